@@ -1,0 +1,95 @@
+"""The CPU that machine code is emitted for."""
+
+from __future__ import annotations
+
+import os
+import platform
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+
+import llvmlite.binding as binding
+
+from tensorscript.dialects.target import TARGETS, Target
+
+_X86, _ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
+_AVX2 = ("avx2", "fma", "f16c", "bmi2")
+_AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")
+_NAMED: dict[str, tuple[str, str, tuple[str, ...]]] = {
+    "x86-64-v3": (_X86, "x86-64-v3", _AVX2),
+    "x86-64-v4": (_X86, "x86-64-v4", _AVX512),
+    **{name: (_X86, name, _AVX2) for name in ("haswell", "broadwell", "skylake")},
+    **{name: (_X86, "haswell", _AVX2) for name in ("znver1", "znver2", "znver3")},
+    "skylake-avx512": (_X86, "skylake-avx512", _AVX512),
+    **dict.fromkeys(
+        ("cascadelake", "icelake-server", "sapphirerapids", "znver4", "znver5"), (_X86, "cascadelake", (*_AVX512, "avx512vnni"))
+    ),
+    "aarch64": (_ARM, "generic", ("neon",)),
+}
+"""Several names share the instructions of the oldest CPU that has all that kernels use."""
+
+
+@dataclass(frozen=True)
+class Cpu:
+    name: str
+    triple: str
+    model: str
+    """What LLVM calls it."""
+    features: str
+    required: tuple[str, ...]
+    target: Target
+
+    def check_runnable(self) -> None:
+        missing = [feature for feature in self.required if not _host_features().get(feature)]
+        if self.triple != host_cpu().triple or missing:
+            lack = f"lacks {', '.join(missing)}" if self.triple == host_cpu().triple else "is of another architecture"
+            raise RuntimeError(f"code for the CPU '{self.name}' cannot run here: this machine {lack}")
+
+
+@cache
+def _host_features() -> dict[str, bool]:
+    return dict(binding.get_host_cpu_features())
+
+
+def _target_for(features: set[str]) -> Target:
+    if features.issuperset(_AVX512):
+        return TARGETS["avx512-vnni" if "avx512vnni" in features else "avx512"]
+    return TARGETS["neon" if "neon" in features else "avx2"]
+
+
+def _second_level_cache() -> int | None:
+    try:
+        text = Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text().strip()
+        return int(text[:-1]) << {"K": 10, "M": 20}[text[-1]]
+    except (OSError, ValueError, KeyError, IndexError):
+        return None
+
+
+@cache
+def host_cpu() -> Cpu:
+    triple = {"x86_64": _X86, "aarch64": _ARM}.get(platform.machine())
+    present = {name for name, has in _host_features().items() if has}
+    if platform.system() != "Linux" or triple is None or (triple == _X86 and not present.issuperset(_AVX2)):
+        raise RuntimeError(
+            f"tensorscript runs on Linux, on x86-64 with AVX2 or on AArch64; this is {platform.system()} on {platform.machine()}"
+        )
+    target = _target_for(present)
+    target = replace(target, l2_bytes=min(_second_level_cache() or target.l2_bytes, 2 << 20))
+    features = binding.get_host_cpu_features().flatten()
+    return Cpu("native", triple, binding.get_host_cpu_name(), features, (), target)
+
+
+def named_cpu(name: str) -> Cpu:
+    """A CPU by its name, or this machine with the schedules of a target such as `avx512`."""
+    if name == "native":
+        return host_cpu()
+    if name in TARGETS:
+        return replace(host_cpu(), name=name, target=TARGETS[name])
+    if name not in _NAMED:
+        raise ValueError(f"there is no CPU '{name}'; choose from {', '.join(['native', *_NAMED, *TARGETS])}")
+    triple, model, required = _NAMED[name]
+    return Cpu(name, triple, model, ",".join(f"+{feature}" for feature in required), required, _target_for(set(required)))
+
+
+def selected_cpu() -> Cpu:
+    return named_cpu(os.environ.get("TENSORSCRIPT_CPU") or "native")

@@ -1,0 +1,92 @@
+"""The record of a call: how it starts, how it fails, and what it asks of its host."""
+
+from __future__ import annotations
+
+from enum import IntEnum
+
+from tensorscript.backend.native.language import Array, Bytes, Value, reinterpret, size_of, stack
+from tensorscript.backend.runtime import libc, strings, values
+from tensorscript.backend.runtime.structs import Call, String
+from tensorscript.dialects.abi import Kind, Status
+
+FUEL = 1 << 12
+POLL_NANOSECONDS = 20_000_000
+STACK_BYTES = 1 << 21
+"""How much stack recursion may use. Threads have 8 MiB by default."""
+OPEN_BRACE, CLOSE_BRACE = b"{}"
+
+
+class Request(IntEnum):
+    POLL = 0
+    """Should the call go on?"""
+    SEED = 1
+    PRINT = 2
+    CALL = 3
+    """Run a function that the user left to Python."""
+
+
+def start(call: Call, slots: Array[Value]) -> None:
+    libc.memset(call, 0, size_of(Call))
+    call.slots, call.fuel, call.stack_limit = slots, FUEL, reinterpret(int, call) - STACK_BYTES
+
+
+def finish(call: Call) -> None:
+    values.release(call.message)
+    values.drop(call.payload)
+
+
+def ask(call: Call, request: int, argument: Value) -> Value:
+    answer = call.ask_host(call, request, argument) if call.ask_host else values.NONE
+    if answer.tag == Kind.UNDEFINED:
+        call.status = Status.INTERRUPTED
+    return answer
+
+
+def has_stack(call: Call) -> bool:
+    return reinterpret(int, stack(Bytes, 1)) > call.stack_limit
+
+
+def refuel(call: Call) -> bool:
+    call.fuel = FUEL
+    now = libc.nanoseconds()
+    if not call.last_poll:
+        call.last_poll = now
+    if now - call.last_poll < POLL_NANOSECONDS:
+        return True
+    call.last_poll = now
+    return ask(call, Request.POLL, values.NONE).tag != Kind.UNDEFINED
+
+
+def random_key(call: Call) -> int:
+    """A new key for each random operator. The first comes from the host, so that its seed is followed."""
+    if not call.seed:
+        call.seed = ask(call, Request.SEED, values.NONE).bits | 1
+    call.seed *= 0x5851F42D4C957F2D
+    return call.seed ^ call.seed >> 31
+
+
+def throw(call: Call, exception: Bytes, message: String, payload: Value) -> None:
+    values.retain(message)
+    call.status, call.exception, call.message, call.payload = Status.RAISED, exception, message, values.kept(payload)
+
+
+def fail(call: Call, exception: Bytes, template: Bytes, numbers: Array[int]) -> None:
+    """Raise with a message in which each `{}` stands for a number, and `{{` for a brace."""
+    size = libc.strlen(template)
+    buffer, length, position = libc.malloc(11 * size + 1), 0, 0
+    if not buffer:
+        return
+    while position < size:
+        if template[position] == OPEN_BRACE and template[position + 1] == CLOSE_BRACE:
+            length += libc.snprintf(buffer + length, 21, b"%ld", numbers[0])
+            numbers += 1
+        else:
+            buffer[length] = template[position]
+            length += 1
+        position += 2 if template[position] == OPEN_BRACE else 1
+    call.status, call.exception, call.message = Status.RAISED, exception, strings.from_utf8(buffer, length)
+    libc.free(buffer)
+
+
+def miss(call: Call, site: Bytes, found: Value) -> None:
+    call.status, call.exception, call.payload = Status.MISSED, site, values.kept(found)

@@ -1,0 +1,249 @@
+"""A call from Python: find the variant whose guards hold, run it without the GIL, and hand back what it did.
+
+The guards of a variant are a table of rows. A row fetches an object, or tests one that an earlier row fetched.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from enum import IntEnum
+
+from tensorscript.backend.native.language import NULL, Array, Bytes, Struct, Value, reinterpret, size_of, stack
+from tensorscript.backend.runtime import calls, libc, patterns, python, values
+from tensorscript.backend.runtime import cpython as py
+from tensorscript.backend.runtime.calls import Request
+from tensorscript.backend.runtime.cpython import Object
+from tensorscript.backend.runtime.python import Border, Service, api, owned, pair, serve
+from tensorscript.backend.runtime.structs import Call
+from tensorscript.dialects.abi import Kind, Status
+
+ROW_LENGTH = 4
+"""The step, the row that it applies to, and two operands."""
+ON_STACK = 1024
+"""In ints: scratch memory that small programs need not allocate."""
+
+
+class Step(IntEnum):
+    CONSTANT = 0
+    ARGUMENT = 1
+    DICT_ITEM = 2
+    """Null if there is none."""
+    SEQUENCE_ITEM = 3
+    ATTRIBUTE = 4
+    """One that the object keeps alive; null if there is none."""
+    IS = 5
+    EQUALS = 6
+    HAS_TYPE = 7
+    HAS_LENGTH = 8
+    HAS_KEYS = 9
+    SAME_AS = 10
+    DIFFERS_FROM = 11
+    INPUT = 12
+    """Convert it for a slot, if it fits a pattern. An array follows NumPy's rules."""
+    TORCH_INPUT = 13
+    KEEP = 14
+    NO_GRAD = 15
+
+
+class Plan(Struct):
+    argument_count: int
+    row_count: int
+    rows: Array[int]
+    name_count: int
+    changing_count: int
+    """How many slots belong to the call. The constants follow them."""
+    slot_count: int
+    constants: Array[Value]
+    output_count: int
+    outputs: Array[int]
+    """Pairs: a slot, and the kept container that it stands for, or -1 if the helper is to store it."""
+    function: Callable[[Call, Bytes], bool]
+    helper: Object
+    gives_numpy: int
+
+
+def _equals(item: Object, expected: Object) -> bool:
+    if item is expected or not item or item.type is not expected.type:
+        return item is expected
+    if item.type is api.float_type:
+        return reinterpret(int, py.PyFloat_AsDouble(item)) == reinterpret(int, py.PyFloat_AsDouble(expected))
+    return py.PyObject_RichCompareBool(item, expected, py.EQUAL) == 1
+
+
+def _unowned(item: Object) -> Object:
+    if not item:
+        py.PyErr_Clear()
+    py.Py_DecRef(item)
+    return item
+
+
+def _holds(border: Border, row: Array[int], item: Object, found: Array[Object]) -> bool:
+    step, operand = row[0], reinterpret(Object, row[2])
+    if step == Step.IS or step == Step.SAME_AS or step == Step.DIFFERS_FROM:
+        return (item is (operand if step == Step.IS else found[row[2]])) != (step == Step.DIFFERS_FROM)
+    if step == Step.EQUALS:
+        return _equals(item, operand)
+    if not item:
+        return False
+    if step == Step.HAS_TYPE:
+        return item.type is operand
+    if step == Step.HAS_LENGTH:
+        return py.PyObject_Size(item) == row[2]
+    if step == Step.HAS_KEYS:
+        keys = py.PySequence_Tuple(item)
+        is_same = _equals(keys, operand)
+        py.Py_DecRef(keys)
+        return is_same
+    if step == Step.KEEP:
+        border.kept = border.kept if border.kept else py.PyList_New(0)
+        return bool(border.kept) and not py.PyList_Append(border.kept, item)
+    if _unowned(py.PyObject_GetAttr(item, operand)) is api.true:
+        return bool(_unowned(serve(border, Service.NEEDS_GRAD, owned(api.none), owned(api.none))))
+    return True
+
+
+def _guards_hold(plan: Plan, border: Border, arguments: Array[Object], slots: Array[Value], scratch: Array[int]) -> bool:
+    found, named = reinterpret(Array[Object], scratch), scratch + plan.row_count
+    for name in range(plan.name_count):
+        named[name] = patterns.ANY
+    for number in range(plan.row_count):
+        row = plan.rows + ROW_LENGTH * number
+        step, operand = row[0], reinterpret(Object, row[2])
+        if step <= Step.ARGUMENT:
+            found[number] = operand if step == Step.CONSTANT else arguments[row[2]]
+        elif step == Step.DICT_ITEM:
+            found[number] = py.PyDict_GetItem(found[row[1]], operand)
+        elif step == Step.SEQUENCE_ITEM:
+            found[number] = _unowned(py.PySequence_GetItem(found[row[1]], row[2]))
+        elif step == Step.ATTRIBUTE:
+            found[number] = _unowned(py.PyObject_GetAttr(found[row[1]], operand))
+        elif step == Step.INPUT or step == Step.TORCH_INPUT:
+            if not found[row[1]]:
+                return False
+            value = python.from_python(border, found[row[1]], step == Step.TORCH_INPUT, 0)
+            is_fit = patterns.fits(value, reinterpret(Array[int], row[2]), named)
+            if row[3] >= 0:
+                values.assign(slots + row[3], value)
+            values.drop(value)
+            if not is_fit:
+                return False
+        elif not _holds(border, row, found[row[1]], found):
+            return False
+    return True
+
+
+def _ask_python(call: Call, request: int, argument: Value) -> Value:
+    border = reinterpret(Border, call.host)
+    py.PyEval_RestoreThread(border.thread)
+    answer = values.UNDEFINED
+    if request == Request.POLL:
+        answer = values.UNDEFINED if py.PyErr_CheckSignals() else values.NONE
+    elif not py.PyErr_Occurred():
+        result = serve(border, Service.REQUEST, py.PyLong_FromLong(request), python.to_python(border, argument))
+        if result:
+            answer = python.from_python(border, result, True, 0)
+        py.Py_DecRef(result)
+    border.thread = py.PyEval_SaveThread()
+    return answer
+
+
+def _pass_on_changes(plan: Plan, border: Border, slots: Array[Value]) -> bool:
+    for position in range(plan.output_count):
+        value, container = slots[plan.outputs[2 * position]], plan.outputs[2 * position + 1]
+        if value.tag != Kind.UNDEFINED and container >= 0:
+            python.link(border, value, py.PyList_GetItem(border.kept, container))
+    gives_numpy = border.gives_numpy
+    for position in range(plan.output_count):
+        value = slots[plan.outputs[2 * position]]
+        if value.tag != Kind.UNDEFINED and plan.outputs[2 * position + 1] < 0:
+            border.gives_numpy = False
+            done = serve(border, Service.STORE, py.PyLong_FromLong(position), python.to_python(border, value))
+            border.gives_numpy = gives_numpy
+            py.Py_DecRef(done)
+            if not done:
+                return False
+    return python.write_back(border)
+
+
+def _fail(call: Call, border: Border) -> Object:
+    """Let the helper raise."""
+    message = values.tagged(Kind.STR, call.message) if call.message else values.NONE
+    name = py.PyUnicode_FromString(call.exception) if call.exception else owned(api.none)
+    payload = values.NONE if call.payload.tag == Kind.UNDEFINED else call.payload
+    details = pair(python.to_python(border, message), python.to_python(border, payload))
+    return serve(border, Service.FAIL, pair(py.PyLong_FromLong(call.status), name), details)
+
+
+def _run(plan: Plan, border: Border, slots: Array[Value]) -> Object:
+    call = stack(Call)
+    calls.start(call, slots)
+    call.host, call.ask_host = reinterpret(Bytes, border), _ask_python
+    border.thread = py.PyEval_SaveThread()
+    plan.function(call, NULL)
+    py.PyEval_RestoreThread(border.thread)
+    result: Object = NULL
+    if call.status == Status.INTERRUPTED:
+        pending = stack(Array[Object], 3)
+        py.PyErr_Fetch(pending, pending + 1, pending + 2)
+        _pass_on_changes(plan, border, slots)
+        py.PyErr_Restore(pending[0], pending[1], pending[2])
+        result = NULL if pending[0] else _fail(call, border)
+    # After a miss the call runs again, so it must leave no trace.
+    elif call.status == Status.MISSED or _pass_on_changes(plan, border, slots):
+        result = python.to_python(border, slots[0]) if call.status == Status.OK else _fail(call, border)
+    calls.finish(call)
+    return result
+
+
+def _open(plan: Plan, border: Border) -> None:
+    libc.memset(border, 0, size_of(Border))
+    border.helper, border.gives_numpy = plan.helper, plan.gives_numpy
+
+
+def _try(plan: Plan, arguments: Array[Object]) -> Object:
+    size, local, border = 2 * plan.slot_count + plan.row_count + plan.name_count, stack(Array[int], ON_STACK), stack(Border)
+    memory = local if size <= ON_STACK else reinterpret(Array[int], libc.malloc(size * size_of(int)))
+    if not memory:
+        return py.PyErr_NoMemory()
+    slots = reinterpret(Array[Value], memory)
+    libc.memmove(slots, plan.constants, plan.slot_count * size_of(Value))
+    _open(plan, border)
+    if _guards_hold(plan, border, arguments, slots, memory + 2 * plan.slot_count):
+        result = _run(plan, border, slots)
+    else:
+        result = NULL if py.PyErr_Occurred() else owned(api.no_match)
+    values.drop_all(slots, plan.changing_count)
+    python.close(border)
+    if memory is not local:
+        libc.free(memory)
+    return result
+
+
+def dispatch(plans: Object, arguments: Array[Object], count: int) -> Object:
+    """A builtin method of a list of plans: tuples that start with the bytes of a `Plan`, and keep it valid."""
+    for position in range(py.PyList_Size(plans)):
+        holder = owned(py.PyList_GetItem(plans, position))
+        if not holder:
+            py.PyErr_Clear()
+            break
+        plan = reinterpret(Plan, py.PyBytes_AsString(py.PyTuple_GetItem(holder, 0)))
+        result = _try(plan, arguments) if plan.argument_count == count else owned(api.no_match)
+        py.Py_DecRef(holder)
+        if result is not api.no_match:
+            return result
+        py.Py_DecRef(result)
+    return owned(api.no_match)
+
+
+def prepare(plan: Plan, scratch: Array[int]) -> int:
+    """Fill a plan's constants: by its rows, whose objects the caller keeps alive, and then by its function."""
+    border, call = stack(Border), stack(Call)
+    _open(plan, border)
+    calls.start(call, plan.constants)
+    if not _guards_hold(plan, border, NULL, plan.constants, scratch):
+        call.status = Status.MISSED
+    elif plan.function:
+        plan.function(call, NULL)
+    python.close(border)
+    calls.finish(call)
+    return call.status

@@ -1,0 +1,110 @@
+"""Memory for tensors. Large blocks are kept for reuse, since fresh pages cost a fault each."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from tensorscript.backend.native.language import (
+    NULL,
+    Array,
+    Bytes,
+    Struct,
+    atomic_exchange,
+    atomic_store,
+    reinterpret,
+    shared,
+)
+from tensorscript.backend.runtime import libc
+
+LARGE = 1 << 17
+HUGE_PAGE = 1 << 21
+KEPT_BLOCKS = 64
+KEPT_BYTES = 1 << 29
+READ_WRITE, PRIVATE_ANONYMOUS, ADVISE_HUGE_PAGES = 3, 0x22, 14
+
+
+class Spare(Struct):
+    """Oldest first."""
+
+    is_locked: int
+    count: int
+    total: int
+    addresses: Annotated[Array[int], KEPT_BLOCKS]
+    sizes: Annotated[Array[int], KEPT_BLOCKS]
+
+
+spare = shared(Spare)
+
+
+def rounded(size: int) -> int:
+    """Large sizes come in eight steps to a power of two, so that blocks fit other requests."""
+    if size < LARGE:
+        return size
+    step = LARGE // 8
+    while step * 16 <= size:
+        step *= 2
+    return (size + step - 1) // step * step
+
+
+def _take(position: int) -> int:
+    address = spare.addresses[position]
+    spare.total -= spare.sizes[position]
+    spare.count -= 1
+    for later in range(position, spare.count):
+        spare.addresses[later], spare.sizes[later] = spare.addresses[later + 1], spare.sizes[later + 1]
+    return address
+
+
+def _map(size: int) -> int:
+    slack = HUGE_PAGE if size >= HUGE_PAGE else 0
+    start = libc.mmap(NULL, size + slack, READ_WRITE, PRIVATE_ANONYMOUS, -1, 0)
+    if start == -1:
+        return 0
+    if not slack:
+        return start
+    aligned = (start + HUGE_PAGE - 1) // HUGE_PAGE * HUGE_PAGE
+    libc.munmap(start, aligned - start)
+    libc.munmap(aligned + size, start + slack - aligned)
+    libc.madvise(aligned, size, ADVISE_HUGE_PAGES)
+    return aligned
+
+
+def allocate(size: int) -> Bytes:
+    """`size` must have been `rounded`."""
+    if size < LARGE:
+        return libc.malloc(size)
+    address = 0
+    # A thread that finds the list in use does without it.
+    if not atomic_exchange(spare.is_locked, 1):
+        for position in range(spare.count - 1, -1, -1):
+            if spare.sizes[position] == size:
+                address = _take(position)
+                break
+        atomic_store(spare.is_locked, 0)
+    return reinterpret(Bytes, address if address else _map(size))
+
+
+def _shrink(count: int, total: int) -> None:
+    while spare.count > count or (spare.count and spare.total > total):
+        size = spare.sizes[0]
+        libc.munmap(_take(0), size)
+
+
+def give_back(block: Bytes, size: int) -> None:
+    if size < LARGE:
+        libc.free(block)
+    elif size > KEPT_BYTES or atomic_exchange(spare.is_locked, 1):
+        libc.munmap(reinterpret(int, block), size)
+    else:
+        _shrink(KEPT_BLOCKS - 1, KEPT_BYTES - size)
+        spare.addresses[spare.count], spare.sizes[spare.count] = reinterpret(int, block), size
+        spare.count += 1
+        spare.total += size
+        atomic_store(spare.is_locked, 0)
+
+
+def trim() -> None:
+    """Return the spare blocks to the system."""
+    if not atomic_exchange(spare.is_locked, 1):
+        _shrink(0, 0)
+        atomic_store(spare.is_locked, 0)

@@ -1,0 +1,76 @@
+"""The layout of the runtime's objects."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Annotated
+
+from tensorscript.backend.native.language import U32, Array, Bytes, Struct, Value
+
+
+class Counted(Struct):
+    references: int
+    """Negative for a constant."""
+    kind: int
+
+
+class String(Counted):
+    length: int
+    points: Annotated[Array[U32], 0]
+
+
+class Container(Counted):
+    origin: Bytes
+    """The Python object that it stands for during a call, which is then kept alive elsewhere."""
+    is_changed: int
+    length: int
+
+
+class Sequence(Container):
+    """A list, a tuple, or the fields of an object."""
+
+    capacity: int
+    items: Array[Value]
+
+
+class Table(Container):
+    """A dict or a set. `entries` holds keys and values in turn, in the order of insertion; `index` finds them."""
+
+    used: int
+    """Entries, including removed ones, whose key is undefined."""
+    capacity: int
+    entries: Array[Value]
+    index: Array[int]
+    """Twice `capacity` numbers: one more than that of an entry, or 0."""
+
+
+class Tensor(Counted):
+    data: Bytes
+    dtype: int
+    rank: int
+    base: Counted
+    """The tensor whose memory this one views."""
+    block_size: int
+    """How many bytes it has, its elements included, if it owns them."""
+    origin: Bytes
+    """The Python object that it stands for during a call."""
+    layout: Annotated[Array[int], 0]
+    """The sizes, and then the strides."""
+
+
+class Call(Struct):
+    """The record of one call of a program."""
+
+    slots: Array[Value]
+    status: int
+    fuel: int
+    stack_limit: int
+    last_poll: int
+    seed: int
+    exception: Bytes
+    """The name of the class of what was raised, or the site of a miss."""
+    message: String
+    payload: Value
+    host: Bytes
+    ask_host: Callable[[Call, int, Value], Value]
+    """Null, or a function that does what only the host can. It gives an undefined value if the call must stop."""

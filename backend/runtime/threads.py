@@ -1,0 +1,147 @@
+"""The pool of threads.
+
+Each thread has its own share of a loop, so it meets the same data in one kernel after another, and then helps
+with what is left of the others'. The caller never waits for a worker to wake: it may do everything itself.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Annotated
+
+from tensorscript.backend.native.language import (
+    NULL,
+    Array,
+    Bytes,
+    Struct,
+    atomic_add,
+    atomic_exchange,
+    atomic_load,
+    atomic_store,
+    pause,
+    shared,
+    size_of,
+    stack,
+)
+from tensorscript.backend.runtime import libc
+
+MOST_THREADS = 256
+LINE = 16
+"""In ints: two cache lines, as they are fetched in pairs."""
+SPIN_NANOSECONDS = 300_000
+WORTH_THREADS = 8_000
+"""In cycles."""
+PIECES = 16
+"""A share is taken in so many pieces."""
+
+
+class Pool(Struct):
+    epoch: int
+    """Odd while a loop is open for workers to join."""
+    task: Callable[[Bytes, int, int], None]
+    environment: Bytes
+    piece: int
+    taking_part: int
+    padding: Annotated[Array[int], LINE - 5]
+    working: int
+    more_padding: Annotated[Array[int], LINE - 1]
+    is_busy: int
+    wanted: int
+    started: int
+    sleeping: int
+    mutex: Annotated[Array[int], 6]
+    wake: Annotated[Array[int], 6]
+    shares: Annotated[Array[int], LINE * MOST_THREADS]
+    """For each thread, the next turn and the end."""
+
+
+pool = shared(Pool)
+
+
+def set_count(count: int) -> None:
+    pool.wanted = min(count, MOST_THREADS)
+
+
+def after_fork() -> None:
+    """The workers are gone, and may have held the mutex."""
+    wanted = pool.wanted
+    libc.memset(pool, 0, size_of(Pool))
+    pool.wanted = wanted
+
+
+def _work(thread: int) -> None:
+    count, piece, task, environment = pool.taking_part, pool.piece, pool.task, pool.environment
+    for offset in range(count):
+        share = pool.shares + LINE * ((thread + offset) % count)
+        end = share[1]
+        while atomic_load(share[0]) < end:
+            begin = atomic_add(share[0], piece)
+            if begin < end:
+                task(environment, begin, min(begin + piece, end))
+
+
+def _next_epoch(last: int) -> int:
+    """Wait for a loop that is newer than `last`: spinning at first, then asleep."""
+    deadline, spins = 0, 0
+    while True:
+        epoch = atomic_load(pool.epoch)
+        if epoch & 1 and epoch != last:
+            return epoch
+        pause()
+        spins += 1
+        if spins % 256 == 0:
+            now = libc.nanoseconds()
+            deadline = deadline if deadline else now + SPIN_NANOSECONDS
+            if now > deadline:
+                libc.pthread_mutex_lock(pool.mutex)
+                atomic_add(pool.sleeping, 1)
+                if atomic_load(pool.epoch) == epoch:
+                    libc.pthread_cond_wait(pool.wake, pool.mutex)
+                atomic_add(pool.sleeping, -1)
+                libc.pthread_mutex_unlock(pool.mutex)
+                deadline = 0
+
+
+def _worker(thread: int) -> int:
+    epoch = 0
+    while True:
+        epoch = _next_epoch(epoch)
+        atomic_add(pool.working, 1)
+        if atomic_load(pool.epoch) == epoch and thread < pool.taking_part:
+            _work(thread)
+        atomic_add(pool.working, -1)
+
+
+def _start_workers(count: int) -> None:
+    handle = stack(Array[int], 1)
+    while pool.started < count and not libc.pthread_create(handle, NULL, _worker, pool.started + 1):
+        libc.pthread_detach(handle[0])
+        pool.started += 1
+
+
+def share(task: Callable[[Bytes, int, int], None], environment: Bytes, count: int, cycles: int) -> None:
+    """Run `task` over all turns up to `count`, each of which takes about `cycles`."""
+    threads = min(min(pool.wanted, count), int(min(float(count) * cycles / (WORTH_THREADS // 2), MOST_THREADS)))
+    # While one call has the pool, others run on their own threads.
+    if threads < 2 or atomic_exchange(pool.is_busy, 1):
+        task(environment, 0, count)
+        return
+    _start_workers(threads - 1)
+    pool.task, pool.environment, pool.taking_part = task, environment, threads
+    pool.piece = max(max(count // (threads * PIECES), WORTH_THREADS // 2 // cycles), 1)
+    for thread in range(threads):
+        pool.shares[LINE * thread], pool.shares[LINE * thread + 1] = count * thread // threads, count * (thread + 1) // threads
+    atomic_add(pool.epoch, 1)
+    if atomic_load(pool.sleeping):
+        libc.pthread_mutex_lock(pool.mutex)
+        libc.pthread_cond_broadcast(pool.wake)
+        libc.pthread_mutex_unlock(pool.mutex)
+    _work(0)
+    atomic_add(pool.epoch, 1)
+    spins = 0
+    while atomic_load(pool.working):
+        pause()
+        spins += 1
+        if spins % 4096 == 0:
+            libc.sched_yield()
+    atomic_store(pool.is_busy, 0)

@@ -1,0 +1,93 @@
+"""Counting references."""
+
+from __future__ import annotations
+
+from tensorscript.backend.native.language import NULL, Array, Bytes, Value, atomic_add, atomic_load, reinterpret
+from tensorscript.backend.runtime import libc, memory
+from tensorscript.backend.runtime.structs import Call, Counted, Sequence, Table, Tensor
+from tensorscript.dialects.abi import COUNTED_BIT, Kind, Status
+
+UNDEFINED, NONE = Value(Kind.UNDEFINED, 0), Value(Kind.NONE, 0)
+
+
+def kind_of(value: Value) -> int:
+    return value.tag & 255
+
+
+def object_of(value: Value) -> Counted:
+    return reinterpret(Counted, value.bits if value.tag & COUNTED_BIT else 0)
+
+
+def tagged(tag: int, item: Counted) -> Value:
+    return Value(tag, reinterpret(int, item))
+
+
+def retain(item: Counted) -> None:
+    if item and item.references > 0:
+        atomic_add(item.references, 1)
+
+
+def kept(value: Value) -> Value:
+    retain(object_of(value))
+    return value
+
+
+def drop(value: Value) -> None:
+    release(object_of(value))
+
+
+def drop_all(values: Array[Value], count: int) -> None:
+    for position in range(count):
+        drop(values[position])
+
+
+def _destroy(item: Counted) -> None:
+    if item.kind == Kind.TENSOR:
+        tensor = reinterpret(Tensor, item)
+        release(tensor.base)
+        memory.give_back(reinterpret(Bytes, item), tensor.block_size)
+        return
+    if item.kind == Kind.LIST:
+        sequence = reinterpret(Sequence, item)
+        drop_all(sequence.items, sequence.length)
+        libc.free(sequence.items)
+    elif item.kind == Kind.DICT:
+        table = reinterpret(Table, item)
+        drop_all(table.entries, 2 * table.used)
+        libc.free(table.entries)
+        libc.free(table.index)
+    libc.free(item)
+
+
+def release(item: Counted) -> None:
+    if not item:
+        return
+    references = atomic_load(item.references)
+    if references == 1 or (references > 1 and atomic_add(item.references, -1) == 1):
+        _destroy(item)
+
+
+def assign(place: Array[Value], value: Value) -> None:
+    old = place[0]
+    place[0] = kept(value)
+    drop(old)
+
+
+def identical(first: Value, second: Value) -> bool:
+    return first.bits == second.bits
+
+
+def unwind(call: Call, held: Array[Counted], count: int) -> None:
+    """Leave a function early. If nothing has said why, an allocation failed."""
+    if call.status == Status.OK:
+        call.status = Status.OUT_OF_MEMORY
+    for position in range(count):
+        release(held[position])
+
+
+def new_object(kind: int, size: int) -> Counted:
+    item = reinterpret(Counted, libc.calloc(1, size))
+    if not item:
+        return NULL
+    item.references, item.kind = 1, kind
+    return item

@@ -1,0 +1,78 @@
+"""The numbers that generated code and the native runtime must agree on."""
+
+from __future__ import annotations
+
+from enum import IntEnum
+
+from tensorscript.dialects.aten import FLAVORS, Flavor
+from tensorscript.dialects.dtypes import TENSOR_DTYPES, DType
+
+
+class Kind(IntEnum):
+    """The low byte of a tag. A tagged value is a tag and 64 bits, which from STR on are a counted pointer."""
+
+    UNDEFINED = 0
+    NONE = 1
+    BOOL = 2
+    INT = 3
+    FLOAT = 4
+    STATIC = 5
+    """A value that the compiler knows, such as a dtype, a function or a module. Bits 32 and up number it."""
+    STR = 8
+    TENSOR = 9
+    """Bits 8, 16 and 24 start its dtype, rank and flavor."""
+    LIST = 10
+    TUPLE = 11
+    """Bit 8 starts its length plus one, or 0 if that varies. Bits 32 and up number its class, if it has one."""
+    DICT = 12
+    SET = 13
+    OBJECT = 14
+    """Bits 32 and up number its class. Its fields are held as a list."""
+
+
+COUNTED_BIT = 8
+NUMBER_SHIFT = 32
+MAX_RANK = 32
+
+
+def tensor_tag(dtype: DType, rank: int, flavor: Flavor) -> int:
+    return Kind.TENSOR | dtype.code << 8 | rank << 16 | FLAVORS.index(flavor) << 24
+
+
+def decode_tensor_tag(tag: int) -> tuple[DType, int, Flavor]:
+    return TENSOR_DTYPES[tag >> 8 & 255], tag >> 16 & 255, FLAVORS[tag >> 24 & 255]
+
+
+def tuple_tag(length: int | None, number: int = 0) -> int:
+    return Kind.TUPLE | (0 if length is None else length + 1) << 8 | number << NUMBER_SHIFT
+
+
+def decode_tuple_length(tag: int) -> int | None:
+    field = tag >> 8 & 0xFFFFFF
+    return field - 1 if field else None
+
+
+class Status(IntEnum):
+    """How a call ended."""
+
+    OK = 0
+    RAISED = 1
+    MISSED = 2
+    """It met a value that it was not compiled for."""
+    OUT_OF_MEMORY = 3
+    INTERRUPTED = 4
+    """The host stopped it, and holds the reason: a signal, or an error in a callback."""
+
+
+# Offsets in bytes. The runtime asserts that its structs have them.
+CALL_SLOTS = 0
+CALL_STATUS = 8
+CALL_FUEL = 16
+TENSOR_DATA = 16
+TENSOR_SIZES = 64
+"""The strides follow the sizes."""
+ALIGNMENT = 64
+IMMORTAL = -1
+"""The count of references of a constant, which is never changed."""
+RUNTIME_PREFIX = "ts."
+"""A function of the runtime has the symbol `ts.<module>.<function>`."""

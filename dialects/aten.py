@@ -1,0 +1,314 @@
+"""The `aten` dialect: operations on tensors.
+
+At the `module` stage there is one operation for each operator, with the arguments that Python gives it
+(`aten.conv2d`, `aten.relu`); `dialects.operators` defines them. Specialisation leaves the primitives below.
+A tensor is a reference to memory, as in PyTorch: `aten.write` changes it, and `aten.view` shares it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Literal, Self
+
+from xdsl.ir import Attribute, Data, Dialect, SSAValue, TypeAttribute
+from xdsl.irdl import (
+    irdl_attr_definition,
+    irdl_op_definition,
+    operand_def,
+    opt_prop_def,
+    prop_def,
+    result_def,
+    traits_def,
+    var_operand_def,
+    var_result_def,
+)
+from xdsl.parser import AttrParser
+from xdsl.printer import Printer
+from xdsl.traits import Pure
+
+from tensorscript.dialects import prim
+from tensorscript.dialects.base import ReadOnly, TermOp, expect
+from tensorscript.dialects.builder import Builder, terms
+from tensorscript.dialects.dtypes import BOOL, BY_SHORT_NAME, INDEX, DType
+from tensorscript.dialects.formula import Expr, nodes, syntax
+from tensorscript.dialects.formula.closed import Formula
+from tensorscript.dialects.terms import Term, TermAttr, parse_term, spell
+
+Flavor = Literal["torch", "numpy", "numpy_scalar"]
+FLAVORS: tuple[Flavor, ...] = ("torch", "numpy", "numpy_scalar")
+COMBINERS = ("add", "mul", "maximum", "minimum")
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """What is known of a tensor when compiling. None stands for a number that is not."""
+
+    dtype: DType
+    shape: tuple[int | None, ...]
+    order: tuple[int, ...] | None
+    """The dimensions from outermost to innermost, if the elements are dense."""
+    strides: tuple[int | None, ...] | None = None
+    """In elements, if they are not."""
+    flavor: Flavor = "torch"
+    """Whose rules the tensor follows, and what Python sees it as."""
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+
+def _at_digit(parser: AttrParser) -> bool:
+    return str(parser.lexer.input.at(parser.pos)).isdigit()
+
+
+@irdl_attr_definition
+class TensorType(Data[TensorInfo], TypeAttribute):
+    """A counted, strided view of memory: `<?x3xf32>`, `<2x3xf32, order [1, 0]>`, `<2xi64, strides [none]>`."""
+
+    name = "aten.tensor"
+
+    def verify(self) -> None:
+        info = self.data
+        if info.order is not None:
+            expect(sorted(info.order) == list(range(info.rank)), "the order must name each dimension once")
+        else:
+            expect(info.strides is not None and len(info.strides) == info.rank, "needs a stride for each size")
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> TensorInfo:
+        with parser.in_angle_brackets():
+            sizes: list[int | None] = []
+            while (unknown := parser.parse_optional_punctuation("?")) or _at_digit(parser):
+                sizes.append(None if unknown else parser.parse_shape_dimension())
+                parser.parse_shape_delimiter()
+            shape = tuple(sizes)
+            dtype = BY_SHORT_NAME.get(parser.parse_identifier())
+            if dtype is None or dtype is INDEX:
+                parser.raise_error("expected an element type such as f32, i64, u8 or bool")
+            options: dict[str, Term] = {}
+            while parser.parse_optional_punctuation(","):
+                word = parser.parse_keyword_in({"order", "strides", *FLAVORS})
+                if word in FLAVORS:
+                    options["flavor"] = word
+                    continue
+                options[word] = numbers = parse_term(parser)
+                allowed = (int,) if word == "order" else (int, type(None))
+                if not isinstance(numbers, tuple) or not all(isinstance(n, allowed) for n in numbers):
+                    parser.raise_error("expected a list of numbers")
+        options.setdefault("order", None if "strides" in options else tuple(range(len(shape))))
+        return TensorInfo(dtype, shape, **options)
+
+    def print_parameter(self, printer: Printer) -> None:
+        info = self.data
+        parts = ["".join("?x" if size is None else f"{size}x" for size in info.shape) + info.dtype.short]
+        if info.order is None:
+            parts.append(f"strides {spell(info.strides)}")
+        elif info.order != tuple(range(info.rank)):
+            parts.append(f"order {spell(info.order)}")
+        printer.print_string(f"<{', '.join(parts + [info.flavor] * (info.flavor != 'torch'))}>")
+
+
+def info_of(value: SSAValue) -> TensorInfo:
+    assert isinstance(value.type, TensorType), value.type
+    return value.type.data
+
+
+@irdl_attr_definition
+class FormulaAttr(Data[Formula]):
+    """Scalar expressions over loops and over the operands of an operation; see `formula.syntax`."""
+
+    name = "aten.formula"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> Formula:
+        with parser.in_angle_brackets():
+            start = parser.pos
+            text = parser.parse_str_literal()
+            try:
+                return syntax.from_text(text)
+            except ValueError as error:
+                parser.raise_error(f"bad formula: {error}", start)
+
+    def print_parameter(self, printer: Printer) -> None:
+        printer.print_string(f'<"{syntax.to_text(self.data)}">')
+
+
+class FormulaOp(TermOp):
+    """An operation that evaluates a formula of its operands."""
+
+    inputs = var_operand_def()
+
+    @property
+    def closed(self) -> Formula:
+        formula: Formula = self.term("formula").data
+        return formula
+
+    def open(self) -> tuple[list[Expr], list[Expr]]:
+        """The loops and the results of the formula, over this operation's SSA operands."""
+        return self.closed.open(self.operands)
+
+    @classmethod
+    def emit(
+        cls,
+        builder: Builder,
+        loops: Sequence[Expr],
+        results: Sequence[Expr],
+        result_types: Sequence[Attribute] = (),
+        first: Sequence[Expr] = (),
+        **properties: Term,
+    ) -> Self:
+        formula, operands = Formula.close(loops, results, first)
+        return builder.op(cls, operands, result_types, terms(formula=FormulaAttr(formula), **properties))
+
+    def verify_(self) -> None:
+        expect(isinstance(self.term("formula"), FormulaAttr), "expected a formula")
+        formula = self.closed
+        expect(len(formula.inputs) == len(self.operands), "needs one operand for each input of its formula")
+        for position, (leaf, operand) in enumerate(zip(formula.inputs, self.operands)):
+            if leaf.op == "tensor":
+                fits = isinstance(operand.type, TensorType) and operand.type.data.dtype is leaf.dtype
+            else:
+                fits = operand.type == leaf.dtype.ir_type
+            expect(fits, f"operand {position} is {operand.type}, which its formula does not expect")
+        for part in nodes(*formula.results):
+            if part.op == "load":
+                rank = info_of(self.operands[part.args[0].data[0]]).rank
+                expect(len(part.args) - 3 == rank, f"{part!r} needs {rank} indices")
+        for result in formula.results:
+            expect(result.variables <= set(formula.loops), f"{result!r} uses a variable outside its loop")
+
+
+class NewTensorOp(FormulaOp):
+    result = result_def(TensorType)
+    traits = traits_def(ReadOnly())
+
+    def verify_(self) -> None:
+        super().verify_()
+        info = info_of(self.result)
+        extents = [loop.extent for loop in self.closed.loops]
+        shape = tuple(extent.data if extent.op == "const" else None for extent in extents)
+        fits = len(shape) == info.rank and all(a in (b, None) for a, b in zip(info.shape, shape))
+        expect(fits and info.order is not None, "the result must be dense, with the extents of the loops")
+
+
+@irdl_op_definition
+class ComputeOp(NewTensorOp):
+    """A new tensor, whose element at each point of the loops is the formula's result. `label` names its operator."""
+
+    name = "aten.compute"
+    label = prop_def(TermAttr)
+    formula = prop_def(TermAttr)
+
+    def verify_(self) -> None:
+        super().verify_()
+        dtypes = [result.dtype for result in self.closed.results]
+        expect(dtypes == [info_of(self.result).dtype], "the formula must give one value of the element type")
+
+
+@irdl_op_definition
+class EmptyOp(NewTensorOp):
+    """A new tensor with the extents of the formula's loops. Its elements are not set."""
+
+    name = "aten.empty"
+    formula = prop_def(TermAttr)
+
+
+@irdl_op_definition
+class WriteOp(FormulaOp):
+    """Stores into its first operand. At each point of the loops the formula gives a value, a mask and a position.
+
+    With `combine`, the value is merged with what is there. Points that share a position take effect in order.
+    """
+
+    name = "aten.write"
+    label = prop_def(TermAttr)
+    formula = prop_def(TermAttr)
+    combine = opt_prop_def(TermAttr)
+
+    def verify_(self) -> None:
+        super().verify_()
+        expect(self.operands and isinstance(self.operands[0].type, TensorType), "needs a tensor to write to")
+        info = info_of(self.operands[0])
+        wanted = [info.dtype, BOOL] + [INDEX] * info.rank
+        expect([r.dtype for r in self.closed.results] == wanted, "must give a value, a mask and a position")
+        expect(self.term("combine") in (None, *COMBINERS), f"combines by one of {', '.join(COMBINERS)}")
+
+
+@irdl_op_definition
+class ViewOp(FormulaOp):
+    """A tensor on the memory of the first operand. The formula gives its offset, sizes and strides."""
+
+    name = "aten.view"
+    formula = prop_def(TermAttr)
+    result = result_def(TensorType)
+    traits = traits_def(ReadOnly())
+
+    def verify_(self) -> None:
+        super().verify_()
+        wanted = [INDEX] * (1 + 2 * info_of(self.result).rank)
+        expect([r.dtype for r in self.closed.results] == wanted, "must give an offset, sizes and strides")
+
+
+@irdl_op_definition
+class ScalarOp(FormulaOp):
+    """Numbers, computed from other numbers and from single elements of tensors."""
+
+    name = "aten.scalar"
+    formula = prop_def(TermAttr)
+    outputs = var_result_def()
+    traits = traits_def(ReadOnly())
+
+    def verify_(self) -> None:
+        super().verify_()
+        types = tuple(result.dtype.ir_type for result in self.closed.results)
+        expect(types == tuple(self.result_types), "the results must have the types that the formula gives")
+
+
+class DimensionOp(TermOp):
+    dimension = prop_def(TermAttr)
+    tensor = operand_def(TensorType)
+    result = result_def(INDEX.ir_type)
+    traits = traits_def(Pure())
+
+    def verify_(self) -> None:
+        expect(self.dimension.data in range(info_of(self.tensor).rank), "the tensor has no such dimension")
+
+
+@irdl_op_definition
+class SizeOp(DimensionOp):
+    """The size of one dimension."""
+
+    name = "aten.dimension_size"
+
+
+@irdl_op_definition
+class StrideOp(DimensionOp):
+    """The stride of one dimension, in elements."""
+
+    name = "aten.dimension_stride"
+
+
+@irdl_op_definition
+class LaunchOp(TermOp):
+    """Runs a kernel, which fills or updates the first operand."""
+
+    name = "aten.launch"
+    kernel = prop_def(TermAttr)
+    label = prop_def(TermAttr)
+    destination = operand_def()
+    arguments = var_operand_def()
+
+
+@cache
+def operator_op(name: str) -> type[prim.BuiltinOp]:
+    """The operation of an operator, such as `aten.relu`. There are hundreds, so each is made on first use."""
+    return prim.define_builtin_op(name, f"The operator `{name.removeprefix('aten.')}`.")
+
+
+Aten = Dialect(
+    "aten",
+    [ComputeOp, EmptyOp, WriteOp, ViewOp, ScalarOp, SizeOp, StrideOp, LaunchOp],
+    [TensorType, FormulaAttr],
+)

@@ -1,0 +1,68 @@
+"""Reading and writing IR as text."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Sequence
+from functools import partial
+from io import StringIO
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import Builtin, ModuleOp
+from xdsl.ir import Dialect, Operation
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+
+DIALECTS = {
+    **{name: f"tensorscript.dialects.{name}" for name in ("module", "prim", "aten", "rt", "ext", "llvm")},
+    **{name: f"xdsl.dialects.{name}" for name in ("func", "cf", "arith", "math", "tensor", "linalg")},
+    **{name: f"xdsl.dialects.{name}" for name in ("scf", "memref", "vector")},
+}
+
+
+def load_dialect(name: str) -> Dialect:
+    dialect: Dialect = getattr(importlib.import_module(DIALECTS[name]), {"memref": "MemRef"}.get(name, name.title()))
+    return dialect
+
+
+class _Context(Context):
+    def get_optional_op(self, name: str, *, dialect_stack: Sequence[str] = ()) -> type[Operation] | None:
+        found = super().get_optional_op(name, dialect_stack=dialect_stack)
+        if found is None and name.startswith("aten."):
+            from tensorscript.dialects import aten, operators
+
+            return aten.operator_op(name) if operators.find(name) else None
+        return found
+
+
+def make_context() -> Context:
+    """A context that knows the dialects of all stages."""
+    context = _Context()
+    context.load_dialect(Builtin)
+    for name in DIALECTS:
+        context.register_dialect(name, partial(load_dialect, name))
+    return context
+
+
+class UnicodeParser(Parser):
+    """xDSL takes a string with escapes beyond ASCII for bytes, so it cannot read such a file name back."""
+
+    def parse_optional_str_literal(self) -> str | None:
+        if (text := super().parse_optional_str_literal()) is not None:
+            return text
+        if (data := self.parse_optional_bytes_literal()) is None:
+            return None
+        try:
+            return data.decode("utf-8", "surrogatepass")
+        except UnicodeDecodeError:
+            self.raise_error("this string is not UTF-8")
+
+
+def parse(text: str, name: str = "<text>") -> ModuleOp:
+    return UnicodeParser(make_context(), text, name).parse_module()
+
+
+def to_text(op: Operation, locations: bool = False) -> str:
+    stream = StringIO()
+    Printer(stream, print_debuginfo=locations).print_op(op)
+    return stream.getvalue()

@@ -1,0 +1,87 @@
+"""The errors of compiling, and how they point at the user's source."""
+
+from __future__ import annotations
+
+import builtins
+import linecache
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+
+from xdsl.dialects.builtin import FileLineColLoc, IntAttr, LocationAttr, NameLoc, StringAttr
+
+
+@dataclass(frozen=True)
+class Place:
+    """A point in Python source. The column counts UTF-8 bytes from 0, as `ast` does."""
+
+    file: str
+    line: int
+    column: int = 0
+    function: str = ""
+
+    @staticmethod
+    def of(location: LocationAttr, function: str = "") -> Place | None:
+        found = location.location if isinstance(location, NameLoc) else location
+        if not isinstance(found, FileLineColLoc):
+            return None
+        return Place(found.filename.data, found.line.data, max(found.column.data - 1, 0), function)
+
+    @property
+    def location(self) -> FileLineColLoc:
+        return _location(self.file, self.line, self.column)
+
+    @property
+    def is_library(self) -> bool:
+        """Whether this lies in PyTorch or in this compiler, where the user's mistake is not."""
+        return "/torch/" in self.file or self.file.endswith("/frontend/standins.py")
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}" + (f", in {self.function}" if self.function else "")
+
+    def excerpt(self, caret: bool) -> str:
+        # The name may come from a saved model, and must not make us open an arbitrary file.
+        line = linecache.getline(self.file, self.line).rstrip() if self.file in READ_SOURCES else ""
+        text = line.lstrip()
+        if not text:
+            return f"  {self}"
+        column = len(line.encode()[: self.column].decode(errors="ignore")) - (len(line) - len(text))
+        return f"  {self}\n    {text}" + (f"\n    {' ' * max(column, 0)}^" if caret else "")
+
+
+READ_SOURCES: set[str] = set()
+"""The files that the frontend has compiled in this process."""
+
+
+def _location(file: str, line: int, column: int) -> FileLineColLoc:
+    location = FileLineColLoc.__new__(FileLineColLoc)
+    # Skips the check of the parameters, which costs more than translating the line.
+    for name, value in (("filename", _string(file)), ("line", _number(line)), ("column", _number(column + 1))):
+        object.__setattr__(location, name, value)
+    return location
+
+
+_string, _number = cache(StringAttr), cache(IntAttr)
+
+
+class CompileError(RuntimeError):
+    """A program that cannot be compiled. `chain` holds the calls that lead to the cause, outermost first."""
+
+    def __init__(self, reason: str, chain: Sequence[Place] = ()) -> None:
+        self.reason, self.chain = reason, tuple(chain)
+        excerpts = [place.excerpt(caret=place is chain[-1]) for place in reversed(chain)]
+        super().__init__(reason + "".join(f"\n{'called from' if i else 'at'}\n{e}" for i, e in enumerate(excerpts)))
+
+    def __reduce__(self) -> tuple[type[CompileError], tuple[str, tuple[Place, ...]]]:
+        return CompileError, (self.reason, self.chain)
+
+
+@cache
+def compile_error_class(python_error: str) -> type[CompileError]:
+    """A CompileError that is also the exception which Python would raise for the same mistake."""
+    base = getattr(builtins, python_error)
+    return type("CompileError", (CompileError, base), {"__module__": "tensorscript"})
+
+
+class InternalError(CompileError):
+    """A fault of the compiler, not of the program."""

@@ -1,0 +1,72 @@
+"""Formulas: pure scalar expressions over loop indices, sizes and tensor elements.
+
+One representation serves sizes, Python numbers, the bodies of operators and the kernels that fusion
+makes of them. Nodes are interned and simplified as they are built, so equal formulas are one object.
+"""
+
+from tensorscript.dialects.formula.build import (
+    Operand,
+    all_of,
+    any_of,
+    apply,
+    as_expr,
+    bitcast,
+    cast,
+    fma,
+    load,
+    maximum,
+    minimum,
+    reduce,
+    select,
+)
+from tensorscript.dialects.formula.expr import (
+    FALSE,
+    MAX_SIZE,
+    TRUE,
+    Expr,
+    Size,
+    const,
+    is_constant,
+    plain,
+    symbol,
+    tensor_symbol,
+    variable,
+)
+from tensorscript.dialects.formula.index import as_size, linear_index, product, same, unravel
+from tensorscript.dialects.formula.rewrite import Substitution, nodes, substitute, transform
+
+__all__ = [
+    "FALSE",
+    "MAX_SIZE",
+    "TRUE",
+    "Expr",
+    "Operand",
+    "Size",
+    "Substitution",
+    "all_of",
+    "any_of",
+    "apply",
+    "as_expr",
+    "as_size",
+    "bitcast",
+    "cast",
+    "const",
+    "fma",
+    "is_constant",
+    "linear_index",
+    "load",
+    "maximum",
+    "minimum",
+    "nodes",
+    "plain",
+    "product",
+    "reduce",
+    "same",
+    "select",
+    "substitute",
+    "symbol",
+    "tensor_symbol",
+    "transform",
+    "unravel",
+    "variable",
+]

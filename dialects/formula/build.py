@@ -1,0 +1,247 @@
+"""Constructors of formulas. Each simplifies what it can without changing any result, NaN included."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any, TypeAlias
+
+from tensorscript.dialects.dtypes import BOOL, FLOAT64, INDEX, DType
+from tensorscript.dialects.formula import index
+from tensorscript.dialects.formula.expr import (
+    FALSE,
+    INT_RANGE,
+    OPERATORS,
+    TRUE,
+    Expr,
+    Size,
+    const,
+    node,
+)
+
+Operand: TypeAlias = Expr | bool | int | float
+
+MATH_FUNCTIONS = {
+    **dict.fromkeys(["sqrt", "floor", "ceil", "trunc", "roundeven", "exp", "expm1", "log", "log1p"], 1),
+    **dict.fromkeys(["log2", "log10", "exp2", "cbrt", "erf", "erfc", "lgamma", "tgamma"], 1),
+    **dict.fromkeys(["sin", "cos", "tan", "asin", "acos", "atan"], 1),
+    **dict.fromkeys(["sinh", "cosh", "tanh", "asinh", "acosh", "atanh"], 1),
+    **dict.fromkeys(["pow", "atan2", "copysign", "hypot", "nextafter"], 2),
+    "fma": 3,
+}
+"""C's functions of floats, with their numbers of operands. `pow` takes integers too."""
+
+ARITHMETIC = {
+    **dict.fromkeys(["neg", "abs", "not"], 1),
+    **dict.fromkeys(["add", "sub", "mul", "div", "floordiv", "mod", "truncdiv", "rem"], 2),
+    **dict.fromkeys(["maximum", "minimum", "and", "or", "xor", "shl", "shr", "lt", "le", "eq", "ne"], 2),
+    **dict.fromkeys(["add_overflows", "sub_overflows", "mul_overflows"], 2),
+}
+"""`floordiv` and `mod` are Python's, for integers; `truncdiv` and `rem` are C's. None of them traps."""
+
+_PREDICATES = {"lt", "le", "eq", "add_overflows", "sub_overflows", "mul_overflows"}
+_ON_BOOLS = {"add": "or", "pow": "implied", "mul": "and", "maximum": "or", "minimum": "and", "sub": "xor"}
+_FOLDS: dict[str, Callable[..., Any]] = {
+    **{name: getattr(operator, name) for name in ("add", "sub", "mul", "neg", "abs", "lt", "le", "eq")},
+    "and": operator.and_,
+    "or": operator.or_,
+    "xor": operator.xor,
+}
+_ON_INDICES: dict[str, Callable[..., Expr]] = {
+    "add": index.add,
+    "sub": index.subtract,
+    "mul": index.multiply,
+    "floordiv": index.floordiv,
+    "mod": index.mod,
+    "maximum": partial(index.extreme, "maximum"),
+    "minimum": partial(index.extreme, "minimum"),
+    "lt": index.less,
+    "eq": index.equal,
+    "neg": lambda a: index.subtract(index.ZERO, a),
+    "abs": lambda a: index.extreme("maximum", a, -a),
+    "not": lambda a: -1 - a,
+}
+
+
+def natural_dtype(value: Operand) -> DType:
+    if isinstance(value, Expr):
+        return value.dtype
+    return BOOL if isinstance(value, bool) else INDEX if isinstance(value, int) else FLOAT64
+
+
+def as_expr(value: Operand, dtype: DType | None = None) -> Expr:
+    return cast(value, dtype or natural_dtype(value))
+
+
+def _common_dtype(operands: Sequence[Operand]) -> DType:
+    """A higher kind wins. Within a kind, Python's numbers (even at run time) yield to elements."""
+
+    def strength(operand: Operand) -> tuple[int, bool, int]:
+        dtype = natural_dtype(operand)
+        is_python = dtype is INDEX or (
+            dtype is FLOAT64 and (not isinstance(operand, Expr) or operand.is_uniform)
+        )
+        return (2 if dtype.kind == "float" else dtype is not BOOL), not is_python, dtype.bits
+
+    return natural_dtype(max(operands, key=strength))
+
+
+def _unify(operands: Sequence[Operand]) -> tuple[Expr, ...]:
+    dtype = natural_dtype(operands[0])
+    if any(natural_dtype(operand) is not dtype for operand in operands):
+        dtype = _common_dtype(operands)
+    return tuple([cast(operand, dtype) for operand in operands])
+
+
+def apply(op: str, *operands: Operand) -> Expr:
+    """One of `ARITHMETIC` or `MATH_FUNCTIONS`."""
+    args = _unify(operands)
+    dtype = args[0].dtype
+    if op == "ne":
+        return ~apply("eq", *args)
+    if op == "le" and dtype.kind != "float":
+        return ~apply("lt", args[1], args[0])
+    if dtype is INDEX and op in _ON_INDICES:
+        return _ON_INDICES[op](*args)
+    if (op == "div" or (op in MATH_FUNCTIONS and op != "pow")) and dtype.kind != "float":
+        return apply(op, *[cast(arg, FLOAT64) for arg in args])
+    if dtype is BOOL:
+        return _logic(_ON_BOOLS.get(op, op), args)
+    result = BOOL if op in _PREDICATES else dtype
+    if op in _FOLDS and all(arg.op == "const" for arg in args):
+        return const(_FOLDS[op](*[arg.data for arg in args]), result)
+    if op in ("mul", "div") and args[1].op == "const" and args[1].data == 1:
+        return args[0]
+    if op == "mul" and args[0].op == "const" and args[0].data == 1:
+        return args[1]
+    return node(op, result, args)
+
+
+def _logic(op: str, args: tuple[Expr, ...]) -> Expr:
+    a, b = args[0], args[-1]
+    if op == "not":
+        return const(not a.data, BOOL) if a.op == "const" else a.args[0] if a.op == "not" else node(op, BOOL, args)
+    if op == "abs":
+        return a
+    if op == "implied":
+        return a | ~b
+    if op == "lt":
+        return ~a & b
+    if op == "eq":
+        return ~(a ^ b)
+    if a.op == "const":
+        a, b = b, a
+    if op == "xor" and b.op == "const":
+        return ~a if b.data else a
+    if op in ("and", "or") and (b.op == "const" or a is b):
+        return b if b is (FALSE if op == "and" else TRUE) else a
+    return node(op, BOOL, (a, b))
+
+
+def cast(value: Operand, dtype: DType) -> Expr:
+    """Convert as C does; a float that no integer of `dtype` can hold gives an arbitrary one."""
+    if not isinstance(value, Expr):
+        if dtype.computed_as is not dtype:
+            return node("cast", dtype, (const(value, dtype.computed_as),))
+        return const(value if dtype.kind in ("float", "bool") or math.isfinite(value) else 0, dtype)
+    source = value.dtype
+    if source is dtype:
+        return value
+    if value.op == "const":
+        return cast(value.data, dtype)
+    for half in (source, dtype):
+        if half.computed_as not in (half, source, dtype):
+            return cast(cast(value, half.computed_as), dtype)
+    if dtype is BOOL:
+        return value != 0
+    if value.op == "cast" and value.args[0].dtype is dtype:
+        is_lossless = source is dtype.computed_as or (source.is_integer and dtype.is_integer and source.bits >= dtype.bits)
+        if is_lossless:
+            return value.args[0]
+    if dtype is INDEX and source.kind != "float" and source.bits < 64:
+        return node("cast", dtype, (value,), None, (int(source.lowest), int(source.highest)))
+    return node("cast", dtype, (value,))
+
+
+def bitcast(value: Expr, dtype: DType) -> Expr:
+    """The same bits as another type of the same width."""
+    if value.op == "bitcast":
+        value = value.args[0]
+    return value if value.dtype is dtype else node("bitcast", dtype, (value,))
+
+
+def select(condition: Operand, chosen: Operand, otherwise: Operand) -> Expr:
+    """Both sides are evaluated, so a load that may be out of bounds needs a mask of its own."""
+    test = cast(condition, BOOL)
+    a, b = _unify((chosen, otherwise))
+    if test.op == "const" or a is b:
+        return b if test is FALSE else a
+    if test.op == "not":
+        test, a, b = test.args[0], b, a
+    if a.dtype is BOOL and (a.op == "const" or b.op == "const"):
+        return (test & a) | (~test & b)
+    bounds = (min(a.low, b.low), max(a.high, b.high)) if a.dtype is INDEX else INT_RANGE
+    return node("select", a.dtype, (test, a, b), None, bounds)
+
+
+def load(tensor: Expr, position: Sequence[Size], mask: Operand = True, other: Operand = 0) -> Expr:
+    """An element of a tensor, or `other` where `mask` is false, in which case nothing is read."""
+    valid = cast(mask, BOOL)
+    fill = cast(0 if valid is TRUE else other, tensor.dtype)
+    if valid is FALSE:
+        return fill
+    return node("load", tensor.dtype, (tensor, valid, fill, *[cast(i, INDEX) for i in position]))
+
+
+def identity_of(kind: str, dtype: DType) -> Expr:
+    """What a reduction over nothing gives."""
+    lowest, highest = (False, True) if dtype is BOOL else (dtype.lowest, dtype.highest)
+    return const({"add": 0, "mul": 1, "maximum": lowest, "minimum": highest}[kind], dtype)
+
+
+def reduce(kind: str, body: Expr, variables: Sequence[Expr]) -> Expr:
+    """Combine `body` over all values of `variables`, in no fixed order."""
+    from tensorscript.dialects.formula.rewrite import substitute
+
+    if any(v.extent is index.ZERO for v in variables):
+        return identity_of(kind, body.dtype)
+    single = {v: index.ZERO for v in variables if v.extent is index.ONE}
+    loops = tuple(v for v in variables if v not in single)
+    if single:
+        body = substitute(body, single)
+    return node("reduce", body.dtype, (body, *loops), kind) if loops else body
+
+
+def maximum(a: Operand, b: Operand) -> Expr:
+    """NaN if either is."""
+    return apply("maximum", a, b)
+
+
+def minimum(a: Operand, b: Operand) -> Expr:
+    return apply("minimum", a, b)
+
+
+def fma(a: Operand, b: Operand, c: Operand) -> Expr:
+    """`a * b + c`, rounded once. Nothing else is ever contracted: `x * s - max(x * s)` must reach 0."""
+    x, y, z = _unify((a, b, c))
+    return apply("fma", x, y, z) if x.dtype.kind == "float" else x * y + z
+
+
+def all_of(conditions: Iterable[Operand]) -> Expr:
+    result = TRUE
+    for condition in conditions:
+        result = result & cast(condition, BOOL)
+    return result
+
+
+def any_of(conditions: Iterable[Operand]) -> Expr:
+    result = FALSE
+    for condition in conditions:
+        result = result | cast(condition, BOOL)
+    return result
+
+
+OPERATORS.update({op: partial(apply, op) for op, arity in ARITHMETIC.items() if arity == 2})
+OPERATORS.update({op: partial(lambda op, a, _: apply(op, a), op) for op in ("neg", "abs", "not")})

@@ -1,0 +1,77 @@
+"""A formula closed over its operands: the form in which an operation holds one."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tensorscript.dialects.dtypes import INDEX
+from tensorscript.dialects.formula.expr import INT_RANGE, SIZE_RANGE, Expr, symbol, tensor_symbol, variable
+from tensorscript.dialects.formula.rewrite import Substitution, nodes, rebuild
+
+
+def _like(leaf: Expr, source: Hashable) -> Expr:
+    if leaf.op == "tensor":
+        return tensor_symbol(source, leaf.dtype)
+    is_size = leaf.dtype is INDEX and leaf.low >= 0 and leaf.high <= SIZE_RANGE[1]
+    return symbol(source, leaf.dtype, SIZE_RANGE if is_size else INT_RANGE)
+
+
+def _rename(roots: Sequence[Expr], leaves: dict[Expr, Expr], numbers: dict[Expr, int | None]) -> list[Expr]:
+    """Replace `leaves`, and give every variable, bound ones included, its new number."""
+    done = dict(leaves)
+
+    def visit(old: Expr) -> Expr:
+        new = done.get(old)
+        if new is None:
+            args = [visit(arg) for arg in old.args]
+            new = variable(args[0], numbers.get(old)) if old.op == "variable" else rebuild(old, args)
+            done[old] = new
+        return new
+
+    return [visit(root) for root in roots]
+
+
+@dataclass(frozen=True, eq=False)
+class Formula:
+    """`results` at every point of `loops`. Inputs and variables are numbered in order of appearance, so
+    formulas that differ only in what they are applied to are equal."""
+
+    inputs: tuple[Expr, ...]
+    loops: tuple[Expr, ...]
+    results: tuple[Expr, ...]
+
+    def _key(self) -> tuple[int, ...]:
+        return (len(self.inputs), len(self.loops), *map(id, self.inputs + self.loops + self.results))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Formula) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
+    @staticmethod
+    def close(
+        loops: Sequence[Expr], results: Sequence[Expr], first: Sequence[Expr] = ()
+    ) -> tuple[Formula, list[Any]]:
+        """The formula, and what its inputs stood for. The leaves in `first` become the first inputs."""
+        parts = list(nodes(*first, *loops, *results))
+        leaves = [part for part in parts if part.op == "tensor"]
+        leaves += [part for part in parts if part.op == "symbol"]
+        inputs = {leaf: _like(leaf, position) for position, leaf in enumerate(leaves)}
+        variables = dict.fromkeys([*loops, *(part for part in parts if part.op == "variable")])
+        renamed = _rename([*loops, *results], inputs, {v: number for number, v in enumerate(variables)})
+        formula = Formula(tuple(inputs.values()), tuple(renamed[: len(loops)]), tuple(renamed[len(loops) :]))
+        return formula, [leaf.data[0] for leaf in leaves]
+
+    def open(self, sources: Sequence[Hashable]) -> tuple[list[Expr], list[Expr]]:
+        """The loops and results over `sources`, with fresh variables."""
+        leaves = {leaf: _like(leaf, source) for leaf, source in zip(self.inputs, sources, strict=True)}
+        opened = _rename(self.loops + self.results, leaves, {})
+        return opened[: len(self.loops)], opened[len(self.loops) :]
+
+    def at(self, arguments: Sequence[Expr]) -> list[Expr]:
+        """The results of a formula without loops, for these inputs."""
+        substitution = Substitution(dict(zip(self.inputs, arguments, strict=True)))
+        return [substitution(result) for result in self.results]

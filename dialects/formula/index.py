@@ -1,0 +1,329 @@
+"""Algebra on indices: polynomials in normal form, with floor division and remainder.
+
+Views compose into index arithmetic, and kernels are fast only if it collapses again:
+`(8 * i + j) // 8` must become `i` when `j < 8`, also when the 8 is a size known only at run time.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from tensorscript.dialects.dtypes import BOOL, INDEX
+from tensorscript.dialects.formula.expr import (
+    FALSE,
+    INT_RANGE,
+    MAX_SIZE,
+    TRUE,
+    Expr,
+    Size,
+    const,
+    node,
+    plain,
+)
+
+ZERO, ONE = const(0), const(1)
+Terms = dict[Expr, int]
+"""Coefficients by monomial; the constant is the coefficient of ONE."""
+
+
+def as_index(value: Size) -> Expr:
+    return value if isinstance(value, Expr) else const(value)
+
+
+def terms_of(value: Expr) -> Terms:
+    if value.op == "const":
+        return {ONE: value.data} if value.data else {}
+    if value.op != "terms":
+        return {value: 1}
+    constant, coefficients = value.data
+    terms = dict(zip(value.args, coefficients))
+    if constant:
+        terms[ONE] = constant
+    return terms
+
+
+def from_terms(terms: Terms) -> Expr:
+    constant = terms.get(ONE, 0)
+    monomials = sorted((m for m, c in terms.items() if c and m is not ONE), key=lambda m: m.order)
+    if not monomials:
+        return const(constant)
+    coefficients = tuple([terms[m] for m in monomials])
+    if not constant and coefficients == (1,):
+        return monomials[0]
+    low = high = constant
+    for monomial, c in zip(monomials, coefficients):
+        low += c * (monomial.low if c > 0 else monomial.high)
+        high += c * (monomial.high if c > 0 else monomial.low)
+    data = (constant, coefficients)
+    return node("terms", INDEX, tuple(monomials), data, (low, high), data)
+
+
+def factors_of(monomial: Expr) -> tuple[Expr, ...]:
+    return monomial.args if monomial.op == "product" else () if monomial is ONE else (monomial,)
+
+
+def from_factors(factors: Sequence[Expr]) -> Expr:
+    if len(factors) < 2:
+        return factors[0] if factors else ONE
+    low = high = 1
+    for factor in factors:
+        corners = (low * factor.low, low * factor.high, high * factor.low, high * factor.high)
+        low, high = min(corners), max(corners)
+    return node("product", INDEX, tuple(sorted(factors, key=lambda f: f.order)), None, (low, high))
+
+
+def weighted_sum(parts: Iterable[tuple[Expr, int]]) -> Expr:
+    total: Terms = {}
+    for part, weight in parts:
+        for monomial, c in terms_of(part).items():
+            total[monomial] = total.get(monomial, 0) + c * weight
+    return from_terms(total)
+
+
+def add(a: Expr, b: Expr) -> Expr:
+    return a if b is ZERO else b if a is ZERO else weighted_sum([(a, 1), (b, 1)])
+
+
+def subtract(a: Expr, b: Expr) -> Expr:
+    return a if b is ZERO else weighted_sum([(a, 1), (b, -1)])
+
+
+def multiply(a: Expr, b: Expr) -> Expr:
+    if a is ONE or b is ONE:
+        return b if a is ONE else a
+    total: Terms = {}
+    for m, c in terms_of(a).items():
+        for n, d in terms_of(b).items():
+            monomial = from_factors(factors_of(m) + factors_of(n))
+            total[monomial] = total.get(monomial, 0) + c * d
+    return from_terms(total)
+
+
+def _without(monomial: Expr, divisor: Expr) -> Expr | None:
+    """`monomial / divisor`, if that is a monomial."""
+    rest = list(factors_of(monomial))
+    for factor in factors_of(divisor):
+        position = next((i for i, other in enumerate(rest) if other is factor), None)
+        if position is None:
+            return None
+        del rest[position]
+    return from_factors(rest)
+
+
+def split_multiples(value: Expr, divisor: Expr) -> tuple[Expr, Expr]:
+    """(q, r) with `value = q * divisor + r`, where q takes the terms that divide exactly."""
+    divisor_terms = terms_of(divisor)
+    if len(divisor_terms) != 1:
+        return (ONE, ZERO) if value is divisor else (ZERO, value)
+    ((base, scale),) = divisor_terms.items()
+    quotient: Terms = {}
+    rest: Terms = {}
+    for monomial, c in terms_of(value).items():
+        part = _without(monomial, base) if c % scale == 0 else None
+        if part is None:
+            rest[monomial] = c
+        else:
+            quotient[part] = c // scale
+    return from_terms(quotient), from_terms(rest)
+
+
+def _ceiling(atom: Expr) -> Expr:
+    """An upper bound of a factor in terms of sizes."""
+    if atom.op == "variable":
+        return subtract(atom.extent, ONE)
+    if atom.op == "mod" and atom.args[1].low >= 0:
+        return subtract(atom.args[1], ONE)
+    if atom.op == "floordiv" and atom.args[0].op == "variable" and atom.args[1].low >= 0:
+        quotient, rest = split_multiples(atom.args[0].extent, atom.args[1])
+        if rest is ZERO:
+            return subtract(quotient, ONE)
+    return atom
+
+
+def never_negative(value: Expr) -> bool:
+    """Whether `value >= 0` can be proved."""
+    if value.low >= 0 or value.high < 0:
+        return value.low >= 0
+    if not any(leaf.op == "symbol" for leaf in value.free):
+        return False
+    parts = []
+    for monomial, c in terms_of(value).items():
+        factors = factors_of(monomial)
+        if c < 0 and all(factor.low >= 0 for factor in factors):
+            monomial = ONE
+            for factor in factors:
+                monomial = multiply(monomial, _ceiling(factor))
+        parts.append((monomial, c))
+    least = weighted_sum(parts)
+    return least.low >= 0 or _bare(least).low >= 0
+
+
+def _is_digit(value: Expr, base: Expr) -> bool:
+    return value.low >= 0 and never_negative(weighted_sum([(base, 1), (value, -1), (ONE, -1)]))
+
+
+def _common_base(value: Expr, divisor: Expr) -> tuple[Expr, Expr, Expr, Expr] | None:
+    """(g, x, r, d) with `value = g * x + r`, `0 <= r < g` and `divisor = g * d`."""
+    for monomial, c in terms_of(value).items():
+        sizes = from_factors([factor for factor in factors_of(monomial) if factor.is_uniform])
+        base = from_terms({sizes: abs(c)})
+        if base is ONE or base.low < 0:
+            continue
+        smaller, left = split_multiples(divisor, base)
+        high, low = split_multiples(value, base)
+        if left is ZERO and _is_digit(low, base):
+            return base, high, low, smaller
+    return None
+
+
+def floordiv(a: Expr, b: Expr) -> Expr:
+    """Python's `//`. A zero divisor gives an arbitrary value: whoever cares checks first."""
+    if b is ONE or b is ZERO:
+        return a
+    if a.op == "const" and b.op == "const":
+        return const(a.data // b.data)
+    if b.low < 0:
+        limit = max(abs(a.low), abs(a.high))
+        return node("floordiv", INDEX, (a, b), None, (-limit, limit))
+    quotient, rest = split_multiples(a, b)
+    if rest is ZERO or _is_digit(rest, b):
+        return quotient
+    if b.op == "const" and rest.low // b.data == rest.high // b.data:
+        return add(quotient, const(rest.low // b.data))
+    if rest.low < 0 <= a.low:
+        quotient, rest = ZERO, a
+    elif found := _common_base(rest, b):
+        return add(quotient, floordiv(found[1], found[3]))
+    if rest.op == "floordiv" and rest.args[1].low >= 0:
+        return add(quotient, floordiv(rest.args[0], multiply(rest.args[1], b)))
+    corners = [n // d for n in (rest.low, rest.high) for d in (max(b.low, 1), max(b.high, 1))]
+    return add(quotient, node("floordiv", INDEX, (rest, b), None, (min(corners), max(corners))))
+
+
+def mod(a: Expr, b: Expr) -> Expr:
+    """Python's `%`."""
+    if b is ONE or b is ZERO:
+        return ZERO
+    if a.op == "const" and b.op == "const":
+        return const(a.data % b.data)
+    if b.low < 0:
+        return node("mod", INDEX, (a, b), None, (b.low, max(b.high, 0)))
+    _, rest = split_multiples(a, b)
+    if rest is ZERO or _is_digit(rest, b):
+        return rest
+    if b.op == "const" and rest.low // b.data == rest.high // b.data:
+        return subtract(rest, const(rest.low // b.data * b.data))
+    if rest.low < 0 <= a.low:
+        rest = a
+    elif found := _common_base(rest, b):
+        base, high, low, smaller = found
+        return add(multiply(base, mod(high, smaller)), low)
+    if rest.op == "mod" and rest.args[1].low >= 0 and split_multiples(rest.args[1], b)[1] is ZERO:
+        return mod(rest.args[0], b)
+    return node("mod", INDEX, (rest, b), None, (0, max(b.high - 1, 0)))
+
+
+def extreme(op: str, a: Expr, b: Expr) -> Expr:
+    """`maximum` or `minimum`."""
+    for larger, smaller in ((a, b), (b, a)):
+        if never_negative(subtract(larger, smaller)):
+            return larger if op == "maximum" else smaller
+    pick = max if op == "maximum" else min
+    args = (a, b) if a.order <= b.order else (b, a)
+    return node(op, INDEX, args, None, (pick(a.low, b.low), pick(a.high, b.high)))
+
+
+def less(a: Expr, b: Expr) -> Expr:
+    if never_negative(subtract(a, b)):
+        return FALSE
+    if never_negative(weighted_sum([(b, 1), (a, -1), (ONE, -1)])):
+        return TRUE
+    return node("lt", BOOL, (a, b))
+
+
+def equal(a: Expr, b: Expr) -> Expr:
+    if a.high < b.low or b.high < a.low:
+        return FALSE
+    difference = _bare(subtract(a, b))
+    if difference.op == "const":
+        return FALSE if difference.data else TRUE
+    return node("eq", BOOL, (a, b) if a.order <= b.order else (b, a))
+
+
+def opaque(value: Expr, bounds: tuple[int, int] = INT_RANGE) -> Expr:
+    """`value` as a single factor, with the promise that it lies within `bounds`."""
+    if value.op == "const" or (value.op != "terms" and bounds[0] <= value.low and value.high <= bounds[1]):
+        return value
+    return node("opaque", INDEX, (value,), bounds, (max(value.low, bounds[0]), min(value.high, bounds[1])))
+
+
+def _bare(value: Expr) -> Expr:
+    """`value` with the sizes in it spelled out."""
+    terms = terms_of(value)
+    if not any(m.op == "opaque" for m in terms):
+        return value
+    return weighted_sum((m.args[0] if m.op == "opaque" and m.low >= 0 else m, c) for m, c in terms.items())
+
+
+def as_size(value: Size) -> Size:
+    """A value that is known not to be negative, as a monomial, so that strides made of it divide."""
+    if not isinstance(value, Expr):
+        return value
+    value = _bare(value)
+    if value.op == "const":
+        return int(value.data)
+    if len(terms_of(value)) == 1 and value.low >= 0:
+        return value
+    return opaque(value, (0, MAX_SIZE))
+
+
+def same(a: Size, b: Size) -> bool:
+    """Whether two sizes are provably equal."""
+    if isinstance(a, Expr) or isinstance(b, Expr):
+        return a is b or equal(as_index(a), as_index(b)) is TRUE
+    return a == b
+
+
+def product(sizes: Iterable[Size]) -> Size:
+    total: Size = 1
+    for size in sizes:
+        total = total * size
+    return plain(total)  # type: ignore[no-any-return]
+
+
+def recombine(value: Expr) -> Expr:
+    """Turn `d * (x // d) + x % d` back into `x`."""
+    terms = terms_of(value)
+    for monomial, c in terms.items():
+        for factor in factors_of(monomial):
+            if factor.op != "mod":
+                continue
+            x, d = factor.args
+            others = _without(monomial, factor)
+            assert others is not None
+            scale = from_terms({others: c})
+            whole = multiply(multiply(scale, d), floordiv(x, d))
+            if all(terms.get(m) == k for m, k in terms_of(whole).items()):
+                parts = [(value, 1), (monomial, -c), (whole, -1), (multiply(scale, x), 1)]
+                return recombine(weighted_sum(parts))
+    return value
+
+
+def linear_index(index: Sequence[Size], strides: Sequence[Size]) -> Expr:
+    """The offset of an element."""
+    parts = [
+        (as_index(i), stride) if isinstance(stride, int) else (multiply(as_index(i), stride), 1)
+        for i, stride in zip(index, strides, strict=True)
+    ]
+    return recombine(weighted_sum(parts))
+
+
+def unravel(offset: Size, shape: Sequence[Size]) -> tuple[Expr, ...]:
+    """The index of the element at `offset` in row-major order."""
+    index, stride = [], ONE
+    for position in reversed(range(len(shape))):
+        size, digit = as_index(shape[position]), floordiv(as_index(offset), stride)
+        is_leading = all(same(outer, 1) for outer in shape[:position])
+        index.append(digit if is_leading and size is not ONE else mod(digit, size))
+        stride = multiply(stride, size)
+    return tuple(reversed(index))

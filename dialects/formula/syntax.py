@@ -1,0 +1,205 @@
+"""Formulas as text, in a subset of Python's syntax.
+
+    a0: f32[], a1: size; i0 < a1; maximum(a0[i0], f32(0.0))
+
+The three parts are the inputs, the loops and the results. `(v0 := ...)` names a shared node.
+"""
+
+from __future__ import annotations
+
+import ast
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+from tensorscript.dialects.dtypes import BOOL, BY_SHORT_NAME, INDEX
+from tensorscript.dialects.formula import build, index
+from tensorscript.dialects.formula.closed import Formula
+from tensorscript.dialects.formula.expr import SIZE_RANGE, TRUE, Expr, symbol, tensor_symbol, variable
+from tensorscript.dialects.formula.rewrite import nodes
+
+_INFIX: dict[str, tuple[str, type[ast.AST]]] = {
+    "add": ("+", ast.Add),
+    "sub": ("-", ast.Sub),
+    "mul": ("*", ast.Mult),
+    "div": ("/", ast.Div),
+    "floordiv": ("//", ast.FloorDiv),
+    "mod": ("%", ast.Mod),
+    "and": ("&", ast.BitAnd),
+    "or": ("|", ast.BitOr),
+    "xor": ("^", ast.BitXor),
+    "lt": ("<", ast.Lt),
+    "le": ("<=", ast.LtE),
+    "eq": ("==", ast.Eq),
+}
+_BY_SYNTAX = {syntax: op for op, (_, syntax) in _INFIX.items()}
+_REDUCTIONS = {"add": "sum", "mul": "prod", "maximum": "max", "minimum": "min"}
+_BY_REDUCTION = {name: kind for kind, name in _REDUCTIONS.items()}
+
+
+class _Writer:
+    def __init__(self, roots: Sequence[Expr]) -> None:
+        uses = Counter(arg for part in nodes(*roots) for arg in part.args)
+        uses.update(roots)
+        self.shared = {part for part, count in uses.items() if count > 1 and part.depth > 3}
+        self.names: dict[Expr, str] = {}
+
+    def loop(self, loop: Expr) -> str:
+        return f"i{loop.data} < {self.operand(loop.extent)}"
+
+    def operand(self, part: Expr) -> str:
+        is_infix = (part.op in _INFIX or part.op in ("terms", "product")) and part not in self.shared
+        return f"({self.write(part)})" if is_infix else self.write(part)
+
+    def write(self, part: Expr) -> str:
+        if part in self.names:
+            return self.names[part]
+        text = self._spell(part)
+        if part in self.shared and part.op != "variable":
+            name = self.names[part] = f"v{len(self.names)}"
+            return f"({name} := {text})"
+        return text
+
+    def _spell(self, part: Expr) -> str:
+        args = part.args
+        match part.op:
+            case "const":
+                return str(part.data) if part.dtype in (INDEX, BOOL) else f"{part.dtype.short}({part.data})"
+            case "symbol" | "tensor":
+                return f"a{part.order[1]}"
+            case "variable":
+                return f"i{part.data}"
+            case "terms":
+                constant, coefficients = part.data
+                terms = [f"{c} * {self.operand(m)}" if c != 1 else self.write(m) for m, c in zip(args, coefficients)]
+                return " + ".join(terms + [str(constant)] * bool(constant)).replace("+ -", "- ")
+            case "product":
+                return " * ".join(map(self.operand, args))
+            case "opaque":
+                name = "size" if part.data == SIZE_RANGE else "opaque"
+                return f"{name}({self.write(args[0])}{'' if name == 'size' else f', {part.data}'})"
+            case "load":
+                element = f"{self.write(args[0])}[{', '.join(map(self.write, args[3:])) or '()'}]"
+                if args[1] is TRUE:
+                    return element
+                return f"masked({element}, {self.write(args[1])}, {self.write(args[2])})"
+            case "reduce":
+                loops = ", ".join(map(self.loop, args[1:]))
+                return f"{_REDUCTIONS[part.data]}([{loops}], {self.write(args[0])})"
+            case "cast":
+                return f"{part.dtype.short}({self.write(args[0])})"
+            case "bitcast":
+                return f"bitcast({self.write(args[0])}, {part.dtype.short})"
+            case "not":
+                return f"~{self.operand(args[0])}"
+            case op if op in _INFIX:
+                return f" {_INFIX[op][0]} ".join(map(self.operand, args))
+        return f"{part.op}({', '.join(map(self.write, args))})"
+
+
+def describe(formula: Expr) -> str:
+    return _Writer([formula]).write(formula)
+
+
+def _input_kind(leaf: Expr) -> str:
+    if leaf.op == "tensor":
+        return f"{leaf.dtype.short}[]"
+    return "size" if leaf.dtype is INDEX and leaf.low >= 0 else leaf.dtype.short
+
+
+def to_text(formula: Formula) -> str:
+    writer = _Writer(formula.loops + formula.results)
+    inputs = ", ".join(f"a{position}: {_input_kind(leaf)}" for position, leaf in enumerate(formula.inputs))
+    loops = ", ".join(map(writer.loop, formula.loops))
+    return f"{inputs}; {loops}; {', '.join(map(writer.write, formula.results))}"
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.names: dict[str, Expr] = {}
+
+    def input(self, position: int, text: str) -> Expr:
+        name, kind = (word.strip() for word in text.split(":"))
+        if kind.endswith("[]"):
+            leaf = tensor_symbol(position, BY_SHORT_NAME[kind[:-2]])
+        else:
+            leaf = symbol(position, INDEX, SIZE_RANGE) if kind == "size" else symbol(position, BY_SHORT_NAME[kind])
+        self.names[name] = leaf
+        return leaf
+
+    def loop(self, syntax: ast.expr) -> Expr:
+        match syntax:
+            case ast.Compare(ast.Name(name), [ast.Lt()], [extent]):
+                self.names[name] = variable(self.read(extent), int(name[1:]))
+                return self.names[name]
+        raise ValueError(f"'{ast.unparse(syntax)}' is no loop such as 'i0 < 8'")
+
+    def element(self, syntax: ast.Subscript) -> tuple[Expr, list[Expr]]:
+        position = syntax.slice.elts if isinstance(syntax.slice, ast.Tuple) else [syntax.slice]
+        return self.read(syntax.value), [self.read(i) for i in position]
+
+    def read(self, syntax: ast.expr) -> Expr:
+        match syntax:
+            case ast.Constant(bool() | int() | float() as value):
+                return build.as_expr(value)
+            case ast.Name("inf" | "nan" as name):
+                return build.as_expr(getattr(math, name))
+            case ast.Name(name):
+                return self.names[name]
+            case ast.NamedExpr(ast.Name(name), definition):
+                self.names[name] = self.read(definition)
+                return self.names[name]
+            case ast.UnaryOp(ast.USub() | ast.Invert() as sign, operand):
+                return -self.read(operand) if isinstance(sign, ast.USub) else ~self.read(operand)
+            case ast.BinOp(left, op, right):
+                return build.apply(_BY_SYNTAX[type(op)], self.read(left), self.read(right))
+            case ast.Compare(left, [comparison], [right]):
+                return build.apply(_BY_SYNTAX[type(comparison)], self.read(left), self.read(right))
+            case ast.Subscript():
+                return build.load(*self.element(syntax))
+            case ast.Call(ast.Name(name), args):
+                return self.call(name, args)
+        raise ValueError(f"cannot read '{ast.unparse(syntax)}'")
+
+    def call(self, name: str, args: list[ast.expr]) -> Expr:
+        match name, args:
+            case "masked", [ast.Subscript() as element, mask, other]:
+                return build.load(*self.element(element), self.read(mask), self.read(other))
+            case _, [ast.List(loops), body] if name in _BY_REDUCTION:
+                variables = [self.loop(loop) for loop in loops]
+                return build.reduce(_BY_REDUCTION[name], self.read(body), variables)
+            case "size", [value]:
+                return index.as_index(index.as_size(self.read(value)))
+            case "opaque", [value, bounds]:
+                return index.opaque(self.read(value), ast.literal_eval(bounds))
+            case "bitcast", [value, ast.Name(dtype)]:
+                return build.bitcast(self.read(value), BY_SHORT_NAME[dtype])
+            case "select", [condition, chosen, otherwise]:
+                return build.select(self.read(condition), self.read(chosen), self.read(otherwise))
+            case _, [value] if name in BY_SHORT_NAME:
+                return build.cast(self.read(value), BY_SHORT_NAME[name])
+        if (build.ARITHMETIC | build.MATH_FUNCTIONS).get(name) != len(args):
+            raise ValueError(f"there is no function '{name}' of {len(args)} operands")
+        return build.apply(name, *map(self.read, args))
+
+
+def _expressions(text: str) -> list[ast.expr]:
+    parsed = ast.parse(f"[{text}]", mode="eval").body
+    assert isinstance(parsed, ast.List)
+    return parsed.elts
+
+
+def from_text(text: str) -> Formula:
+    """Raises ValueError for text that is no formula."""
+    reader = _Reader()
+    try:
+        inputs, loops, results = text.split(";")
+        return Formula(
+            tuple(reader.input(*item) for item in enumerate(inputs.split(",") if inputs.strip() else [])),
+            tuple(map(reader.loop, _expressions(loops))),
+            tuple(map(reader.read, _expressions(results))),
+        )
+    except KeyError as error:
+        raise ValueError(f"{error} is not defined") from None
+    except SyntaxError as error:
+        raise ValueError(error.msg) from None

@@ -1,0 +1,101 @@
+"""Copies, and changes of dtype and memory format."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tensorscript.dialects import dtypes
+from tensorscript.dialects.dtypes import DType
+from tensorscript.dialects.operators.arithmetic import require_representable
+from tensorscript.dialects.operators.core import Number, Tensor, Value, compute, copy, likely, operator
+from tensorscript.dialects.operators.core.arguments import convert
+from tensorscript.dialects.operators.core.layout import has_order, result_order
+from tensorscript.dialects.operators.core.registry import check_placement
+from tensorscript.dialects.operators.properties import is_contiguous, order_of
+from tensorscript.dialects.terms import Token
+
+CAST_METHODS = {
+    **{"float": dtypes.FLOAT32, "double": dtypes.FLOAT64, "half": dtypes.FLOAT16, "bfloat16": dtypes.BFLOAT16},
+    **{"long": dtypes.INT64, "int": dtypes.INT32, "short": dtypes.INT16, "char": dtypes.INT8},
+    **{"byte": dtypes.UINT8, "bool": dtypes.BOOL},
+}
+
+
+def order_like(input: Tensor, memory_format: Token | None = None) -> tuple[int, ...]:
+    """The order of the dimensions in a copy of `input`."""
+    if memory_format is not None and memory_format.name != "preserve_format":
+        return order_of(memory_format, input.rank)
+    return result_order(input.shape, [input.strides] * input.has_known_strides)
+
+
+@operator()
+def clone(input: Tensor, *, memory_format: Token | None = None) -> Tensor:
+    return compute(input.shape, input.dtype, input.at, order_like(input, memory_format))
+
+
+@operator()
+def contiguous(input: Tensor, *, memory_format: Token | None = None) -> Tensor:
+    order = order_of(memory_format, input.rank)
+    if has_order(input.shape, input.strides, order):
+        return input
+    if not input.has_known_strides and not likely(is_contiguous(input, memory_format=memory_format) == False):  # noqa: E712
+        return input
+    return compute(input.shape, input.dtype, input.at, order)
+
+
+@operator("tensor.to")
+def to(
+    input: Tensor, *options: Any, dtype: DType | None = None, copy: bool = False, memory_format: Token | None = None
+) -> Tensor:
+    flags = [option for option in options if isinstance(option, bool)]
+    for option in options:
+        if isinstance(option, Token | str):
+            check_placement(option)
+        elif option is not None and not isinstance(option, bool):
+            dtype = option.dtype if isinstance(option, Tensor) else convert(option, DType)
+    order = order_like(input, memory_format)
+    keeps_layout = memory_format is None or memory_format.name == "preserve_format"
+    if dtype in (None, input.dtype) and not (copy or any(flags[1:])):
+        return input if keeps_layout else contiguous(input, memory_format=memory_format)
+    return compute(input.shape, dtype or input.dtype, input.at, order)
+
+
+def _cast_method(name: str, dtype: DType) -> None:
+    @operator(f"tensor.{name}")
+    def body(input: Tensor, *, memory_format: Token | None = None) -> Tensor:
+        return to(input, dtype=dtype, memory_format=memory_format)
+
+
+@operator()
+def type_as(input: Tensor, other: Tensor) -> Tensor:
+    return to(input, dtype=other.dtype)
+
+
+@operator("tensor.cpu", "resolve_conj", "resolve_neg", "detach_")
+def unchanged(input: Tensor) -> Tensor:
+    return input
+
+
+@operator("tensor.requires_grad_")
+def requires_grad_(input: Tensor, requires_grad: bool = True) -> Tensor:
+    return input
+
+
+@operator()
+def copy_(input: Tensor, src: Value, non_blocking: bool = False) -> Tensor:
+    return copy(input, src)
+
+
+@operator()
+def fill_(input: Tensor, value: Number) -> Tensor:
+    require_representable(value, input.dtype)
+    return copy(input, value)
+
+
+@operator()
+def zero_(input: Tensor) -> Tensor:
+    return copy(input, 0)
+
+
+for _name, _dtype in CAST_METHODS.items():
+    _cast_method(_name, _dtype)

@@ -1,0 +1,116 @@
+"""Convolution in one, two and three dimensions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TypeAlias
+
+from tensorscript.dialects.formula import Expr, Size, all_of, same
+from tensorscript.dialects.operators.core import (
+    Index,
+    Tensor,
+    compute,
+    operator,
+    per_dimension,
+    require,
+    show,
+    sum_over,
+)
+from tensorscript.dialects.operators.core.layout import channels_last, has_order
+from tensorscript.dialects.operators.products import require_same_dtype
+
+Ints: TypeAlias = int | Sequence[int]
+
+
+def image_order(*images: Tensor) -> tuple[int, ...] | None:
+    """Channels last, if one of the tensors plainly is: PyTorch then keeps that format."""
+    for image in images:
+        plain = has_order(image.shape, image.strides, range(image.rank))
+        if image.rank in (4, 5) and not plain and image.order == channels_last(image.rank):
+            return image.order
+    return None
+
+
+def inside(position: Index, shape: Sequence[Size]) -> Expr:
+    return all_of((i >= 0) & (i < size) for i, size in zip(position, shape))
+
+
+def _convolve(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    strides: Sequence[int],
+    padding: Sequence[tuple[Size, Size]],
+    dilations: Sequence[int],
+    groups: int,
+) -> Tensor:
+    (batch, channels, *image), (filters, group_channels, *window) = input.shape, weight.shape
+    require(groups > 0, "non-positive groups is not supported")
+    require(all(n > 0 for n in (*strides, *dilations)), "non-positive stride or dilation is not supported")
+    require((filters % groups == 0) & (filters > 0), f"{filters} filters cannot be split into {groups} groups")
+    require(
+        channels == group_channels * groups,
+        f"Given groups={groups}, weight of size {show(weight.shape)}, expected input{show(input.shape)} to have "
+        f"{group_channels * groups} channels, but got {channels} channels instead",
+    )
+    if bias is not None:
+        require(bias.rank == 1 and bias.shape[0] == filters, f"expected a bias of {filters} elements")
+    sizes = []
+    for size, taps, stride, (before, after), dilation in zip(image, window, strides, padding, dilations):
+        require(before >= 0, "negative padding is not supported")
+        padded, reach = size + before + after, dilation * (taps - 1) + 1
+        require((size > 0) | (batch == 0), f"the input of size {show(input.shape)} has no pixels")
+        require((padded >= reach) & (taps > 0), f"Kernel size ({reach}) can't be greater than input size ({padded})")
+        sizes.append((padded - reach) // stride + 1)
+
+    def element(index: Index) -> Expr:
+        sample, filter_, *pixel = index
+
+        def term(k: Index) -> Expr:
+            *taps, channel = k
+            source = [p * s + t * d - pad[0] for p, s, t, d, pad in zip(pixel, strides, taps, dilations, padding)]
+            padded = [d for d, pads in enumerate(padding) if not (same(pads[0], 0) and same(pads[1], 0))]
+            valid = inside([source[d] for d in padded], [image[d] for d in padded])
+            first = filter_ // (filters // groups) * group_channels
+            return input.at([sample, first + channel, *source], valid) * weight.at([filter_, channel, *taps])
+
+        products = sum_over([*window, group_channels], term)
+        return products if bias is None else products + bias.at([filter_])
+
+    return compute([batch, filters, *sizes], input.dtype, element, image_order(input, weight))
+
+
+def _convolution(dimensions: int) -> None:
+    @operator(f"conv{dimensions}d")
+    def body(
+        input: Tensor,
+        weight: Tensor,
+        bias: Tensor | None = None,
+        stride: Ints = 1,
+        padding: Ints | str = 0,
+        dilation: Ints = 1,
+        groups: int = 1,
+    ) -> Tensor:
+        require(
+            input.rank in (dimensions + 1, dimensions + 2),
+            f"Expected {dimensions + 1}D (unbatched) or {dimensions + 2}D (batched) input to conv{dimensions}d, "
+            f"but got input of size: {show(input.shape)}",
+        )
+        require(weight.rank == dimensions + 2, f"expected a weight of {dimensions + 2} dimensions")
+        require_same_dtype(input, weight, bias)
+        strides, dilations = per_dimension(stride, dimensions, "stride"), per_dimension(dilation, dimensions, "dilation")
+        pads: list[tuple[Size, Size]]
+        if isinstance(padding, str):
+            require(padding in ("same", "valid"), f"Invalid padding string: '{padding}'")
+            require(padding == "valid" or set(strides) == {1}, "padding='same' is not supported for strided convolutions")
+            totals = [d * (taps - 1) * (padding == "same") for d, taps in zip(dilations, weight.shape[2:])]
+            pads = [(total // 2, total - total // 2) for total in totals]
+        else:
+            pads = [(pad, pad) for pad in per_dimension(padding, dimensions, "padding")]
+        batched = input if input.rank == weight.rank else input.unsqueeze(0)
+        result = _convolve(batched, weight, bias, strides, pads, dilations, groups)
+        return result if batched is input else result[0]
+
+
+for _dimensions in (1, 2, 3):
+    _convolution(_dimensions)

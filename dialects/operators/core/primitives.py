@@ -1,0 +1,145 @@
+"""The primitives that make and change tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from tensorscript.dialects import aten
+from tensorscript.dialects.dtypes import BOOL, FLOAT64, INDEX, DType
+from tensorscript.dialects.formula import (
+    Expr,
+    Operand,
+    Size,
+    as_expr,
+    as_size,
+    cast,
+    plain,
+    reduce,
+    same,
+    select,
+    tensor_symbol,
+    variable,
+)
+from tensorscript.dialects.operators.core import layout
+from tensorscript.dialects.operators.core.promotion import result_type
+from tensorscript.dialects.operators.core.shapes import broadcast_shapes, broadcast_to, show
+from tensorscript.dialects.operators.core.stage import Number, require, stage
+from tensorscript.dialects.operators.core.tensor import Index, Tensor, Value
+
+Element = Callable[[Sequence[Expr]], Operand]
+
+
+def _loops(shape: Sequence[Size]) -> tuple[list[Expr], list[Expr]]:
+    """A variable for each dimension, and the index that they form."""
+    loops = [variable(size) for size in shape]
+    return loops, [as_expr(0) if same(size, 1) else loop for size, loop in zip(shape, loops)]
+
+
+def _new_tensor(shape: Sequence[Size], dtype: DType, order: Sequence[int] | None, element: Element | None) -> Tensor:
+    for size in shape:
+        if not isinstance(size, int) or size < 0:
+            require(size >= 0, f"Trying to create tensor with negative dimension {size}: {show(shape)}")
+    sizes = tuple([as_size(size) for size in shape])
+    strides = layout.dense_strides(sizes, order)
+    order = tuple(range(len(sizes))) if order is None else layout.dense_order(sizes, strides) or tuple(order)
+    static = tuple([size if isinstance(size, int) else None for size in sizes])
+    types = [aten.TensorType(aten.TensorInfo(dtype, static, order))]
+    loops, index = _loops(sizes)
+    op: aten.NewTensorOp
+    if element is None:
+        op = aten.EmptyOp.emit(stage().builder, loops, (), types)
+    else:
+        value = cast(element(index), dtype)
+        op = aten.ComputeOp.emit(stage().builder, loops, [value], types, label=stage().label)
+    return Tensor(op.results[0], dtype, sizes, strides)
+
+
+def compute(shape: Sequence[Size], dtype: DType, element: Element, order: Sequence[int] | None = None) -> Tensor:
+    """A new tensor with `element(index)` at each index. `order` is that of its dimensions in memory."""
+    return _new_tensor(shape, dtype, order, element)
+
+
+def empty(shape: Sequence[Size], dtype: DType, order: Sequence[int] | None = None) -> Tensor:
+    return _new_tensor(shape, dtype, order, None)
+
+
+def write(
+    target: Tensor,
+    shape: Sequence[Size],
+    element: Element,
+    position: Callable[[Sequence[Expr]], Index] | None = None,
+    mask: Element | None = None,
+    combine: str | None = None,
+) -> None:
+    """For each index of `shape` in order, store `element(index)` at `position(index)` of `target`.
+
+    All elements are read before any is stored. `combine` merges with what is there: "add", "mul",
+    "maximum" or "minimum". Positions must be in bounds wherever `mask` is true.
+    """
+    loops, index = _loops([as_size(size) for size in shape])
+    results = [
+        cast(element(index), target.dtype),
+        cast(True if mask is None else mask(index), BOOL),
+        *target.position(index if position is None else position(index)),
+    ]
+    options = {"combine": combine} if combine else {}
+    first = [tensor_symbol(target.base, target.dtype)]
+    aten.WriteOp.emit(stage().builder, loops, results, (), first, label=stage().label, **options)
+
+
+def copy(target: Tensor, source: Value) -> Tensor:
+    """`target.copy_(source)`."""
+    if source is not target:
+        repeats = any(same(stride, 0) and not same(size, 1) for size, stride in zip(target.shape, target.strides))
+        message = "more than one element of the written-to tensor refers to a single memory location"
+        require(not repeats or target.count < 2, message)
+        spread = broadcast_to(source, target.shape) if isinstance(source, Tensor) else source
+        write(target, target.shape, lambda index: spread.at(index) if isinstance(spread, Tensor) else spread)
+    return target
+
+
+def fold(kind: str, extents: Sequence[Size], term: Element) -> Expr:
+    """Inside a formula, combine `term(index)` over `extents` by "add", "mul", "maximum" or "minimum"."""
+    loops, index = _loops([as_size(extent) for extent in extents])
+    return reduce(kind, as_expr(term(index)), loops)
+
+
+def sum_over(extents: Sequence[Size], term: Element) -> Expr:
+    return fold("add", extents, term)
+
+
+def pointwise(
+    function: Callable[..., Operand], *operands: Value, dtype: DType | None = None, result: DType | None = None
+) -> Tensor:
+    """`function` of the elements of `operands`, broadcast and converted to `dtype` (by default, promoted)."""
+    common = dtype or result_type(*operands)
+    shape = broadcast_shapes(*[operand.shape for operand in operands if isinstance(operand, Tensor)])
+    spread = [broadcast_to(operand, shape) if isinstance(operand, Tensor) else operand for operand in operands]
+    strides = [tensor.strides for tensor in spread if isinstance(tensor, Tensor) and tensor.has_known_strides]
+
+    def element(index: Index) -> Operand:
+        values = [operand.at(index) if isinstance(operand, Tensor) else operand for operand in spread]
+        return function(*[cast(value, common.computed_as) for value in values])
+
+    return compute(shape, result or common, element, layout.result_order(shape, strides))
+
+
+def choose(position: Size, options: Sequence[Operand]) -> Expr:
+    """Inside a formula, `options[position]`."""
+    if len(options) == 1:
+        return as_expr(options[0])
+    half = len(options) // 2
+    return select(position < half, choose(position, options[:half]), choose(position - half, options[half:]))
+
+
+def constant_tensor(values: Sequence[Operand], dtype: DType) -> Tensor:
+    """A 1-d tensor of numbers or formulas."""
+    converted = [cast(value, dtype) for value in values]
+    return compute([len(values)], dtype, lambda index: choose(index[0], converted or [0]))
+
+
+def item(element: Expr) -> Number:
+    """An element that is read now, as the Python number that `Tensor.item` gives."""
+    dtype = FLOAT64 if element.dtype.is_floating_point else BOOL if element.dtype is BOOL else INDEX
+    number: Number = plain(stage().evaluate(cast(element, dtype)))
+    return number

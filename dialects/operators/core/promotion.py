@@ -1,0 +1,45 @@
+"""The dtype of a result, by PyTorch's rules."""
+
+from __future__ import annotations
+
+from functools import reduce
+
+from tensorscript.dialects import dtypes
+from tensorscript.dialects.dtypes import BOOL, FLOAT32, INT64, DType
+from tensorscript.dialects.formula.build import natural_dtype
+from tensorscript.dialects.operators.core.stage import require
+from tensorscript.dialects.operators.core.tensor import Tensor, Value
+
+
+def category(dtype: DType) -> int:
+    """0 for bool, 1 for integers, 2 for floats. A value can be cast safely to its own or a higher one."""
+    return 2 if dtype.is_floating_point else int(dtype is not BOOL)
+
+
+def promote_types(a: DType, b: DType) -> DType:
+    if category(a) != category(b):
+        return max(a, b, key=category)
+    if a is b or (a.kind == b.kind and a.bits != b.bits):
+        return max(a, b, key=lambda dtype: dtype.bits)
+    if a.is_floating_point:
+        return FLOAT32
+    unsigned, signed = (a, b) if a.kind == "unsigned" else (b, a)
+    require(unsigned.bits == 8, f"Promotion of {a} and {b} is not supported")
+    return signed if signed.bits > 8 else dtypes.INT16
+
+
+def dtype_of(value: Value) -> DType:
+    """The dtype that `torch.tensor(value)` has."""
+    return value.dtype if isinstance(value, Tensor) else (BOOL, INT64, FLOAT32)[category(natural_dtype(value))]
+
+
+def result_type(*values: Value) -> DType:
+    """Tensors with dimensions decide; 0-d tensors, and then numbers, count only if of a higher category."""
+    tiers: list[list[DType]] = [[], [], []]
+    for value in values:
+        tiers[int(not value.rank) if isinstance(value, Tensor) else 2].append(dtype_of(value))
+    return max((reduce(promote_types, tier) for tier in tiers if tier), key=category)
+
+
+def as_float(dtype: DType) -> DType:
+    return dtype if dtype.is_floating_point else FLOAT32

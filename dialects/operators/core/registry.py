@@ -1,0 +1,181 @@
+"""The table of operators, and the forms that derive from a definition: in place, and with `out=`.
+
+A name is that of `torch.<name>`, and serves `Tensor.<name>` and `torch.nn.functional.<name>` too, unless
+`tensor.<name>` or `functional.<name>` is defined. `torch.linalg.norm` is `linalg_norm`, and `numpy.sum` is itself.
+"""
+
+from __future__ import annotations
+
+import importlib
+import inspect
+import pkgutil
+import typing
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from typing import Any, TypeVar
+
+from tensorscript.dialects.formula import same
+from tensorscript.dialects.operators.core.arguments import Mismatch, convert, describe, type_name
+from tensorscript.dialects.operators.core.primitives import copy
+from tensorscript.dialects.operators.core.promotion import category
+from tensorscript.dialects.operators.core.shapes import show
+from tensorscript.dialects.operators.core.stage import Raise, Unsupported, require, stage
+from tensorscript.dialects.operators.core.tensor import Tensor
+from tensorscript.dialects.terms import Builtin, Record, Token
+
+Body = TypeVar("Body", bound=Callable[..., Any])
+
+_SYNONYMS = {"axis": "dim", "keepdims": "keepdim", "self": "input", "x": "input", "x1": "input", "x2": "other"}
+_WITHOUT_EFFECT = ("requires_grad", "pin_memory", "non_blocking", "device", "layout")
+"""Keywords that any operator may be given: all tensors are strided, on the CPU, and without gradients."""
+
+
+def check_placement(value: Any) -> None:
+    name = value.name if isinstance(value, Token) else value
+    if isinstance(name, str) and name.split(":")[0] not in ("cpu", "strided"):
+        raise Unsupported(f"only strided tensors on the CPU can be compiled, not '{name}'")
+
+
+class Overload:
+    def __init__(self, body: Callable[..., Any]) -> None:
+        self.body = body
+
+    @cached_property
+    def signature(self) -> inspect.Signature:
+        return inspect.signature(self.body)
+
+    @cached_property
+    def hints(self) -> dict[str, Any]:
+        return typing.get_type_hints(self.body)
+
+    def bind(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> inspect.BoundArguments:
+        parameters = self.signature.parameters
+        named = {}
+        for name, value in keywords.items():
+            if name in parameters or name not in _WITHOUT_EFFECT:
+                named[name if name in parameters or _SYNONYMS.get(name) not in parameters else _SYNONYMS[name]] = value
+        try:
+            bound = self.signature.bind(*arguments, **named)
+        except TypeError as error:
+            raise Mismatch(str(error)) from None
+        for name, value in bound.arguments.items():
+            hint = self.hints[name]
+            try:
+                if parameters[name].kind is inspect.Parameter.VAR_POSITIONAL:
+                    bound.arguments[name] = tuple([convert(part, hint) for part in value])
+                else:
+                    bound.arguments[name] = convert(value, hint)
+            except Mismatch:
+                raise Mismatch(f"argument '{name}' must be {describe(hint)}, not {type_name(value)}") from None
+        return bound
+
+
+def store_result(target: Tensor, result: Tensor) -> Tensor:
+    """Finish an operator that works in place."""
+    fits = category(result.dtype) <= category(target.dtype)
+    require(fits, f"result type {result.dtype} can't be cast to the desired output type {target.dtype}")
+    message = f"output with shape {show(target.shape)} doesn't match the broadcast shape {show(result.shape)}"
+    require(target.rank == result.rank, message)
+    for ours, theirs in zip(target.shape, result.shape):
+        require(ours == theirs, message)
+    return copy(target, result)
+
+
+def _store_out(out: Any, result: Any) -> Any:
+    if not isinstance(out, Tensor):
+        parts = result.items if isinstance(result, Record) else result
+        stored = tuple(_store_out(*pair) for pair in zip(out, parts, strict=True))
+        return Record(result.cls, stored) if isinstance(result, Record) else stored
+    if out.rank == result.rank and all(a == b for a, b in zip(out.shape, result.shape)):
+        return store_result(out, result)
+    if not same(out.count, 0):
+        raise Unsupported("an `out` tensor must have the shape of the result, or be empty")
+    stage().rebind(out, result.to(out.dtype))
+    return out
+
+
+@dataclass
+class Operator:
+    name: str
+    overloads: list[Overload] = field(default_factory=list)
+    in_place: str | None = None
+    """How the result reaches the first argument: its "elements" are stored, or it takes the "shape" of a view."""
+
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        for name in ("device", "layout"):
+            check_placement(keywords.get(name))
+        out = keywords.pop("out", None)
+        reasons = []
+        for overload in self.overloads:
+            try:
+                bound = overload.bind(arguments, keywords)
+            except Mismatch as mismatch:
+                reasons.append(str(mismatch))
+                continue
+            result = overload.body(*bound.args, **bound.kwargs)
+            if self.in_place == "shape":
+                stage().rebind(bound.args[0], result)
+                return bound.args[0]
+            if self.in_place or bound.arguments.get("inplace"):
+                return store_result(bound.args[0], result)
+            return result if out is None else _store_out(out, result)
+        raise Raise("TypeError", f"{self.name}(): {'; or '.join(dict.fromkeys(reasons))}")
+
+
+_operators: dict[str, Operator] = {}
+RESULT_FIELDS: dict[str, tuple[str, ...]] = {}
+"""The fields of the named tuples that operators return, by the name of their class."""
+
+
+def operator(*names: str, in_place: bool | str = False) -> Callable[[Body], Body]:
+    """Define an operator under `names`, or under the function's own name. A name that is defined again gains an
+    overload. `in_place` derives `<name>_` too; a parameter called `inplace` needs no code in the body."""
+
+    def define(body: Body) -> Body:
+        overload = Overload(body)
+        for name in names or [body.__name__]:
+            _operators.setdefault(name, Operator(name)).overloads.append(overload)
+            if in_place:
+                how = in_place if isinstance(in_place, str) else "elements"
+                _operators.setdefault(f"{name}_", Operator(f"{name}_", in_place=how)).overloads.append(overload)
+        return body
+
+    return define
+
+
+def alias(name: str, *others: str) -> None:
+    for other in others:
+        for suffix in ("", "_"):
+            if name + suffix in _operators:
+                _operators[other + suffix] = _operators[name + suffix]
+
+
+def named_result(operator_name: str, *fields: str) -> Callable[..., Record]:
+    """The constructor of `torch.return_types.<operator_name>`."""
+    cls = Builtin(f"torch.return_types.{operator_name}")
+    RESULT_FIELDS[cls.name] = fields
+    return lambda *items: Record(cls, items)
+
+
+@cache
+def all_operators() -> dict[str, Operator]:
+    package = importlib.import_module(__name__.rsplit(".", 2)[0])
+    for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+        importlib.import_module(module.name)
+    return _operators
+
+
+def find(name: str) -> Operator | None:
+    """The operator that `aten.<name>`, or `name` alone, stands for."""
+    name = name.removeprefix("aten.")
+    table = all_operators()
+    return table.get(name) or table.get(name.removeprefix("tensor.").removeprefix("functional."))
+
+
+def call(name: str, /, *arguments: Any, **keywords: Any) -> Any:
+    """Use one operator in the body of another. A named tuple comes back as a plain one."""
+    found = find(name)
+    assert found is not None, f"there is no operator '{name}'"
+    result = found(*arguments, **keywords)
+    return result.items if isinstance(result, Record) else result

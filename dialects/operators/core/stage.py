@@ -1,0 +1,90 @@
+"""What the body of an operator may ask of the specialiser that runs it.
+
+A body may branch on a run-time value with a plain `if`: it then runs once for each outcome. It may use one
+as a Python int: it is then compiled for the values that calls meet. `require` and `likely` cost less than either.
+"""
+
+from __future__ import annotations
+
+import typing
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+
+from tensorscript.dialects.builder import Builder
+from tensorscript.dialects.dtypes import DType
+from tensorscript.dialects.formula import Expr, Size
+from tensorscript.dialects.formula.expr import ORACLE, Oracle
+
+if TYPE_CHECKING:
+    from tensorscript.dialects.operators.core.tensor import Tensor
+
+Number: TypeAlias = bool | int | float | Expr
+"""A Python number, which may be known only at run time."""
+
+
+class Raise(Exception):
+    """The program raises this builtin exception when it gets here."""
+
+    def __init__(self, exception: str, message: str) -> None:
+        super().__init__(message)
+        self.exception, self.message = exception, message
+
+
+class Unsupported(Exception):
+    """The program is valid, but cannot be compiled."""
+
+
+class RuntimeList(Protocol):
+    """A list whose length is known only at run time."""
+
+    @property
+    def length(self) -> Size: ...
+
+    def item(self, position: Size) -> Any: ...
+
+    def number_dtypes(self) -> list[DType]:
+        """The dtypes that `torch.tensor` would give the numbers in it, at any depth."""
+
+
+class Stage(Oracle, Protocol):
+    label: str
+    """The operator that is being run."""
+
+    @property
+    def builder(self) -> Builder: ...
+
+    def require(self, condition: Expr, message: str, exception: str) -> None: ...
+
+    def likely(self, condition: Expr) -> bool: ...
+
+    def evaluate(self, formula: Expr) -> Expr:
+        """The value that a formula has now, as a symbol."""
+
+    def repeat(self, count: Size, turn: Callable[..., Sequence[Any]], *carried: Any) -> Sequence[Any]:
+        """`for i in range(count): carried = turn(i, *carried)`, as a loop of the compiled program."""
+
+    def collect(self, count: Size, make: Callable[[Size], Any], kind: str = "tuple") -> Any:
+        """The tuple, or the list, of `make(i)` for each i up to `count`."""
+
+    def routine(self, name: str, *arguments: Tensor | Number, result: DType | None = None) -> Any:
+        """Call a function of the native runtime, which may read and write the tensors it is given."""
+
+    def rebind(self, tensor: Tensor, replacement: Tensor) -> None:
+        """Make `tensor` stand for `replacement` from now on, as `unsqueeze_` does."""
+
+
+def stage() -> Stage:
+    return typing.cast(Stage, ORACLE.get())
+
+
+def require(condition: Number, message: str, exception: str = "RuntimeError") -> None:
+    """Raise unless `condition` holds. Sizes in the message may be run-time values."""
+    if isinstance(condition, Expr) and condition.op != "const":
+        stage().require(condition, message, exception)
+    elif not condition:
+        raise Raise(exception, message)
+
+
+def likely(condition: Number) -> bool:
+    """Like `bool(condition)`, but the false case is compiled only once a call has met it."""
+    return stage().likely(condition) if isinstance(condition, Expr) and condition.op != "const" else bool(condition)

@@ -1,0 +1,179 @@
+"""A tensor while it is being compiled."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, TypeAlias
+
+from xdsl.ir import SSAValue
+
+from tensorscript.dialects import aten
+from tensorscript.dialects.aten import Flavor, TensorInfo
+from tensorscript.dialects.builder import Builder, terms
+from tensorscript.dialects.dtypes import INDEX, DType
+from tensorscript.dialects.formula import (
+    Expr,
+    Operand,
+    Size,
+    as_size,
+    cast,
+    load,
+    plain,
+    product,
+    symbol,
+    tensor_symbol,
+)
+from tensorscript.dialects.formula.expr import SIZE_RANGE
+from tensorscript.dialects.formula.index import as_index
+from tensorscript.dialects.operators.core import layout
+from tensorscript.dialects.operators.core.stage import Number, stage
+
+Index: TypeAlias = Sequence[Size]
+
+
+def _static(sizes: Sequence[Size]) -> tuple[int | None, ...]:
+    return tuple([size if isinstance(size, int) else None for size in sizes])
+
+
+def _operator(name: str, reflected: bool = False) -> Callable[[Tensor, Value], Tensor]:
+    def method(self: Tensor, other: Value) -> Tensor:
+        return self.__getattr__(name)(other) if not reflected else _call(name, other, self)  # type: ignore[no-any-return]
+
+    return method
+
+
+def _call(name: str, *arguments: Any, **keywords: Any) -> Any:
+    from tensorscript.dialects.operators.core.registry import call
+
+    return call(name, *arguments, **keywords)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Tensor:
+    """Elements of `base`, an SSA value. A view is no operation: it is a way to `locate` them.
+
+    Methods and Python's operators call the operator of that name, so a body reads like PyTorch.
+    `==` is identity; `x.eq(y)` compares elements.
+    """
+
+    base: SSAValue
+    dtype: DType
+    shape: tuple[Size, ...]
+    strides: tuple[Size, ...]
+    flavor: Flavor = "torch"
+    offset: Size = 0
+    locate: Callable[[Index], Index] | None = None
+    """From an index of this tensor to one of `base`. None if this is `base` itself."""
+    root: Tensor | None = None
+    """`base` as a whole, if this is a view."""
+
+    @staticmethod
+    def of(value: SSAValue, builder: Builder, known: Sequence[Size | None] = ()) -> Tensor:
+        """The tensor that an SSA value holds. `known` gives those dynamic sizes that have a formula already."""
+        info = aten.info_of(value)
+
+        def read(kind: type[aten.DimensionOp], dimension: int) -> Expr:
+            return symbol(builder.value(kind, (value,), INDEX.ir_type, terms(dimension=dimension)), INDEX, SIZE_RANGE)
+
+        shape = []
+        for dimension, size in enumerate(info.shape):
+            found = known[dimension] if size is None and known else size
+            shape.append(read(aten.SizeOp, dimension) if found is None else found)
+        if info.strides is None:
+            strides = layout.dense_strides(shape, info.order)
+        else:
+            strides = tuple(read(aten.StrideOp, d) if s is None else s for d, s in enumerate(info.strides))
+        return Tensor(value, info.dtype, tuple(shape), strides, info.flavor)
+
+    def __repr__(self) -> str:
+        return f"Tensor({self.dtype.name}, {list(self.shape)})"
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def count(self) -> Size:
+        return product(self.shape)
+
+    @cached_property
+    def order(self) -> tuple[int, ...] | None:
+        """The dimensions from outermost to innermost, if the elements are provably dense."""
+        return aten.info_of(self.base).order if self.locate is None else layout.dense_order(self.shape, self.strides)
+
+    @property
+    def has_known_strides(self) -> bool:
+        return None not in (aten.info_of(self.base).strides or ())
+
+    @property
+    def info(self) -> TensorInfo:
+        strides = _static(self.strides) if self.order is None else None
+        return TensorInfo(self.dtype, _static(self.shape), self.order, strides, self.flavor)
+
+    def position(self, index: Index) -> list[Expr]:
+        """Where an element of this tensor lies in `base`."""
+        assert len(index) == self.rank, f"{self} indexed by {index}"
+        return [cast(i, INDEX) for i in (index if self.locate is None else self.locate(index))]
+
+    def at(self, index: Index, mask: Operand = True, other: Operand = 0) -> Expr:
+        """An element, in the type that it is computed in. Where `mask` is false it is `other`, and is not read."""
+        element = load(tensor_symbol(self.base, self.dtype), self.position(index), mask, other)
+        return cast(element, self.dtype.computed_as)
+
+    def remap(
+        self, shape: Sequence[Size], strides: Sequence[Size], locate: Callable[[Index], Index], offset: Size = 0
+    ) -> Tensor:
+        """A view. `locate` takes its indices to this tensor's, and `strides` and `offset` must say the same."""
+        inner = self.locate
+        return Tensor(
+            self.base,
+            self.dtype,
+            tuple([as_size(size) for size in shape]),
+            tuple([plain(stride) for stride in strides]),
+            self.flavor,
+            plain(self.offset + offset),
+            locate if inner is None else lambda index: inner(locate(index)),
+            self.root or self,
+        )
+
+    def with_flavor(self, flavor: Flavor) -> Tensor:
+        return self if flavor == self.flavor else replace(self, flavor=flavor)
+
+    def materialize(self) -> SSAValue:
+        """An SSA value for this very view, to leave the code that knows how to locate its elements."""
+        if self.locate is None:
+            return self.base
+        numbers = [as_index(number) for number in (self.offset, *self.shape, *self.strides)]
+        first = [tensor_symbol(self.base, self.dtype)]
+        return aten.ViewOp.emit(stage().builder, (), numbers, [aten.TensorType(self.info)], first).results[0]
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return lambda *arguments, **keywords: _call(f"tensor.{name}", self, *arguments, **keywords)
+
+    def __getitem__(self, key: Any) -> Tensor:
+        return _call("getitem", self, key)  # type: ignore[no-any-return]
+
+    def __setitem__(self, key: Any, value: Value) -> None:
+        _call("setitem", self, key, value)
+
+    def __neg__(self) -> Tensor:
+        return _call("neg", self)  # type: ignore[no-any-return]
+
+    def __invert__(self) -> Tensor:
+        return _call("bitwise_not", self)  # type: ignore[no-any-return]
+
+    __iter__ = None
+    __add__, __radd__ = _operator("add"), _operator("add", True)
+    __sub__, __rsub__ = _operator("sub"), _operator("sub", True)
+    __mul__, __rmul__ = _operator("mul"), _operator("mul", True)
+    __truediv__, __rtruediv__ = _operator("div"), _operator("div", True)
+    __pow__, __rpow__ = _operator("pow"), _operator("pow", True)
+    __and__, __or__, __matmul__ = _operator("bitwise_and"), _operator("bitwise_or"), _operator("matmul")
+    __lt__, __le__, __gt__, __ge__ = _operator("lt"), _operator("le"), _operator("gt"), _operator("ge")
+
+
+Value: TypeAlias = Tensor | Number

@@ -1,0 +1,188 @@
+"""New tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+from tensorscript.dialects.dtypes import FLOAT32, FLOAT64, INDEX, INT64, DType
+from tensorscript.dialects.formula import Expr, Size, apply, cast, plain
+from tensorscript.dialects.formula.build import natural_dtype
+from tensorscript.dialects.operators.arithmetic import require_representable
+from tensorscript.dialects.operators.conversion import order_like
+from tensorscript.dialects.operators.core import (
+    Number,
+    Raise,
+    Tensor,
+    Value,
+    compute,
+    constant_tensor,
+    copy,
+    empty,
+    likely,
+    operator,
+    promote_types,
+    require,
+    stage,
+)
+from tensorscript.dialects.operators.core.arguments import is_runtime_list, type_name
+from tensorscript.dialects.operators.core.promotion import dtype_of
+from tensorscript.dialects.operators.properties import order_of
+from tensorscript.dialects.operators.views import take_position, unpacked
+from tensorscript.dialects.terms import Token
+
+
+def _filled(shape: Sequence[Size], value: Number | None, dtype: DType, order: Sequence[int] | None = None) -> Tensor:
+    if value is None:
+        return empty(shape, dtype, order)
+    require_representable(value, dtype)
+    return compute(shape, dtype, lambda _: value, order)
+
+
+def _filler(name: str, value: int | None) -> None:
+    @operator(name)
+    def fresh(
+        *sizes: Size | Sequence[Size],
+        size: Sequence[Size] | None = None,
+        dtype: DType | None = None,
+        memory_format: Token | None = None,
+    ) -> Tensor:
+        shape = unpacked(sizes) if size is None else size
+        return _filled(shape, value, dtype or FLOAT32, order_of(memory_format, len(shape)))
+
+    @operator(f"{name}_like")
+    def like(input: Tensor, *, dtype: DType | None = None, memory_format: Token | None = None) -> Tensor:
+        return _filled(input.shape, value, dtype or input.dtype, order_like(input, memory_format))
+
+    @operator(f"new_{name}")
+    def new(
+        input: Tensor, *sizes: Size | Sequence[Size], size: Sequence[Size] | None = None, dtype: DType | None = None
+    ) -> Tensor:
+        return fresh(*sizes, size=size, dtype=dtype or input.dtype)
+
+
+@operator()
+def full(size: Sequence[Size], fill_value: Number, *, dtype: DType | None = None) -> Tensor:
+    return _filled(size, fill_value, dtype or dtype_of(fill_value))
+
+
+@operator()
+def full_like(
+    input: Tensor, fill_value: Number, *, dtype: DType | None = None, memory_format: Token | None = None
+) -> Tensor:
+    return _filled(input.shape, fill_value, dtype or input.dtype, order_like(input, memory_format))
+
+
+@operator()
+def new_full(input: Tensor, size: Sequence[Size], fill_value: Number, *, dtype: DType | None = None) -> Tensor:
+    return _filled(size, fill_value, dtype or input.dtype)
+
+
+@operator()
+def arange(
+    start: Number | None = None, end: Number | None = None, step: Number = 1, *, dtype: DType | None = None
+) -> Tensor:
+    first, last = (0, start) if end is None else (start if start is not None else 0, end)
+    if last is None:
+        raise Raise("TypeError", "arange() needs an end")
+    is_float = any(natural_dtype(number) is FLOAT64 for number in (first, last, step))
+    require(step != 0, "step must be nonzero")
+    require(((step > 0) & (last >= first)) | ((step < 0) & (last <= first)), "bounds inconsistent with step sign")
+    if is_float:
+        steps = (last - first) / step
+        require(steps < 2.0**62, "arange: unsupported range")
+        count = -(-steps // 1) if isinstance(steps, float) else cast(apply("ceil", steps), INDEX)
+    else:
+        count = -((first - last) // step)
+    result = dtype or (FLOAT32 if is_float else INT64)
+    return compute([plain(cast(count, INDEX))], result, lambda index: first + index[0] * step)
+
+
+def _survey(data: Any, found: set[DType]) -> list[Size]:
+    """The shape of nested sequences, by their first items. Adds the dtypes met to `found`."""
+    if isinstance(data, tuple | list):
+        shapes = [_survey(part, found) for part in data]
+        return [len(data), *(shapes[0] if shapes else [])]
+    if is_runtime_list(data):
+        return [data.length, *_survey(data.item(0), found)] if likely(data.length > 0) else [0]
+    if not isinstance(data, Tensor | Expr | int | float):
+        raise Raise("TypeError", f"cannot make a tensor of {type_name(data)}")
+    found.add(dtype_of(data))
+    return []
+
+
+def _element(data: Value) -> Number:
+    if not isinstance(data, Tensor):
+        return data
+    require(data.count == 1, "only one element tensors can be converted to Python scalars", "ValueError")
+    return data.at([0] * data.rank)
+
+
+def _require_length(data: Any, size: Size) -> None:
+    is_sequence = isinstance(data, tuple | list) or is_runtime_list(data)
+    require(is_sequence, "not a sequence", "TypeError")
+    length = data.length if is_runtime_list(data) else len(data)
+    require(length == size, f"expected sequence of length {size} (got {length})", "ValueError")
+
+
+def _flatten(data: Any, shape: Sequence[Size]) -> list[Number]:
+    if not shape:
+        require(not isinstance(data, tuple | list), "a sequence stands where a number is expected", "TypeError")
+        return [_element(data)]
+    _require_length(data, shape[0])
+    return [element for part in data for element in _flatten(part, shape[1:])]
+
+
+def _is_static(data: Any) -> bool:
+    return all(map(_is_static, data)) if isinstance(data, tuple | list) else not is_runtime_list(data)
+
+
+def _fill(target: Tensor, data: Any) -> None:
+    if _is_static(data):
+        copy(target, constant_tensor(_flatten(data, target.shape), target.dtype).view(target.shape))
+        return
+    require(target.rank > 0, "a sequence stands where a number is expected", "TypeError")
+    _require_length(data, target.shape[0])
+    if is_runtime_list(data):
+        stage().repeat(data.length, lambda i: _fill(take_position(target, 0, i), data.item(i)) or ())  # type: ignore[func-returns-value]
+    else:
+        for position, part in enumerate(data):
+            _fill(take_position(target, 0, position), part)
+
+
+def from_data(data: Any, dtype: DType | None, default_float: DType = FLOAT32) -> Tensor:
+    """A tensor of a number, or of nested sequences of them."""
+    found: set[DType] = set()
+    shape = _survey(data, found)
+    if dtype is None:
+        if is_runtime_list(data):
+            found |= set(data.number_dtypes())
+        dtype = reduce(promote_types, found) if found else FLOAT32
+        dtype = default_float if dtype is FLOAT32 else dtype
+    if _is_static(data):
+        flat = constant_tensor(_flatten(data, shape), dtype)
+        return flat if len(shape) == 1 else flat.view(shape).clone()
+    result = empty(shape, dtype)
+    _fill(result, data)
+    return result
+
+
+@operator("tensor", "scalar_tensor")
+def tensor(data: Any, dtype: DType | None = None) -> Tensor:
+    return data.to(dtype, copy=True) if isinstance(data, Tensor) else from_data(data, dtype)
+
+
+@operator()
+def as_tensor(data: Any, dtype: DType | None = None, device: Any = None) -> Tensor:
+    return data.to(dtype).with_flavor("torch") if isinstance(data, Tensor) else from_data(data, dtype)
+
+
+@operator()
+def new_tensor(input: Tensor, data: Any, *, dtype: DType | None = None) -> Tensor:
+    return tensor(data, dtype or input.dtype)
+
+
+_filler("zeros", 0)
+_filler("ones", 1)
+_filler("empty", None)

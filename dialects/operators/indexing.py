@@ -1,0 +1,236 @@
+"""`x[...]`, to read and to assign, and the operators that gather by a tensor of positions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Any
+
+from tensorscript.dialects.dtypes import BOOL, INDEX, INT32, INT64, UINT8
+from tensorscript.dialects.formula import Expr, Size, as_size, cast, plain, same, select
+from tensorscript.dialects.operators.core import (
+    Index,
+    Number,
+    Raise,
+    Tensor,
+    Value,
+    broadcast_shapes,
+    broadcast_to,
+    call,
+    compute,
+    copy,
+    empty,
+    fold,
+    item,
+    operator,
+    replaced,
+    require,
+    show,
+    stage,
+    wrap_dim,
+    write,
+)
+from tensorscript.dialects.operators.core.arguments import is_runtime_list, type_name
+from tensorscript.dialects.operators.creation import from_data
+from tensorscript.dialects.operators.views import detach, slice_, take_range, unsqueeze
+
+
+def require_in_range(positions: Tensor, size: Size, exception: str, wraps: bool = False) -> None:
+    """Check every position before a kernel uses it."""
+    require(positions.dtype in (INT64, INT32), f"expected indices of dtype int64 or int32, but got {positions.dtype}")
+    low = -size if wraps else 0
+
+    def bound(kind: str) -> Expr:
+        if same(positions.count, 1):
+            return cast(item(positions.at([0] * positions.rank)), INDEX)
+        found = compute([], positions.dtype, lambda _: fold(kind, positions.shape, positions.at))
+        return cast(item(found.at([])), INDEX)
+
+    least, greatest = bound("minimum"), bound("maximum")
+    fine, worst = (least >= low) & (greatest < size), select(least < low, least, greatest)
+    require(fine, f"index {worst} is out of bounds for a dimension with size {size}", exception)
+
+
+@operator("nonzero")
+def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
+    flags = compute(input.shape or ([1] * as_tuple), BOOL, lambda index: input.at(index[: input.rank]) != 0)
+    count = as_size(item(flags.sum().at([])))  # type: ignore[arg-type]
+    positions = empty([count, flags.rank], INT64)
+    stage().routine("selection.nonzero", flags, positions)
+    return positions.unbind(1) if as_tuple else positions
+
+
+@operator("where")
+def where_true(condition: Tensor) -> Any:
+    return nonzero(condition, as_tuple=True)
+
+
+@dataclass
+class Selection:
+    """A subscript after its slices and single positions are taken: a view, and the tensors that index it."""
+
+    view: Tensor
+    indices: dict[int, Tensor]
+    """By the first dimension of `view` that they index. A mask covers as many as it has."""
+
+    def gather(self) -> tuple[list[Size], Callable[[Index], Index]]:
+        """The shape of what is selected, and where each of its elements lies in `view`."""
+        view, indices = self.view, {}
+        for dim, index in self.indices.items():
+            if index.dtype is BOOL:
+                self._require_mask_fits(dim, index)
+                indices.update(enumerate(nonzero(index, as_tuple=True), dim))
+            else:
+                require(index.dtype.is_integer, "tensors used as indices must be integers or bool", "IndexError")
+                indices[dim] = index.to(INT64)
+        for first, second in combinations([index.shape for index in indices.values()], 2):
+            message = f"indexing tensors could not be broadcast together: {show(first)}, {show(second)}"
+            for a, b in zip(reversed(first), reversed(second)):
+                require((a == b) | (a == 1) | (b == 1), message, "IndexError")
+        shared = broadcast_shapes(*[index.shape for index in indices.values()])
+        for dim, index in self.indices.items():
+            if index.dtype is not BOOL:
+                require_in_range(broadcast_to(indices[dim], shared), view.shape[dim], "IndexError", wraps=True)
+        dims = sorted(indices)
+        rest = [d for d in range(view.rank) if d not in indices]
+        start = dims[0] if dims == list(range(dims[0], dims[-1] + 1)) else 0
+        spread = {dim: broadcast_to(index, shared) for dim, index in indices.items()}
+
+        def locate(index: Index) -> Index:
+            inner, outer = index[start : start + len(shared)], [*index[:start], *index[start + len(shared) :]]
+            position: dict[int, Size] = dict(zip(rest, outer))
+            for dim, tensor in spread.items():
+                found = cast(tensor.at(inner), INDEX)
+                position[dim] = select(found < 0, found + view.shape[dim], found)
+            return [position[d] for d in range(view.rank)]
+
+        sizes = [view.shape[d] for d in rest]
+        return [*sizes[:start], *shared, *sizes[start:]], locate
+
+    def _require_mask_fits(self, dim: int, mask: Tensor) -> None:
+        message = f"The shape of the mask {show(mask.shape)} does not match the indexed tensor {show(self.view.shape)}"
+        for ours, theirs in zip(mask.shape, self.view.shape[dim:]):
+            require(ours == theirs, message, "IndexError")
+
+    def only_mask(self) -> Tensor | None:
+        """The subscript as a mask of the whole view, if it is a single mask."""
+        (dim, mask), *others = self.indices.items()
+        if others or mask.dtype is not BOOL:
+            return None
+        self._require_mask_fits(dim, mask)
+        return mask.remap(self.view.shape, [0] * self.view.rank, lambda index: index[dim : dim + mask.rank])
+
+
+def _as_index(part: Any) -> Any:
+    if isinstance(part, list | tuple) or is_runtime_list(part):
+        part = from_data(part, None)
+        return part.to(INT64) if same(part.count, 0) else part
+    if isinstance(part, bool) or (isinstance(part, Expr) and part.dtype is BOOL):
+        return from_data(part, BOOL)
+    if isinstance(part, Tensor):
+        return part.to(BOOL) if part.dtype is UINT8 else part
+    if part is None or part is ... or isinstance(part, slice | int) or (isinstance(part, Expr) and part.dtype is INDEX):
+        return part
+    raise Raise("IndexError", f"only integers, slices, ellipsis, None and tensors are valid indices (got {type_name(part)})")
+
+
+def _consumed(part: Any) -> int:
+    return part.rank if isinstance(part, Tensor) and part.dtype is BOOL else int(part is not None and part is not ...)
+
+
+def subscript(input: Tensor, key: Any) -> Selection:
+    is_nested = isinstance(key, list) and any(isinstance(part, list | tuple | slice | Tensor | None) for part in key)
+    parts = [_as_index(part) for part in (key if isinstance(key, tuple) or is_nested else [key])]
+    skipped = input.rank - sum(map(_consumed, parts))
+    require(skipped >= 0, f"too many indices for tensor of dimension {input.rank}", "IndexError")
+    view, dim, indices = detach(input), 0, {}
+    for part in parts:
+        if part is ...:
+            dim, skipped = dim + skipped, 0
+        elif part is None:
+            view, dim = unsqueeze(view, dim), dim + 1
+        elif isinstance(part, slice):
+            if not (part.start is part.stop is part.step is None):
+                view = call("slice", view, dim, part.start, part.stop, 1 if part.step is None else part.step)
+            dim += 1
+        elif not isinstance(part, Tensor) or (part.rank == 0 and part.dtype.is_integer):
+            view = view.select(dim, part)
+        else:
+            if part.rank == 0:
+                view, part = unsqueeze(view, dim), unsqueeze(part, 0)
+            indices[dim] = part
+            dim += _consumed(part)
+    return Selection(view, indices)
+
+
+@operator()
+def getitem(input: Tensor, key: Any) -> Tensor:
+    selection = subscript(input, key)
+    if not selection.indices:
+        return selection.view
+    shape, locate = selection.gather()
+    return compute(shape, input.dtype, lambda index: selection.view.at(locate(index)))
+
+
+def put(selection: Selection, value: Value, combine: str | None = None) -> None:
+    view = selection.view
+    while isinstance(value, Tensor) and value.rank and same(value.shape[0], 1):
+        value = value[0]
+    if not selection.indices and combine is None:
+        copy(view, value)
+        return
+    is_number = not isinstance(value, Tensor) or value.rank == 0
+    if is_number and (mask := selection.only_mask()) is not None:
+        fill = value.at([]) if isinstance(value, Tensor) else value
+        write(view, view.shape, lambda _: fill, mask=mask.at, combine=combine)
+        return
+    if isinstance(value, Tensor) and not is_number:
+        message = f"Index put requires the source and destination dtypes match, got {view.dtype} and {value.dtype}"
+        require(value.dtype is view.dtype, message)
+    shape, locate = selection.gather()
+    source = broadcast_to(value, shape) if isinstance(value, Tensor) else value
+    write(view, shape, lambda i: source.at(i) if isinstance(source, Tensor) else source, locate, combine=combine)
+
+
+@operator()
+def setitem(input: Tensor, key: Any, value: Value) -> None:
+    put(subscript(input, key), value)
+
+
+@operator()
+def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
+    require(index.rank < 2, "index_select(): Index is supposed to be a vector", "IndexError")
+    d, positions, source = wrap_dim(dim, input.rank), index.reshape(-1), input.reshape(input.shape or [1])
+    require_in_range(positions, source.shape[d], "IndexError" if d == 0 else "RuntimeError")
+    shape = replaced(source.shape, {d: positions.shape[0]})
+    result = compute(shape, input.dtype, lambda i: source.at(replaced(i, {d: positions.at([i[d]])})))
+    return result if input.rank else result.view([])
+
+
+@operator()
+def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
+    d = wrap_dim(dim, input.rank)
+    source, positions = input.reshape(input.shape or [1]), index.reshape(index.shape or [1])
+    if same(index.count, 0):
+        return empty(index.shape, input.dtype)
+    require(source.rank == positions.rank, "Index tensor must have the same number of dimensions as input tensor")
+    for axis, (ours, theirs) in enumerate(zip(positions.shape, source.shape)):
+        require(axis == d or ours <= theirs, f"Expected index {show(index.shape)} to fit {show(input.shape)}")
+    require_in_range(positions, source.shape[d], "RuntimeError")
+    return compute(index.shape, input.dtype, lambda i: source.at(replaced(i or [0], {d: positions.at(i or [0])})))
+
+
+@operator("functional.embedding")
+def embedding(
+    input: Tensor,
+    weight: Tensor,
+    padding_idx: int | None = None,
+    max_norm: None = None,
+    norm_type: Number = 2.0,
+    scale_grad_by_freq: bool = False,
+    sparse: bool = False,
+) -> Tensor:
+    require(weight.rank == 2, "'weight' must be 2-D")
+    require_in_range(input, weight.shape[0], "IndexError")
+    return compute([*input.shape, weight.shape[1]], weight.dtype, lambda i: weight.at([input.at(i[:-1]), i[-1]]))

@@ -1,0 +1,103 @@
+"""Concatenation. Each part is written into its place, so that its producer can store there directly."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import reduce
+
+from tensorscript.dialects.formula import Size, same
+from tensorscript.dialects.operators.core import (
+    Raise,
+    RuntimeList,
+    Tensor,
+    copy,
+    empty,
+    operator,
+    promote_types,
+    replaced,
+    require,
+    stage,
+    wrap_dim,
+)
+from tensorscript.dialects.operators.core.arguments import type_name
+from tensorscript.dialects.operators.views import take_range
+
+
+def _is_ignored(part: Tensor) -> bool:
+    """`cat` accepts a 1-d empty tensor among tensors of any shape."""
+    return part.rank == 1 and same(part.shape[0], 0)
+
+
+def _require_fit(part: Tensor, like: Tensor, dim: int) -> None:
+    require(part.rank == like.rank, f"Tensors must have same number of dimensions: got {like.rank} and {part.rank}")
+    for d, (ours, theirs) in enumerate(zip(like.shape, part.shape)):
+        message = f"Sizes of tensors must match except in dimension {dim}. Expected size {ours} but got size {theirs}"
+        require(d == dim or ours == theirs, message)
+
+
+def _concatenate(parts: Sequence[Tensor], dim: int) -> Tensor:
+    require(len(parts) > 0, "expected a non-empty list of Tensors", "ValueError")
+    require(all(part.rank for part in parts), "zero-dimensional tensor cannot be concatenated")
+    dtype = reduce(promote_types, [part.dtype for part in parts])
+    present = [part for part in parts if not _is_ignored(part)]
+    if not present:
+        return empty([0], dtype)
+    d = wrap_dim(dim, present[0].rank)
+    for part in present[1:]:
+        _require_fit(part, present[0], d)
+    orders = {part.order for part in present}
+    total = sum((part.shape[d] for part in present[1:]), present[0].shape[d])
+    order = orders.pop() if len(orders) == 1 and present[0].order in ((0, 2, 3, 1), (0, 2, 3, 4, 1)) else None
+    result, start = empty(replaced(present[0].shape, {d: total}), dtype, order), total * 0
+    for part in present:
+        copy(take_range(result, d, start, part.shape[d]), part)
+        start = start + part.shape[d]
+    return result
+
+
+def _concatenate_list(parts: RuntimeList, dim: int, stacked: bool) -> Tensor:
+    def fetch(position: Size) -> Tensor:
+        part = parts.item(position)
+        if not isinstance(part, Tensor):
+            raise Raise("TypeError", f"expected Tensor as element {position}, but got {type_name(part)}")
+        return part.unsqueeze(dim) if stacked else part  # type: ignore[no-any-return]
+
+    def measure(position: Size, like: Tensor, total: Size, sample: Tensor) -> tuple[Tensor, Size, Tensor]:
+        part = fetch(position)
+        if promote_types(sample.dtype, part.dtype) is not sample.dtype:
+            sample = empty([], promote_types(sample.dtype, part.dtype))
+        if _is_ignored(part):
+            return like, total, sample
+        require(part.rank > 0, "zero-dimensional tensor cannot be concatenated")
+        like, d = part if _is_ignored(like) else like, wrap_dim(dim, part.rank)
+        _require_fit(part, like, d)
+        return like, total + part.shape[d], sample
+
+    def place(position: Size, start: Size) -> tuple[Size]:
+        part = fetch(position)
+        if part.rank != result.rank or _is_ignored(part):
+            return (start,)
+        target = take_range(result, d, start, part.shape[d])
+        copy(target, part.remap(target.shape, part.strides, lambda index: index))
+        return (start + part.shape[d],)
+
+    require(parts.length > 0, "expected a non-empty list of Tensors", "RuntimeError" if stacked else "ValueError")
+    first = fetch(0)
+    like, total, sample = stage().repeat(parts.length, measure, first, 0, empty([], first.dtype))
+    d = 0 if _is_ignored(like) else wrap_dim(dim, like.rank)
+    result = empty(replaced(like.shape, {d: total}), sample.dtype)
+    stage().repeat(parts.length, place, 0)
+    return result
+
+
+@operator("cat", "concat", "concatenate")
+def cat(tensors: Sequence[Tensor] | RuntimeList, dim: int = 0) -> Tensor:
+    return _concatenate(tensors, dim) if isinstance(tensors, Sequence) else _concatenate_list(tensors, dim, False)
+
+
+@operator()
+def stack(tensors: Sequence[Tensor] | RuntimeList, dim: int = 0) -> Tensor:
+    if not isinstance(tensors, Sequence):
+        return _concatenate_list(tensors, dim, stacked=True)
+    require(len(tensors) > 0, "stack expects a non-empty TensorList")
+    return _concatenate([tensor.unsqueeze(dim) for tensor in tensors], dim)

@@ -1,0 +1,107 @@
+"""Normalisation layers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tensorscript.dialects.formula import Size, fma, product, select
+from tensorscript.dialects.operators.activations import floating
+from tensorscript.dialects.operators.core import Number, Raise, Tensor, copy, operator, pointwise, require, show
+
+
+def moments(input: Tensor, dims: Sequence[int]) -> tuple[Tensor, Tensor]:
+    """The mean and the biased variance over `dims`, which stay with size 1."""
+    values = input.to(input.dtype.computed_as)
+    mean = values.mean(dims, True)
+    return mean, pointwise(lambda x, m: (x - m) * (x - m), values, mean).mean(dims, True)
+
+
+def per_channel(values: Tensor, input: Tensor, name: str) -> Tensor:
+    """A vector with one element for each channel, shaped to broadcast against `input`."""
+    require(values.count == input.shape[1], f"{name} should contain {input.shape[1]} elements not {values.count}")
+    return values.to(input.dtype.computed_as).reshape([values.count] + [1] * (input.rank - 2))  # type: ignore[no-any-return]
+
+
+def _affine(normalized: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
+    if weight is not None and bias is not None:
+        return pointwise(fma, normalized, weight, bias)
+    return normalized * weight if weight is not None else normalized + bias if bias is not None else normalized
+
+
+def _require_parameters(input: Tensor, *parameters: Tensor | None) -> None:
+    for parameter in parameters:
+        fits = parameter is None or parameter.dtype in (input.dtype, input.dtype.computed_as)
+        require(fits, f"expected parameters of dtype {input.dtype}")
+
+
+@operator("functional.batch_norm")
+def batch_norm(
+    input: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    training: bool = False,
+    momentum: Number = 0.1,
+    eps: Number = 1e-5,
+) -> Tensor:
+    require(input.rank > 1, f"expected an input with channels, but got {show(input.shape)}")
+    _require_parameters(floating(input, "batch_norm"), running_mean, running_var, weight, bias)
+    if training:
+        count = product([input.shape[0], *input.shape[2:]])
+        message = f"Expected more than 1 value per channel when training, got input size {show(input.shape)}"
+        require(count != 1, message, "ValueError")
+        mean, variance = moments(input, [0, *range(2, input.rank)])
+        for running, observed in ((running_mean, mean), (running_var, variance * count / (count - 1))):
+            if running is not None:
+                old = per_channel(running, input, "running statistics")
+                updated = pointwise(lambda a, b: select(count > 0, a * (1 - momentum) + b * momentum, a), old, observed)
+                copy(running, updated.reshape(running.shape))
+    elif running_mean is None or running_var is None:
+        raise Raise("RuntimeError", "running_mean and running_var must be defined in evaluation mode")
+    else:
+        mean, variance = per_channel(running_mean, input, "running_mean"), per_channel(running_var, input, "running_var")
+    scale = (variance + eps).rsqrt()
+    scale = scale if weight is None else scale * per_channel(weight, input, "weight")
+    shift = -mean * scale if bias is None else per_channel(bias, input, "bias") - mean * scale
+    return pointwise(fma, input, scale, shift, dtype=input.dtype)
+
+
+@operator("batch_norm")
+def torch_batch_norm(
+    input: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    training: bool,
+    momentum: Number,
+    eps: Number,
+    cudnn_enabled: bool = False,
+) -> Tensor:
+    return batch_norm(input, running_mean, running_var, weight, bias, training, momentum, eps)
+
+
+def trailing_dims(input: Tensor, normalized_shape: Sequence[Size], *parameters: Tensor | None) -> list[int]:
+    """The dimensions that `normalized_shape` names, once the input and the parameters are seen to have it."""
+    count = len(normalized_shape)
+    for shape in (input.shape[-count:], *(p.shape for p in parameters if p is not None)):
+        message = f"Given normalized_shape={show(normalized_shape)}, expected that shape, but got {show(shape)}"
+        require(len(shape) == count > 0, message)
+        for ours, theirs in zip(shape, normalized_shape):
+            require(ours == theirs, message)
+    return list(range(input.rank - count, input.rank))
+
+
+@operator()
+def layer_norm(
+    input: Tensor,
+    normalized_shape: Sequence[Size],
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: Number = 1e-5,
+    cudnn_enable: bool = True,
+) -> Tensor:
+    _require_parameters(floating(input, "layer_norm"), weight, bias)
+    mean, variance = moments(input, trailing_dims(input, normalized_shape, weight, bias))
+    return _affine((input - mean) * (variance + eps).rsqrt(), weight, bias).to(input.dtype).contiguous()  # type: ignore[no-any-return]

@@ -1,0 +1,181 @@
+"""Pooling over windows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tensorscript.dialects.dtypes import INT64, DType
+from tensorscript.dialects.formula import Expr, Size, apply, linear_index, maximum, minimum, plain, product, same, select
+from tensorscript.dialects.operators.convolution import Ints, image_order, inside
+from tensorscript.dialects.operators.core import (
+    Index,
+    Tensor,
+    compute,
+    fold,
+    operator,
+    per_dimension,
+    require,
+    show,
+    sum_over,
+)
+from tensorscript.dialects.operators.core.layout import dense_strides
+from tensorscript.dialects.operators.reductions import total
+
+
+@dataclass(frozen=True)
+class Window:
+    """Where the elements that one output pools lie along one dimension."""
+
+    size: Size
+    """Of the input."""
+    count: Size
+    start: Callable[[Size], Size]
+    length: Callable[[Size], Size]
+    dilation: int = 1
+    padding: int = 0
+
+
+def _sliding(size: Size, taps: Size, stride: Size, padding: int, dilation: int, ceil_mode: bool) -> Window:
+    require((taps > 0) & (stride > 0) & (dilation > 0), "kernel size, stride and dilation must be positive")
+    reach = dilation * (taps - 1) + 1
+    require((padding >= 0) & (2 * padding <= reach), f"pad should be at most half of kernel size, but got pad={padding}")
+    count = (size + 2 * padding - reach + (stride - 1) * ceil_mode) // stride + 1
+    if ceil_mode:
+        count = plain(minimum(count, (size + padding - 1) // stride + 1))
+    require((count > 0) & (size > 0), f"Output size is too small for an input of size {size}")
+    return Window(size, count, lambda i: i * stride - padding, lambda _: taps, dilation, padding)
+
+
+def _adaptive(size: Size, count: Size | None) -> Window:
+    outputs = size if count is None else count
+    require(outputs >= 0, "output_size must not be negative")
+    require(size > 0, "adaptive pooling expects input to have non-zero size for non-batch dimensions")
+    if isinstance(outputs, int) and outputs and same(size % outputs, 0):
+        return Window(size, outputs, lambda i: i * (size // outputs), lambda _: size // outputs)
+
+    def start(i: Size) -> Size:
+        return i * size // maximum(outputs, 1)
+
+    return Window(size, outputs, start, lambda i: ((i + 1) * size + outputs - 1) // maximum(outputs, 1) - start(i))
+
+
+def _image(input: Tensor, dimensions: int) -> Sequence[Size]:
+    message = f"expected {dimensions + 1}D or {dimensions + 2}D input, but got {show(input.shape)}"
+    require(input.rank in (dimensions + 1, dimensions + 2), message)
+    return input.shape[-dimensions:]
+
+
+def _windows(
+    input: Tensor, n: int, kernel: Size | Sequence[Size], stride: Any, padding: Ints, dilation: Ints, ceil_mode: bool
+) -> list[Window]:
+    options = (
+        per_dimension(kernel, n, "kernel_size"),
+        per_dimension(kernel if stride is None or (isinstance(stride, list) and not stride) else stride, n, "stride"),
+        per_dimension(padding, n, "padding"),
+        per_dimension(dilation, n, "dilation"),
+    )
+    return [_sliding(size, *option, ceil_mode) for size, *option in zip(_image(input, n), *options)]  # type: ignore[call-arg]
+
+
+def _pool(
+    input: Tensor,
+    windows: Sequence[Window],
+    combine: Callable[[Index, Sequence[Size], Callable[[Index], list[Size]]], Expr],
+    dtype: DType | None = None,
+) -> Tensor:
+    """Each output is `combine(index, extents, source)`, where `source(k)` is the pixel at `k` in its window."""
+    lead = input.rank - len(windows)
+
+    def element(index: Index) -> Expr:
+        placed = list(zip(windows, index[lead:]))
+        extents = [window.length(i) for window, i in placed]
+        return combine(index, extents, lambda k: [w.start(i) + tap * w.dilation for (w, i), tap in zip(placed, k)])
+
+    shape = [*input.shape[:lead], *(window.count for window in windows)]
+    return compute(shape, dtype or input.dtype, element, image_order(input))
+
+
+def max_pool(input: Tensor, windows: Sequence[Window], return_indices: bool) -> Any:
+    lead, sizes = input.rank - len(windows), [window.size for window in windows]
+
+    def read(index: Index, pixel: Index) -> Expr:
+        return input.at([*index[:lead], *pixel], inside(pixel, sizes), input.dtype.lowest)
+
+    values = _pool(input, windows, lambda i, extents, source: fold("maximum", extents, lambda k: read(i, source(k))))
+    if not return_indices:
+        return values
+
+    def position(index: Index, extents: Sequence[Size], source: Callable[[Index], list[Size]]) -> Expr:
+        # The first of equal elements wins, but the last NaN.
+        def candidate(k: Index) -> Expr:
+            pixel = source(k)
+            element, flat = read(index, pixel), linear_index(pixel, dense_strides(sizes))
+            ranked = select(element != element, -1 - flat, flat)
+            return select(inside(pixel, sizes) & ~(element < values.at(index)), ranked, INT64.highest)
+
+        best = fold("minimum", extents, candidate)
+        return select(best < 0, -1 - best, best)
+
+    return values, _pool(input, windows, position, INT64)
+
+
+def _define(n: int) -> None:
+    @operator(f"max_pool{n}d")
+    def maximum_of_windows(
+        input: Tensor,
+        kernel_size: Size | Sequence[Size],
+        stride: Size | Sequence[Size] | None = None,
+        padding: Ints = 0,
+        dilation: Ints = 1,
+        ceil_mode: bool = False,
+        return_indices: bool = False,
+    ) -> Any:
+        return max_pool(input, _windows(input, n, kernel_size, stride, padding, dilation, ceil_mode), return_indices)
+
+    @operator(f"avg_pool{n}d")
+    def mean_of_windows(
+        input: Tensor,
+        kernel_size: Size | Sequence[Size],
+        stride: Size | Sequence[Size] | None = None,
+        padding: Ints = 0,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+        divisor_override: int | None = None,
+    ) -> Tensor:
+        require(divisor_override != 0, "divisor must be not zero")
+        windows = _windows(input, n, kernel_size, stride, padding, 1, ceil_mode)
+        sizes = [window.size for window in windows]
+
+        def average(index: Index, extents: Sequence[Size], source: Callable[[Index], list[Size]]) -> Expr:
+            counts = []
+            for window, first, extent in zip(windows, source([0] * n), extents):
+                margin = window.padding * count_include_pad
+                counts.append(minimum(first + extent, window.size + margin) - maximum(first, -margin))
+            added = sum_over(extents, lambda k: input.at([*index[:-n], *source(k)], inside(source(k), sizes)))
+            divisor = divisor_override or product(counts)
+            return added / divisor if input.dtype.is_floating_point else apply("truncdiv", added, divisor)
+
+        return _pool(input, windows, average)
+
+    def adaptive_windows(input: Tensor, output_size: Size | Sequence[Size | None] | None) -> list[Window]:
+        return list(map(_adaptive, _image(input, n), per_dimension(output_size, n, "output_size")))
+
+    @operator(f"adaptive_avg_pool{n}d")
+    def adaptive_mean(input: Tensor, output_size: Size | Sequence[Size | None] | None) -> Tensor:
+        def average(index: Index, extents: Sequence[Size], source: Callable[[Index], list[Size]]) -> Expr:
+            return total(extents, lambda k: input.at([*index[:-n], *source(k)]), input.dtype) / product(extents)
+
+        require(input.dtype.is_floating_point, f"adaptive_avg_pool{n}d is not implemented for {input.dtype}")
+        return _pool(input, adaptive_windows(input, output_size), average)
+
+    @operator(f"functional.adaptive_max_pool{n}d")
+    def adaptive_maximum(
+        input: Tensor, output_size: Size | Sequence[Size | None] | None, return_indices: bool = False
+    ) -> Any:
+        return max_pool(input, adaptive_windows(input, output_size), return_indices)
+
+
+for _dimensions in (1, 2, 3):
+    _define(_dimensions)

@@ -1,0 +1,118 @@
+"""What a tensor says about itself. `property.<name>` is read as an attribute."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from tensorscript.dialects.formula import Size, all_of, as_size, plain
+from tensorscript.dialects.operators.core import (
+    Number,
+    Tensor,
+    item,
+    operator,
+    require,
+    stage,
+    wrap_dim,
+)
+from tensorscript.dialects.operators.core.layout import channels_last, dense_strides
+from tensorscript.dialects.terms import Builtin, Record, Token
+
+SIZE = Builtin("torch.Size")
+CPU = Token("device", "cpu")
+
+
+def _property(name: str, value: Any) -> None:
+    @operator(f"property.{name}")
+    def body(input: Tensor) -> Any:
+        return value(input) if callable(value) else value
+
+
+def _of_dimension(numbers: Sequence[Size], dim: int) -> Size:
+    require(len(numbers) > 0, f"Dimension specified as {dim} but tensor has no dimensions", "IndexError")
+    return numbers[wrap_dim(dim, len(numbers))]
+
+
+@operator()
+def size(input: Tensor, dim: int | None = None) -> Any:
+    return Record(SIZE, input.shape) if dim is None else _of_dimension(input.shape, dim)
+
+
+@operator()
+def stride(input: Tensor, dim: int | None = None) -> Any:
+    return input.strides if dim is None else _of_dimension(input.strides, dim)
+
+
+@operator("dim", "ndimension", "property.ndim")
+def dim(input: Tensor) -> int:
+    return input.rank
+
+
+@operator("numel", "nelement")
+def numel(input: Tensor) -> Size:
+    return as_size(input.count)
+
+
+@operator("element_size", "property.itemsize")
+def element_size(input: Tensor) -> int:
+    return input.dtype.itemsize
+
+
+@operator()
+def is_floating_point(input: Tensor) -> bool:
+    return input.dtype.is_floating_point
+
+
+@operator("is_complex", "is_conj", "is_neg")
+def is_complex(input: Tensor) -> bool:
+    return False
+
+
+def order_of(memory_format: Token | None, rank: int) -> tuple[int, ...]:
+    if memory_format is None or not memory_format.name.startswith("channels_last"):
+        return tuple(range(rank))
+    wanted = 5 if memory_format.name.endswith("3d") else 4
+    require(rank == wanted, f"required rank {wanted} tensor to use {memory_format.name} format")
+    return channels_last(rank)
+
+
+@operator()
+def is_contiguous(input: Tensor, *, memory_format: Token | None = None) -> Number:
+    if memory_format is not None and input.rank != {"channels_last": 4, "channels_last_3d": 5}.get(
+        memory_format.name, input.rank
+    ):
+        return False
+    wanted = dense_strides(input.shape, order_of(memory_format, input.rank))
+    dense = all_of((size == 1) | (a == b) for size, a, b in zip(input.shape, input.strides, wanted))
+    return plain(dense | (input.count == 0))  # type: ignore[no-any-return]
+
+
+@operator("item")
+def item_(input: Tensor) -> Number:
+    require(input.count == 1, f"a Tensor with {input.count} elements cannot be converted to Scalar")
+    return item(input.at([0] * input.rank))
+
+
+@operator()
+def tolist(input: Tensor) -> Any:
+    def rows(index: list[Size]) -> Any:
+        if len(index) == input.rank:
+            return item(input.at(index))
+        return stage().collect(input.shape[len(index)], lambda i: rows([*index, i]), "list")
+
+    return rows([])
+
+
+_property("shape", size)
+_property("dtype", lambda input: input.dtype)
+_property("device", CPU)
+_property("layout", Token("layout", "strided"))
+_property("data", lambda input: input.detach())
+_property("T", lambda input: input.permute(list(reversed(range(input.rank)))))
+_property("mT", lambda input: input.transpose(-2, -1))
+_property("is_cpu", True)
+for _name in ("grad", "grad_fn"):
+    _property(_name, None)
+for _name in ("cuda", "mps", "xpu", "meta", "nested", "quantized", "sparse", "mkldnn"):
+    _property(f"is_{_name}", False)
+_property("requires_grad", False)

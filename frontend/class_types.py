@@ -1,0 +1,223 @@
+"""Class types: a Python class with the types of its slots. Equal instances share one."""
+
+from __future__ import annotations
+
+import dis
+import enum
+import sys
+import types
+import typing
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Protocol
+from weakref import WeakKeyDictionary
+
+from xdsl.ir import Attribute
+
+from tensorscript.dialects import module, prim
+from tensorscript.frontend import library, markers
+
+if TYPE_CHECKING:
+    from tensorscript.frontend.program import ClassBuilder
+
+SOURCE = "_tensorscript_source"
+"""Where a compiled module keeps the `ClassSource` that stands for its Python class."""
+HOOKS = {"_forward_pre_hooks": "_forward_pre_hooks_with_kwargs", "_forward_hooks": "_forward_hooks_with_kwargs"}
+_BOOKKEEPING = ("_backward_", "_forward_hooks", "_forward_pre_hooks", "_state_dict_", "_load_state_dict_", "_tensorscript")
+_HIDDEN = {*module.REGISTRIES.values(), "_non_persistent_buffers_set", "_is_full_backward_hook", "__objclass__"}
+_SCALARS: dict[type, Attribute] = {type(None): prim.NONE, bool: prim.BOOL, int: prim.INT, float: prim.FLOAT, str: prim.STR}
+
+
+class ClassSource(Protocol):
+    """Where the members of a class come from: a Python class, or a class of a program that was saved or transformed."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def is_module(self) -> bool: ...
+
+    def declared(self, slot: str) -> Attribute | type | None:
+        """The type, or the interface, of a slot whose present value does not decide it."""
+
+    def is_constant(self, slot: str) -> bool: ...
+
+    def start(self, builder: ClassBuilder) -> None:
+        """Name the class, and add the members that it always has."""
+
+    def add_member(self, builder: ClassBuilder, name: str) -> None:
+        """Add the member of this name, if there is one."""
+
+
+@dataclass(frozen=True)
+class Slot:
+    name: str
+    kind: str
+    type: Attribute | ClassType | type
+    """A class stands for the interface that it is."""
+    fixed: Hashable = None
+    """The value of a constant, or which functions the slot holds."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ClassType:
+    """An immutable value. A transformation makes new ones, so code for the old ones cannot run by mistake."""
+
+    source: ClassSource
+    slots: tuple[Slot, ...] = field(default=())
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.source, self.slots))
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, ClassType) or self._hash != other._hash:
+            return False
+        return self is other or (self.source, self.slots) == (other.source, other.slots)
+
+    def __repr__(self) -> str:
+        return f"<class type {self.source.name}({', '.join(slot.name for slot in self.slots)})>"
+
+
+def source_of(obj: object) -> ClassSource:
+    from tensorscript.frontend.classes import PythonClass
+
+    return getattr(obj, "__dict__", {}).get(SOURCE) or PythonClass(type(obj))
+
+
+def is_instance(obj: object) -> bool:
+    """Whether compiled code sees an object as an instance of a class of the program."""
+    if SOURCE in getattr(obj, "__dict__", ()) or isinstance(obj, enum.Enum | types.SimpleNamespace):
+        return not isinstance(obj, type)
+    is_builtin = isinstance(obj, type | int | float | str | tuple | types.FunctionType) or library.is_tensor(obj)
+    is_container = isinstance(obj, list | dict | set) and not isinstance(obj, library.torch_type("nn.Module"))
+    return not is_builtin and not is_container and library.is_compiled_source(type(obj).__module__)
+
+
+def slot_values(obj: Any) -> Iterator[tuple[str, str, Any]]:
+    """The name, kind and value of each slot."""
+    own = getattr(obj, "__dict__", {})
+    if isinstance(obj, enum.Enum):
+        yield from (("name", "constant", obj.name), ("value", "constant", obj.value))
+    is_module = "_modules" in own and "_parameters" in own
+    for kind, registry in module.REGISTRIES.items() if is_module else ():
+        yield from ((name, kind, value) for name, value in own[registry].items())
+    for name, value in own.items():
+        if isinstance(name, str) and name not in _HIDDEN and not name.startswith(_BOOKKEEPING):
+            yield name, "attribute", value
+    for cls in type(obj).__mro__:
+        for name, member in vars(cls).items() if "__slots__" in vars(cls) else ():
+            if isinstance(member, types.MemberDescriptorType) and hasattr(obj, name):
+                yield name, "attribute", getattr(obj, name)
+    if is_module and any(own.get(hooks) for hooks in HOOKS):
+        for hooks, with_keywords in HOOKS.items():
+            yield hooks, "constant", tuple((hook, key in own[with_keywords]) for key, hook in own[hooks].items())
+
+
+_assigned: WeakKeyDictionary[type, frozenset[str]] = WeakKeyDictionary()
+
+
+def assigned_attributes(cls: type, after_init: bool = True) -> frozenset[str]:
+    """The attribute names that the methods of a class assign."""
+    if after_init and cls in _assigned:
+        return _assigned[cls]
+    names: set[str] = set()
+    for owner in cls.__mro__:
+        is_own = library.is_compiled_source(owner.__module__) and not owner.__module__.startswith("torch.")
+        for name, member in vars(owner).items() if is_own else ():
+            code = getattr(getattr(member, "fset", member), "__code__", None)
+            if code is not None and not (after_init and name in ("__init__", "__post_init__", "__setstate__")):
+                names.update(i.argval for i in dis.get_instructions(code) if i.opname == "STORE_ATTR")
+    if after_init:
+        _assigned[cls] = frozenset(names)
+    return frozenset(names)
+
+
+def _plain_type(value: Any) -> Attribute:
+    if type(value) in _SCALARS:
+        return _SCALARS[type(value)]
+    if library.is_tensor(value):
+        return prim.TENSOR
+    if type(value) is tuple:
+        return prim.TupleType.of(*map(_plain_type, value))
+    return prim.ListType.of(prim.ANY) if type(value) is list else prim.ANY
+
+
+def _code_in(value: Any) -> Hashable:
+    if isinstance(value, tuple):
+        return tuple(map(_code_in, value)) or None
+    is_code = isinstance(value, type | types.FunctionType | types.BuiltinFunctionType)
+    return value if is_code else None
+
+
+class Typer:
+    """Finds the class types of a graph of objects."""
+
+    def __init__(self) -> None:
+        self._types: dict[int, tuple[object, ClassType | None]] = {}
+        self._interned: dict[ClassType, ClassType] = {}
+
+    def type_of(self, obj: object) -> ClassType | None:
+        """None for an object that is reached from itself, while its type is being found."""
+        if id(obj) not in self._types:
+            self._types[id(obj)] = (obj, None)
+            source = source_of(obj)
+            found = ClassType(source, tuple(self._slot(source, *slot) for slot in slot_values(obj)))
+            self._types[id(obj)] = (obj, self._interned.setdefault(found, found))
+        return self._types[id(obj)][1]
+
+    def _slot(self, source: ClassSource, name: str, kind: str, value: Any) -> Slot:
+        if (declared := source.declared(name)) is not None:
+            return Slot(name, kind, declared)
+        if is_instance(value):
+            return Slot(name, kind, self.type_of(value) or prim.ANY)
+        if kind == "attribute" and source.is_constant(name) and _plain_type(value) not in (prim.ANY, prim.TENSOR):
+            return Slot(name, "constant", _plain_type(value), repr(value))
+        if name in HOOKS:
+            return Slot(name, kind, prim.ANY, tuple(_code_in(hook) or type(hook) for hook, _ in value))
+        return Slot(name, kind, _plain_type(value), None if isinstance(value, tuple) else _code_in(value))
+
+
+def class_type_of(obj: object) -> ClassType:
+    found = Typer().type_of(obj)
+    assert found is not None
+    return found
+
+
+def annotations_of(owner: Any) -> dict[str, Any]:
+    """The annotations of a class or function. One that cannot be evaluated says nothing."""
+    found = {}
+    for holder in reversed(owner.__mro__) if isinstance(owner, type) else [owner]:
+        is_class = isinstance(holder, type)
+        names = vars(sys.modules.get(holder.__module__, typing)) if is_class else holder.__globals__
+        for name, hint in (vars(holder).get("__annotations__", {}) if is_class else holder.__annotations__).items():
+            try:
+                found[name] = eval(hint, dict(names)) if isinstance(hint, str) else hint
+            except Exception:
+                found.pop(name, None)
+    return found
+
+
+def declared_type(hint: Any) -> Attribute | type:
+    """The IR type that an annotation names, or the interface."""
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+
+    def parts() -> list[Attribute]:
+        return [part if isinstance(part, Attribute) else prim.ANY for part in map(declared_type, arguments)]
+
+    if origin in (typing.Final, typing.ClassVar, typing.Annotated):
+        return declared_type(arguments[0])
+    if origin in (typing.Union, types.UnionType):
+        return prim.union(parts())
+    generic = {list: prim.ListType, set: prim.SetType, dict: prim.DictType, tuple: prim.TupleType}.get(origin)  # type: ignore[arg-type]
+    if generic is not None and arguments and ... not in arguments and generic.ARITY in (None, len(arguments)):
+        return generic.of(*parts())
+    if hint is None or (isinstance(hint, type) and hint in _SCALARS):
+        return _SCALARS[type(None) if hint is None else hint]
+    if library.qualified_name(hint) in ("torch.Tensor", "numpy.ndarray", "torch.nn.parameter.Parameter"):
+        return prim.TENSOR
+    return hint if markers.is_interface(hint) else prim.ANY

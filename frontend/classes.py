@@ -1,0 +1,172 @@
+"""The members of a Python class, as members of a `module.class`."""
+
+from __future__ import annotations
+
+import ast
+import dataclasses
+import enum
+import functools
+import types
+import typing
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
+
+from xdsl.ir import Attribute
+
+from tensorscript.dialects import prim
+from tensorscript.frontend import library, markers, standins
+from tensorscript.frontend.class_types import annotations_of, assigned_attributes, declared_type
+from tensorscript.frontend.desugar import Given, template
+
+if TYPE_CHECKING:
+    from tensorscript.frontend.program import ClassBuilder
+
+_OPERATORS = [prefix + name for name in prim.BINARY_OPERATORS for prefix in ("", "r", "i")]
+_CONTAINER_METHODS = ("len", "iter", "next", "reversed", "contains", "getitem", "setitem", "delitem")
+_CONVERSIONS = ("bool", "int", "float", "index", "str", "repr", "hash", "abs", "call", "getattr", "setattr")
+IMPLICIT_METHODS = [
+    f"__{name}__" for name in (*_OPERATORS, *prim.COMPARISONS, *prim.UNARY_OPERATORS, *_CONTAINER_METHODS, *_CONVERSIONS)
+]
+"""Methods that Python calls without their names standing in the source."""
+_annotations: WeakKeyDictionary[type, dict[str, Any]] = WeakKeyDictionary()
+_MISSING = object()
+
+
+def super_member(owner_name: str, name: str) -> str:
+    """The member that `super().name` means in a method of that class."""
+    return f"super({owner_name}).{name}"
+
+
+@dataclass(frozen=True)
+class PythonClass:
+    cls: type
+
+    @property
+    def name(self) -> str:
+        return self.cls.__name__
+
+    @property
+    def is_module(self) -> bool:
+        return issubclass(self.cls, library.torch_type("nn.Module"))
+
+    @property
+    def annotations(self) -> dict[str, Any]:
+        if self.cls not in _annotations:
+            is_torch = self.cls.__module__.startswith("torch.")
+            _annotations[self.cls] = {} if is_torch else annotations_of(self.cls)
+        return _annotations[self.cls]
+
+    def declared(self, slot: str) -> Attribute | type | None:
+        if markers.is_interface(hint := self.annotations.get(slot)):
+            return declared_type(hint)
+        return prim.ANY if slot in assigned_attributes(self.cls) else None
+
+    def is_constant(self, slot: str) -> bool:
+        hint = self.annotations.get(slot)
+        return slot in getattr(self.cls, "__constants__", ()) or typing.Final in (hint, typing.get_origin(hint))
+
+    def entry_points(self) -> list[str]:
+        """The methods that Python's calls reach in compiled form."""
+        names = dict.fromkeys(name for owner in self.cls.__mro__ for name in vars(owner))
+        marked = ("export", "script_method")
+        return [name for name in names if name == "forward" or markers.modifier_of(self.find(name)[1]) in marked]
+
+    def start(self, builder: ClassBuilder) -> None:
+        names = [builder.program.python_name(owner) for owner in self.cls.__mro__ if owner is not object]
+        builder.set_lineage(names or ["builtins:object"])
+        if builder.has_hooks and self.find("__call__")[0] is None:
+            builder.add_method("__call__", "method", standins.call_with_hooks)
+        defined = {name for owner in self.cls.__mro__[:-1] for name in dir(standins.CLASSES.get(library.qualified_name(owner), owner))}
+        hidden = ("__repr__", "__str__", "__getattr__", "__setattr__", "__hash__") if self.is_module else ()
+        for name in (*self.entry_points(), *(n for n in IMPLICIT_METHODS if n in defined and n not in hidden)):
+            builder.need(name)
+        if issubclass(self.cls, enum.Enum):
+            builder.add_attribute("_member_order", tuple(member.name for member in self.cls))
+            for name, member in self.cls.__members__.items():
+                builder.add_attribute(name, member)
+        elif issubclass(self.cls, tuple) and hasattr(self.cls, "_fields"):
+            builder.add_attribute("_fields", self.cls._fields)
+            builder.add_attribute("_field_default_pairs", tuple(getattr(self.cls, "_field_defaults", {}).items()))
+        elif builder.is_constructible and not self.is_module:
+            builder.need("__init__")
+
+    def find(self, name: str, after: type | None = None) -> tuple[type | None, Any]:
+        """The class that provides a member, and the member."""
+        order = self.cls.__mro__
+        for owner in order[order.index(after) + 1 :] if after else order:
+            standin = standins.CLASSES.get(library.qualified_name(owner))
+            if standin is not None:
+                if (member := getattr(standin, name, _MISSING)) is not _MISSING and not hasattr(object, name):
+                    return owner, member
+            elif name in vars(owner) and library.is_compiled_source(owner.__module__):
+                return owner, vars(owner)[name]
+        return None, None
+
+    def add_member(self, builder: ClassBuilder, name: str) -> None:
+        after, short = builder.program.super_members.get(name, (None, name))
+        if after is not None and after not in self.cls.__mro__:
+            return
+        owner, member = self.find(short, after)
+        if owner is None:
+            if after is not None and short in ("__init__", "__setattr__", "__post_init__"):
+                builder.add_method(name, "method", _base_method(self.cls, short))
+        elif isinstance(member, staticmethod | classmethod):
+            builder.add_method(name, type(member).__name__, member.__func__)
+        elif isinstance(member, property | functools.cached_property):
+            builder.add_method(name, "property", member.fget if isinstance(member, property) else member.func)
+            if getattr(member, "fset", None) is not None:
+                builder.add_method(name, "setter", member.fset)  # type: ignore[union-attr]
+        elif isinstance(member, types.FunctionType):
+            generated = _dataclass_method(owner, member, short)
+            if generated is not _MISSING:
+                builder.add_method(name, "method", member, generated)
+        elif not isinstance(member, types.MemberDescriptorType | enum.Enum) and not hasattr(type(member), "__set__"):
+            builder.add_attribute(name, member)
+
+
+def _set_arguments(self: Any, *args: Any) -> None:
+    self.args = args
+
+
+def _do_nothing(self: Any, *args: Any, **kwargs: Any) -> None:
+    pass
+
+
+def _set_field(self: Any, name: str, value: Any) -> None:
+    object.__setattr__(self, name, value)
+
+
+def _base_method(cls: type, name: str) -> Any:
+    """What `super().name` reaches in a builtin base class."""
+    return _set_field if name == "__setattr__" else _set_arguments if issubclass(cls, BaseException) else _do_nothing
+
+
+def _dataclass_method(cls: type, function: types.FunctionType, name: str) -> Any:
+    """Source for a method that `dataclass` generated; None for any other, and _MISSING for one to leave out."""
+    code = getattr(function, "__wrapped__", function).__code__
+    if not dataclasses.is_dataclass(cls) or code.co_filename != "<string>":
+        return None
+    fields = dataclasses.fields(cls)
+    given = {"assign": Given(object.__setattr__), "kind_of": Given(type), "refusal": Given(NotImplemented)}
+    if name == "__init__":
+        lines = [f"def __init__({', '.join(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])}):"]
+        for position, item in enumerate(fields):
+            value = item.name
+            if item.default_factory is not dataclasses.MISSING:
+                given[f"make{position}"] = Given(item.default_factory)
+                value = f"make{position}()" + f" if {item.name} is ... else {item.name}" * item.init
+            if item.init or value != item.name:
+                lines.append(f" assign(self, '{item.name}', {value})")
+        only_for_init = [n for n in code.co_varnames[1 : code.co_argcount] if n not in {item.name for item in fields}]
+        lines.append(f" self.__post_init__({', '.join(only_for_init)})" if hasattr(cls, "__post_init__") else " pass")
+    elif name.strip("_") in prim.COMPARISONS:
+        sides = ["(" + "".join(f"{side}.{item.name}, " for item in fields if item.compare) + ")" for side in ("self", "other")]
+        test = f" {prim.COMPARISONS[name.strip('_')]} ".join(sides)
+        lines = [f"def {name}(self, other): return {test} if kind_of(other) is kind_of(self) else refusal"]
+    elif name == "__repr__":
+        shown = ", ".join(f"{item.name}={{self.{item.name}!r}}" for item in fields if item.repr)
+        lines = [f"def __repr__(self): return f'{cls.__qualname__}({shown})'"]
+    else:
+        return _MISSING
+    return template("\n".join(lines), ast.Pass(lineno=1, col_offset=0), **given)[0]

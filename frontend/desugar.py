@@ -1,0 +1,136 @@
+"""Rewrites of the syntax tree that leave fewer kinds of statement to translate."""
+
+from __future__ import annotations
+
+import ast
+import copy
+import itertools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from tensorscript.frontend.source import Definition
+
+Node = TypeVar("Node", bound=ast.AST)
+Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
+
+
+class Given(ast.expr):
+    """A value that the translator already has, in a tree that it makes."""
+
+    _fields = ()
+
+    def __init__(self, value: Any = None) -> None:
+        self.given = value
+
+
+def located(node: Node, like: ast.AST) -> Node:
+    return ast.fix_missing_locations(ast.copy_location(node, like))
+
+
+def template(text: str, like: ast.AST, **holes: Any) -> list[ast.stmt]:
+    """Statements from text, with each name in `holes` replaced by an expression, statements or another name."""
+
+    class Fill(ast.NodeTransformer):
+        def visit(self, node: ast.AST) -> Any:
+            if isinstance(node, ast.Expr) and isinstance(holes.get(getattr(node.value, "id", "")), list):
+                return holes[node.value.id]  # type: ignore[attr-defined]
+            filling = holes.get(node.id) if isinstance(node, ast.Name) else None
+            if isinstance(filling, ast.AST):
+                return filling
+            if filling is not None:
+                node.id = filling  # type: ignore[attr-defined]
+            if isinstance(node, ast.ExceptHandler) and node.name:
+                node.name = holes.get(node.name, node.name)
+            return self.generic_visit(ast.copy_location(node, like))
+
+    return Fill().visit(ast.parse(text)).body  # type: ignore[no-any-return]
+
+
+_WITH = """
+manager = context
+is_pending = True
+value = manager.__enter__()
+try:
+    body
+except catch_all as error:
+    is_pending = False
+    if not manager.__exit__(type_of(error), error, None):
+        raise
+finally:
+    if is_pending:
+        manager.__exit__(None, None, None)
+"""
+
+
+def _copy(node: Any) -> Any:
+    if isinstance(node, list):
+        return [_copy(item) for item in node]
+    if not isinstance(node, ast.AST):
+        return node
+    twin = copy.copy(node) if isinstance(node, Given) else type(node).__new__(type(node))
+    twin.__dict__.update({name: _copy(value) for name, value in node.__dict__.items()})
+    return twin
+
+
+class _Desugar(ast.NodeTransformer):
+    def __init__(self, has_no_effect: Callable[[ast.expr], bool], class_name: str) -> None:
+        self.has_no_effect, self.prefix = has_no_effect, "_" + class_name.lstrip("_")
+        self.renamed: dict[str, str] = {}
+        self.counter = itertools.count()
+
+    def fresh(self, name: str) -> str:
+        return f"{name}.{next(self.counter)}"
+
+    def mangled(self, name: str) -> str:
+        is_private = name.startswith("__") and not name.endswith("__") and self.prefix != "_"
+        return self.prefix + name if is_private else name
+
+    def visit_Name(self, node: ast.Name) -> ast.AST:
+        node.id = self.renamed.get(node.id, node.id)
+        return node
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        node.attr = self.mangled(node.attr)
+        return self.generic_visit(node)
+
+    def visit_Lambda(self, node: ast.Lambda) -> ast.AST:
+        node.args, outer = self.visit(node.args), self.renamed
+        parameters = {argument.arg for argument in ast.walk(node.args) if isinstance(argument, ast.arg)}
+        self.renamed = {old: new for old, new in outer.items() if old not in parameters}
+        node.body, self.renamed = self.visit(node.body), outer
+        return node
+
+    def comprehension(self, node: Comprehension) -> ast.AST:
+        """Its variables get names of their own, and so can live in the function around it."""
+        first, outer = node.generators[0], self.renamed
+        source, first.iter = self.visit(first.iter), ast.Constant(None)
+        names = [n.id for g in node.generators for n in ast.walk(g.target) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)]
+        self.renamed = {**outer, **{name: self.fresh(name) for name in names}}
+        self.generic_visit(node)
+        first.iter, self.renamed = source, outer
+        return node
+
+    visit_ListComp = visit_SetComp = visit_DictComp = visit_GeneratorExp = comprehension
+
+    def visit_Assert(self, node: ast.Assert) -> Any:
+        self.generic_visit(node)
+        error = ast.Call(Given(AssertionError), [node.msg] if node.msg else [], [])
+        return template("if not test: raise error", node, test=node.test, error=located(error, node))
+
+    def visit_With(self, node: ast.With) -> Any:
+        self.generic_visit(node)
+        body = node.body
+        for item in reversed(node.items):
+            if item.optional_vars is None and self.has_no_effect(item.context_expr):
+                continue
+            names = {name: self.fresh(name) for name in ("manager", "is_pending", "value", "error")}
+            if item.optional_vars is not None:
+                body = [located(ast.Assign([item.optional_vars], ast.Name(names["value"], ast.Load())), node), *body]
+            given = {"catch_all": located(Given(BaseException), node), "type_of": located(Given(type), node)}
+            body = template(_WITH, node, context=item.context_expr, body=body, **given, **names)
+        return body
+
+
+def desugar(definition: Definition, has_no_effect: Callable[[ast.expr], bool], class_name: str = "") -> Definition:
+    """A copy without `with` and `assert`. `has_no_effect` tells a context such as `torch.no_grad()`."""
+    return _Desugar(has_no_effect, class_name).visit(_copy(definition))  # type: ignore[no-any-return]

@@ -1,0 +1,142 @@
+"""Translating a function: its signature, its cells, and the functions nested in it."""
+
+from __future__ import annotations
+
+import ast
+import dataclasses
+import types
+from collections.abc import Sequence
+from typing import Any
+
+from xdsl.ir import Attribute, Block, Region, SSAValue
+
+from tensorscript.dialects import prim
+from tensorscript.dialects.builder import Builder, terms
+from tensorscript.dialects.errors import Place
+from tensorscript.dialects.terms import UNDEFINED, Ref, Term
+from tensorscript.frontend import library, markers
+from tensorscript.frontend.class_types import annotations_of, declared_type
+from tensorscript.frontend.desugar import Given, desugar, template
+from tensorscript.frontend.expressions import Static
+from tensorscript.frontend.program import Program
+from tensorscript.frontend.scopes import Scope, parameters_of
+from tensorscript.frontend.source import Definition, NoSource, definition_of
+from tensorscript.frontend.statements import StatementTranslator
+
+Translation = tuple[Region, dict[str, Attribute]]
+_ANY_CALL = "def function(*args, **kwargs): "
+
+
+def _parameter_list(definition: Definition) -> list[str]:
+    a = definition.args
+    star = [f"*{a.vararg.arg}"] if a.vararg else ["*"] * bool(a.kwonlyargs)
+    leading = [p.arg for p in a.posonlyargs] + ["/"] * bool(a.posonlyargs) + [p.arg for p in a.args]
+    return [*leading, *star, *(p.arg for p in a.kwonlyargs), *([f"**{a.kwarg.arg}"] if a.kwarg else [])]
+
+
+class FunctionTranslator(StatementTranslator):
+    def run(self, definition: Definition, captured: Sequence[str] = ()) -> Region:
+        block = self.builder.block
+        self.locate(definition)
+        self.cells.update(zip(captured, block.args))
+        names = [parameter.arg for parameter in parameters_of(definition)]
+        given = dict(zip(names, block.args[len(captured) :]))
+        self.receiver = self.receiver or next(iter(names), None)
+        for name in sorted(self.scope.cells):
+            self.cells[name] = self.builder.value(prim.CellOp, [given.pop(name, None) or self.constant(UNDEFINED)], prim.CELL)
+        for name, value in given.items():
+            self.write(name, value)
+        if self.scope.is_generator:
+            self.yielded = self.builtin("make_list")
+        if self.statements(self.scope.body):
+            self.leave(Static(None))
+        return Region(block)
+
+    def closure(self, definition: Definition) -> SSAValue:
+        scope, a = self.scope.nested[definition], definition.args
+        captured = sorted(scope.free & self.cells.keys())
+        block = Block(arg_types=[prim.CELL] * len(captured) + [prim.ANY] * len(parameters_of(definition)))
+        inner = FunctionTranslator(self.program, self.function, scope, block)
+        ref = Ref(self.program.new_symbol(f"{self.function.__name__}.{getattr(definition, 'name', 'lambda')}"))
+        parameters = (*(f"{name}.cell" for name in captured), *_parameter_list(definition))
+        properties = terms(parameters=parameters, defaults=(), returns=prim.ANY)
+        self.program.add_function(ref, inner.run(definition, captured), properties)
+        positional = [*a.posonlyargs, *a.args][len(a.posonlyargs) + len(a.args) - len(a.defaults) :]
+        defaults = [*zip(positional, a.defaults), *zip(a.kwonlyargs, a.kw_defaults)]
+        arguments = [("", self.cells[name]) for name in captured]
+        named = [(parameter.arg, self.expression(default)) for parameter, default in defaults if default is not None]
+        return self.call_like(prim.ClosureOp, [*arguments, *named], prim.FUNCTION, target=ref)
+
+
+def _resolve(function: types.FunctionType, node: ast.expr) -> Any:
+    if isinstance(node, ast.Attribute):
+        return getattr(_resolve(function, node.value), node.attr, None)
+    return function.__globals__.get(node.id) if isinstance(node, ast.Name) else None
+
+
+def _definition(function: types.FunctionType) -> Definition:
+    """What to compile for a function. A marked one, or one without source, gets a body that says so."""
+    code = function.__code__
+    here = ast.Pass(lineno=code.co_firstlineno, col_offset=0)
+    if library.has_constant_result(function):
+        return template(_ANY_CALL + "return result", here, result=Given(library.constant_result(function)))[0]  # type: ignore[return-value]
+    if markers.modifier_of(function) == "unused":
+        message = Given(f"'{function.__name__}' is marked `unused`, and cannot be called from compiled code")
+        return template(_ANY_CALL + "raise error(message)", here, error=Given(RuntimeError), message=message)[0]  # type: ignore[return-value]
+
+    def has_no_effect(context: ast.expr) -> bool:
+        return isinstance(context, ast.Call) and library.is_context_without_effect(_resolve(function, context.func))
+
+    owners = [part for part in code.co_qualname.split(".")[-2:-1] if part != "<locals>"]
+    return desugar(definition_of(function), has_no_effect, *owners)
+
+
+def _defaults(program: Program, function: types.FunctionType, names: Sequence[str]) -> Term:
+    code, values = function.__code__, function.__defaults__ or ()
+    found = {**dict(zip(code.co_varnames[code.co_argcount - len(values) :], values)), **(function.__kwdefaults__ or {})}
+    # A dataclass marks "call the factory" with an object of its own.
+    marked = {name: ... if type(value).__module__ == dataclasses.__name__ else value for name, value in found.items()}
+    title = program.new_symbol(f"{function.__name__}.defaults") if any(_is_mutable(v) for v in marked.values()) else ""
+    return tuple((name, program.fixed_term(value, f"{title}.{name}")) for name, value in marked.items() if name in names)
+
+
+def _is_mutable(value: object) -> bool:
+    return any(map(_is_mutable, value)) if isinstance(value, tuple) else isinstance(value, list | dict | set) or library.is_tensor(value)
+
+
+def _refused(function: Any, reason: str) -> Translation:
+    block, code = Block(arg_types=[prim.ANY] * 2), getattr(function, "__code__", None)
+    builder = Builder(block)
+    if code is not None:
+        builder.location = Place(code.co_filename, code.co_firstlineno).location
+    builder.op(prim.ReturnOp, [builder.value(prim.UnsupportedOp, (), prim.ANY, terms(reason=reason))])
+    return Region(block), terms(parameters=("*args", "**kwargs"), defaults=(), returns=prim.ANY)
+
+
+def translate(
+    program: Program,
+    function: types.FunctionType,
+    receiver: Attribute | None = None,
+    definition: Definition | None = None,
+    is_declaration: bool = False,
+) -> Translation:
+    """The body and the properties of a `module.func` or `module.method`."""
+    if not isinstance(function, types.FunctionType):
+        return _refused(function, library.refusal(function).description)
+    try:
+        definition = definition or _definition(function)
+    except NoSource as error:
+        return _refused(function, str(error))
+    hints, names = annotations_of(function), _parameter_list(definition)
+    declared = {name: program.ir_type(declared_type(hint)) for name, hint in hints.items()}
+    parameters = parameters_of(definition)
+    types_ = [declared.get(p.arg, prim.ANY) if p.arg in names else prim.ANY for p in parameters]
+    if receiver is not None and parameters and parameters[0].arg in names:
+        types_[0] = receiver
+    block = Block(arg_types=types_)
+    if is_declaration:
+        Builder(block).op(prim.UnreachableOp)
+    body = Region(block) if is_declaration else FunctionTranslator(program, function, Scope(definition), block).run(definition)
+    program.torch_parameters[body] = [name for name, hint in hints.items() if "torch.Tensor" in repr(hint)]
+    defaults = _defaults(program, function, names)
+    return body, terms(parameters=tuple(names), defaults=defaults, returns=declared.get("return", prim.ANY))

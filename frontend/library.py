@@ -1,0 +1,172 @@
+"""What the functions, classes and constants of Python, torch and NumPy stand for.
+
+They are told by what they are, never by how the source spells them. Neither torch nor torchvision is imported
+here: an object of theirs can only turn up once the user has done that.
+"""
+
+from __future__ import annotations
+
+import builtins
+import sys
+import types
+from typing import Any
+
+import numpy as np
+
+from tensorscript.dialects import dtypes, operators
+from tensorscript.dialects.terms import Builtin, Opaque, Term, Token
+from tensorscript.frontend import markers
+
+_BUILTIN_NAMES = {
+    *("bool", "int", "float", "str", "list", "tuple", "dict", "set", "frozenset", "range", "slice", "type", "object"),
+    *("len", "abs", "min", "max", "sum", "any", "all", "round", "divmod", "pow", "sorted", "reversed", "enumerate"),
+    *("zip", "map", "filter", "iter", "next", "isinstance", "issubclass", "callable", "getattr", "hasattr", "setattr"),
+    *("repr", "format", "print", "ord", "chr", "bin", "hex", "oct", "bytes", "complex", "NoneType"),
+}
+_RENAMED = {
+    "functools.partial": "functools.partial",
+    "_functools.reduce": "functools.reduce",
+    "collections.OrderedDict": "dict",
+    "_warnings.warn": "nothing",
+    "torch.Tensor": "torch.Tensor",
+    "torch.Size": "torch.Size",
+    "torch.device": "torch.device",
+    "torch.dtype": "torch.dtype",
+    "numpy.ndarray": "numpy.ndarray",
+    "torchvision.utils._log_api_usage_once": "nothing",
+    "torchvision.extension._assert_has_ops": "nothing",
+    **{f"numbers.{name}": f"numbers.{name}" for name in ("Number", "Real", "Integral")},
+    **{f"collections.abc.{name}": f"abc.{name}" for name in ("Sequence", "Mapping", "Sized", "Iterable", "Callable")},
+}
+_ALWAYS: dict[str, Term] = {
+    "torch._jit_internal.is_scripting": True,
+    f"{markers.__name__}.is_scripting": True,
+    **dict.fromkeys(
+        [
+            *(f"torch._C._has_torch_function{suffix}" for suffix in ("", "_unary", "_variadic")),
+            *("torch.jit._trace.is_tracing", "torchvision._is_tracing", "torch.onnx.is_in_onnx_export"),
+            *("torch.compiler.is_compiling", "torch.compiler.is_dynamo_compiling", "torch.compiler.is_exporting"),
+            *("torch.is_grad_enabled", "torch.is_autocast_enabled", "torch._C._is_any_autocast_enabled"),
+            *("torch.are_deterministic_algorithms_enabled", "torch.backends.mha.get_fastpath_enabled"),
+            *("torch.cuda.is_available", "torch.fx._symbolic_trace.is_fx_tracing"),
+        ],
+        False,
+    ),
+    "torch._C._get_tracing_state": None,
+    "torch.get_default_dtype": dtypes.FLOAT32,
+}
+_CONTEXTS = {
+    *(f"torch.autograd.grad_mode.{name}" for name in ("no_grad", "enable_grad", "inference_mode", "set_grad_enabled")),
+    *("torch.autograd.profiler.record_function", "contextlib.nullcontext", "warnings.catch_warnings"),
+}
+_COMPILED_TORCH = ("torch.nn.", "torch.functional", "torch.distributions.")
+_TOKEN_KINDS = {"torch.device": "device", "torch.memory_format": "memory_format", "torch.layout": "layout"}
+
+
+def qualified_name(obj: Any) -> str:
+    """The name under which a function or class is defined, whatever it is imported as."""
+    owner = getattr(obj, "__objclass__", None)
+    if isinstance(owner, type):
+        return f"{qualified_name(owner)}.{obj.__name__}"
+    if not isinstance(obj, type | types.FunctionType | types.BuiltinFunctionType):
+        return ""
+    return f"{obj.__module__}.{obj.__qualname__ if isinstance(obj, type | types.FunctionType) else obj.__name__}"
+
+
+def is_compiled_source(module_name: str | None) -> bool:
+    """Whether functions and classes of this module are compiled from their source."""
+    root = (module_name or "").split(".")[0]
+    if root == "torch":
+        return f"{module_name}.".startswith(_COMPILED_TORCH)
+    if root == "tensorscript":
+        return f"{module_name}".startswith("tensorscript.frontend.")
+    if root in sys.stdlib_module_names:
+        # The user's own module may be named like one of Python's.
+        file = getattr(sys.modules.get(root), "__file__", None)
+        return file is not None and not file.startswith(sys.base_prefix)
+    return root != "numpy"
+
+
+def torch_type(name: str) -> Any:
+    """A class of torch for `isinstance`, or no classes at all if torch is not imported."""
+    found: Any = sys.modules.get("torch")
+    for part in name.split("."):
+        found = getattr(found, part, ())
+    return found
+
+
+def is_tensor(obj: object) -> bool:
+    return isinstance(obj, np.ndarray | np.generic) or isinstance(obj, torch_type("Tensor"))
+
+
+def has_constant_result(function: object) -> bool:
+    return qualified_name(function) in _ALWAYS
+
+
+def constant_result(function: object) -> Term:
+    """What a function such as `is_scripting` gives in compiled code."""
+    return _ALWAYS[qualified_name(function)]
+
+
+def is_context_without_effect(function: object) -> bool:
+    return qualified_name(function) in _CONTEXTS
+
+
+def _operator_name(obj: Any, name: str) -> str | None:
+    """The name that an operator for this function would have."""
+    module, _, short = name.rpartition(".")
+    if type(obj).__module__ == "torch._ops" and callable(obj):
+        space, _, short = str(getattr(obj, "overloadpacket", obj)).partition(".")
+        return short if space == "aten" else f"{space}_{short}"
+    if isinstance(obj, np.ufunc) or (callable(obj) and getattr(obj, "__module__", None) in ("numpy", "numpy.linalg")):
+        return f"{getattr(obj, '__module__', 'numpy')}.{obj.__name__}"
+    if isinstance(obj, types.BuiltinFunctionType) and module.split(".")[0] == "torch":
+        return f"functional.{short}" if module == "torch._C._nn" else short
+    if isinstance(obj, types.FunctionType) and module in ("torch.nn.functional", "torch.functional", "torch"):
+        return f"functional.{obj.__name__}" if module == "torch.nn.functional" else obj.__name__
+    if isinstance(obj, types.FunctionType) and obj.__module__ in ("torch.nn.functional", "torch.functional"):
+        return "functional." * (obj.__module__ != "torch.functional") + obj.__name__
+    return None
+
+
+def _constant(obj: Any) -> Term | None:
+    kind = qualified_name(type(obj))
+    if kind == "torch.dtype" or isinstance(obj, np.dtype) or (isinstance(obj, type) and issubclass(obj, np.generic)):
+        name = str(obj).removeprefix("torch.") if not isinstance(obj, type) else obj.__name__
+        return dtypes.BY_NAME.get(name) or Opaque(f"the dtype {name} is not supported")
+    if kind in _TOKEN_KINDS:
+        return Token(_TOKEN_KINDS[kind], str(obj).removeprefix("torch."))
+    return Token("constant", "NotImplemented") if obj is NotImplemented else None
+
+
+def builtin_term(obj: Any) -> Term | None:
+    """The term for an object that the compiler implements, or that it is known not to."""
+    if (constant := _constant(obj)) is not None:
+        return constant
+    name = qualified_name(obj)
+    module, _, short = name.rpartition(".")
+    if name in _RENAMED:
+        return Builtin(_RENAMED[name])
+    is_exception = isinstance(obj, type) and issubclass(obj, BaseException)
+    if module == "builtins" and (short in _BUILTIN_NAMES or is_exception):
+        return Builtin(short)
+    if module in ("math", "_operator", "itertools") or name in ("copy.copy", "copy.deepcopy"):
+        return Builtin(f"{module.lstrip('_')}.{short}")
+    if module in ("torch._C.TensorBase", "torch._tensor.Tensor") or module.removeprefix("builtins.") in _BUILTIN_NAMES:
+        return Builtin("object.__setattr__" if name == "builtins.object.__setattr__" else f"method.{short}")
+    if (wanted := _operator_name(obj, name)) is not None:
+        if (operator := operators.find(wanted)) is not None:
+            return Builtin(f"aten.{operator.name}")
+        if not isinstance(obj, types.FunctionType) or wanted.startswith("numpy."):
+            return Opaque(f"the operator {wanted.removeprefix('functional.')} is not supported")
+    return None
+
+
+def refusal(obj: Any) -> Opaque:
+    """The term for an object that compiled code cannot use."""
+    if isinstance(obj, types.ModuleType):
+        return Opaque(f"the module '{obj.__name__}' cannot be used as a value in compiled code")
+    if name := qualified_name(obj):
+        name = obj.__name__ if getattr(builtins, obj.__name__, None) is obj else name
+        return Opaque(f"'{name}' is not supported in compiled code; call it from a function marked `ignore`")
+    return Opaque(f"an object of type {qualified_name(type(obj))} cannot be used in compiled code")

@@ -1,0 +1,104 @@
+"""Decorators and functions by which source speaks to the compiler. `torch.jit`'s own mean the same."""
+
+from __future__ import annotations
+
+import typing
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+_MODIFIER, _INTERFACE = "_tensorscript_modifier", "__torch_script_interface__"
+
+
+def _mark(function: T, modifier: str) -> T:
+    for part in (function.fget, function.fset) if isinstance(function, property) else (function,):
+        if part is not None:
+            setattr(getattr(part, "__func__", part), _MODIFIER, modifier)
+    return function
+
+
+def modifier_of(function: object) -> str | None:
+    """ "export", "ignore", "unused" or "script_method"."""
+    attributes = getattr(function, "__dict__", {})
+    found = attributes.get(_MODIFIER) or attributes.get("_torchscript_modifier")
+    word = found.split()[0] if isinstance(found, str) else None
+    return word if word in ("export", "ignore", "unused", "script_method") else None
+
+
+def export(fn: T) -> T:
+    """Compile this method as an entry point, as `forward` is."""
+    return _mark(fn, "export")
+
+
+def script_method(fn: T) -> T:
+    """Compile this method of a `ScriptModule` subclass."""
+    return _mark(fn, "script_method")
+
+
+def unused(fn: T) -> T:
+    """Do not compile this function: compiled code raises if it gets there."""
+    return _mark(fn, "unused")
+
+
+def ignore(drop: Any = False, **kwargs: Any) -> Any:
+    """Leave this function to Python: compiled code calls back into it."""
+    if not isinstance(drop, bool):
+        return _mark(drop, "ignore")
+    return lambda fn: _mark(fn, "unused" if drop or kwargs.get("drop_on_export") else "ignore")
+
+
+def interface(obj: T) -> T:
+    """Make a class an interface: any class with fitting methods can stand where it is the declared type."""
+    if not isinstance(obj, type):
+        raise TypeError("interface must be applied to a class")
+    setattr(obj, _INTERFACE, True)
+    return obj
+
+
+def is_interface(cls: object) -> bool:
+    return isinstance(cls, type) and bool(vars(cls).get(_INTERFACE))
+
+
+def is_scripting() -> bool:
+    """True in compiled code."""
+    return False
+
+
+def annotate(the_type: object, the_value: T) -> T:
+    """`the_value`. Types come from values, so the annotation only informs the reader."""
+    return the_value
+
+
+def matches_type(obj: object, target_type: Any) -> bool:
+    """`isinstance`, which also takes types such as `List[int]` and `Optional[Tensor]`."""
+    origin, arguments = typing.get_origin(target_type), typing.get_args(target_type)
+    if isinstance(target_type, tuple) or origin is typing.Union or type(target_type).__name__ == "UnionType":
+        return any(matches_type(obj, option) for option in arguments or target_type)
+    if target_type is Any:
+        return True
+    if not isinstance(obj, origin or target_type or type(None)):
+        return False
+    if isinstance(obj, dict) and arguments:
+        return all(matches_type(k, arguments[0]) and matches_type(v, arguments[1]) for k, v in obj.items())
+    if isinstance(obj, tuple) and arguments and arguments[-1] is not ...:
+        return len(obj) == len(arguments) and all(map(matches_type, obj, arguments))
+    return not arguments or all(matches_type(item, arguments[0]) for item in typing.cast(list[object], obj))
+
+
+class Future(typing.Generic[T]):
+    """The result of `fork`. The call has run by the time that it exists."""
+
+    def __init__(self, result: T) -> None:
+        self.result = result
+
+    def wait(self) -> T:
+        return self.result
+
+
+def fork(func: Callable[..., T], *args: Any, **kwargs: Any) -> Future[T]:
+    """Call `func` now. Threads are spent inside operators instead."""
+    return Future(func(*args, **kwargs))
+
+
+def wait(future: Future[T]) -> T:
+    return future.wait()

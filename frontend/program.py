@@ -1,0 +1,290 @@
+"""A program: the classes and functions that can be reached from some objects, translated on demand."""
+
+from __future__ import annotations
+
+import ast
+import re
+import types
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Attribute, Block, Operation, Region
+
+from tensorscript.dialects import module, prim
+from tensorscript.dialects.builder import create, erase, terms
+from tensorscript.dialects.terms import Builtin, Container, Input, Record, Ref, Term, subterms
+from tensorscript.frontend import library, markers, standins
+from tensorscript.frontend.class_types import HOOKS, ClassType, Slot, annotations_of, assigned_attributes
+from tensorscript.frontend.classes import PythonClass
+from tensorscript.frontend.snapshot import Describe, Namespace, Snapshot
+
+ROOT = "self"
+
+
+def unwrap(function: Any) -> Any:
+    """The function to compile for one that a library has wrapped or that has a stand-in."""
+    while True:
+        attributes = getattr(function, "__dict__", {})
+        inner = attributes.get("__original_fn") or attributes.get("_torchdynamo_inline") or attributes.get("_tensorscript_inline")
+        file = getattr(getattr(function, "__code__", None), "co_filename", "")
+        if inner is None and file.endswith("torch/utils/_contextlib.py"):
+            inner = function.__wrapped__
+        if inner is None:
+            name = f"{getattr(function, '__module__', '')}.{getattr(function, '__name__', '')}"
+            return standins.FUNCTIONS.get(name, function)
+        function = inner
+
+
+class ClassBuilder:
+    """A `module.class` or `module.interface` while members are added to it."""
+
+    def __init__(self, program: Program, class_type: ClassType, is_constructible: bool, kind: type[module.TypeOp]) -> None:
+        self.program, self.class_type, self.is_constructible = program, class_type, is_constructible
+        self.ref = Ref(program.new_symbol(class_type.source.name))
+        self.op = create(kind, regions=[Region(Block())], properties=terms(sym=self.ref, python_name="", bases=()))
+        self.slots: dict[str, module.SlotOp] = {}
+        self.has_hooks = any(slot.name in HOOKS for slot in class_type.slots)
+        self._needed: set[str] = set()
+        self._members: set[str] = set()
+
+    @property
+    def self_type(self) -> Attribute:
+        return (module.ObjectType if isinstance(self.op, module.ClassOp) else module.InterfaceType)(self.ref.symbol)
+
+    def set_lineage(self, names: Sequence[str]) -> None:
+        self.op.properties.update(terms(python_name=names[0], bases=tuple(names[1:])))
+
+    def add_slot(self, slot: Slot) -> None:
+        properties = terms(member=slot.name, kind=slot.kind, type=self.program.ir_type(slot.type))
+        self.slots[slot.name] = create(module.SlotOp, properties=properties)
+        self.op.body.block.add_op(self.slots[slot.name])
+
+    def add(self, member: module.MethodOp | module.ClassAttrOp) -> None:
+        self._members.add(member.member.data)
+        self.op.body.block.add_op(member)
+
+    def add_attribute(self, name: str, value: Any) -> None:
+        if name not in self._members:
+            term = self.program.fixed_term(value, f"{self.ref.symbol}.{name}")
+            self.add(create(module.ClassAttrOp, properties=terms(member=name, value=term)))
+
+    def add_method(self, name: str, kind: str, function: Any, definition: ast.FunctionDef | None = None) -> None:
+        from tensorscript.frontend.functions import translate
+
+        self._members.add(name)
+        receiver = self.self_type if kind in ("method", "property", "setter") else None
+        is_declaration = isinstance(self.op, module.InterfaceOp)
+
+        def run() -> None:
+            body, properties = translate(self.program, unwrap(function), receiver, definition, is_declaration)
+            self.add(create(module.MethodOp, regions=[body], properties={**terms(member=name, kind=kind), **properties}))
+
+        self.program.later(run)
+
+    def need(self, name: str) -> bool:
+        """Make sure that the class has this member if its source does; tell whether it has."""
+        if name not in self._needed:
+            self._needed.add(name)
+            if name not in self._members:
+                self.class_type.source.add_member(self, name)
+        return name in self._members or name in self.slots
+
+
+class Program:
+    def __init__(self) -> None:
+        self.module = ModuleOp([])
+        self.code_symbols: set[str] = set()
+        self.super_members: dict[str, tuple[type, str]] = {}
+        self.pinned: dict[int, str] = {}
+        """The symbols of the objects that code refers to, which every snapshot must therefore hold."""
+        self.by_symbol: dict[str, ClassBuilder] = {}
+        self.python_classes: dict[str, type] = {}
+        self.functions: dict[Any, Ref] = {}
+        self.torch_parameters: dict[Region | None, list[str]] = {}
+        """By the body of a function, the parameters that are annotated with `torch.Tensor`."""
+        self._pinned_objects: list[Any] = []
+        self._classes: dict[tuple[ClassType, bool], ClassBuilder] = {}
+        self._namespaces: dict[int, tuple[object, Namespace]] = {}
+        self._namespace_classes: dict[Namespace, ClassBuilder] = {}
+        self._everywhere: dict[str, None] = {}
+        self._work: deque[Callable[[], None]] = deque()
+        self._state_ops: list[Operation] = []
+        self._fixed = Namespace("constants", {}, False, {})
+        self.snapshot = Snapshot(self, lambda name, value: None)
+
+    def later(self, work: Callable[[], None]) -> None:
+        self._work.append(work)
+
+    def new_symbol(self, wanted: str) -> str:
+        base = re.sub(r"[^A-Za-z0-9_.]", "", wanted) or "anonymous"
+        candidates = (f"{base}_{n}" if n else base for n in range(len(self.code_symbols) + len(self.snapshot.objects) + 1))
+        symbol = next(name for name in candidates if name not in self.code_symbols and name not in self.snapshot.objects)
+        self.code_symbols.add(symbol)
+        return symbol
+
+    def python_name(self, cls: type) -> str:
+        """A name that tells a class from all others, even from one that was defined by the same statement."""
+        name = f"{cls.__module__}:{cls.__qualname__}"
+        while self.python_classes.setdefault(name, cls) is not cls:
+            name += "#"
+        return name
+
+    # Classes
+
+    def class_builder(
+        self, class_type: ClassType, is_constructible: bool = False, kind: type[module.TypeOp] = module.ClassOp
+    ) -> ClassBuilder:
+        key = (class_type, is_constructible)
+        if key not in self._classes:
+            builder = self._classes[key] = ClassBuilder(self, class_type, is_constructible, kind)
+            self.by_symbol[builder.ref.symbol] = builder
+            for slot in class_type.slots:
+                builder.add_slot(slot)
+            self.module.body.block.add_op(builder.op)
+            class_type.source.start(builder)
+            for name in list(self._everywhere) if kind is module.ClassOp else ():
+                builder.need(name)
+        return self._classes[key]
+
+    def class_ref(self, cls: type) -> Ref:
+        """A class as a value: to make instances of, or to test for."""
+        if markers.is_interface(cls):
+            builder = self.class_builder(ClassType(PythonClass(cls)), kind=module.InterfaceOp)
+            for name, member in vars(cls).items():
+                if isinstance(member, types.FunctionType) and name != "__init__":
+                    builder.need(name)
+            return builder.ref
+        source = PythonClass(cls)
+        names = () if source.is_module else sorted({*assigned_attributes(cls, after_init=False), *annotations_of(cls)})
+        slots = tuple(Slot(name, "attribute", prim.ANY) for name in names if not isinstance(getattr(cls, name, None), property))
+        return self.class_builder(ClassType(source, slots), is_constructible=True).ref
+
+    def ir_type(self, declared: Attribute | ClassType | type) -> Attribute:
+        if isinstance(declared, ClassType):
+            return self.class_builder(declared).self_type
+        return module.InterfaceType(self.class_ref(declared).symbol) if isinstance(declared, type) else declared
+
+    def need_everywhere(self, name: str) -> None:
+        """Code uses this member of an object whose class it does not know."""
+        if name not in self._everywhere:
+            self._everywhere[name] = None
+            for builder in list(self._classes.values()):
+                if isinstance(builder.op, module.ClassOp):
+                    builder.need(name)
+
+    # Functions and variables
+
+    def code_term(self, obj: Any) -> Term:
+        """The term for a function, a class or a constant of a library."""
+        obj = unwrap(obj)
+        if (known := library.builtin_term(obj)) is not None:
+            return known
+        if isinstance(obj, types.MethodType) and isinstance(obj.__self__, type):
+            self.need_everywhere(obj.__name__)
+            return Record(Builtin("method"), (self.code_term(obj.__self__), obj.__name__))
+        is_code = isinstance(obj, type | types.FunctionType)
+        if not is_code or not (library.is_compiled_source(obj.__module__) or library.has_constant_result(obj)):
+            return library.refusal(obj)
+        return self.class_ref(obj) if isinstance(obj, type) else self._function_ref(obj)
+
+    def _function_ref(self, function: types.FunctionType) -> Ref:
+        from tensorscript.frontend.functions import translate
+
+        if function not in self.functions:
+            ref = self.functions[function] = Ref(self.new_symbol(function.__name__))
+            self.later(lambda: self.add_function(ref, *translate(self, function)))
+        return self.functions[function]
+
+    def add_function(self, ref: Ref, body: Region, properties: Mapping[str, Attribute]) -> None:
+        self.module.body.block.add_op(create(module.FuncOp, regions=[body], properties={**terms(sym=ref), **properties}))
+
+    def pin(self, obj: Any, name: str) -> Ref:
+        """A reference to an object that stays valid in later snapshots."""
+        if id(obj) not in self.pinned:
+            found = self.snapshot.seen.get(id(obj))
+            self.pinned[id(obj)] = found.symbol if isinstance(found, Ref) else self.new_symbol(name)
+            self.code_symbols.add(self.pinned[id(obj)])
+            self._pinned_objects.append(obj)
+            self.later(lambda: self.snapshot.term(obj, name))
+        return Ref(self.pinned[id(obj)])
+
+    def fixed_term(self, value: Any, name: str) -> Term:
+        """A term for a default or a class attribute, which stands in code and so outlives any snapshot."""
+        term = self.snapshot.constant(value)
+        parts = list(subterms(term))
+        if any(isinstance(part, Input | Container) for part in parts):
+            self._fixed.variables[name] = value
+            return Record(Builtin("variable"), (self.variable(self._fixed, name), name))
+        for part in parts:
+            if isinstance(part, Ref) and part.symbol in self.snapshot.states:
+                self.pin(self.snapshot.objects[part.symbol], part.symbol)
+        return term
+
+    def namespace(self, owner: object, title: str, variables: dict[str, Any], is_closure: bool = False) -> Namespace:
+        """The one namespace of a module's globals or of a function."""
+        if id(owner) not in self._namespaces:
+            self._namespaces[id(owner)] = (owner, Namespace(title, variables, is_closure, {}))
+        return self._namespaces[id(owner)][1]
+
+    def namespace_class(self, namespace: Namespace) -> ClassBuilder:
+        if namespace not in self._namespace_classes:
+            builder = ClassBuilder(self, ClassType(PythonClass(Namespace)), False, module.ClassOp)
+            builder.set_lineage([f"{namespace.title}:<globals>"])
+            self.module.body.block.add_op(builder.op)
+            self._namespace_classes[namespace] = builder
+        return self._namespace_classes[namespace]
+
+    def variable(self, namespace: Namespace, name: str) -> Ref:
+        """The instance that holds a global or closure variable."""
+        if name not in namespace.used:
+            namespace.used[name] = None
+            self.namespace_class(namespace).add_slot(Slot(name, "attribute", prim.ANY))
+        return self.pin(namespace, namespace.title)
+
+    def python_object(self, symbol: str) -> Any:
+        """The class or function that a symbol was made from, if it was."""
+        if symbol in self.by_symbol:
+            return self.python_classes.get(self.by_symbol[symbol].op.python_name.data)
+        return next((function for function, ref in self.functions.items() if ref.symbol == symbol), None)
+
+    # The whole
+
+    def take_snapshot(self, describe: Describe, **values: Any) -> dict[str, Term]:
+        """Make the program hold the present state of some values and of all that they reach; give their terms."""
+        self.snapshot = Snapshot(self, describe)
+        return self.extend_snapshot(**values)
+
+    def extend_snapshot(self, /, **values: Any) -> dict[str, Term]:
+        snapshot = self.snapshot
+        found = {name: snapshot.term(value, name) for name, value in values.items()}
+        for obj in list(self._pinned_objects):
+            snapshot.term(obj, self.pinned[id(obj)])
+        while True:
+            while self._work:
+                self._work.popleft()()
+            pending = list(snapshot.pending_variables())
+            if not pending:
+                break
+            for name, namespace, variable in pending:
+                snapshot.states[name][variable] = snapshot.term(namespace.read(variable), f"{name}.{variable}")
+        self._replace_state(
+            [
+                create(module.InstanceOp, properties=terms(sym=Ref(name), cls=snapshot.classes[name], state=tuple(state.items())))
+                for name, state in snapshot.states.items()
+            ]
+        )
+        return found
+
+    def _replace_state(self, ops: list[Operation]) -> None:
+        for op in self._state_ops:
+            erase(op)
+        self._state_ops = ops
+        self.module.body.block.add_ops(ops)
+
+    def set_entry(self, callee: Term, arguments: Term, keywords: Term, observed: Term = ()) -> None:
+        """Name the call to compile. The next snapshot removes it."""
+        properties = terms(callee=callee, arguments=arguments, keywords=keywords, observed=observed)
+        self._state_ops.append(create(module.EntryOp, properties=properties))
+        self.module.body.block.add_op(self._state_ops[-1])

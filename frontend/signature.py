@@ -1,0 +1,148 @@
+"""What a compile may take as fixed about its inputs.
+
+At first everything is: sizes, strides, numbers, the lengths of lists. Whatever is then seen to change is left
+open from there on, so the number of variants is bounded while that which never changes stays a constant.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from xdsl.ir import Attribute
+
+from tensorscript.dialects import aten, dtypes, prim
+from tensorscript.dialects.aten import TensorInfo
+from tensorscript.dialects.operators.core.layout import dense_order
+from tensorscript.dialects.terms import Input, Opaque, Term
+from tensorscript.frontend import library
+
+LONGEST_FIXED_CONTAINER = 64
+_SCALARS: dict[type, Attribute] = {bool: prim.BOOL, int: prim.INT, float: prim.FLOAT, str: prim.STR, type(None): prim.NONE}
+
+
+class Unusable(Exception):
+    """A tensor that compiled code cannot take."""
+
+
+def tensor_info(tensor: Any, as_torch: bool = False) -> TensorInfo:
+    """Everything about a tensor or array but its elements."""
+    flavor: aten.Flavor = "torch"
+    if isinstance(tensor, np.ndarray | np.generic):
+        flavor = "torch" if as_torch else "numpy" if isinstance(tensor, np.ndarray) else "numpy_scalar"
+        name, strides = tensor.dtype.name, tuple(stride // max(tensor.itemsize, 1) for stride in tensor.strides)
+    elif tensor.device.type != "cpu" or str(tensor.layout) != "torch.strided" or tensor.is_nested:
+        raise Unusable(f"is on {tensor.device} with layout {tensor.layout}: only strided CPU tensors can be compiled")
+    elif type(tensor).__name__.startswith("Uninitialized"):
+        raise Unusable("is not initialised: call the lazy module once first")
+    else:
+        name, strides = str(tensor.dtype).removeprefix("torch."), tuple(tensor.stride())
+    if name not in dtypes.BY_NAME:
+        raise Unusable(f"has the dtype {name}, which is not supported")
+    shape = tuple(tensor.shape)
+    order = dense_order(shape, strides)
+    return TensorInfo(dtypes.BY_NAME[name], shape, order, strides if order is None else None, flavor)
+
+
+def _common(old: Iterable[int | None], new: Iterable[int | None]) -> tuple[int | None, ...]:
+    return tuple(a if a == b else None for a, b in zip(old, new))
+
+
+class History:
+    """What the inputs of one entry point have been."""
+
+    def __init__(self) -> None:
+        self._shapes: dict[object, tuple[int | None, ...]] = {}
+        self._strides: dict[object, tuple[int | None, ...]] = {}
+        self._values: dict[str, object] = {}
+        self._changed: set[str] = set()
+
+    def copy(self) -> History:
+        twin = History()
+        twin.__dict__ = {name: table.copy() for name, table in vars(self).items()}
+        return twin
+
+    def _varies(self, name: str, summary: object) -> bool:
+        if self._values.setdefault(name, summary) != summary:
+            self._changed.add(name)
+        return name in self._changed
+
+    def open_sizes(self, name: str, rank: int, dimensions: Iterable[int]) -> None:
+        """Treat these sizes as if they had been seen to change."""
+        self._shapes[name, rank, "open"] = tuple(None if d in set(dimensions) else 0 for d in range(rank))
+
+    def _tensor(self, name: str, info: TensorInfo, exact_ones: bool) -> tuple[TensorInfo, tuple[str, ...]]:
+        key = (name, info.rank)
+        opened = self._shapes.get((*key, "open"), (0,) * info.rank)
+        seen = self._shapes[key] = _common(self._shapes.get(key, info.shape), info.shape)
+        # 0 and 1 broadcast and reshape unlike other sizes, so they keep variants of their own.
+        shape = tuple(
+            None if chosen is None or (common is None and not (exact_ones and int(size or 0) < 2)) else size
+            for size, common, chosen in zip(info.shape, seen, opened)
+        )
+        names = tuple(
+            f"{name}/{d}" if chosen is None else f"{size}{'+' * exact_ones}"
+            for d, (size, now, chosen) in enumerate(zip(info.shape, shape, opened))
+            if now is None
+        )
+        if info.strides is not None:
+            self._strides[key] = _common(self._strides.get(key, info.strides), info.strides)
+            info = replace(info, strides=self._strides[key])
+        return replace(info, shape=shape), names
+
+    def _item_type(self, name: str, values: Iterable[Any], as_torch: bool, depth: int = 0) -> Attribute | None:
+        """One type for all items of a container, if they are made of scalars, tensors and containers alone."""
+        found: dict[object, list[Any]] = {}
+        for value in values:
+            kind = (value.dtype, value.ndim, type(value)) if library.is_tensor(value) else type(value)
+            found.setdefault((kind, len(value)) if kind is tuple else kind, []).append(value)
+        types = [self._alike_type(name, alike, as_torch, depth) for alike in found.values()]
+        return None if None in types or not types or depth > 8 else prim.union(types)  # type: ignore[arg-type]
+
+    def _alike_type(self, name: str, alike: list[Any], as_torch: bool, depth: int) -> Attribute | None:
+        first = alike[0]
+        if library.is_tensor(first):
+            infos = [tensor_info(tensor, as_torch) for tensor in alike]
+            info = [self._tensor(f"{name}[]", each, exact_ones=False)[0] for each in infos][-1]
+            if any(each.order is None or each.order != info.order for each in infos):
+                info = replace(info, order=None, strides=(None,) * info.rank)
+            return aten.TensorType(info)
+        columns: list[Iterable[Any]]
+        if type(first) is tuple:
+            generic, columns = prim.TupleType, list(zip(*alike))
+        elif type(first) is list:
+            generic, columns = prim.ListType, [[item for items in alike for item in items]]  # type: ignore[assignment]
+        elif type(first) is dict:
+            generic = prim.DictType  # type: ignore[assignment]
+            columns = [[key for table in alike for key in table], [v for table in alike for v in table.values()]]
+        else:
+            return _SCALARS.get(type(first))
+        parts = [self._item_type(f"{name}/{i}", column, as_torch, depth + 1) for i, column in enumerate(columns)]
+        return None if None in parts else generic.of(*parts)  # type: ignore[arg-type]
+
+    def describer(self, as_torch: Callable[[str], bool], is_frozen: Callable[[Any], bool]) -> Callable[[str, Any], Term]:
+        """For `Snapshot`. `as_torch` tells, by its name, an array that follows torch's rules."""
+
+        def describe(name: str, value: Any) -> Term:
+            try:
+                if library.is_tensor(value):
+                    info = tensor_info(value, as_torch(name))
+                    if is_frozen(value):
+                        return Input(name, aten.TensorType(info), frozen=True)
+                    info, sizes = self._tensor(name, info, exact_ones=True)
+                    return Input(name, aten.TensorType(info), sizes)
+                if isinstance(value, bool | int | float | str):
+                    is_open = not isinstance(value, bool) and self._varies(f"{name}:{type(value)}", repr(value))
+                    fits = not isinstance(value, int) or -(1 << 63) <= value < 1 << 63
+                    return Input(name, _SCALARS[type(value)]) if is_open and fits else None
+                outline = len(value) if isinstance(value, list) else tuple(value)
+                if self._varies(name, outline) or len(value) > LONGEST_FIXED_CONTAINER:
+                    found = self._alike_type(name, [value], as_torch(name), 0)
+                    return found and Input(name, found)
+            except Unusable as error:
+                return Opaque(f"{name} {error}") if library.is_tensor(value) else None
+            return None
+
+        return describe

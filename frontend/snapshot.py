@@ -1,0 +1,161 @@
+"""Python values as terms: the state of the objects that a program can reach, and its arguments."""
+
+from __future__ import annotations
+
+import collections
+import enum
+import functools
+import types
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from tensorscript.dialects.terms import UNDEFINED, Builtin, Container, Input, Opaque, Record, Ref, Term
+from tensorscript.frontend import library
+from tensorscript.frontend.class_types import Typer, is_instance, slot_values
+
+if TYPE_CHECKING:
+    from tensorscript.frontend.program import Program
+
+DEEPEST_NESTING = 64
+Describe = Callable[[str, Any], Term]
+"""From the name of a tensor, scalar or container to an `Input`, or to None where its value is to be fixed."""
+_CONTAINERS = {list: "list", dict: "dict", collections.OrderedDict: "dict", set: "set", frozenset: "set"}
+
+
+@dataclass(eq=False)
+class Namespace:
+    """The globals of a Python module, or the closure of a function, as an object."""
+
+    title: str
+    variables: dict[str, Any]
+    is_closure: bool
+    used: dict[str, None]
+
+    def read(self, name: str) -> Any:
+        try:
+            return self.variables[name].cell_contents if self.is_closure else self.variables[name]
+        except (KeyError, ValueError):
+            return UNDEFINED
+
+    def write(self, name: str, value: Any) -> None:
+        if self.is_closure:
+            self.variables[name].cell_contents = value
+        else:
+            self.variables[name] = value
+
+
+def record_parts(value: Any) -> tuple[Builtin, tuple[Any, ...]] | None:
+    """The builtin class and the items of an immutable value that is no tuple."""
+    if isinstance(value, slice | range):
+        return Builtin(type(value).__name__), (value.start, value.stop, value.step)
+    if isinstance(value, functools.partial):
+        return Builtin("functools.partial"), (value.func, value.args, tuple(value.keywords.items()))
+    if isinstance(value, types.MethodType) and is_instance(value.__self__):
+        return Builtin("method"), (value.__self__, value.__name__)
+    return None
+
+
+class Snapshot:
+    def __init__(self, program: Program, describe: Describe) -> None:
+        self.program, self.describe = program, describe
+        self.typer = Typer()
+        self.objects: dict[str, Any] = {}
+        """By the name that an instance, container or input has in the IR."""
+        self.classes: dict[str, Ref] = {}
+        self.states: dict[str, dict[str, Term]] = {}
+        self.seen: dict[int, Term] = {}
+        self._depth = 0
+
+    def term(self, value: Any, name: str) -> Term:
+        if id(value) in self.seen:
+            return self.seen[id(value)]
+        if self._depth > DEEPEST_NESTING:
+            return Opaque(f"{name} is nested too deeply to be compiled")
+        self._depth += 1
+        try:
+            return self._term(value, name)
+        finally:
+            self._depth -= 1
+
+    def _remember(self, value: Any, name: str, term: Term) -> Term:
+        self.objects[name] = value
+        self.seen[id(value)] = term
+        return term
+
+    def _unique(self, name: str) -> str:
+        while name in self.objects or name in self.program.code_symbols:
+            name += "_"
+        return name
+
+    def _term(self, value: Any, name: str) -> Term:
+        if value is None or value is ... or value is UNDEFINED:
+            return value
+        if library.is_tensor(value):
+            name = self._unique(name)
+            return self._remember(value, name, self.describe(name, value))
+        if isinstance(value, bool | int | float | str) and not isinstance(value, enum.Enum):
+            exact = next(kind for kind in (bool, int, float, str) if isinstance(value, kind))(value)
+            if (described := self.describe(name := self._unique(name), exact)) is not None:
+                self.objects[name] = value
+            return exact if described is None else described
+        if isinstance(value, tuple):
+            items = tuple([self.term(item, f"{name}[{i}]") for i, item in enumerate(value)])
+            return items if type(value) is tuple else Record(self._tuple_class(type(value)), items)
+        if type(value) in _CONTAINERS:
+            return self._container(value, self._unique(name))
+        if (parts := record_parts(value)) is not None:
+            if parts[0].name == "method":
+                self.program.need_everywhere(value.__name__)
+            return Record(parts[0], self.term(parts[1], name))
+        if isinstance(value, Namespace) or is_instance(value):
+            return self.instance(value, name)
+        return self.program.code_term(value)
+
+    def _tuple_class(self, cls: type) -> Ref | Builtin:
+        name = library.qualified_name(cls)
+        return Builtin(name) if name == "torch.Size" or name.startswith("torch.return_types.") else self.program.class_ref(cls)
+
+    def _container(self, value: Any, name: str) -> Term:
+        if isinstance(described := self.describe(name, value), Input):
+            return self._remember(value, name, described)
+        self._remember(value, name, Opaque(f"{name} contains itself, which cannot be compiled"))
+        kind = _CONTAINERS[type(value)]
+        if kind == "dict":
+            items = [(self.constant(key), self.term(item, f"{name}[{key!r}]")) for key, item in value.items()]
+        else:
+            items = [self.term(item, f"{name}[{i}]") if kind == "list" else self.constant(item) for i, item in enumerate(value)]
+        return self._remember(value, name, Container(kind, name, tuple(items)))
+
+    def constant(self, value: Any) -> Term:
+        """A value whose scalars are fixed, as those of a key must be."""
+        describe = self.describe
+        self.describe = lambda name, part: describe(name, part) if library.is_tensor(part) else None
+        try:
+            return self.term(value, "constant")
+        finally:
+            self.describe = describe
+
+    def instance(self, value: Any, name: str) -> Ref:
+        if isinstance(value, Namespace):
+            name = value.title
+        elif isinstance(value, enum.Enum):
+            name = f"{type(value).__name__}.{value.name}"
+        name = self.program.pinned.get(id(value)) or self._unique(name)
+        ref: Ref = self._remember(value, name, Ref(name))
+        self.states[name] = {}
+        if isinstance(value, Namespace):
+            self.classes[name] = self.program.namespace_class(value).ref
+        else:
+            class_type = self.typer.type_of(value)
+            assert class_type is not None
+            self.classes[name] = self.program.class_builder(class_type).ref
+            for slot, _, content in slot_values(value):
+                self.states[name][slot] = self.term(content, f"{name}.{slot}")
+        return ref
+
+    def pending_variables(self) -> Iterator[tuple[str, Namespace, str]]:
+        """The variables that translation has come to use since they were last read."""
+        for name, namespace in list(self.objects.items()):
+            if isinstance(namespace, Namespace):
+                yield from ((name, namespace, used) for used in list(namespace.used) if used not in self.states[name])

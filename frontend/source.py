@@ -1,0 +1,108 @@
+"""The syntax tree of a function."""
+
+from __future__ import annotations
+
+import ast
+import linecache
+import warnings
+from collections.abc import Iterator
+from functools import lru_cache
+from types import CodeType, FunctionType
+
+from tensorscript.dialects.errors import READ_SOURCES, Place
+
+Definition = ast.FunctionDef | ast.Lambda
+
+
+class NoSource(Exception):
+    pass
+
+
+def _code_objects(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _code_objects(constant)
+
+
+def _fingerprint(code: CodeType) -> tuple[object, ...]:
+    constants = [_fingerprint(c) if isinstance(c, CodeType) else repr(sorted(map(repr, c))) if isinstance(c, frozenset) else repr(c) for c in code.co_consts]
+    return code.co_code, code.co_names, code.co_varnames, tuple(constants)
+
+
+@lru_cache(maxsize=256)
+def _parse(text: str, file: str) -> ast.Module:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return ast.parse(text, file)
+
+
+@lru_cache(maxsize=256)
+def _definitions(text: str, file: str) -> dict[int, list[Definition]]:
+    by_line: dict[int, list[Definition]] = {}
+    for node in ast.walk(_parse(text, file)):
+        if isinstance(node, Definition):
+            first = min([node.lineno, *(d.lineno for d in getattr(node, "decorator_list", ()))])
+            by_line.setdefault(first, []).append(node)
+    return by_line
+
+
+@lru_cache(maxsize=256)
+def _compiled(text: str, file: str) -> set[tuple[int, tuple[object, ...]]]:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        module = compile(text, file, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+    return {(code.co_firstlineno, _fingerprint(code)) for code in _code_objects(module)}
+
+
+def _is_what_python_runs(code: CodeType, text: str) -> bool:
+    # pytest rewrites asserts, and a notebook compiles one statement at a time; neither code can be reproduced.
+    is_rewritten = any(name.startswith("@py") for part in _code_objects(code) for name in part.co_names)
+    is_cell = linecache.cache.get(code.co_filename, (0, None))[1:2] == (None,)
+    return is_rewritten or is_cell or (code.co_firstlineno, _fingerprint(code)) in _compiled(text, code.co_filename)
+
+
+def _contains(node: Definition, code: CodeType) -> bool:
+    assert isinstance(node, ast.Lambda)
+    body = node.body
+    spans = [(line, column) for line, _, column, end in code.co_positions() if line and column is not None and end]
+    return all((body.lineno, body.col_offset) <= span <= (body.end_lineno, body.end_col_offset) for span in spans)  # type: ignore[operator]
+
+
+def _library_definition(code: CodeType, lines: list[str]) -> Definition | None:
+    """PyTorch's files are long, and a model uses a few lines of each: parse just those."""
+    last = max(end for part in _code_objects(code) for _, end, _, _ in part.co_positions() if end)
+    indent = len(lines[code.co_firstlineno - 1]) - len(lines[code.co_firstlineno - 1].lstrip())
+    while last < len(lines) and not (lines[last][: indent + 1].strip() and lines[last].lstrip()[0] not in "#)]}"):
+        last += 1
+    header = "\n" * (code.co_firstlineno - 1 - bool(indent)) + "if 1:\n" * bool(indent)
+    try:
+        node = ast.parse(header + "".join(lines[code.co_firstlineno - 1 : last])).body[0]
+    except SyntaxError:
+        return None
+    node = node.body[0] if isinstance(node, ast.If) else node
+    return node if isinstance(node, ast.FunctionDef) and node.name == code.co_name else None
+
+
+def definition_of(function: FunctionType) -> Definition:
+    """The `def` or `lambda` that made a function. The tree is shared: copy it before changing it."""
+    code, name = function.__code__, function.__qualname__
+    lines = linecache.getlines(code.co_filename, function.__globals__)
+    if not lines:
+        raise NoSource(f"the source of '{name}' is not available: define it in a file or a notebook cell")
+    READ_SOURCES.add(code.co_filename)
+    is_library = Place(code.co_filename, 0).is_library
+    if is_library and (found := _library_definition(code, lines)):
+        return found
+    text = "".join(lines)
+    try:
+        candidates = _definitions(text, code.co_filename).get(code.co_firstlineno, [])
+        is_current = is_library or _is_what_python_runs(code, text)
+    except SyntaxError:
+        candidates, is_current = [], False
+    candidates = [node for node in candidates if getattr(node, "name", "<lambda>") == code.co_name]
+    if len(candidates) > 1:
+        candidates = [node for node in candidates if _contains(node, code)][-1:]
+    if not candidates or not is_current:
+        raise NoSource(f"{code.co_filename} has changed since '{name}' was imported: reload it, or start Python again")
+    return candidates[0]

@@ -1,0 +1,1 @@
+"""From the `module` stage to the `aten` stage."""

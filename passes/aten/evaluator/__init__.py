@@ -1,0 +1,15 @@
+"""A partial evaluator for the `module` stage.
+
+It runs the entry point on abstract values. Whatever is known now (classes, attributes, sizes, the layout of
+containers) is computed now; whatever is not leaves an operation in the output. Inlining, constant folding,
+devirtualisation and the inference of types and shapes are all that one act.
+
+| Module | Job |
+|---|---|
+| `values`, `types` | what is known of a value, and of one that lives in the runtime |
+| `machine` | the path being evaluated: its block, its heap and facts, how it forks and ends |
+| `boxing`, `merging`, `loops` | values that enter the runtime; paths that meet again |
+| `interpreter`, `calls`, `recursion`, `objects`, `exceptions` | the operations of `prim` and `module` |
+| `program`, `inputs` | the classes, functions and state of the input |
+| `tensors`, `builtins` | the operators, and Python's builtins |
+"""

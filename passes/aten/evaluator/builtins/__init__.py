@@ -1,0 +1,14 @@
+"""Python's builtin functions, operators and methods, on abstract values.
+
+Each works now on what is known now, and emits code for the rest. One module serves each kind of value.
+"""
+
+from tensorscript.passes.aten.evaluator.builtins.table import (
+    call_builtin,
+    call_builtin_method,
+    find_method,
+    find_property,
+    is_builtin,
+)
+
+__all__ = ["call_builtin", "call_builtin_method", "find_method", "find_property", "is_builtin"]

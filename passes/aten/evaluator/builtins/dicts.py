@@ -1,0 +1,247 @@
+"""Dicts, in insertion order. A set is a dict whose values are None."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tensorscript.dialects.dtypes import INDEX
+from tensorscript.dialects.formula import Operand, Size, plain, symbol
+from tensorscript.dialects.operators.core import Raise, Unsupported, require
+from tensorscript.dialects.terms import UNDEFINED, Builtin, Record
+from tensorscript.passes.aten.evaluator import boxing, calls, exceptions, loops, objects
+from tensorscript.passes.aten.evaluator.builtins import general, iteration, sequences
+from tensorscript.passes.aten.evaluator.builtins.table import builtin, call_builtin
+from tensorscript.passes.aten.evaluator.machine import Machine
+from tensorscript.passes.aten.evaluator.values import (
+    NOT_IMPLEMENTED,
+    DynamicKey,
+    Object,
+    Value,
+    key_of,
+    kind_of,
+    tuple_items,
+)
+
+VIEW = Builtin("dict_view")
+_DYNAMIC = object()
+
+
+def _hashable(m: Machine, key: Value) -> Value:
+    key = boxing.narrow(m, key)
+    if kind_of(key) in ("list", "dict", "set", "ndarray"):
+        raise Raise("TypeError", f"unhashable type: '{kind_of(key)}'")
+    if general.special_method(m, key, "__eq__") or general.special_method(m, key, "__hash__"):
+        raise Unsupported("an object that defines __eq__ or __hash__ cannot be a key in compiled code")
+    items = [_hashable(m, item) for item in tuple_items(key) or ()]
+    return tuple(items) if isinstance(key, tuple) else key
+
+
+def _filed_under(m: Machine, key: Value, contents: Any) -> Any:
+    """The key of a dict that exists only in the compiler, or _DYNAMIC if the runtime must look."""
+    try:
+        return key_of(key) if contents is not None else _DYNAMIC
+    except DynamicKey:
+        values = [value for _, value in contents.values()]
+        loops.needs_constant(m, getattr(key, "free", None), loops.FORCED_TURNS if sequences.is_varied(values) else sequences.SHORT)
+        return _DYNAMIC
+
+
+def _find(m: Machine, table: Value, key: Value) -> Any:
+    operands = (boxing.materialize(m, table).ssa, boxing.box(m, key))
+    return symbol(m.runtime("dicts.find", operands, INDEX.ir_type))
+
+
+@builtin("dict.get")
+def get(m: Machine, table: Value, key: Value, default: Value = None) -> Value:
+    key, contents = _hashable(m, key), m.contents(table)
+    if (filed := _filed_under(m, key, contents)) is not _DYNAMIC:
+        return contents[filed][1] if filed in contents else default
+    entry = _find(m, table, key)
+    heap = boxing.materialize(m, table)
+    return m.branch(entry >= 0, lambda: boxing.fetch(m, "dicts.value_of", heap, entry, "value"), lambda: default)
+
+
+def _missing(m: Machine, key: Value) -> Value:
+    return exceptions.throw(m, exceptions.new_exception(m, "KeyError", key))
+
+
+@builtin("dict.__getitem__")
+def subscript(m: Machine, table: Value, key: Value) -> Value:
+    key, contents = _hashable(m, key), m.contents(table)
+    if (filed := _filed_under(m, key, contents)) is not _DYNAMIC:
+        return contents[filed][1] if filed in contents else _missing(m, key)
+    entry = _find(m, table, key)
+    heap = boxing.materialize(m, table)
+    return m.branch(entry >= 0, lambda: boxing.fetch(m, "dicts.value_of", heap, entry, "value"), lambda: _missing(m, key))
+
+
+@builtin("dict.__contains__", "set.__contains__")
+def contains(m: Machine, table: Value, key: Value) -> Operand:
+    key, contents = _hashable(m, key), m.contents(table)
+    filed = _filed_under(m, key, contents)
+    return _find(m, table, key) >= 0 if filed is _DYNAMIC else filed in contents  # type: ignore[no-any-return]
+
+
+@builtin("dict.__setitem__", "set.add")
+def assign(m: Machine, table: Value, key: Value, value: Value = None) -> None:
+    key, contents = _hashable(m, key), sequences.editable(m, table)
+    if (filed := _filed_under(m, key, contents)) is not _DYNAMIC:
+        m.store(table, {**contents, filed: (contents[filed][0] if filed in contents else key, value)})
+        return
+    heap = sequences.mutable(m, table)
+    operands = (heap.ssa, boxing.put(m, heap.summary, "key", key), boxing.put(m, heap.summary, "value", value))
+    m.runtime("dicts.set", operands, effect="containers")
+
+
+@builtin("set.discard")
+def discard(m: Machine, table: Value, key: Value) -> None:
+    key, contents = _hashable(m, key), sequences.editable(m, table)
+    if (filed := _filed_under(m, key, contents)) is not _DYNAMIC:
+        m.store(table, {other: pair for other, pair in contents.items() if other != filed})
+    else:
+        m.runtime("dicts.discard", (sequences.mutable(m, table).ssa, boxing.box(m, key)), effect="containers")
+
+
+@builtin("dict.pop", "dict.__delitem__", "set.remove")
+def pop(m: Machine, table: Value, key: Value, default: Value = UNDEFINED) -> Value:
+    key = _hashable(m, key)
+    value = subscript(m, table, key) if default is UNDEFINED else get(m, table, key, default)
+    discard(m, table, key)
+    return value
+
+
+@builtin("dict.popitem")
+def popitem(m: Machine, table: Value) -> Value:
+    size = length(m, table)
+    require(size > 0, "popitem(): dictionary is empty", "KeyError")
+    pair = _entry(m, table, plain(size - 1), "items")
+    m.attempt(lambda: discard(m, table, pair[0]))
+    return pair
+
+
+@builtin("dict.setdefault")
+def setdefault(m: Machine, table: Value, key: Value, default: Value = None) -> Value:
+    key = _hashable(m, key)
+    return m.branch(contains(m, table, key), lambda: subscript(m, table, key), lambda: assign(m, table, key, default) or default)  # type: ignore[func-returns-value]
+
+
+@builtin("dict.clear", "set.clear")
+def clear(m: Machine, table: Value) -> None:
+    if sequences.editable(m, table) is not None:
+        m.store(table, {})
+    else:
+        m.runtime("dicts.clear", (sequences.mutable(m, table).ssa,), effect="containers")
+
+
+@builtin("dict.__len__", "set.__len__")
+def length(m: Machine, table: Value) -> Size:
+    contents = m.contents(table)
+    return sequences.runtime_size(m, "dicts.length", table) if contents is None else len(contents)
+
+
+def _entry(m: Machine, table: Value, position: Size, what: str) -> Value:
+    contents = m.contents(table)
+    if contents is not None and isinstance(position, int):
+        key, value = list(contents.values())[position]
+        return (key, value) if what == "items" else key if what == "keys" else value
+    heap = boxing.materialize(m, table)
+    parts = [boxing.fetch(m, f"dicts.{part}_at", heap, position, part) for part in ("key", "value") if what in (f"{part}s", "items")]
+    return tuple(parts) if what == "items" else parts[0]
+
+
+@builtin("dict.__iter__", "set.__iter__")
+def iterate(m: Machine, table: Value, what: str = "keys") -> Value:
+    return iteration.new_iterator(m, f"dict_{what}", table=table, position=0, size=length(m, table))
+
+
+def _define_view(what: str) -> None:
+    builtin(f"dict.{what}")(lambda m, table: Record(VIEW, (table, Builtin(what))))
+
+    @builtin(f"dict_{what}.has_next")
+    def has_next(m: Machine, iterator: Value) -> Operand:
+        table, position, size = iteration.fields_of(m, iterator, "table", "position", "size")
+        require(length(m, table) == size, f"{kind_of(table)} changed size during iteration")
+        loops.report_turns(m, plain(size - position), must_unroll=m.contents(table) is not None)
+        return plain(position < size)  # type: ignore[no-any-return]
+
+    @builtin(f"dict_{what}.advance")
+    def advance(m: Machine, iterator: Value) -> Value:
+        table, position = iteration.fields_of(m, iterator, "table", "position")
+        objects.set_field(m, iterator, "position", loops.successor(position))
+        return _entry(m, table, position, what)
+
+
+@builtin("dict_view.__iter__")
+def iterate_view(m: Machine, view: Record) -> Value:
+    return iterate(m, boxing.narrow(m, view.items[0]), boxing.narrow(m, view.items[1]).name)
+
+
+@builtin("dict_view.__len__")
+def view_length(m: Machine, view: Record) -> Size:
+    return length(m, boxing.narrow(m, view.items[0]))
+
+
+@builtin("dict.update")
+def update(m: Machine, table: Value, source: Value = (), /, **keywords: Value) -> None:
+    source = boxing.narrow(m, source)
+    is_mapping = kind_of(source) == "dict" or general.special_method(m, source, "keys")
+
+    def step(_: loops.Loop, pair: Value) -> tuple[()]:
+        key, value = iteration.unpack(m, pair, 2)
+        m.attempt(lambda: assign(m, table, key, value))
+        return ()
+
+    iteration.for_each(m, calls.call_method(m, source, "items") if is_mapping else source, step)
+    for key, value in keywords.items():
+        assign(m, table, key, value)
+
+
+@builtin("dict", "dict.copy", "collections.OrderedDict")
+def to_dict(m: Machine, source: Value = (), /, **keywords: Value) -> Object:
+    table = m.allocate("dict", {})
+    update(m, table, source, **keywords)
+    return table
+
+
+@builtin("make_dict")
+def make_dict(m: Machine, *pairs: Value) -> Object:
+    table = m.allocate("dict", {})
+    for key, value in pairs:
+        m.attempt(lambda key=key, value=value: assign(m, table, key, value))  # type: ignore[misc]
+    return table
+
+
+@builtin("dict.__ior__")
+def merge_in_place(m: Machine, table: Value, other: Value) -> Value:
+    update(m, table, other)
+    return table
+
+
+@builtin("dict.__or__")
+def merge(m: Machine, a: Value, b: Value) -> Value:
+    return merge_in_place(m, to_dict(m, a), b) if kind_of(b) == "dict" else NOT_IMPLEMENTED
+
+
+@builtin("set.update")
+def add_all(m: Machine, members: Value, *iterables: Value) -> None:
+    for iterable in iterables:
+        iteration.for_each(m, iterable, lambda _, item: assign(m, members, item) or ())  # type: ignore[func-returns-value]
+
+
+@builtin("set", "frozenset", "set.copy")
+def to_set(m: Machine, iterable: Value = ()) -> Object:
+    members = m.allocate("set", {})
+    add_all(m, members, iterable)
+    return members
+
+
+builtin("make_set")(lambda m, *items: to_set(m, items))
+
+
+def static_pairs(m: Machine, mapping: Value) -> list[tuple[Value, Value]]:
+    """The entries of `**mapping`."""
+    return iteration.static_items(m, call_builtin(m, "method.items", [to_dict(m, mapping)], {}))
+
+
+for _what in ("keys", "values", "items"):
+    _define_view(_what)

@@ -1,0 +1,275 @@
+"""Builtins that take a value of any type."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from tensorscript.dialects.dtypes import BOOL, DType
+from tensorscript.dialects.formula import Expr, Operand, any_of, plain, symbol
+from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported, require
+from tensorscript.dialects.terms import UNDEFINED, Builtin, Opaque, Record, Ref, Token
+from tensorscript.passes.aten.evaluator import boxing, calls, objects, tensors, types
+from tensorscript.passes.aten.evaluator.builtins.table import builtin
+from tensorscript.passes.aten.evaluator.machine import Machine
+from tensorscript.passes.aten.evaluator.types import Anything, Single, StaticType
+from tensorscript.passes.aten.evaluator.values import (
+    PARTIAL,
+    Class,
+    Heap,
+    Object,
+    Tagged,
+    Value,
+    is_number,
+    is_same,
+    is_static,
+    is_string,
+    kind_of,
+    tuple_items,
+)
+
+_SIZED = ("str", "tuple", "list", "dict", "set", "range", "dict_view")
+_CLASSES = {"Tensor": "torch.Tensor", "ndarray": "numpy.ndarray", "dtype": "torch.dtype", "device": "torch.device"}
+_ABSTRACT = {
+    "numbers.Number": ("bool", "int", "float"),
+    "numbers.Real": ("bool", "int", "float"),
+    "numbers.Integral": ("bool", "int"),
+    "abc.Sequence": ("str", "tuple", "list", "range"),
+    "abc.Mapping": ("dict",),
+    "abc.Sized": (*_SIZED, "Tensor", "ndarray"),
+    "abc.Iterable": (*_SIZED, "Tensor", "ndarray"),
+    "abc.Callable": ("function", "method", "closure", "functools.partial"),
+}
+_PROTOCOLS = {"abc.Sized": "__len__", "abc.Iterable": "__iter__", "abc.Callable": "__call__"}
+
+
+def negate(condition: Operand) -> Operand:
+    return plain(~condition) if isinstance(condition, Expr) else not condition
+
+
+def special_method(m: Machine, value: Value, name: str) -> bool:
+    """Whether the value's class defines a method such as `__len__`."""
+    info = objects.class_of(m, value)
+    return info is not None and name in info.methods
+
+
+def _truth(m: Machine, value: Value) -> Operand:
+    from tensorscript.passes.aten.evaluator.builtins import sequences
+
+    value = boxing.narrow(m, value)
+    if isinstance(value, Expr):
+        return value if value.dtype is BOOL else plain(value != 0)  # type: ignore[no-any-return]
+    if isinstance(value, Tensor):
+        error = "RuntimeError" if value.flavor == "torch" else "ValueError"
+        require(value.count == 1, f"Boolean value of Tensor with {value.count} values is ambiguous", error)
+        return _truth(m, tensors.call_operator(m, "item", [value], {}))
+    if special_method(m, value, "__bool__"):
+        return truth(m, calls.call_method(m, value, "__bool__"))
+    if kind_of(value) in _SIZED or special_method(m, value, "__len__"):
+        return truth(m, sequences.length(m, value))
+    if isinstance(value, Opaque):
+        raise Unsupported(value.description)
+    if (info := objects.class_of(m, value)) and info.is_enum and "builtins:int" in info.lineage:
+        return truth(m, objects.get_field(m, value, "value"))
+    return bool(value) if value is None or is_number(value) else True
+
+
+@builtin("bool")
+def truth(m: Machine, value: Value = False) -> Operand:
+    if isinstance(value, bool):
+        return value
+    return m.attempt(lambda: _truth(m, value))  # type: ignore[no-any-return]
+
+
+@builtin("not")
+def not_(m: Machine, value: Value) -> Operand:
+    return negate(truth(m, value))
+
+
+def _tag_test(m: Machine, value: Tagged, accepts: Callable[[Single], bool]) -> Operand:
+    possible = boxing.possible_types(m, value)
+    chosen = [member for member in possible if accepts(member)]
+    return len(chosen) == len(possible) or plain(any_of(value.tag == member.tag for member in chosen))
+
+
+@builtin("is")
+def is_(m: Machine, a: Value, b: Value) -> Operand:
+    a, b = boxing.current(m, a), boxing.current(m, b)
+    if isinstance(b, Tagged):
+        a, b = b, a
+    if isinstance(a, Tagged) and is_static(b) and not m.program.class_info(b):
+        tag = StaticType(b).tag
+        return a.tag == tag if isinstance(a.type, Anything) else _tag_test(m, a, lambda member: member.tag == tag)
+    if a is b:
+        return True
+    a, b = boxing.narrow(m, a), boxing.narrow(m, b)
+    if isinstance(a, Ref | Builtin) and isinstance(b, Ref | Builtin):
+        return a == b or (isinstance(a, Ref) == isinstance(b, Ref) and _python_name(m, a) == _python_name(m, b))
+    if kind_of(a) != kind_of(b) or is_static(a) or is_static(b):
+        return is_same(a, b)
+    if is_number(a) or is_string(a) or isinstance(a, tuple | Record):
+        from tensorscript.passes.aten.evaluator.builtins.comparison import equal
+
+        return is_same(a, b) or (not isinstance(a, tuple | Record) and equal(m, a, b))
+    if isinstance(a, Tensor):
+        names = m.inputs.names
+        if a in names and b in names:
+            m.inputs.boundary.distinct[names[a], names[b]] = None
+            return False
+        arrivals = [tensor.locate is None and not _is_computed(tensor) and tensor not in names for tensor in (a, b)]
+        if not any(arrivals) or a.locate is not None or b.locate is not None:
+            return False
+    elif not all(isinstance(v, Heap) or isinstance(m.stored(v), Heap) for v in (a, b)):
+        return a is b
+    return symbol(m.runtime("values.identical", (boxing.box(m, a), boxing.box(m, b)), BOOL.ir_type), BOOL)
+
+
+def _is_computed(tensor: Tensor) -> bool:
+    from tensorscript.dialects import aten
+
+    return isinstance(tensor.base.owner, aten.NewTensorOp)
+
+
+def _python_name(m: Machine, cls: Class) -> object:
+    return (m.program.lineage(cls) or (cls,))[0]
+
+
+def _class_of(value: Value) -> Class:
+    if isinstance(value, Object | Heap | Record) and value.cls is not None:
+        return value.cls
+    return Builtin(_CLASSES.get(kind_of(value), kind_of(value)))
+
+
+@builtin("type", ":__class__")
+def type_(m: Machine, value: Value) -> Class:
+    return _class_of(boxing.narrow(m, value))
+
+
+def _class_of_type(member: Single) -> tuple[Class, str]:
+    """The class of the values of a type, and their builtin kind."""
+    if isinstance(member, StaticType):
+        return _class_of(member.value), kind_of(member.value)
+    if isinstance(member, types.TensorType):
+        kind = "Tensor" if member.info.flavor == "torch" else "ndarray"
+    else:
+        kind = types.Kind(member.tag & 255).name.lower()
+    cls = member.summary.cls if isinstance(member, types.HeapType) else getattr(member, "cls", None)
+    if isinstance(member, types.TupleType) and cls is not None:
+        kind = kind_of(Record(cls, ()))
+    return cls or Builtin(_CLASSES.get(kind, kind)), kind
+
+
+def _derives(m: Machine, cls: Class, kind: str, wanted: Value) -> bool:
+    wanted = boxing.narrow(m, wanted)
+    if (options := tuple_items(wanted)) is not None:
+        return any(_derives(m, cls, kind, option) for option in options)
+    if isinstance(wanted, Opaque):
+        return False
+    if wanted is None:
+        return kind == "NoneType"
+    if not isinstance(wanted, Ref | Builtin):
+        raise Raise("TypeError", "isinstance() arg 2 must be a type, a tuple of types, or a union")
+    info = m.program.class_info(cls)
+    if isinstance(wanted, Builtin) and wanted.name in _ABSTRACT:
+        protocol = _PROTOCOLS.get(wanted.name)
+        has_protocol = info is not None and (protocol in info.methods or (protocol == "__call__" and info.is_module))
+        return kind in _ABSTRACT[wanted.name] or has_protocol
+    name = _python_name(m, wanted)
+    return name == "builtins:object" or name in (*m.program.lineage(cls), *m.program.lineage(Builtin(kind)))
+
+
+@builtin("isinstance")
+def isinstance_(m: Machine, value: Value, cls: Value) -> Operand:
+    value = boxing.current(m, value)
+    if isinstance(value, Tagged) and not isinstance(value.type, Anything):
+        return _tag_test(m, value, lambda member: _derives(m, *_class_of_type(member), cls))
+    value = boxing.narrow(m, value)
+    if isinstance(value, Opaque):
+        raise Unsupported(value.description)
+    if is_same(cls, Builtin("type")):
+        return m.program.class_info(value) is not None
+    return _derives(m, _class_of(value), kind_of(value), cls)
+
+
+@builtin("issubclass")
+def issubclass_(m: Machine, cls: Value, wanted: Value) -> bool:
+    return _derives(m, boxing.narrow(m, cls), "object", wanted)
+
+
+@builtin("callable")
+def callable_(m: Machine, value: Value) -> Operand:
+    return isinstance_(m, value, Builtin("abc.Callable"))
+
+
+def _attribute_name(m: Machine, name: Value) -> str:
+    if not isinstance(found := boxing.observe(m, name), str):
+        raise Raise("TypeError", "attribute name must be string")
+    return found
+
+
+@builtin("getattr")
+def getattr_(m: Machine, value: Value, name: Value, default: Value = UNDEFINED) -> Value:
+    if default is UNDEFINED:
+        return objects.get_attribute(m, value, _attribute_name(m, name))
+    found = objects.find_attribute(m, boxing.narrow(m, value), _attribute_name(m, name))
+    return default if found is UNDEFINED else found
+
+
+@builtin("hasattr")
+def hasattr_(m: Machine, value: Value, name: Value) -> bool:
+    return objects.find_attribute(m, boxing.narrow(m, value), _attribute_name(m, name)) is not UNDEFINED
+
+
+@builtin("setattr")
+def setattr_(m: Machine, holder: Value, name: Value, value: Value) -> None:
+    objects.set_attribute(m, holder, _attribute_name(m, name), value)
+
+
+@builtin("object.__setattr__")
+def set_field(m: Machine, holder: Value, name: Value, value: Value) -> None:
+    objects.set_field(m, boxing.narrow(m, holder), _attribute_name(m, name), value)
+
+
+@builtin("functools.partial")
+def partial(m: Machine, function: Value, /, *arguments: Value, **keywords: Value) -> Record:
+    return Record(PARTIAL, (function, arguments, tuple(keywords.items())))
+
+
+@builtin("identity")
+def identity(m: Machine, value: Value) -> Value:
+    return value
+
+
+@builtin("nothing")
+def nothing(m: Machine, /, *arguments: Value, **keywords: Value) -> None:
+    """Stands for functions that only log or warn."""
+
+
+@builtin("function:__name__")
+def name_of(m: Machine, value: Ref | Builtin) -> str:
+    return value.name.rsplit(".", 1)[-1] if isinstance(value, Builtin) else value.symbol
+
+
+@builtin("torch.device")
+def device(m: Machine, name: Value, index: Value = None) -> Token:
+    name = boxing.observe(m, name)
+    return name if isinstance(name, Token) else Token("device", str(name))
+
+
+@builtin("device:type")
+def device_type(m: Machine, value: Token) -> str:
+    return value.name.split(":")[0]
+
+
+@builtin("device:index")
+def device_index(m: Machine, value: Token) -> int | None:
+    return int(value.name.split(":")[1]) if ":" in value.name else None
+
+
+def _dtype_property(name: str) -> None:
+    @builtin(f"dtype:{name}")
+    def read(m: Machine, dtype: DType) -> Value:
+        return getattr(dtype, name, False)
+
+
+for _name in ("is_floating_point", "is_signed", "is_complex", "itemsize"):
+    _dtype_property(_name)

@@ -1,0 +1,322 @@
+"""Iterators, and the builtins that consume them.
+
+An iterator is an object like any other, so its position becomes a run-time value just when its loop is rolled.
+`has_next` looks for an item, and `advance` takes it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from tensorscript.dialects.formula import Operand, plain
+from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported, require
+from tensorscript.dialects.terms import UNDEFINED, Builtin, Opaque
+from tensorscript.passes.aten.evaluator import boxing, calls, exceptions, loops, objects
+from tensorscript.passes.aten.evaluator.builtins import general, numbers, sequences
+from tensorscript.passes.aten.evaluator.builtins.general import special_method, truth
+from tensorscript.passes.aten.evaluator.builtins.table import builtin, call_builtin, is_builtin
+from tensorscript.passes.aten.evaluator.machine import Machine
+from tensorscript.passes.aten.evaluator.values import NOT_IMPLEMENTED, Heap, Object, Value, kind_of
+
+
+def new_iterator(m: Machine, kind: str, **fields: Value) -> Object:
+    """An iterator whose methods are the builtins `<kind>.has_next` and `<kind>.advance`."""
+    return m.allocate("object", fields, Builtin(kind))
+
+
+def fields_of(m: Machine, iterator: Value, *names: str) -> list[Value]:
+    return [boxing.narrow(m, objects.get_field(m, iterator, name)) for name in names]
+
+
+def _is_iterator(value: Value) -> bool:
+    cls = getattr(value, "cls", None)
+    return isinstance(value, Object | Heap) and isinstance(cls, Builtin) and is_builtin(f"{cls.name}.advance")
+
+
+@builtin("iter")
+def iterate(m: Machine, value: Value) -> Value:
+    value = boxing.narrow(m, value)
+    if special_method(m, value, "__iter__"):
+        found = calls.call_method(m, value, "__iter__")
+        return m.attempt(lambda: _wrap(m, boxing.narrow(m, found)))
+    if _is_iterator(value) or special_method(m, value, "__next__"):
+        return _wrap(m, value)
+    if (info := m.program.class_info(value)) and info.is_enum:
+        value = tuple(objects.enum_members(m, info))
+    if is_builtin(implementation := f"{kind_of(value)}.__iter__"):
+        return call_builtin(m, implementation, [value], {})
+    if isinstance(value, Opaque):
+        raise Unsupported(value.description)
+    is_sequence = kind_of(value) in ("list", "tuple", "range", "str") or (isinstance(value, Tensor) and value.rank)
+    if not is_sequence and not special_method(m, value, "__getitem__"):
+        raise Raise("TypeError", f"'{objects.type_name(m, value)}' object is not iterable")
+    return new_iterator(m, "sequence_iterator", items=value, position=0)
+
+
+def _wrap(m: Machine, iterator: Value) -> Value:
+    return iterator if _is_iterator(iterator) else new_iterator(m, "object_iterator", source=iterator, item=None)
+
+
+def _dispatch(m: Machine, iterator: Value, method: str) -> Value:
+    def narrowed() -> Value:
+        found = boxing.narrow(m, iterator)
+        return call_builtin(m, f"{found.cls.name}.{method}", [found], {})
+
+    return m.attempt(narrowed)
+
+
+@builtin("has_next")
+def has_next(m: Machine, iterator: Value) -> Operand:
+    return _dispatch(m, iterator, "has_next")  # type: ignore[no-any-return]
+
+
+@builtin("advance")
+def advance(m: Machine, iterator: Value) -> Value:
+    return _dispatch(m, iterator, "advance")
+
+
+def _item(m: Machine, items: Value, position: Value) -> Value:
+    if kind_of(items) in ("list", "tuple", "range") and not special_method(m, items, "__getitem__"):
+        return sequences.item_at(m, items, position)
+    return sequences.getitem(m, items, position)
+
+
+def _report(m: Machine, items: Value, left: Value) -> None:
+    known = sequences.known_items(m, items)
+    loops.report_turns(m, plain(left), known is not None and (len(known) <= sequences.SHORT or sequences.is_varied(known)))
+
+
+@builtin("sequence_iterator.has_next")
+def _sequence_has_next(m: Machine, iterator: Value) -> Operand:
+    items, position = fields_of(m, iterator, "items", "position")
+    size = sequences.length(m, items)
+    _report(m, items, size - position)
+    return plain(position < size)  # type: ignore[no-any-return]
+
+
+@builtin("sequence_iterator.advance")
+def _sequence_advance(m: Machine, iterator: Value) -> Value:
+    items, position = fields_of(m, iterator, "items", "position")
+    item = m.attempt(lambda: _item(m, items, position))
+    objects.set_field(m, iterator, "position", loops.successor(position))
+    return item
+
+
+@builtin("reversed")
+def reversed_(m: Machine, sequence: Value) -> Value:
+    sequence = boxing.narrow(m, sequence)
+    if special_method(m, sequence, "__reversed__"):
+        return calls.call_method(m, sequence, "__reversed__")
+    if kind_of(sequence) in ("dict", "dict_view"):
+        sequence = to_list(m, sequence)
+    return new_iterator(m, "reversed", items=sequence, left=sequences.length(m, sequence))
+
+
+@builtin("reversed.has_next")
+def _reversed_has_next(m: Machine, iterator: Value) -> Operand:
+    items, left = fields_of(m, iterator, "items", "left")
+    _report(m, items, left)
+    return plain((left > 0) & (left <= sequences.length(m, items)))  # type: ignore[no-any-return]
+
+
+@builtin("reversed.advance")
+def _reversed_advance(m: Machine, iterator: Value) -> Value:
+    items, left = fields_of(m, iterator, "items", "left")
+    position = loops.successor(left - 2)
+    item = m.attempt(lambda: _item(m, items, position))
+    objects.set_field(m, iterator, "left", position)
+    return item
+
+
+@builtin("enumerate")
+def enumerate_(m: Machine, iterable: Value, start: Value = 0) -> Value:
+    return new_iterator(m, "enumerate", start=numbers.index(m, start), source=iterate(m, iterable), position=0)
+
+
+@builtin("enumerate.has_next")
+def _enumerate_has_next(m: Machine, iterator: Value) -> Operand:
+    return has_next(m, *fields_of(m, iterator, "source"))
+
+
+@builtin("enumerate.advance")
+def _enumerate_advance(m: Machine, iterator: Value) -> Value:
+    source, start, position = fields_of(m, iterator, "source", "start", "position")
+    objects.set_field(m, iterator, "position", loops.successor(position))
+    return numbers.arithmetic("add", start, position), advance(m, source)
+
+
+@builtin("zip")
+def zip_(m: Machine, *iterables: Value, strict: Value = False) -> Value:
+    sources = tuple(m.attempt(lambda each=each: iterate(m, each)) for each in iterables)  # type: ignore[misc]
+    return new_iterator(m, "zip", sources=sources, strict=strict, function=None)
+
+
+@builtin("map")
+def map_(m: Machine, function: Value, *iterables: Value) -> Value:
+    iterator = zip_(m, *iterables)
+    objects.set_field(m, iterator, "function", function)
+    return iterator
+
+
+@builtin("zip.has_next")
+def _zip_has_next(m: Machine, iterator: Value) -> Operand:
+    sources, strict = fields_of(m, iterator, "sources", "strict")
+    is_strict = m.decide(truth(m, strict))
+    found = [has_next(m, source) for source in sources]
+    result: Operand = bool(found)
+    for other in found:
+        require(not is_strict or other == found[0], "zip() arguments have different lengths", "ValueError")
+        result = plain(result & other)  # type: ignore[operator]
+    return result
+
+
+@builtin("zip.advance")
+def _zip_advance(m: Machine, iterator: Value) -> Value:
+    sources, function = fields_of(m, iterator, "sources", "function")
+    items = tuple([advance(m, source) for source in sources])
+    return items if function is None else m.attempt(lambda: calls.call(m, function, items, {}))
+
+
+@builtin("filter")
+def filter_(m: Machine, function: Value, iterable: Value) -> Value:
+    # Filtering ahead keeps the loop that consumes the result as simple as any other.
+    test, kept = boxing.narrow(m, function), m.allocate("list", ())
+
+    def step(_: loops.Loop, item: Value) -> tuple[()]:
+        verdict = item if test is None else calls.call(m, test, [item], {})
+        m.branch(truth(m, verdict), lambda: sequences.append(m, kept, item), lambda: None)
+        return ()
+
+    for_each(m, iterable, step)
+    return iterate(m, kept)
+
+
+@builtin("object_iterator.has_next")
+def _object_has_next(m: Machine, iterator: Value) -> Operand:
+    (source,) = fields_of(m, iterator, "source")
+
+    def fetch() -> bool:
+        objects.set_field(m, iterator, "item", m.attempt(lambda: calls.call_method(m, source, "__next__")))
+        return True
+
+    def stop(error: Value) -> Value:
+        is_end = m.attempt(lambda: general.isinstance_(m, error, Builtin("StopIteration")))
+        return m.branch(is_end, lambda: False, lambda: m.attempt(lambda: exceptions.throw(m, error)))
+
+    return exceptions.run_try(m, fetch, stop)  # type: ignore[no-any-return]
+
+
+@builtin("object_iterator.advance")
+def _object_advance(m: Machine, iterator: Value) -> Value:
+    return objects.get_field(m, iterator, "item")
+
+
+@builtin("next")
+def next_(m: Machine, iterator: Value, default: Value = UNDEFINED) -> Value:
+    source = boxing.narrow(m, iterator)
+    if not _is_iterator(source) and not special_method(m, source, "__next__"):
+        raise Raise("TypeError", f"'{objects.type_name(m, source)}' object is not an iterator")
+    source = _wrap(m, source)
+    # The loop around this call, if there is one, is not a loop over this iterator.
+    m.loops.append(loops.Loop(m))
+    try:
+        found = has_next(m, source)
+    finally:
+        m.loops.pop()
+
+    def exhausted() -> Value:
+        return exceptions.throw(m, Builtin("StopIteration")) if default is UNDEFINED else default
+
+    return m.branch(found, lambda: advance(m, source), exhausted)
+
+
+def for_each(
+    m: Machine,
+    iterable: Value,
+    step: Callable[..., Sequence[Value]],
+    *carried: Value,
+    exhausted: Callable[..., Sequence[Value]] = lambda *values: values,
+) -> tuple[Value, ...]:
+    """`for item in iterable: carried = step(loop, item, *carried)`, and then `exhausted(*carried)`."""
+    iterator = m.attempt(lambda: iterate(m, iterable))
+
+    def turn(loop: loops.Loop, values: Sequence[Value]) -> None:
+        m.branch(has_next(m, iterator), lambda: None, lambda: loop.leave(*exhausted(*values)))
+        item = advance(m, iterator)
+        loop.proceed(*m.attempt(lambda: tuple(step(loop, item, *values))))
+
+    return loops.run_loop(m, turn, carried)
+
+
+@builtin("list")
+def to_list(m: Machine, iterable: Value = ()) -> Object:
+    return sequences.joined(m, iterable)
+
+
+@builtin("tuple")
+def to_tuple(m: Machine, iterable: Value = ()) -> Value:
+    return sequences.as_tuple(m, to_list(m, iterable))
+
+
+def spread(m: Machine, kind: str, parts: Sequence[tuple[str, Value]]) -> Value:
+    """A list or tuple display with starred items."""
+    items = sequences.joined(m, *[value if label else (value,) for label, value in parts])
+    return items if kind == "list" else sequences.as_tuple(m, items)
+
+
+def _indexable(m: Machine, iterable: Value) -> Value:
+    value = boxing.narrow(m, iterable)
+    is_direct = kind_of(value) in ("list", "tuple", "range") or (isinstance(value, Tensor) and value.rank)
+    return value if is_direct else to_list(m, value)
+
+
+def static_items(m: Machine, iterable: Value) -> list[Value]:
+    """The items, where the code must know how many there are."""
+    items = _indexable(m, iterable)
+    return [_item(m, items, position) for position in range(boxing.observe(m, sequences.length(m, items)))]
+
+
+@builtin("unpack")
+def unpack(m: Machine, iterable: Value, before: int, after: int | None = None) -> tuple[Value, ...]:
+    items = _indexable(m, iterable)
+    size, wanted = sequences.length(m, items), before + (after or 0)
+    require(size >= wanted, f"not enough values to unpack (expected {wanted}, got {size})", "ValueError")
+    require(after is not None or size == wanted, f"too many values to unpack (expected {wanted})", "ValueError")
+    head = [_item(m, items, position) for position in range(before)]
+    if after is None:
+        return tuple(head)
+    middle = sequences.getitem(m, items, sequences.make_slice(m, before, plain(size - after)))
+    return (*head, to_list(m, middle), *[_item(m, items, plain(size - after + i)) for i in range(after)])
+
+
+def _accumulation(name: str, operator: str, neutral: int) -> None:
+    @builtin(name)
+    def function(m: Machine, iterable: Value, /, start: Value = neutral) -> Value:
+        return for_each(m, iterable, lambda _, item, total: [call_builtin(m, operator, [total, item], {})], start)[0]
+
+
+def _quantifier(name: str, decisive: bool) -> None:
+    @builtin(name)
+    def function(m: Machine, iterable: Value) -> Value:
+        def step(loop: loops.Loop, item: Value) -> tuple[()]:
+            found = truth(m, item)
+            m.branch(found if decisive else general.negate(found), lambda: loop.leave(decisive), lambda: None)
+            return ()
+
+        return for_each(m, iterable, step, exhausted=lambda: [not decisive])[0]
+
+
+@builtin("functools.reduce")
+def reduce(m: Machine, function: Value, iterable: Value, initial: Value = UNDEFINED) -> Value:
+    iterator = iterate(m, iterable)
+    if initial is UNDEFINED:
+        initial = next_(m, iterator, NOT_IMPLEMENTED)
+        is_empty = general.is_(m, initial, NOT_IMPLEMENTED)
+        require(general.negate(is_empty), "reduce() of empty iterable with no initial value", "TypeError")
+    return for_each(m, iterator, lambda _, item, total: [calls.call(m, function, [total, item], {})], initial)[0]
+
+
+_accumulation("sum", "add", 0)
+_accumulation("math.prod", "mul", 1)
+_quantifier("any", True)
+_quantifier("all", False)

@@ -1,0 +1,165 @@
+"""Raising and catching. Inside a `try`, raising is a jump; outside any, it ends the call."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from typing import NoReturn
+
+from tensorscript.dialects import rt
+from tensorscript.dialects.builder import terms
+from tensorscript.dialects.dtypes import INDEX
+from tensorscript.dialects.errors import CompileError, compile_error_class
+from tensorscript.dialects.formula import Expr, Operand
+from tensorscript.dialects.operators.core import Raise
+from tensorscript.dialects.terms import Builtin, Ref
+from tensorscript.passes.aten.evaluator import boxing, merging
+from tensorscript.passes.aten.evaluator.machine import Edge, Machine, PathEnded
+from tensorscript.passes.aten.evaluator.values import Heap, Object, Value, is_string, kind_of
+
+MISTAKES = ("TypeError", "AttributeError")
+"""When the evaluator itself raises one of these, the program is wrong, and that is a `CompileError` too."""
+WHERE = "__where__"
+_MENTION = re.compile("\0(\\d+)\0")
+
+
+def mention(m: Machine, value: Expr) -> str:
+    """What stands for a run-time number in a message, until the message is emitted."""
+    m.session.mentions.append(value)
+    return f"\0{len(m.session.mentions) - 1}\0"
+
+
+def _pieces(m: Machine, message: str) -> list[Value]:
+    return [m.session.mentions[int(part)] if i % 2 else part for i, part in enumerate(_MENTION.split(message))]
+
+
+def new_exception(m: Machine, name: str, *arguments: Value) -> Object:
+    return m.allocate("object", {"args": arguments}, Builtin(name))
+
+
+def require(m: Machine, condition: Operand, message: str, exception: str) -> None:
+    if (truth := m.known(condition)) is False:
+        raise Raise(exception, message)
+    if truth:
+        return
+    assert isinstance(condition, Expr)
+    pieces = _pieces(m, message)
+    numbers = pieces[1::2]
+    if m.handlers or any(number.dtype is not INDEX for number in numbers):
+        m.branch(condition, lambda: None, lambda: raise_builtin(m, exception, message))
+        return
+    pieces[-1] += m.whereabouts()
+    template = "{}".join(text.replace("{", "{{") for text in pieces[::2])
+    m.builder.op(rt.CheckOp, m.numbers(condition, *numbers), (), terms(exception=exception, message=template))
+    m.assume(condition, True)
+
+
+def raise_builtin(m: Machine, name: str, message: str) -> NoReturn:
+    from tensorscript.passes.aten.evaluator.builtins import strings
+
+    if name in MISTAKES and not m.handlers:
+        error = compile_error_class(name)(_MENTION.sub("?", message), m.chain())
+        if not m.state.forks:
+            raise error
+        _leave(m, f"CompileError:{name}", str(error))
+    throw(m, new_exception(m, name, strings.concatenate(m, [strings.to_str(m, piece) for piece in _pieces(m, message)])))
+
+
+def refuse(m: Machine, reason: str) -> NoReturn:
+    """Something cannot be compiled. That is an error if this path is still there at the end."""
+    error = CompileError(_MENTION.sub("?", reason), m.chain())
+    try:
+        _leave(m, "CompileError", str(error))
+    finally:
+        # A path that picked one type of several may be one that no run takes, so it fails only if one does.
+        if "narrowed" not in m.state.facts:
+            m.session.refusals.append((m.builder.log[-1], error))
+
+
+def _leave(m: Machine, exception: str, message: Value, payload: Value = None) -> NoReturn:
+    m.builder.op(rt.RaiseOp, (boxing.lower(m, message), boxing.box(m, payload)), (), terms(exception=exception))
+    raise PathEnded
+
+
+def is_exception_class(m: Machine, cls: Value) -> bool:
+    return isinstance(cls, Builtin | Ref) and "builtins:BaseException" in m.program.lineage(cls)
+
+
+def throw(m: Machine, value: Value) -> NoReturn:
+    """`raise value`."""
+    from tensorscript.passes.aten.evaluator import calls, objects
+
+    exception = boxing.narrow(m, value)
+    if is_exception_class(m, exception):
+        exception = calls.call(m, exception, (), {})
+    if not isinstance(exception, Object | Heap) or not is_exception_class(m, exception.cls):
+        raise Raise("TypeError", f"exceptions must derive from BaseException, not {kind_of(exception)}")
+    if not objects.may_have_field(m, exception, WHERE):
+        objects.set_field(m, exception, WHERE, m.whereabouts())
+    if m.handlers:
+        m.jump(m.handlers[-1], exception)
+    m.attempt(lambda: _report(m, exception))
+    raise PathEnded
+
+
+def _report(m: Machine, exception: Object | Heap) -> NoReturn:
+    """End the call with an exception that nothing caught."""
+    from tensorscript.passes.aten.evaluator import objects
+    from tensorscript.passes.aten.evaluator.builtins import strings
+
+    arguments = boxing.narrow(m, objects.get_field(m, exception, "args"))
+    where = boxing.narrow(m, objects.get_field(m, exception, WHERE))
+    first = boxing.narrow(m, arguments[0]) if isinstance(arguments, tuple) and len(arguments) == 1 else None
+    name = objects.class_name(m, exception.cls)
+    is_simple = isinstance(exception.cls, Builtin) and name != "KeyError" and is_string(first)
+    text = first if is_string(first) else ""
+    _leave(m, name, strings.concatenate(m, [text, where if is_string(where) else ""]), None if is_simple else exception)
+
+
+def run_try(m: Machine, body: Callable[[], Value], handler: Callable[[Value], Value]) -> Value:
+    done, caught = object(), object()
+
+    def guarded() -> None:
+        m.handlers.append(caught)
+        try:
+            result = body()
+        finally:
+            m.handlers.pop()
+        m.jump(done, result)
+
+    def both() -> None:
+        (exception,) = m.gather(caught, guarded)
+        m.jump(done, handler(exception))
+
+    return m.gather(done, both)[0]
+
+
+def run_finally(m: Machine, body: Callable[[], Value], cleanup: Callable[[], Value]) -> None:
+    """Run `cleanup` once for each place that `body` goes on to."""
+    done, caught = object(), object()
+
+    def everything() -> None:
+        since, stamp = len(m.edges), m.lattice.clock
+        m.handlers.append(caught)
+        try:
+            body()
+            m.jump(done)
+        except PathEnded:
+            pass
+        finally:
+            m.handlers.pop()
+        leaving: dict[object, list[Edge]] = {}
+        for edge in m.edges[since:]:
+            leaving.setdefault(edge.target, []).append(edge)
+        del m.edges[since:]
+        for target, edges in leaving.items():
+            try:
+                values = merging.merge(m, edges, stamp)
+                cleanup()
+                if target is caught:
+                    m.attempt(lambda values=values: throw(m, values[0]))  # type: ignore[misc]
+                m.jump(target, *values)
+            except PathEnded:
+                pass
+
+    m.gather(done, everything)

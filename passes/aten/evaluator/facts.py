@@ -1,0 +1,62 @@
+"""What the branches and checks on a path have shown.
+
+Keys are conditions, with their truth; symbols, with the constant that they equal; and tagged values or
+tensors, with what they have been narrowed or rebound to.
+"""
+
+from __future__ import annotations
+
+from typing import Any, TypeAlias
+
+from tensorscript.dialects.dtypes import BOOL
+from tensorscript.dialects.formula import Expr, const, substitute
+
+Facts: TypeAlias = dict[Any, Any]
+
+
+def assume(facts: Facts, condition: Expr, truth: bool) -> Facts:
+    learnt = dict(facts)
+
+    def note(part: Expr, holds: bool) -> None:
+        if part.op == "not":
+            return note(part.args[0], not holds)
+        learnt[part] = holds
+        if part.op == ("and" if holds else "or"):
+            for operand in part.args:
+                note(operand, holds)
+        elif part.op == "eq" and holds and part.args[0].op == "symbol" and part.args[1].op == "const":
+            if not part.args[0].dtype.is_floating_point:
+                learnt[part.args[0]] = part.args[1]
+        return None
+
+    note(condition, truth)
+    return learnt
+
+
+def known(facts: Facts, condition: Expr) -> bool | None:
+    if condition.op == "const":
+        return bool(condition.data)
+    if (truth := facts.get(condition)) is not None:
+        return bool(truth)
+    if condition.op == "not":
+        truth = known(facts, condition.args[0])
+        return None if truth is None else not truth
+    if condition.op in ("and", "or"):
+        decisive = condition.op == "or"
+        parts = [known(facts, operand) for operand in condition.args]
+        return decisive if decisive in parts else None if None in parts else not decisive
+    pinned = {leaf: facts[leaf] for leaf in condition.free if leaf.dtype is not BOOL and leaf in facts}
+    if pinned and (settled := substitute(condition, pinned)).op == "const":
+        return bool(settled.data)
+    return None
+
+
+def may_equal(facts: Facts, symbol: Expr, value: int) -> bool:
+    """Whether the facts allow a symbol to have this value."""
+    binding = {symbol: const(value)}
+    for condition, truth in facts.items():
+        if isinstance(condition, Expr) and condition.dtype is BOOL and symbol in condition.free:
+            settled = substitute(condition, binding)
+            if settled.op == "const" and settled.data != truth:
+                return False
+    return True

@@ -1,0 +1,151 @@
+"""Functions that recurse at run time. Each becomes an output function, typed by a fixed point.
+
+It returns a flag and a tagged value: the exception if the flag is set, else the result.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from xdsl.dialects import func
+from xdsl.dialects.builtin import SymbolRefAttr
+
+from tensorscript.dialects import module, prim
+from tensorscript.dialects.dtypes import BOOL
+from tensorscript.dialects.formula import symbol
+from tensorscript.dialects.operators.core import Unsupported
+from tensorscript.passes.aten.evaluator import boxing, exceptions
+from tensorscript.passes.aten.evaluator.inputs import Boundary, Inputs, SpillNeeded
+from tensorscript.passes.aten.evaluator.loops import SETTLING_ROUNDS
+from tensorscript.passes.aten.evaluator.machine import Machine, PathEnded, Session, State
+from tensorscript.passes.aten.evaluator.types import Summary
+from tensorscript.passes.aten.evaluator.values import Object, Value, is_static
+
+DEEPEST_INLINING = 24
+MOST_INLINED_RECURSIONS = 200
+
+
+@dataclass(eq=False)
+class _Outline:
+    name: str
+    signature: Summary
+    """The parts are the parameters by number, "result" and "error"."""
+    op: func.FuncOp | None = None
+    is_open: bool = False
+
+
+def _identity(values: Sequence[Value]) -> tuple[object, ...]:
+    """Calls of one function on different modules or functions are no recursion."""
+    return tuple(value if is_static(value) and value is not None else None for value in values)
+
+
+@dataclass
+class Outlines:
+    session: Session
+    boundary: Boundary = field(default_factory=Boundary)
+    main: Machine | None = None
+    inlined: int = 0
+    outlines: dict[object, _Outline] = field(default_factory=dict)
+    written: set[tuple[str, str]] = field(default_factory=set)
+    shared: set[tuple[str, str]] = field(default_factory=set)
+    attached: set[str] = field(default_factory=set)
+    shared_containers: set[str] = field(default_factory=set)
+
+    def machine(self, count: int = 0) -> Machine:
+        m = Machine(self.session, [prim.ANY] * count)
+        m.inputs, m.outlines = Inputs(m, self.boundary), self
+        self.main = self.main or m
+        return m
+
+    def is_main(self, m: Machine) -> bool:
+        return m is self.main
+
+    def note_attribute(self, m: Machine, key: tuple[str, str], written: bool) -> None:
+        """An attribute that is assigned, and that a recursive function uses, has to live in its slot."""
+        self.written.update([key] * written)
+        self.shared.update([key] * (m is not self.main))
+        if key in self.written and key in self.shared:
+            self.session.spilled.add(key)
+            raise SpillNeeded
+
+    def note_container(self, m: Machine, container: Object) -> None:
+        if m is not self.main:
+            self.shared_containers.add(str(container.external))
+            self._check_containers()
+
+    def note_attached(self, m: Machine, name: str) -> None:
+        self.attached.add(name)
+        self._check_containers()
+
+    def _check_containers(self) -> None:
+        for name in self.attached & self.shared_containers:
+            holders = [key for key in self.boundary.reads if name == ".".join(key) and key not in self.session.spilled]
+            if not holders:
+                raise Unsupported(f"a recursive function cannot use the container {name}; pass it as an argument")
+            self.session.spilled.update(holders)
+            raise SpillNeeded
+
+    def is_recursion(self, m: Machine, function: module.FunctionLikeOp, values: Sequence[Value]) -> bool:
+        active = [frame for frame in m.frames if frame.function is function]
+        active = [frame for frame in active if _identity(frame.arguments) == _identity(values)]
+        if not active:
+            return False
+        self.inlined += 1
+        is_static_so_far = active[-1].forks == m.state.forks and m is self.main
+        return not is_static_so_far or len(active) > DEEPEST_INLINING or self.inlined > MOST_INLINED_RECURSIONS
+
+    def call(self, m: Machine, function: module.FunctionLikeOp, values: Sequence[Value]) -> Value:
+        key = (function, _identity(values))
+        if key not in self.outlines:
+            self.outlines[key] = _Outline(f"recursive{len(self.outlines)}", Summary("object", None, 1))
+        outline = self.outlines[key]
+        boxed = [boxing.put(m, outline.signature, str(i), value) for i, value in enumerate(values)]
+        changes = m.lattice.changes
+        for _ in range(SETTLING_ROUNDS * (not outline.is_open)):
+            clock, seen = m.lattice.clock, len(changes)
+            self._compile(m, outline, function, len(values))
+            if all(born > clock for born in changes[seen:]):
+                break
+        else:
+            if not outline.is_open:
+                raise Unsupported("the types of this recursive function do not settle")
+        has_room = symbol(m.runtime("calls.has_stack", (), BOOL.ir_type), BOOL)
+        exceptions.require(m, has_room, "maximum recursion depth exceeded", "RecursionError")
+        properties = {"callee": SymbolRefAttr(outline.name)}
+        raised, result = m.builder.op(func.CallOp, boxed, (BOOL.ir_type, prim.ANY), properties).results
+
+        def rethrow() -> None:
+            error = boxing.adopt(m, result, outline.signature.part("error"))
+            m.attempt(lambda: exceptions.throw(m, error))
+
+        return m.branch(symbol(raised, BOOL), rethrow, lambda: boxing.adopt(m, result, outline.signature.part("result")))
+
+    def _compile(self, caller: Machine, outline: _Outline, function: module.FunctionLikeOp, count: int) -> None:
+        from tensorscript.passes.aten.evaluator import calls, tensors
+
+        m = self.machine(count)
+        m.frames, m.state = list(caller.frames), State(forks=caller.state.forks + 1)
+
+        def leave(part: str, value: Value) -> None:
+            boxed = boxing.put(m, outline.signature, part, value)
+            m.builder.op(func.ReturnOp, (*m.numbers(part == "error"), boxed))
+            raise PathEnded
+
+        def body() -> None:
+            arguments = m.prologue.block.args
+            values = [boxing.adopt(m, ssa, outline.signature.part(str(i))) for i, ssa in enumerate(arguments)]
+            leave("result", calls.inline(m, function, values))
+
+        outline.is_open = True
+        try:
+            with tensors.staged(m):
+                m.attempt(lambda: exceptions.run_try(m, lambda: m.attempt(body), lambda error: leave("error", error)))
+        except PathEnded:
+            pass
+        finally:
+            outline.is_open = False
+        outline.op = func.FuncOp(outline.name, ([prim.ANY] * count, [BOOL.ir_type, prim.ANY]), m.finish(), "private")
+
+    def functions(self) -> list[func.FuncOp]:
+        return [outline.op for outline in self.outlines.values() if outline.op is not None]

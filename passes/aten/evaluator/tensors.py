@@ -1,0 +1,185 @@
+"""Runs the bodies of operators: converts their arguments and results, and answers what they ask."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from tensorscript.dialects import aten, operators
+from tensorscript.dialects.builder import Builder
+from tensorscript.dialects.dtypes import BOOL, FLOAT32, INDEX, INT64, DType
+from tensorscript.dialects.formula import Expr, Size, plain, symbol
+from tensorscript.dialects.formula.expr import ORACLE
+from tensorscript.dialects.operators.core import Number, Tensor, Unsupported, stage
+from tensorscript.dialects.terms import Opaque, Record
+from tensorscript.passes.aten.evaluator import boxing, exceptions, loops, types
+from tensorscript.passes.aten.evaluator.machine import Machine
+from tensorscript.passes.aten.evaluator.values import RANGE, SLICE, Heap, Object, Text, Value, tuple_items
+
+
+@dataclass
+class _RuntimeList:
+    m: Machine
+    heap: Heap
+
+    @property
+    def length(self) -> Size:
+        from tensorscript.passes.aten.evaluator.builtins import sequences
+
+        if not hasattr(self, "_length"):
+            self._length = sequences.length(self.m, self.heap)
+        return self._length
+
+    def item(self, position: Size) -> Any:
+        return export(self.m, boxing.fetch(self.m, "lists.get", self.heap, position, "item"))
+
+    def number_dtypes(self) -> list[DType]:
+        found: list[DType] = []
+        pending, seen = [self.heap.summary.part("item")], set()
+        while pending:
+            type_ = pending.pop()
+            for member in () if isinstance(type_, types.Anything) else types.members_of(type_):
+                if isinstance(member, types.NumberType):
+                    found.append(BOOL if member.dtype is BOOL else INT64 if member.dtype is INDEX else FLOAT32)
+                elif isinstance(member, types.TupleType):
+                    pending += member.items
+                elif isinstance(member, types.HeapType) and member.summary.root not in seen:
+                    seen.add(member.summary.root)
+                    pending.append(member.summary.part("item"))
+        return found
+
+
+def export(m: Machine, value: Value) -> Any:
+    """A value as the body of an operator sees it."""
+    from tensorscript.passes.aten.evaluator.builtins import iteration
+
+    value = boxing.narrow(m, value)
+    if (items := tuple_items(value)) is not None:
+        return tuple([export(m, item) for item in items])
+    match value:
+        case Record(cls, parts) if cls == SLICE:
+            return slice(*[export(m, part) for part in parts])
+        case Record(cls) if cls == RANGE:
+            return export(m, iteration.to_list(m, value))
+        case Object() | Heap() if value.kind in ("list", "tuple"):
+            contents = m.contents(value)
+            if contents is None:
+                return _RuntimeList(m, boxing.materialize(m, value))
+            return [export(m, item) for item in contents]
+        case Text():
+            return boxing.observe(m, value)
+        case Opaque(description):
+            raise Unsupported(description)
+    return value
+
+
+def import_result(m: Machine, result: Any) -> Value:
+    match result:
+        case list():
+            return m.allocate("list", tuple([import_result(m, item) for item in result]))
+        case tuple():
+            return tuple([import_result(m, item) for item in result])
+        case Record():
+            return Record(result.cls, import_result(m, result.items))
+        case _RuntimeList():
+            return result.heap
+    return plain(result)
+
+
+class _Stage:
+    def __init__(self, m: Machine) -> None:
+        self.m, self.label = m, ""
+
+    @property
+    def builder(self) -> Builder:
+        return self.m.builder
+
+    def decide(self, condition: Expr) -> bool:
+        return self.m.decide(condition)
+
+    def constant(self, value: Expr) -> Any:
+        return boxing.observe(self.m, value)
+
+    def mention(self, value: Expr) -> str:
+        return exceptions.mention(self.m, value)
+
+    def require(self, condition: Expr, message: str, exception: str) -> None:
+        exceptions.require(self.m, condition, message, exception)
+
+    def likely(self, condition: Expr) -> bool:
+        return boxing.likely(self.m, condition)
+
+    def evaluate(self, formula: Expr) -> Expr:
+        if formula.op in ("const", "symbol"):
+            return formula
+        (ssa,) = aten.ScalarOp.emit(self.builder, (), [formula], [formula.dtype.ir_type]).results
+        return symbol(ssa, formula.dtype, (formula.low, formula.high))
+
+    def repeat(self, count: Size, turn: Callable[..., Sequence[Any]], *carried: Any) -> Sequence[Any]:
+        m = self.m
+        results = loops.repeat(m, count, lambda *values: import_result(m, tuple(turn(*values))), *carried)
+        return [boxing.narrow(m, result) for result in results]
+
+    def collect(self, count: Size, make: Callable[[Size], Any], kind: str = "tuple") -> Any:
+        from tensorscript.passes.aten.evaluator.builtins import sequences
+
+        m = self.m
+        if isinstance(count, int) and count <= loops.UNROLLED_TURNS:
+            made = [make(position) for position in range(count)]
+            return tuple(made) if kind == "tuple" else made
+        result = m.allocate("list", ())
+        loops.repeat(m, count, lambda i: sequences.append(m, result, import_result(m, make(i))) or ())  # type: ignore[func-returns-value]
+        return sequences.as_tuple(m, result) if kind == "tuple" else result
+
+    def routine(self, name: str, *arguments: Tensor | Number, result: DType | None = None) -> Any:
+        operands = [boxing.lower(self.m, argument) for argument in arguments]
+        if result is None:
+            return self.m.runtime(name, operands, effect="writes")
+        return symbol(self.m.runtime(name, operands, result.ir_type, effect="writes"), result)
+
+    def rebind(self, tensor: Tensor, replacement: Tensor) -> None:
+        m = self.m
+        original = next((key for key, value in m.state.facts.items() if value is tensor and isinstance(key, Tensor)), tensor)
+        is_own = original.locate is not None or isinstance(original.base.owner, aten.NewTensorOp)
+        has_left = original.locate is None and any(
+            not isinstance(use.operation, aten.FormulaOp | aten.DimensionOp) for use in original.base.uses
+        )
+        if not is_own or has_left:
+            raise Unsupported("the shape of an argument, attribute or item cannot be changed in place; assign a view")
+        m.learn(original, replacement)
+
+
+@contextmanager
+def staged(m: Machine) -> Iterator[None]:
+    token = ORACLE.set(_Stage(m))
+    try:
+        yield
+    finally:
+        ORACLE.reset(token)
+
+
+def call_operator(m: Machine, name: str, arguments: Sequence[Value], keywords: Mapping[str, Value]) -> Value:
+    operator = operators.find(name)
+    if operator is None:
+        raise Unsupported(f"the operator {name.removeprefix('aten.')} is not supported")
+    exported = [export(m, argument) for argument in arguments]
+    named = {key: export(m, value) for key, value in keywords.items()}
+    stage().label = operator.name
+    if not name.startswith("property."):
+        m.locate()
+    return import_result(m, operator(*exported, **named))
+
+
+def operator_name(tensor: Tensor, member: str, kind: str = "tensor") -> str | None:
+    """The operator behind a method, or a "property", of a tensor or array."""
+    name = f"{kind}.{member}" if tensor.flavor == "torch" else f"numpy.{kind}.{member}"
+    return name if operators.find(name) else None
+
+
+def set_property(m: Machine, tensor: Tensor, name: str, value: Value) -> None:
+    if name == "data":
+        stage().rebind(tensor, export(m, value))
+    elif name != "requires_grad":
+        raise Unsupported(f"assigning Tensor.{name} is not supported")

@@ -1,0 +1,96 @@
+"""The `specialize` pass."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects import func
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from tensorscript.dialects import prim, rt
+from tensorscript.dialects.builder import terms
+from tensorscript.dialects.errors import CompileError
+from tensorscript.dialects.terms import Term
+from tensorscript.passes.aten.evaluator import boxing, calls, tensors
+from tensorscript.passes.aten.evaluator.inputs import SpillNeeded
+from tensorscript.passes.aten.evaluator.machine import Machine, PathEnded, Session
+from tensorscript.passes.aten.evaluator.program import Program
+from tensorscript.passes.aten.evaluator.recursion import Outlines
+from tensorscript.passes.aten.evaluator.types import StaticType
+from tensorscript.passes.support import deep_recursion
+
+MISSING_OPERATOR = "the operator "
+
+
+def _run_entry(m: Machine) -> None:
+    entry = m.program.entry
+    m.inputs.start_spills()
+    callee, arguments, keywords = m.inputs.value_of((entry.callee.data, entry.arguments.data, entry.term("keywords", ())))
+    result = m.attempt(lambda: calls.call(m, callee, arguments, dict(keywords)))
+    m.builder.op(rt.StoreOp, (boxing.box(m, result),), (), terms(slot=rt.RESULT))
+    m.builder.op(func.ReturnOp)
+    raise PathEnded
+
+
+def _refuse(session: Session) -> None:
+    """Raise the first refusal that is still in the output, and name every operator that the program lacks."""
+    error = next((error for op, error in session.refusals if op.parent is not None), None)
+    if error is None:
+        return
+    if error.reason.startswith(MISSING_OPERATOR):
+        reasons = (op.reason.data for op in session.program.source.walk() if isinstance(op, prim.UnsupportedOp))
+        missing = {reason.split()[2] for reason in (error.reason, *reasons) if reason.startswith(MISSING_OPERATOR)}
+        if len(missing) > 1:
+            error = CompileError(f"{error.reason}. The program lacks: {', '.join(sorted(missing))}", error.chain)
+    raise error
+
+
+def _describe(output: ModuleOp, outlines: Outlines) -> None:
+    """Leave in the module what its caller must know."""
+    boundary, lattice = outlines.boundary, outlines.session.lattice
+    numbered: list[Term] = []
+    for number, meaning in lattice.numbered.items():
+        is_value = isinstance(meaning, StaticType)
+        numbered.append((number, meaning.term) if is_value else (number, meaning, tuple(lattice.fields.get(meaning, ()))))
+    rt.set_note(output, "reads", tuple(boundary.reads))
+    rt.set_note(output, "outputs", tuple(boundary.outputs.items()))
+    rt.set_note(output, "distinct", tuple(boundary.distinct))
+    rt.set_note(output, "numbered", tuple(numbered))
+
+
+def specialize(source: ModuleOp) -> ModuleOp:
+    """The `aten` stage of a program, which itself is left as it is."""
+    program, spilled = Program(source), set[tuple[str, str]]()
+    while True:
+        outlines = Outlines(Session(program, dict(program.entry.term("observed", ())), spilled))
+        m = outlines.machine()
+        try:
+            with deep_recursion(), tensors.staged(m):
+                m.attempt(lambda m=m: _run_entry(m))  # type: ignore[misc]
+        except PathEnded:
+            break
+        except SpillNeeded:
+            continue
+    _refuse(outlines.session)
+    output = ModuleOp([func.FuncOp(rt.MAIN, ((), ()), m.finish()), *outlines.functions()], dict(source.attributes))
+    _describe(output, outlines)
+    return output
+
+
+@dataclass(frozen=True)
+class Specialize(ModulePass):
+    """Evaluates the entry point on what is known of its arguments and state.
+
+    Calls are inlined and devirtualised, constants folded, and types and shapes inferred, all at once, since
+    each needs the others: a size decides a branch, which decides a type, which decides a callee.
+    """
+
+    name = "specialize"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        output = specialize(op)
+        op.detach_region(op.body)
+        op.add_region(output.detach_region(output.body))
+        op.attributes = output.attributes

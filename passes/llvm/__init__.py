@@ -1,0 +1,1 @@
+"""From the `loops` stage to the `llvm` stage."""

@@ -1,0 +1,43 @@
+"""The `convert-to-llvm` pass."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Region
+from xdsl.passes import ModulePass
+
+from tensorscript.dialects import rt
+from tensorscript.passes.llvm import arithmetic, memory  # noqa: F401 (they register their handlers)
+from tensorscript.passes.llvm.control import convert_kernel
+from tensorscript.passes.llvm.converter import Output
+from tensorscript.passes.llvm.host import convert_host
+from tensorscript.passes.support import host_blocks, host_functions, kernel_functions
+
+
+@dataclass(frozen=True)
+class ConvertToLlvm(ModulePass):
+    """Converts every function to the `llvm` dialect, and numbers the slots.
+
+    `rt.slots` lists those that change from call to call, and `rt.constants` the ones that follow them.
+    """
+
+    name = "convert-to-llvm"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        output = Output()
+        users = [inner for block in host_blocks(op) for inner in block.ops if isinstance(inner, rt.InputOp | rt.LoadOp | rt.StoreOp)]
+        constants = dict.fromkeys(user.slot.data for user in users if user.term("frozen"))
+        changing = dict.fromkeys([rt.RESULT, *(user.slot.data for user in users if user.slot.data not in constants)])
+        output.slots = {name: position for position, name in enumerate([*changing, *constants])}
+        output.host_functions = {function.sym_name.data for function in host_functions(op)}
+        for function in host_functions(op):
+            convert_host(output, function)
+        for function in kernel_functions(op):
+            convert_kernel(output, function)
+        op.detach_region(op.body)
+        op.add_region(Region(Block(output.ops)))
+        rt.set_note(op, "slots", tuple(changing))
+        rt.set_note(op, "constants", tuple(constants))

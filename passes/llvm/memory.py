@@ -1,0 +1,72 @@
+"""Conversion of the operations on memory. A memref is a bare pointer."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from xdsl.dialects import memref, vector
+from xdsl.dialects.builtin import MemRefType, i32
+from xdsl.ir import Attribute, Operation, SSAValue
+
+from tensorscript.dialects import abi, dtypes, ext
+from tensorscript.passes.llvm.converter import Converter, converts, llvm_type
+
+
+def _element(memory: SSAValue) -> Attribute:
+    assert isinstance(memory.type, MemRefType)
+    return memory.type.element_type
+
+
+def _address(c: Converter, memory: SSAValue, index: SSAValue) -> SSAValue:
+    pointer = c.values[memory]
+    return pointer if c.known.get(index) == 0 else c.offset(pointer, index, llvm_type(_element(memory)))
+
+
+@converts(ext.OffsetOp)
+def _offset(c: Converter, op: ext.OffsetOp, operands: list[SSAValue]) -> SSAValue:
+    return _address(c, op.source, operands[1])
+
+
+@converts(memref.LoadOp, vector.LoadOp)
+def _load(c: Converter, op: Operation, operands: list[SSAValue]) -> SSAValue:
+    return c.load(_address(c, op.operands[0], operands[1]), llvm_type(op.results[0].type))
+
+
+@converts(memref.StoreOp, vector.StoreOp)
+def _store(c: Converter, op: Operation, operands: list[SSAValue]) -> None:
+    c.store(operands[0], _address(c, op.operands[1], operands[2]))
+
+
+@converts(vector.MaskedLoadOp, ext.GatherOp)
+def _masked_load(c: Converter, op: Operation, operands: list[SSAValue]) -> SSAValue:
+    name = "masked.gather" if isinstance(op, ext.GatherOp) else "masked.load"
+    return c.intrinsic(name, (_address(c, op.operands[0], operands[1]), *operands[2:]), operands[3].type).results[0]
+
+
+@converts(vector.MaskedStoreOp, ext.ScatterOp)
+def _masked_store(c: Converter, op: Operation, operands: list[SSAValue]) -> None:
+    name = "masked.scatter" if isinstance(op, ext.ScatterOp) else "masked.store"
+    c.intrinsic(name, (operands[3], _address(c, op.operands[0], operands[1]), operands[2]))
+
+
+@converts(ext.PrefetchOp)
+def _prefetch(c: Converter, op: ext.PrefetchOp, operands: list[SSAValue]) -> None:
+    for_reading, locality, of_data = (c.constant(number, i32) for number in (0, 4 - op.level.data, 1))
+    c.intrinsic("prefetch", (_address(c, op.source, operands[1]), for_reading, locality, of_data))
+
+
+@converts(ext.FilledOp)
+def _filled(c: Converter, op: ext.FilledOp, operands: list[SSAValue]) -> SSAValue:
+    dtype, value = dtypes.from_ir_type(_element(op.result)), op.value.data
+    if value == 0 or not dtype.is_floating_point:
+        content = (int(value) % (1 << 8 * dtype.itemsize)).to_bytes(dtype.itemsize, "little")
+    else:
+        content = np.array(value, dtype.name).tobytes()
+    return c.data(content, op.count.data)
+
+
+@converts(memref.AllocaOp)
+def _alloca(c: Converter, op: memref.AllocaOp, operands: list[SSAValue]) -> SSAValue:
+    size = math.prod(op.memref.type.get_shape()) * dtypes.from_ir_type(_element(op.memref)).itemsize
+    return c.entry.alloca(size, abi.ALIGNMENT)

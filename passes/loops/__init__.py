@@ -1,0 +1,1 @@
+"""From the `tensor` stage to the `loops` stage."""

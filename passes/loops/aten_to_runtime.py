@@ -1,0 +1,126 @@
+"""The `convert-aten-to-runtime` pass."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects import func, memref
+from xdsl.dialects.builtin import IntegerAttr, MemRefType, ModuleOp, SymbolRefAttr, i8, i64
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.passes import ModulePass
+
+from tensorscript.dialects import abi, aten, rt
+from tensorscript.dialects.builder import Builder, erase, replace, segments, terms
+from tensorscript.dialects.dtypes import INDEX, UINT8
+from tensorscript.dialects.formula import Expr, Size, linear_index, load, plain, transform
+from tensorscript.dialects.target import Target, target_of
+from tensorscript.passes.loops.emitter import memory_type
+from tensorscript.passes.loops.plan_memory import ARENA, OFFSET, is_planned
+from tensorscript.passes.loops.reductions import ReducingEmitter
+from tensorscript.passes.support import host_functions
+from tensorscript.passes.tensor.outline import strides_of
+from tensorscript.passes.tensor.statements import tensor_of
+
+LARGEST_ON_STACK = 1 << 15
+LABEL = "rt.label"
+"""On the call of a kernel: the operators that it came from."""
+
+
+class _Function:
+    def __init__(self, function: func.FuncOp, target: Target) -> None:
+        self.function, self.target = function, target
+        first = function.body.blocks[0]
+        self.builder = Builder(first, first.first_op)
+        self.emitter = ReducingEmitter(self.builder, self.leaf, target)
+        self.arena: SSAValue | None = None
+        if ARENA in function.attributes:
+            self.make_arena(function.attributes.pop(ARENA).data)  # type: ignore[attr-defined]
+
+    def make_arena(self, size: int) -> None:
+        if size <= LARGEST_ON_STACK and self.function.sym_name.data in (rt.MAIN, rt.INITIALIZER):
+            properties = {"alignment": IntegerAttr(abi.ALIGNMENT, i64), "operandSegmentSizes": segments(0, 0)}
+            self.arena = self.builder.value(memref.AllocaOp, (), MemRefType(i8, [size]), properties)
+            return
+        self.arena = self.new_tensor(aten.TensorType(aten.TensorInfo(UINT8, (size,), (0,))), [size])
+        for block in self.function.body.blocks:
+            if isinstance(block.last_op, func.ReturnOp):
+                Builder.at(block.last_op).op(rt.ReleaseOp, [self.arena])
+
+    def memory(self, tensor: SSAValue) -> SSAValue:
+        type_ = memory_type(aten.info_of(tensor).dtype)
+        source, offset = (self.arena, tensor.owner.attributes[OFFSET].data) if is_planned(tensor) else (tensor, 0)  # type: ignore[union-attr]
+        assert source is not None
+        return self.builder.value(rt.BufferOp, [source], type_, terms(offset=offset))
+
+    def leaf(self, leaf: Expr) -> SSAValue:
+        return self.memory(leaf.data[0]) if leaf.op == "tensor" else leaf.data[0]  # type: ignore[no-any-return]
+
+    def numbers(self, values: Sequence[Size]) -> SSAValue:
+        values = [plain(value) for value in values]
+        dynamic = [self.emitter.value(value) for value in values if isinstance(value, Expr)]
+        fixed = tuple(None if isinstance(value, Expr) else value for value in values)
+        return self.builder.value(rt.NumbersOp, dynamic, memory_type(INDEX), terms(values=fixed))
+
+    def new_tensor(self, type_: aten.TensorType, sizes: Sequence[Size]) -> SSAValue:
+        info = type_.data
+        description = self.numbers([info.dtype.code, info.rank, *sizes, *(info.order or ())])
+        return self.builder.value(rt.CallOp, [description], type_, terms(callee="tensors.new", effect="reads"))
+
+    def flat(self, part: Expr) -> Expr:
+        if part.op != "load":
+            return part
+        return load(part.args[0], [linear_index(part.args[3:], strides_of(self.builder, tensor_of(part)))], *part.args[1:3])
+
+    def convert(self, op: Operation) -> None:
+        if isinstance(op, aten.LaunchOp):
+            operands = [self.memory(v) if isinstance(v.type, aten.TensorType) else v for v in op.operands]
+            call = self.builder.op(func.CallOp, operands, (), {"callee": SymbolRefAttr(op.kernel.data.symbol)})
+            call.attributes[LABEL] = op.label
+            erase(op)
+        elif isinstance(op, aten.EmptyOp) and not is_planned(op.result):
+            assert isinstance(op.result.type, aten.TensorType)
+            self.replace_later(op, [self.new_tensor(op.result.type, [loop.extent for loop in op.open()[0]])])
+        elif isinstance(op, aten.ViewOp):
+            description = self.numbers([aten.info_of(op.result).rank, *op.open()[1]])
+            properties = terms(callee="tensors.view", effect="reads")
+            self.replace_later(op, [self.builder.value(rt.CallOp, [op.operands[0], description], op.result.type, properties)])
+        elif isinstance(op, aten.ScalarOp):
+            formulas = list(map(transform(self.flat), op.open()[1]))
+            known = self.emitter.levels[0].known
+            kept = dict(known) if any(formula.reads_memory for formula in formulas) else known
+            self.replace_later(op, [self.emitter.value(formula) for formula in formulas])
+            self.emitter.levels[0].known = kept
+
+    def replace_later(self, op: Operation, values: Sequence[SSAValue]) -> None:
+        # Later formulas are opened over the old results, and ask their operations for their sizes.
+        self.replacements.append((op, values))
+
+    def run(self) -> None:
+        self.replacements: list[tuple[Operation, Sequence[SSAValue]]] = []
+        blocks: list[Block] = list(self.function.body.blocks)
+        for block in blocks:
+            self.emitter.levels[0].known = {}
+            for op in list(block.ops):
+                self.builder.block, self.builder.before, self.builder.location = block, op, op.location
+                self.convert(op)
+        for op, values in reversed(self.replacements):
+            replace(op, values)
+        for op in [op for block in blocks for op in block.ops]:
+            if isinstance(op, aten.DimensionOp):
+                position = op.dimension.data + aten.info_of(op.tensor).rank * isinstance(op, aten.StrideOp)
+                replace(op, [Builder.at(op).value(rt.LayoutOp, op.operands, op.result.type, terms(position=position))])
+            elif isinstance(op, aten.EmptyOp):
+                erase(op)
+
+
+@dataclass(frozen=True)
+class ConvertAtenToRuntime(ModulePass):
+    """Turns what is left of `aten` in host code into arithmetic, calls of kernels on memrefs, and calls of the runtime."""
+
+    name = "convert-aten-to-runtime"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for function in host_functions(op):
+            _Function(function, target_of(op)).run()

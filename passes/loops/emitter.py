@@ -1,0 +1,268 @@
+"""Emits formulas inside a stack of loops.
+
+Every value is placed in the outermost loop that it can be, and made once. A formula that depends on a lane
+variable is a vector. Formulas that are emitted together share their reduction loops, which is all that a
+register tile is.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache
+
+from xdsl.dialects import arith, memref, scf, vector
+from xdsl.dialects.builtin import DYNAMIC_INDEX, MemRefType, i1, i8
+from xdsl.ir import Attribute, Block, Region, SSAValue
+
+from tensorscript.dialects import ext
+from tensorscript.dialects.builder import Builder, terms
+from tensorscript.dialects.dtypes import BOOL, INDEX, UINT8, DType
+from tensorscript.dialects.formula import TRUE, Expr, all_of, const, variable
+from tensorscript.dialects.formula.index import ONE, ZERO, factors_of, from_factors, from_terms, recombine, terms_of
+from tensorscript.dialects.formula.rewrite import slope
+from tensorscript.dialects.llvm import vector_type
+from tensorscript.passes import scalars
+
+LONGEST_FILL = 1 << 14
+
+
+@cache
+def memory_type(dtype: DType) -> MemRefType:
+    return MemRefType(i8 if dtype is BOOL else dtype.ir_type, [DYNAMIC_INDEX])
+
+
+def conjuncts(condition: Expr) -> list[Expr]:
+    return [part for arg in condition.args for part in conjuncts(arg)] if condition.op == "and" else [condition]
+
+
+@dataclass
+class Level:
+    builder: Builder
+    known: dict[object, SSAValue] = field(default_factory=dict)
+
+
+class Emitter:
+    def __init__(self, builder: Builder, leaf: Callable[[Expr], SSAValue]) -> None:
+        self.levels = [Level(builder)]
+        self.leaf = leaf
+        self.depths: dict[Expr, int] = {}
+        self.lanes: set[Expr] = set()
+        self.changing: dict[Expr, int] = {}
+        """The level at which a tensor is written, above which it must not be read."""
+        self.guarded = 0
+        """The level of the innermost condition. Loads are not moved out of it, as it may be what makes them valid."""
+
+    @property
+    def builder(self) -> Builder:
+        return self.levels[-1].builder
+
+    def new_lane(self, width: int) -> Expr:
+        lane = variable(width)
+        self.lanes.add(lane)
+        return lane
+
+    def lane_of(self, *formulas: Expr) -> Expr | None:
+        return next((lane for formula in formulas for lane in self.lanes & formula.free), None)
+
+    def depth_of(self, formula: Expr) -> int:
+        depth = 0
+        for leaf in formula.free:
+            found = max(self.guarded, self.changing.get(leaf, 0)) if leaf.op == "tensor" else self.depths.get(leaf, 0)
+            depth = max(depth, found)
+        return depth
+
+    @contextmanager
+    def inside(self, block: Block, loop: Expr | None = None) -> Iterator[None]:
+        self.levels.append(Level(Builder(block, location=self.builder.location)))
+        if loop is not None:
+            self.depths[loop] = len(self.levels) - 1
+            self.levels[-1].known[loop] = block.args[0]
+        try:
+            yield
+        finally:
+            self.levels.pop()
+
+    def loop(self, counter: Expr, start: Sequence[SSAValue], body: Callable[[Sequence[SSAValue]], Sequence[SSAValue]]) -> Sequence[SSAValue]:
+        """Run `body` for each value of a variable, carrying values from turn to turn."""
+        bounds = [self.value(ZERO), self.value(counter.extent), self.value(ONE)]
+        types = [value.type for value in start]
+        block = Block(arg_types=[INDEX.ir_type, *types])
+        with self.inside(block, counter):
+            results = body(block.args[1:])
+            self.builder.op(scf.YieldOp, results)
+        return self.builder.op(scf.ForOp, [*bounds, *start], types, regions=[Region(block)]).results
+
+    def when(self, condition: Expr, body: Callable[[], object]) -> None:
+        if condition.op == "const":
+            if condition.data:
+                body()
+            return
+        test, block, outer = self.value(condition), Block(), self.guarded
+        with self.inside(block):
+            self.guarded = len(self.levels) - 1
+            body()
+            self.guarded = outer
+            self.builder.op(scf.YieldOp)
+        self.builder.op(scf.IfOp, [test], regions=[Region(block), Region()])
+
+    def cached(self, key: object, depth: int, make: Callable[[Builder], SSAValue]) -> SSAValue:
+        level = self.levels[depth]
+        if key not in level.known:
+            level.known[key] = make(level.builder)
+        return level.known[key]
+
+    def value(self, node: Expr) -> SSAValue:
+        if node.op in ("symbol", "tensor"):
+            return self.leaf(node)
+        found = self.find(node)
+        if found is None:
+            level = self.levels[self.depth_of(node)]
+            found = level.known[node] = self._emit(node, level.builder)
+        return found
+
+    def find(self, node: Expr) -> SSAValue | None:
+        for level in self.levels:
+            if node in level.known:
+                return level.known[node]
+        return None
+
+    def spread(self, node: Expr, lane: Expr | None) -> SSAValue:
+        """A value as a vector, if there are lanes."""
+        value = self.value(node)
+        if lane is None or lane in node.free:
+            return value
+        type_ = vector_type(value.type, lane.extent.data)
+        return self.cached((node, type_), self.depth_of(node), lambda builder: builder.value(vector.BroadcastOp, [value], type_))
+
+    def _emit(self, node: Expr, builder: Builder) -> SSAValue:
+        lane = self.lane_of(node)
+        match node.op:
+            case "const":
+                return scalars.constant(builder, node.data, node.dtype)
+            case "variable":
+                return builder.value(ext.StepOp, (), vector_type(INDEX.ir_type, node.extent.data))
+            case "terms" | "product":
+                name, parts = self._split(node)
+                return scalars.emit_function(builder, name, INDEX, [self.spread(part, lane) for part in parts])
+            case "load":
+                return self._load(node, lane, builder)
+            case "reduce":
+                self.reductions([node])
+                return self.value(node)
+            case "lt" if lane is not None and node.args[0].dtype is INDEX and slope(node.args[0] - node.args[1], lane) is ONE:
+                count = self.value(lane + node.args[1] - node.args[0])
+                return builder.value(vector.CreateMaskOp, [count], vector_type(i1, lane.extent.data))
+            case "select" if lane not in node.args[0].free:
+                return scalars.emit_node(builder, node, [self.value(node.args[0]), *(self.spread(a, lane) for a in node.args[1:])])
+        return scalars.emit_node(builder, node, [self.spread(arg, lane) for arg in node.args])
+
+    def reductions(self, nodes: Sequence[Expr]) -> None:
+        raise NotImplementedError
+
+    def _split(self, node: Expr) -> tuple[str, tuple[Expr, Expr]]:
+        """A polynomial as an operation on two, of which the first belongs to outer loops as far as possible."""
+
+        def rank(part: Expr) -> tuple[bool, int]:
+            return self.lane_of(part) is not None, self.depth_of(part)
+
+        found = terms_of(node)
+        if len(found) > 1:
+            # The constant comes last, where it becomes part of an address.
+            last = ONE if ONE in found and self.lane_of(node) is None else max(found, key=rank)
+            term = from_terms({last: found.pop(last)})
+            return "add", (from_terms(found), term)
+        ((monomial, coefficient),) = found.items()
+        factors = sorted(factors_of(monomial), key=rank)
+        return "mul", (from_terms({from_factors(factors[:-1]): coefficient}), factors[-1])
+
+    # Memory
+
+    def _parts(self, address: Expr, is_first: Callable[[Expr], bool]) -> tuple[Expr, Expr]:
+        found = terms_of(address)
+        first = from_terms({monomial: c for monomial, c in found.items() if is_first(monomial)})
+        return first, address - first
+
+    def _from(self, tensor: Expr, start: Expr, guard: Expr = TRUE, other: Expr = ZERO, count: int = 0) -> SSAValue:
+        """A tensor's memory from `start` on; where `guard` is false, memory that holds `count` times `other`."""
+        type_ = memory_type(tensor.dtype)
+
+        def make(builder: Builder) -> SSAValue:
+            if guard is TRUE:
+                return builder.value(ext.OffsetOp, (self.value(tensor), self.value(start)), type_)
+            filling = terms(value=other.data, count=count)
+            filled = self.cached((type_, other, count), 0, lambda top: top.value(ext.FilledOp, (), type_, filling))
+            return builder.value(arith.SelectOp, (self.value(guard), self._from(tensor, start), filled), type_)
+
+        if start is ZERO and guard is TRUE:
+            return self.value(tensor)
+        return self.cached((tensor, start, guard, other, count), max(self.depth_of(start), self.depth_of(guard)), make)
+
+    def _locate(self, tensor: Expr, address: Expr, depth: int) -> tuple[SSAValue, SSAValue]:
+        """Memory and an index into it. What outer loops contribute to the address is added there."""
+        start, rest = self._parts(address, lambda monomial: monomial is not ONE and self.depth_of(monomial) < depth)
+        return self._from(tensor, start), self.value(rest)
+
+    def _masks(self, mask: Expr, lane: Expr | None) -> tuple[Expr, Expr]:
+        """The part of a mask that is the same for all lanes, and the rest."""
+        parts = conjuncts(mask)
+        return all_of(p for p in parts if lane not in p.free), all_of(p for p in parts if lane in p.free)
+
+    def _load(self, node: Expr, lane: Expr | None, builder: Builder) -> SSAValue:
+        tensor, mask, other, address = node.args
+        stored = UINT8 if node.dtype is BOOL else node.dtype
+        width = None if lane is None else lane.extent.data
+        type_ = vector_type(stored.ir_type, width)
+        address, varying = self._parts(recombine(address), lambda monomial: lane not in monomial.free)
+        guard, by_lane = self._masks(mask, lane)
+        fill = const(other.data, stored) if other.op == "const" else const(0, stored) if stored.computed_as is stored else None
+        if lane is not None and (varying is not lane or by_lane is not TRUE or (guard is not TRUE and fill is None)):
+            memory = self._from(tensor, address)
+            operands = [self.spread(mask, lane), self.spread(other if node.dtype is not BOOL else fill, lane)]  # type: ignore[arg-type]
+            if varying is lane:
+                result = builder.value(vector.MaskedLoadOp, [memory, self.value(ZERO), *operands], type_)
+            else:
+                result = builder.value(ext.GatherOp, [memory, self.spread(varying, lane), *operands], type_)
+        else:
+            if guard is TRUE:
+                memory, index = self._locate(tensor, address, self.depth_of(node))
+            else:
+                start, rest = self._parts(address, lambda monomial: self.depth_of(monomial) <= self.depth_of(guard))
+                if rest.low < 0 or rest.high >= LONGEST_FILL:
+                    start, rest = address, ZERO
+                count = 1 << (rest.high + (width or 1)).bit_length()
+                memory, index = self._from(tensor, start, guard, fill if fill is not None else ZERO, count), self.value(rest)
+            result = builder.value(memref.LoadOp if lane is None else vector.LoadOp, [memory, index], type_)
+        if node.dtype is BOOL:
+            result = scalars.emit_function(builder, "lt", UINT8, (self.spread(const(0, UINT8), lane), result), BOOL)
+        if mask is not TRUE and other.op != "const":
+            kind = ext.SelectOp if lane in mask.free else arith.SelectOp
+            test = self.value(mask)
+            result = builder.value(kind, (test, result, self.spread(other, lane)), result.type)
+        return result
+
+    def store(self, tensor: Expr, address: Expr, value: Expr, mask: Expr) -> None:
+        lane = self.lane_of(address)
+        address, varying = self._parts(recombine(address), lambda monomial: lane not in monomial.free)
+        guard, by_lane = self._masks(mask, lane)
+
+        def emit() -> None:
+            data = self.spread(value, lane)
+            if value.dtype is BOOL:
+                wide: Attribute = vector_type(i8, ext.lanes_of(data.type))
+                data = self.builder.value(ext.ConvertOp, [data], wide, terms(conversion="extui"))
+            if lane is not None and varying is not lane:
+                operands = [self._from(tensor, address), self.value(varying), self.spread(by_lane, lane), data]
+                self.builder.op(ext.ScatterOp, operands)
+                return
+            memory, index = self._locate(tensor, address, len(self.levels) - 1)
+            if by_lane is not TRUE:
+                self.builder.op(vector.MaskedStoreOp, [memory, index, self.value(by_lane), data])
+            else:
+                self.builder.op(memref.StoreOp if lane is None else vector.StoreOp, [data, memory, index])
+
+        self.when(guard, emit)
+
+    def prefetch(self, tensor: Expr, address: Expr, level: int) -> None:
+        self.builder.op(ext.PrefetchOp, self._locate(tensor, address, len(self.levels) - 1), (), terms(level=level))

@@ -1,0 +1,204 @@
+"""The `convert-linalg-to-loops` pass."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects import func, scf
+from xdsl.dialects.builtin import ModuleOp, TensorType
+from xdsl.ir import Attribute, Block, Region
+from xdsl.passes import ModulePass
+
+from tensorscript.dialects import dtypes
+from tensorscript.dialects.builder import Builder, erase, segments
+from tensorscript.dialects.formula import (
+    TRUE,
+    Expr,
+    Substitution,
+    all_of,
+    apply,
+    as_expr,
+    cast,
+    load,
+    minimum,
+    plain,
+    product,
+    transform,
+    unravel,
+    variable,
+)
+from tensorscript.dialects.formula.index import ONE, ZERO, opaque
+from tensorscript.dialects.target import Target, target_of
+from tensorscript.dialects.terms import TermAttr
+from tensorscript.passes.loops.emitter import Level, memory_type
+from tensorscript.passes.loops.kernels import Schedule, is_on_tensors, read_kernel, schedule_of
+from tensorscript.passes.loops.parallelize import cycles
+from tensorscript.passes.loops.reductions import ReducingEmitter
+from tensorscript.passes.nests import Contraction, Nest, guess, reductions_in
+from tensorscript.passes.support import KERNEL, kernel_functions
+
+TASK_CYCLES = "ext.cycles"
+"""On `scf.parallel`: about how long one turn takes."""
+CACHE_LINE = 64
+Tiles = dict[int, Expr]
+"""For each loop that has been entered, the number of its first tile in the present turn."""
+
+
+def _ceiling(count: Expr, size: int) -> Expr:
+    return (count + (size - 1)) // size
+
+
+class _NestEmitter:
+    def __init__(self, emitter: ReducingEmitter, nest: Nest, schedule: Schedule) -> None:
+        self.emitter, self.nest, self.schedule = emitter, nest, schedule
+        self.order = schedule.order or tuple((position, 1) for position in range(len(nest.loops)))
+        self.lane = emitter.new_lane(schedule.vector[1]) if schedule.vector else None
+
+    def tile_count(self, position: int) -> Expr:
+        return _ceiling(self.nest.loops[position].extent, self.schedule.step_of(position))
+
+    def turns(self, level: int, tiles: Tiles) -> Expr:
+        position, size = self.order[level]
+        outer = [blocks for other, blocks in self.order[:level] if other == position]
+        count = self.tile_count(position)
+        if outer and count % outer[-1] is not ZERO:
+            count = opaque(minimum(outer[-1], count - tiles[position]), (0, outer[-1]))
+        return _ceiling(as_expr(outer[-1]) if outer and count % outer[-1] is ZERO else count, size)
+
+    def entered(self, level: int, tiles: Tiles, turn: Expr) -> Tiles:
+        position, size = self.order[level]
+        return {**tiles, position: tiles.get(position, ZERO) + turn * size}
+
+    def emit(self) -> None:
+        emitter, shared = self.emitter, self.schedule.parallel
+        is_nonempty = all_of(loop.extent > 0 for loop in self.nest.loops)
+        counts = [plain(self.turns(level, {})) for level in range(shared)]
+        task = variable(product(counts))
+
+        def in_parallel() -> None:
+            bounds = [emitter.value(bound) for bound in (ZERO, task.extent, ONE)]
+            block = Block(arg_types=[dtypes.INDEX.ir_type])
+            # The body becomes a function, which is cheaper to call if it computes for itself what it can.
+            outer, emitter.guarded = emitter.levels, 0
+            emitter.levels = [Level(Builder(block, location=outer[0].builder.location))]
+            emitter.depths[task], emitter.levels[0].known[task] = 0, block.args[0]
+            tiles: Tiles = {}
+            for level, turn in enumerate(unravel(task, counts)):
+                tiles = self.entered(level, tiles, turn)
+            self.descend(shared, tiles)
+            emitter.builder.op(scf.ReduceOp)
+            emitter.levels = outer
+            loop = emitter.builder.op(scf.ParallelOp, bounds, (), {"operandSegmentSizes": segments(1, 1, 1, 0)}, [Region(block)])
+            loop.attributes[TASK_CYCLES] = TermAttr(cycles(self.nest, emitter.target) // max(guess(task.extent), 1) + 1)
+
+        emitter.when(is_nonempty, in_parallel if shared and task.extent is not ONE else lambda: self.descend(0, {}))
+
+    def descend(self, level: int, tiles: Tiles) -> None:
+        if level == len(self.order):
+            return self.body(tiles)
+        count = self.turns(level, tiles)
+        if count is ONE:
+            return self.descend(level + 1, self.entered(level, tiles, ZERO))
+        turn = variable(count)
+        self.emitter.loop(turn, (), lambda _: self.descend(level + 1, self.entered(level, tiles, turn)) or ())  # type: ignore[func-returns-value]
+        return None
+
+    def points(self, position: int, tile: Expr) -> Sequence[Expr]:
+        """The values of a loop in one tile. A last tile that is not full overlaps the one before, or repeats a point."""
+        extent, size = self.nest.loops[position].extent, self.schedule.step_of(position)
+        first = opaque(tile, (0, max(self.tile_count(position).high - 1, 0))) * size
+        is_vector = self.schedule.vector is not None and self.schedule.vector[0] == position
+        offsets = [self.lane] if is_vector and self.lane is not None else list(map(as_expr, range(size)))
+        if extent % size is not ZERO and extent.low >= size and not self.nest.reads_target:
+            first = minimum(first, extent - size)
+        elif extent % size is not ZERO and not is_vector:
+            return [minimum(first + offset, opaque(extent - 1, (0, extent.high))) for offset in offsets]
+        return [first + offset for offset in offsets]
+
+    def body(self, tiles: Tiles) -> None:
+        nest, emitter = self.nest, self.emitter
+        values = [self.points(position, tiles[position]) for position in range(len(nest.loops))]
+        copies = [nest.reindexed((), dict(zip(nest.loops, point))) for point in itertools.product(*values)]
+        exists = TRUE
+        if self.schedule.vector is not None and self.lane is not None:
+            position, width = self.schedule.vector
+            extent = nest.loops[position].extent
+            if extent % width is not ZERO and (extent.low < width or nest.reads_target):
+                exists = values[position][0] < extent
+        if self.schedule.prefetch:
+            emitter.each_step = self.prefetcher(copies[0], tiles)
+        if exists is TRUE or any(Contraction.within(copy) for copy in copies[:1]):
+            return self.store(copies, exists)
+        is_full = Substitution({self.lane: self.lane.extent - 1})(exists)  # type: ignore[dict-item, union-attr]
+        emitter.together(*[formula for copy in copies for formula in _without(copy, self.lane)])
+        emitter.when(is_full, lambda: self.store(copies, TRUE))
+        return emitter.when(~is_full, lambda: self.store(copies, exists))
+
+    def prefetcher(self, copy: Nest, tiles: Tiles) -> Callable[[Substitution], None]:
+        """While a panel of the weight is used, fetch the next: each tile of rows asks for its share of the lines."""
+        contraction = Contraction.within(copy)
+        assert contraction is not None and self.lane is not None
+        tensor, address = contraction.right.args[0], Substitution({self.lane: ZERO})(contraction.right.args[3])
+        per_line = CACHE_LINE // tensor.dtype.itemsize
+        row = self.order[-1][0]
+        share = tiles[row] % max(self.lane.extent.data // per_line, 1) * per_line
+        return lambda taps: self.emitter.prefetch(tensor, taps(address) + share + self.schedule.prefetch, 2)
+
+    def store(self, copies: Sequence[Nest], exists: Expr) -> None:
+        stores = []
+        for copy in copies:
+            guarded = copy.mapped(lambda formula: _masked_along(formula, exists, self.lane))
+            value, mask = guarded.value, guarded.mask & exists
+            if copy.combine is not None:
+                old = cast(load(copy.target, guarded.position, mask), value.dtype)
+                wide = value.dtype.computed_as
+                value = apply(copy.combine, cast(old, wide), cast(value, wide))
+            stores.append((guarded.position[0], cast(value, copy.target.dtype), mask))
+        self.emitter.together(*[formula for store in stores for formula in store])
+        # What is read back from the target must not be kept from an earlier turn.
+        self.emitter.changing = {self.nest.target: len(self.emitter.levels) - 1}
+        for store in stores:
+            self.emitter.store(self.nest.target, *store)
+
+
+def _masked_along(formula: Expr, exists: Expr, lane: Expr | None) -> Expr:
+    if exists is TRUE:
+        return formula
+    return transform(lambda part: load(part.args[0], part.args[3:], part.args[1] & exists, part.args[2]) if part.op == "load" else part, lane)(formula)
+
+
+def _without(copy: Nest, lane: Expr | None) -> list[Expr]:
+    return [reduction for reduction in reductions_in(*copy.formulas) if lane not in reduction.free]
+
+
+def memory_argument(type_: Attribute) -> Attribute:
+    return memory_type(dtypes.from_ir_type(type_.element_type)) if isinstance(type_, TensorType) else type_
+
+
+def _lower(kernel: func.FuncOp, target: Target) -> func.FuncOp:
+    block = Block(arg_types=list(map(memory_argument, kernel.function_type.inputs)))
+    builder = Builder(block, location=kernel.location)
+    emitter = ReducingEmitter(builder, lambda leaf: block.args[leaf.data[0]], target)
+    _NestEmitter(emitter, read_kernel(kernel).nest, schedule_of(kernel)).emit()
+    builder.op(func.ReturnOp)
+    lowered = func.FuncOp(kernel.sym_name.data, (block.arg_types, ()), Region(block), "private")
+    lowered.attributes[KERNEL] = kernel.attributes[KERNEL]
+    return lowered
+
+
+@dataclass(frozen=True)
+class ConvertLinalgToLoops(ModulePass):
+    """Emits each kernel as loops over memory, by the schedule that `vectorize`, `tile` and `parallelize` left on it.
+
+    Intermediate tensors never come to exist: a reduction is computed where it is used, in registers.
+    """
+
+    name = "convert-linalg-to-loops"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for kernel in filter(is_on_tensors, kernel_functions(op)):
+            Builder.at(kernel).insert(_lower(kernel, target_of(op)))
+            erase(kernel)

@@ -1,0 +1,147 @@
+"""Emits reductions: the loops of a register tile."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from xdsl.dialects import vector
+from xdsl.ir import SSAValue
+
+from tensorscript.dialects.builder import Builder
+from tensorscript.dialects.dtypes import BOOL
+from tensorscript.dialects.formula import Expr, Size, Substitution, as_expr, nodes, select, variable
+from tensorscript.dialects.formula.build import identity_of
+from tensorscript.dialects.formula.index import ZERO
+from tensorscript.dialects.formula.rewrite import masked
+from tensorscript.dialects.target import Target
+from tensorscript.passes import scalars
+from tensorscript.passes.loops.emitter import Emitter
+from tensorscript.passes.loops.kernels import flat_address
+from tensorscript.passes.loops.vectorize import native_lanes
+from tensorscript.passes.nests import guess, reductions_in
+from tensorscript.passes.tensor.stepping import best_tap
+
+UNROLLED_STEPS = 56
+"""The innermost loops of a reduction are unrolled while they take no more accumulating steps than this."""
+LONGEST_UNROLLED = 7
+_ON_BOOLS = {"add": "or", "maximum": "or", "mul": "and", "minimum": "and"}
+
+
+def _lane_kind(reduction: Expr) -> str:
+    kind: str = reduction.data
+    if reduction.dtype is BOOL or kind in ("add", "mul"):
+        return _ON_BOOLS[kind] if reduction.dtype is BOOL else kind
+    return f"{kind}f" if reduction.dtype.is_floating_point else kind[:3] + ("si" if reduction.dtype.is_signed else "ui")
+
+
+class ReducingEmitter(Emitter):
+    def __init__(self, builder: Builder, leaf: Callable[[Expr], SSAValue], target: Target) -> None:
+        super().__init__(builder, leaf)
+        self.target = target
+        self.each_step: Callable[[Substitution], None] | None = None
+        """Called in the innermost loop of a reduction, with the values that its variables have there."""
+
+    def together(self, *formulas: Expr) -> None:
+        """Emit the reductions in some formulas, with one set of loops for those that run over the same variables."""
+        groups: dict[tuple[object, ...], list[Expr]] = {}
+        for reduction in reductions_in(*formulas):
+            depth = self.depth_of(reduction)
+            if self.find(reduction) is None:
+                key = (depth, id(self.lane_of(reduction)), *map(id, reduction.args[1:]))
+                groups.setdefault(key, []).append(reduction)
+        for group in groups.values():
+            self.reductions(group)
+
+    def reductions(self, nodes: Sequence[Expr]) -> None:
+        depth = self.depth_of(nodes[0])
+        group = [node for node in nodes if self.find(node) is None]
+        if not group:
+            return
+        inner = self.levels[depth + 1 :]
+        del self.levels[depth + 1 :]
+        try:
+            self.levels[depth].known.update(zip(group, _Group(self, group).emit()))
+        finally:
+            self.levels += inner
+
+
+class _Group:
+    def __init__(self, emitter: ReducingEmitter, members: Sequence[Expr]) -> None:
+        self.emitter, self.members = emitter, members
+        first = members[0]
+        self.taps = list(first.args[1:])
+        self.lane = emitter.lane_of(first)
+        self.across: Expr | None = None
+        """The variable that lanes run along, if the results are scalars."""
+        if self.lane is None:
+            lanes = native_lanes(emitter.target, first.args[0])
+            self.across, _ = best_tap(first, lanes, flat_address)
+            if self.across is not None:
+                count, is_static = guess(self.across.extent), self.across.extent.op == "const"
+                copies = max(min(4 // len(members), count // (2 * lanes)), 1) if is_static else 1 + (len(members) == 1)
+                self.lane = emitter.new_lane(count if is_static and count < 2 * lanes else lanes * (1 << copies.bit_length() - 1))
+                self.taps = [tap for tap in self.taps if tap is not self.across] + [self.across]
+
+    def emit(self) -> list[SSAValue]:
+        emitter = self.emitter
+        start = [emitter.spread(identity_of(node.data, node.dtype), self.lane) for node in self.members]
+        results = self.walk(self.taps, {}, start)
+        if self.across is None:
+            return list(results)
+        kinds = [{"kind": vector.CombiningKindAttr(vector.CombiningKindFlag(_lane_kind(node)))} for node in self.members]
+        return [emitter.builder.value(vector.ReductionOp, [v], n.dtype.ir_type, k) for v, n, k in zip(results, self.members, kinds)]
+
+    def is_unrolled(self, taps: Sequence[Expr]) -> bool:
+        steps = len(self.members)
+        for tap in taps:
+            if tap.extent.op != "const" or tap.extent.data > LONGEST_UNROLLED or tap is self.across:
+                return False
+            steps *= tap.extent.data
+        return steps <= UNROLLED_STEPS and steps * sum(1 for _ in nodes(self.members[0].args[0])) <= 40 * UNROLLED_STEPS
+
+    def walk(self, taps: Sequence[Expr], bound: dict[Expr, Expr], sums: Sequence[SSAValue], valid: Expr | None = None) -> Sequence[SSAValue]:
+        emitter = self.emitter
+        if not taps:
+            return self.step(Substitution(bound), sums, valid)
+        tap, rest = taps[0], taps[1:]
+        extent = Substitution(bound)(tap.extent)
+
+        def at(position: Size, carried: Sequence[SSAValue], valid: Expr | None = None) -> Sequence[SSAValue]:
+            return self.walk(rest, {**bound, tap: as_expr(position)}, carried, valid)
+
+        def counted(count: Expr, body: Callable[[Expr, Sequence[SSAValue]], Sequence[SSAValue]], carried: Sequence[SSAValue]) -> Sequence[SSAValue]:
+            if count.op == "const" and count.data < 2:
+                return body(ZERO, carried) if count.data == 1 else carried
+            counter = variable(count)
+            return emitter.loop(counter, carried, lambda values: body(counter, values))
+
+        if tap is self.across:
+            assert self.lane is not None
+            lane, width = self.lane, self.lane.extent.data
+            sums = counted(extent // width, lambda turn, carried: at(turn * width + lane, carried), sums)
+            last = extent // width * width + lane
+            return sums if extent % width is ZERO else at(last, sums, last < extent)
+        if self.is_unrolled(taps):
+            for position in range(extent.data):
+                sums = at(position, sums)
+            return sums
+        return counted(extent, at, sums)
+
+    def step(self, substitution: Substitution, sums: Sequence[SSAValue], valid: Expr | None) -> list[SSAValue]:
+        emitter, lane = self.emitter, self.lane
+        terms = [substitution(node.args[0]) for node in self.members]
+        if valid is not None:
+            terms = [select(valid, masked(term, valid), identity_of(n.data, n.dtype)) for term, n in zip(terms, self.members)]
+        hook, emitter.each_step = emitter.each_step, None
+        emitter.together(*terms)
+        emitter.each_step = hook
+        if hook is not None:
+            hook(substitution)
+        results = []
+        for node, term, total in zip(self.members, terms, sums):
+            if node.data == "add" and term.op == "mul" and node.dtype.is_floating_point:
+                name, operands = "fma", [*(emitter.spread(factor, lane) for factor in term.args), total]
+            else:
+                name, operands = _ON_BOOLS[node.data] if node.dtype is BOOL else node.data, [total, emitter.spread(term, lane)]
+            results.append(scalars.emit_function(emitter.builder, name, node.dtype, operands))
+        return results

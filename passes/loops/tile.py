@@ -1,0 +1,110 @@
+"""The `tile` pass."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from tensorscript.dialects.formula import TRUE, Expr
+from tensorscript.dialects.formula.rewrite import slope
+from tensorscript.dialects.target import Target, target_of
+from tensorscript.passes.loops.kernels import Kernel, Schedule, is_on_tensors, read_kernel, schedule_of, set_schedule
+from tensorscript.passes.nests import Contraction, guess, loads_in, points, reductions_in
+from tensorscript.passes.support import kernel_functions
+from tensorscript.passes.tiles import tile_rows
+
+POINTER_REGISTERS = 8
+"""Rows that do not lie a constant apart need a register each for their address."""
+LARGE_WEIGHT = 1 << 17
+"""In bytes. A larger one is likely to come from memory, not from a cache."""
+
+
+def _positions(kernel: Kernel, loops: list[Expr]) -> list[int]:
+    return [position for position, loop in enumerate(kernel.nest.loops) if loop in set(loops)]
+
+
+def _tile_product(kernel: Kernel, contraction: Contraction, schedule: Schedule, target: Target) -> Schedule | None:
+    loops = kernel.nest.loops
+    rows, columns = (_positions(kernel, contraction.own_loops(side, loops)) for side in (contraction.left, contraction.right))
+    if not columns:
+        return None
+    batch = [(position, 1) for position in range(len(loops)) if position not in rows + columns]
+    itemsize, depth = contraction.right.dtype.itemsize, points(contraction.taps)
+    if schedule.vector is None or schedule.vector[0] not in columns:
+        # Dot products along the depth: a few at once share their loads.
+        sides = [side[-1] for side in (rows, columns) if side]
+        unroll = tuple((p, min(4 if p in columns else target.registers // 8, guess(loops[p].extent))) for p in sides)
+        is_plain = schedule.vector is None and not kernel.nest.reads_target
+        return replace(schedule, unroll=unroll * is_plain, order=(*batch, *((p, 1) for p in columns + rows)))
+    lane, width = schedule.vector
+    panels = [(position, 1) for position in columns if position != lane] + [(lane, 1)]
+    weight_bytes = points(loops[position] for position in columns) * depth * itemsize
+    if not rows or kernel.nest.reads_target:
+        return replace(schedule, order=(*batch, *panels, *((position, 1) for position in rows)))
+    row = rows[-1]
+    step = slope(contraction.left.args[3], loops[row])
+    is_regular = step is not None and step.op == "const" and contraction.left.args[1] is TRUE and loops[row].extent.op == "const"
+    vectors = -(-width // target.lanes(contraction.total.dtype.itemsize))
+    count = guess(loops[row].extent) if loops[row].extent.op == "const" else 840
+    height = tile_rows(target, count, vectors, 14 if is_regular else POINTER_REGISTERS)
+    outer = [*batch, *((position, 1) for position in rows[:-1])]
+    schedule = replace(schedule, unroll=((row, height),))
+    if weight_bytes <= target.l2_bytes // 4:
+        # The weight stays in the cache, so each tile of rows is read once and its whole output written at once.
+        return replace(schedule, order=(*outer, (row, 1), *panels))
+    # Else one panel stays while a block of rows, which all panels share, passes it.
+    row_bytes = guess(contraction.taps[-1].extent) * contraction.left.dtype.itemsize
+    tiles = -(-guess(loops[row].extent) // height)
+    blocks = -(-tiles * height * row_bytes // (target.l2_bytes // 2))
+    block = max(target.l2_bytes // 2 // (height * row_bytes), 8) if loops[row].extent.op != "const" else -(-tiles // blocks)
+    stride = slope(contraction.right.args[3], loops[panels[-2][0]]) if len(panels) > 1 else None
+    prefetch = stride.data if stride is not None and stride.op == "const" and weight_bytes > LARGE_WEIGHT else 0
+    is_blocked = blocks > 1 or loops[row].extent.op != "const"
+    return replace(schedule, order=(*outer, *[(row, max(block, 2))] * is_blocked, *panels, (row, 1)), prefetch=prefetch)
+
+
+def _tile_window(kernel: Kernel, schedule: Schedule, target: Target) -> Schedule:
+    """Neighbouring windows overlap, so computing a few together saves loads."""
+    nest = kernel.nest
+    for reduction in reductions_in(nest.value) if schedule.vector and not nest.reads_target else ():
+        tap = reduction.args[-1]
+        for access in loads_in(reduction):
+            along = slope(access.args[3], tap)
+            for position in reversed(kernel.independent):
+                step, loop = slope(access.args[3], nest.loops[position]), nest.loops[position]
+                is_neighbour = along is not None and step is not None and 0 < guess(along) <= guess(step) < guess(along) * guess(tap.extent)
+                if is_neighbour and position != schedule.vector[0]:  # type: ignore[index]
+                    vectors = -(-schedule.vector[1] // target.lanes())  # type: ignore[index]
+                    most = max(target.registers // 2 // vectors - 1, 1) if guess(tap.extent) > 3 else 4
+                    count = guess(loop.extent)
+                    together = max(range(1, min(most, max(count, 1)) + 1), key=lambda n: count / (-(-count // n) * (n + 2)))
+                    return replace(schedule, unroll=((position, together),))
+    return schedule
+
+
+def _tile(kernel: Kernel, schedule: Schedule, target: Target) -> Schedule:
+    nest = kernel.nest
+    contraction = Contraction.within(nest)
+    is_free = len(kernel.independent) == len(nest.loops)
+    if contraction is not None and is_free and (tiled := _tile_product(kernel, contraction, schedule, target)):
+        return tiled
+    order = list(range(len(nest.loops)))
+    if is_free:
+        # A reduction runs where its last loop does, so the loops that it does not depend on go inside.
+        reductions = reductions_in(*nest.formulas)
+        order.sort(key=lambda position: sum(nest.loops[position] not in reduction.free for reduction in reductions))
+    return _tile_window(kernel, replace(schedule, order=tuple((position, 1) for position in order)), target)
+
+
+@dataclass(frozen=True)
+class Tile(ModulePass):
+    """Chooses each kernel's register tile and the order of its loops, from the target's registers and cache."""
+
+    name = "tile"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for function in filter(is_on_tensors, kernel_functions(op)):
+            set_schedule(function, _tile(read_kernel(function), schedule_of(function), target_of(op)))

@@ -1,0 +1,76 @@
+"""The `vectorize` pass."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from tensorscript.dialects.dtypes import INDEX
+from tensorscript.dialects.formula import Expr, nodes
+from tensorscript.dialects.formula.index import ONE
+from tensorscript.dialects.formula.rewrite import slope
+from tensorscript.dialects.target import Target, target_of
+from tensorscript.passes.loops.kernels import Kernel, flat_address, is_on_tensors, read_kernel, schedule_of, set_schedule
+from tensorscript.passes.nests import Contraction, arithmetic_cost, guess, points, reductions_in
+from tensorscript.passes.support import kernel_functions
+from tensorscript.passes.tensor.stepping import vector_cost, vectorizable_loops
+from tensorscript.passes.tiles import panel_width
+
+
+def native_lanes(target: Target, *formulas: Expr) -> int:
+    """How many elements of the widest type in some formulas one register holds."""
+    parts = nodes(*formulas, enter=lambda part: part.op not in ("load", "variable"))
+    return target.lanes(max([part.dtype.itemsize for part in parts if part.dtype is not INDEX and part.free] + [2]))
+
+
+def _choose(kernel: Kernel, target: Target) -> tuple[int, int] | None:
+    nest = kernel.nest
+    lanes = native_lanes(target, nest.value)
+    allowed = {nest.loops[position] for position in kernel.independent}
+    loops = [loop for loop in vectorizable_loops(replace(nest, combine=None, position=tuple(allowed))) if loop in allowed]
+    contraction = Contraction.within(nest)
+    columns = [] if contraction is None else contraction.own_loops(contraction.right, loops)
+    column = next((loop for loop in columns if contraction and slope(contraction.right.args[3], loop) is ONE), None)
+    if contraction is not None and column is not None:
+        rows = points(contraction.own_loops(contraction.left, nest.loops))
+        is_panel = column.extent.op == "const" and column.extent.data % lanes == 0 and column.extent.data <= 8 * lanes
+        is_panel = is_panel and (slope(contraction.right.args[3], contraction.taps[-1]) is column.extent)
+        itemsize = contraction.total.dtype.itemsize
+        width = panel_width(target, guess(column.extent), rows, points(contraction.taps), itemsize)
+        is_narrow = rows < 2 or guess(column.extent) <= width * 2
+        loop, width = column, guess(column.extent) if is_panel and is_narrow else width
+    else:
+        options: list[Expr | None] = [*loops, None]
+        best = min(options, key=lambda loop: vector_cost(nest, loop, lanes, flat_address))
+        if best is None:
+            return None
+        varying = [reduction for reduction in reductions_in(nest.value) if best in reduction.free]
+        is_heavy = arithmetic_cost(nest.value) > 24 or target.registers < 32 and bool(varying)
+        loop, width = best, lanes * (1 if is_heavy else 2)
+        if varying and points(varying[0].args[1:]) > 64:
+            width = lanes * 4
+    if loop.extent.op == "const":
+        count = loop.extent.data
+        is_panel_or_short = count <= width or (count < 2 * lanes and column is None)
+        # A narrower vector that divides the loop wastes less than a last one that overlaps.
+        divisors = [n for n in range(width, 0, -lanes) if count % n == 0 and column is None]
+        width = count if is_panel_or_short else divisors[0] if divisors else width
+    return next(position for position, other in enumerate(nest.loops) if other is loop), width
+
+
+@dataclass(frozen=True)
+class Vectorize(ModulePass):
+    """Chooses for each kernel the loop that its vectors run along, by what its loads and stores would then cost.
+
+    A reduction that does not vary along that loop is vectorised along one of its own.
+    """
+
+    name = "vectorize"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for function in filter(is_on_tensors, kernel_functions(op)):
+            vector = _choose(read_kernel(function), target_of(op))
+            set_schedule(function, replace(schedule_of(function), vector=vector if vector and vector[1] > 1 else None))

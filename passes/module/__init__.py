@@ -1,0 +1,1 @@
+"""Passes on the `module` stage that stay there."""

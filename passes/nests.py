@@ -1,0 +1,151 @@
+"""A loop nest that stores one formula: the form in which passes see `aten.compute`, `aten.write` and kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from tensorscript.dialects.formula import TRUE, Expr, Size, Substitution, as_expr, nodes
+from tensorscript.dialects.formula.index import ONE, factors_of, terms_of
+from tensorscript.dialects.formula.rewrite import slope
+
+TYPICAL_SIZE = 64
+"""What heuristics take a size to be that is not known yet."""
+_COSTS = {"div": 6, "sqrt": 6, "floordiv": 4, "mod": 4, "rem": 20, "truncdiv": 20}
+_PLAIN = {"add", "sub", "mul", "neg", "abs", "fma", "maximum", "minimum", "select", "cast", "bitcast", "lt", "le", "eq"}
+_PLAIN |= {"and", "or", "xor", "not", "shl", "shr", "floor", "ceil", "trunc", "roundeven", "copysign", "terms", "product"}
+
+
+def guess(size: Size) -> int:
+    """A size, or a typical value for it."""
+    if isinstance(size, int):
+        return size
+    terms = terms_of(size).items()
+    return abs(sum(c * _product(min(TYPICAL_SIZE, max(f.high, 1)) for f in factors_of(m)) for m, c in terms))
+
+
+def _product(numbers: Iterable[int]) -> int:
+    total = 1
+    for number in numbers:
+        total *= number
+    return total
+
+
+def points(variables: Iterable[Expr]) -> int:
+    """About how many combinations of values some variables have."""
+    return _product(guess(variable.extent) for variable in variables)
+
+
+def loads_in(*formulas: Expr) -> list[Expr]:
+    return [part for part in nodes(*formulas) if part.op == "load"]
+
+
+def reductions_in(*formulas: Expr) -> list[Expr]:
+    """The outermost ones."""
+    return [part for part in nodes(*formulas, enter=lambda part: part.op != "reduce") if part.op == "reduce"]
+
+
+def arithmetic_cost(formula: Expr) -> int:
+    """About how many instructions one evaluation takes, apart from addresses and reductions."""
+    parts = nodes(formula, enter=lambda part: part.op not in ("load", "reduce", "variable"))
+    leaves = ("const", "symbol", "tensor", "variable", "load", "reduce", "opaque")
+    return sum(1 if part.op in _PLAIN else _COSTS.get(part.op, 16) for part in parts if part.op not in leaves)
+
+
+@dataclass(frozen=True)
+class Nest:
+    """`target[position] = value` where `mask`, for all values of `loops`."""
+
+    target: Expr
+    loops: tuple[Expr, ...]
+    value: Expr
+    position: tuple[Expr, ...]
+    mask: Expr = TRUE
+    combine: str | None = None
+
+    __hash__ = None  # type: ignore[assignment]
+
+    @property
+    def formulas(self) -> tuple[Expr, ...]:
+        return (self.value, self.mask, *self.position)
+
+    @property
+    def long_loops(self) -> list[Expr]:
+        return [loop for loop in self.loops if loop.extent is not ONE]
+
+    def mapped(self, change: Callable[[Expr], Expr]) -> Nest:
+        return replace(self, value=change(self.value), mask=change(self.mask), position=tuple(map(change, self.position)))
+
+    def reindexed(self, loops: Sequence[Expr], old: Mapping[Expr, Size]) -> Nest:
+        """The same stores over other loops, in terms of which `old` gives the present ones."""
+        changed = self.mapped(Substitution({loop: as_expr(index) for loop, index in old.items()}))
+        return replace(changed, loops=tuple(loops))
+
+    def accesses(self) -> Iterator[tuple[Expr, tuple[Expr, ...]]]:
+        """Each load, with the reductions that it stands in."""
+
+        def walk(formulas: Sequence[Expr], within: tuple[Expr, ...]) -> Iterator[tuple[Expr, tuple[Expr, ...]]]:
+            for part in nodes(*formulas, enter=lambda part: part.op != "reduce"):
+                if part.op == "load":
+                    yield part, within
+                elif part.op == "reduce":
+                    yield from walk(part.args, (*within, part))
+
+        return walk(self.formulas, ())
+
+    @property
+    def reads_target(self) -> bool:
+        return self.combine is not None or any(self.target in formula.free for formula in self.formulas)
+
+    def independent_loops(self) -> list[Expr]:
+        """The loops whose turns store to different elements, and so may run in any order or at once."""
+        if self.combine is None and not any(index.reads_memory for index in self.position):
+            used = frozenset().union(*(index.free for index in self.position))
+            return [loop for loop in self.loops if loop in used]
+
+        def owns(loop: Expr, index: Expr) -> bool:
+            step = slope(index, loop) if index.variables == {loop} else None
+            return step is not None and step.low > 0
+
+        return [loop for loop in self.loops if any(owns(loop, index) for index in self.position)]
+
+
+@dataclass(frozen=True)
+class Contraction:
+    """A sum of products of two loads."""
+
+    total: Expr
+    left: Expr
+    right: Expr
+    """The loads. In a convolution or a linear layer, the right one is the weight."""
+
+    __hash__ = None  # type: ignore[assignment]
+
+    @staticmethod
+    def of(reduction: Expr) -> Contraction | None:
+        body = reduction.args[0]
+        if reduction.data != "add" or body.op != "mul":
+            return None
+        sides = []
+        for side in body.args:
+            while side.op == "cast":
+                side = side.args[0]
+            sides.append(side)
+        is_direct = all(side.op == "load" and not any(i.reads_memory for i in side.args[1:]) for side in sides)
+        is_regular = all(tap.extent.is_uniform for tap in reduction.args[1:])
+        return Contraction(reduction, *sides) if is_direct and is_regular and sides[0] is not sides[1] else None
+
+    @staticmethod
+    def within(nest: Nest) -> Contraction | None:
+        """The contraction of a nest that has one and no other reduction."""
+        found = reductions_in(*nest.formulas)
+        return Contraction.of(found[0]) if len(found) == 1 else None
+
+    @property
+    def taps(self) -> tuple[Expr, ...]:
+        return self.total.args[1:]
+
+    def own_loops(self, side: Expr, loops: Sequence[Expr]) -> list[Expr]:
+        """The loops along which only this side changes."""
+        other = self.right if side is self.left else self.left
+        return [loop for loop in loops if loop in side.free and loop not in other.free]

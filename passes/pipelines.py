@@ -1,0 +1,89 @@
+"""The pipelines, each of which takes a program to the next stage."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from tensorscript.passes.aten.dead_code import RemoveDeadCode
+from tensorscript.passes.aten.simplify_cfg import SimplifyCfg
+from tensorscript.passes.aten.specialize import Specialize
+from tensorscript.passes.llvm.approximate_math import ApproximateMath
+from tensorscript.passes.llvm.convert import ConvertToLlvm
+from tensorscript.passes.loops.aten_to_runtime import ConvertAtenToRuntime
+from tensorscript.passes.loops.count_references import CountReferences
+from tensorscript.passes.loops.linalg_to_loops import ConvertLinalgToLoops
+from tensorscript.passes.loops.parallelize import Parallelize
+from tensorscript.passes.loops.plan_memory import PlanMemory
+from tensorscript.passes.loops.tile import Tile
+from tensorscript.passes.loops.vectorize import Vectorize
+from tensorscript.passes.stages import CheckStage
+from tensorscript.passes.support import deep_recursion
+from tensorscript.passes.tensor.forward_writes import ForwardWrites
+from tensorscript.passes.tensor.fuse import Fuse
+from tensorscript.passes.tensor.hoist import HoistFromLoops, HoistFrozen
+from tensorscript.passes.tensor.layout import ChooseLayouts
+from tensorscript.passes.tensor.note_effects import NoteEffects
+from tensorscript.passes.tensor.outline import OutlineKernels
+from tensorscript.passes.tensor.pack import PackOperands
+from tensorscript.passes.tensor.separate_writes import SeparateWrites
+
+
+class Pipeline(ModulePass):
+    passes: ClassVar[tuple[ModulePass, ...]]
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        with deep_recursion():
+            for step in self.passes:
+                step.apply(ctx, op)
+
+
+@dataclass(frozen=True)
+class LowerToAten(Pipeline):
+    """From classes and Python values to plain functions on tensors of known type."""
+
+    name = "lower-to-aten"
+    passes = (Specialize(), SimplifyCfg(), RemoveDeadCode(), CheckStage("aten"))
+
+
+@dataclass(frozen=True)
+class LowerToTensor(Pipeline):
+    """From operators to fused kernels in `linalg`."""
+
+    name = "lower-to-tensor"
+    passes = (
+        *(ForwardWrites(), RemoveDeadCode(), SeparateWrites(), NoteEffects(), Fuse(), ChooseLayouts(), PackOperands()),
+        *(HoistFrozen(), HoistFromLoops(), OutlineKernels(), RemoveDeadCode(), CheckStage("tensor")),
+    )
+
+
+@dataclass(frozen=True)
+class LowerToLoops(Pipeline):
+    """From `linalg` to tiled, vectorised, parallel loops over planned memory."""
+
+    name = "lower-to-loops"
+    passes = (
+        *(Vectorize(), Tile(), Parallelize(), ConvertLinalgToLoops()),
+        *(PlanMemory(), CountReferences(), ConvertAtenToRuntime(), CheckStage("loops")),
+    )
+
+
+@dataclass(frozen=True)
+class LowerToLlvm(Pipeline):
+    """From loops to the `llvm` dialect."""
+
+    name = "lower-to-llvm"
+    passes = (ApproximateMath(), ConvertToLlvm(), CheckStage("llvm"))
+
+
+PIPELINES: dict[str, Pipeline] = {
+    "aten": LowerToAten(),
+    "tensor": LowerToTensor(),
+    "loops": LowerToLoops(),
+    "llvm": LowerToLlvm(),
+}
+"""By the stage that each leads to."""

@@ -1,0 +1,44 @@
+"""Small things that passes of every stage need."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from xdsl.dialects import func
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block
+
+KERNEL = "ext.kernel"
+"""The attribute that marks a function as a kernel. It lists the arguments that are sizes, and so not negative."""
+RECURSION_LIMIT = 12_000
+
+
+@contextmanager
+def deep_recursion() -> Iterator[None]:
+    """The evaluator uses a dozen Python frames for each of the program's."""
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(max(limit, RECURSION_LIMIT))
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(limit)
+
+
+def _functions(program: ModuleOp, kernels: bool) -> list[func.FuncOp]:
+    found = (op for op in program.body.block.ops if isinstance(op, func.FuncOp) and op.body.blocks)
+    return [op for op in found if (KERNEL in op.attributes) == kernels]
+
+
+def host_functions(program: ModuleOp) -> list[func.FuncOp]:
+    """The functions that hold control flow and launch kernels."""
+    return _functions(program, kernels=False)
+
+
+def kernel_functions(program: ModuleOp) -> list[func.FuncOp]:
+    return _functions(program, kernels=True)
+
+
+def host_blocks(program: ModuleOp) -> list[Block]:
+    return [block for function in host_functions(program) for block in function.body.blocks]

@@ -1,0 +1,1 @@
+"""From the `aten` stage to the `tensor` stage."""

@@ -1,0 +1,200 @@
+"""The `pack-operands` pass."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from tensorscript.dialects import aten
+from tensorscript.dialects.builder import Builder
+from tensorscript.dialects.formula import (
+    TRUE,
+    Expr,
+    Size,
+    all_of,
+    as_size,
+    load,
+    nodes,
+    plain,
+    product,
+    same,
+    substitute,
+    transform,
+    unravel,
+    variable,
+)
+from tensorscript.dialects.formula.index import ONE, ZERO
+from tensorscript.dialects.formula.rewrite import masked, rebuild, slope
+from tensorscript.dialects.target import Target, target_of
+from tensorscript.passes.nests import Contraction, Nest, guess, loads_in, points
+from tensorscript.passes.support import host_functions
+from tensorscript.passes.tensor.invariants import Invariants
+from tensorscript.passes.tensor.layout import FEW_CHANNELS, column_loop
+from tensorscript.passes.tensor.statements import (
+    Statement,
+    dimension_sizes,
+    new_tensor,
+    read,
+    rewrite,
+    stash,
+    statements,
+    symbol_of,
+    tensor_of,
+    whole,
+)
+from tensorscript.passes.tensor.stepping import (
+    split_divided_loops,
+    step,
+    typical_address,
+    vector_cost,
+    vectorizable_loops,
+)
+from tensorscript.passes.tiles import panel_width
+
+FEW_ROWS = 8
+"""With fewer rows than this, packing a weight for one use costs more than it saves."""
+REUSE = 8
+
+
+def _swap(nest: Nest, old: Expr, new: Expr) -> Nest:
+    return nest.mapped(transform(lambda part: new if part is old else part, within=old.args[0]))
+
+
+def _ordered(nest: Nest, access: Expr, taps: tuple[Expr, ...]) -> list[Expr]:
+    return [loop for loop in (*nest.loops, *taps) if loop in access.free]
+
+
+def _padded_copy(builder: Builder, access: Expr) -> Expr | None:
+    """Give a load with a static border a copy of its tensor that has the border in it."""
+    shape, index = aten.info_of(tensor_of(access)).shape, access.args[3:]
+    if None in shape[1:] or any(leaf.op == "symbol" for i in index[1:] for leaf in i.free):
+        return None
+    first = index[0].extent if index[0].op == "variable" else shape[0]
+    if first is None:
+        return None
+    sizes: list[Size] = [first, *(size or 0 for size in shape[1:])]
+    margins = [0, *(max(-i.low, 0) for i in index[1:])]
+    loops = [variable(first), *(variable(i.high + margin + 1) for i, margin in zip(index[1:], margins[1:]))]
+    source = [i - margin for i, margin in zip(whole(loops), margins)]
+    valid = all_of((i >= 0) & (i < size) for i, size in zip(source, sizes))
+    if access.args[1] is not all_of((i >= 0) & (i < size) for i, size in zip(index, sizes)):
+        return None
+    copy = new_tensor(builder, loops, load(access.args[0], source, valid, access.args[2]), "pad")
+    return load(symbol_of(copy), [i + margin for i, margin in zip(index, margins)])
+
+
+def _prepare_left(builder: Builder, nest: Nest, contraction: Contraction) -> Nest:
+    """The rows of a product are read one number at a time, best one after another."""
+    left, depth = contraction.left, contraction.taps[-1]
+    index = left.args[3:]
+    if guess(depth.extent) < FEW_CHANNELS:
+        padded = None if left.args[1] is TRUE else _padded_copy(builder, left)
+        return nest if padded is None else _swap(nest, left, padded)
+    if step(left, depth) is ONE or depth not in left.free:
+        return nest
+    is_window = any(len(i.variables) > 1 for i in index)
+    if not is_window:
+        return _swap(nest, left, stash(builder, _ordered(nest, left, contraction.taps), left, "transpose"))
+    tensor = tensor_of(left)
+    channel = next(d for d, i in enumerate(index) if depth in i.free)
+    loops = [variable(size) for size in dimension_sizes(builder, tensor)]
+    order = (*(d for d in range(len(loops)) if d != channel), channel)
+    copy = new_tensor(builder, loops, load(left.args[0], whole(loops)), "transpose", order)
+    return _swap(nest, left, rebuild(left, (symbol_of(copy), *left.args[1:])))
+
+
+def _merge_rows(nest: Nest, rows: list[Expr]) -> Nest:
+    """One loop over all rows, so that a register tile need not end where an image row does."""
+    if len(rows) < 2:
+        return nest
+    extents = [plain(loop.extent) for loop in rows]
+    row = variable(as_size(product(extents)))
+    loops = [row if loop is rows[-1] else loop for loop in nest.loops if loop not in set(rows[:-1])]
+    return nest.reindexed(loops, dict(zip(rows, unravel(row, extents))))
+
+
+def _pack_right(builder: Builder, nest: Nest, contraction: Contraction, column: Expr, width: int) -> Nest:
+    """Store the weight in panels of `width` columns, in just the order in which a register tile reads it."""
+    panel, lane = variable((column.extent + width - 1) // width), variable(width)
+    index = whole([panel])[0] * width + lane
+    exists = TRUE if same(column.extent % width, 0) else index < column.extent
+    right = contraction.right
+    outer = [loop for loop in nest.loops if loop in right.free and loop is not column]
+    source = masked(substitute(right, {column: index}), exists)
+    packed = stash(builder, [*outer, panel, *contraction.taps, lane], source, "pack")
+    loops = [*(loop for loop in nest.loops if loop is not column), panel, lane]
+    nest = _swap(nest, right, packed).reindexed(loops, {column: index})
+    if exists is TRUE:
+        return nest
+    inner = set(loads_in(*(part for part in nodes(nest.value) if part.op == "reduce")))
+    guard = transform(lambda part: masked(part, exists) if part.op == "load" and part not in inner else part, within=lane)
+    guarded = nest.mapped(guard)
+    return replace(guarded, mask=guarded.mask & exists)
+
+
+def _pack_product(op: Statement, nest: Nest, contraction: Contraction, target: Target, invariants: Invariants) -> Nest | None:
+    column = column_loop(nest, contraction)
+    if column is None or guess(column.extent) < 4 or nest.combine is not None:
+        return None
+    rows = contraction.own_loops(contraction.left, nest.long_loops)
+    is_reused = points(rows) >= FEW_ROWS
+    builder, right = Builder.at(op), contraction.right
+    if is_reused or step(contraction.left, contraction.taps[-1]) is None:
+        nest = _prepare_left(builder, nest, contraction)
+    nest = _merge_rows(nest, rows)
+    found = Contraction.within(nest)
+    lasts = invariants.outlasts(tensor_of(right), op)
+    is_small = step(right, column) is ONE and points([column, *contraction.taps]) * 4 <= target.l2_bytes // 8
+    if found is None or not (lasts or (is_reused and not is_small)):
+        return nest
+    width = panel_width(target, guess(column.extent), points(rows), points(contraction.taps), found.total.dtype.itemsize)
+    return _pack_right(builder, nest, found, column, width)
+
+
+def _pack_reused(op: Statement, nest: Nest, target: Target) -> Nest:
+    """Copy small operands that are read many times, and against their grain, into the order of the loops."""
+    loops = vectorizable_loops(nest)
+    if not loops:
+        return nest
+    lanes = target.lanes()
+    along = {loop: vector_cost(nest, loop, lanes, typical_address, counts_store=False) for loop in loops}
+    stored = typical_address(nest.target, nest.position)
+    lead = min(loops, key=lambda loop: along[loop] * (1 if slope(stored, loop) is ONE else 2))
+    for access, within in list(nest.accesses()):
+        taps = tuple(tap for reduction in within for tap in reduction.args[1:])
+        is_reused = points(access.variables) * REUSE <= points({*nest.loops, *taps})
+        is_regular = not any(i.reads_memory for i in access.args[1:]) and all(v.extent.is_uniform for v in access.variables)
+        stride = step(access, lead)
+        if is_reused and is_regular and stride is not ONE and stride is not ZERO and access.args[0] is not nest.target:
+            order = [loop for loop in _ordered(nest, access, taps) if loop is not lead]
+            nest = _swap(nest, access, stash(Builder.at(op), [*order, lead], access, "pack"))
+    return nest
+
+
+@dataclass(frozen=True)
+class PackOperands(ModulePass):
+    """Copies operands into the order in which their kernel reads them, and gives products their loops: one over
+    all rows, and two over columns (panels, and the lanes of one).
+
+    A copy of a frozen weight is then hoisted, and made only once.
+    """
+
+    name = "pack-operands"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        target = target_of(op)
+        for function in host_functions(op):
+            invariants = Invariants(function)
+            for statement in [statement for block in function.body.blocks for statement in statements(block)]:
+                if statement.results and invariants.is_frozen(statement.results[0]):
+                    continue
+                original = read(statement)
+                nest = split_divided_loops(original)
+                contraction = Contraction.within(nest)
+                packed = contraction and _pack_product(statement, nest, contraction, target, invariants)
+                packed = packed or _pack_reused(statement, nest, target)
+                if packed is not original:
+                    rewrite(statement, packed)

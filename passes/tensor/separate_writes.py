@@ -1,0 +1,46 @@
+"""The `separate-writes` pass."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from tensorscript.dialects import aten
+from tensorscript.dialects.builder import Builder
+from tensorscript.dialects.dtypes import INDEX, INT64
+from tensorscript.dialects.formula import Expr, cast
+from tensorscript.passes.nests import loads_in
+from tensorscript.passes.tensor.statements import all_statements, may_alias, overlaps_target, read, rewrite, stash, tensor_of
+
+
+def _separate(op: aten.WriteOp) -> None:
+    nest = read(op)
+    if not overlaps_target(nest):
+        return
+
+    def ahead(formula: Expr) -> Expr:
+        if not any(may_alias(tensor_of(access), op.operands[0]) for access in loads_in(formula)):
+            return formula
+        stored = formula if formula.dtype is not INDEX else cast(formula, INT64)
+        loops = [loop for loop in nest.loops if loop in formula.free]
+        return cast(stash(Builder.at(op), loops, stored, op.label.data), formula.dtype)
+
+    rewrite(op, nest.mapped(ahead))
+
+
+@dataclass(frozen=True)
+class SeparateWrites(ModulePass):
+    """Where a write reads memory that it may also change, reads it into a temporary first.
+
+    Afterwards every loop nest can run in place.
+    """
+
+    name = "separate-writes"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for statement in all_statements(op):
+            if isinstance(statement, aten.WriteOp):
+                _separate(statement)

@@ -1,0 +1,82 @@
+"""How a nest steps through memory, and which of its loops is therefore the one to vectorise."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from tensorscript.dialects.formula import Expr, Size, linear_index, nodes, variable
+from tensorscript.dialects.formula.index import ONE, ZERO, split_multiples
+from tensorscript.dialects.formula.rewrite import slope
+from tensorscript.passes.nests import Nest, guess, points
+from tensorscript.passes.tensor.statements import tensor_of, typical_strides
+
+Address = Callable[[Expr, Sequence[Expr]], Expr]
+"""From a tensor symbol and an index to the offset of the element."""
+GATHER_COST, SCATTER_COST = 1.2, 2.0
+"""For each element; a scalar access costs 1."""
+
+
+def typical_address(tensor: Expr, index: Sequence[Expr]) -> Expr:
+    return linear_index(index, typical_strides(tensor_of(tensor)))
+
+
+def step(access: Expr, loop: Expr, address: Address = typical_address) -> Expr | None:
+    return slope(address(access.args[0], access.args[3:]), loop)
+
+
+def _cost(offset: Expr, loop: Expr | None, lanes: int, scattered: float) -> float:
+    if loop is None:
+        return 1.0
+    stride = slope(offset, loop)
+    return 1 / max(min(lanes, guess(loop.extent)), 1) if stride is ONE or stride is ZERO else scattered
+
+
+def best_tap(reduction: Expr, lanes: int, address: Address) -> tuple[Expr | None, float]:
+    """The variable along which a reduction is best vectorised, if any, and the cost of a load then."""
+    loads = [part for part in nodes(reduction.args[0], enter=lambda p: p.op != "reduce") if part.op == "load"]
+    offsets = [address(a.args[0], a.args[3:]) for a in loads if not a.free.isdisjoint(reduction.args[1:])]
+    inner = [part for part in nodes(reduction.args[0]) if part.op == "variable"]
+    candidates = [tap for tap in reversed(reduction.args[1:]) if guess(tap.extent) >= 4]
+    options: list[tuple[Expr | None, float]] = [(None, 1.0)]
+    for tap in candidates:
+        if not any(tap in other.extent.free for other in inner):
+            costs = [_cost(offset, tap, lanes, GATHER_COST) for offset in offsets] or [1 / lanes]
+            options.append((tap, sum(costs) / len(costs)))
+    return min(options, key=lambda option: option[1])
+
+
+def vector_cost(nest: Nest, loop: Expr | None, lanes: int, address: Address, counts_store: bool = True) -> float:
+    """The cost of a nest's accesses if it is vectorised along `loop`."""
+    outer = points(nest.loops)
+    cost = outer * _cost(address(nest.target, nest.position), loop, lanes, SCATTER_COST) * counts_store
+    # Arithmetic, which only vectors make cheaper.
+    cost += outer / (1 if loop is None else max(min(lanes, guess(loop.extent)), 1))
+    for access, within in nest.accesses():
+        trips = points({*within[0].variables, *(tap for r in within for tap in r.args[1:])}) if within else outer
+        if within and (loop is None or loop not in within[0].free):
+            cost += trips * best_tap(within[-1], lanes, address)[1]
+        else:
+            is_reused = points(access.variables) * 8 <= trips and not counts_store
+            cost += trips * _cost(address(access.args[0], access.args[3:]), loop, lanes, 1 / lanes if is_reused else GATHER_COST)
+    return cost
+
+
+def vectorizable_loops(nest: Nest) -> list[Expr]:
+    """Innermost first. The lanes of a vector must all reduce over the same extents."""
+    extents = [part.extent for part in nodes(*nest.formulas) if part.op == "variable"]
+    loops = [loop for loop in nest.independent_loops() if loop.extent is not ONE]
+    return [loop for loop in reversed(loops) if not any(loop in extent.free for extent in extents)]
+
+
+def split_divided_loops(nest: Nest) -> Nest:
+    """Split each loop whose index is divided, as for groups or by a reshape, into one for each part."""
+    for part in nodes(*nest.formulas):
+        if part.op in ("floordiv", "mod") and part.args[1].is_uniform and part.args[0] in set(nest.loops):
+            loop, inner_size = part.args
+            outer_size, rest = split_multiples(loop.extent, inner_size)
+            if rest is ZERO and inner_size.low > 0:
+                outer, inner = variable(outer_size), variable(inner_size)
+                loops = [new for old in nest.loops for new in ((outer, inner) if old is loop else (old,))]
+                index: Size = outer * inner_size + inner
+                return split_divided_loops(nest.reindexed(loops, {loop: index}))
+    return nest

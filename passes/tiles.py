@@ -1,0 +1,42 @@
+"""The shape of a product's register tile: `rows` by some vectors of accumulators."""
+
+from __future__ import annotations
+
+from tensorscript.dialects.target import Target
+
+BUSY_ACCUMULATORS = 8
+"""Two units of four cycles' latency each need this many independent sums."""
+
+
+def most_rows(target: Target, vectors: int) -> int:
+    """One register for each vector of weights, and one for the broadcast number; the rest accumulate."""
+    return max((target.registers - vectors - 1) // vectors, 1)
+
+
+def _efficiency(rows: int, vectors: int) -> float:
+    """The share of peak that the inner loop can reach, by its latency, its loads and its overhead."""
+    products = rows * vectors
+    return products / (max(products, BUSY_ACCUMULATORS, rows + vectors) + 0.3 * (rows + vectors))
+
+
+def _used(count: int, size: int) -> float:
+    return count / (-(-count // size) * size)
+
+
+def tile_rows(target: Target, count: int, vectors: int, limit: int = 14) -> int:
+    """How many of `count` rows a tile takes. The last tile overlaps the one before it."""
+    options = range(1, min(most_rows(target, vectors), limit, max(count, 1)) + 1)
+    return max(options, key=lambda rows: _efficiency(rows, vectors) * _used(max(count, 1), rows))
+
+
+def panel_width(target: Target, columns: int, rows: int, depth: int, itemsize: int) -> int:
+    lanes = target.lanes(itemsize)
+
+    def score(vectors: int) -> float:
+        height = tile_rows(target, rows, vectors, limit=8)
+        # A panel is read again for each tile of rows, so it should stay in the second-level cache.
+        fits = rows <= height or depth * vectors * lanes * itemsize <= target.l2_bytes * 0.7
+        used = _used(columns, vectors * lanes) * _used(max(rows, 1), height)
+        return _efficiency(height, vectors) * used * (1 if fits else 0.8)
+
+    return lanes * max((1, 2, 3, 4, 6, 8), key=lambda vectors: score(vectors) if 2 * vectors <= target.registers else 0)

@@ -1,0 +1,236 @@
+"""Finds or makes the variant for a call."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+
+from tensorscript.backend.cpu import selected_cpu
+from tensorscript.dialects import module
+from tensorscript.dialects.errors import CompileError, InternalError
+from tensorscript.dialects.terms import Builtin, Record, Ref, Term
+from tensorscript.execution import bridge
+from tensorscript.execution.bridge import NO_MATCH
+from tensorscript.execution.compiler import Executable, executable_for, without_collection
+from tensorscript.execution.results import Miss
+from tensorscript.execution.variants import FROZEN, Frozen, Variant
+from tensorscript.frontend.program import ROOT, Program
+from tensorscript.frontend.signature import History
+
+MOST_VARIANTS = 64
+compiling = threading.RLock()
+"""One compile at a time: they share the interned formulas, and LLVM."""
+os.register_at_fork(before=compiling.acquire, after_in_parent=compiling.release, after_in_child=compiling._at_fork_reinit)  # type: ignore[attr-defined]
+
+
+class Engine:
+    """The compiled side of one module, object or function."""
+
+    def __init__(self, root: Any, state_lock: Any = None) -> None:
+        self.root, self.program = root, Program()
+        self.frozen: Frozen | None = getattr(root, "__dict__", {}).get(FROZEN)
+        self.state_lock = state_lock or threading.RLock()
+        """Held by calls that change state, which therefore happen one after another."""
+        self.entries: dict[tuple[str | None, tuple[str, ...]], Entry] = {}
+        if self.frozen is not None:
+            self.frozen.users.add(self)
+
+    def entry(self, method: str | None, keywords: tuple[str, ...] = ()) -> Entry:
+        """The calls of a method, or of the root itself, that give these keyword arguments."""
+        if (method, keywords) not in self.entries:
+            with compiling:
+                self.entries.setdefault((method, keywords), Entry(self, method, keywords))
+        return self.entries[method, keywords]
+
+    def forget_code(self) -> None:
+        for entry in self.entries.values():
+            entry.pure.clear()
+            entry.impure.clear()
+
+    def is_frozen(self, tensor: Any) -> bool:
+        return self.frozen is not None and id(tensor) in self.frozen.tensors
+
+    def graph(self) -> ModuleOp:
+        """The `module` stage, without a call."""
+        with compiling, without_collection():
+            self.program.take_snapshot(History().describer(lambda _: False, self.is_frozen), **{ROOT: self.root})
+            return self.program.module.clone()
+
+    def learn_changes(self, executable: Executable) -> bool:
+        """If code changes what a frozen module took for granted, stop doing that; tell whether to compile again."""
+        if self.frozen is None:
+            return False
+        objects, frozen = self.program.snapshot.objects, self.frozen
+        assigned = {(id(objects[what[1]]), what[2]) for _, what in executable.note("outputs") if what[0] == "attribute"}
+        thawed = [frozen.tensors.pop(id(objects[name]), None) for name in executable.note("thawed")]
+        if thawed or not assigned <= frozen.volatile:
+            frozen.volatile |= assigned
+            frozen.forget_code()
+        return bool(thawed)
+
+
+def _needs_copy(value: Any) -> bool:
+    if not isinstance(value, np.ndarray) or not value.itemsize:
+        return False
+    is_uneven = any(size > 1 and (stride < 0 or stride % value.itemsize) for size, stride in zip(value.shape, value.strides))
+    return is_uneven or not value.dtype.isnative
+
+
+@contextmanager
+def _undone_on_miss(tensors: Sequence[Any]) -> Iterator[None]:
+    views = [tensor if isinstance(tensor, np.ndarray) else tensor.detach() for tensor in tensors]
+    copies = [view.copy() if isinstance(view, np.ndarray) else view.clone() for view in views]
+    try:
+        yield
+    except Miss:
+        for view, saved in zip(views, copies):
+            view[...] = saved
+        raise
+
+
+class Entry:
+    def __init__(self, engine: Engine, method: str | None, keywords: tuple[str, ...]) -> None:
+        self.engine, self.method, self.keywords = engine, method, keywords
+        self.pure: list[tuple[Any, ...]] = []
+        self.impure: list[tuple[Variant, Callable[..., Any]]] = []
+        self.run_pure = bridge.dispatcher(self.pure)
+        self.history = History()
+        self.observed: dict[str, tuple[Any, ...]] = {}
+        self.compiles = 0
+
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        if keywords:
+            return self.engine.entry(self.method, tuple(keywords))(*arguments, *keywords.values())
+        try:
+            result = self.run_pure(*arguments)
+        except Miss:
+            result = NO_MATCH
+        return self.call_slowly(arguments) if result is NO_MATCH else result
+
+    def call_slowly(self, arguments: Sequence[Any]) -> Any:
+        if any(map(_needs_copy, arguments)):
+            return self._call_on_copies(arguments)
+        is_new = False
+        while True:
+            compiles = self.compiles
+            try:
+                result = self._run(arguments)
+            except Miss as miss:
+                self._learn(miss)
+                is_new = False
+                continue
+            if result is not NO_MATCH:
+                return result
+            if is_new:
+                raise CompileError("an argument or attribute cannot be passed to compiled code: it holds an array with negative or uneven strides or of the other byte order, or a tensor that is a lazy view")
+            with compiling, without_collection():
+                is_new = compiles == self.compiles
+                if is_new:
+                    self._add(self._compile(arguments))
+
+    def _call_on_copies(self, arguments: Sequence[Any]) -> Any:
+        copies = {id(a): np.array(a, a.dtype.newbyteorder("="), order="C") for a in arguments if _needs_copy(a)}
+        try:
+            return self.call_slowly([copies.get(id(argument), argument) for argument in arguments])
+        finally:
+            for argument in arguments:
+                if id(argument) in copies and not np.array_equal(argument, copies[id(argument)], equal_nan=argument.dtype.kind == "f"):
+                    argument[...] = copies[id(argument)]
+
+    def _run(self, arguments: Sequence[Any]) -> Any:
+        result = self.run_pure(*arguments)
+        for variant, run in list(self.impure) if result is NO_MATCH else ():
+            with self.engine.state_lock:
+                written = variant.written(arguments)
+                if any(isinstance(tensor, np.ndarray) and not tensor.flags.writeable for tensor in written.values()):
+                    name = next(name for name, tensor in written.items() if isinstance(tensor, np.ndarray) and not tensor.flags.writeable)
+                    raise ValueError(f"{name} is read-only, and the program may write to it")
+                if written and "miss" in variant.executable.note("effects"):
+                    with _undone_on_miss(list(written.values())):
+                        result = run(*arguments)
+                else:
+                    result = run(*arguments)
+            if result is not NO_MATCH:
+                break
+        return result
+
+    def _learn(self, miss: Miss) -> None:
+        """Note the value that was met, and drop the variant that did not expect it."""
+        with compiling:
+            seen = self.observed.get(miss.site, ())
+            variant = next((v for v in self.variants() if v.helper is miss.helper), None)
+            is_known = any(repr(value) == repr(miss.found) for value in seen)
+            if variant is not None and is_known and variant.observed == self.observed:
+                raise InternalError(f"internal error in tensorscript: {miss.found!r} is not taken where it was observed")
+            self.observed = {**self.observed, miss.site: seen + (miss.found,) * (not is_known)}
+            self.pure[:] = [plan for plan in self.pure if plan[-1] is not variant]
+            self.impure = [pair for pair in self.impure if pair[0] is not variant]
+
+    def variants(self) -> list[Variant]:
+        return [plan[-1] for plan in self.pure] + [variant for variant, _ in self.impure]
+
+    def _add(self, variant: Variant) -> None:
+        variant.observed = self.observed
+        if variant.is_pure:
+            self.pure[:] = [*self.pure[-MOST_VARIANTS:], variant.plan]
+        else:
+            self.impure = [*self.impure[-MOST_VARIANTS:], (variant, bridge.dispatcher([variant.plan]))]
+        self.compiles += 1
+
+    def _parameters(self, root: Term, count: int) -> list[tuple[str, bool]]:
+        """For each argument, a name for it and whether it is declared a torch tensor."""
+        program = self.engine.program
+        symbols = module.symbol_table(program.module)
+        function = symbols.get(root.symbol) if isinstance(root, Ref) else None
+        if isinstance(function, module.InstanceOp):
+            cls = symbols[function.cls.data.symbol]
+            assert isinstance(cls, module.ClassOp)
+            function = cls.method("forward" if self.method == "__call__" and cls.is_module else str(self.method))
+        names = function.parameter_names[isinstance(function, module.MethodOp) :] if isinstance(function, module.FunctionLikeOp) else []
+        given = [names[i] if i < len(names) and not any(n[0] == "*" for n in names[: i + 1]) else f"argument{i}" for i in range(count - len(self.keywords))]
+        return [(name, name in program.torch_parameters.get(getattr(function, "body", None), ())) for name in (*given, *self.keywords)]
+
+    def describe(self, arguments: Sequence[Any], history: History) -> tuple[Term, ...]:
+        """Make the program hold this call, and give the terms of its arguments."""
+        engine, program = self.engine, self.engine.program
+        torch_names: set[str] = set()
+        describe = history.describer(lambda name: name.split("[")[0].split(".")[0] in torch_names, engine.is_frozen)
+        root = program.take_snapshot(describe, **{ROOT: engine.root})[ROOT]
+        if self.method is not None and isinstance(root, Ref):
+            program.by_symbol[program.snapshot.classes[root.symbol].symbol].need(self.method)
+            program.extend_snapshot()
+        parameters = self._parameters(root, len(arguments))
+        is_module = hasattr(engine.root, "_modules")
+        torch_names.update(name for name, is_torch in parameters if is_torch or is_module)
+        found = tuple(program.extend_snapshot(**{name: value for (name, _), value in zip(parameters, arguments)}).values())
+        split = len(found) - len(self.keywords)
+        callee = root if self.method is None else Record(Builtin("method"), (root, self.method))
+        program.set_entry(callee, found[:split], tuple(zip(self.keywords, found[split:])), tuple(self.observed.items()))
+        return found
+
+    def _compile_with(self, arguments: Sequence[Any], history: History) -> Variant:
+        engine = self.engine
+        while True:
+            terms = self.describe(arguments, history)
+            executable = executable_for(engine.program.module, selected_cpu())
+            if not engine.learn_changes(executable):
+                return Variant(executable, engine.program, terms, arguments, engine.frozen)
+
+    def _compile(self, arguments: Sequence[Any]) -> Variant:
+        bridge.connect()
+        history = self.history.copy()
+        try:
+            variant = self._compile_with(arguments, history)
+        except CompileError as error:
+            if isinstance(error, InternalError) or not self.compiles:
+                raise
+            # With less known, a branch may survive that cannot be compiled and that this call does not take.
+            return self._compile_with(arguments, History())
+        self.history = history
+        return variant

@@ -1,0 +1,199 @@
+"""The table of rows that tells whether a variant fits a call, and fetches its inputs. See `backend.runtime.guards`."""
+
+from __future__ import annotations
+
+import enum
+import itertools
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorscript.backend.runtime.guards import Step
+from tensorscript.dialects import aten, module
+from tensorscript.dialects.terms import UNDEFINED, Container, Input, Opaque, Record, Ref, Term, subterms
+from tensorscript.execution.bridge import address_of
+from tensorscript.execution.patterns import pattern_of
+from tensorscript.frontend import library
+from tensorscript.frontend.class_types import HOOKS
+from tensorscript.frontend.snapshot import Namespace, Snapshot, record_parts
+
+Reads = dict[str, list[str]]
+"""By instance, the attributes that the code was specialised on."""
+_RECORD_FIELDS = {"slice": ("start", "stop", "step"), "range": ("start", "stop", "step"), "method": ("__self__",)}
+
+
+def is_module(obj: object) -> bool:
+    return "_modules" in getattr(obj, "__dict__", ())
+
+
+class Guards:
+    def __init__(self, snapshot: Snapshot, slots: dict[str, int], reads: Reads, is_trusted: Callable[[Any, str], bool]) -> None:
+        """`is_trusted` tells the attributes that cannot change without the variant being dropped."""
+        self.snapshot, self.slots, self.reads, self.is_trusted = snapshot, slots, dict(reads), is_trusted
+        self.rows: list[tuple[int, int, int, int]] = []
+        self.operands: list[Any] = []
+        """What each row's first operand stands for."""
+        self.row_of: dict[str, int] = {}
+        self.size_names: dict[str, int] = {}
+        self.kept: dict[str, int] = {}
+        self.mutable: list[int] = []
+        self._shared: dict[tuple[int, int, object], int] = {}
+
+    def add(self, step: Step, source: int = 0, operand: Any = 0, second: int = 0) -> int:
+        is_number = step in (Step.ARGUMENT, Step.SEQUENCE_ITEM, Step.HAS_LENGTH, Step.SAME_AS, Step.DIFFERS_FROM)
+        is_pattern = step in (Step.INPUT, Step.TORCH_INPUT)
+        word = operand if is_number else address_of(operand) if is_pattern else 0 if operand is UNDEFINED else id(operand)
+        self.rows.append((step, source, word, second))
+        self.operands.append(operand)
+        return len(self.rows) - 1
+
+    def fetch(self, step: Step, source: int, operand: Any) -> int:
+        key = (step, source, operand if isinstance(operand, str) else id(operand))
+        if key not in self._shared:
+            self._shared[key] = self.add(step, source, operand)
+        return self._shared[key]
+
+    def keep(self, name: str) -> int:
+        """The position of an object in the list that the helper gets."""
+        if name not in self.kept:
+            row = self.row_of[name] if name in self.row_of else self.add(Step.CONSTANT, 0, self.snapshot.objects[name])
+            self.add(Step.KEEP, row)
+            self.kept[name] = len(self.kept)
+        return self.kept[name]
+
+    def follow(self, row: int, arguments: Sequence[Any]) -> Any:
+        """What a row fetches, found in Python."""
+        (step, source, _, _), operand = self.rows[row], self.operands[row]
+        if step in (Step.CONSTANT, Step.ARGUMENT):
+            return operand if step == Step.CONSTANT else arguments[operand]
+        holder = self.follow(source, arguments)
+        return getattr(holder, operand) if step == Step.ATTRIBUTE else holder[operand]
+
+    def value(self, row: int, term: Term, value: Any) -> None:
+        name = term.symbol if isinstance(term, Ref) else term.name if isinstance(term, Input | Container) else None
+        if name in self.row_of:
+            self.add(Step.SAME_AS, row, self.row_of[name])
+            return
+        if name in self.snapshot.objects:
+            self.row_of[name] = row
+        if isinstance(term, Input):
+            self.input(row, term, value)
+        elif isinstance(term, Container):
+            self.container(row, term, value)
+        elif isinstance(term, Ref) and name in self.snapshot.states:
+            is_lasting = is_module(value) or isinstance(value, enum.Enum | Namespace)
+            self.add(Step.IS if is_lasting else Step.HAS_TYPE, row, value if is_lasting else type(value))
+            self.mutable += [row] * (not is_lasting)
+            self.instance(term.symbol, None if is_lasting else row)
+        elif isinstance(value, tuple):
+            self.sequence(row, term.items if isinstance(term, Record) else term, value)
+        elif isinstance(term, Record) and term.cls.name in _RECORD_FIELDS:
+            self.record(row, term, value)
+        elif isinstance(term, Opaque) and not callable(value) and not library.is_tensor(value):
+            self.add(Step.HAS_TYPE, row, type(value))
+        else:
+            self.add(Step.EQUALS if isinstance(value, int | float | str) or library.builtin_term(value) else Step.IS, row, value)
+
+    def record(self, row: int, term: Record, value: Any) -> None:
+        parts = record_parts(value)
+        self.add(Step.HAS_TYPE, row, type(value))
+        for field, part, content in zip(_RECORD_FIELDS[term.cls.name], term.items, parts[1] if parts else (value.__self__,)):
+            self.value(self.add(Step.ATTRIBUTE, row, field), part, content)
+        if term.cls.name == "method":
+            self.add(Step.IS, self.add(Step.ATTRIBUTE, row, "__func__"), value.__func__)
+
+    def input(self, row: int, term: Input, value: Any) -> None:
+        if term.frozen:
+            self.add(Step.IS, row, value)
+            return
+        words = pattern_of(term, self.size_names)
+        tensors = [part.data for part in _types_in(term.type) if isinstance(part, aten.TensorType)]
+        has_array = any(isinstance(leaf, np.ndarray | np.generic) for leaf in leaves(value))
+        as_torch = has_array and all(info.flavor == "torch" for info in tensors)
+        if as_torch and library.is_tensor(value):
+            self.add(Step.HAS_TYPE, row, type(value))
+        step = Step.TORCH_INPUT if as_torch else Step.INPUT
+        self.add(step, row, struct.pack(f"{len(words)}q", *words), self.slots.get(term.name, -1))
+
+    def sequence(self, row: int, terms: Sequence[Term], value: Any) -> None:
+        self.add(Step.HAS_TYPE, row, type(value))
+        self.add(Step.HAS_LENGTH, row, len(value))
+        for position, (term, item) in enumerate(zip(terms, value)):
+            self.value(self.add(Step.SEQUENCE_ITEM, row, position), term, item)
+
+    def container(self, row: int, term: Container, value: Any) -> None:
+        self.mutable.append(row)
+        if term.kind == "list":
+            return self.sequence(row, term.items, value)
+        self.add(Step.HAS_TYPE, row, type(value))
+        self.add(Step.HAS_KEYS, row, tuple(value))
+        for (_, part), (key, item) in zip(term.items, value.items()) if term.kind == "dict" else ():
+            self.value(self.add(Step.DICT_ITEM, row, key), part, item)
+        return None
+
+    def instance(self, name: str, row: int | None) -> None:
+        """Guard what was read of an object: the one that a row fetches, or the very one of the snapshot."""
+        obj, state = self.snapshot.objects[name], self.snapshot.states[name]
+        for attribute in self.reads.pop(name, ()):
+            term = state.get(attribute, UNDEFINED)
+            is_fixed = not any(isinstance(part, Container) or (isinstance(part, Input) and not part.frozen) for part in subterms(term))
+            if attribute == "__class__" or isinstance(obj, enum.Enum) or (is_fixed and self.is_trusted(obj, attribute)):
+                continue
+            if isinstance(obj, Namespace):
+                holder = self.fetch(Step.CONSTANT, 0, obj.variables[attribute] if obj.is_closure else obj.variables)
+                found = self.add(Step.ATTRIBUTE, holder, "cell_contents") if obj.is_closure else self.add(Step.DICT_ITEM, holder, attribute)
+                self.value(found, term, obj.read(attribute))
+            elif is_module(obj):
+                self.module_attribute(obj, attribute, term)
+            else:
+                holder = self.fetch(Step.CONSTANT, 0, obj) if row is None else row
+                is_own = hasattr(obj, "__dict__") and (attribute in vars(obj) or term is UNDEFINED)
+                found = self.add(Step.DICT_ITEM, self.fetch(Step.ATTRIBUTE, holder, "__dict__"), attribute) if is_own else None
+                if found is not None or term is not UNDEFINED or not hasattr(type(obj), attribute):
+                    content = UNDEFINED if term is UNDEFINED else getattr(obj, attribute)
+                    self.value(self.add(Step.ATTRIBUTE, holder, attribute) if found is None else found, term, content)
+
+    def module_attribute(self, obj: Any, attribute: str, term: Term) -> None:
+        own = self.fetch(Step.CONSTANT, 0, vars(obj))
+        if attribute in ("__call__", *HOOKS, *module.REGISTRIES.values()):
+            for table in [attribute] if attribute != "__call__" else [name for name in HOOKS if name in vars(obj)]:
+                keys = tuple(vars(obj)[table])
+                self.add(Step.HAS_KEYS if keys else Step.HAS_LENGTH, self.fetch(Step.DICT_ITEM, own, table), keys or 0)
+            return
+        homes = [registry for registry in module.REGISTRIES.values() if attribute in vars(obj)[registry]]
+        if term is UNDEFINED and not hasattr(type(obj), attribute):
+            homes = list(module.REGISTRIES.values())
+        for home in homes:
+            found = self.add(Step.DICT_ITEM, self.fetch(Step.DICT_ITEM, own, home), attribute)
+            self.value(found, term, vars(obj)[home].get(attribute, UNDEFINED))
+        if term is UNDEFINED or not homes:
+            content = vars(obj).get(attribute, UNDEFINED)
+            found = self.add(Step.DICT_ITEM, own, attribute)
+            is_simple = type(content) is tuple and all(type(part) is int for part in term)
+            if is_simple:
+                self.add(Step.EQUALS, found, content)
+            else:
+                self.value(found, term, content)
+
+    def finish(self, distinct: Sequence[tuple[str, str]], changes_objects: bool) -> None:
+        """Guard the objects that code names directly, and that those which it took to differ do."""
+        while self.reads:
+            name = next(iter(self.reads))
+            self.row_of.setdefault(name, self.add(Step.CONSTANT, 0, self.snapshot.objects[name]))
+            self.instance(name, None)
+        pairs = [(self.row_of[a], self.row_of[b]) for a, b in distinct if a in self.row_of and b in self.row_of]
+        for first, second in [*pairs, *itertools.combinations(self.mutable * changes_objects, 2)]:
+            self.add(Step.DIFFERS_FROM, first, second)
+
+
+def _types_in(type_: Any) -> list[Any]:
+    return [type_, *(inner for part in getattr(type_, "arguments", ()) for inner in _types_in(part))]
+
+
+def leaves(value: Any, depth: int = 8) -> list[Any]:
+    """What a value holds, through tuples, lists and dicts."""
+    if not isinstance(value, tuple | list | dict) or not depth:
+        return [value]
+    return [leaf for item in (value.values() if isinstance(value, dict) else value) for leaf in leaves(item, depth - 1)]

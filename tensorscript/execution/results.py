@@ -1,0 +1,158 @@
+"""The helper of a variant: what the native border leaves to Python. See `backend.runtime.python.Service`."""
+
+from __future__ import annotations
+
+import builtins
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorscript.backend.runtime.calls import Request
+from tensorscript.backend.runtime.python import Service
+from tensorscript.dialects import abi
+from tensorscript.dialects.abi import Kind, Status
+from tensorscript.dialects.dtypes import DType
+from tensorscript.dialects.errors import CompileError, InternalError, compile_error_class
+from tensorscript.dialects.terms import UNDEFINED, Builtin, Ref, Term, Token
+from tensorscript.frontend.program import Program
+from tensorscript.frontend.snapshot import Namespace
+
+WHERE = "__where__"
+
+
+class Miss(Exception):
+    """A call met a value that its variant was not compiled for."""
+
+    def __init__(self, site: str, found: Any, helper: Helper) -> None:
+        super().__init__(site)
+        self.site, self.found, self.helper = site, found, helper
+
+
+def _builtin_object(name: str) -> Any:
+    found: Any = builtins if "." not in name else sys.modules.get(name.split(".")[0])
+    for part in name.split(".")[("." in name) :]:
+        found = getattr(found, part, None)
+    if found is None:
+        raise CompileError(f"'{name}' cannot be handed from compiled code to Python")
+    return found
+
+
+def python_object(term: Term, program: Program) -> Any:
+    """The Python counterpart of a class, a function or a constant of a library."""
+    torch = sys.modules.get("torch")
+    match term:
+        case DType():
+            return getattr(torch, term.name) if torch else np.dtype(term.name)
+        case Token(kind, name):
+            return NotImplemented if kind == "constant" else name if not torch else torch.device(name) if kind == "device" else getattr(torch, name)
+        case Builtin(name):
+            return tuple if name.startswith("torch.") and not torch else _builtin_object(name)
+        case Ref(symbol):
+            found = program.python_object(symbol)
+            if found is None:
+                raise CompileError(f"the function '{symbol}' cannot be handed from compiled code to Python")
+            return found
+    if term is not ...:
+        raise CompileError(getattr(term, "description", "this value cannot be handed from compiled code to Python"))
+    return term
+
+
+def _exception(name: str, message: str, payload: Any) -> BaseException:
+    if isinstance(payload, BaseException):
+        where = vars(payload).pop(WHERE, "")
+        if type(payload) is KeyError:
+            # A KeyError shows its one argument, which must stay the key, and all of them if it has more.
+            payload.args += (where.strip(),)
+        else:
+            payload.add_note(where.lstrip("\n"))
+        return payload
+    kind, _, also = name.partition(":")
+    if kind in ("CompileError", "InternalError"):
+        return (compile_error_class(also) if also else CompileError if kind == "CompileError" else InternalError)(message)
+    return getattr(builtins, name)(message)  # type: ignore[no-any-return]
+
+
+def _seed() -> int:
+    if (torch := sys.modules.get("torch")) is not None:
+        return int(torch.empty((), dtype=torch.int64).random_())
+    return int(np.random.randint(1 << 62))
+
+
+class Helper:
+    def __init__(self, program: Program, numbered: Sequence[Term]) -> None:
+        self.program = program
+        self.meanings: dict[int, Term] = {number: meaning for number, meaning, *_ in numbered}
+        self.fields: dict[int, Sequence[str]] = {entry[0]: entry[2] for entry in numbered if len(entry) > 2}
+        self.kept: dict[str, int] = {}
+        """Where in the list of kept objects each instance is."""
+        self.attributes: dict[int, tuple[str, str]] = {}
+        """By position among the outputs."""
+        self.on_request: dict[int, Callable[[Any], Any]] = {Request.SEED: lambda _: _seed()}
+        self.has_warned = False
+
+    def __call__(self, service: int, kept: list[Any], first: Any, second: Any) -> Any:
+        match service:
+            case Service.CREATE:
+                return self.create(kept, first, second)
+            case Service.FILL:
+                self.fill(*first, second)
+            case Service.STORE:
+                instance, name = self.attributes[first]
+                store_attribute(kept[self.kept[instance]], name, second)
+            case Service.FAIL:
+                raise self.failure(*first, *second)
+            case Service.REQUEST:
+                return self.on_request[first](second)
+            case Service.NEEDS_GRAD if not self.has_warned and sys.modules["torch"].is_grad_enabled():
+                self.has_warned = True
+                warnings.warn("an argument requires grad, but compiled code runs forward only", stacklevel=3)
+        return None
+
+    def create(self, kept: list[Any], tag: int, items: Any) -> Any:
+        kind, meaning = Kind(tag & 255), self.meanings.get(tag >> abi.NUMBER_SHIFT)
+        if kind is Kind.TENSOR:
+            if items is None:
+                raise TypeError("a bfloat16 tensor cannot be returned without torch: NumPy has no such dtype")
+            return items[()]
+        if meaning is None:
+            return {} if kind is Kind.DICT else set() if kind is Kind.SET else UNDEFINED
+        if isinstance(meaning, Ref) and meaning.symbol in self.kept:
+            return kept[self.kept[meaning.symbol]]
+        found = python_object(meaning, self.program)
+        if kind is Kind.TUPLE:
+            is_spread = found in (slice, range) or hasattr(found, "_fields") and not found.__module__.startswith("torch.return")
+            return found(*items) if is_spread else found(items)
+        return found if kind is Kind.STATIC else found.__new__(found)
+
+    def fill(self, item: Any, tag: int, parts: tuple[Any, ...]) -> None:
+        if tag & 255 != Kind.OBJECT:
+            item.clear()
+            item.update(parts[::2] if isinstance(item, set) else zip(parts[::2], parts[1::2]))
+            return
+        for name, value in zip(self.fields[tag >> abi.NUMBER_SHIFT], parts):
+            if value is not UNDEFINED:
+                object.__setattr__(item, name, value)
+
+    def failure(self, status: int, name: str, message: str | None, payload: Any) -> BaseException:
+        if status == Status.MISSED:
+            return Miss(name, payload, self)
+        if status == Status.RAISED:
+            return _exception(name, message or "", payload)
+        if status == Status.INTERRUPTED:
+            return TypeError("a function that is left to Python returned a value that compiled code cannot take")
+        return MemoryError("compiled code could not allocate memory")
+
+
+def store_attribute(holder: Any, name: str, value: Any) -> None:
+    if isinstance(holder, Namespace):
+        holder.write(name, value)
+        return
+    own = getattr(holder, "__dict__", {})
+    registry = next((own[table] for table in ("_buffers", "_parameters", "_modules") if name in own.get(table, ())), None)
+    if registry is not None:
+        registry[name] = value
+    else:
+        object.__setattr__(holder, name, value)

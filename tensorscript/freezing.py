@@ -1,0 +1,58 @@
+"""`freeze`."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+from tensorscript.execution.variants import FROZEN, Frozen
+from tensorscript.frontend import library
+from tensorscript.frontend.class_types import SOURCE, slot_values
+
+
+def _check_preserved(mod: Any, path: str) -> tuple[Any, str]:
+    *parents, name = path.split(".")
+    holder = mod
+    for parent in parents:
+        holder = getattr(holder, parent, None)
+    if not hasattr(holder, name):
+        raise RuntimeError(f"preserved_attrs names '{path}', which the module does not have")
+    return holder, name
+
+
+def mark_frozen(mod: Any, preserved_attrs: Sequence[str] = ()) -> None:
+    """From now on, take the tensors and attributes of a tree of modules for granted."""
+    frozen, preserved = Frozen(), [_check_preserved(mod, path) for path in preserved_attrs]
+    kept = [getattr(holder, name) for holder, name in preserved]
+    changing = {id(inner) for value in kept if hasattr(value, "_modules") for inner in value.modules()}
+    frozen.volatile.update((id(holder), name) for holder, name in preserved)
+    for module in mod.modules():
+        if id(module) not in changing:
+            vars(module)[FROZEN] = frozen
+            frozen.tensors.update({id(value): value for _, _, value in slot_values(module) if library.is_tensor(value)})
+    for value in (*kept, *(v for module in mod.modules() if id(module) in changing for _, _, v in slot_values(module))):
+        frozen.tensors.pop(id(value), None)
+
+
+def freeze(mod: Any, preserved_attrs: Sequence[str] | None = None, optimize_numerics: bool = True) -> Any:
+    """A snapshot of a compiled module in eval mode, whose weights are folded and packed once.
+
+    What its methods change stays state, and so do `preserved_attrs`.
+    """
+    if SOURCE not in getattr(mod, "__dict__", ()):
+        raise RuntimeError("freeze takes a compiled module: pass it the result of script or trace")
+    if getattr(mod, "training", False):
+        raise RuntimeError("freeze takes a module in eval mode: call .eval() first")
+    twin = copy.deepcopy(mod)
+    mark_frozen(twin, preserved_attrs or ())
+    return twin
+
+
+def optimize_for_inference(mod: Any, other_methods: Sequence[str] | None = None) -> Any:
+    """`freeze`, of a copy that is first put into eval mode."""
+    if SOURCE not in getattr(mod, "__dict__", ()):
+        raise RuntimeError("optimize_for_inference takes a compiled module: pass it the result of script or trace")
+    twin = copy.deepcopy(mod).eval()
+    mark_frozen(twin, other_methods or ())
+    return twin

@@ -1,0 +1,74 @@
+"""Compiled functions, and compiled objects that are not modules."""
+
+from __future__ import annotations
+
+import functools
+import types
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+
+from tensorscript.execution.engine import Engine, Entry
+from tensorscript.frontend.class_types import SOURCE
+from tensorscript.frontend.classes import PythonClass
+
+ENGINE = "_tensorscript_engine"
+
+
+class ScriptFunction:
+    """A compiled function. Inside other compiled code it is that function again."""
+
+    def __init__(self, function: Any) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self._tensorscript_inline = function
+        self._tensorscript_engine = Engine(function)
+
+    @functools.cached_property
+    def _tensorscript_call(self) -> Entry:
+        return self._tensorscript_engine.entry(None)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._tensorscript_call(*args, **kwargs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    @property
+    def graph(self) -> ModuleOp:
+        """The `module` stage."""
+        return self._tensorscript_engine.graph()
+
+
+def compiled_method(name: str, original: Any) -> Any:
+    """A method that runs the compiled form of `original`."""
+
+    @functools.wraps(original)
+    def method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return self._tensorscript_engine.entry(name)(*args, **kwargs)
+
+    method._tensorscript_inline = original  # type: ignore[attr-defined]
+    return method
+
+
+class ScriptObject:
+    """A compiled object. It shares the attributes of the original, and its public methods are compiled."""
+
+    __slots__ = ()
+
+    @property
+    def graph(self) -> ModuleOp:
+        """The `module` stage."""
+        return self._tensorscript_engine.graph()  # type: ignore[attr-defined, no-any-return]
+
+
+def script_object(obj: Any) -> Any:
+    source, engine = PythonClass(type(obj)), Engine(obj)
+    members = {name: source.find(name)[1] for name in dir(type(obj)) if not name.startswith("_") or name == "__call__"}
+    methods = {name: compiled_method(name, member) for name, member in members.items() if isinstance(member, types.FunctionType)}
+    if "forward" in methods:
+        methods.setdefault("__call__", methods["forward"])
+    main = "__call__" if members.get("__call__") else "forward"
+    extras = {ENGINE: engine, SOURCE: source, "_tensorscript_call": property(lambda _: engine.entry(main))}
+    compiled = object.__new__(type(source.name, (ScriptObject, type(obj)), {**methods, **extras}))
+    object.__setattr__(compiled, "__dict__", vars(obj))
+    return compiled

@@ -1,0 +1,33 @@
+"""Looking inside a compiled program."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+
+from tensorscript.backend.cpu import selected_cpu
+from tensorscript.execution.compiler import STAGES, lowered, without_collection
+from tensorscript.execution.engine import Entry, compiling
+from tensorscript.frontend.signature import History
+
+
+def entry_of(compiled: Any, keywords: tuple[str, ...] = ()) -> Entry:
+    """The entry point that calling something compiled, or one of its bound methods, goes through."""
+    owner = getattr(compiled, "__self__", None)
+    if hasattr(type(owner), "_tensorscript_engine"):
+        return owner._tensorscript_engine.entry(compiled.__name__, keywords)  # type: ignore[no-any-return, union-attr]
+    if not hasattr(type(compiled), "_tensorscript_call"):
+        raise TypeError(f"expected the result of script, trace or load, not {type(compiled).__name__}")
+    main: Entry = compiled._tensorscript_call
+    return main.engine.entry(main.method, keywords)
+
+
+def lower(compiled: Any, *example_args: Any, stage: str = "llvm", **example_kwargs: Any) -> ModuleOp:
+    """The program that a call with these arguments runs, at one of the stages module, aten, tensor, loops and llvm."""
+    if stage not in STAGES:
+        raise ValueError(f"there is no stage '{stage}': the stages are {', '.join(STAGES)}")
+    entry = entry_of(compiled, tuple(example_kwargs))
+    with compiling, without_collection():
+        entry.describe((*example_args, *example_kwargs.values()), History())
+        return lowered(entry.engine.program.module, selected_cpu(), stage)

@@ -1,0 +1,41 @@
+"""`script`."""
+
+from __future__ import annotations
+
+import functools
+import types
+from typing import Any
+
+from tensorscript.dialects.errors import CompileError
+from tensorscript.frontend import library
+from tensorscript.frontend.class_types import is_instance
+from tensorscript.frontend.program import unwrap
+from tensorscript.frontend.source import NoSource, definition_of
+from tensorscript.functions import ENGINE, ScriptFunction, script_object
+
+
+def script(obj: Any, optimize: Any = None, _frames_up: int = 0, _rcb: Any = None, example_inputs: Any = None) -> Any:
+    """Compile a module, a function, or an object with methods. Machine code is made at the first call.
+
+    A module shares its weights with the original. A class comes back as it is: its instances are compiled
+    wherever compiled code uses them. The other parameters are those of `torch.jit.script`, and have no effect.
+    """
+    if isinstance(obj, type):
+        return obj
+    if isinstance(obj, library.torch_type("nn.Module")):
+        from tensorscript.script_module import script_module
+
+        return script_module(obj, {})
+    if hasattr(type(obj), ENGINE) or isinstance(obj, ScriptFunction) or isinstance(obj, list | dict):
+        return obj
+    function = unwrap(obj)
+    if isinstance(function, types.FunctionType) and library.builtin_term(function) is None:
+        try:
+            definition_of(function)
+        except NoSource as error:
+            raise CompileError(str(error)) from None
+    if is_instance(obj) and function is obj and not isinstance(obj, functools.partial):
+        return script_object(obj)
+    if not callable(obj):
+        raise TypeError(f"script takes a module, a function, a class or an object with methods, not {type(obj).__name__}")
+    return ScriptFunction(obj)
