@@ -22,7 +22,8 @@ _NAMED: dict[str, tuple[str, str, tuple[str, ...]]] = {
     **{name: (_X86, "haswell", _AVX2) for name in ("znver1", "znver2", "znver3")},
     "skylake-avx512": (_X86, "skylake-avx512", _AVX512),
     **dict.fromkeys(
-        ("cascadelake", "icelake-server", "sapphirerapids", "znver4", "znver5"), (_X86, "cascadelake", (*_AVX512, "avx512vnni"))
+        ("cascadelake", "icelake-server", "sapphirerapids", "znver4", "znver5"),
+        (_X86, "cascadelake", (*_AVX512, "avx512vnni")),
     ),
     "aarch64": (_ARM, "generic", ("neon",)),
 }
@@ -88,7 +89,9 @@ def named_cpu(name: str) -> Cpu:
     if name not in _NAMED:
         raise ValueError(f"there is no CPU '{name}'; choose from {', '.join(['native', *_NAMED, *TARGETS])}")
     triple, model, required = _NAMED[name]
-    return Cpu(name, triple, model, ",".join(f"+{feature}" for feature in required), required, _target_for(set(required)))
+    return Cpu(
+        name, triple, model, ",".join(f"+{feature}" for feature in required), required, _target_for(set(required))
+    )
 
 
 def selected_cpu() -> Cpu:

@@ -25,7 +25,9 @@ _names = itertools.count()
 
 @cache
 def _jit() -> Any:
-    return binding.create_lljit_compiler(target_machine(host_cpu()), suppress_errors=True)
+    # JITLink keeps the sections of an object together. The default linker maps each by itself, and aborts the
+    # process when two end up more than 2 GiB apart.
+    return binding.create_lljit_compiler(target_machine(host_cpu()), use_jit_link=True, suppress_errors=True)
 
 
 class Library:

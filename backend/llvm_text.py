@@ -14,7 +14,9 @@ from tensorscript.dialects import llvm as extra
 
 _FLOATS = {"f16": "half", "f32": "float", "f64": "double"}
 _CASTS = {*extra.CONVERSIONS, "bitcast", "inttoptr", "ptrtoint"}
-_ATTRIBUTES = 'attributes #0 = { nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512" "probe-stack"="inline-asm" }'
+_ATTRIBUTES = (
+    'attributes #0 = { nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512" "probe-stack"="inline-asm" }'
+)
 _VARIADIC = {"snprintf": 3}
 """C functions with a variable number of arguments, and how many they always have."""
 
@@ -42,7 +44,9 @@ def _number(value: float, type_: Attribute) -> str:
 
 
 def _global(name: str) -> str:
-    return '@"' + "".join(c if c.isascii() and (c.isalnum() or c in "._") else f"\\{ord(c) & 255:02X}" for c in name) + '"'
+    return (
+        '@"' + "".join(c if c.isascii() and (c.isalnum() or c in "._") else f"\\{ord(c) & 255:02X}" for c in name) + '"'
+    )
 
 
 class _Writer:
@@ -80,10 +84,16 @@ class _Writer:
     def data(self, op: extra.DataOp) -> None:
         content = bytes.fromhex(op.content.data)
         size = len(content) * op.count.data
-        value = 'c"' + "".join(f"\\{byte:02X}" for byte in content) * op.count.data + '"' if any(content) else "zeroinitializer"
+        value = (
+            'c"' + "".join(f"\\{byte:02X}" for byte in content) * op.count.data + '"'
+            if any(content)
+            else "zeroinitializer"
+        )
         kind = "private constant" if op.access.data == "constant" else "global"
         self.defined.add(op.symbol.data)
-        self.lines.append(f"{_global(op.symbol.data)} = {kind} [{size} x i8] {value}, align {64 if op.count.data > 1 else 8}")
+        self.lines.append(
+            f"{_global(op.symbol.data)} = {kind} [{size} x i8] {value}, align {64 if op.count.data > 1 else 8}"
+        )
 
     def function(self, op: llvm.FuncOp) -> None:
         names = self.names = {}
@@ -119,7 +129,9 @@ class _Writer:
         edges = []
         for use in block.uses if block.args else ():
             jump = use.operation
-            values = jump.operands if isinstance(jump, llvm.BrOp) else (jump.then_arguments, jump.else_arguments)[use.index]  # type: ignore[attr-defined]
+            values = (
+                jump.operands if isinstance(jump, llvm.BrOp) else (jump.then_arguments, jump.else_arguments)[use.index]
+            )  # type: ignore[attr-defined]
             edges.append((values, self.names[jump.parent]))  # type: ignore[index]
         for position, argument in enumerate(block.args):
             incoming = ", ".join(f"[{self.names[values[position]]}, %{source}]" for values, source in edges)
@@ -143,6 +155,8 @@ class _Writer:
         match name:
             case "getelementptr":
                 return f"getelementptr {type_text(op.properties['elem_type'])}, {typed(*operands)}"
+            case "pointers":
+                return f"getelementptr {type_text(op.properties['element'].data)}, {typed(*operands)}"  # type: ignore[attr-defined]
             case "load":
                 return f"load {self.type_of(op.results[0])}, {typed(*operands)}, align 1"
             case "store":
@@ -156,7 +170,9 @@ class _Writer:
             case "br":
                 return f"br label %{self.names[op.successors[0]]}"
             case "cond_br":
-                return f"br {typed(operands[0])}, " + ", ".join(f"label %{self.names[block]}" for block in op.successors)
+                return f"br {typed(operands[0])}, " + ", ".join(
+                    f"label %{self.names[block]}" for block in op.successors
+                )
             case "return":
                 return f"ret {typed(*operands) or 'void'}"
             case "select" | "fneg" | "freeze" | "insertelement" | "extractelement" | "unreachable":

@@ -118,7 +118,10 @@ class UpdateOp(TermOp):
 
     def verify_(self) -> None:
         how = self.combine.data
-        expect(how is None or (isinstance(how, tuple) and how[0] in COMBINERS), f"combines by one of {', '.join(COMBINERS)}")
+        expect(
+            how is None or (isinstance(how, tuple) and how[0] in COMBINERS),
+            f"combines by one of {', '.join(COMBINERS)}",
+        )
         assert isinstance(self.destination.type, TensorType)
         expect(len(self.position) == self.destination.type.get_num_dims(), "needs positions for each dimension")
 

@@ -84,6 +84,17 @@ class ExtractElementOp(TermOp):
 
 
 @irdl_op_definition
+class PointersOp(TermOp):
+    """`getelementptr` with a vector of offsets."""
+
+    name = "llvm.pointers"
+    element = prop_def(TermAttr)
+    base = operand_def()
+    offsets = operand_def(VectorType)
+    result = result_def(VectorType)
+
+
+@irdl_op_definition
 class VectorConstantOp(TermOp):
     """A constant vector, from its lanes or from one number for all of them."""
 
@@ -114,7 +125,7 @@ class AtomicOp(TermOp):
     outputs = var_result_def()
 
 
-_ADDED = [*CONVERSIONS.values(), SelectOp, CompareOp, ExtractElementOp, VectorConstantOp, DataOp, AtomicOp]
+_ADDED = [*CONVERSIONS.values(), SelectOp, CompareOp, ExtractElementOp, PointersOp, VectorConstantOp, DataOp, AtomicOp]
 Llvm = Dialect(
     "llvm",
     [op for op in llvm.LLVM.operations if op.name not in {added.name for added in _ADDED}] + _ADDED,
@@ -147,7 +158,7 @@ def function(name: str, inputs: Sequence[Attribute], output: Attribute, linkage:
 
 
 class LlvmBuilder(Builder):
-    """One method for each instruction. A function that is called needs no declaration."""
+    """One method for each instruction."""
 
     def constant(self, value: float, type_: Attribute = i64) -> SSAValue:
         if isinstance(type_, VectorType):
@@ -179,8 +190,10 @@ class LlvmBuilder(Builder):
             if count == 0:
                 return pointer
             count = self.constant(count)
+        if (lanes := lanes_of(count.type)) is not None:
+            return self.value(PointersOp, (pointer, count), vector_type(POINTER, lanes), terms(element=element))
         properties = {"elem_type": element, "noWrapFlags": _NO_FLAGS, "rawConstantIndices": _DYNAMIC_INDEX}
-        return self.value(llvm.GEPOp, (pointer, count), vector_type(POINTER, lanes_of(count.type)), properties)
+        return self.value(llvm.GEPOp, (pointer, count), POINTER, properties)
 
     def load(self, pointer: SSAValue, type_: Attribute) -> SSAValue:
         return self.value(llvm.LoadOp, (pointer,), type_)
@@ -240,9 +253,7 @@ class LlvmBuilder(Builder):
     def jump(self, target: Block, arguments: Sequence[SSAValue] = ()) -> None:
         self.op(llvm.BrOp, arguments, successors=[target])
 
-    def branch(
-        self, condition: SSAValue, if_true: Block, if_false: Block, *arguments: Sequence[SSAValue]
-    ) -> None:
+    def branch(self, condition: SSAValue, if_true: Block, if_false: Block, *arguments: Sequence[SSAValue]) -> None:
         first, second = arguments or ((), ())
         properties = {"operandSegmentSizes": segments(1, len(first), len(second))}
         self.op(llvm.CondBrOp, [condition, *first, *second], (), properties, successors=[if_true, if_false])

@@ -24,9 +24,22 @@ if TYPE_CHECKING:
 SOURCE = "_tensorscript_source"
 """Where a compiled module keeps the `ClassSource` that stands for its Python class."""
 HOOKS = {"_forward_pre_hooks": "_forward_pre_hooks_with_kwargs", "_forward_hooks": "_forward_hooks_with_kwargs"}
-_BOOKKEEPING = ("_backward_", "_forward_hooks", "_forward_pre_hooks", "_state_dict_", "_load_state_dict_", "_tensorscript")
+_BOOKKEEPING = (
+    "_backward_",
+    "_forward_hooks",
+    "_forward_pre_hooks",
+    "_state_dict_",
+    "_load_state_dict_",
+    "_tensorscript",
+)
 _HIDDEN = {*module.REGISTRIES.values(), "_non_persistent_buffers_set", "_is_full_backward_hook", "__objclass__"}
-_SCALARS: dict[type, Attribute] = {type(None): prim.NONE, bool: prim.BOOL, int: prim.INT, float: prim.FLOAT, str: prim.STR}
+_SCALARS: dict[type, Attribute] = {
+    type(None): prim.NONE,
+    bool: prim.BOOL,
+    int: prim.INT,
+    float: prim.FLOAT,
+    str: prim.STR,
+}
 
 
 class ClassSource(Protocol):

@@ -26,7 +26,8 @@ _OPERATORS = [prefix + name for name in prim.BINARY_OPERATORS for prefix in ("",
 _CONTAINER_METHODS = ("len", "iter", "next", "reversed", "contains", "getitem", "setitem", "delitem")
 _CONVERSIONS = ("bool", "int", "float", "index", "str", "repr", "hash", "abs", "call", "getattr", "setattr")
 IMPLICIT_METHODS = [
-    f"__{name}__" for name in (*_OPERATORS, *prim.COMPARISONS, *prim.UNARY_OPERATORS, *_CONTAINER_METHODS, *_CONVERSIONS)
+    f"__{name}__"
+    for name in (*_OPERATORS, *prim.COMPARISONS, *prim.UNARY_OPERATORS, *_CONTAINER_METHODS, *_CONVERSIONS)
 ]
 """Methods that Python calls without their names standing in the source."""
 _annotations: WeakKeyDictionary[type, dict[str, Any]] = WeakKeyDictionary()
@@ -77,7 +78,11 @@ class PythonClass:
         builder.set_lineage(names or ["builtins:object"])
         if builder.has_hooks and self.find("__call__")[0] is None:
             builder.add_method("__call__", "method", standins.call_with_hooks)
-        defined = {name for owner in self.cls.__mro__[:-1] for name in dir(standins.CLASSES.get(library.qualified_name(owner), owner))}
+        defined = {
+            name
+            for owner in self.cls.__mro__[:-1]
+            for name in dir(standins.CLASSES.get(library.qualified_name(owner), owner))
+        }
         hidden = ("__repr__", "__str__", "__getattr__", "__setattr__", "__hash__") if self.is_module else ()
         for name in (*self.entry_points(), *(n for n in IMPLICIT_METHODS if n in defined and n not in hidden)):
             builder.need(name)
@@ -161,7 +166,10 @@ def _dataclass_method(cls: type, function: types.FunctionType, name: str) -> Any
         only_for_init = [n for n in code.co_varnames[1 : code.co_argcount] if n not in {item.name for item in fields}]
         lines.append(f" self.__post_init__({', '.join(only_for_init)})" if hasattr(cls, "__post_init__") else " pass")
     elif name.strip("_") in prim.COMPARISONS:
-        sides = ["(" + "".join(f"{side}.{item.name}, " for item in fields if item.compare) + ")" for side in ("self", "other")]
+        sides = [
+            "(" + "".join(f"{side}.{item.name}, " for item in fields if item.compare) + ")"
+            for side in ("self", "other")
+        ]
         test = f" {prim.COMPARISONS[name.strip('_')]} ".join(sides)
         lines = [f"def {name}(self, other): return {test} if kind_of(other) is kind_of(self) else refusal"]
     elif name == "__repr__":

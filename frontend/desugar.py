@@ -104,7 +104,12 @@ class _Desugar(ast.NodeTransformer):
         """Its variables get names of their own, and so can live in the function around it."""
         first, outer = node.generators[0], self.renamed
         source, first.iter = self.visit(first.iter), ast.Constant(None)
-        names = [n.id for g in node.generators for n in ast.walk(g.target) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)]
+        names = [
+            n.id
+            for g in node.generators
+            for n in ast.walk(g.target)
+            if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)
+        ]
         self.renamed = {**outer, **{name: self.fresh(name) for name in names}}
         self.generic_visit(node)
         first.iter, self.renamed = source, outer

@@ -47,7 +47,13 @@ OPERATOR_NAMES: dict[type[ast.AST], str] = {
     **{ast.LShift: "lshift", ast.RShift: "rshift", ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert"},
     **{ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge", ast.Not: "not"},
 }
-_LITERALS: dict[type, Attribute] = {type(None): prim.NONE, bool: prim.BOOL, int: prim.INT, float: prim.FLOAT, str: prim.STR}
+_LITERALS: dict[type, Attribute] = {
+    type(None): prim.NONE,
+    bool: prim.BOOL,
+    int: prim.INT,
+    float: prim.FLOAT,
+    str: prim.STR,
+}
 _RESULT_TYPES: dict[str, Attribute] = {
     **dict.fromkeys(["not", "is", "contains", "has_next", "isinstance", "hasattr", "bool"], prim.BOOL),
     **dict.fromkeys(["make_string", "str", "repr", "format"], prim.STR),
@@ -64,7 +70,7 @@ def is_literal(value: Value) -> bool:
 
 
 def _is_typing(obj: object) -> bool:
-    return type(obj).__module__ in ("typing", "types") and not isinstance(obj, types.SimpleNamespace) or obj is Any
+    return (type(obj).__module__ in ("typing", "types") and not isinstance(obj, types.SimpleNamespace)) or obj is Any
 
 
 def _is_fixed(obj: object) -> bool:
@@ -114,7 +120,9 @@ class ExpressionTranslator:
     def ssa(self, value: Value) -> SSAValue:
         return self.constant(self.term_of(value.value)) if isinstance(value, Static) else value
 
-    def call_like(self, kind: type[Operation], arguments: Arguments, result: Attribute = prim.ANY, **properties: Term) -> SSAValue:
+    def call_like(
+        self, kind: type[Operation], arguments: Arguments, result: Attribute = prim.ANY, **properties: Term
+    ) -> SSAValue:
         if any(label for label, _ in arguments):
             properties["labels"] = tuple(label for label, _ in arguments)
         return self.builder.value(kind, [self.ssa(value) for _, value in arguments], result, terms(**properties))
@@ -253,7 +261,9 @@ class ExpressionTranslator:
             self.builder.location = outer
 
     def labelled(self, nodes: Sequence[ast.expr], keywords: Sequence[ast.keyword] = ()) -> Arguments:
-        positional = [("*", self.expression(n.value)) if isinstance(n, ast.Starred) else ("", self.expression(n)) for n in nodes]
+        positional = [
+            ("*", self.expression(n.value)) if isinstance(n, ast.Starred) else ("", self.expression(n)) for n in nodes
+        ]
         return positional + [(keyword.arg or "**", self.expression(keyword.value)) for keyword in keywords]
 
     def _given(self, node: Given) -> Value:
@@ -277,7 +287,11 @@ class ExpressionTranslator:
         """The object and the name of the member, seeing through `super()`."""
         match node.value:
             case ast.Call(ast.Name("super"), arguments) if "super" not in self.scope.locals:
-                owner = self.expression(arguments[0]) if arguments else self.read_outer(self.outer_variable("__class__"), "__class__")
+                owner = (
+                    self.expression(arguments[0])
+                    if arguments
+                    else self.read_outer(self.outer_variable("__class__"), "__class__")
+                )
                 if not isinstance(owner, Static) or self.receiver is None:
                     raise CannotTranslate("this use of super() is not supported")
                 name = super_member(self.program.python_name(owner.value), node.attr)
@@ -365,7 +379,9 @@ class ExpressionTranslator:
         return value if value.type == prim.BOOL and isinstance(value.owner, Operation) else self.builtin("bool", value)
 
     def _ifexp(self, node: ast.IfExp) -> Value:
-        return self.conditional(self.condition(node.test), lambda: self.expression(node.body), lambda: self.expression(node.orelse))
+        return self.conditional(
+            self.condition(node.test), lambda: self.expression(node.body), lambda: self.expression(node.orelse)
+        )
 
     def comparison(self, op: ast.cmpop, left: Value, right: Value) -> Value:
         if isinstance(op, ast.IsNot | ast.NotIn):

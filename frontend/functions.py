@@ -43,7 +43,9 @@ class FunctionTranslator(StatementTranslator):
         given = dict(zip(names, block.args[len(captured) :]))
         self.receiver = self.receiver or next(iter(names), None)
         for name in sorted(self.scope.cells):
-            self.cells[name] = self.builder.value(prim.CellOp, [given.pop(name, None) or self.constant(UNDEFINED)], prim.CELL)
+            self.cells[name] = self.builder.value(
+                prim.CellOp, [given.pop(name, None) or self.constant(UNDEFINED)], prim.CELL
+            )
         for name, value in given.items():
             self.write(name, value)
         if self.scope.is_generator:
@@ -97,11 +99,17 @@ def _defaults(program: Program, function: types.FunctionType, names: Sequence[st
     # A dataclass marks "call the factory" with an object of its own.
     marked = {name: ... if type(value).__module__ == dataclasses.__name__ else value for name, value in found.items()}
     title = program.new_symbol(f"{function.__name__}.defaults") if any(_is_mutable(v) for v in marked.values()) else ""
-    return tuple((name, program.fixed_term(value, f"{title}.{name}")) for name, value in marked.items() if name in names)
+    return tuple(
+        (name, program.fixed_term(value, f"{title}.{name}")) for name, value in marked.items() if name in names
+    )
 
 
 def _is_mutable(value: object) -> bool:
-    return any(map(_is_mutable, value)) if isinstance(value, tuple) else isinstance(value, list | dict | set) or library.is_tensor(value)
+    return (
+        any(map(_is_mutable, value))
+        if isinstance(value, tuple)
+        else isinstance(value, list | dict | set) or library.is_tensor(value)
+    )
 
 
 def _refused(function: Any, reason: str) -> Translation:
@@ -136,7 +144,11 @@ def translate(
     block = Block(arg_types=types_)
     if is_declaration:
         Builder(block).op(prim.UnreachableOp)
-    body = Region(block) if is_declaration else FunctionTranslator(program, function, Scope(definition), block).run(definition)
+    body = (
+        Region(block)
+        if is_declaration
+        else FunctionTranslator(program, function, Scope(definition), block).run(definition)
+    )
     program.torch_parameters[body] = [name for name, hint in hints.items() if "torch.Tensor" in repr(hint)]
     defaults = _defaults(program, function, names)
     return body, terms(parameters=tuple(names), defaults=defaults, returns=declared.get("return", prim.ANY))

@@ -66,7 +66,7 @@ _TOKEN_KINDS = {"torch.device": "device", "torch.memory_format": "memory_format"
 def qualified_name(obj: Any) -> str:
     """The name under which a function or class is defined, whatever it is imported as."""
     owner = getattr(obj, "__objclass__", None)
-    if isinstance(owner, type):
+    if isinstance(owner, type) and callable(obj):
         return f"{qualified_name(owner)}.{obj.__name__}"
     if not isinstance(obj, type | types.FunctionType | types.BuiltinFunctionType):
         return ""

@@ -27,7 +27,11 @@ def unwrap(function: Any) -> Any:
     """The function to compile for one that a library has wrapped or that has a stand-in."""
     while True:
         attributes = getattr(function, "__dict__", {})
-        inner = attributes.get("__original_fn") or attributes.get("_torchdynamo_inline") or attributes.get("_tensorscript_inline")
+        inner = (
+            attributes.get("__original_fn")
+            or attributes.get("_torchdynamo_inline")
+            or attributes.get("_tensorscript_inline")
+        )
         file = getattr(getattr(function, "__code__", None), "co_filename", "")
         if inner is None and file.endswith("torch/utils/_contextlib.py"):
             inner = function.__wrapped__
@@ -40,7 +44,9 @@ def unwrap(function: Any) -> Any:
 class ClassBuilder:
     """A `module.class` or `module.interface` while members are added to it."""
 
-    def __init__(self, program: Program, class_type: ClassType, is_constructible: bool, kind: type[module.TypeOp]) -> None:
+    def __init__(
+        self, program: Program, class_type: ClassType, is_constructible: bool, kind: type[module.TypeOp]
+    ) -> None:
         self.program, self.class_type, self.is_constructible = program, class_type, is_constructible
         self.ref = Ref(program.new_symbol(class_type.source.name))
         self.op = create(kind, regions=[Region(Block())], properties=terms(sym=self.ref, python_name="", bases=()))
@@ -79,7 +85,9 @@ class ClassBuilder:
 
         def run() -> None:
             body, properties = translate(self.program, unwrap(function), receiver, definition, is_declaration)
-            self.add(create(module.MethodOp, regions=[body], properties={**terms(member=name, kind=kind), **properties}))
+            self.add(
+                create(module.MethodOp, regions=[body], properties={**terms(member=name, kind=kind), **properties})
+            )
 
         self.program.later(run)
 
@@ -119,8 +127,12 @@ class Program:
 
     def new_symbol(self, wanted: str) -> str:
         base = re.sub(r"[^A-Za-z0-9_.]", "", wanted) or "anonymous"
-        candidates = (f"{base}_{n}" if n else base for n in range(len(self.code_symbols) + len(self.snapshot.objects) + 1))
-        symbol = next(name for name in candidates if name not in self.code_symbols and name not in self.snapshot.objects)
+        candidates = (
+            f"{base}_{n}" if n else base for n in range(len(self.code_symbols) + len(self.snapshot.objects) + 1)
+        )
+        symbol = next(
+            name for name in candidates if name not in self.code_symbols and name not in self.snapshot.objects
+        )
         self.code_symbols.add(symbol)
         return symbol
 
@@ -158,7 +170,9 @@ class Program:
             return builder.ref
         source = PythonClass(cls)
         names = () if source.is_module else sorted({*assigned_attributes(cls, after_init=False), *annotations_of(cls)})
-        slots = tuple(Slot(name, "attribute", prim.ANY) for name in names if not isinstance(getattr(cls, name, None), property))
+        slots = tuple(
+            Slot(name, "attribute", prim.ANY) for name in names if not isinstance(getattr(cls, name, None), property)
+        )
         return self.class_builder(ClassType(source, slots), is_constructible=True).ref
 
     def ir_type(self, declared: Attribute | ClassType | type) -> Attribute:
@@ -198,7 +212,9 @@ class Program:
         return self.functions[function]
 
     def add_function(self, ref: Ref, body: Region, properties: Mapping[str, Attribute]) -> None:
-        self.module.body.block.add_op(create(module.FuncOp, regions=[body], properties={**terms(sym=ref), **properties}))
+        self.module.body.block.add_op(
+            create(module.FuncOp, regions=[body], properties={**terms(sym=ref), **properties})
+        )
 
     def pin(self, obj: Any, name: str) -> Ref:
         """A reference to an object that stays valid in later snapshots."""
@@ -251,7 +267,7 @@ class Program:
 
     # The whole
 
-    def take_snapshot(self, describe: Describe, **values: Any) -> dict[str, Term]:
+    def take_snapshot(self, describe: Describe, /, **values: Any) -> dict[str, Term]:
         """Make the program hold the present state of some values and of all that they reach; give their terms."""
         self.snapshot = Snapshot(self, describe)
         return self.extend_snapshot(**values)
@@ -271,7 +287,10 @@ class Program:
                 snapshot.states[name][variable] = snapshot.term(namespace.read(variable), f"{name}.{variable}")
         self._replace_state(
             [
-                create(module.InstanceOp, properties=terms(sym=Ref(name), cls=snapshot.classes[name], state=tuple(state.items())))
+                create(
+                    module.InstanceOp,
+                    properties=terms(sym=Ref(name), cls=snapshot.classes[name], state=tuple(state.items())),
+                )
                 for name, state in snapshot.states.items()
             ]
         )

@@ -20,7 +20,13 @@ from tensorscript.dialects.terms import Input, Opaque, Term
 from tensorscript.frontend import library
 
 LONGEST_FIXED_CONTAINER = 64
-_SCALARS: dict[type, Attribute] = {bool: prim.BOOL, int: prim.INT, float: prim.FLOAT, str: prim.STR, type(None): prim.NONE}
+_SCALARS: dict[type, Attribute] = {
+    bool: prim.BOOL,
+    int: prim.INT,
+    float: prim.FLOAT,
+    str: prim.STR,
+    type(None): prim.NONE,
+}
 
 
 class Unusable(Exception):
@@ -122,7 +128,9 @@ class History:
         parts = [self._item_type(f"{name}/{i}", column, as_torch, depth + 1) for i, column in enumerate(columns)]
         return None if None in parts else generic.of(*parts)  # type: ignore[arg-type]
 
-    def describer(self, as_torch: Callable[[str], bool], is_frozen: Callable[[Any], bool]) -> Callable[[str, Any], Term]:
+    def describer(
+        self, as_torch: Callable[[str], bool], is_frozen: Callable[[Any], bool]
+    ) -> Callable[[str, Any], Term]:
         """For `Snapshot`. `as_torch` tells, by its name, an array that follows torch's rules."""
 
         def describe(name: str, value: Any) -> Term:

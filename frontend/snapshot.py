@@ -114,7 +114,11 @@ class Snapshot:
 
     def _tuple_class(self, cls: type) -> Ref | Builtin:
         name = library.qualified_name(cls)
-        return Builtin(name) if name == "torch.Size" or name.startswith("torch.return_types.") else self.program.class_ref(cls)
+        return (
+            Builtin(name)
+            if name == "torch.Size" or name.startswith("torch.return_types.")
+            else self.program.class_ref(cls)
+        )
 
     def _container(self, value: Any, name: str) -> Term:
         if isinstance(described := self.describe(name, value), Input):
@@ -124,7 +128,10 @@ class Snapshot:
         if kind == "dict":
             items = [(self.constant(key), self.term(item, f"{name}[{key!r}]")) for key, item in value.items()]
         else:
-            items = [self.term(item, f"{name}[{i}]") if kind == "list" else self.constant(item) for i, item in enumerate(value)]
+            items = [
+                self.term(item, f"{name}[{i}]") if kind == "list" else self.constant(item)
+                for i, item in enumerate(value)
+            ]
         return self._remember(value, name, Container(kind, name, tuple(items)))
 
     def constant(self, value: Any) -> Term:

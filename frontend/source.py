@@ -26,7 +26,14 @@ def _code_objects(code: CodeType) -> Iterator[CodeType]:
 
 
 def _fingerprint(code: CodeType) -> tuple[object, ...]:
-    constants = [_fingerprint(c) if isinstance(c, CodeType) else repr(sorted(map(repr, c))) if isinstance(c, frozenset) else repr(c) for c in code.co_consts]
+    constants = [
+        _fingerprint(c)
+        if isinstance(c, CodeType)
+        else repr(sorted(map(repr, c)))
+        if isinstance(c, frozenset)
+        else repr(c)
+        for c in code.co_consts
+    ]
     return code.co_code, code.co_names, code.co_varnames, tuple(constants)
 
 

@@ -63,7 +63,10 @@ class StatementTranslator(ExpressionTranslator):
                 counts = [len(parts)] if star is None else [star, len(parts) - star - 1]
                 items = self.builtin("unpack", value, *map(Static, counts))
                 for position, part in enumerate(parts):
-                    self.assign(part.value if isinstance(part, ast.Starred) else part, self.builtin("getitem", items, Static(position)))
+                    self.assign(
+                        part.value if isinstance(part, ast.Starred) else part,
+                        self.builtin("getitem", items, Static(position)),
+                    )
 
     def set_attribute(self, holder: Value, name: str, value: Value) -> None:
         receiver, cls = self.receiver_for(holder, name)
@@ -94,7 +97,11 @@ class StatementTranslator(ExpressionTranslator):
         if node.value is None:
             return
         value = self.expression(node.value)
-        declared = self.outer_variable(node.annotation.id).read(node.annotation.id) if isinstance(node.annotation, ast.Name) else None
+        declared = (
+            self.outer_variable(node.annotation.id).read(node.annotation.id)
+            if isinstance(node.annotation, ast.Name)
+            else None
+        )
         if markers.is_interface(declared):
             value = self.builder.value(module.ConformOp, [self.ssa(value)], self.program.ir_type(declared))  # type: ignore[arg-type]
         self.assign(node.target, value)
@@ -129,7 +136,9 @@ class StatementTranslator(ExpressionTranslator):
                 if isinstance(node, ast.Import):
                     imported = importlib.import_module(alias.name)
                     root = alias.name.split(".")[0]
-                    self.write(alias.asname or root, Static(imported if alias.asname else importlib.import_module(root)))
+                    self.write(
+                        alias.asname or root, Static(imported if alias.asname else importlib.import_module(root))
+                    )
                 else:
                     source = __import__(node.module or "", self.function.__globals__, None, [alias.name], node.level)
                     self.write(alias.asname or alias.name, self.attribute(Static(source), alias.name))
@@ -146,7 +155,9 @@ class StatementTranslator(ExpressionTranslator):
         self.write(node.name, function)
 
     def leave(self, value: Value) -> bool:
-        self.builder.op(prim.ReturnOp, [self.ssa(value) if self.yielded is None else self.builtin("iter", self.yielded)])
+        self.builder.op(
+            prim.ReturnOp, [self.ssa(value) if self.yielded is None else self.builtin("iter", self.yielded)]
+        )
         return False
 
     def _return_statement(self, node: ast.Return) -> bool:
@@ -182,7 +193,7 @@ class StatementTranslator(ExpressionTranslator):
                 ends.append((block, self.variables))
         names = sorted(name for name in live if any(end.get(name) is not before.get(name) for _, end in ends))
         yielded = []
-        for block, self.variables in ends:  # noqa: B020
+        for block, self.variables in ends:
             yielded.append(self.inside(block, lambda: self.builder.op(prim.YieldOp, self.current(names)).operands))
         types = [prim.union(values[position].type for values in yielded) for position in range(len(names))]
         results = self.builder.op(prim.IfOp, [test], types, regions=[Region(block) for block in blocks]).results
@@ -207,7 +218,9 @@ class StatementTranslator(ExpressionTranslator):
         iterator = self.builtin("iter", self.expression(node.iter)) if isinstance(node, ast.For) else None
         assigned = assigned_in([*node.body, *([node.target] if isinstance(node, ast.For) else [])]) - self.cells.keys()
         at_head, after = self.scope.live_at_head.get(node, frozenset()), self.scope.live_after.get(node, frozenset())
-        loop = _Loop(sorted(assigned & at_head & self.scope.locals), sorted(assigned & (after | at_head) & self.scope.locals))
+        loop = _Loop(
+            sorted(assigned & at_head & self.scope.locals), sorted(assigned & (after | at_head) & self.scope.locals)
+        )
         initial, before = self.current(loop.carried), self.variables
         block = Block(arg_types=[prim.ANY] * len(initial))
         deletes = any(isinstance(inner, ast.Delete) for inner in ast.walk(node))
@@ -244,7 +257,9 @@ class StatementTranslator(ExpressionTranslator):
         self.bind(loop.results[: len(results) - bool(node.orelse)], results, loop.breaks)
         if not loop.breaks:
             return self.dead_end()
-        return not node.orelse or self.branches(results[-1], [lambda: self.statements(node.orelse), lambda: True], after)
+        return not node.orelse or self.branches(
+            results[-1], [lambda: self.statements(node.orelse), lambda: True], after
+        )
 
     _for_statement = _while_statement
 
@@ -278,11 +293,15 @@ class StatementTranslator(ExpressionTranslator):
                 return self.statements(node.body)
             flags = [[Static(succeeded)] * bool(node.orelse) for succeeded in (True, False)]
             body = self.region(lambda: self.statements(node.body), *flags[0])
-            handler = self.region(lambda: self.handle(node.handlers, self.builder.block.args[0]), *flags[1], arguments=1)
+            handler = self.region(
+                lambda: self.handle(node.handlers, self.builder.block.args[0]), *flags[1], arguments=1
+            )
             results = self.builder.op(prim.TryOp, (), [prim.BOOL] * len(flags[0]), regions=[body, handler]).results
             return not node.orelse or self.branches(results[0], [lambda: self.statements(node.orelse), lambda: True])
 
         if not node.finalbody:
             return guarded()
-        self.builder.op(prim.FinallyOp, regions=[self.region(guarded), self.region(lambda: self.statements(node.finalbody))])
+        self.builder.op(
+            prim.FinallyOp, regions=[self.region(guarded), self.region(lambda: self.statements(node.finalbody))]
+        )
         return True

@@ -13,7 +13,21 @@ TYPICAL_SIZE = 64
 """What heuristics take a size to be that is not known yet."""
 _COSTS = {"div": 6, "sqrt": 6, "floordiv": 4, "mod": 4, "rem": 20, "truncdiv": 20}
 _PLAIN = {"add", "sub", "mul", "neg", "abs", "fma", "maximum", "minimum", "select", "cast", "bitcast", "lt", "le", "eq"}
-_PLAIN |= {"and", "or", "xor", "not", "shl", "shr", "floor", "ceil", "trunc", "roundeven", "copysign", "terms", "product"}
+_PLAIN |= {
+    "and",
+    "or",
+    "xor",
+    "not",
+    "shl",
+    "shr",
+    "floor",
+    "ceil",
+    "trunc",
+    "roundeven",
+    "copysign",
+    "terms",
+    "product",
+}
 
 
 def guess(size: Size) -> int:
@@ -74,7 +88,9 @@ class Nest:
         return [loop for loop in self.loops if loop.extent is not ONE]
 
     def mapped(self, change: Callable[[Expr], Expr]) -> Nest:
-        return replace(self, value=change(self.value), mask=change(self.mask), position=tuple(map(change, self.position)))
+        return replace(
+            self, value=change(self.value), mask=change(self.mask), position=tuple(map(change, self.position))
+        )
 
     def reindexed(self, loops: Sequence[Expr], old: Mapping[Expr, Size]) -> Nest:
         """The same stores over other loops, in terms of which `old` gives the present ones."""

@@ -26,6 +26,7 @@ from tensorscript.passes.support import deep_recursion
 from tensorscript.passes.tensor.forward_writes import ForwardWrites
 from tensorscript.passes.tensor.fuse import Fuse
 from tensorscript.passes.tensor.hoist import HoistFromLoops, HoistFrozen
+from tensorscript.passes.tensor.instrument import Instrument
 from tensorscript.passes.tensor.layout import ChooseLayouts
 from tensorscript.passes.tensor.note_effects import NoteEffects
 from tensorscript.passes.tensor.outline import OutlineKernels
@@ -57,7 +58,7 @@ class LowerToTensor(Pipeline):
     name = "lower-to-tensor"
     passes = (
         *(ForwardWrites(), RemoveDeadCode(), SeparateWrites(), NoteEffects(), Fuse(), ChooseLayouts(), PackOperands()),
-        *(HoistFrozen(), HoistFromLoops(), OutlineKernels(), RemoveDeadCode(), CheckStage("tensor")),
+        *(HoistFrozen(), HoistFromLoops(), Instrument(), OutlineKernels(), RemoveDeadCode(), CheckStage("tensor")),
     )
 
 

@@ -18,12 +18,21 @@ from tensorscript.dialects.llvm import vector_type
 _ON_FLOATS: dict[str, type[Operation]] = {
     **{"add": arith.AddfOp, "sub": arith.SubfOp, "mul": arith.MulfOp, "div": arith.DivfOp, "neg": arith.NegfOp},
     **{"maximum": arith.MaximumfOp, "minimum": arith.MinimumfOp, "abs": math.AbsFOp, "pow": math.PowFOp},
-    **{op.name.removeprefix("math."): op for op in (math.SqrtOp, math.FloorOp, math.CeilOp, math.TruncOp, math.RoundEvenOp)},
+    **{
+        op.name.removeprefix("math."): op
+        for op in (math.SqrtOp, math.FloorOp, math.CeilOp, math.TruncOp, math.RoundEvenOp)
+    },
     **{op.name.removeprefix("math."): op for op in (math.ExpOp, math.LogOp, math.TanhOp, math.ErfOp, math.FmaOp)},
     **{op.name.removeprefix("math."): op for op in (math.SinOp, math.CosOp, math.Log1pOp, math.CopySignOp)},
 }
 _ON_INTEGERS: dict[str, type[Operation]] = {
-    **{"add": arith.AddiOp, "sub": arith.SubiOp, "mul": arith.MuliOp, "maximum": arith.MaxSIOp, "minimum": arith.MinSIOp},
+    **{
+        "add": arith.AddiOp,
+        "sub": arith.SubiOp,
+        "mul": arith.MuliOp,
+        "maximum": arith.MaxSIOp,
+        "minimum": arith.MinSIOp,
+    },
     **{"and": arith.AndIOp, "or": arith.OrIOp, "xor": arith.XOrIOp},
 }
 _FLOAT_PREDICATES = {"eq": 1, "lt": 4, "le": 5}
@@ -71,7 +80,9 @@ def emit_function(
     predicates = _FLOAT_PREDICATES if is_float else _INTEGER_PREDICATES
     is_standard = dtype.kind != "unsigned" and dtype.computed_as is dtype
     if is_standard and name in predicates and ext.lanes_of(result_type) is None:
-        return builder.value(arith.CmpfOp if is_float else arith.CmpiOp, operands, result_type, _predicate(predicates[name]))
+        return builder.value(
+            arith.CmpfOp if is_float else arith.CmpiOp, operands, result_type, _predicate(predicates[name])
+        )
     if is_standard and (kind := (_ON_FLOATS if is_float else _ON_INTEGERS).get(name)) is not None:
         return builder.value(kind, operands, result_type)
     return builder.value(ext.ApplyOp, operands, result_type, terms(function=name, dtype=dtype.short))

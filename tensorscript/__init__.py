@@ -18,9 +18,19 @@ _HOMES = {
     "tensorscript.script_module": ("ScriptModule", "script_method"),
     "tensorscript.functions": ("ScriptFunction",),
     "tensorscript.inspection": ("lower",),
+    "tensorscript.profiling": ("profile",),
     "tensorscript.settings": ("get_num_threads", "set_num_threads"),
     "tensorscript.dialects.errors": ("CompileError",),
-    "tensorscript.frontend.markers": ("annotate", "export", "fork", "ignore", "interface", "is_scripting", "unused", "wait"),
+    "tensorscript.frontend.markers": (
+        "annotate",
+        "export",
+        "fork",
+        "ignore",
+        "interface",
+        "is_scripting",
+        "unused",
+        "wait",
+    ),
     "typing": ("Final",),
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names}

@@ -64,7 +64,11 @@ class ScriptObject:
 def script_object(obj: Any) -> Any:
     source, engine = PythonClass(type(obj)), Engine(obj)
     members = {name: source.find(name)[1] for name in dir(type(obj)) if not name.startswith("_") or name == "__call__"}
-    methods = {name: compiled_method(name, member) for name, member in members.items() if isinstance(member, types.FunctionType)}
+    methods = {
+        name: compiled_method(name, member)
+        for name, member in members.items()
+        if isinstance(member, types.FunctionType)
+    }
     if "forward" in methods:
         methods.setdefault("__call__", methods["forward"])
     main = "__call__" if members.get("__call__") else "forward"

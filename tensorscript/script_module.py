@@ -71,7 +71,9 @@ class ScriptModule(torch.nn.Module):  # type: ignore[misc]
             frozen.forget_code()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name == SOURCE or not name.startswith("_tensorscript")}
+        return {
+            name: value for name, value in vars(self).items() if name == SOURCE or not name.startswith("_tensorscript")
+        }
 
     def __deepcopy__(self, memo: dict[Any, Any]) -> ScriptModule:
         twin: ScriptModule = object.__new__(type(self))
@@ -104,7 +106,9 @@ def _compiled_class(original: type) -> type[ScriptModule]:
     if found is None:
         source = PythonClass(original)
         members = {name: compiled_method(name, getattr(original, name)) for name in source.entry_points()}
-        found = type(original)(original.__name__, (ScriptModule, original), {**members, "__module__": original.__module__})
+        found = type(original)(
+            original.__name__, (ScriptModule, original), {**members, "__module__": original.__module__}
+        )
         _compiled_classes[original] = weakref.ref(found)
     return found  # type: ignore[no-any-return]
 
@@ -116,7 +120,9 @@ def script_module(module: Any, done: dict[int, Any], lock: Any = None) -> Any:
     if id(module) not in done:
         twin = done[id(module)] = object.__new__(_compiled_class(type(module)))
         state = {
-            name: copy.copy(value) if type(value) is OrderedDict and name.startswith("_") and name not in _SHARED else value
+            name: copy.copy(value)
+            if type(value) is OrderedDict and name.startswith("_") and name not in _SHARED
+            else value
             for name, value in vars(module).items()
         }
         lock = lock or threading.RLock()

@@ -37,5 +37,7 @@ def script(obj: Any, optimize: Any = None, _frames_up: int = 0, _rcb: Any = None
     if is_instance(obj) and function is obj and not isinstance(obj, functools.partial):
         return script_object(obj)
     if not callable(obj):
-        raise TypeError(f"script takes a module, a function, a class or an object with methods, not {type(obj).__name__}")
+        raise TypeError(
+            f"script takes a module, a function, a class or an object with methods, not {type(obj).__name__}"
+        )
     return ScriptFunction(obj)

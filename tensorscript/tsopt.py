@@ -34,16 +34,30 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="tsopt", description=__doc__)
     add = parser.add_argument
     add("input", nargs="?", default="-", help="IR, or a .py file that defines `examples`; by default, standard input")
-    add("-p", "--pass", dest="passes", action="append", default=[], metavar="NAME", help="repeat it, or use commas; options go in braces: set-target{target=avx512}")
+    add(
+        "-p",
+        "--pass",
+        dest="passes",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="repeat it, or use commas; options go in braces: set-target{target=avx512}",
+    )
     add("-o", "--output", help="by default, standard output")
     add("--list-passes", action="store_true", help="list the passes and pipelines")
     add("--print-after-all", action="store_true", help="print the IR after each pass, to standard error")
     add("--timing", action="store_true", help="print how long each pass took, to standard error")
     add("--split-input-file", action="store_true", help="treat the parts between lines of '// -----' separately")
-    add("--verify-diagnostics", action="store_true", help="print errors as the output, and fail only on those that `expected-error` comments miss")
+    add(
+        "--verify-diagnostics",
+        action="store_true",
+        help="print errors as the output, and fail only on those that `expected-error` comments miss",
+    )
     add("--print-locations", action="store_true", help="show the source line of each operation")
     add("--emit", choices=("ir", "llvm", "asm"), default="ir", help="llvm and asm need the llvm stage")
-    add("--cpu", help="the CPU for --emit and for a Python file; by default that of TENSORSCRIPT_CPU, or this machine's")
+    add(
+        "--cpu", help="the CPU for --emit and for a Python file; by default that of TENSORSCRIPT_CPU, or this machine's"
+    )
     return parser
 
 
@@ -181,7 +195,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         else:
             sys.stdout.write(text)
     except (Exception, ArgSpecParseError) as error:
-        print(f"tsopt: error: {_message(error) if not isinstance(error, ArgSpecParseError) else error}", file=sys.stderr)  # type: ignore[arg-type]
+        print(
+            f"tsopt: error: {_message(error) if not isinstance(error, ArgSpecParseError) else error}", file=sys.stderr
+        )  # type: ignore[arg-type]
         return 1
     return status
 

@@ -77,7 +77,9 @@ class _Unit:
 
     def data(self, symbol: str, access: str, content: bytes, count: int = 1) -> str:
         if self.is_new(symbol):
-            self.ops.append(create(llvm.DataOp, properties=terms(symbol=symbol, access=access, content=content.hex(), count=count)))
+            self.ops.append(
+                create(llvm.DataOp, properties=terms(symbol=symbol, access=access, content=content.hex(), count=count))
+            )
         return symbol
 
 
@@ -159,14 +161,16 @@ class _Function(LlvmBuilder):
             case ast.AugAssign(target, op, value):
                 self.assign(target, self.arithmetic(op, self.expression(target), self.expression(value)))
             case ast.Return(value):
-                self.end_with(self.leave(*([] if value is None else [self.coerced(self.expression(value), self.result)])))  # type: ignore[func-returns-value]
+                self.end_with(
+                    self.leave(*([] if value is None else [self.coerced(self.expression(value), self.result)]))
+                )  # type: ignore[func-returns-value]
             case ast.Break() | ast.Continue():
                 self.end_with(self.jump(self.loops[-1][isinstance(node, ast.Break)]))  # type: ignore[func-returns-value]
             case ast.If(test, body, orelse):
                 condition = self.condition(test)
                 done, otherwise, chosen = self.new_block(), self.new_block(), self.new_block()
                 self.branch(condition, chosen, otherwise)
-                for self.block, branch in ((chosen, body), (otherwise, orelse)):  # noqa: B020
+                for self.block, branch in ((chosen, body), (otherwise, orelse)):
                     self.statements(branch)
                     self.jump(done)
                 self.block = done
@@ -245,7 +249,7 @@ class _Function(LlvmBuilder):
         done, otherwise, chosen = self.new_block(), self.new_block(), self.new_block()
         self.branch(condition, chosen, otherwise)
         type_ = None
-        for self.block, option in zip((chosen, otherwise), options):  # noqa: B020
+        for self.block, option in zip((chosen, otherwise), options):
             value = option()
             type_ = type_ or value.type
             self.jump(done, [self.coerced(value, type_)])
@@ -254,7 +258,9 @@ class _Function(LlvmBuilder):
 
     def arithmetic(self, op: ast.operator, left: Typed, right: Typed) -> Typed:
         if is_pointer(left.type):
-            return Typed(self.offset(left.ssa, self.coerced(right, int), ir_type(layout.element_of(left.type))), left.type)
+            return Typed(
+                self.offset(left.ssa, self.coerced(right, int), ir_type(layout.element_of(left.type))), left.type
+            )
         kind = float if float in (left.type, right.type) or isinstance(op, ast.Div) else int
         name = (_FLOAT if kind is float else _INTEGER)[type(op)]
         return Typed(self.binary(name, self.coerced(left, kind), self.coerced(right, kind)), kind)
@@ -281,17 +287,23 @@ class _Function(LlvmBuilder):
             case ast.UnaryOp(ast.Not(), operand):
                 return Typed(self.binary("xor", self.condition(operand), 1), bool)
             case ast.UnaryOp(op, operand):
-                return self.arithmetic(ast.Mult() if isinstance(op, ast.USub) else ast.BitXor(), self.expression(operand), self.literal(-1))
+                return self.arithmetic(
+                    ast.Mult() if isinstance(op, ast.USub) else ast.BitXor(), self.expression(operand), self.literal(-1)
+                )
             case ast.Compare(left, [op], [right]):
                 return self.comparison(op, self.expression(left), self.expression(right))
             case ast.Compare(left, [op, *ops], [middle, *rest]):
-                return self.expression(ast.BoolOp(ast.And(), [ast.Compare(left, [op], [middle]), ast.Compare(middle, ops, rest)]))
+                return self.expression(
+                    ast.BoolOp(ast.And(), [ast.Compare(left, [op], [middle]), ast.Compare(middle, ops, rest)])
+                )
             case ast.BoolOp(op, [first, *rest]):
                 others = rest[0] if len(rest) == 1 else ast.BoolOp(op, rest)
                 options = [lambda: Typed(self.condition(others), bool), lambda: self.literal(isinstance(op, ast.Or))]
                 return self.choice(self.condition(first), options if isinstance(op, ast.And) else options[::-1])
             case ast.IfExp(test, body, orelse):
-                return self.choice(self.condition(test), [lambda: self.expression(body), lambda: self.expression(orelse)])
+                return self.choice(
+                    self.condition(test), [lambda: self.expression(body), lambda: self.expression(orelse)]
+                )
             case ast.Call(callee, arguments, []):
                 return self.invoke(callee, arguments)
         raise SyntaxError(f"the runtime's language has no {ast.unparse(node)}")
@@ -321,7 +333,9 @@ class _Function(LlvmBuilder):
             target, parameters, result = pointer.ssa, list(map(resolve, declared)), resolve(returned)
         values = [self.expression(node) for node in nodes]
         assert len(values) >= len(parameters), f"{ast.unparse(callee)} takes {len(parameters)} arguments"
-        arguments = [self.coerced(*pair) for pair in zip(values, parameters)] + [v.ssa for v in values[len(parameters) :]]
+        arguments = [self.coerced(*pair) for pair in zip(values, parameters)] + [
+            v.ssa for v in values[len(parameters) :]
+        ]
         if result is _NONE:
             return Typed(self.call(target, arguments), _NONE)
         return self.widened(Typed(self.call(target, arguments, ir_type(result)).results[0], result))
@@ -348,8 +362,18 @@ class _Function(LlvmBuilder):
             return Typed(self.coerced(values[0], getattr(builtins, name)), getattr(builtins, name))
         operands = [self.coerced(value, kind) for value in values]
         if name in ("Value", "shift_right"):
-            return Typed(self.aggregate(operands), Value) if name == "Value" else Typed(self.binary("lshr", *operands), int)
-        function = {"abs": "fabs", "min": "minimum", "max": "maximum"}[name] if kind is float else name if name == "abs" else f"s{name}"
+            return (
+                Typed(self.aggregate(operands), Value)
+                if name == "Value"
+                else Typed(self.binary("lshr", *operands), int)
+            )
+        function = (
+            {"abs": "fabs", "min": "minimum", "max": "maximum"}[name]
+            if kind is float
+            else name
+            if name == "abs"
+            else f"s{name}"
+        )
         operands += [self.constant(0, i1)] * (function == "abs")
         return Typed(self.intrinsic(function, operands, ir_type(kind)).results[0], kind)
 
@@ -365,7 +389,9 @@ class _Function(LlvmBuilder):
         return self.literal(size) if name == "size_of" else Typed(self.entry.alloca(size), kind)
 
 
-def compile_runtime(symbols: Iterable[str], present: Collection[str] = (), triple: str | None = None) -> list[Operation]:
+def compile_runtime(
+    symbols: Iterable[str], present: Collection[str] = (), triple: str | None = None
+) -> list[Operation]:
     """The functions with these symbols, and all that they use, except what is `present` already."""
     unit = _Unit(present, (triple or platform.machine()).startswith("x86"))
     for symbol in symbols:

@@ -41,7 +41,9 @@ def is_pointer(type_: Type) -> bool:
 def ir_type(type_: Type) -> Attribute:
     if isinstance(type_, dtypes.DType):
         return type_.ir_type
-    return POINTER if is_pointer(type_) else {int: builtin.i64, float: builtin.f64, bool: builtin.i1, Value: TAGGED}[type_]
+    return (
+        POINTER if is_pointer(type_) else {int: builtin.i64, float: builtin.f64, bool: builtin.i1, Value: TAGGED}[type_]
+    )
 
 
 def in_place(type_: Type) -> tuple[Type, int] | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from enum import IntEnum
 
 from tensorscript.backend.native.language import Array, Bytes, Value, reinterpret, size_of, stack
-from tensorscript.backend.runtime import libc, strings, values
+from tensorscript.backend.runtime import libc, lists, strings, values
 from tensorscript.backend.runtime.structs import Call, String
 from tensorscript.dialects.abi import Kind, Status
 
@@ -23,6 +23,7 @@ class Request(IntEnum):
     PRINT = 2
     CALL = 3
     """Run a function that the user left to Python."""
+    PROFILE = 4
 
 
 def start(call: Call, slots: Array[Value]) -> None:
@@ -33,6 +34,7 @@ def start(call: Call, slots: Array[Value]) -> None:
 def finish(call: Call) -> None:
     values.release(call.message)
     values.drop(call.payload)
+    values.release(call.trace)
 
 
 def ask(call: Call, request: int, argument: Value) -> Value:
@@ -63,6 +65,22 @@ def random_key(call: Call) -> int:
         call.seed = ask(call, Request.SEED, values.NONE).bits | 1
     call.seed *= 0x5851F42D4C957F2D
     return call.seed ^ call.seed >> 31
+
+
+def record(call: Call, start: int, kernel: int, operations: int, size: int) -> bool:
+    """Note that a kernel has run."""
+    numbers = stack(Array[int], 5)
+    numbers[0], numbers[1], numbers[2], numbers[3], numbers[4] = start, libc.nanoseconds(), kernel, operations, size
+    call.trace = call.trace if call.trace else lists.new()
+    for position in range(5):
+        if not call.trace or not lists.append(call.trace, Value(Kind.INT, numbers[position])):
+            return False
+    return True
+
+
+def report(call: Call) -> bool:
+    call.trace = call.trace if call.trace else lists.new()
+    return bool(call.trace) and ask(call, Request.PROFILE, values.tagged(Kind.LIST, call.trace)).tag != Kind.UNDEFINED
 
 
 def throw(call: Call, exception: Bytes, message: String, payload: Value) -> None:

@@ -85,7 +85,10 @@ class Api(Struct):
 
 
 DL_CPU = 1
-DL_CODES = sum({"signed": 0, "unsigned": 1, "float": 2, "bool": 6}[d.kind] + 2 * (d.name == "bfloat16") << 4 * d.code for d in TENSOR_DTYPES)
+DL_CODES = sum(
+    {"signed": 0, "unsigned": 1, "float": 2, "bool": 6}[d.kind] + 2 * (d.name == "bfloat16") << 4 * d.code
+    for d in TENSOR_DTYPES
+)
 """DLPack's code of each dtype, in four bits."""
 DTYPE_COUNT = len(TENSOR_DTYPES)
 EQUAL = 2

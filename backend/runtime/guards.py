@@ -102,7 +102,9 @@ def _holds(border: Border, row: Array[int], item: Object, found: Array[Object]) 
     return True
 
 
-def _guards_hold(plan: Plan, border: Border, arguments: Array[Object], slots: Array[Value], scratch: Array[int]) -> bool:
+def _guards_hold(
+    plan: Plan, border: Border, arguments: Array[Object], slots: Array[Value], scratch: Array[int]
+) -> bool:
     found, named = reinterpret(Array[Object], scratch), scratch + plan.row_count
     for name in range(plan.name_count):
         named[name] = patterns.ANY
@@ -201,7 +203,11 @@ def _open(plan: Plan, border: Border) -> None:
 
 
 def _try(plan: Plan, arguments: Array[Object]) -> Object:
-    size, local, border = 2 * plan.slot_count + plan.row_count + plan.name_count, stack(Array[int], ON_STACK), stack(Border)
+    size, local, border = (
+        2 * plan.slot_count + plan.row_count + plan.name_count,
+        stack(Array[int], ON_STACK),
+        stack(Border),
+    )
     memory = local if size <= ON_STACK else reinterpret(Array[int], libc.malloc(size * size_of(int)))
     if not memory:
         return py.PyErr_NoMemory()

@@ -49,7 +49,9 @@ def set_field(sequence: Sequence, position: int, item: Value) -> bool:
 def insert(sequence: Sequence, position: int, item: Value) -> bool:
     if not append(sequence, item):
         return False
-    libc.memmove(sequence.items + position + 1, sequence.items + position, (sequence.length - 1 - position) * size_of(Value))
+    libc.memmove(
+        sequence.items + position + 1, sequence.items + position, (sequence.length - 1 - position) * size_of(Value)
+    )
     sequence.items[position] = item
     return True
 
@@ -57,7 +59,9 @@ def insert(sequence: Sequence, position: int, item: Value) -> bool:
 def delete(sequence: Sequence, position: int) -> bool:
     item = sequence.items[position]
     sequence.length -= 1
-    libc.memmove(sequence.items + position, sequence.items + position + 1, (sequence.length - position) * size_of(Value))
+    libc.memmove(
+        sequence.items + position, sequence.items + position + 1, (sequence.length - position) * size_of(Value)
+    )
     sequence.is_changed = True
     values.drop(item)
     return True

@@ -68,7 +68,9 @@ def hash_of(value: Value) -> int:
     return _mixed(0 if is_number(value) else value.tag, value.bits)
 
 
-def _merge(source: Array[int], target: Array[int], keys: Array[Value], start: int, width: int, count: int, sign: int) -> bool:
+def _merge(
+    source: Array[int], target: Array[int], keys: Array[Value], start: int, width: int, count: int, sign: int
+) -> bool:
     left, middle, end = start, min(start + width, count), min(start + 2 * width, count)
     right = middle
     for position in range(start, end):
@@ -102,7 +104,12 @@ def sort(sequence: Sequence, keys: Sequence, descending: bool) -> bool:
         for position in range(count):
             item = sequence.items[source[position]]
             sequence.items[source[position]], keys.items[position] = keys.items[position], item
-        sequence.items, keys.items, sequence.capacity, keys.capacity = keys.items, sequence.items, keys.capacity, sequence.capacity
+        sequence.items, keys.items, sequence.capacity, keys.capacity = (
+            keys.items,
+            sequence.items,
+            keys.capacity,
+            sequence.capacity,
+        )
         sequence.is_changed = True
     libc.free(memory)
     return is_sorted

@@ -70,6 +70,8 @@ def fits(value: Value, pattern: Array[int], named: Array[int]) -> bool:
     elif kind == Kind.DICT:
         table = reinterpret(Table, value.bits)
         for entry in range(table.used):
-            if not fits(table.entries[2 * entry], part, named) or not fits(table.entries[2 * entry + 1], part + part[1], named):
+            if not fits(table.entries[2 * entry], part, named) or not fits(
+                table.entries[2 * entry + 1], part + part[1], named
+            ):
                 return False
     return True

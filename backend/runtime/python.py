@@ -131,7 +131,17 @@ def _from_torch(border: Border, item: Object) -> Value:
 def _from_numpy(border: Border, array: NdArray, flavor: int) -> Value:
     """Undefined for what must be copied first: another byte order, or strides that are negative or uneven."""
     letter, size = array.descriptor.kind, array.descriptor.item_size
-    code = 0 if letter == LETTER_I else 1 if letter == LETTER_U else 2 if letter == LETTER_F else 6 if letter == LETTER_B else -1
+    code = (
+        0
+        if letter == LETTER_I
+        else 1
+        if letter == LETTER_U
+        else 2
+        if letter == LETTER_F
+        else 6
+        if letter == LETTER_B
+        else -1
+    )
     dtype = -1 if array.descriptor.byte_order == BIG_ENDIAN else _dtype(code, size)
     for dimension in range(array.rank if dtype >= 0 else 0):
         if array.sizes[dimension] > 1 and (array.strides[dimension] < 0 or array.strides[dimension] % size):
@@ -165,7 +175,9 @@ def link(border: Border, value: Value, item: Object) -> bool:
 def _add_items(border: Border, value: Value, item: Object, as_torch: bool, depth: int) -> bool:
     if kind_of(value) != Kind.DICT:
         for position in range(py.PyObject_Size(item)):
-            part = py.PyList_GetItem(item, position) if kind_of(value) == Kind.LIST else py.PyTuple_GetItem(item, position)
+            part = (
+                py.PyList_GetItem(item, position) if kind_of(value) == Kind.LIST else py.PyTuple_GetItem(item, position)
+            )
             converted = from_python(border, part, as_torch, depth + 1)
             is_added = converted.tag != Kind.UNDEFINED and lists.append(reinterpret(Sequence, value.bits), converted)
             values.drop(converted)
@@ -175,7 +187,10 @@ def _add_items(border: Border, value: Value, item: Object, as_torch: bool, depth
     cursor, entry = stack(Array[int], 1), stack(Array[Object], 2)
     cursor[0] = 0
     while py.PyDict_Next(item, cursor, entry, entry + 1):
-        key, converted = from_python(border, entry[0], as_torch, depth + 1), from_python(border, entry[1], as_torch, depth + 1)
+        key, converted = (
+            from_python(border, entry[0], as_torch, depth + 1),
+            from_python(border, entry[1], as_torch, depth + 1),
+        )
         is_added = key.tag != Kind.UNDEFINED and converted.tag != Kind.UNDEFINED
         is_added = is_added and dicts.set(reinterpret(Table, value.bits), key, converted)
         values.drop(key)
@@ -192,7 +207,11 @@ def _from_container(border: Border, item: Object, as_torch: bool, depth: int) ->
     if item.type is api.tuple_type:
         value = values.tagged(Kind.TUPLE | (py.PyObject_Size(item) + 1) << 8, lists.new())
     else:
-        value = values.tagged(Kind.DICT, dicts.new()) if item.type is api.dict_type else values.tagged(Kind.LIST, lists.new())
+        value = (
+            values.tagged(Kind.DICT, dicts.new())
+            if item.type is api.dict_type
+            else values.tagged(Kind.LIST, lists.new())
+        )
     is_linked = bool(value.bits) and (kind_of(value) == Kind.TUPLE or link(border, value, item))
     is_whole = is_linked and depth < DEEPEST and _add_items(border, value, item, as_torch, depth)
     if value.bits:
@@ -235,7 +254,9 @@ def from_python(border: Border, item: Object, as_torch: bool, depth: int) -> Val
     if not array:
         py.PyErr_Clear()
         return UNDEFINED
-    value = _from_numpy(border, reinterpret(NdArray, array), TORCH if as_torch else NUMPY_SCALAR if is_scalar else NUMPY)
+    value = _from_numpy(
+        border, reinterpret(NdArray, array), TORCH if as_torch else NUMPY_SCALAR if is_scalar else NUMPY
+    )
     py.Py_DecRef(array)
     return value
 
@@ -391,7 +412,9 @@ def to_python(border: Border, value: Value) -> Object:
         return py.PyUnicode_FromKindAndData(4, text.points, text.length)
     if kind == Kind.TUPLE:
         items = _items_of(border, value)
-        return serve(border, Service.CREATE, py.PyLong_FromLong(value.tag), items) if value.tag >> NUMBER_SHIFT else items
+        return (
+            serve(border, Service.CREATE, py.PyLong_FromLong(value.tag), items) if value.tag >> NUMBER_SHIFT else items
+        )
     if kind == Kind.STATIC or kind == Kind.UNDEFINED:
         return serve(border, Service.CREATE, py.PyLong_FromLong(value.tag), owned(api.none))
     return _from_mutable(border, value)

@@ -32,7 +32,9 @@ def from_utf8(data: Bytes, size: int) -> String:
         if byte & 0xC0 == 0x80:
             text.points[text.length - 1] = text.points[text.length - 1] << 6 | byte & 0x3F
         else:
-            text.points[text.length] = byte & (0x7F if byte < 0x80 else 0x1F if byte < 0xE0 else 0x0F if byte < 0xF0 else 0x07)
+            text.points[text.length] = byte & (
+                0x7F if byte < 0x80 else 0x1F if byte < 0xE0 else 0x0F if byte < 0xF0 else 0x07
+            )
             text.length += 1
     return text
 
@@ -68,7 +70,10 @@ def quote(text: String) -> String:
     """`repr`. Beyond Latin-1, every character counts as printable."""
     has_single, has_double = False, False
     for position in range(text.length):
-        has_single, has_double = has_single or text.points[position] == SINGLE_QUOTE, has_double or text.points[position] == DOUBLE_QUOTE
+        has_single, has_double = (
+            has_single or text.points[position] == SINGLE_QUOTE,
+            has_double or text.points[position] == DOUBLE_QUOTE,
+        )
     mark = DOUBLE_QUOTE if has_single and not has_double else SINGLE_QUOTE
     quoted = allocate(4 * text.length + 2)
     if not quoted:

@@ -71,6 +71,7 @@ class Call(Struct):
     """The name of the class of what was raised, or the site of a miss."""
     message: String
     payload: Value
+    trace: Sequence
     host: Bytes
     ask_host: Callable[[Call, int, Value], Value]
     """Null, or a function that does what only the host can. It gives an undefined value if the call must stop."""

@@ -130,7 +130,10 @@ def share(task: Callable[[Bytes, int, int], None], environment: Bytes, count: in
     pool.task, pool.environment, pool.taking_part = task, environment, threads
     pool.piece = max(max(count // (threads * PIECES), WORTH_THREADS // 2 // cycles), 1)
     for thread in range(threads):
-        pool.shares[LINE * thread], pool.shares[LINE * thread + 1] = count * thread // threads, count * (thread + 1) // threads
+        pool.shares[LINE * thread], pool.shares[LINE * thread + 1] = (
+            count * thread // threads,
+            count * (thread + 1) // threads,
+        )
     atomic_add(pool.epoch, 1)
     if atomic_load(pool.sleeping):
         libc.pthread_mutex_lock(pool.mutex)

@@ -80,9 +80,7 @@ def _common_dtype(operands: Sequence[Operand]) -> DType:
 
     def strength(operand: Operand) -> tuple[int, bool, int]:
         dtype = natural_dtype(operand)
-        is_python = dtype is INDEX or (
-            dtype is FLOAT64 and (not isinstance(operand, Expr) or operand.is_uniform)
-        )
+        is_python = dtype is INDEX or (dtype is FLOAT64 and (not isinstance(operand, Expr) or operand.is_uniform))
         return (2 if dtype.kind == "float" else dtype is not BOOL), not is_python, dtype.bits
 
     return natural_dtype(max(operands, key=strength))
@@ -157,7 +155,9 @@ def cast(value: Operand, dtype: DType) -> Expr:
     if dtype is BOOL:
         return value != 0
     if value.op == "cast" and value.args[0].dtype is dtype:
-        is_lossless = source is dtype.computed_as or (source.is_integer and dtype.is_integer and source.bits >= dtype.bits)
+        is_lossless = source is dtype.computed_as or (
+            source.is_integer and dtype.is_integer and source.bits >= dtype.bits
+        )
         if is_lossless:
             return value.args[0]
     if dtype is INDEX and source.kind != "float" and source.bits < 64:

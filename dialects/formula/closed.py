@@ -52,9 +52,7 @@ class Formula:
         return hash(self._key())
 
     @staticmethod
-    def close(
-        loops: Sequence[Expr], results: Sequence[Expr], first: Sequence[Expr] = ()
-    ) -> tuple[Formula, list[Any]]:
+    def close(loops: Sequence[Expr], results: Sequence[Expr], first: Sequence[Expr] = ()) -> tuple[Formula, list[Any]]:
         """The formula, and what its inputs stood for. The leaves in `first` become the first inputs."""
         parts = list(nodes(*first, *loops, *results))
         leaves = [part for part in parts if part.op == "tensor"]

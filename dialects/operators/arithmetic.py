@@ -94,7 +94,9 @@ def div(input: Value, other: Value, *, rounding_mode: str | None = None) -> Tens
     if not dtype.is_floating_point:
         name = "floordiv" if rounding_mode == "floor" else "truncdiv"
         return _integer_division(lambda a, b: apply(name, a, b), input, other)
-    return pointwise(float_floor_division if rounding_mode == "floor" else lambda a, b: apply("trunc", a / b), input, other)
+    return pointwise(
+        float_floor_division if rounding_mode == "floor" else lambda a, b: apply("trunc", a / b), input, other
+    )
 
 
 @operator(in_place=True)

@@ -98,11 +98,16 @@ def _convolution(dimensions: int) -> None:
         )
         require(weight.rank == dimensions + 2, f"expected a weight of {dimensions + 2} dimensions")
         require_same_dtype(input, weight, bias)
-        strides, dilations = per_dimension(stride, dimensions, "stride"), per_dimension(dilation, dimensions, "dilation")
+        strides, dilations = (
+            per_dimension(stride, dimensions, "stride"),
+            per_dimension(dilation, dimensions, "dilation"),
+        )
         pads: list[tuple[Size, Size]]
         if isinstance(padding, str):
             require(padding in ("same", "valid"), f"Invalid padding string: '{padding}'")
-            require(padding == "valid" or set(strides) == {1}, "padding='same' is not supported for strided convolutions")
+            require(
+                padding == "valid" or set(strides) == {1}, "padding='same' is not supported for strided convolutions"
+            )
             totals = [d * (taps - 1) * (padding == "same") for d, taps in zip(dilations, weight.shape[2:])]
             pads = [(total // 2, total - total // 2) for total in totals]
         else:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
 
 from tensorscript.dialects.dtypes import BOOL, INDEX, INT32, INT64, UINT8
-from tensorscript.dialects.formula import Expr, Size, as_size, cast, plain, same, select
+from tensorscript.dialects.formula import Expr, Size, as_size, cast, same, select
 from tensorscript.dialects.operators.core import (
     Index,
     Number,
@@ -33,7 +33,7 @@ from tensorscript.dialects.operators.core import (
 )
 from tensorscript.dialects.operators.core.arguments import is_runtime_list, type_name
 from tensorscript.dialects.operators.creation import from_data
-from tensorscript.dialects.operators.views import detach, slice_, take_range, unsqueeze
+from tensorscript.dialects.operators.views import detach, unsqueeze
 
 
 def require_in_range(positions: Tensor, size: Size, exception: str, wraps: bool = False) -> None:
@@ -132,7 +132,9 @@ def _as_index(part: Any) -> Any:
         return part.to(BOOL) if part.dtype is UINT8 else part
     if part is None or part is ... or isinstance(part, slice | int) or (isinstance(part, Expr) and part.dtype is INDEX):
         return part
-    raise Raise("IndexError", f"only integers, slices, ellipsis, None and tensors are valid indices (got {type_name(part)})")
+    raise Raise(
+        "IndexError", f"only integers, slices, ellipsis, None and tensors are valid indices (got {type_name(part)})"
+    )
 
 
 def _consumed(part: Any) -> int:

@@ -60,7 +60,10 @@ def batch_norm(
     elif running_mean is None or running_var is None:
         raise Raise("RuntimeError", "running_mean and running_var must be defined in evaluation mode")
     else:
-        mean, variance = per_channel(running_mean, input, "running_mean"), per_channel(running_var, input, "running_var")
+        mean, variance = (
+            per_channel(running_mean, input, "running_mean"),
+            per_channel(running_var, input, "running_var"),
+        )
     scale = (variance + eps).rsqrt()
     scale = scale if weight is None else scale * per_channel(weight, input, "weight")
     shift = -mean * scale if bias is None else per_channel(bias, input, "bias") - mean * scale

@@ -7,7 +7,18 @@ from dataclasses import dataclass
 from typing import Any
 
 from tensorscript.dialects.dtypes import INT64, DType
-from tensorscript.dialects.formula import Expr, Size, apply, linear_index, maximum, minimum, plain, product, same, select
+from tensorscript.dialects.formula import (
+    Expr,
+    Size,
+    apply,
+    linear_index,
+    maximum,
+    minimum,
+    plain,
+    product,
+    same,
+    select,
+)
 from tensorscript.dialects.operators.convolution import Ints, image_order, inside
 from tensorscript.dialects.operators.core import (
     Index,
@@ -40,7 +51,9 @@ class Window:
 def _sliding(size: Size, taps: Size, stride: Size, padding: int, dilation: int, ceil_mode: bool) -> Window:
     require((taps > 0) & (stride > 0) & (dilation > 0), "kernel size, stride and dilation must be positive")
     reach = dilation * (taps - 1) + 1
-    require((padding >= 0) & (2 * padding <= reach), f"pad should be at most half of kernel size, but got pad={padding}")
+    require(
+        (padding >= 0) & (2 * padding <= reach), f"pad should be at most half of kernel size, but got pad={padding}"
+    )
     count = (size + 2 * padding - reach + (stride - 1) * ceil_mode) // stride + 1
     if ceil_mode:
         count = plain(minimum(count, (size + padding - 1) // stride + 1))

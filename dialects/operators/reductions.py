@@ -70,7 +70,9 @@ def sum_(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType
 @operator()
 def mean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
     result = dtype or input.dtype
-    require(result.is_floating_point, f"mean(): could not infer output dtype. Input must be floating point, got {result}")
+    require(
+        result.is_floating_point, f"mean(): could not infer output dtype. Input must be floating point, got {result}"
+    )
     dims = reduced_dims(input, dim)
     return reduction(input, dims, keepdim, result, lambda n, read, _: total(n, read, result) / product(n))
 

@@ -151,7 +151,9 @@ def narrow(input: Tensor, dim: int, start: Size, length: Size) -> Tensor:
 
 
 @operator("expand", "broadcast_to")
-def expand(input: Tensor, *sizes: Size | Sequence[Size], size: Sequence[Size] | None = None, implicit: bool = False) -> Tensor:
+def expand(
+    input: Tensor, *sizes: Size | Sequence[Size], size: Sequence[Size] | None = None, implicit: bool = False
+) -> Tensor:
     given = unpacked(sizes) if size is None else list(size)
     added = len(given) - input.rank
     require(added >= 0, f"expand: {len(given)} sizes are too few for a tensor of {input.rank} dimensions")
@@ -256,7 +258,9 @@ def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     require(first <= last, "flatten() has invalid args: start_dim cannot come after end_dim")
     if first == last and input.rank:
         return input
-    return reshape(input, shape=[*input.shape[:first], product(input.shape[first : last + 1]), *input.shape[last + 1 :]])
+    return reshape(
+        input, shape=[*input.shape[:first], product(input.shape[first : last + 1]), *input.shape[last + 1 :]]
+    )
 
 
 @operator()

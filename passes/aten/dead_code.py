@@ -21,7 +21,9 @@ def _filled(op: Operation) -> SSAValue | None:
     """The new object that an operation only fills in. It matters just when that object does."""
     is_fill = isinstance(op, aten.WriteOp) or (isinstance(op, rt.CallOp) and op.callee.data in _FILLS)
     owner = op.operands[0].owner if is_fill else None
-    is_new = isinstance(owner, aten.NewTensorOp) or (isinstance(owner, rt.CallOp) and owner.callee.data.endswith(".new"))
+    is_new = isinstance(owner, aten.NewTensorOp) or (
+        isinstance(owner, rt.CallOp) and owner.callee.data.endswith(".new")
+    )
     return op.operands[0] if is_new else None
 
 
@@ -48,7 +50,9 @@ def remove_dead_code(body: Region) -> None:
         needed.add(value)
         if isinstance(owner := value.owner, Block):
             position = owner.args.index(value)  # type: ignore[arg-type]
-            pending += [use.operation.operands[position] for use in owner.uses if isinstance(use.operation, cf.BranchOp)]
+            pending += [
+                use.operation.operands[position] for use in owner.uses if isinstance(use.operation, cf.BranchOp)
+            ]
         else:
             for op in (owner, *fills.get(value, ())):
                 keep(op)

@@ -27,7 +27,9 @@ MISSING_OPERATOR = "the operator "
 def _run_entry(m: Machine) -> None:
     entry = m.program.entry
     m.inputs.start_spills()
-    callee, arguments, keywords = m.inputs.value_of((entry.callee.data, entry.arguments.data, entry.term("keywords", ())))
+    callee, arguments, keywords = m.inputs.value_of(
+        (entry.callee.data, entry.arguments.data, entry.term("keywords", ()))
+    )
     result = m.attempt(lambda: calls.call(m, callee, arguments, dict(keywords)))
     m.builder.op(rt.StoreOp, (boxing.box(m, result),), (), terms(slot=rt.RESULT))
     m.builder.op(func.ReturnOp)
@@ -53,7 +55,9 @@ def _describe(output: ModuleOp, outlines: Outlines) -> None:
     numbered: list[Term] = []
     for number, meaning in lattice.numbered.items():
         is_value = isinstance(meaning, StaticType)
-        numbered.append((number, meaning.term) if is_value else (number, meaning, tuple(lattice.fields.get(meaning, ()))))
+        numbered.append(
+            (number, meaning.term) if is_value else (number, meaning, tuple(lattice.fields.get(meaning, ())))
+        )
     rt.set_note(output, "reads", tuple(boundary.reads))
     rt.set_note(output, "outputs", tuple(boundary.outputs.items()))
     rt.set_note(output, "distinct", tuple(boundary.distinct))

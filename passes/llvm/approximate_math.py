@@ -38,7 +38,11 @@ def _expand(op: Operation, name: str) -> None:
             known[node] = scalars.emit_node(builder, node, list(map(emit, node.args)))
         else:
             number = scalars.constant(builder, node.data, node.dtype)
-            known[node] = number if lanes is None else builder.value(vector.BroadcastOp, [number], vector_type(number.type, lanes))
+            known[node] = (
+                number
+                if lanes is None
+                else builder.value(vector.BroadcastOp, [number], vector_type(number.type, lanes))
+            )
         return known[node]
 
     replace(op, [emit(_formula(name))])

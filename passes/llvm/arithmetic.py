@@ -17,11 +17,39 @@ from tensorscript.passes import scalars
 from tensorscript.passes.llvm.converter import Converter, converts, llvm_type
 
 _FLOAT_INSTRUCTIONS = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv", "rem": "frem"}
-_FLOAT_INTRINSICS = {"abs": "fabs", "fma": "fmuladd", **{n: n for n in ("sqrt", "floor", "ceil", "trunc", "roundeven", "copysign")}}
+_FLOAT_INTRINSICS = {
+    "abs": "fabs",
+    "fma": "fmuladd",
+    **{n: n for n in ("sqrt", "floor", "ceil", "trunc", "roundeven", "copysign")},
+}
 _CONVERSIONS = {"extsi": "sext", "extui": "zext", "trunci": "trunc", "extf": "fpext", "truncf": "fptrunc"}
 _COMPARE_I = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")
-_COMPARE_F = ("false", "oeq", "ogt", "oge", "olt", "ole", "one", "ord", "ueq", "ugt", "uge", "ult", "ule", "une", "uno", "true")
-_REDUCTIONS = {"maxsi": "smax", "minsi": "smin", "maxui": "umax", "minui": "umin", "maximumf": "fmaximum", "minimumf": "fminimum"}
+_COMPARE_F = (
+    "false",
+    "oeq",
+    "ogt",
+    "oge",
+    "olt",
+    "ole",
+    "one",
+    "ord",
+    "ueq",
+    "ugt",
+    "uge",
+    "ult",
+    "ule",
+    "une",
+    "uno",
+    "true",
+)
+_REDUCTIONS = {
+    "maxsi": "smax",
+    "minsi": "smin",
+    "maxui": "umax",
+    "minui": "umin",
+    "maximumf": "fmaximum",
+    "minimumf": "fminimum",
+}
 
 
 def _like(value: SSAValue, element: Attribute) -> Attribute:
@@ -67,7 +95,9 @@ def _on_floats(c: Converter, name: str, dtype: DType, operands: Sequence[SSAValu
         return c.binary(_FLOAT_INSTRUCTIONS[name], a, b)
     if name in _FLOAT_INTRINSICS:
         return c.intrinsic(_FLOAT_INTRINSICS[name], operands, a.type).results[0]
-    return c.value(llvm.FNegOp, [a], a.type) if name == "neg" else _by_lane(c, name + "f" * (dtype.bits == 32), operands)
+    return (
+        c.value(llvm.FNegOp, [a], a.type) if name == "neg" else _by_lane(c, name + "f" * (dtype.bits == 32), operands)
+    )
 
 
 def _divide(c: Converter, name: str, is_signed: bool, a: SSAValue, b: SSAValue) -> SSAValue:
@@ -75,7 +105,9 @@ def _divide(c: Converter, name: str, is_signed: bool, a: SSAValue, b: SSAValue) 
     one, is_quotient = c.constant(1, b.type), name in ("udiv", "floordiv", "truncdiv")
     is_safe = c.known.get(b, 0) > 0
     if not is_signed:
-        return c.binary("udiv" if is_quotient else "urem", a, b if is_safe else c.intrinsic("umax", (b, one), b.type).results[0])
+        return c.binary(
+            "udiv" if is_quotient else "urem", a, b if is_safe else c.intrinsic("umax", (b, one), b.type).results[0]
+        )
     divisor = b if is_safe else c.select(c.compare("ule", c.binary("add", b, 1), 1), one, b)
     quotient, rest = c.binary("sdiv", a, divisor), c.binary("srem", a, divisor)
     if not is_safe:
@@ -131,7 +163,9 @@ def apply_function(c: Converter, name: str, dtype: DType, operands: Sequence[SSA
 
 @converts(*scalars.FUNCTION_OF)
 def _standard(c: Converter, op: Operation, operands: list[SSAValue]) -> SSAValue:
-    return apply_function(c, scalars.FUNCTION_OF[type(op)], dtypes.from_ir_type(ext.element_of(op.results[0].type)), operands)
+    return apply_function(
+        c, scalars.FUNCTION_OF[type(op)], dtypes.from_ir_type(ext.element_of(op.results[0].type)), operands
+    )
 
 
 @converts(ext.ApplyOp)
@@ -189,7 +223,11 @@ def _convert(c: Converter, op: ext.ConvertOp, operands: list[SSAValue]) -> SSAVa
 @converts(vector.BroadcastOp)
 def _broadcast(c: Converter, op: vector.BroadcastOp, operands: list[SSAValue]) -> SSAValue:
     type_ = llvm_type(op.results[0].type)
-    return c.constant(c.known[operands[0]], type_) if operands[0] in c.known else c.splat(operands[0], ext.lanes_of(type_) or 1)
+    return (
+        c.constant(c.known[operands[0]], type_)
+        if operands[0] in c.known
+        else c.splat(operands[0], ext.lanes_of(type_) or 1)
+    )
 
 
 def _counting(c: Converter, element: Attribute, lanes: int) -> SSAValue:

@@ -20,7 +20,9 @@ def _inline(c: Converter, block: Block, arguments: Sequence[SSAValue]) -> list[S
     return [c.values[operand] for operand in block.last_op.operands]
 
 
-def _counted_loop(c: Converter, body: Block, bounds: Sequence[SSAValue], start: Sequence[SSAValue]) -> Sequence[SSAValue]:
+def _counted_loop(
+    c: Converter, body: Block, bounds: Sequence[SSAValue], start: Sequence[SSAValue]
+) -> Sequence[SSAValue]:
     """The test comes at the end of each turn, and once before the first unless that is known to run."""
     first, limit, step = bounds
     types = [value.type for value in start]
@@ -57,7 +59,11 @@ def _if(c: Converter, op: scf.IfOp, operands: list[SSAValue]) -> Sequence[SSAVal
 @converts(scf.ParallelOp)
 def _parallel(c: Converter, op: scf.ParallelOp, operands: list[SSAValue]) -> None:
     """The body becomes a function of a range of turns, which the runtime shares out. It runs from 0 in steps of 1."""
-    inside = {value for inner in op.body.walk() for value in (*inner.results, *(a for r in inner.regions for b in r.blocks for a in b.args))}
+    inside = {
+        value
+        for inner in op.body.walk()
+        for value in (*inner.results, *(a for r in inner.regions for b in r.blocks for a in b.args))
+    }
     inside.update(op.body.block.args)
     captured = list(dict.fromkeys(value for inner in op.body.walk() for value in inner.operands if value not in inside))
     count = operands[1]

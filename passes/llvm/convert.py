@@ -28,7 +28,12 @@ class ConvertToLlvm(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         output = Output()
-        users = [inner for block in host_blocks(op) for inner in block.ops if isinstance(inner, rt.InputOp | rt.LoadOp | rt.StoreOp)]
+        users = [
+            inner
+            for block in host_blocks(op)
+            for inner in block.ops
+            if isinstance(inner, rt.InputOp | rt.LoadOp | rt.StoreOp)
+        ]
         constants = dict.fromkeys(user.slot.data for user in users if user.term("frozen"))
         changing = dict.fromkeys([rt.RESULT, *(user.slot.data for user in users if user.slot.data not in constants)])
         output.slots = {name: position for position, name in enumerate([*changing, *constants])}
@@ -38,6 +43,6 @@ class ConvertToLlvm(ModulePass):
         for function in kernel_functions(op):
             convert_kernel(output, function)
         op.detach_region(op.body)
-        op.add_region(Region(Block(output.ops)))
+        op.add_region(Region(Block(output.ops + output.declarations())))
         rt.set_note(op, "slots", tuple(changing))
         rt.set_note(op, "constants", tuple(constants))

@@ -48,13 +48,23 @@ class Output:
         self.ops: list[Operation] = []
         self.slots: dict[str, int] = {}
         self.host_functions: set[str] = set()
+        self.callees: dict[str, tuple[list[Attribute], Attribute]] = {}
+        self.defined: set[str] = set()
         self._data: set[str] = set()
+
+    def declarations(self) -> list[Operation]:
+        missing = [name for name in self.callees if name not in self.defined]
+        return [llvm.function(name, *self.callees[name], "external", Region()) for name in missing]
 
     def data(self, content: bytes, count: int = 1) -> str:
         name = f"data.{hashlib.sha256(content).hexdigest()[:16]}.{count}"
         if name not in self._data:
             self._data.add(name)
-            self.ops.append(create(llvm.DataOp, properties=terms(symbol=name, access="constant", content=content.hex(), count=count)))
+            self.ops.append(
+                create(
+                    llvm.DataOp, properties=terms(symbol=name, access="constant", content=content.hex(), count=count)
+                )
+            )
         return name
 
 
@@ -78,6 +88,14 @@ class Converter(LlvmBuilder):
             self._constants[key] = self.entry.constant(value, type_)
             self.known[self._constants[key]] = value
         return self._constants[key]
+
+    def call(self, callee: str | SSAValue, arguments: Sequence[SSAValue], *results: Attribute) -> Operation:
+        if isinstance(callee, str):
+            self.output.callees[callee] = (
+                [argument.type for argument in arguments],
+                results[0] if results else llvm.VOID,
+            )
+        return super().call(callee, arguments, *results)
 
     def data(self, content: bytes, count: int = 1) -> SSAValue:
         return self.address_of(self.output.data(content, count))
@@ -103,4 +121,5 @@ class Converter(LlvmBuilder):
 
     def finish(self, result: Attribute, linkage: str) -> None:
         self.entry.jump(self.first)
+        self.output.defined.add(self.name)
         self.output.ops.append(llvm.function(self.name, self.entry.block.arg_types, result, linkage, self.body))

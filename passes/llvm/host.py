@@ -21,7 +21,17 @@ from tensorscript.passes.llvm.converter import Converter, Output, converts, llvm
 from tensorscript.passes.loops.count_references import is_owned
 
 _SLOT_BYTES = 16
-_CANNOT_FAIL = (rt.BoxOp, rt.UnboxOp, rt.CastOp, rt.TagOp, rt.ReleaseOp, rt.RetainOp, rt.BufferOp, rt.StringOp, rt.StoreOp)
+_CANNOT_FAIL = (
+    rt.BoxOp,
+    rt.UnboxOp,
+    rt.CastOp,
+    rt.TagOp,
+    rt.ReleaseOp,
+    rt.RetainOp,
+    rt.BufferOp,
+    rt.StringOp,
+    rt.StoreOp,
+)
 
 
 class HostConverter(Converter):
@@ -189,7 +199,9 @@ def _raise(c: HostConverter, op: rt.RaiseOp, operands: list[SSAValue]) -> None:
 
 @in_host(rt.UnreachableOp)
 def _unreachable(c: HostConverter, op: rt.UnreachableOp, operands: list[SSAValue]) -> None:
-    c.runtime("calls.fail", (c.record, c.text("InternalError"), c.text("a path that was ruled out was taken"), c.array([])))
+    c.runtime(
+        "calls.fail", (c.record, c.text("InternalError"), c.text("a path that was ruled out was taken"), c.array([]))
+    )
     c.jump(c.unwind)
 
 
@@ -220,7 +232,9 @@ def _release(c: HostConverter, op: rt.CountOp, operands: list[SSAValue]) -> None
 @in_host(rt.BufferOp)
 def _buffer(c: HostConverter, op: rt.BufferOp, operands: list[SSAValue]) -> SSAValue:
     is_tensor = isinstance(op.source.type, aten.TensorType)
-    return c.offset(c.load(c.offset(operands[0], abi.TENSOR_DATA), POINTER) if is_tensor else operands[0], op.offset.data)
+    return c.offset(
+        c.load(c.offset(operands[0], abi.TENSOR_DATA), POINTER) if is_tensor else operands[0], op.offset.data
+    )
 
 
 @in_host(rt.LayoutOp)

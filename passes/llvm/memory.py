@@ -20,7 +20,8 @@ def _element(memory: SSAValue) -> Attribute:
 
 def _address(c: Converter, memory: SSAValue, index: SSAValue) -> SSAValue:
     pointer = c.values[memory]
-    return pointer if c.known.get(index) == 0 else c.offset(pointer, index, llvm_type(_element(memory)))
+    is_start = c.known.get(index) == 0 and ext.lanes_of(index.type) is None
+    return pointer if is_start else c.offset(pointer, index, llvm_type(_element(memory)))
 
 
 @converts(ext.OffsetOp)

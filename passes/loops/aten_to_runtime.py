@@ -19,7 +19,7 @@ from tensorscript.dialects.target import Target, target_of
 from tensorscript.passes.loops.emitter import memory_type
 from tensorscript.passes.loops.plan_memory import ARENA, OFFSET, is_planned
 from tensorscript.passes.loops.reductions import ReducingEmitter
-from tensorscript.passes.support import host_functions
+from tensorscript.passes.support import host_blocks, host_functions
 from tensorscript.passes.tensor.outline import strides_of
 from tensorscript.passes.tensor.statements import tensor_of
 
@@ -71,7 +71,9 @@ class _Function:
     def flat(self, part: Expr) -> Expr:
         if part.op != "load":
             return part
-        return load(part.args[0], [linear_index(part.args[3:], strides_of(self.builder, tensor_of(part)))], *part.args[1:3])
+        return load(
+            part.args[0], [linear_index(part.args[3:], strides_of(self.builder, tensor_of(part)))], *part.args[1:3]
+        )
 
     def convert(self, op: Operation) -> None:
         if isinstance(op, aten.LaunchOp):
@@ -85,7 +87,9 @@ class _Function:
         elif isinstance(op, aten.ViewOp):
             description = self.numbers([aten.info_of(op.result).rank, *op.open()[1]])
             properties = terms(callee="tensors.view", effect="reads")
-            self.replace_later(op, [self.builder.value(rt.CallOp, [op.operands[0], description], op.result.type, properties)])
+            self.replace_later(
+                op, [self.builder.value(rt.CallOp, [op.operands[0], description], op.result.type, properties)]
+            )
         elif isinstance(op, aten.ScalarOp):
             formulas = list(map(transform(self.flat), op.open()[1]))
             known = self.emitter.levels[0].known
@@ -124,3 +128,9 @@ class ConvertAtenToRuntime(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in host_functions(op):
             _Function(function, target_of(op)).run()
+        # A kernel that is loaded already may have been taken out of the program.
+        defined = {function.sym_name.data for function in op.body.block.ops if isinstance(function, func.FuncOp)}
+        calls = (inner for block in host_blocks(op) for inner in block.ops if isinstance(inner, func.CallOp))
+        for name, call in {call.callee.root_reference.data: call for call in calls}.items():
+            if name not in defined:
+                op.body.block.add_op(func.FuncOp.external(name, call.operand_types, ()))

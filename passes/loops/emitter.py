@@ -84,7 +84,9 @@ class Emitter:
         finally:
             self.levels.pop()
 
-    def loop(self, counter: Expr, start: Sequence[SSAValue], body: Callable[[Sequence[SSAValue]], Sequence[SSAValue]]) -> Sequence[SSAValue]:
+    def loop(
+        self, counter: Expr, start: Sequence[SSAValue], body: Callable[[Sequence[SSAValue]], Sequence[SSAValue]]
+    ) -> Sequence[SSAValue]:
         """Run `body` for each value of a variable, carrying values from turn to turn."""
         bounds = [self.value(ZERO), self.value(counter.extent), self.value(ONE)]
         types = [value.type for value in start]
@@ -134,7 +136,9 @@ class Emitter:
         if lane is None or lane in node.free:
             return value
         type_ = vector_type(value.type, lane.extent.data)
-        return self.cached((node, type_), self.depth_of(node), lambda builder: builder.value(vector.BroadcastOp, [value], type_))
+        return self.cached(
+            (node, type_), self.depth_of(node), lambda builder: builder.value(vector.BroadcastOp, [value], type_)
+        )
 
     def _emit(self, node: Expr, builder: Builder) -> SSAValue:
         lane = self.lane_of(node)
@@ -151,11 +155,15 @@ class Emitter:
             case "reduce":
                 self.reductions([node])
                 return self.value(node)
-            case "lt" if lane is not None and node.args[0].dtype is INDEX and slope(node.args[0] - node.args[1], lane) is ONE:
+            case "lt" if (
+                lane is not None and node.args[0].dtype is INDEX and slope(node.args[0] - node.args[1], lane) is ONE
+            ):
                 count = self.value(lane + node.args[1] - node.args[0])
                 return builder.value(vector.CreateMaskOp, [count], vector_type(i1, lane.extent.data))
             case "select" if lane not in node.args[0].free:
-                return scalars.emit_node(builder, node, [self.value(node.args[0]), *(self.spread(a, lane) for a in node.args[1:])])
+                return scalars.emit_node(
+                    builder, node, [self.value(node.args[0]), *(self.spread(a, lane) for a in node.args[1:])]
+                )
         return scalars.emit_node(builder, node, [self.spread(arg, lane) for arg in node.args])
 
     def reductions(self, nodes: Sequence[Expr]) -> None:
@@ -216,7 +224,13 @@ class Emitter:
         type_ = vector_type(stored.ir_type, width)
         address, varying = self._parts(recombine(address), lambda monomial: lane not in monomial.free)
         guard, by_lane = self._masks(mask, lane)
-        fill = const(other.data, stored) if other.op == "const" else const(0, stored) if stored.computed_as is stored else None
+        fill = (
+            const(other.data, stored)
+            if other.op == "const"
+            else const(0, stored)
+            if stored.computed_as is stored
+            else None
+        )
         if lane is not None and (varying is not lane or by_lane is not TRUE or (guard is not TRUE and fill is None)):
             memory = self._from(tensor, address)
             operands = [self.spread(mask, lane), self.spread(other if node.dtype is not BOOL else fill, lane)]  # type: ignore[arg-type]
@@ -232,7 +246,10 @@ class Emitter:
                 if rest.low < 0 or rest.high >= LONGEST_FILL:
                     start, rest = address, ZERO
                 count = 1 << (rest.high + (width or 1)).bit_length()
-                memory, index = self._from(tensor, start, guard, fill if fill is not None else ZERO, count), self.value(rest)
+                memory, index = (
+                    self._from(tensor, start, guard, fill if fill is not None else ZERO, count),
+                    self.value(rest),
+                )
             result = builder.value(memref.LoadOp if lane is None else vector.LoadOp, [memory, index], type_)
         if node.dtype is BOOL:
             result = scalars.emit_function(builder, "lt", UINT8, (self.spread(const(0, UINT8), lane), result), BOOL)

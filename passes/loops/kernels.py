@@ -86,7 +86,9 @@ def _evaluate(affine: AffineExpr, index: Sequence[Expr]) -> Expr:
         return index[affine.position] if isinstance(affine, AffineDimExpr) else as_expr(affine.value)
     assert isinstance(affine, AffineBinaryOpExpr)
     a, b, kinds = _evaluate(affine.lhs, index), _evaluate(affine.rhs, index), AffineBinaryOpKind
-    return {kinds.Add: a + b, kinds.Mul: a * b, kinds.Mod: a % b, kinds.FloorDiv: a // b, kinds.CeilDiv: -(-a // b)}[affine.kind]
+    return {kinds.Add: a + b, kinds.Mul: a * b, kinds.Mod: a % b, kinds.FloorDiv: a // b, kinds.CeilDiv: -(-a // b)}[
+        affine.kind
+    ]
 
 
 class _Reader:
@@ -149,7 +151,11 @@ class _Reader:
         if isinstance(step, scf.ForOp):
             return self.loop(step, values, point, taps)
         name = step.function.data if isinstance(step, ext.ApplyOp) else scalars.FUNCTION_OF[type(step)]
-        dtype = dtypes.BY_SHORT_NAME[step.dtype.data] if isinstance(step, ext.ApplyOp) else dtypes.from_ir_type(step.results[0].type)
+        dtype = (
+            dtypes.BY_SHORT_NAME[step.dtype.data]
+            if isinstance(step, ext.ApplyOp)
+            else dtypes.from_ir_type(step.results[0].type)
+        )
         return reduce(_KINDS.get(name, name), cast(values[step.operands[1]], dtype), taps)
 
     def loop(self, op: scf.ForOp, values: dict[SSAValue, Expr], point: Sequence[Expr], taps: list[Expr]) -> Expr:
@@ -165,7 +171,9 @@ class _Reader:
         elif isinstance(op, tensor.ExtractOp):
             result = self.element(op.operands[0], [values[index] for index in op.operands[1:]])
         elif isinstance(op, ext.MaskedExtractOp):
-            result = self.element(op.tensor, [values[index] for index in op.position], values[op.mask], values[op.other])
+            result = self.element(
+                op.tensor, [values[index] for index in op.position], values[op.mask], values[op.other]
+            )
         else:
             result = scalars.read_node(op, [values[operand] for operand in op.operands])
         if result is None:
@@ -179,9 +187,10 @@ class _Reader:
         source = result if update is None else update.values
         loops = [variable(extent) for extent in self.extents(source)]
         index = [ZERO if loop.extent is ONE else loop for loop in loops]
-        assert isinstance(source.owner, linalg.GenericOp)
-        value, *rest = self.generic(source.owner, index)
-        mask, *position = [TRUE, *index] if update is None else rest
+        value = self.element(source, index)
+        mask, *position = (
+            [TRUE, *index] if update is None else [self.element(part, index) for part in update.operands[2:]]
+        )
         how = update and update.combine.data
         value = cast(value, dtypes.BY_SHORT_NAME[how[1]] if how else self.values[destination].dtype)
         loops = [loop for loop in loops if loop.extent is not ONE]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from xdsl.context import Context
 from xdsl.dialects import func, scf
@@ -55,7 +56,8 @@ class _NestEmitter:
     def __init__(self, emitter: ReducingEmitter, nest: Nest, schedule: Schedule) -> None:
         self.emitter, self.nest, self.schedule = emitter, nest, schedule
         self.order = schedule.order or tuple((position, 1) for position in range(len(nest.loops)))
-        self.lane = emitter.new_lane(schedule.vector[1]) if schedule.vector else None
+        # LLVM takes a vector apart into scalars unless its length is a power of two, so 48 lanes are three of 16.
+        self.lane = emitter.new_lane(schedule.vector[1] & -schedule.vector[1]) if schedule.vector else None
 
     def tile_count(self, position: int) -> Expr:
         return _ceiling(self.nest.loops[position].extent, self.schedule.step_of(position))
@@ -91,7 +93,9 @@ class _NestEmitter:
             self.descend(shared, tiles)
             emitter.builder.op(scf.ReduceOp)
             emitter.levels = outer
-            loop = emitter.builder.op(scf.ParallelOp, bounds, (), {"operandSegmentSizes": segments(1, 1, 1, 0)}, [Region(block)])
+            loop = emitter.builder.op(
+                scf.ParallelOp, bounds, (), {"operandSegmentSizes": segments(1, 1, 1, 0)}, [Region(block)]
+            )
             loop.attributes[TASK_CYCLES] = TermAttr(cycles(self.nest, emitter.target) // max(guess(task.extent), 1) + 1)
 
         emitter.when(is_nonempty, in_parallel if shared and task.extent is not ONE else lambda: self.descend(0, {}))
@@ -111,7 +115,9 @@ class _NestEmitter:
         extent, size = self.nest.loops[position].extent, self.schedule.step_of(position)
         first = opaque(tile, (0, max(self.tile_count(position).high - 1, 0))) * size
         is_vector = self.schedule.vector is not None and self.schedule.vector[0] == position
-        offsets = [self.lane] if is_vector and self.lane is not None else list(map(as_expr, range(size)))
+        offsets = list(map(as_expr, range(size)))
+        if is_vector and self.lane is not None:
+            offsets = [self.lane + start for start in range(0, size, self.lane.extent.data)]
         if extent % size is not ZERO and extent.low >= size and not self.nest.reads_target:
             first = minimum(first, extent - size)
         elif extent % size is not ZERO and not is_vector:
@@ -121,36 +127,37 @@ class _NestEmitter:
     def body(self, tiles: Tiles) -> None:
         nest, emitter = self.nest, self.emitter
         values = [self.points(position, tiles[position]) for position in range(len(nest.loops))]
-        copies = [nest.reindexed((), dict(zip(nest.loops, point))) for point in itertools.product(*values)]
-        exists = TRUE
+        points = list(itertools.product(*values))
+        copies = [nest.reindexed((), dict(zip(nest.loops, point))) for point in points]
+        exists = [TRUE] * len(points)
         if self.schedule.vector is not None and self.lane is not None:
             position, width = self.schedule.vector
             extent = nest.loops[position].extent
             if extent % width is not ZERO and (extent.low < width or nest.reads_target):
-                exists = values[position][0] < extent
+                exists = [point[position] < extent for point in points]
         if self.schedule.prefetch:
             emitter.each_step = self.prefetcher(copies[0], tiles)
-        if exists is TRUE or any(Contraction.within(copy) for copy in copies[:1]):
+        if exists[-1] is TRUE or Contraction.within(copies[0]):
             return self.store(copies, exists)
-        is_full = Substitution({self.lane: self.lane.extent - 1})(exists)  # type: ignore[dict-item, union-attr]
+        is_full = Substitution({self.lane: self.lane.extent - 1})(exists[-1])  # type: ignore[dict-item, union-attr]
         emitter.together(*[formula for copy in copies for formula in _without(copy, self.lane)])
-        emitter.when(is_full, lambda: self.store(copies, TRUE))
+        emitter.when(is_full, lambda: self.store(copies, [TRUE] * len(copies)))
         return emitter.when(~is_full, lambda: self.store(copies, exists))
 
     def prefetcher(self, copy: Nest, tiles: Tiles) -> Callable[[Substitution], None]:
         """While a panel of the weight is used, fetch the next: each tile of rows asks for its share of the lines."""
         contraction = Contraction.within(copy)
-        assert contraction is not None and self.lane is not None
+        assert contraction is not None and self.lane is not None and self.schedule.vector is not None
         tensor, address = contraction.right.args[0], Substitution({self.lane: ZERO})(contraction.right.args[3])
         per_line = CACHE_LINE // tensor.dtype.itemsize
         row = self.order[-1][0]
-        share = tiles[row] % max(self.lane.extent.data // per_line, 1) * per_line
+        share = tiles[row] % max(self.schedule.vector[1] // per_line, 1) * per_line
         return lambda taps: self.emitter.prefetch(tensor, taps(address) + share + self.schedule.prefetch, 2)
 
-    def store(self, copies: Sequence[Nest], exists: Expr) -> None:
+    def store(self, copies: Sequence[Nest], masks: Sequence[Expr]) -> None:
         stores = []
-        for copy in copies:
-            guarded = copy.mapped(lambda formula: _masked_along(formula, exists, self.lane))
+        for copy, exists in zip(copies, masks):
+            guarded = copy.mapped(partial(_masked_along, exists=exists, lane=self.lane))
             value, mask = guarded.value, guarded.mask & exists
             if copy.combine is not None:
                 old = cast(load(copy.target, guarded.position, mask), value.dtype)
@@ -167,7 +174,12 @@ class _NestEmitter:
 def _masked_along(formula: Expr, exists: Expr, lane: Expr | None) -> Expr:
     if exists is TRUE:
         return formula
-    return transform(lambda part: load(part.args[0], part.args[3:], part.args[1] & exists, part.args[2]) if part.op == "load" else part, lane)(formula)
+    return transform(
+        lambda part: (
+            load(part.args[0], part.args[3:], part.args[1] & exists, part.args[2]) if part.op == "load" else part
+        ),
+        lane,
+    )(formula)
 
 
 def _without(copy: Nest, lane: Expr | None) -> list[Expr]:

@@ -35,7 +35,9 @@ def cycles(nest: Nest, target: Target) -> int:
 def _parallelize(kernel: Kernel, schedule: Schedule, target: Target) -> Schedule:
     nest = kernel.nest
     work = cycles(nest, target)
-    is_static = all(leaf.op != "symbol" for part in nodes(*nest.loops, nest.value) if part.op == "variable" for leaf in part.free)
+    is_static = all(
+        leaf.op != "symbol" for part in nodes(*nest.loops, nest.value) if part.op == "variable" for leaf in part.free
+    )
     if is_static and work < WORTH_THREADS:
         return schedule
     order = list(schedule.order or [(position, 1) for position in range(len(nest.loops))])

@@ -27,7 +27,11 @@ def is_planned(value: SSAValue) -> bool:
 
 
 def _bytes(value: SSAValue) -> int | None:
-    if not isinstance(value.owner, aten.EmptyOp) or not is_private(value) or None in (info := aten.info_of(value)).shape:
+    if (
+        not isinstance(value.owner, aten.EmptyOp)
+        or not is_private(value)
+        or None in (info := aten.info_of(value)).shape
+    ):
         return None
     size = math.prod(size or 0 for size in info.shape) * info.dtype.itemsize
     return -(-size // abi.ALIGNMENT) * abi.ALIGNMENT if size <= LARGEST_PLANNED else None

@@ -79,7 +79,10 @@ class _Group:
             if self.across is not None:
                 count, is_static = guess(self.across.extent), self.across.extent.op == "const"
                 copies = max(min(4 // len(members), count // (2 * lanes)), 1) if is_static else 1 + (len(members) == 1)
-                self.lane = emitter.new_lane(count if is_static and count < 2 * lanes else lanes * (1 << copies.bit_length() - 1))
+                is_short = is_static and count < lanes
+                self.lane = emitter.new_lane(
+                    1 << (count - 1).bit_length() if is_short else lanes << copies.bit_length() - 1
+                )
                 self.taps = [tap for tap in self.taps if tap is not self.across] + [self.across]
 
     def emit(self) -> list[SSAValue]:
@@ -88,8 +91,13 @@ class _Group:
         results = self.walk(self.taps, {}, start)
         if self.across is None:
             return list(results)
-        kinds = [{"kind": vector.CombiningKindAttr(vector.CombiningKindFlag(_lane_kind(node)))} for node in self.members]
-        return [emitter.builder.value(vector.ReductionOp, [v], n.dtype.ir_type, k) for v, n, k in zip(results, self.members, kinds)]
+        kinds = [
+            {"kind": vector.CombiningKindAttr(vector.CombiningKindFlag(_lane_kind(node)))} for node in self.members
+        ]
+        return [
+            emitter.builder.value(vector.ReductionOp, [v], n.dtype.ir_type, k)
+            for v, n, k in zip(results, self.members, kinds)
+        ]
 
     def is_unrolled(self, taps: Sequence[Expr]) -> bool:
         steps = len(self.members)
@@ -99,7 +107,9 @@ class _Group:
             steps *= tap.extent.data
         return steps <= UNROLLED_STEPS and steps * sum(1 for _ in nodes(self.members[0].args[0])) <= 40 * UNROLLED_STEPS
 
-    def walk(self, taps: Sequence[Expr], bound: dict[Expr, Expr], sums: Sequence[SSAValue], valid: Expr | None = None) -> Sequence[SSAValue]:
+    def walk(
+        self, taps: Sequence[Expr], bound: dict[Expr, Expr], sums: Sequence[SSAValue], valid: Expr | None = None
+    ) -> Sequence[SSAValue]:
         emitter = self.emitter
         if not taps:
             return self.step(Substitution(bound), sums, valid)
@@ -109,7 +119,9 @@ class _Group:
         def at(position: Size, carried: Sequence[SSAValue], valid: Expr | None = None) -> Sequence[SSAValue]:
             return self.walk(rest, {**bound, tap: as_expr(position)}, carried, valid)
 
-        def counted(count: Expr, body: Callable[[Expr, Sequence[SSAValue]], Sequence[SSAValue]], carried: Sequence[SSAValue]) -> Sequence[SSAValue]:
+        def counted(
+            count: Expr, body: Callable[[Expr, Sequence[SSAValue]], Sequence[SSAValue]], carried: Sequence[SSAValue]
+        ) -> Sequence[SSAValue]:
             if count.op == "const" and count.data < 2:
                 return body(ZERO, carried) if count.data == 1 else carried
             counter = variable(count)
@@ -131,7 +143,9 @@ class _Group:
         emitter, lane = self.emitter, self.lane
         terms = [substitution(node.args[0]) for node in self.members]
         if valid is not None:
-            terms = [select(valid, masked(term, valid), identity_of(n.data, n.dtype)) for term, n in zip(terms, self.members)]
+            terms = [
+                select(valid, masked(term, valid), identity_of(n.data, n.dtype)) for term, n in zip(terms, self.members)
+            ]
         hook, emitter.each_step = emitter.each_step, None
         emitter.together(*terms)
         emitter.each_step = hook
@@ -142,6 +156,9 @@ class _Group:
             if node.data == "add" and term.op == "mul" and node.dtype.is_floating_point:
                 name, operands = "fma", [*(emitter.spread(factor, lane) for factor in term.args), total]
             else:
-                name, operands = _ON_BOOLS[node.data] if node.dtype is BOOL else node.data, [total, emitter.spread(term, lane)]
+                name, operands = (
+                    _ON_BOOLS[node.data] if node.dtype is BOOL else node.data,
+                    [total, emitter.spread(term, lane)],
+                )
             results.append(scalars.emit_function(emitter.builder, name, node.dtype, operands))
         return results

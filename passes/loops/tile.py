@@ -28,7 +28,9 @@ def _positions(kernel: Kernel, loops: list[Expr]) -> list[int]:
 
 def _tile_product(kernel: Kernel, contraction: Contraction, schedule: Schedule, target: Target) -> Schedule | None:
     loops = kernel.nest.loops
-    rows, columns = (_positions(kernel, contraction.own_loops(side, loops)) for side in (contraction.left, contraction.right))
+    rows, columns = (
+        _positions(kernel, contraction.own_loops(side, loops)) for side in (contraction.left, contraction.right)
+    )
     if not columns:
         return None
     batch = [(position, 1) for position in range(len(loops)) if position not in rows + columns]
@@ -46,7 +48,9 @@ def _tile_product(kernel: Kernel, contraction: Contraction, schedule: Schedule, 
         return replace(schedule, order=(*batch, *panels, *((position, 1) for position in rows)))
     row = rows[-1]
     step = slope(contraction.left.args[3], loops[row])
-    is_regular = step is not None and step.op == "const" and contraction.left.args[1] is TRUE and loops[row].extent.op == "const"
+    is_regular = (
+        step is not None and step.op == "const" and contraction.left.args[1] is TRUE and loops[row].extent.op == "const"
+    )
     vectors = -(-width // target.lanes(contraction.total.dtype.itemsize))
     count = guess(loops[row].extent) if loops[row].extent.op == "const" else 840
     height = tile_rows(target, count, vectors, 14 if is_regular else POINTER_REGISTERS)
@@ -59,7 +63,9 @@ def _tile_product(kernel: Kernel, contraction: Contraction, schedule: Schedule, 
     row_bytes = guess(contraction.taps[-1].extent) * contraction.left.dtype.itemsize
     tiles = -(-guess(loops[row].extent) // height)
     blocks = -(-tiles * height * row_bytes // (target.l2_bytes // 2))
-    block = max(target.l2_bytes // 2 // (height * row_bytes), 8) if loops[row].extent.op != "const" else -(-tiles // blocks)
+    block = (
+        max(target.l2_bytes // 2 // (height * row_bytes), 8) if loops[row].extent.op != "const" else -(-tiles // blocks)
+    )
     stride = slope(contraction.right.args[3], loops[panels[-2][0]]) if len(panels) > 1 else None
     prefetch = stride.data if stride is not None and stride.op == "const" and weight_bytes > LARGE_WEIGHT else 0
     is_blocked = blocks > 1 or loops[row].extent.op != "const"
@@ -75,12 +81,18 @@ def _tile_window(kernel: Kernel, schedule: Schedule, target: Target) -> Schedule
             along = slope(access.args[3], tap)
             for position in reversed(kernel.independent):
                 step, loop = slope(access.args[3], nest.loops[position]), nest.loops[position]
-                is_neighbour = along is not None and step is not None and 0 < guess(along) <= guess(step) < guess(along) * guess(tap.extent)
+                is_neighbour = (
+                    along is not None
+                    and step is not None
+                    and 0 < guess(along) <= guess(step) < guess(along) * guess(tap.extent)
+                )
                 if is_neighbour and position != schedule.vector[0]:  # type: ignore[index]
                     vectors = -(-schedule.vector[1] // target.lanes())  # type: ignore[index]
                     most = max(target.registers // 2 // vectors - 1, 1) if guess(tap.extent) > 3 else 4
                     count = guess(loop.extent)
-                    together = max(range(1, min(most, max(count, 1)) + 1), key=lambda n: count / (-(-count // n) * (n + 2)))
+                    together = max(
+                        range(1, min(most, max(count, 1)) + 1), key=lambda n: count / (-(-count // n) * (n + 2))
+                    )
                     return replace(schedule, unroll=((position, together),))
     return schedule
 

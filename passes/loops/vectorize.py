@@ -13,7 +13,14 @@ from tensorscript.dialects.formula import Expr, nodes
 from tensorscript.dialects.formula.index import ONE
 from tensorscript.dialects.formula.rewrite import slope
 from tensorscript.dialects.target import Target, target_of
-from tensorscript.passes.loops.kernels import Kernel, flat_address, is_on_tensors, read_kernel, schedule_of, set_schedule
+from tensorscript.passes.loops.kernels import (
+    Kernel,
+    flat_address,
+    is_on_tensors,
+    read_kernel,
+    schedule_of,
+    set_schedule,
+)
 from tensorscript.passes.nests import Contraction, arithmetic_cost, guess, points, reductions_in
 from tensorscript.passes.support import kernel_functions
 from tensorscript.passes.tensor.stepping import vector_cost, vectorizable_loops
@@ -30,7 +37,9 @@ def _choose(kernel: Kernel, target: Target) -> tuple[int, int] | None:
     nest = kernel.nest
     lanes = native_lanes(target, nest.value)
     allowed = {nest.loops[position] for position in kernel.independent}
-    loops = [loop for loop in vectorizable_loops(replace(nest, combine=None, position=tuple(allowed))) if loop in allowed]
+    loops = [
+        loop for loop in vectorizable_loops(replace(nest, combine=None, position=tuple(allowed))) if loop in allowed
+    ]
     contraction = Contraction.within(nest)
     columns = [] if contraction is None else contraction.own_loops(contraction.right, loops)
     column = next((loop for loop in columns if contraction and slope(contraction.right.args[3], loop) is ONE), None)
@@ -48,16 +57,17 @@ def _choose(kernel: Kernel, target: Target) -> tuple[int, int] | None:
         if best is None:
             return None
         varying = [reduction for reduction in reductions_in(nest.value) if best in reduction.free]
-        is_heavy = arithmetic_cost(nest.value) > 24 or target.registers < 32 and bool(varying)
+        is_heavy = arithmetic_cost(nest.value) > 24 or (target.registers < 32 and bool(varying))
         loop, width = best, lanes * (1 if is_heavy else 2)
         if varying and points(varying[0].args[1:]) > 64:
             width = lanes * 4
     if loop.extent.op == "const":
         count = loop.extent.data
-        is_panel_or_short = count <= width or (count < 2 * lanes and column is None)
-        # A narrower vector that divides the loop wastes less than a last one that overlaps.
-        divisors = [n for n in range(width, 0, -lanes) if count % n == 0 and column is None]
-        width = count if is_panel_or_short else divisors[0] if divisors else width
+        if count < lanes:
+            width = 1 << (count - 1).bit_length()
+        elif count % width and (column is None or count < width):
+            # The last tile overlaps the one before, and a narrower one repeats less.
+            width = min(range(min(width, count // lanes * lanes), 0, -lanes), key=lambda n: -(-count // n) * (n + 2))
     return next(position for position, other in enumerate(nest.loops) if other is loop), width
 
 

@@ -28,11 +28,18 @@ def _forward(block: Block) -> None:
             continue
         nest, sizes = read(op), sizes_of(target) or []
         covers = len(nest.loops) == len(sizes) and all(same(loop.extent, size) for loop, size in zip(nest.loops, sizes))
-        if covers and nest.mask is TRUE and nest.combine is None and all(a is b for a, b in zip(whole(nest.loops), nest.position)):
+        if (
+            covers
+            and nest.mask is TRUE
+            and nest.combine is None
+            and all(a is b for a, b in zip(whole(nest.loops), nest.position))
+        ):
             new = aten.ComputeOp.emit(Builder.at(op), nest.loops, [nest.value], [target.type], label=op.label.data)
             position[new] = now
             erase(op)
-            target.replace_uses_with_if(new.result, lambda use: use.operation is not new and use.operation not in earlier)  # noqa: B023
+            target.replace_uses_with_if(
+                new.result, lambda use: use.operation is not new and use.operation not in earlier
+            )  # noqa: B023
 
 
 @dataclass(frozen=True)

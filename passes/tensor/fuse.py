@@ -11,7 +11,7 @@ from xdsl.passes import ModulePass
 
 from tensorscript.dialects import aten
 from tensorscript.dialects.builder import erase
-from tensorscript.dialects.formula import TRUE, Expr, nodes, select, substitute, transform
+from tensorscript.dialects.formula import TRUE, Expr, load, nodes, select, substitute, transform
 from tensorscript.dialects.formula.rewrite import masked
 from tensorscript.passes.nests import Contraction, Nest, arithmetic_cost, loads_in, points, reductions_in
 from tensorscript.passes.support import host_functions
@@ -54,6 +54,8 @@ def _inline(producer: Nest, consumer: Nest) -> Nest:
             return part
         _, mask, other, *index = part.args
         value = substitute(producer.value, dict(zip(producer.loops, index)))
+        if value.op == "load" and value.args[1] is TRUE and not any(i.reads_memory for i in value.args[3:]):
+            return load(value.args[0], value.args[3:], mask, other)
         return value if mask is TRUE else select(mask, masked(value, mask), other)
 
     return consumer.mapped(transform(expand, within=producer.target))
@@ -108,7 +110,7 @@ class _BlockFusion:
                 return False
             if isinstance(user, aten.WriteOp) and overlaps_target(nest):
                 return False
-        own_labels = self.labels.get(op, [op.label.data])
+        own_labels = self.labels.get(op, [op.label.data] * (producer.value.op != "load"))
         for user, nest in fused.items():
             self.nests[user] = nest
             self.labels[user] = own_labels + self.labels.get(user, [user.label.data])  # type: ignore[attr-defined]
@@ -127,7 +129,9 @@ class _BlockFusion:
         """Whether a tensor could be fused into the one statement that reads it."""
         owner = tensor.owner
         readers = [user for user in self.users.get(tensor, ()) if user in self.nests]
-        return owner in self.nests and is_private(tensor) and len(readers) == 1 and not self.invariants.is_frozen(tensor)
+        return (
+            owner in self.nests and is_private(tensor) and len(readers) == 1 and not self.invariants.is_frozen(tensor)
+        )
 
     def is_statistic(self, nest: Nest, depth: int = 0) -> bool:
         """Whether a nest reduces rows, or is a function of such reductions."""
@@ -135,20 +139,28 @@ class _BlockFusion:
             return not _is_product(nest)
         owners = [tensor_of(access).owner for access in loads_in(nest.value)]
         inputs = [self.nests[owner] for owner in owners if owner in self.nests]  # type: ignore[index]
-        return depth < 4 and any(points(i.loops) == points(nest.loops) and self.is_statistic(i, depth + 1) for i in inputs)
+        return depth < 4 and any(
+            points(i.loops) == points(nest.loops) and self.is_statistic(i, depth + 1) for i in inputs
+        )
 
     def pays(self, op: aten.ComputeOp, accesses: dict[Operation, list[Access]]) -> bool:
         producer = self.nests[op]
         sources = loads_in(producer.value)
         every = [(self.nests[user], access, within) for user, found in accesses.items() for access, within in found]
         is_frozen = self.invariants.is_frozen
-        if sources and is_frozen(op.result) and not all(user.results and is_frozen(user.results[0]) for user in accesses):
+        if (
+            sources
+            and is_frozen(op.result)
+            and not all(user.results and is_frozen(user.results[0]) for user in accesses)
+        ):
             return False
         if any(within and _is_product(nest) for nest, _, within in every):
             # The tuned kernels need plain loads, at positions that they can step through.
             return producer.value.op == "load" and producer.value.args[1] is TRUE and _is_affine(producer.value)
         count = points(producer.loops)
-        evaluations = sum(points({*nest.loops, *(tap for r in within for tap in r.args[1:])}) for nest, _, within in every)
+        evaluations = sum(
+            points({*nest.loops, *(tap for r in within for tap in r.args[1:])}) for nest, _, within in every
+        )
         if reductions_in(producer.value):
             if evaluations <= count and not any(within or access.args[1] is not TRUE for _, access, within in every):
                 others = [r for nest, _, _ in every for r in reductions_in(*nest.formulas)]

@@ -44,7 +44,9 @@ class _Initializer:
         if copy not in self.slots:
             slot = self.slots[copy] = f"{rt.CONSTANT_SLOT}{self.digests[copy]}"
             info = aten.info_of(copy)
-            boxed = self.builder.value(rt.BoxOp, [copy], prim.ANY, terms(tag=abi.tensor_tag(info.dtype, info.rank, "torch")))
+            boxed = self.builder.value(
+                rt.BoxOp, [copy], prim.ANY, terms(tag=abi.tensor_tag(info.dtype, info.rank, "torch"))
+            )
             self.builder.op(rt.StoreOp, [boxed], (), terms(slot=slot))
         return self.slots[copy]
 
@@ -66,13 +68,17 @@ class HoistFrozen(ModulePass):
             ops = [inner for block in function.body.blocks for inner in block.ops]
             inputs = [inner for inner in ops if isinstance(inner, rt.InputOp) and inner.term("frozen")]
             thawed.update({inner.slot.data: None for inner in inputs if is_exposed(inner.result)})
-            frozen = [inner for inner in ops if isinstance(inner, aten.ComputeOp) and invariants.is_frozen(inner.result)]
+            frozen = [
+                inner for inner in ops if isinstance(inner, aten.ComputeOp) and invariants.is_frozen(inner.result)
+            ]
             moved = set(frozen)
             kept = [inner for inner in frozen if any(use.operation not in moved for use in inner.result.uses)]
             slots = [initializer.slot_of(inner.result) for inner in kept]
             first = function.body.blocks[0]
             for inner, slot in zip(kept, slots):
-                reader = Builder(first, first.first_op).value(rt.InputOp, (), inner.result.type, terms(slot=slot, frozen=True))
+                reader = Builder(first, first.first_op).value(
+                    rt.InputOp, (), inner.result.type, terms(slot=slot, frozen=True)
+                )
                 inner.result.replace_all_uses_with(reader)
             for inner in reversed(frozen):
                 erase(inner)
@@ -96,5 +102,7 @@ class HoistFromLoops(ModulePass):
                     continue
                 for block in [block for block in function.body.blocks if block in loop.blocks]:
                     for inner in list(block.ops):
-                        if is_movable(inner) and all(Invariants.is_fixed_in(loop, operand) for operand in inner.operands):
+                        if is_movable(inner) and all(
+                            Invariants.is_fixed_in(loop, operand) for operand in inner.operands
+                        ):
                             entry.insert_op_before(block.detach_op(inner), entry.last_op)

@@ -25,7 +25,8 @@ def is_movable(op: Operation) -> bool:
 def is_exposed(tensor: SSAValue) -> bool:
     """Whether the program writes to an input, or lets it go where that cannot be ruled out."""
     return is_written(tensor) or any(
-        not isinstance(use.operation, aten.ComputeOp | aten.WriteOp | aten.ScalarOp | aten.DimensionOp) for use in tensor.uses
+        not isinstance(use.operation, aten.ComputeOp | aten.WriteOp | aten.ScalarOp | aten.DimensionOp)
+        for use in tensor.uses
     )
 
 

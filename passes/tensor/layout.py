@@ -102,7 +102,11 @@ class ChooseLayouts(ModulePass):
             info = aten.info_of(tensor)
             assert info.order is not None
             inner = _dimension_along(nest.position, lead) if lead is not None else wanted.get(tensor)
-            order = _follow_inputs(nest, info, target_of(op).lanes()) if inner is None else _with_innermost(info.order, inner)
+            order = (
+                _follow_inputs(nest, info, target_of(op).lanes())
+                if inner is None
+                else _with_innermost(info.order, inner)
+            )
             if order != info.order:
                 # Formulas index by dimension, not by address, so nothing else changes.
                 tensor._type = aten.TensorType(replace(info, order=order))

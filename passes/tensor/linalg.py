@@ -127,50 +127,61 @@ class _Kernel:
             start = self.outside.value(identity_of(node.data, node.dtype))
             empty = self.empty(loops, node.dtype)
             filled = self.builder.insert(linalg.FillOp([start], [empty], [empty.type])).results[0]  # type: ignore[list-item]
-            self.reduced[node] = (self.generic(loops, [node.args[0]], [filled], node)[0], loops)
+            self.reduced[node] = (self.generic(loops, node.args[0], filled, node), loops)
         return self.reduced[node]
 
-    def generic(
-        self, loops: Sequence[Expr], results: Sequence[Expr], outputs: Sequence[SSAValue], reduction: Expr | None = None
-    ) -> Sequence[SSAValue]:
+    def generic(self, loops: Sequence[Expr], result: Expr, output: SSAValue, reduction: Expr | None = None) -> SSAValue:
         taps = reduction.args[1:] if reduction is not None else ()
         dimensions = {loop: position for position, loop in enumerate((*loops, *taps))}
         inputs: dict[Expr, tuple[SSAValue, Sequence[AffineExpr]]] = {}
-        parts = list(nodes(*results, enter=lambda part: not self.is_generic(part)))
+        parts = list(nodes(result, enter=lambda part: not self.is_generic(part)))
         for part in parts:
             if self.is_generic(part):
                 value, over = self.reduction(part)
                 inputs[part] = (value, [AffineExpr.dimension(dimensions[loop]) for loop in over])
             elif part.op == "load" and part.args[1] is TRUE:
                 indices = [_affine(index, dimensions) for index in part.args[3:]]
-                if None not in indices and part.variables:
+                sizes = self.outside.value(part.args[0]).type.get_shape()  # type: ignore[attr-defined]
+                # In `linalg`, a loop that indexes a dimension directly takes its extent from it.
+                spans = all(i.op != "variable" or i.extent.data == size for i, size in zip(part.args[3:], sizes))
+                if None not in indices and part.variables and spans and DYNAMIC_INDEX not in sizes:
                     inputs[part] = (self.outside.value(part.args[0]), indices)  # type: ignore[assignment]
         operands = list(inputs.values())
         if reduction is not None:
             # As for `linalg`'s pooling, an operand that is never read gives the extents of the window.
-            operands.append((self.empty(taps, reduction.dtype), [AffineExpr.dimension(dimensions[tap]) for tap in taps]))
+            operands.append(
+                (self.empty(taps, reduction.dtype), [AffineExpr.dimension(dimensions[tap]) for tap in taps])
+            )
         own = [AffineExpr.dimension(position) for position in range(len(loops))]
-        maps = [indices for _, indices in operands] + [own] * len(outputs)
-        values = [value for value, _ in operands] + list(outputs)
+        maps = [indices for _, indices in operands] + [own]
+        values = [value for value, _ in operands] + [output]
         block = Block(arg_types=[value.type.element_type for value in values])  # type: ignore[attr-defined]
         outer = {leaf: value for leaf, value in self.outside.known.items() if leaf.op in ("symbol", "tensor")}
         body = _Body(block, {**outer, **dict(zip(inputs, block.args))})
-        for part in nodes(*results, enter=lambda part: part not in inputs and part not in dimensions):
+        for part in nodes(result, enter=lambda part: part not in inputs and part not in dimensions):
             if part in dimensions:
-                body.known[part] = body.builder.value(linalg.IndexOp, (), INDEX.ir_type, {"dim": IntegerAttr(dimensions[part], i64)})
-        yielded = [body.value(result) for result in results]
+                body.known[part] = body.builder.value(
+                    linalg.IndexOp, (), INDEX.ir_type, {"dim": IntegerAttr(dimensions[part], i64)}
+                )
+        yielded = [body.value(result)]
         if reduction is not None:
-            yielded = [scalars.emit_function(body.builder, _combiner(reduction), reduction.dtype, (block.args[-1], yielded[0]))]
+            yielded = [
+                scalars.emit_function(body.builder, _combiner(reduction), reduction.dtype, (block.args[-1], yielded[0]))
+            ]
         body.builder.op(linalg.YieldOp, yielded)
         properties = {
-            "indexing_maps": ArrayAttr([AffineMapAttr(AffineMap(len(dimensions), 0, tuple(indices))) for indices in maps]),
+            "indexing_maps": ArrayAttr(
+                [AffineMapAttr(AffineMap(len(dimensions), 0, tuple(indices))) for indices in maps]
+            ),
             "iterator_types": ArrayAttr([_PARALLEL] * len(loops) + [_REDUCTION] * len(taps)),
-            "operandSegmentSizes": segments(len(operands), len(outputs)),
+            "operandSegmentSizes": segments(len(operands), 1),
         }
-        return self.builder.op(linalg.GenericOp, values, [output.type for output in outputs], properties, [Region(block)]).results
+        return self.builder.op(linalg.GenericOp, values, [output.type], properties, [Region(block)]).results[0]
 
 
-def kernel_function(name: str, formula: Formula, shapes: Sequence[Shape], combine: str | None, location: LocationAttr) -> func.FuncOp:
+def kernel_function(
+    name: str, formula: Formula, shapes: Sequence[Shape], combine: str | None, location: LocationAttr
+) -> func.FuncOp:
     """`formula` gives a value, a mask and a position in its first input, for each point of its loops."""
     types = [_tensor_type(leaf.dtype, shape) for leaf, shape in zip(formula.inputs, shapes)]
     block = Block(arg_types=[*types, *(leaf.dtype.ir_type for leaf in formula.inputs[len(shapes) :])])
@@ -180,14 +191,24 @@ def kernel_function(name: str, formula: Formula, shapes: Sequence[Shape], combin
     spare = [loop for loop in formula.loops if loop.extent is ONE]
     ordered = [spare.pop() if index is ZERO and spare else index for index in position]
     is_whole = set(ordered) == set(formula.loops) and len(ordered) == len(formula.loops)
-    if is_whole and mask is TRUE and combine is None and all(loop.extent.data == n for loop, n in zip(ordered, shapes[0])) and None not in shapes[0]:
-        (result,) = kernel.generic(ordered, [value], [block.args[0]])
+    if (
+        is_whole
+        and mask is TRUE
+        and combine is None
+        and all(loop.extent.data == n for loop, n in zip(ordered, shapes[0]))
+        and None not in shapes[0]
+    ):
+        result = kernel.generic(ordered, value, block.args[0])
     else:
-        stored = kernel.generic(formula.loops, formula.results, [kernel.empty(formula.loops, r.dtype) for r in formula.results])
+        stored = [
+            kernel.generic(formula.loops, part, kernel.empty(formula.loops, part.dtype)) for part in formula.results
+        ]
         how = None if combine is None else (combine, value.dtype.short)
         result = kernel.builder.value(ext.UpdateOp, [block.args[0], *stored], types[0], terms(combine=how))
     kernel.builder.op(func.ReturnOp, [result])
     function = func.FuncOp(name, ([argument.type for argument in block.args], [types[0]]), Region(block), "private")
-    sizes = tuple(i for i, leaf in enumerate(formula.inputs) if leaf.op == "symbol" and leaf.dtype is INDEX and leaf.low >= 0)
+    sizes = tuple(
+        i for i, leaf in enumerate(formula.inputs) if leaf.op == "symbol" and leaf.dtype is INDEX and leaf.low >= 0
+    )
     function.attributes[KERNEL], function.location = TermAttr(sizes), location
     return function

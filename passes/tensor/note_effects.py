@@ -39,7 +39,9 @@ class NoteEffects(ModulePass):
         writes_anywhere = any(not isinstance(target.owner, aten.NewTensorOp | rt.InputOp) for target in tensors)
         inputs = [inner for inner in ops if isinstance(inner, rt.InputOp) and rt.is_counted(inner.result.type)]
         written = [i.slot.data for i in inputs if i.result in targets or (writes_anywhere and is_exposed(i.result))]
-        effects = [call.callee.data for call in calls if call.callee.data.startswith("calls.") and call.effect.data != "reads"]
+        effects = [
+            call.callee.data for call in calls if call.callee.data.startswith("calls.") and call.effect.data != "reads"
+        ]
         effects += ["miss"] * any(isinstance(inner, rt.AssumeOp) for inner in ops)
         rt.set_note(op, "written", tuple(dict.fromkeys(written)))
         rt.set_note(op, "effects", tuple(dict.fromkeys(effects)))

@@ -51,7 +51,9 @@ def _in_memory_order(builder: Builder, nest: Nest) -> Nest:
         return (linear_index(index, strides_of(builder, tensor)),)
 
     def reorder(part: Expr) -> Expr:
-        return load(part.args[0], locate(tensor_of(part), part.args[3:]), *part.args[1:3]) if part.op == "load" else part
+        return (
+            load(part.args[0], locate(tensor_of(part), part.args[3:]), *part.args[1:3]) if part.op == "load" else part
+        )
 
     moved = nest.mapped(transform(reorder))
     position = locate(tensor_of(nest.target), moved.position)

@@ -130,12 +130,16 @@ def _pack_right(builder: Builder, nest: Nest, contraction: Contraction, column: 
     if exists is TRUE:
         return nest
     inner = set(loads_in(*(part for part in nodes(nest.value) if part.op == "reduce")))
-    guard = transform(lambda part: masked(part, exists) if part.op == "load" and part not in inner else part, within=lane)
+    guard = transform(
+        lambda part: masked(part, exists) if part.op == "load" and part not in inner else part, within=lane
+    )
     guarded = nest.mapped(guard)
     return replace(guarded, mask=guarded.mask & exists)
 
 
-def _pack_product(op: Statement, nest: Nest, contraction: Contraction, target: Target, invariants: Invariants) -> Nest | None:
+def _pack_product(
+    op: Statement, nest: Nest, contraction: Contraction, target: Target, invariants: Invariants
+) -> Nest | None:
     column = column_loop(nest, contraction)
     if column is None or guess(column.extent) < 4 or nest.combine is not None:
         return None
@@ -150,7 +154,9 @@ def _pack_product(op: Statement, nest: Nest, contraction: Contraction, target: T
     is_small = step(right, column) is ONE and points([column, *contraction.taps]) * 4 <= target.l2_bytes // 8
     if found is None or not (lasts or (is_reused and not is_small)):
         return nest
-    width = panel_width(target, guess(column.extent), points(rows), points(contraction.taps), found.total.dtype.itemsize)
+    width = panel_width(
+        target, guess(column.extent), points(rows), points(contraction.taps), found.total.dtype.itemsize
+    )
     return _pack_right(builder, nest, found, column, width)
 
 
@@ -166,7 +172,9 @@ def _pack_reused(op: Statement, nest: Nest, target: Target) -> Nest:
     for access, within in list(nest.accesses()):
         taps = tuple(tap for reduction in within for tap in reduction.args[1:])
         is_reused = points(access.variables) * REUSE <= points({*nest.loops, *taps})
-        is_regular = not any(i.reads_memory for i in access.args[1:]) and all(v.extent.is_uniform for v in access.variables)
+        is_regular = not any(i.reads_memory for i in access.args[1:]) and all(
+            v.extent.is_uniform for v in access.variables
+        )
         stride = step(access, lead)
         if is_reused and is_regular and stride is not ONE and stride is not ZERO and access.args[0] is not nest.target:
             order = [loop for loop in _ordered(nest, access, taps) if loop is not lead]

@@ -13,7 +13,15 @@ from tensorscript.dialects.builder import Builder
 from tensorscript.dialects.dtypes import INDEX, INT64
 from tensorscript.dialects.formula import Expr, cast
 from tensorscript.passes.nests import loads_in
-from tensorscript.passes.tensor.statements import all_statements, may_alias, overlaps_target, read, rewrite, stash, tensor_of
+from tensorscript.passes.tensor.statements import (
+    all_statements,
+    may_alias,
+    overlaps_target,
+    read,
+    rewrite,
+    stash,
+    tensor_of,
+)
 
 
 def _separate(op: aten.WriteOp) -> None:

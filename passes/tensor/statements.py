@@ -52,7 +52,9 @@ def read(op: Statement) -> Nest:
     return Nest(symbol_of(op.operands[0]), tuple(loops), value, tuple(rest[1:]), rest[0], op.term("combine"))
 
 
-def new_tensor(builder: Builder, loops: Sequence[Expr], value: Expr, label: str, order: Sequence[int] | None = None) -> SSAValue:
+def new_tensor(
+    builder: Builder, loops: Sequence[Expr], value: Expr, label: str, order: Sequence[int] | None = None
+) -> SSAValue:
     shape = tuple(loop.extent.data if loop.extent.op == "const" else None for loop in loops)
     info = aten.TensorInfo(value.dtype, shape, tuple(range(len(loops)) if order is None else order))
     return aten.ComputeOp.emit(builder, loops, [value], [aten.TensorType(info)], label=label).result
@@ -68,7 +70,9 @@ def rewrite(op: Statement, nest: Nest, label: str | None = None) -> Statement:
     builder, label = Builder.at(op), label or op.label.data
     new: Statement
     if isinstance(op, aten.ComputeOp):
-        is_whole = len(nest.loops) == len(nest.position) and all(a is b for a, b in zip(whole(nest.loops), nest.position))
+        is_whole = len(nest.loops) == len(nest.position) and all(
+            a is b for a, b in zip(whole(nest.loops), nest.position)
+        )
         if is_whole and nest.mask is TRUE:
             new = aten.ComputeOp.emit(builder, nest.loops, [nest.value], op.result_types, label=label)
             op.result.replace_all_uses_with(new.result)
@@ -96,7 +100,9 @@ def read_layout(builder: Builder, kind: type[aten.DimensionOp], tensor: SSAValue
     """A size or stride of a tensor that came from elsewhere: the symbol that formulas already use, if there is one."""
     home = tensor.owner.parent if isinstance(tensor.owner, Operation) else tensor.owner
     readers = (use.operation for use in tensor.uses)
-    found = next((op for op in readers if isinstance(op, kind) and op.parent is home and op.dimension.data == dimension), None)
+    found = next(
+        (op for op in readers if isinstance(op, kind) and op.parent is home and op.dimension.data == dimension), None
+    )
     if found is None:
         assert home is not None
         after = tensor.owner.next_op if isinstance(tensor.owner, Operation) else home.first_op
@@ -106,7 +112,9 @@ def read_layout(builder: Builder, kind: type[aten.DimensionOp], tensor: SSAValue
 
 def dimension_sizes(builder: Builder, tensor: SSAValue) -> list[Size]:
     shape = aten.info_of(tensor).shape
-    return sizes_of(tensor) or [read_layout(builder, aten.SizeOp, tensor, d) if n is None else n for d, n in enumerate(shape)]
+    return sizes_of(tensor) or [
+        read_layout(builder, aten.SizeOp, tensor, d) if n is None else n for d, n in enumerate(shape)
+    ]
 
 
 def typical_strides(tensor: SSAValue) -> tuple[int, ...]:

@@ -57,7 +57,9 @@ def vector_cost(nest: Nest, loop: Expr | None, lanes: int, address: Address, cou
             cost += trips * best_tap(within[-1], lanes, address)[1]
         else:
             is_reused = points(access.variables) * 8 <= trips and not counts_store
-            cost += trips * _cost(address(access.args[0], access.args[3:]), loop, lanes, 1 / lanes if is_reused else GATHER_COST)
+            cost += trips * _cost(
+                address(access.args[0], access.args[3:]), loop, lanes, 1 / lanes if is_reused else GATHER_COST
+            )
     return cost
 
 

@@ -49,7 +49,9 @@ def address_of(data: bytes) -> int:
 
 
 def _table_in(capsule: object, name: bytes | None) -> Any:
-    pointer = _python_function("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(capsule, name)
+    pointer = _python_function("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+        capsule, name
+    )
     return ctypes.cast(pointer, ctypes.POINTER(ctypes.c_int64))
 
 

@@ -109,7 +109,11 @@ def lowered(source: ModuleOp, cpu: Cpu, stage: str, name: str = "program") -> Mo
 
 
 def notes_of(program: ModuleOp) -> dict[str, Term]:
-    return {name.removeprefix("rt."): value.data for name, value in program.attributes.items() if isinstance(value, TermAttr)}
+    return {
+        name.removeprefix("rt."): value.data
+        for name, value in program.attributes.items()
+        if isinstance(value, TermAttr)
+    }
 
 
 def _load_kernels(file: ObjectFile, cpu: Cpu) -> Library:

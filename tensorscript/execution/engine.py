@@ -26,7 +26,9 @@ from tensorscript.frontend.signature import History
 MOST_VARIANTS = 64
 compiling = threading.RLock()
 """One compile at a time: they share the interned formulas, and LLVM."""
-os.register_at_fork(before=compiling.acquire, after_in_parent=compiling.release, after_in_child=compiling._at_fork_reinit)  # type: ignore[attr-defined]
+os.register_at_fork(
+    before=compiling.acquire, after_in_parent=compiling.release, after_in_child=compiling._at_fork_reinit
+)  # type: ignore[attr-defined]
 
 
 class Engine:
@@ -38,6 +40,8 @@ class Engine:
         self.state_lock = state_lock or threading.RLock()
         """Held by calls that change state, which therefore happen one after another."""
         self.entries: dict[tuple[str | None, tuple[str, ...]], Entry] = {}
+        self.on_request: dict[int, Callable[[Any], Any]] = {}
+        """How to answer what compiled code asks of Python, beyond what every helper does."""
         if self.frozen is not None:
             self.frozen.users.add(self)
 
@@ -78,7 +82,9 @@ class Engine:
 def _needs_copy(value: Any) -> bool:
     if not isinstance(value, np.ndarray) or not value.itemsize:
         return False
-    is_uneven = any(size > 1 and (stride < 0 or stride % value.itemsize) for size, stride in zip(value.shape, value.strides))
+    is_uneven = any(
+        size > 1 and (stride < 0 or stride % value.itemsize) for size, stride in zip(value.shape, value.strides)
+    )
     return is_uneven or not value.dtype.isnative
 
 
@@ -128,7 +134,9 @@ class Entry:
             if result is not NO_MATCH:
                 return result
             if is_new:
-                raise CompileError("an argument or attribute cannot be passed to compiled code: it holds an array with negative or uneven strides or of the other byte order, or a tensor that is a lazy view")
+                raise CompileError(
+                    "an argument or attribute cannot be passed to compiled code: it holds an array with negative or uneven strides or of the other byte order, or a tensor that is a lazy view"
+                )
             with compiling, without_collection():
                 is_new = compiles == self.compiles
                 if is_new:
@@ -140,7 +148,9 @@ class Entry:
             return self.call_slowly([copies.get(id(argument), argument) for argument in arguments])
         finally:
             for argument in arguments:
-                if id(argument) in copies and not np.array_equal(argument, copies[id(argument)], equal_nan=argument.dtype.kind == "f"):
+                if id(argument) in copies and not np.array_equal(
+                    argument, copies[id(argument)], equal_nan=argument.dtype.kind == "f"
+                ):
                     argument[...] = copies[id(argument)]
 
     def _run(self, arguments: Sequence[Any]) -> Any:
@@ -149,7 +159,11 @@ class Entry:
             with self.engine.state_lock:
                 written = variant.written(arguments)
                 if any(isinstance(tensor, np.ndarray) and not tensor.flags.writeable for tensor in written.values()):
-                    name = next(name for name, tensor in written.items() if isinstance(tensor, np.ndarray) and not tensor.flags.writeable)
+                    name = next(
+                        name
+                        for name, tensor in written.items()
+                        if isinstance(tensor, np.ndarray) and not tensor.flags.writeable
+                    )
                     raise ValueError(f"{name} is read-only, and the program may write to it")
                 if written and "miss" in variant.executable.note("effects"):
                     with _undone_on_miss(list(written.values())):
@@ -167,7 +181,9 @@ class Entry:
             variant = next((v for v in self.variants() if v.helper is miss.helper), None)
             is_known = any(repr(value) == repr(miss.found) for value in seen)
             if variant is not None and is_known and variant.observed == self.observed:
-                raise InternalError(f"internal error in tensorscript: {miss.found!r} is not taken where it was observed")
+                raise InternalError(
+                    f"internal error in tensorscript: {miss.found!r} is not taken where it was observed"
+                )
             self.observed = {**self.observed, miss.site: seen + (miss.found,) * (not is_known)}
             self.pure[:] = [plan for plan in self.pure if plan[-1] is not variant]
             self.impure = [pair for pair in self.impure if pair[0] is not variant]
@@ -177,6 +193,7 @@ class Entry:
 
     def _add(self, variant: Variant) -> None:
         variant.observed = self.observed
+        variant.helper.on_request.update(self.engine.on_request)
         if variant.is_pure:
             self.pure[:] = [*self.pure[-MOST_VARIANTS:], variant.plan]
         else:
@@ -192,9 +209,19 @@ class Entry:
             cls = symbols[function.cls.data.symbol]
             assert isinstance(cls, module.ClassOp)
             function = cls.method("forward" if self.method == "__call__" and cls.is_module else str(self.method))
-        names = function.parameter_names[isinstance(function, module.MethodOp) :] if isinstance(function, module.FunctionLikeOp) else []
-        given = [names[i] if i < len(names) and not any(n[0] == "*" for n in names[: i + 1]) else f"argument{i}" for i in range(count - len(self.keywords))]
-        return [(name, name in program.torch_parameters.get(getattr(function, "body", None), ())) for name in (*given, *self.keywords)]
+        names = (
+            function.parameter_names[isinstance(function, module.MethodOp) :]
+            if isinstance(function, module.FunctionLikeOp)
+            else []
+        )
+        given = [
+            names[i] if i < len(names) and not any(n[0] == "*" for n in names[: i + 1]) else f"argument{i}"
+            for i in range(count - len(self.keywords))
+        ]
+        return [
+            (name, name in program.torch_parameters.get(getattr(function, "body", None), ()))
+            for name in (*given, *self.keywords)
+        ]
 
     def describe(self, arguments: Sequence[Any], history: History) -> tuple[Term, ...]:
         """Make the program hold this call, and give the terms of its arguments."""
@@ -208,7 +235,9 @@ class Entry:
         parameters = self._parameters(root, len(arguments))
         is_module = hasattr(engine.root, "_modules")
         torch_names.update(name for name, is_torch in parameters if is_torch or is_module)
-        found = tuple(program.extend_snapshot(**{name: value for (name, _), value in zip(parameters, arguments)}).values())
+        found = tuple(
+            program.extend_snapshot(**{name: value for (name, _), value in zip(parameters, arguments)}).values()
+        )
         split = len(found) - len(self.keywords)
         callee = root if self.method is None else Record(Builtin("method"), (root, self.method))
         program.set_entry(callee, found[:split], tuple(zip(self.keywords, found[split:])), tuple(self.observed.items()))

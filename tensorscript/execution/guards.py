@@ -29,7 +29,9 @@ def is_module(obj: object) -> bool:
 
 
 class Guards:
-    def __init__(self, snapshot: Snapshot, slots: dict[str, int], reads: Reads, is_trusted: Callable[[Any, str], bool]) -> None:
+    def __init__(
+        self, snapshot: Snapshot, slots: dict[str, int], reads: Reads, is_trusted: Callable[[Any, str], bool]
+    ) -> None:
         """`is_trusted` tells the attributes that cannot change without the variant being dropped."""
         self.snapshot, self.slots, self.reads, self.is_trusted = snapshot, slots, dict(reads), is_trusted
         self.rows: list[tuple[int, int, int, int]] = []
@@ -44,7 +46,9 @@ class Guards:
     def add(self, step: Step, source: int = 0, operand: Any = 0, second: int = 0) -> int:
         is_number = step in (Step.ARGUMENT, Step.SEQUENCE_ITEM, Step.HAS_LENGTH, Step.SAME_AS, Step.DIFFERS_FROM)
         is_pattern = step in (Step.INPUT, Step.TORCH_INPUT)
-        word = operand if is_number else address_of(operand) if is_pattern else 0 if operand is UNDEFINED else id(operand)
+        word = (
+            operand if is_number else address_of(operand) if is_pattern else 0 if operand is UNDEFINED else id(operand)
+        )
         self.rows.append((step, source, word, second))
         self.operands.append(operand)
         return len(self.rows) - 1
@@ -94,12 +98,18 @@ class Guards:
         elif isinstance(term, Opaque) and not callable(value) and not library.is_tensor(value):
             self.add(Step.HAS_TYPE, row, type(value))
         else:
-            self.add(Step.EQUALS if isinstance(value, int | float | str) or library.builtin_term(value) else Step.IS, row, value)
+            self.add(
+                Step.EQUALS if isinstance(value, int | float | str) or library.builtin_term(value) else Step.IS,
+                row,
+                value,
+            )
 
     def record(self, row: int, term: Record, value: Any) -> None:
         parts = record_parts(value)
         self.add(Step.HAS_TYPE, row, type(value))
-        for field, part, content in zip(_RECORD_FIELDS[term.cls.name], term.items, parts[1] if parts else (value.__self__,)):
+        for field, part, content in zip(
+            _RECORD_FIELDS[term.cls.name], term.items, parts[1] if parts else (value.__self__,)
+        ):
             self.value(self.add(Step.ATTRIBUTE, row, field), part, content)
         if term.cls.name == "method":
             self.add(Step.IS, self.add(Step.ATTRIBUTE, row, "__func__"), value.__func__)
@@ -138,19 +148,29 @@ class Guards:
         obj, state = self.snapshot.objects[name], self.snapshot.states[name]
         for attribute in self.reads.pop(name, ()):
             term = state.get(attribute, UNDEFINED)
-            is_fixed = not any(isinstance(part, Container) or (isinstance(part, Input) and not part.frozen) for part in subterms(term))
+            is_fixed = not any(
+                isinstance(part, Container) or (isinstance(part, Input) and not part.frozen) for part in subterms(term)
+            )
             if attribute == "__class__" or isinstance(obj, enum.Enum) or (is_fixed and self.is_trusted(obj, attribute)):
                 continue
             if isinstance(obj, Namespace):
                 holder = self.fetch(Step.CONSTANT, 0, obj.variables[attribute] if obj.is_closure else obj.variables)
-                found = self.add(Step.ATTRIBUTE, holder, "cell_contents") if obj.is_closure else self.add(Step.DICT_ITEM, holder, attribute)
+                found = (
+                    self.add(Step.ATTRIBUTE, holder, "cell_contents")
+                    if obj.is_closure
+                    else self.add(Step.DICT_ITEM, holder, attribute)
+                )
                 self.value(found, term, obj.read(attribute))
             elif is_module(obj):
                 self.module_attribute(obj, attribute, term)
             else:
                 holder = self.fetch(Step.CONSTANT, 0, obj) if row is None else row
                 is_own = hasattr(obj, "__dict__") and (attribute in vars(obj) or term is UNDEFINED)
-                found = self.add(Step.DICT_ITEM, self.fetch(Step.ATTRIBUTE, holder, "__dict__"), attribute) if is_own else None
+                found = (
+                    self.add(Step.DICT_ITEM, self.fetch(Step.ATTRIBUTE, holder, "__dict__"), attribute)
+                    if is_own
+                    else None
+                )
                 if found is not None or term is not UNDEFINED or not hasattr(type(obj), attribute):
                     content = UNDEFINED if term is UNDEFINED else getattr(obj, attribute)
                     self.value(self.add(Step.ATTRIBUTE, holder, attribute) if found is None else found, term, content)

@@ -17,7 +17,11 @@ def _encode(type_: Attribute, rules: list[int]) -> list[int]:
         info, named = type_.data, iter(rules)
         tag = abi.tensor_tag(info.dtype, info.rank, info.flavor)
         sizes = [next(named, ANY) if size is None else size for size in info.shape]
-        steps = info.order if info.order is not None else [ANY if stride is None else stride for stride in info.strides or ()]
+        steps = (
+            info.order
+            if info.order is not None
+            else [ANY if stride is None else stride for stride in info.strides or ()]
+        )
         body = [int(info.order is not None), *sizes, *steps]
     elif isinstance(type_, prim.GenericType):
         tags = {prim.ListType: Kind.LIST, prim.DictType: Kind.DICT, prim.UnionType: UNION}
@@ -30,4 +34,6 @@ def _encode(type_: Attribute, rules: list[int]) -> list[int]:
 
 def pattern_of(term: Input, names: dict[str, int]) -> list[int]:
     """`names` numbers the named sizes of one signature, and grows."""
-    return _encode(term.type, [FIRST_NAME - 2 * names.setdefault(name, len(names)) - name.endswith("+") for name in term.sizes])
+    return _encode(
+        term.type, [FIRST_NAME - 2 * names.setdefault(name, len(names)) - name.endswith("+") for name in term.sizes]
+    )

@@ -47,7 +47,15 @@ def python_object(term: Term, program: Program) -> Any:
         case DType():
             return getattr(torch, term.name) if torch else np.dtype(term.name)
         case Token(kind, name):
-            return NotImplemented if kind == "constant" else name if not torch else torch.device(name) if kind == "device" else getattr(torch, name)
+            return (
+                NotImplemented
+                if kind == "constant"
+                else name
+                if not torch
+                else torch.device(name)
+                if kind == "device"
+                else getattr(torch, name)
+            )
         case Builtin(name):
             return tuple if name.startswith("torch.") and not torch else _builtin_object(name)
         case Ref(symbol):
@@ -71,7 +79,9 @@ def _exception(name: str, message: str, payload: Any) -> BaseException:
         return payload
     kind, _, also = name.partition(":")
     if kind in ("CompileError", "InternalError"):
-        return (compile_error_class(also) if also else CompileError if kind == "CompileError" else InternalError)(message)
+        return (compile_error_class(also) if also else CompileError if kind == "CompileError" else InternalError)(
+            message
+        )
     return getattr(builtins, name)(message)  # type: ignore[no-any-return]
 
 
@@ -123,7 +133,9 @@ class Helper:
             return kept[self.kept[meaning.symbol]]
         found = python_object(meaning, self.program)
         if kind is Kind.TUPLE:
-            is_spread = found in (slice, range) or hasattr(found, "_fields") and not found.__module__.startswith("torch.return")
+            is_spread = found in (slice, range) or (
+                hasattr(found, "_fields") and not found.__module__.startswith("torch.return")
+            )
             return found(*items) if is_spread else found(items)
         return found if kind is Kind.STATIC else found.__new__(found)
 
@@ -151,7 +163,9 @@ def store_attribute(holder: Any, name: str, value: Any) -> None:
         holder.write(name, value)
         return
     own = getattr(holder, "__dict__", {})
-    registry = next((own[table] for table in ("_buffers", "_parameters", "_modules") if name in own.get(table, ())), None)
+    registry = next(
+        (own[table] for table in ("_buffers", "_parameters", "_modules") if name in own.get(table, ())), None
+    )
     if registry is not None:
         registry[name] = value
     else:

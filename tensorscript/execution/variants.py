@@ -64,7 +64,14 @@ def _words(numbers: Sequence[int]) -> Any:
 
 
 class Variant:
-    def __init__(self, executable: Executable, program: Program, terms: Sequence[Term], arguments: Sequence[Any], frozen: Frozen | None) -> None:
+    def __init__(
+        self,
+        executable: Executable,
+        program: Program,
+        terms: Sequence[Term],
+        arguments: Sequence[Any],
+        frozen: Frozen | None,
+    ) -> None:
         self.executable, snapshot = executable, program.snapshot
         changing, constant_names = executable.note("slots"), executable.note("constants")
         self.slots = {name: position for position, name in enumerate((*changing, *constant_names))}
@@ -87,7 +94,9 @@ class Variant:
         self.constants = self._constants(program, frozen) if frozen else {}
         tensors = [leaf for leaf in leaves(tuple(arguments)) if library.is_tensor(leaf)]
         gives_numpy = bool(tensors) and all(isinstance(tensor, np.ndarray | np.generic) for tensor in tensors)
-        values = [word for name in self.slots for word in (self.constants[name].words if name in self.constants else (0, 0))]
+        values = [
+            word for name in self.slots for word in (self.constants[name].words if name in self.constants else (0, 0))
+        ]
         self.plan = self._plan(guards, rt.MAIN, _words(values), len(arguments), outputs, gives_numpy)
         guards.snapshot = None  # type: ignore[assignment]
 
@@ -103,7 +112,15 @@ class Variant:
             pairs += [self.slots[slot], position if kind == "container" else -1]
         return pairs
 
-    def _plan(self, guards: Guards, function: str, values: Any, count: int = 0, outputs: Sequence[int] = (), gives_numpy: bool = False) -> tuple[Any, ...]:
+    def _plan(
+        self,
+        guards: Guards,
+        function: str,
+        values: Any,
+        count: int = 0,
+        outputs: Sequence[int] = (),
+        gives_numpy: bool = False,
+    ) -> tuple[Any, ...]:
         rows = struct.pack(f"{ROW_LENGTH * len(guards.rows)}q", *[word for row in guards.rows for word in row])
         pairs = _words(outputs)
         packed = layout.pack(
@@ -159,5 +176,7 @@ class Variant:
                 held = leaves(self.guards.follow(self.guards.row_of[name], arguments))
             except (LookupError, AttributeError, TypeError):
                 continue
-            found.update({f"{name}{f'[{i}]' * bool(i)}": leaf for i, leaf in enumerate(held) if library.is_tensor(leaf)})
+            found.update(
+                {f"{name}{f'[{i}]' * bool(i)}": leaf for i, leaf in enumerate(held) if library.is_tensor(leaf)}
+            )
         return found

@@ -48,9 +48,7 @@ def per_dimension(value: T | Sequence[T], count: int, name: str) -> tuple[T, ...
 def _broadcast_sizes(a: Size, b: Size, dimension: int) -> Size:
     if same(a, 1) or same(b, 1):
         return b if same(a, 1) else a
-    message = (
-        f"The size of tensor a ({a}) must match the size of tensor b ({b}) at non-singleton dimension {dimension}"
-    )
+    message = f"The size of tensor a ({a}) must match the size of tensor b ({b}) at non-singleton dimension {dimension}"
     require((a == b) | (a == 1) | (b == 1), message)
     if likely(a == b):
         return b if isinstance(b, int) else a

@@ -61,7 +61,9 @@ def lasting(m: Machine, type_: Type) -> Type:
             def lasts(size: Expr) -> bool:
                 return all(getattr(leaf.data[0].owner, "parent", None) is first is not None for leaf in size.free)
 
-            return TensorType(type_.info, tuple(n if not isinstance(n, Expr) or lasts(n) else None for n in type_.sizes))
+            return TensorType(
+                type_.info, tuple(n if not isinstance(n, Expr) or lasts(n) else None for n in type_.sizes)
+            )
         case TupleType():
             return TupleType(type_.cls, tuple(lasting(m, item) for item in type_.items))
         case Union():

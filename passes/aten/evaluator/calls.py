@@ -47,7 +47,10 @@ def bind(
         else:
             raise Raise("TypeError", f"{title} missing a required argument: '{name}'")
     if remaining:
-        raise Raise("TypeError", f"{title} takes {len(arguments) - len(remaining)} positional arguments but {len(arguments)} were given")
+        raise Raise(
+            "TypeError",
+            f"{title} takes {len(arguments) - len(remaining)} positional arguments but {len(arguments)} were given",
+        )
     if rest:
         raise Raise("TypeError", f"{title} got an unexpected keyword argument '{next(iter(rest))}'")
     return values

@@ -62,7 +62,9 @@ def raise_builtin(m: Machine, name: str, message: str) -> NoReturn:
         if not m.state.forks:
             raise error
         _leave(m, f"CompileError:{name}", str(error))
-    throw(m, new_exception(m, name, strings.concatenate(m, [strings.to_str(m, piece) for piece in _pieces(m, message)])))
+    throw(
+        m, new_exception(m, name, strings.concatenate(m, [strings.to_str(m, piece) for piece in _pieces(m, message)]))
+    )
 
 
 def refuse(m: Machine, reason: str) -> NoReturn:

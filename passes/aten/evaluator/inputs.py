@@ -138,7 +138,9 @@ class Inputs:
         m, key = self.m, (str(instance.external), name)
         if key in m.session.spilled:
             slot = attribute_slot(*key)
-            return boxing.adopt(m, m.builder.value(rt.LoadOp, (), prim.ANY, terms(slot=slot)), self._spill(slot).part(""))
+            return boxing.adopt(
+                m, m.builder.value(rt.LoadOp, (), prim.ANY, terms(slot=slot)), self._spill(slot).part("")
+            )
         m.outlines.note_attribute(m, key, written=False)
         assigned = m.stored(instance)
         return assigned[name] if name in assigned else self.slot(instance, name)

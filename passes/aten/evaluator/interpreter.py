@@ -52,7 +52,9 @@ def run_block(m: Machine, frame: Frame, block: Block, arguments: Sequence[Value]
     raise AssertionError("a block ends in a terminator")
 
 
-def _arguments(m: Machine, op: CallLikeOp, operands: list[Value], skip: int = 0) -> tuple[list[Value], dict[str, Value]]:
+def _arguments(
+    m: Machine, op: CallLikeOp, operands: list[Value], skip: int = 0
+) -> tuple[list[Value], dict[str, Value]]:
     labels = op.term("labels")
     if labels is None:
         return operands[skip:], {}

@@ -343,5 +343,7 @@ def _changes_older_state(op: Operation, recent: set[Operation]) -> bool:
 
 def _is_new(value: SSAValue, recent: set[Operation]) -> bool:
     owner = value.owner
-    is_allocation = isinstance(owner, aten.NewTensorOp) or (isinstance(owner, rt.CallOp) and owner.callee.data.endswith(".new"))
+    is_allocation = isinstance(owner, aten.NewTensorOp) or (
+        isinstance(owner, rt.CallOp) and owner.callee.data.endswith(".new")
+    )
     return is_allocation and owner in recent

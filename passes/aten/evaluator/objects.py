@@ -49,7 +49,9 @@ def type_name(m: Machine, value: Value) -> str:
         contents = m.contents(value)
         if contents is None:
             return f"list[{_describe(m, boxing.materialize(m, value).summary.part('item'))}]"
-        names = dict.fromkeys(kind_of(item) if isinstance(item, Object | Heap) else type_name(m, item) for item in contents)
+        names = dict.fromkeys(
+            kind_of(item) if isinstance(item, Object | Heap) else type_name(m, item) for item in contents
+        )
         return f"list[{' | '.join(names)}]" if names else "list"
     return class_name(m, value.cls) if isinstance(value, Object | Heap | Record) and value.cls else kind_of(value)
 
@@ -96,7 +98,11 @@ def set_field(m: Machine, holder: Object | Heap, name: str, value: Value) -> Non
 
 def record_fields(m: Machine, record: Record) -> Sequence[str]:
     if isinstance(record.cls, Builtin):
-        return ("start", "stop", "step") if record.cls.name in ("slice", "range") else RESULT_FIELDS.get(record.cls.name, ())
+        return (
+            ("start", "stop", "step")
+            if record.cls.name in ("slice", "range")
+            else RESULT_FIELDS.get(record.cls.name, ())
+        )
     info = m.program.class_info(record.cls)
     return info.attributes.get("_fields", ()) if info else ()  # type: ignore[no-any-return]
 

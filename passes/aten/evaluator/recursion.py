@@ -119,7 +119,9 @@ class Outlines:
             error = boxing.adopt(m, result, outline.signature.part("error"))
             m.attempt(lambda: exceptions.throw(m, error))
 
-        return m.branch(symbol(raised, BOOL), rethrow, lambda: boxing.adopt(m, result, outline.signature.part("result")))
+        return m.branch(
+            symbol(raised, BOOL), rethrow, lambda: boxing.adopt(m, result, outline.signature.part("result"))
+        )
 
     def _compile(self, caller: Machine, outline: _Outline, function: module.FunctionLikeOp, count: int) -> None:
         from tensorscript.passes.aten.evaluator import calls, tensors

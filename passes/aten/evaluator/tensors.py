@@ -141,7 +141,9 @@ class _Stage:
 
     def rebind(self, tensor: Tensor, replacement: Tensor) -> None:
         m = self.m
-        original = next((key for key, value in m.state.facts.items() if value is tensor and isinstance(key, Tensor)), tensor)
+        original = next(
+            (key for key, value in m.state.facts.items() if value is tensor and isinstance(key, Tensor)), tensor
+        )
         is_own = original.locate is not None or isinstance(original.base.owner, aten.NewTensorOp)
         has_left = original.locate is None and any(
             not isinstance(use.operation, aten.FormulaOp | aten.DimensionOp) for use in original.base.uses
@@ -166,7 +168,7 @@ def call_operator(m: Machine, name: str, arguments: Sequence[Value], keywords: M
         raise Unsupported(f"the operator {name.removeprefix('aten.')} is not supported")
     exported = [export(m, argument) for argument in arguments]
     named = {key: export(m, value) for key, value in keywords.items()}
-    stage().label = operator.name
+    stage().label = operator.name.rsplit(".", 1)[-1]
     if not name.startswith("property."):
         m.locate()
     return import_result(m, operator(*exported, **named))

@@ -91,7 +91,9 @@ def is_static(value: Value) -> bool:
     """Whether the value has no run-time part, and is told from all others by its identity or name."""
     if isinstance(value, Object):
         return value.is_instance
-    return value is None or value is ... or value is UNDEFINED or isinstance(value, DType | Token | Builtin | Ref | Opaque)
+    return (
+        value is None or value is ... or value is UNDEFINED or isinstance(value, DType | Token | Builtin | Ref | Opaque)
+    )
 
 
 def is_plain(value: Value) -> bool:

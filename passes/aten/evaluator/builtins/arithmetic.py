@@ -38,7 +38,10 @@ def fits_tensor(a: Value, b: Value) -> bool:
 def by_method(m: Machine, name: str, a: Value, b: Value, fallback: object) -> Value:
     """The result of `a.__name__(b)`, else of the reflected method of `b`, else `fallback()`."""
     reflected = _MIRRORED.get(name, f"r{name}")
-    options = [(a, name, b), *([] if name.removeprefix("i") in prim.BINARY_OPERATORS.keys() - {name} else [(b, reflected, a)])]
+    options = [
+        (a, name, b),
+        *([] if name.removeprefix("i") in prim.BINARY_OPERATORS.keys() - {name} else [(b, reflected, a)]),
+    ]
     options = [option for option in options if special_method(m, option[0], f"__{option[1]}__")]
 
     def attempt(position: int) -> Value:

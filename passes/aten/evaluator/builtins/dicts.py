@@ -42,7 +42,9 @@ def _filed_under(m: Machine, key: Value, contents: Any) -> Any:
         return key_of(key) if contents is not None else _DYNAMIC
     except DynamicKey:
         values = [value for _, value in contents.values()]
-        loops.needs_constant(m, getattr(key, "free", None), loops.FORCED_TURNS if sequences.is_varied(values) else sequences.SHORT)
+        loops.needs_constant(
+            m, getattr(key, "free", None), loops.FORCED_TURNS if sequences.is_varied(values) else sequences.SHORT
+        )
         return _DYNAMIC
 
 
@@ -72,7 +74,9 @@ def subscript(m: Machine, table: Value, key: Value) -> Value:
         return contents[filed][1] if filed in contents else _missing(m, key)
     entry = _find(m, table, key)
     heap = boxing.materialize(m, table)
-    return m.branch(entry >= 0, lambda: boxing.fetch(m, "dicts.value_of", heap, entry, "value"), lambda: _missing(m, key))
+    return m.branch(
+        entry >= 0, lambda: boxing.fetch(m, "dicts.value_of", heap, entry, "value"), lambda: _missing(m, key)
+    )
 
 
 @builtin("dict.__contains__", "set.__contains__")
@@ -122,7 +126,9 @@ def popitem(m: Machine, table: Value) -> Value:
 @builtin("dict.setdefault")
 def setdefault(m: Machine, table: Value, key: Value, default: Value = None) -> Value:
     key = _hashable(m, key)
-    return m.branch(contains(m, table, key), lambda: subscript(m, table, key), lambda: assign(m, table, key, default) or default)  # type: ignore[func-returns-value]
+    return m.branch(
+        contains(m, table, key), lambda: subscript(m, table, key), lambda: assign(m, table, key, default) or default
+    )  # type: ignore[func-returns-value]
 
 
 @builtin("dict.clear", "set.clear")
@@ -145,7 +151,11 @@ def _entry(m: Machine, table: Value, position: Size, what: str) -> Value:
         key, value = list(contents.values())[position]
         return (key, value) if what == "items" else key if what == "keys" else value
     heap = boxing.materialize(m, table)
-    parts = [boxing.fetch(m, f"dicts.{part}_at", heap, position, part) for part in ("key", "value") if what in (f"{part}s", "items")]
+    parts = [
+        boxing.fetch(m, f"dicts.{part}_at", heap, position, part)
+        for part in ("key", "value")
+        if what in (f"{part}s", "items")
+    ]
     return tuple(parts) if what == "items" else parts[0]
 
 

@@ -83,7 +83,9 @@ def _item(m: Machine, items: Value, position: Value) -> Value:
 
 def _report(m: Machine, items: Value, left: Value) -> None:
     known = sequences.known_items(m, items)
-    loops.report_turns(m, plain(left), known is not None and (len(known) <= sequences.SHORT or sequences.is_varied(known)))
+    loops.report_turns(
+        m, plain(left), known is not None and (len(known) <= sequences.SHORT or sequences.is_varied(known))
+    )
 
 
 @builtin("sequence_iterator.has_next")

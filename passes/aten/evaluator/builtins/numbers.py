@@ -168,7 +168,9 @@ def _to_integer(number: Operand, rounding: str) -> Value:
     if is_integer(number):
         return cast(number, INDEX)
     require(number == number, "cannot convert float NaN to integer", "ValueError")
-    require((number >= -(2.0**63)) & (number < 2.0**63), "cannot convert this float to a 64-bit integer", "OverflowError")
+    require(
+        (number >= -(2.0**63)) & (number < 2.0**63), "cannot convert this float to a 64-bit integer", "OverflowError"
+    )
     return _settled(cast(apply(rounding, number), INDEX))
 
 
@@ -187,7 +189,11 @@ def float_(m: Machine, value: Value = 0.0) -> Value:
     number = scalar(m, value, "__float__")
     if isinstance(number, Text):
         return call_builtin(m, "str.to_float", [number], {})
-    return cast(number, FLOAT64) if isinstance(number, Expr) else fold(float, number if isinstance(number, str) else real(m, number))
+    return (
+        cast(number, FLOAT64)
+        if isinstance(number, Expr)
+        else fold(float, number if isinstance(number, str) else real(m, number))
+    )
 
 
 @builtin("round")
@@ -223,7 +229,11 @@ def _c_function(name: str, *numbers: Operand) -> Expr:
     if name == "log" and len(operands) == 2:
         return _float_operation("truediv", *[_c_function("log", operand) for operand in operands])
     result = stage().evaluate(apply({"fabs": "abs", "gamma": "tgamma", "fmod": "rem"}.get(name, name), *operands))
-    require((result == result) | (operands[0] != operands[0]) | (operands[-1] != operands[-1]), "math domain error", "ValueError")
+    require(
+        (result == result) | (operands[0] != operands[0]) | (operands[-1] != operands[-1]),
+        "math domain error",
+        "ValueError",
+    )
     is_range = name in ("exp", "exp2", "expm1", "sinh", "cosh", "pow", "hypot")
     message, error = ("math range error", "OverflowError") if is_range else ("math domain error", "ValueError")
     require(is_finite(result) | ~is_finite(operands[0]) | ~is_finite(operands[-1]), message, error)

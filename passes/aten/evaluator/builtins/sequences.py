@@ -302,7 +302,9 @@ def _assign_slice(m: Machine, items: Value, key: Record, iterable: Value | None)
     count, is_run = range_length(m, positions), m.decide(step == 1)
     new = None if iterable is None else iteration.to_list(m, iterable)
     if new is not None and not is_run:
-        require(length(m, new) == count, "attempt to assign a sequence of another size to an extended slice", "ValueError")
+        require(
+            length(m, new) == count, "attempt to assign a sequence of another size to an extended slice", "ValueError"
+        )
         loops.repeat(m, count, lambda i: assign(m, items, plain(start + i * step), item_at(m, new, i)) or ())  # type: ignore[func-returns-value]
         return
     lowest = plain(select(step > 0, start, start + (count - 1) * step))
@@ -393,10 +395,14 @@ def numel(m: Machine, sizes: Record) -> Value:
 @builtin("tuple._replace")
 def replace_fields(m: Machine, record: Record, **changes: Value) -> Record:
     fields = objects.record_fields(m, record)
-    require(set(changes) <= set(fields), f"Got unexpected field names: {sorted(set(changes) - set(fields))}", "ValueError")
+    require(
+        set(changes) <= set(fields), f"Got unexpected field names: {sorted(set(changes) - set(fields))}", "ValueError"
+    )
     return Record(record.cls, tuple(changes.get(name, item) for name, item in zip(fields, record.items)))
 
 
 @builtin("tuple._asdict")
 def as_dict(m: Machine, record: Record) -> Object:
-    return m.allocate("dict", {name: (name, item) for name, item in zip(objects.record_fields(m, record), record.items)})
+    return m.allocate(
+        "dict", {name: (name, item) for name, item in zip(objects.record_fields(m, record), record.items)}
+    )

@@ -1,0 +1,15 @@
+import os
+import tempfile
+
+import pytest
+import torch
+
+# One cache for the run, which its workers and child processes inherit.
+if "TENSORSCRIPT_CACHE_DIR" not in os.environ:
+    _cache = tempfile.TemporaryDirectory(prefix="tensorscript-tests-")
+    os.environ["TENSORSCRIPT_CACHE_DIR"] = _cache.name
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
