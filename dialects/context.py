@@ -62,7 +62,7 @@ def parse(text: str, name: str = "<text>") -> ModuleOp:
     return UnicodeParser(make_context(), text, name).parse_module()
 
 
-def to_text(op: Operation, locations: bool = False) -> str:
+def to_text(op: Operation, locations: bool = False, generic: bool = False) -> str:
     stream = StringIO()
-    Printer(stream, print_debuginfo=locations).print_op(op)
+    Printer(stream, print_debuginfo=locations, print_generic_format=generic).print_op(op)
     return stream.getvalue()

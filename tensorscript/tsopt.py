@@ -51,9 +51,10 @@ def _parser() -> argparse.ArgumentParser:
     add(
         "--verify-diagnostics",
         action="store_true",
-        help="print errors as the output, and fail only on those that `expected-error` comments miss",
+        help="print errors as the output, and fail only if that of an `expected-error {{text}}` comment is missing",
     )
     add("--print-locations", action="store_true", help="show the source line of each operation")
+    add("--generic", action="store_true", help="print operations in MLIR's generic form")
     add("--emit", choices=("ir", "llvm", "asm"), default="ir", help="llvm and asm need the llvm stage")
     add(
         "--cpu", help="the CPU for --emit and for a Python file; by default that of TENSORSCRIPT_CPU, or this machine's"
@@ -144,10 +145,13 @@ def _process(program: ModuleOp, steps: Sequence[ModulePass], options: argparse.N
         if options.timing:
             print(f"{1000 * (time.perf_counter() - start):9.1f} ms  {step.name}", file=sys.stderr)
         if options.print_after_all:
-            print(f"// after {step.name}\n{dialects.to_text(program, options.print_locations)}", file=sys.stderr)
+            print(
+                f"// after {step.name}\n{dialects.to_text(program, options.print_locations, options.generic)}",
+                file=sys.stderr,
+            )
         program.verify()
     if options.emit == "ir":
-        return dialects.to_text(program, options.print_locations) + "\n"
+        return dialects.to_text(program, options.print_locations, options.generic) + "\n"
     from tensorscript.backend import codegen, llvm_text
 
     passes.all_passes()["check-stage"]("llvm").apply(context, program)  # type: ignore[call-arg]

@@ -1,0 +1,39 @@
+// RUN: %roundtrip
+
+func.func @vectors(%x: vector<8xf32>, %mask: vector<8xi1>, %memory: memref<?xf32>, %at: index) {
+  %power = ext.apply "pow", "f32" (%x, %x) : vector<8xf32>
+  %whole = ext.convert "fptosi" (%x) : vector<8xi32>
+  %chosen = ext.select(%mask, %x, %power) : vector<8xf32>
+  %lanes = ext.step : vector<8xindex>
+  %rest = ext.offset(%memory, %at) : memref<?xf32>
+  %zeros = ext.filled 0.0, 16 : memref<?xf32>
+  %read = ext.gather(%memory, %lanes, %mask, %x) : vector<8xf32>
+  ext.scatter(%rest, %lanes, %mask, %read)
+  ext.prefetch 2 (%memory, %at)
+  func.return
+}
+func.func @tensors(%x: tensor<4xf32>, %mask: tensor<4xi1>, %where: tensor<4xindex>, %inside: i1, %other: f32, %at: index) {
+  %element = ext.masked_extract(%x, %inside, %other, %at) : f32
+  %stored = ext.update none (%x, %x, %mask, %where) : tensor<4xf32>
+  %summed = ext.update ["add", "f32"] (%x, %x, %mask, %where) : tensor<4xf32>
+  func.return
+}
+
+// CHECK:      func.func @vectors(%x: vector<8xf32>, %mask: vector<8xi1>, %memory: memref<?xf32>, %at: index) {
+// CHECK-NEXT:   %power = ext.apply "pow", "f32" (%x, %x) : vector<8xf32>
+// CHECK-NEXT:   %whole = ext.convert "fptosi" (%x) : vector<8xi32>
+// CHECK-NEXT:   %chosen = ext.select(%mask, %x, %power) : vector<8xf32>
+// CHECK-NEXT:   %lanes = ext.step : vector<8xindex>
+// CHECK-NEXT:   %rest = ext.offset(%memory, %at) : memref<?xf32>
+// CHECK-NEXT:   %zeros = ext.filled 0.0, 16 : memref<?xf32>
+// CHECK-NEXT:   %read = ext.gather(%memory, %lanes, %mask, %x) : vector<8xf32>
+// CHECK-NEXT:   ext.scatter(%rest, %lanes, %mask, %read)
+// CHECK-NEXT:   ext.prefetch 2 (%memory, %at)
+// CHECK-NEXT:   func.return
+// CHECK-NEXT: }
+// CHECK-NEXT: func.func @tensors(%x: tensor<4xf32>, %mask: tensor<4xi1>, %where: tensor<4xindex>, %inside: i1, %other: f32, %at: index) {
+// CHECK-NEXT:   %element = ext.masked_extract(%x, %inside, %other, %at) : f32
+// CHECK-NEXT:   %stored = ext.update none (%x, %x, %mask, %where) : tensor<4xf32>
+// CHECK-NEXT:   %summed = ext.update ["add", "f32"] (%x, %x, %mask, %where) : tensor<4xf32>
+// CHECK-NEXT:   func.return
+// CHECK-NEXT: }
