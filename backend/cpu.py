@@ -72,7 +72,8 @@ def host_cpu() -> Cpu:
     present = {name for name, has in _host_features().items() if has}
     if platform.system() != "Linux" or triple is None or (triple == _X86 and not present.issuperset(_AVX2)):
         raise RuntimeError(
-            f"tensorscript runs on Linux, on x86-64 with AVX2 or on AArch64; this is {platform.system()} on {platform.machine()}"
+            "tensorscript runs on Linux, on x86-64 with AVX2 or on AArch64; "
+            f"this is {platform.system()} on {platform.machine()}"
         )
     target = _target_for(present)
     target = replace(target, l2_bytes=min(_second_level_cache() or target.l2_bytes, 2 << 20))

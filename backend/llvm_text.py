@@ -131,8 +131,8 @@ class _Writer:
             jump = use.operation
             values = (
                 jump.operands if isinstance(jump, llvm.BrOp) else (jump.then_arguments, jump.else_arguments)[use.index]
-            )  # type: ignore[attr-defined]
-            edges.append((values, self.names[jump.parent]))  # type: ignore[index]
+            )
+            edges.append((values, self.names[jump.parent]))
         for position, argument in enumerate(block.args):
             incoming = ", ".join(f"[{self.names[values[position]]}, %{source}]" for values, source in edges)
             self.lines.append(f"  {self.names[argument]} = phi {self.type_of(argument)} {incoming}")

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import ClassVar, Self
 
-from xdsl.ir import Attribute, Operation, OpTrait, Region, SSAValue
+from xdsl.ir import Attribute, Operation, Region, SSAValue
 from xdsl.irdl import IRDLOperation, OptPropertyDef
 from xdsl.parser import Parser
 from xdsl.printer import Printer
-from xdsl.traits import Pure
+from xdsl.traits import OpTrait, Pure
 from xdsl.utils.exceptions import VerifyException
 
 from tensorscript.dialects.terms import Term, TermAttr, parse_term
@@ -32,7 +32,7 @@ def expect(condition: object, message: str) -> None:
 def parse_result_types(parser: Parser) -> list[Attribute]:
     if parser.parse_optional_punctuation(":") is None:
         return []
-    types = [parser.parse_type()]
+    types: list[Attribute] = [parser.parse_type()]
     while parser.parse_optional_punctuation(","):
         types.append(parser.parse_type())
     return types

@@ -125,7 +125,16 @@ class AtomicOp(TermOp):
     outputs = var_result_def()
 
 
-_ADDED = [*CONVERSIONS.values(), SelectOp, CompareOp, ExtractElementOp, PointersOp, VectorConstantOp, DataOp, AtomicOp]
+_ADDED: list[type[Operation]] = [
+    *CONVERSIONS.values(),
+    SelectOp,
+    CompareOp,
+    ExtractElementOp,
+    PointersOp,
+    VectorConstantOp,
+    DataOp,
+    AtomicOp,
+]
 Llvm = Dialect(
     "llvm",
     [op for op in llvm.LLVM.operations if op.name not in {added.name for added in _ADDED}] + _ADDED,

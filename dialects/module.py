@@ -155,7 +155,7 @@ class FunctionLikeOp(TermOp):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        head = {}
+        head: dict[str, Term] = {}
         for name in cls.HEAD:
             if head:
                 parser.parse_punctuation(",")

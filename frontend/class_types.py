@@ -191,7 +191,9 @@ class Typer:
         if kind == "attribute" and source.is_constant(name) and _plain_type(value) not in (prim.ANY, prim.TENSOR):
             return Slot(name, "constant", _plain_type(value), repr(value))
         if name in HOOKS:
-            return Slot(name, kind, prim.ANY, tuple(_code_in(hook) or type(hook) for hook, _ in value))
+            return Slot(
+                name, kind, prim.ANY, _code_in(tuple(hook if _code_in(hook) else type(hook) for hook, _ in value))
+            )
         return Slot(name, kind, _plain_type(value), None if isinstance(value, tuple) else _code_in(value))
 
 
@@ -204,6 +206,7 @@ def class_type_of(obj: object) -> ClassType:
 def annotations_of(owner: Any) -> dict[str, Any]:
     """The annotations of a class or function. One that cannot be evaluated says nothing."""
     found = {}
+    holder: Any
     for holder in reversed(owner.__mro__) if isinstance(owner, type) else [owner]:
         is_class = isinstance(holder, type)
         names = vars(sys.modules.get(holder.__module__, typing)) if is_class else holder.__globals__
@@ -226,7 +229,7 @@ def declared_type(hint: Any) -> Attribute | type:
         return declared_type(arguments[0])
     if origin in (typing.Union, types.UnionType):
         return prim.union(parts())
-    generic = {list: prim.ListType, set: prim.SetType, dict: prim.DictType, tuple: prim.TupleType}.get(origin)  # type: ignore[arg-type]
+    generic = {list: prim.ListType, set: prim.SetType, dict: prim.DictType, tuple: prim.TupleType}.get(origin)
     if generic is not None and arguments and ... not in arguments and generic.ARITY in (None, len(arguments)):
         return generic.of(*parts())
     if hint is None or (isinstance(hint, type) and hint in _SCALARS):

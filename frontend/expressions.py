@@ -414,7 +414,7 @@ class ExpressionTranslator:
         for depth, generator in reversed(list(enumerate(node.generators))):
             for test in reversed(generator.ifs):
                 body = [located(ast.If(test, body, []), test)]
-            propagate = [located(ast.Continue(), node)] * (stops and depth > 0)
+            propagate: list[ast.stmt] = [located(ast.Continue(), node)] * (stops and depth > 0)
             body = [located(ast.For(generator.target, generator.iter, body, propagate), node)]
             body += [located(ast.Break(), node)] * len(propagate)
         self.statements(body)

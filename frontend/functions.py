@@ -44,7 +44,7 @@ class FunctionTranslator(StatementTranslator):
         self.receiver = self.receiver or next(iter(names), None)
         for name in sorted(self.scope.cells):
             self.cells[name] = self.builder.value(
-                prim.CellOp, [given.pop(name, None) or self.constant(UNDEFINED)], prim.CELL
+                prim.CellOp, [given.pop(name) if name in given else self.constant(UNDEFINED)], prim.CELL
             )
         for name, value in given.items():
             self.write(name, value)

@@ -96,7 +96,7 @@ def torch_type(name: str) -> Any:
 
 
 def is_tensor(obj: object) -> bool:
-    return isinstance(obj, np.ndarray | np.generic) or isinstance(obj, torch_type("Tensor"))
+    return isinstance(obj, (np.ndarray, np.generic, torch_type("Tensor")))
 
 
 def has_constant_result(function: object) -> bool:
@@ -167,6 +167,6 @@ def refusal(obj: Any) -> Opaque:
     if isinstance(obj, types.ModuleType):
         return Opaque(f"the module '{obj.__name__}' cannot be used as a value in compiled code")
     if name := qualified_name(obj):
-        name = obj.__name__ if getattr(builtins, obj.__name__, None) is obj else name
+        name = short if getattr(builtins, short := name.rpartition(".")[2], None) is obj else name
         return Opaque(f"'{name}' is not supported in compiled code; call it from a function marked `ignore`")
     return Opaque(f"an object of type {qualified_name(type(obj))} cannot be used in compiled code")

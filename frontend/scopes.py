@@ -53,6 +53,9 @@ def body_of(definition: Definition) -> list[ast.stmt]:
 
 
 class Scope:
+    free: Names
+    """The names that it takes from the scopes around it."""
+
     def __init__(self, definition: Definition) -> None:
         self.body = body_of(definition)
         nodes = list(own_nodes(self.body))

@@ -20,7 +20,13 @@ if TYPE_CHECKING:
 DEEPEST_NESTING = 64
 Describe = Callable[[str, Any], Term]
 """From the name of a tensor, scalar or container to an `Input`, or to None where its value is to be fixed."""
-_CONTAINERS = {list: "list", dict: "dict", collections.OrderedDict: "dict", set: "set", frozenset: "set"}
+_CONTAINERS: dict[type, str] = {
+    list: "list",
+    dict: "dict",
+    collections.OrderedDict: "dict",
+    set: "set",
+    frozenset: "set",
+}
 
 
 @dataclass(eq=False)

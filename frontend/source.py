@@ -73,7 +73,7 @@ def _contains(node: Definition, code: CodeType) -> bool:
     assert isinstance(node, ast.Lambda)
     body = node.body
     spans = [(line, column) for line, _, column, end in code.co_positions() if line and column is not None and end]
-    return all((body.lineno, body.col_offset) <= span <= (body.end_lineno, body.end_col_offset) for span in spans)  # type: ignore[operator]
+    return all((body.lineno, body.col_offset) <= span <= (body.end_lineno, body.end_col_offset) for span in spans)
 
 
 def _library_definition(code: CodeType, lines: list[str]) -> Definition | None:

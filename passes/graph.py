@@ -22,7 +22,7 @@ def reverse_postorder(body: Region) -> list[Block]:
     order, seen = [], {body.first_block}
     stack = [(body.first_block, successors(body.first_block))]
     while stack:
-        block, pending = stack[-1]
+        _, pending = stack[-1]
         if not pending:
             order.append(stack.pop()[0])
         elif (following := pending.pop()) not in seen:

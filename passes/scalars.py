@@ -122,7 +122,7 @@ def read_node(op: Operation, operands: Sequence[Expr]) -> Expr | None:
             name = next((name for name, number in table.items() if number == op.predicate.value.data), None)
             return None if name is None else apply(name, *signed)
         case ext.ApplyOp():
-            name = {short: long for long, short in _UNSIGNED_DIVISION.items()}.get(op.function.data, op.function.data)
+            name = {short: long for long, short in _UNSIGNED_DIVISION.items()}.get(op.function.data) or op.function.data
             return apply(name, *[cast(value, dtypes.BY_SHORT_NAME[op.dtype.data]) for value in operands])
         case ext.ConvertOp():
             name, result = op.conversion.data, dtypes.from_ir_type(op.result.type)

@@ -73,6 +73,6 @@ def script_object(obj: Any) -> Any:
         methods.setdefault("__call__", methods["forward"])
     main = "__call__" if members.get("__call__") else "forward"
     extras = {ENGINE: engine, SOURCE: source, "_tensorscript_call": property(lambda _: engine.entry(main))}
-    compiled = object.__new__(type(source.name, (ScriptObject, type(obj)), {**methods, **extras}))
+    compiled: Any = object.__new__(type(source.name, (ScriptObject, type(obj)), {**methods, **extras}))
     object.__setattr__(compiled, "__dict__", vars(obj))
     return compiled

@@ -111,10 +111,10 @@ def profile(compiled: Any, *args: Any, repeat: int = 10, **kwargs: Any) -> Profi
             if run[2] < len(descriptions):
                 by_kernel[run[2]][position].append(run)
     kernels = []
-    for (operators, shape, module, source), runs in zip(descriptions, by_kernel):
-        seconds = statistics.median(sum(end - start for start, end, *_ in call) for call in runs[1:]) / 1e9
-        work = [sum(run[field] for run in runs[-1]) for field in (3, 4)]
-        kernels.append(KernelProfile(operators, shape, module, source, len(runs[-1]), seconds, *work))
+    for (operators, shape, module, source), by_call in zip(descriptions, by_kernel):
+        seconds = statistics.median(sum(end - start for start, end, *_ in call) for call in by_call[1:]) / 1e9
+        work = [sum(run[field] for run in by_call[-1]) for field in (3, 4)]
+        kernels.append(KernelProfile(operators, shape, module, source, len(by_call[-1]), seconds, *work))
     origin = calls[-1][0][0] if calls[-1] else 0
     return Profile(
         tuple(kernels), tuple((n, (start - origin) / 1e9, (end - start) / 1e9) for start, end, n, *_ in calls[-1])

@@ -38,7 +38,7 @@ class ScriptModule(torch.nn.Module):  # type: ignore[misc]
 
     def __init__(self) -> None:
         super().__init__()
-        vars(self).update({SOURCE: PythonClass(type(self)), _LOCK: threading.RLock()})
+        self.__dict__.update({SOURCE: PythonClass(type(self)), _LOCK: threading.RLock()})
 
     @functools.cached_property
     def _tensorscript_engine(self) -> Engine:
@@ -84,7 +84,7 @@ class ScriptModule(torch.nn.Module):  # type: ignore[misc]
         for name, value in state.items():
             if isinstance(value, torch.Tensor) and not value.is_leaf:
                 state[name] = value.detach()
-        vars(twin).update(copy.deepcopy(state, memo), **shared)
+        twin.__dict__.update(copy.deepcopy(state, memo), **shared)
         return twin
 
     @property
@@ -126,6 +126,6 @@ def script_module(module: Any, done: dict[int, Any], lock: Any = None) -> Any:
             for name, value in vars(module).items()
         }
         lock = lock or threading.RLock()
-        vars(twin).update(state, **{SOURCE: PythonClass(type(module)), _LOCK: lock})
-        vars(twin)["_modules"] = {name: script_module(child, done, lock) for name, child in module._modules.items()}
+        twin.__dict__.update(state, **{SOURCE: PythonClass(type(module)), _LOCK: lock})
+        twin.__dict__["_modules"] = {name: script_module(child, done, lock) for name, child in module._modules.items()}
     return done[id(module)]

@@ -26,7 +26,7 @@ def script(obj: Any, optimize: Any = None, _frames_up: int = 0, _rcb: Any = None
         from tensorscript.script_module import script_module
 
         return script_module(obj, {})
-    if hasattr(type(obj), ENGINE) or isinstance(obj, ScriptFunction) or isinstance(obj, list | dict):
+    if hasattr(type(obj), ENGINE) or isinstance(obj, ScriptFunction | list | dict):
         return obj
     function = unwrap(obj)
     if isinstance(function, types.FunctionType) and library.builtin_term(function) is None:

@@ -70,7 +70,7 @@ def _summary(kind: type[ModulePass]) -> str:
 
 
 def _passes(specifications: Sequence[str]) -> list[ModulePass]:
-    known, chosen = passes.all_passes(), []
+    known, chosen = passes.all_passes(), list[ModulePass]()
     for specification in (part for text in specifications for part in parse_pipeline(text)):
         if specification.name not in known:
             close = difflib.get_close_matches(specification.name, known)
@@ -201,7 +201,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (Exception, ArgSpecParseError) as error:
         print(
             f"tsopt: error: {_message(error) if not isinstance(error, ArgSpecParseError) else error}", file=sys.stderr
-        )  # type: ignore[arg-type]
+        )
         return 1
     return status
 

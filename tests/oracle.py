@@ -72,6 +72,8 @@ def run_script(folder, source, *arguments, hide_torch=False, environment=None, t
     file = folder / "script.py"
     file.write_text("import sys; sys.modules['torch'] = None\n" * hide_torch + textwrap.dedent(source))
     command = [sys.executable, file, *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=timeout, env=os.environ | (environment or {}))
+    done = subprocess.run(
+        command, capture_output=True, text=True, timeout=timeout, env=os.environ | (environment or {})
+    )
     assert done.returncode == 0, f"exit {done.returncode}\n{done.stderr[-3000:]}"
     return done.stdout

@@ -140,7 +140,7 @@ class _Function(LlvmBuilder):
                 error.add_note(f"in the runtime, at {self.globals['__file__']}:{node.lineno}")
                 raise
 
-    def end_with(self, _: object) -> None:
+    def start_unreachable(self) -> None:
         """What follows a jump is never reached, but needs a block."""
         self.block = self.new_block()
 
@@ -161,11 +161,11 @@ class _Function(LlvmBuilder):
             case ast.AugAssign(target, op, value):
                 self.assign(target, self.arithmetic(op, self.expression(target), self.expression(value)))
             case ast.Return(value):
-                self.end_with(
-                    self.leave(*([] if value is None else [self.coerced(self.expression(value), self.result)]))
-                )  # type: ignore[func-returns-value]
+                self.leave(*([] if value is None else [self.coerced(self.expression(value), self.result)]))
+                self.start_unreachable()
             case ast.Break() | ast.Continue():
-                self.end_with(self.jump(self.loops[-1][isinstance(node, ast.Break)]))  # type: ignore[func-returns-value]
+                self.jump(self.loops[-1][isinstance(node, ast.Break)])
+                self.start_unreachable()
             case ast.If(test, body, orelse):
                 condition = self.condition(test)
                 done, otherwise, chosen = self.new_block(), self.new_block(), self.new_block()
@@ -382,7 +382,7 @@ class _Function(LlvmBuilder):
             value, wanted = self.expression(nodes[0]).ssa, ir_type(kind)
             how = "ptrtoint" if value.type == POINTER else "inttoptr" if wanted == POINTER else "bitcast"
             return Typed(self.convert(how, value, wanted), kind)
-        if typing.get_origin(kind) is Array:
+        if layout.origin_of(kind) is Array:
             size = layout.size_of(layout.element_of(kind)) * (self.static(nodes[0]) if nodes else 1)
         else:
             size = layout.fields_of(kind)[1] if is_pointer(kind) else layout.size_of(kind)

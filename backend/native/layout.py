@@ -20,22 +20,26 @@ Type: TypeAlias = Any
 """`int`, `float`, `bool`, `Value`, a `Struct`, an `Array[...]`, a `Callable[...]`, or a `DType` for a narrow number."""
 
 
+def origin_of(hint: Any) -> Any:
+    return typing.get_origin(hint)
+
+
 def resolve(hint: Any) -> Type:
-    if typing.get_origin(hint) in (typing.Union, types.UnionType):
+    if origin_of(hint) in (typing.Union, types.UnionType):
         return Bytes
-    if typing.get_origin(hint) is typing.Annotated and isinstance(hint.__metadata__[0], str):
+    if origin_of(hint) is typing.Annotated and isinstance(hint.__metadata__[0], str):
         return dtypes.BY_SHORT_NAME[hint.__metadata__[0]]
     return type(None) if hint is None else hint
 
 
 def element_of(array: Type) -> Type:
-    assert typing.get_origin(array) is Array, f"{array} is no array"
+    assert origin_of(array) is Array, f"{array} is no array"
     return resolve(typing.get_args(array)[0])
 
 
 def is_pointer(type_: Type) -> bool:
     is_struct = isinstance(type_, type) and issubclass(type_, Struct)
-    return is_struct or typing.get_origin(type_) in (Array, collections.abc.Callable)
+    return is_struct or origin_of(type_) in (Array, collections.abc.Callable)
 
 
 def ir_type(type_: Type) -> Attribute:
@@ -48,7 +52,7 @@ def ir_type(type_: Type) -> Attribute:
 
 def in_place(type_: Type) -> tuple[Type, int] | None:
     """The array type and length of a field that holds its elements."""
-    return (type_.__origin__, type_.__metadata__[0]) if typing.get_origin(type_) is typing.Annotated else None
+    return (type_.__origin__, type_.__metadata__[0]) if origin_of(type_) is typing.Annotated else None
 
 
 def size_of(type_: Type) -> int:

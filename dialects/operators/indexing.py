@@ -9,6 +9,7 @@ from typing import Any
 
 from tensorscript.dialects.dtypes import BOOL, INDEX, INT32, INT64, UINT8
 from tensorscript.dialects.formula import Expr, Size, as_size, cast, same, select
+from tensorscript.dialects.formula.index import ZERO
 from tensorscript.dialects.operators.core import (
     Index,
     Number,
@@ -76,7 +77,7 @@ class Selection:
 
     def gather(self) -> tuple[list[Size], Callable[[Index], Index]]:
         """The shape of what is selected, and where each of its elements lies in `view`."""
-        view, indices = self.view, {}
+        view, indices = self.view, dict[int, Tensor]()
         for dim, index in self.indices.items():
             if index.dtype is BOOL:
                 self._require_mask_fits(dim, index)
@@ -220,7 +221,7 @@ def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False)
     for axis, (ours, theirs) in enumerate(zip(positions.shape, source.shape)):
         require(axis == d or ours <= theirs, f"Expected index {show(index.shape)} to fit {show(input.shape)}")
     require_in_range(positions, source.shape[d], "RuntimeError")
-    return compute(index.shape, input.dtype, lambda i: source.at(replaced(i or [0], {d: positions.at(i or [0])})))
+    return compute(index.shape, input.dtype, lambda i: source.at(replaced(i or [ZERO], {d: positions.at(i or [ZERO])})))
 
 
 @operator("functional.embedding")

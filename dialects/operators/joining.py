@@ -60,7 +60,7 @@ def _concatenate_list(parts: RuntimeList, dim: int, stacked: bool) -> Tensor:
         part = parts.item(position)
         if not isinstance(part, Tensor):
             raise Raise("TypeError", f"expected Tensor as element {position}, but got {type_name(part)}")
-        return part.unsqueeze(dim) if stacked else part  # type: ignore[no-any-return]
+        return part.unsqueeze(dim) if stacked else part
 
     def measure(position: Size, like: Tensor, total: Size, sample: Tensor) -> tuple[Tensor, Size, Tensor]:
         part = fetch(position)

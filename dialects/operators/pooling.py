@@ -83,7 +83,7 @@ def _image(input: Tensor, dimensions: int) -> Sequence[Size]:
 def _windows(
     input: Tensor, n: int, kernel: Size | Sequence[Size], stride: Any, padding: Ints, dilation: Ints, ceil_mode: bool
 ) -> list[Window]:
-    options = (
+    options: tuple[Any, ...] = (
         per_dimension(kernel, n, "kernel_size"),
         per_dimension(kernel if stride is None or (isinstance(stride, list) and not stride) else stride, n, "stride"),
         per_dimension(padding, n, "padding"),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 from tensorscript.dialects.formula import Size, as_size, linear_index, maximum, minimum, plain, product, same, unravel
@@ -203,7 +204,7 @@ def _as_view(input: Tensor, shape: Sequence[Size]) -> Tensor | None:
     strides: list[Size] = []
     for old, new in runs:
         spanned = [d for d in old if not same(input.shape[d], 1)]
-        for outer, inner in zip(spanned, spanned[1:]):
+        for outer, inner in pairwise(spanned):
             stride, wanted = input.strides[outer], input.shape[inner] * input.strides[inner]
             if not (same(stride, wanted) if input.has_known_strides else likely(stride == wanted)):
                 return None

@@ -49,7 +49,7 @@ def remove_dead_code(body: Region) -> None:
             continue
         needed.add(value)
         if isinstance(owner := value.owner, Block):
-            position = owner.args.index(value)  # type: ignore[arg-type]
+            position = owner.args.index(value)
             pending += [
                 use.operation.operands[position] for use in owner.uses if isinstance(use.operation, cf.BranchOp)
             ]

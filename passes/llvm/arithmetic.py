@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from xdsl.dialects import arith, llvm, vector
 from xdsl.dialects.builtin import BFloat16Type, Float16Type, IntegerType, f16, f32, i1, i16, i32, i64
+from xdsl.dialects.utils import FastMathFlag
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from tensorscript.dialects import dtypes, ext
@@ -179,7 +180,8 @@ def _constant(c: Converter, op: arith.ConstantOp, operands: list[SSAValue]) -> S
 
 
 @converts(arith.CmpiOp, arith.CmpfOp)
-def _compare(c: Converter, op: arith.CmpiOp | arith.CmpfOp, operands: list[SSAValue]) -> SSAValue:
+def _compare(c: Converter, op: Operation, operands: list[SSAValue]) -> SSAValue:
+    assert isinstance(op, arith.CmpiOp | arith.CmpfOp)
     return c.compare((_COMPARE_I if isinstance(op, arith.CmpiOp) else _COMPARE_F)[op.predicate.value.data], *operands)
 
 
@@ -212,12 +214,13 @@ def _convert(c: Converter, op: ext.ConvertOp, operands: list[SSAValue]) -> SSAVa
         return c.convert("bitcast", c.convert("fptrunc", value, _like(value, f16)), wanted)
     if name in ("fptosi", "fptoui"):
         # Through a wide signed integer, so that what is out of range wraps, as it does in PyTorch.
-        assert isinstance(narrow := ext.element_of(wanted), IntegerType)
+        narrow = ext.element_of(wanted)
+        assert isinstance(narrow, IntegerType)
         bits = narrow.width.data
         through = i64 if bits == 64 or (bits == 32 and name == "fptoui") or source != f32 else i32
         whole = c.convert(name if bits == 64 else "fptosi", value, _like(value, through))
         return c.convert("trunc", c.convert("freeze", whole, whole.type), wanted)
-    return c.convert(_CONVERSIONS.get(name, name), value, wanted)
+    return c.convert(_CONVERSIONS.get(name) or name, value, wanted)
 
 
 @converts(vector.BroadcastOp)
@@ -254,5 +257,5 @@ def _reduction(c: Converter, op: vector.ReductionOp, operands: list[SSAValue]) -
         return c.intrinsic(f"vector.reduce.{_REDUCTIONS.get(kind, kind)}", operands[:1], element).results[0]
     start = c.constant(-0.0 if kind == "add" else 1.0, element)
     call = c.intrinsic(f"vector.reduce.f{kind}", (start, operands[0]), element)
-    call.properties["fastmathFlags"] = llvm.FastMathAttr([llvm.FastMathFlag.REASSOC])
+    call.properties["fastmathFlags"] = llvm.FastMathAttr([FastMathFlag.REASSOC])
     return call.results[0]

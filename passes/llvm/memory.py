@@ -15,7 +15,8 @@ from tensorscript.passes.llvm.converter import Converter, converts, llvm_type
 
 def _element(memory: SSAValue) -> Attribute:
     assert isinstance(memory.type, MemRefType)
-    return memory.type.element_type
+    element: Attribute = memory.type.element_type
+    return element
 
 
 def _address(c: Converter, memory: SSAValue, index: SSAValue) -> SSAValue:

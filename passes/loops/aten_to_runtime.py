@@ -55,7 +55,7 @@ class _Function:
         return self.builder.value(rt.BufferOp, [source], type_, terms(offset=offset))
 
     def leaf(self, leaf: Expr) -> SSAValue:
-        return self.memory(leaf.data[0]) if leaf.op == "tensor" else leaf.data[0]  # type: ignore[no-any-return]
+        return self.memory(leaf.data[0]) if leaf.op == "tensor" else leaf.data[0]
 
     def numbers(self, values: Sequence[Size]) -> SSAValue:
         values = [plain(value) for value in values]
@@ -121,7 +121,7 @@ class _Function:
 
 @dataclass(frozen=True)
 class ConvertAtenToRuntime(ModulePass):
-    """Turns what is left of `aten` in host code into arithmetic, calls of kernels on memrefs, and calls of the runtime."""
+    """Turns what is left of `aten` into arithmetic, calls of kernels on memrefs, and calls of the runtime."""
 
     name = "convert-aten-to-runtime"
 

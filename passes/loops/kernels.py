@@ -110,7 +110,7 @@ class _Reader:
     def extents(self, value: SSAValue) -> list[Expr]:
         op = value.owner
         if isinstance(op, linalg.GenericOp | linalg.FillOp):
-            return self.extents(op.outputs[op.results.index(value)])  # type: ignore[arg-type]
+            return self.extents(op.outputs[op.results.index(value)])
         assert isinstance(value.type, TensorType)
         dynamic = iter(op.operands if isinstance(op, tensor.EmptyOp) else ())
         return [as_expr(size) if size >= 0 else self.values[next(dynamic)] for size in value.type.get_shape()]
@@ -120,7 +120,7 @@ class _Reader:
         if isinstance(op, Block):
             return load(self.values[value], [_offset(value, index)], mask, other)
         if isinstance(op, linalg.GenericOp):
-            return self.generic(op, index)[op.results.index(value)]  # type: ignore[arg-type]
+            return self.generic(op, index)[op.results.index(value)]
         raise CompileError(f"a kernel cannot read the result of {op.name}")
 
     def generic(self, op: linalg.GenericOp, index: Sequence[Expr]) -> list[Expr]:

@@ -111,7 +111,7 @@ class _NestEmitter:
         return None
 
     def points(self, position: int, tile: Expr) -> Sequence[Expr]:
-        """The values of a loop in one tile. A last tile that is not full overlaps the one before, or repeats a point."""
+        """The values of a loop in one tile. A short last tile overlaps the one before, or repeats a point."""
         extent, size = self.nest.loops[position].extent, self.schedule.step_of(position)
         first = opaque(tile, (0, max(self.tile_count(position).high - 1, 0))) * size
         is_vector = self.schedule.vector is not None and self.schedule.vector[0] == position

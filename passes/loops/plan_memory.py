@@ -45,9 +45,9 @@ def _plan(function: func.FuncOp) -> None:
     live = live_in(function.body, sizes.__contains__)
     for block in function.body.blocks:
         for value in live[block]:
-            moments[value].append(time[block.first_op])  # type: ignore[index]
+            moments[value].append(time[block.first_op])
         for value in (value for following in successors(block) for value in live[following]):
-            moments[value].append(time[block.last_op])  # type: ignore[index]
+            moments[value].append(time[block.last_op])
     active: list[tuple[int, int, int]] = []
     total = 0
     for value in sorted(sizes, key=lambda value: min(moments[value])):

@@ -37,9 +37,8 @@ def _forward(block: Block) -> None:
             new = aten.ComputeOp.emit(Builder.at(op), nest.loops, [nest.value], [target.type], label=op.label.data)
             position[new] = now
             erase(op)
-            target.replace_uses_with_if(
-                new.result, lambda use: use.operation is not new and use.operation not in earlier
-            )  # noqa: B023
+            for use in [use for use in target.uses if use.operation is not new and use.operation not in earlier]:
+                use.operation.operands[use.index] = new.result
 
 
 @dataclass(frozen=True)

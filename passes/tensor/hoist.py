@@ -62,7 +62,7 @@ class HoistFrozen(ModulePass):
     name = "hoist-frozen"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        initializer, thawed = _Initializer(), {}
+        initializer, thawed = _Initializer(), dict[str, None]()
         for function in host_functions(op):
             invariants = Invariants(function)
             ops = [inner for block in function.body.blocks for inner in block.ops]

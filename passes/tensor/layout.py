@@ -53,7 +53,7 @@ def _channel_loop(nest: Nest) -> tuple[Expr, Expr] | None:
 def _wishes(nest: Nest) -> tuple[Expr | None, dict[SSAValue, int | None]]:
     """The loop that a nest must be vectorised along, and the dimensions of its inputs that it wants innermost."""
     contraction = Contraction.within(nest)
-    column = contraction and column_loop(nest, contraction)
+    column = None if contraction is None else column_loop(nest, contraction)
     if contraction is not None and column is not None and guess(column.extent) >= 4:
         depth = contraction.taps[-1]
         wanted = _dimension_along(contraction.left.args[3:], depth) if guess(depth.extent) >= FEW_CHANNELS else None

@@ -126,7 +126,7 @@ class _Kernel:
             loops = [loop for loop in self.loops if loop in node.free]
             start = self.outside.value(identity_of(node.data, node.dtype))
             empty = self.empty(loops, node.dtype)
-            filled = self.builder.insert(linalg.FillOp([start], [empty], [empty.type])).results[0]  # type: ignore[list-item]
+            filled = self.builder.insert(linalg.FillOp([start], [empty], [empty.type])).results[0]
             self.reduced[node] = (self.generic(loops, node.args[0], filled, node), loops)
         return self.reduced[node]
 

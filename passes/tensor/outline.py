@@ -85,7 +85,7 @@ def _lift_sizes(builder: Builder, loops: Sequence[Expr], results: Sequence[Expr]
 
 @dataclass(frozen=True)
 class OutlineKernels(ModulePass):
-    """Makes each fused group a function in `linalg`, named by a hash of its content, so that equal ones compile once."""
+    """Makes each fused group a function in `linalg`, named by its hash, so that equal ones compile once."""
 
     name = "outline-kernels"
 

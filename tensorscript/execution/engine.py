@@ -26,9 +26,7 @@ from tensorscript.frontend.signature import History
 MOST_VARIANTS = 64
 compiling = threading.RLock()
 """One compile at a time: they share the interned formulas, and LLVM."""
-os.register_at_fork(
-    before=compiling.acquire, after_in_parent=compiling.release, after_in_child=compiling._at_fork_reinit
-)  # type: ignore[attr-defined]
+os.register_at_fork(before=compiling.acquire, after_in_parent=compiling.release, after_in_child=compiling.release)
 
 
 class Engine:
@@ -135,7 +133,8 @@ class Entry:
                 return result
             if is_new:
                 raise CompileError(
-                    "an argument or attribute cannot be passed to compiled code: it holds an array with negative or uneven strides or of the other byte order, or a tensor that is a lazy view"
+                    "an argument or attribute cannot be passed to compiled code: it holds an array with "
+                    "negative or uneven strides or of the other byte order, or a tensor that is a lazy view"
                 )
             with compiling, without_collection():
                 is_new = compiles == self.compiles
@@ -204,12 +203,12 @@ class Entry:
         """For each argument, a name for it and whether it is declared a torch tensor."""
         program = self.engine.program
         symbols = module.symbol_table(program.module)
-        function = symbols.get(root.symbol) if isinstance(root, Ref) else None
+        function: object = symbols.get(root.symbol) if isinstance(root, Ref) else None
         if isinstance(function, module.InstanceOp):
             cls = symbols[function.cls.data.symbol]
             assert isinstance(cls, module.ClassOp)
             function = cls.method("forward" if self.method == "__call__" and cls.is_module else str(self.method))
-        names = (
+        names: list[str] = (
             function.parameter_names[isinstance(function, module.MethodOp) :]
             if isinstance(function, module.FunctionLikeOp)
             else []

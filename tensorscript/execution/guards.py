@@ -12,7 +12,7 @@ import numpy as np
 
 from tensorscript.backend.runtime.guards import Step
 from tensorscript.dialects import aten, module
-from tensorscript.dialects.terms import UNDEFINED, Container, Input, Opaque, Record, Ref, Term, subterms
+from tensorscript.dialects.terms import UNDEFINED, Builtin, Container, Input, Opaque, Record, Ref, Term, subterms
 from tensorscript.execution.bridge import address_of
 from tensorscript.execution.patterns import pattern_of
 from tensorscript.frontend import library
@@ -21,7 +21,11 @@ from tensorscript.frontend.snapshot import Namespace, Snapshot, record_parts
 
 Reads = dict[str, list[str]]
 """By instance, the attributes that the code was specialised on."""
-_RECORD_FIELDS = {"slice": ("start", "stop", "step"), "range": ("start", "stop", "step"), "method": ("__self__",)}
+_RECORD_FIELDS: dict[object, tuple[str, ...]] = {
+    Builtin("slice"): ("start", "stop", "step"),
+    Builtin("range"): ("start", "stop", "step"),
+    Builtin("method"): ("__self__",),
+}
 
 
 def is_module(obj: object) -> bool:
@@ -93,7 +97,7 @@ class Guards:
             self.instance(term.symbol, None if is_lasting else row)
         elif isinstance(value, tuple):
             self.sequence(row, term.items if isinstance(term, Record) else term, value)
-        elif isinstance(term, Record) and term.cls.name in _RECORD_FIELDS:
+        elif isinstance(term, Record) and term.cls in _RECORD_FIELDS:
             self.record(row, term, value)
         elif isinstance(term, Opaque) and not callable(value) and not library.is_tensor(value):
             self.add(Step.HAS_TYPE, row, type(value))
@@ -107,11 +111,9 @@ class Guards:
     def record(self, row: int, term: Record, value: Any) -> None:
         parts = record_parts(value)
         self.add(Step.HAS_TYPE, row, type(value))
-        for field, part, content in zip(
-            _RECORD_FIELDS[term.cls.name], term.items, parts[1] if parts else (value.__self__,)
-        ):
+        for field, part, content in zip(_RECORD_FIELDS[term.cls], term.items, parts[1] if parts else (value.__self__,)):
             self.value(self.add(Step.ATTRIBUTE, row, field), part, content)
-        if term.cls.name == "method":
+        if term.cls == Builtin("method"):
             self.add(Step.IS, self.add(Step.ATTRIBUTE, row, "__func__"), value.__func__)
 
     def input(self, row: int, term: Input, value: Any) -> None:
@@ -164,16 +166,14 @@ class Guards:
             elif is_module(obj):
                 self.module_attribute(obj, attribute, term)
             else:
-                holder = self.fetch(Step.CONSTANT, 0, obj) if row is None else row
-                is_own = hasattr(obj, "__dict__") and (attribute in vars(obj) or term is UNDEFINED)
-                found = (
-                    self.add(Step.DICT_ITEM, self.fetch(Step.ATTRIBUTE, holder, "__dict__"), attribute)
-                    if is_own
-                    else None
-                )
-                if found is not None or term is not UNDEFINED or not hasattr(type(obj), attribute):
-                    content = UNDEFINED if term is UNDEFINED else getattr(obj, attribute)
-                    self.value(self.add(Step.ATTRIBUTE, holder, attribute) if found is None else found, term, content)
+                self.object_attribute(self.fetch(Step.CONSTANT, 0, obj) if row is None else row, obj, attribute, term)
+
+    def object_attribute(self, row: int, obj: Any, attribute: str, term: Term) -> None:
+        content = UNDEFINED if term is UNDEFINED else getattr(obj, attribute)
+        if hasattr(obj, "__dict__") and (attribute in vars(obj) or term is UNDEFINED):
+            self.value(self.add(Step.DICT_ITEM, self.fetch(Step.ATTRIBUTE, row, "__dict__"), attribute), term, content)
+        elif term is not UNDEFINED or not hasattr(type(obj), attribute):
+            self.value(self.add(Step.ATTRIBUTE, row, attribute), term, content)
 
     def module_attribute(self, obj: Any, attribute: str, term: Term) -> None:
         own = self.fetch(Step.CONSTANT, 0, vars(obj))

@@ -9,7 +9,13 @@ from tensorscript.dialects import abi, aten, prim
 from tensorscript.dialects.abi import Kind
 from tensorscript.dialects.terms import Input
 
-_KINDS = {prim.NONE: Kind.NONE, prim.BOOL: Kind.BOOL, prim.INT: Kind.INT, prim.FLOAT: Kind.FLOAT, prim.STR: Kind.STR}
+_KINDS: dict[Attribute, int] = {
+    prim.NONE: Kind.NONE,
+    prim.BOOL: Kind.BOOL,
+    prim.INT: Kind.INT,
+    prim.FLOAT: Kind.FLOAT,
+    prim.STR: Kind.STR,
+}
 
 
 def _encode(type_: Attribute, rules: list[int]) -> list[int]:

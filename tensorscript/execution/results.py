@@ -108,7 +108,7 @@ class Helper:
             case Service.CREATE:
                 return self.create(kept, first, second)
             case Service.FILL:
-                self.fill(*first, second)
+                self.fill(first[0], first[1], second)
             case Service.STORE:
                 instance, name = self.attributes[first]
                 store_attribute(kept[self.kept[instance]], name, second)

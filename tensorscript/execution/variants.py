@@ -101,7 +101,7 @@ class Variant:
         guards.snapshot = None  # type: ignore[assignment]
 
     def _outputs(self) -> list[int]:
-        pairs = []
+        pairs: list[int] = []
         for slot, (kind, name, *attribute) in self.executable.note("outputs"):
             if slot not in self.slots:
                 continue
@@ -154,7 +154,10 @@ class Variant:
         values, scratch = _words([0] * 2 * len(self.slots)), _words([0] * len(guards.rows))
         plan = self._plan(guards, rt.INITIALIZER, values)
         status = bridge.native("guards.prepare", 2)(bridge.address_of(plan[0]), ctypes.addressof(scratch))
-        fresh = {name: Constant(*values[2 * self.slots[name] :][:2], snapshot.objects.get(name)) for name in names}
+        fresh = {
+            name: Constant(values[2 * self.slots[name]], values[2 * self.slots[name] + 1], snapshot.objects.get(name))
+            for name in names
+        }
         if status != Status.OK:
             raise MemoryError("the weights of the frozen module could not be prepared")
         shared = {name: frozen.constants.setdefault(name, constant) for name, constant in fresh.items()}

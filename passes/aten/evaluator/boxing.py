@@ -238,7 +238,7 @@ def _type_of_tag(m: Machine, tag: int) -> Single | None:
     if kind in types.CONTAINER_KINDS.values():
         return HeapType(m.lattice.unknown(kind.name.lower(), meaning))
     simple = (types.BOOLEAN, types.INTEGER, types.REAL, types.STRING, StaticType(None), StaticType(UNDEFINED))
-    return next((type_ for type_ in simple if type_.tag == tag), meaning)  # type: ignore[return-value]
+    return next((type_ for type_ in simple if type_.tag == tag), meaning)
 
 
 def _observe_type(m: Machine, value: Tagged) -> Single:

@@ -320,8 +320,8 @@ class Machine:
         path, block = {self.builder.block}, [self.builder.block]
         while block and (current := block.pop()) is not attempt.start.block:
             earlier = [use.operation.parent for use in current.uses if use.operation.parent not in path]
-            path.update(earlier)  # type: ignore[arg-type]
-            block += earlier  # type: ignore[arg-type]
+            path.update(earlier)
+            block += earlier
         if not any(op.parent in path and _changes_older_state(op, recent) for op in recent):
             return
         if any(getattr(leaf.data[0], "op", None) in recent for leaf in condition.free):

@@ -75,13 +75,13 @@ def on(m: Machine, edge: Edge, action: Callable[[], T]) -> T:
 
 def _outline(value: Value) -> Any:
     if isinstance(value, tuple | Record):
-        return ("tuple", getattr(value, "cls", None), len(getattr(value, "items", value)))
+        return ("tuple", getattr(value, "cls", None), len(value if isinstance(value, tuple) else value.items))
     return None
 
 
 def _children(m: Machine, holder: Value, outline: Any) -> Sequence[Value]:
     if outline[0] == "tuple":
-        return holder.items if isinstance(holder, Record) else holder  # type: ignore[no-any-return]
+        return holder.items if isinstance(holder, Record) else holder
     contents = m.stored(holder)
     if outline[0] == "list":
         return contents  # type: ignore[no-any-return]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from tensorscript.dialects import module
+from tensorscript.dialects.abi import Kind
 from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported
 from tensorscript.dialects.operators.core.registry import RESULT_FIELDS
 from tensorscript.dialects.terms import UNDEFINED, Builtin, Opaque, Record, Ref
@@ -37,7 +38,7 @@ def _describe(m: Machine, type_: Type) -> str:
         elif isinstance(member, StaticType):
             names.append(type_name(m, member.value))
         else:
-            names.append(types.Kind(member.tag & 255).name.lower().replace("tensor", "Tensor"))
+            names.append(Kind(member.tag & 255).name.lower().replace("tensor", "Tensor"))
     return " | ".join(dict.fromkeys(names))
 
 
@@ -104,7 +105,7 @@ def record_fields(m: Machine, record: Record) -> Sequence[str]:
             else RESULT_FIELDS.get(record.cls.name, ())
         )
     info = m.program.class_info(record.cls)
-    return info.attributes.get("_fields", ()) if info else ()  # type: ignore[no-any-return]
+    return info.attributes.get("_fields", ()) if info else ()
 
 
 def _registry(m: Machine, instance: Object, info: ClassInfo, name: str) -> Object:

@@ -130,7 +130,7 @@ class _Stage:
             made = [make(position) for position in range(count)]
             return tuple(made) if kind == "tuple" else made
         result = m.allocate("list", ())
-        loops.repeat(m, count, lambda i: sequences.append(m, result, import_result(m, make(i))) or ())  # type: ignore[func-returns-value]
+        loops.repeat(m, count, lambda i: sequences.append(m, result, import_result(m, make(i))) or ())
         return sequences.as_tuple(m, result) if kind == "tuple" else result
 
     def routine(self, name: str, *arguments: Tensor | Number, result: DType | None = None) -> Any:

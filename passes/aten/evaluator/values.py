@@ -133,7 +133,7 @@ def is_same(a: Value, b: Value) -> bool:
     if isinstance(a, Record):
         return a.cls == b.cls and is_same(a.items, b.items)
     if isinstance(a, float):
-        return a.hex() == b.hex()
+        return a.hex() == float(b).hex()
     return isinstance(a, bool | int | str | Token | Builtin | Ref | Opaque) and bool(a == b)
 
 

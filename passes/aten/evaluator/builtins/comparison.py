@@ -36,7 +36,7 @@ def _compare_sequences(m: Machine, name: str, a: Value, b: Value) -> Value:
     known = [sequences.known_items(m, side) for side in (a, b)]
     if name == "eq" and known[0] is not None and known[1] is not None:
         if by_length is False or all(is_number(item) for item in (*known[0], *known[1])):
-            return by_length and plain(all_of(x == y for x, y in zip(*known)))  # type: ignore[misc]
+            return by_length and plain(all_of(x == y for x, y in zip(*known)))
 
     def turn(loop: loops.Loop, values: Sequence[Value]) -> None:
         (position,) = values

@@ -83,7 +83,7 @@ def subscript(m: Machine, table: Value, key: Value) -> Value:
 def contains(m: Machine, table: Value, key: Value) -> Operand:
     key, contents = _hashable(m, key), m.contents(table)
     filed = _filed_under(m, key, contents)
-    return _find(m, table, key) >= 0 if filed is _DYNAMIC else filed in contents  # type: ignore[no-any-return]
+    return _find(m, table, key) >= 0 if filed is _DYNAMIC else filed in contents
 
 
 @builtin("dict.__setitem__", "set.add")
@@ -128,7 +128,7 @@ def setdefault(m: Machine, table: Value, key: Value, default: Value = None) -> V
     key = _hashable(m, key)
     return m.branch(
         contains(m, table, key), lambda: subscript(m, table, key), lambda: assign(m, table, key, default) or default
-    )  # type: ignore[func-returns-value]
+    )
 
 
 @builtin("dict.clear", "set.clear")
@@ -235,7 +235,7 @@ def merge(m: Machine, a: Value, b: Value) -> Value:
 @builtin("set.update")
 def add_all(m: Machine, members: Value, *iterables: Value) -> None:
     for iterable in iterables:
-        iteration.for_each(m, iterable, lambda _, item: assign(m, members, item) or ())  # type: ignore[func-returns-value]
+        iteration.for_each(m, iterable, lambda _, item: assign(m, members, item) or ())
 
 
 @builtin("set", "frozenset", "set.copy")

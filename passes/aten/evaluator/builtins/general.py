@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from tensorscript.dialects.abi import Kind
 from tensorscript.dialects.dtypes import BOOL, DType
 from tensorscript.dialects.formula import Expr, Operand, any_of, plain, symbol
 from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported, require
@@ -57,7 +58,7 @@ def _truth(m: Machine, value: Value) -> Operand:
 
     value = boxing.narrow(m, value)
     if isinstance(value, Expr):
-        return value if value.dtype is BOOL else plain(value != 0)  # type: ignore[no-any-return]
+        return value if value.dtype is BOOL else plain(value != 0)
     if isinstance(value, Tensor):
         error = "RuntimeError" if value.flavor == "torch" else "ValueError"
         require(value.count == 1, f"Boolean value of Tensor with {value.count} values is ambiguous", error)
@@ -151,7 +152,7 @@ def _class_of_type(member: Single) -> tuple[Class, str]:
     if isinstance(member, types.TensorType):
         kind = "Tensor" if member.info.flavor == "torch" else "ndarray"
     else:
-        kind = types.Kind(member.tag & 255).name.lower()
+        kind = Kind(member.tag & 255).name.lower()
     cls = member.summary.cls if isinstance(member, types.HeapType) else getattr(member, "cls", None)
     if isinstance(member, types.TupleType) and cls is not None:
         kind = kind_of(Record(cls, ()))

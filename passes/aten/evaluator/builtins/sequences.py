@@ -259,9 +259,9 @@ def extend(m: Machine, items: Value, iterable: Value) -> None:
     if (added := known_items(m, iterable)) is not None and (known := editable(m, items)) is not None:
         m.store(items, known + added)
     elif kind_of(iterable) in ("list", "tuple"):
-        loops.repeat(m, length(m, iterable), lambda i: append(m, items, item_at(m, iterable, i)) or ())  # type: ignore[func-returns-value]
+        loops.repeat(m, length(m, iterable), lambda i: append(m, items, item_at(m, iterable, i)) or ())
     else:
-        iteration.for_each(m, iterable, lambda _, item: append(m, items, item) or ())  # type: ignore[func-returns-value]
+        iteration.for_each(m, iterable, lambda _, item: append(m, items, item) or ())
 
 
 @builtin("list.__iadd__")
@@ -305,12 +305,12 @@ def _assign_slice(m: Machine, items: Value, key: Record, iterable: Value | None)
         require(
             length(m, new) == count, "attempt to assign a sequence of another size to an extended slice", "ValueError"
         )
-        loops.repeat(m, count, lambda i: assign(m, items, plain(start + i * step), item_at(m, new, i)) or ())  # type: ignore[func-returns-value]
+        loops.repeat(m, count, lambda i: assign(m, items, plain(start + i * step), item_at(m, new, i)) or ())
         return
     lowest = plain(select(step > 0, start, start + (count - 1) * step))
     loops.repeat(m, count, lambda i: (pop(m, items, plain(lowest + i * (abs(step) - 1))),)[:0])
     if new is not None:
-        loops.repeat(m, length(m, new), lambda i: insert(m, items, plain(start + i), item_at(m, new, i)) or ())  # type: ignore[func-returns-value]
+        loops.repeat(m, length(m, new), lambda i: insert(m, items, plain(start + i), item_at(m, new, i)) or ())
 
 
 @builtin("list.__setitem__")
@@ -368,7 +368,7 @@ def multiply(m: Machine, sequence: Value, count: Value) -> Value:
     if known is not None and isinstance(count, int) and len(known) * count <= LONGEST_KNOWN:
         return like(m, sequence, m.allocate("list", known * count))
     result = m.allocate("list", ())
-    loops.repeat(m, numbers.index(m, count), lambda _: extend(m, result, sequence) or ())  # type: ignore[func-returns-value]
+    loops.repeat(m, numbers.index(m, count), lambda _: extend(m, result, sequence) or ())
     return like(m, sequence, result)
 
 

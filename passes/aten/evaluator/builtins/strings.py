@@ -24,7 +24,7 @@ def concatenate(m: Machine, parts: Sequence[Value]) -> str | Text:
         elif result == "" or part == "":
             result = part if result == "" else result
         else:
-            sources = [getattr(side, "free", frozenset()) for side in (result, part)]
+            sources: list[Value] = [getattr(side, "free", frozenset()) for side in (result, part)]
             joined = m.runtime("strings.concatenate", (boxing.lower(m, result), boxing.lower(m, part)), prim.STR)
             result = Text(joined, None if None in sources else sources[0] | sources[1])
     return result
