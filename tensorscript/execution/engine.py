@@ -19,7 +19,7 @@ from tensorscript.execution import bridge
 from tensorscript.execution.bridge import NO_MATCH
 from tensorscript.execution.compiler import Executable, executable_for, without_collection
 from tensorscript.execution.results import Miss
-from tensorscript.execution.variants import FROZEN, Frozen, Variant
+from tensorscript.execution.variants import FROZEN, Constants, Frozen, Variant
 from tensorscript.frontend.program import ROOT, Program
 from tensorscript.frontend.signature import History
 
@@ -37,6 +37,7 @@ class Engine:
         self.frozen: Frozen | None = getattr(root, "__dict__", {}).get(FROZEN)
         self.state_lock = state_lock or threading.RLock()
         """Held by calls that change state, which therefore happen one after another."""
+        self.constants = Constants()
         self.entries: dict[tuple[str | None, tuple[str, ...]], Entry] = {}
         self.on_request: dict[int, Callable[[Any], Any]] = {}
         """How to answer what compiled code asks of Python, beyond what every helper does."""
@@ -51,6 +52,7 @@ class Engine:
         return self.entries[method, keywords]
 
     def forget_code(self) -> None:
+        self.constants = Constants()
         for entry in self.entries.values():
             entry.pure.clear()
             entry.impure.clear()
@@ -248,7 +250,7 @@ class Entry:
             terms = self.describe(arguments, history)
             executable = executable_for(engine.program.module, selected_cpu())
             if not engine.learn_changes(executable):
-                return Variant(executable, engine.program, terms, arguments, engine.frozen)
+                return Variant(executable, engine.program, terms, arguments, engine.frozen, engine.constants)
 
     def _compile(self, arguments: Sequence[Any]) -> Variant:
         bridge.connect()

@@ -35,6 +35,10 @@ class Constant:
         self._release(self.words[1])
 
 
+Constants = WeakValueDictionary[str, Constant]
+"""By the name of their slot, which says how they are made from the inputs of one engine."""
+
+
 @dataclass(eq=False)
 class Frozen:
     """What the modules of one frozen tree share."""
@@ -43,12 +47,10 @@ class Frozen:
     """By id, those that nothing changes."""
     volatile: set[tuple[int, str]] = field(default_factory=set)
     """The attributes that compiled code assigns, by the id of their module."""
-    constants: WeakValueDictionary[str, Constant] = field(default_factory=WeakValueDictionary)
     users: WeakSet[Any] = field(default_factory=WeakSet)
     """The engines whose code takes the rest for granted."""
 
     def forget_code(self) -> None:
-        self.constants = WeakValueDictionary()
         for engine in self.users:
             engine.forget_code()
 
@@ -71,6 +73,7 @@ class Variant:
         terms: Sequence[Term],
         arguments: Sequence[Any],
         frozen: Frozen | None,
+        shared: Constants,
     ) -> None:
         self.executable, snapshot = executable, program.snapshot
         changing, constant_names = executable.note("slots"), executable.note("constants")
@@ -91,7 +94,7 @@ class Variant:
         for meaning in self.helper.meanings.values():
             if isinstance(meaning, Ref) and meaning.symbol in snapshot.states:
                 self.helper.kept[meaning.symbol] = guards.keep(meaning.symbol)
-        self.constants = self._constants(program, frozen) if frozen else {}
+        self.constants = self._constants(program, shared)
         tensors = [leaf for leaf in leaves(tuple(arguments)) if library.is_tensor(leaf)]
         gives_numpy = bool(tensors) and all(isinstance(tensor, np.ndarray | np.generic) for tensor in tensors)
         values = [
@@ -140,13 +143,13 @@ class Variant:
         )
         return packed, rows, values, pairs, guards.operands, self
 
-    def _constants(self, program: Program, frozen: Frozen) -> dict[str, Constant]:
+    def _constants(self, program: Program, shared: Constants) -> dict[str, Constant]:
         """The frozen inputs, and what the initialiser makes of them. Variants share those that they have in common."""
         names, snapshot = self.executable.note("constants"), program.snapshot
-        made = {name: constant for name in names if (constant := frozen.constants.get(name)) is not None}
+        made = {name: constant for name in names if (constant := shared.get(name)) is not None}
         if len(made) == len(names):
             return made
-        guards = Guards(snapshot, self.slots, {}, frozen.trusts)
+        guards = Guards(snapshot, self.slots, {}, lambda *_: False)
         for name in (name for name in names if not name.startswith(rt.CONSTANT_SLOT)):
             tensor = snapshot.objects[name]
             term: Input = snapshot.seen[id(tensor)]
@@ -160,10 +163,10 @@ class Variant:
         }
         if status != Status.OK:
             raise MemoryError("the weights of the frozen module could not be prepared")
-        shared = {name: frozen.constants.setdefault(name, constant) for name, constant in fresh.items()}
+        kept = {name: shared.setdefault(name, constant) for name, constant in fresh.items()}
         del fresh
         bridge.native("memory.trim", 0)()
-        return shared
+        return kept
 
     @property
     def is_pure(self) -> bool:

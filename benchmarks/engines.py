@@ -1,0 +1,103 @@
+"""The engines that are compared, and how they are timed. Each takes a module and gives a function that calls it."""
+
+import io
+import statistics
+import sys
+import time
+import warnings
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+import tensorscript as ts
+
+Call = Callable[[], Any]
+warnings.simplefilter("ignore")
+
+
+def cpu_name() -> str:
+    details = dict(line.split("\t: ", 1) for line in Path("/proc/cpuinfo").read_text().splitlines() if "\t: " in line)
+    details = {key.strip(): value for key, value in details.items()}
+    vectors = "AVX-512" if "avx512f" in details.get("flags", "") else "AVX2"
+    return (
+        f"{details.get('model name')} (family {details.get('cpu family')}, {vectors}), {ts.get_num_threads()} threads"
+    )
+
+
+def onnx_bytes(model: torch.nn.Module, arguments: tuple[Any, ...]) -> bytes:
+    file = io.BytesIO()
+    # With gradients on, attention stays off a fused path that ONNX cannot express.
+    with torch.enable_grad():
+        torch.onnx.export(model, arguments, file, dynamo=False, opset_version=20)
+    return file.getvalue()
+
+
+def onnx_session(model: bytes | str, arguments: tuple[Any, ...]) -> Call:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = ts.get_num_threads(), 3
+    session = onnxruntime.InferenceSession(model, options)
+    inputs = {place.name: value.numpy() for place, value in zip(session.get_inputs(), arguments)}
+    return lambda: session.run(None, inputs)[0]
+
+
+def openvino_request(model: torch.nn.Module, arguments: tuple[Any, ...]) -> Call:
+    sys.modules["openvino_telemetry"] = None  # It would report its use over the network.
+    import openvino
+
+    core = openvino.Core()
+    settings = {
+        "INFERENCE_NUM_THREADS": ts.get_num_threads(),
+        "INFERENCE_PRECISION_HINT": "f32",
+        "ENABLE_CPU_PINNING": False,
+    }
+    request = core.compile_model(core.read_model(onnx_bytes(model, arguments)), "CPU", settings).create_infer_request()
+    arrays = [argument.numpy() for argument in arguments]
+    return lambda: request.infer(arrays, share_inputs=True, share_outputs=True)[0]
+
+
+def inductor(model: torch.nn.Module) -> Any:
+    torch._dynamo.reset()
+    return torch.compile(model, options={"freezing": True})
+
+
+def wrapping(compiler: Callable[[Any], Any]) -> Callable[[Any, tuple[Any, ...]], Call]:
+    return lambda model, arguments: partial(compiler(model), *arguments)
+
+
+ENGINES: dict[str, Callable[[Any, tuple[Any, ...]], Call]] = {
+    "tensorscript": wrapping(lambda model: ts.freeze(ts.script(model))),
+    "unfrozen": wrapping(ts.script),
+    "eager": wrapping(lambda model: model),
+    "torchscript": wrapping(lambda model: torch.jit.freeze(torch.jit.script(model))),
+    "torchscript_opt": wrapping(lambda model: torch.jit.optimize_for_inference(torch.jit.script(model))),
+    "inductor": wrapping(inductor),
+    "onnxruntime": lambda model, arguments: onnx_session(onnx_bytes(model, arguments), arguments),
+    "openvino": openvino_request,
+}
+OURS, TRACING = ("tensorscript", "unfrozen"), ("onnxruntime", "openvino")
+
+
+def check_result(got: Any, want: Any) -> None:
+    got, want = torch.as_tensor(got), torch.as_tensor(want)
+    torch.testing.assert_close(got, want, rtol=1e-3, atol=1e-3 * float(want.abs().max()))
+
+
+def time_together(calls: dict[Any, Call], rounds: int = 4, seconds: float = 0.4) -> dict[Any, float]:
+    """The calls take turns, and each gets the best of its rounds' medians, in seconds."""
+    best = dict.fromkeys(calls, float("inf"))
+    for _ in range(rounds):
+        for name, call in calls.items():
+            time.sleep(0.25)  # The threads of the engine before go to sleep.
+            call()
+            times, deadline = [], time.perf_counter() + seconds
+            while len(times) < 3 or time.perf_counter() < deadline:
+                start = time.perf_counter()
+                call()
+                times.append(time.perf_counter() - start)
+            best[name] = min(best[name], statistics.median(times))
+    return best

@@ -1,0 +1,104 @@
+"""The tuned kernels, on the schedules of every target. LLVM splits wide vectors, so each runs on any machine."""
+
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+from oracle import agrees, assert_close, frozen
+from torch import nn
+
+import tensorscript as ts
+
+
+@pytest.fixture(params=["avx512", "avx2"], autouse=True)
+def schedule(request, monkeypatch):
+    monkeypatch.setenv("TENSORSCRIPT_CPU", request.param)
+
+
+def between_layers(layer, channels, dimensions=2):
+    """So that the layer's input and output have the layout that they have inside a network."""
+    conv = getattr(nn, f"Conv{dimensions}d")
+    return nn.Sequential(conv(3, channels, 1), layer, nn.ReLU(), conv(getattr(layer, "out_channels", channels), 5, 1))
+
+
+LAYERS = {
+    "3x3": lambda: between_layers(nn.Conv2d(16, 64, 3, padding=1), 16),
+    "ragged": lambda: between_layers(nn.Conv2d(13, 37, (3, 2), stride=2, padding=(1, 0), dilation=(1, 2)), 13),
+    "1x1": lambda: between_layers(nn.Conv2d(24, 144, 1, bias=False), 24),
+    "grouped": lambda: between_layers(nn.Conv2d(32, 48, 3, padding=1, groups=4), 32),
+    "depthwise": lambda: between_layers(nn.Conv2d(40, 40, 3, stride=2, padding=1, groups=40), 40),
+    "depthwise_7x7": lambda: between_layers(nn.Conv2d(32, 32, 7, padding=3, groups=32), 32),
+    "multiplier": lambda: between_layers(nn.Conv2d(8, 16, 3, padding="same", groups=8), 8),
+    "stem": lambda: nn.Sequential(nn.Conv2d(3, 32, 7, 2, 3), nn.BatchNorm2d(32), nn.ReLU(), nn.MaxPool2d(3, 2, 1)),
+    "pool": lambda: between_layers(nn.MaxPool2d(3, 2, ceil_mode=True), 20),
+    "average": lambda: between_layers(nn.AvgPool2d(3, 1, 1, count_include_pad=False), 20),
+    "adaptive": lambda: between_layers(nn.AdaptiveAvgPool2d((3, 2)), 16),
+}
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_image_layer_at_fixed_and_then_any_size(name):
+    calls = [(torch.randn(shape),) for shape in [(2, 3, 13, 17), (3, 3, 9, 6), (2, 3, 21, 30)]]
+    agrees(LAYERS[name]().eval(), *calls, compile=frozen)
+
+
+def test_weights_that_are_not_frozen_are_packed_in_each_call():
+    model, x = LAYERS["3x3"]().eval(), torch.randn(1, 3, 9, 9)
+    compiled = agrees(model, (x,))
+    model[1].weight.data.normal_()
+    assert_close(compiled(x), model(x))
+
+
+def test_convolution_in_one_and_three_dimensions():
+    agrees(between_layers(nn.Conv1d(9, 20, 5, padding=2), 9, 1).eval(), (torch.randn(2, 3, 33),), compile=frozen)
+    agrees(between_layers(nn.Conv3d(8, 16, 3, padding=1), 8, 3).eval(), (torch.randn(1, 3, 4, 5, 6),), compile=frozen)
+
+
+def test_padding_is_not_multiplied_into_nan():
+    model = LAYERS["3x3"]().eval()
+    x = torch.randn(1, 3, 8, 8)
+    x[0, 0, 7, 7] = math.nan
+    agrees(model, (x,), compile=frozen)
+
+
+@pytest.mark.parametrize("compile", [ts.script, frozen])
+def test_linear_layers_of_any_number_of_rows(compile):
+    model = nn.Sequential(nn.Linear(50, 130), nn.Tanh(), nn.Linear(130, 3)).eval()
+    agrees(model, *[(torch.randn(rows, 50),) for rows in (1, 37, 5, 0, 200)], compile=compile)
+
+
+def test_products_of_views_and_other_dtypes():
+    def products(a, b):
+        return a @ b, b.transpose(-1, -2) @ a.transpose(-1, -2), a[0] @ b[0, :, 0], a[:, ::2] @ b[..., 1:]
+
+    a, b = torch.randn(2, 19, 33), torch.randn(2, 33, 70)
+    agrees(products, (a, b), (a.double(), b.double()), ((a * 9).long(), (b * 9).long()))
+
+
+def test_rows_and_columns_are_reduced():
+    def reductions(x):
+        return x.softmax(-1), x.log_softmax(0), F.layer_norm(x, x.shape[-1:]), x.sum(), x.amax(0), x.argmin(1)
+
+    agrees(reductions, *[(torch.randn(shape),) for shape in [(5, 17), (70, 300), (3, 2)]])
+
+
+def test_polynomials_are_within_a_few_units_in_the_last_place():
+    def functions(x):
+        return x.exp(), x.tanh(), x.log(), x.log1p(), x.erf(), x.sigmoid()
+
+    magnitudes = torch.cat(
+        [torch.logspace(-44, 38, 4000), torch.linspace(0, 110, 4000), torch.tensor([math.inf, math.nan])]
+    )
+    x = torch.cat([magnitudes, -magnitudes])
+    for got, want in zip(ts.script(functions)(x), functions(x.double())):
+        torch.testing.assert_close(got, want.float(), rtol=5e-7, atol=2e-38, equal_nan=True)
+
+
+def test_one_thread_gives_what_two_do():
+    model, x, before = frozen(LAYERS["3x3"]().eval()), torch.randn(2, 3, 40, 40), ts.get_num_threads()
+    try:
+        results = [ts.set_num_threads(count) or model(x) for count in (1, 2, 5)]
+    finally:
+        ts.set_num_threads(before)
+    assert results[0].equal(results[1]) and results[0].equal(results[2])
