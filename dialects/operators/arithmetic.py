@@ -28,6 +28,13 @@ from tensorscript.dialects.operators.core import (
 )
 from tensorscript.dialects.operators.core.layout import result_order
 
+LARGEST_FLOAT = {
+    "float16": 65504.0,
+    "bfloat16": 3.3895313892515355e38,
+    "float32": 3.4028234663852886e38,
+    "float64": 1.7976931348623157e308,
+}
+
 
 def binary(*names: str, function: Callable[[Expr, Expr], Operand], result: DType | None = None) -> None:
     @operator(*names, in_place=True)
@@ -210,8 +217,7 @@ def require_representable(value: Number, dtype: DType) -> None:
     if dtype.is_integer:
         fits = (value >= (dtype.lowest or -min(dtype.highest, 2**63 - 1))) & (value <= min(dtype.highest, 2**63 - 1))
     else:
-        limit = {"float16": 65504.0, "bfloat16": 3.3895313892515355e38, "float32": 3.4028234663852886e38}
-        fits = not is_constant(value) or not limit.get(dtype.name, math.inf) < abs(float(value)) < math.inf
+        fits = not is_constant(value) or not LARGEST_FLOAT[dtype.name] < abs(float(value)) < math.inf
     require(fits, f"value cannot be converted to type {dtype.name} without overflow")
 
 

@@ -7,11 +7,12 @@ from functools import reduce
 from typing import Any
 
 from tensorscript.dialects.dtypes import FLOAT32, FLOAT64, INDEX, INT64, DType
-from tensorscript.dialects.formula import Expr, Size, apply, cast, plain
+from tensorscript.dialects.formula import Expr, Size, apply, cast, maximum, plain, select
 from tensorscript.dialects.formula.build import natural_dtype
 from tensorscript.dialects.operators.arithmetic import require_representable
 from tensorscript.dialects.operators.conversion import order_like
 from tensorscript.dialects.operators.core import (
+    Index,
     Number,
     Raise,
     Tensor,
@@ -22,6 +23,7 @@ from tensorscript.dialects.operators.core import (
     empty,
     likely,
     operator,
+    pointwise,
     promote_types,
     require,
     stage,
@@ -97,6 +99,27 @@ def arange(
         count = -((first - last) // step)
     result = dtype or (FLOAT32 if is_float else INT64)
     return compute([plain(cast(count, INDEX))], result, lambda index: first + index[0] * step)
+
+
+@operator()
+def linspace(start: Number, end: Number, steps: Size, *, dtype: DType | None = None) -> Tensor:
+    require(steps >= 0, "number of steps must be non-negative")
+    result = dtype or FLOAT32
+    first, last = (cast(cast(bound, result), FLOAT64) for bound in (start, end))
+    step = (last - first) / cast(maximum(steps - 1, 1), FLOAT64)
+
+    def element(index: Index) -> Expr:
+        """Each half is measured from its own end, so that both ends are exact."""
+        (i,) = index
+        return select((i < steps // 2) | (i == 0), first + step * i, last - step * (steps - 1 - i))
+
+    return compute([steps], result, element)
+
+
+@operator()
+def logspace(start: Number, end: Number, steps: Size, base: Number = 10.0, *, dtype: DType | None = None) -> Tensor:
+    exponents = linspace(start, end, steps, dtype=FLOAT64)
+    return pointwise(lambda x: apply("pow", base, x), exponents, result=dtype or FLOAT32)
 
 
 def _survey(data: Any, found: set[DType]) -> list[Size]:

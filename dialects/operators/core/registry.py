@@ -64,7 +64,7 @@ class Overload:
             try:
                 if parameters[name].kind is inspect.Parameter.VAR_POSITIONAL:
                     bound.arguments[name] = tuple([convert(part, hint) for part in value])
-                else:
+                elif parameters[name].kind is not inspect.Parameter.VAR_KEYWORD:
                     bound.arguments[name] = convert(value, hint)
             except Mismatch:
                 raise Mismatch(f"argument '{name}' must be {describe(hint)}, not {type_name(value)}") from None

@@ -1,0 +1,184 @@
+"""Elementwise functions that are composed of the basic ones."""
+
+# mypy: warn-return-any=False
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+from tensorscript.dialects.dtypes import BOOL, FLOAT64
+from tensorscript.dialects.formula import Expr, Operand, all_of, apply, cast, maximum, minimum, select
+from tensorscript.dialects.operators.arithmetic import LARGEST_FLOAT, binary, float_function, power
+from tensorscript.dialects.operators.core import (
+    Number,
+    Tensor,
+    Value,
+    as_float,
+    call,
+    compute,
+    fold,
+    operator,
+    pointwise,
+    require,
+    result_type,
+)
+
+
+def is_finite(x: Expr) -> Expr:
+    return abs(x) < math.inf
+
+
+def _predicate(name: str, test: Callable[[Expr], Operand], of_integers: bool = False) -> None:
+    @operator(name)
+    def body(input: Tensor) -> Tensor:
+        return pointwise(test if input.dtype.is_floating_point else lambda _: of_integers, input, result=BOOL)
+
+
+def float_binary(*names: str, function: Callable[[Expr, Expr], Operand]) -> None:
+    @operator(*names, in_place=True)
+    def body(input: Value, other: Value) -> Tensor:
+        return pointwise(function, input, other, dtype=as_float(result_type(input, other)))
+
+
+@operator("sign", "sgn", in_place=True)
+def sign(input: Tensor) -> Tensor:
+    return pointwise(lambda x: x if x.dtype is BOOL else cast(x > 0, x.dtype) - cast(x < 0, x.dtype), input)
+
+
+@operator()
+def signbit(input: Tensor) -> Tensor:
+    return pointwise(lambda x: apply("copysign", 1.0, x) < 0, input, dtype=as_float(input.dtype), result=BOOL)
+
+
+@operator()
+def positive(input: Tensor) -> Tensor:
+    require(input.dtype is not BOOL, "The `+` operator, on a bool tensor is not supported.")
+    return input
+
+
+@operator("conj", "conj_physical", "real", "property.real")
+def real(input: Tensor) -> Tensor:
+    return input
+
+
+@operator(in_place=True)
+def lerp(input: Tensor, end: Tensor, weight: Value) -> Tensor:
+    require(input.dtype is end.dtype and end.dtype.is_floating_point, f"lerp expected dtype {input.dtype} for `end`")
+    return pointwise(lambda a, b, w: select(abs(w) < 0.5, a + w * (b - a), b - (b - a) * (1 - w)), input, end, weight)
+
+
+@operator(in_place=True)
+def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
+    return pointwise(lambda x, a, b: x + cast(value, x.dtype) * a * b, input, tensor1, tensor2)
+
+
+@operator(in_place=True)
+def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
+    require(result_type(tensor1, tensor2).is_floating_point, "Integer division with addcdiv is no longer supported")
+    return pointwise(lambda x, a, b: x + cast(value, x.dtype) * a / b, input, tensor1, tensor2)
+
+
+@operator()
+def rsub(input: Tensor, other: Value, *, alpha: Number = 1) -> Tensor:
+    return call("sub", other, input, alpha=alpha)
+
+
+@operator(in_place=True)
+def nan_to_num(
+    input: Tensor, nan: Number | None = 0.0, posinf: Number | None = None, neginf: Number | None = None
+) -> Tensor:
+    if not input.dtype.is_floating_point:
+        return input.clone()
+    largest = LARGEST_FLOAT[input.dtype.name]
+    high, low = largest if posinf is None else posinf, -largest if neginf is None else neginf
+
+    def replace(x: Expr) -> Expr:
+        return select(x != x, 0.0 if nan is None else nan, select(x == math.inf, high, select(x == -math.inf, low, x)))
+
+    return pointwise(replace, input)
+
+
+@operator()
+def isclose(input: Tensor, other: Tensor, rtol: Number = 1e-5, atol: Number = 1e-8, equal_nan: bool = False) -> Tensor:
+    require(input.dtype is other.dtype, f"{input.dtype} did not match {other.dtype}")
+    require((rtol >= 0) & (atol >= 0), "rtol and atol must be greater than or equal to zero")
+
+    def close(a: Expr, b: Expr) -> Expr:
+        near = is_finite(a - b) & (abs(a - b) <= atol + abs(rtol * b))
+        return (a == b) | near | ((a != a) & (b != b) & equal_nan)
+
+    return pointwise(close, input, other, dtype=as_float(input.dtype), result=BOOL)
+
+
+@operator()
+def allclose(input: Tensor, other: Tensor, rtol: Number = 1e-5, atol: Number = 1e-8, equal_nan: bool = False) -> Number:
+    return isclose(input, other, rtol, atol, equal_nan).all().item()
+
+
+@operator()
+def equal(input: Tensor, other: Tensor) -> Number:
+    if input.rank != other.rank or not all_of(a == b for a, b in zip(input.shape, other.shape)):
+        return False
+    return input.eq(other).all().item()
+
+
+@operator()
+def isin(elements: Value, test_elements: Value, *, assume_unique: bool = False, invert: bool = False) -> Tensor:
+    common = result_type(elements, test_elements)
+    values, tests = (call("as_tensor", part, common) for part in (elements, test_elements))
+    return compute(
+        values.shape, BOOL, lambda i: fold("maximum", tests.shape, lambda k: values.at(i) == tests.at(k)) ^ invert
+    )
+
+
+@operator("logit", "special_logit", in_place=True)
+def logit(input: Tensor, eps: float | None = None) -> Tensor:
+    def odds(x: Expr) -> Expr:
+        p = x if eps is None or eps < 0 else select(x < eps, eps, minimum(x, 1 - cast(eps, x.dtype)))
+        return apply("log", p / (1 - p))
+
+    return pointwise(odds, input, dtype=as_float(input.dtype))
+
+
+@operator()
+def float_power(input: Value, exponent: Value) -> Tensor:
+    return pointwise(power, input, exponent, dtype=FLOAT64)
+
+
+@operator(in_place=True)
+def heaviside(input: Tensor, values: Tensor) -> Tensor:
+    require(input.dtype is values.dtype, "heaviside is not yet implemented for tensors with different dtypes.")
+    return pointwise(lambda x, at_zero: select(x == 0, at_zero, cast(x > 0, x.dtype)), input, values)
+
+
+def _log_of_sum(a: Expr, b: Expr, scale: float = 1.0) -> Expr:
+    gap = select(a == b, 0, -abs(a - b))
+    return maximum(a, b) + apply("log1p", apply("exp", gap * scale)) / scale
+
+
+def _times_logarithm(name: str) -> Callable[[Expr, Expr], Expr]:
+    return lambda x, y: select((x == 0) & (y == y), 0, x * apply(name, y))
+
+
+_predicate("isnan", lambda x: x != x)
+_predicate("isinf", lambda x: abs(x) == math.inf)
+_predicate("isposinf", lambda x: x == math.inf)
+_predicate("isneginf", lambda x: x == -math.inf)
+_predicate("isfinite", is_finite, of_integers=True)
+_predicate("isreal", lambda _: True, of_integers=True)
+binary("fmax", function=lambda a, b: select((a > b) | (b != b), a, b))
+binary("fmin", function=lambda a, b: select((a < b) | (b != b), a, b))
+float_binary("atan2", "arctan2", function=partial(apply, "atan2"))
+for _name in ("copysign", "hypot"):
+    float_binary(_name, function=partial(apply, _name))
+float_binary("ldexp", function=lambda x, n: x * apply("exp2", n))
+float_binary("logaddexp", function=_log_of_sum)
+float_binary("logaddexp2", function=partial(_log_of_sum, scale=math.log(2)))
+float_binary("xlogy", "special_xlogy", function=_times_logarithm("log"))
+float_binary("special_xlog1py", function=_times_logarithm("log1p"))
+float_function("frac", function=lambda x: x - apply("trunc", x))
+float_function("deg2rad", function=lambda x: x * (math.pi / 180))
+float_function("rad2deg", function=lambda x: x * (180 / math.pi))
+float_function("angle", function=lambda x: select(x != x, x, cast(x < 0, x.dtype) * math.pi))
+float_function("sinc", "special_sinc", function=lambda x: select(x == 0, 1, apply("sin", x * math.pi) / (x * math.pi)))

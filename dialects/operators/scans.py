@@ -1,0 +1,115 @@
+"""Running totals along a dimension, and differences, which undo them."""
+
+# mypy: warn-return-any=False
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from tensorscript.dialects.dtypes import BOOL, FLOAT64, INT64, DType
+from tensorscript.dialects.formula import Expr, cast, product, select
+from tensorscript.dialects.operators.core import (
+    Number,
+    Tensor,
+    Value,
+    call,
+    compute,
+    copy,
+    empty,
+    named_result,
+    operator,
+    replaced,
+    require,
+    stage,
+    wrap_dim,
+)
+from tensorscript.dialects.operators.sorting import at_least_1d, sort_key
+
+
+def _blocks(input: Tensor, dim: int, dtype: DType, convert: Callable[[Expr], Expr]) -> Tensor:
+    """A contiguous copy with three dimensions, of which `dim` is the middle one."""
+    d, source = wrap_dim(dim, input.rank), at_least_1d(input)
+    converted = compute(source.shape, dtype, lambda index: convert(source.at(index)))
+    return converted.view(product(source.shape[:d]), source.shape[d], product(source.shape[d + 1 :]))
+
+
+def _finished(blocks: Tensor, like: Tensor, dtype: DType) -> Tensor:
+    return compute(like.shape, dtype, blocks.view(like.shape).at)
+
+
+def _accumulation(name: str, multiplies: bool) -> None:
+    def accumulate(input: Tensor, dim: int, result: DType) -> Tensor:
+        wide, kind = (FLOAT64, "floats") if result.is_floating_point else (INT64, "integers")
+        blocks = _blocks(input, dim, wide, lambda x: cast(x, result))
+        stage().routine(f"scans.accumulate_{kind}", int(multiplies), blocks)
+        return _finished(blocks, input, result)
+
+    @operator(name)
+    def body(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
+        return accumulate(input, dim, dtype or (input.dtype if input.dtype.is_floating_point else INT64))
+
+    @operator(f"{name}_")
+    def in_place(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
+        require(dtype in (None, input.dtype), f"{name}_: the dtype must be that of the tensor")
+        return copy(input, accumulate(input, dim, input.dtype))
+
+
+@operator()
+def logcumsumexp(input: Tensor, dim: int) -> Tensor:
+    require(input.dtype.is_floating_point, f"logcumsumexp is not implemented for {input.dtype}")
+    blocks = _blocks(input, dim, FLOAT64, lambda x: x)
+    stage().routine("scans.accumulate_logarithms", blocks)
+    return _finished(blocks, input, input.dtype)
+
+
+def _running_extreme(name: str, key: Callable[[Expr], Expr]) -> None:
+    pair = named_result(name, "values", "indices")
+
+    @operator(name)
+    def body(input: Tensor, dim: int) -> Any:
+        keys = _blocks(input, dim, INT64, key)
+        found = empty(keys.shape, INT64)
+        stage().routine("scans.locate_maxima", keys, found)
+        positions = _finished(found, input, INT64)
+        return pair(input.gather(dim, positions), positions)
+
+
+@operator()
+def diff(
+    input: Tensor, n: int = 1, dim: int = -1, prepend: Tensor | None = None, append: Tensor | None = None
+) -> Tensor:
+    require(input.rank > 0, "diff expects input to be at least one-dimensional")
+    require(n >= 0, f"order must be non-negative but got {n}")
+    if n == 0:
+        return input.clone()
+    parts = [part for part in (prepend, input, append) if part is not None]
+    result = call("cat", parts, dim) if len(parts) > 1 else input
+    for _ in range(n):
+        later, earlier = call("slice", result, dim, 1), call("slice", result, dim, 0, -1)
+        result = later.ne(earlier) if result.dtype is BOOL else later - earlier
+    return result
+
+
+def _trapezoids(y: Tensor, x: Tensor | None, dx: Number, dim: int) -> Tensor:
+    d = wrap_dim(dim, y.rank)
+    widths: Value = dx
+    if x is not None:
+        along = x.view(replaced([1] * y.rank, {d: -1})) if x.rank == 1 else x[(None,) * (y.rank - x.rank)]
+        widths = diff(along, dim=d)
+    return (call("slice", y, d, 1) + call("slice", y, d, 0, -1)) * widths / 2
+
+
+@operator("trapezoid", "trapz")
+def trapezoid(y: Tensor, x: Tensor | None = None, *, dx: Number = 1, dim: int = -1) -> Tensor:
+    return _trapezoids(y, x, dx, dim).sum(dim)
+
+
+@operator()
+def cumulative_trapezoid(y: Tensor, x: Tensor | None = None, *, dx: Number = 1, dim: int = -1) -> Tensor:
+    return _trapezoids(y, x, dx, dim).cumsum(dim)
+
+
+_accumulation("cumsum", False)
+_accumulation("cumprod", True)
+_running_extreme("cummax", sort_key)
+_running_extreme("cummin", lambda x: select(x != x, sort_key(x), ~sort_key(x)))

@@ -1,0 +1,197 @@
+"""Norms, moments and other reductions that take more than one pass."""
+
+# mypy: warn-return-any=False
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tensorscript.dialects.dtypes import DType
+from tensorscript.dialects.formula import Expr, Size, all_of, apply, cast, maximum, product, select
+from tensorscript.dialects.operators.arithmetic import power
+from tensorscript.dialects.operators.core import (
+    Index,
+    Number,
+    Tensor,
+    Unsupported,
+    as_float,
+    fold,
+    likely,
+    named_result,
+    operator,
+    pointwise,
+    require,
+    show,
+    wrap_dim,
+    wrap_dims,
+)
+from tensorscript.dialects.operators.reductions import Dims, reduced_dims, reduction, total
+from tensorscript.dialects.operators.views import unpacked
+
+
+def _floating(input: Tensor, name: str, dtype: DType | None = None) -> Tensor:
+    require((dtype or input.dtype).is_floating_point, f"{name}: Expected a floating point tensor, got {input.dtype}")
+    return input.to(dtype)
+
+
+def _widened(input: Tensor) -> Tensor:
+    return input.to(as_float(input.dtype).computed_as)
+
+
+@operator()
+def linalg_vector_norm(
+    input: Tensor, ord: float = 2.0, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None
+) -> Tensor:
+    source, dims = _floating(input, "linalg.vector_norm", dtype), reduced_dims(input, dim)
+    if ord < 0 or ord == math.inf:
+        require(product([input.shape[d] for d in dims]) > 0, f"the {ord} norm of an empty tensor has no identity")
+
+    def combine(extents: Sequence[Size], read: Callable[[Index], Expr], _: Index) -> Expr:
+        if math.isinf(ord):
+            return fold("maximum" if ord > 0 else "minimum", extents, lambda k: abs(read(k)))
+        wide = source.dtype.computed_as
+        if ord == 0:
+            return total(extents, lambda k: read(k) != 0, wide)
+        summed = total(extents, lambda k: power(abs(read(k)), cast(ord, wide)), wide)
+        return power(summed, cast(1 / ord, summed.dtype))
+
+    return reduction(source, dims, keepdim, source.dtype, combine)
+
+
+@operator()
+def linalg_matrix_norm(
+    input: Tensor,
+    ord: float | str = "fro",
+    dim: Sequence[int] = (-2, -1),
+    keepdim: bool = False,
+    *,
+    dtype: DType | None = None,
+) -> Tensor:
+    require(input.rank >= 2 and len(dim) == 2, "linalg.matrix_norm: expected two dimensions of a matrix")
+    rows, columns = wrap_dims(dim, input.rank)
+    if ord in ("nuc", 2, -2):
+        raise Unsupported(f"the matrix norm of order {ord} needs singular values, which are not supported")
+    if ord == "fro":
+        return linalg_vector_norm(input, 2, dim, keepdim, dtype=dtype)
+    require(ord in (1, -1, math.inf, -math.inf), f"linalg.matrix_norm: Order {ord} not supported.")
+    sums = linalg_vector_norm(input, 1, rows if ord in (1, -1) else columns, True, dtype=dtype)
+    if float(ord) < 0:
+        return sums.amin(dim, keepdim)
+    return reduction(sums, dim, keepdim, sums.dtype, lambda n, read, _: maximum(fold("maximum", n, read), 0))
+
+
+@operator()
+def linalg_norm(
+    input: Tensor,
+    ord: float | str | None = None,
+    dim: Dims = None,
+    keepdim: bool = False,
+    *,
+    dtype: DType | None = None,
+) -> Tensor:
+    dims = reduced_dims(input, dim) if dim is None else wrap_dims(dim, input.rank)
+    require((ord is None and dim is None) or len(dims) <= 2, "linalg.norm: expected one or two dimensions")
+    if isinstance(ord, str) or (ord is not None and len(dims) == 2):
+        return linalg_matrix_norm(input, ord, dims, keepdim, dtype=dtype)
+    return linalg_vector_norm(input, 2 if ord is None else ord, dims, keepdim, dtype=dtype)
+
+
+@operator()
+def norm(
+    input: Tensor, p: float | str | None = "fro", dim: Dims = None, keepdim: bool = False, dtype: DType | None = None
+) -> Tensor:
+    if isinstance(p, str) and p != "fro":
+        return linalg_norm(input, p, dim, keepdim, dtype=dtype)
+    return linalg_vector_norm(input, 2 if p is None or isinstance(p, str) else p, dim, keepdim, dtype=dtype)
+
+
+@operator()
+def dist(input: Tensor, other: Tensor, p: float = 2.0) -> Tensor:
+    return linalg_vector_norm(input - other, p)
+
+
+@operator()
+def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str | int | None = None) -> Tensor:
+    require(x1.rank >= 2 and x2.rank >= 2 and p >= 0, "cdist only supports at least 2D tensors and non-negative p")
+    require(x1.shape[-1] == x2.shape[-1], "X1 and X2 must have the same number of columns.")
+    differences = x1.unsqueeze(-2) - x2.unsqueeze(-3)
+    return linalg_vector_norm(differences, p if likely(x1.shape[-1] > 0) else 1, -1)
+
+
+@operator(in_place=True)
+def renorm(input: Tensor, p: float, dim: int, maxnorm: Number) -> Tensor:
+    require(input.rank > 1 and p > 0, "renorm: input needs at least 2 dimensions, and p must be positive")
+    norms = linalg_vector_norm(input, p, [d for d in range(input.rank) if d != wrap_dim(dim, input.rank)], True)
+    return pointwise(lambda x, n: select(n > maxnorm, x * (maxnorm / (n + 1e-7)), x), input, norms)
+
+
+def _spread(name: str, finish: Callable[[Expr], Expr], with_mean: bool) -> None:
+    @operator(name)
+    def body(
+        input: Tensor,
+        dim: bool | Dims = None,
+        unbiased: bool | None = None,
+        keepdim: bool = False,
+        *,
+        correction: Number | None = None,
+    ) -> Any:
+        if isinstance(dim, bool):
+            dim, unbiased = None, dim
+        lost = int(unbiased is not False) if correction is None else correction
+        source, dims = _widened(_floating(input, name)), reduced_dims(input, dim)
+        mean = source.mean(dims, True)
+
+        def combine(extents: Sequence[Size], read: Callable[[Index], Expr], _: Index) -> Expr:
+            squares = total(extents, lambda k: read(k) * read(k), source.dtype)
+            return finish(squares / cast(maximum(product(extents) - lost, 0), squares.dtype))
+
+        spread = reduction(source - mean, dims, keepdim, input.dtype, combine)
+        return (spread, mean.view(spread.shape).to(input.dtype)) if with_mean else spread
+
+
+@operator("logsumexp", "special_logsumexp")
+def logsumexp(input: Tensor, dim: int | Sequence[int], keepdim: bool = False) -> Tensor:
+    source, dims = _widened(input), reduced_dims(input, dim)
+    peak = reduction(source, dims, True, source.dtype, lambda extents, read, _: fold("maximum", extents, read))
+    shift = pointwise(lambda x: select(abs(x) == math.inf, 0, x), peak)
+    sums = (source - shift).exp().sum(dims, keepdim)
+    return (sums.log() + shift.view(sums.shape)).to(as_float(input.dtype))
+
+
+@operator()
+def nansum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
+    return input.masked_fill(input.ne(input), 0).sum(dim, keepdim, dtype=dtype)
+
+
+@operator()
+def nanmean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
+    return nansum(_floating(input, "nanmean"), dim, keepdim, dtype=dtype) / input.eq(input).sum(dim, keepdim)
+
+
+@operator()
+def count_nonzero(input: Tensor, dim: Dims = None) -> Tensor:
+    return input.ne(0).sum(dim)
+
+
+_AMINMAX = named_result("aminmax", "min", "max")
+
+
+@operator()
+def aminmax(input: Tensor, *, dim: int | None = None, keepdim: bool = False) -> Any:
+    return _AMINMAX(input.amin(dim, keepdim), input.amax(dim, keepdim))
+
+
+@operator()
+def sum_to_size(input: Tensor, *sizes: Size | Sequence[Size]) -> Tensor:
+    shape = unpacked(sizes)
+    added = input.rank - len(shape)
+    fits = added >= 0 and all_of((n == 1) | (n == size) for n, size in zip(shape, input.shape[added:]))
+    require(fits, f"size {show(shape)} is not expandable to size {show(input.shape)}.")
+    dims = [d for d in range(input.rank) if d < added or shape[d - added] != input.shape[d]]
+    return input.sum(dims, True).view(shape) if dims else input
+
+
+for _suffix in ("", "_mean"):
+    _spread(f"var{_suffix}", lambda x: x, bool(_suffix))
+    _spread(f"std{_suffix}", lambda x: apply("sqrt", x), bool(_suffix))

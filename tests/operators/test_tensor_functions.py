@@ -1,0 +1,121 @@
+"""Functions and methods of tensors, several to a program. The second call of each makes the sizes dynamic."""
+
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+from oracle import agrees
+
+import tensorscript as ts
+
+
+def sorting(x):
+    x = torch.where(x > 1.2, math.nan, x)
+    ties = x.nan_to_num().round()
+    return (
+        x.sort().values,
+        ties.sort(dim=0, descending=True, stable=True),
+        x.nan_to_num(posinf=9.0).abs().topk(2, largest=False).values,
+        ties.long().argsort(stable=True),
+        x.kthvalue(2, 0).values,
+        torch.unique(ties, return_inverse=True, return_counts=True),
+        torch.unique(ties > 0, dim=0),
+        ties.unique_consecutive(return_counts=True),
+        torch.bucketize(x, torch.tensor([-1.0, 0.0, 1.0])),
+    )
+
+
+def scans(x):
+    return x.cumsum(0), (x > 0).cumsum(-1), x.cumprod(1), x.logcumsumexp(0), x.cummin(1), x.diff(), torch.trapz(x)
+
+
+def rearranging(x):
+    return (
+        x.flip(0, 1),
+        x.roll((1, -2), (0, 1)),
+        x.repeat(2, 1, 2),
+        x.tile(2),
+        x.repeat_interleave(2, 1),
+        x[0].repeat_interleave((x[1] > 0).long() * 2),
+        torch.meshgrid(x[0], x[:, 0], indexing="xy"),
+        x.unfold(1, 2, 2),
+        x.as_strided((2, 2), (1, 2)),
+        x.tensor_split(3, 1),
+        torch.vstack([x, x[0]]),
+    )
+
+
+def scattering(x):
+    rows = (x > 0).long()
+    y = x.clone()
+    y.index_put_((rows[0],), x[1], accumulate=True)
+    return (
+        y,
+        x.scatter(0, rows[:1], 2.0),
+        x.scatter_add(0, rows, x),
+        x.scatter_reduce(0, rows, x, "mean", include_self=False),
+        x.index_add(0, rows[:, 0], x, alpha=2),
+        x.masked_select(x > 0),
+        x.masked_scatter(x > 0, -x),
+        F.one_hot(rows, 3),
+        rows.flatten().bincount(),
+    )
+
+
+def matrices(x):
+    return (
+        x.triu(1),
+        x.tril(),
+        x.diagonal(-1),
+        x[0].diag(1),
+        torch.eye(x.size(0)),
+        torch.outer(x[0], x[1]),
+        torch.einsum("ij,kj->ik", x, x),
+        torch.einsum("...j,kj,kl", x, x, x),
+        torch.einsum("ii->i", x[:3, :3]),
+        torch.linspace(-1, 1, x.size(1)),
+    )
+
+
+def statistics(x):
+    return x.norm(), x.norm(1, 0), torch.linalg.norm(x, 1), x.var(False), x.std(1, keepdim=True), x.logsumexp(0)
+
+
+def elementwise(x):
+    return x.log().isnan(), (1 / x.round()).isinf(), x.sign(), +x, x.lerp(x[0], 0.7), x.addcmul(x, x, value=2)
+
+
+@pytest.mark.parametrize("program", [sorting, scans, rearranging, scattering, matrices, statistics, elementwise])
+def test_family(program):
+    agrees(program, (torch.randn(3, 4),), (torch.randn(5, 7),))
+
+
+def test_positions_are_checked():
+    def program(x, index):
+        return x.scatter(0, index, 1.0)
+
+    agrees(program, *[(torch.zeros(3), torch.tensor([0, position])) for position in (2, 3, -1)])
+
+
+def test_random_numbers_have_their_distributions_and_follow_the_seed():
+    def program(x):
+        return (
+            torch.rand_like(x),
+            torch.randn(x.shape),
+            torch.randint(-2, 3, x.shape).float(),
+            x.clone().uniform_(1, 3),
+            x.clone().normal_(2, 0.5),
+            torch.bernoulli(x),
+            torch.multinomial(torch.tensor([1.0, 0.0, 3.0]), len(x), True).float(),
+            torch.randperm(len(x)),
+        )
+
+    compiled, x = ts.script(program), torch.full((20000,), 0.3)
+    state = torch.get_rng_state()
+    *draws, permutation = compiled(x)
+    torch.set_rng_state(state)
+    assert torch.equal(compiled(x)[0], draws[0]) and not torch.equal(compiled(x)[0], draws[0])
+    assert permutation.sort().values.tolist() == list(range(len(x))) != permutation.tolist()
+    for ours, theirs in zip(draws, program(x)):
+        torch.testing.assert_close(torch.std_mean(ours), torch.std_mean(theirs), atol=0.05, rtol=0)
