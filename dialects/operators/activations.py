@@ -20,6 +20,8 @@ from tensorscript.dialects.operators.core import (
     wrap_dim,
 )
 
+SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
+
 
 def floating(input: Tensor, name: str) -> Tensor:
     require(input.dtype.is_floating_point, f'"{name}" not implemented for {input.dtype}')
@@ -78,6 +80,93 @@ def gelu(input: Tensor, approximate: str = "none") -> Tensor:
     return pointwise(element, floating(input, "gelu"))
 
 
+def _exponential_unit(input: Tensor, alpha: Number, scale: Number = 1, input_scale: Number = 1) -> Tensor:
+    def element(x: Expr) -> Expr:
+        return select(x > 0, x * scale, apply("expm1", x * input_scale) * (alpha * scale))
+
+    return pointwise(element, floating(input, "elu"))
+
+
+@operator(in_place=True)
+def elu(input: Tensor, alpha: Number = 1.0, inplace: bool = False) -> Tensor:
+    return _exponential_unit(input, alpha)
+
+
+@operator(in_place=True)
+def selu(input: Tensor, inplace: bool = False) -> Tensor:
+    return _exponential_unit(input, SELU_ALPHA, SELU_SCALE)
+
+
+@operator(in_place=True)
+def celu(input: Tensor, alpha: Number = 1.0, inplace: bool = False) -> Tensor:
+    require(alpha != 0, "ZeroDivisionError: alpha cannot be 0 for CELU")
+    return _exponential_unit(input, alpha, input_scale=1 / alpha)
+
+
+@operator()
+def softplus(input: Tensor, beta: Number = 1.0, threshold: Number = 20.0) -> Tensor:
+    def element(x: Expr) -> Expr:
+        return select(x * beta > threshold, x, apply("log1p", apply("exp", x * beta)) / beta)
+
+    return pointwise(element, floating(input, "softplus"))
+
+
+@operator(in_place=True)
+def mish(input: Tensor, inplace: bool = False) -> Tensor:
+    def element(x: Expr) -> Expr:
+        # tanh(log(1 + e)) as a ratio of polynomials in e, which is 1 in any float type from x = 20 on.
+        e = apply("exp", minimum(x, 20))
+        grown = e * (e + 2)
+        return x * (grown / (grown + 2))
+
+    return pointwise(element, floating(input, "mish"))
+
+
+def log_logistic(x: Expr) -> Expr:
+    return minimum(x, 0) - apply("log1p", apply("exp", -abs(x)))
+
+
+@operator()
+def log_sigmoid(input: Tensor) -> Tensor:
+    return pointwise(log_logistic, floating(input, "log_sigmoid"))
+
+
+@operator()
+def hardshrink(input: Tensor, lambd: Number = 0.5) -> Tensor:
+    return pointwise(lambda x: select(abs(x) <= lambd, 0, x), floating(input, "hardshrink"))
+
+
+@operator()
+def softshrink(input: Tensor, lambd: Number = 0.5) -> Tensor:
+    require(lambd >= 0, f"lambda must be greater or equal to 0, but found to be {lambd}.")
+    return pointwise(lambda x: x - _limit(x, -lambd, lambd), floating(input, "softshrink"))
+
+
+@operator(in_place=True)
+def threshold(input: Tensor, threshold: Number, value: Number) -> Tensor:
+    return pointwise(lambda x: select(x <= cast(threshold, x.dtype), cast(value, x.dtype), x), input)
+
+
+@operator()
+def prelu(input: Tensor, weight: Tensor) -> Tensor:
+    require(input.dtype is weight.dtype, f"prelu: Type promoting not supported. Got {input.dtype} and {weight.dtype}")
+    require(weight.rank < 2, f"prelu: Expected `weight` to be a scalar or 1D tensor, but got: ndim = {weight.rank}")
+    channels = input.shape[1] if input.rank > 1 else 1
+    message = f"Mismatch of parameter numbers ({weight.count}) and input channel size ({channels})"
+    require((weight.count == 1) | (weight.count == channels), message)
+    slopes = weight.reshape([weight.count] + [1] * (input.rank - 2) if input.rank > 1 else [])
+    return pointwise(lambda x, slope: select(x > 0, x, x * slope), floating(input, "prelu"), slopes)
+
+
+@operator()
+def glu(input: Tensor, dim: int = -1) -> Tensor:
+    require(input.rank > 0, "glu does not support scalars because halving size must be even")
+    size = input.shape[wrap_dim(dim, input.rank)]
+    require(size % 2 == 0, f"Halving dimension must be even, but dimension {dim} is size {size}")
+    halves = [floating(input, "glu").narrow(dim, start, size // 2) for start in (0, size // 2)]
+    return pointwise(lambda a, b: a * logistic(b), *halves)
+
+
 def _along(input: Tensor, dim: int, kind: str) -> Tensor:
     """The largest element or the sum along `dim`, which stays with size 1."""
     shape = replaced(input.shape, {dim: 1})
@@ -126,3 +215,12 @@ def functional_log_softmax(
     input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: DType | None = None
 ) -> Tensor:
     return _softmax(input, dim, dtype, logarithm=True)
+
+
+def attention_weights(scores: Tensor) -> Tensor:
+    """A softmax over the last dimension, in which a row that is all minus infinity gives zeros."""
+    last = scores.rank - 1
+    largest = pointwise(lambda x: select(x == -math.inf, 0, x), _along(scores, last, "maximum"))
+    weights = (scores - largest).exp()
+    factor = pointwise(lambda total: select(total == 0, 0, 1 / total), _along(weights, last, "add"))
+    return pointwise(lambda weight, scale: weight * scale, weights, factor)

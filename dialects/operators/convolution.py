@@ -63,6 +63,22 @@ def _convolve(
         require((padded >= reach) & (taps > 0), f"Kernel size ({reach}) can't be greater than input size ({padded})")
         sizes.append((padded - reach) // stride + 1)
 
+    return correlate(input, weight, bias, sizes, strides, padding, dilations, groups)
+
+
+def correlate(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    sizes: Sequence[Size],
+    strides: Sequence[int],
+    padding: Sequence[tuple[Size, Size]],
+    dilations: Sequence[int],
+    groups: int,
+) -> Tensor:
+    """The sums of a convolution whose arguments have been checked. Padding may be negative."""
+    (batch, _, *image), (filters, group_channels, *window) = input.shape, weight.shape
+
     def element(index: Index) -> Expr:
         sample, filter_, *pixel = index
 

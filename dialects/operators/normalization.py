@@ -4,9 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from tensorscript.dialects.dtypes import FLOAT64
 from tensorscript.dialects.formula import Size, fma, product, select
 from tensorscript.dialects.operators.activations import floating
-from tensorscript.dialects.operators.core import Number, Raise, Tensor, copy, operator, pointwise, require, show
+from tensorscript.dialects.operators.core import (
+    Number,
+    Raise,
+    Tensor,
+    copy,
+    operator,
+    pointwise,
+    require,
+    show,
+    wrap_dim,
+)
 
 
 def moments(input: Tensor, dims: Sequence[int]) -> tuple[Tensor, Tensor]:
@@ -108,3 +119,102 @@ def layer_norm(
     _require_parameters(floating(input, "layer_norm"), weight, bias)
     mean, variance = moments(input, trailing_dims(input, normalized_shape, weight, bias))
     return _affine((input - mean) * (variance + eps).rsqrt(), weight, bias).to(input.dtype).contiguous()  # type: ignore[no-any-return]
+
+
+@operator()
+def rms_norm(
+    input: Tensor, normalized_shape: Sequence[Size], weight: Tensor | None = None, eps: Number | None = None
+) -> Tensor:
+    require(input.rank >= len(normalized_shape), "the input has fewer dimensions than normalized_shape", "ValueError")
+    dims = trailing_dims(floating(input, "rms_norm"), normalized_shape, weight)
+    values = input.to(input.dtype.computed_as)
+    if eps is None:
+        eps = 2.0**-52 if input.dtype is FLOAT64 else 2.0**-23
+    output: Tensor = _affine(values * (values.square().mean(dims, True) + eps).rsqrt(), weight, None).to(input.dtype)
+    return output
+
+
+def _scale_and_shift(
+    input: Tensor, mean: Tensor, variance: Tensor, weight: Tensor | None, bias: Tensor | None, eps: Number
+) -> Tensor:
+    """Normalise by statistics that have an element for each sample and channel."""
+    scale = (variance + eps).rsqrt()
+    scale = scale if weight is None else scale * per_channel(weight, input, "weight")
+    shift = 0 if bias is None else per_channel(bias, input, "bias")
+    return pointwise(lambda x, m, a, b: fma(x - m, a, b), input, mean, scale, shift, dtype=input.dtype)
+
+
+@operator()
+def group_norm(
+    input: Tensor,
+    num_groups: int,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: Number = 1e-5,
+    cudnn_enabled: bool = True,
+) -> Tensor:
+    require(input.rank > 1, f"Expected at least 2 dimensions for input tensor but received {input.rank}")
+    _require_parameters(floating(input, "group_norm"), weight, bias)
+    batch, channels, *image = input.shape
+    require(num_groups > 0, f"Expected num groups to be greater than 0, got {num_groups}")
+    require(channels % num_groups == 0, f"{channels} channels cannot be split into {num_groups} groups")
+    members = channels // num_groups
+    statistics = moments(input.unflatten(1, [num_groups, members]), list(range(2, input.rank + 1)))
+    ones = [1] * len(image)
+    mean, variance = (
+        s.expand([batch, num_groups, members, *ones]).reshape([batch, channels, *ones]) for s in statistics
+    )
+    return _scale_and_shift(input, mean, variance, weight, bias, eps)
+
+
+@operator("functional.instance_norm")
+def instance_norm(
+    input: Tensor,
+    running_mean: Tensor | None = None,
+    running_var: Tensor | None = None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    use_input_stats: bool = True,
+    momentum: Number = 0.1,
+    eps: Number = 1e-5,
+) -> Tensor:
+    if not use_input_stats:
+        return batch_norm(input, running_mean, running_var, weight, bias, False, momentum, eps)
+    count = product(input.shape[2:])
+    message = f"Expected more than 1 spatial element when training, got input size {show(input.shape)}"
+    require(count != 1, message, "ValueError")
+    _require_parameters(floating(input, "instance_norm"), running_mean, running_var, weight, bias)
+    mean, variance = moments(input, list(range(2, input.rank)))
+    for running, observed in ((running_mean, mean), (running_var, variance * count / (count - 1))):
+        if running is not None:
+            updated = per_channel(running, input, "running statistics") * (1 - momentum) + observed.mean(0) * momentum
+            copy(running, updated.reshape(running.shape))
+    return _scale_and_shift(input, mean, variance, weight, bias, eps)
+
+
+@operator("instance_norm")
+def torch_instance_norm(
+    input: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    use_input_stats: bool,
+    momentum: Number,
+    eps: Number,
+    cudnn_enabled: bool = False,
+) -> Tensor:
+    return instance_norm(input, running_mean, running_var, weight, bias, use_input_stats, momentum, eps)
+
+
+@operator()
+def norm_except_dim(v: Tensor, pow: int = 2, dim: int = 0) -> Tensor:
+    powers = v.to(v.dtype.computed_as).abs() ** pow
+    others = [d for d in range(v.rank) if dim == -1 or d != wrap_dim(dim, v.rank)]
+    output: Tensor = ((powers.sum(others, dim != -1) if others else powers) ** (1 / pow)).to(v.dtype)
+    return output
+
+
+@operator("_weight_norm")
+def weight_norm(v: Tensor, g: Tensor, dim: int = 0) -> Tensor:
+    return v * (g / norm_except_dim(v, 2, dim))
