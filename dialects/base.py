@@ -57,8 +57,13 @@ class TermOp(IRDLOperation):
         attribute = self.properties.get(name)
         return attribute.data if isinstance(attribute, TermAttr) else default
 
+    @classmethod
+    def property_names(cls) -> list[str]:
+        """In the order in which they are written: a symbol's own name comes first."""
+        return sorted(cls.get_irdl_definition().properties, key=lambda name: name != "sym")
+
     def print(self, printer: Printer) -> None:
-        present = [self.properties[name] for name in self.get_irdl_definition().properties if name in self.properties]
+        present = [self.properties[name] for name in self.property_names() if name in self.properties]
         if present:
             printer.print_string(" " + ", ".join(p.text for p in present if isinstance(p, TermAttr)))
         if self.get_irdl_definition().operands:
@@ -74,9 +79,9 @@ class TermOp(IRDLOperation):
     def parse(cls, parser: Parser) -> Self:
         definition = cls.get_irdl_definition()
         properties: dict[str, Attribute] = {}
-        for name, declared in definition.properties.items():
+        for name in cls.property_names():
             if properties and parser.parse_optional_punctuation(",") is None:
-                if isinstance(declared, OptPropertyDef):
+                if isinstance(definition.properties[name], OptPropertyDef):
                     break
                 parser.raise_error(f"expected ',' and the {name}")
             properties[name] = TermAttr(parse_term(parser))

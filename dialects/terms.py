@@ -186,12 +186,13 @@ def parse_term(parser: AttrParser) -> Term:
     items = parser.parse_optional_comma_separated_list(parser.Delimiter.SQUARE, lambda: parse_term(parser))
     if items is not None:
         return tuple(items)
-    if (word := parser.parse_optional_identifier()) is None:
-        return parser.expect(parser.parse_optional_attribute, "expected a value")
-    if word in _WORDS:
+    # Any other word may start a builtin type, such as `f32`.
+    ahead = _IDENTIFIER.match(parser.lexer.input.content, parser.pos)
+    if ahead is None or not (ahead[0] in _WORDS or ahead[0] in Compound.by_keyword):
+        complaint = f"'{ahead[0]}' is no kind of value" if ahead else "expected a value"
+        return parser.expect(parser.parse_optional_attribute, complaint)
+    if (word := parser.parse_identifier()) in _WORDS:
         return _WORDS[word]
-    if word not in Compound.by_keyword:
-        parser.raise_error(f"'{word}' is no kind of value")
     fields = parser.parse_comma_separated_list(parser.Delimiter.ANGLE, lambda: parse_term(parser))
     try:
         return Compound.by_keyword[word](*fields)

@@ -1,0 +1,95 @@
+// RUN: %diagnose
+
+// expected-error {{expected a tagged value, not index}}
+func.func @f() {
+  %y = rt.load "slot" : index
+  func.return
+}
+
+// -----
+
+// expected-error {{expected a tagged value, not index}}
+func.func @f(%n: index) {
+  rt.store "slot" (%n)
+  func.return
+}
+
+// -----
+
+// expected-error {{expected a tagged value, not index}}
+func.func @f(%n: index) {
+  %y = rt.box 3 (%n) : index
+  func.return
+}
+
+// -----
+
+// expected-error {{expected a tagged value, not index}}
+func.func @f(%n: index) {
+  %y = rt.unbox(%n) : index
+  func.return
+}
+
+// -----
+
+// expected-error {{expected a tagged value, not index}}
+func.func @f(%n: index) {
+  %y = rt.tag(%n) : index
+  func.return
+}
+
+// -----
+
+// expected-error {{expected a tagged value, not index}}
+func.func @f(%n: index, %flag: i1) {
+  rt.assume "site" (%flag, %n)
+  func.return
+}
+
+// -----
+
+// expected-error {{casts between two tensor types or two tagged types}}
+func.func @f(%x: !aten.tensor<4xf32>) {
+  %y = rt.cast(%x) : !prim.any
+  func.return
+}
+
+// -----
+
+// expected-error {{the effect is reads, containers or writes}}
+func.func @f(%n: index) {
+  rt.call "lists.get", "sleeps" (%n)
+  func.return
+}
+
+// -----
+
+// expected-error {{gives one result at most}}
+func.func @f(%n: index) {
+  %y, %z = rt.call "lists.get", "reads" (%n) : index, index
+  func.return
+}
+
+// -----
+
+// expected-error {{needs one number for each}}
+func.func @f(%flag: i1) {
+  rt.check "IndexError", "index {} is too large" (%flag)
+  func.return
+}
+
+// -----
+
+// expected-error {{index is not counted}}
+func.func @f(%n: index) {
+  rt.release(%n)
+  func.return
+}
+
+// -----
+
+// expected-error {{needs one operand for each none}}
+func.func @f(%n: index) {
+  %y = rt.numbers [none, none] (%n) : memref<?xindex>
+  func.return
+}

@@ -1,0 +1,19 @@
+// RUN: tsopt %s -p outline-kernels,convert-linalg-to-loops,plan-memory | filecheck %s
+
+// The third tensor takes the place of the first. The result belongs to the caller, so it is not in the arena.
+// CHECK:     func.func @main() attributes {rt.arena =
+// CHECK:     aten.empty {{.*}}rt.offset = #prim.term<[[FIRST:[0-9]+]]>
+// CHECK:     aten.empty {{.*}}rt.offset
+// CHECK:     aten.empty {{.*}}rt.offset = #prim.term<[[FIRST]]>
+// CHECK-NOT: rt.offset
+// CHECK:     rt.store "result"
+func.func @main() {
+  %x = rt.input "x" : !aten.tensor<64xf32>
+  %a = aten.compute "relu", #aten.formula<"a0: f32[]; i0 < 64; maximum(a0[i0], f32(0.0))"> (%x) : !aten.tensor<64xf32>
+  %b = aten.compute "relu", #aten.formula<"a0: f32[]; i0 < 64; maximum(a0[i0], f32(0.0))"> (%a) : !aten.tensor<64xf32>
+  %c = aten.compute "relu", #aten.formula<"a0: f32[]; i0 < 64; maximum(a0[i0], f32(0.0))"> (%b) : !aten.tensor<64xf32>
+  %d = aten.compute "relu", #aten.formula<"a0: f32[]; i0 < 64; maximum(a0[i0], f32(0.0))"> (%c) : !aten.tensor<64xf32>
+  %result = rt.box 9 (%d) : !prim.any
+  rt.store "result" (%result)
+  func.return
+}
