@@ -29,6 +29,7 @@ _RENAMED = {
     "collections.OrderedDict": "dict",
     "_warnings.warn": "nothing",
     "torch.Tensor": "torch.Tensor",
+    "torch.autograd.variable.Variable": "torch.Tensor",
     "torch.Size": "torch.Size",
     "torch.device": "torch.device",
     "torch.dtype": "torch.dtype",
@@ -120,6 +121,8 @@ def _operator_name(obj: Any, name: str) -> str | None:
         return short if space == "aten" else f"{space}_{short}"
     if isinstance(obj, np.ufunc) or (callable(obj) and getattr(obj, "__module__", None) in ("numpy", "numpy.linalg")):
         return f"{getattr(obj, '__module__', 'numpy')}.{obj.__name__}"
+    if isinstance(obj, type) and module == "torch" and operators.find(short):
+        return short
     if isinstance(obj, types.BuiltinFunctionType) and module.split(".")[0] == "torch":
         return f"functional.{short}" if module == "torch._C._nn" else short
     if isinstance(obj, types.FunctionType) and module in ("torch.nn.functional", "torch.functional", "torch"):

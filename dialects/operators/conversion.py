@@ -93,6 +93,11 @@ def fill_(input: Tensor, value: Number) -> Tensor:
 
 
 @operator()
+def fill(input: Tensor, value: Number) -> Tensor:
+    return fill_(clone(input), value)
+
+
+@operator()
 def zero_(input: Tensor) -> Tensor:
     return copy(input, 0)
 

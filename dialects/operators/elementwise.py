@@ -7,12 +7,13 @@ import math
 from collections.abc import Callable
 from functools import partial
 
-from tensorscript.dialects.dtypes import BOOL, FLOAT64
+from tensorscript.dialects.dtypes import BOOL, FLOAT32, FLOAT64
 from tensorscript.dialects.formula import Expr, Operand, all_of, apply, cast, maximum, minimum, select
 from tensorscript.dialects.operators.arithmetic import LARGEST_FLOAT, binary, float_function, power
 from tensorscript.dialects.operators.core import (
     Number,
     Tensor,
+    Unsupported,
     Value,
     as_float,
     call,
@@ -150,6 +151,13 @@ def float_power(input: Value, exponent: Value) -> Tensor:
 def heaviside(input: Tensor, values: Tensor) -> Tensor:
     require(input.dtype is values.dtype, "heaviside is not yet implemented for tensors with different dtypes.")
     return pointwise(lambda x, at_zero: select(x == 0, at_zero, cast(x > 0, x.dtype)), input, values)
+
+
+@operator(in_place=True)
+def nextafter(input: Tensor, other: Tensor) -> Tensor:
+    if result_type(input, other) not in (FLOAT32, FLOAT64):
+        raise Unsupported("nextafter needs float32 or float64")
+    return pointwise(partial(apply, "nextafter"), input, other)
 
 
 def _log_of_sum(a: Expr, b: Expr, scale: float = 1.0) -> Expr:

@@ -95,6 +95,13 @@ def roll(input: Tensor, shifts: Size | Sequence[Size], dims: int | Sequence[int]
     return compute(input.shape, input.dtype, element)
 
 
+def _spectrum_shift(name: str, direction: int) -> None:
+    @operator(name)
+    def body(input: Tensor, dim: int | Sequence[int] | None = None) -> Tensor:
+        dims = wrap_dims(dim, input.rank)
+        return roll(input, [direction * (input.shape[d] // 2) for d in dims], dims)
+
+
 @operator("tensor.repeat")
 def repeat(input: Tensor, *given: Size | Sequence[Size], repeats: Sequence[Size] | None = None) -> Tensor:
     counts = unpacked(given) if repeats is None else repeats
@@ -279,6 +286,8 @@ def _copying(name: str) -> None:
         return tuple(compute(part.shape, part.dtype, part.at) for part in result)
 
 
+_spectrum_shift("fft_fftshift", 1)
+_spectrum_shift("fft_ifftshift", -1)
 _even_split("hsplit", 1, 1)
 _even_split("vsplit", 2, 0)
 _even_split("dsplit", 3, 2)

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tensorscript.dialects.dtypes import DType
+from tensorscript.dialects.dtypes import BOOL, DType
 from tensorscript.dialects.formula import Expr, Size, all_of, apply, cast, maximum, product, select
 from tensorscript.dialects.operators.arithmetic import power
 from tensorscript.dialects.operators.core import (
@@ -16,6 +16,7 @@ from tensorscript.dialects.operators.core import (
     Tensor,
     Unsupported,
     as_float,
+    call,
     fold,
     likely,
     named_result,
@@ -78,7 +79,9 @@ def linalg_matrix_norm(
     sums = linalg_vector_norm(input, 1, rows if ord in (1, -1) else columns, True, dtype=dtype)
     if float(ord) < 0:
         return sums.amin(dim, keepdim)
-    return reduction(sums, dim, keepdim, sums.dtype, lambda n, read, _: maximum(fold("maximum", n, read), 0))
+    return reduction(
+        sums, (rows, columns), keepdim, sums.dtype, lambda n, read, _: maximum(fold("maximum", n, read), 0)
+    )
 
 
 @operator()
@@ -180,6 +183,34 @@ _AMINMAX = named_result("aminmax", "min", "max")
 @operator()
 def aminmax(input: Tensor, *, dim: int | None = None, keepdim: bool = False) -> Any:
     return _AMINMAX(input.amin(dim, keepdim), input.amax(dim, keepdim))
+
+
+@operator()
+def cov(
+    input: Tensor, *, correction: Number = 1, fweights: Tensor | None = None, aweights: Tensor | None = None
+) -> Tensor:
+    require(input.rank <= 2 and input.dtype is not BOOL, "cov(): expected numbers in two or fewer dimensions")
+    rows = call("atleast_2d", input).to(as_float(input.dtype))
+    weights = rows.new_ones([rows.shape[1]])
+    for given in (fweights, aweights):
+        if given is not None:
+            require(given.rank < 2 and given.count == rows.shape[1], "cov(): expected one weight for each observation")
+            require(given.ge(0).all().item(), "cov(): weights cannot be negative")
+            weights = weights * given
+    count = weights.sum()
+    require(fweights is aweights or count.ne(0).item(), "cov(): weights sum to zero, can't be normalized")
+    centred = rows - (rows * weights).sum(1, True) / count
+    lost = correction if aweights is None else (weights * aweights).sum() / count * correction
+    return ((centred * weights) @ centred.t() / (count - lost).clamp_min(0)).squeeze()
+
+
+@operator()
+def corrcoef(input: Tensor) -> Tensor:
+    covariance = cov(input)
+    if not covariance.rank:
+        return covariance / covariance
+    deviations = covariance.diagonal().sqrt()
+    return (covariance / deviations.unsqueeze(1) / deviations).clamp(-1, 1)
 
 
 @operator()

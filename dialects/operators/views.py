@@ -293,7 +293,7 @@ def split_with_sizes(input: Tensor, split_sizes: Sequence[Size], dim: int = 0) -
     return tuple(parts)
 
 
-@operator("split")
+@operator("split", "unsafe_split")
 def split(tensor: Tensor, split_size_or_sections: Size | Sequence[Size], dim: int = 0) -> Any:
     if isinstance(split_size_or_sections, Sequence):
         return split_with_sizes(tensor, split_size_or_sections, dim)

@@ -86,7 +86,28 @@ def elementwise(x):
     return x.log().isnan(), (1 / x.round()).isinf(), x.sign(), +x, x.lerp(x[0], 0.7), x.addcmul(x, x, value=2)
 
 
-@pytest.mark.parametrize("program", [sorting, scans, rearranging, scattering, matrices, statistics, elementwise])
+def quantiles(x):
+    holes = torch.where(x > 1, math.nan, x)
+    return holes.median(1), holes.nanmedian(), x.round().mode(0), x.quantile(0.3, 1), x.histc(4), x.cov()
+
+
+def solving(x):
+    square = x @ x.T + torch.eye(len(x))
+    return square.inverse(), square.flip(0).det(), torch.linalg.solve(square, x), torch.linalg.cholesky(square)
+
+
+def special(x):
+    return x.digamma(), x.tanh().erfinv(), (x * 20).i0().log(), torch.special.log_ndtr(x), torch.hann_window(len(x))
+
+
+def norms_of_batches(x):
+    return torch.linalg.matrix_norm(x.expand(2, -1, -1), 1), torch.linalg.vector_norm(x, -math.inf, -1)
+
+
+FAMILIES = [sorting, scans, rearranging, scattering, matrices, statistics, elementwise, quantiles, solving, special]
+
+
+@pytest.mark.parametrize("program", [*FAMILIES, norms_of_batches])
 def test_family(program):
     agrees(program, (torch.randn(3, 4),), (torch.randn(5, 7),))
 

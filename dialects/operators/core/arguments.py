@@ -33,6 +33,10 @@ class Mismatch(Exception):
     """The arguments do not fit this signature."""
 
 
+class Shape(tuple[Any, ...]):
+    """A `torch.Size`, which the old constructors tell from other tuples."""
+
+
 def is_runtime_list(value: Any) -> bool:
     return hasattr(type(value), "length")
 

@@ -13,6 +13,8 @@ from tensorscript.dialects.dtypes import BOOL, FLOAT32, INDEX, INT64, DType
 from tensorscript.dialects.formula import Expr, Size, plain, symbol
 from tensorscript.dialects.formula.expr import ORACLE
 from tensorscript.dialects.operators.core import Number, Tensor, Unsupported, stage
+from tensorscript.dialects.operators.core.arguments import Shape
+from tensorscript.dialects.operators.properties import SIZE
 from tensorscript.dialects.terms import Opaque, Record
 from tensorscript.passes.aten.evaluator import boxing, exceptions, loops, types
 from tensorscript.passes.aten.evaluator.machine import Machine
@@ -57,7 +59,8 @@ def export(m: Machine, value: Value) -> Any:
 
     value = boxing.narrow(m, value)
     if (items := tuple_items(value)) is not None:
-        return tuple([export(m, item) for item in items])
+        is_size = isinstance(value, Record) and value.cls == SIZE
+        return (Shape if is_size else tuple)([export(m, item) for item in items])
     match value:
         case Record(cls, parts) if cls == SLICE:
             return slice(*[export(m, part) for part in parts])

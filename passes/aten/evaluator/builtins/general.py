@@ -11,6 +11,7 @@ from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported, req
 from tensorscript.dialects.terms import UNDEFINED, Builtin, Opaque, Record, Ref, Token
 from tensorscript.passes.aten.evaluator import boxing, calls, objects, tensors, types
 from tensorscript.passes.aten.evaluator.builtins.table import builtin
+from tensorscript.passes.aten.evaluator.builtins.tensor_classes import dtypes_among
 from tensorscript.passes.aten.evaluator.machine import Machine
 from tensorscript.passes.aten.evaluator.types import Anything, Single, StaticType
 from tensorscript.passes.aten.evaluator.values import (
@@ -181,6 +182,10 @@ def _derives(m: Machine, cls: Class, kind: str, wanted: Value) -> bool:
 @builtin("isinstance")
 def isinstance_(m: Machine, value: Value, cls: Value) -> Operand:
     value = boxing.current(m, value)
+    if wanted := dtypes_among(cls):
+        value = boxing.narrow(m, value)
+        if isinstance(value, Tensor) and value.flavor == "torch" and value.dtype in wanted:
+            return True
     if isinstance(value, Tagged) and not isinstance(value.type, Anything):
         return _tag_test(m, value, lambda member: _derives(m, *_class_of_type(member), cls))
     value = boxing.narrow(m, value)

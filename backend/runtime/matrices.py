@@ -1,0 +1,65 @@
+"""Factorisations, in place, of each matrix of a contiguous float64 tensor."""
+
+# mypy: disable-error-code="empty-body"
+from __future__ import annotations
+
+from tensorscript.backend.native.language import Array, extern, reinterpret
+from tensorscript.backend.runtime import tensors
+from tensorscript.backend.runtime.structs import Tensor
+
+
+@extern
+def sqrt(x: float) -> float: ...
+
+
+def _subtract(row: Array[float], other: Array[float], factor: float, start: int, end: int) -> None:
+    for column in range(start, end):
+        row[column] -= factor * other[column]
+
+
+def _triangulate(matrix: Array[float], size: int, width: int) -> None:
+    for step in range(size):
+        top = matrix + step * width
+        best = step
+        for row in range(step + 1, size):
+            ours, theirs = matrix[row * width + step], matrix[best * width + step]
+            if (ours if ours > 0.0 else 0.0 - ours) > (theirs if theirs > 0.0 else 0.0 - theirs):
+                best = row
+        if best != step:
+            # One of the two rows changes its sign, so that the determinant does not.
+            for column in range(step, width):
+                moved = matrix[best * width + column]
+                matrix[best * width + column] = 0.0 - top[column]
+                top[column] = moved
+        if top[step] != 0.0:
+            for row in range(step + 1, size):
+                _subtract(matrix + row * width, top, matrix[row * width + step] / top[step], step + 1, width)
+
+
+def eliminate(work: Tensor) -> bool:
+    """Turn [A | B] into an upper triangle with the determinant of A, and the X of AX = B."""
+    size, width = work.layout[work.rank - 2], work.layout[work.rank - 1]
+    for number in range(tensors.count_of(work) // max(size * width, 1)):
+        matrix = reinterpret(Array[float], work.data) + number * size * width
+        _triangulate(matrix, size, width)
+        for step in range(size - 1, -1, -1):
+            row = matrix + step * width
+            for later in range(step + 1, size):
+                _subtract(row, matrix + later * width, row[later], size, width)
+            for column in range(size, width):
+                row[column] = row[column] / row[step]
+    return True
+
+
+def cholesky(work: Tensor) -> bool:
+    """Replace the lower triangle by its factor. If there is none, the diagonal is not positive."""
+    size = work.layout[work.rank - 1]
+    for number in range(tensors.count_of(work) // max(size * size, 1)):
+        matrix = reinterpret(Array[float], work.data) + number * size * size
+        for row in range(size):
+            for column in range(row + 1):
+                rest = matrix[row * size + column]
+                for earlier in range(column):
+                    rest -= matrix[row * size + earlier] * matrix[column * size + earlier]
+                matrix[row * size + column] = sqrt(rest) if row == column else rest / matrix[column * size + column]
+    return True

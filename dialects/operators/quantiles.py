@@ -1,0 +1,125 @@
+"""Statistics of how values are ranked and how often they occur."""
+
+# mypy: warn-return-any=False
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from tensorscript.dialects.dtypes import FLOAT32, FLOAT64, INDEX, INT64
+from tensorscript.dialects.formula import Expr, Size, cast, maximum, minimum, select
+from tensorscript.dialects.operators.core import (
+    Index,
+    Number,
+    Tensor,
+    Value,
+    call,
+    compute,
+    likely,
+    named_result,
+    operator,
+    pointwise,
+    require,
+    wrap_dim,
+    wrap_dims,
+    write,
+)
+from tensorscript.dialects.operators.elementwise import is_finite
+from tensorscript.dialects.operators.sorting import at_least_1d
+
+
+def _rows(input: Tensor, dim: int, name: str) -> Tensor:
+    rows = at_least_1d(input).movedim(wrap_dim(dim, input.rank), -1)
+    require(rows.shape[-1] > 0, f"{name}(): Expected reduction dim {dim} to have non-zero size.", "IndexError")
+    return rows
+
+
+def _picked(parts: Sequence[Tensor], ranks: Tensor, input: Tensor, dim: int, keepdim: bool) -> list[Tensor]:
+    """From each sorted row of each part, the element of a rank."""
+    picked = [part.gather(-1, ranks) for part in parts]
+    return [part.movedim(-1, dim) if keepdim and input.rank else part.squeeze(-1) for part in picked]
+
+
+def _median(name: str, skips_nan: bool) -> None:
+    pair = named_result(name, "values", "indices")
+
+    @operator(name)
+    def along(input: Tensor, dim: int, keepdim: bool = False) -> Any:
+        rows = _rows(input, dim, name)
+        size = rows.shape[-1]
+
+        def rank(numbers: Expr) -> Expr:
+            if skips_nan:
+                return (select(numbers == 0, size, numbers) - 1) // 2
+            return select(numbers < size, numbers, (numbers - 1) // 2)
+
+        return pair(*_picked(rows.sort(), pointwise(rank, rows.eq(rows).sum(-1, True)), input, dim, keepdim))
+
+    @operator(name)
+    def overall(input: Tensor) -> Tensor:
+        if not likely(input.count > 0):
+            return compute([], input.dtype, lambda _: math.nan)
+        return along(input.reshape(input.count), 0).items[0]
+
+
+_MODE = named_result("mode", "values", "indices")
+
+
+@operator()
+def mode(input: Tensor, dim: int = -1, keepdim: bool = False) -> Any:
+    values, positions = _rows(input, dim, "mode").sort()
+    ends = call("searchsorted", values, values, right=True)
+    longest = (ends - call("searchsorted", values, values)).argmax(-1, True)
+    return _MODE(*_picked([values, positions], ends.gather(-1, longest) - 1, input, dim, keepdim))
+
+
+def _quantile(name: str, skips_nan: bool) -> None:
+    @operator(name)
+    def body(
+        input: Tensor, q: Value, dim: int | None = None, keepdim: bool = False, *, interpolation: str = "linear"
+    ) -> Tensor:
+        require(
+            input.dtype in (FLOAT32, FLOAT64) and input.count > 0, f"{name}() needs a non-empty float or double tensor"
+        )
+        roundings = {"linear": None, "midpoint": None, "lower": "floor", "higher": "ceil", "nearest": "round"}
+        require(interpolation in roundings, f"{name}() interpolation must be one of {', '.join(roundings)}")
+        fractions = call("as_tensor", q, input.dtype)
+        require(fractions.rank < 2, f"{name}() q must be a scalar or 1D tensor")
+        require(((fractions >= 0) & (fractions <= 1)).all().item(), f"{name}() q values must be in the range [0, 1]")
+        values, _ = _rows(input.reshape(input.count) if dim is None else input, dim or 0, name).sort()
+        numbers, last = values.eq(values).sum(-1, True), values.shape[-1] - 1
+        ranks = (at_least_1d(fractions) * (numbers - 1)).clamp_min(0)
+        if not skips_nan:
+            ranks = ranks.masked_fill(numbers <= last, last)
+        if rounding := roundings[interpolation]:
+            ranks = call(rounding, ranks)
+        below, above = (values.gather(-1, rank.long().clamp_max(last)) for rank in (ranks, ranks.ceil()))
+        result = below if rounding else below.lerp(above, 0.5 if interpolation == "midpoint" else ranks.frac())
+        dims = wrap_dims(dim, input.rank)
+        shape = [1 if d in dims else size for d, size in enumerate(input.shape) if keepdim or d not in dims]
+        return result.movedim(-1, 0).reshape([*fractions.shape, *shape])
+
+
+@operator()
+def histc(input: Tensor, bins: Size = 100, min: Number = 0, max: Number = 0) -> Tensor:
+    require(input.dtype.is_floating_point, f"histc is not implemented for {input.dtype}", "NotImplementedError")
+    require(bins > 0, "bins must be > 0")
+    low, high = (cast(bound, input.dtype.computed_as) for bound in (min, max))
+    if (low == high) & (input.count > 0):
+        low, high = (cast(bound.item(), low.dtype) for bound in input.aminmax())
+    low, high = select(low == high, low - 1, low), select(low == high, high + 1, high)
+    require(is_finite(low) & is_finite(high) & (low < high), "torch.histc: the range must be finite, and not empty")
+    counts = compute([bins], INT64, lambda _: 0)
+
+    def bin_of(index: Index) -> Index:
+        return [minimum(maximum(cast(cast((input.at(index) - low) * bins / (high - low), INT64), INDEX), 0), bins - 1)]
+
+    write(counts, input.shape, lambda _: 1, bin_of, lambda i: (input.at(i) >= low) & (input.at(i) <= high), "add")
+    return counts.to(input.dtype)
+
+
+_median("median", False)
+_median("nanmedian", True)
+_quantile("quantile", False)
+_quantile("nanquantile", True)

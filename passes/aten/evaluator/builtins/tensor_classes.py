@@ -1,0 +1,24 @@
+"""`torch.Tensor` and the classes such as `torch.FloatTensor`, which are both types and constructors."""
+
+from __future__ import annotations
+
+from tensorscript.dialects.dtypes import DType
+from tensorscript.dialects.operators.legacy import TENSOR_CLASSES
+from tensorscript.dialects.terms import Builtin
+from tensorscript.passes.aten.evaluator import tensors
+from tensorscript.passes.aten.evaluator.builtins.table import builtin
+from tensorscript.passes.aten.evaluator.machine import Machine
+from tensorscript.passes.aten.evaluator.values import Value, tuple_items
+
+
+@builtin("torch.Tensor")
+def construct(m: Machine, /, *arguments: Value, **keywords: Value) -> Value:
+    return tensors.call_operator(m, "Tensor", arguments, keywords)
+
+
+def dtypes_among(classes: Value) -> list[DType]:
+    """The dtypes that the second argument of `isinstance` asks for."""
+    if (options := tuple_items(classes)) is not None:
+        return [dtype for option in options for dtype in dtypes_among(option)]
+    name = classes.name.removeprefix("aten.") if isinstance(classes, Builtin) else ""
+    return [TENSOR_CLASSES[name]] if name in TENSOR_CLASSES else []

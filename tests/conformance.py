@@ -1,0 +1,133 @@
+"""Runs the float32 samples of PyTorch's own operator tests through `script`, and compares them with eager.
+
+An entry has *passed* if all its samples agree, is *refused* if one raises `CompileError`, and is otherwise *wrong*.
+"""
+
+import argparse
+import collections
+import copy
+import fnmatch
+import multiprocessing
+import random
+import runpy
+import sys
+import tempfile
+import warnings
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from functools import cache, partial, reduce
+from pathlib import Path
+
+import torch
+from oracle import assert_close, raised_by
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+import tensorscript as ts
+
+LITERALS = (bool, int, float, str, type(None), type(...), torch.dtype, torch.memory_format, torch.layout)
+HALVES = (torch.float16, torch.bfloat16)
+UNINITIALISED = ("empty", "new_empty", "resize")
+
+
+@cache
+def entries(dtype):
+    from torch.testing._internal.common_methods_invocations import op_db
+
+    return {entry.full_name: entry for entry in op_db if dtype in entry.supported_dtypes("cpu")}
+
+
+def is_literal(value):
+    if isinstance(value, slice):
+        value = value.start, value.stop, value.step
+    return all(map(is_literal, value)) if isinstance(value, tuple | list) else type(value) in LITERALS
+
+
+def programs(name, sample, folder):
+    """The ways in which a user might spell the call, each with its arguments. Options are written as literals."""
+    arguments = []
+
+    def spell(value):
+        if is_literal(value):
+            return repr(value)
+        arguments.append(value)
+        return f"x{len(arguments) - 1}"
+
+    first = spell(sample.input)
+    rest = ", ".join([*map(spell, sample.args), *(f"{key}={spell(value)}" for key, value in sample.kwargs.items())])
+    calls = [f"({first}).{name}({rest})", f"({first}).{name}_({rest})", f"({first}).{name}"]
+    if callable(reduce(lambda owner, part: getattr(owner, part, None), name.split("."), torch)):
+        calls.insert(0, f"torch.{name}({first}, {rest})")
+        calls.append(f"torch.{name}({rest}, {first})")
+    for call in calls:
+        parameters = ", ".join(f"x{position}" for position in range(len(arguments)))
+        with tempfile.NamedTemporaryFile("w", suffix=".py", dir=folder, delete=False) as file:
+            file.write(f"from math import inf, nan\nimport torch\ndef program({parameters}):\n    return {call}\n")
+        yield call, runpy.run_path(file.name)["program"], arguments
+
+
+def compare(name, program, arguments):
+    ours, theirs = copy.deepcopy(arguments), copy.deepcopy(arguments)
+    before = torch.get_rng_state()
+    want = program(*theirs)
+    is_arbitrary = name.startswith(UNINITIALISED) or not torch.equal(before, torch.get_rng_state())
+    got = ts.script(program)(*ours)
+    if is_arbitrary:
+        got, want = tree_map_only(torch.Tensor, torch.zeros_like, (got, want))
+    is_half = any(getattr(x, "dtype", None) in HALVES for x in tree_leaves((want, theirs)))
+    assert_close(got, want, 2e-2 if is_half else 1e-4)
+    if not is_arbitrary:
+        assert_close(*([x for x in tree_leaves(side) if torch.is_tensor(x)] for side in (ours, theirs)))
+
+
+def check(full_name, limit=None, seed=0, dtype=torch.float32):
+    """The verdict on an entry, and the reason for it."""
+    entry, checked = entries(dtype)[full_name], 0
+    with warnings.catch_warnings(), torch.no_grad(), tempfile.TemporaryDirectory() as folder:
+        warnings.simplefilter("ignore")
+        samples = list(entry.sample_inputs("cpu", dtype))
+        for sample in random.Random(seed).sample(samples, min(limit or len(samples), len(samples))):
+            for call, program, arguments in programs(entry.name, sample, Path(folder)):
+                if raised_by(lambda: program(*copy.deepcopy(arguments))):  # noqa: B023
+                    continue
+                if error := raised_by(compare, entry.name, program, arguments):
+                    shapes = tree_map_only(torch.Tensor, lambda x: list(x.shape), arguments)
+                    verdict = "refused" if isinstance(error, ts.CompileError) else "wrong"
+                    return verdict, f"{type(error).__name__}: {' '.join(str(error).split())[:160]} | {call} {shapes}"
+                checked += 1
+                break
+    return ("passed", f"{checked} samples") if checked else ("refused", "no sample is a plain call of this name")
+
+
+def verdicts(names, *options):
+    """In a process of their own, so that a crash counts against one entry."""
+    worker = None
+    for name in names:
+        worker = worker or ProcessPoolExecutor(1, multiprocessing.get_context("fork"))
+        try:
+            yield name, *worker.submit(check, name, *options).result()
+        except BrokenProcessPool:
+            worker = None
+            yield name, "wrong", "the process crashed"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("patterns", nargs="*", default=["*"], help="names of entries, with shell wildcards")
+    parser.add_argument("--samples", type=int, help="at most so many samples of each entry")
+    parser.add_argument("--seed", type=int, default=0, help="decides which samples those are")
+    parser.add_argument("--dtype", type=partial(getattr, torch), default="float32", help="of the samples")
+    options = parser.parse_args()
+    torch.set_num_threads(1)
+    names = [
+        name for name in entries(options.dtype) if any(fnmatch.fnmatch(name, pattern) for pattern in options.patterns)
+    ]
+    counts = collections.Counter(passed=0, refused=0, wrong=0)
+    for name, verdict, reason in verdicts(names, options.samples, options.seed, options.dtype):
+        counts[verdict] += 1
+        print(f"{verdict:8}{name}: {reason}", flush=True)
+    print(f"{len(names)} entries: " + ", ".join(f"{count} {verdict}" for verdict, count in counts.items()))
+    return counts["wrong"] > 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
