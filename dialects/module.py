@@ -46,6 +46,8 @@ TENSOR_SLOTS = {"parameter": "_parameters", "buffer": "_buffers"}
 REGISTRIES = {**TENSOR_SLOTS, "submodule": "_modules"}
 """The dict in which `nn.Module` keeps each kind of slot."""
 SLOT_KINDS = ("attribute", "constant", *REGISTRIES)
+CALLBACK = "callback"
+"""The kind of the `Token` that names a function which is left to Python."""
 METHOD_KINDS = ("method", "staticmethod", "classmethod", "property", "setter")
 
 
@@ -298,7 +300,7 @@ def python_spelling(type_: Attribute) -> str:
 class MethodOp(FunctionLikeOp):
     """A `method`, `staticmethod`, `classmethod`, `property` or `setter`.
 
-    A method that `super()` reaches is named `Owner.name`.
+    A method that `super()` reaches is named `super(Owner).name`.
     """
 
     name = "module.method"

@@ -51,7 +51,10 @@ class ClassSource(Protocol):
     @property
     def is_module(self) -> bool: ...
 
-    def declared(self, slot: str) -> Attribute | type | None:
+    @property
+    def is_interface(self) -> bool: ...
+
+    def declared(self, slot: str) -> Attribute | ClassType | None:
         """The type, or the interface, of a slot whose present value does not decide it."""
 
     def is_constant(self, slot: str) -> bool: ...
@@ -67,8 +70,7 @@ class ClassSource(Protocol):
 class Slot:
     name: str
     kind: str
-    type: Attribute | ClassType | type
-    """A class stands for the interface that it is."""
+    type: Attribute | ClassType
     fixed: Hashable = None
     """The value of a constant, or which functions the slot holds."""
 
@@ -99,12 +101,17 @@ class ClassType:
 def source_of(obj: object) -> ClassSource:
     from tensorscript.frontend.classes import PythonClass
 
-    return getattr(obj, "__dict__", {}).get(SOURCE) or PythonClass(type(obj))
+    return _given_source(obj) or PythonClass(type(obj))
+
+
+def _given_source(obj: object) -> ClassSource | None:
+    found: ClassSource | None = getattr(obj, "__dict__", {}).get(SOURCE) or vars(type(obj)).get(SOURCE)
+    return found
 
 
 def is_instance(obj: object) -> bool:
     """Whether compiled code sees an object as an instance of a class of the program."""
-    if SOURCE in getattr(obj, "__dict__", ()) or isinstance(obj, enum.Enum | types.SimpleNamespace):
+    if _given_source(obj) or isinstance(obj, enum.Enum | types.SimpleNamespace):
         return not isinstance(obj, type)
     is_builtin = isinstance(obj, type | int | float | str | tuple | types.FunctionType) or library.is_tensor(obj)
     is_container = isinstance(obj, list | dict | set) and not isinstance(obj, library.torch_type("nn.Module"))
@@ -127,8 +134,10 @@ def slot_values(obj: Any) -> Iterator[tuple[str, str, Any]]:
             if isinstance(member, types.MemberDescriptorType) and hasattr(obj, name):
                 yield name, "attribute", getattr(obj, name)
     if is_module and any(own.get(hooks) for hooks in HOOKS):
+        always = own["_forward_hooks_always_called"]
         for hooks, with_keywords in HOOKS.items():
-            yield hooks, "constant", tuple((hook, key in own[with_keywords]) for key, hook in own[hooks].items())
+            listed = [(hook, key in own[with_keywords], key in always) for key, hook in own[hooks].items()]
+            yield hooks, "constant", tuple(listed)
 
 
 _assigned: WeakKeyDictionary[type, frozenset[str]] = WeakKeyDictionary()
@@ -184,7 +193,8 @@ class Typer:
         return self._types[id(obj)][1]
 
     def _slot(self, source: ClassSource, name: str, kind: str, value: Any) -> Slot:
-        if (declared := source.declared(name)) is not None:
+        declared = source.declared(name)
+        if declared is not None and (is_instance(value) or not isinstance(declared, ClassType)):
             return Slot(name, kind, declared)
         if is_instance(value):
             return Slot(name, kind, self.type_of(value) or prim.ANY)
@@ -192,7 +202,7 @@ class Typer:
             return Slot(name, "constant", _plain_type(value), repr(value))
         if name in HOOKS:
             return Slot(
-                name, kind, prim.ANY, _code_in(tuple(hook if _code_in(hook) else type(hook) for hook, _ in value))
+                name, kind, prim.ANY, _code_in(tuple(hook if _code_in(hook) else type(hook) for hook, *_ in value))
             )
         return Slot(name, kind, _plain_type(value), None if isinstance(value, tuple) else _code_in(value))
 

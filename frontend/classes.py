@@ -16,7 +16,7 @@ from xdsl.ir import Attribute
 
 from tensorscript.dialects import prim
 from tensorscript.frontend import library, markers, standins
-from tensorscript.frontend.class_types import annotations_of, assigned_attributes, declared_type
+from tensorscript.frontend.class_types import ClassType, annotations_of, assigned_attributes
 from tensorscript.frontend.desugar import Given, template
 
 if TYPE_CHECKING:
@@ -39,6 +39,17 @@ def super_member(owner_name: str, name: str) -> str:
     return f"super({owner_name}).{name}"
 
 
+def add_call(builder: ClassBuilder, name: str) -> bool:
+    """Add a member through which a module's hooks run, if that is what `name` is. They depend on the instance."""
+    if name == standins.CALL:
+        builder.add_method(name, "method", standins.call_with_hooks if builder.has_hooks else standins.call_forward)
+    elif name == "__call__" and builder.has_hooks:
+        builder.add_method(name, "method", standins.call_module)
+    else:
+        return False
+    return True
+
+
 @dataclass(frozen=True)
 class PythonClass:
     cls: type
@@ -52,15 +63,23 @@ class PythonClass:
         return issubclass(self.cls, library.torch_type("nn.Module"))
 
     @property
+    def is_interface(self) -> bool:
+        return markers.is_interface(self.cls)
+
+    @property
     def annotations(self) -> dict[str, Any]:
         if self.cls not in _annotations:
             is_torch = self.cls.__module__.startswith("torch.")
             _annotations[self.cls] = {} if is_torch else annotations_of(self.cls)
         return _annotations[self.cls]
 
-    def declared(self, slot: str) -> Attribute | type | None:
-        if markers.is_interface(hint := self.annotations.get(slot)):
-            return declared_type(hint)
+    def declared(self, slot: str) -> Attribute | ClassType | None:
+        hint = self.annotations.get(slot)
+        options = [option for option in typing.get_args(hint) if option is not types.NoneType]
+        if typing.get_origin(hint) in (typing.Union, types.UnionType) and len(options) == 1:
+            hint = options[0]
+        if isinstance(hint, type) and markers.is_interface(hint):
+            return ClassType(PythonClass(hint))
         return prim.ANY if slot in assigned_attributes(self.cls) else None
 
     def is_constant(self, slot: str) -> bool:
@@ -76,8 +95,14 @@ class PythonClass:
     def start(self, builder: ClassBuilder) -> None:
         names = [builder.program.python_name(owner) for owner in self.cls.__mro__ if owner is not object]
         builder.set_lineage(names or ["builtins:object"])
-        if builder.has_hooks and self.find("__call__")[0] is None:
-            builder.add_method("__call__", "method", standins.call_with_hooks)
+        if self.is_interface:
+            for owner in filter(markers.is_interface, self.cls.__mro__):
+                for name, member in vars(owner).items():
+                    if isinstance(member, types.FunctionType) and name != "__init__":
+                        builder.need(name)
+            return
+        if builder.has_hooks:
+            builder.need("__call__")
         defined = {
             name
             for owner in self.cls.__mro__[:-1]
@@ -116,8 +141,18 @@ class PythonClass:
         if owner is None:
             if after is not None and short in ("__init__", "__setattr__", "__post_init__"):
                 builder.add_method(name, "method", _base_method(self.cls, short))
-        elif isinstance(member, staticmethod | classmethod):
+            elif self.is_module and after is not None and short == "__call__":
+                builder.add_method(name, "method", standins.call_module)
+            elif self.is_module:
+                add_call(builder, name)
+            return
+        is_users = not owner.__module__.startswith(("torch.", "tensorscript."))
+        if is_users and isinstance(member, types.FunctionType | staticmethod | property):
+            builder.program.assume(owner if after else self.cls, short)
+        if isinstance(member, staticmethod | classmethod):
             builder.add_method(name, type(member).__name__, member.__func__)
+        elif isinstance(member, property) and library.qualified_name(member.fget) == standins.PARAMETRIZED:
+            builder.add_method(name, "property", standins.parametrized(short))
         elif isinstance(member, property | functools.cached_property):
             builder.add_method(name, "property", member.fget if isinstance(member, property) else member.func)
             if getattr(member, "fset", None) is not None:
@@ -127,7 +162,10 @@ class PythonClass:
             if generated is not _MISSING:
                 builder.add_method(name, "method", member, generated)
         elif not isinstance(member, types.MemberDescriptorType | enum.Enum) and not hasattr(type(member), "__set__"):
-            builder.add_attribute(name, member)
+            if is_users and after is None and not hasattr(type(member), "__get__"):
+                builder.add_variable(name, self.cls)
+            else:
+                builder.add_attribute(name, member)
 
 
 def _set_arguments(self: Any, *args: Any) -> None:

@@ -167,11 +167,11 @@ class ExpressionTranslator:
         function = self.function
         if name in function.__code__.co_freevars and name not in self.scope.globals:
             cells = dict(zip(function.__code__.co_freevars, function.__closure__ or ()))
-            return self.program.namespace(function, f"{function.__name__}.closure", cells, is_closure=True)
+            return self.program.namespace(f"{function.__name__}.closure", cells, is_closure=True)
         return self.globals_of(function.__globals__)
 
     def globals_of(self, variables: dict[str, Any]) -> Namespace:
-        return self.program.namespace(variables, f"{variables.get('__name__', 'module')}.globals", variables)
+        return self.program.namespace(f"{variables.get('__name__', 'module')}.globals", variables)
 
     def read_outer(self, namespace: Namespace, name: str) -> Value:
         found = namespace.read(name)

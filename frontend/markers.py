@@ -64,6 +64,23 @@ def is_scripting() -> bool:
     return False
 
 
+def is_tracing() -> bool:
+    """False in compiled code and in eager code."""
+    return False
+
+
+def script_if_tracing(fn: T) -> T:
+    """`fn`: whatever compiled code calls is compiled, with its control flow."""
+    return fn
+
+
+class Attribute(typing.NamedTuple):
+    """Wraps the value of a module's attribute. The compiled module holds the value alone."""
+
+    value: Any
+    type: Any
+
+
 def annotate(the_type: object, the_value: T) -> T:
     """`the_value`. Types come from values, so the annotation only informs the reader."""
     return the_value

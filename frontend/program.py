@@ -7,6 +7,7 @@ import re
 import types
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
@@ -14,11 +15,13 @@ from xdsl.ir import Attribute, Block, Operation, Region
 
 from tensorscript.dialects import module, prim
 from tensorscript.dialects.builder import create, erase, terms
-from tensorscript.dialects.terms import Builtin, Container, Input, Record, Ref, Term, subterms
+from tensorscript.dialects.terms import Builtin, Container, Input, Record, Ref, Term, Token, subterms
 from tensorscript.frontend import library, markers, standins
 from tensorscript.frontend.class_types import HOOKS, ClassType, Slot, annotations_of, assigned_attributes
 from tensorscript.frontend.classes import PythonClass
-from tensorscript.frontend.snapshot import Describe, Namespace, Snapshot
+from tensorscript.frontend.desugar import Given, template
+from tensorscript.frontend.snapshot import ClassNamespace, Describe, Namespace, Snapshot
+from tensorscript.frontend.stored import Importer, StoredCode, StoredProgram
 
 ROOT = "self"
 
@@ -41,12 +44,27 @@ def unwrap(function: Any) -> Any:
         function = inner
 
 
+@dataclass(frozen=True)
+class _Callback:
+    """A function as a value that is only handed back to Python."""
+
+    function: Any
+
+
+def _calling_back(function: Any) -> Any:
+    """The definition to compile for a function that is marked `ignore`; None for any other."""
+    if markers.modifier_of(function) != "ignore" or not isinstance(function, types.FunctionType):
+        return None
+    here = ast.Pass(lineno=function.__code__.co_firstlineno, col_offset=0)
+    given = {"ask": Given(Builtin("call_python")), "callee": Given(_Callback(function))}
+    return template("def function(*args, **kwargs): return ask(callee, args, kwargs)", here, **given)[0]
+
+
 class ClassBuilder:
     """A `module.class` or `module.interface` while members are added to it."""
 
-    def __init__(
-        self, program: Program, class_type: ClassType, is_constructible: bool, kind: type[module.TypeOp]
-    ) -> None:
+    def __init__(self, program: Program, class_type: ClassType, is_constructible: bool) -> None:
+        kind: type[module.TypeOp] = module.InterfaceOp if class_type.source.is_interface else module.ClassOp
         self.program, self.class_type, self.is_constructible = program, class_type, is_constructible
         self.ref = Ref(program.new_symbol(class_type.source.name))
         self.op = create(kind, regions=[Region(Block())], properties=terms(sym=self.ref, python_name="", bases=()))
@@ -67,6 +85,12 @@ class ClassBuilder:
         self.slots[slot.name] = create(module.SlotOp, properties=properties)
         self.op.body.block.add_op(self.slots[slot.name])
 
+    def reserve(self, name: str) -> None:
+        """The class has this member, though its code may come later."""
+        self._members.add(name)
+        if isinstance(self.op, module.InterfaceOp):
+            self.program.later(lambda: self.program.need_everywhere(name))
+
     def add(self, member: module.MethodOp | module.ClassAttrOp) -> None:
         self._members.add(member.member.data)
         self.op.body.block.add_op(member)
@@ -76,15 +100,26 @@ class ClassBuilder:
             term = self.program.fixed_term(value, f"{self.ref.symbol}.{name}")
             self.add(create(module.ClassAttrOp, properties=terms(member=name, value=term)))
 
+    def add_variable(self, name: str, cls: type) -> None:
+        """A class attribute that is read from its Python class in each call."""
+        holder = self.program.variable(
+            self.program.adopt_namespace(ClassNamespace(f"{cls.__name__}.class", {}, False, {}, cls)), name
+        )
+        self.add(
+            create(module.ClassAttrOp, properties=terms(member=name, value=Record(Builtin("variable"), (holder, name))))
+        )
+
     def add_method(self, name: str, kind: str, function: Any, definition: ast.FunctionDef | None = None) -> None:
         from tensorscript.frontend.functions import translate
 
-        self._members.add(name)
+        self.reserve(name)
+        function = unwrap(function)
+        definition = definition or _calling_back(function)
         receiver = self.self_type if kind in ("method", "property", "setter") else None
         is_declaration = isinstance(self.op, module.InterfaceOp)
 
         def run() -> None:
-            body, properties = translate(self.program, unwrap(function), receiver, definition, is_declaration)
+            body, properties = translate(self.program, function, receiver, definition, is_declaration)
             self.add(
                 create(module.MethodOp, regions=[body], properties={**terms(member=name, kind=kind), **properties})
             )
@@ -112,9 +147,14 @@ class Program:
         self.functions: dict[Any, Ref] = {}
         self.torch_parameters: dict[Region | None, list[str]] = {}
         """By the body of a function, the parameters that are annotated with `torch.Tensor`."""
+        self.callbacks: dict[str, Any] = {}
+        """The functions that are left to Python, by the name of their token."""
+        self.assumed: dict[tuple[type, str], Any] = {}
+        """The methods that were translated, as their classes gave them."""
+        self._importers: dict[StoredProgram, Importer] = {}
         self._pinned_objects: list[Any] = []
         self._classes: dict[tuple[ClassType, bool], ClassBuilder] = {}
-        self._namespaces: dict[int, tuple[object, Namespace]] = {}
+        self._namespaces: dict[object, Namespace] = {}
         self._namespace_classes: dict[Namespace, ClassBuilder] = {}
         self._everywhere: dict[str, None] = {}
         self._work: deque[Callable[[], None]] = deque()
@@ -143,32 +183,43 @@ class Program:
             name += "#"
         return name
 
+    def importer(self, stored: StoredProgram) -> Importer:
+        if stored not in self._importers:
+            self._importers[stored] = Importer(self, stored)
+        return self._importers[stored]
+
+    @staticmethod
+    def is_stored(obj: object) -> bool:
+        return isinstance(obj, StoredCode)
+
+    def assume(self, cls: type, name: str) -> None:
+        self.assumed.setdefault((cls, name), getattr(cls, name))
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether a method has been replaced since it was translated."""
+        return any(getattr(cls, name, None) is not member for (cls, name), member in self.assumed.items())
+
     # Classes
 
-    def class_builder(
-        self, class_type: ClassType, is_constructible: bool = False, kind: type[module.TypeOp] = module.ClassOp
-    ) -> ClassBuilder:
+    def class_builder(self, class_type: ClassType, is_constructible: bool = False) -> ClassBuilder:
         key = (class_type, is_constructible)
         if key not in self._classes:
-            builder = self._classes[key] = ClassBuilder(self, class_type, is_constructible, kind)
+            builder = self._classes[key] = ClassBuilder(self, class_type, is_constructible)
             self.by_symbol[builder.ref.symbol] = builder
             for slot in class_type.slots:
                 builder.add_slot(slot)
             self.module.body.block.add_op(builder.op)
             class_type.source.start(builder)
-            for name in list(self._everywhere) if kind is module.ClassOp else ():
+            for name in list(self._everywhere) if isinstance(builder.op, module.ClassOp) else ():
                 builder.need(name)
         return self._classes[key]
 
     def class_ref(self, cls: type) -> Ref:
         """A class as a value: to make instances of, or to test for."""
-        if markers.is_interface(cls):
-            builder = self.class_builder(ClassType(PythonClass(cls)), kind=module.InterfaceOp)
-            for name, member in vars(cls).items():
-                if isinstance(member, types.FunctionType) and name != "__init__":
-                    builder.need(name)
-            return builder.ref
         source = PythonClass(cls)
+        if source.is_interface:
+            return self.class_builder(ClassType(source)).ref
         names = () if source.is_module else sorted({*assigned_attributes(cls, after_init=False), *annotations_of(cls)})
         slots = tuple(
             Slot(name, "attribute", prim.ANY) for name in names if not isinstance(getattr(cls, name, None), property)
@@ -176,9 +227,9 @@ class Program:
         return self.class_builder(ClassType(source, slots), is_constructible=True).ref
 
     def ir_type(self, declared: Attribute | ClassType | type) -> Attribute:
-        if isinstance(declared, ClassType):
-            return self.class_builder(declared).self_type
-        return module.InterfaceType(self.class_ref(declared).symbol) if isinstance(declared, type) else declared
+        if isinstance(declared, type):
+            declared = ClassType(PythonClass(declared))
+        return self.class_builder(declared).self_type if isinstance(declared, ClassType) else declared
 
     def need_everywhere(self, name: str) -> None:
         """Code uses this member of an object whose class it does not know."""
@@ -192,6 +243,10 @@ class Program:
 
     def code_term(self, obj: Any) -> Term:
         """The term for a function, a class or a constant of a library."""
+        if isinstance(obj, StoredCode):
+            return self.importer(obj.stored).ref(obj.symbol)
+        if isinstance(obj, _Callback):
+            return self.callback_term(obj.function)
         obj = unwrap(obj)
         if (known := library.builtin_term(obj)) is not None:
             return known
@@ -203,12 +258,18 @@ class Program:
             return library.refusal(obj)
         return self.class_ref(obj) if isinstance(obj, type) else self._function_ref(obj)
 
+    def callback_term(self, function: Any) -> Token:
+        name = library.qualified_name(function)
+        while self.callbacks.setdefault(name, function) is not function:
+            name += "#"
+        return Token(module.CALLBACK, name)
+
     def _function_ref(self, function: types.FunctionType) -> Ref:
         from tensorscript.frontend.functions import translate
 
         if function not in self.functions:
             ref = self.functions[function] = Ref(self.new_symbol(function.__name__))
-            self.later(lambda: self.add_function(ref, *translate(self, function)))
+            self.later(lambda: self.add_function(ref, *translate(self, function, None, _calling_back(function))))
         return self.functions[function]
 
     def add_function(self, ref: Ref, body: Region, properties: Mapping[str, Attribute]) -> None:
@@ -238,15 +299,21 @@ class Program:
                 self.pin(self.snapshot.objects[part.symbol], part.symbol)
         return term
 
-    def namespace(self, owner: object, title: str, variables: dict[str, Any], is_closure: bool = False) -> Namespace:
+    def namespace(self, title: str, variables: dict[str, Any], is_closure: bool = False) -> Namespace:
         """The one namespace of a module's globals or of a function."""
-        if id(owner) not in self._namespaces:
-            self._namespaces[id(owner)] = (owner, Namespace(title, variables, is_closure, {}))
-        return self._namespaces[id(owner)][1]
+        return self.adopt_namespace(Namespace(title, variables, is_closure, {}))
+
+    def adopt_namespace(self, namespace: Namespace) -> Namespace:
+        """The one namespace of this program that has the same variables."""
+        owners = (
+            namespace.variables.values() if namespace.is_closure else [getattr(namespace, "cls", namespace.variables)]
+        )
+        key = (tuple(namespace.variables) if namespace.is_closure else (), *map(id, owners))
+        return self._namespaces.setdefault(key, namespace)
 
     def namespace_class(self, namespace: Namespace) -> ClassBuilder:
         if namespace not in self._namespace_classes:
-            builder = ClassBuilder(self, ClassType(PythonClass(Namespace)), False, module.ClassOp)
+            builder = ClassBuilder(self, ClassType(PythonClass(Namespace)), False)
             builder.set_lineage([f"{namespace.title}:<globals>"])
             self.module.body.block.add_op(builder.op)
             self._namespace_classes[namespace] = builder

@@ -51,6 +51,16 @@ class Namespace:
             self.variables[name] = value
 
 
+@dataclass(eq=False)
+class ClassNamespace(Namespace):
+    """The attributes of a class, its inherited ones too."""
+
+    cls: type
+
+    def read(self, name: str) -> Any:
+        return getattr(self.cls, name, UNDEFINED)
+
+
 def record_parts(value: Any) -> tuple[Builtin, tuple[Any, ...]] | None:
     """The builtin class and the items of an immutable value that is no tuple."""
     if isinstance(value, slice | range):
@@ -114,7 +124,7 @@ class Snapshot:
             if parts[0].name == "method":
                 self.program.need_everywhere(value.__name__)
             return Record(parts[0], self.term(parts[1], name))
-        if isinstance(value, Namespace) or is_instance(value):
+        if isinstance(value, Namespace) or (is_instance(value) and not self.program.is_stored(value)):
             return self.instance(value, name)
         return self.program.code_term(value)
 

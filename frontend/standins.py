@@ -6,24 +6,76 @@ Nothing here runs in Python. A class stands in for the methods of the torch clas
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from typing import Any
 
 from tensorscript.frontend import markers
 
 
-def call_with_hooks(self: Any, *args: Any, **kwargs: Any) -> Any:
-    for hook, takes_keywords in self._forward_pre_hooks:
-        changed = hook(self, args, kwargs) if takes_keywords else hook(self, args)
-        if changed is not None and takes_keywords:
-            args, kwargs = changed
-        elif changed is not None:
-            args = changed if isinstance(changed, tuple) else (changed,)
-    result = self.forward(*args, **kwargs)
-    for hook, takes_keywords in self._forward_hooks:
-        changed = hook(self, args, kwargs, result) if takes_keywords else hook(self, args, result)
+CALL = "_call_impl"
+"""The method of a module that runs its hooks and `forward`."""
+PARAMETRIZED = "torch.nn.utils.parametrize._inject_property.<locals>.get_parametrized"
+
+
+def call_module(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return self._call_impl(*args, **kwargs)
+
+
+def call_forward(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return self.forward(*args, **kwargs)
+
+
+class HookedCall:
+    """One call of a module with hooks, and how far it has got."""
+
+    def __init__(self, module: Any, args: Any, kwargs: Any) -> None:
+        self.module, self.args, self.kwargs = module, args, kwargs
+        self.result: Any = None
+        self.started = 0
+
+    def run(self) -> None:
+        module = self.module
+        for hook, takes_keywords, _ in module._forward_pre_hooks:
+            changed = hook(module, self.args, self.kwargs) if takes_keywords else hook(module, self.args)
+            if changed is not None and takes_keywords:
+                self.args, self.kwargs = changed
+            elif changed is not None:
+                self.args = changed if isinstance(changed, tuple) else (changed,)
+        self.result = module.forward(*self.args, **self.kwargs)
+        for hook, takes_keywords, _ in module._forward_hooks:
+            self.started += 1
+            self.show(hook, takes_keywords)
+
+    def show(self, hook: Any, takes_keywords: bool) -> None:
+        if takes_keywords:
+            changed = hook(self.module, self.args, self.kwargs, self.result)
+        else:
+            changed = hook(self.module, self.args, self.result)
         if changed is not None:
-            result = changed
-    return result
+            self.result = changed
+
+
+def call_with_hooks(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+    call = HookedCall(self, args, kwargs)
+    if not any(is_always_called for _, _, is_always_called in self._forward_hooks):
+        call.run()
+        return call.result
+    try:
+        call.run()
+    except Exception:
+        for position, (hook, takes_keywords, is_always_called) in enumerate(self._forward_hooks):
+            if is_always_called and position >= call.started:
+                try:  # noqa: SIM105
+                    call.show(hook, takes_keywords)
+                except Exception:
+                    pass
+        raise
+    return call.result
+
+
+@cache
+def parametrized(name: str) -> Callable[[Any], Any]:
+    return lambda self: self.parametrizations[name]()
 
 
 class Module:
@@ -47,6 +99,36 @@ class Module:
             found += [inner for inner in child.modules() if not any(inner is other for other in found)]
         return iter(found)
 
+    def named_modules(self, memo: None = None, prefix: str = "") -> Iterator[tuple[str, Any]]:
+        found = [(prefix, self)]
+        for name, child in self.named_children():
+            inner = child.named_modules(None, f"{prefix}.{name}" if prefix else name)
+            found += [pair for pair in inner if not any(pair[1] is other for _, other in found)]
+        return iter(found)
+
+    def _named_tensors(self, registry: str, prefix: str, recurse: bool) -> Iterator[tuple[str, Any]]:
+        found: list[tuple[str, Any]] = []
+        for path, holder in self.named_modules(None, prefix) if recurse else [(prefix, self)]:
+            for name, tensor in getattr(holder, registry).items():
+                if tensor is not None and not any(tensor is other for _, other in found):
+                    found.append((f"{path}.{name}" if path else name, tensor))
+        return iter(found)
+
+    def named_parameters(self, prefix: str = "", recurse: bool = True) -> Iterator[tuple[str, Any]]:
+        return self._named_tensors("_parameters", prefix, recurse)
+
+    def named_buffers(self, prefix: str = "", recurse: bool = True) -> Iterator[tuple[str, Any]]:
+        return self._named_tensors("_buffers", prefix, recurse)
+
+    def buffers(self, recurse: bool = True) -> Iterator[Any]:
+        return iter([buffer for _, buffer in self.named_buffers("", recurse)])
+
+    def get_submodule(self, target: str) -> Any:
+        found = self
+        for name in target.split(".") if target else ():
+            found = getattr(found, name)
+        return found
+
     def parameters(self, recurse: bool = True) -> Iterator[Any]:
         found: list[Any] = []
         for holder in self.modules() if recurse else [self]:
@@ -69,6 +151,9 @@ class Chain:
     def __iter__(self) -> Iterator[Any]:
         return iter(self.steps)
 
+    def __reversed__(self) -> Iterator[Any]:
+        return iter(self.steps[::-1])
+
     def __getitem__(self, key: Any) -> Any:
         return Chain(self.steps[key]) if isinstance(key, slice) else self.steps[key]
 
@@ -84,6 +169,9 @@ class ModuleList(Module):
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self._modules.values())
+
+    def __reversed__(self) -> Iterator[Any]:
+        return iter(list(self._modules.values())[::-1])
 
     def __getitem__(self, key: Any) -> Any:
         return Chain(list(self._modules.values()))[key]
@@ -119,6 +207,89 @@ class ModuleDict(Module):
         return self._modules.items()
 
 
+class ParametrizationList(ModuleList):
+    is_tensor: bool
+    ntensors: int
+    original: Any
+
+    def forward(self) -> Any:
+        values = [self.original] if self.is_tensor else [getattr(self, f"original{i}") for i in range(self.ntensors)]
+        for step in self:
+            values = [step(*values)]
+        return values[0]
+
+
+class ParameterList(Module):
+    _size: int
+
+    def _listed(self) -> list[Any]:
+        return [getattr(self, str(position)) for position in range(self._size)]
+
+    def __len__(self) -> int:
+        return self._size
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._listed())
+
+    def __reversed__(self) -> Iterator[Any]:
+        return iter(self._listed()[::-1])
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._listed()[key]
+
+
+class ParameterDict(Module):
+    _keys: dict[str, None]
+
+    def _table(self) -> dict[str, Any]:
+        return {key: getattr(self, key) for key in self._keys}
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._keys)
+
+    def __reversed__(self) -> Iterator[str]:
+        return iter(list(self._keys)[::-1])
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._keys
+
+    def __getitem__(self, key: str) -> Any:
+        return getattr(self, key)
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return getattr(self, key) if key in self._keys else default
+
+    def keys(self) -> Any:
+        return self._keys.keys()
+
+    def values(self) -> Any:
+        return self._table().values()
+
+    def items(self) -> Any:
+        return self._table().items()
+
+
+def checkpoint(
+    function: Any,
+    *args: Any,
+    use_reentrant: Any = None,
+    preserve_rng_state: bool = True,
+    context_fn: Any = None,
+    determinism_check: Any = None,
+    debug: bool = False,
+    early_stop: bool = True,
+    **kwargs: Any,
+) -> Any:
+    return function(*args, **kwargs)
+
+
+def checkpoint_sequential(functions: Any, segments: int, input: Any, use_reentrant: Any = None, **kwargs: Any) -> Any:
+    return Chain(list(functions))(input)
+
+
 def check(condition: Any, message: str) -> None:
     if not condition:
         raise AssertionError(message)
@@ -134,11 +305,17 @@ def as_tuple(value: Any, count: int) -> tuple[Any, ...]:
 
 CLASSES: dict[str, type] = {
     "torch.nn.modules.module.Module": Module,
-    **{f"torch.nn.modules.container.{cls.__name__}": cls for cls in (ModuleList, Sequential, ModuleDict)},
+    **{
+        f"torch.nn.modules.container.{cls.__name__}": cls
+        for cls in (ModuleList, Sequential, ModuleDict, ParameterList, ParameterDict)
+    },
+    "torch.nn.utils.parametrize.ParametrizationList": ParametrizationList,
 }
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "torch._assert": check,
     "torch.jit.annotate": second,
+    "torch.utils.checkpoint.checkpoint": checkpoint,
+    "torch.utils.checkpoint.checkpoint_sequential": checkpoint_sequential,
     "typing.cast": second,
     "torch.nn.modules.utils._single": lambda x: as_tuple(x, 1),
     "torch.nn.modules.utils._pair": lambda x: as_tuple(x, 2),

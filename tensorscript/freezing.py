@@ -8,7 +8,7 @@ from typing import Any
 
 from tensorscript.execution.variants import FROZEN, Frozen
 from tensorscript.frontend import library
-from tensorscript.frontend.class_types import SOURCE, slot_values
+from tensorscript.frontend.class_types import HOOKS, SOURCE, slot_values
 
 
 def _check_preserved(mod: Any, path: str) -> tuple[Any, str]:
@@ -30,6 +30,8 @@ def mark_frozen(mod: Any, preserved_attrs: Sequence[str] = ()) -> None:
     for module in mod.modules():
         if id(module) not in changing:
             vars(module)[FROZEN] = frozen
+            if any(vars(module).get(hooks) for hooks in HOOKS):
+                frozen.watch_hooks(module)
             frozen.tensors.update({id(value): value for _, _, value in slot_values(module) if library.is_tensor(value)})
     for value in (*kept, *(v for module in mod.modules() if id(module) in changing for _, _, v in slot_values(module))):
         frozen.tensors.pop(id(value), None)

@@ -9,8 +9,9 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 
 from tensorscript.execution.engine import Engine, Entry
-from tensorscript.frontend.class_types import SOURCE
+from tensorscript.frontend.class_types import SOURCE, slot_values, source_of
 from tensorscript.frontend.classes import PythonClass
+from tensorscript.frontend.conformance import check_assignment
 
 ENGINE = "_tensorscript_engine"
 
@@ -55,6 +56,10 @@ class ScriptObject:
 
     __slots__ = ()
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        check_assignment(source_of(self), name, value)
+        super().__setattr__(name, value)
+
     @property
     def graph(self) -> ModuleOp:
         """The `module` stage."""
@@ -63,6 +68,8 @@ class ScriptObject:
 
 def script_object(obj: Any) -> Any:
     source, engine = PythonClass(type(obj)), Engine(obj)
+    for name, _, value in slot_values(obj):
+        check_assignment(source, name, value)
     members = {name: source.find(name)[1] for name in dir(type(obj)) if not name.startswith("_") or name == "__call__"}
     methods = {
         name: compiled_method(name, member)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import threading
+import types
 import weakref
 from collections import OrderedDict
 from typing import Any, TypeVar
@@ -13,17 +14,21 @@ from weakref import WeakKeyDictionary
 import torch
 from xdsl.dialects.builtin import ModuleOp
 
+from tensorscript.dialects.errors import CompileError
+from tensorscript.dumping import dump
 from tensorscript.execution.bridge import NO_MATCH
 from tensorscript.execution.engine import Engine, Entry
 from tensorscript.execution.results import Miss
 from tensorscript.execution.variants import FROZEN
-from tensorscript.frontend import markers
-from tensorscript.frontend.class_types import SOURCE, ClassType, class_type_of
+from tensorscript.frontend import library, markers
+from tensorscript.frontend.class_types import SOURCE, ClassType, class_type_of, slot_values
 from tensorscript.frontend.classes import PythonClass
+from tensorscript.frontend.conformance import check_assignment
 from tensorscript.functions import compiled_method
+from tensorscript.transforming import transformed
 
 T = TypeVar("T")
-_LOCK = "_tensorscript_lock"
+_LOCK, _ORIGINAL = "_tensorscript_lock", "_tensorscript_original"
 _SHARED = ("_parameters", "_buffers", "_non_persistent_buffers_set")
 """The registries that a compiled module shares with its original, so that each sees the other's changes."""
 
@@ -36,9 +41,9 @@ def script_method(fn: T) -> T:
 class ScriptModule(torch.nn.Module):  # type: ignore[misc]
     """A compiled module. Subclass it to mark methods with `script_method`, or get one from `script`."""
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.__dict__.update({SOURCE: PythonClass(type(self)), _LOCK: threading.RLock()})
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        vars(self).update({SOURCE: _source_for(type(self)), _LOCK: threading.RLock()})
+        super().__init__(*args, **kwargs)
 
     @functools.cached_property
     def _tensorscript_engine(self) -> Engine:
@@ -59,13 +64,63 @@ class ScriptModule(torch.nn.Module):  # type: ignore[misc]
             result = NO_MATCH
         return entry.call_slowly(args) if result is NO_MATCH else result
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def _admitted(self, name: str, value: Any) -> Any:
+        """What a slot holds once `value` is assigned to it."""
+        value = _unwrapped(value)
         if isinstance(value, torch.nn.Module):
-            value = script_module(value, {}, vars(self).get(_LOCK))
-        super().__setattr__(name, value)
+            value = script_module(value, vars(self).get(_LOCK))
+        if SOURCE in vars(self):
+            check_assignment(vars(self)[SOURCE], name, value)
+        return value
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        is_same = name in vars(self) and vars(self)[name] is value
+        super().__setattr__(name, self._admitted(name, value))
+        if name == "__class__":
+            # This is how parametrizations come and go.
+            vars(self)[SOURCE] = _source_for(value)
+        if not is_same:
+            self._note_change(name)
+
+    def __delattr__(self, name: str) -> None:
+        super().__delattr__(name)
         self._note_change(name)
 
-    def _note_change(self, name: str) -> None:
+    def add_module(self, name: str, module: Any) -> None:
+        super().add_module(name, self._admitted(name, module))
+        self._note_change(name)
+
+    def register_parameter(self, name: str, param: Any) -> None:
+        super().register_parameter(name, param)
+        self._note_change(name)
+
+    def register_buffer(self, name: str, tensor: Any, persistent: bool = True) -> None:
+        super().register_buffer(name, tensor, persistent)
+        self._note_change(name)
+
+    def register_forward_hook(self, *args: Any, **kwargs: Any) -> Any:
+        self._watch_hooks()
+        return super().register_forward_hook(*args, **kwargs)
+
+    def register_forward_pre_hook(self, *args: Any, **kwargs: Any) -> Any:
+        self._watch_hooks()
+        return super().register_forward_pre_hook(*args, **kwargs)
+
+    def _apply(self, *args: Any, **kwargs: Any) -> Any:
+        self._note_change(None)
+        return super()._apply(*args, **kwargs)
+
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        self._note_change(None)
+        super()._load_from_state_dict(*args, **kwargs)
+
+    def _watch_hooks(self) -> None:
+        if (frozen := vars(self).get(FROZEN)) is not None:
+            frozen.watch_hooks(self)
+            frozen.forget_code()
+
+    def _note_change(self, name: str | None) -> None:
+        """Code for a frozen module has no guards that would notice."""
         frozen = vars(self).get(FROZEN)
         if frozen is not None and (id(self), name) not in frozen.volatile:
             frozen.forget_code()
@@ -74,6 +129,11 @@ class ScriptModule(torch.nn.Module):  # type: ignore[misc]
         return {
             name: value for name, value in vars(self).items() if name == SOURCE or not name.startswith("_tensorscript")
         }
+
+    def __copy__(self) -> ScriptModule:
+        twin: ScriptModule = object.__new__(type(self))
+        vars(twin).update(self.__getstate__(), **{_LOCK: vars(self)[_LOCK]})
+        return twin
 
     def __deepcopy__(self, memo: dict[Any, Any]) -> ScriptModule:
         twin: ScriptModule = object.__new__(type(self))
@@ -97,6 +157,31 @@ class ScriptModule(torch.nn.Module):  # type: ignore[misc]
         """Equal for instances that share their methods."""
         return class_type_of(self)
 
+    def clone(self) -> ScriptModule:
+        """A copy with its own state and new class types, which are shared as the old ones were."""
+        from tensorscript.passes.module.clone_classes import CloneClasses
+
+        return transformed(self, [CloneClasses()])
+
+    def clone_instance(self) -> ScriptModule:
+        """A copy with its own state and the same class types."""
+        return copy.deepcopy(self)
+
+    def dump_to_str(
+        self, print_method_bodies: bool = True, print_attr_values: bool = True, print_param_values: bool = False
+    ) -> str:
+        """The parameters, attributes, methods and submodules, at every depth."""
+        return dump(self, print_method_bodies, print_attr_values, print_param_values)
+
+
+def _source_for(cls: type) -> PythonClass:
+    return PythonClass(vars(cls).get(_ORIGINAL, cls))
+
+
+def _unwrapped(value: Any) -> Any:
+    is_wrapped = isinstance(value, markers.Attribute) or isinstance(value, library.torch_type("jit.Attribute"))
+    return value.value if is_wrapped else value
+
 
 _compiled_classes: WeakKeyDictionary[type, Any] = WeakKeyDictionary()
 
@@ -107,25 +192,73 @@ def _compiled_class(original: type) -> type[ScriptModule]:
         source = PythonClass(original)
         members = {name: compiled_method(name, getattr(original, name)) for name in source.entry_points()}
         found = type(original)(
-            original.__name__, (ScriptModule, original), {**members, "__module__": original.__module__}
+            original.__name__,
+            (ScriptModule, original),
+            {**members, "__module__": original.__module__, _ORIGINAL: original},
         )
         _compiled_classes[original] = weakref.ref(found)
     return found  # type: ignore[no-any-return]
 
 
-def script_module(module: Any, done: dict[int, Any], lock: Any = None) -> Any:
-    """The compiled twin of a tree of modules. `done` keeps a module that is used twice one module."""
+def _twin_of(module: Any, twins: dict[int, Any], lock: Any) -> Any:
     if module is None or isinstance(module, ScriptModule):
         return module
-    if id(module) not in done:
-        twin = done[id(module)] = object.__new__(_compiled_class(type(module)))
-        state = {
-            name: copy.copy(value)
-            if type(value) is OrderedDict and name.startswith("_") and name not in _SHARED
-            else value
-            for name, value in vars(module).items()
-        }
-        lock = lock or threading.RLock()
-        twin.__dict__.update(state, **{SOURCE: PythonClass(type(module)), _LOCK: lock})
-        twin.__dict__["_modules"] = {name: script_module(child, done, lock) for name, child in module._modules.items()}
-    return done[id(module)]
+    if id(module) in twins:
+        return twins[id(module)]
+    if isinstance(module, torch.jit.ScriptModule):
+        raise CompileError("a module that torch.jit has compiled cannot be scripted: script its original")
+    if any(torch.nn.parameter.is_lazy(value) for _, _, value in slot_values(module)):
+        raise CompileError(f"{type(module).__name__} is not initialised: call the lazy module once first")
+    twin = twins[id(module)] = object.__new__(_compiled_class(type(module)))
+    for name, value in vars(module).items():
+        is_registry = type(value) is OrderedDict and name.startswith("_") and name not in _SHARED
+        vars(twin)[name] = copy.copy(value) if is_registry else _unwrapped(value)
+    vars(twin).update({SOURCE: PythonClass(type(module)), _LOCK: lock})
+    vars(twin)["_modules"] = {name: _twin_of(child, twins, lock) for name, child in module._modules.items()}
+    return twin
+
+
+def _redirected(value: Any, twins: dict[int, Any], depth: int = 4) -> Any:
+    """A value that refers to twins wherever `value` refers to their originals; `value` itself if it does nowhere."""
+    if id(value) in twins or not depth:
+        return twins.get(id(value), value)
+
+    def parts(old: Any) -> list[Any] | None:
+        new = [_redirected(part, twins, depth - 1) for part in old]
+        return new if any(a is not b for a, b in zip(old, new)) else None
+
+    if type(value) in (list, tuple) and (new := parts(value)):
+        return type(value)(new)
+    if type(value) in (dict, OrderedDict) and (new := parts(value.values())):
+        return type(value)(zip(value, new))
+    if isinstance(value, types.MethodType) and id(value.__self__) in twins:
+        return types.MethodType(value.__func__, twins[id(value.__self__)])
+    if isinstance(value, functools.partial) and (new := parts((value.func, value.args, value.keywords))):
+        return functools.partial(new[0], *new[1], **new[2])
+    if isinstance(value, types.FunctionType) and value.__closure__:
+        cells = tuple(_redirected_cell(cell, twins) for cell in value.__closure__)
+        if any(a is not b for a, b in zip(cells, value.__closure__)):
+            function = types.FunctionType(value.__code__, value.__globals__, value.__name__, value.__defaults__, cells)
+            function.__kwdefaults__ = value.__kwdefaults__
+            return functools.update_wrapper(function, value)
+    return value
+
+
+def _redirected_cell(cell: types.CellType, twins: dict[int, Any]) -> types.CellType:
+    try:
+        return types.CellType(twins[id(cell.cell_contents)])
+    except (KeyError, ValueError):
+        return cell
+
+
+def script_module(module: Any, lock: Any = None) -> Any:
+    """The compiled twin of a tree of modules. A module that is used twice stays one module."""
+    twins: dict[int, Any] = {}
+    root = _twin_of(module, twins, lock or threading.RLock())
+    for twin in twins.values():
+        own = vars(twin)
+        own.update({name: _redirected(value, twins) for name, value in own.items() if name not in _SHARED})
+    for twin in twins.values():
+        for name, _, value in slot_values(twin):
+            check_assignment(vars(twin)[SOURCE], name, value)
+    return root

@@ -25,7 +25,7 @@ def script(obj: Any, optimize: Any = None, _frames_up: int = 0, _rcb: Any = None
     if isinstance(obj, library.torch_type("nn.Module")):
         from tensorscript.script_module import script_module
 
-        return script_module(obj, {})
+        return script_module(obj)
     if hasattr(type(obj), ENGINE) or isinstance(obj, ScriptFunction | list | dict):
         return obj
     function = unwrap(obj)

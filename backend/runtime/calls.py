@@ -6,7 +6,7 @@ from enum import IntEnum
 
 from tensorscript.backend.native.language import Array, Bytes, Value, reinterpret, size_of, stack
 from tensorscript.backend.runtime import libc, lists, strings, values
-from tensorscript.backend.runtime.structs import Call, String
+from tensorscript.backend.runtime.structs import Call, Sequence, String
 from tensorscript.dialects.abi import Kind, Status
 
 FUEL = 1 << 12
@@ -42,6 +42,11 @@ def ask(call: Call, request: int, argument: Value) -> Value:
     if answer.tag == Kind.UNDEFINED:
         call.status = Status.INTERRUPTED
     return answer
+
+
+def call_python(call: Call, question: Value) -> Sequence:
+    """The items of the tuple that the host answers with; null if it raised."""
+    return reinterpret(Sequence, ask(call, Request.CALL, question).bits)
 
 
 def has_stack(call: Call) -> bool:

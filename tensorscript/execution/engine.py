@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from tensorscript.backend.cpu import selected_cpu
 from tensorscript.dialects import module
 from tensorscript.dialects.errors import CompileError, InternalError
 from tensorscript.dialects.terms import Builtin, Record, Ref, Term
-from tensorscript.execution import bridge
+from tensorscript.execution import bridge, callbacks
 from tensorscript.execution.bridge import NO_MATCH
 from tensorscript.execution.compiler import Executable, executable_for, without_collection
 from tensorscript.execution.results import Miss
@@ -57,12 +57,17 @@ class Engine:
             entry.pure.clear()
             entry.impure.clear()
 
+    def renew_program(self) -> None:
+        if self.program.is_outdated:
+            self.program = Program()
+
     def is_frozen(self, tensor: Any) -> bool:
         return self.frozen is not None and id(tensor) in self.frozen.tensors
 
     def graph(self) -> ModuleOp:
         """The `module` stage, without a call."""
         with compiling, without_collection():
+            self.renew_program()
             self.program.take_snapshot(History().describer(lambda _: False, self.is_frozen), **{ROOT: self.root})
             return self.program.module.clone()
 
@@ -122,11 +127,11 @@ class Entry:
     def call_slowly(self, arguments: Sequence[Any]) -> Any:
         if any(map(_needs_copy, arguments)):
             return self._call_on_copies(arguments)
-        is_new = False
+        is_new, conversation = False, callbacks.Conversation(arguments)
         while True:
             compiles = self.compiles
             try:
-                result = self._run(arguments)
+                result = self._run(arguments, conversation)
             except Miss as miss:
                 self._learn(miss)
                 is_new = False
@@ -154,10 +159,11 @@ class Entry:
                 ):
                     argument[...] = copies[id(argument)]
 
-    def _run(self, arguments: Sequence[Any]) -> Any:
+    def _run(self, arguments: Sequence[Any], conversation: callbacks.Conversation) -> Any:
         result = self.run_pure(*arguments)
         for variant, run in list(self.impure) if result is NO_MATCH else ():
-            with self.engine.state_lock:
+            calls_python = callbacks.EFFECT in variant.executable.note("effects")
+            with self.engine.state_lock, conversation.running(variant) if calls_python else nullcontext():
                 written = variant.written(arguments)
                 if any(isinstance(tensor, np.ndarray) and not tensor.flags.writeable for tensor in written.values()):
                     name = next(
@@ -195,6 +201,8 @@ class Entry:
     def _add(self, variant: Variant) -> None:
         variant.observed = self.observed
         variant.helper.on_request.update(self.engine.on_request)
+        if callbacks.EFFECT in variant.executable.note("effects"):
+            callbacks.connect(variant.helper)
         if variant.is_pure:
             self.pure[:] = [*self.pure[-MOST_VARIANTS:], variant.plan]
         else:
@@ -226,6 +234,7 @@ class Entry:
 
     def describe(self, arguments: Sequence[Any], history: History) -> tuple[Term, ...]:
         """Make the program hold this call, and give the terms of its arguments."""
+        self.engine.renew_program()
         engine, program = self.engine, self.engine.program
         torch_names: set[str] = set()
         describe = history.describer(lambda name: name.split("[")[0].split(".")[0] in torch_names, engine.is_frozen)

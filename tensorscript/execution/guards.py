@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import itertools
 import struct
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,12 +13,13 @@ import numpy as np
 
 from tensorscript.backend.runtime.guards import Step
 from tensorscript.dialects import aten, module
+from tensorscript.dialects.errors import CompileError
 from tensorscript.dialects.terms import UNDEFINED, Builtin, Container, Input, Opaque, Record, Ref, Term, subterms
 from tensorscript.execution.bridge import address_of
 from tensorscript.execution.patterns import pattern_of
 from tensorscript.frontend import library
 from tensorscript.frontend.class_types import HOOKS
-from tensorscript.frontend.snapshot import Namespace, Snapshot, record_parts
+from tensorscript.frontend.snapshot import ClassNamespace, Namespace, Snapshot, record_parts
 
 Reads = dict[str, list[str]]
 """By instance, the attributes that the code was specialised on."""
@@ -155,7 +157,10 @@ class Guards:
             )
             if attribute == "__class__" or isinstance(obj, enum.Enum) or (is_fixed and self.is_trusted(obj, attribute)):
                 continue
-            if isinstance(obj, Namespace):
+            if isinstance(obj, ClassNamespace):
+                holder = self.fetch(Step.CONSTANT, 0, obj.cls)
+                self.value(self.add(Step.ATTRIBUTE, holder, attribute), term, obj.read(attribute))
+            elif isinstance(obj, Namespace):
                 holder = self.fetch(Step.CONSTANT, 0, obj.variables[attribute] if obj.is_closure else obj.variables)
                 found = (
                     self.add(Step.ATTRIBUTE, holder, "cell_contents")
@@ -196,6 +201,16 @@ class Guards:
                 self.add(Step.EQUALS, found, content)
             else:
                 self.value(found, term, content)
+
+    def classes(self, methods: dict[tuple[type, str], Any], calls_modules: bool) -> None:
+        """Guard what all instances share: their methods, and that no hook applies to every module."""
+        for (cls, name), member in methods.items():
+            self.add(Step.IS, self.add(Step.ATTRIBUTE, self.fetch(Step.CONSTANT, 0, cls), name), member)
+        home = sys.modules.get("torch.nn.modules.module")
+        for hooks in [getattr(home, f"_global{name}") for name in HOOKS] if home and calls_modules else ():
+            if hooks:
+                raise CompileError("global module hooks cannot run in compiled code: register them on each module")
+            self.add(Step.HAS_LENGTH, self.add(Step.CONSTANT, 0, hooks), 0)
 
     def finish(self, distinct: Sequence[tuple[str, str]], changes_objects: bool) -> None:
         """Guard the objects that code names directly, and that those which it took to differ do."""

@@ -12,7 +12,7 @@ import numpy as np
 
 from tensorscript.backend.runtime.calls import Request
 from tensorscript.backend.runtime.python import Service
-from tensorscript.dialects import abi
+from tensorscript.dialects import abi, module
 from tensorscript.dialects.abi import Kind, Status
 from tensorscript.dialects.dtypes import DType
 from tensorscript.dialects.errors import CompileError, InternalError, compile_error_class
@@ -46,6 +46,8 @@ def python_object(term: Term, program: Program) -> Any:
     match term:
         case DType():
             return getattr(torch, term.name) if torch else np.dtype(term.name)
+        case Token(module.CALLBACK, name):
+            return program.callbacks[name]
         case Token(kind, name):
             return (
                 NotImplemented

@@ -21,6 +21,7 @@ from tensorscript.execution.compiler import Executable
 from tensorscript.execution.guards import Guards, Reads, is_module, leaves
 from tensorscript.execution.results import Helper
 from tensorscript.frontend import library
+from tensorscript.frontend.class_types import HOOKS
 from tensorscript.frontend.program import Program
 
 
@@ -53,6 +54,10 @@ class Frozen:
     def forget_code(self) -> None:
         for engine in self.users:
             engine.forget_code()
+
+    def watch_hooks(self, obj: Any) -> None:
+        """A hook's handle removes it without telling anyone."""
+        self.volatile.update((id(obj), name) for name in ("__call__", *HOOKS))
 
     def trusts(self, obj: Any, attribute: str) -> bool:
         return is_module(obj) and vars(obj).get(FROZEN) is self and (id(obj), attribute) not in self.volatile
@@ -89,6 +94,7 @@ class Variant:
             guards.value(row, term, argument)
             if isinstance(argument, library.torch_type("Tensor")):
                 guards.add(Step.NO_GRAD, row, "requires_grad")
+        guards.classes(program.assumed, any(attribute == "__call__" for _, attribute in executable.note("reads")))
         guards.finish(executable.note("distinct"), changes_objects=bool(executable.note("outputs")))
         outputs = self._outputs()
         for meaning in self.helper.meanings.values():

@@ -75,6 +75,10 @@ class Inputs:
                 return self._values[term.name]
         return term
 
+    def values_by_name(self) -> list[tuple[str, Value]]:
+        """The inputs and containers that have been read."""
+        return [(name, value) for name, value in self._values.items() if isinstance(name, str)]
+
     def _container(self, term: Container) -> Object:
         items = self.value_of(term.items)
         if term.kind != "list":

@@ -46,6 +46,7 @@ class Outlines:
     boundary: Boundary = field(default_factory=Boundary)
     main: Machine | None = None
     inlined: int = 0
+    calls_python: bool = False
     outlines: dict[object, _Outline] = field(default_factory=dict)
     written: set[tuple[str, str]] = field(default_factory=set)
     shared: set[tuple[str, str]] = field(default_factory=set)
@@ -62,10 +63,10 @@ class Outlines:
         return m is self.main
 
     def note_attribute(self, m: Machine, key: tuple[str, str], written: bool) -> None:
-        """An attribute that is assigned, and that a recursive function uses, has to live in its slot."""
+        """An attribute that is assigned, and that a recursive function or Python may use, has to live in its slot."""
         self.written.update([key] * written)
         self.shared.update([key] * (m is not self.main))
-        if key in self.written and key in self.shared:
+        if key in self.written and (key in self.shared or self.calls_python):
             self.session.spilled.add(key)
             raise SpillNeeded
 

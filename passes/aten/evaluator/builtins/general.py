@@ -9,7 +9,7 @@ from tensorscript.dialects.dtypes import BOOL, DType
 from tensorscript.dialects.formula import Expr, Operand, any_of, plain, symbol
 from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported, require
 from tensorscript.dialects.terms import UNDEFINED, Builtin, Opaque, Record, Ref, Token
-from tensorscript.passes.aten.evaluator import boxing, calls, objects, tensors, types
+from tensorscript.passes.aten.evaluator import boxing, calls, objects, parameters, tensors, types
 from tensorscript.passes.aten.evaluator.builtins.table import builtin
 from tensorscript.passes.aten.evaluator.builtins.tensor_classes import dtypes_among
 from tensorscript.passes.aten.evaluator.machine import Machine
@@ -193,7 +193,9 @@ def isinstance_(m: Machine, value: Value, cls: Value) -> Operand:
         raise Unsupported(value.description)
     if is_same(cls, Builtin("type")):
         return m.program.class_info(value) is not None
-    return _derives(m, _class_of(value), kind_of(value), cls)
+    if _derives(m, _class_of(value), kind_of(value), cls):
+        return True
+    return isinstance(value, Tensor) and parameters.names_parameter(m, cls) and parameters.is_parameter(m, value)
 
 
 @builtin("issubclass")

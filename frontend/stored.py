@@ -1,0 +1,194 @@
+"""Classes and functions that live in IR rather than in Python: those of a cloned, transformed or loaded module.
+
+An object uses one by keeping a `StoredClass` under `SOURCE`. Its slots may hold other things than they did when the
+IR was made, so the code is typed anew each time that it is imported into a program.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Attribute, Operation
+from xdsl.rewriter import Rewriter
+
+from tensorscript.dialects import module, prim
+from tensorscript.dialects.builder import Builder, replace
+from tensorscript.dialects.copying import OpT, changed_copy, changed_type
+from tensorscript.dialects.terms import Ref, Term, Token
+from tensorscript.frontend import standins
+from tensorscript.frontend.class_types import HOOKS, ClassType, Slot
+from tensorscript.frontend.classes import PythonClass, add_call
+from tensorscript.frontend.snapshot import Namespace
+
+if TYPE_CHECKING:
+    from tensorscript.frontend.program import ClassBuilder, Program
+
+
+@dataclass(eq=False)
+class StoredProgram:
+    """IR that nothing changes any more, and what its names stand for in this process."""
+
+    module: ModuleOp
+    objects: dict[str, Any] = field(default_factory=dict)
+    """By symbol, the instances that code refers to: namespaces, enum members and defaults."""
+    python_classes: dict[str, type] = field(default_factory=dict)
+    callbacks: dict[str, Any] = field(default_factory=dict)
+    has_source: bool = False
+    """Whether a member that the IR lacks may be translated from the Python class."""
+
+    @cached_property
+    def symbols(self) -> dict[str, module.SymbolOp]:
+        return module.symbol_table(self.module)
+
+    @staticmethod
+    def of(program: Program, code: ModuleOp) -> StoredProgram:
+        """`code` is a copy of the program's IR, which passes may have changed."""
+        objects = {symbol: program.snapshot.objects[symbol] for symbol in program.pinned.values()}
+        return StoredProgram(code, objects, dict(program.python_classes), dict(program.callbacks), has_source=True)
+
+
+@dataclass(frozen=True)
+class StoredCode:
+    """A function or class of a stored program, as a value that an attribute can hold."""
+
+    stored: StoredProgram
+    symbol: str
+
+    def __deepcopy__(self, memo: object) -> StoredCode:
+        return self
+
+
+@dataclass(frozen=True)
+class StoredClass(StoredCode):
+    """A `ClassSource`."""
+
+    @property
+    def op(self) -> module.TypeOp:
+        found = self.stored.symbols[self.symbol]
+        assert isinstance(found, module.TypeOp)
+        return found
+
+    @cached_property
+    def slots(self) -> dict[str, module.SlotOp]:
+        return {slot.member.data: slot for slot in self.op.members(module.SlotOp) if slot.member.data not in HOOKS}
+
+    @property
+    def name(self) -> str:
+        name: str = self.op.python_name.data
+        return name.rstrip("#").rpartition(":")[2].rpartition(".")[2]
+
+    @property
+    def is_module(self) -> bool:
+        return self.op.is_module
+
+    @property
+    def is_interface(self) -> bool:
+        return isinstance(self.op, module.InterfaceOp)
+
+    def declared(self, slot: str) -> Attribute | ClassType | None:
+        type_ = self.slots[slot].type.data if slot in self.slots else None
+        if isinstance(type_, module.InterfaceType):
+            return ClassType(StoredClass(self.stored, type_.data))
+        return prim.ANY if type_ == prim.ANY else None
+
+    def is_constant(self, slot: str) -> bool:
+        return slot in self.slots and self.slots[slot].kind.data == "constant"
+
+    def start(self, builder: ClassBuilder) -> None:
+        program, known = builder.program, self.stored.python_classes
+        names = (self.op.python_name.data, *self.op.bases.data)
+        builder.set_lineage([program.python_name(known[name]) if name in known else name for name in names])
+        importer = program.importer(self.stored)
+        for member in self.op.body.block.ops:
+            if isinstance(member, module.MethodOp | module.ClassAttrOp) and member.member.data != standins.CALL:
+                importer.add_member(builder, member)
+        if self.is_module and builder.has_hooks:
+            builder.need("__call__")
+
+    def add_member(self, builder: ClassBuilder, name: str) -> None:
+        original = self.stored.python_classes.get(self.op.python_name.data)
+        if self.is_module and add_call(builder, name):
+            return
+        if self.stored.has_source and original is not None:
+            PythonClass(original).add_member(builder, name)
+
+
+class Importer:
+    """Copies what is needed of one stored program into one program."""
+
+    def __init__(self, program: Program, stored: StoredProgram) -> None:
+        self.program, self.stored = program, stored
+        self._refs: dict[str, Ref] = {}
+
+    def ref(self, symbol: str) -> Ref:
+        """What a symbol of the stored program is called here."""
+        if symbol in self._refs:
+            return self._refs[symbol]
+        program, op = self.program, self.stored.symbols[symbol]
+        if isinstance(op, module.FuncOp):
+            self._refs[symbol] = Ref(program.new_symbol(symbol))
+            program.later(lambda: program.module.body.block.add_op(self._copy(op)))
+        elif isinstance(op, module.TypeOp):
+            source = StoredClass(self.stored, symbol)
+            slots = tuple(Slot(name, "attribute", prim.ANY) for name in source.slots)
+            self._refs[symbol] = program.class_builder(ClassType(source, slots), not source.is_interface).ref
+        elif isinstance(obj := self.stored.objects[symbol], Namespace):
+            self._refs[symbol] = self._namespace(obj, op)
+        else:
+            self._refs[symbol] = program.pin(obj, symbol)
+        return self._refs[symbol]
+
+    def _namespace(self, original: Namespace, op: module.SymbolOp) -> Ref:
+        namespace = self.program.adopt_namespace(dataclasses.replace(original, used={}))
+        for name, _ in op.term("state"):
+            self.program.variable(namespace, name)
+        return self.program.pin(namespace, namespace.title)
+
+    def add_member(self, builder: ClassBuilder, member: module.MethodOp | module.ClassAttrOp) -> None:
+        builder.reserve(member.member.data)
+        self.program.later(lambda: builder.add(self._copy(member, builder.self_type)))
+
+    def _change(self, term: Term) -> Term:
+        match term:
+            case Ref(symbol):
+                return self.ref(symbol)
+            case Token(module.CALLBACK, name) if name in self.stored.callbacks:
+                return self.program.callback_term(self.stored.callbacks[name])
+            case module.InterfaceType():
+                return module.InterfaceType(self.ref(term.data).symbol)
+            case module.ObjectType():
+                return prim.ANY
+        return term
+
+    def _copy(self, original: OpT, receiver: Attribute | None = None) -> OpT:
+        op = changed_copy(original, self._change)
+        if isinstance(op, module.MethodOp) and op.kind.data in ("method", "property", "setter") and receiver:
+            if op.body.block.args and not op.parameter_names[0].startswith("*"):
+                Rewriter.replace_value_with_new_type(op.body.block.args[0], receiver)
+        for old, new in list(zip(original.walk(), op.walk())):
+            if isinstance(new, module.GetAttrOp | module.SetAttrOp | module.MethodCallOp):
+                self._retype(new, old)
+        return op
+
+    def _retype(self, op: module.GetAttrOp | module.SetAttrOp | module.MethodCallOp, original: Operation) -> None:
+        """Make a use of a member agree with the class that its receiver has now."""
+        program, name, receiver = self.program, op.term("member") or op.term("target"), op.operands[0]
+        cls = program.by_symbol[receiver.type.data] if isinstance(receiver.type, module.SymbolType) else None
+        if not isinstance(receiver.type, module.ObjectType):
+            program.need_everywhere(name)
+        has_member = cls is not None and (cls.need(name) or (name == "__call__" and cls.need("forward")))
+        slot = cls.slots.get(name) if cls is not None else None
+        is_misfit = isinstance(op, module.SetAttrOp) and slot is not None and slot.type.data != prim.ANY
+        if cls is not None and (is_misfit or not has_member):
+            op.operands[0] = Builder.at(op).value(prim.CastOp, [receiver], prim.ANY)
+        if isinstance(op, module.GetAttrOp):
+            before, now = original.results[0].type, slot.type.data if slot is not None else prim.ANY
+            # What is computed from the result was typed for what it was. Object types have been taken out of that.
+            is_kept = now == changed_type(before, self._change) or isinstance(before, module.ObjectType)
+            Rewriter.replace_value_with_new_type(op.result, now if is_kept else prim.ANY)
+        elif isinstance(op, module.CallInterfaceOp) and not isinstance(op.receiver.type, module.InterfaceType):
+            replace(op, [Builder.at(op).value(module.CallMethodOp, op.operands, op.result.type, op.properties)])

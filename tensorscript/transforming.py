@@ -1,0 +1,44 @@
+"""Running passes of the `module` stage on a compiled module, which gives a new module with new types."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+from xdsl.passes import ModulePass
+
+from tensorscript.dialects import make_context, module
+from tensorscript.execution.compiler import without_collection
+from tensorscript.execution.engine import compiling
+from tensorscript.frontend.class_types import SOURCE
+from tensorscript.frontend.program import ROOT, Program
+from tensorscript.frontend.signature import History
+from tensorscript.frontend.stored import StoredClass, StoredProgram
+
+T = TypeVar("T")
+
+
+def program_of(root: Any) -> Program:
+    """A program that holds an object as it is now, and nothing of what it was before."""
+    with compiling, without_collection():
+        program = Program()
+        program.take_snapshot(History().describer(lambda _: False, lambda _: False), **{ROOT: root})
+    return program
+
+
+def transformed(root: T, passes: Sequence[ModulePass]) -> T:
+    """A copy of a tree of modules, each of which has the class that the passes leave its instance with."""
+    program = program_of(root)
+    with compiling, without_collection():
+        for step in passes:
+            step.apply(make_context(), program.module)
+    stored = StoredProgram.of(program, program.module)
+    copies: dict[int, Any] = {}
+    twin = copy.deepcopy(root, copies)
+    for symbol, op in stored.symbols.items():
+        if isinstance(op, module.InstanceOp):
+            own = getattr(copies.get(id(program.snapshot.objects.get(symbol))), "__dict__", {})
+            if SOURCE in own:
+                own[SOURCE] = StoredClass(stored, op.cls.data.symbol)
+    return twin
