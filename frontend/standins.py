@@ -11,7 +11,6 @@ from typing import Any
 
 from tensorscript.frontend import markers
 
-
 CALL = "_call_impl"
 """The method of a module that runs its hooks and `forward`."""
 PARAMETRIZED = "torch.nn.utils.parametrize._inject_property.<locals>.get_parametrized"
@@ -65,7 +64,7 @@ def call_with_hooks(self: Any, /, *args: Any, **kwargs: Any) -> Any:
     except Exception:
         for position, (hook, takes_keywords, is_always_called) in enumerate(self._forward_hooks):
             if is_always_called and position >= call.started:
-                try:  # noqa: SIM105
+                try:
                     call.show(hook, takes_keywords)
                 except Exception:
                     pass

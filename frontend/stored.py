@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 class StoredProgram:
     """IR that nothing changes any more, and what its names stand for in this process."""
 
-    module: ModuleOp
+    code: ModuleOp
     objects: dict[str, Any] = field(default_factory=dict)
     """By symbol, the instances that code refers to: namespaces, enum members and defaults."""
     python_classes: dict[str, type] = field(default_factory=dict)
@@ -42,7 +42,7 @@ class StoredProgram:
 
     @cached_property
     def symbols(self) -> dict[str, module.SymbolOp]:
-        return module.symbol_table(self.module)
+        return module.symbol_table(self.code)
 
     @staticmethod
     def of(program: Program, code: ModuleOp) -> StoredProgram:

@@ -20,7 +20,7 @@ from tensorscript.execution.bridge import NO_MATCH
 from tensorscript.execution.engine import Engine, Entry
 from tensorscript.execution.results import Miss
 from tensorscript.execution.variants import FROZEN
-from tensorscript.frontend import library, markers
+from tensorscript.frontend import markers
 from tensorscript.frontend.class_types import SOURCE, ClassType, class_type_of, slot_values
 from tensorscript.frontend.classes import PythonClass
 from tensorscript.frontend.conformance import check_assignment
@@ -42,8 +42,15 @@ class ScriptModule(torch.nn.Module):  # type: ignore[misc]
     """A compiled module. Subclass it to mark methods with `script_method`, or get one from `script`."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        vars(self).update({SOURCE: _source_for(type(self)), _LOCK: threading.RLock()})
+        self.__dict__.update({SOURCE: _source_for(type(self)), _LOCK: threading.RLock()})
         super().__init__(*args, **kwargs)
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        for name, member in list(vars(cls).items()):
+            is_exported = isinstance(member, types.FunctionType) and markers.modifier_of(member) == "export"
+            if is_exported and _ORIGINAL not in vars(cls):
+                setattr(cls, name, compiled_method(name, member))
 
     @functools.cached_property
     def _tensorscript_engine(self) -> Engine:
@@ -78,7 +85,7 @@ class ScriptModule(torch.nn.Module):  # type: ignore[misc]
         super().__setattr__(name, self._admitted(name, value))
         if name == "__class__":
             # This is how parametrizations come and go.
-            vars(self)[SOURCE] = _source_for(value)
+            self.__dict__[SOURCE] = _source_for(value)
         if not is_same:
             self._note_change(name)
 
@@ -132,7 +139,7 @@ class ScriptModule(torch.nn.Module):  # type: ignore[misc]
 
     def __copy__(self) -> ScriptModule:
         twin: ScriptModule = object.__new__(type(self))
-        vars(twin).update(self.__getstate__(), **{_LOCK: vars(self)[_LOCK]})
+        twin.__dict__.update(self.__getstate__(), **{_LOCK: vars(self)[_LOCK]})
         return twin
 
     def __deepcopy__(self, memo: dict[Any, Any]) -> ScriptModule:
@@ -179,7 +186,7 @@ def _source_for(cls: type) -> PythonClass:
 
 
 def _unwrapped(value: Any) -> Any:
-    is_wrapped = isinstance(value, markers.Attribute) or isinstance(value, library.torch_type("jit.Attribute"))
+    is_wrapped = isinstance(value, markers.Attribute | torch.jit.Attribute)
     return value.value if is_wrapped else value
 
 
@@ -212,9 +219,9 @@ def _twin_of(module: Any, twins: dict[int, Any], lock: Any) -> Any:
     twin = twins[id(module)] = object.__new__(_compiled_class(type(module)))
     for name, value in vars(module).items():
         is_registry = type(value) is OrderedDict and name.startswith("_") and name not in _SHARED
-        vars(twin)[name] = copy.copy(value) if is_registry else _unwrapped(value)
-    vars(twin).update({SOURCE: PythonClass(type(module)), _LOCK: lock})
-    vars(twin)["_modules"] = {name: _twin_of(child, twins, lock) for name, child in module._modules.items()}
+        twin.__dict__[name] = copy.copy(value) if is_registry else _unwrapped(value)
+    twin.__dict__.update({SOURCE: PythonClass(type(module)), _LOCK: lock})
+    twin.__dict__["_modules"] = {name: _twin_of(child, twins, lock) for name, child in module._modules.items()}
     return twin
 
 

@@ -11,6 +11,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -130,7 +131,7 @@ class Conversation:
     def _show(self, containers: Any, attributes: Any) -> None:
         """Let Python see what compiled code has changed so far."""
         for container, contents in [(self._find(name), contents) for name, contents in containers]:
-            self._undo.append(lambda c=container, old=container.copy(): _refill(c, old))  # type: ignore[misc]
+            self._undo.append(partial(_refill, container, container.copy()))
             _refill(container, contents)
         for (instance, name), value in attributes:
             holder = self.holders[instance]
