@@ -34,7 +34,7 @@ class Place:
     @property
     def is_library(self) -> bool:
         """Whether this lies in PyTorch or in this compiler, where the user's mistake is not."""
-        return "/torch/" in self.file or self.file.endswith("/frontend/standins.py")
+        return "/torch/" in self.file or "/frontend/standins" in self.file
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}" + (f", in {self.function}" if self.function else "")

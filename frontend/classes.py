@@ -24,10 +24,11 @@ if TYPE_CHECKING:
 
 _OPERATORS = [prefix + name for name in prim.BINARY_OPERATORS for prefix in ("", "r", "i")]
 _CONTAINER_METHODS = ("len", "iter", "next", "reversed", "contains", "getitem", "setitem", "delitem")
-_CONVERSIONS = ("bool", "int", "float", "index", "str", "repr", "hash", "abs", "call", "getattr", "setattr")
+_CONVERSIONS = ("bool", "int", "float", "index", "str", "repr", "format", "hash", "abs", "call", "getattr", "setattr")
+_COPIES = ("copy", "deepcopy")
 IMPLICIT_METHODS = [
     f"__{name}__"
-    for name in (*_OPERATORS, *prim.COMPARISONS, *prim.UNARY_OPERATORS, *_CONTAINER_METHODS, *_CONVERSIONS)
+    for name in (*_OPERATORS, *prim.COMPARISONS, *prim.UNARY_OPERATORS, *_CONTAINER_METHODS, *_CONVERSIONS, *_COPIES)
 ]
 """Methods that Python calls without their names standing in the source."""
 _annotations: WeakKeyDictionary[type, dict[str, Any]] = WeakKeyDictionary()
@@ -149,7 +150,11 @@ class PythonClass:
         is_users = not owner.__module__.startswith(("torch.", "tensorscript."))
         if is_users and isinstance(member, types.FunctionType | staticmethod | property):
             builder.program.assume(owner if after else self.cls, short)
-        if isinstance(member, staticmethod | classmethod):
+        if _is_from_namedtuple(member):
+            # The evaluator has the others built in.
+            if short == "_make":
+                builder.add_method(name, "classmethod", _make_record)
+        elif isinstance(member, staticmethod | classmethod):
             builder.add_method(name, type(member).__name__, member.__func__)
         elif isinstance(member, property) and library.qualified_name(member.fget) == standins.PARAMETRIZED:
             builder.add_method(name, "property", standins.parametrized(short))
@@ -166,6 +171,15 @@ class PythonClass:
                 builder.add_variable(name, self.cls)
             else:
                 builder.add_attribute(name, member)
+
+
+def _is_from_namedtuple(member: Any) -> bool:
+    code = getattr(getattr(member, "__func__", member), "__code__", None)
+    return isinstance(code, types.CodeType) and code.co_qualname.startswith("namedtuple.<locals>.")
+
+
+def _make_record(cls: Any, iterable: Any) -> Any:
+    return cls(*iterable)
 
 
 def _set_arguments(self: Any, *args: Any) -> None:

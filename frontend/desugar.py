@@ -6,44 +6,15 @@ import ast
 import copy
 import itertools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
+from tensorscript.frontend import generators, patterns
 from tensorscript.frontend.source import Definition
+from tensorscript.frontend.trees import Given as Given
+from tensorscript.frontend.trees import located as located
+from tensorscript.frontend.trees import template as template
 
-Node = TypeVar("Node", bound=ast.AST)
 Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
-
-
-class Given(ast.expr):
-    """A value that the translator already has, in a tree that it makes."""
-
-    _fields = ()
-
-    def __init__(self, value: Any = None) -> None:
-        self.given = value
-
-
-def located(node: Node, like: ast.AST) -> Node:
-    return ast.fix_missing_locations(ast.copy_location(node, like))
-
-
-def template(text: str, like: ast.AST, **holes: Any) -> list[ast.stmt]:
-    """Statements from text, with each name in `holes` replaced by an expression, statements or another name."""
-
-    class Fill(ast.NodeTransformer):
-        def visit(self, node: ast.AST) -> Any:
-            if isinstance(node, ast.Expr) and isinstance(holes.get(getattr(node.value, "id", "")), list):
-                return holes[node.value.id]  # type: ignore[attr-defined]
-            filling = holes.get(node.id) if isinstance(node, ast.Name) else None
-            if isinstance(filling, ast.AST):
-                return filling
-            if filling is not None:
-                node.id = filling  # type: ignore[attr-defined]
-            if isinstance(node, ast.ExceptHandler) and node.name:
-                node.name = holes.get(node.name, node.name)
-            return self.generic_visit(ast.copy_location(node, like))
-
-    return Fill().visit(ast.parse(text)).body  # type: ignore[no-any-return]
 
 
 _WITH = """
@@ -62,6 +33,10 @@ finally:
 """
 
 
+_CONSUMERS = ("list", "tuple", "set", "frozenset", "dict", "sorted", "sum", "min", "max", "any", "all")
+_CONSUMING_MEMBERS = ("join", "prod", "Size")
+
+
 def _copy(node: Any) -> Any:
     if isinstance(node, list):
         return [_copy(item) for item in node]
@@ -77,6 +52,8 @@ class _Desugar(ast.NodeTransformer):
         self.has_no_effect, self.prefix = has_no_effect, "_" + class_name.lstrip("_")
         self.renamed: dict[str, str] = {}
         self.counter = itertools.count()
+        self.consumed: set[ast.expr] = set()
+        """Expressions whose items are used up on the spot: a generator there is a mere loop."""
 
     def fresh(self, name: str) -> str:
         return f"{name}.{next(self.counter)}"
@@ -115,7 +92,33 @@ class _Desugar(ast.NodeTransformer):
         first.iter, self.renamed = source, outer
         return node
 
-    visit_ListComp = visit_SetComp = visit_DictComp = visit_GeneratorExp = comprehension
+    visit_ListComp = visit_SetComp = visit_DictComp = comprehension
+
+    def visit_GeneratorExp(self, node: ast.GeneratorExp) -> ast.AST:
+        self.comprehension(node)
+        return node if node in self.consumed else generators.from_expression(node, self.fresh)
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        if getattr(node.func, "id", None) in _CONSUMERS or getattr(node.func, "attr", None) in _CONSUMING_MEMBERS:
+            self.consumed.update(node.args[:1])
+        return self.generic_visit(node)
+
+    def visit_Starred(self, node: ast.Starred) -> ast.AST:
+        self.consumed.add(node.value)
+        return self.generic_visit(node)
+
+    def visit_Assign(self, node: ast.Assign) -> ast.AST:
+        if all(isinstance(target, ast.Tuple | ast.List) for target in node.targets):
+            self.consumed.add(node.value)
+        return self.generic_visit(node)
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
+        self.generic_visit(node)
+        return generators.from_function(node, self.fresh)
+
+    def visit_Match(self, node: ast.Match) -> Any:
+        self.generic_visit(node)
+        return patterns.as_conditionals(node, self.fresh)
 
     def visit_Assert(self, node: ast.Assert) -> Any:
         self.generic_visit(node)
@@ -137,5 +140,8 @@ class _Desugar(ast.NodeTransformer):
 
 
 def desugar(definition: Definition, has_no_effect: Callable[[ast.expr], bool], class_name: str = "") -> Definition:
-    """A copy without `with` and `assert`. `has_no_effect` tells a context such as `torch.no_grad()`."""
+    """A copy without `with`, `assert`, `match` and `yield`.
+
+    `has_no_effect` tells a context such as `torch.no_grad()`.
+    """
     return _Desugar(has_no_effect, class_name).visit(_copy(definition))  # type: ignore[no-any-return]

@@ -17,13 +17,14 @@ from tensorscript.dialects import aten, module, prim
 from tensorscript.dialects.builder import Builder, terms
 from tensorscript.dialects.errors import Place
 from tensorscript.dialects.terms import UNDEFINED, Builtin, Opaque, Term
-from tensorscript.frontend import library
+from tensorscript.frontend import library, markers
 from tensorscript.frontend.classes import super_member
 from tensorscript.frontend.desugar import Comprehension, Given, located, template
 from tensorscript.frontend.program import ClassBuilder, Program
 from tensorscript.frontend.scopes import Scope
 from tensorscript.frontend.snapshot import Namespace
 from tensorscript.frontend.source import Definition
+from tensorscript.frontend.trees import Refused
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +64,17 @@ _EARLY_EXITS = {
     "any": "if item:\n result = True\n break",
     "all": "if not item:\n result = False\n break",
 }
+
+
+_TYPE_TESTS = ("torch.jit.isinstance", library.qualified_name(markers.matches_type))
+
+
+def _outline(hint: Any) -> Any:
+    """A type as the builtin `matches_type` takes it."""
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if isinstance(hint, tuple) or origin in (typing.Union, types.UnionType):
+        return tuple(map(_outline, arguments or hint))
+    return object if hint is Any else ("of", origin, *map(_outline, arguments)) if arguments else origin or hint
 
 
 def is_literal(value: Value) -> bool:
@@ -338,7 +350,7 @@ class ExpressionTranslator:
     def _formattedvalue(self, node: ast.FormattedValue) -> Value:
         value = self.expression(node.value)
         if node.conversion != -1:
-            value = self.builtin("str" if node.conversion == ord("s") else "repr", value)
+            value = self.builtin({"s": "str", "r": "repr", "a": "ascii"}[chr(node.conversion)], value)
         return self.builtin("format", value, *([self.expression(node.format_spec)] if node.format_spec else []))
 
     def _unaryop(self, node: ast.UnaryOp) -> Value:
@@ -405,8 +417,18 @@ class ExpressionTranslator:
 
         return from_(self.expression(node.left), 0)
 
-    def _lambda(self, node: ast.Lambda) -> Value:
+    def _lambda(self, node: Definition) -> Value:
         return self.closure(node)
+
+    _functiondef = _lambda
+
+    def _refused(self, node: Refused) -> Value:
+        raise CannotTranslate(node.reason)
+
+    def _yield(self, node: ast.expr) -> Value:
+        raise CannotTranslate("`yield` must be a statement of its own: nothing can be sent into a compiled generator")
+
+    _yieldfrom = _yield
 
     def comprehend(self, node: Comprehension, innermost: list[ast.stmt], stops: bool = False) -> None:
         """Run statements for each item. If they may `break`, that leaves all the loops."""
@@ -461,6 +483,11 @@ class ExpressionTranslator:
         if library.has_constant_result(function):
             result = library.constant_result(function)
             return Static(result) if type(result) in _LITERALS else self.constant(result)
+        if library.qualified_name(function) in _TYPE_TESTS and len(node.args) == 2:
+            value, wanted = self.expression(node.args[0]), self.expression(node.args[1])
+            return self.builtin(
+                "matches_type", value, Static(_outline(wanted.value)) if isinstance(wanted, Static) else wanted
+            )
         callee = self.term_of(function)
         if callee == Builtin("nothing"):
             return Static(None)

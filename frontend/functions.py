@@ -48,8 +48,6 @@ class FunctionTranslator(StatementTranslator):
             )
         for name, value in given.items():
             self.write(name, value)
-        if self.scope.is_generator:
-            self.yielded = self.builtin("make_list")
         if self.statements(self.scope.body):
             self.leave(Static(None))
         return Region(block)

@@ -21,7 +21,7 @@ _BUILTIN_NAMES = {
     *("bool", "int", "float", "str", "list", "tuple", "dict", "set", "frozenset", "range", "slice", "type", "object"),
     *("len", "abs", "min", "max", "sum", "any", "all", "round", "divmod", "pow", "sorted", "reversed", "enumerate"),
     *("zip", "map", "filter", "iter", "next", "isinstance", "issubclass", "callable", "getattr", "hasattr", "setattr"),
-    *("repr", "format", "print", "ord", "chr", "bin", "hex", "oct", "bytes", "complex", "NoneType"),
+    *("repr", "ascii", "format", "print", "ord", "chr", "bin", "hex", "oct", "bytes", "complex", "NoneType"),
 }
 _RENAMED = {
     "functools.partial": "functools.partial",

@@ -66,7 +66,6 @@ class Scope:
         self.nested = {node: Scope(node) for node in nodes if isinstance(node, Definition)}
         captured = frozenset().union(*(scope.free for scope in self.nested.values()))
         self.free = (_read_in(*self.body) | captured | outer) - self.locals - self.globals
-        self.is_generator = any(isinstance(node, ast.Yield | ast.YieldFrom) for node in nodes)
         # SSA form cannot say what a handler sees, or what an expression that is skipped assigns.
         irregular = assigned_in(node for node in nodes if isinstance(node, ast.Try | ast.NamedExpr))
         self.cells = (captured | irregular) & self.locals

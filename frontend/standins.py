@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from typing import Any
 
-from tensorscript.frontend import markers
+from tensorscript.frontend import markers, standins_python
 
 CALL = "_call_impl"
 """The method of a module that runs its hooks and `forward`."""
@@ -311,6 +311,7 @@ CLASSES: dict[str, type] = {
     "torch.nn.utils.parametrize.ParametrizationList": ParametrizationList,
 }
 FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **standins_python.FUNCTIONS,
     "torch._assert": check,
     "torch.jit.annotate": second,
     "torch.utils.checkpoint.checkpoint": checkpoint,

@@ -29,8 +29,6 @@ class StatementTranslator(ExpressionTranslator):
 
     loops: tuple[_Loop, ...] = ()
     handling: tuple[SSAValue, ...] = ()
-    yielded: SSAValue | None = None
-    """The list in which a generator collects its items."""
 
     def statements(self, nodes: Sequence[ast.stmt]) -> bool:
         return all(self.statement(node) for node in nodes)
@@ -82,11 +80,7 @@ class StatementTranslator(ExpressionTranslator):
     _global_statement = _nonlocal_statement = _pass_statement
 
     def _expr_statement(self, node: ast.Expr) -> None:
-        if isinstance(node.value, ast.Yield | ast.YieldFrom) and self.yielded is not None:
-            item = self.expression(node.value.value) if node.value.value else Static(None)
-            self.call_method(self.yielded, "append" if isinstance(node.value, ast.Yield) else "extend", [("", item)])
-        else:
-            self.expression(node.value)
+        self.expression(node.value)
 
     def _assign_statement(self, node: ast.Assign) -> None:
         value = self.expression(node.value)
@@ -155,9 +149,7 @@ class StatementTranslator(ExpressionTranslator):
         self.write(node.name, function)
 
     def leave(self, value: Value) -> bool:
-        self.builder.op(
-            prim.ReturnOp, [self.ssa(value) if self.yielded is None else self.builtin("iter", self.yielded)]
-        )
+        self.builder.op(prim.ReturnOp, [self.ssa(value)])
         return False
 
     def _return_statement(self, node: ast.Return) -> bool:

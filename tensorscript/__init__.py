@@ -37,6 +37,8 @@ _HOMES = {
     "typing": ("Final",),
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names}
+_HOME_OF["isinstance"] = "tensorscript.frontend.markers"
+_DEFINED_AS = {"isinstance": "matches_type"}
 _SUBPACKAGES = ("dialects", "passes")
 __all__ = ["__version__", *sorted(_HOME_OF)]
 
@@ -53,7 +55,7 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module(f"{__name__}.{name}")
     if name not in _HOME_OF:
         raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
-    found = globals()[name] = getattr(importlib.import_module(_HOME_OF[name]), name)
+    found = globals()[name] = getattr(importlib.import_module(_HOME_OF[name]), _DEFINED_AS.get(name, name))
     return found
 
 

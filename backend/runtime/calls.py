@@ -24,6 +24,8 @@ class Request(IntEnum):
     CALL = 3
     """Run a function that the user left to Python."""
     PROFILE = 4
+    DESCRIBE = 5
+    """Turn a tensor into text."""
 
 
 def start(call: Call, slots: Array[Value]) -> None:
@@ -47,6 +49,19 @@ def ask(call: Call, request: int, argument: Value) -> Value:
 def call_python(call: Call, question: Value) -> Sequence:
     """The items of the tuple that the host answers with; null if it raised."""
     return reinterpret(Sequence, ask(call, Request.CALL, question).bits)
+
+
+def write(call: Call, line: Value) -> bool:
+    """`line` holds the text, and whether to flush."""
+    return ask(call, Request.PRINT, line).tag != Kind.UNDEFINED
+
+
+def describe(call: Call, subject: Value) -> String:
+    """`subject` holds a tensor, and whether its `repr` is wanted."""
+    answer = ask(call, Request.DESCRIBE, subject)
+    if answer.tag == Kind.NONE:
+        return strings.from_utf8(reinterpret(Bytes, b"tensor(...)"), 11)
+    return reinterpret(String, values.object_of(answer))
 
 
 def has_stack(call: Call) -> bool:

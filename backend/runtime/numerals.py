@@ -9,7 +9,7 @@ from tensorscript.backend.runtime import libc, strings
 from tensorscript.backend.runtime.structs import String
 
 ROOM = 400
-(LETTER_E,) = b"e"
+LETTER_E, ZERO, NINE, POINT = b"e09."
 
 
 def from_int(number: int) -> String:
@@ -34,6 +34,73 @@ def from_float(number: float) -> String:
     if -4 <= exponent < 16:
         size = libc.snprintf(buffer, ROOM, b"%.*f", max(decimals - exponent, 1), number)
     return strings.from_utf8(buffer, size)
+
+
+def in_base(number: int, base: int) -> String:
+    """The digits, without a sign."""
+    buffer, start = stack(Bytes, 64), 64
+    while number or start == 64:
+        start -= 1
+        buffer[start] = b"0123456789abcdef"[abs(number % base)]
+        number //= base
+    return strings.from_utf8(buffer + start, 64 - start)
+
+
+def _print_general(buffer: Bytes, room: int, number: float, precision: int, is_alternate: bool) -> int:
+    """With a precision and no type: as `g`, but never without a point or an exponent."""
+    size = libc.snprintf(buffer, room, b"%#.*e", precision - 1, number)
+    mark = precision + 1
+    exponent = int(libc.strtod(buffer + (mark + 1), NULL))
+    is_fixed = -4 <= exponent < precision - 1
+    if is_fixed:
+        size = libc.snprintf(buffer, room, b"%.*f", precision - 1 - exponent, number)
+        mark = size
+    end = mark
+    while not is_alternate and buffer[end - 1] == ZERO:
+        end -= 1
+    if not is_alternate and buffer[end - 1] == POINT:
+        end += 1 if is_fixed else -1
+    libc.memmove(buffer + end, buffer + mark, size - mark)
+    return end + size - mark
+
+
+def with_precision(number: float, style: int, precision: int, is_alternate: bool) -> String:
+    """Without a sign, in the style `e`, `f` or `g`, or 0 for that of a specification without a type."""
+    if not abs(number) < math.inf:
+        return from_float(abs(number))
+    room, template = ROOM + precision, stack(Bytes, 8)
+    buffer = libc.malloc(room)
+    if not buffer:
+        return NULL
+    if style:
+        libc.snprintf(template, 8, b"%%#.*%c" if is_alternate else b"%%.*%c", style)
+        size = libc.snprintf(buffer, room, template, precision, abs(number))
+    else:
+        size = _print_general(buffer, room, abs(number), max(precision, 1), is_alternate)
+    text = strings.from_utf8(buffer, size)
+    libc.free(buffer)
+    return text
+
+
+def grouped(text: String, separator: int, group: int, width: int, is_integer: bool) -> String:
+    """With separators between the leading digits, and zeros before them until it has that width."""
+    digits = text.length if is_integer else 0
+    while digits < text.length and ZERO <= text.points[digits] <= NINE:
+        digits += 1
+    if not digits:
+        return strings.pad(text, max(width - text.length, 0), 0, ZERO)
+    wanted = digits
+    while wanted + (wanted - 1) // group + text.length - digits < width:
+        wanted += 1
+    result = strings.reserve(2 * wanted + text.length)
+    if not result:
+        return NULL
+    for left in range(wanted, 0, -1):
+        strings.put(result, text.points[digits - left] if left <= digits else ZERO)
+        if left > 1 and (left - 1) % group == 0:
+            strings.put(result, separator)
+    strings.put_part(result, text, digits, text.length)
+    return result
 
 
 def round(number: float, digits: int) -> float:

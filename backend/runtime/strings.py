@@ -58,40 +58,64 @@ def compare(first: String, second: String) -> int:
     return int(first.length > second.length) - int(first.length < second.length)
 
 
-SINGLE_QUOTE, DOUBLE_QUOTE, BACKSLASH = b"'\"\\"
+def reserve(room: int) -> String:
+    """An empty string, to `put` so many characters into."""
+    text = allocate(room)
+    if text:
+        text.length = 0
+    return text
 
 
-def _put(text: String, point: int) -> None:
+def put(text: String, point: int) -> None:
     text.points[text.length] = point
     text.length += 1
 
 
-def quote(text: String) -> String:
-    """`repr`. Beyond Latin-1, every character counts as printable."""
-    has_single, has_double = False, False
-    for position in range(text.length):
-        has_single, has_double = (
-            has_single or text.points[position] == SINGLE_QUOTE,
-            has_double or text.points[position] == DOUBLE_QUOTE,
-        )
-    mark = DOUBLE_QUOTE if has_single and not has_double else SINGLE_QUOTE
-    quoted = allocate(4 * text.length + 2)
-    if not quoted:
+def put_part(text: String, source: String, start: int, stop: int) -> None:
+    libc.memmove(text.points + text.length, source.points + start, 4 * (stop - start))
+    text.length += stop - start
+
+
+def holds(text: String, point: int) -> bool:
+    position = 0
+    while position < text.length and text.points[position] != point:
+        position += 1
+    return position < text.length
+
+
+def point_at(text: String, position: int) -> int:
+    return text.points[position]
+
+
+def from_point(point: int) -> String:
+    text = allocate(1)
+    if text:
+        text.points[0] = point
+    return text
+
+
+def select(source: String, start: int, step: int, count: int) -> String:
+    """The positions have been checked."""
+    text = allocate(count)
+    for position in range(count if text else 0):
+        text.points[position] = source.points[start + position * step]
+    return text
+
+
+def repeat(source: String, count: int) -> String:
+    count = max(count, 0) if source.length else 0
+    if count > LONGEST // max(source.length, 1):
         return NULL
-    quoted.length = 0
-    _put(quoted, mark)
-    for position in range(text.length):
-        point = text.points[position]
-        is_control = point < 32 or 127 <= point <= 160 or point == 173
-        if is_control or point == mark or point == BACKSLASH:
-            _put(quoted, BACKSLASH)
-        if point == 9 or point == 10 or point == 13:
-            _put(quoted, b"tn..r"[point - 9])
-        elif is_control:
-            _put(quoted, b"x"[0])
-            _put(quoted, b"0123456789abcdef"[point >> 4])
-            _put(quoted, b"0123456789abcdef"[point & 15])
-        else:
-            _put(quoted, point)
-    _put(quoted, mark)
-    return quoted
+    text = reserve(count * source.length)
+    for _ in range(count if text else 0):
+        put_part(text, source, 0, source.length)
+    return text
+
+
+def pad(source: String, left: int, right: int, fill: int) -> String:
+    text = allocate(min(left, LONGEST) + source.length + min(right, LONGEST))
+    if text:
+        for position in range(text.length):
+            text.points[position] = fill
+        libc.memmove(text.points + left, source.points, 4 * source.length)
+    return text

@@ -1,4 +1,4 @@
-"""Running the functions that are marked `ignore`, for one call of compiled code.
+"""Running the functions that are marked `ignore`, and printing, for one call of compiled code.
 
 A miss runs the call again from its start. So the answers that Python has given are kept and given again, and what
 was changed for their sake is first put back.
@@ -26,7 +26,7 @@ from tensorscript.execution.variants import Variant
 from tensorscript.frontend import library
 from tensorscript.frontend.snapshot import Namespace
 
-EFFECT = "calls.call_python"
+EFFECTS = frozenset({"calls.call_python", "calls.write"})
 Key = tuple[str, str]
 _current = threading.local()
 
@@ -104,14 +104,15 @@ class Conversation:
         self.answers: list[_Answer] = []
         self.seed: int | None = None
         self.holders: dict[str, Any] = {}
-        self._asked = 0
+        self.lines_printed = 0
+        self._asked = self._lines_met = 0
         self._undo: list[Callable[[], None]] = []
 
     @contextmanager
     def running(self, variant: Variant) -> Iterator[None]:
         outer = getattr(_current, "conversation", None)
         _current.conversation, self._asked, self._undo = self, 0, []
-        self._variant = variant
+        self._variant, self._lines_met = variant, 0
         try:
             yield
         except Miss:
@@ -137,6 +138,13 @@ class Conversation:
             holder = self.holders[instance]
             self._keep(holder, name, _read(holder, name))
             _write(holder, name, value)
+
+    def write(self, text: str, flush: bool) -> None:
+        """Print, unless an earlier run got this far."""
+        self._lines_met += 1
+        if self._lines_met > self.lines_printed:
+            self.lines_printed += 1
+            print(text, end="", flush=flush)
 
     def answer(self, question: tuple[Any, ...]) -> tuple[Any, ...]:
         function, arguments, keywords, containers, attributes, expected, is_in_try = question
@@ -184,6 +192,10 @@ class Conversation:
         return result
 
 
+def are_needed(variant: Variant) -> bool:
+    return not EFFECTS.isdisjoint(variant.executable.note("effects"))
+
+
 def connect(helper: Helper) -> None:
     """Make a variant's requests go to the conversation of the call that runs it."""
     new_seed = helper.on_request[Request.SEED]
@@ -196,3 +208,4 @@ def connect(helper: Helper) -> None:
 
     helper.on_request[Request.SEED] = seed
     helper.on_request[Request.CALL] = lambda question: _current.conversation.answer(question)
+    helper.on_request[Request.PRINT] = lambda line: _current.conversation.write(*line)

@@ -162,7 +162,7 @@ class Entry:
     def _run(self, arguments: Sequence[Any], conversation: callbacks.Conversation) -> Any:
         result = self.run_pure(*arguments)
         for variant, run in list(self.impure) if result is NO_MATCH else ():
-            calls_python = callbacks.EFFECT in variant.executable.note("effects")
+            calls_python = callbacks.are_needed(variant)
             with self.engine.state_lock, conversation.running(variant) if calls_python else nullcontext():
                 written = variant.written(arguments)
                 if any(isinstance(tensor, np.ndarray) and not tensor.flags.writeable for tensor in written.values()):
@@ -201,7 +201,7 @@ class Entry:
     def _add(self, variant: Variant) -> None:
         variant.observed = self.observed
         variant.helper.on_request.update(self.engine.on_request)
-        if callbacks.EFFECT in variant.executable.note("effects"):
+        if callbacks.are_needed(variant):
             callbacks.connect(variant.helper)
         if variant.is_pure:
             self.pure[:] = [*self.pure[-MOST_VARIANTS:], variant.plan]

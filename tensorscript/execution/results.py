@@ -102,7 +102,10 @@ class Helper:
         """Where in the list of kept objects each instance is."""
         self.attributes: dict[int, tuple[str, str]] = {}
         """By position among the outputs."""
-        self.on_request: dict[int, Callable[[Any], Any]] = {Request.SEED: lambda _: _seed()}
+        self.on_request: dict[int, Callable[[Any], Any]] = {
+            Request.SEED: lambda _: _seed(),
+            Request.DESCRIBE: lambda subject: (repr if subject[1] else str)(subject[0]),
+        }
         self.has_warned = False
 
     def __call__(self, service: int, kept: list[Any], first: Any, second: Any) -> Any:

@@ -33,6 +33,10 @@ class Loop:
     turns_left: int | None = None
     """As the iterator reported at the start of this turn."""
     must_unroll: bool = False
+    is_pulling: bool = False
+    """Whether it is running a generator for its next item."""
+    should_unroll: bool = False
+    """Whether its items come, through a generator, from a loop that must be unrolled."""
     could_unroll: int = 0
     """While it is being rolled: how many turns unrolling is expected to take, if that would end."""
     carried: frozenset[object] = frozenset()
@@ -66,6 +70,8 @@ def report_turns(m: Machine, count: Size, must_unroll: bool = False) -> None:
         loop = m.loops[-1]
         loop.turns_left = count if loop.turns_left is None else min(loop.turns_left, count)
         loop.must_unroll |= must_unroll
+        for outer in m.loops:
+            outer.should_unroll |= must_unroll and outer.is_pulling
 
 
 def _run_turn(loop: Loop, turn: Turn, values: Sequence[Value]) -> list[Edge]:
@@ -94,7 +100,7 @@ def _unroll(loop: Loop, turn: Turn, values: Sequence[Value], forced: bool) -> bo
         loop.could_unroll = total
         cost = (len(m.builder.log) - start) * total // done
         is_cheap = total <= UNROLLED_TURNS and (cost <= UNROLLED_OPERATIONS or (left is not None and total <= 2))
-        if not (forced or loop.must_unroll or is_cheap):
+        if not (forced or loop.must_unroll or is_cheap or (loop.should_unroll and total <= UNROLLED_TURNS)):
             return False
         values = merging.merge(m, again, stamp)
     return False

@@ -85,7 +85,7 @@ def binary(m: Machine, name: str, a: Value, b: Value, in_place: bool = False) ->
 
 
 def _define_binary(name: str) -> None:
-    builtin(name, f"operator.{name}")(lambda m, a, b: binary(m, name, a, b))
+    builtin(name, f"operator.{name}", f"operator.{name}_")(lambda m, a, b: binary(m, name, a, b))
     builtin(f"i{name}", f"operator.i{name}")(lambda m, a, b: binary(m, name, a, b, in_place=True))
 
 

@@ -63,8 +63,12 @@ def _compare_builtin(m: Machine, name: str, a: Value, b: Value) -> Value:
         if name == "eq":
             return symbol(m.runtime("strings.equal", texts, BOOL.ir_type), BOOL)
         return getattr(operator, name)(symbol(m.runtime("strings.compare", texts, INDEX.ir_type)), 0)
+    if {kind_of(a), kind_of(b)} <= {"set", "dict_view"}:
+        a, b = (side if kind_of(side) == "set" else dicts.view_as_set(m, side) for side in (a, b))
+    if kind_of(a) == kind_of(b) == "range" and name == "eq":
+        return _compare_sequences(m, name, a, b)
     if kind_of(a) == kind_of(b):
-        if kind_of(a) in ("list", "tuple") or (name == "eq" and kind_of(a) in ("range", "slice")):
+        if kind_of(a) in ("list", "tuple") or (name == "eq" and kind_of(a) == "slice"):
             return _compare_sequences(m, name, getattr(a, "items", a), getattr(b, "items", b))
         if is_builtin(implementation := f"{kind_of(a)}.__{name}__"):
             return call_builtin(m, implementation, [a, b], {})
@@ -112,10 +116,15 @@ def find(m: Machine, iterable: Value, item: Value) -> Expr | int:
 
 
 @builtin("list.index", "tuple.index")
-def index(m: Machine, sequence: Value, item: Value) -> Value:
-    position = find(m, sequence, item)
+def index(m: Machine, sequence: Value, item: Value, start: Value = None, stop: Value = None, /) -> Value:
+    part, first = sequence, 0
+    if start is not None:
+        key = sequences.make_slice(m, start, stop)
+        first = sequences.slice_range(m, key, sequences.length(m, sequence)).items[0]
+        part = sequences.subscript(m, sequence, key)
+    position = find(m, part, item)
     require(position >= 0, f"the value is not in the {kind_of(sequence)}", "ValueError")
-    return position
+    return plain(first + position)
 
 
 @builtin("list.remove")

@@ -248,6 +248,12 @@ def to_set(m: Machine, iterable: Value = ()) -> Object:
 builtin("make_set")(lambda m, *items: to_set(m, items))
 
 
+def view_as_set(m: Machine, view: Record) -> Object:
+    if boxing.narrow(m, view.items[1]).name == "values":
+        raise Unsupported("the values of a dict are no set; make a list or a set of them")
+    return to_set(m, view)
+
+
 def static_pairs(m: Machine, mapping: Value) -> list[tuple[Value, Value]]:
     """The entries of `**mapping`."""
     return iteration.static_items(m, call_builtin(m, "method.items", [to_dict(m, mapping)], {}))

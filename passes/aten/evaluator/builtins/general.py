@@ -75,14 +75,14 @@ def _truth(m: Machine, value: Value) -> Operand:
     return bool(value) if value is None or is_number(value) else True
 
 
-@builtin("bool")
+@builtin("bool", "operator.truth")
 def truth(m: Machine, value: Value = False) -> Operand:
     if isinstance(value, bool):
         return value
     return m.attempt(lambda: _truth(m, value))  # type: ignore[no-any-return]
 
 
-@builtin("not")
+@builtin("not", "operator.not_")
 def not_(m: Machine, value: Value) -> Operand:
     return negate(truth(m, value))
 
@@ -93,7 +93,7 @@ def _tag_test(m: Machine, value: Tagged, accepts: Callable[[Single], bool]) -> O
     return len(chosen) == len(possible) or plain(any_of(value.tag == member.tag for member in chosen))
 
 
-@builtin("is")
+@builtin("is", "operator.is_")
 def is_(m: Machine, a: Value, b: Value) -> Operand:
     a, b = boxing.current(m, a), boxing.current(m, b)
     if isinstance(b, Tagged):

@@ -147,10 +147,17 @@ def _enumerate_advance(m: Machine, iterator: Value) -> Value:
     return numbers.arithmetic("add", start, position), advance(m, source)
 
 
+def _is_private(iterator: Value, iterable: Value) -> bool:
+    """Whether an iterator was made for this iterable just now, and asking it for an item has no effect."""
+    is_simple = isinstance(iterator, Object) and getattr(iterator.cls, "name", "").startswith(("sequence_", "dict_"))
+    return is_simple and kind_of(iterable) != "Tagged" and iterator is not iterable
+
+
 @builtin("zip")
 def zip_(m: Machine, *iterables: Value, strict: Value = False) -> Value:
     sources = tuple(m.attempt(lambda each=each: iterate(m, each)) for each in iterables)  # type: ignore[misc]
-    return new_iterator(m, "zip", sources=sources, strict=strict, function=None)
+    are_shared = len(sources) > 1 and not all(_is_private(source, given) for source, given in zip(sources, iterables))
+    return new_iterator(m, "lazy_zip" if are_shared else "zip", sources=sources, strict=strict, function=None)
 
 
 @builtin("map")
@@ -179,18 +186,61 @@ def _zip_advance(m: Machine, iterator: Value) -> Value:
     return items if function is None else m.attempt(lambda: calls.call(m, function, items, {}))
 
 
-@builtin("filter")
-def filter_(m: Machine, function: Value, iterable: Value) -> Value:
-    # Filtering ahead keeps the loop that consumes the result as simple as any other.
-    test, kept = boxing.narrow(m, function), m.allocate("list", ())
+@builtin("lazy_zip.has_next")
+def _lazy_zip_has_next(m: Machine, iterator: Value) -> Operand:
+    """Takes from each source in turn, and from none after one that has ended: others may share these iterators."""
+    sources, strict = fields_of(m, iterator, "sources", "strict")
+    is_strict = m.decide(truth(m, strict))
 
-    def step(_: loops.Loop, item: Value) -> tuple[()]:
-        verdict = item if test is None else calls.call(m, test, [item], {})
-        m.branch(truth(m, verdict), lambda: sequences.append(m, kept, item), lambda: None)
-        return ()
+    def ended(position: int) -> Value:
+        for source in sources[1:] if is_strict else ():
+            is_even = position == 0 and general.negate(has_next(m, source))
+            require(is_even, "zip() arguments have different lengths", "ValueError")
+        return UNDEFINED
 
-    for_each(m, iterable, step)
-    return iterate(m, kept)
+    def take(*items: Value) -> Value:
+        if len(items) == len(sources):
+            return items
+        source = sources[len(items)]
+        return m.branch(has_next(m, source), lambda: take(*items, advance(m, source)), lambda: ended(len(items)))
+
+    return _hold(m, iterator, take())
+
+
+@builtin("lazy_zip.advance")
+def _lazy_zip_advance(m: Machine, iterator: Value) -> Value:
+    (function,), items = fields_of(m, iterator, "function"), _held(m, iterator)
+    return items if function is None else m.attempt(lambda: calls.call(m, function, boxing.narrow(m, items), {}))
+
+
+def _hold(m: Machine, iterator: Value, item: Value) -> Operand:
+    """Keep an item for `advance`, and tell whether there is one."""
+    objects.set_field(m, iterator, "item", item)
+    return general.negate(general.is_(m, item, UNDEFINED))
+
+
+@builtin("generator.advance")
+def _held(m: Machine, iterator: Value) -> Value:
+    item = objects.get_field(m, iterator, "item")
+    objects.set_field(m, iterator, "item", UNDEFINED)
+    return m.branch(general.is_(m, item, UNDEFINED), lambda: boxing.unreachable(m), lambda: boxing.current(m, item))
+
+
+@builtin("make_generator")
+def make_generator(m: Machine, step: Value) -> Value:
+    """Each call of `step` gives the next item, or UNDEFINED at the end."""
+    return new_iterator(m, "generator", step=step, item=UNDEFINED)
+
+
+@builtin("generator.has_next")
+def _generator_has_next(m: Machine, iterator: Value) -> Operand:
+    (step,), consumer = fields_of(m, iterator, "step"), m.loops[-1]
+    was_pulling, consumer.is_pulling = consumer.is_pulling, True
+    try:
+        item = m.attempt(lambda: calls.call(m, step, (), {}))
+    finally:
+        consumer.is_pulling = was_pulling
+    return _hold(m, iterator, item)
 
 
 @builtin("object_iterator.has_next")

@@ -96,7 +96,7 @@ def setitem(m: Machine, container: Value, key: Value, value: Value) -> None:
     _special(m, boxing.narrow(m, container), "__setitem__", "does not support item assignment", key, value)
 
 
-@builtin("delitem")
+@builtin("delitem", "operator.delitem")
 def delitem(m: Machine, container: Value, key: Value) -> None:
     _special(m, boxing.narrow(m, container), "__delitem__", "does not support item deletion", key)
 

@@ -37,7 +37,7 @@ def make_string(m: Machine, *parts: Value) -> Value:
 
 @builtin("str.__add__")
 def add(m: Machine, a: Value, b: Value) -> Value:
-    return concatenate(m, [a, b]) if is_string(b) else NOT_IMPLEMENTED
+    return concatenate(m, [a, b]) if is_string(b := plain_string(m, b)) else NOT_IMPLEMENTED
 
 
 @builtin("str.__len__")
@@ -48,7 +48,7 @@ def length(m: Machine, text: Value) -> Size:
 @builtin("str.join")
 def join(m: Machine, separator: Value, iterable: Value) -> Value:
     def step(_: loops.Loop, item: Value, text: Value, between: Value) -> tuple[Value, Value]:
-        if not is_string(item := boxing.narrow(m, item)):
+        if not is_string(item := plain_string(m, item)):
             raise Raise("TypeError", f"sequence item: expected str instance, {kind_of(item)} found")
         return concatenate(m, [text, between, item]), separator
 
@@ -57,6 +57,49 @@ def join(m: Machine, separator: Value, iterable: Value) -> Value:
 
 def _listed(m: Machine, opening: str, iterable: Value, closing: str) -> Value:
     return concatenate(m, [opening, join(m, ", ", iteration.map_(m, Builtin("repr"), iterable)), closing])
+
+
+@builtin("dict.entry_text")
+def _entry_text(m: Machine, entry: tuple[Value, Value]) -> Value:
+    return concatenate(m, [to_repr(m, entry[0]), ": ", to_repr(m, entry[1])])
+
+
+def _record_text(m: Machine, record: Record, fields: Sequence[str]) -> Value:
+    name = objects.class_name(m, record.cls)
+    if name == "range":
+        return m.branch(
+            record.items[2] == 1,
+            lambda: _listed(m, "range(", record.items[:2], ")"),
+            lambda: _listed(m, "range(", record.items, ")"),
+        )
+    if name == "slice":
+        return _listed(m, "slice(", record.items, ")")
+    first, between = ("\n", ",\n") if name.startswith("torch.") else ("", ", ")
+    shown = tuple(concatenate(m, [f"{field}=", to_repr(m, item)]) for field, item in zip(fields, record.items))
+    return concatenate(m, [f"{name}({first}", join(m, between, shown), ")"])
+
+
+def _tensor_text(m: Machine, tensor: Tensor, function: str) -> Text:
+    """The host lays a tensor out, since its print options decide how."""
+    return Text(m.runtime("calls.describe", (boxing.box(m, (tensor, function == "repr")),), prim.STR))
+
+
+def enum_as_shown(m: Machine, member: Value) -> Value:
+    """What `str` and `format` take for a member of an enum."""
+    info = objects.class_of(m, member)
+    assert info is not None
+    if general.special_method(m, member, "__str__"):
+        return calls.call_method(m, member, "__str__")
+    if "enum:ReprEnum" in info.lineage:
+        return objects.get_field(m, member, "value")
+    return concatenate(m, [f"{info.name}.", objects.get_field(m, member, "name")])
+
+
+def plain_string(m: Machine, value: Value) -> Value:
+    """The value, narrowed; for a member of an enum that derives from `str`, its text."""
+    value = boxing.narrow(m, value)
+    info = objects.class_of(m, value)
+    return objects.get_field(m, value, "value") if info and info.is_enum and "builtins:str" in info.lineage else value
 
 
 def _repr(m: Machine, value: Value) -> Value:
@@ -72,7 +115,7 @@ def _repr(m: Machine, value: Value) -> Value:
             function = "numerals.from_float" if value.dtype.is_floating_point else "numerals.from_int"
             return Text(m.runtime(function, m.numbers(value), prim.STR), value.free)
         case Text():
-            return Text(m.runtime("strings.quote", (value.ssa,), prim.STR))
+            return Text(m.runtime("characters.quote", (value.ssa,), prim.STR))
         case Record(Builtin("torch.Size"), items):
             return _listed(m, "torch.Size([", items, "])")
         case Token():
@@ -80,7 +123,21 @@ def _repr(m: Machine, value: Value) -> Value:
         case Builtin() | Ref():
             return f"<class '{objects.class_name(m, value)}'>"
         case Tensor():
-            return concatenate(m, [_listed(m, "tensor(<size [", value.shape, f"]>, dtype={value.dtype})")])
+            return _tensor_text(m, value, "repr")
+    if (info := objects.class_of(m, value)) and info.is_enum:
+        name, content = (objects.get_field(m, value, part) for part in ("name", "value"))
+        return concatenate(m, [f"<{info.name}.", name, ": ", to_repr(m, content), ">"])
+    if isinstance(value, Record) and (fields := objects.record_fields(m, value)):
+        return _record_text(m, value, fields)
+    if kind_of(value) == "object" and exceptions.is_exception_class(m, value.cls):
+        return _listed(m, f"{objects.class_name(m, value.cls)}(", objects.get_field(m, value, "args"), ")")
+    if kind_of(value) == "dict":
+        entries = iteration.map_(m, Builtin("dict.entry_text"), calls.call_method(m, value, "items"))
+        return concatenate(m, ["{", join(m, ", ", entries), "}"])
+    if kind_of(value) == "dict_view":
+        return _listed(m, f"dict_{boxing.narrow(m, value.items[1]).name}([", value, "])")
+    if kind_of(value) == "set":
+        return m.branch(sequences.length(m, value) > 0, lambda: _listed(m, "{", value, "}"), lambda: "set()")
     if kind_of(value) == "list":
         return _listed(m, "[", value, "]")
     if kind_of(value) == "tuple":
@@ -99,36 +156,16 @@ def to_str(m: Machine, value: Value = "") -> Value:
     value = boxing.narrow(m, value)
     if general.special_method(m, value, "__str__"):
         return calls.call_method(m, value, "__str__")
+    if isinstance(value, Tensor):
+        return _tensor_text(m, value, "str")
+    if (info := objects.class_of(m, value)) and info.is_enum:
+        return to_str(m, enum_as_shown(m, value))
     if isinstance(value, Token) and value.kind == "device":
         return value.name
     if kind_of(value) == "object" and exceptions.is_exception_class(m, value.cls):
         arguments = boxing.narrow(m, objects.get_field(m, value, "args"))
+        arguments = tuple(iteration.static_items(m, arguments))
         if len(arguments) == 1:
             return (to_repr if value.cls == Builtin("KeyError") else to_str)(m, arguments[0])
         return to_repr(m, arguments) if arguments else ""
     return value if is_string(value) else to_repr(m, value)
-
-
-@builtin("format")
-def format_(m: Machine, value: Value, specification: Value = "") -> Value:
-    value, wanted = boxing.narrow(m, value), boxing.observe(m, specification)
-    if is_plain(value):
-        return fold(format, value, wanted)
-    if wanted:
-        raise Unsupported("a format specification needs a value that is known when compiling")
-    return to_str(m, value)
-
-
-@builtin("str.format")
-def format_method(m: Machine, template: Value, /, *arguments: Value, **keywords: Value) -> Value:
-    import string
-
-    parts, automatic = [], iter(range(len(arguments) + 1))
-    for literal, name, specification, conversion in fold(list, string.Formatter().parse(boxing.observe(m, template))):
-        parts.append(literal)
-        if name is not None:
-            position = next(automatic) if name == "" else int(name) if name.isdigit() else None
-            value = fold(keywords.__getitem__, name) if position is None else fold(arguments.__getitem__, position)
-            value = to_repr(m, value) if conversion == "r" else value
-            parts.append(m.attempt(lambda value=value, wanted=specification: format_(m, value, wanted)))  # type: ignore[misc]
-    return concatenate(m, parts)

@@ -1,0 +1,228 @@
+"""Source that is compiled in place of those parts of the standard library that are written in C."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any
+
+Items = Iterator[Any]
+
+
+def filter_(function: Any, iterable: Any, /) -> Items:
+    return (item for item in iterable if (item if function is None else function(item)))
+
+
+def filterfalse(function: Any, iterable: Any, /) -> Items:
+    return (item for item in iterable if not (item if function is None else function(item)))
+
+
+def from_iterable(iterables: Any, /) -> Items:
+    return (item for iterable in iterables for item in iterable)
+
+
+def chain(*iterables: Any) -> Items:
+    return from_iterable(iterables)
+
+
+def count(start: Any = 0, step: Any = 1) -> Items:
+    while True:
+        yield start
+        start = start + step
+
+
+def repeat(object: Any, times: int | None = None) -> Items:
+    return (object for _ in (count() if times is None else range(times)))
+
+
+def cycle(iterable: Any, /) -> Items:
+    seen = []
+    for item in iterable:
+        seen.append(item)
+        yield item
+    while seen:
+        yield from seen
+
+
+def _window(source: Items, start: int, stop: int | None, step: int) -> Items:
+    for position, item in zip(count() if stop is None else range(max(start, stop)), source):
+        if position >= start and (position - start) % step == 0:
+            yield item
+
+
+def islice(iterable: Any, /, *bounds: int | None) -> Items:
+    wanted = slice(*bounds)
+    start, step = wanted.start or 0, 1 if wanted.step is None else wanted.step
+    if start < 0 or step < 1 or (wanted.stop is not None and wanted.stop < 0):
+        raise ValueError("the bounds of islice() must not be negative, and its step must be positive")
+    return _window(iter(iterable), start, wanted.stop, step)
+
+
+def takewhile(predicate: Any, iterable: Any, /) -> Items:
+    for item in iterable:
+        if not predicate(item):
+            return
+        yield item
+
+
+def dropwhile(predicate: Any, iterable: Any, /) -> Items:
+    has_begun = False
+    for item in iterable:
+        if has_begun or not predicate(item):
+            has_begun = True
+            yield item
+
+
+def starmap(function: Any, iterable: Any, /) -> Items:
+    return (function(*arguments) for arguments in iterable)
+
+
+def compress(data: Any, selectors: Any) -> Items:
+    return (item for item, is_chosen in zip(data, selectors) if is_chosen)
+
+
+def accumulate(iterable: Any, func: Any = None, *, initial: Any = None) -> Items:
+    total, has_begun = initial, initial is not None
+    if has_begun:
+        yield total
+    for item in iterable:
+        total = item if not has_begun else total + item if func is None else func(total, item)
+        has_begun = True
+        yield total
+
+
+def pairwise(iterable: Any, /) -> Items:
+    previous: tuple[Any, ...] = ()
+    for item in iterable:
+        if previous:
+            yield previous[0], item
+        previous = (item,)
+
+
+def zip_longest(*iterables: Any, fillvalue: Any = None) -> Items:
+    sources = [((item,) for item in iterable) for iterable in iterables]
+    while True:
+        row = [next(source, ()) for source in sources]
+        if not any(row):
+            return
+        yield tuple([found[0] if found else fillvalue for found in row])
+
+
+def _rows(pools: tuple[Any, ...]) -> Items:
+    """The positions in each pool are the digits of the number of the row."""
+    for number in range(math.prod([len(pool) for pool in pools])):
+        row: tuple[Any, ...] = ()
+        for pool in pools[::-1]:
+            row, number = (pool[number % len(pool)], *row), number // len(pool)
+        yield row
+
+
+def product(*iterables: Any, repeat: int = 1) -> Items:
+    if repeat < 0:
+        raise ValueError("repeat argument cannot be negative")
+    return _rows(tuple([list(iterable) for iterable in iterables]) * repeat)
+
+
+def _arrangements(pool: list[Any], size: int, allows: Callable[[tuple[int, ...], int], bool]) -> Items:
+    if size < 0:
+        raise ValueError("r must be non-negative")
+    rows: list[tuple[int, ...]] = [()]
+    for _ in range(size):
+        rows = [(*row, position) for row in rows for position in range(len(pool)) if allows(row, position)]
+    return iter([tuple([pool[position] for position in row]) for row in rows])
+
+
+def combinations(iterable: Any, r: int) -> Items:
+    return _arrangements(list(iterable), r, lambda row, position: not row or position > row[-1])
+
+
+def permutations(iterable: Any, r: int | None = None) -> Items:
+    pool = list(iterable)
+    return _arrangements(pool, len(pool) if r is None else r, lambda row, position: position not in row)
+
+
+def itemgetter(key: Any, /, *more: Any) -> Callable[[Any], Any]:
+    return lambda holder: tuple([holder[each] for each in (key, *more)]) if more else holder[key]
+
+
+def attrgetter(path: str, /, *more: str) -> Callable[[Any], Any]:
+    def follow(holder: Any, dotted: str) -> Any:
+        for name in dotted.split("."):
+            holder = getattr(holder, name)
+        return holder
+
+    return lambda holder: tuple([follow(holder, each) for each in (path, *more)]) if more else follow(holder, path)
+
+
+def is_not(a: Any, b: Any, /) -> bool:
+    return a is not b
+
+
+def gcd(*integers: int) -> int:
+    result = 0
+    for number in integers:
+        other = abs(operator.index(number))
+        while other:
+            result, other = other, result % other
+    return result
+
+
+def lcm(*integers: int) -> int:
+    result = 1
+    for number in integers:
+        divisor = gcd(result, number)
+        result = abs(result // divisor * number) if divisor else 0
+    return result
+
+
+def isqrt(n: int, /) -> int:
+    if operator.index(n) < 0:
+        raise ValueError("isqrt() argument must be nonnegative")
+    root = int(math.sqrt(n))
+    return root - 1 if root and root > n // root else root
+
+
+def perm(n: int, k: int | None = None, /) -> int:
+    count = n if k is None else k
+    if n < 0 or count < 0:
+        raise ValueError("the arguments must not be negative")
+    return 0 if count > n else math.prod(range(n - count + 1, n + 1))
+
+
+def factorial(n: int, /) -> int:
+    return perm(n)
+
+
+def comb(n: int, k: int, /) -> int:
+    if operator.index(n) < 0 or operator.index(k) < 0:
+        raise ValueError("the arguments must not be negative")
+    result = int(k <= n)
+    for taken in range(1, min(k, n - k) + 1):
+        shared = gcd(result, taken)
+        result = result // shared * ((n - taken + 1) // (taken // shared))
+    return result
+
+
+def isclose(a: float, b: float, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> bool:
+    if rel_tol < 0 or abs_tol < 0:
+        raise ValueError("tolerances must be non-negative")
+    x, y = a * 1.0, b * 1.0
+    if math.isinf(x) or math.isinf(y):
+        return x == y
+    return bool(abs(x - y) <= max(rel_tol * max(abs(x), abs(y)), abs_tol))
+
+
+_ITERTOOLS = (
+    *(accumulate, chain, combinations, compress, count, cycle, dropwhile, filterfalse, islice, pairwise),
+    *(permutations, product, repeat, starmap, takewhile, zip_longest),
+)
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "builtins.filter": filter_,
+    "_operator.is_not": is_not,
+    f"{itertools.chain.from_iterable.__module__}.from_iterable": from_iterable,
+    **{f"itertools.{function.__name__}": function for function in _ITERTOOLS},
+    **{f"operator.{function.__name__}": function for function in (attrgetter, itemgetter)},
+    **{f"math.{function.__name__}": function for function in (comb, factorial, gcd, isclose, isqrt, lcm, perm)},
+}

@@ -1,0 +1,52 @@
+"""Making syntax trees."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+Node = TypeVar("Node", bound=ast.AST)
+Namer = Callable[[str], str]
+"""Gives a name, like this one, that no other variable has."""
+
+
+class Refused(ast.expr):
+    """Stands for what cannot be compiled."""
+
+    _fields = ()
+
+    def __init__(self, reason: str = "") -> None:
+        self.reason = reason
+
+
+class Given(ast.expr):
+    """A value that the translator already has, in a tree that it makes."""
+
+    _fields = ()
+
+    def __init__(self, value: Any = None) -> None:
+        self.given = value
+
+
+def located(node: Node, like: ast.AST) -> Node:
+    return ast.fix_missing_locations(ast.copy_location(node, like))
+
+
+def template(text: str, like: ast.AST, **holes: Any) -> list[ast.stmt]:
+    """Statements from text, with each name in `holes` replaced by an expression, statements or another name."""
+
+    class Fill(ast.NodeTransformer):
+        def visit(self, node: ast.AST) -> Any:
+            if isinstance(node, ast.Expr) and isinstance(holes.get(getattr(node.value, "id", "")), list):
+                return holes[node.value.id]  # type: ignore[attr-defined]
+            filling = holes.get(node.id) if isinstance(node, ast.Name) else None
+            if isinstance(filling, ast.AST):
+                return filling
+            if filling is not None:
+                node.id = filling  # type: ignore[attr-defined]
+            if isinstance(node, ast.ExceptHandler) and node.name:
+                node.name = holes.get(node.name, node.name)
+            return self.generic_visit(ast.copy_location(node, like))
+
+    return Fill().visit(ast.parse(text)).body  # type: ignore[no-any-return]

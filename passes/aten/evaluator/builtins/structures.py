@@ -1,0 +1,113 @@
+"""Builtins that walk through nested values: copies, and tests for generic types."""
+
+from __future__ import annotations
+
+from tensorscript.dialects.formula import Operand
+from tensorscript.dialects.operators.core import Tensor, Unsupported
+from tensorscript.dialects.terms import Record
+from tensorscript.passes.aten.evaluator import boxing, calls, loops, objects, types
+from tensorscript.passes.aten.evaluator.builtins import general, iteration, sequences
+from tensorscript.passes.aten.evaluator.builtins.table import builtin, call_builtin
+from tensorscript.passes.aten.evaluator.machine import Machine
+from tensorscript.passes.aten.evaluator.values import Heap, Object, Value, kind_of, tuple_items
+
+
+def _all_match(m: Machine, iterable: Value, wanted: Value) -> Value:
+    def step(loop: loops.Loop, item: Value) -> tuple[()]:
+        m.branch(matches_type(m, item, wanted), lambda: None, lambda: loop.leave(False))
+        return ()
+
+    return iteration.for_each(m, iterable, step, exhausted=lambda: (True,))[0]
+
+
+def _both(m: Machine, first: Operand, items: Value, wanted: Value) -> Value:
+    return m.branch(first, lambda: _all_match(m, items, wanted), lambda: False)
+
+
+def _items_match(m: Machine, value: Value, wanted: tuple[Value, ...]) -> Value:
+    value = boxing.narrow(m, value)
+    if kind_of(value) == "dict":
+        return _both(m, _all_match(m, value, wanted[0]), calls.call_method(m, value, "values"), wanted[1])
+    if kind_of(value) != "tuple" or wanted[-1] is ...:
+        return _all_match(m, value, wanted[0])
+    matches: Operand = m.decide(sequences.length(m, value) == len(wanted))
+    for position, part in enumerate(wanted if matches else ()):
+        matches = _both(m, matches, (sequences.item_at(m, value, position),), part)
+    return matches
+
+
+@builtin("matches_type")
+def matches_type(m: Machine, value: Value, wanted: Value) -> Value:
+    """`wanted` is a class, a tuple of options, or a tuple of "of", a generic class and its arguments."""
+    if not isinstance(wanted, tuple):
+        return m.attempt(lambda: general.isinstance_(m, value, wanted))
+    if not wanted:
+        return False
+    if isinstance(wanted[0], str):
+        return m.branch(matches_type(m, value, wanted[1]), lambda: _items_match(m, value, wanted[2:]), lambda: False)
+    return m.branch(matches_type(m, value, wanted[0]), lambda: True, lambda: matches_type(m, value, wanted[1:]))
+
+
+def _is_enum(m: Machine, value: Value) -> bool:
+    info = objects.class_of(m, value)
+    return info is not None and info.is_enum
+
+
+def _fields(m: Machine, value: Object | Heap) -> dict[str, Value]:
+    info = objects.class_of(m, value)
+    if info is None or info.is_module or any(f"__{name}__" in info.methods for name in ("copy", "deepcopy")):
+        raise Unsupported(f"a {objects.type_name(m, value)} cannot be copied in compiled code")
+    if isinstance(value, Object) and value.is_instance:
+        names = [*m.inputs.state_of(value), *m.stored(value)]
+    else:
+        known = m.contents(value)
+        names = list(boxing.materialize(m, value).summary.root.parts if known is None else known)
+    return {name: objects.get_field(m, value, name) for name in names}
+
+
+@builtin("copy.copy")
+def copy(m: Machine, value: Value) -> Value:
+    value = boxing.narrow(m, value)
+    if isinstance(value, Tensor):
+        return calls.call_method(m, value, "detach" if value.flavor == "torch" else "copy")
+    if not isinstance(value, Object | Heap) or value.kind == "tuple" or _is_enum(m, value):
+        return value
+    if value.kind == "object":
+        return m.allocate("object", _fields(m, value), value.cls)
+    return call_builtin(m, value.kind, [value], {})
+
+
+def _is_immutable(type_: types.Type) -> bool:
+    if isinstance(type_, types.TupleType | types.Union):
+        return all(map(_is_immutable, type_.items if isinstance(type_, types.TupleType) else type_.members))
+    return isinstance(type_, types.NumberType | types.StringType) or type_ == types.StaticType(None)
+
+
+def _deep_copy(m: Machine, value: Value, copies: dict[Value, Value]) -> Value:
+    value = boxing.narrow(m, value)
+    if (items := tuple_items(value)) is not None:
+        parts = tuple(_deep_copy(m, item, copies) for item in items)
+        return Record(value.cls, parts) if isinstance(value, Record) else parts
+    if not isinstance(value, Tensor | Object | Heap) or _is_enum(m, value):
+        return value
+    if value in copies:
+        return copies[value]
+    if isinstance(value, Tensor):
+        return copies.setdefault(value, calls.call_method(m, value, "clone" if value.flavor == "torch" else "copy"))
+    contents = _fields(m, value) if value.kind == "object" else m.contents(value)
+    if contents is None:
+        summary = boxing.materialize(m, value).summary
+        if not all(_is_immutable(summary.part(part)) for part in ("item", "key", "value")):
+            raise Unsupported("deepcopy cannot tell which items of this container are one object; copy them in a loop")
+        return copies.setdefault(value, copy(m, value))
+    twin = copies[value] = m.allocate(value.kind, None, value.cls)
+    if isinstance(contents, tuple):
+        twin.initial = _deep_copy(m, contents, copies)
+    else:
+        twin.initial = {key: _deep_copy(m, content, copies) for key, content in contents.items()}
+    return twin
+
+
+@builtin("copy.deepcopy")
+def deep_copy(m: Machine, value: Value) -> Value:
+    return _deep_copy(m, value, {})
