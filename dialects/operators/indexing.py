@@ -138,14 +138,14 @@ def _as_index(part: Any) -> Any:
     )
 
 
-def _consumed(part: Any) -> int:
+def consumed_dimensions(part: Any) -> int:
     return part.rank if isinstance(part, Tensor) and part.dtype is BOOL else int(part is not None and part is not ...)
 
 
 def subscript(input: Tensor, key: Any) -> Selection:
     is_nested = isinstance(key, list) and any(isinstance(part, list | tuple | slice | Tensor | None) for part in key)
     parts = [_as_index(part) for part in (key if isinstance(key, tuple) or is_nested else [key])]
-    skipped = input.rank - sum(map(_consumed, parts))
+    skipped = input.rank - sum(map(consumed_dimensions, parts))
     require(skipped >= 0, f"too many indices for tensor of dimension {input.rank}", "IndexError")
     view, dim, indices = detach(input), 0, {}
     for part in parts:
@@ -163,7 +163,7 @@ def subscript(input: Tensor, key: Any) -> Selection:
             if part.rank == 0:
                 view, part = unsqueeze(view, dim), unsqueeze(part, 0)
             indices[dim] = part
-            dim += _consumed(part)
+            dim += consumed_dimensions(part)
     return Selection(view, indices)
 
 

@@ -21,8 +21,8 @@ def dense_strides(shape: Sequence[Size], order: Sequence[int] | None = None) -> 
 def magnitude(value: Size) -> int:
     """A stand-in for a stride that ranks it among the others of its tensor."""
     if isinstance(value, int):
-        return value
-    return sum(c * 3 ** len(factors_of(monomial)) for monomial, c in terms_of(value).items())
+        return abs(value)
+    return abs(sum(c * 3 ** len(factors_of(monomial)) for monomial, c in terms_of(value).items()))
 
 
 def has_order(shape: Sequence[Size], strides: Sequence[Size], order: Sequence[int]) -> bool:

@@ -144,6 +144,11 @@ def operator(*names: str, in_place: bool | str = False) -> Callable[[Body], Body
     return define
 
 
+def register(made: Operator) -> None:
+    """Add an operator that has its own way of being called."""
+    _operators[made.name] = made
+
+
 def alias(name: str, *others: str) -> None:
     for other in others:
         for suffix in ("", "_"):

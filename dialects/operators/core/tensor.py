@@ -108,6 +108,11 @@ class Tensor:
         return None not in (aten.info_of(self.base).strides or ())
 
     @property
+    def is_reversed(self) -> bool:
+        """Whether a stride is negative, as after NumPy's `x[::-1]`. A tensor at run time cannot be like that."""
+        return any(s < 0 if isinstance(s, int) else s.low < 0 and s.high <= 0 for s in self.strides)
+
+    @property
     def info(self) -> TensorInfo:
         strides = _static(self.strides) if self.order is None else None
         return TensorInfo(self.dtype, _static(self.shape), self.order, strides, self.flavor)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from tensorscript.dialects import module
+from tensorscript.dialects.dtypes import DType
 from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported
 from tensorscript.dialects.terms import Builtin, Opaque, Record, Ref
 from tensorscript.passes.aten.evaluator import boxing, builtins, objects
@@ -102,6 +103,8 @@ def call(m: Machine, callee: Value, arguments: Sequence[Value], keywords: Keywor
             return invoke(m, function, leading, keywords, named)
         case Object() | Heap() | Record() if objects.class_of(m, callee):
             return call_method(m, callee, "__call__", arguments, keywords)
+        case DType():
+            return builtins.call_builtin(m, "aten.numpy.operator.construct", [callee, *arguments], keywords)
         case Opaque(description):
             raise Unsupported(description)
     raise Raise("TypeError", f"'{objects.type_name(m, callee)}' object is not callable")

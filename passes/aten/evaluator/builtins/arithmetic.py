@@ -25,7 +25,11 @@ def tensor_operation(m: Machine, name: str, operands: list[Value], in_place: boo
     is_torch = any(isinstance(operand, Tensor) and operand.flavor == "torch" for operand in operands)
     operator = _TORCH_NAMES.get(name, name) if is_torch else f"numpy.operator.{name}"
     can_store = in_place and isinstance(operands[0], Tensor) and operands[0].flavor != "numpy_scalar"
-    return tensors.call_operator(m, operator + "_" * (can_store and name != "matmul"), operands, {})
+    if is_torch:
+        # To torch, a NumPy scalar is a Python number.
+        scalars = [isinstance(operand, Tensor) and operand.flavor == "numpy_scalar" for operand in operands]
+        operands = [numbers.scalar(m, value) if is_scalar else value for value, is_scalar in zip(operands, scalars)]
+    return tensors.call_operator(m, operator + "_" * (can_store and (name != "matmul" or not is_torch)), operands, {})
 
 
 def fits_tensor(a: Value, b: Value) -> bool:

@@ -1,0 +1,202 @@
+"""New arrays, conversions, and what an array says about itself."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tensorscript.dialects.dtypes import FLOAT64, INDEX, INT64, DType
+from tensorscript.dialects.formula import Expr, Size, apply, as_size, cast, maximum, plain, select
+from tensorscript.dialects.operators import properties
+from tensorscript.dialects.operators.conversion import order_like
+from tensorscript.dialects.operators.core import Index, Number, Tensor, broadcast_to, compute, copy, empty, require
+from tensorscript.dialects.operators.numpy.definition import function, scalar_or_array
+from tensorscript.dialects.operators.numpy.promotion import (
+    ArrayLike,
+    DTypeLike,
+    array,
+    as_dtype,
+    common_dtype,
+    element,
+    is_number,
+    operand,
+    own_dtype,
+    promote,
+)
+from tensorscript.dialects.operators.numpy.shapes import Shape, listed
+
+
+@function("asarray", "asanyarray")
+def asarray(a: ArrayLike, dtype: DTypeLike = None) -> Tensor:
+    result = array(a, as_dtype(dtype) if dtype else None)
+    return result.clone() if result.flavor == "numpy_scalar" else result
+
+
+@function()
+def ascontiguousarray(a: ArrayLike, dtype: DTypeLike = None) -> Any:
+    result = asarray(a, dtype)
+    return result.contiguous() if result.rank else result.unsqueeze(0)
+
+
+@function("array", "copy")
+def array_(object: ArrayLike, dtype: DTypeLike = None, *, copy: bool | None = True) -> Any:
+    result = asarray(object, dtype)
+    require(copy is not False or result is object, "Unable to avoid copy while creating an array as requested.")
+    return result.clone() if copy and result is object else result
+
+
+@function("tensor.copy")
+def copy_method(a: Tensor) -> Tensor:
+    return compute(a.shape, a.dtype, a.at).with_flavor(a.flavor)
+
+
+@function(method=True)
+def astype(x: Tensor, dtype: DTypeLike, *, copy: bool = True) -> Any:
+    return x.to(as_dtype(dtype), copy=copy).with_flavor(x.flavor)
+
+
+@function("operator.construct")
+def construct(dtype: DType, value: ArrayLike = 0) -> Tensor:
+    """`np.float32(value)`."""
+    result = array(value, dtype)
+    return scalar_or_array(result if result.rank else result.clone())
+
+
+@function("dtype")
+def dtype_(dtype: DTypeLike) -> DType:
+    return as_dtype(dtype)
+
+
+@function()
+def result_type(*arrays_and_dtypes: Any) -> DType:
+    values = [
+        operand(given) if isinstance(given, Tensor) or is_number(given) else empty([], as_dtype(given))
+        for given in arrays_and_dtypes
+    ]
+    return common_dtype(*values)
+
+
+def _filled(shape: Shape, value: ArrayLike, dtype: DType, order: tuple[int, ...] | None = None) -> Tensor:
+    sizes = listed(shape)
+    for size in sizes:
+        require(size >= 0, "negative dimensions are not allowed")
+    if value is None:
+        return empty(sizes, dtype, order)
+    if is_number(value):
+        number = element(value, dtype) if own_dtype(value) is INT64 else value
+        return compute(sizes, dtype, lambda _: number, order)
+    return compute(sizes, dtype, broadcast_to(array(value), sizes).at, order)
+
+
+@function()
+def full(shape: Shape, fill_value: ArrayLike, dtype: DTypeLike = None) -> Tensor:
+    value = operand(fill_value)
+    return _filled(shape, value, as_dtype(dtype, own_dtype(value)))
+
+
+@function()
+def full_like(a: ArrayLike, fill_value: ArrayLike, dtype: DTypeLike = None, *, shape: Shape | None = None) -> Tensor:
+    like = array(a)
+    order = order_like(like) if shape is None else None
+    return _filled(like.shape if shape is None else shape, fill_value, as_dtype(dtype, like.dtype), order)
+
+
+def _filler(name: str, value: int | None) -> None:
+    @function(name)
+    def fresh(shape: Shape, dtype: DTypeLike = None) -> Tensor:
+        return _filled(shape, value, as_dtype(dtype))
+
+    @function(f"{name}_like")
+    def like(a: ArrayLike, dtype: DTypeLike = None, *, shape: Shape | None = None) -> Tensor:
+        return full_like(a, value, dtype, shape=shape)
+
+
+@function("tensor.fill")
+def fill(a: Tensor, value: Number) -> None:
+    copy(a, element(value, a.dtype))
+
+
+@function()
+def arange(
+    start: Number | None = None, stop: Number | None = None, step: Number = 1, dtype: DTypeLike = None
+) -> Tensor:
+    first, last = (0, start) if stop is None else (0 if start is None else start, stop)
+    require(last is not None, "arange() requires stop to be specified.", "TypeError")
+    assert last is not None
+    require(step != 0, "division by zero", "ZeroDivisionError")
+    natural = promote(INT64, *map(own_dtype, (first, last, step)))
+    if natural is FLOAT64:
+        steps = apply("ceil", apply("div", cast(last - first, FLOAT64), step))
+        require(abs(steps) < 2.0**62, "arange: cannot compute length")
+        count: Size = cast(steps, INDEX)
+    else:
+        count = cast(-((first - last) // step), INDEX)
+    result = as_dtype(dtype, natural)
+    # NumPy converts the first two elements, and steps by their difference.
+    origin, second = cast(first, result), cast(first + step, result)
+    return compute([plain(maximum(count, 0))], result, lambda i: origin + cast(i[0], result) * (second - origin))
+
+
+@function()
+def linspace(
+    start: Number | Tensor, stop: Number | Tensor, num: Size = 50, endpoint: bool = True, *, dtype: DTypeLike = None
+) -> Tensor:
+    require(num >= 0, "Number of samples must be non-negative.")
+    natural, result = common_dtype(start, stop, 0.0), as_dtype(dtype) if dtype else None
+    first, last = array(start, natural), array(stop, natural)
+    span = last - first
+    first, last = broadcast_to(first, span.shape), broadcast_to(last, span.shape)
+
+    def sample(index: Index) -> Expr:
+        i, rest = index[0], index[1:]
+        value = span.at(rest) / maximum(num - endpoint, 1) * i + first.at(rest)
+        value = select((i == num - 1) & (num > 1), last.at(rest), value) if endpoint else value
+        return apply("floor", value) if result and result.is_integer else value
+
+    return compute([num, *span.shape], result or natural, sample)
+
+
+@function()
+def eye(N: Size, M: Size | None = None, k: Size = 0, dtype: DTypeLike = None) -> Tensor:
+    return compute([N, N if M is None else M], as_dtype(dtype), lambda i: i[1] - i[0] == k)
+
+
+@function()
+def identity(n: Size, dtype: DTypeLike = None) -> Tensor:
+    return eye(n, dtype=dtype)
+
+
+@function("shape", "property.shape")
+def shape_(a: ArrayLike) -> tuple[Size, ...]:
+    return array(a).shape
+
+
+@function("ndim", "property.ndim")
+def ndim(a: ArrayLike) -> int:
+    return array(a).rank
+
+
+@function("size", "property.size")
+def size_(a: ArrayLike) -> Size:
+    return as_size(array(a).count)
+
+
+@function("property.dtype")
+def dtype_of(a: Tensor) -> DType:
+    return a.dtype
+
+
+@function("property.itemsize")
+def itemsize(a: Tensor) -> int:
+    return a.dtype.itemsize
+
+
+@function("property.nbytes")
+def nbytes(a: Tensor) -> Size:
+    return as_size(a.count * a.dtype.itemsize)
+
+
+function("tensor.item")(properties.item_)
+function("tensor.tolist")(properties.tolist)
+_filler("zeros", 0)
+_filler("ones", 1)
+_filler("empty", None)

@@ -1,0 +1,111 @@
+"""How a NumPy operator differs from torch's around its body: results, `out=` and the types of exceptions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tensorscript.dialects.formula import Expr, Size
+from tensorscript.dialects.formula.expr import ORACLE
+from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported, copy, require, stage
+from tensorscript.dialects.operators.core.arguments import Mismatch
+from tensorscript.dialects.operators.core.registry import Operator, Overload, register
+from tensorscript.dialects.operators.core.stage import Stage
+from tensorscript.dialects.operators.numpy.promotion import to_numpy
+
+Body = TypeVar("Body", bound=Callable[..., Any])
+
+
+def _numpy_exception(name: str) -> str:
+    return "ValueError" if name == "RuntimeError" else name
+
+
+class _NumpyStage:
+    """Raises ValueError where the torch operators that a body uses would raise RuntimeError."""
+
+    def __init__(self, inner: Stage) -> None:
+        self._inner = inner
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._inner, name)
+
+    def require(self, condition: Expr, message: str, exception: str) -> None:
+        self._inner.require(condition, message, _numpy_exception(exception))
+
+    def repeat(self, count: Size, turn: Callable[..., Sequence[Any]], *carried: Any) -> Sequence[Any]:
+        return self._inner.repeat(count, _numpy_errors()(turn), *carried)
+
+
+@contextmanager
+def _numpy_errors() -> Iterator[None]:
+    proxy: Any = _NumpyStage(stage())
+    token = ORACLE.set(proxy)
+    try:
+        yield
+    except Raise as error:
+        raise Raise(_numpy_exception(error.exception), error.message) from None
+    finally:
+        ORACLE.reset(token)
+
+
+def scalar_or_array(result: Tensor) -> Tensor:
+    return result.with_flavor("numpy" if result.rank else "numpy_scalar")
+
+
+def _as_numpy(result: Any, gives_scalars: bool) -> Any:
+    if isinstance(result, tuple | list):
+        return type(result)([_as_numpy(part, gives_scalars) for part in result])
+    if not isinstance(result, Tensor):
+        return result
+    if result.rank == 0 and result.flavor == "numpy_scalar":
+        return result
+    return scalar_or_array(result) if gives_scalars else result.with_flavor("numpy")
+
+
+def store(target: Any, result: Tensor) -> Tensor:
+    """Finish `out=` or an augmented assignment."""
+    if not isinstance(target, Tensor) or target.flavor == "numpy_scalar":
+        raise Raise("TypeError", "return arrays must be of ArrayType")
+    fits = np.can_cast(to_numpy(result.dtype), to_numpy(target.dtype), "same_kind")
+    message = f"Cannot cast the output from {result.dtype.name} to {target.dtype.name} with casting rule 'same_kind'"
+    require(fits, message, "TypeError")
+    return copy(target, result)
+
+
+@dataclass
+class NumpyOperator(Operator):
+    gives_scalars: bool = False
+
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        out = arguments[0] if self.in_place else keywords.pop("out", None)
+        (overload,) = self.overloads
+        try:
+            bound = overload.bind(arguments, keywords)
+        except Mismatch as mismatch:
+            raise Unsupported(f"this call of {self.name} is not supported: {mismatch}") from None
+        with _numpy_errors():
+            result = overload.body(*bound.args, **bound.kwargs)
+            return _as_numpy(result, self.gives_scalars) if out is None else store(out, result)
+
+
+def function(
+    *names: str, method: bool = False, scalars: bool = False, in_place: bool = False
+) -> Callable[[Body], Body]:
+    """Define `numpy.<name>` for each name, or for the function's own, and with `method` the array's method too.
+
+    With `scalars`, a result without dimensions is a scalar. `in_place` derives `<name>_` for Python's operators.
+    """
+
+    def define(body: Body) -> Body:
+        overloads, given = [Overload(body)], names or (body.__name__.rstrip("_"),)
+        for name in (*given, *[f"tensor.{given[0]}"] * method):
+            register(NumpyOperator(f"numpy.{name}", overloads, None, scalars))
+            if in_place and name.startswith("operator."):
+                register(NumpyOperator(f"numpy.{name}_", overloads, "elements"))
+        return body
+
+    return define

@@ -1,0 +1,241 @@
+"""Ufuncs, Python's operators, and the other functions that take each element alone."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tensorscript.dialects.dtypes import BOOL, FLOAT64, INT64, UINT64, DType
+from tensorscript.dialects.formula import Expr, Operand, apply, cast, maximum, minimum, select
+from tensorscript.dialects.operators import arithmetic
+from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported, Value, call, pointwise, require
+from tensorscript.dialects.operators.numpy.definition import function, scalar_or_array
+from tensorscript.dialects.operators.numpy.promotion import (
+    ArrayLike,
+    DTypeLike,
+    array,
+    as_dtype,
+    common_dtype,
+    converted,
+    from_numpy,
+    operand,
+    own_dtype,
+    to_numpy,
+)
+
+_SYNTAX = {
+    **{"add": "add", "subtract": "sub", "multiply": "mul", "divide": "truediv", "floor_divide": "floordiv"},
+    **{"remainder": "mod", "power": "pow", "left_shift": "lshift", "right_shift": "rshift"},
+    **{"bitwise_and": "and", "bitwise_or": "or", "bitwise_xor": "xor"},
+    **{"negative": "neg", "positive": "pos", "invert": "invert", "absolute": "abs"},
+}
+_COMPARISONS = {"equal": "eq", "not_equal": "ne", "less": "lt", "less_equal": "le"}
+_COMPARISONS |= {"greater": "gt", "greater_equal": "ge"}
+
+
+def _is_float(x: Expr) -> bool:
+    return x.dtype.is_floating_point
+
+
+def _floor_divide(a: Expr, b: Expr) -> Expr:
+    return arithmetic.float_floor_division(a, b) if _is_float(a) else select(b == 0, b, apply("floordiv", a, b))
+
+
+def _remainder(a: Expr, b: Expr) -> Expr:
+    return arithmetic.float_remainder(a, b) if _is_float(a) else select(b == 0, b, a % b)
+
+
+def _rounding(name: str, x: Expr) -> Expr:
+    return apply(name, x) if _is_float(x) else x
+
+
+def _logaddexp(a: Expr, b: Expr) -> Expr:
+    return select(a == b, a + math.log(2), maximum(a, b) + apply("log1p", apply("exp", -abs(a - b))))
+
+
+def _is_infinite(x: Expr) -> Operand:
+    return abs(x) == math.inf if _is_float(x) else False
+
+
+def _is_finite(x: Expr) -> Operand:
+    return abs(x) < math.inf if _is_float(x) else True
+
+
+_SAME_NAME = (
+    *("sqrt", "cbrt", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "hypot", "copysign"),
+    *("sin", "cos", "tan", "sinh", "cosh", "tanh", "maximum", "minimum"),
+)
+_FORMULAS: dict[str, Callable[..., Operand]] = {
+    **{name: partial(apply, name) for name in _SAME_NAME},
+    **{f"arc{name}": partial(apply, f"a{name}") for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "tan2")},
+    **{name: partial(_rounding, name) for name in ("floor", "ceil", "trunc")},
+    **{f"bitwise_{name}": partial(apply, name) for name in ("and", "or", "xor")},
+    **{name: partial(apply, _COMPARISONS[name]) for name in ("equal", "not_equal", "less", "less_equal")},
+    "greater": lambda a, b: a > b,
+    "greater_equal": lambda a, b: a >= b,
+    "add": partial(apply, "add"),
+    "subtract": partial(apply, "sub"),
+    "multiply": partial(apply, "mul"),
+    "divide": partial(apply, "div"),
+    "floor_divide": _floor_divide,
+    "remainder": _remainder,
+    "fmod": lambda a, b: apply("rem", a, b) if _is_float(a) else select(b == 0, b, apply("rem", a, b)),
+    "power": arithmetic.power,
+    "square": lambda x: x * x,
+    "negative": lambda x: -x,
+    "positive": lambda x: x,
+    "absolute": lambda x: abs(x) if x.dtype.is_signed else x,
+    "fabs": abs,
+    "sign": lambda x: select(x != x, x, cast(x > 0, x.dtype) - cast(x < 0, x.dtype)),
+    "rint": partial(apply, "roundeven"),
+    "fmax": lambda a, b: select(a != a, b, select(b != b, a, maximum(a, b))),
+    "fmin": lambda a, b: select(a != a, b, select(b != b, a, minimum(a, b))),
+    "logaddexp": _logaddexp,
+    **dict.fromkeys(("deg2rad", "radians"), lambda x: x * (math.pi / 180)),
+    **dict.fromkeys(("rad2deg", "degrees"), lambda x: x * (180 / math.pi)),
+    "invert": lambda x: ~x,
+    "left_shift": partial(apply, "shl"),
+    "right_shift": partial(apply, "shr"),
+    "logical_and": lambda a, b: (a != 0) & (b != 0),
+    "logical_or": lambda a, b: (a != 0) | (b != 0),
+    "logical_xor": lambda a, b: (a != 0) ^ (b != 0),
+    "logical_not": lambda x: x == 0,
+    "isnan": lambda x: x != x,
+    "isinf": _is_infinite,
+    "isfinite": _is_finite,
+}
+
+
+def _loop(name: str, values: list[Value], wanted: DType | None) -> tuple[DType, DType]:
+    """The dtype that a ufunc converts these operands to, and that of its result."""
+    weak: dict[DType, type] = {INT64: int, FLOAT64: float} if any(isinstance(v, Tensor) for v in values) else {}
+    given: list[Any] = [
+        to_numpy(v.dtype) if isinstance(v, Tensor) else weak.get(own_dtype(v), to_numpy(own_dtype(v))) for v in values
+    ]
+    signature = {"signature": (*[None] * len(values), to_numpy(wanted))} if wanted else {}
+    try:
+        *inputs, output = map(from_numpy, getattr(np, name).resolve_dtypes((*given, None), **signature))
+    except TypeError as error:
+        raise Raise("TypeError", str(error)) from None
+    if len(set(inputs)) > 1:
+        raise Unsupported(f"numpy.{name} of {' and '.join(dtype.name for dtype in inputs)} is not supported")
+    return inputs[0], output
+
+
+def ufunc(name: str, *operands: ArrayLike, dtype: DType | None = None) -> Tensor:
+    values = [operand(data) for data in operands]
+    common, result = _loop(name, values, dtype)
+    has_number = not all(isinstance(value, Tensor) for value in values)
+    if name in _COMPARISONS and has_number and common.is_integer and common is not UINT64:
+        # An int that the array's dtype cannot hold still compares by its value.
+        common = INT64
+    values = converted(values, common)
+    if name == "power" and common.kind == "signed":
+        exponent = values[1]
+        is_negative = (
+            arithmetic.any_element(exponent, lambda x: x < 0) if isinstance(exponent, Tensor) else exponent < 0
+        )
+        require(~cast(is_negative, BOOL), "Integers to negative integer powers are not allowed.")
+    return pointwise(_FORMULAS[name], *values, dtype=common, result=result)
+
+
+def _define_ufunc(name: str) -> None:
+    def unary(x: ArrayLike, /, *, dtype: DTypeLike = None) -> Tensor:
+        return ufunc(name, x, dtype=as_dtype(dtype) if dtype else None)
+
+    def binary(x1: ArrayLike, x2: ArrayLike, /, *, dtype: DTypeLike = None) -> Tensor:
+        return ufunc(name, x1, x2, dtype=as_dtype(dtype) if dtype else None)
+
+    is_binary = getattr(np, name).nin == 2
+    syntax = [f"operator.{table[name]}" for table in (_SYNTAX, _COMPARISONS) if name in table]
+    function(name, *syntax, scalars=True, in_place=is_binary and name in _SYNTAX)(binary if is_binary else unary)
+
+
+@function()
+def where(condition: ArrayLike, /, *choices: ArrayLike) -> Any:
+    if not choices:
+        return nonzero(condition)
+    require(len(choices) == 2, "either both or neither of x and y should be given")
+    values = [operand(choice) for choice in choices]
+    dtype = common_dtype(*values)
+    return call("where", array(condition, BOOL), *[array(array(v) if dtype.is_integer else v, dtype) for v in values])
+
+
+@function(method=True)
+def nonzero(a: ArrayLike) -> Any:
+    source = array(a)
+    require(source.rank > 0, "Calling nonzero on 0d arrays is not allowed")
+    return call("nonzero", source, as_tuple=True)
+
+
+@function(method=True, scalars=True)
+def clip(
+    a: ArrayLike, a_min: ArrayLike = None, a_max: ArrayLike = None, *, min: ArrayLike = None, max: ArrayLike = None
+) -> Tensor:
+    result = array(a)
+    bounds = {"maximum": min if a_min is None else a_min, "minimum": max if a_max is None else a_max}
+    given = {name: operand(bound) for name, bound in bounds.items() if bound is not None}
+    dtype = common_dtype(result, *given.values())
+    result = result.to(dtype, copy=True)
+    for name, bound in given.items():
+        if dtype.is_integer and not isinstance(bound, Tensor):
+            # A bound beyond the range of the dtype never applies.
+            bound = maximum(bound, dtype.lowest) if name == "maximum" else minimum(bound, _highest_int(dtype))
+        result = ufunc(name, result, bound)
+    return result
+
+
+def _highest_int(dtype: DType) -> int:
+    return int(min(dtype.highest, INT64.highest))
+
+
+@function("round", "around", method=True, scalars=True)
+def round_(a: ArrayLike, decimals: int = 0) -> Tensor:
+    source = array(a)
+    if source.dtype is BOOL:
+        return ufunc("rint", source)
+    if source.dtype.is_integer and decimals < 0:
+        return array(array(source, FLOAT64).round(decimals=decimals), source.dtype)
+    return array(source.round(decimals=decimals))
+
+
+@function(scalars=True)
+def nan_to_num(x: ArrayLike, *, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None) -> Tensor:
+    source = array(x)
+    if not source.dtype.is_floating_point:
+        return array(source.clone())
+    largest = float(np.finfo(to_numpy(source.dtype)).max)
+    high, low = largest if posinf is None else posinf, -largest if neginf is None else neginf
+    return pointwise(lambda v: select(v != v, nan, select(v == math.inf, high, select(v == -math.inf, low, v))), source)
+
+
+@function()
+def isclose(a: ArrayLike, b: ArrayLike, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Tensor:
+    def close(x: Expr, y: Expr) -> Expr:
+        near = (abs(x - y) <= abs(y) * rtol + atol) & _is_finite(y)
+        return near | (x == y) | ((x != x) & (y != y) & equal_nan)
+
+    left, right = operand(a), operand(b)
+    is_inexact = own_dtype(right).is_floating_point or not isinstance(right, Tensor)
+    dtype = common_dtype(left, right, 0.0) if is_inexact else FLOAT64
+    return scalar_or_array(pointwise(close, left, right, dtype=dtype, result=BOOL))
+
+
+@function()
+def allclose(a: ArrayLike, b: ArrayLike, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Any:
+    return isclose(a, b, rtol, atol, equal_nan).all().item()
+
+
+@function()
+def array_equal(a1: ArrayLike, a2: ArrayLike) -> Any:
+    left, right = array(a1), array(a2)
+    is_alike = left.rank == right.rank and all(ours == theirs for ours, theirs in zip(left.shape, right.shape))
+    return is_alike and ufunc("equal", left, right).all().item()
+
+
+for _name in _FORMULAS:
+    _define_ufunc(_name)

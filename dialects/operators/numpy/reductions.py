@@ -1,0 +1,163 @@
+"""Functions that combine, or order, the elements along axes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+from tensorscript.dialects.dtypes import BOOL, FLOAT64, INT64, UINT8, UINT64, DType
+from tensorscript.dialects.formula import Size, cast, maximum, product
+from tensorscript.dialects.operators.core import Tensor, Unsupported, call, copy, fold, pointwise, require, wrap_dims
+from tensorscript.dialects.operators.numpy.definition import function
+from tensorscript.dialects.operators.numpy.elementwise import ufunc
+from tensorscript.dialects.operators.numpy.promotion import ArrayLike, DTypeLike, array, as_dtype
+from tensorscript.dialects.operators.numpy.shapes import along, wrap_axis
+from tensorscript.dialects.operators.reductions import position_of, reduction, total
+
+Axes: TypeAlias = int | Sequence[int] | None
+
+
+def _axes(source: Tensor, axis: Axes) -> list[int]:
+    return sorted(wrap_dims(axis, source.rank))
+
+
+def _count(source: Tensor, axis: Axes) -> Size:
+    return product([source.shape[d] for d in _axes(source, axis)])
+
+
+def _accumulated(source: Tensor, dtype: DTypeLike) -> DType:
+    return as_dtype(dtype, {"float": source.dtype, "unsigned": UINT64}.get(source.dtype.kind, INT64))
+
+
+def _inexact(source: Tensor, dtype: DTypeLike = None) -> DType:
+    return as_dtype(dtype, source.dtype if source.dtype.is_floating_point else FLOAT64)
+
+
+def _fold(kind: str, source: Tensor, axis: Axes, keepdims: bool) -> Tensor:
+    return reduction(source, _axes(source, axis), keepdims, source.dtype, lambda n, read, _: fold(kind, n, read))
+
+
+@function(method=True, scalars=True)
+def sum_(a: ArrayLike, axis: Axes = None, dtype: DTypeLike = None, *, keepdims: bool = False) -> Tensor:
+    source = array(a)
+    result = _accumulated(source, dtype)
+    return reduction(source, _axes(source, axis), keepdims, result, lambda n, read, _: total(n, read, result))
+
+
+@function(method=True, scalars=True)
+def prod(a: ArrayLike, axis: Axes = None, dtype: DTypeLike = None, *, keepdims: bool = False) -> Tensor:
+    source = array(a)
+    return _fold("mul", array(source, _accumulated(source, dtype)), axis, keepdims)
+
+
+@function(method=True, scalars=True)
+def mean(a: ArrayLike, axis: Axes = None, dtype: DTypeLike = None, *, keepdims: bool = False) -> Tensor:
+    source = array(a)
+    result = _inexact(source, dtype)
+    axes = _axes(source, axis)
+    return reduction(source, axes, keepdims, result, lambda n, read, _: total(n, read, result) / product(n))
+
+
+@function(method=True, scalars=True)
+def var(a: ArrayLike, axis: Axes = None, dtype: DTypeLike = None, *, ddof: float = 0, keepdims: bool = False) -> Tensor:
+    source = array(a)
+    result = _inexact(source, dtype)
+    source = array(source, result.computed_as)
+    squares = sum_(ufunc("square", source - mean(source, axis, keepdims=True)), axis, keepdims=keepdims)
+    freedom = maximum(cast(_count(source, axis), FLOAT64) - ddof, 0.0)
+    return pointwise(lambda x, n: x / n, squares, freedom, result=result)
+
+
+@function(method=True, scalars=True)
+def std(a: ArrayLike, axis: Axes = None, dtype: DTypeLike = None, *, ddof: float = 0, keepdims: bool = False) -> Tensor:
+    return ufunc("sqrt", var(a, axis, dtype, ddof=ddof, keepdims=keepdims))
+
+
+def extreme(kind: str, source: Tensor, axis: Axes, keepdims: bool) -> Tensor:
+    require(_count(source, axis) > 0, f"zero-size array to reduction operation {kind} which has no identity")
+    return _fold(kind, source, axis, keepdims)
+
+
+def _extremes(name: str, kind: str) -> None:
+    @function(name, f"a{name}", method=True, scalars=True)
+    def values(a: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        return extreme(kind, array(a), axis, keepdims)
+
+    @function(f"arg{name}", method=True, scalars=True)
+    def positions(a: ArrayLike, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+        source = array(a)
+        source = array(source, UINT8) if source.dtype is BOOL else source
+        return position_of(source, extreme(kind, source, axis, keepdims), axis, keepdims)
+
+
+def _quantifier(name: str, kind: str) -> None:
+    @function(name, method=True, scalars=True)
+    def body(a: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        return _fold(kind, array(a, BOOL), axis, keepdims)
+
+
+@function(scalars=True)
+def count_nonzero(a: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    return sum_(array(array(a), BOOL), axis, keepdims=keepdims)
+
+
+@function("linalg.norm", scalars=True)
+def norm(x: ArrayLike, ord: float | str | None = None, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    source = array(x)
+    sizes, rank = ufunc("absolute", array(source, _inexact(source))), len(_axes(source, axis))
+    require(rank in (1, 2) or (ord is None and axis is None), "Improper number of dimensions to norm.")
+    if ord is None or ord == (2 if rank == 1 else "fro"):
+        return ufunc("sqrt", sum_(sizes * sizes, axis, keepdims=keepdims))
+    if rank == 2 or isinstance(ord, str):
+        require(rank == 2, f"Invalid norm order '{ord}' for vectors")
+        raise Unsupported("of the norms of matrices, only Frobenius's is supported")
+    if ord == math.inf:
+        return ufunc("maximum", _fold("maximum", sizes, axis, keepdims), 0)
+    if ord == -math.inf:
+        return extreme("minimum", sizes, axis, keepdims)
+    if ord == 0:
+        return sum_(sizes.ne(0), axis, sizes.dtype, keepdims=keepdims)
+    return sum_(sizes**ord, axis, keepdims=keepdims) ** (1 / ord)
+
+
+def _running(name: str) -> None:
+    @function(name, method=True)
+    def body(a: ArrayLike, axis: int | None = None, dtype: DTypeLike = None) -> Any:
+        source, d = along(a, axis)
+        return call(name, source, d, dtype=_accumulated(source, dtype))
+
+
+@function()
+def diff(a: ArrayLike, n: int = 1, axis: int = -1) -> Tensor:
+    result = array(a)
+    require(n >= 0, f"order must be non-negative but got {n}")
+    require(result.rank > 0, "diff requires input that is at least one dimensional")
+    d = wrap_axis(axis, result.rank)
+    for _ in range(n):
+        later, earlier = call("slice", result, d, 1), call("slice", result, d, 0, -1)
+        result = ufunc("not_equal" if result.dtype is BOOL else "subtract", later, earlier)
+    return result
+
+
+@function()
+def sort(a: ArrayLike, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None) -> Any:
+    return call("sort", *along(a, axis), stable=True)[0]
+
+
+@function("tensor.sort")
+def sort_in_place(a: Tensor, axis: int = -1, kind: str | None = None, *, stable: bool | None = None) -> None:
+    copy(a, sort(a, axis))
+
+
+@function(method=True)
+def argsort(a: ArrayLike, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None) -> Any:
+    return call("argsort", *along(a, axis), stable=True)
+
+
+_extremes("max", "maximum")
+_extremes("min", "minimum")
+_quantifier("any", "maximum")
+_quantifier("all", "minimum")
+_running("cumsum")
+_running("cumprod")

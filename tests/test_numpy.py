@@ -1,0 +1,287 @@
+"""Programs over NumPy arrays give what NumPy gives. Each function holds many expressions, to compile few programs."""
+
+import copy
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from oracle import agrees, raised_by, run_script
+
+import tensorscript as ts
+from tensorscript.dialects.operators.core.registry import all_operators
+
+RANDOM = np.random.default_rng(0)
+X = RANDOM.normal(size=(3, 4)).astype(np.float32)
+CUBE = RANDOM.normal(size=(2, 3, 4))
+INTS = np.array([[3, -7, 0, 5], [2, 2, -1, 9], [0, 4, -6, 1]], np.int32)
+BYTES = np.array([0, 1, 200, 255], np.uint8)
+SPECIAL = np.array([-np.inf, -2.5, -0.0, 0.5, 1.5, np.inf, np.nan])
+
+
+def assert_same(got, want, where="result"):
+    assert type(got) is type(want), f"{where} is a {type(got)}, not a {type(want)}"
+    if isinstance(want, (tuple, list)):
+        assert len(got) == len(want), where
+        for position, pair in enumerate(zip(got, want)):
+            assert_same(*pair, f"{where}[{position}]")
+    elif isinstance(want, (np.ndarray, np.generic)):
+        assert (got.dtype, got.shape) == (want.dtype, want.shape), where
+        tolerance = {"float16": 1e-3, "float32": 1e-5, "float64": 1e-12}.get(want.dtype.name)
+        if tolerance is None:
+            np.testing.assert_array_equal(got, want, err_msg=where)
+        else:
+            np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance, err_msg=where)
+    else:
+        assert got == want, where
+
+
+def same(program, *calls):
+    compiled = ts.script(program)
+    for arguments in calls:
+        ours, theirs = copy.deepcopy(arguments), copy.deepcopy(arguments)
+        with np.errstate(all="ignore"):
+            want = program(*theirs)
+        assert_same(compiled(*ours), want)
+        assert_same(ours, theirs, "arguments")
+
+
+def test_promotion():
+    def program(x, i, b, h, scale):
+        weak = x * 2.5, x * scale, i + 1, i * 0.5, b + 100, b > 300, b == -1, h + 1.5, h == 0.1, True + b
+        strong = x + i, b + i, b + np.int8(3), x * np.float64(2), i / i, b / 2, x + [1, 2, 3, 4], np.sqrt(b), np.exp(i)
+        flags = (x > 0) + (i > 0), (x > 0) * 2, ~(x > 0), np.add(b, b, dtype=np.int32)
+        return weak, strong, flags, np.sqrt(2), np.add(1, 2), np.result_type(b, np.int8) == np.int16
+
+    same(program, (X, INTS, BYTES, np.array([0.1, 2], np.float16), 0.3))
+
+
+def test_integer_arithmetic():
+    def program(i, j, b):
+        divisions = i // j, i % j, np.fmod(i, j), 7 // i, b // 0
+        bits = i & j, i | 3, i ^ j, i << 2, i >> 1, ~b, -b, abs(b), +i
+        return divisions, bits, i**2, 2 ** abs(i), np.sign(i), np.sign(b), np.floor(i), np.round(i * 5, -1)
+
+    same(program, (INTS, INTS[::-1].copy(), BYTES))
+
+
+def test_functions_of_special_values():
+    def program(x, y):
+        one = [np.sqrt(x), np.cbrt(x), np.exp(x), np.exp2(x), np.expm1(x), np.log(x), np.log2(x), np.log10(x)]
+        one += [np.log1p(x), np.sin(x), np.cos(x), np.tan(x), np.sinh(x), np.cosh(x), np.tanh(x), np.arcsin(x)]
+        one += [np.arccos(x), np.arctan(x), np.arcsinh(x), np.arccosh(x), np.arctanh(x), np.floor(x), np.ceil(x)]
+        one += [np.trunc(x), np.rint(x), np.sign(x), np.abs(x), np.fabs(x), np.square(x), np.deg2rad(x), np.degrees(x)]
+        one += [np.nan_to_num(x), np.round(x, 1), np.clip(x, -1, 1), x.clip(max=0)]
+        two = [x // y, x % y, x**y, np.maximum(x, y), np.minimum(x, y), np.fmax(x, y), np.fmin(x, y), np.hypot(x, y)]
+        two += [np.arctan2(x, y), np.copysign(x, y), np.logaddexp(x, y), np.where(x > y, x, 0)]
+        tests = [x < y, x <= y, x > y, x >= y, x == y, x != y, np.isclose(x, y), np.isclose(x, y, equal_nan=True)]
+        tests += [np.logical_and(x, y), np.logical_or(x, y), np.logical_xor(x, y)]
+        kinds = np.isnan(x), np.isinf(x), np.isfinite(x), np.logical_not(x)
+        return one, two, tests, kinds, np.allclose(x, x), np.array_equal(x[:3], x[:3]), np.array_equal(x, y)
+
+    same(program, (SPECIAL, SPECIAL[:, None]))
+
+
+def test_reductions():
+    def program(x, i, b):
+        sums = x.sum(), np.sum(x, axis=1, keepdims=True), x.sum(()), i.sum(0), b.sum(), (x > 0).sum(), i.prod(axis=1)
+        moments = x.mean(-1), i.mean(), x.var(axis=0, ddof=1), np.std(i), x.sum(dtype=np.float64)
+        extremes = x.max(), np.amin(i, (0, 1)), x.argmax(), np.argmin(i, 1, keepdims=True), (x > 0).argmax(0)
+        truths = b.all(), np.any(i, axis=0), np.count_nonzero(i), np.count_nonzero(i, axis=1)
+        norms = np.linalg.norm(x), np.linalg.norm(i, 1, axis=1), np.linalg.norm(x[0], np.inf), np.linalg.norm(b, 3)
+        running = x.cumsum(), np.cumsum(b), np.cumprod(i, axis=1), np.diff(i), np.diff(x, 2, axis=0)
+        return sums, moments, extremes, truths, norms, running, np.sort(x), np.sort(i, None), x.argsort(0)
+
+    same(program, (X, INTS, BYTES))
+
+
+def test_creation():
+    def program(x, n):
+        filled = np.zeros(n), np.ones((2, n), dtype=int), np.full(2, 1.5), np.full((2, 4), x[0]), np.empty(()).shape
+        alike = np.zeros_like(x), np.ones_like(x, "int16"), np.full_like(x, 7, shape=(n,)), np.zeros(())
+        ranges = np.arange(n), np.arange(5, n), np.arange(0, 1, 0.3), np.arange(n, 0, -2, dtype=np.float32)
+        spaced = np.linspace(0, 1, 5), np.linspace(x[0], 2, n, endpoint=False), np.eye(2, n, 1), np.identity(2, bool)
+        data = np.array([[1, 2.5], [n, True]]), np.array(n), np.array([x[0, 0], x[1, 1]]), np.asarray([x[0], x[1]])
+        grown = np.array([0.1 * k for k in range(n)]), np.array([]), np.array(range(3))
+        casts = np.float32(n), np.int8([1, 2]), np.int64(2.7), x.astype(np.int32), x[0, 0].astype(float), x.copy()
+        facts = x.shape, x.ndim, x.size, x.itemsize, x.nbytes, x.dtype == np.dtype("float32"), len(x), np.shape([1])
+        return filled, alike, ranges, spaced, data, grown, casts, facts, x.tolist(), x[0, 1].item(), np.pi
+
+    same(program, (X, 3), (X, 4))
+
+
+def test_shapes():
+    def program(x, c):
+        views = x.T, c.mT, c.transpose(1, 0, 2), np.swapaxes(c, 0, 2), np.moveaxis(c, 0, -1), x.reshape(2, -1)
+        flat = x.T.ravel(), c.flatten(), np.reshape(x, 12), np.expand_dims(x, (0, -1)), x[None].squeeze(0)
+        wider = np.broadcast_to(x, (2, 3, 4)), np.atleast_1d(2.0), np.atleast_2d(x[0]), np.tile(x, (2, 1, 2))
+        joined = np.concatenate([x, c[0]], axis=1), np.stack((x, x), -1), np.vstack([x, x[0]]), np.hstack([x[0], 1])
+        more = np.concatenate(c), np.append(x, [1, 2]), np.column_stack([x, x[:, 0]]), np.repeat(x, 2, axis=1)
+        parts = np.split(x, 2, axis=1), np.array_split(x[0], 3), np.split(x, [1, 5]), x.repeat([1, 0, 2], 0)
+        moved = np.roll(x, 5), np.roll(x, (1, -1), (0, 1)), np.flip(x), np.flip(c, 1), np.triu(x, 1), np.tril(x)
+        padded = [np.pad(x[0], (2, 9), mode) for mode in ("edge", "wrap", "reflect", "symmetric")]
+        padded += [np.pad(x, 1), np.pad(x, ((0, 1), (2, 0)), constant_values=3)]
+        return views, flat, wider, joined, more, parts, moved, padded, np.diag(x, 1), np.diag(x[0], -1)
+
+    same(program, (X, CUBE))
+
+
+def test_products():
+    def program(x, c, i):
+        matrices = x @ x.T, i @ x.T, c @ x[0], x[0] @ x[1], (x > 0) @ (i.T > 0), np.dot(x, c.mT), x.dot(2)
+        others = np.inner(x, x), np.outer(x[0], i[0]), np.vdot(x, i), np.trace(i), np.einsum("bij,ij->b", c, x)
+        return matrices, others
+
+    same(program, (X, CUBE, INTS))
+
+
+def test_indexing():
+    def program(c, rows, k):
+        basic = c[0, 1, k], c[0, 1, k, ...], c[-1], c[:, None, 1:], c[..., k], [row[0] for row in c[0]]
+        backwards = c[::-1], c[:, k::-1, ::-2], c[0, 0, -9:2:-1], c[0, 0, 9:-9:-3], c[::-1][::-1] + c[:, ::-1]
+        advanced = c[:, rows], c[0, :, rows], c[[[0], [1]], rows], c[c > 0], c[:, rows.astype(np.uint8)], c[rows[0]]
+        order = np.argsort(c)
+        picked = np.take(c, rows, 2), c.take(5), np.take_along_axis(c, order[..., ::-1], -1), c[[]]
+        return basic, backwards, advanced, picked, np.where(c > 1), np.argwhere(c > 1), np.flatnonzero(c > 0)
+
+    same(program, (CUBE, np.array([0, 2]), 1), (CUBE[:, :, :3].copy(), np.array([1, 1, 0]), 2))
+
+
+def test_writes_and_aliases():
+    def program(x, i):
+        kept, row, turned, copied = x[0, 0], x[0], x[::-1], np.array(x)
+        x[0, 0] = 5
+        row += 1
+        kept += 1
+        turned[0, ::-1] = [1, 2, 3, 4]
+        x[1] = x[1, ::-1]
+        i[i < 0] = 2.9
+        i[[0, 2], 1] = x[0, :2]
+        i //= 2
+        np.multiply(x, 2, out=x)
+        x @= np.eye(4)[::-1]
+        np.asarray(i).T.reshape(4, 3)[3].fill(8)
+        x.flatten()[0] = 9
+        x[2].sort()
+        return kept, row, turned * 1, copied
+
+    same(program, (X, INTS))
+
+
+def test_arrays_round_loops_and_branches():
+    def program(x, limit):
+        total, seen = 0.0, []
+        while np.abs(x).max() < limit:
+            x = x * 2 + 1
+            total += x[0, 0]
+            seen.append(x.sum(0))
+        best = x.max() if total > 0 else x
+        return total, best, np.stack(seen), np.concatenate(seen), np.array(seen), int(x.argmax())
+
+    same(program, (X, 20.0), (-X - 5, 900.0))
+
+
+def test_scalars_in_torch_programs():
+    def program(x):
+        return x / np.sqrt(x.shape[-1]), x.long() * np.float64(0.5), x.reshape(int(np.prod(x.shape)))
+
+    agrees(program, (torch.randn(2, 4),))
+
+
+def faulty(x, i, case):
+    if case == 0:
+        return x + x.T
+    if case == 1:
+        return x.reshape(5, -1)
+    if case == 2:
+        return x[3]
+    if case == 3:
+        i += 0.5
+    if case == 4:
+        return i.astype(np.uint8) + 300
+    if case == 5:
+        return x[:0].max()
+    if case == 6:
+        return i**i
+    if case == 7:
+        return x[x]
+    if case == 8:
+        return (x > 0) - (x > 1)
+    if case == 9:
+        return x @ x
+    if case == 10:
+        return np.concatenate([x, x.T])
+    if case == 11:
+        return bool(x)
+    if case == 12:
+        return x[::0]
+    if case == 13:
+        return np.array([[1, 2], [3]])
+    if case == 14:
+        return x[0, i]
+    return x.sum(2)
+
+
+def test_exceptions_have_numpys_types():
+    def program(x, i, cases):
+        caught = []
+        for case in cases:
+            try:
+                faulty(x, i, case)
+            except IndexError:
+                caught.append("IndexError")
+            except ValueError:
+                caught.append("ValueError")
+            except TypeError:
+                caught.append("TypeError")
+            except OverflowError:
+                caught.append("OverflowError")
+        return caught
+
+    assert len(program(X, INTS, np.arange(16))) == 16
+    same(program, (X, INTS, np.arange(16)))
+
+
+def carries_a_reversed_view(x):
+    y = x[::-1] if x[0, 0] > 0 else x
+    y[0] = 1
+
+
+def uses_fortran_order(x):
+    return x.reshape(12, order="F")
+
+
+def inverts(x):
+    return np.linalg.inv(x)
+
+
+@pytest.mark.parametrize(
+    "program, reason",
+    [(carries_a_reversed_view, "use .copy()"), (uses_fortran_order, "order"), (inverts, "numpy.linalg.inv")],
+)
+def test_refusals(program, reason):
+    error = raised_by(ts.script(program), X.copy())
+    assert isinstance(error, ts.CompileError) and reason in str(error)
+
+
+def test_without_torch(tmp_path):
+    source = """
+        import numpy as np
+        import tensorscript as ts
+
+        def softmax(x):
+            e = np.exp(x - x.max(axis=-1, keepdims=True))
+            return e / e.sum(axis=-1, keepdims=True)
+
+        x = np.linspace(-1, 1, 6).reshape(2, 3)
+        print(np.allclose(ts.script(softmax)(x), softmax(x), rtol=1e-12, atol=0))
+    """
+    assert run_script(tmp_path, source, hide_torch=True).strip() == "True"
+
+
+def test_the_manual_lists_every_function():
+    listed = set(re.findall(r"`([\w.]+)`", (Path(__file__).parents[1] / "docs" / "numpy.md").read_text()))
+    names = {name.removeprefix("numpy.") for name in all_operators() if name.startswith("numpy.")}
+    wanted = {re.sub(r"^(tensor|property)\.", "", name) for name in names if not name.startswith("operator.")}
+    assert wanted <= listed
