@@ -12,7 +12,6 @@ from tensorscript.dialects.formula import Expr, Size, as_size, cast, same, selec
 from tensorscript.dialects.formula.index import ZERO
 from tensorscript.dialects.operators.core import (
     Index,
-    Number,
     Raise,
     Tensor,
     Value,
@@ -222,18 +221,3 @@ def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False)
         require(axis == d or ours <= theirs, f"Expected index {show(index.shape)} to fit {show(input.shape)}")
     require_in_range(positions, source.shape[d], "RuntimeError")
     return compute(index.shape, input.dtype, lambda i: source.at(replaced(i or [ZERO], {d: positions.at(i or [ZERO])})))
-
-
-@operator("functional.embedding")
-def embedding(
-    input: Tensor,
-    weight: Tensor,
-    padding_idx: int | None = None,
-    max_norm: None = None,
-    norm_type: Number = 2.0,
-    scale_grad_by_freq: bool = False,
-    sparse: bool = False,
-) -> Tensor:
-    require(weight.rank == 2, "'weight' must be 2-D")
-    require_in_range(input, weight.shape[0], "IndexError")
-    return compute([*input.shape, weight.shape[1]], weight.dtype, lambda i: weight.at([input.at(i[:-1]), i[-1]]))

@@ -6,11 +6,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tensorscript.dialects.dtypes import INT64, DType
+from tensorscript.dialects.dtypes import INDEX, INT64, DType
 from tensorscript.dialects.formula import (
     Expr,
     Size,
+    all_of,
     apply,
+    cast,
     linear_index,
     maximum,
     minimum,
@@ -18,10 +20,12 @@ from tensorscript.dialects.formula import (
     product,
     same,
     select,
+    unravel,
 )
 from tensorscript.dialects.operators.convolution import Ints, image_order, inside
 from tensorscript.dialects.operators.core import (
     Index,
+    Raise,
     Tensor,
     compute,
     fold,
@@ -30,9 +34,12 @@ from tensorscript.dialects.operators.core import (
     require,
     show,
     sum_over,
+    write,
 )
 from tensorscript.dialects.operators.core.layout import dense_strides
+from tensorscript.dialects.operators.indexing import require_in_range
 from tensorscript.dialects.operators.reductions import total
+from tensorscript.dialects.operators.sampling import uniform
 
 
 @dataclass(frozen=True)
@@ -42,7 +49,8 @@ class Window:
     size: Size
     """Of the input."""
     count: Size
-    start: Callable[[Size], Size]
+    start: Callable[[Size, Index], Size]
+    """From the position of the output, and the index of its image and channel."""
     length: Callable[[Size], Size]
     dilation: int = 1
     padding: int = 0
@@ -58,7 +66,7 @@ def _sliding(size: Size, taps: Size, stride: Size, padding: int, dilation: int, 
     if ceil_mode:
         count = plain(minimum(count, (size + padding - 1) // stride + 1))
     require((count > 0) & (size > 0), f"Output size is too small for an input of size {size}")
-    return Window(size, count, lambda i: i * stride - padding, lambda _: taps, dilation, padding)
+    return Window(size, count, lambda i, _: i * stride - padding, lambda _: taps, dilation, padding)
 
 
 def _adaptive(size: Size, count: Size | None) -> Window:
@@ -66,9 +74,9 @@ def _adaptive(size: Size, count: Size | None) -> Window:
     require(outputs >= 0, "output_size must not be negative")
     require(size > 0, "adaptive pooling expects input to have non-zero size for non-batch dimensions")
     if isinstance(outputs, int) and outputs and same(size % outputs, 0):
-        return Window(size, outputs, lambda i: i * (size // outputs), lambda _: size // outputs)
+        return Window(size, outputs, lambda i, _: i * (size // outputs), lambda _: size // outputs)
 
-    def start(i: Size) -> Size:
+    def start(i: Size, plane: Index = ()) -> Size:
         return i * size // maximum(outputs, 1)
 
     return Window(size, outputs, start, lambda i: ((i + 1) * size + outputs - 1) // maximum(outputs, 1) - start(i))
@@ -104,7 +112,9 @@ def _pool(
     def element(index: Index) -> Expr:
         placed = list(zip(windows, index[lead:]))
         extents = [window.length(i) for window, i in placed]
-        return combine(index, extents, lambda k: [w.start(i) + tap * w.dilation for (w, i), tap in zip(placed, k)])
+        return combine(
+            index, extents, lambda k: [w.start(i, index[:lead]) + tap * w.dilation for (w, i), tap in zip(placed, k)]
+        )
 
     shape = [*input.shape[:lead], *(window.count for window in windows)]
     return compute(shape, dtype or input.dtype, element, image_order(input))
@@ -134,6 +144,40 @@ def max_pool(input: Tensor, windows: Sequence[Window], return_indices: bool) -> 
     return values, _pool(input, windows, position, INT64)
 
 
+def _fractional(input: Tensor, kernel: Sequence[int], counts: Sequence[Size], samples: Tensor | None) -> list[Window]:
+    """Windows at uneven steps, which are shifted for each image and channel by a random sample."""
+    n = len(kernel)
+    image, planes = _image(input, n), [*([1] * (input.rank == n + 1)), *input.shape[:-n]]
+    shifts = compute([*planes, n], input.dtype, uniform([*planes, n], input.dtype)) if samples is None else samples
+    require(shifts.rank == 3 and shifts.dtype is input.dtype, "expected 3D _random_samples of the input's dtype")
+    require((shifts.shape[0] >= planes[0]) & (shifts.shape[1] == planes[1]) & (shifts.shape[2] == n), "bad samples")
+
+    def window(d: int, size: Size, taps: int, count: Size) -> Window:
+        require((taps > 0) & (count > 0) & (count + taps - 1 <= size), f"the pool does not fit an input of size {size}")
+        real = input.dtype.computed_as
+        step = cast(size - taps, real) / cast(maximum(count - 1, 1), real)
+
+        def start(i: Size, plane: Index) -> Size:
+            shift = shifts.at([*[0, *plane][-2:], 1 - d if n == 2 else d])
+            found = cast((cast(i, real) + shift) * step, INDEX) - cast(shift * step, INDEX)
+            return select(i == count - 1, size - taps, found)
+
+        return Window(size, count, start, lambda _: taps)
+
+    return [window(d, *sizes) for d, sizes in enumerate(zip(image, kernel, counts))]
+
+
+def _unpool(input: Tensor, indices: Tensor, sizes: Sequence[Size]) -> Tensor:
+    n = len(sizes)
+    require(indices.dtype is INT64, f"elements in indices should be type int64 but got: {indices.dtype}")
+    message = f"Expected shape of indices to be {show(input.shape)} but got {show(indices.shape)}"
+    require(indices.rank == input.rank and all_of(a == b for a, b in zip(indices.shape, input.shape)), message)
+    require_in_range(indices, product(sizes), "RuntimeError")
+    result = compute([*input.shape[:-n], *sizes], input.dtype, lambda _: 0)
+    write(result, input.shape, input.at, lambda index: [*index[:-n], *unravel(cast(indices.at(index), INDEX), sizes)])
+    return result
+
+
 def _define(n: int) -> None:
     @operator(f"max_pool{n}d")
     def maximum_of_windows(
@@ -146,6 +190,18 @@ def _define(n: int) -> None:
         return_indices: bool = False,
     ) -> Any:
         return max_pool(input, _windows(input, n, kernel_size, stride, padding, dilation, ceil_mode), return_indices)
+
+    @operator(f"max_pool{n}d_with_indices")
+    def maximum_and_position(
+        input: Tensor,
+        kernel_size: Size | Sequence[Size],
+        stride: Size | Sequence[Size] | None = None,
+        padding: Ints = 0,
+        dilation: Ints = 1,
+        ceil_mode: bool = False,
+        return_indices: bool = True,
+    ) -> Any:
+        return maximum_of_windows(input, kernel_size, stride, padding, dilation, ceil_mode, True)
 
     @operator(f"avg_pool{n}d")
     def mean_of_windows(
@@ -188,6 +244,62 @@ def _define(n: int) -> None:
         input: Tensor, output_size: Size | Sequence[Size | None] | None, return_indices: bool = False
     ) -> Any:
         return max_pool(input, adaptive_windows(input, output_size), return_indices)
+
+    @operator(f"adaptive_max_pool{n}d", f"adaptive_max_pool{n}d_with_indices")
+    def adaptive_maximum_and_position(
+        input: Tensor, output_size: Size | Sequence[Size | None] | None, return_indices: bool = True
+    ) -> Any:
+        return adaptive_maximum(input, output_size, True)
+
+    @operator(f"functional.max_unpool{n}d")
+    def unpool(
+        input: Tensor,
+        indices: Tensor,
+        kernel_size: Ints,
+        stride: Ints | None = None,
+        padding: Ints = 0,
+        output_size: Sequence[Size] | None = None,
+    ) -> Tensor:
+        options = (kernel_size, kernel_size if stride is None else stride, padding)
+        kernel, strides, pads = (per_dimension(option, n, "an option") for option in options)
+        sizes = [(size - 1) * s + k - 2 * p for size, k, s, p in zip(_image(input, n), kernel, strides, pads)]
+        if output_size is not None:
+            require(len(output_size) in (n, n + 2), f"output_size should have {n} or {n + 2} elements", "ValueError")
+            for given, usual, step in zip(output_size[-n:], sizes, strides):
+                require((given > usual - step) & (given < usual + step), "invalid output_size", "ValueError")
+            sizes = list(output_size[-n:])
+        return _unpool(input, indices, sizes)
+
+    @operator(f"functional.fractional_max_pool{n}d_with_indices")
+    def fractional_maximum_and_position(
+        input: Tensor,
+        kernel_size: Ints,
+        output_size: Size | Sequence[Size] | None = None,
+        output_ratio: float | Sequence[float] | None = None,
+        return_indices: bool = False,
+        _random_samples: Tensor | None = None,
+    ) -> Any:
+        return fractional_maximum(input, kernel_size, output_size, output_ratio, True, _random_samples)
+
+    @operator(f"functional.fractional_max_pool{n}d")
+    def fractional_maximum(
+        input: Tensor,
+        kernel_size: Ints,
+        output_size: Size | Sequence[Size] | None = None,
+        output_ratio: float | Sequence[float] | None = None,
+        return_indices: bool = False,
+        _random_samples: Tensor | None = None,
+    ) -> Any:
+        counts: Sequence[Size]
+        if output_size is not None:
+            counts = per_dimension(output_size, n, "output_size")
+        elif output_ratio is not None:
+            ratios: Sequence[float] = per_dimension(output_ratio, n, "output_ratio")
+            counts = [plain(cast(size * ratio, INDEX)) for size, ratio in zip(_image(input, n), ratios)]
+        else:
+            raise Raise("ValueError", "fractional_max_pool requires an output_size or an output_ratio")
+        windows = _fractional(input, per_dimension(kernel_size, n, "kernel_size"), counts, _random_samples)
+        return max_pool(input, windows, return_indices)
 
 
 for _dimensions in (1, 2, 3):

@@ -64,6 +64,8 @@ def case(layer, shapes):
         case(nn.Sequential(nn.PixelShuffle(2), nn.PixelUnshuffle(2), nn.ChannelShuffle(2)), IMAGES),
         case(nn.Unfold((2, 3), (2, 1), 1, (1, 2)), IMAGES),
         case(nn.Fold((4, 5), 2, 1, 1, 2), [(2, 8, 9), (1, 4, 9), (1, 4, 8)]),
+        case(nn.LPPool2d(2, 2), IMAGES[:1]),
+        case(nn.FractionalMaxPool2d(2, 3, return_indices=True, _random_samples=torch.rand(2, 4, 2)), IMAGES),
         case(nn.LSTMCell(4, 5), [(2, 4), (3, 4)]),
         case(nn.GRUCell(4, 5, bias=False), [(2, 4), (4,)]),
         case(nn.RNNCell(4, 5, nonlinearity="relu"), [(2, 4)]),
@@ -104,6 +106,21 @@ def test_warping(mode, padding, corners):
     agrees(warp, *[(torch.randn(shape), torch.randn(shape[0], 2, 3)) for shape in IMAGES])
 
 
+def unpooled(x):
+    values, indices = F.max_pool2d(x, 2, return_indices=True)
+    return F.max_unpool2d(values, indices, 2), F.max_unpool2d(values, indices, 2, output_size=x.size())
+
+
+def test_unpooling():
+    agrees(unpooled, *[(torch.randn(shape),) for shape in IMAGES])
+
+
+@pytest.mark.parametrize("options", [{"mode": "mean", "padding_idx": 2}, {"mode": "max", "max_norm": 1.0}])
+def test_bags_of_embeddings(options):
+    labels = torch.tensor([1, 2, 4, 2, 0])
+    agrees(nn.EmbeddingBag(6, 3, **options), (labels, torch.tensor([0, 3, 3])), (labels[:4].view(2, 2),))
+
+
 def attend(q, k, mask):
     grouped = F.scaled_dot_product_attention(q, k, k, is_causal=True, enable_gqa=True, scale=0.3)
     return grouped, F.scaled_dot_product_attention(q, q, q, mask), F.scaled_dot_product_attention(q, q, q, mask.float())
@@ -112,6 +129,20 @@ def attend(q, k, mask):
 def test_attention_with_a_row_that_is_all_masked():
     calls = [(torch.randn(2, 4, n, 8), torch.randn(2, 2, 6, 8), torch.ones(n, n).tril(-1).bool()) for n in (3, 7)]
     agrees(attend, *calls)
+
+
+class Packed(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.lstm = nn.LSTM(3, 4, bidirectional=True)
+
+    def forward(self, x, lengths):
+        packed, state = self.lstm(nn.utils.rnn.pack_padded_sequence(x, lengths, True, enforce_sorted=False))
+        return nn.utils.rnn.pad_packed_sequence(packed, True, -1.0), state
+
+
+def test_packed_sequences():
+    agrees(Packed(), *[(torch.randn(3, 5, 3), torch.tensor(n)) for n in ([2, 5, 3], [1, 1, 4], [2, 0, 1])])
 
 
 def random_layers(x):

@@ -1,0 +1,71 @@
+"""Distances and similarities between vectors."""
+
+from __future__ import annotations
+
+from tensorscript.dialects.dtypes import FLOAT64, INDEX
+from tensorscript.dialects.formula import Expr, apply, cast, maximum, minimum
+from tensorscript.dialects.operators.activations import floating
+from tensorscript.dialects.operators.core import (
+    Index,
+    Number,
+    Tensor,
+    as_float,
+    broadcast_shapes,
+    broadcast_to,
+    compute,
+    operator,
+    pointwise,
+    require,
+    result_type,
+)
+from tensorscript.dialects.operators.products import linear, require_same_dtype
+from tensorscript.dialects.operators.reductions import sum_
+from tensorscript.dialects.operators.statistics import linalg_vector_norm
+
+
+@operator()
+def pairwise_distance(x1: Tensor, x2: Tensor, p: float = 2.0, eps: Number = 1e-6, keepdim: bool = False) -> Tensor:
+    return linalg_vector_norm(
+        pointwise(lambda a, b: a - b + eps, x1, x2, dtype=as_float(result_type(x1, x2))), p, -1, keepdim
+    )
+
+
+@operator()
+def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: Number = 1e-8) -> Tensor:
+    dtype, shape = result_type(x1, x2), broadcast_shapes(x1.shape, x2.shape)
+    require(dtype.is_floating_point, f"expected common dtype to be floating point, yet common dtype is {dtype}")
+    sides = [broadcast_to(side.to(dtype), shape) for side in (x1, x2)]
+    first, second = (
+        pointwise(lambda x, n: x / maximum(n, eps), side, linalg_vector_norm(side, 2, dim, True)) for side in sides
+    )
+    return sum_(first * second, dim)
+
+
+@operator()
+def pdist(input: Tensor, p: float = 2.0) -> Tensor:
+    require(input.rank == 2 and p >= 0, "pdist only supports 2D tensors and non-negative p values")
+    rows, width = floating(input, "pdist").shape
+    pairs = rows * (rows - 1) // 2
+
+    def difference(index: Index) -> Expr:
+        # Counted from the last, the pairs fill a triangle whose row r has r + 1 of them.
+        back = pairs - 1 - index[0]
+        row = cast((apply("sqrt", cast(8 * back + 1, FLOAT64)) - 1) / 2, INDEX)
+        positions = (rows - 2 - row, rows - 1 - (back - row * (row + 1) // 2))
+        first, second = (input.at([minimum(maximum(i, 0), rows - 1), index[1]]) for i in positions)
+        return first - second
+
+    return linalg_vector_norm(compute([pairs, width], input.dtype, difference), p, 1, False)
+
+
+@operator()
+def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    require_same_dtype(input1, input2, weight, bias)
+    require(input1.rank == input2.rank > 0 and weight.rank == 3, "bilinear(): the ranks of the arguments do not fit")
+    for ours, theirs in zip(
+        (*input1.shape[:-1], *weight.shape[1:]), (*input2.shape[:-1], input1.shape[-1], input2.shape[-1])
+    ):
+        require(ours == theirs, f"bilinear(): the sizes {ours} and {theirs} do not match")
+    halves = linear(input2, weight.flatten(0, 1)).unflatten(-1, weight.shape[:2])
+    products = sum_(halves * input1.unsqueeze(-2), -1)
+    return products if bias is None else products + bias

@@ -1,0 +1,59 @@
+"""Runs the float32 samples of PyTorch's own module tests through `script`, and compares them with eager.
+
+The verdicts and the options are those of `conformance.py`.
+"""
+
+import copy
+import random
+import sys
+import warnings
+from functools import cache
+
+import conformance
+import torch
+from oracle import assert_close, raised_by
+from torch.utils._pytree import tree_map_only
+
+import tensorscript as ts
+
+
+@cache
+def entries():
+    from torch.testing._internal.common_modules import module_db
+
+    return {entry.name: entry for entry in module_db}
+
+
+def compare(module, call):
+    eager, theirs = copy.deepcopy((module, call))
+    before = torch.get_rng_state()
+    want = eager(*theirs.args, **theirs.kwargs)
+    is_random = not torch.equal(before, torch.get_rng_state())
+    got = ts.script(module)(*call.args, **call.kwargs)
+    if is_random:
+        got, want = tree_map_only(torch.Tensor, torch.zeros_like, (got, want))
+    assert_close(got, want)
+    assert_close(dict(module.state_dict()), dict(eager.state_dict()), where="state")
+
+
+def check(name, limit=None, seed=0):
+    """The verdict on an entry, and the reason for it."""
+    entry = entries()[name]
+    with warnings.catch_warnings(), torch.no_grad():
+        warnings.simplefilter("ignore")
+        samples = [
+            (sample, training)
+            for training in ((False, True) if entry.train_and_eval_differ else (False,))
+            for sample in entry.module_inputs_func(entry, "cpu", torch.float32, False, training)
+        ]
+        chosen = random.Random(seed).sample(samples, min(limit or len(samples), len(samples)))
+        for sample, training in chosen:
+            module = entry.module_cls(*sample.constructor_input.args, **sample.constructor_input.kwargs).train(training)
+            if error := raised_by(compare, module, sample.forward_input):
+                verdict = "refused" if isinstance(error, ts.CompileError) else "wrong"
+                return verdict, f"{type(error).__name__}: {' '.join(str(error).split())[:240]} | {sample.desc}"
+    return "passed", f"{len(chosen)} samples"
+
+
+if __name__ == "__main__":
+    sys.exit(conformance.main(entries, check))

@@ -1,0 +1,27 @@
+"""The operators of torchvision."""
+
+import pytest
+import torch
+from oracle import agrees
+
+ops = pytest.importorskip("torchvision.ops")
+
+
+def boxes(count):
+    corners = torch.rand(count, 2) * 12 - 2
+    return torch.cat([corners, corners + torch.rand(count, 2) * 8], 1)
+
+
+def test_nms():
+    def best(boxes, scores):
+        return ops.nms(boxes, scores, 0.2)
+
+    agrees(best, *[(boxes(count), torch.rand(count).mul(8).round()) for count in (30, 70, 0)])
+
+
+@pytest.mark.parametrize(("ratio", "aligned"), [(2, False), (-1, True)])
+def test_roi_align(ratio, aligned):
+    def pool(x, first, second):
+        return ops.roi_align(x, [first, second], (3, 2), 0.8, ratio, aligned)
+
+    agrees(pool, *[(torch.randn(2, 5, 7, 9), boxes(count), boxes(2 * count)) for count in (3, 5, 0)])
