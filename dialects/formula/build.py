@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
-from tensorscript.dialects.dtypes import BOOL, FLOAT64, INDEX, DType
+from tensorscript.dialects.dtypes import BOOL, FLOAT64, INDEX, INT64, DType
 from tensorscript.dialects.formula import index
 from tensorscript.dialects.formula.expr import (
     FALSE,
@@ -205,6 +205,9 @@ def reduce(kind: str, body: Expr, variables: Sequence[Expr]) -> Expr:
     """Combine `body` over all values of `variables`, in no fixed order."""
     from tensorscript.dialects.formula.rewrite import substitute
 
+    if body.dtype is INDEX:
+        # Partial results are held in tensors, whose elements cannot be indices.
+        return cast(reduce(kind, cast(body, INT64), variables), INDEX)
     if any(v.extent is index.ZERO for v in variables):
         return identity_of(kind, body.dtype)
     single = {v: index.ZERO for v in variables if v.extent is index.ONE}
