@@ -211,7 +211,7 @@ class ComputeOp(NewTensorOp):
 class EmptyOp(NewTensorOp):
     """A new tensor with the extents of the formula's loops. Its elements are not set."""
 
-    name = "aten.empty"
+    name = "aten.allocate"
     formula = prop_def(TermAttr)
 
 

@@ -13,7 +13,7 @@ from tensorscript.dialects.target import DEFAULT_TARGET, TARGETS, set_target
 
 STAGES = ("module", "aten", "tensor", "loops", "llvm")
 _HOST = ("func.", "cf.", "rt.")
-_TENSORS = ("aten.empty", "aten.view", "aten.scalar", "aten.dimension_")
+_TENSORS = ("aten.allocate", "aten.view", "aten.scalar", "aten.dimension_")
 _SCALARS = ("arith.", "math.", "ext.", "scf.")
 _ALLOWED = {
     "module": ("module.", "prim.", "aten."),

@@ -18,7 +18,7 @@ from tensorscript.passes.support import host_functions
 from tensorscript.passes.tensor.statements import is_private
 
 ARENA, OFFSET = "rt.arena", "rt.offset"
-"""On a function, the size of its arena in bytes; on an `aten.empty`, its place there."""
+"""On a function, the size of its arena in bytes; on an `aten.allocate`, its place there."""
 LARGEST_PLANNED = 1 << 30
 
 

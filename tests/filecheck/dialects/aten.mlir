@@ -12,7 +12,7 @@ func.func @primitives(%x: !aten.tensor<?x4xf32>, %scale: f64) {
   %sums = aten.compute "sum", #aten.formula<"a0: size, a1: f32[]; i0 < a0; sum([i1 < 4], a1[i0, i1])"> (%rows, %x) : !aten.tensor<?xf32>
   %padded = aten.compute "pad", #aten.formula<"a0: f32[]; i0 < 6; masked(a0[0, i0], i0 < 4, f32(-inf))"> (%x) : !aten.tensor<6xf32>
   %mixed = aten.compute "mixed", #aten.formula<"a0: f32[]; i0 < 4; select(a0[0, i0] < f32(0.5), bitcast(a0[1, i0], i32), i32(exp(a0[2, i0])))"> (%x) : !aten.tensor<4xi32>
-  %fresh = aten.empty #aten.formula<"; i0 < 2, i1 < 3; "> () : !aten.tensor<2x3xf32, order [1, 0]>
+  %fresh = aten.allocate #aten.formula<"; i0 < 2, i1 < 3; "> () : !aten.tensor<2x3xf32, order [1, 0]>
   aten.write "fill_", #aten.formula<"a0: f32[], a1: f64; i0 < 6; f32(a1), True, i0 // 3, i0 % 3"> (%fresh, %scale)
   aten.write "add_", #aten.formula<"a0: f32[]; i0 < 3; f32(1.0), i0 < 2, 0, i0">, "add" (%fresh)
   %column = aten.view #aten.formula<"a0: f32[], a1: size; ; 1, a1, 4"> (%x, %rows) : !aten.tensor<?xf32, strides [4]>
@@ -33,7 +33,7 @@ func.func @primitives(%x: !aten.tensor<?x4xf32>, %scale: f64) {
 // CHECK-NEXT:   %sums = aten.compute "sum", #aten.formula<"a0: size, a1: f32[]; i0 < a0; sum([i1 < 4], a1[i0, i1])"> (%rows, %x) : !aten.tensor<?xf32>
 // CHECK-NEXT:   %padded = aten.compute "pad", #aten.formula<"a0: f32[]; i0 < 6; masked(a0[0, i0], i0 < 4, f32(-inf))"> (%x) : !aten.tensor<6xf32>
 // CHECK-NEXT:   %mixed = aten.compute "mixed", #aten.formula<"a0: f32[]; i0 < 4; select(a0[0, i0] < f32(0.5), bitcast(a0[1, i0], i32), i32(exp(a0[2, i0])))"> (%x) : !aten.tensor<4xi32>
-// CHECK-NEXT:   %fresh = aten.empty #aten.formula<"; i0 < 2, i1 < 3; "> () : !aten.tensor<2x3xf32, order [1, 0]>
+// CHECK-NEXT:   %fresh = aten.allocate #aten.formula<"; i0 < 2, i1 < 3; "> () : !aten.tensor<2x3xf32, order [1, 0]>
 // CHECK-NEXT:   aten.write "fill_", #aten.formula<"a0: f32[], a1: f64; i0 < 6; f32(a1), True, i0 // 3, i0 % 3"> (%fresh, %scale)
 // CHECK-NEXT:   aten.write "add_", #aten.formula<"a0: f32[]; i0 < 3; f32(1.0), i0 < 2, 0, i0">, "add" (%fresh)
 // CHECK-NEXT:   %column = aten.view #aten.formula<"a0: f32[], a1: size; ; 1, a1, 4"> (%x, %rows) : !aten.tensor<?xf32, strides [4]>

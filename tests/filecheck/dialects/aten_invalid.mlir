@@ -58,7 +58,7 @@ func.func @f(%x: !aten.tensor<4xf32>) {
 
 // expected-error {{is no loop}}
 func.func @f() {
-  %y = aten.empty #aten.formula<"; 4; "> () : !aten.tensor<4xf32>
+  %y = aten.allocate #aten.formula<"; 4; "> () : !aten.tensor<4xf32>
   func.return
 }
 
@@ -66,7 +66,7 @@ func.func @f() {
 
 // expected-error {{expected a formula}}
 func.func @f() {
-  %y = aten.empty 4 () : !aten.tensor<4xf32>
+  %y = aten.allocate 4 () : !aten.tensor<4xf32>
   func.return
 }
 
@@ -106,7 +106,7 @@ func.func @f(%x: !aten.tensor<4xf32>) {
 
 // expected-error {{with the extents of the loops}}
 func.func @f() {
-  %y = aten.empty #aten.formula<"; i0 < 4; "> () : !aten.tensor<5xf32>
+  %y = aten.allocate #aten.formula<"; i0 < 4; "> () : !aten.tensor<5xf32>
   func.return
 }
 

@@ -2,9 +2,9 @@
 
 // The third tensor takes the place of the first. The result belongs to the caller, so it is not in the arena.
 // CHECK:     func.func @main() attributes {rt.arena =
-// CHECK:     aten.empty {{.*}}rt.offset = #prim.term<[[FIRST:[0-9]+]]>
-// CHECK:     aten.empty {{.*}}rt.offset
-// CHECK:     aten.empty {{.*}}rt.offset = #prim.term<[[FIRST]]>
+// CHECK:     aten.allocate {{.*}}rt.offset = #prim.term<[[FIRST:[0-9]+]]>
+// CHECK:     aten.allocate {{.*}}rt.offset
+// CHECK:     aten.allocate {{.*}}rt.offset = #prim.term<[[FIRST]]>
 // CHECK-NOT: rt.offset
 // CHECK:     rt.store "result"
 func.func @main() {
