@@ -98,7 +98,7 @@ def check(full_name, limit=None, seed=0, dtype=torch.float32):
     return ("passed", f"{checked} samples") if checked else ("refused", "no sample is a plain call of this name")
 
 
-def verdicts(names, *options):
+def verdicts(check, names, *options):
     """In a process of their own, so that a crash counts against one entry."""
     worker = None
     for name in names:
@@ -110,7 +110,7 @@ def verdicts(names, *options):
             yield name, "wrong", "the process crashed"
 
 
-def main():
+def main(entries=entries, check=check):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("patterns", nargs="*", default=["*"], help="names of entries, with shell wildcards")
     parser.add_argument("--samples", type=int, help="at most so many samples of each entry")
@@ -122,7 +122,7 @@ def main():
         name for name in entries(options.dtype) if any(fnmatch.fnmatch(name, pattern) for pattern in options.patterns)
     ]
     counts = collections.Counter(passed=0, refused=0, wrong=0)
-    for name, verdict, reason in verdicts(names, options.samples, options.seed, options.dtype):
+    for name, verdict, reason in verdicts(check, names, options.samples, options.seed, options.dtype):
         counts[verdict] += 1
         print(f"{verdict:8}{name}: {reason}", flush=True)
     print(f"{len(names)} entries: " + ", ".join(f"{count} {verdict}" for verdict, count in counts.items()))

@@ -1,4 +1,4 @@
-"""Runs the float32 samples of PyTorch's own module tests through `script`, and compares them with eager.
+"""Runs the samples of PyTorch's own module tests through `script`, and compares them with eager.
 
 The verdicts and the options are those of `conformance.py`.
 """
@@ -18,10 +18,10 @@ import tensorscript as ts
 
 
 @cache
-def entries():
+def entries(dtype):
     from torch.testing._internal.common_modules import module_db
 
-    return {entry.name: entry for entry in module_db}
+    return {entry.name: entry for entry in module_db if dtype in entry.supported_dtypes("cpu")}
 
 
 def compare(module, call):
@@ -36,15 +36,15 @@ def compare(module, call):
     assert_close(dict(module.state_dict()), dict(eager.state_dict()), where="state")
 
 
-def check(name, limit=None, seed=0):
+def check(name, limit=None, seed=0, dtype=torch.float32):
     """The verdict on an entry, and the reason for it."""
-    entry = entries()[name]
+    entry = entries(dtype)[name]
     with warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")
         samples = [
             (sample, training)
             for training in ((False, True) if entry.train_and_eval_differ else (False,))
-            for sample in entry.module_inputs_func(entry, "cpu", torch.float32, False, training)
+            for sample in entry.module_inputs_func(entry, "cpu", dtype, False, training)
         ]
         chosen = random.Random(seed).sample(samples, min(limit or len(samples), len(samples)))
         for sample, training in chosen:
