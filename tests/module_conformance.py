@@ -48,7 +48,8 @@ def check(name, limit=None, seed=0, dtype=torch.float32):
         ]
         chosen = random.Random(seed).sample(samples, min(limit or len(samples), len(samples)))
         for sample, training in chosen:
-            module = entry.module_cls(*sample.constructor_input.args, **sample.constructor_input.kwargs).train(training)
+            module = entry.module_cls(*sample.constructor_input.args, **sample.constructor_input.kwargs)
+            module.to(dtype).train(training)
             if error := raised_by(compare, module, sample.forward_input):
                 verdict = "refused" if isinstance(error, ts.CompileError) else "wrong"
                 return verdict, f"{type(error).__name__}: {' '.join(str(error).split())[:240]} | {sample.desc}"

@@ -25,3 +25,14 @@ def test_roi_align(ratio, aligned):
         return ops.roi_align(x, [first, second], (3, 2), 0.8, ratio, aligned)
 
     agrees(pool, *[(torch.randn(2, 5, 7, 9), boxes(count), boxes(2 * count)) for count in (3, 5, 0)])
+
+
+def rank_depends_on_the_data(x):
+    boxes = x[x[:, 0] > 0]
+    if len(boxes):
+        boxes = boxes[:, boxes[0] > 0].unsqueeze(2)
+    return boxes[:, 1:] + 1
+
+
+def test_sizes_found_on_one_path_are_read_again_where_the_paths_meet():
+    agrees(rank_depends_on_the_data, (torch.tensor([[1.0, -2.0, 3.0], [-1.0, 1.0, 1.0]]),), (-torch.ones(2, 3),))

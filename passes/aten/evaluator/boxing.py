@@ -52,22 +52,31 @@ def type_of(m: Machine, value: Value) -> Type:
     return StaticType(value) if is_static(value) else HeapType(materialize(m, value).summary)
 
 
-def lasting(m: Machine, type_: Type) -> Type:
-    """A type without the formulas that hold on this path only, for a summary."""
+def symbols_in(type_: Type) -> frozenset[Expr]:
+    """What the formulas for the sizes of the tensors in a type are made of."""
+    if isinstance(type_, TensorType):
+        return frozenset(leaf for size in type_.sizes if isinstance(size, Expr) for leaf in size.free)
+    parts = type_.items if isinstance(type_, TupleType) else type_.members if isinstance(type_, Union) else ()
+    return frozenset(leaf for part in parts for leaf in symbols_in(part))
+
+
+def lasting(m: Machine, type_: Type, shared: frozenset[Expr] = frozenset()) -> Type:
+    """A type without the formulas that hold on this path only. The symbols in `shared` are known to outlast it."""
     match type_:
         case TensorType():
             first = m.prologue.block if m.outlines.is_main(m) else None
 
             def lasts(size: Expr) -> bool:
-                return all(getattr(leaf.data[0].owner, "parent", None) is first is not None for leaf in size.free)
+                owners = [leaf.data[0].owner for leaf in size.free - shared]
+                return all(getattr(owner, "parent", None) is first is not None for owner in owners)
 
             return TensorType(
                 type_.info, tuple(n if not isinstance(n, Expr) or lasts(n) else None for n in type_.sizes)
             )
         case TupleType():
-            return TupleType(type_.cls, tuple(lasting(m, item) for item in type_.items))
+            return TupleType(type_.cls, tuple(lasting(m, item, shared) for item in type_.items))
         case Union():
-            return Union(tuple(lasting(m, member) for member in type_.members))  # type: ignore[misc]
+            return Union(tuple(lasting(m, member, shared) for member in type_.members))  # type: ignore[misc]
     return type_
 
 

@@ -160,7 +160,10 @@ class _Analysis:
         return Parts(outline, [self.shape(column) for column in zip(*rows)])
 
     def passed(self, values: Sequence[Value], keep_if_same: bool = False) -> Shape:
-        type_ = self.m.lattice.join_all(self.each(lambda value: boxing.type_of(self.m, value), values))
+        types = self.each(lambda value: boxing.type_of(self.m, value), values)
+        # A member of a union may come from one path alone, whose symbols are not defined where the paths meet.
+        shared = frozenset.intersection(*map(boxing.symbols_in, types))
+        type_ = boxing.lasting(self.m, self.m.lattice.join_all(types), shared)
         if not keep_if_same:
             return Pass(type_)
         heaps = self.each(self.m.stored, values)
