@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import builtins
+import itertools
 import operator
 import types
 import typing
@@ -21,7 +22,7 @@ from tensorscript.frontend import library, markers
 from tensorscript.frontend.classes import super_member
 from tensorscript.frontend.desugar import Comprehension, Given, located, template
 from tensorscript.frontend.program import ClassBuilder, Program
-from tensorscript.frontend.scopes import Scope
+from tensorscript.frontend.scopes import Scope, own_nodes
 from tensorscript.frontend.snapshot import Namespace
 from tensorscript.frontend.source import Definition
 from tensorscript.frontend.trees import Refused
@@ -273,9 +274,13 @@ class ExpressionTranslator:
             self.builder.location = outer
 
     def labelled(self, nodes: Sequence[ast.expr], keywords: Sequence[ast.keyword] = ()) -> Arguments:
-        positional = [
-            ("*", self.expression(n.value)) if isinstance(n, ast.Starred) else ("", self.expression(n)) for n in nodes
-        ]
+        positional: list[tuple[str, Value]] = []
+        for position, node in enumerate(nodes):
+            value = self.expression(node.value if isinstance(node, ast.Starred) else node)
+            # The items are taken now, before a later call can change them.
+            if isinstance(node, ast.Starred) and any(isinstance(n, ast.Call) for n in own_nodes(nodes[position + 1 :])):
+                value = self.builtin("tuple", value)
+            positional.append(("*" * isinstance(node, ast.Starred), value))
         return positional + [(keyword.arg or "**", self.expression(keyword.value)) for keyword in keywords]
 
     def _given(self, node: Given) -> Value:
@@ -332,16 +337,21 @@ class ExpressionTranslator:
         return self.call_term(Builtin("make_list"), self.labelled(node.elts))
 
     def _set(self, node: ast.Set) -> Value:
+        if any(isinstance(item, ast.Starred) for item in node.elts):
+            return self.builtin("set", self.call_term(Builtin("make_list"), self.labelled(node.elts)))
         return self.call_term(Builtin("make_set"), self.labelled(node.elts))
 
     def _dict(self, node: ast.Dict) -> Value:
-        pairs: list[tuple[str, Value]] = []
-        for key, value in zip(node.keys, node.values):
+        entries = list(zip(node.keys, node.values))
+        leading = list(itertools.takewhile(lambda entry: entry[0] is not None, entries))
+        pairs = [self.builtin("make_tuple", self.expression(k), self.expression(v)) for k, v in leading if k]
+        result = self.builtin("make_dict", *pairs)
+        for key, value in entries[len(leading) :]:
             if key is None:
-                pairs.append(("*", self.call_method(self.expression(value), "items", ())))
+                self.call_method(result, "update", [("", self.call_method(self.expression(value), "items", ()))])
             else:
-                pairs.append(("", self.builtin("make_tuple", self.expression(key), self.expression(value))))
-        return self.call_term(Builtin("make_dict"), pairs)
+                self.builtin("setitem", result, self.expression(key), self.expression(value))
+        return result
 
     def _joinedstr(self, node: ast.JoinedStr) -> Value:
         parts = [self.expression(part) for part in node.values]

@@ -27,6 +27,8 @@ _RENAMED = {
     "functools.partial": "functools.partial",
     "_functools.reduce": "functools.reduce",
     "collections.OrderedDict": "dict",
+    "collections.defaultdict": "collections.defaultdict",
+    "collections.Counter": "collections.Counter",
     "_warnings.warn": "nothing",
     "torch.Tensor": "torch.Tensor",
     "torch.autograd.variable.Variable": "torch.Tensor",

@@ -160,6 +160,21 @@ def is_not(a: Any, b: Any, /) -> bool:
     return a is not b
 
 
+def fromkeys(iterable: Any, value: Any = None, /) -> dict[Any, Any]:
+    return {key: value for key in iterable}
+
+
+def power(base: Any, exp: Any, mod: Any = None) -> Any:
+    if mod is None:
+        return base**exp
+    if operator.index(exp) < 0 or not operator.index(mod):
+        raise ValueError("pow() with a modulus needs one that is not 0 and, in compiled code, no negative exponent")
+    result, base = 1 % mod, operator.index(base) % mod
+    while exp:
+        result, base, exp = result * base % mod if exp & 1 else result, base * base % mod, exp >> 1
+    return result
+
+
 def gcd(*integers: int) -> int:
     result = 0
     for number in integers:
@@ -220,6 +235,8 @@ _ITERTOOLS = (
 )
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "builtins.filter": filter_,
+    "builtins.pow": power,
+    f"{dict.fromkeys.__module__}.fromkeys": fromkeys,
     "_operator.is_not": is_not,
     f"{itertools.chain.from_iterable.__module__}.from_iterable": from_iterable,
     **{f"itertools.{function.__name__}": function for function in _ITERTOOLS},

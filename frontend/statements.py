@@ -271,7 +271,10 @@ class StatementTranslator(ExpressionTranslator):
                 self.write(first.name, error)
             self.handling += (error,)
             try:
-                return self.statements(first.body)
+                goes_on = self.statements(first.body)
+                if goes_on and first.name:
+                    self.write(first.name, Static(UNDEFINED))
+                return goes_on
             finally:
                 self.handling = self.handling[:-1]
 

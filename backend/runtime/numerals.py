@@ -116,6 +116,13 @@ def round(number: float, digits: int) -> float:
     return round(number / scale, 0) * scale
 
 
+def bit_length(number: int) -> int:
+    length = 0
+    while number:
+        number, length = number // 2, length + 1
+    return length
+
+
 def power(base: int, exponent: int) -> int:
     """Wraps, and a negative exponent truncates, as in PyTorch."""
     if exponent < 0:

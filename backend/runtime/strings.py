@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tensorscript.backend.native.language import NULL, Bytes, reinterpret, size_of
 from tensorscript.backend.runtime import libc, values
-from tensorscript.backend.runtime.structs import String
+from tensorscript.backend.runtime.structs import Sequence, String
 from tensorscript.dialects.abi import Kind
 
 LONGEST = 1 << 44
@@ -118,4 +118,16 @@ def pad(source: String, left: int, right: int, fill: int) -> String:
         for position in range(text.length):
             text.points[position] = fill
         libc.memmove(text.points + left, source.points, 4 * source.length)
+    return text
+
+
+def join(separator: String, parts: Sequence) -> String:
+    size = separator.length * max(parts.length - 1, 0)
+    for position in range(parts.length):
+        size += reinterpret(String, parts.items[position].bits).length
+    text = reserve(size)
+    for position in range(parts.length if text else 0):
+        part = reinterpret(String, parts.items[position].bits)
+        put_part(text, separator, 0, separator.length if position else 0)
+        put_part(text, part, 0, part.length)
     return text

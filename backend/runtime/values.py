@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tensorscript.backend.native.language import NULL, Array, Bytes, Value, atomic_add, atomic_load, reinterpret
 from tensorscript.backend.runtime import libc, memory
-from tensorscript.backend.runtime.structs import Call, Counted, Sequence, Table, Tensor
+from tensorscript.backend.runtime.structs import Call, Container, Counted, Sequence, Table, Tensor
 from tensorscript.dialects.abi import COUNTED_BIT, Kind, Status
 
 UNDEFINED, NONE = Value(Kind.UNDEFINED, 0), Value(Kind.NONE, 0)
@@ -41,29 +41,49 @@ def drop_all(values: Array[Value], count: int) -> None:
         drop(values[position])
 
 
+def _is_last(item: Counted) -> bool:
+    """Drop a reference, and tell whether there is no other."""
+    references = atomic_load(item.references) if item else 0
+    return references == 1 or (references > 1 and atomic_add(item.references, -1) == 1)
+
+
+def _destroy_containers(container: Container) -> None:
+    """Those that it held wait in a chain through `origin`, so that no depth of nesting overflows the stack."""
+    container.origin = NULL
+    while container:
+        waiting = reinterpret(Container, container.origin)
+        sequence, table, is_list = (
+            reinterpret(Sequence, container),
+            reinterpret(Table, container),
+            container.kind == Kind.LIST,
+        )
+        held = sequence.items if is_list else table.entries
+        for position in range(sequence.length if is_list else 2 * table.used):
+            inner = reinterpret(Container, object_of(held[position]))
+            if kind_of(held[position]) < Kind.LIST:
+                release(inner)
+            elif _is_last(inner):
+                inner.origin, waiting = reinterpret(Bytes, waiting), inner
+        if not is_list:
+            libc.free(table.index)
+        libc.free(held)
+        libc.free(container)
+        container = waiting
+
+
 def _destroy(item: Counted) -> None:
     if item.kind == Kind.TENSOR:
         tensor = reinterpret(Tensor, item)
         release(tensor.base)
         memory.give_back(reinterpret(Bytes, item), tensor.block_size)
-        return
-    if item.kind == Kind.LIST:
-        sequence = reinterpret(Sequence, item)
-        drop_all(sequence.items, sequence.length)
-        libc.free(sequence.items)
-    elif item.kind == Kind.DICT:
-        table = reinterpret(Table, item)
-        drop_all(table.entries, 2 * table.used)
-        libc.free(table.entries)
-        libc.free(table.index)
-    libc.free(item)
+    elif item.kind == Kind.LIST or item.kind == Kind.DICT:
+        _destroy_containers(reinterpret(Container, item))
+    else:
+        libc.free(item)
 
 
 def release(item: Counted) -> None:
-    if not item:
-        return
-    references = atomic_load(item.references)
-    if references == 1 or (references > 1 and atomic_add(item.references, -1) == 1):
+    if _is_last(item):
         _destroy(item)
 
 

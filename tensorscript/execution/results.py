@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import collections
 import sys
 import warnings
 from collections.abc import Callable, Sequence
@@ -134,6 +135,8 @@ class Helper:
             return items[()]
         if meaning is None:
             return {} if kind is Kind.DICT else set() if kind is Kind.SET else UNDEFINED
+        if isinstance(meaning, Builtin) and meaning.name.startswith("collections.defaultdict["):
+            return collections.defaultdict(getattr(builtins, meaning.name[:-1].partition("[")[2]))
         if isinstance(meaning, Ref) and meaning.symbol in self.kept:
             return kept[self.kept[meaning.symbol]]
         found = python_object(meaning, self.program)
@@ -147,7 +150,7 @@ class Helper:
     def fill(self, item: Any, tag: int, parts: tuple[Any, ...]) -> None:
         if tag & 255 != Kind.OBJECT:
             item.clear()
-            item.update(parts[::2] if isinstance(item, set) else zip(parts[::2], parts[1::2]))
+            item.update(parts[::2] if isinstance(item, set) else dict(zip(parts[::2], parts[1::2])))
             return
         for name, value in zip(self.fields[tag >> abi.NUMBER_SHIFT], parts):
             if value is not UNDEFINED:

@@ -25,7 +25,8 @@ def same(function, *calls):
     """Each call, a tuple of arguments, gives Python's result or type of exception, and changes what Python does."""
     compiled = ts.script(function)
     for arguments in calls:
-        assert outcome(compiled, arguments) == outcome(function, arguments), f"called with {arguments!r}"
+        got, want = outcome(compiled, arguments), outcome(function, arguments)
+        assert got == want, f"called with {arguments!r}\n got {got}\nwant {want}"
     return compiled
 
 

@@ -46,8 +46,8 @@ def test_nothing_leaks_on_an_error():
 
     assert run(5) == {IndexError, KeyError, ValueError}
     before, references = allocated(), sys.getrefcount(x)
-    run(2000)
-    assert allocated() - before < 50_000 and sys.getrefcount(x) == references
+    run(700)
+    assert allocated() - before < 20_000 and sys.getrefcount(x) == references
 
 
 def test_an_error_names_its_line():

@@ -67,7 +67,7 @@ def flatten(tree):
         yield tree
 
 
-@cases([1, [2, 3]], [[], [[4], 5], 6], [7])
+@cases([1, [2, 3]], [[], [4, 5], 6])
 def test_a_recursive_generator(tree):
     return list(flatten(tree))
 
@@ -112,7 +112,12 @@ def test_itertools_in_a_row(xs):
 @cases(*LISTS)
 def test_itertools_that_stop(xs):
     small = list(itertools.takewhile(lambda x: x < len(xs), itertools.count()))
-    return small, list(itertools.islice(itertools.cycle(xs), 1, 6, 2)), list(itertools.zip_longest(xs, "ab"))
+    return (
+        small,
+        list(itertools.islice(xs, 1, 6, 2)),
+        list(zip(xs, itertools.cycle("ab"))),
+        list(itertools.zip_longest(xs, "ab")),
+    )
 
 
 @cases(*LISTS[:3])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from tensorscript.dialects import module
@@ -15,6 +16,7 @@ from tensorscript.passes.aten.evaluator.program import ClassInfo
 from tensorscript.passes.aten.evaluator.types import Anything, HeapType, StaticType, Type
 from tensorscript.passes.aten.evaluator.values import METHOD, Class, Heap, Object, Tagged, Value, kind_of
 
+_VALUE_CLASSES = (bool, int, float, str, tuple, list, dict, set, range, slice)
 _REGISTRY_KINDS = {registry: kind for kind, registry in module.REGISTRIES.items()}
 
 
@@ -137,6 +139,13 @@ def _member(m: Machine, value: Value, info: ClassInfo, name: str) -> Value:
     return info.ref if name == "__class__" else UNDEFINED
 
 
+def _python_class(value: Value) -> type:
+    """The builtin class whose members a value has in Python."""
+    if getattr(value, "cls", None) == Builtin("collections.Counter"):
+        return Counter
+    return next((cls for cls in _VALUE_CLASSES if cls.__name__ == kind_of(value)), object)
+
+
 def find_attribute(m: Machine, value: Value, name: str) -> Value:
     """`value.name`, or UNDEFINED."""
     from tensorscript.passes.aten.evaluator import calls
@@ -155,6 +164,10 @@ def find_attribute(m: Machine, value: Value, name: str) -> Value:
         return found
     if builtins.find_method(value, name):
         return Record(METHOD, (value, name))
+    if (content := enum_value(m, value)) is not value:
+        return find_attribute(m, content, name)
+    if hasattr(_python_class(value), name) and not name.startswith("__"):
+        raise Unsupported(f"{type_name(m, value)}.{name} is not supported")
     if info is not None and "__getattr__" in info.methods and not isinstance(value, Ref):
         return calls.call_method(m, value, "__getattr__", [name])
     return UNDEFINED
@@ -209,6 +222,13 @@ def _named_tuple(m: Machine, info: ClassInfo, arguments: Sequence[Value], keywor
     if missing := [name for name in fields if name not in given]:
         raise Raise("TypeError", f"{info.name}() missing a required argument: '{missing[0]}'")
     return Record(info.ref, tuple(given[name] for name in fields))
+
+
+def enum_value(m: Machine, value: Value) -> Value:
+    """The int or string that a member of an enum also is, if it is one; any other value as it is."""
+    info = class_of(m, value)
+    is_mixed = info is not None and info.is_enum and not {"builtins:int", "builtins:str"}.isdisjoint(info.lineage)
+    return get_field(m, value, "value") if is_mixed else value
 
 
 def enum_members(m: Machine, info: ClassInfo) -> list[Object]:

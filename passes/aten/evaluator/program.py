@@ -39,7 +39,9 @@ class ClassInfo:
 @cache
 def _builtin_lineage(name: str) -> tuple[str, ...]:
     cls = getattr(builtins, name, None)
-    return tuple(f"builtins:{base.__name__}" for base in cls.__mro__) if isinstance(cls, type) else (name,)
+    return (
+        tuple(f"builtins:{base.__name__}" for base in cls.__mro__) if isinstance(cls, type) else (name.split("[")[0],)
+    )
 
 
 class Program:

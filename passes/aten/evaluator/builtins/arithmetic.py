@@ -64,6 +64,7 @@ def _builtin_binary(m: Machine, name: str, a: Value, b: Value, in_place: bool) -
     for side in (a, b):
         if isinstance(side, Opaque):
             raise Unsupported(side.description)
+    a, b = objects.enum_value(m, a), objects.enum_value(m, b) if kind_of(a) != "str" or name != "mod" else b
     for receiver, method, other in [(a, f"i{name}", b)] * in_place + [(a, name, b), (b, f"r{name}", a)]:
         if is_builtin(implementation := f"{kind_of(receiver)}.__{method}__"):
             result = call_builtin(m, implementation, [receiver, other], {})

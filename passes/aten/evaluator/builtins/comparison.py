@@ -19,12 +19,6 @@ from tensorscript.passes.aten.evaluator.machine import Machine
 from tensorscript.passes.aten.evaluator.values import Value, is_number, is_plain, is_string, kind_of
 
 
-def _enum_value(m: Machine, value: Value) -> Value:
-    info = objects.class_of(m, value)
-    is_mixed = info is not None and info.is_enum and not {"builtins:int", "builtins:str"}.isdisjoint(info.lineage)
-    return objects.get_field(m, value, "value") if is_mixed else value
-
-
 def _same_item(m: Machine, a: Value, b: Value) -> Operand:
     """How containers compare their items."""
     return (a is b and isinstance(a, Tensor)) or equal(m, a, b)
@@ -55,7 +49,7 @@ def _compare_builtin(m: Machine, name: str, a: Value, b: Value) -> Value:
         return tensor_operation(m, name, [a, b])
     if name == "ne":
         return negate(equal(m, a, b))
-    a, b = _enum_value(m, a), _enum_value(m, b)
+    a, b = objects.enum_value(m, a), objects.enum_value(m, b)
     if (is_plain(a) and is_plain(b)) or (is_number(a) and is_number(b)):
         return plain(fold(getattr(operator, name), a, b))
     if is_string(a) and is_string(b):
@@ -198,7 +192,7 @@ def sort(m: Machine, items: Value, *, key: Value = None, reverse: Value = False)
 
 
 def _comparable(m: Machine, value: Value) -> Value:
-    value = _enum_value(m, boxing.narrow(m, value))
+    value = objects.enum_value(m, boxing.narrow(m, value))
     if isinstance(value, tuple):
         return tuple(_comparable(m, part) if isinstance(part, Tensor) and not part.rank else part for part in value)
     return numbers.scalar(m, value) if isinstance(value, Tensor) else value
@@ -213,6 +207,9 @@ def sorted_(m: Machine, iterable: Value, /, *, key: Value = None, reverse: Value
 
 @builtin("dict.__eq__", "set.__eq__")
 def equal_tables(m: Machine, a: Value, b: Value) -> Value:
+    if a.cls == b.cls:
+        dicts.require_ordinary(a)
+
     def step(loop: loops.Loop, key: Value) -> tuple[()]:
         ours, theirs = (m.attempt(lambda side=side: dicts.get(m, side, key, UNDEFINED)) for side in (a, b))  # type: ignore[misc]
         m.branch(is_(m, theirs, UNDEFINED), lambda: loop.leave(False), lambda: None)

@@ -8,7 +8,7 @@ from tensorscript.dialects.dtypes import INDEX
 from tensorscript.dialects.formula import Operand, Size, plain, symbol
 from tensorscript.dialects.operators.core import Raise, Unsupported, require
 from tensorscript.dialects.terms import UNDEFINED, Builtin, Record
-from tensorscript.passes.aten.evaluator import boxing, calls, exceptions, loops, objects
+from tensorscript.passes.aten.evaluator import boxing, calls, exceptions, loops, objects, types
 from tensorscript.passes.aten.evaluator.builtins import general, iteration, sequences
 from tensorscript.passes.aten.evaluator.builtins.table import builtin, call_builtin
 from tensorscript.passes.aten.evaluator.machine import Machine
@@ -17,12 +17,14 @@ from tensorscript.passes.aten.evaluator.values import (
     DynamicKey,
     Object,
     Value,
+    is_number,
+    is_string,
     key_of,
     kind_of,
     tuple_items,
 )
 
-VIEW = Builtin("dict_view")
+VIEW, COUNTER = Builtin("dict_view"), Builtin("collections.Counter")
 _DYNAMIC = object()
 
 
@@ -34,6 +36,29 @@ def _hashable(m: Machine, key: Value) -> Value:
         raise Unsupported("an object that defines __eq__ or __hash__ cannot be a key in compiled code")
     items = [_hashable(m, item) for item in tuple_items(key) or ()]
     return tuple(items) if isinstance(key, tuple) else key
+
+
+def _key_for(m: Machine, table: Value, key: Value, is_stored: bool = False) -> Value:
+    """The key as this table would hold it: a member of an IntEnum or a StrEnum equals its value."""
+    key, contents = _hashable(m, key), m.contents(table)
+    if contents is not None:
+        held = [other for other, _ in contents.values()]
+        has_plain = any(is_number(other) or is_string(other) for other in held)
+    else:
+        part = boxing.materialize(m, table).summary.part("key")
+        options = () if isinstance(part, types.Anything) else types.members_of(part)
+        held = [option.value for option in options if isinstance(option, types.StaticType)]
+        has_plain = any(isinstance(option, types.NumberType | types.StringType) for option in options)
+    members = [other for other in held if isinstance(other, Object) and objects.enum_value(m, other) is not other]
+    value = objects.enum_value(m, key)
+    if not (members or value is not key) or not (is_number(value) or is_string(value)):
+        return key
+    if has_plain and (members or is_stored):
+        raise Unsupported("members of an enum and the plain values that they equal cannot be keys of one dict or set")
+    for member in members:
+        if key is member or m.decide(call_builtin(m, "eq", [member, value], {})):
+            return member
+    return value if has_plain else key
 
 
 def _filed_under(m: Machine, key: Value, contents: Any) -> Any:
@@ -55,7 +80,7 @@ def _find(m: Machine, table: Value, key: Value) -> Any:
 
 @builtin("dict.get")
 def get(m: Machine, table: Value, key: Value, default: Value = None) -> Value:
-    key, contents = _hashable(m, key), m.contents(table)
+    key, contents = _key_for(m, table, key), m.contents(table)
     if (filed := _filed_under(m, key, contents)) is not _DYNAMIC:
         return contents[filed][1] if filed in contents else default
     entry = _find(m, table, key)
@@ -68,8 +93,19 @@ def _missing(m: Machine, key: Value) -> Value:
 
 
 @builtin("dict.__getitem__")
+def item_or_default(m: Machine, table: Value, key: Value) -> Value:
+    if table.cls is None:
+        return subscript(m, table, key)
+    key = _hashable(m, key)
+    return m.branch(
+        contains(m, table, key),
+        lambda: subscript(m, table, key),
+        lambda: call_builtin(m, f"{table.cls.name}.__missing__", [table, key], {}),
+    )
+
+
 def subscript(m: Machine, table: Value, key: Value) -> Value:
-    key, contents = _hashable(m, key), m.contents(table)
+    key, contents = _key_for(m, table, key), m.contents(table)
     if (filed := _filed_under(m, key, contents)) is not _DYNAMIC:
         return contents[filed][1] if filed in contents else _missing(m, key)
     entry = _find(m, table, key)
@@ -81,14 +117,14 @@ def subscript(m: Machine, table: Value, key: Value) -> Value:
 
 @builtin("dict.__contains__", "set.__contains__")
 def contains(m: Machine, table: Value, key: Value) -> Operand:
-    key, contents = _hashable(m, key), m.contents(table)
+    key, contents = _key_for(m, table, key), m.contents(table)
     filed = _filed_under(m, key, contents)
     return _find(m, table, key) >= 0 if filed is _DYNAMIC else filed in contents
 
 
 @builtin("dict.__setitem__", "set.add")
 def assign(m: Machine, table: Value, key: Value, value: Value = None) -> None:
-    key, contents = _hashable(m, key), sequences.editable(m, table)
+    key, contents = _key_for(m, table, key, is_stored=True), sequences.editable(m, table)
     if (filed := _filed_under(m, key, contents)) is not _DYNAMIC:
         m.store(table, {**contents, filed: (contents[filed][0] if filed in contents else key, value)})
         return
@@ -99,16 +135,21 @@ def assign(m: Machine, table: Value, key: Value, value: Value = None) -> None:
 
 @builtin("set.discard")
 def discard(m: Machine, table: Value, key: Value) -> None:
-    key, contents = _hashable(m, key), sequences.editable(m, table)
+    key, contents = _key_for(m, table, key), sequences.editable(m, table)
     if (filed := _filed_under(m, key, contents)) is not _DYNAMIC:
         m.store(table, {other: pair for other, pair in contents.items() if other != filed})
     else:
         m.runtime("dicts.discard", (sequences.mutable(m, table).ssa, boxing.box(m, key)), effect="containers")
 
 
-@builtin("dict.pop", "dict.__delitem__", "set.remove")
+@builtin("dict.__delitem__", "set.remove")
+def delete(m: Machine, table: Value, key: Value) -> None:
+    pop(m, table, key, None if table.cls == COUNTER else UNDEFINED)
+
+
+@builtin("dict.pop")
 def pop(m: Machine, table: Value, key: Value, default: Value = UNDEFINED) -> Value:
-    key = _hashable(m, key)
+    key = _key_for(m, table, key)
     value = subscript(m, table, key) if default is UNDEFINED else get(m, table, key, default)
     discard(m, table, key)
     return value
@@ -206,7 +247,14 @@ def update(m: Machine, table: Value, source: Value = (), /, **keywords: Value) -
         assign(m, table, key, value)
 
 
-@builtin("dict", "dict.copy", "collections.OrderedDict")
+@builtin("dict.copy")
+def copy(m: Machine, source: Value) -> Object:
+    table = m.allocate("dict", {}, source.cls)
+    update(m, table, source)
+    return table
+
+
+@builtin("dict", "collections.OrderedDict")
 def to_dict(m: Machine, source: Value = (), /, **keywords: Value) -> Object:
     table = m.allocate("dict", {})
     update(m, table, source, **keywords)
@@ -221,15 +269,21 @@ def make_dict(m: Machine, *pairs: Value) -> Object:
     return table
 
 
+def require_ordinary(*tables: Value) -> None:
+    if any(getattr(table, "cls", None) == COUNTER for table in tables):
+        raise Unsupported("operators on a Counter are not supported; convert it with dict()")
+
+
 @builtin("dict.__ior__")
 def merge_in_place(m: Machine, table: Value, other: Value) -> Value:
+    require_ordinary(table)
     update(m, table, other)
     return table
 
 
 @builtin("dict.__or__")
 def merge(m: Machine, a: Value, b: Value) -> Value:
-    return merge_in_place(m, to_dict(m, a), b) if kind_of(b) == "dict" else NOT_IMPLEMENTED
+    return merge_in_place(m, copy(m, a), b) if kind_of(b) == "dict" else NOT_IMPLEMENTED
 
 
 @builtin("set.update")

@@ -70,8 +70,8 @@ def _truth(m: Machine, value: Value) -> Operand:
         return truth(m, sequences.length(m, value))
     if isinstance(value, Opaque):
         raise Unsupported(value.description)
-    if (info := objects.class_of(m, value)) and info.is_enum and "builtins:int" in info.lineage:
-        return truth(m, objects.get_field(m, value, "value"))
+    if (content := objects.enum_value(m, value)) is not value:
+        return truth(m, content)
     return bool(value) if value is None or is_number(value) else True
 
 

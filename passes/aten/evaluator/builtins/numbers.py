@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tensorscript.dialects.dtypes import BOOL, FLOAT64, INDEX, INT64
-from tensorscript.dialects.formula import Expr, Operand, apply, as_expr, cast, minimum, plain, select
+from tensorscript.dialects.formula import Expr, Operand, apply, as_expr, cast, minimum, plain, select, symbol
 from tensorscript.dialects.formula.build import MATH_FUNCTIONS
 from tensorscript.dialects.formula.expr import INT_RANGE
 from tensorscript.dialects.formula.index import factors_of, opaque, terms_of
@@ -196,6 +196,30 @@ def float_(m: Machine, value: Value = 0.0) -> Value:
     )
 
 
+def _round_integer(number: Operand, digits: int) -> Value:
+    """Halves go to the even multiple."""
+    if digits >= 0:
+        return number
+    unit = 10 ** min(-digits, 19)
+    quotient, remainder = arithmetic("floordiv", number, unit), arithmetic("mod", number, unit)
+    rounds_up = remainder + quotient % 2 > unit // 2
+    return arithmetic("mul", arithmetic("add", quotient, rounds_up), unit)
+
+
+@builtin("int.bit_length", "bool.bit_length")
+def bit_length(m: Machine, number: Value) -> Value:
+    if not isinstance(number, Expr):
+        return number.bit_length()
+    return symbol(m.runtime("numerals.bit_length", m.numbers(index(m, number)), INDEX.ir_type), INDEX, (0, 64))
+
+
+@builtin("float.is_integer")
+def has_no_fraction(m: Machine, number: Value) -> Value:
+    if not isinstance(number, Expr):
+        return number.is_integer()
+    return is_finite(number) & (apply("floor", number) == number)
+
+
 @builtin("round")
 def round_(m: Machine, number: Value, ndigits: Value = None) -> Value:
     value, digits = real(m, number), boxing.narrow(m, ndigits)
@@ -204,8 +228,7 @@ def round_(m: Machine, number: Value, ndigits: Value = None) -> Value:
     if not isinstance(value, Expr) and not isinstance(digits, Expr):
         return fold(round, value, digits)
     if is_integer(value):
-        require(digits >= 0, "rounding an int to negative digits at run time is not supported", "ValueError")
-        return index(m, value)
+        return _round_integer(index(m, value), boxing.observe(m, index(m, digits)))
     return stage().routine("numerals.round", value, index(m, digits), result=FLOAT64)
 
 
@@ -228,6 +251,10 @@ def _c_function(name: str, *numbers: Operand) -> Expr:
     operands = [as_number(number, FLOAT64) for number in numbers]
     if name == "log" and len(operands) == 2:
         return _float_operation("truediv", *[_c_function("log", operand) for operand in operands])
+    if name == "hypot" and len(operands) != 2:
+        return _c_function(name, _c_function(name, *operands[:-1]) if len(operands) > 2 else 0.0, operands[-1])
+    if name == "pow":
+        require((operands[0] != 0) | ~(operands[1] < 0) | ~is_finite(operands[1]), "math domain error", "ValueError")
     result = stage().evaluate(apply({"fabs": "abs", "gamma": "tgamma", "fmod": "rem"}.get(name, name), *operands))
     require(
         (result == result) | (operands[0] != operands[0]) | (operands[-1] != operands[-1]),

@@ -78,6 +78,7 @@ def _special(m: Machine, value: Value, name: str, complaint: str, *arguments: Va
         return tensors.call_operator(m, prefix + name.strip("_"), [value, *arguments], {})
     if isinstance(value, Opaque):
         raise Unsupported(value.description)
+    value = objects.enum_value(m, value)
     if not is_builtin(implementation := f"{kind_of(value)}.{name}"):
         raise Raise("TypeError", f"'{objects.type_name(m, value)}' object {complaint}")
     return call_builtin(m, implementation, [value, *arguments], {})

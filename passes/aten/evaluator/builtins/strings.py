@@ -47,12 +47,18 @@ def length(m: Machine, text: Value) -> Size:
 
 @builtin("str.join")
 def join(m: Machine, separator: Value, iterable: Value) -> Value:
-    def step(_: loops.Loop, item: Value, text: Value, between: Value) -> tuple[Value, Value]:
+    parts = m.allocate("list", ())
+
+    def step(_: loops.Loop, item: Value) -> tuple[()]:
         if not is_string(item := plain_string(m, item)):
             raise Raise("TypeError", f"sequence item: expected str instance, {kind_of(item)} found")
-        return concatenate(m, [text, between, item]), separator
+        sequences.append(m, parts, item)
+        return ()
 
-    return iteration.for_each(m, iterable, step, "", "")[0]
+    iteration.for_each(m, iterable, step)
+    if (known := m.contents(parts)) is not None and (len(known) <= sequences.SHORT or is_plain((separator, *known))):
+        return concatenate(m, [piece for part in known for piece in (separator, boxing.current(m, part))][1:])
+    return Text(m.runtime("strings.join", (boxing.lower(m, separator), boxing.lower(m, parts)), prim.STR))
 
 
 def _listed(m: Machine, opening: str, iterable: Value, closing: str) -> Value:
@@ -96,10 +102,8 @@ def enum_as_shown(m: Machine, member: Value) -> Value:
 
 
 def plain_string(m: Machine, value: Value) -> Value:
-    """The value, narrowed; for a member of an enum that derives from `str`, its text."""
-    value = boxing.narrow(m, value)
-    info = objects.class_of(m, value)
-    return objects.get_field(m, value, "value") if info and info.is_enum and "builtins:str" in info.lineage else value
+    """The value, narrowed; for a member of an enum that derives from `str` or `int`, that."""
+    return objects.enum_value(m, boxing.narrow(m, value))
 
 
 def _repr(m: Machine, value: Value) -> Value:
@@ -131,7 +135,7 @@ def _repr(m: Machine, value: Value) -> Value:
         return _record_text(m, value, fields)
     if kind_of(value) == "object" and exceptions.is_exception_class(m, value.cls):
         return _listed(m, f"{objects.class_name(m, value.cls)}(", objects.get_field(m, value, "args"), ")")
-    if kind_of(value) == "dict":
+    if kind_of(value) == "dict" and value.cls is None:
         entries = iteration.map_(m, Builtin("dict.entry_text"), calls.call_method(m, value, "items"))
         return concatenate(m, ["{", join(m, ", ", entries), "}"])
     if kind_of(value) == "dict_view":

@@ -74,7 +74,7 @@ def copy(m: Machine, value: Value) -> Value:
         return value
     if value.kind == "object":
         return m.allocate("object", _fields(m, value), value.cls)
-    return call_builtin(m, value.kind, [value], {})
+    return call_builtin(m, f"{value.kind}.copy", [value], {})
 
 
 def _is_immutable(type_: types.Type) -> bool:

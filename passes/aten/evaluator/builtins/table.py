@@ -74,9 +74,10 @@ def call_builtin(m: Machine, name: str, arguments: Sequence[Value], keywords: Ma
 def find_method(receiver: Value, name: str) -> str | None:
     from tensorscript.passes.aten.evaluator import tensors
 
-    qualified = f"{kind_of(receiver)}.{name}"
-    if qualified in table():
-        return qualified
+    subclass = getattr(receiver, "cls", None) if kind_of(receiver) == "dict" else None
+    for owner in [subclass.name, "dict"] if subclass else [kind_of(receiver)]:
+        if (qualified := f"{owner}.{name}") in table():
+            return qualified
     found = tensors.operator_name(receiver, name) if isinstance(receiver, Tensor) else None
     return found and f"aten.{found}"
 
