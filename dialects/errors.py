@@ -85,3 +85,7 @@ def compile_error_class(python_error: str) -> type[CompileError]:
 
 class InternalError(CompileError):
     """A fault of the compiler, not of the program."""
+
+
+class LoadError(RuntimeError):
+    """A file that is damaged, or is no saved module."""

@@ -42,6 +42,16 @@ _SCALARS: dict[type, Attribute] = {
 }
 
 
+class CodeValue:
+    """An object that stands for a function, a class or a constant that exists in IR only."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        raise TypeError("this part of a loaded module can be called from its compiled code only")
+
+    def __deepcopy__(self, memo: object) -> CodeValue:
+        return self
+
+
 class ClassSource(Protocol):
     """Where the members of a class come from: a Python class, or a class of a program that was saved or transformed."""
 
@@ -112,8 +122,10 @@ def _given_source(obj: object) -> ClassSource | None:
 def is_instance(obj: object) -> bool:
     """Whether compiled code sees an object as an instance of a class of the program."""
     if _given_source(obj) or isinstance(obj, enum.Enum | types.SimpleNamespace):
-        return not isinstance(obj, type)
-    is_builtin = isinstance(obj, type | int | float | str | tuple | types.FunctionType) or library.is_tensor(obj)
+        return not isinstance(obj, type | tuple)
+    is_builtin = isinstance(
+        obj, type | int | float | str | tuple | types.FunctionType | CodeValue
+    ) or library.is_tensor(obj)
     is_container = isinstance(obj, list | dict | set) and not isinstance(obj, library.torch_type("nn.Module"))
     return not is_builtin and not is_container and library.is_compiled_source(type(obj).__module__)
 

@@ -17,11 +17,11 @@ from tensorscript.dialects import module, prim
 from tensorscript.dialects.builder import create, erase, terms
 from tensorscript.dialects.terms import Builtin, Container, Input, Record, Ref, Term, Token, subterms
 from tensorscript.frontend import library, markers, standins
-from tensorscript.frontend.class_types import HOOKS, ClassType, Slot, annotations_of, assigned_attributes
+from tensorscript.frontend.class_types import HOOKS, SOURCE, ClassType, Slot, annotations_of, assigned_attributes
 from tensorscript.frontend.classes import PythonClass
 from tensorscript.frontend.desugar import Given, template
 from tensorscript.frontend.snapshot import ClassNamespace, Describe, Namespace, Snapshot
-from tensorscript.frontend.stored import Importer, StoredCode, StoredProgram
+from tensorscript.frontend.stored import Importer, StoredClass, StoredCode, StoredConstant, StoredProgram
 
 ROOT = "self"
 
@@ -188,10 +188,6 @@ class Program:
             self._importers[stored] = Importer(self, stored)
         return self._importers[stored]
 
-    @staticmethod
-    def is_stored(obj: object) -> bool:
-        return isinstance(obj, StoredCode)
-
     def assume(self, cls: type, name: str) -> None:
         self.assumed.setdefault((cls, name), getattr(cls, name))
 
@@ -217,6 +213,8 @@ class Program:
 
     def class_ref(self, cls: type) -> Ref:
         """A class as a value: to make instances of, or to test for."""
+        if isinstance(given := vars(cls).get(SOURCE), StoredClass):
+            return self.importer(given.stored).ref(given.symbol)
         source = PythonClass(cls)
         if source.is_interface:
             return self.class_builder(ClassType(source)).ref
@@ -245,6 +243,8 @@ class Program:
         """The term for a function, a class or a constant of a library."""
         if isinstance(obj, StoredCode):
             return self.importer(obj.stored).ref(obj.symbol)
+        if isinstance(obj, StoredConstant):
+            return obj.term
         if isinstance(obj, _Callback):
             return self.callback_term(obj.function)
         obj = unwrap(obj)
@@ -329,7 +329,9 @@ class Program:
     def python_object(self, symbol: str) -> Any:
         """The class or function that a symbol was made from, if it was."""
         if symbol in self.by_symbol:
-            return self.python_classes.get(self.by_symbol[symbol].op.python_name.data)
+            builder = self.by_symbol[symbol]
+            found, source = self.python_classes.get(builder.op.python_name.data), builder.class_type.source
+            return source.python_class if found is None and isinstance(source, StoredClass) else found
         return next((function for function, ref in self.functions.items() if ref.symbol == symbol), None)
 
     # The whole

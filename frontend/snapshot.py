@@ -124,7 +124,7 @@ class Snapshot:
             if parts[0].name == "method":
                 self.program.need_everywhere(value.__name__)
             return Record(parts[0], self.term(parts[1], name))
-        if isinstance(value, Namespace) or (is_instance(value) and not self.program.is_stored(value)):
+        if isinstance(value, Namespace) or is_instance(value):
             return self.instance(value, name)
         return self.program.code_term(value)
 

@@ -6,6 +6,8 @@ IR was made, so the code is typed anew each time that it is imported into a prog
 
 from __future__ import annotations
 
+import builtins
+import collections
 import dataclasses
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -20,7 +22,7 @@ from tensorscript.dialects.builder import Builder, replace
 from tensorscript.dialects.copying import OpT, changed_copy, changed_type
 from tensorscript.dialects.terms import Ref, Term, Token
 from tensorscript.frontend import standins
-from tensorscript.frontend.class_types import HOOKS, ClassType, Slot
+from tensorscript.frontend.class_types import HOOKS, SOURCE, ClassType, CodeValue, Slot
 from tensorscript.frontend.classes import PythonClass, add_call
 from tensorscript.frontend.snapshot import Namespace
 
@@ -37,6 +39,8 @@ class StoredProgram:
     """By symbol, the instances that code refers to: namespaces, enum members and defaults."""
     python_classes: dict[str, type] = field(default_factory=dict)
     callbacks: dict[str, Any] = field(default_factory=dict)
+    made_classes: dict[str, type] = field(default_factory=dict)
+    """By symbol, the Python classes that stand in for those that are not at hand."""
     has_source: bool = False
     """Whether a member that the IR lacks may be translated from the Python class."""
 
@@ -52,14 +56,18 @@ class StoredProgram:
 
 
 @dataclass(frozen=True)
-class StoredCode:
+class StoredCode(CodeValue):
     """A function or class of a stored program, as a value that an attribute can hold."""
 
     stored: StoredProgram
     symbol: str
 
-    def __deepcopy__(self, memo: object) -> StoredCode:
-        return self
+
+@dataclass(frozen=True)
+class StoredConstant(CodeValue):
+    """An operator, a dtype or the like, in a process that may lack the library that it comes from."""
+
+    term: Term
 
 
 @dataclass(frozen=True)
@@ -88,6 +96,18 @@ class StoredClass(StoredCode):
     @property
     def is_interface(self) -> bool:
         return isinstance(self.op, module.InterfaceOp)
+
+    @property
+    def python_class(self) -> type:
+        """A class for the instances that Python gets to see, which has their fields but not their methods."""
+        if self.symbol not in self.stored.made_classes:
+            attributes = {op.member.data: op.value.data for op in self.op.members(module.ClassAttrOp)}
+            named = [vars(builtins).get(name.removeprefix("builtins:")) for name in self.op.bases.data]
+            errors = [cls for cls in named if isinstance(cls, type) and issubclass(cls, BaseException)]
+            fields = attributes.get("_fields")
+            bases = errors[:1] if fields is None else [collections.namedtuple("Fields", fields, rename=True)]
+            self.stored.made_classes[self.symbol] = type(self.name, tuple(bases), {SOURCE: self})
+        return self.stored.made_classes[self.symbol]
 
     def declared(self, slot: str) -> Attribute | ClassType | None:
         type_ = self.slots[slot].type.data if slot in self.slots else None

@@ -20,7 +20,8 @@ _HOMES = {
     "tensorscript.inspection": ("lower",),
     "tensorscript.profiling": ("profile",),
     "tensorscript.settings": ("get_num_threads", "set_num_threads"),
-    "tensorscript.dialects.errors": ("CompileError",),
+    "tensorscript.dialects.errors": ("CompileError", "LoadError"),
+    "tensorscript.archive.file": ("load", "save"),
     "tensorscript.frontend.markers": (
         "Attribute",
         "annotate",

@@ -17,7 +17,7 @@ from xdsl.dialects.builtin import ModuleOp
 from tensorscript.dialects.errors import CompileError
 from tensorscript.dumping import dump
 from tensorscript.execution.bridge import NO_MATCH
-from tensorscript.execution.engine import Engine, Entry
+from tensorscript.execution.engine import LOCK, Engine, Entry
 from tensorscript.execution.results import Miss
 from tensorscript.execution.variants import FROZEN
 from tensorscript.frontend import markers
@@ -28,7 +28,7 @@ from tensorscript.functions import compiled_method
 from tensorscript.transforming import transformed
 
 T = TypeVar("T")
-_LOCK, _ORIGINAL = "_tensorscript_lock", "_tensorscript_original"
+_ORIGINAL = "_tensorscript_original"
 _SHARED = ("_parameters", "_buffers", "_non_persistent_buffers_set")
 """The registries that a compiled module shares with its original, so that each sees the other's changes."""
 
@@ -42,7 +42,7 @@ class ScriptModule(torch.nn.Module):  # type: ignore[misc]
     """A compiled module. Subclass it to mark methods with `script_method`, or get one from `script`."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        self.__dict__.update({SOURCE: _source_for(type(self)), _LOCK: threading.RLock()})
+        self.__dict__.update({SOURCE: _source_for(type(self)), LOCK: threading.RLock()})
         super().__init__(*args, **kwargs)
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -54,7 +54,7 @@ class ScriptModule(torch.nn.Module):  # type: ignore[misc]
 
     @functools.cached_property
     def _tensorscript_engine(self) -> Engine:
-        return Engine(self, vars(self)[_LOCK])
+        return Engine(self, vars(self)[LOCK])
 
     @functools.cached_property
     def _tensorscript_call(self) -> Entry:
@@ -75,7 +75,7 @@ class ScriptModule(torch.nn.Module):  # type: ignore[misc]
         """What a slot holds once `value` is assigned to it."""
         value = _unwrapped(value)
         if isinstance(value, torch.nn.Module):
-            value = script_module(value, vars(self).get(_LOCK))
+            value = script_module(value, vars(self).get(LOCK))
         if SOURCE in vars(self):
             check_assignment(vars(self)[SOURCE], name, value)
         return value
@@ -137,16 +137,21 @@ class ScriptModule(torch.nn.Module):  # type: ignore[misc]
             name: value for name, value in vars(self).items() if name == SOURCE or not name.startswith("_tensorscript")
         }
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        from tensorscript.archive.file import pickled
+
+        return pickled(self)
+
     def __copy__(self) -> ScriptModule:
         twin: ScriptModule = object.__new__(type(self))
-        twin.__dict__.update(self.__getstate__(), **{_LOCK: vars(self)[_LOCK]})
+        twin.__dict__.update(self.__getstate__(), **{LOCK: vars(self)[LOCK]})
         return twin
 
     def __deepcopy__(self, memo: dict[Any, Any]) -> ScriptModule:
         twin: ScriptModule = object.__new__(type(self))
         memo[id(self)] = twin
         state = self.__getstate__()
-        shared = {SOURCE: state.pop(SOURCE), _LOCK: memo.setdefault(id(vars(self)[_LOCK]), threading.RLock())}
+        shared = {SOURCE: state.pop(SOURCE), LOCK: memo.setdefault(id(vars(self)[LOCK]), threading.RLock())}
         # A tensor that a hook computed from parameters cannot be copied as it is.
         for name, value in state.items():
             if isinstance(value, torch.Tensor) and not value.is_leaf:
@@ -163,6 +168,12 @@ class ScriptModule(torch.nn.Module):  # type: ignore[misc]
     def class_type(self) -> ClassType:
         """Equal for instances that share their methods."""
         return class_type_of(self)
+
+    def save(self, f: Any, _extra_files: dict[str, str | bytes] | None = None) -> None:
+        """`tensorscript.save`."""
+        from tensorscript.archive.file import save
+
+        save(self, f, _extra_files)
 
     def clone(self) -> ScriptModule:
         """A copy with its own state and new class types, which are shared as the old ones were."""
@@ -220,7 +231,7 @@ def _twin_of(module: Any, twins: dict[int, Any], lock: Any) -> Any:
     for name, value in vars(module).items():
         is_registry = type(value) is OrderedDict and name.startswith("_") and name not in _SHARED
         twin.__dict__[name] = copy.copy(value) if is_registry else _unwrapped(value)
-    twin.__dict__.update({SOURCE: PythonClass(type(module)), _LOCK: lock})
+    twin.__dict__.update({SOURCE: PythonClass(type(module)), LOCK: lock})
     twin.__dict__["_modules"] = {name: _twin_of(child, twins, lock) for name, child in module._modules.items()}
     return twin
 

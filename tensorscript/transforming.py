@@ -11,6 +11,8 @@ from xdsl.passes import ModulePass
 from tensorscript.dialects import make_context, module
 from tensorscript.execution.compiler import without_collection
 from tensorscript.execution.engine import compiling
+from tensorscript.execution.guards import is_module
+from tensorscript.frontend import library
 from tensorscript.frontend.class_types import SOURCE
 from tensorscript.frontend.program import ROOT, Program
 from tensorscript.frontend.signature import History
@@ -20,10 +22,14 @@ T = TypeVar("T")
 
 
 def program_of(root: Any) -> Program:
-    """A program that holds an object as it is now, and nothing of what it was before."""
+    """A program that holds an object as it is now, with every value but the tensors spelt out."""
     with compiling, without_collection():
         program = Program()
-        program.take_snapshot(History().describer(lambda _: False, lambda _: False), **{ROOT: root})
+        is_bare = is_module(root) and not isinstance(root, library.torch_type("nn.Module"))
+        describe = History().describer(lambda _: is_bare, lambda _: False)
+        program.take_snapshot(
+            lambda name, value: describe(name, value) if library.is_tensor(value) else None, **{ROOT: root}
+        )
     return program
 
 

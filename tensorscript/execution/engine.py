@@ -24,6 +24,8 @@ from tensorscript.frontend.program import ROOT, Program
 from tensorscript.frontend.signature import History
 
 MOST_VARIANTS = 64
+LOCK = "_tensorscript_lock"
+"""Where the modules of one tree keep the lock on its state."""
 compiling = threading.RLock()
 """One compile at a time: they share the interned formulas, and LLVM."""
 os.register_at_fork(before=compiling.acquire, after_in_parent=compiling.release, after_in_child=compiling.release)
@@ -32,7 +34,8 @@ os.register_at_fork(before=compiling.acquire, after_in_parent=compiling.release,
 class Engine:
     """The compiled side of one module, object or function."""
 
-    def __init__(self, root: Any, state_lock: Any = None) -> None:
+    def __init__(self, root: Any, state_lock: Any = None, arrays_are_tensors: bool = False) -> None:
+        self.arrays_are_tensors = arrays_are_tensors
         self.root, self.program = root, Program()
         self.frozen: Frozen | None = getattr(root, "__dict__", {}).get(FROZEN)
         self.state_lock = state_lock or threading.RLock()
@@ -68,7 +71,9 @@ class Engine:
         """The `module` stage, without a call."""
         with compiling, without_collection():
             self.renew_program()
-            self.program.take_snapshot(History().describer(lambda _: False, self.is_frozen), **{ROOT: self.root})
+            self.program.take_snapshot(
+                History().describer(lambda _: self.arrays_are_tensors, self.is_frozen), **{ROOT: self.root}
+            )
             return self.program.module.clone()
 
     def learn_changes(self, executable: Executable) -> bool:
@@ -237,7 +242,9 @@ class Entry:
         self.engine.renew_program()
         engine, program = self.engine, self.engine.program
         torch_names: set[str] = set()
-        describe = history.describer(lambda name: name.split("[")[0].split(".")[0] in torch_names, engine.is_frozen)
+        describe = history.describer(
+            lambda name: engine.arrays_are_tensors or name.split("[")[0].split(".")[0] in torch_names, engine.is_frozen
+        )
         root = program.take_snapshot(describe, **{ROOT: engine.root})[ROOT]
         if self.method is not None and isinstance(root, Ref):
             program.by_symbol[program.snapshot.classes[root.symbol].symbol].need(self.method)

@@ -140,6 +140,10 @@ class Helper:
         if isinstance(meaning, Ref) and meaning.symbol in self.kept:
             return kept[self.kept[meaning.symbol]]
         found = python_object(meaning, self.program)
+        # The name may come from a saved module, which must not get to call whatever it likes.
+        is_class = isinstance(found, type) and (kind is not Kind.TUPLE or issubclass(found, tuple | slice | range))
+        if kind is not Kind.STATIC and not is_class:
+            raise CompileError("this value cannot be handed from compiled code to Python")
         if kind is Kind.TUPLE:
             is_spread = found in (slice, range) or (
                 hasattr(found, "_fields") and not found.__module__.startswith("torch.return")

@@ -50,6 +50,13 @@ class Frozen:
     """The attributes that compiled code assigns, by the id of their module."""
     users: WeakSet[Any] = field(default_factory=WeakSet)
     """The engines whose code takes the rest for granted."""
+    kept: list[tuple[Any, str]] = field(default_factory=list)
+    """The holder and the name of each of the `preserved_attrs`."""
+
+    def preserved(self, root: Any) -> list[str]:
+        """The `preserved_attrs`, as paths from one of the modules."""
+        paths = {id(module): f"{path}." * bool(path) for path, module in root.named_modules()}
+        return [paths[id(holder)] + name for holder, name in self.kept if id(holder) in paths]
 
     def forget_code(self) -> None:
         for engine in self.users:

@@ -1,0 +1,106 @@
+"""A loaded module in a process without torch."""
+
+from __future__ import annotations
+
+import copy
+import functools
+from collections import OrderedDict
+from collections.abc import Iterator
+from typing import Any, Self
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+
+from tensorscript.archive import weights
+from tensorscript.dialects.module import REGISTRIES
+from tensorscript.execution.engine import LOCK, Engine, Entry
+from tensorscript.execution.results import store_attribute
+from tensorscript.execution.variants import FROZEN
+from tensorscript.frontend.class_types import HOOKS, SOURCE, ClassType, class_type_of, slot_values
+from tensorscript.frontend.conformance import check_assignment
+
+
+class BareModule:
+    """It keeps its calls, attributes, children and state. Its tensors are NumPy arrays that follow torch's rules."""
+
+    def __init__(self) -> None:
+        tables = (*REGISTRIES.values(), *HOOKS, *HOOKS.values(), "_forward_hooks_always_called")
+        self.__dict__.update({name: OrderedDict() for name in tables}, _non_persistent_buffers_set=set())
+
+    @functools.cached_property
+    def _tensorscript_engine(self) -> Engine:
+        return Engine(self, vars(self)[LOCK], arrays_are_tensors=True)
+
+    @functools.cached_property
+    def _tensorscript_call(self) -> Entry:
+        return self._tensorscript_engine.entry("__call__")
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._tensorscript_call(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        for registry in REGISTRIES.values():
+            if name in vars(self).get(registry, ()):
+                return vars(self)[registry][name]
+        raise AttributeError(f"'{type(self).__name__}' object has no attribute '{name}'")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        check_assignment(vars(self)[SOURCE], name, value)
+        frozen = vars(self).get(FROZEN)
+        if frozen is not None and frozen.trusts(self, name) and getattr(self, name, ...) is not value:
+            frozen.forget_code()
+        store_attribute(self, name, value)
+
+    def __deepcopy__(self, memo: dict[Any, Any]) -> Self:
+        held = [value for module in self.modules() for _, _, value in slot_values(module)]
+        arrays = {str(id(value)): value for value in held if isinstance(value, np.ndarray) and id(value) not in memo}
+        memo.update({int(name): array for name, array in weights.copies_of(arrays).items()})
+        twin = memo[id(self)] = object.__new__(type(self))
+        state = {name: value for name, value in vars(self).items() if not name.startswith("_tensorscript")}
+        twin.__dict__.update(copy.deepcopy(state, memo), **{name: vars(self)[name] for name in (SOURCE, LOCK)})
+        return twin
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from tensorscript.archive.file import pickled
+
+        return pickled(self)
+
+    def named_children(self) -> Iterator[tuple[str, BareModule]]:
+        return ((name, child) for name, child in self._modules.items() if child is not None)
+
+    def children(self) -> Iterator[BareModule]:
+        return (child for _, child in self.named_children())
+
+    def named_modules(self, prefix: str = "") -> Iterator[tuple[str, BareModule]]:
+        yield prefix, self
+        for name, child in self.named_children():
+            yield from child.named_modules(f"{prefix}.{name}" if prefix else name)
+
+    def modules(self) -> Iterator[BareModule]:
+        return iter({id(module): module for _, module in self.named_modules()}.values())
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            f"{path}.{name}" if path else name: tensor
+            for path, module in self.named_modules()
+            for name, tensor in (*module._parameters.items(), *module._buffers.items())
+            if tensor is not None and name not in module._non_persistent_buffers_set
+        }
+
+    def train(self, mode: bool = True) -> Self:
+        for module in self.modules():
+            module.training = mode
+        return self
+
+    def eval(self) -> Self:
+        return self.train(False)
+
+    @property
+    def graph(self) -> ModuleOp:
+        """The `module` stage."""
+        return self._tensorscript_engine.graph()
+
+    @property
+    def class_type(self) -> ClassType:
+        """Equal for instances that share their methods."""
+        return class_type_of(self)

@@ -1,0 +1,185 @@
+import copy
+import dataclasses
+import enum
+import functools
+import io
+import json
+import pickle
+import zipfile
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from oracle import assert_close, run_script
+from torch import Tensor, nn
+
+import tensorscript as ts
+
+X = torch.linspace(-1, 1, 6).reshape(2, 3)
+TABLE = torch.arange(3.0)
+
+
+class Mode(enum.Enum):
+    PLAIN = 1
+    SCALED = 2
+
+
+class Output(NamedTuple):
+    value: Tensor
+    calls: int
+
+
+@dataclasses.dataclass
+class Options:
+    gain: float
+
+    def apply(self, x):
+        return x * self.gain
+
+
+@ts.interface
+class Stage(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        pass
+
+
+class Model(nn.Module):
+    stage: Stage
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.second, self.stage = nn.Linear(3, 3), nn.Linear(3, 3), nn.Tanh()
+        self.second.weight = self.first.weight
+        self.register_buffer("total", torch.zeros(2, 3), persistent=False)
+        self.register_buffer("row", self.total[1])
+        self.mode, self.options, self.calls, self.dtype = Mode.SCALED, Options(0.5), 0, torch.float64
+        self.steps = [F.relu, functools.partial(F.softmax, dim=1), self.options.apply, lambda x: x + TABLE]
+        self.last = Output(torch.ones(3), 0)
+        self.stage.register_forward_hook(lambda module, args, result: result * 2)
+
+    def forward(self, x):
+        self.calls += 1
+        x = self.stage(self.second(self.first(x)))
+        for step in self.steps:
+            x = step(x)
+        self.total += x.sum(0)
+        x = x * 3 if self.mode is Mode.SCALED else x
+        self.last = Output((x + self.row).to(self.dtype) + self.last.value.sum(), self.calls)
+        return self.last
+
+    @ts.export
+    def reset(self):
+        self.calls = 0
+
+
+def saved(module, **keywords):
+    stream = io.BytesIO()
+    ts.save(module, stream, **keywords)
+    return stream.getvalue()
+
+
+def reloaded(module):
+    return ts.load(io.BytesIO(saved(module)))
+
+
+@pytest.mark.parametrize(
+    "again",
+    [
+        lambda m: reloaded(reloaded(m)),
+        lambda m: pickle.loads(pickle.dumps(ts.freeze(m))),
+        lambda m: reloaded(m).clone(),
+    ],
+    ids=["twice", "frozen and pickled", "cloned"],
+)
+@torch.no_grad()
+def test_code_state_and_sharing_survive(again):
+    model = Model().eval()
+    loaded = again(ts.script(model))
+    for x in (X, X[:1]):
+        got = loaded(x)
+        assert_close(got, model(x))
+    assert got.calls == loaded.calls == 2 and isinstance(loaded, Model) and isinstance(loaded.first, nn.Linear)
+    assert loaded.first.weight is loaded.second.weight and loaded.first.class_type == loaded.second.class_type
+    assert_close(dict(loaded.state_dict()), dict(model.state_dict()))
+    loaded.reset()
+    assert loaded.calls == 0
+    with pytest.raises(ts.CompileError, match="Stage"):
+        loaded.stage = nn.Bilinear(1, 1, 1)
+
+
+@torch.no_grad()
+def test_a_loaded_module_is_a_child_of_a_new_one():
+    inner = nn.Sequential(nn.Linear(3, 3), nn.BatchNorm1d(3))
+    compiled = ts.script(nn.Sequential(reloaded(ts.script(inner)), nn.ReLU()))
+    for mode in (True, False):
+        assert_close(compiled.train(mode)(X), inner.train(mode)(X).relu())
+
+
+@torch.no_grad()
+def test_it_runs_without_torch_or_source(tmp_path):
+    model = Model()
+    ts.script(model).save(tmp_path / "model.ts")
+    source = """
+        import json, pickle, numpy as np, tensorscript as ts
+        model = ts.freeze(pickle.loads(pickle.dumps(ts.load(sys.argv[1]))).eval())
+        x = np.linspace(-1, 1, 6, dtype=np.float32).reshape(2, 3)
+        model(x)
+        print(json.dumps([model(x).value.tolist(), model.calls, list(model.state_dict())]))
+    """
+    value, calls, names = json.loads(run_script(tmp_path, source, tmp_path / "model.ts", hide_torch=True))
+    model(X)
+    assert_close(np.array(value), model(X).value.numpy())
+    assert (calls, names) == (2, list(model.state_dict()))
+
+
+def test_extra_files():
+    wanted = {"labels": ""}
+    ts.load(io.BytesIO(saved(ts.script(nn.ReLU()), _extra_files={"labels": "cat"})), _extra_files=wanted)
+    assert wanted == {"labels": b"cat"}
+
+
+class Asks(nn.Module):
+    @ts.ignore
+    def ask(self, x):
+        return x
+
+    def forward(self, x):
+        return self.ask(x)
+
+
+def test_a_failed_save_leaves_the_old_file(tmp_path):
+    (tmp_path / "model.ts").write_text("old")
+    with pytest.raises(ts.CompileError, match=r"Asks\.ask, which is marked `ignore`"):
+        ts.save(ts.script(Asks()), tmp_path / "model.ts")
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+def edited(data, member, old, new):
+    stream = io.BytesIO()
+    with zipfile.ZipFile(io.BytesIO(data)) as source, zipfile.ZipFile(stream, "w") as target:
+        assert old in source.read(member)
+        for name in source.namelist():
+            target.writestr(name, source.read(name).replace(old, new) if name == member else source.read(name))
+    return stream.getvalue()
+
+
+def test_bad_files_are_named(tmp_path):
+    data, checkpoint = saved(ts.script(Model())), io.BytesIO()
+    torch.save(copy.deepcopy(nn.Linear(1, 1).state_dict()), checkpoint)
+    cases = {
+        "truncated": data[:-30],
+        "damaged.*CRC": data.replace(b"module.class", b"module.clasS", 1),
+        "torch.save": checkpoint.getvalue(),
+        "Git LFS": b"version https://git-lfs.github.com/spec/v1\n",
+        "format 2": edited(data, "tensorscript.json", b'"format": 1', b'"format": 2'),
+        "outside its storage": edited(data, "tensorscript.json", b"3, [3], [1]", b"4, [3], [1]"),
+        "does not fit": edited(data, "weights.safetensors", b"[3, 3]", b"[9, 3]"),
+        "damaged.*no slot": edited(data, "module.mlir", b'["calls", 0]', b'["other", 0]'),
+    }
+    for message, content in cases.items():
+        with pytest.raises(ts.LoadError, match=message):
+            ts.load(io.BytesIO(content))
+    with pytest.raises(ts.LoadError, match="folder"):
+        ts.load(tmp_path)
