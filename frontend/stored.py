@@ -106,7 +106,10 @@ class StoredClass(StoredCode):
             errors = [cls for cls in named if isinstance(cls, type) and issubclass(cls, BaseException)]
             fields = attributes.get("_fields")
             bases = errors[:1] if fields is None else [collections.namedtuple("Fields", fields, rename=True)]
-            self.stored.made_classes[self.symbol] = type(self.name, tuple(bases), {SOURCE: self})
+            members: dict[str, Any] = {SOURCE: self}
+            if "enum:Enum" in self.op.bases.data:
+                members["__deepcopy__"] = lambda member, memo: member
+            self.stored.made_classes[self.symbol] = type(self.name, tuple(bases), members)
         return self.stored.made_classes[self.symbol]
 
     def declared(self, slot: str) -> Attribute | ClassType | None:

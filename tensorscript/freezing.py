@@ -35,7 +35,7 @@ def mark_frozen(mod: Any, preserved_attrs: Sequence[str] = ()) -> None:
                 frozen.watch_hooks(module)
             frozen.tensors.update({id(value): value for _, _, value in slot_values(module) if library.is_tensor(value)})
     for value in (*kept, *(v for module in mod.modules() if id(module) in changing for _, _, v in slot_values(module))):
-        frozen.tensors.pop(id(value), None)
+        frozen.thaw(value)
 
 
 def freeze(mod: Any, preserved_attrs: Sequence[str] | None = None, optimize_numerics: bool = True) -> Any:

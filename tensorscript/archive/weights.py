@@ -32,7 +32,7 @@ def _bytes_of(tensor: Any) -> bytes:
 
 
 def _storage(tensor: Any) -> tuple[object, Any, int, list[int]] | None:
-    """What tells the memory of a tensor from other memory, all of it as a vector, and the tensor's offset and strides."""
+    """A key for the memory of a tensor, all of that memory as a vector, and the tensor's offset and strides."""
     if not isinstance(tensor, np.ndarray | np.generic):
         flat = tensor.detach().new_empty(0).set_(tensor.untyped_storage())
         return (flat.data_ptr(), flat, tensor.storage_offset(), [*tensor.stride()]) if tensor.numel() else None

@@ -82,7 +82,9 @@ class Engine:
             return False
         objects, frozen = self.program.snapshot.objects, self.frozen
         assigned = {(id(objects[what[1]]), what[2]) for _, what in executable.note("outputs") if what[0] == "attribute"}
-        thawed = [frozen.tensors.pop(id(objects[name]), None) for name in executable.note("thawed")]
+        thawed = executable.note("thawed")
+        for name in thawed:
+            frozen.thaw(objects[name])
         if thawed or not assigned <= frozen.volatile:
             frozen.volatile |= assigned
             frozen.forget_code()

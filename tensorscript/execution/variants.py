@@ -40,6 +40,12 @@ Constants = WeakValueDictionary[str, Constant]
 """By the name of their slot, which says how they are made from the inputs of one engine."""
 
 
+def _memory_of(tensor: Any) -> int:
+    if isinstance(tensor, np.ndarray | np.generic):
+        return id(tensor if tensor.base is None else tensor.base)
+    return (tensor.untyped_storage().data_ptr() if str(tensor.layout) == "torch.strided" else 0) or id(tensor)
+
+
 @dataclass(eq=False)
 class Frozen:
     """What the modules of one frozen tree share."""
@@ -52,6 +58,12 @@ class Frozen:
     """The engines whose code takes the rest for granted."""
     kept: list[tuple[Any, str]] = field(default_factory=list)
     """The holder and the name of each of the `preserved_attrs`."""
+
+    def thaw(self, tensor: Any) -> None:
+        """Stop taking for granted a tensor, and those that share its memory."""
+        if library.is_tensor(tensor):
+            memory = _memory_of(tensor)
+            self.tensors = {key: kept for key, kept in self.tensors.items() if _memory_of(kept) != memory}
 
     def preserved(self, root: Any) -> list[str]:
         """The `preserved_attrs`, as paths from one of the modules."""

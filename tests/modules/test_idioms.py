@@ -235,3 +235,18 @@ def test_the_surface_of_a_module(freeze):
     assert_close(compiled[:2](x), model[:2](x))
     assert_close(copy.copy(compiled)(x), model(x))
     assert all(isinstance(module, ts.ScriptModule) for module in compiled.modules())
+
+
+class Overlapping(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("total", torch.zeros(2, 3))
+        self.register_buffer("row", self.total[1])
+
+    def forward(self, x):
+        self.total.add_(x)
+        return x + self.row.exp()
+
+
+def test_freezing_keeps_the_views_of_what_changes():
+    agrees(Overlapping().eval(), (X,), (X,), compile=lambda m: ts.freeze(ts.script(m)))
