@@ -57,7 +57,7 @@ def programs(name, sample, folder):
     calls = [f"({first}).{name}({rest})", f"({first}).{name}_({rest})", f"({first}).{name}"]
     if callable(reduce(lambda owner, part: getattr(owner, part, None), name.split("."), torch)):
         calls.insert(0, f"torch.{name}({first}, {rest})")
-        calls.append(f"torch.{name}({rest}, {first})")
+        calls += [f"torch.{name}({rest}, {first})"] if sample.args and not sample.kwargs else []
     for call in calls:
         parameters = ", ".join(f"x{position}" for position in range(len(arguments)))
         with tempfile.NamedTemporaryFile("w", suffix=".py", dir=folder, delete=False) as file:
@@ -65,12 +65,19 @@ def programs(name, sample, folder):
         yield call, runpy.run_path(file.name)["program"], arguments
 
 
-def compare(name, program, arguments):
+def larger(tensor):
+    return tensor.new_zeros([size + 2 * (size > 1) for size in tensor.shape])
+
+
+def compare(name, program, arguments, dynamic):
     ours, theirs = copy.deepcopy(arguments), copy.deepcopy(arguments)
     before = torch.get_rng_state()
     want = program(*theirs)
     is_arbitrary = name.startswith(UNINITIALISED) or not torch.equal(before, torch.get_rng_state())
-    got = ts.script(program)(*ours)
+    compiled = ts.script(program)
+    if dynamic:
+        raised_by(compiled, *tree_map_only(torch.Tensor, larger, arguments))
+    got = compiled(*ours)
     if is_arbitrary:
         got, want = tree_map_only(torch.Tensor, torch.zeros_like, (got, want))
     is_half = any(getattr(x, "dtype", None) in HALVES for x in tree_leaves((want, theirs)))
@@ -79,7 +86,7 @@ def compare(name, program, arguments):
         assert_close(*([x for x in tree_leaves(side) if torch.is_tensor(x)] for side in (ours, theirs)))
 
 
-def check(full_name, limit=None, seed=0, dtype=torch.float32):
+def check(full_name, limit=None, seed=0, dtype=torch.float32, dynamic=False):
     """The verdict on an entry, and the reason for it."""
     entry, checked = entries(dtype)[full_name], 0
     with warnings.catch_warnings(), torch.no_grad(), tempfile.TemporaryDirectory() as folder:
@@ -89,7 +96,7 @@ def check(full_name, limit=None, seed=0, dtype=torch.float32):
             for call, program, arguments in programs(entry.name, sample, Path(folder)):
                 if raised_by(lambda: program(*copy.deepcopy(arguments))):  # noqa: B023
                     continue
-                if error := raised_by(compare, entry.name, program, arguments):
+                if error := raised_by(compare, entry.name, program, arguments, dynamic):
                     shapes = tree_map_only(torch.Tensor, lambda x: list(x.shape), arguments)
                     verdict = "refused" if isinstance(error, ts.CompileError) else "wrong"
                     return verdict, f"{type(error).__name__}: {' '.join(str(error).split())[:160]} | {call} {shapes}"
@@ -116,13 +123,14 @@ def main(entries=entries, check=check):
     parser.add_argument("--samples", type=int, help="at most so many samples of each entry")
     parser.add_argument("--seed", type=int, default=0, help="decides which samples those are")
     parser.add_argument("--dtype", type=partial(getattr, torch), default="float32", help="of the samples")
+    parser.add_argument("--dynamic", action="store_true", help="call with other sizes first, so that they vary")
     options = parser.parse_args()
     torch.set_num_threads(1)
     names = [
         name for name in entries(options.dtype) if any(fnmatch.fnmatch(name, pattern) for pattern in options.patterns)
     ]
     counts = collections.Counter(passed=0, refused=0, wrong=0)
-    for name, verdict, reason in verdicts(check, names, options.samples, options.seed, options.dtype):
+    for name, verdict, reason in verdicts(check, names, options.samples, options.seed, options.dtype, options.dynamic):
         counts[verdict] += 1
         print(f"{verdict:8}{name}: {reason}", flush=True)
     print(f"{len(names)} entries: " + ", ".join(f"{count} {verdict}" for verdict, count in counts.items()))

@@ -24,19 +24,25 @@ def entries(dtype):
     return {entry.name: entry for entry in module_db if dtype in entry.supported_dtypes("cpu")}
 
 
-def compare(module, call):
+def compare(module, call, dynamic):
     eager, theirs = copy.deepcopy((module, call))
     before = torch.get_rng_state()
     want = eager(*theirs.args, **theirs.kwargs)
     is_random = not torch.equal(before, torch.get_rng_state())
-    got = ts.script(module)(*call.args, **call.kwargs)
+    compiled = ts.script(module)
+    if dynamic:
+        state = copy.deepcopy(module.state_dict())
+        args, kwargs = tree_map_only(torch.Tensor, conformance.larger, (call.args, call.kwargs))
+        raised_by(lambda: compiled(*args, **kwargs))
+        module.load_state_dict(state)
+    got = compiled(*call.args, **call.kwargs)
     if is_random:
         got, want = tree_map_only(torch.Tensor, torch.zeros_like, (got, want))
     assert_close(got, want)
     assert_close(dict(module.state_dict()), dict(eager.state_dict()), where="state")
 
 
-def check(name, limit=None, seed=0, dtype=torch.float32):
+def check(name, limit=None, seed=0, dtype=torch.float32, dynamic=False):
     """The verdict on an entry, and the reason for it."""
     entry = entries(dtype)[name]
     with warnings.catch_warnings(), torch.no_grad():
@@ -50,7 +56,7 @@ def check(name, limit=None, seed=0, dtype=torch.float32):
         for sample, training in chosen:
             module = entry.module_cls(*sample.constructor_input.args, **sample.constructor_input.kwargs)
             module.to(dtype).train(training)
-            if error := raised_by(compare, module, sample.forward_input):
+            if error := raised_by(compare, module, sample.forward_input, dynamic):
                 verdict = "refused" if isinstance(error, ts.CompileError) else "wrong"
                 return verdict, f"{type(error).__name__}: {' '.join(str(error).split())[:240]} | {sample.desc}"
     return "passed", f"{len(chosen)} samples"

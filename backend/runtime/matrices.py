@@ -7,6 +7,8 @@ from tensorscript.backend.native.language import Array, extern, reinterpret
 from tensorscript.backend.runtime import tensors
 from tensorscript.backend.runtime.structs import Tensor
 
+MOST_SWEEPS = 60
+
 
 @extern
 def sqrt(x: float) -> float: ...
@@ -62,4 +64,42 @@ def cholesky(work: Tensor) -> bool:
                 for earlier in range(column):
                     rest -= matrix[row * size + earlier] * matrix[column * size + earlier]
                 matrix[row * size + column] = sqrt(rest) if row == column else rest / matrix[column * size + column]
+    return True
+
+
+def _dot(first: Array[float], second: Array[float], length: int) -> float:
+    total = 0.0
+    for position in range(length):
+        total += first[position] * second[position]
+    return total
+
+
+def _rotate(first: Array[float], second: Array[float], length: int, width: int) -> bool:
+    """Make the first `length` columns of two rows orthogonal. False if they were already."""
+    a, b, shared = _dot(first, first, length), _dot(second, second, length), _dot(first, second, length)
+    if not shared * shared > 1e-30 * a * b:
+        return False
+    ratio = (b - a) / (2.0 * shared)
+    root = sqrt(1.0 + ratio * ratio)
+    tangent = 1.0 / (ratio + root if ratio >= 0.0 else ratio - root)
+    cosine = 1.0 / sqrt(1.0 + tangent * tangent)
+    for column in range(width):
+        x, y = first[column], second[column]
+        first[column], second[column] = cosine * (x - tangent * y), cosine * (y + tangent * x)
+    return True
+
+
+def orthogonalize(length: int, work: Tensor) -> bool:
+    """Rotate the rows until their first `length` columns are orthogonal, by Jacobi's one-sided method."""
+    size, width = work.layout[work.rank - 2], work.layout[work.rank - 1]
+    for number in range(tensors.count_of(work) // max(size * width, 1)):
+        matrix = reinterpret(Array[float], work.data) + number * size * width
+        for _ in range(MOST_SWEEPS):
+            rotations = 0
+            for row in range(size):
+                for earlier in range(row):
+                    if _rotate(matrix + earlier * width, matrix + row * width, length, width):
+                        rotations += 1
+            if not rotations:
+                break
     return True

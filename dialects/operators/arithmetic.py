@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from tensorscript.dialects.dtypes import BOOL, DType
+from tensorscript.dialects.dtypes import BOOL, UINT8, DType
 from tensorscript.dialects.formula import Expr, Operand, apply, cast, is_constant, maximum, minimum, select
 from tensorscript.dialects.formula.build import natural_dtype
 from tensorscript.dialects.operators.core import (
@@ -182,7 +182,9 @@ def clamp_max(input: Tensor, max: Value) -> Tensor:
 
 @operator()
 def where(condition: Tensor, input: Value, other: Value) -> Tensor:
-    require(condition.dtype is BOOL, f"where expected condition to be a boolean tensor, but got {condition.dtype}")
+    require(
+        condition.dtype in (BOOL, UINT8), f"where expected condition to be a boolean tensor, but got {condition.dtype}"
+    )
     dtype = result_type(input, other)
     shape = broadcast_shapes(*[value.shape for value in (condition, input, other) if isinstance(value, Tensor)])
     spread = [broadcast_to(value, shape) if isinstance(value, Tensor) else value for value in (condition, input, other)]

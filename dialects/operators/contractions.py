@@ -168,6 +168,13 @@ def linalg_multi_dot(tensors: Sequence[Tensor]) -> Tensor:
 
 
 @operator()
+def chain_matmul(*matrices: Tensor | Sequence[Tensor]) -> Tensor:
+    factors = unpacked(matrices)
+    require(len(factors) > 0 and all(factor.rank == 2 for factor in factors), "chain_matmul(): Expected matrices")
+    return linalg_multi_dot(factors) if len(factors) > 1 else factors[0].clone()
+
+
+@operator()
 def kron(input: Tensor, other: Tensor) -> Tensor:
     left, right = input[(None,) * (other.rank - input.rank)], other[(None,) * (input.rank - other.rank)]
     spread = left[(slice(None), None) * left.rank] * right[(None, slice(None)) * left.rank]

@@ -101,6 +101,14 @@ def arange(
     return compute([plain(cast(count, INDEX))], result, lambda index: first + index[0] * step)
 
 
+@operator("range")
+def inclusive_range(start: Number, end: Number, step: Number = 1, *, dtype: DType | None = None) -> Tensor:
+    require(((step > 0) & (end >= start)) | ((step < 0) & (end <= start)), "bounds inconsistent with step sign")
+    steps = cast(end - start, FLOAT64) / step
+    require(steps < 2.0**62, "range: unsupported range")
+    return compute([cast(steps + 1, INDEX)], dtype or FLOAT32, lambda index: start + index[0] * step)
+
+
 @operator()
 def linspace(start: Number, end: Number, steps: Size, *, dtype: DType | None = None) -> Tensor:
     require(steps >= 0, "number of steps must be non-negative")
@@ -191,7 +199,12 @@ def from_data(data: Any, dtype: DType | None, default_float: DType = FLOAT32) ->
     return result
 
 
-@operator("tensor", "scalar_tensor")
+@operator()
+def scalar_tensor(s: Number, *, dtype: DType | None = None) -> Tensor:
+    return _filled([], s, dtype or FLOAT32)
+
+
+@operator()
 def tensor(data: Any, dtype: DType | None = None) -> Tensor:
     return data.to(dtype, copy=True) if isinstance(data, Tensor) else from_data(data, dtype)
 
@@ -199,6 +212,11 @@ def tensor(data: Any, dtype: DType | None = None) -> Tensor:
 @operator()
 def as_tensor(data: Any, dtype: DType | None = None, device: Any = None) -> Tensor:
     return data.to(dtype).with_flavor("torch") if isinstance(data, Tensor) else from_data(data, dtype)
+
+
+@operator()
+def asarray(obj: Any, *, dtype: DType | None = None, copy: bool | None = None) -> Tensor:
+    return as_tensor(obj, dtype).to(copy=bool(copy))  # type: ignore[no-any-return]
 
 
 @operator()

@@ -6,9 +6,10 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
-from tensorscript.dialects.dtypes import BOOL, FLOAT32, FLOAT64
-from tensorscript.dialects.formula import Expr, Operand, all_of, apply, cast, maximum, minimum, select
+from tensorscript.dialects.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64
+from tensorscript.dialects.formula import Expr, Operand, all_of, apply, bitcast, cast, maximum, minimum, select
 from tensorscript.dialects.operators.arithmetic import LARGEST_FLOAT, binary, float_function, power
 from tensorscript.dialects.operators.core import (
     Number,
@@ -19,10 +20,12 @@ from tensorscript.dialects.operators.core import (
     call,
     compute,
     fold,
+    named_result,
     operator,
     pointwise,
     require,
     result_type,
+    stage,
 )
 
 
@@ -158,6 +161,38 @@ def nextafter(input: Tensor, other: Tensor) -> Tensor:
     if result_type(input, other) not in (FLOAT32, FLOAT64):
         raise Unsupported("nextafter needs float32 or float64")
     return pointwise(partial(apply, "nextafter"), input, other)
+
+
+@operator(in_place=True)
+def gcd(input: Tensor, other: Tensor) -> Tensor:
+    dtype = result_type(input, other)
+    require(dtype.is_integer, f"gcd is not implemented for {dtype}", "NotImplementedError")
+    numbers, others = (compute(part.shape, INT64, part.at) for part in call("broadcast_tensors", input, other))
+    stage().routine("divisors.greatest_common", others, numbers)
+    return pointwise(abs, numbers, result=dtype)
+
+
+@operator(in_place=True)
+def lcm(input: Tensor, other: Tensor) -> Tensor:
+    return pointwise(lambda a, b, divisor: abs(a // maximum(divisor, 1) * b), input, other, gcd(input, other))
+
+
+_FREXP = named_result("frexp", "mantissa", "exponent")
+
+
+@operator()
+def frexp(input: Tensor) -> Any:
+    require(input.dtype.is_floating_point, "torch.frexp() only supports floating-point dtypes")
+
+    def parts(x: Expr) -> tuple[Expr, Expr]:
+        is_tiny, is_ordinary = abs(x) < 2.0**-1022, is_finite(x) & (x != 0)
+        bits = bitcast(select(is_tiny, x * 2.0**64, x), INT64)
+        exponent = ((bits >> 52) & 0x7FF) - select(is_tiny, 1022 + 64, 1022)
+        mantissa = bitcast((bits & ~(0x7FF << 52)) | (1022 << 52), FLOAT64)
+        return select(is_ordinary, mantissa, x), select(is_ordinary, exponent, 0)
+
+    mantissas = pointwise(lambda x: parts(x)[0], input, dtype=FLOAT64, result=input.dtype)
+    return _FREXP(mantissas, pointwise(lambda x: parts(x)[1], input, dtype=FLOAT64, result=INT32))
 
 
 def _log_of_sum(a: Expr, b: Expr, scale: float = 1.0) -> Expr:

@@ -170,12 +170,38 @@ def resize_as_(input: Tensor, the_template: Tensor) -> Tensor:
     return resize_(input, *the_template.shape)
 
 
+def _with_leading_scalars(name: str) -> None:
+    """Signatures such as `x.add_(alpha, y)`, in which a factor stands before what it multiplies."""
+
+    def factor_first(input: Tensor, alpha: Number, other: Tensor) -> Tensor:
+        return call(name, input, other, alpha=alpha)
+
+    def value_first(input: Tensor, value: Number, tensor1: Tensor, tensor2: Tensor) -> Tensor:
+        return call(name, input, tensor1, tensor2, value=value)
+
+    def as_method(input: Tensor, beta: Number, alpha: Number, first: Tensor, second: Tensor) -> Tensor:
+        return call(name, input, first, second, beta=beta, alpha=alpha)
+
+    def as_function(beta: Number, input: Tensor, alpha: Number, first: Tensor, second: Tensor) -> Tensor:
+        return as_method(input, beta, alpha, first, second)
+
+    if name in ("add", "sub"):
+        operator(name, in_place=True)(factor_first)
+    elif name in ("addcmul", "addcdiv"):
+        operator(name, in_place=True)(value_first)
+    else:
+        operator(name, in_place=True)(as_method)
+        operator(name)(as_function)
+
+
 def _special_method(name: str, target: str, reflected: bool = False) -> None:
     @operator(f"tensor.__{name}__")
     def body(*operands: Any) -> Any:
         return call(target, *(reversed(operands) if reflected else operands))
 
 
+for _name in ("add", "sub", "addcmul", "addcdiv", "addmm", "addmv", "addr", "addbmm", "baddbmm"):
+    _with_leading_scalars(_name)
 for _name, _dtype in TENSOR_CLASSES.items():
     _tensor_class(_name, _dtype)
 for _name, _target in {

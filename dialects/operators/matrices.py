@@ -23,6 +23,7 @@ from tensorscript.dialects.operators.core import (
     wrap_dims,
     write,
 )
+from tensorscript.dialects.operators.sorting import at_least_1d
 from tensorscript.dialects.operators.views import take_range
 
 
@@ -118,6 +119,21 @@ def block_diag(*tensors: Tensor) -> Tensor:
         copy(take_range(take_range(result, 0, row, block.shape[0]), 1, column, block.shape[1]), block)
         row, column = row + block.shape[0], column + block.shape[1]
     return result
+
+
+@operator()
+def vander(input: Tensor, N: Size | None = None, increasing: bool = False) -> Tensor:
+    require(input.rank == 1, "x must be a one-dimensional tensor.")
+    powers = input.unsqueeze(-1) ** call("arange", input.shape[0] if N is None else N)
+    return powers if increasing else powers.flip(-1)
+
+
+@operator()
+def linalg_vander(input: Tensor, *, N: Size | None = None) -> Tensor:
+    rows = at_least_1d(input)
+    count = rows.shape[-1] if N is None else N
+    require(count > 1, "N must be greater than 1.")
+    return rows.unsqueeze(-1) ** call("arange", count)
 
 
 @operator("adjoint", "property.mH")

@@ -110,9 +110,12 @@ _property("layout", Token("layout", "strided"))
 _property("data", lambda input: input.detach())
 _property("T", lambda input: input.permute(list(reversed(range(input.rank)))))
 _property("mT", lambda input: input.transpose(-2, -1))
+_property("nbytes", lambda input: input.count * input.dtype.itemsize)
 _property("is_cpu", True)
+_property("is_leaf", True)
 for _name in ("grad", "grad_fn"):
     _property(_name, None)
 for _name in ("cuda", "mps", "xpu", "meta", "nested", "quantized", "sparse", "mkldnn"):
     _property(f"is_{_name}", False)
 _property("requires_grad", False)
+_property("volatile", False)

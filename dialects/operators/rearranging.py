@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tensorscript.dialects import aten
-from tensorscript.dialects.dtypes import INDEX, INT32, INT64
+from tensorscript.dialects.dtypes import BOOL, INDEX, INT32, INT64
 from tensorscript.dialects.formula import (
     Expr,
     Size,
@@ -31,6 +31,7 @@ from tensorscript.dialects.operators.core import (
     broadcast_to,
     call,
     compute,
+    empty,
     item,
     likely,
     operator,
@@ -163,6 +164,16 @@ def meshgrid(*tensors: Tensor | Sequence[Tensor], indexing: str | None = None) -
 def cartesian_prod(*tensors: Tensor) -> Tensor:
     require(all(tensor.rank == 1 for tensor in tensors), "Expect a 1D vector")
     return tensors[0] if len(tensors) == 1 else call("stack", [grid.flatten() for grid in meshgrid(*tensors)], 1)
+
+
+@operator()
+def combinations(input: Tensor, r: int = 2, with_replacement: bool = False) -> Tensor:
+    require(input.rank == 1 and r >= 0, "combinations expects a 1D vector and a non-negative number")
+    if r == 0:
+        return empty([0], input.dtype)
+    gap = int(not with_replacement)
+    rising = compute(input.shape * r, BOOL, lambda i: all_of(a + gap <= b for a, b in itertools.pairwise(i)))
+    return input[rising.nonzero()]
 
 
 @operator("tensor.unfold")

@@ -3,7 +3,7 @@
 # mypy: warn-return-any=False
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tensorscript.dialects.dtypes import BOOL, FLOAT64, INT64, DType
@@ -22,6 +22,7 @@ from tensorscript.dialects.operators.core import (
     require,
     stage,
     wrap_dim,
+    wrap_dims,
 )
 from tensorscript.dialects.operators.sorting import at_least_1d, sort_key
 
@@ -88,6 +89,30 @@ def diff(
         later, earlier = call("slice", result, dim, 1), call("slice", result, dim, 0, -1)
         result = later.ne(earlier) if result.dtype is BOOL else later - earlier
     return result
+
+
+@operator()
+def gradient(
+    input: Tensor, *, spacing: Value | Sequence[Value] = 1, dim: int | Sequence[int] | None = None, edge_order: int = 1
+) -> Any:
+    dims = wrap_dims(dim, input.rank)
+    steps = spacing if isinstance(spacing, Sequence) else [spacing] * len(dims)
+    require(len(steps) == len(dims), "torch.gradient expected one spacing for each dimension")
+    require(edge_order in (1, 2), "torch.gradient only supports edge_order=1 and edge_order=2.")
+    return tuple(_slopes(input.movedim(d, -1), step, edge_order).movedim(-1, d) for d, step in zip(dims, steps))
+
+
+def _slopes(rows: Tensor, spacing: Value, edge_order: int) -> Tensor:
+    """Of the parabola through each point and its neighbours."""
+    require(rows.shape[-1] > edge_order, "torch.gradient expected each dimension size to be at least edge_order+1")
+    is_coordinates = isinstance(spacing, Tensor) and spacing.rank > 0
+    widths = call("diff", spacing) if is_coordinates else rows.new_ones([rows.shape[-1] - 1]) * spacing
+    chords = diff(rows) / widths
+    bends = diff(chords) / (widths[1:] + widths[:-1])
+    first, last = chords[..., :1], chords[..., -1:]
+    if edge_order == 2:
+        first, last = first - bends[..., :1] * widths[0], last + bends[..., -1:] * widths[-1]
+    return call("cat", [first, chords[..., :-1] + bends * widths[:-1], last], -1)
 
 
 def _trapezoids(y: Tensor, x: Tensor | None, dx: Number, dim: int) -> Tensor:

@@ -31,6 +31,7 @@ from tensorscript.dialects.operators.core import (
     wrap_dim,
     write,
 )
+from tensorscript.dialects.operators.core.layout import dense_strides
 from tensorscript.dialects.operators.indexing import put, require_in_range, subscript
 from tensorscript.dialects.operators.sorting import at_least_1d
 
@@ -275,6 +276,19 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: Size = 0) 
     require(weights is None or weights.count == input.count, "weights should have the same length as input")
     _scatter(result, 0, positions, 1 if weights is None else weights.to(dtype), "add")
     return result
+
+
+@operator()
+def unravel_index(indices: Tensor, shape: Size | Sequence[Size]) -> Any:
+    require(indices.dtype.is_integer, f"expected 'indices' to be integer dtype, but got {indices.dtype}", "TypeError")
+    sizes = shape if isinstance(shape, Sequence) else [shape]
+    return tuple(indices.long().floor_divide(step).remainder(size) for step, size in zip(dense_strides(sizes), sizes))
+
+
+@operator()
+def nonzero_static(input: Tensor, *, size: Size, fill_value: Size = -1) -> Tensor:
+    found = input.nonzero()
+    return compute([size, input.rank], INT64, lambda i: found.at(i, i[0] < found.shape[0], fill_value))
 
 
 @operator()

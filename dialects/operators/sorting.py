@@ -48,8 +48,9 @@ def ordered(input: Tensor, dim: int, descending: bool = False, count: Size | Non
     keys = compute(rows.shape, INT64, lambda i: ~sort_key(rows.at(i)) if descending else sort_key(rows.at(i)))
     found = empty([*rows.shape[:-1], rows.shape[-1] if count is None else count], INT64)
     stage().routine("sorting.order", keys, found)
-    positions = found.movedim(-1, d).contiguous() if d != source.rank - 1 else found
-    values = compute(positions.shape, input.dtype, lambda i: source.at(replaced(i, {d: positions.at(i)})))
+    moved, order = found.movedim(-1, d), source.order if count is None else None
+    positions = compute(moved.shape, INT64, moved.at, order)
+    values = compute(moved.shape, input.dtype, lambda i: source.at(replaced(i, {d: moved.at(i)})), order)
     return (values, positions) if input.rank else (values.view([]), positions.view([]))
 
 

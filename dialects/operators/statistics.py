@@ -14,7 +14,6 @@ from tensorscript.dialects.operators.core import (
     Index,
     Number,
     Tensor,
-    Unsupported,
     as_float,
     call,
     fold,
@@ -22,6 +21,7 @@ from tensorscript.dialects.operators.core import (
     named_result,
     operator,
     pointwise,
+    replaced,
     require,
     show,
     wrap_dim,
@@ -72,7 +72,9 @@ def linalg_matrix_norm(
     require(input.rank >= 2 and len(dim) == 2, "linalg.matrix_norm: expected two dimensions of a matrix")
     rows, columns = wrap_dims(dim, input.rank)
     if ord in ("nuc", 2, -2):
-        raise Unsupported(f"the matrix norm of order {ord} needs singular values, which are not supported")
+        values = call("linalg_svdvals", input.to(dtype).movedim([rows, columns], [-2, -1]))
+        result = values.sum(-1) if ord == "nuc" else values[..., :1].sum(-1) if ord == 2 else values.amin(-1)
+        return result.view(replaced(input.shape, {rows: 1, columns: 1})) if keepdim else result
     if ord == "fro":
         return linalg_vector_norm(input, 2, dim, keepdim, dtype=dtype)
     require(ord in (1, -1, math.inf, -math.inf), f"linalg.matrix_norm: Order {ord} not supported.")

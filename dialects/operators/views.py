@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
+from tensorscript.dialects.dtypes import DType
 from tensorscript.dialects.formula import Size, as_size, linear_index, maximum, minimum, plain, product, same, unravel
 from tensorscript.dialects.formula import select as if_else
 from tensorscript.dialects.operators.core import (
     Index,
     Raise,
     Tensor,
-    alias,
+    Unsupported,
     broadcast_to,
     compute,
     likely,
@@ -323,4 +324,13 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> Any:
     return tuple(take_range(input, d, i * step, length) for i, length in enumerate(lengths))
 
 
-alias("transpose", "swapaxes")
+@operator(in_place="shape")
+def swapaxes(input: Tensor, axis0: int, axis1: int) -> Tensor:
+    return transpose(input, axis0, axis1)
+
+
+@operator("view")
+def view_as_dtype(input: Tensor, dtype: DType) -> Tensor:
+    if dtype is not input.dtype:
+        raise Unsupported(f"a tensor of {input.dtype} cannot be viewed as one of {dtype}")
+    return detach(input)

@@ -37,6 +37,16 @@ def special_methods(x):
     return x.__add__(1), x.__rsub__(2), x.__getitem__(0), x.__len__(), x.clone().__imul__(x), torch.Tensor.__neg__(x)
 
 
-@pytest.mark.parametrize("program", [constructors, types, special_methods])
+def leading_factors(x):
+    square = x @ x.t()
+    return torch.add(x, 2, x), x.addcdiv(2, x, x), torch.addmm(3, square, 2, x, x.t()), square.addmm_(1, -2, x, x.t())
+
+
+def retired(x):
+    return torch.range(0, len(x)), torch.where((x > 0).byte(), x, -x), torch.nn.Parameter(x, requires_grad=False) * 2
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("program", [constructors, types, special_methods, leading_factors, retired])
 def test_spellings(program):
     agrees(program, (torch.randn(3, 4),), (torch.randn(5, 7),))

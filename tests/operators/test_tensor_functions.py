@@ -104,10 +104,27 @@ def norms_of_batches(x):
     return torch.linalg.matrix_norm(x.expand(2, -1, -1), 1), torch.linalg.vector_norm(x, -math.inf, -1)
 
 
+def singular_values(x):
+    return torch.linalg.svdvals(x.T), torch.linalg.pinv(x), torch.linalg.matrix_rank(x.T @ x), x.norm("nuc")
+
+
+def rarities(x):
+    whole = (x * 20).long()
+    return (
+        whole.lcm(whole[0]),
+        x.frexp(),
+        torch.gradient(x, edge_order=2),
+        torch.combinations(x[0]),
+        torch.unravel_index(whole.abs(), (3, 9)),
+        torch.scalar_tensor(1),
+        x.T.sort()[0].stride(),
+    )
+
+
 FAMILIES = [sorting, scans, rearranging, scattering, matrices, statistics, elementwise, quantiles, solving, special]
 
 
-@pytest.mark.parametrize("program", [*FAMILIES, norms_of_batches])
+@pytest.mark.parametrize("program", [*FAMILIES, norms_of_batches, singular_values, rarities])
 def test_family(program):
     agrees(program, (torch.randn(3, 4),), (torch.randn(5, 7),))
 

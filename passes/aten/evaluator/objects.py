@@ -241,6 +241,9 @@ def construct(m: Machine, cls: Ref, arguments: Sequence[Value], keywords: Mappin
 
     info = m.program.class_info(cls)
     assert info is not None
+    if info.python_name == "torch.nn.parameter:Parameter":
+        data = [*arguments, keywords["data"]] if "data" in keywords else arguments
+        return builtins.call_builtin(m, "torch.Tensor", data, {})
     if "_fields" in info.attributes:
         return _named_tuple(m, info, arguments, keywords)
     if info.is_enum and len(arguments) == 1:

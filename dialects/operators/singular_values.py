@@ -1,0 +1,87 @@
+"""What follows from singular values. Singular vectors are not offered: their signs would differ from LAPACK's."""
+
+# mypy: warn-return-any=False
+from __future__ import annotations
+
+from tensorscript.dialects.operators.core import likely
+
+from tensorscript.dialects.dtypes import FLOAT32, FLOAT64
+from tensorscript.dialects.formula import maximum
+from tensorscript.dialects.operators.core import Number, Tensor, Value, call, compute, fold, operator, require, stage
+from tensorscript.dialects.operators.reductions import reduction
+
+
+def _rotated(input: Tensor, name: str, keeps_rotation: bool = False) -> tuple[Tensor, Tensor, Tensor]:
+    """Orthogonal rows, their lengths, and the rotation that takes the input to them."""
+    require(input.dtype in (FLOAT32, FLOAT64), f"{name}: Expected a float or double tensor. Got {input.dtype}")
+    require(input.rank >= 2, f"{name}: The input tensor must have at least 2 dimensions.")
+    require(input.isfinite().all().item(), f"{name}: the input matrix contained non-finite values")
+    size, length = input.shape[-2:]
+    work = compute(
+        [*input.shape[:-1], length + size * keeps_rotation],
+        FLOAT64,
+        lambda i: input.at(i, i[-1] < length, i[-1] - length == i[-2]),
+    )
+    stage().routine("matrices.orthogonalize", length, work)
+    rows, rotation = work.split([length, size * keeps_rotation], -1)
+    return rows, rows.norm(2, -1), rotation
+
+
+def _is_tall(input: Tensor) -> bool:
+    return input.rank >= 2 and bool(input.shape[-2] > input.shape[-1])
+
+
+@operator("linalg_svdvals")
+def singular_values(A: Tensor, *, driver: None = None) -> Tensor:
+    _, lengths, _ = _rotated(A.transpose(-2, -1) if _is_tall(A) else A, "linalg.svdvals")
+    return lengths.sort(-1, True)[0].to(A.dtype)
+
+
+def _significant(values: Tensor, input: Tensor, atol: Value | None, rtol: Value | None) -> Tensor:
+    """Which singular values count as other than 0."""
+    absolute = call("as_tensor", 0 if atol is None else atol, FLOAT64).unsqueeze(-1)
+    if rtol is None:
+        rtol = (absolute[..., 0] <= 0) * (call("finfo", input.dtype)[1] * maximum(*input.shape[-2:]))
+    greatest = reduction(values, [values.rank - 1], True, FLOAT64, lambda n, read, _: fold("maximum", n, read))
+    return values > absolute.maximum(greatest * call("as_tensor", rtol, FLOAT64).unsqueeze(-1))
+
+
+def _symmetric(input: Tensor) -> Tensor:
+    return input.tril() + input.tril(-1).transpose(-2, -1)
+
+
+@operator()
+def linalg_matrix_rank(
+    input: Tensor,
+    tol: Value | None = None,
+    hermitian: bool = False,
+    *,
+    atol: Value | None = None,
+    rtol: Value | None = None,
+) -> Tensor:
+    values = singular_values(_symmetric(input) if hermitian else input)
+    return _significant(values, input, atol if tol is None else tol, rtol if tol is None else 0).sum(-1)
+
+
+@operator()
+def linalg_pinv(
+    input: Tensor,
+    rcond: Value | None = None,
+    hermitian: bool = False,
+    *,
+    atol: Value | None = None,
+    rtol: Value | None = None,
+) -> Tensor:
+    if not likely(input.count > 0):
+        return input.transpose(-2, -1).clone()
+    source, is_tall = _symmetric(input) if hermitian else input, _is_tall(input)
+    rows, lengths, rotation = _rotated(source.transpose(-2, -1) if is_tall else source, "linalg.pinv", True)
+    kept = _significant(lengths, input, atol, rtol if rcond is None else rcond)
+    scales = lengths.pow(-2).where(kept, 0).unsqueeze(-1)
+    result = ((rows * scales).transpose(-2, -1) @ rotation).to(input.dtype)
+    return result.transpose(-2, -1) if is_tall else result
+
+
+@operator()
+def pinverse(input: Tensor, rcond: Number = 1e-15) -> Tensor:
+    return linalg_pinv(input, rcond)
