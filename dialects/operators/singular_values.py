@@ -3,11 +3,20 @@
 # mypy: warn-return-any=False
 from __future__ import annotations
 
-from tensorscript.dialects.operators.core import likely
-
 from tensorscript.dialects.dtypes import FLOAT32, FLOAT64
 from tensorscript.dialects.formula import maximum
-from tensorscript.dialects.operators.core import Number, Tensor, Value, call, compute, fold, operator, require, stage
+from tensorscript.dialects.operators.core import (
+    Number,
+    Tensor,
+    Value,
+    call,
+    compute,
+    fold,
+    likely,
+    operator,
+    require,
+    stage,
+)
 from tensorscript.dialects.operators.reductions import reduction
 
 

@@ -205,7 +205,8 @@ def _merged(formulas: Sequence[Expr], outer: Expr, inner: Expr, addresses: Seque
         if far is None or near is None or far is not near * inner.extent:
             return None
     direct = nodes(*formulas, enter=lambda part: part.op not in ("load", "reduce"))
-    elsewhere = [part for part in direct if part.op == "variable"] + [a.args[1] for a in loads_in(*formulas)]
+    elsewhere = [part for part in direct if part.op == "variable"]
+    elsewhere += [mask_or_fill for access in loads_in(*formulas) for mask_or_fill in access.args[1:3]]
     for reduction in (part for part in nodes(*formulas) if part.op == "reduce"):
         if (outer in reduction.free) != (inner in reduction.free):
             return None

@@ -129,6 +129,13 @@ def test_family(program):
     agrees(program, (torch.randn(3, 4),), (torch.randn(5, 7),))
 
 
+def test_loops_stay_apart_where_the_fill_of_a_masked_load_depends_on_one():
+    def program(x):
+        return torch.pinverse(x)
+
+    agrees(program, (torch.randn(2, 5, 5),))
+
+
 def test_positions_are_checked():
     def program(x, index):
         return x.scatter(0, index, 1.0)
