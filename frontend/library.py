@@ -35,7 +35,7 @@ _RENAMED = {
     "torch.Size": "torch.Size",
     "torch.device": "torch.device",
     "torch.dtype": "torch.dtype",
-    "numpy.ndarray": "numpy.ndarray",
+    **{f"numpy.{name}": f"numpy.{name}" for name in ("ndarray", "generic", "number", "integer", "floating")},
     "torchvision.utils._log_api_usage_once": "nothing",
     "torchvision.extension._assert_has_ops": "nothing",
     **{f"numbers.{name}": f"numbers.{name}" for name in ("Number", "Real", "Integral")},
@@ -146,9 +146,9 @@ def _constant(obj: Any) -> Term | None:
 
 def builtin_term(obj: Any) -> Term | None:
     """The term for an object that the compiler implements, or that it is known not to."""
-    if (constant := _constant(obj)) is not None:
-        return constant
     name = qualified_name(obj)
+    if name not in _RENAMED and (constant := _constant(obj)) is not None:
+        return constant
     module, _, short = name.rpartition(".")
     if name in _RENAMED:
         return Builtin(_RENAMED[name])

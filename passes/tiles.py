@@ -20,7 +20,7 @@ def _efficiency(rows: int, vectors: int) -> float:
 
 
 def _used(count: int, size: int) -> float:
-    return count / (-(-count // size) * size)
+    return count / (-(-count // size) * size) if count else 1.0
 
 
 def tile_rows(target: Target, count: int, vectors: int, limit: int = 14) -> int:

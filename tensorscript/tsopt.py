@@ -26,6 +26,10 @@ from tensorscript.dialects.errors import CompileError
 _SEPARATOR = re.compile(r"^// -----.*$", re.MULTILINE)
 
 
+_DIAGNOSTICS = (CompileError, ParseError, DiagnosticException)
+"""What `--verify-diagnostics` prints and goes on from."""
+
+
 class UsageError(Exception):
     pass
 
@@ -107,17 +111,21 @@ def _examples(options: argparse.Namespace) -> Iterator[tuple[str, Any]]:
     from tensorscript.dialects.target import set_target
 
     def translate(program: Any, *arguments: Any) -> ModuleOp:
-        module = lower(script(program), *arguments, stage="module")
+        try:
+            module = lower(script(program), *arguments, stage="module")
+        except TypeError as error:
+            raise UsageError(f"an example of {options.input} cannot be compiled: {error}") from None
         set_target(module, _cpu(options).target)
         return module
 
     try:
         names = runpy.run_path(options.input, run_name="examples")
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise UsageError(f"{options.input} failed: {type(error).__name__}: {error}") from None
-    if "examples" not in names:
+    examples = names.get("examples")
+    if not isinstance(examples, list | tuple) or not all(isinstance(e, tuple) and e for e in examples):
         raise UsageError(f"{options.input} must define `examples = [(module_or_function, *arguments), ...]`")
-    for example in names["examples"]:
+    for example in examples:
         yield "", lambda example=example: translate(*example)
 
 
@@ -127,6 +135,8 @@ def _inputs(options: argparse.Namespace) -> Iterator[tuple[str, Any]]:
         yield from _examples(options)
         return
     text, line = _decode(sys.stdin.buffer.read() if options.input == "-" else Path(options.input).read_bytes()), 0
+    if not text.strip():
+        raise UsageError("the input is empty")
     for part in _SEPARATOR.split(text) if options.split_input_file else [text]:
         name = "<stdin>" if options.input == "-" else options.input
         yield part, lambda padded="\n" * line + part, name=name: dialects.parse(padded, name)
@@ -179,7 +189,7 @@ def _run(options: argparse.Namespace) -> tuple[str, int]:
         try:
             outputs.append(_process(read(), steps, options))
         except Exception as error:
-            if not options.verify_diagnostics:
+            if not options.verify_diagnostics or not isinstance(error, _DIAGNOSTICS):
                 raise
             problem = _message(error)
             outputs.append(f"error: {problem}\n")

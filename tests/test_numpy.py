@@ -1,6 +1,7 @@
 """Programs over NumPy arrays give what NumPy gives. Each function holds many expressions, to compile few programs."""
 
 import copy
+import numbers
 import re
 from pathlib import Path
 
@@ -182,6 +183,25 @@ def test_arrays_round_loops_and_branches():
     same(program, (X, 20.0), (-X - 5, 900.0))
 
 
+def test_sizes_that_change_or_are_zero():
+    def program(x):
+        moved = np.roll(x, 1, 0), np.tile(x, 2), np.pad(x, 1), np.diag(x), x.ravel()
+        return moved, x[:, ::-2].sum(0), x[::-1].reshape(-1), np.sort(x[:, ::-1]), x[::-1] @ x.T
+
+    same(program, (CUBE[0, :0],), (CUBE[0],), (CUBE[1, :, 1:].T,))
+
+
+def test_classes_and_limits_of_scalars():
+    def program(x, i, b):
+        classes = (np.ndarray, np.generic, np.floating, np.integer, np.float32, float, int, numbers.Real)
+        values = x, x.sum(), i.sum(), np.float64(1), b.any(), 1.0, x.max() if x[0, 0] > 0 else x
+        kinds = [[isinstance(value, cls) for cls in classes] for value in values]
+        limits = np.finfo(x.dtype).eps, np.finfo(float).max, np.iinfo(i.dtype).min
+        return kinds, limits, type(x.sum())(2), b.astype(np.uint64) > -1, np.array([-0.0, -np.inf]) ** -0.5
+
+    same(program, (X, INTS, BYTES))
+
+
 def test_scalars_in_torch_programs():
     def program(x):
         return x / np.sqrt(x.shape[-1]), x.long() * np.float64(0.5), x.reshape(int(np.prod(x.shape)))
@@ -256,9 +276,23 @@ def inverts(x):
     return np.linalg.inv(x)
 
 
+def compares_with_none(x):
+    return x == None  # noqa: E711
+
+
+def compares_with_a_name(x):
+    return x.dtype == "float32"
+
+
 @pytest.mark.parametrize(
     "program, reason",
-    [(carries_a_reversed_view, "use .copy()"), (uses_fortran_order, "order"), (inverts, "numpy.linalg.inv")],
+    [
+        (compares_with_none, "is None"),
+        (compares_with_a_name, "np.float32"),
+        (carries_a_reversed_view, "use .copy()"),
+        (uses_fortran_order, "order"),
+        (inverts, "numpy.linalg.inv"),
+    ],
 )
 def test_refusals(program, reason):
     error = raised_by(ts.script(program), X.copy())

@@ -4,11 +4,23 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from tensorscript.dialects.dtypes import FLOAT64, INDEX, INT64, DType
 from tensorscript.dialects.formula import Expr, Size, apply, as_size, cast, maximum, plain, select
 from tensorscript.dialects.operators import properties
 from tensorscript.dialects.operators.conversion import order_like
-from tensorscript.dialects.operators.core import Index, Number, Tensor, broadcast_to, compute, copy, empty, require
+from tensorscript.dialects.operators.core import (
+    Index,
+    Number,
+    Tensor,
+    broadcast_to,
+    compute,
+    copy,
+    empty,
+    named_result,
+    require,
+)
 from tensorscript.dialects.operators.numpy.definition import function, scalar_or_array
 from tensorscript.dialects.operators.numpy.promotion import (
     ArrayLike,
@@ -21,8 +33,14 @@ from tensorscript.dialects.operators.numpy.promotion import (
     operand,
     own_dtype,
     promote,
+    to_numpy,
 )
 from tensorscript.dialects.operators.numpy.shapes import Shape, listed
+from tensorscript.dialects.terms import Record
+
+_FLOAT_LIMITS = ("eps", "max", "min", "tiny", "smallest_normal", "resolution")
+_FINFO = named_result("numpy.finfo", "bits", *_FLOAT_LIMITS)
+_IINFO = named_result("numpy.iinfo", "bits", "max", "min")
 
 
 @function("asarray", "asanyarray")
@@ -73,6 +91,21 @@ def result_type(*arrays_and_dtypes: Any) -> DType:
         for given in arrays_and_dtypes
     ]
     return common_dtype(*values)
+
+
+@function()
+def finfo(dtype: DTypeLike) -> Record:
+    chosen = as_dtype(dtype)
+    require(chosen.is_floating_point, f"data type {chosen.name} not inexact")
+    limits = np.finfo(to_numpy(chosen))
+    return _FINFO(chosen.bits, *[construct(chosen, float(getattr(limits, name))) for name in _FLOAT_LIMITS])
+
+
+@function()
+def iinfo(int_type: DTypeLike) -> Record:
+    chosen = as_dtype(int_type)
+    require(chosen.is_integer, f"Invalid integer data type {chosen.name}")
+    return _IINFO(chosen.bits, chosen.highest, chosen.lowest)
 
 
 def _filled(shape: Shape, value: ArrayLike, dtype: DType, order: tuple[int, ...] | None = None) -> Tensor:

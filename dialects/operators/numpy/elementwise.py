@@ -12,7 +12,7 @@ import numpy as np
 from tensorscript.dialects.dtypes import BOOL, FLOAT64, INT64, UINT64, DType
 from tensorscript.dialects.formula import Expr, Operand, apply, cast, maximum, minimum, select
 from tensorscript.dialects.operators import arithmetic
-from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported, Value, call, pointwise, require
+from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported, Value, call, likely, pointwise, require
 from tensorscript.dialects.operators.numpy.definition import function, scalar_or_array
 from tensorscript.dialects.operators.numpy.promotion import (
     ArrayLike,
@@ -47,6 +47,11 @@ def _floor_divide(a: Expr, b: Expr) -> Expr:
 
 def _remainder(a: Expr, b: Expr) -> Expr:
     return arithmetic.float_remainder(a, b) if _is_float(a) else select(b == 0, b, a % b)
+
+
+def _power(a: Expr, b: Expr) -> Expr:
+    # torch takes this one as 1 / sqrt, which differs at -0 and -inf.
+    return apply("pow", a, b) if b.op == "const" and b.data == -0.5 else arithmetic.power(a, b)
 
 
 def _rounding(name: str, x: Expr) -> Expr:
@@ -84,7 +89,7 @@ _FORMULAS: dict[str, Callable[..., Operand]] = {
     "floor_divide": _floor_divide,
     "remainder": _remainder,
     "fmod": lambda a, b: apply("rem", a, b) if _is_float(a) else select(b == 0, b, apply("rem", a, b)),
-    "power": arithmetic.power,
+    "power": _power,
     "square": lambda x: x * x,
     "negative": lambda x: -x,
     "positive": lambda x: x,
@@ -129,10 +134,13 @@ def _loop(name: str, values: list[Value], wanted: DType | None) -> tuple[DType, 
 def ufunc(name: str, *operands: ArrayLike, dtype: DType | None = None) -> Tensor:
     values = [operand(data) for data in operands]
     common, result = _loop(name, values, dtype)
-    has_number = not all(isinstance(value, Tensor) for value in values)
-    if name in _COMPARISONS and has_number and common.is_integer and common is not UINT64:
+    numbers = [value for value in values if not isinstance(value, Tensor)]
+    if name in _COMPARISONS and numbers and common.is_integer:
         # An int that the array's dtype cannot hold still compares by its value.
-        common = INT64
+        if common is not UINT64:
+            common = INT64
+        elif not likely(numbers[0] >= 0):
+            common = FLOAT64
     values = converted(values, common)
     if name == "power" and common.kind == "signed":
         exponent = values[1]

@@ -6,10 +6,10 @@ import operator
 from collections.abc import Callable, Sequence
 
 from tensorscript.dialects import prim
-from tensorscript.dialects.dtypes import BOOL, INDEX
+from tensorscript.dialects.dtypes import BOOL, INDEX, DType
 from tensorscript.dialects.formula import Expr, Operand, all_of, any_of, minimum, plain, select, symbol
-from tensorscript.dialects.operators.core import Raise, Tensor, require
-from tensorscript.dialects.terms import UNDEFINED, Token
+from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported, require
+from tensorscript.dialects.terms import UNDEFINED, Builtin, Token
 from tensorscript.passes.aten.evaluator import boxing, calls, loops, objects
 from tensorscript.passes.aten.evaluator.builtins import dicts, iteration, numbers, sequences
 from tensorscript.passes.aten.evaluator.builtins.arithmetic import by_method, fits_tensor, tensor_operation
@@ -44,9 +44,20 @@ def _compare_sequences(m: Machine, name: str, a: Value, b: Value) -> Value:
     return m.branch(name != "eq" or by_length, lambda: loops.run_loop(m, turn, [0])[0], lambda: False)
 
 
+def _refuse_numpy_comparison(a: Value, b: Value) -> None:
+    """What NumPy answers otherwise than torch does."""
+    if isinstance(a, Tensor) and a.flavor == "numpy" and b is None:
+        raise Unsupported("comparing each element with None is not supported: use `is None`")
+    name = b.name if isinstance(b, Builtin) else b
+    if isinstance(a, DType) and isinstance(name, str) and a.name in (name, f"{name}64"):
+        raise Unsupported(f"only NumPy holds a dtype equal to a name or a Python type: compare with np.{a.name}")
+
+
 def _compare_builtin(m: Machine, name: str, a: Value, b: Value) -> Value:
     if fits_tensor(a, b):
         return tensor_operation(m, name, [a, b])
+    _refuse_numpy_comparison(a, b)
+    _refuse_numpy_comparison(b, a)
     if name == "ne":
         return negate(equal(m, a, b))
     a, b = objects.enum_value(m, a), objects.enum_value(m, b)

@@ -11,7 +11,7 @@ from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported, req
 from tensorscript.dialects.terms import UNDEFINED, Builtin, Opaque, Record, Ref, Token
 from tensorscript.passes.aten.evaluator import boxing, calls, objects, parameters, tensors, types
 from tensorscript.passes.aten.evaluator.builtins.table import builtin
-from tensorscript.passes.aten.evaluator.builtins.tensor_classes import dtypes_among
+from tensorscript.passes.aten.evaluator.builtins.tensor_classes import dtypes_among, is_scalar_instance
 from tensorscript.passes.aten.evaluator.machine import Machine
 from tensorscript.passes.aten.evaluator.types import Anything, Single, StaticType
 from tensorscript.passes.aten.evaluator.values import (
@@ -142,8 +142,9 @@ def _class_of(value: Value) -> Class:
 
 
 @builtin("type", ":__class__")
-def type_(m: Machine, value: Value) -> Class:
-    return _class_of(boxing.narrow(m, value))
+def type_(m: Machine, value: Value) -> Class | DType:
+    value = boxing.narrow(m, value)
+    return value.dtype if isinstance(value, Tensor) and value.flavor == "numpy_scalar" else _class_of(value)
 
 
 def _class_of_type(member: Single) -> tuple[Class, str]:
@@ -164,7 +165,7 @@ def _derives(m: Machine, cls: Class, kind: str, wanted: Value) -> bool:
     wanted = boxing.narrow(m, wanted)
     if (options := tuple_items(wanted)) is not None:
         return any(_derives(m, cls, kind, option) for option in options)
-    if isinstance(wanted, Opaque):
+    if isinstance(wanted, Opaque | DType):
         return False
     if wanted is None:
         return kind == "NoneType"
@@ -179,6 +180,12 @@ def _derives(m: Machine, cls: Class, kind: str, wanted: Value) -> bool:
     return name == "builtins:object" or name in (*m.program.lineage(cls), *m.program.lineage(Builtin(kind)))
 
 
+def _is_of_class(m: Machine, member: Single, cls: Value) -> bool:
+    if isinstance(member, types.TensorType) and member.info.flavor == "numpy_scalar":
+        return is_scalar_instance(member.info.dtype, boxing.narrow(m, cls))
+    return _derives(m, *_class_of_type(member), cls)
+
+
 @builtin("isinstance")
 def isinstance_(m: Machine, value: Value, cls: Value) -> Operand:
     value = boxing.current(m, value)
@@ -187,12 +194,14 @@ def isinstance_(m: Machine, value: Value, cls: Value) -> Operand:
         if isinstance(value, Tensor) and value.flavor == "torch" and value.dtype in wanted:
             return True
     if isinstance(value, Tagged) and not isinstance(value.type, Anything):
-        return _tag_test(m, value, lambda member: _derives(m, *_class_of_type(member), cls))
+        return _tag_test(m, value, lambda member: _is_of_class(m, member, cls))
     value = boxing.narrow(m, value)
     if isinstance(value, Opaque):
         raise Unsupported(value.description)
     if is_same(cls, Builtin("type")):
         return m.program.class_info(value) is not None
+    if isinstance(value, Tensor) and value.flavor == "numpy_scalar":
+        return is_scalar_instance(value.dtype, boxing.narrow(m, cls))
     if _derives(m, _class_of(value), kind_of(value), cls):
         return True
     return isinstance(value, Tensor) and parameters.names_parameter(m, cls) and parameters.is_parameter(m, value)

@@ -22,3 +22,14 @@ def dtypes_among(classes: Value) -> list[DType]:
         return [dtype for option in options for dtype in dtypes_among(option)]
     name = classes.name.removeprefix("aten.") if isinstance(classes, Builtin) else ""
     return [TENSOR_CLASSES[name]] if name in TENSOR_CLASSES else []
+
+
+def is_scalar_instance(dtype: DType, classes: Value) -> bool:
+    """`isinstance` of a NumPy scalar, whose class is its dtype."""
+    if (options := tuple_items(classes)) is not None:
+        return any(is_scalar_instance(dtype, option) for option in options)
+    bases = ["object", "numpy.generic"]
+    bases += ["numpy.number", "numbers.Number", "numbers.Real"] * (dtype.kind != "bool")
+    bases += ["numpy.integer", "numbers.Integral"] * dtype.is_integer + ["numpy.floating"] * dtype.is_floating_point
+    bases += ["float"] * (dtype.name == "float64")
+    return classes is dtype or (isinstance(classes, Builtin) and classes.name in bases)

@@ -1,0 +1,133 @@
+"""Writes dialects.md and operators.md from the definitions: `python docs/generate.py`."""
+
+from __future__ import annotations
+
+import inspect
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from importlib import import_module
+from pathlib import Path
+
+from xdsl.ir import Attribute, Operation, TypeAttribute
+from xdsl.irdl import OptionalDef, VariadicDef
+from xdsl.traits import IsTerminator, Pure
+
+from tensorscript.dialects.base import CallLikeOp, ReadOnly, TermOp
+from tensorscript.dialects.context import DIALECTS, load_dialect
+from tensorscript.dialects.operators.core.registry import Operator, Overload, all_operators
+
+_NOTE = "`python docs/generate.py` writes this page from the definitions."
+_DIALECTS_HEAD = f"""# Dialects
+
+The types and operations that tensorscript adds to xDSL's `func`, `cf`, `arith`, `math`, `tensor`, `linalg`, `scf`,
+`memref`, `vector` and `llvm`. {_NOTE}
+
+An operation is written `name property, ... (operand, ...) : result types`, and then its regions:
+
+```mlir
+%size = aten.dimension_size 0 (%x) : index
+%sum = prim.call(%function, %x, *%rest, "key" = %y) : !prim.any
+```
+
+In the tables, `?` marks what may be left out and `...` what may be repeated. A *pure* operation depends on its
+operands alone, a *read-only* one changes nothing and cannot fail, and a *terminator* ends its block.
+`tests/filecheck/dialects/` has examples for each dialect.
+"""
+_OPERATORS_HEAD = f"""# Operators
+
+The torch operators that compile, by the file of `dialects/operators/` that defines them. [numpy.md](numpy.md) has
+NumPy's. {_NOTE}
+
+A plain name is `torch.<name>`, and serves as the `Tensor` method and the function of `torch.nn.functional` too.
+`linalg_norm` is `torch.linalg.norm`. An operator whose name is followed by (`_`) also has its in-place form.
+"""
+_TRAITS = {"pure": Pure, "read-only": ReadOnly, "terminator": IsTerminator}
+_PREFIXES = {"tensor": "Tensor", "property": "Tensor", "functional": "F"}
+
+
+def _table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [" | ".join(cell.replace("|", r"\|") for cell in row) for row in (columns, ["---"] * len(columns), *rows)]
+    return "".join(f"| {line} |\n" for line in lines)
+
+
+def _meaning(kind: type) -> str:
+    return " ".join((kind.__doc__ or "").split())
+
+
+def _names(definitions: Iterable[tuple[str, object]]) -> str:
+    return ", ".join(
+        name + ("?" if isinstance(part, OptionalDef) else "..." if isinstance(part, VariadicDef) else "")
+        for name, part in definitions
+    )
+
+
+def _operation(op: type[Operation]) -> list[str]:
+    assert issubclass(op, TermOp)
+    definition = op.get_irdl_definition()
+    # Labels are written among the operands.
+    names = [name for name in op.property_names() if name != "labels" or not issubclass(op, CallLikeOp)]
+    regions = f"; regions: {_names(definition.regions)}" * bool(definition.regions)
+    traits = "".join(f" *{name.capitalize()}.*" for name, trait in _TRAITS.items() if op.has_trait(trait))
+    return [
+        f"`{op.name}`",
+        _names((name, definition.properties[name]) for name in names),
+        (_names(definition.operands) + regions).removeprefix("; "),
+        _names(definition.results),
+        _meaning(op) + traits,
+    ]
+
+
+def _is_ours(kind: type[Operation] | type[Attribute]) -> bool:
+    return issubclass(kind, TermOp) or kind.__module__.startswith("tensorscript.")
+
+
+def dialects_page() -> str:
+    parts = [_DIALECTS_HEAD]
+    for name, path in DIALECTS.items():
+        if not path.startswith("tensorscript."):
+            continue
+        dialect = load_dialect(name)
+        parts += [f"## {name}\n", f"{inspect.getdoc(import_module(path))}\n"]
+        if kinds := list(filter(_is_ours, dialect.attributes)):
+            rows = [(f"`{'!' if issubclass(k, TypeAttribute) else '#'}{k.name}`", _meaning(k)) for k in kinds]
+            parts.append(_table(("Type or attribute", "Meaning"), rows))
+        columns = ("Operation", "Properties", "Operands", "Results", "Meaning")
+        parts.append(_table(columns, map(_operation, filter(_is_ours, dialect.operations))))
+    return "\n".join(parts)
+
+
+def _parameters(overload: Overload) -> str:
+    bare = [parameter.replace(annotation=parameter.empty) for parameter in overload.signature.parameters.values()]
+    return f"`{inspect.Signature(bare)}`"
+
+
+def _title(name: str, table: dict[str, Operator]) -> str:
+    space, _, short = name.rpartition(".")
+    has_in_place = f"{name}_" in table and table[f"{name}_"].in_place
+    return f"`{f'{_PREFIXES.get(space, space)}.' * bool(space)}{short}`" + " (`_`)" * bool(has_in_place)
+
+
+def operators_page() -> str:
+    table = all_operators()
+    files: dict[str, dict[tuple[Overload, ...], list[str]]] = defaultdict(lambda: defaultdict(list))
+    for name, operator in sorted(table.items()):
+        is_derived = operator.in_place and name.removesuffix("_") in table
+        if not (is_derived or name.startswith("numpy.")):
+            file = operator.overloads[0].body.__module__.split(".operators.")[1]
+            files[file][tuple(operator.overloads)].append(name)
+    parts = [_OPERATORS_HEAD]
+    for file, groups in sorted(files.items()):
+        rows = [
+            (
+                ", ".join(_title(name, table) for name in names),
+                "attribute" if all(n.startswith("property.") for n in names) else " or ".join(map(_parameters, bodies)),
+            )
+            for bodies, names in groups.items()
+        ]
+        parts += [f"## {file}\n", _table(("Operator", "Parameters"), rows)]
+    return "\n".join(parts)
+
+
+if __name__ == "__main__":
+    for page, text in {"dialects.md": dialects_page(), "operators.md": operators_page()}.items():
+        Path(__file__).with_name(page).write_text(text, encoding="utf-8")
