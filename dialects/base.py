@@ -29,6 +29,20 @@ def expect(condition: object, message: str) -> None:
         raise VerifyException(message)
 
 
+def parse_optional_defined(parser: Parser) -> SSAValue | None:
+    """An operand that is written without its type, and so must be defined already."""
+    if (operand := parser.parse_optional_unresolved_operand()) is None:
+        return None
+    values = parser.ssa_values.get(operand.operand_name, ())
+    if operand.index >= len(values):
+        parser.raise_error("this value is not defined", operand.span)
+    return values[operand.index]
+
+
+def parse_defined(parser: Parser) -> SSAValue:
+    return parser.expect(lambda: parse_optional_defined(parser), "expected an operand")
+
+
 def parse_result_types(parser: Parser) -> list[Attribute]:
     if parser.parse_optional_punctuation(":") is None:
         return []
@@ -87,7 +101,7 @@ class TermOp(IRDLOperation):
             properties[name] = TermAttr(parse_term(parser))
         operands: list[SSAValue] = []
         if definition.operands:
-            operands = parser.parse_comma_separated_list(parser.Delimiter.PAREN, parser.parse_operand)
+            operands = parser.parse_comma_separated_list(parser.Delimiter.PAREN, lambda: parse_defined(parser))
         attributes = parser.parse_optional_attr_dict_with_keyword()
         result_types = parse_result_types(parser)
         regions: list[Region] = []
@@ -138,10 +152,10 @@ class CallLikeOp(TermOp):
             label = ""
             while parser.parse_optional_punctuation("*"):
                 label += "*"
-            if (value := parser.parse_optional_operand()) is None:
+            if (value := parse_optional_defined(parser)) is None:
                 label = parse_term(parser)
                 parser.parse_punctuation("=")
-                value = parser.parse_operand()
+                value = parse_defined(parser)
             return label, value
 
         properties: dict[str, Attribute] = {}

@@ -80,6 +80,14 @@ func.func @f(%flag: i1) {
 
 // -----
 
+// expected-error {{this value is not defined}}
+func.func @f() {
+  rt.release(%missing)
+  func.return
+}
+
+// -----
+
 // expected-error {{index is not counted}}
 func.func @f(%n: index) {
   rt.release(%n)

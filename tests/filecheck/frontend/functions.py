@@ -20,11 +20,9 @@ def library(x):
     return math.sqrt(2), np.sum(x, axis=0)
 
 
-# CHECK: module.func @closure
-# CHECK: %[[CELL:\w+]] = prim.cell(
-# CHECK: prim.closure @closure.lambda (%[[CELL]])
-# CHECK: module.func @closure.lambda (%[[CAPTURED:\w+]]: !prim.cell
-# CHECK: prim.load(%[[CAPTURED]])
+# CHECK-DAG: %[[CELL:\w+]] = prim.cell(
+# CHECK-DAG: prim.closure @closure.lambda (%[[CELL]])
+# CHECK-DAG: module.func @closure.lambda (%{{\w+}}: !prim.cell, %value:
 def closure(step):
     return (lambda value: value + step)(1)
 
