@@ -141,7 +141,11 @@ def _ask_python(call: Call, request: int, argument: Value) -> Value:
     if request == Request.POLL:
         answer = values.UNDEFINED if py.PyErr_CheckSignals() else values.NONE
     elif not py.PyErr_Occurred():
+        # The program's own functions expect tensors, whatever the caller has passed.
+        gives_numpy = border.gives_numpy
+        border.gives_numpy = False
         result = serve(border, Service.REQUEST, py.PyLong_FromLong(request), python.to_python(border, argument))
+        border.gives_numpy = gives_numpy
         if result:
             answer = python.from_python(border, result, True, 0)
         py.Py_DecRef(result)

@@ -143,3 +143,8 @@ def test_the_dump_names_everything_and_shows_shared_things_once():
     assert "weight = float32[3, 3]" in text and "calls = 0" in text and "again is self.first" in text
     assert text.count("aten.linear") + text.count("aten.functional.linear") == 1
     assert "module.method" not in ts.script(Rich()).dump_to_str(print_method_bodies=False)
+
+
+def test_many_equal_blocks_have_one_class():
+    graph = ts.script(nn.Sequential(*[nn.Sequential(nn.Linear(2, 2), Base()) for _ in range(200)])).clone().graph
+    assert to_text(graph).count(':Linear"') == 1

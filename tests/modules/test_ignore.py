@@ -1,3 +1,5 @@
+import copy
+
 import pytest
 import torch
 from oracle import agrees, assert_close
@@ -108,3 +110,28 @@ def test_a_result_that_cannot_cross_is_an_error():
 
     with pytest.raises(TypeError, match="left to Python"):
         ts.script(lambda: make())()
+
+
+class Looping(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer, self.turns, self.seen = nn.Linear(3, 3), 0, []
+
+    @ts.ignore
+    def step(self, x):
+        self.seen.append(self.turns)
+        return self.layer(x).relu()
+
+    def forward(self, x):
+        for _ in range(int(x.abs().sum())):
+            x = self.step(x)
+            self.turns += 1
+        return x
+
+
+@torch.no_grad()
+def test_it_gets_tensors_in_a_loop_and_calls_compiled_children_though_the_caller_passed_arrays():
+    eager = Looping()
+    compiled = ts.script(copy.deepcopy(eager))
+    assert_close(compiled(X.numpy()), eager(X).numpy())
+    assert compiled.seen == eager.seen == [0, 1, 2]
