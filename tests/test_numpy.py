@@ -97,6 +97,17 @@ def test_reductions():
     same(program, (X, INTS, BYTES))
 
 
+def test_statistics():
+    def program(x, i, s):
+        middles = np.median(x), np.median(i, 0, keepdims=True), np.median(x, 1), np.median(s), np.ptp(i, 1)
+        distinct = np.unique(i, True, True, True), np.unique(np.append(s, s), return_counts=True), np.unique(i[:0])
+        places = np.searchsorted(s, x), s.searchsorted(s, "right"), np.searchsorted(s, s), np.searchsorted([1, 3], 2)
+        counts = np.bincount(abs(i[0])), np.bincount([1, 1, 3, 0], x[0], 6)
+        return middles, distinct, places, counts, np.meshgrid(x[0], [1, 2]), np.meshgrid(i[0], s, indexing="ij")
+
+    same(program, (X, INTS, SPECIAL))
+
+
 def test_creation():
     def program(x, n):
         filled = np.zeros(n), np.ones((2, n), dtype=int), np.full(2, 1.5), np.full((2, 4), x[0]), np.empty(()).shape

@@ -30,7 +30,7 @@ def _accumulated(source: Tensor, dtype: DTypeLike) -> DType:
     return as_dtype(dtype, {"float": source.dtype, "unsigned": UINT64}.get(source.dtype.kind, INT64))
 
 
-def _inexact(source: Tensor, dtype: DTypeLike = None) -> DType:
+def inexact_dtype(source: Tensor, dtype: DTypeLike = None) -> DType:
     return as_dtype(dtype, source.dtype if source.dtype.is_floating_point else FLOAT64)
 
 
@@ -54,7 +54,7 @@ def prod(a: ArrayLike, axis: Axes = None, dtype: DTypeLike = None, *, keepdims: 
 @function(method=True, scalars=True)
 def mean(a: ArrayLike, axis: Axes = None, dtype: DTypeLike = None, *, keepdims: bool = False) -> Tensor:
     source = array(a)
-    result = _inexact(source, dtype)
+    result = inexact_dtype(source, dtype)
     axes = _axes(source, axis)
     return reduction(source, axes, keepdims, result, lambda n, read, _: total(n, read, result) / product(n))
 
@@ -62,7 +62,7 @@ def mean(a: ArrayLike, axis: Axes = None, dtype: DTypeLike = None, *, keepdims: 
 @function(method=True, scalars=True)
 def var(a: ArrayLike, axis: Axes = None, dtype: DTypeLike = None, *, ddof: float = 0, keepdims: bool = False) -> Tensor:
     source = array(a)
-    result = _inexact(source, dtype)
+    result = inexact_dtype(source, dtype)
     source = array(source, result.computed_as)
     squares = sum_(ufunc("square", source - mean(source, axis, keepdims=True)), axis, keepdims=keepdims)
     freedom = maximum(cast(_count(source, axis), FLOAT64) - ddof, 0.0)
@@ -105,7 +105,7 @@ def count_nonzero(a: ArrayLike, axis: Axes = None, *, keepdims: bool = False) ->
 @function("linalg.norm", scalars=True)
 def norm(x: ArrayLike, ord: float | str | None = None, axis: Axes = None, keepdims: bool = False) -> Tensor:
     source = array(x)
-    sizes, rank = ufunc("absolute", array(source, _inexact(source))), len(_axes(source, axis))
+    sizes, rank = ufunc("absolute", array(source, inexact_dtype(source))), len(_axes(source, axis))
     require(rank in (1, 2) or (ord is None and axis is None), "Improper number of dimensions to norm.")
     if ord is None or ord == (2 if rank == 1 else "fro"):
         return ufunc("sqrt", sum_(sizes * sizes, axis, keepdims=keepdims))

@@ -302,3 +302,17 @@ def pad(
         return [_padding_origin(mode, i - before, size) for i, (before, _), size in zip(index, widths, source.shape)]
 
     return compute(shape, source.dtype, lambda index: source.at(origin(index)))
+
+
+@function()
+def meshgrid(*xi: ArrayLike, indexing: str = "xy") -> tuple[Tensor, ...]:
+    require(indexing in ("xy", "ij"), "Valid values for `indexing` are 'xy' and 'ij'.")
+    vectors, axes = [ravel(vector) for vector in xi], list(range(len(xi)))
+    if indexing == "xy" and len(xi) > 1:
+        axes[:2] = 1, 0
+    shape = [vectors[axis].shape[0] for axis in axes]
+
+    def grid(vector: Tensor, axis: int) -> Tensor:
+        return compute(shape, vector.dtype, lambda index: vector.at([index[axis]]))
+
+    return tuple(map(grid, vectors, axes))
