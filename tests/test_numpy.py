@@ -208,7 +208,8 @@ def test_classes_and_limits_of_scalars():
         values = x, x.sum(), i.sum(), np.float64(1), b.any(), 1.0, x.max() if x[0, 0] > 0 else x
         kinds = [[isinstance(value, cls) for cls in classes] for value in values]
         limits = np.finfo(x.dtype).eps, np.finfo(float).max, np.iinfo(i.dtype).min
-        return kinds, limits, type(x.sum())(2), b.astype(np.uint64) > -1, np.array([-0.0, -np.inf]) ** -0.5
+        as_numbers = round(x.max(), 2), round(x.max()), [1, 2] * i[1, 0], max(x.max(), 1), [3, 4][i[1, 2]], sum(x)
+        return kinds, limits, as_numbers, type(x.sum())(2), b.astype(np.uint64) > -1, np.array([-0.0, -np.inf]) ** -0.5
 
     same(program, (X, INTS, BYTES))
 

@@ -45,7 +45,8 @@ def unique(ar: ArrayLike, return_index: bool = False, return_inverse: bool = Fal
     def starts_run(index: Index) -> Expr:
         # All NaNs count as one value.
         here, before = ordered.at(index), ordered.at([maximum(index[0] - 1, 0)])
-        return (index[0] == 0) | ((here != before) & (before == before))
+        differs: Expr = (here != before) & (before == before)
+        return differs | (index[0] == 0)
 
     is_first = compute([size], BOOL, starts_run)
     (firsts,) = call("nonzero", is_first, as_tuple=True)

@@ -20,6 +20,10 @@ _TORCH_NAMES = {
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 
 
+def _plain_number(m: Machine, value: Value) -> Value:
+    return numbers.scalar(m, value) if isinstance(value, Tensor) and value.flavor == "numpy_scalar" else value
+
+
 def tensor_operation(m: Machine, name: str, operands: list[Value], in_place: bool = False) -> Value:
     """An operator of which an operand is a tensor. One torch tensor makes it torch's."""
     is_torch = any(isinstance(operand, Tensor) and operand.flavor == "torch" for operand in operands)
@@ -27,8 +31,7 @@ def tensor_operation(m: Machine, name: str, operands: list[Value], in_place: boo
     can_store = in_place and isinstance(operands[0], Tensor) and operands[0].flavor != "numpy_scalar"
     if is_torch:
         # To torch, a NumPy scalar is a Python number.
-        scalars = [isinstance(operand, Tensor) and operand.flavor == "numpy_scalar" for operand in operands]
-        operands = [numbers.scalar(m, value) if is_scalar else value for value, is_scalar in zip(operands, scalars)]
+        operands = [_plain_number(m, operand) for operand in operands]
     return tensors.call_operator(m, operator + "_" * (can_store and (name != "matmul" or not is_torch)), operands, {})
 
 
@@ -59,6 +62,9 @@ def by_method(m: Machine, name: str, a: Value, b: Value, fallback: object) -> Va
 
 
 def _builtin_binary(m: Machine, name: str, a: Value, b: Value, in_place: bool) -> Value:
+    if name == "mul" and {kind_of(a), kind_of(b)} & {"list", "tuple", "str"}:
+        # A NumPy scalar repeats a sequence, as a Python number does.
+        a, b = _plain_number(m, a), _plain_number(m, b)
     if fits_tensor(a, b):
         return tensor_operation(m, name, [a, b], in_place)
     for side in (a, b):

@@ -222,7 +222,10 @@ def has_no_fraction(m: Machine, number: Value) -> Value:
 
 @builtin("round")
 def round_(m: Machine, number: Value, ndigits: Value = None) -> Value:
-    value, digits = real(m, number), boxing.narrow(m, ndigits)
+    number, digits = boxing.narrow(m, number), boxing.narrow(m, ndigits)
+    if digits is not None and isinstance(number, Tensor) and number.flavor == "numpy_scalar":
+        return tensors.call_operator(m, "numpy.round", [number, digits], {})
+    value = real(m, number)
     if digits is None:
         return _to_integer(value, "roundeven")
     if not isinstance(value, Expr) and not isinstance(digits, Expr):
