@@ -112,6 +112,10 @@ class PythonClass:
         hidden = ("__repr__", "__str__", "__getattr__", "__setattr__", "__hash__") if self.is_module else ()
         for name in (*self.entry_points(), *(n for n in IMPLICIT_METHODS if n in defined and n not in hidden)):
             builder.need(name)
+        maker = self.find("_missing_" if issubclass(self.cls, enum.Enum) else "__new__")[1]
+        code = getattr(getattr(maker, "__func__", None), "__code__", None)
+        if issubclass(self.cls, enum.Flag) or (code is not None and code.co_filename != "<string>"):
+            builder.add_attribute("_makes_own_instances", True)
         if issubclass(self.cls, enum.Enum):
             builder.add_attribute("_member_order", tuple(member.name for member in self.cls))
             for name, member in self.cls.__members__.items():

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import copy
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any
 
 from tensorscript.frontend import generators, patterns
@@ -34,7 +34,6 @@ finally:
 
 
 _CONSUMERS = ("list", "tuple", "set", "frozenset", "dict", "sorted", "sum", "min", "max", "any", "all")
-_CONSUMING_MEMBERS = ("join", "prod", "Size")
 
 
 def _copy(node: Any) -> Any:
@@ -48,7 +47,8 @@ def _copy(node: Any) -> Any:
 
 
 class _Desugar(ast.NodeTransformer):
-    def __init__(self, has_no_effect: Callable[[ast.expr], bool], class_name: str) -> None:
+    def __init__(self, has_no_effect: Callable[[ast.expr], bool], class_name: str, consumers: set[str]) -> None:
+        self.consumers = consumers
         self.has_no_effect, self.prefix = has_no_effect, "_" + class_name.lstrip("_")
         self.renamed: dict[str, str] = {}
         self.counter = itertools.count()
@@ -99,7 +99,8 @@ class _Desugar(ast.NodeTransformer):
         return node if node in self.consumed else generators.from_expression(node, self.fresh)
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
-        if getattr(node.func, "id", None) in _CONSUMERS or getattr(node.func, "attr", None) in _CONSUMING_MEMBERS:
+        is_join = isinstance(node.func, ast.Attribute) and isinstance(node.func.value, ast.Constant)
+        if is_join or getattr(node.func, "id", None) in self.consumers:
             self.consumed.update(node.args[:1])
         return self.generic_visit(node)
 
@@ -139,9 +140,17 @@ class _Desugar(ast.NodeTransformer):
         return body
 
 
-def desugar(definition: Definition, has_no_effect: Callable[[ast.expr], bool], class_name: str = "") -> Definition:
+def desugar(
+    definition: Definition,
+    has_no_effect: Callable[[ast.expr], bool],
+    class_name: str = "",
+    outer_names: Container[str] = (),
+) -> Definition:
     """A copy without `with`, `assert`, `match` and `yield`.
 
-    `has_no_effect` tells a context such as `torch.no_grad()`.
+    `has_no_effect` tells a context such as `torch.no_grad()`; `outer_names` are those that hide builtins.
     """
-    return _Desugar(has_no_effect, class_name).visit(_copy(definition))  # type: ignore[no-any-return]
+    named = (node for node in ast.walk(definition) if not isinstance(getattr(node, "ctx", None), ast.Load))
+    bound = {getattr(node, field, None) for node in named for field in ("id", "arg", "name", "asname")}
+    consumers = {name for name in _CONSUMERS if name not in bound and name not in outer_names}
+    return _Desugar(has_no_effect, class_name, consumers).visit(_copy(definition))  # type: ignore[no-any-return]

@@ -88,7 +88,7 @@ def _definition(function: types.FunctionType) -> Definition:
         return isinstance(context, ast.Call) and library.is_context_without_effect(_resolve(function, context.func))
 
     owners = [part for part in code.co_qualname.split(".")[-2:-1] if part != "<locals>"]
-    return desugar(definition_of(function), has_no_effect, *owners)
+    return desugar(definition_of(function), has_no_effect, "".join(owners), {*function.__globals__, *code.co_freevars})
 
 
 def _defaults(program: Program, function: types.FunctionType, names: Sequence[str]) -> Term:

@@ -11,6 +11,8 @@ from tensorscript.dialects.abi import Kind
 INCOMPARABLE = 2
 UNORDERED = 3
 """What `compare` gives beside -1, 0 and 1: for types without an order, and for NaN."""
+DEEPEST = 1000
+"""Sequences that are nested deeper have no order, as in Python, and the stack is safe."""
 MIXER = 0x2545F4914F6CDD1D
 
 
@@ -22,15 +24,21 @@ def real(value: Value) -> float:
     return reinterpret(float, value.bits) if kind_of(value) == Kind.FLOAT else float(value.bits)
 
 
-def _compare_sequences(first: Sequence, second: Sequence) -> int:
+def _compare_sequences(first: Sequence, second: Sequence, depth: int) -> int:
+    if first == second or depth > DEEPEST:
+        return 0 if first == second else INCOMPARABLE
     for position in range(min(first.length, second.length)):
-        order = compare(first.items[position], second.items[position])
+        order = _compare(first.items[position], second.items[position], depth + 1)
         if order:
             return order
     return int(first.length > second.length) - int(first.length < second.length)
 
 
 def compare(first: Value, second: Value) -> int:
+    return _compare(first, second, 0)
+
+
+def _compare(first: Value, second: Value, depth: int) -> int:
     kind = kind_of(first)
     if is_number(first) and is_number(second):
         if kind != Kind.FLOAT and kind_of(second) != Kind.FLOAT:
@@ -42,7 +50,7 @@ def compare(first: Value, second: Value) -> int:
     if kind == Kind.STR:
         return strings.compare(reinterpret(String, first.bits), reinterpret(String, second.bits))
     if kind == Kind.TUPLE or kind == Kind.LIST:
-        return _compare_sequences(reinterpret(Sequence, first.bits), reinterpret(Sequence, second.bits))
+        return _compare_sequences(reinterpret(Sequence, first.bits), reinterpret(Sequence, second.bits), depth)
     return 0 if first.tag == second.tag and first.bits == second.bits else INCOMPARABLE
 
 
@@ -52,6 +60,10 @@ def _mixed(state: int, number: int) -> int:
 
 
 def hash_of(value: Value) -> int:
+    return _hash(value, 0)
+
+
+def _hash(value: Value, depth: int) -> int:
     kind, state = kind_of(value), 0
     if kind == Kind.FLOAT and abs(real(value)) < 9e18 and real(value) == int(real(value)):
         return _mixed(0, int(real(value)))
@@ -62,8 +74,8 @@ def hash_of(value: Value) -> int:
         return state
     if kind == Kind.TUPLE:
         items = reinterpret(Sequence, value.bits)
-        for position in range(items.length):
-            state = _mixed(state + 1, hash_of(items.items[position]))
+        for position in range(items.length if depth < DEEPEST else 0):
+            state = _mixed(state + 1, _hash(items.items[position], depth + 1))
         return state
     return _mixed(0 if is_number(value) else value.tag, value.bits)
 

@@ -303,3 +303,44 @@ def test_joining_many_strings(n):
 @cases("fast", "", "slow")
 def test_enum_keys_are_found_by_value(text):
     return {Mode.FAST: 1, Mode.NONE: 2}.get(text), text in {Mode.FAST}, {text: 1}.get(Mode.FAST)
+
+
+@dataclasses.dataclass
+class Ranked:
+    rank: int
+    label: int
+
+    def __lt__(self, other):
+        return self.rank < other.rank
+
+
+@cases(*COUNTS)
+def test_objects_sort_stably_by_their_own_order(n):
+    items = [Ranked((i * 5 + n) % 3, i) for i in range(n)]
+    return sorted(items), sorted(items, reverse=True), sorted([Ranked(n, 0), Ranked(1, 1)])
+
+
+@cases(*COUNTS)
+def test_a_builtin_that_is_hidden(n):
+    log = []
+
+    def sum(items):
+        return next(items, None)
+
+    return sum(log.append(i) for i in range(n)), log
+
+
+@cases(*COUNTS)
+def test_membership_of_a_range_takes_no_loop(n):
+    return 2**40 + n in range(2**41), n in range(6, 0, -2), 4 in range(n, 9, n + 1), n / 2 in range(3), True in range(n)
+
+
+@cases(1, 2, 200_000)
+def test_deep_nesting_spares_the_stack(n):
+    a = b = ()
+    for _ in range(n):
+        a, b = [a], [b]
+    try:
+        return len(sorted([a, a])), len(sorted([a, b]))
+    except (RecursionError, TypeError):
+        return "too deep"

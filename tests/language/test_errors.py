@@ -1,4 +1,6 @@
+import collections
 import ctypes
+import enum
 import gc
 import sys
 
@@ -65,3 +67,39 @@ def test_an_int_raises_rather_than_wraps():
     assert [compiled(2), compiled(2**31)] == [4, 2**62]
     with pytest.raises(OverflowError):
         compiled(2**32)
+
+
+class Single:
+    def __new__(cls):
+        return 1
+
+
+class Access(enum.IntFlag):
+    READ = 1
+    WRITE = 2
+
+
+class Indexed:
+    def __getitem__(self, position):
+        return [1][position]
+
+
+REFUSED = {
+    "__new__": lambda: Single(),
+    "flags of Access": lambda: Access.READ | Access.WRITE,
+    "is a Flag": lambda: Access(3),
+    "needs __iter__": lambda: list(Indexed()),
+    "float.hex": lambda: (1.5).hex(),
+    "operators on a Counter": lambda: collections.Counter("a") | collections.Counter("b"),
+}
+
+
+@pytest.mark.parametrize("reason", REFUSED)
+def test_what_would_differ_is_refused(reason):
+    with pytest.raises(ts.CompileError, match=reason):
+        ts.script(REFUSED[reason])()
+
+
+def test_an_enum_lacks_a_name():
+    with pytest.raises(KeyError):
+        ts.script(lambda name: Access[name])("RUN")

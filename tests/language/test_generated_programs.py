@@ -43,14 +43,27 @@ SIMPLE += [
     "t[I % 2, I % 2] = I % 9",
 ]
 SIMPLE += ["log.append(U)", "log.append(u)", "if C: return U", "assert C", "del ys[I:]", "b = (lambda k: k + a)(I)"]
+SIMPLE += ["box.held = U", "u = box.held", "box = Box(U)", "log.append(box)", "a = next(source, I)", "source = iter(L)"]
+SIMPLE += ["source = (x + a for x in L[:])", "b = fill(ys, I % 3)", "u = (u, xs)", "log = log[:2] if C else log"]
 JUMPS = ["if C: break", "if C: continue"]
 COMPOUND = [["if C:"], ["if C:", "else:"], ["for i in range(I % 4):"], ["for b in list(L):", "else:"]]
 COMPOUND += [["try:", "except (LookupError, ArithmeticError):"], ["try:", "finally:"], ["for a in (x for x in L[:]):"]]
 PROGRAM = """
+import dataclasses
+
+@dataclasses.dataclass
+class Box:
+    held: object
+
+def fill(items, n):
+    items.append(n)
+    return len(items) // (items[0] + 1) if n == 0 else fill(items, n - 1)
+
 def program(a, b, s, xs, d, t):
     u, ys, v, log = None, [b], t[1], []
+    box, source = Box(xs), iter([4, 5])
 {}
-    return a, b, s, u, xs, ys, v, log, xs is ys
+    return a, b, s, u, xs, ys, v, log, xs is ys, box
 """
 CALLS = [
     (1, 2, "a", [1, 2], {1: 0}),
@@ -90,7 +103,7 @@ def programs(draw):
 
 @seed(int(os.environ.get("TENSORSCRIPT_SEED", 0)))
 @settings(
-    max_examples=int(os.environ.get("TENSORSCRIPT_PROGRAMS", 10)),
+    max_examples=int(os.environ.get("TENSORSCRIPT_PROGRAMS", 8)),
     deadline=None,
     database=None,
     phases=[Phase.generate],

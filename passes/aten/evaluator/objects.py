@@ -244,6 +244,8 @@ def construct(m: Machine, cls: Ref, arguments: Sequence[Value], keywords: Mappin
     if info.python_name == "torch.nn.parameter:Parameter":
         data = [*arguments, keywords["data"]] if "data" in keywords else arguments
         return builtins.call_builtin(m, "torch.Tensor", data, {})
+    if "_makes_own_instances" in info.attributes:
+        raise Unsupported(f"{info.name} cannot be called in compiled code: it is a Flag, or has __new__ or _missing_")
     if "_fields" in info.attributes:
         return _named_tuple(m, info, arguments, keywords)
     if info.is_enum and len(arguments) == 1:

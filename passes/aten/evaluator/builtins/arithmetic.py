@@ -70,6 +70,8 @@ def _builtin_binary(m: Machine, name: str, a: Value, b: Value, in_place: bool) -
     for side in (a, b):
         if isinstance(side, Opaque):
             raise Unsupported(side.description)
+        if (info := objects.class_of(m, side)) and "enum:Flag" in info.lineage:
+            raise Unsupported(f"operators on the flags of {info.name} are not supported; use their values")
     a, b = objects.enum_value(m, a), objects.enum_value(m, b) if kind_of(a) != "str" or name != "mod" else b
     for receiver, method, other in [(a, f"i{name}", b)] * in_place + [(a, name, b), (b, f"r{name}", a)]:
         if is_builtin(implementation := f"{kind_of(receiver)}.__{method}__"):

@@ -7,16 +7,16 @@ from collections.abc import Callable, Sequence
 
 from tensorscript.dialects import prim
 from tensorscript.dialects.dtypes import BOOL, INDEX, DType
-from tensorscript.dialects.formula import Expr, Operand, all_of, any_of, minimum, plain, select, symbol
+from tensorscript.dialects.formula import Expr, Operand, all_of, any_of, as_size, minimum, plain, select, symbol
 from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported, require
 from tensorscript.dialects.terms import UNDEFINED, Builtin, Token
-from tensorscript.passes.aten.evaluator import boxing, calls, loops, objects
+from tensorscript.passes.aten.evaluator import boxing, calls, loops, objects, types
 from tensorscript.passes.aten.evaluator.builtins import dicts, iteration, numbers, sequences
 from tensorscript.passes.aten.evaluator.builtins.arithmetic import by_method, fits_tensor, tensor_operation
 from tensorscript.passes.aten.evaluator.builtins.general import is_, negate, special_method, truth
 from tensorscript.passes.aten.evaluator.builtins.table import builtin, call_builtin, fold, is_builtin
 from tensorscript.passes.aten.evaluator.machine import Machine
-from tensorscript.passes.aten.evaluator.values import Value, is_number, is_plain, is_string, kind_of
+from tensorscript.passes.aten.evaluator.values import Object, Value, is_integer, is_number, is_plain, is_string, kind_of
 
 
 def _same_item(m: Machine, a: Value, b: Value) -> Operand:
@@ -196,10 +196,52 @@ def sort(m: Machine, items: Value, *, key: Value = None, reverse: Value = False)
         order = fold(sorted, range(len(known)), key=known_ranks.__getitem__, reverse=descending)
         sequences.replace_items(m, items, [known[position] for position in order])
         return
+    if _holds_objects(boxing.materialize(m, ranks).summary.part("item")):
+        return _insertion_sort(m, items, ranks, descending)
     heap = sequences.mutable(m, items, resized=False)
     operands = (heap.ssa, boxing.materialize(m, ranks).ssa, *m.numbers(descending))
     is_sorted = symbol(m.runtime("ordering.sort", operands, BOOL.ir_type, effect="containers"), BOOL)
     require(is_sorted, "only numbers, strings, and tuples or lists of them can be sorted at run time", "TypeError")
+
+
+def _holds_objects(type_: types.Type) -> bool:
+    if isinstance(type_, types.TupleType | types.Union):
+        return any(map(_holds_objects, type_.items if isinstance(type_, types.TupleType) else type_.members))
+    if isinstance(type_, types.StaticType):
+        return isinstance(type_.value, Object)
+    return isinstance(type_, types.HeapType) and type_.summary.kind in ("object", "set")
+
+
+def _insertion_sort(m: Machine, items: Value, ranks: Value, descending: bool) -> None:
+    """For keys that the program itself compares. Bisection keeps those comparisons few."""
+    placed, placed_ranks = m.allocate("list", ()), m.allocate("list", ())
+
+    def place(_: loops.Loop, pair: Value) -> tuple[()]:
+        def bisect(loop: loops.Loop, bounds: Sequence[Value]) -> None:
+            low, high = bounds
+            m.branch(low < high, lambda: None, lambda: loop.leave(low))
+            middle = as_size(plain((low + high) // 2))
+            other = m.attempt(lambda: sequences.item_at(m, placed_ranks, middle))
+            is_before = truth(m, compare(m, "lt", *((other, pair[1]) if descending else (pair[1], other))))
+            loop.proceed(*m.branch(is_before, lambda: (low, middle), lambda: (loops.successor(middle), high)))
+
+        (position,) = loops.run_loop(m, bisect, [0, sequences.length(m, placed)])
+        sequences.insert(m, placed, position, pair[0])
+        sequences.insert(m, placed_ranks, position, pair[1])
+        return ()
+
+    iteration.for_each(m, iteration.zip_(m, items, ranks), place)
+    sequences.clear(m, items)
+    sequences.extend(m, items, placed)
+
+
+@builtin("range.__contains__")
+def range_contains(m: Machine, positions: Value, item: Value) -> Value:
+    if not is_integer(item := boxing.narrow(m, item)):
+        return find(m, positions, item) >= 0
+    (start, stop, step), item = positions.items, numbers.index(m, item)
+    is_between = select(step > 0, (start <= item) & (item < stop), (stop < item) & (item <= start))
+    return plain(is_between & (item % step == start % step))
 
 
 def _comparable(m: Machine, value: Value) -> Value:

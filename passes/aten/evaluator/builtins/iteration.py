@@ -50,6 +50,8 @@ def iterate(m: Machine, value: Value) -> Value:
     is_sequence = kind_of(value) in ("list", "tuple", "range", "str") or (isinstance(value, Tensor) and value.rank)
     if not is_sequence and not special_method(m, value, "__getitem__"):
         raise Raise("TypeError", f"'{objects.type_name(m, value)}' object is not iterable")
+    if not is_sequence and not special_method(m, value, "__len__"):
+        raise Unsupported("to be iterated in compiled code, an object needs __iter__, or __len__ beside __getitem__")
     return new_iterator(m, "sequence_iterator", items=value, position=0)
 
 

@@ -88,7 +88,10 @@ def _special(m: Machine, value: Value, name: str, complaint: str, *arguments: Va
 def getitem(m: Machine, container: Value, key: Value) -> Value:
     container = boxing.narrow(m, container)
     if (info := m.program.class_info(container)) and info.is_enum:
-        return objects.get_attribute(m, container, boxing.observe(m, key))
+        name = boxing.observe(m, key)
+        is_member = isinstance(name, str) and not name.startswith("_") and name in info.attributes
+        require(is_member, f"{info.name} has no member of that name", "KeyError")
+        return objects.get_attribute(m, container, name)
     return _special(m, container, "__getitem__", "is not subscriptable", key)
 
 
