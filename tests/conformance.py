@@ -23,6 +23,7 @@ from oracle import assert_close, raised_by
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import tensorscript as ts
+from tensorscript.dialects.errors import InternalError
 
 LITERALS = (bool, int, float, str, type(None), type(...), torch.dtype, torch.memory_format, torch.layout)
 HALVES = (torch.float16, torch.bfloat16)
@@ -86,6 +87,10 @@ def compare(name, program, arguments, dynamic):
         assert_close(*([x for x in tree_leaves(side) if torch.is_tensor(x)] for side in (ours, theirs)))
 
 
+def verdict_on(error):
+    return "refused" if isinstance(error, ts.CompileError) and not isinstance(error, InternalError) else "wrong"
+
+
 def check(full_name, limit=None, seed=0, dtype=torch.float32, dynamic=False):
     """The verdict on an entry, and the reason for it."""
     entry, checked = entries(dtype)[full_name], 0
@@ -98,8 +103,9 @@ def check(full_name, limit=None, seed=0, dtype=torch.float32, dynamic=False):
                     continue
                 if error := raised_by(compare, entry.name, program, arguments, dynamic):
                     shapes = tree_map_only(torch.Tensor, lambda x: list(x.shape), arguments)
-                    verdict = "refused" if isinstance(error, ts.CompileError) else "wrong"
-                    return verdict, f"{type(error).__name__}: {' '.join(str(error).split())[:160]} | {call} {shapes}"
+                    return verdict_on(
+                        error
+                    ), f"{type(error).__name__}: {' '.join(str(error).split())[:160]} | {call} {shapes}"
                 checked += 1
                 break
     return ("passed", f"{checked} samples") if checked else ("refused", "no sample is a plain call of this name")

@@ -57,7 +57,7 @@ def check(name, limit=None, seed=0, dtype=torch.float32, dynamic=False):
             module = entry.module_cls(*sample.constructor_input.args, **sample.constructor_input.kwargs)
             module.to(dtype).train(training)
             if error := raised_by(compare, module, sample.forward_input, dynamic):
-                verdict = "refused" if isinstance(error, ts.CompileError) else "wrong"
+                verdict = conformance.verdict_on(error)
                 return verdict, f"{type(error).__name__}: {' '.join(str(error).split())[:240]} | {sample.desc}"
     return "passed", f"{len(chosen)} samples"
 

@@ -93,10 +93,14 @@ def diff(
 
 @operator()
 def gradient(
-    input: Tensor, *, spacing: Value | Sequence[Value] = 1, dim: int | Sequence[int] | None = None, edge_order: int = 1
+    input: Tensor,
+    *,
+    spacing: Value | Sequence[Value] | None = None,
+    dim: int | Sequence[int] | None = None,
+    edge_order: int = 1,
 ) -> Any:
     dims = wrap_dims(dim, input.rank)
-    steps = spacing if isinstance(spacing, Sequence) else [spacing] * len(dims)
+    steps = spacing if isinstance(spacing, Sequence) else [1 if spacing is None else spacing] * len(dims)
     require(len(steps) == len(dims), "torch.gradient expected one spacing for each dimension")
     require(edge_order in (1, 2), "torch.gradient only supports edge_order=1 and edge_order=2.")
     return tuple(_slopes(input.movedim(d, -1), step, edge_order).movedim(-1, d) for d, step in zip(dims, steps))

@@ -113,7 +113,7 @@ def _synonym(name: str, target: str) -> None:
 _in_float64("digamma", "special_digamma", "special_psi", function=_digamma)
 _in_float64("erfinv", "special_erfinv", function=lambda x: apply("copysign", _inverse_error(abs(x), 1 - abs(x)), x))
 _in_float64("special_erfcx", function=_erfcx)
-_in_float64("special_ndtr", function=lambda x: apply("erfc", -x * math.sqrt(0.5)) / 2)
+float_function("special_ndtr", function=lambda x: (1 + apply("erf", x * math.sqrt(0.5))) / 2)
 _in_float64("special_ndtri", function=_ndtri)
 _in_float64("special_log_ndtr", function=_log_ndtr)
 _in_float64("i0", "special_i0", "special_modified_bessel_i0", function=partial(_bessel, order=0))

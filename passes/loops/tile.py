@@ -91,7 +91,7 @@ def _tile_window(kernel: Kernel, schedule: Schedule, target: Target) -> Schedule
                     most = max(target.registers // 2 // vectors - 1, 1) if guess(tap.extent) > 3 else 4
                     count = guess(loop.extent)
                     together = max(
-                        range(1, min(most, max(count, 1)) + 1), key=lambda n: count / (-(-count // n) * (n + 2))
+                        range(1, min(most, max(count, 1)) + 1), key=lambda n: count / (max(-(-count // n), 1) * (n + 2))
                     )
                     return replace(schedule, unroll=((position, together),))
     return schedule

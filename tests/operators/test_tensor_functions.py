@@ -136,6 +136,13 @@ def test_loops_stay_apart_where_the_fill_of_a_masked_load_depends_on_one():
     agrees(program, (torch.randn(2, 5, 5),))
 
 
+def test_reductions_without_results():
+    def program(x):
+        return torch.aminmax(x, dim=0), x.sum(0), x.var(2)
+
+    agrees(program, (torch.zeros(7, 0, 7),), (torch.zeros(5, 0, 5),))
+
+
 def test_positions_are_checked():
     def program(x, index):
         return x.scatter(0, index, 1.0)
