@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
+import math
+from collections.abc import Callable
 from functools import reduce
+from typing import Any
 
-from tensorscript.dialects.dtypes import BOOL, FLOAT64, INDEX, INT64
-from tensorscript.dialects.formula import Expr, Size, apply, cast, maximum, minimum, select
+from tensorscript.dialects.dtypes import BOOL, FLOAT64, INDEX, INT32, INT64
+from tensorscript.dialects.formula import Expr, Size, all_of, apply, cast, maximum, minimum, select, unravel
 from tensorscript.dialects.operators.activations import floating
+from tensorscript.dialects.operators.convolution import inside
 from tensorscript.dialects.operators.core import (
     Index,
     Number,
@@ -14,6 +19,7 @@ from tensorscript.dialects.operators.core import (
     call,
     compute,
     empty,
+    fold,
     operator,
     require,
     show,
@@ -23,6 +29,8 @@ from tensorscript.dialects.operators.core import (
 from tensorscript.dialects.operators.indexing import require_in_range
 from tensorscript.dialects.operators.products import require_same_dtype
 from tensorscript.dialects.operators.resampling import clamped, whole
+
+_LARGEST_FLOAT32 = 3.4028234663852886e38
 
 
 @operator()
@@ -48,6 +56,17 @@ def _neighbours(coordinate: Expr, size: Size) -> tuple[Expr, list[tuple[Expr, Ex
     return counts, [(first, 1 - part), (minimum(first + 1, size - 1), part)]
 
 
+def _samples_of(input: Tensor, rois: Tensor) -> Tensor:
+    """The image of the batch that each region lies in."""
+    require(input.rank == 4, f"expected an input of 4 dimensions, got {show(input.shape)}")
+    require(rois.rank == 2 and rois.shape[1] == 5, "rois must have shape as Tensor[K, 5]")
+    require_same_dtype(floating(input, "pooling of regions"), rois)
+    require((input.shape[2] > 0) & (input.shape[3] > 0), f"the input of size {show(input.shape)} has no pixels")
+    samples: Tensor = rois[:, 0].to(INT64)
+    require_in_range(samples, input.shape[0], "RuntimeError")
+    return samples
+
+
 @operator()
 def torchvision_roi_align(
     input: Tensor,
@@ -58,13 +77,8 @@ def torchvision_roi_align(
     sampling_ratio: int,
     aligned: bool,
 ) -> Tensor:
-    require(input.rank == 4, f"expected an input of 4 dimensions, got {show(input.shape)}")
-    require(rois.rank == 2 and rois.shape[1] == 5, "rois must have shape as Tensor[K, 5]")
-    require_same_dtype(floating(input, "roi_align"), rois)
-    batch, channels, height, width = input.shape
-    require((height > 0) & (width > 0), f"the input of size {show(input.shape)} has no pixels")
-    samples, real = rois[:, 0].to(INT64), input.dtype.computed_as
-    require_in_range(samples, batch, "RuntimeError")
+    samples, real = _samples_of(input, rois), input.dtype.computed_as
+    _, channels, height, width = input.shape
 
     def span(roi: Size, column: int, bins: Size) -> tuple[Expr, Expr, Size]:
         """Where the bins start, their size, and how many samples each takes."""
@@ -89,3 +103,96 @@ def torchvision_roi_align(
         return sum_over(counts, sample) / cast(maximum(counts[0] * counts[1], 1), real)
 
     return compute([rois.shape[0], channels, pooled_height, pooled_width], input.dtype, element)
+
+
+@operator()
+def torchvision_roi_pool(
+    input: Tensor, rois: Tensor, spatial_scale: Number, pooled_height: Size, pooled_width: Size
+) -> tuple[Tensor, Tensor]:
+    samples, real = _samples_of(input, rois), input.dtype.computed_as
+    _, channels, height, width = input.shape
+
+    def corner(roi: Size, column: int) -> Expr:
+        scaled = cast(rois.at([roi, column]) * cast(spatial_scale, real), FLOAT64)
+        return whole(apply("trunc", scaled + apply("copysign", 0.5, scaled)))
+
+    def span(roi: Size, column: int, i: Size, bins: Size, size: Size) -> tuple[Expr, Expr]:
+        """The first pixel of a bin, and how many it has."""
+        start = corner(roi, column)
+        step = cast(maximum(corner(roi, column + 2) - start + 1, 1), real) / cast(bins, real)
+        first = clamped(start + whole(cast(i, real) * step), size + 1)
+        return first, maximum(minimum(start - whole(-cast(i + 1, real) * step), size) - first, 0)
+
+    def over_bin(index: Index, kind: str, term: Callable[[Expr, Expr], Expr]) -> tuple[Expr, Expr]:
+        """`term(element, position)` combined over a bin, and whether the bin has no pixels."""
+        roi, channel, i, j = index
+        (top, rows), (left, columns) = span(roi, 2, i, pooled_height, height), span(roi, 1, j, pooled_width, width)
+
+        def at(k: Index) -> Expr:
+            y, x = top + k[0], left + k[1]
+            return term(input.at([samples.at([roi]), channel, y, x]), y * width + x)
+
+        return fold(kind, [rows, columns], at), (rows == 0) | (columns == 0)
+
+    def largest(index: Index) -> Expr:
+        found, is_empty = over_bin(index, "maximum", lambda x, _: select(x == x, x, -math.inf))
+        return select(is_empty, 0, maximum(found, -_LARGEST_FLOAT32))
+
+    def position(index: Index) -> Expr:
+        found, _ = over_bin(index, "minimum", lambda x, place: select(x == values.at(index), place, height * width))
+        return select(found < height * width, found, -1)
+
+    shape = [rois.shape[0], channels, pooled_height, pooled_width]
+    values = compute(shape, input.dtype, largest)
+    return values, compute(shape, INT32, position)
+
+
+@operator()
+def torchvision_deform_conv2d(
+    input: Tensor,
+    weight: Tensor,
+    offset: Tensor,
+    mask: Tensor,
+    bias: Tensor,
+    stride_h: int,
+    stride_w: int,
+    pad_h: int,
+    pad_w: int,
+    dilation_h: int,
+    dilation_w: int,
+    groups: int,
+    offset_groups: int,
+    use_mask: bool,
+) -> Any:
+    """The displaced taps are gathered as channels, which a 1x1 convolution then mixes."""
+    require(input.rank == weight.rank == offset.rank == 4, "expected input, weight and offset of 4 dimensions")
+    require_same_dtype(floating(input, "deform_conv2d"), weight, offset, mask)
+    (batch, channels, *image), window = input.shape, weight.shape[2:]
+    strides, pads, dilations = (stride_h, stride_w), (pad_h, pad_w), (dilation_h, dilation_w)
+    require(min(*strides, *dilations, offset_groups) > 0 and min(pads) >= 0, "invalid stride, padding or dilation")
+    require((channels % offset_groups == 0) & (channels > 0), f"{channels} channels do not fit {offset_groups} groups")
+    sizes = [(n + 2 * p - d * (k - 1) - 1) // s + 1 for n, k, s, p, d in zip(image, window, strides, pads, dilations)]
+    taps = window[0] * window[1]
+    for field, depth in [(offset, 2), (mask, 1)][: 1 + use_mask]:
+        wanted = [batch, offset_groups * taps * depth, *sizes]
+        fits = field.rank == 4 and all_of(a == b for a, b in zip(field.shape, wanted))
+        require(fits, f"expected an offset or mask of size {show(wanted)}, but got {show(field.shape)}")
+
+    def element(index: Index) -> Expr:
+        sample, column, *place = index
+        channel, *tap = unravel(column, [channels, *window])
+        field = channel // (channels // offset_groups) * taps + column % taps
+        neighbours = []
+        for d, (i, k) in enumerate(zip(place, tap)):
+            coordinate = offset.at([sample, 2 * field + d, *place]) + (i * strides[d] - pads[d] + k * dilations[d])
+            part = coordinate - apply("floor", coordinate)
+            neighbours.append([(whole(coordinate), 1 - part), (whole(coordinate) + 1, part)])
+        corners = [
+            input.at([sample, channel, y, x], inside([y, x], image)) * (a * b)
+            for (y, a), (x, b) in itertools.product(*neighbours)
+        ]
+        value = reduce(Expr.__add__, corners)
+        return value * mask.at([sample, field, *place]) if use_mask else value
+
+    columns = compute([batch, channels * taps, *sizes], input.dtype, element)
+    return call("conv2d", columns, weight.flatten(1)[..., None, None], bias, groups=groups)

@@ -48,7 +48,7 @@ def _require_same_shape(input: Tensor, other: Tensor, exception: str = "RuntimeE
         require(ours == theirs, message, exception)
 
 
-def _reduction(size_average: bool | None, reduce: bool | None, reduction: str) -> int:
+def reduction_of(size_average: bool | None, reduce: bool | None, reduction: str) -> int:
     if size_average is not None or reduce is not None:
         return NONE if reduce is False else SUM if size_average is False else MEAN
     names = {"none": NONE, "mean": MEAN, "elementwise_mean": MEAN, "sum": SUM}
@@ -66,7 +66,7 @@ def _regression(name: str, function: Callable[[Expr], Expr]) -> None:
         reduction: str = "mean",
         weight: Tensor | None = None,
     ) -> Tensor:
-        how = _reduction(size_average, reduce, reduction)
+        how = reduction_of(size_average, reduce, reduction)
         errors = pointwise(lambda x, y: function(x - y), input, target)
         if weight is None:
             return reduced(errors, how)
@@ -93,7 +93,7 @@ def smooth_l1_loss(
         error = abs(x - y)
         return select(error < beta, 0.5 * error * error / beta, error - 0.5 * beta)
 
-    return _loss(element, _reduction(size_average, reduce, reduction), input, target)
+    return _loss(element, reduction_of(size_average, reduce, reduction), input, target)
 
 
 @operator("functional.huber_loss")
@@ -108,7 +108,7 @@ def huber_loss(
 
     if weight is not None:
         _require_same_shape(input, weight, "ValueError")
-    return _loss(element, _reduction(None, None, reduction), input, target, 1 if weight is None else weight)
+    return _loss(element, reduction_of(None, None, reduction), input, target, 1 if weight is None else weight)
 
 
 @operator("functional.soft_margin_loss")
@@ -116,7 +116,7 @@ def soft_margin_loss(
     input: Tensor, target: Tensor, size_average: bool | None = None, reduce: bool | None = None, reduction: str = "mean"
 ) -> Tensor:
     losses = pointwise(lambda x, y: apply("log1p", apply("exp", -x * y)), input, target, dtype=input.dtype)
-    return reduced(losses, _reduction(size_average, reduce, reduction))
+    return reduced(losses, reduction_of(size_average, reduce, reduction))
 
 
 @operator("functional.binary_cross_entropy")
@@ -139,7 +139,7 @@ def binary_cross_entropy(
 
     losses = pointwise(element, input, target, 1 if weight is None else weight, dtype=input.dtype)
     _require_same_shape(input, losses)
-    return reduced(losses, _reduction(size_average, reduce, reduction))
+    return reduced(losses, reduction_of(size_average, reduce, reduction))
 
 
 @operator("functional.binary_cross_entropy_with_logits")
@@ -160,7 +160,7 @@ def binary_cross_entropy_with_logits(
     scales = [1 if scale is None else scale for scale in (weight, pos_weight)]
     losses = pointwise(element, input, target, *scales, result=floating(target, "binary_cross_entropy").dtype)
     _require_same_shape(input, losses)
-    return reduced(losses, _reduction(size_average, reduce, reduction))
+    return reduced(losses, reduction_of(size_average, reduce, reduction))
 
 
 @operator("functional.kl_div")
@@ -175,7 +175,7 @@ def kl_div(
     def element(x: Expr, y: Expr) -> Expr:
         return apply("exp", y) * (y - x) if log_target else select(y == 0, 0, y * apply("log", y)) - y * x
 
-    how = _reduction(size_average, reduce, "sum" if reduction == "batchmean" else reduction)
+    how = reduction_of(size_average, reduce, "sum" if reduction == "batchmean" else reduction)
     result = _loss(element, how, floating(input, "kl_div"), floating(target, "kl_div"))
     return result / input.shape[0] if reduction == "batchmean" and input.rank else result
 
@@ -196,7 +196,7 @@ def poisson_nll_loss(
         stirling = y * apply("log", y) - y + 0.5 * apply("log", y * math.tau)
         return loss + select(y <= 1, 0, stirling) if full else loss
 
-    return _loss(element, _reduction(size_average, reduce, reduction), input, target)
+    return _loss(element, reduction_of(size_average, reduce, reduction), input, target)
 
 
 @operator("functional.hinge_embedding_loss")
@@ -211,7 +211,7 @@ def hinge_embedding_loss(
     def element(x: Expr, y: Expr) -> Expr:
         return select(y != 1, maximum(margin - x, 0), 0) + select(y != -1, x, 0)
 
-    return reduced(pointwise(element, input, target, result=input.dtype), _reduction(size_average, reduce, reduction))
+    return reduced(pointwise(element, input, target, result=input.dtype), reduction_of(size_average, reduce, reduction))
 
 
 @operator("functional.margin_ranking_loss")
@@ -225,7 +225,7 @@ def margin_ranking_loss(
     reduction: str = "mean",
 ) -> Tensor:
     require(input1.rank == input2.rank == target.rank, "margin_ranking_loss: all tensors should have the same rank")
-    how = _reduction(size_average, reduce, reduction)
+    how = reduction_of(size_average, reduce, reduction)
     return _loss(lambda a, b, y: maximum(margin - y * (a - b), 0), how, input1, input2, target)
 
 
@@ -247,7 +247,9 @@ def cosine_embedding_loss(
     def element(c: Expr, y: Expr) -> Expr:
         return select(y == 1, 1 - c, select(y == -1, maximum(c - margin, 0), 0))
 
-    return reduced(pointwise(element, cosine, target, result=cosine.dtype), _reduction(size_average, reduce, reduction))
+    return reduced(
+        pointwise(element, cosine, target, result=cosine.dtype), reduction_of(size_average, reduce, reduction)
+    )
 
 
 @operator("functional.triplet_margin_loss")
@@ -267,7 +269,7 @@ def triplet_margin_loss(
     require(anchor.rank == positive.rank == negative.rank, "anchor, positive and negative must have the same rank")
     near, far = (pairwise_distance(anchor, other, p, eps) for other in (positive, negative))
     far = far.minimum(pairwise_distance(positive, negative, p, eps)) if swap else far
-    return _loss(lambda a, b: maximum(margin + a - b, 0), _reduction(size_average, reduce, reduction), near, far)
+    return _loss(lambda a, b: maximum(margin + a - b, 0), reduction_of(size_average, reduce, reduction), near, far)
 
 
 def _class_weights(input: Tensor, weight: Tensor | None) -> Callable[[Expr], Operand]:
@@ -370,7 +372,7 @@ def multi_margin_loss(
         return sum_over([classes], term) * weight_of(label) / classes
 
     losses = compute([rows], input.dtype, loss)
-    return reduced(losses if target.rank else losses[0], _reduction(size_average, reduce, reduction))
+    return reduced(losses if target.rank else losses[0], reduction_of(size_average, reduce, reduction))
 
 
 def _as_rows(input: Tensor) -> Tensor:
@@ -408,4 +410,4 @@ def multilabel_margin_loss(
         return sum_over([classes, classes], term) / classes
 
     losses = compute([rows], input.dtype, loss)
-    return reduced(losses if input.rank == 2 else losses[0], _reduction(size_average, reduce, reduction))
+    return reduced(losses if input.rank == 2 else losses[0], reduction_of(size_average, reduce, reduction))

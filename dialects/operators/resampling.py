@@ -160,6 +160,20 @@ def interpolate(
     else:
         require(not recompute_scale_factor, "recompute_scale_factor is not meaningful with a size", "ValueError")
         counts = [plain(cast(count, INDEX)) for count in _for_each(size if size is not None else 0, n, "size")]
+    return resample(input, counts, factors, mode, bool(align_corners), antialias)
+
+
+def resample(
+    input: Tensor,
+    counts: Sequence[Size],
+    factors: Sequence[Number | None],
+    mode: str,
+    align_corners: bool,
+    antialias: bool,
+) -> Tensor:
+    """Resize to `counts`. A factor that is given places the samples, rather than the ratio of the sizes."""
+    image, n = input.shape[2:], input.rank - 2
+    require(len(counts) == len(factors) == n, f"expected a size and a factor for each of {n} dimensions")
     require(not antialias or _DIMENSIONS.get(mode) == n == 2, "antialias needs a 2D interpolating mode", "ValueError")
     is_known = n in (1, 2, 3) and (mode in (*_NEAREST, "area") or _DIMENSIONS.get(mode) == n)
     require(is_known, f"Got {input.rank}D input, which mode '{mode}' does not support", "NotImplementedError")
@@ -174,7 +188,7 @@ def interpolate(
         if mode not in _NEAREST:
             raise Unsupported(f"interpolation of uint8 in mode '{mode}' is not supported; convert to float first")
     real = FLOAT64 if input.dtype is FLOAT64 and mode not in _NEAREST else FLOAT32
-    axes = [_Axis(*sizes, bool(align_corners), real) for sizes in zip(image, counts, factors)]
+    axes = [_Axis(*sizes, align_corners, real) for sizes in zip(image, counts, factors)]
     if antialias:
         result = input
         for dim in (3, 2):

@@ -36,3 +36,15 @@ def rank_depends_on_the_data(x):
 
 def test_sizes_found_on_one_path_are_read_again_where_the_paths_meet():
     agrees(rank_depends_on_the_data, (torch.tensor([[1.0, -2.0, 3.0], [-1.0, 1.0, 1.0]]),), (-torch.ones(2, 3),))
+
+
+def test_roi_pool():
+    def pool(x, rois):
+        return torch.ops.torchvision.roi_pool(x, rois, 0.8, 3, 2)
+
+    agrees(pool, (torch.randn(2, 3, 7, 9), torch.cat([torch.tensor([[0.0], [1], [1], [0]]), boxes(4)], 1)))
+
+
+def test_deformable_convolution():
+    layer = ops.DeformConv2d(4, 6, (3, 2), stride=(1, 2), padding=1, groups=2)
+    agrees(layer, (torch.randn(2, 4, 5, 6), torch.randn(2, 24, 5, 4) * 2, torch.rand(2, 12, 5, 4)))

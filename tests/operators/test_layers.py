@@ -155,3 +155,21 @@ def test_random_layers_have_the_right_distribution():
     assert set(dropped.unique().tolist()) == {0, 1} and abs(dropped.mean() - 0.25) < 0.05
     assert abs(normal.mean()) < 0.05 and abs(normal.std() - 1) < 0.05
     assert 0.199 < slopes.min() < 0.21 and 0.39 < slopes.max() < 0.401
+
+
+def aten_spellings(x, weight):
+    aten = torch.ops.aten
+    convolved = torch.convolution(x, weight, None, [2, 2], [1, 1], [1, 1], True, [0, 0], 1)
+    resized = aten.upsample_nearest2d(x, None, [1.5, 2.0]), aten.upsample_bilinear2d(x, [7, 9], False, 1.5, 1.6)
+    rows = torch.embedding(x[0, 0], (x[0, 1] > 0).long())
+    return (
+        convolved,
+        resized,
+        rows,
+        aten.reflection_pad2d(x, [1, 2, 0, 1]),
+        F.conv_tbc(x[0, :, :, :3], weight[0], x[0, 0, 0, :3]),
+    )
+
+
+def test_aten_spellings():
+    agrees(aten_spellings, (torch.randn(IMAGES[0]), torch.randn(4, 2, 3, 3)))

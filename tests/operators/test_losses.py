@@ -42,3 +42,13 @@ def test_margins():
 
 def test_distances():
     agrees(distances, *[(torch.randn(rows, 4), torch.randn(rows, 4), torch.randn(2, 4, 4)) for rows in (3, 6)])
+
+
+def transcription(x, targets, durations, lengths):
+    return F.ctc_loss(x.log_softmax(2), targets, durations, lengths, zero_infinity=True)
+
+
+def test_ctc():
+    targets, durations = torch.tensor([[1, 1, 2], [3, 2, 0], [2, 2, 2]]), torch.tensor([20, 5, 3])
+    forms = [(targets, [3, 0, 3]), (targets.flatten()[:5], [3, 2, 0])]
+    agrees(transcription, *[(torch.randn(20, 3, 4), form, durations, torch.tensor(n)) for form, n in forms])
