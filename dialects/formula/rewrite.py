@@ -70,9 +70,11 @@ def substitute(formula: Expr, replacements: Mapping[Expr, Expr]) -> Expr:
     return Substitution(replacements)(formula)
 
 
-def transform(rule: Callable[[Expr], Expr], within: Expr | None = None) -> Callable[[Expr], Expr]:
-    """A function that applies `rule` to every node (that depends on the leaf `within`), operands first."""
-    done: dict[Expr, Expr] = {}
+def transform(
+    rule: Callable[[Expr], Expr], within: Expr | None = None, kept: frozenset[Expr] = frozenset()
+) -> Callable[[Expr], Expr]:
+    """A function that applies `rule` to every node (that depends on the leaf `within`) not `kept`, operands first."""
+    done = {node: node for node in kept}
 
     def visit(formula: Expr) -> Expr:
         if within is not None and within not in formula.free:
@@ -95,7 +97,8 @@ def masked(formula: Expr, mask: Expr) -> Expr:
             return build.load(part.args[0], part.args[3:], part.args[1] & mask, part.args[2])
         return part
 
-    return transform(guard)(formula)
+    # A variable that is bound outside would become another one if a load in its extent changed.
+    return transform(guard, kept=formula.variables)(formula)
 
 
 def slope(position: Expr, along: Expr) -> Expr | None:
