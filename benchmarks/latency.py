@@ -51,9 +51,7 @@ def main() -> None:
         print(f"| {name} | {' | '.join(cells)} | {f'{leads[name]:.2f}x' if name in leads else ''} |", flush=True)
     for title, group in (("networks", NETWORKS), ("programs", PROGRAMS)):
         if found := [lead for name, lead in leads.items() if name in group]:
-            print(
-                f"\nLead on the {title}: {statistics.geometric_mean(found):.2f}x as a geometric mean, least {min(found):.2f}x"
-            )
+            print(f"\n{title}: mean lead {statistics.geometric_mean(found):.2f}x, least {min(found):.2f}x")
 
 
 if __name__ == "__main__":

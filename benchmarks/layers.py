@@ -58,14 +58,12 @@ def main() -> None:
     shapes = defaultdict(list)
     for kernel in ts.profile(compiled, *arguments, repeat=30).kernels:
         shapes[kernel.operators.split("+")[0], kernel.shape, kernel.operations].append(kernel.seconds)
-    print(
-        f"{cpu_name()}; peak {peak:.0f} GFLOP/s\n\n| Layer | Result | Count | ms | GFLOP/s | Of peak |\n|---|---|--:|--:|--:|--:|"
-    )
+    print(f"{cpu_name()}; peak {peak:.0f} GFLOP/s\n")
+    print("| Layer | Result | Count | ms | GFLOP/s | Of peak |\n|---|---|--:|--:|--:|--:|")
     for (operator, shape, operations), times in shapes.items():
         rate = operations * len(times) / sum(times) / 1e9
-        print(
-            f"| {operator} | {'x'.join(map(str, shape))} | {len(times)} | {1000 * sum(times):.3f} | {rate:.0f} | {rate / peak:.0%} |"
-        )
+        sizes = "x".join(map(str, shape))
+        print(f"| {operator} | {sizes} | {len(times)} | {1000 * sum(times):.3f} | {rate:.0f} | {rate / peak:.0%} |")
 
 
 if __name__ == "__main__":

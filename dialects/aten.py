@@ -301,6 +301,27 @@ class LaunchOp(TermOp):
     arguments = var_operand_def()
 
 
+@irdl_op_definition
+class LaunchBlocksOp(TermOp):
+    """Runs several kernels in turn for each of `count` blocks, which threads share out.
+
+    `steps` holds a kernel, a label and arguments for each. An argument is the position of one of `arguments`,
+    "block", or `[offset, dtype]`: a place in `scratch` bytes that each thread has to itself.
+    """
+
+    name = "aten.launch_blocks"
+    steps = prop_def(TermAttr)
+    scratch = prop_def(TermAttr)
+    count = operand_def(INDEX.ir_type)
+    arguments = var_operand_def()
+
+    def verify_(self) -> None:
+        positions = [
+            argument for *_, arguments in self.steps.data for argument in arguments if isinstance(argument, int)
+        ]
+        expect(all(0 <= position < len(self.arguments) for position in positions), "a step names a missing argument")
+
+
 @cache
 def operator_op(name: str) -> type[prim.BuiltinOp]:
     """The operation of an operator, such as `aten.relu`. There are hundreds, so each is made on first use."""
@@ -309,6 +330,6 @@ def operator_op(name: str) -> type[prim.BuiltinOp]:
 
 Aten = Dialect(
     "aten",
-    [ComputeOp, EmptyOp, WriteOp, ViewOp, ScalarOp, SizeOp, StrideOp, LaunchOp],
+    [ComputeOp, EmptyOp, WriteOp, ViewOp, ScalarOp, SizeOp, StrideOp, LaunchOp, LaunchBlocksOp],
     [TensorType, FormulaAttr],
 )

@@ -149,6 +149,17 @@ class FilledOp(TermOp):
 
 
 @irdl_op_definition
+class ScratchOp(TermOp):
+    """Memory that the thread has to itself during a turn of `scf.parallel`, from `offset` bytes of `size` on."""
+
+    name = "ext.scratch"
+    offset = prop_def(TermAttr)
+    size = prop_def(TermAttr)
+    result = result_def(MemRefType)
+    traits = traits_def(Pure())
+
+
+@irdl_op_definition
 class GatherOp(TermOp):
     """One element for each lane of `offsets` where `mask` is true; elsewhere the lane of `other`."""
 
@@ -186,6 +197,6 @@ Ext = Dialect(
     "ext",
     [
         *(ApplyOp, ConvertOp, SelectOp, StepOp, MaskedExtractOp, UpdateOp),
-        *(OffsetOp, FilledOp, GatherOp, ScatterOp, PrefetchOp),
+        *(OffsetOp, FilledOp, ScratchOp, GatherOp, ScatterOp, PrefetchOp),
     ],
 )

@@ -11,6 +11,7 @@ from tensorscript.dialects.formula.rewrite import slope
 
 TYPICAL_SIZE = 64
 """What heuristics take a size to be that is not known yet."""
+MOST_CHOICES = 36
 _COSTS = {"div": 6, "sqrt": 6, "floordiv": 4, "mod": 4, "rem": 20, "truncdiv": 20}
 _PLAIN = {"add", "sub", "mul", "neg", "abs", "fma", "maximum", "minimum", "select", "cast", "bitcast", "lt", "le", "eq"}
 _PLAIN |= {
@@ -112,6 +113,12 @@ class Nest:
     @property
     def reads_target(self) -> bool:
         return self.combine is not None or any(self.target in formula.free for formula in self.formulas)
+
+    def choosing_loops(self) -> list[Expr]:
+        """Short loops that pick among formulas. Unrolled, the choice vanishes and the formulas share their parts."""
+        tests = {part.args[0].free for part in nodes(self.value) if part.op == "select"}
+        found = [loop for loop in self.loops if frozenset([loop]) in tests and loop.extent.op == "const"]
+        return found if points(found) <= MOST_CHOICES and not self.reads_target else []
 
     def independent_loops(self) -> list[Expr]:
         """The loops whose turns store to different elements, and so may run in any order or at once."""

@@ -32,6 +32,7 @@ from tensorscript.passes.tensor.note_effects import NoteEffects
 from tensorscript.passes.tensor.outline import OutlineKernels
 from tensorscript.passes.tensor.pack import PackOperands
 from tensorscript.passes.tensor.separate_writes import SeparateWrites
+from tensorscript.passes.tensor.winograd import UseWinograd
 
 
 class Pipeline(ModulePass):
@@ -57,7 +58,16 @@ class LowerToTensor(Pipeline):
 
     name = "lower-to-tensor"
     passes = (
-        *(ForwardWrites(), RemoveDeadCode(), SeparateWrites(), NoteEffects(), Fuse(), ChooseLayouts(), PackOperands()),
+        *(
+            ForwardWrites(),
+            RemoveDeadCode(),
+            SeparateWrites(),
+            NoteEffects(),
+            Fuse(),
+            ChooseLayouts(),
+            UseWinograd(),
+            PackOperands(),
+        ),
         *(HoistFrozen(), HoistFromLoops(), Instrument(), OutlineKernels(), RemoveDeadCode(), CheckStage("tensor")),
     )
 

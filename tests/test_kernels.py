@@ -55,6 +55,30 @@ def test_convolution_in_one_and_three_dimensions():
     agrees(between_layers(nn.Conv3d(8, 16, 3, padding=1), 8, 3).eval(), (torch.randn(1, 3, 4, 5, 6),), compile=frozen)
 
 
+WINOGRAD = {
+    "blocked": (lambda: between_layers(nn.Conv2d(32, 48, 3, padding=1), 32), (2, 3, 30, 33)),
+    "whole": (lambda: between_layers(nn.Conv2d(64, 40, 3), 64), (1, 3, 17, 20)),
+    "video": (lambda: between_layers(nn.Conv3d(32, 32, 3, padding=1), 32, 3), (1, 3, 3, 24, 27)),
+}
+
+
+@pytest.mark.parametrize("name", WINOGRAD)
+def test_winograd_at_fixed_and_then_any_size(name):
+    make, shape = WINOGRAD[name]
+    model, x = make().eval(), torch.randn(shape)
+    assert "winograd_product" in str(ts.lower(frozen(model), x, stage="tensor"))
+    others = [torch.randn(*shape[:-2], *size) for size in [(21, 10), (3, 5)]]
+    agrees(model, (x,), *[(other,) for other in others], compile=frozen, tolerance=2e-5)
+
+
+@pytest.mark.parametrize("irregular", [math.nan, math.inf])
+def test_winograd_does_not_spread_what_is_not_finite(irregular):
+    make, shape = WINOGRAD["blocked"]
+    x = torch.randn(shape)
+    spoilt = x.index_put((torch.tensor(1), torch.tensor(0), torch.tensor(29), torch.tensor(5)), torch.tensor(irregular))
+    agrees(make().eval(), (x,), (spoilt,), (x,), compile=frozen)
+
+
 def test_padding_is_not_multiplied_into_nan():
     model = LAYERS["3x3"]().eval()
     x = torch.randn(1, 3, 8, 8)

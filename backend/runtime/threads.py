@@ -19,11 +19,13 @@ from tensorscript.backend.native.language import (
     atomic_load,
     atomic_store,
     pause,
+    reinterpret,
     shared,
     size_of,
     stack,
 )
-from tensorscript.backend.runtime import libc
+from tensorscript.backend.runtime import libc, memory
+from tensorscript.dialects.abi import ALIGNMENT
 
 MOST_THREADS = 256
 LINE = 16
@@ -38,11 +40,14 @@ PIECES = 16
 class Pool(Struct):
     epoch: int
     """Odd while a loop is open for workers to join."""
-    task: Callable[[Bytes, int, int], None]
+    task: Callable[[Bytes, int, int, Bytes], None]
     environment: Bytes
     piece: int
     taking_part: int
-    padding: Annotated[Array[int], LINE - 5]
+    scratch: Bytes
+    scratch_size: int
+    """Of each thread's part."""
+    padding: Annotated[Array[int], LINE - 7]
     working: int
     more_padding: Annotated[Array[int], LINE - 1]
     is_busy: int
@@ -77,7 +82,7 @@ def _work(thread: int) -> None:
         while atomic_load(share[0]) < end:
             begin = atomic_add(share[0], piece)
             if begin < end:
-                task(environment, begin, min(begin + piece, end))
+                task(environment, begin, min(begin + piece, end), pool.scratch + thread * pool.scratch_size)
 
 
 def _next_epoch(last: int) -> int:
@@ -119,15 +124,30 @@ def _start_workers(count: int) -> None:
         pool.started += 1
 
 
-def share(task: Callable[[Bytes, int, int], None], environment: Bytes, count: int, cycles: int) -> None:
-    """Run `task` over all turns up to `count`, each of which takes about `cycles`."""
+def share(
+    task: Callable[[Bytes, int, int, Bytes], None], environment: Bytes, count: int, cycles: int, size: int
+) -> bool:
+    """Run `task` over all turns up to `count`, each of which takes about `cycles`. A thread gets `size` bytes."""
     threads = min(min(pool.wanted, count), int(min(float(count) * cycles / (WORTH_THREADS // 2), MOST_THREADS)))
+    total = memory.rounded(max(threads, 1) * size + ALIGNMENT)
+    block: Bytes = memory.allocate(total) if size else NULL
+    if size and not block:
+        return False
+    scratch = reinterpret(Bytes, (reinterpret(int, block) + ALIGNMENT - 1) & -ALIGNMENT)
     # While one call has the pool, others run on their own threads.
     if threads < 2 or atomic_exchange(pool.is_busy, 1):
-        task(environment, 0, count)
-        return
+        task(environment, 0, count, scratch)
+    else:
+        pool.task, pool.environment, pool.scratch, pool.scratch_size = task, environment, scratch, size
+        _run_together(threads, count, cycles)
+    if size:
+        memory.give_back(block, total)
+    return True
+
+
+def _run_together(threads: int, count: int, cycles: int) -> None:
     _start_workers(threads - 1)
-    pool.task, pool.environment, pool.taking_part = task, environment, threads
+    pool.taking_part = threads
     pool.piece = max(max(count // (threads * PIECES), WORTH_THREADS // 2 // cycles), 1)
     for thread in range(threads):
         pool.shares[LINE * thread], pool.shares[LINE * thread + 1] = (

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 
 from tensorscript.dialects.dtypes import INDEX
 from tensorscript.dialects.formula import build, index
@@ -87,13 +87,17 @@ def transform(
     return visit
 
 
-def masked(formula: Expr, mask: Expr) -> Expr:
-    """`formula`, made safe to evaluate at any index where `mask` is false."""
+def conjuncts(condition: Expr) -> list[Expr]:
+    return [part for arg in condition.args for part in conjuncts(arg)] if condition.op == "and" else [condition]
+
+
+def masked(formula: Expr, mask: Expr, within: Set[Expr] | None = None) -> Expr:
+    """`formula`, made safe to evaluate where `mask` is false: at any index, or at any value of those variables."""
     if mask.op == "const":
         return formula
 
     def guard(part: Expr) -> Expr:
-        if part.op == "load" and not all(i.op == "const" for i in part.args[3:]):
+        if part.op == "load" and any(i.free if within is None else i.free & within for i in part.args[3:]):
             return build.load(part.args[0], part.args[3:], part.args[1] & mask, part.args[2])
         return part
 

@@ -58,6 +58,7 @@ def _describe(output: ModuleOp, outlines: Outlines) -> None:
         numbered.append(
             (number, meaning.term) if is_value else (number, meaning, tuple(lattice.fields.get(meaning, ())))
         )
+    rt.set_note(output, "missed", tuple(outlines.session.observed))
     rt.set_note(output, "reads", tuple(boundary.reads))
     rt.set_note(output, "outputs", tuple(boundary.outputs.items()))
     rt.set_note(output, "distinct", tuple(boundary.distinct))

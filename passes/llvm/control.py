@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from xdsl.dialects import func, scf
+from xdsl.dialects.builtin import i1
 from xdsl.ir import Block, SSAValue
 
+from tensorscript.dialects import ext
 from tensorscript.dialects.llvm import POINTER, VOID
 from tensorscript.passes.llvm.converter import Converter, Output, converts, llvm_type
+from tensorscript.passes.llvm.host import HostConverter
 from tensorscript.passes.loops.linalg_to_loops import TASK_CYCLES
 
 
@@ -67,8 +70,8 @@ def _parallel(c: Converter, op: scf.ParallelOp, operands: list[SSAValue]) -> Non
     inside.update(op.body.block.args)
     captured = list(dict.fromkeys(value for inner in op.body.walk() for value in inner.operands if value not in inside))
     count = operands[1]
-    task = Converter(c.output, f"{c.name}.task{len(c.output.ops)}", [POINTER, count.type, count.type])
-    environment, begin, end = task.entry.block.args
+    task = Converter(c.output, f"{c.name}.task{len(c.output.ops)}", [POINTER, count.type, count.type, POINTER])
+    environment, begin, end, _ = task.entry.block.args
     memory = c.entry.alloca(8 * len(captured))
     for position, value in enumerate(captured):
         c.store(c.values[value], c.offset(memory, 8 * position))
@@ -77,7 +80,16 @@ def _parallel(c: Converter, op: scf.ParallelOp, operands: list[SSAValue]) -> Non
     task.leave()
     task.finish(VOID, "internal")
     cycles = c.constant(getattr(op.attributes.get(TASK_CYCLES), "data", 1 << 20))
-    c.runtime("threads.share", (c.address_of(task.name), memory, count, cycles))
+    scratch = max((inner.size.data for inner in op.body.walk() if isinstance(inner, ext.ScratchOp)), default=0)
+    has_run = c.runtime("threads.share", (c.address_of(task.name), memory, count, cycles, c.constant(scratch)), i1)
+    if scratch:
+        assert isinstance(c, HostConverter), "only a host function can fail for lack of memory"
+        c.go_on_if(has_run)
+
+
+@converts(ext.ScratchOp)
+def _scratch(c: Converter, op: ext.ScratchOp, operands: list[SSAValue]) -> SSAValue:
+    return c.offset(c.entry.block.args[-1], op.offset.data)
 
 
 def convert_kernel(output: Output, kernel: func.FuncOp) -> None:

@@ -6,16 +6,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from xdsl.context import Context
-from xdsl.dialects import func, memref
+from xdsl.dialects import func, memref, scf
 from xdsl.dialects.builtin import IntegerAttr, MemRefType, ModuleOp, SymbolRefAttr, i8, i64
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.passes import ModulePass
 
-from tensorscript.dialects import abi, aten, rt
+from tensorscript.dialects import abi, aten, ext, rt
 from tensorscript.dialects.builder import Builder, erase, replace, segments, terms
 from tensorscript.dialects.dtypes import INDEX, UINT8
 from tensorscript.dialects.formula import Expr, Size, linear_index, load, plain, transform
+from tensorscript.dialects.formula.index import ONE, ZERO
 from tensorscript.dialects.target import Target, target_of
+from tensorscript.dialects.terms import Ref, Term, TermAttr
 from tensorscript.passes.loops.emitter import memory_type
 from tensorscript.passes.loops.plan_memory import ARENA, OFFSET, is_planned
 from tensorscript.passes.loops.reductions import ReducingEmitter
@@ -26,6 +28,10 @@ from tensorscript.passes.tensor.statements import tensor_of
 LARGEST_ON_STACK = 1 << 15
 LABEL = "rt.label"
 """On the call of a kernel: the operators that it came from."""
+
+
+def _call(builder: Builder, kernel: Ref, label: str, operands: Sequence[SSAValue]) -> None:
+    builder.op(func.CallOp, operands, (), {"callee": SymbolRefAttr(kernel.symbol)}).attributes[LABEL] = TermAttr(label)
 
 
 class _Function:
@@ -75,12 +81,34 @@ class _Function:
             part.args[0], [linear_index(part.args[3:], strides_of(self.builder, tensor_of(part)))], *part.args[1:3]
         )
 
+    def passed(self, operands: Sequence[SSAValue]) -> list[SSAValue]:
+        return [self.memory(value) if isinstance(value.type, aten.TensorType) else value for value in operands]
+
+    def launch_blocks(self, op: aten.LaunchBlocksOp) -> None:
+        operands, inside = self.passed(op.arguments), Builder(Block(arg_types=[INDEX.ir_type]), location=op.location)
+
+        def argument(place: Term) -> SSAValue:
+            if isinstance(place, tuple):
+                return inside.value(
+                    ext.ScratchOp, (), memory_type(place[1]), terms(offset=place[0], size=op.scratch.data)
+                )
+            return inside.block.args[0] if place == "block" else operands[place]
+
+        for kernel, label, places in op.steps.data:
+            _call(inside, kernel, label, list(map(argument, places)))
+        inside.op(scf.ReduceOp)
+        bounds = [self.emitter.value(ZERO), op.count, self.emitter.value(ONE)]
+        self.builder.op(
+            scf.ParallelOp, bounds, (), {"operandSegmentSizes": segments(1, 1, 1, 0)}, [Region(inside.block)]
+        )
+        erase(op)
+
     def convert(self, op: Operation) -> None:
         if isinstance(op, aten.LaunchOp):
-            operands = [self.memory(v) if isinstance(v.type, aten.TensorType) else v for v in op.operands]
-            call = self.builder.op(func.CallOp, operands, (), {"callee": SymbolRefAttr(op.kernel.data.symbol)})
-            call.attributes[LABEL] = op.label
+            _call(self.builder, op.kernel.data, op.label.data, self.passed(op.operands))
             erase(op)
+        elif isinstance(op, aten.LaunchBlocksOp):
+            self.launch_blocks(op)
         elif isinstance(op, aten.EmptyOp) and not is_planned(op.result):
             assert isinstance(op.result.type, aten.TensorType)
             self.replace_later(op, [self.new_tensor(op.result.type, [loop.extent for loop in op.open()[0]])])
@@ -130,7 +158,7 @@ class ConvertAtenToRuntime(ModulePass):
             _Function(function, target_of(op)).run()
         # A kernel that is loaded already may have been taken out of the program.
         defined = {function.sym_name.data for function in op.body.block.ops if isinstance(function, func.FuncOp)}
-        calls = (inner for block in host_blocks(op) for inner in block.ops if isinstance(inner, func.CallOp))
+        calls = (inner for block in host_blocks(op) for inner in block.walk() if isinstance(inner, func.CallOp))
         for name, call in {call.callee.root_reference.data: call for call in calls}.items():
             if name not in defined:
                 op.body.block.add_op(func.FuncOp.external(name, call.operand_types, ()))

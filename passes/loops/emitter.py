@@ -21,7 +21,7 @@ from tensorscript.dialects.builder import Builder, terms
 from tensorscript.dialects.dtypes import BOOL, INDEX, UINT8, DType
 from tensorscript.dialects.formula import TRUE, Expr, all_of, const, variable
 from tensorscript.dialects.formula.index import ONE, ZERO, factors_of, from_factors, from_terms, recombine, terms_of
-from tensorscript.dialects.formula.rewrite import slope
+from tensorscript.dialects.formula.rewrite import conjuncts, slope
 from tensorscript.dialects.llvm import vector_type
 from tensorscript.passes import scalars
 
@@ -31,10 +31,6 @@ LONGEST_FILL = 1 << 14
 @cache
 def memory_type(dtype: DType) -> MemRefType:
     return MemRefType(i8 if dtype is BOOL else dtype.ir_type, [DYNAMIC_INDEX])
-
-
-def conjuncts(condition: Expr) -> list[Expr]:
-    return [part for arg in condition.args for part in conjuncts(arg)] if condition.op == "and" else [condition]
 
 
 @dataclass
@@ -264,11 +260,12 @@ class Emitter:
         address, varying = self._parts(recombine(address), lambda monomial: lane not in monomial.free)
         guard, by_lane = self._masks(mask, lane)
 
+        data = self.spread(value, lane)
+        if value.dtype is BOOL:
+            wide: Attribute = vector_type(i8, ext.lanes_of(data.type))
+            data = self.builder.value(ext.ConvertOp, [data], wide, terms(conversion="extui"))
+
         def emit() -> None:
-            data = self.spread(value, lane)
-            if value.dtype is BOOL:
-                wide: Attribute = vector_type(i8, ext.lanes_of(data.type))
-                data = self.builder.value(ext.ConvertOp, [data], wide, terms(conversion="extui"))
             if lane is not None and varying is not lane:
                 operands = [self._from(tensor, address), self.value(varying), self.spread(by_lane, lane), data]
                 self.builder.op(ext.ScatterOp, operands)

@@ -55,8 +55,8 @@ class Schedule:
     """From outermost to innermost: a loop, and how many of its tiles one turn covers."""
     parallel: int = 0
     """How many of the outermost levels are shared out among threads."""
-    prefetch: int = 0
-    """How many elements ahead the next panel of a weight lies, if it is to be fetched early."""
+    prefetch: bool = False
+    """Whether to fetch the next panel of a packed weight while this one is used."""
 
     def step_of(self, loop: int) -> int:
         return self.vector[1] if self.vector and self.vector[0] == loop else dict(self.unroll).get(loop, 1)

@@ -23,15 +23,17 @@ from tensorscript.dialects.formula import (
     apply,
     as_expr,
     cast,
+    linear_index,
     load,
     minimum,
     plain,
     product,
-    transform,
     unravel,
     variable,
 )
 from tensorscript.dialects.formula.index import ONE, ZERO, opaque
+from tensorscript.dialects.formula.rewrite import masked
+from tensorscript.dialects.operators.core.layout import dense_strides
 from tensorscript.dialects.target import Target, target_of
 from tensorscript.dialects.terms import TermAttr
 from tensorscript.passes.loops.emitter import Level, memory_type
@@ -128,7 +130,10 @@ class _NestEmitter:
         nest, emitter = self.nest, self.emitter
         values = [self.points(position, tiles[position]) for position in range(len(nest.loops))]
         points = list(itertools.product(*values))
-        copies = [nest.reindexed((), dict(zip(nest.loops, point))) for point in points]
+        common = nest.reindexed(
+            (), {loop: options[0] for loop, options in zip(nest.loops, values) if len(options) == 1}
+        )
+        copies = [common.reindexed((), dict(zip(nest.loops, point))) for point in points]
         exists = [TRUE] * len(points)
         if self.schedule.vector is not None and self.lane is not None:
             position, width = self.schedule.vector
@@ -145,19 +150,27 @@ class _NestEmitter:
         return emitter.when(~is_full, lambda: self.store(copies, exists))
 
     def prefetcher(self, copy: Nest, tiles: Tiles) -> Callable[[Substitution], None]:
-        """While a panel of the weight is used, fetch the next: each tile of rows asks for its share of the lines."""
+        """The tiles of rows that use one panel of the weight fetch the next, each a part, from start to end."""
         contraction = Contraction.within(copy)
         assert contraction is not None and self.lane is not None and self.schedule.vector is not None
-        tensor, address = contraction.right.args[0], Substitution({self.lane: ZERO})(contraction.right.args[3])
-        per_line = CACHE_LINE // tensor.dtype.itemsize
-        row = self.order[-1][0]
-        share = tiles[row] % max(self.schedule.vector[1] // per_line, 1) * per_line
-        return lambda taps: self.emitter.prefetch(tensor, taps(address) + share + self.schedule.prefetch, 2)
+        tensor, width, row = contraction.right.args[0], self.schedule.vector[1], self.order[-1][0]
+        panel = Substitution(dict.fromkeys((self.lane, *contraction.taps), ZERO))(contraction.right.args[3])
+        extents = [plain(tap.extent) for tap in contraction.taps]
+        depth, step = product(extents), linear_index(contraction.taps, dense_strides(extents))
+        count = next((size for loop, size in self.order[:-1] if loop == row and size > 1), guess(self.tile_count(row)))
+        share, per_line = -(-width // count), CACHE_LINE // tensor.dtype.itemsize
+        ahead = panel + depth * width + (tiles[row] % count * depth + step) * share
+
+        def fetch(taps: Substitution) -> None:
+            for start in range(0, share, per_line):
+                self.emitter.prefetch(tensor, taps(ahead) + start, 2)
+
+        return fetch
 
     def store(self, copies: Sequence[Nest], masks: Sequence[Expr]) -> None:
         stores = []
         for copy, exists in zip(copies, masks):
-            guarded = copy.mapped(partial(_masked_along, exists=exists, lane=self.lane))
+            guarded = copy.mapped(partial(masked, mask=exists, within=self.emitter.lanes))
             value, mask = guarded.value, guarded.mask & exists
             if copy.combine is not None:
                 old = cast(load(copy.target, guarded.position, mask), value.dtype)
@@ -169,17 +182,6 @@ class _NestEmitter:
         self.emitter.changing = {self.nest.target: len(self.emitter.levels) - 1}
         for store in stores:
             self.emitter.store(self.nest.target, *store)
-
-
-def _masked_along(formula: Expr, exists: Expr, lane: Expr | None) -> Expr:
-    if exists is TRUE:
-        return formula
-    return transform(
-        lambda part: (
-            load(part.args[0], part.args[3:], part.args[1] & exists, part.args[2]) if part.op == "load" else part
-        ),
-        lane,
-    )(formula)
 
 
 def _without(copy: Nest, lane: Expr | None) -> list[Expr]:

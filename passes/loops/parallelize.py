@@ -13,6 +13,7 @@ from tensorscript.dialects.target import Target, target_of
 from tensorscript.passes.loops.kernels import Kernel, Schedule, is_on_tensors, read_kernel, schedule_of, set_schedule
 from tensorscript.passes.nests import Nest, arithmetic_cost, guess, loads_in, points, reductions_in
 from tensorscript.passes.support import kernel_functions
+from tensorscript.passes.tensor.outline import SERIAL
 
 WORTH_THREADS = 12_000
 """In cycles. Waking a spinning thread, and moving data to its cache, costs a few thousand."""
@@ -69,4 +70,5 @@ class Parallelize(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in filter(is_on_tensors, kernel_functions(op)):
-            set_schedule(function, _parallelize(read_kernel(function), schedule_of(function), target_of(op)))
+            if SERIAL not in function.attributes:
+                set_schedule(function, _parallelize(read_kernel(function), schedule_of(function), target_of(op)))

@@ -8,7 +8,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from tensorscript.dialects.formula import TRUE, Expr
+from tensorscript.dialects.formula import TRUE, Expr, const
 from tensorscript.dialects.formula.rewrite import slope
 from tensorscript.dialects.target import Target, target_of
 from tensorscript.passes.loops.kernels import Kernel, Schedule, is_on_tensors, read_kernel, schedule_of, set_schedule
@@ -18,8 +18,6 @@ from tensorscript.passes.tiles import tile_rows
 
 POINTER_REGISTERS = 8
 """Rows that do not lie a constant apart need a register each for their address."""
-LARGE_WEIGHT = 1 << 17
-"""In bytes. A larger one is likely to come from memory, not from a cache."""
 
 
 def _positions(kernel: Kernel, loops: list[Expr]) -> list[int]:
@@ -56,7 +54,9 @@ def _tile_product(kernel: Kernel, contraction: Contraction, schedule: Schedule, 
     height = tile_rows(target, count, vectors, 14 if is_regular else POINTER_REGISTERS)
     outer = [*batch, *((position, 1) for position in rows[:-1])]
     schedule = replace(schedule, unroll=((row, height),))
-    if weight_bytes <= target.l2_bytes // 4:
+    is_packed = slope(contraction.right.args[3], contraction.taps[-1]) is const(width)
+    is_far = points(contraction.right.variables) * itemsize > target.l2_bytes // 2
+    if weight_bytes <= target.l2_bytes // 4 and not (is_far and is_packed and count <= 16 * height):
         # The weight stays in the cache, so each tile of rows is read once and its whole output written at once.
         return replace(schedule, order=(*outer, (row, 1), *panels))
     # Else one panel stays while a block of rows, which all panels share, passes it.
@@ -66,10 +66,10 @@ def _tile_product(kernel: Kernel, contraction: Contraction, schedule: Schedule, 
     block = (
         max(target.l2_bytes // 2 // (height * row_bytes), 8) if loops[row].extent.op != "const" else -(-tiles // blocks)
     )
-    stride = slope(contraction.right.args[3], loops[panels[-2][0]]) if len(panels) > 1 else None
-    prefetch = stride.data if stride is not None and stride.op == "const" and weight_bytes > LARGE_WEIGHT else 0
     is_blocked = blocks > 1 or loops[row].extent.op != "const"
-    return replace(schedule, order=(*outer, *[(row, max(block, 2))] * is_blocked, *panels, (row, 1)), prefetch=prefetch)
+    return replace(
+        schedule, order=(*outer, *[(row, max(block, 2))] * is_blocked, *panels, (row, 1)), prefetch=is_packed and is_far
+    )
 
 
 def _tile_window(kernel: Kernel, schedule: Schedule, target: Target) -> Schedule:
@@ -104,6 +104,9 @@ def _tile(kernel: Kernel, schedule: Schedule, target: Target) -> Schedule:
     if contraction is not None and is_free and (tiled := _tile_product(kernel, contraction, schedule, target)):
         return tiled
     order = list(range(len(nest.loops)))
+    if is_free and (choosing := _positions(kernel, nest.choosing_loops())):
+        unroll = tuple((position, guess(nest.loops[position].extent)) for position in choosing)
+        return replace(schedule, unroll=unroll, order=tuple((position, 1) for position in order))
     if is_free:
         # A reduction runs where its last loop does, so the loops that it does not depend on go inside.
         reductions = reductions_in(*nest.formulas)

@@ -17,7 +17,7 @@ from tensorscript.dialects.formula import Size, as_expr, minimum, product
 from tensorscript.dialects.terms import Term
 from tensorscript.passes.nests import Contraction, Nest, arithmetic_cost, loads_in, reductions_in
 from tensorscript.passes.support import host_functions
-from tensorscript.passes.tensor.statements import Statement, read, sizes_of, statements, tensor_of
+from tensorscript.passes.tensor.statements import Statement, launches, read, sizes_of, tensor_of
 
 
 def _count(variables: object) -> Size:
@@ -56,9 +56,11 @@ class Instrument(ModulePass):
         kernels: list[Term] = []
         for function in host_functions(op):
             for block in function.body.blocks if function.sym_name.data != rt.INITIALIZER else ():
-                for statement in statements(block):
+                for members in launches(block):
+                    statement = members[-1]
+                    work = [sum(figures) for figures in zip(*(_work(read(member)) for member in members))]
                     before, after = Builder.at(statement), Builder(block, statement.next_op)
-                    numbers = [as_expr(number) for number in (len(kernels), *_work(read(statement)))]
+                    numbers = [as_expr(number) for number in (len(kernels), *work)]
                     facts = aten.ScalarOp.emit(before, (), numbers, [INDEX.ir_type] * 3).results
                     start = before.value(
                         rt.CallOp, (), INDEX.ir_type, terms(callee="libc.nanoseconds", effect="containers")

@@ -3,28 +3,44 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import ModuleOp, UnitAttr
 from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
 from tensorscript.dialects import aten
+from tensorscript.dialects.abi import ALIGNMENT
 from tensorscript.dialects.builder import Builder, erase, terms
 from tensorscript.dialects.dtypes import INDEX
 from tensorscript.dialects.formula import Expr, Size, linear_index, load, nodes, symbol, syntax, transform
 from tensorscript.dialects.formula.closed import Formula
 from tensorscript.dialects.formula.expr import INT_RANGE, SIZE_RANGE
+from tensorscript.dialects.formula.index import ZERO
 from tensorscript.dialects.formula.rewrite import rebuild
 from tensorscript.dialects.operators.core.layout import dense_strides
 from tensorscript.dialects.target import target_of
-from tensorscript.dialects.terms import Ref
+from tensorscript.dialects.terms import Ref, Term
 from tensorscript.passes.nests import Nest
 from tensorscript.passes.support import host_blocks
 from tensorscript.passes.tensor.linalg import Shape, kernel_function
-from tensorscript.passes.tensor.statements import Statement, dimension_sizes, read, read_layout, tensor_of
+from tensorscript.passes.tensor.statements import (
+    BLOCKED,
+    Statement,
+    dimension_sizes,
+    launches,
+    read,
+    read_layout,
+    tensor_of,
+)
+
+SERIAL = "ext.serial"
+"""On a kernel that one thread runs, as a step of a block."""
+_BLOCK = symbol(-1, INDEX, SIZE_RANGE)
 
 
 def memory_shape(tensor: SSAValue) -> Shape:
@@ -64,7 +80,12 @@ def _lift_sizes(builder: Builder, loops: Sequence[Expr], results: Sequence[Expr]
     """Compute derived sizes in the caller, so that layers that differ only in those share a kernel."""
 
     def is_derived(part: Expr) -> bool:
-        return bool(part.free) and part.is_uniform and part.op not in ("symbol", "terms", "product")
+        return (
+            bool(part.free)
+            and part.is_uniform
+            and _BLOCK not in part.free
+            and part.op not in ("symbol", "terms", "product")
+        )
 
     derived = [part for part in nodes(*loops, *results, enter=lambda part: not is_derived(part)) if is_derived(part)]
     if not derived:
@@ -83,6 +104,70 @@ def _lift_sizes(builder: Builder, loops: Sequence[Expr], results: Sequence[Expr]
     return list(map(visit, loops)), list(map(visit, results))
 
 
+class _Outliner:
+    def __init__(self, program: ModuleOp) -> None:
+        self.program = program
+        self.names: dict[object, str] = {}
+
+    def kernel(
+        self, builder: Builder, nest: Nest, scratch: Collection[SSAValue] | None = None
+    ) -> tuple[Ref, list[Any]]:
+        """The kernel of a nest, and what to call it with. Of the `scratch` tensors it sees one block."""
+        nest = _in_memory_order(builder, nest)
+        formula, sources = Formula.close(*_lift_sizes(builder, nest.loops, nest.formulas), [nest.target])
+        tensors = [source for source, leaf in zip(sources, formula.inputs) if leaf.op == "tensor"]
+        shapes = tuple((1, *memory_shape(t)[1:]) if t in (scratch or ()) else memory_shape(t) for t in tensors)
+        key = (formula, shapes, nest.combine, scratch is None)
+        if key not in self.names:
+            text = repr((syntax.to_text(formula), *key[1:], target_of(self.program)))
+            name = self.names[key] = f"kernel_{hashlib.sha256(text.encode()).hexdigest()[:20]}"
+            function = kernel_function(name, formula, shapes, nest.combine, builder.location)
+            if scratch is not None:
+                function.attributes[SERIAL] = UnitAttr()
+            self.program.body.block.add_op(function)
+        return Ref(self.names[key]), sources
+
+    def single(self, statement: Statement) -> None:
+        builder = Builder.at(statement)
+        kernel, sources = self.kernel(builder, read(statement))
+        if isinstance(statement, aten.ComputeOp):
+            sources[0] = aten.EmptyOp.emit(builder, statement.open()[0], (), statement.result_types).result
+            statement.result.replace_all_uses_with(sources[0])
+        builder.op(aten.LaunchOp, sources, (), terms(kernel=kernel, label=statement.label.data))
+        erase(statement)
+
+    def group(self, members: Sequence[Statement]) -> None:
+        """Statements that share their first loop. What only they use needs room for one of its turns."""
+        builder, nests = Builder.at(members[-1]), list(map(read, members))
+        scratch: dict[SSAValue, Term] = {}
+        size = 0
+        for tensor in (tensor_of(nest.target) for nest in nests[:-1]):
+            if all(use.operation in members for use in tensor.uses):
+                info = aten.info_of(tensor)
+                scratch[tensor] = (size, info.dtype)
+                size += -(-math.prod(n or 0 for n in info.shape[1:]) * info.dtype.itemsize // ALIGNMENT) * ALIGNMENT
+
+        def first_block(part: Expr) -> Expr:
+            is_scratch = part.op == "load" and tensor_of(part) in scratch
+            return load(part.args[0], [0, *part.args[4:]], *part.args[1:3]) if is_scratch else part
+
+        arguments: dict[SSAValue, int] = {}
+        steps = []
+        for member, nest in zip(members, nests):
+            step = nest.mapped(transform(first_block)).reindexed(nest.loops[1:], {nest.loops[0]: _BLOCK})
+            if tensor_of(nest.target) in scratch:
+                step = replace(step, position=(ZERO, *step.position[1:]))
+            kernel, sources = self.kernel(builder, step, scratch)
+            places = [
+                scratch.get(s) or arguments.setdefault(s, len(arguments)) if s != -1 else "block" for s in sources
+            ]
+            steps.append((kernel, member.label.data, tuple(places)))
+        (count,) = aten.ScalarOp.emit(builder, (), [nests[0].loops[0].extent], [INDEX.ir_type]).results
+        builder.op(aten.LaunchBlocksOp, [count, *arguments], (), terms(steps=tuple(steps), scratch=size))
+        for member in reversed(members):
+            erase(member)
+
+
 @dataclass(frozen=True)
 class OutlineKernels(ModulePass):
     """Makes each fused group a function in `linalg`, named by its hash, so that equal ones compile once."""
@@ -90,20 +175,10 @@ class OutlineKernels(ModulePass):
     name = "outline-kernels"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        names: dict[object, str] = {}
+        outliner = _Outliner(op)
         for block in host_blocks(op):
-            for statement in [inner for inner in block.ops if isinstance(inner, Statement)]:
-                builder, label = Builder.at(statement), statement.label.data
-                nest = _in_memory_order(builder, read(statement))
-                formula, sources = Formula.close(*_lift_sizes(builder, nest.loops, nest.formulas), [nest.target])
-                shapes = tuple(memory_shape(source) for source in sources if isinstance(source.type, aten.TensorType))
-                key = (formula, shapes, nest.combine)
-                if key not in names:
-                    text = repr((syntax.to_text(formula), shapes, nest.combine, target_of(op)))
-                    names[key] = f"kernel_{hashlib.sha256(text.encode()).hexdigest()[:20]}"
-                    op.body.block.add_op(kernel_function(names[key], formula, shapes, nest.combine, statement.location))
-                if isinstance(statement, aten.ComputeOp):
-                    sources[0] = aten.EmptyOp.emit(builder, statement.open()[0], (), statement.result_types).result
-                    statement.result.replace_all_uses_with(sources[0])
-                builder.op(aten.LaunchOp, sources, (), terms(kernel=Ref(names[key]), label=label))
-                erase(statement)
+            for members in launches(block):
+                if BLOCKED in members[0].attributes:
+                    outliner.group(members)
+                else:
+                    outliner.single(members[0])

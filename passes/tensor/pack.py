@@ -34,6 +34,7 @@ from tensorscript.passes.support import host_functions
 from tensorscript.passes.tensor.invariants import Invariants
 from tensorscript.passes.tensor.layout import FEW_CHANNELS, column_loop
 from tensorscript.passes.tensor.statements import (
+    BLOCKED,
     Statement,
     dimension_sizes,
     new_tensor,
@@ -89,10 +90,16 @@ def _padded_copy(builder: Builder, access: Expr) -> Expr | None:
 def _prepare_left(builder: Builder, nest: Nest, contraction: Contraction) -> Nest:
     """The rows of a product are read one number at a time, best one after another."""
     left, depth = contraction.left, contraction.taps[-1]
+    if guess(depth.extent) >= FEW_CHANNELS:
+        return with_unit_depth(builder, nest, contraction)
+    padded = None if left.args[1] is TRUE else _padded_copy(builder, left)
+    return nest if padded is None else _swap(nest, left, padded)
+
+
+def with_unit_depth(builder: Builder, nest: Nest, contraction: Contraction) -> Nest:
+    """Copy the left side of a product, unless it has stride 1 along the innermost sum."""
+    left, depth = contraction.left, contraction.taps[-1]
     index = left.args[3:]
-    if guess(depth.extent) < FEW_CHANNELS:
-        padded = None if left.args[1] is TRUE else _padded_copy(builder, left)
-        return nest if padded is None else _swap(nest, left, padded)
     if step(left, depth) is ONE or depth not in left.free:
         return nest
     is_window = any(len(i.variables) > 1 for i in index)
@@ -143,7 +150,8 @@ def _pack_product(
     column = column_loop(nest, contraction)
     if column is None or guess(column.extent) < 4 or nest.combine is not None:
         return None
-    rows = contraction.own_loops(contraction.left, nest.long_loops)
+    loops = nest.loops[BLOCKED in op.attributes :]
+    rows = contraction.own_loops(contraction.left, [loop for loop in loops if loop.extent is not ONE])
     is_reused = points(rows) >= FEW_ROWS
     builder, right = Builder.at(op), contraction.right
     if is_reused or step(contraction.left, contraction.taps[-1]) is None:
@@ -200,7 +208,7 @@ class PackOperands(ModulePass):
                 if statement.results and invariants.is_frozen(statement.results[0]):
                     continue
                 original = read(statement)
-                nest = split_divided_loops(original)
+                nest = original if BLOCKED in statement.attributes else split_divided_loops(original)
                 contraction = Contraction.within(nest)
                 packed = contraction and _pack_product(statement, nest, contraction, target, invariants)
                 packed = packed or _pack_reused(statement, nest, target)

@@ -19,10 +19,21 @@ from tensorscript.passes.nests import TYPICAL_SIZE, Nest
 from tensorscript.passes.support import host_blocks
 
 Statement = aten.ComputeOp | aten.WriteOp
+BLOCKED = "aten.blocked"
+"""On statements that are to run together for each turn of their first loop: the number of their group."""
 
 
 def statements(block: Block) -> list[Statement]:
     return [op for op in block.ops if isinstance(op, Statement)]
+
+
+def launches(block: Block) -> list[list[Statement]]:
+    """The statements of a block by what is launched together, in the order of the last of each."""
+    groups: dict[object, list[Statement]] = {}
+    for op in statements(block):
+        key = op.attributes.get(BLOCKED, op)
+        groups[key] = [*groups.pop(key, ()), op]
+    return list(groups.values())
 
 
 def all_statements(program: ModuleOp) -> Iterator[Statement]:
@@ -75,6 +86,7 @@ def rewrite(op: Statement, nest: Nest, label: str | None = None) -> Statement:
         )
         if is_whole and nest.mask is TRUE:
             new = aten.ComputeOp.emit(builder, nest.loops, [nest.value], op.result_types, label=label)
+            new.attributes = op.attributes
             op.result.replace_all_uses_with(new.result)
             erase(op)
             return new
@@ -83,6 +95,7 @@ def rewrite(op: Statement, nest: Nest, label: str | None = None) -> Statement:
         nest = replace(nest, target=symbol_of(empty))
     options = {"combine": nest.combine} if nest.combine else {}
     new = aten.WriteOp.emit(builder, nest.loops, nest.formulas, (), [nest.target], label=label, **options)
+    new.attributes = op.attributes
     erase(op)
     return new
 
@@ -128,7 +141,10 @@ def typical_strides(tensor: SSAValue) -> tuple[int, ...]:
 def is_private(tensor: SSAValue) -> bool:
     """Whether a tensor is new and only formulas use it, so that nothing aliases it and its layout is free."""
     users = (use.operation for use in tensor.uses)
-    is_seen = any(not isinstance(user, aten.ComputeOp | aten.WriteOp | aten.ScalarOp | aten.LaunchOp) for user in users)
+    is_seen = any(
+        not isinstance(user, aten.ComputeOp | aten.WriteOp | aten.ScalarOp | aten.LaunchOp | aten.LaunchBlocksOp)
+        for user in users
+    )
     return isinstance(tensor.owner, aten.NewTensorOp) and not is_seen
 
 

@@ -65,8 +65,9 @@ def vector_cost(nest: Nest, loop: Expr | None, lanes: int, address: Address, cou
 
 def vectorizable_loops(nest: Nest) -> list[Expr]:
     """Innermost first. The lanes of a vector must all reduce over the same extents."""
+    choosing = set(nest.choosing_loops())
     extents = [part.extent for part in nodes(*nest.formulas) if part.op == "variable"]
-    loops = [loop for loop in nest.independent_loops() if loop.extent is not ONE]
+    loops = [loop for loop in nest.independent_loops() if loop.extent is not ONE and loop not in choosing]
     return [loop for loop in reversed(loops) if not any(loop in extent.free for extent in extents)]
 
 

@@ -1,0 +1,306 @@
+"""The `use-winograd` pass."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
+from xdsl.passes import ModulePass
+
+from tensorscript.dialects import abi, aten, prim, rt
+from tensorscript.dialects.builder import Builder, terms
+from tensorscript.dialects.dtypes import BOOL, FLOAT32
+from tensorscript.dialects.formula import (
+    FALSE,
+    TRUE,
+    Expr,
+    Size,
+    Substitution,
+    all_of,
+    any_of,
+    as_expr,
+    as_size,
+    const,
+    load,
+    minimum,
+    plain,
+    product,
+    reduce,
+    same,
+    transform,
+    unravel,
+    variable,
+)
+from tensorscript.dialects.formula.index import ONE, opaque
+from tensorscript.dialects.formula.rewrite import conjuncts, masked
+from tensorscript.dialects.operators.core.primitives import choose
+from tensorscript.dialects.target import Target, target_of
+from tensorscript.dialects.terms import TermAttr
+from tensorscript.passes.nests import Contraction, Nest, guess, points
+from tensorscript.passes.support import host_functions
+from tensorscript.passes.tensor.invariants import Invariants
+from tensorscript.passes.tensor.layout import column_loop
+from tensorscript.passes.tensor.pack import with_unit_depth
+from tensorscript.passes.tensor.statements import (
+    BLOCKED,
+    Statement,
+    dimension_sizes,
+    new_tensor,
+    read,
+    rewrite,
+    statements,
+    symbol_of,
+    tensor_of,
+    whole,
+)
+from tensorscript.passes.tensor.winograd_transforms import TAPS, Winograd, on_both_axes
+
+FINITE_SITE = "finite"
+"""Where a call misses if a transformed value is not finite."""
+FEWEST_CHANNELS = 16
+FEWEST_BLOCKED_ROWS = 96
+TRANSFORM_COST = 40
+"""Of moving one element through a transform, in multiplications and additions of the tuned kernel."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Axis:
+    dimension: int
+    """Of the input."""
+    loop: Expr
+    tap: Expr
+
+
+def _axes(nest: Nest, contraction: Contraction) -> list[_Axis]:
+    """The last two dimensions along which a window of three moves one element at a time."""
+    index, found = contraction.left.args[3:], []
+    rows = contraction.own_loops(contraction.left, nest.long_loops)
+    for dimension, loop, tap in itertools.product(range(len(index)), rows, contraction.taps):
+        is_alone = not any({loop, tap} & other.free for d, other in enumerate(index) if d != dimension)
+        if same(tap.extent, TAPS) and (index[dimension] - loop - tap).op == "const" and is_alone:
+            found.append(_Axis(dimension, loop, tap))
+    return found[-2:]
+
+
+def _choose(nest: Nest, contraction: Contraction, axes: list[_Axis], column: Expr, target: Target, lasts: bool) -> int:
+    """The number of outputs along each axis of a tile, or 0 if the direct form is quickest."""
+    window = {axis.loop for axis in axes} | {axis.tap for axis in axes}
+    images = points(set(contraction.own_loops(contraction.left, nest.long_loops)) - window)
+    depth, columns = points(set(contraction.taps) - window), guess(column.extent)
+    # At batch 1 the larger weights of a Winograd layer come from memory, which may take longer than the products.
+    per_byte = target.vector_bytes / 8
+
+    def cost(outputs: int) -> float:
+        size = outputs + TAPS - 1 if outputs else TAPS
+        tiles = images
+        for axis in axes:
+            tiles *= -(-guess(axis.loop.extent) // max(outputs, 1))
+        weights = size * size * depth * columns
+        computing, fetching = 2 * tiles * weights, 4 * weights * per_byte * (1 if lasts else 4)
+        moved = tiles * size * size * (guess(contraction.taps[-1].extent) + columns) * bool(outputs)
+        return max(computing, fetching) + min(computing, fetching) / 4 + moved * TRANSFORM_COST
+
+    return min((0, 2, 4), key=lambda outputs: cost(outputs) * (1.15 if outputs else 1))
+
+
+def _pick(square: Sequence[Sequence[Expr]], row: Expr, column: Expr) -> Expr:
+    return choose(row, [choose(column, line) for line in square])
+
+
+class _Layer:
+    def __init__(
+        self, op: Statement, nest: Nest, axes: list[_Axis], column: Expr, outputs: int, target: Target
+    ) -> None:
+        contraction = Contraction.within(nest)
+        assert contraction is not None
+        self.op, self.builder, self.nest, self.contraction = op, Builder.at(op), nest, contraction
+        self.axes, self.column, self.scheme = axes, column, Winograd(outputs)
+        index = contraction.left.args[3:]
+        rows = contraction.own_loops(contraction.left, nest.long_loops)
+        rows = [loop for loop in rows if all(loop is not axis.loop for axis in axes)]
+        self.images = [loop for loop in rows if any(loop is i for i in index)]
+        """Loops, such as that over the batch, whose turns share no input. They are tiled along with the axes."""
+        self.layers = [loop for loop in rows if loop not in set(self.images)]
+        """The others, such as the depth of a video."""
+        self.taps = [tap for tap in contraction.taps if all(tap is not axis.tap for axis in axes)]
+        self.grid = [plain(loop.extent) for loop in self.images]
+        self.grid += [as_size((axis.loop.extent + outputs - 1) // outputs) for axis in axes]
+        self.count = as_size(product(self.grid))
+        self.height = self._block_height(target)
+        self.block = variable(1 if self.height is None else (self.count + self.height - 1) // self.height)
+        self.tile = variable(self.count if self.height is None else self.height)
+        self.spectrum = [variable(self.scheme.size) for _ in axes]
+        self.members: list[Operation] = []
+
+    def _block_height(self, target: Target) -> int | None:
+        """How many tiles one thread takes through all three steps while they are in its cache; None for all."""
+        layers = points(self.layers)
+        if any(loop.extent.op != "const" for loop in (*self.layers, *self.taps, self.column)):
+            return None
+        if isinstance(self.count, int) and (self.count * layers < FEWEST_BLOCKED_ROWS or self.count < 8):
+            return None
+        depth, columns, square = points(self.taps), guess(self.column.extent), self.scheme.size**2
+        fits = target.l2_bytes // 3 // (4 * square * (depth + columns))
+        # Each block reads all weights, so it needs enough rows to make up for where they come from.
+        rows = min(max(fits, 12 if 4 * square * depth * columns < target.l2_bytes else 24), 48)
+        if not isinstance(self.count, int):
+            return max(rows // 6 * 6 // layers, 1)
+        count = self.count
+        options = range(max(rows * 3 // 4 // layers, 1), max(rows * 3 // 2 // layers, 1) + 1)
+
+        def padded(height: int) -> float:
+            blocks = -(-count // height)
+            return (blocks + blocks % 2) * (min(-(-height * layers // n) * (n + 0.5) for n in (5, 6)) + 1)
+
+        return min(options, key=padded)
+
+    def _origin(self) -> tuple[dict[Expr, Expr], list[Expr]]:
+        """The values of the image loops in a tile, and where it starts along each axis."""
+        block, tile = whole([self.block, self.tile])
+        number = tile if self.height is None else block * self.height + tile
+        if self.height is not None:
+            number = opaque(minimum(number, self.count - 1), (0, number.high))
+        place = unravel(number, self.grid)
+        starts = []
+        for axis, position in zip(self.axes, place[len(self.images) :]):
+            start, last = position * self.scheme.outputs, axis.loop.extent - self.scheme.outputs
+            # The last tile overlaps the one before, if the image is known to be large enough for that.
+            starts.append(minimum(start, last) if last.low >= 0 else start)
+        return dict(zip(self.images, place)), starts
+
+    def _stage(self, loops: Sequence[Expr], value: Expr, label: str) -> Expr:
+        tensor = new_tensor(self.builder, [self.block, self.tile, *loops], value, label)
+        assert isinstance(tensor.owner, Operation)
+        self.members.append(tensor.owner)
+        return symbol_of(tensor)
+
+    def _transformed_input(self) -> Expr:
+        """A load of it, for the product."""
+        left, (images, starts) = self.contraction.left, self._origin()
+        tiled = {*self.images, *(axis.loop for axis in self.axes)}
+        kept = [d for d, i in enumerate(left.args[3:]) if i.variables and tiled.isdisjoint(i.free)]
+        kept.sort(key=lambda d: self.taps[-1] in left.args[3 + d].free)
+        sizes = dimension_sizes(self.builder, tensor_of(left))
+        own = {d: variable(sizes[d]) for d in kept}
+        guards = conjuncts(left.args[1])
+
+        def element(offsets: Sequence[int]) -> Expr:
+            at = {axis.loop: start + offset for axis, start, offset in zip(self.axes, starts, offsets)}
+            moved = Substitution({**images, **at, **{axis.tap: as_expr(0) for axis in self.axes}})
+            index = [own.get(d, moved(i)) for d, i in enumerate(left.args[3:])]
+            inside = all_of((index[a.dimension] >= 0) & (index[a.dimension] < sizes[a.dimension]) for a in self.axes)
+            return load(left.args[0], index, inside)
+
+        span = range(self.scheme.size)
+        square = on_both_axes(self.scheme.inputs, [[element((y, x)) for x in span] for y in span])
+        outer, inner = [own[d] for d in kept[:-1]], own[kept[-1]]
+        tensor = self._stage([*outer, *self.spectrum, inner], _pick(square, *self.spectrum), "winograd_input")
+        index = [left.args[3 + d] for d in kept]
+        position = [*whole([self.block, self.tile]), *index[:-1], *self.spectrum, index[-1]]
+        return load(tensor, position, all_of(part for part in guards if tiled.isdisjoint(part.free)))
+
+    def _transformed_weight(self) -> Expr:
+        right, span = self.contraction.right, range(TAPS)
+        taps = [
+            [Substitution({self.axes[0].tap: as_expr(y), self.axes[1].tap: as_expr(x)})(right) for x in span]
+            for y in span
+        ]
+        loops = [*self.spectrum, *self.taps, self.column]
+        value = _pick(on_both_axes(self.scheme.weights, taps), *self.spectrum)
+        return load(symbol_of(new_tensor(self.builder, loops, value, "winograd_weight")), loops)
+
+    def _watch(self, products: Expr) -> Expr:
+        """A flag that is set if a tile met NaN or infinity, which the transforms would spread to its neighbours."""
+        flag = symbol_of(new_tensor(self.builder, [], FALSE, "winograd_check"))
+        leading, corners = whole([self.block, self.tile, *self.layers]), (0, 1, self.scheme.size - 1)
+        samples = [load(products, [*leading, y, x, 0]) for y in corners for x in corners]
+        is_irregular = any_of(~(abs(sample) < float("inf")) for sample in samples)
+        loops = [self.block, self.tile, *self.layers]
+        self.members.append(
+            aten.WriteOp.emit(self.builder, loops, [TRUE, is_irregular], (), [flag], label="winograd_check")
+        )
+        return flag
+
+    def emit(self, group: int, is_watched: bool) -> None:
+        weight = self._transformed_weight()
+        total = reduce("add", self._transformed_input() * weight, self.taps)
+        products = self._stage([*self.layers, *self.spectrum, self.column], total, "winograd_product")
+        flag = self._watch(products) if is_watched else None
+        leading, span = whole([self.block, self.tile, *self.layers]), range(self.scheme.size)
+        square = [[load(products, [*leading, y, x, self.column]) for x in span] for y in span]
+        offsets = [variable(self.scheme.outputs) for _ in self.axes]
+        result = _pick(on_both_axes(self.scheme.results, square), *offsets)
+        images, starts = self._origin()
+        pixel = {axis.loop: start + offset for axis, start, offset in zip(self.axes, starts, offsets)}
+        exists = all_of(index < loop.extent for loop, index in pixel.items())
+        placeholder = load(products, [0] * len(square[0][0].args[3:]))
+        nest = self.nest.mapped(transform(lambda part: placeholder if part is self.contraction.total else part))
+        loops: list[Expr] = [self.block, self.tile, *self.layers, *offsets, self.column]
+        moved: dict[Expr, Size] = {**images, **pixel}
+        nest = nest.reindexed(loops, moved).mapped(lambda formula: masked(formula, exists, within=set(offsets)))
+        nest = nest.mapped(transform(lambda part: result if part is placeholder else part, within=products))
+        following = self.op.next_op
+        self.members.append(rewrite(self.op, replace(nest, mask=nest.mask & exists)))
+        for member in self.members if self.height is not None else ():
+            member.attributes[BLOCKED] = TermAttr(group)
+        if flag is not None:
+            after = Builder(self.builder.block, following, self.builder.location)
+            is_regular = aten.ScalarOp.emit(after, (), [~load(flag, [])], [BOOL.ir_type]).results[0]
+            nothing = after.value(rt.BoxOp, (), prim.ANY, terms(tag=int(abi.Kind.NONE)))
+            after.op(rt.AssumeOp, (is_regular, nothing), (), terms(site=FINITE_SITE))
+
+
+def _convert(op: Statement, target: Target, invariants: Invariants, group: int, is_watched: bool) -> bool:
+    nest = read(op)
+    contraction = Contraction.within(nest)
+    if contraction is None or nest.reads_target or len(nest.independent_loops()) < len(nest.long_loops):
+        return False
+    left, right, column = contraction.left, contraction.right, column_loop(nest, contraction)
+    axes = _axes(nest, contraction)
+    is_plain = all(side.dtype is FLOAT32 for side in (left, right, contraction.total))
+    if (
+        not is_plain
+        or len(axes) < 2
+        or column is None
+        or right.args[1] is not TRUE
+        or left.args[2] is not const(0, FLOAT32)
+    ):
+        return False
+    depth = contraction.taps[-1]
+    is_dense = right.variables == {column, *contraction.taps} and any(depth is i for i in left.args[3:])
+    if not is_dense or min(guess(depth.extent), guess(column.extent)) < FEWEST_CHANNELS or depth.extent is ONE:
+        return False
+    outputs = _choose(nest, contraction, axes, column, target, invariants.outlasts(tensor_of(right), op))
+    if outputs:
+        _Layer(op, with_unit_depth(Builder.at(op), nest, contraction), axes, column, outputs, target).emit(
+            group, is_watched
+        )
+    return bool(outputs)
+
+
+@dataclass(frozen=True)
+class UseWinograd(ModulePass):
+    """Computes 3x3 convolutions with up to a quarter of the multiplications, where a cost model says that it pays.
+
+    A layer becomes a transform of its input, a batch of products, and a transform back that takes over the
+    epilogue. The transforms would spread NaN and infinity to whole tiles, so a call that meets one misses, and
+    is compiled again without them. `rt.winograd` may be false, or "unwatched" for code that cannot miss.
+    """
+
+    name = "use-winograd"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        mode, converted = rt.get_note(op, "winograd", True), 0
+        if not mode or FINITE_SITE in rt.get_note(op, "missed"):
+            return
+        for function in host_functions(op):
+            invariants = Invariants(function)
+            for statement in [statement for block in function.body.blocks for statement in statements(block)]:
+                if not (statement.results and invariants.is_frozen(statement.results[0])):
+                    converted += _convert(statement, target_of(op), invariants, converted, mode != "unwatched")
+        if converted and mode != "unwatched":
+            rt.set_note(op, "effects", tuple(dict.fromkeys((*rt.get_note(op, "effects"), "miss"))))
