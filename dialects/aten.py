@@ -147,7 +147,10 @@ class FormulaOp(TermOp):
 
     def open(self) -> tuple[list[Expr], list[Expr]]:
         """The loops and the results of the formula, over this operation's SSA operands."""
-        return self.closed.open(self.operands)
+        operands = tuple(self.operands)
+        if getattr(self, "_opened_on", None) != operands:
+            self._opened_on, self._opened = operands, self.closed.open(operands)
+        return self._opened
 
     @classmethod
     def emit(

@@ -86,7 +86,10 @@ def _common_dtype(operands: Sequence[Operand]) -> DType:
     return natural_dtype(max(operands, key=strength))
 
 
-def _unify(operands: Sequence[Operand]) -> tuple[Expr, ...]:
+def _unify(operands: tuple[Any, ...]) -> tuple[Expr, ...]:
+    first, last = operands[0], operands[-1]
+    if len(operands) < 3 and type(first) is type(last) is Expr and first.dtype is last.dtype:
+        return operands
     dtype = natural_dtype(operands[0])
     if any(natural_dtype(operand) is not dtype for operand in operands):
         dtype = _common_dtype(operands)

@@ -72,8 +72,7 @@ class Expr:
     order: tuple[Any, ...]
     """Sorts operands the same way in every run."""
 
-    def __hash__(self) -> int:
-        return id(self)
+    __hash__ = object.__hash__
 
     def __repr__(self) -> str:
         from tensorscript.dialects.formula.syntax import describe

@@ -7,6 +7,7 @@ Views compose into index arithmetic, and kernels are fast only if it collapses a
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 from tensorscript.dialects.dtypes import BOOL, INDEX
 from tensorscript.dialects.formula.expr import (
@@ -22,6 +23,8 @@ from tensorscript.dialects.formula.expr import (
 )
 
 ZERO, ONE = const(0), const(1)
+remembered = lru_cache(maxsize=2048)
+"""Nodes are interned, so results can be looked up by identity, and kernels ask the same again and again."""
 Terms = dict[Expr, int]
 """Coefficients by monomial; the constant is the coefficient of ONE."""
 
@@ -80,14 +83,17 @@ def weighted_sum(parts: Iterable[tuple[Expr, int]]) -> Expr:
     return from_terms(total)
 
 
+@remembered
 def add(a: Expr, b: Expr) -> Expr:
     return a if b is ZERO else b if a is ZERO else weighted_sum([(a, 1), (b, 1)])
 
 
+@remembered
 def subtract(a: Expr, b: Expr) -> Expr:
     return a if b is ZERO else weighted_sum([(a, 1), (b, -1)])
 
 
+@remembered
 def multiply(a: Expr, b: Expr) -> Expr:
     if a is ONE or b is ONE:
         return b if a is ONE else a
@@ -110,6 +116,7 @@ def _without(monomial: Expr, divisor: Expr) -> Expr | None:
     return from_factors(rest)
 
 
+@remembered
 def split_multiples(value: Expr, divisor: Expr) -> tuple[Expr, Expr]:
     """(q, r) with `value = q * divisor + r`, where q takes the terms that divide exactly."""
     divisor_terms = terms_of(divisor)
@@ -140,6 +147,7 @@ def _ceiling(atom: Expr) -> Expr:
     return atom
 
 
+@remembered
 def never_negative(value: Expr) -> bool:
     """Whether `value >= 0` can be proved."""
     if value.low >= 0 or value.high < 0:
@@ -176,6 +184,7 @@ def _common_base(value: Expr, divisor: Expr) -> tuple[Expr, Expr, Expr, Expr] | 
     return None
 
 
+@remembered
 def floordiv(a: Expr, b: Expr) -> Expr:
     """Python's `//`. A zero divisor gives an arbitrary value: whoever cares checks first."""
     if b is ONE or b is ZERO:
@@ -200,6 +209,7 @@ def floordiv(a: Expr, b: Expr) -> Expr:
     return add(quotient, node("floordiv", INDEX, (rest, b), None, (min(corners), max(corners))))
 
 
+@remembered
 def mod(a: Expr, b: Expr) -> Expr:
     """Python's `%`."""
     if b is ONE or b is ZERO:
@@ -233,6 +243,7 @@ def extreme(op: str, a: Expr, b: Expr) -> Expr:
     return node(op, INDEX, args, None, (pick(a.low, b.low), pick(a.high, b.high)))
 
 
+@remembered
 def less(a: Expr, b: Expr) -> Expr:
     if never_negative(subtract(a, b)):
         return FALSE
@@ -291,6 +302,7 @@ def product(sizes: Iterable[Size]) -> Size:
     return plain(total)  # type: ignore[no-any-return]
 
 
+@remembered
 def recombine(value: Expr) -> Expr:
     """Turn `d * (x // d) + x % d` back into `x`."""
     terms = terms_of(value)

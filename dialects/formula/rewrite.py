@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from operator import is_
 
 from tensorscript.dialects.dtypes import INDEX
 from tensorscript.dialects.formula import build, index
@@ -24,7 +25,7 @@ def nodes(*roots: Expr, enter: Callable[[Expr], bool] | None = None) -> Iterator
 
 def rebuild(old: Expr, args: Sequence[Expr]) -> Expr:
     """`old` with other operands, simplified again."""
-    if all(a is b for a, b in zip(args, old.args)):
+    if all(map(is_, args, old.args)):
         return old
     match old.op:
         case "terms":
@@ -105,6 +106,7 @@ def masked(formula: Expr, mask: Expr, within: Set[Expr] | None = None) -> Expr:
     return transform(guard, kept=formula.variables)(formula)
 
 
+@index.remembered
 def slope(position: Expr, along: Expr) -> Expr | None:
     """How much an index grows with each step of a variable, or None if that is not the same each time."""
     assert position.dtype is INDEX

@@ -165,3 +165,11 @@ func.func @f(%x: !aten.tensor<4xf32>) {
   %y = aten.dimension_size 1 (%x) : index
   func.return
 }
+
+// -----
+
+func.func @main(%count: index) {
+  // expected-error {{a step names a missing argument}}
+  aten.launch_blocks [[@first, "a", [0]]], 0 (%count)
+  func.return
+}
