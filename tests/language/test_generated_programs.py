@@ -74,31 +74,30 @@ CALLS = [
 ]
 
 
-def expanded(draw, form, depth):
+def expanded(random, form, depth):
     def expand(letter):
         leaves, branches = GRAMMAR[letter]
-        text = expanded(draw, draw(st.sampled_from(leaves + branches * (depth > 0))), depth - 1)
+        text = expanded(random, random.choice(leaves + branches * (depth > 0)), depth - 1)
         return f"({text})" if " " in text else text
 
     is_sort = [c in GRAMMAR and not form[i + 1 : i + 2].isalpha() for i, c in enumerate(form)]
     return "".join(expand(c) if sort else c for c, sort in zip(form, is_sort))
 
 
-def block(draw, depth, in_loop):
+def block(random, depth, in_loop):
     lines = []
-    for _ in range(draw(st.integers(1 + depth, 2 + depth))):
-        if depth and draw(st.booleans()):
-            for header in draw(st.sampled_from(COMPOUND)):
-                body = block(draw, depth - 1, in_loop or header.startswith("for"))
-                lines += [expanded(draw, header, 1), textwrap.indent(body, "    ")]
+    for _ in range(random.randint(1 + depth // 2, 2 + depth)):
+        if depth and random.random() < 0.5:
+            for header in random.choice(COMPOUND):
+                body = block(random, depth - 1, in_loop or header.startswith("for"))
+                lines += [expanded(random, header, 1), textwrap.indent(body, "    ")]
         else:
-            lines.append(expanded(draw, draw(st.sampled_from(SIMPLE + JUMPS * 2 * in_loop)), 2))
+            lines.append(expanded(random, random.choice(SIMPLE + JUMPS * 2 * in_loop), 2))
     return "\n".join(lines)
 
 
-@st.composite
-def programs(draw):
-    return PROGRAM.format(textwrap.indent(block(draw, 2, False), "    "))
+def program_from(random):
+    return PROGRAM.format(textwrap.indent(block(random, 2, False), "    "))
 
 
 @seed(int(os.environ.get("TENSORSCRIPT_SEED", 0)))
@@ -109,7 +108,8 @@ def programs(draw):
     phases=[Phase.generate],
     suppress_health_check=list(HealthCheck),
 )
-@given(source=programs())
+# Left to choose each part, Hypothesis would spend its few examples on the simplest programs.
+@given(source=st.randoms(use_true_random=True).map(program_from))
 def test_a_random_program(tmp_path_factory, source):
     file = tmp_path_factory.mktemp("program") / "generated.py"
     file.write_text(source)
