@@ -302,6 +302,29 @@ def as_tuple(value: Any, count: int) -> tuple[Any, ...]:
     return tuple(value) if isinstance(value, Iterable) else (value,) * count
 
 
+def triplet_loss(
+    anchor: Any,
+    positive: Any,
+    negative: Any,
+    *,
+    distance_function: Any = None,
+    margin: float = 1.0,
+    swap: bool = False,
+    reduction: str = "mean",
+) -> Any:
+    """Torch's own function refuses to be scripted."""
+    if reduction not in ("mean", "sum", "none") or margin <= 0:
+        raise ValueError("the reduction must be mean, sum or none, and the margin greater than 0")
+    if not anchor.ndim == positive.ndim == negative.ndim:
+        raise RuntimeError("anchor, positive and negative must have the same number of dimensions")
+    distance = (lambda a, b: (a - b + 1e-6).norm(2, -1)) if distance_function is None else distance_function
+    apart = distance(anchor, negative)
+    if swap:
+        apart = apart.minimum(distance(positive, negative))
+    losses = (margin + distance(anchor, positive) - apart).clamp_min(0)
+    return losses if reduction == "none" else losses.sum() if reduction == "sum" else losses.mean()
+
+
 CLASSES: dict[str, type] = {
     "torch.nn.modules.module.Module": Module,
     **{
@@ -316,6 +339,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "torch.jit.annotate": second,
     "torch.utils.checkpoint.checkpoint": checkpoint,
     "torch.utils.checkpoint.checkpoint_sequential": checkpoint_sequential,
+    "torch.nn.functional.triplet_margin_with_distance_loss": triplet_loss,
     "typing.cast": second,
     "torch.nn.modules.utils._single": lambda x: as_tuple(x, 1),
     "torch.nn.modules.utils._pair": lambda x: as_tuple(x, 2),

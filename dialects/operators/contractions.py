@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import TypeAlias
 
+from tensorscript.dialects.dtypes import BOOL
 from tensorscript.dialects.formula import Expr, Size
 from tensorscript.dialects.operators.core import (
     Index,
@@ -148,7 +149,10 @@ def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: Number = 1, alpha: N
 
 @operator(in_place=True)
 def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
-    return add_scaled(input, outer(vec1, vec2), beta, alpha)
+    product = outer(vec1, vec2)
+    if input.dtype is product.dtype is BOOL:
+        return (broadcast_to(input, product.shape) & (beta != 0)) | (product & (alpha != 0))
+    return add_scaled(input, product, beta, alpha)
 
 
 @operator(in_place=True)

@@ -87,6 +87,9 @@ def embedding_bag(
     include_last_offset: bool = False,
     padding_idx: int | None = None,
 ) -> Tensor:
+    if input.dtype.is_floating_point and weight.dtype.name == "int64":
+        # The order of these two was once the reverse, and eager still accepts it.
+        input, weight = weight, input
     require(mode in ("sum", "mean", "max"), "mode has to be one of sum, mean or max", "ValueError")
     bounds, labels, scales = _bounds(input, offsets, include_last_offset), input.reshape([-1]), None
     if per_sample_weights is not None:

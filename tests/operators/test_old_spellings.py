@@ -46,7 +46,15 @@ def retired(x):
     return torch.range(0, len(x)), torch.where((x > 0).byte(), x, -x), torch.nn.Parameter(x, requires_grad=False) * 2
 
 
+def reluctant(x):
+    return (
+        torch.nn.functional.embedding_bag(x, (x[:2] > 0).long()),
+        torch.nn.functional.triplet_margin_with_distance_loss(x, x.flip(0), -x, swap=True),
+        torch.addr(x > 1, x[:, 0] > 0, x[0] > 0),
+    )
+
+
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("program", [constructors, types, special_methods, leading_factors, retired])
+@pytest.mark.parametrize("program", [constructors, types, special_methods, leading_factors, retired, reluctant])
 def test_spellings(program):
     agrees(program, (torch.randn(3, 4),), (torch.randn(5, 7),))
