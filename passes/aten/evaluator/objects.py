@@ -244,6 +244,14 @@ def construct(m: Machine, cls: Ref, arguments: Sequence[Value], keywords: Mappin
     if info.python_name == "torch.nn.parameter:Parameter":
         data = [*arguments, keywords["data"]] if "data" in keywords else arguments
         return builtins.call_builtin(m, "torch.Tensor", data, {})
+    if info.python_name == "torch.nn.utils.rnn:PackedSequence":
+        # All that its `__new__` adds is to invert a permutation that comes without its inverse.
+        names = ("data", "batch_sizes", "sorted_indices", "unsorted_indices")
+        fields = {**dict.fromkeys(names[max(len(arguments), 2) :]), **keywords}
+        given = {**dict(zip(names, arguments)), **fields}
+        if given["sorted_indices"] is not None and given["unsorted_indices"] is None:
+            raise Unsupported("a PackedSequence that is given sorted_indices needs unsorted_indices too")
+        return _named_tuple(m, info, arguments, fields)
     if "_makes_own_instances" in info.attributes:
         raise Unsupported(f"{info.name} cannot be called in compiled code: it is a Flag, or has __new__ or _missing_")
     if "_fields" in info.attributes:
