@@ -10,7 +10,7 @@ from pathlib import Path
 
 import llvmlite.binding as binding
 
-from tensorscript.dialects.target import TARGETS, Target
+from tensorscript.dialects.target import NAMED_FEATURES, TARGETS, Target
 
 _X86, _ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
 _AVX2 = ("avx2", "fma", "f16c", "bmi2")
@@ -54,8 +54,11 @@ def _host_features() -> dict[str, bool]:
 
 def _target_for(features: set[str]) -> Target:
     if features.issuperset(_AVX512):
-        return TARGETS["avx512-vnni" if "avx512vnni" in features else "avx512"]
-    return TARGETS["neon" if "neon" in features else "avx2"]
+        name = "avx512-vnni" if "avx512vnni" in features else "avx512"
+    else:
+        name = "neon" if "neon" in features else "avx2"
+    named = tuple(feature for feature in NAMED_FEATURES if feature in features)
+    return replace(TARGETS[name], has_dot_product=any("vnni" in feature for feature in named), features=named)
 
 
 def _second_level_cache() -> int | None:
@@ -86,7 +89,7 @@ def named_cpu(name: str) -> Cpu:
     if name == "native":
         return host_cpu()
     if name in TARGETS:
-        return replace(host_cpu(), name=name, target=TARGETS[name])
+        return replace(host_cpu(), name=name, target=replace(TARGETS[name], features=host_cpu().target.features))
     if name not in _NAMED:
         raise ValueError(f"there is no CPU '{name}'; choose from {', '.join(['native', *_NAMED, *TARGETS])}")
     triple, model, required = _NAMED[name]

@@ -21,11 +21,15 @@ class Target:
     """Of one core."""
     has_dot_product: bool = False
     """Whether one instruction adds four products of 8-bit integers to each 32-bit lane."""
+    features: tuple[str, ...] = ()
+    """Those of `NAMED_FEATURES` that the CPU has. Without any, the code runs on every CPU."""
 
     def lanes(self, itemsize: int = 4) -> int:
         return self.vector_bytes // itemsize
 
 
+NAMED_FEATURES = ("avx2", "avxvnni", "avx512bw", "avx512vnni")
+"""The extensions whose instructions kernels ask for by name, since LLVM would not find them."""
 TARGETS = {
     target.name: target
     for target in (

@@ -135,7 +135,7 @@ class Nest:
 
 @dataclass(frozen=True)
 class Contraction:
-    """A sum of products of two loads."""
+    """A sum of products of two loads. For `dot4`, each is a word of four bytes."""
 
     total: Expr
     left: Expr
@@ -147,7 +147,7 @@ class Contraction:
     @staticmethod
     def of(reduction: Expr) -> Contraction | None:
         body = reduction.args[0]
-        if reduction.data != "add" or body.op != "mul":
+        if reduction.data != "add" or body.op not in ("mul", "dot4"):
             return None
         sides = []
         for side in body.args:

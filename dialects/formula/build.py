@@ -37,9 +37,12 @@ ARITHMETIC = {
     **dict.fromkeys(["neg", "abs", "not"], 1),
     **dict.fromkeys(["add", "sub", "mul", "div", "floordiv", "mod", "truncdiv", "rem"], 2),
     **dict.fromkeys(["maximum", "minimum", "and", "or", "xor", "shl", "shr", "lt", "le", "eq", "ne"], 2),
-    **dict.fromkeys(["add_overflows", "sub_overflows", "mul_overflows"], 2),
+    **dict.fromkeys(["add_overflows", "sub_overflows", "mul_overflows", "dot4"], 2),
 }
-"""`floordiv` and `mod` are Python's, for integers; `truncdiv` and `rem` are C's. None of them traps."""
+"""`floordiv` and `mod` are Python's, for integers; `truncdiv` and `rem` are C's. None of them traps.
+
+`dot4` sums the products of the unsigned bytes of one i32 with the signed bytes of another. It is defined only where
+the products of each half sum to what 16 bits hold."""
 
 _PREDICATES = {"lt", "le", "eq", "add_overflows", "sub_overflows", "mul_overflows"}
 _ON_BOOLS = {"add": "or", "pow": "implied", "mul": "and", "maximum": "or", "minimum": "and", "sub": "xor"}

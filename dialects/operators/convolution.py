@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from tensorscript.dialects.formula import Expr, Size, all_of, same
+from tensorscript.dialects.formula import Expr, Operand, Size, all_of, same
 from tensorscript.dialects.operators.core import (
     Index,
     Tensor,
@@ -43,6 +43,7 @@ def _convolve(
     padding: Sequence[tuple[Size, Size]],
     dilations: Sequence[int],
     groups: int,
+    sums: Callable[..., Tensor],
 ) -> Tensor:
     (batch, channels, *image), (filters, group_channels, *window) = input.shape, weight.shape
     require(groups > 0, "non-positive groups is not supported")
@@ -63,7 +64,7 @@ def _convolve(
         require((padded >= reach) & (taps > 0), f"Kernel size ({reach}) can't be greater than input size ({padded})")
         sizes.append((padded - reach) // stride + 1)
 
-    return correlate(input, weight, bias, sizes, strides, padding, dilations, groups)
+    return sums(input, weight, bias, sizes, strides, padding, dilations, groups)
 
 
 def correlate(
@@ -75,8 +76,10 @@ def correlate(
     padding: Sequence[tuple[Size, Size]],
     dilations: Sequence[int],
     groups: int,
+    multiply: Callable[[Expr, Expr], Expr] = Expr.__mul__,
+    border: Operand = 0,
 ) -> Tensor:
-    """The sums of a convolution whose arguments have been checked. Padding may be negative."""
+    """The sums of a convolution whose arguments have been checked. Padding holds `border`, and may be negative."""
     (batch, _, *image), (filters, group_channels, *window) = input.shape, weight.shape
 
     def element(index: Index) -> Expr:
@@ -88,12 +91,48 @@ def correlate(
             padded = [d for d, pads in enumerate(padding) if not (same(pads[0], 0) and same(pads[1], 0))]
             valid = inside([source[d] for d in padded], [image[d] for d in padded])
             first = filter_ // (filters // groups) * group_channels
-            return input.at([sample, first + channel, *source], valid) * weight.at([filter_, channel, *taps])
+            value = input.at([sample, first + channel, *source], valid, border)
+            return multiply(value, weight.at([filter_, channel, *taps]))
 
         products = sum_over([*window, group_channels], term)
         return products if bias is None else products + bias.at([filter_])
 
-    return compute([batch, filters, *sizes], input.dtype, element, image_order(input, weight))
+    return compute([batch, filters, *sizes], weight.dtype, element, image_order(input, weight))
+
+
+def convolve(
+    dimensions: int,
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: Ints,
+    padding: Ints | str,
+    dilation: Ints,
+    groups: int,
+    sums: Callable[..., Tensor] = correlate,
+) -> Tensor:
+    """Check the arguments of a convolution, and leave the rest to `sums`."""
+    require(
+        input.rank in (dimensions + 1, dimensions + 2),
+        f"Expected {dimensions + 1}D (unbatched) or {dimensions + 2}D (batched) input to conv{dimensions}d, "
+        f"but got input of size: {show(input.shape)}",
+    )
+    require(weight.rank == dimensions + 2, f"expected a weight of {dimensions + 2} dimensions")
+    strides, dilations = (
+        per_dimension(stride, dimensions, "stride"),
+        per_dimension(dilation, dimensions, "dilation"),
+    )
+    pads: list[tuple[Size, Size]]
+    if isinstance(padding, str):
+        require(padding in ("same", "valid"), f"Invalid padding string: '{padding}'")
+        require(padding == "valid" or set(strides) == {1}, "padding='same' is not supported for strided convolutions")
+        totals = [d * (taps - 1) * (padding == "same") for d, taps in zip(dilations, weight.shape[2:])]
+        pads = [(total // 2, total - total // 2) for total in totals]
+    else:
+        pads = [(pad, pad) for pad in per_dimension(padding, dimensions, "padding")]
+    batched = input if input.rank == weight.rank else input.unsqueeze(0)
+    result = _convolve(batched, weight, bias, strides, pads, dilations, groups, sums)
+    return result if batched is input else result[0]
 
 
 def _convolution(dimensions: int) -> None:
@@ -107,30 +146,8 @@ def _convolution(dimensions: int) -> None:
         dilation: Ints = 1,
         groups: int = 1,
     ) -> Tensor:
-        require(
-            input.rank in (dimensions + 1, dimensions + 2),
-            f"Expected {dimensions + 1}D (unbatched) or {dimensions + 2}D (batched) input to conv{dimensions}d, "
-            f"but got input of size: {show(input.shape)}",
-        )
-        require(weight.rank == dimensions + 2, f"expected a weight of {dimensions + 2} dimensions")
         require_same_dtype(input, weight, bias)
-        strides, dilations = (
-            per_dimension(stride, dimensions, "stride"),
-            per_dimension(dilation, dimensions, "dilation"),
-        )
-        pads: list[tuple[Size, Size]]
-        if isinstance(padding, str):
-            require(padding in ("same", "valid"), f"Invalid padding string: '{padding}'")
-            require(
-                padding == "valid" or set(strides) == {1}, "padding='same' is not supported for strided convolutions"
-            )
-            totals = [d * (taps - 1) * (padding == "same") for d, taps in zip(dilations, weight.shape[2:])]
-            pads = [(total // 2, total - total // 2) for total in totals]
-        else:
-            pads = [(pad, pad) for pad in per_dimension(padding, dimensions, "padding")]
-        batched = input if input.rank == weight.rank else input.unsqueeze(0)
-        result = _convolve(batched, weight, bias, strides, pads, dilations, groups)
-        return result if batched is input else result[0]
+        return convolve(dimensions, input, weight, bias, stride, padding, dilation, groups)
 
 
 for _dimensions in (1, 2, 3):

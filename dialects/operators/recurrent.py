@@ -30,8 +30,13 @@ from tensorscript.dialects.operators.core import (
     write,
 )
 from tensorscript.dialects.operators.products import linear, require_same_dtype
+from tensorscript.dialects.operators.quantized import Int8Matrix
 from tensorscript.dialects.operators.sampling import drop
 from tensorscript.dialects.operators.views import take_range
+
+
+def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return weight.linear(input, bias) if isinstance(weight, Int8Matrix) else linear(input, weight, bias)
 
 
 def _gates(products: Tensor, count: int) -> list[Tensor]:
@@ -70,7 +75,7 @@ class _Cell:
         return state
 
     def step(self, given: Tensor, state: Sequence[Tensor], weight: Tensor, bias: Tensor | None) -> list[Tensor]:
-        recurrent = linear(state[0], weight, bias)
+        recurrent = _linear(state[0], weight, bias)
         rows, width = state[-1].shape
         for products in (given, recurrent):
             message = f"the hidden state {show(state[-1].shape)} does not fit gates of size {show(products.shape)}"
@@ -95,13 +100,13 @@ def _run(
     input_weight, hidden_weight, *rest = weights
     projection = rest.pop() if len(rest) % 2 else None
     input_bias, hidden_bias = rest or (None, None)
-    given = linear(rows, input_weight, input_bias)
+    given = _linear(rows, input_weight, input_bias)
     count, batch, total = steps.shape[0] if isinstance(steps, Tensor) else steps, state[0].shape[0], rows.shape[0]
 
     def advance(start: Size, active: Size) -> None:
         current = [take_range(part, 0, 0, active) for part in state]
         new = cell.step(take_range(given, 0, start, active), current, hidden_weight, hidden_bias)
-        new[0] = new[0] if projection is None else linear(new[0], projection)
+        new[0] = new[0] if projection is None else _linear(new[0], projection)
         for target, source in (*zip(current, new), (take_range(output, 0, start, active), new[0])):
             copy(target, source)
 
@@ -160,7 +165,7 @@ def _define(name: str, cell: _Cell) -> None:
         b_hh: Tensor | None = None,
     ) -> Any:
         require(input.rank == w_ih.rank == w_hh.rank == 2, "expected the input and the weights to be matrices")
-        state = cell.step(linear(input, w_ih, b_ih), cell.unpack(hx, 2), w_hh, b_hh)
+        state = cell.step(_linear(input, w_ih, b_ih), cell.unpack(hx, 2), w_hh, b_hh)
         return tuple(state) if cell.states > 1 else state[0]
 
     @operator(name)

@@ -16,6 +16,7 @@ from tensorscript.dialects.dtypes import DType
 from tensorscript.dialects.llvm import VectorConstantOp, vector_type
 from tensorscript.passes import scalars
 from tensorscript.passes.llvm.converter import Converter, converts, llvm_type
+from tensorscript.passes.llvm.dot_products import dot4
 
 _FLOAT_INSTRUCTIONS = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv", "rem": "frem"}
 _FLOAT_INTRINSICS = {
@@ -150,6 +151,8 @@ def _on_integers(c: Converter, name: str, dtype: DType, operands: Sequence[SSAVa
             return _divide(c, name, dtype.is_signed and name[0] != "u", a, b)
         case "shl" | "shr":
             return _shift(c, name, dtype, a, b)
+        case "dot4":
+            return dot4(c, *operands)
         case "pow":
             return _power(c, dtype, a, b)
         case "add_overflows" | "sub_overflows" | "mul_overflows":

@@ -10,6 +10,7 @@ from xdsl.ir import Block, Region
 from xdsl.passes import ModulePass
 
 from tensorscript.dialects import rt
+from tensorscript.dialects.target import target_of
 from tensorscript.passes.llvm import arithmetic, memory  # noqa: F401 (they register their handlers)
 from tensorscript.passes.llvm.control import convert_kernel
 from tensorscript.passes.llvm.converter import Output
@@ -27,7 +28,7 @@ class ConvertToLlvm(ModulePass):
     name = "convert-to-llvm"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        output = Output()
+        output = Output(target_of(op))
         users = [
             inner
             for block in host_blocks(op)

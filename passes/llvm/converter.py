@@ -14,6 +14,7 @@ from tensorscript.dialects import abi, llvm, rt
 from tensorscript.dialects.builder import create, terms
 from tensorscript.dialects.errors import CompileError
 from tensorscript.dialects.llvm import POINTER, TAGGED, LlvmBuilder
+from tensorscript.dialects.target import Target
 
 OpT = TypeVar("OpT", bound=Operation)
 Result = SSAValue | Sequence[SSAValue] | None
@@ -44,7 +45,8 @@ def llvm_type(type_: Attribute) -> Attribute:
 class Output:
     """The operations of the new module."""
 
-    def __init__(self) -> None:
+    def __init__(self, target: Target) -> None:
+        self.target = target
         self.ops: list[Operation] = []
         self.slots: dict[str, int] = {}
         self.host_functions: set[str] = set()

@@ -153,8 +153,9 @@ class _Group:
             hook(substitution)
         results = []
         for node, term, total in zip(self.members, terms, sums):
-            if node.data == "add" and term.op == "mul" and node.dtype.is_floating_point:
-                name, operands = "fma", [*(emitter.spread(factor, lane) for factor in term.args), total]
+            if node.data == "add" and term.op == ("mul" if node.dtype.is_floating_point else "dot4"):
+                name = "fma" if term.op == "mul" else term.op
+                operands = [*(emitter.spread(factor, lane) for factor in term.args), total]
             else:
                 name, operands = (
                     _ON_BOOLS[node.data] if node.dtype is BOOL else node.data,

@@ -80,6 +80,8 @@ def convert(value: Any, hint: Any) -> Any:
     members = _members(hint)
     if Any in members or (type(value) in members and not isinstance(value, Expr)):
         return value
+    if isinstance(value, Tensor) and Tensor in members:
+        return value
     if isinstance(value, Tensor | Expr | int | float):
         return _number(value, members)
     if DType in members and isinstance(value, Builtin) and value.name in _PYTHON_DTYPES:
