@@ -2,20 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any
 
-from tensorscript.dialects.dtypes import DType
-from tensorscript.dialects.formula import Size, as_size, linear_index, maximum, minimum, plain, product, same, unravel
+from tensorscript.dialects.dtypes import INDEX, INT64, DType
+from tensorscript.dialects.formula import (
+    Expr,
+    Size,
+    all_of,
+    as_size,
+    cast,
+    linear_index,
+    maximum,
+    minimum,
+    plain,
+    product,
+    same,
+    unravel,
+)
 from tensorscript.dialects.formula import select as if_else
 from tensorscript.dialects.operators.core import (
     Index,
+    Number,
     Raise,
+    RuntimeList,
     Tensor,
     Unsupported,
     broadcast_to,
     compute,
+    empty,
+    item,
     likely,
     operator,
     replaced,
@@ -24,7 +41,9 @@ from tensorscript.dialects.operators.core import (
     stage,
     wrap_dim,
     wrap_dims,
+    write,
 )
+from tensorscript.dialects.operators.core.arguments import convert
 from tensorscript.dialects.operators.core.layout import dense_strides, has_order
 
 
@@ -197,20 +216,22 @@ def _matching_runs(old: Sequence[Size], new: Sequence[Size]) -> list[tuple[range
     return [*runs, (range(old_start, len(old)), range(new_start, len(new)))]
 
 
-def _as_view(input: Tensor, shape: Sequence[Size]) -> Tensor | None:
-    """The view of that shape, if strides can describe it."""
+def _as_view(input: Tensor, shape: Sequence[Size], holds: Callable[[Number], bool] = likely) -> Tensor | None:
+    """The view of that shape, if strides can describe it. `holds` tests strides that only the run will tell."""
     if same(input.count, 0):
         return input.remap(shape, dense_strides(shape), lambda _: [0] * input.rank)
     runs = _matching_runs(input.shape, shape)
     strides: list[Size] = []
+    conditions: list[Number] = []
     for old, new in runs:
         spanned = [d for d in old if not same(input.shape[d], 1)]
         for outer, inner in pairwise(spanned):
             stride, wanted = input.strides[outer], input.shape[inner] * input.strides[inner]
-            if not (same(stride, wanted) if input.has_known_strides else likely(stride == wanted)):
-                return None
+            conditions.append(same(stride, wanted) if input.has_known_strides else stride == wanted)
         unit = input.strides[spanned[-1]] if spanned else 1
         strides += [stride * unit for stride in dense_strides([shape[d] for d in new])]
+    if not holds(all_of(conditions)):
+        return None
 
     def locate(index: Index) -> Index:
         position: list[Size] = []
@@ -239,7 +260,7 @@ def view(input: Tensor, *sizes: Size | Sequence[Size], size: Sequence[Size] | No
 @operator()
 def reshape(input: Tensor, *sizes: Size | Sequence[Size], shape: Sequence[Size] | None = None) -> Tensor:
     resolved = _resolve_shape(input, unpacked(sizes) if shape is None else shape)
-    result = _as_view(input, resolved) or _as_view(compute(input.shape, input.dtype, input.at), resolved)
+    result = _as_view(input, resolved, bool) or _as_view(compute(input.shape, input.dtype, input.at), resolved)
     assert result is not None
     return result
 
@@ -280,10 +301,36 @@ def unbind(input: Tensor, dim: int = 0) -> Any:
     return stage().collect(input.shape[d], lambda position: take_position(input, d, position))
 
 
+def _split_by_list(input: Tensor, sizes: RuntimeList, dim: int) -> Any:
+    total = input.shape[dim]
+    message = f"split_with_sizes expects sizes that are not negative and sum exactly to {total}"
+    starts = empty([sizes.length], INT64)
+
+    def size_at(position: Size) -> Size:
+        size: Size = convert(sizes.item(position), Size)
+        return size
+
+    def note_start(position: Size, start: Size) -> tuple[Size]:
+        size = size_at(position)
+        require((size >= 0) & (size <= total - start), message)
+        write(starts, [], lambda _: start, lambda _: [position])
+        return (start + size,)
+
+    def part(position: Size) -> Tensor:
+        size = as_size(size_at(position))
+        return take_range(input, dim, as_size(cast(item(starts.at([position])), INDEX)), size)
+
+    (end,) = stage().repeat(sizes.length, note_start, 0)
+    require(end == total, message)
+    return stage().collect(sizes.length, part)
+
+
 @operator("split_with_sizes")
-def split_with_sizes(input: Tensor, split_sizes: Sequence[Size], dim: int = 0) -> Any:
+def split_with_sizes(input: Tensor, split_sizes: Sequence[Size] | RuntimeList, dim: int = 0) -> Any:
     require(input.rank > 0, "split expects at least a 1-dimensional tensor")
     d = wrap_dim(dim, input.rank)
+    if not isinstance(split_sizes, Sequence):
+        return _split_by_list(input, split_sizes, d)
     message = f"split_with_sizes expects sizes that sum exactly to {input.shape[d]}, but got {show(split_sizes)}"
     parts, start = [], plain(0)
     for size in split_sizes:
@@ -295,8 +342,8 @@ def split_with_sizes(input: Tensor, split_sizes: Sequence[Size], dim: int = 0) -
 
 
 @operator("split", "unsafe_split")
-def split(tensor: Tensor, split_size_or_sections: Size | Sequence[Size], dim: int = 0) -> Any:
-    if isinstance(split_size_or_sections, Sequence):
+def split(tensor: Tensor, split_size_or_sections: Size | Sequence[Size] | RuntimeList, dim: int = 0) -> Any:
+    if not isinstance(split_size_or_sections, int | Expr):
         return split_with_sizes(tensor, split_size_or_sections, dim)
     require(tensor.rank > 0, "split expects at least a 1-dimensional tensor")
     d, step = wrap_dim(dim, tensor.rank), split_size_or_sections
@@ -307,7 +354,7 @@ def split(tensor: Tensor, split_size_or_sections: Size | Sequence[Size], dim: in
 
 
 @operator("tensor.split")
-def split_method(input: Tensor, split_size: Size | Sequence[Size], dim: int = 0) -> Any:
+def split_method(input: Tensor, split_size: Size | Sequence[Size] | RuntimeList, dim: int = 0) -> Any:
     return split(input, split_size, dim)
 
 

@@ -48,3 +48,35 @@ def test_roi_pool():
 def test_deformable_convolution():
     layer = ops.DeformConv2d(4, 6, (3, 2), stride=(1, 2), padding=1, groups=2)
     agrees(layer, (torch.randn(2, 4, 5, 6), torch.randn(2, 24, 5, 4) * 2, torch.rand(2, 12, 5, 4)))
+
+
+def compiles_of(function):
+    return function._tensorscript_engine.entry(None).compiles
+
+
+def per_image(scores, groups):
+    return list(scores.split([len(group) for group in groups]))
+
+
+def test_a_split_by_a_list_of_any_length_is_compiled_once():
+    calls = [(torch.randn(2 * count, 3), [torch.ones(2)] * count) for count in (2, 3, 4, 5, 6)]
+    compiled = agrees(per_image, *calls, (torch.randn(5, 3), [torch.ones(2)] * 2))
+    assert compiles_of(compiled) == 2
+
+
+def decoded(codes):
+    count = int((codes[:, 0] > 0).sum())
+    boxes = codes.reshape(len(codes), -1, 2) if count > 0 else codes
+    return torch.stack([boxes, -boxes], boxes.dim())
+
+
+def test_a_rank_that_is_one_of_two_is_compiled_once():
+    assert compiles_of(agrees(decoded, (torch.ones(3, 4),), (-torch.ones(3, 4),))) == 1
+
+
+def pasted(mask, box):
+    return mask[max(box[0], 0) : min(box[2], 5), max(box[1], 0) : min(box[3], 5)]
+
+
+def test_bounds_that_are_a_tensor_or_an_int():
+    agrees(pasted, *[(torch.randn(6, 6), torch.tensor(box)) for box in ([-1, 2, 3, 9], [1, -2, 9, 4])])

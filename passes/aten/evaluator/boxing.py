@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from typing import Any, NoReturn
 
-from xdsl.ir import SSAValue
+from xdsl.ir import BlockArgument, OpResult, SSAValue
 
 from tensorscript.dialects import abi, aten, prim, rt
 from tensorscript.dialects.abi import Kind
 from tensorscript.dialects.builder import Builder, terms
 from tensorscript.dialects.dtypes import BOOL, INDEX
-from tensorscript.dialects.formula import MAX_SIZE, Expr, Operand, as_expr, symbol
+from tensorscript.dialects.formula import MAX_SIZE, Expr, Operand, as_expr, substitute, symbol
 from tensorscript.dialects.formula.expr import INT_RANGE, SIZE_RANGE
 from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported, compute
 from tensorscript.dialects.terms import UNDEFINED, Record
@@ -30,6 +30,8 @@ from tensorscript.passes.aten.evaluator.types import (
     Union,
 )
 from tensorscript.passes.aten.evaluator.values import Heap, Object, Tagged, Text, Value, is_static
+
+MOST_MERGED_CONSTANTS = 3
 
 
 def type_of(m: Machine, value: Value) -> Type:
@@ -282,6 +284,36 @@ def likely(m: Machine, condition: Expr) -> bool:
     return m.decide(condition) if site in m.session.observed else bool(_one_of(m, site, False, [(True, condition)]))
 
 
+def _merged_constants(ssa: SSAValue) -> list[Expr] | None:
+    """The constants that paths have brought to an argument of a block, if they brought nothing else."""
+    found: set[Expr] = set()
+    sources = [ssa]
+    for source in sources:
+        if isinstance(source, BlockArgument) and source.block.first_use is not None:
+            brought = [use.operation.operands[source.index] for use in source.block.uses]
+            sources += [value for value in dict.fromkeys(brought) if value not in sources]
+        elif isinstance(source, OpResult) and isinstance(source.op, aten.ScalarOp):
+            found.add(source.op.closed.results[source.index])
+        else:
+            return None
+    return sorted(found, key=lambda case: case.order) if all(case.op == "const" for case in found) else None
+
+
+def _choose_among_merged(m: Machine, value: Expr) -> Expr | None:
+    """Branch on the few values that a number can have, such as the rank of a tensor that has one of two."""
+    if len(value.free) != 1:
+        return None
+    (leaf,) = value.free
+    cases = _merged_constants(leaf.data[0]) if leaf.dtype is INDEX else None
+    if cases is None or len(cases) > MOST_MERGED_CONSTANTS:
+        return None
+    chosen = next((case for case in cases[:-1] if m.decide(leaf == case)), cases[-1])
+    m.assume(leaf == chosen, True)
+    m.learn("narrowed", True)
+    result = substitute(value, {leaf: chosen})
+    return result if result.op == "const" else None
+
+
 def observe(m: Machine, value: Value) -> Any:
     """A number or string as a constant: the code is compiled for each value that a call has met here."""
     from tensorscript.passes.aten.evaluator.loops import needs_constant
@@ -296,6 +328,8 @@ def observe(m: Machine, value: Value) -> Any:
         found = m.state.facts[value]
         return found.data if isinstance(found, Expr) else found
     needs_constant(m, value.free)
+    if isinstance(value, Expr) and (chosen := _choose_among_merged(m, value)) is not None:
+        return chosen.data
     seen = m.session.observed.get(site, ())
     if any(isinstance(case, float) and math.isnan(case) for case in seen):
         raise Unsupported("this value must be known when compiling, and it is NaN")

@@ -18,7 +18,7 @@ from tensorscript.dialects.operators.properties import SIZE
 from tensorscript.dialects.terms import Opaque, Record
 from tensorscript.passes.aten.evaluator import boxing, exceptions, loops, types
 from tensorscript.passes.aten.evaluator.machine import Machine
-from tensorscript.passes.aten.evaluator.values import RANGE, SLICE, Heap, Object, Text, Value, tuple_items
+from tensorscript.passes.aten.evaluator.values import RANGE, SLICE, Heap, Object, Tagged, Text, Value, tuple_items
 
 
 @dataclass
@@ -53,6 +53,17 @@ class _RuntimeList:
         return found
 
 
+def _slice_bound(m: Machine, bound: Value) -> Value:
+    """A bound like `max(box[0], 0)` is a tensor or an int. As an int, it does not double the paths of the operator."""
+    from tensorscript.passes.aten.evaluator.builtins import numbers
+
+    def as_number() -> Value:
+        found = boxing.narrow(m, bound)
+        return numbers.index(m, found) if isinstance(found, Tensor) else found
+
+    return m.attempt(as_number) if isinstance(bound, Tagged) else bound
+
+
 def export(m: Machine, value: Value) -> Any:
     """A value as the body of an operator sees it."""
     from tensorscript.passes.aten.evaluator.builtins import iteration
@@ -63,7 +74,7 @@ def export(m: Machine, value: Value) -> Any:
         return (Shape if is_size else tuple)([export(m, item) for item in items])
     match value:
         case Record(cls, parts) if cls == SLICE:
-            return slice(*[export(m, part) for part in parts])
+            return slice(*[export(m, _slice_bound(m, part)) for part in parts])
         case Record(cls) if cls == RANGE:
             return export(m, iteration.to_list(m, value))
         case Object() | Heap() if value.kind in ("list", "tuple"):

@@ -163,7 +163,8 @@ def item_at(m: Machine, sequence: Value, position: Size) -> Value:
     items = known_items(m, sequence)
     if items is not None:
         if isinstance(position, int):
-            return items[position]
+            # The test that guards a position may have been made at run time, on a path that no run takes.
+            return items[position] if position < len(items) else boxing.unreachable(m)
         loops.needs_constant(m, position.free, loops.FORCED_TURNS if is_varied(items) else SHORT)
         if len(items) <= 8 and all(is_number(item) and kind_of(item) == kind_of(items[0]) for item in items):
             chosen = items[-1] if items else boxing.unreachable(m)
