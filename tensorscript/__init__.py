@@ -40,7 +40,7 @@ _HOMES = {
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names}
 _HOME_OF["isinstance"] = "tensorscript.frontend.markers"
 _DEFINED_AS = {"isinstance": "matches_type"}
-_SUBPACKAGES = ("dialects", "passes")
+_SUBPACKAGES = ("dialects", "passes", "quantization")
 __all__ = ["__version__", *sorted(_HOME_OF)]
 
 if TYPE_CHECKING:

@@ -21,9 +21,13 @@ def _check_preserved(mod: Any, path: str) -> tuple[Any, str]:
     return holder, name
 
 
+def require_preserved(mod: Any, preserved_attrs: Sequence[str]) -> list[tuple[Any, str]]:
+    return [_check_preserved(mod, path) for path in preserved_attrs]
+
+
 def mark_frozen(mod: Any, preserved_attrs: Sequence[str] = ()) -> None:
     """From now on, take the tensors and attributes of a tree of modules for granted."""
-    frozen, preserved = Frozen(), [_check_preserved(mod, path) for path in preserved_attrs]
+    frozen, preserved = Frozen(), require_preserved(mod, preserved_attrs)
     frozen.kept = preserved
     kept = [getattr(holder, name) for holder, name in preserved]
     changing = {id(inner) for value in kept if hasattr(value, "_modules") for inner in value.modules()}

@@ -3,22 +3,27 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
+import sys
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+import numpy as np
 from xdsl.passes import ModulePass
 
 from tensorscript.dialects import make_context, module
 from tensorscript.execution.compiler import without_collection
 from tensorscript.execution.engine import compiling
 from tensorscript.execution.guards import is_module
+from tensorscript.execution.variants import FROZEN
 from tensorscript.frontend import library
-from tensorscript.frontend.class_types import SOURCE
+from tensorscript.frontend.class_types import HOOKS, SOURCE, slot_values
 from tensorscript.frontend.program import ROOT, Program
 from tensorscript.frontend.signature import History
 from tensorscript.frontend.stored import StoredClass, StoredProgram
 
 T = TypeVar("T")
+Supply = Callable[[Any, str], Any]
+_ENGINE = "_tensorscript_engine"
 
 
 def program_of(root: Any) -> Program:
@@ -33,18 +38,52 @@ def program_of(root: Any) -> Program:
     return program
 
 
-def transformed(root: T, passes: Sequence[ModulePass]) -> T:
-    """A copy of a tree of modules, each of which has the class that the passes leave its instance with."""
+def _lacking(obj: Any, cls: StoredClass, supply: Supply) -> dict[str, Any]:
+    present = {name for name, _, _ in slot_values(obj)}
+    return {name: supply(obj, name) for name in cls.slots if name not in present}
+
+
+def _adopt(obj: Any, cls: StoredClass, added: dict[str, Any]) -> None:
+    """Give a module a new class, and just the slots of that. Its registries may be those of its eager original."""
+    own = vars(obj)
+    if FROZEN in own:
+        own[FROZEN].forget_code()
+    if _ENGINE in own:
+        own[_ENGINE].forget_code()
+    for name in (FROZEN, _ENGINE, "_tensorscript_call"):
+        own.pop(name, None)
+    own.update({name: copy.copy(own[name]) for name in (*module.TENSOR_SLOTS.values(), "_non_persistent_buffers_set")})
+    for name, kind, _ in list(slot_values(obj)):
+        if name not in cls.slots and name not in HOOKS:
+            del (own[module.REGISTRIES[kind]] if kind in module.REGISTRIES else own)[name]
+    for name, value in added.items():
+        registry = module.REGISTRIES.get(cls.slots[name].kind.data)
+        (own[registry] if registry else own)[name] = value
+    own[SOURCE] = cls
+
+
+def transformed(root: T, passes: Sequence[ModulePass], supply: Supply = getattr, inplace: bool = False) -> T:
+    """A copy of a tree of modules, each of which has the class that the passes leave its instance with.
+
+    `supply` gives the value of a slot that they add, from the module as it was. Nothing changes if anything fails.
+    """
     program = program_of(root)
     with compiling, without_collection():
         for step in passes:
             step.apply(make_context(), program.module)
-    stored = StoredProgram.of(program, program.module)
-    copies: dict[int, Any] = {}
-    twin = copy.deepcopy(root, copies)
+    stored, changes = StoredProgram.of(program, program.module), []
     for symbol, op in stored.symbols.items():
-        if isinstance(op, module.InstanceOp):
-            own = getattr(copies.get(id(program.snapshot.objects.get(symbol))), "__dict__", {})
-            if SOURCE in own:
-                own[SOURCE] = StoredClass(stored, op.cls.data.symbol)
+        obj = program.snapshot.objects.get(symbol)
+        if isinstance(op, module.InstanceOp) and is_module(obj) and SOURCE in vars(obj):
+            cls = StoredClass(stored, op.cls.data.symbol)
+            changes.append((obj, cls, _lacking(obj, cls, supply)))
+    copies: dict[int, Any] = {id(obj): obj for obj in root.modules()} if inplace else {}  # type: ignore[attr-defined]
+    twin = copy.deepcopy(root, copies)
+    is_torch, tensors = isinstance(root, library.torch_type("nn.Module")), dict[int, Any]()
+    for obj, cls, added in changes:
+        for name, value in added.items():
+            if is_torch and isinstance(value, np.ndarray):
+                added[name] = tensors.setdefault(id(value), sys.modules["torch"].from_numpy(value))
+        if id(obj) in copies:
+            _adopt(copies[id(obj)], cls, added)
     return twin

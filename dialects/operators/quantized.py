@@ -56,6 +56,8 @@ LONGEST_SUM = 1 << 16
 """So many products of bytes fit 32 bits."""
 HISTOGRAM_SHIFT = 18
 """A histogram has a bin for each value of the bits of a float above these: 32 for each power of two."""
+HISTOGRAM_BINS = 1 << (32 - HISTOGRAM_SHIFT)
+SMALLEST_SCALE = 1e-37
 _WHOLE, _WHOLE_BITS = float(1 << 23), 0x4B000000
 """From this float on, the last bit counts ones: adding it rounds, and leaves the integer in the low bits."""
 
@@ -111,7 +113,7 @@ def observe(input: Tensor, extremes: Tensor, histogram: Tensor | None = None) ->
         finite = pointwise(lambda x, other: select(_is_finite(x), x, other), values, neutral)
         write(extremes[position], [], lambda _: fold(kind, finite.shape, finite.at), combine=kind)  # noqa: B023
     if histogram is not None:
-        bins = 1 << (32 - HISTOGRAM_SHIFT)
+        bins = HISTOGRAM_BINS
         require(histogram.rank == 1 and histogram.shape[0] == bins, f"expected a histogram of {bins} bins")
 
         def bin_of(index: Index) -> Index:
@@ -130,6 +132,24 @@ def compare(exact: Any, rounded: Any, energies: Tensor) -> Any:
     return exact
 
 
+@operator("quant.fold_norm")
+def fold_norm(
+    weight: Tensor,
+    bias: Tensor | None,
+    mean: Tensor,
+    variance: Tensor,
+    gamma: Tensor | None,
+    beta: Tensor | None,
+    eps: Number,
+) -> tuple[Tensor, Tensor]:
+    """The weight, or its scales, and the bias of a convolution that does the work of the batch norm after it too."""
+    count = weight.shape[0]
+    require(mean.shape[0] == count, f"running_mean should contain {count} elements not {mean.shape[0]}")
+    gain = (variance + eps).rsqrt() if gamma is None else (variance + eps).rsqrt() * gamma
+    shift = (-mean if bias is None else bias - mean) * gain
+    return weight * gain.view([count] + [1] * (weight.rank - 1)), shift if beta is None else shift + beta
+
+
 @operator("quant.row_levels")
 def row_levels(input: Tensor) -> tuple[Tensor, Tensor]:
     """The levels that cover each row, and zero. A row that is not finite gets a scale that is not."""
@@ -139,7 +159,7 @@ def row_levels(input: Tensor) -> tuple[Tensor, Tensor]:
         return apply(kind, fold(kind, input.shape[-1:], lambda k: input.at([*index[:-1], *k])), 0)
 
     low, high = (compute([*input.shape[:-1], 1], FLOAT32, partial(extreme, kind)) for kind in ("minimum", "maximum"))
-    scale = pointwise(lambda a, b: maximum(b / 255 - a / 255, 1e-37), low, high)
+    scale = pointwise(lambda a, b: maximum(b / 255 - a / 255, SMALLEST_SCALE), low, high)
     return scale, pointwise(lambda a, s: select(_is_finite(s), apply("roundeven", -a / s), 0), low, scale)
 
 

@@ -18,7 +18,7 @@ from tensorscript.dialects.terms import UNDEFINED, Builtin, Container, Input, Op
 from tensorscript.execution.bridge import address_of
 from tensorscript.execution.patterns import pattern_of
 from tensorscript.frontend import library
-from tensorscript.frontend.class_types import HOOKS
+from tensorscript.frontend.class_types import HOOKS, SOURCE
 from tensorscript.frontend.snapshot import ClassNamespace, Namespace, Snapshot, record_parts
 
 Reads = dict[str, list[str]]
@@ -150,6 +150,10 @@ class Guards:
     def instance(self, name: str, row: int | None) -> None:
         """Guard what was read of an object: the one that a row fetches, or the very one of the snapshot."""
         obj, state = self.snapshot.objects[name], self.snapshot.states[name]
+        if name in self.reads and is_module(obj) and SOURCE in vars(obj) and not self.is_trusted(obj, SOURCE):
+            # A transformation in place gives the same module other code.
+            source = self.add(Step.DICT_ITEM, self.fetch(Step.CONSTANT, 0, vars(obj)), SOURCE)
+            self.add(Step.IS, source, vars(obj)[SOURCE])
         for attribute in self.reads.pop(name, ()):
             term = state.get(attribute, UNDEFINED)
             is_fixed = not any(

@@ -1,0 +1,140 @@
+"""The `fold-batch-norm` pass."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, SSAValue
+from xdsl.passes import ModulePass
+
+from tensorscript.dialects import module, prim
+from tensorscript.dialects.builder import Builder, erase, replace, terms
+from tensorscript.dialects.copying import changed_copy
+from tensorscript.dialects.errors import Place
+from tensorscript.passes.module.classes import Classes, uncast
+from tensorscript.passes.module.code import call, call_method, constant, get, operand_index, return_if
+from tensorscript.passes.module.layers import CONVOLUTIONS, FOLD, layers
+
+FOLDED = "_forward_normalized"
+_NORMS = {f"torch.nn.modules.batchnorm:BatchNorm{n}d": n + 2 for n in (1, 2, 3)}
+_SEQUENTIAL = "torch.nn.modules.container:Sequential"
+
+
+def _is_plain(cls: module.ClassOp) -> bool:
+    """Whether calling an instance runs the `forward` of its class, and no hook."""
+    return not cls.method("__call__") and not cls.slot("forward")
+
+
+def _returned(method: module.MethodOp) -> list[SSAValue]:
+    return [op.operands[0] for op in method.walk() if isinstance(op, prim.ReturnOp)]
+
+
+def _called_module(op: Operation) -> tuple[SSAValue, SSAValue] | None:
+    """The module and the argument of `module(argument)`."""
+    is_call = isinstance(op, prim.CallOp | module.CallMethodOp) and op.term("target") in (None, "__call__", "forward")
+    return (op.operands[0], op.operands[1]) if is_call and len(op.operands) == 2 and not op.term("labels") else None  # type: ignore[attr-defined]
+
+
+class _Folder:
+    def __init__(self, classes: Classes) -> None:
+        self.classes = classes
+        self.ranks = {layer.op.results[0]: CONVOLUTIONS.get(layer.op.name) for layer in layers(classes)}
+
+    def can_fold(self, conv: module.ClassOp | None, norm: module.ClassOp | None) -> bool:
+        if not (
+            conv and norm and _is_plain(conv) and _is_plain(norm) and (forward := conv.method("forward", "method"))
+        ):
+            return False
+        rank, results = _NORMS.get(norm.python_name.data), _returned(forward)
+        has_statistics = all(
+            (s := norm.slot(n)) and s.type.data == prim.TENSOR for n in ("running_mean", "running_var")
+        )
+        is_convolution = all(self.ranks.get(result, 0) == rank and result.has_one_use() for result in results)
+        has_one_input = len(forward.parameters.data) == 2 and "*" not in forward.parameters.data[1]
+        if not (rank and results and has_statistics and is_convolution and has_one_input):
+            return False
+        if not conv.method(FOLDED):
+            conv.body.block.insert_op_after(self.folded_method(forward, rank), forward)
+        return True
+
+    @staticmethod
+    def folded_method(forward: module.MethodOp, rank: int) -> module.MethodOp:
+        method = changed_copy(forward, lambda term: term)
+        method.properties.update(terms(member=FOLDED, parameters=("self", "input", "norm"), defaults=()))
+        block = method.body.block
+        (receiver, given), norm = block.args, block.insert_arg(prim.ANY, 2)
+        norm.name_hint = "norm"
+        for op in [result.owner for result in _returned(method)]:
+            assert isinstance(op, prim.BuiltinOp)
+            builder, arguments = Builder.at(op), dict(enumerate(op.labelled_operands))
+            source, weight = operand_index(op, 0, "input") or 0, operand_index(op, 1, "weight") or 0
+            bias = operand_index(op, 2, "bias")
+            old = [op.operands[weight], constant(builder, None) if bias is None else op.operands[bias]]
+            statistics = [get(builder, norm, name) for name in ("running_mean", "running_var", "weight", "bias", "eps")]
+            folded = call(builder, FOLD, *old, *statistics)
+            new = [("", call(builder, "prim.getitem", folded, constant(builder, position))) for position in (0, 1)]
+            rest = [argument for position, argument in arguments.items() if position not in (source, weight, bias)]
+            replace(op, [call(builder, op.name, op.operands[source], *new, *rest)])
+        # Statistics of the batch cannot be folded, and without a batch the norm takes another dimension for channels.
+        builder = Builder(block, block.first_op, forward.location)
+        is_unbatched = call(builder, "prim.ne", call_method(builder, given, "dim"), constant(builder, rank))
+        apart = return_if(builder, call(builder, "prim.or", get(builder, norm, "training"), is_unbatched))
+        apart.op(prim.ReturnOp, [call_method(apart, norm, "__call__", call_method(apart, receiver, "forward", given))])
+        return method
+
+    def fold_calls(self, method: module.MethodOp) -> None:
+        for second in list(method.walk()):
+            if (outer := _called_module(second)) is None or not outer[1].has_one_use():
+                continue
+            first = second.prev_op
+            while isinstance(first, module.GetAttrOp | prim.CastOp | prim.ConstantOp):
+                first = first.prev_op
+            if first is not None and first is outer[1].owner and (inner := _called_module(first)):
+                if self.can_fold(self.classes.of(inner[0]), self.classes.of(outer[0])):
+                    replace(second, [call_method(Builder.at(second), uncast(inner[0]), FOLDED, inner[1], outer[0])])
+                    erase(first)
+
+    def unroll(self, cls: module.ClassOp) -> None:
+        """Spell out the loop of a `Sequential` that has something to fold, for as long as its length stays."""
+        forward, steps = cls.method("forward"), cls.method("__iter__")
+        if _SEQUENTIAL not in (cls.python_name.data, *cls.bases.data) or forward is None or steps is None:
+            return
+        places = [Place.of(op.location) for method in (forward, steps) for op in method.body.block.ops]
+        slots = [slot for slot in cls.members(module.SlotOp) if slot.kind.data == "submodule"]
+        held = [
+            self.classes.named(s.type.data.data) if isinstance(s.type.data, module.ObjectType) else None for s in slots
+        ]
+        is_torchs = (
+            all(place and place.is_library for place in places) and forward.body.block.first_op.name == "prim.iter"
+        )  # type: ignore[union-attr]
+        if not is_torchs or not any(self.can_fold(*pair) for pair in pairwise(held)):
+            return
+        receiver, value = forward.body.block.args
+        builder = Builder.at(forward.body.block.first_op)  # type: ignore[arg-type]
+        length = call_method(builder, receiver, "__len__")
+        body = return_if(builder, call(builder, "prim.eq", length, constant(builder, len(slots))))
+        for slot in slots:
+            value = call_method(body, get(body, receiver, slot.member.data), "__call__", value)
+        body.op(prim.ReturnOp, [value])
+
+
+@dataclass(frozen=True)
+class FoldBatchNorm(ModulePass):
+    """Folds a batch norm into the weight and bias of the convolution before it, where that is to be quantized.
+
+    The pair of calls becomes one, of a new method of the convolution. Neither module changes, so any other use of
+    them keeps its meaning. The fold becomes a factor on the scale of each output, so it costs an int8 weight nothing.
+    """
+
+    name = "fold-batch-norm"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        classes = Classes(op)
+        folder = _Folder(classes)
+        for cls in list(classes.instances):
+            folder.unroll(cls)
+        for method in classes.methods():
+            folder.fold_calls(method)

@@ -1,0 +1,64 @@
+"""The `split-by-config` pass."""
+
+from __future__ import annotations
+
+import difflib
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects import builtin
+from xdsl.passes import ModulePass
+
+from tensorscript.dialects import module
+from tensorscript.dialects.builder import create, terms
+from tensorscript.dialects.errors import CompileError
+from tensorscript.passes.module.classes import Classes
+from tensorscript.passes.module.layers import ACTIVATIONS, CONFIG, WEIGHTS, Config, remove_config
+
+
+def unknown_path(path: str, known: list[str]) -> str:
+    close = difflib.get_close_matches(path, known, 1)
+    return f"there is no submodule '{path}' to give a config to" + (f": did you mean '{close[0]}'?" if close else "")
+
+
+def _parse(entry: str) -> tuple[str, Config | None]:
+    path, separator, text = entry.rpartition("=")
+    activation, _, weight = text.partition("/")
+    if not separator or not (text == "none" or (activation in ACTIVATIONS and weight in WEIGHTS)):
+        raise CompileError(f"expected PATH=none or PATH={'|'.join(ACTIVATIONS)}/{'|'.join(WEIGHTS)}, not '{entry}'")
+    return path, None if text == "none" else Config(activation, weight)
+
+
+@dataclass(frozen=True)
+class SplitByConfig(ModulePass):
+    """Gives each module the quantization config of the nearest path, and modules that differ in it their own classes.
+
+    The passes that follow can then rewrite a class without regard to its instances. An entry of `configs` is
+    `encoder.fc=minmax/per_channel` or `encoder.fc=none`; the path of the root is empty.
+    """
+
+    name = "split-by-config"
+    configs: tuple[str, ...] = ("=minmax/per_tensor",)
+    root: str = "self"
+
+    def apply(self, ctx: Context, op: builtin.ModuleOp) -> None:
+        classes, given = Classes(op), dict(map(_parse, self.configs))
+        if not isinstance(classes.symbols.get(self.root), module.InstanceOp):
+            raise CompileError(f"there is no instance @{self.root} for the paths of the configs to start from")
+        paths = dict(classes.paths(self.root))
+        if unknown := [path for path in given if path not in paths]:
+            raise CompileError(unknown_path(unknown[0], list(paths)))
+        # A module with several paths takes the config that is given nearest to it by any of them.
+        nearest: dict[module.InstanceOp, tuple[int, Config | None]] = {}
+        for path, instance in paths.items():
+            parts = path.split(".") if path else []
+            for distance in range(len(parts) + 1):
+                above = ".".join(parts[: len(parts) - distance])
+                if above in given and (instance not in nearest or distance < nearest[instance][0]):
+                    nearest[instance] = distance, given[above]
+        chosen = {instance: config for instance, (_, config) in nearest.items()}
+        classes.split(chosen.get)
+        for cls, (instance, *_) in classes.instances.items():
+            remove_config(cls)
+            if (config := chosen.get(instance)) is not None:
+                cls.body.block.add_op(create(module.ClassAttrOp, properties=terms(member=CONFIG, value=tuple(config))))

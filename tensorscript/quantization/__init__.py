@@ -1,0 +1,26 @@
+"""Quantization to int8, with the interface of torch's graph mode. docs/quantization.md is the manual."""
+
+from tensorscript.quantization.configs import (
+    QConfig,
+    default_dynamic_qconfig,
+    default_histogram_qconfig,
+    default_per_channel_qconfig,
+    default_qconfig,
+    per_channel_dynamic_qconfig,
+)
+from tensorscript.quantization.conversion import (
+    convert_dynamic_jit,
+    convert_jit,
+    prepare_dynamic_jit,
+    prepare_jit,
+    quantize_dynamic_jit,
+    quantize_jit,
+)
+from tensorscript.quantization.reporting import report
+
+__all__ = [
+    *("QConfig", "default_qconfig", "default_per_channel_qconfig", "default_histogram_qconfig"),
+    *("default_dynamic_qconfig", "per_channel_dynamic_qconfig"),
+    *("prepare_jit", "convert_jit", "quantize_jit", "report"),
+    *("prepare_dynamic_jit", "convert_dynamic_jit", "quantize_dynamic_jit"),
+]

@@ -1,0 +1,38 @@
+"""How much each layer loses by quantization."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from tensorscript.passes.module.fuse_int8 import FuseInt8
+from tensorscript.passes.module.layers import ENERGIES
+from tensorscript.quantization.conversion import records, with_rounded_weights
+
+
+class Report(dict[str, float]):
+    """Signal-to-noise ratios in dB by layer, worst first. `str` gives a table."""
+
+    def table(self, limit: int | None = None) -> str:
+        rows = [f"{ratio:7.1f}  {name or '(the root)'}" for name, ratio in list(self.items())[:limit]]
+        return "\n".join(["SNR, dB  layer", *rows])
+
+    def __str__(self) -> str:
+        return self.table()
+
+
+def _decibels(signal: float, noise: float) -> float:
+    if not math.isfinite(signal + noise):
+        return math.nan
+    return math.inf if not noise else 10 * (math.log10(signal) - math.log10(noise)) if signal else -math.inf
+
+
+def report(prepared: Any, *args: Any, **kwargs: Any) -> Report:
+    """Call a prepared and calibrated module, and compare each layer that runs with its int8 form.
+
+    Both forms get the float input, so a figure is the layer's own loss, without that of the layers before it.
+    """
+    comparing = with_rounded_weights(prepared, False, True, [FuseInt8()]).eval()
+    comparing(*args, **kwargs)
+    ratios = {name: _decibels(*energies) for name, _, _, energies in records(comparing, ENERGIES) if energies.any()}
+    return Report(sorted(ratios.items(), key=lambda entry: -math.inf if math.isnan(entry[1]) else entry[1]))
