@@ -56,6 +56,14 @@ class Classes:
             type_ = value.type
         return self.named(type_.data) if isinstance(type_, module.ObjectType) else None
 
+    def instances_at(self, value: SSAValue) -> list[module.InstanceOp]:
+        """Those that a value whose class is known may be."""
+        op, cls = uncast(value).owner, self.of(value)
+        if cls is None or not isinstance(op, module.GetAttrOp):
+            return [] if cls is None else self.instances[cls]
+        held = {state_of(holder)[op.member.data] for holder in self.instances_at(op.object)}
+        return [instance for instance in self.instances[cls] if Ref(instance.symbol) in held]
+
     def paths(self, symbol: str, path: str = "") -> Iterator[tuple[str, module.InstanceOp]]:
         """An instance and its submodules at every depth, as `named_modules` names them. A shared one comes again."""
         instance = self.symbols[symbol]

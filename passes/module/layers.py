@@ -67,14 +67,15 @@ def weight_read(classes: Classes, value: SSAValue) -> Weight | None:
     return Weight(cls, op.member.data, config) if is_tensor and config else None
 
 
-def _may_change(tensor: SSAValue) -> bool:
+def may_change(tensor: SSAValue) -> bool:
+    """Whether the method that reads a tensor from a slot also writes to it."""
     for use in (use for use in tensor.uses if use.index == 0):
         op = use.operation
         name: str = op.term("target") or op.term("member") or op.name if isinstance(op, TermOp) else ""
         is_update = op.name.startswith("prim.i") and op.name.removeprefix("prim.i") in prim.BINARY_OPERATORS
         if is_update or isinstance(op, module.SetAttrOp) or name == "prim.setitem" or name.endswith("_"):
             return True
-        if name in ("data", "detach", "view", "prim.getitem", "prim.cast") and _may_change(op.results[0]):
+        if name in ("data", "detach", "view", "prim.getitem", "prim.cast") and may_change(op.results[0]):
             return True
     return False
 
@@ -82,8 +83,9 @@ def _may_change(tensor: SSAValue) -> bool:
 def factors(op: Operation) -> list[SSAValue]:
     """The values that an operator may take as weights."""
     if op.name in RECURRENT:
-        listed = [made_by(value, "prim.make_list") or made_by(value, "prim.make_tuple") for value in op.operands[2:]]
-        return list(op.operands[2:4]) if op.name.endswith("_cell") else [v for l in listed if l for v in l.operands]
+        lists = [made_by(value, "prim.make_list") or made_by(value, "prim.make_tuple") for value in op.operands[1:]]
+        listed = [value for made in lists if made for value in made.operands]
+        return list(op.operands[2:4]) if op.name.endswith("_cell") else listed
     if not isinstance(op, CallLikeOp) or (op.name != LINEAR and op.name not in CONVOLUTIONS):
         return []
     if (position := operand_index(op, 1, "weight")) is None or operand_index(op, 0, "input") is None:
@@ -122,7 +124,7 @@ def layers(classes: Classes) -> Iterator[Layer]:
     """A weight that the program changes is left alone."""
     ops = [op for method in classes.methods() for op in method.walk()]
     reads = {op: weight_read(classes, op.result) for op in ops if isinstance(op, module.GetAttrOp)}
-    changing = {weight for op, weight in reads.items() if weight and _may_change(op.result)}
+    changing = {weight for op, weight in reads.items() if weight and may_change(op.result)}
     for op in ops:
         found, rank = {}, CONVOLUTIONS.get(op.name, 2)
         for read in (uncast(value).owner for value in factors(op)):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+from collections import defaultdict
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -13,7 +14,7 @@ from tensorscript.dialects import module
 from tensorscript.dialects.builder import create, terms
 from tensorscript.dialects.errors import CompileError
 from tensorscript.passes.module.classes import Classes
-from tensorscript.passes.module.layers import ACTIVATIONS, CONFIG, WEIGHTS, Config, remove_config
+from tensorscript.passes.module.layers import ACTIVATIONS, CONFIG, WEIGHTS, Config, may_change, remove_config
 
 
 def unknown_path(path: str, known: list[str]) -> str:
@@ -27,6 +28,15 @@ def _parse(entry: str) -> tuple[str, Config | None]:
     if not separator or not (text == "none" or (activation in ACTIVATIONS and weight in WEIGHTS)):
         raise CompileError(f"expected PATH=none or PATH={'|'.join(ACTIVATIONS)}/{'|'.join(WEIGHTS)}, not '{entry}'")
     return path, None if text == "none" else Config(activation, weight)
+
+
+def _changed_slots(classes: Classes) -> dict[module.InstanceOp, set[str]]:
+    """These stay float, which is no reason for the same slot of other instances to."""
+    found = defaultdict(set)
+    for op in (op for method in classes.methods() for op in method.walk() if isinstance(op, module.GetAttrOp)):
+        for instance in classes.instances_at(op.object) if may_change(op.result) else ():
+            found[instance].add(op.member.data)
+    return found
 
 
 @dataclass(frozen=True)
@@ -57,7 +67,8 @@ class SplitByConfig(ModulePass):
                 if above in given and (instance not in nearest or distance < nearest[instance][0]):
                     nearest[instance] = distance, given[above]
         chosen = {instance: config for instance, (_, config) in nearest.items()}
-        classes.split(chosen.get)
+        changed = _changed_slots(classes)
+        classes.split(lambda instance: (chosen.get(instance), frozenset(changed[instance])))
         for cls, (instance, *_) in classes.instances.items():
             remove_config(cls)
             if (config := chosen.get(instance)) is not None:

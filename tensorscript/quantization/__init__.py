@@ -19,8 +19,17 @@ from tensorscript.quantization.conversion import (
 from tensorscript.quantization.reporting import report
 
 __all__ = [
-    *("QConfig", "default_qconfig", "default_per_channel_qconfig", "default_histogram_qconfig"),
-    *("default_dynamic_qconfig", "per_channel_dynamic_qconfig"),
-    *("prepare_jit", "convert_jit", "quantize_jit", "report"),
-    *("prepare_dynamic_jit", "convert_dynamic_jit", "quantize_dynamic_jit"),
+    "QConfig",
+    "convert_dynamic_jit",
+    "convert_jit",
+    "default_dynamic_qconfig",
+    "default_histogram_qconfig",
+    "default_per_channel_qconfig",
+    "default_qconfig",
+    "per_channel_dynamic_qconfig",
+    "prepare_dynamic_jit",
+    "prepare_jit",
+    "quantize_dynamic_jit",
+    "quantize_jit",
+    "report",
 ]

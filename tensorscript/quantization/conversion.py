@@ -43,7 +43,7 @@ def _require_compiled(model: Any) -> None:
 
 
 def records(model: Any, ending: str) -> Iterator[tuple[str, Any, str, Array]]:
-    """For each weight that has a buffer with this ending: the name of its layer, its module and slot, and the buffer."""
+    """For each weight that has a buffer with this ending: its layer's name, its module and slot, and the buffer."""
     for path, module in model.named_modules():
         for slot in (name.removesuffix(ending) for name in module._buffers if name.endswith(ending)):
             name = path if slot == "weight" else f"{path}.{slot}".lstrip(".")

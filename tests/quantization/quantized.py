@@ -8,6 +8,7 @@ q = ts.quantization
 
 
 def snr(got, want):
+    got, want = got.detach(), want.detach()
     return float(20 * torch.log10(want.norm() / (got - want).norm()))
 
 

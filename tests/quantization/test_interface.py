@@ -171,7 +171,7 @@ def test_the_report_names_the_worst_layer_first():
     prepared = calibrated(model, X)
     found = q.report(prepared, X)
     assert next(iter(found)) == "1" and sorted(found) == ["0", "1", "2"] and str(found).splitlines()[1].endswith(" 1")
-    inner = model[0](X)
+    inner = model[0](X).detach()
     assert found["1"] == pytest.approx(snr(q.convert_jit(prepared)[1](inner), model[1](inner)), abs=0.01)
 
 
