@@ -30,6 +30,8 @@ from tensorscript.dialects.terms import Term, TermAttr
 
 MAIN, INITIALIZER, RESULT = "main", "initialize", "result"
 CONSTANT_SLOT = "constant "
+UNTRACED = "untraced"
+"""The site of a miss where a call leaves the ways that have been traced."""
 """How the names start of the slots that the initialiser fills."""
 SEQUENCE = prim.ListType.of(prim.ANY)
 """A list, a tuple, or the fields of an object."""

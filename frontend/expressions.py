@@ -19,6 +19,7 @@ from tensorscript.dialects.builder import Builder, terms
 from tensorscript.dialects.errors import Place
 from tensorscript.dialects.terms import UNDEFINED, Builtin, Opaque, Term
 from tensorscript.frontend import library, markers
+from tensorscript.frontend.class_types import is_instance
 from tensorscript.frontend.classes import super_member
 from tensorscript.frontend.desugar import Comprehension, Given, located, template
 from tensorscript.frontend.program import ClassBuilder, Program
@@ -89,7 +90,7 @@ def _is_typing(obj: object) -> bool:
 def _is_fixed(obj: object) -> bool:
     """Whether a global is part of the code, rather than data that may change between calls."""
     is_code = isinstance(obj, types.ModuleType | type | types.FunctionType | types.BuiltinFunctionType)
-    return is_code or _is_typing(obj) or (callable(obj) and not library.is_compiled_source(type(obj).__module__))
+    return is_code or _is_typing(obj) or (callable(obj) and not is_instance(obj))
 
 
 class ExpressionTranslator:

@@ -44,6 +44,7 @@ _RENAMED = {
 _ALWAYS: dict[str, Term] = {
     "torch._jit_internal.is_scripting": True,
     f"{markers.__name__}.is_scripting": True,
+    f"{markers.__name__}.is_tracing": False,
     **dict.fromkeys(
         [
             *(f"torch._C._has_torch_function{suffix}" for suffix in ("", "_unary", "_variadic")),

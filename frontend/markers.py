@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import threading
 import typing
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -64,14 +66,27 @@ def is_scripting() -> bool:
     return False
 
 
+class _Tracing(threading.local):
+    recorder: Any = None
+
+
+tracing = _Tracing()
+
+
 def is_tracing() -> bool:
-    """False in compiled code and in eager code."""
-    return False
+    """True in Python code that is being traced."""
+    return tracing.recorder is not None and not tracing.recorder.is_paused
 
 
-def script_if_tracing(fn: T) -> T:
-    """`fn`: whatever compiled code calls is compiled, with its control flow."""
-    return fn
+def script_if_tracing(fn: Callable[..., T]) -> Callable[..., T]:
+    """Compile this function from its source where a trace calls it, so that it keeps its control flow."""
+
+    @functools.wraps(fn)
+    def wrapper(*args: Any, **kwargs: Any) -> T:
+        return tracing.recorder.call_scripted(fn, args, kwargs) if is_tracing() else fn(*args, **kwargs)
+
+    wrapper._tensorscript_inline = fn  # type: ignore[attr-defined]
+    return wrapper
 
 
 class Attribute(typing.NamedTuple):

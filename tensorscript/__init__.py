@@ -14,6 +14,7 @@ from tensorscript.version import VERSION as __version__
 
 _HOMES = {
     "tensorscript.scripting": ("script",),
+    "tensorscript.tracing.traced_module": ("trace", "trace_module"),
     "tensorscript.freezing": ("freeze", "optimize_for_inference"),
     "tensorscript.script_module": ("ScriptModule", "script_method"),
     "tensorscript.functions": ("ScriptFunction",),

@@ -28,7 +28,7 @@ from tensorscript.functions import compiled_method
 from tensorscript.transforming import transformed
 
 T = TypeVar("T")
-_ORIGINAL = "_tensorscript_original"
+ORIGINAL = "_tensorscript_original"
 _SHARED = ("_parameters", "_buffers", "_non_persistent_buffers_set")
 """The registries that a compiled module shares with its original, so that each sees the other's changes."""
 
@@ -49,7 +49,7 @@ class ScriptModule(torch.nn.Module):  # type: ignore[misc]
         super().__init_subclass__(**kwargs)
         for name, member in list(vars(cls).items()):
             is_exported = isinstance(member, types.FunctionType) and markers.modifier_of(member) == "export"
-            if is_exported and _ORIGINAL not in vars(cls):
+            if is_exported and ORIGINAL not in vars(cls):
                 setattr(cls, name, compiled_method(name, member))
 
     @functools.cached_property
@@ -193,7 +193,7 @@ class ScriptModule(torch.nn.Module):  # type: ignore[misc]
 
 
 def _source_for(cls: type) -> PythonClass:
-    return PythonClass(vars(cls).get(_ORIGINAL, cls))
+    return PythonClass(vars(cls).get(ORIGINAL, cls))
 
 
 def _unwrapped(value: Any) -> Any:
@@ -212,7 +212,7 @@ def _compiled_class(original: type) -> type[ScriptModule]:
         found = type(original)(
             original.__name__,
             (ScriptModule, original),
-            {**members, "__module__": original.__module__, _ORIGINAL: original},
+            {**members, "__module__": original.__module__, ORIGINAL: original},
         )
         _compiled_classes[original] = weakref.ref(found)
     return found  # type: ignore[no-any-return]
@@ -236,13 +236,13 @@ def _twin_of(module: Any, twins: dict[int, Any], lock: Any) -> Any:
     return twin
 
 
-def _redirected(value: Any, twins: dict[int, Any], depth: int = 4) -> Any:
+def redirected(value: Any, twins: dict[int, Any], depth: int = 4) -> Any:
     """A value that refers to twins wherever `value` refers to their originals; `value` itself if it does nowhere."""
     if id(value) in twins or not depth:
         return twins.get(id(value), value)
 
     def parts(old: Any) -> list[Any] | None:
-        new = [_redirected(part, twins, depth - 1) for part in old]
+        new = [redirected(part, twins, depth - 1) for part in old]
         return new if any(a is not b for a, b in zip(old, new)) else None
 
     if type(value) in (list, tuple) and (new := parts(value)):
@@ -275,7 +275,7 @@ def script_module(module: Any, lock: Any = None) -> Any:
     root = _twin_of(module, twins, lock or threading.RLock())
     for twin in twins.values():
         own = vars(twin)
-        own.update({name: _redirected(value, twins) for name, value in own.items() if name not in _SHARED})
+        own.update({name: redirected(value, twins) for name, value in own.items() if name not in _SHARED})
     for twin in twins.values():
         for name, _, value in slot_values(twin):
             check_assignment(vars(twin)[SOURCE], name, value)

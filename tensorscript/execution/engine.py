@@ -12,7 +12,7 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
 from tensorscript.backend.cpu import selected_cpu
-from tensorscript.dialects import module
+from tensorscript.dialects import module, rt
 from tensorscript.dialects.errors import CompileError, InternalError
 from tensorscript.dialects.terms import Builtin, Record, Ref, Term
 from tensorscript.execution import bridge, callbacks
@@ -24,6 +24,7 @@ from tensorscript.frontend.program import ROOT, Program
 from tensorscript.frontend.signature import History
 
 MOST_VARIANTS = 64
+MOST_TRACES_IN_A_CALL = 8
 LOCK = "_tensorscript_lock"
 """Where the modules of one tree keep the lock on its state."""
 compiling = threading.RLock()
@@ -134,13 +135,16 @@ class Entry:
     def call_slowly(self, arguments: Sequence[Any]) -> Any:
         if any(map(_needs_copy, arguments)):
             return self._call_on_copies(arguments)
-        is_new, conversation = False, callbacks.Conversation(arguments)
+        is_new, traces, conversation = False, 0, callbacks.Conversation(arguments)
         while True:
             compiles = self.compiles
             try:
                 result = self._run(arguments, conversation)
             except Miss as miss:
-                self._learn(miss)
+                if miss.site != rt.UNTRACED:
+                    self._learn(miss)
+                elif (traces := traces + 1) > MOST_TRACES_IN_A_CALL or not self._trace_again(*miss.found):
+                    raise RuntimeError(miss.found[0]) from None
                 is_new = False
                 continue
             if result is not NO_MATCH:
@@ -201,6 +205,17 @@ class Entry:
             self.observed = {**self.observed, miss.site: seen + (miss.found,) * (not is_known)}
             self.pure[:] = [plan for plan in self.pure if plan[-1] is not variant]
             self.impure = [pair for pair in self.impure if pair[0] is not variant]
+
+    def _trace_again(self, reason: str, request: tuple[Any, str, Sequence[Any]]) -> bool:
+        """Have a traced module cover the call that it did not; tell whether it can. A loaded one cannot."""
+        traced, method, values = request
+        is_covered = hasattr(traced, "_tensorscript_trace_again") and traced._tensorscript_trace_again(
+            method, values, reason
+        )
+        if is_covered:
+            self.pure.clear()
+            self.impure.clear()
+        return is_covered
 
     def variants(self) -> list[Variant]:
         return [plan[-1] for plan in self.pure] + [variant for variant, _ in self.impure]

@@ -1,0 +1,1 @@
+"""Tracing: running a module in eager PyTorch, and noting what it does. Everything here needs torch."""

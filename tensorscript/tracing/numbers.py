@@ -1,0 +1,124 @@
+"""Sizes and other numbers while they are traced: arithmetic on them is recorded, and any other use is guarded.
+
+They are no subclasses of `int` and `float`, whose values C code would take without telling. They derive from torch's
+symbolic numbers instead, which its functions accept wherever they accept a number.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+from tensorscript.dialects import prim
+from tensorscript.dialects.terms import Builtin
+from tensorscript.frontend.traces import Result
+
+if TYPE_CHECKING:
+    from tensorscript.tracing.recorder import Recorder
+
+
+class TracedNumber:
+    def __init__(self, value: Any, result: Result, recorder: Recorder) -> None:
+        self.value, self.result, self.recorder = value, result, recorder
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """For `isinstance(size, int)`."""
+        return type(self.value)
+
+    def fixed(self) -> Any:
+        """The plain number, which the trace from now on depends on."""
+        return self.recorder.guard(self.result, self.value, f"Python used this number, which was {self.value}")
+
+    def __bool__(self) -> bool:
+        return bool(operator.ne(self, 0))
+
+    def __int__(self) -> int:
+        whole = math.trunc(self)
+        return whole.fixed() if isinstance(whole, TracedNumber) else whole  # type: ignore[no-any-return]
+
+    def __float__(self) -> float:
+        return float(self.fixed())
+
+    def __hash__(self) -> int:
+        return hash(self.fixed())
+
+    def __repr__(self) -> str:
+        return repr(self.fixed())
+
+    def __format__(self, specification: str) -> str:
+        return format(self.fixed(), specification)
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+        return np.array(self.fixed(), dtype)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self.value), (self.fixed(),)
+
+    def __deepcopy__(self, memo: object) -> TracedNumber:
+        return self
+
+    def __getattr__(self, name: str) -> Any:
+        getattr(self.value, name)
+        return getattr(self.fixed(), name)
+
+    def __divmod__(self, other: Any) -> Any:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> Any:
+        return other // self, other % self
+
+    @property
+    def node(self) -> _Node:
+        return _Node(self)
+
+
+class _Node:
+    """What torch's C++ asks of a symbolic number, in the few functions that cannot be intercepted."""
+
+    def __init__(self, number: TracedNumber) -> None:
+        self.number = number
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        if name.startswith("is_"):
+            return lambda: name in ("is_constant", f"is_{type(self.number.value).__name__}")
+        if name == "nested_int":
+            return lambda: None
+        return lambda *_: self.number.fixed()
+
+
+class TracedInt(TracedNumber, torch.SymInt):  # type: ignore[misc]
+    def __index__(self) -> int:
+        return self.fixed()  # type: ignore[no-any-return]
+
+
+class TracedFloat(TracedNumber, torch.SymFloat):  # type: ignore[misc]
+    def is_integer(self) -> bool:
+        return self % 1 == 0
+
+
+def _recorded(function: Callable[..., Any], target: Any, is_reflected: bool = False) -> Callable[..., Any]:
+    def method(self: TracedNumber, *others: Any) -> Any:
+        others = tuple(other.item() if isinstance(other, np.generic) else other for other in others)
+        if not all(isinstance(other, int | float) for other in others):
+            return NotImplemented
+        operands = (*others, self) if is_reflected else (self, *others)
+        return self.recorder.compute(function, target, operands)
+
+    return method
+
+
+for _name in prim.BINARY_OPERATORS.keys() - {"matmul"}:
+    setattr(TracedNumber, f"__r{_name}__", _recorded(getattr(operator, f"__{_name}__"), Builtin(_name), True))
+for _name in {*prim.BINARY_OPERATORS, *prim.COMPARISONS, *prim.UNARY_OPERATORS} - {"matmul"}:
+    setattr(TracedNumber, f"__{_name}__", _recorded(getattr(operator, f"__{_name}__"), Builtin(_name)))
+for _name, _function in {
+    **{"abs": abs, "round": round, "floor": math.floor, "ceil": math.ceil, "trunc": math.trunc},
+    **{"sym_max": max, "sym_min": min, "sym_float": float, "sym_int": int},
+}.items():
+    setattr(TracedNumber, f"__{_name}__", _recorded(_function, _function))  # type: ignore[arg-type]

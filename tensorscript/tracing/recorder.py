@@ -1,0 +1,280 @@
+"""One run while it is recorded: its steps, and which step each tensor and number came from."""
+
+from __future__ import annotations
+
+import dataclasses
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.weak import WeakIdKeyDictionary
+
+from tensorscript.dialects.errors import READ_SOURCES, CompileError, Place
+from tensorscript.dialects.terms import Builtin
+from tensorscript.frontend.traces import Result, Step, outline
+from tensorscript.tracing.numbers import TracedFloat, TracedInt, TracedNumber
+
+_OWN_FOLDER = str(Path(__file__).parent.parent)
+_CONSTANTS = (type(None), type(...), bool, int, float, str, type, torch.dtype, torch.device, torch.layout)
+
+
+@dataclass(frozen=True, eq=False)
+class Captured:
+    """A tensor or a compiled module that a run used, and that is no part of the traced module."""
+
+    value: Any
+    is_copy: bool = False
+    """Whether the trace owns it, so that only its elements matter."""
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Captured) or not (self.is_copy and other.is_copy):
+            return self.value is getattr(other, "value", None)
+        ours, theirs = self.value, other.value
+        is_alike = (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
+        return is_alike and bool(((ours == theirs) | ((ours != ours) & (theirs != theirs))).all())
+
+
+def rebuilt(container: Any, items: Sequence[Any]) -> Any:
+    """A tuple or list of the same class, with other items."""
+    return (
+        type(container)(*items)
+        if hasattr(container, "_fields") and hasattr(container, "_make")
+        else type(container)(items)
+    )
+
+
+def concrete(value: Any) -> Any:
+    """A value with plain numbers in place of traced ones."""
+    if isinstance(value, TracedNumber):
+        return value.value
+    if isinstance(value, slice):
+        return slice(*concrete([value.start, value.stop, value.step]))
+    if isinstance(value, tuple | list):
+        return rebuilt(value, [concrete(item) for item in value])
+    return {key: concrete(item) for key, item in value.items()} if type(value) is dict else value
+
+
+def tensors_in(value: Any) -> Iterator[Any]:
+    if isinstance(value, torch.Tensor):
+        yield value
+    elif isinstance(value, tuple | list | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from tensors_in(item)
+
+
+def _raise(error: Exception) -> None:
+    raise error from None
+
+
+def _bytes_of(storage: Any) -> Any:
+    return torch.empty(0, dtype=torch.uint8).set_(storage)
+
+
+class Recorder:
+    def __init__(self, start: Place, undo: ExitStack) -> None:
+        self.start, self.undo = start, undo
+        """`undo` takes what puts the caller's objects back as they were."""
+        self.steps: list[Step] = []
+        self.is_paused = False
+        self.homes: dict[int, tuple[Any, str]] = {}
+        """By id, the module that holds a tensor or a submodule, and under which name."""
+        self.made_unseen = WeakIdKeyDictionary()
+        """Tensors that the run made from nothing, in ways that cannot be recorded."""
+        self._results = WeakIdKeyDictionary()
+        self._containers: list[tuple[Any, Result, list[Any]]] = []
+        self._guarded: set[Result] = set()
+        self._answers: dict[tuple[Any, ...], Any] = {}
+        self._preserved: set[int] = set()
+        self._entry = sys._getframe(1)
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        was_paused, self.is_paused = self.is_paused, True
+        try:
+            with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+                yield
+        finally:
+            self.is_paused = was_paused
+
+    def place(self) -> Place:
+        """The user's line that is running."""
+        frame: FrameType | None = sys._getframe(1)
+        while frame is not None and frame is not self._entry:
+            place = Place(frame.f_code.co_filename, frame.f_lineno)
+            if not place.is_library and not place.file.startswith(_OWN_FOLDER):
+                READ_SOURCES.add(place.file)
+                return place
+            frame = frame.f_back
+        return self.start
+
+    def refusal(self, reason: str) -> CompileError:
+        """It stands even if the traced code catches it."""
+        error = CompileError(f"cannot trace this: {reason}", [self.place()])
+        self.undo.callback(_raise, error)
+        return error
+
+    def add(
+        self, kind: Any, target: Any, *operands: Any, keywords: Mapping[str, Any] | None = None, is_pure: bool = False
+    ) -> Result:
+        named = tuple((name, self.operand(value)) for name, value in (keywords or {}).items())
+        self.steps.append(Step(kind, target, self.operand(operands), named, self.place(), is_pure))
+        return Result(len(self.steps) - 1)
+
+    def guard(self, subject: Result, found: Any, reason: str) -> Any:
+        if subject not in self._guarded:
+            self._guarded.add(subject)
+            self.add("guard", reason, subject, found)
+        return found
+
+    def compute(self, function: Callable[..., Any], target: Any, operands: Sequence[Any]) -> Any:
+        """Arithmetic on numbers."""
+        value = function(*concrete(operands))
+        key = (target, repr((self.operand(operands), value)))
+        if key not in self._answers:
+            self._answers[key] = self.follow(value, self.add("call", target, *operands, is_pure=True))
+        return self._answers[key]
+
+    def call_whole(self, callee: Any, method: str | None, run: Any, arguments: Any, keywords: Any) -> Any:
+        """Record as one step a call whose callee is compiled from its source. `run` makes the call."""
+        with self.paused():
+            step = ("call", callee) if method is None else ("method", method, callee)
+            result = self.add(*step, *arguments, keywords=keywords)
+            return self.follow(run(*concrete(arguments), **concrete(keywords)), result)
+
+    def call_scripted(self, function: Any, arguments: Any, keywords: Any) -> Any:
+        return self.call_whole(function, None, function, arguments, keywords)
+
+    # From values to steps
+
+    def know(self, value: Any, result: Result) -> None:
+        self._results[value] = result
+
+    def is_known(self, value: Any) -> bool:
+        return value in self._results or id(value) in self.homes
+
+    def operand(self, value: Any) -> Any:
+        if isinstance(value, TracedNumber):
+            return value.result if value.recorder is self else value.value
+        if isinstance(value, np.generic):
+            return value.item()
+        if isinstance(value, (Result, torch.memory_format, *_CONSTANTS)):
+            return value
+        if isinstance(value, torch.Tensor | torch.nn.Module):
+            return self._results[value] if value in self._results else self._fetch(value)
+        if isinstance(value, np.ndarray):
+            return self.copy_of(torch.from_numpy(np.ascontiguousarray(value)).reshape(value.shape))
+        if isinstance(value, slice):
+            return slice(*self.operand([value.start, value.stop, value.step]))
+        if isinstance(value, dict):
+            return {self.operand(key): self.operand(item) for key, item in value.items()}
+        if isinstance(value, tuple | list | range):
+            items = [self.operand(item) for item in value]
+            if isinstance(value, torch.Size):
+                return self.add("call", torch.Size, items, is_pure=True)
+            if hasattr(value, "_make"):
+                return self.add("call", type(value), *items, is_pure=True)
+            return tuple(items) if isinstance(value, tuple) else items
+        if dataclasses.is_dataclass(value):
+            fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.init}
+            return self.add("call", type(value), keywords=fields)
+        raise self.refusal(f"a {type(value).__name__} is neither a tensor, a number, a string nor a container of those")
+
+    def copy_of(self, tensor: Any) -> Result:
+        """A new tensor in each call, with the elements that this one has now."""
+        with self.paused():
+            return self.add("method", "clone", self.add("captured", Captured(tensor.clone(), is_copy=True)))
+
+    def _fetch(self, value: Any) -> Result:
+        self.preserve(value)
+        if id(value) in self.homes:
+            holder, name = self.homes[id(value)]
+            self.know(value, self.add("get", name, holder, is_pure=True))
+        else:
+            self.know(
+                value, self.copy_of(value) if value in self.made_unseen else self.add("captured", Captured(value))
+            )
+        return self._results[value]  # type: ignore[no-any-return]
+
+    def preserve(self, value: Any) -> None:
+        """See to it that tracing does not change a tensor."""
+        if not isinstance(value, torch.Tensor):
+            return
+        with self.paused():
+            if value.layout is not torch.strided or value.is_nested or not value.is_cpu:
+                raise self.refusal("only strided tensors on the CPU can be compiled")
+            if (memory := value.untyped_storage()).data_ptr() not in self._preserved:
+                self._preserved.add(memory.data_ptr())
+                now = _bytes_of(memory)
+                before = now.clone()
+                self.undo.callback(lambda: torch.equal(now, before) or now.copy_(before))
+
+    # From steps to values
+
+    def follow(self, value: Any, result: Result) -> Any:
+        """What the run goes on with, in place of the value that a step gave."""
+        if isinstance(value, torch.Tensor):
+            # `x.float()` may be `x` itself in this run, and a copy in another.
+            if self.is_known(value):
+                with self.paused():
+                    value = value.detach()
+            self.know(value, result)
+            return value
+        if isinstance(value, bool | str | torch.dtype):
+            return self.guard(result, value, f"Python used a value here, which was {value!r}")
+        if isinstance(value, int | float):
+            return (TracedInt if isinstance(value, int) else TracedFloat)(value, result, self)
+        if isinstance(value, tuple | list):
+            length = self.add("call", Builtin("len"), result, is_pure=True)
+            what = "dimensions" if isinstance(value, torch.Size) else "items"
+            self.guard(length, len(value), f"there were {len(value)} {what} here")
+            return rebuilt(value, [self.follow(item, self._item(result, i)) for i, item in enumerate(value)])
+        if isinstance(value, dict):
+            return {key: self.follow(item, self._item(result, key)) for key, item in value.items()}
+        if value is None or isinstance(value, _CONSTANTS):
+            return value
+        raise self.refusal(f"the result is a {type(value).__name__}")
+
+    def _item(self, container: Result, key: Any) -> Result:
+        return self.add("call", Builtin("getitem"), container, key, is_pure=True)
+
+    def admit(self, value: Any, result: Result, name: str, numbers_vary: bool = True) -> Any:
+        """The same for an argument or an attribute, which may be anything in another call."""
+        if isinstance(value, np.ndarray | np.generic):
+            value = torch.from_numpy(np.asarray(value))
+        found = outline(value, torch.Tensor)
+        if found == "an object":
+            raise self.refusal(f"{name} is a {type(value).__name__}; pass tensors, numbers, strings and containers")
+        described = found if isinstance(found, str) else f"{found[0]} {found[1]!r}"
+        self.guard(self.add("call", outline, result, torch.Tensor), found, f"{name} was {described}")
+        if isinstance(value, torch.Tensor):
+            self.preserve(value)
+            with self.paused():
+                return self.follow(value.detach(), result)
+        if isinstance(value, int | float) and not isinstance(value, bool):
+            return self.follow(value, result) if numbers_vary else self.guard(result, value, f"{name} was {value}")
+        if not isinstance(value, tuple | list | dict):
+            return value
+        keys = list(value) if isinstance(value, dict) else range(len(value))
+        items = [self.admit(value[key], self._item(result, key), f"{name}[{key!r}]", numbers_vary) for key in keys]
+        twin = dict(zip(keys, items)) if isinstance(value, dict) else rebuilt(value, items)
+        if not isinstance(value, tuple):
+            self._containers.append((twin, result, self._contents(twin)))
+        return twin
+
+    @staticmethod
+    def _contents(container: Any) -> list[Any]:
+        return [*container, *container.values()] if isinstance(container, dict) else list(container)
+
+    def finish(self, returned: Any) -> tuple[Step, ...]:
+        for container, result, before in self._containers:
+            if list(map(id, self._contents(container))) != list(map(id, before)):
+                self.add("method", "clear", result)
+                self.add("method", "update" if isinstance(container, dict) else "extend", result, container)
+        self.add("return", None, returned)
+        return tuple(self.steps)

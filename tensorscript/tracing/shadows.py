@@ -1,0 +1,146 @@
+"""The modules that a recorded run works on: eager copies of the compiled ones, which report how they are used.
+
+They share tensors with the compiled modules, and take the run's assignments in their place.
+"""
+
+from __future__ import annotations
+
+import copy
+import warnings
+from typing import Any
+from weakref import WeakValueDictionary
+
+import torch
+
+from tensorscript.dialects.terms import Builtin
+from tensorscript.frontend.class_types import HOOKS, SOURCE, assigned_attributes, slot_values
+from tensorscript.frontend.classes import PythonClass
+from tensorscript.frontend.traces import TracedClass
+from tensorscript.script_module import redirected
+from tensorscript.tracing.interception import active, preserve_state
+from tensorscript.tracing.numbers import TracedNumber
+from tensorscript.tracing.recorder import Recorder
+
+PYTHON_ONLY = "_tensorscript_python"
+"""Where a traced module keeps the attributes that compiled code has no use for, and its hooks."""
+VERSION = "_traced_version"
+"""A string that changes when a traced module does, in any other way than that a guarded attribute gets a new value."""
+LARGEST_GUARDED = 64
+_UNREAD = "_tensorscript_unread"
+_shadow_classes: WeakValueDictionary[type, type] = WeakValueDictionary()
+
+
+def is_plain(value: Any, depth: int = 3) -> bool:
+    """Whether an attribute is one whose value a trace can guard and assign."""
+    if type(value) in (tuple, list, dict):
+        parts = [*value, *value.values()] if isinstance(value, dict) else value
+        return depth > 0 and len(parts) <= LARGEST_GUARDED and all(is_plain(part, depth - 1) for part in parts)
+    return type(value) in (type(None), bool, int, float, str) or isinstance(value, torch.Tensor | TracedNumber)
+
+
+def is_layer(module: Any) -> bool:
+    """Whether a compiled module is made of torch's own layers alone. A trace calls those, and does not look inside."""
+    return all(
+        type(source := vars(part)[SOURCE]) is PythonClass
+        and source.cls.__module__.startswith("torch.nn.modules.")
+        and not any(vars(part)[hooks] for hooks in HOOKS)
+        for part in module.modules()
+    )
+
+
+class _Shadow:
+    """An attribute is guarded when it is first read, so that one which the run ignores may change freely."""
+
+    def __getattribute__(self, name: str) -> Any:
+        own = object.__getattribute__(self, "__dict__")
+        if name in own[_UNREAD] and (recorder := active()) is not None:
+            _read(recorder, self, name)
+        return super().__getattribute__(name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        _assign(self, name, value)
+        super().__setattr__(name, value)
+
+    def register_buffer(self, name: str, tensor: Any, persistent: bool = True) -> None:
+        _assign(self, name, tensor)
+        torch.nn.Module.register_buffer(self, name, tensor, persistent)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        run, recorder = super().__call__, active()  # type: ignore[misc]
+        if recorder is None or VERSION in vars(self):
+            return run(*args, **kwargs)
+        with recorder.paused():
+            preserve_state(recorder, self, with_parameters=False)
+        return recorder.call_whole(self, "__call__", run, args, kwargs)
+
+
+def _read(recorder: Recorder, shadow: Any, name: str) -> None:
+    own, is_assigned = vars(shadow), name in assigned_attributes(type(shadow).__bases__[-1])
+    own[_UNREAD].remove(name)
+    table = next((table for table in (own["_parameters"], own["_buffers"], own) if name in table), None)
+    title = f"the attribute {name} of {type(shadow).__name__}"
+    with recorder.paused():
+        if table is None or is_assigned:
+            exists = recorder.add("call", Builtin("hasattr"), shadow, name)
+            recorder.guard(exists, table is not None, f"{title} did {'not ' * (table is None)}exist")
+        if table is None:
+            return
+        if isinstance(table[name], torch.Tensor) and not is_assigned:
+            return
+        table[name] = recorder.admit(table[name], recorder.add("get", name, shadow), title, numbers_vary=is_assigned)
+
+
+def _assign(shadow: Any, name: str, value: Any) -> None:
+    if (recorder := active()) is None:
+        return
+    vars(shadow)[_UNREAD].discard(name)
+    with recorder.paused():
+        if is_plain(value) and not isinstance(value, torch.nn.Parameter):
+            recorder.add("set", name, shadow, value)
+        else:
+            place, message = recorder.place(), f"the trace will not repeat this assignment of a {type(value).__name__}"
+            warnings.warn_explicit(message, torch.jit.TracerWarning, place.file, place.line)
+
+
+def _shadow_class(original: type) -> type:
+    if (found := _shadow_classes.get(original)) is None:
+        members = {"__module__": original.__module__, "__qualname__": original.__qualname__}
+        found = _shadow_classes[original] = type(original)(original.__name__, (_Shadow, original), members)
+    return found
+
+
+def _shadow(recorder: Recorder, module: Any, shadows: dict[int, Any]) -> Any:
+    """A module that was scripted or traced before is called as it is."""
+    if module is None or id(module) in shadows:
+        return shadows.get(id(module))
+    source = vars(module)[SOURCE]
+    is_looked_into = isinstance(source, TracedClass) and not (shadows and source.traces and module._is_traced_alone)
+    if not is_looked_into and not is_layer(module):
+        return module
+    shadow: Any = object.__new__(_shadow_class(source.cls))
+    shadows[id(module)] = shadow
+    own = object.__getattribute__(shadow, "__dict__")
+    state = {**vars(module).get(PYTHON_ONLY, {}), **vars(module)}
+    state.update({name: value for name, value in vars(module).get(PYTHON_ONLY, {}).items() if "_hooks" in name})
+    own.update({name: value for name, value in state.items() if not name.startswith("_tensorscript")})
+    own.update({name: copy.copy(own[name]) for name in ("_parameters", "_buffers", "_non_persistent_buffers_set")})
+    guarded = {name for name, kind, value in slot_values(module) if kind != "submodule" and is_plain(value)}
+    own[_UNREAD] = guarded | {name for name in assigned_attributes(source.cls) if not hasattr(module, name)}
+    own["_modules"] = {name: _shadow(recorder, child, shadows) for name, child in module._modules.items()}
+    for name, _, value in slot_values(shadow):
+        if isinstance(value, torch.Tensor) or name in own["_modules"]:
+            recorder.homes.setdefault(id(value), (shadow, name))
+    return shadow
+
+
+def shadow_of(recorder: Recorder, root: Any) -> Any:
+    shadows: dict[int, Any] = {}
+    shadow = _shadow(recorder, root, shadows)
+    recorder.know(shadow, recorder.add("parameter", 0))
+    for part in shadows.values():
+        own = vars(part)
+        own.update({name: redirected(value, shadows) for name, value in own.items() if name != "_modules"})
+        if VERSION in own:
+            version = recorder.add("call", Builtin("getattr"), part, VERSION, "")
+            recorder.guard(version, own[VERSION], f"a {type(part).__name__} has been changed or replaced")
+    return shadow

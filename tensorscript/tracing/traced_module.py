@@ -1,0 +1,261 @@
+"""`trace` and `trace_module`, and the modules that they give."""
+
+from __future__ import annotations
+
+import inspect
+import warnings
+from collections import OrderedDict
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+import torch
+
+from tensorscript.dialects.errors import CompileError, Place
+from tensorscript.execution.engine import LOCK
+from tensorscript.frontend.class_types import HOOKS, SOURCE, slot_values
+from tensorscript.frontend.traces import MOST_RUNS, Run, Trace, TracedClass, unexplained_difference
+from tensorscript.functions import ScriptFunction, compiled_method
+from tensorscript.script_module import ORIGINAL, ScriptModule, script_module
+from tensorscript.tracing.interception import intercepted
+from tensorscript.tracing.recorder import Recorder
+from tensorscript.tracing.shadows import PYTHON_ONLY, VERSION, is_layer, is_plain, shadow_of
+
+_HOOK_TABLES = (*HOOKS, *HOOKS.values(), "_forward_hooks_always_called")
+_ANY_CALL = inspect.signature(lambda *args, **kwargs: None)
+_ADVICE = "Script that part of the model, or mark it `script_if_tracing`."
+
+
+class TracedModule(ScriptModule):
+    """A compiled module whose methods are traces. A call that they do not cover is traced in turn."""
+
+    @property
+    def _is_traced_alone(self) -> bool:
+        """Whether it is what `trace` gave, as against a submodule of that."""
+        return str(vars(self)[VERSION]).startswith("root")
+
+    def __getattr__(self, name: str) -> Any:
+        kept = vars(self).get(PYTHON_ONLY, {})
+        return kept[name] if name in kept else super().__getattr__(name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        was_guarded = name not in self._modules and hasattr(self, name) and is_plain(before := getattr(self, name))
+        stays_guarded = was_guarded and is_plain(value) and (value is None) == (before is None)
+        version = vars(self)[VERSION]
+        super().__setattr__(name, value)
+        if stays_guarded and name not in vars(self)[PYTHON_ONLY]:
+            self.__dict__[VERSION] = version
+        vars(self)[PYTHON_ONLY].pop(name, None)
+        _set_aside(self)
+
+    def _note_change(self, name: str | None) -> None:
+        if name is not None:
+            identity, _, changes = vars(self)[VERSION].rpartition("#")
+            self.__dict__[VERSION] = f"{identity}#{int(changes) + 1}"
+        super()._note_change(name)
+
+    def _watch_hooks(self) -> None:
+        raise RuntimeError("a traced module cannot take hooks: register them before tracing")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), PYTHON_ONLY: vars(self)[PYTHON_ONLY]}
+
+    def _tensorscript_trace_again(self, method: str, values: Sequence[Any], reason: str) -> bool:
+        """Trace the call whose parameters had these values; tell whether that is possible."""
+        source = vars(self)[SOURCE]
+        if not isinstance(source, TracedClass):
+            return False
+        trace = source.methods[method]
+        if len(trace.runs) == MOST_RUNS:
+            warnings.warn(f"{reason}\nIt is being traced again and again. {_ADVICE}", torch.jit.TracerWarning, 5)
+        signature = _signature_of(self, method, trace)
+        given = {name: value for name, value in zip(signature.parameters, values) if value is not ...}
+        bound = inspect.BoundArguments(signature, given)
+        _trace_call(self, method, bound.args, bound.kwargs)
+        return True
+
+
+class _Function(torch.nn.Module):  # type: ignore[misc]
+    """A traced function is a module, so that it can be saved."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__()
+        self.function, self.training = function, False
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
+
+
+def _set_aside(module: Any) -> None:
+    own = vars(module)
+    for name, kind, value in list(slot_values(module)):
+        if kind == "attribute" and not is_plain(value):
+            own[PYTHON_ONLY][name] = own.pop(name)
+
+
+def _traced_twin(original: Any, methods: Sequence[str]) -> TracedModule:
+    compiled_before = {
+        id(part) for top in original.modules() if isinstance(top, ScriptModule) for part in top.modules()
+    }
+    root = script_module(original)
+    classes: dict[type, type] = {}
+    for path, module in list(root.named_modules()):
+        if id(module) in compiled_before or (path and is_layer(module)):
+            continue
+        own = vars(module)
+        compiled: Any = type(module)
+        cls = own[SOURCE].cls
+        if not path or compiled not in classes:
+            members = {name: compiled_method(name, getattr(cls, name)) for name in (() if path else methods)}
+            members |= {"__module__": cls.__module__, ORIGINAL: cls}
+            classes[compiled] = type(compiled)(cls.__name__, (TracedModule, compiled), members)
+        own[PYTHON_ONLY] = {name: own[name] for name in _HOOK_TABLES}
+        own.update({name: OrderedDict() for name in _HOOK_TABLES})
+        own.update({SOURCE: TracedClass(cls), VERSION: f"{'self.' + path if path else 'root'}: {cls.__name__}#0"})
+        _set_aside(module)
+        object.__setattr__(module, "__class__", classes[compiled])
+    return root  # type: ignore[no-any-return]
+
+
+def _python_method(module: Any, method: str) -> Any:
+    cls = vars(module)[SOURCE].cls
+    if cls is _Function:
+        return module.function
+    return vars(module)[PYTHON_ONLY].get(method) or getattr(cls, method).__get__(module)
+
+
+def _declared(signature: inspect.Signature) -> Trace:
+    """A trace without runs. A default that cannot stand in code becomes `...`, which is left out of the call."""
+    parameters = list(signature.parameters.values())
+    bare = signature.replace(
+        parameters=[p.replace(annotation=p.empty, default=p.empty) for p in parameters],
+        return_annotation=signature.empty,
+    )
+    literals = (type(None), bool, int, float, str)
+    defaults = [
+        (p.name, p.default if type(p.default) in literals else ...) for p in parameters if p.default is not p.empty
+    ]
+    return Trace(tuple(filter(None, str(bare)[1:-1].split(", "))), tuple(defaults))
+
+
+def _signature_of(module: Any, method: str, trace: Trace) -> inspect.Signature:
+    return _ANY_CALL if trace.parameters == Trace.parameters else inspect.signature(_python_method(module, method))
+
+
+def _first_trace(module: Any, method: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Trace:
+    try:
+        signature = inspect.signature(_python_method(module, method))
+        signature.bind(*args, **kwargs)
+    except (TypeError, ValueError):
+        # A builtin has no signature, and a decorator may take more than it shows. If not, the call will tell.
+        return Trace()
+    return Trace() if "self" in signature.parameters else _declared(signature)
+
+
+def _record(module: Any, method: str, trace: Trace, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Run:
+    bound, defaults = _signature_of(module, method, trace).bind(*args, **kwargs), dict(trace.defaults)
+    code = getattr(inspect.unwrap(_python_method(module, method)), "__code__", None)
+    start = Place(code.co_filename, code.co_firstlineno) if code else Place("<builtin>", 1)
+    with ExitStack() as undo, torch.no_grad(), torch.random.fork_rng(devices=[]):
+        recorder = Recorder(start, undo)
+        shadow = shadow_of(recorder, module)
+        for position, (name, parameter) in enumerate(bound.signature.parameters.items(), 1):
+            value = bound.arguments.pop(name, defaults.get(name, {} if parameter.kind is parameter.VAR_KEYWORD else ()))
+            admitted = recorder.admit(value, recorder.add("parameter", position, is_pure=True), f"the argument {name}")
+            if value is not ... and not (admitted is value is parameter.default):
+                bound.arguments[name] = admitted
+        with intercepted(recorder):
+            result = (shadow if method == "forward" else getattr(shadow, method))(*bound.args, **bound.kwargs)
+            with recorder.paused():
+                return recorder.finish(result)
+
+
+def _trace_call(module: Any, method: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Run:
+    with vars(module)[LOCK]:
+        source = vars(module)[SOURCE]
+        trace = dict(source.traces).get(method) or _first_trace(module, method, args, kwargs)
+        run = _record(module, method, trace, args, kwargs)
+        vars(module)[SOURCE] = source.with_trace(method, trace.with_run(run))
+        return run
+
+
+def _as_call(example: Any, is_by_keyword: bool) -> tuple[Sequence[Any], Mapping[str, Any]]:
+    if is_by_keyword:
+        if not isinstance(example, dict):
+            raise RuntimeError(f"examples by keyword must be a dict, not a {type(example).__name__}")
+        return (), example
+    return (example,) if isinstance(example, torch.Tensor | np.ndarray | dict) else tuple(example), {}
+
+
+def trace_module(
+    mod: Any,
+    inputs: Mapping[str, Any],
+    optimize: Any = None,
+    check_trace: bool = True,
+    check_inputs: Sequence[Mapping[str, Any]] | None = None,
+    check_tolerance: float = 1e-5,
+    strict: bool = True,
+    _force_outplace: bool = False,
+    _module_class: Any = None,
+    _compilation_unit: Any = None,
+    example_inputs_is_kwarg: bool = False,
+    _store_inputs: bool = True,
+) -> Any:
+    """Trace methods of a module. `inputs` has the example arguments of each, by its name. See `trace`."""
+    if not isinstance(mod, torch.nn.Module):
+        raise AttributeError("expected torch.nn.Module as the first argument")
+    if not isinstance(inputs, dict):
+        raise AttributeError("expected a dictionary of (method_name, input) pairs")
+    if isinstance(mod, ScriptModule):
+        return mod
+    traced = _traced_twin(mod, list(inputs))
+    earlier: dict[str, list[Run]] = {}
+    for examples in [inputs, *([] if not check_trace else check_inputs or [inputs])]:
+        for method, example in examples.items():
+            run = _trace_call(traced, method, *_as_call(example, example_inputs_is_kwarg))
+            for old in earlier.setdefault(method, []):
+                if step := unexplained_difference(run, old):
+                    message = f"two runs part here for a reason that a trace cannot see, such as `random`. {_ADVICE}"
+                    warnings.warn_explicit(message, torch.jit.TracerWarning, step.place.file, step.place.line)
+            earlier[method].append(run)
+    return traced
+
+
+def trace(
+    func: Any,
+    example_inputs: Any = None,
+    optimize: Any = None,
+    check_trace: bool = True,
+    check_inputs: Sequence[Any] | None = None,
+    check_tolerance: float = 1e-5,
+    strict: bool = True,
+    _force_outplace: bool = False,
+    _module_class: Any = None,
+    _compilation_unit: Any = None,
+    example_kwarg_inputs: Mapping[str, Any] | None = None,
+    _store_inputs: bool = True,
+) -> Any:
+    """Compile what a module or function does when it runs on an example. Its source is not needed.
+
+    The trace serves other sizes too. Wherever Python looked at a size or an element it is checked at run time, and
+    a call that goes another way is traced in turn. `check_trace` also traces the `check_inputs`, or the example once
+    more, and warns of a difference that no check explains. The other parameters of `torch.jit.trace` have no effect.
+    """
+    if isinstance(func, ScriptModule | ScriptFunction):
+        return func
+    if (example_inputs is None) == (example_kwarg_inputs is None):
+        raise RuntimeError("trace needs either example_inputs or example_kwarg_inputs")
+    if isinstance(owner := getattr(func, "__self__", None), torch.nn.Module):
+        if func.__name__ not in ("forward", "_wrapped_call_impl"):
+            raise AttributeError("trace doesn't support compiling individual module's functions: use trace_module")
+        func = owner
+    if not callable(func):
+        raise CompileError(f"trace takes a module or a function, not {type(func).__name__}")
+    return trace_module(
+        func if isinstance(func, torch.nn.Module) else _Function(func),
+        {"forward": example_kwarg_inputs if example_inputs is None else example_inputs},
+        check_trace=check_trace,
+        check_inputs=[{"forward": example} for example in check_inputs or ()],
+        example_inputs_is_kwarg=example_inputs is None,
+    )

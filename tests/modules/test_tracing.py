@@ -1,0 +1,335 @@
+"""`trace`. What a saved trace must cover is tested on one that was saved, since that cannot be traced again."""
+
+import collections
+import copy
+import dataclasses
+import io
+import math
+import random
+import threading
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from oracle import agrees, assert_close, run_script
+from torch import nn
+
+import tensorscript as ts
+
+pytestmark = [
+    pytest.mark.filterwarnings("error::torch.jit.TracerWarning"),
+    pytest.mark.filterwarnings("ignore::FutureWarning"),
+]
+
+
+def reloaded(module):
+    stream = io.BytesIO()
+    ts.save(module, stream)
+    return ts.load(io.BytesIO(stream.getvalue()))
+
+
+def traced_on(*example, **options):
+    return lambda program: ts.trace(program, example, **options)
+
+
+def saved_after(*example, **options):
+    return lambda program: reloaded(ts.trace(program, example, **options))
+
+
+def rows(*counts):
+    return [(torch.randn(count, 4),) for count in counts]
+
+
+def in_place(x):
+    y = x.new_zeros(x.shape[0] + 1, 4)
+    y[1:, ::2] = x[:, :2]
+    y[0] += 1
+    y **= 2
+    x.mul_(2)
+    return y
+
+
+def with_numbers_and_syntax(x):
+    n = x.size(0)
+    return (
+        n,
+        (1 - x) / n + 2**x,
+        x**2 @ x.T,
+        -n // 2,
+        ~(x > 0),
+        3 / (x + 9),
+        abs(x) % 2,
+        round(n / 2),
+        math.ceil(n * 0.3),
+    )
+
+
+def with_old_constructors(x):
+    total = torch.Tensor([1.0, 2, 3, 4])
+    total += torch.autograd.Variable(x).data.sum(0) + torch.from_numpy(np.ones(4, "float32"))
+    return total, torch.FloatTensor(2).zero_(), x.new(x.size(0), 2).fill_(1)
+
+
+class Doubled(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        return x * 2
+
+
+Pair = collections.namedtuple("Pair", "first second")
+OFFSET = torch.arange(4.0)
+SIZES = {
+    "view": lambda x: x.view(x.shape[0] * 2, -1).view(*x.shape[:-1], 2, 2).reshape(x.shape + (1,)),
+    "len": lambda x: x.reshape(len(x), 2, 2) / len(x),
+    "factories": lambda x: torch.ones(x.shape) + torch.arange(x.size(0))[:, None] + torch.tensor(x.numel()),
+    "isinstance": lambda x: x * x.size(0) if isinstance(x.size(0), int) else None,
+    "item": lambda x: x / x.abs().max().item(),
+    "data": lambda x: x[x > 0].sum() + x.nonzero().shape[0],
+    "functional": lambda x: F.max_pool1d(F.pad(F.softmax(x, -1), (0, x.size(0))), 2),
+    "interpolate": lambda x: F.interpolate(x[None, None], size=(x.size(0) * 2, 3), mode="bilinear"),
+    "results": lambda x: {"top": x.max(1).values, "pair": Pair(x.shape, [*x.chunk(2, 1), None])},
+    "captured": lambda x: x + OFFSET,
+    "autograd": lambda x: Doubled.apply(x),
+    "in place": in_place,
+    "numbers": with_numbers_and_syntax,
+    "old": with_old_constructors,
+}
+
+
+@pytest.mark.parametrize("name", SIZES)
+def test_a_trace_serves_other_sizes_even_if_the_example_had_size_one(name):
+    agrees(SIZES[name], *rows(5), compile=saved_after(torch.randn(1, 4)))
+
+
+def gate(x):
+    x.add_(1)
+    if x.sum() > 0:
+        return x * 2
+    return x - 1
+
+
+def test_a_call_that_takes_another_branch_is_traced_and_has_its_effects_once():
+    traced = agrees(gate, (torch.ones(3),), (-5 * torch.ones(3),), (torch.ones(3),), compile=traced_on(torch.ones(3)))
+    agrees(gate, (-5 * torch.ones(3),), (torch.ones(3),), compile=lambda _: reloaded(traced))
+
+
+def test_a_saved_trace_names_the_branch_that_it_lacks_and_changes_nothing():
+    loaded, x = saved_after(torch.ones(3))(gate), -5 * torch.ones(3)
+    line = gate.__code__.co_firstlineno + 2
+    with pytest.raises(RuntimeError, match=rf"does not cover this call(.|\n)*test_tracing.py:{line}"):
+        loaded(x)
+    assert x.tolist() == [-5] * 3
+    agrees(gate, (x,), compile=saved_after(torch.ones(3), check_inputs=[(x,)]))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: sum(x[i] * i for i in range(x.size(0))),
+        lambda x: torch.stack([row.flip(0) for row in x]),
+        lambda x: x * math.sqrt(x.shape[0]) * np.log(x.shape[0]) + x.shape.numel(),
+        lambda x: x + {2: 1, 3: 7}[x.size(0)] + len(f"{x.size(0) * 4}"),
+        lambda x: x + torch.from_numpy(np.sort(x.numpy())),
+        lambda x: torch.Tensor(x.size(0), 4).fill_(1),
+    ],
+)
+def test_a_value_that_python_consumed_is_never_stale(function):
+    agrees(function, *rows(3), compile=traced_on(torch.randn(2, 4)))
+
+
+def test_rank_dtype_and_the_kinds_of_arguments_are_checked_where_they_mattered():
+    def function(x, scale=None, flip=False):
+        y = x.float().add_(1) if x.dim() == 1 else x.to(x.dtype).sum(0)
+        return (y if scale is None else y * scale).flip(0) if flip else y
+
+    x = torch.randn(3)
+    calls = [(torch.arange(3),), (torch.randn(2, 3).double(),), (x, 2, True), (x, 0.5, True), (x, x, True)]
+    agrees(function, *calls, compile=traced_on(x))
+
+
+def test_one_tensor_as_two_examples_stays_two_parameters():
+    x = torch.randn(2, 4)
+    agrees(lambda a, b: a - 2 * b, (x, x + 1), compile=saved_after(x, x))
+
+
+def test_containers_and_numbers_as_arguments():
+    def function(batch, found, scale):
+        found.append(batch["x"][0] * scale)
+        return batch["x"][1]
+
+    example, call = [({"x": (torch.randn(n), torch.randn(2))}, [], n / 2) for n in (2, 3)]
+    agrees(function, call, compile=saved_after(*example))
+    assert example[1] == []
+
+
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear, self.norm, self.extra = nn.Linear(4, 4), nn.BatchNorm1d(4), None
+        self.weight, self.scale, self.activation = nn.Parameter(torch.randn(4)), 2.0, torch.tanh
+
+    def forward(self, x):
+        y = self.activation(self.norm(self.linear(x))) * self.weight * self.scale
+        return y if self.extra is None else self.extra(y)
+
+    def embed(self, x):
+        return self.linear(x)
+
+
+def test_a_trace_keeps_the_tree_and_shares_the_weights():
+    model = nn.Sequential(Block(), nn.ReLU(), Block()).eval()
+    traced, (x,) = ts.trace(model, rows(2)[0]), rows(3)[0]
+    assert isinstance(traced, ts.ScriptModule) and isinstance(traced[0], Block) and traced[0].activation is torch.tanh
+    assert list(traced.state_dict()) == list(model.state_dict())
+    traced.graph.verify()
+    model[0].weight.data.add_(1)
+    for compiled in (traced, ts.freeze(traced), copy.deepcopy(traced), traced.clone(), reloaded(traced)):
+        assert_close(compiled(x), model(x))
+    assert_close(traced[2](x), model[2](x))
+
+
+def test_changes_to_a_traced_module_are_seen():
+    model, (x,) = nn.Sequential(Block()).eval(), rows(3)[0]
+    traced = ts.trace(copy.deepcopy(model), x)
+    frozen = ts.freeze(traced)
+    changes = [("scale", 3.0), ("activation", torch.sigmoid), ("extra", nn.Linear(4, 2)), ("linear", nn.Identity())]
+    for name, value in changes:
+        for module in (model, traced, frozen):
+            setattr(module[0], name, value)
+        assert_close([traced(x), frozen(x)], [model(x)] * 2)
+    model[0] = traced[0] = Block().eval()
+    assert_close(traced(x), model(x))
+
+
+def test_torchs_layers_follow_the_mode_after_saving():
+    model = Block()
+    loaded, (x,) = saved_after(torch.randn(2, 4))(model), rows(3)[0]
+    assert model.norm.num_batches_tracked == 0 and not model.norm.running_mean.any()
+    assert_close(loaded(x), model(x))
+    assert_close(loaded.eval()(x), model.eval()(x))
+
+
+class Stateful(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.calls, self.hidden, self.cell = 0, None, nn.LSTMCell(4, 4)
+        self.register_buffer("total", torch.zeros(4))
+
+    def forward(self, x):
+        self.calls += 1
+        self.total += x.sum(0)
+        self.hidden = self.cell(x, self.hidden)
+        return self.hidden[0] * self.calls + self.total
+
+
+def test_state_is_left_alone_by_tracing_and_then_follows_the_calls():
+    assert agrees(Stateful(), *rows(2, 2, 2, 2), compile=traced_on(torch.randn(2, 4))).calls == 4
+
+
+def test_hooks_are_traced_with_their_modules():
+    model = nn.Sequential(Block(), nn.Linear(4, 4)).eval()
+    for module in (model, model[0], model[1]):
+        module.register_forward_hook(lambda module, arguments, result: result * 2 + arguments[0])
+    traced = agrees(model, *rows(3), compile=traced_on(torch.randn(2, 4)))
+    with pytest.raises(RuntimeError, match="before tracing"):
+        traced[0].register_forward_hook(print)
+
+
+def test_trace_module_and_keywords():
+    model, (x,) = Block().eval(), rows(3)[0]
+    loaded = reloaded(
+        ts.trace_module(model, {"forward": {"x": x[:2]}, "embed": {"x": x}}, example_inputs_is_kwarg=True)
+    )
+    assert_close([loaded(x), loaded.embed(x=x)], [model(x), model.embed(x)])
+
+
+def halve(x):
+    while x.abs().max() > 1:
+        x = x / 2
+    return x
+
+
+class Halver(nn.Module):
+    def forward(self, x):
+        return halve(x)
+
+
+@pytest.mark.parametrize("mark", [ts.script, ts.script_if_tracing, torch.jit.script, torch.jit.script_if_tracing])
+def test_a_scripted_function_keeps_its_control_flow_in_a_trace(mark):
+    callee = mark(halve)
+    agrees(lambda x: callee(x + 1) * 3, (torch.randn(3) * 99,), compile=saved_after(torch.zeros(3)))
+
+
+def test_compiled_submodules_are_called_whole():
+    model = nn.Sequential(ts.script(Halver()), Block(), ts.trace(gate, torch.ones(2, 4))).eval()
+    traced = ts.trace(model, torch.zeros(2, 4))
+    with torch.no_grad():
+        for x in (torch.randn(3, 4) * 99, torch.randn(3, 4)):
+            assert_close(traced(x), gate(model[1](halve(x))))
+
+
+def test_a_trace_inside_scripted_code_is_extended_too():
+    inner = ts.trace(gate, torch.ones(3))
+
+    def repeated(x, times: int):
+        for _ in range(times):
+            x = inner(x * -3)
+        return x
+
+    assert_close(ts.script(repeated)(torch.ones(3), 2), gate(gate(torch.ones(3) * -3) * -3))
+
+
+def test_is_tracing_is_true_in_the_traced_thread_alone():
+    elsewhere = []
+
+    def function(x):
+        thread = threading.Thread(target=lambda: elsewhere.append((ts.is_tracing(), torch.jit.is_tracing(), len(x))))
+        thread.start()
+        thread.join()
+        return x, ts.is_tracing(), torch.jit.is_tracing(), ts.is_scripting()
+
+    assert ts.trace(function, torch.ones(2))(torch.ones(2))[1:] == (True, True, False)
+    assert elsewhere[0] == (False, False, 2) and type(elsewhere[0][2]) is int and not ts.is_tracing()
+
+
+def test_tracing_leaves_the_random_stream_and_a_trace_draws_anew():
+    before = torch.get_rng_state()
+    traced = ts.trace(lambda x: x + torch.rand_like(x), torch.zeros(8))
+    assert torch.equal(before, torch.get_rng_state())
+    assert not torch.equal(traced(torch.zeros(8)), traced(torch.zeros(8)))
+
+
+def test_what_a_trace_cannot_see_gives_a_warning():
+    with pytest.warns(torch.jit.TracerWarning, match="cannot see") as caught:
+        ts.trace(lambda x: x * random.random(), torch.ones(2))
+    assert caught[0].filename == __file__
+
+
+@dataclasses.dataclass
+class Options:
+    scale: float
+
+
+def test_refusals_name_the_line_and_leave_python_as_it_was():
+    length = len
+    with pytest.raises(ts.CompileError, match=r"data_ptr(.|\n)*test_tracing.py"):
+        ts.trace(lambda x: x + x.data_ptr(), torch.ones(2))
+    with pytest.raises(ts.CompileError, match="the argument options is a Options"):
+        ts.trace(lambda x, options: x * options.scale, (torch.ones(2), Options(2)))
+    with pytest.raises(ts.CompileError, match="from C\\+\\+"):
+        theirs = torch.jit.script(nn.ReLU())
+        ts.trace(lambda x: theirs(x), torch.ones(2))
+    with pytest.raises(RuntimeError, match="example_inputs"):
+        ts.trace(gate)
+    assert len is length and not torch.jit.is_tracing()
+
+
+def test_a_saved_trace_runs_without_torch(tmp_path):
+    model, (x,) = Block().eval(), rows(3)[0]
+    ts.trace(model, x[:2]).save(tmp_path / "model.ts")
+    source = f"""
+        import numpy as np, tensorscript as ts
+        print(ts.load({str(tmp_path / "model.ts")!r})(np.array({x.tolist()}, "float32")).tolist())
+    """
+    assert_close(torch.tensor(eval(run_script(tmp_path, source, hide_torch=True))), model(x))
