@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -43,8 +43,14 @@ def _module(text: str, cpu: Cpu, optimize: bool) -> Any:
 
 def compile_object(ops: Iterable[Operation], cpu: Cpu, optimize: bool = False) -> ObjectFile:
     """Kernels arrive as they are meant to run, and LLVM's optimiser would only take time; the runtime needs it."""
+    return object_job(ops, cpu, optimize)()
+
+
+def object_job(ops: Iterable[Operation], cpu: Cpu, optimize: bool = False) -> Callable[[], ObjectFile]:
+    """LLVM's part of `compile_object`. It needs neither the IR nor the GIL, so another thread can do it."""
     text, defines, needs = to_llvm(ops)
-    return ObjectFile(target_machine(cpu).emit_object(_module(text, cpu, optimize)), tuple(defines), tuple(needs))
+    machine = target_machine(cpu)
+    return lambda: ObjectFile(machine.emit_object(_module(text, cpu, optimize)), tuple(defines), tuple(needs))
 
 
 def to_assembly(ops: Iterable[Operation], cpu: Cpu) -> str:

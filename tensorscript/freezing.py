@@ -6,6 +6,7 @@ import copy
 from collections.abc import Sequence
 from typing import Any
 
+from tensorscript.execution.shelf import Shelf
 from tensorscript.execution.variants import FROZEN, Frozen
 from tensorscript.frontend import library
 from tensorscript.frontend.class_types import HOOKS, SOURCE, slot_values
@@ -25,9 +26,9 @@ def require_preserved(mod: Any, preserved_attrs: Sequence[str]) -> list[tuple[An
     return [_check_preserved(mod, path) for path in preserved_attrs]
 
 
-def mark_frozen(mod: Any, preserved_attrs: Sequence[str] = ()) -> None:
+def mark_frozen(mod: Any, preserved_attrs: Sequence[str] = (), shelf: Shelf | None = None) -> None:
     """From now on, take the tensors and attributes of a tree of modules for granted."""
-    frozen, preserved = Frozen(), require_preserved(mod, preserved_attrs)
+    frozen, preserved = Frozen(shelf=shelf or Shelf()), require_preserved(mod, preserved_attrs)
     frozen.kept = preserved
     kept = [getattr(holder, name) for holder, name in preserved]
     changing = {id(inner) for value in kept if hasattr(value, "_modules") for inner in value.modules()}
@@ -42,6 +43,13 @@ def mark_frozen(mod: Any, preserved_attrs: Sequence[str] = ()) -> None:
         frozen.thaw(value)
 
 
+def _snapshot(mod: Any, preserved_attrs: Sequence[str], evaluates: bool = False) -> Any:
+    shelf = Shelf()
+    twin = copy.deepcopy(mod, shelf.copies_of(value for inner in mod.modules() for _, _, value in slot_values(inner)))
+    mark_frozen(twin.eval() if evaluates else twin, preserved_attrs, shelf)
+    return twin
+
+
 def freeze(mod: Any, preserved_attrs: Sequence[str] | None = None, optimize_numerics: bool = True) -> Any:
     """A snapshot of a compiled module in eval mode, whose weights are folded and packed once.
 
@@ -51,15 +59,11 @@ def freeze(mod: Any, preserved_attrs: Sequence[str] | None = None, optimize_nume
         raise RuntimeError("freeze takes a compiled module: pass it the result of script or trace")
     if getattr(mod, "training", False):
         raise RuntimeError("freeze takes a module in eval mode: call .eval() first")
-    twin = copy.deepcopy(mod)
-    mark_frozen(twin, preserved_attrs or ())
-    return twin
+    return _snapshot(mod, preserved_attrs or ())
 
 
 def optimize_for_inference(mod: Any, other_methods: Sequence[str] | None = None) -> Any:
     """`freeze`, of a copy that is first put into eval mode."""
     if SOURCE not in getattr(mod, "__dict__", ()):
         raise RuntimeError("optimize_for_inference takes a compiled module: pass it the result of script or trace")
-    twin = copy.deepcopy(mod).eval()
-    mark_frozen(twin, other_methods or ())
-    return twin
+    return _snapshot(mod, other_methods or (), evaluates=True)

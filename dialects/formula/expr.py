@@ -158,7 +158,9 @@ def node(
     rank: Any = 0,
 ) -> Expr:
     """The one node with these parts, unsimplified. `rank` orders nodes that differ in `data` alone."""
-    key = (op, dtype, data.hex() if type(data) is float else data, *map(id, args))
+    # The key must not hold an SSA value, whose operation holds the node: neither would ever be freed.
+    mark = (rank, data[1]) if op in ("symbol", "tensor") else data.hex() if type(data) is float else data
+    key = (op, dtype, mark, *map(id, args))
     found = _interned.get(key)
     if found is not None:
         return found

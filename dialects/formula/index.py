@@ -6,8 +6,9 @@ Views compose into index arithmetic, and kernels are fast only if it collapses a
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
+from typing import Any, TypeVar
 
 from tensorscript.dialects.dtypes import BOOL, INDEX
 from tensorscript.dialects.formula.expr import (
@@ -22,11 +23,23 @@ from tensorscript.dialects.formula.expr import (
     plain,
 )
 
+T = TypeVar("T")
 ZERO, ONE = const(0), const(1)
-remembered = lru_cache(maxsize=2048)
-"""Nodes are interned, so results can be looked up by identity, and kernels ask the same again and again."""
 Terms = dict[Expr, int]
 """Coefficients by monomial; the constant is the coefficient of ONE."""
+_memories: list[Any] = []
+
+
+def remembered(function: Callable[..., T]) -> Callable[..., T]:
+    """Nodes are interned, so results can be looked up by identity, and kernels ask the same again and again."""
+    _memories.append(memory := lru_cache(maxsize=2048)(function))
+    return memory
+
+
+def forget_results() -> None:
+    """A remembered formula keeps alive the whole program that its symbols come from."""
+    for memory in _memories:
+        memory.cache_clear()
 
 
 def as_index(value: Size) -> Expr:

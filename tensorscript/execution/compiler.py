@@ -2,31 +2,38 @@
 
 from __future__ import annotations
 
+import ctypes
 import gc
 import hashlib
 import os
 import pickle
 import tempfile
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
 
 from tensorscript.backend import cache, linker
-from tensorscript.backend.codegen import ObjectFile, compile_object
+from tensorscript.backend.codegen import ObjectFile, compile_object, object_job
 from tensorscript.backend.cpu import Cpu
 from tensorscript.backend.linker import Library
 from tensorscript.dialects import make_context, to_text
 from tensorscript.dialects.builder import erase
 from tensorscript.dialects.errors import CompileError, InternalError
+from tensorscript.dialects.formula.index import forget_results
 from tensorscript.dialects.target import set_target
 from tensorscript.dialects.terms import Term, TermAttr
+from tensorscript.execution.progress import Progress
 
 KEPT_EXECUTABLES = 8
+KERNELS_AT_ONCE = 8
+MOST_UNCOLLECTED = 20_000
 STAGES = ("module", "aten", "tensor", "loops", "llvm")
 _recent: OrderedDict[str, Executable] = OrderedDict()
 
@@ -56,6 +63,18 @@ def without_collection() -> Iterator[None]:
             gc.enable()
 
 
+def _collect(generation: int) -> None:
+    """Free what the compile has dropped so far. A process rarely gets back the memory of its peak."""
+    forget_results()
+    gc.collect(generation)
+
+
+def _trim_heap() -> None:
+    """glibc would keep what LLVM has freed."""
+    if (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)) is not None:
+        trim(0)
+
+
 def _dump(program: ModuleOp, name: str, folder: str | None) -> Path | None:
     if folder:
         Path(folder).mkdir(parents=True, exist_ok=True)
@@ -79,7 +98,9 @@ def _reporting_faults(source: ModuleOp) -> Iterator[None]:
         ) from error
 
 
-def lower_from(program: ModuleOp, start: str, stop: str, name: str = "program") -> None:
+def lower_from(
+    program: ModuleOp, start: str, stop: str, name: str = "program", progress: Progress | None = None
+) -> None:
     from tensorscript.passes.pipelines import PIPELINES
     from tensorscript.passes.support import deep_recursion
 
@@ -88,13 +109,19 @@ def lower_from(program: ModuleOp, start: str, stop: str, name: str = "program") 
         # `specialize` has run already, on a source that it must not change.
         with deep_recursion():
             for step in PIPELINES[stage].passes[stage == "aten" :]:
+                if progress is not None:
+                    progress.show(step.name)
                 step.apply(context, program)
+                if gc.get_count()[0] > MOST_UNCOLLECTED:
+                    _collect(0)
         if os.environ.get("TENSORSCRIPT_VERIFY"):
             program.verify()
         _dump(program, f"{name}.{stage}.mlir", os.environ.get("TENSORSCRIPT_DUMP_DIR"))
 
 
-def lowered(source: ModuleOp, cpu: Cpu, stage: str, name: str = "program") -> ModuleOp:
+def lowered(
+    source: ModuleOp, cpu: Cpu, stage: str, name: str = "program", progress: Progress | None = None
+) -> ModuleOp:
     """A program at a later stage. `source` stays as it is."""
     from tensorscript.passes.aten.specialize import specialize
 
@@ -104,7 +131,7 @@ def lowered(source: ModuleOp, cpu: Cpu, stage: str, name: str = "program") -> Mo
         return source.clone()
     with _reporting_faults(source):
         program = specialize(source)
-        lower_from(program, "module", stage, name)
+        lower_from(program, "module", stage, name, progress)
     return program
 
 
@@ -124,28 +151,41 @@ def _load_kernels(file: ObjectFile, cpu: Cpu) -> Library:
     return library
 
 
-def _build(source: ModuleOp, cpu: Cpu, name: str) -> Executable:
+def _take_batches(program: ModuleOp, kernels: Sequence[Operation]) -> list[ModuleOp]:
+    """Move kernels into programs of their own; into one, if it is to be dumped."""
+    size = len(kernels) + 1 if os.environ.get("TENSORSCRIPT_DUMP_DIR") else KERNELS_AT_ONCE
+    for kernel in kernels:
+        kernel.detach()
+    return [ModuleOp(list(kernels[at : at + size]), program.attributes) for at in range(0, len(kernels), size)]
+
+
+def _build(source: ModuleOp, cpu: Cpu, name: str, progress: Progress) -> Executable:
     from tensorscript.passes.support import kernel_functions
 
-    program = lowered(source, cpu, "tensor", name)
-    with _reporting_faults(source):
-        providers: dict[Library, None] = {}
-        fresh = set()
-        for kernel in kernel_functions(program):
-            if (library := linker.loaded_kernels.get((cpu, kernel.sym_name.data))) is None:
-                fresh.add(kernel.sym_name.data)
-            else:
-                providers[library] = None
-                erase(kernel)
+    _collect(1)
+    program = lowered(source, cpu, "tensor", name, progress)
+    # Kernels go in batches: LLVM works on one while the next is lowered, and each reuses the memory of the last.
+    with _reporting_faults(source), ThreadPoolExecutor(1) as llvm:
+        loaded = {
+            kernel: linker.loaded_kernels.get((cpu, kernel.sym_name.data)) for kernel in kernel_functions(program)
+        }
+        for kernel in filter(loaded.get, loaded):
+            erase(kernel)
+        batches = _take_batches(program, [kernel for kernel, library in loaded.items() if library is None])
+        providers, count = list(dict.fromkeys(filter(None, loaded.values()))), len(batches)
+        del loaded
+        _collect(1)
+        jobs = []
+        while batches:
+            progress.show("machine code", len(jobs), count + 1)
+            batch = batches.pop()
+            lower_from(batch, "tensor", "llvm", f"{name}.kernels")
+            jobs.append(llvm.submit(object_job(batch.body.block.ops, cpu)))
+        progress.show("machine code", count, count + 1)
         lower_from(program, "tensor", "llvm", name)
-        ops = list(program.body.block.ops)
-        data = [op for op in ops if op.name == "llvm.mlir.data"]
-        functions = [op for op in ops if op.name == "llvm.func"]
-        kernels = [op for op in functions if op.sym_name.data.split(".")[0] in fresh]  # type: ignore[attr-defined]
-        if kernels:
-            providers[_load_kernels(compile_object(data + kernels, cpu), cpu)] = None
-        host = compile_object(data + [op for op in functions if op.sym_name.data.split(".")[0] not in fresh], cpu)  # type: ignore[attr-defined]
-        return Executable(Library(host, list(providers)), notes_of(program))
+        host = compile_object(program.body.block.ops, cpu)
+        providers += [_load_kernels(job.result(), cpu) for job in jobs]
+        return Executable(Library(host, providers), notes_of(program))
 
 
 def _store(key: str, executable: Executable) -> None:
@@ -167,7 +207,10 @@ def executable_for(source: ModuleOp, cpu: Cpu) -> Executable:
     key = cache.key_for("program", cpu, digest)
     executable = _recent.pop(key, None) or _fetch(key, cpu)
     if executable is None:
-        executable = _build(source, cpu, f"program-{digest[:8]}")
+        with Progress() as progress:
+            executable = _build(source, cpu, f"program-{digest[:8]}", progress)
+        _collect(1)
+        _trim_heap()
         _store(key, executable)
     _recent[key] = executable
     if len(_recent) > KEPT_EXECUTABLES:

@@ -20,6 +20,7 @@ from tensorscript.execution import bridge
 from tensorscript.execution.compiler import Executable
 from tensorscript.execution.guards import Guards, Reads, is_module, leaves
 from tensorscript.execution.results import Helper
+from tensorscript.execution.shelf import Shelf
 from tensorscript.frontend import library
 from tensorscript.frontend.class_types import HOOKS
 from tensorscript.frontend.program import Program
@@ -58,6 +59,7 @@ class Frozen:
     """The engines whose code takes the rest for granted."""
     kept: list[tuple[Any, str]] = field(default_factory=list)
     """The holder and the name of each of the `preserved_attrs`."""
+    shelf: Shelf = field(default_factory=Shelf)
 
     def thaw(self, tensor: Any) -> None:
         """Stop taking for granted a tensor, and those that share its memory."""
@@ -119,7 +121,7 @@ class Variant:
         for meaning in self.helper.meanings.values():
             if isinstance(meaning, Ref) and meaning.symbol in snapshot.states:
                 self.helper.kept[meaning.symbol] = guards.keep(meaning.symbol)
-        self.constants = self._constants(program, shared)
+        self.constants = self._constants(program, shared, frozen)
         tensors = [leaf for leaf in leaves(tuple(arguments)) if library.is_tensor(leaf)]
         gives_numpy = bool(tensors) and all(isinstance(tensor, np.ndarray | np.generic) for tensor in tensors)
         values = [
@@ -168,7 +170,7 @@ class Variant:
         )
         return packed, rows, values, pairs, guards.operands, self
 
-    def _constants(self, program: Program, shared: Constants) -> dict[str, Constant]:
+    def _constants(self, program: Program, shared: Constants, frozen: Frozen | None) -> dict[str, Constant]:
         """The frozen inputs, and what the initialiser makes of them. Variants share those that they have in common."""
         names, snapshot = self.executable.note("constants"), program.snapshot
         made = {name: constant for name in names if (constant := shared.get(name)) is not None}
@@ -191,6 +193,8 @@ class Variant:
         kept = {name: shared.setdefault(name, constant) for name, constant in fresh.items()}
         del fresh
         bridge.native("memory.trim", 0)()
+        if frozen is not None:
+            frozen.shelf.put_away()
         return kept
 
     @property

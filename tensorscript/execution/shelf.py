@@ -1,0 +1,59 @@
+"""Keeps the weights of a frozen module in a file, since once they are packed its code no longer reads them."""
+
+from __future__ import annotations
+
+import contextlib
+import mmap
+import sys
+import tempfile
+from collections.abc import Iterable
+from typing import Any
+
+SMALLEST_WEIGHT, SMALLEST_SHELF = 1 << 16, 1 << 24
+"""In bytes. Less is not worth a page fault, or an open file."""
+_PAGE_OUT = 21
+"""Linux's MADV_PAGEOUT, which unlike MADV_DONTNEED keeps what was written to a page."""
+
+
+def _is_worth_shelving(value: Any) -> bool:
+    torch = sys.modules.get("torch")
+    if torch is None or type(value) is not torch.nn.Parameter or value.layout != torch.strided:
+        return False
+    is_plain = value.is_cpu and value.is_contiguous() and not (value.is_quantized or value.is_complex())
+    return is_plain and value.nbytes >= SMALLEST_WEIGHT
+
+
+class Shelf:
+    """An unnamed temporary file, mapped privately: a write or a fork behaves as with any other memory."""
+
+    def __init__(self) -> None:
+        self._memory: mmap.mmap | None = None
+
+    def copies_of(self, values: Iterable[Any]) -> dict[int, Any]:
+        """Copies of the large parameters, by the ids of the originals; none if the file cannot be written."""
+        weights = list({id(value): value for value in values if _is_worth_shelving(value)}.values())
+        if sum(weight.nbytes for weight in weights) < SMALLEST_SHELF:
+            return {}
+        torch, offsets = sys.modules["torch"], []
+        try:
+            with tempfile.TemporaryFile() as file:
+                for weight in weights:
+                    offsets.append(file.seek(-file.tell() % mmap.PAGESIZE, 1))
+                    file.write(weight.detach().reshape(-1).view(torch.uint8).numpy())
+                file.flush()
+                self._memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+        except OSError:
+            return {}
+        copies = {}
+        for weight, offset in zip(weights, offsets):
+            flat = torch.frombuffer(self._memory, dtype=weight.dtype, count=weight.numel(), offset=offset)
+            copies[id(weight)] = torch.nn.Parameter(
+                flat.as_strided(weight.shape, weight.stride()), weight.requires_grad
+            )
+        return copies
+
+    def put_away(self) -> None:
+        """Give the pages back to the system. Those that are read again come back by themselves."""
+        if self._memory is not None:
+            with contextlib.suppress(OSError):
+                self._memory.madvise(_PAGE_OUT)
