@@ -69,9 +69,8 @@ _TOKEN_KINDS = {"torch.device": "device", "torch.memory_format": "memory_format"
 
 def qualified_name(obj: Any) -> str:
     """The name under which a function or class is defined, whatever it is imported as."""
-    owner = getattr(obj, "__objclass__", None)
-    if isinstance(owner, type) and callable(obj):
-        return f"{qualified_name(owner)}.{obj.__name__}"
+    if isinstance(obj, types.MethodDescriptorType | types.WrapperDescriptorType | types.MethodWrapperType):
+        return f"{qualified_name(obj.__objclass__)}.{obj.__name__}"
     if not isinstance(obj, type | types.FunctionType | types.BuiltinFunctionType):
         return ""
     return f"{obj.__module__}.{obj.__qualname__ if isinstance(obj, type | types.FunctionType) else obj.__name__}"

@@ -35,11 +35,12 @@ def unwrap(function: Any) -> Any:
             or attributes.get("_torchdynamo_inline")
             or attributes.get("_tensorscript_inline")
         )
-        file = getattr(getattr(function, "__code__", None), "co_filename", "")
+        file = function.__code__.co_filename if isinstance(function, types.FunctionType) else ""
         if inner is None and file.endswith("torch/utils/_contextlib.py"):
             inner = function.__wrapped__
         if inner is None:
-            name = f"{getattr(function, '__module__', '')}.{getattr(function, '__name__', '')}"
+            is_named = isinstance(function, type | types.FunctionType | types.BuiltinFunctionType | types.MethodType)
+            name = f"{function.__module__}.{function.__name__}" if is_named else ""
             return standins.FUNCTIONS.get(name, function)
         function = inner
 
