@@ -33,7 +33,7 @@ _BOOKKEEPING = (
     "_tensorscript",
 )
 _HIDDEN = {*module.REGISTRIES.values(), "_non_persistent_buffers_set", "_is_full_backward_hook", "__objclass__"}
-_SCALARS: dict[type, Attribute] = {
+SCALAR_TYPES: dict[type, Attribute] = {
     type(None): prim.NONE,
     bool: prim.BOOL,
     int: prim.INT,
@@ -172,8 +172,8 @@ def assigned_attributes(cls: type, after_init: bool = True) -> frozenset[str]:
 
 
 def _plain_type(value: Any) -> Attribute:
-    if type(value) in _SCALARS:
-        return _SCALARS[type(value)]
+    if type(value) in SCALAR_TYPES:
+        return SCALAR_TYPES[type(value)]
     if library.is_tensor(value):
         return prim.TENSOR
     if type(value) is tuple:
@@ -254,8 +254,8 @@ def declared_type(hint: Any) -> Attribute | type:
     generic = {list: prim.ListType, set: prim.SetType, dict: prim.DictType, tuple: prim.TupleType}.get(origin)
     if generic is not None and arguments and ... not in arguments and generic.ARITY in (None, len(arguments)):
         return generic.of(*parts())
-    if hint is None or (isinstance(hint, type) and hint in _SCALARS):
-        return _SCALARS[type(None) if hint is None else hint]
+    if hint is None or (isinstance(hint, type) and hint in SCALAR_TYPES):
+        return SCALAR_TYPES[type(None) if hint is None else hint]
     if library.qualified_name(hint) in ("torch.Tensor", "numpy.ndarray", "torch.nn.parameter.Parameter"):
         return prim.TENSOR
     return hint if markers.is_interface(hint) else prim.ANY

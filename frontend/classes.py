@@ -17,7 +17,7 @@ from xdsl.ir import Attribute
 from tensorscript.dialects import prim
 from tensorscript.frontend import library, markers, standins
 from tensorscript.frontend.class_types import ClassType, annotations_of, assigned_attributes
-from tensorscript.frontend.desugar import Given, template
+from tensorscript.frontend.trees import Given, template
 
 if TYPE_CHECKING:
     from tensorscript.frontend.program import ClassBuilder

@@ -10,9 +10,7 @@ from typing import Any
 
 from tensorscript.frontend import generators, patterns
 from tensorscript.frontend.source import Definition
-from tensorscript.frontend.trees import Given as Given
-from tensorscript.frontend.trees import located as located
-from tensorscript.frontend.trees import template as template
+from tensorscript.frontend.trees import Given, located, template
 
 Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 

@@ -16,12 +16,13 @@ from tensorscript.dialects.errors import Place
 from tensorscript.dialects.terms import UNDEFINED, Ref, Term
 from tensorscript.frontend import library, markers
 from tensorscript.frontend.class_types import annotations_of, declared_type
-from tensorscript.frontend.desugar import Given, desugar, template
-from tensorscript.frontend.expressions import Static
+from tensorscript.frontend.desugar import desugar
 from tensorscript.frontend.program import Program
 from tensorscript.frontend.scopes import Scope, parameters_of
 from tensorscript.frontend.source import Definition, NoSource, definition_of
 from tensorscript.frontend.statements import StatementTranslator
+from tensorscript.frontend.translator import Static
+from tensorscript.frontend.trees import Given, template
 
 Translation = tuple[Region, dict[str, Attribute]]
 _ANY_CALL = "def function(*args, **kwargs): "

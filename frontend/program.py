@@ -19,9 +19,9 @@ from tensorscript.dialects.terms import Builtin, Container, Input, Record, Ref, 
 from tensorscript.frontend import library, markers, standins
 from tensorscript.frontend.class_types import HOOKS, SOURCE, ClassType, Slot, annotations_of, assigned_attributes
 from tensorscript.frontend.classes import PythonClass
-from tensorscript.frontend.desugar import Given, template
 from tensorscript.frontend.snapshot import ClassNamespace, Describe, Namespace, Snapshot
 from tensorscript.frontend.stored import Importer, StoredClass, StoredCode, StoredConstant, StoredProgram
+from tensorscript.frontend.trees import Given, template
 
 ROOT = "self"
 

@@ -93,10 +93,7 @@ class Module:
         return iter([child for _, child in self.named_children()])
 
     def modules(self) -> Iterator[Any]:
-        found = [self]
-        for child in self.children():
-            found += [inner for inner in child.modules() if not any(inner is other for other in found)]
-        return iter(found)
+        return iter([inner for _, inner in self.named_modules()])
 
     def named_modules(self, memo: None = None, prefix: str = "") -> Iterator[tuple[str, Any]]:
         found = [(prefix, self)]
@@ -129,10 +126,7 @@ class Module:
         return found
 
     def parameters(self, recurse: bool = True) -> Iterator[Any]:
-        found: list[Any] = []
-        for holder in self.modules() if recurse else [self]:
-            found += [p for p in holder._parameters.values() if p is not None and not any(p is q for q in found)]
-        return iter(found)
+        return iter([parameter for _, parameter in self.named_parameters("", recurse)])
 
     def register_buffer(self, name: str, tensor: Any, persistent: bool = True) -> None:
         setattr(self, name, tensor)

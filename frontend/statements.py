@@ -13,8 +13,9 @@ from tensorscript.dialects import module, prim
 from tensorscript.dialects.builder import terms
 from tensorscript.dialects.terms import UNDEFINED
 from tensorscript.frontend import markers
-from tensorscript.frontend.expressions import OPERATOR_NAMES, CannotTranslate, ExpressionTranslator, Static, Value
+from tensorscript.frontend.expressions import OPERATOR_NAMES, ExpressionTranslator
 from tensorscript.frontend.scopes import Names, assigned_in
+from tensorscript.frontend.translator import CannotTranslate, Static, Value
 
 
 @dataclass

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from tensorscript.dialects import prim
 from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported
 from tensorscript.dialects.terms import Opaque
@@ -42,7 +44,7 @@ def fits_tensor(a: Value, b: Value) -> bool:
     return bool(pair) and all(isinstance(v, Tensor) or is_number(v) or kind_of(v) in accepted for v in (a, b))
 
 
-def by_method(m: Machine, name: str, a: Value, b: Value, fallback: object) -> Value:
+def by_method(m: Machine, name: str, a: Value, b: Value, fallback: Callable[[], Value]) -> Value:
     """The result of `a.__name__(b)`, else of the reflected method of `b`, else `fallback()`."""
     reflected = _MIRRORED.get(name, f"r{name}")
     options = [
@@ -53,7 +55,7 @@ def by_method(m: Machine, name: str, a: Value, b: Value, fallback: object) -> Va
 
     def attempt(position: int) -> Value:
         if position == len(options):
-            return fallback()  # type: ignore[operator]
+            return fallback()
         receiver, method, other = options[position]
         result = calls.call_method(m, receiver, f"__{method}__", [other])
         return m.branch(is_(m, result, NOT_IMPLEMENTED), lambda: attempt(position + 1), lambda: result)

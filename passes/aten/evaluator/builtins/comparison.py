@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from tensorscript.dialects import prim
 from tensorscript.dialects.dtypes import BOOL, INDEX, DType
-from tensorscript.dialects.formula import Expr, Operand, all_of, any_of, as_size, minimum, plain, select, symbol
+from tensorscript.dialects.formula import Expr, Operand, all_of, any_of, apply, as_size, minimum, plain, select, symbol
 from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported, require
 from tensorscript.dialects.terms import UNDEFINED, Builtin, Token
 from tensorscript.passes.aten.evaluator import boxing, calls, loops, objects, types
@@ -175,8 +175,6 @@ def _extreme(name: str, better: str) -> None:
 
 
 def _choose(wins: Expr, new: Operand, old: Operand, extreme: str | None) -> Value:
-    from tensorscript.dialects.formula import apply
-
     return plain(apply(f"{extreme}imum", new, old) if extreme and kind_of(new) == "int" else select(wins, new, old))
 
 

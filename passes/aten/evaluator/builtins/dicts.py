@@ -254,7 +254,7 @@ def copy(m: Machine, source: Value) -> Object:
     return table
 
 
-@builtin("dict", "collections.OrderedDict")
+@builtin("dict")
 def to_dict(m: Machine, source: Value = (), /, **keywords: Value) -> Object:
     table = m.allocate("dict", {})
     update(m, table, source, **keywords)

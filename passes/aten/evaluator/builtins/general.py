@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from tensorscript.dialects import aten
 from tensorscript.dialects.abi import Kind
 from tensorscript.dialects.dtypes import BOOL, DType
 from tensorscript.dialects.formula import Expr, Operand, any_of, plain, symbol
@@ -126,8 +127,6 @@ def is_(m: Machine, a: Value, b: Value) -> Operand:
 
 
 def _is_computed(tensor: Tensor) -> bool:
-    from tensorscript.dialects import aten
-
     return isinstance(tensor.base.owner, aten.NewTensorOp)
 
 
@@ -249,11 +248,6 @@ def set_field(m: Machine, holder: Value, name: Value, value: Value) -> None:
 @builtin("functools.partial")
 def partial(m: Machine, function: Value, /, *arguments: Value, **keywords: Value) -> Record:
     return Record(PARTIAL, (function, arguments, tuple(keywords.items())))
-
-
-@builtin("identity")
-def identity(m: Machine, value: Value) -> Value:
-    return value
 
 
 @builtin("nothing")
