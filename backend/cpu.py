@@ -7,6 +7,7 @@ import platform
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 import llvmlite.binding as binding
 
@@ -20,6 +21,7 @@ _NAMED: dict[str, tuple[str, str, tuple[str, ...]]] = {
     "x86-64-v4": (_X86, "x86-64-v4", _AVX512),
     **{name: (_X86, name, _AVX2) for name in ("haswell", "broadwell", "skylake")},
     **{name: (_X86, "haswell", _AVX2) for name in ("znver1", "znver2", "znver3")},
+    "alderlake": (_X86, "haswell", (*_AVX2, "avxvnni")),
     "skylake-avx512": (_X86, "skylake-avx512", _AVX512),
     **dict.fromkeys(
         ("cascadelake", "icelake-server", "sapphirerapids", "znver4", "znver5"),
@@ -28,6 +30,32 @@ _NAMED: dict[str, tuple[str, str, tuple[str, ...]]] = {
     "aarch64": (_ARM, "generic", ("neon",)),
 }
 """Several names share the instructions of the oldest CPU that has all that kernels use."""
+_BEST_FIRST = ("cascadelake", "x86-64-v4", "alderlake", "x86-64-v3", "aarch64")
+
+
+class CpuidBit(NamedTuple):
+    leaf: int
+    subleaf: int
+    register: int
+    bit: int
+    saved: int
+    """The registers that the system must save, as bits of XCR0."""
+
+
+_YMM, _ZMM = 0x06, 0xE6
+CPUID = {
+    "fma": CpuidBit(1, 0, 2, 12, _YMM),
+    "f16c": CpuidBit(1, 0, 2, 29, _YMM),
+    "avx2": CpuidBit(7, 0, 1, 5, _YMM),
+    "bmi2": CpuidBit(7, 0, 1, 8, 0),
+    "avxvnni": CpuidBit(7, 1, 0, 4, _YMM),
+    "avx512f": CpuidBit(7, 0, 1, 16, _ZMM),
+    "avx512dq": CpuidBit(7, 0, 1, 17, _ZMM),
+    "avx512bw": CpuidBit(7, 0, 1, 30, _ZMM),
+    "avx512vl": CpuidBit(7, 0, 1, 31, _ZMM),
+    "avx512vnni": CpuidBit(7, 0, 2, 11, _ZMM),
+}
+"""How an exported library, which has no LLVM to ask, finds a feature."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +67,16 @@ class Cpu:
     features: str
     required: tuple[str, ...]
     target: Target
+
+    @property
+    def architecture(self) -> str:
+        return self.triple.partition("-")[0]
+
+    @property
+    def baseline(self) -> Cpu:
+        """The oldest CPU of the same architecture."""
+        model, target = ("x86-64", "sse") if self.triple == _X86 else ("generic", "neon")
+        return Cpu(model, self.triple, model, "", (), TARGETS[target])
 
     def check_runnable(self) -> None:
         missing = [feature for feature in self.required if not _host_features().get(feature)]
@@ -100,3 +138,12 @@ def named_cpu(name: str) -> Cpu:
 
 def selected_cpu() -> Cpu:
     return named_cpu(os.environ.get("TENSORSCRIPT_CPU") or "native")
+
+
+def portable_cpu(name: str | None) -> Cpu:
+    """A CPU for code that leaves this machine, and so must list what it requires. By default, the selected one."""
+    cpu = selected_cpu() if name is None else named_cpu(name)
+    if cpu.required:
+        return cpu
+    best = named_cpu(next(kind for kind in _BEST_FIRST if all(map(_host_features().get, _NAMED[kind][2]))))
+    return replace(best, target=replace(cpu.target, features=best.target.features))

@@ -6,7 +6,7 @@ import ctypes
 import itertools
 import marshal
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import astuple
 from functools import cache
 from typing import Any
@@ -16,7 +16,7 @@ import llvmlite.binding as binding
 
 from tensorscript.backend import cache as disk
 from tensorscript.backend.codegen import ObjectFile, compile_object, target_machine
-from tensorscript.backend.cpu import host_cpu
+from tensorscript.backend.cpu import Cpu, host_cpu
 from tensorscript.dialects import abi
 
 _lock = threading.RLock()
@@ -64,20 +64,25 @@ def cached_object(key: str, make: Callable[[], ObjectFile]) -> ObjectFile:
     return made
 
 
+def runtime_object(symbols: Sequence[str], present: Collection[str], cpu: Cpu) -> ObjectFile:
+    """These functions of the runtime and all that they call, except what is `present`."""
+
+    def make() -> ObjectFile:
+        from tensorscript.backend.native.compiler import compile_runtime
+
+        return compile_object(compile_runtime(symbols, present, cpu.triple), cpu, optimize=True)
+
+    return cached_object(disk.key_for("runtime", cpu, symbols, sorted(present)), make)
+
+
 def load_runtime(symbols: Iterable[str]) -> None:
     """Compile those functions of the runtime that are not there yet, and all that they call."""
     with _lock:
         missing = sorted({name for name in symbols if name not in _runtime})
         if not missing:
             return
-
-        def make() -> ObjectFile:
-            from tensorscript.backend.native.compiler import compile_runtime
-
-            return compile_object(compile_runtime(missing, _runtime), host_cpu(), optimize=True)
-
         ctypes.CDLL("libm.so.6", ctypes.RTLD_GLOBAL)
-        library = Library(cached_object(disk.key_for("runtime", host_cpu(), missing, sorted(_runtime)), make))
+        library = Library(runtime_object(missing, _runtime, host_cpu()))
         _runtime.update(dict.fromkeys(library.file.defines, library))
 
 

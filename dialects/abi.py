@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 from enum import IntEnum
 
 from tensorscript.dialects.aten import FLAVORS, Flavor
@@ -50,6 +51,11 @@ def tuple_tag(length: int | None, number: int = 0) -> int:
 def decode_tuple_length(tag: int) -> int | None:
     field = tag >> 8 & 0xFFFFFF
     return field - 1 if field else None
+
+
+def constant_string(text: str) -> bytes:
+    """A string of the runtime that is never freed."""
+    return struct.pack("<3q", IMMORTAL, Kind.STR, len(text)) + text.encode("utf-32-le", "surrogatepass")
 
 
 class Status(IntEnum):

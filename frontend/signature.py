@@ -60,7 +60,7 @@ class History:
         self._changed: set[str] = set()
 
     def copy(self) -> History:
-        twin = History()
+        twin = object.__new__(type(self))
         twin.__dict__ = {name: table.copy() for name, table in vars(self).items()}
         return twin
 

@@ -23,6 +23,7 @@ _HOMES = {
     "tensorscript.settings": ("get_num_threads", "set_num_threads"),
     "tensorscript.dialects.errors": ("CompileError", "LoadError"),
     "tensorscript.archive.file": ("load", "save"),
+    "tensorscript.exporting.library": ("export_library",),
     "tensorscript.frontend.markers": (
         "Attribute",
         "annotate",

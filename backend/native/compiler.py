@@ -6,7 +6,6 @@ import ast
 import builtins
 import importlib
 import inspect
-import platform
 import types
 import typing
 from collections.abc import Collection, Iterable
@@ -389,11 +388,9 @@ class _Function(LlvmBuilder):
         return self.literal(size) if name == "size_of" else Typed(self.entry.alloca(size), kind)
 
 
-def compile_runtime(
-    symbols: Iterable[str], present: Collection[str] = (), triple: str | None = None
-) -> list[Operation]:
+def compile_runtime(symbols: Iterable[str], present: Collection[str], triple: str) -> list[Operation]:
     """The functions with these symbols, and all that they use, except what is `present` already."""
-    unit = _Unit(present, (triple or platform.machine()).startswith("x86"))
+    unit = _Unit(present, triple.startswith("x86"))
     for symbol in symbols:
         module, _, name = symbol.removeprefix(abi.RUNTIME_PREFIX).rpartition(".")
         unit.function(getattr(importlib.import_module(PACKAGE + module), name))

@@ -141,8 +141,7 @@ def _store(c: HostConverter, op: rt.StoreOp, operands: list[SSAValue]) -> None:
 
 @in_host(rt.StringOp)
 def _string(c: HostConverter, op: rt.StringOp, operands: list[SSAValue]) -> SSAValue:
-    text: str = op.text.data
-    return c.data(struct.pack("<3q", abi.IMMORTAL, abi.Kind.STR, len(text)) + text.encode("utf-32-le", "surrogatepass"))
+    return c.data(abi.constant_string(op.text.data))
 
 
 @in_host(rt.BoxOp)

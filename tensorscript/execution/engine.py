@@ -254,8 +254,8 @@ class Entry:
             for name in (*given, *self.keywords)
         ]
 
-    def describe(self, arguments: Sequence[Any], history: History) -> tuple[Term, ...]:
-        """Make the program hold this call, and give the terms of its arguments."""
+    def describe(self, arguments: Sequence[Any], history: History) -> dict[str, Term]:
+        """Make the program hold this call, and give the terms of its arguments by name."""
         self.engine.renew_program()
         engine, program = self.engine, self.engine.program
         torch_names: set[str] = set()
@@ -269,18 +269,17 @@ class Entry:
         parameters = self._parameters(root, len(arguments))
         is_module = hasattr(engine.root, "_modules")
         torch_names.update(name for name, is_torch in parameters if is_torch or is_module)
-        found = tuple(
-            program.extend_snapshot(**{name: value for (name, _), value in zip(parameters, arguments)}).values()
-        )
+        named = program.extend_snapshot(**{name: value for (name, _), value in zip(parameters, arguments)})
+        found = tuple(named.values())
         split = len(found) - len(self.keywords)
         callee = root if self.method is None else Record(Builtin("method"), (root, self.method))
         program.set_entry(callee, found[:split], tuple(zip(self.keywords, found[split:])), tuple(self.observed.items()))
-        return found
+        return named
 
     def _compile_with(self, arguments: Sequence[Any], history: History) -> Variant:
         engine = self.engine
         while True:
-            terms = self.describe(arguments, history)
+            terms = tuple(self.describe(arguments, history).values())
             executable = executable_for(engine.program.module, selected_cpu())
             if not engine.learn_changes(executable):
                 return Variant(executable, engine.program, terms, arguments, engine.frozen, engine.constants)

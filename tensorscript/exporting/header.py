@@ -1,0 +1,36 @@
+"""The C header of a library."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from importlib import resources
+from string import Template
+
+from tensorscript.backend.runtime.exported.border import CKind
+from tensorscript.backend.runtime.exported.image import Code
+from tensorscript.dialects.dtypes import TENSOR_DTYPES
+
+_UNSAFE = re.compile(r"[^A-Za-z0-9_ .,:|'()\[\]{}?=+-]|(?<=\?)\?")
+"""Without these, text cannot end its comment, continue a line, or be a trigraph."""
+
+
+def _as_comment(text: str) -> str:
+    return _UNSAFE.sub(lambda found: "".join(f"%{byte:02X}" for byte in found[0].encode("utf-8", "replace")), text)
+
+
+def _members(numbers: Iterable[tuple[str, int]]) -> str:
+    return ",\n".join(f"    TS_{name.upper()} = {number}" for name, number in numbers)
+
+
+def header(prefix: str, cpu: str, signatures: Iterable[str]) -> str:
+    """`prefix` must be a C identifier. The signatures hold names from the program, which may have come from a file."""
+    template = Template((resources.files("tensorscript.exporting") / "header.h.in").read_text())
+    return template.substitute(
+        prefix=prefix,
+        cpu=cpu,
+        signatures="\n".join(f" *   {_as_comment(signature)}" for signature in signatures),
+        codes=_members((code.name, code.value) for code in Code),
+        kinds=_members((f"kind_{kind.name}", kind.value) for kind in CKind),
+        dtypes=_members((dtype.name, dtype.code) for dtype in TENSOR_DTYPES),
+    )

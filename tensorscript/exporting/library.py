@@ -1,0 +1,83 @@
+"""`export_library`."""
+
+from __future__ import annotations
+
+import os
+import re
+import tempfile
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+from tensorscript.backend import shared_library
+from tensorscript.backend.cpu import portable_cpu
+from tensorscript.backend.runtime.exported.interface import FUNCTIONS
+from tensorscript.dialects import abi
+from tensorscript.execution.compiler import without_collection
+from tensorscript.execution.engine import Entry, compiling
+from tensorscript.exporting.header import header
+from tensorscript.exporting.image import ImageWriter, signatures
+from tensorscript.exporting.rehearsal import Example, Rehearsal
+from tensorscript.inspection import entry_of
+
+
+def _examples(main: Entry, given: Any) -> list[Example]:
+    main_name = "forward" if main.method in (None, "__call__") else str(main.method)
+    examples = []
+    for name, calls in (given if isinstance(given, Mapping) else {main_name: given}).items():
+        if name != main_name and not callable(getattr(main.engine.root, name, None)):
+            raise AttributeError(f"there is no method '{name}' to export; a dict as an argument goes into a tuple")
+        are_several = isinstance(calls, list) and bool(calls) and all(type(call) is tuple for call in calls)
+        for call in calls if are_several else [calls]:
+            arguments = tuple(call) if isinstance(call, tuple | list) else (call,)
+            examples.append(Example(name, main.method if name == main_name else name, arguments))
+    if not examples:
+        raise ValueError("a library needs at least one example")
+    return examples
+
+
+def _prefix_for(path: Path, chosen: str | None) -> str:
+    if chosen is None:
+        name = re.sub(r"[^A-Za-z0-9]+", "_", path.name.split(".")[0].removeprefix("lib")).strip("_")
+        return name if name[:1].isalpha() else f"model{name}"
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", chosen):
+        raise ValueError(f"the prefix must be a C identifier that starts with a letter, not {chosen!r}")
+    return chosen
+
+
+def export_library(
+    compiled: Any,
+    example_args: Any,
+    path: str | os.PathLike[str],
+    *,
+    cpu: str | None = None,
+    dynamic_sizes: Mapping[str, Collection[int]] | None = None,
+    prefix: str | None = None,
+    linker: str | None = None,
+) -> Path:
+    """Write a shared library that needs only libc, libm and pthreads, and its C header. Gives the header's path.
+
+    `example_args` is a tuple of arguments, a list of such tuples, or a dict that gives either for each method.
+    `dynamic_sizes` lists, by the name of a parameter, the dimensions that may have any size. `cpu` is a name such
+    as "x86-64-v3" or "aarch64", and by default this machine's kind. The C functions start with `prefix`, which is
+    "net" for "libnet.so". `linker` is the command of a C compiler.
+    """
+    path, main = Path(path), entry_of(compiled)
+    target, prefix, examples = portable_cpu(cpu), _prefix_for(path, prefix), _examples(main, example_args)
+    header_path = path.with_name(re.sub(r"(\.so(\.\d+)*)?\Z", "", path.name, count=1) + ".h")
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"there is no folder {path.parent} to write {path.name} to")
+    command = shared_library.find_linker(target, linker)
+    with compiling, without_collection():
+        rehearsal = Rehearsal(main.engine, examples, dynamic_sizes or {}, target)
+        drafts = rehearsal.run()
+        image = ImageWriter(rehearsal.start, sorted(rehearsal.cells), target)
+        image.write(drafts)
+        public = {f"{prefix}_{name}": f"{abi.RUNTIME_PREFIX}exported.interface.{name}" for name in FUNCTIONS}
+        # Beside the files that it replaces, so that they are replaced whole or not at all.
+        with tempfile.TemporaryDirectory(prefix=".tensorscript-", dir=path.parent) as name:
+            folder = Path(name)
+            (folder / "header.h").write_text(header(prefix, target.name, signatures(drafts)))
+            shared_library.link(command, target, image.objects, image.data, public, folder, path.name).replace(path)
+            (folder / "header.h").replace(header_path)
+    return header_path

@@ -1,0 +1,72 @@
+"""The values that a library starts with, as the recipes that `backend.runtime.exported.recipes` follows."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Iterable, Sequence
+
+from tensorscript.backend.assembly import Assembly, Word
+from tensorscript.backend.runtime.exported.image import STORAGE, Recipe
+from tensorscript.dialects import abi
+from tensorscript.dialects.abi import Kind
+from tensorscript.dialects.terms import Container, Input, Record, Term
+from tensorscript.exporting.checkpoint import Checkpoint, address_and_strides
+from tensorscript.passes.aten.evaluator.types import StaticType, number_of
+
+
+def items_of(term: Term) -> Sequence[Term]:
+    """As the runtime holds them: for a dict or a set, keys and values in turn."""
+    if isinstance(term, Container) and term.kind != "list":
+        return [part for item in term.items for part in (item if term.kind == "dict" else (item, None))]
+    return term if isinstance(term, tuple) else term.items
+
+
+class Recipes:
+    def __init__(self, data: Assembly, start: Checkpoint) -> None:
+        self.data, self.start = data, start
+        self._nodes: list[Word] = []
+        self._shared: dict[object, int] = {}
+
+    def scalar(self, term: Term) -> tuple[Word, Word]:
+        """The tag and the bits of a value that has no parts."""
+        match term:
+            case bool() | int():
+                return Kind.BOOL if isinstance(term, bool) else Kind.INT, (term + (1 << 63)) % (1 << 64) - (1 << 63)
+            case float():
+                return Kind.FLOAT, struct.unpack("q", struct.pack("d", term))[0]
+            case str():
+                return Kind.STR, self.data.constant(abi.constant_string(term), alignment=8)
+        return StaticType(term).tag, 0
+
+    def of_list(self, terms: Iterable[Term]) -> str:
+        self._nodes, self._shared = [], {}
+        self._node(Container("list", "", tuple(terms)))
+        return self.data.struct(Recipe, count=len(self._nodes), nodes=self.data.words(self._nodes))
+
+    def _add(self, *words: Word) -> int:
+        self._nodes.append(self.data.words(words))
+        return len(self._nodes) - 1
+
+    def _node(self, term: Term) -> int:
+        if isinstance(term, Input | Container):
+            if term.name not in self._shared:
+                self._shared[term.name] = (
+                    self._tensor(term) if isinstance(term, Input) else self._container(Kind[term.kind.upper()], term)
+                )
+            return self._shared[term.name]
+        if isinstance(term, tuple | Record):
+            number = number_of(term.cls) if isinstance(term, Record) else 0
+            return self._container(abi.tuple_tag(len(items_of(term)), number), term)
+        return self._add(*self.scalar(term))
+
+    def _container(self, tag: int, term: Term) -> int:
+        items = [self._node(item) for item in items_of(term)]
+        return self._add(tag, len(items), *items)
+
+    def _tensor(self, term: Term) -> int:
+        info, storage = term.type.data, self.start.storages[term.name]
+        if storage not in self._shared:
+            self._shared[storage] = self._add(STORAGE, self.data.constant(storage.content), len(storage.content))
+        address, strides = address_and_strides(self.start.tensors[term.name])
+        tag = abi.tensor_tag(info.dtype, info.rank, info.flavor)
+        return self._add(tag, self._shared[storage], address - storage.start, *info.shape, *strides)

@@ -1,0 +1,97 @@
+"""The guards of a library's variant, as the rows that `backend.runtime.exported.state` follows."""
+
+from __future__ import annotations
+
+import itertools
+import reprlib
+from collections.abc import Sequence
+
+from xdsl.ir import Attribute
+
+from tensorscript.backend.assembly import Word
+from tensorscript.backend.runtime.exported.image import Code, Row, Step
+from tensorscript.dialects import aten, prim
+from tensorscript.dialects.abi import Kind
+from tensorscript.dialects.terms import Container, Input, Record, Term, spell
+from tensorscript.execution.patterns import pattern_of
+from tensorscript.exporting.checkpoint import Cell
+from tensorscript.exporting.recipes import Recipes, items_of
+from tensorscript.exporting.rehearsal import Draft
+from tensorscript.passes.aten.evaluator.types import number_of
+
+
+def shown(term: Term) -> str:
+    """What a variant takes, for people."""
+    match term:
+        case Input():
+            return shown(term.type)
+        case aten.TensorType():
+            return f"{term.data.dtype.name}[{', '.join('?' if n is None else str(n) for n in term.data.shape)}]"
+        case prim.UnionType():
+            return " | ".join(map(shown, term.arguments))
+        case prim.GenericType():
+            return f"{term.name.removeprefix('prim.')}[{', '.join(map(shown, term.arguments))}]"
+        case Attribute():
+            return term.name.removeprefix("prim.")
+        case Container("dict"):
+            return f"{{{', '.join(f'{shown(key)}: {shown(item)}' for key, item in term.items)}}}"
+        case Container():
+            return f"[{', '.join(map(shown, term.items))}]"
+        case tuple() | Record():
+            return f"({', '.join(map(shown, items_of(term)))})"
+    return reprlib.repr(term) if isinstance(term, int | float | str | None) else spell(term)
+
+
+class GuardRows:
+    def __init__(self, draft: Draft, slots: dict[str, int], cells: Sequence[Cell], recipes: Recipes) -> None:
+        self.slots, self.recipes = slots, recipes
+        self.rows: list[Word] = []
+        self.row_of: dict[str, int] = {}
+        self.size_names: dict[str, int] = {}
+        self._containers: list[int] = []
+        self._code = Code.BAD_ARGUMENT
+        for position, (name, term) in enumerate(draft.arguments.items()):
+            self._value(self._add(Step.ARGUMENT, 0, position), name, term)
+        self._code = Code.NOT_COMPILED
+        for cell in draft.note("reads"):
+            if cell in cells:
+                self._value(self._add(Step.CELL, 0, cells.index(cell)), ".".join(cell), draft.term_of(cell))
+        known = [pair for pair in draft.note("distinct") if self.row_of.keys() >= set(pair)]
+        pairs = [(self.row_of[first], self.row_of[second]) for first, second in known]
+        for first, second in [*pairs, *itertools.combinations(self._containers, 2)]:
+            self._add(Step.DIFFERS_FROM, first, second, complaint="two parts of the state have become one object")
+
+    def _add(self, step: Step, source: int, first: Word, second: Word = 0, complaint: str = "") -> int:
+        data = self.recipes.data
+        fields = {"step": step, "source": source, "first": first, "second": second}
+        self.rows.append(data.struct(Row, **fields, code=self._code, complaint=data.text(complaint)))
+        return len(self.rows) - 1
+
+    def _value(self, row: int, name: str, term: Term) -> None:
+        complaint = f"{name} must be {shown(term)}"
+        if self._code == Code.NOT_COMPILED:
+            complaint = f"the state has left what the examples reached: {complaint}"
+        if isinstance(term, Input | Container) and self.row_of.setdefault(term.name, row) != row:
+            self._add(Step.SAME_AS, row, self.row_of[term.name], complaint=f"{complaint}, the same as {term.name}")
+        elif isinstance(term, Input):
+            pattern = self.recipes.data.words(pattern_of(term, self.size_names))
+            self._add(Step.INPUT, row, pattern, self.slots.get(term.name, -1), complaint)
+        elif isinstance(term, tuple | Record | Container):
+            self._container(row, name, term, complaint)
+        else:
+            self._add(Step.EQUALS, row, *self.recipes.scalar(term), complaint)
+
+    def _container(self, row: int, name: str, term: Term, complaint: str) -> None:
+        items, is_state = items_of(term), self._code == Code.NOT_COMPILED
+        kind = Kind[term.kind.upper()] if isinstance(term, Container) else Kind.TUPLE
+        is_table = kind in (Kind.DICT, Kind.SET)
+        self._add(Step.CONTAINER, row, kind, len(items) // (1 + is_table), complaint)
+        if is_state:
+            self._add(Step.CLASS, row, number_of(term.cls) if isinstance(term, Record) else 0, complaint=complaint)
+            self._containers += [row] * isinstance(term, Container)
+        for position, item in enumerate(items):
+            if not is_table:
+                part = f"{name}[{position}]"
+            else:
+                part = f"{name}[{shown(items[position - 1])}]" if position % 2 else f"key {position // 2} of {name}"
+            self._value(self._add(Step.ITEM, row, position), part, item)
