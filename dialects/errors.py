@@ -10,6 +10,9 @@ from functools import cache
 
 from xdsl.dialects.builtin import FileLineColLoc, IntAttr, LocationAttr, NameLoc, StringAttr
 
+LINALG_ERROR = "torch.linalg.LinAlgError"
+"""The one exception of operators that is not among Python's builtins."""
+
 
 @dataclass(frozen=True)
 class Place:

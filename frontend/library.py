@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from tensorscript.dialects import dtypes, operators
+from tensorscript.dialects.errors import LINALG_ERROR
 from tensorscript.dialects.terms import Builtin, Opaque, Term, Token
 from tensorscript.frontend import markers
 
@@ -32,6 +33,7 @@ _RENAMED = {
     "_warnings.warn": "nothing",
     "torch.Tensor": "torch.Tensor",
     "torch.autograd.variable.Variable": "torch.Tensor",
+    "torch._C._LinAlgError": LINALG_ERROR,
     "torch.Size": "torch.Size",
     "torch.device": "torch.device",
     "torch.dtype": "torch.dtype",

@@ -56,7 +56,8 @@ class Plan(Struct):
     constants: Array[Value]
     output_count: int
     outputs: Array[int]
-    """Pairs: a slot, and the kept container that it stands for, or -1 if the helper is to store it."""
+    """Pairs: a slot, and the kept container that it stands for, or -1 if the helper is to store it.
+    -2 - n is as -1, for the `.data` of the kept tensor n."""
     function: Callable[[Call, Bytes], bool]
     helper: Object
     gives_numpy: int
@@ -158,6 +159,8 @@ def _pass_on_changes(plan: Plan, border: Border, slots: Array[Value]) -> bool:
         value, container = slots[plan.outputs[2 * position]], plan.outputs[2 * position + 1]
         if value.tag != Kind.UNDEFINED and container >= 0:
             python.link(border, value, py.PyList_GetItem(border.kept, container))
+        elif value.tag != Kind.UNDEFINED and container < -1:
+            python.retire(border, py.PyList_GetItem(border.kept, -2 - container))
     gives_numpy = border.gives_numpy
     for position in range(plan.output_count):
         value = slots[plan.outputs[2 * position]]

@@ -103,3 +103,33 @@ def orthogonalize(length: int, work: Tensor) -> bool:
             if not rotations:
                 break
     return True
+
+
+def _clear_column(matrix: Array[float], rows: int, width: int, step: int) -> None:
+    """Reflect the rows from `step` on so that only the first has anything in that column. Signs are LAPACK's."""
+    top, below = matrix + step * width, 0.0
+    for row in range(step + 1, rows):
+        below += matrix[row * width + step] * matrix[row * width + step]
+    if below == 0.0:
+        return
+    length = sqrt(top[step] * top[step] + below)
+    diagonal = length if top[step] < 0.0 else 0.0 - length
+    lead = top[step] - diagonal
+    for column in range(step + 1, width):
+        along = lead * top[column]
+        for row in range(step + 1, rows):
+            along += matrix[row * width + step] * matrix[row * width + column]
+        along = along / (diagonal * lead)
+        top[column] += along * lead
+        for row in range(step + 1, rows):
+            matrix[row * width + column] += along * matrix[row * width + step]
+    top[step] = diagonal
+
+
+def reflect(columns: int, work: Tensor) -> bool:
+    """Turn [A | B] into [R | Q'B] by Householder's method, where A = QR. What is below R's diagonal means nothing."""
+    rows, width = work.layout[work.rank - 2], work.layout[work.rank - 1]
+    for number in range(tensors.count_of(work) // max(rows * width, 1)):
+        for step in range(min(rows, columns)):
+            _clear_column(reinterpret(Array[float], work.data) + number * rows * width, rows, width, step)
+    return True

@@ -268,6 +268,24 @@ def _root_origin(tensor: Tensor) -> Object:
     return reinterpret(Object, reinterpret(Tensor, tensor.base).origin if tensor.base else tensor.origin)
 
 
+def _alias(item: Object) -> Object:
+    """What keeps the present elements of a tensor or array alive, even if its `.data` is assigned."""
+    is_torch = bool(item) and bool(api.tensor_type) and py.PyType_IsSubtype(item.type, api.tensor_type) != 0
+    alias: Object = py.PyObject_GetAttrString(item, b"data") if is_torch else NULL
+    if is_torch and not alias:
+        py.PyErr_Clear()
+    return alias if alias else owned(item)
+
+
+def retire(border: Border, item: Object) -> None:
+    """The `.data` of a tensor is about to be assigned, so what was borrowed from it no longer stands for it."""
+    for position in range(border.borrowed.length if border.borrowed else 0):
+        tensor = reinterpret(Tensor, border.borrowed.items[position].bits)
+        if reinterpret(Object, tensor.origin) is item:
+            tensor.origin = reinterpret(Bytes, _alias(item))
+            py.Py_DecRef(item)
+
+
 class Export(DlManaged):
     keeper: Object
     """The Python object whose memory the tensor views, if it does."""
@@ -278,7 +296,7 @@ def _export(tensor: Tensor) -> Export:
     if export:
         values.retain(tensor)
         export.owner, export.deleter = reinterpret(Bytes, tensor), _delete_export
-        export.keeper = owned(_root_origin(tensor))
+        export.keeper = _alias(_root_origin(tensor))
     return export
 
 

@@ -42,6 +42,14 @@ def binary(*names: str, function: Callable[[Expr, Expr], Operand], result: DType
         return pointwise(function, input, other, result=result)
 
 
+def of_two_tensors(name: str, function: Callable[[Expr, Expr], Operand], result: DType | None = None) -> None:
+    """Like `binary`, for an operator that takes no Python number."""
+
+    @operator(name, in_place=result is BOOL)
+    def body(input: Tensor, other: Tensor) -> Tensor:
+        return pointwise(function, input, other, result=result)
+
+
 def float_function(*names: str, function: Callable[[Expr], Operand] | None = None) -> None:
     """An operator of one tensor, which turns integers into floats. By default it is the formula of that name."""
 
@@ -261,17 +269,17 @@ def logistic(x: Expr) -> Expr:
 
 
 binary("mul", "multiply", function=lambda a, b: a * b)
-binary("maximum", function=maximum)
-binary("minimum", function=minimum)
+of_two_tensors("maximum", function=maximum)
+of_two_tensors("minimum", function=minimum)
 binary("eq", function=lambda a, b: a == b, result=BOOL)
 binary("ne", "not_equal", function=lambda a, b: a != b, result=BOOL)
 binary("lt", "less", function=lambda a, b: a < b, result=BOOL)
 binary("le", "less_equal", function=lambda a, b: a <= b, result=BOOL)
 binary("gt", "greater", function=lambda a, b: a > b, result=BOOL)
 binary("ge", "greater_equal", function=lambda a, b: a >= b, result=BOOL)
-binary("logical_and", function=lambda a, b: (a != 0) & (b != 0), result=BOOL)
-binary("logical_or", function=lambda a, b: (a != 0) | (b != 0), result=BOOL)
-binary("logical_xor", function=lambda a, b: (a != 0) ^ (b != 0), result=BOOL)
+of_two_tensors("logical_and", function=lambda a, b: (a != 0) & (b != 0), result=BOOL)
+of_two_tensors("logical_or", function=lambda a, b: (a != 0) | (b != 0), result=BOOL)
+of_two_tensors("logical_xor", function=lambda a, b: (a != 0) ^ (b != 0), result=BOOL)
 for _name, _function in {"and": "and", "or": "or", "xor": "xor", "left_shift": "shl", "right_shift": "shr"}.items():
     _bitwise(_name, _function)
 for _name in ("floor", "ceil", "trunc"):

@@ -71,7 +71,7 @@ def type_as(input: Tensor, other: Tensor) -> Tensor:
     return to(input, dtype=other.dtype)
 
 
-@operator("tensor.cpu", "resolve_conj", "resolve_neg", "detach_")
+@operator("tensor.cpu", "resolve_conj", "resolve_neg", "detach_", "tensor.share_memory_")
 def unchanged(input: Tensor) -> Tensor:
     return input
 

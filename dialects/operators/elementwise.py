@@ -10,7 +10,7 @@ from typing import Any
 
 from tensorscript.dialects.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64
 from tensorscript.dialects.formula import Expr, Operand, all_of, apply, bitcast, cast, maximum, minimum, select
-from tensorscript.dialects.operators.arithmetic import LARGEST_FLOAT, binary, float_function, power
+from tensorscript.dialects.operators.arithmetic import LARGEST_FLOAT, float_function, of_two_tensors, power
 from tensorscript.dialects.operators.core import (
     Number,
     Tensor,
@@ -39,9 +39,11 @@ def _predicate(name: str, test: Callable[[Expr], Operand], of_integers: bool = F
         return pointwise(test if input.dtype.is_floating_point else lambda _: of_integers, input, result=BOOL)
 
 
-def float_binary(*names: str, function: Callable[[Expr, Expr], Operand]) -> None:
+def float_binary(*names: str, function: Callable[[Expr, Expr], Operand], takes_numbers: bool = False) -> None:
     @operator(*names, in_place=True)
     def body(input: Value, other: Value) -> Tensor:
+        are_tensors = isinstance(input, Tensor) and isinstance(other, Tensor)
+        require(are_tensors or takes_numbers, f"{names[0]}(): both arguments must be tensors", "TypeError")
         return pointwise(function, input, other, dtype=as_float(result_type(input, other)))
 
 
@@ -210,16 +212,16 @@ _predicate("isposinf", lambda x: x == math.inf)
 _predicate("isneginf", lambda x: x == -math.inf)
 _predicate("isfinite", is_finite, of_integers=True)
 _predicate("isreal", lambda _: True, of_integers=True)
-binary("fmax", function=lambda a, b: select((a > b) | (b != b), a, b))
-binary("fmin", function=lambda a, b: select((a < b) | (b != b), a, b))
+of_two_tensors("fmax", function=lambda a, b: select((a > b) | (b != b), a, b))
+of_two_tensors("fmin", function=lambda a, b: select((a < b) | (b != b), a, b))
 float_binary("atan2", "arctan2", function=partial(apply, "atan2"))
 for _name in ("copysign", "hypot"):
-    float_binary(_name, function=partial(apply, _name))
+    float_binary(_name, function=partial(apply, _name), takes_numbers=_name == "copysign")
 float_binary("ldexp", function=lambda x, n: x * apply("exp2", n))
 float_binary("logaddexp", function=_log_of_sum)
 float_binary("logaddexp2", function=partial(_log_of_sum, scale=math.log(2)))
-float_binary("xlogy", "special_xlogy", function=_times_logarithm("log"))
-float_binary("special_xlog1py", function=_times_logarithm("log1p"))
+float_binary("xlogy", "special_xlogy", function=_times_logarithm("log"), takes_numbers=True)
+float_binary("special_xlog1py", function=_times_logarithm("log1p"), takes_numbers=True)
 float_function("frac", function=lambda x: x - apply("trunc", x))
 float_function("deg2rad", function=lambda x: x * (math.pi / 180))
 float_function("rad2deg", function=lambda x: x * (180 / math.pi))

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import reduce
 
-from tensorscript.dialects.formula import Size, same
+from tensorscript.dialects.formula import Size, as_size, maximum, same
 from tensorscript.dialects.operators.core import (
+    Number,
     Raise,
     RuntimeList,
     Tensor,
+    compute,
     copy,
     empty,
     operator,
@@ -20,7 +22,7 @@ from tensorscript.dialects.operators.core import (
     wrap_dim,
 )
 from tensorscript.dialects.operators.core.arguments import type_name
-from tensorscript.dialects.operators.views import take_range
+from tensorscript.dialects.operators.views import take_position, take_range
 
 
 def _is_ignored(part: Tensor) -> bool:
@@ -101,3 +103,19 @@ def stack(tensors: Sequence[Tensor] | RuntimeList, dim: int = 0) -> Tensor:
         return _concatenate_list(tensors, dim, stacked=True)
     require(len(tensors) > 0, "stack expects a non-empty TensorList")
     return _concatenate([tensor.unsqueeze(dim) for tensor in tensors], dim)
+
+
+@operator("functional.pad_sequence")
+def pad_sequence(
+    sequences: Sequence[Tensor], batch_first: bool = False, padding_value: Number = 0.0, padding_side: str = "right"
+) -> Tensor:
+    require(len(sequences) > 0, "received an empty list of sequences")
+    require(padding_side in ("left", "right"), f"Expected padding_side to be left or right, but got {padding_side}.")
+    require(all(part.rank for part in sequences), "a sequence must have a dimension", "IndexError")
+    longest = as_size(reduce(maximum, [part.shape[0] for part in sequences], 0))
+    leading = [len(sequences), longest] if batch_first else [longest, len(sequences)]
+    result = compute([*leading, *sequences[0].shape[1:]], sequences[0].dtype, lambda _: padding_value)
+    for position, part in enumerate(sequences):
+        start = longest - part.shape[0] if padding_side == "left" else 0
+        copy(take_range(take_position(result, int(not batch_first), position), 0, start, part.shape[0]), part)
+    return result

@@ -6,7 +6,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from tensorscript.dialects.dtypes import FLOAT32, UINT64, DType
+from tensorscript.dialects.dtypes import FLOAT32, INT64, UINT64, DType
 from tensorscript.dialects.formula import Size, all_of, plain, product, same
 from tensorscript.dialects.operators.arithmetic import LARGEST_FLOAT
 from tensorscript.dialects.operators.conversion import CAST_METHODS
@@ -16,6 +16,7 @@ from tensorscript.dialects.operators.core import (
     Unsupported,
     Value,
     call,
+    constant_tensor,
     empty,
     likely,
     named_result,
@@ -163,6 +164,31 @@ def resize_(input: Tensor, *sizes: Size | Sequence[Size]) -> Tensor:
             raise Unsupported("resize_ can only fill out an empty tensor, or take elements from a contiguous one")
         stage().rebind(input, input.view(input.count).narrow(0, 0, product(shape)).view(shape))
     return input
+
+
+@operator("tensor.resize")
+def resize(input: Tensor, *sizes: Size) -> Tensor:
+    return input.contiguous().view(sizes)
+
+
+@operator("tensor.resize_as")
+def resize_as(input: Tensor, tensor: Tensor) -> Tensor:
+    return resize(input, *tensor.shape)
+
+
+@operator("_shape_as_tensor")
+def shape_as_tensor(input: Tensor) -> Tensor:
+    return constant_tensor(input.shape, INT64)
+
+
+@operator("_is_all_true")
+def is_all_true(input: Tensor) -> Tensor:
+    return input.all()
+
+
+@operator()
+def frobenius_norm(input: Tensor, dim: int | Sequence[int], keepdim: bool = False) -> Tensor:
+    return input.norm(2, dim, keepdim)
 
 
 @operator("tensor.resize_as_")

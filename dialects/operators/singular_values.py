@@ -3,34 +3,39 @@
 # mypy: warn-return-any=False
 from __future__ import annotations
 
+from typing import Any
+
 from tensorscript.dialects.dtypes import FLOAT32, FLOAT64
+from tensorscript.dialects.errors import LINALG_ERROR
 from tensorscript.dialects.formula import maximum
 from tensorscript.dialects.operators.core import (
     Number,
     Tensor,
     Value,
     call,
-    compute,
     fold,
     likely,
+    named_result,
     operator,
     require,
     stage,
 )
 from tensorscript.dialects.operators.reductions import reduction
+from tensorscript.dialects.operators.solving import beside_identity
+from tensorscript.dialects.terms import Opaque
+
+_VECTORS = Opaque("singular vectors and eigenvectors are not supported: their signs would differ from LAPACK's")
+_SVD, _LINALG_SVD = named_result("svd", "U", "S", "V"), named_result("linalg_svd", "U", "S", "Vh")
+_EIGH = named_result("linalg_eigh", "eigenvalues", "eigenvectors")
 
 
 def _rotated(input: Tensor, name: str, keeps_rotation: bool = False) -> tuple[Tensor, Tensor, Tensor]:
     """Orthogonal rows, their lengths, and the rotation that takes the input to them."""
     require(input.dtype in (FLOAT32, FLOAT64), f"{name}: Expected a float or double tensor. Got {input.dtype}")
     require(input.rank >= 2, f"{name}: The input tensor must have at least 2 dimensions.")
-    require(input.isfinite().all().item(), f"{name}: the input matrix contained non-finite values")
+    require(input.isfinite().all().item(), f"{name}: the input matrix contained non-finite values", LINALG_ERROR)
     size, length = input.shape[-2:]
-    work = compute(
-        [*input.shape[:-1], length + size * keeps_rotation],
-        FLOAT64,
-        lambda i: input.at(i, i[-1] < length, i[-1] - length == i[-2]),
-    )
+    work = beside_identity(input, size * keeps_rotation)
     stage().routine("matrices.orthogonalize", length, work)
     rows, rotation = work.split([length, size * keeps_rotation], -1)
     return rows, rows.norm(2, -1), rotation
@@ -44,6 +49,33 @@ def _is_tall(input: Tensor) -> bool:
 def singular_values(A: Tensor, *, driver: None = None) -> Tensor:
     _, lengths, _ = _rotated(A.transpose(-2, -1) if _is_tall(A) else A, "linalg.svdvals")
     return lengths.sort(-1, True)[0].to(A.dtype)
+
+
+@operator()
+def svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> Any:
+    return _SVD(_VECTORS, singular_values(input), _VECTORS)
+
+
+@operator()
+def linalg_svd(A: Tensor, full_matrices: bool = True, *, driver: None = None) -> Any:
+    return _LINALG_SVD(_VECTORS, singular_values(A), _VECTORS)
+
+
+@operator()
+def linalg_eigvalsh(input: Tensor, UPLO: str = "L") -> Tensor:
+    """Shifted until none is negative, the eigenvalues of a symmetric matrix are its singular values."""
+    require(UPLO.upper() in ("L", "U"), f"Expected UPLO argument to be 'L' or 'U', but got {UPLO}")
+    require(input.dtype in (FLOAT32, FLOAT64), f"linalg.eigh: Expected a float or double tensor. Got {input.dtype}")
+    require(input.rank >= 2 and input.shape[-1] == input.shape[-2], "linalg.eigh: A must be batches of square matrices")
+    matrices = _symmetric(input if UPLO.upper() == "L" else input.transpose(-2, -1)).to(FLOAT64)
+    shift = matrices.square().sum((-2, -1)).sqrt().unsqueeze(-1)
+    shifted = matrices + shift.unsqueeze(-1) * call("eye", input.shape[-1], dtype=FLOAT64)
+    return (singular_values(shifted).flip(-1) - shift).to(input.dtype)
+
+
+@operator()
+def linalg_eigh(input: Tensor, UPLO: str = "L") -> Any:
+    return _EIGH(linalg_eigvalsh(input, UPLO), _VECTORS)
 
 
 def _significant(values: Tensor, input: Tensor, atol: Value | None, rtol: Value | None) -> Tensor:

@@ -7,7 +7,8 @@ import math
 from typing import Any
 
 from tensorscript.dialects.dtypes import FLOAT32, FLOAT64
-from tensorscript.dialects.formula import all_of
+from tensorscript.dialects.errors import LINALG_ERROR
+from tensorscript.dialects.formula import Size, all_of, as_size, minimum
 from tensorscript.dialects.operators.core import (
     Tensor,
     broadcast_shapes,
@@ -21,6 +22,18 @@ from tensorscript.dialects.operators.core import (
 )
 from tensorscript.dialects.operators.products import require_same_dtype
 from tensorscript.dialects.operators.views import take_range
+
+_TAYLOR_TERMS = 18
+
+
+def beside_identity(matrices: Tensor, columns: Size) -> Tensor:
+    """A float64 copy with so many columns of the identity on its right, which record what is done to its rows."""
+    length = matrices.shape[-1]
+    return compute(
+        [*matrices.shape[:-1], length + columns],
+        FLOAT64,
+        lambda i: matrices.at(i, i[-1] < length, i[-1] - length == i[-2]),
+    )
 
 
 def _require_square(matrices: Tensor, name: str) -> None:
@@ -49,7 +62,7 @@ def _solved(matrices: Tensor, right: Tensor, left: bool = True, checked: bool = 
     require(right.rank >= 2 and right.shape[-2] == matrices.shape[-1], "Incompatible shapes of A and B for AX = B")
     pivots, solutions = _eliminated(matrices, right)
     if checked:
-        require(pivots.ne(0).all().item(), "The solver failed because the input matrix is singular.")
+        require(pivots.ne(0).all().item(), "The solver failed because the input matrix is singular.", LINALG_ERROR)
     return compute(solutions.shape, matrices.dtype, solutions.at)
 
 
@@ -113,7 +126,8 @@ def cholesky(input: Tensor, upper: bool = False) -> Tensor:
     _require_square(input, "linalg.cholesky")
     work = compute(input.shape, FLOAT64, (input.transpose(-2, -1) if upper else input).at)
     stage().routine("matrices.cholesky", work)
-    require((work.diagonal(0, -2, -1) > 0).all().item(), "linalg.cholesky: the input is not positive-definite")
+    is_positive = (work.diagonal(0, -2, -1) > 0).all().item()
+    require(is_positive, "linalg.cholesky: the input is not positive-definite", LINALG_ERROR)
     lower = work.tril().to(input.dtype)
     return lower.transpose(-2, -1) if upper else lower
 
@@ -140,3 +154,40 @@ def matrix_power(input: Tensor, n: int) -> Tensor:
         return input.clone() if n else _identity_like(input)
     even = matrix_power(input @ input, n // 2)
     return even @ input if n % 2 else even
+
+
+@operator("linalg_matrix_exp", "matrix_exp")
+def matrix_exp(input: Tensor) -> Tensor:
+    """Taylor's series of a matrix that is halved until it is small, and then as many squarings."""
+    _require_square(input, "linalg.matrix_exp")
+    work = input.to(FLOAT64)
+    halvings = work.abs().sum((-2, -1), True).nan_to_num(0, 0).log2().ceil().clamp_min(0)
+    small, result = work / halvings.exp2(), _identity_like(work)
+
+    def add_term(turn: Size) -> tuple[()]:
+        copy(result, _identity_like(work) + small @ result / (_TAYLOR_TERMS - turn))
+        return ()
+
+    def square(turn: Size) -> tuple[()]:
+        copy(result, (result @ result).where(halvings > turn, result))
+        return ()
+
+    stage().repeat(_TAYLOR_TERMS, add_term)
+    stage().repeat(halvings.max().long().item() if input.count > 0 else 0, square)
+    return result.to(input.dtype)
+
+
+_QR = named_result("linalg_qr", "Q", "R")
+
+
+@operator()
+def linalg_qr(A: Tensor, mode: str = "reduced") -> Any:
+    require(mode in ("reduced", "complete", "r"), f"qr received unrecognized mode '{mode}'")
+    require(A.dtype in (FLOAT32, FLOAT64), f"linalg.qr: Expected a float or double tensor. Got {A.dtype}")
+    require(A.rank >= 2, "linalg.qr: The input tensor A must have at least 2 dimensions.")
+    rows, columns = A.shape[-2:]
+    work = beside_identity(A, rows * (mode != "r"))
+    stage().routine("matrices.reflect", columns, work)
+    kept = take_range(work, A.rank - 2, 0, rows if mode == "complete" else as_size(minimum(rows, columns)))
+    q = empty([0], A.dtype) if mode == "r" else kept[..., columns:].transpose(-2, -1).to(A.dtype, copy=True)
+    return _QR(q, kept[..., :columns].triu().to(A.dtype))

@@ -79,6 +79,9 @@ def specialize(source: ModuleOp) -> ModuleOp:
         except SpillNeeded:
             continue
     _refuse(outlines.session)
+    if m.inputs.replaced and outlines.functions():
+        raise CompileError("a program that recurses cannot change the shape or `.data` of an argument or attribute")
+    m.inputs.keep_replaced_apart()
     output = ModuleOp([func.FuncOp(rt.MAIN, ((), ()), m.finish()), *outlines.functions()], dict(source.attributes))
     _describe(output, outlines)
     return output

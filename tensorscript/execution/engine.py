@@ -83,7 +83,8 @@ class Engine:
             return False
         objects, frozen = self.program.snapshot.objects, self.frozen
         assigned = {(id(objects[what[1]]), what[2]) for _, what in executable.note("outputs") if what[0] == "attribute"}
-        thawed = executable.note("thawed")
+        replaced = [what[1] for _, what in executable.note("outputs") if self.is_frozen(objects.get(what[1]))]
+        thawed = (*executable.note("thawed"), *replaced)
         for name in thawed:
             frozen.thaw(objects[name])
         if thawed or not assigned <= frozen.volatile:

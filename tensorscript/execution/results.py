@@ -16,7 +16,7 @@ from tensorscript.backend.runtime.python import Service
 from tensorscript.dialects import abi, module
 from tensorscript.dialects.abi import Kind, Status
 from tensorscript.dialects.dtypes import DType
-from tensorscript.dialects.errors import CompileError, InternalError, compile_error_class
+from tensorscript.dialects.errors import LINALG_ERROR, CompileError, InternalError, compile_error_class
 from tensorscript.dialects.terms import UNDEFINED, Builtin, Ref, Term, Token
 from tensorscript.frontend.program import Program
 from tensorscript.frontend.snapshot import Namespace
@@ -33,6 +33,8 @@ class Miss(Exception):
 
 
 def _builtin_object(name: str) -> Any:
+    if name == LINALG_ERROR and not sys.modules.get("torch"):
+        return RuntimeError
     found: Any = builtins if "." not in name else sys.modules.get(name.split(".")[0])
     for part in name.split(".")[("." in name) :]:
         found = getattr(found, part, None)
@@ -85,7 +87,7 @@ def _exception(name: str, message: str, payload: Any) -> BaseException:
         return (compile_error_class(also) if also else CompileError if kind == "CompileError" else InternalError)(
             message
         )
-    return getattr(builtins, name)(message)  # type: ignore[no-any-return]
+    return _builtin_object(name)(message)  # type: ignore[no-any-return]
 
 
 def _seed() -> int:
@@ -174,6 +176,8 @@ def store_attribute(holder: Any, name: str, value: Any) -> None:
     if isinstance(holder, Namespace):
         holder.write(name, value)
         return
+    if isinstance(holder, np.ndarray):
+        raise TypeError("the program changes the shape or `.data` of a tensor in place, which an array cannot follow")
     own = getattr(holder, "__dict__", {})
     registry = next(
         (own[table] for table in ("_buffers", "_parameters", "_modules") if name in own.get(table, ())), None

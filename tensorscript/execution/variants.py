@@ -139,7 +139,8 @@ class Variant:
             if kind == "attribute":
                 self.helper.kept[name] = position
                 self.helper.attributes[len(pairs) // 2] = (name, attribute[0])
-            pairs += [self.slots[slot], position if kind == "container" else -1]
+            is_tensor = library.is_tensor(self.guards.snapshot.objects[name])
+            pairs += [self.slots[slot], position if kind == "container" else -2 - position if is_tensor else -1]
         return pairs
 
     def _plan(

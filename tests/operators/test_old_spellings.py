@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
 import torch
-from oracle import agrees
+from oracle import agrees, frozen
 from torch.autograd import Variable
+
+import tensorscript as ts
 
 
 def constructors(x):
@@ -58,3 +60,67 @@ def reluctant(x):
 @pytest.mark.parametrize("program", [constructors, types, special_methods, leading_factors, retired, reluctant])
 def test_spellings(program):
     agrees(program, (torch.randn(3, 4),), (torch.randn(5, 7),))
+
+
+def through_numpy(x):
+    shared = x.numpy()
+    shared[0] += 1
+    torch.from_numpy(shared).mul_(2)
+    steps = np.arange(np.float32(0.1), 2, 0.3)
+    return shared.mean(0), torch.from_numpy(np.eye(2)), x.resize(x.numel()), torch.from_numpy(steps).mul(2**40).long()
+
+
+def given_out(x):
+    return torch.arange(3, out=torch.FloatTensor()), torch.sum(x, 0, out=torch.DoubleTensor())
+
+
+def padded(x):
+    pad = torch.nn.utils.rnn.pad_sequence
+    return pad([x[:1], x]), pad([x, x[:2]], True, -1.0, "left")
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("program", [through_numpy, given_out, padded])
+def test_other_sources_of_tensors(program):
+    agrees(program, (torch.randn(3, 4),), (torch.randn(5, 7),))
+
+
+@pytest.mark.parametrize("function", [torch.maximum, torch.fmin, torch.atan2, torch.logical_or])
+def test_a_number_is_rejected_where_eager_needs_a_tensor(function):
+    agrees(lambda x: function(x, 2), (torch.ones(2),))
+
+
+def test_an_out_tensor_of_another_dtype_is_refused():
+    with pytest.raises(ts.CompileError, match="dtype of the result"):
+        ts.script(lambda x, out: torch.mm(x, x, out=out))(torch.eye(2), torch.eye(2).double())
+
+
+class Binarised(torch.nn.Linear):
+    def forward(self, x):
+        exact = self.weight.data
+        self.weight.data = (exact - 0.1).sign() * exact.abs().mean()
+        self.bias.data *= 2
+        x.unsqueeze_(0)
+        return super().forward(x), exact
+
+
+@pytest.mark.parametrize("compile", [ts.script, frozen])
+def test_the_data_of_a_parameter_and_the_shape_of_an_argument_are_replaced(compile):
+    agrees(Binarised(3, 2).eval(), *[(torch.randn(3),)] * 3, compile=compile)
+
+
+def test_a_change_of_shape_is_seen_through_every_name():
+    def lifted(x, y):
+        x.unsqueeze_(0)
+        return y + 1
+
+    x = torch.ones(2)
+    agrees(lifted, (x, x.clone()), (x, x))
+
+
+def test_a_returned_view_outlives_the_data_of_its_argument():
+    x = torch.ones(1 << 20)
+    half = ts.script(lambda x: x[::2])(x)
+    x.data = torch.zeros(1)
+    torch.zeros(1 << 20)
+    assert half.sum() == 1 << 19

@@ -87,11 +87,14 @@ def _store_out(out: Any, result: Any) -> Any:
         parts = result.items if isinstance(result, Record) else result
         stored = tuple(_store_out(*pair) for pair in zip(out, parts, strict=True))
         return Record(result.cls, stored) if isinstance(result, Record) else stored
+    if out.dtype is not result.dtype:
+        # Some operators cast their result to it, and others raise.
+        raise Unsupported(f"an `out` tensor must have the dtype of the result, {result.dtype}, not {out.dtype}")
     if out.rank == result.rank and all(a == b for a, b in zip(out.shape, result.shape)):
         return store_result(out, result)
     if not same(out.count, 0):
         raise Unsupported("an `out` tensor must have the shape of the result, or be empty")
-    stage().rebind(out, result.to(out.dtype))
+    stage().rebind(out, result)
     return out
 
 
@@ -113,6 +116,8 @@ class Operator:
             except Mismatch as mismatch:
                 reasons.append(str(mismatch))
                 continue
+            if isinstance(out, Tensor) and "dtype" in overload.hints and bound.arguments.get("dtype") is None:
+                bound.arguments["dtype"] = out.dtype
             result = overload.body(*bound.args, **bound.kwargs)
             if self.in_place == "shape":
                 stage().rebind(bound.args[0], result)

@@ -2,25 +2,30 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 import numpy as np
 
-from tensorscript.dialects.dtypes import FLOAT64, INDEX, INT64, DType
+from tensorscript.dialects.dtypes import FLOAT16, FLOAT32, FLOAT64, INDEX, INT64, DType
 from tensorscript.dialects.formula import Expr, Size, apply, as_size, cast, maximum, plain, select
 from tensorscript.dialects.operators import properties
 from tensorscript.dialects.operators.conversion import order_like
 from tensorscript.dialects.operators.core import (
     Index,
     Number,
+    Raise,
     Tensor,
+    Value,
     broadcast_to,
+    call,
     compute,
     copy,
     empty,
     named_result,
     require,
 )
+from tensorscript.dialects.operators.core.arguments import convert
 from tensorscript.dialects.operators.numpy.definition import function, scalar_or_array
 from tensorscript.dialects.operators.numpy.promotion import (
     ArrayLike,
@@ -148,13 +153,35 @@ def fill(a: Tensor, value: Number) -> None:
     copy(a, element(value, a.dtype))
 
 
+def _scalar_arithmetic(name: str, a: Value, b: Value) -> Any:
+    is_numpys = isinstance(a, Tensor) or isinstance(b, Tensor)
+    return call(f"numpy.operator.{name}", a, b) if is_numpys else getattr(operator, name)(a, b)
+
+
+def _narrow_arange(first: Value, last: Value, step: Value, dtype: DTypeLike) -> Tensor:
+    """NumPy finds the length and the second element with the scalars' own arithmetic, which rounds more."""
+    require(convert(step, Number) != 0, "division by zero", "ZeroDivisionError")
+    steps = _scalar_arithmetic("truediv", _scalar_arithmetic("sub", last, first), step)
+    count = apply("ceil", cast(convert(steps, Number), FLOAT64))
+    require(abs(count) < 2.0**62, "arange: cannot compute length")
+    second = _scalar_arithmetic("add", first, step)
+    return _progression(convert(first, Number), convert(second, Number), cast(count, INDEX), as_dtype(dtype))
+
+
+def _progression(first: Number, second: Number, count: Size, dtype: DType) -> Tensor:
+    """NumPy converts the first two elements, and steps by their difference."""
+    origin, following = cast(first, dtype), cast(second, dtype)
+    return compute([plain(maximum(count, 0))], dtype, lambda i: origin + cast(i[0], dtype) * (following - origin))
+
+
 @function()
-def arange(
-    start: Number | None = None, stop: Number | None = None, step: Number = 1, dtype: DTypeLike = None
-) -> Tensor:
-    first, last = (0, start) if stop is None else (0 if start is None else start, stop)
-    require(last is not None, "arange() requires stop to be specified.", "TypeError")
-    assert last is not None
+def arange(start: Value | None = None, stop: Value | None = None, step: Value = 1, dtype: DTypeLike = None) -> Tensor:
+    bounds = (0, start) if stop is None else (0 if start is None else start, stop)
+    if bounds[1] is None:
+        raise Raise("TypeError", "arange() requires stop to be specified.")
+    if any(isinstance(given, Tensor) and given.dtype in (FLOAT16, FLOAT32) for given in (*bounds, step)):
+        return _narrow_arange(bounds[0], bounds[1], step, dtype)
+    first, last, step = (convert(given, Number) for given in (*bounds, step))
     require(step != 0, "division by zero", "ZeroDivisionError")
     natural = promote(INT64, *map(own_dtype, (first, last, step)))
     if natural is FLOAT64:
@@ -163,10 +190,7 @@ def arange(
         count: Size = cast(steps, INDEX)
     else:
         count = cast(-((first - last) // step), INDEX)
-    result = as_dtype(dtype, natural)
-    # NumPy converts the first two elements, and steps by their difference.
-    origin, second = cast(first, result), cast(first + step, result)
-    return compute([plain(maximum(count, 0))], result, lambda i: origin + cast(i[0], result) * (second - origin))
+    return _progression(first, first + step, count, as_dtype(dtype, natural))
 
 
 @function()

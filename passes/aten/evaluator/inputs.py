@@ -56,6 +56,7 @@ class Inputs:
         self._sizes: dict[str, Expr] = {}
         self._states: dict[str, dict[str, Term]] = {}
         self.names: dict[Tensor, str] = {}
+        self.replaced: set[Tensor] = set()
 
     def value_of(self, term: Term) -> Value:
         match term:
@@ -161,6 +162,20 @@ class Inputs:
             m.store(instance, {**m.stored(instance), name: value})
             boxed = boxing.box(m, value)
         m.builder.op(rt.StoreOp, (boxed,), (), terms(slot=slot))
+
+    def replace_data(self, tensor: Tensor, replacement: Tensor) -> None:
+        """Have the caller's tensor take the shape and the elements of another, by assigning its `.data`."""
+        m, name = self.m, self.names[tensor]
+        slot = attribute_slot(name, "data")
+        self.boundary.outputs[slot] = ("attribute", name, "data")
+        self.replaced.add(tensor)
+        m.builder.op(rt.StoreOp, (boxing.box(m, replacement),), (), terms(slot=slot))
+
+    def keep_replaced_apart(self) -> None:
+        """Code that read another input did not expect that one to change too."""
+        for tensor, name in self.names.items():
+            alike = [other for other in self.replaced if other is not tensor and other.rank == tensor.rank]
+            self.boundary.distinct.update({(name, self.names[other]): None for other in alike})
 
     def _spill(self, slot: str) -> Summary:
         return self.boundary.summaries.setdefault(slot, Summary("object", None, 1))

@@ -9,7 +9,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
 from tensorscript.dialects import module
-from tensorscript.dialects.errors import CompileError
+from tensorscript.dialects.errors import LINALG_ERROR, CompileError
 from tensorscript.dialects.terms import Builtin, Ref, Term
 from tensorscript.passes.aten.evaluator.values import Class
 
@@ -38,6 +38,8 @@ class ClassInfo:
 
 @cache
 def _builtin_lineage(name: str) -> tuple[str, ...]:
+    if name == LINALG_ERROR:
+        return (name, *_builtin_lineage("RuntimeError"))
     cls = getattr(builtins, name, None)
     return (
         tuple(f"builtins:{base.__name__}" for base in cls.__mro__) if isinstance(cls, type) else (name.split("[")[0],)

@@ -158,12 +158,15 @@ class _Stage:
         original = next(
             (key for key, value in m.state.facts.items() if value is tensor and isinstance(key, Tensor)), tensor
         )
-        is_own = original.locate is not None or isinstance(original.base.owner, aten.NewTensorOp)
+        is_input = original in m.inputs.names and m.outlines.is_main(m)
+        is_own = is_input or original.locate is not None or isinstance(original.base.owner, aten.NewTensorOp)
         has_left = original.locate is None and any(
             not isinstance(use.operation, aten.FormulaOp | aten.DimensionOp) for use in original.base.uses
         )
         if not is_own or has_left:
-            raise Unsupported("the shape of an argument, attribute or item cannot be changed in place; assign a view")
+            raise Unsupported("the shape or `.data` of a tensor that a container holds cannot be changed in place")
+        if is_input:
+            m.inputs.replace_data(original, replacement)
         m.learn(original, replacement)
 
 

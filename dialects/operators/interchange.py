@@ -1,0 +1,20 @@
+"""Between tensors and NumPy's arrays. Both sides share their elements, and each follows its own library's rules."""
+
+from __future__ import annotations
+
+from tensorscript.dialects.dtypes import BFLOAT16
+from tensorscript.dialects.operators.core import Tensor, operator, require
+
+
+@operator()
+def from_numpy(ndarray: Tensor) -> Tensor:
+    require(ndarray.flavor != "numpy_scalar", "expected np.ndarray, but got a scalar", "TypeError")
+    require(not ndarray.is_reversed, "tensors with negative strides are not supported", "ValueError")
+    alias: Tensor = ndarray.with_flavor("torch").detach()
+    return alias
+
+
+@operator("tensor.numpy")
+def to_numpy(input: Tensor, *, force: bool = False) -> Tensor:
+    require(input.dtype is not BFLOAT16, "Got unsupported ScalarType BFloat16", "TypeError")
+    return input.with_flavor("numpy")
