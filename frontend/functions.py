@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import dataclasses
 import types
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from xdsl.ir import Attribute, Block, Region, SSAValue
@@ -36,12 +36,15 @@ def _parameter_list(definition: Definition) -> list[str]:
 
 
 class FunctionTranslator(StatementTranslator):
-    def run(self, definition: Definition, captured: Sequence[str] = ()) -> Region:
+    def run(
+        self, definition: Definition, captured: Sequence[str] = (), converted: Mapping[str, SSAValue] = {}
+    ) -> Region:
+        """`converted` holds values to take in place of some arguments."""
         block = self.builder.block
         self.locate(definition)
         self.cells.update(zip(captured, block.args))
         names = [parameter.arg for parameter in parameters_of(definition)]
-        given = dict(zip(names, block.args[len(captured) :]))
+        given = {**dict(zip(names, block.args[len(captured) :])), **converted}
         self.receiver = self.receiver or next(iter(names), None)
         for name in sorted(self.scope.cells):
             self.cells[name] = self.builder.value(
@@ -57,7 +60,7 @@ class FunctionTranslator(StatementTranslator):
         scope, a = self.scope.nested[definition], definition.args
         captured = sorted(scope.free & self.cells.keys())
         block = Block(arg_types=[prim.CELL] * len(captured) + [prim.ANY] * len(parameters_of(definition)))
-        inner = FunctionTranslator(self.program, self.function, scope, block)
+        inner = type(self)(self.program, self.function, scope, block)
         ref = Ref(self.program.new_symbol(f"{self.function.__name__}.{getattr(definition, 'name', 'lambda')}"))
         parameters = (*(f"{name}.cell" for name in captured), *_parameter_list(definition))
         properties = terms(parameters=parameters, defaults=(), returns=prim.ANY)

@@ -48,6 +48,11 @@ class StoredProgram:
     def symbols(self) -> dict[str, module.SymbolOp]:
         return module.symbol_table(self.code)
 
+    def own_values(self) -> list[Any]:
+        """What the globals and constants of a loaded program hold. Only its code can reach them."""
+        spaces = [] if self.has_source else [each for each in self.objects.values() if isinstance(each, Namespace)]
+        return [value for namespace in spaces for value in namespace.variables.values()]
+
     @staticmethod
     def of(program: Program, code: ModuleOp) -> StoredProgram:
         """`code` is a copy of the program's IR, which passes may have changed."""

@@ -183,7 +183,9 @@ class Translator:
         if name in self.cells:
             self.builder.op(prim.StoreOp, [self.cells[name], self.ssa(value)])
         elif name in self.scope.locals:
-            if isinstance(value, SSAValue) and value.name_hint is None and name.isascii() and name.isidentifier():
+            # xDSL takes a suffix such as `_1` off a name, and something must be left.
+            is_plain = name.isascii() and name.isidentifier() and name.strip("_0123456789")
+            if isinstance(value, SSAValue) and value.name_hint is None and is_plain:
                 value.name_hint = name
             self.variables[name] = value
         else:

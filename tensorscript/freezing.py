@@ -10,6 +10,7 @@ from tensorscript.execution.shelf import Shelf
 from tensorscript.execution.variants import FROZEN, Frozen
 from tensorscript.frontend import library
 from tensorscript.frontend.class_types import HOOKS, SOURCE, slot_values
+from tensorscript.frontend.stored import StoredClass
 
 
 def _check_preserved(mod: Any, path: str) -> tuple[Any, str]:
@@ -39,6 +40,9 @@ def mark_frozen(mod: Any, preserved_attrs: Sequence[str] = (), shelf: Shelf | No
             if any(vars(module).get(hooks) for hooks in HOOKS):
                 frozen.watch_hooks(module)
             frozen.tensors.update({id(value): value for _, _, value in slot_values(module) if library.is_tensor(value)})
+    sources = [vars(module).get(SOURCE) for module in mod.modules()]
+    for stored in {source.stored for source in sources if isinstance(source, StoredClass)}:
+        frozen.tensors.update({id(value): value for value in stored.own_values() if library.is_tensor(value)})
     for value in (*kept, *(v for module in mod.modules() if id(module) in changing for _, _, v in slot_values(module))):
         frozen.thaw(value)
 

@@ -19,6 +19,7 @@ from tensorscript.frontend import library
 from tensorscript.frontend.class_types import HOOKS, SOURCE, slot_values
 from tensorscript.frontend.program import ROOT, Program
 from tensorscript.frontend.signature import History
+from tensorscript.frontend.snapshot import Describe
 from tensorscript.frontend.stored import StoredClass, StoredProgram
 
 T = TypeVar("T")
@@ -26,15 +27,18 @@ Supply = Callable[[Any, str], Any]
 _ENGINE = "_tensorscript_engine"
 
 
+def spelt_out(is_bare: bool) -> Describe:
+    """For a snapshot in which only tensors are inputs. In a bare module, arrays follow torch's rules."""
+    describe = History().describer(lambda _: is_bare, lambda _: False)
+    return lambda name, value: describe(name, value) if library.is_tensor(value) else None
+
+
 def program_of(root: Any) -> Program:
     """A program that holds an object as it is now, with every value but the tensors spelt out."""
     with compiling, without_collection():
         program = Program()
         is_bare = is_module(root) and not isinstance(root, library.torch_type("nn.Module"))
-        describe = History().describer(lambda _: is_bare, lambda _: False)
-        program.take_snapshot(
-            lambda name, value: describe(name, value) if library.is_tensor(value) else None, **{ROOT: root}
-        )
+        program.take_snapshot(spelt_out(is_bare), **{ROOT: root})
     return program
 
 

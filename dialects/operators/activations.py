@@ -80,7 +80,7 @@ def gelu(input: Tensor, approximate: str = "none") -> Tensor:
     return pointwise(element, floating(input, "gelu"))
 
 
-def _exponential_unit(input: Tensor, alpha: Number, scale: Number = 1, input_scale: Number = 1) -> Tensor:
+def exponential_unit(input: Tensor, alpha: Number, scale: Number = 1, input_scale: Number = 1) -> Tensor:
     def element(x: Expr) -> Expr:
         return select(x > 0, x * scale, apply("expm1", x * input_scale) * (alpha * scale))
 
@@ -89,18 +89,18 @@ def _exponential_unit(input: Tensor, alpha: Number, scale: Number = 1, input_sca
 
 @operator(in_place=True)
 def elu(input: Tensor, alpha: Number = 1.0, inplace: bool = False) -> Tensor:
-    return _exponential_unit(input, alpha)
+    return exponential_unit(input, alpha)
 
 
 @operator(in_place=True)
 def selu(input: Tensor, inplace: bool = False) -> Tensor:
-    return _exponential_unit(input, SELU_ALPHA, SELU_SCALE)
+    return exponential_unit(input, SELU_ALPHA, SELU_SCALE)
 
 
 @operator(in_place=True)
 def celu(input: Tensor, alpha: Number = 1.0, inplace: bool = False) -> Tensor:
     require(alpha != 0, "ZeroDivisionError: alpha cannot be 0 for CELU")
-    return _exponential_unit(input, alpha, input_scale=1 / alpha)
+    return exponential_unit(input, alpha, input_scale=1 / alpha)
 
 
 @operator()

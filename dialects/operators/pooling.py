@@ -167,7 +167,7 @@ def _fractional(input: Tensor, kernel: Sequence[int], counts: Sequence[Size], sa
     return [window(d, *sizes) for d, sizes in enumerate(zip(image, kernel, counts))]
 
 
-def _unpool(input: Tensor, indices: Tensor, sizes: Sequence[Size]) -> Tensor:
+def unpooled(input: Tensor, indices: Tensor, sizes: Sequence[Size]) -> Tensor:
     n = len(sizes)
     require(indices.dtype is INT64, f"elements in indices should be type int64 but got: {indices.dtype}")
     message = f"Expected shape of indices to be {show(input.shape)} but got {show(indices.shape)}"
@@ -268,7 +268,7 @@ def _define(n: int) -> None:
             for given, usual, step in zip(output_size[-n:], sizes, strides):
                 require((given > usual - step) & (given < usual + step), "invalid output_size", "ValueError")
             sizes = list(output_size[-n:])
-        return _unpool(input, indices, sizes)
+        return unpooled(input, indices, sizes)
 
     @operator(f"functional.fractional_max_pool{n}d_with_indices")
     def fractional_maximum_and_position(

@@ -1,4 +1,4 @@
-"""`save` and `load`. docs/modules.md describes the format."""
+"""`save` and `load`. docs/format.md describes the format."""
 
 from __future__ import annotations
 
@@ -11,9 +11,11 @@ import zipfile
 from pathlib import Path
 from typing import IO, Any
 
-from tensorscript.archive import weights
-from tensorscript.archive.instances import Instances
-from tensorscript.dialects import parse, to_text
+from tensorscript.archive import torchscript, weights
+from tensorscript.archive.container import CHECKPOINT, LARGEST_TEXT, Container
+from tensorscript.archive.instances import Instances, Manifest
+from tensorscript.archive.parsing import parse_module_stage
+from tensorscript.dialects import to_text
 from tensorscript.dialects.errors import CompileError, LoadError
 from tensorscript.dialects.terms import Input
 from tensorscript.execution.compiler import without_collection
@@ -30,9 +32,14 @@ from tensorscript.transforming import program_of
 FORMAT = 1
 MANIFEST, CODE, WEIGHTS, EXTRA = "tensorscript.json", "module.mlir", "weights.safetensors", "extra/"
 File = str | os.PathLike[str] | IO[bytes]
+_OTHER_ZIP_FILES = {
+    "/archive_format": "is a program of torch.export, which cannot be loaded: script or trace the model",
+    "/model.json": "is a TorchScript archive from before torch 1.3: load and save it with a later torch",
+    "/data.pkl": CHECKPOINT,
+}
 
 
-def _manifest(root: Any, program: Program, tensors: dict[str, Any]) -> dict[str, Any]:
+def _manifest(root: Any, program: Program, tensors: dict[str, Any], views: weights.Views) -> Manifest:
     snapshot, frozen = program.snapshot, vars(root).get(FROZEN)
     modules = {name: snapshot.objects[name] for name in snapshot.states if is_module(snapshot.objects[name])}
     entry_points = {
@@ -51,15 +58,15 @@ def _manifest(root: Any, program: Program, tensors: dict[str, Any]) -> dict[str,
     parameters = {name: tensor.requires_grad for name, tensor in tensors.items() if isinstance(tensor, is_parameter)}
     registered = {id(tensor) for obj in modules.values() for tensor in obj._parameters.values()}
     flavors = {name: snapshot.seen[id(tensor)].type.data.flavor for name, tensor in tensors.items()}
-    return {
-        "format": FORMAT,
-        "root": snapshot.seen[id(root)].symbol,
-        "entry_points": entry_points,
-        "parameters": {name: False for name, tensor in tensors.items() if id(tensor) in registered} | parameters,
-        "arrays": {name: flavor for name, flavor in flavors.items() if flavor != "torch"},
-        "not_persistent": {name: sorted(obj._non_persistent_buffers_set) for name, obj in modules.items()},
-        "preserved_attrs": None if frozen is None else frozen.preserved(root),
-    }
+    return Manifest(
+        root=snapshot.seen[id(root)].symbol,
+        entry_points=entry_points,
+        parameters={name: False for name, tensor in tensors.items() if id(tensor) in registered} | parameters,
+        arrays={name: flavor for name, flavor in flavors.items() if flavor != "torch"},
+        not_persistent={name: sorted(obj._non_persistent_buffers_set) for name, obj in modules.items()},
+        preserved_attrs=None if frozen is None else frozen.preserved(root),
+        views=views,
+    )
 
 
 def _write(root: Any, stream: IO[bytes], extra_files: dict[str, str | bytes]) -> None:
@@ -70,14 +77,14 @@ def _write(root: Any, stream: IO[bytes], extra_files: dict[str, str | bytes]) ->
         raise CompileError(f"cannot save a module that calls {min(program.callbacks)}, which is marked `ignore`")
     snapshot = program.snapshot
     tensors = {term.name: snapshot.objects[term.name] for term in snapshot.seen.values() if isinstance(term, Input)}
-    data, views = weights.encode(tensors)
-    members = {
-        MANIFEST: json.dumps({**_manifest(root, program, tensors), "views": views}),
-        CODE: to_text(program.module, locations=True),
-        WEIGHTS: data,
-        **{EXTRA + name: content for name, content in extra_files.items()},
-    }
+    code = to_text(program.module, locations=True).encode()
+    if len(code) > LARGEST_TEXT:
+        raise RuntimeError("cannot save a module whose code and attributes are this large: keep its data in tensors")
     with zipfile.ZipFile(stream, "w") as archive:
+        with archive.open(zipfile.ZipInfo(WEIGHTS), "w", force_zip64=True) as member:
+            views = weights.write(member, tensors)
+        manifest = json.dumps({"format": FORMAT, **vars(_manifest(root, program, tensors, views))})
+        members = {MANIFEST: manifest, CODE: code, **{EXTRA + name: data for name, data in extra_files.items()}}
         for name, content in members.items():
             archive.writestr(zipfile.ZipInfo(name), content)
 
@@ -98,65 +105,73 @@ def save(m: Any, f: File, _extra_files: dict[str, str | bytes] | None = None) ->
         partial.unlink(missing_ok=True)
 
 
-def _what_else(data: bytes, names: list[str]) -> str:
-    if any(name.endswith("/constants.pkl") for name in names):
-        return "is a TorchScript archive, which cannot be loaded: script the model's source and save that"
-    if any(name.endswith("/data.pkl") for name in names) or data.startswith(b"\x80\x02\x8a\x0a"):
-        return "is a checkpoint of torch.save, which holds no code: read it with torch.load"
-    if data.startswith(b"version https://git-lfs"):
-        return "is a Git LFS pointer: fetch the file with `git lfs pull`"
-    if data.startswith(b"PK") and not names:
-        return "is truncated or damaged"
-    return "looks like an ONNX file" if data[:1] == b"\x08" else "is not a saved tensorscript module"
-
-
-def _members(data: bytes) -> dict[str, bytes]:
-    if not zipfile.is_zipfile(io.BytesIO(data)):
-        raise LoadError(f"the file {_what_else(data, [])}")
-    with zipfile.ZipFile(io.BytesIO(data)) as archive:
-        if MANIFEST not in archive.namelist():
-            raise LoadError(f"the file {_what_else(data, archive.namelist())}")
-        entries = archive.infolist()
-        if any(entry.compress_type != zipfile.ZIP_STORED for entry in entries):
-            raise LoadError("the members of the file are compressed, which those of a saved module are not")
-        if sum(max(entry.file_size, entry.compress_size) for entry in entries) > len(data):
-            raise LoadError("the file is damaged: its members are larger than it is")
-        return {entry.filename: archive.read(entry) for entry in entries}
-
-
-def _module(members: dict[str, bytes]) -> Any:
-    manifest = json.loads(members[MANIFEST])
-    if manifest["format"] != FORMAT:
-        raise LoadError(f"the file has format {manifest['format']}, and this version reads format {FORMAT}: upgrade")
+def _read_own(container: Container) -> Any:
+    fields = json.loads(container.texts(MANIFEST)[0])
+    if type(found := fields.pop("format")) is not int or found < 1:
+        raise LoadError("the file is damaged: its format is not a number")
+    if found > FORMAT:
+        raise LoadError(f"the file has format {found}, newer than the {FORMAT} that this version reads: upgrade")
+    manifest = Manifest(**fields)
     with compiling, without_collection():
-        stored = StoredProgram(parse(members[CODE].decode(), CODE))
-        stored.code.verify()
-    Instances(stored, members[WEIGHTS], manifest).make()
-    root = stored.objects[manifest["root"]]
+        stored = StoredProgram(parse_module_stage(container.texts(CODE)[0].decode(), CODE))
+    with container.open(WEIGHTS) as stream:
+        tensors = weights.read(stream, container.size(WEIGHTS), manifest.views, manifest.arrays)
+    root = Instances(stored, tensors, manifest).make()
+    if not is_module(root):
+        raise LoadError("the file is damaged: its root is no module")
     # Whatever the code refers to must be there: that is a fault of the file, and not of the first call.
     program_of(root)
-    if manifest["preserved_attrs"] is not None:
-        mark_frozen(root, manifest["preserved_attrs"])
+    if manifest.preserved_attrs is not None:
+        mark_frozen(root, manifest.preserved_attrs)
     return root
 
 
-def load(f: File, map_location: Any = None, _extra_files: dict[str, Any] | None = None) -> Any:
-    """Read a saved module. It needs neither torch nor its source. The values of `_extra_files` are filled in."""
+def _read(stream: IO[bytes], extra_files: dict[str, Any]) -> Any:
+    container = Container(stream)
+    names = list(container.entries)
+    if MANIFEST in names:
+        top, root = "", _read_own(container)
+    elif top := torchscript.top_folder(container):
+        root = torchscript.read(container, top)
+    elif CODE in names or WEIGHTS in names or any("/code/__torch__" in name for name in names):
+        raise LoadError("the file is damaged: it lacks a member")
+    else:
+        kinds = (kind for ending, kind in _OTHER_ZIP_FILES.items() if any(name.endswith(ending) for name in names))
+        raise LoadError(
+            f"the file {next(kinds, 'is a zip file, but neither a saved module nor a TorchScript archive')}"
+        )
+    members = {name: f"{top}{EXTRA}{name}" for name in extra_files}
+    extra_files.update({name: container.read(member) for name, member in members.items() if member in names})
+    return root
+
+
+def load(
+    f: File, map_location: Any = None, _extra_files: dict[str, Any] | None = None, _restore_shapes: bool = False
+) -> Any:
+    """Read a saved module or a TorchScript archive. It needs neither torch nor its source.
+
+    The values of `_extra_files` are filled in, as bytes. `_restore_shapes` has no effect.
+    """
     if map_location is not None and not str(map_location).startswith("cpu"):
         raise ValueError(f"compiled modules run on the CPU, not on {map_location}")
-    if isinstance(f, str | os.PathLike) and Path(f).is_dir():
-        raise LoadError(f"{f} is a folder, not a saved module")
-    data = Path(f).read_bytes() if isinstance(f, str | os.PathLike) else f.read()
+    if isinstance(f, str | os.PathLike):
+        if Path(f).is_dir():
+            raise LoadError(f"{f} is a folder, not a saved module")
+        with open(f, "rb") as file:
+            return load(file, None, _extra_files)
+    if not hasattr(f, "read") or isinstance(f, io.TextIOBase):
+        raise TypeError(f"load takes a path or a file that is open in binary mode, not {type(f).__name__}")
+    stream = f if getattr(f, "seekable", bool)() else io.BytesIO(f.read())
     try:
-        members = _members(data)
-        root = _module(members)
-    except (LoadError, MemoryError):
+        return _read(stream, {} if _extra_files is None else _extra_files)
+    except LoadError:
         raise
+    except RecursionError:
+        raise LoadError("the file is nested beyond the limit of Python's stack") from None
+    except MemoryError as error:
+        raise LoadError("there is not enough memory for what the file holds") from error
     except Exception as error:
         raise LoadError(f"the file is damaged: {type(error).__name__}: {str(error)[:500]}") from error
-    if _extra_files is not None:
-        _extra_files.update({name: members[EXTRA + name] for name in _extra_files if EXTRA + name in members})
-    return root
 
 
 def pickled(root: Any) -> tuple[Any, ...]:

@@ -7,6 +7,8 @@ import functools
 import sys
 import threading
 import types
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from tensorscript.archive import weights
@@ -21,14 +23,18 @@ from tensorscript.frontend.snapshot import Namespace
 from tensorscript.frontend.stored import StoredClass, StoredCode, StoredConstant, StoredProgram
 from tensorscript.functions import compiled_method
 
+_MACHINERY = {*vars(BareModule()), "_call_impl", "_apply"}
 
-def _imported_class(python_name: str, base: type) -> type | None:
-    """A class that the process has already. Only dicts are read, so nothing is imported and no code runs."""
-    home, _, path = python_name.partition(":")
-    found: Any = sys.modules.get(home)
-    for part in path.split("."):
-        found = vars(found).get(part) if issubclass(type(found), types.ModuleType | type) else None
-    return found if issubclass(type(found), type) and issubclass(found, base) else None
+
+def _imported_class(python_names: Sequence[str], base: type) -> type | None:
+    """The first of these that the process has already. Only dicts are read, so nothing is imported and no code runs."""
+    for home, _, path in (name.partition(":") for name in python_names):
+        found: Any = sys.modules.get(home)
+        for part in path.split("."):
+            found = vars(found).get(part) if issubclass(type(found), types.ModuleType | type) else None
+        if issubclass(type(found), type) and issubclass(found, base):
+            return found  # type: ignore[no-any-return]
+    return None
 
 
 def _stored_method(name: str) -> Any:
@@ -39,22 +45,44 @@ def _stored_method(name: str) -> Any:
     return compiled_method(name, method)
 
 
+@dataclass
+class Manifest:
+    """What a loaded module needs beside its IR and its tensors."""
+
+    root: str
+    entry_points: dict[str, list[str]]
+    """By the Python name of a class, the methods that Python can call."""
+    parameters: dict[str, bool]
+    """The tensors that are parameters, and whether each requires grad."""
+    arrays: dict[str, str] = field(default_factory=dict)
+    """The tensors that are NumPy's, with their flavor."""
+    not_persistent: dict[str, list[str]] = field(default_factory=dict)
+    preserved_attrs: list[str] | None = None
+    """None unless it is frozen."""
+    views: weights.Views = field(default_factory=dict)
+
+
+def _is_reserved(name: str) -> bool:
+    """Whether a name belongs to the machinery of a module, which a file must not replace."""
+    return name in _MACHINERY or name.startswith("_tensorscript") or (name.startswith("__") and name.endswith("__"))
+
+
 class Instances:
-    def __init__(self, stored: StoredProgram, data: bytes, manifest: dict[str, Any]) -> None:
-        self.stored, self.manifest = stored, manifest
+    def __init__(self, stored: StoredProgram, tensors: dict[str, Any], manifest: Manifest) -> None:
+        self.stored, self.manifest, self._tensors = stored, manifest, tensors
         self.torch = sys.modules.get("torch")
-        self._tensors = weights.decode(data, manifest["views"], self._convert)
         self._lock = threading.RLock()
         self._values: dict[str, Any] = {}
         self._module_classes: dict[str, type] = {}
 
-    def make(self) -> None:
-        """Fill `stored.objects`. All exist before any is filled, since they may refer to each other."""
+    def make(self) -> Any:
+        """Fill `stored.objects`, and give the root. All exist before any is filled: they may refer to each other."""
         ops = [op for op in self.stored.symbols.values() if isinstance(op, module.InstanceOp)]
         sources = [StoredClass(self.stored, op.cls.data.symbol) for op in ops]
         self.stored.objects.update({op.symbol: self._new(op, source) for op, source in zip(ops, sources)})
         for op, source in zip(ops, sources):
             self._fill(self.stored.objects[op.symbol], op, source)
+        return self.stored.objects[self.manifest.root]
 
     def _new(self, op: module.InstanceOp, source: StoredClass) -> Any:
         if source.op.python_name.data.endswith(":<globals>"):
@@ -63,9 +91,10 @@ class Instances:
             obj: Any = object.__new__(self._module_class(source))
             (self.torch.nn.Module if self.torch else BareModule).__init__(obj)
             vars(obj).update({SOURCE: source, LOCK: self._lock})
-            vars(obj)["_non_persistent_buffers_set"].update(self.manifest["not_persistent"].get(op.symbol, ()))
+            vars(obj)["_non_persistent_buffers_set"].update(self.manifest.not_persistent.get(op.symbol, ()))
             return obj
-        members = vars(_imported_class(source.op.python_name.data, enum.Enum) or object).get("_member_map_", {})
+        names = (source.op.python_name.data, *source.op.bases.data[:1])
+        members = vars(_imported_class(names, enum.Enum) or object).get("_member_map_", {})
         name, cls = dict(op.state.data).get("name"), source.python_class
         return members[name] if members and name in members else cls.__new__(cls)  # type: ignore[call-overload]
 
@@ -76,10 +105,9 @@ class Instances:
             if self.torch:
                 from tensorscript.script_module import ScriptModule
 
-                known = (_imported_class(each, self.torch.nn.Module) for each in (name, *source.op.bases.data))
-                original = next(filter(None, known), self.torch.nn.Module)
+                original = _imported_class((name, *source.op.bases.data), self.torch.nn.Module) or self.torch.nn.Module
                 bases = (original,) if issubclass(original, ScriptModule) else (ScriptModule, original)
-            entry_points = [each for each in self.manifest["entry_points"].get(name, ()) if not each.startswith("__")]
+            entry_points = [each for each in self.manifest.entry_points.get(name, ()) if not _is_reserved(each)]
             members = {each: _stored_method(each) for each in entry_points}
             self._module_classes[name] = type(source.name, bases, members)
         return self._module_classes[name]
@@ -94,6 +122,8 @@ class Instances:
                     own[name][key] = hook
                     own[HOOKS[name]].update({key: True} if takes_keywords else {})
                     own["_forward_hooks_always_called"].update({key: True} if is_always_called else {})
+            elif source.is_module and _is_reserved(name):
+                raise LoadError(f"the file is damaged: a module cannot have an attribute called {name}")
             else:
                 registry = module.REGISTRIES.get(source.slots[name].kind.data)
                 (own[registry] if registry else own)[name] = value
@@ -113,6 +143,8 @@ class Instances:
                 return self._record(term)
             case DType() if self.torch:
                 return getattr(self.torch, term.name)
+            case Token("device", "cpu") if self.torch:
+                return self.torch.device("cpu")
             case DType() | Builtin() | Token() | Opaque():
                 return StoredConstant(term)
         return term
@@ -138,15 +170,6 @@ class Instances:
                 return self.torch.Size(items) if self.torch else items
         return StoredConstant(Opaque(f"a {term.cls.name} cannot be kept in a saved module"))
 
-    def _convert(self, name: str, array: Any, dtype: str) -> Any:
-        flavor = self.manifest["arrays"].get(name)
-        if not self.torch and (dtype == "bfloat16" or flavor):
-            kind = "a NumPy array among tensors" if flavor else "a bfloat16 tensor"
-            raise LoadError(f"{name} is {kind}, which needs torch to be imported before loading")
-        if flavor or not self.torch:
-            return array[()] if flavor == "numpy_scalar" else array
-        return self.torch.from_numpy(array).view(getattr(self.torch, dtype))
-
     def _tensor(self, term: Input) -> Any:
-        tensor, requires_grad = self._tensors[term.name], self.manifest["parameters"].get(term.name)
+        tensor, requires_grad = self._tensors[term.name], self.manifest.parameters.get(term.name)
         return self.torch.nn.Parameter(tensor, requires_grad) if self.torch and requires_grad is not None else tensor

@@ -6,13 +6,14 @@ import json
 import math
 import sys
 from collections import defaultdict
-from collections.abc import Callable
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
+from tensorscript.archive.container import LARGEST_TEXT, read_array
 from tensorscript.dialects.errors import LoadError
 
+MOST_DIMENSIONS, MOST_ELEMENTS = 64, 1 << 40
 _CODES = {
     **{"bool": "BOOL", "uint8": "U8", "int8": "I8", "int16": "I16", "int32": "I32", "int64": "I64"},
     **{"uint16": "U16", "uint32": "U32", "uint64": "U64"},
@@ -64,47 +65,79 @@ def copies_of(arrays: dict[str, Any]) -> dict[str, Any]:
     """Copies that share memory as the arrays do, which NumPy's own do not."""
     entries, views = _without_sharing(arrays)
     copies = {name: array.copy() for name, array in entries.items()}
-    return copies | {name: _view(name, copies[view[0]], *view[1:]) for name, view in views.items()}
+    return copies | {name: view(name, copies[entry], *place) for name, (entry, *place) in views.items()}
 
 
-def encode(tensors: dict[str, Any]) -> tuple[bytes, Views]:
+def write(stream: IO[bytes], tensors: dict[str, Any]) -> Views:
     entries, views = _without_sharing(tensors)
-    header, parts, size = {}, [], 0
-    for name, tensor in entries.items():
-        parts.append(_bytes_of(tensor))
+    header, size = {}, 0
+    # With the widest elements first, each entry is aligned for a reader that maps the file.
+    for name, tensor in sorted(entries.items(), key=lambda item: -item[1].itemsize):
         code = _CODES[str(getattr(tensor.dtype, "name", tensor.dtype)).removeprefix("torch.")]
-        header[name] = {"dtype": code, "shape": list(tensor.shape), "data_offsets": [size, size + len(parts[-1])]}
-        size += len(parts[-1])
+        header[name] = {"dtype": code, "shape": list(tensor.shape), "data_offsets": [size, size + tensor.nbytes]}
+        size += tensor.nbytes
     text = json.dumps(header).encode()
     text += b" " * (-len(text) % 8)
-    return b"".join([len(text).to_bytes(8, "little"), text, *parts]), views
+    stream.write(len(text).to_bytes(8, "little") + text)
+    for name in header:
+        stream.write(_bytes_of(entries[name]))
+    return views
 
 
 def _expect_counts(name: str, *numbers: object) -> None:
-    if not all(type(number) is int and number >= 0 for number in numbers):
-        raise LoadError(f"the sizes or offsets of {name} are not counts")
+    if not all(type(number) is int and 0 <= number <= MOST_ELEMENTS for number in numbers):
+        raise LoadError(f"the file is damaged: the sizes, strides or offsets of {name} are not counts within the limit")
 
 
-def _view(name: str, flat: Any, offset: int, sizes: list[int], strides: list[int]) -> Any:
+def view(name: str, flat: Any, offset: Any, sizes: Any, strides: Any) -> Any:
+    """A strided view of a vector, once it is known to lie inside it."""
     _expect_counts(name, offset, *sizes, *strides)
+    if len(sizes) > MOST_DIMENSIONS or math.prod(filter(None, sizes)) > MOST_ELEMENTS:
+        raise LoadError(f"{name} has more than the limit of {MOST_DIMENSIONS} dimensions or 2**40 elements")
     last = offset + sum((size - 1) * stride for size, stride in zip(sizes, strides, strict=True))
-    if flat.ndim != 1 or 0 in sizes or last >= len(flat):
-        raise LoadError(f"{name} reaches outside its storage")
+    if flat.ndim != 1 or (0 not in sizes and last >= len(flat)):
+        raise LoadError(f"the file is damaged: {name} reaches outside its storage")
+    if 0 in sizes:
+        return flat[:0].reshape(sizes)
     if not isinstance(flat, np.ndarray):
         return flat.as_strided(sizes, strides, offset)
     return np.ndarray(sizes, flat.dtype, flat, offset * flat.itemsize, [stride * flat.itemsize for stride in strides])
 
 
-def decode(data: bytes, views: Views, convert: Callable[[str, Any, str], Any]) -> dict[str, Any]:
-    """`convert` gets the name of each entry, its array, and the name of its dtype: bfloat16 comes as its bits."""
-    start = 8 + int.from_bytes(data[:8], "little")
-    entries, used = {}, 0
-    for name, entry in sorted(json.loads(data[8:start]).items(), key=lambda item: item[1]["data_offsets"]):
+def element_type(dtype: str) -> np.dtype[Any]:
+    """NumPy has no bfloat16, which is read as its bits."""
+    return np.dtype("int16" if dtype == "bfloat16" else dtype)
+
+
+def as_tensor(name: str, array: Any, dtype: str, flavor: str | None = None) -> Any:
+    """What a loaded module holds for an array of `element_type(dtype)`. `flavor` tells one that was NumPy's."""
+    torch = sys.modules.get("torch")
+    if not torch and (dtype == "bfloat16" or flavor):
+        kind = "a NumPy array among tensors" if flavor else "a bfloat16 tensor"
+        raise LoadError(f"{name} is {kind}, which needs torch to be imported before loading")
+    if dtype == "bool":
+        # Compiled code takes for granted that these bytes are 0 or 1.
+        np.minimum(array.view(np.uint8), 1, out=array.view(np.uint8))
+    if flavor or not torch:
+        return array[()] if flavor == "numpy_scalar" else array
+    return torch.from_numpy(array).view(getattr(torch, dtype))
+
+
+def read(stream: IO[bytes], size: int, views: Views, flavors: dict[str, str]) -> dict[str, Any]:
+    """The tensors in a stream of `size` bytes."""
+    length = int.from_bytes(stream.read(8), "little")
+    if length > min(size - 8, LARGEST_TEXT):
+        raise LoadError("the file is damaged: the header of the weights is larger than they are, or than the limit")
+    header, entries, used = json.loads(stream.read(length)), {}, 0
+    header.pop("__metadata__", None)
+    for name, entry in sorted(header.items(), key=lambda item: item[1]["data_offsets"]):
         dtype, shape, (begin, end) = _NAMES[entry["dtype"]], entry["shape"], entry["data_offsets"]
         _expect_counts(name, begin, end, *shape)
-        element = np.dtype("int16" if dtype == "bfloat16" else dtype)
-        if begin != used or end - begin != math.prod(shape) * element.itemsize or start + end > len(data):
-            raise LoadError(f"{name} does not fit its place among the weights")
-        array = np.frombuffer(data, element, math.prod(shape), start + begin).reshape(shape).copy()
-        entries[name], used = convert(name, array, dtype), end
-    return entries | {name: _view(name, entries[view[0]], *view[1:]) for name, view in views.items()}
+        element, count = element_type(dtype), math.prod(shape[: MOST_DIMENSIONS + 1])
+        if begin != used or end - begin != count * element.itemsize or 8 + length + end > size:
+            raise LoadError(f"the file is damaged: {name} does not fit its place among the weights")
+        array = read_array(stream, count, element).reshape(shape)
+        entries[name], used = as_tensor(name, array, dtype, flavors.get(name)), end
+    if 8 + length + used != size:
+        raise LoadError("the file is damaged: the weights hold more than their header lists")
+    return entries | {name: view(name, entries[entry], *place) for name, (entry, *place) in views.items()}

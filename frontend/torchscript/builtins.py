@@ -1,0 +1,115 @@
+"""What `torch.X` and `ops.prim.X` mean in an archive.
+
+They are the operators of torch's dispatcher, not its Python functions: they also take numbers, strings and
+containers, give lists where Python gives tuples, and know dtypes by number.
+"""
+
+from __future__ import annotations
+
+from tensorscript.dialects import operators
+from tensorscript.dialects.terms import Builtin, Opaque, Term
+
+GLOBALS = {
+    **{name: name for name in ("float", "bool", "str", "len", "range", "list", "sorted", "print")},
+    **{name: name for name in ("getattr", "hasattr", "setattr")},
+    **{"int": "torchscript.int", "fork": "torchscript.fork", "awaitable": "torchscript.fork"},
+}
+"""Names that stand alone."""
+
+BINARY = {
+    **{name: name for name in ("add", "sub", "mul", "floordiv", "eq", "ne", "lt", "le", "gt", "ge")},
+    **{f"__{name}__": name for name in ("and", "or", "xor", "lshift", "rshift", "is")},
+    **{f"__i{name}__": f"i{name}" for name in ("and", "or", "xor", "lshift", "rshift")},
+    **{"remainder": "mod", "add_": "iadd", "mul_": "imul", "__contains__": "contains", "__getitem__": "getitem"},
+}
+"""With two arguments, these are Python's operators."""
+
+_METHODS = (
+    *("append", "extend", "insert", "pop", "popitem", "remove", "reverse", "clear", "copy", "count", "get"),
+    *("setdefault", "update", "keys", "items", "join", "upper", "lower", "capitalize", "title", "swapcase"),
+    *("strip", "lstrip", "rstrip", "rsplit", "splitlines", "partition", "rpartition", "replace", "find", "rfind"),
+    *("rindex", "startswith", "endswith", "center", "ljust", "rjust", "zfill", "expandtabs", "isalnum", "isalpha"),
+    *("isdecimal", "isdigit", "isidentifier", "islower", "isnumeric", "isprintable", "isspace", "istitle", "isupper"),
+)
+_OWN = ("format", "wait", "__range_length", "__derive_index", "__round_to_zero_floordiv", "percentFormat", "to")
+PYTHON = {
+    **{name: f"method.{name}" for name in _METHODS},
+    **{name: f"torchscript.{name.strip('_')}" for name in _OWN},
+    **{name: name for name in ("len", "list", "dict", "sorted", "str", "ord", "chr", "bin", "hex", "oct", "neg")},
+    **{name: f"math.{name}" for name in ("fabs", "degrees", "radians", "factorial", "modf", "gamma")},
+    **{name: "torchscript.int" for name in ("Int", "IntImplicit")},
+    **{name: "float" for name in ("Float", "FloatImplicit")},
+    **{name: "nothing" for name in ("warn", "set_grad_enabled", "retain_grad")},
+    **{name: "identity" for name in ("_unwrap_optional", "prim.unchecked_unwrap_optional")},
+    **{"Bool": "bool", "__not__": "not", "_set_item": "setitem", "Delete": "delitem", "Size": "list"},
+    **{"device": "torch.device", "divmod": "torchscript.divmod", "ScalarImplicit": "torchscript.number"},
+    **{"prim.min": "torchscript.min", "prim.max": "torchscript.max", "prim.abs": "abs", "prim.rangelist": "range"},
+    **{"prim.dtype": "torchscript.dtype", "prim.NumToTensor": "torchscript.size_tensor"},
+    **{"prim.awaitable_wait": "torchscript.wait", "prim.awaitable_nowait": "make_tuple"},
+}
+"""These are the compiler's builtins, whatever their arguments."""
+
+_C_FUNCTIONS = (
+    *("sqrt", "exp", "expm1", "log", "log1p", "log10", "erf", "erfc", "lgamma", "pow", "atan2", "copysign", "fmod"),
+    *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh", "div", "round"),
+)
+COUNTERPARTS = {
+    **{name: f"torchscript.{name}" for name in (*_C_FUNCTIONS, "slice", "sort")},
+    **{name: f"math.{name}" for name in ("floor", "ceil", "isnan", "isinf", "isfinite", "gcd", "ldexp", "frexp")},
+    **{name: f"method.{name}" for name in ("index", "split", "values")},
+    **{"sum": "sum", "any": "any", "all": "all", "select": "getitem"},
+}
+"""Tensor operators, with what they are for other values."""
+
+ATTRIBUTES = {
+    **{f"prim.is_{name}": f"is_{name}" for name in ("cpu", "cuda", "mps", "xpu", "meta")},
+    **{f"prim.is_{name}": f"is_{name}" for name in ("nested", "quantized", "sparse", "mkldnn")},
+    **{f"prim.{name}": name for name in ("device", "type", "index", "data", "grad", "requires_grad")},
+    **{"prim.itemsize": "itemsize", "prim.nbytes": "nbytes", "numpy_T": "T", "mT": "mT", "mH": "mT", "matrix_H": "T"},
+}
+
+CONSTANT_RESULTS: dict[str, Term] = {
+    **dict.fromkeys(["is_grad_enabled", "is_autocast_enabled", "is_autocast_cpu_enabled"], False),
+    **dict.fromkeys(["has_torch_function", "_get_tracing_state", "is_inference"], False),
+    **dict.fromkeys([f"prim.is_{name}" for name in ("sparse_csr", "vulkan", "xla", "ipu", "mtia", "maia")], False),
+    # This keeps the fast path of a frozen TransformerEncoder from making nested tensors.
+    "_nested_tensor_from_mask_left_aligned": False,
+    "is_scripting": True,
+    "prim.layout": 0,
+}
+REPLACED_FUNCTIONS: dict[str, Term] = {"torch.backends.mha.get_fastpath_enabled": False}
+"""Functions of the archive that give here what they give in scripted code."""
+
+GIVE_LISTS = {
+    *("size", "stride", "keys", "values", "items", "prim.rangelist", "where", "nonzero_numpy", "gradient"),
+    *("split", "split_with_sizes", "chunk", "unbind", "tensor_split", "hsplit", "vsplit", "dsplit", "meshgrid"),
+    *("unsafe_split", "unsafe_chunk", "unsafe_split_with_sizes", "split_copy", "unbind_copy", "split_with_sizes_copy"),
+    *("atleast_1d", "atleast_2d", "atleast_3d", "broadcast_tensors", "broadcast_shapes", "_infer_size"),
+}
+
+KEYWORDS = {
+    **{name: (2, "alpha") for name in ("add", "add_", "sub", "sub_", "subtract", "subtract_", "rsub")},
+    **{name: (2, "dtype") for name in ("softmax", "log_softmax", "special_softmax")},
+    "is_contiguous": (1, "memory_format"),
+}
+"""The position of an argument that the operator here takes by keyword."""
+
+NUMBERED = ("dtype", "layout", "memory_format")
+"""Keywords whose values are numbers in an archive."""
+
+SIZE_ARITHMETIC = ("add", "sub", "mul", "div", "floor_divide", "remainder", "neg")
+"""What a trace does with sizes, which it holds in tensors."""
+
+OLD_MEANINGS = {"div": 4, "div_": 4, "full": 5, "linspace": 8, "logspace": 9}
+"""The version of the format from which on an operator means what it means now."""
+
+
+def operator_term(name: str, version: int) -> Term:
+    """The tensor operator for a name of the dispatcher, such as `conv2d` or `torchvision.nms`."""
+    old = [f"schema.old_{name}"] * (version < OLD_MEANINGS.get(name, 0))
+    for candidate in (*old, f"schema.{name}", name.replace(".", "_"), f"tensor.{name}"):
+        if (found := operators.find(candidate)) is not None:
+            return Builtin(f"aten.{found.name}")
+    if "quantize" in name:
+        return Opaque(f"{name} is an operator of a quantized TorchScript archive, which is not supported")
+    return Opaque(f"the operator {name} is not supported")

@@ -1,0 +1,232 @@
+"""Translating the functions of an archive. No name in them is ever looked up in Python."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import math
+import types
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from xdsl.ir import Attribute, Block, Region, SSAValue
+
+from tensorscript.dialects import module, prim
+from tensorscript.dialects.builder import Builder, terms
+from tensorscript.dialects.terms import Builtin, Opaque, Ref, Term, subterms
+from tensorscript.frontend.desugar import desugar
+from tensorscript.frontend.functions import FunctionTranslator, Translation
+from tensorscript.frontend.scopes import Scope, parameters_of
+from tensorscript.frontend.torchscript import builtins as table
+from tensorscript.frontend.torchscript import hints
+from tensorscript.frontend.torchscript.code import ROOT, File, dotted
+from tensorscript.frontend.translator import Arguments, CannotTranslate, Static, Value
+
+if TYPE_CHECKING:
+    from tensorscript.frontend.torchscript.program import ArchiveProgram
+
+_NO_GRAD = f"{ROOT}.torch.autograd.grad_mode.no_grad.__new__"
+_IMPLICIT = {"int": "torchscript.int", "float": "float", "number": "torchscript.number"}
+"""`annotate(int, x)` is also how a tensor is turned into a number."""
+_CONVERTED = {Builtin(name) for name in ("int", "float", "list", "tuple", "torch.device")}
+
+
+class ArchiveTranslator(FunctionTranslator):
+    program: ArchiveProgram
+
+    def global_name(self, node: ast.expr) -> str:
+        """The dotted name that an expression is, unless it starts with a variable."""
+        first = node
+        while isinstance(first, ast.Attribute):
+            first = first.value
+        is_global = isinstance(first, ast.Name) and first.id not in self.scope.locals and first.id not in self.cells
+        return dotted(node) if is_global else ""
+
+    def resolve(self, name: str) -> Value:
+        if name in ("inf", "nan"):
+            return Static(getattr(math, name))
+        if name.startswith("CONSTANTS."):
+            return self.archive_constant(name.partition(".")[2])
+        if name.startswith(f"{ROOT}."):
+            return self.constant(self.program.definition_term(name))
+        if name in table.GLOBALS:
+            return self.constant(Builtin(table.GLOBALS[name]))
+        raise CannotTranslate(f"'{name}' is not supported")
+
+    def archive_constant(self, name: str) -> Value:
+        if isinstance(found := self.program.constant(name), str):
+            return Static(found)
+        holder = self.constant(self.program.variable(self.program.constants, name))
+        return self.builder.value(module.GetAttrOp, [holder], prim.ANY, terms(member=name))
+
+    def _name(self, node: ast.Name) -> Value:
+        return self.resolve(node.id) if self.global_name(node) else self.read(node.id)
+
+    def _attribute(self, node: ast.Attribute) -> Value:
+        return self.resolve(name) if (name := self.global_name(node)) else self.attribute(*self.member(node))
+
+    def member(self, node: ast.Attribute) -> tuple[Value, str]:
+        return self.expression(node.value), node.attr
+
+    def _call(self, node: ast.Call) -> Value:
+        name = self.global_name(node.func)
+        space, _, rest = name.partition(".")
+        match name, node.args:
+            case "annotate", [declared, value] if dotted(declared) in _IMPLICIT:
+                return self.builtin(_IMPLICIT[dotted(declared)], self.expression(value))
+            case "annotate" | "unchecked_cast", [_, value]:
+                return self.expression(value)
+            case "uninitialized", [_]:
+                return Static(None)
+            case "isinstance", [value, declared]:
+                return self.builtin("matches_type", self.expression(value), self.constant(self.outline(declared)))
+            case "getattr", [holder, ast.Constant(str(member))]:
+                return self.attribute(self.expression(holder), member)
+            case "ops.prim.RaiseException", [message, *kind]:
+                return self.builtin("torchscript.raise", self.exception(message, kind))
+        if space in ("torch", "ops") and rest:
+            return self.dispatch(rest.removeprefix("aten."), node)
+        if space == ROOT and rest in table.REPLACED_FUNCTIONS:
+            return Static(table.REPLACED_FUNCTIONS[rest])
+        if space == ROOT and rest.endswith(".__new__"):
+            return self.builtin("torchscript.new", self.resolve(name.removesuffix(".__new__")))
+        if name in table.GLOBALS:
+            return self.call_term(Builtin(table.GLOBALS[name]), self.labelled(node.args, node.keywords))
+        if not name and isinstance(node.func, ast.Attribute):
+            return self.call_method(*self.member(node.func), self.labelled(node.args, node.keywords))
+        return self.call_like(prim.CallOp, [("", self.expression(node.func)), *self.labelled(node.args, node.keywords)])
+
+    def outline(self, declared: ast.expr) -> Term:
+        return hints.outline(declared, self.program.definition_term)
+
+    def exception(self, message: ast.expr, kind: Sequence[ast.expr]) -> Value:
+        """Python's own exception classes stay what they were in the source. Any other becomes a RuntimeError."""
+        text = self.expression(message)
+        named = str(getattr(kind[0], "value", "")) if kind else ""
+        if isinstance(text, Static) and str(text.value).startswith("AssertionError: "):
+            named, text = "builtins.AssertionError", Static(text.value.partition(" ")[2])
+        cls = vars(builtins).get(named.removeprefix("builtins."))
+        if isinstance(cls, type) and issubclass(cls, Exception) and not issubclass(cls, UnicodeError):
+            return self.builtin(cls.__name__, text)
+        prefix = f"{named.rpartition('.')[2]}: " if kind and named != "None" else ""
+        return self.builtin("RuntimeError", self.builtin("make_string", Static(prefix), self.builtin("str", text)))
+
+    # The operators of the dispatcher
+
+    def dispatch(self, name: str, node: ast.Call) -> Value:
+        if name in table.CONSTANT_RESULTS:
+            return Static(table.CONSTANT_RESULTS[name])
+        if name in table.SIZE_ARITHMETIC and self.program.code.has_size_tensors:
+            arguments = [("", self.size_operand(argument)) for argument in node.args]
+        else:
+            arguments = list(self.labelled(node.args))
+        arguments += self.labelled((), node.keywords)
+        result = self.operate(name, arguments)
+        return self.builtin("torchscript.listed", result) if name in table.GIVE_LISTS else result
+
+    def size_operand(self, node: ast.expr) -> Value:
+        """In `size * 2`, a trace keeps the 2 as a tensor among its constants."""
+        name = self.global_name(node)
+        number = self.program.integer_constant(name.partition(".")[2]) if name.startswith("CONSTANTS.") else None
+        return self.expression(node) if number is None else self.builtin("torchscript.size_tensor", Static(number))
+
+    def operate(self, name: str, arguments: Arguments) -> Value:
+        values = [value for _, value in arguments]
+        is_pair = [label for label, _ in arguments] == ["", ""]
+        if name in table.SIZE_ARITHMETIC and self.program.code.has_size_tensors:
+            return self.ordinary(name, arguments, through="torchscript.on_sizes")
+        if name == "__isnot__" and is_pair:
+            return self.comparison(ast.IsNot(), *values)
+        if name in table.ATTRIBUTES and len(values) == 1:
+            return self.attribute(values[0], table.ATTRIBUTES[name])
+        return self.ordinary(name, arguments)
+
+    def ordinary(self, name: str, arguments: Arguments, through: str | None = None) -> Value:
+        callee: Term
+        if name in table.BINARY and [label for label, _ in arguments] == ["", ""]:
+            callee = Builtin(table.BINARY[name])
+        else:
+            arguments = self.respelled(name, arguments)
+            is_python = name in table.PYTHON
+            callee = Builtin(table.PYTHON[name]) if is_python else table.operator_term(name, self.program.version)
+        if name in table.COUNTERPARTS:
+            choices = [("", self.constant(callee)), ("", self.constant(Builtin(table.COUNTERPARTS[name])))]
+            callee, arguments = Builtin("torchscript.either"), [*choices, *arguments]
+        if through and not isinstance(callee, Opaque):
+            callee, arguments = Builtin(through), [("", Static(name)), ("", self.constant(callee)), *arguments]
+        return self.call_term(callee, arguments)
+
+    def respelled(self, name: str, arguments: Arguments) -> Arguments:
+        """The arguments as Python's function of the same name takes them."""
+        found = []
+        for position, (label, value) in enumerate(arguments):
+            if not label and table.KEYWORDS.get(name, (None,))[0] == position:
+                label = table.KEYWORDS[name][1]
+            if label in ("generator", *table.NUMBERED) and isinstance(value, Static) and value.value is None:
+                continue
+            if label in table.NUMBERED or (name == "view" and position == 1):
+                value = self.builtin("torchscript.named", Static(label or "dtype"), value)
+            found.append((label, value))
+        return found
+
+    # A whole function
+
+    def convert_arguments(self, definition: ast.FunctionDef) -> dict[str, SSAValue]:
+        """What Python passes is converted to the declared types, as TorchScript does it."""
+        converted = {}
+        for parameter, given in list(zip(parameters_of(definition), self.builder.block.args))[1:]:
+            wanted = self.outline(parameter.annotation) if parameter.annotation else None
+            if any(part in _CONVERTED or isinstance(part, Ref) for part in subterms(wanted)):
+                converted[parameter.arg] = self.builtin("torchscript.argument", given, self.constant(wanted))
+        return converted
+
+
+def _blank() -> None:
+    pass
+
+
+def _without_no_grad(definition: ast.FunctionDef) -> ast.FunctionDef:
+    """`with` is rewritten, and left out where it only turns gradients off."""
+    idle = {
+        dotted(node.targets[0])
+        for node in ast.walk(definition)
+        if isinstance(node, ast.Assign) and isinstance(node.value, ast.Call) and dotted(node.value.func) == _NO_GRAD
+    }
+    return desugar(definition, lambda context: dotted(context) in idle)  # type: ignore[return-value]
+
+
+def translate(
+    program: ArchiveProgram,
+    file: File,
+    definition: ast.FunctionDef,
+    receiver: Attribute | None = None,
+    *,
+    is_declaration: bool = False,
+    is_entry: bool = False,
+) -> Translation:
+    """The body and the properties of a `module.func` or `module.method`."""
+    given = definition.args
+    if given.vararg or given.kwarg or given.posonlyargs:
+        raise ValueError(f"{definition.name} has parameters of a kind that TorchScript does not have")
+    parameters = parameters_of(definition)
+    declared = [hints.ir_type(parameter.annotation) for parameter in parameters]
+    block = Block(arg_types=[receiver, *declared[1:]] if receiver and declared else declared)
+    if is_declaration:
+        Builder(block).op(prim.UnreachableOp)
+        body = Region(block)
+    else:
+        if any(isinstance(node, ast.With) for node in ast.walk(definition)):
+            definition = _without_no_grad(definition)
+        # The translator asks this function for its name and file, and finds no globals in it.
+        function = types.FunctionType(_blank.__code__.replace(co_filename=file.name, co_name=definition.name), {})
+        translator = ArchiveTranslator(program, function, Scope(definition), block)
+        translator.locate(definition)
+        body = translator.run(definition, converted=translator.convert_arguments(definition) if is_entry else {})
+    optional = given.args[len(given.args) - len(given.defaults) :]
+    defaults = tuple(
+        (parameter.arg, program.default_term(node, f"{definition.name}.{parameter.arg}"))
+        for parameter, node in [*zip(optional, given.defaults), *zip(given.kwonlyargs, given.kw_defaults)]
+        if node is not None
+    )
+    names = [*(p.arg for p in given.args), *["*"] * bool(given.kwonlyargs), *(p.arg for p in given.kwonlyargs)]
+    return body, terms(parameters=tuple(names), defaults=defaults, returns=hints.ir_type(definition.returns))

@@ -1,0 +1,240 @@
+"""Reading what `torch.jit.save` writes. The result is a loaded module like any other."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import dataclass
+from typing import Any
+
+from tensorscript.archive import weights
+from tensorscript.archive.container import Container, read_array
+from tensorscript.archive.instances import Instances, Manifest
+from tensorscript.archive.pickles import Global, unpickle
+from tensorscript.dialects.errors import LoadError
+from tensorscript.dialects.terms import Input, Opaque
+from tensorscript.execution.compiler import without_collection
+from tensorscript.execution.engine import Engine, compiling
+from tensorscript.freezing import mark_frozen
+from tensorscript.frontend.class_types import SOURCE
+from tensorscript.frontend.program import ROOT
+from tensorscript.frontend.snapshot import DEEPEST_NESTING
+from tensorscript.frontend.stored import StoredConstant, StoredProgram
+from tensorscript.frontend.torchscript.classes import ArchiveClass
+from tensorscript.frontend.torchscript.code import Code
+from tensorscript.frontend.torchscript.program import ArchiveProgram, device
+from tensorscript.transforming import spelt_out
+
+NEWEST_VERSION = 10
+MOST_VALUES = 4_000_000
+_STORAGES = {
+    **{"Float": "float32", "Double": "float64", "Half": "float16", "BFloat16": "bfloat16", "Bool": "bool"},
+    **{"Long": "int64", "Int": "int32", "Short": "int16", "Char": "int8", "Byte": "uint8"},
+}
+_TYPE_TAGS = {f"build_{kind}list" for kind in ("int", "double", "bool", "tensor")} | {"restore_type_tag"}
+_QUANTIZED = "the TorchScript archive is quantized, which is not supported: quantize its float original here"
+
+
+@dataclass(frozen=True)
+class _Storage:
+    member: str
+    elements: Any
+
+
+def _class_of(value: Any) -> ArchiveClass | None:
+    found: ArchiveClass | None = vars(type(value)).get(SOURCE)
+    return found
+
+
+class _Reader:
+    """The `Meaning` of the names in the pickles."""
+
+    def __init__(self, container: Container, top: str) -> None:
+        self.container, self.top = container, top
+        paths = [name for name in container.entries if name.startswith(f"{top}code/") and name.endswith(".py")]
+        code = Code({path.removeprefix(top): text for path, text in zip(paths, container.texts(*paths))})
+        self.program = ArchiveProgram(code, self.version())
+        order = container.texts(f"{top}byteorder")[0] if f"{top}byteorder" in container.entries else b"little"
+        self.byte_order: Any = {b"little": "<", b"big": ">"}[order]
+        self.folder = ""
+        self.storages: dict[tuple[str, str], _Storage] = {}
+        self.tensors: dict[object, Any] = {}
+        self.need_grad: set[int] = set()
+        self.states: dict[int, tuple[Any, Any]] = {}
+        """Each object with its state, after those that it holds."""
+        self._measures: dict[int, tuple[int, int]] = {}
+
+    def version(self) -> int:
+        newer = f"{self.top}.data/version"
+        version = int(self.container.texts(newer if newer in self.container.entries else f"{self.top}version")[0])
+        if version > NEWEST_VERSION:
+            raise LoadError(
+                f"the TorchScript archive has version {version}, newer than the {NEWEST_VERSION} known here"
+            )
+        return version
+
+    def pickle(self, name: str) -> Any:
+        self.folder = f"{self.top}{name}/"
+        value = unpickle(self.container.texts(f"{self.top}{name}.pkl")[0], self)
+        self._measures.clear()
+        self.measure(value, 0)
+        return value
+
+    def measure(self, value: Any, depth: int) -> tuple[int, int]:
+        """How many values this is once it is spelt out, and how deep they go. Few opcodes can describe very many."""
+        if id(value) in self.states:
+            state = self.states[id(value)][1]
+            parts = [*state.values()] if type(state) is dict else [state]
+        elif type(value) in (tuple, list, dict):
+            parts = [*value, *value.values()] if type(value) is dict else value
+        elif isinstance(value, Global | _Storage) or (_class_of(value) and not vars(value)):
+            raise LoadError(f"the file is damaged: a pickle holds a {type(value).__name__} that is not whole")
+        else:
+            return 1, 0
+        if id(value) not in self._measures and depth < DEEPEST_NESTING:
+            inner = [self.measure(part, depth + 1) for part in parts]
+            self._measures[id(value)] = 1 + sum(n for n, _ in inner), 1 + max((h for _, h in inner), default=0)
+        count, height = self._measures.get(id(value), (1, 1))
+        if depth + height > DEEPEST_NESTING:
+            raise LoadError(f"the values in the file are nested beyond the limit of {DEEPEST_NESTING} levels")
+        if count > MOST_VALUES:
+            raise LoadError(f"the file holds more than the limit of {MOST_VALUES:,} values")
+        return count, height
+
+    def storage(self, description: Any) -> _Storage:
+        tag, kind, key, _, count = description
+        if tag != "storage" or not isinstance(kind, Global) or not isinstance(key, str):
+            raise LoadError("the file is damaged: a pickle refers to something that is no storage")
+        dtype = _STORAGES.get(kind.name.removesuffix("Storage"))
+        if dtype is None:
+            raise LoadError(_QUANTIZED if kind.name.startswith("Q") else f"tensors in a {kind} are not supported")
+        member, element = self.folder + key, weights.element_type(dtype)
+        if type(count) is not int or count * element.itemsize != self.container.size(member):
+            raise LoadError(f"the file is damaged: the storage {member} does not have the size that is stated for it")
+        if (member, "") not in self.storages:
+            with self.container.open(member) as stream:
+                array = read_array(stream, count, element.newbyteorder(self.byte_order)).astype(element, copy=False)
+            self.storages[member, ""] = _Storage(member, array)
+        if (member, dtype) not in self.storages:
+            raw = self.storages[member, ""].elements.view(element)
+            self.storages[member, dtype] = _Storage(member, weights.as_tensor(member, raw, dtype))
+        return self.storages[member, dtype]
+
+    def tensor(self, storage: _Storage, offset: int, sizes: Any, strides: Any, requires_grad: bool) -> Any:
+        view = weights.view(f"a tensor of {storage.member}", storage.elements, offset, sizes, strides)
+        # An RNN lists its parameters again, and they must stay the same objects.
+        found = self.tensors.setdefault((id(storage), offset, *sizes, *strides), view)
+        self.need_grad.update([id(found)] * (requires_grad is True))
+        return found
+
+    def call(self, function: Global, arguments: Any) -> Any:
+        if function.module.partition(".")[0] == "__torch__":
+            cls = _class_of(object.__new__(self.program.definition(str(function))))
+            assert cls is not None and cls.base == "Enum", f"{function} is no enum"
+            return {vars(member)["value"]: member for member in cls.members.values()}[self.plain(arguments)]
+        match function.module, function.name, arguments:
+            case "torch._utils", "_rebuild_tensor_v2", (_Storage() as storage, offset, sizes, strides, grad, _):
+                return self.tensor(storage, offset, sizes, strides, grad)
+            case "torch.jit._pickle", name, (value, *_) if name in _TYPE_TAGS:
+                return value
+            case "collections", "OrderedDict", ():
+                return {}
+            case "torch", "device", (str(name),):
+                return device(name)
+            case "builtins", "complex", _:
+                return StoredConstant(Opaque("complex numbers are not supported"))
+            case "torch._utils", "_rebuild_qtensor", _:
+                raise LoadError(_QUANTIZED)
+            case "torch._utils", "_rebuild_sparse_tensor", _:
+                raise LoadError("the TorchScript archive holds a sparse tensor, which is not supported")
+        raise LoadError(f"the file asks to call {function}, as TorchScript's archives do not; nothing was called")
+
+    def new(self, cls: Global) -> Any:
+        if cls.module.partition(".")[0] != "__torch__":
+            raise LoadError(f"the file asks to make a {cls}, as TorchScript's archives do not; nothing was made")
+        return object.__new__(self.program.definition(str(cls)))
+
+    def build(self, obj: Any, state: Any) -> None:
+        cls = _class_of(obj)
+        if cls is None or cls.base not in ("", "Module") or id(obj) in self.states:
+            raise LoadError("the file is damaged: a pickle gives a state to something that takes none")
+        self.states[id(obj)] = obj, state
+
+    @staticmethod
+    def plain(value: Any) -> Any:
+        if not isinstance(value, bool | int | float | str):
+            raise LoadError(f"a {type(value).__name__} as a key or as the value of an enum is not supported")
+        return value
+
+    def check_key(self, key: Any) -> None:
+        if not isinstance(key, StoredConstant):
+            self.plain(key)
+
+    def fill_objects(self) -> list[tuple[Any, Any]]:
+        """Give the objects their attributes. Those that have a `__setstate__` come back with their state instead."""
+        pending = []
+        for obj, state in self.states.values():
+            cls = _class_of(obj)
+            assert cls is not None
+            declared = [name for name in cls.fields if not cls.is_constant(name)]
+            if "__setstate__" in cls.methods:
+                _require_bounded(self.program, cls)
+                pending.append((obj, self.program.typed(state, cls.methods["__setstate__"].args.args[1].annotation)))
+                state = dict.fromkeys(declared) | ({"training": False} if "training" in declared else {})
+            if type(state) is not dict or state.keys() != set(declared):
+                raise LoadError(f"the file is damaged: the attributes of a {cls.name} are not those of its class")
+            cls.fill(obj, {name: value for name, value in state.items() if name != "_is_full_backward_hook"})
+        return pending
+
+
+def _require_bounded(program: ArchiveProgram, cls: ArchiveClass) -> None:
+    """`__setstate__` is the only code of a file that runs while it is loaded, so it must be sure to end soon."""
+    for node in ast.walk(cls.methods["__setstate__"]):
+        match node:
+            case ast.For(iter=ast.Call(ast.Name("range"), [ast.Call(ast.Attribute(ast.Name("torch"), "len"))])):
+                pass
+            case ast.For() | ast.While():
+                raise LoadError(f"{cls.name}.__setstate__ has a loop that is not over a container, which is refused")
+
+
+def top_folder(container: Container) -> str:
+    """The folder that all members lie in, if this is a TorchScript archive."""
+    folders = (name.removesuffix("constants.pkl") for name in container.entries if name.endswith("/constants.pkl"))
+    return min(folders, key=len, default="")
+
+
+def read(container: Container, top: str) -> Any:
+    # torch can be told not to compute checksums, and then leaves all of them zero.
+    if not any(entry.CRC for entry in container.entries.values()):
+        for entry in container.entries.values():
+            del entry.CRC
+    reader = _Reader(container, top)
+    program = reader.program
+    program.set_constants(reader.pickle("constants"))
+    root = reader.pickle("data")
+    cls = _class_of(root)
+    if cls is None or not cls.is_module:
+        raise LoadError("the file is damaged: its data.pkl holds no module")
+    pending = reader.fill_objects()
+    with compiling, without_collection():
+        found = program.take_snapshot(spelt_out(is_bare=True), **{ROOT: root, "states": tuple(pending)})
+    snapshot = program.snapshot
+    tensors = {term.name: snapshot.objects[term.name] for term in snapshot.seen.values() if isinstance(term, Input)}
+    classes = [each for obj, _ in reader.states.values() if (each := _class_of(obj)) and each.is_module]
+    registered = {
+        id(tensor) for obj, _ in reader.states.values() for tensor in vars(obj).get("_parameters", {}).values()
+    }
+    manifest = Manifest(
+        root=found[ROOT].symbol,
+        entry_points={each.python_name: [*each.methods] for each in classes},
+        parameters={name: id(each) in reader.need_grad for name, each in tensors.items() if id(each) in registered},
+    )
+    instances = Instances(StoredProgram(program.module), tensors, manifest)
+    loaded = instances.make()
+    for obj, state in instances.value(found["states"]):
+        Engine(obj, arrays_are_tensors=True).entry("__setstate__")(state)
+    if "training" not in cls.fields:
+        # Freezing removes that attribute, and leaves only those that were preserved or are changed by methods.
+        mark_frozen(loaded, [name for name in cls.fields if not cls.is_constant(name)])
+    for file in program.code.files.values():
+        file.show_in_errors(instances.stored)
+    return loaded

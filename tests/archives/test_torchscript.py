@@ -1,0 +1,354 @@
+"""Archives that torch.jit.save wrote. TorchScript itself is the oracle."""
+
+import copy
+import enum
+import io
+import json
+import math
+import pickle
+import warnings
+from typing import Any, Dict, Final, List, NamedTuple, Tuple, Union
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from mutations import members_of, zipped
+from oracle import assert_close, run_script
+from torch import Tensor, nn
+
+import tensorscript as ts
+
+pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::torch.jit.TracerWarning")
+X = torch.linspace(-1, 1, 6).reshape(2, 3)
+
+
+def archived(module, **keywords):
+    stream = io.BytesIO()
+    torch.jit.save(module, stream, **keywords)
+    return stream.getvalue()
+
+
+def both(module):
+    """Ours and TorchScript's, from one archive."""
+    data = module if isinstance(module, bytes) else archived(module)
+    return ts.load(io.BytesIO(data)), torch.jit.load(io.BytesIO(data))
+
+
+@torch.no_grad()
+def agree(module, *calls):
+    ours, theirs = module if isinstance(module, tuple) else both(module)
+    for arguments in calls:
+        assert_close(ours(*copy.deepcopy(arguments)), theirs(*copy.deepcopy(arguments)))
+    return ours
+
+
+class Color(enum.Enum):
+    RED = 1
+    GREEN = 2
+
+
+class Output(NamedTuple):
+    value: Tensor
+    calls: int
+
+
+class Counter:
+    def __init__(self, start: int):
+        self.total = start
+
+    def add(self, step: int) -> int:
+        self.total += step
+        return self.total
+
+    @property
+    def double(self) -> int:
+        return self.total * 2
+
+    def __enter__(self):
+        self.total += 100
+
+    def __exit__(self, kind: Any, value: Any, traceback: Any):
+        self.total -= 99
+
+
+with warnings.catch_warnings(action="ignore"):
+
+    @torch.jit.interface
+    class Stage(nn.Module):
+        def forward(self, input: Tensor) -> Tensor:
+            pass
+
+
+def shift(module, inputs: Tuple[Tensor]) -> Tuple[Tensor]:
+    return (inputs[0] + 1,)
+
+
+def halve(x):
+    return x / 2
+
+
+class Model(nn.Module):
+    stage: Stage
+    last: Output
+    gain: Final[float]
+
+    def __init__(self):
+        super().__init__()
+        torch.jit.script(Counter)
+        self.first, self.second, self.stage = nn.Linear(3, 3), nn.Linear(3, 3, bias=False), nn.Tanh()
+        self.second.weight = self.first.weight
+        self.second.register_forward_pre_hook(shift)
+        self.choices = nn.ModuleList([nn.ReLU(), nn.Sigmoid()])
+        self.register_buffer("total", torch.zeros(2, 3))
+        self.register_buffer("row", self.total[1])
+        self.color, self.counter, self.gain, self.dtype = Color.GREEN, Counter(2), 0.5, torch.float64
+        self.last, self.table, self.calls = Output(torch.ones(3), 0), {"größe": [1.5, 2.5]}, 0
+
+    def forward(self, x, which: int = 0, color: Color = Color.RED):
+        self.calls += 1
+        chosen: Stage = self.choices[which]
+        x = chosen.forward(self.stage(self.second(self.first(x))))
+        self.total += x.sum(0)
+        with self.counter:
+            x = x + self.counter.double / 100 + Counter(1).add(2)
+        with torch.no_grad():
+            x = torch.jit.wait(torch.jit.fork(halve, x)) * self.table["größe"][which]
+        x = x * color.value if color == self.color else x * self.gain
+        self.last = Output((x + self.row).to(self.dtype) + self.last.value.sum(), self.calls)
+        return self.last
+
+    @torch.jit.export
+    def reset(self, calls: int = 0):
+        self.calls = calls
+
+
+def resaved(module):
+    stream = io.BytesIO()
+    ts.save(module, stream)
+    return ts.load(io.BytesIO(stream.getvalue()))
+
+
+@pytest.mark.parametrize(
+    "again",
+    [lambda m: m, resaved, lambda m: pickle.loads(pickle.dumps(ts.freeze(m)))],
+    ids=["as it is", "saved", "frozen and pickled"],
+)
+def test_classes_methods_attributes_and_state(again):
+    ours, theirs = both(torch.jit.script(Model().eval()))
+    ours = agree((again(ours), theirs), (X,), (X, 1, Color.GREEN))
+    assert (ours.calls, ours.last.calls, ours.counter.total, ours.gain) == (2, 2, theirs.counter.total, 0.5)
+    assert ours.color is Color.GREEN and ours.first.weight is ours.second.weight and isinstance(ours.first, nn.Linear)
+    assert_close(dict(ours.state_dict()), dict(theirs.state_dict()))
+    agree((ours.second, theirs.second), (X,))
+    ours.reset(7)
+    assert ours.calls == 7 and "Linear" in repr(ours)
+    with pytest.raises(ts.CompileError, match="Stage"):
+        ours.stage = nn.Bilinear(1, 1, 1)
+
+
+def test_it_runs_without_torch_and_gives_its_extra_files(tmp_path):
+    theirs = torch.jit.script(Model())
+    theirs.save(tmp_path / "model.pt", _extra_files={"labels": "cat"})
+    source = """
+        import json, numpy as np, tensorscript as ts
+        extra = {"labels": ""}
+        model = ts.load(sys.argv[1], _extra_files=extra)
+        result = model(np.linspace(-1, 1, 6, dtype=np.float32).reshape(2, 3))
+        print(json.dumps([result.value.tolist(), extra["labels"].decode(), list(model.state_dict())]))
+    """
+    value, labels, names = json.loads(run_script(tmp_path, source, tmp_path / "model.pt", hide_torch=True))
+    assert_close(np.array(value), theirs(X).value.detach().numpy())
+    assert (labels, names) == ("cat", list(theirs.state_dict()))
+
+
+@torch.no_grad()
+def test_it_is_a_child_of_a_new_module_in_either_mode():
+    ours, theirs = both(torch.jit.script(nn.Sequential(nn.Linear(3, 3), nn.BatchNorm1d(3))))
+    outer = ts.script(nn.Sequential(ours, nn.ReLU()))
+    for mode in (True, False):
+        assert_close(outer.train(mode)(X), theirs.train(mode)(X).relu())
+
+
+def numbers(a: int, b: int, c: float):
+    return a**b, round(c), min(a, c), a // b, a % b, c / (b - b), math.sqrt(c), math.floor(c), divmod(a, c), a << 1
+
+
+def containers(x, items: List[int], table: Dict[str, float]):
+    shape = x.size()
+    shape[0] += len(items)
+    items.sort(reverse=True)
+    items += [3]
+    del items[0]
+    table["{new}"] = float(items[::2][-1])
+    words = [f"{key}={int(value)}".upper() for key, value in table.items()]
+    values: List[float] = x[0].tolist()
+    return shape + items, "-".join(words).split("="), sum(values), x.split(1) + [x], 3 in items, items.index(3)
+
+
+def control_flow(x, limit: int):
+    for i in range(10, 0, -3):
+        if i == 7:
+            continue
+        if float(x.sum()) > limit:
+            return x, i
+        x = x + 1
+    while limit > 100:
+        limit = limit // 2
+    return -x, limit
+
+
+def unions(value: Union[int, str, List[int], None], scale: float, sizes: List[int]):
+    if isinstance(value, int):
+        return torch.full(sizes + [1], value) * scale
+    if torch.jit.isinstance(value, List[int]):
+        return torch.tensor(value)
+    return torch.zeros(sizes)
+
+
+def dtypes(x, dtype: torch.dtype):
+    y = x.to(dtype)[None, None].contiguous(memory_format=torch.channels_last)
+    z = torch.zeros(2, dtype=y.dtype, device=x.device) if y.dtype == torch.float64 else x.long()
+    x[x > 0] = 2
+    return y, z, x.dtype, x.softmax(1, torch.float64), x.to("cpu", torch.int32, copy=True), torch.sub(x, 1, alpha=3)
+
+
+PROGRAMS = {
+    numbers: [(7, 2, 2.5), (-7, 3, -0.5)],
+    containers: [(X, [1, 5, 2], {"a": 1.0})],
+    control_flow: [(X, 5), (X, 500)],
+    unions: [(3, 2, (2, 2)), ([1, 2], 1.0, []), ("a", 1.0, [1]), (None, 1.0, [1])],
+    dtypes: [(X, torch.float64), (X, torch.int16)],
+}
+
+
+@pytest.mark.parametrize("program", PROGRAMS, ids=lambda program: program.__name__)
+def test_the_builtins_are_torchscripts(program):
+    agree(torch.jit.script(program), *PROGRAMS[program])
+
+
+class Reshapes(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv, self.offset = nn.Conv1d(2, 4, 3, padding=1), torch.arange(4.0)
+
+    def forward(self, x):
+        batch, _, length = x.shape
+        y = self.conv(x).reshape(batch * 2, 2 * (length // 2), 2)
+        return y.reshape(-1, 4) / length + self.offset, F.interpolate(x, size=length * 2 - 1)
+
+
+def test_a_trace_keeps_its_sizes_open_and_known():
+    calls = [(torch.randn(1, 2, 4),), (torch.randn(3, 2, 6),)]
+    ours = agree(torch.jit.trace(Reshapes(), *calls[0]), *calls)
+    assert "?" not in "".join(line for line in str(ts.lower(ours, *calls[0], stage="aten")).split("!aten.tensor<")[1:])
+
+
+class Sequences(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.words, self.rnn = nn.EmbeddingBag(9, 8), nn.GRU(8, 4, batch_first=True, bidirectional=True)
+        layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True, norm_first=True, activation="gelu")
+        self.encoder = nn.TransformerEncoder(layer, 1, enable_nested_tensor=False)
+        self.attention = nn.MultiheadAttention(8, 2, batch_first=True)
+
+    def forward(self, words, padding):
+        x = self.rnn(self.words(words).view(2, -1, 8))[0]
+        x = self.encoder(x, src_key_padding_mask=padding)
+        return self.attention(x, x, x, key_padding_mask=padding)
+
+
+@pytest.mark.parametrize("how", ["script", "trace", "freeze"])
+@torch.no_grad()
+def test_recurrence_and_attention(how):
+    model, arguments = Sequences().eval(), (torch.randint(9, (6, 2)), torch.tensor([[0, 0, 1], [0, 0, 0]]).bool())
+    theirs = torch.jit.trace(model, arguments) if how == "trace" else torch.jit.script(model)
+    agree(torch.jit.freeze(theirs) if how == "freeze" else theirs, arguments)
+
+
+class Accumulates(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear, self.steps = nn.Linear(3, 3), 0
+        self.register_buffer("scale", torch.ones(3))
+
+    def forward(self, x):
+        self.steps += 1
+        return self.linear(x) * self.scale + self.steps
+
+
+def test_a_frozen_archive_is_frozen_but_for_its_state():
+    ours, theirs = both(torch.jit.freeze(torch.jit.script(Accumulates().eval()), ["scale"]))
+    agree((ours, theirs), (X,), (X,))
+    ours.scale.mul_(2), theirs.scale.mul_(2)
+    agree((resaved(ours), copy.deepcopy(theirs)), (X,))
+    agree((ours, theirs), (X,))
+    assert '"CONSTANTS.c0", true' in str(ts.lower(resaved(ours), X, stage="aten"))
+
+
+class Restores(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.parts, self.scale = [torch.ones(3), X[0]], torch.ones(3)
+
+    @torch.jit.export
+    def __getstate__(self):
+        return self.parts, self.training
+
+    @torch.jit.export
+    def __setstate__(self, state: Tuple[List[Tensor], bool]):
+        self.parts, self.training = state
+        self.scale = torch.zeros(3)
+        for part in self.parts:
+            self.scale = self.scale + part
+
+    def forward(self, x):
+        return x * self.scale
+
+
+def test_setstate_runs_compiled_unless_it_may_not_end():
+    data = archived(torch.jit.script(nn.Sequential(Restores())))
+    agree(data, (X,))
+    endless = {
+        name: text.replace(b"range(torch.len(parts))", b"range(99999999999)") for name, text in members_of(data).items()
+    }
+    with pytest.raises(ts.LoadError, match="__setstate__ has a loop"):
+        ts.load(io.BytesIO(zipped(endless)))
+
+
+def old_operators(x):
+    return x / 2, torch.full([2], 3), torch.linspace(0, 1, 77)
+
+
+def test_an_old_version_keeps_the_old_meanings():
+    members = members_of(archived(torch.jit.script(old_operators)))
+    members = {
+        name: b"3\n" if name.endswith("/version") else data.replace(b", 77", b"") for name, data in members.items()
+    }
+    ours = agree(zipped(members), (torch.tensor([-3, 5]),))
+    assert ours(torch.tensor([-3, 5]))[0].tolist() == [-1, 2]
+
+
+def refuses(x, limit: int):
+    assert limit > 0, "the limit must be positive"
+    if limit > 5:
+        raise ValueError(f"{limit} is too große")
+    return torch.fft.fft(x) if limit == 5 else x
+
+
+def test_errors_keep_their_class_and_quote_the_archive():
+    ours, _ = both(torch.jit.script(refuses))
+    for limit, kind, message in [
+        (0, AssertionError, "must be positive"),
+        (6, ValueError, "6 is too große"),
+        (5, ts.CompileError, r"fft_fft is not supported\n.*\n.*code/__torch__.*\n.*torch\.fft_fft\(x\)"),
+    ]:
+        with pytest.raises(kind, match=message):
+            ours(X, limit)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_quantized_archive_is_refused_by_name():
+    model = torch.ao.quantization.quantize_dynamic(nn.Sequential(nn.Linear(3, 3)))
+    with pytest.raises(ts.LoadError, match="quantized"):
+        ts.load(io.BytesIO(archived(torch.jit.script(model))))
