@@ -43,6 +43,8 @@ from tensorscript.dialects.terms import (
 
 OpT = TypeVar("OpT", bound=Operation)
 TENSOR_SLOTS = {"parameter": "_parameters", "buffer": "_buffers"}
+CACHED = ".cached"
+"""Ends the name of the method that computes an attribute when it is first read."""
 REGISTRIES = {**TENSOR_SLOTS, "submodule": "_modules"}
 """The dict in which `nn.Module` keeps each kind of slot."""
 SLOT_KINDS = ("attribute", "constant", *REGISTRIES)

@@ -16,7 +16,7 @@ from weakref import WeakKeyDictionary
 from xdsl.ir import Attribute
 
 from tensorscript.dialects import module, prim
-from tensorscript.frontend import library, markers
+from tensorscript.frontend import containers, library, markers, standins
 
 if TYPE_CHECKING:
     from tensorscript.frontend.program import ClassBuilder
@@ -121,13 +121,15 @@ def _given_source(obj: object) -> ClassSource | None:
 
 def is_instance(obj: object) -> bool:
     """Whether compiled code sees an object as an instance of a class of the program."""
-    if _given_source(obj) or isinstance(obj, enum.Enum | types.SimpleNamespace):
+    if _given_source(obj) or isinstance(obj, enum.Enum):
         return not isinstance(obj, type | tuple)
-    is_builtin = isinstance(
-        obj, type | int | float | str | tuple | types.FunctionType | CodeValue
-    ) or library.is_tensor(obj)
-    is_container = isinstance(obj, list | dict | set) and not isinstance(obj, library.torch_type("nn.Module"))
-    return not is_builtin and not is_container and library.is_compiled_source(type(obj).__module__)
+    is_builtin = isinstance(obj, type | int | float | str | tuple | set | types.FunctionType | CodeValue)
+    is_plain = type(obj) in (*containers.LIST_TYPES, *containers.DICT_TYPES)
+    return not (is_builtin or is_plain or library.is_tensor(obj)) and is_compiled_class(type(obj))
+
+
+def is_compiled_class(cls: type) -> bool:
+    return library.is_compiled_source(cls.__module__) or library.qualified_name(cls) in standins.CLASSES
 
 
 def slot_values(obj: Any) -> Iterator[tuple[str, str, Any]]:
@@ -135,6 +137,8 @@ def slot_values(obj: Any) -> Iterator[tuple[str, str, Any]]:
     own = getattr(obj, "__dict__", {})
     if isinstance(obj, enum.Enum):
         yield from (("name", "constant", obj.name), ("value", "constant", obj.value))
+    if containers.has_contents(obj):
+        yield from ((name, "attribute", value) for name, value in containers.builtin_fields(obj).items())
     is_module = "_modules" in own and "_parameters" in own
     for kind, registry in module.REGISTRIES.items() if is_module else ():
         yield from ((name, kind, value) for name, value in own[registry].items())
@@ -178,7 +182,7 @@ def _plain_type(value: Any) -> Attribute:
         return prim.TENSOR
     if type(value) is tuple:
         return prim.TupleType.of(*map(_plain_type, value))
-    return prim.ListType.of(prim.ANY) if type(value) is list else prim.ANY
+    return prim.ListType.of(prim.ANY) if type(value) in containers.LIST_TYPES else prim.ANY
 
 
 def _code_in(value: Any) -> Hashable:

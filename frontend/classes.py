@@ -14,9 +14,9 @@ from weakref import WeakKeyDictionary
 
 from xdsl.ir import Attribute
 
-from tensorscript.dialects import prim
-from tensorscript.frontend import library, markers, standins
-from tensorscript.frontend.class_types import ClassType, annotations_of, assigned_attributes
+from tensorscript.dialects import module, prim
+from tensorscript.frontend import library, markers, standins, standins_classes
+from tensorscript.frontend.class_types import ClassType, annotations_of, assigned_attributes, is_compiled_class
 from tensorscript.frontend.trees import Given, template
 
 if TYPE_CHECKING:
@@ -31,6 +31,7 @@ IMPLICIT_METHODS = [
     for name in (*_OPERATORS, *prim.COMPARISONS, *prim.UNARY_OPERATORS, *_CONTAINER_METHODS, *_CONVERSIONS, *_COPIES)
 ]
 """Methods that Python calls without their names standing in the source."""
+CONSTRUCTORS = ("__new__", "__init__")
 _annotations: WeakKeyDictionary[type, dict[str, Any]] = WeakKeyDictionary()
 _MISSING = object()
 
@@ -112,46 +113,64 @@ class PythonClass:
         hidden = ("__repr__", "__str__", "__getattr__", "__setattr__", "__hash__") if self.is_module else ()
         for name in (*self.entry_points(), *(n for n in IMPLICIT_METHODS if n in defined and n not in hidden)):
             builder.need(name)
-        maker = self.find("_missing_" if issubclass(self.cls, enum.Enum) else "__new__")[1]
-        code = getattr(getattr(maker, "__func__", None), "__code__", None)
-        if issubclass(self.cls, enum.Flag) or (code is not None and code.co_filename != "<string>"):
-            builder.add_attribute("_makes_own_instances", True)
+        if {"keys", "__getitem__"} <= defined:
+            builder.need("keys")
         if issubclass(self.cls, enum.Enum):
+            if issubclass(self.cls, enum.Flag) or self.find("_missing_")[0]:
+                builder.add_attribute("_makes_own_members", True)
             builder.add_attribute("_member_order", tuple(member.name for member in self.cls))
             for name, member in self.cls.__members__.items():
                 builder.add_attribute(name, member)
         elif issubclass(self.cls, tuple) and hasattr(self.cls, "_fields"):
             builder.add_attribute("_fields", self.cls._fields)
             builder.add_attribute("_field_default_pairs", tuple(getattr(self.cls, "_field_defaults", {}).items()))
-        elif builder.is_constructible and not self.is_module:
-            builder.need("__init__")
+        for name in CONSTRUCTORS if builder.is_constructible and not self.is_module else ():
+            builder.need(name)
 
     def find(self, name: str, after: type | None = None) -> tuple[type | None, Any]:
         """The class that provides a member, and the member."""
         order = self.cls.__mro__
         for owner in order[order.index(after) + 1 :] if after else order:
             standin = standins.CLASSES.get(library.qualified_name(owner))
-            if standin is not None:
-                if (member := getattr(standin, name, _MISSING)) is not _MISSING and not hasattr(object, name):
-                    return owner, member
-            elif name in vars(owner) and library.is_compiled_source(owner.__module__):
-                return owner, vars(owner)[name]
+            is_compiled = library.is_compiled_source(owner.__module__)
+            for holder in standin.__mro__[:-1] if standin else [owner] if is_compiled else []:
+                if name in vars(holder):
+                    return owner, _standing_in(vars(holder)[name])
         return None, None
+
+    def _inherited(self, name: str, is_super: bool) -> Any:
+        """What stands for a method that the class gets from a builtin base, if anything can."""
+        is_exception = issubclass(self.cls, BaseException)
+        if is_super:
+            initialiser = _set_arguments if is_exception else _do_nothing
+            methods = {"__new__": _allocate, "__init__": initialiser, "__post_init__": _do_nothing}
+            return {**methods, "__setattr__": _set_field}.get(name)
+        foreign = [base for base in self.cls.__mro__[:-1] if not is_compiled_class(base) and name in vars(base)]
+        if name != "__init__" or self.is_module or (foreign and not is_exception):
+            return None
+        return _do_nothing if is_exception or self.find("__new__")[0] else _take_no_arguments
 
     def add_member(self, builder: ClassBuilder, name: str) -> None:
         after, short = builder.program.super_members.get(name, (None, name))
         if after is not None and after not in self.cls.__mro__:
             return
+        is_ready_made = issubclass(self.cls, enum.Enum) or (self.is_module and not builder.is_constructible)
+        if name in CONSTRUCTORS and is_ready_made:
+            return
+        if name == standins_classes.FIELDS and dataclasses.is_dataclass(self.cls):
+            fields = (standins_classes.Field(field.name, field.init) for field in dataclasses.fields(self.cls))
+            builder.add_attribute(name, tuple(fields))
         owner, member = self.find(short, after)
-        if owner is None:
-            if after is not None and short in ("__init__", "__setattr__", "__post_init__"):
-                builder.add_method(name, "method", _base_method(self.cls, short))
+        if owner is None or (short == "__new__" and "_fields" in vars(owner)):
+            if (inherited := self._inherited(short, after is not None)) is not None:
+                builder.add_method(name, "staticmethod" if short == "__new__" else "method", inherited)
             elif self.is_module and after is not None and short == "__call__":
                 builder.add_method(name, "method", standins.call_module)
             elif self.is_module:
                 add_call(builder, name)
             return
-        is_users = not owner.__module__.startswith(("torch.", "tensorscript."))
+        is_library = owner.__module__.startswith(("torch.", "tensorscript."))
+        is_users = not is_library and library.is_compiled_source(owner.__module__)
         if is_users and isinstance(member, types.FunctionType | staticmethod | property):
             builder.program.assume(owner if after else self.cls, short)
         if _is_from_namedtuple(member):
@@ -162,10 +181,12 @@ class PythonClass:
             builder.add_method(name, type(member).__name__, member.__func__)
         elif isinstance(member, property) and library.qualified_name(member.fget) == standins.PARAMETRIZED:
             builder.add_method(name, "property", standins.parametrized(short))
-        elif isinstance(member, property | functools.cached_property):
-            builder.add_method(name, "property", member.fget if isinstance(member, property) else member.func)
-            if getattr(member, "fset", None) is not None:
-                builder.add_method(name, "setter", member.fset)  # type: ignore[union-attr]
+        elif isinstance(member, functools.cached_property):
+            builder.add_method(name + module.CACHED, "method", member.func)
+        elif isinstance(member, property):
+            builder.add_method(name, "property", member.fget)
+            if member.fset is not None:
+                builder.add_method(name, "setter", member.fset)
         elif isinstance(member, types.FunctionType):
             generated = _dataclass_method(owner, member, short)
             if generated is not _MISSING:
@@ -198,9 +219,19 @@ def _set_field(self: Any, name: str, value: Any) -> None:
     object.__setattr__(self, name, value)
 
 
-def _base_method(cls: type, name: str) -> Any:
-    """What `super().name` reaches in a builtin base class."""
-    return _set_field if name == "__setattr__" else _set_arguments if issubclass(cls, BaseException) else _do_nothing
+def _take_no_arguments(self: Any) -> None:
+    pass
+
+
+def _allocate(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return object.__new__(cls, *args, **kwargs)
+
+
+def _standing_in(member: Any) -> Any:
+    """A class may borrow a method of a builtin one, as in `__getattr__ = dict.__getitem__`."""
+    if not isinstance(member, types.MethodDescriptorType | types.WrapperDescriptorType):
+        return member
+    return PythonClass(member.__objclass__).find(member.__name__)[1] or member
 
 
 def _dataclass_method(cls: type, function: types.FunctionType, name: str) -> Any:

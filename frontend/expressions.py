@@ -16,7 +16,7 @@ from tensorscript.dialects import module, prim
 from tensorscript.dialects.terms import Builtin
 from tensorscript.frontend import library, markers
 from tensorscript.frontend.class_types import SCALAR_TYPES
-from tensorscript.frontend.classes import super_member
+from tensorscript.frontend.classes import CONSTRUCTORS, super_member
 from tensorscript.frontend.desugar import Comprehension
 from tensorscript.frontend.scopes import own_nodes
 from tensorscript.frontend.source import Definition
@@ -43,6 +43,7 @@ _EARLY_EXITS = {
 }
 
 
+_TYPE = Builtin("type")
 _TYPE_TESTS = ("torch.jit.isinstance", library.qualified_name(markers.matches_type))
 
 
@@ -99,7 +100,10 @@ class ExpressionTranslator(Translator):
         return value
 
     def _attribute(self, node: ast.Attribute) -> Value:
-        return self.attribute(*self.member(node))
+        holder, name = self.member(node)
+        if name == "__dict__":
+            return self.call_term(self.term_of(vars), [("", holder)])
+        return self.attribute(holder, name)
 
     def member(self, node: ast.Attribute) -> tuple[Value, str]:
         """The object and the name of the member, seeing through `super()`."""
@@ -122,6 +126,8 @@ class ExpressionTranslator(Translator):
         if isinstance(container, Static) and isinstance(key, Static):
             if is_typing(container.value) or container.value in (list, dict, tuple, set):
                 return Static(container.value[key.value])
+            if isinstance(container.value, type) and typing.Generic in container.value.__mro__:
+                return container
         return self.builtin("getitem", container, key)
 
     def _slice(self, node: ast.Slice) -> Value:
@@ -276,7 +282,9 @@ class ExpressionTranslator(Translator):
     def _call(self, node: ast.Call) -> Value:
         if isinstance(node.func, ast.Attribute):
             owner, name = self.member(node.func)
-            if not isinstance(owner, Static) or is_literal(owner) or isinstance(owner.value, tuple):
+            if name != "__class__" and (
+                not isinstance(owner, Static) or is_literal(owner) or isinstance(owner.value, tuple)
+            ):
                 cls = self.class_of(owner)
                 if cls is None or name not in cls.slots:
                     return self.call_method(owner, name, self.labelled(node.args, node.keywords))
@@ -288,7 +296,16 @@ class ExpressionTranslator(Translator):
         arguments = self.labelled(node.args, node.keywords)
         if isinstance(callee.type, module.SymbolType):
             return self.call_method(callee, "__call__", arguments)
+        for name in CONSTRUCTORS if self.is_class(callee) else ():
+            self.program.need_everywhere(name)
         return self.call_like(prim.CallOp, [("", callee), *arguments])
+
+    def is_class(self, value: SSAValue) -> bool:
+        """Whether a value is `type(x)`, `x.__class__` or the `cls` of a class method."""
+        maker = value.owner
+        if isinstance(maker, prim.CallOp):
+            return isinstance(callee := maker.operands[0].owner, prim.ConstantOp) and callee.term("value") == _TYPE
+        return maker.member.data == "__class__" if isinstance(maker, module.GetAttrOp) else self.receiver == "cls"
 
     def call_static(self, function: Any, node: ast.Call) -> Value:
         if library.has_constant_result(function):

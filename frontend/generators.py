@@ -13,11 +13,12 @@ from typing import Any
 
 from tensorscript.dialects.terms import UNDEFINED, Builtin
 from tensorscript.frontend.scopes import assigned_in, own_nodes, parameters_of
+from tensorscript.frontend.standins_classes import GeneratorContext
 from tensorscript.frontend.trees import Given, Namer, Refused, located, template
 
 _GENERATOR = """
 state = 0
-def step():
+def step(thrown=None):
     declarations
     at = state
     state = -1
@@ -33,6 +34,7 @@ if not at:
     return item
 at = 0
 """
+_THROW = "if thrown is not None: raise thrown"
 _FOR = """
 if not at:
     iterator = iterate(source)
@@ -50,9 +52,9 @@ def _yields(*nodes: ast.AST) -> bool:
 
 
 class _Resumable:
-    def __init__(self, fresh: Namer) -> None:
-        self.fresh, self.count = fresh, 0
-        self.names = {name: fresh(name) for name in ("state", "at", "item", "step")}
+    def __init__(self, fresh: Namer, is_context: bool) -> None:
+        self.fresh, self.is_context, self.count = fresh, is_context, 0
+        self.names = {name: fresh(name) for name in ("state", "at", "item", "step", "thrown")}
 
     def fill(self, text: str, like: ast.AST, **holes: Any) -> list[ast.stmt]:
         return template(text, like, **self.names, **holes)
@@ -77,7 +79,9 @@ class _Resumable:
         match node:
             case ast.Expr(ast.Yield(value)):
                 self.count += 1
-                return self.fill(_YIELD, node, value=value or Given(None), number=Given(self.count))
+                return self.fill(
+                    _YIELD + _THROW * self.is_context, node, value=value or Given(None), number=Given(self.count)
+                )
             case ast.Expr(ast.YieldFrom(source)):
                 return self.statement(template("for x in source: yield x", node, source=source, x=self.fresh("x"))[0])
             case ast.If() | ast.While():
@@ -86,11 +90,15 @@ class _Resumable:
                 node.orelse = self.block(node.orelse)
             case ast.For():
                 return self.for_loop(node)
-            case ast.Try() if node.finalbody or _yields(*node.handlers, *node.orelse):
+            case ast.Try() if _yields(*node.handlers, *node.orelse, *node.finalbody) or (
+                node.finalbody and not self.is_context
+            ):
+                # Python runs the `finally` of a generator that is dropped half way. A context manager never is.
                 reason = "a compiled generator cannot yield inside `with`, `try` with `finally`, `except` or its `else`"
                 return [located(ast.Expr(Refused(reason)), node)]
             case ast.Try():
                 node.body = self.block(node.body)
+                node.finalbody = node.finalbody and self.fill("if state < 0: cleanup", node, cleanup=node.finalbody)
         return [node]
 
     def for_loop(self, node: ast.For) -> list[ast.stmt]:
@@ -109,12 +117,15 @@ def from_function(function: ast.FunctionDef, fresh: Namer) -> ast.FunctionDef:
     """The function, rewritten in place if it is a generator."""
     if not _yields(*function.body):
         return function
+    others = [node for node in function.decorator_list if ast.unparse(node).split(".")[-1] != "contextmanager"]
+    is_context, function.decorator_list = others != function.decorator_list, others
+    last, make = (NotImplemented, GeneratorContext) if is_context else (UNDEFINED, Builtin("make_generator"))
     nodes = list(own_nodes(function.body))
     for node in nodes:
         if isinstance(node, ast.Return):
-            pair = ast.Tuple([node.value or Given(None), Given(UNDEFINED)], ast.Load())
+            pair = ast.Tuple([node.value or Given(None), Given(last)], ast.Load())
             node.value = located(ast.Subscript(pair, ast.Constant(1), ast.Load()), node)
-    rewriter = _Resumable(fresh)
+    rewriter = _Resumable(fresh, is_context)
     body, names = rewriter.block(function.body), rewriter.names
     declared = {name for node in nodes if isinstance(node, ast.Global | ast.Nonlocal) for name in node.names}
     variables = sorted((assigned_in(body) | {names["state"]}) - declared - {names["at"], names["item"]})
@@ -125,11 +136,11 @@ def from_function(function: ast.FunctionDef, fresh: Namer) -> ast.FunctionDef:
         if name not in parameters
         for statement in template("name = nothing", function, name=name, nothing=Given(UNDEFINED))
     ]
-    given = {"nothing": Given(UNDEFINED), "make_generator": Given(Builtin("make_generator"))}
+    given = {"nothing": Given(last), "make_generator": Given(make)}
     declarations = [located(ast.Nonlocal(variables), function)]
     start, step, end = rewriter.fill(_GENERATOR, function, body=body, declarations=declarations, **given)
     assert isinstance(step, ast.FunctionDef)
-    step.name = names["step"]
+    step.name, step.args.args[0].arg = names["step"], names["thrown"]
     function.body += [start, step, end]
     return function
 

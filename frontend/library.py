@@ -9,6 +9,7 @@ from __future__ import annotations
 import builtins
 import sys
 import types
+import typing
 from typing import Any
 
 import numpy as np
@@ -28,8 +29,6 @@ _RENAMED = {
     "functools.partial": "functools.partial",
     "_functools.reduce": "functools.reduce",
     "collections.OrderedDict": "dict",
-    "collections.defaultdict": "collections.defaultdict",
-    "collections.Counter": "collections.Counter",
     "_warnings.warn": "nothing",
     "torch.Tensor": "torch.Tensor",
     "torch.autograd.variable.Variable": "torch.Tensor",
@@ -148,6 +147,8 @@ def _constant(obj: Any) -> Term | None:
 
 def builtin_term(obj: Any) -> Term | None:
     """The term for an object that the compiler implements, or that it is known not to."""
+    if obj is object.__new__ or typing.is_typeddict(obj):
+        return Builtin("dict" if isinstance(obj, type) else "object.__new__")
     name = qualified_name(obj)
     if name not in _RENAMED and (constant := _constant(obj)) is not None:
         return constant

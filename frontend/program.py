@@ -17,7 +17,15 @@ from tensorscript.dialects import module, prim
 from tensorscript.dialects.builder import create, erase, terms
 from tensorscript.dialects.terms import Builtin, Container, Input, Record, Ref, Term, Token, subterms
 from tensorscript.frontend import library, markers, standins
-from tensorscript.frontend.class_types import HOOKS, SOURCE, ClassType, Slot, annotations_of, assigned_attributes
+from tensorscript.frontend.class_types import (
+    HOOKS,
+    SOURCE,
+    ClassType,
+    Slot,
+    annotations_of,
+    assigned_attributes,
+    is_compiled_class,
+)
 from tensorscript.frontend.classes import PythonClass
 from tensorscript.frontend.snapshot import ClassNamespace, Describe, Namespace, Snapshot
 from tensorscript.frontend.stored import Importer, StoredClass, StoredCode, StoredConstant, StoredProgram
@@ -37,6 +45,9 @@ def unwrap(function: Any) -> Any:
         )
         file = function.__code__.co_filename if isinstance(function, types.FunctionType) else ""
         if inner is None and file.endswith("torch/utils/_contextlib.py"):
+            inner = function.__wrapped__
+        elif inner is None and file and function.__code__.co_qualname == "contextmanager.<locals>.helper":
+            # `generators` sees the decorator in the source.
             inner = function.__wrapped__
         if inner is None:
             is_named = isinstance(function, type | types.FunctionType | types.BuiltinFunctionType | types.MethodType)
@@ -254,10 +265,12 @@ class Program:
         if isinstance(obj, types.MethodType) and isinstance(obj.__self__, type):
             self.need_everywhere(obj.__name__)
             return Record(Builtin("method"), (self.code_term(obj.__self__), obj.__name__))
-        is_code = isinstance(obj, type | types.FunctionType)
-        if not is_code or not (library.is_compiled_source(obj.__module__) or library.has_constant_result(obj)):
-            return library.refusal(obj)
-        return self.class_ref(obj) if isinstance(obj, type) else self._function_ref(obj)
+        if isinstance(obj, type) and is_compiled_class(obj):
+            return self.class_ref(obj)
+        is_function = isinstance(obj, types.FunctionType)
+        if is_function and (library.is_compiled_source(obj.__module__) or library.has_constant_result(obj)):
+            return self._function_ref(obj)
+        return library.refusal(obj)
 
     def callback_term(self, function: Any) -> Token:
         name = library.qualified_name(function)

@@ -19,6 +19,7 @@ from tensorscript.dialects.operators.core.layout import dense_order
 from tensorscript.dialects.terms import Input, Opaque, Term
 from tensorscript.frontend import library
 from tensorscript.frontend.class_types import SCALAR_TYPES
+from tensorscript.frontend.containers import DICT_TYPES, LIST_TYPES
 
 LONGEST_FIXED_CONTAINER = 64
 
@@ -110,12 +111,14 @@ class History:
                 info = replace(info, order=None, strides=(None,) * info.rank)
             return aten.TensorType(info)
         columns: list[Iterable[Any]]
+        generic: type[prim.GenericType]
         if type(first) is tuple:
             generic, columns = prim.TupleType, list(zip(*alike))
-        elif type(first) is list:
-            generic, columns = prim.ListType, [[item for items in alike for item in items]]  # type: ignore[assignment]
-        elif type(first) is dict:
-            generic = prim.DictType  # type: ignore[assignment]
+        elif type(first) in (*LIST_TYPES, set):
+            generic = prim.SetType if type(first) is set else prim.ListType
+            columns = [[item for items in alike for item in items]]
+        elif type(first) in DICT_TYPES:
+            generic = prim.DictType
             columns = [[key for table in alike for key in table], [v for table in alike for v in table.values()]]
         else:
             return SCALAR_TYPES.get(type(first))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import enum
 import functools
 import types
@@ -13,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from tensorscript.dialects.terms import UNDEFINED, Builtin, Container, Input, Opaque, Record, Ref, Term
 from tensorscript.frontend import library
 from tensorscript.frontend.class_types import Typer, is_instance, slot_values
+from tensorscript.frontend.containers import DICT_TYPES, LIST_TYPES
 
 if TYPE_CHECKING:
     from tensorscript.frontend.program import Program
@@ -21,11 +21,9 @@ DEEPEST_NESTING = 64
 Describe = Callable[[str, Any], Term]
 """From the name of a tensor, scalar or container to an `Input`, or to None where its value is to be fixed."""
 _CONTAINERS: dict[type, str] = {
-    list: "list",
-    dict: "dict",
-    collections.OrderedDict: "dict",
-    set: "set",
-    frozenset: "set",
+    **dict.fromkeys(LIST_TYPES, "list"),
+    **dict.fromkeys(DICT_TYPES, "dict"),
+    **dict.fromkeys((set, frozenset), "set"),
 }
 
 

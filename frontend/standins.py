@@ -9,10 +9,12 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from typing import Any
 
-from tensorscript.frontend import markers, standins_python
+from tensorscript.frontend import markers, standins_classes, standins_python
 
 CALL = "_call_impl"
 """The method of a module that runs its hooks and `forward`."""
+NEW_BUFFER = "new buffer "
+"""Assigning whether it is persistent to this and a name turns the attribute of that name into a buffer."""
 PARAMETRIZED = "torch.nn.utils.parametrize._inject_property.<locals>.get_parametrized"
 
 
@@ -130,13 +132,50 @@ class Module:
 
     def register_buffer(self, name: str, tensor: Any, persistent: bool = True) -> None:
         setattr(self, name, tensor)
+        if name not in self._buffers:
+            setattr(self, NEW_BUFFER + name, persistent)
+
+    def get_parameter(self, target: str) -> Any:
+        return self.get_submodule(target)
+
+    get_buffer = get_parameter
+
+    def _get_name(self) -> str:
+        return type(self).__name__
+
+    def apply(self, fn: Any) -> Any:
+        for child in self.children():
+            child.apply(fn)
+        fn(self)
+        return self
+
+    def train(self, mode: bool = True) -> Any:
+        self.training = mode
+        for child in self.children():
+            child.train(mode)
+        return self
+
+    def eval(self) -> Any:
+        return self.train(False)
 
 
-class Chain:
+class Parameter:
+    def __new__(cls, data: Any, requires_grad: bool = True) -> Any:
+        return data.detach()
+
+
+class Chain(Module):
     """A slice of a `Sequential` or a `ModuleList`."""
 
     def __init__(self, steps: list[Any]) -> None:
         self.steps = steps
+
+    @property
+    def _modules(self) -> dict[str, Any]:  # type: ignore[override]
+        return {str(position): step for position, step in enumerate(self.steps)}
+
+    def __add__(self, other: Any) -> Chain:
+        return Chain([*self.steps, *other])
 
     def __len__(self) -> int:
         return len(self.steps)
@@ -155,6 +194,8 @@ class Chain:
             input = step(input)
         return input
 
+    forward = __call__
+
 
 class ModuleList(Module):
     def __len__(self) -> int:
@@ -168,6 +209,9 @@ class ModuleList(Module):
 
     def __getitem__(self, key: Any) -> Any:
         return Chain(list(self._modules.values()))[key]
+
+    def __add__(self, other: Any) -> Chain:
+        return Chain([*self, *other])
 
 
 class Sequential(ModuleList):
@@ -320,6 +364,8 @@ def triplet_loss(
 
 
 CLASSES: dict[str, type] = {
+    **standins_classes.CLASSES,
+    "torch.nn.parameter.Parameter": Parameter,
     "torch.nn.modules.module.Module": Module,
     **{
         f"torch.nn.modules.container.{cls.__name__}": cls
@@ -329,6 +375,7 @@ CLASSES: dict[str, type] = {
 }
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     **standins_python.FUNCTIONS,
+    **standins_classes.FUNCTIONS,
     "torch._assert": check,
     "torch.jit.annotate": second,
     "torch.utils.checkpoint.checkpoint": checkpoint,

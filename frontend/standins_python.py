@@ -143,6 +143,107 @@ def permutations(iterable: Any, r: int | None = None) -> Items:
     return _arrangements(pool, len(pool) if r is None else r, lambda row, position: position not in row)
 
 
+def groupby(iterable: Any, key: Any = None) -> Items:
+    groups: list[tuple[Any, list[Any]]] = []
+    for item in iterable:
+        label = item if key is None else key(item)
+        if not groups or groups[-1][0] != label:
+            groups.append((label, []))
+        groups[-1][1].append(item)
+    return iter([(label, iter(members)) for label, members in groups])
+
+
+def _rise(heap: list[Any], item: Any, position: int, top: int) -> None:
+    """Put an item into the hole at `position`, or as far above it as it belongs."""
+    while position > top and item < heap[(position - 1) // 2]:
+        heap[position], position = heap[(position - 1) // 2], (position - 1) // 2
+    heap[position] = item
+
+
+def _sink(heap: list[Any], item: Any, top: int) -> None:
+    """The hole goes all the way down first, as in Python, so that the list ends up in the same order."""
+    position = top
+    while (child := 2 * position + 1) < len(heap):
+        if child + 1 < len(heap) and not heap[child] < heap[child + 1]:
+            child += 1
+        heap[position], position = heap[child], child
+    _rise(heap, item, position, top)
+
+
+def heappush(heap: list[Any], item: Any, /) -> None:
+    heap.append(item)
+    _rise(heap, item, len(heap) - 1, 0)
+
+
+def heapreplace(heap: list[Any], item: Any, /) -> Any:
+    least = heap[0]
+    _sink(heap, item, 0)
+    return least
+
+
+def heappop(heap: list[Any], /) -> Any:
+    last = heap.pop()
+    return heapreplace(heap, last) if heap else last
+
+
+def heappushpop(heap: list[Any], item: Any, /) -> Any:
+    return heapreplace(heap, item) if heap and heap[0] < item else item
+
+
+def heapify(heap: list[Any], /) -> None:
+    for top in reversed(range(len(heap) // 2)):
+        _sink(heap, heap[top], top)
+
+
+def nsmallest(n: int, iterable: Any, key: Any = None) -> list[Any]:
+    return sorted(iterable, key=key)[: max(n, 0)]
+
+
+def nlargest(n: int, iterable: Any, key: Any = None) -> list[Any]:
+    return sorted(iterable, key=key, reverse=True)[: max(n, 0)]
+
+
+def _first_where(a: Any, low: int, high: int | None, key: Any, holds: Callable[[Any], Any]) -> int:
+    if low < 0:
+        raise ValueError("lo must be non-negative")
+    high = len(a) if high is None else high
+    while low < high:
+        middle = (low + high) // 2
+        if holds(a[middle] if key is None else key(a[middle])):
+            high = middle
+        else:
+            low = middle + 1
+    return low
+
+
+def bisect_left(a: Any, x: Any, lo: int = 0, hi: int | None = None, *, key: Any = None) -> int:
+    return _first_where(a, lo, hi, key, lambda item: not item < x)
+
+
+def bisect_right(a: Any, x: Any, lo: int = 0, hi: int | None = None, *, key: Any = None) -> int:
+    return _first_where(a, lo, hi, key, lambda item: x < item)
+
+
+def insort_left(a: Any, x: Any, lo: int = 0, hi: int | None = None, *, key: Any = None) -> None:
+    a.insert(bisect_left(a, x if key is None else key(x), lo, hi, key=key), x)
+
+
+def insort_right(a: Any, x: Any, lo: int = 0, hi: int | None = None, *, key: Any = None) -> None:
+    a.insert(bisect_right(a, x if key is None else key(x), lo, hi, key=key), x)
+
+
+class _Compared:
+    def __init__(self, compare: Any, obj: Any) -> None:
+        self.compare, self.obj = compare, obj
+
+    def __lt__(self, other: _Compared) -> Any:
+        return self.compare(self.obj, other.obj) < 0
+
+
+def cmp_to_key(mycmp: Any) -> Callable[[Any], _Compared]:
+    return lambda obj: _Compared(mycmp, obj)
+
+
 def itemgetter(key: Any, /, *more: Any) -> Callable[[Any], Any]:
     return lambda holder: tuple([holder[each] for each in (key, *more)]) if more else holder[key]
 
@@ -231,13 +332,17 @@ def isclose(a: float, b: float, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) 
 
 _ITERTOOLS = (
     *(accumulate, chain, combinations, compress, count, cycle, dropwhile, filterfalse, islice, pairwise),
-    *(permutations, product, repeat, starmap, takewhile, zip_longest),
+    *(groupby, permutations, product, repeat, starmap, takewhile, zip_longest),
 )
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "builtins.filter": filter_,
     "builtins.pow": power,
     f"{dict.fromkeys.__module__}.fromkeys": fromkeys,
     "_operator.is_not": is_not,
+    "_functools.cmp_to_key": cmp_to_key,
+    **{f"_heapq.{function.__name__}": function for function in (heapify, heappop, heappush, heappushpop, heapreplace)},
+    **{f"heapq.{function.__name__}": function for function in (nlargest, nsmallest)},
+    **{f"_bisect.{function.__name__}": function for function in (bisect_left, bisect_right, insort_left, insort_right)},
     f"{itertools.chain.from_iterable.__module__}.from_iterable": from_iterable,
     **{f"itertools.{function.__name__}": function for function in _ITERTOOLS},
     **{f"operator.{function.__name__}": function for function in (attrgetter, itemgetter)},

@@ -19,11 +19,11 @@ from tensorscript.dialects.builder import create, terms
 from tensorscript.dialects.errors import Place
 from tensorscript.dialects.terms import Builtin
 from tensorscript.frontend.classes import PythonClass, add_call
-from tensorscript.frontend.expressions import Static, Value
 from tensorscript.frontend.program import ClassBuilder
 from tensorscript.frontend.scopes import Scope
 from tensorscript.frontend.source import definition_of
 from tensorscript.frontend.statements import StatementTranslator
+from tensorscript.frontend.translator import Static, Value
 
 MOST_RUNS = 8
 

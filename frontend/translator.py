@@ -55,7 +55,7 @@ def is_typing(obj: object) -> bool:
 
 def _is_fixed(obj: object) -> bool:
     """Whether a global is part of the code, rather than data that may change between calls."""
-    is_code = isinstance(obj, types.ModuleType | type | types.FunctionType | types.BuiltinFunctionType)
+    is_code = isinstance(obj, types.ModuleType | type | types.FunctionType | types.BuiltinFunctionType | Builtin)
     return is_code or is_typing(obj) or (callable(obj) and not is_instance(obj))
 
 

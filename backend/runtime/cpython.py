@@ -71,6 +71,10 @@ class Api(Struct):
     tuple_type: Object
     list_type: Object
     dict_type: Object
+    set_type: Object
+    ordered_dict_type: Object
+    list_contents_type: Object
+    dict_contents_type: Object
     array_type: Object
     array_scalar_type: Object
     as_array: Object
@@ -179,8 +183,6 @@ def PyList_SetSlice(item: Object, start: int, end: int, parts: Object) -> I32: .
 def PyDict_New() -> Object: ...
 @extern
 def PyDict_GetItem(item: Object, key: Object) -> Object: ...
-@extern
-def PyDict_Next(item: Object, position: Array[int], key: Array[Object], value: Array[Object]) -> I32: ...
 @extern
 def PyCapsule_New(pointer: Pointer, name: Text, destructor: Callable[[Object], None]) -> Object: ...
 @extern

@@ -43,6 +43,8 @@ class Step(IntEnum):
     TORCH_INPUT = 13
     KEEP = 14
     NO_GRAD = 15
+    APPLY = 16
+    """What a Python function makes of it, which is kept."""
 
 
 class Plan(Struct):
@@ -78,6 +80,11 @@ def _unowned(item: Object) -> Object:
     return item
 
 
+def _keep(border: Border, item: Object) -> bool:
+    border.kept = border.kept if border.kept else py.PyList_New(0)
+    return bool(border.kept) and not py.PyList_Append(border.kept, item)
+
+
 def _holds(border: Border, row: Array[int], item: Object, found: Array[Object]) -> bool:
     step, operand = row[0], reinterpret(Object, row[2])
     if step == Step.IS or step == Step.SAME_AS or step == Step.DIFFERS_FROM:
@@ -96,8 +103,7 @@ def _holds(border: Border, row: Array[int], item: Object, found: Array[Object]) 
         py.Py_DecRef(keys)
         return is_same
     if step == Step.KEEP:
-        border.kept = border.kept if border.kept else py.PyList_New(0)
-        return bool(border.kept) and not py.PyList_Append(border.kept, item)
+        return _keep(border, item)
     if _unowned(py.PyObject_GetAttr(item, operand)) is api.true:
         return bool(_unowned(serve(border, Service.NEEDS_GRAD, owned(api.none), owned(api.none))))
     return True
@@ -120,6 +126,12 @@ def _guards_hold(
             found[number] = _unowned(py.PySequence_GetItem(found[row[1]], row[2]))
         elif step == Step.ATTRIBUTE:
             found[number] = _unowned(py.PyObject_GetAttr(found[row[1]], operand))
+        elif step == Step.APPLY:
+            found[number] = py.PyObject_Vectorcall(operand, found + row[1], 1, NULL)
+            is_kept = bool(found[number]) and _keep(border, found[number])
+            py.Py_DecRef(found[number])
+            if not is_kept:
+                return False
         elif step == Step.INPUT or step == Step.TORCH_INPUT:
             if not found[row[1]]:
                 return False

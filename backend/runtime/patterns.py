@@ -67,11 +67,11 @@ def fits(value: Value, pattern: Array[int], named: Array[int]) -> bool:
             if not fits(sequence.items[position], part, named):
                 return False
             part += part[1] if kind == Kind.TUPLE else 0
-    elif kind == Kind.DICT:
+    elif kind == Kind.DICT or kind == Kind.SET:
         table = reinterpret(Table, value.bits)
         for entry in range(table.used):
-            if not fits(table.entries[2 * entry], part, named) or not fits(
-                table.entries[2 * entry + 1], part + part[1], named
-            ):
+            if not fits(table.entries[2 * entry], part, named):
+                return False
+            if kind == Kind.DICT and not fits(table.entries[2 * entry + 1], part + part[1], named):
                 return False
     return True

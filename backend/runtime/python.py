@@ -37,7 +37,7 @@ class Service(IntEnum):
     CREATE = 0
     """An object of a tag, from a tuple of its items, or from None if it is mutable."""
     FILL = 1
-    """Replace the contents of a dict, set or object, given with its tag, by a tuple of items."""
+    """Replace the contents of a container or object, given with its tag, by a tuple of items."""
     STORE = 2
     FAIL = 3
     REQUEST = 4
@@ -173,7 +173,7 @@ def link(border: Border, value: Value, item: Object) -> bool:
 
 
 def _add_items(border: Border, value: Value, item: Object, as_torch: bool, depth: int) -> bool:
-    if kind_of(value) != Kind.DICT:
+    if kind_of(value) == Kind.LIST or kind_of(value) == Kind.TUPLE:
         for position in range(py.PyObject_Size(item)):
             part = (
                 py.PyList_GetItem(item, position) if kind_of(value) == Kind.LIST else py.PyTuple_GetItem(item, position)
@@ -184,34 +184,41 @@ def _add_items(border: Border, value: Value, item: Object, as_torch: bool, depth
             if not is_added:
                 return False
         return True
-    cursor, entry = stack(Array[int], 1), stack(Array[Object], 2)
-    cursor[0] = 0
-    while py.PyDict_Next(item, cursor, entry, entry + 1):
-        key, converted = (
-            from_python(border, entry[0], as_torch, depth + 1),
-            from_python(border, entry[1], as_torch, depth + 1),
-        )
+    # An OrderedDict has an order of its own, which only iterating gives.
+    keys = py.PySequence_Tuple(item)
+    is_added = bool(keys)
+    for position in range(py.PyObject_Size(keys) if keys else 0):
+        part = py.PyTuple_GetItem(keys, position)
+        entry = py.PyDict_GetItem(item, part) if kind_of(value) == Kind.DICT else api.none
+        key = from_python(border, part, as_torch, depth + 1)
+        converted = from_python(border, entry, as_torch, depth + 1) if entry else UNDEFINED
         is_added = key.tag != Kind.UNDEFINED and converted.tag != Kind.UNDEFINED
         is_added = is_added and dicts.set(reinterpret(Table, value.bits), key, converted)
         values.drop(key)
         values.drop(converted)
         if not is_added:
-            return False
-    return True
+            break
+    py.Py_DecRef(keys)
+    return is_added
+
+
+def _container_kind(kind: Object) -> int:
+    if kind is api.list_type or kind is api.list_contents_type:
+        return Kind.LIST
+    if kind is api.dict_type or kind is api.ordered_dict_type or kind is api.dict_contents_type:
+        return Kind.DICT
+    return Kind.TUPLE if kind is api.tuple_type else Kind.SET if kind is api.set_type else Kind.UNDEFINED
 
 
 def _from_container(border: Border, item: Object, as_torch: bool, depth: int) -> Value:
     entry = dicts.find(border.crossed, _address(item)) if border.crossed else -1
     if entry >= 0:
         return dicts.value_of(border.crossed, entry)
-    if item.type is api.tuple_type:
-        value = values.tagged(Kind.TUPLE | (py.PyObject_Size(item) + 1) << 8, lists.new())
+    kind = _container_kind(item.type)
+    if kind == Kind.TUPLE or kind == Kind.LIST:
+        value = values.tagged(kind | (py.PyObject_Size(item) + 1 << 8 if kind == Kind.TUPLE else 0), lists.new())
     else:
-        value = (
-            values.tagged(Kind.DICT, dicts.new())
-            if item.type is api.dict_type
-            else values.tagged(Kind.LIST, lists.new())
-        )
+        value = values.tagged(kind, dicts.new())
     is_linked = bool(value.bits) and (kind_of(value) == Kind.TUPLE or link(border, value, item))
     is_whole = is_linked and depth < DEEPEST and _add_items(border, value, item, as_torch, depth)
     if value.bits:
@@ -243,7 +250,7 @@ def from_python(border: Border, item: Object, as_torch: bool, depth: int) -> Val
         if text:
             py.PyUnicode_AsUCS4(item, text.points, text.length, 0)
         return values.tagged(Kind.STR, text) if text else UNDEFINED
-    if kind is api.list_type or kind is api.tuple_type or kind is api.dict_type:
+    if _container_kind(kind) != Kind.UNDEFINED:
         return _from_container(border, item, as_torch, depth)
     is_scalar = bool(py.PyType_IsSubtype(kind, api.array_scalar_type))
     if not is_scalar and not py.PyType_IsSubtype(kind, api.array_type):
@@ -391,7 +398,7 @@ def fill(border: Border, value: Value) -> bool:
     container = reinterpret(Container, value.bits)
     container.is_changed = False
     item, parts = reinterpret(Object, container.origin), _items_of(border, value)
-    if parts and kind_of(value) == Kind.LIST:
+    if parts and item.type is api.list_type:
         failed = py.PyList_SetSlice(item, 0, py.PyList_Size(item), parts)
         py.Py_DecRef(parts)
         return not failed

@@ -18,6 +18,7 @@ from tensorscript.dialects.dtypes import DType
 from tensorscript.dialects.errors import LoadError
 from tensorscript.dialects.terms import Builtin, Container, Input, Opaque, Record, Ref, Term, Token
 from tensorscript.execution.engine import LOCK
+from tensorscript.frontend import containers
 from tensorscript.frontend.class_types import HOOKS, SOURCE
 from tensorscript.frontend.snapshot import Namespace
 from tensorscript.frontend.stored import StoredClass, StoredCode, StoredConstant, StoredProgram
@@ -124,6 +125,8 @@ class Instances:
                     own["_forward_hooks_always_called"].update({key: True} if is_always_called else {})
             elif source.is_module and _is_reserved(name):
                 raise LoadError(f"the file is damaged: a module cannot have an attribute called {name}")
+            elif containers.has_contents(obj):
+                containers.set_field(obj, name, value)
             else:
                 registry = module.REGISTRIES.get(source.slots[name].kind.data)
                 (own[registry] if registry else own)[name] = value

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import os
 import sys
+from collections import OrderedDict
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -16,6 +17,7 @@ from tensorscript.backend import linker
 from tensorscript.backend.native import layout
 from tensorscript.backend.runtime.cpython import Api
 from tensorscript.dialects import abi, dtypes
+from tensorscript.frontend.containers import DictContents, ListContents
 
 NO_MATCH = object()
 _METH_FASTCALL = 0x80
@@ -67,7 +69,12 @@ def _start() -> _MethodDefinition:
 @cache
 def _introduce(tensor_type: type | None) -> None:
     objects = {"none": None, "true": True, "false": False, "no_match": NO_MATCH, "as_array": np.asarray}
-    objects |= {f"{kind.__name__}_type": kind for kind in (int, float, str, tuple, list, dict)}
+    objects |= {f"{kind.__name__}_type": kind for kind in (int, float, str, tuple, list, dict, set)}
+    objects |= {
+        "ordered_dict_type": OrderedDict,
+        "list_contents_type": ListContents,
+        "dict_contents_type": DictContents,
+    }
     objects |= {"array_type": np.ndarray, "array_scalar_type": np.generic}
     fields = {name: id(item) for name, item in objects.items()}
     table = _table_in(np._core._multiarray_umath._ARRAY_API, None)  # type: ignore[attr-defined]

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ from tensorscript.execution.guards import leaves
 from tensorscript.execution.results import Helper, Miss, store_attribute
 from tensorscript.execution.variants import Variant
 from tensorscript.frontend import library
+from tensorscript.frontend.containers import CONTENTS, refill
 from tensorscript.frontend.snapshot import Namespace
 
 EFFECTS = frozenset({"calls.call_python", "calls.write"})
@@ -48,14 +50,9 @@ def _write(holder: Any, name: str, value: Any) -> None:
         del vars(holder)[name]
 
 
-def _refill(container: Any, contents: Any) -> None:
-    container.clear()
-    (container.extend if isinstance(container, list) else container.update)(contents)
-
-
 def _fingerprint(value: Any, depth: int = 8) -> Any:
     """Something that differs once a container or a torch tensor has been changed in place."""
-    if isinstance(value, tuple | list | set | dict) and depth:
+    if isinstance(value, tuple | list | set | dict | deque) and depth:
         parts = [*value, *value.values()] if isinstance(value, dict) else list(value)
         return [(id(part), _fingerprint(part, depth - 1)) for part in parts]
     if isinstance(value, np.ndarray):
@@ -132,8 +129,8 @@ class Conversation:
     def _show(self, containers: Any, attributes: Any) -> None:
         """Let Python see what compiled code has changed so far."""
         for container, contents in [(self._find(name), contents) for name, contents in containers]:
-            self._undo.append(partial(_refill, container, container.copy()))
-            _refill(container, contents)
+            self._undo.append(partial(refill, container, container.copy()))
+            refill(container, contents)
         for (instance, name), value in attributes:
             holder = self.holders[instance]
             self._keep(holder, name, _read(holder, name))
@@ -172,6 +169,7 @@ class Conversation:
 
     def _call(self, function: Any, arguments: Any, keywords: Any, state: dict[Key, Any], is_in_try: bool) -> Any:
         watched = {f"{key[0]}.{key[1]}": value for key, value in state.items()}
+        watched |= {instance: self.holders[instance] for instance, name in state if name == CONTENTS}
         watched["an argument"] = (arguments, keywords)
         before = {name: _fingerprint(values) for name, values in watched.items()}
         torch = sys.modules.get("torch")

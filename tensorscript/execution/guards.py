@@ -17,7 +17,7 @@ from tensorscript.dialects.errors import CompileError
 from tensorscript.dialects.terms import UNDEFINED, Builtin, Container, Input, Opaque, Record, Ref, Term, subterms
 from tensorscript.execution.bridge import address_of
 from tensorscript.execution.patterns import pattern_of
-from tensorscript.frontend import library
+from tensorscript.frontend import containers, library
 from tensorscript.frontend.class_types import HOOKS, SOURCE
 from tensorscript.frontend.snapshot import ClassNamespace, Namespace, Snapshot, record_parts
 
@@ -79,6 +79,8 @@ class Guards:
         if step in (Step.CONSTANT, Step.ARGUMENT):
             return operand if step == Step.CONSTANT else arguments[operand]
         holder = self.follow(source, arguments)
+        if step == Step.APPLY:
+            return operand(holder)
         return getattr(holder, operand) if step == Step.ATTRIBUTE else holder[operand]
 
     def value(self, row: int, term: Term, value: Any) -> None:
@@ -178,6 +180,15 @@ class Guards:
                 self.object_attribute(self.fetch(Step.CONSTANT, 0, obj) if row is None else row, obj, attribute, term)
 
     def object_attribute(self, row: int, obj: Any, attribute: str, term: Term) -> None:
+        if attribute == "__dict__":
+            if hasattr(obj, "__dict__"):
+                self.add(Step.HAS_KEYS, self.fetch(Step.ATTRIBUTE, row, "__dict__"), tuple(vars(obj)))
+            return
+        if containers.has_contents(obj) and attribute in (fields := containers.builtin_fields(obj)):
+            found = self.fetch(Step.APPLY, row, containers.builtin_fields)
+            self.kept.setdefault(f"the fields in row {found}", len(self.kept))
+            self.value(self.add(Step.DICT_ITEM, found, attribute), term, fields[attribute])
+            return
         content = UNDEFINED if term is UNDEFINED else getattr(obj, attribute)
         if hasattr(obj, "__dict__") and (attribute in vars(obj) or term is UNDEFINED):
             self.value(self.add(Step.DICT_ITEM, self.fetch(Step.ATTRIBUTE, row, "__dict__"), attribute), term, content)

@@ -30,7 +30,7 @@ def _encode(type_: Attribute, rules: list[int]) -> list[int]:
         )
         body = [int(info.order is not None), *sizes, *steps]
     elif isinstance(type_, prim.GenericType):
-        tags = {prim.ListType: Kind.LIST, prim.DictType: Kind.DICT, prim.UnionType: UNION}
+        tags = {prim.ListType: Kind.LIST, prim.DictType: Kind.DICT, prim.SetType: Kind.SET, prim.UnionType: UNION}
         tag = tags.get(type(type_)) or abi.tuple_tag(len(type_.arguments))
         body = [word for part in type_.arguments for word in _encode(part, [])]
     else:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import builtins
-import collections
 import sys
+import types
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -18,8 +18,10 @@ from tensorscript.dialects.abi import Kind, Status
 from tensorscript.dialects.dtypes import DType
 from tensorscript.dialects.errors import LINALG_ERROR, CompileError, InternalError, compile_error_class
 from tensorscript.dialects.terms import UNDEFINED, Builtin, Ref, Term, Token
+from tensorscript.frontend import containers
 from tensorscript.frontend.program import Program
 from tensorscript.frontend.snapshot import Namespace
+from tensorscript.frontend.standins import NEW_BUFFER
 
 WHERE = "__where__"
 
@@ -71,6 +73,11 @@ def python_object(term: Term, program: Program) -> Any:
     if term is not ...:
         raise CompileError(getattr(term, "description", "this value cannot be handed from compiled code to Python"))
     return term
+
+
+def _builtin_new(cls: type) -> Any:
+    """The `__new__` that only allocates: compiled code has run that of the program."""
+    return next(base.__new__ for base in cls.__mro__ if isinstance(vars(base).get("__new__"), types.BuiltinMethodType))
 
 
 def _exception(name: str, message: str, payload: Any) -> BaseException:
@@ -137,8 +144,6 @@ class Helper:
             return items[()]
         if meaning is None:
             return {} if kind is Kind.DICT else set() if kind is Kind.SET else UNDEFINED
-        if isinstance(meaning, Builtin) and meaning.name.startswith("collections.defaultdict["):
-            return collections.defaultdict(getattr(builtins, meaning.name[:-1].partition("[")[2]))
         if isinstance(meaning, Ref) and meaning.symbol in self.kept:
             return kept[self.kept[meaning.symbol]]
         found = python_object(meaning, self.program)
@@ -146,21 +151,17 @@ class Helper:
         is_class = isinstance(found, type) and (kind is not Kind.TUPLE or issubclass(found, tuple | slice | range))
         if kind is not Kind.STATIC and not is_class:
             raise CompileError("this value cannot be handed from compiled code to Python")
-        if kind is Kind.TUPLE:
-            is_spread = found in (slice, range) or (
-                hasattr(found, "_fields") and not found.__module__.startswith("torch.return")
-            )
-            return found(*items) if is_spread else found(items)
-        return found if kind is Kind.STATIC else found.__new__(found)
+        if found in (slice, range) and kind is Kind.TUPLE:
+            return found(*items)
+        return found if kind is Kind.STATIC else _builtin_new(found)(found, *([items] if kind is Kind.TUPLE else []))
 
     def fill(self, item: Any, tag: int, parts: tuple[Any, ...]) -> None:
         if tag & 255 != Kind.OBJECT:
-            item.clear()
-            item.update(parts[::2] if isinstance(item, set) else dict(zip(parts[::2], parts[1::2])))
+            containers.refill(item, parts if tag & 255 == Kind.LIST else dict(zip(parts[::2], parts[1::2])))
             return
         for name, value in zip(self.fields[tag >> abi.NUMBER_SHIFT], parts):
             if value is not UNDEFINED:
-                object.__setattr__(item, name, value)
+                containers.set_field(item, name, value)
 
     def failure(self, status: int, name: str, message: str | None, payload: Any) -> BaseException:
         if status == Status.MISSED:
@@ -184,5 +185,9 @@ def store_attribute(holder: Any, name: str, value: Any) -> None:
     )
     if registry is not None:
         registry[name] = value
+    elif name.startswith(NEW_BUFFER):
+        if (buffer := name.removeprefix(NEW_BUFFER)) in own:
+            own["_buffers"][buffer] = own.pop(buffer)
+            own["_non_persistent_buffers_set"].update(() if value else [buffer])
     else:
-        object.__setattr__(holder, name, value)
+        containers.set_field(holder, name, value)

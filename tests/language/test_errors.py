@@ -1,4 +1,3 @@
-import collections
 import ctypes
 import enum
 import gc
@@ -69,11 +68,6 @@ def test_an_int_raises_rather_than_wraps():
         compiled(2**32)
 
 
-class Single:
-    def __new__(cls):
-        return 1
-
-
 class Access(enum.IntFlag):
     READ = 1
     WRITE = 2
@@ -85,12 +79,10 @@ class Indexed:
 
 
 REFUSED = {
-    "__new__": lambda: Single(),
     "flags of Access": lambda: Access.READ | Access.WRITE,
     "is a Flag": lambda: Access(3),
     "needs __iter__": lambda: list(Indexed()),
     "float.hex": lambda: (1.5).hex(),
-    "operators on a Counter": lambda: collections.Counter("a") | collections.Counter("b"),
 }
 
 

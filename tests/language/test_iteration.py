@@ -1,4 +1,3 @@
-import contextlib
 import itertools
 import operator
 
@@ -144,16 +143,6 @@ def test_a_generator_of_modules_is_unrolled():
     assert "cond_br" not in str(ts.lower(agrees(Net(), (x,)), x, stage="aten"))
 
 
-@contextlib.contextmanager
-def managed():
-    yield
-
-
-def uses_contextmanager(n):
-    with managed():
-        return n
-
-
 def sends(n):
     def echo():
         n = yield 1
@@ -172,7 +161,7 @@ def cleans_up(n):
     return list(items())
 
 
-@pytest.mark.parametrize("program", [uses_contextmanager, sends, cleans_up])
+@pytest.mark.parametrize("program", [sends, cleans_up])
 def test_refused_generators(program):
     with pytest.raises(ts.CompileError, match="not supported|generator"):
         ts.script(program)(1)

@@ -250,3 +250,22 @@ class Overlapping(nn.Module):
 
 def test_freezing_keeps_the_views_of_what_changes():
     agrees(Overlapping().eval(), (X,), (X,), compile=lambda m: ts.freeze(ts.script(m)))
+
+
+class Walker(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.steps, self.more = nn.Sequential(nn.Linear(3, 3), nn.Dropout(), nn.Tanh()), nn.ModuleList([nn.ReLU()])
+
+    def forward(self, x):
+        if not hasattr(self, "peak"):
+            self.register_buffer("peak", x.max())
+            self.register_buffer("scratch", x.min(), persistent=False)
+        names = []
+        self.steps.eval().apply(lambda module: names.append(module._get_name()))
+        x = self.steps[:2].forward(x) + self.get_parameter("steps.0.bias") + nn.Parameter(self.peak + self.scratch)
+        return [step(x) for step in self.more + self.more], names, self.steps[1].training
+
+
+def test_the_surface_of_a_module_in_compiled_code():
+    agrees(Walker(), (X,), (X * 2,))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from tensorscript.dialects import module
@@ -130,6 +129,9 @@ def _member(m: Machine, value: Value, info: ClassInfo, name: str) -> Value:
             return field
         if isinstance(value, Object) and info.is_module and name in _REGISTRY_KINDS:
             return _registry(m, value, info, name)
+        if name + module.CACHED in info.methods:
+            set_field(m, value, name, found := calls.invoke(m, info.methods[name + module.CACHED], [value], {}))
+            return found
     if method is not None:
         return Record(METHOD, (value, name))
     if name in info.attributes:
@@ -141,8 +143,6 @@ def _member(m: Machine, value: Value, info: ClassInfo, name: str) -> Value:
 
 def _python_class(value: Value) -> type:
     """The builtin class whose members a value has in Python."""
-    if getattr(value, "cls", None) == Builtin("collections.Counter"):
-        return Counter
     return next((cls for cls in _VALUE_CLASSES if cls.__name__ == kind_of(value)), object)
 
 
@@ -241,30 +241,59 @@ def construct(m: Machine, cls: Ref, arguments: Sequence[Value], keywords: Mappin
 
     info = m.program.class_info(cls)
     assert info is not None
-    if info.python_name == "torch.nn.parameter:Parameter":
-        data = [*arguments, keywords["data"]] if "data" in keywords else arguments
-        return builtins.call_builtin(m, "torch.Tensor", data, {})
-    if info.python_name == "torch.nn.utils.rnn:PackedSequence":
-        # All that its `__new__` adds is to invert a permutation that comes without its inverse.
-        names = ("data", "batch_sizes", "sorted_indices", "unsorted_indices")
-        fields = {**dict.fromkeys(names[max(len(arguments), 2) :]), **keywords}
-        given = {**dict(zip(names, arguments)), **fields}
-        if given["sorted_indices"] is not None and given["unsorted_indices"] is None:
-            raise Unsupported("a PackedSequence that is given sorted_indices needs unsorted_indices too")
-        return _named_tuple(m, info, arguments, fields)
-    if "_makes_own_instances" in info.attributes:
-        raise Unsupported(f"{info.name} cannot be called in compiled code: it is a Flag, or has __new__ or _missing_")
-    if "_fields" in info.attributes:
-        return _named_tuple(m, info, arguments, keywords)
+    if "_makes_own_members" in info.attributes:
+        raise Unsupported(f"{info.name} cannot be called in compiled code: it is a Flag, or has _missing_")
     if info.is_enum and len(arguments) == 1:
         for member in enum_members(m, info):
             if arguments[0] is member or m.decide(comparison.equal(m, get_field(m, member, "value"), arguments[0])):
                 return member
         raise Raise("ValueError", f"that is not a valid {info.name}")
-    is_exception = "builtins:BaseException" in info.lineage
-    created = m.allocate("object", {"args": tuple(arguments)} if is_exception else {}, cls)
+    if "__new__" in info.methods:
+        created = calls.invoke(m, info.methods["__new__"], [cls, *arguments], keywords)
+    else:
+        created = allocate(m, info, arguments, keywords)
+    m.attempt(lambda: _initialise(m, info, boxing.narrow(m, created), arguments, keywords))
+    return created
+
+
+def allocate(m: Machine, info: ClassInfo, arguments: Sequence[Value], keywords: Mapping[str, Value]) -> Value:
+    """What the `__new__` of a builtin base class does."""
+    if "_fields" in info.attributes:
+        return _named_tuple(m, info, arguments, keywords)
+    if not {"builtins:int", "builtins:float", "builtins:str", "builtins:tuple", "builtins:set"}.isdisjoint(
+        info.lineage
+    ):
+        raise Unsupported(f"a {info.name} cannot be created in compiled code: it derives from a builtin type")
+    return m.allocate(
+        "object", {"args": tuple(arguments)} if "builtins:BaseException" in info.lineage else {}, info.ref
+    )
+
+
+def _initialise(
+    m: Machine, wanted: ClassInfo, created: Value, arguments: Sequence[Value], keywords: Mapping[str, Value]
+) -> None:
+    from tensorscript.passes.aten.evaluator import calls
+
+    info = class_of(m, created)
+    if info is None or wanted.python_name not in info.lineage:
+        return
     if "__init__" in info.methods:
         calls.invoke(m, info.methods["__init__"], [created, *arguments], keywords)
-    elif info.is_module or ((arguments or keywords) and not is_exception):
-        raise Unsupported(f"a {info.name} cannot be created with these arguments in compiled code")
-    return created
+    elif not isinstance(created, Record):
+        raise Unsupported(f"a {info.name} cannot be created here in compiled code")
+
+
+def contents_of(m: Machine, value: Value) -> Value:
+    """The plain list or dict of an instance of a subclass of one; any other value as it is."""
+    info = class_of(m, value)
+    is_container = info is not None and not {"builtins:list", "builtins:dict"}.isdisjoint(info.lineage)
+    return boxing.narrow(m, get_field(m, value, "_contents")) if is_container else value
+
+
+def field_names(m: Machine, holder: Object | Heap) -> list[str]:
+    """All that an object may have."""
+    if isinstance(holder, Object) and holder.is_instance:
+        note_read(m, holder, "__dict__")
+        return list(dict.fromkeys([*m.inputs.state_of(holder), *m.stored(holder)]))
+    known = m.contents(holder)
+    return list(boxing.materialize(m, holder).summary.root.parts if known is None else known)

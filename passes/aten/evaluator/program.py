@@ -41,9 +41,7 @@ def _builtin_lineage(name: str) -> tuple[str, ...]:
     if name == LINALG_ERROR:
         return (name, *_builtin_lineage("RuntimeError"))
     cls = getattr(builtins, name, None)
-    return (
-        tuple(f"builtins:{base.__name__}" for base in cls.__mro__) if isinstance(cls, type) else (name.split("[")[0],)
-    )
+    return tuple(f"builtins:{base.__name__}" for base in cls.__mro__) if isinstance(cls, type) else (name,)
 
 
 class Program:

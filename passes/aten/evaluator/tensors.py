@@ -16,7 +16,7 @@ from tensorscript.dialects.operators.core import Number, Tensor, Unsupported, st
 from tensorscript.dialects.operators.core.arguments import Shape
 from tensorscript.dialects.operators.properties import SIZE
 from tensorscript.dialects.terms import Opaque, Record
-from tensorscript.passes.aten.evaluator import boxing, exceptions, loops, types
+from tensorscript.passes.aten.evaluator import boxing, exceptions, loops, objects, types
 from tensorscript.passes.aten.evaluator.machine import Machine
 from tensorscript.passes.aten.evaluator.values import RANGE, SLICE, Heap, Object, Tagged, Text, Value, tuple_items
 
@@ -68,7 +68,7 @@ def export(m: Machine, value: Value) -> Any:
     """A value as the body of an operator sees it."""
     from tensorscript.passes.aten.evaluator.builtins import iteration
 
-    value = boxing.narrow(m, value)
+    value = objects.contents_of(m, boxing.narrow(m, value))
     if (items := tuple_items(value)) is not None:
         is_size = isinstance(value, Record) and value.cls == SIZE
         return (Shape if is_size else tuple)([export(m, item) for item in items])

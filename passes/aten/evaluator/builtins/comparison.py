@@ -258,9 +258,6 @@ def sorted_(m: Machine, iterable: Value, /, *, key: Value = None, reverse: Value
 
 @builtin("dict.__eq__", "set.__eq__")
 def equal_tables(m: Machine, a: Value, b: Value) -> Value:
-    if a.cls == b.cls:
-        dicts.require_ordinary(a)
-
     def step(loop: loops.Loop, key: Value) -> tuple[()]:
         ours, theirs = (m.attempt(lambda side=side: dicts.get(m, side, key, UNDEFINED)) for side in (a, b))  # type: ignore[misc]
         m.branch(is_(m, theirs, UNDEFINED), lambda: loop.leave(False), lambda: None)

@@ -24,7 +24,7 @@ from tensorscript.passes.aten.evaluator.values import (
     tuple_items,
 )
 
-VIEW, COUNTER = Builtin("dict_view"), Builtin("collections.Counter")
+VIEW = Builtin("dict_view")
 _DYNAMIC = object()
 
 
@@ -93,17 +93,6 @@ def _missing(m: Machine, key: Value) -> Value:
 
 
 @builtin("dict.__getitem__")
-def item_or_default(m: Machine, table: Value, key: Value) -> Value:
-    if table.cls is None:
-        return subscript(m, table, key)
-    key = _hashable(m, key)
-    return m.branch(
-        contains(m, table, key),
-        lambda: subscript(m, table, key),
-        lambda: call_builtin(m, f"{table.cls.name}.__missing__", [table, key], {}),
-    )
-
-
 def subscript(m: Machine, table: Value, key: Value) -> Value:
     key, contents = _key_for(m, table, key), m.contents(table)
     if (filed := _filed_under(m, key, contents)) is not _DYNAMIC:
@@ -144,7 +133,7 @@ def discard(m: Machine, table: Value, key: Value) -> None:
 
 @builtin("dict.__delitem__", "set.remove")
 def delete(m: Machine, table: Value, key: Value) -> None:
-    pop(m, table, key, None if table.cls == COUNTER else UNDEFINED)
+    pop(m, table, key)
 
 
 @builtin("dict.pop")
@@ -156,12 +145,23 @@ def pop(m: Machine, table: Value, key: Value, default: Value = UNDEFINED) -> Val
 
 
 @builtin("dict.popitem")
-def popitem(m: Machine, table: Value) -> Value:
+def popitem(m: Machine, table: Value, last: Value = True) -> Value:
     size = length(m, table)
     require(size > 0, "popitem(): dictionary is empty", "KeyError")
-    pair = _entry(m, table, plain(size - 1), "items")
+    pair = _entry(m, table, plain(size - 1) if m.decide(general.truth(m, last)) else 0, "items")
     m.attempt(lambda: discard(m, table, pair[0]))
     return pair
+
+
+@builtin("dict.move_to_end")
+def move_to_end(m: Machine, table: Value, key: Value, last: Value = True) -> None:
+    to_front = not m.decide(general.truth(m, last))
+    value = m.attempt(lambda: pop(m, table, key))
+    others = to_dict(m, table) if to_front else ()
+    if to_front:
+        clear(m, table)
+    m.attempt(lambda: assign(m, table, key, value))
+    update(m, table, others)
 
 
 @builtin("dict.setdefault")
@@ -232,29 +232,23 @@ def view_length(m: Machine, view: Record) -> Size:
     return length(m, boxing.narrow(m, view.items[0]))
 
 
-@builtin("dict.update")
+@builtin("dict.update", "dict.__init__")
 def update(m: Machine, table: Value, source: Value = (), /, **keywords: Value) -> None:
     source = boxing.narrow(m, source)
-    is_mapping = kind_of(source) == "dict" or general.special_method(m, source, "keys")
+    is_mapping = general.special_method(m, source, "keys")
 
-    def step(_: loops.Loop, pair: Value) -> tuple[()]:
-        key, value = iteration.unpack(m, pair, 2)
+    def step(_: loops.Loop, item: Value) -> tuple[()]:
+        key, value = (item, sequences.getitem(m, source, item)) if is_mapping else iteration.unpack(m, item, 2)
         m.attempt(lambda: assign(m, table, key, value))
         return ()
 
-    iteration.for_each(m, calls.call_method(m, source, "items") if is_mapping else source, step)
+    listing = "keys" if is_mapping else "items" if kind_of(source) == "dict" else None
+    iteration.for_each(m, calls.call_method(m, source, listing) if listing else source, step)
     for key, value in keywords.items():
         assign(m, table, key, value)
 
 
-@builtin("dict.copy")
-def copy(m: Machine, source: Value) -> Object:
-    table = m.allocate("dict", {}, source.cls)
-    update(m, table, source)
-    return table
-
-
-@builtin("dict")
+@builtin("dict", "dict.copy")
 def to_dict(m: Machine, source: Value = (), /, **keywords: Value) -> Object:
     table = m.allocate("dict", {})
     update(m, table, source, **keywords)
@@ -269,21 +263,15 @@ def make_dict(m: Machine, *pairs: Value) -> Object:
     return table
 
 
-def require_ordinary(*tables: Value) -> None:
-    if any(getattr(table, "cls", None) == COUNTER for table in tables):
-        raise Unsupported("operators on a Counter are not supported; convert it with dict()")
-
-
 @builtin("dict.__ior__")
 def merge_in_place(m: Machine, table: Value, other: Value) -> Value:
-    require_ordinary(table)
     update(m, table, other)
     return table
 
 
 @builtin("dict.__or__")
 def merge(m: Machine, a: Value, b: Value) -> Value:
-    return merge_in_place(m, copy(m, a), b) if kind_of(b) == "dict" else NOT_IMPLEMENTED
+    return merge_in_place(m, to_dict(m, a), b) if kind_of(b) == "dict" else NOT_IMPLEMENTED
 
 
 @builtin("set.update")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from tensorscript.dialects import aten
+from tensorscript.dialects import aten, module
 from tensorscript.dialects.abi import Kind
 from tensorscript.dialects.dtypes import BOOL, DType
 from tensorscript.dialects.formula import Expr, Operand, any_of, plain, symbol
@@ -36,7 +36,7 @@ _ABSTRACT = {
     "numbers.Number": ("bool", "int", "float"),
     "numbers.Real": ("bool", "int", "float"),
     "numbers.Integral": ("bool", "int"),
-    "abc.Sequence": ("str", "tuple", "list", "range"),
+    "abc.Sequence": ("str", "tuple", "list", "range", "collections:deque"),
     "abc.Mapping": ("dict",),
     "abc.Sized": (*_SIZED, "Tensor", "ndarray"),
     "abc.Iterable": (*_SIZED, "Tensor", "ndarray"),
@@ -174,7 +174,8 @@ def _derives(m: Machine, cls: Class, kind: str, wanted: Value) -> bool:
     if isinstance(wanted, Builtin) and wanted.name in _ABSTRACT:
         protocol = _PROTOCOLS.get(wanted.name)
         has_protocol = info is not None and (protocol in info.methods or (protocol == "__call__" and info.is_module))
-        return kind in _ABSTRACT[wanted.name] or has_protocol
+        bases = {name.removeprefix("builtins:") for name in (info.lineage if info else ())}
+        return not {kind, *bases}.isdisjoint(_ABSTRACT[wanted.name]) or has_protocol
     name = _python_name(m, wanted)
     return name == "builtins:object" or name in (*m.program.lineage(cls), *m.program.lineage(Builtin(kind)))
 
@@ -243,6 +244,36 @@ def setattr_(m: Machine, holder: Value, name: Value, value: Value) -> None:
 @builtin("object.__setattr__")
 def set_field(m: Machine, holder: Value, name: Value, value: Value) -> None:
     objects.set_field(m, boxing.narrow(m, holder), _attribute_name(m, name), value)
+
+
+@builtin("object.__new__")
+def allocate(m: Machine, cls: Value, /, *arguments: Value, **keywords: Value) -> Value:
+    if (info := m.program.class_info(boxing.narrow(m, cls))) is None:
+        raise Unsupported("object.__new__ takes a class that is compiled")
+    return objects.allocate(m, info, arguments, keywords)
+
+
+def _with_fields(m: Machine, value: Value) -> Object | Heap:
+    value = boxing.narrow(m, value)
+    if not isinstance(value, Object | Heap) or objects.class_of(m, value) is None:
+        raise Unsupported(f"the __dict__ of a {objects.type_name(m, value)} cannot be used in compiled code")
+    return value
+
+
+@builtin("object.has_field")
+def has_field(m: Machine, holder: Value, name: Value) -> Operand:
+    holder, name = _with_fields(m, holder), _attribute_name(m, name)
+    info = objects.class_of(m, holder)
+    is_elsewhere = info is not None and info.slots.get(name) in module.REGISTRIES
+    return not is_elsewhere and negate(is_(m, objects.get_field(m, holder, name), UNDEFINED))
+
+
+@builtin("object.field_names")
+def field_names(m: Machine, holder: Value) -> tuple[str, ...]:
+    holder = _with_fields(m, holder)
+    if module.NN_MODULE in m.program.lineage(holder.cls):
+        raise Unsupported("the __dict__ of a module cannot be listed in compiled code")
+    return tuple(objects.field_names(m, holder))
 
 
 @builtin("functools.partial")

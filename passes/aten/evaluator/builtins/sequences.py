@@ -256,7 +256,7 @@ def replace_items(m: Machine, items: Value, replacement: Sequence[Value]) -> Non
         append(m, items, item)
 
 
-@builtin("list.extend")
+@builtin("list.extend", "list.__init__")
 def extend(m: Machine, items: Value, iterable: Value) -> None:
     from tensorscript.passes.aten.evaluator.builtins import iteration
 

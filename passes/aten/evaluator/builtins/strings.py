@@ -135,7 +135,7 @@ def _repr(m: Machine, value: Value) -> Value:
         return _record_text(m, value, fields)
     if kind_of(value) == "object" and exceptions.is_exception_class(m, value.cls):
         return _listed(m, f"{objects.class_name(m, value.cls)}(", objects.get_field(m, value, "args"), ")")
-    if kind_of(value) == "dict" and value.cls is None:
+    if kind_of(value) == "dict":
         entries = iteration.map_(m, Builtin("dict.entry_text"), calls.call_method(m, value, "items"))
         return concatenate(m, ["{", join(m, ", ", entries), "}"])
     if kind_of(value) == "dict_view":

@@ -53,16 +53,15 @@ def _is_enum(m: Machine, value: Value) -> bool:
     return info is not None and info.is_enum
 
 
+def _is_container(m: Machine, value: Value) -> bool:
+    return not {"builtins:list", "builtins:dict", "collections:deque"}.isdisjoint(m.program.lineage(value.cls))
+
+
 def _fields(m: Machine, value: Object | Heap) -> dict[str, Value]:
     info = objects.class_of(m, value)
     if info is None or info.is_module or any(f"__{name}__" in info.methods for name in ("copy", "deepcopy")):
         raise Unsupported(f"a {objects.type_name(m, value)} cannot be copied in compiled code")
-    if isinstance(value, Object) and value.is_instance:
-        names = [*m.inputs.state_of(value), *m.stored(value)]
-    else:
-        known = m.contents(value)
-        names = list(boxing.materialize(m, value).summary.root.parts if known is None else known)
-    return {name: objects.get_field(m, value, name) for name in names}
+    return {name: objects.get_field(m, value, name) for name in objects.field_names(m, value)}
 
 
 @builtin("copy.copy")
@@ -73,7 +72,9 @@ def copy(m: Machine, value: Value) -> Value:
     if not isinstance(value, Object | Heap) or value.kind == "tuple" or _is_enum(m, value):
         return value
     if value.kind == "object":
-        return m.allocate("object", _fields(m, value), value.cls)
+        fields = _fields(m, value)
+        own = {name: copy(m, fields[name]) for name in fields.keys() & {"_contents"} if _is_container(m, value)}
+        return m.allocate("object", fields | own, value.cls)
     return call_builtin(m, f"{value.kind}.copy", [value], {})
 
 

@@ -53,12 +53,13 @@ def is_builtin(name: str) -> bool:
 
 
 def call_builtin(m: Machine, name: str, arguments: Sequence[Value], keywords: Mapping[str, Value]) -> Value:
-    from tensorscript.passes.aten.evaluator import exceptions, tensors
+    from tensorscript.passes.aten.evaluator import exceptions, objects, tensors
 
     if name.startswith("aten."):
         return tensors.call_operator(m, name, arguments, keywords)
     if name.startswith("method.") and arguments:
-        return call_builtin_method(m, boxing.narrow(m, arguments[0]), name[len("method.") :], arguments[1:], keywords)
+        receiver = objects.contents_of(m, boxing.narrow(m, arguments[0]))
+        return call_builtin_method(m, receiver, name[len("method.") :], arguments[1:], keywords)
     if name not in table():
         if exceptions.is_exception_class(m, Builtin(name)):
             return exceptions.new_exception(m, name, *arguments)
@@ -74,10 +75,8 @@ def call_builtin(m: Machine, name: str, arguments: Sequence[Value], keywords: Ma
 def find_method(receiver: Value, name: str) -> str | None:
     from tensorscript.passes.aten.evaluator import tensors
 
-    subclass = getattr(receiver, "cls", None) if kind_of(receiver) == "dict" else None
-    for owner in [subclass.name, "dict"] if subclass else [kind_of(receiver)]:
-        if (qualified := f"{owner}.{name}") in table():
-            return qualified
+    if (qualified := f"{kind_of(receiver)}.{name}") in table():
+        return qualified
     found = tensors.operator_name(receiver, name) if isinstance(receiver, Tensor) else None
     return found and f"aten.{found}"
 

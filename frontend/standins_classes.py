@@ -1,0 +1,413 @@
+"""Source that is compiled in place of classes of the standard library, and of the functions that look into objects."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from tensorscript.dialects.terms import Builtin
+
+FIELDS = "_tensorscript_fields"
+"""The class attribute that holds the `Field`s of a dataclass."""
+has_field: Any = Builtin("object.has_field")
+field_names: Any = Builtin("object.field_names")
+
+
+def _delegating(*names: str) -> Callable[[type], type]:
+    """Give a class these methods of its `_contents`."""
+
+    def delegate(name: str) -> Any:
+        return lambda self, /, *args, **kwargs: getattr(self._contents, name)(*args, **kwargs)
+
+    def decorate(cls: type) -> type:
+        for name in names:
+            setattr(cls, name, delegate(name))
+        return cls
+
+    return decorate
+
+
+def _plain(value: Any) -> Any:
+    return getattr(value, "_contents", value)
+
+
+@_delegating("clear", "pop", "__setitem__", "__delitem__")
+class Container:
+    """See `frontend.containers`."""
+
+    _contents: Any
+
+    def __len__(self) -> int:
+        return len(self._contents)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._contents)
+
+    def __reversed__(self) -> Iterator[Any]:
+        return reversed(self._contents)
+
+    def __contains__(self, item: Any) -> bool:
+        return item in self._contents
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._contents[key]
+
+    def __eq__(self, other: Any) -> Any:
+        return self._contents == _plain(other)
+
+    def __repr__(self) -> str:
+        return repr(self._contents)
+
+
+def _new(cls: Any, **fields: Any) -> Any:
+    made = object.__new__(cls)
+    for name, value in fields.items():
+        object.__setattr__(made, name, value)
+    return made
+
+
+@_delegating("append", "copy", "count", "extend", "index", "insert", "remove", "reverse", "sort")
+class List(Container):
+    def __new__(cls, /, *args: Any, **kwargs: Any) -> Any:
+        return _new(cls, _contents=[])
+
+    def __init__(self, iterable: Any = (), /) -> None:
+        self._contents[:] = iterable
+
+    def __add__(self, other: Any) -> Any:
+        return self._contents + _plain(other)
+
+    def __radd__(self, other: Any) -> Any:
+        return other + self._contents
+
+    def __iadd__(self, other: Any) -> Any:
+        self._contents.extend(other)
+        return self
+
+
+@_delegating("count", "index", "remove", "reverse")
+class Deque(Container):
+    maxlen: int | None
+
+    def __new__(cls, /, *args: Any, **kwargs: Any) -> Any:
+        return _new(cls, _contents=[], maxlen=None)
+
+    def __init__(self, iterable: Any = (), maxlen: int | None = None) -> None:
+        if maxlen is not None and maxlen < 0:
+            raise ValueError("maxlen must be non-negative")
+        self.maxlen = maxlen
+        self.extend(iterable)
+
+    def append(self, item: Any, /) -> None:
+        self._contents.append(item)
+        if self.maxlen is not None and len(self._contents) > self.maxlen:
+            del self._contents[0]
+
+    def appendleft(self, item: Any, /) -> None:
+        self._contents.insert(0, item)
+        if self.maxlen is not None and len(self._contents) > self.maxlen:
+            del self._contents[-1]
+
+    def extend(self, iterable: Any, /) -> None:
+        for item in list(iterable):
+            self.append(item)
+
+    def extendleft(self, iterable: Any, /) -> None:
+        for item in list(iterable):
+            self.appendleft(item)
+
+    def __iadd__(self, other: Any) -> Any:
+        self.extend(other)
+        return self
+
+    def insert(self, position: int, item: Any, /) -> None:
+        if len(self._contents) == self.maxlen:
+            raise IndexError("deque already at its maximum size")
+        self._contents.insert(position, item)
+
+    def popleft(self) -> Any:
+        return self._contents.pop(0)
+
+    def rotate(self, n: int = 1, /) -> None:
+        cut = -n % max(len(self._contents), 1)
+        self._contents[:] = self._contents[cut:] + self._contents[:cut]
+
+    def copy(self) -> Any:
+        return type(self)(self._contents, self.maxlen)
+
+    def __eq__(self, other: Any) -> Any:
+        return hasattr(other, "maxlen") and self._contents == other._contents
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._contents}{'' if self.maxlen is None else f', maxlen={self.maxlen}'})"
+
+
+@_delegating("copy", "get", "items", "keys", "move_to_end", "popitem", "setdefault", "update", "values")
+class Dict(Container):
+    def __new__(cls, /, *args: Any, **kwargs: Any) -> Any:
+        return _new(cls, _contents={})
+
+    def __init__(self, source: Any = (), /, **keywords: Any) -> None:
+        self._contents.update(source, **keywords)
+
+    def __getitem__(self, key: Any) -> Any:
+        is_missing = hasattr(type(self), "__missing__") and key not in self._contents
+        return self.__missing__(key) if is_missing else self._contents[key]  # type: ignore[attr-defined]
+
+    def __or__(self, other: Any) -> Any:
+        merged = self.copy()  # type: ignore[attr-defined]
+        merged |= _plain(other)
+        return merged
+
+    def __ror__(self, other: Any) -> Any:
+        return other | self._contents
+
+    def __ior__(self, other: Any) -> Any:
+        self._contents.update(other)
+        return self
+
+
+class OrderedDict(Dict):
+    """Unlike a dict, it stores through the `__setitem__` of a subclass."""
+
+    def update(self, source: Any = (), /, **keywords: Any) -> None:
+        for key, value in dict(source, **keywords).items():
+            self[key] = value  # type: ignore[index]
+
+    __init__ = update
+
+    def copy(self) -> Any:
+        return type(self)(self)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({list(self._contents.items()) if self._contents else ''})"
+
+
+class DefaultDict(Dict):
+    def __new__(cls, /, *args: Any, **kwargs: Any) -> Any:
+        return _new(cls, _contents={}, default_factory=None)
+
+    def __init__(self, default_factory: Any = None, source: Any = (), /, **keywords: Any) -> None:
+        self.default_factory = default_factory
+        self._contents.update(source, **keywords)
+
+    def __missing__(self, key: Any) -> Any:
+        if self.default_factory is None:
+            raise KeyError(key)
+        self[key] = value = self.default_factory()  # type: ignore[index]
+        return value
+
+    def copy(self) -> Any:
+        return type(self)(self.default_factory, self._contents)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.default_factory}, {self._contents})"
+
+
+class Counter(Dict):
+    def __missing__(self, key: Any) -> int:
+        return 0
+
+    def __delitem__(self, key: Any) -> None:
+        self._contents.pop(key, None)
+
+    def _add(self, source: Any, sign: int) -> None:
+        if isinstance(source, dict):
+            for key, amount in list(source.items()):
+                self._contents[key] = self._contents.get(key, 0) + sign * amount
+        elif source is not None:
+            for key in source:
+                self._contents[key] = self._contents.get(key, 0) + sign
+
+    def update(self, source: Any = None, /, **keywords: Any) -> None:
+        self._add(source, 1)
+        self._add(keywords, 1)
+
+    __init__ = update
+
+    def subtract(self, source: Any = None, /, **keywords: Any) -> None:
+        self._add(source, -1)
+        self._add(keywords, -1)
+
+    def total(self) -> Any:
+        return sum(self._contents.values())
+
+    def most_common(self, n: int | None = None) -> list[Any]:
+        ranked = sorted(self._contents.items(), key=lambda entry: entry[1], reverse=True)
+        return ranked if n is None else ranked[: max(n, 0)]
+
+    def elements(self) -> Iterator[Any]:
+        return iter([key for key, amount in self._contents.items() for _ in range(amount)])
+
+    def copy(self) -> Any:
+        return type(self)(self._contents)
+
+    def _combined(self, other: Any, combine: Any) -> dict[Any, Any]:
+        amounts = {key: combine(self[key], other[key]) for key in self._contents | other._contents}
+        return {key: amount for key, amount in amounts.items() if amount > 0}
+
+    def __eq__(self, other: Any) -> Any:
+        if not hasattr(other, "most_common"):
+            return self._contents == _plain(other)
+        return not self._combined(other, lambda a, b: a != b)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({dict(self.most_common()) if self._contents else ''})"
+
+
+def _define_counting(name: str, combine: Any) -> None:
+    def in_place(self: Any, other: Any) -> Any:
+        amounts = self._combined(other, combine)
+        self._contents.clear()
+        self._contents.update(amounts)
+        return self
+
+    setattr(Counter, f"__{name}__", lambda self, other: type(self)(self._combined(other, combine)))
+    setattr(Counter, f"__i{name}__", in_place)
+
+
+_define_counting("add", lambda a, b: a + b)
+_define_counting("sub", lambda a, b: a - b)
+_define_counting("or", max)
+_define_counting("and", min)
+
+
+class Variables:
+    """What `vars` gives: a view of the fields of an object."""
+
+    def __init__(self, holder: Any) -> None:
+        self.holder = holder
+
+    def __contains__(self, name: str) -> Any:
+        return has_field(self.holder, name)
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self:
+            raise KeyError(name)
+        return getattr(self.holder, name)
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        object.__setattr__(self.holder, name, value)
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return getattr(self.holder, name) if name in self else default
+
+    def update(self, source: Any = (), /, **keywords: Any) -> None:
+        for name, value in dict(source, **keywords).items():
+            self[name] = value
+
+    def copy(self) -> dict[str, Any]:
+        return {name: self[name] for name in field_names(self.holder) if name in self}
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.copy())
+
+    def __len__(self) -> int:
+        return len(self.copy())
+
+    def __eq__(self, other: Any) -> Any:
+        return self.copy() == dict(other)
+
+    def keys(self) -> Any:
+        return self.copy().keys()
+
+    def values(self) -> Any:
+        return self.copy().values()
+
+    def items(self) -> Any:
+        return self.copy().items()
+
+
+class Namespace:
+    def __init__(self, /, **fields: Any) -> None:
+        vars(self).update(fields)
+
+    def __eq__(self, other: Any) -> Any:
+        return vars(self) == vars(other) if isinstance(other, type(self)) else NotImplemented
+
+
+class Suppress:
+    def __init__(self, *kinds: type) -> None:
+        self._exceptions = kinds
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: Any, error: Any, traceback: None) -> bool:
+        return error is not None and isinstance(error, self._exceptions)
+
+
+class GeneratorContext:
+    """What a `contextmanager` gives. `step` takes an error to raise at the `yield`, and ends with NotImplemented."""
+
+    def __init__(self, step: Callable[[Any], Any]) -> None:
+        self.step = step
+
+    def __enter__(self) -> Any:
+        if (value := self.step(None)) is NotImplemented:
+            raise RuntimeError("generator didn't yield")
+        return value
+
+    def __exit__(self, kind: Any, error: Any, traceback: None) -> bool:
+        if self.step(error) is not NotImplemented:
+            raise RuntimeError("generator didn't stop")
+        return True
+
+
+class Field(NamedTuple):
+    name: str
+    init: bool
+
+
+def fields(class_or_instance: Any) -> Any:
+    if not is_dataclass(class_or_instance):
+        raise TypeError("must be called with a dataclass type or instance")
+    return class_or_instance._tensorscript_fields
+
+
+def is_dataclass(obj: Any) -> bool:
+    return hasattr(type(obj), "_tensorscript_fields") or (
+        isinstance(obj, type) and hasattr(obj, "_tensorscript_fields")
+    )
+
+
+def replace(obj: Any, /, **changes: Any) -> Any:
+    kept = {field.name: getattr(obj, field.name) for field in fields(obj) if field.init}
+    return type(obj)(**{**kept, **changes})
+
+
+def _taken_apart(value: Any, build: Any) -> Any:
+    if is_dataclass(value):
+        return build([(field.name, _taken_apart(getattr(value, field.name), build)) for field in fields(value)])
+    if isinstance(value, dict):
+        return {key: _taken_apart(item, build) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        items = [_taken_apart(item, build) for item in value]
+        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
+    return copy.deepcopy(value)
+
+
+def asdict(obj: Any, *, dict_factory: Any = dict) -> Any:
+    return _taken_apart(obj, dict_factory)
+
+
+def astuple(obj: Any, *, tuple_factory: Any = tuple) -> Any:
+    return _taken_apart(obj, lambda pairs: tuple_factory([value for _, value in pairs]))
+
+
+CLASSES: dict[str, type] = {
+    "builtins.list": List,
+    "builtins.dict": Dict,
+    "collections.deque": Deque,
+    "collections.OrderedDict": OrderedDict,
+    "collections.defaultdict": DefaultDict,
+    "collections.Counter": Counter,
+    "types.SimpleNamespace": Namespace,
+    "argparse.Namespace": Namespace,
+    "contextlib.suppress": Suppress,
+}
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "builtins.vars": Variables,
+    **{f"dataclasses.{function.__name__}": function for function in (asdict, astuple, fields, is_dataclass, replace)},
+}
