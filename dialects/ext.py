@@ -193,10 +193,42 @@ class PrefetchOp(TermOp):
     offset = operand_def(INDEX.ir_type)
 
 
+@irdl_op_definition
+class CheckOp(TermOp):
+    """`source`, if `count` elements from `offset` on lie between `start` and `end`.
+
+    If not, the fault is noted, and the result is memory in which that access does no harm.
+    """
+
+    name = "ext.check"
+    count = prop_def(TermAttr)
+    source = operand_def(MemRefType)
+    offset = operand_def(INDEX.ir_type)
+    start = operand_def(MemRefType)
+    end = operand_def(MemRefType)
+    result = result_def(MemRefType)
+
+
+@irdl_op_definition
+class CheckLanesOp(TermOp):
+    """`mask` without the lanes whose element does not lie between `start` and `end`; each of those is a fault.
+
+    `offsets` has one for each lane, or is that of the first.
+    """
+
+    name = "ext.check_lanes"
+    source = operand_def(MemRefType)
+    offsets = operand_def()
+    mask = operand_def(VectorType)
+    start = operand_def(MemRefType)
+    end = operand_def(MemRefType)
+    result = result_def(VectorType)
+
+
 Ext = Dialect(
     "ext",
     [
         *(ApplyOp, ConvertOp, SelectOp, StepOp, MaskedExtractOp, UpdateOp),
-        *(OffsetOp, FilledOp, ScratchOp, GatherOp, ScatterOp, PrefetchOp),
+        *(OffsetOp, FilledOp, ScratchOp, GatherOp, ScatterOp, PrefetchOp, CheckOp, CheckLanesOp),
     ],
 )

@@ -30,9 +30,9 @@ from tensorscript.dialects.terms import Term, TermAttr
 
 MAIN, INITIALIZER, RESULT = "main", "initialize", "result"
 CONSTANT_SLOT = "constant "
+"""How the names start of the slots that the initialiser fills."""
 UNTRACED = "untraced"
 """The site of a miss where a call leaves the ways that have been traced."""
-"""How the names start of the slots that the initialiser fills."""
 SEQUENCE = prim.ListType.of(prim.ANY)
 """A list, a tuple, or the fields of an object."""
 TABLE = prim.DictType.of(prim.ANY, prim.ANY)
@@ -265,10 +265,14 @@ class MoveOp(CountOp):
 
 @irdl_op_definition
 class BufferOp(TermOp):
-    """The elements of a tensor or an arena as a flat memref, from `offset` bytes after the first."""
+    """The elements of a tensor or an arena as a flat memref, from `offset` bytes after the first.
+
+    In an arena, `count` elements belong to it.
+    """
 
     name = "rt.buffer"
     offset = prop_def(TermAttr)
+    count = opt_prop_def(TermAttr)
     source = operand_def()
     result = result_def(MemRefType)
     traits = traits_def(Pure())

@@ -15,6 +15,7 @@ from tensorscript.passes.aten.specialize import Specialize
 from tensorscript.passes.llvm.approximate_math import ApproximateMath
 from tensorscript.passes.llvm.convert import ConvertToLlvm
 from tensorscript.passes.loops.aten_to_runtime import ConvertAtenToRuntime
+from tensorscript.passes.loops.check_bounds import CheckBounds
 from tensorscript.passes.loops.count_references import CountReferences
 from tensorscript.passes.loops.linalg_to_loops import ConvertLinalgToLoops
 from tensorscript.passes.loops.parallelize import Parallelize
@@ -79,7 +80,7 @@ class LowerToLoops(Pipeline):
     name = "lower-to-loops"
     passes = (
         *(Vectorize(), Tile(), Parallelize(), ConvertLinalgToLoops()),
-        *(PlanMemory(), CountReferences(), ConvertAtenToRuntime(), CheckStage("loops")),
+        *(PlanMemory(), CountReferences(), ConvertAtenToRuntime(), CheckBounds(), CheckStage("loops")),
     )
 
 

@@ -9,6 +9,7 @@ from tensorscript.backend.native.language import (
     Array,
     Bytes,
     Struct,
+    atomic_add,
     atomic_exchange,
     atomic_store,
     reinterpret,
@@ -33,7 +34,23 @@ class Spare(Struct):
     sizes: Annotated[Array[int], KEPT_BLOCKS]
 
 
-spare = shared(Spare)
+class Census(Struct):
+    is_taken: int
+    live: int
+
+
+spare, census = shared(Spare), shared(Census)
+
+
+def note(change: int) -> None:
+    """Every block, string and container is counted when it is made and when it is freed, once anyone has asked."""
+    if census.is_taken:
+        atomic_add(census.live, change)
+
+
+def count_live() -> int:
+    census.is_taken = 1
+    return census.live
 
 
 def rounded(size: int) -> int:
@@ -71,6 +88,13 @@ def _map(size: int) -> int:
 
 def allocate(size: int) -> Bytes:
     """`size` must have been `rounded`."""
+    block = _find(size)
+    if block:
+        note(1)
+    return block
+
+
+def _find(size: int) -> Bytes:
     if size < LARGE:
         return libc.malloc(size)
     address = 0
@@ -91,6 +115,7 @@ def _shrink(count: int, total: int) -> None:
 
 
 def give_back(block: Bytes, size: int) -> None:
+    note(-1)
     if size < LARGE:
         libc.free(block)
     elif size > KEPT_BYTES or atomic_exchange(spare.is_locked, 1):

@@ -68,6 +68,7 @@ def _destroy_containers(container: Container) -> None:
             libc.free(table.index)
         libc.free(held)
         libc.free(container)
+        memory.note(-1)
         container = waiting
 
 
@@ -80,6 +81,7 @@ def _destroy(item: Counted) -> None:
         _destroy_containers(reinterpret(Container, item))
     else:
         libc.free(item)
+        memory.note(-1)
 
 
 def release(item: Counted) -> None:
@@ -109,5 +111,6 @@ def new_object(kind: int, size: int) -> Counted:
     item = reinterpret(Counted, libc.calloc(1, size))
     if not item:
         return NULL
+    memory.note(1)
     item.references, item.kind = 1, kind
     return item

@@ -6,10 +6,12 @@ import math
 
 import numpy as np
 from xdsl.dialects import memref, vector
-from xdsl.dialects.builtin import MemRefType, i32
+from xdsl.dialects.builtin import MemRefType, i1, i32, i64
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from tensorscript.dialects import abi, dtypes, ext
+from tensorscript.dialects.builder import terms
+from tensorscript.dialects.llvm import VectorConstantOp, vector_type
 from tensorscript.passes.llvm.converter import Converter, converts, llvm_type
 
 
@@ -50,6 +52,27 @@ def _masked_load(c: Converter, op: Operation, operands: list[SSAValue]) -> SSAVa
 def _masked_store(c: Converter, op: Operation, operands: list[SSAValue]) -> None:
     name = "masked.scatter" if isinstance(op, ext.ScatterOp) else "masked.store"
     c.intrinsic(name, (operands[3], _address(c, op.operands[0], operands[1]), operands[2]))
+
+
+@converts(ext.CheckOp)
+def _check(c: Converter, op: ext.CheckOp, operands: list[SSAValue]) -> SSAValue:
+    (memory, offset, start, end), itemsize = operands, dtypes.from_ir_type(_element(op.source)).itemsize
+    arguments = (memory, c.binary("mul", offset, itemsize), c.constant(op.count.data * itemsize), start, end)
+    return c.runtime("checks.access", arguments, memory.type)  # type: ignore[no-any-return]
+
+
+@converts(ext.CheckLanesOp)
+def _check_lanes(c: Converter, op: ext.CheckLanesOp, operands: list[SSAValue]) -> SSAValue:
+    (memory, offsets, mask), lanes = operands[:3], ext.lanes_of(op.mask.type) or 1
+    if ext.lanes_of(offsets.type) is None:
+        steps = c.value(VectorConstantOp, (), vector_type(i64, lanes), terms(lanes=tuple(range(lanes))))
+        offsets = c.binary("add", c.splat(offsets, lanes), steps)
+    base, start, end = (c.splat(c.convert("ptrtoint", pointer, i64), lanes) for pointer in (memory, *operands[3:]))
+    addresses = c.binary("add", base, c.binary("mul", offsets, dtypes.from_ir_type(_element(op.source)).itemsize))
+    is_outside = c.binary("or", c.compare("ult", addresses, start), c.compare("uge", addresses, end))
+    faulty = c.binary("and", mask, is_outside)
+    c.runtime("checks.note", c.intrinsic("vector.reduce.or", [faulty], i1).results)
+    return c.binary("xor", mask, faulty)
 
 
 @converts(ext.PrefetchOp)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -56,9 +57,12 @@ class _Function:
 
     def memory(self, tensor: SSAValue) -> SSAValue:
         type_ = memory_type(aten.info_of(tensor).dtype)
-        source, offset = (self.arena, tensor.owner.attributes[OFFSET].data) if is_planned(tensor) else (tensor, 0)  # type: ignore[union-attr]
-        assert source is not None
-        return self.builder.value(rt.BufferOp, [source], type_, terms(offset=offset))
+        if not is_planned(tensor):
+            return self.builder.value(rt.BufferOp, [tensor], type_, terms(offset=0))
+        assert self.arena is not None
+        count = math.prod(size or 0 for size in aten.info_of(tensor).shape)
+        place = terms(offset=tensor.owner.attributes[OFFSET].data, count=count)  # type: ignore[union-attr]
+        return self.builder.value(rt.BufferOp, [self.arena], type_, place)
 
     def leaf(self, leaf: Expr) -> SSAValue:
         return self.memory(leaf.data[0]) if leaf.op == "tensor" else leaf.data[0]

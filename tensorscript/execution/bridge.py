@@ -94,6 +94,11 @@ def connect() -> None:
     _introduce(getattr(sys.modules.get("torch"), "Tensor", None))
 
 
+def live_allocations() -> int:
+    """How many more tensors, strings and containers the runtime holds than when this was first called."""
+    return native("memory.count_live", 0)()
+
+
 def dispatcher(plans: list[Any]) -> Callable[..., Any]:
     """A builtin function that runs the first of `plans` that fits its arguments, or gives NO_MATCH."""
     connect()

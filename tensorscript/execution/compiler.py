@@ -12,7 +12,7 @@ from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +23,7 @@ from tensorscript.backend import cache, linker
 from tensorscript.backend.codegen import ObjectFile, compile_object, object_job
 from tensorscript.backend.cpu import Cpu
 from tensorscript.backend.linker import Library
-from tensorscript.dialects import make_context, to_text
+from tensorscript.dialects import make_context, rt, to_text
 from tensorscript.dialects.builder import erase
 from tensorscript.dialects.errors import CompileError, InternalError
 from tensorscript.dialects.formula.index import forget_results
@@ -119,13 +119,22 @@ def lower_from(
         _dump(program, f"{name}.{stage}.mlir", os.environ.get("TENSORSCRIPT_DUMP_DIR"))
 
 
+def _configure(source: ModuleOp, cpu: Cpu) -> bool:
+    """Note in a program how to compile it; tell whether that is with checks."""
+    set_target(source, cpu.target)
+    source.attributes.pop("rt.checked", None)
+    if is_checked := os.environ.get("TENSORSCRIPT_CHECKED", "") not in ("", "0"):
+        rt.set_note(source, "checked", True)
+    return is_checked
+
+
 def lowered(
     source: ModuleOp, cpu: Cpu, stage: str, name: str = "program", progress: Progress | None = None
 ) -> ModuleOp:
     """A program at a later stage. `source` stays as it is."""
     from tensorscript.passes.aten.specialize import specialize
 
-    set_target(source, cpu.target)
+    _configure(source, cpu)
     _dump(source, f"{name}.module.mlir", os.environ.get("TENSORSCRIPT_DUMP_DIR"))
     if stage == "module":
         return source.clone()
@@ -202,7 +211,9 @@ def _fetch(key: str, cpu: Cpu) -> Executable | None:
 
 def executable_for(source: ModuleOp, cpu: Cpu) -> Executable:
     cpu.check_runnable()
-    set_target(source, cpu.target)
+    if _configure(source, cpu):
+        # Checked kernels have the same names as others, and must not be taken for them.
+        cpu = replace(cpu, name=f"{cpu.name}, checked")
     digest = hashlib.sha256(to_text(source, locations=True).encode("utf-8", "surrogatepass")).hexdigest()
     key = cache.key_for("program", cpu, digest)
     executable = _recent.pop(key, None) or _fetch(key, cpu)

@@ -51,6 +51,10 @@ def is_layer(module: Any) -> bool:
 class _Shadow:
     """An attribute is guarded when it is first read, so that one which the run ignores may change freely."""
 
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        """A slice of a container is made by calling its class, and is an ordinary module."""
+        return cls.__bases__[-1](*args, **kwargs)
+
     def __getattribute__(self, name: str) -> Any:
         own = object.__getattribute__(self, "__dict__")
         if name in own[_UNREAD] and (recorder := active()) is not None:

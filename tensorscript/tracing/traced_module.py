@@ -30,6 +30,10 @@ _ADVICE = "Script that part of the model, or mark it `script_if_tracing`."
 class TracedModule(ScriptModule):
     """A compiled module whose methods are traces. A call that they do not cover is traced in turn."""
 
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        """A slice of a container is made by calling its class, and is an ordinary compiled module."""
+        return cls.__bases__[-1](*args, **kwargs)
+
     @property
     def _is_traced_alone(self) -> bool:
         """Whether it is what `trace` gave, as against a submodule of that."""

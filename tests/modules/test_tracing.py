@@ -189,6 +189,17 @@ def test_a_trace_keeps_the_tree_and_shares_the_weights():
     assert_close(traced[2](x), model[2](x))
 
 
+class Sliced(nn.Sequential):
+    def forward(self, x):
+        return nn.Sequential.forward(self[1:], x) + nn.Softmax(1)(x)
+
+
+def test_modules_that_the_run_makes():
+    agrees(Sliced(Block(), Block(), nn.Tanh()).eval(), *rows(3), compile=saved_after(torch.randn(2, 4)))
+    traced = ts.trace(nn.Sequential(Block(), nn.Tanh()).eval(), rows(2)[0])
+    assert_close(traced[:1](*(call := rows(3)[0])), traced[0](*call))
+
+
 def test_changes_to_a_traced_module_are_seen():
     model, (x,) = nn.Sequential(Block()).eval(), rows(3)[0]
     traced = ts.trace(copy.deepcopy(model), x)

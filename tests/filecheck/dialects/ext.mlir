@@ -11,6 +11,8 @@ func.func @vectors(%x: vector<8xf32>, %mask: vector<8xi1>, %memory: memref<?xf32
   %read = ext.gather(%memory, %lanes, %mask, %x) : vector<8xf32>
   ext.scatter(%rest, %lanes, %mask, %read)
   ext.prefetch 2 (%memory, %at)
+  %safe = ext.check 8 (%rest, %at, %memory, %own) : memref<?xf32>
+  %inside = ext.check_lanes(%rest, %lanes, %mask, %memory, %own) : vector<8xi1>
   func.return
 }
 func.func @tensors(%x: tensor<4xf32>, %mask: tensor<4xi1>, %where: tensor<4xindex>, %inside: i1, %other: f32, %at: index) {
@@ -31,6 +33,8 @@ func.func @tensors(%x: tensor<4xf32>, %mask: tensor<4xi1>, %where: tensor<4xinde
 // CHECK-NEXT:   %read = ext.gather(%memory, %lanes, %mask, %x) : vector<8xf32>
 // CHECK-NEXT:   ext.scatter(%rest, %lanes, %mask, %read)
 // CHECK-NEXT:   ext.prefetch 2 (%memory, %at)
+// CHECK-NEXT:   %safe = ext.check 8 (%rest, %at, %memory, %own) : memref<?xf32>
+// CHECK-NEXT:   %inside = ext.check_lanes(%rest, %lanes, %mask, %memory, %own) : vector<8xi1>
 // CHECK-NEXT:   func.return
 // CHECK-NEXT: }
 // CHECK-NEXT: func.func @tensors(%x: tensor<4xf32>, %mask: tensor<4xi1>, %where: tensor<4xindex>, %inside: i1, %other: f32, %at: index) {

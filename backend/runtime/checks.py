@@ -1,0 +1,54 @@
+"""The checked mode. `passes.loops.check_bounds` puts the calls of these into programs."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from tensorscript.backend.native.language import Array, Struct, atomic_exchange, atomic_store, reinterpret, shared
+from tensorscript.backend.runtime.structs import Tensor
+from tensorscript.backend.runtime.tensors import item_size
+
+WIDEST_ACCESS = 512
+"""In words."""
+
+
+class Faults(Struct):
+    has_happened: int
+    elsewhere: Annotated[Array[int], WIDEST_ACCESS]
+    """Where an access goes that is out of bounds."""
+
+
+faults = shared(Faults)
+
+
+def access(memory: int, offset: int, size: int, start: int, end: int) -> int:
+    """`memory`, if the bytes from `offset` on are within bounds; else an address from which they do no harm."""
+    if start <= memory + offset and memory + offset + size <= end:
+        return memory
+    atomic_store(faults.has_happened, 1)
+    return reinterpret(int, faults.elsewhere) - offset
+
+
+def note(is_outside: bool) -> None:
+    if is_outside:
+        atomic_store(faults.has_happened, 1)
+
+
+def passed() -> bool:
+    """Whether all accesses were within bounds since this was last asked."""
+    return not atomic_exchange(faults.has_happened, 0)
+
+
+def span(tensor: Tensor) -> int:
+    """How many elements there are from the first of a tensor to its last."""
+    last = 0
+    for dimension in range(tensor.rank):
+        if not tensor.layout[dimension]:
+            return 0
+        last += (tensor.layout[dimension] - 1) * tensor.layout[tensor.rank + dimension]
+    return last + 1
+
+
+def holds(source: Tensor, view: Tensor) -> bool:
+    first = (reinterpret(int, view.data) - reinterpret(int, source.data)) // item_size(source.dtype)
+    return not span(view) or (first >= 0 and first + span(view) <= span(source))
