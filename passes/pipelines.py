@@ -28,6 +28,7 @@ from tensorscript.passes.tensor.forward_writes import ForwardWrites
 from tensorscript.passes.tensor.fuse import Fuse
 from tensorscript.passes.tensor.hoist import HoistFromLoops, HoistFrozen
 from tensorscript.passes.tensor.instrument import Instrument
+from tensorscript.passes.tensor.keep_int8 import KeepInt8
 from tensorscript.passes.tensor.layout import ChooseLayouts
 from tensorscript.passes.tensor.note_effects import NoteEffects
 from tensorscript.passes.tensor.outline import OutlineKernels
@@ -64,6 +65,7 @@ class LowerToTensor(Pipeline):
             RemoveDeadCode(),
             SeparateWrites(),
             NoteEffects(),
+            KeepInt8(),
             Fuse(),
             ChooseLayouts(),
             UseWinograd(),

@@ -68,8 +68,12 @@ def to_level(value: Expr, scale: Operand, zero_point: Operand) -> Expr:
     return cast(minimum(maximum(bits, _WHOLE_BITS), _WHOLE_BITS + 255), UINT8)
 
 
+def centred(level: Expr, zero_point: Operand) -> Expr:
+    return cast(cast(level, INT32) - cast(zero_point, INT32), FLOAT32)
+
+
 def from_level(level: Expr, scale: Operand, zero_point: Operand) -> Expr:
-    return cast(cast(level, INT32) - cast(zero_point, INT32), FLOAT32) * cast(scale, FLOAT32)
+    return centred(level, zero_point) * cast(scale, FLOAT32)
 
 
 def match_level(formula: Expr) -> tuple[Expr, float, int] | None:
@@ -303,19 +307,18 @@ def linear(input: Tensor, levels: Levels, weight: Tensor, scale: Tensor, bias: T
     return matrix(weight, scale).linear(input, bias, levels)
 
 
-def _correlate(
-    levels: Levels, scale: Tensor, input: Tensor, weight: Tensor, bias: Tensor | None, *window: Any
-) -> Tensor:
-    zero_point, groups = levels[1], window[-1]
+def _correlate(levels: Levels, scale: Tensor, input: Tensor, weight: Tensor, bias: Tensor | None, *rest: Any) -> Tensor:
+    sizes, strides, padding, dilations, groups = rest
+    zero_point, window = levels[1], (sizes, strides, padding, dilations, groups)
     assert not isinstance(zero_point, Tensor)
     if groups == 1 or weight.shape[1] % 4 == 0:
         left, right = _activation_words(input, levels, 1), _weight_words(weight)
         border = plain(cast(zero_point * 0x01010101, INT32))
-        products = correlate(left, right, None, *window, multiply=partial(apply, "dot4"), border=border)
+        products = correlate(left, right, None, *window, partial(apply, "dot4"), border)
     else:
         # No four bytes share a sum. Floats multiply faster than 32-bit integers, and hold short sums exactly.
         left, right = _bytes(input, levels, 1, 1), weight.to(FLOAT32)
-        products = correlate(left, right, None, *window, multiply=lambda a, b: cast(a, FLOAT32) * b, border=zero_point)
+        products = correlate(left, right, None, *window, lambda a, b: cast(a, FLOAT32) * b, zero_point)
     result = _rescaled(products, 1, levels, _weight_sums(weight), scale, bias)
     return compute(result.shape, FLOAT32, result.at, image_order(input))
 

@@ -29,11 +29,16 @@ def dot4(c: Converter, unsigned: SSAValue, signed: SSAValue, total: SSAValue | N
     """`total`, plus the four products of the bytes of two words."""
     features, lanes, type_ = c.output.target.features, ext.lanes_of(signed.type) or 1, signed.type
     total = c.constant(0, type_) if total is None else total
+    if lanes > max((count for count, (needed, *_) in _IN_TWO_STEPS.items() if needed in features), default=lanes):
+        # LLVM splits its own operations on wide vectors, but not a CPU's intrinsics.
+        halves = (range(lanes // 2), range(lanes // 2, lanes))
+        first, second = (dot4(c, *[c.shuffle(v, v, half) for v in (unsigned, signed, total)]) for half in halves)
+        return c.shuffle(first, second, range(lanes))
     if lanes not in _IN_TWO_STEPS or _IN_TWO_STEPS[lanes][0] not in features:
         return _portable(c, unsigned, signed, total)
     factors = [c.convert("bitcast", words, vector_type(i8, 4 * lanes)) for words in (unsigned, signed)]
     if "avx512vnni" in features or ("avxvnni" in features and lanes < 16):
         return c.intrinsic(f"x86.avx512.vpdpbusd.{32 * lanes}", (total, *factors), type_).results[0]
-    _, first, second = _IN_TWO_STEPS[lanes]
-    pairs = c.intrinsic(first, factors, vector_type(i16, 2 * lanes)).results[0]
-    return c.binary("add", total, c.intrinsic(second, (pairs, c.constant(1, pairs.type)), type_).results[0])
+    _, on_bytes, on_pairs = _IN_TWO_STEPS[lanes]
+    pairs = c.intrinsic(on_bytes, factors, vector_type(i16, 2 * lanes)).results[0]
+    return c.binary("add", total, c.intrinsic(on_pairs, (pairs, c.constant(1, pairs.type)), type_).results[0])

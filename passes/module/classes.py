@@ -54,6 +54,9 @@ class Classes:
             type_ = slot.type.data if slot else None
         elif isinstance(op, Block) and isinstance(op.parent_op(), module.MethodOp) and value is op.args[0]:
             type_ = value.type
+        return self.of_type(type_)
+
+    def of_type(self, type_: Attribute | None) -> module.ClassOp | None:
         return self.named(type_.data) if isinstance(type_, module.ObjectType) else None
 
     def instances_at(self, value: SSAValue) -> list[module.InstanceOp]:

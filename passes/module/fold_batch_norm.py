@@ -38,23 +38,36 @@ def _called_module(op: Operation) -> tuple[SSAValue, SSAValue] | None:
     return (op.operands[0], op.operands[1]) if is_call and len(op.operands) == 2 and not op.term("labels") else None  # type: ignore[attr-defined]
 
 
+def _rank_of_norm(cls: module.ClassOp) -> int | None:
+    """That of its batched input, if a class is one of torch's batch norms and keeps statistics."""
+    slots = [cls.slot(name) for name in ("running_mean", "running_var")]
+    has_statistics = all(slot and slot.type.data == prim.TENSOR for slot in slots)
+    return _NORMS.get(cls.python_name.data) if has_statistics and _is_plain(cls) else None
+
+
+def _has_torchs_loop(cls: module.ClassOp) -> bool:
+    methods = [cls.method("forward"), cls.method("__iter__")]
+    if _SEQUENTIAL not in (cls.python_name.data, *cls.bases.data) or not all(methods):
+        return False
+    ops = [op for method in methods if method for op in method.body.block.ops]
+    return ops[0].name == "prim.iter" and all((place := Place.of(op.location)) and place.is_library for op in ops)
+
+
 class _Folder:
     def __init__(self, classes: Classes) -> None:
         self.classes = classes
-        self.ranks = {layer.op.results[0]: CONVOLUTIONS.get(layer.op.name) for layer in layers(classes)}
+        self.ranks: dict[SSAValue, int] = {
+            layer.op.results[0]: CONVOLUTIONS.get(layer.op.name, 0) for layer in layers(classes)
+        }
 
-    def can_fold(self, conv: module.ClassOp | None, norm: module.ClassOp | None) -> bool:
-        if not (
-            conv and norm and _is_plain(conv) and _is_plain(norm) and (forward := conv.method("forward", "method"))
-        ):
+    def prepare_fold(self, conv: module.ClassOp | None, norm: module.ClassOp | None) -> bool:
+        """Give `conv` the method that folds, if all that its `forward` returns are convolutions that suit `norm`."""
+        forward = conv.method("forward", "method") if conv and _is_plain(conv) else None
+        if conv is None or forward is None or norm is None or (rank := _rank_of_norm(norm)) is None:
             return False
-        rank, results = _NORMS.get(norm.python_name.data), _returned(forward)
-        has_statistics = all(
-            (s := norm.slot(n)) and s.type.data == prim.TENSOR for n in ("running_mean", "running_var")
-        )
-        is_convolution = all(self.ranks.get(result, 0) == rank and result.has_one_use() for result in results)
-        has_one_input = len(forward.parameters.data) == 2 and "*" not in forward.parameters.data[1]
-        if not (rank and results and has_statistics and is_convolution and has_one_input):
+        results, parameters = _returned(forward), forward.parameters.data
+        is_convolution = all(self.ranks.get(result) == rank and result.has_one_use() for result in results)
+        if not results or not is_convolution or len(parameters) != 2 or "*" in parameters[1]:
             return False
         if not conv.method(FOLDED):
             conv.body.block.insert_op_after(self.folded_method(forward, rank), forward)
@@ -93,27 +106,20 @@ class _Folder:
             while isinstance(first, module.GetAttrOp | prim.CastOp | prim.ConstantOp):
                 first = first.prev_op
             if first is not None and first is outer[1].owner and (inner := _called_module(first)):
-                if self.can_fold(self.classes.of(inner[0]), self.classes.of(outer[0])):
+                if self.prepare_fold(self.classes.of(inner[0]), self.classes.of(outer[0])):
                     replace(second, [call_method(Builder.at(second), uncast(inner[0]), FOLDED, inner[1], outer[0])])
                     erase(first)
 
     def unroll(self, cls: module.ClassOp) -> None:
         """Spell out the loop of a `Sequential` that has something to fold, for as long as its length stays."""
-        forward, steps = cls.method("forward"), cls.method("__iter__")
-        if _SEQUENTIAL not in (cls.python_name.data, *cls.bases.data) or forward is None or steps is None:
-            return
-        places = [Place.of(op.location) for method in (forward, steps) for op in method.body.block.ops]
         slots = [slot for slot in cls.members(module.SlotOp) if slot.kind.data == "submodule"]
-        held = [
-            self.classes.named(s.type.data.data) if isinstance(s.type.data, module.ObjectType) else None for s in slots
-        ]
-        is_torchs = (
-            all(place and place.is_library for place in places) and forward.body.block.first_op.name == "prim.iter"
-        )  # type: ignore[union-attr]
-        if not is_torchs or not any(self.can_fold(*pair) for pair in pairwise(held)):
+        held = [self.classes.of_type(slot.type.data) for slot in slots]
+        forward = cls.method("forward")
+        if not forward or not _has_torchs_loop(cls) or not any(self.prepare_fold(*pair) for pair in pairwise(held)):
             return
-        receiver, value = forward.body.block.args
-        builder = Builder.at(forward.body.block.first_op)  # type: ignore[arg-type]
+        block = forward.body.block
+        builder, receiver = Builder(block, block.first_op, forward.location), block.args[0]
+        value: SSAValue = block.args[1]
         length = call_method(builder, receiver, "__len__")
         body = return_if(builder, call(builder, "prim.eq", length, constant(builder, len(slots))))
         for slot in slots:

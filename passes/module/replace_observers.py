@@ -56,7 +56,9 @@ def _remove_observer(layer: Layer) -> bool:
 def _rounded(layer: Layer) -> SSAValue:
     """The layer once more, on an input and weights that have been to 8 bits and back."""
     builder = Builder.at(layer.op)
-    new = {read.result: _dequantized(weight.name, builder, read.object) for read, weight in layer.reads.items()}
+    new: dict[SSAValue, SSAValue] = {
+        read.result: _dequantized(weight.name, builder, read.object) for read, weight in layer.reads.items()
+    }
 
     def again(op: Operation, operands: list[SSAValue]) -> SSAValue:
         return builder.value(type(op), operands, op.results[0].type, op.properties)

@@ -155,6 +155,9 @@ def is_written(tensor: SSAValue) -> bool:
 def may_alias(a: SSAValue, b: SSAValue) -> bool:
     if a is b or is_private(a) or is_private(b):
         return a is b
+    for view, other in ((a, b), (b, a)):
+        if isinstance(view.owner, aten.ViewOp):
+            return may_alias(view.owner.operands[0], other)
     is_new = [isinstance(tensor.owner, aten.NewTensorOp) for tensor in (a, b)]
     is_original = [new or isinstance(tensor.owner, rt.InputOp) for new, tensor in zip(is_new, (a, b))]
     return not (all(is_original) and any(is_new))

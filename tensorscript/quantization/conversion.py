@@ -29,7 +29,7 @@ from tensorscript.transforming import program_of, transformed
 
 
 def as_array(tensor: Any) -> Array:
-    return tensor if isinstance(tensor, np.ndarray) else tensor.detach().numpy()  # type: ignore[no-any-return]
+    return tensor if isinstance(tensor, np.ndarray) else tensor.detach().numpy()
 
 
 def _config(module: Any) -> Config | None:
