@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import llvmlite.binding as binding
 
+from tensorscript.backend.system import check_system, unsupported
 from tensorscript.dialects.target import NAMED_FEATURES, TARGETS, Target
 
 _X86, _ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
@@ -109,13 +110,11 @@ def _second_level_cache() -> int | None:
 
 @cache
 def host_cpu() -> Cpu:
-    triple = {"x86_64": _X86, "aarch64": _ARM}.get(platform.machine())
+    check_system()
+    triple = _X86 if platform.machine() == "x86_64" else _ARM
     present = {name for name, has in _host_features().items() if has}
-    if platform.system() != "Linux" or triple is None or (triple == _X86 and not present.issuperset(_AVX2)):
-        raise RuntimeError(
-            "tensorscript runs on Linux, on x86-64 with AVX2 or on AArch64; "
-            f"this is {platform.system()} on {platform.machine()}"
-        )
+    if triple == _X86 and (missing := [name for name in _AVX2 if name not in present]):
+        raise unsupported(f"this CPU lacks {', '.join(missing)}")
     target = _target_for(present)
     target = replace(target, l2_bytes=min(_second_level_cache() or target.l2_bytes, 2 << 20))
     features = binding.get_host_cpu_features().flatten()

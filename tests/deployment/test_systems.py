@@ -1,0 +1,33 @@
+import pytest
+from oracle import run_script
+
+PROGRAM = """
+    import os, platform, sys, sysconfig
+    import llvmlite.binding
+    {pretence}
+    import tensorscript as ts
+
+    @ts.export
+    def double(x):
+        return 2 * x
+
+    try:
+        ts.script(double)(1)
+    except RuntimeError as error:
+        print(double(2), error)
+"""
+
+
+@pytest.mark.parametrize(
+    ("pretence", "obstacle"),
+    [
+        ("platform.system = lambda: 'Windows'; del os.register_at_fork, os.sched_getaffinity", "this is Windows on"),
+        ("platform.machine = lambda: 'riscv64'", "this is Linux on riscv64"),
+        ("platform.libc_ver = lambda: ('', '')", "another C library"),
+        ("sysconfig.get_config_vars()['Py_GIL_DISABLED'] = 1", "free-threaded"),
+        ("platform.machine = lambda: 'x86_64'; llvmlite.binding.get_host_cpu_features = dict", "CPU lacks avx2"),
+    ],
+)
+def test_an_unsupported_system_gets_a_message_and_keeps_eager_code(pretence, obstacle, tmp_path):
+    printed = run_script(tmp_path, PROGRAM.format(pretence=pretence), hide_torch=True)
+    assert printed.startswith("4 tensorscript runs in 64-bit CPython on Linux") and obstacle in printed
