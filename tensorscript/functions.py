@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 import types
 from typing import Any
 
@@ -30,6 +31,12 @@ class ScriptFunction:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._tensorscript_call(*args, **kwargs)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """By name, as Python's functions pickle: its own if it has taken the function's, as a decorator does."""
+        name = getattr(self, "__qualname__", "")
+        is_named = getattr(sys.modules.get(self.__module__), name, None) is self
+        return name if is_named else (ScriptFunction, (self._tensorscript_inline,))
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)

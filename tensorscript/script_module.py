@@ -14,6 +14,7 @@ from weakref import WeakKeyDictionary
 import torch
 from xdsl.dialects.builtin import ModuleOp
 
+from tensorscript.archive.dask import have_dask_pickle
 from tensorscript.dialects.errors import CompileError
 from tensorscript.dumping import dump
 from tensorscript.execution.bridge import NO_MATCH
@@ -140,6 +141,8 @@ class ScriptModule(torch.nn.Module):  # type: ignore[misc]
     def __reduce__(self) -> tuple[Any, ...]:
         from tensorscript.archive.file import pickled
 
+        # Dask hashes what it is about to send, so this is in time where it was imported after this file.
+        have_dask_pickle(ScriptModule)
         return pickled(self)
 
     def __copy__(self) -> ScriptModule:
@@ -190,6 +193,9 @@ class ScriptModule(torch.nn.Module):  # type: ignore[misc]
     ) -> str:
         """The parameters, attributes, methods and submodules, at every depth."""
         return dump(self, print_method_bodies, print_attr_values, print_param_values)
+
+
+have_dask_pickle(ScriptModule)
 
 
 def _source_for(cls: type) -> PythonClass:

@@ -1,0 +1,65 @@
+import os
+import pickle
+import runpy
+import signal
+from pathlib import Path
+
+import numpy as np
+import torch
+from distributed import Client
+from oracle import assert_close, frozen
+from torch import nn
+
+import tensorscript as ts
+from tensorscript.execution import compiler
+
+EXAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "score_on_dask.py"))
+
+
+@torch.no_grad()
+def test_every_row_is_scored_though_a_worker_dies():
+    model = nn.Sequential(nn.Linear(16, 32), nn.ReLU(), nn.Linear(32, 3)).eval()
+    rows = np.random.default_rng(0).standard_normal((3003, 16), np.float32)
+    with EXAMPLE["local_cluster"]() as cluster, Client(cluster) as client:
+        processes = {nanny.worker_address: nanny.pid for nanny in cluster.workers.values()}
+
+        def end_a_worker(done):
+            if done == 20:
+                # The one that holds the most results, all of which are lost with it.
+                held = client.has_what()
+                os.kill(processes.pop(max(held, key=lambda address: len(held[address]))), signal.SIGKILL)
+
+        scores = EXAMPLE["score"](client, frozen(model), rows, 30, end_a_worker)
+        scattered = client.scatter(frozen(model))
+        again = client.submit(EXAMPLE["apply"], scattered, rows[:30]).result(timeout=120)
+    assert len(processes) == 1
+    assert_close(again, scores[:30])
+    assert_close(scores, model(torch.from_numpy(rows)).numpy())
+
+
+def test_a_process_compiles_a_model_once_however_many_copies_arrive(monkeypatch):
+    compiles, lowered = [], compiler.lowered
+    monkeypatch.setenv("TENSORSCRIPT_CACHE_DIR", "")
+    monkeypatch.setattr(compiler, "lowered", lambda *arguments: compiles.append(1) or lowered(*arguments))
+    model, x = nn.Sequential(nn.Linear(7, 13), nn.Softsign()).eval(), torch.randn(3, 7)
+    message = pickle.dumps(frozen(model))
+    copies = [pickle.loads(message) for _ in range(4)]
+    assert_close([each(x) for each in copies], [model(x)] * 4)
+    assert len(compiles) == 1
+    copies[0].train()
+    assert not copies[1].training
+
+
+@ts.script
+def decorated(x):
+    return x + 1
+
+
+def plain(x):
+    return x * 2
+
+
+def test_compiled_functions_pickle():
+    assert pickle.loads(pickle.dumps(decorated)) is decorated
+    twin = pickle.loads(pickle.dumps(ts.script(plain)))
+    assert isinstance(twin, ts.ScriptFunction) and twin(4) == 8
