@@ -95,7 +95,7 @@ class Profile:
 def profile(compiled: Any, *args: Any, repeat: int = 10, **kwargs: Any) -> Profile:
     """Call something compiled `repeat` times and once more before, and give the median time of each kernel."""
     original = entry_of(compiled, tuple(kwargs))
-    engine = Engine(original.engine.root, original.engine.state_lock)
+    engine = Engine(original.engine.root, original.engine.state_lock, original.engine.arrays_are_tensors)
     rt.set_note(engine.program.module, "profile", True)
     calls: list[list[list[int]]] = []
     engine.on_request[Request.PROFILE] = lambda trace: calls.append(

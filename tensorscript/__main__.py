@@ -1,0 +1,5 @@
+import sys
+
+from tensorscript.command.main import main
+
+sys.exit(main())
