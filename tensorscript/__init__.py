@@ -19,6 +19,8 @@ _HOMES = {
     "tensorscript.script_module": ("ScriptModule", "script_method"),
     "tensorscript.functions": ("ScriptFunction",),
     "tensorscript.inspection": ("lower",),
+    "tensorscript.checking": ("check",),
+    "tensorscript.exploring": ("explore",),
     "tensorscript.profiling": ("profile",),
     "tensorscript.settings": ("get_num_threads", "set_num_threads"),
     "tensorscript.dialects.errors": ("CompileError", "LoadError"),

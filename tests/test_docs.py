@@ -33,3 +33,11 @@ def test_the_excerpts_of_each_stage_are_true(stage, monkeypatch):
 def test_the_readme_example_runs(tmp_path):
     printed = run_script(tmp_path, blocks("README.md", "python")[0])
     assert "torch.Size([1, 1000])" in printed and "GFLOP/s" in printed
+
+
+@pytest.mark.parametrize("page", ["docs/checking.md", "docs/tracing.md"])
+def test_an_example_prints_what_its_page_says(page, tmp_path, capsys):
+    file = tmp_path / "example.py"
+    file.write_text("import torch, tensorscript as ts\nfrom torch import nn\n" + blocks(page, "python")[0])
+    runpy.run_path(str(file))
+    assert capsys.readouterr().out == "".join(blocks(page, "text")[:1])

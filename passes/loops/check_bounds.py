@@ -115,7 +115,7 @@ class CheckBounds(ModulePass):
             if isinstance(statement, rt.CallOp) and statement.callee.data == "tensors.view":
                 _stop_on_fault(statement, "checks.holds", [statement.operands[0], *statement.results], "a view is")
             elif touching := [inner for inner in list(statement.walk()) if bounds.check(inner)]:
-                labels = [inner.attributes[LABEL].data for inner in touching if LABEL in inner.attributes]  # type: ignore[attr-defined]
+                labels = [inner.attributes[LABEL].data for inner in touching if LABEL in inner.attributes]
                 _stop_on_fault(statement, "checks.passed", [], f"an access of {', '.join(labels) or 'an element'} is")
 
 

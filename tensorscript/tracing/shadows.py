@@ -38,6 +38,12 @@ def is_plain(value: Any, depth: int = 3) -> bool:
     return type(value) in (type(None), bool, int, float, str) or isinstance(value, torch.Tensor | TracedNumber)
 
 
+def python_state(module: Any) -> dict[str, Any]:
+    """The `__dict__` that the eager form of a compiled module has."""
+    state = {**vars(module), **vars(module).get(PYTHON_ONLY, {})}
+    return {name: value for name, value in state.items() if not name.startswith("_tensorscript")}
+
+
 def is_layer(module: Any) -> bool:
     """Whether a compiled module is made of torch's own layers alone. A trace calls those, and does not look inside."""
     return all(
@@ -124,9 +130,7 @@ def _shadow(recorder: Recorder, module: Any, shadows: dict[int, Any]) -> Any:
     shadow: Any = object.__new__(_shadow_class(source.cls))
     shadows[id(module)] = shadow
     own = object.__getattribute__(shadow, "__dict__")
-    state = {**vars(module).get(PYTHON_ONLY, {}), **vars(module)}
-    state.update({name: value for name, value in vars(module).get(PYTHON_ONLY, {}).items() if "_hooks" in name})
-    own.update({name: value for name, value in state.items() if not name.startswith("_tensorscript")})
+    own.update(python_state(module))
     own.update({name: copy.copy(own[name]) for name in ("_parameters", "_buffers", "_non_persistent_buffers_set")})
     guarded = {name for name, kind, value in slot_values(module) if kind != "submodule" and is_plain(value)}
     own[_UNREAD] = guarded | {name for name in assigned_attributes(source.cls) if not hasattr(module, name)}
