@@ -75,7 +75,8 @@ def main() -> None:
     workloads = parser.parse_args().workloads
     torch.set_grad_enabled(False)
     print(f"{cpu_name()}; code for {os.environ.get('TENSORSCRIPT_CPU', 'native')}; milliseconds\n")
-    print("| Workload | int8 | float32 | ONNX Runtime int8 | over float32 | over ONNX Runtime |\n|---" + "|--:" * 5 + "|")
+    print("| Workload | int8 | float32 | ONNX Runtime int8 | over float32 | over ONNX Runtime |")
+    print("|---|--:|--:|--:|--:|--:|")
     for name in workloads:
         ours, *others = time_together(calls_for(name)).values()
         cells = [f"{1000 * time:.3g}" for time in (ours, *others)] + [f"{time / ours:.2f}x" for time in others]

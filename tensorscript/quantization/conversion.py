@@ -42,6 +42,11 @@ def _require_compiled(model: Any) -> None:
         raise TypeError(f"quantization takes a compiled module, not {type(model).__name__}: pass the result of script")
 
 
+def _in_eval_mode(model: Any) -> Any:
+    """A model's own `train` may do more than set the flags, which a trace would take for a change."""
+    return model.eval() if any(module.training for module in model.modules()) else model
+
+
 def records(model: Any, ending: str) -> Iterator[tuple[str, Any, str, Array]]:
     """For each weight that has a buffer with this ending: its layer's name, its module and slot, and the buffer."""
     for path, module in model.named_modules():
@@ -118,7 +123,7 @@ def with_rounded_weights(model: Any, inplace: bool, compare: bool, then: Sequenc
             rounded[id(weight), per_channel] = round_weight(as_array(weight), per_channel)
         return rounded[id(weight), per_channel][slot.endswith(SCALE)]
 
-    return transformed(model, [ReplaceObservers(_unreached(model), compare), *then], supply, inplace)
+    return _in_eval_mode(transformed(model, [ReplaceObservers(_unreached(model), compare), *then], supply, inplace))
 
 
 def _unshare(model: Any) -> None:
@@ -138,7 +143,7 @@ def convert_jit(
     With `debug` it rounds the same, but multiplies in float.
     """
     require_preserved(model, preserved_attrs or ())
-    converted = with_rounded_weights(model, inplace, False, [] if debug else [FuseInt8()]).eval()
+    converted = with_rounded_weights(model, inplace, False, [] if debug else [FuseInt8()])
     if inplace:
         _unshare(converted)
     mark_frozen(converted, preserved_attrs or ())
@@ -157,7 +162,7 @@ def quantize_jit(
     debug: bool = False,
 ) -> Any:
     """Prepare, calibrate in eval mode by `run_fn(prepared, *run_args)`, and convert."""
-    prepared = prepare_jit(model, qconfig_dict, inplace).eval()
+    prepared = _in_eval_mode(prepare_jit(model, qconfig_dict, inplace))
     run_fn(prepared, *run_args)
     return convert_jit(prepared, True, debug)
 

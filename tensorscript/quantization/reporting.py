@@ -32,7 +32,7 @@ def report(prepared: Any, *args: Any, **kwargs: Any) -> Report:
 
     Both forms get the float input, so a figure is the layer's own loss, without that of the layers before it.
     """
-    comparing = with_rounded_weights(prepared, False, True, [FuseInt8()]).eval()
+    comparing = with_rounded_weights(prepared, False, True, [FuseInt8()])
     comparing(*args, **kwargs)
     ratios = {name: _decibels(*energies) for name, _, _, energies in records(comparing, ENERGIES) if energies.any()}
     return Report(sorted(ratios.items(), key=lambda entry: -math.inf if math.isnan(entry[1]) else entry[1]))
