@@ -25,32 +25,51 @@ def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
     return result
 
 
-_EXP = (0.49999997, 0.16666542, 0.0416675992, 0.00836674031, 0.00138580997)
-"""(exp(r) - 1 - r) / r^2, for |r| <= ln(2) / 2."""
+_EXP = (1.0, 0.999999702, 0.499991506, 0.166676372, 0.0418979749, 0.00829030573)
+"""exp(r), for |r| <= ln(2) / 2."""
+_EXPM1 = (0.693147182, 0.240226492, 0.0555035733, 0.00961823761, 0.00133907469, 0.000154035122)
+"""(2^r - 1) / r, for |r| <= 1/2."""
+_BIAS = 127
 
 
-def _exp_parts(x: Expr) -> tuple[Expr, Expr]:
-    """An integer n and exp(r) - 1, where x = n ln 2 + r."""
-    shifted = fma(x, 1 / math.log(2), _ROUNDING)
-    n = shifted - _ROUNDING
-    r = fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x))
-    return bitcast(shifted, INT32) - 0x4B400000, fma(r * r, _polynomial(r, _EXP), r)
+def _rounded(a: Expr, b: Expr | float, bias: int = _BIAS) -> tuple[Expr, Expr]:
+    """The integer nearest to a product, and bits whose lowest hold it plus `bias`."""
+    shifted = fma(a, b, _ROUNDING + bias)
+    return shifted - (_ROUNDING + bias), bitcast(shifted, INT32)
 
 
-def _power_of_two(n: Expr) -> Expr:
-    return bitcast((n + 127) << 23, FLOAT32)
+def _power_of_two(biased: Expr) -> Expr:
+    """0 for an exponent of -127, and infinity for 128."""
+    return bitcast(biased << 23, FLOAT32)
+
+
+def _exp_parts(x: Expr, bias: int, factor: int = 1) -> tuple[Expr, Expr]:
+    """`factor` times exp(r), and the bits of n, where x = n ln 2 + r."""
+    n, bits = _rounded(x, 1 / math.log(2), bias)
+    return _polynomial(fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x)), [factor * c for c in _EXP]), bits
 
 
 def exp(x: Expr) -> Expr:
-    n, rest = _exp_parts(minimum(maximum(x, -104.0), 89.0))
-    # In two steps, so that results near overflow and subnormal ones come out right.
-    half = _power_of_two(n >> 1)
-    return fma(rest, half, half) * _power_of_two(n - (n >> 1))
+    # Two factors reach subnormal results too. At the lower limit they are 0, so masked scores never underflow slowly.
+    rest, bits = _exp_parts(minimum(maximum(x, -176.0), 89.0), 2 * _BIAS)
+    return rest * _power_of_two(bits >> 1) * _power_of_two(bits - (bits >> 1))
+
+
+def one_plus_exp(x: Expr) -> Expr:
+    """The heart of the logistic function, in which tiny terms are lost anyway."""
+    rest, bits = _exp_parts(minimum(maximum(x, -87.0), 89.0), _BIAS - 1, factor=2)
+    return fma(rest, _power_of_two(bits), 1.0)
+
+
+def _power_parts(a: Expr, b: Expr | float) -> tuple[Expr, Expr]:
+    """2^r - 1 and 2^n, where a b = n + r."""
+    n, bits = _rounded(a, b)
+    r = fma(a, b, -n)
+    return r * _polynomial(r, _EXPM1), _power_of_two(bits)
 
 
 def tanh(x: Expr) -> Expr:
-    n, rest = _exp_parts(minimum(abs(x), 10.0) * 2)
-    scale = _power_of_two(n)
+    rest, scale = _power_parts(minimum(abs(x), 10.0), 2 / math.log(2))
     above_one = fma(rest, scale, scale - 1)
     return apply("copysign", above_one / (above_one + 2), x)
 
@@ -102,8 +121,7 @@ _ERF = (
 
 def erf(x: Expr) -> Expr:
     a = minimum(abs(x), 4.0)
-    n, rest = _exp_parts(a * _polynomial(a, _ERF))
-    scale = _power_of_two(n)
+    rest, scale = _power_parts(a, _polynomial(a, [coefficient / math.log(2) for coefficient in _ERF]))
     return apply("copysign", fma(rest, -scale, 1 - scale), x)
 
 

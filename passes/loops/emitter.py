@@ -120,6 +120,22 @@ class Emitter:
             found = level.known[node] = self._emit(node, level.builder)
         return found
 
+    def in_step(self, *formulas: Expr) -> None:
+        """Emit the arithmetic of like formulas by turns, so that each fills the waits of the others."""
+        steps: dict[Expr, int] = {}
+
+        def step_of(part: Expr) -> int:
+            if part.op in ("load", "reduce") or part.dtype is INDEX or not part.args:
+                return 0
+            if part not in steps:
+                steps[part] = 1 + max(map(step_of, part.args))
+            return steps[part]
+
+        for formula in formulas:
+            step_of(formula)
+        for part in sorted(steps, key=step_of):
+            self.value(part)
+
     def find(self, node: Expr) -> SSAValue | None:
         for level in self.levels:
             if node in level.known:

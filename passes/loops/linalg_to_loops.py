@@ -40,12 +40,14 @@ from tensorscript.passes.loops.emitter import Level, memory_type
 from tensorscript.passes.loops.kernels import Schedule, is_on_tensors, read_kernel, schedule_of
 from tensorscript.passes.loops.parallelize import cycles
 from tensorscript.passes.loops.reductions import ReducingEmitter
-from tensorscript.passes.nests import Contraction, Nest, guess, reductions_in
+from tensorscript.passes.nests import Contraction, Nest, arithmetic_cost, guess, reductions_in
 from tensorscript.passes.support import KERNEL, kernel_functions
 
 TASK_CYCLES = "ext.cycles"
 """On `scf.parallel`: about how long one turn takes."""
 CACHE_LINE = 64
+LONG_CHAIN, CHAINS_ABREAST = 16, 3
+"""In instructions. A CPU does not look far enough ahead to overlap longer ones by itself."""
 Tiles = dict[int, Expr]
 """For each loop that has been entered, the number of its first tile in the present turn."""
 
@@ -180,8 +182,14 @@ class _NestEmitter:
         self.emitter.together(*[formula for store in stores for formula in store])
         # What is read back from the target must not be kept from an earlier turn.
         self.emitter.changing = {self.nest.target: len(self.emitter.levels) - 1}
-        for store in stores:
-            self.emitter.store(self.nest.target, *store)
+        is_long = not self.nest.reads_target and arithmetic_cost(self.nest.value) > LONG_CHAIN
+        abreast = CHAINS_ABREAST if is_long else 1
+        for start in range(0, len(stores), abreast):
+            group = stores[start : start + abreast]
+            if len(group) > 1:
+                self.emitter.in_step(*(value for _, value, _ in group))
+            for store in group:
+                self.emitter.store(self.nest.target, *store)
 
 
 def _without(copy: Nest, lane: Expr | None) -> list[Expr]:
