@@ -34,6 +34,7 @@ from tensorscript.passes.tensor.note_effects import NoteEffects
 from tensorscript.passes.tensor.outline import OutlineKernels
 from tensorscript.passes.tensor.pack import PackOperands
 from tensorscript.passes.tensor.separate_writes import SeparateWrites
+from tensorscript.passes.tensor.split_products import SplitDeepProducts
 from tensorscript.passes.tensor.winograd import UseWinograd
 
 
@@ -69,6 +70,7 @@ class LowerToTensor(Pipeline):
             Fuse(),
             ChooseLayouts(),
             UseWinograd(),
+            SplitDeepProducts(),
             PackOperands(),
         ),
         *(HoistFrozen(), HoistFromLoops(), Instrument(), OutlineKernels(), RemoveDeadCode(), CheckStage("tensor")),

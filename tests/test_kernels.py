@@ -31,6 +31,7 @@ LAYERS = {
     "depthwise_7x7": lambda: between_layers(nn.Conv2d(32, 32, 7, padding=3, groups=32), 32),
     "multiplier": lambda: between_layers(nn.Conv2d(8, 16, 3, padding="same", groups=8), 8),
     "stem": lambda: nn.Sequential(nn.Conv2d(3, 32, 7, 2, 3), nn.BatchNorm2d(32), nn.ReLU(), nn.MaxPool2d(3, 2, 1)),
+    "deep": lambda: between_layers(nn.Conv2d(320, 130, 3, stride=2, padding=1), 320),
     "pool": lambda: between_layers(nn.MaxPool2d(3, 2, ceil_mode=True), 20),
     "average": lambda: between_layers(nn.AvgPool2d(3, 1, 1, count_include_pad=False), 20),
     "adaptive": lambda: between_layers(nn.AdaptiveAvgPool2d((3, 2)), 16),
@@ -109,7 +110,7 @@ def test_rows_and_columns_are_reduced():
 
 def test_polynomials_are_within_a_few_units_in_the_last_place():
     def functions(x):
-        return x.exp(), x.tanh(), x.log(), x.log1p(), x.erf(), x.sigmoid()
+        return x.exp(), x.tanh(), x.log(), x.log1p(), x.erf(), x.sigmoid(), x.exp() + 1
 
     magnitudes = torch.cat(
         [torch.logspace(-44, 38, 4000), torch.linspace(0, 110, 4000), torch.tensor([math.inf, math.nan])]

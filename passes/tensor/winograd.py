@@ -92,7 +92,7 @@ def _choose(nest: Nest, contraction: Contraction, axes: list[_Axis], column: Exp
     images = points(set(contraction.own_loops(contraction.left, nest.long_loops)) - window)
     depth, columns = points(set(contraction.taps) - window), guess(column.extent)
     # At batch 1 the larger weights of a Winograd layer come from memory, which may take longer than the products.
-    per_byte = target.vector_bytes / 8
+    per_byte = target.vector_bytes / 5
 
     def cost(outputs: int) -> float:
         size = outputs + TAPS - 1 if outputs else TAPS

@@ -1,0 +1,76 @@
+"""The `split-deep-products` pass."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from tensorscript.dialects.builder import Builder
+from tensorscript.dialects.formula import Expr, Substitution, reduce, substitute, transform, variable
+from tensorscript.dialects.target import Target, target_of
+from tensorscript.passes.nests import Contraction, guess, points
+from tensorscript.passes.support import host_functions
+from tensorscript.passes.tensor.invariants import Invariants
+from tensorscript.passes.tensor.layout import column_loop
+from tensorscript.passes.tensor.pack import FEW_ROWS
+from tensorscript.passes.tensor.statements import BLOCKED, Statement, read, rewrite, stash, statements
+from tensorscript.passes.tensor.stepping import split_divided_loops
+from tensorscript.passes.tiles import panel_width
+
+
+def _parts(total: Expr, most: int) -> tuple[list[Expr], Expr]:
+    """Variables that number the parts of a sum, each of at most so many terms, and the sum of one part."""
+    body, taps, parts = total.args[0], list(total.args[1:]), []
+    while len(taps) > 1 and points(taps[1:]) * 2 > most:
+        parts.append(taps.pop(0))
+    count, rest = taps[0].extent.data, points(taps[1:])
+    length = max(n for n in range(1, count + 1) if count % n == 0 and n * rest <= most)
+    if length < count and length * rest * 4 >= most:
+        part, tap = variable(count // length), variable(length)
+        body, taps[0] = substitute(body, {taps[0]: part * length + tap}), tap
+        parts.append(part)
+    return parts, reduce("add", body, taps)
+
+
+def _split(op: Statement, target: Target) -> None:
+    nest = split_divided_loops(read(op))
+    contraction = Contraction.within(nest)
+    column = None if contraction is None else column_loop(nest, contraction)
+    if contraction is None or column is None or any(tap.extent.op != "const" for tap in contraction.taps):
+        return
+    total, depth = contraction.total, points(contraction.taps)
+    rows = points(contraction.own_loops(contraction.left, nest.long_loops))
+    width = panel_width(target, guess(column.extent), rows, 1, total.dtype.itemsize)
+    most = target.l2_bytes // 8 // (width * total.dtype.itemsize)
+    # With more rows, the partial sums would be more to move than the weight is.
+    if depth < 2 * most or not FEW_ROWS <= rows <= most // 2 or guess(column.extent) < 2 * width:
+        return
+    parts, partial = _parts(total, most)
+    if not parts:
+        return
+    loops = [loop for loop in nest.loops if loop in total.free and loop is not column]
+    stored = stash(Builder.at(op), [*parts, *loops, column], partial, op.label.data.split("+")[0])
+    fresh = {part: variable(part.extent) for part in parts}
+    gathered = reduce("add", Substitution(fresh)(stored), list(fresh.values()))
+    rewrite(op, nest.mapped(transform(lambda node: gathered if node is total else node)))
+
+
+@dataclass(frozen=True)
+class SplitDeepProducts(ModulePass):
+    """Sums a product of few rows and great depth in parts, and adds those up in its epilogue.
+
+    A whole panel of its weight would crowd the next one, which is being fetched, out of the cache.
+    """
+
+    name = "split-deep-products"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for function in host_functions(op):
+            invariants = Invariants(function)
+            for statement in [statement for block in function.body.blocks for statement in statements(block)]:
+                is_frozen = statement.results and invariants.is_frozen(statement.results[0])
+                if not is_frozen and BLOCKED not in statement.attributes:
+                    _split(statement, target_of(op))
