@@ -51,6 +51,18 @@ def test_weights_that_are_not_frozen_are_packed_in_each_call():
     assert_close(compiled(x), model(x))
 
 
+@pytest.mark.parametrize(
+    "layer, shape",
+    [
+        (lambda: nn.Conv1d(17, 9, 3, 2, 1), (1, 17, 4)),
+        (lambda: nn.Conv2d(6, 20, (3, 2), padding=1, dilation=(1, 2)), (1, 6, 2, 3)),
+        (lambda: nn.Conv2d(8, 8, 3, groups=2), (2, 8, 3, 4)),
+    ],
+)
+def test_few_windows_under_weights_that_are_not_frozen(layer, shape):
+    agrees(layer(), (torch.randn(shape),))
+
+
 def test_convolution_in_one_and_three_dimensions():
     agrees(between_layers(nn.Conv1d(9, 20, 5, padding=2), 9, 1).eval(), (torch.randn(2, 3, 33),), compile=frozen)
     agrees(between_layers(nn.Conv3d(8, 16, 3, padding=1), 8, 3).eval(), (torch.randn(1, 3, 4, 5, 6),), compile=frozen)

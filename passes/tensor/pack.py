@@ -15,11 +15,13 @@ from tensorscript.dialects.formula import (
     Expr,
     Size,
     all_of,
+    as_expr,
     as_size,
     load,
     nodes,
     plain,
     product,
+    reduce,
     same,
     substitute,
     transform,
@@ -144,6 +146,25 @@ def _pack_right(builder: Builder, nest: Nest, contraction: Contraction, column: 
     return replace(guarded, mask=guarded.mask & exists)
 
 
+def _as_dot_products(builder: Builder, nest: Nest, contraction: Contraction, rows: list[Expr]) -> Nest | None:
+    """Gather the few windows of a convolution in the order of its weight, whose filters are then read as they lie."""
+    left, right = contraction.left, contraction.right
+    steps = {tap: step(right, tap) for tap in contraction.taps if tap.extent is not ONE}
+    is_shared = left.variables <= {*rows, *contraction.taps}
+    if len(steps) < 2 or not is_shared or any(stride is None or stride.op != "const" for stride in steps.values()):
+        return None
+    taps = sorted(steps, key=lambda tap: -plain(steps[tap]))
+    extents = [plain(tap.extent) for tap in taps]
+    merged = variable(as_size(product(extents)))
+    parts = {tap: as_expr(index) for tap, index in zip(taps, unravel(merged, extents))}
+    if step(substitute(right, parts), merged) is not ONE:
+        return None
+    windows = stash(builder, [*rows, *taps], left, "windows")
+    term = transform(lambda part: windows if part is left else part, within=left.args[0])(contraction.total.args[0])
+    total = reduce("add", substitute(term, parts), [merged])
+    return nest.mapped(transform(lambda part: total if part is contraction.total else part, within=left.args[0]))
+
+
 def _pack_product(
     op: Statement, nest: Nest, contraction: Contraction, target: Target, invariants: Invariants
 ) -> Nest | None:
@@ -154,11 +175,13 @@ def _pack_product(
     rows = contraction.own_loops(contraction.left, [loop for loop in loops if loop.extent is not ONE])
     is_reused = points(rows) >= FEW_ROWS
     builder, right = Builder.at(op), contraction.right
+    lasts = invariants.outlasts(tensor_of(right), op)
+    if not is_reused and not lasts and (dots := _as_dot_products(builder, nest, contraction, rows)) is not None:
+        return dots
     if is_reused or step(contraction.left, contraction.taps[-1]) is None:
         nest = _prepare_left(builder, nest, contraction)
     nest = _merge_rows(nest, rows)
     found = Contraction.within(nest)
-    lasts = invariants.outlasts(tensor_of(right), op)
     is_small = step(right, column) is ONE and points([column, *contraction.taps]) * 4 <= target.l2_bytes // 8
     if found is None or not (lasts or (is_reused and not is_small)):
         return nest
