@@ -1,7 +1,7 @@
 """What the branches and checks on a path have shown.
 
 Keys are conditions, with their truth; symbols, with the constant that they equal; and tagged values or
-tensors, with what they have been narrowed or rebound to.
+tensors, with what they have been narrowed or rebound to. `("origins", symbol)` is for a number that paths merged.
 """
 
 from __future__ import annotations
@@ -12,6 +12,8 @@ from tensorscript.dialects.dtypes import BOOL
 from tensorscript.dialects.formula import Expr, const, substitute
 
 Facts: TypeAlias = dict[Any, Any]
+Origins: TypeAlias = tuple[tuple[Expr | None, Facts], ...]
+"""For each path that may have brought a number: the constant, if it brought one, and the conditions that held there."""
 
 
 def assume(facts: Facts, condition: Expr, truth: bool) -> Facts:
@@ -30,6 +32,16 @@ def assume(facts: Facts, condition: Expr, truth: bool) -> Facts:
         return None
 
     note(condition, truth)
+    for leaf in condition.free:
+        # A test of a merged number can tell which path was taken, and so what held there.
+        origins: Origins = facts.get(("origins", leaf), ())
+        outcomes = [value if value is None else substitute(condition, {leaf: value}) for value, _ in origins]
+        left = [origin for origin, outcome in zip(origins, outcomes) if outcome is not const(not truth, BOOL)]
+        if left and len(left) < len(origins):
+            learnt["origins", leaf] = tuple(left)
+            for part, holds in left[0][1].items():
+                if all(held.get(part) is holds for _, held in left):
+                    note(part, holds)
     return learnt
 
 

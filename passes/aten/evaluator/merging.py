@@ -9,6 +9,7 @@ from typing import Any, TypeAlias, TypeVar
 from xdsl.dialects import cf
 from xdsl.ir import Block, SSAValue
 
+from tensorscript.dialects.formula import Expr, const
 from tensorscript.dialects.operators.core import Tensor, Unsupported
 from tensorscript.dialects.terms import UNDEFINED, Record
 from tensorscript.passes.aten.evaluator import boxing
@@ -294,4 +295,20 @@ def merge(m: Machine, edges: Sequence[Edge], stamp: int) -> tuple[Value, ...]:
     block = open_block(m, plan)
     for edge in edges:
         connect(m, plan, edge, block)
-    return enter(m, plan, block, state)
+    merged = enter(m, plan, block, state)
+    _note_origins(m, edges, merged)
+    return merged
+
+
+def _note_origins(m: Machine, edges: Sequence[Edge], merged: Sequence[Value]) -> None:
+    """For each number that some paths brought as a constant, remember what those paths alone knew."""
+    common = m.state.facts
+
+    def own_conditions(edge: Edge) -> dict[Expr, bool]:
+        facts = edge.state.facts.items()
+        return {key: held for key, held in facts if isinstance(key, Expr) and type(held) is bool and key not in common}
+
+    for number, brought in zip(merged, zip(*(edge.values for edge in edges))):
+        if isinstance(number, Expr) and number.op == "symbol" and any(isinstance(value, int) for value in brought):
+            constants = [const(value, number.dtype) if isinstance(value, int) else None for value in brought]
+            m.learn(("origins", number), tuple(zip(constants, map(own_conditions, edges))))

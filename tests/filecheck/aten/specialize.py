@@ -29,4 +29,14 @@ def refused(x):
         breakpoint()
 
 
-examples = [(folded, np.ones((2, 3), np.float32)), (refused, np.ones(2))]
+# Testing a number that two paths brought tells which was taken, and so which type a union has.
+# CHECK:     aten.compute "cos", {{.*}} : !aten.tensor<3xf64>
+# CHECK-NOT: "cos"
+def correlated(x):
+    state = np.zeros((0, 0)) if x.sum() > 5 else x
+    if not len(state):
+        state = np.ones(3)
+    return np.cos(state)
+
+
+examples = [(folded, np.ones((2, 3), np.float32)), (refused, np.ones(2)), (correlated, np.ones(3))]
