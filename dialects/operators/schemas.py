@@ -50,6 +50,7 @@ for _name, _parameters in {
     "margin_ranking_loss": ",,,margin,reduction",
     "cosine_embedding_loss": ",,,margin,reduction",
     "triplet_margin_loss": ",,,margin,p,eps,swap,reduction",
+    "ctc_loss": ",,,,blank,reduction,zero_infinity",
     "multi_margin_loss": ",,p,margin,weight,reduction",
 }.items():
     _spelling(_name, f"functional.{_name}", *_parameters.split(","))
@@ -93,6 +94,32 @@ def add_relu(input: Tensor, other: Value, *, alpha: Number = 1) -> Tensor:
 @operator("schema.einsum")
 def einsum(equation: str, tensors: Sequence[Tensor], *, path: Any = None) -> Tensor:
     return call("einsum", equation, tensors)
+
+
+@operator("schema.block_diag")
+def block_diag(tensors: Sequence[Tensor]) -> Tensor:
+    return call("block_diag", *tensors)
+
+
+@operator("schema.cartesian_prod")
+def cartesian_prod(tensors: Sequence[Tensor]) -> Tensor:
+    return call("cartesian_prod", *tensors)
+
+
+@operator("schema.unique_dim")
+def unique_dim(input: Tensor, dim: int, sorted: bool = True, inverse: bool = False, counts: bool = False) -> Any:
+    return call("unique", input, sorted, True, True, dim)
+
+
+@operator("schema.unique_consecutive")
+def unique_consecutive(input: Tensor, inverse: bool = False, counts: bool = False, dim: int | None = None) -> Any:
+    return call("unique_consecutive", input, True, True, dim)
+
+
+@operator("schema.embedding_renorm_", "schema._no_grad_embedding_renorm_")
+def embedding_renorm_(weight: Tensor, indices: Tensor, max_norm: Number, norm_type: float) -> Tensor:
+    call("functional.embedding", indices, weight, None, max_norm, norm_type)
+    return weight
 
 
 @operator("schema.tensordot")
