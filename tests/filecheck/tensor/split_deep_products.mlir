@@ -1,8 +1,8 @@
 // RUN: tsopt %s --split-input-file -p split-deep-products | filecheck %s
 
-// Four partial sums, and an epilogue that adds them up.
-// CHECK: %[[PARTS:\w+]] = aten.compute "linear", {{.*}} : !aten.tensor<4x32x256xf32>
-// CHECK: aten.compute "linear+relu", {{.*}}maximum(sum([i2 < 4], a0[i2, i0, i1]){{.*}} (%[[PARTS]])
+// Eight partial sums, and an epilogue that adds them up.
+// CHECK: %[[PARTS:\w+]] = aten.compute "linear", {{.*}} : !aten.tensor<8x32x256xf32>
+// CHECK: aten.compute "linear+relu", {{.*}}maximum(sum([i2 < 8], a0[i2, i0, i1]){{.*}} (%[[PARTS]])
 func.func @main() {
   %x = rt.input "x" : !aten.tensor<32x4096xf32>
   %w = rt.input "w", true : !aten.tensor<256x4096xf32>
