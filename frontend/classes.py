@@ -6,6 +6,7 @@ import ast
 import dataclasses
 import enum
 import functools
+import sys
 import types
 import typing
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from weakref import WeakKeyDictionary
 from xdsl.ir import Attribute
 
 from tensorscript.dialects import module, prim
-from tensorscript.frontend import library, markers, standins, standins_classes
+from tensorscript.frontend import library, markers, standins, standins_classes, standins_torch
 from tensorscript.frontend.class_types import ClassType, annotations_of, assigned_attributes, is_compiled_class
 from tensorscript.frontend.trees import Given, template
 
@@ -160,6 +161,9 @@ class PythonClass:
         if name == standins_classes.FIELDS and dataclasses.is_dataclass(self.cls):
             fields = (standins_classes.Field(field.name, field.init) for field in dataclasses.fields(self.cls))
             builder.add_attribute(name, tuple(fields))
+        if name == standins_torch.DIVERGENCE and (divergences := sys.modules.get("torch.distributions.kl")):
+            if (divergence := divergences._dispatch_kl(self.cls, self.cls)) is not NotImplemented:
+                builder.add_method(name, "method", divergence)
         owner, member = self.find(short, after)
         if owner is None or (short == "__new__" and "_fields" in vars(owner)):
             if (inherited := self._inherited(short, after is not None)) is not None:
@@ -183,6 +187,8 @@ class PythonClass:
             builder.add_method(name, "property", standins.parametrized(short))
         elif isinstance(member, functools.cached_property):
             builder.add_method(name + module.CACHED, "method", member.func)
+        elif isinstance(member, library.torch_type("distributions.utils.lazy_property")):
+            builder.add_method(name + module.CACHED, "method", member.wrapped)
         elif isinstance(member, property):
             builder.add_method(name, "property", member.fget)
             if member.fset is not None:

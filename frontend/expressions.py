@@ -13,7 +13,7 @@ from typing import Any
 from xdsl.ir import Operation, SSAValue
 
 from tensorscript.dialects import module, prim
-from tensorscript.dialects.terms import Builtin
+from tensorscript.dialects.terms import Builtin, Ref
 from tensorscript.frontend import library, markers
 from tensorscript.frontend.class_types import SCALAR_TYPES
 from tensorscript.frontend.classes import CONSTRUCTORS, super_member
@@ -319,13 +319,30 @@ class ExpressionTranslator(Translator):
         callee = self.term_of(function)
         if callee == Builtin("nothing"):
             return Static(None)
+        if isinstance(callee, Ref) and callee.symbol in self.program.by_symbol:
+            # The constructor of a module is translated only if code calls it.
+            self.program.by_symbol[callee.symbol].need("__init__")
         match callee, node.args:
             case Builtin(name), [ast.GeneratorExp() as generator] if name in _EARLY_EXITS:
                 return self.search(name, generator)
         arguments = self.labelled(node.args, node.keywords)
         if isinstance(callee, Builtin) and callee.name in ("getattr", "hasattr", "setattr") and len(arguments) > 1:
+            holder = arguments[0][1]
+            if isinstance(holder, Static) and isinstance(holder.value, types.ModuleType) and callee.name != "setattr":
+                return self.member_of_library(callee.name, holder, *[value for _, value in arguments[1:]])
             self.need_named(arguments[0][1], arguments[1][1])
         return self.call_term(callee, arguments)
+
+    def member_of_library(self, function: str, holder: Static, name: Value, *default: Value) -> Value:
+        """`getattr` or `hasattr` of a Python module. Among torch's operators, the name may be computed."""
+        if isinstance(name, Static):
+            if function == "hasattr" or (default and not hasattr(holder.value, name.value)):
+                return default[0] if default else Static(hasattr(holder.value, name.value))
+            return self.attribute(holder, name.value)
+        prefix = {"torch": "", "torch.nn.functional": "functional."}.get(holder.value.__name__)
+        if prefix is None or function == "hasattr":
+            raise CannotTranslate(f"a member of the module '{holder.value.__name__}' must be named by a literal")
+        return self.builtin("operator_named", Static(prefix), name)
 
     def need_named(self, holder: Value, name: Value) -> None:
         """`getattr` may reach a method: the one that it names, or any if the name is computed."""

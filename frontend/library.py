@@ -16,6 +16,7 @@ import numpy as np
 
 from tensorscript.dialects import dtypes, operators
 from tensorscript.dialects.errors import LINALG_ERROR
+from tensorscript.dialects.operators.core.complex import COMPLEX_DTYPES
 from tensorscript.dialects.terms import Builtin, Opaque, Term, Token
 from tensorscript.frontend import markers
 
@@ -38,6 +39,7 @@ _RENAMED = {
     "torch.dtype": "torch.dtype",
     **{f"numpy.{name}": f"numpy.{name}" for name in ("ndarray", "generic", "number", "integer", "floating")},
     "torchvision.utils._log_api_usage_once": "nothing",
+    "torch.cuda.memory.empty_cache": "nothing",
     "torchvision.extension._assert_has_ops": "nothing",
     **{f"numbers.{name}": f"numbers.{name}" for name in ("Number", "Real", "Integral")},
     **{f"collections.abc.{name}": f"abc.{name}" for name in ("Sequence", "Mapping", "Sized", "Iterable", "Callable")},
@@ -57,6 +59,7 @@ _ALWAYS: dict[str, Term] = {
         ],
         False,
     ),
+    "torch.cuda.device_count": 0,
     "torch._C._get_tracing_state": None,
     "torch.get_default_dtype": dtypes.FLOAT32,
 }
@@ -124,6 +127,8 @@ def _operator_name(obj: Any, name: str) -> str | None:
         return short if space == "aten" else f"{space}_{short}"
     if isinstance(obj, np.ufunc) or (callable(obj) and getattr(obj, "__module__", None) in ("numpy", "numpy.linalg")):
         return f"{getattr(obj, '__module__', 'numpy')}.{obj.__name__}"
+    if isinstance(obj, types.FunctionType) and module in ("einops.einops", "einops.packing"):
+        return f"einops.{short}"
     if isinstance(obj, type) and module == "torch" and operators.find(short):
         return short
     if isinstance(obj, types.BuiltinFunctionType) and module.split(".")[0] == "torch":
@@ -139,6 +144,8 @@ def _constant(obj: Any) -> Term | None:
     kind = qualified_name(type(obj))
     if kind == "torch.dtype" or isinstance(obj, np.dtype) or (isinstance(obj, type) and issubclass(obj, np.generic)):
         name = str(obj).removeprefix("torch.") if not isinstance(obj, type) else obj.__name__
+        if kind == "torch.dtype" and Token("complex_dtype", name) in COMPLEX_DTYPES:
+            return Token("complex_dtype", name)
         return dtypes.BY_NAME.get(name) or Opaque(f"the dtype {name} is not supported")
     if kind in _TOKEN_KINDS:
         return Token(_TOKEN_KINDS[kind], str(obj).removeprefix("torch."))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import inspect
 import re
 import types
 from collections import deque
@@ -15,6 +16,7 @@ from xdsl.ir import Attribute, Block, Operation, Region
 
 from tensorscript.dialects import module, prim
 from tensorscript.dialects.builder import create, erase, terms
+from tensorscript.dialects.operators.core.complex import COMPLEX_NUMBER
 from tensorscript.dialects.terms import Builtin, Container, Input, Record, Ref, Term, Token, subterms
 from tensorscript.frontend import library, markers, standins
 from tensorscript.frontend.class_types import (
@@ -34,6 +36,14 @@ from tensorscript.frontend.trees import Given, template
 ROOT = "self"
 
 
+def _is_idle_autocast(function: Any, file: str) -> bool:
+    """Whether a function is one of autocast's wrappers, and changes nothing on the CPU."""
+    if not file.endswith("torch/amp/autocast_mode.py") or not hasattr(function, "__wrapped__"):
+        return False
+    context = inspect.getclosurevars(function).nonlocals.get("autocast_instance")
+    return context is None or context.device != "cpu" or not context._enabled
+
+
 def unwrap(function: Any) -> Any:
     """The function to compile for one that a library has wrapped or that has a stand-in."""
     while True:
@@ -44,7 +54,7 @@ def unwrap(function: Any) -> Any:
             or attributes.get("_tensorscript_inline")
         )
         file = function.__code__.co_filename if isinstance(function, types.FunctionType) else ""
-        if inner is None and file.endswith("torch/utils/_contextlib.py"):
+        if inner is None and (file.endswith("torch/utils/_contextlib.py") or _is_idle_autocast(function, file)):
             inner = function.__wrapped__
         elif inner is None and file and function.__code__.co_qualname == "contextmanager.<locals>.helper":
             # `generators` sees the decorator in the source.
@@ -259,10 +269,13 @@ class Program:
             return obj.term
         if isinstance(obj, _Callback):
             return self.callback_term(obj.function)
+        if isinstance(obj, complex):
+            return Record(COMPLEX_NUMBER, (obj.real, obj.imag))
         obj = unwrap(obj)
         if (known := library.builtin_term(obj)) is not None:
             return known
-        if isinstance(obj, types.MethodType) and isinstance(obj.__self__, type):
+        owner = obj.__self__ if isinstance(obj, types.MethodType | types.BuiltinMethodType) else None
+        if isinstance(owner, type) and (isinstance(obj, types.MethodType) or is_compiled_class(owner)):
             self.need_everywhere(obj.__name__)
             return Record(Builtin("method"), (self.code_term(obj.__self__), obj.__name__))
         if isinstance(obj, type) and is_compiled_class(obj):

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from tensorscript.dialects.operators.core.complex import COMPLEX_NUMBER, COMPLEX_TENSOR
 from tensorscript.dialects.terms import UNDEFINED, Builtin, Container, Input, Opaque, Record, Ref, Term
 from tensorscript.frontend import library
 from tensorscript.frontend.class_types import Typer, is_instance, slot_values
@@ -59,10 +60,17 @@ class ClassNamespace(Namespace):
         return getattr(self.cls, name, UNDEFINED)
 
 
+def _is_complex(value: Any) -> bool:
+    is_torchs = isinstance(value, library.torch_type("Tensor"))
+    return str(value.dtype) in ("torch.complex64", "torch.complex128") if is_torchs else type(value) is complex
+
+
 def record_parts(value: Any) -> tuple[Builtin, tuple[Any, ...]] | None:
     """The builtin class and the items of an immutable value that is no tuple."""
     if isinstance(value, slice | range):
         return Builtin(type(value).__name__), (value.start, value.stop, value.step)
+    if _is_complex(value):
+        return COMPLEX_NUMBER if isinstance(value, complex) else COMPLEX_TENSOR, (value.real, value.imag)
     if isinstance(value, functools.partial):
         return Builtin("functools.partial"), (value.func, value.args, tuple(value.keywords.items()))
     if isinstance(value, types.MethodType) and is_instance(value.__self__):
@@ -105,7 +113,7 @@ class Snapshot:
     def _term(self, value: Any, name: str) -> Term:
         if value is None or value is ... or value is UNDEFINED:
             return value
-        if library.is_tensor(value):
+        if library.is_tensor(value) and not _is_complex(value):
             name = self._unique(name)
             return self._remember(value, name, self.describe(name, value))
         if isinstance(value, bool | int | float | str) and not isinstance(value, enum.Enum):

@@ -9,13 +9,16 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from typing import Any
 
-from tensorscript.frontend import markers, standins_classes, standins_python
+from tensorscript.dialects.terms import Builtin
+from tensorscript.frontend import markers, standins_classes, standins_python, standins_torch
+from tensorscript.frontend.standins_torch import refuse, tensor_class
 
 CALL = "_call_impl"
 """The method of a module that runs its hooks and `forward`."""
 NEW_BUFFER = "new buffer "
 """Assigning whether it is persistent to this and a name turns the attribute of that name into a buffer."""
 PARAMETRIZED = "torch.nn.utils.parametrize._inject_property.<locals>.get_parametrized"
+is_made_here: Any = Builtin("object.is_made_here")
 
 
 def call_module(self: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -84,6 +87,29 @@ class Module:
     _parameters: dict[str, Any]
     _buffers: dict[str, Any]
 
+    def __init__(self) -> None:
+        self.training = True
+
+    def register_parameter(self, name: str, param: Any) -> None:
+        if not is_made_here(self) and name not in self._parameters:
+            refuse("a parameter can be added only to a module that compiled code has made")
+        setattr(self, name, param)
+
+    def add_module(self, name: str, module: Any) -> None:
+        setattr(self, name, module)
+
+    def to(self, *args: Any, **kwargs: Any) -> Any:
+        for holder in self.modules():
+            is_new = is_made_here(holder)
+            for value in (vars(holder) if is_new else {**holder._parameters, **holder._buffers}).values():
+                is_weight = isinstance(value, tensor_class) and value.is_floating_point()
+                if is_weight and value.to(*args, **kwargs) is not value:
+                    refuse("compiled code cannot convert the weights of a module")
+        return self
+
+    def cpu(self) -> Any:
+        return self
+
     def named_children(self) -> Iterator[tuple[str, Any]]:
         found: list[tuple[str, Any]] = []
         for name, child in self._modules.items():
@@ -132,7 +158,7 @@ class Module:
 
     def register_buffer(self, name: str, tensor: Any, persistent: bool = True) -> None:
         setattr(self, name, tensor)
-        if name not in self._buffers:
+        if not is_made_here(self) and name not in self._buffers:
             setattr(self, NEW_BUFFER + name, persistent)
 
     def get_parameter(self, target: str) -> Any:
@@ -198,6 +224,11 @@ class Chain(Module):
 
 
 class ModuleList(Module):
+    def __init__(self, modules: Any = None) -> None:
+        self.training = True
+        for position, module in enumerate(modules or ()):
+            setattr(self, str(position), module)
+
     def __len__(self) -> int:
         return len(self._modules)
 
@@ -215,6 +246,12 @@ class ModuleList(Module):
 
 
 class Sequential(ModuleList):
+    def __init__(self, *steps: Any) -> None:
+        self.training = True
+        is_named = len(steps) == 1 and isinstance(steps[0], dict)
+        for name, step in steps[0].items() if is_named else enumerate(steps):
+            setattr(self, str(name), step)
+
     def forward(self, input: Any) -> Any:
         for module in self:
             input = module(input)
@@ -365,6 +402,7 @@ def triplet_loss(
 
 CLASSES: dict[str, type] = {
     **standins_classes.CLASSES,
+    **standins_torch.CLASSES,
     "torch.nn.parameter.Parameter": Parameter,
     "torch.nn.modules.module.Module": Module,
     **{
@@ -376,6 +414,7 @@ CLASSES: dict[str, type] = {
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     **standins_python.FUNCTIONS,
     **standins_classes.FUNCTIONS,
+    **standins_torch.FUNCTIONS,
     "torch._assert": check,
     "torch.jit.annotate": second,
     "torch.utils.checkpoint.checkpoint": checkpoint,

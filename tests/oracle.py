@@ -17,6 +17,9 @@ def assert_close(got, want, tolerance=1e-4, where="result"):
     if isinstance(want, (torch.Tensor, np.ndarray, np.generic)):
         assert isinstance(got, torch.Tensor) == isinstance(want, torch.Tensor), f"{where} is a {type(got)}"
         got, want = (torch.as_tensor(np.array(v)) if not torch.is_tensor(v) else v.detach() for v in (got, want))
+        if want.is_complex():
+            assert got.dtype == want.dtype, f"{where} is of {got.dtype}"
+            got, want = (torch.view_as_real(v.resolve_conj()) for v in (got, want))
         scale = want.double().nan_to_num(0, 0, 0).abs().max().item() if want.numel() else 0
         slack = tolerance * want.is_floating_point()
         torch.testing.assert_close(

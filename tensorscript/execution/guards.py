@@ -7,6 +7,7 @@ import itertools
 import struct
 import sys
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ import numpy as np
 from tensorscript.backend.runtime.guards import Step
 from tensorscript.dialects import aten, module
 from tensorscript.dialects.errors import CompileError
+from tensorscript.dialects.operators.core.complex import COMPLEX_NUMBER, COMPLEX_TENSOR
 from tensorscript.dialects.terms import UNDEFINED, Builtin, Container, Input, Opaque, Record, Ref, Term, subterms
 from tensorscript.execution.bridge import address_of
 from tensorscript.execution.patterns import pattern_of
@@ -27,6 +29,8 @@ _RECORD_FIELDS: dict[object, tuple[str, ...]] = {
     Builtin("slice"): ("start", "stop", "step"),
     Builtin("range"): ("start", "stop", "step"),
     Builtin("method"): ("__self__",),
+    COMPLEX_NUMBER: ("real", "imag"),
+    COMPLEX_TENSOR: ("real", "imag"),
 }
 
 
@@ -64,6 +68,12 @@ class Guards:
         if key not in self._shared:
             self._shared[key] = self.add(step, source, operand)
         return self._shared[key]
+
+    def apply(self, source: int, function: Callable[[Any], Any]) -> int:
+        """Fetch what a function makes of an object. The call keeps that alive."""
+        found = self.fetch(Step.APPLY, source, function)
+        self.kept.setdefault(f"the result of row {found}", len(self.kept))
+        return found
 
     def keep(self, name: str) -> int:
         """The position of an object in the list that the helper gets."""
@@ -115,8 +125,12 @@ class Guards:
     def record(self, row: int, term: Record, value: Any) -> None:
         parts = record_parts(value)
         self.add(Step.HAS_TYPE, row, type(value))
+        if term.cls == COMPLEX_TENSOR:
+            self.add(Step.IS, self.add(Step.ATTRIBUTE, row, "dtype"), value.dtype)
         for field, part, content in zip(_RECORD_FIELDS[term.cls], term.items, parts[1] if parts else (value.__self__,)):
-            self.value(self.add(Step.ATTRIBUTE, row, field), part, content)
+            is_made = term.cls in (COMPLEX_NUMBER, COMPLEX_TENSOR)
+            found = self.apply(row, attrgetter(field)) if is_made else self.add(Step.ATTRIBUTE, row, field)
+            self.value(found, part, content)
         if term.cls == Builtin("method"):
             self.add(Step.IS, self.add(Step.ATTRIBUTE, row, "__func__"), value.__func__)
 
@@ -185,8 +199,7 @@ class Guards:
                 self.add(Step.HAS_KEYS, self.fetch(Step.ATTRIBUTE, row, "__dict__"), tuple(vars(obj)))
             return
         if containers.has_contents(obj) and attribute in (fields := containers.builtin_fields(obj)):
-            found = self.fetch(Step.APPLY, row, containers.builtin_fields)
-            self.kept.setdefault(f"the fields in row {found}", len(self.kept))
+            found = self.apply(row, containers.builtin_fields)
             self.value(self.add(Step.DICT_ITEM, found, attribute), term, fields[attribute])
             return
         content = UNDEFINED if term is UNDEFINED else getattr(obj, attribute)

@@ -17,8 +17,9 @@ from tensorscript.dialects import abi, module
 from tensorscript.dialects.abi import Kind, Status
 from tensorscript.dialects.dtypes import DType
 from tensorscript.dialects.errors import LINALG_ERROR, CompileError, InternalError, compile_error_class
+from tensorscript.dialects.operators.core.complex import COMPLEX_NUMBER, COMPLEX_TENSOR
 from tensorscript.dialects.terms import UNDEFINED, Builtin, Ref, Term, Token
-from tensorscript.frontend import containers
+from tensorscript.frontend import containers, library
 from tensorscript.frontend.program import Program
 from tensorscript.frontend.snapshot import Namespace
 from tensorscript.frontend.standins import NEW_BUFFER
@@ -97,6 +98,12 @@ def _exception(name: str, message: str, payload: Any) -> BaseException:
     return _builtin_object(name)(message)  # type: ignore[no-any-return]
 
 
+def _complex(real: Any, imag: Any) -> Any:
+    if isinstance(real, np.ndarray):
+        return real + 1j * imag
+    return sys.modules["torch"].complex(real, imag) if library.is_tensor(real) else complex(real, imag)
+
+
 def _seed() -> int:
     if (torch := sys.modules.get("torch")) is not None:
         return int(torch.empty((), dtype=torch.int64).random_())
@@ -147,13 +154,20 @@ class Helper:
         if isinstance(meaning, Ref) and meaning.symbol in self.kept:
             return kept[self.kept[meaning.symbol]]
         found = python_object(meaning, self.program)
+        if kind is Kind.TUPLE and meaning in (COMPLEX_NUMBER, COMPLEX_TENSOR):
+            return _complex(*items)
         # The name may come from a saved module, which must not get to call whatever it likes.
         is_class = isinstance(found, type) and (kind is not Kind.TUPLE or issubclass(found, tuple | slice | range))
         if kind is not Kind.STATIC and not is_class:
             raise CompileError("this value cannot be handed from compiled code to Python")
         if found in (slice, range) and kind is Kind.TUPLE:
             return found(*items)
-        return found if kind is Kind.STATIC else _builtin_new(found)(found, *([items] if kind is Kind.TUPLE else []))
+        if kind is Kind.STATIC:
+            return found
+        made = _builtin_new(found)(found, *([items] if kind is Kind.TUPLE else []))
+        if isinstance(made, base := library.torch_type("nn.Module")):
+            base.__init__(made)
+        return made
 
     def fill(self, item: Any, tag: int, parts: tuple[Any, ...]) -> None:
         if tag & 255 != Kind.OBJECT:
@@ -183,7 +197,9 @@ def store_attribute(holder: Any, name: str, value: Any) -> None:
     registry = next(
         (own[table] for table in ("_buffers", "_parameters", "_modules") if name in own.get(table, ())), None
     )
-    if registry is not None:
+    if "_modules" in own and isinstance(value, library.torch_type("nn.Module")):
+        setattr(holder, name, value)
+    elif registry is not None:
         registry[name] = value
     elif name.startswith(NEW_BUFFER):
         if (buffer := name.removeprefix(NEW_BUFFER)) in own:

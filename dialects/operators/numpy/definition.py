@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from tensorscript.dialects.dtypes import BOOL
 from tensorscript.dialects.formula import Expr, Size
 from tensorscript.dialects.formula.expr import ORACLE
 from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported, copy, require, stage
@@ -18,6 +19,12 @@ from tensorscript.dialects.operators.core.stage import Stage
 from tensorscript.dialects.operators.numpy.promotion import to_numpy
 
 Body = TypeVar("Body", bound=Callable[..., Any])
+_DELEGATING = (
+    *("all", "amax", "amin", "any", "argmax", "argmin", "argsort", "argwhere", "around", "clip", "cumprod"),
+    *("cumsum", "flip", "max", "mean", "min", "moveaxis", "nonzero", "prod", "repeat", "reshape", "round"),
+    *("searchsorted", "size", "squeeze", "std", "sum", "swapaxes", "take", "transpose", "var"),
+)
+"""The functions that hand an object which is no array to its own methods."""
 
 
 def _numpy_exception(name: str) -> str:
@@ -66,6 +73,12 @@ def _as_numpy(result: Any, gives_scalars: bool) -> Any:
     return scalar_or_array(result) if gives_scalars else result.with_flavor("numpy")
 
 
+def _wrapped_by_torch(result: Tensor) -> Tensor:
+    """What `Tensor.__array_wrap__` makes of the result of a ufunc."""
+    tensor = result.with_flavor("torch")
+    return tensor.byte() if tensor.dtype is BOOL else tensor
+
+
 def store(target: Any, result: Tensor) -> Tensor:
     """Finish `out=` or an augmented assignment."""
     if not isinstance(target, Tensor) or target.flavor == "numpy_scalar":
@@ -87,9 +100,16 @@ class NumpyOperator(Operator):
             bound = overload.bind(arguments, keywords)
         except Mismatch as mismatch:
             raise Unsupported(f"this call of {self.name} is not supported: {mismatch}") from None
+        name = self.name.removeprefix("numpy.")
+        are_torchs = [isinstance(given, Tensor) and given.flavor == "torch" for given in arguments]
+        if name in _DELEGATING and any(are_torchs[:1]):
+            raise Unsupported(f"{self.name} of a torch tensor is not supported: give it the tensor's .numpy()")
+        is_wrapped = any(are_torchs) and isinstance(getattr(np, name, None), np.ufunc)
         with _numpy_errors():
             result = overload.body(*bound.args, **bound.kwargs)
-            return _as_numpy(result, self.gives_scalars) if out is None else store(out, result)
+            if out is not None:
+                return store(out, result)
+            return _wrapped_by_torch(result) if is_wrapped else _as_numpy(result, self.gives_scalars)
 
 
 def function(

@@ -24,6 +24,10 @@ def class_of(m: Machine, value: Value) -> ClassInfo | None:
     return m.program.class_info(value.cls) if isinstance(value, Object | Heap | Record) else None
 
 
+def is_module(m: Machine, value: Value) -> bool:
+    return (info := class_of(m, value)) is not None and info.is_module
+
+
 def class_name(m: Machine, cls: Class | None) -> str:
     info = m.program.class_info(cls)
     return info.name if info else cls.name if isinstance(cls, Builtin) else "object"
@@ -86,6 +90,9 @@ def hides_method(m: Machine, value: Value, name: str) -> bool:
 
 def set_field(m: Machine, holder: Object | Heap, name: str, value: Value) -> None:
     if isinstance(holder, Object) and holder.is_instance:
+        if isinstance(value, Object) and is_module(m, value) and not value.is_instance:
+            if any(isinstance(part, Tensor) or is_module(m, part) for part in (m.contents(value) or {}).values()):
+                raise Unsupported("a module with weights or submodules that compiled code has made cannot be kept")
         m.inputs.write_attribute(holder, name, value)
     elif isinstance(holder, Object) and not isinstance(fields := m.stored(holder), Heap):
         m.store(holder, {**fields, name: value})
@@ -113,6 +120,11 @@ def _registry(m: Machine, instance: Object, info: ClassInfo, name: str) -> Objec
     """`_modules`, `_parameters` or `_buffers`, which the class keeps as slots."""
     note_read(m, instance, name)
     members = [slot for slot, kind in info.slots.items() if kind == _REGISTRY_KINDS[name]]
+    assigned = m.stored(instance)
+    if not instance.is_instance and (name != "_modules" or isinstance(assigned, Heap)):
+        raise Unsupported(f"the {name[1:]} of a module that compiled code has made cannot be listed here")
+    if name == "_modules":
+        members += [key for key, value in assigned.items() if key not in members and is_module(m, value)]
     return m.allocate("dict", {member: (member, get_field(m, instance, member)) for member in members})
 
 

@@ -40,6 +40,8 @@ class ClassInfo:
 def _builtin_lineage(name: str) -> tuple[str, ...]:
     if name == LINALG_ERROR:
         return (name, *_builtin_lineage("RuntimeError"))
+    if name == "torch.complex":
+        return ("torch.Tensor",)
     cls = getattr(builtins, name, None)
     return tuple(f"builtins:{base.__name__}" for base in cls.__mro__) if isinstance(cls, type) else (name,)
 

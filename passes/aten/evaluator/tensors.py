@@ -14,11 +14,22 @@ from tensorscript.dialects.formula import Expr, Size, plain, symbol
 from tensorscript.dialects.formula.expr import ORACLE
 from tensorscript.dialects.operators.core import Number, Tensor, Unsupported, stage
 from tensorscript.dialects.operators.core.arguments import Shape
+from tensorscript.dialects.operators.core.complex import COMPLEX_NUMBER, COMPLEX_TENSOR, Complex, involves_complex
 from tensorscript.dialects.operators.properties import SIZE
 from tensorscript.dialects.terms import Opaque, Record
 from tensorscript.passes.aten.evaluator import boxing, exceptions, loops, objects, types
 from tensorscript.passes.aten.evaluator.machine import Machine
-from tensorscript.passes.aten.evaluator.values import RANGE, SLICE, Heap, Object, Tagged, Text, Value, tuple_items
+from tensorscript.passes.aten.evaluator.values import (
+    RANGE,
+    SLICE,
+    Heap,
+    Object,
+    Tagged,
+    Text,
+    Value,
+    is_complex,
+    tuple_items,
+)
 
 
 @dataclass
@@ -75,6 +86,8 @@ def export(m: Machine, value: Value) -> Any:
     match value:
         case Record(cls, parts) if cls == SLICE:
             return slice(*[export(m, _slice_bound(m, part)) for part in parts])
+        case Record(_, parts) if is_complex(value):
+            return Complex(*[export(m, part) for part in parts])
         case Record(cls) if cls == RANGE:
             return export(m, iteration.to_list(m, value))
         case Object() | Heap() if value.kind in ("list", "tuple"):
@@ -97,6 +110,8 @@ def import_result(m: Machine, result: Any) -> Value:
             return tuple([import_result(m, item) for item in result])
         case Record():
             return Record(result.cls, import_result(m, result.items))
+        case Complex(real, imag):
+            return Record(COMPLEX_TENSOR if isinstance(real, Tensor) else COMPLEX_NUMBER, (plain(real), plain(imag)))
         case _RuntimeList():
             return result.heap
     return plain(result)
@@ -180,19 +195,26 @@ def staged(m: Machine) -> Iterator[None]:
 
 
 def call_operator(m: Machine, name: str, arguments: Sequence[Value], keywords: Mapping[str, Value]) -> Value:
+    exported = [export(m, argument) for argument in arguments]
+    named = {key: export(m, value) for key, value in keywords.items()}
+    if involves_complex([*exported, *named.values()]):
+        name = f"complex.{name.rsplit('.', 1)[-1]}"
     operator = operators.find(name)
     if operator is None:
         raise Unsupported(f"the operator {name.removeprefix('aten.')} is not supported")
-    exported = [export(m, argument) for argument in arguments]
-    named = {key: export(m, value) for key, value in keywords.items()}
     stage().label = operator.name.rsplit(".", 1)[-1]
     if not name.startswith("property."):
         m.locate()
     return import_result(m, operator(*exported, **named))
 
 
-def operator_name(tensor: Tensor, member: str, kind: str = "tensor") -> str | None:
-    """The operator behind a method, or a "property", of a tensor or array."""
+def operator_name(tensor: Value, member: str, kind: str = "tensor") -> str | None:
+    """The operator behind a method, or a "property", of a tensor, an array or a complex number."""
+    if is_complex(tensor):
+        is_property = operators.find(f"property.{member}") is not None
+        return f"complex.{member}" if is_property == (kind == "property") else None
+    if not isinstance(tensor, Tensor):
+        return None
     name = f"{kind}.{member}" if tensor.flavor == "torch" else f"numpy.{kind}.{member}"
     return name if operators.find(name) else None
 

@@ -21,6 +21,7 @@ from xdsl.ir import SSAValue
 from tensorscript.dialects.dtypes import BOOL, DType
 from tensorscript.dialects.formula import Expr
 from tensorscript.dialects.operators.core import Tensor
+from tensorscript.dialects.operators.core.complex import COMPLEX_NUMBER, COMPLEX_TENSOR
 from tensorscript.dialects.terms import UNDEFINED, Builtin, Opaque, Record, Ref, Token
 
 if TYPE_CHECKING:
@@ -32,7 +33,7 @@ Class: TypeAlias = Ref | Builtin
 SLICE, RANGE, METHOD = Builtin("slice"), Builtin("range"), Builtin("method")
 CLOSURE, PARTIAL, CELL = Builtin("closure"), Builtin("functools.partial"), Builtin("cell")
 NOT_IMPLEMENTED = Token("constant", "NotImplemented")
-_OPAQUE_RECORDS = {"slice", "range", "method", "closure", "functools.partial", "dict_view"}
+_OPAQUE_RECORDS = {"slice", "range", "method", "closure", "functools.partial", "dict_view", "complex", "torch.complex"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,6 +110,10 @@ def is_number(value: Value) -> bool:
 
 def is_integer(value: Value) -> bool:
     return isinstance(value, int) or (isinstance(value, Expr) and not value.dtype.is_floating_point)
+
+
+def is_complex(value: Value) -> bool:
+    return isinstance(value, Record) and value.cls in (COMPLEX_NUMBER, COMPLEX_TENSOR)
 
 
 def is_string(value: Value) -> bool:

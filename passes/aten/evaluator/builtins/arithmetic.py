@@ -12,7 +12,7 @@ from tensorscript.passes.aten.evaluator.builtins import numbers
 from tensorscript.passes.aten.evaluator.builtins.general import is_, special_method
 from tensorscript.passes.aten.evaluator.builtins.table import builtin, call_builtin, is_builtin
 from tensorscript.passes.aten.evaluator.machine import Machine
-from tensorscript.passes.aten.evaluator.values import NOT_IMPLEMENTED, Value, is_number, kind_of
+from tensorscript.passes.aten.evaluator.values import NOT_IMPLEMENTED, Value, is_complex, is_number, kind_of
 
 _TORCH_NAMES = {
     **{"truediv": "div", "floordiv": "floor_divide", "mod": "remainder", "invert": "bitwise_not", "pos": "positive"},
@@ -22,15 +22,20 @@ _TORCH_NAMES = {
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 
 
+def _is_scalar(value: Value) -> bool:
+    return isinstance(value, Tensor) and value.flavor == "numpy_scalar"
+
+
 def _plain_number(m: Machine, value: Value) -> Value:
-    return numbers.scalar(m, value) if isinstance(value, Tensor) and value.flavor == "numpy_scalar" else value
+    return numbers.scalar(m, value) if _is_scalar(value) else value
 
 
 def tensor_operation(m: Machine, name: str, operands: list[Value], in_place: bool = False) -> Value:
     """An operator of which an operand is a tensor. One torch tensor makes it torch's."""
-    is_torch = any(isinstance(operand, Tensor) and operand.flavor == "torch" for operand in operands)
+    is_torch = any(is_complex(v) or (isinstance(v, Tensor) and v.flavor == "torch") for v in operands)
     operator = _TORCH_NAMES.get(name, name) if is_torch else f"numpy.operator.{name}"
     can_store = in_place and isinstance(operands[0], Tensor) and operands[0].flavor != "numpy_scalar"
+    can_store |= in_place and kind_of(operands[0]) == "torch.complex"
     if is_torch:
         # To torch, a NumPy scalar is a Python number.
         operands = [_plain_number(m, operand) for operand in operands]
@@ -39,6 +44,8 @@ def tensor_operation(m: Machine, name: str, operands: list[Value], in_place: boo
 
 def fits_tensor(a: Value, b: Value) -> bool:
     """Whether a binary operator on these is an operator on tensors."""
+    if is_complex(a) or is_complex(b):
+        return all(is_complex(v) or is_number(v) or kind_of(v) == "Tensor" or _is_scalar(v) for v in (a, b))
     pair = [value for value in (a, b) if isinstance(value, Tensor)]
     accepted = ("list", "tuple") if pair and all(tensor.flavor != "torch" for tensor in pair) else ()
     return bool(pair) and all(isinstance(v, Tensor) or is_number(v) or kind_of(v) in accepted for v in (a, b))
@@ -108,7 +115,7 @@ def _define_unary(name: str) -> None:
     @builtin(name, f"operator.{name}")
     def unary(m: Machine, value: Value) -> Value:
         value = boxing.narrow(m, value)
-        if isinstance(value, Tensor):
+        if isinstance(value, Tensor) or is_complex(value):
             return tensor_operation(m, name, [value])
         if special_method(m, value, f"__{name}__"):
             return calls.call_method(m, value, f"__{name}__")

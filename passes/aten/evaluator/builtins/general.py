@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from tensorscript.dialects import aten, module
+from tensorscript.dialects import aten, module, operators
 from tensorscript.dialects.abi import Kind
 from tensorscript.dialects.dtypes import BOOL, DType
 from tensorscript.dialects.formula import Expr, Operand, any_of, plain, symbol
@@ -22,6 +22,7 @@ from tensorscript.passes.aten.evaluator.values import (
     Object,
     Tagged,
     Value,
+    is_complex,
     is_number,
     is_same,
     is_static,
@@ -65,6 +66,8 @@ def _truth(m: Machine, value: Value) -> Operand:
         error = "RuntimeError" if value.flavor == "torch" else "ValueError"
         require(value.count == 1, f"Boolean value of Tensor with {value.count} values is ambiguous", error)
         return _truth(m, tensors.call_operator(m, "item", [value], {}))
+    if is_complex(value):
+        return truth(m, value.items[0]) | truth(m, value.items[1])  # type: ignore[operator]
     if special_method(m, value, "__bool__"):
         return truth(m, calls.call_method(m, value, "__bool__"))
     if kind_of(value) in _SIZED or special_method(m, value, "__len__"):
@@ -271,7 +274,7 @@ def has_field(m: Machine, holder: Value, name: Value) -> Operand:
 @builtin("object.field_names")
 def field_names(m: Machine, holder: Value) -> tuple[str, ...]:
     holder = _with_fields(m, holder)
-    if module.NN_MODULE in m.program.lineage(holder.cls):
+    if module.NN_MODULE in m.program.lineage(holder.cls) and is_static(holder):
         raise Unsupported("the __dict__ of a module cannot be listed in compiled code")
     return tuple(objects.field_names(m, holder))
 
@@ -279,6 +282,26 @@ def field_names(m: Machine, holder: Value) -> tuple[str, ...]:
 @builtin("functools.partial")
 def partial(m: Machine, function: Value, /, *arguments: Value, **keywords: Value) -> Record:
     return Record(PARTIAL, (function, arguments, tuple(keywords.items())))
+
+
+@builtin("object.is_made_here")
+def is_made_here(m: Machine, value: Value) -> bool:
+    """Whether compiled code has made an object."""
+    return not is_static(boxing.narrow(m, value))
+
+
+@builtin("operator_named")
+def operator_named(m: Machine, prefix: str, name: Value) -> Builtin:
+    """`getattr(torch, name)`, or with a prefix the like of another namespace."""
+    if (found := operators.find(prefix + (short := _attribute_name(m, name)))) is None:
+        raise Unsupported(f"the operator {short} is not supported, or not by a name that is computed")
+    return Builtin(f"aten.{found.name}")
+
+
+@builtin("refuse")
+def refuse(m: Machine, reason: str) -> None:
+    """For a stand-in that meets what it cannot stand in for."""
+    raise Unsupported(reason)
 
 
 @builtin("nothing")

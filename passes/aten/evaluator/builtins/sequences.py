@@ -24,6 +24,7 @@ from tensorscript.passes.aten.evaluator.values import (
     Heap,
     Object,
     Value,
+    is_complex,
     is_integer,
     is_number,
     is_static,
@@ -62,6 +63,8 @@ def length(m: Machine, value: Value) -> Size:
         heap = boxing.materialize(m, value)
         fixed = heap.summary.root.length
         return runtime_size(m, "lists.length", heap) if fixed is None else fixed
+    if is_complex(value):
+        return length(m, value.items[0])
     if isinstance(value, Tensor):
         require(value.rank > 0, "len() of a 0-d tensor", "TypeError")
         return value.shape[0]
@@ -76,6 +79,8 @@ def _special(m: Machine, value: Value, name: str, complaint: str, *arguments: Va
     if isinstance(value, Tensor):
         prefix = "" if value.flavor == "torch" else "numpy.operator."
         return tensors.call_operator(m, prefix + name.strip("_"), [value, *arguments], {})
+    if is_complex(value):
+        return tensors.call_operator(m, name.strip("_"), [value, *arguments], {})
     if isinstance(value, Opaque):
         raise Unsupported(value.description)
     value = objects.enum_value(m, value)

@@ -77,7 +77,7 @@ def find_method(receiver: Value, name: str) -> str | None:
 
     if (qualified := f"{kind_of(receiver)}.{name}") in table():
         return qualified
-    found = tensors.operator_name(receiver, name) if isinstance(receiver, Tensor) else None
+    found = tensors.operator_name(receiver, name)
     return found and f"aten.{found}"
 
 
@@ -95,7 +95,7 @@ def call_builtin_method(
 def find_property(m: Machine, value: Value, name: str) -> Value:
     from tensorscript.passes.aten.evaluator import tensors
 
-    if isinstance(value, Tensor) and (operator := tensors.operator_name(value, name, "property")):
+    if operator := tensors.operator_name(value, name, "property"):
         return tensors.call_operator(m, operator, [value], {})
     found = table().get(f"{kind_of(value)}:{name}") or table().get(f":{name}")
     return UNDEFINED if found is None else found(m, value)

@@ -1,0 +1,69 @@
+"""Complex tensors and Fourier transforms."""
+
+import math
+
+import pytest
+import torch
+from oracle import agrees
+from torch import fft
+
+import tensorscript as ts
+
+
+def arithmetic(x):
+    z = torch.complex(x, x.flip(0))
+    w = torch.exp(-2j * math.pi * x) / (z + 3) - z.conj() ** 3
+    w[:, 0] *= 2j
+    w.real.add_(1)
+    facts = isinstance(w, torch.Tensor), w.is_complex(), w.dtype, w.shape, len(w), abs(3 + 4j), 1j * 1j
+    return w, w.abs(), w.angle(), torch.cat([w, x]).sum(0), w @ z.T, w.to(torch.cdouble), facts
+
+
+def views(x):
+    pairs = x.clone().view(-1, 2)
+    z = torch.view_as_complex(pairs)
+    z *= 1j
+    doubled = z * 2
+    torch.view_as_real(doubled[1:])[:, 1] = 0
+    return pairs, doubled
+
+
+def transforms(x):
+    return fft.irfft(fft.rfft(x, norm="ortho") * 1j, 7), fft.ifft2(x), fft.rfftn(x).angle(), fft.fftfreq(5)
+
+
+def spectrogram(x):
+    window = torch.hann_window(6)
+    spectrum = torch.stft(x.flatten(), 8, 2, 6, window, return_complex=True)
+    return spectrum, torch.istft(spectrum, 8, 2, 6, window)
+
+
+@pytest.mark.parametrize("program", [arithmetic, views, transforms, spectrogram])
+def test_programs(program):
+    agrees(program, (torch.randn(3, 4, generator=torch.manual_seed(0)),))
+
+
+@pytest.mark.parametrize("length", [130, 521], ids=["composite", "prime"])
+def test_long_transforms(length):
+    agrees(lambda x: fft.fft(x), (torch.randn(2, length),))
+
+
+class Spectral(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.randn(3, 2, 2, dtype=torch.cfloat))
+
+    def forward(self, z):
+        mixed = torch.zeros(len(z), 2, 4, dtype=torch.cfloat)
+        mixed[..., :2] = torch.einsum("bix,iox->box", z[..., :2], self.weight)
+        z.imag.zero_()
+        return mixed
+
+
+def test_arguments_and_parameters():
+    agrees(Spectral(), *[(torch.randn(rows, 3, 4, dtype=torch.cfloat),) for rows in (2, 3)])
+
+
+def test_a_missing_operator_is_named():
+    with pytest.raises(ts.CompileError, match="complex.tanh is not supported"):
+        ts.script(lambda x: fft.fft(x).tanh())(torch.ones(2))
