@@ -8,7 +8,7 @@ from itertools import combinations
 from typing import Any
 
 from tensorscript.dialects.dtypes import BOOL, INDEX, INT32, INT64, UINT8
-from tensorscript.dialects.formula import Expr, Size, as_size, cast, same, select
+from tensorscript.dialects.formula import Expr, Size, as_size, cast, product, same, select
 from tensorscript.dialects.formula.index import ZERO
 from tensorscript.dialects.operators.core import (
     Index,
@@ -36,8 +36,8 @@ from tensorscript.dialects.operators.creation import from_data
 from tensorscript.dialects.operators.views import detach, unsqueeze
 
 
-def require_in_range(positions: Tensor, size: Size, exception: str, wraps: bool = False) -> None:
-    """Check every position before a kernel uses it."""
+def require_in_range(positions: Tensor, size: Size, exception: str, wraps: bool = False, uses: Size = 1) -> None:
+    """Check every position before a kernel uses it, as it does `uses` times."""
     require(positions.dtype in (INT64, INT32), f"expected indices of dtype int64 or int32, but got {positions.dtype}")
     low = -size if wraps else 0
 
@@ -49,7 +49,9 @@ def require_in_range(positions: Tensor, size: Size, exception: str, wraps: bool 
 
     least, greatest = bound("minimum"), bound("maximum")
     fine, worst = (least >= low) & (greatest < size), select(least < low, least, greatest)
-    require(fine, f"index {worst} is out of bounds for a dimension with size {size}", exception)
+    require(
+        fine | ((uses == 0) & (size > 0)), f"index {worst} is out of bounds for a dimension with size {size}", exception
+    )
 
 
 @operator("nonzero")
@@ -89,11 +91,12 @@ class Selection:
             for a, b in zip(reversed(first), reversed(second)):
                 require((a == b) | (a == 1) | (b == 1), message, "IndexError")
         shared = broadcast_shapes(*[index.shape for index in indices.values()])
-        for dim, index in self.indices.items():
-            if index.dtype is not BOOL:
-                require_in_range(broadcast_to(indices[dim], shared), view.shape[dim], "IndexError", wraps=True)
         dims = sorted(indices)
         rest = [d for d in range(view.rank) if d not in indices]
+        uses = product(view.shape[d] for d in rest)
+        for dim, index in self.indices.items():
+            if index.dtype is not BOOL:
+                require_in_range(broadcast_to(indices[dim], shared), view.shape[dim], "IndexError", True, uses)
         start = dims[0] if dims == list(range(dims[0], dims[-1] + 1)) else 0
         spread = {dim: broadcast_to(index, shared) for dim, index in indices.items()}
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from xdsl.dialects import arith, llvm, vector
-from xdsl.dialects.builtin import BFloat16Type, Float16Type, IntegerType, f16, f32, i1, i16, i32, i64
+from xdsl.dialects.builtin import BFloat16Type, Float16Type, IntegerType, f16, f32, i1, i8, i16, i32, i64
 from xdsl.dialects.utils import FastMathFlag
 from xdsl.ir import Attribute, Operation, SSAValue
 
@@ -256,6 +256,10 @@ def _create_mask(c: Converter, op: vector.CreateMaskOp, operands: list[SSAValue]
 @converts(vector.ReductionOp)
 def _reduction(c: Converter, op: vector.ReductionOp, operands: list[SSAValue]) -> SSAValue:
     kind, element = op.kind.data.value, llvm_type(op.results[0].type)
+    if element == i1 and (lanes := ext.lanes_of(operands[0].type) or 1) > 64:
+        # LLVM would compare the mask as one integer of 128 bits or more, and aborts on that for x86.
+        wide = c.convert("zext", operands[0], vector_type(i8, lanes))
+        return c.compare("ne", c.intrinsic(f"vector.reduce.{kind}", [wide], i8).results[0], 0)
     if isinstance(element, IntegerType) or kind in _REDUCTIONS:
         return c.intrinsic(f"vector.reduce.{_REDUCTIONS.get(kind, kind)}", operands[:1], element).results[0]
     start = c.constant(-0.0 if kind == "add" else 1.0, element)
