@@ -1,0 +1,184 @@
+"""Compares random modules with eager PyTorch, in the checked mode, and shrinks those that fail.
+
+    python tests/fuzzing/fuzz.py 0 5000             the seeds from 0 up to 5000
+    python tests/fuzzing/fuzz.py 17 18 --show       print a program
+    python tests/fuzzing/fuzz.py 17 18 --file F     try a file, in the configuration of that seed
+
+The seed decides the program, and how it is compiled. A range can be run in parts, also at the same time.
+"""
+
+import argparse
+import collections
+import gc
+import io
+import itertools
+import multiprocessing
+import os
+import re
+import runpy
+import signal
+import sys
+import tempfile
+import time
+import traceback
+import warnings
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from pathlib import Path
+
+sys.path.append(str(Path(__file__).parent.parent))
+
+import torch
+from oracle import assert_close
+from programs import eager_error, generate, is_fair
+from shrinking import shrink
+
+import tensorscript as ts
+from tensorscript.execution.bridge import live_allocations
+
+LONGEST_SECONDS = 120
+"""Of CPU time for one program."""
+
+
+def reloaded(model, example):
+    stream = io.BytesIO()
+    ts.save(ts.script(model), stream)
+    return ts.load(io.BytesIO(stream.getvalue()))
+
+
+WAYS = {
+    "script": lambda model, example: ts.script(model),
+    "freeze": lambda model, example: ts.freeze(ts.script(model)),
+    "load": reloaded,
+    "trace": lambda model, example: ts.trace(model, example, check_trace=False),
+}
+CONFIGURATIONS = list(itertools.product((1, 2), ("avx512", "avx2"), WAYS))
+"""Threads, schedule, and way of compiling."""
+
+
+def configuration_of(seed):
+    return CONFIGURATIONS[seed % len(CONFIGURATIONS)]
+
+
+def _outcome(function, *arguments):
+    try:
+        return function(*arguments)
+    except (RuntimeError, IndexError) as error:
+        if isinstance(error, ts.CompileError):
+            raise
+        return error
+
+
+def _state(model):
+    return dict(model.state_dict()), model.count, model.memory, model.history, model.first.uses
+
+
+def _compare(file, way):
+    names = runpy.run_path(str(file))
+    eager, compiled = names["make"](), _outcome(WAYS[way], names["make"](), names["calls"]()[0])
+    for theirs, ours in zip(names["calls"](), names["calls"]()):
+        want = _outcome(eager, *theirs)
+        got = compiled if isinstance(compiled, Exception) else _outcome(compiled, *ours)
+        if not isinstance(want, Exception) and not isinstance(got, Exception):
+            assert_close(got, want)
+        else:
+            shown = [repr(each) if isinstance(each, Exception) else "nothing" for each in (got, want)]
+            assert type(got) is type(want), "raised {}, and eager {}".format(*shown)
+            if way == "trace":
+                # A call that raises while it is traced has no effects.
+                return
+        assert_close(ours, theirs, where="arguments")
+        assert_close(_state(compiled), _state(eager), where="state")
+
+
+def judge(source, configuration):
+    """One of "passed", "refused", "wrong", "internal" and "leak", and what was seen."""
+    threads, os.environ["TENSORSCRIPT_CPU"], way = configuration
+    ts.set_num_threads(threads)
+    signal.setitimer(signal.ITIMER_PROF, LONGEST_SECONDS)
+    before = live_allocations()
+    with tempfile.TemporaryDirectory() as folder, torch.no_grad(), warnings.catch_warnings(action="ignore"):
+        Path(folder, "program.py").write_text(source)
+        try:
+            _compare(Path(folder, "program.py"), way)
+        except AssertionError as error:
+            verdict = "wrong", str(error)
+        except Exception as error:
+            is_refusal = isinstance(error, ts.CompileError) and "internal error" not in str(error)
+            cause = traceback.format_exception(error.__cause__ or error)
+            verdict = ("refused", str(error)) if is_refusal else ("internal", "".join([cause[-1], *cause[-4:-1]]))
+        else:
+            verdict = "passed", ""
+    gc.collect()
+    leaked = live_allocations() - before
+    return ("leak", f"{leaked} allocations") if verdict[0] == "passed" and leaked > 0 else verdict
+
+
+def _prepare():
+    os.environ.update(TENSORSCRIPT_CHECKED="1", TENSORSCRIPT_CACHE_DIR="")
+    ts.passes.all_passes()
+    # So that the collection after each program is quick.
+    gc.freeze()
+
+
+class Judge:
+    """`judge`, in a process that lives until a program kills it."""
+
+    pool = None
+
+    def __call__(self, source, configuration):
+        self.pool = self.pool or ProcessPoolExecutor(1, multiprocessing.get_context("fork"), _prepare)
+        try:
+            return self.pool.submit(judge, source, configuration).result()
+        except BrokenProcessPool:
+            self.pool = None
+            return "crash", "the process died, or took too long"
+
+
+def _kind(verdict):
+    """What must stay the same while a program shrinks."""
+    return verdict[0], re.sub(r"\[.*|\W|\d", "", verdict[1])[:25]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("start", type=int)
+    parser.add_argument("stop", type=int)
+    parser.add_argument("--show", action="store_true")
+    parser.add_argument("--file", type=Path)
+    parser.add_argument(
+        "--failures", type=Path, default=Path("build/fuzz"), help="where to write the programs that fail"
+    )
+    parser.add_argument(
+        "--shrink", type=float, default=60, metavar="SECONDS", help="the time for shrinking each of them"
+    )
+    options, ask, counts = parser.parse_args(), Judge(), collections.Counter()
+    torch.set_num_threads(1)
+    for seed in range(options.start, options.stop):
+        source, configuration = options.file.read_text() if options.file else generate(seed), configuration_of(seed)
+        if options.show:
+            print(source)
+            continue
+        verdict = ask(source, configuration)
+        counts[verdict[0]] += 1
+        if verdict[0] not in ("passed", "refused"):
+            deadline = time.monotonic() + options.shrink
+            source = shrink(
+                source,
+                lambda text: (
+                    time.monotonic() < deadline
+                    and is_fair(eager_error(text))
+                    and _kind(ask(text, configuration)) == _kind(verdict)
+                ),
+            )
+            options.failures.mkdir(parents=True, exist_ok=True)
+            (options.failures / f"seed_{seed}.py").write_text(source)
+        if verdict[0] != "passed":
+            print(f"seed {seed} {configuration}: {verdict[0]}: {verdict[1]}\n", flush=True)
+        if seed % 100 == 99 or seed + 1 == options.stop:
+            print(f"seeds {options.start} to {seed + 1}: {dict(counts)}", flush=True)
+    return int(bool(counts.keys() - {"passed", "refused"}))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
