@@ -102,7 +102,7 @@ def _unary(*names: str, function: Callable[[Any, Any], Any]) -> None:
         return function(input.real, input.imag)
 
 
-def _length(real: Value, imag: Value) -> Any:
+def _length(real: Any, imag: Any) -> Any:
     return call("hypot", real, imag) if isinstance(real, Tensor) else plain(apply("hypot", real * 1.0, imag * 1.0))
 
 
@@ -203,7 +203,7 @@ def pad(input: Complex, pad: Any, mode: str = "constant", value: Number | None =
 @operator("complex.to", "complex.type_as", "complex.type")
 def to(input: Complex | Tensor, *options: Any, dtype: DType | Token | None = None) -> Complex | Tensor:
     """A real dtype drops the imaginary part."""
-    given = [option for option in (*options, dtype) if option is not None]
+    given: list[Any] = [option for option in (*options, dtype) if option is not None]
     wanted = [o.real.dtype if isinstance(o, Complex) else COMPLEX_DTYPES[o] for o in given if involves_complex(o)]
     source, rest = as_complex(input), [option for option in given if not involves_complex(option)]
     real = source.real.to(*rest, *wanted)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import reduce
 
-from tensorscript.dialects.formula import Size, as_size, maximum, same
+from tensorscript.dialects.formula import Size, as_expr, as_size, maximum, same
 from tensorscript.dialects.operators.core import (
     Number,
     Raise,
@@ -112,7 +112,7 @@ def pad_sequence(
     require(len(sequences) > 0, "received an empty list of sequences")
     require(padding_side in ("left", "right"), f"Expected padding_side to be left or right, but got {padding_side}.")
     require(all(part.rank for part in sequences), "a sequence must have a dimension", "IndexError")
-    longest = as_size(reduce(maximum, [part.shape[0] for part in sequences], 0))
+    longest = as_size(reduce(maximum, [as_expr(part.shape[0]) for part in sequences]))
     leading = [len(sequences), longest] if batch_first else [longest, len(sequences)]
     result = compute([*leading, *sequences[0].shape[1:]], sequences[0].dtype, lambda _: padding_value)
     for position, part in enumerate(sequences):

@@ -9,7 +9,7 @@ from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from tensorscript.dialects import prim, rt
+from tensorscript.dialects import rt
 from tensorscript.dialects.builder import terms
 from tensorscript.dialects.errors import CompileError
 from tensorscript.dialects.terms import Term
@@ -19,9 +19,8 @@ from tensorscript.passes.aten.evaluator.machine import Machine, PathEnded, Sessi
 from tensorscript.passes.aten.evaluator.program import Program
 from tensorscript.passes.aten.evaluator.recursion import Outlines
 from tensorscript.passes.aten.evaluator.types import StaticType
+from tensorscript.passes.aten.missing_operators import with_all_missing
 from tensorscript.passes.support import deep_recursion
-
-MISSING_OPERATOR = "the operator "
 
 
 def _run_entry(m: Machine) -> None:
@@ -39,14 +38,8 @@ def _run_entry(m: Machine) -> None:
 def _refuse(session: Session) -> None:
     """Raise the first refusal that is still in the output, and name every operator that the program lacks."""
     error = next((error for op, error in session.refusals if op.parent is not None), None)
-    if error is None:
-        return
-    if error.reason.startswith(MISSING_OPERATOR):
-        reasons = (op.reason.data for op in session.program.source.walk() if isinstance(op, prim.UnsupportedOp))
-        missing = {reason.split()[2] for reason in (error.reason, *reasons) if reason.startswith(MISSING_OPERATOR)}
-        if len(missing) > 1:
-            error = CompileError(f"{error.reason}. The program lacks: {', '.join(sorted(missing))}", error.chain)
-    raise error
+    if error is not None:
+        raise with_all_missing(error, session.program)
 
 
 def _describe(output: ModuleOp, outlines: Outlines) -> None:

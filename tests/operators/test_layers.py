@@ -173,3 +173,26 @@ def aten_spellings(x, weight):
 
 def test_aten_spellings():
     agrees(aten_spellings, (torch.randn(IMAGES[0]), torch.randn(4, 2, 3, 3)))
+
+
+def test_random_operators_follow_the_seed():
+    compiled = ts.script(lambda x: F.dropout(x) + torch.randn_like(x) + torch.randperm(len(x)))
+
+    def draws(seed):
+        torch.manual_seed(seed)
+        return torch.stack([compiled(torch.ones(50)) for _ in range(2)])
+
+    first = draws(1)
+    assert torch.equal(first, draws(1))
+    assert not torch.equal(first, draws(2)) and not torch.equal(*first)
+
+
+def test_one_error_names_every_missing_operator():
+    recurrent = torch.nn.GRU(2, 2)
+
+    def exotic(x):
+        y = torch.special.airy_ai(recurrent(x)[0])
+        return torch.linalg.eig(y.to_sparse()), {"key": y}.values()
+
+    with pytest.raises(ts.CompileError, match="lacks: Tensor.to_sparse, linalg_eig, special_airy_ai\n"):
+        ts.script(exotic)(torch.eye(2))
