@@ -92,12 +92,8 @@ def _host_features() -> dict[str, bool]:
 
 
 def _target_for(features: set[str]) -> Target:
-    if features.issuperset(_AVX512):
-        name = "avx512-vnni" if "avx512vnni" in features else "avx512"
-    else:
-        name = "neon" if "neon" in features else "avx2"
-    named = tuple(feature for feature in NAMED_FEATURES if feature in features)
-    return replace(TARGETS[name], has_dot_product=any("vnni" in feature for feature in named), features=named)
+    name = "avx512" if features.issuperset(_AVX512) else "neon" if "neon" in features else "avx2"
+    return replace(TARGETS[name], features=tuple(feature for feature in NAMED_FEATURES if feature in features))
 
 
 def _second_level_cache() -> int | None:

@@ -91,7 +91,3 @@ def runtime_address(name: str) -> int:
     symbol = abi.RUNTIME_PREFIX + name
     load_runtime([symbol])
     return _runtime[symbol][symbol]
-
-
-def is_runtime_loaded(name: str) -> bool:
-    return abi.RUNTIME_PREFIX + name in _runtime

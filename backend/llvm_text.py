@@ -11,6 +11,7 @@ from xdsl.dialects.builtin import AnyFloat, IntegerType, VectorType
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from tensorscript.dialects import llvm as extra
+from tensorscript.dialects.terms import quote
 
 _FLOATS = {"f16": "half", "f32": "float", "f64": "double"}
 _CASTS = {*extra.CONVERSIONS, "bitcast", "inttoptr", "ptrtoint"}
@@ -44,9 +45,7 @@ def _number(value: float, type_: Attribute) -> str:
 
 
 def _global(name: str) -> str:
-    return (
-        '@"' + "".join(c if c.isascii() and (c.isalnum() or c in "._") else f"\\{ord(c) & 255:02X}" for c in name) + '"'
-    )
+    return f"@{quote(name)}"
 
 
 class _Writer:

@@ -17,6 +17,7 @@ from tensorscript.backend.codegen import compile_object
 from tensorscript.backend.cpu import selected_cpu
 from tensorscript.backend.linker import Library
 from tensorscript.dialects import llvm
+from tensorscript.dialects.llvm_builder import LlvmBuilder, llvm_function
 
 SUMS, TURNS = 12, 50_000_000
 
@@ -25,7 +26,7 @@ def peak_gflops() -> float:
     """Every thread runs a loop of nothing but independent fused multiply-adds."""
     cpu = selected_cpu()
     vector = llvm.vector_type(f32, cpu.target.lanes())
-    code = llvm.LlvmBuilder(Block(arg_types=[llvm.POINTER]))
+    code = LlvmBuilder(Block(arg_types=[llvm.POINTER]))
     body, memory = Region(code.block), code.block.args[0]
     places = [code.offset(memory, position, vector) for position in range(SUMS + 1)]
     factor, *start = (code.load(place, vector) for place in places)
@@ -39,7 +40,7 @@ def peak_gflops() -> float:
     for total, place in zip(sums, places):
         code.store(total, place)
     code.leave()
-    library = Library(compile_object([llvm.function("peak", [llvm.POINTER], llvm.VOID, "external", body)], cpu))
+    library = Library(compile_object([llvm_function("peak", [llvm.POINTER], llvm.VOID, "external", body)], cpu))
     run, threads = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(library["peak"]), ts.get_num_threads()
     with ThreadPoolExecutor(threads) as pool:
         began = time.perf_counter()

@@ -70,9 +70,8 @@ class Status(IntEnum):
     """The host stopped it, and holds the reason: a signal, or an error in a callback."""
 
 
-# Offsets in bytes. The runtime asserts that its structs have them.
+# Offsets in bytes. tests/test_runtime.py checks them against the runtime's structs.
 CALL_SLOTS = 0
-CALL_STATUS = 8
 CALL_FUEL = 16
 TENSOR_DATA = 16
 TENSOR_SIZES = 64

@@ -13,6 +13,9 @@ from xdsl.ir import Dialect, Operation
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 
+from tensorscript.dialects.terms import parse_optional_string
+
+STAGES = ("module", "aten", "tensor", "loops", "llvm")
 DIALECTS = {
     **{name: f"tensorscript.dialects.{name}" for name in ("module", "prim", "aten", "rt", "ext", "llvm")},
     **{name: f"xdsl.dialects.{name}" for name in ("func", "cf", "arith", "math", "tensor", "linalg")},
@@ -48,14 +51,7 @@ class UnicodeParser(Parser):
     """xDSL takes a string with escapes beyond ASCII for bytes, so it cannot read such a file name back."""
 
     def parse_optional_str_literal(self) -> str | None:
-        if (text := super().parse_optional_str_literal()) is not None:
-            return text
-        if (data := self.parse_optional_bytes_literal()) is None:
-            return None
-        try:
-            return data.decode("utf-8", "surrogatepass")
-        except UnicodeDecodeError:
-            self.raise_error("this string is not UTF-8")
+        return parse_optional_string(self)
 
 
 def parse(text: str, name: str = "<text>") -> ModuleOp:

@@ -16,7 +16,7 @@ from xdsl.traits import Pure
 
 from tensorscript.dialects.aten import COMBINERS
 from tensorscript.dialects.base import ReadOnly, TermOp, expect
-from tensorscript.dialects.dtypes import INDEX
+from tensorscript.dialects.dtypes import BY_SHORT_NAME, INDEX
 from tensorscript.dialects.terms import TermAttr
 
 CONVERSIONS = (
@@ -46,6 +46,10 @@ class ApplyOp(TermOp):
     arguments = var_operand_def()
     result = result_def()
     traits = traits_def(Pure())
+
+    def verify_(self) -> None:
+        expect(self.dtype.data in BY_SHORT_NAME, f"there is no dtype {self.dtype.text}")
+        expect(len({argument.type for argument in self.arguments}) == 1, "needs operands of one type")
 
 
 @irdl_op_definition

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from typing import ClassVar, Self, TypeVar
+from weakref import WeakValueDictionary
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute, Data, Dialect, Operation, TypeAttribute
@@ -96,7 +97,7 @@ def symbol_table(program: Operation) -> dict[str, SymbolOp]:
     return {op.symbol: op for op in reversed(program.regions[0].block.ops) if isinstance(op, SymbolOp)}
 
 
-_last_table: dict[str, SymbolOp] = {}
+_last_table: WeakValueDictionary[str, SymbolOp] = WeakValueDictionary()
 
 
 def find(user: Operation, symbol: str, kind: type[OpT]) -> OpT | None:
@@ -363,9 +364,6 @@ def _refusal(user: Operation, declared: Attribute, actual: Attribute) -> str | N
     return None if prim.may_hold(declared, actual) else f"expected {declared}, not {actual}"
 
 
-_LITERAL_TYPES = {type(None): prim.NONE, bool: prim.BOOL, int: prim.INT, float: prim.FLOAT, str: prim.STR}
-
-
 def type_of_term(user: Operation, term: Term) -> Attribute:
     match term:
         case Input(type=declared):
@@ -379,7 +377,7 @@ def type_of_term(user: Operation, term: Term) -> Attribute:
             return prim.ListType.of(prim.ANY)
         case Builtin() | Record() | Container():
             return prim.ANY
-    return _LITERAL_TYPES.get(type(term), prim.ANY)
+    return prim.SCALAR_TYPES.get(type(term), prim.ANY)
 
 
 @irdl_op_definition
@@ -436,6 +434,13 @@ def _type_of_receiver(op: Operation) -> TypeOp | None:
     return found
 
 
+def _accessed_slot(op: GetAttrOp | SetAttrOp) -> SlotOp | None:
+    if (cls := _type_of_receiver(op)) is None:
+        return None
+    expect(cls.has_member(op.member.data), f"@{cls.symbol} has no member {op.member.text}")
+    return cls.slot(op.member.data)
+
+
 @irdl_op_definition
 class GetAttrOp(TermOp):
     """`object.member`, for a value of any type."""
@@ -446,11 +451,9 @@ class GetAttrOp(TermOp):
     result = result_def()
 
     def verify_(self) -> None:
-        if cls := _type_of_receiver(self):
-            expect(cls.has_member(self.member.data), f"@{cls.symbol} has no member {self.member.text}")
-            if slot := cls.slot(self.member.data):
-                fits = self.result.type in (slot.type.data, prim.ANY)
-                expect(fits, f"the slot {self.member.text} has type {slot.type.text}, not {self.result.type}")
+        if slot := _accessed_slot(self):
+            fits = self.result.type in (slot.type.data, prim.ANY)
+            expect(fits, f"the slot {self.member.text} has type {slot.type.text}, not {self.result.type}")
 
 
 @irdl_op_definition
@@ -463,12 +466,10 @@ class SetAttrOp(TermOp):
     value = operand_def()
 
     def verify_(self) -> None:
-        if cls := _type_of_receiver(self):
-            expect(cls.has_member(self.member.data), f"@{cls.symbol} has no member {self.member.text}")
-            if slot := cls.slot(self.member.data):
-                expect(slot.kind.data != "constant", f"{self.member.text} is a constant")
-                reason = _refusal(self, slot.type.data, self.value.type)
-                expect(reason is None, f"slot {self.member.text}: {reason}")
+        if slot := _accessed_slot(self):
+            expect(slot.kind.data != "constant", f"{self.member.text} is a constant")
+            reason = _refusal(self, slot.type.data, self.value.type)
+            expect(reason is None, f"slot {self.member.text}: {reason}")
 
 
 class MethodCallOp(CallLikeOp):

@@ -163,6 +163,7 @@ class UnionType(GenericType):
 
 ANY, NONE, BOOL, INT, FLOAT = AnyType(), NoneType(), BoolType(), IntType(), FloatType()
 STR, TENSOR, FUNCTION, CELL = StrType(), TensorType(), FunctionType(), CellType()
+SCALAR_TYPES: dict[type, Attribute] = {type(None): NONE, bool: BOOL, int: INT, float: FLOAT, str: STR}
 
 
 def alternatives(type_: Attribute) -> tuple[Attribute, ...]:

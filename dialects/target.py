@@ -19,8 +19,6 @@ class Target:
     registers: int
     l2_bytes: int
     """Of one core."""
-    has_dot_product: bool = False
-    """Whether one instruction adds four products of 8-bit integers to each 32-bit lane."""
     features: tuple[str, ...] = ()
     """Those of `NAMED_FEATURES` that the CPU has. Without any, the code runs on every CPU."""
 
@@ -34,7 +32,6 @@ TARGETS = {
     target.name: target
     for target in (
         Target("avx512", 64, 32, 1 << 20),
-        Target("avx512-vnni", 64, 32, 1 << 20, has_dot_product=True),
         Target("avx2", 32, 16, 1 << 19),
         Target("sse", 16, 16, 1 << 18),
         Target("neon", 16, 32, 1 << 19),

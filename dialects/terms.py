@@ -166,7 +166,7 @@ def spell(term: Term) -> str:
 
 
 def parse_optional_string(parser: AttrParser) -> str | None:
-    if (text := parser.parse_optional_str_literal()) is not None:
+    if (text := AttrParser.parse_optional_str_literal(parser)) is not None:
         return text
     if (data := parser.parse_optional_bytes_literal()) is None:
         return None

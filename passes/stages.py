@@ -8,10 +8,10 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
+from tensorscript.dialects.context import STAGES
 from tensorscript.dialects.errors import CompileError
 from tensorscript.dialects.target import DEFAULT_TARGET, TARGETS, set_target
 
-STAGES = ("module", "aten", "tensor", "loops", "llvm")
 _HOST = ("func.", "cf.", "rt.")
 _TENSORS = ("aten.allocate", "aten.view", "aten.scalar", "aten.dimension_")
 _SCALARS = ("arith.", "math.", "ext.", "scf.")

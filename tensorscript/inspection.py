@@ -7,7 +7,8 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 
 from tensorscript.backend.cpu import selected_cpu
-from tensorscript.execution.compiler import STAGES, lowered, without_collection
+from tensorscript.dialects.context import STAGES
+from tensorscript.execution.compiler import lowered, without_collection
 from tensorscript.execution.engine import Entry, compiling
 from tensorscript.frontend.signature import History
 

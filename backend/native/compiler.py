@@ -22,7 +22,8 @@ from tensorscript.backend.native.language import Array, Bytes, Shared, Value
 from tensorscript.backend.native.layout import Type, ir_type, is_pointer, resolve
 from tensorscript.dialects import abi, dtypes, llvm
 from tensorscript.dialects.builder import create, terms
-from tensorscript.dialects.llvm import POINTER, LlvmBuilder
+from tensorscript.dialects.llvm import POINTER
+from tensorscript.dialects.llvm_builder import LlvmBuilder, llvm_function
 
 PACKAGE = "tensorscript.backend.runtime."
 _INTEGER = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.FloorDiv: "sdiv", ast.Mod: "srem"}
@@ -98,7 +99,7 @@ class _Function(LlvmBuilder):
         self.leave() if self.result is _NONE else self.op(xdsl_llvm.UnreachableOp)
         self.entry.jump(first)
         result = llvm.VOID if self.result is _NONE else ir_type(self.result)
-        unit.ops.append(llvm.function(unit.function(function), self.entry.block.arg_types, result, "external", body))
+        unit.ops.append(llvm_function(unit.function(function), self.entry.block.arg_types, result, "external", body))
 
     # Types
 

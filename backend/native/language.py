@@ -13,9 +13,7 @@ from typing import Annotated, Any, Generic, NamedTuple, TypeAlias, TypeVar
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 
-I8: TypeAlias = Annotated[int, "i8"]
 U8: TypeAlias = Annotated[int, "u8"]
-I16: TypeAlias = Annotated[int, "i16"]
 U16: TypeAlias = Annotated[int, "u16"]
 I32: TypeAlias = Annotated[int, "i32"]
 U32: TypeAlias = Annotated[int, "u32"]

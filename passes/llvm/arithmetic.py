@@ -1,21 +1,19 @@
-"""Conversion of `arith`, `math` and the arithmetic of `ext` and `vector`."""
+"""Conversion of `arith`, `math` and `ext.apply`."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
 
-from xdsl.dialects import arith, llvm, vector
-from xdsl.dialects.builtin import BFloat16Type, Float16Type, IntegerType, f16, f32, i1, i8, i16, i32, i64
-from xdsl.dialects.utils import FastMathFlag
-from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.dialects import arith, llvm
+from xdsl.dialects.builtin import i1, i64
+from xdsl.ir import Operation, SSAValue
 
 from tensorscript.dialects import dtypes, ext
-from tensorscript.dialects.builder import terms
 from tensorscript.dialects.dtypes import DType
-from tensorscript.dialects.llvm import VectorConstantOp, vector_type
+from tensorscript.dialects.llvm import FLOAT_PREDICATES, INTEGER_PREDICATES
 from tensorscript.passes import scalars
-from tensorscript.passes.llvm.converter import Converter, converts, llvm_type
+from tensorscript.passes.llvm.converter import Converter, converts, lanes_like, llvm_type
 from tensorscript.passes.llvm.dot_products import dot4
 
 _FLOAT_INSTRUCTIONS = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv", "rem": "frem"}
@@ -24,38 +22,6 @@ _FLOAT_INTRINSICS = {
     "fma": "fmuladd",
     **{n: n for n in ("sqrt", "floor", "ceil", "trunc", "roundeven", "copysign")},
 }
-_CONVERSIONS = {"extsi": "sext", "extui": "zext", "trunci": "trunc", "extf": "fpext", "truncf": "fptrunc"}
-_COMPARE_I = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")
-_COMPARE_F = (
-    "false",
-    "oeq",
-    "ogt",
-    "oge",
-    "olt",
-    "ole",
-    "one",
-    "ord",
-    "ueq",
-    "ugt",
-    "uge",
-    "ult",
-    "ule",
-    "une",
-    "uno",
-    "true",
-)
-_REDUCTIONS = {
-    "maxsi": "smax",
-    "minsi": "smin",
-    "maxui": "umax",
-    "minui": "umin",
-    "maximumf": "fmaximum",
-    "minimumf": "fminimum",
-}
-
-
-def _like(value: SSAValue, element: Attribute) -> Attribute:
-    return vector_type(element, ext.lanes_of(value.type))
 
 
 def _by_lane(c: Converter, callee: str, operands: Sequence[SSAValue]) -> SSAValue:
@@ -130,7 +96,7 @@ def _shift(c: Converter, name: str, dtype: DType, a: SSAValue, b: SSAValue) -> S
 
 
 def _power(c: Converter, dtype: DType, a: SSAValue, b: SSAValue) -> SSAValue:
-    wide = [c.convert("sext" if dtype.is_signed else "zext", value, _like(a, i64)) for value in (a, b)]
+    wide = [c.convert("sext" if dtype.is_signed else "zext", value, lanes_like(a, i64)) for value in (a, b)]
     return c.convert("trunc", _by_lane(c, "ts.numerals.power", wide), a.type)
 
 
@@ -185,84 +151,10 @@ def _constant(c: Converter, op: arith.ConstantOp, operands: list[SSAValue]) -> S
 @converts(arith.CmpiOp, arith.CmpfOp)
 def _compare(c: Converter, op: Operation, operands: list[SSAValue]) -> SSAValue:
     assert isinstance(op, arith.CmpiOp | arith.CmpfOp)
-    return c.compare((_COMPARE_I if isinstance(op, arith.CmpiOp) else _COMPARE_F)[op.predicate.value.data], *operands)
+    predicates = INTEGER_PREDICATES if isinstance(op, arith.CmpiOp) else FLOAT_PREDICATES
+    return c.compare(predicates[op.predicate.value.data], *operands)
 
 
 @converts(arith.SelectOp, ext.SelectOp)
 def _select(c: Converter, op: Operation, operands: list[SSAValue]) -> SSAValue:
     return c.select(*operands)
-
-
-def _to_bfloat16(c: Converter, value: SSAValue) -> SSAValue:
-    """Rounds to nearest, ties to even. LLVM would call a routine of compiler-rt, which is not there."""
-    bits = c.convert("bitcast", value, _like(value, i32))
-    rounded = c.binary("add", bits, c.binary("add", c.binary("and", c.binary("lshr", bits, 16), 1), 0x7FFF))
-    kept = c.select(c.compare("uno", value, value), c.constant(0x7FC00000, bits.type), rounded)
-    return c.convert("trunc", c.binary("lshr", kept, 16), _like(value, i16))
-
-
-@converts(ext.ConvertOp)
-def _convert(c: Converter, op: ext.ConvertOp, operands: list[SSAValue]) -> SSAValue:
-    (value,), name, wanted = operands, op.conversion.data, llvm_type(op.result.type)
-    source, result = ext.element_of(op.value.type), ext.element_of(op.result.type)
-    if name in ("bitcast", "index_cast"):
-        return c.convert("bitcast", value, wanted)
-    if isinstance(source, BFloat16Type):
-        return c.convert("bitcast", c.binary("shl", c.convert("zext", value, _like(value, i32)), 16), wanted)
-    if isinstance(result, BFloat16Type):
-        return _to_bfloat16(c, value)
-    if isinstance(source, Float16Type):
-        return c.convert("fpext", c.convert("bitcast", value, _like(value, f16)), wanted)
-    if isinstance(result, Float16Type):
-        return c.convert("bitcast", c.convert("fptrunc", value, _like(value, f16)), wanted)
-    if name in ("fptosi", "fptoui"):
-        # Through a wide signed integer, so that what is out of range wraps, as it does in PyTorch.
-        narrow = ext.element_of(wanted)
-        assert isinstance(narrow, IntegerType)
-        bits = narrow.width.data
-        through = i64 if bits == 64 or (bits == 32 and name == "fptoui") or source != f32 else i32
-        whole = c.convert(name if bits == 64 else "fptosi", value, _like(value, through))
-        return c.convert("trunc", c.convert("freeze", whole, whole.type), wanted)
-    return c.convert(_CONVERSIONS.get(name) or name, value, wanted)
-
-
-@converts(vector.BroadcastOp)
-def _broadcast(c: Converter, op: vector.BroadcastOp, operands: list[SSAValue]) -> SSAValue:
-    type_ = llvm_type(op.results[0].type)
-    return (
-        c.constant(c.known[operands[0]], type_)
-        if operands[0] in c.known
-        else c.splat(operands[0], ext.lanes_of(type_) or 1)
-    )
-
-
-def _counting(c: Converter, element: Attribute, lanes: int) -> SSAValue:
-    return c.value(VectorConstantOp, (), vector_type(element, lanes), terms(lanes=tuple(range(lanes))))
-
-
-@converts(ext.StepOp)
-def _step(c: Converter, op: ext.StepOp, operands: list[SSAValue]) -> SSAValue:
-    return _counting(c, i64, ext.lanes_of(op.result.type) or 1)
-
-
-@converts(vector.CreateMaskOp)
-def _create_mask(c: Converter, op: vector.CreateMaskOp, operands: list[SSAValue]) -> SSAValue:
-    lanes, count = ext.lanes_of(op.results[0].type) or 1, operands[0]
-    for name, bound in (("smax", 0), ("smin", lanes)):
-        count = c.intrinsic(name, (count, c.constant(bound)), i64).results[0]
-    return c.compare("slt", _counting(c, i32, lanes), c.splat(c.convert("trunc", count, i32), lanes))
-
-
-@converts(vector.ReductionOp)
-def _reduction(c: Converter, op: vector.ReductionOp, operands: list[SSAValue]) -> SSAValue:
-    kind, element = op.kind.data.value, llvm_type(op.results[0].type)
-    if element == i1 and (lanes := ext.lanes_of(operands[0].type) or 1) > 64:
-        # LLVM would compare the mask as one integer of 128 bits or more, and aborts on that for x86.
-        wide = c.convert("zext", operands[0], vector_type(i8, lanes))
-        return c.compare("ne", c.intrinsic(f"vector.reduce.{kind}", [wide], i8).results[0], 0)
-    if isinstance(element, IntegerType) or kind in _REDUCTIONS:
-        return c.intrinsic(f"vector.reduce.{_REDUCTIONS.get(kind, kind)}", operands[:1], element).results[0]
-    start = c.constant(-0.0 if kind == "add" else 1.0, element)
-    call = c.intrinsic(f"vector.reduce.f{kind}", (start, operands[0]), element)
-    call.properties["fastmathFlags"] = llvm.FastMathAttr([FastMathFlag.REASSOC])
-    return call.results[0]

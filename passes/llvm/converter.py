@@ -10,10 +10,11 @@ from typing import Any, TypeVar
 from xdsl.dialects.builtin import IndexType, MemRefType, VectorType, bf16, f16, i16, i64
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
-from tensorscript.dialects import abi, llvm, rt
+from tensorscript.dialects import abi, ext, llvm, rt
 from tensorscript.dialects.builder import create, terms
 from tensorscript.dialects.errors import CompileError
-from tensorscript.dialects.llvm import POINTER, TAGGED, LlvmBuilder
+from tensorscript.dialects.llvm import POINTER, TAGGED
+from tensorscript.dialects.llvm_builder import LlvmBuilder, llvm_function
 from tensorscript.dialects.target import Target
 
 OpT = TypeVar("OpT", bound=Operation)
@@ -42,6 +43,10 @@ def llvm_type(type_: Attribute) -> Attribute:
     return POINTER if isinstance(type_, MemRefType) or rt.is_counted(type_) else type_
 
 
+def lanes_like(value: SSAValue, element: Attribute) -> Attribute:
+    return llvm.vector_type(element, ext.lanes_of(value.type))
+
+
 class Output:
     """The operations of the new module."""
 
@@ -56,7 +61,7 @@ class Output:
 
     def declarations(self) -> list[Operation]:
         missing = [name for name in self.callees if name not in self.defined]
-        return [llvm.function(name, *self.callees[name], "external", Region()) for name in missing]
+        return [llvm_function(name, *self.callees[name], "external", Region()) for name in missing]
 
     def data(self, content: bytes, count: int = 1) -> str:
         name = f"data.{hashlib.sha256(content).hexdigest()[:16]}.{count}"
@@ -124,4 +129,4 @@ class Converter(LlvmBuilder):
     def finish(self, result: Attribute, linkage: str) -> None:
         self.entry.jump(self.first)
         self.output.defined.add(self.name)
-        self.output.ops.append(llvm.function(self.name, self.entry.block.arg_types, result, linkage, self.body))
+        self.output.ops.append(llvm_function(self.name, self.entry.block.arg_types, result, linkage, self.body))

@@ -10,8 +10,6 @@ from xdsl.dialects.builtin import MemRefType, i1, i32, i64
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from tensorscript.dialects import abi, dtypes, ext
-from tensorscript.dialects.builder import terms
-from tensorscript.dialects.llvm import VectorConstantOp, vector_type
 from tensorscript.passes.llvm.converter import Converter, converts, llvm_type
 
 
@@ -65,8 +63,7 @@ def _check(c: Converter, op: ext.CheckOp, operands: list[SSAValue]) -> SSAValue:
 def _check_lanes(c: Converter, op: ext.CheckLanesOp, operands: list[SSAValue]) -> SSAValue:
     (memory, offsets, mask), lanes = operands[:3], ext.lanes_of(op.mask.type) or 1
     if ext.lanes_of(offsets.type) is None:
-        steps = c.value(VectorConstantOp, (), vector_type(i64, lanes), terms(lanes=tuple(range(lanes))))
-        offsets = c.binary("add", c.splat(offsets, lanes), steps)
+        offsets = c.binary("add", c.splat(offsets, lanes), c.counting(i64, lanes))
     base, start, end = (c.splat(c.convert("ptrtoint", pointer, i64), lanes) for pointer in (memory, *operands[3:]))
     addresses = c.binary("add", base, c.binary("mul", offsets, dtypes.from_ir_type(_element(op.source)).itemsize))
     is_outside = c.binary("or", c.compare("ult", addresses, start), c.compare("uge", addresses, end))

@@ -25,6 +25,7 @@ from tensorscript.backend.cpu import Cpu
 from tensorscript.backend.linker import Library
 from tensorscript.dialects import make_context, rt, to_text
 from tensorscript.dialects.builder import erase
+from tensorscript.dialects.context import STAGES
 from tensorscript.dialects.errors import CompileError, InternalError
 from tensorscript.dialects.formula.index import forget_results
 from tensorscript.dialects.target import set_target
@@ -34,7 +35,6 @@ from tensorscript.execution.progress import Progress
 KEPT_EXECUTABLES = 8
 KERNELS_AT_ONCE = 8
 MOST_UNCOLLECTED = 20_000
-STAGES = ("module", "aten", "tensor", "loops", "llvm")
 _recent: OrderedDict[str, Executable] = OrderedDict()
 
 

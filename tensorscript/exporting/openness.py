@@ -10,8 +10,6 @@ from tensorscript.dialects.terms import Input, Term
 from tensorscript.frontend import library
 from tensorscript.frontend.signature import History
 
-_SCALARS = {bool: prim.BOOL, int: prim.INT, float: prim.FLOAT, str: prim.STR}
-
 
 def _lies_in(name: str, holders: Collection[str]) -> bool:
     return any(name == holder or name.startswith(f"{holder}[") for holder in holders)
@@ -51,8 +49,8 @@ class OpenHistory(History):
         usual = super().describer(as_torch, is_frozen)
 
         def describe(name: str, value: Any) -> Term:
-            if type(value) in _SCALARS and _lies_in(name, self.scalars):
-                return Input(name, _SCALARS[type(value)])
+            if type(value) in prim.SCALAR_TYPES and _lies_in(name, self.scalars):
+                return Input(name, prim.SCALAR_TYPES[type(value)])
             if library.is_tensor(value) and (dimensions := self._dimensions(name, tuple(value.shape))):
                 self.open_sizes(name, len(value.shape), dimensions)
             return usual(name, value)

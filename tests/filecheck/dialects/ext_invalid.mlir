@@ -37,3 +37,19 @@ func.func @f(%t: tensor<4xf32>, %chosen: tensor<4xi1>) {
   %y = ext.update none (%t, %t, %chosen) : tensor<4xf32>
   func.return
 }
+
+// -----
+
+// expected-error {{there is no dtype "real"}}
+func.func @f(%x: f32, %y: f64) {
+  %z = ext.apply "pow", "real" (%x, %x) : f32
+  func.return
+}
+
+// -----
+
+// expected-error {{needs operands of one type}}
+func.func @f(%x: f32, %y: f64) {
+  %z = ext.apply "pow", "f32" (%x, %y) : f32
+  func.return
+}

@@ -252,3 +252,11 @@ module.func @f (%a: !module.object<@A>) -> !prim.any parameters ["a"] {
   %b = module.conform(%a) : !module.interface<@I>
   prim.return(%a)
 }
+
+// -----
+
+// expected-error {{@Missing is not defined}}
+module.func @f (%x: !module.object<@Missing>) -> !prim.any parameters ["x"] {
+  %y = module.get_attr "y" (%x) : !prim.any
+  prim.return(%y)
+}

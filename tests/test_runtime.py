@@ -1,0 +1,32 @@
+"""The runtime is compiled only as programs need it, so a fault in a rare part could go unseen."""
+
+import importlib
+import inspect
+import pkgutil
+
+import llvmlite.binding as binding
+
+from tensorscript.backend import runtime
+from tensorscript.backend.llvm_text import to_llvm
+from tensorscript.backend.native import layout
+from tensorscript.backend.native.compiler import PACKAGE, compile_runtime
+from tensorscript.backend.runtime.structs import Call, Tensor
+from tensorscript.dialects import abi
+
+
+def test_generated_code_and_the_runtime_agree_on_offsets():
+    call, tensor = layout.fields_of(Call)[0], layout.fields_of(Tensor)[0]
+    assert (call["slots"][0], call["fuel"][0]) == (abi.CALL_SLOTS, abi.CALL_FUEL)
+    assert (tensor["data"][0], tensor["layout"][0]) == (abi.TENSOR_DATA, abi.TENSOR_SIZES)
+
+
+def test_every_function_of_the_runtime_is_valid():
+    symbols = [
+        f"{abi.RUNTIME_PREFIX}{found.name.removeprefix(PACKAGE)}.{name}"
+        for found in pkgutil.walk_packages(runtime.__path__, PACKAGE)
+        for name, function in inspect.getmembers(importlib.import_module(found.name), inspect.isfunction)
+        if function.__module__ == found.name and not hasattr(function, "is_extern")
+    ]
+    text, defined, _ = to_llvm(compile_runtime(symbols, (), "aarch64"))
+    binding.parse_assembly(text).verify()
+    assert set(defined) >= set(symbols)
