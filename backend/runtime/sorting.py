@@ -7,35 +7,6 @@ from tensorscript.backend.runtime import libc, tensors
 from tensorscript.backend.runtime.structs import Tensor
 
 
-def _follows(keys: Array[int], first: int, second: int) -> bool:
-    return keys[first] > keys[second] or (keys[first] == keys[second] and first > second)
-
-
-def _sink(keys: Array[int], heap: Array[int], size: int, place: int, position: int) -> None:
-    """Put `position` at or below `place`, in a heap whose top is the last in order."""
-    while 2 * place + 1 < size:
-        child = 2 * place + 1
-        if child + 1 < size and _follows(keys, heap[child + 1], heap[child]):
-            child += 1
-        if not _follows(keys, heap[child], position):
-            break
-        heap[place] = heap[child]
-        place = child
-    heap[place] = position
-
-
-def _select_first(keys: Array[int], length: int, heap: Array[int], wanted: int) -> None:
-    for place in range(wanted - 1, -1, -1):
-        _sink(keys, heap, wanted, place, place)
-    for position in range(wanted, length):
-        if keys[position] < keys[heap[0]]:
-            _sink(keys, heap, wanted, 0, position)
-    for size in range(wanted - 1, 0, -1):
-        last = heap[size]
-        heap[size] = heap[0]
-        _sink(keys, heap, size, 0, last)
-
-
 def _merge_sort(keys: Array[int], length: int, result: Array[int], spare: Array[int]) -> None:
     source, target, width = result, spare, 1
     for position in range(length):
@@ -58,20 +29,14 @@ def _merge_sort(keys: Array[int], length: int, result: Array[int], spare: Array[
 
 
 def order(keys: Tensor, positions: Tensor) -> bool:
-    """Fill each row of `positions` with where the least keys of that row are. Equal keys keep their order."""
-    length, wanted = keys.layout[keys.rank - 1], positions.layout[positions.rank - 1]
-    if not wanted:
-        return True
-    spare = reinterpret(Array[int], libc.malloc(8 * wanted))
+    """Fill each row of `positions` with where the keys of that row are, from the least. Equal keys keep their order."""
+    length = keys.layout[keys.rank - 1]
+    spare = reinterpret(Array[int], libc.malloc(8 * length + 8))
     if not spare:
         return False
-    for row in range(tensors.count_of(positions) // wanted):
-        row_keys = reinterpret(Array[int], keys.data) + row * length
-        result = reinterpret(Array[int], positions.data) + row * wanted
-        if wanted < length:
-            _select_first(row_keys, length, result, wanted)
-        else:
-            _merge_sort(row_keys, length, result, spare)
+    for row in range(tensors.count_of(positions) // max(length, 1)):
+        result = reinterpret(Array[int], positions.data) + row * length
+        _merge_sort(reinterpret(Array[int], keys.data) + row * length, length, result, spare)
     libc.free(spare)
     return True
 

@@ -26,7 +26,7 @@ from tensorscript.dialects.operators.core import (
     write,
 )
 from tensorscript.dialects.operators.elementwise import is_finite
-from tensorscript.dialects.operators.sorting import at_least_1d
+from tensorscript.dialects.operators.sorting import at_least_1d, ordered
 
 
 def _rows(input: Tensor, dim: int, name: str) -> Tensor:
@@ -68,7 +68,7 @@ _MODE = named_result("mode", "values", "indices")
 
 @operator()
 def mode(input: Tensor, dim: int = -1, keepdim: bool = False) -> Any:
-    values, positions = _rows(input, dim, "mode").sort()
+    values, positions = ordered(_rows(input, dim, "mode"), -1, stable=False)
     ends = call("searchsorted", values, values, right=True)
     longest = (ends - call("searchsorted", values, values)).argmax(-1, True)
     return _MODE(*_picked([values, positions], ends.gather(-1, longest) - 1, input, dim, keepdim))

@@ -41,13 +41,23 @@ def at_least_1d(input: Tensor) -> Tensor:
     return input if input.rank else input.unsqueeze(0)
 
 
-def ordered(input: Tensor, dim: int, descending: bool = False, count: Size | None = None) -> tuple[Tensor, Tensor]:
-    """The first `count` values along `dim` in a stable order, and their positions."""
+def ordered(
+    input: Tensor,
+    dim: int,
+    descending: bool = False,
+    count: Size | None = None,
+    sorts: bool = True,
+    stable: bool = True,
+) -> tuple[Tensor, Tensor]:
+    """The values along `dim` in order, and their positions. The first `count` come as `topk` gives them."""
     d, source = wrap_dim(dim, input.rank), at_least_1d(input)
     rows = source.movedim(d, -1)
     keys = compute(rows.shape, INT64, lambda i: ~sort_key(rows.at(i)) if descending else sort_key(rows.at(i)))
     found = empty([*rows.shape[:-1], rows.shape[-1] if count is None else count], INT64)
-    stage().routine("sorting.order", keys, found)
+    if stable and count is None:
+        stage().routine("sorting.order", keys, found)
+    else:
+        stage().routine("partitioning.least", keys, int(count is not None), int(sorts), found)
     moved, order = found.movedim(-1, d), source.order if count is None else None
     positions = compute(moved.shape, INT64, moved.at, order)
     values = compute(moved.shape, input.dtype, lambda i: source.at(replaced(i, {d: moved.at(i)})), order)
@@ -76,7 +86,7 @@ def msort(input: Tensor) -> Tensor:
 def topk(input: Tensor, k: Size, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:
     size = at_least_1d(input).shape[wrap_dim(dim, input.rank)]
     require((k >= 0) & (k <= size), "selected index k out of range")
-    return _TOPK(*ordered(input, dim, largest, as_size(k) if input.rank else 1))
+    return _TOPK(*ordered(input, dim, largest, as_size(k) if input.rank else 1, sorted))
 
 
 @operator()
@@ -85,7 +95,7 @@ def kthvalue(input: Tensor, k: Size, dim: int = -1, keepdim: bool = False) -> An
     size = at_least_1d(input).shape[d]
     require(size > 0, f"kthvalue(): Expected reduction dim {d} to have non-zero size.", "IndexError")
     require((k >= 1) & (k <= size), f"kthvalue(): selected number k out of range for dimension {d}")
-    parts = ordered(input, d, count=as_size(k))
+    parts = ordered(input, d, count=as_size(k), sorts=False)
     if input.rank:
         parts = tuple((part.narrow(d, k - 1, 1) if keepdim else part.select(d, k - 1)).clone() for part in parts)
     return _KTH(*parts)

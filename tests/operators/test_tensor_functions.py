@@ -171,3 +171,14 @@ def test_random_numbers_have_their_distributions_and_follow_the_seed():
     assert permutation.sort().values.tolist() == list(range(len(x))) != permutation.tolist()
     for ours, theirs in zip(draws, program(x)):
         torch.testing.assert_close(torch.std_mean(ours), torch.std_mean(theirs), atol=0.05, rtol=0)
+
+
+def ties(x, k):
+    return x.topk(k), x.topk(k, largest=False, sorted=False), x.mode()
+
+
+def test_equal_values_come_in_eagers_order():
+    draw = torch.Generator().manual_seed(0)
+    pipe = torch.cat([torch.arange(300), torch.arange(300).flip(0)]).float()
+    rows = [torch.randint(values, (20, size), generator=draw).float() for values in (1, 9) for size in (4, 40, 700)]
+    agrees(ties, *[(x, k) for x in (*rows, pipe.expand(2, -1).clone()) for k in (2, 4, x.shape[1] * 3 // 4)])
