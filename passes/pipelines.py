@@ -24,6 +24,7 @@ from tensorscript.passes.loops.tile import Tile
 from tensorscript.passes.loops.vectorize import Vectorize
 from tensorscript.passes.stages import CheckStage
 from tensorscript.passes.support import deep_recursion
+from tensorscript.passes.tensor.block_rows import BlockRows
 from tensorscript.passes.tensor.forward_writes import ForwardWrites
 from tensorscript.passes.tensor.fuse import Fuse
 from tensorscript.passes.tensor.hoist import HoistFromLoops, HoistFrozen
@@ -70,6 +71,7 @@ class LowerToTensor(Pipeline):
             Fuse(),
             ChooseLayouts(),
             UseWinograd(),
+            BlockRows(),
             SplitDeepProducts(),
             PackOperands(),
         ),

@@ -102,6 +102,7 @@ def profile(compiled: Any, *args: Any, repeat: int = 10, **kwargs: Any) -> Profi
         [trace[i : i + _FIELDS] for i in range(0, len(trace), _FIELDS)]
     )
     entry = engine.entry(original.method, original.keywords)
+    entry.history, entry.observed = original.history.copy(), original.observed
     for _ in range(max(repeat, 1) + 1):
         entry(*args, *kwargs.values())
     descriptions = entry.variants()[-1].executable.note("kernels")

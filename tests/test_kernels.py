@@ -92,6 +92,35 @@ def test_winograd_does_not_spread_what_is_not_finite(irregular):
     agrees(make().eval(), (x,), (spoilt,), (x,), compile=frozen)
 
 
+class Attention(nn.Module):
+    def forward(self, x):
+        mask = x[:, :1, :, :1] * x[:, :1, None, :, 1] > -0.1
+        return F.scaled_dot_product_attention(x, x.flip(2), x * 2, mask) + F.scaled_dot_product_attention(
+            x, x, x, is_causal=True
+        )
+
+
+def bottleneck(**options):
+    return between_layers(nn.Conv2d(96, 96, groups=96, **options), 96)
+
+
+BLOCKED = {
+    "overlapping": (lambda: bottleneck(kernel_size=3, padding=1), (3, 83, 70)),
+    "strided": (lambda: bottleneck(kernel_size=5, stride=2, padding=(3, 0), dilation=(2, 1)), (3, 131, 75)),
+    "pooled": (lambda: nn.Sequential(nn.Conv2d(3, 64, 3, padding=1), nn.MaxPool2d(3, 2, 1)), (3, 127, 101)),
+    "mlp": (lambda: nn.Sequential(nn.Linear(20, 700), nn.GELU(), nn.Linear(700, 9)), (1013, 20)),
+    "attention": (Attention, (3, 401, 8)),
+}
+
+
+@pytest.mark.parametrize("name", BLOCKED)
+def test_a_chain_in_blocks_at_a_fixed_and_then_any_batch_size(name):
+    make, shape = BLOCKED[name]
+    calls = [(torch.randn(batch, *shape),) for batch in (1, 2, 3)]
+    compiled = agrees(make().eval(), *calls, compile=frozen)
+    assert "aten.launch_blocks" in str(ts.lower(compiled, *calls[0], stage="tensor"))
+
+
 def test_padding_is_not_multiplied_into_nan():
     model = LAYERS["3x3"]().eval()
     x = torch.randn(1, 3, 8, 8)

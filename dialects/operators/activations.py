@@ -167,7 +167,7 @@ def glu(input: Tensor, dim: int = -1) -> Tensor:
     return pointwise(lambda a, b: a * logistic(b), *halves)
 
 
-def _along(input: Tensor, dim: int, kind: str) -> Tensor:
+def along(input: Tensor, dim: int, kind: str) -> Tensor:
     """The largest element or the sum along `dim`, which stays with size 1."""
     shape = replaced(input.shape, {dim: 1})
     return compute(
@@ -181,9 +181,9 @@ def _softmax(input: Tensor, dim: int | None, dtype: DType | None, logarithm: boo
     result = floating(input if dtype is None else input.to(dtype), "softmax").dtype
     axis = wrap_dim((0 if input.rank in (0, 1, 3) else 1) if dim is None else dim, input.rank)
     scores = input.to(result).to(result.computed_as).reshape(input.shape or [1])
-    shifted = scores - _along(scores, axis, "maximum")
+    shifted = scores - along(scores, axis, "maximum")
     weights = shifted.exp()
-    total = _along(weights, axis, "add")
+    total = along(weights, axis, "add")
     factor = total.log() if logarithm else total.reciprocal()
 
     def element(index: Index) -> Expr:
@@ -215,12 +215,3 @@ def functional_log_softmax(
     input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: DType | None = None
 ) -> Tensor:
     return _softmax(input, dim, dtype, logarithm=True)
-
-
-def attention_weights(scores: Tensor) -> Tensor:
-    """A softmax over the last dimension, in which a row that is all minus infinity gives zeros."""
-    last = scores.rank - 1
-    largest = pointwise(lambda x: select(x == -math.inf, 0, x), _along(scores, last, "maximum"))
-    weights = (scores - largest).exp()
-    factor = pointwise(lambda total: select(total == 0, 0, 1 / total), _along(weights, last, "add"))
-    return pointwise(lambda weight, scale: weight * scale, weights, factor)

@@ -6,8 +6,17 @@ import math
 
 from tensorscript.dialects.dtypes import BOOL, FLOAT32, FLOAT64
 from tensorscript.dialects.formula import Expr, apply, cast, select
-from tensorscript.dialects.operators.activations import attention_weights, floating
-from tensorscript.dialects.operators.core import Index, Number, Tensor, broadcast_to, compute, operator, require
+from tensorscript.dialects.operators.activations import along, floating
+from tensorscript.dialects.operators.core import (
+    Index,
+    Number,
+    Tensor,
+    broadcast_to,
+    compute,
+    operator,
+    pointwise,
+    require,
+)
 from tensorscript.dialects.operators.products import matmul, require_same_dtype
 from tensorscript.dialects.operators.sampling import drop
 
@@ -56,6 +65,10 @@ def scaled_dot_product_attention(
             result = result + (select(given, cast(0, dtype), -math.inf) if given.dtype is BOOL else cast(given, dtype))
         return select(index[-1] <= index[-2], result, -math.inf) if is_causal else result
 
-    weights = drop(attention_weights(compute(products.shape, dtype, score)), dropout_p, True)
-    output: Tensor = matmul(weights, value.to(dtype)).to(query.dtype)
+    scores, last = compute(products.shape, dtype, score), products.rank - 1
+    # A row that is all minus infinity gives zeros.
+    weights = (scores - pointwise(lambda x: select(x == -math.inf, 0, x), along(scores, last, "maximum"))).exp()
+    share = pointwise(lambda total: select(total == 0, 0, 1 / total), along(weights, last, "add"))
+    # Scaling the result spares a pass over the weights, which are many more.
+    output: Tensor = (matmul(drop(weights, dropout_p, True), value.to(dtype)) * share).to(query.dtype)
     return output

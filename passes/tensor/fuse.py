@@ -112,8 +112,10 @@ class _BlockFusion:
                 return False
         own_labels = self.labels.get(op, [op.label.data] * (producer.value.op != "load"))
         for user, nest in fused.items():
-            self.nests[user] = nest
-            self.labels[user] = own_labels + self.labels.get(user, [user.label.data])  # type: ignore[attr-defined]
+            labels = self.labels.get(user, [user.label.data])  # type: ignore[attr-defined]
+            # A product's name stays first.
+            after = int(_is_product(self.nests[user]))
+            self.nests[user], self.labels[user] = nest, [*labels[:after], *own_labels, *labels[after:]]
             if _is_product(producer):
                 user.location = op.location
             self.note_operands(user)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -37,11 +38,12 @@ def _work(nest: Nest) -> tuple[Size, Size]:
     return operations, traffic
 
 
-def _description(op: Statement) -> Term:
+def _description(members: Sequence[Statement]) -> Term:
+    op, labels = members[-1], dict.fromkeys(member.label.data for member in members)
     target = op.results[0] if op.results else op.operands[0]
     place = Place.of(op.location)
     path = op.location.desc.data if isinstance(op.location, NameLoc) else ""
-    return op.label.data, aten.info_of(target).shape, path, "" if place is None else str(place)
+    return ", ".join(labels), aten.info_of(target).shape, path, "" if place is None else str(place)
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,7 @@ class Instrument(ModulePass):
                         rt.CallOp, (), INDEX.ir_type, terms(callee="libc.nanoseconds", effect="containers")
                     )
                     after.op(rt.CallOp, [start, *facts], (), terms(callee="calls.record", effect="containers"))
-                    kernels.append(_description(statement))
+                    kernels.append(_description(members))
                 if isinstance(block.last_op, func.ReturnOp) and function.sym_name.data == rt.MAIN:
                     Builder.at(block.last_op).op(rt.CallOp, (), (), terms(callee="calls.report", effect="containers"))
         rt.set_note(op, "kernels", tuple(kernels))

@@ -17,10 +17,22 @@ from tensorscript.dialects import aten
 from tensorscript.dialects.abi import ALIGNMENT
 from tensorscript.dialects.builder import Builder, erase, terms
 from tensorscript.dialects.dtypes import INDEX
-from tensorscript.dialects.formula import Expr, Size, linear_index, load, nodes, symbol, syntax, transform
+from tensorscript.dialects.formula import (
+    Expr,
+    Size,
+    as_expr,
+    linear_index,
+    load,
+    nodes,
+    product,
+    symbol,
+    syntax,
+    transform,
+    unravel,
+)
 from tensorscript.dialects.formula.closed import Formula
 from tensorscript.dialects.formula.expr import INT_RANGE, SIZE_RANGE
-from tensorscript.dialects.formula.index import ZERO
+from tensorscript.dialects.formula.index import ZERO, opaque
 from tensorscript.dialects.formula.rewrite import rebuild
 from tensorscript.dialects.operators.core.layout import dense_strides
 from tensorscript.dialects.target import target_of
@@ -29,12 +41,12 @@ from tensorscript.passes.nests import Nest
 from tensorscript.passes.support import host_blocks
 from tensorscript.passes.tensor.linalg import Shape, kernel_function
 from tensorscript.passes.tensor.statements import (
-    BLOCKED,
     Statement,
     dimension_sizes,
     launches,
     read,
     read_layout,
+    shared_loops,
     tensor_of,
 )
 
@@ -137,7 +149,7 @@ class _Outliner:
         erase(statement)
 
     def group(self, members: Sequence[Statement]) -> None:
-        """Statements that share their first loop. What only they use needs room for one of its turns."""
+        """Statements that share their first loops. What only they use needs room for one turn of those."""
         builder, nests = Builder.at(members[-1]), list(map(read, members))
         scratch: dict[SSAValue, Term] = {}
         size = 0
@@ -152,9 +164,10 @@ class _Outliner:
             return load(part.args[0], [0, *part.args[4:]], *part.args[1:3]) if is_scratch else part
 
         arguments: dict[SSAValue, int] = {}
-        steps = []
+        steps, counts = [], [loop.extent for loop in nests[0].loops[: shared_loops(members[0])]]
         for member, nest in zip(members, nests):
-            step = nest.mapped(transform(first_block)).reindexed(nest.loops[1:], {nest.loops[0]: _BLOCK})
+            turns = {loop: opaque(turn, (0, loop.high)) for loop, turn in zip(nest.loops, unravel(_BLOCK, counts))}
+            step = nest.mapped(transform(first_block)).reindexed(nest.loops[len(counts) :], turns)
             if tensor_of(nest.target) in scratch:
                 step = replace(step, position=(ZERO, *step.position[1:]))
             kernel, sources = self.kernel(builder, step, scratch)
@@ -162,7 +175,7 @@ class _Outliner:
                 scratch.get(s) or arguments.setdefault(s, len(arguments)) if s != -1 else "block" for s in sources
             ]
             steps.append((kernel, member.label.data, tuple(places)))
-        (count,) = aten.ScalarOp.emit(builder, (), [nests[0].loops[0].extent], [INDEX.ir_type]).results
+        (count,) = aten.ScalarOp.emit(builder, (), [as_expr(product(counts))], [INDEX.ir_type]).results
         builder.op(aten.LaunchBlocksOp, [count, *arguments], (), terms(steps=tuple(steps), scratch=size))
         for member in reversed(members):
             erase(member)
@@ -178,7 +191,7 @@ class OutlineKernels(ModulePass):
         outliner = _Outliner(op)
         for block in host_blocks(op):
             for members in launches(block):
-                if BLOCKED in members[0].attributes:
+                if shared_loops(members[0]):
                     outliner.group(members)
                 else:
                     outliner.single(members[0])

@@ -36,12 +36,13 @@ from tensorscript.passes.support import host_functions
 from tensorscript.passes.tensor.invariants import Invariants
 from tensorscript.passes.tensor.layout import FEW_CHANNELS, column_loop
 from tensorscript.passes.tensor.statements import (
-    BLOCKED,
     Statement,
     dimension_sizes,
+    is_made_in_group,
     new_tensor,
     read,
     rewrite,
+    shared_loops,
     stash,
     statements,
     symbol_of,
@@ -171,14 +172,18 @@ def _pack_product(
     column = column_loop(nest, contraction)
     if column is None or guess(column.extent) < 4 or nest.combine is not None:
         return None
-    loops = nest.loops[BLOCKED in op.attributes :]
+    loops = nest.loops[shared_loops(op) :]
     rows = contraction.own_loops(contraction.left, [loop for loop in loops if loop.extent is not ONE])
     is_reused = points(rows) >= FEW_ROWS
     builder, right = Builder.at(op), contraction.right
     lasts = invariants.outlasts(tensor_of(right), op)
-    if not is_reused and not lasts and (dots := _as_dot_products(builder, nest, contraction, rows)) is not None:
+    if (
+        not (is_reused or lasts or shared_loops(op))
+        and (dots := _as_dot_products(builder, nest, contraction, rows)) is not None
+    ):
         return dots
-    if is_reused or step(contraction.left, contraction.taps[-1]) is None:
+    is_awkward = is_reused or step(contraction.left, contraction.taps[-1]) is None
+    if is_awkward and not is_made_in_group(tensor_of(contraction.left), op):
         nest = _prepare_left(builder, nest, contraction)
     nest = _merge_rows(nest, rows)
     found = Contraction.within(nest)
@@ -193,7 +198,7 @@ def _pack_product(
 
 def _pack_reused(op: Statement, nest: Nest, target: Target) -> Nest:
     """Copy small operands that are read many times, and against their grain, into the order of the loops."""
-    loops = vectorizable_loops(nest)
+    loops = [loop for loop in vectorizable_loops(nest) if loop not in set(nest.loops[: shared_loops(op)])]
     if not loops:
         return nest
     lanes = target.lanes()
@@ -207,7 +212,8 @@ def _pack_reused(op: Statement, nest: Nest, target: Target) -> Nest:
             v.extent.is_uniform for v in access.variables
         )
         stride = step(access, lead)
-        if is_reused and is_regular and stride is not ONE and stride is not ZERO and access.args[0] is not nest.target:
+        is_settled = access.args[0] is not nest.target and not is_made_in_group(tensor_of(access), op)
+        if is_reused and is_regular and stride is not ONE and stride is not ZERO and is_settled:
             order = [loop for loop in _ordered(nest, access, taps) if loop is not lead]
             nest = _swap(nest, access, stash(Builder.at(op), [*order, lead], access, "pack"))
     return nest
@@ -231,7 +237,7 @@ class PackOperands(ModulePass):
                 if statement.results and invariants.is_frozen(statement.results[0]):
                     continue
                 original = read(statement)
-                nest = original if BLOCKED in statement.attributes else split_divided_loops(original)
+                nest = original if shared_loops(statement) else split_divided_loops(original)
                 contraction = Contraction.within(nest)
                 packed = contraction and _pack_product(statement, nest, contraction, target, invariants)
                 packed = packed or _pack_reused(statement, nest, target)

@@ -16,7 +16,7 @@ from tensorscript.passes.support import host_functions
 from tensorscript.passes.tensor.invariants import Invariants
 from tensorscript.passes.tensor.layout import column_loop
 from tensorscript.passes.tensor.pack import FEW_ROWS
-from tensorscript.passes.tensor.statements import BLOCKED, Statement, read, rewrite, stash, statements
+from tensorscript.passes.tensor.statements import Statement, read, rewrite, shared_loops, stash, statements
 from tensorscript.passes.tensor.stepping import split_divided_loops
 from tensorscript.passes.tiles import panel_width
 
@@ -72,5 +72,5 @@ class SplitDeepProducts(ModulePass):
             invariants = Invariants(function)
             for statement in [statement for block in function.body.blocks for statement in statements(block)]:
                 is_frozen = statement.results and invariants.is_frozen(statement.results[0])
-                if not is_frozen and BLOCKED not in statement.attributes:
+                if not is_frozen and not shared_loops(statement):
                     _split(statement, target_of(op))

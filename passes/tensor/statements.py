@@ -15,12 +15,33 @@ from tensorscript.dialects.formula import TRUE, Expr, Size, load, plain, symbol,
 from tensorscript.dialects.formula.expr import SIZE_RANGE
 from tensorscript.dialects.formula.index import ONE, ZERO
 from tensorscript.dialects.operators.core.layout import dense_strides
+from tensorscript.dialects.terms import TermAttr
 from tensorscript.passes.nests import TYPICAL_SIZE, Nest
 from tensorscript.passes.support import host_blocks
 
 Statement = aten.ComputeOp | aten.WriteOp
 BLOCKED = "aten.blocked"
-"""On statements that are to run together for each turn of their first loop: the number of their group."""
+"""On statements that are to run together for each turn of their first loops: their group, and how many loops."""
+
+
+def join_group(op: Operation, name: str, loops: int = 1) -> None:
+    op.attributes[BLOCKED] = TermAttr((name, loops))
+
+
+def shared_loops(op: Operation) -> int:
+    """How many loops a statement shares with its group; 0 if it has none."""
+    marker = op.attributes.get(BLOCKED)
+    return int(marker.data[1]) if isinstance(marker, TermAttr) else 0
+
+
+def is_made_in_group(tensor: SSAValue, reader: Operation) -> bool:
+    """Then it exists one block at a time, and no statement outside the group can copy it."""
+    writers = [
+        tensor.owner,
+        *(u.operation for u in tensor.uses if isinstance(u.operation, aten.WriteOp) and not u.index),
+    ]
+    groups = [writer.attributes.get(BLOCKED) for writer in writers if isinstance(writer, Operation)]
+    return BLOCKED in reader.attributes and reader.attributes[BLOCKED] in groups
 
 
 def statements(block: Block) -> list[Statement]:

@@ -39,16 +39,15 @@ from tensorscript.dialects.formula.index import ONE, opaque
 from tensorscript.dialects.formula.rewrite import conjuncts, masked
 from tensorscript.dialects.operators.core.primitives import choose
 from tensorscript.dialects.target import Target, target_of
-from tensorscript.dialects.terms import TermAttr
 from tensorscript.passes.nests import Contraction, Nest, guess, points
 from tensorscript.passes.support import host_functions
 from tensorscript.passes.tensor.invariants import Invariants
 from tensorscript.passes.tensor.layout import column_loop
 from tensorscript.passes.tensor.pack import with_unit_depth
 from tensorscript.passes.tensor.statements import (
-    BLOCKED,
     Statement,
     dimension_sizes,
+    join_group,
     new_tensor,
     read,
     rewrite,
@@ -243,10 +242,10 @@ class _Layer:
         moved: dict[Expr, Size] = {**images, **pixel}
         nest = nest.reindexed(loops, moved).mapped(lambda formula: masked(formula, exists, within=set(offsets)))
         nest = nest.mapped(transform(lambda part: result if part is placeholder else part, within=products))
-        following = self.op.next_op
-        self.members.append(rewrite(self.op, replace(nest, mask=nest.mask & exists)))
+        following, label = self.op.next_op, "+".join(["winograd_output", *self.op.label.data.split("+")[1:]])
+        self.members.append(rewrite(self.op, replace(nest, mask=nest.mask & exists), label))
         for member in self.members if self.height is not None else ():
-            member.attributes[BLOCKED] = TermAttr(group)
+            join_group(member, f"winograd{group}")
         if flag is not None:
             after = Builder(self.builder.block, following, self.builder.location)
             is_regular = aten.ScalarOp.emit(after, (), [~load(flag, [])], [BOOL.ir_type]).results[0]

@@ -10,7 +10,7 @@ import pickle
 import tempfile
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -164,7 +164,7 @@ def _take_batches(program: ModuleOp, kernels: Sequence[Operation]) -> list[Modul
     """Move kernels into programs of their own; into one, if it is to be dumped."""
     size = len(kernels) + 1 if os.environ.get("TENSORSCRIPT_DUMP_DIR") else KERNELS_AT_ONCE
     for kernel in kernels:
-        kernel.detach()
+        program.body.block.detach_op(kernel)
     return [ModuleOp(list(kernels[at : at + size]), program.attributes) for at in range(0, len(kernels), size)]
 
 
@@ -184,7 +184,7 @@ def _build(source: ModuleOp, cpu: Cpu, name: str, progress: Progress) -> Executa
         providers, count = list(dict.fromkeys(filter(None, loaded.values()))), len(batches)
         del loaded
         _collect(1)
-        jobs = []
+        jobs: list[Future[ObjectFile]] = []
         while batches:
             progress.show("machine code", len(jobs), count + 1)
             batch = batches.pop()

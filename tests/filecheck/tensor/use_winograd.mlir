@@ -5,11 +5,11 @@
 // CHECK: aten.compute "winograd_weight", {{.*}} : !aten.tensor<6x6x64x64xf32>
 // CHECK: aten.compute "winograd_input", {{.*}} : !aten.tensor<{{[0-9]+}}x{{[0-9]+}}x6x6x64xf32>
 // CHECK: aten.compute "winograd_product"
-// CHECK: aten.write "conv2d+relu", {{.*}}maximum(
+// CHECK: aten.write "winograd_output+relu", {{.*}}maximum(
 // CHECK: rt.assume "finite"
 
 // All steps run for one block of tiles after another, on memory of the thread's own.
-// BLOCKS: aten.launch_blocks {{.*}}"winograd_input"{{.*}}"winograd_product"{{.*}}"conv2d+relu"
+// BLOCKS: aten.launch_blocks {{.*}}"winograd_input"{{.*}}"winograd_product"{{.*}}"winograd_output+relu"
 func.func @main() {
   %x = rt.input "x" : !aten.tensor<1x64x58x58xf32, order [0, 2, 3, 1]>
   %w = rt.input "w", true : !aten.tensor<64x64x3x3xf32>
