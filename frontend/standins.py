@@ -29,6 +29,11 @@ def call_forward(self: Any, /, *args: Any, **kwargs: Any) -> Any:
     return self.forward(*args, **kwargs)
 
 
+def call_function(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """The `forward` of a function that is saved as a module."""
+    return self.function(*args, **kwargs)
+
+
 class HookedCall:
     """One call of a module with hooks, and how far it has got."""
 

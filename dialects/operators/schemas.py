@@ -56,6 +56,7 @@ for _name, _parameters in {
     _spelling(_name, f"functional.{_name}", *_parameters.split(","))
 for _name, _target in {
     "__interpolate": "functional.interpolate",
+    "pad_sequence": "functional.pad_sequence",
     "_unsafe_view": "reshape",
     "_adaptive_avg_pool2d": "adaptive_avg_pool2d",
     "_adaptive_avg_pool3d": "adaptive_avg_pool3d",

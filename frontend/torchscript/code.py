@@ -59,21 +59,24 @@ class File:
 
     @cached_property
     def definitions(self) -> dict[str, ast.ClassDef | ast.FunctionDef]:
-        text = self.data.decode()
+        # Bytes stay bytes until `_prepare` decodes the strings.
+        text = self.data.decode("latin-1")
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
                 tree = ast.parse(text, self.name)
-        except MemoryError:
-            # This is how Python's parser reports the end of its stack.
-            raise RecursionError from None
+        except (MemoryError, SyntaxError) as error:
+            # A MemoryError is how Python's parser reports the end of its stack.
+            if isinstance(error, SyntaxError) and not error.msg.startswith("too many"):
+                raise
+            raise LoadError(f"{self.path} is nested beyond the limit of Python's parser") from None
         _prepare(tree, self.path)
         return {node.name: node for node in tree.body if isinstance(node, ast.ClassDef | ast.FunctionDef)}
 
     def show_in_errors(self, owner: object) -> None:
         """Let errors quote its lines for as long as `owner`, or another with the same file, lives."""
         if "definitions" in vars(self):
-            linecache.cache[self.name] = len(self.data), None, self.data.decode().split("\n"), self.name
+            linecache.cache[self.name] = len(self.data), None, self.data.decode(errors="replace").split("\n"), self.name
             READ_SOURCES.add(self.name)
             _owners[self.name] += 1
             weakref.finalize(owner, _forget, self.name)

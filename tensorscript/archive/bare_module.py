@@ -71,21 +71,48 @@ class BareModule:
     def children(self) -> Iterator[BareModule]:
         return (child for _, child in self.named_children())
 
-    def named_modules(self, prefix: str = "") -> Iterator[tuple[str, BareModule]]:
-        yield prefix, self
-        for name, child in self.named_children():
-            yield from child.named_modules(f"{prefix}.{name}" if prefix else name)
+    def named_modules(self, memo: set[int] | None = None, prefix: str = "") -> Iterator[tuple[str, BareModule]]:
+        memo = set() if memo is None else memo
+        if id(self) not in memo:
+            memo.add(id(self))
+            yield prefix, self
+            for name, child in self.named_children():
+                yield from child.named_modules(memo, f"{prefix}.{name}" if prefix else name)
 
     def modules(self) -> Iterator[BareModule]:
-        return iter({id(module): module for _, module in self.named_modules()}.values())
+        return (module for _, module in self.named_modules())
+
+    def _named_tensors(self, registry: str) -> Iterator[tuple[str, Any]]:
+        found: dict[int, tuple[str, Any]] = {}
+        for path, module in self.named_modules():
+            for name, tensor in vars(module)[registry].items():
+                found.setdefault(id(tensor), (f"{path}.{name}" if path else name, tensor))
+        return (pair for pair in found.values() if pair[1] is not None)
+
+    def named_parameters(self) -> Iterator[tuple[str, Any]]:
+        return self._named_tensors("_parameters")
+
+    def named_buffers(self) -> Iterator[tuple[str, Any]]:
+        return self._named_tensors("_buffers")
+
+    def parameters(self) -> Iterator[Any]:
+        return (tensor for _, tensor in self.named_parameters())
+
+    def buffers(self) -> Iterator[Any]:
+        return (tensor for _, tensor in self.named_buffers())
 
     def state_dict(self) -> dict[str, Any]:
-        return {
-            f"{path}.{name}" if path else name: tensor
-            for path, module in self.named_modules()
-            for name, tensor in (*module._parameters.items(), *module._buffers.items())
-            if tensor is not None and name not in module._non_persistent_buffers_set
-        }
+        own = (*self._parameters.items(), *self._buffers.items())
+        found = {name: each for name, each in own if each is not None and name not in self._non_persistent_buffers_set}
+        for prefix, child in self.named_children():
+            found.update({f"{prefix}.{name}": tensor for name, tensor in child.state_dict().items()})
+        return found
+
+    def save(self, f: Any, _extra_files: dict[str, str | bytes] | None = None) -> None:
+        """`tensorscript.save`."""
+        from tensorscript.archive.file import save
+
+        save(self, f, _extra_files)
 
     def train(self, mode: bool = True) -> Self:
         for module in self.modules():

@@ -17,6 +17,8 @@ GREATEST_RATIO, FREE_UNPACKED = 100, 256 * MIB
 """The members together may be so many times as large as the file, and that much more."""
 LARGEST_TEXT = 64 * MIB
 """Of the IR, the manifest, a pickle, and all of TorchScript's code together."""
+FREE_TEXT = 2 * MIB
+"""As `FREE_UNPACKED`, for each of these."""
 _ONNX = re.compile(rb"\x08[\x01-\x7f][\x12\x1a\x22\x28\x32\x3a\x42]")
 """`ModelProto.ir_version`, and the tag of one of the fields that follow."""
 CHECKPOINT = "is a checkpoint of torch.save, which holds no code: read it with torch.load"
@@ -49,7 +51,7 @@ class Container:
         size = stream.seek(0, io.SEEK_END) - start
         try:
             self._zip = zipfile.ZipFile(stream)
-        except zipfile.BadZipFile:
+        except (zipfile.BadZipFile, ValueError):
             raise LoadError(f"the file {_what_else(head)}") from None
         listed = self._zip.infolist()
         self.entries = {entry.filename: entry for entry in listed}
@@ -84,9 +86,10 @@ class Container:
 
     def texts(self, *names: str) -> list[bytes]:
         """Members that are to be parsed, which takes far more time and memory than their size."""
-        if sum(map(self.size, names)) > LARGEST_TEXT:
+        size, packed = sum(map(self.size, names)), sum(self.entries[name].compress_size for name in names)
+        if size > (limit := min(LARGEST_TEXT, GREATEST_RATIO * packed + FREE_TEXT)):
             what = names[0] if len(names) == 1 else "the code"
-            raise LoadError(f"{what} unpacks to more than the limit of {LARGEST_TEXT // MIB} MiB")
+            raise LoadError(f"{what} would unpack to {size:,} bytes, which is beyond its limit of {limit:,}")
         return [self.read(name) for name in names]
 
 

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import errno
 import importlib
 import io
 import json
 import os
 import secrets
+import shutil
 import zipfile
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import IO, Any
 
 from tensorscript.archive import torchscript, weights
 from tensorscript.archive.container import CHECKPOINT, LARGEST_TEXT, Container
 from tensorscript.archive.instances import Instances, Manifest
-from tensorscript.archive.parsing import parse_module_stage
+from tensorscript.archive.parsing import decoded, is_too_deep, parse_module_stage
 from tensorscript.dialects import to_text
 from tensorscript.dialects.errors import CompileError, LoadError
 from tensorscript.dialects.terms import Input
@@ -23,10 +27,12 @@ from tensorscript.execution.engine import compiling
 from tensorscript.execution.guards import is_module
 from tensorscript.execution.variants import FROZEN
 from tensorscript.freezing import mark_frozen
-from tensorscript.frontend import library
+from tensorscript.frontend import library, standins
 from tensorscript.frontend.class_types import SOURCE
 from tensorscript.frontend.program import Program
 from tensorscript.frontend.stored import StoredProgram
+from tensorscript.functions import ScriptFunction
+from tensorscript.scripting import script
 from tensorscript.transforming import program_of
 
 FORMAT = 1
@@ -69,17 +75,24 @@ def _manifest(root: Any, program: Program, tensors: dict[str, Any], views: weigh
     )
 
 
+def _as_module(function: ScriptFunction) -> Any:
+    base = library.torch_type("nn.Module")
+    if not base or any(op.name.startswith("aten.numpy.") for op in function.graph.walk()):
+        raise TypeError("a function of NumPy arrays cannot be saved: in a module, arrays follow torch's rules")
+    module = type("Function", (base,), {"forward": standins.call_function, "__module__": standins.__name__})()
+    module.function = function
+    return script(module.eval())
+
+
 def _write(root: Any, stream: IO[bytes], extra_files: dict[str, str | bytes]) -> None:
-    if SOURCE not in getattr(root, "__dict__", ()) or not is_module(root):
-        raise TypeError(f"save takes a compiled module, not {type(root).__name__}: pass it the result of script")
     program = program_of(root)
     if program.callbacks:
         raise CompileError(f"cannot save a module that calls {min(program.callbacks)}, which is marked `ignore`")
     snapshot = program.snapshot
     tensors = {term.name: snapshot.objects[term.name] for term in snapshot.seen.values() if isinstance(term, Input)}
     code = to_text(program.module, locations=True).encode()
-    if len(code) > LARGEST_TEXT:
-        raise RuntimeError("cannot save a module whose code and attributes are this large: keep its data in tensors")
+    if len(code) > LARGEST_TEXT or is_too_deep(code):
+        raise RuntimeError("cannot save a module whose code or attributes are so large or so deeply nested")
     with zipfile.ZipFile(stream, "w") as archive:
         with archive.open(zipfile.ZipInfo(WEIGHTS), "w", force_zip64=True) as member:
             views = weights.write(member, tensors)
@@ -89,31 +102,54 @@ def _write(root: Any, stream: IO[bytes], extra_files: dict[str, str | bytes]) ->
             archive.writestr(zipfile.ZipInfo(name), content)
 
 
-def save(m: Any, f: File, _extra_files: dict[str, str | bytes] | None = None) -> None:
-    """Write a compiled module, with its code and state, to a path or a binary file. A path is replaced atomically."""
-    if not isinstance(f, str | os.PathLike):
-        _write(m, f, _extra_files or {})
-        return
-    partial = Path(f).with_name(f".{secrets.token_hex(8)}.partial")
+@contextmanager
+def _replacing(path: Path) -> Iterator[IO[bytes]]:
+    """A new file that takes the place, and the permissions, of the old one once it is whole."""
+    if not path.parent.is_dir():
+        raise FileNotFoundError(errno.ENOENT, "the folder to save to does not exist", str(path.parent))
+    partial = path.with_name(f".{secrets.token_hex(8)}.partial")
     try:
         with partial.open("xb") as stream:
-            _write(m, stream, _extra_files or {})
+            if path.exists():
+                shutil.copymode(path, partial)
+            yield stream
             stream.flush()
             os.fsync(stream.fileno())
-        partial.replace(f)
+        partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
 
 
+def save(m: Any, f: File, _extra_files: dict[str, str | bytes] | None = None) -> None:
+    """Write a compiled module, with its code and state, to a path or a binary file. A path is replaced atomically.
+
+    A compiled function is saved as a module that calls it.
+    """
+    root = _as_module(m) if isinstance(m, ScriptFunction) else m
+    if SOURCE not in getattr(root, "__dict__", ()) or not is_module(root):
+        raise TypeError(f"save takes a compiled module, not {type(root).__name__}: pass it the result of script")
+    for name, content in (_extra_files or {}).items():
+        if not isinstance(name, str) or "\0" in name or not isinstance(content, str | bytes):
+            raise TypeError(f"_extra_files must map names to str or bytes, which it does not for {name!r}")
+    opened: AbstractContextManager[IO[bytes]]
+    if not isinstance(f, str | os.PathLike):
+        opened = nullcontext(f)
+    else:
+        # A device or a pipe is written to, and a link stays one.
+        opened = open(f, "wb") if Path(f).exists() and not Path(f).is_file() else _replacing(Path(f).resolve())  # noqa: SIM115
+    with opened as stream:
+        _write(root, stream, _extra_files or {})
+
+
 def _read_own(container: Container) -> Any:
-    fields = json.loads(container.texts(MANIFEST)[0])
+    fields = json.loads(decoded(container.texts(MANIFEST)[0], MANIFEST))
     if type(found := fields.pop("format")) is not int or found < 1:
         raise LoadError("the file is damaged: its format is not a number")
     if found > FORMAT:
         raise LoadError(f"the file has format {found}, newer than the {FORMAT} that this version reads: upgrade")
     manifest = Manifest(**fields)
     with compiling, without_collection():
-        stored = StoredProgram(parse_module_stage(container.texts(CODE)[0].decode(), CODE))
+        stored = StoredProgram(parse_module_stage(container.texts(CODE)[0], CODE))
     with container.open(WEIGHTS) as stream:
         tensors = weights.read(stream, container.size(WEIGHTS), manifest.views, manifest.arrays)
     root = Instances(stored, tensors, manifest).make()

@@ -22,6 +22,7 @@ from tensorscript.frontend import containers
 from tensorscript.frontend.class_types import HOOKS, SOURCE
 from tensorscript.frontend.snapshot import Namespace
 from tensorscript.frontend.stored import StoredClass, StoredCode, StoredConstant, StoredProgram
+from tensorscript.frontend.torchscript.code import ROOT as ARCHIVE_ROOT
 from tensorscript.functions import compiled_method
 
 _MACHINERY = {*vars(BareModule()), "_call_impl", "_apply"}
@@ -36,6 +37,12 @@ def _imported_class(python_names: Sequence[str], base: type) -> type | None:
         if issubclass(type(found), type) and issubclass(found, base):
             return found  # type: ignore[no-any-return]
     return None
+
+
+@functools.cache
+def _plain_methods(base: type) -> type:
+    """Puts `nn.Module`'s own methods over a class's. Those would miss attributes that TorchScript has dropped."""
+    return type("Plain", (), {name: each for name, each in vars(base).items() if isinstance(each, types.FunctionType)})
 
 
 def _stored_method(name: str) -> Any:
@@ -108,6 +115,8 @@ class Instances:
 
                 original = _imported_class((name, *source.op.bases.data), self.torch.nn.Module) or self.torch.nn.Module
                 bases = (original,) if issubclass(original, ScriptModule) else (ScriptModule, original)
+                if name.startswith(ARCHIVE_ROOT) and len(bases) == 2:
+                    bases = (ScriptModule, _plain_methods(self.torch.nn.Module), original)
             entry_points = [each for each in self.manifest.entry_points.get(name, ()) if not _is_reserved(each)]
             members = {each: _stored_method(each) for each in entry_points}
             self._module_classes[name] = type(source.name, bases, members)

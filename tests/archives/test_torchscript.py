@@ -241,6 +241,7 @@ class Reshapes(nn.Module):
 def test_a_trace_keeps_its_sizes_open_and_known():
     calls = [(torch.randn(1, 2, 4),), (torch.randn(3, 2, 6),)]
     ours = agree(torch.jit.trace(Reshapes(), *calls[0]), *calls)
+    assert "Conv1d" in repr(ours.to("cpu"))
     assert "?" not in "".join(line for line in str(ts.lower(ours, *calls[0], stage="aten")).split("!aten.tensor<")[1:])
 
 

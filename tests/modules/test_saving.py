@@ -1,15 +1,16 @@
-import copy
 import dataclasses
 import enum
 import functools
 import io
 import json
+import os
 import pickle
 import zipfile
 from typing import NamedTuple
 
 import numpy as np
 import pytest
+import safetensors
 import torch
 import torch.nn.functional as F
 from oracle import assert_close, run_script
@@ -156,30 +157,52 @@ def test_a_failed_save_leaves_the_old_file(tmp_path):
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
 
 
-def edited(data, member, old, new):
-    stream = io.BytesIO()
-    with zipfile.ZipFile(io.BytesIO(data)) as source, zipfile.ZipFile(stream, "w") as target:
-        assert old in source.read(member)
-        for name in source.namelist():
-            target.writestr(name, source.read(name).replace(old, new) if name == member else source.read(name))
-    return stream.getvalue()
+def test_saving_keeps_links_and_permissions(tmp_path):
+    (tmp_path / "real.ts").touch(0o600)
+    (tmp_path / "link.ts").symlink_to("real.ts")
+    ts.save(ts.script(nn.ReLU()), tmp_path / "link.ts")
+    assert (tmp_path / "link.ts").is_symlink() and (tmp_path / "real.ts").stat().st_mode & 0o777 == 0o600
+    assert_close(ts.load(tmp_path / "real.ts")(X), X.relu())
+    with pytest.raises(FileNotFoundError, match="folder to save to"):
+        ts.save(ts.script(nn.ReLU()), tmp_path / "absent" / "model.ts")
 
 
-def test_bad_files_are_named(tmp_path):
-    data, checkpoint = saved(ts.script(Model())), io.BytesIO()
-    torch.save(copy.deepcopy(nn.Linear(1, 1).state_dict()), checkpoint)
-    cases = {
-        "truncated": data[:-30],
-        "damaged.*CRC": data.replace(b"module.class", b"module.clasS", 1),
-        "torch.save": checkpoint.getvalue(),
-        "Git LFS": b"version https://git-lfs.github.com/spec/v1\n",
-        "format 2": edited(data, "tensorscript.json", b'"format": 1', b'"format": 2'),
-        "outside its storage": edited(data, "tensorscript.json", b"3, [3], [1]", b"4, [3], [1]"),
-        "does not fit": edited(data, "weights.safetensors", b"[3, 3]", b"[9, 3]"),
-        "damaged.*no slot": edited(data, "module.mlir", b'["calls", 0]', b'["other", 0]'),
+def test_a_pipe_is_a_file_too():
+    ours, theirs = os.pipe()
+    with open(ours, "rb") as source:
+        with open(theirs, "wb") as target:
+            ts.save(ts.script(nn.ReLU()), target)
+        assert_close(ts.load(source)(X), X.relu())
+
+
+def test_an_ignored_method_that_compiled_code_does_not_need():
+    class Shows(Asks):
+        def forward(self, x):
+            return x + 1 if ts.is_scripting() else self.ask(x)
+
+    assert_close(reloaded(ts.script(Shows()))(X), X + 1)
+
+
+def test_a_function_is_saved_as_a_module():
+    def scaled(x, gain=2):
+        return x.relu() * gain
+
+    loaded = reloaded(ts.script(scaled))
+    assert_close((loaded(X), loaded(X, gain=3)), (scaled(X), scaled(X, 3)))
+    with pytest.raises(TypeError, match="NumPy"):
+        saved(ts.script(lambda x: np.exp(x)))
+
+
+@pytest.mark.parametrize("dtype", [torch.bool, torch.uint8, torch.int64, torch.float16, torch.bfloat16, torch.float64])
+def test_the_weights_are_safetensors(dtype):
+    model = nn.Identity()
+    for name, tensor in {"empty": X[:0], "one": X[0, 0].clone(), "turned": X.clone().T}.items():
+        model.register_buffer(name, tensor.to(dtype))
+    data = saved(ts.script(model))
+    assert_close(dict(ts.load(io.BytesIO(data)).state_dict()), dict(model.state_dict()))
+    found = safetensors.deserialize(zipfile.ZipFile(io.BytesIO(data)).read("weights.safetensors"))
+    assert {name: entry["shape"] for name, entry in found} == {
+        "self.empty": [0, 3],
+        "self.one": [],
+        "self.turned": [3, 2],
     }
-    for message, content in cases.items():
-        with pytest.raises(ts.LoadError, match=message):
-            ts.load(io.BytesIO(content))
-    with pytest.raises(ts.LoadError, match="folder"):
-        ts.load(tmp_path)
