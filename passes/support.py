@@ -5,11 +5,13 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block
+from xdsl.ir import Block, Operation
 
+OpT = TypeVar("OpT", bound=Operation)
 KERNEL = "ext.kernel"
 """The attribute that marks a function as a kernel. It lists the arguments that are sizes, and so not negative."""
 RECURSION_LIMIT = 12_000
@@ -42,3 +44,8 @@ def kernel_functions(program: ModuleOp) -> list[func.FuncOp]:
 
 def host_blocks(program: ModuleOp) -> list[Block]:
     return [block for function in host_functions(program) for block in function.body.blocks]
+
+
+def host_ops(program: ModuleOp, kind: type[OpT]) -> list[OpT]:
+    """A list, so that they can be erased or replaced on the way."""
+    return [op for block in host_blocks(program) for op in block.ops if isinstance(op, kind)]

@@ -28,7 +28,7 @@ from tensorscript.exporting.openness import OpenHistory
 from tensorscript.frontend import library
 from tensorscript.frontend.signature import History
 from tensorscript.frontend.snapshot import Snapshot
-from tensorscript.passes.support import host_blocks
+from tensorscript.passes.support import host_ops
 from tensorscript.passes.tensor.winograd import FINITE_SITE
 
 MOST_VARIANTS = 64
@@ -68,7 +68,7 @@ class Draft:
 
     @property
     def assumptions(self) -> list[rt.AssumeOp]:
-        return [op for block in host_blocks(self.program) for op in block.ops if isinstance(op, rt.AssumeOp)]
+        return host_ops(self.program, rt.AssumeOp)
 
 
 class _Unfit(CompileError):
