@@ -237,6 +237,8 @@ def _standing_in(member: Any) -> Any:
     """A class may borrow a method of a builtin one, as in `__getattr__ = dict.__getitem__`."""
     if not isinstance(member, types.MethodDescriptorType | types.WrapperDescriptorType):
         return member
+    if library.qualified_name(member.__objclass__) not in standins.CLASSES:
+        return member
     return PythonClass(member.__objclass__).find(member.__name__)[1] or member
 
 

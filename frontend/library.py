@@ -40,6 +40,7 @@ _RENAMED = {
     **{f"numpy.{name}": f"numpy.{name}" for name in ("ndarray", "generic", "number", "integer", "floating")},
     "torchvision.utils._log_api_usage_once": "nothing",
     "torch.cuda.memory.empty_cache": "nothing",
+    "logging.debug": "nothing",
     "torchvision.extension._assert_has_ops": "nothing",
     **{f"numbers.{name}": f"numbers.{name}" for name in ("Number", "Real", "Integral")},
     **{f"collections.abc.{name}": f"abc.{name}" for name in ("Sequence", "Mapping", "Sized", "Iterable", "Callable")},
@@ -66,6 +67,7 @@ _ALWAYS: dict[str, Term] = {
 _CONTEXTS = {
     *(f"torch.autograd.grad_mode.{name}" for name in ("no_grad", "enable_grad", "inference_mode", "set_grad_enabled")),
     *("torch.autograd.profiler.record_function", "contextlib.nullcontext", "warnings.catch_warnings"),
+    *("torch.backends.cudnn.flags", "torch.backends.cuda.sdp_kernel", "torch.nn.attention.sdpa_kernel"),
 }
 _COMPILED_TORCH = ("torch.nn.", "torch.functional", "torch.distributions.")
 _TOKEN_KINDS = {"torch.device": "device", "torch.memory_format": "memory_format", "torch.layout": "layout"}

@@ -65,6 +65,15 @@ def _is_complex(value: Any) -> bool:
     return str(value.dtype) in ("torch.complex64", "torch.complex128") if is_torchs else type(value) is complex
 
 
+def _is_found_by_name(method: types.MethodType) -> bool:
+    """Not so for `super().forward`, or a function that `MethodType` has bound."""
+    holder, name, function = method.__self__, method.__name__, method.__func__
+    is_source = isinstance(function, types.FunctionType) and library.is_compiled_source(function.__module__)
+    if not is_source or function.__module__ == "torch.nn.modules.module":
+        return True
+    return getattr(type(holder), name, None) is function and name not in getattr(holder, "__dict__", ())
+
+
 def record_parts(value: Any) -> tuple[Builtin, tuple[Any, ...]] | None:
     """The builtin class and the items of an immutable value that is no tuple."""
     if isinstance(value, slice | range):
@@ -74,6 +83,8 @@ def record_parts(value: Any) -> tuple[Builtin, tuple[Any, ...]] | None:
     if isinstance(value, functools.partial):
         return Builtin("functools.partial"), (value.func, value.args, tuple(value.keywords.items()))
     if isinstance(value, types.MethodType) and is_instance(value.__self__):
+        if not _is_found_by_name(value):
+            return Builtin("functools.partial"), (value.__func__, (value.__self__,), ())
         return Builtin("method"), (value.__self__, value.__name__)
     return None
 

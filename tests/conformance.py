@@ -70,6 +70,24 @@ def larger(tensor):
     return tensor.new_zeros([size + 2 * (size > 1) for size in tensor.shape])
 
 
+def transposed(tensor):
+    """The same elements, with the last two dimensions swapped in memory."""
+    return tensor.mT.contiguous().mT if tensor.dim() > 1 and tensor.layout == torch.strided else tensor
+
+
+def compare_layouts(name, program, arguments, dynamic):
+    """Where eager's result is contiguous, `view` must work on ours too."""
+    arguments = tree_map_only(torch.Tensor, transposed, arguments)
+
+    def contiguity(*arguments):
+        results = program(*arguments)
+        return [x.is_contiguous() for x in (results if isinstance(results, tuple) else [results]) if torch.is_tensor(x)]
+
+    if not raised_by(contiguity, *copy.deepcopy(arguments)):
+        want, got = (run(*copy.deepcopy(arguments)) for run in (contiguity, ts.script(contiguity)))
+        assert all(ours or not theirs for ours, theirs in zip(got, want)), "a result is not contiguous"
+
+
 def compare(name, program, arguments, dynamic):
     ours, theirs = copy.deepcopy(arguments), copy.deepcopy(arguments)
     before = torch.get_rng_state()
@@ -91,7 +109,7 @@ def verdict_on(error):
     return "refused" if isinstance(error, ts.CompileError) and not isinstance(error, InternalError) else "wrong"
 
 
-def check(full_name, limit=None, seed=0, dtype=torch.float32, dynamic=False):
+def check(full_name, limit=None, seed=0, dtype=torch.float32, dynamic=False, compare=compare):
     """The verdict on an entry, and the reason for it."""
     entry, checked = entries(dtype)[full_name], 0
     with warnings.catch_warnings(), torch.no_grad(), tempfile.TemporaryDirectory() as folder:
@@ -123,25 +141,33 @@ def verdicts(check, names, *options):
             yield name, "wrong", "the process crashed"
 
 
-def main(entries=entries, check=check):
+def report(results):
+    """Print the verdicts as they come, and tell whether one is wrong."""
+    counts = collections.Counter(passed=0, refused=0, wrong=0)
+    for name, verdict, reason in results:
+        counts[verdict] += 1
+        print(f"{verdict:8}{name}: {reason}", flush=True)
+    print(f"{counts.total()} entries: " + ", ".join(f"{count} {verdict}" for verdict, count in counts.items()))
+    return counts["wrong"] > 0
+
+
+def main(entries, check, for_layouts=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("patterns", nargs="*", default=["*"], help="names of entries, with shell wildcards")
     parser.add_argument("--samples", type=int, help="at most so many samples of each entry")
     parser.add_argument("--seed", type=int, default=0, help="decides which samples those are")
     parser.add_argument("--dtype", type=partial(getattr, torch), default="float32", help="of the samples")
     parser.add_argument("--dynamic", action="store_true", help="call with other sizes first, so that they vary")
+    if for_layouts:
+        parser.add_argument("--layouts", action="store_true", help="check only that contiguous results are so too")
     options = parser.parse_args()
+    check = partial(check, compare=for_layouts) if getattr(options, "layouts", False) else check
     torch.set_num_threads(1)
     names = [
         name for name in entries(options.dtype) if any(fnmatch.fnmatch(name, pattern) for pattern in options.patterns)
     ]
-    counts = collections.Counter(passed=0, refused=0, wrong=0)
-    for name, verdict, reason in verdicts(check, names, options.samples, options.seed, options.dtype, options.dynamic):
-        counts[verdict] += 1
-        print(f"{verdict:8}{name}: {reason}", flush=True)
-    print(f"{len(names)} entries: " + ", ".join(f"{count} {verdict}" for verdict, count in counts.items()))
-    return counts["wrong"] > 0
+    return report(verdicts(check, names, options.samples, options.seed, options.dtype, options.dynamic))
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(entries, check, compare_layouts))

@@ -16,8 +16,10 @@ from tensorscript.dialects.operators.core import (
     Unsupported,
     Value,
     as_float,
+    broadcast_shapes,
     call,
     copy,
+    empty,
     operator,
     require,
     result_type,
@@ -49,8 +51,9 @@ def interleaved(value: Complex) -> Complex:
     if not isinstance(value.real, Tensor) and not isinstance(value.imag, Tensor):
         return value
     dtype = as_float(result_type(value.real, value.imag))
-    parts = [call("as_tensor", part, dtype) for part in (value.real, value.imag)]
-    return view_as_complex(call("stack", call("broadcast_tensors", *parts), -1))
+    shape = broadcast_shapes(*[part.shape for part in (value.real, value.imag) if isinstance(part, Tensor)])
+    result = view_as_complex(empty([*shape, 2], dtype))
+    return Complex(copy(result.real, value.real), copy(result.imag, value.imag))
 
 
 def as_complex(value: Complex | Value) -> Complex:

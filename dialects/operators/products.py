@@ -51,7 +51,7 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
     return compute(shape, input.dtype, element)
 
 
-@operator()
+@operator("mm", "spmm", "_sparse_mm")
 def mm(input: Tensor, mat2: Tensor) -> Tensor:
     require(input.rank == mat2.rank == 2, "both arguments to mm must be matrices")
     return matmul(input, mat2)

@@ -121,15 +121,31 @@ def logdet(input: Tensor) -> Tensor:
     return logarithm.masked_fill(sign < 0, math.nan)
 
 
-@operator("linalg_cholesky", "cholesky")
-def cholesky(input: Tensor, upper: bool = False) -> Tensor:
+_CHOLESKY = named_result("linalg_cholesky_ex", "L", "info")
+
+
+def _factored(input: Tensor, upper: bool) -> tuple[Tensor, Tensor]:
+    """The factor, and the order of the first leading minor that is not positive-definite, or 0."""
     _require_square(input, "linalg.cholesky")
     work = compute(input.shape, FLOAT64, (input.transpose(-2, -1) if upper else input).at)
     stage().routine("matrices.cholesky", work)
-    is_positive = (work.diagonal(0, -2, -1) > 0).all().item()
-    require(is_positive, "linalg.cholesky: the input is not positive-definite", LINALG_ERROR)
+    good = (work.diagonal(0, -2, -1) > 0).cumprod(-1).sum(-1)
     lower = work.tril().to(input.dtype)
-    return lower.transpose(-2, -1) if upper else lower
+    return lower.transpose(-2, -1) if upper else lower, (good + 1).where(good < input.shape[-1], 0).int()
+
+
+@operator("linalg_cholesky", "cholesky")
+def cholesky(input: Tensor, upper: bool = False) -> Tensor:
+    factor, failures = _factored(input, upper)
+    require(failures.eq(0).all().item(), "linalg.cholesky: the input is not positive-definite", LINALG_ERROR)
+    return factor
+
+
+@operator()
+def linalg_cholesky_ex(input: Tensor, *, upper: bool = False, check_errors: bool = False) -> Any:
+    if check_errors:
+        cholesky(input, upper)
+    return _CHOLESKY(*_factored(input, upper))
 
 
 @operator()

@@ -1,5 +1,7 @@
 """What the `forward` of published models does besides calling layers."""
 
+import types
+
 import numpy as np
 import pytest
 import torch
@@ -39,6 +41,20 @@ def test_new_weights_cannot_be_kept():
         ts.script(KeepsWeights())(torch.ones(2))
 
 
+class Masked(nn.Linear):
+    def __init__(self):
+        super().__init__(2, 2)
+        self.unmasked = super().forward
+        self.doubled = types.MethodType(lambda self, x: 2 * self.bias * x, self)
+
+    def forward(self, x):
+        return self.doubled(self.unmasked(x * (x > 0)))
+
+
+def test_a_bound_method_is_not_looked_up_by_its_name():
+    agrees(Masked(), (torch.randn(3, 2),))
+
+
 class Swish(torch.autograd.Function):
     @staticmethod
     @torch.amp.custom_fwd(device_type="cuda")
@@ -59,6 +75,7 @@ class Doubled(torch.autograd.Function):
 
 
 doubled = Doubled.apply
+BACKEND = nn.attention.SDPBackend.MATH
 
 
 def custom_functions(x):
@@ -68,7 +85,8 @@ def custom_functions(x):
 @torch.autocast("cpu", enabled=False)
 def full_precision(x):
     with torch.cuda.amp.autocast(), torch.autocast(x.device.type, enabled=False):
-        return x @ x.T
+        with nn.attention.sdpa_kernel(BACKEND):
+            return x @ x.T, BACKEND is None
 
 
 def likelihoods(x):
