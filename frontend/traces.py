@@ -128,28 +128,28 @@ class Trace:
 
 @dataclass(frozen=True)
 class TracedClass(PythonClass):
-    """A `ClassSource` whose methods are traces. None of its source is compiled."""
+    """A `ClassSource` whose methods are traces. Its source is compiled only for methods that are marked `export`."""
 
     traces: tuple[tuple[str, Trace], ...] = ()
 
     @cached_property
     def methods(self) -> dict[str, Trace]:
-        return {**{name: Trace() for name in self.entry_points()}, **dict(self.traces)}
+        return {"forward": Trace(), **dict(self.traces)}
 
     def with_trace(self, method: str, trace: Trace) -> TracedClass:
         return TracedClass(self.cls, tuple({**dict(self.traces), method: trace}.items()))
 
     def start(self, builder: ClassBuilder) -> None:
         builder.set_lineage([builder.program.python_name(owner) for owner in self.cls.__mro__[:-1]])
-        for name in self.methods:
+        for name in (*self.methods, *self.entry_points()):
             builder.need(name)
 
     def add_member(self, builder: ClassBuilder, name: str) -> None:
         if name in self.methods:
             builder.reserve(name)
             builder.program.later(lambda: builder.add(_Translator(builder, name, self.methods[name]).method()))
-        else:
-            add_call(builder, name)
+        elif not add_call(builder, name) and not self.methods.keys() >= set(self.entry_points()):
+            super().add_member(builder, name)
 
 
 class _Translator(StatementTranslator):

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import copy
-import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 
+from tensorscript.comparing import differences
 from tensorscript.dialects.errors import CompileError
 from tensorscript.execution.variants import FROZEN
 from tensorscript.freezing import mark_frozen
@@ -44,44 +43,6 @@ class Comparison:
             return "eager and compiled agree"
         where = f"{self.submodule} ({self.class_name})" if self.submodule else self.class_name
         return f"eager and compiled part in {where}: {self.difference}"
-
-
-def _tensor_difference(got: Any, want: Any, tolerance: float) -> str | None:
-    got, want = (x.detach() if torch.is_tensor(x) else torch.from_numpy(np.array(x)) for x in (got, want))
-    if (got.dtype, got.shape) != (want.dtype, want.shape):
-        return f"is {got.dtype}{list(got.shape)}, and eager's is {want.dtype}{list(want.shape)}"
-    is_wrong = got != want
-    if want.is_floating_point() and want.numel():
-        largest = want.nan_to_num(0, 0, 0).abs().max().item()
-        slack = max(tolerance, 4 * torch.finfo(want.dtype).eps) * largest
-        is_wrong = ~torch.isclose(got.double(), want.double(), rtol=0, atol=slack, equal_nan=True)
-    if not is_wrong.any():
-        return None
-    first = tuple(is_wrong.nonzero()[0].tolist())
-    count = f"{int(is_wrong.sum())} of {want.numel()} elements"
-    return (
-        f"differs in {count}; at {list(first)} it is {got[first].item():.7g}, and eager's is {want[first].item():.7g}"
-    )
-
-
-def _differences(got: Any, want: Any, name: str, tolerance: float) -> Iterator[str]:
-    numeric = (torch.Tensor, np.ndarray, np.generic)
-    kind: Any = next((k for k in (numeric, float, tuple, list, dict) if isinstance(want, k)), type(want))
-    if not isinstance(got, kind):
-        yield f"{name} is a {type(got).__name__}, and eager's is a {type(want).__name__}"
-    elif kind in (numeric, float):
-        if found := _tensor_difference(got, want, tolerance):
-            yield f"{name} {found}"
-    elif kind in (tuple, list, dict):
-        ours, theirs = (list(x if kind is dict else range(len(x))) for x in (got, want))
-        if ours != theirs:
-            yield f"{name} has the keys {ours}, and eager's has {theirs}"
-        for key in theirs if ours == theirs else ():
-            yield from _differences(got[key], want[key], f"{name}[{key!r}]", tolerance)
-    elif hasattr(want, "__dict__") and (dataclasses.is_dataclass(want) or kind.__eq__ is object.__eq__):
-        yield from _differences(vars(got), vars(want), f"vars({name})", tolerance) if got is not want else ()
-    elif got != want:
-        yield f"{name} is {got!r}, and eager's is {want!r}"
 
 
 def _copied(value: Any) -> Any:
@@ -139,7 +100,7 @@ class _Search:
             ours, theirs = (f"raises {run['raised']!r}" if "raised" in run else "returns" for run in (got, want))
             is_alike = type(got.get("raised")) is type(want.get("raised"))
             return None if is_alike else f"compiled code {ours}, and eager {theirs}"
-        found = (text for name in want for text in _differences(got.get(name), want[name], name, self.tolerance))
+        found = (text for name in want for text in differences(got.get(name), want[name], name, self.tolerance))
         return next(found, None)
 
     def compare(self, path: str, eager: Any, compiled: Any, call: Any) -> Comparison:

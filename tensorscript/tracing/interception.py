@@ -7,7 +7,7 @@ import functools
 import inspect
 import threading
 import types
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest.mock import patch
@@ -195,12 +195,12 @@ def _replacements() -> Iterator[tuple[Any, str, Any]]:
 
 
 @contextmanager
-def intercepted(recorder: Recorder) -> Iterator[None]:
+def intercepted(recorder: Recorder, more_replacements: Iterable[tuple[Any, str, Any]]) -> Iterator[None]:
     with _patching, ExitStack() as stack:
         outer, markers.tracing.recorder = markers.tracing.recorder, recorder
         stack.callback(setattr, markers.tracing, "recorder", outer)
         if outer is None:
-            for owner, name, replacement in list(_replacements()):
+            for owner, name, replacement in [*_replacements(), *more_replacements]:
                 stack.enter_context(patch.object(owner, name, replacement))
         else:
             # The outer recorder is paused, which hides torch's functions from every mode.

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
+from enum import Enum, auto
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,6 +21,16 @@ from tensorscript.frontend.traces import Result
 
 if TYPE_CHECKING:
     from tensorscript.tracing.recorder import Recorder
+
+
+class Numbers(Enum):
+    """What a run gets for sizes and other numbers. If it raises `TypeError` on one kind, it is tried on the next."""
+
+    UNHASHABLE = auto()
+    """As torch's symbolic numbers are. Libraries such as einops then do without their caches, which would fix them."""
+    HASHABLE = auto()
+    PLAIN = auto()
+    """Python's own, each of which is guarded."""
 
 
 class TracedNumber:
@@ -46,6 +57,8 @@ class TracedNumber:
         return float(self.fixed())
 
     def __hash__(self) -> int:
+        if self.recorder.is_running and self.recorder.numbers is Numbers.UNHASHABLE:
+            raise TypeError("unhashable type: a traced number")
         return hash(self.fixed())
 
     def __repr__(self) -> str:
@@ -108,7 +121,8 @@ def _recorded(function: Callable[..., Any], target: Any, is_reflected: bool = Fa
         if not all(isinstance(other, int | float) for other in others):
             return NotImplemented
         operands = (*others, self) if is_reflected else (self, *others)
-        return self.recorder.compute(function, target, operands)
+        recorders = [operand.recorder for operand in operands if isinstance(operand, TracedNumber)]
+        return max(recorders, key=lambda recorder: recorder.is_running).compute(function, target, operands)
 
     return method
 

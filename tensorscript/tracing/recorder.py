@@ -18,7 +18,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from tensorscript.dialects.errors import READ_SOURCES, CompileError, Place
 from tensorscript.dialects.terms import Builtin
 from tensorscript.frontend.traces import Result, Step, outline
-from tensorscript.tracing.numbers import TracedFloat, TracedInt, TracedNumber
+from tensorscript.tracing.numbers import Numbers, TracedFloat, TracedInt, TracedNumber
 
 _OWN_FOLDER = str(Path(__file__).parent.parent)
 _CONSTANTS = (type(None), type(...), bool, int, float, str, type, torch.dtype, torch.device, torch.layout)
@@ -77,8 +77,8 @@ def _bytes_of(storage: Any) -> Any:
 
 
 class Recorder:
-    def __init__(self, start: Place, undo: ExitStack) -> None:
-        self.start, self.undo = start, undo
+    def __init__(self, start: Place, undo: ExitStack, numbers: Numbers) -> None:
+        self.start, self.undo, self.numbers = start, undo, numbers
         """`undo` takes what puts the caller's objects back as they were."""
         self.steps: list[Step] = []
         self.is_paused = False
@@ -91,7 +91,16 @@ class Recorder:
         self._guarded: set[Result] = set()
         self._answers: dict[tuple[Any, ...], Any] = {}
         self._preserved: set[int] = set()
-        self._entry = sys._getframe(1)
+        self._entry: FrameType | None = sys._getframe(1)
+        undo.callback(self._end)
+
+    @property
+    def is_running(self) -> bool:
+        """Afterwards, the numbers that a cache or a list has kept act as plain ones."""
+        return self._entry is not None
+
+    def _end(self) -> None:
+        self._entry, self.homes, self._containers = None, {}, []
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -127,7 +136,7 @@ class Recorder:
         return Result(len(self.steps) - 1)
 
     def guard(self, subject: Result, found: Any, reason: str) -> Any:
-        if subject not in self._guarded:
+        if self.is_running and subject not in self._guarded:
             self._guarded.add(subject)
             self.add("guard", reason, subject, found)
         return found
@@ -135,6 +144,8 @@ class Recorder:
     def compute(self, function: Callable[..., Any], target: Any, operands: Sequence[Any]) -> Any:
         """Arithmetic on numbers."""
         value = function(*concrete(operands))
+        if not self.is_running:
+            return value
         key = (target, repr((self.operand(operands), value)))
         if key not in self._answers:
             self._answers[key] = self.follow(value, self.add("call", target, *operands, is_pure=True))
@@ -225,7 +236,9 @@ class Recorder:
                     value = value.detach()
             self.know(value, result)
             return value
-        if isinstance(value, bool | str | torch.dtype):
+        if isinstance(value, bool | str | torch.dtype) or (
+            isinstance(value, int | float) and self.numbers is Numbers.PLAIN
+        ):
             return self.guard(result, value, f"Python used a value here, which was {value!r}")
         if isinstance(value, int | float):
             return (TracedInt if isinstance(value, int) else TracedFloat)(value, result, self)

@@ -1,4 +1,4 @@
-"""The modules that a recorded run works on: eager copies of the compiled ones, which report how they are used.
+"""The modules that a recorded run works on: eager copies of the compiled ones.
 
 They share tensors with the compiled modules, and take the run's assignments in their place.
 """
@@ -6,9 +6,10 @@ They share tensors with the compiled modules, and take the run's assignments in 
 from __future__ import annotations
 
 import copy
+import functools
 import warnings
+from collections.abc import Iterator
 from typing import Any
-from weakref import WeakValueDictionary
 
 import torch
 
@@ -27,7 +28,6 @@ VERSION = "_traced_version"
 """A string that changes when a traced module does, in any other way than that a guarded attribute gets a new value."""
 LARGEST_GUARDED = 64
 _UNREAD = "_tensorscript_unread"
-_shadow_classes: WeakValueDictionary[type, type] = WeakValueDictionary()
 
 
 def is_plain(value: Any, depth: int = 3) -> bool:
@@ -54,38 +54,45 @@ def is_layer(module: Any) -> bool:
     )
 
 
-class _Shadow:
-    """An attribute is guarded when it is first read, so that one which the run ignores may change freely."""
+def _recorder_of(module: Any) -> Recorder | None:
+    """The active one, if this is one of its shadows."""
+    return active() if _UNREAD in object.__getattribute__(module, "__dict__") else None
 
-    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
-        """A slice of a container is made by calling its class, and is an ordinary module."""
-        return cls.__bases__[-1](*args, **kwargs)
 
-    def __getattribute__(self, name: str) -> Any:
-        own = object.__getattribute__(self, "__dict__")
-        if name in own[_UNREAD] and (recorder := active()) is not None:
+def replacements() -> Iterator[tuple[Any, str, Any]]:
+    """Methods for `nn.Module`. Those of a subclass would do, but for code that asks `type(layer) is nn.Linear`."""
+    cls = torch.nn.Module
+    get, assign, register, call = cls.__getattribute__, cls.__setattr__, cls.register_buffer, cls.__call__
+
+    def get_guarded(self: Any, name: str) -> Any:
+        """An attribute is guarded when it is first read, so that one which the run ignores may change freely."""
+        if name in get(self, "__dict__").get(_UNREAD, ()) and (recorder := active()) is not None:
             _read(recorder, self, name)
-        return super().__getattribute__(name)
+        return get(self, name)
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def assign_recorded(self: Any, name: str, value: Any) -> None:
         _assign(self, name, value)
-        super().__setattr__(name, value)
+        assign(self, name, value)
 
-    def register_buffer(self, name: str, tensor: Any, persistent: bool = True) -> None:
+    def register_recorded(self: Any, name: str, tensor: Any, persistent: bool = True) -> None:
         _assign(self, name, tensor)
-        torch.nn.Module.register_buffer(self, name, tensor, persistent)
+        register(self, name, tensor, persistent)
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        run, recorder = super().__call__, active()  # type: ignore[misc]
-        if recorder is None or VERSION in vars(self):
-            return run(*args, **kwargs)
+    def call_recorded(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if (recorder := _recorder_of(self)) is None or VERSION in vars(self):
+            return call(self, *args, **kwargs)
         with recorder.paused():
             preserve_state(recorder, self, with_parameters=False)
-        return recorder.call_whole(self, "__call__", run, args, kwargs)
+        return recorder.call_whole(self, "__call__", functools.partial(call, self), args, kwargs)
+
+    yield cls, "__getattribute__", get_guarded
+    yield cls, "__setattr__", assign_recorded
+    yield cls, "register_buffer", register_recorded
+    yield cls, "__call__", call_recorded
 
 
 def _read(recorder: Recorder, shadow: Any, name: str) -> None:
-    own, is_assigned = vars(shadow), name in assigned_attributes(type(shadow).__bases__[-1])
+    own, is_assigned = vars(shadow), name in assigned_attributes(type(shadow))
     own[_UNREAD].remove(name)
     table = next((table for table in (own["_parameters"], own["_buffers"], own) if name in table), None)
     title = f"the attribute {name} of {type(shadow).__name__}"
@@ -101,7 +108,7 @@ def _read(recorder: Recorder, shadow: Any, name: str) -> None:
 
 
 def _assign(shadow: Any, name: str, value: Any) -> None:
-    if (recorder := active()) is None:
+    if (recorder := _recorder_of(shadow)) is None:
         return
     vars(shadow)[_UNREAD].discard(name)
     with recorder.paused():
@@ -112,13 +119,6 @@ def _assign(shadow: Any, name: str, value: Any) -> None:
             warnings.warn_explicit(message, torch.jit.TracerWarning, place.file, place.line)
 
 
-def _shadow_class(original: type) -> type:
-    if (found := _shadow_classes.get(original)) is None:
-        members = {"__module__": original.__module__, "__qualname__": original.__qualname__}
-        found = _shadow_classes[original] = type(original)(original.__name__, (_Shadow, original), members)
-    return found
-
-
 def _shadow(recorder: Recorder, module: Any, shadows: dict[int, Any]) -> Any:
     """A module that was scripted or traced before is called as it is."""
     if module is None or id(module) in shadows:
@@ -127,9 +127,9 @@ def _shadow(recorder: Recorder, module: Any, shadows: dict[int, Any]) -> Any:
     is_looked_into = isinstance(source, TracedClass) and not (shadows and source.traces and module._is_traced_alone)
     if not is_looked_into and not is_layer(module):
         return module
-    shadow: Any = object.__new__(_shadow_class(source.cls))
+    shadow: Any = object.__new__(source.cls)
     shadows[id(module)] = shadow
-    own = object.__getattribute__(shadow, "__dict__")
+    own = vars(shadow)
     own.update(python_state(module))
     own.update({name: copy.copy(own[name]) for name in ("_parameters", "_buffers", "_non_persistent_buffers_set")})
     guarded = {name for name, kind, value in slot_values(module) if kind != "submodule" and is_plain(value)}

@@ -6,12 +6,13 @@ import inspect
 import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import numpy as np
 import torch
 
+from tensorscript.comparing import differences
 from tensorscript.dialects.errors import CompileError, Place
 from tensorscript.execution.engine import LOCK
 from tensorscript.frontend.class_types import HOOKS, SOURCE, slot_values
@@ -19,8 +20,9 @@ from tensorscript.frontend.traces import MOST_RUNS, Run, Trace, TracedClass, une
 from tensorscript.functions import ScriptFunction, compiled_method
 from tensorscript.script_module import ORIGINAL, ScriptModule, script_module
 from tensorscript.tracing.interception import intercepted
-from tensorscript.tracing.recorder import Recorder
-from tensorscript.tracing.shadows import PYTHON_ONLY, VERSION, is_layer, is_plain, shadow_of
+from tensorscript.tracing.numbers import Numbers
+from tensorscript.tracing.recorder import Recorder, concrete
+from tensorscript.tracing.shadows import PYTHON_ONLY, VERSION, is_layer, is_plain, replacements, shadow_of
 
 _HOOK_TABLES = (*HOOKS, *HOOKS.values(), "_forward_hooks_always_called")
 _ANY_CALL = inspect.signature(lambda *args, **kwargs: None)
@@ -157,31 +159,52 @@ def _first_trace(module: Any, method: str, args: Sequence[Any], kwargs: Mapping[
     return Trace() if "self" in signature.parameters else _declared(signature)
 
 
-def _record(module: Any, method: str, trace: Trace, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Run:
+def _record(
+    module: Any, method: str, trace: Trace, args: Sequence[Any], kwargs: Mapping[str, Any], numbers: Numbers
+) -> tuple[Run, Any]:
+    """The steps of a call, and its result."""
     bound, defaults = _signature_of(module, method, trace).bind(*args, **kwargs), dict(trace.defaults)
     code = getattr(inspect.unwrap(_python_method(module, method)), "__code__", None)
     start = Place(code.co_filename, code.co_firstlineno) if code else Place("<builtin>", 1)
     with ExitStack() as undo, torch.no_grad(), torch.random.fork_rng(devices=[]):
-        recorder = Recorder(start, undo)
+        recorder = Recorder(start, undo, numbers)
         shadow = shadow_of(recorder, module)
         for position, (name, parameter) in enumerate(bound.signature.parameters.items(), 1):
             value = bound.arguments.pop(name, defaults.get(name, {} if parameter.kind is parameter.VAR_KEYWORD else ()))
             admitted = recorder.admit(value, recorder.add("parameter", position, is_pure=True), f"the argument {name}")
             if value is not ... and not (admitted is value is parameter.default):
                 bound.arguments[name] = admitted
-        with intercepted(recorder):
+        with intercepted(recorder, replacements()):
             result = (shadow if method == "forward" else getattr(shadow, method))(*bound.args, **bound.kwargs)
             with recorder.paused():
-                return recorder.finish(result)
+                return recorder.finish(result), concrete(result)
 
 
-def _trace_call(module: Any, method: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Run:
+def _record_freely(module: Any, method: str, trace: Trace, *call: Any) -> tuple[Run, Any]:
+    """With as few of its numbers fixed as the code allows."""
+    for numbers in (Numbers.UNHASHABLE, Numbers.HASHABLE):
+        with suppress(TypeError):
+            return _record(module, method, trace, call[0], call[1], numbers=numbers)
+    return _record(module, method, trace, call[0], call[1], numbers=Numbers.PLAIN)
+
+
+def _trace_call(module: Any, method: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Run, Any]:
     with vars(module)[LOCK]:
         source = vars(module)[SOURCE]
         trace = dict(source.traces).get(method) or _first_trace(module, method, args, kwargs)
-        run = _record(module, method, trace, args, kwargs)
+        run, result = _record_freely(module, method, trace, args, kwargs)
         vars(module)[SOURCE] = source.with_trace(method, trace.with_run(run))
-        return run
+        return run, result
+
+
+def _verify(module: Any, method: str, call: Any, run: Run, result: Any, tolerance: float) -> None:
+    """Warn if a call that has been traced gives another result the next time, when its numbers are plain ones."""
+    trace = vars(module)[SOURCE].methods[method]
+    plain = _record(module, method, trace, call[0], call[1], numbers=Numbers.PLAIN)[1]
+    if difference := next(differences(result, plain, "the traced result", tolerance), None):
+        place = (unexplained_difference(_record_freely(module, method, trace, *call)[0], run) or run[0]).place
+        message = f"{difference}: it depends on something that a trace cannot see, such as `random`. {_ADVICE}"
+        warnings.warn_explicit(message, torch.jit.TracerWarning, place.file, place.line)
 
 
 def _as_call(example: Any, is_by_keyword: bool) -> tuple[Sequence[Any], Mapping[str, Any]]:
@@ -214,15 +237,12 @@ def trace_module(
     if isinstance(mod, ScriptModule):
         return mod
     traced = _traced_twin(mod, list(inputs))
-    earlier: dict[str, list[Run]] = {}
-    for examples in [inputs, *([] if not check_trace else check_inputs or [inputs])]:
+    for examples in [inputs, *(check_inputs or () if check_trace else ())]:
         for method, example in examples.items():
-            run = _trace_call(traced, method, *_as_call(example, example_inputs_is_kwarg))
-            for old in earlier.setdefault(method, []):
-                if step := unexplained_difference(run, old):
-                    message = f"two runs part here for a reason that a trace cannot see, such as `random`. {_ADVICE}"
-                    warnings.warn_explicit(message, torch.jit.TracerWarning, step.place.file, step.place.line)
-            earlier[method].append(run)
+            call = _as_call(example, example_inputs_is_kwarg)
+            run, result = _trace_call(traced, method, *call)
+            if check_trace:
+                _verify(traced, method, call, run, result, check_tolerance)
     return traced
 
 
@@ -243,8 +263,8 @@ def trace(
     """Compile what a module or function does when it runs on an example. Its source is not needed.
 
     The trace serves other sizes too. Wherever Python looked at a size or an element it is checked at run time, and
-    a call that goes another way is traced in turn. `check_trace` also traces the `check_inputs`, or the example once
-    more, and warns of a difference that no check explains. The other parameters of `torch.jit.trace` have no effect.
+    a call that goes another way is traced in turn. `check_trace` also traces the `check_inputs`, and runs each call
+    again, to warn of what the trace has missed. `strict` and the private parameters have no effect.
     """
     if isinstance(func, ScriptModule | ScriptFunction):
         return func
@@ -260,6 +280,7 @@ def trace(
         func if isinstance(func, torch.nn.Module) else _Function(func),
         {"forward": example_kwarg_inputs if example_inputs is None else example_inputs},
         check_trace=check_trace,
+        check_tolerance=check_tolerance,
         check_inputs=[{"forward": example} for example in check_inputs or ()],
         example_inputs_is_kwarg=example_inputs is None,
     )

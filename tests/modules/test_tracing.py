@@ -3,7 +3,9 @@
 import collections
 import copy
 import dataclasses
+import functools
 import io
+import json
 import math
 import random
 import threading
@@ -77,6 +79,18 @@ class Doubled(torch.autograd.Function):
         return x * 2
 
 
+@functools.cache
+def cached_double(size):
+    return size * 2
+
+
+def as_einops_does(x):
+    try:
+        return x.view(cached_double(x.size(0)), 2)
+    except TypeError:
+        return x.view(x.size(0) * 2, 2)
+
+
 Pair = collections.namedtuple("Pair", "first second")
 OFFSET = torch.arange(4.0)
 SIZES = {
@@ -91,6 +105,8 @@ SIZES = {
     "results": lambda x: {"top": x.max(1).values, "pair": Pair(x.shape, [*x.chunk(2, 1), None])},
     "captured": lambda x: x + OFFSET,
     "autograd": lambda x: Doubled.apply(x),
+    "cache": as_einops_does,
+    "key": lambda x: x * {4: 3}[x.size(1)],
     "in place": in_place,
     "numbers": with_numbers_and_syntax,
     "old": with_old_constructors,
@@ -132,6 +148,8 @@ def test_a_saved_trace_names_the_branch_that_it_lacks_and_changes_nothing():
         lambda x: x + {2: 1, 3: 7}[x.size(0)] + len(f"{x.size(0) * 4}"),
         lambda x: x + torch.from_numpy(np.sort(x.numpy())),
         lambda x: torch.Tensor(x.size(0), 4).fill_(1),
+        lambda x: x + len(json.dumps([x.size(0) * 4])),
+        lambda x: x.view(cached_double(x.size(0)), 2),
     ],
 )
 def test_a_value_that_python_consumed_is_never_stale(function):
@@ -191,10 +209,11 @@ def test_a_trace_keeps_the_tree_and_shares_the_weights():
 
 class Sliced(nn.Sequential):
     def forward(self, x):
+        assert type(self) is Sliced and type(self[-1]) is nn.Tanh
         return nn.Sequential.forward(self[1:], x) + nn.Softmax(1)(x)
 
 
-def test_modules_that_the_run_makes():
+def test_a_run_sees_the_original_classes_and_may_make_modules():
     agrees(Sliced(Block(), Block(), nn.Tanh()).eval(), *rows(3), compile=saved_after(torch.randn(2, 4)))
     traced = ts.trace(nn.Sequential(Block(), nn.Tanh()).eval(), rows(2)[0])
     assert_close(traced[:1](*(call := rows(3)[0])), traced[0](*call))
@@ -253,6 +272,20 @@ def test_trace_module_and_keywords():
         ts.trace_module(model, {"forward": {"x": x[:2]}, "embed": {"x": x}}, example_inputs_is_kwarg=True)
     )
     assert_close([loaded(x), loaded.embed(x=x)], [model(x), model.embed(x)])
+
+
+class Exporting(Block):
+    @ts.export
+    def embed_often(self, x, times: int):
+        for _ in range(times):
+            x = self.embed(x)
+        return x
+
+
+def test_an_exported_method_is_scripted():
+    model, (x,) = Exporting().eval(), rows(3)[0]
+    with torch.inference_mode():
+        assert_close(reloaded(ts.trace(model, x + 1)).embed_often(x, 2), model.embed_often(x, 2))
 
 
 def halve(x):
@@ -315,6 +348,8 @@ def test_what_a_trace_cannot_see_gives_a_warning():
     with pytest.warns(torch.jit.TracerWarning, match="cannot see") as caught:
         ts.trace(lambda x: x * random.random(), torch.ones(2))
     assert caught[0].filename == __file__
+    with pytest.warns(torch.jit.TracerWarning, match="the traced result differs"):
+        ts.trace(lambda x: x * (type(x.size(0)) is int), torch.ones(2))
 
 
 @dataclasses.dataclass
