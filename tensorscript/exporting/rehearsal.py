@@ -11,7 +11,7 @@ import copy
 import io
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
@@ -26,6 +26,7 @@ from tensorscript.execution.variants import Frozen
 from tensorscript.exporting.checkpoint import Cell, Checkpoint
 from tensorscript.exporting.openness import OpenHistory
 from tensorscript.frontend import library
+from tensorscript.frontend.class_types import SOURCE
 from tensorscript.frontend.signature import History
 from tensorscript.frontend.snapshot import Snapshot
 from tensorscript.passes.support import host_ops
@@ -35,6 +36,8 @@ MOST_VARIANTS = 64
 SETTLED_AFTER = 2
 """So many calls in a row must need no new variant."""
 MOST_FALLBACK_ROUNDS = 4
+MOST_REHEARSALS = 4
+"""Code may need as a constant a value that never stops changing, such as a counter."""
 
 
 @dataclass(frozen=True)
@@ -106,26 +109,39 @@ class Rehearsal:
         with original.state_lock:
             self.engine = Engine(copy.deepcopy(original.root), arrays_are_tensors=original.arrays_are_tensors)
         self.examples, self.dynamic_sizes, self.cpu = examples, dynamic_sizes, cpu
-        # This translates each method, and so finds every global that is read.
         self.parameters = {example.method: set[str]() for example in examples}
-        for example in examples:
-            self.parameters[example.method].update(self._describe(example, History()))
-        self.start = Checkpoint(self.engine)
         self.cells: set[Cell] = set()
         """The attributes that a handle holds. All others are constants."""
         self.drafts: list[Draft] = []
         self._programs: dict[str, ModuleOp] = {}
         self._histories: dict[str | None, OpenHistory] = {}
+        self._traces = 0
+        self.start = self._checkpoint()
+
+    def _checkpoint(self) -> Checkpoint:
+        # This translates each method, and so finds every global that is read.
+        for example in self.examples:
+            self.parameters[example.method].update(self._describe(example, History()))
+        return Checkpoint(self.engine)
 
     def run(self) -> list[Draft]:
-        try:
+        for _ in range(MOST_REHEARSALS):
+            known = self._observed
             with contextlib.redirect_stdout(io.StringIO()):
                 while not self._attempt():
                     pass
-        finally:
-            # Globals are not copied.
-            self.start.restore()
+            if known == self._observed:
+                break
         return sorted(self.drafts, key=lambda draft: draft.is_fallback)
+
+    @property
+    def _sources(self) -> list[object]:
+        """That of a traced module changes when a call takes a new path."""
+        return [getattr(self.start.objects[name], "__dict__", {}).get(SOURCE) for name in self.start.states]
+
+    @property
+    def _observed(self) -> str:
+        return repr([dict(self.engine.entry(method).observed) for method in self.parameters])
 
     def _attempt(self) -> bool:
         self.engine.frozen = Frozen(self.start.tensors_beside(self.cells))
@@ -133,7 +149,6 @@ class Rehearsal:
         self.drafts = []
         self._histories = {method: self._history(names | self._state) for method, names in self.parameters.items()}
         try:
-            self.start.restore()
             for example in self.examples:
                 self._play(example)
             self._check_dynamic_sizes()
@@ -143,6 +158,9 @@ class Rehearsal:
                 self._explore([*self.examples[first:], *self.examples[:first]])
         except _Learnt:
             return False
+        finally:
+            # Also after an error, since globals are not copied.
+            self.start.restore()
         return True
 
     @property
@@ -171,7 +189,7 @@ class Rehearsal:
 
     def _play(self, example: Example, may_fail: bool = False) -> None:
         entry = self.engine.entry(example.method)
-        observed = dict(entry.observed)
+        sources = self._sources
         try:
             entry.history = self._draft_most_open(example)
             entry(*_as_from_c(example.arguments))
@@ -180,8 +198,16 @@ class Rehearsal:
         except Exception:
             if not may_fail:
                 raise
-        if entry.observed != observed:
-            raise _Learnt
+        if self._sources != sources:
+            self._start_with_new_code()
+
+    def _start_with_new_code(self) -> NoReturn:
+        self._traces += 1
+        if self._traces > MOST_VARIANTS:
+            raise _Unfit("the examples are traced again and again: script the part of the model that looks at values")
+        self.start.restore()
+        self.start, self.cells = self._checkpoint(), set()
+        raise _Learnt
 
     def _draft_most_open(self, example: Example) -> History:
         history = self._histories[example.method]

@@ -215,6 +215,28 @@ def test_sizes_that_differ_between_examples_are_dynamic_for_numpy_too(export):
     assert_close(export(norm, [(np.ones((3, 2)),), (np.ones((4, 2)),)])(x), x.norm(dim=1))
 
 
+def test_each_example_of_a_trace_adds_its_path(export):
+    def step(x):
+        return x * 2 if x.sum() > 0 else x - 1
+
+    handle = export(ts.trace(step, torch.ones(3)), [(torch.ones(3),), (-torch.ones(3),)])
+    agree(handle, step, (torch.rand(3),), (-torch.rand(3),))
+
+
+def test_a_constant_that_never_settles_ends_in_an_error_and_not_in_an_endless_export(export):
+    class Grows(nn.Module):
+        calls = 0
+
+        def forward(self, x):
+            self.calls += 1
+            return x.round(decimals=self.calls)
+
+    model, x = Grows(), torch.randn(2)
+    handle = export(model, x)
+    with pytest.raises(Failure, match="NOT_COMPILED"):
+        agree(handle, model, *[(x,)] * 100)
+
+
 def test_random_numbers_follow_the_seed(export):
     def noise():
         return torch.rand(8)
