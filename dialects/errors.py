@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import linecache
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -37,7 +38,9 @@ class Place:
     @property
     def is_library(self) -> bool:
         """Whether this lies in PyTorch or in this compiler, where the user's mistake is not."""
-        return "/torch/" in self.file or "/frontend/standins" in self.file
+        # A saved model names the files of another installation, and a user's own folder may be called torch.
+        homes = tuple(f"{home}/" for home in getattr(sys.modules.get("torch"), "__path__", ()))
+        return "-packages/torch/" in self.file or self.file.startswith(homes) or "/frontend/standins" in self.file
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}" + (f", in {self.function}" if self.function else "")

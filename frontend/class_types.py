@@ -142,7 +142,7 @@ def slot_values(obj: Any) -> Iterator[tuple[str, str, Any]]:
     is_module = "_modules" in own and "_parameters" in own
     for kind, registry in module.REGISTRIES.items() if is_module else ():
         yield from ((name, kind, value) for name, value in own[registry].items())
-    for name, value in own.items():
+    for name, value in list(own.items()):
         if isinstance(name, str) and name not in _HIDDEN and not name.startswith(_BOOKKEEPING):
             yield name, "attribute", value
     for cls in type(obj).__mro__:

@@ -176,7 +176,7 @@ class PythonClass:
         is_library = owner.__module__.startswith(("torch.", "tensorscript."))
         is_users = not is_library and library.is_compiled_source(owner.__module__)
         if is_users and isinstance(member, types.FunctionType | staticmethod | property):
-            builder.program.assume(owner if after else self.cls, short)
+            builder.program.assume(builder.program.class_namespace(owner if after else self.cls), short)
         if _is_from_namedtuple(member):
             # The evaluator has the others built in.
             if short == "_make":

@@ -124,9 +124,7 @@ class ClassBuilder:
 
     def add_variable(self, name: str, cls: type) -> None:
         """A class attribute that is read from its Python class in each call."""
-        holder = self.program.variable(
-            self.program.adopt_namespace(ClassNamespace(f"{cls.__name__}.class", {}, False, {}, cls)), name
-        )
+        holder = self.program.variable(self.program.class_namespace(cls), name)
         self.add(
             create(module.ClassAttrOp, properties=terms(member=name, value=Record(Builtin("variable"), (holder, name))))
         )
@@ -171,8 +169,8 @@ class Program:
         """By the body of a function, the parameters that are annotated with `torch.Tensor`."""
         self.callbacks: dict[str, Any] = {}
         """The functions that are left to Python, by the name of their token."""
-        self.assumed: dict[tuple[type, str], Any] = {}
-        """The methods that were translated, as their classes gave them."""
+        self.assumed: dict[tuple[Namespace, str], Any] = {}
+        """The user's methods, functions and classes that were translated, by where they were found."""
         self._importers: dict[StoredProgram, Importer] = {}
         self._pinned_objects: list[Any] = []
         self._classes: dict[tuple[ClassType, bool], ClassBuilder] = {}
@@ -210,13 +208,13 @@ class Program:
             self._importers[stored] = Importer(self, stored)
         return self._importers[stored]
 
-    def assume(self, cls: type, name: str) -> None:
-        self.assumed.setdefault((cls, name), getattr(cls, name))
+    def assume(self, namespace: Namespace, name: str) -> None:
+        self.assumed.setdefault((namespace, name), namespace.read(name))
 
     @property
     def is_outdated(self) -> bool:
-        """Whether a method has been replaced since it was translated."""
-        return any(getattr(cls, name, None) is not member for (cls, name), member in self.assumed.items())
+        """Whether a method or function has been replaced since it was translated."""
+        return any(namespace.read(name) is not member for (namespace, name), member in self.assumed.items())
 
     # Classes
 
@@ -330,6 +328,9 @@ class Program:
         """The one namespace of a module's globals or of a function."""
         return self.adopt_namespace(Namespace(title, variables, is_closure, {}))
 
+    def class_namespace(self, cls: type) -> Namespace:
+        return self.adopt_namespace(ClassNamespace(f"{cls.__name__}.class", {}, False, {}, cls))
+
     def adopt_namespace(self, namespace: Namespace) -> Namespace:
         """The one namespace of this program that has the same variables."""
         owners = (
@@ -380,7 +381,7 @@ class Program:
             if not pending:
                 break
             for name, namespace, variable in pending:
-                snapshot.states[name][variable] = snapshot.term(namespace.read(variable), f"{name}.{variable}")
+                snapshot.add_slot(name, variable, namespace.read(variable))
         self._replace_state(
             [
                 create(

@@ -28,14 +28,33 @@ class Unusable(Exception):
     """A tensor that compiled code cannot take."""
 
 
+def needs_copy(value: Any) -> bool:
+    """Whether this is an array with negative or uneven strides, or of the other byte order."""
+    if not isinstance(value, np.ndarray) or not value.itemsize:
+        return False
+    steps = [stride for size, stride in zip(value.shape, value.strides) if size > 1]
+    return any(step < 0 or step % value.itemsize for step in steps) or not value.dtype.isnative
+
+
+def plain_array(value: Any) -> Any:
+    """A NumPy scalar or an instance of a subclass as an array, unless it computes otherwise than one."""
+    if isinstance(value, np.ndarray) and type(value).__mul__ is not np.ndarray.__mul__:
+        raise Unusable(f"is a {type(value).__name__}, whose operators are not those of an array")
+    return np.asarray(value)
+
+
 def tensor_info(tensor: Any, as_torch: bool = False) -> TensorInfo:
     """Everything about a tensor or array but its elements."""
     flavor: aten.Flavor = "torch"
     if isinstance(tensor, np.ndarray | np.generic):
-        flavor = "torch" if as_torch else "numpy" if isinstance(tensor, np.ndarray) else "numpy_scalar"
+        if needs_copy(plain_array(tensor)):
+            raise Unusable("has negative or uneven strides, or the other byte order: make a plain copy of it")
+        flavor = "numpy_scalar" if isinstance(tensor, np.generic) else "torch" if as_torch else "numpy"
         name, strides = tensor.dtype.name, tuple(stride // max(tensor.itemsize, 1) for stride in tensor.strides)
     elif tensor.device.type != "cpu" or str(tensor.layout) != "torch.strided" or tensor.is_nested:
         raise Unusable(f"is on {tensor.device} with layout {tensor.layout}: only strided CPU tensors can be compiled")
+    elif tensor.is_neg():
+        raise Unusable("is a lazily negated view: call resolve_neg() on it")
     elif type(tensor).__name__.startswith("Uninitialized"):
         raise Unusable("is not initialised: call the lazy module once first")
     else:

@@ -98,6 +98,8 @@ class Snapshot:
         self.classes: dict[str, Ref] = {}
         self.states: dict[str, dict[str, Term]] = {}
         self.seen: dict[int, Term] = {}
+        self.contents: dict[str, Any] = {}
+        """What each container held, and each instance by slot. Another thread may since have changed that."""
         self._depth = 0
 
     def term(self, value: Any, name: str) -> Term:
@@ -143,7 +145,9 @@ class Snapshot:
             return Record(parts[0], self.term(parts[1], name))
         if isinstance(value, Namespace) or is_instance(value):
             return self.instance(value, name)
-        return self.program.code_term(value)
+        term = self.program.code_term(value)
+        is_foreign = isinstance(term, Opaque) and not callable(value)
+        return Opaque(f"{name}: {term.description}") if is_foreign else term
 
     def _tuple_class(self, cls: type) -> Ref | Builtin:
         name = library.qualified_name(cls)
@@ -154,16 +158,16 @@ class Snapshot:
         )
 
     def _container(self, value: Any, name: str) -> Term:
-        if isinstance(described := self.describe(name, value), Input):
+        if isinstance(described := self.describe(name, held := value.copy()), Input):
             return self._remember(value, name, described)
         self._remember(value, name, Opaque(f"{name} contains itself, which cannot be compiled"))
-        kind = _CONTAINERS[type(value)]
+        kind, self.contents[name] = _CONTAINERS[type(value)], held
         if kind == "dict":
-            items = [(self.constant(key), self.term(item, f"{name}[{key!r}]")) for key, item in value.items()]
+            items = [(self.constant(key), self.term(item, f"{name}[{key!r}]")) for key, item in held.items()]
         else:
             items = [
                 self.term(item, f"{name}[{i}]") if kind == "list" else self.constant(item)
-                for i, item in enumerate(value)
+                for i, item in enumerate(held)
             ]
         return self._remember(value, name, Container(kind, name, tuple(items)))
 
@@ -183,7 +187,7 @@ class Snapshot:
             name = f"{type(value).__name__}.{value.name}"
         name = self.program.pinned.get(id(value)) or self._unique(name)
         ref: Ref = self._remember(value, name, Ref(name))
-        self.states[name] = {}
+        self.states[name], self.contents[name] = {}, {}
         if isinstance(value, Namespace):
             self.classes[name] = self.program.namespace_class(value).ref
         else:
@@ -191,8 +195,12 @@ class Snapshot:
             assert class_type is not None
             self.classes[name] = self.program.class_builder(class_type).ref
             for slot, _, content in slot_values(value):
-                self.states[name][slot] = self.term(content, f"{name}.{slot}")
+                self.add_slot(name, slot, content)
         return ref
+
+    def add_slot(self, instance: str, slot: str, content: Any) -> None:
+        self.contents[instance][slot] = content
+        self.states[instance][slot] = self.term(content, f"{instance}.{slot}")
 
     def pending_variables(self) -> Iterator[tuple[str, Namespace, str]]:
         """The variables that translation has come to use since they were last read."""

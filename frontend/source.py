@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import inspect
 import linecache
 import warnings
 from collections.abc import Iterator
@@ -34,7 +35,10 @@ def _fingerprint(code: CodeType) -> tuple[object, ...]:
         else repr(c)
         for c in code.co_consts
     ]
-    return code.co_code, code.co_names, code.co_varnames, tuple(constants)
+    is_starred = code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)
+    parameters = (code.co_posonlyargcount, code.co_argcount, code.co_kwonlyargcount, is_starred)
+    names = (code.co_names, code.co_varnames, code.co_freevars, code.co_cellvars)
+    return code.co_code, code.co_exceptiontable, parameters, names, tuple(constants)
 
 
 @lru_cache(maxsize=256)
@@ -93,6 +97,15 @@ def _library_definition(code: CodeType, lines: list[str]) -> Definition | None:
 
 def definition_of(function: FunctionType) -> Definition:
     """The `def` or `lambda` that made a function. The tree is shared: copy it before changing it."""
+    try:
+        return _find_definition(function)
+    except NoSource:
+        # The lines in the cache may be those from before a reload.
+        linecache.checkcache(function.__code__.co_filename)
+        return _find_definition(function)
+
+
+def _find_definition(function: FunctionType) -> Definition:
     code, name = function.__code__, function.__qualname__
     lines = linecache.getlines(code.co_filename, function.__globals__)
     if not lines:
@@ -105,7 +118,7 @@ def definition_of(function: FunctionType) -> Definition:
     try:
         candidates = _definitions(text, code.co_filename).get(code.co_firstlineno, [])
         is_current = is_library or _is_what_python_runs(code, text)
-    except SyntaxError:
+    except (SyntaxError, ValueError):
         candidates, is_current = [], False
     candidates = [node for node in candidates if getattr(node, "name", "<lambda>") == code.co_name]
     if len(candidates) > 1:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from xdsl.ir import Block, Region, SSAValue
 
 from tensorscript.dialects import module, prim
-from tensorscript.dialects.builder import terms
+from tensorscript.dialects.builder import Builder, terms
 from tensorscript.dialects.terms import UNDEFINED
 from tensorscript.frontend import markers
 from tensorscript.frontend.expressions import OPERATOR_NAMES, ExpressionTranslator
@@ -179,15 +179,21 @@ class StatementTranslator(ExpressionTranslator):
     def branches(self, test: Value, bodies: Sequence[Callable[[], bool]], live: Names = frozenset()) -> bool:
         if isinstance(test, Static):
             return bodies[0 if test.value else 1]()
-        before, blocks, ends = self.variables, [Block(), Block()], []
+        before, outer, blocks = self.variables, self.builder, [Block(), Block()]
+        ends: list[tuple[Builder, dict[str, Value]]] = []
         for block, body in zip(blocks, bodies):
             self.variables = dict(before)
-            if self.inside(block, body):
-                ends.append((block, self.variables))
+            self.builder = Builder(block, location=outer.location)
+            try:
+                ends += [(self.builder, self.variables)] if body() else []
+            finally:
+                self.builder = outer
         names = sorted(name for name in live if any(end.get(name) is not before.get(name) for _, end in ends))
         yielded = []
-        for block, self.variables in ends:
-            yielded.append(self.inside(block, lambda: self.builder.op(prim.YieldOp, self.current(names)).operands))
+        # A branch ends at the line of its last statement, which a conflict of types then points to.
+        for self.builder, self.variables in ends:
+            yielded.append(self.builder.op(prim.YieldOp, self.current(names)).operands)
+        self.builder = outer
         types = [prim.union(values[position].type for values in yielded) for position in range(len(names))]
         results = self.builder.op(prim.IfOp, [test], types, regions=[Region(block) for block in blocks]).results
         self.variables = before

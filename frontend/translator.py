@@ -161,8 +161,10 @@ class Translator:
         found = namespace.read(name)
         if found is UNDEFINED and hasattr(builtins, name):
             return Static(getattr(builtins, name))
-        is_torch = Place(self.file, 0).is_library and not namespace.is_closure
-        if _is_fixed(found) or (is_torch and type(found) in SCALAR_TYPES):
+        is_library = Place(self.file, 0).is_library
+        if _is_fixed(found) or (is_library and not namespace.is_closure and type(found) in SCALAR_TYPES):
+            if callable(found) and not is_library and not is_typing(found):
+                self.program.assume(namespace, name)
             return Static(found)
         holder = self.constant(self.program.variable(namespace, name))
         return self.builder.value(module.GetAttrOp, [holder], prim.ANY, terms(member=name))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import sys
 import types
@@ -66,6 +67,13 @@ class ScriptObject:
     def __setattr__(self, name: str, value: Any) -> None:
         check_assignment(source_of(self), name, value)
         super().__setattr__(name, value)
+
+    def __copy__(self) -> Any:
+        return script_object(copy.copy(getattr(self, ENGINE).root))
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """The class of a compiled object is its own, and runs on its state: a copy needs another."""
+        return script_object, (getattr(self, ENGINE).root,)
 
     @property
     def graph(self) -> ModuleOp:

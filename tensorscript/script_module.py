@@ -18,7 +18,8 @@ from tensorscript.archive.dask import have_dask_pickle
 from tensorscript.dialects.errors import CompileError
 from tensorscript.dumping import dump
 from tensorscript.execution.bridge import NO_MATCH
-from tensorscript.execution.engine import LOCK, Engine, Entry
+from tensorscript.execution.engine import Engine, Entry
+from tensorscript.execution.locks import LOCK
 from tensorscript.execution.results import Miss
 from tensorscript.execution.variants import FROZEN
 from tensorscript.frontend import markers
@@ -32,6 +33,21 @@ T = TypeVar("T")
 ORIGINAL = "_tensorscript_original"
 _SHARED = ("_parameters", "_buffers", "_non_persistent_buffers_set")
 """The registries that a compiled module shares with its original, so that each sees the other's changes."""
+
+
+_REARRANGING = ("insert", "clear", "__delitem__")
+"""The methods of torch's containers that go round `add_module` and `__setattr__`."""
+
+
+def _readmitting(method: Any) -> Any:
+    @functools.wraps(method)
+    def rearrange(self: ScriptModule, /, *args: Any, **kwargs: Any) -> Any:
+        result = method(self, *args, **kwargs)
+        self._modules.update({name: self._admitted(name, child) for name, child in self._modules.items()})
+        self._note_change(None)
+        return result
+
+    return rearrange
 
 
 def script_method(fn: T) -> T:
@@ -52,6 +68,9 @@ class ScriptModule(torch.nn.Module):  # type: ignore[misc]
             is_exported = isinstance(member, types.FunctionType) and markers.modifier_of(member) == "export"
             if is_exported and ORIGINAL not in vars(cls):
                 setattr(cls, name, compiled_method(name, member))
+        if issubclass(cls, torch.nn.Sequential | torch.nn.ModuleList | torch.nn.ModuleDict):
+            for name in filter(lambda name: hasattr(cls, name), _REARRANGING):
+                setattr(cls, name, _readmitting(getattr(cls, name)))
 
     @functools.cached_property
     def _tensorscript_engine(self) -> Engine:

@@ -10,17 +10,29 @@ from pathlib import Path
 
 _count: int | None = None
 listeners: list[Callable[[int], object]] = []
+_GROUPS, _OWN_GROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+
+
+def _quota(*files: Path) -> float:
+    try:
+        quota, period = " ".join(file.read_text() for file in files).split()
+        return int(quota) / int(period) if int(quota) > 0 else math.inf
+    except (OSError, ValueError):
+        return math.inf
 
 
 def _container_limit() -> float:
-    """The CPU time that the process's control group may use, in cores."""
-    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        try:
-            quota, period = " ".join(Path("/sys/fs/cgroup", file).read_text() for file in files).split()
-            return int(quota) / int(period) if int(quota) > 0 else math.inf
-        except (OSError, ValueError):
-            continue
-    return math.inf
+    """The CPU time, in cores, that the process's control group and those around it may use."""
+    lines = _OWN_GROUPS.read_text().splitlines() if _OWN_GROUPS.exists() else []
+    own = [Path(line.split(":", 2)[-1].lstrip("/")) for line in lines]
+    return min(
+        limit
+        for group in {Path(), *own, *(parent for path in own for parent in path.parents)}
+        for limit in (
+            _quota(_GROUPS / group / "cpu.max"),
+            _quota(*(_GROUPS / "cpu" / group / f"cpu.cfs_{part}_us" for part in ("quota", "period"))),
+        )
+    )
 
 
 def _default_count() -> int:

@@ -12,7 +12,9 @@ from tensorscript.dialects.abi import Kind, Status
 FUEL = 1 << 12
 POLL_NANOSECONDS = 20_000_000
 STACK_BYTES = 1 << 21
-"""How much stack recursion may use. Threads have 8 MiB by default."""
+"""How much stack recursion may use, if the thread has that much."""
+SURE_STACK, SPARE_STACK = 1 << 14, 1 << 16
+"""What it uses before it asks how much there is, which is slow; and what it leaves for kernels and for Python."""
 OPEN_BRACE, CLOSE_BRACE = b"{}"
 
 
@@ -30,7 +32,7 @@ class Request(IntEnum):
 
 def start(call: Call, slots: Array[Value]) -> None:
     libc.memset(call, 0, size_of(Call))
-    call.slots, call.fuel, call.stack_limit = slots, FUEL, reinterpret(int, call) - STACK_BYTES
+    call.slots, call.fuel, call.stack_limit = slots, FUEL, reinterpret(int, call) - SURE_STACK
 
 
 def finish(call: Call) -> None:
@@ -65,7 +67,10 @@ def describe(call: Call, subject: Value) -> String:
 
 
 def has_stack(call: Call) -> bool:
-    return reinterpret(int, stack(Bytes, 1)) > call.stack_limit
+    here = reinterpret(int, stack(Bytes, 1))
+    if here <= call.stack_limit and call.stack_limit == reinterpret(int, call) - SURE_STACK:
+        call.stack_limit = max(reinterpret(int, call) - STACK_BYTES, libc.end_of_stack() + SPARE_STACK) | 1
+    return here > call.stack_limit
 
 
 def refuel(call: Call) -> bool:

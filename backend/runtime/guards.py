@@ -45,6 +45,8 @@ class Step(IntEnum):
     NO_GRAD = 15
     APPLY = 16
     """What a Python function makes of it, which is kept."""
+    IS_NOT = 17
+    """That a Python predicate gives False for it."""
 
 
 class Plan(Struct):
@@ -102,6 +104,8 @@ def _holds(border: Border, row: Array[int], item: Object, found: Array[Object]) 
         is_same = _equals(keys, operand)
         py.Py_DecRef(keys)
         return is_same
+    if step == Step.IS_NOT:
+        return _unowned(py.PyObject_Vectorcall(operand, found + row[1], 1, NULL)) is api.false
     if step == Step.KEEP:
         return _keep(border, item)
     if _unowned(py.PyObject_GetAttr(item, operand)) is api.true:

@@ -76,6 +76,14 @@ def pthread_getspecific(key: I32) -> Bytes: ...
 @extern
 def pthread_setspecific(key: I32, value: Pointer) -> I32: ...
 @extern
+def pthread_self() -> int: ...
+@extern
+def pthread_getattr_np(thread: int, attributes: Pointer) -> I32: ...
+@extern
+def pthread_attr_getstack(attributes: Pointer, lowest: Array[int], size: Array[int]) -> I32: ...
+@extern
+def pthread_attr_destroy(attributes: Pointer) -> I32: ...
+@extern
 def pthread_detach(thread: int) -> I32: ...
 @extern
 def pthread_mutex_lock(mutex: Pointer) -> I32: ...
@@ -94,3 +102,13 @@ def nanoseconds() -> int:
     time = stack(TimeSpec)
     clock_gettime(CLOCK_MONOTONIC, time)
     return time.seconds * 1_000_000_000 + time.nanoseconds
+
+
+def end_of_stack() -> int:
+    """The lowest address of this thread's stack, or 0 if that is not known."""
+    attributes, bounds = stack(Array[int], 16), stack(Array[int], 2)
+    if pthread_getattr_np(pthread_self(), attributes):
+        return 0
+    pthread_attr_getstack(attributes, bounds, bounds + 1)
+    pthread_attr_destroy(attributes)
+    return bounds[0]

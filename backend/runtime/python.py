@@ -262,7 +262,7 @@ def from_python(border: Border, item: Object, as_torch: bool, depth: int) -> Val
         py.PyErr_Clear()
         return UNDEFINED
     value = _from_numpy(
-        border, reinterpret(NdArray, array), TORCH if as_torch else NUMPY_SCALAR if is_scalar else NUMPY
+        border, reinterpret(NdArray, array), NUMPY_SCALAR if is_scalar else TORCH if as_torch else NUMPY
     )
     py.Py_DecRef(array)
     return value

@@ -13,21 +13,15 @@ def exp(x: float) -> float: ...
 def log1p(x: float) -> float: ...
 
 
-def accumulate_floats(multiplies: int, tensor: Tensor) -> bool:
+def accumulate(multiplies: int, are_floats: int, tensor: Tensor) -> bool:
     step, span = tensor.layout[2], tensor.layout[1] * tensor.layout[2]
+    floats, ints = reinterpret(Array[float], tensor.data), reinterpret(Array[int], tensor.data)
     for block in range(tensor.layout[0]):
-        data = reinterpret(Array[float], tensor.data) + block * span
-        for at in range(step, span):
-            data[at] = data[at - step] * data[at] if multiplies else data[at - step] + data[at]
-    return True
-
-
-def accumulate_integers(multiplies: int, tensor: Tensor) -> bool:
-    step, span = tensor.layout[2], tensor.layout[1] * tensor.layout[2]
-    for block in range(tensor.layout[0]):
-        data = reinterpret(Array[int], tensor.data) + block * span
-        for at in range(step, span):
-            data[at] = data[at - step] * data[at] if multiplies else data[at - step] + data[at]
+        for at in range(block * span + step, block * span + span):
+            if are_floats:
+                floats[at] = floats[at - step] * floats[at] if multiplies else floats[at - step] + floats[at]
+            else:
+                ints[at] = ints[at - step] * ints[at] if multiplies else ints[at - step] + ints[at]
     return True
 
 

@@ -40,9 +40,9 @@ def _finished(blocks: Tensor, like: Tensor, dtype: DType) -> Tensor:
 
 def _accumulation(name: str, multiplies: bool) -> None:
     def accumulate(input: Tensor, dim: int, result: DType) -> Tensor:
-        wide, kind = (FLOAT64, "floats") if result.is_floating_point else (INT64, "integers")
+        wide = FLOAT64 if result.is_floating_point else INT64
         blocks = _blocks(input, dim, wide, lambda x: cast(x, result))
-        stage().routine(f"scans.accumulate_{kind}", int(multiplies), blocks)
+        stage().routine("scans.accumulate", int(multiplies), int(wide is FLOAT64), blocks)
         return _finished(blocks, input, result)
 
     @operator(name)

@@ -17,7 +17,7 @@ from tensorscript.dialects import module
 from tensorscript.dialects.dtypes import DType
 from tensorscript.dialects.errors import LoadError
 from tensorscript.dialects.terms import Builtin, Container, Input, Opaque, Record, Ref, Term, Token
-from tensorscript.execution.engine import LOCK
+from tensorscript.execution.locks import LOCK
 from tensorscript.frontend import containers
 from tensorscript.frontend.class_types import HOOKS, SOURCE
 from tensorscript.frontend.snapshot import Namespace

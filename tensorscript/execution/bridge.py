@@ -18,6 +18,7 @@ from tensorscript.backend.native import layout
 from tensorscript.backend.runtime.cpython import Api
 from tensorscript.dialects import abi, dtypes
 from tensorscript.frontend.containers import DictContents, ListContents
+from tensorscript.frontend.signature import plain_array
 
 NO_MATCH = object()
 _METH_FASTCALL = 0x80
@@ -68,7 +69,7 @@ def _start() -> _MethodDefinition:
 
 @cache
 def _introduce(tensor_type: type | None) -> None:
-    objects = {"none": None, "true": True, "false": False, "no_match": NO_MATCH, "as_array": np.asarray}
+    objects = {"none": None, "true": True, "false": False, "no_match": NO_MATCH, "as_array": plain_array}
     objects |= {f"{kind.__name__}_type": kind for kind in (int, float, str, tuple, list, dict, set)}
     objects |= {
         "ordered_dict_type": OrderedDict,

@@ -104,6 +104,8 @@ class Conversation:
         self.lines_printed = 0
         self._asked = self._lines_met = 0
         self._undo: list[Callable[[], None]] = []
+        self._last_assigned: dict[Key, Any] = {}
+        """What a function assigned before it raised."""
 
     @contextmanager
     def running(self, variant: Variant) -> Iterator[None]:
@@ -115,6 +117,11 @@ class Conversation:
         except Miss:
             for step in reversed(self._undo):
                 step()
+            raise
+        except BaseException:
+            # The code has ended by storing its own values, which are older than these.
+            for (instance, name), value in self._last_assigned.items():
+                _write(self.holders[instance], name, value)
             raise
         finally:
             _current.conversation = outer
@@ -152,20 +159,27 @@ class Conversation:
         before = {key: _read(self.holders[key[0]], key[1]) for key in reads}
         given = leaves((arguments, keywords))
         if self._asked == len(self.answers):
-            result = self._call(function, arguments, keywords, before, is_in_try)
-            now = {key: _read(self.holders[key[0]], key[1]) for key in before}
-            assigned = [(key, self.holders[key[0]], now[key]) for key in before if now[key] is not before[key]]
+            try:
+                result = self._call(function, arguments, keywords, before, is_in_try)
+            except BaseException:
+                self._last_assigned = self._changes(before)
+                raise
+            assigned = [(key, self.holders[key[0]], value) for key, value in self._changes(before).items()]
             self.answers.append(_Answer(function, given, result, assigned))
         elif self.answers[self._asked].function is function:
             result = self.answers[self._asked].repeated(given)
         else:
             raise CompileError(f"'{function.__name__}' was reached on another path when the call was run again")
-        changed = [key for key, old in before.items() if _read(self.holders[key[0]], key[1]) is not old]
+        changed = self._changes(before)
         for key in changed:
             self._keep(self.holders[key[0]], key[1], before[key])
         self._asked += 1
         unexpected = tuple(key for key in changed if key not in expected) or None
         return unexpected, result, *(_read(self.holders[instance], name) for instance, name in expected)
+
+    def _changes(self, before: dict[Key, Any]) -> dict[Key, Any]:
+        now = {key: _read(self.holders[key[0]], key[1]) for key in before}
+        return {key: value for key, value in now.items() if value is not before[key]}
 
     def _call(self, function: Any, arguments: Any, keywords: Any, state: dict[Key, Any], is_in_try: bool) -> Any:
         watched = {f"{key[0]}.{key[1]}": value for key, value in state.items()}

@@ -15,18 +15,20 @@ from tensorscript.backend.cpu import selected_cpu
 from tensorscript.dialects import module, rt
 from tensorscript.dialects.errors import CompileError, InternalError
 from tensorscript.dialects.terms import Builtin, Record, Ref, Term
-from tensorscript.execution import bridge, callbacks
+from tensorscript.execution import arrays, bridge, callbacks
 from tensorscript.execution.bridge import NO_MATCH
 from tensorscript.execution.compiler import Executable, executable_for, without_collection
+from tensorscript.execution.guards import is_module
+from tensorscript.execution.locks import Locks
 from tensorscript.execution.results import Miss
 from tensorscript.execution.variants import FROZEN, Constants, Frozen, Variant
 from tensorscript.frontend.program import ROOT, Program
-from tensorscript.frontend.signature import History
+from tensorscript.frontend.signature import History, needs_copy
 
 MOST_VARIANTS = 64
+MOST_COMPILES_IN_VAIN = 16
+"""New code does not fit its own call if another thread has meanwhile changed the state."""
 MOST_TRACES_IN_A_CALL = 8
-LOCK = "_tensorscript_lock"
-"""Where the modules of one tree keep the lock on its state."""
 compiling = threading.RLock()
 """One compile at a time: they share the interned formulas, and LLVM."""
 os.register_at_fork(before=compiling.acquire, after_in_parent=compiling.release, after_in_child=compiling.release)
@@ -93,15 +95,6 @@ class Engine:
         return bool(thawed)
 
 
-def _needs_copy(value: Any) -> bool:
-    if not isinstance(value, np.ndarray) or not value.itemsize:
-        return False
-    is_uneven = any(
-        size > 1 and (stride < 0 or stride % value.itemsize) for size, stride in zip(value.shape, value.strides)
-    )
-    return is_uneven or not value.dtype.isnative
-
-
 @contextmanager
 def _undone_on_miss(tensors: Sequence[Any]) -> Iterator[None]:
     views = [tensor if isinstance(tensor, np.ndarray) else tensor.detach() for tensor in tensors]
@@ -133,57 +126,38 @@ class Entry:
             result = NO_MATCH
         return self.call_slowly(arguments) if result is NO_MATCH else result
 
-    def call_slowly(self, arguments: Sequence[Any]) -> Any:
-        if any(map(_needs_copy, arguments)):
-            return self._call_on_copies(arguments)
-        is_new, traces, conversation = False, 0, callbacks.Conversation(arguments)
+    def call_slowly(self, arguments: Sequence[Any], parted: Sequence[Any] = ()) -> Any:
+        if any(map(needs_copy, arguments)):
+            with arrays.as_copies(arguments) as copied:
+                return self.call_slowly(*copied)
+        in_vain, traces, conversation = 0, 0, callbacks.Conversation(arguments)
         while True:
             compiles = self.compiles
             try:
-                result = self._run(arguments, conversation)
+                result = self._run(arguments, conversation, parted)
             except Miss as miss:
                 if miss.site != rt.UNTRACED:
                     self._learn(miss)
                 elif (traces := traces + 1) > MOST_TRACES_IN_A_CALL or not self._trace_again(*miss.found):
                     raise RuntimeError(miss.found[0]) from None
-                is_new = False
+                in_vain = 0
                 continue
             if result is not NO_MATCH:
                 return result
-            if is_new:
-                raise CompileError(
-                    "an argument or attribute cannot be passed to compiled code: it holds an array with "
-                    "negative or uneven strides or of the other byte order, or a tensor that is a lazy view"
-                )
+            if in_vain > MOST_COMPILES_IN_VAIN:
+                raise CompileError("an argument or attribute cannot be passed to compiled code")
             with compiling, without_collection():
-                is_new = compiles == self.compiles
-                if is_new:
+                if compiles == self.compiles:
+                    in_vain += 1
                     self._add(self._compile(arguments))
 
-    def _call_on_copies(self, arguments: Sequence[Any]) -> Any:
-        copies = {id(a): np.array(a, a.dtype.newbyteorder("="), order="C") for a in arguments if _needs_copy(a)}
-        try:
-            return self.call_slowly([copies.get(id(argument), argument) for argument in arguments])
-        finally:
-            for argument in arguments:
-                if id(argument) in copies and not np.array_equal(
-                    argument, copies[id(argument)], equal_nan=argument.dtype.kind == "f"
-                ):
-                    argument[...] = copies[id(argument)]
-
-    def _run(self, arguments: Sequence[Any], conversation: callbacks.Conversation) -> Any:
+    def _run(self, arguments: Sequence[Any], conversation: callbacks.Conversation, parted: Sequence[Any]) -> Any:
         result = self.run_pure(*arguments)
         for variant, run in list(self.impure) if result is NO_MATCH else ():
             calls_python = callbacks.are_needed(variant)
-            with self.engine.state_lock, conversation.running(variant) if calls_python else nullcontext():
+            with variant.locks.held(), conversation.running(variant) if calls_python else nullcontext():
                 written = variant.written(arguments)
-                if any(isinstance(tensor, np.ndarray) and not tensor.flags.writeable for tensor in written.values()):
-                    name = next(
-                        name
-                        for name, tensor in written.items()
-                        if isinstance(tensor, np.ndarray) and not tensor.flags.writeable
-                    )
-                    raise ValueError(f"{name} is read-only, and the program may write to it")
+                arrays.check_writable(written, parted)
                 if written and "miss" in variant.executable.note("effects"):
                     with _undone_on_miss(list(written.values())):
                         result = run(*arguments)
@@ -223,6 +197,7 @@ class Entry:
 
     def _add(self, variant: Variant) -> None:
         variant.observed = self.observed
+        variant.locks = Locks(self.engine.state_lock, filter(is_module, self.engine.program.snapshot.objects.values()))
         variant.helper.on_request.update(self.engine.on_request)
         if callbacks.are_needed(variant):
             callbacks.connect(variant.helper)

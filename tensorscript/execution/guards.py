@@ -110,6 +110,7 @@ class Guards:
             self.mutable += [row] * (not is_lasting)
             self.instance(term.symbol, None if is_lasting else row)
         elif isinstance(value, tuple):
+            self.add(Step.HAS_TYPE, row, type(value))
             self.sequence(row, term.items if isinstance(term, Record) else term, value)
         elif isinstance(term, Record) and term.cls in _RECORD_FIELDS:
             self.record(row, term, value)
@@ -140,26 +141,26 @@ class Guards:
             return
         words = pattern_of(term, self.size_names)
         tensors = [part.data for part in _types_in(term.type) if isinstance(part, aten.TensorType)]
-        has_array = any(isinstance(leaf, np.ndarray | np.generic) for leaf in leaves(value))
-        as_torch = has_array and all(info.flavor == "torch" for info in tensors)
+        has_array = any(isinstance(leaf, np.ndarray) for leaf in leaves(value))
+        as_torch = has_array and all(info.flavor != "numpy" for info in tensors)
         if as_torch and library.is_tensor(value):
             self.add(Step.HAS_TYPE, row, type(value))
         step = Step.TORCH_INPUT if as_torch else Step.INPUT
         self.add(step, row, struct.pack(f"{len(words)}q", *words), self.slots.get(term.name, -1))
 
     def sequence(self, row: int, terms: Sequence[Term], value: Any) -> None:
-        self.add(Step.HAS_TYPE, row, type(value))
         self.add(Step.HAS_LENGTH, row, len(value))
         for position, (term, item) in enumerate(zip(terms, value)):
             self.value(self.add(Step.SEQUENCE_ITEM, row, position), term, item)
 
     def container(self, row: int, term: Container, value: Any) -> None:
         self.mutable.append(row)
-        if term.kind == "list":
-            return self.sequence(row, term.items, value)
         self.add(Step.HAS_TYPE, row, type(value))
-        self.add(Step.HAS_KEYS, row, tuple(value))
-        for (_, part), (key, item) in zip(term.items, value.items()) if term.kind == "dict" else ():
+        held = self.snapshot.contents[term.name]
+        if term.kind == "list":
+            return self.sequence(row, term.items, held)
+        self.add(Step.HAS_KEYS, row, tuple(held))
+        for (_, part), (key, item) in zip(term.items, held.items()) if term.kind == "dict" else ():
             self.value(self.add(Step.DICT_ITEM, row, key), part, item)
         return None
 
@@ -171,44 +172,43 @@ class Guards:
             source = self.add(Step.DICT_ITEM, self.fetch(Step.CONSTANT, 0, vars(obj)), SOURCE)
             self.add(Step.IS, source, vars(obj)[SOURCE])
         for attribute in self.reads.pop(name, ()):
-            term = state.get(attribute, UNDEFINED)
+            term, content = state.get(attribute, UNDEFINED), self.snapshot.contents[name].get(attribute, UNDEFINED)
             is_fixed = not any(
                 isinstance(part, Container) or (isinstance(part, Input) and not part.frozen) for part in subterms(term)
             )
             if attribute == "__class__" or isinstance(obj, enum.Enum) or (is_fixed and self.is_trusted(obj, attribute)):
                 continue
-            if isinstance(obj, ClassNamespace):
-                holder = self.fetch(Step.CONSTANT, 0, obj.cls)
-                self.value(self.add(Step.ATTRIBUTE, holder, attribute), term, obj.read(attribute))
-            elif isinstance(obj, Namespace):
-                holder = self.fetch(Step.CONSTANT, 0, obj.variables[attribute] if obj.is_closure else obj.variables)
-                found = (
-                    self.add(Step.ATTRIBUTE, holder, "cell_contents")
-                    if obj.is_closure
-                    else self.add(Step.DICT_ITEM, holder, attribute)
-                )
-                self.value(found, term, obj.read(attribute))
+            if isinstance(obj, Namespace):
+                self.value(self.variable(obj, attribute), term, content)
             elif is_module(obj):
-                self.module_attribute(obj, attribute, term)
+                self.module_attribute(obj, attribute, term, content)
             else:
-                self.object_attribute(self.fetch(Step.CONSTANT, 0, obj) if row is None else row, obj, attribute, term)
+                self.object_attribute(
+                    self.fetch(Step.CONSTANT, 0, obj) if row is None else row, obj, attribute, term, content
+                )
 
-    def object_attribute(self, row: int, obj: Any, attribute: str, term: Term) -> None:
+    def variable(self, namespace: Namespace, name: str) -> int:
+        if isinstance(namespace, ClassNamespace):
+            return self.add(Step.ATTRIBUTE, self.fetch(Step.CONSTANT, 0, namespace.cls), name)
+        if namespace.is_closure:
+            return self.add(Step.ATTRIBUTE, self.fetch(Step.CONSTANT, 0, namespace.variables[name]), "cell_contents")
+        return self.add(Step.DICT_ITEM, self.fetch(Step.CONSTANT, 0, namespace.variables), name)
+
+    def object_attribute(self, row: int, obj: Any, attribute: str, term: Term, content: Any) -> None:
         if attribute == "__dict__":
             if hasattr(obj, "__dict__"):
                 self.add(Step.HAS_KEYS, self.fetch(Step.ATTRIBUTE, row, "__dict__"), tuple(vars(obj)))
             return
-        if containers.has_contents(obj) and attribute in (fields := containers.builtin_fields(obj)):
+        if containers.has_contents(obj) and attribute in containers.builtin_fields(obj):
             found = self.apply(row, containers.builtin_fields)
-            self.value(self.add(Step.DICT_ITEM, found, attribute), term, fields[attribute])
+            self.value(self.add(Step.DICT_ITEM, found, attribute), term, content)
             return
-        content = UNDEFINED if term is UNDEFINED else getattr(obj, attribute)
         if hasattr(obj, "__dict__") and (attribute in vars(obj) or term is UNDEFINED):
             self.value(self.add(Step.DICT_ITEM, self.fetch(Step.ATTRIBUTE, row, "__dict__"), attribute), term, content)
         elif term is not UNDEFINED or not hasattr(type(obj), attribute):
             self.value(self.add(Step.ATTRIBUTE, row, attribute), term, content)
 
-    def module_attribute(self, obj: Any, attribute: str, term: Term) -> None:
+    def module_attribute(self, obj: Any, attribute: str, term: Term, content: Any) -> None:
         own = self.fetch(Step.CONSTANT, 0, vars(obj))
         if attribute in ("__call__", *HOOKS, *module.REGISTRIES.values()):
             for table in [attribute] if attribute != "__call__" else [name for name in HOOKS if name in vars(obj)]:
@@ -220,9 +220,8 @@ class Guards:
             homes = list(module.REGISTRIES.values())
         for home in homes:
             found = self.add(Step.DICT_ITEM, self.fetch(Step.DICT_ITEM, own, home), attribute)
-            self.value(found, term, vars(obj)[home].get(attribute, UNDEFINED))
+            self.value(found, term, content)
         if term is UNDEFINED or not homes:
-            content = vars(obj).get(attribute, UNDEFINED)
             found = self.add(Step.DICT_ITEM, own, attribute)
             is_simple = type(content) is tuple and all(type(part) is int for part in term)
             if is_simple:
@@ -230,10 +229,10 @@ class Guards:
             else:
                 self.value(found, term, content)
 
-    def classes(self, methods: dict[tuple[type, str], Any], calls_modules: bool) -> None:
-        """Guard what all instances share: their methods, and that no hook applies to every module."""
-        for (cls, name), member in methods.items():
-            self.add(Step.IS, self.add(Step.ATTRIBUTE, self.fetch(Step.CONSTANT, 0, cls), name), member)
+    def code(self, assumed: dict[tuple[Namespace, str], Any], calls_modules: bool) -> None:
+        """Guard the methods and functions that were translated, and that no hook applies to every module."""
+        for (namespace, name), member in assumed.items():
+            self.add(Step.IS, self.variable(namespace, name), member)
         home = sys.modules.get("torch.nn.modules.module")
         for hooks in [getattr(home, f"_global{name}") for name in HOOKS] if home and calls_modules else ():
             if hooks:

@@ -19,6 +19,7 @@ from tensorscript.dialects.terms import Input, Ref, Term
 from tensorscript.execution import bridge
 from tensorscript.execution.compiler import Executable
 from tensorscript.execution.guards import Guards, Reads, is_module, leaves
+from tensorscript.execution.locks import Locks
 from tensorscript.execution.results import Helper
 from tensorscript.execution.shelf import Shelf
 from tensorscript.frontend import library
@@ -92,6 +93,8 @@ def _words(numbers: Sequence[int]) -> Any:
 
 
 class Variant:
+    locks: Locks
+
     def __init__(
         self,
         executable: Executable,
@@ -115,7 +118,10 @@ class Variant:
             guards.value(row, term, argument)
             if isinstance(argument, library.torch_type("Tensor")):
                 guards.add(Step.NO_GRAD, row, "requires_grad")
-        guards.classes(program.assumed, any(attribute == "__call__" for _, attribute in executable.note("reads")))
+                if isinstance(term, Input):
+                    # DLPack drops the sign of a lazily negated view, such as `z.conj().imag`.
+                    guards.add(Step.IS_NOT, row, library.torch_type("Tensor").is_neg)
+        guards.code(program.assumed, any(attribute == "__call__" for _, attribute in executable.note("reads")))
         guards.finish(executable.note("distinct"), changes_objects=bool(executable.note("outputs")))
         outputs = self._outputs()
         for meaning in self.helper.meanings.values():

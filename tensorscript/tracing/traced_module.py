@@ -14,7 +14,7 @@ import torch
 
 from tensorscript.comparing import differences
 from tensorscript.dialects.errors import CompileError, Place
-from tensorscript.execution.engine import LOCK
+from tensorscript.execution.locks import LOCK
 from tensorscript.frontend.class_types import HOOKS, SOURCE, slot_values
 from tensorscript.frontend.traces import MOST_RUNS, Run, Trace, TracedClass, unexplained_difference
 from tensorscript.functions import ScriptFunction, compiled_method

@@ -95,3 +95,16 @@ def test_what_would_differ_is_refused(reason):
 def test_an_enum_lacks_a_name():
     with pytest.raises(KeyError):
         ts.script(lambda name: Access[name])("RUN")
+
+
+def test_a_conflict_of_types_shows_both_places():
+    def pick(x):
+        if x.sum() > 0:
+            y = [x]
+        else:
+            y = x
+        return y + 1
+
+    with pytest.raises(ts.CompileError, match=r"(?s)Tensor from.* y = x\n") as caught:
+        ts.script(pick)(torch.ones(2))
+    assert caught.match(r"list from\n.*\n +y = \[x\]") and caught.match(r"return y \+ 1\n +\^")

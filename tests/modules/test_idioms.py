@@ -269,3 +269,25 @@ class Walker(nn.Module):
 
 def test_the_surface_of_a_module_in_compiled_code():
     agrees(Walker(), (X,), (X * 2,))
+
+
+@pytest.mark.parametrize("finish", [lambda module: module, ts.freeze])
+def test_a_container_is_rearranged_after_scripting(finish):
+    compiled = finish(ts.script(nn.Sequential(nn.Tanh()).eval()))
+    compiled(X)
+    compiled.insert(1, nn.ReLU())
+    assert isinstance(compiled[1], ts.ScriptModule)
+    assert_close(compiled(X), X.tanh().relu())
+
+
+def test_a_function_that_is_defined_again_is_seen(monkeypatch):
+    def step(x):
+        return x + 1
+
+    monkeypatch.setitem(globals(), "activation", torch.tanh)
+    compiled = ts.script(lambda x: activation(step(x)))  # noqa: F821
+    assert_close(compiled(X), (X + 1).tanh())
+    monkeypatch.setitem(globals(), "activation", torch.relu)
+    assert_close(compiled(X), (X + 1).relu())
+    step = torch.neg  # noqa: F811
+    assert_close(compiled(X), (-X).relu())

@@ -135,3 +135,19 @@ def test_it_gets_tensors_in_a_loop_and_calls_compiled_children_though_the_caller
     compiled = ts.script(copy.deepcopy(eager))
     assert_close(compiled(X.numpy()), eager(X).numpy())
     assert compiled.seen == eager.seen == [0, 1, 2]
+
+
+def test_what_it_assigns_before_it_raises_stays():
+    class Failing(nn.Module):
+        step = 0
+
+        @ts.ignore
+        def fail(self):
+            self.step += 50
+            raise ValueError
+
+        def forward(self):
+            self.step += 1
+            self.fail()
+
+    assert agrees(Failing(), (), ()).step == 102

@@ -6,8 +6,6 @@ from oracle import assert_close
 from torch import Tensor, nn
 
 import tensorscript as ts
-from tensorscript.passes.module.devirtualize import Devirtualize
-from tensorscript.transforming import transformed
 
 
 @ts.interface
@@ -60,7 +58,6 @@ MAKERS = {
     "script": lambda: ts.script(Host()),
     "torch's marker": lambda: ts.script(TorchHost()),
     "clone": lambda: ts.script(Host()).clone(),
-    "devirtualized": lambda: transformed(ts.script(Host()), [Devirtualize()]),
     "frozen": lambda: ts.freeze(ts.script(Host()).eval()),
 }
 

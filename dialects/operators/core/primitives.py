@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 
 from tensorscript.dialects import aten
 from tensorscript.dialects.dtypes import BOOL, FLOAT64, INDEX, DType
 from tensorscript.dialects.formula import (
+    MAX_SIZE,
     Expr,
     Operand,
     Size,
+    any_of,
     as_expr,
     as_size,
     cast,
@@ -26,6 +29,7 @@ from tensorscript.dialects.operators.core.shapes import broadcast_shapes, broadc
 from tensorscript.dialects.operators.core.stage import Number, require, stage
 from tensorscript.dialects.operators.core.tensor import Index, Tensor, Value
 
+MOST_BYTES = 1 << 40
 Element = Callable[[Sequence[Expr]], Operand]
 
 
@@ -35,10 +39,26 @@ def _loops(shape: Sequence[Size]) -> tuple[list[Expr], list[Expr]]:
     return loops, [as_expr(0) if same(size, 1) else loop for size, loop in zip(shape, loops)]
 
 
+def _require_room(shape: Sequence[Size], dtype: DType) -> None:
+    """Fusion may leave a tensor unallocated, and its loops would then run for years.
+
+    Sizes that come from other tensors are taken on trust, which keeps the check out of most programs.
+    """
+    if all(isinstance(size, int) for size in shape):
+        fits: Operand = math.prod(shape) * dtype.itemsize <= MOST_BYTES
+    elif any(isinstance(size, Expr) and any(leaf.high > MAX_SIZE for leaf in size.free) for size in shape):
+        fits = math.prod([cast(size, FLOAT64) for size in shape]) <= float(MOST_BYTES // dtype.itemsize)
+    else:
+        return
+    if fits is not True:
+        require(fits, f"there is not enough memory for a tensor of the shape {show(shape)}", "MemoryError")
+
+
 def _new_tensor(shape: Sequence[Size], dtype: DType, order: Sequence[int] | None, element: Element | None) -> Tensor:
     for size in shape:
         if not isinstance(size, int) or size < 0:
             require(size >= 0, f"Trying to create tensor with negative dimension {size}: {show(shape)}")
+    _require_room(shape, dtype)
     sizes = tuple([as_size(size) for size in shape])
     strides = layout.dense_strides(sizes, order)
     order = tuple(range(len(sizes))) if order is None else layout.dense_order(sizes, strides) or tuple(order)
@@ -93,6 +113,8 @@ def copy(target: Tensor, source: Value) -> Tensor:
         repeats = any(same(stride, 0) and not same(size, 1) for size, stride in zip(target.shape, target.strides))
         message = "more than one element of the written-to tensor refers to a single memory location"
         require(not repeats or target.count < 2, message)
+        for size, stride in () if target.has_known_strides else zip(target.shape, target.strides):
+            require(any_of([stride != 0, size < 2, target.count < 2]), message)
         spread = broadcast_to(source, target.shape) if isinstance(source, Tensor) else source
         write(target, target.shape, lambda index: spread.at(index) if isinstance(spread, Tensor) else spread)
     return target

@@ -237,6 +237,8 @@ def narrow(m: Machine, value: Value) -> Value:
         if member is possible[-1] or m.decide(value.tag == member.tag):
             m.assume(value.tag == member.tag, True)
             m.learn("narrowed", True)
+            if m.frames:
+                m.frames[-1].split = (m.frames[-1].op, value)
             return _settle(m, value, member)
     unreachable(m)
 

@@ -9,12 +9,13 @@ from typing import NoReturn
 from tensorscript.dialects import rt
 from tensorscript.dialects.builder import terms
 from tensorscript.dialects.dtypes import INDEX
-from tensorscript.dialects.errors import CompileError, compile_error_class
+from tensorscript.dialects.errors import CompileError, Place, compile_error_class
 from tensorscript.dialects.formula import Expr, Operand
 from tensorscript.dialects.operators.core import Raise
 from tensorscript.dialects.terms import Builtin, Ref
 from tensorscript.passes.aten.evaluator import boxing, merging
 from tensorscript.passes.aten.evaluator.machine import Edge, Machine, PathEnded
+from tensorscript.passes.aten.evaluator.types import members_of
 from tensorscript.passes.aten.evaluator.values import Heap, Object, Value, is_string, kind_of
 
 MISTAKES = ("TypeError", "AttributeError")
@@ -54,11 +55,27 @@ def require(m: Machine, condition: Operand, message: str, exception: str) -> Non
     m.assume(condition, True)
 
 
+def _conflict(m: Machine) -> str:
+    """If this operation fails on one of the types of a value, where each of those comes from."""
+    from tensorscript.passes.aten.evaluator import objects
+
+    op, value = (m.frames and m.frames[-1].split) or (None, None)
+    if value is None or op is not m.frames[-1].op:
+        return ""
+    places = {
+        objects.describe_type(m, member): Place.of(source.location)
+        for member in members_of(value.type)
+        if (source := value.sources.get(member.tag)) is not None
+    }
+    listed = "".join(f"\n{name} from\n{place.excerpt(caret=False)}" for name, place in places.items() if place)
+    return listed and f"\nThe value has several types; tell them apart with `isinstance` or `is None`:{listed}"
+
+
 def raise_builtin(m: Machine, name: str, message: str) -> NoReturn:
     from tensorscript.passes.aten.evaluator.builtins import strings
 
     if name in MISTAKES and not m.handlers:
-        error = compile_error_class(name)(_MENTION.sub("?", message), m.chain())
+        error = compile_error_class(name)(_MENTION.sub("?", message) + _conflict(m), m.chain())
         if not m.state.forks:
             raise error
         _leave(m, f"CompileError:{name}", str(error))

@@ -114,7 +114,7 @@ def _is_settled(old: Plan, new: Plan) -> bool:
 def _roll(loop: Loop, turn: Turn, values: Sequence[Value]) -> None:
     """Evaluate the body until the types at its head stop widening."""
     m = loop.m
-    entry = Edge(loop, m.builder.block, m.state, tuple(values))
+    entry = m.edge(loop, *values)
     first_plan = plan = Plan([Keep(value) for value in values], {})
     stamp = m.lattice.clock
     for _ in range(SETTLING_ROUNDS):
@@ -125,7 +125,7 @@ def _roll(loop: Loop, turn: Turn, values: Sequence[Value]) -> None:
         loop.carried = frozenset(head.args)
         state = State(entry.state.heap, entry.state.facts, entry.state.forks + 1)
         carried = merging.enter(m, plan, head, state)
-        assumed = Edge(loop, m.builder.block, m.state, carried)
+        assumed = m.edge(loop, *carried)
         again = _run_turn(loop, turn, carried)
         merging.common_facts([assumed, *again])
         wider = merging.make_plan(m, [entry, assumed, *again], stamp) if again else plan

@@ -24,7 +24,7 @@ from tensorscript.dialects.operators.core import Raise, Unsupported
 from tensorscript.passes.aten.evaluator.facts import Facts, assume, known
 from tensorscript.passes.aten.evaluator.program import Program
 from tensorscript.passes.aten.evaluator.types import Lattice
-from tensorscript.passes.aten.evaluator.values import Class, Heap, Object, Value
+from tensorscript.passes.aten.evaluator.values import Class, Heap, Object, Tagged, Value
 
 if TYPE_CHECKING:
     from tensorscript.passes.aten.evaluator.inputs import Inputs
@@ -58,6 +58,8 @@ class Edge:
     block: Block
     state: State
     values: tuple[Value, ...]
+    source: Operation | None = None
+    """The operation of the program that it comes from."""
 
 
 @dataclass(eq=False)
@@ -69,6 +71,8 @@ class Frame:
     arguments: Sequence[Value] = ()
     values: dict[SSAValue, Value] = field(default_factory=dict)
     loops: list[Loop] = field(default_factory=list)
+    split: tuple[Operation, Tagged] | None = None
+    """The last operation that ran once for each type of a value, and that value."""
 
     @property
     def place(self) -> Place | None:
@@ -232,8 +236,11 @@ class Machine:
     def resume(self, edge: Edge) -> None:
         self.builder.block, self.state = edge.block, edge.state
 
+    def edge(self, target: object, *values: Value) -> Edge:
+        return Edge(target, self.builder.block, self.state, values, self.frames[-1].op if self.frames else None)
+
     def jump(self, target: object, *values: Value) -> NoReturn:
-        self.edges.append(Edge(target, self.builder.block, self.state, values))
+        self.edges.append(self.edge(target, *values))
         raise PathEnded
 
     def take_edges(self, target: object, since: int) -> list[Edge]:
@@ -269,7 +276,7 @@ class Machine:
                         result = self._run(body)
                         if not attempt.answers:
                             return result
-                        results.append(Edge(None, self.builder.block, self.state, (result,)))
+                        results.append(self.edge(None, result))
                     except PathEnded:
                         pass
                     if not attempt.waiting:

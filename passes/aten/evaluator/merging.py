@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias, TypeVar
 
 from xdsl.dialects import cf
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 
 from tensorscript.dialects.formula import Expr, const
 from tensorscript.dialects.operators.core import Tensor, Unsupported
 from tensorscript.dialects.terms import UNDEFINED, Record
 from tensorscript.passes.aten.evaluator import boxing
 from tensorscript.passes.aten.evaluator.machine import Edge, Machine, PathEnded, State
-from tensorscript.passes.aten.evaluator.types import Type
-from tensorscript.passes.aten.evaluator.values import Heap, Object, Value, is_same
+from tensorscript.passes.aten.evaluator.types import Type, Union, members_of
+from tensorscript.passes.aten.evaluator.values import Heap, Object, Tagged, Value, is_same
 
 T = TypeVar("T")
 
@@ -31,6 +31,7 @@ class Pass:
 
     type: Type
     started_as: Any = None
+    sources: dict[int, Operation | None] = field(default_factory=dict)
 
 
 @dataclass(eq=False)
@@ -166,11 +167,19 @@ class _Analysis:
         shared = frozenset.intersection(*map(boxing.symbols_in, types))
         type_ = boxing.lasting(self.m, self.m.lattice.join_all(types), shared)
         if not keep_if_same:
-            return Pass(type_)
+            return Pass(type_, sources=self.sources(values, types) if isinstance(type_, Union) else {})
         heaps = self.each(self.m.stored, values)
         if all(heap is heaps[0] for heap in heaps):
             return Keep(heaps[0])
         return Pass(type_, heaps[0].started_as if all(h.started_as is heaps[0].started_as for h in heaps) else None)
+
+    def sources(self, values: Sequence[Value], types: Sequence[Type]) -> dict[int, Operation | None]:
+        found: dict[int, Operation | None] = {}
+        for edge, value, type_ in zip(self.edges, values, types):
+            earlier = value.sources if isinstance(value, Tagged) else {}
+            for member in members_of(type_):
+                found.setdefault(member.tag, earlier.get(member.tag, edge.source))
+        return found
 
     def shape(self, values: Sequence[Value]) -> Shape:
         first = values[0]
@@ -240,6 +249,8 @@ def enter(m: Machine, plan: Plan, block: Block, state: State) -> tuple[Value, ..
             return _assemble(shape.outline, [build(part) for part in shape.parts])
         if isinstance(shape, Pass):
             value = boxing.adopt(m, arguments[shape], shape.type)
+            if isinstance(value, Tagged):
+                value.sources.update(shape.sources)
             return value if shape.started_as is None else Heap(value.ssa, value.summary, shape.started_as)
         if shape not in made and shape.contents:
             made[shape] = m.allocate(shape.like.kind, None, shape.like.cls)

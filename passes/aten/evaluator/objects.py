@@ -33,7 +33,7 @@ def class_name(m: Machine, cls: Class | None) -> str:
     return info.name if info else cls.name if isinstance(cls, Builtin) else "object"
 
 
-def _describe(m: Machine, type_: Type) -> str:
+def describe_type(m: Machine, type_: Type) -> str:
     if isinstance(type_, Anything):
         return "Any"
     names = []
@@ -50,11 +50,11 @@ def _describe(m: Machine, type_: Type) -> str:
 def type_name(m: Machine, value: Value) -> str:
     """The type of a value, for a message."""
     if isinstance(value, Tagged):
-        return _describe(m, value.type)
+        return describe_type(m, value.type)
     if isinstance(value, Object | Heap) and value.kind == "list":
         contents = m.contents(value)
         if contents is None:
-            return f"list[{_describe(m, boxing.materialize(m, value).summary.part('item'))}]"
+            return f"list[{describe_type(m, boxing.materialize(m, value).summary.part('item'))}]"
         names = dict.fromkeys(
             kind_of(item) if isinstance(item, Object | Heap) else type_name(m, item) for item in contents
         )

@@ -11,7 +11,8 @@ from dataclasses import dataclass, field
 from xdsl.dialects import func
 from xdsl.dialects.builtin import SymbolRefAttr
 
-from tensorscript.dialects import module, prim
+from tensorscript.dialects import module, prim, rt
+from tensorscript.dialects.builder import terms
 from tensorscript.dialects.dtypes import BOOL
 from tensorscript.dialects.formula import symbol
 from tensorscript.dialects.operators.core import Unsupported
@@ -113,6 +114,7 @@ class Outlines:
                 raise Unsupported("the types of this recursive function do not settle")
         has_room = symbol(m.runtime("calls.has_stack", (), BOOL.ir_type), BOOL)
         exceptions.require(m, has_room, "maximum recursion depth exceeded", "RecursionError")
+        m.builder.op(rt.PollOp, (), (), terms(fuel=1))
         properties = {"callee": SymbolRefAttr(outline.name)}
         raised, result = m.builder.op(func.CallOp, boxed, (BOOL.ir_type, prim.ANY), properties).results
 

@@ -194,6 +194,12 @@ def staged(m: Machine) -> Iterator[None]:
         ORACLE.reset(token)
 
 
+def plain_number(m: Machine, value: Value) -> Value:
+    """To torch and to sequences, a NumPy scalar is a Python number."""
+    is_scalar = isinstance(value, Tensor) and value.flavor == "numpy_scalar"
+    return call_operator(m, "item", [value], {}) if is_scalar else value
+
+
 def call_operator(m: Machine, name: str, arguments: Sequence[Value], keywords: Mapping[str, Value]) -> Value:
     exported = [export(m, argument) for argument in arguments]
     named = {key: export(m, value) for key, value in keywords.items()}
@@ -202,6 +208,9 @@ def call_operator(m: Machine, name: str, arguments: Sequence[Value], keywords: M
     operator = operators.find(name)
     if operator is None:
         raise Unsupported(f"the operator {name.removeprefix('aten.')} is not supported")
+    if name.startswith("complex.") or any(isinstance(each, Tensor) and each.flavor == "torch" for each in exported):
+        exported = [plain_number(m, argument) for argument in exported]
+        named = {key: plain_number(m, value) for key, value in named.items()}
     stage().label = operator.name.rsplit(".", 1)[-1]
     if not name.startswith("property."):
         m.locate()

@@ -16,7 +16,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from tensorscript.dialects.dtypes import BOOL, DType
 from tensorscript.dialects.formula import Expr
@@ -86,6 +86,8 @@ class Tagged:
     ssa: SSAValue
     type: Type
     tag: Expr
+    sources: dict[int, Operation | None] = field(default_factory=dict, repr=False)
+    """By tag, where in the program a value of that type came from."""
 
 
 def is_static(value: Value) -> bool:

@@ -26,19 +26,12 @@ def _is_scalar(value: Value) -> bool:
     return isinstance(value, Tensor) and value.flavor == "numpy_scalar"
 
 
-def _plain_number(m: Machine, value: Value) -> Value:
-    return numbers.scalar(m, value) if _is_scalar(value) else value
-
-
 def tensor_operation(m: Machine, name: str, operands: list[Value], in_place: bool = False) -> Value:
     """An operator of which an operand is a tensor. One torch tensor makes it torch's."""
     is_torch = any(is_complex(v) or (isinstance(v, Tensor) and v.flavor == "torch") for v in operands)
     operator = _TORCH_NAMES.get(name, name) if is_torch else f"numpy.operator.{name}"
     can_store = in_place and isinstance(operands[0], Tensor) and operands[0].flavor != "numpy_scalar"
     can_store |= in_place and kind_of(operands[0]) == "torch.complex"
-    if is_torch:
-        # To torch, a NumPy scalar is a Python number.
-        operands = [_plain_number(m, operand) for operand in operands]
     return tensors.call_operator(m, operator + "_" * (can_store and (name != "matmul" or not is_torch)), operands, {})
 
 
@@ -72,8 +65,7 @@ def by_method(m: Machine, name: str, a: Value, b: Value, fallback: Callable[[], 
 
 def _builtin_binary(m: Machine, name: str, a: Value, b: Value, in_place: bool) -> Value:
     if name == "mul" and {kind_of(a), kind_of(b)} & {"list", "tuple", "str"}:
-        # A NumPy scalar repeats a sequence, as a Python number does.
-        a, b = _plain_number(m, a), _plain_number(m, b)
+        a, b = tensors.plain_number(m, a), tensors.plain_number(m, b)
     if fits_tensor(a, b):
         return tensor_operation(m, name, [a, b], in_place)
     for side in (a, b):

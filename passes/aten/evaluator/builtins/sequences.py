@@ -35,6 +35,8 @@ from tensorscript.passes.aten.evaluator.values import (
 SHORT = 64
 """A loop over a sequence of up to so many known items is unrolled."""
 LONGEST_KNOWN = 4096
+LONGEST_LIST = 1 << 34
+"""A list grows item by item, so the system would end the process before an allocation failed."""
 
 
 def known_items(m: Machine, value: Value) -> tuple[Value, ...] | None:
@@ -377,8 +379,9 @@ def multiply(m: Machine, sequence: Value, count: Value) -> Value:
     known = known_items(m, sequence)
     if known is not None and isinstance(count, int) and len(known) * count <= LONGEST_KNOWN:
         return like(m, sequence, m.allocate("list", known * count))
-    result = m.allocate("list", ())
-    loops.repeat(m, numbers.index(m, count), lambda _: extend(m, result, sequence) or ())
+    result, count = m.allocate("list", ()), numbers.index(m, count)
+    require(count <= LONGEST_LIST // maximum(length(m, sequence), 1), "the list is too long", "MemoryError")
+    loops.repeat(m, count, lambda _: extend(m, result, sequence) or ())
     return like(m, sequence, result)
 
 
