@@ -11,6 +11,7 @@ from tensorscript.dialects.formula.rewrite import slope
 
 TYPICAL_SIZE = 64
 """What heuristics take a size to be that is not known yet."""
+TYPICAL_BATCH = 3
 MOST_CHOICES = 36
 _COSTS = {"div": 6, "sqrt": 6, "floordiv": 4, "mod": 4, "rem": 20, "truncdiv": 20}
 _PLAIN = {"add", "sub", "mul", "neg", "abs", "fma", "maximum", "minimum", "select", "cast", "bitcast", "lt", "le", "eq"}
@@ -49,6 +50,11 @@ def _product(numbers: Iterable[int]) -> int:
 def points(variables: Iterable[Expr]) -> int:
     """About how many combinations of values some variables have."""
     return _product(guess(variable.extent) for variable in variables)
+
+
+def points_in_batch(variables: Iterable[Expr]) -> int:
+    """The same, where a size that is not known yet is that of a batch."""
+    return _product(v.extent.data if v.extent.op == "const" else TYPICAL_BATCH for v in variables)
 
 
 def loads_in(*formulas: Expr) -> list[Expr]:

@@ -73,9 +73,10 @@ def _divide(c: Converter, name: str, is_signed: bool, a: SSAValue, b: SSAValue) 
     one, is_quotient = c.constant(1, b.type), name in ("udiv", "floordiv", "truncdiv")
     is_safe = c.known.get(b, 0) > 0
     if not is_signed:
-        return c.binary(
-            "udiv" if is_quotient else "urem", a, b if is_safe else c.intrinsic("umax", (b, one), b.type).results[0]
-        )
+        divisor = b if is_safe else c.intrinsic("umax", (b, one), b.type).results[0]
+        result = c.binary("udiv" if is_quotient else "urem", a, divisor)
+        # LLVM would recompute addresses from such a division inside inner loops, and then not dare to hoist them.
+        return result if is_safe else c.convert("freeze", result, result.type)
     divisor = b if is_safe else c.select(c.compare("ule", c.binary("add", b, 1), 1), one, b)
     quotient, rest = c.binary("sdiv", a, divisor), c.binary("srem", a, divisor)
     if not is_safe:

@@ -19,7 +19,7 @@ from xdsl.ir import Attribute, Block, Region, SSAValue
 from tensorscript.dialects import ext
 from tensorscript.dialects.builder import Builder, terms
 from tensorscript.dialects.dtypes import BOOL, INDEX, UINT8, DType
-from tensorscript.dialects.formula import TRUE, Expr, all_of, const, variable
+from tensorscript.dialects.formula import FALSE, TRUE, Expr, all_of, const, substitute, variable
 from tensorscript.dialects.formula.index import ONE, ZERO, factors_of, from_factors, from_terms, recombine, terms_of
 from tensorscript.dialects.formula.rewrite import conjuncts, slope
 from tensorscript.dialects.llvm import vector_type
@@ -31,6 +31,11 @@ LONGEST_FILL = 1 << 14
 @cache
 def memory_type(dtype: DType) -> MemRefType:
     return MemRefType(i8 if dtype is BOOL else dtype.ir_type, [DYNAMIC_INDEX])
+
+
+def _is_prefix(mask: Expr, lane: Expr) -> bool:
+    """Whether a mask holds for the lanes up to some number."""
+    return mask.op == "lt" and mask.args[0].dtype is INDEX and slope(mask.args[0] - mask.args[1], lane) is ONE
 
 
 @dataclass
@@ -167,9 +172,7 @@ class Emitter:
             case "reduce":
                 self.reductions([node])
                 return self.value(node)
-            case "lt" if (
-                lane is not None and node.args[0].dtype is INDEX and slope(node.args[0] - node.args[1], lane) is ONE
-            ):
+            case "lt" if lane is not None and _is_prefix(node, lane):
                 count = self.value(lane + node.args[1] - node.args[0])
                 return builder.value(vector.CreateMaskOp, [count], vector_type(i1, lane.extent.data))
             case "select" if lane not in node.args[0].free:
@@ -271,7 +274,8 @@ class Emitter:
             result = builder.value(kind, (test, result, self.spread(other, lane)), result.type)
         return result
 
-    def store(self, tensor: Expr, address: Expr, value: Expr, mask: Expr) -> None:
+    def store(self, tensor: Expr, address: Expr, value: Expr, mask: Expr, tests_mask: bool = False) -> None:
+        """With `tests_mask`, a vector all of whose lanes exist is stored plainly."""
         lane = self.lane_of(address)
         address, varying = self._parts(recombine(address), lambda monomial: lane not in monomial.free)
         guard, by_lane = self._masks(mask, lane)
@@ -287,10 +291,14 @@ class Emitter:
                 self.builder.op(ext.ScatterOp, operands)
                 return
             memory, index = self._locate(tensor, address, len(self.levels) - 1)
-            if by_lane is not TRUE:
-                self.builder.op(vector.MaskedStoreOp, [memory, index, self.value(by_lane), data])
-            else:
-                self.builder.op(memref.StoreOp if lane is None else vector.StoreOp, [data, memory, index])
+            is_full = TRUE if by_lane is TRUE else FALSE
+            if tests_mask and lane is not None and _is_prefix(by_lane, lane):
+                is_full = substitute(by_lane, {lane: lane.extent - 1})
+            plain = memref.StoreOp if lane is None else vector.StoreOp
+            self.when(is_full, lambda: self.builder.op(plain, [data, memory, index]))
+            self.when(
+                ~is_full, lambda: self.builder.op(vector.MaskedStoreOp, [memory, index, self.value(by_lane), data])
+            )
 
         self.when(guard, emit)
 

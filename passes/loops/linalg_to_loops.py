@@ -16,6 +16,7 @@ from xdsl.passes import ModulePass
 from tensorscript.dialects import dtypes
 from tensorscript.dialects.builder import Builder, erase, segments
 from tensorscript.dialects.formula import (
+    MAX_SIZE,
     TRUE,
     Expr,
     Substitution,
@@ -159,12 +160,15 @@ class _NestEmitter:
         panel = Substitution(dict.fromkeys((self.lane, *contraction.taps), ZERO))(contraction.right.args[3])
         extents = [plain(tap.extent) for tap in contraction.taps]
         depth, step = product(extents), linear_index(contraction.taps, dense_strides(extents))
-        count = next((size for loop, size in self.order[:-1] if loop == row and size > 1), guess(self.tile_count(row)))
-        share, per_line = -(-width // count), CACHE_LINE // tensor.dtype.itemsize
-        ahead = panel + depth * width + (tiles[row] % count * depth + step) * share
+        block = next((size for loop, size in self.order[:-1] if loop == row and size > 1), MAX_SIZE)
+        count, per_line = minimum(self.tile_count(row), block), CACHE_LINE // tensor.dtype.itemsize
+        share = (count + (width - 1)) // count
+        if share.op != "const":
+            share = opaque(minimum(share, per_line), (0, per_line))
+        ahead = panel + depth * width + (tiles[row] % block * depth + step) * share
 
         def fetch(taps: Substitution) -> None:
-            for start in range(0, share, per_line):
+            for start in range(0, share.high, per_line):
                 self.emitter.prefetch(tensor, taps(ahead) + start, 2)
 
         return fetch
@@ -184,12 +188,14 @@ class _NestEmitter:
         self.emitter.changing = {self.nest.target: len(self.emitter.levels) - 1}
         is_long = not self.nest.reads_target and arithmetic_cost(self.nest.value) > LONG_CHAIN
         abreast = CHAINS_ABREAST if is_long else 1
+        # Without AVX-512's mask registers, a masked store takes as long as a small product.
+        tests_mask = self.emitter.target.vector_bytes < 64 and Contraction.within(self.nest) is not None
         for start in range(0, len(stores), abreast):
             group = stores[start : start + abreast]
             if len(group) > 1:
                 self.emitter.in_step(*(value for _, value, _ in group))
             for store in group:
-                self.emitter.store(self.nest.target, *store)
+                self.emitter.store(self.nest.target, *store, tests_mask)
 
 
 def _without(copy: Nest, lane: Expr | None) -> list[Expr]:

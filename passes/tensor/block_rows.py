@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import itertools
-import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeGuard
 
@@ -32,7 +31,7 @@ from tensorscript.dialects.formula.index import ZERO, opaque
 from tensorscript.dialects.formula.rewrite import slope
 from tensorscript.dialects.operators.core.layout import dense_strides
 from tensorscript.dialects.target import Target, target_of
-from tensorscript.passes.nests import Contraction, Nest, arithmetic_cost, loads_in, reductions_in
+from tensorscript.passes.nests import Contraction, Nest, arithmetic_cost, loads_in, points_in_batch, reductions_in
 from tensorscript.passes.support import host_functions
 from tensorscript.passes.tensor.invariants import Invariants
 from tensorscript.passes.tensor.statements import (
@@ -51,13 +50,8 @@ from tensorscript.passes.tensor.stepping import split_divided_loops
 
 LONGEST_CHAIN = 6
 FEWEST_BLOCKS, FEWEST_ROWS = 6, 12
-TYPICAL_BATCH = 4
 SPILL_CYCLES, REFETCH_CYCLES = 0.3, 0.12
 """For each byte: of a tensor that leaves the cache between two kernels, and of a weight that each block fetches."""
-
-
-def _count(loops: Iterable[Expr]) -> int:
-    return math.prod(loop.extent.data if loop.extent.op == "const" else TYPICAL_BATCH for loop in loops)
 
 
 @dataclass(frozen=True)
@@ -143,27 +137,27 @@ class _Chain:
     def gain(self, height: int) -> float:
         """About how many cycles it saves to run in blocks of so many rows of the last tensor."""
         outer, bands = self.last.loops[:-1], -(-self.last.band.rows // height)
-        if _count(loop for loop in outer if loop.extent.op == "const") * bands < FEWEST_BLOCKS:
+        if points_in_batch(loop for loop in outer if loop.extent.op == "const") * bands < FEWEST_BLOCKS:
             return 0
-        blocks, cache = _count(outer) * bands, self.target.l2_bytes
+        blocks, cache = points_in_batch(outer) * bands, self.target.l2_bytes
         gain = scratch = weights = work = 0.0
         for member in self.members:
             nest, share = member.nest, member.band.height(height) / member.band.rows
-            steps = _count(nest.loops) * (arithmetic_cost(nest.value) + 4)
-            steps += sum(_count({*r.variables, *r.args[1:]}) for r in reductions_in(nest.value))
+            steps = points_in_batch(nest.loops) * (arithmetic_cost(nest.value) + 4)
+            steps += sum(points_in_batch({*r.variables, *r.args[1:]}) for r in reductions_in(nest.value))
             cycles = steps / self.target.lanes() / 1.6
             gain, work = gain - cycles * (share * bands - 1), work + cycles
             if (contraction := Contraction.within(nest)) is not None:
                 inner = contraction.right.variables.difference(member.loops)
-                weights += _count(inner) * contraction.right.dtype.itemsize
+                weights += points_in_batch(inner) * contraction.right.dtype.itemsize
                 rows = set(contraction.own_loops(contraction.left, nest.loops)).difference(member.loops[:-1])
-                if _count(rows) * share < FEWEST_ROWS:
+                if points_in_batch(rows) * share < FEWEST_ROWS:
                     return 0
-                gain -= cycles * 2 / (_count(rows) * share)
-            size = _count(nest.loops) * nest.target.dtype.itemsize
+                gain -= cycles * 2 / (points_in_batch(rows) * share)
+            size = points_in_batch(nest.loops) * nest.target.dtype.itemsize
             if member is not self.last:
                 gain += SPILL_CYCLES * max(size - cache, 0)
-                scratch += size * share / _count(outer)
+                scratch += size * share / points_in_batch(outer)
         if scratch > cache / 2:
             return 0
         # At the end one thread waits for another, for half a block.
@@ -258,7 +252,7 @@ class _BlockPlanner:
         """Whether a tensor that is made here, or one just behind it, would leave the cache."""
         if not self.is_free(op := tensor.owner):
             return False
-        size = _count(op.open()[0]) * aten.info_of(tensor).dtype.itemsize
+        size = points_in_batch(op.open()[0]) * aten.info_of(tensor).dtype.itemsize
         return size > self.target.l2_bytes or (depth > 0 and any(self.is_large(v, depth - 1) for v in op.operands))
 
     def plan(self) -> list[tuple[_Chain, int]]:

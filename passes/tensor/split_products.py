@@ -11,7 +11,7 @@ from xdsl.passes import ModulePass
 from tensorscript.dialects.builder import Builder
 from tensorscript.dialects.formula import Expr, Substitution, reduce, substitute, transform, variable
 from tensorscript.dialects.target import Target, target_of
-from tensorscript.passes.nests import Contraction, guess, points
+from tensorscript.passes.nests import Contraction, guess, points, points_in_batch
 from tensorscript.passes.support import host_functions
 from tensorscript.passes.tensor.invariants import Invariants
 from tensorscript.passes.tensor.layout import column_loop
@@ -19,6 +19,8 @@ from tensorscript.passes.tensor.pack import FEW_ROWS
 from tensorscript.passes.tensor.statements import Statement, read, rewrite, shared_loops, stash, statements
 from tensorscript.passes.tensor.stepping import split_divided_loops
 from tensorscript.passes.tiles import panel_width
+
+MOST_PARTS_OF_ANY_SIZE = 6
 
 
 def _parts(total: Expr, most: int) -> tuple[list[Expr], Expr]:
@@ -42,12 +44,15 @@ def _split(op: Statement, target: Target) -> None:
     if contraction is None or column is None or any(tap.extent.op != "const" for tap in contraction.taps):
         return
     total, depth = contraction.total, points(contraction.taps)
-    rows = points(contraction.own_loops(contraction.left, nest.long_loops))
-    width = panel_width(target, guess(column.extent), rows, 1, total.dtype.itemsize)
+    rows = contraction.own_loops(contraction.left, nest.long_loops)
+    width = panel_width(target, guess(column.extent), points(rows), 1, total.dtype.itemsize)
     most = target.l2_bytes // 8 // (width * total.dtype.itemsize)
     # With more rows, the partial sums would be more to move than the weight is.
-    if depth < 2 * most or not FEW_ROWS <= rows <= most // 2 or guess(column.extent) < 2 * width:
+    has_few_rows = points(rows) >= FEW_ROWS and points_in_batch(rows) <= most // 2
+    if depth < 2 * most or not has_few_rows or guess(column.extent) < 2 * width:
         return
+    if any(row.extent.op != "const" for row in rows):
+        most = max(most, depth // MOST_PARTS_OF_ANY_SIZE)
     parts, partial = _parts(total, most)
     if not parts:
         return

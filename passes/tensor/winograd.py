@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -39,7 +40,7 @@ from tensorscript.dialects.formula.index import ONE, opaque
 from tensorscript.dialects.formula.rewrite import conjuncts, masked
 from tensorscript.dialects.operators.core.primitives import choose
 from tensorscript.dialects.target import Target, target_of
-from tensorscript.passes.nests import Contraction, Nest, guess, points
+from tensorscript.passes.nests import Contraction, Nest, guess, points, points_in_batch
 from tensorscript.passes.support import host_functions
 from tensorscript.passes.tensor.invariants import Invariants
 from tensorscript.passes.tensor.layout import column_loop
@@ -88,7 +89,7 @@ def _axes(nest: Nest, contraction: Contraction) -> list[_Axis]:
 def _choose(nest: Nest, contraction: Contraction, axes: list[_Axis], column: Expr, target: Target, lasts: bool) -> int:
     """The number of outputs along each axis of a tile, or 0 if the direct form is quickest."""
     window = {axis.loop for axis in axes} | {axis.tap for axis in axes}
-    images = points(set(contraction.own_loops(contraction.left, nest.long_loops)) - window)
+    images = points_in_batch(set(contraction.own_loops(contraction.left, nest.long_loops)) - window)
     depth, columns = points(set(contraction.taps) - window), guess(column.extent)
     # At batch 1 the larger weights of a Winograd layer come from memory, which may take longer than the products.
     per_byte = target.vector_bytes / 5
@@ -140,7 +141,8 @@ class _Layer:
         layers = points(self.layers)
         if any(loop.extent.op != "const" for loop in (*self.layers, *self.taps, self.column)):
             return None
-        if isinstance(self.count, int) and (self.count * layers < FEWEST_BLOCKED_ROWS or self.count < 8):
+        tiles = points_in_batch(self.images) * math.prod(map(guess, self.grid[len(self.images) :]))
+        if tiles * layers < FEWEST_BLOCKED_ROWS or tiles < 8:
             return None
         depth, columns, square = points(self.taps), guess(self.column.extent), self.scheme.size**2
         fits = target.l2_bytes // 3 // (4 * square * (depth + columns))
