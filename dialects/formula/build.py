@@ -120,7 +120,17 @@ def apply(op: str, *operands: Operand) -> Expr:
         return args[0]
     if op == "mul" and args[0].op == "const" and args[0].data == 1:
         return args[1]
+    if op == "maximum" and args[1].op == "const" and _is_at_least(args[0], args[1].data):
+        return args[0]
     return node(op, result, args)
+
+
+def _is_at_least(value: Expr, bound: float) -> bool:
+    """Whether clamping has seen to that, NaN apart."""
+    if value.op in ("maximum", "minimum") and value.args[1].op == "const":
+        holds = value.args[1].data >= bound
+        return holds if value.op == "maximum" else holds and _is_at_least(value.args[0], bound)
+    return False
 
 
 def _logic(op: str, args: tuple[Expr, ...]) -> Expr:

@@ -8,7 +8,7 @@ each output. Products take and give float32: it is fusion that moves the roundin
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -27,6 +27,7 @@ from tensorscript.dialects.formula import (
     minimum,
     nodes,
     plain,
+    same,
     select,
     tensor_symbol,
 )
@@ -64,8 +65,10 @@ _WHOLE, _WHOLE_BITS = float(1 << 23), 0x4B000000
 
 def to_level(value: Expr, scale: Operand, zero_point: Operand) -> Expr:
     inverse = cast(1 / scale, FLOAT32)
-    bits = bitcast(fma(value, inverse, cast(zero_point + _WHOLE, FLOAT32)), INT32)
-    return cast(minimum(maximum(bits, _WHOLE_BITS), _WHOLE_BITS + 255), UINT8)
+    # Where the lowest level is zero, a ReLU before does this clamping already.
+    lowest = cast((0 - zero_point) / plain(inverse), FLOAT32)
+    bits = bitcast(fma(maximum(value, lowest), inverse, cast(zero_point + _WHOLE, FLOAT32)), INT32)
+    return cast(minimum(bits, _WHOLE_BITS + 255), UINT8)
 
 
 def centred(level: Expr, zero_point: Operand) -> Expr:
@@ -79,8 +82,9 @@ def from_level(level: Expr, scale: Operand, zero_point: Operand) -> Expr:
 def match_level(formula: Expr) -> tuple[Expr, float, int] | None:
     """The arguments of `to_level`, if it made this formula from constant levels."""
     for part in nodes(formula) if formula.dtype is UINT8 else ():
-        if part.op == "fma" and all(arg.op == "const" and 0 < arg.data < math.inf for arg in part.args[1:]):
-            found = part.args[0], 1 / part.args[1].data, int(part.args[2].data - _WHOLE)
+        is_scaling = part.op == "fma" and part.args[0].op == "maximum"
+        if is_scaling and all(arg.op == "const" and 0 < arg.data < math.inf for arg in part.args[1:]):
+            found = part.args[0].args[0], 1 / part.args[1].data, int(part.args[2].data - _WHOLE)
             if to_level(*found) is formula:
                 return found
     return None
@@ -204,11 +208,29 @@ def _bytes(input: Tensor, levels: Levels, channel: int, multiple: int) -> Tensor
         return compute(shape, UINT8, element, order)
 
 
+def _words(source: Tensor, dim: int, byte: Callable[[Index, Expr], Expr], order: Sequence[int] | None = None) -> Tensor:
+    """Four neighbours along a dimension in each word. `byte` gets an index, and whether that exists."""
+    count = int(source.shape[dim])
+
+    def element(index: Index) -> Expr:
+        places = [as_index(4 * index[dim] + position) for position in range(4)]
+        parts = [cast(byte(replaced(index, {dim: place}), place < count), INT32) & 255 for place in places]
+        return parts[0] | parts[1] << 8 | parts[2] << 16 | parts[3] << 24
+
+    return compute(replaced(source.shape, {dim: -(-count // 4)}), INT32, element, order)
+
+
 def _activation_words(input: Tensor, levels: Levels, channel: int) -> Tensor:
-    """The memory of `_bytes`, read as words of four channels."""
+    order = (*(d for d in range(input.rank) if d != channel), channel)
+    is_given = not isinstance(input.base.owner, aten.NewTensorOp)
+    if int(input.shape[channel]) < 4 or (is_given and not same(input.strides[channel], 1)):
+        # An image comes plane by plane, so vectors run along its rows.
+        _require_float(input)
+        with _labelled("quantize"):
+            return _words(input, channel, lambda i, exists: to_level(input.at(i, exists), *_at_row(levels, i)), order)
+    # Else the kernel before can store bytes, and that memory is read as words.
     source = _bytes(input, levels, channel, 4)
     shape = replaced(source.shape, {channel: source.shape[channel] // 4})
-    order = (*(d for d in range(input.rank) if d != channel), channel)
     strides = layout.dense_strides(shape, order)
     info = aten.TensorInfo(INT32, tuple(size if isinstance(size, int) else None for size in shape), order)
     numbers, first = [as_index(number) for number in (0, *shape, *strides)], [tensor_symbol(source.base, UINT8)]
@@ -218,14 +240,7 @@ def _activation_words(input: Tensor, levels: Levels, channel: int) -> Tensor:
 
 def _weight_words(weight: Tensor) -> Tensor:
     """Four inputs' weights in each word, checked to be what `dot4` is defined for."""
-    count = int(weight.shape[1])
-
-    def element(index: Index) -> Expr:
-        channels = [4 * index[1] + position for position in range(4)]
-        parts = [cast(weight.at(replaced(index, {1: channel}), channel < count), INT32) & 255 for channel in channels]
-        return parts[0] | parts[1] << 8 | parts[2] << 16 | parts[3] << 24
-
-    words = compute(replaced(weight.shape, {1: -(-count // 4)}), INT32, element)
+    words = _words(weight, 1, weight.at)
 
     def largest_pair(index: Index) -> Expr:
         parts = [words.at(index) << shift >> 24 for shift in range(0, 32, 8)]
