@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import importlib
+import re
 from collections.abc import Sequence
 from functools import partial
 from io import StringIO
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import Builtin, ModuleOp
+from xdsl.dialects.builtin import Builtin, LocationAttr, ModuleOp
 from xdsl.ir import Dialect, Operation
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 
+from tensorscript.dialects.errors import Place
 from tensorscript.dialects.terms import parse_optional_string
 
 STAGES = ("module", "aten", "tensor", "loops", "llvm")
+_PLAIN_LOCATION = re.compile(r'loc\("([^"\\\n]*)":([0-9]+):([0-9]+)\)')
 DIALECTS = {
     **{name: f"tensorscript.dialects.{name}" for name in ("module", "prim", "aten", "rt", "ext", "llvm")},
     **{name: f"xdsl.dialects.{name}" for name in ("func", "cf", "arith", "math", "tensor", "linalg")},
@@ -53,6 +56,23 @@ class UnicodeParser(Parser):
     def parse_optional_str_literal(self) -> str | None:
         return parse_optional_string(self)
 
+    def parse_optional_location(self) -> LocationAttr | None:
+        """Locations are half of the tokens of a saved module, so the usual kind is read at once."""
+        found = _PLAIN_LOCATION.match(self.lexer.input.content, self.pos)
+        if found is None:
+            return super().parse_optional_location()
+        self._resume_from(found.end())
+        return Place(found[1], int(found[2]), int(found[3]) - 1).location
+
+
+class _Printer(Printer):
+    def print_string_literal(self, string: str) -> None:
+        """xDSL prints a string byte by byte."""
+        if string.isascii() and string.isprintable() and '"' not in string and "\\" not in string:
+            self.print_string(f'"{string}"')
+        else:
+            super().print_string_literal(string)
+
 
 def parse(text: str, name: str = "<text>") -> ModuleOp:
     return UnicodeParser(make_context(), text, name).parse_module()
@@ -60,5 +80,5 @@ def parse(text: str, name: str = "<text>") -> ModuleOp:
 
 def to_text(op: Operation, locations: bool = False, generic: bool = False) -> str:
     stream = StringIO()
-    Printer(stream, print_debuginfo=locations, print_generic_format=generic).print_op(op)
+    _Printer(stream, print_debuginfo=locations, print_generic_format=generic).print_op(op)
     return stream.getvalue()

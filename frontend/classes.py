@@ -193,6 +193,8 @@ class PythonClass:
             builder.add_method(name, "property", member.fget)
             if member.fset is not None:
                 builder.add_method(name, "setter", member.fset)
+        elif isinstance(member, types.FunctionType) and member is vars(standins.Module).get(short):
+            builder.add_method(name, "method", member, _passing_on(member))
         elif isinstance(member, types.FunctionType):
             generated = _dataclass_method(owner, member, short)
             if generated is not _MISSING:
@@ -202,6 +204,13 @@ class PythonClass:
                 builder.add_variable(name, self.cls)
             else:
                 builder.add_attribute(name, member)
+
+
+def _passing_on(function: types.FunctionType) -> Any:
+    """A method that calls `function`. Every module has those of `nn.Module`, which are so translated only once."""
+    here = ast.Pass(lineno=function.__code__.co_firstlineno, col_offset=0)
+    text = "def method(self, /, *args, **kwargs): return shared(self, *args, **kwargs)"
+    return template(text, here, shared=Given(function))[0]
 
 
 def _is_from_namedtuple(member: Any) -> bool:
