@@ -16,7 +16,7 @@ import tensorscript as ts
 from tensorscript.backend.codegen import compile_object
 from tensorscript.backend.cpu import selected_cpu
 from tensorscript.backend.linker import Library
-from tensorscript.dialects import llvm
+from tensorscript.dialects import ext, llvm
 from tensorscript.dialects.llvm_builder import LlvmBuilder, llvm_function
 
 SUMS, TURNS = 12, 50_000_000
@@ -25,7 +25,7 @@ SUMS, TURNS = 12, 50_000_000
 def peak_gflops() -> float:
     """Every thread runs a loop of nothing but independent fused multiply-adds."""
     cpu = selected_cpu()
-    vector = llvm.vector_type(f32, cpu.target.lanes())
+    vector = ext.vector_type(f32, cpu.target.lanes())
     code = LlvmBuilder(Block(arg_types=[llvm.POINTER]))
     body, memory = Region(code.block), code.block.args[0]
     places = [code.offset(memory, position, vector) for position in range(SUMS + 1)]

@@ -32,16 +32,18 @@ class Kind(IntEnum):
 
 
 COUNTED_BIT = 8
-NUMBER_SHIFT = 32
+DTYPE_SHIFT, RANK_SHIFT, FLAVOR_SHIFT, NUMBER_SHIFT = 8, 16, 24, 32
 MAX_RANK = 32
+MAX_DEPTH = 64
+"""Of the containers that a caller passes."""
 
 
 def tensor_tag(dtype: DType, rank: int, flavor: Flavor) -> int:
-    return Kind.TENSOR | dtype.code << 8 | rank << 16 | FLAVORS.index(flavor) << 24
+    return Kind.TENSOR | dtype.code << DTYPE_SHIFT | rank << RANK_SHIFT | FLAVORS.index(flavor) << FLAVOR_SHIFT
 
 
 def decode_tensor_tag(tag: int) -> tuple[DType, int, Flavor]:
-    return TENSOR_DTYPES[tag >> 8 & 255], tag >> 16 & 255, FLAVORS[tag >> 24 & 255]
+    return TENSOR_DTYPES[tag >> DTYPE_SHIFT & 255], tag >> RANK_SHIFT & 255, FLAVORS[tag >> FLAVOR_SHIFT & 255]
 
 
 def tuple_tag(length: int | None, number: int = 0) -> int:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import cache
+
 from xdsl.dialects.builtin import MemRefType, TensorType, VectorType, i1
 from xdsl.ir import Attribute, Dialect
 from xdsl.irdl import (
@@ -31,6 +33,12 @@ def lanes_of(type_: Attribute) -> int | None:
 
 def element_of(type_: Attribute) -> Attribute:
     return type_.element_type if isinstance(type_, VectorType) else type_
+
+
+@cache
+def vector_type(element: Attribute, lanes: int | None) -> Attribute:
+    """A vector of `element`, or `element` itself if there are no lanes."""
+    return element if lanes is None else VectorType(element, [lanes])
 
 
 @irdl_op_definition

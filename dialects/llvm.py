@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import re
-from functools import cache
 
 from xdsl.dialects import llvm
 from xdsl.dialects.builtin import (
     VectorType,
     i64,
 )
-from xdsl.ir import Attribute, Dialect, Operation
+from xdsl.ir import Dialect, Operation
 from xdsl.irdl import irdl_op_definition, operand_def, prop_def, result_def, var_operand_def, var_result_def
 
 from tensorscript.dialects.base import TermOp, expect
@@ -151,9 +150,3 @@ Llvm = Dialect(
     [op for op in llvm.LLVM.operations if op.name not in {added.name for added in _ADDED}] + _ADDED,
     list(llvm.LLVM.attributes),
 )
-
-
-@cache
-def vector_type(element: Attribute, lanes: int | None) -> Attribute:
-    """A vector of `element`, or `element` itself if there are no lanes."""
-    return element if lanes is None else VectorType(element, [lanes])

@@ -23,7 +23,7 @@ from xdsl.dialects.builtin import (
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from tensorscript.dialects.builder import Builder, segments, terms
-from tensorscript.dialects.ext import element_of, lanes_of
+from tensorscript.dialects.ext import element_of, lanes_of, vector_type
 from tensorscript.dialects.llvm import (
     POINTER,
     TAGGED,
@@ -33,7 +33,6 @@ from tensorscript.dialects.llvm import (
     PointersOp,
     SelectOp,
     VectorConstantOp,
-    vector_type,
 )
 
 _BY_NAME = {op.name.removeprefix("llvm."): op for op in Llvm.operations}

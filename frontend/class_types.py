@@ -33,13 +33,6 @@ _BOOKKEEPING = (
     "_tensorscript",
 )
 _HIDDEN = {*module.REGISTRIES.values(), "_non_persistent_buffers_set", "_is_full_backward_hook", "__objclass__"}
-SCALAR_TYPES: dict[type, Attribute] = {
-    type(None): prim.NONE,
-    bool: prim.BOOL,
-    int: prim.INT,
-    float: prim.FLOAT,
-    str: prim.STR,
-}
 
 
 class CodeValue:
@@ -176,8 +169,8 @@ def assigned_attributes(cls: type, after_init: bool = True) -> frozenset[str]:
 
 
 def _plain_type(value: Any) -> Attribute:
-    if type(value) in SCALAR_TYPES:
-        return SCALAR_TYPES[type(value)]
+    if type(value) in prim.SCALAR_TYPES:
+        return prim.SCALAR_TYPES[type(value)]
     if library.is_tensor(value):
         return prim.TENSOR
     if type(value) is tuple:
@@ -258,8 +251,8 @@ def declared_type(hint: Any) -> Attribute | type:
     generic = {list: prim.ListType, set: prim.SetType, dict: prim.DictType, tuple: prim.TupleType}.get(origin)
     if generic is not None and arguments and ... not in arguments and generic.ARITY in (None, len(arguments)):
         return generic.of(*parts())
-    if hint is None or (isinstance(hint, type) and hint in SCALAR_TYPES):
-        return SCALAR_TYPES[type(None) if hint is None else hint]
+    if hint is None or (isinstance(hint, type) and hint in prim.SCALAR_TYPES):
+        return prim.SCALAR_TYPES[type(None) if hint is None else hint]
     if library.qualified_name(hint) in ("torch.Tensor", "numpy.ndarray", "torch.nn.parameter.Parameter"):
         return prim.TENSOR
     return hint if markers.is_interface(hint) else prim.ANY

@@ -15,7 +15,6 @@ from xdsl.ir import Operation, SSAValue
 from tensorscript.dialects import module, prim
 from tensorscript.dialects.terms import Builtin, Ref
 from tensorscript.frontend import library, markers
-from tensorscript.frontend.class_types import SCALAR_TYPES
 from tensorscript.frontend.classes import CONSTRUCTORS, super_member
 from tensorscript.frontend.desugar import Comprehension
 from tensorscript.frontend.scopes import own_nodes
@@ -310,7 +309,7 @@ class ExpressionTranslator(Translator):
     def call_static(self, function: Any, node: ast.Call) -> Value:
         if library.has_constant_result(function):
             result = library.constant_result(function)
-            return Static(result) if type(result) in SCALAR_TYPES else self.constant(result)
+            return Static(result) if type(result) in prim.SCALAR_TYPES else self.constant(result)
         if library.qualified_name(function) in _TYPE_TESTS and len(node.args) == 2:
             value, wanted = self.expression(node.args[0]), self.expression(node.args[1])
             return self.builtin(

@@ -18,7 +18,6 @@ from tensorscript.dialects.aten import TensorInfo
 from tensorscript.dialects.operators.core.layout import dense_order
 from tensorscript.dialects.terms import Input, Opaque, Term
 from tensorscript.frontend import library
-from tensorscript.frontend.class_types import SCALAR_TYPES
 from tensorscript.frontend.containers import DICT_TYPES, LIST_TYPES
 
 LONGEST_FIXED_CONTAINER = 64
@@ -140,7 +139,7 @@ class History:
             generic = prim.DictType
             columns = [[key for table in alike for key in table], [v for table in alike for v in table.values()]]
         else:
-            return SCALAR_TYPES.get(type(first))
+            return prim.SCALAR_TYPES.get(type(first))
         parts = [self._item_type(f"{name}/{i}", column, as_torch, depth + 1) for i, column in enumerate(columns)]
         return None if None in parts else generic.of(*parts)  # type: ignore[arg-type]
 
@@ -160,7 +159,7 @@ class History:
                 if isinstance(value, bool | int | float | str):
                     is_open = not isinstance(value, bool) and self._varies(f"{name}:{type(value)}", repr(value))
                     fits = not isinstance(value, int) or -(1 << 63) <= value < 1 << 63
-                    return Input(name, SCALAR_TYPES[type(value)]) if is_open and fits else None
+                    return Input(name, prim.SCALAR_TYPES[type(value)]) if is_open and fits else None
                 outline = len(value) if isinstance(value, list) else tuple(value)
                 if self._varies(name, outline) or len(value) > LONGEST_FIXED_CONTAINER:
                     found = self._alike_type(name, [value], as_torch(name), 0)

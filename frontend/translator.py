@@ -17,7 +17,7 @@ from tensorscript.dialects.builder import Builder, terms
 from tensorscript.dialects.errors import Place
 from tensorscript.dialects.terms import UNDEFINED, Builtin, Opaque, Term
 from tensorscript.frontend import library
-from tensorscript.frontend.class_types import SCALAR_TYPES, is_instance
+from tensorscript.frontend.class_types import is_instance
 from tensorscript.frontend.program import ClassBuilder, Program
 from tensorscript.frontend.scopes import Scope
 from tensorscript.frontend.snapshot import Namespace
@@ -46,7 +46,7 @@ _RESULT_TYPES: dict[str, Attribute] = {
 
 
 def is_literal(value: Value) -> bool:
-    return isinstance(value, Static) and type(value.value) in SCALAR_TYPES
+    return isinstance(value, Static) and type(value.value) in prim.SCALAR_TYPES
 
 
 def is_typing(obj: object) -> bool:
@@ -87,11 +87,11 @@ class Translator:
             self.builder.location = Place(self.file, node.lineno, getattr(node, "col_offset", 0)).location
 
     def constant(self, term: Term) -> SSAValue:
-        type_ = SCALAR_TYPES.get(type(term), prim.FUNCTION if isinstance(term, Builtin) else prim.ANY)
+        type_ = prim.SCALAR_TYPES.get(type(term), prim.FUNCTION if isinstance(term, Builtin) else prim.ANY)
         return self.builder.value(prim.ConstantOp, (), type_, terms(value=term))
 
     def term_of(self, obj: Any) -> Term:
-        if type(obj) in SCALAR_TYPES or obj is ... or obj is UNDEFINED or isinstance(obj, Builtin):
+        if type(obj) in prim.SCALAR_TYPES or obj is ... or obj is UNDEFINED or isinstance(obj, Builtin):
             return obj
         if isinstance(obj, tuple):
             return tuple(map(self.term_of, obj))
@@ -162,7 +162,7 @@ class Translator:
         if found is UNDEFINED and hasattr(builtins, name):
             return Static(getattr(builtins, name))
         is_library = Place(self.file, 0).is_library
-        if _is_fixed(found) or (is_library and not namespace.is_closure and type(found) in SCALAR_TYPES):
+        if _is_fixed(found) or (is_library and not namespace.is_closure and type(found) in prim.SCALAR_TYPES):
             if callable(found) and not is_library and not is_typing(found):
                 self.program.assume(namespace, name)
             return Static(found)

@@ -13,8 +13,10 @@ from tensorscript.backend.runtime import calls, libc, patterns, python, values
 from tensorscript.backend.runtime import cpython as py
 from tensorscript.backend.runtime.calls import Request
 from tensorscript.backend.runtime.cpython import Object
+from tensorscript.backend.runtime.from_python import from_python
 from tensorscript.backend.runtime.python import Border, Service, api, owned, pair, serve
 from tensorscript.backend.runtime.structs import Call
+from tensorscript.backend.runtime.to_python import retire, to_python, write_back
 from tensorscript.dialects.abi import Kind, Status
 
 ROW_LENGTH = 4
@@ -139,7 +141,7 @@ def _guards_hold(
         elif step == Step.INPUT or step == Step.TORCH_INPUT:
             if not found[row[1]]:
                 return False
-            value = python.from_python(border, found[row[1]], step == Step.TORCH_INPUT, 0)
+            value = from_python(border, found[row[1]], step == Step.TORCH_INPUT, 0)
             is_fit = patterns.fits(value, reinterpret(Array[int], row[2]), named)
             if row[3] >= 0:
                 values.assign(slots + row[3], value)
@@ -161,10 +163,10 @@ def _ask_python(call: Call, request: int, argument: Value) -> Value:
         # The program's own functions expect tensors, whatever the caller has passed.
         gives_numpy = border.gives_numpy
         border.gives_numpy = False
-        result = serve(border, Service.REQUEST, py.PyLong_FromLong(request), python.to_python(border, argument))
+        result = serve(border, Service.REQUEST, py.PyLong_FromLong(request), to_python(border, argument))
         border.gives_numpy = gives_numpy
         if result:
-            answer = python.from_python(border, result, True, 0)
+            answer = from_python(border, result, True, 0)
         py.Py_DecRef(result)
     border.thread = py.PyEval_SaveThread()
     return answer
@@ -176,18 +178,18 @@ def _pass_on_changes(plan: Plan, border: Border, slots: Array[Value]) -> bool:
         if value.tag != Kind.UNDEFINED and container >= 0:
             python.link(border, value, py.PyList_GetItem(border.kept, container))
         elif value.tag != Kind.UNDEFINED and container < -1:
-            python.retire(border, py.PyList_GetItem(border.kept, -2 - container))
+            retire(border, py.PyList_GetItem(border.kept, -2 - container))
     gives_numpy = border.gives_numpy
     for position in range(plan.output_count):
         value = slots[plan.outputs[2 * position]]
         if value.tag != Kind.UNDEFINED and plan.outputs[2 * position + 1] < 0:
             border.gives_numpy = False
-            done = serve(border, Service.STORE, py.PyLong_FromLong(position), python.to_python(border, value))
+            done = serve(border, Service.STORE, py.PyLong_FromLong(position), to_python(border, value))
             border.gives_numpy = gives_numpy
             py.Py_DecRef(done)
             if not done:
                 return False
-    return python.write_back(border)
+    return write_back(border)
 
 
 def _fail(call: Call, border: Border) -> Object:
@@ -195,7 +197,7 @@ def _fail(call: Call, border: Border) -> Object:
     message = values.tagged(Kind.STR, call.message) if call.message else values.NONE
     name = py.PyUnicode_FromString(call.exception) if call.exception else owned(api.none)
     payload = values.NONE if call.payload.tag == Kind.UNDEFINED else call.payload
-    details = pair(python.to_python(border, message), python.to_python(border, payload))
+    details = pair(to_python(border, message), to_python(border, payload))
     return serve(border, Service.FAIL, pair(py.PyLong_FromLong(call.status), name), details)
 
 
@@ -215,7 +217,7 @@ def _run(plan: Plan, border: Border, slots: Array[Value]) -> Object:
         result = NULL if pending[0] else _fail(call, border)
     # After a miss the call runs again, so it must leave no trace.
     elif call.status == Status.MISSED or _pass_on_changes(plan, border, slots):
-        result = python.to_python(border, slots[0]) if call.status == Status.OK else _fail(call, border)
+        result = to_python(border, slots[0]) if call.status == Status.OK else _fail(call, border)
     calls.finish(call)
     return result
 

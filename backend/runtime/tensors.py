@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from tensorscript.backend.native.language import NULL, Array, Bytes, reinterpret, size_of
+from tensorscript.backend.native.language import NULL, Array, Bytes, Value, reinterpret, size_of
 from tensorscript.backend.runtime import memory, values
 from tensorscript.backend.runtime.structs import Tensor
-from tensorscript.dialects.abi import ALIGNMENT, Kind
+from tensorscript.dialects.abi import ALIGNMENT, DTYPE_SHIFT, FLAVOR_SHIFT, RANK_SHIFT, Kind
 from tensorscript.dialects.dtypes import TENSOR_DTYPES
 
 ITEM_SIZES = sum(dtype.itemsize << 4 * code for code, dtype in enumerate(TENSOR_DTYPES))
@@ -15,6 +15,11 @@ LARGEST = float(1 << 47)
 
 def item_size(dtype: int) -> int:
     return ITEM_SIZES >> 4 * dtype & 15
+
+
+def tagged(tensor: Tensor, flavor: int) -> Value:
+    fields = tensor.dtype << DTYPE_SHIFT | tensor.rank << RANK_SHIFT | flavor << FLAVOR_SHIFT
+    return values.tagged(Kind.TENSOR | fields, tensor)
 
 
 def count_of(tensor: Tensor) -> int:

@@ -24,7 +24,7 @@ SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
 
 def floating(input: Tensor, name: str) -> Tensor:
-    require(input.dtype.is_floating_point, f'"{name}" not implemented for {input.dtype}')
+    require(input.dtype.is_floating_point, f'"{name}" not implemented for {input.dtype}', "NotImplementedError")
     return input
 
 

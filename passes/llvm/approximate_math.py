@@ -15,8 +15,8 @@ from xdsl.passes import ModulePass
 from tensorscript.dialects import ext
 from tensorscript.dialects.builder import Builder, erase, replace
 from tensorscript.dialects.dtypes import FLOAT32
+from tensorscript.dialects.ext import vector_type
 from tensorscript.dialects.formula import Expr, symbol
-from tensorscript.dialects.llvm import vector_type
 from tensorscript.passes import scalars
 from tensorscript.passes.llvm.approximations import APPROXIMATIONS, one_plus_exp
 

@@ -35,7 +35,7 @@ def converts(*kinds: type[OpT]) -> Callable[[Handler[OpT]], Handler[OpT]]:
 def llvm_type(type_: Attribute) -> Attribute:
     """Half-precision numbers are only loaded, converted and stored, so they are held as their bits."""
     if isinstance(type_, VectorType):
-        return llvm.vector_type(llvm_type(type_.element_type), type_.get_shape()[0])
+        return ext.vector_type(llvm_type(type_.element_type), type_.get_shape()[0])
     if isinstance(type_, IndexType) or type_ in (f16, bf16):
         return i64 if isinstance(type_, IndexType) else i16
     if rt.is_tagged(type_):
@@ -44,7 +44,7 @@ def llvm_type(type_: Attribute) -> Attribute:
 
 
 def lanes_like(value: SSAValue, element: Attribute) -> Attribute:
-    return llvm.vector_type(element, ext.lanes_of(value.type))
+    return ext.vector_type(element, ext.lanes_of(value.type))
 
 
 class Output:

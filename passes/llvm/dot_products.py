@@ -6,7 +6,7 @@ from xdsl.dialects.builtin import i8, i16
 from xdsl.ir import SSAValue
 
 from tensorscript.dialects import ext
-from tensorscript.dialects.llvm import vector_type
+from tensorscript.dialects.ext import vector_type
 from tensorscript.passes.llvm.converter import Converter
 
 _IN_TWO_STEPS = {

@@ -8,7 +8,7 @@ from xdsl.dialects.utils import FastMathFlag
 from xdsl.ir import SSAValue
 
 from tensorscript.dialects import ext
-from tensorscript.dialects.llvm import vector_type
+from tensorscript.dialects.ext import vector_type
 from tensorscript.passes.llvm.converter import Converter, converts, llvm_type
 
 _REDUCTIONS = {

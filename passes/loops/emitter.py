@@ -19,10 +19,10 @@ from xdsl.ir import Attribute, Block, Region, SSAValue
 from tensorscript.dialects import ext
 from tensorscript.dialects.builder import Builder, terms
 from tensorscript.dialects.dtypes import BOOL, INDEX, UINT8, DType
+from tensorscript.dialects.ext import vector_type
 from tensorscript.dialects.formula import FALSE, TRUE, Expr, all_of, const, substitute, variable
 from tensorscript.dialects.formula.index import ONE, ZERO, factors_of, from_factors, from_terms, recombine, terms_of
 from tensorscript.dialects.formula.rewrite import conjuncts, slope
-from tensorscript.dialects.llvm import vector_type
 from tensorscript.passes import scalars
 
 LONGEST_FILL = 1 << 14

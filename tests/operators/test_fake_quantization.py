@@ -11,4 +11,5 @@ def test_per_tensor():
         (x.double(), 0.1, 0, 0, 255),
         (x.half(), 0.3, 1, 0, 15),
         (x, 0.5, 9, -8, 7),  # eager raises, and so must this
+        (x[:9].long(), 1.0, 0, 0, 1),
     )

@@ -5,15 +5,14 @@ from __future__ import annotations
 from enum import IntEnum
 
 from tensorscript.backend.native.language import I32, NULL, Array, Bytes, Struct, Value, reinterpret, size_of, stack
-from tensorscript.backend.runtime import libc, lists, strings, tensors, values
+from tensorscript.backend.runtime import containers, libc, lists, strings, tensors, values
 from tensorscript.backend.runtime.exported import recipes
 from tensorscript.backend.runtime.exported.image import Meaning, Variant
 from tensorscript.backend.runtime.structs import Counted, Sequence, String, Tensor
 from tensorscript.backend.runtime.values import UNDEFINED, kind_of
-from tensorscript.dialects.abi import MAX_RANK, NUMBER_SHIFT, Kind
+from tensorscript.dialects.abi import MAX_DEPTH, MAX_RANK, NUMBER_SHIFT, Kind
 from tensorscript.dialects.dtypes import TENSOR_DTYPES
 
-DEEPEST = 64
 DTYPE_COUNT = len(TENSOR_DTYPES)
 LAST_POINT = 0x10FFFF
 
@@ -122,7 +121,7 @@ def _from_tensor(border: Border, given: CValue) -> Value:
     for dimension in range(rank - 1, -1, -1):
         tensor.layout[dimension], tensor.layout[rank + dimension] = given.sizes[dimension], stride
         stride *= max(given.sizes[dimension], 1)
-    value = values.tagged(Kind.TENSOR | given.dtype << 8 | rank << 16 | border.variant.flavor << 24, tensor)
+    value = tensors.tagged(tensor, border.variant.flavor)
     if border.copies and not (
         lists.append(border.tensors, value)
         and lists.append(border.tensors, Value(Kind.INT, reinterpret(int, given.data)))
@@ -134,15 +133,15 @@ def _from_tensor(border: Border, given: CValue) -> Value:
 
 def _from_container(border: Border, given: CValue, depth: int) -> Value:
     is_dict = given.kind == CKind.DICT
-    if depth > DEEPEST or (given.length and (not given.items or (is_dict and not given.keys))):
+    if depth > MAX_DEPTH or (given.length and (not given.items or (is_dict and not given.keys))):
         return _refuse(border, b"a container has null for its items or keys, or is nested too deeply")
     tag = Kind.DICT if is_dict else Kind.LIST if given.kind == CKind.LIST else Kind.TUPLE | (given.length + 1) << 8
-    container, pair = recipes.new_container(tag), stack(Array[Value], 2)
+    container, pair = containers.new(tag), stack(Array[Value], 2)
     is_whole = bool(container.bits)
     for position in range(given.length if is_whole else 0):
         pair[0] = from_c(border, element(given.keys, position), depth + 1) if is_dict else values.NONE
         pair[1] = from_c(border, element(given.items, position), depth + 1) if pair[0].tag else UNDEFINED
-        is_whole = bool(pair[1].tag) and recipes.extend(container, pair + (1 - int(is_dict)), 1 + int(is_dict))
+        is_whole = bool(pair[1].tag) and containers.extend(container, pair + (1 - int(is_dict)), 1 + int(is_dict))
         values.drop_all(pair, 2)
         if not is_whole:
             values.drop(container)
@@ -252,9 +251,9 @@ def _to_name(name: Bytes, made: CValue) -> None:
 
 
 def _to_container(border: Border, value: Value, is_shared: bool, made: CValue, depth: int) -> bool:
-    kind, items, length = kind_of(value), recipes.items_of(value), reinterpret(Sequence, value.bits).length
+    kind, items, length = kind_of(value), containers.items_of(value), reinterpret(Sequence, value.bits).length
     meaning: Meaning = _meaning(border, value) if kind == Kind.OBJECT else NULL
-    if depth > DEEPEST:
+    if depth > MAX_DEPTH:
         _refuse(border, b"the result is nested too deeply")
     has_keys = kind == Kind.DICT or kind == Kind.OBJECT
     made.kind = CKind.DICT if has_keys else CKind.TUPLE if kind == Kind.TUPLE else CKind.LIST
@@ -263,7 +262,7 @@ def _to_container(border: Border, value: Value, is_shared: bool, made: CValue, d
     if border.complaint or not made.items or (has_keys and not made.keys):
         return False
     for position in range(length):
-        item = items[2 * position + int(kind == Kind.DICT) if recipes.is_table(value) else position]
+        item = items[2 * position + int(kind == Kind.DICT) if containers.is_table(value) else position]
         if item.tag == Kind.UNDEFINED:
             continue
         if kind == Kind.OBJECT:

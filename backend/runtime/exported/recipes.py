@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from tensorscript.backend.native.language import NULL, Array, Bytes, Value, reinterpret
-from tensorscript.backend.runtime import dicts, libc, lists, tensors, values
+from tensorscript.backend.runtime import containers, libc, lists, tensors, values
 from tensorscript.backend.runtime.exported.image import STORAGE, Recipe
-from tensorscript.backend.runtime.structs import Sequence, Table, Tensor
-from tensorscript.backend.runtime.values import UNDEFINED, kind_of
-from tensorscript.dialects.abi import COUNTED_BIT, Kind
+from tensorscript.backend.runtime.structs import Sequence, Tensor
+from tensorscript.backend.runtime.values import UNDEFINED
+from tensorscript.dialects.abi import COUNTED_BIT, DTYPE_SHIFT, RANK_SHIFT, Kind
 from tensorscript.dialects.dtypes import UINT8
 
 BYTE = UINT8.code
@@ -23,43 +23,9 @@ def tensor_of(dtype: int, rank: int, data: Bytes, size: int, copies: int) -> Ten
     return tensor
 
 
-def is_table(container: Value) -> bool:
-    return kind_of(container) == Kind.DICT or kind_of(container) == Kind.SET
-
-
-def new_container(tag: int) -> Value:
-    return values.tagged(tag, dicts.new()) if is_table(Value(tag, 0)) else values.tagged(tag, lists.new())
-
-
-def item_count(container: Value) -> int:
-    return reinterpret(Sequence, container.bits).length * (2 if is_table(container) else 1)
-
-
-def items_of(container: Value) -> Array[Value]:
-    """Those of a dict or set are its keys and values in turn."""
-    if not is_table(container):
-        return reinterpret(Sequence, container.bits).items
-    table = reinterpret(Table, container.bits)
-    if table.length:
-        values.drop(dicts.key_at(table, 0))
-    elif table.used:
-        dicts.clear(table)
-    return table.entries
-
-
-def extend(container: Value, items: Array[Value], count: int) -> bool:
-    for position in range(count):
-        if not is_table(container):
-            if not lists.append(reinterpret(Sequence, container.bits), items[position]):
-                return False
-        elif position % 2 and not dicts.set(reinterpret(Table, container.bits), items[position - 1], items[position]):
-            return False
-    return True
-
-
 def _view(node: Array[int], storage: Tensor) -> Value:
-    rank = node[0] >> 16 & 255
-    tensor = tensors.header(node[0] >> 8 & 255, rank, 0)
+    rank = node[0] >> RANK_SHIFT & 255
+    tensor = tensors.header(node[0] >> DTYPE_SHIFT & 255, rank, 0)
     if tensor:
         values.retain(storage)
         tensor.base, tensor.data = storage, storage.data + node[2]
@@ -68,11 +34,11 @@ def _view(node: Array[int], storage: Tensor) -> Value:
 
 
 def _container(node: Array[int], made: Array[Value]) -> Value:
-    container, items = new_container(node[0]), lists.new()
+    container, items = containers.new(node[0]), lists.new()
     is_whole = bool(container.bits) and bool(items)
     for position in range(node[1]):
         is_whole = is_whole and lists.append(items, made[node[2 + position]])
-    if not (is_whole and extend(container, items.items, items.length)):
+    if not (is_whole and containers.extend(container, items.items, items.length)):
         values.drop(container)
         container = Value(node[0], 0)
     values.release(items)

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from tensorscript.backend.native.language import NULL, Array, Bytes, Value, reinterpret
-from tensorscript.backend.runtime import dicts, libc, lists, patterns, strings, values
+from tensorscript.backend.runtime import containers, dicts, libc, lists, patterns, strings, values
 from tensorscript.backend.runtime.exported import recipes
-from tensorscript.backend.runtime.exported.border import DEEPEST
 from tensorscript.backend.runtime.exported.image import Row, Step, Variant
 from tensorscript.backend.runtime.structs import Container, Sequence, String, Table, Tensor
 from tensorscript.backend.runtime.values import kind_of
-from tensorscript.dialects.abi import NUMBER_SHIFT, Kind
+from tensorscript.dialects.abi import MAX_DEPTH, NUMBER_SHIFT, Kind
 
 CLASS_BITS = -1 << NUMBER_SHIFT
 
@@ -42,7 +41,7 @@ def rows_that_hold(
         if row.step == Step.ARGUMENT or row.step == Step.CELL:
             found[number] = (arguments if row.step == Step.ARGUMENT else cells).items[row.first]
         elif row.step == Step.ITEM:
-            found[number] = recipes.items_of(found[row.source])[row.first]
+            found[number] = containers.items_of(found[row.source])[row.first]
         elif not _holds(row, found[row.source], found, slots, named):
             return number
     return variant.row_count
@@ -60,7 +59,7 @@ def _settle(items: Array[Value], count: int, depth: int) -> bool:
         elif kind_of(item) == Kind.TUPLE:
             items[position] = Value(item.tag & CLASS_BITS | Kind.TUPLE | (container.length + 1) << 8, item.bits)
         item = items[position]
-        if depth > DEEPEST or not _settle(recipes.items_of(item), recipes.item_count(item), depth + 1):
+        if depth > MAX_DEPTH or not _settle(containers.items_of(item), containers.item_count(item), depth + 1):
             return False
     return True
 
@@ -104,8 +103,8 @@ def remember(log: Sequence, value: Value, is_written: int) -> bool:
         return _note(log, values.tagged(Kind.TENSOR, root), values.tagged(Kind.TENSOR, copy))
     if kind_of(value) < Kind.LIST:
         return True
-    items, count, contents = recipes.items_of(value), recipes.item_count(value), recipes.new_container(Kind.LIST)
-    if not _note(log, value, contents) or not recipes.extend(contents, items, count):
+    items, count, contents = containers.items_of(value), containers.item_count(value), containers.new(Kind.LIST)
+    if not _note(log, value, contents) or not containers.extend(contents, items, count):
         return False
     for position in range(count):  # noqa: SIM110
         if not remember(log, items[position], is_written):
@@ -121,8 +120,8 @@ def undo(log: Sequence) -> None:
             root = reinterpret(Tensor, original.bits)
             libc.memmove(root.data, reinterpret(Tensor, copy.bits).data, _owned_bytes(root))
             continue
-        if recipes.is_table(original):
+        if containers.is_table(original):
             dicts.clear(reinterpret(Table, original.bits))
         else:
             lists.clear(reinterpret(Sequence, original.bits))
-        recipes.extend(original, recipes.items_of(copy), recipes.item_count(copy))
+        containers.extend(original, containers.items_of(copy), containers.item_count(copy))
