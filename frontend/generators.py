@@ -18,7 +18,7 @@ from tensorscript.frontend.trees import Given, Namer, Refused, located, template
 
 _GENERATOR = """
 state = 0
-def step(thrown=None):
+def step(thrown):
     declarations
     at = state
     state = -1

@@ -3,7 +3,7 @@ import operator
 
 import pytest
 import torch
-from exact import cases
+from exact import cases, same
 from oracle import agrees
 
 import tensorscript as ts
@@ -165,3 +165,17 @@ def cleans_up(n):
 def test_refused_generators(program):
     with pytest.raises(ts.CompileError, match="not supported|generator"):
         ts.script(program)(1)
+
+
+def test_stacked_generators_stay_out_of_the_heap_and_compile_once():
+    def odd(numbers):
+        for number in numbers:
+            if number % 2:
+                yield number // 2
+
+    def total(n):
+        return sum(number * 0.5 for number in odd(odd(i * 3 for i in range(n))))
+
+    compiled = same(total, (5,), (40,), (0,), (77,))
+    assert compiled._tensorscript_call.compiles == 2
+    assert "lists.set_field" not in str(ts.lower(ts.script(lambda x: total(x.item())), torch.tensor(9), stage="aten"))

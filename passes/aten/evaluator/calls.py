@@ -61,7 +61,7 @@ def inline(m: Machine, function: module.FunctionLikeOp, values: Sequence[Value])
     from tensorscript.passes.aten.evaluator.interpreter import run_block
 
     receiver = values[0] if values and isinstance(function, module.MethodOp) else None
-    frame = Frame(function, receiver, m.state.forks, function, arguments=values)
+    frame = Frame(function, receiver, m.state.forks, function, values, m.lattice.clock)
     m.frames.append(frame)
     try:
         return m.gather(frame, lambda: run_block(m, frame, function.body.block, values))[0]

@@ -37,9 +37,14 @@ class Loop:
     """Whether it is running a generator for its next item."""
     should_unroll: bool = False
     """Whether its items come, through a generator, from a loop that must be unrolled."""
+    starts_generator: bool = False
+    """Then its first turn stands before it, so that the generator's variables exist on every path to its head."""
     could_unroll: int = 0
     """While it is being rolled: how many turns unrolling is expected to take, if that would end."""
     carried: frozenset[object] = frozenset()
+    began: int = 0
+    plans: dict[object, Plan] = field(default_factory=dict)
+    """What the loops inside this one last settled on. Starting from that keeps nested loops from multiplying rounds."""
 
     def proceed(self, *values: Value) -> NoReturn:
         self.m.jump(self, *values)
@@ -106,6 +111,11 @@ def _unroll(loop: Loop, turn: Turn, values: Sequence[Value], forced: bool) -> bo
     return False
 
 
+def _peel(loop: Loop, turn: Turn, values: Sequence[Value]) -> Sequence[Value]:
+    stamp = loop.m.lattice.clock
+    return merging.merge(loop.m, _run_turn(loop, turn, values), stamp)
+
+
 def _is_settled(old: Plan, new: Plan) -> bool:
     pairs = [*zip(old.values, new.values), *((old.objects.get(item), shape) for item, shape in new.objects.items())]
     return all(a is not None and merging.same_shape(a, b) for a, b in pairs)
@@ -116,7 +126,10 @@ def _roll(loop: Loop, turn: Turn, values: Sequence[Value]) -> None:
     m = loop.m
     entry = m.edge(loop, *values)
     first_plan = plan = Plan([Keep(value) for value in values], {})
-    stamp = m.lattice.clock
+    stamp, outermost = m.lattice.clock, m.loops[0]
+    site = (len(m.loops), len(values), *(frame.op for frame in m.frames))
+    if site in outermost.plans:
+        plan = merging.guess_plan(m, outermost.plans[site], values, outermost.began)
     for _ in range(SETTLING_ROUNDS):
         m.resume(entry)
         start, entry_heap = m.checkpoint(), entry.state.heap
@@ -137,6 +150,7 @@ def _roll(loop: Loop, turn: Turn, values: Sequence[Value]) -> None:
                 m.builder.op(rt.PollOp, (), (), terms(fuel=TENSOR_LOOP_FUEL if has_tensors else 1))
             for edge in (entry, *again):
                 merging.connect(m, plan, edge, head)
+            outermost.plans[site] = plan
             return
         plan = wider if entry.state.heap is entry_heap else first_plan
         m.roll_back(start, keep_first_block=True)
@@ -146,7 +160,7 @@ def _roll(loop: Loop, turn: Turn, values: Sequence[Value]) -> None:
 
 def run_loop(m: Machine, turn: Turn, values: Sequence[Value] = ()) -> tuple[Value, ...]:
     """Evaluate a loop whose `turn` ends in `proceed` or `leave`; gives what it is left with."""
-    loop = Loop(m)
+    loop = Loop(m, began=m.lattice.clock)
 
     def body() -> None:
         start = m.checkpoint()
@@ -157,7 +171,7 @@ def run_loop(m: Machine, turn: Turn, values: Sequence[Value] = ()) -> tuple[Valu
             m.roll_back(start)
             loop.could_unroll *= not forced
             try:
-                return _roll(loop, turn, values)
+                return _roll(loop, turn, _peel(loop, turn, values) if loop.starts_generator else values)
             except _Unroll as request:
                 if request.args[0] is not loop:
                     raise

@@ -69,6 +69,7 @@ class Frame:
     forks: int
     op: Operation
     arguments: Sequence[Value] = ()
+    began: int = 0
     values: dict[SSAValue, Value] = field(default_factory=dict)
     loops: list[Loop] = field(default_factory=list)
     split: tuple[Operation, Tagged] | None = None

@@ -14,8 +14,8 @@ from tensorscript.dialects.operators.core import Tensor, Unsupported
 from tensorscript.dialects.terms import UNDEFINED, Record
 from tensorscript.passes.aten.evaluator import boxing
 from tensorscript.passes.aten.evaluator.machine import Edge, Machine, PathEnded, State
-from tensorscript.passes.aten.evaluator.types import Type, Union, members_of
-from tensorscript.passes.aten.evaluator.values import Heap, Object, Tagged, Value, is_same
+from tensorscript.passes.aten.evaluator.types import Anything, NumberType, StaticType, Type, Union, members_of
+from tensorscript.passes.aten.evaluator.values import Heap, Object, Tagged, Value, is_number, is_same, is_static
 
 T = TypeVar("T")
 
@@ -213,6 +213,27 @@ def make_plan(m: Machine, edges: Sequence[Edge], stamp: int) -> Plan:
         plan = _Analysis(m, edges, stamp).plan()
         if m.materializations == before:
             return plan
+
+
+def _is_scalar(type_: Type) -> bool:
+    return not isinstance(type_, Anything) and all(isinstance(t, NumberType | StaticType) for t in members_of(type_))
+
+
+def guess_plan(m: Machine, earlier: Plan, values: Sequence[Value], stamp: int) -> Plan:
+    """A plan for this path that passes the numbers which `earlier` did, also in objects as old as `stamp`."""
+
+    def guess(shape: Shape, value: Value) -> Shape:
+        if isinstance(shape, Pass) and _is_scalar(shape.type):
+            if is_number(value) or is_static(value) or (isinstance(value, Tagged) and _is_scalar(value.type)):
+                return Pass(m.lattice.join(shape.type, boxing.type_of(m, value)))
+        return Keep(value)
+
+    objects: dict[Object, Shape] = {}
+    for item, shape in earlier.objects.items():
+        fields = m.stored(item) if item.born <= stamp and item.kind == "object" and not item.is_instance else None
+        if isinstance(shape, Parts) and isinstance(fields, dict) and tuple(fields) == shape.outline[1]:
+            objects[item] = Parts(shape.outline, list(map(guess, shape.parts, fields.values())))
+    return Plan(list(map(guess, earlier.values, values)), objects)
 
 
 def _passes(plan: Plan) -> Iterator[Pass]:

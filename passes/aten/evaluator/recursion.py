@@ -19,9 +19,9 @@ from tensorscript.dialects.operators.core import Unsupported
 from tensorscript.passes.aten.evaluator import boxing, exceptions
 from tensorscript.passes.aten.evaluator.inputs import Boundary, Inputs, SpillNeeded
 from tensorscript.passes.aten.evaluator.loops import SETTLING_ROUNDS
-from tensorscript.passes.aten.evaluator.machine import Machine, PathEnded, Session, State
+from tensorscript.passes.aten.evaluator.machine import Frame, Machine, PathEnded, Session, State
 from tensorscript.passes.aten.evaluator.types import Summary
-from tensorscript.passes.aten.evaluator.values import Object, Value, is_static
+from tensorscript.passes.aten.evaluator.values import CELL, Object, Value, is_static
 
 DEEPEST_INLINING = 24
 MOST_INLINED_RECURSIONS = 200
@@ -39,6 +39,12 @@ class _Outline:
 def _identity(values: Sequence[Value]) -> tuple[object, ...]:
     """Calls of one function on different modules or functions are no recursion."""
     return tuple(value if is_static(value) and value is not None else None for value in values)
+
+
+def _is_another_closure(values: Sequence[Value], frame: Frame, stamp: int) -> bool:
+    """Nor are calls of closures that were all there at the start, as in a stack of generators of one function."""
+    pairs = ((a, b) for a, b in zip(values, frame.arguments) if isinstance(a, Object) and isinstance(b, Object))
+    return any(a is not b and a.cls == CELL and a.born <= stamp for a, b in pairs)
 
 
 @dataclass
@@ -91,7 +97,7 @@ class Outlines:
     def is_recursion(self, m: Machine, function: module.FunctionLikeOp, values: Sequence[Value]) -> bool:
         active = [frame for frame in m.frames if frame.function is function]
         active = [frame for frame in active if _identity(frame.arguments) == _identity(values)]
-        if not active:
+        if not active or all(_is_another_closure(values, frame, active[0].began) for frame in active):
             return False
         self.inlined += 1
         is_static_so_far = active[-1].forks == m.state.forks and m is self.main

@@ -231,15 +231,17 @@ def _held(m: Machine, iterator: Value) -> Value:
 @builtin("make_generator")
 def make_generator(m: Machine, step: Value) -> Value:
     """Each call of `step` gives the next item, or UNDEFINED at the end."""
-    return new_iterator(m, "generator", step=step, item=UNDEFINED)
+    return new_iterator(m, "generator", step=step, item=UNDEFINED, has_started=False)
 
 
 @builtin("generator.has_next")
 def _generator_has_next(m: Machine, iterator: Value) -> Operand:
     (step,), consumer = fields_of(m, iterator, "step"), m.loops[-1]
+    consumer.starts_generator |= objects.get_field(m, iterator, "has_started") is False
+    objects.set_field(m, iterator, "has_started", True)
     was_pulling, consumer.is_pulling = consumer.is_pulling, True
     try:
-        item = m.attempt(lambda: calls.call(m, step, (), {}))
+        item = m.attempt(lambda: calls.call(m, step, (None,), {}))
     finally:
         consumer.is_pulling = was_pulling
     return _hold(m, iterator, item)
