@@ -41,10 +41,10 @@ class Container:
     def __len__(self) -> int:
         return len(self._contents)
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Any:
         return iter(self._contents)
 
-    def __reversed__(self) -> Iterator[Any]:
+    def __reversed__(self) -> Any:
         return reversed(self._contents)
 
     def __contains__(self, item: Any) -> bool:

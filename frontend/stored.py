@@ -29,7 +29,7 @@ from tensorscript.frontend.snapshot import Namespace
 if TYPE_CHECKING:
     from tensorscript.frontend.program import ClassBuilder, Program
 
-_CONTAINER_CLASSES = {
+_CONTAINER_CLASSES: dict[str, type] = {
     f"{cls.__module__}:{cls.__name__}": cls
     for cls in (list, dict, collections.deque, collections.OrderedDict, collections.defaultdict, collections.Counter)
 }
@@ -113,7 +113,9 @@ class StoredClass(StoredCode):
         if self.symbol not in self.stored.made_classes:
             attributes = {op.member.data: op.value.data for op in self.op.members(module.ClassAttrOp)}
             named = [vars(builtins).get(name.removeprefix("builtins:")) for name in self.op.bases.data]
-            builtin_bases = [cls for cls in named if isinstance(cls, type) and issubclass(cls, BaseException)]
+            builtin_bases: list[type] = [
+                cls for cls in named if isinstance(cls, type) and issubclass(cls, BaseException)
+            ]
             lineage = (self.op.python_name.data, *self.op.bases.data)
             builtin_bases += [_CONTAINER_CLASSES[name] for name in lineage if name in _CONTAINER_CLASSES]
             fields = attributes.get("_fields")

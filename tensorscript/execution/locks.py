@@ -23,7 +23,7 @@ class Locks:
         _in_use.update(found)
 
     def held(self) -> AbstractContextManager[object]:
-        return self._locks[0] if len(self._locks) == 1 else self._all_held()  # type: ignore[no-any-return]
+        return self._locks[0] if len(self._locks) == 1 else self._all_held()
 
     @contextmanager
     def _all_held(self) -> Iterator[None]:
