@@ -134,6 +134,14 @@ def test_linear_layers_of_any_number_of_rows(compile):
     agrees(model, *[(torch.randn(rows, 50),) for rows in (1, 37, 5, 0, 200)], compile=compile)
 
 
+def test_a_deep_product_reads_a_flattened_image_without_dividing():
+    model = nn.Sequential(nn.Conv2d(8, 64, 1), nn.Flatten(), nn.Linear(64 * 49, 130)).eval()
+    compiled = agrees(model, *[(torch.randn(rows, 8, 7, 7),) for rows in (20, 31)], compile=frozen)
+    loops = ts.lower(compiled, torch.randn(20, 8, 7, 7), stage="loops")
+    sums = [op.parent for op in loops.walk() if op.name == "math.fma"]
+    assert sums and not any("udiv" in str(op) for body in set(sums) for op in body.ops)
+
+
 def test_products_of_views_and_other_dtypes():
     def products(a, b):
         return a @ b, b.transpose(-1, -2) @ a.transpose(-1, -2), a[0] @ b[0, :, 0], a[:, ::2] @ b[..., 1:]

@@ -19,8 +19,10 @@ from tensorscript.backend.runtime import libc
 
 LARGE = 1 << 17
 HUGE_PAGE = 1 << 21
-KEPT_BLOCKS = 64
-KEPT_BYTES = 1 << 29
+KEPT_BLOCKS = 256
+FEWEST_KEPT_BYTES = 1 << 26
+MOST_KEPT_BYTES = 1 << 30
+"""Between these, twice as much is kept as was ever in use at once."""
 READ_WRITE, PRIVATE_ANONYMOUS, ADVISE_HUGE_PAGES = 3, 0x22, 14
 
 
@@ -30,6 +32,8 @@ class Spare(Struct):
     is_locked: int
     count: int
     total: int
+    in_use: int
+    most_in_use: int
     addresses: Annotated[Array[int], KEPT_BLOCKS]
     sizes: Annotated[Array[int], KEPT_BLOCKS]
 
@@ -105,7 +109,10 @@ def _find(size: int) -> Bytes:
                 address = _take(position)
                 break
         atomic_store(spare.is_locked, 0)
-    return reinterpret(Bytes, address if address else _map(size))
+    address = address if address else _map(size)
+    if address:
+        spare.most_in_use = max(spare.most_in_use, atomic_add(spare.in_use, size) + size)
+    return reinterpret(Bytes, address)
 
 
 def _shrink(count: int, total: int) -> None:
@@ -118,10 +125,13 @@ def give_back(block: Bytes, size: int) -> None:
     note(-1)
     if size < LARGE:
         libc.free(block)
-    elif size > KEPT_BYTES or atomic_exchange(spare.is_locked, 1):
+        return
+    atomic_add(spare.in_use, -size)
+    most = min(max(2 * spare.most_in_use, FEWEST_KEPT_BYTES), MOST_KEPT_BYTES)
+    if size > most or atomic_exchange(spare.is_locked, 1):
         libc.munmap(reinterpret(int, block), size)
     else:
-        _shrink(KEPT_BLOCKS - 1, KEPT_BYTES - size)
+        _shrink(KEPT_BLOCKS - 1, most - size)
         spare.addresses[spare.count], spare.sizes[spare.count] = reinterpret(int, block), size
         spare.count += 1
         spare.total += size

@@ -60,7 +60,9 @@ def _tile_product(kernel: Kernel, contraction: Contraction, schedule: Schedule, 
         # The weight stays in the cache, so each tile of rows is read once and its whole output written at once.
         return replace(schedule, order=(*outer, (row, 1), *panels))
     # Else one panel stays while a block of rows, which all panels share, passes it.
-    row_bytes = guess(contraction.taps[-1].extent) * contraction.left.dtype.itemsize
+    # Windows overlap, so a row adds no more than the distance to the next.
+    reach = max(guess(contraction.taps[-1].extent), 0 if step is None else min(depth, guess(step)))
+    row_bytes = reach * contraction.left.dtype.itemsize
     tiles = -(-guess(loops[row].extent) // height)
     blocks = -(-tiles * height * row_bytes // (target.l2_bytes // 2))
     block = (

@@ -105,7 +105,7 @@ def with_unit_depth(builder: Builder, nest: Nest, contraction: Contraction) -> N
     index = left.args[3:]
     if step(left, depth) is ONE or depth not in left.free:
         return nest
-    is_window = any(len(i.variables) > 1 for i in index)
+    is_window = step(left, depth) is not None and any(len(i.variables) > 1 for i in index)
     if not is_window:
         return _swap(nest, left, stash(builder, _ordered(nest, left, contraction.taps), left, "transpose"))
     tensor = tensor_of(left)
