@@ -155,8 +155,8 @@ class PythonClass:
         after, short = builder.program.super_members.get(name, (None, name))
         if after is not None and after not in self.cls.__mro__:
             return
-        is_ready_made = issubclass(self.cls, enum.Enum) or (self.is_module and not builder.is_constructible)
-        if name in CONSTRUCTORS and is_ready_made:
+        has_own_maker = isinstance(type(self.cls).__call__, types.FunctionType)
+        if name in CONSTRUCTORS and (has_own_maker or (self.is_module and not builder.is_constructible)):
             return
         if name == standins_classes.FIELDS and dataclasses.is_dataclass(self.cls):
             fields = (standins_classes.Field(field.name, field.init) for field in dataclasses.fields(self.cls))
@@ -199,6 +199,11 @@ class PythonClass:
             generated = _dataclass_method(owner, member, short)
             if generated is not _MISSING:
                 builder.add_method(name, "method", member, generated)
+        elif "_tensorscript_inline" in getattr(member, "__dict__", ()):
+            builder.add_method(name, "method", member)
+        elif hasattr(type(member), "__get__") and is_compiled_class(type(member)):
+            for kind, function in standins_classes.described(member, short).items():
+                builder.add_method(name, kind, function)
         elif not isinstance(member, types.MemberDescriptorType | enum.Enum) and not hasattr(type(member), "__set__"):
             if is_users and after is None and not hasattr(type(member), "__get__"):
                 builder.add_variable(name, self.cls)

@@ -185,10 +185,11 @@ class Program:
     def later(self, work: Callable[[], None]) -> None:
         self._work.append(work)
 
-    def new_symbol(self, wanted: str) -> str:
+    def new_symbol(self, wanted: str, separator: str = "_") -> str:
         base = re.sub(r"[^A-Za-z0-9_.]", "", wanted) or "anonymous"
         candidates = (
-            f"{base}_{n}" if n else base for n in range(len(self.code_symbols) + len(self.snapshot.objects) + 1)
+            f"{base}{separator}{n}" if n else base
+            for n in range(len(self.code_symbols) + len(self.snapshot.objects) + 1)
         )
         symbol = next(
             name for name in candidates if name not in self.code_symbols and name not in self.snapshot.objects
@@ -293,7 +294,7 @@ class Program:
         from tensorscript.frontend.functions import translate
 
         if function not in self.functions:
-            ref = self.functions[function] = Ref(self.new_symbol(function.__name__))
+            ref = self.functions[function] = Ref(self.new_symbol(function.__name__, "."))
             self.later(lambda: self.add_function(ref, *translate(self, function, None, _calling_back(function))))
         return self.functions[function]
 

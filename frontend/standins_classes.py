@@ -11,6 +11,7 @@ from tensorscript.dialects.terms import Builtin
 FIELDS = "_tensorscript_fields"
 """The class attribute that holds the `Field`s of a dataclass."""
 has_field: Any = Builtin("object.has_field")
+get_field: Any = Builtin("object.get_field")
 field_names: Any = Builtin("object.field_names")
 
 
@@ -285,13 +286,13 @@ class Variables:
     def __getitem__(self, name: str) -> Any:
         if name not in self:
             raise KeyError(name)
-        return getattr(self.holder, name)
+        return get_field(self.holder, name)
 
     def __setitem__(self, name: str, value: Any) -> None:
         object.__setattr__(self.holder, name, value)
 
     def get(self, name: str, default: Any = None) -> Any:
-        return getattr(self.holder, name) if name in self else default
+        return get_field(self.holder, name) if name in self else default
 
     def update(self, source: Any = (), /, **keywords: Any) -> None:
         for name, value in dict(source, **keywords).items():
@@ -317,6 +318,22 @@ class Variables:
 
     def items(self) -> Any:
         return self.copy().items()
+
+
+def described(descriptor: Any, name: str) -> dict[str, Callable[..., Any]]:
+    """A descriptor as a property and its setter. One without `__set__` gives way to a field."""
+
+    def get(self: Any) -> Any:
+        is_hidden = not hasattr(descriptor, "__set__") and name in vars(self)
+        return vars(self)[name] if is_hidden else descriptor.__get__(self, type(self))
+
+    def assign(self: Any, value: Any) -> None:
+        if hasattr(descriptor, "__set__"):
+            descriptor.__set__(self, value)
+        else:
+            vars(self)[name] = value
+
+    return {"property": get, "setter": assign}
 
 
 class Namespace:

@@ -244,6 +244,11 @@ def cmp_to_key(mycmp: Any) -> Callable[[Any], _Compared]:
     return lambda obj: _Compared(mycmp, obj)
 
 
+def wraps(wrapped: Any) -> Callable[[Any], Any]:
+    """A closure of compiled code has no attributes to copy."""
+    return lambda wrapper: wrapper
+
+
 def itemgetter(key: Any, /, *more: Any) -> Callable[[Any], Any]:
     return lambda holder: tuple([holder[each] for each in (key, *more)]) if more else holder[key]
 
@@ -338,6 +343,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "builtins.filter": filter_,
     "builtins.pow": power,
     f"{dict.fromkeys.__module__}.fromkeys": fromkeys,
+    "functools.wraps": wraps,
     "_operator.is_not": is_not,
     "_functools.cmp_to_key": cmp_to_key,
     **{f"_heapq.{function.__name__}": function for function in (heapify, heappop, heappush, heappushpop, heapreplace)},

@@ -167,7 +167,7 @@ class Importer:
             return self._refs[symbol]
         program, op = self.program, self.stored.symbols[symbol]
         if isinstance(op, module.FuncOp):
-            self._refs[symbol] = Ref(program.new_symbol(symbol))
+            self._refs[symbol] = Ref(program.new_symbol(symbol, "."))
             program.later(lambda: program.module.body.block.add_op(self._copy(op)))
         elif isinstance(op, module.TypeOp):
             source = StoredClass(self.stored, symbol)

@@ -193,3 +193,62 @@ def test_a_container_that_python_changes_behind_the_code_is_refused():
     grow = ts.ignore(lambda: queue.append(2))
     with pytest.raises(ts.CompileError, match="in place"):
         same(lambda: (len(queue), grow(), len(queue)), ())
+
+
+class Twice:
+    def __get__(self, holder, owner):
+        return 2 * holder.__dict__["size"]
+
+    def __set__(self, holder, value):
+        holder.__dict__["size"] = value + 1
+
+
+class Once:
+    def __get__(self, holder, owner):
+        holder.notes = [0]
+        return holder.notes
+
+
+class Described(Box):
+    size, notes = Twice(), Once()
+
+    @ts.script
+    def half(self):
+        return self.size // 2
+
+
+@cases(Described(2))
+def test_descriptors(given):
+    given.notes.append(1)
+    return given.size, given.notes, Described(4).half()
+
+
+class Shared(type):
+    def __call__(cls):
+        return 1
+
+
+def test_a_metaclass_that_makes_the_instances_is_refused():
+    class Single(metaclass=Shared):
+        pass
+
+    with pytest.raises(ts.CompileError, match="cannot be created"):
+        ts.script(lambda: Single())()
+
+
+def named(function):
+    @functools.wraps(function)
+    def wrapper(n):
+        return function.__name__, function(n)
+
+    return wrapper
+
+
+@named
+def doubled(n):
+    return 2 * n
+
+
+@cases(torch.ones(1))
+def test_names_of_functions_and_a_tensor_as_a_key(x):
+    return doubled(1), named(abs)(-1), {x: 1}[x], x + 0 in {x: 1}

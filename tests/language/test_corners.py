@@ -344,3 +344,29 @@ def test_deep_nesting_spares_the_stack(n):
         return len(sorted([a, a])), len(sorted([a, b]))
     except (RecursionError, TypeError):
         return "too deep"
+
+
+@cases("1+2*(3+4)", "2*3", "((7))", "1+")
+def test_closures_that_call_each_other(text):
+    at = 0
+
+    def takes(symbol):
+        nonlocal at
+        is_next = text[at : at + 1] == symbol
+        at += is_next
+        return is_next
+
+    def atom():
+        nonlocal at
+        if takes("("):
+            return (total(), takes(")"))[0]
+        at += 1
+        return int(text[at - 1])
+
+    def product():
+        return atom() * (product() if takes("*") else 1)
+
+    def total():
+        return product() + (total() if takes("+") else 0)
+
+    return total()

@@ -20,7 +20,7 @@ from tensorscript.passes.aten.evaluator import boxing, exceptions
 from tensorscript.passes.aten.evaluator.inputs import Boundary, Inputs, SpillNeeded
 from tensorscript.passes.aten.evaluator.loops import SETTLING_ROUNDS
 from tensorscript.passes.aten.evaluator.machine import Frame, Machine, PathEnded, Session, State
-from tensorscript.passes.aten.evaluator.types import Summary
+from tensorscript.passes.aten.evaluator.types import Lattice, Summary
 from tensorscript.passes.aten.evaluator.values import CELL, Object, Value, is_static
 
 DEEPEST_INLINING = 24
@@ -34,6 +34,12 @@ class _Outline:
     """The parts are the parameters by number, "result" and "error"."""
     op: func.FuncOp | None = None
     is_open: bool = False
+    compiled_at: tuple[int, int] = (0, 0)
+    """The lattice's clock, and its number of changes, when `op` was made."""
+
+    def is_current(self, lattice: Lattice) -> bool:
+        clock, seen = self.compiled_at
+        return self.op is not None and all(born > clock for born in lattice.changes[seen:])
 
 
 def _identity(values: Sequence[Value]) -> tuple[object, ...]:
@@ -109,15 +115,8 @@ class Outlines:
             self.outlines[key] = _Outline(f"recursive{len(self.outlines)}", Summary("object", None, 1))
         outline = self.outlines[key]
         boxed = [boxing.put(m, outline.signature, str(i), value) for i, value in enumerate(values)]
-        changes = m.lattice.changes
-        for _ in range(SETTLING_ROUNDS * (not outline.is_open)):
-            clock, seen = m.lattice.clock, len(changes)
-            self._compile(m, outline, function, len(values))
-            if all(born > clock for born in changes[seen:]):
-                break
-        else:
-            if not outline.is_open:
-                raise Unsupported("the types of this recursive function do not settle")
+        if not outline.is_open and not outline.is_current(m.lattice):
+            self._settle(m, outline, function, len(values))
         has_room = symbol(m.runtime("calls.has_stack", (), BOOL.ir_type), BOOL)
         exceptions.require(m, has_room, "maximum recursion depth exceeded", "RecursionError")
         m.builder.op(rt.PollOp, (), (), terms(fuel=1))
@@ -131,6 +130,17 @@ class Outlines:
         return m.branch(
             symbol(raised, BOOL), rethrow, lambda: boxing.adopt(m, result, outline.signature.part("result"))
         )
+
+    def _settle(self, m: Machine, outline: _Outline, function: module.FunctionLikeOp, count: int) -> None:
+        lattice = m.lattice
+        for _ in range(SETTLING_ROUNDS):
+            outline.compiled_at = (lattice.clock, len(lattice.changes))
+            self._compile(m, outline, function, count)
+            if outline.is_current(lattice):
+                outline.compiled_at = (lattice.clock, len(lattice.changes))
+                return
+        outline.op = None
+        raise Unsupported("the types of this recursive function do not settle")
 
     def _compile(self, caller: Machine, outline: _Outline, function: module.FunctionLikeOp, count: int) -> None:
         from tensorscript.passes.aten.evaluator import calls, tensors

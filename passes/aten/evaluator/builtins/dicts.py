@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tensorscript.dialects.dtypes import INDEX
-from tensorscript.dialects.formula import Operand, Size, plain, symbol
+from tensorscript.dialects.formula import Expr, Operand, Size, plain, symbol
 from tensorscript.dialects.operators.core import Raise, Unsupported, require
 from tensorscript.dialects.terms import UNDEFINED, Builtin, Record
 from tensorscript.passes.aten.evaluator import boxing, calls, exceptions, loops, objects, types
@@ -16,6 +16,7 @@ from tensorscript.passes.aten.evaluator.values import (
     NOT_IMPLEMENTED,
     DynamicKey,
     Object,
+    Text,
     Value,
     is_number,
     is_string,
@@ -68,7 +69,9 @@ def _filed_under(m: Machine, key: Value, contents: Any) -> Any:
     except DynamicKey:
         values = [value for _, value in contents.values()]
         loops.needs_constant(
-            m, getattr(key, "free", None), loops.FORCED_TURNS if sequences.is_varied(values) else sequences.SHORT
+            m,
+            key.free if isinstance(key, Expr | Text) else None,
+            loops.FORCED_TURNS if sequences.is_varied(values) else sequences.SHORT,
         )
         return _DYNAMIC
 

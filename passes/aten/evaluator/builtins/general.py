@@ -271,6 +271,11 @@ def has_field(m: Machine, holder: Value, name: Value) -> Operand:
     return not is_elsewhere and negate(is_(m, objects.get_field(m, holder, name), UNDEFINED))
 
 
+@builtin("object.get_field")
+def get_field(m: Machine, holder: Value, name: Value) -> Value:
+    return objects.get_field(m, _with_fields(m, holder), _attribute_name(m, name))
+
+
 @builtin("object.field_names")
 def field_names(m: Machine, holder: Value) -> tuple[str, ...]:
     holder = _with_fields(m, holder)
@@ -311,7 +316,7 @@ def nothing(m: Machine, /, *arguments: Value, **keywords: Value) -> None:
 
 @builtin("function:__name__")
 def name_of(m: Machine, value: Ref | Builtin) -> str:
-    return value.name.rsplit(".", 1)[-1] if isinstance(value, Builtin) else value.symbol
+    return value.name.rsplit(".", 1)[-1] if isinstance(value, Builtin) else value.symbol.split(".")[0]
 
 
 @builtin("torch.device")
