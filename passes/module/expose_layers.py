@@ -11,11 +11,11 @@ from xdsl.passes import ModulePass
 
 from tensorscript.dialects import module, prim
 from tensorscript.dialects.base import CallLikeOp
-from tensorscript.dialects.builder import Builder
+from tensorscript.dialects.builder import Builder, replace
 from tensorscript.dialects.terms import Container, Input, Ref
 from tensorscript.passes.module.classes import Classes, state_of, uncast
 from tensorscript.passes.module.code import bind, call, can_inline, get, inline
-from tensorscript.passes.module.layers import RECURRENT, applies, config_of, factors, weight_read
+from tensorscript.passes.module.layers import CONVOLUTIONS, RECURRENT, applies, config_of, factors, weight_read
 
 DEEPEST_INLINING = 4
 
@@ -57,6 +57,17 @@ def _inline_calls(classes: Classes, method: module.MethodOp) -> None:
             inline(op, _callee(classes, op))  # type: ignore[arg-type]
         if not calls:
             return
+
+
+def _name_convolutions(classes: Classes, method: module.MethodOp) -> None:
+    """A trace by TorchScript has one operator for every kind of convolution."""
+    for op in [op for op in method.walk() if op.name in ("aten.convolution", "aten._convolution")]:
+        if len(op.operands) < 9 or "labels" in op.properties or not (weight := weight_read(classes, op.operands[1])):
+            continue
+        transposed, ranks = op.operands[6].owner, {weight.info(each).rank for each in classes.instances[weight.cls]}
+        names = [name for name, rank in CONVOLUTIONS.items() if ranks == {rank}]
+        if names and isinstance(transposed, prim.ConstantOp) and transposed.value.data is False:
+            replace(op, [call(Builder.at(op), names[0], *op.operands[:6], op.operands[8])])
 
 
 def _listed_slots(classes: Classes, cls: module.ClassOp, name: str) -> tuple[str, ...] | None:
@@ -101,4 +112,5 @@ class ExposeLayers(ModulePass):
         classes = Classes(op)
         for method in classes.methods():
             _inline_calls(classes, method)
+            _name_convolutions(classes, method)
         _spell_out_lists(classes)

@@ -7,18 +7,20 @@ from itertools import pairwise
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.passes import ModulePass
 
 from tensorscript.dialects import module, prim
-from tensorscript.dialects.builder import Builder, erase, replace, terms
+from tensorscript.dialects.builder import Builder, create, replace, terms
 from tensorscript.dialects.copying import changed_copy
 from tensorscript.dialects.errors import Place
-from tensorscript.passes.module.classes import Classes, uncast
+from tensorscript.dialects.terms import Builtin
+from tensorscript.passes.module.classes import Classes
 from tensorscript.passes.module.code import call, call_method, constant, get, operand_index, return_if
 from tensorscript.passes.module.layers import CONVOLUTIONS, FOLD, layers
 
-FOLDED = "_forward_normalized"
+FOLDED, FOLDABLE = "_forward_normalized", "_is_foldable"
+"""The method that a convolution gains, and the class attribute that a norm does."""
 _NORMS = {f"torch.nn.modules.batchnorm:BatchNorm{n}d": n + 2 for n in (1, 2, 3)}
 _SEQUENTIAL = "torch.nn.modules.container:Sequential"
 
@@ -35,7 +37,8 @@ def _returned(method: module.MethodOp) -> list[SSAValue]:
 def _called_module(op: Operation) -> tuple[SSAValue, SSAValue] | None:
     """The module and the argument of `module(argument)`."""
     is_call = isinstance(op, prim.CallOp | module.CallMethodOp) and op.term("target") in (None, "__call__", "forward")
-    return (op.operands[0], op.operands[1]) if is_call and len(op.operands) == 2 and not op.term("labels") else None  # type: ignore[attr-defined]
+    is_plain = len(op.operands) == 2 and "labels" not in op.properties
+    return (op.operands[0], op.operands[1]) if is_call and is_plain else None
 
 
 def _rank_of_norm(cls: module.ClassOp) -> int | None:
@@ -51,6 +54,26 @@ def _has_torchs_loop(cls: module.ClassOp) -> bool:
         return False
     ops = [op for method in methods if method for op in method.body.block.ops]
     return ops[0].name == "prim.iter" and all((place := Place.of(op.location)) and place.is_library for op in ops)
+
+
+def _fold_pair(first: Operation, second: Operation) -> None:
+    """The two calls stay, for the case that a module is later replaced or given a hook."""
+    builder, (conv, given), norm = Builder.at(second), first.operands, second.operands[0]
+
+    def has(holder: SSAValue, member: str) -> SSAValue:
+        return builder.value(
+            prim.CallOp, [constant(builder, Builtin("hasattr")), holder, constant(builder, member)], prim.BOOL
+        )
+
+    is_hooked = call(builder, "prim.or", has(conv, "_forward_hooks"), has(norm, "_forward_hooks"))
+    is_same = call(builder, "prim.and", has(conv, FOLDED), has(norm, FOLDABLE))
+    test = call(builder, "prim.and", is_same, call(builder, "prim.not", is_hooked))
+    folded, apart = (Builder(Block(), location=second.location) for _ in range(2))
+    folded.op(prim.YieldOp, [call_method(folded, conv, FOLDED, given, norm)])
+    choice = builder.op(prim.IfOp, [test], second.result_types, regions=[Region(folded.block), Region(apart.block)])
+    second.results[0].replace_all_uses_with(choice.results[0])
+    apart.block.add_ops([builder.block.detach_op(op) for op in (first, second)])
+    apart.op(prim.YieldOp, second.results)
 
 
 class _Folder:
@@ -71,6 +94,8 @@ class _Folder:
             return False
         if not conv.method(FOLDED):
             conv.body.block.insert_op_after(self.folded_method(forward, rank), forward)
+        if not norm.has_member(FOLDABLE):
+            norm.body.block.add_op(create(module.ClassAttrOp, properties=terms(member=FOLDABLE, value=True)))
         return True
 
     @staticmethod
@@ -107,8 +132,7 @@ class _Folder:
                 first = first.prev_op
             if first is not None and first is outer[1].owner and (inner := _called_module(first)):
                 if self.prepare_fold(self.classes.of(inner[0]), self.classes.of(outer[0])):
-                    replace(second, [call_method(Builder.at(second), uncast(inner[0]), FOLDED, inner[1], outer[0])])
-                    erase(first)
+                    _fold_pair(first, second)
 
     def unroll(self, cls: module.ClassOp) -> None:
         """Spell out the loop of a `Sequential` that has something to fold, for as long as its length stays."""

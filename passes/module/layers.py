@@ -15,12 +15,12 @@ from tensorscript.passes.module.classes import Classes, state_of, uncast
 from tensorscript.passes.module.code import made_by, operand_index
 
 CONFIG = "_qconfig"
-"""The class attribute that holds a `Config` from `split-by-config` until `replace-observers`."""
+"""The class attribute that holds a `Config`, or None, from `split-by-config` until `replace-observers`."""
 ACTIVATIONS, WEIGHTS = ("minmax", "histogram", "dynamic"), ("per_tensor", "per_channel")
 
 # The slots that a weight gains are named after it, with these endings.
 EXTREMES, HISTOGRAM = "_input_extremes", "_input_histogram"
-BYTES, SCALE, LEVELS, ENERGIES = "_int8", "_scale", "_input_levels", "_energies"
+BYTES, SCALE, LEVELS, ENERGIES = "_int8", "_int8_scale", "_input_levels", "_int8_energies"
 
 LINEAR, FOLD = "aten.linear", "aten.quant.fold_norm"
 CONVOLUTIONS = {f"aten.conv{n}d": n + 2 for n in (1, 2, 3)}
@@ -35,13 +35,21 @@ class Config(NamedTuple):
     weight: str
 
 
+def _config_ops(cls: module.TypeOp) -> list[module.ClassAttrOp]:
+    return [op for op in cls.members(module.ClassAttrOp) if op.member.data == CONFIG]
+
+
+def is_prepared(cls: module.TypeOp) -> bool:
+    """Whether a class has a config, be that None."""
+    return bool(_config_ops(cls))
+
+
 def config_of(cls: module.TypeOp) -> Config | None:
-    found = (op.value.data for op in cls.members(module.ClassAttrOp) if op.member.data == CONFIG)
-    return next(map(Config._make, found), None)
+    return next((Config(*op.value.data) for op in _config_ops(cls) if op.value.data), None)
 
 
 def remove_config(cls: module.ClassOp) -> None:
-    for op in [op for op in cls.members(module.ClassAttrOp) if op.member.data == CONFIG]:
+    for op in _config_ops(cls):
         erase(op)
 
 

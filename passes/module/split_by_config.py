@@ -71,5 +71,6 @@ class SplitByConfig(ModulePass):
         classes.split(lambda instance: (chosen.get(instance), frozenset(changed[instance])))
         for cls, (instance, *_) in classes.instances.items():
             remove_config(cls)
-            if (config := chosen.get(instance)) is not None:
-                cls.body.block.add_op(create(module.ClassAttrOp, properties=terms(member=CONFIG, value=tuple(config))))
+            if cls.is_module:
+                value = (config := chosen.get(instance)) and tuple(config)
+                cls.body.block.add_op(create(module.ClassAttrOp, properties=terms(member=CONFIG, value=value)))

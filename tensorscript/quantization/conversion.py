@@ -20,7 +20,17 @@ from tensorscript.passes.module.expose_layers import ExposeLayers
 from tensorscript.passes.module.fold_batch_norm import FoldBatchNorm
 from tensorscript.passes.module.fuse_int8 import FuseInt8
 from tensorscript.passes.module.insert_observers import InsertObservers
-from tensorscript.passes.module.layers import BYTES, ENERGIES, EXTREMES, HISTOGRAM, LEVELS, SCALE, Config, config_of
+from tensorscript.passes.module.layers import (
+    BYTES,
+    ENERGIES,
+    EXTREMES,
+    HISTOGRAM,
+    LEVELS,
+    SCALE,
+    Config,
+    config_of,
+    is_prepared,
+)
 from tensorscript.passes.module.replace_observers import ReplaceObservers
 from tensorscript.passes.module.split_by_config import SplitByConfig, unknown_path
 from tensorscript.quantization.configs import read_configs
@@ -32,9 +42,9 @@ def as_array(tensor: Any) -> Array:
     return tensor if isinstance(tensor, np.ndarray) else tensor.detach().numpy()
 
 
-def _config(module: Any) -> Config | None:
-    source = vars(module).get(SOURCE)
-    return config_of(source.op) if isinstance(source, StoredClass) else None
+def _is_prepared(model: Any) -> bool:
+    sources = (vars(module).get(SOURCE) for module in model.modules())
+    return any(isinstance(source, StoredClass) and is_prepared(source.op) for source in sources)
 
 
 def _require_compiled(model: Any) -> None:
@@ -50,8 +60,9 @@ def _in_eval_mode(model: Any) -> Any:
 def records(model: Any, ending: str) -> Iterator[tuple[str, Any, str, Array]]:
     """For each weight that has a buffer with this ending: its layer's name, its module and slot, and the buffer."""
     for path, module in model.named_modules():
-        for slot in (name.removesuffix(ending) for name in module._buffers if name.endswith(ending)):
-            name = path if slot == "weight" else f"{path}.{slot}".lstrip(".")
+        slots = [name.removesuffix(ending) for name in module._buffers if name.endswith(ending)]
+        for slot in slots:
+            name = path if len(slots) == 1 else f"{path}.{slot}".lstrip(".")
             yield name, module, slot, as_array(module._buffers[slot + ending])
 
 
@@ -61,7 +72,7 @@ def _empty_record(module: Any, slot: str) -> Array:
 
 def _prepare(model: Any, configs: dict[str, Config | None], inplace: bool) -> Any:
     _require_compiled(model)
-    if any(map(_config, model.modules())):
+    if _is_prepared(model):
         raise ValueError("the module has been prepared already: convert it, or prepare its original")
     for path in configs:
         holder = model
@@ -103,8 +114,8 @@ def _unreached(model: Any) -> tuple[str, ...]:
 
 def with_rounded_weights(model: Any, inplace: bool, compare: bool, then: Sequence[ModulePass]) -> Any:
     _require_compiled(model)
-    if not any(map(_config, model.modules())):
-        raise ValueError("no module has a config: pass the result of prepare_jit, given at least one")
+    if not _is_prepared(model):
+        raise ValueError("the module has not been prepared: pass the result of prepare_jit")
     paths, rounded = {id(module): path for path, module in model.named_modules()}, dict[object, tuple[Array, Array]]()
 
     def supply(module: Any, slot: str) -> Any:
@@ -116,7 +127,8 @@ def with_rounded_weights(model: Any, inplace: bool, compare: bool, then: Sequenc
             )
             return levels_for(as_array(extremes), None if histogram is None else as_array(histogram))
         name = slot.removesuffix(BYTES if slot.endswith(BYTES) else SCALE)
-        weight, per_channel = getattr(module, name), _config(module).weight == "per_channel"  # type: ignore[union-attr]
+        weight, config = getattr(module, name), config_of(vars(module)[SOURCE].op)
+        per_channel = config is not None and config.weight == "per_channel"
         if (id(weight), per_channel) not in rounded:
             if not np.isfinite(as_array(weight)).all():
                 raise ValueError(f"'{f'{paths[id(module)]}.{name}'.lstrip('.')}' holds NaN or infinity")

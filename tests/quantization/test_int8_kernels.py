@@ -18,7 +18,7 @@ CPUS = ["native", "neon", *["haswell"] * ("avx2" in host_cpu().target.features)]
 def simulated(layer, converted, x):
     scale, zero_point = converted.weight_input_levels
     levels = (x.double() * np.float32(1 / scale) + zero_point).round().clamp(0, 255)
-    weight = converted.weight_int8 * converted.weight_scale.double().view(-1, *[1] * (layer.weight.dim() - 1))
+    weight = converted.weight_int8 * converted.weight_int8_scale.double().view(-1, *[1] * (layer.weight.dim() - 1))
     state = {"weight": weight, **({} if layer.bias is None else {"bias": layer.bias.double()})}
     return torch.func.functional_call(layer, state, (levels - zero_point) * scale).float()
 

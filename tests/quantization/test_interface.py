@@ -88,6 +88,7 @@ def test_steps_out_of_order_are_refused_and_lose_nothing():
         q.convert_jit(ts.script(model))
     with pytest.raises(ts.CompileError, match=r"self\.0\.weight is float64"):
         q.prepare_jit(ts.script(perceptron().double()), configs)
+    assert not int8_layers(q.convert_jit(q.prepare_jit(ts.script(model), {"": None})))
     prepared = q.prepare_jit(ts.script(model), configs)
     with pytest.raises(ValueError, match="prepared already"):
         q.prepare_jit(prepared, configs)
@@ -153,6 +154,26 @@ def test_folding_a_norm_leaves_other_uses_of_both_modules_as_they_were():
     for module in (prepared, model):
         module.steps.append(nn.ReLU())
     assert_close(prepared.train()(x), model.train()(x))
+
+
+def test_a_folded_pair_can_be_given_a_hook_or_lose_its_norm():
+    model, x = with_statistics(Tapped()), torch.randn(8, 4, 4)
+    converted = q.convert_jit(calibrated(model, x))
+    converted(x)
+    for module in (converted, model):
+        module.conv.register_forward_hook(lambda _, given, result: -result)
+        module.steps[1] = nn.Tanh()
+    assert all(snr(got, want) > 25 for got, want in zip(converted(x), model(x)))
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize("source", ["trace", "torchscript"])
+def test_traces_and_archives_are_quantized_too(source):
+    model, x = nn.Sequential(nn.Conv1d(4, 4, 3), nn.Linear(2, 8)).eval(), torch.randn(8, 4, 4)
+    torch.jit.save(torch.jit.trace(model, x), file := io.BytesIO())
+    compiled = ts.trace(model, x) if source == "trace" else ts.load(io.BytesIO(file.getvalue()))
+    converted = q.quantize_jit(compiled, {"": q.default_qconfig}, lambda m, data: m(data), [x])
+    assert len(int8_layers(converted)) == 2 and 25 < snr(converted(x), model(x)) < 60
 
 
 def test_a_histogram_clips_a_rare_outlier_and_observers_skip_what_is_not_finite():

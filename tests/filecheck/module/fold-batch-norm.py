@@ -28,8 +28,8 @@ examples = [(Block().eval(), torch.ones(1, 4, 2, 2))]
 # CHECK:      module.class @Sequential
 # CHECK:        %[[CONV:.*]] = module.get_attr "0"
 # CHECK-NEXT:   %[[NORM:.*]] = module.get_attr "1"
-# CHECK-NEXT:   module.call_method "_forward_normalized" (%[[CONV]], %input, %[[NORM]])
+# CHECK:        module.call_method "_forward_normalized" (%[[CONV]], %input, %[[NORM]])
 
 # CHECK:      module.class @Block
 # CHECK:        module.call_method "_forward_normalized"
-# CHECK-NOT:    _forward_normalized
+# CHECK-NOT:    module.call_method "_forward_normalized"

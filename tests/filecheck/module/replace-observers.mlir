@@ -18,7 +18,7 @@ module.instance @b, @Layer, [["w", input<"b.w", !aten.tensor<3x4xf32>>], ["w_inp
 
 // CHECK:      module.class @Layer,
 // CHECK-NEXT:   module.slot "w_int8", "buffer"
-// CHECK-NEXT:   module.slot "w_scale", "buffer"
+// CHECK-NEXT:   module.slot "w_int8_scale", "buffer"
 // CHECK-NEXT:   module.slot "w_input_levels", "attribute"
 // CHECK-NEXT:   module.method "forward"
 // CHECK:        %[[WEIGHT:.*]] = aten.quant.dequantize_weight(
@@ -36,5 +36,5 @@ module.instance @b, @Layer, [["w", input<"b.w", !aten.tensor<3x4xf32>>], ["w_inp
 
 // COMPARE:      %[[EXACT:.*]] = aten.linear(%x, %w)
 // COMPARE:      %[[ROUNDED:.*]] = aten.linear(
-// COMPARE-NEXT: %[[ENERGIES:.*]] = module.get_attr "w_energies"
+// COMPARE-NEXT: %[[ENERGIES:.*]] = module.get_attr "w_int8_energies"
 // COMPARE-NEXT: aten.quant.compare(%[[EXACT]], %[[ROUNDED]], %[[ENERGIES]])

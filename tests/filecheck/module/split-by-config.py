@@ -11,7 +11,7 @@ examples = [(nn.Sequential(*[nn.Sequential(nn.Linear(4, 4)) for _ in range(3)]),
 # CHECK:        module.class_attr "_qconfig", ["minmax", "per_tensor"]
 # CHECK:      module.class @Linear.1,
 # CHECK:        module.method "forward", "method" (%self: !module.object<@Linear.1>
-# CHECK-NOT:    _qconfig
+# CHECK:        module.class_attr "_qconfig", none
 # CHECK:      module.class @[[BLOCK:Sequential[_0-9]*]],
 # CHECK-NEXT:   module.slot "0", "submodule", !module.object<@Linear>
 # CHECK:      module.class @[[BLOCK]].1,
