@@ -32,6 +32,8 @@ LAYERS = {
     "multiplier": lambda: between_layers(nn.Conv2d(8, 16, 3, padding="same", groups=8), 8),
     "stem": lambda: nn.Sequential(nn.Conv2d(3, 32, 7, 2, 3), nn.BatchNorm2d(32), nn.ReLU(), nn.MaxPool2d(3, 2, 1)),
     "deep": lambda: between_layers(nn.Conv2d(320, 130, 3, stride=2, padding=1), 320),
+    "one_output": lambda: between_layers(nn.Conv2d(19, 1, 3, padding=1), 19),
+    "three_outputs": lambda: between_layers(nn.Conv2d(32, 3, 5, stride=2, padding=1), 32),
     "pool": lambda: between_layers(nn.MaxPool2d(3, 2, ceil_mode=True), 20),
     "average": lambda: between_layers(nn.AvgPool2d(3, 1, 1, count_include_pad=False), 20),
     "adaptive": lambda: between_layers(nn.AdaptiveAvgPool2d((3, 2)), 16),
@@ -155,6 +157,13 @@ def test_rows_and_columns_are_reduced():
         return x.softmax(-1), x.log_softmax(0), F.layer_norm(x, x.shape[-1:]), x.sum(), x.amax(0), x.argmin(1)
 
     agrees(reductions, *[(torch.randn(shape),) for shape in [(5, 17), (70, 300), (3, 2)]])
+
+
+def test_tiny_weights_of_a_softmax_stay_where_they_can_be_seen():
+    def weigh(scores, values):
+        return scores.softmax(-1) @ values, (seen := (scores + 1).softmax(-1)) @ values, seen.log()
+
+    agrees(weigh, (torch.linspace(-85, 0, 48).view(1, 48).expand(9, 48), torch.randn(48, 20)))
 
 
 def test_polynomials_are_within_a_few_units_in_the_last_place():

@@ -29,7 +29,7 @@ def _tile_product(kernel: Kernel, contraction: Contraction, schedule: Schedule, 
     rows, columns = (
         _positions(kernel, contraction.own_loops(side, loops)) for side in (contraction.left, contraction.right)
     )
-    if not columns:
+    if not columns and (schedule.vector is not None or not rows):
         return None
     batch = [(position, 1) for position in range(len(loops)) if position not in rows + columns]
     itemsize, depth = contraction.right.dtype.itemsize, points(contraction.taps)

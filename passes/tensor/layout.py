@@ -25,7 +25,7 @@ from tensorscript.passes.tensor.stepping import (
     vectorizable_loops,
 )
 
-FEW_CHANNELS = 8
+FEW_CHANNELS, FEW_COLUMNS = 8, 4
 
 
 def _dimension_along(index: Sequence[Expr], loop: Expr) -> int | None:
@@ -54,12 +54,14 @@ def _wishes(nest: Nest) -> tuple[Expr | None, dict[SSAValue, int | None]]:
     """The loop that a nest must be vectorised along, and the dimensions of its inputs that it wants innermost."""
     contraction = Contraction.within(nest)
     column = None if contraction is None else column_loop(nest, contraction)
-    if contraction is not None and column is not None and guess(column.extent) >= 4:
+    if contraction is not None and column is not None and guess(column.extent) >= FEW_COLUMNS:
         depth = contraction.taps[-1]
         wanted = _dimension_along(contraction.left.args[3:], depth) if guess(depth.extent) >= FEW_CHANNELS else None
         return column, {tensor_of(contraction.left): wanted}
     if (found := _channel_loop(nest)) is not None:
         return found[1], {tensor_of(found[0]): _dimension_along(found[0].args[3:], found[1])}
+    if contraction is not None and guess((depth := contraction.taps[-1]).extent) >= FEW_CHANNELS:
+        return None, {tensor_of(contraction.left): _dimension_along(contraction.left.args[3:], depth)}
     return None, {}
 
 

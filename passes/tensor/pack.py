@@ -34,7 +34,7 @@ from tensorscript.dialects.target import Target, target_of
 from tensorscript.passes.nests import Contraction, Nest, guess, loads_in, points
 from tensorscript.passes.support import host_functions
 from tensorscript.passes.tensor.invariants import Invariants
-from tensorscript.passes.tensor.layout import FEW_CHANNELS, column_loop
+from tensorscript.passes.tensor.layout import FEW_CHANNELS, FEW_COLUMNS, column_loop
 from tensorscript.passes.tensor.statements import (
     Statement,
     dimension_sizes,
@@ -86,7 +86,8 @@ def _padded_copy(builder: Builder, access: Expr) -> Expr | None:
     valid = all_of((i >= 0) & (i < size) for i, size in zip(source, sizes))
     if access.args[1] is not all_of((i >= 0) & (i < size) for i, size in zip(index, sizes)):
         return None
-    copy = new_tensor(builder, loops, load(access.args[0], source, valid, access.args[2]), "pad")
+    order = aten.info_of(tensor_of(access)).order
+    copy = new_tensor(builder, loops, load(access.args[0], source, valid, access.args[2]), "pad", order)
     return load(symbol_of(copy), [i + margin for i, margin in zip(index, margins)])
 
 
@@ -166,12 +167,25 @@ def _as_dot_products(builder: Builder, nest: Nest, contraction: Contraction, row
     return nest.mapped(transform(lambda part: total if part is contraction.total else part, within=left.args[0]))
 
 
+def _along_depth(op: Statement, nest: Nest, contraction: Contraction) -> Nest | None:
+    """With too few columns to fill a vector, lanes run along the sum, and so must the weight."""
+    left, right, depth = contraction.left, contraction.right, contraction.taps[-1]
+    is_reused = points(right.variables) * REUSE <= points({*nest.loops, *contraction.taps})
+    if guess(depth.extent) < FEW_CHANNELS or step(left, depth) is not ONE or not is_reused:
+        return None
+    if step(right, depth) is ONE or depth not in right.free or is_made_in_group(tensor_of(right), op):
+        return nest
+    return _swap(nest, right, stash(Builder.at(op), _ordered(nest, right, contraction.taps), right, "pack"))
+
+
 def _pack_product(
     op: Statement, nest: Nest, contraction: Contraction, target: Target, invariants: Invariants
 ) -> Nest | None:
     column = column_loop(nest, contraction)
-    if column is None or guess(column.extent) < 4 or nest.combine is not None:
+    if nest.combine is not None:
         return None
+    if column is None or guess(column.extent) < FEW_COLUMNS:
+        return _along_depth(op, nest, contraction)
     loops = nest.loops[shared_loops(op) :]
     rows = contraction.own_loops(contraction.left, [loop for loop in loops if loop.extent is not ONE])
     is_reused = points(rows) >= FEW_ROWS

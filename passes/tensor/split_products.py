@@ -15,9 +15,9 @@ from tensorscript.passes.nests import Contraction, guess, points, points_in_batc
 from tensorscript.passes.support import host_functions
 from tensorscript.passes.tensor.invariants import Invariants
 from tensorscript.passes.tensor.layout import column_loop
-from tensorscript.passes.tensor.pack import FEW_ROWS
+from tensorscript.passes.tensor.pack import FEW_ROWS, with_unit_depth
 from tensorscript.passes.tensor.statements import Statement, read, rewrite, shared_loops, stash, statements
-from tensorscript.passes.tensor.stepping import split_divided_loops
+from tensorscript.passes.tensor.stepping import split_divided_loops, step
 from tensorscript.passes.tiles import panel_width
 
 MOST_PARTS_OF_ANY_SIZE = 6
@@ -53,6 +53,10 @@ def _split(op: Statement, target: Target) -> None:
         return
     if any(row.extent.op != "const" for row in rows):
         most = max(most, depth // MOST_PARTS_OF_ANY_SIZE)
+    if step(contraction.left, contraction.taps[-1]) is None:
+        # A flattened image is best copied whole.
+        _split(rewrite(op, with_unit_depth(Builder.at(op), nest, contraction)), target)
+        return
     parts, partial = _parts(total, most)
     if not parts:
         return
