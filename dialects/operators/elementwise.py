@@ -197,32 +197,6 @@ def frexp(input: Tensor) -> Any:
     return _FREXP(mantissas, pointwise(lambda x: parts(x)[1], input, dtype=FLOAT64, result=INT32))
 
 
-def _fake_quantized(input: Tensor, scale: Value, zero_point: Value, low: int, high: int) -> Tensor:
-    require(input.dtype.is_floating_point and low <= high, "fake quantization needs floats, and quant_min <= quant_max")
-
-    def snapped(x: Expr, step: Expr, zero: Expr) -> Expr:
-        return (minimum(maximum(apply("roundeven", x * (1 / step)) + zero, low), high) - zero) * step
-
-    return pointwise(snapped, input, scale, zero_point, dtype=input.dtype)
-
-
-@operator()
-def fake_quantize_per_tensor_affine(
-    input: Tensor, scale: Number, zero_point: Number, quant_min: int, quant_max: int
-) -> Tensor:
-    require((zero_point >= quant_min) & (zero_point <= quant_max), "`zero_point` must be between the bounds")
-    return _fake_quantized(input, scale, zero_point, quant_min, quant_max)
-
-
-@operator()
-def fake_quantize_per_channel_affine(
-    input: Tensor, scale: Tensor, zero_point: Tensor, axis: int, quant_min: int, quant_max: int
-) -> Tensor:
-    require(0 <= axis < input.rank, "`axis` must be between 0 and number of dimensions of input")
-    shape = [input.shape[axis]] + [1] * (input.rank - axis - 1)
-    return _fake_quantized(input, scale.view(shape), zero_point.view(shape), quant_min, quant_max)
-
-
 def _log_of_sum(a: Expr, b: Expr, scale: float = 1.0) -> Expr:
     gap = select(a == b, 0, -abs(a - b))
     return maximum(a, b) + apply("log1p", apply("exp", gap * scale)) / scale

@@ -3,21 +3,32 @@
 from __future__ import annotations
 
 from tensorscript.dialects.dtypes import FLOAT32
-from tensorscript.dialects.formula import Expr, apply, cast, minimum, select
+from tensorscript.dialects.formula import Expr, Operand, apply, cast, minimum, select
 from tensorscript.dialects.operators.activations import floating
 from tensorscript.dialects.operators.core import Number, Tensor, operator, pointwise, require
 
 
+def _on_grid(x: Expr, scale: Operand, zero_point: Operand, low: int, high: int) -> Expr:
+    step = cast(scale, FLOAT32)
+    level = apply("roundeven", x * cast(1 / step, x.dtype)) + cast(zero_point, x.dtype)
+    # NaN goes to the lowest level.
+    return (cast(minimum(select(level > low, level, low), high), FLOAT32) - cast(zero_point, FLOAT32)) * step
+
+
 @operator()
 def fake_quantize_per_tensor_affine(
-    input: Tensor, scale: Number, zero_point: int, quant_min: int, quant_max: int
+    input: Tensor, scale: Number, zero_point: Number, quant_min: int, quant_max: int
 ) -> Tensor:
-    require(quant_min <= zero_point <= quant_max, "`zero_point` must be between `quant_min` and `quant_max`.")
-    step = cast(scale, FLOAT32)
+    require((quant_min <= zero_point) & (zero_point <= quant_max), "`zero_point` must be between the bounds")
+    return pointwise(lambda x: _on_grid(x, scale, zero_point, quant_min, quant_max), floating(input, "fake_quantize"))
 
-    def rounded(x: Expr) -> Expr:
-        level = apply("roundeven", x * cast(1 / step, x.dtype)) + zero_point
-        kept = minimum(select(level > quant_min, level, quant_min), quant_max)
-        return cast(kept - zero_point, FLOAT32) * step
 
-    return pointwise(rounded, floating(input, "fake_quantize"))
+@operator()
+def fake_quantize_per_channel_affine(
+    input: Tensor, scale: Tensor, zero_point: Tensor, axis: int, quant_min: int, quant_max: int
+) -> Tensor:
+    require(quant_min <= quant_max, "`quant_min` should be less than or equal to `quant_max`")
+    require(0 <= axis < input.rank, "`axis` must be between 0 and number of dimensions of input")
+    shape = [input.shape[axis]] + [1] * (input.rank - axis - 1)
+    operands = (floating(input, "fake_quantize"), scale.view(shape), zero_point.view(shape))
+    return pointwise(lambda x, step, zero: _on_grid(x, step, zero, quant_min, quant_max), *operands, dtype=input.dtype)
