@@ -84,6 +84,8 @@ class _Learnt(Exception):
 
 def _as_from_c(value: Any) -> Any:
     """A copy in which tensors are contiguous and nothing is shared."""
+    if library.is_tensor(value) and "complex" in str(value.dtype):
+        raise TypeError("C cannot pass a complex tensor: let the method take its real and imaginary parts")
     if isinstance(value, np.ndarray):
         return np.array(value, value.dtype.newbyteorder("="), order="C")
     if isinstance(value, library.torch_type("Tensor")):
@@ -265,6 +267,9 @@ class Rehearsal:
     def _check(self, draft: Draft) -> None:
         if "calls.call_python" in draft.note("effects"):
             raise _Unfit(f"'{draft.name}' calls a function that is marked `ignore`, and a library has no Python")
+        for _, (kind, holder, *_) in draft.note("outputs"):
+            if kind == "attribute" and holder not in draft.snapshot.states:
+                raise _Unfit(f"a library cannot change the shape or `.data` of {holder} in place: assign a new tensor")
         reads = draft.note("reads")
         named = [part.symbol for cell in reads for part in subterms(draft.term_of(cell)) if isinstance(part, Ref)]
         for name in (*named, *(instance for instance, _ in reads)):

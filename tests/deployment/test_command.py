@@ -78,8 +78,11 @@ def test_bench_and_export_need_no_torch(net, tmp_path):
     assert_close([handle(x), handle(X, "b", method="report")], [net(x), net.report(X, "b")])
 
 
-def test_convert_keeps_the_extra_files(net):
-    assert command("convert NET new.ts --freeze") == 0
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize("source", ["NET", "old.pt"])
+def test_convert_keeps_the_extra_files(net, source):
+    torch.jit.save(torch.jit.script(net.linear), "old.pt", {"labels\x1b.txt": "cat"})
+    assert command(f"convert {source} new.ts --freeze") == 0
     extra = {"labels\x1b.txt": ""}
     assert_close(ts.load("new.ts", _extra_files=extra)(X), net(X))
     assert list(extra.values()) == [b"cat"]

@@ -1,3 +1,4 @@
+import collections
 import copy
 import ctypes
 import dataclasses
@@ -169,6 +170,31 @@ def test_state_follows_a_dynamic_batch(export):
     agree(export(model, torch.randn(2, 3), dynamic_sizes={"x": [0]}), model, *[(torch.randn(5, 3),)] * 3)
 
 
+def test_a_complex_tensor_crosses_as_its_parts(export):
+    def turn(real, imag):
+        return torch.complex(real, imag) * 1j
+
+    real, imag = torch.randn(3), torch.randn(3)
+    assert_close(export(turn, (real, imag))(real, imag), (-imag, real))
+    with pytest.raises(TypeError, match="cannot pass a complex tensor"):
+        export(torch.abs, torch.complex(real, imag))
+
+
+def test_a_deque_and_a_complex_tensor_can_be_state(export):
+    class Window(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.recent, self.phase = collections.deque(maxlen=3), torch.ones(2, dtype=torch.complex64)
+
+        def forward(self, x):
+            self.recent.append(x)
+            self.phase = self.phase * 1j
+            return torch.stack(list(self.recent)).mean(0) + self.phase.real
+
+    model = Window()
+    agree(export(model, torch.randn(2)), model, *[(torch.randn(2),) for _ in range(6)])
+
+
 @dataclasses.dataclass
 class Report:
     name: str
@@ -283,6 +309,11 @@ class Replaces(nn.Module):
         return count
 
 
+class Reshapes(nn.Module):
+    def forward(self, x):
+        return x.unsqueeze_(0)
+
+
 class AsksPython(nn.Module):
     @ts.ignore
     def ask(self, x):
@@ -303,6 +334,7 @@ class AsksPython(nn.Module):
         (nn.ReLU(), {"dynamic_sizes": {"input": [1]}}, "dimension 1 of input"),
         (nn.Linear(3, 3), {}, "shapes|size"),
         (Replaces(), {}, "cannot keep a new object"),
+        (Reshapes(), {}, "cannot change the shape or `.data` of x"),
         (AsksPython(), {}, "has no Python"),
     ],
 )
