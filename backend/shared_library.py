@@ -54,9 +54,10 @@ def link(
 ) -> Path:
     """`public` gives the function of the runtime behind each of the library's symbols. All others are hidden."""
     needed = {symbol for file in objects for symbol in file.needs if symbol.startswith(abi.RUNTIME_PREFIX)}
-    # The runtime must run on any CPU, to tell that the rest cannot.
-    runtime = runtime_object(sorted(needed | set(public.values())), (), cpu.baseline)
-    files = {f"{number}.o": file.code for number, file in enumerate([*objects, runtime])}
+    # The interface must run on any CPU, to tell that the rest cannot. It is the same for every library, and cached.
+    interface = runtime_object(sorted(public.values()), (), cpu.baseline)
+    runtime = runtime_object(sorted(needed.difference(interface.defines)), interface.defines, cpu)
+    files = {f"{number}.o": file.code for number, file in enumerate([*objects, interface, runtime])}
     files["cpu.s"] = f".text\n.globl ts_cpuid, ts_xgetbv\n{_ASKING_THE_CPU[cpu.architecture]}".encode()
     for file_name, content in files.items():
         (folder / file_name).write_bytes(content)

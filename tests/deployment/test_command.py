@@ -92,7 +92,7 @@ def test_convert_keeps_the_extra_files(net, source):
     ("line", "message"),
     [
         ("inspect missing.ts", "missing.ts"),
-        ("inspect x.npy", "not a saved"),
+        ("inspect x.npy", "a saved module"),
         ("run NET missing.npy", "missing.npy"),
         ("run NET objects.npy", "objects.npy is damaged, or"),
         ("run NET word", "needs its quotes"),
