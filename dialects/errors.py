@@ -11,8 +11,9 @@ from functools import cache
 
 from xdsl.dialects.builtin import FileLineColLoc, IntAttr, LocationAttr, NameLoc, StringAttr
 
-LINALG_ERROR = "torch.linalg.LinAlgError"
-"""The one exception of operators that is not among Python's builtins."""
+LINALG_ERROR, NUMPY_LINALG_ERROR = "torch.linalg.LinAlgError", "numpy.linalg.LinAlgError"
+LIBRARY_ERRORS = {LINALG_ERROR: "RuntimeError", NUMPY_LINALG_ERROR: "ValueError"}
+"""The exceptions of operators that are not among Python's builtins, and what they derive from."""
 
 
 @dataclass(frozen=True)

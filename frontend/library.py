@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from tensorscript.dialects import dtypes, operators
-from tensorscript.dialects.errors import LINALG_ERROR
+from tensorscript.dialects.errors import LINALG_ERROR, NUMPY_LINALG_ERROR
 from tensorscript.dialects.operators.core.complex import COMPLEX_DTYPES
 from tensorscript.dialects.terms import Builtin, Opaque, Term, Token
 from tensorscript.frontend import markers
@@ -34,6 +34,7 @@ _RENAMED = {
     "torch.Tensor": "torch.Tensor",
     "torch.autograd.variable.Variable": "torch.Tensor",
     "torch._C._LinAlgError": LINALG_ERROR,
+    NUMPY_LINALG_ERROR: NUMPY_LINALG_ERROR,
     "torch.Size": "torch.Size",
     "torch.device": "torch.device",
     "torch.dtype": "torch.dtype",

@@ -331,3 +331,28 @@ def test_the_manual_lists_every_function():
     names = {name.removeprefix("numpy.") for name in all_operators() if name.startswith("numpy.")}
     wanted = {re.sub(r"^(tensor|property)\.", "", name) for name in names if not name.startswith("operator.")}
     assert wanted <= listed
+
+
+def test_matrices_and_weights():
+    def program(x, cube, i):
+        square = x @ x.T + np.eye(3, dtype=np.float32)
+        batch = cube @ cube.mT + np.eye(3)
+        solved = np.linalg.solve(square, x[:, 0]), np.linalg.solve(batch, cube[:, :, 0].T), np.linalg.inv(i[:, :3])
+        factors = np.linalg.det(square), np.linalg.cholesky(batch)
+        products = np.tensordot(cube, x), np.tensordot(cube, i, (1, 0)), np.kron(x[0], i), np.cross(x.T, x[:, 0])
+        means = np.average(i), np.average(x, 1, i[1]), np.average(cube[0], weights=cube[1] ** 2, keepdims=True)
+        return solved, factors, products, means, np.isin(i, [0, 2.0]), np.unravel_index(cube.argmax(), cube.shape)
+
+    same(program, (X, CUBE, INTS))
+
+
+def test_a_singular_matrix_raises_numpys_error():
+    def invert(x, catches):
+        try:
+            return np.linalg.inv(x)
+        except np.linalg.LinAlgError:
+            if not catches:
+                raise
+
+    same(invert, (np.ones((2, 2)), True))
+    assert isinstance(raised_by(ts.script(invert), np.ones((2, 2)), False), np.linalg.LinAlgError)

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tensorscript.dialects.dtypes import BOOL
+from tensorscript.dialects.errors import LINALG_ERROR, NUMPY_LINALG_ERROR
 from tensorscript.dialects.formula import Expr, Size
 from tensorscript.dialects.formula.expr import ORACLE
 from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported, copy, require, stage
@@ -28,7 +29,7 @@ _DELEGATING = (
 
 
 def _numpy_exception(name: str) -> str:
-    return "ValueError" if name == "RuntimeError" else name
+    return {"RuntimeError": "ValueError", LINALG_ERROR: NUMPY_LINALG_ERROR}.get(name, name)
 
 
 class _NumpyStage:

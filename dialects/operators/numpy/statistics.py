@@ -1,16 +1,17 @@
-"""Functions that rest on sorting or counting."""
+"""Functions that rest on sorting, counting or weighing."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from tensorscript.dialects.dtypes import BOOL, FLOAT64, INT64
-from tensorscript.dialects.formula import Expr, maximum, select
+from tensorscript.dialects.formula import Expr, Size, maximum, product, select
 from tensorscript.dialects.operators.core import Index, Tensor, call, compute, empty, replaced, require
 from tensorscript.dialects.operators.numpy.definition import function
 from tensorscript.dialects.operators.numpy.elementwise import ufunc
 from tensorscript.dialects.operators.numpy.promotion import ArrayLike, array, promote
-from tensorscript.dialects.operators.numpy.reductions import Axes, extreme, inexact_dtype, sort
+from tensorscript.dialects.operators.numpy.reductions import Axes, extreme, inexact_dtype, mean, sort, sum_
 from tensorscript.dialects.operators.numpy.shapes import along, ravel, reshape
 
 
@@ -77,3 +78,34 @@ def bincount(x: ArrayLike, /, weights: ArrayLike = None, minlength: int = 0) -> 
     values = array(x)
     require(not values.dtype.is_floating_point, "bincount counts integers", "TypeError")
     return call("bincount", array(values, INT64), None if weights is None else array(weights, FLOAT64), minlength)
+
+
+@function(scalars=True)
+def average(a: ArrayLike, axis: int | None = None, weights: ArrayLike = None, *, keepdims: bool = False) -> Tensor:
+    source = array(a)
+    if weights is None:
+        return mean(source, axis, keepdims=keepdims)
+    shares = array(weights)
+    shares = array(shares, promote(inexact_dtype(source), shares.dtype))
+    if shares.rank != source.rank:
+        require(axis is not None and shares.rank == 1, "weights of another shape need an axis", "TypeError")
+        shares = shares[tuple(slice(None) if d == along(source, axis)[1] else None for d in range(source.rank))]
+    total = sum_(shares, axis, keepdims=keepdims)
+    require(total.ne(0).all().item(), "Weights sum to zero, can't be normalized", "ZeroDivisionError")
+    return ufunc("divide", sum_(ufunc("multiply", source, shares), axis, keepdims=keepdims), total)
+
+
+@function()
+def isin(element: ArrayLike, test_elements: ArrayLike, assume_unique: bool = False, invert: bool = False) -> Any:
+    values, tests = array(element), array(test_elements)
+    dtype = promote(values.dtype, tests.dtype)
+    return call("isin", array(values, dtype), array(tests, dtype), invert=invert)
+
+
+@function(scalars=True)
+def unravel_index(indices: ArrayLike, shape: Sequence[Size]) -> tuple[Tensor, ...]:
+    flat = array(indices)
+    require(flat.dtype.is_integer, "only int indices permitted", "TypeError")
+    flat = array(flat, INT64)
+    require((flat.ge(0) & flat.lt(product(shape))).all().item(), "an index is out of bounds for the shape")
+    return tuple(flat.floor_divide(product(shape[d + 1 :])).remainder(size) for d, size in enumerate(shape))

@@ -9,7 +9,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
 from tensorscript.dialects import module
-from tensorscript.dialects.errors import LINALG_ERROR, CompileError
+from tensorscript.dialects.errors import LIBRARY_ERRORS, CompileError
 from tensorscript.dialects.terms import Builtin, Ref, Term
 from tensorscript.passes.aten.evaluator.values import Class
 
@@ -38,8 +38,8 @@ class ClassInfo:
 
 @cache
 def _builtin_lineage(name: str) -> tuple[str, ...]:
-    if name == LINALG_ERROR:
-        return (name, *_builtin_lineage("RuntimeError"))
+    if name in LIBRARY_ERRORS:
+        return (name, *_builtin_lineage(LIBRARY_ERRORS[name]))
     if name == "torch.complex":
         return ("torch.Tensor",)
     cls = getattr(builtins, name, None)
