@@ -178,6 +178,26 @@ def test_polynomials_are_within_a_few_units_in_the_last_place():
         torch.testing.assert_close(got, want.float(), rtol=5e-7, atol=2e-38, equal_nan=True)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_series_are_within_a_few_units_in_the_last_place(dtype):
+    def functions(x, y):
+        unary = x.exp(), x.exp2(), x.expm1(), x.tanh(), x.log(), x.log2(), x.sin(), x.cos(), x.atan()
+        return *unary, torch.atan2(x, y), x**y, y**x
+
+    info = torch.finfo(dtype)
+    exponents = torch.linspace(math.log2(info.tiny * info.eps), math.log2(info.max), 4000, dtype=torch.float64)
+    special = torch.tensor([0, 1, math.inf, math.nan] * 4)
+    turns = torch.arange(2000, dtype=torch.float64) * (math.pi / 2)
+    magnitudes = torch.cat([exponents.exp2(), torch.rand(4000) * 3, torch.rand(4000) * 1100, turns, special]).to(dtype)
+    x = torch.cat([magnitudes, -magnitudes])
+    compiled = ts.script(functions)
+    for y in (torch.randn_like(x) * 3, x[torch.randperm(len(x))], x * 0):
+        for got, want in zip(compiled(x, y), functions(x.double(), y.double())):
+            torch.testing.assert_close(got, want.to(dtype), rtol=4 * info.eps, atol=info.tiny, equal_nan=True)
+    whole = torch.arange(-100, 100, dtype=dtype)
+    assert torch.equal(ts.script(lambda n: n.exp2().log2())(whole), whole)
+
+
 def test_one_thread_gives_what_two_do():
     model, x, before = frozen(LAYERS["3x3"]().eval()), torch.randn(2, 3, 40, 40), ts.get_num_threads()
     try:

@@ -2,30 +2,57 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 
 from xdsl.context import Context
-from xdsl.dialects import arith, vector
-from xdsl.dialects.builtin import FloatAttr, ModuleOp, f32
-from xdsl.ir import Operation, SSAValue
+from xdsl.dialects import arith, scf, vector
+from xdsl.dialects.builtin import FloatAttr, ModuleOp, i1
+from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.passes import ModulePass
 
-from tensorscript.dialects import ext
+from tensorscript.dialects import dtypes, ext
 from tensorscript.dialects.builder import Builder, erase, replace
-from tensorscript.dialects.dtypes import FLOAT32
+from tensorscript.dialects.dtypes import FLOAT32, FLOAT64, DType
 from tensorscript.dialects.ext import vector_type
 from tensorscript.dialects.formula import Expr, symbol
 from tensorscript.passes import scalars
-from tensorscript.passes.llvm.approximations import APPROXIMATIONS, one_plus_exp
+from tensorscript.passes.llvm import approximations, series
 
-_ARGUMENT = symbol(0, FLOAT32)
+
+@dataclass(frozen=True)
+class _Approximation:
+    formula: Callable[..., Expr]
+    domain: Callable[..., Expr] | None = None
+    """A vector with a lane outside it is left to the C library."""
+
+
+_FITTED = {name: _Approximation(getattr(approximations, name)) for name in ("exp", "tanh", "log", "log1p", "erf")}
+_SERIES = {
+    **{name: _Approximation(getattr(series, name)) for name in ("exp", "exp2", "expm1", "tanh", "log", "log2")},
+    **{name: _Approximation(getattr(series, name), series.is_moderate_angle) for name in ("sin", "cos")},
+    **{name: _Approximation(getattr(series, name), series.are_moderate) for name in ("atan", "atan2")},
+}
+_ON_VECTORS = {
+    FLOAT32: {**_SERIES, "pow": _Approximation(series.single_power, series.is_plain_power), **_FITTED},
+    FLOAT64: _SERIES,
+}
+
+
+def _approximation_of(op: Operation) -> _Approximation | None:
+    name = op.function.data if isinstance(op, ext.ApplyOp) else scalars.FUNCTION_OF.get(type(op))
+    if name not in _ON_VECTORS[FLOAT32]:
+        return None
+    dtype = dtypes.from_ir_type(ext.element_of(op.results[0].type))
+    if ext.lanes_of(op.results[0].type) is None:
+        return _FITTED.get(name) if dtype is FLOAT32 else None
+    return _ON_VECTORS.get(dtype, {}).get(name)
 
 
 @cache
-def _formula(name: str, adds_one: bool) -> Expr:
-    return (one_plus_exp if adds_one else APPROXIMATIONS[name])(_ARGUMENT)
+def _formula(function: Callable[..., Expr], arguments: int, dtype: DType) -> Expr:
+    return function(*(symbol(position, dtype) for position in range(arguments)))
 
 
 def _is_one(value: SSAValue) -> bool:
@@ -39,14 +66,16 @@ def _sum_with_one(op: Operation) -> Operation | None:
     return user if isinstance(user, arith.AddfOp) and any(map(_is_one, user.operands)) else None
 
 
-def _expand(ops: Sequence[Operation], name: str) -> None:
-    """Each step of the polynomial is taken for all of `ops` before the next."""
-    builder, lanes = Builder.at(ops[0]), ext.lanes_of(ops[0].operands[0].type)
-    known: dict[Expr, list[SSAValue]] = {_ARGUMENT: [op.operands[0] for op in ops]}
+def _emit(builder: Builder, function: Callable[..., Expr], ops: Sequence[Operation]) -> list[SSAValue]:
+    """A function of the operands of each operation. Each step is taken for all of them before the next."""
+    type_, arity = ops[0].results[0].type, len(ops[0].operands)
+    lanes, known = ext.lanes_of(type_), dict[Expr, list[SSAValue]]()
 
     def emit(node: Expr) -> list[SSAValue]:
         if node in known:
             return known[node]
+        if node.op == "symbol":
+            return [op.operands[node.data[0]] for op in ops]
         if node.op != "const":
             known[node] = [scalars.emit_node(builder, node, operands) for operands in zip(*map(emit, node.args))]
         else:
@@ -56,32 +85,55 @@ def _expand(ops: Sequence[Operation], name: str) -> None:
             known[node] = [number] * len(ops)
         return known[node]
 
-    sums = [user for op in ops if name == "exp" and (user := _sum_with_one(op))]
+    return emit(_formula(function, arity, dtypes.from_ir_type(ext.element_of(type_))))
+
+
+def _expand_within(op: Operation, formula: Callable[..., Expr], domain: Callable[..., Expr]) -> None:
+    builder = Builder.at(op)
+    every = {"kind": vector.CombiningKindAttr(vector.CombiningKindFlag.AND)}
+    is_inside = builder.value(vector.ReductionOp, _emit(builder, domain, [op]), i1, every)
+    quick, slow = (Builder(Block(), location=op.location) for _ in range(2))
+    quick.op(scf.YieldOp, _emit(quick, formula, [op]))
+    slow.op(scf.YieldOp, slow.op(type(op), op.operands, op.result_types, op.properties).results)
+    choice = builder.op(scf.IfOp, [is_inside], op.result_types, regions=[Region(quick.block), Region(slow.block)])
+    replace(op, choice.results)
+
+
+def _expand(ops: Sequence[Operation], approximation: _Approximation) -> None:
+    if approximation.domain is not None:
+        for op in ops:
+            _expand_within(op, approximation.formula, approximation.domain)
+        return
+    sums = [user for op in ops if approximation is _FITTED["exp"] and (user := _sum_with_one(op))]
     adds_one = len(sums) == len(ops)
-    for op, value in zip(sums if adds_one else ops, emit(_formula(name, adds_one))):
+    values = _emit(Builder.at(ops[0]), approximations.one_plus_exp if adds_one else approximation.formula, ops)
+    for op, value in zip(sums if adds_one else ops, values):
         replace(op, [value])
     for op in ops if adds_one else ():
         erase(op)
 
 
 def _continues(run: Sequence[Operation], op: Operation) -> bool:
-    is_alike = op.prev_op is run[-1] and type(op) is type(run[-1]) and op.result_types == run[-1].result_types
-    return is_alike and op.operands[0].owner not in run
+    is_alike = op.prev_op is run[-1] and op.result_types == run[-1].result_types
+    return is_alike and not any(operand.owner in run for operand in op.operands)
 
 
 @dataclass(frozen=True)
 class ApproximateMath(ModulePass):
-    """Writes `exp`, `log`, `log1p`, `tanh` and `erf` of float32 as polynomials. LLVM would call libm for each lane."""
+    """Writes `exp`, `log`, `sin` and their like as polynomials. LLVM would call the C library for each lane.
+
+    A float64 scalar keeps the library's function, and so gives what Python's `math` does.
+    """
 
     name = "approximate-math"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        runs: list[list[Operation]] = []
+        runs: list[tuple[list[Operation], _Approximation]] = []
         for inner in op.walk():
-            if scalars.FUNCTION_OF.get(type(inner)) in APPROXIMATIONS and ext.element_of(inner.results[0].type) == f32:
-                if runs and _continues(runs[-1], inner):
-                    runs[-1].append(inner)
+            if (approximation := _approximation_of(inner)) is not None:
+                if runs and runs[-1][1] is approximation and _continues(runs[-1][0], inner):
+                    runs[-1][0].append(inner)
                 else:
-                    runs.append([inner])
-        for run in runs:
-            _expand(run, scalars.FUNCTION_OF[type(run[0])])
+                    runs.append(([inner], approximation))
+        for run, approximation in runs:
+            _expand(run, approximation)

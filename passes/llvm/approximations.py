@@ -1,4 +1,4 @@
-"""float32 functions as polynomials, within a few units in the last place, for NaN and infinity too.
+"""The commonest float32 functions as short polynomials, within a few units in the last place, for NaN and infinity too.
 
 The coefficients are least-squares fits of relative error at Chebyshev points, on the stated intervals.
 """
@@ -6,24 +6,15 @@ The coefficients are least-squares fits of relative error at Chebyshev points, o
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
 
 from tensorscript.dialects.dtypes import FLOAT32, INT32
 from tensorscript.dialects.formula import Expr, apply, bitcast, cast, fma, maximum, minimum, select
+from tensorscript.passes.llvm.series import polynomial
 
 _LN2_HIGH, _LN2_LOW = 0.693145751953125, math.log(2) - 0.693145751953125
 """The first has so few digits that its product with an exponent is exact."""
 _ROUNDING = 1.5 * 2**23
 """Adding this rounds to an integer, which then stands in the low bits."""
-
-
-def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
-    """Lowest power first."""
-    result = cast(coefficients[-1], FLOAT32)
-    for coefficient in reversed(coefficients[:-1]):
-        result = fma(result, x, coefficient)
-    return result
-
 
 _EXP = (1.0, 0.999999702, 0.499991506, 0.166676372, 0.0418979749, 0.00829030573)
 """exp(r), for |r| <= ln(2) / 2."""
@@ -46,7 +37,7 @@ def _power_of_two(biased: Expr) -> Expr:
 def _exp_parts(x: Expr, bias: int, factor: int = 1) -> tuple[Expr, Expr]:
     """`factor` times exp(r), and the bits of n, where x = n ln 2 + r."""
     n, bits = _rounded(x, 1 / math.log(2), bias)
-    return _polynomial(fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x)), [factor * c for c in _EXP]), bits
+    return polynomial(fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x)), [factor * c for c in _EXP]), bits
 
 
 def exp(x: Expr) -> Expr:
@@ -65,7 +56,7 @@ def _power_parts(a: Expr, b: Expr | float) -> tuple[Expr, Expr]:
     """2^r - 1 and 2^n, where a b = n + r."""
     n, bits = _rounded(a, b)
     r = fma(a, b, -n)
-    return r * _polynomial(r, _EXPM1), _power_of_two(bits)
+    return r * polynomial(r, _EXPM1), _power_of_two(bits)
 
 
 def tanh(x: Expr) -> Expr:
@@ -94,7 +85,7 @@ def log(x: Expr) -> Expr:
     exponent = (bits - 0x3F3504F3) >> 23
     f = bitcast(bits - (exponent << 23), FLOAT32) - 1
     n = cast(exponent, FLOAT32) - select(is_subnormal, cast(23, FLOAT32), 0)
-    result = fma(n, _LN2_HIGH, fma(n, _LN2_LOW, fma(f * f, _polynomial(f, _LOG), f)))
+    result = fma(n, _LN2_HIGH, fma(n, _LN2_LOW, fma(f * f, polynomial(f, _LOG), f)))
     irregular = select(x == 0, cast(-math.inf, FLOAT32), select(x < 0, math.nan, x))
     return select((x > 0) & (x < math.inf), result, irregular)
 
@@ -121,8 +112,5 @@ _ERF = (
 
 def erf(x: Expr) -> Expr:
     a = minimum(abs(x), 4.0)
-    rest, scale = _power_parts(a, _polynomial(a, [coefficient / math.log(2) for coefficient in _ERF]))
+    rest, scale = _power_parts(a, polynomial(a, [coefficient / math.log(2) for coefficient in _ERF]))
     return apply("copysign", fma(rest, -scale, 1 - scale), x)
-
-
-APPROXIMATIONS: dict[str, Callable[[Expr], Expr]] = {"exp": exp, "tanh": tanh, "log": log, "log1p": log1p, "erf": erf}

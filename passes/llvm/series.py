@@ -1,0 +1,160 @@
+"""Functions of float32 or float64 as truncated series, within a few units in the last place."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from fractions import Fraction
+
+from tensorscript.dialects.dtypes import FLOAT32, FLOAT64, INT32, INT64
+from tensorscript.dialects.formula import Expr, apply, bitcast, cast, const, fma, maximum, minimum, select
+
+_HALF_PI = Fraction("1.570796326794896619231321691639751442098584699687552910487472")
+_LN2 = Fraction("0.693147180559945309417232121458176568075500134360255254120680")
+
+
+class _Format:
+    def __init__(self, x: Expr) -> None:
+        self.dtype, self.is_single = x.dtype, x.dtype is FLOAT32
+        self.bits, self.fraction, self.bias = (INT32, 23, 127) if self.is_single else (INT64, 52, 1023)
+
+    def terms(self, single: int, double: int) -> range:
+        return range(single if self.is_single else double)
+
+    def nearest(self, x: Expr, factor: float, bias: int = 0) -> tuple[Expr, Expr]:
+        """The integer nearest to a product, and bits whose lowest hold it plus `bias`."""
+        rounding = 1.5 * 2**self.fraction + bias
+        shifted = fma(x, factor, rounding)
+        return shifted - rounding, bitcast(shifted, self.bits)
+
+    def less_multiple(self, x: Expr, n: Expr, unit: Fraction, parts: int) -> Expr:
+        for _ in range(parts):
+            part = const(float(unit), self.dtype).data
+            x, unit = fma(n, -part, x), unit - Fraction(part)
+        return x
+
+    def power_of_two(self, biased: Expr) -> Expr:
+        return bitcast(biased << self.fraction, self.dtype)
+
+
+def polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
+    """Lowest power first."""
+    result = cast(coefficients[-1], x.dtype)
+    for coefficient in reversed(coefficients[:-1]):
+        result = fma(result, x, coefficient)
+    return result
+
+
+def _expm1_near_zero(r: Expr) -> Expr:
+    return fma(r * r, polynomial(r, [1 / math.factorial(k + 2) for k in _Format(r).terms(6, 12)]), r)
+
+
+def _scaled(form: _Format, rest: Expr, bits: Expr) -> Expr:
+    """Two factors reach subnormal results, and those near overflow."""
+    half = form.power_of_two(bits >> 1)
+    return fma(rest, half, half) * form.power_of_two(bits - (bits >> 1))
+
+
+def exp(x: Expr) -> Expr:
+    form = _Format(x)
+    x = minimum(maximum(x, -2 * form.bias * math.log(2)), (form.bias + 2) * math.log(2))
+    n, bits = form.nearest(x, 1 / math.log(2), 2 * form.bias)
+    return _scaled(form, _expm1_near_zero(form.less_multiple(x, n, _LN2, 2)), bits)
+
+
+def exp2(x: Expr) -> Expr:
+    form = _Format(x)
+    x = minimum(maximum(x, -2.0 * form.bias), form.bias + 2.0)
+    n, bits = form.nearest(x, 1.0, 2 * form.bias)
+    return _scaled(form, _expm1_near_zero((x - n) * math.log(2)), bits)
+
+
+def expm1(x: Expr) -> Expr:
+    form = _Format(x)
+    limited = minimum(maximum(x, -40.0), (form.bias + 1.25) * math.log(2))
+    n, bits = form.nearest(limited, 1 / math.log(2), form.bias - 1)
+    half = form.power_of_two(bits)
+    result = fma(_expm1_near_zero(form.less_multiple(limited, n, _LN2, 2)), half, half - 0.5) * 2
+    return select(abs(x) < 2.0**-60, x, result)
+
+
+def tanh(x: Expr) -> Expr:
+    above_one = expm1(minimum(abs(x), 20.0) * 2)
+    return apply("copysign", above_one / (above_one + 2), x)
+
+
+def _logarithm(x: Expr, base_two: bool) -> Expr:
+    form = _Format(x)
+    is_subnormal = x < 2.0 ** (1 - form.bias)
+    bits = bitcast(select(is_subnormal, x * 2.0**form.fraction, x), form.bits)
+    # The bits of the square root of a half, so that the mantissa lies around 1.
+    exponent = (bits - ((form.bias - 1 << form.fraction) + int((2**0.5 - 1) * 2**form.fraction))) >> form.fraction
+    f = bitcast(bits - (exponent << form.fraction), x.dtype) - 1
+    n = cast(cast(exponent, INT32), x.dtype) - select(is_subnormal, cast(form.fraction, x.dtype), 0)
+    s = f / (f + 2)
+    near_one = fma(s, fma(s * s, polynomial(s * s, [2 / (2 * k + 3) for k in form.terms(4, 10)]), -f), f)
+    if base_two:
+        result = fma(near_one, 1 / math.log(2), n)
+    else:
+        high = const(math.log(2), x.dtype).data
+        result = fma(n, high, fma(n, float(_LN2 - Fraction(high)), near_one))
+    irregular = select(x == 0, cast(-math.inf, x.dtype), select(x < 0, math.nan, x))
+    return select((x > 0) & (x < math.inf), result, irregular)
+
+
+def log(x: Expr) -> Expr:
+    return _logarithm(x, base_two=False)
+
+
+def log2(x: Expr) -> Expr:
+    return _logarithm(x, base_two=True)
+
+
+def _sine(x: Expr, quarter_turns: int) -> Expr:
+    form = _Format(x)
+    n, quadrant = form.nearest(x, 2 / math.pi, quarter_turns)
+    r = form.less_multiple(x, n, _HALF_PI, 3)
+    odd = [(-1) ** k / math.factorial(2 * k + 1) for k in form.terms(5, 9)]
+    even = [(-1) ** k / math.factorial(2 * k) for k in form.terms(6, 9)]
+    result = select((quadrant & 1) == 0, r * polynomial(r * r, odd), polynomial(r * r, even))
+    return select((quadrant & 2) == 0, result, -result)
+
+
+def sin(x: Expr) -> Expr:
+    return select(x == 0, x, _sine(x, 0))
+
+
+def cos(x: Expr) -> Expr:
+    return _sine(x, 1)
+
+
+def is_moderate_angle(x: Expr) -> Expr:
+    return abs(x) < (1e5 if x.dtype is FLOAT32 else 1e9)
+
+
+def atan2(y: Expr, x: Expr) -> Expr:
+    form, is_steep = _Format(x), abs(x) < abs(y)
+    small, large = select(is_steep, abs(x), abs(y)), select(is_steep, abs(y), abs(x))
+    is_turned = large * math.tan(math.pi / 8) < small
+    t = select(is_turned, small - large, small) / select(is_turned, small + large, select(large == 0, 1, large))
+    angle = t * polynomial(t * t, [(-1) ** k / (2 * k + 1) for k in form.terms(9, 20)])
+    angle = select(is_turned, angle + math.pi / 4, angle)
+    angle = select(is_steep, math.pi / 2 - angle, angle)
+    return apply("copysign", select(bitcast(x, form.bits) < 0, math.pi - angle, angle), y)
+
+
+def atan(x: Expr) -> Expr:
+    return atan2(x, cast(1, x.dtype))
+
+
+def are_moderate(*values: Expr) -> Expr:
+    return (abs(values[0]) < 1e38) & (abs(values[-1]) < 1e38)
+
+
+def single_power(x: Expr, y: Expr) -> Expr:
+    """Through float64, so that it is rounded once."""
+    return cast(exp(log(cast(x, FLOAT64)) * cast(y, FLOAT64)), FLOAT32)
+
+
+def is_plain_power(x: Expr, y: Expr) -> Expr:
+    return (bitcast(x, INT32) >= 0) & (abs(y) < math.inf) & (y != 0)
