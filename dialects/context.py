@@ -13,6 +13,8 @@ from xdsl.dialects.builtin import Builtin, LocationAttr, ModuleOp
 from xdsl.ir import Dialect, Operation
 from xdsl.parser import Parser
 from xdsl.printer import Printer
+from xdsl.utils.lexer import Input
+from xdsl.utils.mlir_lexer import MLIRLexer
 
 from tensorscript.dialects.errors import Place
 from tensorscript.dialects.terms import parse_optional_string
@@ -50,8 +52,18 @@ def make_context() -> Context:
     return context
 
 
+class _Lexer(MLIRLexer):
+    # xDSL's pattern backtracks, and takes exponential time on a string that is not closed.
+    _unescaped_characters_regex = re.compile(r'"(?:[^"\\\n\v\f]++|\\(?:["nt\\]|[0-9A-Fa-f]{2}))*+"')
+
+
 class UnicodeParser(Parser):
     """xDSL takes a string with escapes beyond ASCII for bytes, so it cannot read such a file name back."""
+
+    def __init__(self, context: Context, text: str, name: str = "<unknown>") -> None:
+        super().__init__(context, "", name)
+        self._parser_state.lexer = _Lexer(Input(text, name))
+        self._resume_from(0)
 
     def parse_optional_str_literal(self) -> str | None:
         return parse_optional_string(self)

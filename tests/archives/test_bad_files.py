@@ -100,6 +100,7 @@ EDITS = {
     "a tuple as a key": ("jit", "constants.pkl", None, b"}" + DOUBLING + b"Ns."),
     "no kind of value": ("own", "module.mlir", b"true]", b"dense<0> : tensor<99999999999xf32>]"),
     "nothing of this kind": ("own", "module.mlir", b"builtin.module", b"#a = [1]\nbuiltin.module"),
+    "before closing string": ("own", "module.mlir", None, b'"' + b"a" * 100),
     "two contents": ("own", "module.mlir", b"[1, 2]>", b'[container<"list", "self.table", []>]>'),
 }
 
