@@ -40,6 +40,7 @@ NumPy's. {_NOTE}
 
 A plain name is `torch.<name>`, and serves as the `Tensor` method and the function of `torch.nn.functional` too.
 `linalg_norm` is `torch.linalg.norm`. An operator whose name is followed by (`_`) also has its in-place form.
+`schema.<name>` is the dispatcher's operator of that name, which [TorchScript's archives](migrating.md#archives) call.
 """
 _TRAITS = {"pure": Pure, "read-only": ReadOnly, "terminator": IsTerminator}
 _PREFIXES = {"tensor": "Tensor", "property": "Tensor", "functional": "F"}

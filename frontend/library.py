@@ -68,6 +68,7 @@ _ALWAYS: dict[str, Term] = {
 _CONTEXTS = {
     *(f"torch.autograd.grad_mode.{name}" for name in ("no_grad", "enable_grad", "inference_mode", "set_grad_enabled")),
     *("torch.autograd.profiler.record_function", "contextlib.nullcontext", "warnings.catch_warnings"),
+    *("torch.jit.strict_fusion", "tensorscript.compatibility.strict_fusion"),
     *("torch.backends.cudnn.flags", "torch.backends.cuda.sdp_kernel", "torch.nn.attention.sdpa_kernel"),
 }
 _COMPILED_TORCH = ("torch.nn.", "torch.functional", "torch.distributions.")

@@ -28,6 +28,7 @@ _HOMES = {
     "tensorscript.exporting.library": ("export_library",),
     "tensorscript.frontend.markers": (
         "Attribute",
+        "Future",
         "annotate",
         "export",
         "fork",
@@ -39,11 +40,17 @@ _HOMES = {
         "unused",
         "wait",
     ),
+    "tensorscript.compatibility": (
+        *("CompilationUnit", "Error", "enable_onednn_fusion", "onednn_fusion_enabled", "set_fusion_strategy"),
+        *("fuser", "optimized_execution", "strict_fusion"),
+    ),
+    "torch.jit": ("TracerWarning",),
     "typing": ("Final",),
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names}
 _HOME_OF["isinstance"] = "tensorscript.frontend.markers"
-_DEFINED_AS = {"isinstance": "matches_type"}
+_HOME_OF["RecursiveScriptModule"] = _HOME_OF["ScriptModule"]
+_DEFINED_AS = {"isinstance": "matches_type", "RecursiveScriptModule": "ScriptModule"}
 _SUBPACKAGES = ("dialects", "passes", "quantization")
 __all__ = ["__version__", *sorted(_HOME_OF)]
 

@@ -47,6 +47,17 @@ class ScriptFunction:
         """The `module` stage."""
         return self._tensorscript_engine.graph()
 
+    @property
+    def code(self) -> str:
+        """`graph` as text."""
+        return str(self.graph)
+
+    def save(self, f: Any, _extra_files: dict[str, str | bytes] | None = None) -> None:
+        """`tensorscript.save`."""
+        from tensorscript.archive.file import save
+
+        save(self, f, _extra_files)
+
 
 def compiled_method(name: str, original: Any) -> Any:
     """A method that runs the compiled form of `original`."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import io
 import threading
 import types
 import weakref
@@ -99,6 +100,15 @@ class ScriptModule(torch.nn.Module):  # type: ignore[misc]
         if SOURCE in vars(self):
             check_assignment(vars(self)[SOURCE], name, value)
         return value
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return super().__getattr__(name)
+        except AttributeError:
+            # These are no properties, which would hide a submodule of the same name.
+            if name not in ("code", "original_name"):
+                raise
+        return str(self.graph) if name == "code" else vars(self)[SOURCE].name
 
     def __setattr__(self, name: str, value: Any) -> None:
         is_same = name in vars(self) and vars(self)[name] is value
@@ -197,6 +207,11 @@ class ScriptModule(torch.nn.Module):  # type: ignore[misc]
 
         save(self, f, _extra_files)
 
+    def save_to_buffer(self, _extra_files: dict[str, str | bytes] | None = None) -> bytes:
+        """The bytes that `save` writes."""
+        self.save(stream := io.BytesIO(), _extra_files)
+        return stream.getvalue()
+
     def clone(self) -> ScriptModule:
         """A copy with its own state and new class types, which are shared as the old ones were."""
         from tensorscript.passes.module.clone_classes import CloneClasses
@@ -243,13 +258,30 @@ def _compiled_class(original: type) -> type[ScriptModule]:
     return found  # type: ignore[no-any-return]
 
 
+def _from_torchscript(module: Any) -> Any:
+    """A module that `torch.jit` has compiled has no source but its archive. Its tensors' memory is shared."""
+    from tensorscript.archive.file import load
+
+    stream = io.BytesIO()
+    try:
+        torch.jit.save(module, stream)
+        stream.seek(0)
+        twin = load(stream)
+    except RuntimeError as error:
+        raise CompileError(f"a module of torch.jit cannot be taken over: {error}") from error
+    originals = dict([*module.named_parameters(remove_duplicate=False), *module.named_buffers(remove_duplicate=False)])
+    for name, tensor in (*twin.named_parameters(), *twin.named_buffers()):
+        tensor.data = originals.get(name, tensor).data
+    return twin
+
+
 def _twin_of(module: Any, twins: dict[int, Any], lock: Any) -> Any:
     if module is None or isinstance(module, ScriptModule):
         return module
     if id(module) in twins:
         return twins[id(module)]
     if isinstance(module, torch.jit.ScriptModule):
-        raise CompileError("a module that torch.jit has compiled cannot be scripted: script its original")
+        return _from_torchscript(module)
     if any(torch.nn.parameter.is_lazy(value) for _, _, value in slot_values(module)):
         raise CompileError(f"{type(module).__name__} is not initialised: call the lazy module once first")
     twin = twins[id(module)] = object.__new__(_compiled_class(type(module)))

@@ -1,0 +1,75 @@
+"""A file of format 1 must load in every later release. Running this file writes it again: never do that after one."""
+
+import enum
+import io
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from mutations import members_of, zipped
+from oracle import assert_close
+from torch import Tensor, nn
+
+import tensorscript as ts
+
+FILE = Path(__file__).with_name("format_1.ts")
+
+
+class Mode(enum.Enum):
+    PLAIN = 1
+    SCALED = 2
+
+
+class Output(NamedTuple):
+    value: Tensor
+    calls: int
+
+
+@ts.interface
+class Stage(nn.Module):
+    def forward(self, x: Tensor) -> Tensor: ...
+
+
+class Model(nn.Module):
+    stage: Stage
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.second, self.stage = nn.Linear(3, 3), nn.Linear(3, 3, bias=False), nn.Tanh()
+        self.first.load_state_dict({"weight": torch.arange(9.0).view(3, 3).cos(), "bias": torch.arange(3.0)})
+        self.second.weight = self.first.weight
+        self.register_buffer("total", torch.zeros(2, 3))
+        self.register_buffer("row", self.total[1], persistent=False)
+        self.mode, self.gains, self.calls = Mode.SCALED, {"größe": [0.5, 2.0]}, 0
+
+    def forward(self, x):
+        self.calls += 1
+        x = self.stage(self.second(self.first(x)))
+        self.total += x.sum(0)
+        for gain in self.gains["größe"]:
+            x = x * gain + self.row if self.mode is Mode.SCALED else x
+        return Output(x, self.calls)
+
+    @ts.export
+    def reset(self):
+        self.calls = 0
+
+
+@torch.no_grad()
+def test_it_loads_and_computes_what_it_did():
+    extra, model = {"labels.txt": ""}, Model()
+    loaded = ts.load(FILE, _extra_files=extra)
+    for x in (torch.ones(2, 3), torch.linspace(-1, 1, 12).view(4, 3)):
+        assert_close(loaded(x), model(x))
+    assert_close(dict(loaded.state_dict()), dict(model.state_dict()))
+    loaded.reset()
+    assert loaded.calls == 0 and loaded.first.weight is loaded.second.weight and extra == {"labels.txt": b"cat"}
+
+
+if __name__ == "__main__":
+    ts.save(ts.script(Model()), stream := io.BytesIO(), {"labels.txt": "cat"})
+    members = members_of(stream.getvalue())
+    # The folders of the sources are those of one machine.
+    members["module.mlir"] = re.sub(rb'loc\("[^"]*/(?=(torch|frontend|tests)/)', b'loc("', members["module.mlir"])
+    FILE.write_bytes(zipped(members))
