@@ -65,7 +65,15 @@ ATTRIBUTES = {
     **{f"prim.is_{name}": f"is_{name}" for name in ("cpu", "cuda", "mps", "xpu", "meta")},
     **{f"prim.is_{name}": f"is_{name}" for name in ("nested", "quantized", "sparse", "mkldnn")},
     **{f"prim.{name}": name for name in ("device", "type", "index", "data", "grad", "requires_grad")},
-    **{"prim.itemsize": "itemsize", "prim.nbytes": "nbytes", "numpy_T": "T", "mT": "mT", "mH": "mT", "matrix_H": "T"},
+    **{
+        "prim.shape": "shape",
+        "prim.itemsize": "itemsize",
+        "prim.nbytes": "nbytes",
+        "numpy_T": "T",
+        "mT": "mT",
+        "mH": "mT",
+        "matrix_H": "T",
+    },
 }
 
 CONSTANT_RESULTS: dict[str, Term] = {
@@ -81,7 +89,18 @@ REPLACED_FUNCTIONS: dict[str, Term] = {"torch.backends.mha.get_fastpath_enabled"
 """Functions of the archive that give here what they give in scripted code."""
 
 GIVE_LISTS = {
-    *("size", "stride", "keys", "values", "items", "prim.rangelist", "where", "nonzero_numpy", "gradient"),
+    *(
+        "size",
+        "stride",
+        "keys",
+        "values",
+        "items",
+        "prim.rangelist",
+        "prim.shape",
+        "where",
+        "nonzero_numpy",
+        "gradient",
+    ),
     *("split", "split_with_sizes", "chunk", "unbind", "tensor_split", "hsplit", "vsplit", "dsplit", "meshgrid"),
     *("unsafe_split", "unsafe_chunk", "unsafe_split_with_sizes", "split_copy", "unbind_copy", "split_with_sizes_copy"),
     *("atleast_1d", "atleast_2d", "atleast_3d", "broadcast_tensors", "broadcast_shapes", "_infer_size"),

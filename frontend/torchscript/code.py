@@ -103,6 +103,25 @@ class Code:
         file = self.files.get(f"code/{home.replace('.', '/')}.py")
         return (file, file.definitions[short]) if file and short in file.definitions else None
 
+    def is_bounded(self, function: ast.FunctionDef) -> bool:
+        """Whether each loop that a function may reach is over a container. A name may mean any function so named."""
+        trees = [definition for file in self.files.values() for definition in file.definitions.values()]
+        unreached: dict[str, list[ast.AST]] = {}
+        for node in (node for tree in trees for node in getattr(tree, "body", []) + [tree]):
+            if isinstance(node, ast.FunctionDef):
+                unreached.setdefault(node.name, []).append(node)
+        pending: list[ast.AST] = [function]
+        while pending:
+            for part in ast.walk(pending.pop()):
+                match part:
+                    case ast.For(iter=ast.Call(ast.Name("range"), [ast.Call(ast.Attribute(ast.Name("torch"), "len"))])):
+                        pass
+                    case ast.For() | ast.While():
+                        return False
+                    case ast.Attribute(owner, name) if dotted(owner) != "torch":
+                        pending += unreached.pop(name, [])
+        return True
+
     def mentions(self, text: str) -> bool:
         return any(text.encode() in file.data for file in self.files.values())
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 from dataclasses import dataclass
 from typing import Any
 
@@ -177,23 +176,17 @@ class _Reader:
             assert cls is not None
             declared = [name for name in cls.fields if not cls.is_constant(name)]
             if "__setstate__" in cls.methods:
-                _require_bounded(self.program, cls)
+                if not self.program.code.is_bounded(cls.methods["__setstate__"]):
+                    # It is the only code of a file that runs while that is loaded.
+                    raise LoadError(
+                        f"{cls.name}.__setstate__ has a loop that is not over a container, which is refused"
+                    )
                 pending.append((obj, self.program.typed(state, cls.methods["__setstate__"].args.args[1].annotation)))
                 state = dict.fromkeys(declared) | ({"training": False} if "training" in declared else {})
             if type(state) is not dict or state.keys() != set(declared):
                 raise LoadError(f"the file is damaged: the attributes of a {cls.name} are not those of its class")
             cls.fill(obj, {name: value for name, value in state.items() if name != "_is_full_backward_hook"})
         return pending
-
-
-def _require_bounded(program: ArchiveProgram, cls: ArchiveClass) -> None:
-    """`__setstate__` is the only code of a file that runs while it is loaded, so it must be sure to end soon."""
-    for node in ast.walk(cls.methods["__setstate__"]):
-        match node:
-            case ast.For(iter=ast.Call(ast.Name("range"), [ast.Call(ast.Attribute(ast.Name("torch"), "len"))])):
-                pass
-            case ast.For() | ast.While():
-                raise LoadError(f"{cls.name}.__setstate__ has a loop that is not over a container, which is refused")
 
 
 def top_folder(container: Container) -> str:

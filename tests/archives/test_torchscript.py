@@ -287,6 +287,13 @@ def test_a_frozen_archive_is_frozen_but_for_its_state():
     assert '"CONSTANTS.c0", true' in str(ts.lower(resaved(ours), X, stage="aten"))
 
 
+def total_of(parts: List[Tensor]):
+    total = torch.zeros(3)
+    for part in parts:
+        total = total + part
+    return total
+
+
 class Restores(nn.Module):
     def __init__(self):
         super().__init__()
@@ -299,9 +306,7 @@ class Restores(nn.Module):
     @torch.jit.export
     def __setstate__(self, state: Tuple[List[Tensor], bool]):
         self.parts, self.training = state
-        self.scale = torch.zeros(3)
-        for part in self.parts:
-            self.scale = self.scale + part
+        self.scale = total_of(self.parts)
 
     def forward(self, x):
         return x * self.scale
