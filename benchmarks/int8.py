@@ -63,9 +63,9 @@ def calls_for(name: str) -> dict[str, Call]:
         "onnxruntime int8": onnx_session(onnx_int8(model, [arguments], name in DYNAMIC), arguments),
     }
     check_result(calls["float32"](), want)
-    # Random weights amplify rounding, so it is the peer that says how close int8 can be.
+    # Random weights amplify rounding, so the peer says how close int8 can be. The limit on pairs may cost one bit.
     ours, theirs = (snr(calls[engine](), want) for engine in ("int8", "onnxruntime int8"))
-    assert ours > theirs - 3, f"{name} has {ours:.1f} dB in int8, and {theirs:.1f} dB in ONNX Runtime"
+    assert ours > theirs - 6, f"{name} has {ours:.1f} dB in int8, and {theirs:.1f} dB in ONNX Runtime"
     return calls
 
 

@@ -46,7 +46,7 @@ def crops(names: tuple[str, ...]) -> Tensor:
 
 def classifier(name: str) -> Iterator[tuple[str, Tensor, Tensor, Tensor]]:
     model = timm.create_model(f"{name}.a1_in1k", pretrained=True).eval()
-    batches, images = [(image,) for image in crops(CALIBRATION).split(1)], crops(EVALUATION).split(1)
+    batches, images = [(image,) for image in crops(CALIBRATION)[::2].split(1)], crops(EVALUATION).split(1)
     want = torch.cat([model(image) for image in images])
     for title, config, method in (
         ("min-max", quantization.default_per_channel_qconfig, CalibrationMethod.MinMax),

@@ -19,6 +19,7 @@ from tensorscript.dialects.dtypes import BOOL, FLOAT32, FLOAT64, INDEX, INT8, IN
 from tensorscript.dialects.formula import (
     Expr,
     Operand,
+    all_of,
     apply,
     bitcast,
     cast,
@@ -156,6 +157,15 @@ def fold_norm(
     gain = (variance + eps).rsqrt() if gamma is None else (variance + eps).rsqrt() * gamma
     shift = (-mean if bias is None else bias - mean) * gain
     return weight * gain.view([count] + [1] * (weight.rank - 1)), shift if beta is None else shift + beta
+
+
+@operator("quant.levels")
+def constant_levels(levels: Sequence[Number], calibration: Tensor) -> tuple[Number, ...]:
+    """Levels are constants of the code. A state dict holds a copy, so that loading other ones cannot go unnoticed."""
+    require(calibration.rank == 1 and calibration.shape[0] == len(levels) == 2, "expected a scale and a zero point")
+    agree = all_of(item(calibration.at([position])) == part for position, part in enumerate(levels))
+    require(agree, "this state comes from another calibration, which load_state_dict cannot apply: use save and load")
+    return tuple(levels)
 
 
 @operator("quant.row_levels")

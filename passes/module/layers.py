@@ -20,7 +20,8 @@ ACTIVATIONS, WEIGHTS = ("minmax", "histogram", "dynamic"), ("per_tensor", "per_c
 
 # The slots that a weight gains are named after it, with these endings.
 EXTREMES, HISTOGRAM = "_input_extremes", "_input_histogram"
-BYTES, SCALE, LEVELS, ENERGIES = "_int8", "_int8_scale", "_input_levels", "_int8_energies"
+BYTES, SCALE, ENERGIES = "_int8", "_int8_scale", "_int8_energies"
+LEVELS, CALIBRATION = "_input_levels", "_input_calibration"
 
 LINEAR, FOLD = "aten.linear", "aten.quant.fold_norm"
 CONVOLUTIONS = {f"aten.conv{n}d": n + 2 for n in (1, 2, 3)}

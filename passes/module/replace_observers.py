@@ -18,6 +18,7 @@ from tensorscript.passes.module.code import call, erase_unused, get, made_by
 from tensorscript.passes.module.insert_observers import OBSERVE
 from tensorscript.passes.module.layers import (
     BYTES,
+    CALIBRATION,
     ENERGIES,
     EXTREMES,
     HISTOGRAM,
@@ -73,9 +74,11 @@ def _rounded(layer: Layer) -> SSAValue:
 
     operands, given = list(map(follow, layer.op.operands)), layer.op.operands[layer.input_index]
     if layer.op.name not in RECURRENT:
-        is_dynamic = layer.weight.config.activation == "dynamic"
-        slot = layer.weight.name + LEVELS
-        levels = call(builder, "aten.quant.row_levels", given) if is_dynamic else get(builder, layer.holder, slot)
+        if layer.weight.config.activation == "dynamic":
+            levels = call(builder, "aten.quant.row_levels", given)
+        else:
+            slots = [get(builder, layer.holder, layer.weight.name + ending) for ending in (LEVELS, CALIBRATION)]
+            levels = call(builder, "aten.quant.levels", *slots)
         operands[layer.input_index] = call(builder, DEQUANTIZE, call(builder, QUANTIZE, given, levels), levels)
     return again(layer.op, operands)
 
@@ -86,6 +89,7 @@ def _add_slots(classes: Classes, weight: Weight) -> None:
     classes.add_slot(cls, name + SCALE, "buffer", lambda instance: _dense(FLOAT32, weight.info(instance).shape[:1]))
     if weight.config.activation != "dynamic":
         classes.add_slot(cls, name + LEVELS, "attribute", lambda _: prim.TupleType.of(prim.FLOAT, prim.INT))
+        classes.add_slot(cls, name + CALIBRATION, "buffer", lambda _: _dense(FLOAT32, (2,)))
 
 
 @dataclass(frozen=True)

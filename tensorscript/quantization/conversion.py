@@ -22,6 +22,7 @@ from tensorscript.passes.module.fuse_int8 import FuseInt8
 from tensorscript.passes.module.insert_observers import InsertObservers
 from tensorscript.passes.module.layers import (
     BYTES,
+    CALIBRATION,
     ENERGIES,
     EXTREMES,
     HISTOGRAM,
@@ -121,6 +122,8 @@ def with_rounded_weights(model: Any, inplace: bool, compare: bool, then: Sequenc
     def supply(module: Any, slot: str) -> Any:
         if slot.endswith(ENERGIES):
             return np.zeros(2)
+        if slot.endswith(CALIBRATION):
+            return np.array(supply(module, slot.removesuffix(CALIBRATION) + LEVELS), np.float32)
         if slot.endswith(LEVELS):
             extremes, histogram = (
                 module._buffers.get(slot.removesuffix(LEVELS) + end) for end in (EXTREMES, HISTOGRAM)

@@ -101,6 +101,17 @@ def test_steps_out_of_order_are_refused_and_lose_nothing():
     assert not int8_layers(prepared)
 
 
+def test_the_state_of_another_calibration_is_not_run_with_these_levels():
+    model = perceptron()
+    ours, other = (q.convert_jit(calibrated(model, data)) for data in (X, 3 * X))
+    state, want = copy.deepcopy(ours.state_dict()), ours(X)
+    ours.load_state_dict(other.state_dict())
+    with pytest.raises(RuntimeError, match="another calibration"):
+        ours(X)
+    ours.load_state_dict(state)
+    assert ours(X).equal(want)
+
+
 class Routes(nn.Module):
     def __init__(self):
         super().__init__()

@@ -20,9 +20,10 @@ module.instance @b, @Layer, [["w", input<"b.w", !aten.tensor<3x4xf32>>], ["w_inp
 // CHECK-NEXT:   module.slot "w_int8", "buffer"
 // CHECK-NEXT:   module.slot "w_int8_scale", "buffer"
 // CHECK-NEXT:   module.slot "w_input_levels", "attribute"
+// CHECK-NEXT:   module.slot "w_input_calibration", "buffer"
 // CHECK-NEXT:   module.method "forward"
 // CHECK:        %[[WEIGHT:.*]] = aten.quant.dequantize_weight(
-// CHECK-NEXT:   %[[LEVELS:.*]] = module.get_attr "w_input_levels"
+// CHECK:        %[[LEVELS:.*]] = aten.quant.levels(
 // CHECK-NEXT:   %[[BYTES:.*]] = aten.quant.quantize(%x, %[[LEVELS]])
 // CHECK-NEXT:   %[[INPUT:.*]] = aten.quant.dequantize(%[[BYTES]], %[[LEVELS]])
 // CHECK-NEXT:   aten.linear(%[[INPUT]], %[[WEIGHT]])
