@@ -60,6 +60,16 @@ def constant_string(text: str) -> bytes:
     return struct.pack("<3q", IMMORTAL, Kind.STR, len(text)) + text.encode("utf-32-le", "surrogatepass")
 
 
+class Ordering(IntEnum):
+    """What `partitioning.least` gives of a row."""
+
+    ALL = 0
+    TOP = 1
+    SORTED_TOP = 2
+    KTH = 3
+    """Only the last of the wanted keys is in its place."""
+
+
 class Status(IntEnum):
     """How a call ended."""
 

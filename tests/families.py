@@ -88,10 +88,10 @@ TIMM = {
     ),
     **dict.fromkeys(
         """deit_tiny_distilled_patch16_224 cait_xxs24_224 xcit_nano_12_p16_224 eva02_tiny_patch14_224 gmlp_ti16_224
-        pit_ti_224 coat_lite_tiny twins_svt_small""".split(),
+        pit_ti_224 coat_lite_tiny""".split(),
         (images(112), {"img_size": 112}),
     ),
-    **dict.fromkeys("levit_128s sequencer2d_s convit_tiny hiera_tiny_224".split(), (images(224), {})),
+    **dict.fromkeys("levit_128s sequencer2d_s convit_tiny hiera_tiny_224 twins_svt_small".split(), (images(224), {})),
     "halonet26t": (images(256), {}),
 }
 MODELS = {

@@ -1,6 +1,6 @@
 """The least keys of a row, by quicksort and heaps.
 
-These orders are not stable. They take the same steps as GNU's C++ library does for PyTorch, so that equal keys come out
+These orders are not stable. They take the same steps as PyTorch and GNU's C++ library do, so that equal keys come out
 as in eager: `topk` of a gate that starts at zero, say, picks the same experts.
 """
 
@@ -9,6 +9,7 @@ from __future__ import annotations
 from tensorscript.backend.native.language import Array, reinterpret
 from tensorscript.backend.runtime import libc, tensors
 from tensorscript.backend.runtime.structs import Tensor
+from tensorscript.dialects.abi import Ordering
 
 HEAP_RATIO = 64
 """A heap finds the wanted keys if there are so many times as many to choose from."""
@@ -117,8 +118,36 @@ def _quickselect(keys: Array[int], row: Array[int], length: int, place: int, pat
             _quickselect(keys, row, cut, place, patience - 1)
 
 
-def least(keys: Tensor, selects: int, sorts: int, positions: Tensor) -> bool:
-    """Fill each row of `positions` with where the least keys of that row are. Unless it `selects`, that is all."""
+def _put_in_order(keys: Array[int], row: Array[int], first: int, second: int) -> None:
+    if keys[row[first]] > keys[row[second]]:
+        _swap(row, first, second)
+
+
+def _select_kth(keys: Array[int], row: Array[int], length: int, place: int) -> None:
+    """As `_quickselect`, with the pivots of `kthvalue`: the two keys beside the median stop the scans."""
+    first, last = 0, length - 1
+    while last - first > 1:
+        _swap(row, (first + last) // 2, first + 1)
+        _put_in_order(keys, row, first + 1, last)
+        _put_in_order(keys, row, first, last)
+        _put_in_order(keys, row, first + 1, first)
+        pivot, low, high = keys[row[first]], first + 1, last
+        while low <= high:
+            low, high = low + 1, high - 1
+            while keys[row[low]] < pivot:
+                low += 1
+            while pivot < keys[row[high]]:
+                high -= 1
+            if low <= high:
+                _swap(row, low, high)
+        _swap(row, first, high)
+        first, last = low if high <= place else first, high - 1 if high >= place else last
+    if first < last:
+        _put_in_order(keys, row, first, last)
+
+
+def least(keys: Tensor, method: int, positions: Tensor) -> bool:
+    """Fill each row of `positions` with where the least keys of that row are."""
     length, wanted = keys.layout[keys.rank - 1], positions.layout[positions.rank - 1]
     if not wanted:
         return True
@@ -129,13 +158,15 @@ def least(keys: Tensor, selects: int, sorts: int, positions: Tensor) -> bool:
         row_keys = reinterpret(Array[int], keys.data) + number * length
         for position in range(length):
             row[position] = position
-        if not selects:
+        if method == Ordering.KTH:
+            _select_kth(row_keys, row, length, wanted - 1)
+        elif method == Ordering.ALL:
             _quicksort(row_keys, row, length, _most_partitions(length))
         elif wanted * HEAP_RATIO <= length:
             _heap_sort(row_keys, row, length, wanted)
         else:
             _quickselect(row_keys, row, length, wanted - 1, _most_partitions(length))
-            if sorts:
+            if method == Ordering.SORTED_TOP:
                 _quicksort(row_keys, row, wanted - 1, _most_partitions(wanted - 1))
         libc.memmove(reinterpret(Array[int], positions.data) + number * wanted, row, 8 * wanted)
     libc.free(row)

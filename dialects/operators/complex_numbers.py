@@ -64,6 +64,8 @@ def as_complex(value: Complex | Value) -> Complex:
 
 @operator()
 def view_as_complex(input: Tensor) -> Complex:
+    if input.dtype.is_floating_point and input.dtype.bits == 16:
+        raise Unsupported("complex tensors of half precision are not supported")
     require(input.dtype in (FLOAT32, FLOAT64), f"complex tensors are made of float or double, not of {input.dtype}")
     require(input.rank > 0 and input.shape[-1] == 2, "Tensor must have a last dimension of size 2")
     require(input.strides[-1] == 1, "Tensor must have a last dimension with stride 1")

@@ -67,5 +67,5 @@ def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None
     ):
         require(ours == theirs, f"bilinear(): the sizes {ours} and {theirs} do not match")
     halves = linear(input2, weight.flatten(0, 1)).unflatten(-1, weight.shape[:2])
-    products = sum_(halves * input1.unsqueeze(-2), -1)
+    products = sum_(halves * input1.unsqueeze(-2), -1, dtype=input1.dtype)
     return products if bias is None else products + bias

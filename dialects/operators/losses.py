@@ -115,7 +115,7 @@ def huber_loss(
 def soft_margin_loss(
     input: Tensor, target: Tensor, size_average: bool | None = None, reduce: bool | None = None, reduction: str = "mean"
 ) -> Tensor:
-    losses = pointwise(lambda x, y: apply("log1p", apply("exp", -x * y)), input, target, dtype=input.dtype)
+    losses = pointwise(lambda x, y: apply("exp", -x * y), input, target, dtype=input.dtype).log1p()
     return reduced(losses, reduction_of(size_average, reduce, reduction))
 
 

@@ -7,6 +7,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from tensorscript.dialects.abi import Ordering
 from tensorscript.dialects.dtypes import FLOAT32, FLOAT64, INDEX, INT64
 from tensorscript.dialects.formula import Expr, Size, cast, maximum, minimum, select
 from tensorscript.dialects.operators.core import (
@@ -68,7 +69,7 @@ _MODE = named_result("mode", "values", "indices")
 
 @operator()
 def mode(input: Tensor, dim: int = -1, keepdim: bool = False) -> Any:
-    values, positions = ordered(_rows(input, dim, "mode"), -1, stable=False)
+    values, positions = ordered(_rows(input, dim, "mode"), -1, method=Ordering.ALL)
     ends = call("searchsorted", values, values, right=True)
     longest = (ends - call("searchsorted", values, values)).argmax(-1, True)
     return _MODE(*_picked([values, positions], ends.gather(-1, longest) - 1, input, dim, keepdim))

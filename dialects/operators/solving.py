@@ -175,7 +175,7 @@ def matrix_power(input: Tensor, n: int) -> Tensor:
 @operator("linalg_matrix_exp", "matrix_exp")
 def matrix_exp(input: Tensor) -> Tensor:
     """Taylor's series of a matrix that is halved until it is small, and then as many squarings."""
-    _require_square(input, "linalg.matrix_exp")
+    _require_square(input.to(input.dtype.computed_as), "linalg.matrix_exp")
     work = input.to(FLOAT64)
     halvings = work.abs().sum((-2, -1), True).nan_to_num(0, 0).log2().ceil().clamp_min(0)
     small, result = work / halvings.exp2(), _identity_like(work)

@@ -7,6 +7,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
+from tensorscript.dialects.abi import Ordering
 from tensorscript.dialects.dtypes import BOOL, FLOAT64, INT32, INT64, UINT64
 from tensorscript.dialects.formula import Expr, Size, all_of, as_size, bitcast, cast, maximum, product, select
 from tensorscript.dialects.operators.core import (
@@ -33,8 +34,9 @@ def sort_key(x: Expr) -> Expr:
     """An int64 that orders as `x` does, with NaN last."""
     if not x.dtype.is_floating_point:
         return cast(x, INT64) ^ INT64.lowest if x.dtype is UINT64 else cast(x, INT64)
-    bits = bitcast(cast(x, FLOAT64), INT64)
-    return select(x != x, INT64.highest, select(bits < 0, -(bits & INT64.highest), bits))
+    wide = cast(cast(x, x.dtype.computed_as), FLOAT64)
+    bits = bitcast(wide, INT64)
+    return select(wide != wide, INT64.highest, select(bits < 0, -(bits & INT64.highest), bits))
 
 
 def at_least_1d(input: Tensor) -> Tensor:
@@ -42,22 +44,17 @@ def at_least_1d(input: Tensor) -> Tensor:
 
 
 def ordered(
-    input: Tensor,
-    dim: int,
-    descending: bool = False,
-    count: Size | None = None,
-    sorts: bool = True,
-    stable: bool = True,
+    input: Tensor, dim: int, descending: bool = False, count: Size | None = None, method: Ordering | None = None
 ) -> tuple[Tensor, Tensor]:
-    """The values along `dim` in order, and their positions. The first `count` come as `topk` gives them."""
+    """The first `count` values along `dim`, and their positions. Without a `method`, all are sorted stably."""
     d, source = wrap_dim(dim, input.rank), at_least_1d(input)
     rows = source.movedim(d, -1)
     keys = compute(rows.shape, INT64, lambda i: ~sort_key(rows.at(i)) if descending else sort_key(rows.at(i)))
     found = empty([*rows.shape[:-1], rows.shape[-1] if count is None else count], INT64)
-    if stable and count is None:
+    if method is None:
         stage().routine("sorting.order", keys, found)
     else:
-        stage().routine("partitioning.least", keys, int(count is not None), int(sorts), found)
+        stage().routine("partitioning.least", keys, int(method), found)
     moved, order = found.movedim(-1, d), source.order if count is None else None
     positions = compute(moved.shape, INT64, moved.at, order)
     values = compute(moved.shape, input.dtype, lambda i: source.at(replaced(i, {d: moved.at(i)})), order)
@@ -86,7 +83,8 @@ def msort(input: Tensor) -> Tensor:
 def topk(input: Tensor, k: Size, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:
     size = at_least_1d(input).shape[wrap_dim(dim, input.rank)]
     require((k >= 0) & (k <= size), "selected index k out of range")
-    return _TOPK(*ordered(input, dim, largest, as_size(k) if input.rank else 1, sorted))
+    method = Ordering.SORTED_TOP if sorted else Ordering.TOP
+    return _TOPK(*ordered(input, dim, largest, as_size(k) if input.rank else 1, method))
 
 
 @operator()
@@ -95,7 +93,7 @@ def kthvalue(input: Tensor, k: Size, dim: int = -1, keepdim: bool = False) -> An
     size = at_least_1d(input).shape[d]
     require(size > 0, f"kthvalue(): Expected reduction dim {d} to have non-zero size.", "IndexError")
     require((k >= 1) & (k <= size), f"kthvalue(): selected number k out of range for dimension {d}")
-    parts = ordered(input, d, count=as_size(k), sorts=False)
+    parts = ordered(input, d, count=as_size(k), method=Ordering.KTH)
     if input.rank:
         parts = tuple((part.narrow(d, k - 1, 1) if keepdim else part.select(d, k - 1)).clone() for part in parts)
     return _KTH(*parts)

@@ -174,7 +174,7 @@ def test_random_numbers_have_their_distributions_and_follow_the_seed():
 
 
 def ties(x, k):
-    return x.topk(k), x.topk(k, largest=False, sorted=False), x.mode()
+    return x.topk(k), x.topk(k, largest=False, sorted=False), x.mode(), x.kthvalue(k)
 
 
 def test_equal_values_come_in_eagers_order():
@@ -182,3 +182,7 @@ def test_equal_values_come_in_eagers_order():
     pipe = torch.cat([torch.arange(300), torch.arange(300).flip(0)]).float()
     rows = [torch.randint(values, (20, size), generator=draw).float() for values in (1, 9) for size in (4, 40, 700)]
     agrees(ties, *[(x, k) for x in (*rows, pipe.expand(2, -1).clone()) for k in (2, 4, x.shape[1] * 3 // 4)])
+
+
+def test_searching_among_halves():
+    agrees(lambda x: (x.mode(), torch.bucketize(x, x[0].sort().values)), (torch.randn(3, 4).half(),))
