@@ -36,6 +36,7 @@ from tensorscript.passes.tensor.note_effects import NoteEffects
 from tensorscript.passes.tensor.outline import OutlineKernels
 from tensorscript.passes.tensor.pack import PackOperands
 from tensorscript.passes.tensor.separate_writes import SeparateWrites
+from tensorscript.passes.tensor.share_reductions import ShareLongReductions
 from tensorscript.passes.tensor.split_products import SplitDeepProducts
 from tensorscript.passes.tensor.winograd import UseWinograd
 
@@ -75,6 +76,7 @@ class LowerToTensor(Pipeline):
             UseWinograd(),
             BlockRows(),
             SplitDeepProducts(),
+            ShareLongReductions(),
             PackOperands(),
         ),
         *(HoistFrozen(), HoistFromLoops(), Instrument(), OutlineKernels(), RemoveDeadCode(), CheckStage("tensor")),

@@ -159,6 +159,28 @@ def test_rows_and_columns_are_reduced():
     agrees(reductions, *[(torch.randn(shape),) for shape in [(5, 17), (70, 300), (3, 2)]])
 
 
+def test_long_rows_and_whole_tensors_are_reduced():
+    def statistics(x):
+        return x.sum(), x.amax(), (x * x).mean((1, 2)), x.var(2), x.argmax(2), x[0].flatten().min()
+
+    agrees(statistics, (torch.randn(2, 131, 1003),))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.uint8, torch.bool])
+def test_loads_against_the_grain(dtype):
+    def rearrange(x):
+        return x.transpose(1, 2).contiguous(), x.flip(2), x[..., ::2].clone(), F.pad(x.mT, (3, 2)).contiguous()
+
+    agrees(
+        rearrange, *[((torch.rand(shape) * 3).floor().to(dtype),) for shape in [(2, 19, 63), (2, 35, 63), (3, 5, 63)]]
+    )
+
+
+@pytest.mark.parametrize("rows", [9, 70])
+def test_a_deep_linear_layer_that_is_not_frozen(rows):
+    agrees(nn.Linear(2100, 133), (torch.randn(rows, 2100),))
+
+
 def test_tiny_weights_of_a_softmax_stay_where_they_can_be_seen():
     def weigh(scores, values):
         return scores.softmax(-1) @ values, (seen := (scores + 1).softmax(-1)) @ values, seen.log()

@@ -17,6 +17,13 @@ def accumulate(multiplies: int, are_floats: int, tensor: Tensor) -> bool:
     step, span = tensor.layout[2], tensor.layout[1] * tensor.layout[2]
     floats, ints = reinterpret(Array[float], tensor.data), reinterpret(Array[int], tensor.data)
     for block in range(tensor.layout[0]):
+        if step == 1 and are_floats and not multiplies:
+            # The commonest case keeps its total in a register.
+            total = -0.0
+            for at in range(block * span, block * span + span):
+                total += floats[at]
+                floats[at] = total
+            continue
         for at in range(block * span + step, block * span + span):
             if are_floats:
                 floats[at] = floats[at - step] * floats[at] if multiplies else floats[at - step] + floats[at]

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from tensorscript.backend.native.language import Array, reinterpret
+from tensorscript.backend.native.language import Array, reinterpret, stack
 from tensorscript.backend.runtime import libc, tensors
 from tensorscript.backend.runtime.structs import Tensor
+
+SHORTEST_BY_RADIX = 96
 
 
 def _merge_sort(keys: Array[int], length: int, result: Array[int], spare: Array[int]) -> None:
@@ -28,15 +30,46 @@ def _merge_sort(keys: Array[int], length: int, result: Array[int], spare: Array[
     libc.memmove(result, source, 8 * length)
 
 
+def _radix_sort(keys: Array[int], length: int, result: Array[int], spare: Array[int]) -> None:
+    """By one byte after another of each key's distance from the least, skipping those in which no keys differ."""
+    least, differing = keys[0], 0
+    for position in range(length):
+        least = min(least, keys[position])
+    source, target = result, spare
+    source_keys, target_keys, starts = spare + length, spare + 2 * length, stack(Array[int], 256)
+    for position in range(length):
+        source[position], source_keys[position] = position, keys[position] - least
+        differing |= source_keys[position]
+    for shift in range(0, 64, 8):
+        if differing >> shift & 255:
+            libc.memset(starts, 0, 8 * 256)
+            for position in range(length):
+                starts[source_keys[position] >> shift & 255] += 1
+            total = 0
+            for digit in range(256):
+                starts[digit], total = total, total + starts[digit]
+            for position in range(length):
+                key = source_keys[position]
+                place = starts[key >> shift & 255]
+                starts[key >> shift & 255] = place + 1
+                target[place], target_keys[place] = source[position], key
+            source, target, source_keys, target_keys = target, source, target_keys, source_keys
+    libc.memmove(result, source, 8 * length)
+
+
 def order(keys: Tensor, positions: Tensor) -> bool:
     """Fill each row of `positions` with where the keys of that row are, from the least. Equal keys keep their order."""
     length = keys.layout[keys.rank - 1]
-    spare = reinterpret(Array[int], libc.malloc(8 * length + 8))
+    spare = reinterpret(Array[int], libc.malloc(3 * 8 * length + 8))
     if not spare:
         return False
     for row in range(tensors.count_of(positions) // max(length, 1)):
         result = reinterpret(Array[int], positions.data) + row * length
-        _merge_sort(reinterpret(Array[int], keys.data) + row * length, length, result, spare)
+        row_keys = reinterpret(Array[int], keys.data) + row * length
+        if length < SHORTEST_BY_RADIX:
+            _merge_sort(row_keys, length, result, spare)
+        else:
+            _radix_sort(row_keys, length, result, spare)
     libc.free(spare)
     return True
 

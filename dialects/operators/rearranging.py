@@ -81,6 +81,8 @@ def rot90(input: Tensor, k: int = 1, dims: Sequence[int] = (0, 1)) -> Tensor:
 def roll(input: Tensor, shifts: Size | Sequence[Size], dims: int | Sequence[int] | None = None) -> Tensor:
     amounts = shifts if isinstance(shifts, Sequence) else [shifts]
     axes = [dims] if isinstance(dims, int) else dims
+    if same(input.count, 0):
+        return input.clone()
     if not axes:
         return roll(input.reshape(input.count), amounts, 0).view(input.shape)
     require(len(amounts) == len(axes), f"shifts and dimensions must align. shifts: {len(amounts)}, dims:{len(axes)}")

@@ -31,6 +31,11 @@ def _broadcast(c: Converter, op: vector.BroadcastOp, operands: list[SSAValue]) -
     )
 
 
+@converts(vector.ShuffleOp)
+def _shuffle(c: Converter, op: vector.ShuffleOp, operands: list[SSAValue]) -> SSAValue:
+    return c.shuffle(operands[0], operands[1], op.mask.get_values())
+
+
 @converts(ext.StepOp)
 def _step(c: Converter, op: ext.StepOp, operands: list[SSAValue]) -> SSAValue:
     return c.counting(i64, ext.lanes_of(op.result.type) or 1)

@@ -13,14 +13,14 @@ from dataclasses import dataclass, field
 from functools import cache
 
 from xdsl.dialects import arith, memref, scf, vector
-from xdsl.dialects.builtin import DYNAMIC_INDEX, MemRefType, i1, i8
+from xdsl.dialects.builtin import DYNAMIC_INDEX, DenseArrayBase, MemRefType, i1, i8, i64
 from xdsl.ir import Attribute, Block, Region, SSAValue
 
 from tensorscript.dialects import ext
 from tensorscript.dialects.builder import Builder, terms
 from tensorscript.dialects.dtypes import BOOL, INDEX, UINT8, DType
 from tensorscript.dialects.ext import vector_type
-from tensorscript.dialects.formula import FALSE, TRUE, Expr, all_of, const, substitute, variable
+from tensorscript.dialects.formula import FALSE, TRUE, Expr, all_of, const, load, substitute, variable
 from tensorscript.dialects.formula.index import ONE, ZERO, factors_of, from_factors, from_terms, recombine, terms_of
 from tensorscript.dialects.formula.rewrite import conjuncts, slope
 from tensorscript.passes import scalars
@@ -31,6 +31,10 @@ LONGEST_FILL = 1 << 14
 @cache
 def memory_type(dtype: DType) -> MemRefType:
     return MemRefType(i8 if dtype is BOOL else dtype.ir_type, [DYNAMIC_INDEX])
+
+
+def shuffle(builder: Builder, first: SSAValue, second: SSAValue, lanes: Sequence[int]) -> SSAValue:
+    return builder.value(vector.ShuffleOp, (first, second), first.type, {"mask": DenseArrayBase.from_list(i64, lanes)})
 
 
 def _is_prefix(mask: Expr, lane: Expr) -> bool:
@@ -239,6 +243,15 @@ class Emitter:
         type_ = vector_type(stored.ir_type, width)
         address, varying = self._parts(recombine(address), lambda monomial: lane not in monomial.free)
         guard, by_lane = self._masks(mask, lane)
+        if lane is not None and by_lane is TRUE and other.op == "const":
+            last = lane.extent.data - 1
+            if varying is -lane:
+                forward = self.value(load(tensor, [address - last + lane], mask, other))
+                return shuffle(builder, forward, forward, range(last, -1, -1))
+            if varying is 2 * lane:
+                # The two overlap, so that nothing is read beyond the last element.
+                low, high = (self.value(load(tensor, [address + start + lane], mask, other)) for start in (0, last))
+                return shuffle(builder, low, high, [2 * i + (2 * i > last) for i in range(last + 1)])
         fill = (
             const(other.data, stored)
             if other.op == "const"

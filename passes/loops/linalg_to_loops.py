@@ -41,6 +41,7 @@ from tensorscript.passes.loops.emitter import Level, memory_type
 from tensorscript.passes.loops.kernels import Schedule, is_on_tensors, read_kernel, schedule_of
 from tensorscript.passes.loops.parallelize import cycles
 from tensorscript.passes.loops.reductions import ReducingEmitter
+from tensorscript.passes.loops.transposes import SIDE, load_squares
 from tensorscript.passes.nests import Contraction, Nest, arithmetic_cost, guess, reductions_in
 from tensorscript.passes.support import KERNEL, kernel_functions
 
@@ -186,6 +187,8 @@ class _NestEmitter:
         self.emitter.together(*[formula for store in stores for formula in store])
         # What is read back from the target must not be kept from an earlier turn.
         self.emitter.changing = {self.nest.target: len(self.emitter.levels) - 1}
+        if self.lane is not None and self.schedule.unroll and self.lane.extent.data == SIDE:
+            load_squares(self.emitter, [value for _, value, _ in stores], self.lane)
         is_long = not self.nest.reads_target and arithmetic_cost(self.nest.value) > LONG_CHAIN
         abreast = CHAINS_ABREAST if is_long else 1
         # Without AVX-512's mask registers, a masked store takes as long as a small product.

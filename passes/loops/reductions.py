@@ -144,7 +144,8 @@ class _Group:
         terms = [substitution(node.args[0]) for node in self.members]
         if valid is not None:
             terms = [
-                select(valid, masked(term, valid), identity_of(n.data, n.dtype)) for term, n in zip(terms, self.members)
+                select(valid, masked(term, valid, within=emitter.lanes), identity_of(n.data, n.dtype))
+                for term, n in zip(terms, self.members)
             ]
         hook, emitter.each_step = emitter.each_step, None
         emitter.together(*terms)

@@ -12,6 +12,7 @@ from tensorscript.dialects.formula import TRUE, Expr, const
 from tensorscript.dialects.formula.rewrite import slope
 from tensorscript.dialects.target import Target, target_of
 from tensorscript.passes.loops.kernels import Kernel, Schedule, is_on_tensors, read_kernel, schedule_of, set_schedule
+from tensorscript.passes.loops.transposes import SIDE, crossing_loop
 from tensorscript.passes.nests import Contraction, guess, loads_in, points, reductions_in
 from tensorscript.passes.support import kernel_functions
 from tensorscript.passes.tiles import tile_rows
@@ -109,6 +110,8 @@ def _tile(kernel: Kernel, schedule: Schedule, target: Target) -> Schedule:
     if is_free and (choosing := _positions(kernel, nest.choosing_loops())):
         unroll = tuple((position, guess(nest.loops[position].extent)) for position in choosing)
         return replace(schedule, unroll=unroll, order=tuple((position, 1) for position in order))
+    if schedule.vector is not None and (crossing := crossing_loop(kernel, schedule.vector[0])) is not None:
+        return replace(schedule, vector=(schedule.vector[0], SIDE), unroll=((crossing, SIDE),))
     if is_free:
         # A reduction runs where its last loop does, so the loops that it does not depend on go inside.
         reductions = reductions_in(*nest.formulas)

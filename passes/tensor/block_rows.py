@@ -49,7 +49,8 @@ from tensorscript.passes.tensor.statements import (
 from tensorscript.passes.tensor.stepping import split_divided_loops
 
 LONGEST_CHAIN = 6
-FEWEST_BLOCKS, FEWEST_ROWS = 6, 12
+FEWEST_BLOCKS, FEWEST_ROWS, SHORTEST_RUN = 6, 12, 256
+CALL_CYCLES = 300
 SPILL_CYCLES, REFETCH_CYCLES = 0.3, 0.12
 """For each byte: of a tensor that leaves the cache between two kernels, and of a weight that each block fetches."""
 
@@ -87,9 +88,17 @@ class _Member:
         return [self.nest.position[dimension] for dimension in self.dimensions]
 
     @property
+    def innermost(self) -> int | None:
+        """The dimension that its vectors run along."""
+        info = aten.info_of(self.op.result)
+        return next((d for d in reversed(info.order or ()) if info.shape[d] != 1), None)
+
+    @property
     def is_divisible(self) -> bool:
         """Whether blocks would share out its work, and not repeat it."""
         loops, reductions = set(self.loops), reductions_in(self.nest.value)
+        if self.innermost in self.dimensions[:-1]:
+            return False
         contraction = Contraction.within(self.nest)
         if contraction is not None and (self.loops[-1] in contraction.right.free or not loops <= contraction.left.free):
             return False
@@ -146,7 +155,10 @@ class _Chain:
             steps = points_in_batch(nest.loops) * (arithmetic_cost(nest.value) + 4)
             steps += sum(points_in_batch({*r.variables, *r.args[1:]}) for r in reductions_in(nest.value))
             cycles = steps / self.target.lanes() / 1.6
-            gain, work = gain - cycles * (share * bands - 1), work + cycles
+            gain, work = gain - cycles * (share * bands - 1) - blocks * CALL_CYCLES, work + cycles
+            is_row = points_in_batch(nest.loops) == points_in_batch(member.loops)
+            if member.innermost == member.dimensions[-1] and height < SHORTEST_RUN and not is_row:
+                return 0
             if (contraction := Contraction.within(nest)) is not None:
                 inner = contraction.right.variables.difference(member.loops)
                 weights += points_in_batch(inner) * contraction.right.dtype.itemsize

@@ -60,6 +60,7 @@ from tensorscript.passes.tiles import panel_width
 
 FEW_ROWS = 8
 """With fewer rows than this, packing a weight for one use costs more than it saves."""
+MOST_DOTTED_ROWS = 48
 REUSE = 8
 
 
@@ -167,6 +168,15 @@ def _as_dot_products(builder: Builder, nest: Nest, contraction: Contraction, row
     return nest.mapped(transform(lambda part: total if part is contraction.total else part, within=left.args[0]))
 
 
+def suits_dot_products(contraction: Contraction, rows: list[Expr]) -> bool:
+    """Whether a weight that would be packed for one use is better read as it lies."""
+    depth = contraction.taps[-1]
+    is_deep = guess(depth.extent) >= 128 and all(
+        step(side, depth) is ONE for side in (contraction.left, contraction.right)
+    )
+    return is_deep and points(rows) <= MOST_DOTTED_ROWS and contraction.left.args[1] is TRUE
+
+
 def _along_depth(op: Statement, nest: Nest, contraction: Contraction) -> Nest | None:
     """With too few columns to fill a vector, lanes run along the sum, and so must the weight."""
     left, right, depth = contraction.left, contraction.right, contraction.taps[-1]
@@ -191,6 +201,8 @@ def _pack_product(
     is_reused = points(rows) >= FEW_ROWS
     builder, right = Builder.at(op), contraction.right
     lasts = invariants.outlasts(tensor_of(right), op)
+    if not lasts and suits_dot_products(contraction, rows):
+        return nest
     if (
         not (is_reused or lasts or shared_loops(op))
         and (dots := _as_dot_products(builder, nest, contraction, rows)) is not None
@@ -221,7 +233,8 @@ def _pack_reused(op: Statement, nest: Nest, target: Target) -> Nest:
     lead = min(loops, key=lambda loop: along[loop] * (1 if slope(stored, loop) is ONE else 2))
     for access, within in list(nest.accesses()):
         taps = tuple(tap for reduction in within for tap in reduction.args[1:])
-        is_reused = points(access.variables) * REUSE <= points({*nest.loops, *taps})
+        reads = points({*within[-1].variables, *within[-1].args[1:]} if within else nest.loops)
+        is_reused = points(access.variables) * REUSE <= reads
         is_regular = not any(i.reads_memory for i in access.args[1:]) and all(
             v.extent.is_uniform for v in access.variables
         )

@@ -15,8 +15,8 @@ from tensorscript.passes.nests import Contraction, guess, points, points_in_batc
 from tensorscript.passes.support import host_functions
 from tensorscript.passes.tensor.invariants import Invariants
 from tensorscript.passes.tensor.layout import column_loop
-from tensorscript.passes.tensor.pack import FEW_ROWS, with_unit_depth
-from tensorscript.passes.tensor.statements import Statement, read, rewrite, shared_loops, stash, statements
+from tensorscript.passes.tensor.pack import FEW_ROWS, suits_dot_products, with_unit_depth
+from tensorscript.passes.tensor.statements import Statement, read, rewrite, shared_loops, stash, statements, tensor_of
 from tensorscript.passes.tensor.stepping import split_divided_loops, step
 from tensorscript.passes.tiles import panel_width
 
@@ -37,7 +37,7 @@ def _parts(total: Expr, most: int) -> tuple[list[Expr], Expr]:
     return parts, reduce("add", body, taps)
 
 
-def _split(op: Statement, target: Target) -> None:
+def _split(op: Statement, target: Target, invariants: Invariants) -> None:
     nest = split_divided_loops(read(op))
     contraction = Contraction.within(nest)
     column = None if contraction is None else column_loop(nest, contraction)
@@ -51,11 +51,13 @@ def _split(op: Statement, target: Target) -> None:
     has_few_rows = points(rows) >= FEW_ROWS and points_in_batch(rows) <= most // 2
     if depth < 2 * most or not has_few_rows or guess(column.extent) < 2 * width:
         return
+    if suits_dot_products(contraction, rows) and not invariants.outlasts(tensor_of(contraction.right), op):
+        return
     if any(row.extent.op != "const" for row in rows):
         most = max(most, depth // MOST_PARTS_OF_ANY_SIZE)
     if step(contraction.left, contraction.taps[-1]) is None:
         # A flattened image is best copied whole.
-        _split(rewrite(op, with_unit_depth(Builder.at(op), nest, contraction)), target)
+        _split(rewrite(op, with_unit_depth(Builder.at(op), nest, contraction)), target, invariants)
         return
     parts, partial = _parts(total, most)
     if not parts:
@@ -82,4 +84,4 @@ class SplitDeepProducts(ModulePass):
             for statement in [statement for block in function.body.blocks for statement in statements(block)]:
                 is_frozen = statement.results and invariants.is_frozen(statement.results[0])
                 if not is_frozen and not shared_loops(statement):
-                    _split(statement, target_of(op))
+                    _split(statement, target_of(op), invariants)

@@ -14,6 +14,8 @@ Address = Callable[[Expr, Sequence[Expr]], Expr]
 """From a tensor symbol and an index to the offset of the element."""
 GATHER_COST, SCATTER_COST = 1.2, 2.0
 """For each element; a scalar access costs 1."""
+_LOADS_BY_STRIDE = {0: 1, 1: 1, -1: 2, 2: 3}
+"""What a vector costs that needs no gather."""
 
 
 def typical_address(tensor: Expr, index: Sequence[Expr]) -> Expr:
@@ -28,7 +30,9 @@ def _cost(offset: Expr, loop: Expr | None, lanes: int, scattered: float) -> floa
     if loop is None:
         return 1.0
     stride = slope(offset, loop)
-    return 1 / max(min(lanes, guess(loop.extent)), 1) if stride is ONE or stride is ZERO else scattered
+    loads = _LOADS_BY_STRIDE.get(stride.data) if stride is not None and stride.op == "const" else None
+    is_shuffled = loads is not None and (loads == 1 or scattered != SCATTER_COST)
+    return (loads or 0) / max(min(lanes, guess(loop.extent)), 1) if is_shuffled else scattered
 
 
 def best_tap(reduction: Expr, lanes: int, address: Address) -> tuple[Expr | None, float]:
@@ -52,8 +56,8 @@ def vector_cost(nest: Nest, loop: Expr | None, lanes: int, address: Address, cou
     # Arithmetic, which only vectors make cheaper.
     cost += outer / (1 if loop is None else max(min(lanes, guess(loop.extent)), 1))
     for access, within in nest.accesses():
-        trips = points({*within[0].variables, *(tap for r in within for tap in r.args[1:])}) if within else outer
-        if within and (loop is None or loop not in within[0].free):
+        trips = points({*within[-1].variables, *within[-1].args[1:]}) if within else outer
+        if within and (loop is None or loop not in within[-1].free):
             cost += trips * best_tap(within[-1], lanes, address)[1]
         else:
             is_reused = points(access.variables) * 8 <= trips and not counts_store

@@ -186,3 +186,19 @@ def test_equal_values_come_in_eagers_order():
 
 def test_searching_among_halves():
     agrees(lambda x: (x.mode(), torch.bucketize(x, x[0].sort().values)), (torch.randn(3, 4).half(),))
+
+
+def test_long_rows_sort_stably():
+    def ordered(x):
+        return (
+            x.sort(stable=True),
+            x.sort(descending=True, stable=True),
+            (x > 0).nonzero(),
+            x.roll(1, -1)[:0].roll(1, 5),
+        )
+
+    floats = torch.tensor([0.0, -0.0, float("nan"), float("inf"), -1e-40, *torch.randn(95)])[
+        torch.randint(100, (3, 300))
+    ]
+    extremes = torch.tensor([-(2**63), 2**63 - 1, -1, 0, 255, 256])[torch.randint(6, (2, 2, 200))]
+    agrees(ordered, (floats,), (extremes,))

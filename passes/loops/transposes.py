@@ -1,0 +1,58 @@
+"""Loads across the grain of memory: a square of them is read by rows, and transposed in registers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tensorscript.dialects.formula import Expr, as_expr, load, nodes, substitute
+from tensorscript.dialects.formula.index import ONE, ZERO, terms_of
+from tensorscript.dialects.formula.rewrite import slope
+from tensorscript.passes.loops.emitter import Emitter, shuffle
+from tensorscript.passes.loops.kernels import Kernel
+from tensorscript.passes.nests import arithmetic_cost, guess, loads_in, reductions_in
+
+SIDE = 8
+"""Of a square. A larger one would be no faster, as memory sets the pace, and would take longer to compile."""
+LONGEST_FORMULA = 16
+
+
+def _is_across(access: Expr, along: Expr) -> bool:
+    step = slope(access.args[3], along)
+    is_plain = access.args[2].op == "const" and not any(part.reads_memory for part in access.args[1:])
+    return is_plain and step is not None and step is not ZERO and guess(step) >= SIDE
+
+
+def crossing_loop(kernel: Kernel, position: int) -> int | None:
+    """For a nest whose lanes run along one loop: another, along which a load that they would gather is contiguous."""
+    nest, along = kernel.nest, kernel.nest.loops[position]
+    if reductions_in(*nest.formulas) or nest.reads_target or len(kernel.independent) < len(nest.loops):
+        return None
+    if arithmetic_cost(nest.value) > LONGEST_FORMULA or guess(along.extent) < SIDE or nest.choosing_loops():
+        return None
+    for access in (access for access in loads_in(nest.value) if _is_across(access, along)):
+        for other, loop in enumerate(nest.loops):
+            if slope(access.args[3], loop) is ONE and loop.extent.low >= SIDE and loop not in access.args[1].free:
+                return other
+    return None
+
+
+def load_squares(emitter: Emitter, formulas: Sequence[Expr], lane: Expr) -> None:
+    """Emit those loads of some formulas that lie side by side, as many as there are lanes."""
+    runs: dict[tuple[Expr, ...], dict[int, Expr]] = {}
+    for part in nodes(*formulas, enter=lambda part: part.op not in ("load", "reduce")):
+        if part.op == "load" and _is_across(part, lane):
+            offset = terms_of(part.args[3]).get(ONE, 0)
+            runs.setdefault((*part.args[:3], part.args[3] - offset), {})[offset] = part
+    side = lane.extent.data
+    for run in runs.values():
+        if sorted(run) != list(range(min(run), min(run) + side)):
+            continue
+        columns = [run[offset] for offset in sorted(run)]
+        tensor, mask, other, address = columns[0].args
+        places = ([substitute(part, {lane: as_expr(row)}) for part in (address, mask)] for row in range(side))
+        vectors = [emitter.spread(load(tensor, [start + lane], valid, other), lane) for start, valid in places]
+        level = emitter.levels[emitter.depth_of(columns[0])]
+        for _ in range(side.bit_length() - 1):
+            pairs = list(zip(vectors[::2], vectors[1::2]))
+            vectors = [shuffle(level.builder, *pair, range(odd, 2 * side, 2)) for odd in (0, 1) for pair in pairs]
+        level.known.update(zip(columns, vectors))
