@@ -46,6 +46,8 @@ OpT = TypeVar("OpT", bound=Operation)
 TENSOR_SLOTS = {"parameter": "_parameters", "buffer": "_buffers"}
 CACHED = ".cached"
 """Ends the name of the method that computes an attribute when it is first read."""
+REGISTER = "register "
+"""Assigning "parameter", "buffer" or "transient" to this and a name makes the attribute of that name one."""
 REGISTRIES = {**TENSOR_SLOTS, "submodule": "_modules"}
 """The dict in which `nn.Module` keeps each kind of slot."""
 SLOT_KINDS = ("attribute", "constant", *REGISTRIES)

@@ -32,6 +32,7 @@ IMPLICIT_METHODS = [
     for name in (*_OPERATORS, *prim.COMPARISONS, *prim.UNARY_OPERATORS, *_CONTAINER_METHODS, *_CONVERSIONS, *_COPIES)
 ]
 """Methods that Python calls without their names standing in the source."""
+_ACCESSORS = ("__getattr__", "__setattr__")
 CONSTRUCTORS = ("__new__", "__init__")
 _annotations: WeakKeyDictionary[type, dict[str, Any]] = WeakKeyDictionary()
 _MISSING = object()
@@ -111,7 +112,9 @@ class PythonClass:
             for owner in self.cls.__mro__[:-1]
             for name in dir(standins.CLASSES.get(library.qualified_name(owner), owner))
         }
-        hidden = ("__repr__", "__str__", "__getattr__", "__setattr__", "__hash__") if self.is_module else ()
+        # What torch's own classes do on reading and assigning is built in.
+        hidden = ["__repr__", "__str__", "__hash__"] * self.is_module
+        hidden += [name for name in _ACCESSORS if self.is_module and not _is_users(self.find(name)[0])]
         for name in (*self.entry_points(), *(n for n in IMPLICIT_METHODS if n in defined and n not in hidden)):
             builder.need(name)
         if {"keys", "__getitem__"} <= defined:
@@ -145,7 +148,7 @@ class PythonClass:
         if is_super:
             initialiser = _set_arguments if is_exception else _do_nothing
             methods = {"__new__": _allocate, "__init__": initialiser, "__post_init__": _do_nothing}
-            return {**methods, "__setattr__": _set_field}.get(name)
+            return {**methods, "__getattr__": _find_nothing, "__setattr__": _set_field}.get(name)
         foreign = [base for base in self.cls.__mro__[:-1] if not is_compiled_class(base) and name in vars(base)]
         if name != "__init__" or self.is_module or (foreign and not is_exception):
             return None
@@ -173,8 +176,7 @@ class PythonClass:
             elif self.is_module:
                 add_call(builder, name)
             return
-        is_library = owner.__module__.startswith(("torch.", "tensorscript."))
-        is_users = not is_library and library.is_compiled_source(owner.__module__)
+        is_users = _is_users(owner)
         if is_users and isinstance(member, types.FunctionType | staticmethod | property):
             builder.program.assume(builder.program.class_namespace(owner if after else self.cls), short)
         if _is_from_namedtuple(member):
@@ -218,6 +220,11 @@ def _passing_on(function: types.FunctionType) -> Any:
     return template(text, here, shared=Given(function))[0]
 
 
+def _is_users(cls: type | None) -> bool:
+    home = cls.__module__ if cls else "builtins"
+    return not home.startswith(("torch.", "tensorscript.")) and library.is_compiled_source(home)
+
+
 def _is_from_namedtuple(member: Any) -> bool:
     code = getattr(getattr(member, "__func__", member), "__code__", None)
     return isinstance(code, types.CodeType) and code.co_qualname.startswith("namedtuple.<locals>.")
@@ -233,6 +240,11 @@ def _set_arguments(self: Any, *args: Any) -> None:
 
 def _do_nothing(self: Any, *args: Any, **kwargs: Any) -> None:
     pass
+
+
+def _find_nothing(self: Any, name: str) -> Any:
+    """All that `nn.Module.__getattr__` would find has been found before."""
+    raise AttributeError(f"'{type(self).__name__}' object has no attribute '{name}'")
 
 
 def _set_field(self: Any, name: str, value: Any) -> None:

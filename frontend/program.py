@@ -179,6 +179,7 @@ class Program:
         self._everywhere: dict[str, None] = {}
         self._work: deque[Callable[[], None]] = deque()
         self._state_ops: list[Operation] = []
+        self._is_whole = True
         self._fixed = Namespace("constants", {}, False, {})
         self.snapshot = Snapshot(self, lambda name, value: None)
 
@@ -214,8 +215,10 @@ class Program:
 
     @property
     def is_outdated(self) -> bool:
-        """Whether a method or function has been replaced since it was translated."""
-        return any(namespace.read(name) is not member for (namespace, name), member in self.assumed.items())
+        """Whether a method or function has been replaced since it was translated, or Ctrl-C left one half made."""
+        return not self._is_whole or any(
+            namespace.read(name) is not member for (namespace, name), member in self.assumed.items()
+        )
 
     # Classes
 
@@ -371,7 +374,7 @@ class Program:
         return self.extend_snapshot(**values)
 
     def extend_snapshot(self, /, **values: Any) -> dict[str, Term]:
-        snapshot = self.snapshot
+        snapshot, self._is_whole = self.snapshot, False
         found = {name: snapshot.term(value, name) for name, value in values.items()}
         for obj in list(self._pinned_objects):
             snapshot.term(obj, self.pinned[id(obj)])
@@ -392,6 +395,7 @@ class Program:
                 for name, state in snapshot.states.items()
             ]
         )
+        self._is_whole = True
         return found
 
     def _replace_state(self, ops: list[Operation]) -> None:

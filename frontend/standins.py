@@ -9,14 +9,14 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from typing import Any
 
+from tensorscript.dialects.module import REGISTER
 from tensorscript.dialects.terms import Builtin
 from tensorscript.frontend import markers, standins_classes, standins_python, standins_torch
 from tensorscript.frontend.standins_torch import refuse, tensor_class
 
 CALL = "_call_impl"
 """The method of a module that runs its hooks and `forward`."""
-NEW_BUFFER = "new buffer "
-"""Assigning whether it is persistent to this and a name turns the attribute of that name into a buffer."""
+as_parameter: Any = Builtin("as_parameter")
 PARAMETRIZED = "torch.nn.utils.parametrize._inject_property.<locals>.get_parametrized"
 is_made_here: Any = Builtin("object.is_made_here")
 
@@ -96,8 +96,6 @@ class Module:
         self.training = True
 
     def register_parameter(self, name: str, param: Any) -> None:
-        if not is_made_here(self) and name not in self._parameters:
-            refuse("a parameter can be added only to a module that compiled code has made")
         setattr(self, name, param)
 
     def add_module(self, name: str, module: Any) -> None:
@@ -164,7 +162,7 @@ class Module:
     def register_buffer(self, name: str, tensor: Any, persistent: bool = True) -> None:
         setattr(self, name, tensor)
         if not is_made_here(self) and name not in self._buffers:
-            setattr(self, NEW_BUFFER + name, persistent)
+            setattr(self, REGISTER + name, "buffer" if persistent else "transient")
 
     def get_parameter(self, target: str) -> Any:
         return self.get_submodule(target)
@@ -192,7 +190,7 @@ class Module:
 
 class Parameter:
     def __new__(cls, data: Any, requires_grad: bool = True) -> Any:
-        return data.detach()
+        return as_parameter(data.detach())
 
 
 class Chain(Module):

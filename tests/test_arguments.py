@@ -118,3 +118,11 @@ def test_what_cannot_be_taken_is_named(message):
     compiled(BLOCK), compiled(torch.ones(4, 12))
     with pytest.raises(ts.CompileError, match=message):
         compiled(UNUSABLE[message]())
+
+
+def test_autograd_learns_of_a_write():
+    weight, x = torch.ones(2, requires_grad=True), torch.ones(2)
+    loss = (weight * x).sum()
+    negate(x)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()

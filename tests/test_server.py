@@ -189,3 +189,14 @@ def test_the_default_number_of_threads_follows_affinity_and_quota(tmp_path, monk
     for name, value in {"_count": None, "_GROUPS": tmp_path, "_OWN_GROUPS": tmp_path / "own"}.items():
         monkeypatch.setattr(settings, name, value)
     assert ts.get_num_threads() == want
+
+
+def test_ctrl_c_during_a_compile_leaves_nothing_half_made(monkeypatch):
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    compiled = ts.script(Account())
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("tensorscript.frontend.functions.translate", interrupt)
+        compiled.add(1)
+    assert compiled.add(1) == 1

@@ -1,13 +1,15 @@
-"""Arrays that compiled code cannot take as they lie in memory, and arrays that it must not write to."""
+"""Arrays that compiled code cannot take as they lie in memory, and the arrays and tensors that it writes to."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
+from tensorscript.frontend import library
 from tensorscript.frontend.signature import needs_copy
 
 
@@ -41,3 +43,9 @@ def check_writable(written: Mapping[str, Any], parted: Sequence[Any]) -> None:
                 f"the program may write to {name}, which overlaps another argument, and one of the two has negative "
                 "or uneven strides or the other byte order: pass a copy"
             )
+
+
+def note_written(written: Iterable[Any]) -> None:
+    """Let autograd know, so that it refuses a backward pass over values that are gone."""
+    if tensors := [tensor for tensor in written if isinstance(tensor, library.torch_type("Tensor"))]:
+        sys.modules["torch"].autograd.graph.increment_version(tensors)

@@ -164,6 +164,7 @@ class Entry:
                 else:
                     result = run(*arguments)
             if result is not NO_MATCH:
+                arrays.note_written(written.values())
                 break
         return result
 

@@ -22,7 +22,6 @@ from tensorscript.dialects.terms import UNDEFINED, Builtin, Ref, Term, Token
 from tensorscript.frontend import containers, library
 from tensorscript.frontend.program import Program
 from tensorscript.frontend.snapshot import Namespace
-from tensorscript.frontend.standins import NEW_BUFFER
 
 WHERE = "__where__"
 
@@ -54,16 +53,12 @@ def python_object(term: Term, program: Program) -> Any:
             return getattr(torch, term.name) if torch else np.dtype(term.name)
         case Token(module.CALLBACK, name):
             return program.callbacks[name]
-        case Token(kind, name):
-            return (
-                NotImplemented
-                if kind == "constant"
-                else name
-                if not torch
-                else torch.device(name)
-                if kind == "device"
-                else getattr(torch, name)
-            )
+        case Token("constant"):
+            return NotImplemented
+        case Token(kind, name) if torch:
+            return torch.device(name) if kind == "device" else getattr(torch, name)
+        case Token(_, name):
+            return name
         case Builtin(name):
             return tuple if name.startswith("torch.") and not torch else _builtin_object(name)
         case Ref(symbol):
@@ -187,6 +182,14 @@ class Helper:
         return MemoryError("compiled code could not allocate memory")
 
 
+def _register(own: dict[str, Any], name: str, kind: str) -> None:
+    registry = own["_parameters" if kind == "parameter" else "_buffers"]
+    tensor = own.pop(name, registry.get(name))
+    is_wrapped = kind == "parameter" and isinstance(tensor, library.torch_type("Tensor"))
+    registry[name] = library.torch_type("nn.Parameter")(tensor, tensor.is_floating_point()) if is_wrapped else tensor
+    own["_non_persistent_buffers_set"].update([name] * (kind == "transient"))
+
+
 def store_attribute(holder: Any, name: str, value: Any) -> None:
     if isinstance(holder, Namespace):
         holder.write(name, value)
@@ -201,9 +204,7 @@ def store_attribute(holder: Any, name: str, value: Any) -> None:
         setattr(holder, name, value)
     elif registry is not None:
         registry[name] = value
-    elif name.startswith(NEW_BUFFER):
-        if (buffer := name.removeprefix(NEW_BUFFER)) in own:
-            own["_buffers"][buffer] = own.pop(buffer)
-            own["_non_persistent_buffers_set"].update(() if value else [buffer])
+    elif name.startswith(module.REGISTER):
+        _register(own, name.removeprefix(module.REGISTER), value)
     else:
         containers.set_field(holder, name, value)

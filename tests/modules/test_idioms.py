@@ -291,3 +291,32 @@ def test_a_function_that_is_defined_again_is_seen(monkeypatch):
     assert_close(compiled(X), (X + 1).relu())
     step = torch.neg  # noqa: F811
     assert_close(compiled(X), (-X).relu())
+
+
+class Proxy(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.inner, self.scale = nn.Linear(3, 2), None
+
+    def __getattr__(self, name):
+        try:
+            return super().__getattr__(name)
+        except AttributeError:
+            return getattr(self.inner, name)
+
+    def __setattr__(self, name, value):
+        super().__setattr__(name, 2 * value if name == "gain" else value)
+
+    def forward(self, x):
+        self.gain = self.out_features
+        self.scale = nn.Parameter(x.max() if self.scale is None else self.scale * 2)
+        return self.inner(x) * self.gain * self.scale
+
+
+def test_a_module_with_its_own_accessors_makes_a_parameter():
+    model = Proxy()
+    eager, compiled = copy.copy(model), ts.script(model)
+    vars(eager)["_parameters"] = {}
+    for _ in range(2):
+        assert_close(compiled(X), eager(X))
+    assert isinstance(compiled.scale, nn.Parameter) and list(compiled.state_dict()) == list(eager.state_dict())

@@ -56,6 +56,7 @@ class Inputs:
         self._sizes: dict[str, Expr] = {}
         self._states: dict[str, dict[str, Term]] = {}
         self.names: dict[Tensor, str] = {}
+        self.new_parameters: set[Tensor] = set()
         self.replaced: set[Tensor] = set()
 
     def value_of(self, term: Term) -> Value:

@@ -94,6 +94,9 @@ def set_field(m: Machine, holder: Object | Heap, name: str, value: Value) -> Non
             if any(isinstance(part, Tensor) or is_module(m, part) for part in (m.contents(value) or {}).values()):
                 raise Unsupported("a module with weights or submodules that compiled code has made cannot be kept")
         m.inputs.write_attribute(holder, name, value)
+        is_parameter = isinstance(value, Tensor) and value in m.inputs.new_parameters
+        if is_parameter and (info := class_of(m, holder)) and info.is_module:
+            m.inputs.write_attribute(holder, module.REGISTER + name, "parameter")
     elif isinstance(holder, Object) and not isinstance(fields := m.stored(holder), Heap):
         m.store(holder, {**fields, name: value})
     else:

@@ -18,6 +18,8 @@ def names_parameter(m: Machine, classes: Value) -> bool:
 
 
 def is_parameter(m: Machine, tensor: Tensor) -> bool:
+    if tensor in m.inputs.new_parameters:
+        return True
     if tensor not in m.inputs.names:
         if tensor.locate is not None or isinstance(tensor.base.owner, aten.NewTensorOp):
             return False

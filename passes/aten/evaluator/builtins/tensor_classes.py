@@ -5,7 +5,7 @@ from __future__ import annotations
 from tensorscript.dialects.dtypes import DType
 from tensorscript.dialects.operators.legacy import TENSOR_CLASSES
 from tensorscript.dialects.terms import Builtin
-from tensorscript.passes.aten.evaluator import tensors
+from tensorscript.passes.aten.evaluator import boxing, tensors
 from tensorscript.passes.aten.evaluator.builtins.table import builtin
 from tensorscript.passes.aten.evaluator.machine import Machine
 from tensorscript.passes.aten.evaluator.values import Value, tuple_items
@@ -14,6 +14,12 @@ from tensorscript.passes.aten.evaluator.values import Value, tuple_items
 @builtin("torch.Tensor")
 def construct(m: Machine, /, *arguments: Value, **keywords: Value) -> Value:
     return tensors.call_operator(m, "Tensor", arguments, keywords)
+
+
+@builtin("as_parameter")
+def as_parameter(m: Machine, tensor: Value) -> Value:
+    m.inputs.new_parameters.add(tensor := boxing.narrow(m, tensor))
+    return tensor
 
 
 def dtypes_among(classes: Value) -> list[DType]:
