@@ -27,6 +27,10 @@ class Unusable(Exception):
     """A tensor that compiled code cannot take."""
 
 
+class TrueArray(np.ndarray[Any, Any]):
+    """Without torch, arrays stand for the tensors of a loaded module. This one was an array all along."""
+
+
 def needs_copy(value: Any) -> bool:
     """Whether this is an array with negative or uneven strides, or of the other byte order."""
     if not isinstance(value, np.ndarray) or not value.itemsize:
@@ -48,6 +52,7 @@ def tensor_info(tensor: Any, as_torch: bool = False) -> TensorInfo:
     if isinstance(tensor, np.ndarray | np.generic):
         if needs_copy(plain_array(tensor)):
             raise Unusable("has negative or uneven strides, or the other byte order: make a plain copy of it")
+        as_torch = as_torch and not isinstance(tensor, TrueArray)
         flavor = "numpy_scalar" if isinstance(tensor, np.generic) else "torch" if as_torch else "numpy"
         name, strides = tensor.dtype.name, tuple(stride // max(tensor.itemsize, 1) for stride in tensor.strides)
     elif tensor.device.type != "cpu" or str(tensor.layout) != "torch.strided" or tensor.is_nested:

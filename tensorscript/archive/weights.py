@@ -12,6 +12,7 @@ import numpy as np
 
 from tensorscript.archive.container import LARGEST_TEXT, read_array
 from tensorscript.dialects.errors import LoadError
+from tensorscript.frontend.signature import TrueArray
 
 MOST_DIMENSIONS, MOST_ELEMENTS = 64, 1 << 40
 _CODES = {
@@ -37,7 +38,9 @@ def _storage(tensor: Any) -> tuple[object, Any, int, list[int]] | None:
     if not isinstance(tensor, np.ndarray | np.generic):
         flat = tensor.detach().new_empty(0).set_(tensor.untyped_storage())
         return (flat.data_ptr(), flat, tensor.storage_offset(), [*tensor.stride()]) if tensor.numel() else None
-    base = tensor.base if isinstance(tensor.base, np.ndarray) else tensor
+    base: Any = tensor
+    while isinstance(base.base, np.ndarray):
+        base = base.base
     is_plain = base.dtype == tensor.dtype and base.flags.c_contiguous and all(step >= 0 for step in tensor.strides)
     if not isinstance(tensor, np.ndarray) or not tensor.size or not is_plain:
         return None
@@ -65,7 +68,8 @@ def copies_of(arrays: dict[str, Any]) -> dict[str, Any]:
     """Copies that share memory as the arrays do, which NumPy's own do not."""
     entries, views = _without_sharing(arrays)
     copies = {name: array.copy() for name, array in entries.items()}
-    return copies | {name: view(name, copies[entry], *place) for name, (entry, *place) in views.items()}
+    shared = {name: view(name, copies[entry], *place) for name, (entry, *place) in views.items()}
+    return copies | {name: array.view(type(arrays[name])) for name, array in shared.items()}
 
 
 def write(stream: IO[bytes], tensors: dict[str, Any]) -> Views:
@@ -112,9 +116,8 @@ def element_type(dtype: str) -> np.dtype[Any]:
 def as_tensor(name: str, array: Any, dtype: str, flavor: str | None = None) -> Any:
     """What a loaded module holds for an array of `element_type(dtype)`. `flavor` tells one that was NumPy's."""
     torch = sys.modules.get("torch")
-    if not torch and (dtype == "bfloat16" or flavor):
-        kind = "a NumPy array among tensors" if flavor else "a bfloat16 tensor"
-        raise LoadError(f"{name} is {kind}, which needs torch to be imported before loading")
+    if not torch and dtype == "bfloat16":
+        raise LoadError(f"{name} is a bfloat16 tensor, which needs torch to be imported before loading")
     if dtype == "bool":
         # Compiled code takes for granted that these bytes are 0 or 1.
         np.minimum(array.view(np.uint8), 1, out=array.view(np.uint8))
@@ -140,4 +143,6 @@ def read(stream: IO[bytes], size: int, views: Views, flavors: dict[str, str]) ->
         entries[name], used = as_tensor(name, array, dtype, flavors.get(name)), end
     if 8 + length + used != size:
         raise LoadError("the file is damaged: the weights hold more than their header lists")
-    return entries | {name: view(name, entries[entry], *place) for name, (entry, *place) in views.items()}
+    entries |= {name: view(name, entries[entry], *place) for name, (entry, *place) in views.items()}
+    marked = () if sys.modules.get("torch") else (name for name, flavor in flavors.items() if flavor == "numpy")
+    return entries | {name: entries[name].view(TrueArray) for name in marked}

@@ -21,6 +21,7 @@ from tensorscript.dialects.operators.core.complex import COMPLEX_NUMBER, COMPLEX
 from tensorscript.dialects.terms import UNDEFINED, Builtin, Ref, Term, Token
 from tensorscript.frontend import containers, library
 from tensorscript.frontend.program import Program
+from tensorscript.frontend.signature import TrueArray
 from tensorscript.frontend.snapshot import Namespace
 
 WHERE = "__where__"
@@ -197,6 +198,8 @@ def store_attribute(holder: Any, name: str, value: Any) -> None:
     if isinstance(holder, np.ndarray):
         raise TypeError("the program changes the shape or `.data` of a tensor in place, which an array cannot follow")
     own = getattr(holder, "__dict__", {})
+    if type(value) is np.ndarray and isinstance(own.get(name), TrueArray):
+        value = value.view(TrueArray)
     registry = next(
         (own[table] for table in ("_buffers", "_parameters", "_modules") if name in own.get(table, ())), None
     )

@@ -135,6 +135,28 @@ def test_it_runs_without_torch_or_source(tmp_path):
     assert (calls, names) == (2, list(model.state_dict()))
 
 
+class Mixed(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.scale, self.counts, self.steps = np.sqrt(2.0), np.arange(3), torch.arange(3)
+
+    def forward(self, x):
+        self.counts = self.counts + 1
+        return x * self.scale, self.counts / 2, self.steps / 2
+
+
+def test_arrays_among_the_tensors_keep_numpys_rules_without_torch(tmp_path):
+    model = Mixed().eval()
+    ts.script(model).save(tmp_path / "model.ts")
+    source = """
+        import numpy as np, tensorscript as ts
+        model = ts.load(sys.argv[1])
+        for each in (model, model, ts.freeze(model)):
+            print(*[part.dtype for part in each(np.ones(np.random.randint(2, 99), np.float32))])
+    """
+    assert run_script(tmp_path, source, tmp_path / "model.ts", hide_torch=True) == "float32 float64 float32\n" * 3
+
+
 def test_extra_files():
     wanted = {"labels": ""}
     ts.load(io.BytesIO(saved(ts.script(nn.ReLU()), _extra_files={"labels": "cat"})), _extra_files=wanted)
