@@ -44,6 +44,12 @@ class Part(nn.Module):
         return x + self.weight * (self.uses % 2)
 
 
+class Fork(nn.Sequential):
+    def forward(self, x):
+        y = self[0](x)
+        return y.add_(x).relu_() if y.shape == x.shape else torch.cat([x, y], 1)
+
+
 class Model(nn.Module):
     def __init__(self):
         super().__init__()
@@ -64,6 +70,8 @@ def make():
     model = Model().eval()
     for seed, (name, tensor) in enumerate(model.state_dict().items()):
         values = data(seed, tensor.shape, tensor.dtype)
+        if name.startswith(("net", "rnn")) and tensor.dim() > 1:
+            values /= tensor[0].numel() ** 0.5
         tensor.copy_(values.abs() + 1 if name.endswith("_var") else values)
     return model
 
@@ -83,6 +91,7 @@ LAYERS = {
         "nn.Sequential(nn.Conv2d(C, 16, 3, padding=1), nn.BatchNorm2d(16), nn.ReLU(), nn.Conv2d(16, C, 1))",
     ],
     "norm": ["nn.LayerNorm(C, eps=0.1)", "nn.BatchNorm1d(C)", "nn.RMSNorm(C, eps=0.1)"],
+    "rnn": ["nn.LSTM(C, 5)", "nn.GRU(C, 17, bidirectional=True)", "nn.RNN(C, C, 2)"],
     "embed": ["nn.Embedding(5, C)"],
     "parts": ["nn.ModuleList([self.first, nn.ReLU(), Part(self.first)])"],
 }
@@ -146,6 +155,7 @@ GRAMMAR = {
         "x.float(); z.float(); a.float(); b.float()",
         "<T>.float(); <T>.float(); (<A> + <A>); (<A> * <A>.sigmoid()); <A>.tanh(); F.gelu(<A>.clamp(-9, 9)); <A>.softmax(<D>); <A>.mean(<D>);"
         "(<A> / (<A>.abs() + 1)); (<A>.abs() + 1).log(); (<A> * <A> + 1).rsqrt(); <A>.clamp(-3, 3).exp(); <A>.log_softmax(<D>);"
+        "self.net(<A>); self.rnn(<A>.nan_to_num(0, 3, -3))[0]; F.scaled_dot_product_attention(*[<A>.nan_to_num(0, 3, -3).tanh()] * 3);"
         "self.norm(<A>); self.conv(<A>); self.conv(z.float()); self.conv(z.float()); self.linear(<A>); F.avg_pool2d(<A>, 3, 2, 1);"
         "F.adaptive_avg_pool2d(<A>, (2, 3)); F.interpolate(<A>.nan_to_num(0, 3, -3), size=(5, 4), mode='bilinear'); <A>.relu(); <A>.transpose(0, -1)",
     ),
@@ -173,6 +183,7 @@ STATEMENTS = (
 EMPHASES = [
     "a = <N>; b = <N>; out.append(<N>)",
     "out.append(<A> + 3.3)",
+    "out.append(self.net(z.float()) + 3.3)",
     "a = <N>; b = <V>; <V>.add_(<N>); <V>[<S>] = <N>",
     "",
 ]
@@ -216,12 +227,38 @@ class Dialect:
         return re.sub("<([A-Z])>", expand, form)
 
 
+def _network(draw, channels):
+    """A few layers on images, for the passes that choose layouts, tiles and algorithms."""
+    layers = []
+    for _ in range(draw.randint(1, 3)):
+        groups = draw.choice([1, 1, 1, channels, 2 - channels % 2])
+        made = (
+            channels if draw.random() < 0.3 else groups * draw.choice([1, 2] if groups > 2 else [3, 8, 16, 24, 32, 50])
+        )
+        size, dilation = draw.choice([1, 3, 3, 3, 5]), draw.choice([1, 1, 1, 2])
+        layer = f"nn.Conv2d({channels}, {made}, {size}, {{}}, {{}}, {dilation}, {groups}, {draw.random() < 0.5})"
+        if draw.random() < 0.3:
+            layers.append(f"Fork({layer.format(1, size // 2 * dilation)})")
+            channels += made * (made != channels)
+        else:
+            layers.append(
+                layer.format(draw.choice([1, 1, 2, (1, 3)]), draw.choice([size // 2 * dilation] * 3 + [0, 3]))
+            )
+            channels = made
+        following = [f"nn.BatchNorm2d({channels})", "nn.ReLU(True)", "nn.SiLU()", f"nn.PReLU({channels})", "nn.ReLU6()"]
+        following += ["nn.MaxPool2d(3, 2, 1, ceil_mode=True)", "nn.AvgPool2d(3, 1, 1)", "nn.Upsample(scale_factor=2)"]
+        layers += draw.sample(
+            following + [f"nn.GroupNorm(1, {channels}, 0.1)", "nn.ZeroPad2d((1, 0, 2, 1))"], draw.randrange(3)
+        )
+    return f"nn.Sequential({', '.join(layers)})"
+
+
 def _calls(draw, channels):
     dtypes, is_special = [draw.choice(DTYPES) for _ in "xyz"], draw.random() < 0.25
     layouts = [draw.choice(["dense"] * 4 + ["transposed", "strided"]) for _ in "xyz"]
     row, image = (
         draw.choice(["C", "rows", "none"]),
-        (draw.choice([1, 2]), "C", draw.choice([1, 4, 9]), draw.choice([3, 7, 18])),
+        (draw.choice([1, 2]), "C", draw.choice([1, 4, 9, 22]), draw.choice([3, 7, 18, 29])),
     )
     rows, n, found = draw.choice([0, 1, 2, 3, 3, 5, channels, channels, 17, 700]), draw.randrange(4), []
     for _ in range(2):
@@ -278,7 +315,7 @@ def is_fair(error):
 def generate(seed):
     draw = random.Random(seed)
     channels = draw.choice([1, 3, 4, 7, 16, 19, 35, 64])
-    layers = {name: draw.choice(options) for name, options in LAYERS.items()}
+    layers = {name: draw.choice(options) for name, options in LAYERS.items()} | {"net": _network(draw, channels)}
     fixed = {
         "second": draw.choice(["self.first", "Part(self.first)", "Part(None)"]),
         "maybe": draw.choice(["None", "Part(None)"]),
