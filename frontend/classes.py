@@ -195,7 +195,7 @@ class PythonClass:
             builder.add_method(name, "property", member.fget)
             if member.fset is not None:
                 builder.add_method(name, "setter", member.fset)
-        elif isinstance(member, types.FunctionType) and member is vars(standins.Module).get(short):
+        elif member is vars(standins.Module).get(short) and isinstance(member, types.FunctionType):
             builder.add_method(name, "method", member, _passing_on(member))
         elif isinstance(member, types.FunctionType):
             generated = _dataclass_method(owner, member, short)
