@@ -9,3 +9,8 @@ def test_a_seeded_part_of_torchs_samples():
     verdicts = {name: conformance.check(name, limit=2) for name in names}
     assert not {name: reason for name, (verdict, reason) in verdicts.items() if verdict == "wrong"}
     assert sum(verdict == "passed" for verdict, _ in verdicts.values()) >= 15
+
+
+def test_results_that_eager_makes_contiguous():
+    for name in ("nn.functional.batch_norm", "nn.functional.instance_norm", "scatter_add", "renorm", "view_copy"):
+        assert conformance.check(name, limit=2, compare=conformance.compare_layouts)[0] == "passed", name

@@ -7,6 +7,7 @@ import math
 from tensorscript.dialects.dtypes import DType
 from tensorscript.dialects.formula import Expr, apply, cast, fma, maximum, minimum, select
 from tensorscript.dialects.operators.arithmetic import logistic
+from tensorscript.dialects.operators.conversion import contiguous
 from tensorscript.dialects.operators.core import (
     Index,
     Number,
@@ -128,7 +129,7 @@ def log_logistic(x: Expr) -> Expr:
 
 @operator()
 def log_sigmoid(input: Tensor) -> Tensor:
-    return pointwise(log_logistic, floating(input, "log_sigmoid"))
+    return contiguous(pointwise(log_logistic, floating(input, "log_sigmoid")))
 
 
 @operator()

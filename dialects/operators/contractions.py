@@ -90,6 +90,10 @@ def einsum(equation: str, *operands: Tensor | Sequence[Tensor]) -> Tensor:
     require(len({*result} & {*seen}) == len(result), "einsum(): an output subscript is repeated, or is in no operand")
     if len(factors) == 1 and {*result} == {*seen}:
         return _rearranged(factors[0], result)
+    if len(factors) == 1:
+        # Eager takes a `sum`, which widens integers.
+        summed = [label for label in dict.fromkeys(seen) if label not in result]
+        return _rearranged(factors[0], [*result, *summed]).sum(list(range(-len(summed), 0)))  # type: ignore[no-any-return]
     return contract(factors, result)
 
 

@@ -1,5 +1,6 @@
 """Normalisation layers."""
 
+# mypy: warn-return-any=False
 from __future__ import annotations
 
 from collections.abc import Sequence
@@ -18,6 +19,7 @@ from tensorscript.dialects.operators.core import (
     show,
     wrap_dim,
 )
+from tensorscript.dialects.operators.core.layout import channels_last
 
 
 def moments(input: Tensor, dims: Sequence[int]) -> tuple[Tensor, Tensor]:
@@ -30,13 +32,18 @@ def moments(input: Tensor, dims: Sequence[int]) -> tuple[Tensor, Tensor]:
 def per_channel(values: Tensor, input: Tensor, name: str) -> Tensor:
     """A vector with one element for each channel, shaped to broadcast against `input`."""
     require(values.count == input.shape[1], f"{name} should contain {input.shape[1]} elements not {values.count}")
-    return values.to(input.dtype.computed_as).reshape([values.count] + [1] * (input.rank - 2))  # type: ignore[no-any-return]
+    return values.to(input.dtype.computed_as).reshape([values.count] + [1] * (input.rank - 2))
 
 
 def _affine(normalized: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
     if weight is not None and bias is not None:
         return pointwise(fma, normalized, weight, bias)
     return normalized * weight if weight is not None else normalized + bias if bias is not None else normalized
+
+
+def _in_a_memory_format(result: Tensor) -> Tensor:
+    """Eager keeps channels last, and makes any other order contiguous."""
+    return result if result.rank in (4, 5) and result.order == channels_last(result.rank) else result.contiguous()
 
 
 def _require_parameters(input: Tensor, *parameters: Tensor | None) -> None:
@@ -57,7 +64,7 @@ def batch_norm(
     eps: Number = 1e-5,
 ) -> Tensor:
     if input.rank == 1 and not training and input.count == 0:
-        return input.clone()  # type: ignore[no-any-return]
+        return input.clone()
     require(input.rank > 1, f"expected an input with channels, but got {show(input.shape)}")
     _require_parameters(floating(input, "batch_norm"), running_mean, running_var, weight, bias)
     if training:
@@ -80,7 +87,7 @@ def batch_norm(
     scale = (variance + eps).rsqrt()
     scale = scale if weight is None else scale * per_channel(weight, input, "weight")
     shift = -mean * scale if bias is None else per_channel(bias, input, "bias") - mean * scale
-    return pointwise(fma, input, scale, shift, dtype=input.dtype)
+    return _in_a_memory_format(pointwise(fma, input, scale, shift, dtype=input.dtype))
 
 
 @operator("batch_norm")
@@ -120,7 +127,7 @@ def layer_norm(
 ) -> Tensor:
     _require_parameters(floating(input, "layer_norm"), weight, bias)
     mean, variance = moments(input, trailing_dims(input, normalized_shape, weight, bias))
-    return _affine((input - mean) * (variance + eps).rsqrt(), weight, bias).to(input.dtype).contiguous()  # type: ignore[no-any-return]
+    return _affine((input - mean) * (variance + eps).rsqrt(), weight, bias).to(input.dtype).contiguous()
 
 
 @operator()
@@ -133,7 +140,7 @@ def rms_norm(
     if eps is None:
         eps = 2.0**-52 if input.dtype is FLOAT64 else 2.0**-23
     output: Tensor = _affine(values * (values.square().mean(dims, True) + eps).rsqrt(), weight, None).to(input.dtype)
-    return output
+    return _in_a_memory_format(output)
 
 
 def _scale_and_shift(
@@ -166,7 +173,7 @@ def group_norm(
     mean, variance = (
         s.expand([batch, num_groups, members, *ones]).reshape([batch, channels, *ones]) for s in statistics
     )
-    return _scale_and_shift(input, mean, variance, weight, bias, eps)
+    return _in_a_memory_format(_scale_and_shift(input, mean, variance, weight, bias, eps))
 
 
 @operator("functional.instance_norm")
@@ -181,7 +188,7 @@ def instance_norm(
     eps: Number = 1e-5,
 ) -> Tensor:
     if not use_input_stats:
-        return batch_norm(input, running_mean, running_var, weight, bias, False, momentum, eps)
+        return batch_norm(input, running_mean, running_var, weight, bias, False, momentum, eps).contiguous()
     count = product(input.shape[2:])
     message = f"Expected more than 1 spatial element when training, got input size {show(input.shape)}"
     require(count != 1, message, "ValueError")
@@ -191,7 +198,7 @@ def instance_norm(
         if running is not None:
             updated = per_channel(running, input, "running statistics") * (1 - momentum) + observed.mean(0) * momentum
             copy(running, updated.reshape(running.shape))
-    return _scale_and_shift(input, mean, variance, weight, bias, eps)
+    return _scale_and_shift(input, mean, variance, weight, bias, eps).contiguous()
 
 
 @operator("instance_norm")

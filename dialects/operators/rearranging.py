@@ -291,7 +291,7 @@ def broadcast_sizes(*shapes: Size | Sequence[Size]) -> Any:
 def _copying(name: str) -> None:
     @operator(f"{name}_copy")
     def body(*arguments: Any, **keywords: Any) -> Any:
-        result = call(f"tensor.{name}", *arguments, **keywords)
+        result = call("reshape" if name == "view" else f"tensor.{name}", *arguments, **keywords)
         if isinstance(result, Tensor):
             return compute(result.shape, result.dtype, result.at)
         if not isinstance(result, tuple):

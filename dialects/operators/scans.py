@@ -103,7 +103,8 @@ def gradient(
     steps = spacing if isinstance(spacing, Sequence) else [1 if spacing is None else spacing] * len(dims)
     require(len(steps) == len(dims), "torch.gradient expected one spacing for each dimension")
     require(edge_order in (1, 2), "torch.gradient only supports edge_order=1 and edge_order=2.")
-    return tuple(_slopes(input.movedim(d, -1), step, edge_order).movedim(-1, d) for d, step in zip(dims, steps))
+    slopes = (_slopes(input.movedim(d, -1), step, edge_order).movedim(-1, d) for d, step in zip(dims, steps))
+    return tuple(slope.contiguous() for slope in slopes)
 
 
 def _slopes(rows: Tensor, spacing: Value, edge_order: int) -> Tensor:

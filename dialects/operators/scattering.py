@@ -38,7 +38,7 @@ from tensorscript.dialects.operators.sorting import at_least_1d
 _COMBINATIONS = {"sum": "add", "mean": "add", "prod": "mul", "amax": "maximum", "amin": "minimum"}
 
 
-def storing(name: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+def storing(name: str, keeps_layout: bool = False) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Define `<name>_`, which changes its first argument, and `<name>`, which changes a copy."""
 
     def define(body: Callable[..., None]) -> Callable[..., None]:
@@ -49,7 +49,8 @@ def storing(name: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
 
         @wraps(body)
         def on_copy(input: Tensor, *arguments: Any, **keywords: Any) -> Tensor:
-            return in_place(input.clone(), *arguments, **keywords)
+            fresh = input.clone() if keeps_layout else compute(input.shape, input.dtype, input.at)
+            return in_place(fresh, *arguments, **keywords)
 
         operator(f"{name}_")(in_place)
         operator(name)(on_copy)
@@ -139,7 +140,7 @@ def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> None:
     _scatter(input, dim, _spread_index(input, dim, index, source, "IndexError"), source, None)
 
 
-@storing("index_fill")
+@storing("index_fill", keeps_layout=True)
 def index_fill(input: Tensor, dim: int, index: Tensor, value: Number) -> None:
     size = at_least_1d(input).shape[wrap_dim(dim, input.rank)]
     _scatter(input, dim, _spread_index(input, dim, _wrapped(index, size), None, "IndexError"), value, None)
@@ -153,7 +154,7 @@ def index_reduce(
     scatter_reduce(input, dim, positions, source, reduce, include_self=include_self)
 
 
-@storing("index_put")
+@storing("index_put", keeps_layout=True)
 def index_put(input: Tensor, indices: Sequence[Tensor | None], values: Tensor, accumulate: bool = False) -> None:
     key = tuple(slice(None) if index is None else index for index in indices)
     selection = subscript(input, key)
@@ -173,7 +174,7 @@ def _wrapped(index: Tensor, size: Size) -> Tensor:
     return pointwise(lambda i: select(i < 0, i + size, i), index, dtype=INT64)
 
 
-@storing("put")
+@storing("put", keeps_layout=True)
 def put_flat(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> None:
     _require_source_dtype(input, source)
     require(

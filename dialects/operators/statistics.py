@@ -128,7 +128,7 @@ def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str | int | None
 def renorm(input: Tensor, p: float, dim: int, maxnorm: Number) -> Tensor:
     require(input.rank > 1 and p > 0, "renorm: input needs at least 2 dimensions, and p must be positive")
     norms = linalg_vector_norm(input, p, [d for d in range(input.rank) if d != wrap_dim(dim, input.rank)], True)
-    return pointwise(lambda x, n: select(n > maxnorm, x * (maxnorm / (n + 1e-7)), x), input, norms)
+    return pointwise(lambda x, n: select(n > maxnorm, x * (maxnorm / (n + 1e-7)), x), input, norms).contiguous()
 
 
 def _spread(name: str, finish: Callable[[Expr], Expr], with_mean: bool) -> None:
