@@ -93,7 +93,7 @@ def einsum(equation: str, *operands: Tensor | Sequence[Tensor]) -> Tensor:
     if len(factors) == 1:
         # Eager takes a `sum`, which widens integers.
         summed = [label for label in dict.fromkeys(seen) if label not in result]
-        return _rearranged(factors[0], [*result, *summed]).sum(list(range(-len(summed), 0)))  # type: ignore[no-any-return]
+        return _rearranged(factors[0], [*result, *summed]).sum(list(range(-len(summed), 0)))
     return contract(factors, result)
 
 
