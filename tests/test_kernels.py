@@ -144,6 +144,20 @@ def test_a_deep_product_reads_a_flattened_image_without_dividing():
     assert sums and not any("udiv" in str(op) for body in set(sums) for op in body.ops)
 
 
+def test_small_tensors_of_any_number_of_rows_share_memory_safely(monkeypatch):
+    def run(x, weight, picks):
+        kept = (x @ weight).tanh()
+        for _ in range(x.size(0)):
+            x = ((x @ weight).softmax(1) + kept) @ weight.t()
+        return (x @ weight)[picks] + kept.sum()
+
+    monkeypatch.setenv("TENSORSCRIPT_CHECKED", "1")
+    weight = torch.randn(9, 24) / 4
+    agrees(
+        run, *[(torch.randn(rows, 9), weight, torch.tensor([pick])) for rows, pick in [(2, 0), (3, 1), (5, 7), (11, 2)]]
+    )
+
+
 def test_products_of_views_and_other_dtypes():
     def products(a, b):
         return a @ b, b.transpose(-1, -2) @ a.transpose(-1, -2), a[0] @ b[0, :, 0], a[:, ::2] @ b[..., 1:]

@@ -15,12 +15,13 @@ from xdsl.passes import ModulePass
 from tensorscript.dialects import abi, aten, ext, rt
 from tensorscript.dialects.builder import Builder, erase, replace, segments, terms
 from tensorscript.dialects.dtypes import INDEX, UINT8
-from tensorscript.dialects.formula import Expr, Size, linear_index, load, plain, transform
+from tensorscript.dialects.formula import Expr, Size, linear_index, load, plain, symbol, transform
+from tensorscript.dialects.formula.expr import SIZE_RANGE
 from tensorscript.dialects.formula.index import ONE, ZERO
 from tensorscript.dialects.target import Target, target_of
 from tensorscript.dialects.terms import Ref, Term, TermAttr
 from tensorscript.passes.loops.emitter import memory_type
-from tensorscript.passes.loops.plan_memory import ARENA, OFFSET, is_planned
+from tensorscript.passes.loops.plan_memory import ARENA, OFFSET, is_planned, scale_of
 from tensorscript.passes.loops.reductions import ReducingEmitter
 from tensorscript.passes.support import host_blocks, host_functions
 from tensorscript.passes.tensor.outline import strides_of
@@ -41,28 +42,37 @@ class _Function:
         first = function.body.blocks[0]
         self.builder = Builder(first, first.first_op)
         self.emitter = ReducingEmitter(self.builder, self.leaf, target)
-        self.arena: SSAValue | None = None
+        self.arenas: dict[SSAValue | None, SSAValue] = {}
+        """By the size that each grows with."""
         if ARENA in function.attributes:
-            self.make_arena(function.attributes.pop(ARENA).data)  # type: ignore[attr-defined]
+            self.make_arena(function)
 
-    def make_arena(self, size: int) -> None:
-        if size <= LARGEST_ON_STACK and self.function.sym_name.data in (rt.MAIN, rt.INITIALIZER):
+    def make_arena(self, holder: Operation) -> None:
+        size, scale = holder.attributes.pop(ARENA).data, next(iter(holder.results), None)  # type: ignore[attr-defined]
+        if scale is None and size <= LARGEST_ON_STACK and self.function.sym_name.data in (rt.MAIN, rt.INITIALIZER):
             properties = {"alignment": IntegerAttr(abi.ALIGNMENT, i64), "operandSegmentSizes": segments(0, 0)}
-            self.arena = self.builder.value(memref.AllocaOp, (), MemRefType(i8, [size]), properties)
+            self.arenas[None] = self.builder.value(memref.AllocaOp, (), MemRefType(i8, [size]), properties)
             return
-        self.arena = self.new_tensor(aten.TensorType(aten.TensorInfo(UINT8, (size,), (0,))), [size])
+        sizes = [1 if scale is None else symbol(scale, INDEX, SIZE_RANGE), size]
+        arena = self.arenas[scale] = self.new_tensor(
+            aten.TensorType(aten.TensorInfo(UINT8, (None, size), (0, 1))), sizes
+        )
         for block in self.function.body.blocks:
             if isinstance(block.last_op, func.ReturnOp):
-                Builder.at(block.last_op).op(rt.ReleaseOp, [self.arena])
+                Builder.at(block.last_op).op(rt.ReleaseOp, [arena])
 
     def memory(self, tensor: SSAValue) -> SSAValue:
-        type_ = memory_type(aten.info_of(tensor).dtype)
+        info = aten.info_of(tensor)
+        type_ = memory_type(info.dtype)
         if not is_planned(tensor):
             return self.builder.value(rt.BufferOp, [tensor], type_, terms(offset=0))
-        assert self.arena is not None
-        count = math.prod(size or 0 for size in aten.info_of(tensor).shape)
-        place = terms(offset=tensor.owner.attributes[OFFSET].data, count=count)  # type: ignore[union-attr]
-        return self.builder.value(rt.BufferOp, [self.arena], type_, place)
+        offset, scale = tensor.owner.attributes[OFFSET].data, scale_of(tensor)  # type: ignore[union-attr]
+        if scale is None:
+            place = terms(offset=offset, count=math.prod(size or 0 for size in info.shape))
+            return self.builder.value(rt.BufferOp, [self.arenas[None]], type_, place)
+        start = self.emitter.value(symbol(scale, INDEX, SIZE_RANGE) * (offset // info.dtype.itemsize))
+        whole = self.builder.value(rt.BufferOp, [self.arenas[scale]], type_, terms(offset=0))
+        return self.builder.value(ext.OffsetOp, (whole, start), type_)
 
     def leaf(self, leaf: Expr) -> SSAValue:
         return self.memory(leaf.data[0]) if leaf.op == "tensor" else leaf.data[0]
@@ -111,6 +121,9 @@ class _Function:
         if isinstance(op, aten.LaunchOp):
             _call(self.builder, op.kernel.data, op.label.data, self.passed(op.operands))
             erase(op)
+        elif ARENA in op.attributes:
+            self.builder.before = op.next_op
+            self.make_arena(op)
         elif isinstance(op, aten.LaunchBlocksOp):
             self.launch_blocks(op)
         elif isinstance(op, aten.EmptyOp) and not is_planned(op.result):

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from xdsl.context import Context
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Block, Operation, OpResult, SSAValue
 from xdsl.passes import ModulePass
 
 from tensorscript.dialects import abi, aten
@@ -18,30 +18,55 @@ from tensorscript.passes.support import host_functions
 from tensorscript.passes.tensor.statements import is_private
 
 ARENA, OFFSET = "rt.arena", "rt.offset"
-"""On a function, the size of its arena in bytes; on an `aten.allocate`, its place there."""
+"""On a function or a size, the bytes of its arena; on an `aten.allocate`, its place there."""
 LARGEST_PLANNED = 1 << 30
+SCALED_BYTES = range(abi.ALIGNMENT // 2, 1 << 13)
+"""For each unit of a size. Alignment would waste too much on less, and more make allocation negligible."""
 
 
 def is_planned(value: SSAValue) -> bool:
     return isinstance(value.owner, aten.EmptyOp) and OFFSET in value.owner.attributes
 
 
-def _bytes(value: SSAValue) -> int | None:
-    if (
-        not isinstance(value.owner, aten.EmptyOp)
-        or not is_private(value)
-        or None in (info := aten.info_of(value)).shape
-    ):
-        return None
-    size = math.prod(size or 0 for size in info.shape) * info.dtype.itemsize
-    return -(-size // abi.ALIGNMENT) * abi.ALIGNMENT if size <= LARGEST_PLANNED else None
+def scale_of(value: SSAValue) -> SSAValue | None:
+    """The size that a planned tensor, and so its offset, is a multiple of; None if it is of constant size."""
+    assert isinstance(value.owner, aten.EmptyOp)
+    return next(iter(value.owner.operands), None)
+
+
+def _bytes(op: aten.EmptyOp, entry: Block) -> int | None:
+    """Its size, or that for each unit of its scale."""
+    info, extents = aten.info_of(op.result), [loop.extent for loop in op.open()[0]]
+    size = math.prod(extent.data for extent in extents if extent.op == "const") * info.dtype.itemsize
+    match [extent for extent in extents if extent.op != "const"]:
+        case []:
+            fits = size <= LARGEST_PLANNED
+        case [scale] if scale.op == "symbol":
+            source = scale.data[0].owner
+            fits = isinstance(source, aten.SizeOp) and source.parent is entry and size in SCALED_BYTES
+        case _:
+            fits = False
+    return -(-size // abi.ALIGNMENT) * abi.ALIGNMENT if fits and is_private(op.result) else None
 
 
 def _plan(function: func.FuncOp) -> None:
     ops = [op for block in function.body.blocks for op in block.ops]
-    sizes = {op.results[0]: size for op in ops if op.results and (size := _bytes(op.results[0])) is not None}
+    arenas: dict[SSAValue | None, dict[OpResult, int]] = {}
+    for op in ops:
+        if isinstance(op, aten.EmptyOp) and (size := _bytes(op, function.body.blocks[0])) is not None:
+            arenas.setdefault(scale_of(op.result), {})[op.result] = size
+    for scale, sizes in arenas.items():
+        holder = function if scale is None else scale.owner
+        assert isinstance(holder, Operation)
+        holder.attributes[ARENA] = TermAttr(_place(function, ops, sizes))
+
+
+def _place(function: func.FuncOp, ops: list[Operation], sizes: dict[OpResult, int]) -> int:
+    """Give each tensor its offset, and tell the size of the arena."""
     time: dict[Operation | None, int] = {op: number for number, op in enumerate(ops)}
-    moments = {value: [time[use.operation] for use in value.uses] + [time[value.op]] for value in sizes}
+    moments: dict[SSAValue, list[int]] = {
+        value: [time[use.operation] for use in value.uses] + [time[value.op]] for value in sizes
+    }
     live = live_in(function.body, sizes.__contains__)
     for block in function.body.blocks:
         for value in live[block]:
@@ -60,15 +85,15 @@ def _plan(function: func.FuncOp) -> None:
         active.append((offset, offset + sizes[value], max(moments[value])))
         value.op.attributes[OFFSET] = TermAttr(offset)
         total = max(total, offset + sizes[value])
-    if sizes:
-        function.attributes[ARENA] = TermAttr(total)
+    return total
 
 
 @dataclass(frozen=True)
 class PlanMemory(ModulePass):
     """Places the tensors that only kernels see, and whose sizes are known, in one arena for each function.
 
-    Memory is reused as soon as it is free, lowest address first, so the working set stays in the caches.
+    Memory is reused as soon as it is free, lowest address first, so the working set stays in the caches. Small tensors
+    that grow with one size of an input, such as the batch, share an arena that grows with it.
     """
 
     name = "plan-memory"

@@ -13,12 +13,13 @@ from tensorscript.dialects.formula.rewrite import slope
 from tensorscript.dialects.target import Target, target_of
 from tensorscript.passes.loops.kernels import Kernel, Schedule, is_on_tensors, read_kernel, schedule_of, set_schedule
 from tensorscript.passes.loops.transposes import SIDE, crossing_loop
-from tensorscript.passes.nests import Contraction, guess, loads_in, points, reductions_in
+from tensorscript.passes.nests import TYPICAL_SIZE, Contraction, guess, loads_in, points, reductions_in
 from tensorscript.passes.support import kernel_functions
 from tensorscript.passes.tiles import tile_rows
 
 POINTER_REGISTERS = 8
 """Rows that do not lie a constant apart need a register each for their address."""
+TINY_WEIGHT = 1 << 15
 
 
 def _positions(kernel: Kernel, loops: list[Expr]) -> list[int]:
@@ -51,7 +52,11 @@ def _tile_product(kernel: Kernel, contraction: Contraction, schedule: Schedule, 
         step is not None and step.op == "const" and contraction.left.args[1] is TRUE and loops[row].extent.op == "const"
     )
     vectors = -(-width // target.lanes(contraction.total.dtype.itemsize))
-    count = guess(loops[row].extent) if loops[row].extent.op == "const" else 840
+    count = guess(loops[row].extent)
+    if loops[row].extent.op != "const":
+        # With a tiny weight, even a few rows make a whole call. Else all heights count as dividing the rows.
+        is_tiny = weight_bytes <= TINY_WEIGHT and count <= TYPICAL_SIZE and vectors > 2
+        count = 4 if is_tiny else 840
     height = tile_rows(target, count, vectors, 14 if is_regular else POINTER_REGISTERS)
     outer = [*batch, *((position, 1) for position in rows[:-1])]
     schedule = replace(schedule, unroll=((row, height),))
