@@ -55,4 +55,4 @@ def check(full_name, limit=None, seed=0, dtype=torch.float32, dynamic=False):
 
 
 if __name__ == "__main__":
-    sys.exit(conformance.main(check=check))
+    sys.exit(conformance.main(conformance.entries, check))

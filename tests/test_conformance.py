@@ -1,5 +1,6 @@
 import random
 
+import archive_conformance
 import conformance
 import torch
 
@@ -14,3 +15,9 @@ def test_a_seeded_part_of_torchs_samples():
 def test_results_that_eager_makes_contiguous():
     for name in ("nn.functional.batch_norm", "nn.functional.instance_norm", "scatter_add", "renorm", "view_copy"):
         assert conformance.check(name, limit=2, compare=conformance.compare_layouts)[0] == "passed", name
+
+
+def test_operators_that_an_archive_spells_in_its_own_way():
+    for name in ("nn.functional.smooth_l1_loss", "unique_consecutive", "tensordot", "block_diag", "nn.functional.elu"):
+        verdict, reason = archive_conformance.check(name, limit=1)
+        assert verdict == "passed" and not reason.startswith("0"), (name, reason)

@@ -34,7 +34,7 @@ _ON_EACH_PART = (
     *("swapaxes", "t", "movedim", "squeeze", "unsqueeze", "expand", "expand_as", "narrow", "select", "diagonal"),
     *("unbind", "split", "chunk", "detach", "cpu", "clone", "contiguous", "flip", "roll", "repeat", "tile"),
     *("repeat_interleave", "index_select", "gather", "fft_fftshift", "fft_ifftshift", "sum", "mean", "cumsum", "T"),
-    *("mT", "data", "zero_"),
+    *("mT", "data", "zero_", "slice", "index"),
 )
 _OF_EITHER_PART = (*("shape", "size", "dim", "ndim", "numel", "device", "is_cuda", "requires_grad"),)
 _PRODUCTS = ("matmul", "mm", "bmm", "outer", "einsum")

@@ -13,6 +13,7 @@ from tensorscript.dialects.operators.activations import exponential_unit
 from tensorscript.dialects.operators.core import (
     Number,
     Tensor,
+    Unsupported,
     Value,
     broadcast_shapes,
     call,
@@ -121,6 +122,19 @@ def unique_consecutive(input: Tensor, inverse: bool = False, counts: bool = Fals
 def embedding_renorm_(weight: Tensor, indices: Tensor, max_norm: Number, norm_type: float) -> Tensor:
     call("functional.embedding", indices, weight, None, max_norm, norm_type)
     return weight
+
+
+@operator("schema.stft")
+def stft(input: Tensor, n_fft: int, *options: Any) -> Any:
+    """Python's function has centred the signal already. Only the overload with a `pad_mode` does that itself."""
+    pads = any(isinstance(option, str) for option in options)
+    windows, rest = (
+        [*options[:3], *[None] * (3 - len(options))],
+        options[3:] if pads else (False, "reflect", *options[3:]),
+    )
+    if len(rest) > 5 and rest[5]:
+        raise Unsupported("stft does not support align_to_window")
+    return call("stft", input, n_fft, *windows, *rest[:5])
 
 
 @operator("schema.tensordot")

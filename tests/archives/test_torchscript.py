@@ -213,7 +213,13 @@ def dtypes(x, dtype: torch.dtype):
     return y, z, x.dtype, x.softmax(1, torch.float64), x.to("cpu", torch.int32, copy=True), torch.sub(x, 1, alpha=3)
 
 
+def spectra(x):
+    z = torch.stft(x, 8, 2, window=torch.hann_window(8), normalized=True, return_complex=True)
+    return torch.view_as_real(z[1:, 2].exp() / 2), z.abs().sum(0), z.dtype, torch.fft.irfft(torch.fft.rfft(x)[:4])
+
+
 PROGRAMS = {
+    spectra: [(torch.linspace(-1, 1, 20),)],
     numbers: [(7, 2, 2.5), (-7, 3, -0.5)],
     containers: [(X, [1, 5, 2], {"a": 1.0})],
     control_flow: [(X, 5), (X, 500)],
@@ -339,7 +345,7 @@ def refuses(x, limit: int):
     assert limit > 0, "the limit must be positive"
     if limit > 5:
         raise ValueError(f"{limit} is too große")
-    return torch.fft.fft(x) if limit == 5 else x
+    return x.to_sparse() if limit == 5 else x
 
 
 def test_errors_keep_their_class_and_quote_the_archive():
@@ -347,7 +353,7 @@ def test_errors_keep_their_class_and_quote_the_archive():
     for limit, kind, message in [
         (0, AssertionError, "must be positive"),
         (6, ValueError, "6 is too große"),
-        (5, ts.CompileError, r"fft_fft is not supported\n.*\n.*code/__torch__.*\n.*torch\.fft_fft\(x\)"),
+        (5, ts.CompileError, r"to_sparse is not supported\n.*\n.*code/__torch__.*\n.*torch\.to_sparse\(x\)"),
     ]:
         with pytest.raises(kind, match=message):
             ours(X, limit)

@@ -19,6 +19,7 @@ from tensorscript.passes.aten.evaluator.values import (
     RANGE,
     Tagged,
     Value,
+    is_complex,
     is_integer,
     is_number,
     is_string,
@@ -28,11 +29,11 @@ from tensorscript.passes.aten.evaluator.values import (
 
 _DTYPES = {
     **dict(enumerate(["uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64"])),
-    **{11: "bool", 15: "bfloat16", 27: "uint16", 28: "uint32", 29: "uint64"},
+    **{9: "complex64", 10: "complex128", 11: "bool", 15: "bfloat16", 27: "uint16", 28: "uint32", 29: "uint64"},
 }
 _FORMATS = ("contiguous_format", "preserve_format", "channels_last", "channels_last_3d")
 _NUMBERED: dict[str, dict[int, Value]] = {
-    "dtype": {number: dtypes.BY_NAME[name] for number, name in _DTYPES.items()},
+    "dtype": {number: dtypes.BY_NAME.get(name) or Token("complex_dtype", name) for number, name in _DTYPES.items()},
     "layout": {0: Token("layout", "strided")},
     "memory_format": {number: Token("memory_format", name) for number, name in enumerate(_FORMATS)},
 }
@@ -51,7 +52,7 @@ def either(m: Machine, operator: Value, counterpart: Value, /, *arguments: Value
     """The operator if the call is one on tensors, and else its counterpart."""
     leading = [boxing.narrow(m, argument) for argument in arguments[:2]]
     deciding = leading if leading and is_number(leading[0]) else leading[:1]
-    chosen = operator if any(isinstance(value, Tensor) for value in deciding) else counterpart
+    chosen = operator if any(isinstance(value, Tensor) or is_complex(value) for value in deciding) else counterpart
     return calls.call(m, chosen, [*leading, *arguments[2:]], keywords)
 
 
