@@ -16,8 +16,10 @@ from weakref import WeakKeyDictionary
 from xdsl.ir import Attribute
 
 from tensorscript.dialects import module, prim
-from tensorscript.frontend import library, markers, standins, standins_classes, standins_torch
-from tensorscript.frontend.class_types import ClassType, annotations_of, assigned_attributes, is_compiled_class
+from tensorscript.frontend import dataclass_methods, library, markers, standins
+from tensorscript.frontend.class_types import ClassType, assigned_attributes, is_compiled_class
+from tensorscript.frontend.hints import annotations_of
+from tensorscript.frontend.standins import modules, objects, pytorch
 from tensorscript.frontend.trees import Given, template
 
 if TYPE_CHECKING:
@@ -35,7 +37,6 @@ IMPLICIT_METHODS = [
 _ACCESSORS = ("__getattr__", "__setattr__")
 CONSTRUCTORS = ("__new__", "__init__")
 _annotations: WeakKeyDictionary[type, dict[str, Any]] = WeakKeyDictionary()
-_MISSING = object()
 
 
 def super_member(owner_name: str, name: str) -> str:
@@ -45,10 +46,10 @@ def super_member(owner_name: str, name: str) -> str:
 
 def add_call(builder: ClassBuilder, name: str) -> bool:
     """Add a member through which a module's hooks run, if that is what `name` is. They depend on the instance."""
-    if name == standins.CALL:
-        builder.add_method(name, "method", standins.call_with_hooks if builder.has_hooks else standins.call_forward)
+    if name == modules.CALL:
+        builder.add_method(name, "method", modules.call_with_hooks if builder.has_hooks else modules.call_forward)
     elif name == "__call__" and builder.has_hooks:
-        builder.add_method(name, "method", standins.call_module)
+        builder.add_method(name, "method", modules.call_module)
     else:
         return False
     return True
@@ -146,13 +147,13 @@ class PythonClass:
         """What stands for a method that the class gets from a builtin base, if anything can."""
         is_exception = issubclass(self.cls, BaseException)
         if is_super:
-            initialiser = _set_arguments if is_exception else _do_nothing
-            methods = {"__new__": _allocate, "__init__": initialiser, "__post_init__": _do_nothing}
-            return {**methods, "__getattr__": _find_nothing, "__setattr__": _set_field}.get(name)
+            initialiser = objects.set_arguments if is_exception else objects.do_nothing
+            methods = {"__new__": objects.allocate, "__init__": initialiser, "__post_init__": objects.do_nothing}
+            return {**methods, "__getattr__": objects.find_nothing, "__setattr__": objects.set_field}.get(name)
         foreign = [base for base in self.cls.__mro__[:-1] if not is_compiled_class(base) and name in vars(base)]
         if name != "__init__" or self.is_module or (foreign and not is_exception):
             return None
-        return _do_nothing if is_exception or self.find("__new__")[0] else _take_no_arguments
+        return objects.do_nothing if is_exception or self.find("__new__")[0] else objects.take_no_arguments
 
     def add_member(self, builder: ClassBuilder, name: str) -> None:
         after, short = builder.program.super_members.get(name, (None, name))
@@ -161,10 +162,10 @@ class PythonClass:
         has_own_maker = isinstance(type(self.cls).__call__, types.FunctionType)
         if name in CONSTRUCTORS and (has_own_maker or (self.is_module and not builder.is_constructible)):
             return
-        if name == standins_classes.FIELDS and dataclasses.is_dataclass(self.cls):
-            fields = (standins_classes.Field(field.name, field.init) for field in dataclasses.fields(self.cls))
+        if name == objects.FIELDS and dataclasses.is_dataclass(self.cls):
+            fields = (objects.Field(field.name, field.init) for field in dataclasses.fields(self.cls))
             builder.add_attribute(name, tuple(fields))
-        if name == standins_torch.DIVERGENCE and (divergences := sys.modules.get("torch.distributions.kl")):
+        if name == pytorch.DIVERGENCE and (divergences := sys.modules.get("torch.distributions.kl")):
             if (divergence := divergences._dispatch_kl(self.cls, self.cls)) is not NotImplemented:
                 builder.add_method(name, "method", divergence)
         owner, member = self.find(short, after)
@@ -172,7 +173,7 @@ class PythonClass:
             if (inherited := self._inherited(short, after is not None)) is not None:
                 builder.add_method(name, "staticmethod" if short == "__new__" else "method", inherited)
             elif self.is_module and after is not None and short == "__call__":
-                builder.add_method(name, "method", standins.call_module)
+                builder.add_method(name, "method", modules.call_module)
             elif self.is_module:
                 add_call(builder, name)
             return
@@ -182,11 +183,11 @@ class PythonClass:
         if _is_from_namedtuple(member):
             # The evaluator has the others built in.
             if short == "_make":
-                builder.add_method(name, "classmethod", _make_record)
+                builder.add_method(name, "classmethod", objects.make_record)
         elif isinstance(member, staticmethod | classmethod):
             builder.add_method(name, type(member).__name__, member.__func__)
-        elif isinstance(member, property) and library.qualified_name(member.fget) == standins.PARAMETRIZED:
-            builder.add_method(name, "property", standins.parametrized(short))
+        elif isinstance(member, property) and library.qualified_name(member.fget) == modules.PARAMETRIZED:
+            builder.add_method(name, "property", modules.parametrized(short))
         elif isinstance(member, functools.cached_property):
             builder.add_method(name + module.CACHED, "method", member.func)
         elif isinstance(member, library.torch_type("distributions.utils.lazy_property")):
@@ -195,16 +196,16 @@ class PythonClass:
             builder.add_method(name, "property", member.fget)
             if member.fset is not None:
                 builder.add_method(name, "setter", member.fset)
-        elif member is vars(standins.Module).get(short) and isinstance(member, types.FunctionType):
+        elif member is vars(modules.Module).get(short) and isinstance(member, types.FunctionType):
             builder.add_method(name, "method", member, _passing_on(member))
         elif isinstance(member, types.FunctionType):
-            generated = _dataclass_method(owner, member, short)
-            if generated is not _MISSING:
+            generated = dataclass_methods.definition_of(owner, member, short)
+            if generated is not dataclass_methods.LEFT_OUT:
                 builder.add_method(name, "method", member, generated)
         elif "_tensorscript_inline" in getattr(member, "__dict__", ()):
             builder.add_method(name, "method", member)
         elif hasattr(type(member), "__get__") and is_compiled_class(type(member)):
-            for kind, function in standins_classes.described(member, short).items():
+            for kind, function in objects.described(member, short).items():
                 builder.add_method(name, kind, function)
         elif not isinstance(member, types.MemberDescriptorType | enum.Enum) and not hasattr(type(member), "__set__"):
             if is_users and after is None and not hasattr(type(member), "__get__"):
@@ -230,35 +231,6 @@ def _is_from_namedtuple(member: Any) -> bool:
     return isinstance(code, types.CodeType) and code.co_qualname.startswith("namedtuple.<locals>.")
 
 
-def _make_record(cls: Any, iterable: Any) -> Any:
-    return cls(*iterable)
-
-
-def _set_arguments(self: Any, *args: Any) -> None:
-    self.args = args
-
-
-def _do_nothing(self: Any, *args: Any, **kwargs: Any) -> None:
-    pass
-
-
-def _find_nothing(self: Any, name: str) -> Any:
-    """All that `nn.Module.__getattr__` would find has been found before."""
-    raise AttributeError(f"'{type(self).__name__}' object has no attribute '{name}'")
-
-
-def _set_field(self: Any, name: str, value: Any) -> None:
-    object.__setattr__(self, name, value)
-
-
-def _take_no_arguments(self: Any) -> None:
-    pass
-
-
-def _allocate(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return object.__new__(cls, *args, **kwargs)
-
-
 def _standing_in(member: Any) -> Any:
     """A class may borrow a method of a builtin one, as in `__getattr__ = dict.__getitem__`."""
     if not isinstance(member, types.MethodDescriptorType | types.WrapperDescriptorType):
@@ -266,39 +238,3 @@ def _standing_in(member: Any) -> Any:
     if library.qualified_name(member.__objclass__) not in standins.CLASSES:
         return member
     return PythonClass(member.__objclass__).find(member.__name__)[1] or member
-
-
-def _dataclass_method(cls: type, function: types.FunctionType, name: str) -> Any:
-    """Source for a method that `dataclass` generated; None for any other, and _MISSING for one to leave out."""
-    code = getattr(function, "__wrapped__", function).__code__
-    if not dataclasses.is_dataclass(cls) or code.co_filename != "<string>":
-        return None
-    fields = dataclasses.fields(cls)
-    given = {"assign": Given(object.__setattr__), "kind_of": Given(type), "refusal": Given(NotImplemented)}
-    if name == "__init__":
-        lines = [f"def __init__({', '.join(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])}):"]
-        for position, item in enumerate(fields):
-            value = item.name
-            if item.default_factory is not dataclasses.MISSING:
-                given[f"make{position}"] = Given(item.default_factory)
-                value = f"make{position}()" + f" if {item.name} is ... else {item.name}" * item.init
-            if item.init or value != item.name:
-                lines.append(f" assign(self, '{item.name}', {value})")
-        only_for_init = [n for n in code.co_varnames[1 : code.co_argcount] if n not in {item.name for item in fields}]
-        lines.append(f" self.__post_init__({', '.join(only_for_init)})" if hasattr(cls, "__post_init__") else " pass")
-    elif name.strip("_") in prim.COMPARISONS:
-        sides = [
-            "(" + "".join(f"{side}.{item.name}, " for item in fields if item.compare) + ")"
-            for side in ("self", "other")
-        ]
-        test = f" {prim.COMPARISONS[name.strip('_')]} ".join(sides)
-        lines = [f"def {name}(self, other): return {test} if kind_of(other) is kind_of(self) else refusal"]
-    elif name == "__setattr__":
-        lines = ["def __setattr__(self, name, value): raise error(f'cannot assign to field {name!r}')"]
-        given["error"] = Given(AttributeError)
-    elif name == "__repr__":
-        shown = ", ".join(f"{item.name}={{self.{item.name}!r}}" for item in fields if item.repr)
-        lines = [f"def __repr__(self): return f'{cls.__qualname__}({shown})'"]
-    else:
-        return _MISSING
-    return template("\n".join(lines), ast.Pass(lineno=1, col_offset=0), **given)[0]

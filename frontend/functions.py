@@ -15,8 +15,8 @@ from tensorscript.dialects.builder import Builder, terms
 from tensorscript.dialects.errors import Place
 from tensorscript.dialects.terms import UNDEFINED, Ref, Term
 from tensorscript.frontend import library, markers
-from tensorscript.frontend.class_types import annotations_of, declared_type
 from tensorscript.frontend.desugar import desugar
+from tensorscript.frontend.hints import annotations_of, declared_type
 from tensorscript.frontend.program import Program
 from tensorscript.frontend.scopes import Scope, parameters_of
 from tensorscript.frontend.source import Definition, NoSource, definition_of

@@ -13,7 +13,7 @@ from typing import Any
 
 from tensorscript.dialects.terms import UNDEFINED, Builtin
 from tensorscript.frontend.scopes import assigned_in, own_nodes, parameters_of
-from tensorscript.frontend.standins_classes import GeneratorContext
+from tensorscript.frontend.standins.objects import GeneratorContext
 from tensorscript.frontend.trees import Given, Namer, Refused, located, template
 
 _GENERATOR = """

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import inspect
 import re
 import types
 from collections import deque
@@ -18,52 +17,23 @@ from tensorscript.dialects import module, prim
 from tensorscript.dialects.builder import create, erase, terms
 from tensorscript.dialects.operators.core.complex import COMPLEX_NUMBER
 from tensorscript.dialects.terms import Builtin, Container, Input, Record, Ref, Term, Token, subterms
-from tensorscript.frontend import library, markers, standins
+from tensorscript.frontend import library, markers
 from tensorscript.frontend.class_types import (
     HOOKS,
     SOURCE,
     ClassType,
     Slot,
-    annotations_of,
     assigned_attributes,
     is_compiled_class,
 )
 from tensorscript.frontend.classes import PythonClass
+from tensorscript.frontend.hints import annotations_of
 from tensorscript.frontend.snapshot import ClassNamespace, Describe, Namespace, Snapshot
 from tensorscript.frontend.stored import Importer, StoredClass, StoredCode, StoredConstant, StoredProgram
 from tensorscript.frontend.trees import Given, template
+from tensorscript.frontend.wrappers import unwrap
 
 ROOT = "self"
-
-
-def _is_idle_autocast(function: Any, file: str) -> bool:
-    """Whether a function is one of autocast's wrappers, and changes nothing on the CPU."""
-    if not file.endswith("torch/amp/autocast_mode.py") or not hasattr(function, "__wrapped__"):
-        return False
-    context = inspect.getclosurevars(function).nonlocals.get("autocast_instance")
-    return context is None or context.device != "cpu" or not context._enabled
-
-
-def unwrap(function: Any) -> Any:
-    """The function to compile for one that a library has wrapped or that has a stand-in."""
-    while True:
-        attributes = getattr(function, "__dict__", {})
-        inner = (
-            attributes.get("__original_fn")
-            or attributes.get("_torchdynamo_inline")
-            or attributes.get("_tensorscript_inline")
-        )
-        file = function.__code__.co_filename if isinstance(function, types.FunctionType) else ""
-        if inner is None and (file.endswith("torch/utils/_contextlib.py") or _is_idle_autocast(function, file)):
-            inner = function.__wrapped__
-        elif inner is None and file and function.__code__.co_qualname == "contextmanager.<locals>.helper":
-            # `generators` sees the decorator in the source.
-            inner = function.__wrapped__
-        if inner is None:
-            is_named = isinstance(function, type | types.FunctionType | types.BuiltinFunctionType | types.MethodType)
-            name = f"{function.__module__}.{function.__name__}" if is_named else ""
-            return standins.FUNCTIONS.get(name, function)
-        function = inner
 
 
 @dataclass(frozen=True)

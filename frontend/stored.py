@@ -21,10 +21,10 @@ from tensorscript.dialects import module, prim
 from tensorscript.dialects.builder import Builder, replace
 from tensorscript.dialects.copying import OpT, changed_copy, changed_type
 from tensorscript.dialects.terms import Ref, Term, Token
-from tensorscript.frontend import standins
 from tensorscript.frontend.class_types import HOOKS, SOURCE, ClassType, CodeValue, Slot
 from tensorscript.frontend.classes import PythonClass, add_call
 from tensorscript.frontend.snapshot import Namespace
+from tensorscript.frontend.standins.modules import CALL
 
 if TYPE_CHECKING:
     from tensorscript.frontend.program import ClassBuilder, Program
@@ -141,7 +141,7 @@ class StoredClass(StoredCode):
         builder.set_lineage([program.python_name(known[name]) if name in known else name for name in names])
         importer = program.importer(self.stored)
         for member in self.op.body.block.ops:
-            if isinstance(member, module.MethodOp | module.ClassAttrOp) and member.member.data != standins.CALL:
+            if isinstance(member, module.MethodOp | module.ClassAttrOp) and member.member.data != CALL:
                 importer.add_member(builder, member)
         if self.is_module and builder.has_hooks:
             builder.need("__call__")

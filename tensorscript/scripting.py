@@ -9,8 +9,8 @@ from typing import Any
 from tensorscript.dialects.errors import CompileError
 from tensorscript.frontend import library
 from tensorscript.frontend.class_types import is_instance
-from tensorscript.frontend.program import unwrap
 from tensorscript.frontend.source import NoSource, definition_of
+from tensorscript.frontend.wrappers import unwrap
 from tensorscript.functions import ENGINE, ScriptFunction, script_object
 
 

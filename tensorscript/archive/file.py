@@ -27,9 +27,10 @@ from tensorscript.execution.engine import compiling
 from tensorscript.execution.guards import is_module
 from tensorscript.execution.variants import FROZEN
 from tensorscript.freezing import mark_frozen
-from tensorscript.frontend import library, standins
+from tensorscript.frontend import library
 from tensorscript.frontend.class_types import SOURCE
 from tensorscript.frontend.program import Program
+from tensorscript.frontend.standins.modules import call_function
 from tensorscript.frontend.stored import StoredProgram
 from tensorscript.functions import ScriptFunction
 from tensorscript.scripting import script
@@ -79,7 +80,7 @@ def _as_module(function: ScriptFunction) -> Any:
     base = library.torch_type("nn.Module")
     if not base or any(op.name.startswith("aten.numpy.") for op in function.graph.walk()):
         raise TypeError("a function of NumPy arrays cannot be saved: in a module, arrays follow torch's rules")
-    module = type("Function", (base,), {"forward": standins.call_function, "__module__": standins.__name__})()
+    module = type("Function", (base,), {"forward": call_function, "__module__": call_function.__module__})()
     module.function = function
     return script(module.eval())
 

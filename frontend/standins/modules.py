@@ -1,24 +1,19 @@
-"""Source that is compiled in place of library code which is too dynamic, or not written in Python.
-
-Nothing here runs in Python. A class stands in for the methods of the torch class that it is named after.
-"""
+"""`nn.Module`, its hooks and its containers. A class stands in for the methods of the one that it is named after."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any
 
 from tensorscript.dialects.module import REGISTER
 from tensorscript.dialects.terms import Builtin
-from tensorscript.frontend import markers, standins_classes, standins_python, standins_torch
-from tensorscript.frontend.standins_torch import refuse, tensor_class
+from tensorscript.frontend.standins.objects import is_made_here, refuse, tensor_class
 
 CALL = "_call_impl"
 """The method of a module that runs its hooks and `forward`."""
 as_parameter: Any = Builtin("as_parameter")
 PARAMETRIZED = "torch.nn.utils.parametrize._inject_property.<locals>.get_parametrized"
-is_made_here: Any = Builtin("object.is_made_here")
 
 
 def call_module(self: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -349,63 +344,7 @@ class ParameterDict(Module):
         return self._table().items()
 
 
-def checkpoint(
-    function: Any,
-    *args: Any,
-    use_reentrant: Any = None,
-    preserve_rng_state: bool = True,
-    context_fn: Any = None,
-    determinism_check: Any = None,
-    debug: bool = False,
-    early_stop: bool = True,
-    **kwargs: Any,
-) -> Any:
-    return function(*args, **kwargs)
-
-
-def checkpoint_sequential(functions: Any, segments: int, input: Any, use_reentrant: Any = None, **kwargs: Any) -> Any:
-    return Chain(list(functions))(input)
-
-
-def check(condition: Any, message: str) -> None:
-    if not condition:
-        raise AssertionError(message)
-
-
-def second(first: Any, value: Any) -> Any:
-    return value
-
-
-def as_tuple(value: Any, count: int) -> tuple[Any, ...]:
-    return tuple(value) if isinstance(value, Iterable) else (value,) * count
-
-
-def triplet_loss(
-    anchor: Any,
-    positive: Any,
-    negative: Any,
-    *,
-    distance_function: Any = None,
-    margin: float = 1.0,
-    swap: bool = False,
-    reduction: str = "mean",
-) -> Any:
-    """Torch's own function refuses to be scripted."""
-    if reduction not in ("mean", "sum", "none") or margin <= 0:
-        raise ValueError("the reduction must be mean, sum or none, and the margin greater than 0")
-    if not anchor.ndim == positive.ndim == negative.ndim:
-        raise RuntimeError("anchor, positive and negative must have the same number of dimensions")
-    distance = (lambda a, b: (a - b + 1e-6).norm(2, -1)) if distance_function is None else distance_function
-    apart = distance(anchor, negative)
-    if swap:
-        apart = apart.minimum(distance(positive, negative))
-    losses = (margin + distance(anchor, positive) - apart).clamp_min(0)
-    return losses if reduction == "none" else losses.sum() if reduction == "sum" else losses.mean()
-
-
 CLASSES: dict[str, type] = {
-    **standins_classes.CLASSES,
-    **standins_torch.CLASSES,
     "torch.nn.parameter.Parameter": Parameter,
     "torch.nn.modules.module.Module": Module,
     **{
@@ -413,22 +352,4 @@ CLASSES: dict[str, type] = {
         for cls in (ModuleList, Sequential, ModuleDict, ParameterList, ParameterDict)
     },
     "torch.nn.utils.parametrize.ParametrizationList": ParametrizationList,
-}
-FUNCTIONS: dict[str, Callable[..., Any]] = {
-    **standins_python.FUNCTIONS,
-    **standins_classes.FUNCTIONS,
-    **standins_torch.FUNCTIONS,
-    "torch._assert": check,
-    "torch.jit.annotate": second,
-    "torch.utils.checkpoint.checkpoint": checkpoint,
-    "torch.utils.checkpoint.checkpoint_sequential": checkpoint_sequential,
-    "torch.nn.functional.triplet_margin_with_distance_loss": triplet_loss,
-    "typing.cast": second,
-    "torch.nn.modules.utils._single": lambda x: as_tuple(x, 1),
-    "torch.nn.modules.utils._pair": lambda x: as_tuple(x, 2),
-    "torch.nn.modules.utils._triple": lambda x: as_tuple(x, 3),
-    "torch.nn.modules.utils._quadruple": lambda x: as_tuple(x, 4),
-    f"{markers.__name__}.annotate": second,
-    "torch.jit._async.fork": markers.fork,
-    "torch.jit._async.wait": markers.wait,
 }

@@ -1,4 +1,4 @@
-"""Source that is compiled in place of those parts of the standard library that are written in C."""
+"""Functions of the standard library that are written in C."""
 
 from __future__ import annotations
 

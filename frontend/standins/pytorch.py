@@ -1,18 +1,18 @@
-"""Source that is compiled in place of the parts of torch that serve autograd, autocast and distributions."""
+"""The parts of torch beside `nn.Module`: autograd, autocast, distributions, checkpoints and small helpers."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from tensorscript.dialects.terms import Builtin
-from tensorscript.frontend.standins_classes import has_field
+from tensorscript.frontend import markers
+from tensorscript.frontend.standins.modules import Chain
+from tensorscript.frontend.standins.objects import has_field, refuse, tensor_class
 
 DIVERGENCE = "_tensorscript_divergence"
 """The method of a distribution that is torch's `kl_divergence` from another of its class."""
-refuse: Any = Builtin("refuse")
 as_size: Any = Builtin("torch.Size")
-tensor_class: Any = Builtin("torch.Tensor")
 
 
 class Context:
@@ -81,6 +81,60 @@ def kl_divergence(p: Any, q: Any) -> Any:
     return p._tensorscript_divergence(q)
 
 
+def checkpoint(
+    function: Any,
+    *args: Any,
+    use_reentrant: Any = None,
+    preserve_rng_state: bool = True,
+    context_fn: Any = None,
+    determinism_check: Any = None,
+    debug: bool = False,
+    early_stop: bool = True,
+    **kwargs: Any,
+) -> Any:
+    return function(*args, **kwargs)
+
+
+def checkpoint_sequential(functions: Any, segments: int, input: Any, use_reentrant: Any = None, **kwargs: Any) -> Any:
+    return Chain(list(functions))(input)
+
+
+def check(condition: Any, message: str) -> None:
+    if not condition:
+        raise AssertionError(message)
+
+
+def second(first: Any, value: Any) -> Any:
+    return value
+
+
+def as_tuple(value: Any, count: int) -> tuple[Any, ...]:
+    return tuple(value) if isinstance(value, Iterable) else (value,) * count
+
+
+def triplet_loss(
+    anchor: Any,
+    positive: Any,
+    negative: Any,
+    *,
+    distance_function: Any = None,
+    margin: float = 1.0,
+    swap: bool = False,
+    reduction: str = "mean",
+) -> Any:
+    """Torch's own function refuses to be scripted."""
+    if reduction not in ("mean", "sum", "none") or margin <= 0:
+        raise ValueError("the reduction must be mean, sum or none, and the margin greater than 0")
+    if not anchor.ndim == positive.ndim == negative.ndim:
+        raise RuntimeError("anchor, positive and negative must have the same number of dimensions")
+    distance = (lambda a, b: (a - b + 1e-6).norm(2, -1)) if distance_function is None else distance_function
+    apart = distance(anchor, negative)
+    if swap:
+        apart = apart.minimum(distance(positive, negative))
+    losses = (margin + distance(anchor, positive) - apart).clamp_min(0)
+    return losses if reduction == "none" else losses.sum() if reduction == "sum" else losses.mean()
+
+
 CLASSES: dict[str, type] = {"torch.autograd.function.Function": Function}
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "torch.amp.autocast_mode.autocast": Autocast,
@@ -89,4 +143,17 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "torch.distributions.distribution._validate_sample": validate_sample,
     "torch.distributions.kl.kl_divergence": kl_divergence,
     "torch.overrides.is_tensor_like": lambda value: isinstance(value, tensor_class),
+    "torch._assert": check,
+    "torch.jit.annotate": second,
+    "torch.utils.checkpoint.checkpoint": checkpoint,
+    "torch.utils.checkpoint.checkpoint_sequential": checkpoint_sequential,
+    "torch.nn.functional.triplet_margin_with_distance_loss": triplet_loss,
+    "typing.cast": second,
+    "torch.nn.modules.utils._single": lambda x: as_tuple(x, 1),
+    "torch.nn.modules.utils._pair": lambda x: as_tuple(x, 2),
+    "torch.nn.modules.utils._triple": lambda x: as_tuple(x, 3),
+    "torch.nn.modules.utils._quadruple": lambda x: as_tuple(x, 4),
+    f"{markers.__name__}.annotate": second,
+    "torch.jit._async.fork": markers.fork,
+    "torch.jit._async.wait": markers.wait,
 }

@@ -1,0 +1,9 @@
+"""Source that is compiled in place of library code which is too dynamic, or not written in Python.
+
+Nothing here runs in Python. The tables are keyed by the name under which the library defines what is replaced.
+"""
+
+from tensorscript.frontend.standins import containers, modules, objects, pytorch, stdlib
+
+CLASSES = containers.CLASSES | objects.CLASSES | modules.CLASSES | pytorch.CLASSES
+FUNCTIONS = stdlib.FUNCTIONS | objects.FUNCTIONS | pytorch.FUNCTIONS
