@@ -307,6 +307,12 @@ def is_removable(op: Operation) -> bool:
     return op.effect.data == "reads" if isinstance(op, CallOp) else base.is_removable(op)
 
 
+def is_allocated(value: SSAValue) -> bool:
+    """Whether the operation that gives a value has made a new tensor or container."""
+    owner = value.owner
+    return isinstance(owner, aten.NewTensorOp) or (isinstance(owner, CallOp) and owner.callee.data.endswith(".new"))
+
+
 def is_borrowed(value: SSAValue) -> bool:
     """Whether a value outlives the call without a reference of its own."""
     owner = value.owner

@@ -20,11 +20,7 @@ _FILLS = ("lists.append", "lists.set_field", "dicts.set")
 def _filled(op: Operation) -> SSAValue | None:
     """The new object that an operation only fills in. It matters just when that object does."""
     is_fill = isinstance(op, aten.WriteOp) or (isinstance(op, rt.CallOp) and op.callee.data in _FILLS)
-    owner = op.operands[0].owner if is_fill else None
-    is_new = isinstance(owner, aten.NewTensorOp) or (
-        isinstance(owner, rt.CallOp) and owner.callee.data.endswith(".new")
-    )
-    return op.operands[0] if is_new else None
+    return op.operands[0] if is_fill and rt.is_allocated(op.operands[0]) else None
 
 
 def remove_dead_code(body: Region) -> None:

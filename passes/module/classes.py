@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Container, Hashable, Iterator
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
@@ -25,6 +25,12 @@ def uncast(value: SSAValue) -> SSAValue:
     while isinstance(value.owner, prim.CastOp):
         value = value.owner.value
     return value
+
+
+def next_version(symbol: str, taken: Container[str]) -> str:
+    """A name for a copy of a class: `Linear.1`, then `Linear.2`."""
+    stem = re.sub(r"\.\d+$", "", symbol)
+    return next(name for n in itertools.count(1) if (name := f"{stem}.{n}") not in taken)
 
 
 class Classes:
@@ -136,8 +142,7 @@ class Classes:
             self._retype(ambiguous)
 
     def _copy(self, cls: module.ClassOp) -> module.ClassOp:
-        stem = re.sub(r"\.\d+$", "", cls.symbol)
-        symbol = next(name for n in itertools.count(1) if (name := f"{stem}.{n}") not in self.symbols)
+        symbol = next_version(cls.symbol, self.symbols)
         twin = self.symbols[symbol] = changed_copy(cls, lambda term: term)
         twin.properties.update(terms(sym=Ref(symbol)))
         self.program.body.block.insert_op_after(twin, cls)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
-import re
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -14,6 +12,7 @@ from tensorscript.dialects import module
 from tensorscript.dialects.builder import erase
 from tensorscript.dialects.copying import changed_copy
 from tensorscript.dialects.terms import Ref, Term
+from tensorscript.passes.module.classes import next_version
 
 
 @dataclass(frozen=True)
@@ -33,8 +32,7 @@ class CloneClasses(ModulePass):
         taken, renamed = set(symbols), {}
         for cls in ops:
             if isinstance(cls, module.ClassOp) and cls.is_module and cls.symbol in used:
-                stem = re.sub(r"\.\d+$", "", cls.symbol)
-                renamed[cls.symbol] = next(name for n in itertools.count(1) if (name := f"{stem}.{n}") not in taken)
+                renamed[cls.symbol] = next_version(cls.symbol, taken)
                 taken.add(renamed[cls.symbol])
 
         def change(term: Term) -> Term:

@@ -7,9 +7,9 @@ devirtualisation and the inference of types and shapes are all that one act.
 | Module | Job |
 |---|---|
 | `values`, `types` | what is known of a value, and of one that lives in the runtime |
-| `machine` | the path being evaluated: its block, its heap and facts, how it forks and ends |
+| `machine`, `facts` | the path being evaluated: its block, its heap, what it has shown, how it forks and ends |
 | `boxing`, `merging`, `loops` | values that enter the runtime; paths that meet again |
 | `interpreter`, `calls`, `recursion`, `objects`, `exceptions` | the operations of `prim` and `module` |
-| `program`, `inputs` | the classes, functions and state of the input |
+| `program`, `inputs`, `parameters` | the classes, functions and state of the input |
 | `tensors`, `builtins` | the operators, and Python's builtins |
 """

@@ -190,6 +190,6 @@ class Inputs:
         """Tell the caller which container of the runtime is its own, so that changes and identity get back."""
         m, slot = self.m, container_slot(name)
         self.boundary.outputs[slot] = ("container", name)
-        m.outlines.note_attached(m, name)
+        m.outlines.note_attached(name)
         m.runtime("lists.mark_clean", (boxing.box(m, heap),), effect="containers")
         m.builder.op(rt.StoreOp, (boxing.box(m, heap),), (), terms(slot=slot))

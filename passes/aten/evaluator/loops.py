@@ -12,7 +12,7 @@ from tensorscript.dialects.formula import Expr, Size, plain
 from tensorscript.dialects.formula.expr import SIZE_RANGE
 from tensorscript.dialects.formula.index import as_index, opaque
 from tensorscript.dialects.operators.core import Unsupported
-from tensorscript.passes.aten.evaluator import merging
+from tensorscript.passes.aten.evaluator import boxing, merging
 from tensorscript.passes.aten.evaluator.machine import Edge, Machine, PathEnded, State
 from tensorscript.passes.aten.evaluator.merging import Keep, Plan
 from tensorscript.passes.aten.evaluator.values import Value
@@ -193,12 +193,10 @@ def repeat(m: Machine, count: Size, step: Callable[..., Sequence[Value]], *carri
     """`for i in range(count): carried = step(i, *carried)`."""
 
     def turn(loop: Loop, values: Sequence[Value]) -> None:
-        from tensorscript.passes.aten.evaluator.boxing import narrow
-
         position, *rest = values
         report_turns(m, plain(count - position))
         m.branch(position < count, lambda: None, lambda: loop.leave(*rest))
-        results = m.attempt(lambda: tuple(step(position, *[narrow(m, value) for value in rest])))
+        results = m.attempt(lambda: tuple(step(position, *[boxing.narrow(m, value) for value in rest])))
         loop.proceed(successor(position), *results)
 
     return run_loop(m, turn, (0, *carried))

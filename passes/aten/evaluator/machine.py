@@ -350,8 +350,4 @@ def _changes_older_state(op: Operation, recent: set[Operation]) -> bool:
 
 
 def _is_new(value: SSAValue, recent: set[Operation]) -> bool:
-    owner = value.owner
-    is_allocation = isinstance(owner, aten.NewTensorOp) or (
-        isinstance(owner, rt.CallOp) and owner.callee.data.endswith(".new")
-    )
-    return is_allocation and owner in recent
+    return rt.is_allocated(value) and value.owner in recent

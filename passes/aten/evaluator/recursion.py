@@ -88,7 +88,7 @@ class Outlines:
             self.shared_containers.add(str(container.external))
             self._check_containers()
 
-    def note_attached(self, m: Machine, name: str) -> None:
+    def note_attached(self, name: str) -> None:
         self.attached.add(name)
         self._check_containers()
 

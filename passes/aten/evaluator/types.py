@@ -125,7 +125,7 @@ class Anything:
 
 Type: TypeAlias = Single | Union | Anything
 NEVER, ANYTHING, STRING = Union(()), Anything(), StringType()
-BOOLEAN, INTEGER, SIZE, REAL = NumberType(BOOL), NumberType(INDEX), NumberType(INDEX, True), NumberType(FLOAT64)
+BOOLEAN, INTEGER, REAL = NumberType(BOOL), NumberType(INDEX), NumberType(FLOAT64)
 
 
 class Summary:

@@ -9,7 +9,7 @@ from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported
 from tensorscript.dialects.terms import Opaque
 from tensorscript.passes.aten.evaluator import boxing, calls, objects, tensors
 from tensorscript.passes.aten.evaluator.builtins import numbers
-from tensorscript.passes.aten.evaluator.builtins.general import is_, special_method
+from tensorscript.passes.aten.evaluator.builtins.general import has_method, is_
 from tensorscript.passes.aten.evaluator.builtins.table import builtin, call_builtin, is_builtin
 from tensorscript.passes.aten.evaluator.machine import Machine
 from tensorscript.passes.aten.evaluator.values import NOT_IMPLEMENTED, Value, is_complex, is_number, kind_of
@@ -51,7 +51,7 @@ def by_method(m: Machine, name: str, a: Value, b: Value, fallback: Callable[[], 
         (a, name, b),
         *([] if name.removeprefix("i") in prim.BINARY_OPERATORS.keys() - {name} else [(b, reflected, a)]),
     ]
-    options = [option for option in options if special_method(m, option[0], f"__{option[1]}__")]
+    options = [option for option in options if has_method(m, option[0], f"__{option[1]}__")]
 
     def attempt(position: int) -> Value:
         if position == len(options):
@@ -109,7 +109,7 @@ def _define_unary(name: str) -> None:
         value = boxing.narrow(m, value)
         if isinstance(value, Tensor) or is_complex(value):
             return tensor_operation(m, name, [value])
-        if special_method(m, value, f"__{name}__"):
+        if has_method(m, value, f"__{name}__"):
             return calls.call_method(m, value, f"__{name}__")
         if not is_number(number := numbers.scalar(m, value)):
             raise Raise("TypeError", f"bad operand type for {name}: '{objects.type_name(m, value)}'")

@@ -33,7 +33,7 @@ def _hashable(m: Machine, key: Value) -> Value:
     key = boxing.narrow(m, key)
     if kind_of(key) in ("list", "dict", "set", "ndarray"):
         raise Raise("TypeError", f"unhashable type: '{kind_of(key)}'")
-    if general.special_method(m, key, "__eq__") or general.special_method(m, key, "__hash__"):
+    if general.has_method(m, key, "__eq__") or general.has_method(m, key, "__hash__"):
         raise Unsupported("an object that defines __eq__ or __hash__ cannot be a key in compiled code")
     items = [_hashable(m, item) for item in tuple_items(key) or ()]
     return tuple(items) if isinstance(key, tuple) else key
@@ -238,7 +238,7 @@ def view_length(m: Machine, view: Record) -> Size:
 @builtin("dict.update", "dict.__init__")
 def update(m: Machine, table: Value, source: Value = (), /, **keywords: Value) -> None:
     source = boxing.narrow(m, source)
-    is_mapping = general.special_method(m, source, "keys")
+    is_mapping = general.has_method(m, source, "keys")
 
     def step(_: loops.Loop, item: Value) -> tuple[()]:
         key, value = (item, sequences.getitem(m, source, item)) if is_mapping else iteration.unpack(m, item, 2)

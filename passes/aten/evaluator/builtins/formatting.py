@@ -85,7 +85,7 @@ def _format_number(m: Machine, value: Value, wanted: Specification) -> Value:
 @builtin("format")
 def format_(m: Machine, value: Value, specification: Value = "") -> Value:
     value, text = boxing.narrow(m, value), boxing.observe(m, specification)
-    if general.special_method(m, value, "__format__"):
+    if general.has_method(m, value, "__format__"):
         return calls.call_method(m, value, "__format__", [text])
     if isinstance(value, Tensor) and not value.rank and (text or value.flavor == "torch"):
         value = numbers.scalar(m, value)

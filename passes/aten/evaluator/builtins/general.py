@@ -5,14 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tensorscript.dialects import aten, module, operators
-from tensorscript.dialects.abi import Kind
 from tensorscript.dialects.dtypes import BOOL, DType
 from tensorscript.dialects.formula import Expr, Operand, any_of, plain, symbol
 from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported, require
 from tensorscript.dialects.terms import UNDEFINED, Builtin, Opaque, Record, Ref, Token
-from tensorscript.passes.aten.evaluator import boxing, calls, objects, parameters, tensors, types
+from tensorscript.passes.aten.evaluator import boxing, calls, objects, tensors
 from tensorscript.passes.aten.evaluator.builtins.table import builtin
-from tensorscript.passes.aten.evaluator.builtins.tensor_classes import dtypes_among, is_scalar_instance
 from tensorscript.passes.aten.evaluator.machine import Machine
 from tensorscript.passes.aten.evaluator.types import Anything, Single, StaticType
 from tensorscript.passes.aten.evaluator.values import (
@@ -28,29 +26,17 @@ from tensorscript.passes.aten.evaluator.values import (
     is_static,
     is_string,
     kind_of,
-    tuple_items,
 )
 
-_SIZED = ("str", "tuple", "list", "dict", "set", "range", "dict_view")
-_CLASSES = {"Tensor": "torch.Tensor", "ndarray": "numpy.ndarray", "dtype": "torch.dtype", "device": "torch.device"}
-_ABSTRACT = {
-    "numbers.Number": ("bool", "int", "float"),
-    "numbers.Real": ("bool", "int", "float"),
-    "numbers.Integral": ("bool", "int"),
-    "abc.Sequence": ("str", "tuple", "list", "range", "collections:deque"),
-    "abc.Mapping": ("dict",),
-    "abc.Sized": (*_SIZED, "Tensor", "ndarray"),
-    "abc.Iterable": (*_SIZED, "Tensor", "ndarray"),
-    "abc.Callable": ("function", "method", "closure", "functools.partial"),
-}
-_PROTOCOLS = {"abc.Sized": "__len__", "abc.Iterable": "__iter__", "abc.Callable": "__call__"}
+SIZED = ("str", "tuple", "list", "dict", "set", "range", "dict_view")
+CLASS_NAMES = {"Tensor": "torch.Tensor", "ndarray": "numpy.ndarray", "dtype": "torch.dtype", "device": "torch.device"}
 
 
 def negate(condition: Operand) -> Operand:
     return plain(~condition) if isinstance(condition, Expr) else not condition
 
 
-def special_method(m: Machine, value: Value, name: str) -> bool:
+def has_method(m: Machine, value: Value, name: str) -> bool:
     """Whether the value's class defines a method such as `__len__`."""
     info = objects.class_of(m, value)
     return info is not None and name in info.methods
@@ -68,9 +54,9 @@ def _truth(m: Machine, value: Value) -> Operand:
         return _truth(m, tensors.call_operator(m, "item", [value], {}))
     if is_complex(value):
         return truth(m, value.items[0]) | truth(m, value.items[1])  # type: ignore[operator]
-    if special_method(m, value, "__bool__"):
+    if has_method(m, value, "__bool__"):
         return truth(m, calls.call_method(m, value, "__bool__"))
-    if kind_of(value) in _SIZED or special_method(m, value, "__len__"):
+    if kind_of(value) in SIZED or has_method(m, value, "__len__"):
         return truth(m, sequences.length(m, value))
     if isinstance(value, Opaque):
         raise Unsupported(value.description)
@@ -91,7 +77,7 @@ def not_(m: Machine, value: Value) -> Operand:
     return negate(truth(m, value))
 
 
-def _tag_test(m: Machine, value: Tagged, accepts: Callable[[Single], bool]) -> Operand:
+def tag_test(m: Machine, value: Tagged, accepts: Callable[[Single], bool]) -> Operand:
     possible = boxing.possible_types(m, value)
     chosen = [member for member in possible if accepts(member)]
     return len(chosen) == len(possible) or plain(any_of(value.tag == member.tag for member in chosen))
@@ -104,12 +90,12 @@ def is_(m: Machine, a: Value, b: Value) -> Operand:
         a, b = b, a
     if isinstance(a, Tagged) and is_static(b) and not m.program.class_info(b):
         tag = StaticType(b).tag
-        return a.tag == tag if isinstance(a.type, Anything) else _tag_test(m, a, lambda member: member.tag == tag)
+        return a.tag == tag if isinstance(a.type, Anything) else tag_test(m, a, lambda member: member.tag == tag)
     if a is b:
         return True
     a, b = boxing.narrow(m, a), boxing.narrow(m, b)
     if isinstance(a, Ref | Builtin) and isinstance(b, Ref | Builtin):
-        return a == b or (isinstance(a, Ref) == isinstance(b, Ref) and _python_name(m, a) == _python_name(m, b))
+        return a == b or (isinstance(a, Ref) == isinstance(b, Ref) and python_name(m, a) == python_name(m, b))
     if kind_of(a) != kind_of(b) or is_static(a) or is_static(b):
         return is_same(a, b)
     if is_number(a) or is_string(a) or isinstance(a, tuple | Record):
@@ -133,91 +119,20 @@ def _is_computed(tensor: Tensor) -> bool:
     return isinstance(tensor.base.owner, aten.NewTensorOp)
 
 
-def _python_name(m: Machine, cls: Class) -> object:
+def python_name(m: Machine, cls: Class) -> object:
     return (m.program.lineage(cls) or (cls,))[0]
 
 
-def _class_of(value: Value) -> Class:
+def class_of(value: Value) -> Class:
     if isinstance(value, Object | Heap | Record) and value.cls is not None:
         return value.cls
-    return Builtin(_CLASSES.get(kind_of(value), kind_of(value)))
+    return Builtin(CLASS_NAMES.get(kind_of(value), kind_of(value)))
 
 
 @builtin("type", ":__class__")
 def type_(m: Machine, value: Value) -> Class | DType:
     value = boxing.narrow(m, value)
-    return value.dtype if isinstance(value, Tensor) and value.flavor == "numpy_scalar" else _class_of(value)
-
-
-def _class_of_type(member: Single) -> tuple[Class, str]:
-    """The class of the values of a type, and their builtin kind."""
-    if isinstance(member, StaticType):
-        return _class_of(member.value), kind_of(member.value)
-    if isinstance(member, types.TensorType):
-        kind = "Tensor" if member.info.flavor == "torch" else "ndarray"
-    else:
-        kind = Kind(member.tag & 255).name.lower()
-    cls = member.summary.cls if isinstance(member, types.HeapType) else getattr(member, "cls", None)
-    if isinstance(member, types.TupleType) and cls is not None:
-        kind = kind_of(Record(cls, ()))
-    return cls or Builtin(_CLASSES.get(kind, kind)), kind
-
-
-def _derives(m: Machine, cls: Class, kind: str, wanted: Value) -> bool:
-    wanted = boxing.narrow(m, wanted)
-    if (options := tuple_items(wanted)) is not None:
-        return any(_derives(m, cls, kind, option) for option in options)
-    if isinstance(wanted, Opaque | DType):
-        return False
-    if wanted is None:
-        return kind == "NoneType"
-    if not isinstance(wanted, Ref | Builtin):
-        raise Raise("TypeError", "isinstance() arg 2 must be a type, a tuple of types, or a union")
-    info = m.program.class_info(cls)
-    if isinstance(wanted, Builtin) and wanted.name in _ABSTRACT:
-        protocol = _PROTOCOLS.get(wanted.name)
-        has_protocol = info is not None and (protocol in info.methods or (protocol == "__call__" and info.is_module))
-        bases = {name.removeprefix("builtins:") for name in (info.lineage if info else ())}
-        return not {kind, *bases}.isdisjoint(_ABSTRACT[wanted.name]) or has_protocol
-    name = _python_name(m, wanted)
-    return name == "builtins:object" or name in (*m.program.lineage(cls), *m.program.lineage(Builtin(kind)))
-
-
-def _is_of_class(m: Machine, member: Single, cls: Value) -> bool:
-    if isinstance(member, types.TensorType) and member.info.flavor == "numpy_scalar":
-        return is_scalar_instance(member.info.dtype, boxing.narrow(m, cls))
-    return _derives(m, *_class_of_type(member), cls)
-
-
-@builtin("isinstance")
-def isinstance_(m: Machine, value: Value, cls: Value) -> Operand:
-    value = boxing.current(m, value)
-    if wanted := dtypes_among(cls):
-        value = boxing.narrow(m, value)
-        if isinstance(value, Tensor) and value.flavor == "torch" and value.dtype in wanted:
-            return True
-    if isinstance(value, Tagged) and not isinstance(value.type, Anything):
-        return _tag_test(m, value, lambda member: _is_of_class(m, member, cls))
-    value = boxing.narrow(m, value)
-    if isinstance(value, Opaque):
-        raise Unsupported(value.description)
-    if is_same(cls, Builtin("type")):
-        return m.program.class_info(value) is not None
-    if isinstance(value, Tensor) and value.flavor == "numpy_scalar":
-        return is_scalar_instance(value.dtype, boxing.narrow(m, cls))
-    if _derives(m, _class_of(value), kind_of(value), cls):
-        return True
-    return isinstance(value, Tensor) and parameters.names_parameter(m, cls) and parameters.is_parameter(m, value)
-
-
-@builtin("issubclass")
-def issubclass_(m: Machine, cls: Value, wanted: Value) -> bool:
-    return _derives(m, boxing.narrow(m, cls), "object", wanted)
-
-
-@builtin("callable")
-def callable_(m: Machine, value: Value) -> Operand:
-    return isinstance_(m, value, Builtin("abc.Callable"))
+    return value.dtype if isinstance(value, Tensor) and value.flavor == "numpy_scalar" else class_of(value)
 
 
 def _attribute_name(m: Machine, name: Value) -> str:

@@ -12,8 +12,8 @@ from tensorscript.dialects.formula import Operand, plain
 from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported, require
 from tensorscript.dialects.terms import UNDEFINED, Builtin, Opaque
 from tensorscript.passes.aten.evaluator import boxing, calls, exceptions, loops, objects
-from tensorscript.passes.aten.evaluator.builtins import general, numbers, sequences
-from tensorscript.passes.aten.evaluator.builtins.general import special_method, truth
+from tensorscript.passes.aten.evaluator.builtins import general, numbers, sequences, type_tests
+from tensorscript.passes.aten.evaluator.builtins.general import has_method, truth
 from tensorscript.passes.aten.evaluator.builtins.table import builtin, call_builtin, is_builtin
 from tensorscript.passes.aten.evaluator.machine import Machine
 from tensorscript.passes.aten.evaluator.values import NOT_IMPLEMENTED, Heap, Object, Value, kind_of
@@ -36,10 +36,10 @@ def _is_iterator(value: Value) -> bool:
 @builtin("iter")
 def iterate(m: Machine, value: Value) -> Value:
     value = boxing.narrow(m, value)
-    if special_method(m, value, "__iter__"):
+    if has_method(m, value, "__iter__"):
         found = calls.call_method(m, value, "__iter__")
         return m.attempt(lambda: _wrap(m, boxing.narrow(m, found)))
-    if _is_iterator(value) or special_method(m, value, "__next__"):
+    if _is_iterator(value) or has_method(m, value, "__next__"):
         return _wrap(m, value)
     if (info := m.program.class_info(value)) and info.is_enum:
         value = tuple(objects.enum_members(m, info))
@@ -48,9 +48,9 @@ def iterate(m: Machine, value: Value) -> Value:
     if isinstance(value, Opaque):
         raise Unsupported(value.description)
     is_sequence = kind_of(value) in ("list", "tuple", "range", "str") or (isinstance(value, Tensor) and value.rank)
-    if not is_sequence and not special_method(m, value, "__getitem__"):
+    if not is_sequence and not has_method(m, value, "__getitem__"):
         raise Raise("TypeError", f"'{objects.type_name(m, value)}' object is not iterable")
-    if not is_sequence and not special_method(m, value, "__len__"):
+    if not is_sequence and not has_method(m, value, "__len__"):
         raise Unsupported("to be iterated in compiled code, an object needs __iter__, or __len__ beside __getitem__")
     return new_iterator(m, "sequence_iterator", items=value, position=0)
 
@@ -78,7 +78,7 @@ def advance(m: Machine, iterator: Value) -> Value:
 
 
 def _item(m: Machine, items: Value, position: Value) -> Value:
-    if kind_of(items) in ("list", "tuple", "range") and not special_method(m, items, "__getitem__"):
+    if kind_of(items) in ("list", "tuple", "range") and not has_method(m, items, "__getitem__"):
         return sequences.item_at(m, items, position)
     return sequences.getitem(m, items, position)
 
@@ -109,7 +109,7 @@ def _sequence_advance(m: Machine, iterator: Value) -> Value:
 @builtin("reversed")
 def reversed_(m: Machine, sequence: Value) -> Value:
     sequence = boxing.narrow(m, sequence)
-    if special_method(m, sequence, "__reversed__"):
+    if has_method(m, sequence, "__reversed__"):
         return calls.call_method(m, sequence, "__reversed__")
     if kind_of(sequence) in ("dict", "dict_view"):
         sequence = to_list(m, sequence)
@@ -256,7 +256,7 @@ def _object_has_next(m: Machine, iterator: Value) -> Operand:
         return True
 
     def stop(error: Value) -> Value:
-        is_end = m.attempt(lambda: general.isinstance_(m, error, Builtin("StopIteration")))
+        is_end = m.attempt(lambda: type_tests.isinstance_(m, error, Builtin("StopIteration")))
         return m.branch(is_end, lambda: False, lambda: m.attempt(lambda: exceptions.throw(m, error)))
 
     return exceptions.run_try(m, fetch, stop)  # type: ignore[no-any-return]
@@ -270,7 +270,7 @@ def _object_advance(m: Machine, iterator: Value) -> Value:
 @builtin("next")
 def next_(m: Machine, iterator: Value, default: Value = UNDEFINED) -> Value:
     source = boxing.narrow(m, iterator)
-    if not _is_iterator(source) and not special_method(m, source, "__next__"):
+    if not _is_iterator(source) and not has_method(m, source, "__next__"):
         raise Raise("TypeError", f"'{objects.type_name(m, source)}' object is not an iterator")
     source = _wrap(m, source)
     # The loop around this call, if there is one, is not a loop over this iterator.

@@ -15,7 +15,7 @@ from tensorscript.dialects.formula.index import factors_of, opaque, terms_of
 from tensorscript.dialects.operators.arithmetic import float_floor_division, float_remainder
 from tensorscript.dialects.operators.core import Raise, Tensor, require, stage
 from tensorscript.passes.aten.evaluator import boxing, calls, objects, tensors
-from tensorscript.passes.aten.evaluator.builtins.general import special_method
+from tensorscript.passes.aten.evaluator.builtins.general import has_method
 from tensorscript.passes.aten.evaluator.builtins.table import builtin, call_builtin, fold
 from tensorscript.passes.aten.evaluator.machine import Machine
 from tensorscript.passes.aten.evaluator.values import Text, Value, is_integer, is_number, kind_of
@@ -139,7 +139,7 @@ def scalar(m: Machine, value: Value, *methods: str) -> Value:
         require(value.count == 1, "only one element tensors can be converted to Python scalars", error)
         return tensors.call_operator(m, "item", [value], {})
     for name in methods:
-        if special_method(m, value, name):
+        if has_method(m, value, name):
             return calls.call_method(m, value, name)
     info = objects.class_of(m, value)
     if info is not None and info.is_enum and "builtins:int" in info.lineage:

@@ -13,7 +13,7 @@ from tensorscript.dialects.operators.views import wrap_position
 from tensorscript.dialects.terms import Opaque, Record
 from tensorscript.passes.aten.evaluator import boxing, calls, loops, objects, tensors
 from tensorscript.passes.aten.evaluator.builtins import numbers
-from tensorscript.passes.aten.evaluator.builtins.general import special_method
+from tensorscript.passes.aten.evaluator.builtins.general import has_method
 from tensorscript.passes.aten.evaluator.builtins.table import builtin, call_builtin, is_builtin
 from tensorscript.passes.aten.evaluator.machine import Machine
 from tensorscript.passes.aten.evaluator.types import Summary
@@ -57,7 +57,7 @@ def is_varied(items: Sequence[Value]) -> bool:
 @builtin("len")
 def length(m: Machine, value: Value) -> Size:
     value = boxing.narrow(m, value)
-    if special_method(m, value, "__len__"):
+    if has_method(m, value, "__len__"):
         return calls.call_method(m, value, "__len__")  # type: ignore[no-any-return]
     if (items := known_items(m, value)) is not None:
         return len(items)
@@ -76,7 +76,7 @@ def length(m: Machine, value: Value) -> Size:
 
 
 def _special(m: Machine, value: Value, name: str, complaint: str, *arguments: Value) -> Value:
-    if special_method(m, value, name):
+    if has_method(m, value, name):
         return calls.call_method(m, value, name, arguments)
     if isinstance(value, Tensor):
         prefix = "" if value.flavor == "torch" else "numpy.operator."

@@ -94,7 +94,7 @@ def enum_as_shown(m: Machine, member: Value) -> Value:
     """What `str` and `format` take for a member of an enum."""
     info = objects.class_of(m, member)
     assert info is not None
-    if general.special_method(m, member, "__str__"):
+    if general.has_method(m, member, "__str__"):
         return calls.call_method(m, member, "__str__")
     if "enum:ReprEnum" in info.lineage:
         return objects.get_field(m, member, "value")
@@ -108,7 +108,7 @@ def plain_string(m: Machine, value: Value) -> Value:
 
 def _repr(m: Machine, value: Value) -> Value:
     value = boxing.narrow(m, value)
-    if general.special_method(m, value, "__repr__"):
+    if general.has_method(m, value, "__repr__"):
         return calls.call_method(m, value, "__repr__")
     if is_plain(value) or isinstance(value, DType):
         return fold(repr, value)
@@ -158,7 +158,7 @@ def to_repr(m: Machine, value: Value) -> Value:
 @builtin("str")
 def to_str(m: Machine, value: Value = "") -> Value:
     value = boxing.narrow(m, value)
-    if general.special_method(m, value, "__str__"):
+    if general.has_method(m, value, "__str__"):
         return calls.call_method(m, value, "__str__")
     if isinstance(value, Tensor):
         return _tensor_text(m, value, "str")

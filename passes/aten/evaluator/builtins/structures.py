@@ -6,7 +6,7 @@ from tensorscript.dialects.formula import Operand
 from tensorscript.dialects.operators.core import Tensor, Unsupported
 from tensorscript.dialects.terms import Record
 from tensorscript.passes.aten.evaluator import boxing, calls, loops, objects, types
-from tensorscript.passes.aten.evaluator.builtins import general, iteration, sequences
+from tensorscript.passes.aten.evaluator.builtins import iteration, sequences, type_tests
 from tensorscript.passes.aten.evaluator.builtins.table import builtin, call_builtin
 from tensorscript.passes.aten.evaluator.machine import Machine
 from tensorscript.passes.aten.evaluator.values import Heap, Object, Value, kind_of, tuple_items
@@ -40,7 +40,7 @@ def _items_match(m: Machine, value: Value, wanted: tuple[Value, ...]) -> Value:
 def matches_type(m: Machine, value: Value, wanted: Value) -> Value:
     """`wanted` is a class, a tuple of options, or a tuple of "of", a generic class and its arguments."""
     if not isinstance(wanted, tuple):
-        return m.attempt(lambda: general.isinstance_(m, value, wanted))
+        return m.attempt(lambda: type_tests.isinstance_(m, value, wanted))
     if not wanted:
         return False
     if isinstance(wanted[0], str):

@@ -1,0 +1,106 @@
+"""`isinstance`, `issubclass` and `callable`."""
+
+from __future__ import annotations
+
+from tensorscript.dialects.abi import Kind
+from tensorscript.dialects.dtypes import DType
+from tensorscript.dialects.formula import Operand
+from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported
+from tensorscript.dialects.terms import Builtin, Opaque, Record, Ref
+from tensorscript.passes.aten.evaluator import boxing, parameters, types
+from tensorscript.passes.aten.evaluator.builtins.general import CLASS_NAMES, SIZED, class_of, python_name, tag_test
+from tensorscript.passes.aten.evaluator.builtins.table import builtin
+from tensorscript.passes.aten.evaluator.builtins.tensor_classes import dtypes_among, is_scalar_instance
+from tensorscript.passes.aten.evaluator.machine import Machine
+from tensorscript.passes.aten.evaluator.types import Anything, Single, StaticType
+from tensorscript.passes.aten.evaluator.values import (
+    Class,
+    Tagged,
+    Value,
+    is_same,
+    kind_of,
+    tuple_items,
+)
+
+_ABSTRACT = {
+    "numbers.Number": ("bool", "int", "float"),
+    "numbers.Real": ("bool", "int", "float"),
+    "numbers.Integral": ("bool", "int"),
+    "abc.Sequence": ("str", "tuple", "list", "range", "collections:deque"),
+    "abc.Mapping": ("dict",),
+    "abc.Sized": (*SIZED, "Tensor", "ndarray"),
+    "abc.Iterable": (*SIZED, "Tensor", "ndarray"),
+    "abc.Callable": ("function", "method", "closure", "functools.partial"),
+}
+_PROTOCOLS = {"abc.Sized": "__len__", "abc.Iterable": "__iter__", "abc.Callable": "__call__"}
+
+
+def _class_of_type(member: Single) -> tuple[Class, str]:
+    """The class of the values of a type, and their builtin kind."""
+    if isinstance(member, StaticType):
+        return class_of(member.value), kind_of(member.value)
+    if isinstance(member, types.TensorType):
+        kind = "Tensor" if member.info.flavor == "torch" else "ndarray"
+    else:
+        kind = Kind(member.tag & 255).name.lower()
+    cls = member.summary.cls if isinstance(member, types.HeapType) else getattr(member, "cls", None)
+    if isinstance(member, types.TupleType) and cls is not None:
+        kind = kind_of(Record(cls, ()))
+    return cls or Builtin(CLASS_NAMES.get(kind, kind)), kind
+
+
+def _derives(m: Machine, cls: Class, kind: str, wanted: Value) -> bool:
+    wanted = boxing.narrow(m, wanted)
+    if (options := tuple_items(wanted)) is not None:
+        return any(_derives(m, cls, kind, option) for option in options)
+    if isinstance(wanted, Opaque | DType):
+        return False
+    if wanted is None:
+        return kind == "NoneType"
+    if not isinstance(wanted, Ref | Builtin):
+        raise Raise("TypeError", "isinstance() arg 2 must be a type, a tuple of types, or a union")
+    info = m.program.class_info(cls)
+    if isinstance(wanted, Builtin) and wanted.name in _ABSTRACT:
+        protocol = _PROTOCOLS.get(wanted.name)
+        has_protocol = info is not None and (protocol in info.methods or (protocol == "__call__" and info.is_module))
+        bases = {name.removeprefix("builtins:") for name in (info.lineage if info else ())}
+        return not {kind, *bases}.isdisjoint(_ABSTRACT[wanted.name]) or has_protocol
+    name = python_name(m, wanted)
+    return name == "builtins:object" or name in (*m.program.lineage(cls), *m.program.lineage(Builtin(kind)))
+
+
+def _is_of_class(m: Machine, member: Single, cls: Value) -> bool:
+    if isinstance(member, types.TensorType) and member.info.flavor == "numpy_scalar":
+        return is_scalar_instance(member.info.dtype, boxing.narrow(m, cls))
+    return _derives(m, *_class_of_type(member), cls)
+
+
+@builtin("isinstance")
+def isinstance_(m: Machine, value: Value, cls: Value) -> Operand:
+    value = boxing.current(m, value)
+    if wanted := dtypes_among(cls):
+        value = boxing.narrow(m, value)
+        if isinstance(value, Tensor) and value.flavor == "torch" and value.dtype in wanted:
+            return True
+    if isinstance(value, Tagged) and not isinstance(value.type, Anything):
+        return tag_test(m, value, lambda member: _is_of_class(m, member, cls))
+    value = boxing.narrow(m, value)
+    if isinstance(value, Opaque):
+        raise Unsupported(value.description)
+    if is_same(cls, Builtin("type")):
+        return m.program.class_info(value) is not None
+    if isinstance(value, Tensor) and value.flavor == "numpy_scalar":
+        return is_scalar_instance(value.dtype, boxing.narrow(m, cls))
+    if _derives(m, class_of(value), kind_of(value), cls):
+        return True
+    return isinstance(value, Tensor) and parameters.names_parameter(m, cls) and parameters.is_parameter(m, value)
+
+
+@builtin("issubclass")
+def issubclass_(m: Machine, cls: Value, wanted: Value) -> bool:
+    return _derives(m, boxing.narrow(m, cls), "object", wanted)
+
+
+@builtin("callable")
+def callable_(m: Machine, value: Value) -> Operand:
+    return isinstance_(m, value, Builtin("abc.Callable"))
