@@ -63,7 +63,7 @@ def batch_norm(
     momentum: Number = 0.1,
     eps: Number = 1e-5,
 ) -> Tensor:
-    if input.rank == 1 and not training and input.count == 0:
+    if input.rank == 1 and input.count == 0:
         return input.clone()
     require(input.rank > 1, f"expected an input with channels, but got {show(input.shape)}")
     _require_parameters(floating(input, "batch_norm"), running_mean, running_var, weight, bias)

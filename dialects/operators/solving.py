@@ -11,6 +11,7 @@ from tensorscript.dialects.errors import LINALG_ERROR
 from tensorscript.dialects.formula import Size, all_of, as_size, minimum
 from tensorscript.dialects.operators.core import (
     Tensor,
+    Unsupported,
     broadcast_shapes,
     compute,
     copy,
@@ -175,7 +176,9 @@ def matrix_power(input: Tensor, n: int) -> Tensor:
 @operator("linalg_matrix_exp", "matrix_exp")
 def matrix_exp(input: Tensor) -> Tensor:
     """Taylor's series of a matrix that is halved until it is small, and then as many squarings."""
-    _require_square(input.to(input.dtype.computed_as), "linalg.matrix_exp")
+    if input.dtype is not input.dtype.computed_as:
+        raise Unsupported("matrix_exp in half precision is not supported")
+    _require_square(input, "linalg.matrix_exp")
     work = input.to(FLOAT64)
     halvings = work.abs().sum((-2, -1), True).nan_to_num(0, 0).log2().ceil().clamp_min(0)
     small, result = work / halvings.exp2(), _identity_like(work)

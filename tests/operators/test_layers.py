@@ -196,3 +196,8 @@ def test_one_error_names_every_missing_operator():
 
     with pytest.raises(ts.CompileError, match="lacks: Tensor.to_sparse, linalg_eig, special_airy_ai\n"):
         ts.script(exotic)(torch.eye(2))
+
+
+@pytest.mark.parametrize("training", [False, True])
+def test_batch_norm_of_an_empty_vector(training):
+    agrees(lambda x: F.batch_norm(x, x, x, training=training), (torch.ones(0),))
