@@ -19,8 +19,9 @@ from xdsl.printer import Printer
 from tensorscript.backend.cpu import selected_cpu
 from tensorscript.dialects.context import STAGES
 from tensorscript.dialects.errors import READ_SOURCES, Place
-from tensorscript.execution.compiler import lower_from, without_collection
 from tensorscript.execution.engine import compiling
+from tensorscript.execution.garbage import without_collection
+from tensorscript.execution.lowering import lower_from
 from tensorscript.inspection import lower
 from tensorscript.profiling import profile
 

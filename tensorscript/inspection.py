@@ -8,8 +8,9 @@ from xdsl.dialects.builtin import ModuleOp
 
 from tensorscript.backend.cpu import selected_cpu
 from tensorscript.dialects.context import STAGES
-from tensorscript.execution.compiler import lowered, without_collection
 from tensorscript.execution.engine import Entry, compiling
+from tensorscript.execution.garbage import without_collection
+from tensorscript.execution.lowering import lowered
 from tensorscript.frontend.signature import History
 
 

@@ -11,8 +11,8 @@ import numpy as np
 from xdsl.passes import ModulePass
 
 from tensorscript.dialects import make_context, module
-from tensorscript.execution.compiler import without_collection
 from tensorscript.execution.engine import compiling
+from tensorscript.execution.garbage import without_collection
 from tensorscript.execution.guards import is_module
 from tensorscript.execution.variants import FROZEN
 from tensorscript.frontend import library

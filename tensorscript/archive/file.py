@@ -22,8 +22,8 @@ from tensorscript.archive.parsing import decoded, is_too_deep, parse_module_stag
 from tensorscript.dialects import to_text
 from tensorscript.dialects.errors import CompileError, LoadError
 from tensorscript.dialects.terms import Input
-from tensorscript.execution.compiler import without_collection
 from tensorscript.execution.engine import compiling
+from tensorscript.execution.garbage import without_collection
 from tensorscript.execution.guards import is_module
 from tensorscript.execution.variants import FROZEN
 from tensorscript.freezing import mark_frozen

@@ -11,8 +11,8 @@ from tensorscript.archive.instances import Instances, Manifest
 from tensorscript.archive.pickles import Global, unpickle
 from tensorscript.dialects.errors import LoadError
 from tensorscript.dialects.terms import Input, Opaque
-from tensorscript.execution.compiler import without_collection
 from tensorscript.execution.engine import Engine, compiling
+from tensorscript.execution.garbage import without_collection
 from tensorscript.freezing import mark_frozen
 from tensorscript.frontend.class_types import SOURCE
 from tensorscript.frontend.program import ROOT

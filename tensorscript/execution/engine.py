@@ -17,7 +17,8 @@ from tensorscript.dialects.errors import CompileError, InternalError
 from tensorscript.dialects.terms import Builtin, Record, Ref, Term
 from tensorscript.execution import arrays, bridge, callbacks
 from tensorscript.execution.bridge import NO_MATCH
-from tensorscript.execution.compiler import Executable, executable_for, without_collection
+from tensorscript.execution.compiler import Executable, executable_for
+from tensorscript.execution.garbage import without_collection
 from tensorscript.execution.guards import is_module
 from tensorscript.execution.locks import Locks
 from tensorscript.execution.results import Miss

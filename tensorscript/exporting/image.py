@@ -16,7 +16,7 @@ from tensorscript.dialects.builder import erase, terms
 from tensorscript.dialects.dtypes import DType
 from tensorscript.dialects.errors import Place
 from tensorscript.dialects.terms import UNDEFINED, Builtin, Input, Ref, Term, Token, subterms
-from tensorscript.execution.compiler import lower_from
+from tensorscript.execution.lowering import lower_from
 from tensorscript.exporting.checkpoint import Cell, Checkpoint
 from tensorscript.exporting.recipes import Recipes
 from tensorscript.exporting.rehearsal import Draft

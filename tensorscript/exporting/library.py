@@ -13,8 +13,8 @@ from tensorscript.backend import shared_library
 from tensorscript.backend.cpu import portable_cpu
 from tensorscript.backend.runtime.exported.interface import FUNCTIONS
 from tensorscript.dialects import abi
-from tensorscript.execution.compiler import without_collection
 from tensorscript.execution.engine import Entry, compiling
+from tensorscript.execution.garbage import without_collection
 from tensorscript.exporting.header import header
 from tensorscript.exporting.image import ImageWriter, signatures
 from tensorscript.exporting.rehearsal import Example, Rehearsal
