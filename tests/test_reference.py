@@ -3,14 +3,18 @@
 import runpy
 from pathlib import Path
 
+import pytest
+
 from tensorscript.dialects.operators import all_operators
 
 DOCS = Path(__file__).parents[1] / "docs"
 
 
-def test_the_reference_of_the_dialects_is_current():
-    page = runpy.run_path(str(DOCS / "generate.py"))["dialects_page"]()
-    assert (DOCS / "dialects.md").read_text(encoding="utf-8") == page, "run `python docs/generate.py`"
+@pytest.mark.parametrize("name", ["dialects", "operators"])
+def test_a_generated_page_is_current(name):
+    page = runpy.run_path(str(DOCS / "generate.py"))[f"{name}_page"]()
+    is_current = (DOCS / f"{name}.md").read_text(encoding="utf-8") == page
+    assert is_current, "run `python docs/generate.py`"
 
 
 def test_no_operator_hides_a_second_definition_of_itself():
