@@ -327,7 +327,7 @@ def test_without_torch(tmp_path):
 
 
 def test_the_manual_lists_every_function():
-    listed = set(re.findall(r"`([\w.]+)`", (Path(__file__).parents[1] / "docs" / "numpy.md").read_text()))
+    listed = set(re.findall(r"`([\w.]+)`", (Path(__file__).parents[2] / "docs" / "numpy.md").read_text()))
     names = {name.removeprefix("numpy.") for name in all_operators() if name.startswith("numpy.")}
     wanted = {re.sub(r"^(tensor|property)\.", "", name) for name in names if not name.startswith("operator.")}
     assert wanted <= listed
