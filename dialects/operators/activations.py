@@ -13,6 +13,7 @@ from tensorscript.dialects.operators.core import (
     Number,
     Tensor,
     compute,
+    floating,
     fold,
     operator,
     pointwise,
@@ -22,11 +23,6 @@ from tensorscript.dialects.operators.core import (
 )
 
 SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
-
-
-def floating(input: Tensor, name: str) -> Tensor:
-    require(input.dtype.is_floating_point, f'"{name}" not implemented for {input.dtype}', "NotImplementedError")
-    return input
 
 
 def _limit(x: Expr, low: Number, high: Number) -> Expr:

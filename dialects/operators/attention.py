@@ -6,13 +6,14 @@ import math
 
 from tensorscript.dialects.dtypes import BOOL, FLOAT32, FLOAT64
 from tensorscript.dialects.formula import Expr, apply, cast, select
-from tensorscript.dialects.operators.activations import along, floating
+from tensorscript.dialects.operators.activations import along
 from tensorscript.dialects.operators.core import (
     Index,
     Number,
     Tensor,
     broadcast_to,
     compute,
+    floating,
     operator,
     pointwise,
     require,

@@ -10,7 +10,6 @@ from typing import Any
 
 from tensorscript.dialects.dtypes import BOOL, FLOAT64, INDEX, INT32, INT64
 from tensorscript.dialects.formula import Expr, Size, all_of, apply, cast, maximum, minimum, select, unravel
-from tensorscript.dialects.operators.activations import floating
 from tensorscript.dialects.operators.convolution import inside
 from tensorscript.dialects.operators.core import (
     Index,
@@ -19,6 +18,7 @@ from tensorscript.dialects.operators.core import (
     call,
     compute,
     empty,
+    floating,
     fold,
     operator,
     require,

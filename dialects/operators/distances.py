@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from tensorscript.dialects.dtypes import FLOAT64, INDEX
 from tensorscript.dialects.formula import Expr, apply, cast, maximum, minimum
-from tensorscript.dialects.operators.activations import floating
 from tensorscript.dialects.operators.core import (
     Index,
     Number,
@@ -13,6 +12,7 @@ from tensorscript.dialects.operators.core import (
     broadcast_shapes,
     broadcast_to,
     compute,
+    floating,
     operator,
     pointwise,
     require,

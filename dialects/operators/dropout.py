@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 
 from tensorscript.dialects.formula import Expr, cast, select
-from tensorscript.dialects.operators.activations import SELU_ALPHA, SELU_SCALE, floating, leaky_relu
-from tensorscript.dialects.operators.core import Index, Number, Tensor, compute, operator, require
+from tensorscript.dialects.operators.activations import SELU_ALPHA, SELU_SCALE, leaky_relu
+from tensorscript.dialects.operators.core import Index, Number, Tensor, compute, floating, operator, require
 from tensorscript.dialects.operators.sampling import drop, uniform
 
 

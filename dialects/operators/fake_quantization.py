@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from tensorscript.dialects.dtypes import FLOAT32
 from tensorscript.dialects.formula import Expr, Operand, apply, cast, minimum, select
-from tensorscript.dialects.operators.activations import floating
-from tensorscript.dialects.operators.core import Number, Tensor, operator, pointwise, require
+from tensorscript.dialects.operators.core import Number, Tensor, floating, operator, pointwise, require
 
 
 def _on_grid(x: Expr, scale: Operand, zero_point: Operand, low: int, high: int) -> Expr:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from tensorscript.dialects.dtypes import INDEX, INT64, UINT8
 from tensorscript.dialects.formula import Expr, Operand, apply, cast, maximum, select
-from tensorscript.dialects.operators.activations import floating, log_logistic, log_softmax
+from tensorscript.dialects.operators.activations import log_logistic, log_softmax
 from tensorscript.dialects.operators.arithmetic import any_element
 from tensorscript.dialects.operators.core import (
     Index,
@@ -16,6 +16,7 @@ from tensorscript.dialects.operators.core import (
     Value,
     as_float,
     compute,
+    floating,
     fold,
     operator,
     pointwise,

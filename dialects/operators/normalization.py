@@ -7,12 +7,12 @@ from collections.abc import Sequence
 
 from tensorscript.dialects.dtypes import FLOAT64
 from tensorscript.dialects.formula import Size, fma, product, select
-from tensorscript.dialects.operators.activations import floating
 from tensorscript.dialects.operators.core import (
     Number,
     Raise,
     Tensor,
     copy,
+    floating,
     operator,
     pointwise,
     require,

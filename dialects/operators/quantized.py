@@ -50,6 +50,7 @@ from tensorscript.dialects.operators.core import (
     sum_over,
     write,
 )
+from tensorscript.dialects.operators.elementwise import is_finite
 
 Levels: TypeAlias = Sequence[Tensor | Number]
 PAIR_LIMIT = 128
@@ -109,17 +110,13 @@ def _at_row(levels: Levels, index: Index) -> list[Operand]:
     return [part.at([*index[:-1], 0]) if isinstance(part, Tensor) else part for part in levels]
 
 
-def _is_finite(value: Expr) -> Expr:
-    return abs(value) < math.inf
-
-
 @operator("quant.observe")
 def observe(input: Tensor, extremes: Tensor, histogram: Tensor | None = None) -> Tensor:
     """Note the least and the greatest finite element, and count each in its bin."""
     require(extremes.rank == 1 and extremes.shape[0] == 2, "expected room for two extremes")
     values = input.to(FLOAT32)
     for position, (kind, neutral) in enumerate((("minimum", math.inf), ("maximum", -math.inf))):
-        finite = pointwise(lambda x, other: select(_is_finite(x), x, other), values, neutral)
+        finite = pointwise(lambda x, other: select(is_finite(x), x, other), values, neutral)
         write(extremes[position], [], lambda _: fold(kind, finite.shape, finite.at), combine=kind)  # noqa: B023
     if histogram is not None:
         bins = HISTOGRAM_BINS
@@ -128,7 +125,7 @@ def observe(input: Tensor, extremes: Tensor, histogram: Tensor | None = None) ->
         def bin_of(index: Index) -> Index:
             return [cast(bitcast(values.at(index), INT32) >> HISTOGRAM_SHIFT & (bins - 1), INDEX)]
 
-        write(histogram, input.shape, lambda _: 1, bin_of, lambda index: _is_finite(values.at(index)), "add")
+        write(histogram, input.shape, lambda _: 1, bin_of, lambda index: is_finite(values.at(index)), "add")
     return input
 
 
@@ -178,7 +175,7 @@ def row_levels(input: Tensor) -> tuple[Tensor, Tensor]:
 
     low, high = (compute([*input.shape[:-1], 1], FLOAT32, partial(extreme, kind)) for kind in ("minimum", "maximum"))
     scale = pointwise(lambda a, b: maximum(b / 255 - a / 255, SMALLEST_SCALE), low, high)
-    return scale, pointwise(lambda a, s: select(_is_finite(s), apply("roundeven", -a / s), 0), low, scale)
+    return scale, pointwise(lambda a, s: select(is_finite(s), apply("roundeven", -a / s), 0), low, scale)
 
 
 @operator("quant.quantize")

@@ -8,13 +8,13 @@ from functools import reduce
 
 from tensorscript.dialects.dtypes import INDEX, INT64
 from tensorscript.dialects.formula import Expr, Size, apply, cast, maximum, select
-from tensorscript.dialects.operators.activations import floating
 from tensorscript.dialects.operators.core import (
     Index,
     Tensor,
     compute,
     constant_tensor,
     copy,
+    floating,
     item,
     operator,
     require,

@@ -7,9 +7,8 @@ from collections.abc import Sequence
 from functools import reduce
 
 from tensorscript.dialects.formula import Expr, Size, all_of, apply, cast, maximum, minimum, select
-from tensorscript.dialects.operators.activations import floating
 from tensorscript.dialects.operators.convolution import inside
-from tensorscript.dialects.operators.core import Index, Tensor, compute, operator, require, show
+from tensorscript.dialects.operators.core import Index, Tensor, compute, floating, operator, require, show
 from tensorscript.dialects.operators.products import require_same_dtype
 from tensorscript.dialects.operators.resampling import Taps, cubic_taps, whole
 

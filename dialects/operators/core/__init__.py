@@ -11,7 +11,7 @@ from tensorscript.dialects.operators.core.primitives import (
     sum_over,
     write,
 )
-from tensorscript.dialects.operators.core.promotion import as_float, promote_types, result_type
+from tensorscript.dialects.operators.core.promotion import as_float, floating, promote_types, result_type
 from tensorscript.dialects.operators.core.registry import alias, call, named_result, operator
 from tensorscript.dialects.operators.core.shapes import (
     broadcast_shapes,
@@ -50,6 +50,7 @@ __all__ = [
     "constant_tensor",
     "copy",
     "empty",
+    "floating",
     "fold",
     "item",
     "likely",
