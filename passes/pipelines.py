@@ -64,22 +64,25 @@ class LowerToTensor(Pipeline):
 
     name = "lower-to-tensor"
     passes = (
-        *(
-            ForwardWrites(),
-            RemoveDeadCode(),
-            SeparateWrites(),
-            NoteEffects(),
-            KeepInt8(),
-            DropTinyWeights(),
-            Fuse(),
-            ChooseLayouts(),
-            UseWinograd(),
-            BlockRows(),
-            SplitDeepProducts(),
-            ShareLongReductions(),
-            PackOperands(),
-        ),
-        *(HoistFrozen(), HoistFromLoops(), Instrument(), OutlineKernels(), RemoveDeadCode(), CheckStage("tensor")),
+        ForwardWrites(),
+        RemoveDeadCode(),
+        SeparateWrites(),
+        NoteEffects(),
+        KeepInt8(),
+        DropTinyWeights(),
+        Fuse(),
+        ChooseLayouts(),
+        UseWinograd(),
+        BlockRows(),
+        SplitDeepProducts(),
+        ShareLongReductions(),
+        PackOperands(),
+        HoistFrozen(),
+        HoistFromLoops(),
+        Instrument(),
+        OutlineKernels(),
+        RemoveDeadCode(),
+        CheckStage("tensor"),
     )
 
 
@@ -89,8 +92,15 @@ class LowerToLoops(Pipeline):
 
     name = "lower-to-loops"
     passes = (
-        *(Vectorize(), Tile(), Parallelize(), ConvertLinalgToLoops()),
-        *(PlanMemory(), CountReferences(), ConvertAtenToRuntime(), CheckBounds(), CheckStage("loops")),
+        Vectorize(),
+        Tile(),
+        Parallelize(),
+        ConvertLinalgToLoops(),
+        PlanMemory(),
+        CountReferences(),
+        ConvertAtenToRuntime(),
+        CheckBounds(),
+        CheckStage("loops"),
     )
 
 

@@ -24,8 +24,6 @@ from tensorscript import dialects, passes
 from tensorscript.dialects.errors import CompileError
 
 _SEPARATOR = re.compile(r"^// -----.*$", re.MULTILINE)
-
-
 _DIAGNOSTICS = (CompileError, ParseError, DiagnosticException)
 """What `--verify-diagnostics` prints and goes on from."""
 
@@ -163,8 +161,9 @@ def _process(program: ModuleOp, steps: Sequence[ModulePass], options: argparse.N
     if options.emit == "ir":
         return dialects.to_text(program, options.print_locations, options.generic) + "\n"
     from tensorscript.backend import codegen, llvm_text
+    from tensorscript.passes.stages import CheckStage
 
-    passes.all_passes()["check-stage"]("llvm").apply(context, program)  # type: ignore[call-arg]
+    CheckStage("llvm").apply(context, program)
     ops = list(program.body.block.ops)
     return llvm_text.to_llvm(ops)[0] if options.emit == "llvm" else codegen.to_assembly(ops, _cpu(options))
 
