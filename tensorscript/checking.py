@@ -17,7 +17,8 @@ from tensorscript.frontend.class_types import SOURCE
 from tensorscript.frontend.classes import PythonClass
 from tensorscript.frontend.traces import TracedClass
 from tensorscript.functions import ScriptFunction
-from tensorscript.script_module import ScriptModule, redirected
+from tensorscript.redirecting import redirect
+from tensorscript.script_module import ScriptModule
 from tensorscript.scripting import script
 from tensorscript.tracing.shadows import python_state
 from tensorscript.tracing.traced_module import trace
@@ -70,8 +71,8 @@ def _eager(program: Any) -> Any:
             raise TypeError("check needs the Python code of a module, which a loaded or transformed one has lost")
         twins[id(module)] = object.__new__(source.cls) if SOURCE in vars(module) else module
     for module in list(copied.modules()):
-        state = {**python_state(module), "_modules": dict(module._modules)}
-        vars(twins[id(module)]).update({name: redirected(value, twins) for name, value in state.items()})
+        vars(twins[id(module)]).update(python_state(module), _modules=dict(module._modules))
+    redirect(twins)
     return twins[id(copied)]
 
 

@@ -28,6 +28,7 @@ from tensorscript.frontend.class_types import SOURCE, ClassType, class_type_of, 
 from tensorscript.frontend.classes import PythonClass
 from tensorscript.frontend.conformance import check_assignment
 from tensorscript.functions import compiled_method
+from tensorscript.redirecting import redirect
 from tensorscript.transforming import transformed
 
 T = TypeVar("T")
@@ -293,46 +294,11 @@ def _twin_of(module: Any, twins: dict[int, Any], lock: Any) -> Any:
     return twin
 
 
-def redirected(value: Any, twins: dict[int, Any], depth: int = 4) -> Any:
-    """A value that refers to twins wherever `value` refers to their originals; `value` itself if it does nowhere."""
-    if id(value) in twins or not depth:
-        return twins.get(id(value), value)
-
-    def parts(old: Any) -> list[Any] | None:
-        new = [redirected(part, twins, depth - 1) for part in old]
-        return new if any(a is not b for a, b in zip(old, new)) else None
-
-    if type(value) in (list, tuple) and (new := parts(value)):
-        return type(value)(new)
-    if type(value) in (dict, OrderedDict) and (new := parts(value.values())):
-        return type(value)(zip(value, new))
-    if isinstance(value, types.MethodType) and id(value.__self__) in twins:
-        return types.MethodType(value.__func__, twins[id(value.__self__)])
-    if isinstance(value, functools.partial) and (new := parts((value.func, value.args, value.keywords))):
-        return functools.partial(new[0], *new[1], **new[2])
-    if isinstance(value, types.FunctionType) and value.__closure__:
-        cells = tuple(_redirected_cell(cell, twins) for cell in value.__closure__)
-        if any(a is not b for a, b in zip(cells, value.__closure__)):
-            function = types.FunctionType(value.__code__, value.__globals__, value.__name__, value.__defaults__, cells)
-            function.__kwdefaults__ = value.__kwdefaults__
-            return functools.update_wrapper(function, value)
-    return value
-
-
-def _redirected_cell(cell: types.CellType, twins: dict[int, Any]) -> types.CellType:
-    try:
-        return types.CellType(twins[id(cell.cell_contents)])
-    except (KeyError, ValueError):
-        return cell
-
-
 def script_module(module: Any, lock: Any = None) -> Any:
     """The compiled twin of a tree of modules. A module that is used twice stays one module."""
     twins: dict[int, Any] = {}
     root = _twin_of(module, twins, lock or threading.RLock())
-    for twin in twins.values():
-        own = vars(twin)
-        own.update({name: redirected(value, twins) for name, value in own.items() if name not in _SHARED})
+    redirect(twins)
     for twin in twins.values():
         for name, _, value in slot_values(twin):
             check_assignment(vars(twin)[SOURCE], name, value)

@@ -17,7 +17,7 @@ from tensorscript.dialects.terms import Builtin
 from tensorscript.frontend.class_types import HOOKS, SOURCE, assigned_attributes, slot_values
 from tensorscript.frontend.classes import PythonClass
 from tensorscript.frontend.traces import TracedClass
-from tensorscript.script_module import redirected
+from tensorscript.redirecting import redirect
 from tensorscript.tracing.interception import active, preserve_state
 from tensorscript.tracing.numbers import TracedNumber
 from tensorscript.tracing.recorder import Recorder
@@ -145,9 +145,9 @@ def shadow_of(recorder: Recorder, root: Any) -> Any:
     shadows: dict[int, Any] = {}
     shadow = _shadow(recorder, root, shadows)
     recorder.know(shadow, recorder.add("parameter", 0))
+    redirect(shadows)
     for part in shadows.values():
         own = vars(part)
-        own.update({name: redirected(value, shadows) for name, value in own.items() if name != "_modules"})
         if VERSION in own:
             version = recorder.add("call", Builtin("getattr"), part, VERSION, "")
             recorder.guard(version, own[VERSION], f"a {type(part).__name__} has been changed or replaced")

@@ -1,6 +1,8 @@
 """What real modules do."""
 
+import collections
 import copy
+import types
 import warnings
 
 import pytest
@@ -320,3 +322,48 @@ def test_a_module_with_its_own_accessors_makes_a_parameter():
     for _ in range(2):
         assert_close(compiled(X), eager(X))
     assert isinstance(compiled.scale, nn.Parameter) and list(compiled.state_dict()) == list(eager.state_dict())
+
+
+class Runner:
+    __slots__ = ("layer", "peers", "seen")
+
+    def __init__(self, layer):
+        self.layer, self.peers, self.seen = layer, collections.deque([self], 3), []
+
+
+class HeldElsewhere(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.drop = nn.Dropout(1.0)
+        self.runner = self.same_runner = Runner(self.drop)
+        self.settings = types.SimpleNamespace(gains={self.drop: 2.0}, unregistered=nn.Sequential(self.drop))
+        layers = [self.drop]
+        self.run = lambda x, last=self.drop: last(layers[0](x))
+
+    def forward(self, x):
+        return self.runner.peers[0].layer(x), self.settings.unregistered[0](x), self.run(x)
+
+
+@pytest.mark.parametrize("compile", [ts.script, lambda model: ts.trace(model, X)], ids=["script", "trace"])
+def test_eval_reaches_a_submodule_through_whatever_holds_it(compile):
+    model = HeldElsewhere()
+    compiled = compile(model).eval()
+    assert_close(compiled(X), (X, X, X))
+    assert compiled.runner is compiled.same_runner and compiled.runner.peers.maxlen == 3
+    assert compiled.runner.seen is model.runner.seen and compiled.settings.gains == {compiled.drop: 2.0}
+    assert model.runner.layer is model.drop and model.drop.training
+
+
+class Recorder:
+    def __init__(self, model):
+        self.model, self.output = model, None
+        model[0].register_forward_hook(self.record)
+
+    def record(self, module, arguments, output):
+        self.output = output
+
+
+def test_the_owner_of_a_hook_is_not_copied_for_holding_the_model():
+    recorder = Recorder(nn.Sequential(nn.ReLU()))
+    ts.script(recorder.model)(X)
+    assert_close(recorder.output, X.relu())
