@@ -40,7 +40,7 @@ PYTHON = {
     **{name: "torchscript.int" for name in ("Int", "IntImplicit")},
     **{name: "float" for name in ("Float", "FloatImplicit")},
     **{name: "nothing" for name in ("warn", "set_grad_enabled", "retain_grad")},
-    **{name: "identity" for name in ("_unwrap_optional", "prim.unchecked_unwrap_optional")},
+    **{name: "torchscript.unwrap" for name in ("_unwrap_optional", "prim.unchecked_unwrap_optional")},
     **{"Bool": "bool", "__not__": "not", "_set_item": "setitem", "Delete": "delitem", "Size": "list"},
     **{"device": "torch.device", "divmod": "torchscript.divmod", "ScalarImplicit": "torchscript.number"},
     **{"prim.min": "torchscript.min", "prim.max": "torchscript.max", "prim.abs": "abs", "prim.rangelist": "range"},

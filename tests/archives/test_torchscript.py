@@ -7,7 +7,7 @@ import json
 import math
 import pickle
 import warnings
-from typing import Any, Dict, Final, List, NamedTuple, Tuple, Union
+from typing import Any, Dict, Final, List, NamedTuple, Optional, Tuple, Union
 
 import numpy as np
 import pytest
@@ -218,7 +218,12 @@ def spectra(x):
     return torch.view_as_real(z[1:, 2].exp() / 2), z.abs().sum(0), z.dtype, torch.fft.irfft(torch.fft.rfft(x)[:4])
 
 
+def unwrapped(a: Optional[int]):
+    return torch.jit._unwrap_optional(a) + 1
+
+
 PROGRAMS = {
+    unwrapped: [(1,)],
     spectra: [(torch.linspace(-1, 1, 20),)],
     numbers: [(7, 2, 2.5), (-7, 3, -0.5)],
     containers: [(X, [1, 5, 2], {"a": 1.0})],

@@ -12,7 +12,7 @@ from tensorscript.dialects.formula import Expr, Operand, apply, cast, plain
 from tensorscript.dialects.operators.core import Tensor, Unsupported, require, stage
 from tensorscript.dialects.terms import Builtin, Record, Ref, Token
 from tensorscript.passes.aten.evaluator import boxing, calls, exceptions, objects, tensors
-from tensorscript.passes.aten.evaluator.builtins import iteration, numbers, sequences, strings
+from tensorscript.passes.aten.evaluator.builtins import general, iteration, numbers, sequences, strings
 from tensorscript.passes.aten.evaluator.builtins.table import builtin, call_builtin
 from tensorscript.passes.aten.evaluator.machine import Machine
 from tensorscript.passes.aten.evaluator.values import (
@@ -227,6 +227,12 @@ def slice_(m: Machine, items: Value, start: Value = None, end: Value = None, ste
 @builtin("torchscript.sort")
 def sort(m: Machine, items: Value, reverse: Value = False) -> Value:
     return calls.call_method(m, items, "sort", (), {"reverse": reverse})
+
+
+@builtin("torchscript.unwrap")
+def unwrap(m: Machine, optional: Value) -> Value:
+    require(general.negate(general.is_(m, optional, None)), "Unwrapping null optional")
+    return optional
 
 
 @builtin("torchscript.new")
