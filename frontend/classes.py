@@ -6,6 +6,7 @@ import ast
 import dataclasses
 import enum
 import functools
+import inspect
 import sys
 import types
 import typing
@@ -28,10 +29,10 @@ if TYPE_CHECKING:
 _OPERATORS = [prefix + name for name in prim.BINARY_OPERATORS for prefix in ("", "r", "i")]
 _CONTAINER_METHODS = ("len", "iter", "next", "reversed", "contains", "getitem", "setitem", "delitem")
 _CONVERSIONS = ("bool", "int", "float", "index", "str", "repr", "format", "hash", "abs", "call", "getattr", "setattr")
-_COPIES = ("copy", "deepcopy")
+_OTHERS = ("copy", "deepcopy", "round")
 IMPLICIT_METHODS = [
     f"__{name}__"
-    for name in (*_OPERATORS, *prim.COMPARISONS, *prim.UNARY_OPERATORS, *_CONTAINER_METHODS, *_CONVERSIONS, *_COPIES)
+    for name in (*_OPERATORS, *prim.COMPARISONS, *prim.UNARY_OPERATORS, *_CONTAINER_METHODS, *_CONVERSIONS, *_OTHERS)
 ]
 """Methods that Python calls without their names standing in the source."""
 _ACCESSORS = ("__getattr__", "__setattr__")
@@ -118,6 +119,8 @@ class PythonClass:
         hidden += [name for name in _ACCESSORS if self.is_module and not _is_users(self.find(name)[0])]
         for name in (*self.entry_points(), *(n for n in IMPLICIT_METHODS if n in defined and n not in hidden)):
             builder.need(name)
+        if builder.is_constructible and _tests_own_instances(self.cls):
+            builder.add_attribute("_tests_own_instances", True)
         if {"keys", "__getitem__"} <= defined:
             builder.need("keys")
         if issubclass(self.cls, enum.Enum):
@@ -168,6 +171,8 @@ class PythonClass:
         if name == pytorch.DIVERGENCE and (divergences := sys.modules.get("torch.distributions.kl")):
             if (divergence := divergences._dispatch_kl(self.cls, self.cls)) is not NotImplemented:
                 builder.add_method(name, "method", divergence)
+        if name == modules.OWN_FORWARD and self.is_module and _is_users(self.find("forward")[0]):
+            builder.add_attribute(name, True)
         owner, member = self.find(short, after)
         if owner is None or (short == "__new__" and "_fields" in vars(owner)):
             if (inherited := self._inherited(short, after is not None)) is not None:
@@ -224,6 +229,12 @@ def _passing_on(function: types.FunctionType) -> Any:
 def _is_users(cls: type | None) -> bool:
     home = cls.__module__ if cls else "builtins"
     return not home.startswith(("torch.", "tensorscript.")) and library.is_compiled_source(home)
+
+
+def _tests_own_instances(cls: type) -> bool:
+    """Whether `isinstance` may hold for an object that does not derive from the class."""
+    checks = any(_is_users(meta) and "__instancecheck__" in vars(meta) for meta in inspect.getmro(type(cls)))
+    return checks or bool(vars(cls).get("_is_protocol")) or isinstance(vars(cls).get("__subclasshook__"), classmethod)
 
 
 def _is_from_namedtuple(member: Any) -> bool:

@@ -18,7 +18,7 @@ def definition_of(cls: type, function: types.FunctionType, name: str) -> Any:
     code = getattr(function, "__wrapped__", function).__code__
     if not dataclasses.is_dataclass(cls) or code.co_filename != "<string>":
         return None
-    fields = dataclasses.fields(cls)
+    fields, is_frozen = dataclasses.fields(cls), vars(cls)["__dataclass_params__"].frozen
     given = {"assign": Given(object.__setattr__), "kind_of": Given(type), "refusal": Given(NotImplemented)}
     if name == "__init__":
         lines = [f"def __init__({', '.join(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])}):"]
@@ -28,7 +28,7 @@ def definition_of(cls: type, function: types.FunctionType, name: str) -> Any:
                 given[f"make{position}"] = Given(item.default_factory)
                 value = f"make{position}()" + f" if {item.name} is ... else {item.name}" * item.init
             if item.init or value != item.name:
-                lines.append(f" assign(self, '{item.name}', {value})")
+                lines.append(f" assign(self, '{item.name}', {value})" if is_frozen else f" self.{item.name} = {value}")
         only_for_init = [n for n in code.co_varnames[1 : code.co_argcount] if n not in {item.name for item in fields}]
         lines.append(f" self.__post_init__({', '.join(only_for_init)})" if hasattr(cls, "__post_init__") else " pass")
     elif name.strip("_") in prim.COMPARISONS:

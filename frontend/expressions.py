@@ -13,11 +13,11 @@ from typing import Any
 from xdsl.ir import Operation, SSAValue
 
 from tensorscript.dialects import module, prim
-from tensorscript.dialects.terms import Builtin, Ref
+from tensorscript.dialects.terms import UNDEFINED, Builtin, Ref
 from tensorscript.frontend import library, markers
 from tensorscript.frontend.classes import CONSTRUCTORS, super_member
 from tensorscript.frontend.desugar import Comprehension
-from tensorscript.frontend.scopes import own_nodes
+from tensorscript.frontend.scopes import assigned_in, own_nodes
 from tensorscript.frontend.source import Definition
 from tensorscript.frontend.translator import (
     Arguments,
@@ -248,6 +248,9 @@ class ExpressionTranslator(Translator):
 
     def comprehend(self, node: Comprehension, innermost: list[ast.stmt], stops: bool = False) -> None:
         """Run statements for each item. If they may `break`, that leaves all the loops."""
+        # Each run has variables of its own, which the closures of an earlier one do not see.
+        for name in sorted(assigned_in(each.target for each in node.generators) & self.cells.keys()):
+            self.cells[name] = self.builder.value(prim.CellOp, [self.constant(UNDEFINED)], prim.CELL)
         body = innermost
         for depth, generator in reversed(list(enumerate(node.generators))):
             for test in reversed(generator.ifs):
@@ -329,6 +332,8 @@ class ExpressionTranslator(Translator):
             holder = arguments[0][1]
             if isinstance(holder, Static) and isinstance(holder.value, types.ModuleType) and callee.name != "setattr":
                 return self.member_of_library(callee.name, holder, *[value for _, value in arguments[1:]])
+            self.need_named(arguments[0][1], arguments[1][1])
+        elif callee == Builtin("object.__setattr__") and len(arguments) > 1 and is_literal(arguments[1][1]):
             self.need_named(arguments[0][1], arguments[1][1])
         return self.call_term(callee, arguments)
 

@@ -7,6 +7,8 @@ here: an object of theirs can only turn up once the user has done that.
 from __future__ import annotations
 
 import builtins
+import collections.abc
+import numbers
 import sys
 import types
 import typing
@@ -15,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from tensorscript.dialects import dtypes, operators
-from tensorscript.dialects.errors import LINALG_ERROR, NUMPY_LINALG_ERROR
+from tensorscript.dialects.errors import LINALG_ERROR, NUMPY_LINALG_ERROR, CompileError
 from tensorscript.dialects.operators.core.complex import COMPLEX_DTYPES
 from tensorscript.dialects.terms import Builtin, Opaque, Term, Token
 from tensorscript.frontend import markers
@@ -43,8 +45,11 @@ _RENAMED = {
     "torch.cuda.memory.empty_cache": "nothing",
     "logging.debug": "nothing",
     "torchvision.extension._assert_has_ops": "nothing",
-    **{f"numbers.{name}": f"numbers.{name}" for name in ("Number", "Real", "Integral")},
-    **{f"collections.abc.{name}": f"abc.{name}" for name in ("Sequence", "Mapping", "Sized", "Iterable", "Callable")},
+    **{f"numbers.{name}": f"numbers.{name}" for name in numbers.__all__},
+    **{f"collections.abc.{name}": f"abc.{name}" for name in collections.abc.__all__},
+    **{f"enum.{name}": f"enum:{name}" for name in ("Enum", "IntEnum", "StrEnum", "Flag", "IntFlag")},
+    **{f"builtins.{name}": "types.FunctionType" for name in ("function", "method", "builtin_function_or_method")},
+    "builtins.generator": "generator",
 }
 _ALWAYS: dict[str, Term] = {
     "torch._jit_internal.is_scripting": True,
@@ -110,6 +115,13 @@ def is_tensor(obj: object) -> bool:
     return isinstance(obj, (np.ndarray, np.generic, torch_type("Tensor")))
 
 
+def require_default_dtype() -> None:
+    """The operators take float32 for torch's default."""
+    torch = sys.modules.get("torch")
+    if torch is not None and (dtype := torch.get_default_dtype()) != torch.float32:
+        raise CompileError(f"torch's default dtype is {dtype}, and must be float32: convert the model and its inputs")
+
+
 def has_constant_result(function: object) -> bool:
     return qualified_name(function) in _ALWAYS
 
@@ -130,7 +142,7 @@ def _operator_name(obj: Any, name: str) -> str | None:
         space, _, short = str(getattr(obj, "overloadpacket", obj)).partition(".")
         return short if space == "aten" else f"{space}_{short}"
     if isinstance(obj, np.ufunc) or (callable(obj) and getattr(obj, "__module__", None) in ("numpy", "numpy.linalg")):
-        return f"{getattr(obj, '__module__', 'numpy')}.{obj.__name__}"
+        return f"{getattr(obj, '__module__', 'numpy')}.{getattr(obj, '__name__', type(obj).__name__)}"
     if isinstance(obj, types.FunctionType) and module in ("einops.einops", "einops.packing"):
         return f"einops.{short}"
     if isinstance(obj, type) and module == "torch" and operators.find(short):

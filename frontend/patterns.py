@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tensorscript.frontend.trees import Given, Namer, located, template
 
 Block = list[ast.stmt]
 _MATCH_THEMSELVES = ("bool", "dict", "float", "frozenset", "int", "list", "set", "str", "tuple")
-_FUNCTIONS = (isinstance, len, list, dict, getattr, hasattr)
+_FUNCTIONS = (isinstance, len, list, dict, str, getattr, hasattr)
 
 
 def _fill(text: str, like: ast.AST, **holes: Any) -> Block:
@@ -65,8 +66,8 @@ class _Case:
                 rest = f"name = list(subject[{star} : len(subject) - {count - star - 1}])"
                 then = _fill(rest, part, name=self.captures[part.name], subject=subject) + then
         size = f"== {count}" if star == count else f">= {count - 1}"
-        text = f"if isinstance(subject, kinds):\n if len(subject) {size}: then"
-        return _fill(text, pattern, subject=subject, kinds=Given((list, tuple, range)), then=then)
+        text = f"if isinstance(subject, kind):\n if not isinstance(subject, str):\n  if len(subject) {size}: then"
+        return _fill(text, pattern, subject=subject, kind=Given(Sequence), then=then)
 
     def mapping(self, pattern: ast.MatchMapping, subject: str, then: Block) -> Block:
         if pattern.rest:
@@ -76,7 +77,7 @@ class _Case:
         for key, part in reversed(list(zip(pattern.keys, pattern.patterns))):
             then = self.part(part, "subject[key]", subject, then, key=key)
             then = _fill("if key in subject: then", key, key=key, subject=subject, then=then)
-        return _fill("if isinstance(subject, dict): then", pattern, subject=subject, then=then)
+        return _fill("if isinstance(subject, kind): then", pattern, subject=subject, kind=Given(Mapping), then=then)
 
     def instance(self, pattern: ast.MatchClass, subject: str, then: Block) -> Block:
         for name, part in reversed(list(zip(pattern.kwd_attrs, pattern.kwd_patterns))):

@@ -376,6 +376,7 @@ class Program:
 
     def set_entry(self, callee: Term, arguments: Term, keywords: Term, observed: Term = ()) -> None:
         """Name the call to compile. The next snapshot removes it."""
+        library.require_default_dtype()
         properties = terms(callee=callee, arguments=arguments, keywords=keywords, observed=observed)
         self._state_ops.append(create(module.EntryOp, properties=properties))
         self.module.body.block.add_op(self._state_ops[-1])

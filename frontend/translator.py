@@ -217,6 +217,8 @@ class Translator:
             home = owner.__name__ if isinstance(owner, types.ModuleType) else getattr(owner, "__module__", None)
             if isinstance(owner, types.ModuleType) and library.is_compiled_source(home) and name in vars(owner):
                 return self.read_outer(self.globals_of(vars(owner)), name)
+            if isinstance(owner, types.FunctionType) and library.is_compiled_source(home) and name in vars(owner):
+                return self.read_outer(self.program.namespace(f"{owner.__name__}.attributes", vars(owner)), name)
             if not isinstance(owner, type) or not library.is_compiled_source(home):
                 if not hasattr(owner, name):
                     raise CannotTranslate(f"{getattr(owner, '__name__', owner)!r} has no attribute '{name}'")

@@ -12,6 +12,8 @@ from tensorscript.frontend.standins.objects import is_made_here, refuse, tensor_
 
 CALL = "_call_impl"
 """The method of a module that runs its hooks and `forward`."""
+OWN_FORWARD = "_tensorscript_own_forward"
+"""A class attribute of the modules whose `forward` is the user's."""
 as_parameter: Any = Builtin("as_parameter")
 PARAMETRIZED = "torch.nn.utils.parametrize._inject_property.<locals>.get_parametrized"
 
@@ -91,10 +93,10 @@ class Module:
         self.training = True
 
     def register_parameter(self, name: str, param: Any) -> None:
-        setattr(self, name, param)
+        object.__setattr__(self, name, param)
 
     def add_module(self, name: str, module: Any) -> None:
-        setattr(self, name, module)
+        object.__setattr__(self, name, module)
 
     def to(self, *args: Any, **kwargs: Any) -> Any:
         for holder in self.modules():
@@ -155,9 +157,9 @@ class Module:
         return iter([parameter for _, parameter in self.named_parameters("", recurse)])
 
     def register_buffer(self, name: str, tensor: Any, persistent: bool = True) -> None:
-        setattr(self, name, tensor)
+        object.__setattr__(self, name, tensor)
         if not is_made_here(self) and name not in self._buffers:
-            setattr(self, REGISTER + name, "buffer" if persistent else "transient")
+            object.__setattr__(self, REGISTER + name, "buffer" if persistent else "transient")
 
     def get_parameter(self, target: str) -> Any:
         return self.get_submodule(target)
@@ -191,8 +193,8 @@ class Parameter:
 class Chain(Module):
     """A slice of a `Sequential` or a `ModuleList`."""
 
-    def __init__(self, steps: list[Any]) -> None:
-        self.steps = steps
+    def __init__(self, steps: list[Any], has_own_forward: bool = False) -> None:
+        self.steps, self.has_own_forward = steps, has_own_forward
 
     @property
     def _modules(self) -> dict[str, Any]:  # type: ignore[override]
@@ -211,9 +213,11 @@ class Chain(Module):
         return iter(self.steps[::-1])
 
     def __getitem__(self, key: Any) -> Any:
-        return Chain(self.steps[key]) if isinstance(key, slice) else self.steps[key]
+        return Chain(self.steps[key], self.has_own_forward) if isinstance(key, slice) else self.steps[key]
 
     def __call__(self, input: Any) -> Any:
+        if self.has_own_forward:
+            refuse("a slice of a container that has its own `forward` cannot be called: loop over it")
         for step in self.steps:
             input = step(input)
         return input
@@ -237,7 +241,7 @@ class ModuleList(Module):
         return iter(list(self._modules.values())[::-1])
 
     def __getitem__(self, key: Any) -> Any:
-        return Chain(list(self._modules.values()))[key]
+        return Chain(list(self._modules.values()), hasattr(self, "_tensorscript_own_forward"))[key]
 
     def __add__(self, other: Any) -> Chain:
         return Chain([*self, *other])

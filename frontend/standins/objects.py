@@ -12,6 +12,7 @@ FIELDS = "_tensorscript_fields"
 """The class attribute that holds the `Field`s of a dataclass."""
 has_field: Any = Builtin("object.has_field")
 get_field: Any = Builtin("object.get_field")
+put_field: Any = Builtin("object.set_field")
 field_names: Any = Builtin("object.field_names")
 refuse: Any = Builtin("refuse")
 tensor_class: Any = Builtin("torch.Tensor")
@@ -62,7 +63,7 @@ class Variables:
         return get_field(self.holder, name)
 
     def __setitem__(self, name: str, value: Any) -> None:
-        object.__setattr__(self.holder, name, value)
+        put_field(self.holder, name, value)
 
     def get(self, name: str, default: Any = None) -> Any:
         return get_field(self.holder, name) if name in self else default

@@ -6,7 +6,7 @@ devirtualisation and the inference of types and shapes are all that one act.
 
 | Module | Job |
 |---|---|
-| `values`, `types` | what is known of a value, and of one that lives in the runtime |
+| `values`, `types`, `python_classes` | what is known of a value, and of one that lives in the runtime |
 | `machine`, `facts` | the path being evaluated: its block, its heap, what it has shown, how it forks and ends |
 | `boxing`, `merging`, `loops` | values that enter the runtime; paths that meet again |
 | `interpreter`, `calls`, `recursion`, `objects`, `exceptions` | the operations of `prim` and `module` |

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+
 from tensorscript.dialects import module
 from tensorscript.dialects.abi import Kind
 from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported
@@ -12,10 +14,10 @@ from tensorscript.dialects.terms import UNDEFINED, Builtin, Opaque, Record, Ref
 from tensorscript.passes.aten.evaluator import boxing, builtins, types
 from tensorscript.passes.aten.evaluator.machine import Machine
 from tensorscript.passes.aten.evaluator.program import ClassInfo
+from tensorscript.passes.aten.evaluator.python_classes import python_class
 from tensorscript.passes.aten.evaluator.types import Anything, HeapType, StaticType, Type
 from tensorscript.passes.aten.evaluator.values import METHOD, Class, Heap, Object, Tagged, Value, kind_of
 
-_VALUE_CLASSES = (bool, int, float, str, tuple, list, dict, set, range, slice)
 _REGISTRY_KINDS = {registry: kind for kind, registry in module.REGISTRIES.items()}
 
 
@@ -156,9 +158,11 @@ def _member(m: Machine, value: Value, info: ClassInfo, name: str) -> Value:
     return info.ref if name == "__class__" else UNDEFINED
 
 
-def _python_class(value: Value) -> type:
-    """The builtin class whose members a value has in Python."""
-    return next((cls for cls in _VALUE_CLASSES if cls.__name__ == kind_of(value)), object)
+def has_builtin_member(m: Machine, value: Value, name: str) -> bool:
+    """Whether a value has this member in Python by its builtin class, be it one that compiled code lacks."""
+    is_scalar = isinstance(value, Tensor) and value.flavor == "numpy_scalar"
+    cls = np.generic if is_scalar else python_class(kind_of(value), getattr(value, "cls", None))
+    return any(name in vars(base) for base in cls.__mro__) or (name == "__call__" and is_module(m, value))
 
 
 def find_attribute(m: Machine, value: Value, name: str) -> Value:
@@ -181,7 +185,7 @@ def find_attribute(m: Machine, value: Value, name: str) -> Value:
         return Record(METHOD, (value, name))
     if (content := enum_value(m, value)) is not value:
         return find_attribute(m, content, name)
-    if hasattr(_python_class(value), name) and not name.startswith("__"):
+    if has_builtin_member(m, value, name):
         raise Unsupported(f"{type_name(m, value)}.{name} is not supported")
     if info is not None and "__getattr__" in info.methods and not isinstance(value, Ref):
         return calls.call_method(m, value, "__getattr__", [name])
@@ -201,13 +205,16 @@ def get_attribute(m: Machine, value: Value, name: str) -> Value:
     return found
 
 
-def set_attribute(m: Machine, holder: Value, name: str, value: Value) -> None:
+def set_attribute(m: Machine, holder: Value, name: str, value: Value, is_direct: bool = False) -> None:
+    """`holder.name = value`; if `is_direct`, as `object.__setattr__` does it."""
     from tensorscript.passes.aten.evaluator import calls, tensors
 
     holder = boxing.narrow(m, holder)
     info = class_of(m, holder)
     if isinstance(holder, Tensor):
         tensors.set_property(m, holder, name, value)
+    elif info is not None and "__setattr__" in info.methods and not is_direct:
+        calls.call_method(m, holder, "__setattr__", [name, value])
     elif info is not None and name in info.setters:
         calls.invoke(m, info.setters[name], [holder, value], {})
     elif isinstance(holder, Opaque | Ref):
@@ -218,14 +225,8 @@ def set_attribute(m: Machine, holder: Value, name: str, value: Value) -> None:
         raise Raise("AttributeError", f"property '{name}' of '{info.name}' object has no setter")
     elif info is not None and info.slots.get(name) == "constant":
         raise Unsupported(f"'{name}' is a constant of {info.name}, and cannot be assigned")
-    elif info is not None and "__setattr__" in info.methods and not _is_running(m, info.methods["__setattr__"]):
-        calls.call_method(m, holder, "__setattr__", [name, value])
     else:
         set_field(m, holder, name, value)
-
-
-def _is_running(m: Machine, function: module.FunctionLikeOp) -> bool:
-    return any(frame.function is function for frame in m.frames)
 
 
 def _named_tuple(m: Machine, info: ClassInfo, arguments: Sequence[Value], keywords: Mapping[str, Value]) -> Record:

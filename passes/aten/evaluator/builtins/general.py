@@ -9,7 +9,7 @@ from tensorscript.dialects.dtypes import BOOL, DType
 from tensorscript.dialects.formula import Expr, Operand, any_of, plain, symbol
 from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported, require
 from tensorscript.dialects.terms import UNDEFINED, Builtin, Opaque, Record, Ref, Token
-from tensorscript.passes.aten.evaluator import boxing, calls, objects, tensors
+from tensorscript.passes.aten.evaluator import boxing, calls, exceptions, objects, tensors
 from tensorscript.passes.aten.evaluator.builtins.table import builtin
 from tensorscript.passes.aten.evaluator.machine import Machine
 from tensorscript.passes.aten.evaluator.types import Anything, Single, StaticType
@@ -28,7 +28,7 @@ from tensorscript.passes.aten.evaluator.values import (
     kind_of,
 )
 
-SIZED = ("str", "tuple", "list", "dict", "set", "range", "dict_view")
+_SIZED = ("str", "tuple", "list", "dict", "set", "range", "dict_view")
 CLASS_NAMES = {"Tensor": "torch.Tensor", "ndarray": "numpy.ndarray", "dtype": "torch.dtype", "device": "torch.device"}
 
 
@@ -56,7 +56,7 @@ def _truth(m: Machine, value: Value) -> Operand:
         return truth(m, value.items[0]) | truth(m, value.items[1])  # type: ignore[operator]
     if has_method(m, value, "__bool__"):
         return truth(m, calls.call_method(m, value, "__bool__"))
-    if kind_of(value) in SIZED or has_method(m, value, "__len__"):
+    if kind_of(value) in _SIZED or has_method(m, value, "__len__"):
         return truth(m, sequences.length(m, value))
     if isinstance(value, Opaque):
         raise Unsupported(value.description)
@@ -141,17 +141,34 @@ def _attribute_name(m: Machine, name: Value) -> str:
     return found
 
 
+def _attribute_or_nothing(m: Machine, value: Value, name: str) -> Value:
+    """UNDEFINED also where the `__getattr__` of a class raises AttributeError."""
+    from tensorscript.passes.aten.evaluator.builtins.type_tests import isinstance_
+
+    if not has_method(m, value, "__getattr__"):
+        return objects.find_attribute(m, value, name)
+
+    def handle(error: Value) -> Value:
+        is_missing = m.attempt(lambda: isinstance_(m, error, Builtin("AttributeError")))
+        return m.branch(is_missing, lambda: UNDEFINED, lambda: m.attempt(lambda: exceptions.throw(m, error)))
+
+    return exceptions.run_try(m, lambda: m.attempt(lambda: objects.find_attribute(m, value, name)), handle)
+
+
 @builtin("getattr")
 def getattr_(m: Machine, value: Value, name: Value, default: Value = UNDEFINED) -> Value:
     if default is UNDEFINED:
         return objects.get_attribute(m, value, _attribute_name(m, name))
-    found = objects.find_attribute(m, boxing.narrow(m, value), _attribute_name(m, name))
-    return default if found is UNDEFINED else found
+    found = _attribute_or_nothing(m, boxing.narrow(m, value), _attribute_name(m, name))
+    return m.branch(is_(m, found, UNDEFINED), lambda: default, lambda: boxing.current(m, found))
 
 
 @builtin("hasattr")
-def hasattr_(m: Machine, value: Value, name: Value) -> bool:
-    return objects.find_attribute(m, boxing.narrow(m, value), _attribute_name(m, name)) is not UNDEFINED
+def hasattr_(m: Machine, value: Value, name: Value) -> Operand:
+    value, name = boxing.narrow(m, value), _attribute_name(m, name)
+    if objects.has_builtin_member(m, value, name) and not isinstance(value, Opaque):
+        return True
+    return negate(is_(m, _attribute_or_nothing(m, value, name), UNDEFINED))
 
 
 @builtin("setattr")
@@ -160,6 +177,11 @@ def setattr_(m: Machine, holder: Value, name: Value, value: Value) -> None:
 
 
 @builtin("object.__setattr__")
+def set_directly(m: Machine, holder: Value, name: Value, value: Value) -> None:
+    objects.set_attribute(m, holder, _attribute_name(m, name), value, is_direct=True)
+
+
+@builtin("object.set_field")
 def set_field(m: Machine, holder: Value, name: Value, value: Value) -> None:
     objects.set_field(m, boxing.narrow(m, holder), _attribute_name(m, name), value)
 

@@ -223,6 +223,8 @@ def has_no_fraction(m: Machine, number: Value) -> Value:
 @builtin("round")
 def round_(m: Machine, number: Value, ndigits: Value = None) -> Value:
     number, digits = boxing.narrow(m, number), boxing.narrow(m, ndigits)
+    if has_method(m, number, "__round__"):
+        return calls.call_method(m, number, "__round__", [] if digits is None else [digits])
     if digits is not None and isinstance(number, Tensor) and number.flavor == "numpy_scalar":
         return tensors.call_operator(m, "numpy.round", [number, digits], {})
     value = real(m, number)

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import collections.abc
+import numbers
+
 from tensorscript.dialects.abi import Kind
 from tensorscript.dialects.dtypes import DType
 from tensorscript.dialects.formula import Operand
 from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported
 from tensorscript.dialects.terms import Builtin, Opaque, Record, Ref
 from tensorscript.passes.aten.evaluator import boxing, parameters, types
-from tensorscript.passes.aten.evaluator.builtins.general import CLASS_NAMES, SIZED, class_of, python_name, tag_test
+from tensorscript.passes.aten.evaluator.builtins.general import CLASS_NAMES, class_of, python_name, tag_test
 from tensorscript.passes.aten.evaluator.builtins.table import builtin
 from tensorscript.passes.aten.evaluator.builtins.tensor_classes import dtypes_among, is_scalar_instance
 from tensorscript.passes.aten.evaluator.machine import Machine
+from tensorscript.passes.aten.evaluator.python_classes import FUNCTION_KINDS, python_class
 from tensorscript.passes.aten.evaluator.types import Anything, Single, StaticType
 from tensorscript.passes.aten.evaluator.values import (
     Class,
@@ -23,16 +27,25 @@ from tensorscript.passes.aten.evaluator.values import (
 )
 
 _ABSTRACT = {
-    "numbers.Number": ("bool", "int", "float"),
-    "numbers.Real": ("bool", "int", "float"),
-    "numbers.Integral": ("bool", "int"),
-    "abc.Sequence": ("str", "tuple", "list", "range", "collections:deque"),
-    "abc.Mapping": ("dict",),
-    "abc.Sized": (*SIZED, "Tensor", "ndarray"),
-    "abc.Iterable": (*SIZED, "Tensor", "ndarray"),
-    "abc.Callable": ("function", "method", "closure", "functools.partial"),
+    f"{prefix}.{name}": getattr(home, name)
+    for prefix, home in (("abc", collections.abc), ("numbers", numbers))
+    for name in home.__all__
 }
-_PROTOCOLS = {"abc.Sized": "__len__", "abc.Iterable": "__iter__", "abc.Callable": "__call__"}
+_STANDARD = {
+    f"{cls.__module__}:{cls.__name__}": cls
+    for cls in (*_ABSTRACT.values(), int, float, str, list, dict, set, collections.deque)
+}
+
+
+def _is_abstract_base(m: Machine, abstract: type, cls: Class, kind: str) -> bool:
+    info = m.program.class_info(cls)
+    bases = [_STANDARD[name] for name in m.program.lineage(cls) if name in _STANDARD]
+    methods = {*info.methods, *["__call__"] * info.is_module} if info else set()
+    if abstract is collections.abc.Hashable and (info or kind in ("Tensor", "dict_view")):
+        raise Unsupported("whether this value is Hashable is not known in compiled code")
+    wanted = getattr(abstract, "__abstractmethods__", ())
+    fits = "__subclasshook__" in vars(abstract) and methods.issuperset(wanted)
+    return fits or any(issubclass(base, abstract) for base in (python_class(kind, cls), *bases))
 
 
 def _class_of_type(member: Single) -> tuple[Class, str]:
@@ -59,14 +72,16 @@ def _derives(m: Machine, cls: Class, kind: str, wanted: Value) -> bool:
         return kind == "NoneType"
     if not isinstance(wanted, Ref | Builtin):
         raise Raise("TypeError", "isinstance() arg 2 must be a type, a tuple of types, or a union")
-    info = m.program.class_info(cls)
     if isinstance(wanted, Builtin) and wanted.name in _ABSTRACT:
-        protocol = _PROTOCOLS.get(wanted.name)
-        has_protocol = info is not None and (protocol in info.methods or (protocol == "__call__" and info.is_module))
-        bases = {name.removeprefix("builtins:") for name in (info.lineage if info else ())}
-        return not {kind, *bases}.isdisjoint(_ABSTRACT[wanted.name]) or has_protocol
-    name = python_name(m, wanted)
-    return name == "builtins:object" or name in (*m.program.lineage(cls), *m.program.lineage(Builtin(kind)))
+        return _is_abstract_base(m, _ABSTRACT[wanted.name], cls, kind)
+    if wanted == Builtin("types.FunctionType") and kind in FUNCTION_KINDS:
+        raise Unsupported("compiled code does not tell the kinds of function apart: use `callable`")
+    name, info = python_name(m, wanted), m.program.class_info(wanted)
+    if name == "builtins:object" or name in (*m.program.lineage(cls), *m.program.lineage(Builtin(kind))):
+        return True
+    if info is not None and "_tests_own_instances" in info.attributes:
+        raise Unsupported(f"compiled code cannot test for {info.name}, which has a rule of its own for its instances")
+    return False
 
 
 def _is_of_class(m: Machine, member: Single, cls: Value) -> bool:
