@@ -1,6 +1,7 @@
 """The engines that are compared, and how they are timed. Each takes a module and gives a function that calls it."""
 
 import io
+import os
 import statistics
 import sys
 import time
@@ -9,6 +10,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 
@@ -65,6 +67,14 @@ def inductor(model: torch.nn.Module) -> Any:
     return torch.compile(model, options={"freezing": True})
 
 
+def for_haswell(model: torch.nn.Module, arguments: tuple[Any, ...]) -> Call:
+    """AVX2 alone, whatever else this machine has."""
+    call = partial(ts.freeze(ts.script(model)), *arguments)
+    with mock.patch.dict(os.environ, TENSORSCRIPT_CPU="haswell"):
+        call()
+    return call
+
+
 def wrapping(compiler: Callable[[Any], Any]) -> Callable[[Any, tuple[Any, ...]], Call]:
     return lambda model, arguments: partial(compiler(model), *arguments)
 
@@ -72,6 +82,7 @@ def wrapping(compiler: Callable[[Any], Any]) -> Callable[[Any, tuple[Any, ...]],
 ENGINES: dict[str, Callable[[Any, tuple[Any, ...]], Call]] = {
     "tensorscript": wrapping(lambda model: ts.freeze(ts.script(model))),
     "unfrozen": wrapping(ts.script),
+    "haswell": for_haswell,
     "eager": wrapping(lambda model: model),
     "torchscript": wrapping(lambda model: torch.jit.freeze(torch.jit.script(model))),
     "torchscript_opt": wrapping(lambda model: torch.jit.optimize_for_inference(torch.jit.script(model))),
@@ -79,7 +90,7 @@ ENGINES: dict[str, Callable[[Any, tuple[Any, ...]], Call]] = {
     "onnxruntime": lambda model, arguments: onnx_session(onnx_bytes(model, arguments), arguments),
     "openvino": openvino_request,
 }
-OURS, TRACING = ("tensorscript", "unfrozen"), ("onnxruntime", "openvino")
+OURS, TRACING = ("tensorscript", "unfrozen", "haswell"), ("onnxruntime", "openvino")
 
 
 def check_result(got: Any, want: Any) -> None:
