@@ -8,6 +8,9 @@ from typing import Any
 
 from tensorscript.dialects.dtypes import FLOAT32, INT64, UINT64, DType
 from tensorscript.dialects.formula import Size, all_of, plain, product, same
+
+# Overloads are tried in the order of their definition, and those here must come after today's.
+from tensorscript.dialects.operators import contractions, elementwise, products  # noqa: F401
 from tensorscript.dialects.operators.arithmetic import LARGEST_FLOAT
 from tensorscript.dialects.operators.conversion import CAST_METHODS
 from tensorscript.dialects.operators.core import (
