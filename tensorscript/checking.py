@@ -11,7 +11,7 @@ import torch
 
 from tensorscript.comparing import differences
 from tensorscript.dialects.errors import CompileError
-from tensorscript.execution.variants import FROZEN
+from tensorscript.execution.frozen import FROZEN
 from tensorscript.freezing import mark_frozen
 from tensorscript.frontend.class_types import SOURCE
 from tensorscript.frontend.classes import PythonClass

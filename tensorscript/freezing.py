@@ -6,8 +6,8 @@ import copy
 from collections.abc import Sequence
 from typing import Any
 
+from tensorscript.execution.frozen import FROZEN, Frozen
 from tensorscript.execution.shelf import Shelf
-from tensorscript.execution.variants import FROZEN, Frozen
 from tensorscript.frontend import library
 from tensorscript.frontend.class_types import HOOKS, SOURCE, slot_values
 from tensorscript.frontend.stored import StoredClass

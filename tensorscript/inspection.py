@@ -12,12 +12,13 @@ from tensorscript.execution.engine import Entry, compiling
 from tensorscript.execution.garbage import without_collection
 from tensorscript.execution.lowering import lowered
 from tensorscript.frontend.signature import History
+from tensorscript.functions import ENGINE
 
 
 def entry_of(compiled: Any, keywords: tuple[str, ...] = ()) -> Entry:
     """The entry point that calling something compiled, or one of its bound methods, goes through."""
     owner = getattr(compiled, "__self__", None)
-    if hasattr(type(owner), "_tensorscript_engine"):
+    if hasattr(type(owner), ENGINE):
         return owner._tensorscript_engine.entry(compiled.__name__, keywords)  # type: ignore[no-any-return, union-attr]
     if not hasattr(type(compiled), "_tensorscript_call"):
         raise TypeError(f"expected the result of script, trace or load, not {type(compiled).__name__}")

@@ -20,9 +20,9 @@ from tensorscript.dialects.errors import CompileError
 from tensorscript.dumping import dump
 from tensorscript.execution.bridge import NO_MATCH
 from tensorscript.execution.engine import Engine, Entry
+from tensorscript.execution.frozen import FROZEN
 from tensorscript.execution.locks import LOCK
 from tensorscript.execution.results import Miss
-from tensorscript.execution.variants import FROZEN
 from tensorscript.frontend import markers
 from tensorscript.frontend.class_types import SOURCE, ClassType, class_type_of, slot_values
 from tensorscript.frontend.classes import PythonClass

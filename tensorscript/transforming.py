@@ -12,19 +12,19 @@ from xdsl.passes import ModulePass
 
 from tensorscript.dialects import make_context, module
 from tensorscript.execution.engine import compiling
+from tensorscript.execution.frozen import FROZEN
 from tensorscript.execution.garbage import without_collection
 from tensorscript.execution.guards import is_module
-from tensorscript.execution.variants import FROZEN
 from tensorscript.frontend import library
 from tensorscript.frontend.class_types import HOOKS, SOURCE, slot_values
 from tensorscript.frontend.program import ROOT, Program
 from tensorscript.frontend.signature import History
 from tensorscript.frontend.snapshot import Describe
 from tensorscript.frontend.stored import StoredClass, StoredProgram
+from tensorscript.functions import ENGINE
 
 T = TypeVar("T")
 Supply = Callable[[Any, str], Any]
-_ENGINE = "_tensorscript_engine"
 
 
 def spelt_out(is_bare: bool) -> Describe:
@@ -52,9 +52,9 @@ def _adopt(obj: Any, cls: StoredClass, added: dict[str, Any]) -> None:
     own = vars(obj)
     if FROZEN in own:
         own[FROZEN].forget_code()
-    if _ENGINE in own:
-        own[_ENGINE].forget_code()
-    for name in (FROZEN, _ENGINE, "_tensorscript_call"):
+    if ENGINE in own:
+        own[ENGINE].forget_code()
+    for name in (FROZEN, ENGINE, "_tensorscript_call"):
         own.pop(name, None)
     own.update({name: copy.copy(own[name]) for name in (*module.TENSOR_SLOTS.values(), "_non_persistent_buffers_set")})
     for name, kind, _ in list(slot_values(obj)):

@@ -14,9 +14,9 @@ from xdsl.dialects.builtin import ModuleOp
 from tensorscript.archive import weights
 from tensorscript.dialects.module import REGISTRIES
 from tensorscript.execution.engine import Engine, Entry
+from tensorscript.execution.frozen import FROZEN
 from tensorscript.execution.locks import LOCK
 from tensorscript.execution.results import store_attribute
-from tensorscript.execution.variants import FROZEN
 from tensorscript.frontend.class_types import HOOKS, SOURCE, ClassType, class_type_of, slot_values
 from tensorscript.frontend.conformance import check_assignment
 

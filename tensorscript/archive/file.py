@@ -23,9 +23,9 @@ from tensorscript.dialects import to_text
 from tensorscript.dialects.errors import CompileError, LoadError
 from tensorscript.dialects.terms import Input
 from tensorscript.execution.engine import compiling
+from tensorscript.execution.frozen import FROZEN
 from tensorscript.execution.garbage import without_collection
 from tensorscript.execution.guards import is_module
-from tensorscript.execution.variants import FROZEN
 from tensorscript.freezing import mark_frozen
 from tensorscript.frontend import library
 from tensorscript.frontend.class_types import SOURCE

@@ -8,7 +8,7 @@ from typing import Any
 
 from tensorscript.dialects import module
 from tensorscript.dialects.terms import Input
-from tensorscript.execution.variants import FROZEN
+from tensorscript.execution.frozen import FROZEN
 from tensorscript.frontend import library
 from tensorscript.frontend.class_types import slot_values
 from tensorscript.transforming import program_of

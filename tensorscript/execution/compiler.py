@@ -43,7 +43,7 @@ class Executable:
         return self.library[function] if function in self.library.file.defines else 0
 
 
-def notes_of(program: ModuleOp) -> dict[str, Term]:
+def _notes_of(program: ModuleOp) -> dict[str, Term]:
     return {
         name.removeprefix("rt."): value.data
         for name, value in program.attributes.items()
@@ -93,7 +93,7 @@ def _build(source: ModuleOp, cpu: Cpu, name: str, progress: Progress) -> Executa
         lower_from(program, "tensor", "llvm", name)
         host = compile_object(program.body.block.ops, cpu)
         providers += [_load_kernels(job.result(), cpu) for job in jobs]
-        return Executable(Library(host, providers), notes_of(program))
+        return Executable(Library(host, providers), _notes_of(program))
 
 
 def _store(key: str, executable: Executable) -> None:

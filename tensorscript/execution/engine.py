@@ -18,11 +18,12 @@ from tensorscript.dialects.terms import Builtin, Record, Ref, Term
 from tensorscript.execution import arrays, bridge, callbacks
 from tensorscript.execution.bridge import NO_MATCH
 from tensorscript.execution.compiler import Executable, executable_for
+from tensorscript.execution.frozen import FROZEN, Frozen
 from tensorscript.execution.garbage import without_collection
 from tensorscript.execution.guards import is_module
 from tensorscript.execution.locks import Locks
 from tensorscript.execution.results import Miss
-from tensorscript.execution.variants import FROZEN, Constants, Frozen, Variant
+from tensorscript.execution.variants import Constants, Variant
 from tensorscript.frontend.program import ROOT, Program
 from tensorscript.frontend.signature import History, needs_copy
 

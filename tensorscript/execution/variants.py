@@ -5,9 +5,9 @@ from __future__ import annotations
 import ctypes
 import struct
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
-from weakref import WeakSet, WeakValueDictionary
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -18,12 +18,11 @@ from tensorscript.dialects.abi import Status
 from tensorscript.dialects.terms import Input, Ref, Term
 from tensorscript.execution import bridge
 from tensorscript.execution.compiler import Executable
-from tensorscript.execution.guards import Guards, Reads, is_module, leaves
+from tensorscript.execution.frozen import Frozen
+from tensorscript.execution.guards import Guards, Reads, leaves
 from tensorscript.execution.locks import Locks
 from tensorscript.execution.results import Helper
-from tensorscript.execution.shelf import Shelf
 from tensorscript.frontend import library
-from tensorscript.frontend.class_types import HOOKS
 from tensorscript.frontend.program import Program
 
 
@@ -40,52 +39,6 @@ class Constant:
 
 Constants = WeakValueDictionary[str, Constant]
 """By the name of their slot, which says how they are made from the inputs of one engine."""
-
-
-def _memory_of(tensor: Any) -> int:
-    if isinstance(tensor, np.ndarray | np.generic):
-        return id(tensor if tensor.base is None else tensor.base)
-    return (tensor.untyped_storage().data_ptr() if str(tensor.layout) == "torch.strided" else 0) or id(tensor)
-
-
-@dataclass(eq=False)
-class Frozen:
-    """What the modules of one frozen tree share."""
-
-    tensors: dict[int, Any] = field(default_factory=dict)
-    """By id, those that nothing changes."""
-    volatile: set[tuple[int, str]] = field(default_factory=set)
-    """The attributes that compiled code assigns, by the id of their module."""
-    users: WeakSet[Any] = field(default_factory=WeakSet)
-    """The engines whose code takes the rest for granted."""
-    kept: list[tuple[Any, str]] = field(default_factory=list)
-    """The holder and the name of each of the `preserved_attrs`."""
-    shelf: Shelf = field(default_factory=Shelf)
-
-    def thaw(self, tensor: Any) -> None:
-        """Stop taking for granted a tensor, and those that share its memory."""
-        if library.is_tensor(tensor):
-            memory = _memory_of(tensor)
-            self.tensors = {key: kept for key, kept in self.tensors.items() if _memory_of(kept) != memory}
-
-    def preserved(self, root: Any) -> list[str]:
-        """The `preserved_attrs`, as paths from one of the modules."""
-        paths = {id(module): f"{path}." * bool(path) for path, module in root.named_modules()}
-        return [paths[id(holder)] + name for holder, name in self.kept if id(holder) in paths]
-
-    def forget_code(self) -> None:
-        for engine in self.users:
-            engine.forget_code()
-
-    def watch_hooks(self, obj: Any) -> None:
-        """A hook's handle removes it without telling anyone."""
-        self.volatile.update((id(obj), name) for name in ("__call__", *HOOKS))
-
-    def trusts(self, obj: Any, attribute: str) -> bool:
-        return is_module(obj) and vars(obj).get(FROZEN) is self and (id(obj), attribute) not in self.volatile
-
-
-FROZEN = "_tensorscript_frozen"
 
 
 def _words(numbers: Sequence[int]) -> Any:

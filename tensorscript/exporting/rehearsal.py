@@ -21,8 +21,8 @@ from tensorscript.dialects import rt, to_text
 from tensorscript.dialects.errors import CompileError, InternalError
 from tensorscript.dialects.terms import UNDEFINED, Container, Input, Ref, Term, spell, subterms
 from tensorscript.execution.engine import Engine
+from tensorscript.execution.frozen import Frozen
 from tensorscript.execution.lowering import lowered
-from tensorscript.execution.variants import Frozen
 from tensorscript.exporting.checkpoint import Cell, Checkpoint
 from tensorscript.exporting.openness import OpenHistory
 from tensorscript.frontend import library

@@ -1,0 +1,60 @@
+"""What the code of a frozen module may take for granted."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+from weakref import WeakSet
+
+import numpy as np
+
+from tensorscript.execution.guards import is_module
+from tensorscript.execution.shelf import Shelf
+from tensorscript.frontend import library
+from tensorscript.frontend.class_types import HOOKS
+
+FROZEN = "_tensorscript_frozen"
+"""Where each module of a frozen tree keeps its `Frozen`."""
+
+
+def _memory_of(tensor: Any) -> int:
+    if isinstance(tensor, np.ndarray | np.generic):
+        return id(tensor if tensor.base is None else tensor.base)
+    return (tensor.untyped_storage().data_ptr() if str(tensor.layout) == "torch.strided" else 0) or id(tensor)
+
+
+@dataclass(eq=False)
+class Frozen:
+    """What the modules of one frozen tree share."""
+
+    tensors: dict[int, Any] = field(default_factory=dict)
+    """By id, those that nothing changes."""
+    volatile: set[tuple[int, str]] = field(default_factory=set)
+    """The attributes that compiled code assigns, by the id of their module."""
+    users: WeakSet[Any] = field(default_factory=WeakSet)
+    """The engines whose code takes the rest for granted."""
+    kept: list[tuple[Any, str]] = field(default_factory=list)
+    """The holder and the name of each of the `preserved_attrs`."""
+    shelf: Shelf = field(default_factory=Shelf)
+
+    def thaw(self, tensor: Any) -> None:
+        """Stop taking for granted a tensor, and those that share its memory."""
+        if library.is_tensor(tensor):
+            memory = _memory_of(tensor)
+            self.tensors = {key: kept for key, kept in self.tensors.items() if _memory_of(kept) != memory}
+
+    def preserved(self, root: Any) -> list[str]:
+        """The `preserved_attrs`, as paths from one of the modules."""
+        paths = {id(module): f"{path}." * bool(path) for path, module in root.named_modules()}
+        return [paths[id(holder)] + name for holder, name in self.kept if id(holder) in paths]
+
+    def forget_code(self) -> None:
+        for engine in self.users:
+            engine.forget_code()
+
+    def watch_hooks(self, obj: Any) -> None:
+        """A hook's handle removes it without telling anyone."""
+        self.volatile.update((id(obj), name) for name in ("__call__", *HOOKS))
+
+    def trusts(self, obj: Any, attribute: str) -> bool:
+        return is_module(obj) and vars(obj).get(FROZEN) is self and (id(obj), attribute) not in self.volatile
