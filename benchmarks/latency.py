@@ -32,7 +32,9 @@ def measure(name: str, engines: list[str]) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", default=[*NETWORKS, *PROGRAMS])
-    parser.add_argument("--engines", default=",".join(name for name in ENGINES if name != "haswell"), help="separated by commas")
+    parser.add_argument(
+        "--engines", default=",".join(name for name in ENGINES if name != "haswell"), help="separated by commas"
+    )
     parser.add_argument("--threads", type=int, default=ts.get_num_threads())
     options = parser.parse_args()
     engines, leads = options.engines.split(","), {}
