@@ -2,10 +2,19 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
+from tensorscript.dialects.formula import Expr
 from tensorscript.dialects.target import Target
 
 BUSY_ACCUMULATORS = 8
 """Two units of four cycles' latency each need this many independent sums."""
+
+
+def left_by(target: Target, total: Expr) -> Target:
+    """The target with the registers that a sum leaves to its tile. Without VNNI, `dot4` needs two of its own."""
+    is_in_steps = total.args[0].op == "dot4" and not any("vnni" in feature for feature in target.features)
+    return replace(target, registers=target.registers - 2) if is_in_steps else target
 
 
 def most_rows(target: Target, vectors: int) -> int:

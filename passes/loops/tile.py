@@ -15,7 +15,7 @@ from tensorscript.passes.loops.kernels import Kernel, Schedule, is_on_tensors, r
 from tensorscript.passes.loops.transposes import SIDE, crossing_loop
 from tensorscript.passes.nests import TYPICAL_SIZE, Contraction, guess, loads_in, points, reductions_in
 from tensorscript.passes.support import kernel_functions
-from tensorscript.passes.tiles import tile_rows
+from tensorscript.passes.tiles import left_by, tile_rows
 
 POINTER_REGISTERS = 8
 """Rows that do not lie a constant apart need a register each for their address."""
@@ -57,7 +57,7 @@ def _tile_product(kernel: Kernel, contraction: Contraction, schedule: Schedule, 
         # With a tiny weight, even a few rows make a whole call. Else all heights count as dividing the rows.
         is_tiny = weight_bytes <= TINY_WEIGHT and count <= TYPICAL_SIZE and vectors > 2
         count = 4 if is_tiny else 840
-    height = tile_rows(target, count, vectors, 14 if is_regular else POINTER_REGISTERS)
+    height = tile_rows(left_by(target, contraction.total), count, vectors, 14 if is_regular else POINTER_REGISTERS)
     outer = [*batch, *((position, 1) for position in rows[:-1])]
     schedule = replace(schedule, unroll=((row, height),))
     is_packed = slope(contraction.right.args[3], contraction.taps[-1]) is const(width)

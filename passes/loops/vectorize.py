@@ -24,7 +24,7 @@ from tensorscript.passes.loops.kernels import (
 from tensorscript.passes.nests import Contraction, arithmetic_cost, guess, points, reductions_in
 from tensorscript.passes.support import kernel_functions
 from tensorscript.passes.tensor.stepping import vector_cost, vectorizable_loops
-from tensorscript.passes.tiles import panel_width
+from tensorscript.passes.tiles import left_by, panel_width
 
 
 def native_lanes(target: Target, *formulas: Expr) -> int:
@@ -48,7 +48,8 @@ def _choose(kernel: Kernel, target: Target) -> tuple[int, int] | None:
         is_panel = column.extent.op == "const" and column.extent.data % lanes == 0 and column.extent.data <= 8 * lanes
         is_panel = is_panel and (slope(contraction.right.args[3], contraction.taps[-1]) is column.extent)
         itemsize = contraction.total.dtype.itemsize
-        width = panel_width(target, guess(column.extent), rows, points(contraction.taps), itemsize)
+        room = left_by(target, contraction.total)
+        width = panel_width(room, guess(column.extent), rows, points(contraction.taps), itemsize)
         is_narrow = rows < 2 or guess(column.extent) <= width * 2
         loop, width = column, guess(column.extent) if is_panel and is_narrow else width
     else:

@@ -56,7 +56,7 @@ from tensorscript.passes.tensor.stepping import (
     vector_cost,
     vectorizable_loops,
 )
-from tensorscript.passes.tiles import panel_width
+from tensorscript.passes.tiles import left_by, panel_width
 
 FEW_ROWS = 8
 """With fewer rows than this, packing a weight for one use costs more than it saves."""
@@ -216,9 +216,8 @@ def _pack_product(
     is_small = step(right, column) is ONE and points([column, *contraction.taps]) * 4 <= target.l2_bytes // 8
     if found is None or not (lasts or (is_reused and not is_small)):
         return nest
-    width = panel_width(
-        target, guess(column.extent), points(rows), points(contraction.taps), found.total.dtype.itemsize
-    )
+    room = left_by(target, found.total)
+    width = panel_width(room, guess(column.extent), points(rows), points(contraction.taps), found.total.dtype.itemsize)
     return _pack_right(builder, nest, found, column, width)
 
 
