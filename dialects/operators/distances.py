@@ -8,7 +8,6 @@ from tensorscript.dialects.operators.core import (
     Index,
     Number,
     Tensor,
-    as_float,
     broadcast_shapes,
     broadcast_to,
     compute,
@@ -25,9 +24,7 @@ from tensorscript.dialects.operators.statistics import linalg_vector_norm
 
 @operator()
 def pairwise_distance(x1: Tensor, x2: Tensor, p: float = 2.0, eps: Number = 1e-6, keepdim: bool = False) -> Tensor:
-    return linalg_vector_norm(
-        pointwise(lambda a, b: a - b + eps, x1, x2, dtype=as_float(result_type(x1, x2))), p, -1, keepdim
-    )
+    return linalg_vector_norm(x1 - x2 + eps * 1.0, p, -1, keepdim)
 
 
 @operator()

@@ -227,7 +227,8 @@ def margin_ranking_loss(
 ) -> Tensor:
     require(input1.rank == input2.rank == target.rank, "margin_ranking_loss: all tensors should have the same rank")
     how = reduction_of(size_average, reduce, reduction)
-    return _loss(lambda a, b, y: maximum(margin - y * (a - b), 0), how, input1, input2, target)
+    # Integers wrap in their own dtype before the margin makes floats of them.
+    return _loss(lambda gap: maximum(gap + margin, 0), how, -target * (input1 - input2))
 
 
 @operator("functional.cosine_embedding_loss")

@@ -52,3 +52,10 @@ def test_ctc():
     targets, durations = torch.tensor([[1, 1, 2], [3, 2, 0], [2, 2, 2]]), torch.tensor([20, 5, 3])
     forms = [(targets, [3, 0, 3]), (targets.flatten()[:5], [3, 2, 0])]
     agrees(transcription, *[(torch.randn(20, 3, 4), form, durations, torch.tensor(n)) for form, n in forms])
+
+
+def test_unsigned_differences_wrap():
+    def distances(a, b):
+        return F.pairwise_distance(a, b), F.margin_ranking_loss(a, b, a), F.margin_ranking_loss(a / 2, b / 3, a / 4, 1)
+
+    agrees(distances, (torch.tensor([1, 5], dtype=torch.uint8), torch.tensor([3, 2], dtype=torch.uint8)))
