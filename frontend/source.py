@@ -59,18 +59,23 @@ def _definitions(text: str, file: str) -> dict[int, list[Definition]]:
 
 
 @lru_cache(maxsize=256)
-def _compiled(text: str, file: str) -> set[tuple[int, tuple[object, ...]]]:
+def _compiled(text: str, file: str, line: int | None = None) -> set[tuple[int, tuple[object, ...]]]:
+    """The code of a file, or of the statement that ends first after `line`: alone, it calls imports in another way."""
+    tree = _parse(text, file)
+    if line is not None:
+        tree = ast.Module([node for node in tree.body if (node.end_lineno or 0) >= line][:1], [])
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        module = compile(text, file, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+        module = compile(tree, file, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
     return {(code.co_firstlineno, _fingerprint(code)) for code in _code_objects(module)}
 
 
 def _is_what_python_runs(code: CodeType, text: str) -> bool:
-    # pytest rewrites asserts, and a notebook compiles one statement at a time; neither code can be reproduced.
+    # pytest rewrites asserts, and a notebook rewrites its cells; neither code can be reproduced.
     is_rewritten = any(name.startswith("@py") for part in _code_objects(code) for name in part.co_names)
     is_cell = linecache.cache.get(code.co_filename, (0, None))[1:2] == (None,)
-    return is_rewritten or is_cell or (code.co_firstlineno, _fingerprint(code)) in _compiled(text, code.co_filename)
+    wanted, parts = (code.co_firstlineno, _fingerprint(code)), (None, code.co_firstlineno)
+    return is_rewritten or is_cell or any(wanted in _compiled(text, code.co_filename, line) for line in parts)
 
 
 def _contains(node: Definition, code: CodeType) -> bool:

@@ -284,8 +284,8 @@ def uses_fortran_order(x):
     return x.reshape(12, order="F")
 
 
-def inverts(x):
-    return np.linalg.inv(x)
+def finds_eigenvalues(x):
+    return np.linalg.eig(x)
 
 
 def compares_with_none(x):
@@ -303,7 +303,7 @@ def compares_with_a_name(x):
         (compares_with_a_name, "np.float32"),
         (carries_a_reversed_view, "use .copy()"),
         (uses_fortran_order, "order"),
-        (inverts, "numpy.linalg.inv"),
+        (finds_eigenvalues, "numpy.linalg.eig"),
     ],
 )
 def test_refusals(program, reason):

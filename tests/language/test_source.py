@@ -1,5 +1,6 @@
 """Source as people save it."""
 
+import ast
 import importlib.util
 import linecache
 import sys
@@ -102,3 +103,11 @@ def test_a_notebook_cell_and_no_source_at_all(monkeypatch):
         ts.script(names["f"])
     monkeypatch.setitem(linecache.cache, "<cell 1>", (len(text), None, text.splitlines(True), "<cell 1>"))
     assert ts.script(names["f"])(4) == 2
+
+
+def test_a_file_that_was_run_one_statement_at_a_time(tmp_path):
+    file, names = tmp_path / "stepwise.py", {}
+    file.write_text("import math\n\ndef root(x):\n    return math.sqrt(x)\n")
+    for statement in ast.parse(file.read_text()).body:
+        exec(compile(ast.Module([statement], []), str(file), "exec"), names)
+    assert ts.script(names["root"])(9.0) == 3.0
