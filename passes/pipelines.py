@@ -33,6 +33,7 @@ from tensorscript.passes.tensor.instrument import Instrument
 from tensorscript.passes.tensor.keep_int8 import KeepInt8
 from tensorscript.passes.tensor.layout import ChooseLayouts
 from tensorscript.passes.tensor.note_effects import NoteEffects
+from tensorscript.passes.tensor.orient_products import OrientProducts
 from tensorscript.passes.tensor.outline import OutlineKernels
 from tensorscript.passes.tensor.pack import PackOperands
 from tensorscript.passes.tensor.separate_writes import SeparateWrites
@@ -71,6 +72,7 @@ class LowerToTensor(Pipeline):
         KeepInt8(),
         DropTinyWeights(),
         Fuse(),
+        OrientProducts(),
         ChooseLayouts(),
         UseWinograd(),
         BlockRows(),

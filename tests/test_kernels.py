@@ -195,6 +195,12 @@ def test_a_deep_linear_layer_that_is_not_frozen(rows):
     agrees(nn.Linear(2100, 133), (torch.randn(rows, 2100),))
 
 
+def test_a_transformer_that_is_not_frozen_packs_its_tokens(monkeypatch):
+    monkeypatch.setenv("TENSORSCRIPT_CHECKED", "1")
+    layer = nn.TransformerEncoderLayer(72, 2, 200, batch_first=True).eval()
+    agrees(layer, *[(torch.randn(batch, length, 72),) for batch, length in [(2, 53), (1, 67), (1, 3)]])
+
+
 def test_tiny_weights_of_a_softmax_stay_where_they_can_be_seen():
     def weigh(scores, values):
         return scores.softmax(-1) @ values, (seen := (scores + 1).softmax(-1)) @ values, seen.log()

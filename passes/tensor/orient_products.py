@@ -1,0 +1,46 @@
+"""The `orient-products` pass."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from tensorscript.dialects.formula import TRUE, reduce, transform
+from tensorscript.dialects.formula.index import ONE
+from tensorscript.passes.nests import Contraction, guess, points
+from tensorscript.passes.support import host_functions
+from tensorscript.passes.tensor.invariants import Invariants
+from tensorscript.passes.tensor.pack import MOST_DOTTED_ROWS
+from tensorscript.passes.tensor.statements import Statement, is_private, read, rewrite, statements, tensor_of
+from tensorscript.passes.tensor.stepping import step
+
+
+def _orient(op: Statement, invariants: Invariants) -> None:
+    nest = read(op)
+    found = Contraction.within(nest)
+    if found is None or found.total.args[0].op != "mul" or len(found.taps) > 1 or found.left.args[1] is not TRUE:
+        return
+    if not op.results or not is_private(op.results[0]) or invariants.outlasts(tensor_of(found.right), op):
+        return
+    rows, columns = (found.own_loops(side, nest.long_loops) for side in (found.left, found.right))
+    fills_vectors = max((guess(row.extent) for row in rows), default=0) > MOST_DOTTED_ROWS
+    if fills_vectors and points(rows) < points(columns) and step(found.right, found.taps[0]) is ONE:
+        left, right = found.total.args[0].args
+        swapped = reduce("add", right * left, found.taps)
+        rewrite(op, nest.mapped(transform(lambda part: swapped if part is found.total else part)))
+
+
+@dataclass(frozen=True)
+class OrientProducts(ModulePass):
+    """Swaps the sides of a product whose weight would be packed in every call, so that its smaller input is instead."""
+
+    name = "orient-products"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for function in host_functions(op):
+            invariants = Invariants(function)
+            for statement in [statement for block in function.body.blocks for statement in statements(block)]:
+                _orient(statement, invariants)
