@@ -9,12 +9,10 @@ import math
 
 from tensorscript.dialects.dtypes import FLOAT32, INT32
 from tensorscript.dialects.formula import Expr, apply, bitcast, cast, fma, maximum, minimum, select
-from tensorscript.passes.llvm.series import polynomial
+from tensorscript.passes.llvm.series import FloatFormat, polynomial
 
 _LN2_HIGH, _LN2_LOW = 0.693145751953125, math.log(2) - 0.693145751953125
 """The first has so few digits that its product with an exponent is exact."""
-_ROUNDING = 1.5 * 2**23
-"""Adding this rounds to an integer, which then stands in the low bits."""
 
 _EXP = (1.0, 0.999999702, 0.499991506, 0.166676372, 0.0418979749, 0.00829030573)
 """exp(r), for |r| <= ln(2) / 2."""
@@ -23,40 +21,30 @@ _EXPM1 = (0.693147182, 0.240226492, 0.0555035733, 0.00961823761, 0.00133907469, 
 _BIAS = 127
 
 
-def _rounded(a: Expr, b: Expr | float, bias: int = _BIAS) -> tuple[Expr, Expr]:
-    """The integer nearest to a product, and bits whose lowest hold it plus `bias`."""
-    shifted = fma(a, b, _ROUNDING + bias)
-    return shifted - (_ROUNDING + bias), bitcast(shifted, INT32)
-
-
-def _power_of_two(biased: Expr) -> Expr:
-    """0 for an exponent of -127, and infinity for 128."""
-    return bitcast(biased << 23, FLOAT32)
-
-
 def _exp_parts(x: Expr, bias: int, factor: int = 1) -> tuple[Expr, Expr]:
     """`factor` times exp(r), and the bits of n, where x = n ln 2 + r."""
-    n, bits = _rounded(x, 1 / math.log(2), bias)
+    n, bits = FloatFormat(x).nearest(x, 1 / math.log(2), bias)
     return polynomial(fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x)), [factor * c for c in _EXP]), bits
 
 
 def exp(x: Expr) -> Expr:
     # Two factors reach subnormal results too. At the lower limit they are 0, so masked scores never underflow slowly.
     rest, bits = _exp_parts(minimum(maximum(x, -176.0), 89.0), 2 * _BIAS)
-    return rest * _power_of_two(bits >> 1) * _power_of_two(bits - (bits >> 1))
+    form = FloatFormat(x)
+    return rest * form.power_of_two(bits >> 1) * form.power_of_two(bits - (bits >> 1))
 
 
 def one_plus_exp(x: Expr) -> Expr:
     """The heart of the logistic function, in which tiny terms are lost anyway."""
     rest, bits = _exp_parts(minimum(maximum(x, -87.0), 89.0), _BIAS - 1, factor=2)
-    return fma(rest, _power_of_two(bits), 1.0)
+    return fma(rest, FloatFormat(x).power_of_two(bits), 1.0)
 
 
 def _power_parts(a: Expr, b: Expr | float) -> tuple[Expr, Expr]:
     """2^r - 1 and 2^n, where a b = n + r."""
-    n, bits = _rounded(a, b)
+    n, bits = FloatFormat(a).nearest(a, b, _BIAS)
     r = fma(a, b, -n)
-    return r * polynomial(r, _EXPM1), _power_of_two(bits)
+    return r * polynomial(r, _EXPM1), FloatFormat(a).power_of_two(bits)
 
 
 def tanh(x: Expr) -> Expr:

@@ -13,7 +13,7 @@ _HALF_PI = Fraction("1.570796326794896619231321691639751442098584699687552910487
 _LN2 = Fraction("0.693147180559945309417232121458176568075500134360255254120680")
 
 
-class _Format:
+class FloatFormat:
     def __init__(self, x: Expr) -> None:
         self.dtype, self.is_single = x.dtype, x.dtype is FLOAT32
         self.bits, self.fraction, self.bias = (INT32, 23, 127) if self.is_single else (INT64, 52, 1023)
@@ -21,7 +21,7 @@ class _Format:
     def terms(self, single: int, double: int) -> range:
         return range(single if self.is_single else double)
 
-    def nearest(self, x: Expr, factor: float, bias: int = 0) -> tuple[Expr, Expr]:
+    def nearest(self, x: Expr, factor: Expr | float, bias: int = 0) -> tuple[Expr, Expr]:
         """The integer nearest to a product, and bits whose lowest hold it plus `bias`."""
         rounding = 1.5 * 2**self.fraction + bias
         shifted = fma(x, factor, rounding)
@@ -34,6 +34,7 @@ class _Format:
         return x
 
     def power_of_two(self, biased: Expr) -> Expr:
+        """0 for the least exponent, and infinity for the greatest."""
         return bitcast(biased << self.fraction, self.dtype)
 
 
@@ -46,31 +47,31 @@ def polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
 
 
 def _expm1_near_zero(r: Expr) -> Expr:
-    return fma(r * r, polynomial(r, [1 / math.factorial(k + 2) for k in _Format(r).terms(6, 12)]), r)
+    return fma(r * r, polynomial(r, [1 / math.factorial(k + 2) for k in FloatFormat(r).terms(6, 12)]), r)
 
 
-def _scaled(form: _Format, rest: Expr, bits: Expr) -> Expr:
+def _scaled(form: FloatFormat, rest: Expr, bits: Expr) -> Expr:
     """Two factors reach subnormal results, and those near overflow."""
     half = form.power_of_two(bits >> 1)
     return fma(rest, half, half) * form.power_of_two(bits - (bits >> 1))
 
 
 def exp(x: Expr) -> Expr:
-    form = _Format(x)
+    form = FloatFormat(x)
     x = minimum(maximum(x, -2 * form.bias * math.log(2)), (form.bias + 2) * math.log(2))
     n, bits = form.nearest(x, 1 / math.log(2), 2 * form.bias)
     return _scaled(form, _expm1_near_zero(form.less_multiple(x, n, _LN2, 2)), bits)
 
 
 def exp2(x: Expr) -> Expr:
-    form = _Format(x)
+    form = FloatFormat(x)
     x = minimum(maximum(x, -2.0 * form.bias), form.bias + 2.0)
     n, bits = form.nearest(x, 1.0, 2 * form.bias)
     return _scaled(form, _expm1_near_zero((x - n) * math.log(2)), bits)
 
 
 def expm1(x: Expr) -> Expr:
-    form = _Format(x)
+    form = FloatFormat(x)
     limited = minimum(maximum(x, -40.0), (form.bias + 1.25) * math.log(2))
     n, bits = form.nearest(limited, 1 / math.log(2), form.bias - 1)
     half = form.power_of_two(bits)
@@ -84,7 +85,7 @@ def tanh(x: Expr) -> Expr:
 
 
 def _logarithm(x: Expr, base_two: bool) -> Expr:
-    form = _Format(x)
+    form = FloatFormat(x)
     is_subnormal = x < 2.0 ** (1 - form.bias)
     bits = bitcast(select(is_subnormal, x * 2.0**form.fraction, x), form.bits)
     # The bits of the square root of a half, so that the mantissa lies around 1.
@@ -111,7 +112,7 @@ def log2(x: Expr) -> Expr:
 
 
 def _sine(x: Expr, quarter_turns: int) -> Expr:
-    form = _Format(x)
+    form = FloatFormat(x)
     n, quadrant = form.nearest(x, 2 / math.pi, quarter_turns)
     r = form.less_multiple(x, n, _HALF_PI, 3)
     odd = [(-1) ** k / math.factorial(2 * k + 1) for k in form.terms(5, 9)]
@@ -133,7 +134,7 @@ def is_moderate_angle(x: Expr) -> Expr:
 
 
 def atan2(y: Expr, x: Expr) -> Expr:
-    form, is_steep = _Format(x), abs(x) < abs(y)
+    form, is_steep = FloatFormat(x), abs(x) < abs(y)
     small, large = select(is_steep, abs(x), abs(y)), select(is_steep, abs(y), abs(x))
     is_turned = large * math.tan(math.pi / 8) < small
     t = select(is_turned, small - large, small) / select(is_turned, small + large, select(large == 0, 1, large))

@@ -14,7 +14,6 @@ from xdsl.passes import ModulePass
 
 from tensorscript.dialects import aten
 from tensorscript.dialects.builder import Builder, erase
-from tensorscript.dialects.dtypes import DType
 from tensorscript.dialects.formula import (
     Expr,
     as_size,
@@ -44,6 +43,7 @@ from tensorscript.passes.tensor.statements import (
     shared_loops,
     symbol_of,
     tensor_of,
+    type_over,
     whole,
 )
 from tensorscript.passes.tensor.stepping import split_divided_loops
@@ -203,7 +203,8 @@ class _Chain:
                 break
             shape = aten.info_of(member.op.result).shape
             sizes = [row.extent.data if d == member.dimensions[-1] else shape[d] or 0 for d in _kept(member)]
-            tensor = _empty(builder, [variable(size) for size in (as_size(product(counts)), *sizes)], nest.target.dtype)
+            axes = [variable(size) for size in (as_size(product(counts)), *sizes)]
+            tensor = symbol_of(aten.EmptyOp.emit(builder, axes, (), [type_over(axes, nest.target.dtype)]).result)
             scratch[nest.target] = tensor, member
             nest = replace(nest, position=tuple(place(member, nest.position)))
             write = aten.WriteOp.emit(builder, loops, nest.formulas, (), [tensor], label=member.op.label.data)
@@ -215,12 +216,6 @@ class _Chain:
 def _kept(member: _Member) -> list[int]:
     """The dimensions of a block's part of a tensor, in the order of memory."""
     return [d for d in aten.info_of(member.op.result).order or () if d not in member.dimensions[:-1]]
-
-
-def _empty(builder: Builder, loops: Sequence[Expr], dtype: DType) -> Expr:
-    shape = tuple(loop.extent.data if loop.extent.op == "const" else None for loop in loops)
-    info = aten.TensorInfo(dtype, shape, tuple(range(len(shape))))
-    return symbol_of(aten.EmptyOp.emit(builder, loops, (), [aten.TensorType(info)]).result)
 
 
 def _heights(rows: int) -> list[int]:

@@ -10,7 +10,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from tensorscript.dialects import aten, rt
 from tensorscript.dialects.builder import Builder, erase, terms
-from tensorscript.dialects.dtypes import INDEX
+from tensorscript.dialects.dtypes import INDEX, DType
 from tensorscript.dialects.formula import TRUE, Expr, Size, load, plain, symbol, tensor_symbol
 from tensorscript.dialects.formula.expr import SIZE_RANGE
 from tensorscript.dialects.formula.index import ONE, ZERO
@@ -84,12 +84,16 @@ def read(op: Statement) -> Nest:
     return Nest(symbol_of(op.operands[0]), tuple(loops), value, tuple(rest[1:]), rest[0], op.term("combine"))
 
 
+def type_over(loops: Sequence[Expr], dtype: DType, order: Sequence[int] | None = None) -> aten.TensorType:
+    """Of a new tensor whose sizes are the extents of `loops`."""
+    shape = tuple(loop.extent.data if loop.extent.op == "const" else None for loop in loops)
+    return aten.TensorType(aten.TensorInfo(dtype, shape, tuple(range(len(loops)) if order is None else order)))
+
+
 def new_tensor(
     builder: Builder, loops: Sequence[Expr], value: Expr, label: str, order: Sequence[int] | None = None
 ) -> SSAValue:
-    shape = tuple(loop.extent.data if loop.extent.op == "const" else None for loop in loops)
-    info = aten.TensorInfo(value.dtype, shape, tuple(range(len(loops)) if order is None else order))
-    return aten.ComputeOp.emit(builder, loops, [value], [aten.TensorType(info)], label=label).result
+    return aten.ComputeOp.emit(builder, loops, [value], [type_over(loops, value.dtype, order)], label=label).result
 
 
 def stash(builder: Builder, loops: Sequence[Expr], value: Expr, label: str) -> Expr:
