@@ -11,7 +11,8 @@ import tempfile
 import warnings
 from pathlib import Path
 
-import conformance
+import operator_samples
+import sweep
 import torch
 from oracle import assert_close, raised_by
 from torch.utils._pytree import tree_map_only
@@ -37,22 +38,22 @@ def compare(data, arguments, want, is_arbitrary):
 
 
 def check(full_name, limit=None, seed=0, dtype=torch.float32, dynamic=False):
-    entry, checked = conformance.entries(dtype)[full_name], 0
+    entry, checked = operator_samples.entries(dtype)[full_name], 0
     with warnings.catch_warnings(action="ignore"), torch.no_grad(), tempfile.TemporaryDirectory() as folder:
         samples = list(entry.sample_inputs("cpu", dtype))
         for sample in random.Random(seed).sample(samples, min(limit or len(samples), len(samples))):
-            for call, program, arguments in conformance.programs(entry.name, sample, Path(folder)):
+            for call, program, arguments in operator_samples.programs(entry.name, sample, Path(folder)):
                 if raised_by(lambda: program(*copy.deepcopy(arguments))):
                     continue
                 for data, want, is_random in archives(program, arguments):
-                    is_arbitrary = is_random or entry.name.startswith(conformance.UNINITIALISED)
+                    is_arbitrary = is_random or entry.name.startswith(operator_samples.UNINITIALISED)
                     error = raised_by(compare, data, arguments, want, is_arbitrary)
-                    if error and not raised_by(conformance.compare, entry.name, program, arguments, False):
-                        return conformance.verdict_on(error), f"{' '.join(str(error).split())[:300]} | {call}"
+                    if error and not raised_by(operator_samples.compare, entry.name, program, arguments, False):
+                        return sweep.verdict_on(error), f"{' '.join(str(error).split())[:300]} | {call}"
                     checked += not error
                 break
     return "passed", f"{checked} archives"
 
 
 if __name__ == "__main__":
-    sys.exit(conformance.main(conformance.entries, check))
+    sys.exit(sweep.main(operator_samples.entries, check))

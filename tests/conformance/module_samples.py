@@ -1,6 +1,6 @@
 """Runs the samples of PyTorch's own module tests through `script`, and compares them with eager.
 
-The verdicts and the options are those of `conformance.py`.
+The verdicts and the options are those of `sweep.py`.
 """
 
 import copy
@@ -9,7 +9,7 @@ import sys
 import warnings
 from functools import cache
 
-import conformance
+import sweep
 import torch
 from oracle import assert_close, raised_by
 from torch.utils._pytree import tree_map_only
@@ -32,7 +32,7 @@ def compare(module, call, dynamic):
     compiled = ts.script(module)
     if dynamic:
         state = copy.deepcopy(module.state_dict())
-        args, kwargs = tree_map_only(torch.Tensor, conformance.larger, (call.args, call.kwargs))
+        args, kwargs = tree_map_only(torch.Tensor, sweep.larger, (call.args, call.kwargs))
         raised_by(lambda: compiled(*args, **kwargs))
         module.load_state_dict(state)
     got = compiled(*call.args, **call.kwargs)
@@ -57,10 +57,10 @@ def check(name, limit=None, seed=0, dtype=torch.float32, dynamic=False):
             module = entry.module_cls(*sample.constructor_input.args, **sample.constructor_input.kwargs)
             module.to(dtype).train(training)
             if error := raised_by(compare, module, sample.forward_input, dynamic):
-                verdict = conformance.verdict_on(error)
+                verdict = sweep.verdict_on(error)
                 return verdict, f"{type(error).__name__}: {' '.join(str(error).split())[:240]} | {sample.desc}"
     return "passed", f"{len(chosen)} samples"
 
 
 if __name__ == "__main__":
-    sys.exit(conformance.main(entries, check))
+    sys.exit(sweep.main(entries, check))

@@ -1,29 +1,20 @@
-"""Runs the float32 samples of PyTorch's own operator tests through `script`, and compares them with eager.
+"""Runs the samples of PyTorch's own operator tests through `script`, and compares them with eager."""
 
-An entry has *passed* if all its samples agree, is *refused* if one raises `CompileError`, and is otherwise *wrong*.
-"""
-
-import argparse
-import collections
 import copy
-import fnmatch
-import multiprocessing
 import random
 import runpy
 import sys
 import tempfile
 import warnings
-from concurrent.futures import ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
-from functools import cache, partial, reduce
+from functools import cache, reduce
 from pathlib import Path
 
+import sweep
 import torch
 from oracle import assert_close, raised_by
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import tensorscript as ts
-from tensorscript.dialects.errors import InternalError
 
 LITERALS = (bool, int, float, str, type(None), type(...), torch.dtype, torch.memory_format, torch.layout)
 HALVES = (torch.float16, torch.bfloat16)
@@ -66,10 +57,6 @@ def programs(name, sample, folder):
         yield call, runpy.run_path(file.name)["program"], arguments
 
 
-def larger(tensor):
-    return tensor.new_zeros([size + 2 * (size > 1) for size in tensor.shape])
-
-
 def transposed(tensor):
     """The same elements, with the last two dimensions swapped in memory."""
     return tensor.mT.contiguous().mT if tensor.dim() > 1 and tensor.layout == torch.strided else tensor
@@ -95,7 +82,7 @@ def compare(name, program, arguments, dynamic):
     is_arbitrary = name.startswith(UNINITIALISED) or not torch.equal(before, torch.get_rng_state())
     compiled = ts.script(program)
     if dynamic:
-        raised_by(compiled, *tree_map_only(torch.Tensor, larger, arguments))
+        raised_by(compiled, *tree_map_only(torch.Tensor, sweep.larger, arguments))
     got = compiled(*ours)
     if is_arbitrary:
         got, want = tree_map_only(torch.Tensor, torch.zeros_like, (got, want))
@@ -103,10 +90,6 @@ def compare(name, program, arguments, dynamic):
     assert_close(got, want, 2e-2 if is_half else 1e-4)
     if not is_arbitrary:
         assert_close(*([x for x in tree_leaves(side) if torch.is_tensor(x)] for side in (ours, theirs)))
-
-
-def verdict_on(error):
-    return "refused" if isinstance(error, ts.CompileError) and not isinstance(error, InternalError) else "wrong"
 
 
 def check(full_name, limit=None, seed=0, dtype=torch.float32, dynamic=False, compare=compare):
@@ -121,53 +104,12 @@ def check(full_name, limit=None, seed=0, dtype=torch.float32, dynamic=False, com
                     continue
                 if error := raised_by(compare, entry.name, program, arguments, dynamic):
                     shapes = tree_map_only(torch.Tensor, lambda x: list(x.shape), arguments)
-                    return verdict_on(
-                        error
-                    ), f"{type(error).__name__}: {' '.join(str(error).split())[:160]} | {call} {shapes}"
+                    reason = f"{type(error).__name__}: {' '.join(str(error).split())[:160]}"
+                    return sweep.verdict_on(error), f"{reason} | {call} {shapes}"
                 checked += 1
                 break
     return ("passed", f"{checked} samples") if checked else ("refused", "no sample is a plain call of this name")
 
 
-def verdicts(check, names, *options):
-    """In a process of their own, so that a crash counts against one entry."""
-    worker = None
-    for name in names:
-        worker = worker or ProcessPoolExecutor(1, multiprocessing.get_context("fork"))
-        try:
-            yield name, *worker.submit(check, name, *options).result()
-        except BrokenProcessPool:
-            worker = None
-            yield name, "wrong", "the process crashed"
-
-
-def report(results):
-    """Print the verdicts as they come, and tell whether one is wrong."""
-    counts = collections.Counter(passed=0, refused=0, wrong=0)
-    for name, verdict, reason in results:
-        counts[verdict] += 1
-        print(f"{verdict:8}{name}: {reason}", flush=True)
-    print(f"{counts.total()} entries: " + ", ".join(f"{count} {verdict}" for verdict, count in counts.items()))
-    return counts["wrong"] > 0
-
-
-def main(entries, check, for_layouts=None):
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("patterns", nargs="*", default=["*"], help="names of entries, with shell wildcards")
-    parser.add_argument("--samples", type=int, help="at most so many samples of each entry")
-    parser.add_argument("--seed", type=int, default=0, help="decides which samples those are")
-    parser.add_argument("--dtype", type=partial(getattr, torch), default="float32", help="of the samples")
-    parser.add_argument("--dynamic", action="store_true", help="call with other sizes first, so that they vary")
-    if for_layouts:
-        parser.add_argument("--layouts", action="store_true", help="check only that contiguous results are so too")
-    options = parser.parse_args()
-    check = partial(check, compare=for_layouts) if getattr(options, "layouts", False) else check
-    torch.set_num_threads(1)
-    names = [
-        name for name in entries(options.dtype) if any(fnmatch.fnmatch(name, pattern) for pattern in options.patterns)
-    ]
-    return report(verdicts(check, names, options.samples, options.seed, options.dtype, options.dynamic))
-
-
 if __name__ == "__main__":
-    sys.exit(main(entries, check, compare_layouts))
+    sys.exit(sweep.main(entries, check, compare_layouts))

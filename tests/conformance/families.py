@@ -1,6 +1,6 @@
 """Compiles a small member of each family of torchvision and of timm, unmodified, and compares it with eager.
 
-The verdicts are those of `conformance.py`. The weights are random, and scaled so that the input decides the result.
+The verdicts are those of `sweep.py`. The weights are random, and scaled so that the input decides the result.
 """
 
 import argparse
@@ -9,7 +9,7 @@ import sys
 import time
 import warnings
 
-import conformance
+import sweep
 import torch
 import torch.nn.functional as F
 import torchvision
@@ -164,7 +164,7 @@ def check(name, batch_sizes=(1,)):
                 assert inputs is not scenes or len(want[0]["boxes"]), "eager detects nothing"
                 assert_close(got, want, TOLERANCE)
         except Exception as error:
-            return conformance.verdict_on(error), f"{type(error).__name__}: {' '.join(str(error).split())[:600]}"
+            return sweep.verdict_on(error), f"{type(error).__name__}: {' '.join(str(error).split())[:600]}"
     return "passed", f"first call {', then '.join(seconds)}"
 
 
@@ -175,7 +175,7 @@ def main():
     options = parser.parse_args()
     torch.set_num_threads(1)
     names = [name for name in MODELS if any(fnmatch.fnmatch(name, pattern) for pattern in options.patterns)]
-    return conformance.report(conformance.verdicts(check, names, (1, 2) if options.dynamic else (1,)))
+    return sweep.report(sweep.verdicts(check, names, (1, 2) if options.dynamic else (1,)))
 
 
 if __name__ == "__main__":

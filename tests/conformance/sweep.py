@@ -1,0 +1,70 @@
+"""Checks named entries one by one against eager PyTorch, and counts the verdicts.
+
+An entry has *passed* if all its samples agree, is *refused* if one raises `CompileError`, and is otherwise *wrong*.
+"""
+
+import argparse
+import collections
+import fnmatch
+import multiprocessing
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from functools import partial
+from pathlib import Path
+
+import torch
+
+import tensorscript as ts
+from tensorscript.dialects.errors import InternalError
+
+# The scripts beside this one run without pytest, which would put `oracle` on the path.
+sys.path.append(str(Path(__file__).parent.parent))
+
+
+def larger(tensor):
+    return tensor.new_zeros([size + 2 * (size > 1) for size in tensor.shape])
+
+
+def verdict_on(error):
+    return "refused" if isinstance(error, ts.CompileError) and not isinstance(error, InternalError) else "wrong"
+
+
+def verdicts(check, names, *options):
+    """In a process of their own, so that a crash counts against one entry."""
+    worker = None
+    for name in names:
+        worker = worker or ProcessPoolExecutor(1, multiprocessing.get_context("fork"))
+        try:
+            yield name, *worker.submit(check, name, *options).result()
+        except BrokenProcessPool:
+            worker = None
+            yield name, "wrong", "the process crashed"
+
+
+def report(results):
+    """Print the verdicts as they come, and tell whether one is wrong."""
+    counts = collections.Counter(passed=0, refused=0, wrong=0)
+    for name, verdict, reason in results:
+        counts[verdict] += 1
+        print(f"{verdict:8}{name}: {reason}", flush=True)
+    print(f"{counts.total()} entries: " + ", ".join(f"{count} {verdict}" for verdict, count in counts.items()))
+    return counts["wrong"] > 0
+
+
+def main(entries, check, for_layouts=None):
+    parser = argparse.ArgumentParser(description=sys.modules["__main__"].__doc__)
+    parser.add_argument("patterns", nargs="*", default=["*"], help="names of entries, with shell wildcards")
+    parser.add_argument("--samples", type=int, help="at most so many samples of each entry")
+    parser.add_argument("--seed", type=int, default=0, help="decides which samples those are")
+    parser.add_argument("--dtype", type=partial(getattr, torch), default="float32", help="of the samples")
+    parser.add_argument("--dynamic", action="store_true", help="call with other sizes first, so that they vary")
+    if for_layouts:
+        parser.add_argument("--layouts", action="store_true", help="check only that contiguous results are so too")
+    options = parser.parse_args()
+    check = partial(check, compare=for_layouts) if getattr(options, "layouts", False) else check
+    torch.set_num_threads(1)
+    names = [
+        name for name in entries(options.dtype) if any(fnmatch.fnmatch(name, pattern) for pattern in options.patterns)
+    ]
+    return report(verdicts(check, names, options.samples, options.seed, options.dtype, options.dynamic))
