@@ -6,9 +6,10 @@ import functools
 import threading
 import typing
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, ParamSpec, TypeVar, overload
 
 T = TypeVar("T")
+P = ParamSpec("P")
 _MODIFIER, _INTERFACE = "_tensorscript_modifier", "__torch_script_interface__"
 
 
@@ -42,6 +43,10 @@ def unused(fn: T) -> T:
     return _mark(fn, "unused")
 
 
+@overload
+def ignore(drop: bool = False, **kwargs: Any) -> Callable[[T], T]: ...
+@overload
+def ignore(drop: T) -> T: ...
 def ignore(drop: Any = False, **kwargs: Any) -> Any:
     """Leave this function to Python: compiled code calls back into it."""
     if not isinstance(drop, bool):
@@ -78,7 +83,7 @@ def is_tracing() -> bool:
     return tracing.recorder is not None and not tracing.recorder.is_paused
 
 
-def script_if_tracing(fn: Callable[..., T]) -> Callable[..., T]:
+def script_if_tracing(fn: Callable[P, T]) -> Callable[P, T]:
     """Compile this function from its source where a trace calls it, so that it keeps its control flow."""
 
     @functools.wraps(fn)

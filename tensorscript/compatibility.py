@@ -64,7 +64,7 @@ class CompilationUnit:
         self._names.update(__name__="compilation_unit", math=math, inf=math.inf, nan=math.nan)
         if torch := sys.modules.get("torch"):
             self._names.update(torch=torch, Tensor=torch.Tensor)
-        self._functions: dict[str, ScriptFunction] = {}
+        self._functions: dict[str, ScriptFunction[..., Any]] = {}
         if lang is not None:
             self.define(lang)
 
@@ -80,13 +80,13 @@ class CompilationUnit:
         exec(compile(tree, file, "exec", dont_inherit=True), self._names)
         self._functions.update({name: ScriptFunction(self._names[name]) for name in names})
 
-    def find_function(self, name: str) -> ScriptFunction | None:
+    def find_function(self, name: str) -> ScriptFunction[..., Any] | None:
         return self._functions.get(name)
 
-    def get_functions(self) -> list[ScriptFunction]:
+    def get_functions(self) -> list[ScriptFunction[..., Any]]:
         return list(self._functions.values())
 
-    def __getattr__(self, name: str) -> ScriptFunction:
+    def __getattr__(self, name: str) -> ScriptFunction[..., Any]:
         if name not in vars(self).get("_functions", ()):
             raise AttributeError(f"the CompilationUnit has no function '{name}'")
         return self._functions[name]

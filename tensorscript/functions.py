@@ -6,7 +6,8 @@ import copy
 import functools
 import sys
 import types
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Generic, ParamSpec, TypeVar
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -15,13 +16,15 @@ from tensorscript.frontend.class_types import SOURCE, slot_values, source_of
 from tensorscript.frontend.classes import PythonClass
 from tensorscript.frontend.conformance import check_assignment
 
+P = ParamSpec("P")
+R = TypeVar("R")
 ENGINE = "_tensorscript_engine"
 
 
-class ScriptFunction:
+class ScriptFunction(Generic[P, R]):
     """A compiled function. Inside other compiled code it is that function again."""
 
-    def __init__(self, function: Any) -> None:
+    def __init__(self, function: Callable[P, R]) -> None:
         functools.update_wrapper(self, function, updated=())
         self._tensorscript_inline = function
         self._tensorscript_engine = Engine(function)
@@ -30,8 +33,8 @@ class ScriptFunction:
     def _tensorscript_call(self) -> Entry:
         return self._tensorscript_engine.entry(None)
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._tensorscript_call(*args, **kwargs)
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self._tensorscript_call(*args, **kwargs)  # type: ignore[no-any-return]
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         """By name, as Python's functions pickle: its own if it has taken the function's, as a decorator does."""

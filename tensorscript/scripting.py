@@ -4,16 +4,36 @@ from __future__ import annotations
 
 import functools
 import types
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, overload
 
 from tensorscript.dialects.errors import CompileError
 from tensorscript.frontend import library
 from tensorscript.frontend.class_types import is_instance
 from tensorscript.frontend.source import NoSource, definition_of
 from tensorscript.frontend.wrappers import unwrap
-from tensorscript.functions import ENGINE, ScriptFunction, script_object
+from tensorscript.functions import ENGINE, P, R, ScriptFunction, script_object
+
+if TYPE_CHECKING:
+    from tensorscript.script_module import ScriptModule
+
+T = TypeVar("T")
 
 
+class _Module(Protocol):
+    """An `nn.Module`, to a type checker that may not have torch."""
+
+    def named_modules(self) -> Any: ...
+
+
+@overload
+def script(obj: type[T], optimize: Any = None, *, example_inputs: Any = None) -> type[T]: ...  # type: ignore[overload-overlap]
+@overload
+def script(obj: _Module, optimize: Any = None, *, example_inputs: Any = None) -> ScriptModule: ...
+@overload
+def script(obj: Callable[P, R], optimize: Any = None, *, example_inputs: Any = None) -> ScriptFunction[P, R]: ...
+@overload
+def script(obj: T, optimize: Any = None, *, example_inputs: Any = None) -> T: ...
 def script(obj: Any, optimize: Any = None, _frames_up: int = 0, _rcb: Any = None, example_inputs: Any = None) -> Any:
     """Compile a module, a function, or an object with methods. Machine code is made at the first call.
 

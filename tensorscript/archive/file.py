@@ -76,7 +76,7 @@ def _manifest(root: Any, program: Program, tensors: dict[str, Any], views: weigh
     )
 
 
-def _as_module(function: ScriptFunction) -> Any:
+def _as_module(function: ScriptFunction[..., Any]) -> Any:
     base = library.torch_type("nn.Module")
     if not base or any(op.name.startswith("aten.numpy.") for op in function.graph.walk()):
         raise TypeError("a function of NumPy arrays cannot be saved: in a module, arrays follow torch's rules")
