@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -11,8 +10,8 @@ import torch
 
 from tensorscript.comparing import differences
 from tensorscript.dialects.errors import CompileError
-from tensorscript.execution.frozen import FROZEN
-from tensorscript.freezing import mark_frozen
+from tensorscript.execution.frozen import FROZEN, unfrozen_copy
+from tensorscript.freezing import freeze_like, mark_frozen
 from tensorscript.frontend.class_types import SOURCE
 from tensorscript.frontend.classes import PythonClass
 from tensorscript.frontend.traces import TracedClass
@@ -52,7 +51,7 @@ def _copied(value: Any) -> Any:
     held = [item for module in modules for item in vars(module).values()]
     held += [*value[0], *value[1].values()] if isinstance(value, tuple) else []
     copies = {id(item): item.detach().clone() for item in held if torch.is_tensor(item) and not item.is_leaf}
-    twin = copy.deepcopy(value, copies)
+    twin = unfrozen_copy(value, copies)
     for module in twin.modules() if modules else ():
         vars(module).pop(_INSTEAD_OF_CALL, None)
     return twin
@@ -147,9 +146,9 @@ def check(module: Any, /, *args: Any, tolerance: float = 1e-4, **kwargs: Any) ->
     """
     own = getattr(module, "__dict__", {})
 
-    def finished(compiled: Any, preserved: Any = ()) -> Any:
+    def finished(compiled: Any) -> Any:
         if FROZEN in own:
-            mark_frozen(compiled, preserved)
+            mark_frozen(compiled)
         return compiled
 
     def compile_part(part: Any, call: Any) -> Any:
@@ -163,5 +162,4 @@ def check(module: Any, /, *args: Any, tolerance: float = 1e-4, **kwargs: Any) ->
     with torch.no_grad():
         eager = _eager(module)
         compiled = script(_copied(module) if isinstance(module, torch.nn.Module) else module)
-        finished(compiled, own[FROZEN].preserved(module) if FROZEN in own else ())
-        return _Search(tolerance, compile_part).compare("", eager, compiled, (args, kwargs))
+        return _Search(tolerance, compile_part).compare("", eager, freeze_like(module, compiled), (args, kwargs))

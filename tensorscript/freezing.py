@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar, cast
 
-from tensorscript.execution.frozen import FROZEN, Frozen
+from tensorscript.execution.frozen import FROZEN, Frozen, unfrozen_copy
 from tensorscript.execution.shelf import Shelf
 from tensorscript.frontend import library
-from tensorscript.frontend.class_types import HOOKS, SOURCE, slot_values
+from tensorscript.frontend.class_types import HOOKS, SOURCE, slot_values, source_of
 from tensorscript.frontend.stored import StoredClass
+
+T = TypeVar("T")
 
 
 def _check_preserved(mod: Any, path: str) -> tuple[Any, str]:
@@ -40,21 +41,27 @@ def mark_frozen(mod: Any, preserved_attrs: Sequence[str] = (), shelf: Shelf | No
             if any(vars(module).get(hooks) for hooks in HOOKS):
                 frozen.watch_hooks(module)
             frozen.tensors.update({id(value): value for _, _, value in slot_values(module) if library.is_tensor(value)})
-    sources = [vars(module).get(SOURCE) for module in mod.modules()]
-    for stored in {source.stored for source in sources if isinstance(source, StoredClass)}:
+    for stored in {source.stored for module in mod.modules() if isinstance(source := source_of(module), StoredClass)}:
         frozen.tensors.update({id(value): value for value in stored.own_values() if library.is_tensor(value)})
     for value in (*kept, *(v for module in mod.modules() if id(module) in changing for _, _, v in slot_values(module))):
         frozen.thaw(value)
 
 
-def _snapshot(mod: Any, preserved_attrs: Sequence[str], evaluates: bool = False) -> Any:
-    shelf = Shelf()
-    twin = copy.deepcopy(mod, shelf.copies_of(value for inner in mod.modules() for _, _, value in slot_values(inner)))
-    mark_frozen(twin.eval() if evaluates else twin, preserved_attrs, shelf)
+def freeze_like(original: Any, mod: T) -> T:
+    """`mod`, which is made from `original`, frozen in the same way if that is."""
+    if (frozen := getattr(original, "__dict__", {}).get(FROZEN)) is not None:
+        mark_frozen(mod, frozen.preserved(original))
+    return mod
+
+
+def _snapshot(mod: T, preserved_attrs: Sequence[str], evaluates: bool = False) -> T:
+    shelf, modules = Shelf(), cast(Any, mod).modules()
+    twin = unfrozen_copy(mod, shelf.copies_of(value for inner in modules for _, _, value in slot_values(inner)))
+    mark_frozen(cast(Any, twin).eval() if evaluates else twin, preserved_attrs, shelf)
     return twin
 
 
-def freeze(mod: Any, preserved_attrs: Sequence[str] | None = None, optimize_numerics: bool = True) -> Any:
+def freeze(mod: T, preserved_attrs: Sequence[str] | None = None, optimize_numerics: bool = True) -> T:
     """A snapshot of a compiled module in eval mode, whose weights are folded and packed once.
 
     What its methods change stays state, and so do `preserved_attrs`.
@@ -66,7 +73,7 @@ def freeze(mod: Any, preserved_attrs: Sequence[str] | None = None, optimize_nume
     return _snapshot(mod, preserved_attrs or ())
 
 
-def optimize_for_inference(mod: Any, other_methods: Sequence[str] | None = None) -> Any:
+def optimize_for_inference(mod: T, other_methods: Sequence[str] | None = None) -> T:
     """`freeze`, of a copy that is first put into eval mode."""
     if SOURCE not in getattr(mod, "__dict__", ()):
         raise RuntimeError("optimize_for_inference takes a compiled module: pass it the result of script or trace")

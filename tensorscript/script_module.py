@@ -20,9 +20,10 @@ from tensorscript.dialects.errors import CompileError
 from tensorscript.dumping import dump
 from tensorscript.execution.bridge import NO_MATCH
 from tensorscript.execution.engine import Engine, Entry
-from tensorscript.execution.frozen import FROZEN
+from tensorscript.execution.frozen import FROZEN, pass_on_frozen
 from tensorscript.execution.locks import LOCK
 from tensorscript.execution.results import Miss
+from tensorscript.freezing import freeze_like
 from tensorscript.frontend import markers
 from tensorscript.frontend.class_types import SOURCE, ClassType, class_type_of, slot_values
 from tensorscript.frontend.classes import PythonClass
@@ -190,6 +191,7 @@ class ScriptModule(torch.nn.Module):  # type: ignore[misc]
             if isinstance(value, torch.Tensor) and not value.is_leaf:
                 state[name] = value.detach()
         twin.__dict__.update(copy.deepcopy(state, memo), **shared)
+        pass_on_frozen(self, twin, memo)
         return twin
 
     @property
@@ -217,7 +219,7 @@ class ScriptModule(torch.nn.Module):  # type: ignore[misc]
         """A copy with its own state and new class types, which are shared as the old ones were."""
         from tensorscript.passes.module.clone_classes import CloneClasses
 
-        return transformed(self, [CloneClasses()])
+        return freeze_like(self, transformed(self, [CloneClasses()]))
 
     def clone_instance(self) -> ScriptModule:
         """A copy with its own state and the same class types."""

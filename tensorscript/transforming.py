@@ -12,7 +12,7 @@ from xdsl.passes import ModulePass
 
 from tensorscript.dialects import make_context, module
 from tensorscript.execution.engine import compiling
-from tensorscript.execution.frozen import FROZEN
+from tensorscript.execution.frozen import FROZEN, unfrozen_copy
 from tensorscript.execution.garbage import without_collection
 from tensorscript.execution.guards import is_module
 from tensorscript.frontend import library
@@ -82,7 +82,7 @@ def transformed(root: T, passes: Sequence[ModulePass], supply: Supply = getattr,
             cls = StoredClass(stored, op.cls.data.symbol)
             changes.append((obj, cls, _lacking(obj, cls, supply)))
     copies: dict[int, Any] = {id(obj): obj for obj in root.modules()} if inplace else {}  # type: ignore[attr-defined]
-    twin = copy.deepcopy(root, copies)
+    twin = unfrozen_copy(root, copies)
     is_torch, tensors = isinstance(root, library.torch_type("nn.Module")), dict[int, Any]()
     for obj, cls, added in changes:
         for name, value in added.items():

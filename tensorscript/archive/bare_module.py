@@ -14,7 +14,7 @@ from xdsl.dialects.builtin import ModuleOp
 from tensorscript.archive import weights
 from tensorscript.dialects.module import REGISTRIES
 from tensorscript.execution.engine import Engine, Entry
-from tensorscript.execution.frozen import FROZEN
+from tensorscript.execution.frozen import FROZEN, pass_on_frozen
 from tensorscript.execution.locks import LOCK
 from tensorscript.execution.results import store_attribute
 from tensorscript.frontend.class_types import HOOKS, SOURCE, ClassType, class_type_of, slot_values
@@ -59,6 +59,7 @@ class BareModule:
         twin = memo[id(self)] = object.__new__(type(self))
         state = {name: value for name, value in vars(self).items() if not name.startswith("_tensorscript")}
         twin.__dict__.update(copy.deepcopy(state, memo), **{name: vars(self)[name] for name in (SOURCE, LOCK)})
+        pass_on_frozen(self, twin, memo)
         return twin
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 from weakref import WeakSet
 
 import numpy as np
@@ -11,8 +12,10 @@ import numpy as np
 from tensorscript.execution.guards import is_module
 from tensorscript.execution.shelf import Shelf
 from tensorscript.frontend import library
-from tensorscript.frontend.class_types import HOOKS
+from tensorscript.frontend.class_types import HOOKS, slot_values, source_of
+from tensorscript.frontend.stored import StoredClass
 
+T = TypeVar("T")
 FROZEN = "_tensorscript_frozen"
 """Where each module of a frozen tree keeps its `Frozen`."""
 
@@ -58,3 +61,24 @@ class Frozen:
 
     def trusts(self, obj: Any, attribute: str) -> bool:
         return is_module(obj) and vars(obj).get(FROZEN) is self and (id(obj), attribute) not in self.volatile
+
+
+def pass_on_frozen(module: Any, twin: Any, memo: dict[Any, Any]) -> None:
+    """For `__deepcopy__`: let the copy of a module take for granted the copies of what the module does."""
+    old: Frozen | None = vars(module).get(FROZEN)
+    if old is None or FROZEN in memo:
+        return
+    new = vars(twin)[FROZEN] = memo.setdefault(id(old), Frozen())
+    new.volatile.update((id(twin), name) for holder, name in tuple(old.volatile) if holder == id(module))
+    new.kept += [(twin, name) for holder, name in old.kept if holder is module]
+    copies = {name: value for name, _, value in slot_values(twin)}
+    pairs = [(value, copies[name]) for name, _, value in slot_values(module)]
+    if isinstance(source := source_of(module), StoredClass):
+        pairs += [(value, value) for value in source.stored.own_values()]
+    new.tensors.update({id(copied): copied for value, copied in pairs if id(value) in old.tensors})
+
+
+def unfrozen_copy(root: T, memo: dict[Any, Any]) -> T:
+    """`deepcopy`, for a copy that is about to be changed, or frozen in another way."""
+    memo[FROZEN] = None
+    return copy.deepcopy(root, memo)

@@ -7,7 +7,6 @@ before should have been compiled, so the rehearsal starts over until a whole one
 from __future__ import annotations
 
 import contextlib
-import copy
 import io
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -21,7 +20,7 @@ from tensorscript.dialects import rt, to_text
 from tensorscript.dialects.errors import CompileError, InternalError
 from tensorscript.dialects.terms import UNDEFINED, Container, Input, Ref, Term, spell, subterms
 from tensorscript.execution.engine import Engine
-from tensorscript.execution.frozen import Frozen
+from tensorscript.execution.frozen import Frozen, unfrozen_copy
 from tensorscript.execution.lowering import lowered
 from tensorscript.exporting.checkpoint import Cell, Checkpoint
 from tensorscript.exporting.openness import OpenHistory
@@ -109,7 +108,7 @@ class Rehearsal:
         self, original: Engine, examples: Sequence[Example], dynamic_sizes: Mapping[str, Collection[int]], cpu: Cpu
     ) -> None:
         with original.state_lock:
-            self.engine = Engine(copy.deepcopy(original.root), arrays_are_tensors=original.arrays_are_tensors)
+            self.engine = Engine(unfrozen_copy(original.root, {}), arrays_are_tensors=original.arrays_are_tensors)
         self.examples, self.dynamic_sizes, self.cpu = examples, dynamic_sizes, cpu
         self.parameters = {example.method: set[str]() for example in examples}
         self.cells: set[Cell] = set()

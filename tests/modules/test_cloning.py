@@ -148,3 +148,32 @@ def test_the_dump_names_everything_and_shows_shared_things_once():
 def test_many_equal_blocks_have_one_class():
     graph = ts.script(nn.Sequential(*[nn.Sequential(nn.Linear(2, 2), Base()) for _ in range(200)])).clone().graph
     assert to_text(graph).count(':Linear"') == 1
+
+
+class Counting(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.fixed, self.tuned, self.calls = nn.Linear(3, 3), nn.Linear(3, 3), 0
+        self.register_buffer("total", torch.zeros(3))
+
+    def forward(self, x):
+        self.calls += 1
+        return self.total.add_(self.tuned(self.fixed(x))) * self.calls
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, ts.ScriptModule.clone, lambda m: copy.deepcopy([m])[0]])
+@torch.no_grad()
+def test_the_copy_of_a_frozen_module_is_frozen_alike(duplicate):
+    model, x = Counting().eval(), torch.ones(3)
+    original = ts.freeze(ts.script(model), preserved_attrs=["tuned.weight"])
+    assert_close(original(x), model(x))
+    twin = duplicate(original)
+    for module in (model, twin):
+        module(x)
+        module.tuned.weight.mul_(2)
+    assert_close(twin(x), model(x))
+    inputs = str(ts.lower(twin, x, stage="aten"))
+    assert '"self.fixed.weight", true' in inputs and '"self.tuned.weight", true' not in inputs
+    model.fixed.bias = twin.fixed.bias = nn.Parameter(torch.ones(3))
+    assert_close(twin(x), model(x))
+    assert original.calls == 1 and twin.calls == 4
