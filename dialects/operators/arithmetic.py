@@ -240,7 +240,7 @@ def _rounding(name: str, function: str) -> None:
 @operator("round", in_place=True)
 def round_(input: Tensor, *, decimals: int = 0) -> Tensor:
     def rounded(x: Expr) -> Expr:
-        scale = 10.0 ** abs(decimals)
+        scale = float(f"1e{abs(decimals)}")
         return apply("roundeven", x * scale) / scale if decimals >= 0 else apply("roundeven", x / scale) * scale
 
     return pointwise(rounded if input.dtype.is_floating_point else lambda x: x, input)

@@ -12,6 +12,7 @@ from tensorscript.dialects.operators.core import (
     broadcast_to,
     compute,
     floating,
+    likely,
     operator,
     pointwise,
     require,
@@ -31,11 +32,30 @@ def pairwise_distance(x1: Tensor, x2: Tensor, p: float = 2.0, eps: Number = 1e-6
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: Number = 1e-8) -> Tensor:
     dtype, shape = result_type(x1, x2), broadcast_shapes(x1.shape, x2.shape)
     require(dtype.is_floating_point, f"expected common dtype to be floating point, yet common dtype is {dtype}")
+    require(eps >= 0, "eps must be non-negative")
     sides = [broadcast_to(side.to(dtype), shape) for side in (x1, x2)]
     first, second = (
         pointwise(lambda x, n: x / maximum(n, eps), side, linalg_vector_norm(side, 2, dim, True)) for side in sides
     )
     return sum_(first * second, dim)
+
+
+def _lengths(differences: Tensor, p: float) -> Tensor:
+    """Vectors without elements are at no distance, whatever the norm."""
+    return linalg_vector_norm(differences, p if likely(differences.shape[-1] > 0) else 1, -1)
+
+
+_CDIST_MODES = ("use_mm_for_euclid_dist_if_necessary", "use_mm_for_euclid_dist", "donot_use_mm_for_euclid_dist")
+
+
+@operator()
+def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str | int | None = None) -> Tensor:
+    is_known = compute_mode in (None, *_CDIST_MODES, *range(len(_CDIST_MODES)))
+    require(is_known, f"{compute_mode} is not a valid value for compute_mode", "ValueError")
+    require(x1.rank >= 2 and x2.rank >= 2 and p >= 0, "cdist only supports at least 2D tensors and non-negative p")
+    require_same_dtype(floating(x1, "cdist"), x2)
+    require(x1.shape[-1] == x2.shape[-1], "X1 and X2 must have the same number of columns.")
+    return _lengths(x1.unsqueeze(-2) - x2.unsqueeze(-3), p)
 
 
 @operator()
@@ -52,7 +72,7 @@ def pdist(input: Tensor, p: float = 2.0) -> Tensor:
         first, second = (input.at([minimum(maximum(i, 0), rows - 1), index[1]]) for i in positions)
         return first - second
 
-    return linalg_vector_norm(compute([pairs, width], input.dtype, difference), p, 1, False)
+    return _lengths(compute([pairs, width], input.dtype, difference), p)
 
 
 @operator()
@@ -63,6 +83,8 @@ def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None
         (*input1.shape[:-1], *weight.shape[1:]), (*input2.shape[:-1], input1.shape[-1], input2.shape[-1])
     ):
         require(ours == theirs, f"bilinear(): the sizes {ours} and {theirs} do not match")
+    fits = bias is None or (bias.rank == 1 and bias.shape[0] == weight.shape[0])
+    require(fits, "bilinear(): bias size does not match weight size")
     halves = linear(input2, weight.flatten(0, 1)).unflatten(-1, weight.shape[:2])
     products = sum_(halves * input1.unsqueeze(-2), -1, dtype=input1.dtype)
     return products if bias is None else products + bias

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 from tensorscript.dialects.formula import Expr, Size, maximum, minimum, same
 from tensorscript.dialects.operators.arithmetic import require_representable
+from tensorscript.dialects.operators.conversion import order_like
 from tensorscript.dialects.operators.convolution import image_order, inside
 from tensorscript.dialects.operators.core import Index, Number, Tensor, compute, operator, replaced, require, show
 
@@ -42,7 +43,9 @@ def constant_pad_nd(input: Tensor, pad: Sequence[Size], value: Number = 0) -> Te
         valid = inside(list(source.values()), [input.shape[d] for d in source])
         return input.at(replaced(index, source), valid, value)
 
-    return compute(_padded_shape(input, margins), input.dtype, element, image_order(input))
+    only_crops = all(isinstance(amount, int) and amount <= 0 for amount in pad)
+    order = order_like(input) if only_crops else image_order(input)
+    return compute(_padded_shape(input, margins), input.dtype, element, order)
 
 
 @operator("functional.pad", "pad")

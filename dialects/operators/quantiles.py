@@ -27,7 +27,7 @@ from tensorscript.dialects.operators.core import (
     write,
 )
 from tensorscript.dialects.operators.elementwise import is_finite
-from tensorscript.dialects.operators.sorting import at_least_1d, ordered
+from tensorscript.dialects.operators.sorting import at_least_1d, insertion_points, keys_of, ordered, require_numbers
 
 
 def _rows(input: Tensor, dim: int, name: str) -> Tensor:
@@ -47,6 +47,7 @@ def _median(name: str, skips_nan: bool) -> None:
 
     @operator(name)
     def along(input: Tensor, dim: int, keepdim: bool = False) -> Any:
+        require_numbers(input, name)
         rows = _rows(input, dim, name)
         size = rows.shape[-1]
 
@@ -70,8 +71,9 @@ _MODE = named_result("mode", "values", "indices")
 @operator()
 def mode(input: Tensor, dim: int = -1, keepdim: bool = False) -> Any:
     values, positions = ordered(_rows(input, dim, "mode"), -1, method=Ordering.ALL)
-    ends = call("searchsorted", values, values, right=True)
-    longest = (ends - call("searchsorted", values, values)).argmax(-1, True)
+    starts, ends = (insertion_points(keys_of(values), keys_of(values), right) for right in (False, True))
+    # A NaN equals nothing, so it occurs once.
+    longest = (ends - starts).masked_fill(values.ne(values), 1).argmax(-1, True)
     return _MODE(*_picked([values, positions], ends.gather(-1, longest) - 1, input, dim, keepdim))
 
 
@@ -85,7 +87,8 @@ def _quantile(name: str, skips_nan: bool) -> None:
         )
         roundings = {"linear": None, "midpoint": None, "lower": "floor", "higher": "ceil", "nearest": "round"}
         require(interpolation in roundings, f"{name}() interpolation must be one of {', '.join(roundings)}")
-        fractions = call("as_tensor", q, input.dtype)
+        require(not isinstance(q, Tensor) or q.dtype is input.dtype, f"{name}() q must have the dtype of the input")
+        fractions = call("as_tensor", q, input.dtype).double()
         require(fractions.rank < 2, f"{name}() q must be a scalar or 1D tensor")
         require(((fractions >= 0) & (fractions <= 1)).all().item(), f"{name}() q values must be in the range [0, 1]")
         values, _ = _rows(input.reshape(input.count) if dim is None else input, dim or 0, name).sort()
@@ -96,7 +99,8 @@ def _quantile(name: str, skips_nan: bool) -> None:
         if rounding := roundings[interpolation]:
             ranks = call(rounding, ranks)
         below, above = (values.gather(-1, rank.long().clamp_max(last)) for rank in (ranks, ranks.ceil()))
-        result = below if rounding else below.lerp(above, 0.5 if interpolation == "midpoint" else ranks.frac())
+        weights = 0.5 if interpolation == "midpoint" else ranks.frac().to(input.dtype)
+        result = below if rounding else below.lerp(above, weights)
         dims = wrap_dims(dim, input.rank)
         shape = [1 if d in dims else size for d, size in enumerate(input.shape) if keepdim or d not in dims]
         return result.movedim(-1, 0).reshape([*fractions.shape, *shape])
@@ -109,7 +113,9 @@ def histc(input: Tensor, bins: Size = 100, min: Number = 0, max: Number = 0) -> 
     low, high = (cast(bound, input.dtype.computed_as) for bound in (min, max))
     if (low == high) & (input.count > 0):
         low, high = (cast(bound.item(), low.dtype) for bound in input.aminmax())
-    low, high = select(low == high, low - 1, low), select(low == high, high + 1, high)
+    # Around a single value, the range is wider where adding 1 would be lost.
+    margin = select(low == high, maximum(abs(low) * 2.0 ** (-52 if low.dtype is FLOAT64 else -23), 1), 0)
+    low, high = low - margin, high + margin
     require(is_finite(low) & is_finite(high) & (low < high), "torch.histc: the range must be finite, and not empty")
     counts = compute([bins], INT64, lambda _: 0)
 

@@ -6,7 +6,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tensorscript.dialects.dtypes import BOOL, FLOAT64, INT64, DType
+from tensorscript.dialects.dtypes import BOOL, FLOAT64, INT64, UINT8, DType
 from tensorscript.dialects.formula import Expr, cast, product, select
 from tensorscript.dialects.operators.core import (
     Number,
@@ -24,7 +24,7 @@ from tensorscript.dialects.operators.core import (
     wrap_dim,
     wrap_dims,
 )
-from tensorscript.dialects.operators.sorting import at_least_1d, sort_key
+from tensorscript.dialects.operators.sorting import at_least_1d, require_numbers, sort_key
 
 
 def _blocks(input: Tensor, dim: int, dtype: DType, convert: Callable[[Expr], Expr]) -> Tensor:
@@ -84,6 +84,7 @@ def diff(
     if n == 0:
         return input.clone()
     parts = [part for part in (prepend, input, append) if part is not None]
+    require(all(part.rank == input.rank for part in parts), "diff expects prepend and append of the input's rank")
     result = call("cat", parts, dim) if len(parts) > 1 else input
     for _ in range(n):
         later, earlier = call("slice", result, dim, 1), call("slice", result, dim, 0, -1)
@@ -102,6 +103,7 @@ def gradient(
     dims = wrap_dims(dim, input.rank)
     steps = spacing if isinstance(spacing, Sequence) else [1 if spacing is None else spacing] * len(dims)
     require(len(steps) == len(dims), "torch.gradient expected one spacing for each dimension")
+    require(input.dtype not in (BOOL, UINT8), f"torch.gradient does not support {input.dtype.name} input.")
     require(edge_order in (1, 2), "torch.gradient only supports edge_order=1 and edge_order=2.")
     slopes = (_slopes(input.movedim(d, -1), step, edge_order).movedim(-1, d) for d, step in zip(dims, steps))
     return tuple(slope.contiguous() for slope in slopes)
@@ -110,21 +112,33 @@ def gradient(
 def _slopes(rows: Tensor, spacing: Value, edge_order: int) -> Tensor:
     """Of the parabola through each point and its neighbours."""
     require(rows.shape[-1] > edge_order, "torch.gradient expected each dimension size to be at least edge_order+1")
-    is_coordinates = isinstance(spacing, Tensor) and spacing.rank > 0
-    widths = call("diff", spacing) if is_coordinates else rows.new_ones([rows.shape[-1] - 1]) * spacing
+    if isinstance(spacing, Tensor) and spacing.rank > 0:
+        fits = spacing.rank == 1 and spacing.shape[0] == rows.shape[-1]
+        require(fits, "torch.gradient expected one coordinate for each element along the dimension")
+        widths = diff(spacing)
+        left, right = widths[:-1], widths[1:]
+        weights = -right / (left * (left + right)), (right - left) / (left * right), left / (right * (left + right))
+        inner = weights[0] * rows[..., :-2] + weights[1] * rows[..., 1:-1] + weights[2] * rows[..., 2:]
+    else:
+        # The point itself has no weight here, and so may be a NaN.
+        widths = rows.new_ones([rows.shape[-1] - 1]) * spacing
+        inner = (rows[..., 2:] - rows[..., :-2]) / spacing / 2
     chords = diff(rows) / widths
-    bends = diff(chords) / (widths[1:] + widths[:-1])
     first, last = chords[..., :1], chords[..., -1:]
     if edge_order == 2:
+        bends = diff(chords) / (widths[1:] + widths[:-1])
         first, last = first - bends[..., :1] * widths[0], last + bends[..., -1:] * widths[-1]
-    return call("cat", [first, chords[..., :-1] + bends * widths[:-1], last], -1)
+    return call("cat", [first, inner, last], -1)
 
 
 def _trapezoids(y: Tensor, x: Tensor | None, dx: Number, dim: int) -> Tensor:
     d = wrap_dim(dim, y.rank)
+    require_numbers(y, "trapezoid")
     widths: Value = dx
     if x is not None:
-        along = x.view(replaced([1] * y.rank, {d: -1})) if x.rank == 1 else x[(None,) * (y.rank - x.rank)]
+        require_numbers(x, "trapezoid")
+        require(x.rank != 1 or x.shape[0] == y.shape[d], "trapezoid: There must be one `x` value for each sample point")
+        along = x.view(replaced([1] * y.rank, {d: x.shape[0]})) if x.rank == 1 else x[(None,) * (y.rank - x.rank)]
         widths = diff(along, dim=d)
     return (call("slice", y, d, 1) + call("slice", y, d, 0, -1)) * widths / 2
 

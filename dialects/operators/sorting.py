@@ -4,7 +4,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tensorscript.dialects.abi import Ordering
@@ -39,6 +39,20 @@ def sort_key(x: Expr) -> Expr:
     return select(wide != wide, INT64.highest, select(bits < 0, -(bits & INT64.highest), bits))
 
 
+def keys_of(tensor: Tensor, key: Callable[[Expr], Expr] = sort_key) -> Tensor:
+    return compute(tensor.shape, INT64, lambda index: key(tensor.at(index)))
+
+
+def insertion_points(bounds: Tensor, keys: Tensor, right: bool) -> Tensor:
+    """Overwrite each key with its place in its row of sorted keys."""
+    stage().routine("sorting.search", bounds, int(right), keys)
+    return keys
+
+
+def require_numbers(input: Tensor, name: str) -> None:
+    require(input.dtype is not BOOL, f'"{name}" not implemented for bool', "NotImplementedError")
+
+
 def at_least_1d(input: Tensor) -> Tensor:
     return input if input.rank else input.unsqueeze(0)
 
@@ -49,7 +63,7 @@ def ordered(
     """The first `count` values along `dim`, and their positions. Without a `method`, all are sorted stably."""
     d, source = wrap_dim(dim, input.rank), at_least_1d(input)
     rows = source.movedim(d, -1)
-    keys = compute(rows.shape, INT64, lambda i: ~sort_key(rows.at(i)) if descending else sort_key(rows.at(i)))
+    keys = keys_of(rows, lambda x: ~sort_key(x) if descending else sort_key(x))
     found = empty([*rows.shape[:-1], rows.shape[-1] if count is None else count], INT64)
     if method is None:
         stage().routine("sorting.order", keys, found)
@@ -82,6 +96,7 @@ def msort(input: Tensor) -> Tensor:
 @operator()
 def topk(input: Tensor, k: Size, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:
     size = at_least_1d(input).shape[wrap_dim(dim, input.rank)]
+    require(input.dtype is not BOOL, "topk does not support bool dtypes on CPU")
     require((k >= 0) & (k <= size), "selected index k out of range")
     method = Ordering.SORTED_TOP if sorted else Ordering.TOP
     return _TOPK(*ordered(input, dim, largest, as_size(k) if input.rank else 1, method))
@@ -93,6 +108,7 @@ def kthvalue(input: Tensor, k: Size, dim: int = -1, keepdim: bool = False) -> An
     size = at_least_1d(input).shape[d]
     require(size > 0, f"kthvalue(): Expected reduction dim {d} to have non-zero size.", "IndexError")
     require((k >= 1) & (k <= size), f"kthvalue(): selected number k out of range for dimension {d}")
+    require_numbers(input, "kthvalue")
     parts = ordered(input, d, count=as_size(k), method=Ordering.KTH)
     if input.rank:
         parts = tuple((part.narrow(d, k - 1, 1) if keepdim else part.select(d, k - 1)).clone() for part in parts)
@@ -188,13 +204,14 @@ def searchsorted(
         message = "the first N-1 dimensions of boundaries tensor and input value tensor must match"
         require(values.rank == sorted_sequence.rank, message)
         require(all_of(a == b for a, b in zip(values.shape[:-1], sorted_sequence.shape)), message)
-    bounds = sorted_sequence if sorter is None else sorted_sequence.gather(-1, sorter)
-
-    def keys(tensor: Tensor) -> Tensor:
-        return compute(tensor.shape, INT64, lambda index: sort_key(cast(tensor.at(index), common)))
-
-    found = keys(values)
-    stage().routine("sorting.search", keys(bounds), int(right or side == "right"), found)
+    bounds = sorted_sequence
+    if sorter is not None:
+        fits = sorter.rank == bounds.rank and all_of(a == b for a, b in zip(sorter.shape, bounds.shape))
+        require(sorter.dtype is INT64 and fits, "the sorter must be of int64, and have the shape of the boundaries")
+        bounds = bounds.gather(-1, sorter)
+    # PyTorch's search passes a boundary unless it compares as greater, which a NaN never does.
+    limits = keys_of(bounds.to(common), lambda x: select(x != x, INT64.lowest, sort_key(x)))
+    found = insertion_points(limits, keys_of(values.to(common)), right or side == "right")
     return found.to(INT32) if out_int32 else found
 
 

@@ -17,7 +17,6 @@ from tensorscript.dialects.operators.core import (
     as_float,
     call,
     fold,
-    likely,
     named_result,
     operator,
     pointwise,
@@ -114,14 +113,6 @@ def norm(
 @operator()
 def dist(input: Tensor, other: Tensor, p: float = 2.0) -> Tensor:
     return linalg_vector_norm(input - other, p)
-
-
-@operator()
-def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str | int | None = None) -> Tensor:
-    require(x1.rank >= 2 and x2.rank >= 2 and p >= 0, "cdist only supports at least 2D tensors and non-negative p")
-    require(x1.shape[-1] == x2.shape[-1], "X1 and X2 must have the same number of columns.")
-    differences = x1.unsqueeze(-2) - x2.unsqueeze(-3)
-    return linalg_vector_norm(differences, p if likely(x1.shape[-1] > 0) else 1, -1)
 
 
 @operator(in_place=True)

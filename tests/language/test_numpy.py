@@ -214,6 +214,45 @@ def test_classes_and_limits_of_scalars():
     same(program, (X, INTS, BYTES))
 
 
+def test_corners_of_dtypes_and_axes():
+    def program(x, c, b, h, n):
+        point, wide, flags = np.array(2.5), np.zeros(2, np.uint64), x > 0
+        wide.fill(~b.astype(np.uint64)[0])
+        ranges = (
+            np.arange(0, 1, 0.1, dtype=np.float16),
+            np.arange(b[1], n),
+            np.arange(wide[0] >> 62),
+            np.arange(n, 0, -2),
+        )
+        points = point.cumsum(0), point.argsort(), point.repeat(2, 0), np.flip(point), np.kron(2, 3)
+        weak = np.concatenate([x, 1.0], None), np.append(x, 1.0), x.std(dtype=int), np.round(h, 1), np.round(c, -400)
+        sums = np.tensordot(flags, flags, (1, 1)), np.einsum("i->", b), np.average(x, 0, x[:, 0] ** 2)
+        return wide, ranges, points, weak, sums, c[:, [0], ..., [1]], c[:, 0, ..., [1, 2, 0]], np.arange(0, n, 0.7)
+
+    halves = np.array([0.14, 60000], np.float16)
+    same(program, (X, CUBE, BYTES, halves, 5), (X[:2], CUBE[:1], BYTES, halves, 8))
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        lambda x: np.average(x, weights=x[:1]),
+        lambda x: np.average(x, 1, x[:1]),
+        lambda x: np.average(x, 1, x[0, :1]),
+        lambda x: np.tensordot(x, x[0, :1], 1),
+        lambda x: x.sum(out=x[0]),
+        lambda x: np.matmul(x, x.T[:, :1], out=x),
+        lambda x: np.repeat(x[0], x[1]),
+        lambda x: np.pad(x.astype(int), 1, constant_values=np.nan),
+        lambda x: np.arange(3, dtype=bool),
+        lambda x: np.linalg.inv(x[:, :3].astype(np.float16)),
+    ],
+)
+def test_what_numpy_rejects_is_not_broadcast_or_cast(program):
+    want = raised_by(program, X.copy())
+    assert want is not None and isinstance(raised_by(ts.script(program), X.copy()), type(want))
+
+
 def test_scalars_in_torch_programs():
     def program(x):
         return x / np.sqrt(x.shape[-1]), x.long() * np.float64(0.5), x.reshape(int(np.prod(x.shape)))
@@ -304,6 +343,9 @@ def compares_with_a_name(x):
         (carries_a_reversed_view, "use .copy()"),
         (uses_fortran_order, "order"),
         (finds_eigenvalues, "numpy.linalg.eig"),
+        (lambda x: x.sum(0, out=np.zeros(4)), "dtype of the result"),
+        (lambda x: np.full_like(x, None), "None"),
+        (lambda x: np.cross(x[0, :2], x[1, :2]), "two elements"),
     ],
 )
 def test_refusals(program, reason):

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorscript.dialects.dtypes import FLOAT16, FLOAT32, FLOAT64, INDEX, INT64, DType
+from tensorscript.dialects.dtypes import BOOL, FLOAT64, INDEX, INT64, DType
 from tensorscript.dialects.formula import Expr, Size, apply, as_size, cast, maximum, plain, select
 from tensorscript.dialects.operators import properties
 from tensorscript.dialects.operators.conversion import order_like
@@ -20,7 +20,6 @@ from tensorscript.dialects.operators.core import (
     broadcast_to,
     call,
     compute,
-    copy,
     empty,
     named_result,
     require,
@@ -60,11 +59,16 @@ def ascontiguousarray(a: ArrayLike, dtype: DTypeLike = None) -> Any:
     return result.contiguous() if result.rank else result.unsqueeze(0)
 
 
-@function("array", "copy")
+@function("array")
 def array_(object: ArrayLike, dtype: DTypeLike = None, *, copy: bool | None = True) -> Any:
     result = asarray(object, dtype)
     require(copy is not False or result is object, "Unable to avoid copy while creating an array as requested.")
     return result.clone() if copy and result is object else result
+
+
+@function()
+def copy_(a: ArrayLike) -> Any:
+    return array_(a)
 
 
 @function("tensor.copy")
@@ -113,16 +117,16 @@ def iinfo(int_type: DTypeLike) -> Record:
     return _IINFO(chosen.bits, chosen.highest, chosen.lowest)
 
 
-def _filled(shape: Shape, value: ArrayLike, dtype: DType, order: tuple[int, ...] | None = None) -> Tensor:
+def _filled(shape: Shape, value: Value | None, dtype: DType, order: tuple[int, ...] | None = None) -> Tensor:
     sizes = listed(shape)
     for size in sizes:
         require(size >= 0, "negative dimensions are not allowed")
     if value is None:
         return empty(sizes, dtype, order)
-    if is_number(value):
+    if not isinstance(value, Tensor):
         number = element(value, dtype) if own_dtype(value) is INT64 else value
         return compute(sizes, dtype, lambda _: number, order)
-    return compute(sizes, dtype, broadcast_to(array(value), sizes).at, order)
+    return compute(sizes, dtype, broadcast_to(value, sizes).at, order)
 
 
 @function()
@@ -131,11 +135,14 @@ def full(shape: Shape, fill_value: ArrayLike, dtype: DTypeLike = None) -> Tensor
     return _filled(shape, value, as_dtype(dtype, own_dtype(value)))
 
 
+def _filled_like(like: Tensor, value: Value | None, dtype: DTypeLike, shape: Shape | None) -> Tensor:
+    sizes = like.shape if shape is None else listed(shape)
+    return _filled(sizes, value, as_dtype(dtype, like.dtype), order_like(like) if len(sizes) == like.rank else None)
+
+
 @function()
 def full_like(a: ArrayLike, fill_value: ArrayLike, dtype: DTypeLike = None, *, shape: Shape | None = None) -> Tensor:
-    like = array(a)
-    order = order_like(like) if shape is None else None
-    return _filled(like.shape if shape is None else shape, fill_value, as_dtype(dtype, like.dtype), order)
+    return _filled_like(array(a), operand(fill_value), dtype, shape)
 
 
 def _filler(name: str, value: int | None) -> None:
@@ -145,52 +152,43 @@ def _filler(name: str, value: int | None) -> None:
 
     @function(f"{name}_like")
     def like(a: ArrayLike, dtype: DTypeLike = None, *, shape: Shape | None = None) -> Tensor:
-        return full_like(a, value, dtype, shape=shape)
-
-
-@function("tensor.fill")
-def fill(a: Tensor, value: Number) -> None:
-    copy(a, element(value, a.dtype))
+        return _filled_like(array(a), value, dtype, shape)
 
 
 def _scalar_arithmetic(name: str, a: Value, b: Value) -> Any:
-    is_numpys = isinstance(a, Tensor) or isinstance(b, Tensor)
-    return call(f"numpy.operator.{name}", a, b) if is_numpys else getattr(operator, name)(a, b)
+    if isinstance(a, Tensor) or isinstance(b, Tensor):
+        return call(f"numpy.operator.{name}", a, b)
+    return apply("div", cast(a, FLOAT64), b) if name == "truediv" else getattr(operator, name)(a, b)
 
 
-def _narrow_arange(first: Value, last: Value, step: Value, dtype: DTypeLike) -> Tensor:
-    """NumPy finds the length and the second element with the scalars' own arithmetic, which rounds more."""
-    require(convert(step, Number) != 0, "division by zero", "ZeroDivisionError")
-    steps = _scalar_arithmetic("truediv", _scalar_arithmetic("sub", last, first), step)
-    count = apply("ceil", cast(convert(steps, Number), FLOAT64))
+def _float_count(steps: Number) -> Size:
+    count = apply("ceil", cast(steps, FLOAT64))
     require(abs(count) < 2.0**62, "arange: cannot compute length")
-    second = _scalar_arithmetic("add", first, step)
-    return _progression(convert(first, Number), convert(second, Number), cast(count, INDEX), as_dtype(dtype))
-
-
-def _progression(first: Number, second: Number, count: Size, dtype: DType) -> Tensor:
-    """NumPy converts the first two elements, and steps by their difference."""
-    origin, following = cast(first, dtype), cast(second, dtype)
-    return compute([plain(maximum(count, 0))], dtype, lambda i: origin + cast(i[0], dtype) * (following - origin))
+    return cast(count, INDEX)
 
 
 @function()
 def arange(start: Value | None = None, stop: Value | None = None, step: Value = 1, dtype: DTypeLike = None) -> Tensor:
-    bounds = (0, start) if stop is None else (0 if start is None else start, stop)
-    if bounds[1] is None:
+    first, last = (0, start) if stop is None else (0 if start is None else start, stop)
+    if last is None:
         raise Raise("TypeError", "arange() requires stop to be specified.")
-    if any(isinstance(given, Tensor) and given.dtype in (FLOAT16, FLOAT32) for given in (*bounds, step)):
-        return _narrow_arange(bounds[0], bounds[1], step, dtype)
-    first, last, step = (convert(given, Number) for given in (*bounds, step))
-    require(step != 0, "division by zero", "ZeroDivisionError")
-    natural = promote(INT64, *map(own_dtype, (first, last, step)))
-    if natural is FLOAT64:
-        steps = apply("ceil", apply("div", cast(last - first, FLOAT64), step))
-        require(abs(steps) < 2.0**62, "arange: cannot compute length")
-        count: Size = cast(steps, INDEX)
+    given = (first, last, step)
+    require(not any(isinstance(v, Tensor) and v.rank for v in given), "arange() takes scalars", "TypeError")
+    require(convert(step, Number) != 0, "division by zero", "ZeroDivisionError")
+    natural = promote(INT64, *map(own_dtype, given))
+    # NumPy finds the length and the second element with the scalars' own arithmetic, which rounds and wraps.
+    span = _scalar_arithmetic("sub", last, first)
+    if natural is INT64:
+        count: Size = cast(-(-convert(span, Number) // convert(step, Number)), INDEX)
     else:
-        count = cast(-((first - last) // step), INDEX)
-    return _progression(first, first + step, count, as_dtype(dtype, natural))
+        count = _float_count(convert(_scalar_arithmetic("truediv", span, step), Number))
+    result = as_dtype(dtype, natural)
+    require(result is not BOOL or count <= 2, "arange() of booleans has at most two elements", "TypeError")
+    # It converts the first two elements, and steps by their difference.
+    wide = INT64 if result is BOOL else result.computed_as
+    pair = first, _scalar_arithmetic("add", first, step)
+    origin, second = (cast(cast(convert(value, Number), result), wide) for value in pair)
+    return compute([plain(maximum(count, 0))], result, lambda i: origin + cast(i[0], wide) * (second - origin))
 
 
 @function()

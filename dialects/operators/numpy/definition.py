@@ -11,9 +11,9 @@ import numpy as np
 
 from tensorscript.dialects.dtypes import BOOL
 from tensorscript.dialects.errors import LINALG_ERROR, NUMPY_LINALG_ERROR
-from tensorscript.dialects.formula import Expr, Size
+from tensorscript.dialects.formula import Expr, Size, all_of
 from tensorscript.dialects.formula.expr import ORACLE
-from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported, copy, require, stage
+from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported, copy, require, show, stage
 from tensorscript.dialects.operators.core.arguments import Mismatch
 from tensorscript.dialects.operators.core.registry import Operator, Overload, register
 from tensorscript.dialects.operators.core.stage import Stage
@@ -60,6 +60,10 @@ def _numpy_errors() -> Iterator[None]:
         ORACLE.reset(token)
 
 
+def require_shape(given: Tensor, shape: Sequence[Size], message: str, exception: str = "ValueError") -> None:
+    require(given.rank == len(shape) and all_of(a == b for a, b in zip(given.shape, shape)), message, exception)
+
+
 def scalar_or_array(result: Tensor) -> Tensor:
     return result.with_flavor("numpy" if result.rank else "numpy_scalar")
 
@@ -80,10 +84,15 @@ def _wrapped_by_torch(result: Tensor) -> Tensor:
     return tensor.byte() if tensor.dtype is BOOL else tensor
 
 
-def store(target: Any, result: Tensor) -> Tensor:
-    """Finish `out=` or an augmented assignment."""
+def _store(target: Any, result: Tensor, ufunc: np.ufunc | None) -> Tensor:
+    """Finish `out=` or an augmented assignment. Only a ufunc casts, and only an elementwise one broadcasts."""
     if not isinstance(target, Tensor) or target.flavor == "numpy_scalar":
         raise Raise("TypeError", "return arrays must be of ArrayType")
+    if ufunc is None and target.dtype is not result.dtype:
+        # Some functions then compute in that dtype, some cast their result to it, and others raise.
+        raise Unsupported(f"`out` must have the dtype of the result, {result.dtype.name}, not {target.dtype.name}")
+    if ufunc is None or ufunc.signature:
+        require_shape(target, result.shape, f"the output has the shape {show(target.shape)}, not {show(result.shape)}")
     fits = np.can_cast(to_numpy(result.dtype), to_numpy(target.dtype), "same_kind")
     message = f"Cannot cast the output from {result.dtype.name} to {target.dtype.name} with casting rule 'same_kind'"
     require(fits, message, "TypeError")
@@ -93,6 +102,8 @@ def store(target: Any, result: Tensor) -> Tensor:
 @dataclass
 class NumpyOperator(Operator):
     gives_scalars: bool = False
+    ufunc: np.ufunc | None = None
+    """NumPy's own, if it is one."""
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         out = arguments[0] if self.in_place else keywords.pop("out", None)
@@ -105,11 +116,11 @@ class NumpyOperator(Operator):
         are_torchs = [isinstance(given, Tensor) and given.flavor == "torch" for given in arguments]
         if name in _DELEGATING and any(are_torchs[:1]):
             raise Unsupported(f"{self.name} of a torch tensor is not supported: give it the tensor's .numpy()")
-        is_wrapped = any(are_torchs) and isinstance(getattr(np, name, None), np.ufunc)
+        is_wrapped = any(are_torchs) and self.ufunc is not None and not name.startswith("operator.")
         with _numpy_errors():
             result = overload.body(*bound.args, **bound.kwargs)
             if out is not None:
-                return store(out, result)
+                return _store(out, result, self.ufunc)
             return _wrapped_by_torch(result) if is_wrapped else _as_numpy(result, self.gives_scalars)
 
 
@@ -123,10 +134,12 @@ def function(
 
     def define(body: Body) -> Body:
         overloads, given = [Overload(body)], names or (body.__name__.rstrip("_"),)
+        original = getattr(np, given[0], None)
+        ufunc = original if isinstance(original, np.ufunc) else None
         for name in (*given, *[f"tensor.{given[0]}"] * method):
-            register(NumpyOperator(f"numpy.{name}", overloads, None, scalars))
+            register(NumpyOperator(f"numpy.{name}", overloads, None, scalars, ufunc))
             if in_place and name.startswith("operator."):
-                register(NumpyOperator(f"numpy.{name}_", overloads, "elements"))
+                register(NumpyOperator(f"numpy.{name}_", overloads, "elements", ufunc=ufunc))
         return body
 
     return define

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorscript.dialects.dtypes import BOOL, FLOAT64, INT64, UINT64, DType
+from tensorscript.dialects.dtypes import BOOL, FLOAT16, FLOAT64, INT64, UINT64, DType
 from tensorscript.dialects.formula import Expr, Operand, apply, cast, maximum, minimum, select
 from tensorscript.dialects.operators import arithmetic
 from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported, Value, call, likely, pointwise, require
@@ -208,6 +208,11 @@ def round_(a: ArrayLike, decimals: int = 0) -> Tensor:
         return ufunc("rint", source)
     if source.dtype.is_integer and decimals < 0:
         return array(array(source, FLOAT64).round(decimals=decimals), source.dtype)
+    if source.dtype is FLOAT16 and decimals:
+        # Each step is rounded to the array's dtype, which is not what it is computed in.
+        there, back = ("multiply", "divide") if decimals > 0 else ("divide", "multiply")
+        scale = 10.0 ** min(abs(decimals), 9)
+        return ufunc(back, ufunc("rint", ufunc(there, source, scale)), scale)
     return array(source.round(decimals=decimals))
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from tensorscript.dialects.dtypes import BOOL, INT64
 from tensorscript.dialects.formula import Size, as_size, maximum, minimum, same, select
 from tensorscript.dialects.operators import indexing
-from tensorscript.dialects.operators.core import Tensor, broadcast_to, call, compute, likely, require
+from tensorscript.dialects.operators.core import Tensor, Value, broadcast_to, call, compute, likely, require
 from tensorscript.dialects.operators.core.arguments import Mismatch, convert, is_runtime_list
 from tensorscript.dialects.operators.numpy.definition import function, scalar_or_array
 from tensorscript.dialects.operators.numpy.promotion import ArrayLike, array, element, is_number, own_dtype
@@ -39,6 +39,11 @@ def _bounds(part: slice) -> Any:
         require(False, "slice indices must be integers or None", "TypeError")
 
 
+def _is_parted_by_ellipsis(parts: list[Any]) -> bool:
+    places = [place for place, part in enumerate(parts) if _is_array(part)]
+    return any(part is ... for part in parts[places[0] : places[-1]])
+
+
 def _for_torch(source: Tensor, key: Any) -> tuple[Tensor, tuple[Any, ...]]:
     """An array and a key that select the same by torch's rules."""
     parts = [_as_index(part) for part in (key if isinstance(key, tuple) else [key])]
@@ -56,6 +61,9 @@ def _for_torch(source: Tensor, key: Any) -> tuple[Tensor, tuple[Any, ...]]:
             # Beside an array a single position is one too, which decides where the new dimensions go.
             parts[place] = reshape(part, 1)
         axis += skipped if part is ... else indexing.consumed_dimensions(part)
+    if is_advanced and not skipped and _is_parted_by_ellipsis(parts):
+        # Even one that stands for no axis parts the arrays, and that sends their dimensions to the front.
+        return source.unsqueeze(0), (array([0]), *parts)
     return source, tuple(parts)
 
 
@@ -75,6 +83,12 @@ def setitem(a: Tensor, key: Any, value: ArrayLike) -> None:
     require(a.flavor != "numpy_scalar", "a NumPy scalar does not support item assignment", "TypeError")
     source, parts = _for_torch(a, key)
     indexing.setitem(source, parts, element(value, a.dtype) if is_number(value) else array(value, a.dtype))
+
+
+@function("tensor.fill")
+def fill(a: Tensor, value: Value) -> None:
+    require(not isinstance(value, Tensor) or not value.rank, "setting an array element with a sequence.")
+    setitem(a, ..., value)
 
 
 @function(method=True)

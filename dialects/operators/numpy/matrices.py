@@ -1,15 +1,14 @@
-"""`np.linalg`, and the products that torch's operators already compute."""
+"""`np.linalg`."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
-from tensorscript.dialects.dtypes import FLOAT64
+from tensorscript.dialects.dtypes import FLOAT16, FLOAT64
 from tensorscript.dialects.errors import NUMPY_LINALG_ERROR
 from tensorscript.dialects.operators.core import Tensor, call, require
 from tensorscript.dialects.operators.numpy.definition import function
-from tensorscript.dialects.operators.numpy.promotion import ArrayLike, array, promote
+from tensorscript.dialects.operators.numpy.promotion import ArrayLike, alike, array
 
 
 def _square(a: ArrayLike) -> Tensor:
@@ -20,12 +19,8 @@ def _square(a: ArrayLike) -> Tensor:
 
 
 def _inexact(source: Tensor) -> Tensor:
+    require(source.dtype is not FLOAT16, "array type float16 is unsupported in linalg", "TypeError")
     return source if source.dtype.is_floating_point else array(source, FLOAT64)
-
-
-def _alike(a: ArrayLike, b: ArrayLike) -> list[Tensor]:
-    pair = [array(a), array(b)]
-    return [array(part, promote(pair[0].dtype, pair[1].dtype)) for part in pair]
 
 
 @function("linalg.inv")
@@ -45,23 +40,6 @@ def cholesky(a: ArrayLike, /, *, upper: bool = False) -> Any:
 
 @function("linalg.solve")
 def solve(a: ArrayLike, b: ArrayLike) -> Any:
-    matrices, right = _alike(_square(a), _inexact(array(b)))
+    matrices, right = alike(_square(a), _inexact(array(b)))
     # Unlike torch, NumPy never takes more than one dimension for a batch of vectors.
     return call("linalg_solve", matrices, right[(None,) * (matrices.rank - right.rank)] if right.rank > 1 else right)
-
-
-@function()
-def tensordot(a: ArrayLike, b: ArrayLike, axes: int | Sequence[Any] = 2) -> Any:
-    listed = axes if isinstance(axes, int) else [[part] if isinstance(part, int) else part for part in axes]
-    return call("tensordot", *_alike(a, b), listed)
-
-
-@function()
-def kron(a: ArrayLike, b: ArrayLike) -> Any:
-    return call("kron", *_alike(a, b))
-
-
-@function()
-def cross(a: ArrayLike, b: ArrayLike) -> Any:
-    left, right = _alike(a, b)
-    return call("linalg_cross", left[(None,) * (right.rank - left.rank)], right[(None,) * (left.rank - right.rank)])

@@ -2,26 +2,32 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from tensorscript.dialects.dtypes import BOOL, INT64
-from tensorscript.dialects.formula import product
+from tensorscript.dialects.formula import product, same
 from tensorscript.dialects.operators import products
 from tensorscript.dialects.operators.core import Tensor, Unsupported, call, require, show
 from tensorscript.dialects.operators.numpy.definition import function
 from tensorscript.dialects.operators.numpy.elementwise import ufunc
 from tensorscript.dialects.operators.numpy.indexing import diagonal_of
-from tensorscript.dialects.operators.numpy.promotion import ArrayLike, array, promote
+from tensorscript.dialects.operators.numpy.promotion import ArrayLike, alike, array
 from tensorscript.dialects.operators.numpy.reductions import sum_
-from tensorscript.dialects.operators.numpy.shapes import moveaxis, ravel, reshape
+from tensorscript.dialects.operators.numpy.shapes import listed, moveaxis, ravel, reshape, wrap_axis
+
+
+def _sum_of_products(compute: Callable[..., Tensor], *operands: ArrayLike) -> Tensor:
+    """One of torch's products, which take operands of one dtype, and none of bool."""
+    arrays = alike(*operands)
+    dtype = arrays[0].dtype
+    return array(compute(*[array(part, INT64 if dtype is BOOL else dtype) for part in arrays]), dtype)
 
 
 @function("matmul", "operator.matmul", scalars=True, in_place=True)
 def matmul(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
-    left, right = array(x1), array(x2)
-    dtype = promote(left.dtype, right.dtype)
-    counted = INT64 if dtype is BOOL else dtype
-    return array(products.matmul(array(left, counted), array(right, counted)), dtype)
+    return _sum_of_products(products.matmul, x1, x2)
 
 
 def _contract(left: Tensor, right: Tensor, axis: int) -> Tensor:
@@ -66,8 +72,28 @@ def trace(a: ArrayLike, offset: int = 0) -> Tensor:
 
 @function(scalars=True)
 def einsum(subscripts: str, *operands: ArrayLike, optimize: Any = False) -> Any:
-    arrays = [array(operand) for operand in operands]
-    require(len(arrays) > 0, "must specify at least one operand")
-    dtype = promote(*[part.dtype for part in arrays])
-    counted = INT64 if dtype is BOOL else dtype
-    return array(call("einsum", subscripts, *[array(part, counted) for part in arrays]), dtype)
+    require(len(operands) > 0, "must specify at least one operand")
+    return _sum_of_products(partial(call, "einsum", subscripts), *operands)
+
+
+@function()
+def tensordot(a: ArrayLike, b: ArrayLike, axes: int | Sequence[Any] = 2) -> Tensor:
+    left, right = array(a), array(b)
+    pairs = [list(range(-axes, 0)), list(range(axes))] if isinstance(axes, int) else [listed(part) for part in axes]
+    for ours, theirs in zip(*pairs):
+        sizes = left.shape[wrap_axis(ours, left.rank)], right.shape[wrap_axis(theirs, right.rank)]
+        require(sizes[0] == sizes[1], "shape-mismatch for sum")
+    return _sum_of_products(lambda x, y: call("tensordot", x, y, pairs), left, right)
+
+
+@function(scalars=True)
+def kron(a: ArrayLike, b: ArrayLike) -> Any:
+    return call("kron", *alike(a, b))
+
+
+@function()
+def cross(a: ArrayLike, b: ArrayLike) -> Any:
+    left, right = alike(a, b)
+    if any(part.rank and same(part.shape[-1], 2) for part in (left, right)):
+        raise Unsupported("numpy.cross of vectors with two elements is not supported")
+    return call("linalg_cross", left[(None,) * (right.rank - left.rank)], right[(None,) * (left.rank - right.rank)])

@@ -108,9 +108,7 @@ def _from_sequence(data: Any, dtype: DType | None) -> Tensor:
     if any(isinstance(leaf, Tensor) and leaf.rank for leaf in leaves):
         if is_runtime_list(data):
             return array(call("stack", data), dtype)
-        parts = [array(part, dtype) for part in data]
-        common = promote(*[part.dtype for part in parts])
-        return array(call("stack", [array(part, common) for part in parts]))
+        return array(call("stack", alike(*[array(part, dtype) for part in data])))
     if dtype is None:
         found = [own_dtype(leaf) for leaf in leaves]
         found += [FLOAT64 if d is FLOAT32 else d for d in data.number_dtypes()] if is_runtime_list(data) else []
@@ -130,6 +128,13 @@ def array(data: ArrayLike, dtype: DType | None = None) -> Tensor:
         value = element(data, dtype or own_dtype(data))
         return compute([], value.dtype, lambda _: value)
     return _from_sequence(data, dtype)
+
+
+def alike(*data: ArrayLike) -> list[Tensor]:
+    """Arrays of one dtype. Python's numbers are not weak here."""
+    arrays = [array(part) for part in data]
+    dtype = promote(*[part.dtype for part in arrays])
+    return [array(part, dtype) for part in arrays]
 
 
 def operand(data: ArrayLike) -> Value:

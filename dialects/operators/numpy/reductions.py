@@ -12,7 +12,7 @@ from tensorscript.dialects.operators.core import Tensor, Unsupported, call, copy
 from tensorscript.dialects.operators.numpy.definition import function
 from tensorscript.dialects.operators.numpy.elementwise import ufunc
 from tensorscript.dialects.operators.numpy.promotion import ArrayLike, DTypeLike, array, as_dtype
-from tensorscript.dialects.operators.numpy.shapes import along, wrap_axis
+from tensorscript.dialects.operators.numpy.shapes import along
 from tensorscript.dialects.operators.reductions import position_of, reduction, total
 
 Axes: TypeAlias = int | Sequence[int] | None
@@ -71,7 +71,8 @@ def var(a: ArrayLike, axis: Axes = None, dtype: DTypeLike = None, *, ddof: float
 
 @function(method=True, scalars=True)
 def std(a: ArrayLike, axis: Axes = None, dtype: DTypeLike = None, *, ddof: float = 0, keepdims: bool = False) -> Tensor:
-    return ufunc("sqrt", var(a, axis, dtype, ddof=ddof, keepdims=keepdims))
+    variance = var(a, axis, dtype, ddof=ddof, keepdims=keepdims)
+    return array(ufunc("sqrt", variance), variance.dtype)
 
 
 def extreme(kind: str, source: Tensor, axis: Axes, keepdims: bool) -> Tensor:
@@ -129,19 +130,13 @@ def _running(name: str) -> None:
 
 
 @function()
-def diff(a: ArrayLike, n: int = 1, axis: int = -1) -> Tensor:
-    result = array(a)
-    require(n >= 0, f"order must be non-negative but got {n}")
-    require(result.rank > 0, "diff requires input that is at least one dimensional")
-    d = wrap_axis(axis, result.rank)
-    for _ in range(n):
-        later, earlier = call("slice", result, d, 1), call("slice", result, d, 0, -1)
-        result = ufunc("not_equal" if result.dtype is BOOL else "subtract", later, earlier)
-    return result
+def diff(a: ArrayLike, n: int = 1, axis: int = -1) -> Any:
+    return call("diff", array(a), n, axis) if n else array(a)
 
 
 @function()
 def sort(a: ArrayLike, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None) -> Any:
+    require(axis is None or array(a).rank > 0, "a 0-d array has no axis to sort", "IndexError")
     return call("sort", *along(a, axis), stable=True)[0]
 
 
@@ -152,7 +147,7 @@ def sort_in_place(a: Tensor, axis: int = -1, kind: str | None = None, *, stable:
 
 @function(method=True)
 def argsort(a: ArrayLike, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None) -> Any:
-    return call("argsort", *along(a, axis), stable=True)
+    return call("argsort", *along(a, axis), stable=True).contiguous()
 
 
 _extremes("max", "maximum")

@@ -23,7 +23,7 @@ from tensorscript.dialects.operators.core import (
 )
 from tensorscript.dialects.operators.core.arguments import is_runtime_list
 from tensorscript.dialects.operators.numpy.definition import function
-from tensorscript.dialects.operators.numpy.promotion import ArrayLike, array, promote
+from tensorscript.dialects.operators.numpy.promotion import ArrayLike, alike, array, common_dtype, operand
 
 Shape: TypeAlias = Size | Sequence[Size]
 
@@ -39,9 +39,9 @@ def wrap_axis(axis: int, rank: int) -> int:
 
 
 def along(a: ArrayLike, axis: int | None) -> tuple[Tensor, int]:
-    """An array and one of its axes. No axis means that of the flattened array."""
-    source = array(a)
-    return (ravel(source), 0) if axis is None else (source, wrap_axis(axis, source.rank))
+    """An array and one of its axes. No axis means that of the flattened array, and a 0-d array has one."""
+    source = ravel(a) if axis is None else atleast_1d(a)
+    return source, wrap_axis(axis or 0, source.rank)
 
 
 def _viewable(a: ArrayLike) -> Tensor:
@@ -147,12 +147,12 @@ def backwards(source: Tensor, axis: int, start: Size | None, stop: Size | None, 
     return views.take_range(source, axis, plain(maximum(first, 0)), (span - step - 1) // -step, step)
 
 
-@function()
+@function(scalars=True)
 def flip(m: ArrayLike, axis: int | Sequence[int] | None = None) -> Tensor:
     result = array(m)
     for d in wrap_dims(axis, result.rank):
         result = backwards(result, d, None, None, -1)
-    return result
+    return result if result.rank else result.clone()
 
 
 def _joined(name: str, parts: Any, axis: int, prepare: Callable[[Any], Tensor] = array) -> Any:
@@ -167,8 +167,7 @@ def _joined(name: str, parts: Any, axis: int, prepare: Callable[[Any], Tensor] =
     arrays = [prepare(part) for part in (views.unbind(parts) if isinstance(parts, Tensor) else parts)]
     require(len(arrays) > 0, "need at least one array to concatenate")
     require(len({part.rank for part in arrays}) == 1, "all the input arrays must have same number of dimensions")
-    dtype = promote(*[part.dtype for part in arrays])
-    return call(name, [array(part, dtype) for part in arrays], axis)
+    return call(name, alike(*arrays), wrap_axis(axis, arrays[0].rank) if name == "cat" and arrays[0].rank else axis)
 
 
 Arrays: TypeAlias = Sequence[Any] | RuntimeList | Tensor
@@ -176,7 +175,12 @@ Arrays: TypeAlias = Sequence[Any] | RuntimeList | Tensor
 
 @function()
 def concatenate(arrays: Arrays, axis: int | None = 0) -> Any:
-    return _joined("cat", arrays, 0, ravel) if axis is None else _joined("cat", arrays, axis)
+    if axis is not None:
+        return _joined("cat", arrays, axis)
+    if isinstance(arrays, Sequence) and arrays:
+        values = [operand(part) for part in arrays]
+        arrays = [array(value, common_dtype(*values)) for value in values]
+    return _joined("cat", arrays, 0, ravel)
 
 
 @function()
@@ -202,7 +206,7 @@ def column_stack(tup: Sequence[Any]) -> Any:
 
 @function()
 def append(arr: ArrayLike, values: ArrayLike, axis: int | None = None) -> Any:
-    return concatenate([arr, values], axis)
+    return concatenate([array(arr), array(values)], axis)
 
 
 @function()
@@ -238,6 +242,8 @@ def tile(A: ArrayLike, reps: Shape) -> Tensor:
 def repeat(a: ArrayLike, repeats: Any, axis: int | None = None) -> Any:
     source, d = along(a, axis)
     if not isinstance(repeats, int | Expr):
+        is_float_array = isinstance(repeats, Tensor) and repeats.rank and repeats.dtype.is_floating_point
+        require(not is_float_array, "repeats must be integers", "TypeError")
         return call("repeat_interleave", source, array(repeats).long(), d)
     shape = replaced(source.shape, {d: source.shape[d] * repeats})
     return compute(shape, source.dtype, lambda i: source.at(replaced(i, {d: i[d] // maximum(repeats, 1)})))
@@ -288,6 +294,7 @@ def pad(
         require((before >= 0) & (after >= 0), "index can't contain negative values")
     shape = [before + size + after for size, (before, after) in zip(source.shape, widths)]
     if mode == "constant":
+        require(not source.dtype.is_integer or constant_values == constant_values, "cannot convert NaN to integer")
         result = inner = compute(shape, source.dtype, lambda _: constant_values)
         for d, (before, _) in enumerate(widths):
             inner = views.take_range(inner, d, before, source.shape[d])

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 from tensorscript.dialects.dtypes import BOOL, FLOAT64, INT64
-from tensorscript.dialects.formula import Expr, Size, maximum, product, select
+from tensorscript.dialects.formula import Expr, maximum, product, same, select
 from tensorscript.dialects.operators.core import Index, Tensor, call, compute, empty, replaced, require
-from tensorscript.dialects.operators.numpy.definition import function
+from tensorscript.dialects.operators.numpy.definition import function, require_shape
 from tensorscript.dialects.operators.numpy.elementwise import ufunc
-from tensorscript.dialects.operators.numpy.promotion import ArrayLike, array, promote
+from tensorscript.dialects.operators.numpy.promotion import ArrayLike, alike, array, promote
 from tensorscript.dialects.operators.numpy.reductions import Axes, extreme, inexact_dtype, mean, sort, sum_
-from tensorscript.dialects.operators.numpy.shapes import along, ravel, reshape
+from tensorscript.dialects.operators.numpy.shapes import Shape, along, listed, ravel, reshape, wrap_axis
+from tensorscript.dialects.operators.sorting import insertion_points, keys_of
 
 
 @function(scalars=True)
@@ -66,17 +66,16 @@ def unique(ar: ArrayLike, return_index: bool = False, return_inverse: bool = Fal
 
 @function(method=True, scalars=True)
 def searchsorted(a: ArrayLike, v: ArrayLike, side: str = "left") -> Tensor:
-    ordered, values = array(a), array(v)
+    ordered, values = alike(a, v)
     require(ordered.rank == 1, "searchsorted needs a sorted array of one dimension")
-    dtype = promote(ordered.dtype, values.dtype)
-    found = call("searchsorted", array(ordered, dtype), ravel(array(values, dtype)), side=side)
-    return reshape(found, values.shape)
+    require(side in ("left", "right"), "side must be 'left' or 'right'")
+    return insertion_points(keys_of(ordered), keys_of(values), side == "right")
 
 
 @function()
 def bincount(x: ArrayLike, /, weights: ArrayLike = None, minlength: int = 0) -> Any:
     values = array(x)
-    require(not values.dtype.is_floating_point, "bincount counts integers", "TypeError")
+    require(not values.dtype.is_floating_point or same(values.count, 0), "bincount counts integers", "TypeError")
     return call("bincount", array(values, INT64), None if weights is None else array(weights, FLOAT64), minlength)
 
 
@@ -87,9 +86,14 @@ def average(a: ArrayLike, axis: int | None = None, weights: ArrayLike = None, *,
         return mean(source, axis, keepdims=keepdims)
     shares = array(weights)
     shares = array(shares, promote(inexact_dtype(source), shares.dtype))
-    if shares.rank != source.rank:
-        require(axis is not None and shares.rank == 1, "weights of another shape need an axis", "TypeError")
-        shares = shares[tuple(slice(None) if d == along(source, axis)[1] else None for d in range(source.rank))]
+    if axis is None:
+        require_shape(shares, source.shape, "weights of another shape need an axis", "TypeError")
+    elif shares.rank == source.rank:
+        require_shape(shares, source.shape, "the weights must have the shape of the array, or of the axis")
+    else:
+        d = wrap_axis(axis, source.rank)
+        require_shape(shares, [source.shape[d]], "the weights must have the shape of the array, or of the axis")
+        shares = reshape(shares, replaced([1] * source.rank, {d: source.shape[d]}))
     total = sum_(shares, axis, keepdims=keepdims)
     require(total.ne(0).all().item(), "Weights sum to zero, can't be normalized", "ZeroDivisionError")
     return ufunc("divide", sum_(ufunc("multiply", source, shares), axis, keepdims=keepdims), total)
@@ -97,14 +101,12 @@ def average(a: ArrayLike, axis: int | None = None, weights: ArrayLike = None, *,
 
 @function()
 def isin(element: ArrayLike, test_elements: ArrayLike, assume_unique: bool = False, invert: bool = False) -> Any:
-    values, tests = array(element), array(test_elements)
-    dtype = promote(values.dtype, tests.dtype)
-    return call("isin", array(values, dtype), array(tests, dtype), invert=invert)
+    return call("isin", *alike(element, test_elements), invert=invert)
 
 
 @function(scalars=True)
-def unravel_index(indices: ArrayLike, shape: Sequence[Size]) -> tuple[Tensor, ...]:
-    flat = array(indices)
+def unravel_index(indices: ArrayLike, shape: Shape) -> tuple[Tensor, ...]:
+    flat, shape = array(indices), listed(shape)
     require(flat.dtype.is_integer, "only int indices permitted", "TypeError")
     flat = array(flat, INT64)
     require((flat.ge(0) & flat.lt(product(shape))).all().item(), "an index is out of bounds for the shape")
