@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from tensorscript.dialects.operators.core.complex import COMPLEX_NUMBER, COMPLEX_TENSOR
 from tensorscript.dialects.terms import UNDEFINED, Builtin, Container, Input, Opaque, Record, Ref, Term
 from tensorscript.frontend import library
@@ -61,8 +63,13 @@ class ClassNamespace(Namespace):
 
 
 def _is_complex(value: Any) -> bool:
-    is_torchs = isinstance(value, library.torch_type("Tensor"))
-    return str(value.dtype) in ("torch.complex64", "torch.complex128") if is_torchs else type(value) is complex
+    if isinstance(value, (np.ndarray, library.torch_type("Tensor"))):
+        return str(value.dtype).removeprefix("torch.") in ("complex64", "complex128")
+    return type(value) is complex
+
+
+def _follows_torch(term: Term) -> bool:
+    return isinstance(term, Input) and term.type.data.flavor == "torch"
 
 
 def _is_found_by_name(method: types.MethodType) -> bool:
@@ -142,7 +149,11 @@ class Snapshot:
         if (parts := record_parts(value)) is not None:
             if parts[0].name == "method":
                 self.program.need_everywhere(value.__name__)
-            return Record(parts[0], self.term(parts[1], name))
+            items = self.term(parts[1], name)
+            # Arrays can be complex only where they stand for torch's tensors.
+            if isinstance(value, np.ndarray) and not all(map(_follows_torch, items)):
+                return Opaque(f"{name} has the dtype {value.dtype}, which is not supported")
+            return Record(parts[0], items)
         if isinstance(value, Namespace) or is_instance(value):
             return self.instance(value, name)
         term = self.program.code_term(value)

@@ -31,7 +31,15 @@ if TYPE_CHECKING:
 
 _CONTAINER_CLASSES: dict[str, type] = {
     f"{cls.__module__}:{cls.__name__}": cls
-    for cls in (list, dict, collections.deque, collections.OrderedDict, collections.defaultdict, collections.Counter)
+    for cls in (
+        tuple,
+        list,
+        dict,
+        collections.deque,
+        collections.OrderedDict,
+        collections.defaultdict,
+        collections.Counter,
+    )
 }
 
 

@@ -19,6 +19,11 @@ from tensorscript.execution.locks import LOCK
 from tensorscript.execution.results import store_attribute
 from tensorscript.frontend.class_types import HOOKS, SOURCE, ClassType, class_type_of, slot_values
 from tensorscript.frontend.conformance import check_assignment
+from tensorscript.frontend.signature import needs_copy
+
+
+def _is_plain(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.kind in "biufc" and not needs_copy(value)
 
 
 class BareModule:
@@ -54,7 +59,7 @@ class BareModule:
 
     def __deepcopy__(self, memo: dict[Any, Any]) -> Self:
         held = [value for module in self.modules() for _, _, value in slot_values(module)]
-        arrays = {str(id(value)): value for value in held if isinstance(value, np.ndarray) and id(value) not in memo}
+        arrays = {str(id(value)): value for value in held if _is_plain(value) and id(value) not in memo}
         memo.update({int(name): array for name, array in weights.copies_of(arrays).items()})
         twin = memo[id(self)] = object.__new__(type(self))
         state = {name: value for name, value in vars(self).items() if not name.startswith("_tensorscript")}

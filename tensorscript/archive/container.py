@@ -66,6 +66,10 @@ class Container:
             raise LoadError("the file is damaged: the sizes of its members do not add up")
         if (unpacked := sum(entry.file_size for entry in listed)) > GREATEST_RATIO * size + FREE_UNPACKED:
             raise LoadError(f"the file of {size:,} bytes would unpack to {unpacked:,}, which is beyond the limit")
+        # torch can be told not to compute checksums, and then leaves all of them zero.
+        if not any(entry.CRC for entry in listed):
+            for entry in listed:
+                del entry.CRC
 
     def size(self, name: str) -> int:
         if name not in self.entries:

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import errno
 import importlib
 import io
 import json
 import os
-import secrets
-import shutil
 import zipfile
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import nullcontext
 from pathlib import Path
 from typing import IO, Any
 
@@ -21,18 +18,21 @@ from tensorscript.archive.instances import Instances, Manifest
 from tensorscript.archive.parsing import decoded, is_too_deep, parse_module_stage
 from tensorscript.dialects import to_text
 from tensorscript.dialects.errors import CompileError, LoadError
-from tensorscript.dialects.terms import Input
+from tensorscript.dialects.terms import Input, Opaque, Record, Term, subterms
 from tensorscript.execution.engine import compiling
 from tensorscript.execution.frozen import FROZEN
 from tensorscript.execution.garbage import without_collection
 from tensorscript.execution.guards import is_module
+from tensorscript.execution.locks import state_held
 from tensorscript.freezing import mark_frozen
 from tensorscript.frontend import library
-from tensorscript.frontend.class_types import SOURCE
+from tensorscript.frontend.class_types import SOURCE, slot_values
 from tensorscript.frontend.program import Program
+from tensorscript.frontend.snapshot import Snapshot
 from tensorscript.frontend.standins.modules import call_function
 from tensorscript.frontend.stored import StoredProgram
 from tensorscript.functions import ScriptFunction
+from tensorscript.replacing import replacing
 from tensorscript.scripting import script
 from tensorscript.transforming import program_of
 
@@ -44,6 +44,14 @@ _OTHER_ZIP_FILES = {
     "/model.json": "is a TorchScript archive from before torch 1.3: load and save it with a later torch",
     "/data.pkl": CHECKPOINT,
 }
+
+
+def _registered(snapshot: Snapshot) -> Iterator[tuple[str, Any, Term]]:
+    """The kind, the value and the term of each parameter and buffer."""
+    for name, state in snapshot.states.items():
+        for slot, kind, value in slot_values(obj) if is_module(obj := snapshot.objects[name]) else ():
+            if kind in ("parameter", "buffer") and value is not None:
+                yield kind, value, state[slot]
 
 
 def _manifest(root: Any, program: Program, tensors: dict[str, Any], views: weights.Views) -> Manifest:
@@ -63,12 +71,17 @@ def _manifest(root: Any, program: Program, tensors: dict[str, Any], views: weigh
     }
     is_parameter = library.torch_type("nn.Parameter")
     parameters = {name: tensor.requires_grad for name, tensor in tensors.items() if isinstance(tensor, is_parameter)}
-    registered = {id(tensor) for obj in modules.values() for tensor in obj._parameters.values()}
+    for kind, tensor, term in _registered(snapshot):
+        if kind == "parameter":
+            # A complex one is known by its real part.
+            parameters[(term.items[0] if isinstance(term, Record) else term).name] = getattr(
+                tensor, "requires_grad", False
+            )
     flavors = {name: snapshot.seen[id(tensor)].type.data.flavor for name, tensor in tensors.items()}
     return Manifest(
         root=snapshot.seen[id(root)].symbol,
         entry_points=entry_points,
-        parameters={name: False for name, tensor in tensors.items() if id(tensor) in registered} | parameters,
+        parameters=parameters,
         arrays={name: flavor for name, flavor in flavors.items() if flavor != "torch"},
         not_persistent={name: sorted(obj._non_persistent_buffers_set) for name, obj in modules.items()},
         preserved_attrs=None if frozen is None else frozen.preserved(root),
@@ -90,6 +103,9 @@ def _write(root: Any, stream: IO[bytes], extra_files: dict[str, str | bytes]) ->
     if program.callbacks:
         raise CompileError(f"cannot save a module that calls {min(program.callbacks)}, which is marked `ignore`")
     snapshot = program.snapshot
+    for term in subterms(tuple(term for _, _, term in _registered(snapshot))):
+        if isinstance(term, Opaque):
+            raise RuntimeError(f"cannot save a module without one of its parameters or buffers: {term.description}")
     tensors = {term.name: snapshot.objects[term.name] for term in snapshot.seen.values() if isinstance(term, Input)}
     code = to_text(program.module, locations=True).encode()
     if len(code) > LARGEST_TEXT or is_too_deep(code):
@@ -103,24 +119,6 @@ def _write(root: Any, stream: IO[bytes], extra_files: dict[str, str | bytes]) ->
             archive.writestr(zipfile.ZipInfo(name), content)
 
 
-@contextmanager
-def _replacing(path: Path) -> Iterator[IO[bytes]]:
-    """A new file that takes the place, and the permissions, of the old one once it is whole."""
-    if not path.parent.is_dir():
-        raise FileNotFoundError(errno.ENOENT, "the folder to save to does not exist", str(path.parent))
-    partial = path.with_name(f".{secrets.token_hex(8)}.partial")
-    try:
-        with partial.open("xb") as stream:
-            if path.exists():
-                shutil.copymode(path, partial)
-            yield stream
-            stream.flush()
-            os.fsync(stream.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
 def save(m: Any, f: File, _extra_files: dict[str, str | bytes] | None = None) -> None:
     """Write a compiled module, with its code and state, to a path or a binary file. A path is replaced atomically.
 
@@ -132,13 +130,8 @@ def save(m: Any, f: File, _extra_files: dict[str, str | bytes] | None = None) ->
     for name, content in (_extra_files or {}).items():
         if not isinstance(name, str) or "\0" in name or not isinstance(content, str | bytes):
             raise TypeError(f"_extra_files must map names to str or bytes, which it does not for {name!r}")
-    opened: AbstractContextManager[IO[bytes]]
-    if not isinstance(f, str | os.PathLike):
-        opened = nullcontext(f)
-    else:
-        # A device or a pipe is written to, and a link stays one.
-        opened = open(f, "wb") if Path(f).exists() and not Path(f).is_file() else _replacing(Path(f).resolve())  # noqa: SIM115
-    with opened as stream:
+    # A call in another thread must not change the state halfway.
+    with state_held(root), replacing(f) if isinstance(f, str | os.PathLike) else nullcontext(f) as stream:
         _write(root, stream, _extra_files or {})
 
 
@@ -209,6 +202,16 @@ def load(
         raise LoadError("there is not enough memory for what the file holds") from error
     except Exception as error:
         raise LoadError(f"the file is damaged: {type(error).__name__}: {str(error)[:500]}") from error
+
+
+def extra_files_in(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """All those of a file that `load` takes."""
+    with open(path, "rb") as stream:
+        container = Container(stream)
+        folder = EXTRA if MANIFEST in container.entries else torchscript.top_folder(container) + EXTRA
+        return {
+            name.removeprefix(folder): container.read(name) for name in container.entries if name.startswith(folder)
+        }
 
 
 def pickled(root: Any) -> tuple[Any, ...]:

@@ -16,6 +16,7 @@ from tensorscript.archive.bare_module import BareModule
 from tensorscript.dialects import module
 from tensorscript.dialects.dtypes import DType
 from tensorscript.dialects.errors import LoadError
+from tensorscript.dialects.operators.core.complex import COMPLEX_TENSOR
 from tensorscript.dialects.terms import Builtin, Container, Input, Opaque, Record, Ref, Term, Token
 from tensorscript.execution.locks import LOCK
 from tensorscript.frontend import containers
@@ -24,8 +25,11 @@ from tensorscript.frontend.snapshot import Namespace
 from tensorscript.frontend.stored import StoredClass, StoredCode, StoredConstant, StoredProgram
 from tensorscript.frontend.torchscript.code import ROOT as ARCHIVE_ROOT
 from tensorscript.functions import compiled_method
+from tensorscript.regions import address_and_strides
 
 _MACHINERY = {*vars(BareModule()), "_call_impl", "_apply"}
+_PLAIN_CLASSES = {cls.__name__: cls for cls in (bool, int, float, str, tuple, list, dict, set)}
+"""A `defaultdict` holds one, and Python calls it."""
 
 
 def _imported_class(python_names: Sequence[str], base: type) -> type | None:
@@ -149,7 +153,11 @@ class Instances:
                 return self.stored.objects[symbol] if is_instance else StoredCode(self.stored, symbol)
             case Input() | Container():
                 if term.name not in self._values:
-                    self._values[term.name] = self._tensor(term) if isinstance(term, Input) else self._container(term)
+                    self._values[term.name] = (
+                        self._as_held(term.name, self._tensors[term.name])
+                        if isinstance(term, Input)
+                        else self._container(term)
+                    )
                 return self._values[term.name]
             case Record():
                 return self._record(term)
@@ -157,6 +165,12 @@ class Instances:
                 return getattr(self.torch, term.name)
             case Token("device", "cpu") if self.torch:
                 return self.torch.device("cpu")
+            case Token("complex_dtype" | "layout" | "memory_format", name) if self.torch:
+                found = vars(self.torch).get(name)
+                is_constant = isinstance(found, self.torch.dtype | self.torch.layout | self.torch.memory_format)
+                return found if is_constant else StoredConstant(term)
+            case Builtin(name) if name in _PLAIN_CLASSES:
+                return _PLAIN_CLASSES[name]
             case DType() | Builtin() | Token() | Opaque():
                 return StoredConstant(term)
         return term
@@ -165,6 +179,8 @@ class Instances:
         return {"list": list, "dict": dict, "set": set}[term.kind](self.value(term.items))
 
     def _record(self, term: Record) -> Any:
+        if term.cls == COMPLEX_TENSOR and all(isinstance(part, Input) for part in term.items):
+            return self._complex_tensor(*term.items)
         items = self.value(term.items)
         match term.cls:
             case Ref(symbol):
@@ -180,8 +196,19 @@ class Instances:
                 return types.MethodType(_stored_method(name), receiver)
             case Builtin("torch.Size"):
                 return self.torch.Size(items) if self.torch else items
+            case Builtin("complex"):
+                return complex(*items)
+            case Builtin(name) if name.startswith("torch.return_types."):
+                cls = vars(self.torch.return_types).get(name.rpartition(".")[2]) if self.torch else None
+                return cls(items) if isinstance(cls, type) and issubclass(cls, tuple) else items
         return StoredConstant(Opaque(f"a {term.cls.name} cannot be kept in a saved module"))
 
-    def _tensor(self, term: Input) -> Any:
-        tensor, requires_grad = self._tensors[term.name], self.manifest.parameters.get(term.name)
+    def _complex_tensor(self, real: Input, imag: Input) -> Any:
+        tensor = weights.joined(self._tensors[real.name], self._tensors[imag.name])
+        # Each holder of a tied one has parts of its own.
+        place = repr((address_and_strides(tensor), tensor.shape))
+        return self._values.setdefault(place, self._as_held(real.name, tensor))
+
+    def _as_held(self, name: str, tensor: Any) -> Any:
+        requires_grad = self.manifest.parameters.get(name)
         return self.torch.nn.Parameter(tensor, requires_grad) if self.torch and requires_grad is not None else tensor

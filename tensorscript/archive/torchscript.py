@@ -196,10 +196,6 @@ def top_folder(container: Container) -> str:
 
 
 def read(container: Container, top: str) -> Any:
-    # torch can be told not to compute checksums, and then leaves all of them zero.
-    if not any(entry.CRC for entry in container.entries.values()):
-        for entry in container.entries.values():
-            del entry.CRC
     reader = _Reader(container, top)
     program = reader.program
     program.set_constants(reader.pickle("constants"))

@@ -9,10 +9,12 @@ from collections import defaultdict
 from typing import IO, Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from tensorscript.archive.container import LARGEST_TEXT, read_array
 from tensorscript.dialects.errors import LoadError
 from tensorscript.frontend.signature import TrueArray
+from tensorscript.regions import Region, address_and_strides, regions_of
 
 MOST_DIMENSIONS, MOST_ELEMENTS = 64, 1 << 40
 _CODES = {
@@ -25,42 +27,37 @@ Views = dict[str, tuple[str, int, list[int], list[int]]]
 """By tensor: the entry that it views, and its offset, sizes and strides in elements."""
 
 
-def _bytes_of(tensor: Any) -> bytes:
-    if isinstance(tensor, np.ndarray | np.generic):
-        return np.asarray(tensor, tensor.dtype.newbyteorder("<")).tobytes()
-    flat = tensor.detach().new_empty(tensor.numel())
-    flat.view(tensor.shape).copy_(tensor.detach())
-    return flat.view(sys.modules["torch"].uint8).numpy().tobytes() if flat.numel() else b""
+def element_type(dtype: str) -> np.dtype[Any]:
+    """NumPy has no bfloat16, which is handled as its bits."""
+    return np.dtype("int16" if dtype == "bfloat16" else dtype)
 
 
-def _storage(tensor: Any) -> tuple[object, Any, int, list[int]] | None:
-    """A key for the memory of a tensor, all of that memory as a vector, and the tensor's offset and strides."""
-    if not isinstance(tensor, np.ndarray | np.generic):
-        flat = tensor.detach().new_empty(0).set_(tensor.untyped_storage())
-        return (flat.data_ptr(), flat, tensor.storage_offset(), [*tensor.stride()]) if tensor.numel() else None
-    base: Any = tensor
-    while isinstance(base.base, np.ndarray):
-        base = base.base
-    is_plain = base.dtype == tensor.dtype and base.flags.c_contiguous and all(step >= 0 for step in tensor.strides)
-    if not isinstance(tensor, np.ndarray) or not tensor.size or not is_plain:
-        return None
-    offset = (tensor.ctypes.data - np.asarray(base).ctypes.data) // tensor.itemsize
-    return id(base), base.reshape(-1), offset, [step // tensor.itemsize for step in tensor.strides]
+def _dtype_of(tensor: Any) -> str:
+    return str(getattr(tensor.dtype, "name", tensor.dtype)).removeprefix("torch.")
 
 
-def _without_sharing(tensors: dict[str, Any]) -> tuple[dict[str, Any], Views]:
-    storages = {name: storage for name, tensor in tensors.items() if (storage := _storage(tensor)) is not None}
-    groups: dict[object, list[str]] = defaultdict(list)
-    for name, storage in storages.items():
-        groups[storage[0]].append(name)
-    entries, views = dict(tensors), Views()
-    for names in (names for names in groups.values() if len(names) > 1):
-        if len({tensors[name].dtype for name in names}) > 1:
-            raise RuntimeError(f"cannot save {names[0]}: tensors of several dtypes share its memory")
-        for name in names:
-            del entries[name]
-            views[name] = names[0], storages[name][2], [*tensors[name].shape], storages[name][3]
-        entries[names[0]] = storages[names[0]][1]
+def _without_sharing(tensors: dict[str, Any]) -> tuple[dict[str, np.ndarray[Any, Any]], Views]:
+    """The entries view the tensors' own memory. One that is shared has the name of the first that shares it."""
+    tensors = {name: np.array(each) if isinstance(each, np.generic) else each for name, each in tensors.items()}
+    regions, groups = regions_of(tensors, whole_storages=True), defaultdict[Region, list[str]](list)
+    for name in tensors:
+        groups[regions[name]].append(name)
+    entries, views = {}, Views()
+    for region, (first, *others) in groups.items():
+        dtype, memory = _dtype_of(tensors[first]), region.memory
+        size = element_type(dtype).itemsize
+        flat = memory[: len(memory) // size * size].view(element_type(dtype))
+        for name in (first, *others):
+            address, strides = address_and_strides(tensors[name])
+            offset, rest = divmod(address - region.start, size) if len(flat) else (0, 0)
+            if rest or _dtype_of(tensors[name]) != dtype:
+                raise RuntimeError(f"cannot save {first}: {name} views its memory as elements of another kind")
+            views[name] = first, offset, [*tensors[name].shape], [max(stride, 0) for stride in strides]
+        if others:
+            entries[first] = flat
+        else:
+            place = views.pop(first)[1:]
+            entries[first] = tensors[first] if isinstance(tensors[first], np.ndarray) else view(first, flat, *place)
     return entries, views
 
 
@@ -76,15 +73,16 @@ def write(stream: IO[bytes], tensors: dict[str, Any]) -> Views:
     entries, views = _without_sharing(tensors)
     header, size = {}, 0
     # With the widest elements first, each entry is aligned for a reader that maps the file.
-    for name, tensor in sorted(entries.items(), key=lambda item: -item[1].itemsize):
-        code = _CODES[str(getattr(tensor.dtype, "name", tensor.dtype)).removeprefix("torch.")]
-        header[name] = {"dtype": code, "shape": list(tensor.shape), "data_offsets": [size, size + tensor.nbytes]}
-        size += tensor.nbytes
+    for name, array in sorted(entries.items(), key=lambda item: -item[1].itemsize):
+        code = _CODES[_dtype_of(tensors[name])]
+        header[name] = {"dtype": code, "shape": list(array.shape), "data_offsets": [size, size + array.nbytes]}
+        size += array.nbytes
     text = json.dumps(header).encode()
     text += b" " * (-len(text) % 8)
     stream.write(len(text).to_bytes(8, "little") + text)
     for name in header:
-        stream.write(_bytes_of(entries[name]))
+        # A copy, so that the checksum is that of what is written, whatever another thread does to the tensor.
+        stream.write(entries[name].tobytes())
     return views
 
 
@@ -108,22 +106,38 @@ def view(name: str, flat: Any, offset: Any, sizes: Any, strides: Any) -> Any:
     return np.ndarray(sizes, flat.dtype, flat, offset * flat.itemsize, [stride * flat.itemsize for stride in strides])
 
 
-def element_type(dtype: str) -> np.dtype[Any]:
-    """NumPy has no bfloat16, which is read as its bits."""
-    return np.dtype("int16" if dtype == "bfloat16" else dtype)
-
-
-def as_tensor(name: str, array: Any, dtype: str, flavor: str | None = None) -> Any:
-    """What a loaded module holds for an array of `element_type(dtype)`. `flavor` tells one that was NumPy's."""
+def as_tensor(name: str, array: Any, dtype: str) -> Any:
+    """What a loaded module holds as a tensor, for an array of `element_type(dtype)`."""
     torch = sys.modules.get("torch")
     if not torch and dtype == "bfloat16":
         raise LoadError(f"{name} is a bfloat16 tensor, which needs torch to be imported before loading")
     if dtype == "bool":
         # Compiled code takes for granted that these bytes are 0 or 1.
         np.minimum(array.view(np.uint8), 1, out=array.view(np.uint8))
-    if flavor or not torch:
-        return array[()] if flavor == "numpy_scalar" else array
-    return torch.from_numpy(array).view(getattr(torch, dtype))
+    return torch.from_numpy(array).view(getattr(torch, dtype)) if torch else array
+
+
+def joined(real: Any, imag: Any) -> Any:
+    """The complex tensor that was saved as these parts. It views their memory if they lie in it as pairs."""
+    (address, strides), (other, other_strides) = address_and_strides(real), address_and_strides(imag)
+    if (real.shape, real.dtype) != (imag.shape, imag.dtype) or _dtype_of(real) not in ("float32", "float64"):
+        raise LoadError("the file is damaged: the parts of a complex tensor do not match")
+    is_array = isinstance(real, np.ndarray)
+    if is_array:
+        is_shared = real.base is not None and real.base is imag.base
+    else:
+        is_shared = real.untyped_storage().data_ptr() == imag.untyped_storage().data_ptr()
+        is_shared &= not any(number % 2 for number in (real.storage_offset(), *strides))
+    are_pairs = is_shared and other == address + real.itemsize and strides == other_strides
+    if not is_array:
+        torch = sys.modules["torch"]
+        if not are_pairs:
+            return torch.complex(real, imag)
+        return torch.view_as_complex(real.as_strided((*real.shape, 2), (*strides, 1)))
+    pairs = (
+        as_strided(real, (*real.shape, 2), (*real.strides, real.itemsize)) if are_pairs else np.stack([real, imag], -1)
+    )
+    return pairs.view(f"c{2 * real.itemsize}")[..., 0]
 
 
 def read(stream: IO[bytes], size: int, views: Views, flavors: dict[str, str]) -> dict[str, Any]:
@@ -131,7 +145,8 @@ def read(stream: IO[bytes], size: int, views: Views, flavors: dict[str, str]) ->
     length = int.from_bytes(stream.read(8), "little")
     if length > min(size - 8, LARGEST_TEXT):
         raise LoadError("the file is damaged: the header of the weights is larger than they are, or than the limit")
-    header, entries, used = json.loads(stream.read(length)), {}, 0
+    header, used = json.loads(stream.read(length)), 0
+    arrays, storages = {}, {}
     header.pop("__metadata__", None)
     for name, entry in sorted(header.items(), key=lambda item: item[1]["data_offsets"]):
         dtype, shape, (begin, end) = _NAMES[entry["dtype"]], entry["shape"], entry["data_offsets"]
@@ -139,10 +154,13 @@ def read(stream: IO[bytes], size: int, views: Views, flavors: dict[str, str]) ->
         element, count = element_type(dtype), math.prod(shape[: MOST_DIMENSIONS + 1])
         if begin != used or end - begin != count * element.itemsize or 8 + length + end > size:
             raise LoadError(f"the file is damaged: {name} does not fit its place among the weights")
-        array = read_array(stream, count, element).reshape(shape)
-        entries[name], used = as_tensor(name, array, dtype, flavors.get(name)), end
+        arrays[name], used = read_array(stream, count, element).reshape(shape), end
+        storages[name] = as_tensor(name, arrays[name], dtype)
     if 8 + length + used != size:
         raise LoadError("the file is damaged: the weights hold more than their header lists")
-    entries |= {name: view(name, entries[entry], *place) for name, (entry, *place) in views.items()}
+    entries = {name: arrays[name] if name in flavors else storages[name] for name in arrays}
+    entries |= {name: arrays[name][()] for name, flavor in flavors.items() if flavor == "numpy_scalar"}
+    for name, (entry, *place) in views.items():
+        entries[name] = view(name, (arrays if name in flavors else storages)[entry], *place)
     marked = () if sys.modules.get("torch") else (name for name, flavor in flavors.items() if flavor == "numpy")
     return entries | {name: entries[name].view(TrueArray) for name in marked}

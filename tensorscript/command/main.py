@@ -8,7 +8,6 @@ import re
 import statistics
 import sys
 import time
-import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -48,24 +47,18 @@ def _method(model: Any, name: str) -> Any:
     return model if name == "forward" else getattr(model, name)
 
 
-def _extra_files(path: str) -> dict[str, Any]:
-    """Of a file that has been loaded, and so is sound."""
-    with zipfile.ZipFile(path) as archive:
-        found = [re.fullmatch(r"(?:[^/]+/)??extra/(.+)", name, re.DOTALL) for name in archive.namelist()]
-        return {name[1]: archive.read(name[0]) for name in found if name}
-
-
 def _printable(text: str) -> str:
     """Names from a file must not get to steer the terminal."""
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 
 def _inspect(options: argparse.Namespace) -> None:
+    from tensorscript.archive.file import extra_files_in
     from tensorscript.command.summary import summary
     from tensorscript.dialects import to_text
 
     model = _load(options)
-    extras = [f"extra file {name}: {len(data):,} bytes" for name, data in _extra_files(options.model).items()]
+    extras = [f"extra file {name}: {len(data):,} bytes" for name, data in extra_files_in(options.model).items()]
     print(_printable(to_text(model.graph) if options.ir else "\n".join([summary(model), *extras])))
 
 
@@ -107,8 +100,10 @@ def _bench(options: argparse.Namespace) -> None:
 
 
 def _convert(options: argparse.Namespace) -> None:
+    from tensorscript.archive.file import extra_files_in
+
     model = _load(options)
-    ts.save(ts.freeze(model) if options.freeze else model, options.output, _extra_files(options.model))
+    ts.save(ts.freeze(model) if options.freeze else model, options.output, extra_files_in(options.model))
 
 
 def _export(options: argparse.Namespace) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import os
 import re
-import tempfile
 import zipfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -13,6 +12,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+from tensorscript.replacing import replacing
 
 DYNAMIC_EXAMPLE = 2
 """The size that a `?` alone has in the example."""
@@ -104,14 +105,12 @@ def write_result(result: Any, path: Path) -> None:
             raise UsageError(f"the part '{name}' of the result cannot be written to a file of NumPy's")
     if path.suffix == ".npy" and len(parts) != 1:
         raise UsageError(f"the result has {len(parts)} parts, and an .npy file holds one: write an .npz file")
-    with tempfile.TemporaryDirectory(prefix=".tensorscript-", dir=path.parent) as folder:
-        whole = Path(folder, path.name)
+    with replacing(path) as stream:
         if path.suffix == ".npy":
-            np.save(whole, parts[0][1])
-        else:
-            # `np.savez` would take a part named "file" for its own parameter.
-            with zipfile.ZipFile(whole, "w") as archive:
-                for name, array in parts:
-                    with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                        np.save(member, array)
-        whole.replace(path)
+            np.save(stream, parts[0][1])
+            return
+        # `np.savez` would take a part named "file" for its own parameter.
+        with zipfile.ZipFile(stream, "w") as archive:
+            for name, array in parts:
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.save(member, array)

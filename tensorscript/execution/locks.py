@@ -33,6 +33,11 @@ class Locks:
             yield
 
 
+def state_held(root: Any, own: Any = None) -> AbstractContextManager[object]:
+    """Keeps calls from changing the state of a tree of modules. Take it before `compiling`, as they do."""
+    return Locks(own or vars(root)[LOCK], root.modules() if hasattr(root, "_modules") else ()).held()
+
+
 def _free_orphans() -> None:
     """The threads that held these do not exist in a forked child."""
     for lock in _in_use:

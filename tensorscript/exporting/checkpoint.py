@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import copy
-import ctypes
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,42 +16,10 @@ from tensorscript.frontend.class_types import HOOKS, slot_values
 from tensorscript.frontend.program import ROOT
 from tensorscript.frontend.signature import History
 from tensorscript.frontend.snapshot import Namespace
+from tensorscript.regions import regions_of
 
 Cell = tuple[str, str]
 """An instance and one of its attributes."""
-
-
-@dataclass(eq=False)
-class Storage:
-    """Memory that one or several tensors view."""
-
-    start: int
-    end: int
-    content: bytes = b""
-
-    def read(self) -> bytes:
-        return bytes((ctypes.c_char * (self.end - self.start)).from_address(self.start))
-
-
-def address_and_strides(tensor: Any) -> tuple[int, list[int]]:
-    if isinstance(tensor, np.ndarray):
-        return tensor.ctypes.data, [stride // tensor.itemsize for stride in tensor.strides]
-    return tensor.data_ptr(), list(tensor.stride())
-
-
-def _storages(tensors: dict[str, Any]) -> dict[str, Storage]:
-    spans = []
-    for name, tensor in tensors.items():
-        start, strides = address_and_strides(tensor)
-        reach = sum((size - 1) * max(stride, 0) for size, stride in zip(tensor.shape, strides))
-        spans.append((start, start + (0 if 0 in tensor.shape else reach + 1) * tensor.itemsize, name))
-    storages, last = {}, Storage(0, 0)
-    for start, end, name in sorted(spans):
-        last = storages[name] = last if start < last.end else Storage(start, end)
-        last.end = max(last.end, end)
-    for storage in set(storages.values()):
-        storage.content = storage.read()
-    return storages
 
 
 def _attributes(holder: Any) -> dict[str, Any]:
@@ -74,7 +40,8 @@ class Checkpoint:
         """By the id of each tensor."""
         tensors = {term.name: self.objects[term.name] for term in self.inputs.values()}
         self.tensors = {name: np.array(t) if isinstance(t, np.generic) else t for name, t in tensors.items()}
-        self.storages = _storages(self.tensors)
+        self.regions = regions_of(self.tensors)
+        self.bytes = {region: region.memory.tobytes() for region in set(self.regions.values())}
         self._attributes = {name: _attributes(self.objects[name]) for name in self.states}
         self._contents = {
             term.name: copy.copy(self.objects[term.name])
@@ -88,8 +55,8 @@ class Checkpoint:
     def tensors_beside(self, cells: set[Cell]) -> dict[int, Any]:
         """By id, the tensors that share no memory with anything in these cells."""
         held = {part.name for cell in cells for part in subterms(self.term_of(cell)) if isinstance(part, Input)}
-        shared = {self.storages[name] for name in held}
-        return {key: self.objects[t.name] for key, t in self.inputs.items() if self.storages[t.name] not in shared}
+        shared = {self.regions[name] for name in held}
+        return {key: self.objects[t.name] for key, t in self.inputs.items() if self.regions[t.name] not in shared}
 
     def restore(self) -> None:
         for name, before in self._attributes.items():
@@ -105,9 +72,9 @@ class Checkpoint:
             if _identities(container := self.objects[name]) != _identities(contents):
                 container.clear()
                 (container.extend if isinstance(container, list) else container.update)(contents)
-        for storage in set(self.storages.values()):
-            if storage.read() != storage.content:
-                ctypes.memmove(storage.start, storage.content, len(storage.content))
+        for region, content in self.bytes.items():
+            if region.memory.tobytes() != content:
+                region.memory[:] = np.frombuffer(content, np.uint8)
 
 
 def _identities(container: Any) -> list[int]:

@@ -64,19 +64,24 @@ def export_library(
     """
     path, main = Path(path), entry_of(compiled)
     target, prefix, examples = portable_cpu(cpu), _prefix_for(path, prefix), _examples(main, example_args)
+    for name, dimensions in (dynamic_sizes or {}).items():
+        if not isinstance(dimensions, Collection) or not all(isinstance(each, int) for each in dimensions):
+            raise TypeError(f"dynamic_sizes must give a list of dimensions for '{name}', not {dimensions!r}")
+    if path.is_dir():
+        raise IsADirectoryError(f"{path} is a folder: name the library, such as {path / 'libnet.so'}")
     header_path = path.with_name(re.sub(r"(\.so(\.\d+)*)?\Z", "", path.name, count=1) + ".h")
     if not path.parent.is_dir():
         raise FileNotFoundError(f"there is no folder {path.parent} to write {path.name} to")
     command = shared_library.find_linker(target, linker)
+    rehearsal = Rehearsal(main.engine, examples, dynamic_sizes or {}, target)
     with compiling, without_collection():
-        rehearsal = Rehearsal(main.engine, examples, dynamic_sizes or {}, target)
         drafts = rehearsal.run()
         image = ImageWriter(rehearsal.start, sorted(rehearsal.cells), target)
         image.write(drafts)
         public = {f"{prefix}_{name}": f"{abi.RUNTIME_PREFIX}exported.interface.{name}" for name in FUNCTIONS}
         # Beside the files that it replaces, so that they are replaced whole or not at all.
-        with tempfile.TemporaryDirectory(prefix=".tensorscript-", dir=path.parent) as name:
-            folder = Path(name)
+        with tempfile.TemporaryDirectory(prefix=".tensorscript-", dir=path.parent) as temporary:
+            folder = Path(temporary)
             (folder / "header.h").write_text(header(prefix, target.name, signatures(drafts)))
             shared_library.link(command, target, image.objects, image.data, public, folder, path.name).replace(path)
             (folder / "header.h").replace(header_path)

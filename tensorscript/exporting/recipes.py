@@ -10,8 +10,9 @@ from tensorscript.backend.runtime.exported.image import STORAGE, Recipe
 from tensorscript.dialects import abi
 from tensorscript.dialects.abi import Kind
 from tensorscript.dialects.terms import Container, Input, Record, Term
-from tensorscript.exporting.checkpoint import Checkpoint, address_and_strides
+from tensorscript.exporting.checkpoint import Checkpoint
 from tensorscript.passes.aten.evaluator.types import StaticType, number_of
+from tensorscript.regions import address_and_strides
 
 
 def items_of(term: Term) -> Sequence[Term]:
@@ -64,9 +65,10 @@ class Recipes:
         return self._add(tag, len(items), *items)
 
     def _tensor(self, term: Term) -> int:
-        info, storage = term.type.data, self.start.storages[term.name]
-        if storage not in self._shared:
-            self._shared[storage] = self._add(STORAGE, self.data.constant(storage.content), len(storage.content))
+        info, region = term.type.data, self.start.regions[term.name]
+        if region not in self._shared:
+            content = self.start.bytes[region]
+            self._shared[region] = self._add(STORAGE, self.data.constant(content), len(content))
         address, strides = address_and_strides(self.start.tensors[term.name])
         tag = abi.tensor_tag(info.dtype, info.rank, info.flavor)
-        return self._add(tag, self._shared[storage], address - storage.start, *info.shape, *strides)
+        return self._add(tag, self._shared[region], address - region.start, *info.shape, *strides)

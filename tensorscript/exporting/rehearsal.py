@@ -19,8 +19,9 @@ from tensorscript.backend.cpu import Cpu
 from tensorscript.dialects import rt, to_text
 from tensorscript.dialects.errors import CompileError, InternalError
 from tensorscript.dialects.terms import UNDEFINED, Container, Input, Ref, Term, spell, subterms
-from tensorscript.execution.engine import Engine
+from tensorscript.execution.engine import Engine, compiling
 from tensorscript.execution.frozen import Frozen, unfrozen_copy
+from tensorscript.execution.locks import state_held
 from tensorscript.execution.lowering import lowered
 from tensorscript.exporting.checkpoint import Cell, Checkpoint
 from tensorscript.exporting.openness import OpenHistory
@@ -107,7 +108,7 @@ class Rehearsal:
     def __init__(
         self, original: Engine, examples: Sequence[Example], dynamic_sizes: Mapping[str, Collection[int]], cpu: Cpu
     ) -> None:
-        with original.state_lock:
+        with state_held(original.root, original.state_lock):
             self.engine = Engine(unfrozen_copy(original.root, {}), arrays_are_tensors=original.arrays_are_tensors)
         self.examples, self.dynamic_sizes, self.cpu = examples, dynamic_sizes, cpu
         self.parameters = {example.method: set[str]() for example in examples}
@@ -117,7 +118,8 @@ class Rehearsal:
         self._programs: dict[str, ModuleOp] = {}
         self._histories: dict[str | None, OpenHistory] = {}
         self._traces = 0
-        self.start = self._checkpoint()
+        with compiling:
+            self.start = self._checkpoint()
 
     def _checkpoint(self) -> Checkpoint:
         # This translates each method, and so finds every global that is read.

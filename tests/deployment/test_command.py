@@ -88,6 +88,21 @@ def test_convert_keeps_the_extra_files(net, source):
     assert list(extra.values()) == [b"cat"]
 
 
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_the_name_of_an_archive_does_not_make_its_members_extra_files(net, capsys):
+    torch.jit.save(torch.jit.script(net.linear), "extra.pt", {"labels": "cat"})
+    assert command("inspect extra.pt") == 0
+    assert [line for line in capsys.readouterr().out.splitlines() if "extra" in line] == ["extra file labels: 3 bytes"]
+
+
+def test_an_output_keeps_its_link_and_permissions(net, tmp_path):
+    (tmp_path / "real.npy").touch(0o600)
+    (tmp_path / "link.npy").symlink_to("real.npy")
+    assert command("run NET x.npy -o link.npy") == 0
+    assert_close(np.load("real.npy"), net(X).numpy())
+    assert (tmp_path / "real.npy").stat().st_mode & 0o777 == 0o600
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [

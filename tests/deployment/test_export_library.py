@@ -332,6 +332,7 @@ class AsksPython(nn.Module):
         (nn.ReLU(), {"prefix": "a b"}, "C identifier"),
         (nn.ReLU(), {"dynamic_sizes": {"x": [0]}}, "the parameters are input"),
         (nn.ReLU(), {"dynamic_sizes": {"input": [1]}}, "dimension 1 of input"),
+        (nn.ReLU(), {"dynamic_sizes": {"input": 0}}, "a list of dimensions for 'input'"),
         (nn.Linear(3, 3), {}, "shapes|size"),
         (Replaces(), {}, "cannot keep a new object"),
         (Reshapes(), {}, "cannot change the shape or `.data` of x"),
@@ -340,6 +341,6 @@ class AsksPython(nn.Module):
 )
 def test_a_refusal_leaves_the_old_library(program, options, message, tmp_path):
     (tmp_path / "libnet.so").write_text("old")
-    with pytest.raises((RuntimeError, ValueError), match=message):
+    with pytest.raises((RuntimeError, TypeError, ValueError), match=message):
         ts.export_library(ts.script(program), torch.zeros(2), tmp_path / "libnet.so", **options)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]

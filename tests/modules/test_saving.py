@@ -1,3 +1,4 @@
+import collections
 import dataclasses
 import enum
 import functools
@@ -5,6 +6,7 @@ import io
 import json
 import os
 import pickle
+import threading
 import zipfile
 from typing import NamedTuple
 
@@ -155,6 +157,95 @@ def test_arrays_among_the_tensors_keep_numpys_rules_without_torch(tmp_path):
             print(*[part.dtype for part in each(np.ones(np.random.randint(2, 99), np.float32))])
     """
     assert run_script(tmp_path, source, tmp_path / "model.ts", hide_torch=True) == "float32 float64 float32\n" * 3
+
+
+class Rotates(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("phase", torch.polar(torch.ones(3), TABLE))
+        self.register_buffer("tail", self.phase[1:])
+        self.gain = self.tied = nn.Parameter(torch.tensor(2 + 1j))
+        self.shift, self.last = 0.5j, torch.zeros(3, dtype=torch.complex64)
+
+    def forward(self, x):
+        self.phase.mul_(self.gain)
+        self.last = self.last + self.phase * x[0] + self.shift
+        return torch.view_as_real(self.last + self.tail.sum())
+
+
+@torch.no_grad()
+def test_complex_tensors_and_numbers_survive_with_and_without_torch(tmp_path):
+    model = Rotates()
+    ts.script(model).save(tmp_path / "model.ts")
+    loaded, wanted = reloaded(ts.load(tmp_path / "model.ts")), [model(X), model(X)]
+    assert_close([loaded(X), loaded(X)], wanted)
+    assert_close(dict(loaded.state_dict()), dict(model.state_dict()))
+    assert loaded.gain is loaded.tied and isinstance(loaded.gain, nn.Parameter) and loaded.gain.requires_grad
+    source = """
+        import pickle, numpy as np, tensorscript as ts
+        model = ts.freeze(pickle.loads(pickle.dumps(ts.load(sys.argv[1]))).eval())
+        print([model(np.linspace(-1, 1, 6, dtype=np.float32).reshape(2, 3)).tolist() for _ in range(2)])
+    """
+    printed = run_script(tmp_path, source, tmp_path / "model.ts", hide_torch=True)
+    assert_close(torch.tensor(json.loads(printed)), torch.stack(wanted))
+
+
+class Pair(tuple):
+    pass
+
+
+def test_attributes_come_back_as_python_can_use_them():
+    model = nn.Identity()
+    model.best, model.pair, model.groups = X.max(0), Pair((1, 2)), collections.defaultdict(list)
+    model.constants = (torch.complex64, torch.channels_last, torch.strided)
+    loaded = reloaded(ts.script(model))
+    assert_close(loaded.best.indices, model.best.indices)
+    assert (loaded.pair, loaded.groups["new"], loaded.constants) == ((1, 2), [], model.constants)
+
+
+@pytest.mark.parametrize(
+    "pair",
+    [
+        lambda memory: (torch.from_numpy(memory), memory),
+        lambda memory: (memory[1:], torch.from_numpy(memory)),
+        lambda memory: (torch.from_numpy(memory[:1]), torch.from_numpy(memory)),
+        lambda memory: (torch.from_numpy(memory), torch.from_numpy(memory[1:])),
+        lambda memory: (turned := memory.T.copy(order="F"), turned[1]),
+    ],
+)
+def test_memory_stays_shared_however_it_came_to_be(pair):
+    model = nn.Identity()
+    model.one, model.other = pair(np.arange(6.0).reshape(2, 3))
+    loaded = reloaded(ts.script(model))
+    for each in (model, loaded):
+        each.one += 10
+    assert_close((loaded.one, loaded.other), (model.one, model.other))
+
+
+@pytest.mark.parametrize("tensor", [torch.eye(2).to_sparse(), X.to(torch.float8_e5m2), (X * 1j).conj()])
+def test_a_buffer_that_the_format_cannot_hold_is_not_dropped(tensor):
+    model = nn.Identity()
+    model.register_buffer("table", tensor)
+    with pytest.raises(RuntimeError, match=r"without one of its parameters or buffers: self\.table"):
+        saved(ts.script(model))
+
+
+def test_a_call_from_another_thread_waits_for_the_save():
+    compiled = ts.script(Mixed())
+    compiled(X)
+    caller = threading.Thread(target=compiled, args=(X,))
+
+    class Slow(io.BytesIO):
+        def write(self, data):
+            if caller.ident is None:
+                caller.start()
+                caller.join(0.5)
+            assert compiled.counts[0] == 1
+            return super().write(data)
+
+    ts.save(compiled, Slow())
+    caller.join()
+    assert compiled.counts[0] == 2
 
 
 def test_extra_files():
