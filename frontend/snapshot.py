@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tensorscript.dialects import aten
 from tensorscript.dialects.operators.core.complex import COMPLEX_NUMBER, COMPLEX_TENSOR
 from tensorscript.dialects.terms import UNDEFINED, Builtin, Container, Input, Opaque, Record, Ref, Term
 from tensorscript.frontend import library
@@ -69,7 +70,7 @@ def _is_complex(value: Any) -> bool:
 
 
 def _follows_torch(term: Term) -> bool:
-    return isinstance(term, Input) and term.type.data.flavor == "torch"
+    return isinstance(term, Input) and isinstance(term.type, aten.TensorType) and term.type.data.flavor == "torch"
 
 
 def _is_found_by_name(method: types.MethodType) -> bool:

@@ -20,7 +20,7 @@ class Region:
     @property
     def memory(self) -> np.ndarray[Any, Any]:
         """Its bytes, which are not copied."""
-        return np.frombuffer((ctypes.c_char * (self.end - self.start)).from_address(self.start), np.uint8)
+        return np.ctypeslib.as_array((ctypes.c_uint8 * (self.end - self.start)).from_address(self.start))
 
 
 def address_and_strides(tensor: Any) -> tuple[int, list[int]]:

@@ -335,6 +335,36 @@ def isclose(a: float, b: float, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) 
     return bool(abs(x - y) <= max(rel_tol * max(abs(x), abs(y)), abs_tol))
 
 
+def modf(x: float, /) -> tuple[float, float]:
+    fraction = 0.0 if math.isinf(x) else math.fmod(x, 1.0)
+    return math.copysign(fraction, x), math.copysign(x - fraction, x)
+
+
+def scaled(x: float, exponent: int, /) -> float:
+    """`x * 2**exponent`, rounded once. The steps are such that only the last can round to anything but 0."""
+    result, rest = x * 1.0, max(min(operator.index(exponent), 2200), -2200)
+    while not -1022 <= rest <= 1023:
+        step = 1023 if rest > 0 else -969
+        result, rest = result * 2.0**step, rest - step
+    return result * 2.0**rest
+
+
+def ldexp(x: float, i: int, /) -> float:
+    result = scaled(x, i)
+    if math.isinf(result) and not math.isinf(x):
+        raise OverflowError("math range error")
+    return result
+
+
+def frexp(x: float, /) -> tuple[float, int]:
+    if x == 0 or not math.isfinite(x):
+        return x * 1.0, 0
+    # The logarithm of a number next to a power of two may be rounded across it.
+    exponent = math.floor(math.log2(abs(x)))
+    exponent += int(abs(scaled(x, -exponent)) >= 1)
+    return scaled(x, -exponent), exponent
+
+
 _ITERTOOLS = (
     *(accumulate, chain, combinations, compress, count, cycle, dropwhile, filterfalse, islice, pairwise),
     *(groupby, permutations, product, repeat, starmap, takewhile, zip_longest),
@@ -353,4 +383,5 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{f"itertools.{function.__name__}": function for function in _ITERTOOLS},
     **{f"operator.{function.__name__}": function for function in (attrgetter, itemgetter)},
     **{f"math.{function.__name__}": function for function in (comb, factorial, gcd, isclose, isqrt, lcm, perm)},
+    **{f"math.{function.__name__}": function for function in (frexp, ldexp, modf)},
 }

@@ -6,8 +6,17 @@ containers, give lists where Python gives tuples, and know dtypes by number.
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
+from typing import Any
+
 from tensorscript.dialects import operators
 from tensorscript.dialects.terms import Builtin, Opaque, Term
+from tensorscript.frontend.standins import torchscript as standins
+from tensorscript.frontend.standins.stdlib import scaled
+
+Meaning = str | Callable[..., Any]
+"""The name of one of the compiler's builtins, or a function that it compiles."""
 
 GLOBALS = {
     **{name: name for name in ("float", "bool", "str", "len", "range", "list", "sorted", "print")},
@@ -17,26 +26,28 @@ GLOBALS = {
 """Names that stand alone."""
 
 BINARY = {
-    **{name: name for name in ("add", "sub", "mul", "floordiv", "eq", "ne", "lt", "le", "gt", "ge")},
+    **{name: name for name in ("add", "sub", "mul", "eq", "ne", "lt", "le", "gt", "ge")},
     **{f"__{name}__": name for name in ("and", "or", "xor", "lshift", "rshift", "is")},
     **{f"__i{name}__": f"i{name}" for name in ("and", "or", "xor", "lshift", "rshift")},
-    **{"remainder": "mod", "add_": "iadd", "mul_": "imul", "__contains__": "contains", "__getitem__": "getitem"},
+    **{name: f"torchscript.{name}" for name in ("floordiv", "remainder")},
+    **{"add_": "iadd", "mul_": "imul", "__contains__": "contains", "__getitem__": "getitem"},
 }
 """With two arguments, these are Python's operators."""
 
 _METHODS = (
-    *("append", "extend", "insert", "pop", "popitem", "remove", "reverse", "clear", "copy", "count", "get"),
+    *("append", "extend", "insert", "pop", "remove", "reverse", "clear", "copy", "count", "get"),
     *("setdefault", "update", "keys", "items", "join", "upper", "lower", "capitalize", "title", "swapcase"),
-    *("strip", "lstrip", "rstrip", "rsplit", "splitlines", "partition", "rpartition", "replace", "find", "rfind"),
-    *("rindex", "startswith", "endswith", "center", "ljust", "rjust", "zfill", "expandtabs", "isalnum", "isalpha"),
+    *("splitlines", "partition", "rpartition", "replace", "find", "rfind"),
+    *("rindex", "startswith", "endswith", "center", "ljust", "rjust", "expandtabs", "isalnum", "isalpha"),
     *("isdecimal", "isdigit", "isidentifier", "islower", "isnumeric", "isprintable", "isspace", "istitle", "isupper"),
 )
 _OWN = ("format", "wait", "__range_length", "__derive_index", "__round_to_zero_floordiv", "percentFormat", "to")
-PYTHON = {
+PYTHON: dict[str, Meaning] = {
     **{name: f"method.{name}" for name in _METHODS},
     **{name: f"torchscript.{name.strip('_')}" for name in _OWN},
     **{name: name for name in ("len", "list", "dict", "sorted", "str", "ord", "chr", "bin", "hex", "oct", "neg")},
-    **{name: f"math.{name}" for name in ("fabs", "degrees", "radians", "factorial", "modf", "gamma")},
+    **{name: getattr(math, name) for name in ("fabs", "degrees", "radians", "factorial", "modf", "gamma")},
+    **standins.BUILTINS,
     **{name: "torchscript.int" for name in ("Int", "IntImplicit")},
     **{name: "float" for name in ("Float", "FloatImplicit")},
     **{name: "nothing" for name in ("warn", "set_grad_enabled", "retain_grad")},
@@ -47,17 +58,17 @@ PYTHON = {
     **{"prim.dtype": "torchscript.dtype", "prim.NumToTensor": "torchscript.size_tensor"},
     **{"prim.awaitable_wait": "torchscript.wait", "prim.awaitable_nowait": "make_tuple"},
 }
-"""These are the compiler's builtins, whatever their arguments."""
+"""These mean the same whatever their arguments."""
 
 _C_FUNCTIONS = (
     *("sqrt", "exp", "expm1", "log", "log1p", "log10", "erf", "erfc", "lgamma", "pow", "atan2", "copysign", "fmod"),
     *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh", "div", "round"),
 )
-COUNTERPARTS = {
+COUNTERPARTS: dict[str, Meaning] = {
     **{name: f"torchscript.{name}" for name in (*_C_FUNCTIONS, "slice", "sort")},
-    **{name: f"math.{name}" for name in ("floor", "ceil", "isnan", "isinf", "isfinite", "gcd", "ldexp", "frexp")},
+    **{name: getattr(math, name) for name in ("floor", "ceil", "isnan", "isinf", "isfinite", "gcd", "frexp")},
     **{name: f"method.{name}" for name in ("index", "split", "values")},
-    **{"sum": "sum", "any": "any", "all": "all", "select": "getitem"},
+    **{"sum": "sum", "any": "any", "all": "all", "select": "getitem", "ldexp": scaled},
 }
 """Tensor operators, with what they are for other values."""
 
@@ -115,6 +126,10 @@ KEYWORDS = {
 
 NUMBERED = ("dtype", "layout", "memory_format")
 """Keywords whose values are numbers in an archive."""
+
+DTYPE_POSITIONS = {"view": (1,), "promote_types": (0, 1), "can_cast": (0, 1)}
+"""Where an int among the arguments is a dtype."""
+GIVE_DTYPES = ("promote_types", "result_type")
 
 SIZE_ARITHMETIC = ("add", "sub", "mul", "div", "floor_divide", "remainder", "neg")
 """What a trace does with sizes, which it holds in tensors."""

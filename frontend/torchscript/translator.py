@@ -122,6 +122,8 @@ class ArchiveTranslator(FunctionTranslator):
             arguments = list(self.labelled(node.args))
         arguments += self.labelled((), node.keywords)
         result = self.operate(name, arguments)
+        if name in table.GIVE_DTYPES:
+            return self.builtin("torchscript.argument", result, self.constant(Builtin("int")))
         return self.builtin("torchscript.listed", result) if name in table.GIVE_LISTS else result
 
     def size_operand(self, node: ast.expr) -> Value:
@@ -148,13 +150,16 @@ class ArchiveTranslator(FunctionTranslator):
         else:
             arguments = self.respelled(name, arguments)
             is_python = name in table.PYTHON
-            callee = Builtin(table.PYTHON[name]) if is_python else table.operator_term(name, self.program.version)
+            callee = self.meaning(table.PYTHON[name]) if is_python else table.operator_term(name, self.program.version)
         if name in table.COUNTERPARTS:
-            choices = [("", self.constant(callee)), ("", self.constant(Builtin(table.COUNTERPARTS[name])))]
+            choices = [("", self.constant(callee)), ("", self.constant(self.meaning(table.COUNTERPARTS[name])))]
             callee, arguments = Builtin("torchscript.either"), [*choices, *arguments]
         if through and not isinstance(callee, Opaque):
             callee, arguments = Builtin(through), [("", Static(name)), ("", self.constant(callee)), *arguments]
         return self.call_term(callee, arguments)
+
+    def meaning(self, entry: table.Meaning) -> Term:
+        return Builtin(entry) if isinstance(entry, str) else self.program.code_term(entry)
 
     def respelled(self, name: str, arguments: Arguments) -> Arguments:
         """The arguments as Python's function of the same name takes them."""
@@ -164,7 +169,7 @@ class ArchiveTranslator(FunctionTranslator):
                 label = table.KEYWORDS[name][1]
             if label in ("generator", *table.NUMBERED) and isinstance(value, Static) and value.value is None:
                 continue
-            if label in table.NUMBERED or (name == "view" and position == 1):
+            if label in table.NUMBERED or (not label and position in table.DTYPE_POSITIONS.get(name, ())):
                 value = self.builtin("torchscript.named", Static(label or "dtype"), value)
             found.append((label, value))
         return found

@@ -18,6 +18,10 @@ from oracle import assert_close, run_script
 from torch import Tensor, nn
 
 import tensorscript as ts
+from tensorscript.dialects.terms import Builtin, Ref
+from tensorscript.frontend.program import Program
+from tensorscript.frontend.torchscript import builtins as tables
+from tensorscript.passes.aten.evaluator.builtins.table import table as implemented
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::torch.jit.TracerWarning")
 X = torch.linspace(-1, 1, 6).reshape(2, 3)
@@ -222,7 +226,29 @@ def unwrapped(a: Optional[int]):
     return torch.jit._unwrap_optional(a) + 1
 
 
+def floats(a: float, b: float):
+    return a // b, a % b, min(a, b), max(a, b), math.modf(b), math.frexp(b), math.ldexp(a, 1030)
+
+
+def integers(a: int, b: int):
+    return math.gcd(a, b), math.factorial(b), a // 2.0, a % 2.5
+
+
+def texts(text: str, table: Dict[str, int]):
+    stripped = text.strip(), text.lstrip(), text.rstrip()
+    return "%s: %d" % (text, 3), "%d" % 3, text.rsplit(), text.zfill(7), stripped, table.popitem(), table  # noqa: UP031
+
+
+def promotions(x, y):
+    common = torch.result_type(x, y)
+    return common, x.to(torch.promote_types(common, torch.float64)), torch.can_cast(x.dtype, y.dtype)
+
+
 PROGRAMS = {
+    floats: [(1.0, 0.1), (1.0, 0.0), (-1e-20, 1.0), (math.nan, -2.5), (1.0, math.nan)],
+    integers: [(-6, 4), (7, 0)],
+    texts: [("-1  2", {"b": 1, "a": 2}), ("\r a\r\n", {"c": 3})],
+    promotions: [(X, X.long())],
     unwrapped: [(1,)],
     spectra: [(torch.linspace(-1, 1, 20),)],
     numbers: [(7, 2, 2.5), (-7, 3, -0.5)],
@@ -236,6 +262,15 @@ PROGRAMS = {
 @pytest.mark.parametrize("program", PROGRAMS, ids=lambda program: program.__name__)
 def test_the_builtins_are_torchscripts(program):
     agree(torch.jit.script(program), *PROGRAMS[program])
+
+
+def test_every_builtin_that_the_tables_name_exists():
+    meanings = [
+        entry for each in (tables.GLOBALS, tables.BINARY, tables.PYTHON, tables.COUNTERPARTS) for entry in each.values()
+    ]
+    terms = [Builtin(each) if isinstance(each, str) else Program().code_term(each) for each in meanings]
+    names = [term.name for term in terms if not isinstance(term, Ref) and not term.name.startswith("method.")]
+    assert [name for name in names if name not in implemented()] == []
 
 
 class Reshapes(nn.Module):

@@ -112,6 +112,14 @@ def test_copies(xs):
     return original, shallow, deep, box
 
 
+@cases(
+    *[(-2.5, 3), (-0.0, 0), (8.0, -1), (8 - 2**-50, 1), (5e-324, 2097), (1.7e308, -2097), (1.5, -1074), (1.0, 1024)],
+    *[(math.inf, 1), (math.nan, 1), (-3.0, -(2**62)), (7, 2)],
+)
+def test_parts_of_a_float(x, exponent):
+    return math.modf(x), math.frexp(x), math.ldexp(x, exponent)
+
+
 @cases((4, 6), (0, 0), (-9, 3), (20, 10), (17, 18), (1, -1))
 def test_integer_functions(a, b):
     found = math.gcd(a, b), math.lcm(a, b), math.isclose(a, b + 1e-12), operator.and_(a, b), divmod(a, b or 1)

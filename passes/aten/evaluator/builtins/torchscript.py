@@ -116,7 +116,8 @@ for _name in ("sqrt", "exp", "expm1", "log", "log1p", "log10", "erf", "erfc", "l
 for _name in ("sin", "cos", "tan"):
     for _form in (_name, f"a{_name}", f"{_name}h", f"a{_name}h"):
         _c_function(_form)
-_c_function("fmod", "rem")
+_fmod = _c_function("fmod", "rem")
+_floor = _c_function("floor", known=lambda x: math.copysign(math.floor(x), x))
 _c_function("div", known=lambda a, b: a / b)
 _c_function("round", "roundeven", round)
 
@@ -127,8 +128,31 @@ def _alike(m: Machine, *arguments: Value) -> list[Value]:
     return [numbers.float_(m, value) for value in values] if "float" in map(kind_of, values) else values
 
 
-for _name in ("min", "max", "divmod"):
-    builtin(f"torchscript.{_name}")(lambda m, *arguments, name=_name: _call(m, name, *_alike(m, *arguments)))
+for _name in ("min", "max"):
+    # Of two that do not compare, such as NaN and a number, Python takes the first and TorchScript the second.
+    builtin(f"torchscript.{_name}")(lambda m, *arguments, name=_name: _call(m, name, *_alike(m, *arguments)[::-1]))
+
+
+@builtin("torchscript.divmod")
+def divmod_(m: Machine, a: Value, b: Value) -> Value:
+    return _call(m, "divmod", *_alike(m, a, b))
+
+
+def _are_floats(a: Value, b: Value) -> bool:
+    return is_number(a) and is_number(b) and "float" in (kind_of(a), kind_of(b))
+
+
+@builtin("torchscript.floordiv")
+def floordiv(m: Machine, a: Value, b: Value) -> Value:
+    """The quotient of floats is rounded before its floor is taken, so `1 // 0.1` is 10."""
+    a, b = boxing.narrow(m, a), boxing.narrow(m, b)
+    return _floor(m, _call(m, "torchscript.div", a, b)) if _are_floats(a, b) else _call(m, "floordiv", a, b)
+
+
+@builtin("torchscript.remainder")
+def remainder(m: Machine, a: Value, b: Value) -> Value:
+    a, b = boxing.narrow(m, a), boxing.narrow(m, b)
+    return _fmod(m, _call(m, "add", b, _fmod(m, a, b)), b) if _are_floats(a, b) else _call(m, "mod", a, b)
 
 
 @builtin("torchscript.round_to_zero_floordiv")
@@ -216,7 +240,8 @@ def format_(m: Machine, text: Value, *arguments: Value) -> Value:
 
 @builtin("torchscript.percentFormat")
 def percent_format(m: Machine, text: Value, *arguments: Value) -> Value:
-    return _call(m, "mod", text, arguments)
+    is_packed = len(arguments) == 1 and kind_of(arguments[0]) == "tuple"
+    return _call(m, "mod", text, arguments[0] if is_packed else arguments)
 
 
 @builtin("torchscript.slice")

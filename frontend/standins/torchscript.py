@@ -1,0 +1,40 @@
+"""Builtins of TorchScript's archives that mean something else than Python's of the same name."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+
+def popitem(table: Any) -> Any:
+    """The first item, where Python takes the last."""
+    if not table:
+        raise KeyError("popitem(): dictionary is empty")
+    key = next(iter(table))
+    return key, table.pop(key)
+
+
+def rsplit(text: str, separator: str = " ", most: int = -1) -> list[str]:
+    return text.rsplit(separator, most)
+
+
+def strip(text: str, characters: str = " \n\t\f\v") -> str:
+    return text.strip(characters)
+
+
+def lstrip(text: str, characters: str = " \n\t\f\v") -> str:
+    return text.lstrip(characters)
+
+
+def rstrip(text: str, characters: str = " \n\t\f\v") -> str:
+    return text.rstrip(characters)
+
+
+def zfill(text: str, width: int) -> str:
+    """A sign gets no special treatment."""
+    return text.rjust(width, "0")
+
+
+BUILTINS: dict[str, Callable[..., Any]] = {
+    function.__name__: function for function in (popitem, rsplit, strip, lstrip, rstrip, zfill)
+}
