@@ -111,6 +111,21 @@ def outline(value: Any, tensor_class: Any) -> Any:
     return "None" if value is None else "not given" if value is ... else "an object"
 
 
+def have_same_elements(one: Any, other: Any) -> bool:
+    """NaN equals NaN here. Recording and the code both call it."""
+    if one.dtype != other.dtype or one.shape != other.shape:
+        return False
+    return bool(((one == other) | ((one != one) & (other != other))).all())
+
+
+def assembled(cls: type, fields: dict[str, Any]) -> Any:
+    """An instance with these fields. Whatever its constructor did to them has been recorded already."""
+    made: Any = object.__new__(cls)
+    for name, value in fields.items():
+        object.__setattr__(made, name, value)
+    return made
+
+
 @dataclass(frozen=True, eq=False)
 class Trace:
     """A method as far as it has been traced."""

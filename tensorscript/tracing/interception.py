@@ -21,7 +21,8 @@ from tensorscript.dialects.terms import Builtin
 from tensorscript.execution.engine import Entry
 from tensorscript.frontend import markers
 from tensorscript.script_module import ScriptModule
-from tensorscript.tracing.recorder import Recorder, concrete, tensors_in
+from tensorscript.tracing.recorder import Recorder
+from tensorscript.tracing.values import concrete, tensors_in
 
 _SYNTAX = {
     **{f"__{name}__": name for name in (*prim.BUILTIN_OPS, "abs", "len", "bool", "int", "float")},
@@ -47,6 +48,7 @@ _UNRECORDED = {
     *("get_device", "retain_grad", "register_hook", "__repr__", "__format__", "__hash__", "__dir__"),
 }
 _ESCAPES = ("data_ptr", "untyped_storage", "storage", "__dlpack__", "__reduce_ex__", "backward", "apply_", "map_")
+_OTHER_KIND = "Python took numbers of another type from this tensor"
 _patching = threading.RLock()
 
 
@@ -83,9 +85,9 @@ def _record(recorder: Recorder, function: Any, arguments: Sequence[Any], keyword
         return _as_array(recorder, function, arguments, keywords)
     if torch.is_autocast_enabled("cpu"):
         raise recorder.refusal("autocast is not supported; convert the module and its inputs instead")
-    # Tensors from outside must be met before the function can change them.
-    given = [tensor for tensor in tensors_in((arguments, keywords)) if recorder.operand(tensor)]
-    value = function(*concrete(arguments), **concrete(keywords))
+    given = list(tensors_in((arguments, keywords)))
+    with recorder.calling(arguments, keywords):
+        value = function(*concrete(arguments), **concrete(keywords))
     if not given and not any(True for _ in tensors_in(value)):
         return value
     target, keywords = function if kind == "call" else name, _without_defaults(function, keywords)
@@ -100,13 +102,16 @@ def _record(recorder: Recorder, function: Any, arguments: Sequence[Any], keyword
     if name in _PLAIN_RESULTS:
         return recorder.guard(result, value, f"Python used the {name.strip('_')} of a tensor, which was {value}")
     is_in_place = name.endswith("_") and (not name.endswith("__") or name.startswith("__i"))
-    return value if is_in_place and given and value is given[0] else recorder.follow(value, result)
+    if is_in_place and given and value is given[0]:
+        return value
+    if name in ("item", "tolist"):
+        recorder.guard(recorder.add("method", "is_floating_point", given[0]), given[0].is_floating_point(), _OTHER_KIND)
+    return recorder.follow(value, result)
 
 
 def _as_array(recorder: Recorder, function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     """What NumPy makes of a tensor is a constant for as long as the tensor is the same."""
-    same = recorder.add("call", torch.equal, arguments[0], recorder.copy_of(arguments[0]))
-    recorder.guard(same, True, "NumPy used this tensor, which had other elements")
+    recorder.guard_elements(arguments[0], "NumPy used this tensor, which had other elements")
     array = function(*arguments, **keywords).view()
     array.flags.writeable = False
     return array
@@ -169,6 +174,20 @@ def _intercepting(original: Any, callee_of: Callable[[Any], tuple[Any, str | Non
     return call
 
 
+def _aliasing(original: Any, position: int) -> Any:
+    """For a function that no mode sees, and that gives another object for the tensor at this position."""
+
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        if (recorder := active()) is None:
+            return original(*arguments, **keywords)
+        with recorder.paused():
+            return recorder.follow(
+                original(*arguments, **keywords), recorder.add("method", "detach", arguments[position])
+            )
+
+    return call
+
+
 def _replacements() -> Iterator[tuple[Any, str, Any]]:
     """Each differs from what it replaces only in a thread that is being recorded."""
     length, was_tracing, torch_script = len, torch._C._is_tracing, torch.jit._trace.script
@@ -182,6 +201,9 @@ def _replacements() -> Iterator[tuple[Any, str, Any]]:
         return length(value)
 
     yield builtins, "len", traced_length
+    # This is what `nn.Parameter` calls.
+    yield torch.Tensor, "_make_subclass", staticmethod(_aliasing(torch.Tensor._make_subclass, 1))
+    yield torch.Tensor, "as_subclass", _aliasing(torch.Tensor.as_subclass, 0)
     yield torch._C, "_is_tracing", lambda: active() is not None or was_tracing()
     # This is what `torch.jit.script_if_tracing` calls.
     yield torch.jit._trace, "script", lambda *a, **k: (markers.script_if_tracing if active() else torch_script)(*a, **k)

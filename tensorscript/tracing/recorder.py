@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import inspect
+import math
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -17,10 +19,13 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from tensorscript.dialects.errors import READ_SOURCES, CompileError, Place
 from tensorscript.dialects.terms import Builtin
-from tensorscript.frontend.traces import Result, Step, outline
+from tensorscript.frontend import markers
+from tensorscript.frontend.traces import Result, Step, assembled, have_same_elements, outline
 from tensorscript.tracing.numbers import Numbers, TracedFloat, TracedInt, TracedNumber
+from tensorscript.tracing.values import concrete, items_of, leaves_of, rebuilt, tensors_in
+from tensorscript.tracing.whole_calls import WholeCall
 
-_OWN_FOLDER = str(Path(__file__).parent.parent)
+_OWN_FILES = (str(Path(__file__).parent.parent), inspect.getfile(markers), inspect.getfile(ExitStack))
 _CONSTANTS = (type(None), type(...), bool, int, float, str, type, torch.dtype, torch.device, torch.layout)
 
 
@@ -35,37 +40,7 @@ class Captured:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Captured) or not (self.is_copy and other.is_copy):
             return self.value is getattr(other, "value", None)
-        ours, theirs = self.value, other.value
-        is_alike = (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
-        return is_alike and bool(((ours == theirs) | ((ours != ours) & (theirs != theirs))).all())
-
-
-def rebuilt(container: Any, items: Sequence[Any]) -> Any:
-    """A tuple or list of the same class, with other items."""
-    return (
-        type(container)(*items)
-        if hasattr(container, "_fields") and hasattr(container, "_make")
-        else type(container)(items)
-    )
-
-
-def concrete(value: Any) -> Any:
-    """A value with plain numbers in place of traced ones."""
-    if isinstance(value, TracedNumber):
-        return value.value
-    if isinstance(value, slice):
-        return slice(*concrete([value.start, value.stop, value.step]))
-    if isinstance(value, tuple | list):
-        return rebuilt(value, [concrete(item) for item in value])
-    return {key: concrete(item) for key, item in value.items()} if type(value) is dict else value
-
-
-def tensors_in(value: Any) -> Iterator[Any]:
-    if isinstance(value, torch.Tensor):
-        yield value
-    elif isinstance(value, tuple | list | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from tensors_in(item)
+        return have_same_elements(self.value, other.value)
 
 
 def _raise(error: Exception) -> None:
@@ -116,7 +91,7 @@ class Recorder:
         frame: FrameType | None = sys._getframe(1)
         while frame is not None and frame is not self._entry:
             place = Place(frame.f_code.co_filename, frame.f_lineno)
-            if not place.is_library and not place.file.startswith(_OWN_FOLDER):
+            if not place.is_library and not place.file.startswith(_OWN_FILES):
                 READ_SOURCES.add(place.file)
                 return place
             frame = frame.f_back
@@ -139,11 +114,47 @@ class Recorder:
         if self.is_running and subject not in self._guarded:
             self._guarded.add(subject)
             self.add("guard", reason, subject, found)
+            if type(found) is float and found == 0:
+                # 0.0 equals -0.0.
+                self.guard(self.add("call", math.copysign, 1.0, subject), math.copysign(1.0, found), reason)
         return found
+
+    def guard_outline(self, value: Any, result: Result, name: str) -> None:
+        found = outline(value, torch.Tensor)
+        described = found if isinstance(found, str) else f"{found[0]} {found[1]!r}"
+        self.guard(self.add("call", outline, result, torch.Tensor), found, f"{name} was {described}")
+
+    def guard_elements(self, tensor: Any, reason: str) -> None:
+        self.guard(self.add("call", have_same_elements, tensor, self.copy_of(tensor)), True, reason)
+
+    @contextmanager
+    def calling(self, *operands: Any, by_elements: bool = False) -> Iterator[None]:
+        """Around a call. The run may catch what that raises, and then depends on whatever may have made it fail."""
+        # Tensors from outside must be met before the call can change them.
+        for tensor in tensors_in(operands):
+            self.operand(tensor)
+        try:
+            yield
+        except Exception as error:
+            reason = f"a call raised {type(error).__name__}, and its arguments have changed"
+            for leaf in leaves_of(operands):
+                if isinstance(leaf, TracedNumber):
+                    leaf.fixed()
+                elif isinstance(leaf, torch.Tensor):
+                    # Integers may be positions.
+                    if by_elements or isinstance(error, torch.linalg.LinAlgError) or not leaf.is_floating_point():
+                        self.guard_elements(leaf, reason)
+                    self.guard(self.add("get", "dtype", leaf), leaf.dtype, reason)
+                    self.guard(
+                        self.add("call", Builtin("tuple"), self.add("get", "shape", leaf)), (*leaf.shape,), reason
+                    )
+                    self.guard(self.add("method", "is_contiguous", leaf), leaf.is_contiguous(), reason)
+            raise
 
     def compute(self, function: Callable[..., Any], target: Any, operands: Sequence[Any]) -> Any:
         """Arithmetic on numbers."""
-        value = function(*concrete(operands))
+        with self.calling(operands):
+            value = function(*concrete(operands))
         if not self.is_running:
             return value
         key = (target, repr((self.operand(operands), value)))
@@ -155,8 +166,14 @@ class Recorder:
         """Record as one step a call whose callee is compiled from its source. `run` makes the call."""
         with self.paused():
             step = ("call", callee) if method is None else ("method", method, callee)
-            result = self.add(*step, *arguments, keywords=keywords)
-            return self.follow(run(*concrete(arguments), **concrete(keywords)), result)
+            return WholeCall(self).record(step, run, arguments, keywords)
+
+    def call_layer(self, layer: Any, run: Any, arguments: Any, keywords: Any) -> Any:
+        """The same for one of torch's layers, which needs no guards after it."""
+        with self.paused():
+            with self.calling(arguments, keywords):
+                value = run(*concrete(arguments), **concrete(keywords))
+            return self.follow(value, self.add("method", "__call__", layer, *arguments, keywords=keywords))
 
     def call_scripted(self, function: Any, arguments: Any, keywords: Any) -> Any:
         return self.call_whole(function, None, function, arguments, keywords)
@@ -189,11 +206,12 @@ class Recorder:
             if isinstance(value, torch.Size):
                 return self.add("call", torch.Size, items, is_pure=True)
             if hasattr(value, "_make"):
-                return self.add("call", type(value), *items, is_pure=True)
+                return self.add("call", Builtin("object.__new__"), type(value), *items, is_pure=True)
             return tuple(items) if isinstance(value, tuple) else items
         if dataclasses.is_dataclass(value):
-            fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.init}
-            return self.add("call", type(value), keywords=fields)
+            names = (field.name for field in dataclasses.fields(value) if hasattr(value, field.name))
+            fields = {name: getattr(value, name) for name in (*names, *getattr(value, "__dict__", ()))}
+            return self.add("call", assembled, type(value), fields)
         raise self.refusal(f"a {type(value).__name__} is neither a tensor, a number, a string nor a container of those")
 
     def copy_of(self, tensor: Any) -> Result:
@@ -219,6 +237,8 @@ class Recorder:
         with self.paused():
             if value.layout is not torch.strided or value.is_nested or not value.is_cpu:
                 raise self.refusal("only strided tensors on the CPU can be compiled")
+            if torch._C._functorch.is_functorch_wrapped_tensor(value):
+                raise self.refusal("vmap and the other transforms of torch.func are not supported")
             if (memory := value.untyped_storage()).data_ptr() not in self._preserved:
                 self._preserved.add(memory.data_ptr())
                 now = _bytes_of(memory)
@@ -227,8 +247,10 @@ class Recorder:
 
     # From steps to values
 
-    def follow(self, value: Any, result: Result) -> Any:
-        """What the run goes on with, in place of the value that a step gave."""
+    def follow(self, value: Any, result: Result, may_differ: bool = False) -> Any:
+        """What the run goes on with, in place of the value that a step gave, whose kind `may_differ` between runs."""
+        if may_differ:
+            self.guard_outline(value, result, "the result of a call")
         if isinstance(value, torch.Tensor):
             # `x.float()` may be `x` itself in this run, and a copy in another.
             if self.is_known(value):
@@ -246,25 +268,23 @@ class Recorder:
             length = self.add("call", Builtin("len"), result, is_pure=True)
             what = "dimensions" if isinstance(value, torch.Size) else "items"
             self.guard(length, len(value), f"there were {len(value)} {what} here")
-            return rebuilt(value, [self.follow(item, self._item(result, i)) for i, item in enumerate(value)])
-        if isinstance(value, dict):
-            return {key: self.follow(item, self._item(result, key)) for key, item in value.items()}
+        if isinstance(value, tuple | list | dict):
+            items = [self.follow(item, self.item(result, key), may_differ) for key, item in items_of(value).items()]
+            return rebuilt(value, items)
         if value is None or isinstance(value, _CONSTANTS):
             return value
         raise self.refusal(f"the result is a {type(value).__name__}")
 
-    def _item(self, container: Result, key: Any) -> Result:
+    def item(self, container: Result, key: Any) -> Result:
         return self.add("call", Builtin("getitem"), container, key, is_pure=True)
 
     def admit(self, value: Any, result: Result, name: str, numbers_vary: bool = True) -> Any:
         """The same for an argument or an attribute, which may be anything in another call."""
         if isinstance(value, np.ndarray | np.generic):
             value = torch.from_numpy(np.asarray(value))
-        found = outline(value, torch.Tensor)
-        if found == "an object":
+        if outline(value, torch.Tensor) == "an object":
             raise self.refusal(f"{name} is a {type(value).__name__}; pass tensors, numbers, strings and containers")
-        described = found if isinstance(found, str) else f"{found[0]} {found[1]!r}"
-        self.guard(self.add("call", outline, result, torch.Tensor), found, f"{name} was {described}")
+        self.guard_outline(value, result, name)
         if isinstance(value, torch.Tensor):
             self.preserve(value)
             with self.paused():
@@ -273,9 +293,10 @@ class Recorder:
             return self.follow(value, result) if numbers_vary else self.guard(result, value, f"{name} was {value}")
         if not isinstance(value, tuple | list | dict):
             return value
-        keys = list(value) if isinstance(value, dict) else range(len(value))
-        items = [self.admit(value[key], self._item(result, key), f"{name}[{key!r}]", numbers_vary) for key in keys]
-        twin = dict(zip(keys, items)) if isinstance(value, dict) else rebuilt(value, items)
+        if fields := getattr(value, "_fields", None):
+            self.guard(self.add("call", getattr, result, "_fields", fields), fields, f"{name} had the fields {fields}")
+        parts = items_of(value).items()
+        twin = rebuilt(value, [self.admit(v, self.item(result, k), f"{name}[{k!r}]", numbers_vary) for k, v in parts])
         if not isinstance(value, tuple):
             self._containers.append((twin, result, self._contents(twin)))
         return twin

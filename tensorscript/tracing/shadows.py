@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import copy
 import functools
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -21,13 +20,15 @@ from tensorscript.redirecting import redirect
 from tensorscript.tracing.interception import active, preserve_state
 from tensorscript.tracing.numbers import TracedNumber
 from tensorscript.tracing.recorder import Recorder
+from tensorscript.tracing.unrepeated import Watch, warn_at
 
 PYTHON_ONLY = "_tensorscript_python"
 """Where a traced module keeps the attributes that compiled code has no use for, and its hooks."""
 VERSION = "_traced_version"
 """A string that changes when a traced module does, in any other way than that a guarded attribute gets a new value."""
 LARGEST_GUARDED = 64
-_UNREAD = "_tensorscript_unread"
+_UNREAD, _WATCH = "_tensorscript_unread", "_tensorscript_watch"
+_CONTAINERS = (torch.nn.Sequential, torch.nn.ModuleList, torch.nn.ModuleDict)
 
 
 def is_plain(value: Any, depth: int = 3) -> bool:
@@ -73,22 +74,29 @@ def replacements() -> Iterator[tuple[Any, str, Any]]:
     def assign_recorded(self: Any, name: str, value: Any) -> None:
         _assign(self, name, value)
         assign(self, name, value)
+        _accept(self, name, value)
 
     def register_recorded(self: Any, name: str, tensor: Any, persistent: bool = True) -> None:
         _assign(self, name, tensor)
         register(self, name, tensor, persistent)
+        _accept(self, name, tensor)
 
     def call_recorded(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         if (recorder := _recorder_of(self)) is None or VERSION in vars(self):
             return call(self, *args, **kwargs)
         with recorder.paused():
             preserve_state(recorder, self, with_parameters=False)
-        return recorder.call_whole(self, "__call__", functools.partial(call, self), args, kwargs)
+        return recorder.call_layer(self, functools.partial(call, self), args, kwargs)
 
     yield cls, "__getattribute__", get_guarded
     yield cls, "__setattr__", assign_recorded
     yield cls, "register_buffer", register_recorded
     yield cls, "__call__", call_recorded
+
+
+def _accept(shadow: Any, name: str, value: Any) -> None:
+    if (watch := vars(shadow).get(_WATCH)) is not None:
+        watch.accept(name, value)
 
 
 def _read(recorder: Recorder, shadow: Any, name: str) -> None:
@@ -97,6 +105,10 @@ def _read(recorder: Recorder, shadow: Any, name: str) -> None:
     table = next((table for table in (own["_parameters"], own["_buffers"], own) if name in table), None)
     title = f"the attribute {name} of {type(shadow).__name__}"
     with recorder.paused():
+        if name == "_modules":
+            names = recorder.add("call", Builtin("tuple"), recorder.add("get", name, shadow))
+            recorder.guard(names, tuple(own[name]), f"a {type(shadow).__name__} had other children")
+            return
         if table is None or is_assigned:
             exists = recorder.add("call", Builtin("hasattr"), shadow, name)
             recorder.guard(exists, table is not None, f"{title} did {'not ' * (table is None)}exist")
@@ -105,6 +117,7 @@ def _read(recorder: Recorder, shadow: Any, name: str) -> None:
         if isinstance(table[name], torch.Tensor) and not is_assigned:
             return
         table[name] = recorder.admit(table[name], recorder.add("get", name, shadow), title, numbers_vary=is_assigned)
+        _accept(shadow, name, table[name])
 
 
 def _assign(shadow: Any, name: str, value: Any) -> None:
@@ -115,8 +128,7 @@ def _assign(shadow: Any, name: str, value: Any) -> None:
         if is_plain(value) and not isinstance(value, torch.nn.Parameter):
             recorder.add("set", name, shadow, value)
         else:
-            place, message = recorder.place(), f"the trace will not repeat this assignment of a {type(value).__name__}"
-            warnings.warn_explicit(message, torch.jit.TracerWarning, place.file, place.line)
+            warn_at(recorder.place(), f"the trace will not repeat this assignment of a {type(value).__name__}")
 
 
 def _shadow(recorder: Recorder, module: Any, shadows: dict[int, Any]) -> Any:
@@ -132,7 +144,11 @@ def _shadow(recorder: Recorder, module: Any, shadows: dict[int, Any]) -> Any:
     own = vars(shadow)
     own.update(python_state(module))
     own.update({name: copy.copy(own[name]) for name in ("_parameters", "_buffers", "_non_persistent_buffers_set")})
-    guarded = {name for name, kind, value in slot_values(module) if kind != "submodule" and is_plain(value)}
+    # A traced module has set aside what was not plain. The lists and dicts that it kept may have grown since.
+    kept = (list, dict) if VERSION in own else ()
+    slots = ((name, value) for name, kind, value in slot_values(module) if kind != "submodule")
+    guarded = {name for name, value in slots if type(value) in kept or is_plain(value)}
+    guarded.update(["_modules"] * issubclass(source.cls, _CONTAINERS))
     own[_UNREAD] = guarded | {name for name in assigned_attributes(source.cls) if not hasattr(module, name)}
     own["_modules"] = {name: _shadow(recorder, child, shadows) for name, child in module._modules.items()}
     for name, _, value in slot_values(shadow):
@@ -141,7 +157,7 @@ def _shadow(recorder: Recorder, module: Any, shadows: dict[int, Any]) -> Any:
     return shadow
 
 
-def shadow_of(recorder: Recorder, root: Any) -> Any:
+def shadow_of(recorder: Recorder, root: Any) -> tuple[Any, list[Watch]]:
     shadows: dict[int, Any] = {}
     shadow = _shadow(recorder, root, shadows)
     recorder.know(shadow, recorder.add("parameter", 0))
@@ -151,4 +167,6 @@ def shadow_of(recorder: Recorder, root: Any) -> Any:
         if VERSION in own:
             version = recorder.add("call", Builtin("getattr"), part, VERSION, "")
             recorder.guard(version, own[VERSION], f"a {type(part).__name__} has been changed or replaced")
-    return shadow
+            own[_WATCH] = Watch(part, own[_UNREAD])
+            recorder.undo.callback(own[_WATCH].restore)
+    return shadow, [vars(part)[_WATCH] for part in shadows.values() if _WATCH in vars(part)]

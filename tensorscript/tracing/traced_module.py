@@ -21,8 +21,10 @@ from tensorscript.functions import ScriptFunction, compiled_method
 from tensorscript.script_module import ORIGINAL, ScriptModule, script_module
 from tensorscript.tracing.interception import intercepted
 from tensorscript.tracing.numbers import Numbers
-from tensorscript.tracing.recorder import Recorder, concrete
+from tensorscript.tracing.recorder import Recorder
 from tensorscript.tracing.shadows import PYTHON_ONLY, VERSION, is_layer, is_plain, replacements, shadow_of
+from tensorscript.tracing.unrepeated import warn_at
+from tensorscript.tracing.values import concrete
 
 _HOOK_TABLES = (*HOOKS, *HOOKS.values(), "_forward_hooks_always_called")
 _ANY_CALL = inspect.signature(lambda *args, **kwargs: None)
@@ -53,7 +55,7 @@ class TracedModule(ScriptModule):
         if stays_guarded and name not in vars(self)[PYTHON_ONLY]:
             self.__dict__[VERSION] = version
         vars(self)[PYTHON_ONLY].pop(name, None)
-        _set_aside(self)
+        _set_aside(self, only=name)
 
     def _note_change(self, name: str | None) -> None:
         if name is not None:
@@ -93,10 +95,10 @@ class _Function(torch.nn.Module):  # type: ignore[misc]
         return self.function(*args, **kwargs)
 
 
-def _set_aside(module: Any) -> None:
+def _set_aside(module: Any, only: str | None = None) -> None:
     own = vars(module)
     for name, kind, value in list(slot_values(module)):
-        if kind == "attribute" and not is_plain(value):
+        if kind == "attribute" and only in (None, name) and not is_plain(value):
             own[PYTHON_ONLY][name] = own.pop(name)
 
 
@@ -168,7 +170,7 @@ def _record(
     start = Place(code.co_filename, code.co_firstlineno) if code else Place("<builtin>", 1)
     with ExitStack() as undo, torch.no_grad(), torch.random.fork_rng(devices=[]):
         recorder = Recorder(start, undo, numbers)
-        shadow = shadow_of(recorder, module)
+        shadow, watches = shadow_of(recorder, module)
         for position, (name, parameter) in enumerate(bound.signature.parameters.items(), 1):
             value = bound.arguments.pop(name, defaults.get(name, {} if parameter.kind is parameter.VAR_KEYWORD else ()))
             admitted = recorder.admit(value, recorder.add("parameter", position, is_pure=True), f"the argument {name}")
@@ -177,6 +179,8 @@ def _record(
         with intercepted(recorder, replacements()):
             result = (shadow if method == "forward" else getattr(shadow, method))(*bound.args, **bound.kwargs)
             with recorder.paused():
+                for watch in watches:
+                    watch.report(start)
                 return recorder.finish(result), concrete(result)
 
 
@@ -200,11 +204,15 @@ def _trace_call(module: Any, method: str, args: Sequence[Any], kwargs: Mapping[s
 def _verify(module: Any, method: str, call: Any, run: Run, result: Any, tolerance: float) -> None:
     """Warn if a call that has been traced gives another result the next time, when its numbers are plain ones."""
     trace = vars(module)[SOURCE].methods[method]
-    plain = _record(module, method, trace, call[0], call[1], numbers=Numbers.PLAIN)[1]
+    again, plain = _record(module, method, trace, call[0], call[1], numbers=Numbers.PLAIN)
+    lasting = [step.target for step in again if step.kind == "captured"]
+    for step in run:
+        if step.kind == "captured" and not step.target.is_copy and step.target not in lasting:
+            message = "this tensor was made where a trace cannot see, as by another thread or a C extension"
+            warn_at(step.place, f"{message}, and is taken as a constant")
     if difference := next(differences(result, plain, "the traced result", tolerance), None):
         place = (unexplained_difference(_record_freely(module, method, trace, *call)[0], run) or run[0]).place
-        message = f"{difference}: it depends on something that a trace cannot see, such as `random`. {_ADVICE}"
-        warnings.warn_explicit(message, torch.jit.TracerWarning, place.file, place.line)
+        warn_at(place, f"{difference}: it depends on something that a trace cannot see, such as `random`. {_ADVICE}")
 
 
 def _as_call(example: Any, is_by_keyword: bool) -> tuple[Sequence[Any], Mapping[str, Any]]:

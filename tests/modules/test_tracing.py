@@ -9,6 +9,8 @@ import json
 import math
 import random
 import threading
+import types
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -154,6 +156,95 @@ def test_a_saved_trace_names_the_branch_that_it_lacks_and_changes_nothing():
 )
 def test_a_value_that_python_consumed_is_never_stale(function):
     agrees(function, *rows(3), compile=traced_on(torch.randn(2, 4)))
+
+
+def falls_back(x, divisor):
+    try:
+        x = x.view(2, 3)
+    except RuntimeError:
+        x = -x
+    try:
+        return x * (1 / divisor)
+    except ZeroDivisionError:
+        return x
+
+
+def factors_if_possible(x):
+    try:
+        return torch.linalg.cholesky(x)
+    except torch.linalg.LinAlgError:
+        return x
+
+
+@ts.script_if_tracing
+def note_if_positive(found, table, x):
+    if x.sum() > 0:
+        found.append(x * 2)
+        table["x"], table["count"] = -x, len(found)
+        return None
+    return x
+
+
+def lends_containers(x):
+    found, table = [x], {"x": x, "count": len(x), "pair": (x, None)}
+    rest = note_if_positive(found, table=table, x=x)
+    return torch.cat(found), table["x"] * table["count"], rest is None
+
+
+def doubles_integers(x):
+    return x * (2 if isinstance(x[0].item(), int) else 3)
+
+
+ONES = torch.ones(2)
+Forward, Backward = collections.namedtuple("Forward", "a b"), collections.namedtuple("Backward", "b a")
+
+
+@pytest.mark.parametrize(
+    ("function", "calls"),
+    [
+        (falls_back, [(torch.ones(5), 0), (torch.ones(5), 2), (torch.ones(6), 2)]),
+        (factors_if_possible, [(-torch.eye(2),), (4 * torch.eye(2),)]),
+        (lends_containers, [(-ONES,), (ONES,), (-torch.ones(3),)]),
+        (doubles_integers, [(ONES,), (ONES.long(),)]),
+        (lambda x, sign: x * math.copysign(1, sign), [(ONES, 0.0), (ONES, -0.0)]),
+        (lambda x: torch.from_numpy(x.numpy() / 2), [(ONES,), (ONES.double(),), (ONES * math.nan,)]),
+        (lambda x: nn.Parameter(x) + x.as_subclass(torch.Tensor), [(ONES,), (-ONES,)]),
+        (lambda pair: pair.a, [(Forward(ONES, -ONES),), (Backward(ONES, -ONES),)]),
+    ],
+    ids=["caught", "caught for its elements", "whole call", "item", "zero", "numpy", "another object", "fields"],
+)
+def test_what_python_learnt_in_passing_is_checked_too(function, calls):
+    agrees(function, *calls, compile=traced_on(*calls[0]))
+
+
+def test_a_saved_trace_keeps_what_a_scripted_function_did_to_a_list():
+    compile = saved_after(ONES, check_inputs=[(-ONES,)])
+    agrees(lends_containers, (torch.rand(3),), (-torch.rand(4),), compile=compile)
+
+
+@dataclasses.dataclass
+class Twice:
+    value: torch.Tensor
+    label: str = dataclasses.field(init=False, default="none")
+
+    def __post_init__(self):
+        self.value = self.value * 2
+
+
+class Halved(Forward):
+    def __new__(cls, a, b):
+        return super().__new__(cls, a / 2, b)
+
+
+def test_the_constructor_of_a_result_runs_once():
+    def function(x):
+        made = Twice(x)
+        made.label = "made"
+        return made, Halved(x, x)
+
+    for traced in (ts.trace(function, -ONES), reloaded(ts.trace(function, -ONES))):
+        made, pair = traced(ONES)
+        assert_close((made.value, made.label, pair.a), (2 * ONES, "made", ONES / 2))
 
 
 def test_rank_dtype_and_the_kinds_of_arguments_are_checked_where_they_mattered():
@@ -352,6 +443,53 @@ def test_what_a_trace_cannot_see_gives_a_warning():
         ts.trace(lambda x: x * (type(x.size(0)) is int), torch.ones(2))
 
 
+def test_a_tensor_from_another_thread_gives_a_warning():
+    with ThreadPoolExecutor(1) as pool, pytest.warns(torch.jit.TracerWarning, match="another thread") as caught:
+        ts.trace(lambda x: pool.submit(torch.neg, x).result() + 1, ONES)
+    assert caught[0].filename == __file__
+
+
+class Remembers(nn.Module):
+    def __init__(self, history, change=lambda self, x: self.history.append(x)):
+        super().__init__()
+        self.history, self.change = history, change
+        self.layers = nn.ModuleList([nn.Tanh()])
+        self.register_buffer("last", torch.zeros(2))
+
+    def forward(self, x):
+        self.change(self, x)
+        for layer in self.layers:
+            x = layer(x)
+        return x
+
+
+@pytest.mark.parametrize(
+    ("history", "change"),
+    [
+        (collections.deque([1]), lambda self, x: self.history.append(x)),
+        (list(range(100)), lambda self, x: self.history.pop()),
+        (types.SimpleNamespace(last=None), lambda self, x: setattr(self.history, "last", x)),
+        (1, lambda self, x: delattr(self, "history")),
+        (1, lambda self, x: self._buffers.update(last=x)),
+    ],
+)
+def test_a_change_that_a_trace_cannot_repeat_gives_a_warning_and_is_undone(history, change):
+    model = Remembers(copy.copy(history), change)
+    with pytest.warns(torch.jit.TracerWarning, match="will not repeat a change to the attribute (history|last)"):
+        traced = ts.trace(model, ONES)
+    assert model.history == traced.history == history
+
+
+def test_lists_of_values_and_of_layers_may_grow():
+    model = Remembers([None] * 64, lambda self, x: self.history.append(None))
+    eager, traced = copy.deepcopy(model), ts.trace(model, ONES)
+    for _ in range(2):
+        assert_close(traced(ONES), eager(ONES))
+        for each in (eager, traced):
+            each.eval().layers.append(nn.Sigmoid())
+    assert traced.history == eager.history
+
+
 @dataclasses.dataclass
 class Options:
     scale: float
@@ -366,6 +504,8 @@ def test_refusals_name_the_line_and_leave_python_as_it_was():
     with pytest.raises(ts.CompileError, match="from C\\+\\+"):
         theirs = torch.jit.script(nn.ReLU())
         ts.trace(lambda x: theirs(x), torch.ones(2))
+    with pytest.raises(ts.CompileError, match=r"vmap(.|\n)*test_tracing.py"):
+        ts.trace(lambda x: torch.vmap(torch.sum)(x), torch.ones(2, 2))
     with pytest.raises(RuntimeError, match="example_inputs"):
         ts.trace(gate)
     assert len is length and not torch.jit.is_tracing()
