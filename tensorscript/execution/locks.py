@@ -8,6 +8,8 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 from weakref import WeakSet
 
+from tensorscript.execution.guards import is_module
+
 LOCK = "_tensorscript_lock"
 """Where the modules of one tree keep the lock on its state."""
 _in_use: WeakSet[Any] = WeakSet()
@@ -35,7 +37,7 @@ class Locks:
 
 def state_held(root: Any, own: Any = None) -> AbstractContextManager[object]:
     """Keeps calls from changing the state of a tree of modules. Take it before `compiling`, as they do."""
-    return Locks(own or vars(root)[LOCK], root.modules() if hasattr(root, "_modules") else ()).held()
+    return Locks(own or vars(root)[LOCK], root.modules() if is_module(root) else ()).held()
 
 
 def _free_orphans() -> None:
