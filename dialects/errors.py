@@ -12,8 +12,11 @@ from functools import cache
 from xdsl.dialects.builtin import FileLineColLoc, IntAttr, LocationAttr, NameLoc, StringAttr
 
 LINALG_ERROR, NUMPY_LINALG_ERROR = "torch.linalg.LinAlgError", "numpy.linalg.LinAlgError"
-LIBRARY_ERRORS = {LINALG_ERROR: "RuntimeError", NUMPY_LINALG_ERROR: "ValueError"}
-"""The exceptions of operators that are not among Python's builtins, and what they derive from."""
+FROZEN_FIELD_ERROR = "dataclasses.FrozenInstanceError"
+LIBRARY_ERRORS = {LINALG_ERROR: "RuntimeError", NUMPY_LINALG_ERROR: "ValueError", FROZEN_FIELD_ERROR: "AttributeError"}
+"""The exceptions that are not among Python's builtins, and what they derive from."""
+REFUSAL = "CompileError"
+"""For `require`: what a run raises where compiled code could not give Python's result. The program cannot catch it."""
 
 
 @dataclass(frozen=True)

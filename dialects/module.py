@@ -44,6 +44,10 @@ from tensorscript.dialects.terms import (
 
 OpT = TypeVar("OpT", bound=Operation)
 TENSOR_SLOTS = {"parameter": "_parameters", "buffer": "_buffers"}
+OWNER = ".owner"
+"""After the name of a reflected operator, the class attribute that names the class which defines it."""
+VIRTUAL_BASES = "_virtual_bases"
+"""The class attribute that names what a class is an instance of without deriving from it."""
 CACHED = ".cached"
 """Ends the name of the method that computes an attribute when it is first read."""
 REGISTER = "register "

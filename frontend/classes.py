@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-import ast
+import abc
+import collections.abc
 import dataclasses
 import enum
-import functools
 import inspect
+import numbers
 import sys
 import types
 import typing
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
@@ -17,11 +19,11 @@ from weakref import WeakKeyDictionary
 from xdsl.ir import Attribute
 
 from tensorscript.dialects import module, prim
-from tensorscript.frontend import dataclass_methods, library, markers, standins
+from tensorscript.frontend import library, markers, standins
 from tensorscript.frontend.class_types import ClassType, assigned_attributes, is_compiled_class
 from tensorscript.frontend.hints import annotations_of
+from tensorscript.frontend.methods import methods_for
 from tensorscript.frontend.standins import modules, objects, pytorch
-from tensorscript.frontend.trees import Given, template
 
 if TYPE_CHECKING:
     from tensorscript.frontend.program import ClassBuilder
@@ -29,12 +31,14 @@ if TYPE_CHECKING:
 _OPERATORS = [prefix + name for name in prim.BINARY_OPERATORS for prefix in ("", "r", "i")]
 _CONTAINER_METHODS = ("len", "iter", "next", "reversed", "contains", "getitem", "setitem", "delitem")
 _CONVERSIONS = ("bool", "int", "float", "index", "str", "repr", "format", "hash", "abs", "call", "getattr", "setattr")
-_OTHERS = ("copy", "deepcopy", "round")
+_OTHERS = ("getattribute", "copy", "deepcopy", "round")
 IMPLICIT_METHODS = [
     f"__{name}__"
     for name in (*_OPERATORS, *prim.COMPARISONS, *prim.UNARY_OPERATORS, *_CONTAINER_METHODS, *_CONVERSIONS, *_OTHERS)
 ]
 """Methods that Python calls without their names standing in the source."""
+_REFLECTED = {f"__r{name}__" for name in prim.BINARY_OPERATORS}
+_ABSTRACT = [getattr(home, name) for home in (collections.abc, numbers) for name in home.__all__]
 _ACCESSORS = ("__getattr__", "__setattr__")
 CONSTRUCTORS = ("__new__", "__init__")
 _annotations: WeakKeyDictionary[type, dict[str, Any]] = WeakKeyDictionary()
@@ -119,21 +123,35 @@ class PythonClass:
         hidden += [name for name in _ACCESSORS if self.is_module and not _is_users(self.find(name)[0])]
         for name in (*self.entry_points(), *(n for n in IMPLICIT_METHODS if n in defined and n not in hidden)):
             builder.need(name)
-        if builder.is_constructible and _tests_own_instances(self.cls):
-            builder.add_attribute("_tests_own_instances", True)
         if {"keys", "__getitem__"} <= defined:
             builder.need("keys")
-        if issubclass(self.cls, enum.Enum):
-            if issubclass(self.cls, enum.Flag) or self.find("_missing_")[0]:
-                builder.add_attribute("_makes_own_members", True)
-            builder.add_attribute("_member_order", tuple(member.name for member in self.cls))
-            for name, member in self.cls.__members__.items():
-                builder.add_attribute(name, member)
-        elif issubclass(self.cls, tuple) and hasattr(self.cls, "_fields"):
-            builder.add_attribute("_fields", self.cls._fields)
-            builder.add_attribute("_field_default_pairs", tuple(getattr(self.cls, "_field_defaults", {}).items()))
+        if "__getattribute__" in defined and self.find("__getattribute__")[0]:
+            # It may look up names that the source does not spell.
+            for name in sorted(defined):
+                if not name.startswith("__") and not callable(self.find(name)[1]):
+                    builder.need(name)
+        for name, value in self._facts(builder):
+            builder.add_attribute(name, value)
         for name in CONSTRUCTORS if builder.is_constructible and not self.is_module else ():
             builder.need(name)
+
+    def _facts(self, builder: ClassBuilder) -> Iterator[tuple[str, Any]]:
+        """What the evaluator must know of a class beside its members, as class attributes."""
+        cls = self.cls
+        if builder.is_constructible and _tests_own_instances(cls):
+            yield "_tests_own_instances", True
+        if builder.is_constructible and _is_users(self.find("__del__")[0]):
+            yield "_has_finalizer", True
+        if bases := _virtual_bases(cls):
+            yield module.VIRTUAL_BASES, tuple(f"{base.__module__}:{base.__name__}" for base in bases)
+        if issubclass(cls, enum.Enum):
+            if issubclass(cls, enum.Flag) or self.find("_missing_")[0]:
+                yield "_makes_own_members", True
+            yield "_member_order", tuple(member.name for member in cls)
+            yield from cls.__members__.items()
+        elif issubclass(cls, tuple) and hasattr(cls, "_fields"):
+            yield "_fields", cls._fields
+            yield "_field_default_pairs", tuple(getattr(cls, "_field_defaults", {}).items())
 
     def find(self, name: str, after: type | None = None) -> tuple[type | None, Any]:
         """The class that provides a member, and the member."""
@@ -146,18 +164,6 @@ class PythonClass:
                     return owner, _standing_in(vars(holder)[name])
         return None, None
 
-    def _inherited(self, name: str, is_super: bool) -> Any:
-        """What stands for a method that the class gets from a builtin base, if anything can."""
-        is_exception = issubclass(self.cls, BaseException)
-        if is_super:
-            initialiser = objects.set_arguments if is_exception else objects.do_nothing
-            methods = {"__new__": objects.allocate, "__init__": initialiser, "__post_init__": objects.do_nothing}
-            return {**methods, "__getattr__": objects.find_nothing, "__setattr__": objects.set_field}.get(name)
-        foreign = [base for base in self.cls.__mro__[:-1] if not is_compiled_class(base) and name in vars(base)]
-        if name != "__init__" or self.is_module or (foreign and not is_exception):
-            return None
-        return objects.do_nothing if is_exception or self.find("__new__")[0] else objects.take_no_arguments
-
     def add_member(self, builder: ClassBuilder, name: str) -> None:
         after, short = builder.program.super_members.get(name, (None, name))
         if after is not None and after not in self.cls.__mro__:
@@ -165,65 +171,47 @@ class PythonClass:
         has_own_maker = isinstance(type(self.cls).__call__, types.FunctionType)
         if name in CONSTRUCTORS and (has_own_maker or (self.is_module and not builder.is_constructible)):
             return
+        owner, member = self.find(short, after)
+        if owner is None or (short == "__new__" and "_fields" in vars(owner)):
+            if (inherited := self._inherited(short, is_super=after is not None)) is not None:
+                builder.add_method(name, "staticmethod" if short == "__new__" else "method", inherited)
+            elif not (self.is_module and add_call(builder, name)):
+                self._add_for_standins(builder, name)
+            return
+        if _is_users(owner) and isinstance(member, types.FunctionType | staticmethod | property):
+            builder.program.assume(builder.program.class_namespace(owner if after else self.cls), short)
+        if name in _REFLECTED:
+            builder.add_attribute(name + module.OWNER, builder.program.python_name(owner))
+        if (methods := methods_for(member, owner, short)) is not None:
+            for method in methods:
+                builder.add_method(name + method.suffix, method.kind, method.function, method.definition)
+        elif _is_users(owner) and after is None and not hasattr(type(member), "__get__"):
+            builder.add_variable(name, self.cls)
+        else:
+            builder.add_attribute(name, member)
+
+    def _inherited(self, name: str, is_super: bool) -> Any:
+        """What stands for a method that the class gets from a builtin base, if anything can."""
+        is_exception = issubclass(self.cls, BaseException)
+        if is_super:
+            initialiser = objects.set_arguments if is_exception else objects.do_nothing
+            call = modules.call_module if self.is_module else None
+            return {**objects.INHERITED, "__init__": initialiser, "__call__": call}.get(name)
+        foreign = [base for base in self.cls.__mro__[:-1] if not is_compiled_class(base) and name in vars(base)]
+        if name != "__init__" or self.is_module or (foreign and not is_exception):
+            return None
+        return objects.do_nothing if is_exception or self.find("__new__")[0] else objects.take_no_arguments
+
+    def _add_for_standins(self, builder: ClassBuilder, name: str) -> None:
+        """Add a member by which a stand-in asks what only Python can tell of a class."""
         if name == objects.FIELDS and dataclasses.is_dataclass(self.cls):
             fields = (objects.Field(field.name, field.init) for field in dataclasses.fields(self.cls))
             builder.add_attribute(name, tuple(fields))
-        if name == pytorch.DIVERGENCE and (divergences := sys.modules.get("torch.distributions.kl")):
+        elif name == pytorch.DIVERGENCE and (divergences := sys.modules.get("torch.distributions.kl")):
             if (divergence := divergences._dispatch_kl(self.cls, self.cls)) is not NotImplemented:
                 builder.add_method(name, "method", divergence)
-        if name == modules.OWN_FORWARD and self.is_module and _is_users(self.find("forward")[0]):
+        elif name == modules.OWN_FORWARD and self.is_module and _is_users(self.find("forward")[0]):
             builder.add_attribute(name, True)
-        owner, member = self.find(short, after)
-        if owner is None or (short == "__new__" and "_fields" in vars(owner)):
-            if (inherited := self._inherited(short, after is not None)) is not None:
-                builder.add_method(name, "staticmethod" if short == "__new__" else "method", inherited)
-            elif self.is_module and after is not None and short == "__call__":
-                builder.add_method(name, "method", modules.call_module)
-            elif self.is_module:
-                add_call(builder, name)
-            return
-        is_users = _is_users(owner)
-        if is_users and isinstance(member, types.FunctionType | staticmethod | property):
-            builder.program.assume(builder.program.class_namespace(owner if after else self.cls), short)
-        if _is_from_namedtuple(member):
-            # The evaluator has the others built in.
-            if short == "_make":
-                builder.add_method(name, "classmethod", objects.make_record)
-        elif isinstance(member, staticmethod | classmethod):
-            builder.add_method(name, type(member).__name__, member.__func__)
-        elif isinstance(member, property) and library.qualified_name(member.fget) == modules.PARAMETRIZED:
-            builder.add_method(name, "property", modules.parametrized(short))
-        elif isinstance(member, functools.cached_property):
-            builder.add_method(name + module.CACHED, "method", member.func)
-        elif isinstance(member, library.torch_type("distributions.utils.lazy_property")):
-            builder.add_method(name + module.CACHED, "method", member.wrapped)
-        elif isinstance(member, property):
-            builder.add_method(name, "property", member.fget)
-            if member.fset is not None:
-                builder.add_method(name, "setter", member.fset)
-        elif member is vars(modules.Module).get(short) and isinstance(member, types.FunctionType):
-            builder.add_method(name, "method", member, _passing_on(member))
-        elif isinstance(member, types.FunctionType):
-            generated = dataclass_methods.definition_of(owner, member, short)
-            if generated is not dataclass_methods.LEFT_OUT:
-                builder.add_method(name, "method", member, generated)
-        elif "_tensorscript_inline" in getattr(member, "__dict__", ()):
-            builder.add_method(name, "method", member)
-        elif hasattr(type(member), "__get__") and is_compiled_class(type(member)):
-            for kind, function in objects.described(member, short).items():
-                builder.add_method(name, kind, function)
-        elif not isinstance(member, types.MemberDescriptorType | enum.Enum) and not hasattr(type(member), "__set__"):
-            if is_users and after is None and not hasattr(type(member), "__get__"):
-                builder.add_variable(name, self.cls)
-            else:
-                builder.add_attribute(name, member)
-
-
-def _passing_on(function: types.FunctionType) -> Any:
-    """A method that calls `function`. Every module has those of `nn.Module`, which are so translated only once."""
-    here = ast.Pass(lineno=function.__code__.co_firstlineno, col_offset=0)
-    text = "def method(self, /, *args, **kwargs): return shared(self, *args, **kwargs)"
-    return template(text, here, shared=Given(function))[0]
 
 
 def _is_users(cls: type | None) -> bool:
@@ -234,12 +222,22 @@ def _is_users(cls: type | None) -> bool:
 def _tests_own_instances(cls: type) -> bool:
     """Whether `isinstance` may hold for an object that does not derive from the class."""
     checks = any(_is_users(meta) and "__instancecheck__" in vars(meta) for meta in inspect.getmro(type(cls)))
-    return checks or bool(vars(cls).get("_is_protocol")) or isinstance(vars(cls).get("__subclasshook__"), classmethod)
+    has_hook = isinstance(vars(cls).get("__subclasshook__"), classmethod)
+    return checks or has_hook or bool(vars(cls).get("_is_protocol")) or _has_registered(cls)
 
 
-def _is_from_namedtuple(member: Any) -> bool:
-    code = getattr(getattr(member, "__func__", member), "__code__", None)
-    return isinstance(code, types.CodeType) and code.co_qualname.startswith("namedtuple.<locals>.")
+def _has_registered(cls: type) -> bool:
+    """Whether `register` has been called on an abstract class, or on one that derives from it."""
+    if not issubclass(type(cls), abc.ABCMeta):
+        return False
+    return bool(abc._get_dump(cls)[0]) or any(map(_has_registered, cls.__subclasses__()))  # type: ignore[attr-defined]
+
+
+def _virtual_bases(cls: type) -> list[type]:
+    if cls is objects.Variables:
+        return [dict]
+    unrelated = (base for base in _ABSTRACT if base not in cls.__mro__ and base.__subclasshook__(cls) is NotImplemented)
+    return [base for base in unrelated if issubclass(cls, base)]
 
 
 def _standing_in(member: Any) -> Any:

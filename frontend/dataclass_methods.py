@@ -40,7 +40,7 @@ def definition_of(cls: type, function: types.FunctionType, name: str) -> Any:
         lines = [f"def {name}(self, other): return {test} if kind_of(other) is kind_of(self) else refusal"]
     elif name == "__setattr__":
         lines = ["def __setattr__(self, name, value): raise error(f'cannot assign to field {name!r}')"]
-        given["error"] = Given(AttributeError)
+        given["error"] = Given(dataclasses.FrozenInstanceError)
     elif name == "__repr__":
         shown = ", ".join(f"{item.name}={{self.{item.name}!r}}" for item in fields if item.repr)
         lines = [f"def __repr__(self): return f'{cls.__qualname__}({shown})'"]

@@ -44,6 +44,18 @@ def _copy(node: Any) -> Any:
     return twin
 
 
+def _is_bare_next(node: ast.AST) -> bool:
+    return isinstance(node, ast.Call) and getattr(node.func, "id", None) == "next" and len(node.args) == 1
+
+
+def _takes_turns(node: ast.Call) -> bool:
+    """Whether a consumer computes between the items of a generator, in a way that only a real one can follow."""
+    name, options = getattr(node.func, "id", None), [*node.args[1:], *(keyword.value for keyword in node.keywords)]
+    if name == "dict" and node.args and isinstance(node.args[0], ast.GeneratorExp):
+        return not isinstance(node.args[0].elt, ast.Tuple)
+    return name in ("sum", "min", "max") and bool(options)
+
+
 class _Desugar(ast.NodeTransformer):
     def __init__(self, has_no_effect: Callable[[ast.expr], bool], class_name: str, consumers: set[str]) -> None:
         self.consumers = consumers
@@ -94,11 +106,13 @@ class _Desugar(ast.NodeTransformer):
 
     def visit_GeneratorExp(self, node: ast.GeneratorExp) -> ast.AST:
         self.comprehension(node)
-        return node if node in self.consumed else generators.from_expression(node, self.fresh)
+        # Only a real generator turns the StopIteration of a `next` into a RuntimeError.
+        is_loop = node in self.consumed and not any(map(_is_bare_next, ast.walk(node)))
+        return node if is_loop else generators.from_expression(node, self.fresh)
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         is_join = isinstance(node.func, ast.Attribute) and isinstance(node.func.value, ast.Constant)
-        if is_join or getattr(node.func, "id", None) in self.consumers:
+        if is_join or (getattr(node.func, "id", None) in self.consumers and not _takes_turns(node)):
             self.consumed.update(node.args[:1])
         return self.generic_visit(node)
 

@@ -19,6 +19,7 @@ from tensorscript.frontend.classes import CONSTRUCTORS, super_member
 from tensorscript.frontend.desugar import Comprehension
 from tensorscript.frontend.scopes import assigned_in, own_nodes
 from tensorscript.frontend.source import Definition
+from tensorscript.frontend.standins import stdlib
 from tensorscript.frontend.translator import (
     Arguments,
     CannotTranslate,
@@ -36,13 +37,16 @@ OPERATOR_NAMES: dict[type[ast.AST], str] = {
     **{ast.LShift: "lshift", ast.RShift: "rshift", ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert"},
     **{ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge", ast.Not: "not"},
 }
-_EARLY_EXITS = {
-    "any": "if item:\n result = True\n break",
-    "all": "if not item:\n result = False\n break",
+_FOLDS: dict[str, tuple[Any, str]] = {
+    "any": (False, "if item:\n result = True\n break"),
+    "all": (True, "if not item:\n result = False\n break"),
+    "sum": (0, "result = result + item"),
+    **dict.fromkeys(["min", "max"], (NotImplemented, "result = better(function, result, item)")),
 }
-
+"""For the builtins that use each item of a generator before the next is made: the first result, and a step."""
 
 _TYPE = Builtin("type")
+_ACCESSORS = (Builtin("object.__getattribute__"), Builtin("object.__setattr__"))
 _TYPE_TESTS = ("torch.jit.isinstance", library.qualified_name(markers.matches_type))
 
 
@@ -274,12 +278,19 @@ class ExpressionTranslator(Translator):
         self.comprehend(node, store)
         return result
 
-    def search(self, name: str, node: ast.GeneratorExp) -> Value:
-        """`any` or `all` of a generator, which must not be evaluated past the item that decides."""
-        result = f"{name}.{id(node)}"
-        self.cells[result] = self.builder.value(prim.CellOp, [self.constant(name == "all")], prim.CELL)
-        self.comprehend(node, template(_EARLY_EXITS[name], node, item=node.elt, result=result), stops=True)
-        return self.builder.value(prim.LoadOp, [self.cells.pop(result)], prim.BOOL)
+    def fold(self, name: str, node: ast.GeneratorExp) -> Value:
+        """One of the `_FOLDS` of a generator, as a loop."""
+        (first, step), result, is_search = _FOLDS[name], f"{name}.{id(node)}", name in ("any", "all")
+        self.cells[result] = self.builder.value(prim.CellOp, [self.ssa(Static(first))], prim.CELL)
+        turn = template(
+            step, node, item=node.elt, result=result, function=Given(Builtin(name)), better=Given(stdlib.better)
+        )
+        self.comprehend(node, turn, stops=is_search)
+        found = self.builder.value(prim.LoadOp, [self.cells.pop(result)], prim.BOOL if is_search else prim.ANY)
+        if first is not NotImplemented:
+            return found
+        is_empty = self.builtin("is", found, Static(first))
+        return self.conditional(is_empty, lambda: self.builtin(name, Static(())), lambda: found)
 
     def _call(self, node: ast.Call) -> Value:
         if isinstance(node.func, ast.Attribute):
@@ -325,15 +336,15 @@ class ExpressionTranslator(Translator):
             # The constructor of a module is translated only if code calls it.
             self.program.by_symbol[callee.symbol].need("__init__")
         match callee, node.args:
-            case Builtin(name), [ast.GeneratorExp() as generator] if name in _EARLY_EXITS:
-                return self.search(name, generator)
+            case Builtin(name), [ast.GeneratorExp() as generator] if name in _FOLDS:
+                return self.fold(name, generator)
         arguments = self.labelled(node.args, node.keywords)
         if isinstance(callee, Builtin) and callee.name in ("getattr", "hasattr", "setattr") and len(arguments) > 1:
             holder = arguments[0][1]
             if isinstance(holder, Static) and isinstance(holder.value, types.ModuleType) and callee.name != "setattr":
                 return self.member_of_library(callee.name, holder, *[value for _, value in arguments[1:]])
             self.need_named(arguments[0][1], arguments[1][1])
-        elif callee == Builtin("object.__setattr__") and len(arguments) > 1 and is_literal(arguments[1][1]):
+        elif callee in _ACCESSORS and len(arguments) > 1 and is_literal(arguments[1][1]):
             self.need_named(arguments[0][1], arguments[1][1])
         return self.call_term(callee, arguments)
 

@@ -12,12 +12,13 @@ import numbers
 import sys
 import types
 import typing
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from tensorscript.dialects import dtypes, operators
-from tensorscript.dialects.errors import LINALG_ERROR, NUMPY_LINALG_ERROR, CompileError
+from tensorscript.dialects.errors import FROZEN_FIELD_ERROR, LINALG_ERROR, NUMPY_LINALG_ERROR, CompileError
 from tensorscript.dialects.operators.core.complex import COMPLEX_DTYPES
 from tensorscript.dialects.terms import Builtin, Opaque, Term, Token
 from tensorscript.frontend import markers
@@ -31,7 +32,8 @@ _BUILTIN_NAMES = {
 _RENAMED = {
     "functools.partial": "functools.partial",
     "_functools.reduce": "functools.reduce",
-    "collections.OrderedDict": "dict",
+    "collections.OrderedDict": "collections.OrderedDict",
+    FROZEN_FIELD_ERROR: FROZEN_FIELD_ERROR,
     "_warnings.warn": "nothing",
     "torch.Tensor": "torch.Tensor",
     "torch.autograd.variable.Variable": "torch.Tensor",
@@ -115,9 +117,17 @@ def is_tensor(obj: object) -> bool:
     return isinstance(obj, (np.ndarray, np.generic, torch_type("Tensor")))
 
 
-def require_default_dtype() -> None:
-    """The operators take float32 for torch's default."""
+def torch_settings() -> list[Callable[[], object]]:
+    """Functions that tell whether `require_default_settings` may have come to refuse. Each call runs them."""
     torch = sys.modules.get("torch")
+    return [torch.get_default_dtype, torch._C._is_any_autocast_enabled] if torch else []
+
+
+def require_default_settings() -> None:
+    """The operators take float32 for torch's default, and follow the dtypes of their inputs."""
+    torch = sys.modules.get("torch")
+    if torch is not None and torch.is_autocast_enabled("cpu"):
+        raise CompileError("compiled code cannot be called under autocast: convert the model and its inputs")
     if torch is not None and (dtype := torch.get_default_dtype()) != torch.float32:
         raise CompileError(f"torch's default dtype is {dtype}, and must be float32: convert the model and its inputs")
 
@@ -184,7 +194,8 @@ def builtin_term(obj: Any) -> Term | None:
     if module in ("math", "_operator", "itertools") or name in ("copy.copy", "copy.deepcopy"):
         return Builtin(f"{module.lstrip('_')}.{short}")
     if module in ("torch._C.TensorBase", "torch._tensor.Tensor") or module.removeprefix("builtins.") in _BUILTIN_NAMES:
-        return Builtin("object.__setattr__" if name == "builtins.object.__setattr__" else f"method.{short}")
+        is_accessor = module == "builtins.object" and short in ("__getattribute__", "__setattr__")
+        return Builtin(f"{'object' if is_accessor else 'method'}.{short}")
     if (wanted := _operator_name(obj, name)) is not None:
         if (operator := operators.find(wanted)) is not None:
             return Builtin(f"aten.{operator.name}")

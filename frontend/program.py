@@ -28,7 +28,7 @@ from tensorscript.frontend.class_types import (
 )
 from tensorscript.frontend.classes import PythonClass
 from tensorscript.frontend.hints import annotations_of
-from tensorscript.frontend.snapshot import ClassNamespace, Describe, Namespace, Snapshot
+from tensorscript.frontend.snapshot import ClassNamespace, Describe, Namespace, Snapshot, twins_in
 from tensorscript.frontend.stored import Importer, StoredClass, StoredCode, StoredConstant, StoredProgram
 from tensorscript.frontend.trees import Given, template
 from tensorscript.frontend.wrappers import unwrap
@@ -341,6 +341,7 @@ class Program:
     def take_snapshot(self, describe: Describe, /, **values: Any) -> dict[str, Term]:
         """Make the program hold the present state of some values and of all that they reach; give their terms."""
         self.snapshot = Snapshot(self, describe)
+        self.snapshot.twins = twins_in(values.get(ROOT))
         return self.extend_snapshot(**values)
 
     def extend_snapshot(self, /, **values: Any) -> dict[str, Term]:
@@ -376,7 +377,7 @@ class Program:
 
     def set_entry(self, callee: Term, arguments: Term, keywords: Term, observed: Term = ()) -> None:
         """Name the call to compile. The next snapshot removes it."""
-        library.require_default_dtype()
+        library.require_default_settings()
         properties = terms(callee=callee, arguments=arguments, keywords=keywords, observed=observed)
         self._state_ops.append(create(module.EntryOp, properties=properties))
         self.module.body.block.add_op(self._state_ops[-1])

@@ -6,6 +6,7 @@ open from there on, so the number of variants is bounded while that which never 
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
@@ -21,6 +22,8 @@ from tensorscript.frontend import library
 from tensorscript.frontend.containers import DICT_TYPES, LIST_TYPES
 
 LONGEST_FIXED_CONTAINER = 64
+_HARMLESS = {"__new__", "__init__", "__deepcopy__", "__reduce_ex__", "__repr__", "__torch_function__"}
+"""The methods of `Tensor` that a subclass may override without changing what is computed."""
 
 
 class Unusable(Exception):
@@ -46,6 +49,16 @@ def plain_array(value: Any) -> Any:
     return np.asarray(value)
 
 
+def is_plain_tensor(tensor: Any) -> bool:
+    """Whether torch computes with a tensor as with one that is of no subclass, and gives such results."""
+    torch, cls = sys.modules["torch"], type(tensor)
+    if cls is torch.Tensor or cls is torch.nn.Parameter:
+        return True
+    own = {name for base in cls.__mro__ if base not in torch.nn.Parameter.__mro__ for name in vars(base)}
+    overrides = {name for name in own - _HARMLESS if callable(getattr(torch.Tensor, name, None))}
+    return cls.__torch_function__ is torch.nn.Parameter.__torch_function__ and not overrides
+
+
 def tensor_info(tensor: Any, as_torch: bool = False) -> TensorInfo:
     """Everything about a tensor or array but its elements."""
     flavor: aten.Flavor = "torch"
@@ -61,6 +74,8 @@ def tensor_info(tensor: Any, as_torch: bool = False) -> TensorInfo:
         raise Unusable("is a lazily negated view: call resolve_neg() on it")
     elif type(tensor).__name__.startswith("Uninitialized"):
         raise Unusable("is not initialised: call the lazy module once first")
+    elif not is_plain_tensor(tensor):
+        raise Unusable(f"is a {type(tensor).__name__}, which has its own rules: use as_subclass(torch.Tensor)")
     else:
         name, strides = str(tensor.dtype).removeprefix("torch."), tuple(tensor.stride())
     if name not in dtypes.BY_NAME:

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from tensorscript.frontend.program import Program
 
 DEEPEST_NESTING = 64
+TWIN_OF = "_tensorscript_twin_of"
+"""Where a compiled module keeps a weak reference to the eager one that it was made from."""
 Describe = Callable[[str, Any], Term]
 """From the name of a tensor, scalar or container to an `Input`, or to None where its value is to be fixed."""
 _CONTAINERS: dict[type, str] = {
@@ -61,6 +63,13 @@ class ClassNamespace(Namespace):
 
     def read(self, name: str) -> Any:
         return getattr(self.cls, name, UNDEFINED)
+
+
+def twins_in(root: Any) -> dict[int, Any]:
+    """The modules of a compiled tree, by the ids of those that they were made from."""
+    modules = root.modules() if isinstance(root, library.torch_type("nn.Module")) else ()
+    originals = ((vars(twin)[TWIN_OF](), twin) for twin in modules if TWIN_OF in vars(twin))
+    return {id(original): twin for original, twin in originals if original is not None}
 
 
 def _is_complex(value: Any) -> bool:
@@ -108,9 +117,12 @@ class Snapshot:
         self.seen: dict[int, Term] = {}
         self.contents: dict[str, Any] = {}
         """What each container held, and each instance by slot. Another thread may since have changed that."""
+        self.twins: dict[int, Any] = {}
+        """By the id of an eager module, the one of the compiled tree that stands for it wherever it is reached."""
         self._depth = 0
 
     def term(self, value: Any, name: str) -> Term:
+        value = self.twins.get(id(value), value)
         if id(value) in self.seen:
             return self.seen[id(value)]
         if self._depth > DEEPEST_NESTING:
@@ -137,11 +149,13 @@ class Snapshot:
         if library.is_tensor(value) and not _is_complex(value):
             name = self._unique(name)
             return self._remember(value, name, self.describe(name, value))
-        if isinstance(value, bool | int | float | str) and not isinstance(value, enum.Enum):
-            exact = next(kind for kind in (bool, int, float, str) if isinstance(value, kind))(value)
-            if (described := self.describe(name := self._unique(name), exact)) is not None:
+        if type(value) in (bool, int, float, str):
+            if (described := self.describe(name := self._unique(name), value)) is not None:
                 self.objects[name] = value
-            return exact if described is None else described
+            return value if described is None else described
+        if isinstance(value, int | float | str) and not isinstance(value, enum.Enum):
+            base = next(kind.__name__ for kind in (int, float, str) if isinstance(value, kind))
+            return Opaque(f"{name} is a {type(value).__name__}, a subclass of {base}: convert it with {base}()")
         if isinstance(value, tuple):
             items = tuple([self.term(item, f"{name}[{i}]") for i, item in enumerate(value)])
             return items if type(value) is tuple else Record(self._tuple_class(type(value)), items)

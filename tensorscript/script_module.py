@@ -28,6 +28,7 @@ from tensorscript.frontend import markers
 from tensorscript.frontend.class_types import SOURCE, ClassType, class_type_of, slot_values
 from tensorscript.frontend.classes import PythonClass
 from tensorscript.frontend.conformance import check_assignment
+from tensorscript.frontend.snapshot import TWIN_OF
 from tensorscript.functions import compiled_method
 from tensorscript.redirecting import redirect
 from tensorscript.transforming import transformed
@@ -291,7 +292,7 @@ def _twin_of(module: Any, twins: dict[int, Any], lock: Any) -> Any:
     for name, value in vars(module).items():
         is_registry = type(value) is OrderedDict and name.startswith("_") and name not in _SHARED
         twin.__dict__[name] = copy.copy(value) if is_registry else _unwrapped(value)
-    twin.__dict__.update({SOURCE: PythonClass(type(module)), LOCK: lock})
+    twin.__dict__.update({SOURCE: PythonClass(type(module)), LOCK: lock, TWIN_OF: weakref.ref(module)})
     twin.__dict__["_modules"] = {name: _twin_of(child, twins, lock) for name, child in module._modules.items()}
     return twin
 

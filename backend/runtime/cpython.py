@@ -82,6 +82,8 @@ class Api(Struct):
     set_base: Callable[[Object, Object], I32]
     descriptors: Array[Object]
     tensor_type: Object
+    parameter_type: Object
+    is_plain_tensor: Object
     view_tensor: Callable[[Object, DlTensor], I32]
     make_tensor: Callable[[DlManaged, Array[Object]], I32]
     no_match: Object

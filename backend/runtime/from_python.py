@@ -52,6 +52,22 @@ def _borrow(border: Border, item: Object, dtype: int, rank: int, data: Bytes, fl
     return value
 
 
+def _call(function: Object, item: Object) -> Object:
+    """A new reference, or null with no exception set."""
+    argument = stack(Array[Object], 1)
+    argument[0] = item
+    result = py.PyObject_Vectorcall(function, argument, 1, NULL)
+    if not result:
+        py.PyErr_Clear()
+    return result
+
+
+def _is_plain_tensor(item: Object) -> bool:
+    answer = _call(api.is_plain_tensor, item)
+    py.Py_DecRef(answer)
+    return answer is api.true
+
+
 def _from_torch(border: Border, item: Object) -> Value:
     seen = stack(DlTensor)
     if api.view_tensor(item, seen):
@@ -153,7 +169,8 @@ def from_python(border: Border, item: Object, as_torch: bool, depth: int) -> Val
     if kind is api.array_type:
         return _from_numpy(border, reinterpret(NdArray, item), TORCH if as_torch else NUMPY)
     if api.tensor_type and py.PyType_IsSubtype(kind, api.tensor_type):
-        return _from_torch(border, item)
+        is_plain = kind is api.tensor_type or kind is api.parameter_type or _is_plain_tensor(item)
+        return _from_torch(border, item) if is_plain else UNDEFINED
     if item is api.none:
         return values.NONE
     if item is api.true or item is api.false:
@@ -174,11 +191,8 @@ def from_python(border: Border, item: Object, as_torch: bool, depth: int) -> Val
     is_scalar = bool(py.PyType_IsSubtype(kind, api.array_scalar_type))
     if not is_scalar and not py.PyType_IsSubtype(kind, api.array_type):
         return UNDEFINED
-    argument = stack(Array[Object], 1)
-    argument[0] = item
-    array = py.PyObject_Vectorcall(api.as_array, argument, 1, NULL)
+    array = _call(api.as_array, item)
     if not array:
-        py.PyErr_Clear()
         return UNDEFINED
     value = _from_numpy(
         border, reinterpret(NdArray, array), NUMPY_SCALAR if is_scalar else TORCH if as_torch else NUMPY

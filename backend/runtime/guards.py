@@ -49,6 +49,8 @@ class Step(IntEnum):
     """What a Python function makes of it, which is kept."""
     IS_NOT = 17
     """That a Python predicate gives False for it."""
+    GIVES = 18
+    """That it is what a Python function without parameters returns."""
 
 
 class Plan(Struct):
@@ -108,6 +110,8 @@ def _holds(border: Border, row: Array[int], item: Object, found: Array[Object]) 
         return is_same
     if step == Step.IS_NOT:
         return _unowned(py.PyObject_Vectorcall(operand, found + row[1], 1, NULL)) is api.false
+    if step == Step.GIVES:
+        return _unowned(py.PyObject_Vectorcall(operand, NULL, 0, NULL)) is item
     if step == Step.KEEP:
         return _keep(border, item)
     if _unowned(py.PyObject_GetAttr(item, operand)) is api.true:

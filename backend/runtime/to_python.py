@@ -191,7 +191,8 @@ def to_python(border: Border, value: Value) -> Object:
     if kind == Kind.STR:
         text = reinterpret(String, value.bits)
         return py.PyUnicode_FromKindAndData(4, text.points, text.length)
-    if kind == Kind.TUPLE:
+    # The only sets that have a class are frozen ones, which cannot be filled afterwards.
+    if kind == Kind.TUPLE or (kind == Kind.SET and value.tag >> NUMBER_SHIFT != 0):
         items = _items_of(border, value)
         return (
             serve(border, Service.CREATE, py.PyLong_FromLong(value.tag), items) if value.tag >> NUMBER_SHIFT else items

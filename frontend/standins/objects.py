@@ -36,6 +36,10 @@ def find_nothing(self: Any, name: str) -> Any:
     raise AttributeError(f"'{type(self).__name__}' object has no attribute '{name}'")
 
 
+def look_up(self: Any, name: str) -> Any:
+    return object.__getattribute__(self, name)
+
+
 def set_field(self: Any, name: str, value: Any) -> None:
     object.__setattr__(self, name, value)
 
@@ -46,6 +50,16 @@ def take_no_arguments(self: Any) -> None:
 
 def allocate(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
     return object.__new__(cls, *args, **kwargs)
+
+
+INHERITED: dict[str, Callable[..., Any]] = {
+    "__new__": allocate,
+    "__post_init__": do_nothing,
+    "__getattr__": find_nothing,
+    "__getattribute__": look_up,
+    "__setattr__": set_field,
+}
+"""What `super()` finds in a builtin base class."""
 
 
 class Variables:
@@ -83,6 +97,9 @@ class Variables:
 
     def __eq__(self, other: Any) -> Any:
         return self.copy() == dict(other)
+
+    def __repr__(self) -> str:
+        return repr(self.copy())
 
     def keys(self) -> Any:
         return self.copy().keys()

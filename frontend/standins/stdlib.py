@@ -11,6 +11,11 @@ from typing import Any
 Items = Iterator[Any]
 
 
+def better(choose: Any, best: Any, item: Any) -> Any:
+    """A step of `min` or `max`. Before the first, `best` is NotImplemented."""
+    return item if best is NotImplemented else choose(best, item)
+
+
 def filter_(function: Any, iterable: Any, /) -> Items:
     return (item for item in iterable if (item if function is None else function(item)))
 
@@ -144,13 +149,26 @@ def permutations(iterable: Any, r: int | None = None) -> Items:
 
 
 def groupby(iterable: Any, key: Any = None) -> Items:
-    groups: list[tuple[Any, list[Any]]] = []
-    for item in iterable:
-        label = item if key is None else key(item)
-        if not groups or groups[-1][0] != label:
-            groups.append((label, []))
-        groups[-1][1].append(item)
-    return iter([(label, iter(members)) for label, members in groups])
+    source = ((item if key is None else key(item), item) for item in iterable)
+    # The entry that has been read and not yet given out, and the number of the group that may still read.
+    ahead: list[Any] = []
+    current = 0
+
+    def has_more() -> bool:
+        if not ahead and (entry := next(source, None)) is not None:
+            ahead.append(entry)
+        return len(ahead) > 0
+
+    def members(label: Any, number: int) -> Items:
+        while number == current and has_more() and ahead[0][0] == label:
+            yield ahead.pop()[1]
+
+    while has_more():
+        label = ahead[0][0]
+        yield label, members(label, current)
+        current += 1
+        while has_more() and ahead[0][0] == label:
+            ahead.pop()
 
 
 def _rise(heap: list[Any], item: Any, position: int, top: int) -> None:

@@ -18,7 +18,7 @@ from tensorscript.backend.native import layout
 from tensorscript.backend.runtime.cpython import Api
 from tensorscript.dialects import abi, dtypes
 from tensorscript.frontend.containers import DictContents, ListContents
-from tensorscript.frontend.signature import plain_array
+from tensorscript.frontend.signature import is_plain_tensor, plain_array
 
 NO_MATCH = object()
 _METH_FASTCALL = 0x80
@@ -85,6 +85,7 @@ def _introduce(tensor_type: type | None) -> None:
             raise RuntimeError("tensorscript needs torch 2.13 or newer")
         table = _table_in(tensor_type.__dlpack_c_exchange_api__, b"dlpack_exchange_api")
         fields |= {"tensor_type": id(tensor_type), "make_tensor": table[_TO_PYTHON], "view_tensor": table[_FROM_PYTHON]}
+        fields |= {"parameter_type": id(sys.modules["torch"].nn.Parameter), "is_plain_tensor": id(is_plain_tensor)}
     packed = layout.pack(Api, descriptors=ctypes.addressof(_DESCRIPTOR_TABLE), **fields)
     native("python.set_api", 1)(address_of(packed))
 

@@ -13,6 +13,7 @@ from tensorscript.execution.guards import is_module
 from tensorscript.execution.shelf import Shelf
 from tensorscript.frontend import library
 from tensorscript.frontend.class_types import HOOKS, slot_values, source_of
+from tensorscript.frontend.snapshot import TWIN_OF, twins_in
 from tensorscript.frontend.stored import StoredClass
 
 T = TypeVar("T")
@@ -79,6 +80,9 @@ def pass_on_frozen(module: Any, twin: Any, memo: dict[Any, Any]) -> None:
 
 
 def unfrozen_copy(root: T, memo: dict[Any, Any]) -> T:
-    """`deepcopy`, for a copy that is about to be changed, or frozen in another way."""
+    """`deepcopy`, for a new form of the same model: one that is about to be changed, or frozen in another way."""
     memo[FROZEN] = None
-    return copy.deepcopy(root, memo)
+    made = copy.deepcopy(root, memo)
+    for twin in twins_in(root).values():
+        vars(memo[id(twin)])[TWIN_OF] = vars(twin)[TWIN_OF]
+    return made

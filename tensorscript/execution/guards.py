@@ -95,6 +95,9 @@ class Guards:
 
     def value(self, row: int, term: Term, value: Any) -> None:
         name = term.symbol if isinstance(term, Ref) else term.name if isinstance(term, Input | Container) else None
+        if id(value) in self.snapshot.twins:
+            self.add(Step.IS, row, value)
+            return
         if name in self.row_of:
             self.add(Step.SAME_AS, row, self.row_of[name])
             return
@@ -230,9 +233,11 @@ class Guards:
                 self.value(found, term, content)
 
     def code(self, assumed: dict[tuple[Namespace, str], Any], calls_modules: bool) -> None:
-        """Guard the methods and functions that were translated, and that no hook applies to every module."""
+        """Guard the code that was translated, torch's settings, and that no hook applies to every module."""
         for (namespace, name), member in assumed.items():
             self.add(Step.IS, self.variable(namespace, name), member)
+        for setting in library.torch_settings():
+            self.add(Step.GIVES, self.add(Step.CONSTANT, 0, setting()), setting)
         home = sys.modules.get("torch.nn.modules.module")
         for hooks in [getattr(home, f"_global{name}") for name in HOOKS] if home and calls_modules else ():
             if hooks:

@@ -23,6 +23,7 @@ from tensorscript.frontend import containers, library
 from tensorscript.frontend.program import Program
 from tensorscript.frontend.signature import TrueArray
 from tensorscript.frontend.snapshot import Namespace
+from tensorscript.frontend.standins.objects import Variables
 
 WHERE = "__where__"
 
@@ -147,6 +148,8 @@ class Helper:
             return items[()]
         if meaning is None:
             return {} if kind is Kind.DICT else set() if kind is Kind.SET else UNDEFINED
+        if kind is Kind.SET:
+            return frozenset(items[::2])
         if isinstance(meaning, Ref) and meaning.symbol in self.kept:
             return kept[self.kept[meaning.symbol]]
         found = python_object(meaning, self.program)
@@ -154,7 +157,7 @@ class Helper:
             return _complex(*items)
         # The name may come from a saved module, which must not get to call whatever it likes.
         is_class = isinstance(found, type) and (kind is not Kind.TUPLE or issubclass(found, tuple | slice | range))
-        if kind is not Kind.STATIC and not is_class:
+        if (kind is not Kind.STATIC and not is_class) or found is Variables:
             raise CompileError("this value cannot be handed from compiled code to Python")
         if found in (slice, range) and kind is Kind.TUPLE:
             return found(*items)

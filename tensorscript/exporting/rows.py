@@ -87,8 +87,9 @@ class GuardRows:
         is_table = kind in (Kind.DICT, Kind.SET)
         self._add(Step.CONTAINER, row, kind, len(items) // (1 + is_table), complaint)
         if is_state:
-            self._add(Step.CLASS, row, number_of(term.cls) if isinstance(term, Record) else 0, complaint=complaint)
             self._containers += [row] * isinstance(term, Container)
+        if is_state and kind is Kind.TUPLE:
+            self._add(Step.CLASS, row, number_of(term.cls) if isinstance(term, Record) else 0, complaint=complaint)
         for position, item in enumerate(items):
             if not is_table:
                 part = f"{name}[{position}]"

@@ -73,15 +73,9 @@ class Access(enum.IntFlag):
     WRITE = 2
 
 
-class Indexed:
-    def __getitem__(self, position):
-        return [1][position]
-
-
 REFUSED = {
     "flags of Access": lambda: Access.READ | Access.WRITE,
     "is a Flag": lambda: Access(3),
-    "needs __iter__": lambda: list(Indexed()),
     "float.hex": lambda: (1.5).hex(),
 }
 

@@ -120,7 +120,7 @@ def call_method(
             return call(m, receiver, arguments, keywords)
     elif name == "__call__" and isinstance(receiver, Ref):
         return call(m, receiver, arguments, keywords)
-    else:
+    elif name.startswith("__") or not objects.intercepts(m, receiver, name):
         if name == "__call__" and info.is_module:
             objects.note_read(m, receiver, "__call__")
             name = name if name in info.methods else "forward"

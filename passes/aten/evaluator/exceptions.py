@@ -9,7 +9,7 @@ from typing import NoReturn
 from tensorscript.dialects import rt
 from tensorscript.dialects.builder import terms
 from tensorscript.dialects.dtypes import INDEX
-from tensorscript.dialects.errors import CompileError, Place, compile_error_class
+from tensorscript.dialects.errors import REFUSAL, CompileError, Place, compile_error_class
 from tensorscript.dialects.formula import Expr, Operand
 from tensorscript.dialects.operators.core import Raise
 from tensorscript.dialects.terms import Builtin, Ref
@@ -46,7 +46,7 @@ def require(m: Machine, condition: Operand, message: str, exception: str) -> Non
     assert isinstance(condition, Expr)
     pieces = _pieces(m, message)
     numbers = pieces[1::2]
-    if m.handlers or any(number.dtype is not INDEX for number in numbers):
+    if (m.handlers and exception != REFUSAL) or any(number.dtype is not INDEX for number in numbers):
         m.branch(condition, lambda: None, lambda: raise_builtin(m, exception, message))
         return
     pieces[-1] += m.whereabouts()
@@ -74,11 +74,13 @@ def _conflict(m: Machine) -> str:
 def raise_builtin(m: Machine, name: str, message: str) -> NoReturn:
     from tensorscript.passes.aten.evaluator.builtins import strings
 
+    if name == REFUSAL:
+        _leave(m, REFUSAL, _MENTION.sub("?", message) + m.whereabouts())
     if name in MISTAKES and not m.handlers:
         error = compile_error_class(name)(_MENTION.sub("?", message) + _conflict(m), m.chain())
         if not m.state.forks:
             raise error
-        _leave(m, f"CompileError:{name}", str(error))
+        _leave(m, f"{REFUSAL}:{name}", str(error))
     throw(
         m, new_exception(m, name, strings.concatenate(m, [strings.to_str(m, piece) for piece in _pieces(m, message)]))
     )
@@ -88,7 +90,7 @@ def refuse(m: Machine, reason: str) -> NoReturn:
     """Something cannot be compiled. That is an error if this path is still there at the end."""
     error = CompileError(_MENTION.sub("?", reason), m.chain())
     try:
-        _leave(m, "CompileError", str(error))
+        _leave(m, REFUSAL, str(error))
     finally:
         # A path that picked one type of several may be one that no run takes, so it fails only if one does.
         if "narrowed" not in m.state.facts:
@@ -104,6 +106,10 @@ def is_exception_class(m: Machine, cls: Value) -> bool:
     return isinstance(cls, Builtin | Ref) and "builtins:BaseException" in m.program.lineage(cls)
 
 
+def _is_of(m: Machine, exception: Value, name: str) -> bool:
+    return f"builtins:{name}" in m.program.lineage(exception.cls)
+
+
 def throw(m: Machine, value: Value) -> NoReturn:
     """`raise value`."""
     from tensorscript.passes.aten.evaluator import calls, objects
@@ -113,6 +119,8 @@ def throw(m: Machine, value: Value) -> NoReturn:
         exception = calls.call(m, exception, (), {})
     if not isinstance(exception, Object | Heap) or not is_exception_class(m, exception.cls):
         raise Raise("TypeError", f"exceptions must derive from BaseException, not {kind_of(exception)}")
+    if m.generators[-1:] == [len(m.handlers)] and _is_of(m, exception, "StopIteration"):
+        exception = new_exception(m, "RuntimeError", "generator raised StopIteration")
     if not objects.may_have_field(m, exception, WHERE):
         objects.set_field(m, exception, WHERE, m.whereabouts())
     if m.handlers:
@@ -151,6 +159,16 @@ def run_try(m: Machine, body: Callable[[], Value], handler: Callable[[Value], Va
         m.jump(done, handler(exception))
 
     return m.gather(done, both)[0]
+
+
+def catch(m: Machine, body: Callable[[], Value], name: str, instead: Callable[[], Value]) -> Value:
+    """What `body` gives, or `instead` if it raises a builtin exception of this name."""
+
+    def handle(error: Value) -> Value:
+        caught = boxing.narrow(m, error)
+        return instead() if _is_of(m, caught, name) else throw(m, caught)
+
+    return run_try(m, lambda: m.attempt(body), lambda error: m.attempt(lambda: handle(error)))
 
 
 def run_finally(m: Machine, body: Callable[[], Value], cleanup: Callable[[], Value]) -> None:

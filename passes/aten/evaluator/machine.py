@@ -138,6 +138,8 @@ class Machine:
         self.edges: list[Edge] = []
         self.frames: list[Frame] = []
         self.handlers: list[object] = []
+        self.generators: list[int] = []
+        """For each generator that is running, how many of the handlers are outside it."""
         self.loops: list[Loop] = []
         self.materializations = 0
         self._attempts: list[_Attempt] = []

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -11,13 +11,14 @@ from tensorscript.dialects.abi import Kind
 from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported
 from tensorscript.dialects.operators.core.registry import RESULT_FIELDS
 from tensorscript.dialects.terms import UNDEFINED, Builtin, Opaque, Record, Ref
-from tensorscript.passes.aten.evaluator import boxing, builtins, types
+from tensorscript.passes.aten.evaluator import boxing, builtins, exceptions, types
 from tensorscript.passes.aten.evaluator.machine import Machine
 from tensorscript.passes.aten.evaluator.program import ClassInfo
 from tensorscript.passes.aten.evaluator.python_classes import python_class
 from tensorscript.passes.aten.evaluator.types import Anything, HeapType, StaticType, Type
 from tensorscript.passes.aten.evaluator.values import METHOD, Class, Heap, Object, Tagged, Value, kind_of
 
+_CONTAINER_BASES = {"builtins:list", "builtins:dict", "collections:deque"}
 _REGISTRY_KINDS = {registry: kind for kind, registry in module.REGISTRIES.items()}
 
 
@@ -165,10 +166,43 @@ def has_builtin_member(m: Machine, value: Value, name: str) -> bool:
     return any(name in vars(base) for base in cls.__mro__) or (name == "__call__" and is_module(m, value))
 
 
+def intercepts(m: Machine, value: Value, name: str) -> bool:
+    """Whether `value.name` goes through a `__getattribute__` of the program. What `super()` finds does not."""
+    info = class_of(m, value)
+    if info is None or "__getattribute__" not in info.methods or not name.isidentifier():
+        return False
+    if info.is_module or _CONTAINER_BASES.intersection(info.lineage):
+        raise Unsupported(f"{info.name} is a module or a container with its own __getattribute__")
+    return True
+
+
 def find_attribute(m: Machine, value: Value, name: str) -> Value:
     """`value.name`, or UNDEFINED."""
     from tensorscript.passes.aten.evaluator import calls
 
+    info = class_of(m, value)
+    has_fallback = info is not None and "__getattr__" in info.methods
+    if not intercepts(m, value, name):
+        found = look_up(m, value, name)
+    elif has_fallback:
+        found = unless_missing(m, lambda: calls.call_method(m, value, "__getattribute__", [name]))
+    else:
+        return calls.call_method(m, value, "__getattribute__", [name])
+    if not has_fallback:
+        return found
+    is_missing = builtins.call_builtin(m, "is", [found, UNDEFINED], {})
+    return m.branch(
+        is_missing, lambda: calls.call_method(m, value, "__getattr__", [name]), lambda: boxing.current(m, found)
+    )
+
+
+def unless_missing(m: Machine, find: Callable[[], Value]) -> Value:
+    """What `find` gives, or UNDEFINED if it raises AttributeError."""
+    return exceptions.catch(m, find, "AttributeError", lambda: UNDEFINED)
+
+
+def look_up(m: Machine, value: Value, name: str) -> Value:
+    """What `object.__getattribute__` finds, or UNDEFINED."""
     if isinstance(value, Opaque):
         raise Unsupported(value.description)
     if isinstance(value, Record) and name in (fields := record_fields(m, value)):
@@ -187,14 +221,13 @@ def find_attribute(m: Machine, value: Value, name: str) -> Value:
         return find_attribute(m, content, name)
     if has_builtin_member(m, value, name):
         raise Unsupported(f"{type_name(m, value)}.{name} is not supported")
-    if info is not None and "__getattr__" in info.methods and not isinstance(value, Ref):
-        return calls.call_method(m, value, "__getattr__", [name])
     return UNDEFINED
 
 
-def get_attribute(m: Machine, value: Value, name: str) -> Value:
+def get_attribute(m: Machine, value: Value, name: str, is_direct: bool = False) -> Value:
+    """`value.name`; if `is_direct`, as `object.__getattribute__` gives it."""
     value = boxing.narrow(m, value)
-    found = find_attribute(m, value, name)
+    found = (look_up if is_direct else find_attribute)(m, value, name)
     if found is UNDEFINED:
         if isinstance(value, Tensor):
             raise Unsupported(f"{kind_of(value)}.{name} is not supported")
@@ -274,6 +307,8 @@ def construct(m: Machine, cls: Ref, arguments: Sequence[Value], keywords: Mappin
 
 def allocate(m: Machine, info: ClassInfo, arguments: Sequence[Value], keywords: Mapping[str, Value]) -> Value:
     """What the `__new__` of a builtin base class does."""
+    if "_has_finalizer" in info.attributes:
+        raise Unsupported(f"a {info.name} cannot be created in compiled code, which would not call its __del__")
     if "_fields" in info.attributes:
         return _named_tuple(m, info, arguments, keywords)
     if not {"builtins:int", "builtins:float", "builtins:str", "builtins:tuple", "builtins:set"}.isdisjoint(

@@ -11,7 +11,7 @@ from xdsl.ir import Operation
 from tensorscript.dialects import module
 from tensorscript.dialects.errors import LIBRARY_ERRORS, CompileError
 from tensorscript.dialects.terms import Builtin, Ref, Term
-from tensorscript.passes.aten.evaluator.values import Class
+from tensorscript.passes.aten.evaluator.values import ORDERED_DICT, Class
 
 
 class ClassInfo:
@@ -40,6 +40,8 @@ class ClassInfo:
 def _builtin_lineage(name: str) -> tuple[str, ...]:
     if name in LIBRARY_ERRORS:
         return (name, *_builtin_lineage(LIBRARY_ERRORS[name]))
+    if name == ORDERED_DICT.name:
+        return ("collections:OrderedDict", *_builtin_lineage("dict"))
     if name == "torch.complex":
         return ("torch.Tensor",)
     cls = getattr(builtins, name, None)

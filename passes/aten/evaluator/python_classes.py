@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import sys
 import types
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from tensorscript.dialects.terms import Builtin
 from tensorscript.passes.aten.evaluator import builtins
-from tensorscript.passes.aten.evaluator.values import Class
+from tensorscript.passes.aten.evaluator.values import FROZENSET, ORDERED_DICT, Class
 
 FUNCTION_KINDS = ("function", "method", "closure", "functools.partial")
 
@@ -25,6 +26,7 @@ _BY_KIND: dict[str, type] = {
     **dict.fromkeys(FUNCTION_KINDS, _Function),
     **{"ndarray": np.ndarray, "dict_view": type({}.keys())},
 }
+_VARIETIES: dict[Class | None, type] = {ORDERED_DICT: collections.OrderedDict, FROZENSET: frozenset}
 
 
 def python_class(kind: str, cls: Class | None) -> type:
@@ -33,4 +35,4 @@ def python_class(kind: str, cls: Class | None) -> type:
         return getattr(sys.modules.get("torch"), "Tensor", np.ndarray)
     if isinstance(cls, Builtin) and builtins.is_builtin(f"{cls.name}.advance"):
         return types.GeneratorType if cls.name == "generator" else type(iter(()))
-    return _BY_KIND.get(kind, object)
+    return _VARIETIES.get(cls) or _BY_KIND.get(kind, object)

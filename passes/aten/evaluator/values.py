@@ -32,6 +32,8 @@ Class: TypeAlias = Ref | Builtin
 
 SLICE, RANGE, METHOD = Builtin("slice"), Builtin("range"), Builtin("method")
 CLOSURE, PARTIAL, CELL = Builtin("closure"), Builtin("functools.partial"), Builtin("cell")
+ORDERED_DICT, FROZENSET = Builtin("collections.OrderedDict"), Builtin("frozenset")
+"""The classes of a dict and a set that compiled code has made as such."""
 NOT_IMPLEMENTED = Token("constant", "NotImplemented")
 _OPAQUE_RECORDS = {"slice", "range", "method", "closure", "functools.partial", "dict_view", "complex", "torch.complex"}
 

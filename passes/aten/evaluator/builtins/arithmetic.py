@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from tensorscript.dialects import prim
+from tensorscript.dialects import module, prim
 from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported
 from tensorscript.dialects.terms import Opaque
 from tensorscript.passes.aten.evaluator import boxing, calls, objects, tensors
@@ -44,6 +44,15 @@ def fits_tensor(a: Value, b: Value) -> bool:
     return bool(pair) and all(isinstance(v, Tensor) or is_number(v) or kind_of(v) in accepted for v in (a, b))
 
 
+def _goes_first(m: Machine, right: Value, left: Value, reflected: str) -> bool:
+    """Python asks a subclass first: to compare, or if it has a reflected method of its own."""
+    derived, base = objects.class_of(m, right), objects.class_of(m, left)
+    if derived is None or base is None or base.python_name not in derived.lineage[1:]:
+        return False
+    owner = f"__{reflected}__{module.OWNER}"
+    return reflected in _MIRRORED or derived.attributes.get(owner) != base.attributes.get(owner)
+
+
 def by_method(m: Machine, name: str, a: Value, b: Value, fallback: Callable[[], Value]) -> Value:
     """The result of `a.__name__(b)`, else of the reflected method of `b`, else `fallback()`."""
     reflected = _MIRRORED.get(name, f"r{name}")
@@ -52,6 +61,8 @@ def by_method(m: Machine, name: str, a: Value, b: Value, fallback: Callable[[], 
         *([] if name.removeprefix("i") in prim.BINARY_OPERATORS.keys() - {name} else [(b, reflected, a)]),
     ]
     options = [option for option in options if has_method(m, option[0], f"__{option[1]}__")]
+    if len(options) == 2 and _goes_first(m, b, a, reflected):
+        options.reverse()
 
     def attempt(position: int) -> Value:
         if position == len(options):

@@ -16,12 +16,27 @@ from tensorscript.passes.aten.evaluator.builtins.arithmetic import by_method, fi
 from tensorscript.passes.aten.evaluator.builtins.general import has_method, is_, negate, truth
 from tensorscript.passes.aten.evaluator.builtins.table import builtin, call_builtin, fold, is_builtin
 from tensorscript.passes.aten.evaluator.machine import Machine
-from tensorscript.passes.aten.evaluator.values import Value, is_integer, is_number, is_plain, is_string, kind_of
+from tensorscript.passes.aten.evaluator.values import (
+    ORDERED_DICT,
+    Object,
+    Value,
+    is_integer,
+    is_number,
+    is_plain,
+    is_string,
+    kind_of,
+)
 
 
 def _same_item(m: Machine, a: Value, b: Value) -> Operand:
     """How containers compare their items."""
-    return (a is b and isinstance(a, Tensor)) or equal(m, a, b)
+
+    def narrowed() -> Value:
+        left, right = boxing.narrow(m, a), boxing.narrow(m, b)
+        numbers.refuse_nan([left, right], "look for a NaN among NaNs: use `math.isnan`")
+        return (left is right and isinstance(left, Tensor | Object)) or equal(m, left, right)
+
+    return m.attempt(narrowed)  # type: ignore[no-any-return]
 
 
 def _compare_sequences(m: Machine, name: str, a: Value, b: Value) -> Value:
@@ -30,7 +45,7 @@ def _compare_sequences(m: Machine, name: str, a: Value, b: Value) -> Value:
     known = [sequences.known_items(m, side) for side in (a, b)]
     if name == "eq" and known[0] is not None and known[1] is not None:
         if by_length is False or all(is_number(item) for item in (*known[0], *known[1])):
-            return by_length and plain(all_of(x == y for x, y in zip(*known)))
+            return by_length and plain(all_of([_same_item(m, x, y) for x, y in zip(*known)]))
 
     def turn(loop: loops.Loop, values: Sequence[Value]) -> None:
         (position,) = values
@@ -61,7 +76,7 @@ def _compare_builtin(m: Machine, name: str, a: Value, b: Value) -> Value:
     if name == "ne":
         return negate(equal(m, a, b))
     a, b = objects.enum_value(m, a), objects.enum_value(m, b)
-    if (is_plain(a) and is_plain(b)) or (is_number(a) and is_number(b)):
+    if (is_plain(a) and is_plain(b) and not isinstance(a, tuple)) or (is_number(a) and is_number(b)):
         return plain(fold(getattr(operator, name), a, b))
     if is_string(a) and is_string(b):
         texts = (boxing.lower(m, a), boxing.lower(m, b))
@@ -72,6 +87,8 @@ def _compare_builtin(m: Machine, name: str, a: Value, b: Value) -> Value:
         a, b = (side if kind_of(side) == "set" else dicts.view_as_set(m, side) for side in (a, b))
     if kind_of(a) == kind_of(b) == "range" and name == "eq":
         return _compare_sequences(m, name, a, b)
+    if kind_of(a) == kind_of(b) == "dict" and name == "eq" and a.cls == b.cls == ORDERED_DICT:
+        return equal(m, *[iteration.to_list(m, calls.call_method(m, side, "items")) for side in (a, b)])
     if kind_of(a) == kind_of(b):
         if kind_of(a) in ("list", "tuple") or (name == "eq" and kind_of(a) == "slice"):
             return _compare_sequences(m, name, getattr(a, "items", a), getattr(b, "items", b))
@@ -106,7 +123,7 @@ def contains(m: Machine, container: Value, item: Value) -> Operand:
         return truth(m, calls.call_method(m, compare(m, "eq", container, item), "any"))
     known = sequences.known_items(m, container)
     if known is not None and all(is_number(value) for value in (item, *known)):
-        return plain(any_of(item == value for value in known))  # type: ignore[no-any-return]
+        return plain(any_of([_same_item(m, item, value) for value in known]))  # type: ignore[no-any-return]
     return find(m, container, item) >= 0
 
 

@@ -9,11 +9,14 @@ from tensorscript.dialects.formula import Expr, Operand, Size, plain, symbol
 from tensorscript.dialects.operators.core import Raise, Unsupported, require
 from tensorscript.dialects.terms import UNDEFINED, Builtin, Record
 from tensorscript.passes.aten.evaluator import boxing, calls, exceptions, loops, objects, types
-from tensorscript.passes.aten.evaluator.builtins import general, iteration, sequences
+from tensorscript.passes.aten.evaluator.builtins import general, iteration, numbers, sequences
 from tensorscript.passes.aten.evaluator.builtins.table import builtin, call_builtin
 from tensorscript.passes.aten.evaluator.machine import Machine
 from tensorscript.passes.aten.evaluator.values import (
+    FROZENSET,
     NOT_IMPLEMENTED,
+    ORDERED_DICT,
+    Class,
     DynamicKey,
     Object,
     Text,
@@ -31,6 +34,8 @@ _DYNAMIC = object()
 
 def _hashable(m: Machine, key: Value) -> Value:
     key = boxing.narrow(m, key)
+    if getattr(key, "cls", None) == FROZENSET:
+        raise Unsupported("a frozenset cannot be a key in compiled code: use a sorted tuple")
     if kind_of(key) in ("list", "dict", "set", "ndarray"):
         raise Raise("TypeError", f"unhashable type: '{kind_of(key)}'")
     if general.has_method(m, key, "__eq__") or general.has_method(m, key, "__hash__"):
@@ -42,6 +47,8 @@ def _hashable(m: Machine, key: Value) -> Value:
 def _key_for(m: Machine, table: Value, key: Value, is_stored: bool = False) -> Value:
     """The key as this table would hold it: a member of an IntEnum or a StrEnum equals its value."""
     key, contents = _hashable(m, key), m.contents(table)
+    for part in (tuple_items(key) or [key]) if is_stored else ():
+        numbers.refuse_nan([part], "use NaN as a key")
     if contents is not None:
         held = [other for other, _ in contents.values()]
         has_plain = any(is_number(other) or is_string(other) for other in held)
@@ -251,11 +258,21 @@ def update(m: Machine, table: Value, source: Value = (), /, **keywords: Value) -
         assign(m, table, key, value)
 
 
-@builtin("dict", "dict.copy")
+@builtin("dict")
 def to_dict(m: Machine, source: Value = (), /, **keywords: Value) -> Object:
-    table = m.allocate("dict", {})
-    update(m, table, source, **keywords)
+    update(m, table := m.allocate("dict", {}), source, **keywords)
     return table
+
+
+@builtin(ORDERED_DICT.name)
+def to_ordered_dict(m: Machine, source: Value = (), /, **keywords: Value) -> Object:
+    update(m, table := m.allocate("dict", {}, ORDERED_DICT), source, **keywords)
+    return table
+
+
+@builtin("dict.copy")
+def copy(m: Machine, table: Value) -> Object:
+    return to_ordered_dict(m, table) if table.cls == ORDERED_DICT else to_dict(m, table)
 
 
 @builtin("make_dict")
@@ -274,7 +291,9 @@ def merge_in_place(m: Machine, table: Value, other: Value) -> Value:
 
 @builtin("dict.__or__")
 def merge(m: Machine, a: Value, b: Value) -> Value:
-    return merge_in_place(m, to_dict(m, a), b) if kind_of(b) == "dict" else NOT_IMPLEMENTED
+    if kind_of(b) != "dict":
+        return NOT_IMPLEMENTED
+    return merge_in_place(m, to_ordered_dict(m, a) if ORDERED_DICT in (a.cls, b.cls) else to_dict(m, a), b)
 
 
 @builtin("set.update")
@@ -283,13 +302,14 @@ def add_all(m: Machine, members: Value, *iterables: Value) -> None:
         iteration.for_each(m, iterable, lambda _, item: assign(m, members, item) or ())
 
 
-@builtin("set", "frozenset", "set.copy")
-def to_set(m: Machine, iterable: Value = ()) -> Object:
-    members = m.allocate("set", {})
-    add_all(m, members, iterable)
+@builtin("set")
+def to_set(m: Machine, iterable: Value = (), cls: Class | None = None) -> Object:
+    add_all(m, members := m.allocate("set", {}, cls), iterable)
     return members
 
 
+builtin(FROZENSET.name)(lambda m, iterable=(): to_set(m, iterable, FROZENSET))
+builtin("set.copy")(lambda m, members: to_set(m, members, members.cls))
 builtin("make_set")(lambda m, *items: to_set(m, items))
 
 

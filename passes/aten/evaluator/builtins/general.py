@@ -9,7 +9,7 @@ from tensorscript.dialects.dtypes import BOOL, DType
 from tensorscript.dialects.formula import Expr, Operand, any_of, plain, symbol
 from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported, require
 from tensorscript.dialects.terms import UNDEFINED, Builtin, Opaque, Record, Ref, Token
-from tensorscript.passes.aten.evaluator import boxing, calls, exceptions, objects, tensors
+from tensorscript.passes.aten.evaluator import boxing, calls, objects, tensors
 from tensorscript.passes.aten.evaluator.builtins.table import builtin
 from tensorscript.passes.aten.evaluator.machine import Machine
 from tensorscript.passes.aten.evaluator.types import Anything, Single, StaticType
@@ -142,17 +142,10 @@ def _attribute_name(m: Machine, name: Value) -> str:
 
 
 def _attribute_or_nothing(m: Machine, value: Value, name: str) -> Value:
-    """UNDEFINED also where the `__getattr__` of a class raises AttributeError."""
-    from tensorscript.passes.aten.evaluator.builtins.type_tests import isinstance_
-
-    if not has_method(m, value, "__getattr__"):
-        return objects.find_attribute(m, value, name)
-
-    def handle(error: Value) -> Value:
-        is_missing = m.attempt(lambda: isinstance_(m, error, Builtin("AttributeError")))
-        return m.branch(is_missing, lambda: UNDEFINED, lambda: m.attempt(lambda: exceptions.throw(m, error)))
-
-    return exceptions.run_try(m, lambda: m.attempt(lambda: objects.find_attribute(m, value, name)), handle)
+    """UNDEFINED also where the class's own way to find attributes raises AttributeError."""
+    if has_method(m, value, "__getattr__") or has_method(m, value, "__getattribute__"):
+        return objects.unless_missing(m, lambda: objects.find_attribute(m, value, name))
+    return objects.find_attribute(m, value, name)
 
 
 @builtin("getattr")
@@ -174,6 +167,11 @@ def hasattr_(m: Machine, value: Value, name: Value) -> Operand:
 @builtin("setattr")
 def setattr_(m: Machine, holder: Value, name: Value, value: Value) -> None:
     objects.set_attribute(m, holder, _attribute_name(m, name), value)
+
+
+@builtin("object.__getattribute__")
+def get_directly(m: Machine, holder: Value, name: Value) -> Value:
+    return objects.get_attribute(m, holder, _attribute_name(m, name), is_direct=True)
 
 
 @builtin("object.__setattr__")

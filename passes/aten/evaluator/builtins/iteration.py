@@ -12,7 +12,7 @@ from tensorscript.dialects.formula import Operand, plain
 from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported, require
 from tensorscript.dialects.terms import UNDEFINED, Builtin, Opaque
 from tensorscript.passes.aten.evaluator import boxing, calls, exceptions, loops, objects
-from tensorscript.passes.aten.evaluator.builtins import general, numbers, sequences, type_tests
+from tensorscript.passes.aten.evaluator.builtins import general, numbers, sequences
 from tensorscript.passes.aten.evaluator.builtins.general import has_method, truth
 from tensorscript.passes.aten.evaluator.builtins.table import builtin, call_builtin, is_builtin
 from tensorscript.passes.aten.evaluator.machine import Machine
@@ -50,9 +50,9 @@ def iterate(m: Machine, value: Value) -> Value:
     is_sequence = kind_of(value) in ("list", "tuple", "range", "str") or (isinstance(value, Tensor) and value.rank)
     if not is_sequence and not has_method(m, value, "__getitem__"):
         raise Raise("TypeError", f"'{objects.type_name(m, value)}' object is not iterable")
-    if not is_sequence and not has_method(m, value, "__len__"):
-        raise Unsupported("to be iterated in compiled code, an object needs __iter__, or __len__ beside __getitem__")
-    return new_iterator(m, "sequence_iterator", items=value, position=0)
+    if is_sequence:
+        return new_iterator(m, "sequence_iterator", items=value, position=0)
+    return new_iterator(m, "indexed_iterator", items=value, position=0, item=None)
 
 
 def _wrap(m: Machine, iterator: Value) -> Value:
@@ -240,10 +240,12 @@ def _generator_has_next(m: Machine, iterator: Value) -> Operand:
     consumer.starts_generator |= objects.get_field(m, iterator, "has_started") is False
     objects.set_field(m, iterator, "has_started", True)
     was_pulling, consumer.is_pulling = consumer.is_pulling, True
+    m.generators.append(len(m.handlers))
     try:
         item = m.attempt(lambda: calls.call(m, step, (None,), {}))
     finally:
         consumer.is_pulling = was_pulling
+        m.generators.pop()
     return _hold(m, iterator, item)
 
 
@@ -255,14 +257,23 @@ def _object_has_next(m: Machine, iterator: Value) -> Operand:
         objects.set_field(m, iterator, "item", m.attempt(lambda: calls.call_method(m, source, "__next__")))
         return True
 
-    def stop(error: Value) -> Value:
-        is_end = m.attempt(lambda: type_tests.isinstance_(m, error, Builtin("StopIteration")))
-        return m.branch(is_end, lambda: False, lambda: m.attempt(lambda: exceptions.throw(m, error)))
-
-    return exceptions.run_try(m, fetch, stop)  # type: ignore[no-any-return]
+    return exceptions.catch(m, fetch, "StopIteration", lambda: False)  # type: ignore[no-any-return]
 
 
-@builtin("object_iterator.advance")
+@builtin("indexed_iterator.has_next")
+def _indexed_has_next(m: Machine, iterator: Value) -> Operand:
+    """For an object with `__getitem__` alone. IndexError ends it, whatever its `__len__` says."""
+    items, position = fields_of(m, iterator, "items", "position")
+
+    def fetch() -> bool:
+        objects.set_field(m, iterator, "item", m.attempt(lambda: sequences.getitem(m, items, position)))
+        objects.set_field(m, iterator, "position", loops.successor(position))
+        return True
+
+    return exceptions.catch(m, fetch, "IndexError", lambda: False)  # type: ignore[no-any-return]
+
+
+@builtin("object_iterator.advance", "indexed_iterator.advance")
 def _object_advance(m: Machine, iterator: Value) -> Value:
     return objects.get_field(m, iterator, "item")
 

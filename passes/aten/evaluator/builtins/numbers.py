@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tensorscript.dialects.dtypes import BOOL, FLOAT64, INDEX, INT64
-from tensorscript.dialects.formula import Expr, Operand, apply, as_expr, cast, minimum, plain, select, symbol
+from tensorscript.dialects.errors import REFUSAL
+from tensorscript.dialects.formula import Expr, Operand, any_of, apply, as_expr, cast, minimum, plain, select, symbol
 from tensorscript.dialects.formula.build import MATH_FUNCTIONS
 from tensorscript.dialects.formula.expr import INT_RANGE
 from tensorscript.dialects.formula.index import factors_of, opaque, terms_of
@@ -21,6 +22,7 @@ from tensorscript.passes.aten.evaluator.machine import Machine
 from tensorscript.passes.aten.evaluator.values import Text, Value, is_integer, is_number, kind_of
 
 OVERFLOW = "the result does not fit in the 64 bits of a compiled int"
+_COMPLEX_POWER = "a negative number to a fractional power is complex, which is not supported"
 DEEPEST_FORMULA = 40
 
 
@@ -77,6 +79,12 @@ def _integer_operation(name: str, a: Expr, b: Expr) -> Expr:
     return apply(name, a, b)
 
 
+def refuse_nan(values: Sequence[Value], action: str) -> None:
+    """Where all of these are NaN, Python's result depends on which objects they are, or on its algorithm."""
+    if all(kind_of(value) == "float" for value in values):
+        require(any_of(value == value for value in values), f"compiled code cannot {action}", REFUSAL)
+
+
 def is_finite(x: Expr) -> Expr:
     return abs(x) < math.inf
 
@@ -91,7 +99,7 @@ def _float_operation(name: str, a: Expr, b: Expr) -> Expr:
         return apply(name, a, b)
     require((a != 0) | ~(b < 0) | (b == -math.inf), "0.0 cannot be raised to a negative power", "ZeroDivisionError")
     is_real = ~(a < 0) | ~is_finite(a) | ~is_finite(b) | (apply("floor", b) == b)
-    require(is_real, "a negative number to a fractional power is complex, which is not supported", "ValueError")
+    require(is_real, _COMPLEX_POWER, REFUSAL)
     result = stage().evaluate(apply("pow", a, b))
     require(is_finite(result) | ~is_finite(a) | ~is_finite(b), "Numerical result out of range", "OverflowError")
     return result
@@ -107,7 +115,7 @@ def arithmetic(name: str, a: Operand, b: Operand) -> Value:
         is_huge = name in ("pow", "lshift") and isinstance(a, int) and isinstance(b, int) and b > 4096 and abs(a) > 1
         require(not is_huge, OVERFLOW, "OverflowError")
         result = fold(getattr(operator, f"__{name}__"), a, b)
-        require(not isinstance(result, complex), "complex numbers are not supported", "ValueError")
+        require(not isinstance(result, complex), _COMPLEX_POWER, REFUSAL)
         return result
     is_bitwise = name in ("and", "or", "xor", "lshift", "rshift")
     if name == "matmul" or (is_bitwise and not (is_integer(a) and is_integer(b))):

@@ -107,8 +107,14 @@ def _insertion_sort(m: Machine, items: Value, ranks: Value, descending: bool) ->
 def _comparable(m: Machine, value: Value) -> Value:
     value = objects.enum_value(m, boxing.narrow(m, value))
     if isinstance(value, tuple):
-        return tuple(_comparable(m, part) if isinstance(part, Tensor) and not part.rank else part for part in value)
-    return numbers.scalar(m, value) if isinstance(value, Tensor) else value
+        return tuple(_comparable(m, part) if _is_scalar(part) else part for part in value)
+    value = numbers.scalar(m, value) if isinstance(value, Tensor) else value
+    numbers.refuse_nan([value], "sort by a key that is NaN")
+    return value
+
+
+def _is_scalar(value: Value) -> bool:
+    return is_number(value) or (isinstance(value, Tensor) and not value.rank)
 
 
 @builtin("sorted")

@@ -11,7 +11,7 @@ from tensorscript.passes.aten.evaluator.builtins import dicts, iteration
 from tensorscript.passes.aten.evaluator.builtins.general import negate
 from tensorscript.passes.aten.evaluator.builtins.table import builtin
 from tensorscript.passes.aten.evaluator.machine import Machine
-from tensorscript.passes.aten.evaluator.values import NOT_IMPLEMENTED, Object, Value, kind_of
+from tensorscript.passes.aten.evaluator.values import FROZENSET, NOT_IMPLEMENTED, Object, Value, kind_of
 
 
 def _as_set(m: Machine, iterable: Value) -> Value:
@@ -56,9 +56,10 @@ def _symmetric_difference(m: Machine, a: Value, b: Value) -> Object:
 def _define(method: str, operator: str, combine: Callable[[Machine, Value, Value], Object]) -> None:
     @builtin(f"set.{method}")
     def new(m: Machine, members: Value, /, *others: Value) -> Value:
+        result = members
         for other in others:
-            members = combine(m, members, _as_set(m, other))
-        return members if others else dicts.to_set(m, members)
+            result = combine(m, result, _as_set(m, other))
+        return result if others and members.cls is None else dicts.to_set(m, result, members.cls)
 
     @builtin(f"set.{method}_update")
     def in_place(m: Machine, members: Value, /, *others: Value) -> None:
@@ -74,7 +75,7 @@ def _define(method: str, operator: str, combine: Callable[[Machine, Value, Value
 
     @builtin(f"set.__i{operator}__")
     def augmented(m: Machine, a: Value, b: Value) -> Value:
-        if kind_of(b) != "set":
+        if kind_of(b) != "set" or a.cls == FROZENSET:
             return NOT_IMPLEMENTED
         (dicts.add_all if method == "union" else in_place)(m, a, b)
         return a

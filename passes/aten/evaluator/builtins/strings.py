@@ -135,6 +135,11 @@ def _repr(m: Machine, value: Value) -> Value:
         return _record_text(m, value, fields)
     if kind_of(value) == "object" and exceptions.is_exception_class(m, value.cls):
         return _listed(m, f"{objects.class_name(m, value.cls)}(", objects.get_field(m, value, "args"), ")")
+    if kind_of(value) in ("dict", "set") and value.cls is not None:
+        name, is_set = objects.class_name(m, value.cls), value.kind == "set"
+        items, (left, right) = (value, "{}") if is_set else (calls.call_method(m, value, "items"), "[]")
+        listed = m.branch(sequences.length(m, value) > 0, lambda: _listed(m, left, items, right), lambda: "")
+        return concatenate(m, [name.rpartition(".")[2], "(", listed, ")"])
     if kind_of(value) == "dict":
         entries = iteration.map_(m, Builtin("dict.entry_text"), calls.call_method(m, value, "items"))
         return concatenate(m, ["{", join(m, ", ", entries), "}"])

@@ -12,7 +12,7 @@ from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported
 from tensorscript.dialects.terms import UNDEFINED, Builtin
 from tensorscript.passes.aten.evaluator import boxing
 from tensorscript.passes.aten.evaluator.machine import Machine
-from tensorscript.passes.aten.evaluator.values import Value, kind_of
+from tensorscript.passes.aten.evaluator.values import FROZENSET, Value, kind_of
 
 Implementation = TypeVar("Implementation", bound=Callable[..., Value])
 _TABLE: dict[str, Callable[..., Value]] = {}
@@ -75,6 +75,8 @@ def call_builtin(m: Machine, name: str, arguments: Sequence[Value], keywords: Ma
 def find_method(receiver: Value, name: str) -> str | None:
     from tensorscript.passes.aten.evaluator import tensors
 
+    if getattr(receiver, "cls", None) == FROZENSET and not hasattr(frozenset, name):
+        return None
     if (qualified := f"{kind_of(receiver)}.{name}") in table():
         return qualified
     found = tensors.operator_name(receiver, name)

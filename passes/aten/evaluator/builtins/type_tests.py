@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import collections.abc
 import numbers
+from collections.abc import Sequence
 
+from tensorscript.dialects import module
 from tensorscript.dialects.abi import Kind
 from tensorscript.dialects.dtypes import DType
 from tensorscript.dialects.formula import Operand
 from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported
 from tensorscript.dialects.terms import Builtin, Opaque, Record, Ref
-from tensorscript.passes.aten.evaluator import boxing, parameters, types
+from tensorscript.passes.aten.evaluator import boxing, objects, parameters, types
 from tensorscript.passes.aten.evaluator.builtins.general import CLASS_NAMES, class_of, python_name, tag_test
 from tensorscript.passes.aten.evaluator.builtins.table import builtin
 from tensorscript.passes.aten.evaluator.builtins.tensor_classes import dtypes_among, is_scalar_instance
@@ -18,6 +20,8 @@ from tensorscript.passes.aten.evaluator.machine import Machine
 from tensorscript.passes.aten.evaluator.python_classes import FUNCTION_KINDS, python_class
 from tensorscript.passes.aten.evaluator.types import Anything, Single, StaticType
 from tensorscript.passes.aten.evaluator.values import (
+    FROZENSET,
+    ORDERED_DICT,
     Class,
     Tagged,
     Value,
@@ -39,7 +43,7 @@ _STANDARD = {
 
 def _is_abstract_base(m: Machine, abstract: type, cls: Class, kind: str) -> bool:
     info = m.program.class_info(cls)
-    bases = [_STANDARD[name] for name in m.program.lineage(cls) if name in _STANDARD]
+    bases = [_STANDARD[name] for name in _bases(m, cls) if name in _STANDARD]
     methods = {*info.methods, *["__call__"] * info.is_module} if info else set()
     if abstract is collections.abc.Hashable and (info or kind in ("Tensor", "dict_view")):
         raise Unsupported("whether this value is Hashable is not known in compiled code")
@@ -62,10 +66,30 @@ def _class_of_type(member: Single) -> tuple[Class, str]:
     return cls or Builtin(CLASS_NAMES.get(kind, kind)), kind
 
 
+def _derives_from_any(m: Machine, cls: Class, kind: str, options: Sequence[Value]) -> bool:
+    """An option that cannot be tested does not matter if another holds."""
+    refusals = []
+    for option in options:
+        try:
+            if _derives(m, cls, kind, option):
+                return True
+        except Unsupported as refusal:
+            refusals.append(refusal)
+    if refusals:
+        raise refusals[0]
+    return False
+
+
+def _bases(m: Machine, cls: Class) -> tuple[str, ...]:
+    """The lineage of a class, and the classes that it is registered with or stands in for."""
+    info = m.program.class_info(cls)
+    return (*m.program.lineage(cls), *(info.attributes.get(module.VIRTUAL_BASES, ()) if info else ()))
+
+
 def _derives(m: Machine, cls: Class, kind: str, wanted: Value) -> bool:
     wanted = boxing.narrow(m, wanted)
     if (options := tuple_items(wanted)) is not None:
-        return any(_derives(m, cls, kind, option) for option in options)
+        return _derives_from_any(m, cls, kind, options)
     if isinstance(wanted, Opaque | DType):
         return False
     if wanted is None:
@@ -77,8 +101,12 @@ def _derives(m: Machine, cls: Class, kind: str, wanted: Value) -> bool:
     if wanted == Builtin("types.FunctionType") and kind in FUNCTION_KINDS:
         raise Unsupported("compiled code does not tell the kinds of function apart: use `callable`")
     name, info = python_name(m, wanted), m.program.class_info(wanted)
-    if name == "builtins:object" or name in (*m.program.lineage(cls), *m.program.lineage(Builtin(kind))):
+    if name == "builtins:object" or name in _bases(m, cls):
         return True
+    if cls != FROZENSET and name in m.program.lineage(Builtin(kind)):
+        return True
+    if (cls, wanted) in ((Builtin("dict"), ORDERED_DICT), (Builtin("set"), FROZENSET)):
+        raise Unsupported(f"compiled code cannot tell whether a {kind} is a {objects.class_name(m, wanted)}")
     if info is not None and "_tests_own_instances" in info.attributes:
         raise Unsupported(f"compiled code cannot test for {info.name}, which has a rule of its own for its instances")
     return False
