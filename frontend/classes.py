@@ -128,7 +128,7 @@ class PythonClass:
         if "__getattribute__" in defined and self.find("__getattribute__")[0]:
             # It may look up names that the source does not spell.
             for name in sorted(defined):
-                if not name.startswith("__") and not callable(self.find(name)[1]):
+                if not name.startswith("__") and not inspect.isroutine(self.find(name)[1]):
                     builder.need(name)
         for name, value in self._facts(builder):
             builder.add_attribute(name, value)

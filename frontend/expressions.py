@@ -46,7 +46,7 @@ _FOLDS: dict[str, tuple[Any, str]] = {
 """For the builtins that use each item of a generator before the next is made: the first result, and a step."""
 
 _TYPE = Builtin("type")
-_ACCESSORS = (Builtin("object.__getattribute__"), Builtin("object.__setattr__"))
+_ACCESSORS = ("builtins.object.__getattribute__", "builtins.object.__setattr__")
 _TYPE_TESTS = ("torch.jit.isinstance", library.qualified_name(markers.matches_type))
 
 
@@ -344,7 +344,7 @@ class ExpressionTranslator(Translator):
             if isinstance(holder, Static) and isinstance(holder.value, types.ModuleType) and callee.name != "setattr":
                 return self.member_of_library(callee.name, holder, *[value for _, value in arguments[1:]])
             self.need_named(arguments[0][1], arguments[1][1])
-        elif callee in _ACCESSORS and len(arguments) > 1 and is_literal(arguments[1][1]):
+        elif library.qualified_name(function) in _ACCESSORS and len(arguments) > 1 and is_literal(arguments[1][1]):
             self.need_named(arguments[0][1], arguments[1][1])
         return self.call_term(callee, arguments)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import sys
 import types
 import typing
@@ -20,7 +21,7 @@ def annotations_of(owner: Any) -> dict[str, Any]:
     for holder in reversed(owner.__mro__) if isinstance(owner, type) else [owner]:
         is_class = isinstance(holder, type)
         names = vars(sys.modules.get(holder.__module__, typing)) if is_class else holder.__globals__
-        for name, hint in (vars(holder).get("__annotations__", {}) if is_class else holder.__annotations__).items():
+        for name, hint in inspect.get_annotations(holder).items():
             try:
                 found[name] = eval(hint, dict(names)) if isinstance(hint, str) else hint
             except Exception:

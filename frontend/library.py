@@ -194,8 +194,7 @@ def builtin_term(obj: Any) -> Term | None:
     if module in ("math", "_operator", "itertools") or name in ("copy.copy", "copy.deepcopy"):
         return Builtin(f"{module.lstrip('_')}.{short}")
     if module in ("torch._C.TensorBase", "torch._tensor.Tensor") or module.removeprefix("builtins.") in _BUILTIN_NAMES:
-        is_accessor = module == "builtins.object" and short in ("__getattribute__", "__setattr__")
-        return Builtin(f"{'object' if is_accessor else 'method'}.{short}")
+        return Builtin("object.__setattr__" if name == "builtins.object.__setattr__" else f"method.{short}")
     if (wanted := _operator_name(obj, name)) is not None:
         if (operator := operators.find(wanted)) is not None:
             return Builtin(f"aten.{operator.name}")

@@ -19,6 +19,8 @@ def _is_idle_autocast(function: Any, file: str) -> bool:
 
 def unwrap(function: Any) -> Any:
     """The function to compile for one that a library has wrapped or that has a stand-in."""
+    if function is object.__getattribute__:
+        return standins.objects.look_up
     while True:
         attributes = getattr(function, "__dict__", {})
         inner = (

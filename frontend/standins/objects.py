@@ -12,6 +12,7 @@ FIELDS = "_tensorscript_fields"
 """The class attribute that holds the `Field`s of a dataclass."""
 has_field: Any = Builtin("object.has_field")
 get_field: Any = Builtin("object.get_field")
+get_directly: Any = Builtin("object.__getattribute__")
 put_field: Any = Builtin("object.set_field")
 field_names: Any = Builtin("object.field_names")
 refuse: Any = Builtin("refuse")
@@ -37,7 +38,8 @@ def find_nothing(self: Any, name: str) -> Any:
 
 
 def look_up(self: Any, name: str) -> Any:
-    return object.__getattribute__(self, name)
+    """`object.__getattribute__`."""
+    return Variables(self) if name == "__dict__" else get_directly(self, name)
 
 
 def set_field(self: Any, name: str, value: Any) -> None:

@@ -163,3 +163,12 @@ def test_another_default_dtype_is_refused():
             ts.script(lambda n: torch.ones(n))(1)
     finally:
         torch.set_default_dtype(torch.float32)
+
+
+class Meta(type):
+    pass
+
+
+@cases(1)
+def test_a_metaclass_as_a_value(n):
+    return isinstance(n, Meta)

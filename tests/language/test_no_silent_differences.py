@@ -56,6 +56,7 @@ class Forgiving(Aliased):
 @cases((Aliased(3), 1), (Forgiving(4), 2), (Forgiving(5), 3))
 def test_getattribute(given, n):
     made = Aliased(n)
+    assert "size" in object.__getattribute__(given, "__dict__")
     return given.width, made.twice, given.method(), getattr(given, "other", None), hasattr(made, "other")
 
 
