@@ -210,7 +210,7 @@ def test_tiny_weights_of_a_softmax_stay_where_they_can_be_seen():
 
 def test_polynomials_are_within_a_few_units_in_the_last_place():
     def functions(x):
-        return x.exp(), x.tanh(), x.log(), x.log1p(), x.erf(), x.sigmoid(), x.exp() + 1
+        return x.exp(), x.tanh(), x.log(), x.log1p(), x.erf(), x.erfc(), x.sigmoid(), x.exp() + 1
 
     magnitudes = torch.cat(
         [torch.logspace(-44, 38, 4000), torch.linspace(0, 110, 4000), torch.tensor([math.inf, math.nan])]
@@ -224,7 +224,10 @@ def test_polynomials_are_within_a_few_units_in_the_last_place():
 def test_series_are_within_a_few_units_in_the_last_place(dtype):
     def functions(x, y):
         unary = x.exp(), x.exp2(), x.expm1(), x.tanh(), x.log(), x.log2(), x.sin(), x.cos(), x.atan()
-        return *unary, torch.atan2(x, y), x**y, y**x
+        rare = x.log10(), x.log1p(), x.tan(), x.asin(), x.acos(), x.asinh(), x.acosh(), x.atanh(), x.hypot(y)
+        # Eager's own overflow a little early.
+        moderate = x.clamp(-709, 709)
+        return *unary, *rare, moderate.sinh(), moderate.cosh(), torch.atan2(x, y), x**y, y**x
 
     info = torch.finfo(dtype)
     exponents = torch.linspace(math.log2(info.tiny * info.eps), math.log2(info.max), 4000, dtype=torch.float64)
@@ -238,6 +241,9 @@ def test_series_are_within_a_few_units_in_the_last_place(dtype):
             torch.testing.assert_close(got, want.to(dtype), rtol=4 * info.eps, atol=info.tiny, equal_nan=True)
     whole = torch.arange(-100, 100, dtype=dtype)
     assert torch.equal(ts.script(lambda n: n.exp2().log2())(whole), whole)
+    decades = range(math.ceil(math.log10(info.tiny)), int(math.log10(info.max)) + 1)
+    powers = torch.tensor([float(f"1e{n}") for n in decades], dtype=dtype)
+    assert ts.script(lambda x: x.log10())(powers).tolist() == list(decades)
 
 
 def test_one_thread_gives_what_two_do():

@@ -29,15 +29,20 @@ class _Approximation:
 
 
 _FITTED = {name: _Approximation(getattr(approximations, name)) for name in ("exp", "tanh", "log", "log1p", "erf")}
-_SERIES = {
-    **{name: _Approximation(getattr(series, name)) for name in ("exp", "exp2", "expm1", "tanh", "log", "log2")},
-    **{name: _Approximation(getattr(series, name), series.is_moderate_angle) for name in ("sin", "cos")},
-    **{name: _Approximation(getattr(series, name), series.are_moderate) for name in ("atan", "atan2")},
+_DOMAINS: dict[str, Callable[..., Expr] | None] = {
+    **dict.fromkeys(("exp", "exp2", "expm1", "tanh", "log", "log2", "log10", "log1p", "asin", "acos", "atanh")),
+    **dict.fromkeys(("sin", "cos", "tan"), series.is_moderate_angle),
+    **dict.fromkeys(("atan", "atan2"), series.are_moderate),
+    **dict.fromkeys(("sinh", "cosh"), series.has_finite_exp),
+    **dict.fromkeys(("asinh", "acosh"), series.has_finite_square),
 }
-_ON_VECTORS = {
-    FLOAT32: {**_SERIES, "pow": _Approximation(series.single_power, series.is_plain_power), **_FITTED},
-    FLOAT64: _SERIES,
+_SERIES = {name: _Approximation(getattr(series, name), domain) for name, domain in _DOMAINS.items()}
+_SINGLES_ONLY = {
+    "erfc": _Approximation(approximations.erfc),
+    "pow": _Approximation(series.single_power, series.is_plain_power),
+    "hypot": _Approximation(series.single_hypot, series.are_moderate),
 }
+_ON_VECTORS = {FLOAT32: _SERIES | _SINGLES_ONLY | _FITTED, FLOAT64: _SERIES}
 
 
 def _approximation_of(op: Operation) -> _Approximation | None:

@@ -9,6 +9,7 @@ import math
 
 from tensorscript.dialects.dtypes import FLOAT32, INT32
 from tensorscript.dialects.formula import Expr, apply, bitcast, cast, fma, maximum, minimum, select
+from tensorscript.passes.llvm import series
 from tensorscript.passes.llvm.series import FloatFormat, polynomial
 
 _LN2_HIGH, _LN2_LOW = 0.693145751953125, math.log(2) - 0.693145751953125
@@ -79,9 +80,7 @@ def log(x: Expr) -> Expr:
 
 
 def log1p(x: Expr) -> Expr:
-    # The second factor makes up for what rounding 1 + x loses.
-    rounded = x + 1
-    return select((rounded == 1) | (x == math.inf), x, log(rounded) * (x / (rounded - 1)))
+    return series.log1p(x, log)
 
 
 _ERF = (
@@ -102,3 +101,27 @@ def erf(x: Expr) -> Expr:
     a = minimum(abs(x), 4.0)
     rest, scale = _power_parts(a, polynomial(a, [coefficient / math.log(2) for coefficient in _ERF]))
     return apply("copysign", fma(rest, -scale, 1 - scale), x)
+
+
+_ERFC = (
+    1.0,
+    -1.25675609,
+    0.486391419,
+    0.213000612,
+    -0.107982416,
+    -0.0598089658,
+    -0.0764685965,
+    0.103714369,
+    -0.00610898982,
+    -0.0139183955,
+)
+"""erfc(a) exp(a^2) / (1 - t), where t = a / (a + 2), for 0 <= a <= 10.1."""
+
+
+def erfc(x: Expr) -> Expr:
+    a = minimum(abs(x), 10.5)
+    square, share = a * a, 1 / (a + 2)
+    factor = polynomial(a * share, _ERFC) * (share * 2)
+    # What rounding the square loses would be magnified by the power.
+    tail = series.exp(-square) * fma(factor, fma(-a, a, square), factor)
+    return select(x < 0, 2 - tail, tail)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 
 from tensorscript.dialects.dtypes import FLOAT32, FLOAT64, INT32, INT64
@@ -11,6 +11,7 @@ from tensorscript.dialects.formula import Expr, apply, bitcast, cast, const, fma
 
 _HALF_PI = Fraction("1.570796326794896619231321691639751442098584699687552910487472")
 _LN2 = Fraction("0.693147180559945309417232121458176568075500134360255254120680")
+_LN10 = Fraction("2.302585092994045684017991454684364207601101488628772976033328")
 
 
 class FloatFormat:
@@ -84,7 +85,21 @@ def tanh(x: Expr) -> Expr:
     return apply("copysign", above_one / (above_one + 2), x)
 
 
-def _logarithm(x: Expr, base_two: bool) -> Expr:
+def sinh(x: Expr) -> Expr:
+    above_one = expm1(abs(x))
+    return apply("copysign", (above_one + above_one / (above_one + 1)) * 0.5, x)
+
+
+def cosh(x: Expr) -> Expr:
+    power = exp(abs(x))
+    return fma(power, 0.5, 0.5 / power)
+
+
+def has_finite_exp(x: Expr) -> Expr:
+    return abs(x) < FloatFormat(x).bias * math.log(2)
+
+
+def _logarithm(x: Expr, ln_base: Fraction) -> Expr:
     form = FloatFormat(x)
     is_subnormal = x < 2.0 ** (1 - form.bias)
     bits = bitcast(select(is_subnormal, x * 2.0**form.fraction, x), form.bits)
@@ -94,30 +109,60 @@ def _logarithm(x: Expr, base_two: bool) -> Expr:
     n = cast(cast(exponent, INT32), x.dtype) - select(is_subnormal, cast(form.fraction, x.dtype), 0)
     s = f / (f + 2)
     near_one = fma(s, fma(s * s, polynomial(s * s, [2 / (2 * k + 3) for k in form.terms(4, 10)]), -f), f)
-    if base_two:
-        result = fma(near_one, 1 / math.log(2), n)
-    else:
-        high = const(math.log(2), x.dtype).data
-        result = fma(n, high, fma(n, float(_LN2 - Fraction(high)), near_one))
+    high = const(float(_LN2 / ln_base), x.dtype).data
+    low, rest = float(_LN2 / ln_base - Fraction(high)), near_one if ln_base == 1 else near_one * float(1 / ln_base)
+    result = fma(n, high, fma(n, low, rest)) if low else fma(near_one, float(1 / ln_base), n)
     irregular = select(x == 0, cast(-math.inf, x.dtype), select(x < 0, math.nan, x))
     return select((x > 0) & (x < math.inf), result, irregular)
 
 
 def log(x: Expr) -> Expr:
-    return _logarithm(x, base_two=False)
+    return _logarithm(x, Fraction(1))
 
 
 def log2(x: Expr) -> Expr:
-    return _logarithm(x, base_two=True)
+    return _logarithm(x, _LN2)
 
 
-def _sine(x: Expr, quarter_turns: int) -> Expr:
+def log10(x: Expr) -> Expr:
+    return _logarithm(x, _LN10)
+
+
+def log1p(x: Expr, logarithm: Callable[[Expr], Expr] = log) -> Expr:
+    # The second factor makes up for what rounding 1 + x loses.
+    rounded = x + 1
+    return select((rounded == 1) | (x == math.inf), x, logarithm(rounded) * (x / (rounded - 1)))
+
+
+def asinh(x: Expr) -> Expr:
+    return apply("copysign", log1p(abs(x) + x * x / (apply("sqrt", fma(x, x, 1)) + 1)), x)
+
+
+def acosh(x: Expr) -> Expr:
+    return select(x < 1, math.nan, log1p(x - 1 + apply("sqrt", (x - 1) * (x + 1))))
+
+
+def atanh(x: Expr) -> Expr:
+    return apply("copysign", log1p(2 * abs(x) / (1 - abs(x))) * 0.5, x)
+
+
+def has_finite_square(x: Expr) -> Expr:
+    return abs(x) < 2.0 ** (FloatFormat(x).bias // 2)
+
+
+def _by_quadrant(x: Expr, quarter_turns: int) -> tuple[Expr, Expr, Expr]:
+    """The nearest number of quarter turns, in the lowest bits, and the sine and cosine of the rest."""
     form = FloatFormat(x)
     n, quadrant = form.nearest(x, 2 / math.pi, quarter_turns)
     r = form.less_multiple(x, n, _HALF_PI, 3)
     odd = [(-1) ** k / math.factorial(2 * k + 1) for k in form.terms(5, 9)]
     even = [(-1) ** k / math.factorial(2 * k) for k in form.terms(6, 9)]
-    result = select((quadrant & 1) == 0, r * polynomial(r * r, odd), polynomial(r * r, even))
+    return quadrant, r * polynomial(r * r, odd), polynomial(r * r, even)
+
+
+def _sine(x: Expr, quarter_turns: int) -> Expr:
+    quadrant, sine, cosine = _by_quadrant(x, quarter_turns)
+    result = select((quadrant & 1) == 0, sine, cosine)
     return select((quadrant & 2) == 0, result, -result)
 
 
@@ -129,8 +174,34 @@ def cos(x: Expr) -> Expr:
     return _sine(x, 1)
 
 
+def tan(x: Expr) -> Expr:
+    quadrant, sine, cosine = _by_quadrant(x, 0)
+    is_even = (quadrant & 1) == 0
+    return select(x == 0, x, select(is_even, sine, -cosine) / select(is_even, cosine, sine))
+
+
 def is_moderate_angle(x: Expr) -> Expr:
     return abs(x) < (1e5 if x.dtype is FLOAT32 else 1e9)
+
+
+def _small_arcsine(x: Expr) -> tuple[Expr, Expr]:
+    """Whether |x| is at most a half, and asin |x| if so, or else half of acos |x|."""
+    is_small = abs(x) <= 0.5
+    square = select(is_small, x * x, fma(abs(x), -0.5, 0.5))
+    sine = select(is_small, abs(x), apply("sqrt", square))
+    factors = [math.comb(2 * k + 2, k + 1) / (4 ** (k + 1) * (2 * k + 3)) for k in FloatFormat(x).terms(9, 23)]
+    return is_small, fma(sine * square, polynomial(square, factors), sine)
+
+
+def asin(x: Expr) -> Expr:
+    is_small, angle = _small_arcsine(x)
+    return apply("copysign", select(is_small, angle, fma(angle, -2.0, math.pi / 2)), x)
+
+
+def acos(x: Expr) -> Expr:
+    is_small, angle = _small_arcsine(x)
+    steep = select(x < 0, fma(angle, -2.0, math.pi), angle * 2)
+    return select(is_small, math.pi / 2 - apply("copysign", angle, x), steep)
 
 
 def atan2(y: Expr, x: Expr) -> Expr:
@@ -155,6 +226,12 @@ def are_moderate(*values: Expr) -> Expr:
 def single_power(x: Expr, y: Expr) -> Expr:
     """Through float64, so that it is rounded once."""
     return cast(exp(log(cast(x, FLOAT64)) * cast(y, FLOAT64)), FLOAT32)
+
+
+def single_hypot(x: Expr, y: Expr) -> Expr:
+    """Through float64, in which the squares neither overflow nor vanish."""
+    a, b = cast(x, FLOAT64), cast(y, FLOAT64)
+    return cast(apply("sqrt", fma(a, a, b * b)), FLOAT32)
 
 
 def is_plain_power(x: Expr, y: Expr) -> Expr:
