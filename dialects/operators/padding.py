@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from tensorscript.dialects.formula import Expr, Size, maximum, minimum, same
+from tensorscript.dialects.formula import Expr, Size, maximum, minimum, same, select
 from tensorscript.dialects.operators.arithmetic import require_representable
 from tensorscript.dialects.operators.conversion import order_like
 from tensorscript.dialects.operators.convolution import image_order, inside
 from tensorscript.dialects.operators.core import Index, Number, Tensor, compute, operator, replaced, require, show
 
 _SOURCES: dict[str, Callable[[Size, Size], Size]] = {
-    "reflect": lambda i, size: size - 1 - abs(size - 1 - maximum(i, -i)),
+    "reflect": lambda i, size: select(i < 0, -i, select(i < size, i, 2 * size - 2 - i)),
     "replicate": lambda i, size: minimum(maximum(i, 0), size - 1),
-    "circular": lambda i, size: i % maximum(size, 1),
+    "circular": lambda i, size: select(i < 0, i + size, select(i < size, i, i - size)),
 }
 """Where a position outside a dimension of some size takes its element from."""
 

@@ -21,6 +21,7 @@ from tensorscript.dialects.formula import (
     plain,
     product,
     same,
+    select,
 )
 from tensorscript.dialects.operators.conversion import order_like
 from tensorscript.dialects.operators.core import (
@@ -92,7 +93,8 @@ def roll(input: Tensor, shifts: Size | Sequence[Size], dims: int | Sequence[int]
         position = list(index)
         for amount, dim in zip(amounts, axes):
             d = wrap_dim(dim, input.rank)
-            position[d] = (position[d] - amount) % maximum(input.shape[d], 1)
+            size, shift = input.shape[d], amount % maximum(input.shape[d], 1)
+            position[d] = select(position[d] < shift, position[d] + size, position[d]) - shift
         return input.at(position)
 
     return compute(input.shape, input.dtype, element)

@@ -20,10 +20,11 @@ from tensorscript.dialects import ext
 from tensorscript.dialects.builder import Builder, terms
 from tensorscript.dialects.dtypes import BOOL, INDEX, UINT8, DType
 from tensorscript.dialects.ext import vector_type
-from tensorscript.dialects.formula import FALSE, TRUE, Expr, all_of, const, load, substitute, variable
+from tensorscript.dialects.formula import FALSE, TRUE, Expr, all_of, const, load, select, substitute, variable
 from tensorscript.dialects.formula.index import ONE, ZERO, factors_of, from_factors, from_terms, recombine, terms_of
 from tensorscript.dialects.formula.rewrite import conjuncts, slope
 from tensorscript.passes import scalars
+from tensorscript.passes.tensor.stepping import straight_pieces
 
 LONGEST_FILL = 1 << 14
 
@@ -236,6 +237,17 @@ class Emitter:
         parts = conjuncts(mask)
         return all_of(p for p in parts if lane not in p.free), all_of(p for p in parts if lane in p.free)
 
+    def _in_any_lane(self, mask: Expr) -> Expr:
+        if self.lane_of(mask) is None:
+            return mask
+        flag = variable(2)
+        self.depths[flag] = self.depth_of(mask)
+        level, either = self.levels[self.depths[flag]], vector.CombiningKindAttr(vector.CombiningKindFlag.OR)
+        found = level.builder.value(vector.ReductionOp, [self.value(mask)], i1, {"kind": either})
+        choices = [self.value(ONE), self.value(ZERO)]
+        level.known[flag] = level.builder.value(arith.SelectOp, [found, *choices], INDEX.ir_type)
+        return flag > 0
+
     def _load(self, node: Expr, lane: Expr | None, builder: Builder) -> SSAValue:
         tensor, mask, other, address = node.args
         stored = UINT8 if node.dtype is BOOL else node.dtype
@@ -243,12 +255,22 @@ class Emitter:
         type_ = vector_type(stored.ir_type, width)
         address, varying = self._parts(recombine(address), lambda monomial: lane not in monomial.free)
         guard, by_lane = self._masks(mask, lane)
-        if lane is not None and by_lane is TRUE and other.op == "const":
+        if lane is not None and other.op == "const":
             last = lane.extent.data - 1
+            if len(pieces := straight_pieces(varying, lane) or ()) > 1:
+                chosen = other
+                for condition, offset in pieces:
+                    piece = load(tensor, [address + offset], mask & condition, other)
+                    chosen = piece if chosen is other else select(condition, piece, chosen)
+                return self.spread(chosen, lane)
+            if varying is ZERO:
+                shared = load(tensor, [address], guard & self._in_any_lane(by_lane), other)
+                return self.spread(select(by_lane, shared, other), lane)
             if varying is -lane:
-                forward = self.value(load(tensor, [address - last + lane], mask, other))
+                mirrored = load(tensor, [address - last + lane], substitute(mask, {lane: last - lane}), other)
+                forward = self.spread(mirrored, lane)
                 return shuffle(builder, forward, forward, range(last, -1, -1))
-            if varying is 2 * lane:
+            if varying is 2 * lane and by_lane is TRUE:
                 # The two overlap, so that nothing is read beyond the last element.
                 low, high = (self.value(load(tensor, [address + start + lane], mask, other)) for start in (0, last))
                 return shuffle(builder, low, high, [2 * i + (2 * i > last) for i in range(last + 1)])

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from tensorscript.dialects.formula import Expr, Size, linear_index, nodes, variable
+from tensorscript.dialects.dtypes import BOOL, INDEX
+from tensorscript.dialects.formula import TRUE, Expr, Size, linear_index, nodes, variable
 from tensorscript.dialects.formula.index import ONE, ZERO, split_multiples
-from tensorscript.dialects.formula.rewrite import slope
+from tensorscript.dialects.formula.rewrite import slope, transform
 from tensorscript.passes.nests import Nest, guess, points
 from tensorscript.passes.tensor.statements import tensor_of, typical_strides
 
@@ -16,6 +17,12 @@ GATHER_COST, SCATTER_COST = 1.2, 2.0
 """For each element; a scalar access costs 1."""
 _LOADS_BY_STRIDE = {0: 1, 1: 1, -1: 2, 2: 3}
 """What a vector costs that needs no gather."""
+MOST_PIECES = 4
+_BENDS: dict[str, Callable[..., tuple[Expr, Expr, Expr]]] = {
+    "select": lambda test, a, b: (test, a, b),
+    "minimum": lambda a, b: (a < b, a, b),
+    "maximum": lambda a, b: (a < b, b, a),
+}
 
 
 def typical_address(tensor: Expr, index: Sequence[Expr]) -> Expr:
@@ -24,6 +31,32 @@ def typical_address(tensor: Expr, index: Sequence[Expr]) -> Expr:
 
 def step(access: Expr, loop: Expr, address: Address = typical_address) -> Expr | None:
     return slope(address(access.args[0], access.args[3:]), loop)
+
+
+def _with_part(formula: Expr, old: Expr, new: Expr) -> Expr:
+    return transform(lambda part: new if part is old else part, kept=formula.variables)(formula)
+
+
+def straight_pieces(offset: Expr, loop: Expr) -> list[tuple[Expr, Expr]] | None:
+    """An offset that is clamped, mirrored or wrapped along a loop, as the cases in which it steps by -1, 0 or 1.
+
+    Each is a condition and an offset. None if it has no such cases, or too many.
+    """
+    if (stride := slope(offset, loop)) is not None:
+        return [(TRUE, offset)] if stride.op == "const" and abs(stride.data) <= 1 else None
+    parts = [part for part in nodes(offset) if loop in part.free]
+    bends = [part for part in parts if part.op in _BENDS and part.dtype is INDEX]
+    if not 0 < len(bends) < MOST_PIECES or any(part.dtype not in (INDEX, BOOL) or part.op == "load" for part in parts):
+        return None
+    bend = next((part for part in bends if part.op == "select"), bends[-1])
+    test, *sides = _BENDS[bend.op](*bend.args)
+    pieces = []
+    for condition, side in zip((test, ~test), sides):
+        inner = straight_pieces(_with_part(offset, bend, side), loop)
+        if inner is None:
+            return None
+        pieces += [(condition & rest, piece) for rest, piece in inner]
+    return pieces if len(pieces) <= MOST_PIECES else None
 
 
 def _cost(offset: Expr, loop: Expr | None, lanes: int, scattered: float) -> float:
@@ -61,9 +94,10 @@ def vector_cost(nest: Nest, loop: Expr | None, lanes: int, address: Address, cou
             cost += trips * best_tap(within[-1], lanes, address)[1]
         else:
             is_reused = points(access.variables) * 8 <= trips and not counts_store
-            cost += trips * _cost(
-                address(access.args[0], access.args[3:]), loop, lanes, 1 / lanes if is_reused else GATHER_COST
-            )
+            offset, scattered = address(access.args[0], access.args[3:]), 1 / lanes if is_reused else GATHER_COST
+            if loop is not None and not within and (pieces := straight_pieces(offset, loop)):
+                scattered = min(scattered, len(pieces) * _LOADS_BY_STRIDE[-1] / max(min(lanes, guess(loop.extent)), 1))
+            cost += trips * _cost(offset, loop, lanes, scattered)
     return cost
 
 

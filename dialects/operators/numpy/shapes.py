@@ -250,7 +250,7 @@ def repeat(a: ArrayLike, repeats: Any, axis: int | None = None) -> Any:
 
 
 @function()
-def roll(a: ArrayLike, shift: Shape, axis: int | Sequence[int] | None = None) -> Tensor:
+def roll(a: ArrayLike, shift: Shape, axis: int | Sequence[int] | None = None) -> Any:
     source = array(a)
     if axis is None:
         return reshape(roll(ravel(source), shift, 0), source.shape)
@@ -260,11 +260,7 @@ def roll(a: ArrayLike, shift: Shape, axis: int | Sequence[int] | None = None) ->
     moved: list[Size] = [0] * source.rank
     for k in range(count):
         moved[wrap_axis(axes[k % len(axes)], source.rank)] += shifts[k % len(shifts)]
-
-    def origin(index: Index) -> Index:
-        return [(i - by) % maximum(size, 1) for i, by, size in zip(index, moved, source.shape)]
-
-    return compute(source.shape, source.dtype, lambda index: source.at(origin(index)))
+    return call("roll", source, moved, list(range(source.rank))) if source.rank else source.clone()
 
 
 def _padding_origin(mode: str, position: Size, size: Size) -> Size:
