@@ -6,13 +6,15 @@ as in eager: `topk` of a gate that starts at zero, say, picks the same experts.
 
 from __future__ import annotations
 
-from tensorscript.backend.native.language import Array, reinterpret
-from tensorscript.backend.runtime import libc, tensors
+from tensorscript.backend.native.language import Array
+from tensorscript.backend.runtime import libc, rows
 from tensorscript.backend.runtime.structs import Tensor
 from tensorscript.dialects.abi import Ordering
 
 HEAP_RATIO = 64
 """A heap finds the wanted keys if there are so many times as many to choose from."""
+TRIAL_RATIO = 24
+"""From this ratio on, a heap is tried first."""
 SHORTEST_SORTED, SHORTEST_SELECTED = 17, 4
 """What is shorter is left to insertion."""
 
@@ -51,10 +53,9 @@ def _heap_of_least(keys: Array[int], row: Array[int], length: int, wanted: int) 
             _take_top(keys, row, wanted, place)
 
 
-def _heap_sort(keys: Array[int], row: Array[int], length: int, wanted: int) -> None:
-    _heap_of_least(keys, row, length, wanted)
-    for size in range(wanted - 1, 0, -1):
-        _take_top(keys, row, size, size)
+def _sort_heap(keys: Array[int], heap: Array[int], length: int) -> None:
+    for size in range(length - 1, 0, -1):
+        _take_top(keys, heap, size, size)
 
 
 def _insertion_sort(keys: Array[int], row: Array[int], length: int) -> None:
@@ -96,7 +97,8 @@ def _quicksort(keys: Array[int], row: Array[int], length: int, patience: int) ->
     if length < SHORTEST_SORTED:
         _insertion_sort(keys, row, length)
     elif not patience:
-        _heap_sort(keys, row, length, length)
+        _heap_of_least(keys, row, length, length)
+        _sort_heap(keys, row, length)
     else:
         cut = _partition(keys, row, length)
         _quicksort(keys, row, cut, patience - 1)
@@ -146,28 +148,52 @@ def _select_kth(keys: Array[int], row: Array[int], length: int, place: int) -> N
         _put_in_order(keys, row, first, last)
 
 
+def _least_by_heap(keys: Array[int], heap: Array[int], length: int, wanted: int) -> None:
+    """Sort the least keys, without listing the positions of the others."""
+    for position in range(wanted):
+        heap[position] = position
+    _heap_of_least(keys, heap, wanted, wanted)
+    limit = keys[heap[0]]
+    for position in range(wanted, length):
+        if keys[position] < limit:
+            _refill(keys, heap, wanted, 0, position)
+            limit = keys[heap[0]]
+    _sort_heap(keys, heap, wanted)
+
+
+def _finds_distinct(keys: Array[int], heap: Array[int], length: int, wanted: int) -> bool:
+    """Without ties among the least keys and the next, every method gives the order of the heap, which is quickest."""
+    _least_by_heap(keys, heap, length, wanted + 1)
+    place = 0
+    while place < wanted and keys[heap[place]] != keys[heap[place + 1]]:
+        place += 1
+    return place == wanted
+
+
+def _least_by_partition(keys: Array[int], row: Array[int], length: int, wanted: int, method: int) -> None:
+    for position in range(length):
+        row[position] = position
+    if method == Ordering.KTH:
+        _select_kth(keys, row, length, wanted - 1)
+    elif method == Ordering.ALL:
+        _quicksort(keys, row, length, _most_partitions(length))
+    else:
+        _quickselect(keys, row, length, wanted - 1, _most_partitions(length))
+        if method == Ordering.SORTED_TOP:
+            _quicksort(keys, row, wanted - 1, _most_partitions(wanted - 1))
+
+
+def _least_of_row(all_keys: Tensor, method: int, positions: Tensor, number: int, row: Array[int]) -> None:
+    keys, length, wanted = rows.ints(all_keys, number), rows.length_of(all_keys), rows.length_of(positions)
+    tries_heap = method == Ordering.SORTED_TOP and (wanted + 1) * TRIAL_RATIO <= length
+    if method != Ordering.KTH and wanted * HEAP_RATIO <= length:
+        _least_by_heap(keys, row, length, wanted)
+    elif not (tries_heap and _finds_distinct(keys, row, length, wanted)):
+        _least_by_partition(keys, row, length, wanted, method)
+    libc.memmove(rows.ints(positions, number), row, 8 * wanted)
+
+
 def least(keys: Tensor, method: int, positions: Tensor) -> bool:
     """Fill each row of `positions` with where the least keys of that row are."""
-    length, wanted = keys.layout[keys.rank - 1], positions.layout[positions.rank - 1]
-    if not wanted:
-        return True
-    row = reinterpret(Array[int], libc.malloc(8 * length))
-    if not row:
-        return False
-    for number in range(tensors.count_of(positions) // wanted):
-        row_keys = reinterpret(Array[int], keys.data) + number * length
-        for position in range(length):
-            row[position] = position
-        if method == Ordering.KTH:
-            _select_kth(row_keys, row, length, wanted - 1)
-        elif method == Ordering.ALL:
-            _quicksort(row_keys, row, length, _most_partitions(length))
-        elif wanted * HEAP_RATIO <= length:
-            _heap_sort(row_keys, row, length, wanted)
-        else:
-            _quickselect(row_keys, row, length, wanted - 1, _most_partitions(length))
-            if method == Ordering.SORTED_TOP:
-                _quicksort(row_keys, row, wanted - 1, _most_partitions(wanted - 1))
-        libc.memmove(reinterpret(Array[int], positions.data) + number * wanted, row, 8 * wanted)
-    libc.free(row)
-    return True
+    length, count = rows.length_of(keys), rows.count_of(keys) if rows.length_of(positions) else 0
+    return rows.share(_least_of_row, keys, method, positions, count, 10 * length, length)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tensorscript.backend.native.language import Array, reinterpret, stack
-from tensorscript.backend.runtime import libc, tensors
+from tensorscript.backend.runtime import libc, rows, tensors
 from tensorscript.backend.runtime.structs import Tensor
 
 SHORTEST_BY_RADIX = 96
@@ -57,32 +57,26 @@ def _radix_sort(keys: Array[int], length: int, result: Array[int], spare: Array[
     libc.memmove(result, source, 8 * length)
 
 
+def _order_row(keys: Tensor, _: int, positions: Tensor, number: int, spare: Array[int]) -> None:
+    length = rows.length_of(keys)
+    if length < SHORTEST_BY_RADIX:
+        _merge_sort(rows.ints(keys, number), length, rows.ints(positions, number), spare)
+    else:
+        _radix_sort(rows.ints(keys, number), length, rows.ints(positions, number), spare)
+
+
 def order(keys: Tensor, positions: Tensor) -> bool:
     """Fill each row of `positions` with where the keys of that row are, from the least. Equal keys keep their order."""
-    length = keys.layout[keys.rank - 1]
-    spare = reinterpret(Array[int], libc.malloc(3 * 8 * length + 8))
-    if not spare:
-        return False
-    for row in range(tensors.count_of(positions) // max(length, 1)):
-        result = reinterpret(Array[int], positions.data) + row * length
-        row_keys = reinterpret(Array[int], keys.data) + row * length
-        if length < SHORTEST_BY_RADIX:
-            _merge_sort(row_keys, length, result, spare)
-        else:
-            _radix_sort(row_keys, length, result, spare)
-    libc.free(spare)
-    return True
+    length = rows.length_of(keys)
+    return not length or rows.share(_order_row, keys, 0, positions, rows.count_of(keys), 30 * length, 3 * length)
 
 
 def search(keys: Tensor, right: int, values: Tensor) -> bool:
     """Replace each value by how many keys of its row are less, or with `right`, not greater."""
-    length, count, rows = keys.layout[keys.rank - 1], tensors.count_of(values), 1
-    for dimension in range(keys.rank - 1):
-        rows *= keys.layout[dimension]
-    found = reinterpret(Array[int], values.data)
+    count, found = tensors.count_of(values), reinterpret(Array[int], values.data)
+    each = count // max(rows.count_of(keys), 1)
     for offset in range(count):
-        row = reinterpret(Array[int], keys.data) + offset // (count // rows) * length
-        low, high = 0, length
+        row, low, high = rows.ints(keys, offset // each), 0, rows.length_of(keys)
         while low < high:
             middle = (low + high) // 2
             if row[middle] < found[offset] or (right != 0 and row[middle] == found[offset]):

@@ -45,6 +45,7 @@ def _lengths(differences: Tensor, p: float) -> Tensor:
     return linalg_vector_norm(differences, p if likely(differences.shape[-1] > 0) else 1, -1)
 
 
+MOST_ROWS_BY_DIFFERENCES = 25
 _CDIST_MODES = ("use_mm_for_euclid_dist_if_necessary", "use_mm_for_euclid_dist", "donot_use_mm_for_euclid_dist")
 
 
@@ -55,6 +56,13 @@ def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str | int | None
     require(x1.rank >= 2 and x2.rank >= 2 and p >= 0, "cdist only supports at least 2D tensors and non-negative p")
     require_same_dtype(floating(x1, "cdist"), x2)
     require(x1.shape[-1] == x2.shape[-1], "X1 and X2 must have the same number of columns.")
+    mode = _CDIST_MODES.index(compute_mode) if isinstance(compute_mode, str) else compute_mode or 0
+    is_large = maximum(x1.shape[-2], x2.shape[-2]) > MOST_ROWS_BY_DIFFERENCES
+    if p == 2 and x1.dtype.computed_as is x1.dtype and (mode == 1 or (mode == 0 and is_large)):
+        # As in eager, this is faster, and loses the small distances of long vectors.
+        first, second = sum_(x1 * x1, -1, True), sum_(x2 * x2, -1, True).transpose(-1, -2)
+        products = x1 @ x2.transpose(-1, -2)
+        return pointwise(lambda ab, a, b: apply("sqrt", maximum(a + b - 2 * ab, 0)), products, first, second)
     return _lengths(x1.unsqueeze(-2) - x2.unsqueeze(-3), p)
 
 

@@ -20,8 +20,8 @@ from tensorscript.dialects.operators.core import (
     likely,
     named_result,
     operator,
-    pointwise,
     require,
+    stage,
     wrap_dim,
     wrap_dims,
     write,
@@ -36,10 +36,9 @@ def _rows(input: Tensor, dim: int, name: str) -> Tensor:
     return rows
 
 
-def _picked(parts: Sequence[Tensor], ranks: Tensor, input: Tensor, dim: int, keepdim: bool) -> list[Tensor]:
-    """From each sorted row of each part, the element of a rank."""
-    picked = [part.gather(-1, ranks) for part in parts]
-    return [part.movedim(-1, dim) if keepdim and input.rank else part.squeeze(-1) for part in picked]
+def _reduced(parts: Sequence[Tensor], input: Tensor, dim: int, keepdim: bool) -> list[Tensor]:
+    """Rows of one element each, in the shape of a reduction of `input`."""
+    return [part.movedim(-1, dim) if keepdim and input.rank else part.squeeze(-1) for part in parts]
 
 
 def _median(name: str, skips_nan: bool) -> None:
@@ -56,7 +55,10 @@ def _median(name: str, skips_nan: bool) -> None:
                 return (select(numbers == 0, size, numbers) - 1) // 2
             return select(numbers < size, numbers, (numbers - 1) // 2)
 
-        return pair(*_picked(rows.sort(), pointwise(rank, rows.eq(rows).sum(-1, True)), input, dim, keepdim))
+        numbers = rows.eq(rows).sum(-1, True)
+        positions = compute(numbers.shape, INT64, lambda index: rank(numbers.at(index)))
+        stage().routine("selection.locate_ranks", keys_of(rows), positions)
+        return pair(*_reduced([rows.gather(-1, positions), positions], input, dim, keepdim))
 
     @operator(name)
     def overall(input: Tensor) -> Tensor:
@@ -74,7 +76,8 @@ def mode(input: Tensor, dim: int = -1, keepdim: bool = False) -> Any:
     starts, ends = (insertion_points(keys_of(values), keys_of(values), right) for right in (False, True))
     # A NaN equals nothing, so it occurs once.
     longest = (ends - starts).masked_fill(values.ne(values), 1).argmax(-1, True)
-    return _MODE(*_picked([values, positions], ends.gather(-1, longest) - 1, input, dim, keepdim))
+    last = ends.gather(-1, longest) - 1
+    return _MODE(*_reduced([part.gather(-1, last) for part in (values, positions)], input, dim, keepdim))
 
 
 def _quantile(name: str, skips_nan: bool) -> None:

@@ -24,26 +24,24 @@ from tensorscript.dialects.operators.core import (
     wrap_dim,
     wrap_dims,
 )
-from tensorscript.dialects.operators.sorting import at_least_1d, require_numbers, sort_key
+from tensorscript.dialects.operators.sorting import at_least_1d, keys_of, require_numbers, sort_key
 
 
-def _blocks(input: Tensor, dim: int, dtype: DType, convert: Callable[[Expr], Expr]) -> Tensor:
-    """A contiguous copy with three dimensions, of which `dim` is the middle one."""
-    d, source = wrap_dim(dim, input.rank), at_least_1d(input)
-    converted = compute(source.shape, dtype, lambda index: convert(source.at(index)))
-    return converted.view(product(source.shape[:d]), source.shape[d], product(source.shape[d + 1 :]))
-
-
-def _finished(blocks: Tensor, like: Tensor, dtype: DType) -> Tensor:
-    return compute(like.shape, dtype, blocks.view(like.shape).at)
+def _blocks(dense: Tensor, dim: int) -> Tensor:
+    """A view with three dimensions, of which `dim` is the middle one."""
+    d, shape = wrap_dim(dim, dense.rank), at_least_1d(dense).shape
+    return dense.view(product(shape[:d]), shape[d], product(shape[d + 1 :]))
 
 
 def _accumulation(name: str, multiplies: bool) -> None:
-    def accumulate(input: Tensor, dim: int, result: DType) -> Tensor:
-        wide = FLOAT64 if result.is_floating_point else INT64
-        blocks = _blocks(input, dim, wide, lambda x: cast(x, result))
-        stage().routine("scans.accumulate", int(multiplies), int(wide is FLOAT64), blocks)
-        return _finished(blocks, input, result)
+    def accumulate(input: Tensor, dim: int, dtype: DType) -> Tensor:
+        stored = dtype.computed_as if dtype.is_floating_point else INT64
+        if input.dtype is dtype is stored and input.order == tuple(range(input.rank)):
+            terms, totals = input, empty(input.shape, stored)
+        else:
+            terms = totals = compute(input.shape, stored, lambda index: cast(input.at(index), dtype))
+        stage().routine("scans.accumulate", _blocks(terms, dim), int(multiplies), totals)
+        return totals.to(dtype)
 
     @operator(name)
     def body(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
@@ -58,9 +56,9 @@ def _accumulation(name: str, multiplies: bool) -> None:
 @operator()
 def logcumsumexp(input: Tensor, dim: int) -> Tensor:
     require(input.dtype.is_floating_point, f"logcumsumexp is not implemented for {input.dtype}")
-    blocks = _blocks(input, dim, FLOAT64, lambda x: x)
-    stage().routine("scans.accumulate_logarithms", blocks)
-    return _finished(blocks, input, input.dtype)
+    totals = compute(input.shape, FLOAT64, input.at)
+    stage().routine("scans.accumulate_logarithms", _blocks(totals, dim))
+    return totals.to(input.dtype)
 
 
 def _running_extreme(name: str, key: Callable[[Expr], Expr]) -> None:
@@ -68,10 +66,8 @@ def _running_extreme(name: str, key: Callable[[Expr], Expr]) -> None:
 
     @operator(name)
     def body(input: Tensor, dim: int) -> Any:
-        keys = _blocks(input, dim, INT64, key)
-        found = empty(keys.shape, INT64)
-        stage().routine("scans.locate_maxima", keys, found)
-        positions = _finished(found, input, INT64)
+        positions = empty(input.shape, INT64)
+        stage().routine("scans.locate_maxima", _blocks(keys_of(input, key), dim), positions)
         return pair(input.gather(dim, positions), positions)
 
 

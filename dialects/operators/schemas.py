@@ -80,7 +80,7 @@ _spelling("_pad_circular", "functional.pad", "", "", mode="circular")
 _spelling("__upsample_nearest", "functional.interpolate", mode="nearest")
 _spelling("__upsample_bilinear", "functional.interpolate", mode="bilinear", align_corners=True)
 _spelling("frobenius_norm", "linalg_vector_norm", "", "dim", "keepdim")
-_spelling("cdist", "cdist", "", "", "p")
+_spelling("cdist", "cdist", "", "", "p", "compute_mode")
 
 
 @operator("schema.elu", in_place=True)

@@ -67,3 +67,38 @@ def test_what_eager_rejects(program):
     with pytest.raises((RuntimeError, ValueError)):
         program(x)
     agrees(program, (x,))
+
+
+def test_long_scans_of_each_dtype():
+    def program(x):
+        near_one = 1 + x / 64 if x.is_floating_point() else x
+        return x.cumsum(0), x.cumsum(1), x.cumsum(2), near_one.cumprod(1), near_one.cumprod(2), x.mT.cumsum(2)
+
+    x = torch.randn(2, 9, 1100) * 3
+    agrees(program, (x,), (x.double(),), (x.long(),), (x[:, :0],), (x[:1, :5, :513].contiguous(),))
+
+
+def test_medians_of_long_rows_pick_eagers_position():
+    def program(x):
+        return x.median(1), x.median(0, True), x.median(), x.topk(3)
+
+    x = torch.randn(40, 150)
+    agrees(program, (x,), (x.round(),), ((x * 30).round(),), (x.sort().values[:, 1:],), (x * 0,))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.uint8])
+def test_rows_that_are_mirrored_clamped_or_wrapped(dtype):
+    def program(x, n):
+        padded = [F.pad(x, (n, 3, 1, 0), mode) for mode in ("reflect", "replicate", "circular")]
+        return padded, x.roll(n, -1), (x > 9).roll((1, -n), (1, 2)), F.pad(x.flip(-1), (n, 2))
+
+    agrees(program, *[((torch.rand(2, 3, size) * 99).to(dtype), n) for size, n in ((70, 20), (5, 4), (131, -3))])
+
+
+def test_distances_by_products_and_by_differences():
+    def program(x, y):
+        return torch.cdist(x, y), torch.cdist(y, x, compute_mode="use_mm_for_euclid_dist"), torch.cdist(x, x, 1)
+
+    agrees(program, *[(torch.randn(2, rows, 7), torch.randn(5, 7)) for rows in (40, 3, 0, 26)])
+    exact = agrees(lambda x: torch.cdist(x, x, compute_mode="donot_use_mm_for_euclid_dist"))
+    assert not exact(torch.randn(40, 7) + 100).diagonal().any()
