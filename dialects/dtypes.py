@@ -8,6 +8,13 @@ from typing import Literal
 from xdsl.dialects import builtin
 from xdsl.ir import Attribute
 
+_LARGEST_FLOATS = {
+    "float16": 65504.0,
+    "bfloat16": 3.3895313892515355e38,
+    "float32": 3.4028234663852886e38,
+    "float64": 1.7976931348623157e308,
+}
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class DType:
@@ -58,6 +65,11 @@ class DType:
         if self.kind == "float":
             return float("inf")
         return (1 << (self.bits - (self.kind == "signed"))) - 1
+
+    @property
+    def largest(self) -> int | float:
+        """The greatest value that is finite."""
+        return _LARGEST_FLOATS.get(self.name, self.highest)
 
     @property
     def code(self) -> int:

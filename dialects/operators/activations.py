@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 
-from tensorscript.dialects.dtypes import DType
+from tensorscript.dialects.dtypes import FLOAT64, DType
 from tensorscript.dialects.formula import Expr, apply, cast, fma, maximum, minimum, select
+from tensorscript.dialects.formula.build import natural_dtype
 from tensorscript.dialects.operators.arithmetic import logistic
 from tensorscript.dialects.operators.conversion import contiguous
 from tensorscript.dialects.operators.core import (
@@ -13,12 +14,15 @@ from tensorscript.dialects.operators.core import (
     Number,
     Tensor,
     compute,
+    copy,
     floating,
     fold,
+    numeric,
     operator,
     pointwise,
     replaced,
     require,
+    require_representable,
     wrap_dim,
 )
 
@@ -31,7 +35,7 @@ def _limit(x: Expr, low: Number, high: Number) -> Expr:
 
 @operator(in_place=True)
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
-    return pointwise(lambda x: maximum(x, 0), input)
+    return pointwise(lambda x: maximum(x, 0), numeric(input, "relu"))
 
 
 @operator(in_place=True)
@@ -39,10 +43,24 @@ def relu6(input: Tensor, inplace: bool = False) -> Tensor:
     return hardtanh(input, 0, 6)
 
 
-@operator(in_place=True)
+@operator()
 def hardtanh(input: Tensor, min_val: Number = -1.0, max_val: Number = 1.0, inplace: bool = False) -> Tensor:
     require(min_val <= max_val, "min_val cannot be greater than max_val", "ValueError")
-    return pointwise(lambda x: _limit(x, min_val, max_val), input)
+    return _clipped(input, min_val, max_val)
+
+
+@operator()
+def hardtanh_(input: Tensor, min_val: Number = -1.0, max_val: Number = 1.0) -> Tensor:
+    return copy(input, _clipped(input, min_val, max_val))
+
+
+def _clipped(input: Tensor, low: Number, high: Number) -> Tensor:
+    """Unlike those of `clamp`, the limits take the dtype of `input`."""
+    for given in (low, high):
+        limit = apply("trunc", given) if input.dtype.is_integer and natural_dtype(given) is FLOAT64 else given
+        require_representable(limit, input.dtype)
+        require(input.dtype.kind != "unsigned" or limit >= 0, f"hardtanh of {input.dtype} takes no negative limits")
+    return pointwise(lambda x: _limit(x, low, high), numeric(input, "hardtanh"))
 
 
 @operator(in_place=True)
@@ -141,6 +159,8 @@ def softshrink(input: Tensor, lambd: Number = 0.5) -> Tensor:
 
 @operator(in_place=True)
 def threshold(input: Tensor, threshold: Number, value: Number) -> Tensor:
+    require_representable(threshold, input.dtype.computed_as)
+    require_representable(value, numeric(input, "threshold").dtype)
     return pointwise(lambda x: select(x <= cast(threshold, x.dtype), cast(value, x.dtype), x), input)
 
 

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 
 from tensorscript.dialects.dtypes import BOOL, UINT8, DType
-from tensorscript.dialects.formula import Expr, Operand, apply, cast, is_constant, maximum, minimum, select
-from tensorscript.dialects.formula.build import natural_dtype
+from tensorscript.dialects.formula import Expr, Operand, apply, cast, maximum, minimum, select
 from tensorscript.dialects.operators.core import (
     Index,
     Number,
-    Raise,
     Tensor,
     Value,
     alias,
@@ -19,31 +16,30 @@ from tensorscript.dialects.operators.core import (
     broadcast_shapes,
     broadcast_to,
     compute,
+    floating,
     fold,
     item,
+    numeric,
     operator,
     pointwise,
     require,
+    require_factor,
+    require_implemented,
     result_type,
 )
+from tensorscript.dialects.operators.core import require_representable as require_representable
 from tensorscript.dialects.operators.core.layout import result_order
-
-LARGEST_FLOAT = {
-    "float16": 65504.0,
-    "bfloat16": 3.3895313892515355e38,
-    "float32": 3.4028234663852886e38,
-    "float64": 1.7976931348623157e308,
-}
+from tensorscript.dialects.operators.core.promotion import dtype_of
 
 
-def binary(*names: str, function: Callable[[Expr, Expr], Operand], result: DType | None = None) -> None:
+def _comparison(*names: str, function: Callable[[Expr, Expr], Operand]) -> None:
     @operator(*names, in_place=True)
     def body(input: Value, other: Value) -> Tensor:
-        return pointwise(function, input, other, result=result)
+        return pointwise(function, input, other, result=BOOL)
 
 
 def of_two_tensors(name: str, function: Callable[[Expr, Expr], Operand], result: DType | None = None) -> None:
-    """Like `binary`, for an operator that takes no Python number."""
+    """An operator that takes no Python number."""
 
     @operator(name, in_place=result is BOOL)
     def body(input: Tensor, other: Tensor) -> Tensor:
@@ -66,21 +62,34 @@ def any_element(tensor: Tensor, test: Callable[[Expr], Expr]) -> Number:
 
 @operator(in_place=True)
 def add(input: Value, other: Value, *, alpha: Number = 1) -> Tensor:
+    require_factor(alpha, "alpha", result_type(input, other))
     return pointwise(lambda a, b: a + b * cast(alpha, b.dtype), input, other)
 
 
 @operator("sub", "subtract", in_place=True)
 def sub(input: Value, other: Value, *, alpha: Number = 1) -> Tensor:
-    has_bool = any(isinstance(value, Tensor) and value.dtype is BOOL for value in (input, other))
-    require(not has_bool, "Subtraction, the `-` operator, with a bool tensor is not supported")
+    message = "Subtraction, the `-` operator, with a bool tensor is not supported"
+    require(BOOL not in (dtype_of(input), dtype_of(other)), message, "NotImplementedError")
+    require_factor(alpha, "alpha", result_type(input, other))
     return pointwise(lambda a, b: a - b * cast(alpha, b.dtype), input, other)
+
+
+@operator("mul", "multiply", in_place=True)
+def mul(input: Value, other: Value) -> Tensor:
+    """Unlike a term, a factor or a divisor is not rounded to half precision."""
+    return pointwise(lambda a, b: a * b, input, other, dtype=result_type(input, other))
 
 
 def _integer_division(function: Callable[[Expr, Expr], Expr], input: Value, other: Value) -> Tensor:
     dtype = result_type(input, other)
-    require(dtype is not BOOL, "division is not implemented for bool")
+    require_implemented(dtype is not BOOL, "division", dtype)
     result = pointwise(function, input, other)
-    has_zero = any_element(other, lambda x: x == 0) if isinstance(other, Tensor) else other == 0
+
+    def is_zero(divisor: Number) -> Expr:
+        """It may wrap to zero as it is converted."""
+        return cast(divisor, dtype) == 0
+
+    has_zero = any_element(other, is_zero) if isinstance(other, Tensor) else is_zero(other)
     require((cast(has_zero, BOOL) == False) | (result.count == 0), "ZeroDivisionError")  # noqa: E712
     return result
 
@@ -109,9 +118,8 @@ def div(input: Value, other: Value, *, rounding_mode: str | None = None) -> Tens
     if not dtype.is_floating_point:
         name = "floordiv" if rounding_mode == "floor" else "truncdiv"
         return _integer_division(lambda a, b: apply(name, a, b), input, other)
-    return pointwise(
-        float_floor_division if rounding_mode == "floor" else lambda a, b: apply("trunc", a / b), input, other
-    )
+    quotient = float_floor_division if rounding_mode == "floor" else lambda a, b: apply("trunc", a / b)
+    return pointwise(quotient, input, other, dtype=dtype)
 
 
 @operator(in_place=True)
@@ -146,20 +154,23 @@ def power(base: Expr, exponent: Expr) -> Expr:
 
 @operator("pow", in_place=True)
 def pow_(input: Value, exponent: Value) -> Tensor:
-    if not isinstance(exponent, Tensor) and not result_type(input, exponent).is_floating_point:
+    dtype = result_type(input, exponent)
+    if isinstance(exponent, Tensor):
+        require_implemented(dtype is not BOOL, "pow", dtype)
+    elif not dtype.is_floating_point:
         require(exponent >= 0, "Integers to negative integer powers are not allowed.")
-    return pointwise(power, input, exponent)
+        require_representable(exponent, dtype)
+    return pointwise(power, input, exponent, dtype=dtype)
 
 
 @operator("neg", "negative", in_place=True)
 def neg(input: Tensor) -> Tensor:
-    require(input.dtype is not BOOL, "Negation, the `-` operator, on a bool tensor is not supported")
-    return pointwise(lambda x: -x, input)
+    return pointwise(lambda x: -x, numeric(input, "neg"))
 
 
 @operator("abs", "absolute", in_place=True)
 def abs_(input: Tensor) -> Tensor:
-    return pointwise(abs, input)
+    return pointwise(abs, numeric(input, "abs"))
 
 
 @operator(in_place=True)
@@ -169,13 +180,19 @@ def square(input: Tensor) -> Tensor:
 
 @operator("clamp", "clip", in_place=True)
 def clamp(input: Tensor, min: Value | None = None, max: Value | None = None) -> Tensor:
-    if min is None:
-        if max is None:
-            raise Raise("RuntimeError", "torch.clamp: At least one of 'min' or 'max' must not be None")
-        return pointwise(minimum, input, max)
-    if max is None:
-        return pointwise(maximum, input, min)
-    return pointwise(lambda x, low, high: minimum(maximum(x, low), high), input, min, max)
+    bounds = [bound for bound in (min, max) if bound is not None]
+    require(len(bounds) > 0, "torch.clamp: At least one of 'min' or 'max' must not be None")
+    if not all(isinstance(bound, Tensor) for bound in bounds):
+        is_scalar = not any(isinstance(bound, Tensor) and bound.rank for bound in bounds)
+        require(is_scalar, "clamp(): 'min' and 'max' must be both tensors or both numbers", "TypeError")
+        bounds = [item(bound.at([])) if isinstance(bound, Tensor) else bound for bound in bounds]
+        dtype = result_type(input, *bounds)
+        require_implemented(dtype is not BOOL, "clamp", dtype)
+        for bound in bounds:
+            require_representable(bound, dtype)
+    if len(bounds) == 1:
+        return pointwise(minimum if min is None else maximum, input, *bounds)
+    return pointwise(lambda x, low, high: minimum(maximum(x, low), high), input, *bounds)
 
 
 @operator(in_place=True)
@@ -194,6 +211,8 @@ def where(condition: Tensor, input: Value, other: Value) -> Tensor:
         condition.dtype in (BOOL, UINT8), f"where expected condition to be a boolean tensor, but got {condition.dtype}"
     )
     dtype = result_type(input, other)
+    for option in (input, other) if dtype.is_integer else ():
+        require_representable(option, dtype)
     shape = broadcast_shapes(*[value.shape for value in (condition, input, other) if isinstance(value, Tensor)])
     spread = [broadcast_to(value, shape) if isinstance(value, Tensor) else value for value in (condition, input, other)]
 
@@ -220,25 +239,16 @@ def masked_fill(input: Tensor, mask: Tensor, value: Number) -> Tensor:
     return compute(shape, input.dtype, lambda index: select(chosen.at(index), fill, source.at(index)))
 
 
-def require_representable(value: Number, dtype: DType) -> None:
-    """PyTorch refuses to fill a tensor with a number that its dtype cannot hold."""
-    if dtype is BOOL or natural_dtype(value) is BOOL:
-        return
-    if dtype.is_integer:
-        fits = (value >= (dtype.lowest or -min(dtype.highest, 2**63 - 1))) & (value <= min(dtype.highest, 2**63 - 1))
-    else:
-        fits = not is_constant(value) or not LARGEST_FLOAT[dtype.name] < abs(float(value)) < math.inf
-    require(fits, f"value cannot be converted to type {dtype.name} without overflow")
-
-
 def _rounding(name: str, function: str) -> None:
     @operator(name, in_place=True)
     def body(input: Tensor) -> Tensor:
-        return pointwise(lambda x: apply(function, x) if input.dtype.is_floating_point else x, input)
+        return pointwise(lambda x: apply(function, x) if input.dtype.is_floating_point else x, numeric(input, name))
 
 
 @operator("round", in_place=True)
 def round_(input: Tensor, *, decimals: int = 0) -> Tensor:
+    (floating if decimals else numeric)(input, "round")
+
     def rounded(x: Expr) -> Expr:
         scale = float(f"1e{abs(decimals)}")
         return apply("roundeven", x * scale) / scale if decimals >= 0 else apply("roundeven", x / scale) * scale
@@ -249,13 +259,14 @@ def round_(input: Tensor, *, decimals: int = 0) -> Tensor:
 def _bitwise(name: str, function: str) -> None:
     @operator(f"bitwise_{name}", in_place=True)
     def body(input: Value, other: Value) -> Tensor:
-        require(not result_type(input, other).is_floating_point, f"bitwise_{name} is not implemented for floats")
+        dtype = result_type(input, other)
+        require_implemented(dtype.is_integer or (dtype is BOOL and "shift" not in name), f"bitwise_{name}", dtype)
         return pointwise(lambda a, b: apply(function, a, b), input, other)
 
 
 @operator(in_place=True)
 def bitwise_not(input: Tensor) -> Tensor:
-    require(not input.dtype.is_floating_point, "bitwise_not is only implemented on integer and bool tensors")
+    require_implemented(not input.dtype.is_floating_point, "bitwise_not", input.dtype)
     return pointwise(lambda x: ~x, input)
 
 
@@ -268,15 +279,14 @@ def logistic(x: Expr) -> Expr:
     return 1 / (1 + apply("exp", -x))
 
 
-binary("mul", "multiply", function=lambda a, b: a * b)
 of_two_tensors("maximum", function=maximum)
 of_two_tensors("minimum", function=minimum)
-binary("eq", function=lambda a, b: a == b, result=BOOL)
-binary("ne", "not_equal", function=lambda a, b: a != b, result=BOOL)
-binary("lt", "less", function=lambda a, b: a < b, result=BOOL)
-binary("le", "less_equal", function=lambda a, b: a <= b, result=BOOL)
-binary("gt", "greater", function=lambda a, b: a > b, result=BOOL)
-binary("ge", "greater_equal", function=lambda a, b: a >= b, result=BOOL)
+_comparison("eq", function=lambda a, b: a == b)
+_comparison("ne", "not_equal", function=lambda a, b: a != b)
+_comparison("lt", "less", function=lambda a, b: a < b)
+_comparison("le", "less_equal", function=lambda a, b: a <= b)
+_comparison("gt", "greater", function=lambda a, b: a > b)
+_comparison("ge", "greater_equal", function=lambda a, b: a >= b)
 of_two_tensors("logical_and", function=lambda a, b: (a != 0) & (b != 0), result=BOOL)
 of_two_tensors("logical_or", function=lambda a, b: (a != 0) | (b != 0), result=BOOL)
 of_two_tensors("logical_xor", function=lambda a, b: (a != 0) ^ (b != 0), result=BOOL)

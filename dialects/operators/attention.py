@@ -18,8 +18,8 @@ from tensorscript.dialects.operators.core import (
     pointwise,
     require,
 )
+from tensorscript.dialects.operators.dropout import drop
 from tensorscript.dialects.operators.products import matmul, require_same_dtype
-from tensorscript.dialects.operators.sampling import drop
 
 
 def _for_each_head(shared: Tensor, query: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from tensorscript.dialects.dtypes import FLOAT32, FLOAT64, DType
+from tensorscript.dialects.dtypes import BOOL, FLOAT32, FLOAT64, DType
 from tensorscript.dialects.formula import apply, plain, same
 from tensorscript.dialects.operators.core import (
     Index,
@@ -148,6 +148,8 @@ def _on_each_part(name: str) -> None:
 
     @operator(f"complex.{name}")
     def body(input: Complex, *arguments: Any, **keywords: Any) -> Any:
+        if any(isinstance(value, DType) for value in (*arguments, *keywords.values())):
+            raise Unsupported(f"{name} of a complex tensor cannot take a real dtype")
         arguments = tuple(value.real if isinstance(value, Complex) else value for value in arguments)
         parts = [call(target, part, *arguments, **keywords) for part in (input.real, input.imag)]
         if parts[0] is input.real:
@@ -207,13 +209,13 @@ def pad(input: Complex, pad: Any, mode: str = "constant", value: Number | None =
 
 @operator("complex.to", "complex.type_as", "complex.type")
 def to(input: Complex | Tensor, *options: Any, dtype: DType | Token | None = None) -> Complex | Tensor:
-    """A real dtype drops the imaginary part."""
+    """A real dtype other than bool drops the imaginary part."""
     given: list[Any] = [option for option in (*options, dtype) if option is not None]
     wanted = [o.real.dtype if isinstance(o, Complex) else COMPLEX_DTYPES[o] for o in given if involves_complex(o)]
     source, rest = as_complex(input), [option for option in given if not involves_complex(option)]
     real = source.real.to(*rest, *wanted)
     if not wanted and any(isinstance(option, Tensor | DType) for option in rest):
-        return real.clone()
+        return real | source.imag.to(BOOL) if real.dtype is BOOL else real.clone()
     return input if real is source.real and source is input else interleaved(Complex(real, source.imag.to(real.dtype)))
 
 

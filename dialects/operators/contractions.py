@@ -20,6 +20,7 @@ from tensorscript.dialects.operators.core import (
     operator,
     promote_types,
     require,
+    require_factor,
     sum_over,
     wrap_dim,
     wrap_dims,
@@ -88,13 +89,21 @@ def einsum(equation: str, *operands: Tensor | Sequence[Tensor]) -> Tensor:
         output = "..." + "".join(sorted(n for n in seen if isinstance(n, str) and seen.count(n) == 1))
     result = _labels(output, len({label for label in seen if isinstance(label, int)}))
     require(len({*result} & {*seen}) == len(result), "einsum(): an output subscript is repeated, or is in no operand")
-    if len(factors) == 1 and {*result} == {*seen}:
-        return _rearranged(factors[0], result)
     if len(factors) == 1:
-        # Eager takes a `sum`, which widens integers.
-        summed = [label for label in dict.fromkeys(seen) if label not in result]
-        return _rearranged(factors[0], [*result, *summed]).sum(list(range(-len(summed), 0)))
+        return _summed(factors[0], result)
+    for place, (_, labels) in enumerate(factors):
+        needed = {*result, *(label for other, (_, theirs) in enumerate(factors) if other != place for label in theirs)}
+        if not needed.issuperset(labels):
+            kept = [label for label in dict.fromkeys(labels) if label in needed]
+            factors[place] = _summed(factors[place], kept), kept
     return contract(factors, result)
+
+
+def _summed(factor: Factor, result: Sequence[Label]) -> Tensor:
+    """Eager adds along the dimensions of a single operand by `sum`, which widens integers."""
+    summed = [label for label in dict.fromkeys(factor[1]) if label not in result]
+    view = _rearranged(factor, [*result, *summed])
+    return view.sum(list(range(-len(summed), 0))) if summed else view
 
 
 def _rearranged(factor: Factor, result: Sequence[Label]) -> Tensor:
@@ -134,10 +143,15 @@ def inner(input: Tensor, other: Tensor) -> Tensor:
     return tensordot(input, other, [[-1], [-1]])
 
 
-@operator("dot", "vdot")
+@operator()
 def dot(input: Tensor, tensor: Tensor) -> Tensor:
     require(input.rank == tensor.rank == 1, f"1D tensors expected, but got {input.rank}D and {tensor.rank}D tensors")
     return input @ tensor
+
+
+@operator()
+def vdot(input: Tensor, other: Tensor) -> Tensor:
+    return dot(input, other)
 
 
 @operator()
@@ -154,9 +168,12 @@ def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: Number = 1, alpha: N
 @operator(in_place=True)
 def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
     product = outer(vec1, vec2)
-    if input.dtype is product.dtype is BOOL:
+    dtype = promote_types(input.dtype, product.dtype)
+    require_factor(beta, "beta", dtype)
+    require_factor(alpha, "alpha", dtype)
+    if dtype is BOOL:
         return (broadcast_to(input, product.shape) & (beta != 0)) | (product & (alpha != 0))
-    return add_scaled(input, product, beta, alpha)
+    return add_scaled(input.to(dtype), product.to(dtype), beta, alpha)
 
 
 @operator(in_place=True)
@@ -166,12 +183,16 @@ def addbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, a
 
 @operator()
 def linalg_vecdot(input: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
+    require(input.dtype.is_floating_point, f"linalg.vecdot: Expected a floating point tensor, got {input.dtype}")
+    require_same_dtype(input, y)
     return (input * y).sum(dim)
 
 
 @operator()
 def linalg_multi_dot(tensors: Sequence[Tensor]) -> Tensor:
     require(len(tensors) > 1, "multi_dot(): expected at least 2 tensors")
+    fits = max(tensors[0].rank, tensors[-1].rank) < 3 and all(tensor.rank == 2 for tensor in tensors[1:-1])
+    require(fits, "multi_dot(): expected matrices, of which the first and the last may be vectors")
     return reduce(lambda a, b: a @ b, tensors)
 
 

@@ -6,10 +6,20 @@ from typing import Any
 
 from tensorscript.dialects import dtypes
 from tensorscript.dialects.dtypes import DType
-from tensorscript.dialects.operators.arithmetic import require_representable
-from tensorscript.dialects.operators.core import Number, Tensor, Value, compute, copy, likely, operator
-from tensorscript.dialects.operators.core.arguments import convert
-from tensorscript.dialects.operators.core.layout import has_order, result_order
+from tensorscript.dialects.operators.core import (
+    Raise,
+    Tensor,
+    Value,
+    compute,
+    copy,
+    likely,
+    operator,
+    require,
+    require_representable,
+    write,
+)
+from tensorscript.dialects.operators.core.arguments import Mismatch, convert, type_name
+from tensorscript.dialects.operators.core.layout import channels_last, has_order, result_order
 from tensorscript.dialects.operators.core.registry import check_placement
 from tensorscript.dialects.operators.properties import is_contiguous, order_of
 from tensorscript.dialects.terms import Token
@@ -43,20 +53,36 @@ def contiguous(input: Tensor, *, memory_format: Token | None = None) -> Tensor:
     return compute(input.shape, input.dtype, input.at, order)
 
 
+def _dtype_named_by(option: Any) -> DType:
+    try:
+        dtype: DType = option.dtype if isinstance(option, Tensor) else convert(option, DType)
+    except Mismatch:
+        raise Raise("TypeError", f"to(): expected a dtype, a device or a tensor, not {type_name(option)}") from None
+    return dtype
+
+
+def _resembles(input: Tensor, memory_format: Token | None) -> bool:
+    """Whether `to` takes `input` for having the format. Whatever is not channels last counts as contiguous."""
+    if memory_format is None or memory_format.name == "preserve_format" or input.rank not in (4, 5):
+        return True
+    if not input.has_known_strides:
+        return False
+    return (order_like(input) == channels_last(input.rank)) == (memory_format.name != "contiguous_format")
+
+
 @operator("tensor.to")
 def to(
     input: Tensor, *options: Any, dtype: DType | None = None, copy: bool = False, memory_format: Token | None = None
 ) -> Tensor:
     flags = [option for option in options if isinstance(option, bool)]
     for option in options:
-        if isinstance(option, Token | str):
+        if isinstance(option, Token | str) or type(option) is int:
             check_placement(option)
         elif option is not None and not isinstance(option, bool):
-            dtype = option.dtype if isinstance(option, Tensor) else convert(option, DType)
+            dtype = _dtype_named_by(option)
     order = order_like(input, memory_format)
-    keeps_layout = memory_format is None or memory_format.name == "preserve_format"
     if dtype in (None, input.dtype) and not (copy or any(flags[1:])):
-        return input if keeps_layout else contiguous(input, memory_format=memory_format)
+        return input if _resembles(input, memory_format) else contiguous(input, memory_format=memory_format)
     return compute(input.shape, dtype or input.dtype, input.at, order)
 
 
@@ -87,19 +113,22 @@ def copy_(input: Tensor, src: Value, non_blocking: bool = False) -> Tensor:
 
 
 @operator()
-def fill_(input: Tensor, value: Number) -> Tensor:
+def fill_(input: Tensor, value: Value) -> Tensor:
+    require(not isinstance(value, Tensor) or value.rank == 0, "fill_ only supports a 0-dimensional value tensor")
     require_representable(value, input.dtype)
-    return copy(input, value)
+    # Unlike `copy`, this may store into an expanded tensor: every store to an element is the same.
+    write(input, input.shape, lambda _: value.at([]) if isinstance(value, Tensor) else value)
+    return input
 
 
 @operator()
-def fill(input: Tensor, value: Number) -> Tensor:
+def fill(input: Tensor, value: Value) -> Tensor:
     return fill_(clone(input), value)
 
 
 @operator()
 def zero_(input: Tensor) -> Tensor:
-    return copy(input, 0)
+    return fill_(input, 0)
 
 
 for _name, _dtype in CAST_METHODS.items():

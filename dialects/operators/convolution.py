@@ -9,6 +9,7 @@ from tensorscript.dialects.formula import Expr, Operand, Size, all_of, same
 from tensorscript.dialects.operators.core import (
     Index,
     Tensor,
+    Unsupported,
     compute,
     operator,
     per_dimension,
@@ -54,6 +55,8 @@ def _convolve(
         f"Given groups={groups}, weight of size {show(weight.shape)}, expected input{show(input.shape)} to have "
         f"{group_channels * groups} channels, but got {channels} channels instead",
     )
+    if same(group_channels, 0):
+        raise Unsupported("a convolution needs at least one input channel")
     if bias is not None:
         require(bias.rank == 1 and bias.shape[0] == filters, f"expected a bias of {filters} elements")
     sizes = []

@@ -6,10 +6,9 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
-from tensorscript.dialects.dtypes import FLOAT32, FLOAT64, INDEX, INT64, DType
+from tensorscript.dialects.dtypes import BOOL, FLOAT32, FLOAT64, INDEX, INT64, DType
 from tensorscript.dialects.formula import Expr, Size, apply, cast, maximum, plain, select
 from tensorscript.dialects.formula.build import natural_dtype
-from tensorscript.dialects.operators.arithmetic import require_representable
 from tensorscript.dialects.operators.conversion import order_like
 from tensorscript.dialects.operators.core import (
     Index,
@@ -26,6 +25,8 @@ from tensorscript.dialects.operators.core import (
     pointwise,
     promote_types,
     require,
+    require_implemented,
+    require_representable,
     stage,
 )
 from tensorscript.dialects.operators.core.arguments import is_runtime_list, type_name
@@ -81,6 +82,11 @@ def new_full(input: Tensor, size: Sequence[Size], fill_value: Number, *, dtype: 
     return _filled(size, fill_value, dtype or input.dtype)
 
 
+def _as_bounds(dtype: DType, *numbers: Number) -> list[Number]:
+    """A range of integers drops the fractions of its bounds and its step, not those of its elements."""
+    return [plain(cast(number, INDEX)) if dtype.is_integer else number for number in numbers]
+
+
 @operator()
 def arange(
     start: Number | None = None, end: Number | None = None, step: Number = 1, *, dtype: DType | None = None
@@ -98,11 +104,14 @@ def arange(
     else:
         count = -((first - last) // step)
     result = dtype or (FLOAT32 if is_float else INT64)
-    return compute([plain(cast(count, INDEX))], result, lambda index: first + index[0] * step)
+    require_implemented(result is not BOOL, "arange", result)
+    start, step = _as_bounds(result, first, step)
+    return compute([plain(cast(count, INDEX))], result, lambda index: start + index[0] * step)
 
 
 @operator("range")
 def inclusive_range(start: Number, end: Number, step: Number = 1, *, dtype: DType | None = None) -> Tensor:
+    start, end, step = _as_bounds(dtype or FLOAT32, start, end, step)
     require(((step > 0) & (end >= start)) | ((step < 0) & (end <= start)), "bounds inconsistent with step sign")
     steps = cast(end - start, FLOAT64) / step
     require(steps < 2.0**62, "range: unsupported range")
@@ -113,6 +122,7 @@ def inclusive_range(start: Number, end: Number, step: Number = 1, *, dtype: DTyp
 def linspace(start: Number, end: Number, steps: Size, *, dtype: DType | None = None) -> Tensor:
     require(steps >= 0, "number of steps must be non-negative")
     result = dtype or FLOAT32
+    require_implemented(result is not BOOL, "linspace", result)
     first, last = (cast(cast(bound, result), FLOAT64) for bound in (start, end))
     step = (last - first) / cast(maximum(steps - 1, 1), FLOAT64)
 
@@ -126,6 +136,7 @@ def linspace(start: Number, end: Number, steps: Size, *, dtype: DType | None = N
 
 @operator()
 def logspace(start: Number, end: Number, steps: Size, base: Number = 10.0, *, dtype: DType | None = None) -> Tensor:
+    start, end = _as_bounds(dtype or FLOAT32, start, end)
     exponents = linspace(start, end, steps, dtype=FLOAT64)
     return pointwise(lambda x: apply("pow", base, x), exponents, result=dtype or FLOAT32)
 
@@ -143,8 +154,10 @@ def _survey(data: Any, found: set[DType]) -> list[Size]:
     return []
 
 
-def _element(data: Value) -> Number:
+def _element(data: Value, dtype: DType) -> Number:
     if not isinstance(data, Tensor):
+        if dtype.is_integer:
+            require_representable(data, dtype)
         return data
     require(data.count == 1, "only one element tensors can be converted to Python scalars", "ValueError")
     return data.at([0] * data.rank)
@@ -157,12 +170,12 @@ def _require_length(data: Any, size: Size) -> None:
     require(length == size, f"expected sequence of length {size} (got {length})", "ValueError")
 
 
-def _flatten(data: Any, shape: Sequence[Size]) -> list[Number]:
+def _flatten(data: Any, shape: Sequence[Size], dtype: DType) -> list[Number]:
     if not shape:
         require(not isinstance(data, tuple | list), "a sequence stands where a number is expected", "TypeError")
-        return [_element(data)]
+        return [_element(data, dtype)]
     _require_length(data, shape[0])
-    return [element for part in data for element in _flatten(part, shape[1:])]
+    return [element for part in data for element in _flatten(part, shape[1:], dtype)]
 
 
 def _is_static(data: Any) -> bool:
@@ -171,7 +184,7 @@ def _is_static(data: Any) -> bool:
 
 def _fill(target: Tensor, data: Any) -> None:
     if _is_static(data):
-        copy(target, constant_tensor(_flatten(data, target.shape), target.dtype).view(target.shape))
+        copy(target, constant_tensor(_flatten(data, target.shape, target.dtype), target.dtype).view(target.shape))
         return
     require(target.rank > 0, "a sequence stands where a number is expected", "TypeError")
     _require_length(data, target.shape[0])
@@ -192,7 +205,7 @@ def from_data(data: Any, dtype: DType | None, default_float: DType = FLOAT32) ->
         dtype = reduce(promote_types, found) if found else FLOAT32
         dtype = default_float if dtype is FLOAT32 else dtype
     if _is_static(data):
-        flat = constant_tensor(_flatten(data, shape), dtype)
+        flat = constant_tensor(_flatten(data, shape, dtype), dtype)
         return flat if len(shape) == 1 else flat.view(shape).clone()
     result = empty(shape, dtype)
     _fill(result, data)
@@ -216,6 +229,8 @@ def as_tensor(data: Any, dtype: DType | None = None, device: Any = None) -> Tens
 
 @operator()
 def asarray(obj: Any, *, dtype: DType | None = None, copy: bool | None = None) -> Tensor:
+    is_shared = isinstance(obj, Tensor) and dtype in (None, obj.dtype)
+    require(is_shared or copy is not False, "asarray cannot make this tensor without a copy", "ValueError")
     return as_tensor(obj, dtype).to(copy=bool(copy))  # type: ignore[no-any-return]
 
 

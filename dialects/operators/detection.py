@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
-from tensorscript.dialects.dtypes import BOOL, FLOAT64, INDEX, INT32, INT64
+from tensorscript.dialects.dtypes import BOOL, FLOAT32, FLOAT64, INDEX, INT32, INT64
 from tensorscript.dialects.formula import Expr, Size, all_of, apply, cast, maximum, minimum, select, unravel
 from tensorscript.dialects.operators.convolution import inside
 from tensorscript.dialects.operators.core import (
@@ -29,8 +29,6 @@ from tensorscript.dialects.operators.core import (
 from tensorscript.dialects.operators.indexing import require_in_range
 from tensorscript.dialects.operators.products import require_same_dtype
 from tensorscript.dialects.operators.resampling import clamped, whole
-
-_LARGEST_FLOAT32 = 3.4028234663852886e38
 
 
 @operator()
@@ -136,7 +134,7 @@ def torchvision_roi_pool(
 
     def largest(index: Index) -> Expr:
         found, is_empty = over_bin(index, "maximum", lambda x, _: select(x == x, x, -math.inf))
-        return select(is_empty, 0, maximum(found, -_LARGEST_FLOAT32))
+        return select(is_empty, 0, maximum(found, -FLOAT32.largest))
 
     def position(index: Index) -> Expr:
         found, _ = over_bin(index, "minimum", lambda x, place: select(x == values.at(index), place, height * width))

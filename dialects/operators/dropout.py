@@ -1,13 +1,39 @@
-"""The variants of dropout, and other layers that are random in training."""
+"""Dropout, its variants, and other layers that are random in training."""
 
 from __future__ import annotations
 
 import math
 
-from tensorscript.dialects.formula import Expr, cast, select
+from tensorscript.dialects.dtypes import FLOAT64
+from tensorscript.dialects.formula import Expr, Operand, cast, select
 from tensorscript.dialects.operators.activations import SELU_ALPHA, SELU_SCALE, leaky_relu
 from tensorscript.dialects.operators.core import Index, Number, Tensor, compute, floating, operator, require
-from tensorscript.dialects.operators.sampling import drop, uniform
+from tensorscript.dialects.operators.sampling import uniform
+
+
+def drop(input: Tensor, p: Number, training: bool, shared_from: int | None = None) -> Tensor:
+    """Dropout, with one draw for all dimensions from `shared_from` on."""
+    require((p >= 0) & (p <= 1), "dropout probability has to be between 0 and 1", "ValueError")
+    if not training or p == 0:
+        return input
+    draw = uniform(input.shape[:shared_from])
+
+    def element(index: Index) -> Operand:
+        value = input.at(index)
+        scale = select(p < 1, 1 / (1 - cast(p, FLOAT64)), 0.0)
+        return value * select(draw(index[:shared_from]) >= p, cast(scale, value.dtype), 0)
+
+    return compute(input.shape, floating(input, "dropout").dtype, element)
+
+
+@operator("functional.dropout")
+def functional_dropout(input: Tensor, p: Number = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    return drop(input, p, training)
+
+
+@operator(in_place=True)
+def dropout(input: Tensor, p: Number, train: bool) -> Tensor:
+    return drop(input, p, train)
 
 
 @operator(in_place=True)

@@ -9,8 +9,8 @@ from functools import partial
 from typing import Any
 
 from tensorscript.dialects.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64
-from tensorscript.dialects.formula import Expr, Operand, all_of, apply, bitcast, cast, maximum, minimum, select
-from tensorscript.dialects.operators.arithmetic import LARGEST_FLOAT, float_function, of_two_tensors, power
+from tensorscript.dialects.formula import Expr, Operand, apply, bitcast, cast, maximum, minimum, select
+from tensorscript.dialects.operators.arithmetic import float_function, of_two_tensors, power
 from tensorscript.dialects.operators.core import (
     Number,
     Tensor,
@@ -19,12 +19,16 @@ from tensorscript.dialects.operators.core import (
     as_float,
     call,
     compute,
+    floating,
     fold,
     named_result,
+    numeric,
     operator,
     pointwise,
     require,
+    require_implemented,
     result_type,
+    same_shape,
     stage,
 )
 
@@ -39,12 +43,16 @@ def _predicate(name: str, test: Callable[[Expr], Operand], of_integers: bool = F
         return pointwise(test if input.dtype.is_floating_point else lambda _: of_integers, input, result=BOOL)
 
 
-def float_binary(*names: str, function: Callable[[Expr, Expr], Operand], takes_numbers: bool = False) -> None:
+def _float_binary(
+    *names: str, function: Callable[[Expr, Expr], Operand], takes_numbers: bool = False, takes_integers: bool = True
+) -> None:
     @operator(*names, in_place=True)
     def body(input: Value, other: Value) -> Tensor:
         are_tensors = isinstance(input, Tensor) and isinstance(other, Tensor)
         require(are_tensors or takes_numbers, f"{names[0]}(): both arguments must be tensors", "TypeError")
-        return pointwise(function, input, other, dtype=as_float(result_type(input, other)))
+        dtype = result_type(input, other)
+        require_implemented(takes_integers or dtype.is_floating_point, names[0], dtype)
+        return pointwise(function, input, other, dtype=None if dtype.is_floating_point else FLOAT32)
 
 
 @operator("sign", "sgn", in_place=True)
@@ -71,12 +79,18 @@ def real(input: Tensor) -> Tensor:
 @operator(in_place=True)
 def lerp(input: Tensor, end: Tensor, weight: Value) -> Tensor:
     require(input.dtype is end.dtype and end.dtype.is_floating_point, f"lerp expected dtype {input.dtype} for `end`")
-    return pointwise(lambda a, b, w: select(abs(w) < 0.5, a + w * (b - a), b - (b - a) * (1 - w)), input, end, weight)
+    fits = not isinstance(weight, Tensor) or not weight.rank or weight.dtype is input.dtype
+    require(fits, f"lerp expected dtype {input.dtype} for `weight`")
+
+    def element(a: Expr, b: Expr, w: Expr) -> Expr:
+        return select(abs(w) < 0.5, a + w * (b - a), b - (b - a) * (1 - w))
+
+    return pointwise(element, input, end, weight, dtype=result_type(input, end, weight))
 
 
 @operator(in_place=True)
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
-    return pointwise(lambda x, a, b: x + cast(value, x.dtype) * a * b, input, tensor1, tensor2)
+    return numeric(pointwise(lambda x, a, b: x + cast(value, x.dtype) * a * b, input, tensor1, tensor2), "addcmul")
 
 
 @operator(in_place=True)
@@ -96,7 +110,7 @@ def nan_to_num(
 ) -> Tensor:
     if not input.dtype.is_floating_point:
         return input.clone()
-    largest = LARGEST_FLOAT[input.dtype.name]
+    largest = input.dtype.largest
     high, low = largest if posinf is None else posinf, -largest if neginf is None else neginf
 
     def replace(x: Expr) -> Expr:
@@ -109,6 +123,9 @@ def nan_to_num(
 def isclose(input: Tensor, other: Tensor, rtol: Number = 1e-5, atol: Number = 1e-8, equal_nan: bool = False) -> Tensor:
     require(input.dtype is other.dtype, f"{input.dtype} did not match {other.dtype}")
     require((rtol >= 0) & (atol >= 0), "rtol and atol must be greater than or equal to zero")
+    if not input.dtype.is_floating_point and (rtol == 0) & (atol == 0):
+        # As floats, large integers that differ may be equal.
+        return input.eq(other)
 
     def close(a: Expr, b: Expr) -> Expr:
         near = is_finite(a - b) & (abs(a - b) <= atol + abs(rtol * b))
@@ -124,7 +141,7 @@ def allclose(input: Tensor, other: Tensor, rtol: Number = 1e-5, atol: Number = 1
 
 @operator()
 def equal(input: Tensor, other: Tensor) -> Number:
-    if input.rank != other.rank or not all_of(a == b for a, b in zip(input.shape, other.shape)):
+    if not same_shape(input.shape, other.shape):
         return False
     return input.eq(other).all().item()
 
@@ -132,7 +149,7 @@ def equal(input: Tensor, other: Tensor) -> Number:
 @operator()
 def isin(elements: Value, test_elements: Value, *, assume_unique: bool = False, invert: bool = False) -> Tensor:
     common = result_type(elements, test_elements)
-    values, tests = (call("as_tensor", part, common) for part in (elements, test_elements))
+    values, tests = (pointwise(lambda x: x, part, dtype=common) for part in (elements, test_elements))
     return compute(
         values.shape, BOOL, lambda i: fold("maximum", tests.shape, lambda k: values.at(i) == tests.at(k)) ^ invert
     )
@@ -168,7 +185,7 @@ def nextafter(input: Tensor, other: Tensor) -> Tensor:
 @operator(in_place=True)
 def gcd(input: Tensor, other: Tensor) -> Tensor:
     dtype = result_type(input, other)
-    require(dtype.is_integer, f"gcd is not implemented for {dtype}", "NotImplementedError")
+    require_implemented(dtype.is_integer, "gcd", dtype)
     numbers, others = (compute(part.shape, INT64, part.at) for part in call("broadcast_tensors", input, other))
     stage().routine("divisors.greatest_common", others, numbers)
     return pointwise(abs, numbers, result=dtype)
@@ -177,6 +194,25 @@ def gcd(input: Tensor, other: Tensor) -> Tensor:
 @operator(in_place=True)
 def lcm(input: Tensor, other: Tensor) -> Tensor:
     return pointwise(lambda a, b, divisor: abs(a // maximum(divisor, 1) * b), input, other, gcd(input, other))
+
+
+@operator(in_place=True)
+def frac(input: Tensor) -> Tensor:
+    return pointwise(lambda x: x - apply("trunc", x), floating(input, "frac"))
+
+
+@operator(in_place=True)
+def ldexp(input: Tensor, other: Tensor) -> Tensor:
+    if other.dtype.is_floating_point or not input.dtype.is_floating_point:
+        return input * call("exp2", other)
+
+    def scaled(x: Expr, n: Expr) -> Expr:
+        """In three steps, since the power alone may overflow where the product does not."""
+        exponent = minimum(maximum(n, -3000), 3000)
+        third = apply("trunc", exponent / 3)
+        return x * apply("exp2", exponent - 2 * third) * apply("exp2", third) * apply("exp2", third)
+
+    return pointwise(scaled, input, other, dtype=FLOAT64, result=input.dtype)
 
 
 _FREXP = named_result("frexp", "mantissa", "exponent")
@@ -214,15 +250,13 @@ _predicate("isfinite", is_finite, of_integers=True)
 _predicate("isreal", lambda _: True, of_integers=True)
 of_two_tensors("fmax", function=lambda a, b: select((a > b) | (b != b), a, b))
 of_two_tensors("fmin", function=lambda a, b: select((a < b) | (b != b), a, b))
-float_binary("atan2", "arctan2", function=partial(apply, "atan2"))
-for _name in ("copysign", "hypot"):
-    float_binary(_name, function=partial(apply, _name), takes_numbers=_name == "copysign")
-float_binary("ldexp", function=lambda x, n: x * apply("exp2", n))
-float_binary("logaddexp", function=_log_of_sum)
-float_binary("logaddexp2", function=partial(_log_of_sum, scale=math.log(2)))
-float_binary("xlogy", "special_xlogy", function=_times_logarithm("log"), takes_numbers=True)
-float_binary("special_xlog1py", function=_times_logarithm("log1p"), takes_numbers=True)
-float_function("frac", function=lambda x: x - apply("trunc", x))
+_float_binary("atan2", "arctan2", function=partial(apply, "atan2"))
+_float_binary("copysign", function=partial(apply, "copysign"), takes_numbers=True)
+_float_binary("hypot", function=partial(apply, "hypot"), takes_integers=False)
+_float_binary("logaddexp", function=_log_of_sum, takes_integers=False)
+_float_binary("logaddexp2", function=partial(_log_of_sum, scale=math.log(2)), takes_integers=False)
+_float_binary("xlogy", "special_xlogy", function=_times_logarithm("log"), takes_numbers=True)
+_float_binary("special_xlog1py", function=_times_logarithm("log1p"), takes_numbers=True)
 float_function("deg2rad", function=lambda x: x * (math.pi / 180))
 float_function("rad2deg", function=lambda x: x * (180 / math.pi))
 float_function("angle", function=lambda x: select(x != x, x, cast(x < 0, x.dtype) * math.pi))

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from tensorscript.dialects.dtypes import BOOL, INDEX, INT64
+from tensorscript.dialects.dtypes import BOOL, FLOAT64, INDEX, INT64
 from tensorscript.dialects.formula import Expr, Size, cast, maximum, select
 from tensorscript.dialects.operators.core import (
     Index,
     Number,
     Raise,
     Tensor,
+    Unsupported,
     call,
     compute,
     fold,
     item,
+    likely,
     operator,
     require,
     sum_over,
@@ -70,7 +72,9 @@ def _bounds(input: Tensor, offsets: Tensor | None, include_last_offset: bool) ->
     def element(index: Index) -> Expr:
         return select(index[0] < given, cast(offsets.at(index, index[0] < given), INDEX), count)
 
-    return compute([given + (not include_last_offset)], INT64, element)
+    bounds = compute([given + (not include_last_offset)], INT64, element)
+    require(bounds[1:].ge(bounds[:-1]).all().item(), "offsets must not decrease")
+    return bounds
 
 
 @operator("functional.embedding_bag")
@@ -92,12 +96,18 @@ def embedding_bag(
         input, weight = weight, input
     require(mode in ("sum", "mean", "max"), "mode has to be one of sum, mean or max", "ValueError")
     bounds, labels, scales = _bounds(input, offsets, include_last_offset), input.reshape([-1]), None
+    require(weight.dtype.is_floating_point, f"expected a weight of floats, but got {weight.dtype}")
+    require(mode != "max" or not sparse, "max mode does not support sparse weights", "ValueError")
     if per_sample_weights is not None:
         require(mode == "sum", "per_sample_weights is only supported for mode='sum'", "NotImplementedError")
         fits = per_sample_weights.rank == input.rank and per_sample_weights.count == input.count
         require(fits, "per_sample_weights must have the same shape as the input", "ValueError")
         require_same_dtype(weight, per_sample_weights)
         scales = per_sample_weights.reshape([-1])
+    # Only eager's plain sum leaves out what lies after the last offset. Its other kernels each have their own way.
+    if include_last_offset and (mode != "sum" or weight.dtype is FLOAT64 or padding_idx is not None):
+        if not likely(bounds[-1].item() == input.count):
+            raise Unsupported("with include_last_offset, the last offset must be the number of indices")
     _prepare(input, weight, padding_idx, max_norm, norm_type)
     skipped: Size = -1 if padding_idx is None else padding_idx + weight.shape[0] * (padding_idx < 0)
 

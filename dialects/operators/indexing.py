@@ -26,6 +26,7 @@ from tensorscript.dialects.operators.core import (
     operator,
     replaced,
     require,
+    require_representable,
     show,
     stage,
     wrap_dim,
@@ -180,6 +181,8 @@ def getitem(input: Tensor, key: Any) -> Tensor:
 
 def put(selection: Selection, value: Value, combine: str | None = None) -> None:
     view = selection.view
+    if view.dtype.is_integer:
+        require_representable(value, view.dtype)
     while isinstance(value, Tensor) and value.rank and same(value.shape[0], 1):
         value = value[0]
     if not selection.indices and combine is None:
@@ -190,7 +193,7 @@ def put(selection: Selection, value: Value, combine: str | None = None) -> None:
         fill = value.at([]) if isinstance(value, Tensor) else value
         write(view, view.shape, lambda _: fill, mask=mask.at, combine=combine)
         return
-    if isinstance(value, Tensor) and not is_number:
+    if isinstance(value, Tensor):
         message = f"Index put requires the source and destination dtypes match, got {view.dtype} and {value.dtype}"
         require(value.dtype is view.dtype, message)
     shape, locate = selection.gather()

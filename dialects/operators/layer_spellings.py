@@ -56,11 +56,11 @@ def _upsampling(names: Sequence[str], mode: str, antialias: bool = False) -> Non
     def resize(input: Tensor, size: Sequence[Size] | None, corners: bool | None, factors: Sequence[Any]) -> Tensor:
         """The factors come as one list without a size, or one by one beside it."""
         given = factors[0] if len(factors) == 1 and isinstance(factors[0], Sequence) else factors
-        if not given or any(factor is None for factor in given):
+        if all(factor is None for factor in given):
             return interpolate(input, size, None, mode, corners, None, antialias)
         if size is None:
             return interpolate(input, None, given, mode, corners, None, antialias)
-        return resample(input, size, given, mode, bool(corners), antialias)
+        return resample(input, size, [*given, *[None] * (len(size) - len(given))], mode, bool(corners), antialias)
 
     def nearest(
         input: Tensor, output_size: Sequence[Size] | None, *factors: Sequence[Number] | Number | None

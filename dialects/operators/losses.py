@@ -15,6 +15,7 @@ from tensorscript.dialects.operators.core import (
     Tensor,
     Value,
     as_float,
+    call,
     compute,
     floating,
     fold,
@@ -49,6 +50,12 @@ def _require_same_shape(input: Tensor, other: Tensor, exception: str = "RuntimeE
         require(ours == theirs, message, exception)
 
 
+def _paired(input: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+    """Eager broadcasts first, so that a 0-d tensor counts in full for the dtype of the result."""
+    pair: tuple[Tensor, Tensor] = call("broadcast_tensors", input, target)
+    return pair
+
+
 def reduction_of(size_average: bool | None, reduce: bool | None, reduction: str) -> int:
     if size_average is not None or reduce is not None:
         return NONE if reduce is False else SUM if size_average is False else MEAN
@@ -68,7 +75,7 @@ def _regression(name: str, function: Callable[[Expr], Expr]) -> None:
         weight: Tensor | None = None,
     ) -> Tensor:
         how = reduction_of(size_average, reduce, reduction)
-        errors = pointwise(lambda x, y: function(x - y), input, target)
+        errors = pointwise(lambda x, y: function(x - y), *_paired(input, target))
         if weight is None:
             return reduced(errors, how)
         _require_same_shape(input, weight, "ValueError")
@@ -94,7 +101,7 @@ def smooth_l1_loss(
         error = abs(x - y)
         return select(error < beta, 0.5 * error * error / beta, error - 0.5 * beta)
 
-    return _loss(element, reduction_of(size_average, reduce, reduction), input, target)
+    return _loss(element, reduction_of(size_average, reduce, reduction), *_paired(input, target))
 
 
 @operator("functional.huber_loss")
@@ -103,13 +110,14 @@ def huber_loss(
 ) -> Tensor:
     require(delta > 0, "huber_loss does not support non-positive values for delta.")
 
-    def element(x: Expr, y: Expr, scale: Expr) -> Expr:
+    def element(x: Expr, y: Expr) -> Expr:
         error = abs(x - y)
-        return select(error < delta, 0.5 * error * error, delta * (error - 0.5 * delta)) * scale
+        return select(error < delta, 0.5 * error * error, delta * (error - 0.5 * delta))
 
     if weight is not None:
         _require_same_shape(input, weight, "ValueError")
-    return _loss(element, reduction_of(None, None, reduction), input, target, 1 if weight is None else weight)
+    losses = pointwise(element, *_paired(input, target), result=floating(input, "huber_loss").dtype)
+    return reduced(losses if weight is None else losses * weight, reduction_of(None, None, reduction))
 
 
 @operator("functional.soft_margin_loss")
@@ -117,6 +125,7 @@ def soft_margin_loss(
     input: Tensor, target: Tensor, size_average: bool | None = None, reduce: bool | None = None, reduction: str = "mean"
 ) -> Tensor:
     losses = pointwise(lambda x, y: apply("exp", -x * y), input, target, dtype=input.dtype).log1p()
+    _require_same_shape(input, losses)
     return reduced(losses, reduction_of(size_average, reduce, reduction))
 
 
@@ -358,7 +367,8 @@ def multi_margin_loss(
 ) -> Tensor:
     require(p in (1, 2), "only p == 1 and p == 2 supported", "ValueError")
     require(weight is None or weight.rank == 1, "weight must be one-dimensional", "ValueError")
-    scores, labels = _as_rows(input), target.reshape([-1])
+    require(target.dtype is INT64, f"expected a target of dtype int64, but found {target.dtype}")
+    scores, labels = _as_rows(floating(input, "multi_margin_loss")), target.reshape([-1])
     rows, classes = scores.shape
     require(target.rank < 2 and labels.shape[0] == rows, f"inconsistent target size, expected {rows}")
     require_in_range(labels, classes, "RuntimeError")
@@ -388,6 +398,7 @@ def multilabel_margin_loss(
     input: Tensor, target: Tensor, size_average: bool | None = None, reduce: bool | None = None, reduction: str = "mean"
 ) -> Tensor:
     scores, labels = _as_rows(floating(input, "multilabel_margin_loss")), _as_rows(target)
+    require(target.dtype is INT64, f"expected a target of dtype int64, but found {target.dtype}")
     _require_same_shape(scores, labels)
     rows, classes = scores.shape
     require_in_range(labels + 1, classes + 1, "RuntimeError")

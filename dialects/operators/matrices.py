@@ -15,9 +15,11 @@ from tensorscript.dialects.operators.core import (
     compute,
     copy,
     empty,
+    numeric,
     operator,
     replaced,
     require,
+    require_representable,
     result_type,
     wrap_dim,
     wrap_dims,
@@ -90,12 +92,13 @@ def diagflat(input: Tensor, offset: Size = 0) -> Tensor:
 @operator()
 def trace(input: Tensor) -> Tensor:
     require(input.rank == 2, f"trace: expected a matrix, but got tensor with dim {input.rank}")
-    return diagonal(input).sum()
+    return diagonal(numeric(input, "trace")).sum()
 
 
 @operator()
 def fill_diagonal_(input: Tensor, fill_value: Number, wrap: bool = False) -> Tensor:
     require(input.rank >= 2, "dimensions must larger than 1")
+    require_representable(fill_value, input.dtype)
     if input.rank > 2:
         require(all_of(n == input.shape[0] for n in input.shape), "all dimensions of input must be of equal length")
     if wrap and input.rank == 2:
@@ -136,9 +139,9 @@ def linalg_vander(input: Tensor, *, N: Size | None = None) -> Tensor:
     return rows.unsqueeze(-1) ** call("arange", count)
 
 
-@operator("adjoint", "property.mH")
+@operator("adjoint", "property.mH", "property.mT")
 def adjoint(input: Tensor) -> Tensor:
-    require(input.rank != 1, "the adjoint is only supported on matrices or batches of matrices")
+    require(input.rank != 1, "only matrices or batches of matrices can be transposed")
     return input.transpose(-2, -1) if input.rank else input
 
 

@@ -47,9 +47,14 @@ def _in_a_memory_format(result: Tensor) -> Tensor:
 
 
 def _require_parameters(input: Tensor, *parameters: Tensor | None) -> None:
-    for parameter in parameters:
-        fits = parameter is None or parameter.dtype in (input.dtype, input.dtype.computed_as)
-        require(fits, f"expected parameters of dtype {input.dtype}")
+    """They have one dtype, which may be float32 for an input of half precision."""
+    found = {parameter.dtype for parameter in parameters if parameter is not None}
+    require(found <= {input.dtype} or found == {input.dtype.computed_as}, f"expected parameters of dtype {input.dtype}")
+
+
+def _require_both_or_neither(running_mean: Tensor | None, running_var: Tensor | None) -> None:
+    message = "running_mean and running_var must either both be None or neither be None"
+    require((running_mean is None) == (running_var is None), message, "ValueError")
 
 
 @operator("functional.batch_norm")
@@ -68,6 +73,7 @@ def batch_norm(
     require(input.rank > 1, f"expected an input with channels, but got {show(input.shape)}")
     _require_parameters(floating(input, "batch_norm"), running_mean, running_var, weight, bias)
     if training:
+        _require_both_or_neither(running_mean, running_var)
         count = product([input.shape[0], *input.shape[2:]])
         message = f"Expected more than 1 value per channel when training, got input size {show(input.shape)}"
         require(count != 1, message, "ValueError")
@@ -192,6 +198,7 @@ def instance_norm(
     count = product(input.shape[2:])
     message = f"Expected more than 1 spatial element when training, got input size {show(input.shape)}"
     require(count != 1, message, "ValueError")
+    _require_both_or_neither(running_mean, running_var)
     _require_parameters(floating(input, "instance_norm"), running_mean, running_var, weight, bias)
     mean, variance = moments(input, list(range(2, input.rank)))
     for running, observed in ((running_mean, mean), (running_var, variance * count / (count - 1))):

@@ -10,7 +10,6 @@ from tensorscript.dialects.dtypes import INDEX, INT64, DType
 from tensorscript.dialects.formula import (
     Expr,
     Size,
-    all_of,
     apply,
     cast,
     linear_index,
@@ -28,10 +27,13 @@ from tensorscript.dialects.operators.core import (
     Raise,
     Tensor,
     compute,
+    floating,
     fold,
+    numeric,
     operator,
     per_dimension,
     require,
+    same_shape,
     show,
     sum_over,
     write,
@@ -59,9 +61,7 @@ class Window:
 def _sliding(size: Size, taps: Size, stride: Size, padding: int, dilation: int, ceil_mode: bool) -> Window:
     require((taps > 0) & (stride > 0) & (dilation > 0), "kernel size, stride and dilation must be positive")
     reach = dilation * (taps - 1) + 1
-    require(
-        (padding >= 0) & (2 * padding <= reach), f"pad should be at most half of kernel size, but got pad={padding}"
-    )
+    require((padding >= 0) & (2 * padding <= taps), f"pad should be at most half of kernel size, but got pad={padding}")
     count = (size + 2 * padding - reach + (stride - 1) * ceil_mode) // stride + 1
     if ceil_mode:
         count = plain(minimum(count, (size + padding - 1) // stride + 1))
@@ -91,13 +91,15 @@ def _image(input: Tensor, dimensions: int) -> Sequence[Size]:
 def _windows(
     input: Tensor, n: int, kernel: Size | Sequence[Size], stride: Any, padding: Ints, dilation: Ints, ceil_mode: bool
 ) -> list[Window]:
+    image = _image(input, n)
+    require(input.shape[-n - 1] > 0, f"expected an input with channels, but got {show(input.shape)}")
     options: tuple[Any, ...] = (
         per_dimension(kernel, n, "kernel_size"),
         per_dimension(kernel if stride is None or (isinstance(stride, list) and not stride) else stride, n, "stride"),
         per_dimension(padding, n, "padding"),
         per_dimension(dilation, n, "dilation"),
     )
-    return [_sliding(size, *option, ceil_mode) for size, *option in zip(_image(input, n), *options)]  # type: ignore[call-arg]
+    return [_sliding(size, *option, ceil_mode) for size, *option in zip(image, *options)]  # type: ignore[call-arg]
 
 
 def _pool(
@@ -171,7 +173,7 @@ def unpooled(input: Tensor, indices: Tensor, sizes: Sequence[Size]) -> Tensor:
     n = len(sizes)
     require(indices.dtype is INT64, f"elements in indices should be type int64 but got: {indices.dtype}")
     message = f"Expected shape of indices to be {show(input.shape)} but got {show(indices.shape)}"
-    require(indices.rank == input.rank and all_of(a == b for a, b in zip(indices.shape, input.shape)), message)
+    require(same_shape(indices.shape, input.shape), message)
     require_in_range(indices, product(sizes), "RuntimeError")
     result = compute([*input.shape[:-n], *sizes], input.dtype, lambda _: 0)
     write(result, input.shape, input.at, lambda index: [*index[:-n], *unravel(cast(indices.at(index), INDEX), sizes)])
@@ -189,7 +191,8 @@ def _define(n: int) -> None:
         ceil_mode: bool = False,
         return_indices: bool = False,
     ) -> Any:
-        return max_pool(input, _windows(input, n, kernel_size, stride, padding, dilation, ceil_mode), return_indices)
+        windows = _windows(input, n, kernel_size, stride, padding, dilation, ceil_mode)
+        return max_pool(numeric(input, "max_pool"), windows, return_indices)
 
     @operator(f"max_pool{n}d_with_indices")
     def maximum_and_position(
@@ -236,14 +239,13 @@ def _define(n: int) -> None:
         def average(index: Index, extents: Sequence[Size], source: Callable[[Index], list[Size]]) -> Expr:
             return total(extents, lambda k: input.at([*index[:-n], *source(k)]), input.dtype) / product(extents)
 
-        require(input.dtype.is_floating_point, f"adaptive_avg_pool{n}d is not implemented for {input.dtype}")
-        return _pool(input, adaptive_windows(input, output_size), average)
+        return _pool(floating(input, "adaptive_avg_pool"), adaptive_windows(input, output_size), average)
 
     @operator(f"functional.adaptive_max_pool{n}d")
     def adaptive_maximum(
         input: Tensor, output_size: Size | Sequence[Size | None] | None, return_indices: bool = False
     ) -> Any:
-        return max_pool(input, adaptive_windows(input, output_size), return_indices)
+        return max_pool(floating(input, "adaptive_max_pool"), adaptive_windows(input, output_size), return_indices)
 
     @operator(f"adaptive_max_pool{n}d", f"adaptive_max_pool{n}d_with_indices")
     def adaptive_maximum_and_position(

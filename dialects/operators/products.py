@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from tensorscript.dialects.dtypes import BOOL
 from tensorscript.dialects.formula import Expr, Size
 from tensorscript.dialects.operators.core import (
     Index,
@@ -11,6 +10,7 @@ from tensorscript.dialects.operators.core import (
     broadcast_shapes,
     broadcast_to,
     compute,
+    numeric,
     operator,
     pointwise,
     require,
@@ -22,7 +22,7 @@ def require_same_dtype(first: Tensor, *others: Tensor | None) -> None:
     for other in others:
         if other is not None:
             require(first.dtype is other.dtype, f"expected the same dtype, but got {first.dtype} and {other.dtype}")
-    require(first.dtype is not BOOL, "products are not implemented for bool")
+    numeric(first, "product")
 
 
 def _shared_size(left: Tensor, right: Tensor) -> Size:
@@ -87,4 +87,7 @@ def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     require_same_dtype(input, weight, bias)
     product = matmul(input, weight.t())
-    return product if bias is None else product + bias
+    if bias is None:
+        return product
+    # A vector is taken for a matrix of one row.
+    return product + broadcast_to(bias.squeeze(0) if input.rank == 1 and bias.rank == 2 else bias, product.shape)

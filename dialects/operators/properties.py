@@ -12,6 +12,7 @@ from tensorscript.dialects.operators.core import (
     item,
     operator,
     require,
+    same_shape,
     stage,
     wrap_dim,
 )
@@ -68,6 +69,37 @@ def is_complex(input: Tensor) -> bool:
     return False
 
 
+@operator()
+def is_tensor(obj: Any) -> bool:
+    return isinstance(obj, Tensor) and obj.flavor == "torch"
+
+
+@operator()
+def is_signed(input: Tensor) -> bool:
+    return input.dtype.is_signed
+
+
+@operator()
+def is_same_size(input: Tensor, other: Tensor) -> Number:
+    return same_shape(input.shape, other.shape)
+
+
+@operator()
+def is_nonzero(input: Tensor) -> Number:
+    return item_(input.ne(0))
+
+
+@operator()
+def get_device(input: Tensor) -> int:
+    return -1
+
+
+@operator("tensor.__len__")
+def length(input: Tensor) -> Size:
+    require(input.rank > 0, "len() of a 0-d tensor", "TypeError")
+    return input.shape[0]
+
+
 def order_of(memory_format: Token | None, rank: int) -> tuple[int, ...]:
     if memory_format is None or not memory_format.name.startswith("channels_last"):
         return tuple(range(rank))
@@ -109,7 +141,6 @@ _property("device", CPU)
 _property("layout", Token("layout", "strided"))
 _property("data", lambda input: input.detach())
 _property("T", lambda input: input.permute(list(reversed(range(input.rank)))))
-_property("mT", lambda input: input.transpose(-2, -1))
 _property("nbytes", lambda input: input.count * input.dtype.itemsize)
 _property("is_cpu", True)
 _property("is_leaf", True)

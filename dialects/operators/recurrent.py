@@ -29,9 +29,9 @@ from tensorscript.dialects.operators.core import (
     sum_over,
     write,
 )
+from tensorscript.dialects.operators.dropout import drop
 from tensorscript.dialects.operators.products import linear, require_same_dtype
 from tensorscript.dialects.operators.quantized import Int8Matrix
-from tensorscript.dialects.operators.sampling import drop
 from tensorscript.dialects.operators.views import take_range
 
 

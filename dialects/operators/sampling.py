@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from tensorscript.dialects.dtypes import FLOAT32, FLOAT64, INDEX, INT64, UINT64, DType
-from tensorscript.dialects.formula import Expr, Operand, Size, apply, cast, linear_index, maximum, select
+from tensorscript.dialects.formula import Expr, Operand, Size, apply, cast, linear_index, maximum
 from tensorscript.dialects.operators.conversion import order_like
 from tensorscript.dialects.operators.core import (
     Index,
@@ -23,6 +23,8 @@ from tensorscript.dialects.operators.core import (
     operator,
     pointwise,
     require,
+    require_implemented,
+    require_representable,
     stage,
 )
 from tensorscript.dialects.operators.core.layout import dense_strides
@@ -51,46 +53,17 @@ def uniform(shape: Sequence[Size], dtype: DType = FLOAT32) -> Callable[[Index], 
     return lambda index: cast(cast(bits(index) >> (64 - digits), INDEX), result) * 2.0**-digits
 
 
-def drop(input: Tensor, p: Number, training: bool, shared_from: int | None = None) -> Tensor:
-    """Dropout, with one draw for all dimensions from `shared_from` on."""
-    require((p >= 0) & (p <= 1), "dropout probability has to be between 0 and 1", "ValueError")
-    if not training or p == 0:
-        return input
-    draw = uniform(input.shape[:shared_from])
-
-    def element(index: Index) -> Operand:
-        value = input.at(index)
-        scale = select(p < 1, 1 / (1 - cast(p, FLOAT64)), 0.0)
-        return value * select(draw(index[:shared_from]) >= p, cast(scale, value.dtype), 0)
-
-    return compute(input.shape, input.dtype, element)
-
-
-@operator("functional.dropout")
-def functional_dropout(input: Tensor, p: Number = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
-    return drop(input, p, training)
-
-
-@operator(in_place=True)
-def dropout(input: Tensor, p: Number, train: bool) -> Tensor:
-    return drop(input, p, train)
-
-
 Source: TypeAlias = Callable[[Index], Expr]
 
 
-def _require_floating(dtype: DType) -> None:
-    require(dtype.is_floating_point, f"this distribution is not implemented for {dtype}", "NotImplementedError")
-
-
 def _unit(shape: Sequence[Size], dtype: DType) -> Source:
-    _require_floating(dtype)
+    require_implemented(dtype.is_floating_point, "this distribution", dtype)
     return uniform(shape, dtype)
 
 
 def _gaussian(shape: Sequence[Size], dtype: DType) -> Source:
     """Box and Muller's transform."""
-    _require_floating(dtype)
+    require_implemented(dtype.is_floating_point, "this distribution", dtype)
     radius, angle = uniform(shape, dtype.computed_as), uniform(shape, dtype.computed_as)
     return lambda i: apply("sqrt", -2 * apply("log", 1 - radius(i))) * apply("cos", angle(i) * (2 * math.pi))
 
@@ -121,6 +94,7 @@ def randint(
     low: Size, high: Size, size: Sequence[Size], *, dtype: DType | None = None, generator: None = None
 ) -> Tensor:
     require(low < high, f"random_ expects 'from' to be less than 'to', but got from={low} >= to={high}")
+    require_representable(high - 1, dtype or INT64)
     bits, first = random_bits(size), cast(low, UINT64)
     return compute(size, dtype or INT64, lambda i: cast(first + bits(i) % (cast(high, UINT64) - first), INT64))
 
@@ -146,6 +120,7 @@ def random_(input: Tensor, start: Size | None = None, to: Size | None = None, *,
 
 @operator()
 def randperm(n: Size, *, dtype: DType | None = None, generator: None = None) -> Tensor:
+    require_representable(n - 1, dtype or INT64)
     return compute([n], INT64, random_bits([n])).argsort().to(dtype)
 
 
@@ -175,7 +150,7 @@ def _exponential(shape: Sequence[Size]) -> Source:
 
 @operator()
 def exponential_(input: Tensor, lambd: Number = 1.0, *, generator: None = None) -> Tensor:
-    _require_floating(input.dtype)
+    require_implemented(input.dtype.is_floating_point, "this distribution", input.dtype)
     require(lambd > 0, "exponential_ expects lambda > 0.0")
     return _refill(input, _exponential(input.shape), lambda e: e / lambd)
 

@@ -27,6 +27,8 @@ from tensorscript.dialects.operators.core import (
     pointwise,
     replaced,
     require,
+    require_representable,
+    same_shape,
     show,
     wrap_dim,
     write,
@@ -64,6 +66,10 @@ def _require_source_dtype(input: Tensor, source: Value) -> None:
         require(source.dtype is input.dtype, f"expected a source of dtype {input.dtype}, but got {source.dtype}")
 
 
+def _require_int64(index: Tensor, name: str, exception: str = "RuntimeError") -> None:
+    require(index.dtype is INT64, f"{name}(): expected an index of dtype int64, but got {index.dtype}", exception)
+
+
 def _scatter(input: Tensor, dim: int, index: Tensor, src: Value, combine: str | None) -> None:
     d, target, positions = wrap_dim(dim, input.rank), at_least_1d(input), at_least_1d(index)
     _require_source_dtype(input, src)
@@ -93,6 +99,7 @@ def scatter(
     source = value if src is None else src
     if source is None:
         raise Raise("TypeError", "scatter() needs a src or a value")
+    require_representable(source, input.dtype)
     _scatter(input, dim, index, source, reduce and reduce[:3])
 
 
@@ -122,8 +129,7 @@ def _spread_index(input: Tensor, dim: int, index: Tensor, source: Tensor | None,
     d, target = wrap_dim(dim, input.rank), at_least_1d(input)
     shape = replaced(target.shape, {d: index.count})
     if source is not None:
-        given = at_least_1d(source).shape
-        fits = len(given) == len(shape) and all_of(a == b for a, b in zip(given, shape))
+        fits = same_shape(at_least_1d(source).shape, shape)
         require(fits, f"expected a source of shape {show(shape)}, but got {show(source.shape)}")
     require_in_range(index, target.shape[d], exception)
     return index.reshape(replaced([1] * target.rank, {d: index.count})).expand(shape)
@@ -137,11 +143,14 @@ def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: 
 
 @storing("index_copy")
 def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> None:
+    _require_int64(index, "index_copy")
     _scatter(input, dim, _spread_index(input, dim, index, source, "IndexError"), source, None)
 
 
 @storing("index_fill", keeps_layout=True)
 def index_fill(input: Tensor, dim: int, index: Tensor, value: Number) -> None:
+    require_representable(value, input.dtype)
+    _require_int64(index, "index_fill", "IndexError")
     size = at_least_1d(input).shape[wrap_dim(dim, input.rank)]
     _scatter(input, dim, _spread_index(input, dim, _wrapped(index, size), None, "IndexError"), value, None)
 
@@ -150,6 +159,7 @@ def index_fill(input: Tensor, dim: int, index: Tensor, value: Number) -> None:
 def index_reduce(
     input: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, *, include_self: bool = True
 ) -> None:
+    require(reduce != "sum", "index_reduce(): expected reduce to be one of prod, mean, amax or amin")
     positions = _spread_index(input, dim, index, source, "IndexError")
     scatter_reduce(input, dim, positions, source, reduce, include_self=include_self)
 
@@ -177,6 +187,7 @@ def _wrapped(index: Tensor, size: Size) -> Tensor:
 @storing("put", keeps_layout=True)
 def put_flat(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> None:
     _require_source_dtype(input, source)
+    _require_int64(index, "put")
     require(
         index.count == source.count,
         "put_(): Expected source and index to have the same number of elements",
@@ -196,12 +207,14 @@ def put_flat(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = Fa
 
 @operator()
 def take(input: Tensor, index: Tensor) -> Tensor:
+    _require_int64(index, "take")
     positions, flat = _wrapped(index, input.count), input.reshape(input.count)
     return compute(index.shape, input.dtype, lambda i: flat.at([positions.at(i)]))
 
 
 @operator()
 def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
+    _require_int64(indices, "take_along_dim")
     if dim is None:
         return input.reshape(input.count).gather(0, indices.reshape(indices.count))
     require(input.rank == indices.rank, "input and indices should have the same number of dimensions")
@@ -235,7 +248,7 @@ def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
 def _embedded(input: Tensor, src: Tensor, view: Callable[[Tensor], Tensor]) -> Tensor:
     result = input.clone()
     target = view(result)
-    fits = target.rank == src.rank and all_of(a == b for a, b in zip(target.shape, src.shape))
+    fits = same_shape(target.shape, src.shape)
     require(fits, f"expected src to have the size {show(target.shape)}, but got {show(src.shape)}")
     copy(target, src)
     return result
@@ -271,6 +284,9 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: Size = 0) 
     require(input.rank == 1 and input.dtype.is_integer, "bincount only supports 1-d non-negative integral inputs.")
     require(minlength >= 0, "minlength should be >= 0")
     positions = input.to(INT64)
+    if weights is not None and not likely(input.count > 0):
+        # Eager then gives counts, which are integers.
+        weights = None
     greatest = compute([], INT64, lambda _: maximum(fold("maximum", input.shape, positions.at), -1))
     dtype = INT64 if weights is None else FLOAT32 if weights.dtype is FLOAT32 else FLOAT64
     result = compute([maximum(item(greatest.at([])) + 1, minlength)], dtype, lambda _: 0)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tensorscript.dialects.dtypes import BOOL, DType
-from tensorscript.dialects.formula import Expr, Size, all_of, apply, cast, maximum, product, select
+from tensorscript.dialects.formula import Expr, Size, all_of, apply, cast, maximum, product, same, select
 from tensorscript.dialects.operators.arithmetic import power
 from tensorscript.dialects.operators.core import (
     Index,
@@ -20,6 +20,7 @@ from tensorscript.dialects.operators.core import (
     named_result,
     operator,
     pointwise,
+    promote_types,
     replaced,
     require,
     show,
@@ -44,11 +45,13 @@ def linalg_vector_norm(
     input: Tensor, ord: float = 2.0, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
     source, dims = _floating(input, "linalg.vector_norm", dtype), reduced_dims(input, dim)
+    require(promote_types(input.dtype, source.dtype) is source.dtype, "linalg.vector_norm: dtype must not be narrower")
     if ord < 0 or ord == math.inf:
         require(product([input.shape[d] for d in dims]) > 0, f"the {ord} norm of an empty tensor has no identity")
 
     def combine(extents: Sequence[Size], read: Callable[[Index], Expr], _: Index) -> Expr:
-        if math.isinf(ord):
+        # The power of a single element might overflow for nothing.
+        if math.isinf(ord) or (ord != 0 and same(product(extents), 1)):
             return fold("maximum" if ord > 0 else "minimum", extents, lambda k: abs(read(k)))
         wide = source.dtype.computed_as
         if ord == 0:
@@ -118,6 +121,7 @@ def dist(input: Tensor, other: Tensor, p: float = 2.0) -> Tensor:
 @operator(in_place=True)
 def renorm(input: Tensor, p: float, dim: int, maxnorm: Number) -> Tensor:
     require(input.rank > 1 and p > 0, "renorm: input needs at least 2 dimensions, and p must be positive")
+    require(maxnorm >= 0, "renorm: expected maxnorm to be >= 0")
     norms = linalg_vector_norm(input, p, [d for d in range(input.rank) if d != wrap_dim(dim, input.rank)], True)
     return pointwise(lambda x, n: select(n > maxnorm, x * (maxnorm / (n + 1e-7)), x), input, norms).contiguous()
 
@@ -183,6 +187,7 @@ def cov(
     input: Tensor, *, correction: Number = 1, fweights: Tensor | None = None, aweights: Tensor | None = None
 ) -> Tensor:
     require(input.rank <= 2 and input.dtype is not BOOL, "cov(): expected numbers in two or fewer dimensions")
+    require(fweights is None or fweights.dtype.is_integer, "cov(): expected fweights to have an integral dtype")
     rows = call("atleast_2d", input).to(as_float(input.dtype))
     weights = rows.new_ones([rows.shape[1]])
     for given in (fweights, aweights):

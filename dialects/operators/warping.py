@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Sequence
 from functools import reduce
 
+from tensorscript.dialects.dtypes import DType
 from tensorscript.dialects.formula import Expr, Size, all_of, apply, cast, maximum, minimum, select
 from tensorscript.dialects.operators.convolution import inside
 from tensorscript.dialects.operators.core import Index, Tensor, compute, floating, operator, require, show
@@ -16,26 +17,33 @@ _MODES = ("bilinear", "nearest", "bicubic")
 _PADDINGS = ("zeros", "border", "reflection")
 
 
-def _confined(coordinate: Expr, size: Size, padding: str, align_corners: bool) -> Expr:
+def _rounded(value: Expr, dtype: DType) -> Expr:
+    """Eager works out coordinates in half precision too, which decides the pixels that it reads."""
+    return cast(cast(value, dtype), value.dtype)
+
+
+def _confined(coordinate: Expr, size: Size, padding: str, align_corners: bool, dtype: DType) -> Expr:
     """Where the padding takes a coordinate outside the image from."""
     if padding == "zeros":
         return coordinate
     last = cast(size - 1, coordinate.dtype)
     if padding == "reflection":
         low, period = (0.0, last * 2) if align_corners else (-0.5, last * 2 + 2)
-        distance = abs(coordinate - low)
+        distance = abs(_rounded(coordinate - low, dtype))
         rest = distance - apply("trunc", distance / period) * period
-        coordinate = minimum(rest, period - rest) + low
+        coordinate = _rounded(minimum(rest, period - rest) + low, dtype)
     return select(coordinate > 0, minimum(coordinate, last), 0)
 
 
-def _taps(given: Expr, size: Size, mode: str, padding: str, align_corners: bool) -> Taps:
+def _taps(given: Expr, size: Size, mode: str, padding: str, align_corners: bool, dtype: DType) -> Taps:
     extent = cast(size, given.dtype)
-    coordinate = (given + 1) * ((extent - 1) / 2) if align_corners else (given + 1) * (extent / 2) - 0.5
+    span = _rounded(extent - 1 if align_corners else extent, dtype)
+    scaled = _rounded(_rounded(given + 1, dtype) * (span / 2), dtype)
+    coordinate = scaled if align_corners else _rounded(scaled - 0.5, dtype)
     if mode == "bicubic":
         taps = cubic_taps(coordinate)
-        return [(whole(_confined(cast(i, given.dtype), size, padding, align_corners)), weight) for i, weight in taps]
-    coordinate = _confined(coordinate, size, padding, align_corners)
+        return [(whole(_confined(cast(i, given.dtype), size, padding, align_corners, dtype)), w) for i, w in taps]
+    coordinate = _confined(coordinate, size, padding, align_corners, dtype)
     # NaN lies outside every image.
     placed = select(coordinate == coordinate, minimum(maximum(coordinate, -2), extent + 1), -2)
     if mode == "nearest":
@@ -61,7 +69,7 @@ def grid_sample(
     def element(index: Index) -> Expr:
         sample, channel, *place = index
         point = [grid.at([sample, *place, d]) for d in reversed(range(len(image)))]
-        taps = [_taps(given, size, mode, padding_mode, bool(align_corners)) for given, size in zip(point, image)]
+        taps = [_taps(*axis, mode, padding_mode, bool(align_corners), grid.dtype) for axis in zip(point, image)]
         terms = []
         for corner in itertools.product(*taps):
             pixel, weight = [position for position, _ in corner], reduce(Expr.__mul__, [w for _, w in corner])

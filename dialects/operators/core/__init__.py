@@ -1,5 +1,13 @@
 """What the body of an operator is written with."""
 
+from tensorscript.dialects.operators.core.checks import (
+    floating,
+    numeric,
+    require_factor,
+    require_implemented,
+    require_representable,
+    same_shape,
+)
 from tensorscript.dialects.operators.core.primitives import (
     compute,
     constant_tensor,
@@ -11,7 +19,7 @@ from tensorscript.dialects.operators.core.primitives import (
     sum_over,
     write,
 )
-from tensorscript.dialects.operators.core.promotion import as_float, floating, promote_types, result_type
+from tensorscript.dialects.operators.core.promotion import as_float, promote_types, result_type
 from tensorscript.dialects.operators.core.registry import alias, call, named_result, operator
 from tensorscript.dialects.operators.core.shapes import (
     broadcast_shapes,
@@ -55,13 +63,18 @@ __all__ = [
     "item",
     "likely",
     "named_result",
+    "numeric",
     "operator",
     "per_dimension",
     "pointwise",
     "promote_types",
     "replaced",
     "require",
+    "require_factor",
+    "require_implemented",
+    "require_representable",
     "result_type",
+    "same_shape",
     "show",
     "stage",
     "sum_over",

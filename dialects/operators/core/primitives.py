@@ -133,7 +133,10 @@ def sum_over(extents: Sequence[Size], term: Element) -> Expr:
 def pointwise(
     function: Callable[..., Operand], *operands: Value, dtype: DType | None = None, result: DType | None = None
 ) -> Tensor:
-    """`function` of the elements of `operands`, broadcast and converted to `dtype` (by default, promoted)."""
+    """`function` of the elements of `operands`, broadcast and promoted.
+
+    With a `dtype` they are converted to the type that it is computed in, so half precision rounds only the result.
+    """
     common = dtype or result_type(*operands)
     shape = broadcast_shapes(*[operand.shape for operand in operands if isinstance(operand, Tensor)])
     spread = [broadcast_to(operand, shape) if isinstance(operand, Tensor) else operand for operand in operands]
@@ -141,7 +144,7 @@ def pointwise(
 
     def element(index: Index) -> Operand:
         values = [operand.at(index) if isinstance(operand, Tensor) else operand for operand in spread]
-        return function(*[cast(value, common.computed_as) for value in values])
+        return function(*[cast(value if dtype else cast(value, common), common.computed_as) for value in values])
 
     return compute(shape, result or common, element, layout.result_order(shape, strides))
 

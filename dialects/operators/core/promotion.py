@@ -43,9 +43,3 @@ def result_type(*values: Value) -> DType:
 
 def as_float(dtype: DType) -> DType:
     return dtype if dtype.is_floating_point else FLOAT32
-
-
-def floating(input: Tensor, name: str) -> Tensor:
-    """`input`, for an operator that takes only floats."""
-    require(input.dtype.is_floating_point, f'"{name}" not implemented for {input.dtype}', "NotImplementedError")
-    return input

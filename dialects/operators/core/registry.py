@@ -32,7 +32,8 @@ _WITHOUT_EFFECT = ("requires_grad", "pin_memory", "non_blocking", "device", "lay
 
 
 def check_placement(value: Any) -> None:
-    name = value.name if isinstance(value, Token) else value
+    """A device or a layout. A number is the index of an accelerator."""
+    name = value.name if isinstance(value, Token) else f"cuda:{value}" if type(value) is int else value
     if isinstance(name, str) and name.split(":")[0] not in ("cpu", "strided"):
         raise Unsupported(f"only strided tensors on the CPU can be compiled, not '{name}'")
 

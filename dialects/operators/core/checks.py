@@ -1,0 +1,60 @@
+"""Checks of arguments that many operators share."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from tensorscript.dialects.dtypes import BOOL, FLOAT16, FLOAT64, INDEX, INT64, DType
+from tensorscript.dialects.formula import Size, all_of, cast, is_constant, plain
+from tensorscript.dialects.formula.build import natural_dtype
+from tensorscript.dialects.operators.core.stage import Number, require
+from tensorscript.dialects.operators.core.tensor import Tensor, Value
+
+
+def require_implemented(condition: bool, name: str, dtype: DType) -> None:
+    require(condition, f'"{name}" not implemented for {dtype}', "NotImplementedError")
+
+
+def floating(input: Tensor, name: str) -> Tensor:
+    """`input`, for an operator that takes only floats."""
+    require_implemented(input.dtype.is_floating_point, name, input.dtype)
+    return input
+
+
+def numeric(input: Tensor, name: str) -> Tensor:
+    """`input`, for an operator that takes no bools."""
+    require_implemented(input.dtype is not BOOL, name, input.dtype)
+    return input
+
+
+def require_representable(value: Value | None, dtype: DType) -> None:
+    """PyTorch refuses to convert a Python number that `dtype` cannot hold. Any other value passes."""
+    if value is None or isinstance(value, Tensor) or dtype is BOOL:
+        return
+    if natural_dtype(value) not in (INDEX, FLOAT64) or (natural_dtype(value) is INDEX and dtype is INT64):
+        return
+    message = f"value cannot be converted to type {dtype.name} without overflow"
+    if dtype.is_integer and natural_dtype(value) is FLOAT64:
+        require((value >= float(dtype.lowest)) & (value < dtype.highest + 1.0), message)
+    elif dtype.is_integer:
+        highest = min(dtype.highest, INT64.highest)
+        # An unsigned dtype takes negative ints too, and wraps them.
+        require((value >= (dtype.lowest or -highest)) & (value <= highest), message)
+    elif is_constant(value) or dtype is FLOAT16:
+        size = abs(cast(value, FLOAT64))
+        require((size <= dtype.largest) | (size == math.inf) | (size != size), message)
+
+
+def require_factor(factor: Number, name: str, dtype: DType) -> None:
+    """A number such as `alpha`, which takes no part in promotion and so must suit the result's `dtype`."""
+    kind = natural_dtype(factor)
+    require(kind is not BOOL or dtype is BOOL, f"Boolean {name} only supported for Boolean results.")
+    message = f"For integral input tensors, argument {name} must not be a floating point number."
+    require(dtype.is_floating_point or not kind.is_floating_point, message)
+    require_representable(factor, dtype)
+
+
+def same_shape(first: Sequence[Size], second: Sequence[Size]) -> Number:
+    equal: Number = len(first) == len(second) and plain(all_of(a == b for a, b in zip(first, second)))
+    return equal

@@ -1,0 +1,57 @@
+"""What torch says about dtypes: their limits, and their promotion."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tensorscript.dialects.dtypes import FLOAT32, UINT64, DType
+from tensorscript.dialects.operators.core import (
+    Unsupported,
+    Value,
+    named_result,
+    operator,
+    promote_types,
+    require,
+    result_type,
+)
+from tensorscript.dialects.operators.core.promotion import category
+
+_FINFO = named_result("finfo", "bits", "eps", "max", "min", "tiny", "smallest_normal", "resolution")
+_IINFO = named_result("iinfo", "bits", "max", "min")
+_FLOAT_FORMATS = {
+    "float16": (10, -14, 3),
+    "bfloat16": (7, -126, 2),
+    "float32": (23, -126, 6),
+    "float64": (52, -1022, 15),
+}
+"""Bits of the fraction, the least exponent, and decimal digits."""
+
+
+@operator()
+def finfo(type: DType = FLOAT32) -> Any:
+    require(type.is_floating_point, "torch.finfo() requires a floating point input type.", "TypeError")
+    (fraction, exponent, digits), largest = _FLOAT_FORMATS[type.name], type.largest
+    return _FINFO(type.bits, 2.0**-fraction, largest, -largest, 2.0**exponent, 2.0**exponent, 10.0**-digits)
+
+
+@operator()
+def iinfo(type: DType) -> Any:
+    require(type.is_integer, "torch.iinfo() requires an integer input type.", "TypeError")
+    if type is UINT64:
+        raise Unsupported("the greatest uint64 does not fit the integers of compiled code")
+    return _IINFO(type.bits, type.highest, type.lowest)
+
+
+@operator("result_type")
+def result_type_(tensor: Value, other: Value) -> DType:
+    return result_type(tensor, other)
+
+
+@operator("promote_types")
+def promote_types_(type1: DType, type2: DType) -> DType:
+    return promote_types(type1, type2)
+
+
+@operator()
+def can_cast(from_: DType, to: DType) -> bool:
+    return category(from_) <= category(to)
