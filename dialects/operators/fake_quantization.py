@@ -7,9 +7,10 @@ from tensorscript.dialects.formula import Expr, Operand, apply, cast, minimum, s
 from tensorscript.dialects.operators.core import Number, Tensor, floating, operator, pointwise, require
 
 
-def _on_grid(x: Expr, scale: Operand, zero_point: Operand, low: int, high: int) -> Expr:
+def _on_grid(x: Expr, scale: Operand, zero_point: Operand, low: int, high: int, has_fraction: bool = False) -> Expr:
     step = cast(scale, FLOAT32)
-    level = apply("roundeven", x * cast(1 / step, x.dtype)) + cast(zero_point, x.dtype)
+    scaled, zero = x * cast(1 / step, x.dtype), cast(zero_point, x.dtype)
+    level = apply("roundeven", scaled + zero) if has_fraction else apply("roundeven", scaled) + zero
     # NaN goes to the lowest level.
     return (cast(minimum(select(level > low, level, low), high), FLOAT32) - cast(zero_point, FLOAT32)) * step
 
@@ -30,4 +31,8 @@ def fake_quantize_per_channel_affine(
     require(0 <= axis < input.rank, "`axis` must be between 0 and number of dimensions of input")
     shape = [input.shape[axis]] + [1] * (input.rank - axis - 1)
     operands = (floating(input, "fake_quantize"), scale.view(shape), zero_point.view(shape))
-    return pointwise(lambda x, step, zero: _on_grid(x, step, zero, quant_min, quant_max), *operands, dtype=input.dtype)
+
+    def element(x: Expr, step: Expr, zero: Expr) -> Expr:
+        return _on_grid(x, step, zero, quant_min, quant_max, zero_point.dtype.is_floating_point)
+
+    return pointwise(element, *operands, dtype=input.dtype)

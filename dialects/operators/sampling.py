@@ -111,11 +111,16 @@ def randint_like(input: Tensor, low: Size = 0, high: Size | None = None, *, dtyp
 
 
 @operator()
-def random_(input: Tensor, start: Size | None = None, to: Size | None = None, *, generator: None = None) -> Tensor:
-    if start is None and to is None:
+def random_(input: Tensor, start: Size, to: Size | None, *, generator: None = None) -> Tensor:
+    if to is None:
         exact = {"float64": 2**53, "float32": 2**24, "float16": 2**11, "bfloat16": 2**8}
         to = int(min(exact.get(input.dtype.name, input.dtype.highest) + 1, INT64.highest))
-    return copy(input, randint_like(input, 0 if start is None else start, to))
+    return copy(input, randint_like(input, start, to))
+
+
+@operator("random_")
+def random_below(input: Tensor, to: Size | None = None, *, generator: None = None) -> Tensor:
+    return random_(input, 0, to)
 
 
 @operator()

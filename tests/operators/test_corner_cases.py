@@ -49,6 +49,8 @@ AT_THE_LIMITS = [
     lambda x: (x[0].expand(3, 4).fill_(1), x[1].expand(3, 4).zero_()),
     lambda x: (F.hardtanh_(x, 0.5, 0.25), x[0, 0].mT),
     lambda octets: F.hardtanh(octets, -0.5, 44.5),
+    lambda x: (x.clone().random_(2**24 - 9, None) > 9, x.clone().random_(1), x.clone().random_(4, 5)),
+    lambda x: torch.fake_quantize_per_channel_affine(x, x[:, 1].abs() / 4, x[:, 2] * 3, 0, -9, 9),
     lambda x: F.linear(x[0], x, x[:1, :3]),
     lambda x: x.t().to(memory_format=torch.contiguous_format).add_(1),
     lambda image: image[..., :2].to(memory_format=torch.contiguous_format).add_(1),
