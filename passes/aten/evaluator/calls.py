@@ -90,7 +90,7 @@ def call(m: Machine, callee: Value, arguments: Sequence[Value], keywords: Keywor
         case Ref(symbol):
             if isinstance(function := m.program.symbols[symbol], module.FuncOp):
                 return invoke(m, function, arguments, keywords)
-            return objects.construct(m, callee, arguments, keywords)
+            return builtins.call_builtin(m, "type.__call__", [callee, *arguments], keywords)
         case Record(cls, (receiver, name)) if cls == METHOD:
             return call_method(m, receiver, boxing.observe(m, name), arguments, keywords)
         case Record(cls, (target, cells, defaults)) if cls in (CLOSURE, PARTIAL):
@@ -131,5 +131,5 @@ def call_method(
             return invoke(m, method, [*first, *arguments], keywords)
     if isinstance(receiver, Tensor) or builtins.find_method(receiver, name):
         return builtins.call_builtin_method(m, receiver, name, arguments, keywords)
-    callee = objects.get_attribute(m, receiver, name)
+    callee = builtins.call_builtin(m, "getattr", [receiver, name], {})
     return m.attempt(lambda: call(m, callee, arguments, keywords))

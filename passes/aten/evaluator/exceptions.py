@@ -13,7 +13,7 @@ from tensorscript.dialects.errors import REFUSAL, CompileError, Place, compile_e
 from tensorscript.dialects.formula import Expr, Operand
 from tensorscript.dialects.operators.core import Raise
 from tensorscript.dialects.terms import Builtin, Ref
-from tensorscript.passes.aten.evaluator import boxing, merging
+from tensorscript.passes.aten.evaluator import boxing, merging, objects, texts
 from tensorscript.passes.aten.evaluator.machine import Edge, Machine, PathEnded
 from tensorscript.passes.aten.evaluator.types import members_of
 from tensorscript.passes.aten.evaluator.values import Heap, Object, Value, is_string, kind_of
@@ -57,8 +57,6 @@ def require(m: Machine, condition: Operand, message: str, exception: str) -> Non
 
 def _conflict(m: Machine) -> str:
     """If this operation fails on one of the types of a value, where each of those comes from."""
-    from tensorscript.passes.aten.evaluator import objects
-
     op, value = (m.frames and m.frames[-1].split) or (None, None)
     if value is None or op is not m.frames[-1].op:
         return ""
@@ -72,8 +70,6 @@ def _conflict(m: Machine) -> str:
 
 
 def raise_builtin(m: Machine, name: str, message: str) -> NoReturn:
-    from tensorscript.passes.aten.evaluator.builtins import strings
-
     if name == REFUSAL:
         _leave(m, REFUSAL, _MENTION.sub("?", message) + m.whereabouts())
     if name in MISTAKES and not m.handlers:
@@ -81,9 +77,8 @@ def raise_builtin(m: Machine, name: str, message: str) -> NoReturn:
         if not m.state.forks:
             raise error
         _leave(m, f"{REFUSAL}:{name}", str(error))
-    throw(
-        m, new_exception(m, name, strings.concatenate(m, [strings.to_str(m, piece) for piece in _pieces(m, message)]))
-    )
+    pieces = [piece if isinstance(piece, str) else texts.number_text(m, piece) for piece in _pieces(m, message)]
+    throw(m, new_exception(m, name, texts.concatenate(m, pieces)))
 
 
 def refuse(m: Machine, reason: str) -> NoReturn:
@@ -111,12 +106,8 @@ def _is_of(m: Machine, exception: Value, name: str) -> bool:
 
 
 def throw(m: Machine, value: Value) -> NoReturn:
-    """`raise value`."""
-    from tensorscript.passes.aten.evaluator import calls, objects
-
+    """`raise value`, of an instance."""
     exception = boxing.narrow(m, value)
-    if is_exception_class(m, exception):
-        exception = calls.call(m, exception, (), {})
     if not isinstance(exception, Object | Heap) or not is_exception_class(m, exception.cls):
         raise Raise("TypeError", f"exceptions must derive from BaseException, not {kind_of(exception)}")
     if m.generators[-1:] == [len(m.handlers)] and _is_of(m, exception, "StopIteration"):
@@ -131,16 +122,13 @@ def throw(m: Machine, value: Value) -> NoReturn:
 
 def _report(m: Machine, exception: Object | Heap) -> NoReturn:
     """End the call with an exception that nothing caught."""
-    from tensorscript.passes.aten.evaluator import objects
-    from tensorscript.passes.aten.evaluator.builtins import strings
-
     arguments = boxing.narrow(m, objects.get_field(m, exception, "args"))
     where = boxing.narrow(m, objects.get_field(m, exception, WHERE))
     first = boxing.narrow(m, arguments[0]) if isinstance(arguments, tuple) and len(arguments) == 1 else None
     name = objects.class_name(m, exception.cls)
     is_simple = isinstance(exception.cls, Builtin) and name != "KeyError" and is_string(first)
     text = first if is_string(first) else ""
-    _leave(m, name, strings.concatenate(m, [text, where if is_string(where) else ""]), None if is_simple else exception)
+    _leave(m, name, texts.concatenate(m, [text, where if is_string(where) else ""]), None if is_simple else exception)
 
 
 def run_try(m: Machine, body: Callable[[], Value], handler: Callable[[Value], Value]) -> Value:

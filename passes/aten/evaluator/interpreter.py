@@ -12,7 +12,7 @@ from tensorscript.dialects.base import CallLikeOp
 from tensorscript.dialects.operators.core import Raise, Unsupported
 from tensorscript.dialects.terms import UNDEFINED, Builtin, Record
 from tensorscript.passes.aten.evaluator import boxing, calls, exceptions, loops, objects
-from tensorscript.passes.aten.evaluator.builtins import dicts, general, iteration
+from tensorscript.passes.aten.evaluator.builtins import attributes, dicts, general, iteration
 from tensorscript.passes.aten.evaluator.machine import Frame, Machine
 from tensorscript.passes.aten.evaluator.values import CELL, CLOSURE, Value
 
@@ -93,12 +93,12 @@ def _call_method(m: Machine, frame: Frame, op: module.MethodCallOp, operands: li
 
 @_handles(module.GetAttrOp)
 def _get_attr(m: Machine, frame: Frame, op: module.GetAttrOp, operands: list[Value]) -> Value:
-    return objects.get_attribute(m, operands[0], op.member.data)
+    return attributes.get_attribute(m, operands[0], op.member.data)
 
 
 @_handles(module.SetAttrOp)
 def _set_attr(m: Machine, frame: Frame, op: module.SetAttrOp, operands: list[Value]) -> None:
-    objects.set_attribute(m, operands[0], op.member.data, operands[1])
+    attributes.set_attribute(m, operands[0], op.member.data, operands[1])
 
 
 @_handles(prim.CastOp, module.ConformOp)
@@ -191,7 +191,8 @@ def _return(m: Machine, frame: Frame, op: prim.ReturnOp, operands: list[Value]) 
 
 @_handles(prim.RaiseOp)
 def _raise(m: Machine, frame: Frame, op: prim.RaiseOp, operands: list[Value]) -> None:
-    exceptions.throw(m, operands[0])
+    raised = boxing.narrow(m, operands[0])
+    exceptions.throw(m, calls.call(m, raised, (), {}) if exceptions.is_exception_class(m, raised) else raised)
 
 
 @_handles(prim.UnreachableOp)

@@ -16,7 +16,7 @@ from tensorscript.dialects.builder import terms
 from tensorscript.dialects.dtypes import BOOL
 from tensorscript.dialects.formula import symbol
 from tensorscript.dialects.operators.core import Unsupported
-from tensorscript.passes.aten.evaluator import boxing, exceptions
+from tensorscript.passes.aten.evaluator import boxing, calls, exceptions, tensors
 from tensorscript.passes.aten.evaluator.inputs import Boundary, Inputs, SpillNeeded
 from tensorscript.passes.aten.evaluator.loops import SETTLING_ROUNDS
 from tensorscript.passes.aten.evaluator.machine import Frame, Machine, PathEnded, Session, State
@@ -143,8 +143,6 @@ class Outlines:
         raise Unsupported("the types of this recursive function do not settle")
 
     def _compile(self, caller: Machine, outline: _Outline, function: module.FunctionLikeOp, count: int) -> None:
-        from tensorscript.passes.aten.evaluator import calls, tensors
-
         m = self.machine(count)
         m.frames, m.state = list(caller.frames), State(forks=caller.state.forks + 1)
 

@@ -7,8 +7,7 @@ from tensorscript.passes.aten.evaluator.builtins.table import (
     call_builtin,
     call_builtin_method,
     find_method,
-    find_property,
     is_builtin,
 )
 
-__all__ = ["call_builtin", "call_builtin_method", "find_method", "find_property", "is_builtin"]
+__all__ = ["call_builtin", "call_builtin_method", "find_method", "is_builtin"]

@@ -10,10 +10,11 @@ from tensorscript.dialects.dtypes import FLOAT64
 from tensorscript.dialects.formula import Expr, apply, as_expr, minimum, plain
 from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported
 from tensorscript.passes.aten.evaluator import boxing, calls, objects
-from tensorscript.passes.aten.evaluator.builtins import general, iteration, numbers, sequences, strings
+from tensorscript.passes.aten.evaluator.builtins import attributes, general, iteration, numbers, sequences, strings
 from tensorscript.passes.aten.evaluator.builtins.string_methods import chr_, lacking, ord_, text_from
 from tensorscript.passes.aten.evaluator.builtins.table import builtin, fold
 from tensorscript.passes.aten.evaluator.machine import Machine
+from tensorscript.passes.aten.evaluator.texts import concatenate
 from tensorscript.passes.aten.evaluator.values import Value, is_integer, is_number, is_plain, is_string, kind_of
 
 _SPECIFICATION = re.compile(
@@ -30,13 +31,13 @@ Specification = re.Match[str]
 
 def _aligned(m: Machine, lead: Value, body: Value, wanted: Specification, default: str) -> Value:
     """A sign or prefix and what follows it, filled to the width."""
-    whole = strings.concatenate(m, [lead, body])
+    whole = concatenate(m, [lead, body])
     if not wanted["width"]:
         return whole
     align, fill = wanted["align"] or default, ord(wanted["fill"] or wanted["zeros"] or " ")
     room = lacking(m, whole, int(wanted["width"]))
     if align == "=":
-        return strings.concatenate(m, [lead, text_from(m, "strings.pad", body, room, 0, fill)])
+        return concatenate(m, [lead, text_from(m, "strings.pad", body, room, 0, fill)])
     left = {"<": 0, ">": room, "^": room // 2}[align]
     return text_from(m, "strings.pad", whole, plain(left), plain(room - left), fill)
 
@@ -50,7 +51,7 @@ def _float_digits(m: Machine, number: Expr, wanted: Specification) -> Value:
     code = ord({"%": "f", "n": "g"}.get(style, style) or "\0")
     scaled = number * 100.0 if style == "%" else number
     digits = text_from(m, "numerals.with_precision", scaled, code, int(precision or 6), is_alternate)
-    return strings.concatenate(m, [digits, "%" * (style == "%")])
+    return concatenate(m, [digits, "%" * (style == "%")])
 
 
 def _format_number(m: Machine, value: Value, wanted: Specification) -> Value:
@@ -147,14 +148,14 @@ def format_method(m: Machine, template: Value, /, *arguments: Value, **keywords:
             parts.append(literal)
             if name is not None:
                 parts.append(_formatted(m, _converted(m, field(name), conversion), filled(specification)))
-        return strings.concatenate(m, parts)
+        return concatenate(m, parts)
 
     return filled(boxing.observe(m, template))
 
 
 def _access(m: Machine, value: Value, attribute: str, key: Value) -> Value:
     return m.attempt(
-        lambda: objects.get_attribute(m, value, attribute) if attribute else sequences.getitem(m, value, key)
+        lambda: attributes.get_attribute(m, value, attribute) if attribute else sequences.getitem(m, value, key)
     )
 
 
@@ -211,7 +212,7 @@ def percent(m: Machine, template: Value, operand: Value) -> Value:
         position = found.end()
     if left and kind_of(operand) not in ("dict", "list", "Tensor", "ndarray"):
         raise Raise("TypeError", "not all arguments converted during string formatting")
-    return strings.concatenate(m, [*parts, text[position:]])
+    return concatenate(m, [*parts, text[position:]])
 
 
 @builtin("print")
@@ -225,7 +226,7 @@ def print_(
         raise Raise("TypeError", "sep and end must be None or a string")
     between = " " if sep is None else sep
     parts = [part for value in values for part in (between, _converted(m, value, "s"))][1:]
-    line = strings.concatenate(m, [*parts, "\n" if end is None else end])
+    line = concatenate(m, [*parts, "\n" if end is None else end])
     m.runtime("calls.write", (boxing.box(m, (line, flushes)),), effect="containers")
 
 

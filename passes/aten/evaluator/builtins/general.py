@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from tensorscript.dialects import aten, module, operators
+from tensorscript.dialects import aten, operators
 from tensorscript.dialects.dtypes import BOOL, DType
 from tensorscript.dialects.formula import Expr, Operand, any_of, plain, symbol
 from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported, require
-from tensorscript.dialects.terms import UNDEFINED, Builtin, Opaque, Record, Ref, Token
+from tensorscript.dialects.terms import Builtin, Opaque, Record, Ref, Token
 from tensorscript.passes.aten.evaluator import boxing, calls, objects, tensors
-from tensorscript.passes.aten.evaluator.builtins.table import builtin
+from tensorscript.passes.aten.evaluator.builtins.table import builtin, call_builtin
 from tensorscript.passes.aten.evaluator.machine import Machine
 from tensorscript.passes.aten.evaluator.types import Anything, Single, StaticType
 from tensorscript.passes.aten.evaluator.values import (
@@ -43,8 +43,6 @@ def has_method(m: Machine, value: Value, name: str) -> bool:
 
 
 def _truth(m: Machine, value: Value) -> Operand:
-    from tensorscript.passes.aten.evaluator.builtins import sequences
-
     value = boxing.narrow(m, value)
     if isinstance(value, Expr):
         return value if value.dtype is BOOL else plain(value != 0)
@@ -57,7 +55,7 @@ def _truth(m: Machine, value: Value) -> Operand:
     if has_method(m, value, "__bool__"):
         return truth(m, calls.call_method(m, value, "__bool__"))
     if kind_of(value) in _SIZED or has_method(m, value, "__len__"):
-        return truth(m, sequences.length(m, value))
+        return truth(m, call_builtin(m, "len", [value], {}))
     if isinstance(value, Opaque):
         raise Unsupported(value.description)
     if (content := objects.enum_value(m, value)) is not value:
@@ -99,9 +97,7 @@ def is_(m: Machine, a: Value, b: Value) -> Operand:
     if kind_of(a) != kind_of(b) or is_static(a) or is_static(b):
         return is_same(a, b)
     if is_number(a) or is_string(a) or isinstance(a, tuple | Record):
-        from tensorscript.passes.aten.evaluator.builtins.comparison import equal
-
-        return is_same(a, b) or (not isinstance(a, tuple | Record) and equal(m, a, b))
+        return is_same(a, b) or (not isinstance(a, tuple | Record) and call_builtin(m, "eq", [a, b], {}))
     if isinstance(a, Tensor):
         names = m.inputs.names
         if a in names and b in names:
@@ -135,88 +131,10 @@ def type_(m: Machine, value: Value) -> Class | DType:
     return value.dtype if isinstance(value, Tensor) and value.flavor == "numpy_scalar" else class_of(value)
 
 
-def _attribute_name(m: Machine, name: Value) -> str:
+def attribute_name(m: Machine, name: Value) -> str:
     if not isinstance(found := boxing.observe(m, name), str):
         raise Raise("TypeError", "attribute name must be string")
     return found
-
-
-def _attribute_or_nothing(m: Machine, value: Value, name: str) -> Value:
-    """UNDEFINED also where the class's own way to find attributes raises AttributeError."""
-    if has_method(m, value, "__getattr__") or has_method(m, value, "__getattribute__"):
-        return objects.unless_missing(m, lambda: objects.find_attribute(m, value, name))
-    return objects.find_attribute(m, value, name)
-
-
-@builtin("getattr")
-def getattr_(m: Machine, value: Value, name: Value, default: Value = UNDEFINED) -> Value:
-    if default is UNDEFINED:
-        return objects.get_attribute(m, value, _attribute_name(m, name))
-    found = _attribute_or_nothing(m, boxing.narrow(m, value), _attribute_name(m, name))
-    return m.branch(is_(m, found, UNDEFINED), lambda: default, lambda: boxing.current(m, found))
-
-
-@builtin("hasattr")
-def hasattr_(m: Machine, value: Value, name: Value) -> Operand:
-    value, name = boxing.narrow(m, value), _attribute_name(m, name)
-    if objects.has_builtin_member(m, value, name) and not isinstance(value, Opaque):
-        return True
-    return negate(is_(m, _attribute_or_nothing(m, value, name), UNDEFINED))
-
-
-@builtin("setattr")
-def setattr_(m: Machine, holder: Value, name: Value, value: Value) -> None:
-    objects.set_attribute(m, holder, _attribute_name(m, name), value)
-
-
-@builtin("object.__getattribute__")
-def get_directly(m: Machine, holder: Value, name: Value) -> Value:
-    return objects.get_attribute(m, holder, _attribute_name(m, name), is_direct=True)
-
-
-@builtin("object.__setattr__")
-def set_directly(m: Machine, holder: Value, name: Value, value: Value) -> None:
-    objects.set_attribute(m, holder, _attribute_name(m, name), value, is_direct=True)
-
-
-@builtin("object.set_field")
-def set_field(m: Machine, holder: Value, name: Value, value: Value) -> None:
-    objects.set_field(m, boxing.narrow(m, holder), _attribute_name(m, name), value)
-
-
-@builtin("object.__new__")
-def allocate(m: Machine, cls: Value, /, *arguments: Value, **keywords: Value) -> Value:
-    if (info := m.program.class_info(boxing.narrow(m, cls))) is None:
-        raise Unsupported("object.__new__ takes a class that is compiled")
-    return objects.allocate(m, info, arguments, keywords)
-
-
-def _with_fields(m: Machine, value: Value) -> Object | Heap:
-    value = boxing.narrow(m, value)
-    if not isinstance(value, Object | Heap) or objects.class_of(m, value) is None:
-        raise Unsupported(f"the __dict__ of a {objects.type_name(m, value)} cannot be used in compiled code")
-    return value
-
-
-@builtin("object.has_field")
-def has_field(m: Machine, holder: Value, name: Value) -> Operand:
-    holder, name = _with_fields(m, holder), _attribute_name(m, name)
-    info = objects.class_of(m, holder)
-    is_elsewhere = info is not None and info.slots.get(name) in module.REGISTRIES
-    return not is_elsewhere and negate(is_(m, objects.get_field(m, holder, name), UNDEFINED))
-
-
-@builtin("object.get_field")
-def get_field(m: Machine, holder: Value, name: Value) -> Value:
-    return objects.get_field(m, _with_fields(m, holder), _attribute_name(m, name))
-
-
-@builtin("object.field_names")
-def field_names(m: Machine, holder: Value) -> tuple[str, ...]:
-    holder = _with_fields(m, holder)
-    if module.NN_MODULE in m.program.lineage(holder.cls) and is_static(holder):
-        raise Unsupported("the __dict__ of a module cannot be listed in compiled code")
-    return tuple(objects.field_names(m, holder))
 
 
 @builtin("functools.partial")
@@ -233,7 +151,7 @@ def is_made_here(m: Machine, value: Value) -> bool:
 @builtin("operator_named")
 def operator_named(m: Machine, prefix: str, name: Value) -> Builtin:
     """`getattr(torch, name)`, or with a prefix the like of another namespace."""
-    if (found := operators.find(prefix + (short := _attribute_name(m, name)))) is None:
+    if (found := operators.find(prefix + (short := attribute_name(m, name)))) is None:
         raise Unsupported(f"the operator {short} is not supported, or not by a name that is computed")
     return Builtin(f"aten.{found.name}")
 

@@ -10,7 +10,8 @@ from collections.abc import Callable, Sequence
 
 from tensorscript.dialects.formula import Operand, plain
 from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported, require
-from tensorscript.dialects.terms import UNDEFINED, Builtin, Opaque
+from tensorscript.dialects.operators.properties import SIZE
+from tensorscript.dialects.terms import UNDEFINED, Builtin, Opaque, Record
 from tensorscript.passes.aten.evaluator import boxing, calls, exceptions, loops, objects
 from tensorscript.passes.aten.evaluator.builtins import general, numbers, sequences
 from tensorscript.passes.aten.evaluator.builtins.general import has_method, truth
@@ -292,7 +293,7 @@ def next_(m: Machine, iterator: Value, default: Value = UNDEFINED) -> Value:
         m.loops.pop()
 
     def exhausted() -> Value:
-        return exceptions.throw(m, Builtin("StopIteration")) if default is UNDEFINED else default
+        return exceptions.throw(m, exceptions.new_exception(m, "StopIteration")) if default is UNDEFINED else default
 
     return m.branch(found, lambda: advance(m, source), exhausted)
 
@@ -341,6 +342,11 @@ def static_items(m: Machine, iterable: Value) -> list[Value]:
     """The items, where the code must know how many there are."""
     items = _indexable(m, iterable)
     return [_item(m, items, position) for position in range(boxing.observe(m, sequences.length(m, items)))]
+
+
+@builtin("torch.Size")
+def make_size(m: Machine, sizes: Value = ()) -> Record:
+    return Record(SIZE, tuple(numbers.index(m, size) for size in static_items(m, sizes)))
 
 
 @builtin("unpack")

@@ -98,7 +98,7 @@ def getitem(m: Machine, container: Value, key: Value) -> Value:
         name = boxing.observe(m, key)
         is_member = isinstance(name, str) and not name.startswith("_") and name in info.attributes
         require(is_member, f"{info.name} has no member of that name", "KeyError")
-        return objects.get_attribute(m, container, name)
+        return call_builtin(m, "getattr", [container, name], {})
     return _special(m, container, "__getitem__", "is not subscriptable", key)
 
 
@@ -307,12 +307,10 @@ def pop(m: Machine, items: Value, key: Value = -1) -> Value:
 
 def _assign_slice(m: Machine, items: Value, key: Record, iterable: Value | None) -> None:
     """`items[key] = iterable`, or `del items[key]`."""
-    from tensorscript.passes.aten.evaluator.builtins import iteration
-
     positions = slice_range(m, key, length(m, items))
     start, _, step = positions.items
     count, is_run = range_length(m, positions), m.decide(step == 1)
-    new = None if iterable is None else iteration.to_list(m, iterable)
+    new = None if iterable is None else joined(m, iterable)
     if new is not None and not is_run:
         require(
             length(m, new) == count, "attempt to assign a sequence of another size to an extended slice", "ValueError"
@@ -391,13 +389,6 @@ def multiply_in_place(m: Machine, items: Value, count: Value) -> Value:
         return repeated
     clear(m, items)
     return m.attempt(lambda: add_in_place(m, items, repeated))
-
-
-@builtin("torch.Size")
-def make_size(m: Machine, sizes: Value = ()) -> Record:
-    from tensorscript.passes.aten.evaluator.builtins import iteration
-
-    return Record(SIZE, tuple(numbers.index(m, size) for size in iteration.static_items(m, sizes)))
 
 
 @builtin("tuple.numel")

@@ -15,6 +15,7 @@ from tensorscript.passes.aten.evaluator.builtins import iteration, numbers, sequ
 from tensorscript.passes.aten.evaluator.builtins.general import truth
 from tensorscript.passes.aten.evaluator.builtins.table import builtin, fold
 from tensorscript.passes.aten.evaluator.machine import Machine
+from tensorscript.passes.aten.evaluator.texts import concatenate
 from tensorscript.passes.aten.evaluator.values import (
     NOT_IMPLEMENTED,
     Heap,
@@ -217,7 +218,7 @@ def zfill(m: Machine, text: Value, width: Value, /) -> Value:
     size, room = strings.length(m, text), lacking(m, text, numbers.index(m, width))
     sign = select(_has_affix(m, text, "-", 0, size, False) | _has_affix(m, text, "+", 0, size, False), 1, 0)
     digits = text_from(m, "strings.pad", _part(m, text, sign, size), room, 0, ord("0"))
-    return strings.concatenate(m, [_part(m, text, 0, sign), digits])
+    return concatenate(m, [_part(m, text, 0, sign), digits])
 
 
 def _define_case(name: str) -> None:
@@ -256,7 +257,7 @@ def chr_(m: Machine, point: Value) -> Value:
 
 def _require_literal(m: Machine, is_valid: Operand, text: Value, *complaint: Value) -> None:
     def reject() -> None:
-        message = strings.concatenate(m, [*complaint, strings.to_repr(m, text)])
+        message = concatenate(m, [*complaint, strings.to_repr(m, text)])
         exceptions.throw(m, exceptions.new_exception(m, "ValueError", message))
 
     m.branch(is_valid, lambda: None, reject)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tensorscript.dialects import prim
-from tensorscript.dialects.dtypes import BOOL, DType
+from tensorscript.dialects.dtypes import DType
 from tensorscript.dialects.formula import Expr, Size
 from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported
 from tensorscript.dialects.terms import Builtin, Record, Ref, Token
@@ -13,21 +13,8 @@ from tensorscript.passes.aten.evaluator import boxing, calls, exceptions, loops,
 from tensorscript.passes.aten.evaluator.builtins import general, iteration, sequences
 from tensorscript.passes.aten.evaluator.builtins.table import builtin, fold
 from tensorscript.passes.aten.evaluator.machine import Machine
+from tensorscript.passes.aten.evaluator.texts import concatenate, number_text
 from tensorscript.passes.aten.evaluator.values import NOT_IMPLEMENTED, Text, Value, is_plain, is_string, kind_of
-
-
-def concatenate(m: Machine, parts: Sequence[Value]) -> str | Text:
-    result: str | Text = ""
-    for part in parts:
-        if isinstance(result, str) and isinstance(part, str):
-            result += part
-        elif result == "" or part == "":
-            result = part if result == "" else result
-        else:
-            sources: list[Value] = [getattr(side, "free", frozenset()) for side in (result, part)]
-            joined = m.runtime("strings.concatenate", (boxing.lower(m, result), boxing.lower(m, part)), prim.STR)
-            result = Text(joined, None if None in sources else sources[0] | sources[1])
-    return result
 
 
 @builtin("make_string")
@@ -113,11 +100,8 @@ def _repr(m: Machine, value: Value) -> Value:
     if is_plain(value) or isinstance(value, DType):
         return fold(repr, value)
     match value:
-        case Expr() if value.dtype is BOOL:
-            return m.branch(value, lambda: "True", lambda: "False")
         case Expr():
-            function = "numerals.from_float" if value.dtype.is_floating_point else "numerals.from_int"
-            return Text(m.runtime(function, m.numbers(value), prim.STR), value.free)
+            return number_text(m, value)
         case Text():
             return Text(m.runtime("characters.quote", (value.ssa,), prim.STR))
         case Record(Builtin("torch.Size"), items):

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported
 from tensorscript.dialects.terms import UNDEFINED, Builtin
-from tensorscript.passes.aten.evaluator import boxing
+from tensorscript.passes.aten.evaluator import boxing, exceptions, objects, tensors
 from tensorscript.passes.aten.evaluator.machine import Machine
 from tensorscript.passes.aten.evaluator.values import FROZENSET, Value, kind_of
 
@@ -53,8 +53,6 @@ def is_builtin(name: str) -> bool:
 
 
 def call_builtin(m: Machine, name: str, arguments: Sequence[Value], keywords: Mapping[str, Value]) -> Value:
-    from tensorscript.passes.aten.evaluator import exceptions, objects, tensors
-
     if name.startswith("aten."):
         return tensors.call_operator(m, name, arguments, keywords)
     if name.startswith("method.") and arguments:
@@ -73,8 +71,6 @@ def call_builtin(m: Machine, name: str, arguments: Sequence[Value], keywords: Ma
 
 
 def find_method(receiver: Value, name: str) -> str | None:
-    from tensorscript.passes.aten.evaluator import tensors
-
     if getattr(receiver, "cls", None) == FROZENSET and not hasattr(frozenset, name):
         return None
     if (qualified := f"{kind_of(receiver)}.{name}") in table():
@@ -95,8 +91,6 @@ def call_builtin_method(
 
 
 def find_property(m: Machine, value: Value, name: str) -> Value:
-    from tensorscript.passes.aten.evaluator import tensors
-
     if operator := tensors.operator_name(value, name, "property"):
         return tensors.call_operator(m, operator, [value], {})
     found = table().get(f"{kind_of(value)}:{name}") or table().get(f":{name}")

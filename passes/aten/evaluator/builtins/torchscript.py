@@ -12,9 +12,10 @@ from tensorscript.dialects.formula import Expr, Operand, apply, cast, plain
 from tensorscript.dialects.operators.core import Tensor, Unsupported, require, stage
 from tensorscript.dialects.terms import Builtin, Record, Ref, Token
 from tensorscript.passes.aten.evaluator import boxing, calls, exceptions, objects, tensors
-from tensorscript.passes.aten.evaluator.builtins import general, iteration, numbers, sequences, strings
+from tensorscript.passes.aten.evaluator.builtins import attributes, general, iteration, numbers, sequences, strings
 from tensorscript.passes.aten.evaluator.builtins.table import builtin, call_builtin
 from tensorscript.passes.aten.evaluator.machine import Machine
+from tensorscript.passes.aten.evaluator.texts import concatenate
 from tensorscript.passes.aten.evaluator.values import (
     RANGE,
     Tagged,
@@ -74,7 +75,7 @@ def named(m: Machine, kind: str, value: Value) -> Value:
 
 @builtin("torchscript.dtype")
 def dtype_number(m: Machine, tensor: Value) -> int:
-    return _NUMBERS[objects.get_attribute(m, tensor, "dtype")]
+    return _NUMBERS[attributes.get_attribute(m, tensor, "dtype")]
 
 
 @builtin("torchscript.to")
@@ -235,7 +236,7 @@ def format_(m: Machine, text: Value, *arguments: Value) -> Value:
     first, *rest = boxing.observe(m, text).split("{}")
     require(len(rest) <= len(arguments), f"Too few arguments for format string: {first}")
     filled = [part for argument, piece in zip(arguments, rest) for part in (strings.to_str(m, argument), piece)]
-    return strings.concatenate(m, [first, *filled])
+    return concatenate(m, [first, *filled])
 
 
 @builtin("torchscript.percentFormat")
@@ -305,7 +306,7 @@ def _instance_argument(m: Machine, value: Value, cls: Ref) -> Value:
     if "_fields" in info.attributes and (items := tuple_items(value)) is not None and not isinstance(value, Record):
         return calls.call(m, cls, items, {})
     if info.is_enum and own is not None and own.is_enum and own.python_name != info.python_name:
-        return calls.call(m, cls, [objects.get_attribute(m, value, "value")], {})
+        return calls.call(m, cls, [attributes.get_attribute(m, value, "value")], {})
     return value
 
 
