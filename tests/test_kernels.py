@@ -210,7 +210,7 @@ def test_tiny_weights_of_a_softmax_stay_where_they_can_be_seen():
 
 def test_polynomials_are_within_a_few_units_in_the_last_place():
     def functions(x):
-        return x.exp(), x.tanh(), x.log(), x.log1p(), x.erf(), x.erfc(), x.sigmoid(), x.exp() + 1
+        return x.exp(), x.tanh(), x.log(), x.log1p(), x.erf(), x.erfc(), x.abs().lgamma(), x.sigmoid(), x.exp() + 1
 
     magnitudes = torch.cat(
         [torch.logspace(-44, 38, 4000), torch.linspace(0, 110, 4000), torch.tensor([math.inf, math.nan])]

@@ -40,6 +40,7 @@ _SERIES = {name: _Approximation(getattr(series, name), domain) for name, domain 
 _SINGLES_ONLY = {
     "erfc": _Approximation(approximations.erfc),
     "pow": _Approximation(series.single_power, series.is_plain_power),
+    "lgamma": _Approximation(series.single_lgamma, series.is_moderate_and_not_negative),
     "hypot": _Approximation(series.single_hypot, series.are_moderate),
 }
 _ON_VECTORS = {FLOAT32: _SERIES | _SINGLES_ONLY | _FITTED, FLOAT64: _SERIES}

@@ -234,5 +234,21 @@ def single_hypot(x: Expr, y: Expr) -> Expr:
     return cast(apply("sqrt", fma(a, a, b * b)), FLOAT32)
 
 
+_STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156)
+
+
+def single_lgamma(x: Expr) -> Expr:
+    """Stirling's series, eight steps further on. Float64 has the digits that stepping back cancels."""
+    wide = cast(x, FLOAT64)
+    far, steps = wide + 8, math.prod([wide + k for k in range(1, 8)], start=wide)
+    inverse = 1 / far
+    rest = fma(inverse, polynomial(inverse * inverse, _STIRLING), math.log(2 * math.pi) / 2)
+    return select((x == 1) | (x == 2), 0, cast(fma(far - 0.5, log(far), -far) - log(steps) + rest, FLOAT32))
+
+
+def is_moderate_and_not_negative(x: Expr) -> Expr:
+    return (x >= 0) & (x < 1e30)
+
+
 def is_plain_power(x: Expr, y: Expr) -> Expr:
     return (bitcast(x, INT32) >= 0) & (abs(y) < math.inf) & (y != 0)
