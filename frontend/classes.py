@@ -128,7 +128,8 @@ class PythonClass:
         if "__getattribute__" in defined and self.find("__getattribute__")[0]:
             # It may look up names that the source does not spell.
             for name in sorted(defined):
-                if not name.startswith("__") and not inspect.isroutine(self.find(name)[1]):
+                member = self.find(name)[1]
+                if not (name.startswith("__") or callable(member) or isinstance(member, classmethod)):
                     builder.need(name)
         for name, value in self._facts(builder):
             builder.add_attribute(name, value)

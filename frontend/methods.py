@@ -53,6 +53,8 @@ def _for_function(function: types.FunctionType, owner: type, name: str) -> list[
 
 
 def _for_property(member: property, name: str) -> list[Method]:
+    if type(member).__get__ is not property.__get__:
+        return [Method("property", objects.refuse_property)]
     if library.qualified_name(member.fget) == modules.PARAMETRIZED:
         return [Method("property", modules.parametrized(name))]
     return [Method("property", member.fget), *([Method("setter", member.fset)] if member.fset else [])]

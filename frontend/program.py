@@ -181,7 +181,9 @@ class Program:
         return self._importers[stored]
 
     def assume(self, namespace: Namespace, name: str) -> None:
-        self.assumed.setdefault((namespace, name), namespace.read(name))
+        # A descriptor may give another object each time, for which no guard could hold.
+        if (member := namespace.read(name)) is namespace.read(name):
+            self.assumed.setdefault((namespace, name), member)
 
     @property
     def is_outdated(self) -> bool:

@@ -37,6 +37,10 @@ def find_nothing(self: Any, name: str) -> Any:
     raise AttributeError(f"'{type(self).__name__}' object has no attribute '{name}'")
 
 
+def refuse_property(self: Any) -> None:
+    refuse("a subclass of property that has its own __get__ is not supported")
+
+
 def look_up(self: Any, name: str) -> Any:
     """`object.__getattribute__`."""
     return Variables(self) if name == "__dict__" else get_directly(self, name)

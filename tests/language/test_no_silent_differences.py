@@ -295,3 +295,20 @@ def test_a_module_that_a_global_holds_is_its_twin():
         assert_close(form(x), (x, True))
     LAYERS[0] = nn.ReLU()
     assert_close(compiled(-x), (x * 0, False))
+
+
+class ClassProperty(property):
+    def __get__(self, instance, owner):
+        return self.fget(owner)
+
+
+class Settings:
+    @ClassProperty
+    def owners(cls):
+        return [cls]
+
+
+def test_a_property_with_its_own_rule_is_refused_only_where_it_is_read():
+    compiled = ts.script(lambda settings, reads: settings.owners if reads else 0)
+    assert compiled(Settings(), False) == 0
+    refused(compiled, Settings(), True, match="subclass of property")
