@@ -25,9 +25,9 @@ from tensorscript.dialects.operators.core import (
     require,
     require_factor,
     require_implemented,
+    require_representable,
     result_type,
 )
-from tensorscript.dialects.operators.core import require_representable as require_representable
 from tensorscript.dialects.operators.core.layout import result_order
 from tensorscript.dialects.operators.core.promotion import dtype_of
 

@@ -5,10 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from tensorscript.dialects.formula import Expr, Size, maximum, minimum, same, select
-from tensorscript.dialects.operators.arithmetic import require_representable
 from tensorscript.dialects.operators.conversion import order_like
 from tensorscript.dialects.operators.convolution import image_order, inside
-from tensorscript.dialects.operators.core import Index, Number, Tensor, compute, operator, replaced, require, show
+from tensorscript.dialects.operators.core import (
+    Index,
+    Number,
+    Tensor,
+    compute,
+    operator,
+    replaced,
+    require,
+    require_representable,
+    show,
+)
 
 _SOURCES: dict[str, Callable[[Size, Size], Size]] = {
     "reflect": lambda i, size: select(i < 0, -i, select(i < size, i, 2 * size - 2 - i)),

@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from tensorscript.dialects.dtypes import BOOL, FLOAT32, INT64, DType
+from tensorscript.dialects.dtypes import BOOL, FLOAT32, DType
 from tensorscript.dialects.formula import Size
 from tensorscript.dialects.operators.activations import exponential_unit
 from tensorscript.dialects.operators.core import (
@@ -17,7 +17,6 @@ from tensorscript.dialects.operators.core import (
     Value,
     broadcast_shapes,
     call,
-    constant_tensor,
     operator,
     require,
     result_type,
@@ -140,11 +139,6 @@ def stft(input: Tensor, n_fft: int, *options: Any) -> Any:
 @operator("schema.tensordot")
 def tensordot(a: Tensor, b: Tensor, dims_self: Sequence[int], dims_other: Sequence[int]) -> Tensor:
     return call("tensordot", a, b, [dims_self, dims_other])
-
-
-@operator("schema._shape_as_tensor")
-def shape_as_tensor(input: Tensor) -> Tensor:
-    return constant_tensor(input.shape, INT64)
 
 
 @operator("schema._infer_size")
