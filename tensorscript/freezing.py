@@ -10,6 +10,7 @@ from tensorscript.execution.shelf import Shelf
 from tensorscript.frontend import library
 from tensorscript.frontend.class_types import HOOKS, SOURCE, slot_values, source_of
 from tensorscript.frontend.stored import StoredClass
+from tensorscript.regions import copies_that_share
 
 T = TypeVar("T")
 
@@ -55,8 +56,9 @@ def freeze_like(original: Any, mod: T) -> T:
 
 
 def _snapshot(mod: T, preserved_attrs: Sequence[str], evaluates: bool = False) -> T:
-    shelf, modules = Shelf(), cast(Any, mod).modules()
-    twin = unfrozen_copy(mod, shelf.copies_of(value for inner in modules for _, _, value in slot_values(inner)))
+    shelf, modules = Shelf(), list(cast(Any, mod).modules())
+    shelved = shelf.copies_of(value for inner in modules for _, _, value in slot_values(inner))
+    twin = unfrozen_copy(mod, shelved | copies_that_share(modules))
     mark_frozen(cast(Any, twin).eval() if evaluates else twin, preserved_attrs, shelf)
     return twin
 

@@ -22,6 +22,7 @@ from tensorscript.frontend.signature import History
 from tensorscript.frontend.snapshot import Describe
 from tensorscript.frontend.stored import StoredClass, StoredProgram
 from tensorscript.functions import ENGINE
+from tensorscript.regions import copies_that_share
 
 T = TypeVar("T")
 Supply = Callable[[Any, str], Any]
@@ -81,7 +82,8 @@ def transformed(root: T, passes: Sequence[ModulePass], supply: Supply = getattr,
         if isinstance(op, module.InstanceOp) and is_module(obj) and SOURCE in vars(obj):
             cls = StoredClass(stored, op.cls.data.symbol)
             changes.append((obj, cls, _lacking(obj, cls, supply)))
-    copies: dict[int, Any] = {id(obj): obj for obj in root.modules()} if inplace else {}  # type: ignore[attr-defined]
+    modules = list(root.modules())  # type: ignore[attr-defined]
+    copies = {id(obj): obj for obj in modules} if inplace else copies_that_share(modules)
     twin = unfrozen_copy(root, copies)
     is_torch, tensors = isinstance(root, library.torch_type("nn.Module")), dict[int, Any]()
     for obj, cls, added in changes:

@@ -35,6 +35,16 @@ def zfill(text: str, width: int) -> str:
     return text.rjust(width, "0")
 
 
+def with_floats(items: Any) -> Any:
+    """A list or dict of numbers whose ints have become floats. If it has none, it stays the same object."""
+    has_int = False
+    for item in items.values() if isinstance(items, dict) else items:
+        has_int |= isinstance(item, int)
+    if not has_int:
+        return items
+    return {key: float(item) for key, item in items.items()} if isinstance(items, dict) else [*map(float, items)]
+
+
 BUILTINS: dict[str, Callable[..., Any]] = {
     function.__name__: function for function in (popitem, rsplit, strip, lstrip, rstrip, zfill)
 }

@@ -17,6 +17,7 @@ from tensorscript.dialects.terms import Builtin, Opaque, Ref, Term, subterms
 from tensorscript.frontend.desugar import desugar
 from tensorscript.frontend.functions import FunctionTranslator, Translation
 from tensorscript.frontend.scopes import Scope, parameters_of
+from tensorscript.frontend.standins.torchscript import with_floats
 from tensorscript.frontend.torchscript import builtins as table
 from tensorscript.frontend.torchscript import hints
 from tensorscript.frontend.torchscript.code import ROOT, File, dotted
@@ -79,7 +80,7 @@ class ArchiveTranslator(FunctionTranslator):
             case "uninitialized", [_]:
                 return Static(None)
             case "isinstance", [value, declared]:
-                return self.builtin("matches_type", self.expression(value), self.constant(self.outline(declared)))
+                return self.is_instance(self.expression(value), self.outline(declared))
             case "getattr", [holder, ast.Constant(str(member))]:
                 return self.attribute(self.expression(holder), member)
             case "ops.prim.RaiseException", [message, *kind]:
@@ -95,6 +96,14 @@ class ArchiveTranslator(FunctionTranslator):
         if not name and isinstance(node.func, ast.Attribute):
             return self.call_method(*self.member(node.func), self.labelled(node.args, node.keywords))
         return self.call_like(prim.CallOp, [("", self.expression(node.func)), *self.labelled(node.args, node.keywords)])
+
+    def is_instance(self, value: Value, wanted: Term) -> Value:
+        """A bool is no int here."""
+        matches, named = self.builtin("matches_type", value, self.constant(wanted)), set(subterms(wanted))
+        if Builtin("int") not in named or not named.isdisjoint(map(Builtin, ("bool", "object"))):
+            return matches
+        is_bool = self.builtin("matches_type", value, self.constant(Builtin("bool")))
+        return self.conditional(is_bool, lambda: Static(False), lambda: matches)
 
     def outline(self, declared: ast.expr) -> Term:
         return hints.outline(declared, self.program.definition_term)
@@ -182,7 +191,9 @@ class ArchiveTranslator(FunctionTranslator):
         for parameter, given in list(zip(parameters_of(definition), self.builder.block.args))[1:]:
             wanted = self.outline(parameter.annotation) if parameter.annotation else None
             if any(part in _CONVERTED or isinstance(part, Ref) for part in subterms(wanted)):
-                converted[parameter.arg] = self.builtin("torchscript.argument", given, self.constant(wanted))
+                holds_floats = isinstance(wanted, tuple) and Builtin("float") in subterms(wanted)
+                helpers = [self.constant(self.meaning(with_floats))] if holds_floats else []
+                converted[parameter.arg] = self.builtin("torchscript.argument", given, self.constant(wanted), *helpers)
         return converted
 
 

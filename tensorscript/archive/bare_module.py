@@ -8,22 +8,16 @@ from collections import OrderedDict
 from collections.abc import Iterator
 from typing import Any, Self
 
-import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
-from tensorscript.archive import weights
 from tensorscript.dialects.module import REGISTRIES
 from tensorscript.execution.engine import Engine, Entry
 from tensorscript.execution.frozen import FROZEN, pass_on_frozen
 from tensorscript.execution.locks import LOCK
 from tensorscript.execution.results import store_attribute
-from tensorscript.frontend.class_types import HOOKS, SOURCE, ClassType, class_type_of, slot_values
+from tensorscript.frontend.class_types import HOOKS, SOURCE, ClassType, class_type_of
 from tensorscript.frontend.conformance import check_assignment
-from tensorscript.frontend.signature import needs_copy
-
-
-def _is_plain(value: Any) -> bool:
-    return isinstance(value, np.ndarray) and value.dtype.kind in "biufc" and not needs_copy(value)
+from tensorscript.regions import copies_that_share
 
 
 class BareModule:
@@ -58,9 +52,7 @@ class BareModule:
         store_attribute(self, name, value)
 
     def __deepcopy__(self, memo: dict[Any, Any]) -> Self:
-        held = [value for module in self.modules() for _, _, value in slot_values(module)]
-        arrays = {str(id(value)): value for value in held if _is_plain(value) and id(value) not in memo}
-        memo.update({int(name): array for name, array in weights.copies_of(arrays).items()})
+        memo.update(copies_that_share(self.modules()) | memo)
         twin = memo[id(self)] = object.__new__(type(self))
         state = {name: value for name, value in vars(self).items() if not name.startswith("_tensorscript")}
         twin.__dict__.update(copy.deepcopy(state, memo), **{name: vars(self)[name] for name in (SOURCE, LOCK)})

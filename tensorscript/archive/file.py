@@ -86,6 +86,7 @@ def _manifest(root: Any, program: Program, tensors: dict[str, Any], views: weigh
         not_persistent={name: sorted(obj._non_persistent_buffers_set) for name, obj in modules.items()},
         preserved_attrs=None if frozen is None else frozen.preserved(root),
         views=views,
+        orders=weights.orders_of(tensors, views),
     )
 
 
@@ -127,6 +128,8 @@ def save(m: Any, f: File, _extra_files: dict[str, str | bytes] | None = None) ->
     root = _as_module(m) if isinstance(m, ScriptFunction) else m
     if SOURCE not in getattr(root, "__dict__", ()) or not is_module(root):
         raise TypeError(f"save takes a compiled module, not {type(root).__name__}: pass it the result of script")
+    if not isinstance(f, str | os.PathLike) and (not hasattr(f, "write") or isinstance(f, io.TextIOBase)):
+        raise TypeError(f"save takes a path or a file that is open in binary mode, not {type(f).__name__}")
     for name, content in (_extra_files or {}).items():
         if not isinstance(name, str) or "\0" in name or not isinstance(content, str | bytes):
             raise TypeError(f"_extra_files must map names to str or bytes, which it does not for {name!r}")
@@ -145,7 +148,7 @@ def _read_own(container: Container) -> Any:
     with compiling, without_collection():
         stored = StoredProgram(parse_module_stage(container.texts(CODE)[0], CODE))
     with container.open(WEIGHTS) as stream:
-        tensors = weights.read(stream, container.size(WEIGHTS), manifest.views, manifest.arrays)
+        tensors = weights.read(stream, container.size(WEIGHTS), manifest.views, manifest.orders, manifest.arrays)
     root = Instances(stored, tensors, manifest).make()
     if not is_module(root):
         raise LoadError("the file is damaged: its root is no module")

@@ -72,6 +72,7 @@ class Manifest:
     preserved_attrs: list[str] | None = None
     """None unless it is frozen."""
     views: weights.Views = field(default_factory=dict)
+    orders: weights.Orders = field(default_factory=dict)
 
 
 def _is_reserved(name: str) -> bool:

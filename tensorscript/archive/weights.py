@@ -13,7 +13,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from tensorscript.archive.container import LARGEST_TEXT, read_array
 from tensorscript.dialects.errors import LoadError
-from tensorscript.frontend.signature import TrueArray
+from tensorscript.frontend.signature import TrueArray, tensor_info
 from tensorscript.regions import Region, address_and_strides, regions_of
 
 MOST_DIMENSIONS, MOST_ELEMENTS = 64, 1 << 40
@@ -25,6 +25,8 @@ _CODES = {
 _NAMES = {code: name for name, code in _CODES.items()}
 Views = dict[str, tuple[str, int, list[int], list[int]]]
 """By tensor: the entry that it views, and its offset, sizes and strides in elements."""
+Orders = dict[str, list[int]]
+"""By entry that was dense but not contiguous: its dimensions, from the outermost in memory to the innermost."""
 
 
 def element_type(dtype: str) -> np.dtype[Any]:
@@ -34,6 +36,16 @@ def element_type(dtype: str) -> np.dtype[Any]:
 
 def _dtype_of(tensor: Any) -> str:
     return str(getattr(tensor.dtype, "name", tensor.dtype)).removeprefix("torch.")
+
+
+def _repeats_elements(tensor: Any) -> bool:
+    reach = sum((size - 1) * stride for size, stride in zip(tensor.shape, address_and_strides(tensor)[1]))
+    return 0 not in tensor.shape and bool(reach + 1 < math.prod(tensor.shape))
+
+
+def orders_of(tensors: dict[str, Any], views: Views) -> Orders:
+    found = {name: tensor_info(tensor).order for name, tensor in tensors.items() if name not in views}
+    return {name: [*order] for name, order in found.items() if order and [*order] != sorted(order)}
 
 
 def _without_sharing(tensors: dict[str, Any]) -> tuple[dict[str, np.ndarray[Any, Any]], Views]:
@@ -53,20 +65,13 @@ def _without_sharing(tensors: dict[str, Any]) -> tuple[dict[str, np.ndarray[Any,
             if rest or _dtype_of(tensors[name]) != dtype:
                 raise RuntimeError(f"cannot save {first}: {name} views its memory as elements of another kind")
             views[name] = first, offset, [*tensors[name].shape], [max(stride, 0) for stride in strides]
-        if others:
+        # The elements of an expanded tensor share memory with each other.
+        if others or _repeats_elements(tensors[first]):
             entries[first] = flat
         else:
             place = views.pop(first)[1:]
             entries[first] = tensors[first] if isinstance(tensors[first], np.ndarray) else view(first, flat, *place)
     return entries, views
-
-
-def copies_of(arrays: dict[str, Any]) -> dict[str, Any]:
-    """Copies that share memory as the arrays do, which NumPy's own do not."""
-    entries, views = _without_sharing(arrays)
-    copies = {name: array.copy() for name, array in entries.items()}
-    shared = {name: view(name, copies[entry], *place) for name, (entry, *place) in views.items()}
-    return copies | {name: array.view(type(arrays[name])) for name, array in shared.items()}
 
 
 def write(stream: IO[bytes], tensors: dict[str, Any]) -> Views:
@@ -140,7 +145,7 @@ def joined(real: Any, imag: Any) -> Any:
     return pairs.view(f"c{2 * real.itemsize}")[..., 0]
 
 
-def read(stream: IO[bytes], size: int, views: Views, flavors: dict[str, str]) -> dict[str, Any]:
+def read(stream: IO[bytes], size: int, views: Views, orders: Orders, flavors: dict[str, str]) -> dict[str, Any]:
     """The tensors in a stream of `size` bytes."""
     length = int.from_bytes(stream.read(8), "little")
     if length > min(size - 8, LARGEST_TEXT):
@@ -155,6 +160,8 @@ def read(stream: IO[bytes], size: int, views: Views, flavors: dict[str, str]) ->
         if begin != used or end - begin != count * element.itemsize or 8 + length + end > size:
             raise LoadError(f"the file is damaged: {name} does not fit its place among the weights")
         arrays[name], used = read_array(stream, count, element).reshape(shape), end
+        if name in orders:
+            arrays[name] = arrays[name].transpose(orders[name]).copy().transpose(np.argsort(orders[name]))
         storages[name] = as_tensor(name, arrays[name], dtype)
     if 8 + length + used != size:
         raise LoadError("the file is damaged: the weights hold more than their header lists")

@@ -21,6 +21,7 @@ from tensorscript.dialects.errors import CompileError, InternalError
 from tensorscript.dialects.terms import UNDEFINED, Container, Input, Ref, Term, spell, subterms
 from tensorscript.execution.engine import Engine, compiling
 from tensorscript.execution.frozen import Frozen, unfrozen_copy
+from tensorscript.execution.guards import is_module
 from tensorscript.execution.locks import state_held
 from tensorscript.execution.lowering import lowered
 from tensorscript.exporting.checkpoint import Cell, Checkpoint
@@ -31,6 +32,7 @@ from tensorscript.frontend.signature import History
 from tensorscript.frontend.snapshot import Snapshot
 from tensorscript.passes.support import host_ops
 from tensorscript.passes.tensor.winograd import FINITE_SITE
+from tensorscript.regions import copies_that_share
 
 MOST_VARIANTS = 64
 SETTLED_AFTER = 2
@@ -109,7 +111,9 @@ class Rehearsal:
         self, original: Engine, examples: Sequence[Example], dynamic_sizes: Mapping[str, Collection[int]], cpu: Cpu
     ) -> None:
         with state_held(original.root, original.state_lock):
-            self.engine = Engine(unfrozen_copy(original.root, {}), arrays_are_tensors=original.arrays_are_tensors)
+            modules = original.root.modules() if is_module(original.root) else ()
+            twin = unfrozen_copy(original.root, copies_that_share(modules))
+        self.engine = Engine(twin, arrays_are_tensors=original.arrays_are_tensors)
         self.examples, self.dynamic_sizes, self.cpu = examples, dynamic_sizes, cpu
         self.parameters = {example.method: set[str]() for example in examples}
         self.cells: set[Cell] = set()

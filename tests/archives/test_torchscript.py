@@ -244,7 +244,17 @@ def promotions(x, y):
     return common, x.to(torch.promote_types(common, torch.float64)), torch.can_cast(x.dtype, y.dtype)
 
 
+def conversions(table: Dict[str, float], rows: Optional[List[List[float]]], pair: Tuple[int, List[float]]):
+    return table, rows, pair
+
+
+def kinds(value: Any):
+    return isinstance(value, int), isinstance(value, (int, bool)), isinstance(value, float)
+
+
 PROGRAMS = {
+    conversions: [({"a": 1}, None, (1, [2])), ({"a": 1.5}, [[1, 0.5], [2]], (1, [*range(70), 0.5]))],
+    kinds: [(True,), (1,), (1.0,)],
     floats: [(1.0, 0.1), (1.0, 0.0), (-1e-20, 1.0), (math.nan, -2.5), (1.0, math.nan)],
     integers: [(-6, 4), (7, 0)],
     texts: [("-1  2", {"b": 1, "a": 2}), ("\r a\r\n", {"c": 3})],

@@ -156,6 +156,21 @@ def test_state_lives_in_the_handle(export, tmp_path):
     agree(handle, Stream(), *calls[:3])
 
 
+class Overlaps(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.total = nn.Parameter(torch.zeros(3), requires_grad=False)
+        self.tail = self.total.data[1:]
+
+    def forward(self, x):
+        self.total.add_(x)
+        return self.tail * 1
+
+
+def test_a_view_of_a_parameter_stays_one(export):
+    agree(export(Overlaps(), torch.ones(3)), Overlaps(), (torch.ones(3),), (torch.ones(3),))
+
+
 def test_state_follows_a_dynamic_batch(export):
     class Cell(nn.Module):
         def __init__(self):

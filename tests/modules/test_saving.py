@@ -204,22 +204,43 @@ def test_attributes_come_back_as_python_can_use_them():
 
 
 @pytest.mark.parametrize(
+    "again",
+    [reloaded, ts.freeze, lambda m: m.clone(), lambda m: ts.freeze(reloaded(m))],
+    ids=["saved", "frozen", "cloned", "both"],
+)
+@pytest.mark.parametrize(
     "pair",
     [
         lambda memory: (torch.from_numpy(memory), memory),
         lambda memory: (memory[1:], torch.from_numpy(memory)),
         lambda memory: (torch.from_numpy(memory[:1]), torch.from_numpy(memory)),
         lambda memory: (torch.from_numpy(memory), torch.from_numpy(memory[1:])),
+        lambda memory: (nn.Parameter(tensor := torch.tensor(memory), False), tensor[1]),
         lambda memory: (turned := memory.T.copy(order="F"), turned[1]),
     ],
 )
-def test_memory_stays_shared_however_it_came_to_be(pair):
-    model = nn.Identity()
+def test_memory_stays_shared_however_it_came_to_be(pair, again):
+    model = nn.Identity().eval()
     model.one, model.other = pair(np.arange(6.0).reshape(2, 3))
-    loaded = reloaded(ts.script(model))
+    loaded = again(ts.script(model))
     for each in (model, loaded):
-        each.one += 10
+        each.one[...] += 10
     assert_close((loaded.one, loaded.other), (model.one, model.other))
+
+
+def test_a_tensor_keeps_its_order_in_memory_and_its_repeats():
+    model = nn.Conv2d(3, 4, 2).to(memory_format=torch.channels_last)
+    model.register_buffer("turned", (X > 0).T)
+    model.register_buffer("expanded", TABLE.clone().expand(5, 3))
+    got, want = reloaded(ts.script(model)).state_dict(), model.state_dict()
+    assert_close(dict(got), dict(want))
+    assert [tensor.stride() for tensor in got.values()] == [tensor.stride() for tensor in want.values()]
+
+
+@pytest.mark.parametrize("file", [None, io.StringIO(), b"model.ts"])
+def test_save_names_what_it_takes_for_a_file(file):
+    with pytest.raises(TypeError, match="a path or a file that is open in binary mode"):
+        ts.save(ts.script(nn.ReLU()), file)
 
 
 @pytest.mark.parametrize("tensor", [torch.eye(2).to_sparse(), X.to(torch.float8_e5m2), (X * 1j).conj()])

@@ -285,15 +285,17 @@ def wait(m: Machine, future: Value) -> Value:
 # Arguments from Python
 
 
-def _generic_argument(m: Machine, value: Value, kind: str, parts: tuple[Any, ...]) -> Value:
-    if kind == "dict" or kind_of(value) not in ("list", "tuple"):
+def _generic_argument(m: Machine, value: Value, kind: str, parts: tuple[Any, ...], with_floats: Value) -> Value:
+    if kind_of(value) not in (("dict",) if kind == "dict" else ("list", "tuple")):
         return value
-    items = sequences.known_items(m, value)
+    items = None if kind == "dict" else sequences.known_items(m, value)
     if items is None:
-        return value if kind_of(value) == kind else _call(m, kind, value)
+        value = value if kind_of(value) == kind else _call(m, kind, value)
+        holds_floats = kind != "tuple" and parts[-1] == Builtin("float")
+        return calls.call(m, with_floats, [value], {}) if with_floats and holds_floats else value
     wanted = parts * len(items) if kind == "list" else parts
     require(len(wanted) == len(items), f"expected a tuple of {len(wanted)} items, not {len(items)}")
-    converted = tuple(argument(m, item, part) for item, part in zip(items, wanted))
+    converted = tuple(argument(m, item, part, with_floats) for item, part in zip(items, wanted))
     if kind == "tuple":
         return converted
     is_unchanged = kind_of(value) == "list" and all(a is b for a, b in zip(items, converted))
@@ -311,15 +313,18 @@ def _instance_argument(m: Machine, value: Value, cls: Ref) -> Value:
 
 
 @builtin("torchscript.argument")
-def argument(m: Machine, value: Value, wanted: Value) -> Value:
-    """A value as a parameter of this type takes it. `wanted` is as for `matches_type`."""
+def argument(m: Machine, value: Value, wanted: Value, with_floats: Value = None) -> Value:
+    """A value as a parameter of this type takes it. `wanted` is as for `matches_type`.
+
+    `with_floats` is the function that converts the numbers in a dict, or in a list whose length is not known.
+    """
     if isinstance(value := boxing.current(m, value), Tagged):
         return value
     match wanted:
         case "of", Builtin(kind), *parts:
-            return _generic_argument(m, value, kind, tuple(parts))
+            return _generic_argument(m, value, kind, tuple(parts), with_floats)
         case option, None:
-            return argument(m, value, option)
+            return argument(m, value, option, with_floats)
         case Builtin("int") if isinstance(value, DType | Token) and value in _NUMBERS:
             return _NUMBERS[value]
         case Builtin("int") if isinstance(value, Tensor):
