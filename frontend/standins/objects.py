@@ -21,7 +21,8 @@ is_made_here: Any = Builtin("object.is_made_here")
 
 
 def make_record(cls: Any, iterable: Any) -> Any:
-    return cls(*iterable)
+    """As in Python, it goes round a subclass's `__new__`."""
+    return object.__new__(cls, *iterable)
 
 
 def set_arguments(self: Any, *args: Any) -> None:

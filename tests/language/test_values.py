@@ -1,3 +1,4 @@
+import collections
 import copy
 import dataclasses
 import enum
@@ -231,6 +232,16 @@ def test_closures(n):
     for function in late + early:
         add(function(), 1, 2, other=3)
     return total
+
+
+class Halved(collections.namedtuple("Halved", "left right")):
+    def __new__(cls, left, right):
+        return super().__new__(cls, left // 2, right)
+
+
+@cases(4, 6)
+def test_make_goes_round_a_subclass_constructor(n):
+    return Halved(n, 1).left, Halved._make([n, 1]).left
 
 
 @cases(0, 1, 2, 3)
