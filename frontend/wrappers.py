@@ -37,5 +37,8 @@ def unwrap(function: Any) -> Any:
         if inner is None:
             is_named = isinstance(function, type | types.FunctionType | types.BuiltinFunctionType | types.MethodType)
             name = f"{function.__module__}.{function.__name__}" if is_named else ""
+            # The class method of a builtin class has no module.
+            if is_named and function.__module__ is None:
+                name = function.__qualname__
             return standins.FUNCTIONS.get(name, function)
         function = inner

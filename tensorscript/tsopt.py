@@ -68,7 +68,7 @@ def _summary(kind: type[ModulePass]) -> str:
     options = "".join(f" {{{field.name}=...}}" for field in dataclasses.fields(kind))
     first = " ".join((inspect.getdoc(kind) or "").split("\n\n")[0].split()).split(". ")[0].rstrip(".")
     steps = "".join(f"\n{'':<30}- {step.name}" for step in getattr(kind, "passes", ()))
-    return f"{kind.name + options:<28}{first}.{steps}"
+    return f"{kind.name + options:<27} {first}.{steps}"
 
 
 def _passes(specifications: Sequence[str]) -> list[ModulePass]:

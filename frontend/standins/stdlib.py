@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
+import collections
 import math
 import operator
 from collections.abc import Callable, Iterator
@@ -390,14 +390,15 @@ _ITERTOOLS = (
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "builtins.filter": filter_,
     "builtins.pow": power,
-    f"{dict.fromkeys.__module__}.fromkeys": fromkeys,
+    "dict.fromkeys": fromkeys,
+    "OrderedDict.fromkeys": lambda iterable, value=None: collections.OrderedDict(fromkeys(iterable, value)),
     "functools.wraps": wraps,
     "_operator.is_not": is_not,
     "_functools.cmp_to_key": cmp_to_key,
     **{f"_heapq.{function.__name__}": function for function in (heapify, heappop, heappush, heappushpop, heapreplace)},
     **{f"heapq.{function.__name__}": function for function in (nlargest, nsmallest)},
     **{f"_bisect.{function.__name__}": function for function in (bisect_left, bisect_right, insort_left, insort_right)},
-    f"{itertools.chain.from_iterable.__module__}.from_iterable": from_iterable,
+    "chain.from_iterable": from_iterable,
     **{f"itertools.{function.__name__}": function for function in _ITERTOOLS},
     **{f"operator.{function.__name__}": function for function in (attrgetter, itemgetter)},
     **{f"math.{function.__name__}": function for function in (comb, factorial, gcd, isclose, isqrt, lcm, perm)},

@@ -120,7 +120,8 @@ def test_ordered_dict(n):
     table = OrderedDict((i, i) for i in range(n))
     backwards = OrderedDict(reversed(table.items()))
     tests = isinstance(table, OrderedDict), isinstance(table, dict), table == backwards, table == dict(backwards)
-    return table, table.copy(), {} | table, repr(table), type(table)(a=1), copy.deepcopy(table), tests
+    made = table.copy(), {} | table, type(table)(a=1), copy.deepcopy(table), OrderedDict.fromkeys(table)
+    return table, made, repr(table), tests
 
 
 @cases(0, 1, 5)
@@ -149,6 +150,9 @@ def test_a_subclass_of_a_number_is_refused():
     compiled = ts.script(lambda angle: angle + 20)
     assert (compiled(1.0), compiled(2.0)) == (21, 22)
     refused(compiled, Degrees(350), match="angle is a Degrees")
+    for program in (lambda x: x == 3, lambda x: x in (1, 3), lambda x: x in {1: 2, 3: 4}, lambda x: type(x) is float):
+        refused(ts.script(program), Degrees(3), match="x is a Degrees")
+    refused(ts.script(lambda table: 3 in table), {Degrees(3): 1}, match="is a Degrees")
 
 
 @pytest.mark.parametrize(

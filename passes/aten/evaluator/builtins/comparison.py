@@ -9,7 +9,7 @@ from tensorscript.dialects import prim
 from tensorscript.dialects.dtypes import BOOL, INDEX, DType
 from tensorscript.dialects.formula import Expr, Operand, all_of, any_of, minimum, plain, select, symbol
 from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported, require
-from tensorscript.dialects.terms import UNDEFINED, Builtin, Token
+from tensorscript.dialects.terms import UNDEFINED, Builtin, Opaque, Token
 from tensorscript.passes.aten.evaluator import boxing, calls, loops, objects
 from tensorscript.passes.aten.evaluator.builtins import dicts, iteration, numbers, sequences
 from tensorscript.passes.aten.evaluator.builtins.arithmetic import by_method, fits_tensor, tensor_operation
@@ -23,6 +23,7 @@ from tensorscript.passes.aten.evaluator.values import (
     is_integer,
     is_number,
     is_plain,
+    is_static,
     is_string,
     kind_of,
 )
@@ -68,11 +69,18 @@ def _refuse_numpy_comparison(a: Value, b: Value) -> None:
         raise Unsupported(f"only NumPy holds a dtype equal to a name or a Python type: compare with np.{a.name}")
 
 
+def _refuse_opaque(a: Value, b: Value, name: str) -> None:
+    """What compiled code cannot use is known only to differ from its own dtypes, functions, classes and None."""
+    if isinstance(a, Opaque) and (name not in ("eq", "ne") or isinstance(b, Opaque) or not is_static(b)):
+        raise Unsupported(a.description)
+
+
 def _compare_builtin(m: Machine, name: str, a: Value, b: Value) -> Value:
     if fits_tensor(a, b):
         return tensor_operation(m, name, [a, b])
-    _refuse_numpy_comparison(a, b)
-    _refuse_numpy_comparison(b, a)
+    for pair in ((a, b), (b, a)):
+        _refuse_numpy_comparison(*pair)
+        _refuse_opaque(*pair, name)
     if name == "ne":
         return negate(equal(m, a, b))
     a, b = objects.enum_value(m, a), objects.enum_value(m, b)

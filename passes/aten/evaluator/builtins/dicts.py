@@ -7,7 +7,7 @@ from typing import Any
 from tensorscript.dialects.dtypes import INDEX
 from tensorscript.dialects.formula import Expr, Operand, Size, plain, symbol
 from tensorscript.dialects.operators.core import Raise, Unsupported, require
-from tensorscript.dialects.terms import UNDEFINED, Builtin, Record
+from tensorscript.dialects.terms import UNDEFINED, Builtin, Opaque, Record
 from tensorscript.passes.aten.evaluator import boxing, calls, exceptions, loops, objects, types
 from tensorscript.passes.aten.evaluator.builtins import general, iteration, numbers, sequences
 from tensorscript.passes.aten.evaluator.builtins.table import builtin, call_builtin
@@ -57,6 +57,11 @@ def _key_for(m: Machine, table: Value, key: Value, is_stored: bool = False) -> V
         options = () if isinstance(part, types.Anything) else types.members_of(part)
         held = [option.value for option in options if isinstance(option, types.StaticType)]
         has_plain = any(isinstance(option, types.NumberType | types.StringType) for option in options)
+    # What compiled code cannot use may equal a number or a string.
+    rivals = [key] if has_plain else []
+    for rival in [*rivals, *(held if is_number(key) or is_string(key) else ())]:
+        if isinstance(rival, Opaque):
+            raise Unsupported(rival.description)
     members = [other for other in held if isinstance(other, Object) and objects.enum_value(m, other) is not other]
     value = objects.enum_value(m, key)
     if not (members or value is not key) or not (is_number(value) or is_string(value)):

@@ -128,6 +128,8 @@ def class_of(value: Value) -> Class:
 @builtin("type", ":__class__")
 def type_(m: Machine, value: Value) -> Class | DType:
     value = boxing.narrow(m, value)
+    if isinstance(value, Opaque):
+        raise Unsupported(value.description)
     return value.dtype if isinstance(value, Tensor) and value.flavor == "numpy_scalar" else class_of(value)
 
 
