@@ -7,7 +7,7 @@ import json
 import math
 import pickle
 import warnings
-from typing import Any, Dict, Final, List, NamedTuple, Optional, Tuple, Union
+from typing import Any, Dict, Final, List, Optional, Tuple, Union
 
 import numpy as np
 import pytest
@@ -15,6 +15,7 @@ import torch
 import torch.nn.functional as F
 from mutations import members_of, zipped
 from oracle import assert_close, run_script
+from records import Output
 from torch import Tensor, nn
 
 import tensorscript as ts
@@ -50,11 +51,6 @@ def agree(module, *calls):
 class Color(enum.Enum):
     RED = 1
     GREEN = 2
-
-
-class Output(NamedTuple):
-    value: Tensor
-    calls: int
 
 
 class Counter:

@@ -1,10 +1,10 @@
 import copy
-import enum
 from typing import NamedTuple
 
 import pytest
 import torch
 from oracle import assert_close
+from records import Mode
 from torch import nn
 
 import tensorscript as ts
@@ -15,11 +15,6 @@ from tensorscript.passes.module.clone_classes import CloneClasses
 from tensorscript.transforming import program_of, transformed
 
 GAIN = 2.0
-
-
-class Mode(enum.Enum):
-    PLAIN = 1
-    SCALED = 2
 
 
 class Both(NamedTuple):

@@ -1,6 +1,5 @@
 import collections
 import dataclasses
-import enum
 import functools
 import io
 import json
@@ -8,7 +7,6 @@ import os
 import pickle
 import threading
 import zipfile
-from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -16,22 +14,13 @@ import safetensors
 import torch
 import torch.nn.functional as F
 from oracle import assert_close, run_script
+from records import Mode, Output
 from torch import Tensor, nn
 
 import tensorscript as ts
 
 X = torch.linspace(-1, 1, 6).reshape(2, 3)
 TABLE = torch.arange(3.0)
-
-
-class Mode(enum.Enum):
-    PLAIN = 1
-    SCALED = 2
-
-
-class Output(NamedTuple):
-    value: Tensor
-    calls: int
 
 
 @dataclasses.dataclass
