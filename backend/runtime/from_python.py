@@ -69,6 +69,11 @@ def _is_plain_tensor(item: Object) -> bool:
 
 
 def _from_torch(border: Border, item: Object) -> Value:
+    if border.reused < border.reusable:
+        earlier = border.borrowed.items[border.reused]
+        if reinterpret(Object, reinterpret(Tensor, earlier.bits).origin) is item:
+            border.reused += 1
+            return values.kept(earlier)
     seen = stack(DlTensor)
     if api.view_tensor(item, seen):
         py.PyErr_Clear()

@@ -209,6 +209,8 @@ def _run(plan: Plan, border: Border, slots: Array[Value]) -> Object:
     call = stack(Call)
     calls.start(call, slots)
     call.host, call.ask_host = reinterpret(Bytes, border), _ask_python
+    # From here on, Python code may change the sizes of a tensor.
+    border.reusable = 0
     border.thread = py.PyEval_SaveThread()
     plan.function(call, NULL)
     py.PyEval_RestoreThread(border.thread)
@@ -226,29 +228,20 @@ def _run(plan: Plan, border: Border, slots: Array[Value]) -> Object:
     return result
 
 
-def _open(plan: Plan, border: Border) -> None:
-    libc.memset(border, 0, size_of(Border))
-    border.helper, border.gives_numpy = plan.helper, plan.gives_numpy
-
-
-def _try(plan: Plan, arguments: Array[Object]) -> Object:
-    size, local, border = (
-        2 * plan.slot_count + plan.row_count + plan.name_count,
-        stack(Array[int], ON_STACK),
-        stack(Border),
-    )
+def _try(plan: Plan, border: Border, arguments: Array[Object]) -> Object:
+    size, local = 2 * plan.slot_count + plan.row_count + plan.name_count, stack(Array[int], ON_STACK)
     memory = local if size <= ON_STACK else reinterpret(Array[int], libc.malloc(size * size_of(int)))
     if not memory:
         return py.PyErr_NoMemory()
     slots = reinterpret(Array[Value], memory)
     libc.memmove(slots, plan.constants, plan.slot_count * size_of(Value))
-    _open(plan, border)
+    border.helper, border.gives_numpy = plan.helper, plan.gives_numpy
     if _guards_hold(plan, border, arguments, slots, memory + 2 * plan.slot_count):
         result = _run(plan, border, slots)
     else:
         result = NULL if py.PyErr_Occurred() else owned(api.no_match)
     values.drop_all(slots, plan.changing_count)
-    python.close(border)
+    python.rewind(border)
     if memory is not local:
         libc.free(memory)
     return result
@@ -256,24 +249,29 @@ def _try(plan: Plan, arguments: Array[Object]) -> Object:
 
 def dispatch(plans: Object, arguments: Array[Object], count: int) -> Object:
     """A builtin method of a list of plans: tuples that start with the bytes of a `Plan`, and keep it valid."""
+    border, result = stack(Border), owned(api.no_match)
+    libc.memset(border, 0, size_of(Border))
     for position in range(py.PyList_Size(plans)):
         holder = owned(py.PyList_GetItem(plans, position))
         if not holder:
             py.PyErr_Clear()
             break
         plan = reinterpret(Plan, py.PyBytes_AsString(py.PyTuple_GetItem(holder, 0)))
-        result = _try(plan, arguments) if plan.argument_count == count else owned(api.no_match)
+        if plan.argument_count == count:
+            py.Py_DecRef(result)
+            result = _try(plan, border, arguments)
         py.Py_DecRef(holder)
         if result is not api.no_match:
-            return result
-        py.Py_DecRef(result)
-    return owned(api.no_match)
+            break
+    python.close(border)
+    return result
 
 
 def prepare(plan: Plan, scratch: Array[int]) -> int:
     """Fill a plan's constants: by its rows, whose objects the caller keeps alive, and then by its function."""
     border, call = stack(Border), stack(Call)
-    _open(plan, border)
+    libc.memset(border, 0, size_of(Border))
+    border.helper = plan.helper
     calls.start(call, plan.constants)
     if not _guards_hold(plan, border, NULL, plan.constants, scratch):
         call.status = Status.MISSED

@@ -48,6 +48,9 @@ class Border(Struct):
     """The containers that stand for Python's, by the address of that object, to which a reference is held."""
     borrowed: Sequence
     """The tensors that stand for Python's, to each of which a reference is held."""
+    reused: int
+    reusable: int
+    """The positions in `borrowed` from `reused` up to this are left from a plan that did not fit."""
     gives_numpy: int
     thread: Bytes
 
@@ -103,17 +106,22 @@ def link(border: Border, value: Value, item: Object) -> bool:
     return True
 
 
-def close(border: Border) -> None:
-    """Let go of the Python objects that crossed."""
+def rewind(border: Border) -> None:
+    """Let go of the Python objects that crossed, except tensors: the next plan meets them in the same order."""
     for entry in range(border.crossed.used if border.crossed else 0):
         reinterpret(Container, border.crossed.entries[2 * entry + 1].bits).origin = NULL
         py.Py_DecRef(reinterpret(Object, border.crossed.entries[2 * entry].bits))
+    values.release(border.crossed)
+    py.Py_DecRef(border.kept)
+    border.crossed, border.kept = NULL, NULL
+    border.reused, border.reusable = 0, border.borrowed.length if border.borrowed else 0
+
+
+def close(border: Border) -> None:
+    rewind(border)
     for position in range(border.borrowed.length if border.borrowed else 0):
         tensor = reinterpret(Tensor, border.borrowed.items[position].bits)
         origin = reinterpret(Object, tensor.origin)
         tensor.origin = NULL
         py.Py_DecRef(origin)
-    values.release(border.crossed)
     values.release(border.borrowed)
-    py.Py_DecRef(border.kept)
-    border.crossed, border.borrowed, border.kept = NULL, NULL, NULL

@@ -57,6 +57,19 @@ def test_sizes_that_change_stop_causing_compiles():
     assert len(compiled._tensorscript_call.variants()) <= 4
 
 
+def test_arguments_keep_their_places_while_several_variants_are_tried():
+    def mix(a, b, rest):
+        a += 1
+        return a - 2 * b + sum(rest)
+
+    def calls():
+        for dtype in (torch.float32, torch.int64, torch.float64):
+            a, b = torch.arange(3).to(dtype), torch.arange(3, 6).to(dtype)
+            yield from [(a.clone(), b.float(), [b]), (a.clone(), b, []), (a.clone(), b, [b, b.numpy().item(0)])]
+
+    agrees(mix, *calls(), *calls())
+
+
 def test_a_tensor_made_of_constants_works_without_freezing():
     def scaled(x):
         weights = torch.arange(4.0)
