@@ -6,11 +6,12 @@ from tensorscript.backend.native.language import NULL, Array, Bytes, Value, rein
 from tensorscript.backend.runtime import memory, values
 from tensorscript.backend.runtime.structs import Tensor
 from tensorscript.dialects.abi import ALIGNMENT, DTYPE_SHIFT, FLAVOR_SHIFT, RANK_SHIFT, Kind
-from tensorscript.dialects.dtypes import TENSOR_DTYPES
+from tensorscript.dialects.dtypes import TENSOR_DTYPES, UINT8
 
 ITEM_SIZES = sum(dtype.itemsize << 4 * code for code, dtype in enumerate(TENSOR_DTYPES))
 """Four bits for each dtype."""
 LARGEST = float(1 << 47)
+BYTE, ARENA_HEADER = UINT8.code, 2 * ALIGNMENT
 
 
 def item_size(dtype: int) -> int:
@@ -58,6 +59,21 @@ def new(description: Array[int]) -> Tensor:
         dimension = sizes[rank + position]
         tensor.layout[dimension], tensor.layout[rank + dimension] = sizes[dimension], stride
         stride *= max(sizes[dimension], 1)
+    return tensor
+
+
+def arena(sizes: Array[int], room: Bytes) -> Tensor:
+    """From a count, the bytes for each, and the bytes in `room`. It lies there, uncounted, if they are enough."""
+    if float(sizes[0]) * sizes[1] > LARGEST:
+        return NULL
+    size = sizes[0] * sizes[1]
+    if size + ARENA_HEADER <= sizes[2]:
+        tensor = reinterpret(Tensor, room)
+        tensor.references, tensor.dtype, tensor.rank, tensor.data = -1, BYTE, 1, room + ARENA_HEADER
+    else:
+        tensor = header(BYTE, 1, size)
+    if tensor:
+        tensor.layout[0], tensor.layout[1] = size, 1
     return tensor
 
 

@@ -44,18 +44,29 @@ class _Function:
         self.emitter = ReducingEmitter(self.builder, self.leaf, target)
         self.arenas: dict[SSAValue | None, SSAValue] = {}
         """By the size that each grows with."""
+        # Other functions may be recursive.
+        self.stack_left = LARGEST_ON_STACK * (function.sym_name.data in (rt.MAIN, rt.INITIALIZER))
         if ARENA in function.attributes:
             self.make_arena(function)
 
+    def on_stack(self, size: int) -> SSAValue:
+        self.stack_left -= size
+        properties = {"alignment": IntegerAttr(abi.ALIGNMENT, i64), "operandSegmentSizes": segments(0, 0)}
+        return self.builder.value(memref.AllocaOp, (), MemRefType(i8, [size]), properties)
+
     def make_arena(self, holder: Operation) -> None:
         size, scale = holder.attributes.pop(ARENA).data, next(iter(holder.results), None)  # type: ignore[attr-defined]
-        if scale is None and size <= LARGEST_ON_STACK and self.function.sym_name.data in (rt.MAIN, rt.INITIALIZER):
-            properties = {"alignment": IntegerAttr(abi.ALIGNMENT, i64), "operandSegmentSizes": segments(0, 0)}
-            self.arenas[None] = self.builder.value(memref.AllocaOp, (), MemRefType(i8, [size]), properties)
+        may_use_stack = size <= self.stack_left
+        if scale is None and may_use_stack:
+            self.arenas[None] = self.on_stack(size)
             return
-        sizes = [1 if scale is None else symbol(scale, INDEX, SIZE_RANGE), size]
-        arena = self.arenas[scale] = self.new_tensor(
-            aten.TensorType(aten.TensorInfo(UINT8, (None, size), (0, 1))), sizes
+        count = ONE if scale is None else symbol(scale, INDEX, SIZE_RANGE)
+        room = self.stack_left * may_use_stack
+        arena = self.arenas[scale] = self.builder.value(
+            rt.CallOp,
+            [self.numbers([count, size, room]), self.on_stack(room)],
+            aten.TensorType(aten.TensorInfo(UINT8, (None,), (0,))),
+            terms(callee="tensors.arena", effect="reads"),
         )
         for block in self.function.body.blocks:
             if isinstance(block.last_op, func.ReturnOp):
