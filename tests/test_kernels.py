@@ -9,6 +9,7 @@ from oracle import agrees, assert_close, frozen
 from torch import nn
 
 import tensorscript as ts
+from tensorscript.passes.loops.linalg_to_loops import TASK_CYCLES
 
 
 @pytest.fixture(params=["avx512", "avx2"], autouse=True)
@@ -133,7 +134,21 @@ def test_padding_is_not_multiplied_into_nan():
 @pytest.mark.parametrize("compile", [ts.script, frozen])
 def test_linear_layers_of_any_number_of_rows(compile):
     model = nn.Sequential(nn.Linear(50, 130), nn.Tanh(), nn.Linear(130, 3)).eval()
-    agrees(model, *[(torch.randn(rows, 50),) for rows in (1, 37, 5, 0, 200)], compile=compile)
+    agrees(model, *[(torch.randn(rows, 50),) for rows in (1, 37, 200, *range(18))], compile=compile)
+
+
+@pytest.mark.parametrize("compile", [ts.script, frozen])
+def test_a_large_weight_under_no_rows(compile):
+    agrees(nn.Linear(1024, 1024).eval(), (torch.randn(0, 1024),), compile=compile)
+
+
+def test_a_task_is_estimated_alike_for_a_fixed_and_for_any_number_of_rows():
+    compiled, estimates = frozen(nn.Linear(512, 512).eval()), []
+    for rows in (600, 601):
+        compiled(x := torch.randn(rows, 512))
+        loops = ts.lower(compiled, x, stage="loops")
+        estimates += [max(op.attributes[TASK_CYCLES].data for op in loops.walk() if TASK_CYCLES in op.attributes)]
+    assert 0.5 < estimates[0] / estimates[1] < 2
 
 
 def test_a_deep_product_reads_a_flattened_image_without_dividing():
@@ -153,9 +168,15 @@ def test_small_tensors_of_any_number_of_rows_share_memory_safely(monkeypatch):
 
     monkeypatch.setenv("TENSORSCRIPT_CHECKED", "1")
     weight = torch.randn(9, 24) / 4
-    agrees(
-        run, *[(torch.randn(rows, 9), weight, torch.tensor([pick])) for rows, pick in [(2, 0), (3, 1), (5, 7), (11, 2)]]
-    )
+    calls = [(2, 0), (3, 1), (5, 7), (11, 2)]
+    agrees(run, *[(torch.randn(rows, 9), weight, torch.tensor([pick])) for rows, pick in calls])
+
+
+def test_an_arena_leaves_the_stack_when_it_outgrows_it(monkeypatch):
+    monkeypatch.setenv("TENSORSCRIPT_CHECKED", "1")
+    model = nn.Sequential(nn.Linear(8, 64), nn.Tanh(), nn.Linear(64, 64), nn.Tanh(), nn.Linear(64, 2)).eval()
+    counts = [2**power + offset for power in range(1, 15) for offset in (-1, 0)]
+    agrees(model, *[(torch.randn(rows, 8),) for rows in counts], compile=frozen)
 
 
 def test_products_of_views_and_other_dtypes():

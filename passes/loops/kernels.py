@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import astuple, dataclass, replace
 from weakref import WeakKeyDictionary
 
@@ -39,7 +39,6 @@ from tensorscript.passes.nests import Nest, guess, loads_in
 from tensorscript.passes.support import KERNEL
 
 SCHEDULE = "ext.schedule"
-Element = Callable[[Sequence[Expr]], Expr]
 _KINDS = {"or": "maximum", "and": "minimum"}
 
 
@@ -56,7 +55,9 @@ class Schedule:
     parallel: int = 0
     """How many of the outermost levels are shared out among threads."""
     prefetch: bool = False
-    """Whether to fetch the next panel of a packed weight while this one is used."""
+    """Whether to fetch ahead: in a product the next panel of its packed weight, and else the destination."""
+    shorter: tuple[int, ...] = ()
+    """Lesser heights, in falling order, for the last tile of the first unrolled loop."""
 
     def step_of(self, loop: int) -> int:
         return self.vector[1] if self.vector and self.vector[0] == loop else dict(self.unroll).get(loop, 1)

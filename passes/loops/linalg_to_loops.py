@@ -39,15 +39,15 @@ from tensorscript.dialects.target import Target, target_of
 from tensorscript.dialects.terms import TermAttr
 from tensorscript.passes.loops.emitter import Level, memory_type
 from tensorscript.passes.loops.kernels import Schedule, is_on_tensors, read_kernel, schedule_of
-from tensorscript.passes.loops.parallelize import cycles
+from tensorscript.passes.loops.parallelize import cycles_of_task
 from tensorscript.passes.loops.reductions import ReducingEmitter
 from tensorscript.passes.loops.transposes import SIDE, load_squares
-from tensorscript.passes.nests import Contraction, Nest, arithmetic_cost, guess, reductions_in
+from tensorscript.passes.nests import Contraction, Nest, arithmetic_cost, reductions_in
 from tensorscript.passes.support import KERNEL, kernel_functions
 
 TASK_CYCLES = "ext.cycles"
 """On `scf.parallel`: about how long one turn takes."""
-CACHE_LINE = 64
+CACHE_LINE, WRITE_AHEAD = 64, 2048
 LONG_CHAIN, CHAINS_ABREAST = 16, 3
 """In instructions. A CPU does not look far enough ahead to overlap longer ones by itself."""
 Tiles = dict[int, Expr]
@@ -102,7 +102,7 @@ class _NestEmitter:
             loop = emitter.builder.op(
                 scf.ParallelOp, bounds, (), {"operandSegmentSizes": segments(1, 1, 1, 0)}, [Region(block)]
             )
-            loop.attributes[TASK_CYCLES] = TermAttr(cycles(self.nest, emitter.target) // max(guess(task.extent), 1) + 1)
+            loop.attributes[TASK_CYCLES] = TermAttr(cycles_of_task(self.nest, self.schedule, emitter.target))
 
         emitter.when(is_nonempty, in_parallel if shared and task.extent is not ONE else lambda: self.descend(0, {}))
 
@@ -116,23 +116,41 @@ class _NestEmitter:
         self.emitter.loop(turn, (), lambda _: self.descend(level + 1, self.entered(level, tiles, turn)) or ())  # type: ignore[func-returns-value]
         return None
 
-    def points(self, position: int, tile: Expr) -> Sequence[Expr]:
-        """The values of a loop in one tile. A short last tile overlaps the one before, or repeats a point."""
+    def start_of(self, position: int, tile: Expr) -> Expr:
+        return opaque(tile, (0, max(self.tile_count(position).high - 1, 0))) * self.schedule.step_of(position)
+
+    def points(self, position: int, tile: Expr, heights: range | None) -> Sequence[Expr]:
+        """The values of a loop in one tile. A short last tile overlaps the one before, or repeats a point.
+
+        `heights` says how many values the tile is known to have.
+        """
         extent, size = self.nest.loops[position].extent, self.schedule.step_of(position)
-        first = opaque(tile, (0, max(self.tile_count(position).high - 1, 0))) * size
+        first = self.start_of(position, tile)
         is_vector = self.schedule.vector is not None and self.schedule.vector[0] == position
-        offsets = list(map(as_expr, range(size)))
+        heights = heights or range(1, size + 1)
+        offsets = list(map(as_expr, range(heights[-1])))
         if is_vector and self.lane is not None:
             offsets = [self.lane + start for start in range(0, size, self.lane.extent.data)]
         if extent % size is not ZERO and extent.low >= size and not self.nest.reads_target:
-            first = minimum(first, extent - size)
+            first = minimum(first, extent - heights[-1])
         elif extent % size is not ZERO and not is_vector:
-            return [minimum(first + offset, opaque(extent - 1, (0, extent.high))) for offset in offsets]
+            last = opaque(extent - 1, (0, extent.high))
+            return [first + n if n < heights[0] else minimum(first + n, last) for n in range(heights[-1])]
         return [first + offset for offset in offsets]
 
     def body(self, tiles: Tiles) -> None:
+        if not self.schedule.shorter:
+            return self.tile(tiles, {})
+        position, full = self.schedule.unroll[0]
+        remaining = minimum(self.nest.loops[position].extent - self.start_of(position, tiles[position]), full)
+        for height, lower in itertools.pairwise((full, *self.schedule.shorter, 0)):
+            emit = partial(self.tile, tiles, {position: range(lower + 1, height + 1)})
+            self.emitter.when((remaining > lower) & (remaining <= height), emit)
+        return None
+
+    def tile(self, tiles: Tiles, heights: dict[int, range]) -> None:
         nest, emitter = self.nest, self.emitter
-        values = [self.points(position, tiles[position]) for position in range(len(nest.loops))]
+        values = [self.points(position, tiles[position], heights.get(position)) for position in range(len(nest.loops))]
         points = list(itertools.product(*values))
         common = nest.reindexed(
             (), {loop: options[0] for loop, options in zip(nest.loops, values) if len(options) == 1}
@@ -144,8 +162,10 @@ class _NestEmitter:
             extent = nest.loops[position].extent
             if extent % width is not ZERO and (extent.low < width or nest.reads_target):
                 exists = [point[position] < extent for point in points]
-        if self.schedule.prefetch:
+        if self.schedule.prefetch and Contraction.within(nest):
             emitter.each_step = self.prefetcher(copies[0], tiles)
+        elif self.schedule.prefetch:
+            self.fetch_destination(copies[0])
         if exists[-1] is TRUE or Contraction.within(copies[0]):
             return self.store(copies, exists)
         is_full = Substitution({self.lane: self.lane.extent - 1})(exists[-1])  # type: ignore[dict-item, union-attr]
@@ -173,6 +193,13 @@ class _NestEmitter:
                 self.emitter.prefetch(tensor, taps(ahead) + start, 2)
 
         return fetch
+
+    def fetch_destination(self, copy: Nest) -> None:
+        """A store must first read its line, and a CPU fetches ahead for stores far less than for loads."""
+        assert self.lane is not None and self.schedule.vector is not None
+        start, itemsize = Substitution({self.lane: ZERO})(copy.position[0]), copy.target.dtype.itemsize
+        for offset in range(0, self.schedule.vector[1] * itemsize, CACHE_LINE):
+            self.emitter.prefetch(copy.target, start + (WRITE_AHEAD + offset) // itemsize, 1)
 
     def store(self, copies: Sequence[Nest], masks: Sequence[Expr]) -> None:
         stores = []

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 
 from xdsl.context import Context
@@ -31,6 +32,13 @@ def cycles(nest: Nest, target: Target) -> int:
 
     touched = sum(min(points(access.variables), points(nest.loops) * 64) for access in loads_in(*nest.formulas))
     return int(cost(nest.value, points(nest.loops)) + (touched + points(nest.loops)) / 8)
+
+
+def cycles_of_task(nest: Nest, schedule: Schedule, target: Target) -> int:
+    levels = schedule.order[: schedule.parallel]
+    # A task may hold more than the typical size, so the parts are not rounded up.
+    parts = (max(guess(nest.loops[position].extent), 1) / (schedule.step_of(position) * n) for position, n in levels)
+    return int(cycles(nest, target) / math.prod(parts)) + 1
 
 
 def _parallelize(kernel: Kernel, schedule: Schedule, target: Target) -> Schedule:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 
 from xdsl.context import Context
@@ -19,7 +20,8 @@ from tensorscript.passes.tiles import left_by, tile_rows
 
 POINTER_REGISTERS = 8
 """Rows that do not lie a constant apart need a register each for their address."""
-TINY_WEIGHT = 1 << 15
+ANY_HEIGHT = 840
+"""A number of rows that tiles of every height divide."""
 
 
 def _positions(kernel: Kernel, loops: list[Expr]) -> list[int]:
@@ -48,18 +50,16 @@ def _tile_product(kernel: Kernel, contraction: Contraction, schedule: Schedule, 
         return replace(schedule, order=(*batch, *panels, *((position, 1) for position in rows)))
     row = rows[-1]
     step = slope(contraction.left.args[3], loops[row])
-    is_regular = (
-        step is not None and step.op == "const" and contraction.left.args[1] is TRUE and loops[row].extent.op == "const"
-    )
+    is_static = loops[row].extent.op == "const"
+    is_regular = step is not None and step.op == "const" and contraction.left.args[1] is TRUE and is_static
     vectors = -(-width // target.lanes(contraction.total.dtype.itemsize))
-    count = guess(loops[row].extent)
-    if loops[row].extent.op != "const":
-        # With a tiny weight, even a few rows make a whole call. Else all heights count as dividing the rows.
-        is_tiny = weight_bytes <= TINY_WEIGHT and count <= TYPICAL_SIZE and vectors > 2
-        count = 4 if is_tiny else 840
+    count = guess(loops[row].extent) if is_static else ANY_HEIGHT
     height = tile_rows(left_by(target, contraction.total), count, vectors, 14 if is_regular else POINTER_REGISTERS)
     outer = [*batch, *((position, 1) for position in rows[:-1])]
     schedule = replace(schedule, unroll=((row, height),))
+    if not is_static and guess(loops[row].extent) <= TYPICAL_SIZE and height > 2:
+        # A few rows may make a whole call, which would then be spent on repeating the last.
+        schedule = replace(schedule, shorter=(-(-2 * height // 3), -(-height // 3)))
     is_packed = slope(contraction.right.args[3], contraction.taps[-1]) is const(width)
     is_far = points(contraction.right.variables) * itemsize > target.l2_bytes // 2
     if weight_bytes <= target.l2_bytes // 4 and not (is_far and is_packed and count <= 16 * height):
@@ -68,13 +68,11 @@ def _tile_product(kernel: Kernel, contraction: Contraction, schedule: Schedule, 
     # Else one panel stays while a block of rows, which all panels share, passes it.
     # Windows overlap, so a row adds no more than the distance to the next.
     reach = max(guess(contraction.taps[-1].extent), 0 if step is None else min(depth, guess(step)))
-    row_bytes = reach * contraction.left.dtype.itemsize
-    tiles = -(-guess(loops[row].extent) // height)
+    row_bytes = max(reach, 1) * contraction.left.dtype.itemsize
+    tiles = max(-(-guess(loops[row].extent) // height), 1)
     blocks = -(-tiles * height * row_bytes // (target.l2_bytes // 2))
-    block = (
-        max(target.l2_bytes // 2 // (height * row_bytes), 8) if loops[row].extent.op != "const" else -(-tiles // blocks)
-    )
-    is_blocked = blocks > 1 or loops[row].extent.op != "const"
+    block = -(-tiles // blocks) if is_static else max(target.l2_bytes // 2 // (height * row_bytes), 8)
+    is_blocked = blocks > 1 or not is_static
     return replace(
         schedule, order=(*outer, *[(row, max(block, 2))] * is_blocked, *panels, (row, 1)), prefetch=is_packed and is_far
     )
@@ -105,6 +103,15 @@ def _tile_window(kernel: Kernel, schedule: Schedule, target: Target) -> Schedule
     return schedule
 
 
+def _streams_out(kernel: Kernel, schedule: Schedule, target: Target) -> bool:
+    """Whether a kernel fills, from start to end, what may be more memory than the caches hold."""
+    nest = kernel.nest
+    if schedule.vector is None or schedule.vector[0] != schedule.order[-1][0] or reductions_in(*nest.formulas):
+        return False
+    is_large = math.prod(loop.extent.high for loop in nest.loops) * nest.target.dtype.itemsize > 4 * target.l2_bytes
+    return is_large and not nest.reads_target and slope(nest.position[0], nest.loops[schedule.vector[0]]) is const(1)
+
+
 def _tile(kernel: Kernel, schedule: Schedule, target: Target) -> Schedule:
     nest = kernel.nest
     contraction = Contraction.within(nest)
@@ -121,7 +128,8 @@ def _tile(kernel: Kernel, schedule: Schedule, target: Target) -> Schedule:
         # A reduction runs where its last loop does, so the loops that it does not depend on go inside.
         reductions = reductions_in(*nest.formulas)
         order.sort(key=lambda position: sum(nest.loops[position] not in reduction.free for reduction in reductions))
-    return _tile_window(kernel, replace(schedule, order=tuple((position, 1) for position in order)), target)
+    schedule = replace(schedule, order=tuple((position, 1) for position in order))
+    return _tile_window(kernel, replace(schedule, prefetch=_streams_out(kernel, schedule, target)), target)
 
 
 @dataclass(frozen=True)
