@@ -98,6 +98,12 @@ def check_result(got: Any, want: Any) -> None:
     torch.testing.assert_close(got, want, rtol=1e-3, atol=1e-3 * float(want.abs().max()))
 
 
+def memory_status(field: str) -> float:
+    """One of the kernel's figures for this process, in MiB."""
+    status = dict(line.split(":") for line in Path("/proc/self/status").read_text().splitlines())
+    return int(status[field].split()[0]) / 1024
+
+
 def time_together(calls: dict[Any, Call], rounds: int = 4, seconds: float = 0.4) -> dict[Any, float]:
     """The calls take turns, and each gets the best of its rounds' medians, in seconds."""
     best = dict.fromkeys(calls, float("inf"))

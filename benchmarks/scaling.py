@@ -3,13 +3,16 @@
 import argparse
 import copy
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
-from engines import check_result, cpu_name, time_together
+from engines import Call, check_result, cpu_name, memory_status, time_together
 from models import make
 
 import tensorscript as ts
+from tensorscript.execution.bridge import native
+from tensorscript.execution.garbage import trim_heap
 
 VARYING = {
     **dict.fromkeys(["resnet18", "resnet50", "mobilenet_v2", "efficientnet_b0"], ("batch", 0, 4)),
@@ -29,12 +32,23 @@ def resized(arguments: tuple[Any, ...], dimension: int, size: int) -> tuple[Any,
     return (first.index_select(dimension, torch.arange(size) % first.size(dimension)), *rest)
 
 
+def working_mebibytes(call: Call) -> float:
+    """How far one call raises the resident memory, when no spare block is at hand."""
+    native("memory.trim", 0)()
+    trim_heap()
+    Path("/proc/self/clear_refs").write_text("5")
+    before = memory_status("VmRSS")
+    call()
+    return memory_status("VmHWM") - before
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", default=list(VARYING))
     torch.set_grad_enabled(False)
     print(f"{cpu_name()}\n")
-    print("| Workload | Size | Speed of code for any size | Time for ten times the size |\n|---|---|--:|--:|")
+    print("| Workload | Size | Speed of code for any size | Time for ten times the size | MiB for each size |")
+    print("|---|---|--:|--:|--:|")
     for name in parser.parse_args().workloads:
         (model, arguments), (what, dimension, size) = make(name), VARYING[name]
         fixed, general = (ts.freeze(ts.script(copy.deepcopy(model))) for _ in range(2))
@@ -46,7 +60,9 @@ def main() -> None:
             check_result(call(), model(*one))
         times = time_together(calls if name in QUADRATIC else {**calls, "ten": partial(general, *ten)})
         growth = f"{times['ten'] / times['general']:.1f}x" if "ten" in times else ""
-        print(f"| {name} | {what} {size} | {times['fixed'] / times['general']:.0%} | {growth} |", flush=True)
+        memory = ", ".join(f"{working_mebibytes(partial(general, *given)):.1f}" for given in (one, ten))
+        speed = times["fixed"] / times["general"]
+        print(f"| {name} | {what} {size} | {speed:.0%} | {growth} | {memory} |", flush=True)
 
 
 if __name__ == "__main__":

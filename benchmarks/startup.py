@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 import torch
-from engines import ENGINES, check_result, cpu_name, onnx_bytes, onnx_session
+from engines import ENGINES, check_result, cpu_name, memory_status, onnx_bytes, onnx_session
 from models import NETWORKS, make
 
 RUNS = [
@@ -25,8 +25,7 @@ RUNS = [
 def resident_mebibytes() -> list[float]:
     """All pages, and those that belong to no file."""
     gc.collect()
-    status = dict(line.split(":") for line in Path("/proc/self/status").read_text().splitlines())
-    return [int(status[field].split()[0]) / 1024 for field in ("VmRSS", "RssAnon")]
+    return [memory_status(field) for field in ("VmRSS", "RssAnon")]
 
 
 def measure(network: str, engine: str, exported: str) -> None:
