@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from xdsl.dialects import func
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
 from tensorscript.dialects import aten, rt
 from tensorscript.passes.graph import NaturalLoop, natural_loops
 from tensorscript.passes.nests import loads_in
-from tensorscript.passes.tensor.statements import is_private, is_written, may_change
+from tensorscript.passes.support import host_functions
+from tensorscript.passes.tensor.statements import Statement, is_private, is_written, may_change, statements
 
 LARGEST_CONSTANT = 1 << 20
 """In elements, for a tensor that is made from no weight: keeping a larger one costs more than making it."""
@@ -62,3 +66,12 @@ class Invariants:
         loop = next((loop for loop in self.loops if user.parent in loop.blocks), None)
         is_static = None not in aten.info_of(tensor).shape
         return self.is_frozen(tensor) or (is_static and loop is not None and self.is_fixed_in(loop, tensor))
+
+
+def statements_of_a_call(module: ModuleOp) -> Iterator[tuple[Statement, Invariants]]:
+    """Those that are not run once and for all, each with the invariants of its function. They may be rewritten."""
+    for function in host_functions(module):
+        invariants = Invariants(function)
+        for statement in [statement for block in function.body.blocks for statement in statements(block)]:
+            if not (statement.results and invariants.is_frozen(statement.results[0])):
+                yield statement, invariants

@@ -11,10 +11,9 @@ from xdsl.passes import ModulePass
 from tensorscript.dialects.formula import TRUE, reduce, transform
 from tensorscript.dialects.formula.index import ONE
 from tensorscript.passes.nests import Contraction, guess, points
-from tensorscript.passes.support import host_functions
-from tensorscript.passes.tensor.invariants import Invariants
+from tensorscript.passes.tensor.invariants import Invariants, statements_of_a_call
 from tensorscript.passes.tensor.pack import MOST_DOTTED_ROWS
-from tensorscript.passes.tensor.statements import Statement, is_private, read, rewrite, statements, tensor_of
+from tensorscript.passes.tensor.statements import Statement, is_private, read, rewrite, tensor_of
 from tensorscript.passes.tensor.stepping import step
 
 
@@ -40,7 +39,5 @@ class OrientProducts(ModulePass):
     name = "orient-products"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for function in host_functions(op):
-            invariants = Invariants(function)
-            for statement in [statement for block in function.body.blocks for statement in statements(block)]:
-                _orient(statement, invariants)
+        for statement, invariants in statements_of_a_call(op):
+            _orient(statement, invariants)

@@ -32,8 +32,7 @@ from tensorscript.dialects.formula.index import ONE, ZERO
 from tensorscript.dialects.formula.rewrite import masked, rebuild, slope
 from tensorscript.dialects.target import Target, target_of
 from tensorscript.passes.nests import Contraction, Nest, guess, loads_in, points
-from tensorscript.passes.support import host_functions
-from tensorscript.passes.tensor.invariants import Invariants
+from tensorscript.passes.tensor.invariants import Invariants, statements_of_a_call
 from tensorscript.passes.tensor.layout import FEW_CHANNELS, FEW_COLUMNS, column_loop
 from tensorscript.passes.tensor.statements import (
     Statement,
@@ -44,7 +43,6 @@ from tensorscript.passes.tensor.statements import (
     rewrite,
     shared_loops,
     stash,
-    statements,
     symbol_of,
     tensor_of,
     whole,
@@ -257,15 +255,11 @@ class PackOperands(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         target = target_of(op)
-        for function in host_functions(op):
-            invariants = Invariants(function)
-            for statement in [statement for block in function.body.blocks for statement in statements(block)]:
-                if statement.results and invariants.is_frozen(statement.results[0]):
-                    continue
-                original = read(statement)
-                nest = original if shared_loops(statement) else split_divided_loops(original)
-                contraction = Contraction.within(nest)
-                packed = contraction and _pack_product(statement, nest, contraction, target, invariants)
-                packed = packed or _pack_reused(statement, nest, target)
-                if packed is not original:
-                    rewrite(statement, packed)
+        for statement, invariants in statements_of_a_call(op):
+            original = read(statement)
+            nest = original if shared_loops(statement) else split_divided_loops(original)
+            contraction = Contraction.within(nest)
+            packed = contraction and _pack_product(statement, nest, contraction, target, invariants)
+            packed = packed or _pack_reused(statement, nest, target)
+            if packed is not original:
+                rewrite(statement, packed)

@@ -12,11 +12,10 @@ from tensorscript.dialects.builder import Builder
 from tensorscript.dialects.formula import Expr, Substitution, reduce, substitute, transform, variable
 from tensorscript.dialects.target import Target, target_of
 from tensorscript.passes.nests import Contraction, guess, points, points_in_batch
-from tensorscript.passes.support import host_functions
-from tensorscript.passes.tensor.invariants import Invariants
+from tensorscript.passes.tensor.invariants import Invariants, statements_of_a_call
 from tensorscript.passes.tensor.layout import column_loop
 from tensorscript.passes.tensor.pack import FEW_ROWS, suits_dot_products, with_unit_depth
-from tensorscript.passes.tensor.statements import Statement, read, rewrite, shared_loops, stash, statements, tensor_of
+from tensorscript.passes.tensor.statements import Statement, read, rewrite, shared_loops, stash, tensor_of
 from tensorscript.passes.tensor.stepping import split_divided_loops, step
 from tensorscript.passes.tiles import panel_width
 
@@ -79,9 +78,6 @@ class SplitDeepProducts(ModulePass):
     name = "split-deep-products"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for function in host_functions(op):
-            invariants = Invariants(function)
-            for statement in [statement for block in function.body.blocks for statement in statements(block)]:
-                is_frozen = statement.results and invariants.is_frozen(statement.results[0])
-                if not is_frozen and not shared_loops(statement):
-                    _split(statement, target_of(op), invariants)
+        for statement, invariants in statements_of_a_call(op):
+            if not shared_loops(statement):
+                _split(statement, target_of(op), invariants)

@@ -41,8 +41,7 @@ from tensorscript.dialects.formula.rewrite import conjuncts, masked
 from tensorscript.dialects.operators.core.primitives import choose
 from tensorscript.dialects.target import Target, target_of
 from tensorscript.passes.nests import Contraction, Nest, guess, points, points_in_batch
-from tensorscript.passes.support import host_functions
-from tensorscript.passes.tensor.invariants import Invariants
+from tensorscript.passes.tensor.invariants import Invariants, statements_of_a_call
 from tensorscript.passes.tensor.layout import column_loop
 from tensorscript.passes.tensor.pack import with_unit_depth
 from tensorscript.passes.tensor.statements import (
@@ -52,7 +51,6 @@ from tensorscript.passes.tensor.statements import (
     new_tensor,
     read,
     rewrite,
-    statements,
     symbol_of,
     tensor_of,
     whole,
@@ -298,10 +296,7 @@ class UseWinograd(ModulePass):
         mode, converted = rt.get_note(op, "winograd", True), 0
         if not mode or FINITE_SITE in rt.get_note(op, "missed"):
             return
-        for function in host_functions(op):
-            invariants = Invariants(function)
-            for statement in [statement for block in function.body.blocks for statement in statements(block)]:
-                if not (statement.results and invariants.is_frozen(statement.results[0])):
-                    converted += _convert(statement, target_of(op), invariants, converted, mode != "unwatched")
+        for statement, invariants in statements_of_a_call(op):
+            converted += _convert(statement, target_of(op), invariants, converted, mode != "unwatched")
         if converted and mode != "unwatched":
             rt.set_note(op, "effects", tuple(dict.fromkeys((*rt.get_note(op, "effects"), "miss"))))
