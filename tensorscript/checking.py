@@ -17,6 +17,7 @@ from tensorscript.frontend.classes import PythonClass
 from tensorscript.frontend.traces import TracedClass
 from tensorscript.functions import ScriptFunction
 from tensorscript.redirecting import redirect
+from tensorscript.regions import copies_that_share
 from tensorscript.script_module import ScriptModule
 from tensorscript.scripting import script
 from tensorscript.tracing.shadows import python_state
@@ -51,7 +52,7 @@ def _copied(value: Any) -> Any:
     held = [item for module in modules for item in vars(module).values()]
     held += [*value[0], *value[1].values()] if isinstance(value, tuple) else []
     copies = {id(item): item.detach().clone() for item in held if torch.is_tensor(item) and not item.is_leaf}
-    twin = unfrozen_copy(value, copies)
+    twin = unfrozen_copy(value, copies | copies_that_share(modules))
     for module in twin.modules() if modules else ():
         vars(module).pop(_INSTEAD_OF_CALL, None)
     return twin

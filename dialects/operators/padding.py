@@ -60,7 +60,8 @@ def constant_pad_nd(input: Tensor, pad: Sequence[Size], value: Number = 0) -> Te
 @operator("functional.pad", "pad")
 def pad(input: Tensor, pad: Sequence[Size], mode: str = "constant", value: Number | None = None) -> Tensor:
     if mode == "constant":
-        return constant_pad_nd(input, pad, 0 if value is None else value)
+        # Eager takes the value as a float.
+        return constant_pad_nd(input, pad, 0 if value is None else value * 1.0)
     margins = _margins(input, pad)
     require(mode in _SOURCES, f"Unrecognised padding mode {mode}", "NotImplementedError")
     require(value is None or value == 0, f'Padding mode "{mode}" doesn\'t take in value argument')

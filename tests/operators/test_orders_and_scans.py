@@ -102,3 +102,8 @@ def test_distances_by_products_and_by_differences():
     agrees(program, *[(torch.randn(2, rows, 7), torch.randn(5, 7)) for rows in (40, 3, 0, 26)])
     exact = agrees(lambda x: torch.cdist(x, x, compute_mode="donot_use_mm_for_euclid_dist"))
     assert not exact(torch.randn(40, 7) + 100).diagonal().any()
+
+
+def test_pad_takes_its_value_as_a_float():
+    x = torch.ones(2, dtype=torch.int64)
+    agrees(lambda x, value: F.pad(x, (1, 1), value=value), (x, 2**53 + 1), (x, 2**53 + 3), (x > 0, 2), (x.byte(), 256))

@@ -69,6 +69,20 @@ def test_a_function_its_arguments_and_the_tolerance():
     assert "in function: the argument 1[0] differs" in str(ts.check(ts.script(function), torch.ones(2), [], slip=0.01))
 
 
+def test_weights_that_share_memory_share_it_in_the_copies():
+    class Slip(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.whole = nn.Parameter(torch.zeros(4), requires_grad=False)
+            self.half_of_it = nn.Parameter(self.whole[:2], requires_grad=False)
+
+        def forward(self):
+            self.whole.add_(1)
+            return self.half_of_it * ts.is_scripting()
+
+    assert not ts.check(Slip())
+
+
 def test_a_loaded_module_has_no_eager_side():
     stream = io.BytesIO()
     ts.save(ts.script(nn.ReLU()), stream)
