@@ -197,12 +197,16 @@ class CheckOp(TermOp):
 
 @irdl_op_definition
 class AssumeOp(TermOp):
-    """Ends the call as a miss at `site` unless the first operand is true. The second is what was found."""
+    """Ends the call as a miss at `site` unless the first operand is true. The second is what was found.
+
+    `apart` is a tensor and its copy, if all that is assumed is that eager makes that copy too.
+    """
 
     name = "rt.assume"
     site = prop_def(TermAttr)
     condition = operand_def(i1)
     found = operand_def()
+    apart = var_operand_def(aten.TensorType)
 
     def verify_(self) -> None:
         _expect_tagged(self.found)

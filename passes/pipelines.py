@@ -10,6 +10,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from tensorscript.passes.aten.dead_code import RemoveDeadCode
+from tensorscript.passes.aten.settle_copies import SettleCopies
 from tensorscript.passes.aten.simplify_cfg import SimplifyCfg
 from tensorscript.passes.aten.specialize import Specialize
 from tensorscript.passes.llvm.approximate_math import ApproximateMath
@@ -56,7 +57,7 @@ class LowerToAten(Pipeline):
     """From classes and Python values to plain functions on tensors of known type."""
 
     name = "lower-to-aten"
-    passes = (Specialize(), SimplifyCfg(), RemoveDeadCode(), CheckStage("aten"))
+    passes = (Specialize(), SimplifyCfg(), RemoveDeadCode(), SettleCopies(), CheckStage("aten"))
 
 
 @dataclass(frozen=True)

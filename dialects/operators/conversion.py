@@ -6,12 +6,14 @@ from typing import Any
 
 from tensorscript.dialects import dtypes
 from tensorscript.dialects.dtypes import DType
+from tensorscript.dialects.formula import as_expr
 from tensorscript.dialects.operators.core import (
     Raise,
     Tensor,
     Value,
     compute,
     copy,
+    copy_unless,
     likely,
     operator,
     require,
@@ -48,9 +50,10 @@ def contiguous(input: Tensor, *, memory_format: Token | None = None) -> Tensor:
     order = order_of(memory_format, input.rank)
     if has_order(input.shape, input.strides, order):
         return input
-    if not input.has_known_strides and not likely(is_contiguous(input, memory_format=memory_format) == False):  # noqa: E712
+    is_dense = as_expr(is_contiguous(input, memory_format=memory_format))
+    if not input.has_known_strides and not likely(~is_dense):
         return input
-    return compute(input.shape, input.dtype, input.at, order)
+    return copy_unless(is_dense & (input.count != 0), input, order) or input
 
 
 def _dtype_named_by(option: Any) -> DType:

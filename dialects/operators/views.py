@@ -11,6 +11,7 @@ from tensorscript.dialects.formula import (
     Expr,
     Size,
     all_of,
+    any_of,
     as_size,
     cast,
     linear_index,
@@ -25,12 +26,11 @@ from tensorscript.dialects.formula import select as if_else
 from tensorscript.dialects.operators.core import (
     Index,
     Number,
-    Raise,
     RuntimeList,
     Tensor,
     Unsupported,
     broadcast_to,
-    compute,
+    copy_unless,
     empty,
     item,
     likely,
@@ -216,10 +216,27 @@ def _matching_runs(old: Sequence[Size], new: Sequence[Size]) -> list[tuple[range
     return [*runs, (range(old_start, len(old)), range(new_start, len(new)))]
 
 
-def _as_view(input: Tensor, shape: Sequence[Size], holds: Callable[[Number], bool] = likely) -> Tensor | None:
-    """The view of that shape, if strides can describe it. `holds` tests strides that only the run will tell."""
+def _strides_of_run(old: Sequence[Size], strides: Sequence[Size], new: Sequence[Size]) -> tuple[Number, list[Size]]:
+    """Whether there are strides for the sizes `new`, whichever sizes turn out to be 1 or equal, and those strides."""
+    new_steps = [product(new[d + 1 :]) for d in range(len(new))]
+    found, conditions = list(new_steps), []
+    step: Size = 1
+    following: Size = 0
+    for size, stride in zip(reversed(old), reversed(strides)):
+        # A jump in memory must fall between two of the new dimensions.
+        conditions.append(any_of([size == 1, step == 1, stride == following, *(step == n for n in new_steps)]))
+        found = [if_else(n >= step, n // maximum(step, 1) * stride, inner) for n, inner in zip(new_steps, found)]
+        step, following = step * size, if_else(size == 1, following, size * stride)
+    return all_of(conditions), found
+
+
+def _reshaped(input: Tensor, shape: Sequence[Size], holds: Callable[[Number], bool]) -> tuple[Number, Tensor]:
+    """Whether strides can describe the elements in that shape, and the view that they then give.
+
+    `holds` tests the usual case for strides that only the run will tell.
+    """
     if same(input.count, 0):
-        return input.remap(shape, dense_strides(shape), lambda _: [0] * input.rank)
+        return True, input.remap(shape, dense_strides(shape), lambda _: [0] * input.rank)
     runs = _matching_runs(input.shape, shape)
     strides: list[Size] = []
     conditions: list[Number] = []
@@ -230,8 +247,15 @@ def _as_view(input: Tensor, shape: Sequence[Size], holds: Callable[[Number], boo
             conditions.append(same(stride, wanted) if input.has_known_strides else stride == wanted)
         unit = input.strides[spanned[-1]] if spanned else 1
         strides += [stride * unit for stride in dense_strides([shape[d] for d in new])]
+    is_view: Number = True
     if not holds(all_of(conditions)):
-        return None
+        parts = [
+            _strides_of_run(input.shape[a.start : a.stop], input.strides[a.start : a.stop], shape[b.start : b.stop])
+            for a, b in runs
+        ]
+        # Only a stride that is known to be negative is kept from leaving compiled code.
+        is_view = not input.is_reversed and all_of(fits for fits, _ in parts)
+        strides = [stride for _, found in parts for stride in found]
 
     def locate(index: Index) -> Index:
         position: list[Size] = []
@@ -241,28 +265,23 @@ def _as_view(input: Tensor, shape: Sequence[Size], holds: Callable[[Number], boo
         return position
 
     is_contiguous = has_order(input.shape, input.strides, range(input.rank))
-    return input.remap(shape, dense_strides(shape) if is_contiguous else strides, locate)
+    return is_view, input.remap(shape, dense_strides(shape) if is_contiguous else strides, locate)
 
 
 @operator()
 def view(input: Tensor, *sizes: Size | Sequence[Size], size: Sequence[Size] | None = None) -> Tensor:
-    shape = _resolve_shape(input, unpacked(sizes) if size is None else size)
-    if (result := _as_view(input, shape)) is not None:
-        return result
-    # Strides do not matter for a size that turns out to be 0 or 1.
-    settled = [n if isinstance(n, int) or likely(n > 1) else int(n) for n in input.shape]
-    narrowed = input.remap(settled, input.strides, lambda index: index)
-    if (result := _as_view(narrowed, _resolve_shape(narrowed, shape))) is not None:
-        return result
-    raise Raise("RuntimeError", "view size is not compatible with input tensor's size and stride. Use .reshape(...)")
+    is_view, result = _reshaped(input, _resolve_shape(input, unpacked(sizes) if size is None else size), likely)
+    message = "view size is not compatible with input tensor's size and stride. Use .reshape(...)"
+    require(any_of([is_view, input.count == 0]), message)
+    return result
 
 
 @operator()
 def reshape(input: Tensor, *sizes: Size | Sequence[Size], shape: Sequence[Size] | None = None) -> Tensor:
     resolved = _resolve_shape(input, unpacked(sizes) if shape is None else shape)
-    result = _as_view(input, resolved, bool) or _as_view(compute(input.shape, input.dtype, input.at), resolved)
-    assert result is not None
-    return result
+    is_view, result = _reshaped(input, resolved, bool)
+    copied = copy_unless(is_view, input)
+    return result if copied is None else _reshaped(copied, resolved, bool)[1]
 
 
 @operator()

@@ -16,6 +16,7 @@ from tensorscript.dialects.formula import (
     as_expr,
     as_size,
     cast,
+    is_constant,
     plain,
     reduce,
     same,
@@ -79,6 +80,14 @@ def compute(shape: Sequence[Size], dtype: DType, element: Element, order: Sequen
     return _new_tensor(shape, dtype, order, element)
 
 
+def copy_unless(is_shared: Number, input: Tensor, order: Sequence[int] | None = None) -> Tensor | None:
+    """The copy that eager makes of `input`, or None where it shares the memory, as it may if a size is 1."""
+    if is_constant(is_shared):
+        return None if is_shared else compute(input.shape, input.dtype, input.at, order)
+    copied = compute(input.shape, input.dtype, input.at, order)
+    return None if stage().must_share(as_expr(is_shared), input, copied) else copied
+
+
 def empty(shape: Sequence[Size], dtype: DType, order: Sequence[int] | None = None) -> Tensor:
     return _new_tensor(shape, dtype, order, None)
 
@@ -110,11 +119,10 @@ def write(
 def copy(target: Tensor, source: Value) -> Tensor:
     """`target.copy_(source)`."""
     if source is not target:
-        repeats = any(same(stride, 0) and not same(size, 1) for size, stride in zip(target.shape, target.strides))
         message = "more than one element of the written-to tensor refers to a single memory location"
-        require(not repeats or target.count < 2, message)
-        for size, stride in () if target.has_known_strides else zip(target.shape, target.strides):
-            require(any_of([stride != 0, size < 2, target.count < 2]), message)
+        for size, stride in zip(target.shape, target.strides):
+            if same(stride, 0) or not target.has_known_strides:
+                require(any_of([stride != 0, size < 2, target.count < 2]), message)
         spread = broadcast_to(source, target.shape) if isinstance(source, Tensor) else source
         write(target, target.shape, lambda index: spread.at(index) if isinstance(spread, Tensor) else spread)
     return target

@@ -57,6 +57,9 @@ class Stage(Oracle, Protocol):
 
     def likely(self, condition: Expr) -> bool: ...
 
+    def must_share(self, condition: Expr, source: Tensor, copy: Tensor) -> bool:
+        """Like `not likely(~condition)`, but false if the program cannot tell `copy` from a view of `source`."""
+
     def evaluate(self, formula: Expr) -> Expr:
         """The value that a formula has now, as a symbol."""
 

@@ -124,6 +124,9 @@ class Tensor:
 
     def at(self, index: Index, mask: Operand = True, other: Operand = 0) -> Expr:
         """An element, in the type that it is computed in. Where `mask` is false it is `other`, and is not read."""
+        if 0 in aten.info_of(self.base).shape:
+            # No turn of a loop gets here, but a load that is the same in all of them would be moved ahead of it.
+            mask = False
         element = load(tensor_symbol(self.base, self.dtype), self.position(index), mask, other)
         return cast(element, self.dtype.computed_as)
 

@@ -279,11 +279,17 @@ def _one_of(m: Machine, site: str, value: Value, cases: list[tuple[Any, Operand]
     return case
 
 
-def likely(m: Machine, condition: Expr) -> bool:
+def likely(m: Machine, condition: Expr, apart: tuple[SSAValue, ...] = ()) -> bool:
     site = m.site("likely")
     if (truth := m.known(condition)) is not None:
         return truth
-    return m.decide(condition) if site in m.session.observed else bool(_one_of(m, site, False, [(True, condition)]))
+    if site in m.session.observed:
+        return m.decide(condition)
+    m.builder.op(rt.AssumeOp, (*m.numbers(condition), box(m, False), *apart), (), terms(site=site))
+    if not apart:
+        # The other kind may yet be dropped, so nothing may be concluded from it.
+        m.assume(condition, True)
+    return True
 
 
 def _merged_constants(ssa: SSAValue) -> list[Expr] | None:

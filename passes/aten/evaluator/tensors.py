@@ -140,6 +140,9 @@ class _Stage:
     def likely(self, condition: Expr) -> bool:
         return boxing.likely(self.m, condition)
 
+    def must_share(self, condition: Expr, source: Tensor, copy: Tensor) -> bool:
+        return not boxing.likely(self.m, ~condition, apart=(source.base, copy.base))
+
     def evaluate(self, formula: Expr) -> Expr:
         if formula.op in ("const", "symbol"):
             return formula

@@ -1,0 +1,82 @@
+"""The `settle-copies` pass."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.passes import ModulePass
+
+from tensorscript.dialects import rt
+from tensorscript.dialects.builder import erase
+from tensorscript.passes.aten.dead_code import remove_dead_code
+from tensorscript.passes.graph import successors
+from tensorscript.passes.support import host_functions
+from tensorscript.passes.tensor.statements import is_private, may_change
+
+
+def _after(op: Operation) -> set[Operation]:
+    """What may run later in the same function."""
+    assert op.parent is not None
+    ops = list(op.parent.ops)
+    found, seen, pending = set(ops[ops.index(op) :]), set[Block](), successors(op.parent)
+    while pending:
+        if (block := pending.pop()) not in seen:
+            seen.add(block)
+            found.update(block.ops)
+            pending += successors(block)
+    return found
+
+
+def _linked(tensor: SSAValue, pairs: list[tuple[SSAValue, ...]]) -> list[SSAValue]:
+    """A tensor, and those that a chain of copies joins it to."""
+    found = [tensor]
+    for member in found:
+        found += [other for pair in pairs if member in pair for other in pair if other not in found]
+    return found
+
+
+def _can_tell(sources: list[SSAValue], copies: list[SSAValue], later: set[Operation]) -> bool:
+    """Whether a store to one side could be looked for on the other, in this call or after it."""
+
+    def escapes(side: list[SSAValue]) -> bool:
+        return not all(map(is_private, side))
+
+    def is_used(side: list[SSAValue]) -> bool:
+        return escapes(side) or any(use.operation in later for tensor in side for use in tensor.uses)
+
+    def changes(side: list[SSAValue]) -> bool:
+        return any(may_change(op, tensor) for op in later for tensor in side)
+
+    if not (is_used(sources) and is_used(copies)):
+        return False
+    return (escapes(sources) and escapes(copies)) or changes(sources) or changes(copies)
+
+
+def _settle(body: Region) -> None:
+    pairs = {op: tuple(op.apart) for b in body.blocks for op in b.ops if isinstance(op, rt.AssumeOp) and op.apart}
+    for op in pairs:
+        op.operands = [op.condition, op.found]
+    for op, (source, copy) in pairs.items():
+        others = [pair for other, pair in pairs.items() if other is not op]
+        if not _can_tell(_linked(source, others), _linked(copy, others), _after(op)):
+            erase(op)
+    if pairs:
+        remove_dead_code(body)
+
+
+@dataclass(frozen=True)
+class SettleCopies(ModulePass):
+    """Drops the assumption that `reshape` or `contiguous` copies, where a view would give the same results.
+
+    Eager gives a view for some values of dynamic sizes, such as 1. Code for both cases cannot be fused, and most
+    programs only read the result.
+    """
+
+    name = "settle-copies"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for function in host_functions(op):
+            _settle(function.body)
