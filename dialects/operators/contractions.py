@@ -6,10 +6,11 @@ from __future__ import annotations
 import string
 from collections.abc import Sequence
 from functools import reduce
+from itertools import pairwise
 from typing import TypeAlias
 
 from tensorscript.dialects.dtypes import BOOL
-from tensorscript.dialects.formula import Expr, Size
+from tensorscript.dialects.formula import Expr, Size, all_of
 from tensorscript.dialects.operators.core import (
     Index,
     Number,
@@ -17,6 +18,7 @@ from tensorscript.dialects.operators.core import (
     broadcast_shapes,
     broadcast_to,
     compute,
+    likely,
     operator,
     promote_types,
     require,
@@ -55,8 +57,24 @@ def _contract(factors: Sequence[Factor], kept: Sequence[Label], sizes: dict[Labe
     return compute([sizes[label] for label in kept], factors[0][0].dtype, element)
 
 
+def _summed_before_broadcast(factors: Sequence[Factor], label: Label) -> list[Factor]:
+    """Eager adds up a factor by itself if the others have the size 1 there. That shows in what an infinity gives."""
+    sizes = {
+        place: tensor.shape[labels.index(label)] for place, (tensor, labels) in enumerate(factors) if label in labels
+    }
+    found = list(factors)
+    if not likely(all_of(a == b for a, b in pairwise(sizes.values()))):
+        long = [place for place, size in sizes.items() if size != 1]
+        if len(long) == 1 and factors[long[0]][1].count(label) == 1:
+            tensor, labels = factors[long[0]]
+            found[long[0]] = tensor.sum(labels.index(label), True), labels
+    return found
+
+
 def contract(factors: Sequence[Factor], result: Sequence[Label]) -> Tensor:
     """Two factors at a time, so that each step has the form of a matrix product."""
+    for label in dict.fromkeys(label for _, labels in factors for label in labels if label not in result):
+        factors = _summed_before_broadcast(factors, label)
     sizes: dict[Label, Size] = {}
     for tensor, labels in factors:
         for label, size in zip(labels, tensor.shape):
@@ -126,7 +144,8 @@ def tensordot(a: Tensor, b: Tensor, dims: int | Sequence[Sequence[int]] = 2) -> 
     pairs = dict(zip(wrap_dims(dims[1], b.rank), wrap_dims(dims[0], a.rank)))
     left: list[Label] = [*range(a.rank)]
     right: list[Label] = [pairs.get(d, a.rank + d) for d in range(b.rank)]
-    return contract([(a, left), (b, right)], [label for label in left + right if label not in pairs.values()])
+    kept = [label for label in left + right if label not in pairs.values()]
+    return contract([(a, left), (b, right)], kept).to(a.dtype)
 
 
 @operator("outer", "ger")

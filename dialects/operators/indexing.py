@@ -8,7 +8,7 @@ from itertools import combinations
 from typing import Any
 
 from tensorscript.dialects.dtypes import BOOL, INDEX, INT32, INT64, UINT8
-from tensorscript.dialects.formula import Expr, Size, as_size, cast, product, same, select
+from tensorscript.dialects.formula import Expr, Size, all_of, as_size, cast, product, same, select
 from tensorscript.dialects.formula.index import ZERO
 from tensorscript.dialects.operators.core import (
     Index,
@@ -34,7 +34,7 @@ from tensorscript.dialects.operators.core import (
 )
 from tensorscript.dialects.operators.core.arguments import is_runtime_list, type_name
 from tensorscript.dialects.operators.creation import from_data
-from tensorscript.dialects.operators.views import detach, unsqueeze
+from tensorscript.dialects.operators.views import detach, take_position, unsqueeze
 
 
 def require_in_range(positions: Tensor, size: Size, exception: str, wraps: bool = False, uses: Size = 1) -> None:
@@ -179,15 +179,23 @@ def getitem(input: Tensor, key: Any) -> Tensor:
     return compute(shape, input.dtype, lambda index: selection.view.at(locate(index)))
 
 
+def _at_most(value: Value, rank: int) -> Value:
+    """What is assigned may have more dimensions than its target, if they lead and have the size 1."""
+    while isinstance(value, Tensor) and value.rank > rank:
+        require(value.shape[0] == 1, f"a tensor of size {show(value.shape)} cannot be expanded to {rank} dimensions")
+        value = take_position(value, 0, 0)
+    return value
+
+
 def put(selection: Selection, value: Value, combine: str | None = None) -> None:
     view = selection.view
     if view.dtype.is_integer:
         require_representable(value, view.dtype)
-    while isinstance(value, Tensor) and value.rank and same(value.shape[0], 1):
-        value = value[0]
     if not selection.indices and combine is None:
-        copy(view, value)
+        copy(view, _at_most(value, view.rank))
         return
+    if isinstance(value, Tensor) and (same(value.count, 1) or (value.dtype is not view.dtype and value.count == 1)):
+        value = _at_most(value, 0)
     is_number = not isinstance(value, Tensor) or value.rank == 0
     if is_number and (mask := selection.only_mask()) is not None:
         fill = value.at([]) if isinstance(value, Tensor) else value
@@ -197,6 +205,7 @@ def put(selection: Selection, value: Value, combine: str | None = None) -> None:
         message = f"Index put requires the source and destination dtypes match, got {view.dtype} and {value.dtype}"
         require(value.dtype is view.dtype, message)
     shape, locate = selection.gather()
+    value = _at_most(value, len(shape))
     source = broadcast_to(value, shape) if isinstance(value, Tensor) else value
     write(view, shape, lambda i: source.at(i) if isinstance(source, Tensor) else source, locate, combine=combine)
 
@@ -210,20 +219,26 @@ def setitem(input: Tensor, key: Any, value: Value) -> None:
 def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     require(index.rank < 2, "index_select(): Index is supposed to be a vector", "IndexError")
     d, positions, source = wrap_dim(dim, input.rank), index.reshape(-1), input.reshape(input.shape or [1])
+    require(input.rank > 0 or index.count == 1, "index_select(): Index to scalar can have only 1 value")
     require_in_range(positions, source.shape[d], "IndexError" if d == 0 else "RuntimeError")
     shape = replaced(source.shape, {d: positions.shape[0]})
     result = compute(shape, input.dtype, lambda i: source.at(replaced(i, {d: positions.at([i[d]])})))
     return result if input.rank else result.view([])
 
 
+def is_unused(index: Tensor, is_valid: bool) -> bool:
+    """Whether an index has no elements, in which case `gather` and `scatter` check nothing else about it."""
+    return same(index.count, 0) or (not (is_valid and index.dtype in (INT64, INT32)) and bool(index.count == 0))
+
+
 @operator()
 def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
     d = wrap_dim(dim, input.rank)
     source, positions = input.reshape(input.shape or [1]), index.reshape(index.shape or [1])
-    if same(index.count, 0):
+    if is_unused(index, source.rank == positions.rank):
         return empty(index.shape, input.dtype)
     require(source.rank == positions.rank, "Index tensor must have the same number of dimensions as input tensor")
-    for axis, (ours, theirs) in enumerate(zip(positions.shape, source.shape)):
-        require(axis == d or ours <= theirs, f"Expected index {show(index.shape)} to fit {show(input.shape)}")
+    fits = all_of(a == d or ours <= theirs for a, (ours, theirs) in enumerate(zip(positions.shape, source.shape)))
+    require(fits | (index.count == 0), f"Expected index {show(index.shape)} to fit {show(input.shape)}")
     require_in_range(positions, source.shape[d], "RuntimeError")
     return compute(index.shape, input.dtype, lambda i: source.at(replaced(i or [ZERO], {d: positions.at(i or [ZERO])})))

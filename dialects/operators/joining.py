@@ -25,9 +25,10 @@ from tensorscript.dialects.operators.core.arguments import type_name
 from tensorscript.dialects.operators.views import take_position, take_range
 
 
-def _is_ignored(part: Tensor) -> bool:
-    """`cat` accepts a 1-d empty tensor among tensors of any shape."""
-    return part.rank == 1 and same(part.shape[0], 0)
+def _is_ignored(part: Tensor, rank: int, dim: int) -> bool:
+    """`cat` accepts a 1-d empty tensor among tensors of any rank. One that fits anyway needs no test at run time."""
+    fits = rank == 1 and dim in (0, -1)
+    return part.rank == 1 and (same(part.shape[0], 0) or (not fits and bool(part.shape[0] == 0)))
 
 
 def _require_fit(part: Tensor, like: Tensor, dim: int) -> None:
@@ -41,7 +42,8 @@ def _concatenate(parts: Sequence[Tensor], dim: int) -> Tensor:
     require(len(parts) > 0, "expected a non-empty list of Tensors", "ValueError")
     require(all(part.rank for part in parts), "zero-dimensional tensor cannot be concatenated")
     dtype = reduce(promote_types, [part.dtype for part in parts])
-    present = [part for part in parts if not _is_ignored(part)]
+    rank = max(part.rank for part in parts)
+    present = [part for part in parts if not _is_ignored(part, rank, dim)]
     if not present:
         return empty([0], dtype)
     d = wrap_dim(dim, present[0].rank)
@@ -68,16 +70,17 @@ def _concatenate_list(parts: RuntimeList, dim: int, stacked: bool) -> Tensor:
         part = fetch(position)
         if promote_types(sample.dtype, part.dtype) is not sample.dtype:
             sample = empty([], promote_types(sample.dtype, part.dtype))
-        if _is_ignored(part):
+        if _is_ignored(part, like.rank, dim):
             return like, total, sample
         require(part.rank > 0, "zero-dimensional tensor cannot be concatenated")
-        like, d = part if _is_ignored(like) else like, wrap_dim(dim, part.rank)
+        like = part if _is_ignored(like, part.rank, dim) else like
+        d = wrap_dim(dim, like.rank)
         _require_fit(part, like, d)
         return like, total + part.shape[d], sample
 
     def place(position: Size, start: Size) -> tuple[Size]:
         part = fetch(position)
-        if part.rank != result.rank or _is_ignored(part):
+        if part.rank != result.rank or _is_ignored(part, result.rank, dim):
             return (start,)
         target = take_range(result, d, start, part.shape[d])
         copy(target, part.remap(target.shape, part.strides, lambda index: index))
@@ -85,8 +88,9 @@ def _concatenate_list(parts: RuntimeList, dim: int, stacked: bool) -> Tensor:
 
     require(parts.length > 0, "expected a non-empty list of Tensors", "RuntimeError" if stacked else "ValueError")
     first = fetch(0)
+    require(first.rank > 0, "zero-dimensional tensor cannot be concatenated")
     like, total, sample = stage().repeat(parts.length, measure, first, 0, empty([], first.dtype))
-    d = 0 if _is_ignored(like) else wrap_dim(dim, like.rank)
+    d = 0 if _is_ignored(like, like.rank, dim) else wrap_dim(dim, like.rank)
     result = empty(replaced(like.shape, {d: total}), sample.dtype)
     stage().repeat(parts.length, place, 0)
     return result
@@ -102,6 +106,8 @@ def stack(tensors: Sequence[Tensor] | RuntimeList, dim: int = 0) -> Tensor:
     if not isinstance(tensors, Sequence):
         return _concatenate_list(tensors, dim, stacked=True)
     require(len(tensors) > 0, "stack expects a non-empty TensorList")
+    wrap_dim(dim, tensors[0].rank + 1)
+    require(len({tensor.rank for tensor in tensors}) == 1, "stack expects each tensor to be equal size")
     return _concatenate([tensor.unsqueeze(dim) for tensor in tensors], dim)
 
 

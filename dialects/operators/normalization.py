@@ -6,13 +6,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tensorscript.dialects.dtypes import FLOAT64
-from tensorscript.dialects.formula import Size, fma, product, select
+from tensorscript.dialects.formula import Size, all_of, fma, product, select
 from tensorscript.dialects.operators.core import (
     Number,
     Raise,
     Tensor,
     copy,
     floating,
+    likely,
     operator,
     pointwise,
     require,
@@ -68,15 +69,18 @@ def batch_norm(
     momentum: Number = 0.1,
     eps: Number = 1e-5,
 ) -> Tensor:
-    if input.rank == 1 and input.count == 0:
+    count = product([*input.shape[:1], *input.shape[2:]])
+    message = f"Expected more than 1 value per channel when training, got input size {show(input.shape)}"
+    require(not training or count != 1, message, "ValueError")
+    parameters = [given for given in (running_mean, running_var, weight, bias) if given is not None]
+    fits = input.rank > 1 and all_of(given.count == input.shape[1] for given in parameters)
+    if not likely(fits) and input.count == 0:
+        # Eager does not look at the sizes then.
         return input.clone()
     require(input.rank > 1, f"expected an input with channels, but got {show(input.shape)}")
-    _require_parameters(floating(input, "batch_norm"), running_mean, running_var, weight, bias)
+    _require_parameters(floating(input, "batch_norm"), *parameters)
     if training:
         _require_both_or_neither(running_mean, running_var)
-        count = product([input.shape[0], *input.shape[2:]])
-        message = f"Expected more than 1 value per channel when training, got input size {show(input.shape)}"
-        require(count != 1, message, "ValueError")
         mean, variance = moments(input, [0, *range(2, input.rank)])
         for running, observed in ((running_mean, mean), (running_var, variance * count / (count - 1))):
             if running is not None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from tensorscript.dialects.formula import Expr, Size, maximum, minimum, same, select
+from tensorscript.dialects.formula import Expr, Size, all_of, maximum, minimum, same, select
 from tensorscript.dialects.operators.conversion import order_like
 from tensorscript.dialects.operators.convolution import image_order, inside
 from tensorscript.dialects.operators.core import (
@@ -67,6 +67,9 @@ def pad(input: Tensor, pad: Sequence[Size], mode: str = "constant", value: Numbe
     require(value is None or value == 0, f'Padding mode "{mode}" doesn\'t take in value argument')
     message = f"Padding size {len(pad)} is not supported for {input.rank}D input tensor in mode '{mode}'"
     require(len(pad) in (2, 4, 6) and input.rank - len(pad) // 2 in (1, 2), message, "NotImplementedError")
+    if mode != "circular":
+        planes = input.shape[-len(pad) // 2 - 1 :]
+        require(all_of(size > 0 for size in planes), f"only the batch may be empty, but got {show(input.shape)}")
     for d, (before, after) in margins.items():
         size, widest = input.shape[d], maximum(before, after)
         fits = widest < size if mode == "reflect" else widest <= size if mode == "circular" else size > 0

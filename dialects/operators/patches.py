@@ -11,6 +11,7 @@ from tensorscript.dialects.operators.core import (
     Index,
     Tensor,
     compute,
+    likely,
     operator,
     per_dimension,
     require,
@@ -39,6 +40,9 @@ def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
     require(input.rank > 2 and r > 0, "pixel_unshuffle expects at least 3 dimensions and a positive downscale_factor")
     *lead, channels, height, width = input.shape
     require((height % r == 0) & (width % r == 0), f"pixel_unshuffle expects height and width to be divisible by {r}")
+    if not likely(input.count > 0):
+        # Eager leaves the shape of an empty tensor as it is.
+        return compute(input.shape, input.dtype, input.at)
 
     def element(index: Index) -> Expr:
         *outer, channel, y, x = index
@@ -88,6 +92,7 @@ def _blocks(image: Sequence[Size], *options: Ints) -> list[_Blocks]:
 @operator("functional.unfold")
 def unfold(input: Tensor, kernel_size: Ints, dilation: Ints = 1, padding: Ints = 0, stride: Ints = 1) -> Tensor:
     message = f"Expected 3D or 4D input with non-zero sizes after the batch, but got {show(input.shape)}"
+    require(input.rank > 2 or (input.rank == 2 and input.shape[1] == 0), message, "IndexError")
     require(input.rank in (3, 4) and all_of(size > 0 for size in input.shape[-3:]), message)
     image = input.shape[-2:]
     blocks = _blocks(image, kernel_size, dilation, padding, stride)

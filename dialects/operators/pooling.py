@@ -217,6 +217,7 @@ def _define(n: int) -> None:
         divisor_override: int | None = None,
     ) -> Tensor:
         require(divisor_override != 0, "divisor must be not zero")
+        require(n != 2 or input.rank > 2, f"expected 3D or 4D input, but got {show(input.shape)}", "IndexError")
         windows = _windows(input, n, kernel_size, stride, padding, 1, ceil_mode)
         sizes = [window.size for window in windows]
 
@@ -232,6 +233,8 @@ def _define(n: int) -> None:
         return _pool(input, windows, average)
 
     def adaptive_windows(input: Tensor, output_size: Size | Sequence[Size | None] | None) -> list[Window]:
+        is_checked_in_python = n > 1 and isinstance(output_size, Sequence)
+        require(input.rank > n or not is_checked_in_python, f"Input dimension should be at least {n + 1}", "ValueError")
         return list(map(_adaptive, _image(input, n), per_dimension(output_size, n, "output_size")))
 
     @operator(f"adaptive_avg_pool{n}d")

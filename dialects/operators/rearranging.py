@@ -82,7 +82,8 @@ def rot90(input: Tensor, k: int = 1, dims: Sequence[int] = (0, 1)) -> Tensor:
 def roll(input: Tensor, shifts: Size | Sequence[Size], dims: int | Sequence[int] | None = None) -> Tensor:
     amounts = shifts if isinstance(shifts, Sequence) else [shifts]
     axes = [dims] if isinstance(dims, int) else dims
-    if same(input.count, 0):
+    is_valid = len(amounts) == len(axes or [0]) and all(-input.rank <= dim < input.rank for dim in axes or ())
+    if same(input.count, 0) or (not is_valid and input.count == 0):
         return input.clone()
     if not axes:
         return roll(input.reshape(input.count), amounts, 0).view(input.shape)

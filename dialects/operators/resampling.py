@@ -153,6 +153,8 @@ def interpolate(
         raise Unsupported("interpolation in mode 'lanczos' is not supported")
     require(align_corners is None or mode in _DIMENSIONS, "align_corners needs an interpolating mode", "ValueError")
     require((size is None) != (scale_factor is None), "exactly one of size and scale_factor is needed", "ValueError")
+    is_sequence = isinstance(size, Sequence) or isinstance(scale_factor, Sequence)
+    require(n > 0 or is_sequence, f"Got {input.rank}D input, which has no image", "NotImplementedError")
     factors: Sequence[Number | None] = [None] * n
     if scale_factor is not None:
         given = _for_each(scale_factor, n, "scale_factor")

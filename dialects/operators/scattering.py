@@ -34,7 +34,7 @@ from tensorscript.dialects.operators.core import (
     write,
 )
 from tensorscript.dialects.operators.core.layout import dense_strides
-from tensorscript.dialects.operators.indexing import put, require_in_range, subscript
+from tensorscript.dialects.operators.indexing import is_unused, put, require_in_range, subscript
 from tensorscript.dialects.operators.sorting import at_least_1d
 
 _COMBINATIONS = {"sum": "add", "mean": "add", "prod": "mul", "amax": "maximum", "amin": "minimum"}
@@ -73,9 +73,9 @@ def _require_int64(index: Tensor, name: str, exception: str = "RuntimeError") ->
 def _scatter(input: Tensor, dim: int, index: Tensor, src: Value, combine: str | None) -> None:
     d, target, positions = wrap_dim(dim, input.rank), at_least_1d(input), at_least_1d(index)
     _require_source_dtype(input, src)
-    if same(index.count, 0):
-        return
     source = at_least_1d(src) if isinstance(src, Tensor) else positions
+    if is_unused(index, target.rank == positions.rank == source.rank):
+        return
     require(target.rank == positions.rank == source.rank, "Index tensor must have as many dimensions as self and src")
     fits = all_of((n <= source.shape[a]) & (a == d or n <= target.shape[a]) for a, n in enumerate(positions.shape))
     message = f"Expected index {show(index.shape)} to be no larger than self {show(input.shape)} and than src"
@@ -123,20 +123,32 @@ def scatter_reduce(
         copy(input, input.div(counts.clamp_min(1), rounding_mode=None if input.dtype.is_floating_point else "floor"))
 
 
-def _spread_index(input: Tensor, dim: int, index: Tensor, source: Tensor | None, exception: str) -> Tensor:
-    """A vector of positions along `dim`, in the form that `scatter` takes."""
+def _indexed_shape(input: Tensor, dim: int, index: Tensor, source: Tensor | None) -> list[Size]:
+    """The shape that a vector of positions along `dim` selects, and that `source` must have."""
     require(index.rank < 2, "Index is supposed to be a vector", "IndexError")
-    d, target = wrap_dim(dim, input.rank), at_least_1d(input)
-    shape = replaced(target.shape, {d: index.count})
+    shape = replaced(at_least_1d(input).shape, {wrap_dim(dim, input.rank): index.count})
     if source is not None:
         fits = same_shape(at_least_1d(source).shape, shape)
         require(fits, f"expected a source of shape {show(shape)}, but got {show(source.shape)}")
+    return shape
+
+
+def _spread_index(input: Tensor, dim: int, index: Tensor, source: Tensor | None, exception: str) -> Tensor:
+    """A vector of positions along `dim`, in the form that `scatter` takes."""
+    shape = _indexed_shape(input, dim, index, source)
+    d, target = wrap_dim(dim, input.rank), at_least_1d(input)
     require_in_range(index, target.shape[d], exception)
     return index.reshape(replaced([1] * target.rank, {d: index.count})).expand(shape)
 
 
 @storing("index_add")
 def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1) -> None:
+    wrap_dim(dim, input.rank)
+    require(source.rank == input.rank, f"expected a source of {input.rank} dimensions, but got {show(source.shape)}")
+    if input.rank > 1 and input.count == 0:
+        # Eager then checks the shapes, but not the positions.
+        _indexed_shape(input, dim, index, source)
+        return
     positions = _spread_index(input, dim, index, source, "IndexError" if input.rank < 2 else "RuntimeError")
     _scatter(input, dim, positions, pointwise(lambda x: x * cast(alpha, x.dtype), source), "add")
 

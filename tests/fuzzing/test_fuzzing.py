@@ -1,15 +1,19 @@
 """A short run of the fuzzer, and the faults that it has found."""
 
+import math
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 import torch
+import torch.nn.functional as F
 from fuzz import CONFIGURATIONS
 from oracle import agrees
 from programs import eager_error, generate
 from shrinking import shrink
+
+import tensorscript as ts
 
 
 def fuzz(folder, *arguments):
@@ -46,3 +50,101 @@ def test_a_reduction_over_a_mask_of_more_than_64_lanes(monkeypatch):
 @pytest.mark.parametrize("shape", [(0, 1), (1, 0), (1, 1)])
 def test_an_index_that_selects_no_elements_may_be_out_of_range(shape):
     agrees(lambda x, index: x[:, index], (torch.ones(shape), torch.tensor([0, 1])))
+
+
+def ramp(*shape):
+    return torch.arange(math.prod(shape), dtype=torch.float32).reshape(shape)
+
+
+def agrees_on_shapes(program, *calls):
+    """With static sizes, and then with dynamic ones. An argument's size of 0 or 1 would be static, so these are views."""
+
+    def on_views(rows, shapes):
+        return program(*[rows[i, : math.prod(shapes[i])].view(shapes[i]) for i in range(len(shapes))])
+
+    for shapes in calls:
+        agrees(program, tuple(ramp(*shape) for shape in shapes))
+    widening = [[(size,) * len(shape) for shape in calls[0]] for size in (4, 6)]
+    agrees(on_views, *[(ramp(2, 216), tuple(shapes)) for shapes in (*widening, *calls)])
+
+
+def test_nothing_is_read_of_an_empty_tensor_ahead_of_a_loop(monkeypatch):
+    monkeypatch.setenv("TENSORSCRIPT_CHECKED", "1")
+    agrees(lambda x: x.unique().nansum(-1), (ramp(0, 4),))
+
+
+def stores_to_reshaped(x):
+    x.t().reshape(-1, 2).add_(1)
+
+
+def stores_to_contiguous(x):
+    y = x + 1
+    y.t().contiguous().add_(1)
+    return y
+
+
+def stores_under_reshaped(x):
+    y = x[:, :2].flatten()
+    x.add_(1)
+    return y + 1
+
+
+def stores_through_two_reshapes(x):
+    x.t().flatten().view(2, -1).t().flatten().add_(1)
+
+
+@pytest.mark.parametrize(
+    "program", [stores_to_reshaped, stores_to_contiguous, stores_under_reshaped, stores_through_two_reshapes]
+)
+def test_dynamic_sizes_decide_between_a_view_and_a_copy(program):
+    agrees_on_shapes(program, [(1, 4)], [(4, 1)], [(2, 3)], [(3, 2)])
+
+
+def test_a_copy_that_is_only_read_serves_all_sizes():
+    compiled = agrees(lambda x: x.t().flatten() + 1, (ramp(4, 6),), (ramp(6, 4),))
+    assert "rt.assume" not in str(ts.lower(compiled, ramp(6, 4), stage="aten"))
+
+
+def assigns(x, value):
+    x[::2] = value
+    x[torch.tensor([0, -1])] = value
+
+
+def adds_to_expanded(x, y):
+    return x[None].expand(len(y), -1).add_(1)
+
+
+def normalizes(x):
+    return F.batch_norm(x, torch.ones(3), torch.ones(3))
+
+
+@pytest.mark.parametrize(
+    ("program", "calls"),
+    [
+        (lambda x: x.t().view(-1, 3), [[(3, 2)], [(2, 3)], [(6, 1)], [(0, 2)]]),
+        (assigns, [[(3,), (1, 2)], [(3,), (2, 2)], [(3,), (1, 1)]]),
+        (adds_to_expanded, [[(3,), (1,)], [(3,), (2,)]]),
+        (lambda x, y: x.scatter(0, y.long(), 1), [[(3,), (0, 2)], [(3,), (1, 2)]]),
+        (lambda x, y: x.gather(0, y.long()), [[(3,), (0, 2)], [(3,), (1, 2)]]),
+        (lambda x, y: x.gather(0, y.long()), [[(3, 1), (0, 2)], [(3, 1), (1, 2)]]),
+        (lambda x, y: x.index_add(0, torch.tensor([0]), y), [[(0, 2), (1, 2)], [(0, 2), (1, 3)]]),
+        (lambda x, y: torch.cat([x, y], 1), [[(0,), (2, 2)], [(1,), (2, 2)]]),
+        (lambda x, y: torch.cat([x if i else y for i in range(len(y))], 1), [[(0,), (2, 2)], [(1,), (2, 2)]]),
+        (lambda x, y: torch.cat([x if i else y for i in range(len(x))]), [[(2,), ()]]),
+        (lambda x, y: x.index_add(0, torch.tensor([0]), y), [[(2,), ()]]),
+        (lambda x, y: x.index_select(0, y.long()), [[(), (2,)], [(), (1,)]]),
+        (lambda x, y: torch.stack([x, y], 1), [[(2,), ()]]),
+        (lambda x, y: torch.einsum("i,i", 1 / x, y - 0.5), [[(1,), (3,)], [(3,), (1,)], [(3,), (3,)]]),
+        (lambda x, y: torch.tensordot(1 / x, y - 0.5, 1), [[(1,), (3,)]]),
+        (lambda x: x.roll(1, 1), [[(0,)], [(2,)]]),
+        (normalizes, [[(2, 0)], [(0, 2)], [(2, 2)], [(2, 3)]]),
+        (lambda x: F.pixel_unshuffle(x, 2), [[(0, 2, 2)], [(1, 2, 0)]]),
+        (lambda x: F.pad(x, (1, 1), "reflect"), [[(1, 0, 2)], [(0, 1, 2)]]),
+        (lambda x: F.unfold(x, 2), [[(3, 3)], [(3, 0)]]),
+        (lambda x: F.avg_pool2d(x, 2), [[(3, 3)]]),
+        (lambda x: F.adaptive_avg_pool2d(x, (2, 2)), [[(3, 3)]]),
+        (lambda x: F.interpolate(x, scale_factor=2.0), [[(3,)]]),
+    ],
+)
+def test_sizes_of_0_and_1_and_wrong_ranks(program, calls):
+    agrees_on_shapes(program, *calls)
