@@ -197,14 +197,14 @@ class _Translator(StatementTranslator):
 
     def follow(self, runs: Sequence[Run], values: list[Any]) -> None:
         """Emit the rest of some runs that have been the same so far. `values` has one for each of those steps."""
-        needed = set().union(*(self.needed[id(run)] for run in runs))
         for position in range(len(values), max(map(len, runs))):
             step = runs[0][position]
             self.builder.location = step.place.location
             while others := [run for run in runs if run[position].operands[1:] != step.operands[1:]]:
                 self.branch(step, [run for run in runs if all(run is not other for other in others)], values)
                 runs, step = others, others[0][position]
-            values.append(self.step(step, values) if position in needed else None)
+            is_needed = any(position in self.needed[id(run)] for run in runs)
+            values.append(self.step(step, values) if is_needed else None)
             if step.kind == "return":
                 return
 

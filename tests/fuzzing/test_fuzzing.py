@@ -148,3 +148,18 @@ def normalizes(x):
 )
 def test_sizes_of_0_and_1_and_wrong_ranks(program, calls):
     agrees_on_shapes(program, *calls)
+
+
+def leaves_a_product_unused(x, flag):
+    if flag:
+        _ = x.size(0), x.size(1)
+        return x + 1
+    _ = x.size(0) * x.size(1) * 2
+    return x.size(1) - 1
+
+
+def test_a_traced_branch_needs_only_its_own_steps():
+    def traced(program):
+        return ts.trace(program, (ramp(2, 3), True), check_trace=False)
+
+    agrees(leaves_a_product_unused, (ramp(2, 3), True), (ramp(2, 3), False), compile=traced)
