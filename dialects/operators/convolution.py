@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import TypeAlias
 
-from tensorscript.dialects.formula import Expr, Operand, Size, all_of, same
+from tensorscript.dialects.formula import Expr, Operand, Size, all_of, plain, same
 from tensorscript.dialects.operators.core import (
     Index,
     Tensor,
@@ -17,18 +18,29 @@ from tensorscript.dialects.operators.core import (
     show,
     sum_over,
 )
-from tensorscript.dialects.operators.core.layout import channels_last, has_order
+from tensorscript.dialects.operators.core.layout import channels_last, has_order, magnitude
 from tensorscript.dialects.operators.products import require_same_dtype
 
 Ints: TypeAlias = int | Sequence[int]
 
 
+def _is_channels_last(image: Tensor) -> bool:
+    """By the order of the strides, so a slice of such an image counts, and so does the stride of a size of 1."""
+    order = channels_last(image.rank)
+    if not image.has_known_strides or image.order not in (None, order):
+        return False
+    return not same(image.strides[1], 0) and all(
+        magnitude(image.strides[outer]) >= magnitude(plain(image.strides[inner] * image.shape[inner]))
+        for outer, inner in pairwise(order)
+    )
+
+
 def image_order(*images: Tensor) -> tuple[int, ...] | None:
     """Channels last, if one of the tensors plainly is: PyTorch then keeps that format."""
     for image in images:
-        plain = has_order(image.shape, image.strides, range(image.rank))
-        if image.rank in (4, 5) and not plain and image.order == channels_last(image.rank):
-            return image.order
+        is_plain = has_order(image.shape, image.strides, range(image.rank))
+        if image.rank in (4, 5) and not is_plain and _is_channels_last(image):
+            return channels_last(image.rank)
     return None
 
 

@@ -33,6 +33,7 @@ from tensorscript.dialects.operators.core import (
     write,
 )
 from tensorscript.dialects.operators.core.arguments import is_runtime_list, type_name
+from tensorscript.dialects.operators.core.layout import result_order
 from tensorscript.dialects.operators.creation import from_data
 from tensorscript.dialects.operators.views import detach, take_position, unsqueeze
 
@@ -61,7 +62,10 @@ def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     count = as_size(item(flags.sum().at([])))  # type: ignore[arg-type]
     positions = empty([count, flags.rank], INT64)
     stage().routine("selection.nonzero", flags, positions)
-    return positions.unbind(1) if as_tuple else positions
+    if as_tuple:
+        return positions.unbind(1)
+    # Eager stores them by columns, which decides whether a reshape of them is a view.
+    return positions if flags.rank < 2 else compute(positions.shape, INT64, positions.at, (1, 0))
 
 
 @operator("where")
@@ -77,8 +81,8 @@ class Selection:
     indices: dict[int, Tensor]
     """By the first dimension of `view` that they index. A mask covers as many as it has."""
 
-    def gather(self) -> tuple[list[Size], Callable[[Index], Index]]:
-        """The shape of what is selected, and where each of its elements lies in `view`."""
+    def gather(self) -> tuple[list[Size], Callable[[Index], Index], tuple[int, ...]]:
+        """The shape of what is selected, where each of its elements lies in `view`, and the order of a copy."""
         view, indices = self.view, dict[int, Tensor]()
         for dim, index in self.indices.items():
             if index.dtype is BOOL:
@@ -110,7 +114,13 @@ class Selection:
             return [position[d] for d in range(view.rank)]
 
         sizes = [view.shape[d] for d in rest]
-        return [*sizes[:start], *shared, *sizes[start:]], locate
+        shape = [*sizes[:start], *shared, *sizes[start:]]
+        steps = [view.strides[d] if view.has_known_strides else 0 for d in rest]
+        strides = [[*steps[:start], *[0] * len(shared), *steps[start:]]]
+        strides += [
+            [*[0] * start, *t.strides, *[0] * (len(rest) - start)] for t in spread.values() if t.has_known_strides
+        ]
+        return shape, locate, result_order(shape, strides)
 
     def _require_mask_fits(self, dim: int, mask: Tensor) -> None:
         message = f"The shape of the mask {show(mask.shape)} does not match the indexed tensor {show(self.view.shape)}"
@@ -175,8 +185,8 @@ def getitem(input: Tensor, key: Any) -> Tensor:
     selection = subscript(input, key)
     if not selection.indices:
         return selection.view
-    shape, locate = selection.gather()
-    return compute(shape, input.dtype, lambda index: selection.view.at(locate(index)))
+    shape, locate, order = selection.gather()
+    return compute(shape, input.dtype, lambda index: selection.view.at(locate(index)), order)
 
 
 def _at_most(value: Value, rank: int) -> Value:
@@ -204,7 +214,7 @@ def put(selection: Selection, value: Value, combine: str | None = None) -> None:
     if isinstance(value, Tensor):
         message = f"Index put requires the source and destination dtypes match, got {view.dtype} and {value.dtype}"
         require(value.dtype is view.dtype, message)
-    shape, locate = selection.gather()
+    shape, locate, _ = selection.gather()
     value = _at_most(value, len(shape))
     source = broadcast_to(value, shape) if isinstance(value, Tensor) else value
     write(view, shape, lambda i: source.at(i) if isinstance(source, Tensor) else source, locate, combine=combine)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import reduce
 
 from tensorscript.dialects.formula import Size, as_expr, as_size, maximum, same
+from tensorscript.dialects.operators.convolution import image_order
 from tensorscript.dialects.operators.core import (
     Number,
     Raise,
@@ -38,7 +39,12 @@ def _require_fit(part: Tensor, like: Tensor, dim: int) -> None:
         require(d == dim or ours == theirs, message)
 
 
-def _concatenate(parts: Sequence[Tensor], dim: int) -> Tensor:
+def _common_order(parts: Sequence[Tensor]) -> Sequence[int] | None:
+    orders = {image_order(part) for part in parts}
+    return orders.pop() if len(orders) == 1 else None
+
+
+def _concatenate(parts: Sequence[Tensor], dim: int, order: Sequence[int] | None) -> Tensor:
     require(len(parts) > 0, "expected a non-empty list of Tensors", "ValueError")
     require(all(part.rank for part in parts), "zero-dimensional tensor cannot be concatenated")
     dtype = reduce(promote_types, [part.dtype for part in parts])
@@ -49,9 +55,7 @@ def _concatenate(parts: Sequence[Tensor], dim: int) -> Tensor:
     d = wrap_dim(dim, present[0].rank)
     for part in present[1:]:
         _require_fit(part, present[0], d)
-    orders = {part.order for part in present}
     total = sum((part.shape[d] for part in present[1:]), present[0].shape[d])
-    order = orders.pop() if len(orders) == 1 and present[0].order in ((0, 2, 3, 1), (0, 2, 3, 4, 1)) else None
     result, start = empty(replaced(present[0].shape, {d: total}), dtype, order), total * 0
     for part in present:
         copy(take_range(result, d, start, part.shape[d]), part)
@@ -98,7 +102,9 @@ def _concatenate_list(parts: RuntimeList, dim: int, stacked: bool) -> Tensor:
 
 @operator("cat", "concat", "concatenate")
 def cat(tensors: Sequence[Tensor] | RuntimeList, dim: int = 0) -> Tensor:
-    return _concatenate(tensors, dim) if isinstance(tensors, Sequence) else _concatenate_list(tensors, dim, False)
+    if not isinstance(tensors, Sequence):
+        return _concatenate_list(tensors, dim, stacked=False)
+    return _concatenate(tensors, dim, _common_order(tensors))
 
 
 @operator()
@@ -106,9 +112,14 @@ def stack(tensors: Sequence[Tensor] | RuntimeList, dim: int = 0) -> Tensor:
     if not isinstance(tensors, Sequence):
         return _concatenate_list(tensors, dim, stacked=True)
     require(len(tensors) > 0, "stack expects a non-empty TensorList")
-    wrap_dim(dim, tensors[0].rank + 1)
+    d = wrap_dim(dim, tensors[0].rank + 1)
     require(len({tensor.rank for tensor in tensors}) == 1, "stack expects each tensor to be equal size")
-    return _concatenate([tensor.unsqueeze(dim) for tensor in tensors], dim)
+    parts = [tensor.unsqueeze(d) for tensor in tensors]
+    if d == tensors[0].rank:
+        return _concatenate(parts, d, _common_order(parts))
+    # Eager joins them along `d`, and then splits that dimension.
+    order = [n for axis in _common_order(tensors) or () for n in ((d, d + 1) if axis == d else (axis + (axis > d),))]
+    return _concatenate(parts, d, order or None)
 
 
 @operator("functional.pad_sequence")

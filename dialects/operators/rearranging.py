@@ -24,6 +24,7 @@ from tensorscript.dialects.formula import (
     select,
 )
 from tensorscript.dialects.operators.conversion import order_like
+from tensorscript.dialects.operators.convolution import image_order
 from tensorscript.dialects.operators.core import (
     Index,
     Tensor,
@@ -98,7 +99,9 @@ def roll(input: Tensor, shifts: Size | Sequence[Size], dims: int | Sequence[int]
             position[d] = select(position[d] < shift, position[d] + size, position[d]) - shift
         return input.at(position)
 
-    return compute(input.shape, input.dtype, element)
+    # Eager joins two slices, and one that is empty makes the result contiguous.
+    stays = any(same(n % maximum(input.shape[wrap_dim(d, input.rank)], 1), 0) for n, d in zip(amounts, axes))
+    return compute(input.shape, input.dtype, element, None if stays else image_order(input))
 
 
 def _spectrum_shift(name: str, direction: int) -> None:

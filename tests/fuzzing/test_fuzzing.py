@@ -163,3 +163,13 @@ def test_a_traced_branch_needs_only_its_own_steps():
         return ts.trace(program, (ramp(2, 3), True), check_trace=False)
 
     agrees(leaves_a_product_unused, (ramp(2, 3), True), (ramp(2, 3), False), compile=traced)
+
+
+def strides_of_results(x):
+    part = x[..., ::2]
+    results = [torch.cat([part, part], 2), torch.stack([x[:, :, 0]] * 2, -1), F.avg_pool2d(part, 2), x.roll(1, 2)]
+    return [result.stride() for result in [*results, torch.stack([x, x]), x[torch.tensor([0, 1])], x.nonzero()]]
+
+
+def test_results_have_the_layout_that_decides_between_a_view_and_a_copy():
+    agrees(strides_of_results, (ramp(2, 3, 4, 8).contiguous(memory_format=torch.channels_last),))
