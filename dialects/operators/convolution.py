@@ -10,8 +10,9 @@ from tensorscript.dialects.formula import Expr, Operand, Size, all_of, plain, sa
 from tensorscript.dialects.operators.core import (
     Index,
     Tensor,
-    Unsupported,
     compute,
+    empty,
+    likely,
     operator,
     per_dimension,
     require,
@@ -67,8 +68,6 @@ def _convolve(
         f"Given groups={groups}, weight of size {show(weight.shape)}, expected input{show(input.shape)} to have "
         f"{group_channels * groups} channels, but got {channels} channels instead",
     )
-    if same(group_channels, 0):
-        raise Unsupported("a convolution needs at least one input channel")
     if bias is not None:
         require(bias.rank == 1 and bias.shape[0] == filters, f"expected a bias of {filters} elements")
     sizes = []
@@ -78,7 +77,9 @@ def _convolve(
         require((size > 0) | (batch == 0), f"the input of size {show(input.shape)} has no pixels")
         require((padded >= reach) & (taps > 0), f"Kernel size ({reach}) can't be greater than input size ({padded})")
         sizes.append((padded - reach) // stride + 1)
-
+    if not likely(group_channels > 0):
+        # Eager then gives no channels either.
+        return empty([batch, 0, *sizes], weight.dtype)
     return sums(input, weight, bias, sizes, strides, padding, dilations, groups)
 
 

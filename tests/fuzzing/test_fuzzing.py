@@ -138,6 +138,7 @@ def normalizes(x):
         (lambda x, y: torch.tensordot(1 / x, y - 0.5, 1), [[(1,), (3,)]]),
         (lambda x: x.roll(1, 1), [[(0,)], [(2,)]]),
         (normalizes, [[(2, 0)], [(0, 2)], [(2, 2)], [(2, 3)]]),
+        (lambda x, y: F.conv1d(x, y), [[(2, 0, 3), (3, 0, 2)], [(2, 1, 3), (3, 1, 2)]]),
         (lambda x: F.pixel_unshuffle(x, 2), [[(0, 2, 2)], [(1, 2, 0)]]),
         (lambda x: F.pad(x, (1, 1), "reflect"), [[(1, 0, 2)], [(0, 1, 2)]]),
         (lambda x: F.unfold(x, 2), [[(3, 3)], [(3, 0)]]),

@@ -110,7 +110,6 @@ REFUSED = [
     (lambda x: x.to(1.5), "expected a dtype, a device or a tensor"),
     (lambda x: torch.complex(x, x).view(torch.float32), "cannot take a real dtype"),
     (lambda x: torch.complex(x, x).sum(dtype=torch.float32), "cannot take a real dtype"),
-    (lambda image: F.conv2d(image[:, :0], image[:, :0]), "at least one input channel"),
     (lambda x, rows: F.embedding_bag(rows, x, rows[1:], include_last_offset=True), "the last offset must be"),
     (lambda x, rows: F.embedding_bag(rows, x, rows[[1, 0, 2]]), "offsets must not decrease"),
 ]
