@@ -225,7 +225,7 @@ def _strides_of_run(old: Sequence[Size], strides: Sequence[Size], new: Sequence[
     for size, stride in zip(reversed(old), reversed(strides)):
         # A jump in memory must fall between two of the new dimensions.
         conditions.append(any_of([size == 1, step == 1, stride == following, *(step == n for n in new_steps)]))
-        found = [if_else(n >= step, n // maximum(step, 1) * stride, inner) for n, inner in zip(new_steps, found)]
+        found = [if_else(n >= step, n * stride // maximum(step, 1), inner) for n, inner in zip(new_steps, found)]
         step, following = step * size, if_else(size == 1, following, size * stride)
     return all_of(conditions), found
 
