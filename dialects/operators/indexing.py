@@ -8,10 +8,11 @@ from itertools import combinations
 from typing import Any
 
 from tensorscript.dialects.dtypes import BOOL, INDEX, INT32, INT64, UINT8
-from tensorscript.dialects.formula import Expr, Size, all_of, as_size, cast, product, same, select
+from tensorscript.dialects.formula import Expr, Size, all_of, as_expr, as_size, cast, product, same, select
 from tensorscript.dialects.formula.index import ZERO
 from tensorscript.dialects.operators.core import (
     Index,
+    Number,
     Raise,
     Tensor,
     Value,
@@ -38,8 +39,10 @@ from tensorscript.dialects.operators.creation import from_data
 from tensorscript.dialects.operators.views import detach, take_position, unsqueeze
 
 
-def require_in_range(positions: Tensor, size: Size, exception: str, wraps: bool = False, uses: Size = 1) -> None:
-    """Check every position before a kernel uses it, as it does `uses` times."""
+def require_in_range(
+    positions: Tensor, size: Size, exception: str, wraps: bool = False, uses: Size = 1, is_runtime_error: Number = False
+) -> None:
+    """Check every position before a kernel uses it, as it does `uses` times. Sizes may overrule `exception`."""
     require(positions.dtype in (INT64, INT32), f"expected indices of dtype int64 or int32, but got {positions.dtype}")
     low = -size if wraps else 0
 
@@ -50,10 +53,10 @@ def require_in_range(positions: Tensor, size: Size, exception: str, wraps: bool 
         return cast(item(found.at([])), INDEX)
 
     least, greatest = bound("minimum"), bound("maximum")
-    fine, worst = (least >= low) & (greatest < size), select(least < low, least, greatest)
-    require(
-        fine | ((uses == 0) & (size > 0)), f"index {worst} is out of bounds for a dimension with size {size}", exception
-    )
+    fine = ((least >= low) & (greatest < size)) | ((uses == 0) & (size > 0))
+    message = f"index {select(least < low, least, greatest)} is out of bounds for a dimension with size {size}"
+    require(fine | ~as_expr(is_runtime_error), message)
+    require(fine, message, exception)
 
 
 @operator("nonzero")
@@ -230,7 +233,8 @@ def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     require(index.rank < 2, "index_select(): Index is supposed to be a vector", "IndexError")
     d, positions, source = wrap_dim(dim, input.rank), index.reshape(-1), input.reshape(input.shape or [1])
     require(input.rank > 0 or index.count == 1, "index_select(): Index to scalar can have only 1 value")
-    require_in_range(positions, source.shape[d], "IndexError" if d == 0 else "RuntimeError")
+    is_runtime_error = d == 1 or (input.rank > 1 and input.count == 0)
+    require_in_range(positions, source.shape[d], "IndexError", is_runtime_error=is_runtime_error)
     shape = replaced(source.shape, {d: positions.shape[0]})
     result = compute(shape, input.dtype, lambda i: source.at(replaced(i, {d: positions.at([i[d]])})))
     return result if input.rank else result.view([])
