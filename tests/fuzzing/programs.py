@@ -290,6 +290,26 @@ def _is_exact(tensor):
     return bool(((values.abs() <= largest) & (values * 16 % 1 == 0)).all())
 
 
+class OnlyDefined(torch.overrides.TorchFunctionMode):
+    """Raises where eager's result is undefined, and so cannot be compared."""
+
+    def __torch_function__(self, function, types, arguments=(), keywords=None):
+        name, keywords = getattr(function, "__name__", ""), keywords or {}
+        if name == "median" and arguments[0].dim() and arguments[0].stride(arguments[1]) == 0:
+            raise ValueError("eager reads beyond the elements of an expanded dimension")
+        if not (name.endswith("_") and name[0] != "_" or name in ("__iadd__", "__isub__", "__imul__", "__setitem__")):
+            return function(*arguments, **keywords)
+        target, *others = arguments
+        if not any(tensor.untyped_storage() is target.untyped_storage() for tensor in tensors_in(others)):
+            return function(*arguments, **keywords)
+        apart = target.clone()
+        function(apart, *others, **keywords)
+        result = function(*arguments, **keywords)
+        if not torch.allclose(target, apart, 0, 0, equal_nan=True):
+            raise ValueError("the result depends on the order in which eager reads and stores")
+        return result
+
+
 def eager_error(source):
     """None if a program is fit to compare; else what it raises."""
     names = {}
@@ -298,7 +318,8 @@ def eager_error(source):
             exec(source, names)
             model = names["make"]()
             for call in names["calls"]():
-                *exact, inexact = model(*call)
+                with OnlyDefined():
+                    *exact, inexact = model(*call)
                 if not all(map(_is_exact, tensors_in([exact, call, model.total, model.memory]))):
                     return ValueError("rounding may matter")
                 if sum(tensor.numel() for tensor in tensors_in(inexact)) > 500_000:

@@ -3,6 +3,7 @@
 import math
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from fuzz import CONFIGURATIONS
 from oracle import agrees
-from programs import eager_error, generate
+from programs import OnlyDefined, eager_error, generate
 from shrinking import shrink
 
 import tensorscript as ts
@@ -40,6 +41,19 @@ def test_shrinking_leaves_what_matters():
     small = shrink(with_slip(generate(0)), lambda text: "is_scripting" in text and eager_error(text) is None)
     body = small.split("n: int):\n")[1].split("\n\n")[0].splitlines()
     assert len(body) == 3 and body[0].strip() == "self.first.uses += torch.jit.is_scripting()"
+
+
+@pytest.mark.parametrize(
+    "line, is_defined",
+    [
+        ("a = torch.arange(6.0).view(2, 3); a[:, :2] += a[:, 2:]", True),
+        ("a = torch.arange(6.0).view(3, 2)[:2]; a += a[:, -1].expand(2, 2)", False),
+        ("a = torch.arange(8.0)[:1].expand(2, 5).median(-1).values", False),
+    ],
+)
+def test_a_program_is_unfit_if_eager_leaves_its_result_open(line, is_defined):
+    with OnlyDefined(), nullcontext() if is_defined else pytest.raises(ValueError):
+        exec(line, {"torch": torch})
 
 
 def test_a_reduction_over_a_mask_of_more_than_64_lanes(monkeypatch):
@@ -175,3 +189,9 @@ def strides_of_results(x):
 
 def test_results_have_the_layout_that_decides_between_a_view_and_a_copy():
     agrees(strides_of_results, (ramp(2, 3, 4, 8).contiguous(memory_format=torch.channels_last),))
+
+
+@pytest.mark.parametrize("dim", [0, 1, 2])
+def test_which_error_index_select_raises(dim):
+    shapes = [(2, 3, 2), (3, 2, 4), (0, 3, 2), (2, 0, 2), (2, 3, 0)]
+    agrees(lambda x, index: x.index_select(dim, index), *[(torch.ones(shape), torch.tensor([5])) for shape in shapes])
