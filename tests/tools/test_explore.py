@@ -24,7 +24,7 @@ for (const tab of seen.tabs) {
   seen[tab] = texts("#stage .chosen").join("\\n");
 }
 click("button", "aten");
-click("#stage .line", '"cumsum"');
+click("#stage .line", '"flip"');
 seen.back = texts("#source .chosen");
 document.body.replaceChildren(Object.assign(document.createElement("output"), {textContent: JSON.stringify(seen)}));
 </script>"""
@@ -37,7 +37,7 @@ class Model(nn.Module):
 
     def forward(self, x):
         y = self.linear(x)  # </script><!--<marquee>{{content}} &amp; größe
-        return y, x.cumsum(0), "</script><marquee>"
+        return y, x.flip(0), "</script><marquee>"
 
 
 @pytest.mark.skipif(not CHROMIUM and not os.environ.get("CI"), reason="needs chromium")
@@ -56,10 +56,10 @@ def test_the_page_links_source_and_stages_both_ways_and_shows_markup_as_text(tmp
     seen = json.loads(html.unescape(re.search("<output>(.*)</output>", dom)[1]))
     assert seen["tabs"] == ["module", "aten", "tensor", "loops", "llvm", "profile"]
     assert "# </script><!--<marquee>{{content}} &amp; größe" in seen["source"] and seen["marked"] == 0
-    assert '"linear"' in seen["module"] and '"linear"' in seen["aten"] and "cumsum" not in seen["aten"]
+    assert '"linear"' in seen["module"] and '"linear"' in seen["aten"] and "flip" not in seen["aten"]
     assert "linalg.generic" in seen["tensor"] and "vector.load" in seen["loops"] and "llvm.fmuladd" in seen["llvm"]
     assert "self.linear" in seen["profile"]
-    assert len(seen["back"]) == 1 and "x.cumsum(0)" in seen["back"][0]
+    assert len(seen["back"]) == 1 and "x.flip(0)" in seen["back"][0]
 
 
 def test_without_a_profile_nothing_is_called(tmp_path):
