@@ -195,3 +195,12 @@ def test_results_have_the_layout_that_decides_between_a_view_and_a_copy():
 def test_which_error_index_select_raises(dim):
     shapes = [(2, 3, 2), (3, 2, 4), (0, 3, 2), (2, 0, 2), (2, 3, 0)]
     agrees(lambda x, index: x.index_select(dim, index), *[(torch.ones(shape), torch.tensor([5])) for shape in shapes])
+
+
+def test_an_empty_view_past_the_end_of_a_tensor_is_never_read(monkeypatch):
+    def update(x, start):
+        x[2:1].view(-1)[..., 2:1] -= 2
+        x[start:].view(-1)[:1] -= 2
+
+    monkeypatch.setenv("TENSORSCRIPT_CHECKED", "1")
+    agrees(update, *[(torch.ones(1, 16), start) for start in (1, 0, 2)])

@@ -22,6 +22,7 @@ from tensorscript.dialects.formula import (
     load,
     plain,
     product,
+    same,
     symbol,
     tensor_symbol,
 )
@@ -124,7 +125,7 @@ class Tensor:
 
     def at(self, index: Index, mask: Operand = True, other: Operand = 0) -> Expr:
         """An element, in the type that it is computed in. Where `mask` is false it is `other`, and is not read."""
-        if 0 in aten.info_of(self.base).shape:
+        if 0 in aten.info_of(self.base).shape or any(same(size, 0) for size in self.shape):
             # No turn of a loop gets here, but a load that is the same in all of them would be moved ahead of it.
             mask = False
         element = load(tensor_symbol(self.base, self.dtype), self.position(index), mask, other)
