@@ -309,19 +309,19 @@ class LaunchBlocksOp(TermOp):
     """Runs several kernels in turn for each of `count` blocks, which threads share out.
 
     `steps` holds a kernel, a label and arguments for each. An argument is the position of one of `arguments`,
-    "block", or `[offset, dtype]`: a place in `scratch` bytes that each thread has to itself.
+    "block", or `[position, dtype]`: a place in `scratch` bytes that each thread has to itself, as many elements from
+    their start as that one of `arguments` says.
     """
 
     name = "aten.launch_blocks"
     steps = prop_def(TermAttr)
-    scratch = prop_def(TermAttr)
     count = operand_def(INDEX.ir_type)
+    scratch = operand_def(INDEX.ir_type)
     arguments = var_operand_def()
 
     def verify_(self) -> None:
-        positions = [
-            argument for *_, arguments in self.steps.data for argument in arguments if isinstance(argument, int)
-        ]
+        places = [place for *_, arguments in self.steps.data for place in arguments if place != "block"]
+        positions = [place[0] if isinstance(place, tuple) else place for place in places]
         expect(all(0 <= position < len(self.arguments) for position in positions), "a step names a missing argument")
 
 

@@ -162,11 +162,10 @@ class FilledOp(TermOp):
 
 @irdl_op_definition
 class ScratchOp(TermOp):
-    """Memory that the thread has to itself during a turn of `scf.parallel`, from `offset` bytes of `size` on."""
+    """The `size` bytes that the thread has to itself during a turn of `scf.parallel`. All turns have one size."""
 
     name = "ext.scratch"
-    offset = prop_def(TermAttr)
-    size = prop_def(TermAttr)
+    size = operand_def(INDEX.ir_type)
     result = result_def(MemRefType)
     traits = traits_def(Pure())
 

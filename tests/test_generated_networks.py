@@ -69,8 +69,8 @@ def try_seed(seed, patch):
     for _ in range(draw.randint(3, 5)):
         made, channels = layer(draw, channels)
         layers.append(made)
-    size = draw.randint(7, 30), draw.randint(7, 20)
-    calls = [(torch.randn(batch, 4, *size),) for batch in draw.choice([[1], [3], [2, 3]])]
+    sizes = [(draw.randint(7, 30), draw.randint(7, 20)) for _ in range(draw.choice([1, 1, 2]))]
+    calls = [(torch.randn(batch, 4, *size),) for size in sizes for batch in draw.choice([[1], [3], [2, 3]])]
     agrees(nn.Sequential(*layers).eval(), *calls, compile=draw.choice([frozen, ts.script]), tolerance=1e-3)
 
 

@@ -124,6 +124,28 @@ def test_a_chain_in_blocks_at_a_fixed_and_then_any_batch_size(name):
     assert "aten.launch_blocks" in str(ts.lower(compiled, *calls[0], stage="tensor"))
 
 
+def test_attention_in_blocks_at_any_length(monkeypatch):
+    monkeypatch.setenv("TENSORSCRIPT_CHECKED", "1")
+    agrees(Attention(), *[(torch.randn(2, 3, length, 8),) for length in (5, 47, 48, 49, 97, 1, 0, 301)])
+
+
+def test_attention_between_two_lengths(monkeypatch):
+    def attend(query, memory, bias):
+        return (query @ memory.mT + bias).softmax(-1) @ memory
+
+    monkeypatch.setenv("TENSORSCRIPT_CHECKED", "1")
+    lengths = [(5, 7), (50, 3), (2, 130), (145, 67), (0, 4), (4, 0)]
+    agrees(attend, *[(torch.randn(6, m, 8), torch.randn(6, n, 8), torch.randn(m, n)) for m, n in lengths])
+
+
+def test_a_chain_whose_reader_pads_the_batch(monkeypatch):
+    def total(x, weight):
+        return F.pad((x @ weight).relu(), (0, 0, 0, 0, 0, 2)).sum(-1)
+
+    monkeypatch.setenv("TENSORSCRIPT_CHECKED", "1")
+    agrees(total, *[(torch.randn(batch, 300, 8), torch.randn(8, 1024)) for batch in (8, 2)])
+
+
 def test_padding_is_not_multiplied_into_nan():
     model = LAYERS["3x3"]().eval()
     x = torch.randn(1, 3, 8, 8)

@@ -80,16 +80,17 @@ def _parallel(c: Converter, op: scf.ParallelOp, operands: list[SSAValue]) -> Non
     task.leave()
     task.finish(VOID, "internal")
     cycles = c.constant(getattr(op.attributes.get(TASK_CYCLES), "data", 1 << 20))
-    scratch = max((inner.size.data for inner in op.body.walk() if isinstance(inner, ext.ScratchOp)), default=0)
-    has_run = c.runtime("threads.share", (c.address_of(task.name), memory, count, cycles, c.constant(scratch)), i1)
-    if scratch:
+    scratch = next((inner for inner in op.body.walk() if isinstance(inner, ext.ScratchOp)), None)
+    size = c.constant(0) if scratch is None else c.values[scratch.size]
+    has_run = c.runtime("threads.share", (c.address_of(task.name), memory, count, cycles, size), i1)
+    if scratch is not None:
         assert isinstance(c, HostConverter), "only a host function can fail for lack of memory"
         c.go_on_if(has_run)
 
 
 @converts(ext.ScratchOp)
 def _scratch(c: Converter, op: ext.ScratchOp, operands: list[SSAValue]) -> SSAValue:
-    return c.offset(c.entry.block.args[-1], op.offset.data)
+    return c.entry.block.args[-1]
 
 
 def convert_kernel(output: Output, kernel: func.FuncOp) -> None:

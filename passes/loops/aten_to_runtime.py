@@ -114,9 +114,8 @@ class _Function:
 
         def argument(place: Term) -> SSAValue:
             if isinstance(place, tuple):
-                return inside.value(
-                    ext.ScratchOp, (), memory_type(place[1]), terms(offset=place[0], size=op.scratch.data)
-                )
+                own = inside.value(ext.ScratchOp, [op.scratch], memory_type(place[1]))
+                return inside.value(ext.OffsetOp, (own, operands[place[0]]), own.type)
             return inside.block.args[0] if place == "block" else operands[place]
 
         for kernel, label, places in op.steps.data:

@@ -53,8 +53,8 @@ class _Bounds:
             count = after.value(rt.CallOp, [op.source], INDEX.ir_type, terms(callee="checks.span", effect="reads"))
         elif isinstance(op, ext.ScratchOp):
             assert isinstance(memory.type, MemRefType)
-            itemsize = dtypes.from_ir_type(memory.type.element_type).itemsize
-            count = scalars.constant(after, (op.size.data - op.offset.data) // itemsize, INDEX)
+            itemsize = scalars.constant(after, dtypes.from_ir_type(memory.type.element_type).itemsize, INDEX)
+            count = scalars.emit_function(after, "floordiv", INDEX, (op.size, itemsize))
         else:
             assert isinstance(op, rt.BufferOp | ext.FilledOp), f"the extent of {op.name} is not known"
             count = scalars.constant(after, op.term("count"), INDEX)

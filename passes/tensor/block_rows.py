@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeGuard
 
@@ -16,6 +17,7 @@ from tensorscript.dialects import aten
 from tensorscript.dialects.builder import Builder, erase
 from tensorscript.dialects.formula import (
     Expr,
+    Size,
     as_size,
     linear_index,
     load,
@@ -23,6 +25,7 @@ from tensorscript.dialects.formula import (
     minimum,
     plain,
     product,
+    same,
     transform,
     variable,
 )
@@ -41,6 +44,7 @@ from tensorscript.passes.tensor.statements import (
     read,
     rewrite,
     shared_loops,
+    sizes_of,
     symbol_of,
     tensor_of,
     type_over,
@@ -51,6 +55,8 @@ from tensorscript.passes.tensor.stepping import split_divided_loops
 LONGEST_CHAIN = 6
 FEWEST_BLOCKS, FEWEST_ROWS, SHORTEST_RUN = 6, 12, 256
 CALL_CYCLES = 300
+LONG_SIZE, OPEN_HEIGHT = 1024, 48
+"""What a length is taken to be that is not known yet, and the most rows in a band of it."""
 SPILL_CYCLES, REFETCH_CYCLES = 0.3, 0.12
 """For each byte: of a tensor that leaves the cache between two kernels, and of a weight that each block fetches."""
 
@@ -68,11 +74,43 @@ class _Band:
     def height(self, last: int) -> int:
         return last if self.of is None else min((self.of.height(last) - 1) * self.stride + self.span, self.rows)
 
+    def heights(self) -> list[int]:
+        """Those that are worth trying."""
+        counts = (*range(1, 17), *range(18, 65, 2), 128, 256, 512, 1024, self.rows)
+        return sorted({-(-self.rows // count) for count in counts})
+
+    def count(self, last: int) -> Size:
+        return -(-self.rows // last)
+
+    def extent(self, last: int) -> Size:
+        return self.height(last)
+
     def start(self, block: Expr, last: int) -> Expr:
         """A band that would reach over an edge is moved inside, so all have one height."""
         wanted = block * last if self.of is None else self.of.start(block, last) * self.stride + self.low
         latest = self.rows - self.height(last)
         return opaque(minimum(maximum(wanted, 0), latest), (0, latest)) if latest else ZERO
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _OpenBand(_Band):
+    """Of tensors that all have `length` rows, which is known only at run time. `rows` and `height` are estimates."""
+
+    length: Expr
+
+    def heights(self) -> list[int]:
+        return [OPEN_HEIGHT]
+
+    def count(self, last: int) -> Size:
+        return as_size((self.length + last - 1) // last)
+
+    def extent(self, last: int) -> Size:
+        count = maximum(self.count(last), 1)
+        return opaque((self.length + count - 1) // count, (0, last))
+
+    def start(self, block: Expr, last: int) -> Expr:
+        extent = self.extent(last)
+        return opaque(minimum(block * extent, self.length - extent), (0, self.length.high))
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,17 +142,26 @@ class _Member:
             return False
         return loops <= set(self.nest.long_loops) and all(loops <= reduction.free for reduction in reductions)
 
-    def needs(self, access: Expr, rows: Sequence[int | None]) -> tuple[tuple[int, ...], _Band] | None:
+    @property
+    def open_sizes(self) -> list[Expr]:
+        """The sizes of a block's part of its tensor that are not known yet, apart from the rows."""
+        sizes = sizes_of(self.op.result) or ()
+        return [size for d, size in enumerate(sizes) if isinstance(size, Expr) and d not in self.dimensions]
+
+    def needs(self, access: Expr, sizes: Sequence[Size]) -> tuple[tuple[int, ...], _Band] | None:
         """The dimensions and the band of a load, if a block reads such a part of its tensor."""
         index = access.args[3:]
         uses = [[dimension for dimension, i in enumerate(index) if loop in i.free] for loop in self.loops]
         if any(len(found) != 1 for found in uses) or any(i.reads_memory for i in index):
             return None
         *single, cut = dimensions = tuple(found[0] for found in uses)
-        stride, count = slope(index[cut], self.loops[-1]), rows[cut]
-        if any(index[dimension] is not loop for dimension, loop in zip(single, self.loops)) or count is None:
+        stride, count = slope(index[cut], self.loops[-1]), sizes[cut]
+        # A reader that pads such a dimension has blocks for which the tensor has no part.
+        if any(index[d] is not loop or not same(sizes[d], loop.extent) for d, loop in zip(single, self.loops)):
             return None
-        if stride is None or stride.op != "const" or stride.data < 1:
+        if isinstance(self.band, _OpenBand):
+            return (dimensions, self.band) if index[cut] is self.loops[-1] and same(count, self.band.length) else None
+        if not isinstance(count, int) or stride is None or stride.op != "const" or stride.data < 1:
             return None
         rest = index[cut] - stride * self.loops[-1]
         band = _Band(count, self.band, stride.data, rest.low, rest.high - rest.low + 1)
@@ -128,7 +175,7 @@ class _Chain:
         self.members, self.target, self.last = members, target, members[0]
 
     def with_producer(self, op: aten.ComputeOp) -> _Chain | None:
-        shape, tensor = aten.info_of(op.result).shape, symbol_of(op.result)
+        sizes, tensor = sizes_of(op.result) or (), symbol_of(op.result)
         if not {use.operation for use in op.result.uses} <= {member.op for member in self.members}:
             return None
         wanted = set()
@@ -136,40 +183,56 @@ class _Chain:
             contraction = Contraction.within(member.nest)
             if contraction is not None and contraction.right.args[0] is tensor:
                 return None
-            wanted |= {member.needs(a, shape) for a in loads_in(member.nest.value) if a.args[0] is tensor}
+            wanted |= {member.needs(a, sizes) for a in loads_in(member.nest.value) if a.args[0] is tensor}
         if len(wanted) != 1 or (found := wanted.pop()) is None:
             return None
         member = _Member(op, split_divided_loops(read(op)), *found)
-        is_sized = all(size is not None or dimension in member.dimensions for dimension, size in enumerate(shape))
+        is_sized = isinstance(member.band, _OpenBand) or not member.open_sizes
         return _Chain([*self.members, member], self.target) if is_sized and member.is_divisible else None
+
+    def points(self, loops: Iterable[Expr]) -> int:
+        """Beside an open band, a size that is not known yet is a length, unless it numbers the blocks."""
+        if not isinstance(self.last.band, _OpenBand):
+            return points_in_batch(loops)
+        outer = {loop for member in self.members for loop in member.loops[:-1]}
+        return math.prod(points_in_batch([loop]) if loop in outer else _if_long(loop) for loop in loops)
+
+    def has_enough_blocks(self, bands: int) -> bool:
+        """For the threads, whatever the sizes turn out to be."""
+        known = points_in_batch(loop for loop in self.last.loops[:-1] if loop.extent.op == "const")
+        if not isinstance(band := self.last.band, _OpenBand):
+            return known * bands >= FEWEST_BLOCKS
+        # There may be one band. If the tensors are square, there is then little work.
+        sizes = [size for member in self.members[1:] for size in member.open_sizes]
+        return bool(sizes) and (known >= FEWEST_BLOCKS or all(same(size, band.length) for size in sizes))
 
     def gain(self, height: int) -> float:
         """About how many cycles it saves to run in blocks of so many rows of the last tensor."""
         outer, bands = self.last.loops[:-1], -(-self.last.band.rows // height)
-        if points_in_batch(loop for loop in outer if loop.extent.op == "const") * bands < FEWEST_BLOCKS:
+        if not self.has_enough_blocks(bands):
             return 0
-        blocks, cache = points_in_batch(outer) * bands, self.target.l2_bytes
+        blocks, cache = self.points(outer) * bands, self.target.l2_bytes
         gain = scratch = weights = work = 0.0
         for member in self.members:
             nest, share = member.nest, member.band.height(height) / member.band.rows
-            steps = points_in_batch(nest.loops) * (arithmetic_cost(nest.value) + 4)
-            steps += sum(points_in_batch({*r.variables, *r.args[1:]}) for r in reductions_in(nest.value))
+            steps = self.points(nest.loops) * (arithmetic_cost(nest.value) + 4)
+            steps += sum(self.points({*r.variables, *r.args[1:]}) for r in reductions_in(nest.value))
             cycles = steps / self.target.lanes() / 1.6
             gain, work = gain - cycles * (share * bands - 1) - blocks * CALL_CYCLES, work + cycles
-            is_row = points_in_batch(nest.loops) == points_in_batch(member.loops)
+            is_row = self.points(nest.loops) == self.points(member.loops)
             if member.innermost == member.dimensions[-1] and height < SHORTEST_RUN and not is_row:
                 return 0
             if (contraction := Contraction.within(nest)) is not None:
                 inner = contraction.right.variables.difference(member.loops)
-                weights += points_in_batch(inner) * contraction.right.dtype.itemsize
+                weights += self.points(inner) * contraction.right.dtype.itemsize
                 rows = set(contraction.own_loops(contraction.left, nest.loops)).difference(member.loops[:-1])
-                if points_in_batch(rows) * share < FEWEST_ROWS:
+                if self.points(rows) * share < FEWEST_ROWS:
                     return 0
-                gain -= cycles * 2 / (points_in_batch(rows) * share)
-            size = points_in_batch(nest.loops) * nest.target.dtype.itemsize
+                gain -= cycles * 2 / (self.points(rows) * share)
+            size = self.points(nest.loops) * nest.target.dtype.itemsize
             if member is not self.last:
                 gain += SPILL_CYCLES * max(size - cache, 0)
-                scratch += size * share / points_in_batch(outer)
+                scratch += size * share / self.points(outer)
         if scratch > cache / 2:
             return 0
         # At the end one thread waits for another, for half a block.
@@ -177,7 +240,7 @@ class _Chain:
 
     def emit(self, height: int, name: str) -> None:
         shared = [variable(loop.extent) for loop in self.last.loops[:-1]]
-        shared.append(variable(-(-self.last.band.rows // height)))
+        shared.append(variable(self.last.band.count(height)))
         counts = [plain(loop.extent) for loop in shared]
         block, band_number = linear_index(whole(shared), dense_strides(counts)), whole(shared)[-1]
         scratch: dict[Expr, tuple[Expr, _Member]] = {}
@@ -193,16 +256,18 @@ class _Chain:
             return load(tensor, place(member, part.args[3:]), *part.args[1:3])
 
         for member in reversed(self.members):
-            builder, (*single, cut) = Builder.at(member.op), member.loops
-            row = variable(member.band.height(height))
+            # Beside the last statement, since the sizes of that may be read only after the others.
+            builder = Builder.at(self.last.op)
+            builder.location = member.op.location
+            (*single, cut), row = member.loops, variable(member.band.extent(height))
             loops = [*shared, *(row if loop is cut else loop for loop in member.nest.loops if loop not in set(single))]
             moved = {**dict(zip(single, shared)), cut: member.band.start(band_number, height) + whole([row])[0]}
             nest = member.nest.reindexed(loops, moved).mapped(transform(redirect))
             if member is self.last:
                 join_group(rewrite(member.op, nest), name, len(shared))
                 break
-            shape = aten.info_of(member.op.result).shape
-            sizes = [row.extent.data if d == member.dimensions[-1] else shape[d] or 0 for d in _kept(member)]
+            shape = sizes_of(member.op.result) or ()
+            sizes = [member.band.height(height) if d == member.dimensions[-1] else shape[d] for d in _kept(member)]
             axes = [variable(size) for size in (as_size(product(counts)), *sizes)]
             tensor = symbol_of(aten.EmptyOp.emit(builder, axes, (), [type_over(axes, nest.target.dtype)]).result)
             scratch[nest.target] = tensor, member
@@ -218,8 +283,8 @@ def _kept(member: _Member) -> list[int]:
     return [d for d in aten.info_of(member.op.result).order or () if d not in member.dimensions[:-1]]
 
 
-def _heights(rows: int) -> list[int]:
-    return sorted({-(-rows // bands) for bands in (*range(1, 17), *range(18, 65, 2), 128, 256, 512, 1024, rows)})
+def _if_long(loop: Expr) -> int:
+    return int(loop.extent.data) if loop.extent.op == "const" else LONG_SIZE
 
 
 class _BlockPlanner:
@@ -249,7 +314,9 @@ class _BlockPlanner:
         info, nest = aten.info_of(last.result), split_divided_loops(read(last))
         long = [d for d in info.order or () if info.shape[d] != 1]
         for dimensions in (chosen for count in (1, 2, 3) for chosen in itertools.combinations(long[:3], count)):
-            member = _Member(last, nest, dimensions, _Band(info.shape[dimensions[-1]] or 0))
+            rows = (sizes_of(last.result) or ())[dimensions[-1]]
+            band = _Band(rows) if isinstance(rows, int) else _OpenBand(LONG_SIZE, length=rows)
+            member = _Member(last, nest, dimensions, band)
             chain = _Chain([member], self.target) if member.band.rows and member.is_divisible else None
             while chain is not None and len(chain.members) < LONGEST_CHAIN:
                 if chain := next(filter(None, map(chain.with_producer, self.producers(chain))), None):
@@ -259,7 +326,9 @@ class _BlockPlanner:
         """Whether a tensor that is made here, or one just behind it, would leave the cache."""
         if not self.is_free(op := tensor.owner):
             return False
-        size = points_in_batch(op.open()[0]) * aten.info_of(tensor).dtype.itemsize
+        info, loops = aten.info_of(tensor), op.open()[0]
+        count = math.prod(map(_if_long, loops)) if info.shape.count(None) > 1 else points_in_batch(loops)
+        size = count * info.dtype.itemsize
         return size > self.target.l2_bytes or (depth > 0 and any(self.is_large(v, depth - 1) for v in op.operands))
 
     def plan(self) -> list[tuple[_Chain, int]]:
@@ -267,7 +336,7 @@ class _BlockPlanner:
         options = []
         for op in filter(self.is_free, self.ops):
             for chain in self.chains(op) if any(map(self.is_large, op.operands)) else ():
-                gain, height = max((chain.gain(height), height) for height in _heights(chain.last.band.rows))
+                gain, height = max((chain.gain(height), height) for height in chain.last.band.heights())
                 options += [(gain, chain, height)] * (gain > 0)
         chosen, taken = [], set[Operation]()
         for _, chain, height in sorted(options, key=lambda option: -option[0]):

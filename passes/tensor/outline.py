@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -60,6 +59,12 @@ def memory_shape(tensor: SSAValue) -> Shape:
     info = aten.info_of(tensor)
     shape = tuple(info.shape[d] for d in info.order or ())
     return (None,) if info.order is None or None in shape[1:] else shape
+
+
+def _block_shape(tensor: SSAValue) -> Shape:
+    """How a kernel sees a tensor of which only one block exists."""
+    inner = aten.info_of(tensor).shape[1:]
+    return (None,) if None in inner else (1, *memory_shape(tensor)[1:])
 
 
 def strides_of(builder: Builder, tensor: SSAValue) -> Sequence[Size]:
@@ -128,7 +133,7 @@ class _Outliner:
         nest = _in_memory_order(builder, nest)
         formula, sources = Formula.close(*_lift_sizes(builder, nest.loops, nest.formulas), [nest.target])
         tensors = [source for source, leaf in zip(sources, formula.inputs) if leaf.op == "tensor"]
-        shapes = tuple((1, *memory_shape(t)[1:]) if t in (scratch or ()) else memory_shape(t) for t in tensors)
+        shapes = tuple(_block_shape(t) if t in (scratch or ()) else memory_shape(t) for t in tensors)
         key = (formula, shapes, nest.combine, scratch is None)
         if key not in self.names:
             text = repr((syntax.to_text(formula), *key[1:], target_of(self.program)))
@@ -151,20 +156,25 @@ class _Outliner:
     def group(self, members: Sequence[Statement]) -> None:
         """Statements that share their first loops. What only they use needs room for one turn of those."""
         builder, nests = Builder.at(members[-1]), list(map(read, members))
-        scratch: dict[SSAValue, Term] = {}
-        size = 0
+        starts: dict[SSAValue, Size] = {}
+        size: Size = 0
         for tensor in (tensor_of(nest.target) for nest in nests[:-1]):
             if all(use.operation in members for use in tensor.uses):
-                info = aten.info_of(tensor)
-                scratch[tensor] = (size, info.dtype)
-                size += -(-math.prod(n or 0 for n in info.shape[1:]) * info.dtype.itemsize // ALIGNMENT) * ALIGNMENT
+                itemsize = aten.info_of(tensor).dtype.itemsize
+                starts[tensor] = size // itemsize
+                needed = product(dimension_sizes(builder, tensor)[1:]) * itemsize
+                size += (needed + ALIGNMENT - 1) // ALIGNMENT * ALIGNMENT
+        counts = [loop.extent for loop in nests[0].loops[: shared_loops(members[0])]]
+        numbers = [as_expr(number) for number in (product(counts), size, *starts.values())]
+        count, room, *offsets = aten.ScalarOp.emit(builder, (), numbers, [INDEX.ir_type] * len(numbers)).results
+        arguments: dict[SSAValue, int] = {offset: position for position, offset in enumerate(offsets)}
+        scratch: dict[SSAValue, Term] = {t: (position, aten.info_of(t).dtype) for position, t in enumerate(starts)}
 
         def first_block(part: Expr) -> Expr:
             is_scratch = part.op == "load" and tensor_of(part) in scratch
             return load(part.args[0], [0, *part.args[4:]], *part.args[1:3]) if is_scratch else part
 
-        arguments: dict[SSAValue, int] = {}
-        steps, counts = [], [loop.extent for loop in nests[0].loops[: shared_loops(members[0])]]
+        steps = []
         for member, nest in zip(members, nests):
             turns = {loop: opaque(turn, (0, loop.high)) for loop, turn in zip(nest.loops, unravel(_BLOCK, counts))}
             step = nest.mapped(transform(first_block)).reindexed(nest.loops[len(counts) :], turns)
@@ -175,8 +185,7 @@ class _Outliner:
                 scratch.get(s) or arguments.setdefault(s, len(arguments)) if s != -1 else "block" for s in sources
             ]
             steps.append((kernel, member.label.data, tuple(places)))
-        (count,) = aten.ScalarOp.emit(builder, (), [as_expr(product(counts))], [INDEX.ir_type]).results
-        builder.op(aten.LaunchBlocksOp, [count, *arguments], (), terms(steps=tuple(steps), scratch=size))
+        builder.op(aten.LaunchBlocksOp, [count, room, *arguments], (), terms(steps=tuple(steps)))
         for member in reversed(members):
             erase(member)
 

@@ -212,6 +212,8 @@ def _pack_product(
     nest = _merge_rows(nest, rows)
     found = Contraction.within(nest)
     is_small = step(right, column) is ONE and points([column, *contraction.taps]) * 4 <= target.l2_bytes // 8
+    # Every block reads it again, and a length that is not known yet may be long.
+    is_small = is_small and not (shared_loops(op) and any(loop.extent.op != "const" for loop in contraction.taps))
     if found is None or not (lasts or (is_reused and not is_small)):
         return nest
     room = left_by(target, found.total)

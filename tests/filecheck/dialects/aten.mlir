@@ -18,7 +18,7 @@ func.func @primitives(%x: !aten.tensor<?x4xf32>, %scale: f64) {
   %column = aten.view #aten.formula<"a0: f32[], a1: size; ; 1, a1, 4"> (%x, %rows) : !aten.tensor<?xf32, strides [4]>
   %element, %twice = aten.scalar #aten.formula<"a0: f32[], a1: size; ; f64(a0[0, 0]), 2 * a1"> (%x, %rows) : f64, index
   aten.launch @kernel, "relu" (%fresh, %x)
-  aten.launch_blocks [[@first, "a", [[0, float32], 1, "block"]], [@second, "b", [0, [0, float32]]]], 64 (%rows, %fresh, %x)
+  aten.launch_blocks [[@first, "a", [[2, float32], 1, "block"]], [@second, "b", [0, [2, float32]]]] (%rows, %twice, %fresh, %x, %stride)
   func.return
 }
 
@@ -40,6 +40,6 @@ func.func @primitives(%x: !aten.tensor<?x4xf32>, %scale: f64) {
 // CHECK-NEXT:   %column = aten.view #aten.formula<"a0: f32[], a1: size; ; 1, a1, 4"> (%x, %rows) : !aten.tensor<?xf32, strides [4]>
 // CHECK-NEXT:   %element, %twice = aten.scalar #aten.formula<"a0: f32[], a1: size; ; f64(a0[0, 0]), 2 * a1"> (%x, %rows) : f64, index
 // CHECK-NEXT:   aten.launch @kernel, "relu" (%fresh, %x)
-// CHECK-NEXT:   aten.launch_blocks [[@first, "a", [[0, float32], 1, "block"]], [@second, "b", [0, [0, float32]]]], 64 (%rows, %fresh, %x)
+// CHECK-NEXT:   aten.launch_blocks [[@first, "a", [[2, float32], 1, "block"]], [@second, "b", [0, [2, float32]]]] (%rows, %twice, %fresh, %x, %stride)
 // CHECK-NEXT:   func.return
 // CHECK-NEXT: }

@@ -170,6 +170,6 @@ func.func @f(%x: !aten.tensor<4xf32>) {
 
 func.func @main(%count: index) {
   // expected-error {{a step names a missing argument}}
-  aten.launch_blocks [[@first, "a", [0]]], 0 (%count)
+  aten.launch_blocks [[@first, "a", [0]]] (%count, %count)
   func.return
 }

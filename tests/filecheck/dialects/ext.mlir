@@ -6,7 +6,7 @@ func.func @vectors(%x: vector<8xf32>, %mask: vector<8xi1>, %memory: memref<?xf32
   %chosen = ext.select(%mask, %x, %power) : vector<8xf32>
   %lanes = ext.step : vector<8xindex>
   %rest = ext.offset(%memory, %at) : memref<?xf32>
-  %own = ext.scratch 64, 128 : memref<?xf32>
+  %own = ext.scratch(%at) : memref<?xf32>
   %zeros = ext.filled 0.0, 16 : memref<?xf32>
   %read = ext.gather(%memory, %lanes, %mask, %x) : vector<8xf32>
   ext.scatter(%rest, %lanes, %mask, %read)
@@ -28,7 +28,7 @@ func.func @tensors(%x: tensor<4xf32>, %mask: tensor<4xi1>, %where: tensor<4xinde
 // CHECK-NEXT:   %chosen = ext.select(%mask, %x, %power) : vector<8xf32>
 // CHECK-NEXT:   %lanes = ext.step : vector<8xindex>
 // CHECK-NEXT:   %rest = ext.offset(%memory, %at) : memref<?xf32>
-// CHECK-NEXT:   %own = ext.scratch 64, 128 : memref<?xf32>
+// CHECK-NEXT:   %own = ext.scratch(%at) : memref<?xf32>
 // CHECK-NEXT:   %zeros = ext.filled 0.0, 16 : memref<?xf32>
 // CHECK-NEXT:   %read = ext.gather(%memory, %lanes, %mask, %x) : vector<8xf32>
 // CHECK-NEXT:   ext.scatter(%rest, %lanes, %mask, %read)

@@ -27,3 +27,19 @@ func.func @main() {
   rt.store "result" (%result)
   func.return
 }
+
+// -----
+
+// A square of unknown size is taken to be large. A thread's memory then grows with one side of it.
+// CHECK-LABEL: rt.input "square"
+// CHECK-NOT:   aten.launch @
+// CHECK:       aten.launch_blocks {{.*}}"scores"{{.*}}"total"
+func.func @main() {
+  %x = rt.input "square" : !aten.tensor<?xf32>
+  %n = aten.dimension_size 0 (%x) : index
+  %scores = aten.compute "scores", #aten.formula<"a0: size, a1: f32[]; i0 < a0, i1 < a0; a1[i0] * a1[i1]"> (%n, %x) : !aten.tensor<?x?xf32>
+  %y = aten.compute "total", #aten.formula<"a0: size, a1: f32[]; i0 < a0; sum([i1 < a0], a1[i0, i1])"> (%n, %scores) : !aten.tensor<?xf32>
+  %result = rt.box 9 (%y) : !prim.any
+  rt.store "result" (%result)
+  func.return
+}
