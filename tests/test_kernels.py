@@ -129,6 +129,13 @@ def test_attention_in_blocks_at_any_length(monkeypatch):
     agrees(Attention(), *[(torch.randn(2, 3, length, 8),) for length in (5, 47, 48, 49, 97, 1, 0, 301)])
 
 
+@pytest.mark.parametrize("length", [4096, 1 << 17])
+def test_long_attention_never_holds_all_its_scores(length):
+    x = torch.empty(1, 8, length, 64)
+    text = str(ts.lower(ts.script(lambda x: F.scaled_dot_product_attention(x, x, x)), x, stage="tensor"))
+    assert "aten.launch_blocks" in text and f"x{length}x{length}x" not in text
+
+
 def test_attention_between_two_lengths(monkeypatch):
     def attend(query, memory, bias):
         return (query @ memory.mT + bias).softmax(-1) @ memory

@@ -55,8 +55,12 @@ from tensorscript.passes.tensor.stepping import split_divided_loops
 LONGEST_CHAIN = 6
 FEWEST_BLOCKS, FEWEST_ROWS, SHORTEST_RUN = 6, 12, 256
 CALL_CYCLES = 300
-LONG_SIZE, OPEN_HEIGHT = 1024, 48
-"""What a length is taken to be that is not known yet, and the most rows in a band of it."""
+LONG_SIZE = 1024
+"""What a length is taken to be that is not known yet."""
+USUAL_HEIGHT = 48
+"""Enough rows to make up for fetching the weights again."""
+HUGE_BYTES, HUGE_RATIO, HOLD_CYCLES = 1 << 27, 32, 10
+"""Tensors of so many bytes, and so many times the chain's result, are cut to save memory. It is worth this per byte."""
 SPILL_CYCLES, REFETCH_CYCLES = 0.3, 0.12
 """For each byte: of a tensor that leaves the cache between two kernels, and of a weight that each block fetches."""
 
@@ -77,7 +81,7 @@ class _Band:
     def heights(self) -> list[int]:
         """Those that are worth trying."""
         counts = (*range(1, 17), *range(18, 65, 2), 128, 256, 512, 1024, self.rows)
-        return sorted({-(-self.rows // count) for count in counts})
+        return sorted({-(-self.rows // count) for count in (*counts, -(-self.rows // USUAL_HEIGHT))})
 
     def count(self, last: int) -> Size:
         return -(-self.rows // last)
@@ -99,7 +103,7 @@ class _OpenBand(_Band):
     length: Expr
 
     def heights(self) -> list[int]:
-        return [OPEN_HEIGHT]
+        return [USUAL_HEIGHT // 4, USUAL_HEIGHT // 2, USUAL_HEIGHT]
 
     def count(self, last: int) -> Size:
         return as_size((self.length + last - 1) // last)
@@ -212,7 +216,7 @@ class _Chain:
         if not self.has_enough_blocks(bands):
             return 0
         blocks, cache = self.points(outer) * bands, self.target.l2_bytes
-        gain = scratch = weights = work = 0.0
+        gain = scratch = spilled = weights = work = 0.0
         for member in self.members:
             nest, share = member.nest, member.band.height(height) / member.band.rows
             steps = self.points(nest.loops) * (arithmetic_cost(nest.value) + 4)
@@ -231,10 +235,14 @@ class _Chain:
                 gain -= cycles * 2 / (self.points(rows) * share)
             size = self.points(nest.loops) * nest.target.dtype.itemsize
             if member is not self.last:
-                gain += SPILL_CYCLES * max(size - cache, 0)
+                spilled += max(size - cache, 0)
                 scratch += size * share / self.points(outer)
-        if scratch > cache / 2:
+        result = self.points(self.last.nest.loops) * self.last.nest.target.dtype.itemsize
+        is_open, fits = isinstance(self.last.band, _OpenBand), scratch <= cache / 2
+        is_huge = fits if is_open else spilled >= max(HUGE_BYTES, HUGE_RATIO * result)
+        if not (fits or (is_huge and height <= USUAL_HEIGHT)):
             return 0
+        gain += spilled * (SPILL_CYCLES * fits + HOLD_CYCLES * is_huge)
         # At the end one thread waits for another, for half a block.
         return gain - work / blocks / 2 - REFETCH_CYCLES * weights * blocks * (weights + scratch > cache * 0.75)
 
@@ -351,7 +359,7 @@ class BlockRows(ModulePass):
     """Takes a band of rows through a chain of kernels, so that the large tensors between them stay in the cache.
 
     Such chains are a 1x1, a depthwise and a 1x1 convolution, whose bands overlap; the two layers of an MLP; and
-    attention, of whose scores only a few rows then exist at a time.
+    attention, of whose scores only a few rows then exist at a time, also if its length is not known yet.
     """
 
     name = "block-rows"
