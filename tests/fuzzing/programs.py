@@ -154,7 +154,7 @@ GRAMMAR = {
     "A": (
         "x.float(); z.float(); a.float(); b.float()",
         "<T>.float(); <T>.float(); (<A> + <A>); (<A> * <A>.sigmoid()); <A>.tanh(); F.gelu(<A>.clamp(-9, 9)); <A>.softmax(<D>); <A>.mean(<D>);"
-        "(<A> / (<A>.abs() + 1)); (<A>.abs() + 1).log(); (<A> * <A> + 1).rsqrt(); <A>.clamp(-3, 3).exp(); <A>.log_softmax(<D>);"
+        "(<A> / (<A>.abs() + 1)); (<A>.abs() + 1).log(); (<A>.square() + 1).rsqrt(); <A>.clamp(-3, 3).exp(); <A>.log_softmax(<D>);"
         "self.net(<A>); self.rnn(<A>.nan_to_num(0, 3, -3))[0]; F.scaled_dot_product_attention(*[<A>.nan_to_num(0, 3, -3).tanh()] * 3);"
         "self.norm(<A>); self.conv(<A>); self.conv(z.float()); self.conv(z.float()); self.linear(<A>); F.avg_pool2d(<A>, 3, 2, 1);"
         "F.adaptive_avg_pool2d(<A>, (2, 3)); F.interpolate(<A>.nan_to_num(0, 3, -3), size=(5, 4), mode='bilinear'); <A>.relu(); <A>.transpose(0, -1)",
