@@ -82,7 +82,7 @@ def mul(input: Value, other: Value) -> Tensor:
 
 def _integer_division(function: Callable[[Expr, Expr], Expr], input: Value, other: Value) -> Tensor:
     dtype = result_type(input, other)
-    require_implemented(dtype is not BOOL, "division", dtype)
+    require_implemented(dtype is not BOOL, "division", dtype, input, other)
     result = pointwise(function, input, other)
 
     def is_zero(divisor: Number) -> Expr:
@@ -156,7 +156,7 @@ def power(base: Expr, exponent: Expr) -> Expr:
 def pow_(input: Value, exponent: Value) -> Tensor:
     dtype = result_type(input, exponent)
     if isinstance(exponent, Tensor):
-        require_implemented(dtype is not BOOL, "pow", dtype)
+        require_implemented(dtype is not BOOL, "pow", dtype, input, exponent)
     elif not dtype.is_floating_point:
         require(exponent >= 0, "Integers to negative integer powers are not allowed.")
         require_representable(exponent, dtype)
@@ -260,7 +260,8 @@ def _bitwise(name: str, function: str) -> None:
     @operator(f"bitwise_{name}", in_place=True)
     def body(input: Value, other: Value) -> Tensor:
         dtype = result_type(input, other)
-        require_implemented(dtype.is_integer or (dtype is BOOL and "shift" not in name), f"bitwise_{name}", dtype)
+        has_bits = dtype.is_integer or (dtype is BOOL and "shift" not in name)
+        require_implemented(has_bits, f"bitwise_{name}", dtype, input, other)
         return pointwise(lambda a, b: apply(function, a, b), input, other)
 
 

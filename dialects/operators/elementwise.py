@@ -22,7 +22,6 @@ from tensorscript.dialects.operators.core import (
     floating,
     fold,
     named_result,
-    numeric,
     operator,
     pointwise,
     require,
@@ -51,7 +50,7 @@ def _float_binary(
         are_tensors = isinstance(input, Tensor) and isinstance(other, Tensor)
         require(are_tensors or takes_numbers, f"{names[0]}(): both arguments must be tensors", "TypeError")
         dtype = result_type(input, other)
-        require_implemented(takes_integers or dtype.is_floating_point, names[0], dtype)
+        require_implemented(takes_integers or dtype.is_floating_point, names[0], dtype, input, other)
         return pointwise(function, input, other, dtype=None if dtype.is_floating_point else FLOAT32)
 
 
@@ -78,9 +77,10 @@ def real(input: Tensor) -> Tensor:
 
 @operator(in_place=True)
 def lerp(input: Tensor, end: Tensor, weight: Value) -> Tensor:
-    require(input.dtype is end.dtype and end.dtype.is_floating_point, f"lerp expected dtype {input.dtype} for `end`")
+    require(input.dtype is end.dtype, f"lerp expected dtype {input.dtype} for `end`")
     fits = not isinstance(weight, Tensor) or not weight.rank or weight.dtype is input.dtype
     require(fits, f"lerp expected dtype {input.dtype} for `weight`")
+    require_implemented(input.dtype.is_floating_point, "lerp", input.dtype, input, end, weight)
 
     def element(a: Expr, b: Expr, w: Expr) -> Expr:
         return select(abs(w) < 0.5, a + w * (b - a), b - (b - a) * (1 - w))
@@ -90,7 +90,9 @@ def lerp(input: Tensor, end: Tensor, weight: Value) -> Tensor:
 
 @operator(in_place=True)
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
-    return numeric(pointwise(lambda x, a, b: x + cast(value, x.dtype) * a * b, input, tensor1, tensor2), "addcmul")
+    dtype = result_type(input, tensor1, tensor2)
+    require_implemented(dtype is not BOOL, "addcmul", dtype, input, tensor1, tensor2)
+    return pointwise(lambda x, a, b: x + cast(value, x.dtype) * a * b, input, tensor1, tensor2)
 
 
 @operator(in_place=True)
@@ -185,7 +187,7 @@ def nextafter(input: Tensor, other: Tensor) -> Tensor:
 @operator(in_place=True)
 def gcd(input: Tensor, other: Tensor) -> Tensor:
     dtype = result_type(input, other)
-    require_implemented(dtype.is_integer, "gcd", dtype)
+    require_implemented(dtype.is_integer, "gcd", dtype, input, other)
     numbers, others = (compute(part.shape, INT64, part.at) for part in call("broadcast_tensors", input, other))
     stage().routine("divisors.greatest_common", others, numbers)
     return pointwise(abs, numbers, result=dtype)

@@ -22,10 +22,12 @@ from tensorscript.dialects.operators.core import (
     operator,
     pointwise,
     require,
+    require_implemented,
     result_type,
     show,
     sum_over,
 )
+from tensorscript.dialects.operators.core.promotion import category
 from tensorscript.dialects.operators.distances import pairwise_distance
 from tensorscript.dialects.operators.indexing import require_in_range
 from tensorscript.dialects.operators.products import require_same_dtype
@@ -64,7 +66,7 @@ def reduction_of(size_average: bool | None, reduce: bool | None, reduction: str)
     return names[reduction]
 
 
-def _regression(name: str, function: Callable[[Expr], Expr]) -> None:
+def _regression(name: str, errors_of: Callable[[Tensor, Tensor], Tensor]) -> None:
     @operator(f"functional.{name}")
     def body(
         input: Tensor,
@@ -75,15 +77,19 @@ def _regression(name: str, function: Callable[[Expr], Expr]) -> None:
         weight: Tensor | None = None,
     ) -> Tensor:
         how = reduction_of(size_average, reduce, reduction)
-        errors = pointwise(lambda x, y: function(x - y), *_paired(input, target))
+        errors = errors_of(*_paired(input, target))
         if weight is None:
             return reduced(errors, how)
         _require_same_shape(input, weight, "ValueError")
         return sum_(errors * weight) / sum_(weight) if how == MEAN else reduced(errors * weight, how)
 
 
-_regression("mse_loss", lambda error: error * error)
-_regression("l1_loss", lambda error: abs(error))
+def _squared_errors(input: Tensor, target: Tensor) -> Tensor:
+    return floating(pointwise(lambda x, y: (x - y) * (x - y), input, target), "mse_loss")
+
+
+_regression("mse_loss", _squared_errors)
+_regression("l1_loss", lambda input, target: (input - target).abs())
 
 
 @operator("functional.smooth_l1_loss")
@@ -101,7 +107,9 @@ def smooth_l1_loss(
         error = abs(x - y)
         return select(error < beta, 0.5 * error * error / beta, error - 0.5 * beta)
 
-    return _loss(element, reduction_of(size_average, reduce, reduction), *_paired(input, target))
+    how, pair = reduction_of(size_average, reduce, reduction), _paired(input, target)
+    require_implemented(result_type(*pair).is_floating_point, "smooth_l1_loss", result_type(*pair))
+    return _loss(element, how, *pair)
 
 
 @operator("functional.huber_loss")
@@ -116,7 +124,10 @@ def huber_loss(
 
     if weight is not None:
         _require_same_shape(input, weight, "ValueError")
-    losses = pointwise(element, *_paired(input, target), result=floating(input, "huber_loss").dtype)
+    pair = _paired(input, target)
+    fits = category(result_type(*pair)) <= category(input.dtype)
+    require(fits, f"result type {result_type(*pair)} can't be cast to the desired output type {input.dtype}")
+    losses = pointwise(element, *pair, result=floating(input, "huber_loss").dtype)
     return reduced(losses if weight is None else losses * weight, reduction_of(None, None, reduction))
 
 
@@ -186,7 +197,8 @@ def kl_div(
         return apply("exp", y) * (y - x) if log_target else select(y == 0, 0, y * apply("log", y)) - y * x
 
     how = reduction_of(size_average, reduce, "sum" if reduction == "batchmean" else reduction)
-    result = _loss(element, how, floating(input, "kl_div"), floating(target, "kl_div"))
+    require(input.dtype.is_floating_point and target.dtype.is_floating_point, "kl_div takes no integral inputs")
+    result = _loss(element, how, input, target)
     return result / input.shape[0] if reduction == "batchmean" and input.rank else result
 
 

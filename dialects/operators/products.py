@@ -18,10 +18,14 @@ from tensorscript.dialects.operators.core import (
 )
 
 
-def require_same_dtype(first: Tensor, *others: Tensor | None) -> None:
+def _require_no_promotion(first: Tensor, *others: Tensor | None) -> None:
     for other in others:
         if other is not None:
             require(first.dtype is other.dtype, f"expected the same dtype, but got {first.dtype} and {other.dtype}")
+
+
+def require_same_dtype(first: Tensor, *others: Tensor | None) -> None:
+    _require_no_promotion(first, *others)
     numeric(first, "product")
 
 
@@ -34,11 +38,12 @@ def _shared_size(left: Tensor, right: Tensor) -> Size:
 @operator("matmul", "linalg_matmul")
 def matmul(input: Tensor, other: Tensor) -> Tensor:
     require(input.rank and other.rank, "both arguments to matmul need to be at least 1D")
-    require_same_dtype(input, other)
+    _require_no_promotion(input, other)
     left = input.unsqueeze(0) if input.rank == 1 else input
     right = other.unsqueeze(1) if other.rank == 1 else other
     inner = _shared_size(left, right)
     batch = broadcast_shapes(left.shape[:-2], right.shape[:-2])
+    numeric(input, "product")
     left, right = (broadcast_to(side, (*batch, *side.shape[-2:])) for side in (left, right))
 
     def element(index: Index) -> Expr:
@@ -85,7 +90,7 @@ def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, 
 
 @operator()
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    require_same_dtype(input, weight, bias)
+    _require_no_promotion(input, weight, bias)
     product = matmul(input, weight.t())
     if bias is None:
         return product

@@ -1,5 +1,6 @@
 """A short run of the fuzzer, and the faults that it has found."""
 
+import itertools
 import math
 import subprocess
 import sys
@@ -10,7 +11,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from fuzz import CONFIGURATIONS
-from oracle import agrees
+from oracle import agrees, raised_by
 from programs import OnlyDefined, eager_error, generate
 from shrinking import shrink
 
@@ -204,3 +205,31 @@ def test_an_empty_view_past_the_end_of_a_tensor_is_never_read(monkeypatch):
 
     monkeypatch.setenv("TENSORSCRIPT_CHECKED", "1")
     agrees(update, *[(torch.ones(1, 16), start) for start in (1, 0, 2)])
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        lambda a, b: a & b,
+        lambda a, b: a.bitwise_left_shift_(b),
+        lambda a, b: a.remainder_(b),
+        lambda a, b: a.pow_(b),
+        lambda a, b: a.hypot_(b),
+        lambda a, b: a.lcm_(b),
+        lambda a, b: a.addcmul_(b, b),
+        lambda a, b: a.lerp(b, 0.5),
+        lambda a, b: a @ b,
+        lambda a, b: F.mse_loss(a, b),
+        lambda a, b: F.l1_loss(a, b),
+        lambda a, b: F.smooth_l1_loss(a, b),
+        lambda a, b: F.huber_loss(a, b),
+        lambda a, b: F.kl_div(a, b, reduction="sum"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:Using a target size")
+def test_a_missing_dtype_is_reported_after_shapes_and_casts(program):
+    dtypes = [(torch.bool, torch.bool), (torch.int64, torch.int64), (torch.int64, torch.float32)]
+    for (first, second), size in itertools.product(dtypes, (1, 2, 3)):
+        if error := raised_by(program, torch.ones(size, dtype=first), torch.ones(3, dtype=second)):
+            ours = raised_by(ts.script(program), torch.ones(size, dtype=first), torch.ones(3, dtype=second))
+            assert type(ours) is type(error), (first, second, size)

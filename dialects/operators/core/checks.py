@@ -8,12 +8,24 @@ from collections.abc import Sequence
 from tensorscript.dialects.dtypes import BOOL, FLOAT16, FLOAT64, INDEX, INT64, DType
 from tensorscript.dialects.formula import Size, all_of, cast, is_constant, plain
 from tensorscript.dialects.formula.build import natural_dtype
-from tensorscript.dialects.operators.core.stage import Number, require
+from tensorscript.dialects.operators.core.shapes import broadcast_shapes
+from tensorscript.dialects.operators.core.stage import Number, Raise, require
 from tensorscript.dialects.operators.core.tensor import Tensor, Value
 
 
-def require_implemented(condition: bool, name: str, dtype: DType) -> None:
-    require(condition, f'"{name}" not implemented for {dtype}', "NotImplementedError")
+class NoKernel(Raise):
+    """An operator lacks a dtype. `shape` is that of the result, if the operator is elementwise."""
+
+    def __init__(self, name: str, dtype: DType, shape: Sequence[Size] | None) -> None:
+        super().__init__("NotImplementedError", f'"{name}" not implemented for {dtype}')
+        self.dtype, self.shape = dtype, shape
+
+
+def require_implemented(condition: bool, name: str, dtype: DType, *operands: Value) -> None:
+    """Eager looks for a kernel last, so elementwise `operands` that do not broadcast are reported instead."""
+    if not condition:
+        shapes = [operand.shape for operand in operands if isinstance(operand, Tensor)]
+        raise NoKernel(name, dtype, broadcast_shapes(*shapes) if shapes else None)
 
 
 def floating(input: Tensor, name: str) -> Tensor:

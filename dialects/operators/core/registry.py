@@ -10,13 +10,15 @@ import importlib
 import inspect
 import pkgutil
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import Any, TypeVar
 
-from tensorscript.dialects.formula import same
+from tensorscript.dialects.dtypes import DType
+from tensorscript.dialects.formula import Size, same
 from tensorscript.dialects.operators.core.arguments import Mismatch, convert, describe, type_name
+from tensorscript.dialects.operators.core.checks import NoKernel
 from tensorscript.dialects.operators.core.primitives import copy
 from tensorscript.dialects.operators.core.promotion import category
 from tensorscript.dialects.operators.core.shapes import show
@@ -72,14 +74,18 @@ class Overload:
         return bound
 
 
+def _require_fit(target: Tensor, dtype: DType, shape: Sequence[Size]) -> None:
+    fits = category(dtype) <= category(target.dtype)
+    require(fits, f"result type {dtype} can't be cast to the desired output type {target.dtype}")
+    message = f"output with shape {show(target.shape)} doesn't match the broadcast shape {show(shape)}"
+    require(target.rank == len(shape), message)
+    for ours, theirs in zip(target.shape, shape):
+        require(ours == theirs, message)
+
+
 def store_result(target: Tensor, result: Tensor) -> Tensor:
     """Finish an operator that works in place."""
-    fits = category(result.dtype) <= category(target.dtype)
-    require(fits, f"result type {result.dtype} can't be cast to the desired output type {target.dtype}")
-    message = f"output with shape {show(target.shape)} doesn't match the broadcast shape {show(result.shape)}"
-    require(target.rank == result.rank, message)
-    for ours, theirs in zip(target.shape, result.shape):
-        require(ours == theirs, message)
+    _require_fit(target, result.dtype, result.shape)
     return copy(target, result)
 
 
@@ -119,7 +125,12 @@ class Operator:
                 continue
             if isinstance(out, Tensor) and "dtype" in overload.hints and bound.arguments.get("dtype") is None:
                 bound.arguments["dtype"] = out.dtype
-            result = overload.body(*bound.args, **bound.kwargs)
+            try:
+                result = overload.body(*bound.args, **bound.kwargs)
+            except NoKernel as error:
+                if self.in_place and error.shape is not None:
+                    _require_fit(bound.args[0], error.dtype, error.shape)
+                raise
             if self.in_place == "shape":
                 stage().rebind(bound.args[0], result)
                 return bound.args[0]
