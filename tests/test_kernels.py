@@ -153,6 +153,16 @@ def test_a_chain_whose_reader_pads_the_batch(monkeypatch):
     agrees(total, *[(torch.randn(batch, 300, 8), torch.randn(8, 1024)) for batch in (8, 2)])
 
 
+@pytest.mark.parametrize("groups", [1, 32])
+def test_an_infinite_weight_meets_the_zeros_of_the_padding(groups):
+    """Eager's oneDNN kernels skip the padding. Its own kernels, which float64 takes, multiply it."""
+    layer, x = nn.Conv2d(32, 32, 3, padding=1, groups=groups).eval(), torch.randn(2, 32, 30, 33)
+    layer.weight.data[0, 0, 0, 0] = math.inf
+    got = frozen(layer)(x)
+    assert got[:, 0, 0].isnan().all()
+    assert_close(got, layer.double()(x.double()).float())
+
+
 def test_padding_is_not_multiplied_into_nan():
     model = LAYERS["3x3"]().eval()
     x = torch.randn(1, 3, 8, 8)

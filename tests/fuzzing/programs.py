@@ -141,7 +141,7 @@ GRAMMAR = {
         "F.pixel_unshuffle(<T>, 2); F.unfold(<T>.float(), 2, padding=1); torch.outer(<T>.flatten()[:5], <T>.flatten()[:19]);"
         "torch.einsum('...i,...i->...', <T>.float(), <T>.float()); <T>.scatter(-1, <M>.long(), <K>); (<T> & <T>); (<T> >> 1);"
         "<T>.fmod(2); torch.div(<T>, -2, rounding_mode='floor'); <T>.clamp(min=<T>); <T>.nansum(<D>); <T>.count_nonzero(<D>);"
-        "F.hardtanh(<T>); F.leaky_relu(<T>, 0.5); <T>.diag_embed(); F.conv2d(<T>.float(), z.float()[:, :, :2, :3], padding=1)",
+        "F.hardtanh(<T>); F.leaky_relu(<T>, 0.5); <T>.diag_embed(); F.conv2d(<T>.float(), z.float()[:, :, :2, :3].nan_to_num(0, 2, -2), padding=1)",
     ),
     "M": (
         "(a > 0); (x < y); (b != 1)",
