@@ -69,6 +69,21 @@ def _outcome(function, *arguments):
         return error
 
 
+class UndoFailedStores(torch.overrides.TorchFunctionMode):
+    """Eager stops halfway at an index out of range, wherever its loop is. Compiled code must not have begun."""
+
+    def __torch_function__(self, function, types, arguments=(), keywords=None):
+        if not re.fullmatch(r"__setitem__|(index|scatter).*_", getattr(function, "__name__", "")):
+            return function(*arguments, **keywords or {})
+        memory = arguments[0].untyped_storage()
+        before = memory.clone()
+        try:
+            return function(*arguments, **keywords or {})
+        except (RuntimeError, IndexError):
+            memory.copy_(before)
+            raise
+
+
 def _state(model):
     return dict(model.state_dict()), model.count, model.memory, model.history, model.first.uses
 
@@ -77,7 +92,8 @@ def _compare(file, way):
     names = runpy.run_path(str(file))
     eager, compiled = names["make"](), _outcome(WAYS[way], names["make"](), names["calls"]()[0])
     for theirs, ours in zip(names["calls"](), names["calls"]()):
-        want = _outcome(eager, *theirs)
+        with UndoFailedStores():
+            want = _outcome(eager, *theirs)
         got = compiled if isinstance(compiled, Exception) else _outcome(compiled, *ours)
         if not isinstance(want, Exception) and not isinstance(got, Exception):
             assert_close(got, want)

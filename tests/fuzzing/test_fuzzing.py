@@ -198,6 +198,30 @@ def test_which_error_index_select_raises(dim):
     agrees(lambda x, index: x.index_select(dim, index), *[(torch.ones(shape), torch.tensor([5])) for shape in shapes])
 
 
+def assigns_at(x, index):
+    x[index] = 1.0
+
+
+@pytest.mark.parametrize(
+    "store",
+    [
+        assigns_at,
+        lambda x, index: x.index_put_((index,), torch.tensor(1.0), accumulate=True),
+        lambda x, index: x.index_fill_(0, index, 1.0),
+        lambda x, index: x.index_add_(0, index, torch.ones_like(x)),
+        lambda x, index: x.index_copy_(0, index, torch.ones_like(x)),
+        lambda x, index: x.scatter_(0, index[:, None], 1.0),
+        lambda x, index: x.scatter_add_(0, index[:, None], torch.ones_like(x)),
+    ],
+)
+def test_a_store_with_an_index_out_of_range_writes_nothing(store):
+    compiled = ts.script(store)
+    for rows in (4, 50_000):
+        x, index = torch.zeros(rows, 3), torch.arange(1, rows + 1)
+        error = raised_by(store, x.clone(), index)
+        assert error and type(raised_by(compiled, x, index)) is type(error) and not x.any()
+
+
 def test_an_empty_view_past_the_end_of_a_tensor_is_never_read(monkeypatch):
     def update(x, start):
         x[2:1].view(-1)[..., 2:1] -= 2
