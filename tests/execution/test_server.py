@@ -46,6 +46,15 @@ def explode(n):
     return 1 if n == 0 else explode(n - 1) + explode(n - 1)
 
 
+@pytest.fixture
+def interruptible():
+    """A shell starts its background jobs with SIGINT ignored."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, inherited)
+
+
+@pytest.mark.usefixtures("interruptible")
 @pytest.mark.parametrize(
     ("program", "short", "endless"), [(spin, [-torch.ones(2)], torch.ones(2)), (explode, [1, 2], 60)]
 )
