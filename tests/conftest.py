@@ -13,3 +13,10 @@ if "TENSORSCRIPT_CACHE_DIR" not in os.environ:
 @pytest.fixture(autouse=True)
 def _seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def _grad_mode_restored():
+    """The examples turn autograd off for their process, and some tests run them in this one."""
+    with torch.enable_grad():
+        yield
