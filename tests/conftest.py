@@ -17,6 +17,6 @@ def _seeded():
 
 @pytest.fixture(autouse=True)
 def _grad_mode_restored():
-    """The examples turn autograd off for their process, and some tests run them in this one."""
+    """A call of a torch.jit model, which some tests compare with, can leave autograd turned off."""
     with torch.enable_grad():
         yield
