@@ -59,6 +59,11 @@ def is_plain_tensor(tensor: Any) -> bool:
     return cls.__torch_function__ is torch.nn.Parameter.__torch_function__ and not overrides
 
 
+def _fits_storage(tensor: Any) -> bool:
+    last = tensor.storage_offset() + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride()))
+    return not tensor.numel() or bool((last + 1) * tensor.itemsize <= tensor.untyped_storage().nbytes())
+
+
 def tensor_info(tensor: Any, as_torch: bool = False) -> TensorInfo:
     """Everything about a tensor or array but its elements."""
     flavor: aten.Flavor = "torch"
@@ -72,10 +77,14 @@ def tensor_info(tensor: Any, as_torch: bool = False) -> TensorInfo:
         raise Unusable(f"is on {tensor.device} with layout {tensor.layout}: only strided CPU tensors can be compiled")
     elif tensor.is_neg():
         raise Unusable("is a lazily negated view: call resolve_neg() on it")
+    elif not sys.modules["torch"]._C._has_storage(tensor) or tensor._is_zerotensor():
+        raise Unusable("has no memory of its own, as inside the transforms of torch.func")
     elif type(tensor).__name__.startswith("Uninitialized"):
         raise Unusable("is not initialised: call the lazy module once first")
     elif not is_plain_tensor(tensor):
         raise Unusable(f"is a {type(tensor).__name__}, which has its own rules: use as_subclass(torch.Tensor)")
+    elif not _fits_storage(tensor):
+        raise Unusable("reaches beyond its storage, which has been resized")
     else:
         name, strides = str(tensor.dtype).removeprefix("torch."), tuple(tensor.stride())
     if name not in dtypes.BY_NAME:

@@ -7,7 +7,6 @@ from typing import Any, TypeVar, cast
 
 from tensorscript.execution.frozen import FROZEN, Frozen, unfrozen_copy
 from tensorscript.execution.shelf import Shelf
-from tensorscript.frontend import library
 from tensorscript.frontend.class_types import HOOKS, SOURCE, slot_values, source_of
 from tensorscript.frontend.stored import StoredClass
 from tensorscript.regions import copies_that_share
@@ -41,11 +40,13 @@ def mark_frozen(mod: Any, preserved_attrs: Sequence[str] = (), shelf: Shelf | No
             vars(module)[FROZEN] = frozen
             if any(vars(module).get(hooks) for hooks in HOOKS):
                 frozen.watch_hooks(module)
-            frozen.tensors.update({id(value): value for _, _, value in slot_values(module) if library.is_tensor(value)})
-    for stored in {source.stored for module in mod.modules() if isinstance(source := source_of(module), StoredClass)}:
-        frozen.tensors.update({id(value): value for value in stored.own_values() if library.is_tensor(value)})
+            frozen.weights.add(value for _, _, value in slot_values(module))
     for value in (*kept, *(v for module in mod.modules() if id(module) in changing for _, _, v in slot_values(module))):
-        frozen.thaw(value)
+        frozen.weights.thaw(value)
+    frozen.weights.stop_gradients()
+    for stored in {source.stored for module in mod.modules() if isinstance(source := source_of(module), StoredClass)}:
+        frozen.weights.add(stored.own_values())
+    frozen.review()
 
 
 def freeze_like(original: Any, mod: T) -> T:

@@ -21,7 +21,7 @@ from tensorscript.dumping import dump
 from tensorscript.execution.bridge import NO_MATCH
 from tensorscript.execution.engine import Engine, Entry
 from tensorscript.execution.frozen import FROZEN, pass_on_frozen
-from tensorscript.execution.locks import LOCK
+from tensorscript.execution.locks import LOCK, compiling, state_held
 from tensorscript.execution.results import Miss
 from tensorscript.freezing import freeze_like
 from tensorscript.frontend import markers
@@ -154,6 +154,12 @@ class ScriptModule(torch.nn.Module):  # type: ignore[misc]
         self._note_change(None)
         super()._load_from_state_dict(*args, **kwargs)
 
+    @functools.wraps(torch.nn.Module.load_state_dict)
+    def load_state_dict(self, *args: Any, **kwargs: Any) -> Any:
+        # A frozen module prepares its weights again under these locks, so no call finds some new and some old.
+        with state_held(self), compiling:
+            return super().load_state_dict(*args, **kwargs)
+
     def _watch_hooks(self) -> None:
         if (frozen := vars(self).get(FROZEN)) is not None:
             frozen.watch_hooks(self)
@@ -163,6 +169,7 @@ class ScriptModule(torch.nn.Module):  # type: ignore[misc]
         """Code for a frozen module has no guards that would notice."""
         frozen = vars(self).get(FROZEN)
         if frozen is not None and (id(self), name) not in frozen.volatile:
+            frozen.weights.expect_changes()
             frozen.forget_code()
 
     def __getstate__(self) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import Annotated
 
 from tensorscript.backend.native.language import I32, U8, U16, U32, Array, Bytes, Struct, Text, extern
 from tensorscript.backend.runtime.libc import Pointer
-from tensorscript.dialects.dtypes import TENSOR_DTYPES
+from tensorscript.dialects.dtypes import BFLOAT16, TENSOR_DTYPES
 
 
 class Object(Struct):
@@ -84,6 +84,7 @@ class Api(Struct):
     tensor_type: Object
     parameter_type: Object
     is_plain_tensor: Object
+    storage_of: Object
     view_tensor: Callable[[Object, DlTensor], I32]
     make_tensor: Callable[[DlManaged, Array[Object]], I32]
     no_match: Object
@@ -91,10 +92,9 @@ class Api(Struct):
 
 
 DL_CPU = 1
-DL_CODES = sum(
-    {"signed": 0, "unsigned": 1, "float": 2, "bool": 6}[d.kind] + 2 * (d.name == "bfloat16") << 4 * d.code
-    for d in TENSOR_DTYPES
-)
+DL_INT, DL_UINT, DL_FLOAT, DL_BFLOAT, DL_BOOL = 0, 1, 2, 4, 6
+_CODE_OF_KIND = {"signed": DL_INT, "unsigned": DL_UINT, "float": DL_FLOAT, "bool": DL_BOOL}
+DL_CODES = sum((DL_BFLOAT if d is BFLOAT16 else _CODE_OF_KIND[d.kind]) << 4 * d.code for d in TENSOR_DTYPES)
 """DLPack's code of each dtype, in four bits."""
 DTYPE_COUNT = len(TENSOR_DTYPES)
 EQUAL = 2

@@ -15,8 +15,9 @@ from tensorscript.backend.runtime.calls import Request
 from tensorscript.backend.runtime.cpython import Object
 from tensorscript.backend.runtime.from_python import from_python
 from tensorscript.backend.runtime.python import Border, Service, api, owned, pair, serve
+from tensorscript.backend.runtime.python_tensors import retire
 from tensorscript.backend.runtime.structs import Call
-from tensorscript.backend.runtime.to_python import retire, to_python, write_back
+from tensorscript.backend.runtime.to_python import to_python, write_back
 from tensorscript.dialects.abi import Kind, Status
 
 ROW_LENGTH = 4
@@ -44,11 +45,10 @@ class Step(IntEnum):
     """Convert it for a slot, if it fits a pattern. An array follows NumPy's rules."""
     TORCH_INPUT = 13
     KEEP = 14
-    NO_GRAD = 15
+    UNCHANGED = 15
+    """That memory holds what these bytes say: see `_is_unchanged`."""
     APPLY = 16
     """What a Python function makes of it, which is kept."""
-    IS_NOT = 17
-    """That a Python predicate gives False for it."""
     GIVES = 18
     """That it is what a Python function without parameters returns."""
 
@@ -91,6 +91,19 @@ def _keep(border: Border, item: Object) -> bool:
     return bool(border.kept) and not py.PyList_Append(border.kept, item)
 
 
+def _is_unchanged(spans: Array[int]) -> bool:
+    """Each span is an address, a number of words, and those words. A null address ends them.
+
+    They are compared in order, since one may hold the pointer that keeps the memory of the next valid.
+    """
+    while spans[0]:
+        words, count = reinterpret(Array[int], spans[0]), spans[1]
+        if words[0] != spans[2] or (count > 1 and libc.memcmp(words, spans + 2, count * size_of(int)) != 0):
+            return False
+        spans += 2 + count
+    return True
+
+
 def _holds(border: Border, row: Array[int], item: Object, found: Array[Object]) -> bool:
     step, operand = row[0], reinterpret(Object, row[2])
     if step == Step.IS or step == Step.SAME_AS or step == Step.DIFFERS_FROM:
@@ -108,15 +121,11 @@ def _holds(border: Border, row: Array[int], item: Object, found: Array[Object]) 
         is_same = _equals(keys, operand)
         py.Py_DecRef(keys)
         return is_same
-    if step == Step.IS_NOT:
-        return _unowned(py.PyObject_Vectorcall(operand, found + row[1], 1, NULL)) is api.false
     if step == Step.GIVES:
         return _unowned(py.PyObject_Vectorcall(operand, NULL, 0, NULL)) is item
-    if step == Step.KEEP:
-        return _keep(border, item)
-    if _unowned(py.PyObject_GetAttr(item, operand)) is api.true:
-        return bool(_unowned(serve(border, Service.NEEDS_GRAD, owned(api.none), owned(api.none))))
-    return True
+    if step == Step.UNCHANGED:
+        return _is_unchanged(reinterpret(Array[int], py.PyBytes_AsString(item)))
+    return _keep(border, item)
 
 
 def _guards_hold(

@@ -16,9 +16,10 @@ from tensorscript.backend.native.language import (
     stack,
 )
 from tensorscript.backend.runtime import cpython as py
-from tensorscript.backend.runtime import dicts, libc, values
+from tensorscript.backend.runtime import dicts, libc, torch_memory, values
 from tensorscript.backend.runtime.cpython import Api, Object
 from tensorscript.backend.runtime.structs import Container, Sequence, Table, Tensor
+from tensorscript.backend.runtime.torch_memory import Pin
 from tensorscript.dialects.abi import Kind
 
 api = shared(Api)
@@ -35,7 +36,21 @@ class Service(IntEnum):
     STORE = 2
     FAIL = 3
     REQUEST = 4
-    NEEDS_GRAD = 5
+    VIEW = 5
+    """A view that torch makes: from a tensor and its storage, and from the sizes and strides and the offset."""
+    ARRAY_VIEW = 6
+
+
+class Origin(Struct):
+    """The Python object that a tensor stands for during a call. The other fields are set for a tensor of torch."""
+
+    item: Object
+    storage: Object
+    memory: Bytes
+    """The `StorageImpl` that `storage` holds."""
+    start: int
+    """Where its bytes were when they were pinned."""
+    pin: Pin
 
 
 class Border(Struct):
@@ -68,6 +83,16 @@ def serve(border: Border, service: int, first: Object, second: Object) -> Object
     py.Py_DecRef(arguments[0])
     py.Py_DecRef(first)
     py.Py_DecRef(second)
+    return result
+
+
+def call_quietly(function: Object, item: Object) -> Object:
+    """A new reference, or null with no exception set."""
+    argument = stack(Array[Object], 1)
+    argument[0] = item
+    result = py.PyObject_Vectorcall(function, argument, 1, NULL)
+    if not result:
+        py.PyErr_Clear()
     return result
 
 
@@ -121,7 +146,11 @@ def close(border: Border) -> None:
     rewind(border)
     for position in range(border.borrowed.length if border.borrowed else 0):
         tensor = reinterpret(Tensor, border.borrowed.items[position].bits)
-        origin = reinterpret(Object, tensor.origin)
+        origin = reinterpret(Origin, tensor.origin)
         tensor.origin = NULL
-        py.Py_DecRef(origin)
+        if origin.pin:
+            torch_memory.unpin(origin.memory, origin.pin)
+        py.Py_DecRef(origin.storage)
+        py.Py_DecRef(origin.item)
+        libc.free(origin)
     values.release(border.borrowed)

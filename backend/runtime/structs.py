@@ -53,7 +53,7 @@ class Tensor(Counted):
     block_size: int
     """How many bytes it has, its elements included, if it owns them."""
     origin: Bytes
-    """The Python object that it stands for during a call."""
+    """What it stands for in the host during a call."""
     layout: Annotated[Array[int], 0]
     """The sizes, and then the strides."""
 

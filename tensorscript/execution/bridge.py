@@ -17,6 +17,7 @@ from tensorscript.backend import linker
 from tensorscript.backend.native import layout
 from tensorscript.backend.runtime.cpython import Api
 from tensorscript.dialects import abi, dtypes
+from tensorscript.execution import torch_layout
 from tensorscript.frontend.containers import DictContents, ListContents
 from tensorscript.frontend.signature import is_plain_tensor, plain_array
 
@@ -24,9 +25,15 @@ NO_MATCH = object()
 _METH_FASTCALL = 0x80
 _NEW_FROM_DESCRIPTOR, _SET_BASE_OBJECT = 94, 282
 """Places in NumPy's table of C functions."""
-_TO_PYTHON, _FROM_PYTHON = 4, 5
-"""Places in DLPack's table of C functions, which has a header of two words."""
-_FUNCTIONS = ("guards.dispatch", "guards.prepare", "python.set_api", "threads.set_count", "threads.after_fork")
+_DLPACK_MAJOR = 1
+_FUNCTIONS = (
+    "guards.dispatch",
+    "guards.prepare",
+    "python.set_api",
+    "torch_memory.set_layout",
+    "threads.set_count",
+    "threads.after_fork",
+)
 _COMMON = ("threads.share", "tensors.new", "tensors.view", "values.unwind", "calls.fail", "calls.throw", "memory.trim")
 """What nearly every program needs, compiled along with the above since one larger compile is quicker."""
 _DESCRIPTORS = [None if dtype is dtypes.BFLOAT16 else np.dtype(dtype.name) for dtype in dtypes.TENSOR_DTYPES]
@@ -35,6 +42,20 @@ _DESCRIPTOR_TABLE = (ctypes.c_void_p * len(_DESCRIPTORS))(*[None if d is None el
 
 class _MethodDefinition(ctypes.Structure):
     _fields_ = (("name", ctypes.c_char_p), ("code", ctypes.c_void_p), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p))
+
+
+class _ExchangeTable(ctypes.Structure):
+    """The start of DLPack's `DLPackExchangeAPI`. A producer may leave `view_tensor` null."""
+
+    _fields_ = (
+        ("major", ctypes.c_uint32),
+        ("minor", ctypes.c_uint32),
+        ("older", ctypes.c_void_p),
+        ("allocate", ctypes.c_void_p),
+        ("take_tensor", ctypes.c_void_p),
+        ("make_tensor", ctypes.c_void_p),
+        ("view_tensor", ctypes.c_void_p),
+    )
 
 
 def _python_function(name: str, result: Any, *parameters: Any) -> Any:
@@ -67,6 +88,21 @@ def _start() -> _MethodDefinition:
     return _MethodDefinition(b"compiled", linker.runtime_address("guards.dispatch"), _METH_FASTCALL, None)
 
 
+def exchange_functions(tensor_type: type) -> dict[str, int]:
+    """The C functions by which torch shows and makes tensors, in the version of DLPack that the runtime speaks."""
+    capsule = getattr(tensor_type, "__dlpack_c_exchange_api__", None)
+    address = None if capsule is None else ctypes.addressof(_table_in(capsule, b"dlpack_exchange_api").contents)
+    while address:
+        table = _ExchangeTable.from_address(address)
+        if table.major == _DLPACK_MAJOR and table.make_tensor and table.view_tensor:
+            return {"make_tensor": table.make_tensor, "view_tensor": table.view_tensor}
+        address = table.older
+    raise RuntimeError(
+        f"this torch does not offer version {_DLPACK_MAJOR} of DLPack's C interface: tensorscript needs torch 2.13 or "
+        "a later one that does"
+    )
+
+
 @cache
 def _introduce(tensor_type: type | None) -> None:
     objects = {"none": None, "true": True, "false": False, "no_match": NO_MATCH, "as_array": plain_array}
@@ -81,10 +117,10 @@ def _introduce(tensor_type: type | None) -> None:
     table = _table_in(np._core._multiarray_umath._ARRAY_API, None)  # type: ignore[attr-defined]
     fields |= {"new_array": table[_NEW_FROM_DESCRIPTOR], "set_base": table[_SET_BASE_OBJECT]}
     if tensor_type is not None:
-        if not hasattr(tensor_type, "__dlpack_c_exchange_api__"):
-            raise RuntimeError("tensorscript needs torch 2.13 or newer")
-        table = _table_in(tensor_type.__dlpack_c_exchange_api__, b"dlpack_exchange_api")
-        fields |= {"tensor_type": id(tensor_type), "make_tensor": table[_TO_PYTHON], "view_tensor": table[_FROM_PYTHON]}
+        fields |= exchange_functions(tensor_type)
+        fields |= {"tensor_type": id(tensor_type), "storage_of": id(tensor_type.untyped_storage)}  # type: ignore[attr-defined]
+        measured = torch_layout.packed()
+        native("torch_memory.set_layout", 1)(address_of(measured))
         fields |= {"parameter_type": id(sys.modules["torch"].nn.Parameter), "is_plain_tensor": id(is_plain_tensor)}
     packed = layout.pack(Api, descriptors=ctypes.addressof(_DESCRIPTOR_TABLE), **fields)
     native("python.set_api", 1)(address_of(packed))

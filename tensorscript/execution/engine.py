@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -22,6 +21,7 @@ from tensorscript.execution.frozen import FROZEN, Frozen
 from tensorscript.execution.garbage import without_collection
 from tensorscript.execution.guards import is_module
 from tensorscript.execution.locks import Locks
+from tensorscript.execution.locks import compiling as compiling
 from tensorscript.execution.results import Miss
 from tensorscript.execution.variants import Constants, Variant
 from tensorscript.frontend.program import ROOT, Program
@@ -31,9 +31,6 @@ MOST_VARIANTS = 64
 MOST_COMPILES_IN_VAIN = 16
 """New code does not fit its own call if another thread has meanwhile changed the state."""
 MOST_TRACES_IN_A_CALL = 8
-compiling = threading.RLock()
-"""One compile at a time: they share the interned formulas, and LLVM."""
-os.register_at_fork(before=compiling.acquire, after_in_parent=compiling.release, after_in_child=compiling.release)
 
 
 class Engine:
@@ -69,8 +66,12 @@ class Engine:
         if self.program.is_outdated:
             self.program = Program()
 
+    def review_weights(self) -> bool:
+        """Take in what Python has done to frozen weights; tell whether their guard had ceased to hold."""
+        return self.frozen is not None and self.frozen.review()
+
     def is_frozen(self, tensor: Any) -> bool:
-        return self.frozen is not None and id(tensor) in self.frozen.tensors
+        return self.frozen is not None and self.frozen.weights.is_constant(tensor)
 
     def graph(self) -> ModuleOp:
         """The `module` stage, without a call."""
@@ -90,7 +91,7 @@ class Engine:
         replaced = [what[1] for _, what in executable.note("outputs") if self.is_frozen(objects.get(what[1]))]
         thawed = (*executable.note("thawed"), *replaced)
         for name in thawed:
-            frozen.thaw(objects[name])
+            frozen.weights.thaw(objects[name])
         if thawed or not assigned <= frozen.volatile:
             frozen.volatile |= assigned
             frozen.forget_code()
@@ -149,7 +150,7 @@ class Entry:
             if in_vain > MOST_COMPILES_IN_VAIN:
                 raise CompileError("an argument or attribute cannot be passed to compiled code")
             with compiling, without_collection():
-                if compiles == self.compiles:
+                if compiles == self.compiles and not self.engine.review_weights():
                     in_vain += 1
                     self._add(self._compile(arguments))
 
@@ -236,6 +237,7 @@ class Entry:
     def describe(self, arguments: Sequence[Any], history: History) -> dict[str, Term]:
         """Make the program hold this call, and give the terms of its arguments by name."""
         self.engine.renew_program()
+        self.engine.review_weights()
         engine, program = self.engine, self.engine.program
         torch_names: set[str] = set()
         describe = history.describer(

@@ -7,11 +7,10 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 from weakref import WeakSet
 
-import numpy as np
-
 from tensorscript.execution.guards import is_module
+from tensorscript.execution.locks import compiling
+from tensorscript.execution.seals import SealedWeights, Weights
 from tensorscript.execution.shelf import Shelf
-from tensorscript.frontend import library
 from tensorscript.frontend.class_types import HOOKS, slot_values, source_of
 from tensorscript.frontend.snapshot import TWIN_OF, twins_in
 from tensorscript.frontend.stored import StoredClass
@@ -21,18 +20,11 @@ FROZEN = "_tensorscript_frozen"
 """Where each module of a frozen tree keeps its `Frozen`."""
 
 
-def _memory_of(tensor: Any) -> int:
-    if isinstance(tensor, np.ndarray | np.generic):
-        return id(tensor if tensor.base is None else tensor.base)
-    return (tensor.untyped_storage().data_ptr() if str(tensor.layout) == "torch.strided" else 0) or id(tensor)
-
-
 @dataclass(eq=False)
 class Frozen:
     """What the modules of one frozen tree share."""
 
-    tensors: dict[int, Any] = field(default_factory=dict)
-    """By id, those that nothing changes."""
+    weights: Weights = field(default_factory=SealedWeights)
     volatile: set[tuple[int, str]] = field(default_factory=set)
     """The attributes that compiled code assigns, by the id of their module."""
     users: WeakSet[Any] = field(default_factory=WeakSet)
@@ -41,11 +33,13 @@ class Frozen:
     """The holder and the name of each of the `preserved_attrs`."""
     shelf: Shelf = field(default_factory=Shelf)
 
-    def thaw(self, tensor: Any) -> None:
-        """Stop taking for granted a tensor, and those that share its memory."""
-        if library.is_tensor(tensor):
-            memory = _memory_of(tensor)
-            self.tensors = {key: kept for key, kept in self.tensors.items() if _memory_of(kept) != memory}
+    def review(self) -> bool:
+        """Drop the code that rests on weights which have changed; tell whether their guard had ceased to hold."""
+        with compiling:
+            watched = self.weights.watched
+            if self.weights.review():
+                self.forget_code()
+            return watched != self.weights.watched
 
     def preserved(self, root: Any) -> list[str]:
         """The `preserved_attrs`, as paths from one of the modules."""
@@ -53,8 +47,10 @@ class Frozen:
         return [paths[id(holder)] + name for holder, name in self.kept if id(holder) in paths]
 
     def forget_code(self) -> None:
-        for engine in self.users:
-            engine.forget_code()
+        # A compile that is under way has read the old state, so its code must go too.
+        with compiling:
+            for engine in self.users:
+                engine.forget_code()
 
     def watch_hooks(self, obj: Any) -> None:
         """A hook's handle removes it without telling anyone."""
@@ -76,7 +72,7 @@ def pass_on_frozen(module: Any, twin: Any, memo: dict[Any, Any]) -> None:
     pairs = [(value, copies[name]) for name, _, value in slot_values(module)]
     if isinstance(source := source_of(module), StoredClass):
         pairs += [(value, value) for value in source.stored.own_values()]
-    new.tensors.update({id(copied): copied for value, copied in pairs if id(value) in old.tensors})
+    new.weights.add(copied for value, copied in pairs if value in old.weights)
 
 
 def unfrozen_copy(root: T, memo: dict[Any, Any]) -> T:

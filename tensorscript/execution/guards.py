@@ -19,6 +19,7 @@ from tensorscript.dialects.operators.core.complex import COMPLEX_NUMBER, COMPLEX
 from tensorscript.dialects.terms import UNDEFINED, Builtin, Container, Input, Opaque, Record, Ref, Term, subterms
 from tensorscript.execution.bridge import address_of
 from tensorscript.execution.patterns import pattern_of
+from tensorscript.execution.seals import Weights
 from tensorscript.frontend import containers, library
 from tensorscript.frontend.class_types import HOOKS, SOURCE
 from tensorscript.frontend.snapshot import ClassNamespace, Namespace, Snapshot, record_parts
@@ -243,6 +244,9 @@ class Guards:
             if hooks:
                 raise CompileError("global module hooks cannot run in compiled code: register them on each module")
             self.add(Step.HAS_LENGTH, self.add(Step.CONSTANT, 0, hooks), 0)
+
+    def unchanged(self, weights: Weights) -> None:
+        self.add(Step.UNCHANGED, self.add(Step.DICT_ITEM, self.add(Step.CONSTANT, 0, vars(weights)), "watched"))
 
     def finish(self, distinct: Sequence[tuple[str, str]], changes_objects: bool) -> None:
         """Guard the objects that code names directly, and that those which it took to differ do."""

@@ -1,8 +1,9 @@
-"""The locks that make calls which change state happen one after another."""
+"""The locks that make compiles, and calls which change state, happen one after another."""
 
 from __future__ import annotations
 
 import os
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
@@ -12,6 +13,10 @@ from tensorscript.execution.guards import is_module
 
 LOCK = "_tensorscript_lock"
 """Where the modules of one tree keep the lock on its state."""
+compiling = threading.RLock()
+"""One compile at a time: they share the interned formulas, and LLVM."""
+os.register_at_fork(before=compiling.acquire, after_in_parent=compiling.release, after_in_child=compiling.release)
+
 _in_use: WeakSet[Any] = WeakSet()
 
 

@@ -5,9 +5,8 @@ from __future__ import annotations
 import builtins
 import sys
 import types
-import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -24,6 +23,9 @@ from tensorscript.frontend.program import Program
 from tensorscript.frontend.signature import TrueArray
 from tensorscript.frontend.snapshot import Namespace
 from tensorscript.frontend.standins.objects import Variables
+
+if TYPE_CHECKING:
+    import torch
 
 WHERE = "__where__"
 
@@ -101,6 +103,17 @@ def _complex(real: Any, imag: Any) -> Any:
     return sys.modules["torch"].complex(real, imag) if library.is_tensor(real) else complex(real, imag)
 
 
+def _view(base: torch.Tensor, storage: torch.UntypedStorage, layout: tuple[int, ...], offset: int) -> torch.Tensor:
+    sizes, strides = layout[: len(layout) // 2], layout[len(layout) // 2 :]
+    if 0 in sizes:
+        # The place of no elements can lie anywhere, and DLPack gives them no address.
+        offset = base.storage_offset()
+    if base.untyped_storage() is storage:
+        return base.as_strided(sizes, strides, offset)
+    # Another thread has assigned its `.data` during the call.
+    return base.detach().new_empty(0).set_(storage, offset, sizes, strides)
+
+
 def _seed() -> int:
     if (torch := sys.modules.get("torch")) is not None:
         return int(torch.empty((), dtype=torch.int64).random_())
@@ -120,7 +133,6 @@ class Helper:
             Request.SEED: lambda _: _seed(),
             Request.DESCRIBE: lambda subject: (repr if subject[1] else str)(subject[0]),
         }
-        self.has_warned = False
 
     def __call__(self, service: int, kept: list[Any], first: Any, second: Any) -> Any:
         match service:
@@ -135,9 +147,10 @@ class Helper:
                 raise self.failure(*first, *second)
             case Service.REQUEST:
                 return self.on_request[first](second)
-            case Service.NEEDS_GRAD if not self.has_warned and sys.modules["torch"].is_grad_enabled():
-                self.has_warned = True
-                warnings.warn("an argument requires grad, but compiled code runs forward only", stacklevel=3)
+            case Service.VIEW:
+                return _view(*first, *second)
+            case Service.ARRAY_VIEW:
+                return _view(*first, *second).detach().numpy()
         return None
 
     def create(self, kept: list[Any], tag: int, items: Any) -> Any:

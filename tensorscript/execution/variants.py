@@ -67,13 +67,9 @@ class Variant:
             reads.setdefault(instance, []).append(attribute)
         guards = self.guards = Guards(snapshot, self.slots, reads, frozen.trusts if frozen else lambda *_: False)
         for position, (term, argument) in enumerate(zip(terms, arguments)):
-            row = guards.add(Step.ARGUMENT, 0, position)
-            guards.value(row, term, argument)
-            if isinstance(argument, library.torch_type("Tensor")):
-                guards.add(Step.NO_GRAD, row, "requires_grad")
-                if isinstance(term, Input):
-                    # DLPack drops the sign of a lazily negated view, such as `z.conj().imag`.
-                    guards.add(Step.IS_NOT, row, library.torch_type("Tensor").is_neg)
+            guards.value(guards.add(Step.ARGUMENT, 0, position), term, argument)
+        if frozen is not None:
+            guards.unchanged(frozen.weights)
         guards.code(program.assumed, any(attribute == "__call__" for _, attribute in executable.note("reads")))
         guards.finish(executable.note("distinct"), changes_objects=bool(executable.note("outputs")))
         outputs = self._outputs()
@@ -136,16 +132,18 @@ class Variant:
         made = {name: constant for name in names if (constant := shared.get(name)) is not None}
         if len(made) == len(names):
             return made
+        contents: dict[str, object] = {}
         guards = Guards(snapshot, self.slots, {}, lambda *_: False)
         for name in (name for name in names if not name.startswith(rt.CONSTANT_SLOT)):
-            tensor = snapshot.objects[name]
-            term: Input = snapshot.seen[id(tensor)]
+            assert frozen is not None
+            term: Input = snapshot.seen[id(snapshot.objects[name])]
+            tensor = contents[name] = frozen.weights.contents_of(snapshot.objects[name])
             guards.input(guards.add(Step.CONSTANT, 0, tensor), replace(term, frozen=False), tensor)
         values, scratch = _words([0] * 2 * len(self.slots)), _words([0] * len(guards.rows))
         plan = self._plan(guards, rt.INITIALIZER, values)
         status = bridge.native("guards.prepare", 2)(bridge.address_of(plan[0]), ctypes.addressof(scratch))
         fresh = {
-            name: Constant(values[2 * self.slots[name]], values[2 * self.slots[name] + 1], snapshot.objects.get(name))
+            name: Constant(values[2 * self.slots[name]], values[2 * self.slots[name] + 1], contents.get(name))
             for name in names
         }
         if status != Status.OK:

@@ -24,6 +24,7 @@ from tensorscript.execution.frozen import Frozen, unfrozen_copy
 from tensorscript.execution.guards import is_module
 from tensorscript.execution.locks import state_held
 from tensorscript.execution.lowering import lowered
+from tensorscript.execution.seals import Weights
 from tensorscript.exporting.checkpoint import Cell, Checkpoint
 from tensorscript.exporting.openness import OpenHistory
 from tensorscript.frontend import library
@@ -151,7 +152,7 @@ class Rehearsal:
         return repr([dict(self.engine.entry(method).observed) for method in self.parameters])
 
     def _attempt(self) -> bool:
-        self.engine.frozen = Frozen(self.start.tensors_beside(self.cells))
+        self.engine.frozen = Frozen(Weights(self.start.tensors_beside(self.cells).values()))
         self.engine.forget_code()
         self.drafts = []
         self._histories = {method: self._history(names | self._state) for method, names in self.parameters.items()}
