@@ -5,8 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, TypeVar, cast
 
+import numpy as np
+
 from tensorscript.execution.frozen import FROZEN, Frozen, unfrozen_copy
 from tensorscript.execution.shelf import Shelf
+from tensorscript.frontend import library
 from tensorscript.frontend.class_types import HOOKS, SOURCE, slot_values, source_of
 from tensorscript.frontend.stored import StoredClass
 from tensorscript.regions import copies_that_share
@@ -43,6 +46,11 @@ def mark_frozen(mod: Any, preserved_attrs: Sequence[str] = (), shelf: Shelf | No
             frozen.weights.add(value for _, _, value in slot_values(module))
     for value in (*kept, *(v for module in mod.modules() if id(module) in changing for _, _, v in slot_values(module))):
         frozen.weights.thaw(value)
+    if isinstance(mod, library.torch_type("nn.Module")):
+        # Nothing tells of a write to an array, so it is no constant, and nor is a tensor on the same memory.
+        for value in (value for module in mod.modules() for _, _, value in slot_values(module)):
+            if isinstance(value, np.ndarray):
+                frozen.weights.thaw(value)
     frozen.weights.stop_gradients()
     for stored in {source.stored for module in mod.modules() if isinstance(source := source_of(module), StoredClass)}:
         frozen.weights.add(stored.own_values())

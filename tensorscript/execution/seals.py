@@ -5,7 +5,8 @@ write, move or free. Whatever asks torch for a writable pointer, be it `copy_`, 
 the storage a copy, and so breaks the seal. Each call compares a few words of each weight to see that none is broken.
 
 A weight is sealed again after that, unless something else still holds its memory and could write to it unseen. Until
-that is gone, it is read in each call like a weight that is not frozen. Arrays are simply made read-only.
+that is gone, it is read in each call like a weight that is not frozen. Without torch, weights are arrays,
+which are simply made read-only.
 """
 
 from __future__ import annotations
@@ -218,7 +219,6 @@ class SealedWeights(Weights):
         return self._contents[id(weight)]
 
     def review(self) -> bool:
-        self._thaw_mixed()
         constants, spans, by_storage = dict[int, _Constant](), list[Span](), defaultdict[int, list["Tensor"]](list)
         for key, weight in self._weights.items():
             if isinstance(weight, np.ndarray):
@@ -245,14 +245,6 @@ class SealedWeights(Weights):
         self._constants = constants
         self._contents = {key: _contents(self._weights[key], constant.seal) for key, constant in constants.items()}
         return True
-
-    def _thaw_mixed(self) -> None:
-        """An array would not follow a tensor on the same memory to its copy."""
-        extents = [_extent(w) for w in self._weights.values() if not isinstance(w, np.ndarray | np.generic)]
-        for array in [weight for weight in self._weights.values() if isinstance(weight, np.ndarray)]:
-            own = _extent(array)
-            if any(_overlap(own, other) for other in extents):
-                self.thaw(array)
 
     def _sealed(self, tensors: list[Tensor]) -> Seal | None:
         if any(tensor.requires_grad for tensor in tensors):

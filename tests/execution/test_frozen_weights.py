@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from oracle import assert_close, frozen
+from oracle import assert_close, frozen, run_script
 from torch import nn
 
 from tensorscript.execution.frozen import FROZEN
@@ -117,11 +117,22 @@ class Table(nn.Module):
         return x * torch.from_numpy(self.table * 2)
 
 
-def test_a_frozen_array_is_read_only():
+def test_an_array_beside_frozen_weights_is_read_in_each_call():
     model = frozen(Table().eval())
     model(torch.ones(4))
-    with pytest.raises(ValueError, match="read-only"):
-        model.table[0] = 5
-    model.table.flags.writeable = True
     model.table[0] = 5
     assert model(torch.ones(4)).tolist() == [10, 2, 2, 2]
+
+
+def test_without_torch_a_frozen_weight_is_read_only(tmp_path):
+    served().save(tmp_path / "model.ts")
+    source = """
+        import sys, numpy as np, pytest, tensorscript as ts
+        model, x = ts.load(sys.argv[1]), np.ones((1, 32), np.float32)
+        model(x)
+        with pytest.raises(ValueError, match="read-only"):
+            model.bias[:] = 0
+        model.weight = np.zeros((32, 32), np.float32)
+        print(np.array_equal(model(x)[0], model.bias))
+    """
+    assert run_script(tmp_path, source, tmp_path / "model.ts", hide_torch=True).strip() == "True"
