@@ -36,6 +36,10 @@ DTYPE_SHIFT, RANK_SHIFT, FLAVOR_SHIFT, NUMBER_SHIFT = 8, 16, 24, 32
 MAX_RANK = 32
 MAX_DEPTH = 64
 """Of the containers that a caller passes."""
+LARGEST_EXACT_INT = 1 << 53
+"""Up to here, every int is also a float."""
+INT_LIMIT = 2.0**63
+"""The least float that is greater than every int."""
 
 
 def tensor_tag(dtype: DType, rank: int, flavor: Flavor) -> int:
@@ -68,6 +72,18 @@ class Ordering(IntEnum):
     SORTED_TOP = 2
     KTH = 3
     """Only the last of the wanted keys is in its place."""
+
+
+class Comparison(IntEnum):
+    """What `ordering.compare` gives."""
+
+    LESS = -1
+    EQUAL = 0
+    GREATER = 1
+    INCOMPARABLE = 2
+    """The types have no order."""
+    UNORDERED = 3
+    """It is decided by a NaN."""
 
 
 class Status(IntEnum):

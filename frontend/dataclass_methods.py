@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import dataclasses
+import sys
 import types
 from typing import Any
 
@@ -31,6 +32,14 @@ def definition_of(cls: type, function: types.FunctionType, name: str) -> Any:
                 lines.append(f" assign(self, '{item.name}', {value})" if is_frozen else f" self.{item.name} = {value}")
         only_for_init = [n for n in code.co_varnames[1 : code.co_argcount] if n not in {item.name for item in fields}]
         lines.append(f" self.__post_init__({', '.join(only_for_init)})" if hasattr(cls, "__post_init__") else " pass")
+    elif name == "__eq__" and sys.version_info >= (3, 13):
+        # Field by field, so that a NaN differs from itself and a tensor may be the result.
+        test = " and ".join(f"self.{item.name} == other.{item.name}" for item in fields if item.compare) or "True"
+        lines = [
+            "def __eq__(self, other):",
+            " if self is other: return True",
+            f" return ({test}) if kind_of(other) is kind_of(self) else refusal",
+        ]
     elif name.strip("_") in prim.COMPARISONS:
         sides = [
             "(" + "".join(f"{side}.{item.name}, " for item in fields if item.compare) + ")"

@@ -5,9 +5,11 @@ from __future__ import annotations
 import ast
 import copy
 import itertools
+import sys
 from collections.abc import Callable, Container
 from typing import Any
 
+from tensorscript.dialects.terms import Builtin
 from tensorscript.frontend import generators, patterns
 from tensorscript.frontend.source import Definition
 from tensorscript.frontend.trees import Given, located, template
@@ -51,9 +53,32 @@ def _is_bare_next(node: ast.AST) -> bool:
 def _takes_turns(node: ast.Call) -> bool:
     """Whether a consumer computes between the items of a generator, in a way that only a real one can follow."""
     name, options = getattr(node.func, "id", None), [*node.args[1:], *(keyword.value for keyword in node.keywords)]
-    if name == "dict" and node.args and isinstance(node.args[0], ast.GeneratorExp):
-        return not isinstance(node.args[0].elt, ast.Tuple)
-    return name in ("sum", "min", "max") and bool(options)
+    if name == "sum" and sys.version_info >= (3, 12):
+        # It keeps a correction beside the total.
+        return True
+    return name in ("set", "frozenset", "dict") or (name in ("sum", "min", "max") and bool(options))
+
+
+def _binds(node: ast.AST) -> bool:
+    """A generator expression with `:=` can only be compiled as a loop."""
+    return any(isinstance(inner, ast.NamedExpr) for inner in ast.walk(node))
+
+
+def _as_comprehension(node: ast.Call) -> Comprehension | None:
+    """`set(x for ...)` and `dict((k, v) for ...)`, which store each item before the next is made."""
+    if node.keywords or any(map(_is_bare_next, ast.walk(node))):
+        return None
+    match node:
+        case ast.Call(ast.Name("set"), [ast.GeneratorExp(item, generators)]):
+            return located(ast.SetComp(item, generators), node)
+        case ast.Call(ast.Name("dict"), [ast.GeneratorExp(ast.Tuple([key, value]), generators)]):
+            if not isinstance(key, ast.Starred) and not isinstance(value, ast.Starred):
+                return located(ast.DictComp(key, value, generators), node)
+    return None
+
+
+def _builtin_call(name: str, like: ast.AST, *arguments: ast.expr) -> ast.expr:
+    return located(ast.Call(Given(Builtin(name)), list(arguments), []), like)
 
 
 class _Desugar(ast.NodeTransformer):
@@ -112,8 +137,16 @@ class _Desugar(ast.NodeTransformer):
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         is_join = isinstance(node.func, ast.Attribute) and isinstance(node.func.value, ast.Constant)
-        if is_join or (getattr(node.func, "id", None) in self.consumers and not _takes_turns(node)):
+        is_consumer = getattr(node.func, "id", None) in self.consumers
+        if is_consumer and (comprehension := _as_comprehension(node)):
+            return self.comprehension(comprehension)
+        if is_join or (is_consumer and (not _takes_turns(node) or _binds(node))):
             self.consumed.update(node.args[:1])
+        return self.generic_visit(node)
+
+    def visit_Raise(self, node: ast.Raise) -> ast.AST:
+        if node.exc is not None and node.cause is not None:
+            node.exc, node.cause = _builtin_call("with_cause", node, node.exc, node.cause), None
         return self.generic_visit(node)
 
     def visit_Starred(self, node: ast.Starred) -> ast.AST:
@@ -121,7 +154,10 @@ class _Desugar(ast.NodeTransformer):
         return self.generic_visit(node)
 
     def visit_Assign(self, node: ast.Assign) -> ast.AST:
-        if all(isinstance(target, ast.Tuple | ast.List) for target in node.targets):
+        # Without a starred target, unpacking stops at the first item that is too many.
+        parts = [getattr(target, "elts", None) for target in node.targets]
+        takes_all = any(isinstance(part, ast.Starred) for part in parts[0] or ())
+        if None not in parts and (takes_all or _binds(node.value)):
             self.consumed.add(node.value)
         return self.generic_visit(node)
 

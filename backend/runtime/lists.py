@@ -24,13 +24,28 @@ def field(sequence: Sequence, position: int) -> Value:
     return get(sequence, position) if position < sequence.length else values.UNDEFINED
 
 
+def _slide(sequence: Sequence, front: int) -> None:
+    """Move the items within their block, so that `front` free places lie before them."""
+    distance = front - sequence.front
+    libc.memmove(sequence.items + distance, sequence.items, sequence.length * size_of(Value))
+    sequence.items, sequence.capacity, sequence.front = sequence.items + distance, sequence.capacity - distance, front
+
+
+def _grow(sequence: Sequence) -> bool:
+    size = max(2 * (sequence.front + sequence.capacity), 4)
+    block = reinterpret(Array[Value], libc.realloc(sequence.items + -sequence.front, size * size_of(Value)))
+    if not block:
+        return False
+    sequence.items, sequence.capacity = block + sequence.front, size - sequence.front
+    return True
+
+
 def append(sequence: Sequence, item: Value) -> bool:
     if sequence.length == sequence.capacity:
-        capacity = max(2 * sequence.capacity, 4)
-        items = reinterpret(Array[Value], libc.realloc(sequence.items, capacity * size_of(Value)))
-        if not items:
+        if sequence.front > sequence.length // 2:
+            _slide(sequence, 0)
+        elif not _grow(sequence):
             return False
-        sequence.items, sequence.capacity = items, capacity
     sequence.items[sequence.length] = values.kept(item)
     sequence.length += 1
     sequence.is_changed = True
@@ -46,7 +61,21 @@ def set_field(sequence: Sequence, position: int, item: Value) -> bool:
     return True
 
 
+def _prepend(sequence: Sequence, item: Value) -> bool:
+    if not sequence.front:
+        if sequence.capacity <= 2 * sequence.length and not _grow(sequence):
+            return False
+        _slide(sequence, (sequence.capacity - sequence.length + 1) // 2)
+    sequence.items, sequence.capacity, sequence.front = sequence.items + -1, sequence.capacity + 1, sequence.front - 1
+    sequence.items[0] = values.kept(item)
+    sequence.length += 1
+    sequence.is_changed = True
+    return True
+
+
 def insert(sequence: Sequence, position: int, item: Value) -> bool:
+    if not position:
+        return _prepend(sequence, item)
     if not append(sequence, item):
         return False
     libc.memmove(
@@ -59,9 +88,11 @@ def insert(sequence: Sequence, position: int, item: Value) -> bool:
 def delete(sequence: Sequence, position: int) -> bool:
     item = sequence.items[position]
     sequence.length -= 1
-    libc.memmove(
-        sequence.items + position, sequence.items + position + 1, (sequence.length - position) * size_of(Value)
-    )
+    following = sequence.items + position + 1
+    if position or not sequence.length:
+        libc.memmove(sequence.items + position, following, (sequence.length - position) * size_of(Value))
+    else:
+        sequence.items, sequence.capacity, sequence.front = following, sequence.capacity - 1, sequence.front + 1
     sequence.is_changed = True
     values.drop(item)
     return True
@@ -71,6 +102,8 @@ def clear(sequence: Sequence) -> bool:
     count = sequence.length
     sequence.length, sequence.is_changed = 0, True
     values.drop_all(sequence.items, count)
+    if sequence.front:
+        _slide(sequence, 0)
     return True
 
 

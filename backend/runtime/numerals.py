@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import math
 
-from tensorscript.backend.native.language import NULL, Bytes, stack
+from tensorscript.backend.native.language import NULL, Bytes, shift_right, stack
 from tensorscript.backend.runtime import libc, strings
 from tensorscript.backend.runtime.structs import String
+from tensorscript.dialects.abi import LARGEST_EXACT_INT
 
 ROOM = 400
 LETTER_E, ZERO, NINE, POINT = b"e09."
+SIGN_BIT = -(1 << 63)
+ENOUGH_QUOTIENT = 1 << 55
+"""The 53 bits of a float, one to round by, and room for one that tells whether more would follow."""
 
 
 def from_int(number: int) -> String:
@@ -121,6 +125,22 @@ def bit_length(number: int) -> int:
     while number:
         number, length = number // 2, length + 1
     return length
+
+
+def divide(dividend: int, divisor: int) -> float:
+    """`dividend / divisor`, rounded once. The divisor is not 0."""
+    are_exact = min(dividend, divisor) >= -LARGEST_EXACT_INT and max(dividend, divisor) <= LARGEST_EXACT_INT
+    if are_exact or not dividend:
+        return dividend / divisor
+    # Long division of the magnitudes. They are unsigned, and flipping the sign bit makes them compare as such.
+    bits, unit, remainder, quotient, scale = abs(dividend), abs(divisor), 0, 0, 18446744073709551616.0
+    while quotient < ENOUGH_QUOTIENT:
+        remainder, bits = remainder << 1 | shift_right(bits, 63), bits << 1
+        quotient, scale = quotient << 1, scale / 2
+        if remainder ^ SIGN_BIT >= unit ^ SIGN_BIT:
+            remainder, quotient = remainder - unit, quotient | 1
+    magnitude = float(quotient | int(remainder != 0 or bits != 0)) * scale
+    return -magnitude if dividend ^ divisor < 0 else magnitude
 
 
 def power(base: int, exponent: int) -> int:

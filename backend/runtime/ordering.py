@@ -6,11 +6,9 @@ from tensorscript.backend.native.language import Array, Value, reinterpret, shif
 from tensorscript.backend.runtime import libc, strings
 from tensorscript.backend.runtime.structs import Sequence, String
 from tensorscript.backend.runtime.values import kind_of
-from tensorscript.dialects.abi import Kind
+from tensorscript.dialects.abi import INT_LIMIT, Comparison, Kind
 
-INCOMPARABLE = 2
-UNORDERED = 3
-"""What `compare` gives beside -1, 0 and 1: for types without an order, and for NaN."""
+INCOMPARABLE, UNORDERED = Comparison.INCOMPARABLE, Comparison.UNORDERED
 DEEPEST = 1000
 """Sequences that are nested deeper have no order, as in Python, and the stack is safe."""
 MIXER = 0x2545F4914F6CDD1D
@@ -38,13 +36,23 @@ def compare(first: Value, second: Value) -> int:
     return _compare(first, second, 0)
 
 
+def _compare_numbers(first: Value, second: Value) -> int:
+    a, b, is_first_float = first.bits, second.bits, kind_of(first) == Kind.FLOAT
+    if is_first_float or kind_of(second) == Kind.FLOAT:
+        x, y = real(first), real(second)
+        if x != y or first.tag == second.tag:
+            return int(x > y) - int(x < y) if x == x and y == y else UNORDERED
+        # An int has been rounded to this very float, so the two are compared as ints.
+        if x == INT_LIMIT:
+            return 1 if is_first_float else -1
+        a, b = int(x) if is_first_float else a, b if is_first_float else int(y)
+    return int(a > b) - int(a < b)
+
+
 def _compare(first: Value, second: Value, depth: int) -> int:
     kind = kind_of(first)
     if is_number(first) and is_number(second):
-        if kind != Kind.FLOAT and kind_of(second) != Kind.FLOAT:
-            return int(first.bits > second.bits) - int(first.bits < second.bits)
-        a, b = real(first), real(second)
-        return -1 if a < b else 1 if a > b else 0 if a == b else UNORDERED
+        return _compare_numbers(first, second)
     if kind != kind_of(second):
         return INCOMPARABLE
     if kind == Kind.STR:
@@ -65,7 +73,7 @@ def hash_of(value: Value) -> int:
 
 def _hash(value: Value, depth: int) -> int:
     kind, state = kind_of(value), 0
-    if kind == Kind.FLOAT and abs(real(value)) < 9e18 and real(value) == int(real(value)):
+    if kind == Kind.FLOAT and -INT_LIMIT <= real(value) < INT_LIMIT and real(value) == int(real(value)):
         return _mixed(0, int(real(value)))
     if kind == Kind.STR:
         text = reinterpret(String, value.bits)
@@ -82,46 +90,44 @@ def _hash(value: Value, depth: int) -> int:
 
 def _merge(
     source: Array[int], target: Array[int], keys: Array[Value], start: int, width: int, count: int, sign: int
-) -> bool:
+) -> int:
     left, middle, end = start, min(start + width, count), min(start + 2 * width, count)
     right = middle
     for position in range(start, end):
         takes_right = left == middle
         if left < middle and right < end:
             order = compare(keys[source[right]], keys[source[left]])
-            if order == INCOMPARABLE:
-                return False
+            if order >= INCOMPARABLE:
+                return order
             takes_right = order == -sign
         target[position] = source[right if takes_right else left]
         left, right = left + int(not takes_right), right + int(takes_right)
-    return True
+    return 0
 
 
-def sort(sequence: Sequence, keys: Sequence, descending: bool) -> bool:
-    """Sort stably by the keys, which are overwritten. False if two of them have no order."""
-    count, width, is_sorted = sequence.length, 1, True
+def sort(sequence: Sequence, keys: Sequence, descending: bool) -> int:
+    """Sort stably by the keys, which are overwritten. Gives 0, or the `Comparison` of two that have no order."""
+    count, width, failure = sequence.length, 1, 0
     memory = reinterpret(Array[int], libc.malloc(2 * count * size_of(int) + 1))
     if not memory or keys.length != count:
         libc.free(memory)
-        return False
+        return INCOMPARABLE
     source, target = memory, memory + count
     for position in range(count):
         source[position] = position
-    while width < count and is_sorted:
+    while width < count and not failure:
         for start in range(0, count, 2 * width):
-            is_sorted = is_sorted and _merge(source, target, keys.items, start, width, count, -1 if descending else 1)
+            if not failure:
+                failure = _merge(source, target, keys.items, start, width, count, -1 if descending else 1)
         source, target, width = target, source, 2 * width
-    if is_sorted:
+    if not failure:
         # The keys have served, so their array takes the items in order, and gives its own up.
         for position in range(count):
             item = sequence.items[source[position]]
             sequence.items[source[position]], keys.items[position] = keys.items[position], item
-        sequence.items, keys.items, sequence.capacity, keys.capacity = (
-            keys.items,
-            sequence.items,
-            keys.capacity,
-            sequence.capacity,
-        )
+        sequence.items, keys.items = keys.items, sequence.items
+        sequence.capacity, keys.capacity = keys.capacity, sequence.capacity
+        sequence.front, keys.front = keys.front, sequence.front
         sequence.is_changed = True
     libc.free(memory)
-    return is_sorted
+    return failure

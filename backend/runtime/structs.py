@@ -31,6 +31,8 @@ class Sequence(Container):
 
     capacity: int
     items: Array[Value]
+    front: int
+    """How many free places lie before `items` in the same block, so that the left end is as cheap as the right."""
 
 
 class Table(Container):

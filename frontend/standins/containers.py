@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -122,8 +123,14 @@ class Deque(Container):
         return self._contents.pop(0)
 
     def rotate(self, n: int = 1, /) -> None:
-        cut = -n % max(len(self._contents), 1)
-        self._contents[:] = self._contents[cut:] + self._contents[:cut]
+        items = self._contents
+        right = n % max(len(items), 1)
+        if 2 * right <= len(items):
+            for _ in range(right):
+                items.insert(0, items.pop())
+        else:
+            for _ in range(len(items) - right):
+                items.append(items.pop(0))
 
     def copy(self) -> Any:
         return type(self)(self._contents, self.maxlen)
@@ -173,7 +180,7 @@ class OrderedDict(Dict):
         return type(self)(self)
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({list(self._contents.items()) if self._contents else ''})"
+        return type(self).__name__ + repr(collections.OrderedDict(self._contents)).removeprefix("OrderedDict")
 
 
 class DefaultDict(Dict):

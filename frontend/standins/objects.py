@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from tensorscript.dialects.terms import Builtin
 
 FIELDS = "_tensorscript_fields"
 """The class attribute that holds the `Field`s of a dataclass."""
+_PYTHON_MINOR = sys.version_info.minor
 has_field: Any = Builtin("object.has_field")
 get_field: Any = Builtin("object.get_field")
 get_directly: Any = Builtin("object.__getattribute__")
@@ -188,6 +190,9 @@ def is_dataclass(obj: Any) -> bool:
 
 
 def replace(obj: Any, /, **changes: Any) -> Any:
+    for field in fields(obj):
+        if not field.init and field.name in changes:
+            raise (TypeError if _PYTHON_MINOR >= 13 else ValueError)(f"field {field.name} is declared with init=False")
     kept = {field.name: getattr(obj, field.name) for field in fields(obj) if field.init}
     return type(obj)(**{**kept, **changes})
 

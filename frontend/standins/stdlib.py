@@ -387,6 +387,7 @@ _ITERTOOLS = (
     *(accumulate, chain, combinations, compress, count, cycle, dropwhile, filterfalse, islice, pairwise),
     *(groupby, permutations, product, repeat, starmap, takewhile, zip_longest),
 )
+_MATH = (comb, factorial, frexp, gcd, isclose, isqrt, lcm, ldexp, modf, perm)
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "builtins.filter": filter_,
     "builtins.pow": power,
@@ -401,6 +402,6 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "chain.from_iterable": from_iterable,
     **{f"itertools.{function.__name__}": function for function in _ITERTOOLS},
     **{f"operator.{function.__name__}": function for function in (attrgetter, itemgetter)},
-    **{f"math.{function.__name__}": function for function in (comb, factorial, gcd, isclose, isqrt, lcm, perm)},
-    **{f"math.{function.__name__}": function for function in (frexp, ldexp, modf)},
+    # From Python 3.15 on, the functions on integers are defined in `math.integer`.
+    **{f"{getattr(math, function.__name__).__module__}.{function.__name__}": function for function in _MATH},
 }

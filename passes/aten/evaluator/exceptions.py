@@ -12,8 +12,8 @@ from tensorscript.dialects.dtypes import INDEX
 from tensorscript.dialects.errors import REFUSAL, CompileError, Place, compile_error_class
 from tensorscript.dialects.formula import Expr, Operand
 from tensorscript.dialects.operators.core import Raise
-from tensorscript.dialects.terms import Builtin, Ref
-from tensorscript.passes.aten.evaluator import boxing, merging, objects, texts
+from tensorscript.dialects.terms import UNDEFINED, Builtin, Ref
+from tensorscript.passes.aten.evaluator import boxing, builtins, merging, objects, texts
 from tensorscript.passes.aten.evaluator.machine import Edge, Machine, PathEnded
 from tensorscript.passes.aten.evaluator.types import members_of
 from tensorscript.passes.aten.evaluator.values import Heap, Object, Value, is_string, kind_of
@@ -21,6 +21,8 @@ from tensorscript.passes.aten.evaluator.values import Heap, Object, Value, is_st
 MISTAKES = ("TypeError", "AttributeError")
 """When the evaluator itself raises one of these, the program is wrong, and that is a `CompileError` too."""
 WHERE = "__where__"
+CAUSE, CONTEXT, SUPPRESS_CONTEXT = "__cause__", "__context__", "__suppress_context__"
+CHAIN_DEFAULTS = {CAUSE: None, CONTEXT: None, SUPPRESS_CONTEXT: False}
 _MENTION = re.compile("\0(\\d+)\0")
 
 
@@ -46,7 +48,7 @@ def require(m: Machine, condition: Operand, message: str, exception: str) -> Non
     assert isinstance(condition, Expr)
     pieces = _pieces(m, message)
     numbers = pieces[1::2]
-    if (m.handlers and exception != REFUSAL) or any(number.dtype is not INDEX for number in numbers):
+    if ((m.handlers or m.handling) and exception != REFUSAL) or any(number.dtype is not INDEX for number in numbers):
         m.branch(condition, lambda: None, lambda: raise_builtin(m, exception, message))
         return
     pieces[-1] += m.whereabouts()
@@ -105,13 +107,56 @@ def _is_of(m: Machine, exception: Value, name: str) -> bool:
     return f"builtins:{name}" in m.program.lineage(exception.cls)
 
 
-def throw(m: Machine, value: Value) -> NoReturn:
-    """`raise value`, of an instance."""
+def instance_of(m: Machine, value: Value) -> Object | Heap:
     exception = boxing.narrow(m, value)
     if not isinstance(exception, Object | Heap) or not is_exception_class(m, exception.cls):
         raise Raise("TypeError", f"exceptions must derive from BaseException, not {kind_of(exception)}")
+    return exception
+
+
+def set_cause(m: Machine, exception: Object | Heap, cause: Value) -> None:
+    objects.set_field(m, exception, CAUSE, cause)
+    objects.set_field(m, exception, SUPPRESS_CONTEXT, True)
+
+
+def _set_context(m: Machine, exception: Object | Heap, handled: Value) -> None:
+    def is_raised(other: Value) -> Value:
+        return builtins.call_builtin(m, "is", [other, exception], {})
+
+    def link() -> None:
+        earlier = boxing.narrow(m, handled)
+        # As in Python, two exceptions are never each other's context.
+        is_circular = is_raised(objects.get_field(m, earlier, CONTEXT))
+        m.branch(is_circular, lambda: objects.set_field(m, earlier, CONTEXT, None), lambda: None)
+        objects.set_field(m, exception, CONTEXT, earlier)
+
+    m.branch(m.attempt(lambda: is_raised(handled)), lambda: None, lambda: m.attempt(link))
+
+
+def throw(m: Machine, value: Value) -> NoReturn:
+    """`raise value`, of an instance."""
+    exception = instance_of(m, value)
+    if m.handling:
+        _set_context(m, exception, m.handling[-1])
+    propagate(m, exception)
+
+
+def throw_on(m: Machine, value: Value) -> NoReturn:
+    """Raise what a recursive function has raised, which did not know what its caller was handling."""
+    exception = instance_of(m, value)
+    if m.handling:
+        lacks_context = builtins.call_builtin(m, "is", [objects.get_field(m, exception, CONTEXT), UNDEFINED], {})
+        m.branch(lacks_context, lambda: _set_context(m, exception, m.handling[-1]), lambda: None)
+    propagate(m, exception)
+
+
+def propagate(m: Machine, value: Value) -> NoReturn:
+    """Pass an exception that has been raised to the next handler."""
+    exception = instance_of(m, value)
     if m.generators[-1:] == [len(m.handlers)] and _is_of(m, exception, "StopIteration"):
-        exception = new_exception(m, "RuntimeError", "generator raised StopIteration")
+        stop, exception = exception, new_exception(m, "RuntimeError", "generator raised StopIteration")
+        set_cause(m, exception, stop)
+        objects.set_field(m, exception, CONTEXT, stop)
     if not objects.may_have_field(m, exception, WHERE):
         objects.set_field(m, exception, WHERE, m.whereabouts())
     if m.handlers:
@@ -126,9 +171,19 @@ def _report(m: Machine, exception: Object | Heap) -> NoReturn:
     where = boxing.narrow(m, objects.get_field(m, exception, WHERE))
     first = boxing.narrow(m, arguments[0]) if isinstance(arguments, tuple) and len(arguments) == 1 else None
     name = objects.class_name(m, exception.cls)
-    is_simple = isinstance(exception.cls, Builtin) and name != "KeyError" and is_string(first)
+    is_chained = any(objects.may_have_field(m, exception, link) for link in (CAUSE, CONTEXT))
+    is_simple = isinstance(exception.cls, Builtin) and name != "KeyError" and is_string(first) and not is_chained
     text = first if is_string(first) else ""
     _leave(m, name, texts.concatenate(m, [text, where if is_string(where) else ""]), None if is_simple else exception)
+
+
+def while_handling(m: Machine, exception: Value, body: Callable[[], Value]) -> Value:
+    """What `body` raises has `exception` as its context."""
+    m.handling.append(exception)
+    try:
+        return body()
+    finally:
+        m.handling.pop()
 
 
 def run_try(m: Machine, body: Callable[[], Value], handler: Callable[[Value], Value]) -> Value:
@@ -154,7 +209,7 @@ def catch(m: Machine, body: Callable[[], Value], name: str, instead: Callable[[]
 
     def handle(error: Value) -> Value:
         caught = boxing.narrow(m, error)
-        return instead() if _is_of(m, caught, name) else throw(m, caught)
+        return instead() if _is_of(m, caught, name) else propagate(m, caught)
 
     return run_try(m, lambda: m.attempt(body), lambda error: m.attempt(lambda: handle(error)))
 
@@ -180,9 +235,10 @@ def run_finally(m: Machine, body: Callable[[], Value], cleanup: Callable[[], Val
         for target, edges in leaving.items():
             try:
                 values = merging.merge(m, edges, stamp)
-                cleanup()
                 if target is caught:
-                    m.attempt(lambda values=values: throw(m, values[0]))  # type: ignore[misc]
+                    while_handling(m, values[0], cleanup)
+                    m.attempt(lambda values=values: propagate(m, values[0]))  # type: ignore[misc]
+                cleanup()
                 m.jump(target, *values)
             except PathEnded:
                 pass

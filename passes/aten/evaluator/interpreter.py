@@ -12,7 +12,7 @@ from tensorscript.dialects.base import CallLikeOp
 from tensorscript.dialects.operators.core import Raise, Unsupported
 from tensorscript.dialects.terms import UNDEFINED, Builtin, Record
 from tensorscript.passes.aten.evaluator import boxing, calls, exceptions, loops, objects
-from tensorscript.passes.aten.evaluator.builtins import attributes, dicts, general, iteration
+from tensorscript.passes.aten.evaluator.builtins import attributes, construction, dicts, general, iteration
 from tensorscript.passes.aten.evaluator.machine import Frame, Machine
 from tensorscript.passes.aten.evaluator.values import CELL, CLOSURE, Value
 
@@ -163,9 +163,10 @@ def _loop(m: Machine, frame: Frame, op: prim.LoopOp, operands: list[Value]) -> V
 
 @_handles(prim.TryOp)
 def _try(m: Machine, frame: Frame, op: prim.TryOp, operands: list[Value]) -> Value:
-    return exceptions.run_try(
-        m, lambda: run_block(m, frame, op.body.block), lambda error: run_block(m, frame, op.handler.block, [error])
-    )
+    def handle(error: Value) -> Value:
+        return exceptions.while_handling(m, error, lambda: run_block(m, frame, op.handler.block, [error]))
+
+    return exceptions.run_try(m, lambda: run_block(m, frame, op.body.block), handle)
 
 
 @_handles(prim.FinallyOp)
@@ -191,8 +192,7 @@ def _return(m: Machine, frame: Frame, op: prim.ReturnOp, operands: list[Value]) 
 
 @_handles(prim.RaiseOp)
 def _raise(m: Machine, frame: Frame, op: prim.RaiseOp, operands: list[Value]) -> None:
-    raised = boxing.narrow(m, operands[0])
-    exceptions.throw(m, calls.call(m, raised, (), {}) if exceptions.is_exception_class(m, raised) else raised)
+    exceptions.throw(m, construction.as_exception(m, operands[0]))
 
 
 @_handles(prim.UnreachableOp)

@@ -138,6 +138,8 @@ class Machine:
         self.edges: list[Edge] = []
         self.frames: list[Frame] = []
         self.handlers: list[object] = []
+        self.handling: list[Value] = []
+        """The exceptions whose `except` or `finally` clauses are running, the innermost last."""
         self.generators: list[int] = []
         """For each generator that is running, how many of the handlers are outside it."""
         self.loops: list[Loop] = []

@@ -125,7 +125,7 @@ class Outlines:
 
         def rethrow() -> None:
             error = boxing.adopt(m, result, outline.signature.part("error"))
-            m.attempt(lambda: exceptions.throw(m, error))
+            m.attempt(lambda: exceptions.throw_on(m, error))
 
         return m.branch(
             symbol(raised, BOOL), rethrow, lambda: boxing.adopt(m, result, outline.signature.part("result"))

@@ -92,7 +92,7 @@ def _builtin_binary(m: Machine, name: str, a: Value, b: Value, in_place: bool) -
                 return result
     left, right = (numbers.scalar(m, side) if objects.class_of(m, side) else side for side in (a, b))
     if is_number(left) and is_number(right):
-        return numbers.arithmetic(name, left, right)
+        return numbers.binary(m, name, left, right)
     sign = prim.BINARY_OPERATORS[name] + "=" * in_place
     names = f"'{objects.type_name(m, a)}' and '{objects.type_name(m, b)}'"
     raise Raise("TypeError", f"unsupported operand type(s) for {sign}: {names}")
@@ -101,7 +101,7 @@ def _builtin_binary(m: Machine, name: str, a: Value, b: Value, in_place: bool) -
 def binary(m: Machine, name: str, a: Value, b: Value, in_place: bool = False) -> Value:
     a, b = boxing.narrow(m, a), boxing.narrow(m, b)
     if is_number(a) and is_number(b):
-        return numbers.arithmetic(name, a, b)
+        return numbers.binary(m, name, a, b)
 
     def ordinary() -> Value:
         return by_method(m, name, a, b, lambda: _builtin_binary(m, name, a, b, in_place))

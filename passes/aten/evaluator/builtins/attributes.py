@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 
 import numpy as np
@@ -16,7 +17,7 @@ from tensorscript.passes.aten.evaluator.builtins.table import builtin, find_meth
 from tensorscript.passes.aten.evaluator.machine import Machine
 from tensorscript.passes.aten.evaluator.program import ClassInfo
 from tensorscript.passes.aten.evaluator.python_classes import python_class
-from tensorscript.passes.aten.evaluator.values import METHOD, Heap, Object, Value, is_static, kind_of
+from tensorscript.passes.aten.evaluator.values import METHOD, PARTIAL, Heap, Object, Value, is_static, kind_of
 
 _REGISTRY_KINDS = {registry: kind for kind, registry in module.REGISTRIES.items()}
 
@@ -31,6 +32,14 @@ def _registry(m: Machine, instance: Object, info: ClassInfo, name: str) -> Objec
     if name == "_modules":
         members += [key for key, value in assigned.items() if key not in members and objects.is_module(m, value)]
     return m.allocate("dict", {member: (member, objects.get_field(m, instance, member)) for member in members})
+
+
+def _bound(member: Value, holder: Value) -> Value:
+    """From Python 3.14 on, a `partial` in a class binds to an instance as a function does."""
+    is_partial = isinstance(member, Record) and member.cls == PARTIAL
+    if is_partial and sys.version_info >= (3, 14) and not isinstance(holder, Ref):
+        return Record(PARTIAL, (member, (holder,), ()))
+    return member
 
 
 def _member(m: Machine, value: Value, info: ClassInfo, name: str) -> Value:
@@ -49,7 +58,7 @@ def _member(m: Machine, value: Value, info: ClassInfo, name: str) -> Value:
     if method is not None:
         return Record(METHOD, (value, name))
     if name in info.attributes:
-        return m.inputs.value_of(info.attributes[name])
+        return _bound(m.inputs.value_of(info.attributes[name]), value)
     if isinstance(value, Ref):
         return info.name if name in ("__name__", "__qualname__") else UNDEFINED
     return info.ref if name == "__class__" else UNDEFINED
@@ -68,6 +77,10 @@ def _look_up(m: Machine, value: Value, name: str) -> Value:
         raise Unsupported(value.description)
     if isinstance(value, Record) and name in (fields := objects.record_fields(m, value)):
         return value.items[fields.index(name)]
+    if name in exceptions.CHAIN_DEFAULTS and kind_of(value) == "object" and exceptions.is_exception_class(m, value.cls):
+        link = objects.get_field(m, value, name)
+        default = exceptions.CHAIN_DEFAULTS[name]
+        return m.branch(is_(m, link, UNDEFINED), lambda: default, lambda: boxing.current(m, link))
     info = objects.class_of(m, value) or m.program.class_info(value)
     if info is not None:
         if (found := _member(m, value, info, name)) is not UNDEFINED:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Sequence
 
 from tensorscript.dialects import prim
@@ -16,6 +17,7 @@ from tensorscript.passes.aten.evaluator.builtins.arithmetic import by_method, fi
 from tensorscript.passes.aten.evaluator.builtins.general import has_method, is_, negate, truth
 from tensorscript.passes.aten.evaluator.builtins.table import builtin, call_builtin, fold, is_builtin
 from tensorscript.passes.aten.evaluator.machine import Machine
+from tensorscript.passes.aten.evaluator.program import ClassInfo
 from tensorscript.passes.aten.evaluator.values import (
     ORDERED_DICT,
     Object,
@@ -84,8 +86,10 @@ def _compare_builtin(m: Machine, name: str, a: Value, b: Value) -> Value:
     if name == "ne":
         return negate(equal(m, a, b))
     a, b = objects.enum_value(m, a), objects.enum_value(m, b)
-    if (is_plain(a) and is_plain(b) and not isinstance(a, tuple)) or (is_number(a) and is_number(b)):
-        return plain(fold(getattr(operator, name), a, b))
+    if is_number(a) and is_number(b):
+        return numbers.compare(name, a, b)
+    if is_plain(a) and is_plain(b) and not isinstance(a, tuple):
+        return fold(getattr(operator, name), a, b)
     if is_string(a) and is_string(b):
         texts = (boxing.lower(m, a), boxing.lower(m, b))
         if name == "eq":
@@ -129,10 +133,26 @@ def contains(m: Machine, container: Value, item: Value) -> Operand:
         return call_builtin(m, implementation, [container, item], {})  # type: ignore[no-any-return]
     if isinstance(container, Tensor):
         return truth(m, calls.call_method(m, compare(m, "eq", container, item), "any"))
+    if (info := m.program.class_info(container)) and info.is_enum:
+        return _enum_contains(m, info, boxing.narrow(m, item))
     known = sequences.known_items(m, container)
     if known is not None and all(is_number(value) for value in (item, *known)):
         return plain(any_of([_same_item(m, item, value) for value in known]))  # type: ignore[no-any-return]
     return find(m, container, item) >= 0
+
+
+def _enum_contains(m: Machine, enum: ClassInfo, item: Value) -> Operand:
+    info = objects.class_of(m, item)
+    if info is not None and enum.python_name in info.lineage:
+        return True
+    if sys.version_info >= (3, 12):
+        if "_makes_own_members" in enum.attributes:
+            raise Unsupported(f"compiled code cannot look for a value in {enum.name}: it is a Flag, or has _missing_")
+        values = tuple(objects.get_field(m, member, "value") for member in objects.enum_members(m, enum))
+        return find(m, values, item) >= 0
+    if info is None or not info.is_enum:
+        raise Raise("TypeError", f"unsupported operand type(s) for 'in': '{objects.type_name(m, item)}' and 'EnumType'")
+    return False
 
 
 def find(m: Machine, iterable: Value, item: Value) -> Expr | int:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from tensorscript.dialects.operators.core import Raise, Unsupported
 from tensorscript.dialects.terms import Record, Ref
-from tensorscript.passes.aten.evaluator import boxing, calls, objects
+from tensorscript.passes.aten.evaluator import boxing, calls, exceptions, objects
 from tensorscript.passes.aten.evaluator.builtins.comparison import equal
 from tensorscript.passes.aten.evaluator.builtins.table import builtin
 from tensorscript.passes.aten.evaluator.machine import Machine
@@ -76,3 +76,18 @@ def allocate(m: Machine, cls: Value, /, *arguments: Value, **keywords: Value) ->
     if (info := m.program.class_info(boxing.narrow(m, cls))) is None:
         raise Unsupported("object.__new__ takes a class that is compiled")
     return _allocate(m, info, arguments, keywords)
+
+
+def as_exception(m: Machine, value: Value) -> Value:
+    """`raise` takes an exception, or a class to make one of."""
+    value = boxing.narrow(m, value)
+    return calls.call(m, value, (), {}) if exceptions.is_exception_class(m, value) else value
+
+
+@builtin("with_cause")
+def with_cause(m: Machine, raised: Value, cause: Value) -> Value:
+    """What `raise raised from cause` raises."""
+    raised, cause = boxing.narrow(m, raised), boxing.narrow(m, cause)
+    exception = exceptions.instance_of(m, as_exception(m, raised))
+    exceptions.set_cause(m, exception, None if cause is None else exceptions.instance_of(m, as_exception(m, cause)))
+    return exception

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 from tensorscript.dialects.dtypes import INDEX
@@ -36,7 +37,9 @@ def _hashable(m: Machine, key: Value) -> Value:
     key = boxing.narrow(m, key)
     if getattr(key, "cls", None) == FROZENSET:
         raise Unsupported("a frozenset cannot be a key in compiled code: use a sorted tuple")
-    if kind_of(key) in ("list", "dict", "set", "ndarray"):
+    if kind_of(key) == "slice" and sys.version_info >= (3, 12):
+        raise Unsupported("a slice cannot be a key in compiled code: use a tuple")
+    if kind_of(key) in ("list", "dict", "set", "ndarray", "slice"):
         raise Raise("TypeError", f"unhashable type: '{kind_of(key)}'")
     if general.has_method(m, key, "__eq__") or general.has_method(m, key, "__hash__"):
         raise Unsupported("an object that defines __eq__ or __hash__ cannot be a key in compiled code")

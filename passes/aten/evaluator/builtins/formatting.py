@@ -101,7 +101,8 @@ def format_(m: Machine, value: Value, specification: Value = "") -> Value:
     # Python checks the specification, on a value of the same type.
     fold(format, _SAMPLES[kind_of(value)], text)
     wanted = _SPECIFICATION.fullmatch(text)
-    assert wanted is not None
+    if wanted is None:
+        raise Unsupported(f"the format '{text}' needs a number that is known when compiling")
     if is_number(value):
         return _format_number(m, value, wanted)
     if wanted["precision"]:

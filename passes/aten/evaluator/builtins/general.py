@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 
 from tensorscript.dialects import aten, operators
 from tensorscript.dialects.dtypes import BOOL, DType
-from tensorscript.dialects.formula import Expr, Operand, any_of, plain, symbol
+from tensorscript.dialects.errors import REFUSAL
+from tensorscript.dialects.formula import Expr, Operand, all_of, any_of, plain, symbol
 from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported, require
 from tensorscript.dialects.terms import Builtin, Opaque, Record, Ref, Token
 from tensorscript.passes.aten.evaluator import boxing, calls, objects, tensors
@@ -14,6 +16,7 @@ from tensorscript.passes.aten.evaluator.builtins.table import builtin, call_buil
 from tensorscript.passes.aten.evaluator.machine import Machine
 from tensorscript.passes.aten.evaluator.types import Anything, Single, StaticType
 from tensorscript.passes.aten.evaluator.values import (
+    NOT_IMPLEMENTED,
     PARTIAL,
     Class,
     Heap,
@@ -26,9 +29,12 @@ from tensorscript.passes.aten.evaluator.values import (
     is_static,
     is_string,
     kind_of,
+    tuple_items,
 )
 
 _SIZED = ("str", "tuple", "list", "dict", "set", "range", "dict_view")
+_SMALL_INTS = range(-5, 257)
+"""CPython has one object for each of these."""
 CLASS_NAMES = {"Tensor": "torch.Tensor", "ndarray": "numpy.ndarray", "dtype": "torch.dtype", "device": "torch.device"}
 
 
@@ -58,6 +64,8 @@ def _truth(m: Machine, value: Value) -> Operand:
         return truth(m, call_builtin(m, "len", [value], {}))
     if isinstance(value, Opaque):
         raise Unsupported(value.description)
+    if sys.version_info >= (3, 14) and is_same(value, NOT_IMPLEMENTED):
+        raise Raise("TypeError", "NotImplemented should not be used in a boolean context")
     if (content := objects.enum_value(m, value)) is not value:
         return truth(m, content)
     return bool(value) if value is None or is_number(value) else True
@@ -81,6 +89,47 @@ def tag_test(m: Machine, value: Tagged, accepts: Callable[[Single], bool]) -> Op
     return len(chosen) == len(possible) or plain(any_of(value.tag == member.tag for member in chosen))
 
 
+def _may_be_shared(value: Value) -> bool:
+    """Whether equal objects of the program may be one object in the compiler, as constants and formulas are."""
+    return value.op != "symbol" if isinstance(value, Expr) else isinstance(value, int | float | str)
+
+
+def _are_alike(m: Machine, a: Value, b: Value) -> Operand:
+    """Whether two values may be one object. It runs no code of the program."""
+
+    def narrowed() -> Value:
+        left, right = boxing.narrow(m, a), boxing.narrow(m, b)
+        if kind_of(left) != kind_of(right) or class_of(left) != class_of(right):
+            return False
+        if is_number(left):
+            return plain(any_of([left == right, (left != left) & (right != right)]))
+        if is_string(left):
+            return call_builtin(m, "eq", [left, right], {})
+        if kind_of(left) != "tuple":
+            return is_(m, left, right)
+        ours, theirs = tuple_items(left), tuple_items(right)
+        if ours is None or theirs is None:
+            return plain(call_builtin(m, "len", [left], {}) == call_builtin(m, "len", [right], {}))
+        return len(ours) == len(theirs) and plain(all_of([_are_alike(m, x, y) for x, y in zip(ours, theirs)]))
+
+    return m.attempt(narrowed)  # type: ignore[no-any-return]
+
+
+def _is_same_immutable(m: Machine, a: Value, b: Value) -> Operand:
+    """Compiled code copies numbers, strings and tuples, so it knows only that different ones are not one object."""
+    are_alike, kind = _are_alike(m, a, b), kind_of(a)
+    if kind == "bool":
+        return are_alike
+    is_unique: Operand = False
+    if kind == "int":
+        is_unique = (a >= _SMALL_INTS[0]) & (a <= _SMALL_INTS[-1])
+    elif kind != "float":
+        is_unique = call_builtin(m, "len", [a], {}) == 0
+    reason = f"compiled code cannot tell whether two equal values of type {kind} are one object: use `==`"
+    require(plain(any_of([negate(are_alike), is_unique])), reason, REFUSAL)
+    return are_alike
+
+
 @builtin("is", "operator.is_")
 def is_(m: Machine, a: Value, b: Value) -> Operand:
     a, b = boxing.current(m, a), boxing.current(m, b)
@@ -89,15 +138,17 @@ def is_(m: Machine, a: Value, b: Value) -> Operand:
     if isinstance(a, Tagged) and is_static(b) and not m.program.class_info(b):
         tag = StaticType(b).tag
         return a.tag == tag if isinstance(a.type, Anything) else tag_test(m, a, lambda member: member.tag == tag)
-    if a is b:
+    if a is b and not _may_be_shared(a):
         return True
     a, b = boxing.narrow(m, a), boxing.narrow(m, b)
     if isinstance(a, Ref | Builtin) and isinstance(b, Ref | Builtin):
         return a == b or (isinstance(a, Ref) == isinstance(b, Ref) and python_name(m, a) == python_name(m, b))
     if kind_of(a) != kind_of(b) or is_static(a) or is_static(b):
         return is_same(a, b)
-    if is_number(a) or is_string(a) or isinstance(a, tuple | Record):
-        return is_same(a, b) or (not isinstance(a, tuple | Record) and call_builtin(m, "eq", [a, b], {}))
+    if is_number(a) or is_string(a) or kind_of(a) == "tuple":
+        return _is_same_immutable(m, a, b)
+    if isinstance(a, Record):
+        return is_same(a, b)
     if isinstance(a, Tensor):
         names = m.inputs.names
         if a in names and b in names:

@@ -6,9 +6,10 @@ An iterator is an object like any other, so its position becomes a run-time valu
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Sequence
 
-from tensorscript.dialects.formula import Operand, plain
+from tensorscript.dialects.formula import Operand, any_of, plain
 from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported, require
 from tensorscript.dialects.operators.properties import SIZE
 from tensorscript.dialects.terms import UNDEFINED, Builtin, Opaque, Record
@@ -52,7 +53,7 @@ def iterate(m: Machine, value: Value) -> Value:
     if not is_sequence and not has_method(m, value, "__getitem__"):
         raise Raise("TypeError", f"'{objects.type_name(m, value)}' object is not iterable")
     if is_sequence:
-        return new_iterator(m, "sequence_iterator", items=value, position=0)
+        return new_iterator(m, "sequence_iterator", items=value, position=0, has_ended=False)
     return new_iterator(m, "indexed_iterator", items=value, position=0, item=None)
 
 
@@ -91,12 +92,25 @@ def _report(m: Machine, items: Value, left: Value) -> None:
     )
 
 
+def _unless_ended(m: Machine, iterator: Value, items: Value, has_item: Operand) -> Operand:
+    """An iterator that has ended stays so, though its list may grow.
+
+    `advance` sets the field to False again, so it is a constant at the head of a loop and costs nothing there.
+    """
+    if kind_of(items) != "list":
+        return has_item
+    (had_ended,) = fields_of(m, iterator, "has_ended")
+    has_ended = plain(any_of([had_ended, general.negate(has_item)]))
+    objects.set_field(m, iterator, "has_ended", has_ended)
+    return has_item if had_ended is False else general.negate(has_ended)
+
+
 @builtin("sequence_iterator.has_next")
 def _sequence_has_next(m: Machine, iterator: Value) -> Operand:
     items, position = fields_of(m, iterator, "items", "position")
     size = sequences.length(m, items)
     _report(m, items, size - position)
-    return plain(position < size)  # type: ignore[no-any-return]
+    return _unless_ended(m, iterator, items, plain(position < size))
 
 
 @builtin("sequence_iterator.advance")
@@ -104,6 +118,7 @@ def _sequence_advance(m: Machine, iterator: Value) -> Value:
     items, position = fields_of(m, iterator, "items", "position")
     item = m.attempt(lambda: _item(m, items, position))
     objects.set_field(m, iterator, "position", loops.successor(position))
+    objects.set_field(m, iterator, "has_ended", False)
     return item
 
 
@@ -114,14 +129,14 @@ def reversed_(m: Machine, sequence: Value) -> Value:
         return calls.call_method(m, sequence, "__reversed__")
     if kind_of(sequence) in ("dict", "dict_view"):
         sequence = to_list(m, sequence)
-    return new_iterator(m, "reversed", items=sequence, left=sequences.length(m, sequence))
+    return new_iterator(m, "reversed", items=sequence, left=sequences.length(m, sequence), has_ended=False)
 
 
 @builtin("reversed.has_next")
 def _reversed_has_next(m: Machine, iterator: Value) -> Operand:
     items, left = fields_of(m, iterator, "items", "left")
     _report(m, items, left)
-    return plain((left > 0) & (left <= sequences.length(m, items)))  # type: ignore[no-any-return]
+    return _unless_ended(m, iterator, items, plain((left > 0) & (left <= sequences.length(m, items))))
 
 
 @builtin("reversed.advance")
@@ -130,6 +145,7 @@ def _reversed_advance(m: Machine, iterator: Value) -> Value:
     position = loops.successor(left - 2)
     item = m.attempt(lambda: _item(m, items, position))
     objects.set_field(m, iterator, "left", position)
+    objects.set_field(m, iterator, "has_ended", False)
     return item
 
 
@@ -164,8 +180,9 @@ def zip_(m: Machine, *iterables: Value, strict: Value = False) -> Value:
 
 
 @builtin("map")
-def map_(m: Machine, function: Value, *iterables: Value) -> Value:
-    iterator = zip_(m, *iterables)
+def map_(m: Machine, function: Value, *iterables: Value, strict: Value = UNDEFINED) -> Value:
+    require(strict is UNDEFINED or sys.version_info >= (3, 14), "map() takes no keyword arguments", "TypeError")
+    iterator = zip_(m, *iterables, strict=False if strict is UNDEFINED else strict)
     objects.set_field(m, iterator, "function", function)
     return iterator
 
@@ -279,18 +296,22 @@ def _object_advance(m: Machine, iterator: Value) -> Value:
     return objects.get_field(m, iterator, "item")
 
 
+def _ask_once(m: Machine, iterator: Value) -> Operand:
+    """`has_next`, where the loop around, if there is one, is not a loop over this iterator."""
+    m.loops.append(loops.Loop(m))
+    try:
+        return has_next(m, iterator)
+    finally:
+        m.loops.pop()
+
+
 @builtin("next")
 def next_(m: Machine, iterator: Value, default: Value = UNDEFINED) -> Value:
     source = boxing.narrow(m, iterator)
     if not _is_iterator(source) and not has_method(m, source, "__next__"):
         raise Raise("TypeError", f"'{objects.type_name(m, source)}' object is not an iterator")
     source = _wrap(m, source)
-    # The loop around this call, if there is one, is not a loop over this iterator.
-    m.loops.append(loops.Loop(m))
-    try:
-        found = has_next(m, source)
-    finally:
-        m.loops.pop()
+    found = _ask_once(m, source)
 
     def exhausted() -> Value:
         return exceptions.throw(m, exceptions.new_exception(m, "StopIteration")) if default is UNDEFINED else default
@@ -332,10 +353,13 @@ def spread(m: Machine, kind: str, parts: Sequence[tuple[str, Value]]) -> Value:
     return items if kind == "list" else sequences.as_tuple(m, items)
 
 
+def _is_indexable(value: Value) -> bool:
+    return kind_of(value) in ("list", "tuple", "range") or (isinstance(value, Tensor) and value.rank > 0)
+
+
 def _indexable(m: Machine, iterable: Value) -> Value:
     value = boxing.narrow(m, iterable)
-    is_direct = kind_of(value) in ("list", "tuple", "range") or (isinstance(value, Tensor) and value.rank)
-    return value if is_direct else to_list(m, value)
+    return value if _is_indexable(value) else to_list(m, value)
 
 
 def static_items(m: Machine, iterable: Value) -> list[Value]:
@@ -349,8 +373,26 @@ def make_size(m: Machine, sizes: Value = ()) -> Record:
     return Record(SIZE, tuple(numbers.index(m, size) for size in static_items(m, sizes)))
 
 
+def _take_exactly(m: Machine, iterable: Value, count: int) -> tuple[Value, ...]:
+    """As in Python, it asks for one item too many and no more."""
+    iterator, items = m.attempt(lambda: iterate(m, iterable)), list[Value]()
+    for _ in range(count):
+        message = f"not enough values to unpack (expected {count}, got {len(items)})"
+        require(_ask_once(m, iterator), message, "ValueError")
+        items.append(advance(m, iterator))
+
+    def too_many() -> None:
+        advance(m, iterator)
+        require(False, f"too many values to unpack (expected {count})", "ValueError")
+
+    m.branch(_ask_once(m, iterator), too_many, lambda: None)
+    return tuple(items)
+
+
 @builtin("unpack")
 def unpack(m: Machine, iterable: Value, before: int, after: int | None = None) -> tuple[Value, ...]:
+    if after is None and not _is_indexable(iterable := boxing.narrow(m, iterable)):
+        return _take_exactly(m, iterable, before)
     items = _indexable(m, iterable)
     size, wanted = sequences.length(m, items), before + (after or 0)
     require(size >= wanted, f"not enough values to unpack (expected {wanted}, got {size})", "ValueError")
@@ -360,12 +402,6 @@ def unpack(m: Machine, iterable: Value, before: int, after: int | None = None) -
         return tuple(head)
     middle = sequences.getitem(m, items, sequences.make_slice(m, before, plain(size - after)))
     return (*head, to_list(m, middle), *[_item(m, items, plain(size - after + i)) for i in range(after)])
-
-
-def _accumulation(name: str, operator: str, neutral: int) -> None:
-    @builtin(name)
-    def function(m: Machine, iterable: Value, /, start: Value = neutral) -> Value:
-        return for_each(m, iterable, lambda _, item, total: [call_builtin(m, operator, [total, item], {})], start)[0]
 
 
 def _quantifier(name: str, decisive: bool) -> None:
@@ -389,7 +425,5 @@ def reduce(m: Machine, function: Value, iterable: Value, initial: Value = UNDEFI
     return for_each(m, iterator, lambda _, item, total: [calls.call(m, function, [total, item], {})], initial)[0]
 
 
-_accumulation("sum", "add", 0)
-_accumulation("math.prod", "mul", 1)
 _quantifier("any", True)
 _quantifier("all", False)

@@ -7,6 +7,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from tensorscript.dialects.abi import INT_LIMIT, LARGEST_EXACT_INT
 from tensorscript.dialects.dtypes import BOOL, FLOAT64, INDEX, INT64
 from tensorscript.dialects.errors import REFUSAL
 from tensorscript.dialects.formula import Expr, Operand, any_of, apply, as_expr, cast, minimum, plain, select, symbol
@@ -127,6 +128,43 @@ def arithmetic(name: str, a: Operand, b: Operand) -> Value:
     return _settled(_float_operation(name, as_number(a, FLOAT64), as_number(b, FLOAT64)))
 
 
+def _is_exact_as_float(number: Operand) -> bool:
+    if not is_integer(number) or kind_of(number) == "bool":
+        return True
+    low, high = (number.low, number.high) if isinstance(number, Expr) else (number, number)
+    return bool(low >= -LARGEST_EXACT_INT and high <= LARGEST_EXACT_INT)
+
+
+def binary(m: Machine, name: str, a: Operand, b: Operand) -> Value:
+    """As `arithmetic`, but ints that no float holds are divided without being rounded first."""
+    is_dynamic_ratio = name == "truediv" and is_integer(a) and is_integer(b) and Expr in (type(a), type(b))
+    if not is_dynamic_ratio or (_is_exact_as_float(a) and _is_exact_as_float(b)):
+        return arithmetic(name, a, b)
+    dividend, divisor = as_number(a, INDEX), as_number(b, INDEX)
+    require(divisor != 0, "division by zero", "ZeroDivisionError")
+    return symbol(m.runtime("numerals.divide", m.numbers(dividend, divisor), FLOAT64.ir_type), FLOAT64)
+
+
+def compare(name: str, a: Operand, b: Operand) -> Value:
+    """A comparison of two numbers. As in Python, an int is not rounded to be compared with a float."""
+    holds = getattr(operator, name)
+    if is_integer(a) == is_integer(b) or Expr not in (type(a), type(b)):
+        return plain(fold(holds, a, b))
+    whole, real = (a, b) if is_integer(a) else (b, a)
+    if _is_exact_as_float(whole) or (isinstance(real, float) and abs(real) < LARGEST_EXACT_INT):
+        return plain(holds(a, b))
+    # Rounding keeps the order, except that it can make a tie. The float is then a whole number.
+    rounded = as_number(whole, FLOAT64)
+    if isinstance(whole, Expr):
+        is_beyond = rounded >= INT_LIMIT
+        excess = select(is_beyond, -1.0, cast(whole - cast(select(is_beyond, 0.0, rounded), INDEX), FLOAT64))
+    else:
+        excess = as_expr(float(whole - int(float(whole))))
+    is_tie = rounded == real
+    left, right = select(is_tie, excess, rounded), select(is_tie, 0.0, real)
+    return plain(holds(left, right) if is_integer(a) else holds(right, left))
+
+
 def unary(name: str, value: Operand) -> Value:
     if not isinstance(value, Expr):
         return fold(getattr(operator, name), value)
@@ -221,8 +259,10 @@ def bit_length(m: Machine, number: Value) -> Value:
     return symbol(m.runtime("numerals.bit_length", m.numbers(index(m, number)), INDEX.ir_type), INDEX, (0, 64))
 
 
-@builtin("float.is_integer")
+@builtin("float.is_integer", *(("int.is_integer", "bool.is_integer") if hasattr(int, "is_integer") else ()))
 def has_no_fraction(m: Machine, number: Value) -> Value:
+    if is_integer(number):
+        return True
     if not isinstance(number, Expr):
         return number.is_integer()
     return is_finite(number) & (apply("floor", number) == number)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from tensorscript.dialects.dtypes import BOOL
+from tensorscript.dialects.abi import Comparison
+from tensorscript.dialects.dtypes import INDEX
+from tensorscript.dialects.errors import REFUSAL
 from tensorscript.dialects.formula import Expr, Operand, apply, as_size, plain, select, symbol
 from tensorscript.dialects.operators.core import Tensor, require
 from tensorscript.dialects.terms import UNDEFINED
@@ -61,7 +63,7 @@ def sort(m: Machine, items: Value, *, key: Value = None, reverse: Value = False)
 
     iteration.for_each(m, items, note)
     known, known_ranks = m.contents(items), m.contents(ranks)
-    if known is not None and known_ranks is not None and all(map(is_plain, known_ranks)):
+    if known is not None and known_ranks is not None and is_plain(known_ranks) and not _holds_nan(known_ranks):
         order = fold(sorted, range(len(known)), key=known_ranks.__getitem__, reverse=descending)
         sequences.replace_items(m, items, [known[position] for position in order])
         return
@@ -69,8 +71,13 @@ def sort(m: Machine, items: Value, *, key: Value = None, reverse: Value = False)
         return _insertion_sort(m, items, ranks, descending)
     heap = sequences.mutable(m, items, resized=False)
     operands = (heap.ssa, boxing.materialize(m, ranks).ssa, *m.numbers(descending))
-    is_sorted = symbol(m.runtime("ordering.sort", operands, BOOL.ir_type, effect="containers"), BOOL)
-    require(is_sorted, "only numbers, strings, and tuples or lists of them can be sorted at run time", "TypeError")
+    failure = symbol(m.runtime("ordering.sort", operands, INDEX.ir_type, effect="containers"))
+    require(failure != int(Comparison.UNORDERED), "compiled code cannot sort by a key that is NaN", REFUSAL)
+    require(failure == 0, "only numbers, strings, and tuples or lists of them can be sorted at run time", "TypeError")
+
+
+def _holds_nan(rank: Value) -> bool:
+    return any(map(_holds_nan, rank)) if isinstance(rank, tuple) else bool(rank != rank)
 
 
 def _holds_objects(type_: types.Type) -> bool:

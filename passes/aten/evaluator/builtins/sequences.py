@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 
 from tensorscript.dialects.dtypes import INDEX
@@ -399,9 +400,8 @@ def numel(m: Machine, sizes: Record) -> Value:
 @builtin("tuple._replace")
 def replace_fields(m: Machine, record: Record, **changes: Value) -> Record:
     fields = objects.record_fields(m, record)
-    require(
-        set(changes) <= set(fields), f"Got unexpected field names: {sorted(set(changes) - set(fields))}", "ValueError"
-    )
+    error = "TypeError" if sys.version_info >= (3, 13) else "ValueError"
+    require(set(changes) <= set(fields), f"Got unexpected field names: {sorted(set(changes) - set(fields))}", error)
     return Record(record.cls, tuple(changes.get(name, item) for name, item in zip(fields, record.items)))
 
 

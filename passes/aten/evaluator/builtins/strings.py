@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 
 from tensorscript.dialects import prim
@@ -55,6 +56,16 @@ def _listed(m: Machine, opening: str, iterable: Value, closing: str) -> Value:
 @builtin("dict.entry_text")
 def _entry_text(m: Machine, entry: tuple[Value, Value]) -> Value:
     return concatenate(m, [to_repr(m, entry[0]), ": ", to_repr(m, entry[1])])
+
+
+def _table_text(m: Machine, table: Value) -> Value:
+    """The contents of a dict or set, with their brackets."""
+    if table.kind == "set":
+        return _listed(m, "{", table, "}")
+    items = calls.call_method(m, table, "items")
+    if table.cls is not None and sys.version_info < (3, 12):
+        return _listed(m, "[", items, "]")
+    return concatenate(m, ["{", join(m, ", ", iteration.map_(m, Builtin("dict.entry_text"), items)), "}"])
 
 
 def _record_text(m: Machine, record: Record, fields: Sequence[str]) -> Value:
@@ -120,17 +131,14 @@ def _repr(m: Machine, value: Value) -> Value:
     if kind_of(value) == "object" and exceptions.is_exception_class(m, value.cls):
         return _listed(m, f"{objects.class_name(m, value.cls)}(", objects.get_field(m, value, "args"), ")")
     if kind_of(value) in ("dict", "set") and value.cls is not None:
-        name, is_set = objects.class_name(m, value.cls), value.kind == "set"
-        items, (left, right) = (value, "{}") if is_set else (calls.call_method(m, value, "items"), "[]")
-        listed = m.branch(sequences.length(m, value) > 0, lambda: _listed(m, left, items, right), lambda: "")
-        return concatenate(m, [name.rpartition(".")[2], "(", listed, ")"])
+        listed = m.branch(sequences.length(m, value) > 0, lambda: _table_text(m, value), lambda: "")
+        return concatenate(m, [objects.class_name(m, value.cls).rpartition(".")[2], "(", listed, ")"])
     if kind_of(value) == "dict":
-        entries = iteration.map_(m, Builtin("dict.entry_text"), calls.call_method(m, value, "items"))
-        return concatenate(m, ["{", join(m, ", ", entries), "}"])
+        return _table_text(m, value)
     if kind_of(value) == "dict_view":
         return _listed(m, f"dict_{boxing.narrow(m, value.items[1]).name}([", value, "])")
     if kind_of(value) == "set":
-        return m.branch(sequences.length(m, value) > 0, lambda: _listed(m, "{", value, "}"), lambda: "set()")
+        return m.branch(sequences.length(m, value) > 0, lambda: _table_text(m, value), lambda: "set()")
     if kind_of(value) == "list":
         return _listed(m, "[", value, "]")
     if kind_of(value) == "tuple":
