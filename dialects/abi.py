@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import struct
+import sys
 from enum import IntEnum
 
 from tensorscript.dialects.aten import FLAVORS, Flavor
@@ -84,6 +85,29 @@ class Comparison(IntEnum):
     """The types have no order."""
     UNORDERED = 3
     """It is decided by a NaN."""
+
+
+class SetTable(IntEnum):
+    """The constants of CPython's `setobject.c`, which decide the order of a set."""
+
+    SMALLEST = 8
+    LINEAR_PROBES = 9
+    PERTURB_SHIFT = 5
+    LARGE = 50_000
+    """Beyond so many members, a table grows to twice their number and not to four times."""
+
+
+def has_fixed_hash(key: object) -> bool:
+    """Whether it is the same in every process. Strings are hashed with a random seed, and objects by their address."""
+    if isinstance(key, tuple):
+        return all(map(has_fixed_hash, key))
+    return isinstance(key, int | float) or (key is None and sys.version_info >= (3, 12))
+
+
+EMPTY_SLOT, REMOVED_SLOT = -1, -2
+"""In the layout of a set, which otherwise has for each slot the position of its member."""
+NO_SLOT, NO_MEMORY = -1, -2
+"""What `sets.next_slot` gives at the end, and if it fails."""
 
 
 class Status(IntEnum):

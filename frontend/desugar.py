@@ -10,7 +10,7 @@ from collections.abc import Callable, Container
 from typing import Any
 
 from tensorscript.dialects.terms import Builtin
-from tensorscript.frontend import generators, patterns
+from tensorscript.frontend import generators, patterns, sets
 from tensorscript.frontend.source import Definition
 from tensorscript.frontend.trees import Given, located, template
 
@@ -89,6 +89,7 @@ class _Desugar(ast.NodeTransformer):
         self.counter = itertools.count()
         self.consumed: set[ast.expr] = set()
         """Expressions whose items are used up on the spot: a generator there is a mere loop."""
+        self.iterated: set[ast.expr] = set()
 
     def fresh(self, name: str) -> str:
         return f"{name}.{next(self.counter)}"
@@ -115,6 +116,7 @@ class _Desugar(ast.NodeTransformer):
     def comprehension(self, node: Comprehension) -> ast.AST:
         """Its variables get names of their own, and so can live in the function around it."""
         first, outer = node.generators[0], self.renamed
+        self.iterated.add(first.iter)
         source, first.iter = self.visit(first.iter), ast.Constant(None)
         names = [
             n.id
@@ -143,6 +145,24 @@ class _Desugar(ast.NodeTransformer):
         if is_join or (is_consumer and (not _takes_turns(node) or _binds(node))):
             self.consumed.update(node.args[:1])
         return self.generic_visit(node)
+
+    def visit_For(self, node: ast.For | ast.comprehension) -> ast.AST:
+        self.iterated.add(node.iter)
+        return self.generic_visit(node)
+
+    visit_comprehension = visit_For
+
+    def visit_Set(self, node: ast.Set) -> ast.AST:
+        """Python makes a display in one of three ways, and each gives another order."""
+        constant = sets.folded(node, node in self.iterated)
+        # Where Python's order is random, that of the source keeps the program the same from one process to the next.
+        if constant is not None and (layout := sets.layout_of(constant)):
+            made = _builtin_call("constant_set", node, Given(tuple(constant)), Given(layout))
+            return made if node in self.iterated else _builtin_call("set", node, made)
+        if not any(isinstance(item, ast.Starred) for item in node.elts):
+            return self.generic_visit(node)
+        parts = [item.value if isinstance(item, ast.Starred) else ast.Tuple([item], ast.Load()) for item in node.elts]
+        return self.generic_visit(_builtin_call("make_starred_set", node, *parts))
 
     def visit_Raise(self, node: ast.Raise) -> ast.AST:
         if node.exc is not None and node.cause is not None:

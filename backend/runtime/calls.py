@@ -5,7 +5,7 @@ from __future__ import annotations
 from enum import IntEnum
 
 from tensorscript.backend.native.language import Array, Bytes, Value, reinterpret, size_of, stack
-from tensorscript.backend.runtime import libc, lists, strings, values
+from tensorscript.backend.runtime import cycles, libc, lists, strings, values
 from tensorscript.backend.runtime.structs import Call, Sequence, String
 from tensorscript.dialects.abi import Kind, Status
 
@@ -36,6 +36,9 @@ def start(call: Call, slots: Array[Value]) -> None:
 
 
 def finish(call: Call) -> None:
+    """A host that goes on using the containers of the call takes `suspects` out of the record first."""
+    if call.suspects:
+        cycles.break_all(call)
     values.release(call.message)
     values.drop(call.payload)
     values.release(call.trace)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tensorscript.backend.native.language import Array, Value, reinterpret
-from tensorscript.backend.runtime import dicts, lists, values
+from tensorscript.backend.runtime import dicts, lists, sets, values
 from tensorscript.backend.runtime.structs import Sequence, Table
 from tensorscript.backend.runtime.values import kind_of
 from tensorscript.dialects.abi import Kind
@@ -41,4 +41,5 @@ def extend(container: Value, items: Array[Value], count: int) -> bool:
                 return False
         elif position % 2 and not dicts.set(reinterpret(Table, container.bits), items[position - 1], items[position]):
             return False
-    return True
+    # Threads may share a set that is made here, so its slots cannot be left to whichever reads it first.
+    return kind_of(container) != Kind.SET or sets.arrange(reinterpret(Table, container.bits))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tensorscript.backend.native.language import Array, Value, reinterpret, size_of
+from tensorscript.backend.native.language import NULL, Array, Value, reinterpret, size_of
 from tensorscript.backend.runtime import libc, ordering, values
 from tensorscript.backend.runtime.structs import Table
 from tensorscript.dialects.abi import Kind
@@ -84,6 +84,8 @@ def discard(table: Table, key: Value) -> bool:
 def clear(table: Table) -> bool:
     values.drop_all(table.entries, 2 * table.used)
     table.used, table.length, table.is_changed = 0, 0, True
+    libc.free(table.slots)
+    table.slots, table.placed, table.is_unhashed = NULL, 0, False
     _compact(table)
     return True
 

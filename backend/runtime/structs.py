@@ -44,6 +44,17 @@ class Table(Container):
     entries: Array[Value]
     index: Array[int]
     """Twice `capacity` numbers: one more than that of an entry, or 0."""
+    slots: Array[Value]
+    """Of a set whose order has been needed: where CPython's table has each member. The rest is for `sets` too."""
+    mask: int
+    placed: int
+    """How many members have a slot. Those that lack one are the last entries."""
+    filled: int
+    """How many slots are not empty, including those of removed members."""
+    finger: int
+    """Where `pop` starts to look."""
+    is_unhashed: int
+    """Whether a member has no hash that is the same in every process. The order is then that of the entries."""
 
 
 class Tensor(Counted):
@@ -74,6 +85,10 @@ class Call(Struct):
     message: String
     payload: Value
     trace: Sequence
+    suspects: Table
+    """The containers that may be part of a cycle, or null. The next two fields say when `cycles` looks at them."""
+    watches_left: int
+    bytes_allowed: int
     host: Bytes
     ask_host: Callable[[Call, int, Value], Value]
     """Null, or a function that does what only the host can. It gives an undefined value if the call must stop."""

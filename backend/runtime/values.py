@@ -66,6 +66,7 @@ def _destroy_containers(container: Container) -> None:
                 inner.origin, waiting = reinterpret(Bytes, waiting), inner
         if not is_list:
             libc.free(table.index)
+            libc.free(table.slots)
         libc.free(held + -sequence.front if is_list else held)
         libc.free(container)
         memory.note(-1)

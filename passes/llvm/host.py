@@ -21,6 +21,8 @@ from tensorscript.passes.llvm.converter import Converter, Output, converts, llvm
 from tensorscript.passes.loops.count_references import is_owned
 
 _SLOT_BYTES = 16
+_TAKE_RECORD = ("calls.", "cycles.")
+"""The functions of these modules of the runtime take the record of the call first."""
 _CANNOT_FAIL = (
     rt.BoxOp,
     rt.UnboxOp,
@@ -171,7 +173,7 @@ def _runtime_call(c: HostConverter, op: rt.CallOp, operands: list[SSAValue]) -> 
     """A function that may run out of memory gives a null pointer then, or false if it has no result."""
     name = op.callee.data
     type_ = llvm_type(op.results[0].type) if op.results else i1
-    result: SSAValue = c.runtime(name, [c.record] * name.startswith("calls.") + operands, type_)
+    result: SSAValue = c.runtime(name, [c.record, *operands] if name.startswith(_TAKE_RECORD) else operands, type_)
     if type_ == POINTER or not op.results:
         c.go_on_if(c.compare("ne", result, 0) if op.results else result)
     return result

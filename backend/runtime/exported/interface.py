@@ -18,13 +18,13 @@ from tensorscript.backend.native.language import (
     size_of,
     stack,
 )
-from tensorscript.backend.runtime import calls, libc, lists, threads, values
+from tensorscript.backend.runtime import calls, cycles, libc, lists, threads, values
 from tensorscript.backend.runtime.calls import Request
 from tensorscript.backend.runtime.exported import border, machine, process, recipes, state
 from tensorscript.backend.runtime.exported.border import Border, CKind, CValue, Result
 from tensorscript.backend.runtime.exported.image import Code, Row, Variant, this_library
 from tensorscript.backend.runtime.exported.process import fail, out_of_memory
-from tensorscript.backend.runtime.structs import Call, Sequence, String
+from tensorscript.backend.runtime.structs import Call, Sequence, String, Table
 from tensorscript.dialects.abi import Kind, Status
 
 FUNCTIONS = ("create", "destroy", "call", "release", "reset", "seed", "set_num_threads", "last_error")
@@ -33,6 +33,8 @@ NO_FIT = -1
 
 class Model(Struct):
     cells: Sequence
+    suspects: Table
+    """Those that earlier calls have left in the state."""
     draws: int
     """Counts up from the seed."""
     mutex: Annotated[Array[int], 6]
@@ -44,6 +46,7 @@ class Attempt(Border):
     model: Model
     arguments: Sequence
     answer: Value
+    suspects: Table
     key: int
     lines_printed: int
     lines_met: int
@@ -103,7 +106,9 @@ def _run(attempt: Attempt, slots: Array[Value], found: Array[Value], log: Sequen
             return out_of_memory()
     calls.start(record, slots)
     record.host, record.ask_host, attempt.lines_met = reinterpret(Bytes, attempt), _serve, 0
+    record.suspects = attempt.suspects
     variant.function(record, NULL)
+    attempt.suspects, record.suspects = record.suspects, NULL
     if record.status == Status.MISSED:
         state.undo(log)
     else:
@@ -170,7 +175,18 @@ def _unlock(model: Model) -> None:
         libc.pthread_mutex_unlock(model.mutex)
 
 
+def _without_garbage(suspects: Table) -> Table:
+    """Those that are still in use, or null if there are none."""
+    if suspects:
+        cycles.collect(suspects)
+        if suspects.length:
+            return suspects
+    values.release(suspects)
+    return NULL
+
+
 def _answer(attempt: Attempt, result: Array[Result]) -> int:
+    attempt.suspects = attempt.model.suspects
     code = _dispatch(attempt)
     # Whatever no longer shares memory with the arguments can be handed over without a copy.
     lists.clear(attempt.arguments)
@@ -180,6 +196,10 @@ def _answer(attempt: Attempt, result: Array[Result]) -> int:
         result[0] = border.to_c(attempt, attempt.answer)
         code = code if result[0] else _cannot_cross(attempt, Code.NOT_COMPILED)
     values.drop(attempt.answer)
+    if this_library().changes_state:
+        attempt.model.suspects = _without_garbage(attempt.suspects)
+    else:
+        values.release(_without_garbage(attempt.suspects))
     return code
 
 
@@ -247,6 +267,7 @@ def create(made: Array[Model]) -> I32:
 def destroy(model: Model) -> None:
     if model:
         values.release(model.cells)
+        values.release(_without_garbage(model.suspects))
         libc.free(model)
 
 
@@ -260,7 +281,7 @@ def reset(model: Model) -> I32:
         return out_of_memory()
     _lock(model)
     values.release(model.cells)
-    model.cells = cells
+    model.cells, model.suspects = cells, _without_garbage(model.suspects)
     _unlock(model)
     return Code.OK
 

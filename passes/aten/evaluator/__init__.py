@@ -10,6 +10,7 @@ devirtualisation and the inference of types and shapes are all that one act.
 | `machine`, `facts` | the path being evaluated: its block, its heap, what it has shown, how it forks and ends |
 | `boxing`, `merging`, `loops` | values that enter the runtime; paths that meet again |
 | `objects`, `texts`, `exceptions` | fields, strings and errors, without running code of the program |
+| `set_layout` | the order of a set |
 | `interpreter`, `calls`, `recursion` | the operations of `prim` and `module` |
 | `program`, `inputs`, `parameters` | the classes, functions and state of the input |
 | `tensors`, `builtins` | the operators, and Python's builtins |

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Hashable, Mapping
 from typing import Any, NoReturn
 
 from xdsl.ir import BlockArgument, OpResult, SSAValue
@@ -16,7 +17,8 @@ from tensorscript.dialects.formula.expr import INT_RANGE, SIZE_RANGE
 from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported, compute
 from tensorscript.dialects.terms import UNDEFINED, Record
 from tensorscript.passes.aten.evaluator import facts, types
-from tensorscript.passes.aten.evaluator.machine import Machine, PathEnded
+from tensorscript.passes.aten.evaluator.machine import WATCH, Machine, PathEnded
+from tensorscript.passes.aten.evaluator.set_layout import Layout, layout_of
 from tensorscript.passes.aten.evaluator.types import (
     Anything,
     HeapType,
@@ -84,8 +86,14 @@ def lasting(m: Machine, type_: Type, shared: frozenset[Expr] = frozenset()) -> T
 
 def put(m: Machine, summary: Summary, part: str, value: Value) -> SSAValue:
     """A value, tagged, that is about to become this part of a container."""
-    m.lattice.widen(summary, part, lasting(m, type_of(m, value)))
-    return box(m, value)
+    type_ = type_of(m, value)
+    m.lattice.widen(summary, part, lasting(m, type_))
+    boxed = box(m, value)
+    # Attributes of instances and the parameters of recursive functions have summaries too, but are no containers.
+    is_container = summary.kind != "object" or summary.cls is not None
+    if is_container and types.may_reach(type_, summary):
+        m.runtime(WATCH, (boxed,), effect="containers")
+    return boxed
 
 
 def materialize(m: Machine, value: Object | Heap) -> Heap:
@@ -109,9 +117,23 @@ def materialize(m: Machine, value: Object | Heap) -> Heap:
         parts = zip(("key", "value"), item) if is_table else [("item", item)]
         boxed = [put(m, summary, *part) for part in parts]
         m.runtime("dicts.set" if is_table else "lists.append", (ssa, *boxed), effect="containers")
+    if value.kind == "set":
+        _pass_on_layout(m, ssa, contents)
     if value.external is not None:
         m.inputs.attach(value.external, heap)
     return heap
+
+
+def _pass_on_layout(m: Machine, table: SSAValue, contents: Mapping[Hashable, object]) -> None:
+    """Give a new set of the runtime the order that it had in the compiler, unless its members alone lead to that."""
+    if (layout := layout_of(contents)) is None:
+        if contents and abi.has_fixed_hash(tuple(contents)):
+            m.runtime("sets.start_layout", (table, *m.numbers(0, 0)), effect="containers")
+    elif layout != Layout().added(*contents):
+        m.runtime("sets.start_layout", (table, *m.numbers(len(layout.slots), layout.finger)), effect="containers")
+        for slot, position in enumerate(layout.positions(contents)):
+            if position != abi.EMPTY_SLOT:
+                m.runtime("sets.place", (table, *m.numbers(slot, position)), effect="containers")
 
 
 def lower(m: Machine, value: Value) -> SSAValue:

@@ -31,6 +31,9 @@ if TYPE_CHECKING:
     from tensorscript.passes.aten.evaluator.loops import Loop
     from tensorscript.passes.aten.evaluator.recursion import Outlines
 
+WATCH = "cycles.watch"
+"""Tells the runtime of a store that may close a cycle. The program cannot see its effect."""
+
 
 class PathEnded(Exception):
     """Control does not go on from here: it has jumped, raised or returned."""
@@ -347,7 +350,7 @@ class Machine:
 
 
 def _changes_older_state(op: Operation, recent: set[Operation]) -> bool:
-    if isinstance(op, rt.CallOp) and op.effect.data != "reads":
+    if isinstance(op, rt.CallOp) and op.effect.data != "reads" and op.callee.data != WATCH:
         changed = op.operands[-1:] if op.effect.data == "writes" else op.operands[:1]
         return not changed or not all(_is_new(value, recent) for value in changed)
     return isinstance(op, rt.StoreOp) or (isinstance(op, aten.WriteOp) and not _is_new(op.operands[0], recent))

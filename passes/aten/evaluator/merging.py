@@ -14,6 +14,7 @@ from tensorscript.dialects.operators.core import Tensor, Unsupported
 from tensorscript.dialects.terms import UNDEFINED, Record
 from tensorscript.passes.aten.evaluator import boxing
 from tensorscript.passes.aten.evaluator.machine import Edge, Machine, PathEnded, State
+from tensorscript.passes.aten.evaluator.set_layout import laid_out, layout_of
 from tensorscript.passes.aten.evaluator.types import Anything, NumberType, StaticType, Type, Union, members_of
 from tensorscript.passes.aten.evaluator.values import Heap, Object, Tagged, Value, is_number, is_same, is_static
 
@@ -98,7 +99,9 @@ def _assemble(outline: Any, parts: list[Value]) -> Any:
         return tuple(parts) if outline[1] is None else Record(outline[1], tuple(parts))
     if outline[0] == "list":
         return tuple(parts)
-    return dict(zip(outline[1], parts if outline[0] == "object" else zip(parts[::2], parts[1::2])))
+    if outline[0] == "object":
+        return dict(zip(outline[1], parts))
+    return laid_out(dict(zip(outline[1], zip(parts[::2], parts[1::2]))), outline[2])
 
 
 class _Analysis:
@@ -151,8 +154,8 @@ class _Analysis:
             return None
         if kind == "object":
             outline: Any = (kind, tuple(dict.fromkeys(name for fields in stored for name in fields)))
-        elif len(outlines := {len(c) if kind == "list" else tuple(c) for c in stored}) == 1:
-            outline = (kind, outlines.pop())
+        elif len(outlines := {(len(c) if kind == "list" else tuple(c), layout_of(c)) for c in stored}) == 1:
+            outline = (kind, *outlines.pop())
         else:
             return None
         return self.parts(group, outline)

@@ -152,6 +152,23 @@ def members_of(type_: Type) -> tuple[Single, ...]:
     return type_.members if isinstance(type_, Union) else (type_,)
 
 
+def may_reach(type_: Type, summary: Summary) -> bool:
+    """Whether a value of this type may be, or hold at any depth, one of the containers of a summary."""
+    pending, seen = [type_], set[Summary]()
+    while pending:
+        match pending.pop():
+            case Anything() if summary.root.is_unknown:
+                return True
+            case Union(parts) | TupleType(_, parts):
+                pending += parts
+            case HeapType(inner) if inner.root not in seen:
+                if inner.root is summary.root:
+                    return True
+                seen.add(inner.root)
+                pending += [ANYTHING] if inner.root.is_unknown else inner.root.parts.values()
+    return False
+
+
 def _depth(type_: Type) -> int:
     if isinstance(type_, Union):
         return max(map(_depth, type_.members), default=0)

@@ -96,7 +96,7 @@ def _compare_builtin(m: Machine, name: str, a: Value, b: Value) -> Value:
             return symbol(m.runtime("strings.equal", texts, BOOL.ir_type), BOOL)
         return getattr(operator, name)(symbol(m.runtime("strings.compare", texts, INDEX.ir_type)), 0)
     if {kind_of(a), kind_of(b)} <= {"set", "dict_view"}:
-        a, b = (side if kind_of(side) == "set" else dicts.view_as_set(m, side) for side in (a, b))
+        a, b = (side if kind_of(side) == "set" else call_builtin(m, "dict_view.as_set", [side], {}) for side in (a, b))
     if kind_of(a) == kind_of(b) == "range" and name == "eq":
         return _compare_sequences(m, name, a, b)
     if kind_of(a) == kind_of(b) == "dict" and name == "eq" and a.cls == b.cls == ORDERED_DICT:
@@ -209,7 +209,9 @@ def equal_tables(m: Machine, a: Value, b: Value) -> Value:
         return ()
 
     same_size = plain(sequences.length(m, a) == sequences.length(m, b))
-    return m.branch(same_size, lambda: iteration.for_each(m, a, step, exhausted=lambda: (True,))[0], lambda: False)
+    return m.branch(
+        same_size, lambda: iteration.for_each(m, dicts.iterate(m, a), step, exhausted=lambda: (True,))[0], lambda: False
+    )
 
 
 for _name in prim.COMPARISONS:

@@ -1,10 +1,11 @@
-"""Dicts, in insertion order. A set is a dict whose values are None."""
+"""Dicts, in insertion order. A set is a dict whose values are None, with an order of its own."""
 
 from __future__ import annotations
 
 import sys
 from typing import Any
 
+from tensorscript.dialects.abi import has_fixed_hash
 from tensorscript.dialects.dtypes import INDEX
 from tensorscript.dialects.formula import Expr, Operand, Size, plain, symbol
 from tensorscript.dialects.operators.core import Raise, Unsupported, require
@@ -13,11 +14,11 @@ from tensorscript.passes.aten.evaluator import boxing, calls, exceptions, loops,
 from tensorscript.passes.aten.evaluator.builtins import general, iteration, numbers, sequences
 from tensorscript.passes.aten.evaluator.builtins.table import builtin, call_builtin
 from tensorscript.passes.aten.evaluator.machine import Machine
+from tensorscript.passes.aten.evaluator.set_layout import Layout, Members, laid_out, layout_of
 from tensorscript.passes.aten.evaluator.values import (
     FROZENSET,
     NOT_IMPLEMENTED,
     ORDERED_DICT,
-    Class,
     DynamicKey,
     Object,
     Text,
@@ -133,7 +134,9 @@ def contains(m: Machine, table: Value, key: Value) -> Operand:
 def assign(m: Machine, table: Value, key: Value, value: Value = None) -> None:
     key, contents = _key_for(m, table, key, is_stored=True), sequences.editable(m, table)
     if (filed := _filed_under(m, key, contents)) is not _DYNAMIC:
-        m.store(table, {**contents, filed: (contents[filed][0] if filed in contents else key, value)})
+        layout = layout_of(contents)
+        stored = {**contents, filed: (contents[filed][0] if filed in contents else key, value)}
+        m.store(table, laid_out(stored, layout.added(filed) if layout and has_fixed_hash(filed) else None))
         return
     heap = sequences.mutable(m, table)
     operands = (heap.ssa, boxing.put(m, heap.summary, "key", key), boxing.put(m, heap.summary, "value", value))
@@ -144,9 +147,11 @@ def assign(m: Machine, table: Value, key: Value, value: Value = None) -> None:
 def discard(m: Machine, table: Value, key: Value) -> None:
     key, contents = _key_for(m, table, key), sequences.editable(m, table)
     if (filed := _filed_under(m, key, contents)) is not _DYNAMIC:
-        m.store(table, {other: pair for other, pair in contents.items() if other != filed})
+        if filed in contents:
+            layout, left = layout_of(contents), {other: pair for other, pair in contents.items() if other != filed}
+            m.store(table, laid_out(left, layout and layout.removed(filed)))
     else:
-        m.runtime("dicts.discard", (sequences.mutable(m, table).ssa, boxing.box(m, key)), effect="containers")
+        m.runtime(f"{table.kind}s.discard", (sequences.mutable(m, table).ssa, boxing.box(m, key)), effect="containers")
 
 
 @builtin("dict.__delitem__", "set.remove")
@@ -192,8 +197,9 @@ def setdefault(m: Machine, table: Value, key: Value, default: Value = None) -> V
 
 @builtin("dict.clear", "set.clear")
 def clear(m: Machine, table: Value) -> None:
-    if sequences.editable(m, table) is not None:
-        m.store(table, {})
+    if (contents := sequences.editable(m, table)) is not None:
+        finger = (layout_of(contents) or Layout()).finger
+        m.store(table, Members({}, Layout(finger=finger)) if table.kind == "set" else {})
     else:
         m.runtime("dicts.clear", (sequences.mutable(m, table).ssa,), effect="containers")
 
@@ -218,7 +224,7 @@ def _entry(m: Machine, table: Value, position: Size, what: str) -> Value:
     return tuple(parts) if what == "items" else parts[0]
 
 
-@builtin("dict.__iter__", "set.__iter__")
+@builtin("dict.__iter__")
 def iterate(m: Machine, table: Value, what: str = "keys") -> Value:
     return iteration.new_iterator(m, f"dict_{what}", table=table, position=0, size=length(m, table))
 
@@ -302,29 +308,6 @@ def merge(m: Machine, a: Value, b: Value) -> Value:
     if kind_of(b) != "dict":
         return NOT_IMPLEMENTED
     return merge_in_place(m, to_ordered_dict(m, a) if ORDERED_DICT in (a.cls, b.cls) else to_dict(m, a), b)
-
-
-@builtin("set.update")
-def add_all(m: Machine, members: Value, *iterables: Value) -> None:
-    for iterable in iterables:
-        iteration.for_each(m, iterable, lambda _, item: assign(m, members, item) or ())
-
-
-@builtin("set")
-def to_set(m: Machine, iterable: Value = (), cls: Class | None = None) -> Object:
-    add_all(m, members := m.allocate("set", {}, cls), iterable)
-    return members
-
-
-builtin(FROZENSET.name)(lambda m, iterable=(): to_set(m, iterable, FROZENSET))
-builtin("set.copy")(lambda m, members: to_set(m, members, members.cls))
-builtin("make_set")(lambda m, *items: to_set(m, items))
-
-
-def view_as_set(m: Machine, view: Record) -> Object:
-    if boxing.narrow(m, view.items[1]).name == "values":
-        raise Unsupported("the values of a dict are no set; make a list or a set of them")
-    return to_set(m, view)
 
 
 def static_pairs(m: Machine, mapping: Value) -> list[tuple[Value, Value]]:

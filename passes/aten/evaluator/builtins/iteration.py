@@ -20,6 +20,8 @@ from tensorscript.passes.aten.evaluator.builtins.table import builtin, call_buil
 from tensorscript.passes.aten.evaluator.machine import Machine
 from tensorscript.passes.aten.evaluator.values import NOT_IMPLEMENTED, Heap, Object, Value, kind_of
 
+_SIMPLE_ITERATORS = ("sequence_", "dict_", "set_")
+
 
 def new_iterator(m: Machine, kind: str, **fields: Value) -> Object:
     """An iterator whose methods are the builtins `<kind>.has_next` and `<kind>.advance`."""
@@ -129,6 +131,7 @@ def reversed_(m: Machine, sequence: Value) -> Value:
         return calls.call_method(m, sequence, "__reversed__")
     if kind_of(sequence) in ("dict", "dict_view"):
         sequence = to_list(m, sequence)
+    require(kind_of(sequence) != "set", "'set' object is not reversible", "TypeError")
     return new_iterator(m, "reversed", items=sequence, left=sequences.length(m, sequence), has_ended=False)
 
 
@@ -168,7 +171,7 @@ def _enumerate_advance(m: Machine, iterator: Value) -> Value:
 
 def _is_private(iterator: Value, iterable: Value) -> bool:
     """Whether an iterator was made for this iterable just now, and asking it for an item has no effect."""
-    is_simple = isinstance(iterator, Object) and getattr(iterator.cls, "name", "").startswith(("sequence_", "dict_"))
+    is_simple = isinstance(iterator, Object) and getattr(iterator.cls, "name", "").startswith(_SIMPLE_ITERATORS)
     return is_simple and kind_of(iterable) != "Tagged" and iterator is not iterable
 
 

@@ -11,7 +11,7 @@ from tensorscript.dialects.formula import Expr, Operand, apply, as_size, plain, 
 from tensorscript.dialects.operators.core import Tensor, require
 from tensorscript.dialects.terms import UNDEFINED
 from tensorscript.passes.aten.evaluator import boxing, calls, loops, objects, types
-from tensorscript.passes.aten.evaluator.builtins import iteration, numbers, sequences
+from tensorscript.passes.aten.evaluator.builtins import iteration, numbers, sequences, set_order
 from tensorscript.passes.aten.evaluator.builtins.comparison import compare
 from tensorscript.passes.aten.evaluator.builtins.general import is_, negate, truth
 from tensorscript.passes.aten.evaluator.builtins.table import builtin, fold
@@ -22,6 +22,11 @@ from tensorscript.passes.aten.evaluator.values import Object, Value, is_number, 
 def _key_function(m: Machine, key: Value) -> Callable[[Value], Value]:
     key = boxing.narrow(m, key)
     return lambda item: item if key is None else m.attempt(lambda: calls.call(m, key, [item], {}))
+
+
+def _to_be_ordered(m: Machine, iterable: Value, key: Value) -> Value:
+    """Members of a set tie only by a key, so without one their order does not matter."""
+    return set_order.in_any_order(m, iterable) if boxing.narrow(m, key) is None else iterable
 
 
 def _extreme(name: str, better: str) -> None:
@@ -41,7 +46,8 @@ def _extreme(name: str, better: str) -> None:
 
             return m.branch(is_(m, best, UNDEFINED), lambda: pair, challenge)
 
-        best, _ = iteration.for_each(m, values[0] if len(values) == 1 else values, step, UNDEFINED, UNDEFINED)
+        items = values[0] if len(values) == 1 else values
+        best, _ = iteration.for_each(m, _to_be_ordered(m, items, key), step, UNDEFINED, UNDEFINED)
         if default is UNDEFINED:
             require(negate(is_(m, best, UNDEFINED)), f"{name}() arg is an empty sequence", "ValueError")
         return m.branch(is_(m, best, UNDEFINED), lambda: default, lambda: boxing.current(m, best))
@@ -126,7 +132,7 @@ def _is_scalar(value: Value) -> bool:
 
 @builtin("sorted")
 def sorted_(m: Machine, iterable: Value, /, *, key: Value = None, reverse: Value = False) -> Value:
-    items = iteration.to_list(m, iterable)
+    items = iteration.to_list(m, _to_be_ordered(m, iterable, key))
     m.attempt(lambda: sort(m, items, key=key, reverse=reverse))
     return items
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tensorscript.dialects.abi import has_fixed_hash
 from tensorscript.dialects.formula import Operand
 from tensorscript.dialects.operators.core import Tensor, Unsupported
 from tensorscript.dialects.terms import Record
@@ -84,6 +85,13 @@ def _is_immutable(type_: types.Type) -> bool:
     return isinstance(type_, types.NumberType | types.StringType) or type_ == types.StaticType(None)
 
 
+def _rebuilt(m: Machine, container: Object | Heap) -> Value:
+    """Python makes a deep copy of a set from a list of its members, which may give another order than `copy`."""
+    if container.kind != "set":
+        return copy(m, container)
+    return call_builtin(m, "frozenset" if container.cls else "set", [iteration.to_list(m, container)], {})
+
+
 def _deep_copy(m: Machine, value: Value, copies: dict[Value, Value]) -> Value:
     value = boxing.narrow(m, value)
     if (items := tuple_items(value)) is not None:
@@ -100,7 +108,9 @@ def _deep_copy(m: Machine, value: Value, copies: dict[Value, Value]) -> Value:
         summary = boxing.materialize(m, value).summary
         if not all(_is_immutable(summary.part(part)) for part in ("item", "key", "value")):
             raise Unsupported("deepcopy cannot tell which items of this container are one object; copy them in a loop")
-        return copies.setdefault(value, copy(m, value))
+        return copies.setdefault(value, _rebuilt(m, value))
+    if value.kind == "set" and has_fixed_hash(tuple(contents)):
+        return copies.setdefault(value, _rebuilt(m, value))
     twin = copies[value] = m.allocate(value.kind, None, value.cls)
     if isinstance(contents, tuple):
         twin.initial = _deep_copy(m, contents, copies)
