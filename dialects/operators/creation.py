@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
-from tensorscript.dialects.dtypes import BOOL, FLOAT32, FLOAT64, INDEX, INT64, DType
+from tensorscript.dialects.dtypes import BOOL, FLOAT64, INDEX, INT64, DType
 from tensorscript.dialects.formula import Expr, Size, apply, cast, maximum, plain, select
 from tensorscript.dialects.formula.build import natural_dtype
 from tensorscript.dialects.operators.conversion import order_like
@@ -19,6 +19,7 @@ from tensorscript.dialects.operators.core import (
     compute,
     constant_tensor,
     copy,
+    default_dtype,
     empty,
     likely,
     operator,
@@ -52,7 +53,7 @@ def _filler(name: str, value: int | None) -> None:
         memory_format: Token | None = None,
     ) -> Tensor:
         shape = unpacked(sizes) if size is None else size
-        return _filled(shape, value, dtype or FLOAT32, order_of(memory_format, len(shape)))
+        return _filled(shape, value, dtype or default_dtype(), order_of(memory_format, len(shape)))
 
     @operator(f"{name}_like")
     def like(input: Tensor, *, dtype: DType | None = None, memory_format: Token | None = None) -> Tensor:
@@ -103,7 +104,7 @@ def arange(
         count = -(-steps // 1) if isinstance(steps, float) else cast(apply("ceil", steps), INDEX)
     else:
         count = -((first - last) // step)
-    result = dtype or (FLOAT32 if is_float else INT64)
+    result = dtype or (default_dtype() if is_float else INT64)
     require_implemented(result is not BOOL, "arange", result)
     start, step = _as_bounds(result, first, step)
     return compute([plain(cast(count, INDEX))], result, lambda index: start + index[0] * step)
@@ -111,17 +112,17 @@ def arange(
 
 @operator("range")
 def inclusive_range(start: Number, end: Number, step: Number = 1, *, dtype: DType | None = None) -> Tensor:
-    start, end, step = _as_bounds(dtype or FLOAT32, start, end, step)
+    start, end, step = _as_bounds(dtype or default_dtype(), start, end, step)
     require(((step > 0) & (end >= start)) | ((step < 0) & (end <= start)), "bounds inconsistent with step sign")
     steps = cast(end - start, FLOAT64) / step
     require(steps < 2.0**62, "range: unsupported range")
-    return compute([cast(steps + 1, INDEX)], dtype or FLOAT32, lambda index: start + index[0] * step)
+    return compute([cast(steps + 1, INDEX)], dtype or default_dtype(), lambda index: start + index[0] * step)
 
 
 @operator()
 def linspace(start: Number, end: Number, steps: Size, *, dtype: DType | None = None) -> Tensor:
     require(steps >= 0, "number of steps must be non-negative")
-    result = dtype or FLOAT32
+    result = dtype or default_dtype()
     require_implemented(result is not BOOL, "linspace", result)
     first, last = (cast(cast(bound, result), FLOAT64) for bound in (start, end))
     step = (last - first) / cast(maximum(steps - 1, 1), FLOAT64)
@@ -136,9 +137,9 @@ def linspace(start: Number, end: Number, steps: Size, *, dtype: DType | None = N
 
 @operator()
 def logspace(start: Number, end: Number, steps: Size, base: Number = 10.0, *, dtype: DType | None = None) -> Tensor:
-    start, end = _as_bounds(dtype or FLOAT32, start, end)
+    start, end = _as_bounds(dtype or default_dtype(), start, end)
     exponents = linspace(start, end, steps, dtype=FLOAT64)
-    return pointwise(lambda x: apply("pow", base, x), exponents, result=dtype or FLOAT32)
+    return pointwise(lambda x: apply("pow", base, x), exponents, result=dtype or default_dtype())
 
 
 def _survey(data: Any, found: set[DType]) -> list[Size]:
@@ -195,15 +196,14 @@ def _fill(target: Tensor, data: Any) -> None:
             _fill(take_position(target, 0, position), part)
 
 
-def from_data(data: Any, dtype: DType | None, default_float: DType = FLOAT32) -> Tensor:
+def from_data(data: Any, dtype: DType | None) -> Tensor:
     """A tensor of a number, or of nested sequences of them."""
     found: set[DType] = set()
     shape = _survey(data, found)
     if dtype is None:
         if is_runtime_list(data):
-            found |= set(data.number_dtypes())
-        dtype = reduce(promote_types, found) if found else FLOAT32
-        dtype = default_float if dtype is FLOAT32 else dtype
+            found |= {default_dtype() if kind.is_floating_point else kind for kind in data.number_dtypes()}
+        dtype = reduce(promote_types, found) if found else default_dtype()
     if _is_static(data):
         flat = constant_tensor(_flatten(data, shape, dtype), dtype)
         return flat if len(shape) == 1 else flat.view(shape).clone()
@@ -214,7 +214,7 @@ def from_data(data: Any, dtype: DType | None, default_float: DType = FLOAT32) ->
 
 @operator()
 def scalar_tensor(s: Number, *, dtype: DType | None = None) -> Tensor:
-    return _filled([], s, dtype or FLOAT32)
+    return _filled([], s, dtype or default_dtype())
 
 
 @operator()

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from tensorscript.dialects.dtypes import FLOAT32, UINT64, DType
+from tensorscript.dialects.dtypes import UINT64, DType
 from tensorscript.dialects.operators.core import (
     Unsupported,
     Value,
+    default_dtype,
     named_result,
     operator,
     promote_types,
@@ -28,7 +29,8 @@ _FLOAT_FORMATS = {
 
 
 @operator()
-def finfo(type: DType = FLOAT32) -> Any:
+def finfo(type: DType | None = None) -> Any:
+    type = type or default_dtype()
     require(type.is_floating_point, "torch.finfo() requires a floating point input type.", "TypeError")
     (fraction, exponent, digits), largest = _FLOAT_FORMATS[type.name], type.largest
     return _FINFO(type.bits, 2.0**-fraction, largest, -largest, 2.0**exponent, 2.0**exponent, 10.0**-digits)
@@ -40,6 +42,11 @@ def iinfo(type: DType) -> Any:
     if type is UINT64:
         raise Unsupported("the greatest uint64 does not fit the integers of compiled code")
     return _IINFO(type.bits, type.highest, type.lowest)
+
+
+@operator()
+def get_default_dtype() -> DType:
+    return default_dtype()
 
 
 @operator("result_type")

@@ -19,6 +19,7 @@ from tensorscript.dialects.operators.core import (
     as_float,
     call,
     compute,
+    default_dtype,
     floating,
     fold,
     named_result,
@@ -51,7 +52,7 @@ def _float_binary(
         require(are_tensors or takes_numbers, f"{names[0]}(): both arguments must be tensors", "TypeError")
         dtype = result_type(input, other)
         require_implemented(takes_integers or dtype.is_floating_point, names[0], dtype, input, other)
-        return pointwise(function, input, other, dtype=None if dtype.is_floating_point else FLOAT32)
+        return pointwise(function, input, other, dtype=None if dtype.is_floating_point else default_dtype())
 
 
 @operator("sign", "sgn", in_place=True)

@@ -18,6 +18,7 @@ from tensorscript.dialects.operators.core import (
     as_float,
     call,
     compute,
+    default_dtype,
     operator,
     require,
     wrap_dims,
@@ -139,12 +140,14 @@ def _define(kind: str) -> None:
 
 @operator()
 def fft_fftfreq(n: Size, d: Number = 1.0, *, dtype: DType | None = None) -> Tensor:
-    return compute([n], dtype or FLOAT32, lambda i: select(2 * i[0] < n, i[0], i[0] - n) / (cast(n, FLOAT64) * d))
+    return compute(
+        [n], dtype or default_dtype(), lambda i: select(2 * i[0] < n, i[0], i[0] - n) / (cast(n, FLOAT64) * d)
+    )
 
 
 @operator()
 def fft_rfftfreq(n: Size, d: Number = 1.0, *, dtype: DType | None = None) -> Tensor:
-    return compute([n // 2 + 1], dtype or FLOAT32, lambda i: i[0] / (cast(n, FLOAT64) * d))
+    return compute([n // 2 + 1], dtype or default_dtype(), lambda i: i[0] / (cast(n, FLOAT64) * d))
 
 
 def _centred_window(window: Tensor | None, length: int | None, n_fft: int, dtype: DType) -> Tensor:

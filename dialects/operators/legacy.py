@@ -6,7 +6,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from tensorscript.dialects.dtypes import FLOAT32, INT64, DType
+from tensorscript.dialects.dtypes import INT64, DType
 from tensorscript.dialects.formula import Size, product, same
 
 # Overloads are tried in the order of their definition, and those here must come after today's.
@@ -18,6 +18,7 @@ from tensorscript.dialects.operators.core import (
     Unsupported,
     call,
     constant_tensor,
+    default_dtype,
     empty,
     likely,
     operator,
@@ -60,7 +61,7 @@ def default_class(*arguments: Any, volatile: bool = False) -> Tensor:
     if arguments and isinstance(arguments[0], Tensor) and arguments[0].flavor == "torch":
         if all(isinstance(flag, bool) for flag in arguments[1:]):
             return arguments[0].detach()
-    return _construct(FLOAT32, arguments)
+    return _construct(default_dtype(), arguments)
 
 
 @operator("tensor.new")
@@ -76,7 +77,7 @@ def type_(input: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
     if isinstance(dtype, DType):
         return input.to(dtype)
     spelled = str(dtype.name if isinstance(dtype, Builtin) else dtype)
-    found = {"Tensor": FLOAT32, **TENSOR_CLASSES}.get(spelled.removeprefix("torch.").removeprefix("aten."))
+    found = {"Tensor": default_dtype(), **TENSOR_CLASSES}.get(spelled.removeprefix("torch.").removeprefix("aten."))
     if found is None:
         raise Unsupported(f"a tensor cannot be converted to the type {spelled}")
     return input.to(found)

@@ -5,7 +5,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from tensorscript.dialects.dtypes import BOOL, FLOAT32, INT64, DType
+from tensorscript.dialects.dtypes import BOOL, INT64, DType
 from tensorscript.dialects.formula import Operand, Size, all_of, cast, maximum, minimum, select
 from tensorscript.dialects.operators.core import (
     Index,
@@ -14,6 +14,7 @@ from tensorscript.dialects.operators.core import (
     call,
     compute,
     copy,
+    default_dtype,
     empty,
     numeric,
     operator,
@@ -44,7 +45,7 @@ def _triangle(name: str, keeps: Callable[[Size, Size], Operand]) -> None:
 
 @operator()
 def eye(n: Size, m: Size | None = None, *, dtype: DType | None = None) -> Tensor:
-    return compute([n, n if m is None else m], dtype or FLOAT32, lambda index: index[0] == index[1])
+    return compute([n, n if m is None else m], dtype or default_dtype(), lambda index: index[0] == index[1])
 
 
 @operator()
@@ -115,7 +116,7 @@ def block_diag(*tensors: Tensor) -> Tensor:
     )
     blocks = call("atleast_2d", list(tensors))
     if not blocks:
-        return empty([1, 0], FLOAT32)
+        return empty([1, 0], default_dtype())
     shape = [sum(block.shape[d] for block in blocks) for d in (0, 1)]
     result, row, column = compute(shape, result_type(*blocks), lambda _: 0), 0, 0
     for block in blocks:

@@ -20,6 +20,7 @@ from tensorscript.dialects.operators.core import (
     call,
     compute,
     copy,
+    default_dtype,
     operator,
     pointwise,
     require,
@@ -77,7 +78,7 @@ def _distribution(name: str, source: Callable[[Sequence[Size], DType], Source]) 
         generator: None = None,
     ) -> Tensor:
         shape = unpacked(sizes) if size is None else size
-        return compute(shape, dtype or FLOAT32, source(shape, dtype or FLOAT32))
+        return compute(shape, dtype or default_dtype(), source(shape, dtype or default_dtype()))
 
     @operator(f"{name}_like")
     def like(input: Tensor, *, dtype: DType | None = None, memory_format: Token | None = None) -> Tensor:
@@ -184,7 +185,7 @@ def normal(
     is_valid = std.ge(0).all().item() if isinstance(std, Tensor) else std >= 0
     require(is_valid, "normal expects all elements of std >= 0.0")
     shape = broadcast_shapes(size or (), *[part.shape for part in (mean, std) if isinstance(part, Tensor)])
-    result = dtype or next((part.dtype for part in (mean, std) if isinstance(part, Tensor)), FLOAT32)
+    result = dtype or next((part.dtype for part in (mean, std) if isinstance(part, Tensor)), default_dtype())
     return pointwise(
         lambda z, m, s: z * s + m, compute(shape, result, _gaussian(shape, result)), mean, std, dtype=result
     )

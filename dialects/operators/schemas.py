@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from tensorscript.dialects.dtypes import BOOL, FLOAT32, DType
+from tensorscript.dialects.dtypes import BOOL, DType
 from tensorscript.dialects.formula import Size
 from tensorscript.dialects.operators.activations import exponential_unit
 from tensorscript.dialects.operators.core import (
@@ -17,6 +17,7 @@ from tensorscript.dialects.operators.core import (
     Value,
     broadcast_shapes,
     call,
+    default_dtype,
     operator,
     require,
     result_type,
@@ -289,7 +290,7 @@ def old_div(input: Value, other: Value, *, rounding_mode: str | None = None) -> 
 
 @operator("schema.old_full")
 def old_full(size: Sequence[Size], fill_value: Number, *, dtype: DType | None = None) -> Tensor:
-    return call("full", size, fill_value, dtype=dtype or FLOAT32)
+    return call("full", size, fill_value, dtype=dtype or default_dtype())
 
 
 def _hundred_steps(name: str) -> None:

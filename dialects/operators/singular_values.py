@@ -82,7 +82,7 @@ def _significant(values: Tensor, input: Tensor, atol: Value | None, rtol: Value 
     """Which singular values count as other than 0."""
     absolute = call("as_tensor", 0 if atol is None else atol, FLOAT64).unsqueeze(-1)
     if rtol is None:
-        rtol = (absolute[..., 0] <= 0) * (call("finfo", input.dtype)[1] * maximum(*input.shape[-2:]))
+        rtol = (absolute[..., 0] <= 0).double() * (call("finfo", input.dtype)[1] * maximum(*input.shape[-2:]))
     greatest = reduction(values, [values.rank - 1], True, FLOAT64, lambda n, read, _: fold("maximum", n, read))
     return values > absolute.maximum(greatest * call("as_tensor", rtol, FLOAT64).unsqueeze(-1))
 

@@ -8,10 +8,19 @@ from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any
 
-from tensorscript.dialects.dtypes import FLOAT32, FLOAT64, DType
+from tensorscript.dialects.dtypes import FLOAT64, DType
 from tensorscript.dialects.formula import Expr, Size, apply, as_expr, cast, maximum, minimum, select
 from tensorscript.dialects.operators.arithmetic import float_function
-from tensorscript.dialects.operators.core import Tensor, as_float, call, compute, operator, pointwise, require
+from tensorscript.dialects.operators.core import (
+    Tensor,
+    as_float,
+    call,
+    compute,
+    default_dtype,
+    operator,
+    pointwise,
+    require,
+)
 
 _STIRLING_TERMS = (1 / 12, -1 / 120, 1 / 252, -1 / 240, 1 / 132, -691 / 32760, 1 / 12)
 """B(2k) / 2k, where B are Bernoulli's numbers."""
@@ -93,10 +102,10 @@ def _window(name: str, height: Callable[[Expr], Expr]) -> None:
 
     @operator(f"{name}_window")
     def body(window_length: Size, periodic: bool = True, *, dtype: DType | None = None) -> Tensor:
-        require((dtype or FLOAT32).is_floating_point, f"{name}_window expects floating point dtypes")
+        require((dtype or default_dtype()).is_floating_point, f"{name}_window expects floating point dtypes")
         span = cast(window_length - (not periodic), FLOAT64)
         return compute(
-            [window_length], dtype or FLOAT32, lambda i: select(window_length == 1, 1.0, height(i[0] / span))
+            [window_length], dtype or default_dtype(), lambda i: select(window_length == 1, 1.0, height(i[0] / span))
         )
 
 

@@ -20,7 +20,7 @@ from tensorscript.dialects.operators.core.primitives import (
     sum_over,
     write,
 )
-from tensorscript.dialects.operators.core.promotion import as_float, promote_types, result_type
+from tensorscript.dialects.operators.core.promotion import as_float, default_dtype, promote_types, result_type
 from tensorscript.dialects.operators.core.registry import alias, call, named_result, operator
 from tensorscript.dialects.operators.core.shapes import (
     broadcast_shapes,
@@ -59,6 +59,7 @@ __all__ = [
     "constant_tensor",
     "copy",
     "copy_unless",
+    "default_dtype",
     "empty",
     "floating",
     "fold",

@@ -28,9 +28,16 @@ def promote_types(a: DType, b: DType) -> DType:
     return signed if signed.bits > 8 else dtypes.INT16
 
 
+def default_dtype() -> DType:
+    """What `torch.get_default_dtype()` gives."""
+    return FLOAT32
+
+
 def dtype_of(value: Value) -> DType:
     """The dtype that `torch.tensor(value)` has."""
-    return value.dtype if isinstance(value, Tensor) else (BOOL, INT64, FLOAT32)[category(natural_dtype(value))]
+    if isinstance(value, Tensor):
+        return value.dtype
+    return (BOOL, INT64, default_dtype())[category(natural_dtype(value))]
 
 
 def result_type(*values: Value) -> DType:
@@ -42,4 +49,4 @@ def result_type(*values: Value) -> DType:
 
 
 def as_float(dtype: DType) -> DType:
-    return dtype if dtype.is_floating_point else FLOAT32
+    return dtype if dtype.is_floating_point else default_dtype()

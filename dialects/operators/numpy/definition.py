@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tensorscript.dialects.dtypes import BOOL
+from tensorscript.dialects.dtypes import BOOL, FLOAT32
 from tensorscript.dialects.errors import LINALG_ERROR, NUMPY_LINALG_ERROR
 from tensorscript.dialects.formula import Expr, Size, all_of
 from tensorscript.dialects.formula.expr import ORACLE
@@ -34,6 +34,9 @@ def _numpy_exception(name: str) -> str:
 
 class _NumpyStage:
     """Raises ValueError where the torch operators that a body uses would raise RuntimeError."""
+
+    default_dtype = FLOAT32
+    """torch's setting has no say in what NumPy gives."""
 
     def __init__(self, inner: Stage) -> None:
         self._inner = inner
