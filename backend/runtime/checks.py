@@ -1,4 +1,4 @@
-"""The checked mode. `passes.loops.check_bounds` puts the calls of these into programs."""
+"""Where tensors lie in memory: for the checked mode (`passes.loops.check_bounds`), and to find overlapping operands."""
 
 from __future__ import annotations
 
@@ -50,5 +50,10 @@ def span(tensor: Tensor) -> int:
 
 
 def holds(source: Tensor, view: Tensor) -> bool:
-    first = (reinterpret(int, view.data) - reinterpret(int, source.data)) // item_size(source.dtype)
+    first = distance(source, view)
     return not span(view) or (first >= 0 and first + span(view) <= span(source))
+
+
+def distance(first: Tensor, second: Tensor) -> int:
+    """How many elements of their one dtype lie between the starts of two tensors."""
+    return (reinterpret(int, second.data) - reinterpret(int, first.data)) // item_size(first.dtype)

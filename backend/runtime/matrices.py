@@ -53,17 +53,23 @@ def eliminate(work: Tensor) -> bool:
     return True
 
 
+def _factor(matrix: Array[float], size: int) -> None:
+    for column in range(size):
+        pivot = matrix + column * size
+        pivot[column] -= _dot(pivot, pivot, column)
+        if not pivot[column] > 0.0:
+            return
+        pivot[column] = sqrt(pivot[column])
+        for row in range(column + 1, size):
+            below = matrix + row * size
+            below[column] = (below[column] - _dot(below, pivot, column)) / pivot[column]
+
+
 def cholesky(work: Tensor) -> bool:
-    """Replace the lower triangle by its factor. If there is none, the diagonal is not positive."""
+    """Replace the lower triangle by its factor. Like LAPACK, stop at the first pivot that is not positive."""
     size = work.layout[work.rank - 1]
     for number in range(tensors.count_of(work) // max(size * size, 1)):
-        matrix = reinterpret(Array[float], work.data) + number * size * size
-        for row in range(size):
-            for column in range(row + 1):
-                rest = matrix[row * size + column]
-                for earlier in range(column):
-                    rest -= matrix[row * size + earlier] * matrix[column * size + earlier]
-                matrix[row * size + column] = sqrt(rest) if row == column else rest / matrix[column * size + column]
+        _factor(reinterpret(Array[float], work.data) + number * size * size, size)
     return True
 
 

@@ -3,12 +3,13 @@
 # mypy: warn-return-any=False
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 from tensorscript.dialects.dtypes import BOOL, FLOAT32, FLOAT64, DType
-from tensorscript.dialects.formula import apply, plain, same
+from tensorscript.dialects.formula import Expr, apply, cast, plain, same, select
 from tensorscript.dialects.operators.core import (
     Index,
     Number,
@@ -21,6 +22,7 @@ from tensorscript.dialects.operators.core import (
     copy,
     empty,
     operator,
+    pointwise,
     require,
     result_type,
 )
@@ -111,10 +113,45 @@ def _length(real: Any, imag: Any) -> Any:
     return call("hypot", real, imag) if isinstance(real, Tensor) else plain(apply("hypot", real * 1.0, imag * 1.0))
 
 
+def _smith_quotient(a: Expr, b: Expr, c: Expr, d: Expr) -> tuple[Expr, Expr]:
+    """(a + bi) / (c + di) by Smith's method, which forms no square. Eager's gives the same infinities and NaNs."""
+    is_flat, is_zero = abs(c) >= abs(d), (c == 0) & (d == 0)
+    ratio = select(is_flat, d / c, c / d)
+    scale = 1 / select(is_flat, c + d * ratio, d + c * ratio)
+    real = select(is_flat, a + b * ratio, a * ratio + b) * scale
+    imag = select(is_flat, b - a * ratio, b * ratio - a) * scale
+    return select(is_zero, a / abs(c), real), select(is_zero, b / abs(d), imag)
+
+
+def _elementwise(function: Callable[..., tuple[Expr, Expr]], *parts: Value) -> Complex:
+    """A function from the real and imaginary parts of its operands to those of its result."""
+    if not any(isinstance(part, Tensor) for part in parts):
+        return Complex(*map(plain, function(*[cast(part, FLOAT64) for part in parts])))  # type: ignore[arg-type]
+    dtype = as_float(result_type(*parts))
+    real = pointwise(lambda *elements: function(*elements)[0], *parts, dtype=dtype)
+    return Complex(real, pointwise(lambda *elements: function(*elements)[1], *parts, dtype=dtype))
+
+
+def _are_numbers(a: Complex, b: Complex) -> bool:
+    return not isinstance(a.real, Tensor) and not isinstance(b.real, Tensor)
+
+
 def _quotient(a: Complex, b: Complex) -> Complex:
-    """Scaled first, since the square of the divisor's length may overflow."""
-    length = _length(b.real, b.imag)
-    return (a * b.conjugate().each(lambda part: part / length)).each(lambda part: part / length)
+    if _are_numbers(a, b):
+        require((b.real != 0) | (b.imag != 0), "complex division by zero", "ZeroDivisionError")
+    return _elementwise(_smith_quotient, a.real, a.imag, b.real, b.imag)
+
+
+def _sum(sign: float, a: Complex, b: Complex) -> Complex:
+    """torch multiplies by a complex `alpha`, so an infinite part of `b` makes its other part NaN."""
+    return a + (b.each(lambda part: part * sign) if _are_numbers(a, b) else b * Complex(sign, 0.0))
+
+
+def _exponential(real: Expr, imag: Expr) -> tuple[Expr, Expr]:
+    length = apply("exp", real)
+    has_no_angle = (abs(real) == math.inf) & ~(abs(imag) < math.inf)
+    sine = select((imag == 0) | (length == 0), 0, length * apply("sin", imag))
+    return select(has_no_angle, length, length * apply("cos", imag)), sine
 
 
 def _binary(name: str, function: Callable[[Complex, Complex], Complex]) -> None:
@@ -233,13 +270,13 @@ _unary("abs", "absolute", function=_length)
 _unary("angle", function=lambda real, imag: call("atan2", imag, real))
 _unary("conj", "conj_physical", function=lambda real, imag: interleaved(Complex(real, -imag)))
 _unary("neg", function=lambda real, imag: interleaved(Complex(-real, -imag)))
-_unary("exp", function=lambda real, imag: polar(real.exp(), imag))
+_unary("exp", function=lambda real, imag: interleaved(_elementwise(_exponential, real, imag)))
 _unary("dtype", function=lambda real, _: next(token for token, dtype in COMPLEX_DTYPES.items() if dtype is real.dtype))
 _unary("is_complex", "is_tensor", function=lambda real, _: isinstance(real, Tensor))
 _unary("is_floating_point", function=lambda *_: False)
 _unary("cfloat", function=lambda real, imag: interleaved(Complex(real.float(), imag.float())))
-_binary("add", lambda a, b: a + b)
-_binary("sub", lambda a, b: a + b.each(lambda part: -part))
+_binary("add", partial(_sum, 1.0))
+_binary("sub", partial(_sum, -1.0))
 _binary("mul", lambda a, b: a * b)
 _binary("div", _quotient)
 for _name in _ON_EACH_PART:

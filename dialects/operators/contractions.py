@@ -10,7 +10,7 @@ from itertools import pairwise
 from typing import TypeAlias
 
 from tensorscript.dialects.dtypes import BOOL
-from tensorscript.dialects.formula import Expr, Size, all_of
+from tensorscript.dialects.formula import Expr, Size, all_of, same
 from tensorscript.dialects.operators.core import (
     Index,
     Number,
@@ -27,7 +27,8 @@ from tensorscript.dialects.operators.core import (
     wrap_dim,
     wrap_dims,
 )
-from tensorscript.dialects.operators.products import add_scaled, require_same_dtype
+from tensorscript.dialects.operators.core.layout import result_order
+from tensorscript.dialects.operators.products import add_scaled, require_batches, require_same_dtype, unrounded_product
 from tensorscript.dialects.operators.views import unpacked
 
 Label: TypeAlias = str | int
@@ -43,7 +44,9 @@ def _labels(subscripts: str, covered: int) -> list[Label]:
     return [*before, *(range(-covered, 0) if dots else ()), *after]
 
 
-def _contract(factors: Sequence[Factor], kept: Sequence[Label], sizes: dict[Label, Size]) -> Tensor:
+def _contract(
+    factors: Sequence[Factor], kept: Sequence[Label], sizes: dict[Label, Size], order: Sequence[int] | None = None
+) -> Tensor:
     summed = list(dict.fromkeys(label for _, labels in factors for label in labels if label not in kept))
 
     def element(index: Index) -> Expr:
@@ -54,7 +57,7 @@ def _contract(factors: Sequence[Factor], kept: Sequence[Label], sizes: dict[Labe
 
         return sum_over([sizes[label] for label in summed], term)
 
-    return compute([sizes[label] for label in kept], factors[0][0].dtype, element)
+    return compute([sizes[label] for label in kept], factors[0][0].dtype, element, order)
 
 
 def _summed_before_broadcast(factors: Sequence[Factor], label: Label) -> list[Factor]:
@@ -71,7 +74,7 @@ def _summed_before_broadcast(factors: Sequence[Factor], label: Label) -> list[Fa
     return found
 
 
-def contract(factors: Sequence[Factor], result: Sequence[Label]) -> Tensor:
+def contract(factors: Sequence[Factor], result: Sequence[Label], order: Sequence[int] | None = None) -> Tensor:
     """Two factors at a time, so that each step has the form of a matrix product."""
     for label in dict.fromkeys(label for _, labels in factors for label in labels if label not in result):
         factors = _summed_before_broadcast(factors, label)
@@ -87,7 +90,7 @@ def contract(factors: Sequence[Factor], result: Sequence[Label]) -> Tensor:
         needed = {*result, *(label for _, labels in pending[1:] for label in labels)}
         kept = [label for label in dict.fromkeys(pair[0][1] + pair[1][1]) if label in needed]
         pending[0] = _contract(pair, kept, sizes), kept
-    return _contract(pending, result, sizes)
+    return _contract(pending, result, sizes, order)
 
 
 @operator()
@@ -112,9 +115,29 @@ def einsum(equation: str, *operands: Tensor | Sequence[Tensor]) -> Tensor:
     for place, (_, labels) in enumerate(factors):
         needed = {*result, *(label for other, (_, theirs) in enumerate(factors) if other != place for label in theirs)}
         if not needed.issuperset(labels):
-            kept = [label for label in dict.fromkeys(labels) if label in needed]
+            kept = [label for label in dict.fromkeys([*result, *labels]) if label in needed and label in labels]
             factors[place] = _summed(factors[place], kept), kept
-    return contract(factors, result)
+    return contract(factors, result, _einsum_order(factors, result))
+
+
+def _einsum_order(factors: Sequence[Factor], result: Sequence[Label]) -> tuple[int, ...]:
+    """The layout that eager's last step leaves: that of a `bmm` of permuted operands, or of an elementwise product."""
+    spans = [{n for n, size in zip(labels, tensor.shape) if not same(size, 1)} for tensor, labels in factors]
+    left, right = set[Label]().union(*spans[:-1]), spans[-1]
+    if (left & right).issubset(result):
+        shape = [2 if label in left | right else 1 for label in result]
+        strides = [
+            [sum(s for s, n in zip(tensor.strides, labels) if n == label and n in span) for label in result]
+            for (tensor, labels), span in zip(factors, spans)
+            if tensor.has_known_strides
+        ]
+        return result_order(shape, strides)
+    batch = [d for d, label in enumerate(result) if label in left and label in right]
+    rows = [d for d, label in enumerate(result) if label in left and label not in right]
+    columns = [d for d, label in enumerate(result) if label not in left]
+    if rows and columns and columns[-1] < rows[0]:
+        rows, columns = columns, rows
+    return (*batch, *rows, *columns)
 
 
 def _summed(factor: Factor, result: Sequence[Label]) -> Tensor:
@@ -181,7 +204,9 @@ def mv(input: Tensor, vec: Tensor) -> Tensor:
 
 @operator(in_place=True)
 def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
-    return add_scaled(input, mv(mat, vec), beta, alpha)
+    require(mat.rank == 2 and vec.rank == 1, "addmv expects a matrix and a vector")
+    require_same_dtype(input, mat)
+    return add_scaled(input, unrounded_product(mat, vec), beta, alpha)
 
 
 @operator(in_place=True)
@@ -192,12 +217,14 @@ def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Number = 1, alpha: 
     require_factor(alpha, "alpha", dtype)
     if dtype is BOOL:
         return (broadcast_to(input, product.shape) & (beta != 0)) | (product & (alpha != 0))
-    return add_scaled(input.to(dtype), product.to(dtype), beta, alpha)
+    return add_scaled(input.to(dtype), product.to(dtype), beta, alpha, follows_blas=False)
 
 
 @operator(in_place=True)
 def addbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
-    return add_scaled(input, batch1.bmm(batch2).sum(0).to(batch1.dtype), beta, alpha)
+    require_batches(batch1, batch2)
+    require_same_dtype(input, batch1)
+    return add_scaled(input, unrounded_product(batch1, batch2).sum(0), beta, alpha)
 
 
 @operator()

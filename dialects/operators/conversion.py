@@ -22,6 +22,7 @@ from tensorscript.dialects.operators.core import (
 )
 from tensorscript.dialects.operators.core.arguments import Mismatch, convert, type_name
 from tensorscript.dialects.operators.core.layout import channels_last, has_order, result_order
+from tensorscript.dialects.operators.core.overlap import require_apart
 from tensorscript.dialects.operators.core.registry import check_placement
 from tensorscript.dialects.operators.properties import is_contiguous, order_of
 from tensorscript.dialects.terms import Token
@@ -112,6 +113,7 @@ def requires_grad_(input: Tensor, requires_grad: bool = True) -> Tensor:
 
 @operator()
 def copy_(input: Tensor, src: Value, non_blocking: bool = False) -> Tensor:
+    require_apart(input, src, may_coincide=True)
     return copy(input, src)
 
 

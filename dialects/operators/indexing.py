@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import combinations
-from typing import Any
+from typing import Any, TypeVar
 
 from tensorscript.dialects.dtypes import BOOL, INDEX, INT32, INT64, UINT8
 from tensorscript.dialects.formula import Expr, Size, all_of, as_expr, as_size, cast, product, same, select
@@ -35,8 +35,11 @@ from tensorscript.dialects.operators.core import (
 )
 from tensorscript.dialects.operators.core.arguments import is_runtime_list, type_name
 from tensorscript.dialects.operators.core.layout import result_order
+from tensorscript.dialects.operators.core.overlap import require_apart
 from tensorscript.dialects.operators.creation import from_data
 from tensorscript.dialects.operators.views import detach, take_position, unsqueeze
+
+Stored = TypeVar("Stored", bound=Value)
 
 
 def require_in_range(
@@ -83,6 +86,7 @@ class Selection:
     view: Tensor
     indices: dict[int, Tensor]
     """By the first dimension of `view` that they index. A mask covers as many as it has."""
+    has_0d_mask: bool = False
 
     def gather(self) -> tuple[list[Size], Callable[[Index], Index], tuple[int, ...]]:
         """The shape of what is selected, where each of its elements lies in `view`, and the order of a copy."""
@@ -180,7 +184,8 @@ def subscript(input: Tensor, key: Any) -> Selection:
                 view, part = unsqueeze(view, dim), unsqueeze(part, 0)
             indices[dim] = part
             dim += consumed_dimensions(part)
-    return Selection(view, indices)
+    has_0d_mask = any(isinstance(part, Tensor) and part.dtype is BOOL and part.rank == 0 for part in parts)
+    return Selection(view, indices, has_0d_mask)
 
 
 @operator()
@@ -192,12 +197,28 @@ def getitem(input: Tensor, key: Any) -> Tensor:
     return compute(shape, input.dtype, lambda index: selection.view.at(locate(index)), order)
 
 
-def _at_most(value: Value, rank: int) -> Value:
+def _at_most(value: Stored, rank: int) -> Stored | Tensor:
     """What is assigned may have more dimensions than its target, if they lead and have the size 1."""
-    while isinstance(value, Tensor) and value.rank > rank:
-        require(value.shape[0] == 1, f"a tensor of size {show(value.shape)} cannot be expanded to {rank} dimensions")
-        value = take_position(value, 0, 0)
-    return value
+    if not isinstance(value, Tensor) or value.rank <= rank:
+        return value
+    require(value.shape[0] == 1, f"a tensor of size {show(value.shape)} cannot be expanded to {rank} dimensions")
+    return _at_most(take_position(value, 0, 0), rank)
+
+
+def _require_same_dtype(target: Tensor, value: Tensor) -> None:
+    message = f"Index put requires the source and destination dtypes match, got {target.dtype} and {value.dtype}"
+    require(value.dtype is target.dtype, message)
+
+
+def require_operands_apart(selection: Selection, value: Value) -> None:
+    """torch's check of a store through tensors of positions. NumPy makes none."""
+    masks = [index for index in selection.indices.values() if index.dtype is BOOL]
+    is_single = not isinstance(value, Tensor) or same(value.count, 1)
+    if is_single and len(masks) == len(selection.indices) == 1:
+        require_apart(selection.view, masks[0], may_coincide=True)
+        return
+    for operand in (value, *selection.indices.values()):
+        require_apart(selection.view, operand)
 
 
 def put(selection: Selection, value: Value, combine: str | None = None) -> None:
@@ -210,13 +231,14 @@ def put(selection: Selection, value: Value, combine: str | None = None) -> None:
     if isinstance(value, Tensor) and (same(value.count, 1) or (value.dtype is not view.dtype and value.count == 1)):
         value = _at_most(value, 0)
     is_number = not isinstance(value, Tensor) or value.rank == 0
+    if isinstance(value, Tensor) and (combine or selection.has_0d_mask):
+        _require_same_dtype(view, value)
     if is_number and (mask := selection.only_mask()) is not None:
         fill = value.at([]) if isinstance(value, Tensor) else value
         write(view, view.shape, lambda _: fill, mask=mask.at, combine=combine)
         return
     if isinstance(value, Tensor):
-        message = f"Index put requires the source and destination dtypes match, got {view.dtype} and {value.dtype}"
-        require(value.dtype is view.dtype, message)
+        _require_same_dtype(view, value)
     shape, locate, _ = selection.gather()
     value = _at_most(value, len(shape))
     source = broadcast_to(value, shape) if isinstance(value, Tensor) else value
@@ -225,7 +247,16 @@ def put(selection: Selection, value: Value, combine: str | None = None) -> None:
 
 @operator()
 def setitem(input: Tensor, key: Any, value: Value) -> None:
-    put(subscript(input, key), value)
+    selection = subscript(input, key)
+    if isinstance(value, Tensor) and type_name(key) == "bool":
+        # Eager takes `x[True] = y` for a plain copy, which converts and checks no positions.
+        value = value.to(input.dtype, copy=True)
+    if selection.indices:
+        require_operands_apart(selection, value)
+    elif isinstance(value, Tensor) and value.rank:
+        spread = broadcast_to(_at_most(value, selection.view.rank), selection.view.shape)
+        require_apart(selection.view, spread, may_coincide=True)
+    put(selection, value)
 
 
 @operator()

@@ -15,6 +15,7 @@ from tensorscript.dialects.operators.core import (
     compute,
     copy,
     empty,
+    likely,
     operator,
     promote_types,
     replaced,
@@ -70,17 +71,19 @@ def _concatenate_list(parts: RuntimeList, dim: int, stacked: bool) -> Tensor:
             raise Raise("TypeError", f"expected Tensor as element {position}, but got {type_name(part)}")
         return part.unsqueeze(dim) if stacked else part
 
-    def measure(position: Size, like: Tensor, total: Size, sample: Tensor) -> tuple[Tensor, Size, Tensor]:
+    def measure(
+        position: Size, like: Tensor, total: Size, sample: Tensor, is_uniform: Number
+    ) -> tuple[Tensor, Size, Tensor, Number]:
         part = fetch(position)
         if promote_types(sample.dtype, part.dtype) is not sample.dtype:
             sample = empty([], promote_types(sample.dtype, part.dtype))
         if _is_ignored(part, like.rank, dim):
-            return like, total, sample
+            return like, total, sample, False
         require(part.rank > 0, "zero-dimensional tensor cannot be concatenated")
         like = part if _is_ignored(like, part.rank, dim) else like
         d = wrap_dim(dim, like.rank)
         _require_fit(part, like, d)
-        return like, total + part.shape[d], sample
+        return like, total + part.shape[d], sample, is_uniform if image_order(part) == order else False
 
     def place(position: Size, start: Size) -> tuple[Size]:
         part = fetch(position)
@@ -93,9 +96,12 @@ def _concatenate_list(parts: RuntimeList, dim: int, stacked: bool) -> Tensor:
     require(parts.length > 0, "expected a non-empty list of Tensors", "RuntimeError" if stacked else "ValueError")
     first = fetch(0)
     require(first.rank > 0, "zero-dimensional tensor cannot be concatenated")
-    like, total, sample = stage().repeat(parts.length, measure, first, 0, empty([], first.dtype))
+    order = None if stacked else image_order(first)
+    like, total, sample, is_uniform = stage().repeat(
+        parts.length, measure, first, 0, empty([], first.dtype), order is not None
+    )
     d = 0 if _is_ignored(like, like.rank, dim) else wrap_dim(dim, like.rank)
-    result = empty(replaced(like.shape, {d: total}), sample.dtype)
+    result = empty(replaced(like.shape, {d: total}), sample.dtype, order if order and likely(is_uniform) else None)
     stage().repeat(parts.length, place, 0)
     return result
 

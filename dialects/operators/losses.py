@@ -27,7 +27,7 @@ from tensorscript.dialects.operators.core import (
     show,
     sum_over,
 )
-from tensorscript.dialects.operators.core.promotion import category
+from tensorscript.dialects.operators.core.checks import require_castable
 from tensorscript.dialects.operators.distances import pairwise_distance
 from tensorscript.dialects.operators.indexing import require_in_range
 from tensorscript.dialects.operators.products import require_same_dtype
@@ -125,8 +125,7 @@ def huber_loss(
     if weight is not None:
         _require_same_shape(input, weight, "ValueError")
     pair = _paired(input, target)
-    fits = category(result_type(*pair)) <= category(input.dtype)
-    require(fits, f"result type {result_type(*pair)} can't be cast to the desired output type {input.dtype}")
+    require_castable(result_type(*pair), input.dtype)
     losses = pointwise(element, *pair, result=floating(input, "huber_loss").dtype)
     return reduced(losses if weight is None else losses * weight, reduction_of(None, None, reduction))
 

@@ -137,7 +137,7 @@ def linalg_vander(input: Tensor, *, N: Size | None = None) -> Tensor:
     rows = at_least_1d(input)
     count = rows.shape[-1] if N is None else N
     require(count > 1, "N must be greater than 1.")
-    return rows.unsqueeze(-1) ** call("arange", count)
+    return (rows.unsqueeze(-1) ** call("arange", count)).contiguous()
 
 
 @operator("adjoint", "property.mH", "property.mT")

@@ -102,10 +102,20 @@ def _windows(
     return [_sliding(size, *option, ceil_mode) for size, *option in zip(image, *options)]  # type: ignore[call-arg]
 
 
+def _order_of_result(input: Tensor, dimensions: int) -> tuple[int, ...] | None:
+    if input.rank != dimensions + 2:
+        return None
+    if dimensions == 1:
+        # Eager pools a sequence as an image of one row.
+        return (0, 2, 1) if image_order(input.unsqueeze(2)) else None
+    return image_order(input)
+
+
 def _pool(
     input: Tensor,
     windows: Sequence[Window],
     combine: Callable[[Index, Sequence[Size], Callable[[Index], list[Size]]], Expr],
+    keeps_format: bool,
     dtype: DType | None = None,
 ) -> Tensor:
     """Each output is `combine(index, extents, source)`, where `source(k)` is the pixel at `k` in its window."""
@@ -119,16 +129,21 @@ def _pool(
         )
 
     shape = [*input.shape[:lead], *(window.count for window in windows)]
-    return compute(shape, dtype or input.dtype, element, image_order(input))
+    return compute(
+        shape, dtype or input.dtype, element, _order_of_result(input, len(windows)) if keeps_format else None
+    )
 
 
-def max_pool(input: Tensor, windows: Sequence[Window], return_indices: bool) -> Any:
+def max_pool(input: Tensor, windows: Sequence[Window], return_indices: bool, keeps_format: bool = True) -> Any:
     lead, sizes = input.rank - len(windows), [window.size for window in windows]
 
     def read(index: Index, pixel: Index) -> Expr:
         return input.at([*index[:lead], *pixel], inside(pixel, sizes), input.dtype.lowest)
 
-    values = _pool(input, windows, lambda i, extents, source: fold("maximum", extents, lambda k: read(i, source(k))))
+    def largest(index: Index, extents: Sequence[Size], source: Callable[[Index], list[Size]]) -> Expr:
+        return fold("maximum", extents, lambda k: read(index, source(k)))
+
+    values = _pool(input, windows, largest, keeps_format)
     if not return_indices:
         return values
 
@@ -143,7 +158,7 @@ def max_pool(input: Tensor, windows: Sequence[Window], return_indices: bool) -> 
         best = fold("minimum", extents, candidate)
         return select(best < 0, -1 - best, best)
 
-    return values, _pool(input, windows, position, INT64)
+    return values, _pool(input, windows, position, keeps_format, INT64)
 
 
 def _fractional(input: Tensor, kernel: Sequence[int], counts: Sequence[Size], samples: Tensor | None) -> list[Window]:
@@ -175,7 +190,7 @@ def unpooled(input: Tensor, indices: Tensor, sizes: Sequence[Size]) -> Tensor:
     message = f"Expected shape of indices to be {show(input.shape)} but got {show(indices.shape)}"
     require(same_shape(indices.shape, input.shape), message)
     require_in_range(indices, product(sizes), "RuntimeError")
-    result = compute([*input.shape[:-n], *sizes], input.dtype, lambda _: 0)
+    result = compute([*input.shape[:-n], *sizes], input.dtype, lambda _: 0, image_order(input) if n == 2 else None)
     write(result, input.shape, input.at, lambda index: [*index[:-n], *unravel(cast(indices.at(index), INDEX), sizes)])
     return result
 
@@ -192,7 +207,7 @@ def _define(n: int) -> None:
         return_indices: bool = False,
     ) -> Any:
         windows = _windows(input, n, kernel_size, stride, padding, dilation, ceil_mode)
-        return max_pool(numeric(input, "max_pool"), windows, return_indices)
+        return max_pool(numeric(input, "max_pool"), windows, return_indices, keeps_format=n > 1 or return_indices)
 
     @operator(f"max_pool{n}d_with_indices")
     def maximum_and_position(
@@ -230,7 +245,7 @@ def _define(n: int) -> None:
             divisor = divisor_override or product(counts)
             return added / divisor if input.dtype.is_floating_point else apply("truncdiv", added, divisor)
 
-        return _pool(input, windows, average)
+        return _pool(input, windows, average, keeps_format=n < 3)
 
     def adaptive_windows(input: Tensor, output_size: Size | Sequence[Size | None] | None) -> list[Window]:
         is_checked_in_python = n > 1 and isinstance(output_size, Sequence)
@@ -242,13 +257,20 @@ def _define(n: int) -> None:
         def average(index: Index, extents: Sequence[Size], source: Callable[[Index], list[Size]]) -> Expr:
             return total(extents, lambda k: input.at([*index[:-n], *source(k)]), input.dtype) / product(extents)
 
-        return _pool(floating(input, "adaptive_avg_pool"), adaptive_windows(input, output_size), average)
+        return _pool(
+            floating(input, "adaptive_avg_pool"), adaptive_windows(input, output_size), average, keeps_format=n < 3
+        )
 
     @operator(f"functional.adaptive_max_pool{n}d")
     def adaptive_maximum(
         input: Tensor, output_size: Size | Sequence[Size | None] | None, return_indices: bool = False
     ) -> Any:
-        return max_pool(floating(input, "adaptive_max_pool"), adaptive_windows(input, output_size), return_indices)
+        return max_pool(
+            floating(input, "adaptive_max_pool"),
+            adaptive_windows(input, output_size),
+            return_indices,
+            keeps_format=n < 3,
+        )
 
     @operator(f"adaptive_max_pool{n}d", f"adaptive_max_pool{n}d_with_indices")
     def adaptive_maximum_and_position(
@@ -304,7 +326,7 @@ def _define(n: int) -> None:
         else:
             raise Raise("ValueError", "fractional_max_pool requires an output_size or an output_ratio")
         windows = _fractional(input, per_dimension(kernel_size, n, "kernel_size"), counts, _random_samples)
-        return max_pool(input, windows, return_indices)
+        return max_pool(input, windows, return_indices, keeps_format=False)
 
 
 for _dimensions in (1, 2, 3):

@@ -63,7 +63,9 @@ def _median(name: str, skips_nan: bool) -> None:
     @operator(name)
     def overall(input: Tensor) -> Tensor:
         if not likely(input.count > 0):
-            return compute([], input.dtype, lambda _: math.nan)
+            # For integers eager converts a NaN, which x86 does through at least 32 bits.
+            is_wide_integer = input.dtype.is_integer and input.dtype.bits >= 32
+            return compute([], input.dtype, lambda _: input.dtype.lowest if is_wide_integer else math.nan)
         return along(input.reshape(input.count), 0).items[0]
 
 

@@ -75,7 +75,9 @@ def flipud(input: Tensor) -> Tensor:
 def rot90(input: Tensor, k: int = 1, dims: Sequence[int] = (0, 1)) -> Tensor:
     require(len(dims) == 2 and input.rank >= 2, "rot90 expects two dims of a tensor that has at least two")
     first, second = wrap_dims(dims, input.rank)
-    flipped = flip(input, dims=[[], [second], [first, second], [first]][k % 4])
+    if k % 4 == 0:
+        return compute(input.shape, input.dtype, input.at)
+    flipped = flip(input, dims=[[second], [first, second], [first]][k % 4 - 1])
     return flipped.transpose(first, second) if k % 2 else flipped
 
 

@@ -34,18 +34,23 @@ from tensorscript.dialects.operators.core import (
     write,
 )
 from tensorscript.dialects.operators.core.layout import dense_strides
-from tensorscript.dialects.operators.indexing import is_unused, put, require_in_range, subscript
+from tensorscript.dialects.operators.core.overlap import require_apart
+from tensorscript.dialects.operators.indexing import is_unused, put, require_in_range, require_operands_apart, subscript
 from tensorscript.dialects.operators.sorting import at_least_1d
 
 _COMBINATIONS = {"sum": "add", "mean": "add", "prod": "mul", "amax": "maximum", "amin": "minimum"}
 
 
-def storing(name: str, keeps_layout: bool = False) -> Callable[[Callable[..., None]], Callable[..., None]]:
+def storing(
+    name: str, keeps_layout: bool = False, checks_overlap: bool = True
+) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Define `<name>_`, which changes its first argument, and `<name>`, which changes a copy."""
 
     def define(body: Callable[..., None]) -> Callable[..., None]:
         @wraps(body)
         def in_place(input: Tensor, *arguments: Any, **keywords: Any) -> Tensor:
+            for operand in (*arguments, *keywords.values()) if checks_overlap else ():
+                require_apart(input, operand)
             body(input, *arguments, **keywords)
             return input
 
@@ -176,10 +181,11 @@ def index_reduce(
     scatter_reduce(input, dim, positions, source, reduce, include_self=include_self)
 
 
-@storing("index_put", keeps_layout=True)
+@storing("index_put", keeps_layout=True, checks_overlap=False)
 def index_put(input: Tensor, indices: Sequence[Tensor | None], values: Tensor, accumulate: bool = False) -> None:
     key = tuple(slice(None) if index is None else index for index in indices)
     selection = subscript(input, key)
+    require_operands_apart(selection, values)
     if accumulate and not selection.indices:
         selection.view.add_(values)
     else:

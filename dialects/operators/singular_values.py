@@ -21,7 +21,7 @@ from tensorscript.dialects.operators.core import (
     stage,
 )
 from tensorscript.dialects.operators.reductions import reduction
-from tensorscript.dialects.operators.solving import beside_identity
+from tensorscript.dialects.operators.solving import beside_identity, scale_of
 from tensorscript.dialects.terms import Opaque
 
 _VECTORS = Opaque("singular vectors and eigenvectors are not supported: their signs would differ from LAPACK's")
@@ -35,10 +35,11 @@ def _rotated(input: Tensor, name: str, keeps_rotation: bool = False) -> tuple[Te
     require(input.rank >= 2, f"{name}: The input tensor must have at least 2 dimensions.")
     require(input.isfinite().all().item(), f"{name}: the input matrix contained non-finite values", LINALG_ERROR)
     size, length = input.shape[-2:]
-    work = beside_identity(input, size * keeps_rotation)
+    scale = scale_of(input)
+    work = beside_identity(input / scale, size * keeps_rotation)
     stage().routine("matrices.orthogonalize", length, work)
     rows, rotation = work.split([length, size * keeps_rotation], -1)
-    return rows, rows.norm(2, -1), rotation
+    return rows * scale, (rows.norm(2, -1, True) * scale).squeeze(-1), rotation
 
 
 def _is_tall(input: Tensor) -> bool:
@@ -68,7 +69,8 @@ def linalg_eigvalsh(input: Tensor, UPLO: str = "L") -> Tensor:
     require(input.dtype in (FLOAT32, FLOAT64), f"linalg.eigh: Expected a float or double tensor. Got {input.dtype}")
     require(input.rank >= 2 and input.shape[-1] == input.shape[-2], "linalg.eigh: A must be batches of square matrices")
     matrices = _symmetric(input if UPLO.upper() == "L" else input.transpose(-2, -1)).to(FLOAT64)
-    shift = matrices.square().sum((-2, -1)).sqrt().unsqueeze(-1)
+    scale = scale_of(matrices)
+    shift = ((matrices / scale).square().sum((-2, -1), True).sqrt() * scale).squeeze(-1)
     shifted = matrices + shift.unsqueeze(-1) * call("eye", input.shape[-1], dtype=FLOAT64)
     return (singular_values(shifted).flip(-1) - shift).to(input.dtype)
 
@@ -118,9 +120,9 @@ def linalg_pinv(
     source, is_tall = _symmetric(input) if hermitian else input, _is_tall(input)
     rows, lengths, rotation = _rotated(source.transpose(-2, -1) if is_tall else source, "linalg.pinv", True)
     kept = _significant(lengths, input, atol, rtol if rcond is None else rcond)
-    scales = lengths.pow(-2).where(kept, 0).unsqueeze(-1)
-    result = ((rows * scales).transpose(-2, -1) @ rotation).to(input.dtype)
-    return result.transpose(-2, -1) if is_tall else result
+    scales = lengths.reciprocal().where(kept, 0).unsqueeze(-1)
+    result = ((rows * scales * scales).transpose(-2, -1) @ rotation).to(input.dtype)
+    return (result.transpose(-2, -1) if is_tall else result).contiguous()
 
 
 @operator()

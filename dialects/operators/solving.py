@@ -6,16 +6,19 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from tensorscript.dialects.dtypes import FLOAT32, FLOAT64
+from tensorscript.dialects.dtypes import FLOAT32, FLOAT64, INT64, DType
 from tensorscript.dialects.errors import LINALG_ERROR
-from tensorscript.dialects.formula import Size, all_of, as_size, minimum
+from tensorscript.dialects.formula import Expr, Size, all_of, as_size, bitcast, maximum, minimum
 from tensorscript.dialects.operators.core import (
+    Index,
     Tensor,
     Unsupported,
+    Value,
     broadcast_shapes,
     compute,
     copy,
     empty,
+    fold,
     named_result,
     operator,
     require,
@@ -25,6 +28,7 @@ from tensorscript.dialects.operators.products import require_same_dtype
 from tensorscript.dialects.operators.views import take_range
 
 _TAYLOR_TERMS = 18
+_EXPONENT_BITS, _LEAST_NORMAL_BITS = 0x7FF << 52, 1 << 52
 
 
 def beside_identity(matrices: Tensor, columns: Size) -> Tensor:
@@ -35,6 +39,25 @@ def beside_identity(matrices: Tensor, columns: Size) -> Tensor:
         FLOAT64,
         lambda i: matrices.at(i, i[-1] < length, i[-1] - length == i[-2]),
     )
+
+
+def by_columns(matrices: Tensor, dtype: DType) -> Tensor:
+    """A copy that is laid out as LAPACK leaves its results."""
+    *batch, rows, columns = range(matrices.rank)
+    return compute(matrices.shape, dtype, matrices.at, [*batch, columns, rows])
+
+
+def scale_of(matrices: Tensor) -> Value:
+    """For each matrix, a power of two to divide it by so that the squares of its elements fit float64."""
+    if matrices.dtype is not FLOAT64:
+        return 1.0
+
+    def scale(index: Index) -> Expr:
+        largest = fold("maximum", matrices.shape[-2:], lambda k: abs(matrices.at([*index[:-2], *k])))
+        return bitcast(maximum(bitcast(largest, INT64) & _EXPONENT_BITS, _LEAST_NORMAL_BITS), FLOAT64)
+
+    found = compute([*matrices.shape[:-2], 1, 1], FLOAT64, scale)
+    return found.where(found.isfinite(), 1.0)
 
 
 def _require_square(matrices: Tensor, name: str) -> None:
@@ -64,7 +87,7 @@ def _solved(matrices: Tensor, right: Tensor, left: bool = True, checked: bool = 
     pivots, solutions = _eliminated(matrices, right)
     if checked:
         require(pivots.ne(0).all().item(), "The solver failed because the input matrix is singular.", LINALG_ERROR)
-    return compute(solutions.shape, matrices.dtype, solutions.at)
+    return by_columns(solutions, matrices.dtype)
 
 
 def _identity_like(matrices: Tensor) -> Tensor:
@@ -131,8 +154,8 @@ def _factored(input: Tensor, upper: bool) -> tuple[Tensor, Tensor]:
     work = compute(input.shape, FLOAT64, (input.transpose(-2, -1) if upper else input).at)
     stage().routine("matrices.cholesky", work)
     good = (work.diagonal(0, -2, -1) > 0).cumprod(-1).sum(-1)
-    lower = work.tril().to(input.dtype)
-    return lower.transpose(-2, -1) if upper else lower, (good + 1).where(good < input.shape[-1], 0).int()
+    factor = work.tril().transpose(-2, -1) if upper else work.tril()
+    return by_columns(factor, input.dtype), (good + 1).where(good < input.shape[-1], 0).int()
 
 
 @operator("linalg_cholesky", "cholesky")
@@ -205,8 +228,9 @@ def linalg_qr(A: Tensor, mode: str = "reduced") -> Any:
     require(A.dtype in (FLOAT32, FLOAT64), f"linalg.qr: Expected a float or double tensor. Got {A.dtype}")
     require(A.rank >= 2, "linalg.qr: The input tensor A must have at least 2 dimensions.")
     rows, columns = A.shape[-2:]
-    work = beside_identity(A, rows * (mode != "r"))
+    scale = scale_of(A)
+    work = beside_identity(A / scale, rows * (mode != "r"))
     stage().routine("matrices.reflect", columns, work)
     kept = take_range(work, A.rank - 2, 0, rows if mode == "complete" else as_size(minimum(rows, columns)))
-    q = empty([0], A.dtype) if mode == "r" else kept[..., columns:].transpose(-2, -1).to(A.dtype, copy=True)
-    return _QR(q, kept[..., :columns].triu().to(A.dtype))
+    q = empty([0], A.dtype) if mode == "r" else by_columns(kept[..., columns:].transpose(-2, -1), A.dtype)
+    return _QR(q, by_columns(kept[..., :columns].triu() * scale, A.dtype))

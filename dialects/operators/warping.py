@@ -35,6 +35,25 @@ def _confined(coordinate: Expr, size: Size, padding: str, align_corners: bool, d
     return select(coordinate > 0, minimum(coordinate, last), 0)
 
 
+def _cubic_weights_in(dtype: DType, coordinate: Expr) -> list[Expr]:
+    """Eager rounds each step of these polynomials to half precision, which moves a weight by several percent."""
+
+    def polynomial(x: Expr, leading: float, *coefficients: float) -> Expr:
+        value = cast(leading, x.dtype)
+        for coefficient in coefficients:
+            value = _rounded(_rounded(value * _rounded(x, dtype), dtype) + coefficient, dtype)
+        return value
+
+    part = _rounded(coordinate - apply("floor", coordinate), dtype)
+    near, far = (1.25, -2.25, 0.0, 1.0), (-0.75, 3.75, -6.0, 3.0)
+    return [
+        polynomial(part + 1, *far),
+        polynomial(part, *near),
+        polynomial(1 - part, *near),
+        polynomial(2 - part, *far),
+    ]
+
+
 def _taps(given: Expr, size: Size, mode: str, padding: str, align_corners: bool, dtype: DType) -> Taps:
     extent = cast(size, given.dtype)
     span = _rounded(extent - 1 if align_corners else extent, dtype)
@@ -42,6 +61,8 @@ def _taps(given: Expr, size: Size, mode: str, padding: str, align_corners: bool,
     coordinate = scaled if align_corners else _rounded(scaled - 0.5, dtype)
     if mode == "bicubic":
         taps = cubic_taps(coordinate)
+        if dtype is not dtype.computed_as:
+            taps = list(zip([position for position, _ in taps], _cubic_weights_in(dtype, coordinate)))
         return [(whole(_confined(cast(i, given.dtype), size, padding, align_corners, dtype)), w) for i, w in taps]
     coordinate = _confined(coordinate, size, padding, align_corners, dtype)
     # NaN lies outside every image.

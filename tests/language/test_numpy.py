@@ -398,3 +398,18 @@ def test_a_singular_matrix_raises_numpys_error():
 
     same(invert, (np.ones((2, 2)), True))
     assert isinstance(raised_by(ts.script(invert), np.ones((2, 2)), False), np.linalg.LinAlgError)
+
+
+def test_the_square_of_bools():
+    same(lambda b: (b**2, np.power(b, 2), b**3, b[0] ** 2), (INTS[0] > 0,))
+
+
+def test_results_that_are_laid_out_like_their_input():
+    def program(x):
+        joined = np.concatenate([x, x], 1), np.stack([x, x], 1), np.roll(x, 1, 0), np.roll(x, 1), np.pad(x, 1)
+        return *joined, x.sum(1), np.median(x, -1), x.cumsum(1), np.linalg.inv(x[0] @ x[0].T + np.eye(x.shape[1]))
+
+    compiled = ts.script(program)
+    for x in (np.asfortranarray(CUBE), CUBE.transpose(1, 0, 2)):
+        assert_same(compiled(x), program(x))
+        assert [result.strides for result in compiled(x)] == [result.strides for result in program(x)]

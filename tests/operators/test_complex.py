@@ -67,3 +67,9 @@ def test_arguments_and_parameters():
 def test_a_missing_operator_is_named():
     with pytest.raises(ts.CompileError, match="complex.tanh is not supported"):
         ts.script(lambda x: fft.fft(x).tanh())(torch.ones(2))
+
+
+def test_infinities_and_division_by_zero():
+    parts = torch.tensor([0, 1, -2, math.inf, -math.inf])
+    z = torch.complex(*torch.cartesian_prod(parts, parts).T)
+    agrees(lambda a, b: (a / b, a / b.real, a / 0, a + b, a - b, a * b, b.exp()), (z[:, None], z))

@@ -6,7 +6,7 @@ from math import inf, nan
 import pytest
 import torch
 import torch.nn.functional as F
-from oracle import agrees, raised_by
+from oracle import agrees, assert_close, raised_by
 
 import tensorscript as ts
 
@@ -19,6 +19,7 @@ ARGUMENTS = {
     "ints": torch.arange(12).view(3, 4) - 5,
     "octets": torch.tensor([0, 1, 44, 200, 255], dtype=torch.uint8),
     "mask": torch.arange(12).view(3, 4) % 3 == 0,
+    "wide": torch.tensor([1, 2, 3], dtype=torch.uint16),
     "rows": torch.tensor([2, 0, 1]),
 }
 """A case names its parameters after those that it wants."""
@@ -29,6 +30,8 @@ ROUNDED_TO_HALF = [
     lambda half, double: (half == double, torch.xlogy(half, 1e-10)),
     lambda half: ((half / 1e5)[3:], (half * 1e-8)[3:]),  # but a factor is not
     lambda image: F.grid_sample(image.repeat(1, 1, 5, 9).bfloat16(), image[..., :2].bfloat16(), "nearest"),
+    lambda brain: F.linear(brain[3:4] + 2, brain[4:, None], -(brain[4:] * 258)),  # a bias comes before the rounding
+    lambda half: torch.addmm(-half[4], half[4:, None], half[4:, None] / 30000),
 ]
 PROMOTED = [
     lambda ints, double: (ints.clamp(0, double), ints.clamp(min=double)),
@@ -56,6 +59,32 @@ AT_THE_LIMITS = [
     lambda image: image[..., :2].to(memory_format=torch.contiguous_format).add_(1),
     lambda image: image.to(memory_format=torch.channels_last).add_(1),
     lambda image: torch.ops.aten.upsample_bilinear2d(image, [6, 7], False, 1.6, None),
+    lambda x: (torch.addmm(x, x[:, :3] * nan, x, alpha=0), torch.addr(x, x[:, 0] * nan, x[0], alpha=0)),
+    lambda rows: (rows[:0].median(), rows[:0].int().median(), rows[:0].short().median()),
+    lambda x: torch.linalg.cholesky_ex(x[:, :3] + 2 * torch.eye(3) * torch.tensor([1, -1, 1])),
+    lambda x: (torch.linalg.svdvals(x.double() * 1e200), torch.linalg.qr(x[:2].double() * 1e-200)),
+    lambda x: (torch.linalg.eigvalsh(x[:, :3].double() * 1e200), torch.linalg.pinv(x[:2].double() * 1e200)),
+    lambda x: (x.__setitem__(True, x.double() + 1), x.view(12, True), x.clamp_(0, x[0, 1])),
+    lambda x, rows: (x.view(rows[:1], 6), x.topk(rows[:1]).values, F.relu(x, 1), x.sum(dim=None, keepdim=True)),
+    lambda wide: (wide + 0.5, wide * wide),
+]
+LAID_OUT = [
+    lambda image: (torch.einsum("bhij,bhkj->bihk", image, image), torch.einsum("bhij,bhkj->bhki", image, image)),
+    lambda x: (
+        torch.linalg.inv(x[:, :3] + torch.eye(3)),
+        torch.linalg.cholesky(x @ x.T + torch.eye(3)),
+        *torch.linalg.qr(x),
+    ),
+    lambda image: (F.max_pool1d(image[0].mT, 2), F.avg_pool3d(image.movedim(-1, 1), 1), image.mT.rot90(0)),
+    lambda image, rows: (torch.cat([image.movedim(-1, 1) for _ in range(int(rows[0]))], 1),),
+]
+OVERLAPPING = [
+    lambda x: x.view(-1)[:9].view(3, 3).copy_(x.view(-1)[:9].view(3, 3).T),
+    lambda x: x.__setitem__(slice(1, None), x[:-1]),
+    lambda x, rows: x.__setitem__(rows, x),
+    lambda rows: rows.__setitem__(rows, 0),
+    lambda x, rows: x.index_add_(0, rows, x),
+    lambda rows: rows.scatter_(0, rows, 1),
 ]
 OVERFLOWING = [
     lambda octets: octets.clamp(max=300),
@@ -93,6 +122,8 @@ OF_ANOTHER_DTYPE = [
     lambda x, rows: x.take(rows.int()),
     lambda x, rows: F.multi_margin_loss(x, rows.int()),
     lambda x: F.layer_norm(x.half(), (4,), x[0], x[0].half()),
+    lambda x, double: x.__setitem__(double > 0, double),
+    lambda x, mask, double: x.index_put_((mask,), double, accumulate=True),
 ]
 MISFITTING = [
     lambda x: x.clamp(0.1, x),
@@ -130,7 +161,7 @@ def test_results(case):
     agrees(case, arguments_of(case))
 
 
-@pytest.mark.parametrize("case", OVERFLOWING + OF_ANOTHER_DTYPE + MISFITTING, ids=line_of)
+@pytest.mark.parametrize("case", OVERFLOWING + OF_ANOTHER_DTYPE + MISFITTING + OVERLAPPING, ids=line_of)
 def test_what_eager_rejects_is_rejected(case):
     assert raised_by(case, *arguments_of(case)) is not None
     agrees(case, arguments_of(case))
@@ -149,3 +180,29 @@ def test_numbers_that_are_known_only_at_run_time():
 
     agrees(store, *[(ARGUMENTS["octets"], number) for number in (1, 2, 255, 256, -3)])
     agrees(store, *[(ARGUMENTS["half"], number) for number in (1.0, 0.2, 0.1, inf, nan)])
+
+
+@pytest.mark.parametrize("case", LAID_OUT, ids=line_of)
+def test_strides_are_eagers(case):
+    got, want = ts.script(case)(*arguments_of(case)), case(*arguments_of(case))
+    assert_close(got, want)
+    assert [tensor.stride() for tensor in got] == [tensor.stride() for tensor in want]
+
+
+def test_operands_that_share_memory_and_are_allowed_to():
+    def program(x, mask):
+        x += x
+        x[0] += x[1]
+        x[:, 0] *= x[:, 1]
+        x[:] = x[1]
+        x[None][0] = x
+        x[mask] = x[0, 0]
+        mask[mask] = False
+        return x.fill_(x[1, 1])
+
+    agrees(program, arguments_of(program))
+
+
+def test_bicubic_sampling_rounds_its_weights_to_half_precision():
+    image = ARGUMENTS["image"].bfloat16()
+    agrees(lambda x: F.grid_sample(x, x[..., :2], "bicubic", align_corners=False), (image,), tolerance=6e-3)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from tensorscript.dialects.dtypes import BOOL, FLOAT16, FLOAT64, INDEX, INT64, DType
 from tensorscript.dialects.formula import Size, all_of, cast, is_constant, plain
 from tensorscript.dialects.formula.build import natural_dtype
+from tensorscript.dialects.operators.core.promotion import category
 from tensorscript.dialects.operators.core.shapes import broadcast_shapes
 from tensorscript.dialects.operators.core.stage import Number, Raise, require
 from tensorscript.dialects.operators.core.tensor import Tensor, Value
@@ -38,6 +39,13 @@ def numeric(input: Tensor, name: str) -> Tensor:
     """`input`, for an operator that takes no bools."""
     require_implemented(input.dtype is not BOOL, name, input.dtype)
     return input
+
+
+def require_castable(dtype: DType, target: DType) -> None:
+    """A result may be stored in a tensor of its own category of dtypes, or of a higher one."""
+    require(
+        category(dtype) <= category(target), f"result type {dtype} can't be cast to the desired output type {target}"
+    )
 
 
 def require_representable(value: Value | None, dtype: DType) -> None:

@@ -17,6 +17,7 @@ from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported, cop
 from tensorscript.dialects.operators.core.arguments import Mismatch
 from tensorscript.dialects.operators.core.registry import Operator, Overload, register
 from tensorscript.dialects.operators.core.stage import Stage
+from tensorscript.dialects.operators.numpy.layouts import like_input
 from tensorscript.dialects.operators.numpy.promotion import to_numpy
 
 Body = TypeVar("Body", bound=Callable[..., Any])
@@ -124,20 +125,22 @@ class NumpyOperator(Operator):
             result = overload.body(*bound.args, **bound.kwargs)
             if out is not None:
                 return _store(out, result, self.ufunc)
+            result = like_input(name.removeprefix("tensor."), result, bound.arguments)
             return _wrapped_by_torch(result) if is_wrapped else _as_numpy(result, self.gives_scalars)
 
 
 def function(
-    *names: str, method: bool = False, scalars: bool = False, in_place: bool = False
+    *names: str, method: bool = False, scalars: bool = False, in_place: bool = False, like: str = ""
 ) -> Callable[[Body], Body]:
     """Define `numpy.<name>` for each name, or for the function's own, and with `method` the array's method too.
 
-    With `scalars`, a result without dimensions is a scalar. `in_place` derives `<name>_` for Python's operators.
+    With `scalars`, a result without dimensions is a scalar. `in_place` derives `<name>_` for Python's operators,
+    which are `like` one of NumPy's ufuncs.
     """
 
     def define(body: Body) -> Body:
         overloads, given = [Overload(body)], names or (body.__name__.rstrip("_"),)
-        original = getattr(np, given[0], None)
+        original = getattr(np, like or given[0], None)
         ufunc = original if isinstance(original, np.ufunc) else None
         for name in (*given, *[f"tensor.{given[0]}"] * method):
             register(NumpyOperator(f"numpy.{name}", overloads, None, scalars, ufunc))

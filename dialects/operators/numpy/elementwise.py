@@ -22,6 +22,7 @@ from tensorscript.dialects.operators.numpy.promotion import (
     common_dtype,
     converted,
     from_numpy,
+    is_number,
     operand,
     own_dtype,
     to_numpy,
@@ -160,7 +161,19 @@ def _define_ufunc(name: str) -> None:
 
     is_binary = getattr(np, name).nin == 2
     syntax = [f"operator.{table[name]}" for table in (_SYNTAX, _COMPARISONS) if name in table]
-    function(name, *syntax, scalars=True, in_place=is_binary and name in _SYNTAX)(binary if is_binary else unary)
+    body = binary if is_binary else unary
+    function(name, scalars=True)(body)
+    if syntax:
+        define = function(*syntax, scalars=True, in_place=is_binary and name in _SYNTAX, like=name)
+        define(power_operator if name == "power" else body)
+
+
+def power_operator(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
+    """`x ** 2` is `np.square(x)`, which has another dtype than `np.power` for an array of bools."""
+    is_bool_array = isinstance(x1, Tensor) and x1.dtype is BOOL and x1.flavor != "numpy_scalar"
+    if is_bool_array and is_number(x2) and own_dtype(x2) is INT64 and x2 == 2:
+        return ufunc("square", x1)
+    return ufunc("power", x1, x2)
 
 
 @function()

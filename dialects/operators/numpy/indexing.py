@@ -82,7 +82,8 @@ def getitem(a: Tensor, key: Any) -> Tensor:
 def setitem(a: Tensor, key: Any, value: ArrayLike) -> None:
     require(a.flavor != "numpy_scalar", "a NumPy scalar does not support item assignment", "TypeError")
     source, parts = _for_torch(a, key)
-    indexing.setitem(source, parts, element(value, a.dtype) if is_number(value) else array(value, a.dtype))
+    stored = element(value, a.dtype) if is_number(value) else array(value, a.dtype)
+    indexing.put(indexing.subscript(source, parts), stored)
 
 
 @function("tensor.fill")

@@ -25,7 +25,7 @@ def _inexact(source: Tensor) -> Tensor:
 
 @function("linalg.inv")
 def inv(a: ArrayLike) -> Any:
-    return call("linalg_inv", _square(a))
+    return call("linalg_inv", _square(a)).contiguous()
 
 
 @function("linalg.det", scalars=True)
@@ -35,11 +35,13 @@ def det(a: ArrayLike) -> Any:
 
 @function("linalg.cholesky")
 def cholesky(a: ArrayLike, /, *, upper: bool = False) -> Any:
-    return call("linalg_cholesky", _square(a), upper)
+    return call("linalg_cholesky", _square(a), upper).contiguous()
 
 
 @function("linalg.solve")
 def solve(a: ArrayLike, b: ArrayLike) -> Any:
     matrices, right = alike(_square(a), _inexact(array(b)))
     # Unlike torch, NumPy never takes more than one dimension for a batch of vectors.
-    return call("linalg_solve", matrices, right[(None,) * (matrices.rank - right.rank)] if right.rank > 1 else right)
+    return call(
+        "linalg_solve", matrices, right[(None,) * (matrices.rank - right.rank)] if right.rank > 1 else right
+    ).contiguous()

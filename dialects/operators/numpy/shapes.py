@@ -23,6 +23,7 @@ from tensorscript.dialects.operators.core import (
 )
 from tensorscript.dialects.operators.core.arguments import is_runtime_list
 from tensorscript.dialects.operators.numpy.definition import function
+from tensorscript.dialects.operators.numpy.layouts import common_order, laid_out
 from tensorscript.dialects.operators.numpy.promotion import ArrayLike, alike, array, common_dtype, operand
 
 Shape: TypeAlias = Size | Sequence[Size]
@@ -167,7 +168,10 @@ def _joined(name: str, parts: Any, axis: int, prepare: Callable[[Any], Tensor] =
     arrays = [prepare(part) for part in (views.unbind(parts) if isinstance(parts, Tensor) else parts)]
     require(len(arrays) > 0, "need at least one array to concatenate")
     require(len({part.rank for part in arrays}) == 1, "all the input arrays must have same number of dimensions")
-    return call(name, alike(*arrays), wrap_axis(axis, arrays[0].rank) if name == "cat" and arrays[0].rank else axis)
+    if name == "stack":
+        arrays = [views.unsqueeze(part, axis) for part in arrays]
+    joined = call("cat", alike(*arrays), wrap_axis(axis, arrays[0].rank) if arrays[0].rank else axis)
+    return laid_out(joined, common_order(arrays))
 
 
 Arrays: TypeAlias = Sequence[Any] | RuntimeList | Tensor
