@@ -35,6 +35,13 @@ def zfill(text: str, width: int) -> str:
     return text.rjust(width, "0")
 
 
+def list_with_default(sizes: list[int], defaults: list[int]) -> list[int]:
+    """Old archives call this for adaptive pooling. Its list cannot hold the None that a default would replace."""
+    if len(defaults) <= len(sizes):
+        raise RuntimeError(f"Input dimension should be at least {len(sizes) + 1}")
+    return sizes
+
+
 def with_floats(items: Any) -> Any:
     """A list or dict of numbers whose ints have become floats. If it has none, it stays the same object."""
     has_int = False
@@ -46,5 +53,5 @@ def with_floats(items: Any) -> Any:
 
 
 BUILTINS: dict[str, Callable[..., Any]] = {
-    function.__name__: function for function in (popitem, rsplit, strip, lstrip, rstrip, zfill)
+    function.__name__: function for function in (popitem, rsplit, strip, lstrip, rstrip, zfill, list_with_default)
 }

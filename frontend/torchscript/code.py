@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ast
+import keyword
 import linecache
+import re
 import warnings
 import weakref
 import zlib
@@ -22,7 +24,13 @@ _EXPRESSIONS = (ast.Name, ast.Constant, ast.Attribute, ast.Subscript, ast.Call, 
 _PARTS = (ast.Module, ast.arguments, ast.arg, ast.keyword, ast.withitem, ast.Load, ast.Store)
 _OPERATORS = (ast.UnaryOp, ast.BinOp, ast.USub, ast.Add, ast.Sub, ast.Slice)
 _SYNTAX = {*_STATEMENTS, *_COMPOUND, *_EXPRESSIONS, *_PARTS, *_OPERATORS}
-"""All that TorchScript writes. An `import`, above all, is not among it."""
+"""All that TorchScript writes, but for the imports of old archives."""
+_KEYWORDS = "|".join(keyword.kwlist)
+_KEYWORD_AS_NAME = re.compile(
+    rf"""("(?:[^"\\\n]|\\.)*+"?)|((?<=\.)(?:{_KEYWORDS})\b|(?<=\n  )(?:{_KEYWORDS})(?= : ))"""
+)
+"""A string; or the `lambda` of `self.lambda` and of `lambda : Tensor`, which TorchScript's own parser takes."""
+_ESCAPE = "__tensorscript_keyword"
 
 
 def dotted(node: ast.expr) -> str:
@@ -32,15 +40,25 @@ def dotted(node: ast.expr) -> str:
     return node.id if isinstance(node, ast.Name) else ""
 
 
+def _is_own_import(node: ast.stmt) -> bool:
+    """Before torch 1.5, a file lists the other files of the archive that it uses."""
+    return isinstance(node, ast.Import) and all(name.name.partition(".")[0] == ROOT for name in node.names)
+
+
 def _prepare(tree: ast.Module, path: str) -> None:
-    """Check the syntax, and decode strings, whose bytes TorchScript escapes one by one."""
+    """Check the syntax, restore keywords, and decode strings, whose bytes TorchScript escapes one by one."""
+    tree.body = [node for node in tree.body if not _is_own_import(node)]
     pending: list[tuple[ast.AST, int]] = [(tree, 0)]
     while pending:
         node, loops = pending.pop()
         if type(node) not in _SYNTAX:
-            raise LoadError(f"{path} holds syntax that TorchScript does not write: {type(node).__name__}")
+            raise LoadError(f"{path} holds syntax that is not supported: {type(node).__name__}")
         if isinstance(node, ast.Constant) and isinstance(node.value, str) and not node.value.isascii():
-            node.value = node.value.encode("latin-1").decode()
+            node.value = node.value.encode("latin-1").decode(errors="surrogateescape")
+        elif isinstance(node, ast.Attribute):
+            node.attr = node.attr.removesuffix(_ESCAPE)
+        elif isinstance(node, ast.Name):
+            node.id = node.id.removesuffix(_ESCAPE)
         loops += isinstance(node, ast.For | ast.While)
         if loops > DEEPEST_LOOPS:
             raise LoadError(f"{path} nests loops more than {DEEPEST_LOOPS} deep")
@@ -60,7 +78,7 @@ class File:
     @cached_property
     def definitions(self) -> dict[str, ast.ClassDef | ast.FunctionDef]:
         # Bytes stay bytes until `_prepare` decodes the strings.
-        text = self.data.decode("latin-1")
+        text = _KEYWORD_AS_NAME.sub(lambda found: found[1] or found[2] + _ESCAPE, self.data.decode("latin-1"))
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
@@ -68,7 +86,7 @@ class File:
         except (MemoryError, SyntaxError) as error:
             # A MemoryError is how Python's parser reports the end of its stack.
             if isinstance(error, SyntaxError) and not error.msg.startswith("too many"):
-                raise
+                raise LoadError(f"{self.path}:{error.lineno} has syntax that is not supported: {error.msg}") from None
             raise LoadError(f"{self.path} is nested beyond the limit of Python's parser") from None
         _prepare(tree, self.path)
         return {node.name: node for node in tree.body if isinstance(node, ast.ClassDef | ast.FunctionDef)}

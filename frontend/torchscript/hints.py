@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Callable
 
 from xdsl.ir import Attribute
@@ -50,3 +51,8 @@ def outline(node: ast.expr, class_term: Callable[[str], Term]) -> Term:
         return class_term(name)
     is_known = name in _CLASSES or name in _PLAIN or name in ("list", "tuple", "dict", "complex")
     return Builtin(_CLASSES.get(name, name) if is_known else "object")
+
+
+def spelling(node: ast.expr) -> str:
+    """A type as messages show it, without the packages of its classes."""
+    return re.sub(r"\w+\.", "", ast.unparse(node))

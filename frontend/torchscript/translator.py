@@ -13,7 +13,7 @@ from xdsl.ir import Attribute, Block, Region, SSAValue
 
 from tensorscript.dialects import module, prim
 from tensorscript.dialects.builder import Builder, terms
-from tensorscript.dialects.terms import Builtin, Opaque, Ref, Term, subterms
+from tensorscript.dialects.terms import Builtin, Opaque, Term, subterms
 from tensorscript.frontend.desugar import desugar
 from tensorscript.frontend.functions import FunctionTranslator, Translation
 from tensorscript.frontend.scopes import Scope, parameters_of
@@ -29,7 +29,6 @@ if TYPE_CHECKING:
 _NO_GRAD = f"{ROOT}.torch.autograd.grad_mode.no_grad.__new__"
 _IMPLICIT = {"int": "torchscript.int", "float": "float", "number": "torchscript.number"}
 """`annotate(int, x)` is also how a tensor is turned into a number."""
-_CONVERTED = {Builtin(name) for name in ("int", "float", "list", "tuple", "torch.device")}
 
 
 class ArchiveTranslator(FunctionTranslator):
@@ -186,14 +185,16 @@ class ArchiveTranslator(FunctionTranslator):
     # A whole function
 
     def convert_arguments(self, definition: ast.FunctionDef) -> dict[str, SSAValue]:
-        """What Python passes is converted to the declared types, as TorchScript does it."""
+        """What Python passes is converted to the declared types, or refused, as TorchScript does it."""
         converted = {}
         for parameter, given in list(zip(parameters_of(definition), self.builder.block.args))[1:]:
-            wanted = self.outline(parameter.annotation) if parameter.annotation else None
-            if any(part in _CONVERTED or isinstance(part, Ref) for part in subterms(wanted)):
-                holds_floats = isinstance(wanted, tuple) and Builtin("float") in subterms(wanted)
-                helpers = [self.constant(self.meaning(with_floats))] if holds_floats else []
-                converted[parameter.arg] = self.builtin("torchscript.argument", given, self.constant(wanted), *helpers)
+            if parameter.annotation is None or (wanted := self.outline(parameter.annotation)) == Builtin("object"):
+                continue
+            holds_floats = isinstance(wanted, tuple) and Builtin("float") in subterms(wanted)
+            helper = self.meaning(with_floats) if holds_floats else None
+            described = f"{definition.name}() takes {hints.spelling(parameter.annotation)} for '{parameter.arg}'"
+            constants = map(self.constant, (wanted, described, helper))
+            converted[parameter.arg] = self.builtin("torchscript.parameter", given, *constants)
         return converted
 
 

@@ -9,10 +9,18 @@ from typing import Any, NoReturn
 from tensorscript.dialects import aten, dtypes
 from tensorscript.dialects.dtypes import FLOAT64, DType
 from tensorscript.dialects.formula import Expr, Operand, apply, cast, plain
-from tensorscript.dialects.operators.core import Tensor, Unsupported, require, stage
+from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported, require, stage
 from tensorscript.dialects.terms import Builtin, Record, Ref, Token
 from tensorscript.passes.aten.evaluator import boxing, calls, exceptions, objects, tensors
-from tensorscript.passes.aten.evaluator.builtins import attributes, general, iteration, numbers, sequences, strings
+from tensorscript.passes.aten.evaluator.builtins import (
+    attributes,
+    general,
+    iteration,
+    numbers,
+    sequences,
+    strings,
+    structures,
+)
 from tensorscript.passes.aten.evaluator.builtins.table import builtin, call_builtin
 from tensorscript.passes.aten.evaluator.machine import Machine
 from tensorscript.passes.aten.evaluator.texts import concatenate
@@ -284,8 +292,15 @@ def wait(m: Machine, future: Value) -> Value:
 
 # Arguments from Python
 
+_NUMBER_TYPES = {Builtin("int"), Builtin("float"), Builtin("bool")}
+
 
 def _generic_argument(m: Machine, value: Value, kind: str, parts: tuple[Any, ...], with_floats: Value) -> Value:
+    if kind != "dict" and kind_of(value) in ("range", "set"):
+        value = _call(m, "list", value)
+    elif kind != "dict" and isinstance(value, Tensor) and value.rank == 1 and _NUMBER_TYPES.issuperset(parts):
+        # TorchScript takes a NumPy array here, and a loaded module sees those as tensors.
+        value = calls.call_method(m, value, "tolist")
     if kind_of(value) not in (("dict",) if kind == "dict" else ("list", "tuple")):
         return value
     items = None if kind == "dict" else sequences.known_items(m, value)
@@ -323,16 +338,56 @@ def argument(m: Machine, value: Value, wanted: Value, with_floats: Value = None)
     match wanted:
         case "of", Builtin(kind), *parts:
             return _generic_argument(m, value, kind, tuple(parts), with_floats)
-        case option, None:
+        case option, None if value is not None:
             return argument(m, value, option, with_floats)
         case Builtin("int") if isinstance(value, DType | Token) and value in _NUMBERS:
             return _NUMBERS[value]
-        case Builtin("int") if isinstance(value, Tensor):
-            return numbers.index(m, value)
-        case Builtin("float") if isinstance(value, Tensor) or is_integer(value):
+        case Builtin("int") if isinstance(value, Tensor) or kind_of(value) == "bool":
+            return numbers.int_(m, value)
+        case Builtin("bool") if value is None or isinstance(value, Tensor) or is_number(value):
+            return _call(m, "bool", value)
+        case Builtin("float") if isinstance(value, Tensor) or is_number(value):
             return numbers.float_(m, value)
         case Builtin("torch.device") if is_string(value):
             return _call(m, "torch.device", value)
         case Ref():
             return _instance_argument(m, value, wanted)
     return value
+
+
+def _accepted(m: Machine, wanted: Value) -> Value:
+    """The types that a converted argument may have."""
+    match wanted:
+        case "of", cls, *parts:
+            return "of", cls, *(_accepted(m, part) for part in parts)
+        case tuple():
+            return tuple(_accepted(m, option) for option in wanted)
+        case Builtin("torch.Tensor"):
+            # None is TorchScript's undefined tensor.
+            return wanted, Builtin("numpy.ndarray"), None
+        case Builtin("float"):
+            return wanted, Builtin("int")
+        case Builtin("complex"):
+            return Builtin("numbers.Number")
+        case Ref() if (info := m.program.class_info(wanted)) is not None and "_fields" in info.attributes:
+            return Builtin("tuple")
+        case Ref():
+            # The caller's class has another name than its copy in the archive. A lacking member raises by itself.
+            return Builtin("object")
+    return wanted
+
+
+@builtin("torchscript.parameter")
+def parameter(m: Machine, value: Value, wanted: Value, described: str, with_floats: Value) -> Value:
+    """`argument`, which must then have the declared type. TorchScript has checked the calls within an archive."""
+    # The frontend gives an archive's files such names.
+    if any(place.file.startswith("<archive ") for place in m.chain()[-2:-1]):
+        return argument(m, value, wanted, with_floats)
+    value = boxing.narrow(m, value)
+    converted = argument(m, value, wanted, with_floats)
+
+    def refuse() -> NoReturn:
+        raise Raise("TypeError", f"{described}, which this {objects.type_name(m, value)} is not")
+
+    m.branch(structures.matches_type(m, converted, _accepted(m, wanted)), lambda: None, refuse)
+    return converted
