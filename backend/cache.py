@@ -1,15 +1,21 @@
-"""A cache on disk, shared between processes. Nothing that goes wrong with it is an error."""
+"""A cache on disk, shared between processes. Nothing that goes wrong with it is an error.
+
+An entry is unpickled and run, so it is read only if no one but this user or root can have written it.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import hashlib
+import logging
 import os
-import tempfile
 from functools import cache
 from pathlib import Path
 
 import llvmlite
+
+from tensorscript.backend.atomic_files import new_file
+from tensorscript.backend.trust import is_trusted, untrusted_part
 
 LARGEST_CACHE = 512 << 20
 _DIGEST_BYTES = 32
@@ -19,8 +25,27 @@ def cache_folder() -> Path | None:
     """None if `TENSORSCRIPT_CACHE_DIR` is set and empty, which turns the cache off."""
     chosen = os.environ.get("TENSORSCRIPT_CACHE_DIR")
     if chosen is not None:
-        return Path(chosen) if chosen else None
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "tensorscript"
+        return Path(os.path.expanduser(chosen)) if chosen else None
+    # A relative path would find a cache in whatever folder the process starts in.
+    bases = (os.environ.get("XDG_CACHE_HOME", ""), os.path.expanduser("~/.cache"))
+    return next((Path(base) / "tensorscript" for base in bases if os.path.isabs(base)), None)
+
+
+@cache
+def _report_once(folder: Path, untrusted: Path) -> None:
+    # A warning could be turned into an exception.
+    logging.getLogger("tensorscript").warning(
+        "tensorscript does not use the cache in %s, since another user owns %s or can write to it: "
+        "change that, or set TENSORSCRIPT_CACHE_DIR",
+        folder,
+        untrusted,
+    )
+
+
+def _is_usable(folder: Path) -> bool:
+    if (untrusted := untrusted_part(folder)) is not None:
+        _report_once(folder, untrusted)
+    return untrusted is None
 
 
 @cache
@@ -44,7 +69,12 @@ def read(key: str) -> bytes | None:
     if (folder := cache_folder()) is None:
         return None
     try:
-        data = (folder / f"{key}.entry").read_bytes()
+        if not _is_usable(folder):
+            return None
+        with open(os.open(folder / f"{key}.entry", os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+            if not is_trusted(os.fstat(file.fileno())):
+                return None
+            data = file.read()
     except OSError:
         return None
     with contextlib.suppress(OSError):
@@ -56,10 +86,15 @@ def write(key: str, content: bytes) -> None:
     if (folder := cache_folder()) is None:
         return
     with contextlib.suppress(OSError):
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=folder, suffix=".entry", delete=False) as file:
-            file.write(_seal(key, content) + content)
-        os.replace(file.name, folder / f"{key}.entry")
+        # With `parents=True` the umask would decide who can write to those.
+        for part in (*reversed(folder.parents), folder):
+            if not part.exists():
+                part.mkdir(mode=0o700, exist_ok=True)
+        if not _is_usable(folder):
+            return
+        # The folder decides who may read, so root can fill a cache for others.
+        with new_file(folder / f"{key}.entry", 0o644) as file:
+            file.writelines((_seal(key, content), content))
         # Listing the folder is slow, so one write in 32 does it.
         if int(key[:2], 16) < 8 or len(content) > LARGEST_CACHE // 128:
             trim(folder)

@@ -35,17 +35,23 @@ def _container_limit() -> float:
     )
 
 
+def _is_count(text: str) -> bool:
+    return text.isdecimal() and int(text) > 0
+
+
 def _default_count() -> int:
     chosen = os.environ.get("TENSORSCRIPT_NUM_THREADS", "").strip()
-    if not chosen:
-        return max(math.ceil(min(len(os.sched_getaffinity(0)), _container_limit())), 1)
-    if not chosen.isdigit() or int(chosen) < 1:
+    if chosen and not _is_count(chosen):
         raise ValueError(f"TENSORSCRIPT_NUM_THREADS must be a positive integer, not '{chosen}'")
-    return int(chosen)
+    # OpenMP's variable may list a count for each level of nesting. It is not ours, so a bad value is no error.
+    chosen = chosen or os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    if _is_count(chosen):
+        return int(chosen)
+    return max(math.ceil(min(len(os.sched_getaffinity(0)), _container_limit())), 1)
 
 
 def get_num_threads() -> int:
-    """By default, one for each core that the process may use."""
+    """By default `TENSORSCRIPT_NUM_THREADS`, else `OMP_NUM_THREADS`, else the cores that the process may use."""
     return _count or _default_count()
 
 

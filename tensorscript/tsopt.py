@@ -21,6 +21,7 @@ from xdsl.utils.arg_spec import parse_pipeline
 from xdsl.utils.exceptions import ArgSpecParseError, DiagnosticException, ParseError
 
 from tensorscript import dialects, passes
+from tensorscript.backend.atomic_files import replacing
 from tensorscript.dialects.errors import CompileError
 
 _SEPARATOR = re.compile(r"^// -----.*$", re.MULTILINE)
@@ -116,6 +117,8 @@ def _examples(options: argparse.Namespace) -> Iterator[tuple[str, Any]]:
         set_target(module, _cpu(options).target)
         return module
 
+    # As when Python runs the file, the modules beside it come first.
+    sys.path.insert(0, str(Path(options.input).resolve().parent))
     try:
         names = runpy.run_path(options.input, run_name="examples")
     except (Exception, SystemExit) as error:
@@ -199,12 +202,23 @@ def _run(options: argparse.Namespace) -> tuple[str, int]:
     return "// -----\n".join(outputs), status
 
 
+def _require_no_source(output: Path, source: Path) -> None:
+    if output.is_file() and source.exists() and output.samefile(source):
+        raise UsageError(f"the output {output} would replace the input: give it another name")
+    if output.is_file() and output.suffix == ".py":
+        raise UsageError(f"the output would replace the Python file {output}: give it another name")
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
+    search_path = sys.path.copy()
     try:
+        if options.output:
+            _require_no_source(Path(options.output), Path("/dev/stdin" if options.input == "-" else options.input))
         text, status = _run(options)
         if options.output:
-            Path(options.output).write_text(text, encoding="utf-8")
+            with replacing(options.output) as stream:
+                stream.write(text.encode())
         else:
             sys.stdout.write(text)
     except (Exception, ArgSpecParseError) as error:
@@ -212,6 +226,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             f"tsopt: error: {_message(error) if not isinstance(error, ArgSpecParseError) else error}", file=sys.stderr
         )
         return 1
+    finally:
+        sys.path[:] = search_path
     return status
 
 

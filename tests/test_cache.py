@@ -1,6 +1,7 @@
 """The cache of machine code on disk."""
 
 import os
+import stat
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -66,3 +67,57 @@ def test_what_was_used_longest_ago_goes_first(tmp_path, monkeypatch):
     cache.read(keys[0])
     cache.trim(tmp_path, limit=2500)
     assert [cache.read(key) is not None for key in keys] == [True, False, False, True]
+
+
+OTHER_USER = 54321
+
+
+@pytest.fixture
+def filled(tmp_path, monkeypatch):
+    """A key, and the file of its entry in `tmp_path/parent/cache`."""
+    monkeypatch.setenv("TENSORSCRIPT_CACHE_DIR", str(tmp_path / "parent" / "cache"))
+    umask = os.umask(0)
+    try:
+        cache.write(key := cache.key_for("trusted"), b"code")
+    finally:
+        os.umask(umask)
+    assert cache.read(key) == b"code"
+    return key, tmp_path / "parent" / "cache" / f"{key}.entry"
+
+
+@pytest.mark.parametrize(("levels_up", "mode"), [(0, 0o664), (0, 0o646), (1, 0o770), (1, 0o1777), (2, 0o777)])
+def test_what_others_can_write_is_not_read(filled, levels_up, mode, caplog):
+    key, entry = filled
+    [entry, *entry.parents][levels_up].chmod(mode)
+    assert cache.read(key) is None
+    cache.write(key, b"new code")
+    assert cache.read(key) == (None if levels_up else b"new code")
+    assert caplog.text.count("does not use the cache") == min(levels_up, 1)
+
+
+@pytest.mark.parametrize("levels_up", [0, 1, 2])
+def test_what_another_user_owns_is_not_read(filled, levels_up, monkeypatch):
+    key, entry = filled
+    if os.geteuid() == 0:
+        os.chown([entry, *entry.parents][levels_up], OTHER_USER, -1)
+    else:
+        monkeypatch.setattr(os, "geteuid", lambda: OTHER_USER)
+    assert cache.read(key) is None
+
+
+def test_a_sticky_parent_or_a_link_to_the_folder_will_do_but_no_link_as_an_entry(filled, tmp_path, monkeypatch):
+    key, entry = filled
+    entry.parents[1].chmod(0o777 | stat.S_ISVTX)
+    (tmp_path / "link").symlink_to(entry.parent)
+    monkeypatch.setenv("TENSORSCRIPT_CACHE_DIR", str(tmp_path / "link"))
+    assert cache.read(key) == b"code"
+    entry.symlink_to(entry.rename(tmp_path / "elsewhere"))
+    assert cache.read(key) is None
+
+
+def test_a_relative_xdg_cache_home_is_ignored(tmp_path, monkeypatch):
+    monkeypatch.delenv("TENSORSCRIPT_CACHE_DIR")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    for value, base in (("relative", tmp_path / ".cache"), (tmp_path / "other", tmp_path / "other")):
+        monkeypatch.setenv("XDG_CACHE_HOME", str(value))
+        assert cache.cache_folder() == base / "tensorscript"

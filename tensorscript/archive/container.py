@@ -11,6 +11,7 @@ import numpy as np
 
 from tensorscript.dialects.errors import LoadError
 
+MANIFEST, CODE, WEIGHTS, EXTRA = "tensorscript.json", "module.mlir", "weights.safetensors", "extra/"
 MIB = 1 << 20
 MOST_MEMBERS = 500_000
 GREATEST_RATIO, FREE_UNPACKED = 100, 256 * MIB
@@ -51,13 +52,15 @@ class Container:
         size = stream.seek(0, io.SEEK_END) - start
         try:
             self._zip = zipfile.ZipFile(stream)
+        except UnicodeDecodeError:
+            raise LoadError("the names in the file are not UTF-8: save it under a name that is ASCII") from None
         except (zipfile.BadZipFile, ValueError):
             raise LoadError(f"the file {_what_else(head)}") from None
         listed = self._zip.infolist()
         self.entries = {entry.filename: entry for entry in listed}
         if len(listed) > MOST_MEMBERS:
             raise LoadError(f"the file has more than the limit of {MOST_MEMBERS:,} members")
-        if len(self.entries) < len(listed):
+        if len(self.entries) < len({(entry.filename, entry.CRC, entry.file_size) for entry in listed}):
             raise LoadError("the file is damaged: two of its members have one name")
         if any(entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for entry in listed):
             raise LoadError("the file is damaged, or compressed by another method than deflate")

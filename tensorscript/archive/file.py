@@ -7,15 +7,20 @@ import io
 import json
 import os
 import zipfile
+import zlib
 from collections.abc import Iterator
 from contextlib import nullcontext
 from pathlib import Path
 from typing import IO, Any
 
 from tensorscript.archive import torchscript, weights
-from tensorscript.archive.container import CHECKPOINT, LARGEST_TEXT, Container
+from tensorscript.archive.container import CHECKPOINT, CODE, EXTRA, LARGEST_TEXT, MANIFEST, WEIGHTS, Container
 from tensorscript.archive.instances import Instances, Manifest
 from tensorscript.archive.parsing import decoded, is_too_deep, parse_module_stage
+from tensorscript.archive.pickled_attributes import PickledAttributes, pickle_attributes
+from tensorscript.archive.python_values import keep_python_values
+from tensorscript.archive.source_paths import remove_folders, source_files
+from tensorscript.backend.atomic_files import replacing
 from tensorscript.dialects import to_text
 from tensorscript.dialects.errors import CompileError, LoadError
 from tensorscript.dialects.terms import Input, Opaque, Record, Term, subterms
@@ -32,12 +37,10 @@ from tensorscript.frontend.snapshot import Snapshot
 from tensorscript.frontend.standins.modules import call_function
 from tensorscript.frontend.stored import StoredProgram
 from tensorscript.functions import ScriptFunction
-from tensorscript.replacing import replacing
 from tensorscript.scripting import script
 from tensorscript.transforming import program_of
 
 FORMAT = 1
-MANIFEST, CODE, WEIGHTS, EXTRA = "tensorscript.json", "module.mlir", "weights.safetensors", "extra/"
 File = str | os.PathLike[str] | IO[bytes]
 _OTHER_ZIP_FILES = {
     "/archive_format": "is a program of torch.export, which cannot be loaded: script or trace the model",
@@ -99,7 +102,7 @@ def _as_module(function: ScriptFunction[..., Any]) -> Any:
     return script(module.eval())
 
 
-def _write(root: Any, stream: IO[bytes], extra_files: dict[str, str | bytes]) -> None:
+def _write(root: Any, stream: IO[bytes], extra_files: dict[str, str | bytes]) -> Program:
     program = program_of(root)
     if program.callbacks:
         raise CompileError(f"cannot save a module that calls {min(program.callbacks)}, which is marked `ignore`")
@@ -108,6 +111,8 @@ def _write(root: Any, stream: IO[bytes], extra_files: dict[str, str | bytes]) ->
         if isinstance(term, Opaque):
             raise RuntimeError(f"cannot save a module without one of its parameters or buffers: {term.description}")
     tensors = {term.name: snapshot.objects[term.name] for term in snapshot.seen.values() if isinstance(term, Input)}
+    keep_python_values(program)
+    remove_folders(program.module, source_files(program.module))
     code = to_text(program.module, locations=True).encode()
     if len(code) > LARGEST_TEXT or is_too_deep(code):
         raise RuntimeError("cannot save a module whose code or attributes are so large or so deeply nested")
@@ -118,6 +123,7 @@ def _write(root: Any, stream: IO[bytes], extra_files: dict[str, str | bytes]) ->
         members = {MANIFEST: manifest, CODE: code, **{EXTRA + name: data for name, data in extra_files.items()}}
         for name, content in members.items():
             archive.writestr(zipfile.ZipInfo(name), content)
+    return program
 
 
 def save(m: Any, f: File, _extra_files: dict[str, str | bytes] | None = None) -> None:
@@ -138,7 +144,7 @@ def save(m: Any, f: File, _extra_files: dict[str, str | bytes] | None = None) ->
         _write(root, stream, _extra_files or {})
 
 
-def _read_own(container: Container) -> Any:
+def _read_own(container: Container, attributes: PickledAttributes | None = None) -> Any:
     fields = json.loads(decoded(container.texts(MANIFEST)[0], MANIFEST))
     if type(found := fields.pop("format")) is not int or found < 1:
         raise LoadError("the file is damaged: its format is not a number")
@@ -149,14 +155,30 @@ def _read_own(container: Container) -> Any:
         stored = StoredProgram(parse_module_stage(container.texts(CODE)[0], CODE))
     with container.open(WEIGHTS) as stream:
         tensors = weights.read(stream, container.size(WEIGHTS), manifest.views, manifest.orders, manifest.arrays)
-    root = Instances(stored, tensors, manifest).make()
+    instances = Instances(stored, tensors, manifest)
+    root = instances.make()
     if not is_module(root):
         raise LoadError("the file is damaged: its root is no module")
+    if attributes is not None:
+        attributes.restore(instances)
     # Whatever the code refers to must be there: that is a fault of the file, and not of the first call.
     program_of(root)
     if manifest.preserved_attrs is not None:
         mark_frozen(root, manifest.preserved_attrs)
     return root
+
+
+def _read_torchscript(container: Container, top: str) -> Any:
+    try:
+        return torchscript.read(container, top)
+    except (LoadError, RecursionError, MemoryError, OSError, EOFError, zipfile.BadZipFile, zlib.error):
+        raise
+    except Exception as error:
+        # Its checksums hold, so torch may well open it.
+        raise LoadError(
+            "the TorchScript archive was edited, or holds something that is not supported: "
+            f"{type(error).__name__}: {str(error)[:500]}"
+        ) from error
 
 
 def _read(stream: IO[bytes], extra_files: dict[str, Any]) -> Any:
@@ -165,7 +187,7 @@ def _read(stream: IO[bytes], extra_files: dict[str, Any]) -> Any:
     if MANIFEST in names:
         top, root = "", _read_own(container)
     elif top := torchscript.top_folder(container):
-        root = torchscript.read(container, top)
+        root = _read_torchscript(container, top)
     elif CODE in names or WEIGHTS in names or any("/code/__torch__" in name for name in names):
         raise LoadError("the file is damaged: it lacks a member")
     else:
@@ -220,11 +242,14 @@ def extra_files_in(path: str | os.PathLike[str]) -> dict[str, Any]:
 def pickled(root: Any) -> tuple[Any, ...]:
     """For `__reduce__`."""
     stream = io.BytesIO()
-    save(root, stream)
-    return _unpickled, (stream.getvalue(), isinstance(root, library.torch_type("nn.Module")))
+    with state_held(root):
+        attributes = pickle_attributes(_write(root, stream, {}))
+    return _unpickled, (stream.getvalue(), isinstance(root, library.torch_type("nn.Module")), attributes)
 
 
-def _unpickled(data: bytes, had_torch: bool) -> Any:
+def _unpickled(data: bytes, had_torch: bool, attributes: PickledAttributes | None = None) -> Any:
     if had_torch:
         importlib.import_module("torch")
-    return load(io.BytesIO(data))
+    if attributes is not None:
+        attributes.import_enums()
+    return _read_own(Container(io.BytesIO(data)), attributes)

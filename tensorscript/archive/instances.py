@@ -13,6 +13,7 @@ from typing import Any
 
 from tensorscript.archive import weights
 from tensorscript.archive.bare_module import BareModule
+from tensorscript.archive.python_values import CONTAINER_CLASSES, NotSaved, from_record
 from tensorscript.dialects import module
 from tensorscript.dialects.dtypes import DType
 from tensorscript.dialects.errors import LoadError
@@ -28,6 +29,8 @@ from tensorscript.functions import compiled_method
 from tensorscript.regions import address_and_strides
 
 _MACHINERY = {*vars(BareModule()), "_call_impl", "_apply"}
+_PROTOCOLS = ("__array", "__copy", "__dlpack", "__getnewargs", "__prepare", "__setstate", "__torch", "__wrapped")
+"""Libraries look for these on an instance. Other names with underscores, such as `__version__`, are plain data."""
 _PLAIN_CLASSES = {cls.__name__: cls for cls in (bool, int, float, str, tuple, list, dict, set)}
 """A `defaultdict` holds one, and Python calls it."""
 
@@ -77,7 +80,12 @@ class Manifest:
 
 def _is_reserved(name: str) -> bool:
     """Whether a name belongs to the machinery of a module, which a file must not replace."""
-    return name in _MACHINERY or name.startswith("_tensorscript") or (name.startswith("__") and name.endswith("__"))
+    is_special = hasattr(BareModule, name) or name.startswith(_PROTOCOLS)
+    return name in _MACHINERY or name.startswith("_tensorscript") or (name.startswith("__") and is_special)
+
+
+def _is_special_method(name: str) -> bool:
+    return name.startswith("__") and name.endswith("__")
 
 
 class Instances:
@@ -122,7 +130,8 @@ class Instances:
                 bases = (original,) if issubclass(original, ScriptModule) else (ScriptModule, original)
                 if name.startswith(ARCHIVE_ROOT) and len(bases) == 2:
                     bases = (ScriptModule, _plain_methods(self.torch.nn.Module), original)
-            entry_points = [each for each in self.manifest.entry_points.get(name, ()) if not _is_reserved(each)]
+            listed = self.manifest.entry_points.get(name, ())
+            entry_points = [each for each in listed if not _is_reserved(each) and not _is_special_method(each)]
             members = {each: _stored_method(each) for each in entry_points}
             self._module_classes[name] = type(source.name, bases, members)
         return self._module_classes[name]
@@ -172,7 +181,9 @@ class Instances:
                 return found if is_constant else StoredConstant(term)
             case Builtin(name) if name in _PLAIN_CLASSES:
                 return _PLAIN_CLASSES[name]
-            case DType() | Builtin() | Token() | Opaque():
+            case Opaque():
+                return NotSaved(term)
+            case DType() | Builtin() | Token():
                 return StoredConstant(term)
         return term
 
@@ -182,6 +193,13 @@ class Instances:
     def _record(self, term: Record) -> Any:
         if term.cls == COMPLEX_TENSOR and all(isinstance(part, Input) for part in term.items):
             return self._complex_tensor(*term.items)
+        match term:
+            case Record(Builtin(name), (Container() as contents,)) if name in CONTAINER_CLASSES:
+                if contents.name not in self._values:
+                    self._values[contents.name] = CONTAINER_CLASSES[name](self.value(contents.items))
+                return self._values[contents.name]
+            case Record(Builtin(name), items) if (found := from_record(name, items)) is not None:
+                return found
         items = self.value(term.items)
         match term.cls:
             case Ref(symbol):
@@ -202,7 +220,7 @@ class Instances:
             case Builtin(name) if name.startswith("torch.return_types."):
                 cls = vars(self.torch.return_types).get(name.rpartition(".")[2]) if self.torch else None
                 return cls(items) if isinstance(cls, type) and issubclass(cls, tuple) else items
-        return StoredConstant(Opaque(f"a {term.cls.name} cannot be kept in a saved module"))
+        return NotSaved(Opaque(f"a {term.cls.name} cannot be kept in a saved module"))
 
     def _complex_tensor(self, real: Input, imag: Input) -> Any:
         tensor = weights.joined(self._tensors[real.name], self._tensors[imag.name])

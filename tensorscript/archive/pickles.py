@@ -92,7 +92,7 @@ def unpickle(data: bytes, meaning: Meaning) -> Any:
             case "PROTO" | "STOP":
                 pass
             case _:
-                raise LoadError(f"the file is damaged: TorchScript does not write the pickle opcode {name}")
+                raise LoadError(f"the file has the pickle opcode {name}, which is not supported")
     if outer or len(stack) != 1:
         raise LoadError("the file is damaged: a pickle does not end with one value")
     return stack[0]

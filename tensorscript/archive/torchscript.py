@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from tensorscript.archive import weights
 from tensorscript.archive.container import Container, read_array
 from tensorscript.archive.instances import Instances, Manifest
 from tensorscript.archive.pickles import Global, unpickle
 from tensorscript.dialects.errors import LoadError
-from tensorscript.dialects.terms import Input, Opaque
+from tensorscript.dialects.terms import Input, Record
 from tensorscript.execution.engine import Engine, compiling
 from tensorscript.execution.garbage import without_collection
 from tensorscript.freezing import mark_frozen
@@ -28,6 +32,8 @@ MOST_VALUES = 4_000_000
 _STORAGES = {
     **{"Float": "float32", "Double": "float64", "Half": "float16", "BFloat16": "bfloat16", "Bool": "bool"},
     **{"Long": "int64", "Int": "int32", "Short": "int16", "Char": "int8", "Byte": "uint8"},
+    **{"UInt16": "uint16", "UInt32": "uint32", "UInt64": "uint64"},
+    **{"ComplexFloat": "complex64", "ComplexDouble": "complex128"},
 }
 _TYPE_TAGS = {f"build_{kind}list" for kind in ("int", "double", "bool", "tensor")} | {"restore_type_tag"}
 _QUANTIZED = "the TorchScript archive is quantized, which is not supported: quantize its float original here"
@@ -53,10 +59,15 @@ class _Reader:
         code = Code({path.removeprefix(top): text for path, text in zip(paths, container.texts(*paths))})
         self.program = ArchiveProgram(code, self.version())
         order = container.texts(f"{top}byteorder")[0] if f"{top}byteorder" in container.entries else b"little"
-        self.byte_order: Any = {b"little": "<", b"big": ">"}[order]
+        self.is_big_endian = {b"little": False, b"big": True}[order]
         self.folder = ""
+        self.memory: dict[str, np.ndarray[tuple[int], np.dtype[np.uint8]]] = {}
         self.storages: dict[tuple[str, str], _Storage] = {}
         self.tensors: dict[object, Any] = {}
+        self.views: dict[str, set[object]] = defaultdict(set)
+        """By member, the keys in `tensors` of those that view it."""
+        self.resolved: set[str] = set()
+        """The members of which a tensor had its conjugate or negative bit set."""
         self.need_grad: set[int] = set()
         self.states: dict[int, tuple[Any, Any]] = {}
         """Each object with its state, after those that it holds."""
@@ -100,29 +111,61 @@ class _Reader:
         return count, height
 
     def storage(self, description: Any) -> _Storage:
-        tag, kind, key, _, count = description
+        # torch 1.3 adds a sixth item, which is always None.
+        tag, kind, key, location, count = description[:5]
         if tag != "storage" or not isinstance(kind, Global) or not isinstance(key, str):
             raise LoadError("the file is damaged: a pickle refers to something that is no storage")
         dtype = _STORAGES.get(kind.name.removesuffix("Storage"))
         if dtype is None:
             raise LoadError(_QUANTIZED if kind.name.startswith("Q") else f"tensors in a {kind} are not supported")
+        if location == "meta":
+            raise LoadError("the TorchScript archive holds a tensor of the meta device, which has no values")
         member, element = self.folder + key, weights.element_type(dtype)
-        if type(count) is not int or count * element.itemsize != self.container.size(member):
+        if type(count) is not int or count != self.container.size(member) // element.itemsize:
             raise LoadError(f"the file is damaged: the storage {member} does not have the size that is stated for it")
-        if (member, "") not in self.storages:
+        if member not in self.memory:
             with self.container.open(member) as stream:
-                array = read_array(stream, count, element.newbyteorder(self.byte_order)).astype(element, copy=False)
-            self.storages[member, ""] = _Storage(member, array)
+                self.memory[member] = read_array(stream, self.container.size(member), np.uint8)
+            if self.is_big_endian:
+                self.memory[member][: count * element.itemsize].view(element).byteswap(inplace=True)
         if (member, dtype) not in self.storages:
-            raw = self.storages[member, ""].elements.view(element)
+            raw = self.memory[member][: count * element.itemsize].view(element)
             self.storages[member, dtype] = _Storage(member, weights.as_tensor(member, raw, dtype))
         return self.storages[member, dtype]
 
-    def tensor(self, storage: _Storage, offset: int, sizes: Any, strides: Any, requires_grad: bool) -> Any:
+    def tensor(
+        self,
+        storage: _Storage,
+        offset: int,
+        sizes: Any,
+        strides: Any,
+        requires_grad: bool,
+        bits: Mapping[str, bool] = {},
+    ) -> Any:
+        """`bits` tells whether the values are the conjugates, or the negatives, of those in the storage."""
         view = weights.view(f"a tensor of {storage.member}", storage.elements, offset, sizes, strides)
+        if unknown := bits.keys() - {"conj", "neg"}:
+            raise LoadError(f"the TorchScript archive holds a tensor marked {min(unknown)}, which is not supported")
+        key = (id(storage), offset, *sizes, *strides, *bits)
+        self.views[storage.member].add(key)
+        if bits:
+            self.resolved.add(storage.member)
+        if storage.member in self.resolved and len(self.views[storage.member]) > 1:
+            raise LoadError(
+                "the TorchScript archive holds a conjugate or negative view of another of its tensors, "
+                "which is not supported: save the result of resolve_conj() or resolve_neg()"
+            )
+        if bits and key not in self.tensors:
+            # No other tensor sees this memory, so it can hold the values themselves.
+            elements = storage.elements
+            if bits.get("conj"):
+                elements.imag[...] = -elements.imag
+            if bits.get("neg"):
+                elements[...] = -elements
         # An RNN lists its parameters again, and they must stay the same objects.
-        found = self.tensors.setdefault((id(storage), offset, *sizes, *strides), view)
-        self.need_grad.update([id(found)] * (requires_grad is True))
+        found = self.tensors.setdefault(key, view)
+        if requires_grad is True:
+            self.need_grad.add(id(found))
         return found
 
     def call(self, function: Global, arguments: Any) -> Any:
@@ -131,25 +174,25 @@ class _Reader:
             assert cls is not None and cls.base == "Enum", f"{function} is no enum"
             return {vars(member)["value"]: member for member in cls.members.values()}[self.plain(arguments)]
         match function.module, function.name, arguments:
-            case "torch._utils", "_rebuild_tensor_v2", (_Storage() as storage, offset, sizes, strides, grad, _):
-                return self.tensor(storage, offset, sizes, strides, grad)
+            case "torch._utils", "_rebuild_tensor_v2", (_Storage() as storage, offset, sizes, strides, grad, _, *more):
+                return self.tensor(storage, offset, sizes, strides, grad, *more)
             case "torch.jit._pickle", name, (value, *_) if name in _TYPE_TAGS:
                 return value
             case "collections", "OrderedDict", ():
                 return {}
             case "torch", "device", (str(name),):
                 return device(name)
-            case "builtins", "complex", _:
-                return StoredConstant(Opaque("complex numbers are not supported"))
+            case "builtins", "complex", (float(real), float(imag)):
+                return complex(real, imag)
             case "torch._utils", "_rebuild_qtensor", _:
                 raise LoadError(_QUANTIZED)
             case "torch._utils", "_rebuild_sparse_tensor", _:
                 raise LoadError("the TorchScript archive holds a sparse tensor, which is not supported")
-        raise LoadError(f"the file asks to call {function}, as TorchScript's archives do not; nothing was called")
+        raise LoadError(f"the file asks to call {function}, which is not supported; nothing was called")
 
     def new(self, cls: Global) -> Any:
         if cls.module.partition(".")[0] != "__torch__":
-            raise LoadError(f"the file asks to make a {cls}, as TorchScript's archives do not; nothing was made")
+            raise LoadError(f"the file asks to make a {cls}, which is not supported; nothing was made")
         return object.__new__(self.program.definition(str(cls)))
 
     def build(self, obj: Any, state: Any) -> None:
@@ -165,7 +208,7 @@ class _Reader:
         return value
 
     def check_key(self, key: Any) -> None:
-        if not isinstance(key, StoredConstant):
+        if not isinstance(key, StoredConstant | complex):
             self.plain(key)
 
     def fill_objects(self) -> list[tuple[Any, Any]]:
@@ -183,9 +226,9 @@ class _Reader:
                     )
                 pending.append((obj, self.program.typed(state, cls.methods["__setstate__"].args.args[1].annotation)))
                 state = dict.fromkeys(declared) | ({"training": False} if "training" in declared else {})
-            if type(state) is not dict or state.keys() != set(declared):
+            if type(state) is not dict or not state.keys() >= set(declared):
                 raise LoadError(f"the file is damaged: the attributes of a {cls.name} are not those of its class")
-            cls.fill(obj, {name: value for name, value in state.items() if name != "_is_full_backward_hook"})
+            cls.fill(obj, {name: state[name] for name in declared if name != "_is_full_backward_hook"})
         return pending
 
 
@@ -209,18 +252,25 @@ def read(container: Container, top: str) -> Any:
     snapshot = program.snapshot
     tensors = {term.name: snapshot.objects[term.name] for term in snapshot.seen.values() if isinstance(term, Input)}
     classes = [each for obj, _ in reader.states.values() if (each := _class_of(obj)) and each.is_module]
-    registered = {
-        id(tensor) for obj, _ in reader.states.values() for tensor in vars(obj).get("_parameters", {}).values()
+    parameters = {
+        # A complex one is known by its real part.
+        (term.items[0] if isinstance(term, Record) else term).name: id(tensor) in reader.need_grad
+        for symbol, state in snapshot.states.items()
+        for name, tensor in getattr(snapshot.objects[symbol], "_parameters", {}).items()
+        if isinstance(term := state[name], Input | Record)
     }
     manifest = Manifest(
         root=found[ROOT].symbol,
         entry_points={each.python_name: [*each.methods] for each in classes},
-        parameters={name: id(each) in reader.need_grad for name, each in tensors.items() if id(each) in registered},
+        parameters=parameters,
     )
     instances = Instances(StoredProgram(program.module), tensors, manifest)
     loaded = instances.make()
     for obj, state in instances.value(found["states"]):
-        Engine(obj, arrays_are_tensors=True).entry("__setstate__")(state)
+        try:
+            Engine(obj, arrays_are_tensors=True).entry("__setstate__")(state)
+        except Exception as error:
+            raise LoadError(f"{type(obj).__name__}.__setstate__ failed: {type(error).__name__}: {error}") from error
     if "training" not in cls.fields:
         # Freezing removes that attribute, and leaves only those that were preserved or are changed by methods.
         mark_frozen(loaded, [name for name in cls.fields if not cls.is_constant(name)])

@@ -11,7 +11,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from tensorscript.archive.container import LARGEST_TEXT, read_array
+from tensorscript.archive.container import LARGEST_TEXT, MIB, read_array
 from tensorscript.dialects.errors import LoadError
 from tensorscript.frontend.signature import TrueArray, tensor_info
 from tensorscript.regions import Region, address_and_strides, regions_of
@@ -38,9 +38,10 @@ def _dtype_of(tensor: Any) -> str:
     return str(getattr(tensor.dtype, "name", tensor.dtype)).removeprefix("torch.")
 
 
-def _repeats_elements(tensor: Any) -> bool:
+def _is_dense(tensor: Any) -> bool:
+    """Whether it neither repeats elements, as an expanded tensor does, nor skips any, as `x[::2]` does."""
     reach = sum((size - 1) * stride for size, stride in zip(tensor.shape, address_and_strides(tensor)[1]))
-    return 0 not in tensor.shape and bool(reach + 1 < math.prod(tensor.shape))
+    return 0 in tensor.shape or bool(reach + 1 == math.prod(tensor.shape))
 
 
 def orders_of(tensors: dict[str, Any], views: Views) -> Orders:
@@ -65,8 +66,8 @@ def _without_sharing(tensors: dict[str, Any]) -> tuple[dict[str, np.ndarray[Any,
             if rest or _dtype_of(tensors[name]) != dtype:
                 raise RuntimeError(f"cannot save {first}: {name} views its memory as elements of another kind")
             views[name] = first, offset, [*tensors[name].shape], [max(stride, 0) for stride in strides]
-        # The elements of an expanded tensor share memory with each other.
-        if others or _repeats_elements(tensors[first]):
+        # Strides show in what `view` takes and in whether `reshape` copies, so they are kept.
+        if others or not _is_dense(tensors[first]):
             entries[first] = flat
         else:
             place = views.pop(first)[1:]
@@ -75,6 +76,8 @@ def _without_sharing(tensors: dict[str, Any]) -> tuple[dict[str, np.ndarray[Any,
 
 
 def write(stream: IO[bytes], tensors: dict[str, Any]) -> Views:
+    # These keep the memory alive if another thread assigns to `.data`.
+    tensors = {name: each.detach() if hasattr(each, "detach") else each for name, each in tensors.items()}
     entries, views = _without_sharing(tensors)
     header, size = {}, 0
     # With the widest elements first, each entry is aligned for a reader that maps the file.
@@ -86,8 +89,12 @@ def write(stream: IO[bytes], tensors: dict[str, Any]) -> Views:
     text += b" " * (-len(text) % 8)
     stream.write(len(text).to_bytes(8, "little") + text)
     for name in header:
-        # A copy, so that the checksum is that of what is written, whatever another thread does to the tensor.
-        stream.write(entries[name].tobytes())
+        count = MIB // entries[name].itemsize
+        for piece in np.nditer(
+            entries[name], ("external_loop", "buffered", "zerosize_ok"), order="C", buffersize=count
+        ):
+            # A copy, so that the checksum is that of what is written, whatever another thread does to the tensor.
+            stream.write(np.asarray(piece).tobytes())
     return views
 
 

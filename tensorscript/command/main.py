@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import Any
 
 import tensorscript as ts
-from tensorscript.command.values import UsageError, parse_call, parts_of, write_result
+from tensorscript.command.outputs import is_numpy_file, is_saved_module, require_no_input, require_replaceable
+from tensorscript.command.values import Call, UsageError, naming_dtypes, parse_call, parts_of, write_result
 
 _ARGUMENTS = """Each argument is an .npy file; an .npz file, whose arrays are passed by their names; a Python literal;
 or a type such as 'float32[1,3,224,224]', for a tensor of random floats or of zeros. NAME=ARGUMENT is by name."""
@@ -66,7 +67,12 @@ def _run(options: argparse.Namespace) -> None:
     if options.output is not None and options.output.suffix not in (".npy", ".npz"):
         raise UsageError(f"the output must be an .npy or .npz file, not {options.output}")
     call = parse_call(options.arguments)
-    result = _method(_load_to_call(options), options.method)(*call.arguments, **call.keywords)
+    if options.output is not None:
+        require_no_input(options.output, [options.model, *call.files])
+        require_replaceable(options.output, is_numpy_file)
+    model = _load_to_call(options)
+    with naming_dtypes(call, model.parameters()):
+        result = _method(model, options.method)(*call.arguments, **call.keywords)
     if options.output is not None:
         write_result(result, options.output)
         return
@@ -78,14 +84,16 @@ def _run(options: argparse.Namespace) -> None:
 def _bench(options: argparse.Namespace) -> None:
     from tensorscript.backend.cpu import selected_cpu
 
-    call, method = parse_call(options.arguments), _method(_load_to_call(options), options.method)
+    call, model = parse_call(options.arguments), _load_to_call(options)
+    method = _method(model, options.method)
 
     def timed() -> float:
         start = time.perf_counter()
         method(*call.arguments, **call.keywords)
         return time.perf_counter() - start
 
-    first = timed()
+    with naming_dtypes(call, model.parameters()):
+        first = timed()
     # State may need a few calls to settle, each of which compiles.
     for _ in range(FEWEST_RUNS):
         timed()
@@ -102,6 +110,8 @@ def _bench(options: argparse.Namespace) -> None:
 def _convert(options: argparse.Namespace) -> None:
     from tensorscript.archive.file import extra_files_in
 
+    require_no_input(options.output, [options.model])
+    require_replaceable(options.output, is_saved_module)
     model = _load(options)
     ts.save(ts.freeze(model) if options.freeze else model, options.output, extra_files_in(options.model))
 
@@ -111,16 +121,20 @@ def _export(options: argparse.Namespace) -> None:
     from tensorscript.inspection import entry_of
 
     model, examples, dynamic_sizes = _load_to_call(options), dict[str, list[Any]](), dict[str, list[int]]()
+    everything = Call()
     for method, *words in [(options.method, *options.arguments), *options.also]:
         entry, call = entry_of(_method(model, method)), parse_call(words)
         if call.keywords:
             raise UsageError(f"C passes arguments by position, so '{min(call.keywords)}' cannot be passed by name")
+        everything.files |= call.files
         examples.setdefault(method, []).append(tuple(call.arguments))
         names = list(entry.describe(call.arguments, History()))
         for position, dimensions in call.dynamic_sizes.items():
             dynamic_sizes.setdefault(names[position], []).extend(dimensions)
     settings = {name: getattr(options, name) for name in ("cpu", "prefix", "linker")}
-    header = ts.export_library(model, examples, options.output, dynamic_sizes=dynamic_sizes, **settings)
+    require_no_input(options.output, [options.model, *everything.files])
+    with naming_dtypes(everything, model.parameters()):
+        header = ts.export_library(model, examples, options.output, dynamic_sizes=dynamic_sizes, **settings)
     print(f"wrote {options.output} and {header}")
 
 

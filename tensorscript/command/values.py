@@ -6,17 +6,21 @@ import ast
 import os
 import re
 import zipfile
-from collections.abc import Iterator, Sequence
+import zlib
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tensorscript.replacing import replacing
+from tensorscript.backend.atomic_files import replacing
 
 DYNAMIC_EXAMPLE = 2
 """The size that a `?` alone has in the example."""
+_POSITIONAL = re.compile(r"arr_[0-9]+")
 _SHAPE = re.compile(r"(bool|u?int\d+|float\d+)\[(.*)\]")
 
 
@@ -30,6 +34,20 @@ class Call:
     keywords: dict[str, Any] = field(default_factory=dict)
     dynamic_sizes: dict[int, list[int]] = field(default_factory=dict)
     """By the position of the argument."""
+    files: dict[str, list[np.dtype[np.generic]]] = field(default_factory=dict)
+    """The files that were read, with the dtypes of their arrays."""
+
+    def add_keywords(self, values: Mapping[str, object]) -> None:
+        if repeated := self.keywords.keys() & values.keys():
+            raise UsageError(f"the argument '{min(repeated)}' is given twice")
+        self.keywords |= values
+
+
+def _in_native_order(array: object) -> np.ndarray[tuple[int, ...], np.dtype[np.generic]]:
+    # NumPy gives bytes for a member of a zip file that is no array.
+    if not isinstance(array, np.ndarray):
+        raise ValueError("not an array")
+    return array.astype(array.dtype.newbyteorder("="), copy=False)
 
 
 def _read(path: str) -> Any:
@@ -37,10 +55,10 @@ def _read(path: str) -> Any:
     try:
         found = np.load(path, allow_pickle=False)
         if isinstance(found, np.ndarray):
-            return found
+            return _in_native_order(found)
         with found:
-            return {name: found[name] for name in found.files}
-    except (ValueError, EOFError, zipfile.BadZipFile):
+            return {name: _in_native_order(found[name]) for name in found.files}
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error):
         raise UsageError(f"{path} is damaged, or is no file of NumPy's that holds only numbers") from None
 
 
@@ -54,9 +72,13 @@ def _made_up(word: str, dtype: str, sizes: str) -> tuple[Any, list[int]]:
     return np.asarray(values, dtype), [dimension for dimension, part in enumerate(parts) if part.endswith("?")]
 
 
-def _value(word: str) -> tuple[Any, list[int]]:
+def _value(word: str, call: Call) -> tuple[Any, list[int]]:
     if word.lower().endswith((".npy", ".npz")):
-        return _read(word), []
+        found = _read(word)
+        call.files[word] = [array.dtype for array in (found.values() if isinstance(found, dict) else [found])]
+        return found, []
+    if re.fullmatch(r"[-+]?[0-9.]+,[0-9.]+", word):
+        raise UsageError(f"{word} could be one number or two: write a number as 1234.5, and a tuple as '({word})'")
     if shape := _SHAPE.fullmatch(word):
         return _made_up(word, *shape.groups())
     try:
@@ -67,22 +89,49 @@ def _value(word: str) -> tuple[Any, list[int]]:
         ) from None
 
 
+def _in_order(path: str, arrays: Mapping[str, object]) -> list[object]:
+    """Those that `np.savez` got by position."""
+    present = {name for name in arrays if _POSITIONAL.fullmatch(name)}
+    names = [f"arr_{number}" for number in range(len(present))]
+    if missing := [name for name in names if name not in present]:
+        raise UsageError(f"{path} has {min(present.difference(names))} but no {missing[0]}")
+    return [arrays[name] for name in names]
+
+
 def parse_call(words: Sequence[str]) -> Call:
     call = Call()
     for word in words:
         name, _, rest = word.partition("=")
         is_keyword = name.isidentifier() and bool(rest) and not os.path.isfile(word)
-        value, dynamic = _value(rest if is_keyword else word)
+        value, dynamic = _value(rest if is_keyword else word, call)
         if dynamic and not is_keyword:
             call.dynamic_sizes[len(call.arguments)] = dynamic
         if is_keyword:
-            call.keywords[name] = value
+            call.add_keywords({name: value})
         elif word.lower().endswith(".npz") and isinstance(value, dict):
-            call.arguments += [array for key, array in value.items() if re.fullmatch(r"arr_\d+", key)]
-            call.keywords |= {key: array for key, array in value.items() if not re.fullmatch(r"arr_\d+", key)}
+            call.arguments += _in_order(word, value)
+            call.add_keywords({key: array for key, array in value.items() if not _POSITIONAL.fullmatch(key)})
         else:
             call.arguments.append(value)
     return call
+
+
+@contextmanager
+def naming_dtypes(call: Call, weights: Iterable[object]) -> Iterator[None]:
+    """Adds to an error about a dtype which files it may come from, and what to do."""
+    try:
+        yield
+    except Exception as error:
+        if re.search(r"dtype|\btype\b|[Ff]loat|[Dd]ouble", str(error)):
+            names = Counter(str(getattr(weight, "dtype", "")).removeprefix("torch.") for weight in weights)
+            usual = next((name for name, _ in names.most_common() if name.startswith("float")), "float32")
+            for path, dtypes in call.files.items():
+                if others := sorted({str(dtype) for dtype in dtypes} - {usual}):
+                    error.add_note(
+                        f"{path} holds {' and '.join(others)}, and is passed as it is: "
+                        f"if the model takes {usual} there, save array.astype('{usual}')"
+                    )
+        raise
 
 
 def parts_of(result: Any, path: tuple[object, ...] = ()) -> Iterator[tuple[str, Any]]:

@@ -11,6 +11,8 @@ from tensorscript.backend.runtime.exported.border import CKind
 from tensorscript.backend.runtime.exported.image import Code
 from tensorscript.dialects.dtypes import TENSOR_DTYPES
 
+HEADER_START = "/* A model that tensorscript compiled for the CPU "
+"""How the template begins, as the header of every release does."""
 _UNSAFE = re.compile(r"[^A-Za-z0-9_ .,:|'()\[\]{}?=+-]|(?<=\?)\?")
 """Without these, text cannot end its comment, continue a line, or be a trigraph."""
 

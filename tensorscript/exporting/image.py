@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from xdsl.dialects import llvm
 from xdsl.dialects.builtin import StringAttr
 
+from tensorscript.archive.source_paths import remove_folders, source_files
 from tensorscript.backend.assembly import Assembly, Word
 from tensorscript.backend.codegen import ObjectFile, compile_object
 from tensorscript.backend.cpu import CPUID, Cpu
@@ -22,6 +23,9 @@ from tensorscript.exporting.recipes import Recipes
 from tensorscript.exporting.rehearsal import Draft
 from tensorscript.exporting.rows import GuardRows, shown
 from tensorscript.passes.support import kernel_functions
+
+LIBRARY_MARK = "the library was compiled for "
+"""The start of a message that the library of every release holds."""
 
 
 def signatures(drafts: Iterable[Draft]) -> list[str]:
@@ -66,7 +70,7 @@ class ImageWriter:
         ]
         image = data.struct(
             Image,
-            cpu=data.text(f"the library was compiled for {cpu.name}"),
+            cpu=data.text(LIBRARY_MARK + cpu.name),
             feature_count=len(features),
             features=data.words(features),
             constants=self._recipes.of_list(self._constants.values()),
@@ -88,6 +92,7 @@ class ImageWriter:
         for kernel in kernel_functions(draft.program):
             if kernel.sym_name.data in present:
                 erase(kernel)
+        remove_folders(draft.program, source_files(draft.snapshot.program.module))
         lower_from(draft.program, "tensor", "llvm")
         symbols: dict[str, Word] = {}
         for function in draft.program.body.block.ops:

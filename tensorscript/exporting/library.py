@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+import mmap
 import os
 import re
+import shutil
 import tempfile
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 from tensorscript.backend import shared_library
+from tensorscript.backend.atomic_files import replacing
 from tensorscript.backend.cpu import portable_cpu
 from tensorscript.backend.runtime.exported.interface import FUNCTIONS
 from tensorscript.dialects import abi
 from tensorscript.execution.engine import Entry, compiling
 from tensorscript.execution.garbage import without_collection
-from tensorscript.exporting.header import header
-from tensorscript.exporting.image import ImageWriter, signatures
+from tensorscript.exporting.header import HEADER_START, header
+from tensorscript.exporting.image import LIBRARY_MARK, ImageWriter, signatures
 from tensorscript.exporting.rehearsal import Example, Rehearsal
 from tensorscript.inspection import entry_of
 
@@ -45,6 +48,15 @@ def _prefix_for(path: Path, chosen: str | None) -> str:
     return chosen
 
 
+def _require_replaceable(path: Path, start: bytes, mark: str = "") -> None:
+    """An export replaces only what an export wrote: a file that starts so, and has this mark somewhere."""
+    if not path.is_file() or not path.stat().st_size:
+        return
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        if content[: len(start)] != start or content.find(mark.encode()) < 0:
+            raise FileExistsError(f"{path} exists, and no export wrote it: remove it, or give the library another name")
+
+
 def export_library(
     compiled: Any,
     example_args: Any,
@@ -60,7 +72,7 @@ def export_library(
     `example_args` is a tuple of arguments, a list of such tuples, or a dict that gives either for each method.
     `dynamic_sizes` lists, by the name of a parameter, the dimensions that may have any size. `cpu` is a name such
     as "x86-64-v3" or "aarch64", and by default this machine's kind. The C functions start with `prefix`, which is
-    "net" for "libnet.so". `linker` is the command of a C compiler.
+    "net" for "libnet.so". `linker` is the command of a C compiler. Only the files of an earlier export are replaced.
     """
     path, main = Path(path), entry_of(compiled)
     target, prefix, examples = portable_cpu(cpu), _prefix_for(path, prefix), _examples(main, example_args)
@@ -72,6 +84,8 @@ def export_library(
     header_path = path.with_name(re.sub(r"(\.so(\.\d+)*)?\Z", "", path.name, count=1) + ".h")
     if not path.parent.is_dir():
         raise FileNotFoundError(f"there is no folder {path.parent} to write {path.name} to")
+    _require_replaceable(path, b"\x7fELF", LIBRARY_MARK)
+    _require_replaceable(header_path, HEADER_START.encode())
     command = shared_library.find_linker(target, linker)
     rehearsal = Rehearsal(main.engine, examples, dynamic_sizes or {}, target)
     with compiling, without_collection():
@@ -79,10 +93,11 @@ def export_library(
         image = ImageWriter(rehearsal.start, sorted(rehearsal.cells), target)
         image.write(drafts)
         public = {f"{prefix}_{name}": f"{abi.RUNTIME_PREFIX}exported.interface.{name}" for name in FUNCTIONS}
-        # Beside the files that it replaces, so that they are replaced whole or not at all.
-        with tempfile.TemporaryDirectory(prefix=".tensorscript-", dir=path.parent) as temporary:
-            folder = Path(temporary)
-            (folder / "header.h").write_text(header(prefix, target.name, signatures(drafts)))
-            shared_library.link(command, target, image.objects, image.data, public, folder, path.name).replace(path)
-            (folder / "header.h").replace(header_path)
+        with tempfile.TemporaryDirectory(prefix="tensorscript-") as folder:
+            linked = shared_library.link(command, target, image.objects, image.data, public, Path(folder), path.name)
+            # Neither file is replaced until both are written.
+            with replacing(header_path) as text, replacing(path, 0o777) as library, linked.open("rb") as source:
+                text.write(header(prefix, target.name, signatures(drafts)).encode())
+                text.flush()
+                shutil.copyfileobj(source, library)
     return header_path

@@ -89,7 +89,7 @@ EDITS = {
     "no slot": ("own", "module.mlir", b'["training", true]', b'["other", true]'),
     "not those of its class": ("jit", "data.pkl", b"training", b"trailing"),
     "does not define": ("jit", CODE, b"class Seed", b"class Weed"),
-    "syntax that TorchScript does not write: Import": ("jit", CODE, b"class Seed", b"import os\nclass Seed"),
+    "syntax that is not supported: Import": ("jit", CODE, b"class Seed", b"import os\nclass Seed"),
     "module.mlir is nested beyond": ("own", "module.mlir", b"true]", b"[" * 100_000),
     "json is nested beyond": ("own", "tensorscript.json", None, b"[" * 100_000),
     "values in the file are nested beyond": ("jit", "constants.pkl", None, DEEP + b"."),
@@ -132,7 +132,7 @@ def test_nothing_that_a_file_names_is_called_or_read(files, tmp_path):
         with pytest.raises(ts.CompileError, match="is not supported"):
             ts.load(io.BytesIO(edited(files["jit"], CODE, b"torch.gt(step, n)", code)))(X)
     assert not created.exists()
-    source = fuzz_readers.__file__.encode()
+    source = b"fuzz_readers.py"
     moved = {name: each.replace(source, bytes(secret)) for name, each in members_of(files["own"]).items()}
     with pytest.raises(ts.CompileError, match="secret") as caught:
         ts.load(io.BytesIO(zipped(moved)))(X, "no number")

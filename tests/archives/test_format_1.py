@@ -2,12 +2,10 @@
 
 import enum
 import io
-import re
 from pathlib import Path
 from typing import NamedTuple
 
 import torch
-from mutations import members_of, zipped
 from oracle import assert_close
 from torch import Tensor, nn
 
@@ -69,7 +67,4 @@ def test_it_loads_and_computes_what_it_did():
 
 if __name__ == "__main__":
     ts.save(ts.script(Model()), stream := io.BytesIO(), {"labels.txt": "cat"})
-    members = members_of(stream.getvalue())
-    # The folders of the sources are those of one machine.
-    members["module.mlir"] = re.sub(rb'loc\("[^"]*/(?=(torch|frontend|tests)/)', b'loc("', members["module.mlir"])
-    FILE.write_bytes(zipped(members))
+    FILE.write_bytes(stream.getvalue())

@@ -1,11 +1,13 @@
 """Archives that torch.jit.save wrote. TorchScript itself is the oracle."""
 
+import collections
 import copy
 import enum
 import io
 import json
 import math
 import pickle
+import pickletools
 import warnings
 from typing import Any, Dict, Final, List, Optional, Tuple, Union
 
@@ -410,3 +412,123 @@ def test_a_quantized_archive_is_refused_by_name():
     model = torch.ao.quantization.quantize_dynamic(nn.Sequential(nn.Linear(3, 3)))
     with pytest.raises(ts.LoadError, match="quantized"):
         ts.load(io.BytesIO(archived(torch.jit.script(model))))
+
+
+OLD_CODE = {
+    "code/__torch__.py": b"""op_version_set = 1
+import __torch__.layers
+class Net(Module):
+  __parameters__ = []
+  training : bool
+  __annotations__["0"] = __torch__.layers.Scale
+  def forward(self: __torch__.Net,
+    x: Tensor) -> Tensor:
+    sizes = torch.list_with_default([3], torch.size(x))
+    return torch.mul(torch.adaptive_avg_pool1d(x, sizes), getattr(self, "0").weight)
+""",
+    "code/__torch__/layers.py": b"""op_version_set = 1
+class Scale(Module):
+  __parameters__ = ["weight", ]
+  training : bool
+  weight : Tensor
+  __constants__ : List[str]
+""",
+}
+
+
+def test_the_layout_of_torch_1_3():
+    """Its files import each other, a storage has six items, and `__constants__` is an attribute."""
+
+    def text(word):
+        return pickletools.optimize(pickle.dumps(word, 2))[2:-1]
+
+    def instance(home, name, state):
+        return b"c%s\n%s\n)\x81}(" % (home, name) + text("training") + b"\x89" + state + b"ub"
+
+    storage = b"(" + text("storage") + b"ctorch\nFloatStorage\n" + text("0") + text("cpu") + b"K\x03NtQ"
+    hooks = b"ccollections\nOrderedDict\n)R"
+    weight = b"ctorch._utils\n_rebuild_tensor_v2\n(" + storage + b"K\x00(K\x03t(K\x01t\x88" + hooks + b"tR"
+    scale = instance(b"__torch__.layers", b"Scale", text("weight") + weight + text("__constants__") + b"]")
+    members = {
+        **OLD_CODE,
+        "version": b"1\n",
+        "constants.pkl": b"\x80\x02).",
+        "data.pkl": b"\x80\x02" + instance(b"__torch__", b"Net", text("0") + scale) + b".",
+        "data/0": X[0].numpy().tobytes(),
+    }
+    ours = agree(zipped({f"old/{name}": data for name, data in members.items()}), (X,))
+    assert list(resaved(ours).state_dict()) == ["0.weight"]
+
+
+class Corners(nn.Module):
+    def __init__(self):
+        super().__init__()
+        names = ("lambda", "from", "async")
+        self.net = nn.Sequential(collections.OrderedDict({name: nn.Linear(3, 3) for name in names}))
+        for dtype in (torch.uint16, torch.uint32, torch.uint64):
+            self.register_buffer(str(dtype).removeprefix("torch."), torch.tensor([1, 40000, 3]).to(dtype))
+        self.phase = nn.Parameter(torch.tensor([1 + 2j, 3j, -1]))
+        self.conjugate, self.negative = self.phase.detach().clone().conj(), (X[0] * 1j).conj().imag
+        self.shift, self.label = 1 - 2j, "a.lambda"
+
+    def forward(self, x):
+        z = self.phase * self.conjugate + self.shift
+        return self.net(x) + self.uint16.float() + self.negative, torch.view_as_real(z), self.label + ".from"
+
+
+def test_keywords_as_names_and_rare_kinds_of_tensor(tmp_path):
+    (tmp_path / "model.pt").write_bytes(data := archived(torch.jit.script(model := Corners())))
+    ours = agree(data, (X,))
+    assert isinstance(ours.phase, nn.Parameter) and ours.phase.requires_grad
+    assert ours.uint64.dtype == torch.uint64 and ours.uint32.tolist() == [1, 40000, 3]
+    source = (
+        "import sys, tensorscript as ts; m = ts.load(sys.argv[1]); print(m.conjugate.tolist(), m.negative.tolist())"
+    )
+    printed = run_script(tmp_path, source, tmp_path / "model.pt", hide_torch=True)
+    assert printed == f"{model.conjugate.tolist()} {model.negative.tolist()}\n"
+
+
+Z = X * 1j
+BEYOND_US = {
+    "Float8_e5m2": X.to(torch.float8_e5m2),
+    "meta device": X.to("meta"),
+    "sparse": X.to_sparse(),
+    "conjugate or negative view": (Z, Z.conj()),
+    "Tensor as a key": {X: 1},
+}
+
+
+@pytest.mark.parametrize("name", BEYOND_US)
+def test_what_cannot_be_taken_is_named_and_not_called_damaged(name):
+    model = nn.Identity()
+    model.held = BEYOND_US[name]
+    with pytest.raises(ts.LoadError, match=name) as caught:
+        ts.load(io.BytesIO(archived(torch.jit.script(model))))
+    assert "damaged" not in str(caught.value)
+
+
+DECLARED = {
+    "Tensor": ([None], ["text", 1.5, [X]]),
+    "int": ([True, torch.tensor(1.5), np.int64(2)], [1.5, "1", None]),
+    "float": ([True, 2], ["1", None]),
+    "bool": ([2, 0.0, None], ["yes", [1]]),
+    "str": (["a"], [1]),
+    "List[int]": ([range(2), (1, True), np.arange(2)], [[1, "a"], [*range(99), 0.5], 1, "ab"]),
+    "Tuple[int, Tensor]": ([[1, X]], [(1, 2)]),
+    "Dict[str, Tensor]": ([{"a": X}, {}], [{"a": 1}, {1: X}, [X]]),
+    "Optional[bool]": ([None, 1], ["a"]),
+    "Union[int, str]": ([1, "a"], [1.5]),
+}
+
+
+@pytest.mark.parametrize("declared", DECLARED)
+def test_an_argument_is_converted_to_its_declared_type_or_refused(declared):
+    ours, theirs = both(torch.jit.CompilationUnit(f"def f(value: {declared}):\n  return value\n").f)
+    taken, refused = DECLARED[declared]
+    for value in taken:
+        assert repr(ours(value)) == repr(theirs(value))
+    for value in refused:
+        with pytest.raises(RuntimeError):
+            theirs(value)
+        with pytest.raises(TypeError, match=r"forward\(\) takes .* for 'value'"):
+            ours(value)

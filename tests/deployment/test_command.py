@@ -38,6 +38,11 @@ def net(tmp_path, monkeypatch):
     np.savez("named.npz", x=X.numpy())
     np.savez("plain.npz", X.numpy())
     np.save("objects.npy", np.array([None]))
+    np.save("doubles.npy", X.double().numpy())
+    np.savez("swapped.npz", arr_1=np.float32(2), arr_0=X.numpy().astype(">f4", order="F"))
+    np.savez("gap.npz", arr_0=X.numpy(), arr_2=np.float32(2))
+    for name in ("notes.npy", "libmine.h"):
+        (tmp_path / name).write_text("written by hand")
     return model
 
 
@@ -53,7 +58,7 @@ def test_inspect(net, capsys):
     assert command("inspect NET --ir") == 0 and "module.class" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("arguments", ["x.npy 2.0", "named.npz scale=2.0", "plain.npz --eval 2.0"])
+@pytest.mark.parametrize("arguments", ["x.npy 2.0", "named.npz scale=2.0", "plain.npz --eval 2.0", "swapped.npz"])
 def test_run_takes_files_and_literals(net, arguments):
     assert command(f"run NET {arguments} -o y.npy") == 0
     assert_close(np.load("y.npy"), net(X, 2.0).numpy())
@@ -113,11 +118,22 @@ def test_an_output_keeps_its_link_and_permissions(net, tmp_path):
         ("run NET word", "needs its quotes"),
         ("run NET float32[-1]", "no tensor type"),
         ("run NET --method nothing", "it has forward, report"),
-        ("run NET x.npy -1.0 -o x.npy", "ValueError: negative scale"),
+        ("run NET x.npy -1.0 -o doubles.npy", "ValueError: negative scale"),
         ("run NET x.npy -o y.txt", "must be an .npy or .npz"),
         ("run NET x.npy -o nowhere/y.npy", "no folder nowhere"),
-        ("""run NET --method report x.npy "'a'" -o x.npy""", "write an .npz"),
+        ("""run NET --method report x.npy "'a'" -o doubles.npy""", "write an .npz"),
         ("export NET x=x.npy -o libnet.so", "by position"),
+        ("run NET gap.npz", "has arr_2 but no arr_1"),
+        ("run NET named.npz x=x.npy", "'x' is given twice"),
+        ("run NET x.npy 0,5", "one number or two"),
+        ("run NET doubles.npy", "doubles.npy holds float64, and is passed as it is: if the model takes float32"),
+        ("run NET x=x.npy -o ./x.npy", "would replace the input"),
+        ("convert NET NET --freeze", "would replace the input"),
+        ("export NET x.npy -o NET", "would replace the input"),
+        ("run NET x.npy -o notes.npy", "no file that this command writes"),
+        ("convert NET plain.npz", "no file that this command writes"),
+        ("export NET x.npy -o plain.npz", "plain.npz exists, and no export wrote it"),
+        ("export NET x.npy -o libmine.so", "libmine.h exists, and no export wrote it"),
     ],
 )
 def test_a_mistake_gets_one_message_and_changes_no_file(net, line, message, capsys, tmp_path):

@@ -2,9 +2,11 @@ import collections
 import copy
 import ctypes
 import dataclasses
+import os
 import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +17,7 @@ from oracle import assert_close
 from torch import nn
 
 import tensorscript as ts
+from tensorscript.exporting.image import LIBRARY_MARK
 
 
 @pytest.fixture
@@ -355,7 +358,33 @@ class AsksPython(nn.Module):
     ],
 )
 def test_a_refusal_leaves_the_old_library(program, options, message, tmp_path):
-    (tmp_path / "libnet.so").write_text("old")
+    old = f"\x7fELF {LIBRARY_MARK}"
+    (tmp_path / "libnet.so").write_text(old)
     with pytest.raises((RuntimeError, TypeError, ValueError), match=message):
         ts.export_library(ts.script(program), torch.zeros(2), tmp_path / "libnet.so", **options)
-    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+    assert [file.read_text() for file in tmp_path.iterdir()] == [old]
+
+
+def test_an_export_replaces_the_files_of_an_earlier_one(export, tmp_path):
+    ts.export_library(ts.script(nn.Tanh()), torch.zeros(3), tmp_path / "libnet.so")
+    assert_close(export(nn.ReLU(), torch.zeros(2))(-torch.ones(2)), torch.zeros(2))
+    assert "[2]" in (tmp_path / "libnet.h").read_text() and len(list(tmp_path.iterdir())) == 2
+
+
+def test_a_library_names_the_files_of_its_source_but_not_their_folders(export, tmp_path):
+    class Checks(nn.Embedding):
+        def forward(self, ids):
+            if ids.sum() > 100:
+                raise ValueError("too large")
+            return super().forward(ids)
+
+    handle = export(Checks(5, 2).eval(), torch.tensor([1]))
+    with pytest.raises(Failure, match=r"too large\n  at test_export_library\.py:\d+"):
+        handle(torch.tensor([200]))
+    with pytest.raises(Failure, match=r"at site-packages/torch/nn/modules/sparse\.py:\d+.*\n  at test_export_library"):
+        handle(torch.tensor([7]))
+    # Strings of the program have four bytes for each character.
+    content = b"".join(file.read_bytes() for file in tmp_path.iterdir()).replace(b"\0", b"")
+    assert b"test_export_library.py" in content
+    for folder in (Path(__file__).parents[2], Path(torch.__file__).parents[2], tmp_path):
+        assert os.fsencode(f"{folder}/") not in content

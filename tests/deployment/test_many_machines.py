@@ -5,12 +5,14 @@ import signal
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 from distributed import Client
-from oracle import assert_close, frozen
+from oracle import assert_close, frozen, run_script
 from torch import nn
 
 import tensorscript as ts
+from tensorscript import settings
 from tensorscript.execution import compiler
 
 EXAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "score_on_dask.py"))
@@ -63,3 +65,24 @@ def test_compiled_functions_pickle():
     assert pickle.loads(pickle.dumps(decorated)) is decorated
     twin = pickle.loads(pickle.dumps(ts.script(plain)))
     assert isinstance(twin, ts.ScriptFunction) and twin(4) == 8
+
+
+def test_dask_may_be_imported_after_scripting(tmp_path):
+    source = """
+        import torch, tensorscript as ts
+        model = ts.script(torch.nn.Linear(2, 2))
+        from distributed.protocol import deserialize, serialize
+        print(torch.equal(deserialize(*serialize(model)).weight, model.weight))
+        print(serialize(torch.nn.Linear(2, 2))[0]["serializer"])
+    """
+    assert run_script(tmp_path, source).split() == ["True", "dask"]
+
+
+@pytest.mark.parametrize(("own", "openmp", "count"), [("", "3", 3), ("", " 5,2", 5), ("2", "3", 2), ("", "0", 7)])
+def test_threads_follow_openmps_variable_where_ours_is_unset(own, openmp, count, monkeypatch):
+    monkeypatch.setenv("TENSORSCRIPT_NUM_THREADS", own)
+    monkeypatch.setenv("OMP_NUM_THREADS", openmp)
+    monkeypatch.setattr(settings, "_count", None)
+    monkeypatch.setattr(settings, "_container_limit", lambda: 7)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8))
+    assert ts.get_num_threads() == count

@@ -1,11 +1,19 @@
 import collections
 import dataclasses
+import datetime
+import decimal
+import fractions
 import functools
 import io
 import json
+import logging
 import os
+import pathlib
 import pickle
+import re
+import sys
 import threading
+import tracemalloc
 import zipfile
 
 import numpy as np
@@ -217,10 +225,11 @@ def test_memory_stays_shared_however_it_came_to_be(pair, again):
     assert_close((loaded.one, loaded.other), (model.one, model.other))
 
 
-def test_a_tensor_keeps_its_order_in_memory_and_its_repeats():
+def test_a_tensor_keeps_its_order_in_memory_its_repeats_and_its_gaps():
     model = nn.Conv2d(3, 4, 2).to(memory_format=torch.channels_last)
     model.register_buffer("turned", (X > 0).T)
     model.register_buffer("expanded", TABLE.clone().expand(5, 3))
+    model.register_buffer("gaps", X.clone()[:, ::2])
     got, want = reloaded(ts.script(model)).state_dict(), model.state_dict()
     assert_close(dict(got), dict(want))
     assert [tensor.stride() for tensor in got.values()] == [tensor.stride() for tensor in want.values()]
@@ -329,3 +338,128 @@ def test_the_weights_are_safetensors(dtype):
         "self.one": [],
         "self.turned": [3, 2],
     }
+
+
+class Checks(nn.Module):
+    def forward(self, x):
+        if x.sum() > 100:
+            raise ValueError("too large")
+        return x
+
+
+def test_no_folder_of_this_machine_leaves_it_and_errors_keep_their_lines():
+    compiled = ts.script(nn.Sequential(Checks(), nn.Linear(3, 3)).eval())
+    line = Checks.forward.__code__.co_firstlineno + 2
+    contents = [saved(compiled), saved(ts.trace(Checks(), X)), pickle.dumps(compiled)]
+    for folder in (pathlib.Path(__file__).parents[2], pathlib.Path(torch.__file__).parents[2], sys.prefix):
+        assert not any(os.fsencode(f"{folder}/") in content for content in contents)
+    loaded = reloaded(reloaded(compiled))
+    with pytest.raises(ValueError) as caught:
+        loaded(X + 100)
+    assert f"at test_saving.py:{line}" in "".join([str(caught.value), *getattr(caught.value, "__notes__", ())])
+    assert b'"site-packages/torch/nn/modules/linear.py"' in saved(loaded)
+
+
+VALUES = {
+    "raw": (b"\0\xff", bytearray(b"ab"), {b"key": [pathlib.PurePosixPath("data")]}),
+    "folder": pathlib.Path("größe/1"),
+    "exact": [decimal.Decimal("0.10"), fractions.Fraction(-1, 3)],
+    "when": (datetime.date(2020, 1, 2), datetime.datetime(2020, 1, 2, 3, tzinfo=datetime.UTC)),
+    "ordered": collections.OrderedDict(b=frozenset({1}), a=np.dtype("float32"), c=np.int16),
+    "__version__": "1.0",
+}
+
+
+def unpickled(module):
+    return pickle.loads(pickle.dumps(module))
+
+
+@pytest.mark.parametrize("again", [reloaded, unpickled])
+def test_pythons_own_values_come_back_as_they_were(again):
+    model = nn.Identity()
+    vars(model).update(VALUES, same=VALUES["ordered"])
+    loaded = again(again(ts.script(model)))
+    assert repr({name: getattr(loaded, name) for name in VALUES}) == repr(VALUES) and loaded.same is loaded.ordered
+
+
+def test_a_value_that_a_file_cannot_hold_is_never_mistaken_for_it():
+    model = nn.ReLU().eval()
+    model.log, model.patterns = logging.getLogger("model"), [re.compile("a")]
+    loaded = ts.freeze(unpickled(reloaded(ts.script(model))))
+    assert_close(loaded(X), X.relu())
+    for use in (bool, str, "{}".format, lambda v: v == model.log, lambda v: v != 1, lambda v: v.info):
+        for value in (loaded.log, loaded.patterns[0]):
+            with pytest.raises((TypeError, AttributeError), match=r"not saved with the module.*self\.(log|patterns)"):
+                use(value)
+
+
+GAIN = [1.0]
+
+
+def amplified(x):
+    return x * GAIN[0]
+
+
+class Tokenizer:
+    def __init__(self, seen):
+        self.pattern, self.seen = re.compile(r"\w+"), seen
+
+    def __call__(self, text):
+        return self.pattern.findall(text) * len(GAIN)
+
+
+def renames(module, state, prefix, metadata):
+    state[f"{prefix}renamed"] = state.pop(f"{prefix}linear.bias")
+
+
+class Equipped(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear, self.rnn, self.options, self.step = nn.Linear(3, 3), nn.GRU(3, 3), Options(0.5), amplified
+        self.seen, self.log, self.library = [1], logging.getLogger("model"), json
+        self.tokenizer, self.optimizer = Tokenizer(self.seen), torch.optim.SGD(self.parameters())
+        self.register_state_dict_post_hook(renames)
+
+    def forward(self, x):
+        return self.step(self.options.apply(self.linear(x)))
+
+
+@pytest.mark.parametrize("compile", [ts.script, lambda model: ts.trace(model, X)], ids=["scripted", "traced"])
+@torch.no_grad()
+def test_a_pickle_keeps_every_attribute(compile, monkeypatch):
+    model = Equipped()
+    wanted, message = model(X), pickle.dumps(compile(model))
+    monkeypatch.setitem(globals(), "GAIN", [2.0])
+    back = unpickled(pickle.loads(message))
+    assert_close(back(X), wanted)
+    assert back.options == model.options and back.log is model.log and back.library is json
+    assert back.tokenizer("a b") == ["a", "b"] and back.tokenizer.seen is back.seen
+    assert back.optimizer.param_groups[0]["params"][0] is back.linear.weight
+    assert list(back.state_dict()) == list(model.state_dict())
+
+
+@torch.no_grad()
+def test_a_pickle_needs_no_source_and_names_what_it_cannot_hold(monkeypatch):
+    model = Equipped()
+    wanted, message = model(X), pickle.dumps(ts.script(model))
+    model.lock = threading.Lock()
+    with pytest.raises(TypeError, match=r"cannot pickle self\.lock"):
+        pickle.dumps(ts.script(model))
+    monkeypatch.delitem(globals(), "Tokenizer")
+    assert_close(pickle.loads(message)(X), wanted)
+
+
+def test_saving_takes_no_second_copy_of_a_tensor(tmp_path):
+    model = nn.Identity()
+    model.register_buffer("table", torch.rand(2000, 2000))
+    model.register_buffer("turned", torch.rand(2000, 2000).T)
+    compiled = ts.script(model)
+    saved(ts.script(nn.Identity()))
+    tracemalloc.start()
+    try:
+        ts.save(compiled, tmp_path / "model.ts")
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    loaded = ts.load(tmp_path / "model.ts")
+    assert peak < model.table.nbytes / 2 and all(map(torch.equal, loaded.buffers(), model.buffers()))

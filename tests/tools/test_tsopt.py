@@ -53,6 +53,19 @@ def test_output_file_and_standard_input(tsopt, tmp_path, monkeypatch):
     assert (tmp_path / "out.mlir").read_text() == tsopt()[1]
 
 
+def test_the_output_replaces_no_source(tsopt, tmp_path):
+    (tmp_path / "other.py").write_text("kept")
+    assert_complains(tsopt("-o", str(tmp_path / "input.mlir")), "would replace the input")
+    assert_complains(tsopt("-o", str(tmp_path / "other.py")), "would replace the Python file")
+    assert [(tmp_path / name).read_text() for name in ("input.mlir", "other.py")] == [PROGRAM, "kept"]
+
+
+def test_a_python_file_imports_the_modules_beside_it(tsopt, tmp_path):
+    (tmp_path / "beside_the_input.py").write_text("def f(n):\n    return -n\n")
+    assert "prim.neg" in tsopt(source="from beside_the_input import f\nexamples = [(f, 1)]\n", name="input.py")[1]
+    assert str(tmp_path) not in sys.path
+
+
 def test_the_generic_form_reads_back(tsopt):
     generic = tsopt("--generic")[1]
     assert '"rt.input"()' in generic and tsopt(source=generic) == tsopt()

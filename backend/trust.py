@@ -1,0 +1,49 @@
+"""Whether someone else could have written a file. Whoever can write to the cache can run code in this process."""
+
+from __future__ import annotations
+
+import os
+import stat
+from pathlib import Path
+
+
+def _is_ours(status: os.stat_result) -> bool:
+    return status.st_uid in (0, os.geteuid())
+
+
+def is_trusted(status: os.stat_result) -> bool:
+    """Whether it belongs to this user or to root, and no one else can write to it."""
+    return _is_ours(status) and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+
+
+def _is_private_group(group_id: int) -> bool:
+    """Many systems give each user a group of their own, and let that group write to their folders."""
+    # These modules exist on Unix alone, and the package must import elsewhere to say that it cannot run.
+    import grp
+    import pwd
+
+    try:
+        group, user = grp.getgrgid(group_id), pwd.getpwuid(os.geteuid())
+    except KeyError:
+        return False
+    is_own = group_id != 0 and (group_id, group.gr_name) == (user.pw_gid, user.pw_name)
+    return is_own and set(group.gr_mem) <= {user.pw_name}
+
+
+def _protects_children(status: os.stat_result) -> bool:
+    """Whether no one else can put another folder in the place of one of ours."""
+    if not _is_ours(status):
+        return False
+    # In a sticky folder, such as /tmp, only the owner of a name can change it.
+    if is_trusted(status) or stat.S_ISLNK(status.st_mode) or status.st_mode & stat.S_ISVTX:
+        return True
+    return not status.st_mode & stat.S_IWOTH and _is_private_group(status.st_gid)
+
+
+def untrusted_part(folder: Path) -> Path | None:
+    """The folder itself, or a folder or link on the way to it, that someone else controls."""
+    real = Path(os.path.realpath(folder))
+    if not is_trusted(real.stat()):
+        return real
+    way = (folder.absolute(), *folder.absolute().parents, *real.parents)
+    return next((part for part in dict.fromkeys(way) if not _protects_children(part.lstat())), None)
