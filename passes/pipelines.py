@@ -26,7 +26,6 @@ from tensorscript.passes.loops.vectorize import Vectorize
 from tensorscript.passes.stages import CheckStage
 from tensorscript.passes.support import deep_recursion
 from tensorscript.passes.tensor.block_rows import BlockRows
-from tensorscript.passes.tensor.drop_tiny_weights import DropTinyWeights
 from tensorscript.passes.tensor.forward_writes import ForwardWrites
 from tensorscript.passes.tensor.fuse import Fuse
 from tensorscript.passes.tensor.hoist import HoistFromLoops, HoistFrozen
@@ -71,7 +70,6 @@ class LowerToTensor(Pipeline):
         SeparateWrites(),
         NoteEffects(),
         KeepInt8(),
-        DropTinyWeights(),
         Fuse(),
         OrientProducts(),
         ChooseLayouts(),

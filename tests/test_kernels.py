@@ -261,11 +261,14 @@ def test_a_transformer_that_is_not_frozen_packs_its_tokens(monkeypatch):
     agrees(layer, *[(torch.randn(batch, length, 72),) for batch, length in [(2, 53), (1, 67), (1, 3)]])
 
 
-def test_tiny_weights_of_a_softmax_stay_where_they_can_be_seen():
-    def weigh(scores, values):
-        return scores.softmax(-1) @ values, (seen := (scores + 1).softmax(-1)) @ values, seen.log()
+def test_tiny_weights_of_attention_count_for_huge_values():
+    def weigh(scores, values, projection):
+        attended = F.scaled_dot_product_attention(scores[:, :1] * 0, values[:, :1] * 0, values, scores)
+        return scores.softmax(-1) @ values @ projection, attended
 
-    agrees(weigh, (torch.linspace(-85, 0, 48).view(1, 48).expand(9, 48), torch.randn(48, 20)))
+    scores, values = torch.linspace(-85, 0, 48).repeat(9, 1), torch.randn(48, 20)
+    values[2] *= 1e36
+    agrees(weigh, (scores, values, torch.randn(20, 8)))
 
 
 def test_polynomials_are_within_a_few_units_in_the_last_place():
