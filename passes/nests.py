@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from tensorscript.dialects.formula import TRUE, Expr, Size, Substitution, as_expr, nodes
+from tensorscript.dialects.formula import TRUE, Expr, Size, Substitution, as_expr, condition_of, nodes, transform
+from tensorscript.dialects.formula.build import identity_of
 from tensorscript.dialects.formula.index import ONE, factors_of, terms_of
 from tensorscript.dialects.formula.rewrite import slope
 
@@ -66,6 +67,11 @@ def reductions_in(*formulas: Expr) -> list[Expr]:
     return [part for part in nodes(*formulas, enter=lambda part: part.op != "reduce") if part.op == "reduce"]
 
 
+def is_rare(reduction: Expr) -> bool:
+    """Whether it runs only under a condition that seldom holds, so that no schedule should be made for it."""
+    return condition_of(reduction.args[1]) is not None
+
+
 def arithmetic_cost(formula: Expr) -> int:
     """About how many instructions one evaluation takes, apart from addresses and reductions."""
     parts = nodes(formula, enter=lambda part: part.op not in ("load", "reduce", "variable"))
@@ -103,6 +109,14 @@ class Nest:
         """The same stores over other loops, in terms of which `old` gives the present ones."""
         changed = self.mapped(Substitution({loop: as_expr(index) for loop, index in old.items()}))
         return replace(changed, loops=tuple(loops))
+
+    def usual(self) -> Nest:
+        """Without its rare reductions: what it costs nearly everywhere."""
+
+        def skipped(part: Expr) -> Expr:
+            return identity_of(part.data, part.dtype) if part.op == "reduce" and is_rare(part) else part
+
+        return self.mapped(transform(skipped)) if any(map(is_rare, reductions_in(*self.formulas))) else self
 
     def accesses(self) -> Iterator[tuple[Expr, tuple[Expr, ...]]]:
         """Each load, with the reductions that it stands in."""

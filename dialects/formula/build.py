@@ -19,6 +19,7 @@ from tensorscript.dialects.formula.expr import (
     Size,
     const,
     node,
+    variable,
 )
 
 Operand: TypeAlias = Expr | bool | int | float
@@ -231,6 +232,21 @@ def reduce(kind: str, body: Expr, variables: Sequence[Expr]) -> Expr:
     if single:
         body = substitute(body, single)
     return node("reduce", body.dtype, (body, *loops), kind) if loops else body
+
+
+def only_if(condition: Expr) -> Expr:
+    """A variable that takes one value where `condition` holds, and none elsewhere.
+
+    A reduction that runs over it first is skipped where it does not hold, which is taken to be nearly everywhere. As
+    with `select`, the terms must be safe to evaluate there all the same: one lane of a vector runs them for all.
+    """
+    return variable(cast(condition, INDEX))
+
+
+def condition_of(loop: Expr) -> Expr | None:
+    """That of a variable from `only_if`."""
+    extent = loop.extent
+    return extent.args[0] if extent.op == "cast" and extent.args[0].dtype is BOOL else None
 
 
 def maximum(a: Operand, b: Operand) -> Expr:

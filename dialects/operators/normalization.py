@@ -21,13 +21,7 @@ from tensorscript.dialects.operators.core import (
     wrap_dim,
 )
 from tensorscript.dialects.operators.core.layout import channels_last
-
-
-def moments(input: Tensor, dims: Sequence[int]) -> tuple[Tensor, Tensor]:
-    """The mean and the biased variance over `dims`, which stay with size 1."""
-    values = input.to(input.dtype.computed_as)
-    mean = values.mean(dims, True)
-    return mean, pointwise(lambda x, m: (x - m) * (x - m), values, mean).mean(dims, True)
+from tensorscript.dialects.operators.statistics import moments
 
 
 def per_channel(values: Tensor, input: Tensor, name: str) -> Tensor:
@@ -42,9 +36,14 @@ def _affine(normalized: Tensor, weight: Tensor | None, bias: Tensor | None) -> T
     return normalized * weight if weight is not None else normalized + bias if bias is not None else normalized
 
 
+def _has_a_memory_format(input: Tensor) -> bool:
+    is_channels_last = input.rank in (4, 5) and input.order == channels_last(input.rank)
+    return is_channels_last or input.order == tuple(range(input.rank))
+
+
 def _in_a_memory_format(result: Tensor) -> Tensor:
     """Eager keeps channels last, and makes any other order contiguous."""
-    return result if result.rank in (4, 5) and result.order == channels_last(result.rank) else result.contiguous()
+    return result if _has_a_memory_format(result) else result.contiguous()
 
 
 def _require_parameters(input: Tensor, *parameters: Tensor | None) -> None:
@@ -81,7 +80,7 @@ def batch_norm(
     _require_parameters(floating(input, "batch_norm"), *parameters)
     if training:
         _require_both_or_neither(running_mean, running_var)
-        mean, variance = moments(input, [0, *range(2, input.rank)])
+        mean, variance = moments(input, [0, *range(2, input.rank)], FLOAT64)
         for running, observed in ((running_mean, mean), (running_var, variance * count / (count - 1))):
             if running is not None:
                 old = per_channel(running, input, "running statistics")
@@ -94,6 +93,9 @@ def batch_norm(
             per_channel(running_mean, input, "running_mean"),
             per_channel(running_var, input, "running_var"),
         )
+    if training or not _has_a_memory_format(input):
+        return _in_a_memory_format(_scale_and_shift(input, mean, variance, weight, bias, eps))
+    # Here eager too folds the mean into the shift, which saves a step and rounds by the size of the mean.
     scale = (variance + eps).rsqrt()
     scale = scale if weight is None else scale * per_channel(weight, input, "weight")
     shift = -mean * scale if bias is None else per_channel(bias, input, "bias") - mean * scale
@@ -136,7 +138,7 @@ def layer_norm(
     cudnn_enable: bool = True,
 ) -> Tensor:
     _require_parameters(floating(input, "layer_norm"), weight, bias)
-    mean, variance = moments(input, trailing_dims(input, normalized_shape, weight, bias))
+    mean, variance = moments(input, trailing_dims(input, normalized_shape, weight, bias), input.dtype.computed_as)
     return _affine((input - mean) * (variance + eps).rsqrt(), weight, bias).to(input.dtype).contiguous()
 
 
@@ -156,8 +158,8 @@ def rms_norm(
 def _scale_and_shift(
     input: Tensor, mean: Tensor, variance: Tensor, weight: Tensor | None, bias: Tensor | None, eps: Number
 ) -> Tensor:
-    """Normalise by statistics that have an element for each sample and channel."""
-    scale = (variance + eps).rsqrt()
+    """Normalise by statistics that have an element for each channel, or for each sample and channel."""
+    mean, scale = mean.to(input.dtype.computed_as), (variance + eps).rsqrt().to(input.dtype.computed_as)
     scale = scale if weight is None else scale * per_channel(weight, input, "weight")
     shift = 0 if bias is None else per_channel(bias, input, "bias")
     return pointwise(lambda x, m, a, b: fma(x - m, a, b), input, mean, scale, shift, dtype=input.dtype)
@@ -178,7 +180,7 @@ def group_norm(
     require(num_groups > 0, f"Expected num groups to be greater than 0, got {num_groups}")
     require(channels % num_groups == 0, f"{channels} channels cannot be split into {num_groups} groups")
     members = channels // num_groups
-    statistics = moments(input.unflatten(1, [num_groups, members]), list(range(2, input.rank + 1)))
+    statistics = moments(input.unflatten(1, [num_groups, members]), range(2, input.rank + 1), input.dtype.computed_as)
     ones = [1] * len(image)
     mean, variance = (
         s.expand([batch, num_groups, members, *ones]).reshape([batch, channels, *ones]) for s in statistics
@@ -204,7 +206,7 @@ def instance_norm(
     require(count != 1, message, "ValueError")
     _require_both_or_neither(running_mean, running_var)
     _require_parameters(floating(input, "instance_norm"), running_mean, running_var, weight, bias)
-    mean, variance = moments(input, list(range(2, input.rank)))
+    mean, variance = moments(input, range(2, input.rank), FLOAT64)
     for running, observed in ((running_mean, mean), (running_var, variance * count / (count - 1))):
         if running is not None:
             updated = per_channel(running, input, "running statistics") * (1 - momentum) + observed.mean(0) * momentum

@@ -49,11 +49,15 @@ def reduction(
     return compute([1 if d in dims else input.shape[d] for d in kept], dtype, element)
 
 
+def summed_as(count: Size, dtype: DType) -> DType:
+    """The type in which so many terms of `dtype` are added."""
+    is_long = not isinstance(count, int) or count > LONGEST_FLOAT32_SUM
+    return FLOAT64 if is_long and dtype.computed_as is FLOAT32 else dtype.computed_as
+
+
 def total(extents: Sequence[Size], term: Callable[[Index], Expr], dtype: DType) -> Expr:
     """A sum of terms that are converted to `dtype`, as accurate as PyTorch's."""
-    count = product(extents)
-    is_long = not isinstance(count, int) or count > LONGEST_FLOAT32_SUM
-    wide = FLOAT64 if is_long and dtype.computed_as is FLOAT32 else dtype.computed_as
+    wide = summed_as(product(extents), dtype)
     return fold("add", extents, lambda k: cast(cast(term(k), dtype), wide))
 
 

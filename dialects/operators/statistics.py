@@ -7,8 +7,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tensorscript.dialects.dtypes import BOOL, DType
-from tensorscript.dialects.formula import Expr, Size, all_of, apply, cast, maximum, product, same, select
+from tensorscript.dialects.dtypes import BOOL, FLOAT64, DType
+from tensorscript.dialects.formula import Expr, Size, all_of, apply, as_expr, cast, maximum, product, same, select
 from tensorscript.dialects.operators.arithmetic import power
 from tensorscript.dialects.operators.core import (
     Index,
@@ -27,7 +27,7 @@ from tensorscript.dialects.operators.core import (
     wrap_dim,
     wrap_dims,
 )
-from tensorscript.dialects.operators.reductions import Dims, reduced_dims, reduction, total
+from tensorscript.dialects.operators.reductions import Dims, reduced_dims, reduction, summed_as, total
 from tensorscript.dialects.operators.views import unpacked
 
 
@@ -126,6 +126,53 @@ def renorm(input: Tensor, p: float, dim: int, maxnorm: Number) -> Tensor:
     return pointwise(lambda x, n: select(n > maxnorm, x * (maxnorm / (n + 1e-7)), x), input, norms).contiguous()
 
 
+def moments(input: Tensor, dims: Sequence[int], dtype: DType, lost: Number = 0) -> tuple[Tensor, Tensor]:
+    """The mean and the variance over `dims`, which stay with size 1, computed in `dtype`.
+
+    The variance has `lost` degrees of freedom fewer than there are elements. The mean of equal elements is exactly
+    their value, and their variance is 0.
+    """
+    count = product([input.shape[d] for d in dims])
+
+    def average(term: Callable[[Expr, Index], Expr], divisor: Number) -> Tensor:
+        def combine(extents: Sequence[Size], read: Callable[[Index], Expr], index: Index) -> Expr:
+            summed = total(extents, lambda k: term(cast(read(k), dtype), index), dtype)
+            return summed / cast(divisor, summed.dtype)
+
+        return reduction(input, dims, True, dtype, combine)
+
+    def squared(deviation: Expr) -> Expr:
+        return deviation * deviation
+
+    rough = average(lambda x, _: x, count)
+    freedom = maximum(count - lost, 0)
+    if summed_as(count, dtype).bits > input.dtype.computed_as.bits:
+        return rough, average(lambda x, index: squared(x - rough.at(index)), freedom)
+    # A sum is off by a few of its last places, which may be more than the elements differ. Their deviations from that
+    # mean are small, and so tell by how much it is off.
+    error = average(lambda x, index: x - rough.at(index), count)
+    mean = pointwise(lambda m, e: select(abs(e) < math.inf, m + e, m), rough, error)
+    return mean, average(lambda x, index: squared(x - mean.at(index)), freedom)
+
+
+def without_dims(statistic: Tensor, dims: Sequence[int]) -> Tensor:
+    """A new tensor that lacks these dimensions of size 1."""
+    return reduction(statistic, dims, False, statistic.dtype, lambda _, read, __: read([as_expr(0)] * len(dims)))
+
+
+def _nan_after_infinity(input: Tensor, dims: Sequence[int], keepdim: bool) -> Tensor:
+    """NaN where an element before the last is infinite, and else 0: eager's running mean subtracts it from the next."""
+
+    def combine(extents: Sequence[Size], read: Callable[[Index], Expr], _: Index) -> Expr:
+        def is_followed(k: Index) -> Expr:
+            is_last = all_of(i == extent - 1 for i, extent in zip(k, extents))
+            return ~is_last & (abs(read(k)) == math.inf)
+
+        return select(fold("maximum", extents, is_followed), math.nan, 0.0)
+
+    return reduction(input, dims, keepdim, FLOAT64, combine)
+
+
 def _spread(name: str, finish: Callable[[Expr], Expr], with_mean: bool) -> None:
     @operator(name)
     def body(
@@ -139,15 +186,11 @@ def _spread(name: str, finish: Callable[[Expr], Expr], with_mean: bool) -> None:
         if isinstance(dim, bool):
             dim, unbiased = None, dim
         lost = int(unbiased is not False) if correction is None else correction
-        source, dims = _widened(_floating(input, name)), reduced_dims(input, dim)
-        mean = source.mean(dims, True)
-
-        def combine(extents: Sequence[Size], read: Callable[[Index], Expr], _: Index) -> Expr:
-            squares = total(extents, lambda k: read(k) * read(k), source.dtype)
-            return finish(squares / cast(maximum(product(extents) - lost, 0), squares.dtype))
-
-        spread = reduction(source - mean, dims, keepdim, input.dtype, combine)
-        return (spread, mean.view(spread.shape).to(input.dtype)) if with_mean else spread
+        dims = reduced_dims(_floating(input, name), dim)
+        # Eager too computes these in float64.
+        mean, variance = (s if keepdim else without_dims(s, dims) for s in moments(input, dims, FLOAT64, lost))
+        spread = pointwise(finish, variance, result=input.dtype)
+        return (spread, (mean + _nan_after_infinity(input, dims, keepdim)).to(input.dtype)) if with_mean else spread
 
 
 @operator("logsumexp", "special_logsumexp")
@@ -198,6 +241,8 @@ def cov(
     count = weights.sum()
     require(fweights is aweights or count.ne(0).item(), "cov(): weights sum to zero, can't be normalized")
     centred = rows - (rows * weights).sum(1, True) / count
+    # As in `moments`, this is what the rounding of the mean has left.
+    centred = centred - (centred * weights).sum(1, True) / count
     lost = correction if aweights is None else (weights * aweights).sum() / count * correction
     return ((centred * weights) @ centred.t() / (count - lost).clamp_min(0)).squeeze()
 

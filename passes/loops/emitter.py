@@ -237,7 +237,7 @@ class Emitter:
         parts = conjuncts(mask)
         return all_of(p for p in parts if lane not in p.free), all_of(p for p in parts if lane in p.free)
 
-    def _in_any_lane(self, mask: Expr) -> Expr:
+    def in_any_lane(self, mask: Expr) -> Expr:
         if self.lane_of(mask) is None:
             return mask
         flag = variable(2)
@@ -264,7 +264,7 @@ class Emitter:
                     chosen = piece if chosen is other else select(condition, piece, chosen)
                 return self.spread(chosen, lane)
             if varying is ZERO:
-                shared = load(tensor, [address], guard & self._in_any_lane(by_lane), other)
+                shared = load(tensor, [address], guard & self.in_any_lane(by_lane), other)
                 return self.spread(select(by_lane, shared, other), lane)
             if varying is -lane:
                 mirrored = load(tensor, [address - last + lane], substitute(mask, {lane: last - lane}), other)

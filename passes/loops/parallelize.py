@@ -30,6 +30,7 @@ def cycles(nest: Nest, target: Target) -> int:
         own = trips * (arithmetic_cost(formula) / 2 + direct / 2) / target.lanes()
         return own + sum(cost(r.args[0], points({*r.variables, *r.args[1:]})) for r in reductions_in(formula))
 
+    nest = nest.usual()
     touched = sum(min(points(access.variables), points(nest.loops) * 64) for access in loads_in(*nest.formulas))
     return int(cost(nest.value, points(nest.loops)) + (touched + points(nest.loops)) / 8)
 
@@ -42,7 +43,7 @@ def cycles_of_task(nest: Nest, schedule: Schedule, target: Target) -> int:
 
 
 def _parallelize(kernel: Kernel, schedule: Schedule, target: Target) -> Schedule:
-    nest = kernel.nest
+    nest = kernel.nest.usual()
     work = cycles(nest, target)
     is_static = all(
         leaf.op != "symbol" for part in nodes(*nest.loops, nest.value) if part.op == "variable" for leaf in part.free

@@ -2,28 +2,49 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 
 from xdsl.dialects import vector
 from xdsl.ir import SSAValue
 
+from tensorscript.dialects import ext
 from tensorscript.dialects.builder import Builder
-from tensorscript.dialects.dtypes import BOOL
-from tensorscript.dialects.formula import Expr, Size, Substitution, as_expr, nodes, select, variable
+from tensorscript.dialects.dtypes import BOOL, FLOAT32, FLOAT64, INDEX
+from tensorscript.dialects.formula import (
+    Expr,
+    Size,
+    Substitution,
+    as_expr,
+    cast,
+    condition_of,
+    minimum,
+    nodes,
+    select,
+    substitute,
+    variable,
+)
 from tensorscript.dialects.formula.build import identity_of
-from tensorscript.dialects.formula.index import ZERO
+from tensorscript.dialects.formula.index import ZERO, opaque
 from tensorscript.dialects.formula.rewrite import masked
 from tensorscript.dialects.target import Target
 from tensorscript.passes import scalars
 from tensorscript.passes.loops.emitter import Emitter
 from tensorscript.passes.loops.kernels import flat_address
 from tensorscript.passes.loops.vectorize import native_lanes
-from tensorscript.passes.nests import guess, reductions_in
+from tensorscript.passes.nests import Contraction, guess, reductions_in
 from tensorscript.passes.tensor.stepping import best_tap
 
 UNROLLED_STEPS = 56
 """The innermost loops of a reduction are unrolled while they take no more accumulating steps than this."""
 LONGEST_UNROLLED = 7
+SUM_BLOCKS = (16, 32, 64)
+"""A running total loses more of each term as it grows. So, as in eager, a sum of floats adds so many terms, then so
+many of those sums, and so on."""
+PRODUCT_BLOCKS = (256,)
+"""The same for a matrix product, which has no registers to spare for a second set of sums."""
+Sums = Sequence[SSAValue]
+Body = Callable[[Expr, Sums], Sums]
 _ON_BOOLS = {"add": "or", "maximum": "or", "mul": "and", "minimum": "and"}
 
 
@@ -32,6 +53,17 @@ def _lane_kind(reduction: Expr) -> str:
     if reduction.dtype is BOOL or kind in ("add", "mul"):
         return _ON_BOOLS[kind] if reduction.dtype is BOOL else kind
     return f"{kind}f" if reduction.dtype.is_floating_point else kind[:3] + ("si" if reduction.dtype.is_signed else "ui")
+
+
+def _blocks_of(total: Expr) -> tuple[int, ...]:
+    term = total.args[0]
+    is_widened = term.op == "cast" and term.dtype is FLOAT64 and term.args[0].dtype is FLOAT32
+    is_window = not all(tap.extent.is_uniform for tap in total.args[1:])
+    if not total.dtype.is_floating_point or is_widened or is_window:
+        return ()
+    product = Contraction.of(total)
+    is_product = product is not None and product.left.variables != product.right.variables
+    return PRODUCT_BLOCKS if is_product else SUM_BLOCKS
 
 
 class ReducingEmitter(Emitter):
@@ -70,6 +102,7 @@ class _Group:
         self.emitter, self.members = emitter, members
         first = members[0]
         self.taps = list(first.args[1:])
+        self.blocks = _blocks_of(first) if all(node.data == "add" for node in members) else ()
         self.lane = emitter.lane_of(first)
         self.across: Expr | None = None
         """The variable that lanes run along, if the results are scalars."""
@@ -85,10 +118,12 @@ class _Group:
                 )
                 self.taps = [tap for tap in self.taps if tap is not self.across] + [self.across]
 
+    def start(self) -> Sums:
+        return [self.emitter.spread(identity_of(node.data, node.dtype), self.lane) for node in self.members]
+
     def emit(self) -> list[SSAValue]:
         emitter = self.emitter
-        start = [emitter.spread(identity_of(node.data, node.dtype), self.lane) for node in self.members]
-        results = self.walk(self.taps, {}, start)
+        results = self.walk(self.taps, {}, self.start())
         if self.across is None:
             return list(results)
         kinds = [
@@ -119,25 +154,58 @@ class _Group:
         def at(position: Size, carried: Sequence[SSAValue], valid: Expr | None = None) -> Sequence[SSAValue]:
             return self.walk(rest, {**bound, tap: as_expr(position)}, carried, valid)
 
-        def counted(
-            count: Expr, body: Callable[[Expr, Sequence[SSAValue]], Sequence[SSAValue]], carried: Sequence[SSAValue]
-        ) -> Sequence[SSAValue]:
-            if count.op == "const" and count.data < 2:
-                return body(ZERO, carried) if count.data == 1 else carried
-            counter = variable(count)
-            return emitter.loop(counter, carried, lambda values: body(counter, values))
-
+        if (condition := condition_of(tap)) is not None and emitter.lane_of(condition) is not None:
+            return self.where(substitute(condition, bound), at, sums)
         if tap is self.across:
             assert self.lane is not None
             lane, width = self.lane, self.lane.extent.data
-            sums = counted(extent // width, lambda turn, carried: at(turn * width + lane, carried), sums)
+            turns = extent // width
+            sums = self.in_blocks(turns, lambda turn, carried: at(turn * width + lane, carried), sums, self.blocks)
             last = extent // width * width + lane
             return sums if extent % width is ZERO else at(last, sums, last < extent)
         if self.is_unrolled(taps):
             for position in range(extent.data):
                 sums = at(position, sums)
             return sums
-        return counted(extent, at, sums)
+        return self.in_blocks(extent, at, sums, self.blocks, self.additions(rest))
+
+    def additions(self, taps: Sequence[Expr]) -> int:
+        """At most how many terms some loops add to one partial sum of a plain sum; a product counts each loop alone."""
+        if self.blocks is not SUM_BLOCKS:
+            return 1
+        width = self.lane.extent.data if self.lane is not None else 1
+        return math.prod(-(-tap.extent.high // width) if tap is self.across else tap.extent.high for tap in taps)
+
+    def counted(self, count: Expr, body: Body, sums: Sums) -> Sums:
+        if count.op == "const" and count.data < 2:
+            return body(ZERO, sums) if count.data == 1 else sums
+        counter = variable(count)
+        return self.emitter.loop(counter, sums, lambda values: body(counter, values))
+
+    def in_blocks(self, count: Expr, body: Body, sums: Sums, blocks: Sequence[int], additions: int = 1) -> Sums:
+        """A loop, each turn of which makes some additions. A long one adds up blocks of turns, each from zero."""
+        if not blocks or count.high * additions <= 2 * blocks[0]:
+            return self.counted(count, body, sums)
+        size = max(blocks[0] // additions, 1)
+
+        def block(number: Expr, carried: Sums) -> Sums:
+            length = as_expr(size) if count % size is ZERO else opaque(minimum(size, count - number * size), (0, size))
+            parts = self.counted(length, lambda turn, inner: body(number * size + turn, inner), self.start())
+            pairs = zip(self.members, zip(carried, parts))
+            return [scalars.emit_function(self.emitter.builder, "add", node.dtype, pair) for node, pair in pairs]
+
+        return self.in_blocks((count + (size - 1)) // size, block, sums, blocks[1:])
+
+    def where(self, condition: Expr, body: Body, sums: Sums) -> Sums:
+        """A turn that only some lanes take. It is skipped if none does."""
+        emitter = self.emitter
+
+        def turn(_: Expr, carried: Sums) -> Sums:
+            pairs = zip(body(ZERO, carried), carried)
+            test = emitter.value(condition)
+            return [emitter.builder.value(ext.SelectOp, (test, new, old), old.type) for new, old in pairs]
+
+        return self.counted(cast(emitter.in_any_lane(condition), INDEX), turn, sums)
 
     def step(self, substitution: Substitution, sums: Sequence[SSAValue], valid: Expr | None) -> list[SSAValue]:
         emitter, lane = self.emitter, self.lane

@@ -34,7 +34,7 @@ def native_lanes(target: Target, *formulas: Expr) -> int:
 
 
 def _choose(kernel: Kernel, target: Target) -> tuple[int, int] | None:
-    nest = kernel.nest
+    nest = kernel.nest.usual()
     lanes = native_lanes(target, nest.value)
     allowed = {nest.loops[position] for position in kernel.independent}
     loops = [

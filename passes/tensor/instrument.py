@@ -60,7 +60,7 @@ class Instrument(ModulePass):
             for block in function.body.blocks if function.sym_name.data != rt.INITIALIZER else ():
                 for members in launches(block):
                     statement = members[-1]
-                    work = [sum(figures) for figures in zip(*(_work(read(member)) for member in members))]
+                    work = [sum(figures) for figures in zip(*(_work(read(member).usual()) for member in members))]
                     before, after = Builder.at(statement), Builder(block, statement.next_op)
                     numbers = [as_expr(number) for number in (len(kernels), *work)]
                     facts = aten.ScalarOp.emit(before, (), numbers, [INDEX.ir_type] * 3).results

@@ -223,14 +223,15 @@ def _pack_product(
 
 def _pack_reused(op: Statement, nest: Nest, target: Target) -> Nest:
     """Copy small operands that are read many times, and against their grain, into the order of the loops."""
-    loops = [loop for loop in vectorizable_loops(nest) if loop not in set(nest.loops[: shared_loops(op)])]
+    usual = nest.usual()
+    loops = [loop for loop in vectorizable_loops(usual) if loop not in set(nest.loops[: shared_loops(op)])]
     if not loops:
         return nest
     lanes = target.lanes()
-    along = {loop: vector_cost(nest, loop, lanes, typical_address, counts_store=False) for loop in loops}
+    along = {loop: vector_cost(usual, loop, lanes, typical_address, counts_store=False) for loop in loops}
     stored = typical_address(nest.target, nest.position)
     lead = min(loops, key=lambda loop: along[loop] * (1 if slope(stored, loop) is ONE else 2))
-    for access, within in list(nest.accesses()):
+    for access, within in list(usual.accesses()):
         taps = tuple(tap for reduction in within for tap in reduction.args[1:])
         reads = points({*within[-1].variables, *within[-1].args[1:]} if within else nest.loops)
         is_reused = points(access.variables) * REUSE <= reads

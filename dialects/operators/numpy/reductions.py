@@ -7,13 +7,14 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from tensorscript.dialects.dtypes import BOOL, FLOAT64, INT64, UINT8, UINT64, DType
-from tensorscript.dialects.formula import Size, cast, maximum, product
-from tensorscript.dialects.operators.core import Tensor, Unsupported, call, copy, fold, pointwise, require, wrap_dims
+from tensorscript.dialects.formula import Size, product
+from tensorscript.dialects.operators.core import Tensor, Unsupported, call, copy, fold, require, wrap_dims
 from tensorscript.dialects.operators.numpy.definition import function
 from tensorscript.dialects.operators.numpy.elementwise import ufunc
 from tensorscript.dialects.operators.numpy.promotion import ArrayLike, DTypeLike, array, as_dtype
 from tensorscript.dialects.operators.numpy.shapes import along
 from tensorscript.dialects.operators.reductions import position_of, reduction, total
+from tensorscript.dialects.operators.statistics import moments, without_dims
 
 Axes: TypeAlias = int | Sequence[int] | None
 
@@ -62,11 +63,9 @@ def mean(a: ArrayLike, axis: Axes = None, dtype: DTypeLike = None, *, keepdims: 
 @function(method=True, scalars=True)
 def var(a: ArrayLike, axis: Axes = None, dtype: DTypeLike = None, *, ddof: float = 0, keepdims: bool = False) -> Tensor:
     source = array(a)
-    result = inexact_dtype(source, dtype)
-    source = array(source, result.computed_as)
-    squares = sum_(ufunc("square", source - mean(source, axis, keepdims=True)), axis, keepdims=keepdims)
-    freedom = maximum(cast(_count(source, axis), FLOAT64) - ddof, 0.0)
-    return pointwise(lambda x, n: x / n, squares, freedom, result=result)
+    axes = _axes(source, axis)
+    _, variance = moments(source if source.dtype.is_floating_point else array(source, FLOAT64), axes, FLOAT64, ddof)
+    return array(variance if keepdims else without_dims(variance, axes), inexact_dtype(source, dtype))
 
 
 @function(method=True, scalars=True)
