@@ -110,6 +110,20 @@ NO_SLOT, NO_MEMORY = -1, -2
 """What `sets.next_slot` gives at the end, and if it fails."""
 
 
+class History(IntEnum):
+    """The bits in which a tensor of the runtime says what autograd knows of it."""
+
+    REQUIRES_GRAD = 1
+    COMPUTED = 2
+    """It is no leaf."""
+    CHANGED = 4
+    """torch has yet to be told."""
+    REPORTED = 8
+    """It has been told, in this call."""
+    DETACHED = 16
+    """It views the memory of its base, and does not share that one's history."""
+
+
 class Status(IntEnum):
     """How a call ended."""
 
@@ -126,7 +140,7 @@ class Status(IntEnum):
 CALL_SLOTS = 0
 CALL_FUEL = 16
 TENSOR_DATA = 16
-TENSOR_SIZES = 64
+TENSOR_SIZES = 72
 """The strides follow the sizes."""
 ALIGNMENT = 64
 IMMORTAL = -1

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Literal, Self
 
-from xdsl.ir import Attribute, Data, Dialect, SSAValue, TypeAttribute
+from xdsl.ir import Attribute, Data, Dialect, Operation, SSAValue, TypeAttribute
 from xdsl.irdl import (
     irdl_attr_definition,
     irdl_op_definition,
@@ -39,6 +39,8 @@ from tensorscript.dialects.terms import Term, TermAttr, parse_term, spell
 Flavor = Literal["torch", "numpy", "numpy_scalar"]
 FLAVORS: tuple[Flavor, ...] = ("torch", "numpy", "numpy_scalar")
 COMBINERS = ("add", "mul", "maximum", "minimum")
+DIFFERENTIABLE = "differentiable"
+"""Marks an operation that autograd records: what it computes requires grad if a tensor that it reads does."""
 
 
 @dataclass(frozen=True)
@@ -294,6 +296,67 @@ class StrideOp(DimensionOp):
 
 
 @irdl_op_definition
+class DetachOp(TermOp):
+    """The same elements, as a tensor with a history of its own. That is empty unless this is `differentiable`."""
+
+    name = "aten.detach_history"
+    tensor = operand_def(TensorType)
+    result = result_def(TensorType)
+    traits = traits_def(ReadOnly())
+
+    def verify_(self) -> None:
+        expect(self.result.type == self.tensor.type, "the result must have the type of the operand")
+
+
+@irdl_op_definition
+class DependOp(TermOp):
+    """Makes the first tensor require grad if any of the others does, though none of their elements reaches it.
+
+    One that has just been detached stays a leaf: that is a view made under `no_grad`.
+    """
+
+    name = "aten.depend"
+    tensor = operand_def(TensorType)
+    sources = var_operand_def(TensorType)
+
+
+@irdl_op_definition
+class SetRequiresGradOp(TermOp):
+    """Makes a tensor that does not require grad a leaf that does, or takes its history from one that does."""
+
+    name = "aten.set_requires_grad"
+    flag = prop_def(TermAttr)
+    tensor = operand_def(TensorType)
+
+
+@irdl_op_definition
+class RequiresGradOp(TermOp):
+    """Whether a tensor requires grad now."""
+
+    name = "aten.has_requires_grad"
+    tensor = operand_def(TensorType)
+    result = result_def(BOOL.ir_type)
+    traits = traits_def(ReadOnly())
+
+
+@irdl_op_definition
+class IsLeafOp(TermOp):
+    """Whether autograd has recorded nothing of how a tensor was made."""
+
+    name = "aten.has_no_history"
+    tensor = operand_def(TensorType)
+    result = result_def(BOOL.ir_type)
+    traits = traits_def(ReadOnly())
+
+
+def family_of(tensor: SSAValue) -> SSAValue:
+    """The tensor that this one is a view or a cast of. They share their history."""
+    while isinstance(op := tensor.owner, Operation) and (isinstance(op, ViewOp) or op.name == "rt.cast"):
+        tensor = op.operands[0]
+    return tensor
+
+
+@irdl_op_definition
 class LaunchOp(TermOp):
     """Runs a kernel, which fills or updates the first operand."""
 
@@ -333,6 +396,9 @@ def operator_op(name: str) -> type[prim.BuiltinOp]:
 
 Aten = Dialect(
     "aten",
-    [ComputeOp, EmptyOp, WriteOp, ViewOp, ScalarOp, SizeOp, StrideOp, LaunchOp, LaunchBlocksOp],
+    [
+        *(ComputeOp, EmptyOp, WriteOp, ViewOp, ScalarOp, SizeOp, StrideOp, LaunchOp, LaunchBlocksOp),
+        *(DetachOp, DependOp, SetRequiresGradOp, RequiresGradOp, IsLeafOp),
+    ],
     [TensorType, FormulaAttr],
 )

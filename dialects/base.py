@@ -52,6 +52,10 @@ def parse_result_types(parser: Parser) -> list[Attribute]:
     return types
 
 
+def _at_region(parser: Parser) -> bool:
+    return parser.lexer.input.at(parser.pos) == "{"
+
+
 def print_result_types(printer: Printer, types: Sequence[Attribute]) -> None:
     if types:
         printer.print_string(" : ")
@@ -94,6 +98,8 @@ class TermOp(IRDLOperation):
         definition = cls.get_irdl_definition()
         properties: dict[str, Attribute] = {}
         for name in cls.property_names():
+            if not properties and isinstance(definition.properties[name], OptPropertyDef) and _at_region(parser):
+                break
             if properties and parser.parse_optional_punctuation(",") is None:
                 if isinstance(definition.properties[name], OptPropertyDef):
                     break

@@ -417,6 +417,7 @@ class EntryOp(TermOp):
     """The call to compile: a callee, its arguments, and `[name, value]` pairs of keyword arguments.
 
     `observed` holds `[site, values]` pairs: what earlier runs found where the code needs to know a value.
+    `modes` holds `[name, value]` pairs for torch's settings, such as `["grad", false]`.
     """
 
     name = "module.entry"
@@ -424,6 +425,7 @@ class EntryOp(TermOp):
     arguments = prop_def(TermAttr)
     keywords = opt_prop_def(TermAttr)
     observed = opt_prop_def(TermAttr)
+    modes = opt_prop_def(TermAttr)
     traits = traits_def(HasParent(ModuleOp))
 
     def verify_(self) -> None:

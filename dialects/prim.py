@@ -385,9 +385,13 @@ class TryOp(TermOp):
 
 @irdl_op_definition
 class FinallyOp(TermOp):
-    """Runs its first region, and then the second, however the first is left."""
+    """Runs its first region, and then the second, however the first is left.
+
+    With `is_local`, the second only restores state of the call itself, so it is skipped if an exception ends the call.
+    """
 
     name = "prim.finally"
+    is_local = opt_prop_def(TermAttr)
     REGION_KEYWORDS: ClassVar[tuple[str, ...]] = ("cleanup",)
     body = region_def("single_block")
     cleanup = region_def("single_block")

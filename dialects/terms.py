@@ -86,6 +86,8 @@ class Input(Compound):
     """Names for the dynamic sizes of a tensor. Sizes with one name are equal."""
     frozen: bool = False
     """The same in every call, so whatever depends on it alone may be computed once."""
+    requires_grad: bool = False
+    """For a container: whether any of its tensors does."""
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import copy
+import enum
 import itertools
 import sys
 from collections.abc import Callable, Container
@@ -12,7 +13,7 @@ from typing import Any
 from tensorscript.dialects.terms import Builtin
 from tensorscript.frontend import generators, patterns, sets
 from tensorscript.frontend.source import Definition
-from tensorscript.frontend.trees import Given, located, template
+from tensorscript.frontend.trees import IS_LOCAL, Given, located, template
 
 Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 
@@ -33,7 +34,24 @@ finally:
 """
 
 
+_WITH_MODE = """
+manager = context
+manager.__enter__()
+try:
+    body
+finally:
+    manager.__exit__(None, None, None)
+"""
 _CONSUMERS = ("list", "tuple", "set", "frozenset", "dict", "sorted", "sum", "min", "max", "any", "all")
+
+
+class Context(enum.Enum):
+    """What can be told of the context of a `with` from its syntax."""
+
+    UNKNOWN = enum.auto()
+    WITHOUT_EFFECT = enum.auto()
+    MODE = enum.auto()
+    """It sets a mode for its body, such as `torch.no_grad()`, and never looks at an exception."""
 
 
 def _copy(node: Any) -> Any:
@@ -82,9 +100,9 @@ def _builtin_call(name: str, like: ast.AST, *arguments: ast.expr) -> ast.expr:
 
 
 class _Desugar(ast.NodeTransformer):
-    def __init__(self, has_no_effect: Callable[[ast.expr], bool], class_name: str, consumers: set[str]) -> None:
+    def __init__(self, kind_of: Callable[[ast.expr], Context], class_name: str, consumers: set[str]) -> None:
         self.consumers = consumers
-        self.has_no_effect, self.prefix = has_no_effect, "_" + class_name.lstrip("_")
+        self.kind_of, self.prefix = kind_of, "_" + class_name.lstrip("_")
         self.renamed: dict[str, str] = {}
         self.counter = itertools.count()
         self.consumed: set[ast.expr] = set()
@@ -198,7 +216,11 @@ class _Desugar(ast.NodeTransformer):
         self.generic_visit(node)
         body = node.body
         for item in reversed(node.items):
-            if item.optional_vars is None and self.has_no_effect(item.context_expr):
+            kind = self.kind_of(item.context_expr) if item.optional_vars is None else Context.UNKNOWN
+            if kind is Context.MODE:
+                body = template(_WITH_MODE, node, context=item.context_expr, body=body, manager=self.fresh("manager"))
+                setattr(body[-1], IS_LOCAL, True)
+            if kind is not Context.UNKNOWN:
                 continue
             names = {name: self.fresh(name) for name in ("manager", "is_pending", "value", "error")}
             if item.optional_vars is not None:
@@ -210,15 +232,15 @@ class _Desugar(ast.NodeTransformer):
 
 def desugar(
     definition: Definition,
-    has_no_effect: Callable[[ast.expr], bool],
+    kind_of: Callable[[ast.expr], Context],
     class_name: str = "",
     outer_names: Container[str] = (),
 ) -> Definition:
     """A copy without `with`, `assert`, `match` and `yield`.
 
-    `has_no_effect` tells a context such as `torch.no_grad()`; `outer_names` are those that hide builtins.
+    `outer_names` are those that hide builtins.
     """
     named = (node for node in ast.walk(definition) if not isinstance(getattr(node, "ctx", None), ast.Load))
     bound = {getattr(node, field, None) for node in named for field in ("id", "arg", "name", "asname")}
     consumers = {name for name in _CONSUMERS if name not in bound and name not in outer_names}
-    return _Desugar(has_no_effect, class_name, consumers).visit(_copy(definition))  # type: ignore[no-any-return]
+    return _Desugar(kind_of, class_name, consumers).visit(_copy(definition))  # type: ignore[no-any-return]

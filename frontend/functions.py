@@ -15,14 +15,16 @@ from tensorscript.dialects.builder import Builder, terms
 from tensorscript.dialects.errors import Place
 from tensorscript.dialects.terms import UNDEFINED, Ref, Term
 from tensorscript.frontend import library, markers
-from tensorscript.frontend.desugar import desugar
+from tensorscript.frontend.desugar import Context, desugar
 from tensorscript.frontend.hints import annotations_of, declared_type
 from tensorscript.frontend.program import Program
-from tensorscript.frontend.scopes import Scope, parameters_of
+from tensorscript.frontend.scopes import Scope, body_of, parameters_of
 from tensorscript.frontend.source import Definition, NoSource, definition_of
+from tensorscript.frontend.standins.autograd import EnableGrad, NoGrad
 from tensorscript.frontend.statements import StatementTranslator
 from tensorscript.frontend.translator import Static
 from tensorscript.frontend.trees import Given, template
+from tensorscript.frontend.wrappers import GRAD_MODE, unwrap
 
 Translation = tuple[Region, dict[str, Attribute]]
 _ANY_CALL = "def function(*args, **kwargs): "
@@ -78,6 +80,13 @@ def _resolve(function: types.FunctionType, node: ast.expr) -> Any:
     return function.__globals__.get(node.id) if isinstance(node, ast.Name) else None
 
 
+def _under_grad_mode(definition: Definition, mode: bool) -> Definition:
+    manager = Given(EnableGrad if mode else NoGrad)
+    body = template("with manager(): body", definition, manager=manager, body=body_of(definition))
+    wrapped = ast.FunctionDef(getattr(definition, "name", "lambda"), definition.args, body, [], None)
+    return ast.copy_location(wrapped, definition)
+
+
 def _definition(function: types.FunctionType) -> Definition:
     """What to compile for a function. A marked one, or one without source, gets a body that says so."""
     code = function.__code__
@@ -88,11 +97,18 @@ def _definition(function: types.FunctionType) -> Definition:
         message = Given(f"'{function.__name__}' is marked `unused`, and cannot be called from compiled code")
         return template(_ANY_CALL + "raise error(message)", here, error=Given(RuntimeError), message=message)[0]  # type: ignore[return-value]
 
-    def has_no_effect(context: ast.expr) -> bool:
-        return isinstance(context, ast.Call) and library.is_context_without_effect(_resolve(function, context.func))
+    def kind_of(context: ast.expr) -> Context:
+        callee = context.func if isinstance(context, ast.Call) else ast.Constant(None)
+        found = callee.given if isinstance(callee, Given) else _resolve(function, callee)
+        if isinstance(stand_in := unwrap(found), type) and issubclass(stand_in, NoGrad):
+            return Context.MODE
+        return Context.WITHOUT_EFFECT if library.is_context_without_effect(found) else Context.UNKNOWN
 
+    definition = definition_of(function)
+    if (mode := vars(function).get(GRAD_MODE)) is not None:
+        definition = _under_grad_mode(definition, mode)
     owners = [part for part in code.co_qualname.split(".")[-2:-1] if part != "<locals>"]
-    return desugar(definition_of(function), has_no_effect, "".join(owners), {*function.__globals__, *code.co_freevars})
+    return desugar(definition, kind_of, "".join(owners), {*function.__globals__, *code.co_freevars})
 
 
 def _defaults(program: Program, function: types.FunctionType, names: Sequence[str]) -> Term:

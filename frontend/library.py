@@ -39,6 +39,8 @@ _RENAMED = {
     "torch.autograd.variable.Variable": "torch.Tensor",
     "torch._C._LinAlgError": LINALG_ERROR,
     NUMPY_LINALG_ERROR: NUMPY_LINALG_ERROR,
+    "torch.is_grad_enabled": "autograd.is_enabled",
+    "torch._C._set_grad_enabled": "autograd.set_mode",
     "torch.Size": "torch.Size",
     "torch.device": "torch.device",
     "torch.dtype": "torch.dtype",
@@ -62,7 +64,7 @@ _ALWAYS: dict[str, Term] = {
             *(f"torch._C._has_torch_function{suffix}" for suffix in ("", "_unary", "_variadic")),
             *("torch.jit._trace.is_tracing", "torchvision._is_tracing", "torch.onnx.is_in_onnx_export"),
             *("torch.compiler.is_compiling", "torch.compiler.is_dynamo_compiling", "torch.compiler.is_exporting"),
-            *("torch.is_grad_enabled", "torch.is_autocast_enabled", "torch._C._is_any_autocast_enabled"),
+            *("torch.is_autocast_enabled", "torch._C._is_any_autocast_enabled"),
             *("torch.are_deterministic_algorithms_enabled", "torch.backends.mha.get_fastpath_enabled"),
             *("torch.cuda.is_available", "torch.fx._symbolic_trace.is_fx_tracing"),
         ],
@@ -73,7 +75,6 @@ _ALWAYS: dict[str, Term] = {
     "torch.get_default_dtype": dtypes.FLOAT32,
 }
 _CONTEXTS = {
-    *(f"torch.autograd.grad_mode.{name}" for name in ("no_grad", "enable_grad", "inference_mode", "set_grad_enabled")),
     *("torch.autograd.profiler.record_function", "contextlib.nullcontext", "warnings.catch_warnings"),
     *("torch.jit.strict_fusion", "tensorscript.compatibility.strict_fusion"),
     *("torch.backends.cudnn.flags", "torch.backends.cuda.sdp_kernel", "torch.nn.attention.sdpa_kernel"),
@@ -120,12 +121,28 @@ def is_tensor(obj: object) -> bool:
 def torch_settings() -> list[Callable[[], object]]:
     """Functions that tell whether `require_default_settings` may have come to refuse. Each call runs them."""
     torch = sys.modules.get("torch")
-    return [torch.get_default_dtype, torch._C._is_any_autocast_enabled] if torch else []
+    if torch is None:
+        return []
+    observers = [torch._C._is_tracing, torch._C._len_torch_dispatch_stack]
+    return [torch.get_default_dtype, torch._C._is_any_autocast_enabled, *observers]
+
+
+def modes() -> tuple[tuple[str, Term], ...]:
+    """Those of torch's settings that code is compiled for."""
+    torch = sys.modules.get("torch")
+    return () if torch is None or torch.is_grad_enabled() else (("grad", False),)
 
 
 def require_default_settings() -> None:
     """The operators take float32 for torch's default, and follow the dtypes of their inputs."""
     torch = sys.modules.get("torch")
+    if torch is not None and (torch._C._is_tracing() or torch._C._len_torch_dispatch_stack()):
+        raise CompileError(
+            "compiled code cannot be called under torch.jit.trace, the ONNX exporter or a TorchDispatchMode, which "
+            "would take its result for a constant: give them the original module or function"
+        )
+    if torch is not None and torch.autograd.forward_ad._current_level >= 0:
+        raise CompileError("compiled code cannot be called under forward-mode AD, since it would drop the tangents")
     if torch is not None and torch.is_autocast_enabled("cpu"):
         raise CompileError("compiled code cannot be called under autocast: convert the model and its inputs")
     if torch is not None and (dtype := torch.get_default_dtype()) != torch.float32:

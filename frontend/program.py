@@ -381,5 +381,7 @@ class Program:
         """Name the call to compile. The next snapshot removes it."""
         library.require_default_settings()
         properties = terms(callee=callee, arguments=arguments, keywords=keywords, observed=observed)
+        if modes := library.modes():
+            properties |= terms(modes=modes)
         self._state_ops.append(create(module.EntryOp, properties=properties))
         self.module.body.block.add_op(self._state_ops[-1])

@@ -6,6 +6,7 @@ import ast
 from collections.abc import Iterable, Iterator, Sequence
 
 from tensorscript.frontend.source import Definition
+from tensorscript.frontend.trees import IS_LOCAL
 
 Names = frozenset[str]
 
@@ -67,7 +68,9 @@ class Scope:
         captured = frozenset().union(*(scope.free for scope in self.nested.values()))
         self.free = (_read_in(*self.body) | captured | outer) - self.locals - self.globals
         # SSA form cannot say what a handler sees, or what an expression that is skipped assigns.
-        irregular = assigned_in(node for node in nodes if isinstance(node, ast.Try | ast.NamedExpr))
+        # Nothing sees what a function assigns under a mode that lasts to its end, as that of `@torch.no_grad()` does.
+        unseen = [node for node in self.body[-1:] if hasattr(node, IS_LOCAL)]
+        irregular = assigned_in(n for n in nodes if isinstance(n, ast.Try | ast.NamedExpr) and n not in unseen)
         self.cells = (captured | irregular) & self.locals
         self.live_after: dict[ast.stmt, Names] = {}
         self.live_at_head: dict[ast.stmt, Names] = {}

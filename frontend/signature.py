@@ -94,6 +94,13 @@ def tensor_info(tensor: Any, as_torch: bool = False) -> TensorInfo:
     return TensorInfo(dtypes.BY_NAME[name], shape, order, strides if order is None else None, flavor)
 
 
+def _requires_grad(value: object) -> bool:
+    """Whether a tensor does, or any in a container that has a type."""
+    if isinstance(value, tuple | list | dict):
+        return any(map(_requires_grad, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, library.torch_type("Tensor")) and bool(value.requires_grad)
+
+
 def _common(old: Iterable[int | None], new: Iterable[int | None]) -> tuple[int | None, ...]:
     return tuple(a if a == b else None for a, b in zip(old, new))
 
@@ -184,7 +191,7 @@ class History:
                     if is_frozen(value):
                         return Input(name, aten.TensorType(info), frozen=True)
                     info, sizes = self._tensor(name, info, exact_ones=True)
-                    return Input(name, aten.TensorType(info), sizes)
+                    return Input(name, aten.TensorType(info), sizes, requires_grad=_requires_grad(value))
                 if isinstance(value, bool | int | float | str):
                     is_open = not isinstance(value, bool) and self._varies(f"{name}:{type(value)}", repr(value))
                     fits = not isinstance(value, int) or -(1 << 63) <= value < 1 << 63
@@ -192,7 +199,7 @@ class History:
                 outline = len(value) if isinstance(value, list) else tuple(value)
                 if self._varies(name, outline) or len(value) > LONGEST_FIXED_CONTAINER:
                     found = self._alike_type(name, [value], as_torch(name), 0)
-                    return found and Input(name, found)
+                    return found and Input(name, found, requires_grad=_requires_grad(value))
             except Unusable as error:
                 return Opaque(f"{name} {error}") if library.is_tensor(value) else None
             return None

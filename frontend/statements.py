@@ -16,6 +16,7 @@ from tensorscript.frontend import markers
 from tensorscript.frontend.expressions import OPERATOR_NAMES, ExpressionTranslator
 from tensorscript.frontend.scopes import Names, assigned_in
 from tensorscript.frontend.translator import CannotTranslate, Static, Value
+from tensorscript.frontend.trees import IS_LOCAL
 
 
 @dataclass
@@ -303,7 +304,6 @@ class StatementTranslator(ExpressionTranslator):
 
         if not node.finalbody:
             return guarded()
-        self.builder.op(
-            prim.FinallyOp, regions=[self.region(guarded), self.region(lambda: self.statements(node.finalbody))]
-        )
+        regions = [self.region(guarded), self.region(lambda: self.statements(node.finalbody))]
+        self.builder.op(prim.FinallyOp, (), (), terms(is_local=True) if hasattr(node, IS_LOCAL) else {}, regions)
         return True

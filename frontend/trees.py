@@ -50,3 +50,7 @@ def template(text: str, like: ast.AST, **holes: Any) -> list[ast.stmt]:
             return self.generic_visit(ast.copy_location(node, like))
 
     return Fill().visit(ast.parse(text)).body  # type: ignore[no-any-return]
+
+
+IS_LOCAL = "is_local"
+"""The attribute that marks a `try` whose `finally` only restores a mode. See `prim.finally`."""

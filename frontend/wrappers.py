@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import types
 from typing import Any
+from weakref import WeakKeyDictionary
 
-from tensorscript.frontend import standins
+from tensorscript.frontend import library, markers, standins
+
+GRAD_MODE = "_tensorscript_grad_mode"
+"""Where a function says in which grad mode its body runs."""
+_copies: WeakKeyDictionary[types.FunctionType, types.FunctionType] = WeakKeyDictionary()
 
 
 def _is_idle_autocast(function: Any, file: str) -> bool:
@@ -15,6 +21,26 @@ def _is_idle_autocast(function: Any, file: str) -> bool:
         return False
     context = inspect.getclosurevars(function).nonlocals.get("autocast_instance")
     return context is None or context.device != "cpu" or not context._enabled
+
+
+def _in_its_grad_mode(wrapper: types.FunctionType) -> object:
+    """For a function under a decorator such as `@torch.no_grad()`, a copy that says which mode that sets."""
+    function = unwrap(vars(wrapper)["__wrapped__"])
+    context = getattr(inspect.getclosurevars(wrapper).nonlocals.get("ctx_factory"), "__self__", None)
+    manager = standins.autograd.GRAD_MODES.get(library.qualified_name(type(context)))
+    if manager is None or not isinstance(function, types.FunctionType) or GRAD_MODE in vars(function):
+        return function
+    if wrapper not in _copies:
+        twin = types.FunctionType(
+            function.__code__, function.__globals__, None, function.__defaults__, function.__closure__
+        )
+        functools.update_wrapper(twin, function)
+        del vars(twin)["__wrapped__"]
+        twin.__kwdefaults__ = function.__kwdefaults__
+        given = getattr(context, "mode", manager is standins.autograd.EnableGrad)
+        vars(twin)[GRAD_MODE] = not given if manager is standins.autograd.InferenceMode else bool(given)
+        _copies[wrapper] = twin
+    return _copies[wrapper]
 
 
 def unwrap(function: Any) -> Any:
@@ -29,7 +55,10 @@ def unwrap(function: Any) -> Any:
             or attributes.get("_tensorscript_inline")
         )
         file = function.__code__.co_filename if isinstance(function, types.FunctionType) else ""
-        if inner is None and (file.endswith("torch/utils/_contextlib.py") or _is_idle_autocast(function, file)):
+        if inner is None and file.endswith("torch/utils/_contextlib.py"):
+            # Python runs a function that is marked `ignore`, and so needs its wrapper.
+            inner = None if markers.modifier_of(function) == "ignore" else _in_its_grad_mode(function)
+        elif inner is None and _is_idle_autocast(function, file):
             inner = function.__wrapped__
         elif inner is None and file and function.__code__.co_qualname == "contextmanager.<locals>.helper":
             # `generators` sees the decorator in the source.

@@ -13,6 +13,7 @@ from tensorscript.passes.aten.dead_code import RemoveDeadCode
 from tensorscript.passes.aten.settle_copies import SettleCopies
 from tensorscript.passes.aten.simplify_cfg import SimplifyCfg
 from tensorscript.passes.aten.specialize import Specialize
+from tensorscript.passes.aten.track_gradients import TrackGradients
 from tensorscript.passes.llvm.approximate_math import ApproximateMath
 from tensorscript.passes.llvm.convert import ConvertToLlvm
 from tensorscript.passes.loops.aten_to_runtime import ConvertAtenToRuntime
@@ -56,7 +57,7 @@ class LowerToAten(Pipeline):
     """From classes and Python values to plain functions on tensors of known type."""
 
     name = "lower-to-aten"
-    passes = (Specialize(), SimplifyCfg(), RemoveDeadCode(), SettleCopies(), CheckStage("aten"))
+    passes = (Specialize(), SimplifyCfg(), RemoveDeadCode(), TrackGradients(), SettleCopies(), CheckStage("aten"))
 
 
 @dataclass(frozen=True)

@@ -44,13 +44,11 @@ def mark_frozen(mod: Any, preserved_attrs: Sequence[str] = (), shelf: Shelf | No
             if any(vars(module).get(hooks) for hooks in HOOKS):
                 frozen.watch_hooks(module)
             frozen.weights.add(value for _, _, value in slot_values(module))
-    for value in (*kept, *(v for module in mod.modules() if id(module) in changing for _, _, v in slot_values(module))):
-        frozen.weights.thaw(value)
+    slots = [(module, value) for module in mod.modules() for _, _, value in slot_values(module)]
+    frozen.weights.thaw(*kept, *(value for module, value in slots if id(module) in changing))
     if isinstance(mod, library.torch_type("nn.Module")):
         # Nothing tells of a write to an array, so it is no constant, and nor is a tensor on the same memory.
-        for value in (value for module in mod.modules() for _, _, value in slot_values(module)):
-            if isinstance(value, np.ndarray):
-                frozen.weights.thaw(value)
+        frozen.weights.thaw(*(value for _, value in slots if isinstance(value, np.ndarray)))
     frozen.weights.stop_gradients()
     for stored in {source.stored for module in mod.modules() if isinstance(source := source_of(module), StoredClass)}:
         frozen.weights.add(stored.own_values())

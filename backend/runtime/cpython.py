@@ -85,6 +85,9 @@ class Api(Struct):
     parameter_type: Object
     is_plain_tensor: Object
     storage_of: Object
+    is_grad_enabled: Object
+    requires_grad_name: Object
+    is_leaf_name: Object
     view_tensor: Callable[[Object, DlTensor], I32]
     make_tensor: Callable[[DlManaged, Array[Object]], I32]
     no_match: Object

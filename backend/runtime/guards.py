@@ -9,7 +9,7 @@ from collections.abc import Callable
 from enum import IntEnum
 
 from tensorscript.backend.native.language import NULL, Array, Bytes, Struct, Value, reinterpret, size_of, stack
-from tensorscript.backend.runtime import calls, libc, patterns, python, values
+from tensorscript.backend.runtime import calls, libc, patterns, python, python_autograd, values
 from tensorscript.backend.runtime import cpython as py
 from tensorscript.backend.runtime.calls import Request
 from tensorscript.backend.runtime.cpython import Object
@@ -49,8 +49,12 @@ class Step(IntEnum):
     """That memory holds what these bytes say: see `_is_unchanged`."""
     APPLY = 16
     """What a Python function makes of it, which is kept."""
-    GIVES = 18
+    GIVES = 17
     """That it is what a Python function without parameters returns."""
+    NOTHING_TO_RECORD = 18
+    """That grad is disabled, or that none of the tensors so far requires it."""
+    ADMIT_HISTORIES = 19
+    """From now on, tensors say whether they require grad."""
 
 
 class Plan(Struct):
@@ -108,6 +112,10 @@ def _holds(border: Border, row: Array[int], item: Object, found: Array[Object]) 
     step, operand = row[0], reinterpret(Object, row[2])
     if step == Step.IS or step == Step.SAME_AS or step == Step.DIFFERS_FROM:
         return (item is (operand if step == Step.IS else found[row[2]])) != (step == Step.DIFFERS_FROM)
+    if step == Step.NOTHING_TO_RECORD:
+        return not python_autograd.would_record(border)
+    if step == Step.ADMIT_HISTORIES:
+        return python_autograd.admit_all(border)
     if step == Step.EQUALS:
         return _equals(item, operand)
     if not item:
@@ -176,7 +184,8 @@ def _ask_python(call: Call, request: int, argument: Value) -> Value:
         # The program's own functions expect tensors, whatever the caller has passed.
         gives_numpy = border.gives_numpy
         border.gives_numpy = False
-        result = serve(border, Service.REQUEST, py.PyLong_FromLong(request), to_python(border, argument))
+        question: Object = to_python(border, argument) if python_autograd.report_all(border) else NULL
+        result = serve(border, Service.REQUEST, py.PyLong_FromLong(request), question)
         border.gives_numpy = gives_numpy
         if result:
             answer = from_python(border, result, True, 0)
@@ -186,6 +195,8 @@ def _ask_python(call: Call, request: int, argument: Value) -> Value:
 
 
 def _pass_on_changes(plan: Plan, border: Border, slots: Array[Value]) -> bool:
+    if not python_autograd.report_all(border):
+        return False
     for position in range(plan.output_count):
         value, container = slots[plan.outputs[2 * position]], plan.outputs[2 * position + 1]
         if value.tag != Kind.UNDEFINED and container >= 0:

@@ -39,6 +39,11 @@ class Service(IntEnum):
     VIEW = 5
     """A view that torch makes: from a tensor and its storage, and from the sizes and strides and the offset."""
     ARRAY_VIEW = 6
+    DETACHED_VIEW = 7
+    TRACKED_VIEW = 8
+    """One of a tensor that the call has given a history, perhaps under an `enable_grad` of its own."""
+    SET_HISTORY = 9
+    """Tell autograd of a tensor, given with its `History`. The call's `sources` are the second argument."""
 
 
 class Origin(Struct):
@@ -67,6 +72,8 @@ class Border(Struct):
     reusable: int
     """The positions in `borrowed` from `reused` up to this are left from a plan that did not fit."""
     gives_numpy: int
+    sources: Object
+    """A list of the tensors that required grad when they came in, or null if the code does not ask."""
     thread: Bytes
 
 
@@ -138,7 +145,8 @@ def rewind(border: Border) -> None:
         py.Py_DecRef(reinterpret(Object, border.crossed.entries[2 * entry].bits))
     values.release(border.crossed)
     py.Py_DecRef(border.kept)
-    border.crossed, border.kept = NULL, NULL
+    py.Py_DecRef(border.sources)
+    border.crossed, border.kept, border.sources = NULL, NULL, NULL
     border.reused, border.reusable = 0, border.borrowed.length if border.borrowed else 0
 
 

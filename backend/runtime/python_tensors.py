@@ -13,7 +13,7 @@ from tensorscript.backend.native.language import (
     stack,
 )
 from tensorscript.backend.runtime import cpython as py
-from tensorscript.backend.runtime import libc, lists, tensors, torch_memory, values
+from tensorscript.backend.runtime import libc, lists, python_autograd, tensors, torch_memory, values
 from tensorscript.backend.runtime.cpython import DlManaged, DlTensor, NdArray, Object
 from tensorscript.backend.runtime.python import (
     NUMPY_SCALAR,
@@ -29,7 +29,7 @@ from tensorscript.backend.runtime.python import (
 )
 from tensorscript.backend.runtime.structs import Counted, Tensor
 from tensorscript.backend.runtime.values import UNDEFINED
-from tensorscript.dialects.abi import FLAVOR_SHIFT, MAX_RANK
+from tensorscript.dialects.abi import FLAVOR_SHIFT, MAX_RANK, History
 
 LETTER_B, LETTER_I, LETTER_U, LETTER_F, BIG_ENDIAN = b"biuf>"
 
@@ -113,7 +113,7 @@ def from_torch(border: Border, item: Object) -> Value:
         return UNDEFINED
     for dimension in range(seen.rank):
         tensor.layout[dimension], tensor.layout[seen.rank + dimension] = seen.sizes[dimension], seen.strides[dimension]
-    if _hold_storage(origin_of(tensor)) and _fits_storage(tensor):
+    if _hold_storage(origin_of(tensor)) and _fits_storage(tensor) and python_autograd.admit(border, tensor):
         return value
     values.release(tensor)
     return UNDEFINED
@@ -218,11 +218,10 @@ def _numbers(numbers: Array[int], count: int) -> Object:
     return result
 
 
-def _torch_view(border: Border, tensor: Tensor, root: Origin, is_numpy: bool) -> Object:
+def _torch_view(border: Border, tensor: Tensor, root: Origin, service: int) -> Object:
     """torch makes the view itself, so that it follows its base wherever that is moved, and shares its version."""
     offset = (reinterpret(int, tensor.data) - root.start) // tensors.item_size(tensor.dtype)
     geometry = pair(_numbers(tensor.layout, 2 * tensor.rank), py.PyLong_FromLong(offset))
-    service = Service.ARRAY_VIEW if is_numpy else Service.VIEW
     return serve(border, service, pair(owned(root.item), owned(root.storage)), geometry)
 
 
@@ -236,11 +235,43 @@ def _remember(border: Border, value: Value, item: Object) -> bool:
     return is_held
 
 
-def _lend_base(border: Border, base: Tensor) -> bool:
-    item = _lend(base, NULL, False)
-    is_lent = bool(item) and _remember(border, tensors.tagged(base, TORCH), item)
-    py.Py_DecRef(item)
-    return is_lent
+def _nearest_origin(tensor: Tensor) -> Origin:
+    while tensor.base and not tensor.origin:
+        tensor = reinterpret(Tensor, tensor.base)
+    return origin_of(tensor)
+
+
+def _is_known_beyond(base: Tensor) -> bool:
+    """Whether there is more to the base of a view than its memory, so that torch must have it as a tensor too."""
+    while base and not (base.origin or base.history & History.CHANGED or atomic_load(base.references) > 1):
+        base = reinterpret(Tensor, base.base)
+    return bool(base)
+
+
+def _new_array(border: Border, tensor: Tensor) -> Object:
+    root = _nearest_origin(tensor)
+    if root and root.storage:
+        return _torch_view(border, tensor, root, Service.ARRAY_VIEW)
+    return _lend(tensor, root, True)
+
+
+def _new_torch_tensor(border: Border, tensor: Tensor) -> Object:
+    base, root = reinterpret(Tensor, tensor.base), _nearest_origin(tensor)
+    if root and not root.storage:
+        return _lend(tensor, root, False)
+    if not _is_known_beyond(base):
+        return _lend(tensor, NULL, False)
+    if not base.origin:
+        item = _new_torch_tensor(border, base)
+        is_there = bool(item) and _remember(border, tensors.tagged(base, TORCH), item)
+        is_there = is_there and python_autograd.report(border, base, item)
+        py.Py_DecRef(item)
+        if not is_there:
+            return NULL
+    if tensor.history & History.DETACHED:
+        return _torch_view(border, tensor, origin_of(base), Service.DETACHED_VIEW)
+    is_tracked = bool(base.history & History.REPORTED)
+    return _torch_view(border, tensor, origin_of(base), Service.TRACKED_VIEW if is_tracked else Service.VIEW)
 
 
 def to_object(border: Border, value: Value) -> Object:
@@ -254,16 +285,11 @@ def to_object(border: Border, value: Value) -> Object:
     if origin and (origin.item.type is api.array_type) == is_numpy and flavor != NUMPY_SCALAR:
         return owned(origin.item)
     is_shared = atomic_load(tensor.references) > 1
-    base = reinterpret(Tensor, tensor.base) if tensor.base else tensor
-    # Where something else can reach the base, torch must know of it too.
-    if not is_numpy and base is not tensor and not base.origin and atomic_load(base.references) > 1:
-        if not _lend_base(border, base):
-            return NULL
-    root = origin_of(base)
-    result = _torch_view(border, tensor, root, is_numpy) if root and root.storage else _lend(tensor, root, is_numpy)
+    result = _new_array(border, tensor) if is_numpy else _new_torch_tensor(border, tensor)
     if flavor == NUMPY_SCALAR:
         return serve(border, Service.CREATE, py.PyLong_FromLong(value.tag), result)
-    if result and is_shared and not origin and not _remember(border, value, result):
+    is_done = bool(result) and (is_numpy or python_autograd.report(border, tensor, result))
+    if not is_done or (is_shared and not origin and not _remember(border, value, result)):
         py.Py_DecRef(result)
         return NULL
     return result

@@ -62,11 +62,13 @@ class Tensor(Counted):
     dtype: int
     rank: int
     base: Counted
-    """The tensor whose memory this one views."""
+    """The tensor that this one views, which owns the memory unless it is detached."""
     block_size: int
     """How many bytes it has, its elements included, if it owns them."""
     origin: Bytes
     """What it stands for in the host during a call."""
+    history: int
+    """Bits of `abi.History`."""
     layout: Annotated[Array[int], 0]
     """The sizes, and then the strides."""
 

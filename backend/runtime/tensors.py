@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tensorscript.backend.native.language import NULL, Array, Bytes, Value, reinterpret, size_of
-from tensorscript.backend.runtime import memory, values
+from tensorscript.backend.runtime import gradients, memory, values
 from tensorscript.backend.runtime.structs import Tensor
 from tensorscript.dialects.abi import ALIGNMENT, DTYPE_SHIFT, FLAVOR_SHIFT, RANK_SHIFT, Kind
 from tensorscript.dialects.dtypes import TENSOR_DTYPES, UINT8
@@ -30,6 +30,13 @@ def count_of(tensor: Tensor) -> int:
     return count
 
 
+def owner_of(tensor: Tensor) -> Tensor:
+    """The tensor whose memory this one has or views."""
+    while tensor.base:
+        tensor = reinterpret(Tensor, tensor.base)
+    return tensor
+
+
 def header(dtype: int, rank: int, data_size: int) -> Tensor:
     """A tensor whose sizes and strides are still to be set, with room for so many bytes of elements."""
     header_size = size_of(Tensor) + 16 * rank
@@ -38,7 +45,7 @@ def header(dtype: int, rank: int, data_size: int) -> Tensor:
     if not tensor:
         return NULL
     tensor.references, tensor.kind, tensor.dtype, tensor.rank = 1, Kind.TENSOR, dtype, rank
-    tensor.base, tensor.origin, tensor.block_size = NULL, NULL, size
+    tensor.base, tensor.origin, tensor.block_size, tensor.history = NULL, NULL, size, 0
     tensor.data = reinterpret(Bytes, (reinterpret(int, tensor) + header_size + ALIGNMENT - 1) & -ALIGNMENT)
     return tensor
 
@@ -70,6 +77,7 @@ def arena(sizes: Array[int], room: Bytes) -> Tensor:
     if size + ARENA_HEADER <= sizes[2]:
         tensor = reinterpret(Tensor, room)
         tensor.references, tensor.dtype, tensor.rank, tensor.data = -1, BYTE, 1, room + ARENA_HEADER
+        tensor.base, tensor.history = NULL, 0
     else:
         tensor = header(BYTE, 1, size)
     if tensor:
@@ -86,6 +94,6 @@ def view(source: Tensor, description: Array[int]) -> Tensor:
     tensor.data = source.data + description[1] * item_size(source.dtype)
     for position in range(2 * rank):
         tensor.layout[position] = description[2 + position]
-    tensor.base = source.base if source.base else source
+    tensor.base = gradients.root_of(source)
     values.retain(tensor.base)
     return tensor

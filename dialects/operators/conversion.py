@@ -101,13 +101,8 @@ def type_as(input: Tensor, other: Tensor) -> Tensor:
     return to(input, dtype=other.dtype)
 
 
-@operator("tensor.cpu", "resolve_conj", "resolve_neg", "detach_", "tensor.share_memory_")
+@operator("tensor.cpu", "resolve_conj", "resolve_neg", "tensor.share_memory_")
 def unchanged(input: Tensor) -> Tensor:
-    return input
-
-
-@operator("tensor.requires_grad_")
-def requires_grad_(input: Tensor, requires_grad: bool = True) -> Tensor:
     return input
 
 

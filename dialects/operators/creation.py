@@ -219,7 +219,7 @@ def scalar_tensor(s: Number, *, dtype: DType | None = None) -> Tensor:
 
 @operator()
 def tensor(data: Any, dtype: DType | None = None) -> Tensor:
-    return data.to(dtype, copy=True) if isinstance(data, Tensor) else from_data(data, dtype)
+    return data.detached().to(dtype, copy=True) if isinstance(data, Tensor) else from_data(data, dtype)
 
 
 @operator()

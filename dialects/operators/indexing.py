@@ -37,7 +37,7 @@ from tensorscript.dialects.operators.core.arguments import is_runtime_list, type
 from tensorscript.dialects.operators.core.layout import result_order
 from tensorscript.dialects.operators.core.overlap import require_apart
 from tensorscript.dialects.operators.creation import from_data
-from tensorscript.dialects.operators.views import detach, take_position, unsqueeze
+from tensorscript.dialects.operators.views import take_position, unsqueeze
 
 Stored = TypeVar("Stored", bound=Value)
 
@@ -167,7 +167,7 @@ def subscript(input: Tensor, key: Any) -> Selection:
     parts = [_as_index(part) for part in (key if isinstance(key, tuple) or is_nested else [key])]
     skipped = input.rank - sum(map(consumed_dimensions, parts))
     require(skipped >= 0, f"too many indices for tensor of dimension {input.rank}", "IndexError")
-    view, dim, indices = detach(input), 0, {}
+    view, dim, indices = input.alias(), 0, {}
     for part in parts:
         if part is ...:
             dim, skipped = dim + skipped, 0

@@ -43,7 +43,7 @@ def _construct(dtype: DType, arguments: Sequence[Any]) -> Tensor:
         if first.flavor != "torch":
             return first.with_flavor("torch").to(dtype)
         require(first.dtype is dtype, f"expected a tensor of {dtype}, but got {first.dtype}", "TypeError")
-        return first.detach()
+        return first.alias()
     if len(arguments) == 1 and (isinstance(first, tuple | list) or is_runtime_list(first)):
         return empty(first, dtype) if isinstance(first, Shape) else from_data(first, dtype)
     return call("empty", list(arguments or [0]), dtype=dtype)
@@ -60,7 +60,8 @@ def default_class(*arguments: Any, volatile: bool = False) -> Tensor:
     """`Variable` is this too."""
     if arguments and isinstance(arguments[0], Tensor) and arguments[0].flavor == "torch":
         if all(isinstance(flag, bool) for flag in arguments[1:]):
-            return arguments[0].detach()
+            leaf = arguments[0].detached()
+            return leaf.requires_grad_() if any(arguments[1:2]) else leaf
     return _construct(default_dtype(), arguments)
 
 

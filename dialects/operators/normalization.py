@@ -18,6 +18,7 @@ from tensorscript.dialects.operators.core import (
     pointwise,
     require,
     show,
+    stage,
     wrap_dim,
 )
 from tensorscript.dialects.operators.core.layout import channels_last
@@ -85,7 +86,8 @@ def batch_norm(
             if running is not None:
                 old = per_channel(running, input, "running statistics")
                 updated = pointwise(lambda a, b: select(count > 0, a * (1 - momentum) + b * momentum, a), old, observed)
-                copy(running, updated.reshape(running.shape))
+                with stage().no_grad():
+                    copy(running, updated.reshape(running.shape))
     elif running_mean is None or running_var is None:
         raise Raise("RuntimeError", "running_mean and running_var must be defined in evaluation mode")
     else:

@@ -67,7 +67,7 @@ for _name, _target in {
     "_no_grad_uniform_": "uniform_",
     "_tensor_to_list": "tolist",
     "_list_to_tensor": "tensor",
-    "lift_fresh": "detach",
+    "lift_fresh": "alias",
     "nonzero_numpy": "where",
     "unsafe_split_with_sizes": "split_with_sizes",
 }.items():

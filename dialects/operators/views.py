@@ -93,7 +93,7 @@ def unsqueeze(input: Tensor, dim: int) -> Tensor:
 
 @operator(in_place="shape")
 def squeeze(input: Tensor, *dims: int, dim: int | Sequence[int] | None = None) -> Tensor:
-    result = detach(input)
+    result = input.alias()
     for d in sorted(wrap_dims(dims or dim, input.rank), reverse=True):
         if not likely(input.shape[d] != 1):
             result = take_position(result, d, 0)
@@ -105,11 +105,9 @@ def squeeze_several(input: Tensor, dim: Sequence[int]) -> Tensor:
     return squeeze(input, dim=dim)
 
 
-@operator("detach", "alias")
-def detach(input: Tensor) -> Tensor:
-    if input.locate is None:
-        return Tensor(input.base, input.dtype, input.shape, input.strides, input.flavor)
-    return input.remap(input.shape, input.strides, lambda index: index)
+@operator("alias")
+def alias_(input: Tensor) -> Tensor:
+    return input.alias()
 
 
 def take_position(input: Tensor, dim: int, position: Size) -> Tensor:
@@ -181,12 +179,12 @@ def expand(
     shape = [input.shape[d - added] if d >= added and not likely(n != -1) else n for d, n in enumerate(given)]
     for wanted in shape:
         require(wanted >= 0, f"expand: the size {wanted} is not allowed")
-    return detach(broadcast_to(input, [as_size(n) for n in shape]))
+    return broadcast_to(input, [as_size(n) for n in shape]).alias()
 
 
 @operator()
 def expand_as(input: Tensor, other: Tensor) -> Tensor:
-    return detach(broadcast_to(input, other.shape))
+    return broadcast_to(input, other.shape).alias()
 
 
 def _resolve_shape(input: Tensor, given: Sequence[Size]) -> list[Size]:
@@ -399,4 +397,4 @@ def swapaxes(input: Tensor, axis0: int, axis1: int) -> Tensor:
 def view_as_dtype(input: Tensor, dtype: DType) -> Tensor:
     if dtype is not input.dtype:
         raise Unsupported(f"a tensor of {input.dtype} cannot be viewed as one of {dtype}")
-    return detach(input)
+    return input.alias()

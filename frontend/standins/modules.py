@@ -187,7 +187,7 @@ class Module:
 
 class Parameter:
     def __new__(cls, data: Any, requires_grad: bool = True) -> Any:
-        return as_parameter(data.detach())
+        return as_parameter(data.detach().requires_grad_(requires_grad))
 
 
 class Chain(Module):

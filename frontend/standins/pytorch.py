@@ -1,4 +1,4 @@
-"""The parts of torch beside `nn.Module`: autograd, autocast, distributions, checkpoints and small helpers."""
+"""The parts of torch beside `nn.Module` and autograd: autocast, distributions, checkpoints and small helpers."""
 
 from __future__ import annotations
 
@@ -13,26 +13,6 @@ from tensorscript.frontend.standins.objects import has_field, refuse, tensor_cla
 DIVERGENCE = "_tensorscript_divergence"
 """The method of a distribution that is torch's `kl_divergence` from another of its class."""
 as_size: Any = Builtin("torch.Size")
-
-
-class Context:
-    """What the `forward` of an `autograd.Function` leaves for a backward pass, which never comes."""
-
-    def __init__(self, count: int) -> None:
-        self.needs_input_grad = (False,) * count
-
-    def save_for_backward(self, *tensors: Any) -> None:
-        pass
-
-    save_for_forward = mark_dirty = mark_non_differentiable = set_materialize_grads = save_for_backward
-
-
-class Function:
-    @classmethod
-    def apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
-        if hasattr(cls, "setup_context"):
-            return cls.forward(*args, **kwargs)
-        return cls.forward(Context(len(args)), *args, **kwargs)
 
 
 class Autocast:
@@ -135,7 +115,6 @@ def triplet_loss(
     return losses if reduction == "none" else losses.sum() if reduction == "sum" else losses.mean()
 
 
-CLASSES: dict[str, type] = {"torch.autograd.function.Function": Function}
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "torch.amp.autocast_mode.autocast": Autocast,
     "torch.cuda.amp.autocast_mode.autocast": cuda_autocast,

@@ -50,7 +50,8 @@ PYTHON: dict[str, Meaning] = {
     **standins.BUILTINS,
     **{name: "torchscript.int" for name in ("Int", "IntImplicit")},
     **{name: "float" for name in ("Float", "FloatImplicit")},
-    **{name: "nothing" for name in ("warn", "set_grad_enabled", "retain_grad")},
+    **{name: "nothing" for name in ("warn", "retain_grad")},
+    **{"set_grad_enabled": "autograd.set_mode", "is_grad_enabled": "autograd.is_enabled"},
     **{name: "torchscript.unwrap" for name in ("_unwrap_optional", "prim.unchecked_unwrap_optional")},
     **{"Bool": "bool", "__not__": "not", "_set_item": "setitem", "Delete": "delitem", "Size": "list"},
     **{"device": "torch.device", "divmod": "torchscript.divmod", "ScalarImplicit": "torchscript.number"},
@@ -88,7 +89,7 @@ ATTRIBUTES = {
 }
 
 CONSTANT_RESULTS: dict[str, Term] = {
-    **dict.fromkeys(["is_grad_enabled", "is_autocast_enabled", "is_autocast_cpu_enabled"], False),
+    **dict.fromkeys(["is_autocast_enabled", "is_autocast_cpu_enabled"], False),
     **dict.fromkeys(["has_torch_function", "_get_tracing_state", "is_inference"], False),
     **dict.fromkeys([f"prim.is_{name}" for name in ("sparse_csr", "vulkan", "xla", "ipu", "mtia", "maia")], False),
     # This keeps the fast path of a frozen TransformerEncoder from making nested tensors.

@@ -14,14 +14,16 @@ from xdsl.ir import Attribute, Block, Region, SSAValue
 from tensorscript.dialects import module, prim
 from tensorscript.dialects.builder import Builder, terms
 from tensorscript.dialects.terms import Builtin, Opaque, Term, subterms
-from tensorscript.frontend.desugar import desugar
+from tensorscript.frontend.desugar import Context, desugar
 from tensorscript.frontend.functions import FunctionTranslator, Translation
 from tensorscript.frontend.scopes import Scope, parameters_of
+from tensorscript.frontend.standins.autograd import NoGrad
 from tensorscript.frontend.standins.torchscript import with_floats
 from tensorscript.frontend.torchscript import builtins as table
 from tensorscript.frontend.torchscript import hints
 from tensorscript.frontend.torchscript.code import ROOT, File, dotted
 from tensorscript.frontend.translator import Arguments, CannotTranslate, Static, Value
+from tensorscript.frontend.trees import Given, located
 
 if TYPE_CHECKING:
     from tensorscript.frontend.torchscript.program import ArchiveProgram
@@ -202,14 +204,21 @@ def _blank() -> None:
     pass
 
 
-def _without_no_grad(definition: ast.FunctionDef) -> ast.FunctionDef:
-    """`with` is rewritten, and left out where it only turns gradients off."""
-    idle = {
+def _without_with(definition: ast.FunctionDef) -> ast.FunctionDef:
+    """The archive's own `no_grad` would ask for the mode and set it again, so ours takes its place."""
+    managers = {
         dotted(node.targets[0])
         for node in ast.walk(definition)
         if isinstance(node, ast.Assign) and isinstance(node.value, ast.Call) and dotted(node.value.func) == _NO_GRAD
     }
-    return desugar(definition, lambda context: dotted(context) in idle)  # type: ignore[return-value]
+    for item in (node for node in ast.walk(definition) if isinstance(node, ast.withitem)):
+        if dotted(item.context_expr) in managers:
+            item.context_expr = located(ast.Call(Given(NoGrad), [], []), item.context_expr)
+
+    def kind_of(context: ast.expr) -> Context:
+        return Context.MODE if isinstance(context, ast.Call) and isinstance(context.func, Given) else Context.UNKNOWN
+
+    return desugar(definition, kind_of)  # type: ignore[return-value]
 
 
 def translate(
@@ -233,7 +242,7 @@ def translate(
         body = Region(block)
     else:
         if any(isinstance(node, ast.With) for node in ast.walk(definition)):
-            definition = _without_no_grad(definition)
+            definition = _without_with(definition)
         # The translator asks this function for its name and file, and finds no globals in it.
         function = types.FunctionType(_blank.__code__.replace(co_filename=file.name, co_name=definition.name), {})
         translator = ArchiveTranslator(program, function, Scope(definition), block)

@@ -13,9 +13,8 @@ from tensorscript.dialects import rt
 from tensorscript.dialects.builder import terms
 from tensorscript.dialects.errors import CompileError
 from tensorscript.dialects.terms import Term
-from tensorscript.passes.aten.evaluator import boxing, calls, tensors
-from tensorscript.passes.aten.evaluator.inputs import SpillNeeded
-from tensorscript.passes.aten.evaluator.machine import Machine, PathEnded, Session
+from tensorscript.passes.aten.evaluator import autograd, boxing, calls, tensors
+from tensorscript.passes.aten.evaluator.machine import Autograd, Machine, PathEnded, Restart, Session
 from tensorscript.passes.aten.evaluator.program import Program
 from tensorscript.passes.aten.evaluator.recursion import Outlines
 from tensorscript.passes.aten.evaluator.types import StaticType
@@ -30,6 +29,8 @@ def _run_entry(m: Machine) -> None:
         (entry.callee.data, entry.arguments.data, entry.term("keywords", ()))
     )
     result = m.attempt(lambda: calls.call(m, callee, arguments, dict(keywords)))
+    if (mode := autograd.is_grad_enabled(m)) != m.program.is_grad_enabled:
+        m.session.autograd.final_mode, m.session.autograd.is_consulted = mode, True
     m.builder.op(rt.StoreOp, (boxing.box(m, result),), (), terms(slot=rt.RESULT))
     m.builder.op(func.ReturnOp)
     raise PathEnded
@@ -56,20 +57,27 @@ def _describe(output: ModuleOp, outlines: Outlines) -> None:
     rt.set_note(output, "outputs", tuple(boundary.outputs.items()))
     rt.set_note(output, "distinct", tuple(boundary.distinct))
     rt.set_note(output, "numbered", tuple(numbered))
+    found = outlines.session.autograd
+    if found.is_tracking or found.is_consulted:
+        rt.set_note(output, "requires_grad", tuple(sorted(outlines.session.program.inputs_that_require_grad)))
+        rt.set_note(output, "autograd", "tracking" if found.is_tracking else "consulted")
+    if found.final_mode is not None:
+        rt.set_note(output, "final_grad_mode", (found.final_mode,))
 
 
 def specialize(source: ModuleOp) -> ModuleOp:
     """The `aten` stage of a program, which itself is left as it is."""
     program, spilled = Program(source), set[tuple[str, str]]()
+    found = Autograd(is_tracking=program.is_grad_enabled and bool(program.inputs_that_require_grad))
     while True:
-        outlines = Outlines(Session(program, dict(program.entry.term("observed", ())), spilled))
+        outlines = Outlines(Session(program, dict(program.entry.term("observed", ())), spilled, found))
         m = outlines.machine()
         try:
             with deep_recursion(), tensors.staged(m):
                 m.attempt(lambda m=m: _run_entry(m))  # type: ignore[misc]
         except PathEnded:
             break
-        except SpillNeeded:
+        except Restart:
             continue
     _refuse(outlines.session)
     if m.inputs.replaced and outlines.functions():

@@ -26,6 +26,7 @@ _METH_FASTCALL = 0x80
 _NEW_FROM_DESCRIPTOR, _SET_BASE_OBJECT = 94, 282
 """Places in NumPy's table of C functions."""
 _DLPACK_MAJOR = 1
+_ATTRIBUTE_NAMES = ("requires_grad", "is_leaf")
 _FUNCTIONS = (
     "guards.dispatch",
     "guards.prepare",
@@ -119,6 +120,8 @@ def _introduce(tensor_type: type | None) -> None:
     if tensor_type is not None:
         fields |= exchange_functions(tensor_type)
         fields |= {"tensor_type": id(tensor_type), "storage_of": id(tensor_type.untyped_storage)}  # type: ignore[attr-defined]
+        fields |= {"is_grad_enabled": id(sys.modules["torch"].is_grad_enabled)}
+        fields |= {f"{name}_name": id(name) for name in _ATTRIBUTE_NAMES}
         measured = torch_layout.packed()
         native("torch_memory.set_layout", 1)(address_of(measured))
         fields |= {"parameter_type": id(sys.modules["torch"].nn.Parameter), "is_plain_tensor": id(is_plain_tensor)}

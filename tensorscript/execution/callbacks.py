@@ -151,7 +151,7 @@ class Conversation:
             print(text, end="", flush=flush)
 
     def answer(self, question: tuple[Any, ...]) -> tuple[Any, ...]:
-        function, arguments, keywords, containers, attributes, expected, is_in_try = question
+        function, arguments, keywords, containers, attributes, expected, is_in_try, grad_mode = question
         reads = [key for key in self._variant.executable.note("reads") if key[0] in self._variant.guards.row_of]
         if not self._asked:
             self.holders = {instance: self._find(instance) for instance in {key[0] for key in reads}}
@@ -160,7 +160,7 @@ class Conversation:
         given = leaves((arguments, keywords))
         if self._asked == len(self.answers):
             try:
-                result = self._call(function, arguments, keywords, before, is_in_try)
+                result = self._call(function, arguments, keywords, before, is_in_try, grad_mode)
             except BaseException:
                 self._last_assigned = self._changes(before)
                 raise
@@ -181,14 +181,16 @@ class Conversation:
         now = {key: _read(self.holders[key[0]], key[1]) for key in before}
         return {key: value for key, value in now.items() if value is not before[key]}
 
-    def _call(self, function: Any, arguments: Any, keywords: Any, state: dict[Key, Any], is_in_try: bool) -> Any:
+    def _call(
+        self, function: Any, arguments: Any, keywords: Any, state: dict[Key, Any], is_in_try: bool, grad_mode: bool
+    ) -> Any:
         watched = {f"{key[0]}.{key[1]}": value for key, value in state.items()}
         watched |= {instance: self.holders[instance] for instance, name in state if name == CONTENTS}
         watched["an argument"] = (arguments, keywords)
         before = {name: _fingerprint(values) for name, values in watched.items()}
         torch = sys.modules.get("torch")
         try:
-            with torch.no_grad() if torch else nullcontext():
+            with torch.set_grad_enabled(grad_mode) if torch else nullcontext():
                 result = function(*arguments, **keywords)
         except Exception as error:
             if not is_in_try:

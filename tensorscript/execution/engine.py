@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -89,13 +90,12 @@ class Engine:
         objects, frozen = self.program.snapshot.objects, self.frozen
         assigned = {(id(objects[what[1]]), what[2]) for _, what in executable.note("outputs") if what[0] == "attribute"}
         replaced = [what[1] for _, what in executable.note("outputs") if self.is_frozen(objects.get(what[1]))]
-        thawed = (*executable.note("thawed"), *replaced)
-        for name in thawed:
-            frozen.weights.thaw(objects[name])
+        changed = (*executable.note("thawed"), *executable.note("written"), *replaced)
+        thawed = frozen.weights.thaw(*map(objects.get, changed))
         if thawed or not assigned <= frozen.volatile:
             frozen.volatile |= assigned
             frozen.forget_code()
-        return bool(thawed)
+        return thawed
 
 
 @contextmanager
@@ -168,6 +168,8 @@ class Entry:
                     result = run(*arguments)
             if result is not NO_MATCH:
                 arrays.note_written(written.values())
+                for mode in variant.executable.note("final_grad_mode") if "torch" in sys.modules else ():
+                    sys.modules["torch"].set_grad_enabled(mode)
                 break
         return result
 

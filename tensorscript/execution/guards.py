@@ -52,6 +52,7 @@ class Guards:
         self.size_names: dict[str, int] = {}
         self.kept: dict[str, int] = {}
         self.mutable: list[int] = []
+        self._float_tensors: list[tuple[int, Input]] = []
         self._shared: dict[tuple[int, int, object], int] = {}
 
     def add(self, step: Step, source: int = 0, operand: Any = 0, second: int = 0) -> int:
@@ -151,6 +152,8 @@ class Guards:
             self.add(Step.HAS_TYPE, row, type(value))
         step = Step.TORCH_INPUT if as_torch else Step.INPUT
         self.add(step, row, struct.pack(f"{len(words)}q", *words), self.slots.get(term.name, -1))
+        if isinstance(value, library.torch_type("Tensor")) and value.is_floating_point():
+            self._float_tensors.append((row, term))
 
     def sequence(self, row: int, terms: Sequence[Term], value: Any) -> None:
         self.add(Step.HAS_LENGTH, row, len(value))
@@ -244,6 +247,20 @@ class Guards:
             if hooks:
                 raise CompileError("global module hooks cannot run in compiled code: register them on each module")
             self.add(Step.HAS_LENGTH, self.add(Step.CONSTANT, 0, hooks), 0)
+
+    def autograd(self, use: str) -> None:
+        """Guard what the code has taken for granted about gradients. `use` is its `rt.autograd`. This comes last."""
+        if (torch := sys.modules.get("torch")) is None:
+            return
+        if use:
+            self.add(Step.GIVES, self.add(Step.CONSTANT, 0, torch.is_grad_enabled()), torch.is_grad_enabled)
+            for row, term in self._float_tensors:
+                self.add(Step.IS, self.add(Step.ATTRIBUTE, row, "requires_grad"), term.requires_grad)
+            self.add(Step.ADMIT_HISTORIES)
+        if use != "tracking":
+            self.add(Step.NOTHING_TO_RECORD)
+        forward_mode = self.add(Step.CONSTANT, 0, vars(torch.autograd.forward_ad))
+        self.add(Step.EQUALS, self.add(Step.DICT_ITEM, forward_mode, "_current_level"), -1)
 
     def unchanged(self, weights: Weights) -> None:
         self.add(Step.UNCHANGED, self.add(Step.DICT_ITEM, self.add(Step.CONSTANT, 0, vars(weights)), "watched"))

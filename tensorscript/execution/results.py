@@ -151,6 +151,15 @@ class Helper:
                 return _view(*first, *second)
             case Service.ARRAY_VIEW:
                 return _view(*first, *second).detach().numpy()
+            case Service.DETACHED_VIEW:
+                return _view(*first, *second).detach()
+            case Service.TRACKED_VIEW:
+                with sys.modules["torch"].enable_grad():
+                    return _view(*first, *second)
+            case Service.SET_HISTORY:
+                from tensorscript.execution.autograd import set_history
+
+                set_history(first[0], first[1], second)
         return None
 
     def create(self, kept: list[Any], tag: int, items: Any) -> Any:

@@ -133,8 +133,8 @@ def _extent(weight: Weight) -> range:
     return range(start, start + storage.nbytes())
 
 
-def _overlap(a: range, b: range) -> bool:
-    return max(a.start, b.start) < min(a.stop, b.stop)
+def _overlaps(extent: range, others: Iterable[range]) -> bool:
+    return any(max(extent.start, other.start) < min(extent.stop, other.stop) for other in others)
 
 
 @dataclass(frozen=True)
@@ -166,13 +166,18 @@ class Weights:
             if isinstance(weight, library.torch_type("Tensor")) and weight.is_leaf:
                 weight.requires_grad_(False)
 
-    def thaw(self, value: object) -> None:
-        """Never again take for a constant a tensor, or those that share its memory."""
-        if library.is_tensor(value):
-            extent = _extent(value)
-            for weight in list(self._weights.values()):
-                if weight is value or _overlap(extent, _extent(weight)):
-                    self._give_up(weight)
+    def thaw(self, *values: object) -> bool:
+        """Never again take for constants these tensors, or those that share their memory; tell whether any was one."""
+        tensors = list(filter(library.is_tensor, values))
+        extents = list(map(_extent, tensors))
+        found = [
+            weight
+            for weight in (self._weights.values() if tensors else ())
+            if any(weight is tensor for tensor in tensors) or _overlaps(_extent(weight), extents)
+        ]
+        for weight in found:
+            self._give_up(weight)
+        return bool(found)
 
     def _give_up(self, weight: Weight) -> None:
         del self._weights[id(weight)]

@@ -72,6 +72,7 @@ class Variant:
             guards.unchanged(frozen.weights)
         guards.code(program.assumed, any(attribute == "__call__" for _, attribute in executable.note("reads")))
         guards.finish(executable.note("distinct"), changes_objects=bool(executable.note("outputs")))
+        guards.autograd(executable.note("autograd"))
         outputs = self._outputs()
         for meaning in self.helper.meanings.values():
             if isinstance(meaning, Ref) and meaning.symbol in snapshot.states:
@@ -159,7 +160,7 @@ class Variant:
     def is_pure(self) -> bool:
         """Whether a call leaves no trace, and so may run at any time and any number of times."""
         note = self.executable.note
-        return not (note("outputs") or note("written") or set(note("effects")) - {"miss"})
+        return not (note("outputs") or note("written") or note("final_grad_mode") or set(note("effects")) - {"miss"})
 
     def written(self, arguments: Sequence[Any]) -> dict[str, Any]:
         """The tensors that a call with these arguments may write to, if the variant fits it."""

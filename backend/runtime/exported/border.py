@@ -222,7 +222,7 @@ def _gather(tensor: Tensor, dimension: int, dense_from: int, source: Bytes, targ
 
 def _to_tensor(border: Border, tensor: Tensor, is_shared: bool, made: CValue) -> bool:
     """A result belongs to the caller, so it is copied unless nothing else can reach it."""
-    root, size = reinterpret(Tensor, tensor.base) if tensor.base else tensor, byte_size(tensor)
+    root, size = tensors.owner_of(tensor), byte_size(tensor)
     if is_shared or root.references != 1 or root.origin or _dense_from(tensor):
         own = tensors.header(tensor.dtype, tensor.rank, size)
         if own:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tensorscript.backend.native.language import NULL, Array, Bytes, Value, reinterpret
-from tensorscript.backend.runtime import containers, dicts, libc, lists, patterns, strings, values
+from tensorscript.backend.runtime import containers, dicts, libc, lists, patterns, strings, tensors, values
 from tensorscript.backend.runtime.exported import recipes
 from tensorscript.backend.runtime.exported.image import Row, Step, Variant
 from tensorscript.backend.runtime.structs import Container, Sequence, String, Table, Tensor
@@ -98,7 +98,7 @@ def remember(log: Sequence, value: Value, is_written: int) -> bool:
     """Add to the log what a call may change in place, each thing followed by a copy of its contents."""
     if kind_of(value) == Kind.TENSOR and is_written:
         tensor = reinterpret(Tensor, value.bits)
-        root = reinterpret(Tensor, tensor.base) if tensor.base else tensor
+        root = tensors.owner_of(tensor)
         copy = recipes.tensor_of(recipes.BYTE, 0, root.data, _owned_bytes(root), True)
         return _note(log, values.tagged(Kind.TENSOR, root), values.tagged(Kind.TENSOR, copy))
     if kind_of(value) < Kind.LIST:

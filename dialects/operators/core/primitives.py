@@ -70,8 +70,10 @@ def _new_tensor(shape: Sequence[Size], dtype: DType, order: Sequence[int] | None
     if element is None:
         op = aten.EmptyOp.emit(stage().builder, loops, (), types)
     else:
-        value = cast(element(index), dtype)
+        with stage().reading() as sources:
+            value = cast(element(index), dtype)
         op = aten.ComputeOp.emit(stage().builder, loops, [value], types, label=stage().label)
+        stage().record(op, op.result, sources)
     return Tensor(op.results[0], dtype, sizes, strides)
 
 
@@ -106,14 +108,17 @@ def write(
     "maximum" or "minimum". Positions must be in bounds wherever `mask` is true.
     """
     loops, index = _loops([as_size(size) for size in shape])
+    with stage().reading() as sources:
+        value = cast(element(index), target.dtype)
     results = [
-        cast(element(index), target.dtype),
+        value,
         cast(True if mask is None else mask(index), BOOL),
         *target.position(index if position is None else position(index)),
     ]
     options = {"combine": combine} if combine else {}
     first = [tensor_symbol(target.base, target.dtype)]
-    aten.WriteOp.emit(stage().builder, loops, results, (), first, label=stage().label, **options)
+    op = aten.WriteOp.emit(stage().builder, loops, results, (), first, label=stage().label, **options)
+    stage().record(op, target.base, sources)
 
 
 def copy(target: Tensor, source: Value) -> Tensor:

@@ -16,7 +16,7 @@ from functools import cache, cached_property
 from typing import Any, TypeVar
 
 from tensorscript.dialects.dtypes import DType
-from tensorscript.dialects.formula import Size, same
+from tensorscript.dialects.formula import Size, as_expr, same
 from tensorscript.dialects.operators.core.arguments import Mismatch, convert, describe, type_name
 from tensorscript.dialects.operators.core.checks import NoKernel
 from tensorscript.dialects.operators.core.primitives import copy
@@ -29,8 +29,8 @@ from tensorscript.dialects.terms import Builtin, Record, Token
 Body = TypeVar("Body", bound=Callable[..., Any])
 
 _SYNONYMS = {"axis": "dim", "keepdims": "keepdim", "self": "input", "x": "input", "x1": "input", "x2": "other"}
-_WITHOUT_EFFECT = ("requires_grad", "pin_memory", "non_blocking", "device", "layout")
-"""Keywords that any operator may be given: all tensors are strided, on the CPU, and without gradients."""
+_COMMON_KEYWORDS = ("requires_grad", "pin_memory", "non_blocking", "device", "layout")
+"""Keywords that any operator may be given, and that its body never sees."""
 
 
 def check_placement(value: Any) -> None:
@@ -56,7 +56,7 @@ class Overload:
         parameters = self.signature.parameters
         named = {}
         for name, value in keywords.items():
-            if name in parameters or name not in _WITHOUT_EFFECT:
+            if name in parameters or name not in _COMMON_KEYWORDS:
                 named[name if name in parameters or _SYNONYMS.get(name) not in parameters else _SYNONYMS[name]] = value
         try:
             bound = self.signature.bind(*arguments, **named)
@@ -94,6 +94,9 @@ def _store_out(out: Any, result: Any) -> Any:
         parts = result.items if isinstance(result, Record) else result
         stored = tuple(_store_out(*pair) for pair in zip(out, parts, strict=True))
         return Record(result.cls, stored) if isinstance(result, Record) else stored
+    if stage().is_recording():
+        message = "functions with out=... arguments don't support automatic differentiation"
+        require(~as_expr(stage().requires_grad(result)), f"{message}, but one of the arguments requires grad.")
     if out.dtype is not result.dtype:
         # Some operators cast their result to it, and others raise.
         raise Unsupported(f"an `out` tensor must have the dtype of the result, {result.dtype}, not {out.dtype}")
@@ -136,6 +139,8 @@ class Operator:
                 return bound.args[0]
             if self.in_place or bound.arguments.get("inplace"):
                 return store_result(bound.args[0], result)
+            if "requires_grad" not in overload.hints and keywords.get("requires_grad"):
+                call("tensor.requires_grad_", result)
             return result if out is None else _store_out(out, result)
         raise Raise("TypeError", f"{self.name}(): {'; or '.join(dict.fromkeys(reasons))}")
 

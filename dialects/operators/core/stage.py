@@ -7,8 +7,11 @@ as a Python int: it is then compiled for the values that calls meet. `require` a
 from __future__ import annotations
 
 import typing
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+
+from xdsl.ir import Operation, SSAValue
 
 from tensorscript.dialects.builder import Builder
 from tensorscript.dialects.dtypes import DType
@@ -74,6 +77,28 @@ class Stage(Oracle, Protocol):
 
     def rebind(self, tensor: Tensor, replacement: Tensor) -> None:
         """Make `tensor` stand for `replacement` from now on, as `unsqueeze_` does."""
+
+    def note_read(self, base: SSAValue) -> None:
+        """A formula is about to read this tensor, though the load may be simplified away."""
+
+    def reading(self) -> AbstractContextManager[Iterable[SSAValue]]:
+        """Collects the tensors that are read."""
+
+    def record(self, op: Operation, target: SSAValue, sources: Iterable[SSAValue]) -> None:
+        """Tell autograd that `op` has computed elements of `target` from `sources`."""
+
+    def no_grad(self) -> AbstractContextManager[None]:
+        """For what an operator does that autograd does not record, such as updating running statistics."""
+
+    def is_recording(self) -> bool:
+        """Whether grad is enabled, and any tensor may require it."""
+
+    def requires_grad(self, tensor: Tensor) -> bool | Expr: ...
+
+    def is_leaf(self, tensor: Tensor) -> Expr: ...
+
+    def set_requires_grad(self, tensor: Tensor, flag: bool) -> None:
+        """For the whole base of the tensor."""
 
 
 def stage() -> Stage:

@@ -125,6 +125,7 @@ class Tensor:
 
     def at(self, index: Index, mask: Operand = True, other: Operand = 0) -> Expr:
         """An element, in the type that it is computed in. Where `mask` is false it is `other`, and is not read."""
+        stage().note_read(self.base)
         if 0 in aten.info_of(self.base).shape or any(same(size, 0) for size in self.shape):
             # No turn of a loop gets here, but a load that is the same in all of them would be moved ahead of it.
             mask = False
@@ -149,6 +150,17 @@ class Tensor:
 
     def with_flavor(self, flavor: Flavor) -> Tensor:
         return self if flavor == self.flavor else replace(self, flavor=flavor)
+
+    def alias(self) -> Tensor:
+        """Another object for the same elements and the same history."""
+        return replace(self) if self.locate is None else self.remap(self.shape, self.strides, lambda index: index)
+
+    def detached(self) -> Tensor:
+        """Another object for the same elements, which does not require grad."""
+        if not self.dtype.is_floating_point:
+            return self.alias()
+        base = stage().builder.value(aten.DetachOp, (self.base,), self.base.type)
+        return replace(self, base=base, root=self.root and replace(self.root, base=base))
 
     def materialize(self) -> SSAValue:
         """An SSA value for this very view, to leave the code that knows how to locate its elements."""

@@ -214,20 +214,23 @@ def catch(m: Machine, body: Callable[[], Value], name: str, instead: Callable[[]
     return run_try(m, lambda: m.attempt(body), lambda error: m.attempt(lambda: handle(error)))
 
 
-def run_finally(m: Machine, body: Callable[[], Value], cleanup: Callable[[], Value]) -> None:
-    """Run `cleanup` once for each place that `body` goes on to."""
+def run_finally(m: Machine, body: Callable[[], Value], cleanup: Callable[[], Value], is_local: bool = False) -> None:
+    """Run `cleanup` once for each place that `body` goes on to. See `prim.finally` for `is_local`."""
     done, caught = object(), object()
+    # With no handler, a check stays one operation and does not end its block, so that kernels fuse across it.
+    handlers = [] if is_local and not m.handlers else [caught]
 
     def everything() -> None:
         since, stamp = len(m.edges), m.lattice.clock
-        m.handlers.append(caught)
+        depth = len(m.handlers)
+        m.handlers += handlers
         try:
             body()
             m.jump(done)
         except PathEnded:
             pass
         finally:
-            m.handlers.pop()
+            del m.handlers[depth:]
         leaving: dict[object, list[Edge]] = {}
         for edge in m.edges[since:]:
             leaving.setdefault(edge.target, []).append(edge)

@@ -72,3 +72,7 @@ def may_equal(facts: Facts, symbol: Expr, value: int) -> bool:
             if settled.op == "const" and settled.data != truth:
                 return False
     return True
+
+
+GRAD_MODE = "grad mode"
+"""The fact that says whether grad is enabled. Paths that disagree on it drop it, like any other."""

@@ -12,7 +12,7 @@ from tensorscript.dialects.formula import MAX_SIZE, Expr, symbol
 from tensorscript.dialects.operators.core import Tensor
 from tensorscript.dialects.terms import UNDEFINED, Builtin, Container, Input, Record, Ref, Term, spell
 from tensorscript.passes.aten.evaluator import boxing, types
-from tensorscript.passes.aten.evaluator.machine import Machine
+from tensorscript.passes.aten.evaluator.machine import Machine, Restart
 from tensorscript.passes.aten.evaluator.types import HeapType, StaticType, Summary, Type
 from tensorscript.passes.aten.evaluator.values import Heap, Object, Value, key_of
 
@@ -22,8 +22,8 @@ _SCALARS: dict[Attribute, Type] = {
 }
 
 
-class SpillNeeded(Exception):
-    """An attribute turned out to be assigned out of sight. Evaluation starts over."""
+class SpillNeeded(Restart):
+    """An attribute turned out to be assigned out of sight."""
 
 
 def attribute_slot(instance: str, name: str) -> str:

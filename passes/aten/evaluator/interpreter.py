@@ -171,7 +171,12 @@ def _try(m: Machine, frame: Frame, op: prim.TryOp, operands: list[Value]) -> Val
 
 @_handles(prim.FinallyOp)
 def _finally(m: Machine, frame: Frame, op: prim.FinallyOp, operands: list[Value]) -> Value:
-    exceptions.run_finally(m, lambda: run_block(m, frame, op.body.block), lambda: run_block(m, frame, op.cleanup.block))
+    exceptions.run_finally(
+        m,
+        lambda: run_block(m, frame, op.body.block),
+        lambda: run_block(m, frame, op.cleanup.block),
+        op.term("is_local", False),
+    )
     return ()
 
 

@@ -13,6 +13,7 @@ from tensorscript.dialects.formula.expr import SIZE_RANGE
 from tensorscript.dialects.formula.index import as_index, opaque
 from tensorscript.dialects.operators.core import Unsupported
 from tensorscript.passes.aten.evaluator import boxing, merging
+from tensorscript.passes.aten.evaluator.facts import GRAD_MODE
 from tensorscript.passes.aten.evaluator.machine import Edge, Machine, PathEnded, State
 from tensorscript.passes.aten.evaluator.merging import Keep, Plan
 from tensorscript.passes.aten.evaluator.values import Value
@@ -140,7 +141,8 @@ def _roll(loop: Loop, turn: Turn, values: Sequence[Value]) -> None:
         carried = merging.enter(m, plan, head, state)
         assumed = m.edge(loop, *carried)
         again = _run_turn(loop, turn, carried)
-        merging.common_facts([assumed, *again])
+        if merging.common_facts([assumed, *again]).get(GRAD_MODE) != entry.state.facts.get(GRAD_MODE):
+            raise Unsupported("an iteration of this loop leaves the grad mode changed: use `with torch.no_grad()`")
         wider = merging.make_plan(m, [entry, assumed, *again], stamp) if again else plan
         is_quiet = all(born > clock for born in m.lattice.changes[changes:])
         if entry.state.heap is entry_heap and is_quiet and _is_settled(plan, wider):

@@ -21,7 +21,7 @@ from tensorscript.dialects.builder import Builder, OpT, erase, segments, terms
 from tensorscript.dialects.errors import CompileError, Place
 from tensorscript.dialects.formula import Expr, Operand, as_expr
 from tensorscript.dialects.operators.core import Raise, Unsupported
-from tensorscript.passes.aten.evaluator.facts import Facts, assume, known
+from tensorscript.passes.aten.evaluator.facts import GRAD_MODE, Facts, assume, known
 from tensorscript.passes.aten.evaluator.program import Program
 from tensorscript.passes.aten.evaluator.types import Lattice
 from tensorscript.passes.aten.evaluator.values import Class, Heap, Object, Tagged, Value
@@ -37,6 +37,10 @@ WATCH = "cycles.watch"
 
 class PathEnded(Exception):
     """Control does not go on from here: it has jumped, raised or returned."""
+
+
+class Restart(Exception):
+    """The session has learnt something that makes earlier code wrong, so evaluation starts over."""
 
 
 class _DecideFirst(Exception):
@@ -113,6 +117,19 @@ class _LoggingBuilder(Builder):
 
 
 @dataclass
+class Autograd:
+    """What evaluation has found out about the program's use of autograd."""
+
+    is_tracking: bool
+    """Whether any tensor may come to require grad. If not, nothing is recorded."""
+    clears_flags: bool = False
+    is_consulted: bool = False
+    """Whether the code depends on the grad mode of the call, or on which of its inputs require grad."""
+    final_mode: bool | None = None
+    """The grad mode that a call leaves behind, if that is another than it began with."""
+
+
+@dataclass
 class Session:
     """What the machines of all output functions share."""
 
@@ -120,6 +137,7 @@ class Session:
     observed: dict[str, tuple[Any, ...]]
     spilled: set[tuple[str, str]]
     """Attributes that are read from their slot each time, since code out of sight may assign them."""
+    autograd: Autograd
     lattice: Lattice = field(default_factory=Lattice)
     refusals: list[tuple[Operation, CompileError]] = field(default_factory=list)
     mentions: list[Expr] = field(default_factory=list)
@@ -137,7 +155,7 @@ class Machine:
         """The first block, for what is read from the caller: it dominates every path."""
         self.blocks = [Block()]
         self.builder = _LoggingBuilder(self.blocks[0])
-        self.state = State()
+        self.state = State(facts={GRAD_MODE: self.program.is_grad_enabled})
         self.edges: list[Edge] = []
         self.frames: list[Frame] = []
         self.handlers: list[object] = []

@@ -10,7 +10,7 @@ from xdsl.ir import Operation
 
 from tensorscript.dialects import module
 from tensorscript.dialects.errors import LIBRARY_ERRORS, CompileError
-from tensorscript.dialects.terms import Builtin, Ref, Term
+from tensorscript.dialects.terms import Builtin, Input, Ref, Term, subterms
 from tensorscript.passes.aten.evaluator.values import ORDERED_DICT, Class
 
 
@@ -61,6 +61,20 @@ class Program:
         if len(entries) != 1:
             raise CompileError(f"specialising needs one module.entry, and the input has {len(entries)}")
         return entries[0]
+
+    @cached_property
+    def modes(self) -> dict[str, Term]:
+        return dict(self.entry.term("modes", ()))
+
+    @property
+    def is_grad_enabled(self) -> bool:
+        return bool(self.modes.get("grad", True))
+
+    @cached_property
+    def inputs_that_require_grad(self) -> frozenset[str]:
+        states = [op.term("state") for op in self.symbols.values() if isinstance(op, module.InstanceOp)]
+        parts = subterms((self.entry.arguments.data, self.entry.term("keywords", ()), self.entry.callee.data, *states))
+        return frozenset(part.name for part in parts if isinstance(part, Input) and part.requires_grad)
 
     def class_info(self, cls: object) -> ClassInfo | None:
         """The class or interface that a value refers to, if it does."""

@@ -17,6 +17,7 @@ from tensorscript.dialects.dtypes import BOOL
 from tensorscript.dialects.formula import symbol
 from tensorscript.dialects.operators.core import Unsupported
 from tensorscript.passes.aten.evaluator import boxing, calls, exceptions, tensors
+from tensorscript.passes.aten.evaluator.facts import GRAD_MODE
 from tensorscript.passes.aten.evaluator.inputs import Boundary, Inputs, SpillNeeded
 from tensorscript.passes.aten.evaluator.loops import SETTLING_ROUNDS
 from tensorscript.passes.aten.evaluator.machine import Frame, Machine, PathEnded, Session, State
@@ -110,7 +111,7 @@ class Outlines:
         return not is_static_so_far or len(active) > DEEPEST_INLINING or self.inlined > MOST_INLINED_RECURSIONS
 
     def call(self, m: Machine, function: module.FunctionLikeOp, values: Sequence[Value]) -> Value:
-        key = (function, _identity(values))
+        key = (function, _identity(values), m.state.facts.get(GRAD_MODE))
         if key not in self.outlines:
             self.outlines[key] = _Outline(f"recursive{len(self.outlines)}", Summary("object", None, 1))
         outline = self.outlines[key]
@@ -143,10 +144,12 @@ class Outlines:
         raise Unsupported("the types of this recursive function do not settle")
 
     def _compile(self, caller: Machine, outline: _Outline, function: module.FunctionLikeOp, count: int) -> None:
-        m = self.machine(count)
-        m.frames, m.state = list(caller.frames), State(forks=caller.state.forks + 1)
+        m, mode = self.machine(count), caller.state.facts.get(GRAD_MODE)
+        m.frames, m.state = list(caller.frames), State(facts={GRAD_MODE: mode}, forks=caller.state.forks + 1)
 
         def leave(part: str, value: Value) -> None:
+            if part == "result" and m.state.facts.get(GRAD_MODE) != mode:
+                raise Unsupported("a recursive function leaves the grad mode changed: use `with torch.no_grad()`")
             boxed = boxing.put(m, outline.signature, part, value)
             m.builder.op(func.ReturnOp, (*m.numbers(part == "error"), boxed))
             raise PathEnded

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
+
+from xdsl.ir import Operation, SSAValue
 
 from tensorscript.dialects import aten, operators
 from tensorscript.dialects.builder import Builder
@@ -17,7 +19,7 @@ from tensorscript.dialects.operators.core.arguments import Shape
 from tensorscript.dialects.operators.core.complex import COMPLEX_NUMBER, COMPLEX_TENSOR, Complex, involves_complex
 from tensorscript.dialects.operators.properties import SIZE
 from tensorscript.dialects.terms import Opaque, Record
-from tensorscript.passes.aten.evaluator import boxing, exceptions, loops, objects, types
+from tensorscript.passes.aten.evaluator import autograd, boxing, exceptions, loops, objects, types
 from tensorscript.passes.aten.evaluator.machine import Machine
 from tensorscript.passes.aten.evaluator.values import (
     RANGE,
@@ -120,6 +122,8 @@ def import_result(m: Machine, result: Any) -> Value:
 class _Stage:
     def __init__(self, m: Machine) -> None:
         self.m, self.label = m, ""
+        self._sources: dict[SSAValue, None] | None = None
+        self._is_paused = False
 
     @property
     def builder(self) -> Builder:
@@ -168,7 +172,9 @@ class _Stage:
     def routine(self, name: str, *arguments: Tensor | Number, result: DType | None = None) -> Any:
         operands = [boxing.lower(self.m, argument) for argument in arguments]
         if result is None:
-            return self.m.runtime(name, operands, effect="writes")
+            self.m.runtime(name, operands, effect="writes")
+            self.record(self.m.builder.log[-1], operands[-1], ())
+            return None
         return symbol(self.m.runtime(name, operands, result.ir_type, effect="writes"), result)
 
     def rebind(self, tensor: Tensor, replacement: Tensor) -> None:
@@ -177,15 +183,52 @@ class _Stage:
             (key for key, value in m.state.facts.items() if value is tensor and isinstance(key, Tensor)), tensor
         )
         is_input = original in m.inputs.names and m.outlines.is_main(m)
-        is_own = is_input or original.locate is not None or isinstance(original.base.owner, aten.NewTensorOp)
+        is_made = isinstance(original.base.owner, aten.NewTensorOp | aten.DetachOp)
+        is_own = is_input or original.locate is not None or is_made
         has_left = original.locate is None and any(
-            not isinstance(use.operation, aten.FormulaOp | aten.DimensionOp) for use in original.base.uses
+            not use.operation.name.startswith("aten.") for use in original.base.uses
         )
         if not is_own or has_left:
             raise Unsupported("the shape or `.data` of a tensor that a container holds cannot be changed in place")
         if is_input:
             m.inputs.replace_data(original, replacement)
         m.learn(original, replacement)
+
+    def note_read(self, base: SSAValue) -> None:
+        if self._sources is not None:
+            self._sources[base] = None
+
+    @contextmanager
+    def reading(self) -> Iterator[Iterable[SSAValue]]:
+        outer, self._sources = self._sources, {}
+        try:
+            yield self._sources
+        finally:
+            self._sources = outer
+
+    def record(self, op: Operation, target: SSAValue, sources: Iterable[SSAValue]) -> None:
+        if self.is_recording():
+            autograd.record(self.m, op, target, sources)
+
+    @contextmanager
+    def no_grad(self) -> Iterator[None]:
+        outer, self._is_paused = self._is_paused, True
+        try:
+            yield
+        finally:
+            self._is_paused = outer
+
+    def is_recording(self) -> bool:
+        return not self._is_paused and autograd.is_recording(self.m)
+
+    def requires_grad(self, tensor: Tensor) -> bool | Expr:
+        return autograd.requires_grad(self.m, tensor)
+
+    def is_leaf(self, tensor: Tensor) -> Expr:
+        return symbol(self.builder.value(aten.IsLeafOp, (tensor.base,), BOOL.ir_type), BOOL)
+
+    def set_requires_grad(self, tensor: Tensor, flag: bool) -> None:
+        autograd.set_requires_grad(self.m, tensor, flag)
 
 
 @contextmanager
@@ -217,7 +260,23 @@ def call_operator(m: Machine, name: str, arguments: Sequence[Value], keywords: M
     stage().label = operator.name.rsplit(".", 1)[-1]
     if not name.startswith("property."):
         m.locate()
-    return import_result(m, operator(*exported, **named))
+    result = operator(*exported, **named)
+    if m.session.autograd.is_tracking and not autograd.is_grad_enabled(m):
+        result = _without_history(m, result, [*exported, *named.values()])
+    return import_result(m, result)
+
+
+def _without_history(m: Machine, result: object, arguments: Sequence[object]) -> object:
+    """No gradient flows through a view that was made under `no_grad`, though it requires grad if its base does."""
+    if isinstance(result, tuple | list) and not isinstance(result, Shape):
+        return type(result)(_without_history(m, item, arguments) for item in result)
+    if isinstance(result, Tensor) and not any(result is argument for argument in arguments):
+        is_view = any(isinstance(argument, Tensor) and argument.base is result.base for argument in arguments)
+        if is_view and autograd.can_require_grad(result.base):
+            detached = result.detached()
+            autograd.depend(m, detached.base, [result.base])
+            return detached
+    return result
 
 
 def operator_name(tensor: Value, member: str, kind: str = "tensor") -> str | None:
@@ -234,5 +293,7 @@ def operator_name(tensor: Value, member: str, kind: str = "tensor") -> str | Non
 def set_property(m: Machine, tensor: Tensor, name: str, value: Value) -> None:
     if name == "data":
         stage().rebind(tensor, export(m, value))
-    elif name != "requires_grad":
+    elif name == "requires_grad":
+        call_operator(m, "tensor.requires_grad_", [tensor, value], {})
+    else:
         raise Unsupported(f"assigning Tensor.{name} is not supported")

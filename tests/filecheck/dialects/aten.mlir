@@ -17,6 +17,11 @@ func.func @primitives(%x: !aten.tensor<?x4xf32>, %scale: f64) {
   aten.write "add_", #aten.formula<"a0: f32[]; i0 < 3; f32(1.0), i0 < 2, 0, i0">, "add" (%fresh)
   %column = aten.view #aten.formula<"a0: f32[], a1: size; ; 1, a1, 4"> (%x, %rows) : !aten.tensor<?xf32, strides [4]>
   %element, %twice = aten.scalar #aten.formula<"a0: f32[], a1: size; ; f64(a0[0, 0]), 2 * a1"> (%x, %rows) : f64, index
+  %cut = aten.detach_history(%x) attributes {differentiable} : !aten.tensor<?x4xf32>
+  aten.depend(%cut, %x, %sums)
+  aten.set_requires_grad true (%cut)
+  %tracked = aten.has_requires_grad(%cut) : i1
+  %leaf = aten.has_no_history(%cut) : i1
   aten.launch @kernel, "relu" (%fresh, %x)
   aten.launch_blocks [[@first, "a", [[2, float32], 1, "block"]], [@second, "b", [0, [2, float32]]]] (%rows, %twice, %fresh, %x, %stride)
   func.return
@@ -39,6 +44,11 @@ func.func @primitives(%x: !aten.tensor<?x4xf32>, %scale: f64) {
 // CHECK-NEXT:   aten.write "add_", #aten.formula<"a0: f32[]; i0 < 3; f32(1.0), i0 < 2, 0, i0">, "add" (%fresh)
 // CHECK-NEXT:   %column = aten.view #aten.formula<"a0: f32[], a1: size; ; 1, a1, 4"> (%x, %rows) : !aten.tensor<?xf32, strides [4]>
 // CHECK-NEXT:   %element, %twice = aten.scalar #aten.formula<"a0: f32[], a1: size; ; f64(a0[0, 0]), 2 * a1"> (%x, %rows) : f64, index
+// CHECK-NEXT:   %cut = aten.detach_history(%x) attributes {differentiable} : !aten.tensor<?x4xf32>
+// CHECK-NEXT:   aten.depend(%cut, %x, %sums)
+// CHECK-NEXT:   aten.set_requires_grad true (%cut)
+// CHECK-NEXT:   %tracked = aten.has_requires_grad(%cut) : i1
+// CHECK-NEXT:   %leaf = aten.has_no_history(%cut) : i1
 // CHECK-NEXT:   aten.launch @kernel, "relu" (%fresh, %x)
 // CHECK-NEXT:   aten.launch_blocks [[@first, "a", [[2, float32], 1, "block"]], [@second, "b", [0, [2, float32]]]] (%rows, %twice, %fresh, %x, %stride)
 // CHECK-NEXT:   func.return

@@ -173,3 +173,11 @@ func.func @main(%count: index) {
   aten.launch_blocks [[@first, "a", [0]]] (%count, %count)
   func.return
 }
+
+// -----
+
+func.func @f(%x: !aten.tensor<4xf32>) {
+  // expected-error {{the result must have the type of the operand}}
+  %y = aten.detach_history(%x) : !aten.tensor<2xf32>
+  func.return
+}

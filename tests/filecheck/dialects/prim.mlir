@@ -34,6 +34,11 @@ module.func @control (%x: !prim.any) -> !prim.any parameters ["x"] {
   ^bb0(%error: !prim.any):
     prim.yield(%error)
   }
+  prim.finally true {
+    prim.yield()
+  } cleanup {
+    prim.yield()
+  }
   prim.finally {
     prim.yield()
   } cleanup {
@@ -75,6 +80,11 @@ module.func @control (%x: !prim.any) -> !prim.any parameters ["x"] {
 // CHECK-NEXT:   } except {
 // CHECK-NEXT:   ^bb0(%error: !prim.any):
 // CHECK-NEXT:     prim.yield(%error)
+// CHECK-NEXT:   }
+// CHECK-NEXT:   prim.finally true {
+// CHECK-NEXT:     prim.yield()
+// CHECK-NEXT:   } cleanup {
+// CHECK-NEXT:     prim.yield()
 // CHECK-NEXT:   }
 // CHECK-NEXT:   prim.finally {
 // CHECK-NEXT:     prim.yield()

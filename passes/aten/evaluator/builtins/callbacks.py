@@ -5,7 +5,7 @@ from __future__ import annotations
 from tensorscript.dialects import prim, rt
 from tensorscript.dialects.builder import terms
 from tensorscript.dialects.terms import Builtin, Ref
-from tensorscript.passes.aten.evaluator import boxing, calls, types
+from tensorscript.passes.aten.evaluator import autograd, boxing, calls, types
 from tensorscript.passes.aten.evaluator.builtins import general
 from tensorscript.passes.aten.evaluator.builtins.table import builtin
 from tensorscript.passes.aten.evaluator.inputs import SpillNeeded
@@ -51,13 +51,15 @@ def call_python(m: Machine, function: Value, arguments: Value, keywords: Value) 
     assigned = sorted({key for found in m.session.observed.get(SITE, ()) for key in found})
     assigned = [key for key in assigned if key[0] in m.program.symbols]
     m.outlines.calls_python = True
+    # Python's results may require grad.
+    autograd.start_tracking(m)
     if missing := {*assigned, *m.outlines.written} - spilled:
         spilled.update(missing)
         raise SpillNeeded
     holders = {key: m.inputs.value_of(Ref(key[0])) for key in sorted(spilled)}
     attributes = tuple((key, m.inputs.read_attribute(holder, key[1])) for key, holder in holders.items())
     copies = _copied(m, (arguments, keywords, _changed_containers(m)))
-    question = (function, *copies, attributes, tuple(assigned), bool(m.handlers))
+    question = (function, *copies, attributes, tuple(assigned), bool(m.handlers), autograd.is_grad_enabled(m))
     answer = m.runtime("calls.call_python", (boxing.box(m, question),), rt.SEQUENCE, effect="writes")
     unexpected, result, *values = (
         boxing.adopt(m, m.runtime("lists.get", (answer, *m.numbers(position)), prim.ANY), types.ANYTHING)

@@ -69,7 +69,7 @@ def _fields(m: Machine, value: Object | Heap) -> dict[str, Value]:
 def copy(m: Machine, value: Value) -> Value:
     value = boxing.narrow(m, value)
     if isinstance(value, Tensor):
-        return calls.call_method(m, value, "detach" if value.flavor == "torch" else "copy")
+        return value.alias() if value.flavor == "torch" else calls.call_method(m, value, "copy")
     if not isinstance(value, Object | Heap) or value.kind == "tuple" or _is_enum(m, value):
         return value
     if value.kind == "object":

@@ -1,0 +1,79 @@
+"""At the border with Python: learns which of torch's tensors require grad, and tells torch which have come to."""
+
+from __future__ import annotations
+
+from tensorscript.backend.native.language import NULL, reinterpret
+from tensorscript.backend.runtime import cpython as py
+from tensorscript.backend.runtime import torch_memory
+from tensorscript.backend.runtime.cpython import Object
+from tensorscript.backend.runtime.python import Border, Origin, Service, api, owned, pair, serve
+from tensorscript.backend.runtime.structs import Tensor
+from tensorscript.dialects.abi import History
+
+
+def _is_true(answer: Object) -> bool:
+    if not answer:
+        py.PyErr_Clear()
+    py.Py_DecRef(answer)
+    return answer is api.true
+
+
+def _borrowed(border: Border, position: int) -> Tensor:
+    return reinterpret(Tensor, border.borrowed.items[position].bits)
+
+
+def _may_require_grad(tensor: Tensor) -> bool:
+    origin = reinterpret(Origin, tensor.origin)
+    return bool(origin.storage) and torch_memory.may_require_grad(origin.item)
+
+
+def _has(tensor: Tensor, name: Object) -> bool:
+    return _is_true(py.PyObject_GetAttr(reinterpret(Origin, tensor.origin).item, name))
+
+
+def would_record(border: Border) -> bool:
+    """Whether eager would record an operation on one of the borrowed tensors. Most calls need not ask Python."""
+    is_enabled = False
+    for position in range(border.borrowed.length if border.borrowed else 0):
+        if _may_require_grad(_borrowed(border, position)):
+            is_enabled = is_enabled or _is_true(py.PyObject_Vectorcall(api.is_grad_enabled, NULL, 0, NULL))
+            if not is_enabled or _has(_borrowed(border, position), api.requires_grad_name):
+                return is_enabled
+    return False
+
+
+def admit(border: Border, tensor: Tensor) -> bool:
+    """Give a borrowed tensor its `History`, if the code asks for those. False if memory has run out."""
+    if not border.sources or not _may_require_grad(tensor) or not _has(tensor, api.requires_grad_name):
+        return True
+    tensor.history = History.REQUIRES_GRAD | (0 if _has(tensor, api.is_leaf_name) else History.COMPUTED)
+    return not py.PyList_Append(border.sources, reinterpret(Origin, tensor.origin).item)
+
+
+def admit_all(border: Border) -> bool:
+    border.sources = py.PyList_New(0)
+    for position in range(border.borrowed.length if border.borrowed and border.sources else 0):
+        if not admit(border, _borrowed(border, position)):
+            return False
+    return bool(border.sources)
+
+
+def report(border: Border, tensor: Tensor, item: Object) -> bool:
+    """Tell torch what the call has done to the history of a tensor, for which `item` stands. False if it raises."""
+    if not tensor.history & History.CHANGED:
+        return True
+    tensor.history = tensor.history & ~History.CHANGED | History.REPORTED
+    subject = pair(owned(item), py.PyLong_FromLong(tensor.history))
+    done = serve(border, Service.SET_HISTORY, subject, owned(border.sources if border.sources else api.none))
+    py.Py_DecRef(done)
+    return bool(done)
+
+
+def report_all(border: Border) -> bool:
+    """For the tensors that Python has already."""
+    for position in range(border.borrowed.length if border.borrowed and border.sources else 0):
+        tensor = _borrowed(border, position)
+        origin = reinterpret(Origin, tensor.origin)
+        if origin.storage and not report(border, tensor, origin.item):
+            return False
+    return True

@@ -1,0 +1,211 @@
+"""A result requires grad exactly where eager's does, and no gradient is dropped without a word."""
+
+import copy
+import io
+
+import pytest
+import torch
+from oracle import assert_close, frozen, raised_by
+from torch import nn
+from torch.utils._pytree import tree_leaves
+from torch.utils.flop_counter import FlopCounterMode
+
+import tensorscript as ts
+
+
+def leaf(*shape):
+    return torch.randn(*shape, requires_grad=True)
+
+
+def flags(*values):
+    return [(t.requires_grad, t.is_leaf) for t in tree_leaves(values) if isinstance(t, torch.Tensor)]
+
+
+def same_flags(program, *calls, compile=ts.script):
+    """With grad enabled and without: the results, the arguments and the buffers."""
+    eager, compiled = copy.deepcopy(program), compile(program)
+    for arguments in calls:
+        for mode in (True, False):
+            seen = []
+            for each in (compiled, eager):
+                given = copy.deepcopy(arguments)
+                with torch.set_grad_enabled(mode):
+                    result = each(*given)
+                seen.append((result, flags(result, given, list(getattr(each, "buffers", list)()))))
+            assert_close(seen[0][0], seen[1][0])
+            assert seen[0][1] == seen[1][1], f"with grad {'enabled' if mode else 'disabled'}"
+
+
+@torch.no_grad()
+def scale_of(x):
+    x = x.abs()
+    return x.max()
+
+
+class Step(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        mask = (x > 0).float()
+        ctx.mark_non_differentiable(mask)
+        return mask * 1, mask
+
+
+def straight(x, y):
+    with torch.no_grad():
+        inner = x * 2
+        with torch.enable_grad():
+            innermost = x * 3
+    written = y * 1
+    written[0] += x[0]
+    plain = y * 2, x.argmax(), (x > 0).float(), torch.zeros_like(x), torch.tensor(x), scale_of(x)
+    return x + y, inner, innermost, written, plain, x[:0].sum(), Step.apply(x), x.requires_grad, written.is_leaf
+
+
+@pytest.mark.filterwarnings("ignore:To copy construct")
+def test_operators_writes_and_modes():
+    same_flags(straight, (leaf(2, 3), torch.ones(2, 3)), (torch.ones(2, 3), torch.ones(2, 3)))
+
+
+def views(x):
+    with torch.no_grad():
+        unrecorded = x[0]
+    return x[1:], (x * 2).t(), x.detach(), x.data[0], (x * 2).detach(), unrecorded * 2
+
+
+def test_views():
+    same_flags(views, (leaf(2, 3),))
+    x = leaf(2, 3)
+    ts.script(views)(x)[0].sum().backward()
+    assert x.grad.tolist() == [[0] * 3, [1] * 3]
+
+
+def wandering(xs, x, count):
+    total, kept = torch.zeros(2), []
+    for i in range(count):
+        if i == 2:
+            total += x
+        kept.append(xs[i] * 2 if i % 2 else total.clone())
+    h = x * 1
+    while h.abs().sum() < 1e3:
+        h = (h.detach() if count == 2 else h) * 7
+    kept[0].add_(xs[-1])
+    return total, kept, h, kept[-1].requires_grad
+
+
+def test_flags_that_depend_on_the_path():
+    calls = [([leaf(2) if i % 4 == 3 else torch.ones(2) for i in range(n)], leaf(2), n) for n in (1, 2, 3, 4, 5)]
+    same_flags(wandering, *calls)
+
+
+def makes_leaves(x, y):
+    x.requires_grad_()
+    own = y.detach().requires_grad_(True)
+    row = (y * 2)[0]
+    row.requires_grad = True
+    y += torch.ones(2, 2, requires_grad=True)
+    return x * 2, own, own.sum(), row * 2
+
+
+def test_leaves_that_the_program_makes_and_arguments_that_it_writes():
+    same_flags(makes_leaves, (torch.ones(2), torch.ones(2, 2)))
+
+
+def test_parameters_count_and_running_statistics_do_not():
+    model = nn.Sequential(nn.Linear(3, 3), nn.BatchNorm1d(3), nn.ReLU(inplace=True))
+    same_flags(model, (torch.randn(4, 3),))
+    compiled = ts.script(model)
+    assert compiled(torch.randn(4, 3)).requires_grad
+    assert not compiled.requires_grad_(False)(torch.randn(4, 3)).requires_grad
+
+
+def test_a_frozen_module_has_constant_weights_and_still_follows_its_input():
+    model = frozen(nn.Linear(3, 3).eval())
+    assert not model(torch.ones(3)).requires_grad and model(leaf(3)).requires_grad
+
+
+class Cut(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.a, self.b = nn.Linear(2, 2), nn.Linear(2, 2)
+
+    def forward(self, x):
+        with torch.no_grad():
+            y = self.a(x)
+        return y, self.b(y), self.b(y).detach()
+
+
+def saved(module):
+    return ts.load(io.BytesIO(module.save_to_buffer()))
+
+
+@pytest.mark.parametrize(
+    "way", [lambda m: saved(ts.script(m)), lambda m: saved(torch.jit.script(m))], ids=["ours", "torch's"]
+)
+def test_a_file_keeps_no_grad(way):
+    same_flags(Cut(), (torch.ones(2),), compile=way)
+
+
+WEIGHT = leaf(2)
+
+
+@ts.ignore
+def weighted(x):
+    return x * WEIGHT, x.requires_grad
+
+
+def calls_python(x):
+    with torch.no_grad():
+        cut = weighted(x)
+    return cut, weighted(x * 2), weighted(x.detach())[0] + 1
+
+
+def test_a_function_that_is_left_to_python():
+    same_flags(calls_python, (leaf(2),))
+
+
+def test_backward_raises_on_every_path_through_compiled_code():
+    gate, layer = ts.script(lambda x: x * x.sigmoid()), nn.Linear(2, 2)
+    y = layer(torch.ones(2))
+    for loss in ((y + gate(y)).sum(), ts.script(layer)(torch.ones(2))[0]):
+        with pytest.raises(RuntimeError, match="tensorscript has compiled"):
+            loss.backward()
+
+
+FORBIDDEN = [lambda x: x[0].add_(1), lambda x: x.numpy(), lambda x: torch.add(x, 1, out=torch.empty(2))]
+
+
+@pytest.mark.parametrize("function", FORBIDDEN)
+def test_what_autograd_forbids_raises_and_changes_nothing(function):
+    x = torch.ones(2, requires_grad=True)
+    assert type(raised_by(ts.script(function), x)) is type(raised_by(function, x)) is RuntimeError
+    assert x.tolist() == [1, 1]
+
+
+def turns_grad_off(x):
+    torch.set_grad_enabled(False)
+    return x * 2
+
+
+def test_a_mode_that_is_set_outlasts_the_call():
+    assert not ts.script(turns_grad_off)(leaf(2)).requires_grad and not torch.is_grad_enabled()
+
+
+def under_a_dispatch_mode(function, x):
+    with FlopCounterMode(display=False):
+        function(x)
+
+
+OBSERVERS = {
+    "torch.jit.trace": lambda function, x: torch.jit.trace(lambda v: v + function(v), x),
+    "TorchDispatchMode": under_a_dispatch_mode,
+    "forward-mode": lambda function, x: torch.func.jvp(function, (x,), (x,)),
+    "torch.func": lambda function, x: torch.vmap(function)(x[None]),
+}
+
+
+@pytest.mark.parametrize("name", OBSERVERS)
+def test_what_would_take_a_result_for_a_constant_is_refused(name):
+    compiled, x = ts.script(lambda x: x * 2), torch.ones(2)
+    compiled(x)
+    with pytest.raises(ts.CompileError, match=name):
+        OBSERVERS[name](compiled, x)
