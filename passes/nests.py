@@ -33,12 +33,12 @@ _PLAIN |= {
 }
 
 
-def guess(size: Size) -> int:
+def guess(size: Size, typical: int = TYPICAL_SIZE) -> int:
     """A size, or a typical value for it."""
     if isinstance(size, int):
         return size
     terms = terms_of(size).items()
-    return abs(sum(c * _product(min(TYPICAL_SIZE, max(f.high, 1)) for f in factors_of(m)) for m, c in terms))
+    return abs(sum(c * _product(min(typical, max(f.high, 1)) for f in factors_of(m)) for m, c in terms))
 
 
 def _product(numbers: Iterable[int]) -> int:
@@ -55,7 +55,7 @@ def points(variables: Iterable[Expr]) -> int:
 
 def points_in_batch(variables: Iterable[Expr]) -> int:
     """The same, where a size that is not known yet is that of a batch."""
-    return _product(v.extent.data if v.extent.op == "const" else TYPICAL_BATCH for v in variables)
+    return _product(guess(variable.extent, TYPICAL_BATCH) for variable in variables)
 
 
 def loads_in(*formulas: Expr) -> list[Expr]:

@@ -9,6 +9,8 @@ from tensorscript.dialects.target import Target
 
 BUSY_ACCUMULATORS = 8
 """Two units of four cycles' latency each need this many independent sums."""
+ANY_HEIGHT = 840
+"""A number of rows that tiles of every height divide."""
 
 
 def left_by(target: Target, total: Expr) -> Target:
@@ -36,6 +38,14 @@ def tile_rows(target: Target, count: int, vectors: int, limit: int = 14) -> int:
     """How many of `count` rows a tile takes. The last tile overlaps the one before it."""
     options = range(1, min(most_rows(target, vectors), limit, max(count, 1)) + 1)
     return max(options, key=lambda rows: _efficiency(rows, vectors) * _used(max(count, 1), rows))
+
+
+def panels_abreast(target: Target, panels: int, rows: int, vectors: int) -> int:
+    """How many panels a tile takes, if all its rows together are too few to keep the multipliers busy with one."""
+    if rows * vectors >= BUSY_ACCUMULATORS:
+        return 1
+    options = [n for n in range(1, panels + 1) if n == 1 or (rows + 1) * n * vectors <= target.registers]
+    return max(options, key=lambda n: min(rows * n * vectors, BUSY_ACCUMULATORS) * _used(panels, n))
 
 
 def panel_width(target: Target, columns: int, rows: int, depth: int, itemsize: int) -> int:

@@ -33,7 +33,7 @@ from tensorscript.dialects.formula import (
     variable,
 )
 from tensorscript.dialects.formula.index import ONE, ZERO, opaque
-from tensorscript.dialects.formula.rewrite import masked
+from tensorscript.dialects.formula.rewrite import masked, slope
 from tensorscript.dialects.operators.core.layout import dense_strides
 from tensorscript.dialects.target import Target, target_of
 from tensorscript.dialects.terms import TermAttr
@@ -186,7 +186,13 @@ class _NestEmitter:
         share = (count + (width - 1)) // count
         if share.op != "const":
             share = opaque(minimum(share, per_line), (0, per_line))
-        ahead = panel + depth * width + (tiles[row] % block * depth + step) * share
+        # Where a sum has been split, the other parts of this panel lie between it and the next.
+        whole = Contraction.within(self.nest)
+        assert whole is not None
+        outer = [self.nest.loops[position] for position, _ in self.order[-3:-2]]
+        distances = [slope(whole.right.args[3], loop) for loop in whole.own_loops(whole.right, outer)]
+        distance = distances[0] if distances and distances[0] is not None else depth * width
+        ahead = panel + distance + (tiles[row] % block * depth + step) * share
 
         def fetch(taps: Substitution) -> None:
             for start in range(0, share.high, per_line):

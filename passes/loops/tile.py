@@ -16,12 +16,10 @@ from tensorscript.passes.loops.kernels import Kernel, Schedule, is_on_tensors, r
 from tensorscript.passes.loops.transposes import SIDE, crossing_loop
 from tensorscript.passes.nests import TYPICAL_SIZE, Contraction, guess, loads_in, points, reductions_in
 from tensorscript.passes.support import kernel_functions
-from tensorscript.passes.tiles import left_by, tile_rows
+from tensorscript.passes.tiles import ANY_HEIGHT, left_by, panels_abreast, tile_rows
 
 POINTER_REGISTERS = 8
 """Rows that do not lie a constant apart need a register each for their address."""
-ANY_HEIGHT = 840
-"""A number of rows that tiles of every height divide."""
 
 
 def _positions(kernel: Kernel, loops: list[Expr]) -> list[int]:
@@ -46,15 +44,21 @@ def _tile_product(kernel: Kernel, contraction: Contraction, schedule: Schedule, 
     lane, width = schedule.vector
     panels = [(position, 1) for position in columns if position != lane] + [(lane, 1)]
     weight_bytes = points(loops[position] for position in columns) * depth * itemsize
+    vectors = -(-width // target.lanes(contraction.total.dtype.itemsize))
+    room, row_count = left_by(target, contraction.total), points(loops[position] for position in rows)
+    if len(panels) > 1 and not kernel.nest.reads_target and all(loop.extent.op == "const" for loop in loops):
+        panel = panels[-2][0]
+        if (abreast := panels_abreast(room, guess(loops[panel].extent), row_count, vectors)) > 1:
+            unroll = (*((position, guess(loops[position].extent)) for position in rows), (panel, abreast))
+            return replace(schedule, unroll=unroll, order=(*batch, *panels, *((position, 1) for position in rows)))
     if not rows or kernel.nest.reads_target:
         return replace(schedule, order=(*batch, *panels, *((position, 1) for position in rows)))
     row = rows[-1]
     step = slope(contraction.left.args[3], loops[row])
     is_static = loops[row].extent.op == "const"
     is_regular = step is not None and step.op == "const" and contraction.left.args[1] is TRUE and is_static
-    vectors = -(-width // target.lanes(contraction.total.dtype.itemsize))
     count = guess(loops[row].extent) if is_static else ANY_HEIGHT
-    height = tile_rows(left_by(target, contraction.total), count, vectors, 14 if is_regular else POINTER_REGISTERS)
+    height = tile_rows(room, count, vectors, 14 if is_regular else POINTER_REGISTERS)
     outer = [*batch, *((position, 1) for position in rows[:-1])]
     schedule = replace(schedule, unroll=((row, height),))
     if not is_static and guess(loops[row].extent) <= TYPICAL_SIZE and height > 2:

@@ -54,12 +54,14 @@ from tensorscript.passes.tensor.stepping import (
     vector_cost,
     vectorizable_loops,
 )
-from tensorscript.passes.tiles import left_by, panel_width
+from tensorscript.passes.tiles import ANY_HEIGHT, left_by, panel_width
 
 FEW_ROWS = 8
 """With fewer rows than this, packing a weight for one use costs more than it saves."""
 MOST_DOTTED_ROWS = 48
 REUSE = 8
+LARGEST_TAILORED_WEIGHT = 1 << 16
+"""In bytes. A larger frozen weight is packed alike for any number of rows, so that the code for all sizes shares it."""
 
 
 def _swap(nest: Nest, old: Expr, new: Expr) -> Nest:
@@ -166,7 +168,7 @@ def _as_dot_products(builder: Builder, nest: Nest, contraction: Contraction, row
     return nest.mapped(transform(lambda part: total if part is contraction.total else part, within=left.args[0]))
 
 
-def suits_dot_products(contraction: Contraction, rows: list[Expr]) -> bool:
+def _suits_dot_products(contraction: Contraction, rows: list[Expr]) -> bool:
     """Whether a weight that would be packed for one use is better read as it lies."""
     depth = contraction.taps[-1]
     is_deep = guess(depth.extent) >= 128 and all(
@@ -199,7 +201,7 @@ def _pack_product(
     is_reused = points(rows) >= FEW_ROWS
     builder, right = Builder.at(op), contraction.right
     lasts = invariants.outlasts(tensor_of(right), op)
-    if not lasts and suits_dot_products(contraction, rows):
+    if not lasts and _suits_dot_products(contraction, rows):
         return nest
     if (
         not (is_reused or lasts or shared_loops(op))
@@ -217,7 +219,9 @@ def _pack_product(
     if found is None or not (lasts or (is_reused and not is_small)):
         return nest
     room = left_by(target, found.total)
-    width = panel_width(room, guess(column.extent), points(rows), points(contraction.taps), found.total.dtype.itemsize)
+    is_large = points(right.variables) * right.dtype.itemsize > LARGEST_TAILORED_WEIGHT
+    count = ANY_HEIGHT if is_large and invariants.is_frozen(tensor_of(right)) else points(rows)
+    width = panel_width(room, guess(column.extent), count, points(contraction.taps), found.total.dtype.itemsize)
     return _pack_right(builder, nest, found, column, width)
 
 

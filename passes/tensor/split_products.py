@@ -10,14 +10,13 @@ from xdsl.passes import ModulePass
 
 from tensorscript.dialects.builder import Builder
 from tensorscript.dialects.formula import Expr, Substitution, reduce, substitute, transform, variable
+from tensorscript.dialects.formula.index import ONE
 from tensorscript.dialects.target import Target, target_of
 from tensorscript.passes.nests import Contraction, guess, points, points_in_batch
-from tensorscript.passes.tensor.invariants import Invariants, statements_of_a_call
-from tensorscript.passes.tensor.layout import column_loop
-from tensorscript.passes.tensor.pack import FEW_ROWS, suits_dot_products, with_unit_depth
-from tensorscript.passes.tensor.statements import Statement, read, rewrite, shared_loops, stash, tensor_of
-from tensorscript.passes.tensor.stepping import split_divided_loops, step
-from tensorscript.passes.tiles import panel_width
+from tensorscript.passes.tensor.invariants import statements_of_a_call
+from tensorscript.passes.tensor.pack import FEW_ROWS
+from tensorscript.passes.tensor.statements import Statement, read, rewrite, shared_loops, stash
+from tensorscript.passes.tensor.stepping import step
 
 MOST_PARTS_OF_ANY_SIZE = 6
 
@@ -36,33 +35,27 @@ def _parts(total: Expr, most: int) -> tuple[list[Expr], Expr]:
     return parts, reduce("add", body, taps)
 
 
-def _split(op: Statement, target: Target, invariants: Invariants) -> None:
-    nest = split_divided_loops(read(op))
+def _split(op: Statement, target: Target) -> None:
+    nest = read(op)
     contraction = Contraction.within(nest)
-    column = None if contraction is None else column_loop(nest, contraction)
-    if contraction is None or column is None or any(tap.extent.op != "const" for tap in contraction.taps):
+    if contraction is None or not nest.loops or any(tap.extent.op != "const" for tap in contraction.taps):
         return
-    total, depth = contraction.total, points(contraction.taps)
-    rows = contraction.own_loops(contraction.left, nest.long_loops)
-    width = panel_width(target, guess(column.extent), points(rows), 1, total.dtype.itemsize)
-    most = target.l2_bytes // 8 // (width * total.dtype.itemsize)
+    total, right, lane, depth = contraction.total, contraction.right, nest.loops[-1], points(contraction.taps)
+    if step(right, lane) is not ONE or step(right, contraction.taps[-1]) is not lane.extent:
+        return
+    rows, columns = (contraction.own_loops(side, nest.long_loops) for side in (contraction.left, right))
+    most = target.l2_bytes // 8 // (guess(lane.extent) * total.dtype.itemsize)
     # With more rows, the partial sums would be more to move than the weight is.
     has_few_rows = points(rows) >= FEW_ROWS and points_in_batch(rows) <= most // 2
-    if depth < 2 * most or not has_few_rows or guess(column.extent) < 2 * width:
-        return
-    if suits_dot_products(contraction, rows) and not invariants.outlasts(tensor_of(contraction.right), op):
+    if depth < 2 * most or not has_few_rows or len(columns) < 2:
         return
     if any(row.extent.op != "const" for row in rows):
         most = max(most, depth // MOST_PARTS_OF_ANY_SIZE)
-    if step(contraction.left, contraction.taps[-1]) is None:
-        # A flattened image is best copied whole.
-        _split(rewrite(op, with_unit_depth(Builder.at(op), nest, contraction)), target, invariants)
-        return
     parts, partial = _parts(total, most)
     if not parts:
         return
-    loops = [loop for loop in nest.loops if loop in total.free and loop is not column]
-    stored = stash(Builder.at(op), [*parts, *loops, column], partial, op.label.data.split("+")[0])
+    loops = [loop for loop in nest.loops if loop in total.free]
+    stored = stash(Builder.at(op), [*parts, *loops], partial, op.label.data.split("+")[0])
     fresh = {part: variable(part.extent) for part in parts}
     gathered = reduce("add", Substitution(fresh)(stored), list(fresh.values()))
     rewrite(op, nest.mapped(transform(lambda node: gathered if node is total else node)))
@@ -72,12 +65,13 @@ def _split(op: Statement, target: Target, invariants: Invariants) -> None:
 class SplitDeepProducts(ModulePass):
     """Sums a product of few rows and great depth in parts, and adds those up in its epilogue.
 
-    A whole panel of its weight would crowd the next one, which is being fetched, out of the cache.
+    A whole panel of its weight would crowd the next one, which is being fetched, out of the cache. The weight is
+    packed already, so that it is the same tensor for every number of rows.
     """
 
     name = "split-deep-products"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for statement, invariants in statements_of_a_call(op):
+        for statement, _ in statements_of_a_call(op):
             if not shared_loops(statement):
-                _split(statement, target_of(op), invariants)
+                _split(statement, target_of(op))

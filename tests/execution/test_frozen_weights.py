@@ -136,3 +136,13 @@ def test_without_torch_a_frozen_weight_is_read_only(tmp_path):
         print(np.array_equal(model(x)[0], model.bias))
     """
     assert run_script(tmp_path, source, tmp_path / "model.ts", hide_torch=True).strip() == "True"
+
+
+def test_the_code_for_every_size_shares_one_packed_copy():
+    eager = nn.Linear(4096, 200).eval()
+    model, counts = frozen(eager), set()
+    for shape in [(20,), (1,), (600,), (3, 1)]:
+        x = torch.randn(*shape, 4096)
+        assert_close(model(x), eager(x))
+        counts.add(len(model._tensorscript_engine.constants))
+    assert len(counts) == 1
