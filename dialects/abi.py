@@ -124,6 +124,22 @@ class History(IntEnum):
     """It views the memory of its base, and does not share that one's history."""
 
 
+class ReportField(IntEnum):
+    """The items of the tuple that tells the host of a warning or a log record."""
+
+    NUMBER = 0
+    """It counts the reports of one run, so that a second run of the call does not repeat them."""
+    LEVEL = 1
+    """That of `logging`, or None for a warning."""
+    TITLE = 2
+    """The name of the warning's class, or of the level."""
+    TEXT = 3
+    FILE = 4
+    LINE = 5
+    DETAILS = 6
+    """What only Python needs: see `execution.reports`."""
+
+
 class Status(IntEnum):
     """How a call ended."""
 

@@ -42,6 +42,21 @@ try:
 finally:
     manager.__exit__(None, None, None)
 """
+_REPORT = """
+try:
+    fall_back_on_refusal()
+    report
+except refusal:
+    fallback
+"""
+_FILTERED = """
+opening
+try:
+    body
+finally:
+    close_filter()
+"""
+_REPORTERS = ("warnings.warn", "logging.debug", "logging.info")
 _CONSUMERS = ("list", "tuple", "set", "frozenset", "dict", "sorted", "sum", "min", "max", "any", "all")
 
 
@@ -75,6 +90,23 @@ def _takes_turns(node: ast.Call) -> bool:
         # It keeps a correction beside the total.
         return True
     return name in ("set", "frozenset", "dict") or (name in ("sum", "min", "max") and bool(options))
+
+
+def _dotted(node: ast.expr) -> str:
+    return f"{_dotted(node.value)}.{node.attr}" if isinstance(node, ast.Attribute) else getattr(node, "id", "")
+
+
+def _with_filter(context: ast.expr, body: list[ast.stmt]) -> list[ast.stmt]:
+    """The body of a context that has no other effect than that it may filter warnings."""
+    if not isinstance(context, ast.Call) or not _dotted(context.func).endswith("catch_warnings"):
+        return body
+    options = [keyword for keyword in context.keywords if keyword.arg in ("action", "category")]
+    if not any(option.arg == "action" for option in options):
+        return body
+    opening = located(ast.Expr(ast.Call(Given(Builtin("warnings.open_filter")), [], options)), context)
+    return template(
+        _FILTERED, context, opening=[opening], body=body, close_filter=Given(Builtin("warnings.close_filter"))
+    )
 
 
 def _binds(node: ast.AST) -> bool:
@@ -182,6 +214,21 @@ class _Desugar(ast.NodeTransformer):
         parts = [item.value if isinstance(item, ast.Starred) else ast.Tuple([item], ast.Load()) for item in node.elts]
         return self.generic_visit(_builtin_call("make_starred_set", node, *parts))
 
+    def visit_Expr(self, node: ast.Expr) -> ast.AST:
+        """A message that cannot be compiled must not stop a model: its source is then reported in its place."""
+        call = node.value
+        if not isinstance(call, ast.Call) or not call.args or _dotted(call.func) not in _REPORTERS:
+            return self.generic_visit(node)
+        shown = call.args[:1] if _dotted(call.func) == "warnings.warn" else call.args
+        if all(isinstance(argument, ast.Constant) for argument in shown):
+            return self.generic_visit(node)
+        fallback = _copy(call)
+        fallback.args[: len(shown)] = [located(ast.Constant(", ".join(map(ast.unparse, shown))), call)]
+        given = {"fall_back_on_refusal": Given(Builtin("fall_back_on_refusal")), "refusal": Given(SyntaxError)}
+        statements = {"report": call, "fallback": fallback}
+        filled = {name: [located(ast.Expr(self.visit(each)), node)] for name, each in statements.items()}
+        return template(_REPORT, node, **given, **filled)[0]
+
     def visit_Raise(self, node: ast.Raise) -> ast.AST:
         if node.exc is not None and node.cause is not None:
             node.exc, node.cause = _builtin_call("with_cause", node, node.exc, node.cause), None
@@ -221,6 +268,7 @@ class _Desugar(ast.NodeTransformer):
                 body = template(_WITH_MODE, node, context=item.context_expr, body=body, manager=self.fresh("manager"))
                 setattr(body[-1], IS_LOCAL, True)
             if kind is not Context.UNKNOWN:
+                body = _with_filter(item.context_expr, body)
                 continue
             names = {name: self.fresh(name) for name in ("manager", "is_pending", "value", "error")}
             if item.optional_vars is not None:

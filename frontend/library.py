@@ -34,7 +34,7 @@ _RENAMED = {
     "_functools.reduce": "functools.reduce",
     "collections.OrderedDict": "collections.OrderedDict",
     FROZEN_FIELD_ERROR: FROZEN_FIELD_ERROR,
-    "_warnings.warn": "nothing",
+    "_warnings.warn": "warnings.warn",
     "torch.Tensor": "torch.Tensor",
     "torch.autograd.variable.Variable": "torch.Tensor",
     "torch._C._LinAlgError": LINALG_ERROR,
@@ -47,7 +47,7 @@ _RENAMED = {
     **{f"numpy.{name}": f"numpy.{name}" for name in ("ndarray", "generic", "number", "integer", "floating")},
     "torchvision.utils._log_api_usage_once": "nothing",
     "torch.cuda.memory.empty_cache": "nothing",
-    "logging.debug": "nothing",
+    **{f"logging.{name}": f"logging.{name}" for name in ("debug", "info", "warning", "error", "critical")},
     "torchvision.extension._assert_has_ops": "nothing",
     **{f"numbers.{name}": f"numbers.{name}" for name in numbers.__all__},
     **{f"collections.abc.{name}": f"abc.{name}" for name in collections.abc.__all__},
@@ -208,6 +208,8 @@ def builtin_term(obj: Any) -> Term | None:
     is_exception = isinstance(obj, type) and issubclass(obj, BaseException)
     if module == "builtins" and (short in _BUILTIN_NAMES or is_exception):
         return Builtin(short)
+    if isinstance(obj, type) and issubclass(obj, Warning) and not is_compiled_source(obj.__module__):
+        return Builtin(name)
     if module in ("math", "_operator", "itertools") or name in ("copy.copy", "copy.deepcopy"):
         return Builtin(f"{module.lstrip('_')}.{short}")
     if module in ("torch._C.TensorBase", "torch._tensor.Tensor") or module.removeprefix("builtins.") in _BUILTIN_NAMES:

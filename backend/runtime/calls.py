@@ -28,6 +28,8 @@ class Request(IntEnum):
     PROFILE = 4
     DESCRIBE = 5
     """Turn a tensor into text."""
+    REPORT = 6
+    """Issue a warning or a log record."""
 
 
 def start(call: Call, slots: Array[Value]) -> None:

@@ -219,6 +219,9 @@ def _pass_on_changes(plan: Plan, border: Border, slots: Array[Value]) -> bool:
 def _fail(call: Call, border: Border) -> Object:
     """Let the helper raise."""
     message = values.tagged(Kind.STR, call.message) if call.message else values.NONE
+    if call.status == Status.MISSED:
+        # A miss has no message. The next run must know how many reports this one has issued.
+        message = Value(Kind.INT, call.reports)
     name = py.PyUnicode_FromString(call.exception) if call.exception else owned(api.none)
     payload = values.NONE if call.payload.tag == Kind.UNDEFINED else call.payload
     details = pair(to_python(border, message), to_python(border, payload))

@@ -87,6 +87,9 @@ class Call(Struct):
     message: String
     payload: Value
     trace: Sequence
+    reports: int
+    """How many warnings and log records it has issued."""
+    is_report_raised: int
     suspects: Table
     """The containers that may be part of a cycle, or null. The next two fields say when `cycles` looks at them."""
     watches_left: int

@@ -21,7 +21,7 @@ from tensorscript.passes.llvm.converter import Converter, Output, converts, llvm
 from tensorscript.passes.loops.count_references import is_owned
 
 _SLOT_BYTES = 16
-_TAKE_RECORD = ("calls.", "cycles.")
+_TAKE_RECORD = ("calls.", "cycles.", "reports.")
 """The functions of these modules of the runtime take the record of the call first."""
 _CANNOT_FAIL = (
     rt.BoxOp,

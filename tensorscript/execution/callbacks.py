@@ -10,7 +10,7 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -21,6 +21,7 @@ from tensorscript.backend.runtime.calls import Request
 from tensorscript.dialects import module
 from tensorscript.dialects.errors import CompileError
 from tensorscript.dialects.terms import UNDEFINED
+from tensorscript.execution import reports
 from tensorscript.execution.guards import leaves
 from tensorscript.execution.results import Helper, Miss, store_attribute
 from tensorscript.execution.variants import Variant
@@ -101,11 +102,16 @@ class Conversation:
         self.answers: list[_Answer] = []
         self.seed: int | None = None
         self.holders: dict[str, Any] = {}
-        self.lines_printed = 0
+        self.lines_printed = self._reports_issued = 0
         self._asked = self._lines_met = 0
         self._undo: list[Callable[[], None]] = []
         self._last_assigned: dict[Key, Any] = {}
         """What a function assigned before it raised."""
+
+    def next_run(self) -> AbstractContextManager[None]:
+        """Within this, the warnings and log records that earlier runs have issued are not issued again."""
+        self._reports_issued = max(self._reports_issued, reports.take_missed())
+        return reports.skipping(self._reports_issued) if self._reports_issued else nullcontext()
 
     @contextmanager
     def running(self, variant: Variant) -> Iterator[None]:
@@ -190,7 +196,7 @@ class Conversation:
         before = {name: _fingerprint(values) for name, values in watched.items()}
         torch = sys.modules.get("torch")
         try:
-            with torch.set_grad_enabled(grad_mode) if torch else nullcontext():
+            with torch.set_grad_enabled(grad_mode) if torch else nullcontext(), reports.skipping(0):
                 result = function(*arguments, **keywords)
         except Exception as error:
             if not is_in_try:

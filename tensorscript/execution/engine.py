@@ -137,7 +137,8 @@ class Entry:
         while True:
             compiles = self.compiles
             try:
-                result = self._run(arguments, conversation, parted)
+                with conversation.next_run():
+                    result = self._run(arguments, conversation, parted)
             except Miss as miss:
                 if miss.site != rt.UNTRACED:
                     self._learn(miss)

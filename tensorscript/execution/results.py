@@ -18,6 +18,7 @@ from tensorscript.dialects.dtypes import DType
 from tensorscript.dialects.errors import LINALG_ERROR, CompileError, InternalError, compile_error_class
 from tensorscript.dialects.operators.core.complex import COMPLEX_NUMBER, COMPLEX_TENSOR
 from tensorscript.dialects.terms import UNDEFINED, Builtin, Ref, Term, Token
+from tensorscript.execution import reports
 from tensorscript.frontend import containers, library
 from tensorscript.frontend.program import Program
 from tensorscript.frontend.signature import TrueArray
@@ -132,6 +133,7 @@ class Helper:
         self.on_request: dict[int, Callable[[Any], Any]] = {
             Request.SEED: lambda _: _seed(),
             Request.DESCRIBE: lambda subject: (repr if subject[1] else str)(subject[0]),
+            Request.REPORT: lambda report: reports.issue(report, program.python_classes),
         }
 
     def __call__(self, service: int, kept: list[Any], first: Any, second: Any) -> Any:
@@ -198,11 +200,12 @@ class Helper:
             if value is not UNDEFINED:
                 containers.set_field(item, name, value)
 
-    def failure(self, status: int, name: str, message: str | None, payload: Any) -> BaseException:
+    def failure(self, status: int, name: str, message: str | int | None, payload: Any) -> BaseException:
         if status == Status.MISSED:
+            reports.note_miss(int(message or 0))
             return Miss(name, payload, self)
         if status == Status.RAISED:
-            return _exception(name, message or "", payload)
+            return _exception(name, str(message or ""), payload)
         if status == Status.INTERRUPTED:
             return TypeError("a function that is left to Python returned a value that compiled code cannot take")
         return MemoryError("compiled code could not allocate memory")

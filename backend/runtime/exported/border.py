@@ -313,3 +313,10 @@ def to_c(border: Border, value: Value) -> Result:
         release(result)
         return NULL
     return result
+
+
+def utf8(text: String) -> Bytes:
+    buffer = libc.malloc(4 * text.length + 1)
+    if buffer:
+        encode(text, buffer)
+    return buffer

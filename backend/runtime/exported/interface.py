@@ -20,7 +20,7 @@ from tensorscript.backend.native.language import (
 )
 from tensorscript.backend.runtime import calls, cycles, libc, lists, threads, values
 from tensorscript.backend.runtime.calls import Request
-from tensorscript.backend.runtime.exported import border, machine, process, recipes, state
+from tensorscript.backend.runtime.exported import border, machine, process, recipes, reports, state
 from tensorscript.backend.runtime.exported.border import Border, CKind, CValue, Result
 from tensorscript.backend.runtime.exported.image import Code, Row, Variant, this_library
 from tensorscript.backend.runtime.exported.process import fail, out_of_memory
@@ -50,23 +50,17 @@ class Attempt(Border):
     key: int
     lines_printed: int
     lines_met: int
+    reports_issued: int
     furthest: int
     misfit: Row
     """The guard that failed after the most had held."""
-
-
-def _utf8(text: String) -> Bytes:
-    buffer = libc.malloc(4 * text.length + 1)
-    if buffer:
-        border.encode(text, buffer)
-    return buffer
 
 
 def _print(attempt: Attempt, line: Sequence) -> None:
     attempt.lines_met += 1
     if attempt.lines_met > attempt.lines_printed:
         attempt.lines_printed += 1
-        text = _utf8(reinterpret(String, line.items[0].bits))
+        text = border.utf8(reinterpret(String, line.items[0].bits))
         for position in range(libc.strlen(text) if text else 0):
             libc.putchar(text[position])
         libc.free(text)
@@ -78,6 +72,9 @@ def _serve(record: Call, request: int, argument: Value) -> Value:
     attempt = reinterpret(Attempt, record.host)
     if request == Request.PRINT:
         _print(attempt, reinterpret(Sequence, argument.bits))
+    if request == Request.REPORT and record.reports > attempt.reports_issued:
+        attempt.reports_issued = record.reports
+        reports.write(reinterpret(Sequence, argument.bits))
     if request != Request.SEED:
         return values.NONE
     if not attempt.key:
@@ -91,7 +88,7 @@ def _outcome(record: Call) -> int:
         return Code.OK
     if record.status == Status.MISSED:
         return fail(Code.NOT_COMPILED, record.exception, b"")
-    message: Bytes = _utf8(record.message) if record.message else NULL
+    message: Bytes = border.utf8(record.message) if record.message else NULL
     code = fail(Code.RAISED, record.exception, message) if message else out_of_memory()
     libc.free(message)
     return code

@@ -85,6 +85,9 @@ def raise_builtin(m: Machine, name: str, message: str) -> NoReturn:
 
 def refuse(m: Machine, reason: str) -> NoReturn:
     """Something cannot be compiled. That is an error if this path is still there at the end."""
+    for handler in reversed(m.handlers):
+        if handler in m.fallbacks:
+            m.jump(handler, new_exception(m, "SyntaxError"))
     error = CompileError(_MENTION.sub("?", reason), m.chain())
     try:
         _leave(m, REFUSAL, str(error))

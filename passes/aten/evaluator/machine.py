@@ -159,6 +159,8 @@ class Machine:
         self.edges: list[Edge] = []
         self.frames: list[Frame] = []
         self.handlers: list[object] = []
+        self.fallbacks: set[object] = set()
+        """The handlers that take over, as from a `SyntaxError`, where something cannot be compiled."""
         self.handling: list[Value] = []
         """The exceptions whose `except` or `finally` clauses are running, the innermost last."""
         self.generators: list[int] = []

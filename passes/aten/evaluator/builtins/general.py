@@ -217,7 +217,7 @@ def refuse(m: Machine, reason: str) -> None:
 
 @builtin("nothing")
 def nothing(m: Machine, /, *arguments: Value, **keywords: Value) -> None:
-    """Stands for functions that only log or warn."""
+    """Stands for functions that have no effect on the program."""
 
 
 @builtin("function:__name__")
