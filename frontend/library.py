@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import builtins
 import collections.abc
+import functools
 import numbers
 import sys
 import types
@@ -118,12 +119,16 @@ def is_tensor(obj: object) -> bool:
     return isinstance(obj, (np.ndarray, np.generic, torch_type("Tensor")))
 
 
+def _proxy_mode_getter(torch: types.ModuleType) -> Callable[[], object]:
+    return functools.partial(torch._C._get_dispatch_mode, torch._C._TorchDispatchModeKey.PROXY)
+
+
 def torch_settings() -> list[Callable[[], object]]:
     """Functions that tell whether `require_default_settings` may have come to refuse. Each call runs them."""
     torch = sys.modules.get("torch")
     if torch is None:
         return []
-    observers = [torch._C._is_tracing, torch._C._len_torch_dispatch_stack]
+    observers = [torch._C._is_tracing, _proxy_mode_getter(torch)]
     return [torch.get_default_dtype, torch._C._is_any_autocast_enabled, *observers]
 
 
@@ -136,9 +141,9 @@ def modes() -> tuple[tuple[str, Term], ...]:
 def require_default_settings() -> None:
     """The operators take float32 for torch's default, and follow the dtypes of their inputs."""
     torch = sys.modules.get("torch")
-    if torch is not None and (torch._C._is_tracing() or torch._C._len_torch_dispatch_stack()):
+    if torch is not None and (torch._C._is_tracing() or _proxy_mode_getter(torch)() is not None):
         raise CompileError(
-            "compiled code cannot be called under torch.jit.trace, the ONNX exporter or a TorchDispatchMode, which "
+            "compiled code cannot be called under torch.jit.trace, the ONNX exporter or make_fx, which "
             "would take its result for a constant: give them the original module or function"
         )
     if torch is not None and torch.autograd.forward_ad._current_level >= 0:

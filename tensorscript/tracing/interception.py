@@ -14,7 +14,7 @@ from unittest.mock import patch
 
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from tensorscript.dialects import prim
 from tensorscript.dialects.terms import Builtin
@@ -169,9 +169,7 @@ def _intercepting(original: Any, callee_of: Callable[[Any], tuple[Any, str | Non
         callee, method = callee_of(self)
         with recorder.paused():
             preserve_state(recorder, callee, with_parameters=True)
-        # Compiled code refuses to run under a dispatch mode, such as the recorder's own.
-        whole = _disable_current_modes()(functools.partial(original, self))
-        return recorder.call_whole(callee, method, whole, arguments, keywords)
+        return recorder.call_whole(callee, method, functools.partial(original, self), arguments, keywords)
 
     return call
 

@@ -7,8 +7,8 @@ import pytest
 import torch
 from oracle import assert_close, frozen, raised_by
 from torch import nn
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._pytree import tree_leaves
-from torch.utils.flop_counter import FlopCounterMode
 
 import tensorscript as ts
 
@@ -190,14 +190,9 @@ def test_a_mode_that_is_set_outlasts_the_call():
     assert not ts.script(turns_grad_off)(leaf(2)).requires_grad and not torch.is_grad_enabled()
 
 
-def under_a_dispatch_mode(function, x):
-    with FlopCounterMode(display=False):
-        function(x)
-
-
 OBSERVERS = {
     "torch.jit.trace": lambda function, x: torch.jit.trace(lambda v: v + function(v), x),
-    "TorchDispatchMode": under_a_dispatch_mode,
+    "make_fx": lambda function, x: make_fx(lambda v: function(v))(x),
     "forward-mode": lambda function, x: torch.func.jvp(function, (x,), (x,)),
     "torch.func": lambda function, x: torch.vmap(function)(x[None]),
 }
