@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import builtins
 import collections.abc
-import functools
 import numbers
 import sys
 import types
@@ -119,8 +118,10 @@ def is_tensor(obj: object) -> bool:
     return isinstance(obj, (np.ndarray, np.generic, torch_type("Tensor")))
 
 
-def _proxy_mode_getter(torch: types.ModuleType) -> Callable[[], object]:
-    return functools.partial(torch._C._get_dispatch_mode, torch._C._TorchDispatchModeKey.PROXY)
+def _proxy_mode() -> object:
+    """The dispatch mode by which `make_fx` records."""
+    internals = sys.modules["torch"]._C
+    return internals._get_dispatch_mode(internals._TorchDispatchModeKey.PROXY)
 
 
 def torch_settings() -> list[Callable[[], object]]:
@@ -128,7 +129,9 @@ def torch_settings() -> list[Callable[[], object]]:
     torch = sys.modules.get("torch")
     if torch is None:
         return []
-    observers = [torch._C._is_tracing, _proxy_mode_getter(torch)]
+    # Counting the dispatch modes is quicker than asking for one, and nearly always there are none.
+    has_modes = torch._C._len_torch_dispatch_stack()
+    observers = [torch._C._is_tracing, _proxy_mode if has_modes else torch._C._len_torch_dispatch_stack]
     return [torch.get_default_dtype, torch._C._is_any_autocast_enabled, *observers]
 
 
@@ -141,7 +144,7 @@ def modes() -> tuple[tuple[str, Term], ...]:
 def require_default_settings() -> None:
     """The operators take float32 for torch's default, and follow the dtypes of their inputs."""
     torch = sys.modules.get("torch")
-    if torch is not None and (torch._C._is_tracing() or _proxy_mode_getter(torch)() is not None):
+    if torch is not None and (torch._C._is_tracing() or _proxy_mode() is not None):
         raise CompileError(
             "compiled code cannot be called under torch.jit.trace, the ONNX exporter or make_fx, which "
             "would take its result for a constant: give them the original module or function"

@@ -379,7 +379,6 @@ class Program:
 
     def set_entry(self, callee: Term, arguments: Term, keywords: Term, observed: Term = ()) -> None:
         """Name the call to compile. The next snapshot removes it."""
-        library.require_default_settings()
         properties = terms(callee=callee, arguments=arguments, keywords=keywords, observed=observed)
         if modes := library.modes():
             properties |= terms(modes=modes)

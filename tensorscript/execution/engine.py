@@ -25,6 +25,7 @@ from tensorscript.execution.locks import Locks
 from tensorscript.execution.locks import compiling as compiling
 from tensorscript.execution.results import Miss
 from tensorscript.execution.variants import Constants, Variant
+from tensorscript.frontend import library
 from tensorscript.frontend.program import ROOT, Program
 from tensorscript.frontend.signature import History, needs_copy
 
@@ -239,6 +240,7 @@ class Entry:
 
     def describe(self, arguments: Sequence[Any], history: History) -> dict[str, Term]:
         """Make the program hold this call, and give the terms of its arguments by name."""
+        library.require_default_settings()
         self.engine.renew_program()
         self.engine.review_weights()
         engine, program = self.engine, self.engine.program
