@@ -98,10 +98,12 @@ class SetTable(IntEnum):
 
 
 def has_fixed_hash(key: object) -> bool:
-    """Whether it is the same in every process. Strings are hashed with a random seed, and objects by their address."""
+    """Whether it is the same in every process. Strings are hashed with a random seed, and objects and NaNs by address."""
     if isinstance(key, tuple):
         return all(map(has_fixed_hash, key))
-    return isinstance(key, int | float) or (key is None and sys.version_info >= (3, 12))
+    if key is None:
+        return sys.version_info >= (3, 12)
+    return type(key) in (bool, int, float) and key == key
 
 
 EMPTY_SLOT, REMOVED_SLOT = -1, -2

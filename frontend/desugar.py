@@ -207,7 +207,7 @@ class _Desugar(ast.NodeTransformer):
         constant = sets.folded(node, node in self.iterated)
         # Where Python's order is random, that of the source keeps the program the same from one process to the next.
         if constant is not None and (layout := sets.layout_of(constant)):
-            made = _builtin_call("constant_set", node, Given(tuple(constant)), Given(layout))
+            made = _builtin_call("constant_set", node, Given(tuple(constant)), Given(layout.positions))
             return made if node in self.iterated else _builtin_call("set", node, made)
         if not any(isinstance(item, ast.Starred) for item in node.elts):
             return self.generic_visit(node)

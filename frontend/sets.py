@@ -4,37 +4,50 @@ from __future__ import annotations
 
 import ast
 import ctypes
+import itertools
 from collections.abc import Iterator
 from types import CodeType
+from typing import NamedTuple
 
 from tensorscript.dialects.abi import EMPTY_SLOT, REMOVED_SLOT, has_fixed_hash
 
+_HASH_OF_REMOVED = -1
 _CONSTANT_NODES = (ast.Constant, ast.Tuple, ast.UnaryOp, ast.BinOp, ast.unaryop, ast.operator, ast.Load)
 
 
-class _Slot(ctypes.Structure):
-    _fields_ = (("key", ctypes.c_void_p), ("hash", ctypes.c_ssize_t))
-
-
 class _Table(ctypes.Structure):
-    """What follows the head of a `PySetObject`, as `cpython/setobject.h` declares it."""
+    """What follows the head of a `PySetObject`, as `cpython/setobject.h` declares it. A slot is a key and its hash."""
 
     _fields_ = (
         *((name, ctypes.c_ssize_t) for name in ("fill", "used", "mask")),
-        ("slots", ctypes.POINTER(_Slot)),
+        ("slots", ctypes.POINTER(ctypes.c_ssize_t)),
         *((name, ctypes.c_ssize_t) for name in ("hash", "finger")),
     )
 
 
-def layout_of(members: frozenset[object]) -> tuple[int, ...]:
-    """For each slot, the position of its member in the set's order. Empty if the order is random in each process."""
+class Layout(NamedTuple):
+    positions: tuple[int, ...]
+    """For each slot: the position of its member in some list of them, `EMPTY_SLOT` or `REMOVED_SLOT`."""
+    finger: int
+    """Where `pop` starts to look."""
+
+    def in_own_order(self) -> Layout:
+        """The same, for the list that going through the set gives."""
+        numbers = itertools.count()
+        return Layout(tuple(next(numbers) if position >= 0 else position for position in self.positions), self.finger)
+
+
+def layout_of(members: set[object] | frozenset[object]) -> Layout | None:
+    """None if the order is random in each process."""
     if not has_fixed_hash(tuple(members)):
-        return ()
+        return None
     table = _Table.from_address(id(members) + object.__basicsize__)
-    positions = {id(member): position for position, member in enumerate(members)}
-    return tuple(
-        positions.get(slot.key, REMOVED_SLOT) if slot.key else EMPTY_SLOT for slot in table.slots[: table.mask + 1]
-    )
+    # One expression without a call, so that no other thread can resize the table half way.
+    words = table.slots[: 2 * (table.mask + 1)]
+    kinds = [REMOVED_SLOT if code == _HASH_OF_REMOVED else 0 for code in words[1::2]]
+    return Layout(
+        tuple(kind if key else EMPTY_SLOT for key, kind in zip(words[::2], kinds)), table.finger
+    ).in_own_order()
 
 
 def _frozensets_in(code: CodeType) -> Iterator[frozenset[object]]:

@@ -37,6 +37,18 @@ class NdArray(Object):
     flags: I32
 
 
+class SetObject(Object):
+    """As `cpython/setobject.h` declares it. It is only read."""
+
+    filled: int
+    used: int
+    mask: int
+    slots: Array[int]
+    """Pairs of a key and its hash. The key of an empty slot is null, and the hash of a removed key is -1."""
+    hash: int
+    finger: int
+
+
 class DlTensor(Struct):
     data: Bytes
     device_type: I32
@@ -168,6 +180,8 @@ def PyUnicode_FromKindAndData(kind: I32, data: Array[U32], size: int) -> Object:
 def PyUnicode_FromString(text: Text) -> Object: ...
 @extern
 def PyBytes_AsString(item: Object) -> Bytes: ...
+@extern
+def PyBytes_FromStringAndSize(data: Text, size: int) -> Object: ...
 @extern
 def PyTuple_New(size: int) -> Object: ...
 @extern

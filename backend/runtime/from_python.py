@@ -10,8 +10,8 @@ from tensorscript.backend.native.language import (
     stack,
 )
 from tensorscript.backend.runtime import cpython as py
-from tensorscript.backend.runtime import dicts, lists, strings, values
-from tensorscript.backend.runtime.cpython import NdArray, Object
+from tensorscript.backend.runtime import dicts, lists, python_sets, strings, values
+from tensorscript.backend.runtime.cpython import NdArray, Object, SetObject
 from tensorscript.backend.runtime.python import (
     NUMPY,
     NUMPY_SCALAR,
@@ -83,6 +83,10 @@ def _from_container(border: Border, item: Object, as_torch: bool, depth: int) ->
         value = values.tagged(kind, dicts.new())
     is_linked = bool(value.bits) and (kind_of(value) == Kind.TUPLE or link(border, value, item))
     is_whole = is_linked and depth < MAX_DEPTH and _add_items(border, value, item, as_torch, depth)
+    if is_whole and kind == Kind.SET:
+        is_whole = python_sets.copy_layout(reinterpret(Table, value.bits), reinterpret(SetObject, item))
+    if is_whole and item.type is api.ordered_dict_type:
+        reinterpret(Table, value.bits).is_ordered_dict = True
     if value.bits:
         lists.mark_clean(value)
     if not is_whole:

@@ -48,5 +48,7 @@ def of(value: Value, depth: int) -> int:
         return _of_tuple(reinterpret(Sequence, value.bits), depth)
     if not Kind.BOOL <= kind <= Kind.FLOAT:
         return NONE_HASH if kind == Kind.NONE else NO_HASH
+    if kind == Kind.FLOAT and reinterpret(float, value.bits) != reinterpret(float, value.bits):
+        return NO_HASH
     number = _of_float(value.bits) if kind == Kind.FLOAT else value.bits % MODULUS
     return -2 if number == NO_HASH else number

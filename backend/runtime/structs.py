@@ -44,6 +44,8 @@ class Table(Container):
     entries: Array[Value]
     index: Array[int]
     """Twice `capacity` numbers: one more than that of an entry, or 0."""
+    is_ordered_dict: int
+    """Set for an `OrderedDict` from Python, which has the tag of a plain dict so that one variant serves both."""
     slots: Array[Value]
     """Of a set whose order has been needed: where CPython's table has each member. The rest is for `sets` too."""
     mask: int

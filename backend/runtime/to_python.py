@@ -7,7 +7,7 @@ from tensorscript.backend.native.language import (
     Value,
     reinterpret,
 )
-from tensorscript.backend.runtime import containers, python_tensors
+from tensorscript.backend.runtime import containers, python_sets, python_tensors
 from tensorscript.backend.runtime import cpython as py
 from tensorscript.backend.runtime.cpython import Object
 from tensorscript.backend.runtime.python import (
@@ -19,19 +19,21 @@ from tensorscript.backend.runtime.python import (
     pair,
     serve,
 )
-from tensorscript.backend.runtime.structs import Container, String
+from tensorscript.backend.runtime.structs import Container, String, Table
 from tensorscript.backend.runtime.values import kind_of
 from tensorscript.dialects.abi import NUMBER_SHIFT, Kind
 
 
 def _items_of(border: Border, value: Value) -> Object:
-    """A tuple of what a container holds: keys and values in turn for a dict or set."""
+    """A tuple of what a container holds: keys and values in turn for a dict or set, and last any layout of a set."""
     items, count = containers.items_of(value), containers.item_count(value)
     if py.Py_EnterRecursiveCall(b" while converting a result"):
         return NULL
-    result = py.PyTuple_New(count)
-    for position in range(count if result else 0):
-        part = to_python(border, items[position])
+    table = reinterpret(Table, value.bits)
+    size = count + int(kind_of(value) == Kind.SET and python_sets.has_layout(table))
+    result = py.PyTuple_New(size)
+    for position in range(size if result else 0):
+        part = to_python(border, items[position]) if position < count else python_sets.packed_layout(table)
         if not part:
             py.Py_DecRef(result)
             result = NULL

@@ -18,7 +18,7 @@ from tensorscript.dialects.dtypes import DType
 from tensorscript.dialects.errors import LINALG_ERROR, CompileError, InternalError, compile_error_class
 from tensorscript.dialects.operators.core.complex import COMPLEX_NUMBER, COMPLEX_TENSOR
 from tensorscript.dialects.terms import UNDEFINED, Builtin, Ref, Term, Token
-from tensorscript.execution import reports
+from tensorscript.execution import reports, sets
 from tensorscript.frontend import containers, library
 from tensorscript.frontend.program import Program
 from tensorscript.frontend.signature import TrueArray
@@ -173,7 +173,7 @@ class Helper:
         if meaning is None:
             return {} if kind is Kind.DICT else set() if kind is Kind.SET else UNDEFINED
         if kind is Kind.SET:
-            return frozenset(items[::2])
+            return sets.frozen(items)
         if isinstance(meaning, Ref) and meaning.symbol in self.kept:
             return kept[self.kept[meaning.symbol]]
         found = python_object(meaning, self.program)
@@ -193,6 +193,9 @@ class Helper:
         return made
 
     def fill(self, item: Any, tag: int, parts: tuple[Any, ...]) -> None:
+        if tag & 255 == Kind.SET:
+            sets.fill(item, parts)
+            return
         if tag & 255 != Kind.OBJECT:
             containers.refill(item, parts if tag & 255 == Kind.LIST else dict(zip(parts[::2], parts[1::2])))
             return

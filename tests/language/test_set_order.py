@@ -128,3 +128,20 @@ def test_uses_that_do_not_depend_on_the_order():
     same(program, ([str(i) for i in range(70)],), (["a", "b", "c"],))
     with pytest.raises(ts.CompileError, match="order of a set that holds an IntEnum"):
         ts.script(lambda: list({Level.LOW, Level.HIGH}))()
+
+
+def carry_on(a, b, kind, items):
+    a, b = step(a, b, kind, items)
+    return a, b, list(a)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_order_is_kept_from_one_call_to_the_next(seed, compiled=ts.script(carry_on)):  # noqa: B008
+    ours, theirs = [({*range(70)}, {*range(0, 700, 10)}) for _ in range(2)]
+    for kind, items in drawn(seed, 300, 5 + 10 * seed):
+        *ours, got = compiled(*ours, kind, items)
+        *theirs, want = carry_on(*theirs, kind, items)
+        assert (got, list(map(list, ours))) == (want, list(map(list, theirs)))
+        if not all(theirs):
+            for members in (*ours, *theirs):
+                members.add(kind)

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 
 from tensorscript.dialects import module
 from tensorscript.dialects.abi import Kind
+from tensorscript.dialects.dtypes import BOOL
+from tensorscript.dialects.formula import symbol
 from tensorscript.dialects.operators.core import Tensor, Unsupported
 from tensorscript.dialects.operators.core.registry import RESULT_FIELDS
 from tensorscript.dialects.terms import UNDEFINED, Builtin, Record
@@ -13,7 +15,7 @@ from tensorscript.passes.aten.evaluator import boxing, types
 from tensorscript.passes.aten.evaluator.machine import Machine
 from tensorscript.passes.aten.evaluator.program import ClassInfo
 from tensorscript.passes.aten.evaluator.types import Anything, HeapType, StaticType, Type
-from tensorscript.passes.aten.evaluator.values import Class, Heap, Object, Tagged, Value, kind_of
+from tensorscript.passes.aten.evaluator.values import ORDERED_DICT, Class, Heap, Object, Tagged, Value, kind_of
 
 _CONTAINER_BASES = {"builtins:list", "builtins:dict", "collections:deque"}
 
@@ -21,6 +23,20 @@ _CONTAINER_BASES = {"builtins:list", "builtins:dict", "collections:deque"}
 def class_of(m: Machine, value: Value) -> ClassInfo | None:
     """The class of a value, if the program defines it."""
     return m.program.class_info(value.cls) if isinstance(value, Object | Heap | Record) else None
+
+
+def may_be_ordered_dict(summary: types.Summary) -> bool:
+    """Whether these dicts may come from Python as inputs, whose type does not say if they are `OrderedDict`s."""
+    return summary.kind == "dict" and summary.cls is None and summary.root.born <= types.BORN_OUTSIDE
+
+
+def is_ordered_dict(m: Machine, value: Value) -> bool:
+    if not isinstance(value, Object | Heap):
+        return False
+    if isinstance(value, Object) or not may_be_ordered_dict(value.summary):
+        return value.cls == ORDERED_DICT
+    flag = symbol(m.runtime("dicts.is_ordered_dict", (value.ssa,), BOOL.ir_type), BOOL)
+    return not boxing.likely(m, ~flag)
 
 
 def is_module(m: Machine, value: Value) -> bool:

@@ -25,6 +25,8 @@ from tensorscript.passes.aten.evaluator.values import Class, Object, Value
 MOST_ALTERNATIVES = 8
 DEEPEST_TUPLE = 6
 """Beyond either limit a type becomes `any`, so that loops settle."""
+BORN_OUTSIDE = 1
+"""No summary of containers that the caller has made is younger."""
 CONTAINER_KINDS = {"list": Kind.LIST, "tuple": Kind.TUPLE, "dict": Kind.DICT, "set": Kind.SET, "object": Kind.OBJECT}
 
 

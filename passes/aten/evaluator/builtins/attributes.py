@@ -66,6 +66,8 @@ def _member(m: Machine, value: Value, info: ClassInfo, name: str) -> Value:
 
 def _has_builtin_member(m: Machine, value: Value, name: str) -> bool:
     """Whether a value has this member in Python by its builtin class, be it one that compiled code lacks."""
+    if name == "move_to_end" and kind_of(value) == "dict":
+        return objects.is_ordered_dict(m, value)
     is_scalar = isinstance(value, Tensor) and value.flavor == "numpy_scalar"
     cls = np.generic if is_scalar else python_class(kind_of(value), getattr(value, "cls", None))
     return any(name in vars(base) for base in cls.__mro__) or (name == "__call__" and objects.is_module(m, value))
@@ -177,6 +179,8 @@ def hasattr_(m: Machine, value: Value, name: Value) -> Operand:
     value, name = boxing.narrow(m, value), attribute_name(m, name)
     if _has_builtin_member(m, value, name) and not isinstance(value, Opaque):
         return True
+    if kind_of(value) == "dict":
+        return False
     return negate(is_(m, _attribute_or_nothing(m, value, name), UNDEFINED))
 
 

@@ -19,7 +19,6 @@ from tensorscript.passes.aten.evaluator.builtins.table import builtin, call_buil
 from tensorscript.passes.aten.evaluator.machine import Machine
 from tensorscript.passes.aten.evaluator.program import ClassInfo
 from tensorscript.passes.aten.evaluator.values import (
-    ORDERED_DICT,
     Object,
     Value,
     is_integer,
@@ -99,7 +98,7 @@ def _compare_builtin(m: Machine, name: str, a: Value, b: Value) -> Value:
         a, b = (side if kind_of(side) == "set" else call_builtin(m, "dict_view.as_set", [side], {}) for side in (a, b))
     if kind_of(a) == kind_of(b) == "range" and name == "eq":
         return _compare_sequences(m, name, a, b)
-    if kind_of(a) == kind_of(b) == "dict" and name == "eq" and a.cls == b.cls == ORDERED_DICT:
+    if name == "eq" and kind_of(b) == "dict" and objects.is_ordered_dict(m, a) and objects.is_ordered_dict(m, b):
         return equal(m, *[iteration.to_list(m, calls.call_method(m, side, "items")) for side in (a, b)])
     if kind_of(a) == kind_of(b):
         if kind_of(a) in ("list", "tuple") or (name == "eq" and kind_of(a) == "slice"):

@@ -286,7 +286,7 @@ def to_ordered_dict(m: Machine, source: Value = (), /, **keywords: Value) -> Obj
 
 @builtin("dict.copy")
 def copy(m: Machine, table: Value) -> Object:
-    return to_ordered_dict(m, table) if table.cls == ORDERED_DICT else to_dict(m, table)
+    return to_ordered_dict(m, table) if objects.is_ordered_dict(m, table) else to_dict(m, table)
 
 
 @builtin("make_dict")
@@ -307,7 +307,8 @@ def merge_in_place(m: Machine, table: Value, other: Value) -> Value:
 def merge(m: Machine, a: Value, b: Value) -> Value:
     if kind_of(b) != "dict":
         return NOT_IMPLEMENTED
-    return merge_in_place(m, to_ordered_dict(m, a) if ORDERED_DICT in (a.cls, b.cls) else to_dict(m, a), b)
+    is_ordered = objects.is_ordered_dict(m, a) or objects.is_ordered_dict(m, b)
+    return merge_in_place(m, to_ordered_dict(m, a) if is_ordered else to_dict(m, a), b)
 
 
 def static_pairs(m: Machine, mapping: Value) -> list[tuple[Value, Value]]:

@@ -17,6 +17,7 @@ from tensorscript.passes.aten.evaluator.machine import Machine
 from tensorscript.passes.aten.evaluator.types import Anything, Single, StaticType
 from tensorscript.passes.aten.evaluator.values import (
     NOT_IMPLEMENTED,
+    ORDERED_DICT,
     PARTIAL,
     Class,
     Heap,
@@ -181,6 +182,8 @@ def type_(m: Machine, value: Value) -> Class | DType:
     value = boxing.narrow(m, value)
     if isinstance(value, Opaque):
         raise Unsupported(value.description)
+    if objects.is_ordered_dict(m, value):
+        return ORDERED_DICT
     return value.dtype if isinstance(value, Tensor) and value.flavor == "numpy_scalar" else class_of(value)
 
 

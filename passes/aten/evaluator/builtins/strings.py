@@ -58,12 +58,12 @@ def _entry_text(m: Machine, entry: tuple[Value, Value]) -> Value:
     return concatenate(m, [to_repr(m, entry[0]), ": ", to_repr(m, entry[1])])
 
 
-def _table_text(m: Machine, table: Value) -> Value:
+def _table_text(m: Machine, table: Value, is_ordered: bool = False) -> Value:
     """The contents of a dict or set, with their brackets."""
     if table.kind == "set":
         return _listed(m, "{", table, "}")
     items = calls.call_method(m, table, "items")
-    if table.cls is not None and sys.version_info < (3, 12):
+    if is_ordered and sys.version_info < (3, 12):
         return _listed(m, "[", items, "]")
     return concatenate(m, ["{", join(m, ", ", iteration.map_(m, Builtin("dict.entry_text"), items)), "}"])
 
@@ -130,9 +130,9 @@ def _repr(m: Machine, value: Value) -> Value:
         return _record_text(m, value, fields)
     if kind_of(value) == "object" and exceptions.is_exception_class(m, value.cls):
         return _listed(m, f"{objects.class_name(m, value.cls)}(", objects.get_field(m, value, "args"), ")")
-    if kind_of(value) in ("dict", "set") and value.cls is not None:
-        listed = m.branch(sequences.length(m, value) > 0, lambda: _table_text(m, value), lambda: "")
-        return concatenate(m, [objects.class_name(m, value.cls).rpartition(".")[2], "(", listed, ")"])
+    if (is_ordered := objects.is_ordered_dict(m, value)) or (kind_of(value) == "set" and value.cls is not None):
+        listed = m.branch(sequences.length(m, value) > 0, lambda: _table_text(m, value, is_ordered), lambda: "")
+        return concatenate(m, ["OrderedDict(" if is_ordered else "frozenset(", listed, ")"])
     if kind_of(value) == "dict":
         return _table_text(m, value)
     if kind_of(value) == "dict_view":

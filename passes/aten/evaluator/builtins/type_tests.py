@@ -118,6 +118,10 @@ def _is_of_class(m: Machine, member: Single, cls: Value) -> bool:
     return _derives(m, *_class_of_type(member), cls)
 
 
+def _mentions_ordered_dict(cls: Value) -> bool:
+    return is_same(cls, ORDERED_DICT) or any(map(_mentions_ordered_dict, tuple_items(cls) or ()))
+
+
 @builtin("isinstance")
 def isinstance_(m: Machine, value: Value, cls: Value) -> Operand:
     value = boxing.current(m, value)
@@ -125,6 +129,8 @@ def isinstance_(m: Machine, value: Value, cls: Value) -> Operand:
         value = boxing.narrow(m, value)
         if isinstance(value, Tensor) and value.flavor == "torch" and value.dtype in wanted:
             return True
+    if _mentions_ordered_dict(cls) and objects.is_ordered_dict(m, value := boxing.narrow(m, value)):
+        return True
     if isinstance(value, Tagged) and not isinstance(value.type, Anything):
         return tag_test(m, value, lambda member: _is_of_class(m, member, cls))
     value = boxing.narrow(m, value)
