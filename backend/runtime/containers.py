@@ -27,10 +27,8 @@ def items_of(container: Value) -> Array[Value]:
     if not is_table(container):
         return reinterpret(Sequence, container.bits).items
     table = reinterpret(Table, container.bits)
-    if table.length:
-        values.drop(dicts.key_at(table, 0))
-    elif table.used:
-        dicts.clear(table)
+    if table.used != table.length:
+        dicts.compact(table)
     return table.entries
 
 

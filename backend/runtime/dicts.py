@@ -34,7 +34,7 @@ def find(table: Table, key: Value) -> int:
     return table.index[_probe(table, key)] - 1 if table.length else -1
 
 
-def _compact(table: Table) -> None:
+def compact(table: Table) -> None:
     """Close the gaps that removed entries left, and make the index anew."""
     libc.memset(table.index, 0, 2 * table.capacity * size_of(int))
     used, entries = table.used, table.entries
@@ -57,7 +57,7 @@ def _make_room(table: Table) -> bool:
         if not index:
             return False
         table.index, table.capacity = index, capacity
-    _compact(table)
+    compact(table)
     return True
 
 
@@ -90,7 +90,7 @@ def clear(table: Table) -> bool:
     table.used, table.length, table.is_changed = 0, 0, True
     libc.free(table.slots)
     table.slots, table.placed, table.is_unhashed = NULL, 0, False
-    _compact(table)
+    compact(table)
     return True
 
 
@@ -101,11 +101,11 @@ def value_of(table: Table, entry: int) -> Value:
 def key_at(table: Table, position: int) -> Value:
     """By position in the order of insertion."""
     if table.used != table.length:
-        _compact(table)
+        compact(table)
     return values.kept(table.entries[2 * position])
 
 
 def value_at(table: Table, position: int) -> Value:
     if table.used != table.length:
-        _compact(table)
+        compact(table)
     return value_of(table, position)

@@ -33,7 +33,7 @@ def copy_layout(table: Table, item: SetObject) -> bool:
 
 def has_layout(table: Table) -> bool:
     """Whether more decides the order than that of the entries."""
-    return bool(table.slots) and sets.arrange(table) and not table.is_unhashed
+    return (bool(table.slots) or table.finger != 0) and sets.arrange(table) and not table.is_unhashed
 
 
 def packed_layout(table: Table) -> Object:

@@ -118,14 +118,20 @@ def reserve(table: Table, more: int) -> bool:
     """Before the members of another set or the keys of a dict are added."""
     if not arrange(table):
         return False
-    return bool(table.is_unhashed) or not _is_crowded(table, more) or _resize(table, 2 * (table.length + more))
+    if table.is_unhashed or not _is_crowded(table, more):
+        return True
+    table.is_changed = True
+    return _resize(table, 2 * (table.length + more))
 
 
 def purge(table: Table) -> bool:
     """After many members may have been removed."""
     if not arrange(table):
         return False
-    return bool(table.is_unhashed) or table.filled - table.placed <= table.mask // 4 or _grow(table)
+    if table.is_unhashed or table.filled - table.placed <= table.mask // 4:
+        return True
+    table.is_changed = True
+    return _grow(table)
 
 
 def _copy_slots(table: Table, other: Table) -> bool:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterable, Sequence
 
-from tensorscript.dialects.abi import EMPTY_SLOT, SetTable
+from tensorscript.dialects.abi import EMPTY_SLOT, SetTable, has_fixed_hash
 from tensorscript.frontend.sets import Layout, layout_of
 
 _BEYOND_INTS = sys.hash_info.modulus << 4
@@ -55,6 +55,9 @@ def _unpack(parts: Sequence[object]) -> tuple[Sequence[object], Layout | None]:
 
 def fill(target: set[object], parts: Sequence[object]) -> None:
     members, layout = _unpack(parts)
+    if layout is None and has_fixed_hash(tuple(members)):
+        # It has been empty, and has only been added to since.
+        target.clear()
     for member in target.difference(members):
         target.discard(member)
     target.update(members)
