@@ -98,7 +98,7 @@ class SetTable(IntEnum):
 
 
 def has_fixed_hash(key: object) -> bool:
-    """Whether it is the same in every process. Strings are hashed with a random seed, and objects and NaNs by address."""
+    """Whether it is the same in every process. Strings have a random seed, and objects and NaNs go by address."""
     if isinstance(key, tuple):
         return all(map(has_fixed_hash, key))
     if key is None:

@@ -76,6 +76,7 @@ _ALWAYS: dict[str, Term] = {
 }
 _CONTEXTS = {
     *("torch.autograd.profiler.record_function", "contextlib.nullcontext", "warnings.catch_warnings"),
+    "_py_warnings.catch_warnings",  # where Python defines it from 3.14 on
     *("torch.jit.strict_fusion", "tensorscript.compatibility.strict_fusion"),
     *("torch.backends.cudnn.flags", "torch.backends.cuda.sdp_kernel", "torch.nn.attention.sdpa_kernel"),
 }

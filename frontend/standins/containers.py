@@ -270,6 +270,8 @@ _define_counting("add", lambda a, b: a + b)
 _define_counting("sub", lambda a, b: a - b)
 _define_counting("or", max)
 _define_counting("and", min)
+if hasattr(collections.Counter, "__xor__"):
+    _define_counting("xor", lambda a, b: abs(a - b))
 
 
 CLASSES: dict[str, type] = {

@@ -6,7 +6,7 @@ import functools
 import itertools
 import math
 import random
-from collections import OrderedDict, deque, namedtuple
+from collections import Counter, OrderedDict, deque, namedtuple
 
 import pytest
 from exact import cases, same
@@ -194,6 +194,7 @@ class Holder:
         lambda n: (math.gcd(n, 4), math.lcm(n, 4), math.comb(n, 2), math.perm(n), math.isqrt(n), math.factorial(n)),
         lambda n: repr(OrderedDict(a=n)),
         lambda n: list(map(max, [1, n], [2, 3], strict=True)),
+        lambda n: Counter(a=n, b=1) ^ Counter(a=1, b=3),
         lambda n: Pair(1, 2)._replace(third=n),
         lambda n: dataclasses.replace(Reading(n), unit="s"),
     ],
@@ -203,3 +204,8 @@ def test_what_changed_between_versions(program):
 
 
 Pair = namedtuple("Pair", "first second")
+
+
+@pytest.mark.skipif(not hasattr(functools, "Placeholder"), reason="new in Python 3.14")
+def test_a_placeholder_is_not_passed_as_an_argument():
+    refused(lambda n: functools.partial(listed, functools.Placeholder, 3)(n), 1, match="Placeholder")

@@ -13,6 +13,7 @@ from tensorscript.passes.aten.evaluator.machine import Frame, Machine
 from tensorscript.passes.aten.evaluator.values import CLOSURE, METHOD, PARTIAL, Heap, Object, Value
 
 Keywords = Mapping[str, Value]
+_PLACEHOLDER = "functools._PlaceholderType"
 
 
 def bind(
@@ -97,6 +98,8 @@ def call(m: Machine, callee: Value, arguments: Sequence[Value], keywords: Keywor
             named = {boxing.observe(m, key): value for key, value in boxing.narrow(m, defaults)}
             target, leading = boxing.narrow(m, target), [*boxing.narrow(m, cells), *arguments]
             if cls == PARTIAL:
+                if any(isinstance(part, Opaque) and _PLACEHOLDER in part.description for part in leading):
+                    raise Unsupported("functools.Placeholder is not supported in compiled code: use a lambda")
                 return call(m, target, leading, {**named, **keywords})
             function = m.program.symbols[target.symbol]
             assert isinstance(function, module.FuncOp)
