@@ -178,31 +178,39 @@ def square(input: Tensor) -> Tensor:
     return pow_(input, 2)
 
 
-@operator("clamp", "clip", in_place=True)
-def clamp(input: Tensor, min: Value | None = None, max: Value | None = None) -> Tensor:
-    bounds = [bound for bound in (min, max) if bound is not None]
+def _clamped(input: Tensor, low: Value | None, high: Value | None) -> Tensor:
+    bounds = [bound for bound in (low, high) if bound is not None]
     require(len(bounds) > 0, "torch.clamp: At least one of 'min' or 'max' must not be None")
-    if not all(isinstance(bound, Tensor) for bound in bounds):
-        is_scalar = not any(isinstance(bound, Tensor) and bound.rank for bound in bounds)
-        require(is_scalar, "clamp(): 'min' and 'max' must be both tensors or both numbers", "TypeError")
-        bounds = [item(bound.at([])) if isinstance(bound, Tensor) else bound for bound in bounds]
-        dtype = result_type(input, *bounds)
-        require_implemented(dtype is not BOOL, "clamp", dtype)
-        for bound in bounds:
-            require_representable(bound, dtype)
     if len(bounds) == 1:
-        return pointwise(minimum if min is None else maximum, input, *bounds)
-    return pointwise(lambda x, low, high: minimum(maximum(x, low), high), input, *bounds)
+        return pointwise(minimum if low is None else maximum, input, *bounds)
+    return pointwise(lambda x, least, most: minimum(maximum(x, least), most), input, *bounds)
+
+
+@operator("clamp", "clip", in_place=True)
+def clamp_to_tensors(input: Tensor, min: Tensor | None = None, max: Tensor | None = None) -> Tensor:
+    if min is not None and max is not None:
+        require_implemented(result_type(input, min, max) is not BOOL, "clamp", BOOL, input, min, max)
+    return _clamped(input, min, max)
+
+
+@operator("clamp", "clip", in_place=True)
+def clamp_to_numbers(input: Tensor, min: Number | None = None, max: Number | None = None) -> Tensor:
+    """Beside a number, a 0-d tensor is taken for one too."""
+    dtype = result_type(input, *[bound for bound in (min, max) if bound is not None])
+    require_implemented(dtype is not BOOL, "clamp", dtype)
+    for bound in (min, max):
+        require_representable(bound, dtype)
+    return _clamped(input, min, max)
 
 
 @operator(in_place=True)
 def clamp_min(input: Tensor, min: Value) -> Tensor:
-    return clamp(input, min=min)
+    return clamp_to_tensors(input, min=min) if isinstance(min, Tensor) else clamp_to_numbers(input, min=min)
 
 
 @operator(in_place=True)
 def clamp_max(input: Tensor, max: Value) -> Tensor:
-    return clamp(input, max=max)
+    return clamp_to_tensors(input, max=max) if isinstance(max, Tensor) else clamp_to_numbers(input, max=max)
 
 
 @operator()

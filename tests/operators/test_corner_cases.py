@@ -79,8 +79,12 @@ LAID_OUT = [
     lambda image, rows: (torch.cat([image.movedim(-1, 1) for _ in range(int(rows[0]))], 1),),
 ]
 OVERLAPPING = [
+    lambda x: x[1:].add_(x[:-1]),
+    lambda x: x.sub_(x[0]),
+    lambda x: x.div_(x[0, 1]),
     lambda x: x.view(-1)[:9].view(3, 3).copy_(x.view(-1)[:9].view(3, 3).T),
     lambda x: x.__setitem__(slice(1, None), x[:-1]),
+    lambda x: torch.add(x[1:], 1, out=x[:-1]),
     lambda x, rows: x.__setitem__(rows, x),
     lambda rows: rows.__setitem__(rows, 0),
     lambda x, rows: x.index_add_(0, rows, x),
@@ -124,6 +128,9 @@ OF_ANOTHER_DTYPE = [
     lambda x: F.layer_norm(x.half(), (4,), x[0], x[0].half()),
     lambda x, double: x.__setitem__(double > 0, double),
     lambda x, mask, double: x.index_put_((mask,), double, accumulate=True),
+    lambda wide: wide + 1,
+    lambda ints: F.avg_pool1d(ints.int(), 2),
+    lambda half: torch.special.erfcx(half),
 ]
 MISFITTING = [
     lambda x: x.clamp(0.1, x),
@@ -135,6 +142,12 @@ MISFITTING = [
     lambda x: x.renorm(2, 0, -1),
     lambda image: F.max_pool2d(image, 3, 1, 2, 2),
     lambda x: torch.asarray(x, dtype=torch.half, copy=False),
+    lambda x: x.sum(True),
+    lambda x: x.view(True, 12),
+    lambda x: x.sum(0, 1),
+    lambda x: x.sum(keepdim=True),
+    lambda x, rows: x.unsqueeze(rows[:1]),
+    lambda x: x.add(x, alpha=x[0, :1]),
 ]
 REFUSED = [
     (lambda x: x.to(0), "only strided tensors on the CPU"),
@@ -201,6 +214,18 @@ def test_operands_that_share_memory_and_are_allowed_to():
         return x.fill_(x[1, 1])
 
     agrees(program, arguments_of(program))
+
+
+def test_an_overlap_that_shows_only_at_run_time():
+    def shift(x, start):
+        x[start : start + 2] += x[1:3]
+
+    agrees(shift, *[(torch.arange(6.0), start) for start in (3, 4, 1, 2, 0)])
+    add, x = ts.script(lambda a, b: a.add_(b)), torch.ones(8)
+    assert add(x[:4], x[4:]).tolist() == [2] * 4 and add(x[:4], x[:4]).tolist() == [4] * 4
+    for pair in ((x[1:5], x[:4]), (x[:4], x[3:7])):
+        with pytest.raises(RuntimeError, match="refer to a single memory location"):
+            add(*pair)
 
 
 def test_bicubic_sampling_rounds_its_weights_to_half_precision():

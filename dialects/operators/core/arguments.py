@@ -47,14 +47,14 @@ def type_name(value: Any) -> str:
     return "list" if is_runtime_list(value) else "None" if value is None else type(value).__name__
 
 
-def _members(hint: Any) -> tuple[Any, ...]:
+def members_of(hint: Any) -> tuple[Any, ...]:
     return typing.get_args(hint) if typing.get_origin(hint) in (types.UnionType, typing.Union) else (hint,)
 
 
 def describe(hint: Any) -> str:
     names = [
         f"a sequence of {describe(typing.get_args(member)[0])}" if typing.get_origin(member) else member.__name__
-        for member in _members(hint)
+        for member in members_of(hint)
         if member not in (Expr, RuntimeList)
     ]
     return " or ".join(names).replace("NoneType", "None")
@@ -77,7 +77,7 @@ def _number(value: Any, members: tuple[Any, ...]) -> Any:
 
 
 def convert(value: Any, hint: Any) -> Any:
-    members = _members(hint)
+    members = members_of(hint)
     if Any in members or (type(value) in members and not isinstance(value, Expr)):
         return value
     if isinstance(value, Tensor) and Tensor in members:

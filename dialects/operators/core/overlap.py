@@ -6,6 +6,8 @@ not. The order of its loop decides what any other overlap gives.
 
 from __future__ import annotations
 
+from xdsl.ir import Operation, SSAValue
+
 from tensorscript.dialects import aten, rt
 from tensorscript.dialects.builder import terms
 from tensorscript.dialects.dtypes import INDEX
@@ -28,25 +30,36 @@ def _fills_a_range(tensor: Tensor) -> Expr:
     return all_of((n == 1) | (a == b) for n, a, b in zip(tensor.shape, tensor.strides, dense_strides(tensor.shape)))
 
 
-def _has_no_alias(tensor: Tensor) -> bool:
-    """Whether its base is a frozen weight, or is new and has been seen by formulas alone."""
-    owner = tensor.base.owner
-    if isinstance(owner, rt.InputOp):
-        return owner.frozen is not None
-    users = (use.operation for use in tensor.base.uses)
-    return isinstance(owner, aten.NewTensorOp) and all(
-        isinstance(user, aten.ComputeOp | aten.WriteOp | aten.ScalarOp | aten.DimensionOp) for user in users
-    )
+def _memory_of(tensor: Tensor) -> SSAValue:
+    base = tensor.base
+    while isinstance(base.owner, aten.DetachOp):
+        base = base.owner.tensor
+    return base
+
+
+def _makes_alias(user: Operation) -> bool:
+    return isinstance(user, aten.ViewOp | aten.DetachOp) or not user.name.startswith("aten.")
+
+
+def _is_apart(memory: SSAValue, other: SSAValue) -> bool:
+    """Whether `memory` is a frozen weight, or is new and cannot have become `other`."""
+    if isinstance(memory.owner, rt.InputOp):
+        return memory.owner.frozen is not None
+    if not isinstance(memory.owner, aten.NewTensorOp):
+        return False
+    is_original = isinstance(other.owner, aten.NewTensorOp | rt.InputOp)
+    return is_original or not any(_makes_alias(use.operation) for use in memory.uses)
 
 
 def _distance(first: Tensor, second: Tensor) -> Size | None:
     """How many elements `second` starts after `first`; None if they are known to share no memory."""
-    if first.base is second.base:
+    ours, theirs = _memory_of(first), _memory_of(second)
+    if ours is theirs:
         return second.offset - first.offset
-    if first.dtype is not second.dtype or _has_no_alias(first) or _has_no_alias(second):
+    if first.dtype is not second.dtype or _is_apart(ours, theirs) or _is_apart(theirs, ours):
         return None
     properties = terms(callee="checks.distance", effect="reads")
-    between = stage().builder.value(rt.CallOp, (first.base, second.base), INDEX.ir_type, properties)
+    between = stage().builder.value(rt.CallOp, (ours, theirs), INDEX.ir_type, properties)
     return symbol(between, INDEX) + second.offset - first.offset
 
 

@@ -18,9 +18,10 @@ from typing import Any, TypeVar
 from tensorscript.dialects.dtypes import DType
 from tensorscript.dialects.formula import Size, as_expr, same
 from tensorscript.dialects.operators.core.arguments import Mismatch, convert, describe, type_name
-from tensorscript.dialects.operators.core.checks import NoKernel
+from tensorscript.dialects.operators.core.checks import NoKernel, require_castable
+from tensorscript.dialects.operators.core.overlap import require_apart
 from tensorscript.dialects.operators.core.primitives import copy
-from tensorscript.dialects.operators.core.promotion import category
+from tensorscript.dialects.operators.core.rejections import check_kernel, check_spelling
 from tensorscript.dialects.operators.core.shapes import show
 from tensorscript.dialects.operators.core.stage import Raise, Unsupported, require, stage
 from tensorscript.dialects.operators.core.tensor import Tensor
@@ -31,6 +32,8 @@ Body = TypeVar("Body", bound=Callable[..., Any])
 _SYNONYMS = {"axis": "dim", "keepdims": "keepdim", "self": "input", "x": "input", "x1": "input", "x2": "other"}
 _COMMON_KEYWORDS = ("requires_grad", "pin_memory", "non_blocking", "device", "layout")
 """Keywords that any operator may be given, and that its body never sees."""
+_LENIENT = ("schema.", "quant.", "einops.", "torchvision_", "functional.max_unpool", "broadcast_shapes")
+"""The operators whose arguments do not go through the parser of torch's Python functions."""
 
 
 def check_placement(value: Any) -> None:
@@ -52,7 +55,10 @@ class Overload:
     def hints(self) -> dict[str, Any]:
         return typing.get_type_hints(self.body)
 
-    def bind(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> inspect.BoundArguments:
+    def bind(
+        self, arguments: tuple[Any, ...], keywords: dict[str, Any], spelled_as: str = ""
+    ) -> inspect.BoundArguments:
+        """With `spelled_as`, the name of the operator, the arguments must be such as torch's own parser takes."""
         parameters = self.signature.parameters
         named = {}
         for name, value in keywords.items():
@@ -62,6 +68,8 @@ class Overload:
             bound = self.signature.bind(*arguments, **named)
         except TypeError as error:
             raise Mismatch(str(error)) from None
+        if spelled_as:
+            check_spelling(spelled_as, bound.arguments, self.hints)
         for name, value in bound.arguments.items():
             hint = self.hints[name]
             try:
@@ -75,8 +83,7 @@ class Overload:
 
 
 def _require_fit(target: Tensor, dtype: DType, shape: Sequence[Size]) -> None:
-    fits = category(dtype) <= category(target.dtype)
-    require(fits, f"result type {dtype} can't be cast to the desired output type {target.dtype}")
+    require_castable(dtype, target.dtype)
     message = f"output with shape {show(target.shape)} doesn't match the broadcast shape {show(shape)}"
     require(target.rank == len(shape), message)
     for ours, theirs in zip(target.shape, shape):
@@ -116,13 +123,18 @@ class Operator:
     """How the result reaches the first argument: its "elements" are stored, or it takes the "shape" of a view."""
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        """A call by the program."""
+        return self.run(arguments, keywords, is_torchs=not self.name.startswith(_LENIENT))
+
+    def run(self, arguments: tuple[Any, ...], keywords: dict[str, Any], is_torchs: bool = False) -> Any:
+        """With `is_torchs`, what eager rejects is rejected even if it has a plain meaning."""
         for name in ("device", "layout"):
             check_placement(keywords.get(name))
         out = keywords.pop("out", None)
         reasons = []
         for overload in self.overloads:
             try:
-                bound = overload.bind(arguments, keywords)
+                bound = overload.bind(arguments, keywords, self.name if is_torchs else "")
             except Mismatch as mismatch:
                 reasons.append(str(mismatch))
                 continue
@@ -134,6 +146,11 @@ class Operator:
                 if self.in_place and error.shape is not None:
                     _require_fit(bound.args[0], error.dtype, error.shape)
                 raise
+            if is_torchs:
+                check_kernel(self.name, bound.arguments)
+                target = bound.args[0] if self.in_place == "elements" else out
+                for operand in bound.arguments.values() if isinstance(target, Tensor) else ():
+                    require_apart(target, operand, may_coincide=True)
             if self.in_place == "shape":
                 stage().rebind(bound.args[0], result)
                 return bound.args[0]
@@ -204,5 +221,5 @@ def call(name: str, /, *arguments: Any, **keywords: Any) -> Any:
     """Use one operator in the body of another. A named tuple comes back as a plain one."""
     found = find(name)
     assert found is not None, f"there is no operator '{name}'"
-    result = found(*arguments, **keywords)
+    result = found.run(arguments, keywords)
     return result.items if isinstance(result, Record) else result

@@ -109,7 +109,7 @@ class NumpyOperator(Operator):
     ufunc: np.ufunc | None = None
     """NumPy's own, if it is one."""
 
-    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+    def run(self, arguments: tuple[Any, ...], keywords: dict[str, Any], is_torchs: bool = False) -> Any:
         out = arguments[0] if self.in_place else keywords.pop("out", None)
         (overload,) = self.overloads
         try:
