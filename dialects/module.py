@@ -417,7 +417,7 @@ class EntryOp(TermOp):
     """The call to compile: a callee, its arguments, and `[name, value]` pairs of keyword arguments.
 
     `observed` holds `[site, values]` pairs: what earlier runs found where the code needs to know a value.
-    `modes` holds `[name, value]` pairs for torch's settings, such as `["grad", false]`.
+    `modes` holds `[name, value]` pairs for torch's settings: `["grad", false]` and `["default_dtype", float64]`.
     """
 
     name = "module.entry"

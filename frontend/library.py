@@ -72,7 +72,6 @@ _ALWAYS: dict[str, Term] = {
     ),
     "torch.cuda.device_count": 0,
     "torch._C._get_tracing_state": None,
-    "torch.get_default_dtype": dtypes.FLOAT32,
 }
 _CONTEXTS = {
     *("torch.autograd.profiler.record_function", "contextlib.nullcontext", "warnings.catch_warnings"),
@@ -126,7 +125,7 @@ def _proxy_mode() -> object:
 
 
 def torch_settings() -> list[Callable[[], object]]:
-    """Functions that tell whether `require_default_settings` may have come to refuse. Each call runs them."""
+    """Each call runs these, to notice another default dtype or what `require_default_settings` refuses."""
     torch = sys.modules.get("torch")
     if torch is None:
         return []
@@ -139,11 +138,15 @@ def torch_settings() -> list[Callable[[], object]]:
 def modes() -> tuple[tuple[str, Term], ...]:
     """Those of torch's settings that code is compiled for."""
     torch = sys.modules.get("torch")
-    return () if torch is None or torch.is_grad_enabled() else (("grad", False),)
+    if torch is None:
+        return ()
+    usual = {"grad": True, "default_dtype": dtypes.FLOAT32}
+    current = {"grad": torch.is_grad_enabled(), "default_dtype": _constant(torch.get_default_dtype())}
+    return tuple((name, value) for name, value in current.items() if value is not usual[name])
 
 
 def require_default_settings() -> None:
-    """The operators take float32 for torch's default, and follow the dtypes of their inputs."""
+    """Refuse the settings under which eager does more than compute with the dtypes of its inputs."""
     torch = sys.modules.get("torch")
     if torch is not None and (torch._C._is_tracing() or _proxy_mode() is not None):
         raise CompileError(
@@ -154,8 +157,6 @@ def require_default_settings() -> None:
         raise CompileError("compiled code cannot be called under forward-mode AD, since it would drop the tangents")
     if torch is not None and torch.is_autocast_enabled("cpu"):
         raise CompileError("compiled code cannot be called under autocast: convert the model and its inputs")
-    if torch is not None and (dtype := torch.get_default_dtype()) != torch.float32:
-        raise CompileError(f"torch's default dtype is {dtype}, and must be float32: convert the model and its inputs")
 
 
 def has_constant_result(function: object) -> bool:

@@ -231,7 +231,8 @@ def cov(
 ) -> Tensor:
     require(input.rank <= 2 and input.dtype is not BOOL, "cov(): expected numbers in two or fewer dimensions")
     require(fweights is None or fweights.dtype.is_integer, "cov(): expected fweights to have an integral dtype")
-    rows = call("atleast_2d", input).to(as_float(input.dtype))
+    dtype = input.dtype if aweights is None else promote_types(input.dtype, aweights.dtype)
+    rows = call("atleast_2d", input).to(as_float(dtype))
     weights = rows.new_ones([rows.shape[1]])
     for given in (fweights, aweights):
         if given is not None:

@@ -156,15 +156,6 @@ def test_an_attribute_of_a_function_is_read_in_each_call():
     assert compiled(3) == 12
 
 
-def test_another_default_dtype_is_refused():
-    torch.set_default_dtype(torch.float64)
-    try:
-        with pytest.raises(ts.CompileError, match="default dtype is torch.float64"):
-            ts.script(lambda n: torch.ones(n))(1)
-    finally:
-        torch.set_default_dtype(torch.float32)
-
-
 class Meta(type):
     pass
 

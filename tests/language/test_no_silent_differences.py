@@ -268,12 +268,6 @@ def test_torchs_settings_are_checked_in_each_call():
     compiled(x)
     with torch.autocast("cpu"), pytest.raises(ts.CompileError, match="autocast"):
         compiled(x)
-    torch.set_default_dtype(torch.float64)
-    try:
-        with pytest.raises(ts.CompileError, match="default dtype"):
-            compiled(x)
-    finally:
-        torch.set_default_dtype(torch.float32)
     assert compiled(x) == 2
 
 

@@ -7,7 +7,7 @@ from functools import reduce
 from tensorscript.dialects import dtypes
 from tensorscript.dialects.dtypes import BOOL, FLOAT32, INT64, DType
 from tensorscript.dialects.formula.build import natural_dtype
-from tensorscript.dialects.operators.core.stage import require
+from tensorscript.dialects.operators.core.stage import require, stage
 from tensorscript.dialects.operators.core.tensor import Tensor, Value
 
 
@@ -30,7 +30,7 @@ def promote_types(a: DType, b: DType) -> DType:
 
 def default_dtype() -> DType:
     """What `torch.get_default_dtype()` gives."""
-    return FLOAT32
+    return stage().default_dtype
 
 
 def dtype_of(value: Value) -> DType:

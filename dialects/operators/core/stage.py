@@ -56,6 +56,10 @@ class Stage(Oracle, Protocol):
     @property
     def builder(self) -> Builder: ...
 
+    @property
+    def default_dtype(self) -> DType:
+        """torch's, for which the program is compiled."""
+
     def require(self, condition: Expr, message: str, exception: str) -> None: ...
 
     def likely(self, condition: Expr) -> bool: ...

@@ -9,6 +9,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
 from tensorscript.dialects import module
+from tensorscript.dialects.dtypes import FLOAT32, DType
 from tensorscript.dialects.errors import LIBRARY_ERRORS, CompileError
 from tensorscript.dialects.terms import Builtin, Input, Ref, Term, subterms
 from tensorscript.passes.aten.evaluator.values import ORDERED_DICT, Class
@@ -69,6 +70,13 @@ class Program:
     @property
     def is_grad_enabled(self) -> bool:
         return bool(self.modes.get("grad", True))
+
+    @property
+    def default_dtype(self) -> DType:
+        dtype = self.modes.get("default_dtype", FLOAT32)
+        if not isinstance(dtype, DType) or not dtype.is_floating_point:
+            raise CompileError(f"the default dtype of module.entry must be a floating point type, not {dtype}")
+        return dtype
 
     @cached_property
     def inputs_that_require_grad(self) -> frozenset[str]:

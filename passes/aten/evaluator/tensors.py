@@ -129,6 +129,10 @@ class _Stage:
     def builder(self) -> Builder:
         return self.m.builder
 
+    @property
+    def default_dtype(self) -> DType:
+        return self.m.program.default_dtype
+
     def decide(self, condition: Expr) -> bool:
         return self.m.decide(condition)
 
