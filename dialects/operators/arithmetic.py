@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tensorscript.dialects.dtypes import BOOL, UINT8, DType
-from tensorscript.dialects.formula import Expr, Operand, apply, cast, maximum, minimum, select
+from tensorscript.dialects.formula import Expr, Operand, apply, as_expr, cast, maximum, minimum, select
 from tensorscript.dialects.operators.core import (
     Index,
     Number,
@@ -27,9 +27,13 @@ from tensorscript.dialects.operators.core import (
     require_implemented,
     require_representable,
     result_type,
+    stage,
 )
+from tensorscript.dialects.operators.core.checks import require_filler
 from tensorscript.dialects.operators.core.layout import result_order
+from tensorscript.dialects.operators.core.overlap import require_apart
 from tensorscript.dialects.operators.core.promotion import dtype_of
+from tensorscript.dialects.operators.core.registry import store_result
 
 
 def _comparison(*names: str, function: Callable[[Expr, Expr], Operand]) -> None:
@@ -178,39 +182,43 @@ def square(input: Tensor) -> Tensor:
     return pow_(input, 2)
 
 
-def _clamped(input: Tensor, low: Value | None, high: Value | None) -> Tensor:
-    bounds = [bound for bound in (low, high) if bound is not None]
+@operator("clamp", "clip")
+def clamp(input: Tensor, min: Value | None = None, max: Value | None = None) -> Tensor:
+    bounds = [bound for bound in (min, max) if bound is not None]
     require(len(bounds) > 0, "torch.clamp: At least one of 'min' or 'max' must not be None")
+    if not all(isinstance(bound, Tensor) for bound in bounds):
+        is_scalar = not any(isinstance(bound, Tensor) and bound.rank for bound in bounds)
+        require(is_scalar, "clamp(): 'min' and 'max' must be both tensors or both numbers", "TypeError")
+        for bound in bounds:
+            is_number = not isinstance(bound, Tensor) or ~as_expr(stage().requires_grad(bound))
+            require(is_number, "clamp(): beside a number, a bound cannot be a tensor that requires grad", "TypeError")
+        bounds = [item(bound.at([])) if isinstance(bound, Tensor) else bound for bound in bounds]
+        dtype = result_type(input, *bounds)
+        require_implemented(dtype is not BOOL, "clamp", dtype)
+        for bound in bounds:
+            require_representable(bound, dtype)
     if len(bounds) == 1:
-        return pointwise(minimum if low is None else maximum, input, *bounds)
-    return pointwise(lambda x, least, most: minimum(maximum(x, least), most), input, *bounds)
+        return pointwise(minimum if min is None else maximum, input, *bounds)
+    return pointwise(lambda x, low, high: minimum(maximum(x, low), high), input, *bounds)
 
 
-@operator("clamp", "clip", in_place=True)
-def clamp_to_tensors(input: Tensor, min: Tensor | None = None, max: Tensor | None = None) -> Tensor:
-    if min is not None and max is not None:
-        require_implemented(result_type(input, min, max) is not BOOL, "clamp", BOOL, input, min, max)
-    return _clamped(input, min, max)
-
-
-@operator("clamp", "clip", in_place=True)
-def clamp_to_numbers(input: Tensor, min: Number | None = None, max: Number | None = None) -> Tensor:
-    """Beside a number, a 0-d tensor is taken for one too."""
-    dtype = result_type(input, *[bound for bound in (min, max) if bound is not None])
-    require_implemented(dtype is not BOOL, "clamp", dtype)
-    for bound in (min, max):
-        require_representable(bound, dtype)
-    return _clamped(input, min, max)
+@operator("clamp_", "clip_")
+def clamp_(input: Tensor, min: Value | None = None, max: Value | None = None) -> Tensor:
+    """Beside a number, a 0-d tensor is read as one beforehand, so it may be an element of `input`."""
+    if all(isinstance(bound, Tensor | None) for bound in (min, max)):
+        for bound in (min, max):
+            require_apart(input, bound, may_coincide=True)
+    return store_result(input, clamp(input, min, max))
 
 
 @operator(in_place=True)
 def clamp_min(input: Tensor, min: Value) -> Tensor:
-    return clamp_to_tensors(input, min=min) if isinstance(min, Tensor) else clamp_to_numbers(input, min=min)
+    return clamp(input, min=min)
 
 
 @operator(in_place=True)
 def clamp_max(input: Tensor, max: Value) -> Tensor:
-    return clamp_to_tensors(input, max=max) if isinstance(max, Tensor) else clamp_to_numbers(input, max=max)
+    return clamp(input, max=max)
 
 
 @operator()
@@ -237,14 +245,25 @@ def where_method(input: Tensor, condition: Tensor, other: Value) -> Tensor:
     return where(condition, input, other)
 
 
-@operator(in_place=True)
-def masked_fill(input: Tensor, mask: Tensor, value: Number) -> Tensor:
+@operator()
+def masked_fill(input: Tensor, mask: Tensor, value: Value) -> Tensor:
     require(mask.dtype is BOOL, f"masked_fill only supports boolean masks, but got dtype {mask.dtype}")
-    require_representable(value, input.dtype)
+    require_filler(value, input.dtype)
     shape = broadcast_shapes(input.shape, mask.shape)
     source, chosen = broadcast_to(input, shape), broadcast_to(mask, shape)
-    fill = cast(value, input.dtype.computed_as)
-    return compute(shape, input.dtype, lambda index: select(chosen.at(index), fill, source.at(index)))
+
+    def element(index: Index) -> Expr:
+        fill = cast(value.at([]) if isinstance(value, Tensor) else value, input.dtype.computed_as)
+        return select(chosen.at(index), fill, source.at(index))
+
+    return compute(shape, input.dtype, element)
+
+
+@operator()
+def masked_fill_(input: Tensor, mask: Tensor, value: Value) -> Tensor:
+    """The value is read beforehand, so it may be an element of `input`."""
+    require_apart(input, mask, may_coincide=True)
+    return store_result(input, masked_fill(input, mask, value))
 
 
 def _rounding(name: str, function: str) -> None:

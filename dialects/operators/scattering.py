@@ -33,6 +33,7 @@ from tensorscript.dialects.operators.core import (
     wrap_dim,
     write,
 )
+from tensorscript.dialects.operators.core.checks import require_filler
 from tensorscript.dialects.operators.core.layout import dense_strides
 from tensorscript.dialects.operators.core.overlap import require_apart
 from tensorscript.dialects.operators.indexing import is_unused, put, require_in_range, require_operands_apart, subscript
@@ -164,12 +165,15 @@ def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> None:
     _scatter(input, dim, _spread_index(input, dim, index, source, "IndexError"), source, None)
 
 
-@storing("index_fill", keeps_layout=True)
-def index_fill(input: Tensor, dim: int, index: Tensor, value: Number) -> None:
-    require_representable(value, input.dtype)
+@storing("index_fill", keeps_layout=True, checks_overlap=False)
+def index_fill(input: Tensor, dim: int, index: Tensor, value: Value) -> None:
+    require_filler(value, input.dtype)
+    require_apart(input, index)
     _require_int64(index, "index_fill", "IndexError")
     size = at_least_1d(input).shape[wrap_dim(dim, input.rank)]
-    _scatter(input, dim, _spread_index(input, dim, _wrapped(index, size), None, "IndexError"), value, None)
+    positions = _spread_index(input, dim, _wrapped(index, size), None, "IndexError")
+    source = value.to(input.dtype).expand(positions.shape) if isinstance(value, Tensor) else value
+    _scatter(input, dim, positions, source, None)
 
 
 @storing("index_reduce")

@@ -82,6 +82,7 @@ OVERLAPPING = [
     lambda x: x[1:].add_(x[:-1]),
     lambda x: x.sub_(x[0]),
     lambda x: x.div_(x[0, 1]),
+    lambda x: x.clamp_(x[0, 0], x[0, 1]),
     lambda x: x.view(-1)[:9].view(3, 3).copy_(x.view(-1)[:9].view(3, 3).T),
     lambda x: x.__setitem__(slice(1, None), x[:-1]),
     lambda x: torch.add(x[1:], 1, out=x[:-1]),
@@ -134,6 +135,7 @@ OF_ANOTHER_DTYPE = [
 ]
 MISFITTING = [
     lambda x: x.clamp(0.1, x),
+    lambda x, double: x.clamp(0.1, double.requires_grad_()),
     lambda x: x.clamp(x[0, :1], 2),
     lambda x: x.fill_(x[0, :1]),
     lambda x: F.linear(x[:1], x, x[:, :3]),
@@ -210,6 +212,7 @@ def test_operands_that_share_memory_and_are_allowed_to():
         x[:] = x[1]
         x[None][0] = x
         x[mask] = x[0, 0]
+        x.masked_fill_(~mask, x[0, 1])
         mask[mask] = False
         return x.fill_(x[1, 1])
 
@@ -231,3 +234,11 @@ def test_an_overlap_that_shows_only_at_run_time():
 def test_bicubic_sampling_rounds_its_weights_to_half_precision():
     image = ARGUMENTS["image"].bfloat16()
     agrees(lambda x: F.grid_sample(x, x[..., :2], "bicubic", align_corners=False), (image,), tolerance=6e-3)
+
+
+def test_a_tensor_that_stands_for_a_number_keeps_its_gradient():
+    x, value = ARGUMENTS["x"], torch.tensor(0.5, requires_grad=True)
+    fill = ts.script(lambda x, rows, value: (x.masked_fill(x > 0, value), x.index_fill(0, rows, value)))
+    assert [result.requires_grad for result in fill(x, ARGUMENTS["rows"], value)] == [True, True]
+    with pytest.raises(TypeError, match="'negative_slope' must be a number, not a tensor that requires grad"):
+        ts.script(lambda x, slope: F.leaky_relu(x, slope))(x, value)

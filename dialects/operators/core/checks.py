@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from tensorscript.dialects.dtypes import BOOL, FLOAT16, FLOAT64, INDEX, INT64, DType
 from tensorscript.dialects.formula import Size, all_of, cast, is_constant, plain
 from tensorscript.dialects.formula.build import natural_dtype
+from tensorscript.dialects.operators.core.primitives import item
 from tensorscript.dialects.operators.core.promotion import category
 from tensorscript.dialects.operators.core.shapes import broadcast_shapes
 from tensorscript.dialects.operators.core.stage import Number, Raise, require
@@ -64,6 +65,13 @@ def require_representable(value: Value | None, dtype: DType) -> None:
     elif is_constant(value) or dtype is FLOAT16:
         size = abs(cast(value, FLOAT64))
         require((size <= dtype.largest) | (size == math.inf) | (size != size), message)
+
+
+def require_filler(value: Value, dtype: DType) -> None:
+    """What `masked_fill` and `index_fill` store: a number, or a 0-d tensor, through which a gradient flows."""
+    if isinstance(value, Tensor):
+        require(value.rank == 0, f"only a 0-dimensional value tensor is supported, but got {value.rank} dimension(s)")
+    require_representable(item(value.at([])) if isinstance(value, Tensor) else value, dtype)
 
 
 def require_factor(factor: Number, name: str, dtype: DType) -> None:

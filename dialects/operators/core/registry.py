@@ -21,7 +21,7 @@ from tensorscript.dialects.operators.core.arguments import Mismatch, convert, de
 from tensorscript.dialects.operators.core.checks import NoKernel, require_castable
 from tensorscript.dialects.operators.core.overlap import require_apart
 from tensorscript.dialects.operators.core.primitives import copy
-from tensorscript.dialects.operators.core.rejections import check_kernel, check_spelling
+from tensorscript.dialects.operators.core.rejections import check_gradients, check_kernel, check_spelling
 from tensorscript.dialects.operators.core.shapes import show
 from tensorscript.dialects.operators.core.stage import Raise, Unsupported, require, stage
 from tensorscript.dialects.operators.core.tensor import Tensor
@@ -70,7 +70,8 @@ class Overload:
             raise Mismatch(str(error)) from None
         if spelled_as:
             check_spelling(spelled_as, bound.arguments, self.hints)
-        for name, value in bound.arguments.items():
+        given = dict(bound.arguments)
+        for name, value in given.items():
             hint = self.hints[name]
             try:
                 if parameters[name].kind is inspect.Parameter.VAR_POSITIONAL:
@@ -79,6 +80,8 @@ class Overload:
                     bound.arguments[name] = convert(value, hint)
             except Mismatch:
                 raise Mismatch(f"argument '{name}' must be {describe(hint)}, not {type_name(value)}") from None
+        if spelled_as:
+            check_gradients(given, bound.arguments)
         return bound
 
 

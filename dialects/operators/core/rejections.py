@@ -10,11 +10,11 @@ from collections.abc import Mapping, Sequence
 
 from tensorscript.dialects import dtypes
 from tensorscript.dialects.dtypes import BOOL, DType
-from tensorscript.dialects.formula import Expr, all_of
+from tensorscript.dialects.formula import Expr, all_of, as_expr
 from tensorscript.dialects.operators.core.arguments import Mismatch, members_of, type_name
 from tensorscript.dialects.operators.core.checks import NoKernel
 from tensorscript.dialects.operators.core.promotion import category, dtype_of
-from tensorscript.dialects.operators.core.stage import likely
+from tensorscript.dialects.operators.core.stage import likely, require, stage
 from tensorscript.dialects.operators.core.tensor import Tensor
 
 _TESTED_FOR_TRUTH = {
@@ -24,6 +24,8 @@ _TESTED_FOR_TRUTH = {
 """Flags that torch reads in Python, where any value will do."""
 _SYMBOLIC_INTS = {"groups", "n", "num_classes", "output_size"}
 """Parameters that torch takes from whatever has `__index__`, as it does sizes and the items of a list."""
+_WITHOUT_GRADIENT = {"start", "end", "scale", "zero_point"}
+"""Numbers for which `linspace` and fake quantization take any tensor, and give it no gradient."""
 _NEED_A_DIM = {"sum", "mean", "prod", "max", "min"}
 """Their form for a whole tensor has no `keepdim`."""
 
@@ -41,6 +43,16 @@ def check_spelling(operator: str, arguments: Mapping[str, object], hints: Mappin
         if not _is_parsed(name, value, members, is_item=value is not given):
             kind = "a tensor with dimensions" if isinstance(value, Tensor) and value.rank else type_name(value)
             raise Mismatch(f"argument '{name}' cannot be {kind}")
+
+
+def check_gradients(given: Mapping[str, object], converted: Mapping[str, object]) -> None:
+    """A tensor that requires grad cannot stand for a number, which has none."""
+    for name, value in given.items():
+        if not isinstance(value, Tensor) or isinstance(converted[name], Tensor) or name in _WITHOUT_GRADIENT:
+            continue
+        if stage().is_recording():
+            message = f"argument '{name}' must be a number, not a tensor that requires grad"
+            require(~as_expr(stage().requires_grad(value)), message, "TypeError")
 
 
 def _is_parsed(name: str, value: object, members: Sequence[object], is_item: bool) -> bool:
