@@ -15,6 +15,7 @@ from xdsl.ir import Attribute
 
 from tensorscript.dialects import module, prim
 from tensorscript.frontend import containers, library, standins
+from tensorscript.frontend.fields import describe, own_fields, slot_fields, tuple_items
 
 if TYPE_CHECKING:
     from tensorscript.frontend.program import ClassBuilder
@@ -106,7 +107,7 @@ def source_of(obj: object) -> ClassSource:
 
 
 def _given_source(obj: object) -> ClassSource | None:
-    found: ClassSource | None = getattr(obj, "__dict__", {}).get(SOURCE) or vars(type(obj)).get(SOURCE)
+    found: ClassSource | None = own_fields(obj).get(SOURCE) or vars(type(obj)).get(SOURCE)
     return found
 
 
@@ -125,7 +126,7 @@ def is_compiled_class(cls: type) -> bool:
 
 def slot_values(obj: Any) -> Iterator[tuple[str, str, Any]]:
     """The name, kind and value of each slot."""
-    own = getattr(obj, "__dict__", {})
+    own = own_fields(obj)
     if isinstance(obj, enum.Enum):
         yield from (("name", "constant", obj.name), ("value", "constant", obj.value))
     if containers.has_contents(obj):
@@ -136,10 +137,7 @@ def slot_values(obj: Any) -> Iterator[tuple[str, str, Any]]:
     for name, value in list(own.items()):
         if isinstance(name, str) and name not in _HIDDEN and not name.startswith(_BOOKKEEPING):
             yield name, "attribute", value
-    for cls in type(obj).__mro__:
-        for name, member in vars(cls).items() if "__slots__" in vars(cls) else ():
-            if isinstance(member, types.MemberDescriptorType) and hasattr(obj, name):
-                yield name, "attribute", getattr(obj, name)
+    yield from ((name, "attribute", value) for name, value in slot_fields(obj).items())
     if is_module and any(own.get(hooks) for hooks in HOOKS):
         always = own["_forward_hooks_always_called"]
         for hooks, with_keywords in HOOKS.items():
@@ -157,8 +155,9 @@ def assigned_attributes(cls: type, after_init: bool = True) -> frozenset[str]:
     names: set[str] = set()
     for owner in cls.__mro__:
         is_own = library.is_compiled_source(owner.__module__) and not owner.__module__.startswith("torch.")
-        for name, member in vars(owner).items() if is_own else ():
-            code = getattr(getattr(member, "fset", member), "__code__", None)
+        for name, member in list(vars(owner).items()) if is_own else ():
+            function = member.fset if isinstance(member, property) else member
+            code = function.__code__ if isinstance(function, types.FunctionType) else None
             if code is not None and not (after_init and name in ("__init__", "__post_init__", "__setstate__")):
                 names.update(i.argval for i in dis.get_instructions(code) if i.opname == "STORE_ATTR")
     if after_init:
@@ -178,7 +177,7 @@ def _plain_type(value: Any) -> Attribute:
 
 def _code_in(value: Any) -> Hashable:
     if isinstance(value, tuple):
-        return tuple(map(_code_in, value)) or None
+        return tuple(map(_code_in, tuple_items(value))) or None
     is_code = isinstance(value, type | types.FunctionType | types.BuiltinFunctionType)
     return value if is_code else None
 
@@ -206,7 +205,7 @@ class Typer:
         if is_instance(value):
             return Slot(name, kind, self.type_of(value) or prim.ANY)
         if kind == "attribute" and source.is_constant(name) and _plain_type(value) not in (prim.ANY, prim.TENSOR):
-            return Slot(name, "constant", _plain_type(value), repr(value))
+            return Slot(name, "constant", _plain_type(value), describe(value))
         if name in HOOKS:
             return Slot(
                 name, kind, prim.ANY, _code_in(tuple(hook if _code_in(hook) else type(hook) for hook, *_ in value))

@@ -19,10 +19,13 @@ from weakref import WeakKeyDictionary
 from xdsl.ir import Attribute
 
 from tensorscript.dialects import module, prim
+from tensorscript.dialects.terms import UNDEFINED
 from tensorscript.frontend import library, markers, standins
+from tensorscript.frontend.assumptions import is_mutable, item_of, table_of
 from tensorscript.frontend.class_types import ClassType, assigned_attributes, is_compiled_class
 from tensorscript.frontend.hints import annotations_of
 from tensorscript.frontend.methods import methods_for
+from tensorscript.frontend.patches import is_patch
 from tensorscript.frontend.standins import modules, objects, pytorch
 
 if TYPE_CHECKING:
@@ -41,6 +44,8 @@ _REFLECTED = {f"__r{name}__" for name in prim.BINARY_OPERATORS}
 _ABSTRACT = [getattr(home, name) for home in (collections.abc, numbers) for name in home.__all__]
 _ACCESSORS = ("__getattr__", "__setattr__")
 CONSTRUCTORS = ("__new__", "__init__")
+CALLED_GETATTR = "called.__getattr__"
+"""`__getattr__` where code calls it by name. Every module has this, but only a class's own is a fallback."""
 _annotations: WeakKeyDictionary[type, dict[str, Any]] = WeakKeyDictionary()
 
 
@@ -111,16 +116,23 @@ class PythonClass:
                     if isinstance(member, types.FunctionType) and name != "__init__":
                         builder.need(name)
             return
-        if builder.has_hooks:
-            builder.need("__call__")
+        for owner in filter(_may_change, self.cls.__mro__):
+            builder.program.assume.names(owner)
+        if self.is_module:
+            for name in ("__call__", modules.CALL, *_ACCESSORS):
+                builder.program.assume.item(table_of(library.torch_type("nn.Module")), name)
+            if builder.has_hooks or self.find(modules.CALL)[0]:
+                builder.need("__call__")
         defined = {
             name
             for owner in self.cls.__mro__[:-1]
             for name in dir(standins.CLASSES.get(library.qualified_name(owner), owner))
         }
+        if any(library.qualified_name(owner) in standins.CLASSES for owner in self.cls.__mro__):
+            defined.update(name for name in ("__call__", *_ACCESSORS) if self._is_users_member(name))
         # What torch's own classes do on reading and assigning is built in.
         hidden = ["__repr__", "__str__", "__hash__"] * self.is_module
-        hidden += [name for name in _ACCESSORS if self.is_module and not _is_users(self.find(name)[0])]
+        hidden += [name for name in _ACCESSORS if self.is_module and not self._is_users_member(name)]
         for name in (*self.entry_points(), *(n for n in IMPLICIT_METHODS if n in defined and n not in hidden)):
             builder.need(name)
         if {"keys", "__getitem__"} <= defined:
@@ -154,19 +166,31 @@ class PythonClass:
             yield "_fields", cls._fields
             yield "_field_default_pairs", tuple(getattr(cls, "_field_defaults", {}).items())
 
+    def _is_users_member(self, name: str) -> bool:
+        owner, member = self.find(name)
+        return owner is not None and (_is_users(owner) or _patch_of(owner, name) is member)
+
     def find(self, name: str, after: type | None = None) -> tuple[type | None, Any]:
         """The class that provides a member, and the member."""
         order = self.cls.__mro__
         for owner in order[order.index(after) + 1 :] if after else order:
-            standin = standins.CLASSES.get(library.qualified_name(owner))
-            is_compiled = library.is_compiled_source(owner.__module__)
-            for holder in standin.__mro__[:-1] if standin else [owner] if is_compiled else []:
+            if standin := standins.CLASSES.get(library.qualified_name(owner)):
+                # A stand-in has the members of the class's bases too.
+                definer = next((base for base in owner.__mro__ if name in vars(base)), owner)
+                if (patch := _patch_of(definer, name)) is not UNDEFINED:
+                    return definer, patch
+                holders = standin.__mro__[:-1]
+            else:
+                holders = (owner,) if library.is_compiled_source(owner.__module__) else ()
+            for holder in holders:
                 if name in vars(holder):
                     return owner, _standing_in(vars(holder)[name])
         return None, None
 
     def add_member(self, builder: ClassBuilder, name: str) -> None:
         after, short = builder.program.super_members.get(name, (None, name))
+        if name == CALLED_GETATTR:
+            short = "__getattr__"
         if after is not None and after not in self.cls.__mro__:
             return
         has_own_maker = isinstance(type(self.cls).__call__, types.FunctionType)
@@ -174,30 +198,33 @@ class PythonClass:
             return
         owner, member = self.find(short, after)
         if owner is None or (short == "__new__" and "_fields" in vars(owner)):
-            if (inherited := self._inherited(short, is_super=after is not None)) is not None:
+            if (inherited := self._inherited(short, is_super=short != name)) is not None:
                 builder.add_method(name, "staticmethod" if short == "__new__" else "method", inherited)
+            elif name == "__call__" and self.is_module and self.find(modules.CALL)[0]:
+                builder.add_method(name, "method", modules.call_module)
             elif not (self.is_module and add_call(builder, name)):
                 self._add_for_standins(builder, name)
             return
-        if _is_users(owner) and isinstance(member, types.FunctionType | staticmethod | property):
-            builder.program.assume(builder.program.class_namespace(owner if after else self.cls), short)
         if name in _REFLECTED:
             builder.add_attribute(name + module.OWNER, builder.program.python_name(owner))
-        if (methods := methods_for(member, owner, short)) is not None:
-            for method in methods:
-                builder.add_method(name + method.suffix, method.kind, method.function, method.definition)
-        elif _is_users(owner) and after is None and not hasattr(type(member), "__get__"):
+        methods = methods_for(member, owner, short)
+        if methods is None and _is_users(owner) and after is None and not hasattr(type(member), "__get__"):
             builder.add_variable(name, self.cls)
-        else:
+            return
+        order = self.cls.__mro__[self.cls.__mro__.index(after) + 1 :] if after else self.cls.__mro__
+        builder.program.assume.member(tuple(filter(_may_change, order)), short)
+        if methods is None:
             builder.add_attribute(name, member)
+        for method in methods or ():
+            builder.add_method(name + method.suffix, method.kind, method.function, method.definition)
 
     def _inherited(self, name: str, is_super: bool) -> Any:
         """What stands for a method that the class gets from a builtin base, if anything can."""
         is_exception = issubclass(self.cls, BaseException)
         if is_super:
             initialiser = objects.set_arguments if is_exception else objects.do_nothing
-            call = modules.call_module if self.is_module else None
-            return {**objects.INHERITED, "__init__": initialiser, "__call__": call}.get(name)
+            of_modules = {"__call__": modules.call_module, "__getattr__": modules.find_registered}
+            return {**objects.INHERITED, "__init__": initialiser, **(of_modules if self.is_module else {})}.get(name)
         foreign = [base for base in self.cls.__mro__[:-1] if not is_compiled_class(base) and name in vars(base)]
         if name != "__init__" or self.is_module or (foreign and not is_exception):
             return None
@@ -218,6 +245,17 @@ class PythonClass:
 def _is_users(cls: type | None) -> bool:
     home = cls.__module__ if cls else "builtins"
     return not home.startswith(("torch.", "tensorscript.")) and library.is_compiled_source(home)
+
+
+def _may_change(cls: type) -> bool:
+    """Whether compiled code uses the members of a class, and Python can replace them."""
+    return is_mutable(cls) and is_compiled_class(cls) and not cls.__module__.startswith("tensorscript.")
+
+
+def _patch_of(cls: type, name: str) -> object:
+    """What has been put in place of a member of a library's class, or UNDEFINED."""
+    member = item_of(table_of(cls), name) if is_mutable(cls) else UNDEFINED
+    return member if is_patch(member, name, cls.__module__) else UNDEFINED
 
 
 def _tests_own_instances(cls: type) -> bool:

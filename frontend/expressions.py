@@ -15,8 +15,9 @@ from xdsl.ir import Operation, SSAValue
 from tensorscript.dialects import module, prim
 from tensorscript.dialects.terms import UNDEFINED, Builtin, Ref
 from tensorscript.frontend import library, markers
-from tensorscript.frontend.classes import CONSTRUCTORS, super_member
+from tensorscript.frontend.classes import CALLED_GETATTR, CONSTRUCTORS, super_member
 from tensorscript.frontend.desugar import Comprehension
+from tensorscript.frontend.patches import is_disguised
 from tensorscript.frontend.scopes import assigned_in, own_nodes
 from tensorscript.frontend.source import Definition
 from tensorscript.frontend.standins import stdlib
@@ -46,6 +47,7 @@ _FOLDS: dict[str, tuple[Any, str]] = {
 """For the builtins that use each item of a generator before the next is made: the first result, and a step."""
 
 _TYPE = Builtin("type")
+_GENERIC = (list, dict, tuple, set, typing.Union)
 _ACCESSORS = ("builtins.object.__getattribute__", "builtins.object.__setattr__")
 _TYPE_TESTS = ("torch.jit.isinstance", library.qualified_name(markers.matches_type))
 
@@ -122,12 +124,15 @@ class ExpressionTranslator(Translator):
                 name = super_member(self.program.python_name(owner.value), node.attr)
                 self.program.super_members[name] = (owner.value, node.attr)
                 return self.expression(arguments[1]) if arguments else self.read(self.receiver), name
-        return self.expression(node.value), node.attr
+        holder = self.expression(node.value)
+        if node.attr == "__getattr__" and not isinstance(holder, Static):
+            return holder, CALLED_GETATTR
+        return holder, node.attr
 
     def _subscript(self, node: ast.Subscript) -> Value:
         container, key = self.expression(node.value), self.expression(node.slice)
         if isinstance(container, Static) and isinstance(key, Static):
-            if is_typing(container.value) or container.value in (list, dict, tuple, set):
+            if is_typing(container.value) or any(container.value is cls for cls in _GENERIC):
                 return Static(container.value[key.value])
             if isinstance(container.value, type) and typing.Generic in container.value.__mro__:
                 return container
@@ -321,6 +326,8 @@ class ExpressionTranslator(Translator):
         return maker.member.data == "__class__" if isinstance(maker, module.GetAttrOp) else self.receiver == "cls"
 
     def call_static(self, function: Any, node: ast.Call) -> Value:
+        if is_disguised(function):
+            return self.call_term(self.term_of(function), self.labelled(node.args, node.keywords))
         if library.has_constant_result(function):
             result = library.constant_result(function)
             return Static(result) if type(result) in prim.SCALAR_TYPES else self.constant(result)
@@ -351,6 +358,8 @@ class ExpressionTranslator(Translator):
     def member_of_library(self, function: str, holder: Static, name: Value, *default: Value) -> Value:
         """`getattr` or `hasattr` of a Python module. Among torch's operators, the name may be computed."""
         if isinstance(name, Static):
+            if function == "hasattr" or not hasattr(holder.value, name.value):
+                self.program.assume.item(vars(holder.value), name.value)
             if function == "hasattr" or (default and not hasattr(holder.value, name.value)):
                 return default[0] if default else Static(hasattr(holder.value, name.value))
             return self.attribute(holder, name.value)

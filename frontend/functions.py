@@ -16,15 +16,18 @@ from tensorscript.dialects.errors import Place
 from tensorscript.dialects.terms import UNDEFINED, Ref, Term
 from tensorscript.frontend import library, markers
 from tensorscript.frontend.desugar import Context, desugar
+from tensorscript.frontend.fields import tuple_items
 from tensorscript.frontend.hints import annotations_of, declared_type
+from tensorscript.frontend.imports import Import, only_imported
+from tensorscript.frontend.patches import is_disguised
 from tensorscript.frontend.program import Program
 from tensorscript.frontend.scopes import Scope, body_of, parameters_of
 from tensorscript.frontend.source import Definition, NoSource, definition_of
 from tensorscript.frontend.standins.autograd import EnableGrad, NoGrad
 from tensorscript.frontend.statements import StatementTranslator
-from tensorscript.frontend.translator import Static
-from tensorscript.frontend.trees import Given, template
-from tensorscript.frontend.wrappers import GRAD_MODE, unwrap
+from tensorscript.frontend.translator import Static, is_own_code
+from tensorscript.frontend.trees import Given, template, without_unpacked_items
+from tensorscript.frontend.wrappers import COPY_OF, GRAD_MODE, unwrap
 
 Translation = tuple[Region, dict[str, Attribute]]
 _ANY_CALL = "def function(*args, **kwargs): "
@@ -63,6 +66,8 @@ class FunctionTranslator(StatementTranslator):
         captured = sorted(scope.free & self.cells.keys())
         block = Block(arg_types=[prim.CELL] * len(captured) + [prim.ANY] * len(parameters_of(definition)))
         inner = type(self)(self.program, self.function, scope, block)
+        inner.imports = self.imports
+        inner.type_parameters = self.type_parameters | {each.name for each in getattr(definition, "type_params", ())}
         ref = Ref(self.program.new_symbol(f"{self.function.__name__}.{getattr(definition, 'name', 'lambda')}"))
         parameters = (*(f"{name}.cell" for name in captured), *_parameter_list(definition))
         properties = terms(parameters=parameters, defaults=(), returns=prim.ANY)
@@ -74,10 +79,14 @@ class FunctionTranslator(StatementTranslator):
         return self.call_like(prim.ClosureOp, [*arguments, *named], prim.FUNCTION, target=ref)
 
 
-def _resolve(function: types.FunctionType, node: ast.expr) -> Any:
+def _resolve(function: types.FunctionType, imports: Mapping[str, Import], node: ast.expr) -> object:
+    """What a dotted name stands for, if it leads through modules and classes alone."""
     if isinstance(node, ast.Attribute):
-        return getattr(_resolve(function, node.value), node.attr, None)
-    return function.__globals__.get(node.id) if isinstance(node, ast.Name) else None
+        holder = _resolve(function, imports, node.value)
+        return getattr(holder, node.attr, None) if isinstance(holder, types.ModuleType | type) else None
+    if not isinstance(node, ast.Name):
+        return None
+    return imports[node.id].value(function) if node.id in imports else function.__globals__.get(node.id)
 
 
 def _under_grad_mode(definition: Definition, mode: bool) -> Definition:
@@ -91,20 +100,22 @@ def _definition(function: types.FunctionType) -> Definition:
     """What to compile for a function. A marked one, or one without source, gets a body that says so."""
     code = function.__code__
     here = ast.Pass(lineno=code.co_firstlineno, col_offset=0)
-    if library.has_constant_result(function):
+    if library.has_constant_result(function) and not is_disguised(function):
         return template(_ANY_CALL + "return result", here, result=Given(library.constant_result(function)))[0]  # type: ignore[return-value]
     if markers.modifier_of(function) == "unused":
         message = Given(f"'{function.__name__}' is marked `unused`, and cannot be called from compiled code")
         return template(_ANY_CALL + "raise error(message)", here, error=Given(RuntimeError), message=message)[0]  # type: ignore[return-value]
 
+    definition = without_unpacked_items(definition_of(function))
+    imports = only_imported(definition)
+
     def kind_of(context: ast.expr) -> Context:
         callee = context.func if isinstance(context, ast.Call) else ast.Constant(None)
-        found = callee.given if isinstance(callee, Given) else _resolve(function, callee)
+        found = callee.given if isinstance(callee, Given) else _resolve(function, imports, callee)
         if isinstance(stand_in := unwrap(found), type) and issubclass(stand_in, NoGrad):
             return Context.MODE
         return Context.WITHOUT_EFFECT if library.is_context_without_effect(found) else Context.UNKNOWN
 
-    definition = definition_of(function)
     if (mode := vars(function).get(GRAD_MODE)) is not None:
         definition = _under_grad_mode(definition, mode)
     owners = [part for part in code.co_qualname.split(".")[-2:-1] if part != "<locals>"]
@@ -124,7 +135,7 @@ def _defaults(program: Program, function: types.FunctionType, names: Sequence[st
 
 def _is_mutable(value: object) -> bool:
     return (
-        any(map(_is_mutable, value))
+        any(map(_is_mutable, tuple_items(value)))
         if isinstance(value, tuple)
         else isinstance(value, list | dict | set) or library.is_tensor(value)
     )
@@ -149,6 +160,8 @@ def translate(
     """The body and the properties of a `module.func` or `module.method`."""
     if not isinstance(function, types.FunctionType):
         return _refused(function, library.refusal(function).description)
+    if not is_own_code(function):
+        program.assume.function(vars(function).get(COPY_OF, function))
     try:
         definition = definition or _definition(function)
     except NoSource as error:
@@ -162,11 +175,11 @@ def translate(
     block = Block(arg_types=types_)
     if is_declaration:
         Builder(block).op(prim.UnreachableOp)
-    body = (
-        Region(block)
-        if is_declaration
-        else FunctionTranslator(program, function, Scope(definition), block).run(definition)
-    )
+        body = Region(block)
+    else:
+        translator = FunctionTranslator(program, function, Scope(definition), block)
+        translator.imports = only_imported(definition)
+        body = translator.run(definition)
     program.torch_parameters[body] = [name for name, hint in hints.items() if "torch.Tensor" in repr(hint)]
     defaults = _defaults(program, function, names)
     return body, terms(parameters=tuple(names), defaults=defaults, returns=declared.get("return", prim.ANY))

@@ -6,12 +6,28 @@ import inspect
 import sys
 import types
 import typing
+from contextlib import suppress
 from typing import Any
 
 from xdsl.ir import Attribute
 
 from tensorscript.dialects import prim
 from tensorscript.frontend import library, markers
+
+if sys.version_info >= (3, 14):
+    import annotationlib
+
+    def _written(holder: type | types.FunctionType) -> dict[str, object]:
+        """Python evaluates these only now, and all at once. As text, each can fail by itself."""
+        for form in (annotationlib.Format.FORWARDREF, annotationlib.Format.STRING):
+            with suppress(Exception):
+                return annotationlib.get_annotations(holder, format=form)
+        return {}
+
+else:
+
+    def _written(holder: type | types.FunctionType) -> dict[str, object]:
+        return inspect.get_annotations(holder)
 
 
 def annotations_of(owner: Any) -> dict[str, Any]:
@@ -21,7 +37,7 @@ def annotations_of(owner: Any) -> dict[str, Any]:
     for holder in reversed(owner.__mro__) if isinstance(owner, type) else [owner]:
         is_class = isinstance(holder, type)
         names = vars(sys.modules.get(holder.__module__, typing)) if is_class else holder.__globals__
-        for name, hint in inspect.get_annotations(holder).items():
+        for name, hint in _written(holder).items():
             try:
                 found[name] = eval(hint, dict(names)) if isinstance(hint, str) else hint
             except Exception:

@@ -8,6 +8,8 @@ import typing
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar, overload
 
+from tensorscript.frontend.fields import own_fields
+
 T = TypeVar("T")
 P = ParamSpec("P")
 _MODIFIER, _INTERFACE = "_tensorscript_modifier", "__torch_script_interface__"
@@ -22,7 +24,7 @@ def _mark(function: T, modifier: str) -> T:
 
 def modifier_of(function: object) -> str | None:
     """ "export", "ignore", "unused" or "script_method"."""
-    attributes = getattr(function, "__dict__", {})
+    attributes = own_fields(function)
     found = attributes.get(_MODIFIER) or attributes.get("_torchscript_modifier")
     word = found.split()[0] if isinstance(found, str) else None
     return word if word in ("export", "ignore", "unused", "script_method") else None

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from tensorscript.dialects import module
 from tensorscript.frontend import dataclass_methods, library
 from tensorscript.frontend.class_types import is_compiled_class
+from tensorscript.frontend.fields import own_fields
 from tensorscript.frontend.standins import modules, objects
 from tensorscript.frontend.trees import Given, template
 
@@ -38,7 +39,7 @@ def methods_for(member: Any, owner: type, name: str) -> list[Method] | None:
         return [Method("method", member.wrapped, suffix=module.CACHED)]
     if isinstance(member, property):
         return _for_property(member, name)
-    if "_tensorscript_inline" in getattr(member, "__dict__", ()):
+    if "_tensorscript_inline" in own_fields(member):
         return [Method("method", member)]
     if hasattr(type(member), "__get__") and is_compiled_class(type(member)):
         return [Method(kind, function) for kind, function in objects.described(member, name).items()]
@@ -68,5 +69,5 @@ def _passing_on(function: types.FunctionType) -> Any:
 
 
 def _is_from_namedtuple(member: Any) -> bool:
-    code = getattr(getattr(member, "__func__", member), "__code__", None)
-    return isinstance(code, types.CodeType) and code.co_qualname.startswith("namedtuple.<locals>.")
+    function = member.__func__ if isinstance(member, classmethod | staticmethod) else member
+    return isinstance(function, types.FunctionType) and function.__code__.co_qualname.startswith("namedtuple.<locals>.")

@@ -18,6 +18,7 @@ from tensorscript.dialects.builder import create, erase, terms
 from tensorscript.dialects.operators.core.complex import COMPLEX_NUMBER
 from tensorscript.dialects.terms import Builtin, Container, Input, Record, Ref, Term, Token, subterms
 from tensorscript.frontend import library, markers
+from tensorscript.frontend.assumptions import Assumption, Assumptions
 from tensorscript.frontend.class_types import (
     HOOKS,
     SOURCE,
@@ -25,9 +26,11 @@ from tensorscript.frontend.class_types import (
     Slot,
     assigned_attributes,
     is_compiled_class,
+    source_of,
 )
 from tensorscript.frontend.classes import PythonClass
 from tensorscript.frontend.hints import annotations_of
+from tensorscript.frontend.patches import TorchPatches, is_disguised
 from tensorscript.frontend.snapshot import ClassNamespace, Describe, Namespace, Snapshot, twins_in
 from tensorscript.frontend.stored import Importer, StoredClass, StoredCode, StoredConstant, StoredProgram
 from tensorscript.frontend.trees import Given, template
@@ -139,8 +142,9 @@ class Program:
         """By the body of a function, the parameters that are annotated with `torch.Tensor`."""
         self.callbacks: dict[str, Any] = {}
         """The functions that are left to Python, by the name of their token."""
-        self.assumed: dict[tuple[Namespace, str], Any] = {}
-        """The user's methods, functions and classes that were translated, by where they were found."""
+        self.assume = Assumptions()
+        """Where the methods, functions and classes that were translated were found, and their code."""
+        self.patches = TorchPatches(self.assume)
         self._importers: dict[StoredProgram, Importer] = {}
         self._pinned_objects: list[Any] = []
         self._classes: dict[tuple[ClassType, bool], ClassBuilder] = {}
@@ -180,17 +184,15 @@ class Program:
             self._importers[stored] = Importer(self, stored)
         return self._importers[stored]
 
-    def assume(self, namespace: Namespace, name: str) -> None:
-        # A descriptor may give another object each time, for which no guard could hold.
-        if (member := namespace.read(name)) is namespace.read(name):
-            self.assumed.setdefault((namespace, name), member)
+    @property
+    def assumed(self) -> list[Assumption]:
+        """All that the code and the present snapshot rest on."""
+        return [*self.assume, *self.snapshot.assumed]
 
     @property
     def is_outdated(self) -> bool:
         """Whether a method or function has been replaced since it was translated, or Ctrl-C left one half made."""
-        return not self._is_whole or any(
-            namespace.read(name) is not member for (namespace, name), member in self.assumed.items()
-        )
+        return not self._is_whole or self.assume.broken() is not None
 
     # Classes
 
@@ -246,8 +248,11 @@ class Program:
         if isinstance(obj, complex):
             return Record(COMPLEX_NUMBER, (obj.real, obj.imag))
         obj = unwrap(obj)
+        if is_disguised(obj):
+            return self._function_ref(obj)
         if (known := library.builtin_term(obj)) is not None:
-            return known
+            reaches_patch = isinstance(obj, types.FunctionType) and self.patches.is_reached_by(obj)
+            return self._function_ref(obj) if reaches_patch else known
         owner = obj.__self__ if isinstance(obj, types.MethodType | types.BuiltinMethodType) else None
         if isinstance(owner, type) and (isinstance(obj, types.MethodType) or is_compiled_class(owner)):
             self.need_everywhere(obj.__name__)
@@ -359,26 +364,25 @@ class Program:
                 break
             for name, namespace, variable in pending:
                 snapshot.add_slot(name, variable, namespace.read(variable))
-        self._replace_state(
-            [
-                create(
-                    module.InstanceOp,
-                    properties=terms(sym=Ref(name), cls=snapshot.classes[name], state=tuple(state.items())),
-                )
-                for name, state in snapshot.states.items()
-            ]
-        )
+        self._write_instances()
         self._is_whole = True
         return found
 
-    def _replace_state(self, ops: list[Operation]) -> None:
+    def _write_instances(self) -> None:
         for op in self._state_ops:
             erase(op)
-        self._state_ops = ops
-        self.module.body.block.add_ops(ops)
+        classes = self.snapshot.classes
+        self._state_ops = [
+            create(module.InstanceOp, properties=terms(sym=Ref(name), cls=classes[name], state=tuple(state.items())))
+            for name, state in self.snapshot.states.items()
+        ]
+        self.module.body.block.add_ops(self._state_ops)
 
     def set_entry(self, callee: Term, arguments: Term, keywords: Term, observed: Term = ()) -> None:
         """Name the call to compile. The next snapshot removes it."""
+        self.patches.require_own_operators()
+        if self.snapshot.settle_premises(lambda traced: not isinstance(source_of(traced), StoredClass)):
+            self._write_instances()
         properties = terms(callee=callee, arguments=arguments, keywords=keywords, observed=observed)
         if modes := library.modes():
             properties |= terms(modes=modes)

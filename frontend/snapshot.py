@@ -15,8 +15,11 @@ from tensorscript.dialects import aten
 from tensorscript.dialects.operators.core.complex import COMPLEX_NUMBER, COMPLEX_TENSOR
 from tensorscript.dialects.terms import UNDEFINED, Builtin, Container, Input, Opaque, Record, Ref, Term
 from tensorscript.frontend import library
+from tensorscript.frontend.assumptions import Assumptions, Look, item_of
 from tensorscript.frontend.class_types import Typer, is_instance, slot_values
 from tensorscript.frontend.containers import DICT_TYPES, LIST_TYPES
+from tensorscript.frontend.fields import describe, modules_in, own_fields, tuple_items
+from tensorscript.frontend.premises import PREMISES, Premises
 
 if TYPE_CHECKING:
     from tensorscript.frontend.program import Program
@@ -26,6 +29,7 @@ TWIN_OF = "_tensorscript_twin_of"
 """Where a compiled module keeps a weak reference to the eager one that it was made from."""
 Describe = Callable[[str, Any], Term]
 """From the name of a tensor, scalar or container to an `Input`, or to None where its value is to be fixed."""
+_LAZY_IMPORT = getattr(types, "LazyImportType", None)
 _CONTAINERS: dict[type, str] = {
     **dict.fromkeys(LIST_TYPES, "list"),
     **dict.fromkeys(DICT_TYPES, "dict"),
@@ -44,9 +48,18 @@ class Namespace:
 
     def read(self, name: str) -> Any:
         try:
-            return self.variables[name].cell_contents if self.is_closure else self.variables[name]
-        except (KeyError, ValueError):
+            found = self.variables[name].cell_contents if self.is_closure else item_of(self.variables, name)
+            # Python carries out a `lazy import` when code first reads its name.
+            return eval(name, self.variables) if type(found) is _LAZY_IMPORT else found
+        except (KeyError, ValueError, ImportError):
             return UNDEFINED
+
+    def assume(self, assumed: Assumptions, name: str) -> None:
+        """That the variable stays what it is."""
+        if self.is_closure:
+            assumed.assume(self.variables[name], Look.ATTRIBUTE, "cell_contents")
+        else:
+            assumed.item(self.variables, name)
 
     def write(self, name: str, value: Any) -> None:
         if self.is_closure:
@@ -67,7 +80,7 @@ class ClassNamespace(Namespace):
 
 def twins_in(root: Any) -> dict[int, Any]:
     """The modules of a compiled tree, by the ids of those that they were made from."""
-    modules = root.modules() if isinstance(root, library.torch_type("nn.Module")) else ()
+    modules = modules_in(root) if isinstance(root, library.torch_type("nn.Module")) else ()
     originals = ((vars(twin)[TWIN_OF](), twin) for twin in modules if TWIN_OF in vars(twin))
     return {id(original): twin for original, twin in originals if original is not None}
 
@@ -88,7 +101,7 @@ def _is_found_by_name(method: types.MethodType) -> bool:
     is_source = isinstance(function, types.FunctionType) and library.is_compiled_source(function.__module__)
     if not is_source or function.__module__ == "torch.nn.modules.module":
         return True
-    return getattr(type(holder), name, None) is function and name not in getattr(holder, "__dict__", ())
+    return getattr(type(holder), name, None) is function and name not in own_fields(holder)
 
 
 def record_parts(value: Any) -> tuple[Builtin, tuple[Any, ...]] | None:
@@ -119,6 +132,7 @@ class Snapshot:
         """What each container held, and each instance by slot. Another thread may since have changed that."""
         self.twins: dict[int, Any] = {}
         """By the id of an eager module, the one of the compiled tree that stands for it wherever it is reached."""
+        self.assumed = Assumptions()
         self._depth = 0
 
     def term(self, value: Any, name: str) -> Term:
@@ -146,6 +160,8 @@ class Snapshot:
     def _term(self, value: Any, name: str) -> Term:
         if value is None or value is ... or value is UNDEFINED:
             return value
+        if isinstance(value, Premises):
+            return value.verdict(exactly=False)
         if library.is_tensor(value) and not _is_complex(value):
             name = self._unique(name)
             return self._remember(value, name, self.describe(name, value))
@@ -157,7 +173,7 @@ class Snapshot:
             base = next(kind.__name__ for kind in (int, float, str) if isinstance(value, kind))
             return Opaque(f"{name} is a {type(value).__name__}, a subclass of {base}: convert it with {base}()")
         if isinstance(value, tuple):
-            items = tuple([self.term(item, f"{name}[{i}]") for i, item in enumerate(value)])
+            items = tuple([self.term(item, f"{name}[{i}]") for i, item in enumerate(tuple_items(value))])
             return items if type(value) is tuple else Record(self._tuple_class(type(value)), items)
         if type(value) in _CONTAINERS:
             return self._container(value, self._unique(name))
@@ -189,7 +205,7 @@ class Snapshot:
         self._remember(value, name, Opaque(f"{name} contains itself, which cannot be compiled"))
         kind, self.contents[name] = _CONTAINERS[type(value)], held
         if kind == "dict":
-            items = [(self.constant(key), self.term(item, f"{name}[{key!r}]")) for key, item in held.items()]
+            items = [(self.constant(key), self.term(item, f"{name}[{describe(key)}]")) for key, item in held.items()]
         else:
             items = [
                 self.term(item, f"{name}[{i}]") if kind == "list" else self.constant(item)
@@ -227,6 +243,21 @@ class Snapshot:
     def add_slot(self, instance: str, slot: str, content: Any) -> None:
         self.contents[instance][slot] = content
         self.states[instance][slot] = self.term(content, f"{instance}.{slot}")
+
+    def settle_premises(self, can_trace_again: Callable[[Any], bool]) -> bool:
+        """Before a call, assume what its traces rest on; tell whether there are any.
+
+        A trace that can be made again gets no benefit of the doubt, as one does that is saved or transformed.
+        """
+        traced = {
+            name: slots[PREMISES] for name, slots in self.contents.items() if name in self.states and PREMISES in slots
+        }
+        for name, premises in traced.items():
+            if isinstance(premises, Premises):
+                verdict = self.states[name][PREMISES] = premises.verdict(can_trace_again(self.objects[name]))
+                for assumption in premises.keeping(verdict):
+                    self.assumed.add(assumption)
+        return bool(traced)
 
     def pending_variables(self) -> Iterator[tuple[str, Namespace, str]]:
         """The variables that translation has come to use since they were last read."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import inspect
 import linecache
+import os
 import warnings
 from collections.abc import Iterator
 from functools import lru_cache
@@ -113,11 +114,12 @@ def definition_of(function: FunctionType) -> Definition:
 def _find_definition(function: FunctionType) -> Definition:
     code, name = function.__code__, function.__qualname__
     lines = linecache.getlines(code.co_filename, function.__globals__)
-    if not lines:
+    # From Python 3.14 on, a file that cannot be decoded has no lines.
+    if not lines and not os.path.isfile(code.co_filename):
         raise NoSource(f"the source of '{name}' is not available: define it in a file or a notebook cell")
     READ_SOURCES.add(code.co_filename)
     is_library = Place(code.co_filename, 0).is_library
-    if is_library and (found := _library_definition(code, lines)):
+    if is_library and lines and (found := _library_definition(code, lines)):
         return found
     text = "".join(lines)
     try:

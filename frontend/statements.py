@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import importlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
@@ -11,9 +10,10 @@ from xdsl.ir import Block, Region, SSAValue
 
 from tensorscript.dialects import module, prim
 from tensorscript.dialects.builder import Builder, terms
-from tensorscript.dialects.terms import UNDEFINED
+from tensorscript.dialects.terms import UNDEFINED, Opaque
 from tensorscript.frontend import markers
 from tensorscript.frontend.expressions import OPERATOR_NAMES, ExpressionTranslator
+from tensorscript.frontend.imports import bindings
 from tensorscript.frontend.scopes import Names, assigned_in
 from tensorscript.frontend.translator import CannotTranslate, Static, Value
 from tensorscript.frontend.trees import IS_LOCAL
@@ -102,6 +102,11 @@ class StatementTranslator(ExpressionTranslator):
             value = self.builder.value(module.ConformOp, [self.ssa(value)], self.program.ir_type(declared))  # type: ignore[arg-type]
         self.assign(node.target, value)
 
+    def _typealias_statement(self, node: ast.stmt) -> None:
+        """`type Name = ...`, which only annotations can use."""
+        for name in assigned_in([node]):
+            self.write(name, Static(Opaque(f"the type alias {name} cannot be used as a value in compiled code")))
+
     def _augassign_statement(self, node: ast.AugAssign) -> None:
         def updated(old: Value) -> Value:
             return self.builtin(f"i{OPERATOR_NAMES[type(node.op)]}", old, self.expression(node.value))
@@ -126,20 +131,18 @@ class StatementTranslator(ExpressionTranslator):
             else:
                 raise CannotTranslate("only a variable or an item can be deleted in compiled code")
 
-    def _import_statement(self, node: ast.Import | ast.ImportFrom) -> None:
-        try:
-            for alias in node.names:
-                if isinstance(node, ast.Import):
-                    imported = importlib.import_module(alias.name)
-                    root = alias.name.split(".")[0]
-                    self.write(
-                        alias.asname or root, Static(imported if alias.asname else importlib.import_module(root))
-                    )
-                else:
-                    source = __import__(node.module or "", self.function.__globals__, None, [alias.name], node.level)
-                    self.write(alias.asname or alias.name, self.attribute(Static(source), alias.name))
-        except ImportError as error:
-            raise CannotTranslate(str(error)) from None
+    def _import_statement(self, node: ast.Import | ast.ImportFrom) -> bool:
+        for name, binding in bindings(node):
+            try:
+                source = binding.load(self.function)
+                if binding.member is not None and not hasattr(source, binding.member):
+                    raise ImportError(f"cannot import name '{binding.member}' from '{source.__name__}'")
+            except ImportError as error:
+                kind = ModuleNotFoundError if isinstance(error, ModuleNotFoundError) else ImportError
+                self.builder.op(prim.RaiseOp, [self.call_term(self.term_of(kind), [("", Static(str(error)))])])
+                return False
+            self.write(name, Static(True) if self.is_imported_code(name) else self.imported(binding))
+        return True
 
     _importfrom_statement = _import_statement
 

@@ -26,6 +26,8 @@ from tensorscript.frontend.statements import StatementTranslator
 from tensorscript.frontend.translator import Static, Value
 
 MOST_RUNS = 8
+CHANGED = "there has been "
+"""The reason for a guard whose subject, if it is not as it was, says what has changed."""
 
 
 @dataclass(frozen=True)
@@ -154,6 +156,20 @@ class TracedClass(PythonClass):
     def with_trace(self, method: str, trace: Trace) -> TracedClass:
         return TracedClass(self.cls, tuple({**dict(self.traces), method: trace}.items()))
 
+    def with_captured(self, replacements: dict[int, Any]) -> TracedClass:
+        """With other objects from outside in place of those that have these ids."""
+
+        def moved(step: Step) -> Step:
+            if step.kind != "captured" or id(step.target.value) not in replacements:
+                return step
+            value = replacements[id(step.target.value)]
+            return dataclasses.replace(step, target=dataclasses.replace(step.target, value=value))
+
+        def in_runs(trace: Trace) -> Trace:
+            return dataclasses.replace(trace, runs=tuple(tuple(map(moved, run)) for run in trace.runs))
+
+        return TracedClass(self.cls, tuple((name, in_runs(trace)) for name, trace in self.traces))
+
     def start(self, builder: ClassBuilder) -> None:
         builder.set_lineage([builder.program.python_name(owner) for owner in self.cls.__mro__[:-1]])
         for name in (*self.methods, *self.entry_points()):
@@ -186,14 +202,14 @@ class _Translator(StatementTranslator):
         if self.trace.runs:
             self.follow(self.trace.runs, [])
         else:
-            self.expect(Static(False), "this submodule was traced only as a part of its parent")
+            self.expect(Static(False), Static("this submodule was traced only as a part of its parent"))
             self.dead_end()
         signature = terms(parameters=("self", *self.trace.parameters), defaults=self.trace.defaults, returns=prim.ANY)
         properties = {**terms(member=self.name, kind="method"), **signature}
         return create(module.MethodOp, regions=[Region(self.block)], properties=properties)
 
-    def expect(self, condition: Value, reason: str) -> None:
-        self.builtin("expect_as_traced", condition, Static(reason), self.request)
+    def expect(self, condition: Value, reason: Value) -> None:
+        self.builtin("expect_as_traced", condition, reason, self.request)
 
     def follow(self, runs: Sequence[Run], values: list[Any]) -> None:
         """Emit the rest of some runs that have been the same so far. `values` has one for each of those steps."""
@@ -235,7 +251,10 @@ class _Translator(StatementTranslator):
 
     def step(self, step: Step, values: list[Any]) -> Value | None:
         if step.kind == "guard":
-            self.expect(self.holds(step, values), step.target)
+            reason: Value = Static(step.target)
+            if step.target == CHANGED:
+                reason = self.builtin("make_string", reason, self.operand(step.operands[0], values))
+            self.expect(self.holds(step, values), reason)
             return None
         operands = [self.operand(operand, values) for operand in step.operands]
         arguments = [("", each) for each in operands] + [(key, self.operand(v, values)) for key, v in step.keywords]

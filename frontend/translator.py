@@ -6,7 +6,7 @@ import ast
 import builtins
 import types
 import typing
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -17,7 +17,11 @@ from tensorscript.dialects.builder import Builder, terms
 from tensorscript.dialects.errors import Place
 from tensorscript.dialects.terms import UNDEFINED, Builtin, Opaque, Term
 from tensorscript.frontend import library
+from tensorscript.frontend.assumptions import item_of
 from tensorscript.frontend.class_types import is_instance
+from tensorscript.frontend.fields import own_fields, tuple_items
+from tensorscript.frontend.imports import Import
+from tensorscript.frontend.patches import home_of
 from tensorscript.frontend.program import ClassBuilder, Program
 from tensorscript.frontend.scopes import Scope
 from tensorscript.frontend.snapshot import Namespace
@@ -53,6 +57,11 @@ def is_typing(obj: object) -> bool:
     return (type(obj).__module__ in ("typing", "types") and not isinstance(obj, types.SimpleNamespace)) or obj is Any
 
 
+def is_own_code(function: types.FunctionType) -> bool:
+    """Whether this is a stand-in, or the like. It means what torch and Python define, whatever has been patched."""
+    return home_of(function).startswith("tensorscript.")
+
+
 def _is_fixed(obj: object) -> bool:
     """Whether a global is part of the code, rather than data that may change between calls."""
     is_code = isinstance(obj, types.ModuleType | type | types.FunctionType | types.BuiltinFunctionType | Builtin)
@@ -74,11 +83,15 @@ class Translator:
         self.program, self.function, self.scope = program, function, scope
         self.builder = Builder(block)
         self.file = function.__code__.co_filename
+        self.follows_patches = not is_own_code(function)
         self.variables: dict[str, Value] = {}
         self.cells: dict[str, SSAValue] = {}
         self.unsure: set[SSAValue] = set()
         """Values of variables that may not have been assigned."""
         self.receiver: str | None = None
+        self.imports: Mapping[str, Import] = {}
+        """The variables that only an `import` assigns."""
+        self.type_parameters: frozenset[str] = frozenset()
 
     # Emitting
 
@@ -91,10 +104,10 @@ class Translator:
         return self.builder.value(prim.ConstantOp, (), type_, terms(value=term))
 
     def term_of(self, obj: Any) -> Term:
-        if type(obj) in prim.SCALAR_TYPES or obj is ... or obj is UNDEFINED or isinstance(obj, Builtin):
+        if type(obj) in prim.SCALAR_TYPES or obj is ... or obj is UNDEFINED or isinstance(obj, Builtin | Opaque):
             return obj
         if isinstance(obj, tuple):
-            return tuple(map(self.term_of, obj))
+            return tuple(map(self.term_of, tuple_items(obj)))
         if typing.get_origin(obj) in (typing.Union, types.UnionType):
             return self.term_of(typing.get_args(obj))
         if is_typing(obj) and not isinstance(obj, types.FunctionType | types.BuiltinFunctionType | types.MethodType):
@@ -118,6 +131,8 @@ class Translator:
         if isinstance(callee, Opaque):
             return self.unsupported(callee.description)
         name = callee.name if isinstance(callee, Builtin) else ""
+        if name and self.follows_patches:
+            self.program.patches.note_builtin(name)
         if name.startswith("aten."):
             return self.call_like(aten.operator_op(name), arguments)
         if name in prim.BUILTIN_OPS:
@@ -159,17 +174,36 @@ class Translator:
 
     def read_outer(self, namespace: Namespace, name: str) -> Value:
         found = namespace.read(name)
-        if found is UNDEFINED and hasattr(builtins, name):
-            return Static(getattr(builtins, name))
         is_library = Place(self.file, 0).is_library
+        if found is UNDEFINED and not namespace.is_closure and hasattr(builtins, name):
+            if self.follows_patches and not is_library:
+                namespace.assume(self.program.assume, name)
+                self.program.assume.item(vars(builtins), name)
+            return Static(item_of(vars(builtins), name))
         if _is_fixed(found) or (is_library and not namespace.is_closure and type(found) in prim.SCALAR_TYPES):
-            if callable(found) and not is_library and not is_typing(found):
-                self.program.assume(namespace, name)
+            # Nobody gives torch's files another `torch` or `F`, and each guard takes time in every call.
+            if self.follows_patches and not (is_library and isinstance(found, types.ModuleType)):
+                namespace.assume(self.program.assume, name)
             return Static(found)
         holder = self.constant(self.program.variable(namespace, name))
         return self.builder.value(module.GetAttrOp, [holder], prim.ANY, terms(member=name))
 
+    def is_imported_code(self, name: str) -> bool:
+        """A module cannot be held in a cell or passed round a loop, so its variable only says that it is assigned."""
+        is_own = name in self.cells or name in self.scope.locals
+        return is_own and name in self.imports and _is_fixed(self.imports[name].value(self.function))
+
+    def imported(self, binding: Import) -> Value:
+        source = Static(binding.load(self.function))
+        return source if binding.member is None else self.attribute(source, binding.member)
+
     def read(self, name: str) -> Value:
+        if name in self.type_parameters and name not in self.scope.locals:
+            return Static(Opaque(f"the type parameter {name} cannot be used as a value in compiled code"))
+        value = self._read_variable(name)
+        return self.imported(self.imports[name]) if self.is_imported_code(name) else value
+
+    def _read_variable(self, name: str) -> Value:
         if name in self.cells:
             value: Value = self.builder.value(prim.LoadOp, [self.cells[name]], prim.ANY)
         elif name in self.scope.locals:
@@ -219,17 +253,47 @@ class Translator:
                 return self.read_outer(self.globals_of(vars(owner)), name)
             if isinstance(owner, types.FunctionType) and library.is_compiled_source(home) and name in vars(owner):
                 return self.read_outer(self.program.namespace(f"{owner.__name__}.attributes", vars(owner)), name)
-            if not isinstance(owner, type) or not library.is_compiled_source(home):
-                if not hasattr(owner, name):
-                    raise CannotTranslate(f"{getattr(owner, '__name__', owner)!r} has no attribute '{name}'")
-                return Static(getattr(owner, name))
-            if isinstance(member := getattr(owner, name, None), types.FunctionType):
-                return Static(member)
+            is_library = not isinstance(owner, type) or not library.is_compiled_source(home)
+            if is_library or isinstance(getattr(owner, name, None), types.FunctionType):
+                return self._fixed_attribute(owner, name)
+        return self._unless_patched(value, name, None, lambda: self._get_attribute(value, name))
+
+    def _fixed_attribute(self, owner: object, name: str) -> Static:
+        if (found := getattr(owner, name, UNDEFINED)) is UNDEFINED:
+            raise CannotTranslate(f"{getattr(owner, '__name__', type(owner).__name__)!r} has no attribute '{name}'")
+        if self.follows_patches and isinstance(owner, type):
+            self.program.assume.member(owner.__mro__, name)
+        elif self.follows_patches and name in own_fields(owner) and not isinstance(found, types.ModuleType):
+            return Static(self.program.assume.item(own_fields(owner), name))
+        return Static(found)
+
+    def _get_attribute(self, value: Value, name: str) -> SSAValue:
         receiver, cls = self.receiver_for(value, name)
         result = cls.slots[name].type.data if cls is not None and name in cls.slots else prim.ANY
         return self.builder.value(module.GetAttrOp, [receiver], result, terms(member=name))
 
+    def _unless_patched(
+        self, value: Value, name: str, arguments: Arguments | None, plainly: Callable[[], SSAValue]
+    ) -> SSAValue:
+        """Read a member, or call it with `arguments`. If the value is a tensor, that may reach a patch of `Tensor`."""
+        may_be_tensor = self.follows_patches and isinstance(value, SSAValue) and self.class_of(value) is None
+        if not may_be_tensor or (patch := self.program.patches.member(name)) is None:
+            return plainly()
+
+        def patched() -> SSAValue:
+            if isinstance(patch, types.FunctionType) and arguments is not None:
+                return self.call_term(self.term_of(patch), [("", value), *arguments])
+            if isinstance(patch, property) and arguments is None:
+                return self.call_term(self.term_of(patch.fget), [("", value)])
+            return self.unsupported(f"torch.Tensor.{name} has been replaced in a way that compiled code cannot follow")
+
+        is_tensor = self.builtin("isinstance", value, Static(Builtin("torch.Tensor")))
+        return self.ssa(self.conditional(is_tensor, patched, plainly))
+
     def call_method(self, value: Value, name: str, arguments: Arguments) -> SSAValue:
+        return self._unless_patched(value, name, arguments, lambda: self._call_method(value, name, arguments))
+
+    def _call_method(self, value: Value, name: str, arguments: Arguments) -> SSAValue:
         receiver, cls = self.receiver_for(value, name)
         is_interface = cls is not None and isinstance(receiver.type, module.InterfaceType)
         kind = module.CallInterfaceOp if is_interface else module.CallMethodOp

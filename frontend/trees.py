@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import copy
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -54,3 +55,24 @@ def template(text: str, like: ast.AST, **holes: Any) -> list[ast.stmt]:
 
 IS_LOCAL = "is_local"
 """The attribute that marks a `try` whose `finally` only restores a mode. See `prim.finally`."""
+
+
+def _unpacks(node: ast.AST) -> bool:
+    if isinstance(node, ast.DictComp):
+        return getattr(node, "value", None) is None
+    return isinstance(node, ast.ListComp | ast.SetComp | ast.GeneratorExp) and isinstance(node.elt, ast.Starred)
+
+
+def without_unpacked_items(tree: Node) -> Node:
+    """`[*row for row in rows]` as `[item for row in rows for item in row]`, and the same for `**`."""
+    if not any(map(_unpacks, ast.walk(tree))):
+        return tree
+    tree, names = copy.deepcopy(tree), {"key": "unpacked.key", "item": "unpacked.item"}
+    for node in list(filter(_unpacks, ast.walk(tree))):
+        if isinstance(node, ast.DictComp):
+            (spelt,) = template("{key: item for key, item in {**part}.items()}", node, part=node.key, **names)
+        else:
+            (spelt,) = template("[item for item in part]", node, part=vars(node)["elt"].value, **names)
+        fields = vars(vars(spelt)["value"])
+        vars(node).update(fields, generators=vars(node)["generators"] + fields["generators"])
+    return tree

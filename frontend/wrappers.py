@@ -9,9 +9,14 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from tensorscript.frontend import library, markers, standins
+from tensorscript.frontend.fields import own_fields
+from tensorscript.frontend.patches import is_disguised, is_wrapper_of_library
 
 GRAD_MODE = "_tensorscript_grad_mode"
 """Where a function says in which grad mode its body runs."""
+COPY_OF = "_tensorscript_copy_of"
+"""Where such a function, which is a copy, keeps the one that Python runs."""
+_REPLACEABLE = ("__code__", "__defaults__", "__kwdefaults__")
 _copies: WeakKeyDictionary[types.FunctionType, types.FunctionType] = WeakKeyDictionary()
 
 
@@ -30,12 +35,12 @@ def _in_its_grad_mode(wrapper: types.FunctionType) -> object:
     manager = standins.autograd.GRAD_MODES.get(library.qualified_name(type(context)))
     if manager is None or not isinstance(function, types.FunctionType) or GRAD_MODE in vars(function):
         return function
-    if wrapper not in _copies:
+    if wrapper not in _copies or any(getattr(_copies[wrapper], n) is not getattr(function, n) for n in _REPLACEABLE):
         twin = types.FunctionType(
             function.__code__, function.__globals__, None, function.__defaults__, function.__closure__
         )
         functools.update_wrapper(twin, function)
-        del vars(twin)["__wrapped__"]
+        vars(twin)[COPY_OF] = vars(twin).pop("__wrapped__")
         twin.__kwdefaults__ = function.__kwdefaults__
         given = getattr(context, "mode", manager is standins.autograd.EnableGrad)
         vars(twin)[GRAD_MODE] = not given if manager is standins.autograd.InferenceMode else bool(given)
@@ -48,7 +53,11 @@ def unwrap(function: Any) -> Any:
     if function is object.__getattribute__:
         return standins.objects.look_up
     while True:
-        attributes = getattr(function, "__dict__", {})
+        if is_disguised(function):
+            return function
+        # `functools.wraps` copies these marks to a wrapper, which may do more than call what it wraps.
+        is_users = isinstance(function, types.FunctionType) and not is_wrapper_of_library(function)
+        attributes = {} if is_users else own_fields(function)
         inner = (
             attributes.get("__original_fn")
             or attributes.get("_torchdynamo_inline")
@@ -69,5 +78,5 @@ def unwrap(function: Any) -> Any:
             # The class method of a builtin class has no module.
             if is_named and function.__module__ is None:
                 name = function.__qualname__
-            return standins.FUNCTIONS.get(name, function)
+            return standins.FUNCTIONS.get(name) or standins.modules.FUNCTIONS.get(name, function)
         function = inner

@@ -1,33 +1,33 @@
-"""When a tree of modules gets twins, making whatever referred to one of them refer to its twin."""
+"""Copying what a tree of modules holds: all of it, or what refers to a module that has got a twin."""
 
 from __future__ import annotations
 
+import abc
+import copy
 import enum
 import functools
 import types
-from collections import defaultdict, deque
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Generic, TypeVar
 
-from tensorscript.frontend import containers
-from tensorscript.frontend.class_types import SOURCE, is_instance
+from tensorscript.frontend import containers, library
+from tensorscript.frontend.assumptions import is_mutable
+from tensorscript.frontend.class_types import SOURCE, is_compiled_class, is_instance
+from tensorscript.frontend.fields import SCALARS, items_in, own_fields, slot_fields
 
 _CONTAINERS = (dict, list, set, deque)
 _CALLABLES = (types.MethodType, types.FunctionType, types.CellType, functools.partial)
-_SCALARS = (str, int, float, bool, types.NoneType)
+_PLAIN_BASES = (object, tuple, OrderedDict, defaultdict, types.SimpleNamespace, Generic, abc.ABC, *_CONTAINERS)
+_COPYING = {"__deepcopy__", "__reduce__", "__reduce_ex__", "__getstate__", "__setstate__"}
+T = TypeVar("T")
 
 
 def _is_copyable(value: Any) -> bool:
     if type(value) in (*containers.LIST_TYPES, *containers.DICT_TYPES, set) or isinstance(value, (tuple, *_CALLABLES)):
         return True
     is_unique = isinstance(value, enum.Enum) or hasattr(type(value), "__del__")
-    return is_instance(value) and not is_unique and SOURCE not in getattr(value, "__dict__", ())
-
-
-def _slots(value: Any) -> dict[str, Any]:
-    members = (member for cls in type(value).__mro__ if "__slots__" in vars(cls) for member in vars(cls).values())
-    names = (member.__name__ for member in members if isinstance(member, types.MemberDescriptorType))
-    return {name: getattr(value, name) for name in names if hasattr(value, name)}
+    return is_instance(value) and not is_unique and SOURCE not in own_fields(value)
 
 
 def _parts(value: Any) -> Iterable[Any]:
@@ -41,46 +41,24 @@ def _parts(value: Any) -> Iterable[Any]:
             return () if value == types.CellType() else (value.cell_contents,)
         case functools.partial():
             return value.func, *value.args, *value.keywords.values()
-    items = (*value, *value.values()) if isinstance(value, dict) else value
-    fields = (*getattr(value, "__dict__", {}).values(), *_slots(value).values())
-    return (*items, *fields) if isinstance(value, (tuple, *_CONTAINERS)) else fields
+    keys = dict.keys(value) if isinstance(value, dict) else ()
+    items = items_in(value) if isinstance(value, (tuple, *_CONTAINERS)) else ()
+    return *keys, *items, *own_fields(value).values(), *slot_fields(value).values()
 
 
-class _Redirector:
-    def __init__(self, twins: dict[int, Any]) -> None:
-        self.twins = twins
-        self.copies = dict(twins)
-        self.seen = {id(twin): twin for twin in twins.values()}
-        self.holders: dict[int, list[int]] = defaultdict(list)
-        self.stale: set[int] = set()
-        """The values through which an original is reached."""
+class _Copier:
+    """Copies an object part by part, without calling any method of its class."""
 
-    def explore(self, values: Iterable[Any], kinds: Any = object) -> None:
-        pending = list(values)
-        while pending:
-            value = pending.pop()
-            is_new = id(value) not in self.seen and id(value) not in self.twins
-            if is_new and isinstance(value, kinds) and _is_copyable(value):
-                self.seen[id(value)] = value
-                for part in _parts(value):
-                    if type(part) not in _SCALARS:
-                        self.holders[id(part)].append(id(value))
-                        pending.append(part)
-
-    def find_stale(self) -> None:
-        pending = list(self.twins)
-        while pending:
-            found = set(self.holders.get(pending.pop(), ())) - self.stale
-            self.stale |= found
-            pending += found
+    copies: dict[Any, Any]
+    """By the id of the original."""
 
     def moved(self, value: Any) -> Any:
-        if id(value) in self.stale and id(value) not in self.copies:
-            self.copies.setdefault(id(value), self._copy(value))
-        return self.copies.get(id(value), value)
+        """What stands for a part in the copy."""
+        raise NotImplementedError
 
     def _table(self, table: dict[Any, Any]) -> dict[Any, Any]:
-        return {self.moved(key): self.moved(item) for key, item in table.items()}
+        items = OrderedDict.items(table) if isinstance(table, OrderedDict) else dict.items(table)
+        return {self.moved(key): self.moved(item) for key, item in items}
 
     def _copy(self, value: Any) -> Any:
         """What can be part of a cycle is noted before it is filled in."""
@@ -93,7 +71,8 @@ class _Redirector:
                     self.moved(value.func), *map(self.moved, value.args), **self._table(value.keywords)
                 )
             case tuple():
-                return tuple.__new__(type(value), map(self.moved, value))
+                new = tuple.__new__(type(value), [self.moved(item) for item in items_in(value)])
+                new = self.copies.setdefault(id(value), new)
             case types.CellType():
                 new = self.copies[id(value)] = types.CellType()
                 new.cell_contents = self.moved(value.cell_contents)
@@ -113,13 +92,76 @@ class _Redirector:
                 new = self.copies[id(value)] = allocate(type(value))
                 fields = containers.builtin_fields(value) if containers.has_contents(value) else {}
                 fields.pop(containers.CONTENTS, None)
-                for name, field in self._table(fields | _slots(value)).items():
+                for name, field in self._table(fields | slot_fields(value)).items():
                     containers.set_field(new, name, field)
-                if isinstance(value, _CONTAINERS):
-                    containers.refill(new, self._table(value) if isinstance(value, dict) else map(self.moved, value))
-        if hasattr(value, "__dict__"):
-            vars(new).update(self._table(vars(value)))
+                if isinstance(value, dict):
+                    containers.refill(new, self._table(value))
+                elif isinstance(value, _CONTAINERS):
+                    containers.refill(new, map(self.moved, items_in(value)))
+        own_fields(new).update(self._table(own_fields(value)))
         return new
+
+
+class _DeepCopier(_Copier):
+    def __init__(self, memo: dict[Any, Any]) -> None:
+        self.copies = memo
+
+    def moved(self, value: Any) -> Any:
+        if id(value) in self.copies:
+            return self.copies[id(value)]
+        if isinstance(value, library.torch_type("jit.ScriptFunction")):
+            # It cannot be copied, and no more needs to be than any other function.
+            return value
+        if isinstance(value, _CALLABLES) or not _is_copyable(value) or _says_how_to_copy(type(value)):
+            return copy.deepcopy(value, self.copies)
+        # As in `deepcopy`, the memo keeps alive what its ids stand for.
+        self.copies.setdefault(id(self.copies), []).append(value)
+        return self._copy(value)
+
+
+def _says_how_to_copy(cls: type) -> bool:
+    """A class of the user's does by the methods that exist for it; one that is written in C may hold anything."""
+    bases = (base for base in cls.__mro__ if base not in _PLAIN_BASES)
+    return any(not is_mutable(base) or not is_compiled_class(base) or _COPYING & vars(base).keys() for base in bases)
+
+
+def deep_copy(value: T, memo: dict[Any, Any]) -> T:
+    """`copy.deepcopy`, which would ask each object's `__getattr__` for `__deepcopy__`, and iterate over containers."""
+    return _DeepCopier(memo).moved(value)  # type: ignore[no-any-return]
+
+
+class _Redirector(_Copier):
+    def __init__(self, twins: dict[int, Any]) -> None:
+        self.twins = twins
+        self.copies = dict(twins)
+        self.seen = {id(twin): twin for twin in twins.values()}
+        self.holders: dict[int, list[int]] = defaultdict(list)
+        self.stale: set[int] = set()
+        """The values through which an original is reached."""
+
+    def explore(self, values: Iterable[Any], kinds: Any = object) -> None:
+        pending = list(values)
+        while pending:
+            value = pending.pop()
+            is_new = id(value) not in self.seen and id(value) not in self.twins
+            if is_new and isinstance(value, kinds) and _is_copyable(value):
+                self.seen[id(value)] = value
+                for part in _parts(value):
+                    if type(part) not in SCALARS:
+                        self.holders[id(part)].append(id(value))
+                        pending.append(part)
+
+    def find_stale(self) -> None:
+        pending = list(self.twins)
+        while pending:
+            found = set(self.holders.get(pending.pop(), ())) - self.stale
+            self.stale |= found
+            pending += found
+
+    def moved(self, value: Any) -> Any:
+        if id(value) in self.stale and id(value) not in self.copies:
+            self.copies.setdefault(id(value), self._copy(value))
+        return self.copies.get(id(value), value)
 
 
 def redirect(twins: dict[int, Any]) -> None:

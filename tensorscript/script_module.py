@@ -30,11 +30,12 @@ from tensorscript.frontend.classes import PythonClass
 from tensorscript.frontend.conformance import check_assignment
 from tensorscript.frontend.snapshot import TWIN_OF
 from tensorscript.functions import compiled_method
-from tensorscript.redirecting import redirect
+from tensorscript.redirecting import deep_copy, redirect
 from tensorscript.transforming import transformed
 
 T = TypeVar("T")
 ORIGINAL = "_tensorscript_original"
+_PREPARE = "__prepare_scriptable__"
 _SHARED = ("_parameters", "_buffers", "_non_persistent_buffers_set")
 """The registries that a compiled module shares with its original, so that each sees the other's changes."""
 
@@ -198,7 +199,7 @@ class ScriptModule(torch.nn.Module):  # type: ignore[misc]
         for name, value in state.items():
             if isinstance(value, torch.Tensor) and not value.is_leaf:
                 state[name] = value.detach()
-        twin.__dict__.update(copy.deepcopy(state, memo), **shared)
+        twin.__dict__.update(deep_copy(state, memo), **shared)
         pass_on_frozen(self, twin, memo)
         return twin
 
@@ -286,30 +287,54 @@ def _from_torchscript(module: Any) -> Any:
     return twin
 
 
-def _twin_of(module: Any, twins: dict[int, Any], lock: Any) -> Any:
-    if module is None or isinstance(module, ScriptModule):
-        return module
-    if id(module) in twins:
-        return twins[id(module)]
-    if isinstance(module, torch.jit.ScriptModule):
-        return _from_torchscript(module)
-    if any(torch.nn.parameter.is_lazy(value) for _, _, value in slot_values(module)):
-        raise CompileError(f"{type(module).__name__} is not initialised: call the lazy module once first")
-    twin = twins[id(module)] = object.__new__(_compiled_class(type(module)))
-    for name, value in vars(module).items():
-        is_registry = type(value) is OrderedDict and name.startswith("_") and name not in _SHARED
-        twin.__dict__[name] = copy.copy(value) if is_registry else _unwrapped(value)
-    twin.__dict__.update({SOURCE: PythonClass(type(module)), LOCK: lock, TWIN_OF: weakref.ref(module)})
-    twin.__dict__["_modules"] = {name: _twin_of(child, twins, lock) for name, child in module._modules.items()}
-    return twin
+class _Twins:
+    """Makes the compiled twins of a tree of modules. A module that is used twice stays one module."""
+
+    def __init__(self, lock: Any, prepares: bool) -> None:
+        self.lock, self.prepares = lock, prepares
+        self.made: dict[int, Any] = {}
+        """By the id of the original."""
+        self._prepared: dict[int, Any] = {}
+        """By a module's id, what its `__prepare_scriptable__` gave. Inside that, the module stands for itself."""
+
+    def of(self, module: Any) -> Any:
+        if not self.prepares or isinstance(module, ScriptModule) or not hasattr(type(module), _PREPARE):
+            return self._twin(module)
+        if id(module) not in self._prepared:
+            self._prepared[id(module)] = module
+            prepared = module.__prepare_scriptable__()
+            if not isinstance(prepared, torch.nn.Module):
+                raise CompileError(f"{type(module).__name__}.{_PREPARE} gave a {type(prepared).__name__}, not a module")
+            self._prepared.setdefault(id(prepared), prepared)
+            self._twin(prepared)
+            self._prepared[id(module)] = prepared
+        return self._twin(self._prepared[id(module)])
+
+    def _twin(self, module: Any) -> Any:
+        if module is None or isinstance(module, ScriptModule):
+            return module
+        if id(module) in self.made:
+            return self.made[id(module)]
+        if isinstance(module, torch.jit.ScriptModule):
+            return _from_torchscript(module)
+        if any(torch.nn.parameter.is_lazy(value) for _, _, value in slot_values(module)):
+            raise CompileError(f"{type(module).__name__} is not initialised: call the lazy module once first")
+        twin = self.made[id(module)] = object.__new__(_compiled_class(type(module)))
+        own = twin.__dict__
+        for name, value in vars(module).items():
+            is_registry = type(value) is OrderedDict and name.startswith("_") and name not in _SHARED
+            own[name] = copy.copy(value) if is_registry else _unwrapped(value)
+        own.update({SOURCE: PythonClass(type(module)), LOCK: self.lock, TWIN_OF: weakref.ref(module)})
+        own["_modules"] = {name: self.of(child) for name, child in module._modules.items()}
+        return twin
 
 
-def script_module(module: Any, lock: Any = None) -> Any:
-    """The compiled twin of a tree of modules. A module that is used twice stays one module."""
-    twins: dict[int, Any] = {}
-    root = _twin_of(module, twins, lock or threading.RLock())
-    redirect(twins)
-    for twin in twins.values():
+def script_module(module: Any, lock: Any = None, prepares: bool = True) -> Any:
+    """The compiled twin of a tree of modules. If it `prepares`, a module's `__prepare_scriptable__` replaces it."""
+    twins = _Twins(lock or threading.RLock(), prepares)
+    root = twins.of(module)
+    redirect(twins.made)
+    for twin in twins.made.values():
         for name, _, value in slot_values(twin):
             check_assignment(vars(twin)[SOURCE], name, value)
     return root

@@ -46,6 +46,10 @@ def script(obj: Any, optimize: Any = None, _frames_up: int = 0, _rcb: Any = None
         from tensorscript.script_module import script_module
 
         return script_module(obj)
+    if isinstance(obj, types.FunctionType) and "__prepare_scriptable__" in vars(obj):
+        obj = vars(obj)["__prepare_scriptable__"]()
+    elif is_instance(obj) and hasattr(type(obj), "__prepare_scriptable__") and not hasattr(type(obj), ENGINE):
+        obj = obj.__prepare_scriptable__()
     if hasattr(type(obj), ENGINE) or isinstance(obj, ScriptFunction | list | dict):
         return obj
     function = unwrap(obj)

@@ -8,7 +8,14 @@ from typing import Any
 
 from tensorscript.dialects.module import REGISTER
 from tensorscript.dialects.terms import Builtin
-from tensorscript.frontend.standins.objects import is_made_here, refuse, tensor_class
+from tensorscript.frontend.standins.objects import (
+    find_nothing,
+    get_field,
+    has_field,
+    is_made_here,
+    refuse,
+    tensor_class,
+)
 
 CALL = "_call_impl"
 """The method of a module that runs its hooks and `forward`."""
@@ -29,6 +36,16 @@ def call_forward(self: Any, /, *args: Any, **kwargs: Any) -> Any:
 def call_function(self: Any, /, *args: Any, **kwargs: Any) -> Any:
     """The `forward` of a function that is saved as a module."""
     return self.function(*args, **kwargs)
+
+
+def find_registered(self: Any, name: str) -> Any:
+    """`nn.Module.__getattr__`."""
+    if is_made_here(self):
+        return get_field(self, name) if has_field(self, name) else find_nothing(self, name)
+    for table in (self._parameters, self._buffers, self._modules):
+        if name in table:
+            return table[name]
+    return find_nothing(self, name)
 
 
 class HookedCall:
@@ -348,6 +365,10 @@ class ParameterDict(Module):
         return self._table().items()
 
 
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "torch.nn.modules.module.__getattr__": find_registered,
+    "torch.nn.modules.module._wrapped_call_impl": call_module,
+}
 CLASSES: dict[str, type] = {
     "torch.nn.parameter.Parameter": Parameter,
     "torch.nn.modules.module.Module": Module,

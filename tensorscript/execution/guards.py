@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import enum
+import functools
 import itertools
 import struct
 import sys
-from collections.abc import Callable, Sequence
+import types
+from collections.abc import Callable, Iterable, Sequence
 from operator import attrgetter
 from typing import Any
 
@@ -21,11 +23,16 @@ from tensorscript.execution.bridge import address_of
 from tensorscript.execution.patterns import pattern_of
 from tensorscript.execution.seals import Weights
 from tensorscript.frontend import containers, library
+from tensorscript.frontend.assumptions import Assumption, Contents, Look, is_compared_by_value, is_replaced, table_of
 from tensorscript.frontend.class_types import HOOKS, SOURCE
+from tensorscript.frontend.contents import Entries, Items
+from tensorscript.frontend.fields import items_in, own_fields, slot_descriptors, slot_fields, tuple_items
+from tensorscript.frontend.signature import LONGEST_FIXED_CONTAINER
 from tensorscript.frontend.snapshot import ClassNamespace, Namespace, Snapshot, record_parts
 
 Reads = dict[str, list[str]]
 """By instance, the attributes that the code was specialised on."""
+_ACCESSORS = ("__getattr__", "__getattribute__")
 _RECORD_FIELDS: dict[object, tuple[str, ...]] = {
     Builtin("slice"): ("start", "stop", "step"),
     Builtin("range"): ("start", "stop", "step"),
@@ -36,7 +43,7 @@ _RECORD_FIELDS: dict[object, tuple[str, ...]] = {
 
 
 def is_module(obj: object) -> bool:
-    return "_modules" in getattr(obj, "__dict__", ())
+    return "_modules" in own_fields(obj)
 
 
 class Guards:
@@ -116,7 +123,9 @@ class Guards:
             self.instance(term.symbol, None if is_lasting else row)
         elif isinstance(value, tuple):
             self.add(Step.HAS_TYPE, row, type(value))
-            self.sequence(row, term.items if isinstance(term, Record) else term, value)
+            is_plain = type(value).__len__ is tuple.__len__ and type(value).__getitem__ is tuple.__getitem__
+            items = row if is_plain else self.apply(row, tuple_items)
+            self.sequence(items, term.items if isinstance(term, Record) else term, tuple_items(value))
         elif isinstance(term, Record) and term.cls in _RECORD_FIELDS:
             self.record(row, term, value)
         elif isinstance(term, Opaque) and not callable(value) and not library.is_tensor(value):
@@ -171,6 +180,11 @@ class Guards:
             self.value(self.add(Step.DICT_ITEM, row, key), part, item)
         return None
 
+    def fields(self, row: int, obj: object) -> int:
+        """Fetch the `__dict__` of an object of the same class as `obj`."""
+        is_plain = isinstance(type(obj).__getattribute__, types.WrapperDescriptorType)
+        return self.fetch(Step.ATTRIBUTE, row, "__dict__") if is_plain else self.apply(row, own_fields)
+
     def instance(self, name: str, row: int | None) -> None:
         """Guard what was read of an object: the one that a row fetches, or the very one of the snapshot."""
         obj, state = self.snapshot.objects[name], self.snapshot.states[name]
@@ -202,18 +216,23 @@ class Guards:
         return self.add(Step.DICT_ITEM, self.fetch(Step.CONSTANT, 0, namespace.variables), name)
 
     def object_attribute(self, row: int, obj: Any, attribute: str, term: Term, content: Any) -> None:
+        has_fields = type(obj).__dictoffset__ != 0
         if attribute == "__dict__":
-            if hasattr(obj, "__dict__"):
-                self.add(Step.HAS_KEYS, self.fetch(Step.ATTRIBUTE, row, "__dict__"), tuple(vars(obj)))
+            if has_fields:
+                self.add(Step.HAS_KEYS, self.fields(row, obj), tuple(own_fields(obj)))
             return
         if containers.has_contents(obj) and attribute in containers.builtin_fields(obj):
             found = self.apply(row, containers.builtin_fields)
             self.value(self.add(Step.DICT_ITEM, found, attribute), term, content)
             return
-        if hasattr(obj, "__dict__") and (attribute in vars(obj) or term is UNDEFINED):
-            self.value(self.add(Step.DICT_ITEM, self.fetch(Step.ATTRIBUTE, row, "__dict__"), attribute), term, content)
-        elif term is not UNDEFINED or not hasattr(type(obj), attribute):
-            self.value(self.add(Step.ATTRIBUTE, row, attribute), term, content)
+        if attribute in slot_descriptors(type(obj)):
+            if any(isinstance(getattr(type(obj), name, None), types.FunctionType) for name in _ACCESSORS):
+                found = self.add(Step.DICT_ITEM, self.apply(row, slot_fields), attribute)
+            else:
+                found = self.add(Step.ATTRIBUTE, row, attribute)
+            self.value(found, term, content)
+        elif has_fields:
+            self.value(self.add(Step.DICT_ITEM, self.fields(row, obj), attribute), term, content)
 
     def module_attribute(self, obj: Any, attribute: str, term: Term, content: Any) -> None:
         own = self.fetch(Step.CONSTANT, 0, vars(obj))
@@ -236,10 +255,52 @@ class Guards:
             else:
                 self.value(found, term, content)
 
-    def code(self, assumed: dict[tuple[Namespace, str], Any], calls_modules: bool) -> None:
+    def assumption(self, assumed: Assumption) -> None:
+        """Rows that hold for as long as things are just as now, which may be with the tracer's patches in place."""
+        holder, key = assumed.holder, assumed.key
+        if assumed.look is Look.CONTENTS:
+            self.contents(holder, assumed.value)
+            return
+        if assumed.look is Look.NAMES:
+            # Another thread may have added a name during the compile.
+            names = tuple(table_of(holder) if assumed.holds() else assumed.value)
+            if isinstance(holder, type):
+                self.add(Step.HAS_LENGTH, self.fetch(Step.CONSTANT, 0, table_of(holder)), len(names))
+            else:
+                self.add(Step.HAS_KEYS, self.fields(self.fetch(Step.CONSTANT, 0, holder), holder), names)
+            return
+        row = self.fetch(Step.CONSTANT, 0, holder)
+        if assumed.look is Look.ATTRIBUTE:
+            found, value = self.add(Step.ATTRIBUTE, row, key), assumed.value
+        else:
+            table = holder if assumed.look is Look.ITEM else own_fields(holder)
+            found = self.add(Step.DICT_ITEM, row if table is holder else self.fields(row, holder), key)
+            value = table.get(key, UNDEFINED) if is_replaced(table, key) else assumed.value
+        self.is_still(found, value)
+
+    def is_still(self, row: int, value: object) -> None:
+        self.add(Step.EQUALS if is_compared_by_value(value) else Step.IS, row, value)
+
+    def contents(self, holder: Any, before: Contents) -> None:
+        """A small list or dict gets a row for each item. Anything else is compared in Python."""
+        is_small = type(holder) in (list, *containers.DICT_TYPES) and len(holder) <= LONGEST_FIXED_CONTAINER
+        if is_small and isinstance(before, Items):
+            row = self.add(Step.CONSTANT, 0, holder)
+            self.add(Step.HAS_LENGTH, row, len(before.items))
+            for position, item in enumerate(before.items):
+                self.is_still(self.add(Step.SEQUENCE_ITEM, row, position), item)
+        elif is_small and isinstance(before, Entries) and all(type(key) in (str, int) for key in before.keys):
+            row = self.add(Step.CONSTANT, 0, holder)
+            self.add(Step.HAS_KEYS if before.keys else Step.HAS_LENGTH, row, tuple(before.keys) or 0)
+            for key, item in zip(before.keys, before.values):
+                self.is_still(self.add(Step.DICT_ITEM, row, key), item)
+        else:
+            self.add(Step.GIVES, self.fetch(Step.CONSTANT, 0, True), functools.partial(before.fits, holder))
+
+    def code(self, assumed: Iterable[Assumption], calls_modules: bool) -> None:
         """Guard the code that was translated, torch's settings, and that no hook applies to every module."""
-        for (namespace, name), member in assumed.items():
-            self.add(Step.IS, self.variable(namespace, name), member)
+        for each in assumed:
+            self.assumption(each)
         for setting in library.torch_settings():
             self.add(Step.GIVES, self.add(Step.CONSTANT, 0, setting()), setting)
         home = sys.modules.get("torch.nn.modules.module")
@@ -284,4 +345,4 @@ def leaves(value: Any, depth: int = 8) -> list[Any]:
     """What a value holds, through tuples, lists and dicts."""
     if not isinstance(value, tuple | list | dict) or not depth:
         return [value]
-    return [leaf for item in (value.values() if isinstance(value, dict) else value) for leaf in leaves(item, depth - 1)]
+    return [leaf for item in items_in(value) for leaf in leaves(item, depth - 1)]

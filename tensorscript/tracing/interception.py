@@ -10,7 +10,6 @@ import types
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
-from unittest.mock import patch
 
 import torch
 from torch.overrides import TorchFunctionMode
@@ -20,7 +19,9 @@ from tensorscript.dialects import prim
 from tensorscript.dialects.terms import Builtin
 from tensorscript.execution.engine import Entry
 from tensorscript.frontend import markers
+from tensorscript.frontend.assumptions import replaced
 from tensorscript.script_module import ScriptModule
+from tensorscript.tracing.bytecode import UNKNOWN
 from tensorscript.tracing.recorder import Recorder
 from tensorscript.tracing.values import concrete, tensors_in
 
@@ -45,7 +46,7 @@ _QUERIES = ("shape", "size", "stride", "numel", "dtype", *_PLAIN_RESULTS)
 _UNRECORDED = {
     *("device", "layout", "requires_grad", "requires_grad_", "grad", "grad_fn", "is_leaf", "_version", "_base"),
     *("is_cpu", "is_cuda", "is_meta", "is_mps", "is_xpu", "is_xla", "is_nested", "is_sparse", "is_quantized"),
-    *("get_device", "retain_grad", "register_hook", "__repr__", "__format__", "__hash__", "__dir__"),
+    *("get_device", "retain_grad", "register_hook", "__hash__", "__dir__"),
 }
 _ESCAPES = ("data_ptr", "untyped_storage", "storage", "__dlpack__", "__reduce_ex__", "backward", "apply_", "map_")
 _OTHER_KIND = "Python took numbers of another type from this tensor"
@@ -77,6 +78,11 @@ def _name_of(function: Any) -> tuple[str, str]:
 
 def _record(recorder: Recorder, function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     kind, name = _name_of(function)
+    if kind != "call" and name in ("__repr__", "__format__"):
+        recorder.guard_elements(arguments[0], "Python made text of this tensor, which had other elements")
+        return function(*concrete(arguments), **concrete(keywords))
+    if name == "__hash__":
+        recorder.identities.compare(arguments[0], UNKNOWN)
     if kind != "call" and name in _UNRECORDED:
         return function(*concrete(arguments), **concrete(keywords))
     if kind != "call" and name in _ESCAPES:
@@ -102,6 +108,10 @@ def _record(recorder: Recorder, function: Any, arguments: Sequence[Any], keyword
     if name in _PLAIN_RESULTS:
         return recorder.guard(result, value, f"Python used the {name.strip('_')} of a tensor, which was {value}")
     is_in_place = name.endswith("_") and (not name.endswith("__") or name.startswith("__i"))
+    if is_in_place or name == "__setitem__" or keywords.get("inplace") or "out" in keywords:
+        recorder.shared_memory.after_write(tensors_in(keywords["out"]) if "out" in keywords else given[:1])
+    elif not given and isinstance(value, torch.Tensor):
+        recorder.note_if_borrowed(value)
     if is_in_place and given and value is given[0]:
         return value
     if name in ("item", "tolist"):
@@ -114,6 +124,7 @@ def _as_array(recorder: Recorder, function: Any, arguments: Sequence[Any], keywo
     recorder.guard_elements(arguments[0], "NumPy used this tensor, which had other elements")
     array = function(*arguments, **keywords).view()
     array.flags.writeable = False
+    recorder.shared_memory.add(arguments[0])
     return array
 
 
@@ -223,7 +234,7 @@ def intercepted(recorder: Recorder, more_replacements: Iterable[tuple[Any, str, 
         stack.callback(setattr, markers.tracing, "recorder", outer)
         if outer is None:
             for owner, name, replacement in [*_replacements(), *more_replacements]:
-                stack.enter_context(patch.object(owner, name, replacement))
+                stack.enter_context(replaced(owner, name, replacement))
         else:
             # The outer recorder is paused, which hides torch's functions from every mode.
             stack.enter_context(torch._C._EnableTorchFunction())

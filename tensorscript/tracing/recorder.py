@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
-import inspect
 import math
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from pathlib import Path
-from types import FrameType
+from types import FrameType, FunctionType
 from typing import Any
 
 import numpy as np
@@ -19,13 +17,14 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from tensorscript.dialects.errors import READ_SOURCES, CompileError, Place
 from tensorscript.dialects.terms import Builtin
-from tensorscript.frontend import markers
-from tensorscript.frontend.traces import Result, Step, assembled, have_same_elements, outline
+from tensorscript.frontend.traces import Result, Step, assembled, have_same_elements, outline, results_in
+from tensorscript.tracing.bytecode import is_users
+from tensorscript.tracing.identities import Identities, Sharing
 from tensorscript.tracing.numbers import Numbers, TracedFloat, TracedInt, TracedNumber
+from tensorscript.tracing.shared_memory import SharedMemory
 from tensorscript.tracing.values import concrete, items_of, leaves_of, rebuilt, tensors_in
 from tensorscript.tracing.whole_calls import WholeCall
 
-_OWN_FILES = (str(Path(__file__).parent.parent), inspect.getfile(markers), inspect.getfile(ExitStack))
 _CONSTANTS = (type(None), type(...), bool, int, float, str, type, torch.dtype, torch.device, torch.layout)
 
 
@@ -43,6 +42,22 @@ class Captured:
         return have_same_elements(self.value, other.value)
 
 
+@dataclass(frozen=True)
+class Deed:
+    """A step as every run of one call should take it, whether its numbers are plain or traced."""
+
+    target: object
+    scalars: str
+    place: Place
+
+
+def _deed(step: Step, operands: Any) -> Deed:
+    scalars = [concrete(leaf) for leaf in leaves_of(operands) if isinstance(leaf, int | float | str | np.generic)]
+    # A function or a class may be defined anew in each run.
+    is_defined = isinstance(step.target, type | FunctionType)
+    return Deed(step.target.__qualname__ if is_defined else step.target, repr(scalars), step.place)
+
+
 def _raise(error: Exception) -> None:
     raise error from None
 
@@ -52,11 +67,17 @@ def _bytes_of(storage: Any) -> Any:
 
 
 class Recorder:
-    def __init__(self, start: Place, undo: ExitStack, numbers: Numbers) -> None:
+    def __init__(self, start: Place, undo: ExitStack, numbers: Numbers, sharing: Sharing) -> None:
         self.start, self.undo, self.numbers = start, undo, numbers
         """`undo` takes what puts the caller's objects back as they were."""
         self.steps: list[Step] = []
-        self.is_paused = False
+        self.log: list[Deed] = []
+        self.effects: set[object] = set()
+        """The attributes, containers and memory that the run has changed, once it has ended. Flags are left out."""
+        self.objections: list[CompileError] = []
+        """What the run did that compiled code would not. A call that does so only the first time can be traced."""
+        self.identities, self.shared_memory = Identities(self, sharing), SharedMemory(self)
+        self.is_paused = self.is_importing = False
         self.homes: dict[int, tuple[Any, str]] = {}
         """By id, the module that holds a tensor or a submodule, and under which name."""
         self.made_unseen = WeakIdKeyDictionary()
@@ -66,6 +87,8 @@ class Recorder:
         self._guarded: set[Result] = set()
         self._answers: dict[tuple[Any, ...], Any] = {}
         self._preserved: set[int] = set()
+        self._unknown: dict[Result, str] = {}
+        """The numbers that a trace must not depend on, and why."""
         self._entry: FrameType | None = sys._getframe(1)
         undo.callback(self._end)
 
@@ -76,6 +99,7 @@ class Recorder:
 
     def _end(self) -> None:
         self._entry, self.homes, self._containers = None, {}, []
+        self.identities, self.shared_memory = Identities(self, Sharing.NOWHERE), SharedMemory(self)
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -90,10 +114,9 @@ class Recorder:
         """The user's line that is running."""
         frame: FrameType | None = sys._getframe(1)
         while frame is not None and frame is not self._entry:
-            place = Place(frame.f_code.co_filename, frame.f_lineno)
-            if not place.is_library and not place.file.startswith(_OWN_FILES):
-                READ_SOURCES.add(place.file)
-                return place
+            if is_users(frame.f_globals):
+                READ_SOURCES.add(frame.f_code.co_filename)
+                return Place(frame.f_code.co_filename, frame.f_lineno)
             frame = frame.f_back
         return self.start
 
@@ -103,12 +126,31 @@ class Recorder:
         self.undo.callback(_raise, error)
         return error
 
+    def cannot_repeat(self, reason: str) -> None:
+        self.objections.append(CompileError(f"cannot trace this: {reason}", [self.place()]))
+
+    def unknown_number(self, reason: str) -> TracedFloat:
+        """A number that the run may compute with, but is refused for using."""
+        result = self.add("call", float, is_pure=True)
+        self._unknown[result] = reason
+        return TracedFloat(0.5, result, self)
+
     def add(
         self, kind: Any, target: Any, *operands: Any, keywords: Mapping[str, Any] | None = None, is_pure: bool = False
     ) -> Result:
         named = tuple((name, self.operand(value)) for name, value in (keywords or {}).items())
-        self.steps.append(Step(kind, target, self.operand(operands), named, self.place(), is_pure))
-        return Result(len(self.steps) - 1)
+        step = Step(kind, target, self.operand(operands), named, self.place(), is_pure)
+        result = Result(len(self.steps))
+        self.steps.append(step)
+        for used in self._unknown.keys() & results_in((step.operands, named)) if self._unknown else ():
+            if not is_pure:
+                raise self.refusal(self._unknown[used])
+            self._unknown[result] = self._unknown[used]
+        if kind == "set" and type(operands[1]) is not bool:
+            self.effects.add(target)
+        if not is_pure and kind != "guard":
+            self.log.append(_deed(step, (operands, keywords)))
+        return result
 
     def guard(self, subject: Result, found: Any, reason: str) -> Any:
         if self.is_running and subject not in self._guarded:
@@ -116,7 +158,9 @@ class Recorder:
             self.add("guard", reason, subject, found)
             if type(found) is float and found == 0:
                 # 0.0 equals -0.0.
-                self.guard(self.add("call", math.copysign, 1.0, subject), math.copysign(1.0, found), reason)
+                self.guard(
+                    self.add("call", math.copysign, 1.0, subject, is_pure=True), math.copysign(1.0, found), reason
+                )
         return found
 
     def guard_outline(self, value: Any, result: Result, name: str) -> None:
@@ -133,6 +177,7 @@ class Recorder:
         # Tensors from outside must be met before the call can change them.
         for tensor in tensors_in(operands):
             self.operand(tensor)
+        self.shared_memory.before_use(tensors_in(operands))
         try:
             yield
         except Exception as error:
@@ -186,6 +231,9 @@ class Recorder:
     def is_known(self, value: Any) -> bool:
         return value in self._results or id(value) in self.homes
 
+    def has_met(self, value: Any) -> bool:
+        return value in self._results or value in self.made_unseen
+
     def operand(self, value: Any) -> Any:
         if isinstance(value, TracedNumber):
             return value.result if value.recorder is self else value.value
@@ -228,7 +276,15 @@ class Recorder:
             self.know(
                 value, self.copy_of(value) if value in self.made_unseen else self.add("captured", Captured(value))
             )
+            if value in self.made_unseen:
+                self.note_if_borrowed(value)
         return self._results[value]  # type: ignore[no-any-return]
+
+    def note_if_borrowed(self, tensor: Any) -> None:
+        """For a tensor that the run has made from no other. One of `from_numpy` does not own its memory."""
+        with self.paused():
+            if not tensor.untyped_storage().resizable():
+                self.shared_memory.add(tensor)
 
     def preserve(self, value: Any) -> None:
         """See to it that tracing does not change a tensor."""
@@ -243,7 +299,12 @@ class Recorder:
                 self._preserved.add(memory.data_ptr())
                 now = _bytes_of(memory)
                 before = now.clone()
-                self.undo.callback(lambda: torch.equal(now, before) or now.copy_(before))
+                self.undo.callback(self._restore, now, before)
+
+    def _restore(self, memory: Any, before: Any) -> None:
+        if not torch.equal(memory, before):
+            self.effects.add(memory.data_ptr())
+            memory.copy_(before)
 
     # From steps to values
 
@@ -253,14 +314,18 @@ class Recorder:
             self.guard_outline(value, result, "the result of a call")
         if isinstance(value, torch.Tensor):
             # `x.float()` may be `x` itself in this run, and a copy in another.
+            if self.is_known(value) and self.identities.sharing is Sharing.EVERYWHERE:
+                self.identities.guard(result, value, True)
+                self.identities.latest = value
+                return value
             if self.is_known(value):
                 with self.paused():
                     value = value.detach()
             self.know(value, result)
+            self.identities.latest = value
             return value
-        if isinstance(value, bool | str | torch.dtype) or (
-            isinstance(value, int | float) and self.numbers is Numbers.PLAIN
-        ):
+        is_plain = self.numbers is Numbers.PLAIN and result not in self._unknown
+        if isinstance(value, bool | str | torch.dtype) or (isinstance(value, int | float) and is_plain):
             return self.guard(result, value, f"Python used a value here, which was {value!r}")
         if isinstance(value, int | float):
             return (TracedInt if isinstance(value, int) else TracedFloat)(value, result, self)
@@ -285,10 +350,15 @@ class Recorder:
         if outline(value, torch.Tensor) == "an object":
             raise self.refusal(f"{name} is a {type(value).__name__}; pass tensors, numbers, strings and containers")
         self.guard_outline(value, result, name)
+        if (twin := self.identities.earlier_twin(value, result)) is not None:
+            return twin
         if isinstance(value, torch.Tensor):
             self.preserve(value)
             with self.paused():
-                return self.follow(value.detach(), result)
+                is_weight = id(value) in self.homes and self.identities.sharing is Sharing.EVERYWHERE
+                twin = self.follow(value if is_weight else value.detach(), result)
+            self.identities.note_input(value, twin, result)
+            return twin
         if isinstance(value, int | float) and not isinstance(value, bool):
             return self.follow(value, result) if numbers_vary else self.guard(result, value, f"{name} was {value}")
         if not isinstance(value, tuple | list | dict):
@@ -299,6 +369,7 @@ class Recorder:
         twin = rebuilt(value, [self.admit(v, self.item(result, k), f"{name}[{k!r}]", numbers_vary) for k, v in parts])
         if not isinstance(value, tuple):
             self._containers.append((twin, result, self._contents(twin)))
+            self.identities.note_input(value, twin, result)
         return twin
 
     @staticmethod
@@ -306,9 +377,18 @@ class Recorder:
         return [*container, *container.values()] if isinstance(container, dict) else list(container)
 
     def finish(self, returned: Any) -> tuple[Step, ...]:
-        for container, result, before in self._containers:
-            if list(map(id, self._contents(container))) != list(map(id, before)):
-                self.add("method", "clear", result)
-                self.add("method", "update" if isinstance(container, dict) else "extend", result, container)
+        self.shared_memory.before_use()
+        changed = [
+            (container, result)
+            for container, result, before in self._containers
+            if list(map(id, self._contents(container))) != list(map(id, before))
+        ]
+        if changed:
+            self.identities.compare_inputs((list, dict))
+        self.identities.finish()
+        for container, result in changed:
+            self.effects.add(type(container))
+            self.add("method", "clear", result)
+            self.add("method", "update" if isinstance(container, dict) else "extend", result, container)
         self.add("return", None, returned)
         return tuple(self.steps)

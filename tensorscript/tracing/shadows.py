@@ -15,12 +15,13 @@ import torch
 from tensorscript.dialects.terms import Builtin
 from tensorscript.frontend.class_types import HOOKS, SOURCE, assigned_attributes, slot_values
 from tensorscript.frontend.classes import PythonClass
+from tensorscript.frontend.fields import modules_in, own_fields
 from tensorscript.frontend.traces import TracedClass
 from tensorscript.redirecting import redirect
 from tensorscript.tracing.interception import active, preserve_state
 from tensorscript.tracing.numbers import TracedNumber
 from tensorscript.tracing.recorder import Recorder
-from tensorscript.tracing.unrepeated import Watch, warn_at
+from tensorscript.tracing.unrepeated import Watch, is_lasting
 
 PYTHON_ONLY = "_tensorscript_python"
 """Where a traced module keeps the attributes that compiled code has no use for, and its hooks."""
@@ -33,7 +34,7 @@ _CONTAINERS = (torch.nn.Sequential, torch.nn.ModuleList, torch.nn.ModuleDict)
 
 def is_plain(value: Any, depth: int = 3) -> bool:
     """Whether an attribute is one whose value a trace can guard and assign."""
-    if type(value) in (tuple, list, dict):
+    if type(value) in (tuple, list, dict, torch.Size):
         parts = [*value, *value.values()] if isinstance(value, dict) else value
         return depth > 0 and len(parts) <= LARGEST_GUARDED and all(is_plain(part, depth - 1) for part in parts)
     return type(value) in (type(None), bool, int, float, str) or isinstance(value, torch.Tensor | TracedNumber)
@@ -55,9 +56,13 @@ def is_layer(module: Any) -> bool:
     )
 
 
+def is_shadow(value: object) -> bool:
+    return _UNREAD in own_fields(value)
+
+
 def _recorder_of(module: Any) -> Recorder | None:
     """The active one, if this is one of its shadows."""
-    return active() if _UNREAD in object.__getattribute__(module, "__dict__") else None
+    return active() if is_shadow(module) else None
 
 
 def replacements() -> Iterator[tuple[Any, str, Any]]:
@@ -67,8 +72,12 @@ def replacements() -> Iterator[tuple[Any, str, Any]]:
 
     def get_guarded(self: Any, name: str) -> Any:
         """An attribute is guarded when it is first read, so that one which the run ignores may change freely."""
-        if name in get(self, "__dict__").get(_UNREAD, ()) and (recorder := active()) is not None:
-            _read(recorder, self, name)
+        own = get(self, "__dict__")
+        if _UNREAD in own and (recorder := active()) is not None:
+            if name in own[_UNREAD]:
+                _read(recorder, self, name)
+            elif _WATCH in own:
+                own[_WATCH].read.add(name)
         return get(self, name)
 
     def assign_recorded(self: Any, name: str, value: Any) -> None:
@@ -125,10 +134,12 @@ def _assign(shadow: Any, name: str, value: Any) -> None:
         return
     vars(shadow)[_UNREAD].discard(name)
     with recorder.paused():
+        if _WATCH in vars(shadow) and (is_lasting(value) or type(value) is bool):
+            vars(shadow)[_WATCH].assigned[name] = value
         if is_plain(value) and not isinstance(value, torch.nn.Parameter):
             recorder.add("set", name, shadow, value)
-        else:
-            warn_at(recorder.place(), f"the trace will not repeat this assignment of a {type(value).__name__}")
+        elif not is_lasting(value) and getattr(shadow, name, None) is not value:
+            raise recorder.refusal(f"compiled code cannot repeat this assignment of a {type(value).__name__}")
 
 
 def _shadow(recorder: Recorder, module: Any, shadows: dict[int, Any]) -> Any:
@@ -162,11 +173,11 @@ def shadow_of(recorder: Recorder, root: Any) -> tuple[Any, list[Watch]]:
     shadow = _shadow(recorder, root, shadows)
     recorder.know(shadow, recorder.add("parameter", 0))
     redirect(shadows)
-    for part in shadows.values():
+    modules = {id(module): module for module in modules_in(root)}
+    for key, part in shadows.items():
         own = vars(part)
         if VERSION in own:
             version = recorder.add("call", Builtin("getattr"), part, VERSION, "")
             recorder.guard(version, own[VERSION], f"a {type(part).__name__} has been changed or replaced")
-            own[_WATCH] = Watch(part, own[_UNREAD])
-            recorder.undo.callback(own[_WATCH].restore)
+            own[_WATCH] = Watch(modules[key], part, own[_UNREAD])
     return shadow, [vars(part)[_WATCH] for part in shadows.values() if _WATCH in vars(part)]

@@ -6,29 +6,25 @@ import inspect
 import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, suppress
 from typing import Any
 
 import numpy as np
 import torch
 
-from tensorscript.comparing import differences
 from tensorscript.dialects.errors import CompileError, Place
 from tensorscript.execution.locks import LOCK
 from tensorscript.frontend.class_types import HOOKS, SOURCE, slot_values
-from tensorscript.frontend.traces import MOST_RUNS, Run, Trace, TracedClass, unexplained_difference
+from tensorscript.frontend.premises import PREMISES, Premises
+from tensorscript.frontend.traces import MOST_RUNS, Trace, TracedClass
 from tensorscript.functions import ScriptFunction, compiled_method
 from tensorscript.script_module import ORIGINAL, ScriptModule, script_module
-from tensorscript.tracing.interception import intercepted
-from tensorscript.tracing.numbers import Numbers
-from tensorscript.tracing.recorder import Recorder
-from tensorscript.tracing.shadows import PYTHON_ONLY, VERSION, is_layer, is_plain, replacements, shadow_of
-from tensorscript.tracing.unrepeated import warn_at
-from tensorscript.tracing.values import concrete
+from tensorscript.tracing.runs import ADVICE, Call
+from tensorscript.tracing.shadows import PYTHON_ONLY, VERSION, is_layer, is_plain
 
 _HOOK_TABLES = (*HOOKS, *HOOKS.values(), "_forward_hooks_always_called")
 _ANY_CALL = inspect.signature(lambda *args, **kwargs: None)
-_ADVICE = "Script that part of the model, or mark it `script_if_tracing`."
+TOLERANCE = 1e-5
+"""By how much the results of two runs of a call may differ, if one of them has filled a cache."""
 
 
 class TracedModule(ScriptModule):
@@ -69,6 +65,18 @@ class TracedModule(ScriptModule):
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), PYTHON_ONLY: vars(self)[PYTHON_ONLY]}
 
+    def __deepcopy__(self, memo: dict[Any, Any]) -> ScriptModule:
+        """The traces of a copy rest on the copies of what its attributes hold."""
+        twin = super().__deepcopy__(memo)
+        own = twin.__dict__
+        if (premises := own.get(PREMISES)) is not None:
+            own[PREMISES] = premises.moved(lambda value: memo.get(id(value), value))
+            inside = {id(tensor) for state in premises.states for tensor in state.tensors}
+            copies = {key: memo[key] for key in inside if key in memo}
+            if copies and isinstance(own[SOURCE], TracedClass):
+                own[SOURCE] = own[SOURCE].with_captured(copies)
+        return twin
+
     def _tensorscript_trace_again(self, method: str, values: Sequence[Any], reason: str) -> bool:
         """Trace the call whose parameters had these values; tell whether that is possible."""
         source = vars(self)[SOURCE]
@@ -76,11 +84,11 @@ class TracedModule(ScriptModule):
             return False
         trace = source.methods[method]
         if len(trace.runs) == MOST_RUNS:
-            warnings.warn(f"{reason}\nIt is being traced again and again. {_ADVICE}", torch.jit.TracerWarning, 5)
+            warnings.warn(f"{reason}\nIt is being traced again and again. {ADVICE}", torch.jit.TracerWarning, 5)
         signature = _signature_of(self, method, trace)
         given = {name: value for name, value in zip(signature.parameters, values) if value is not ...}
         bound = inspect.BoundArguments(signature, given)
-        _trace_call(self, method, bound.args, bound.kwargs)
+        _trace_call(self, method, bound.args, bound.kwargs, TOLERANCE)
         return True
 
 
@@ -106,7 +114,7 @@ def _traced_twin(original: Any, methods: Sequence[str]) -> TracedModule:
     compiled_before = {
         id(part) for top in original.modules() if isinstance(top, ScriptModule) for part in top.modules()
     }
-    root = script_module(original)
+    root = script_module(original, prepares=False)
     classes: dict[type, type] = {}
     for path, module in list(root.named_modules()):
         if id(module) in compiled_before or (path and is_layer(module)):
@@ -161,58 +169,17 @@ def _first_trace(module: Any, method: str, args: Sequence[Any], kwargs: Mapping[
     return Trace() if "self" in signature.parameters else _declared(signature)
 
 
-def _record(
-    module: Any, method: str, trace: Trace, args: Sequence[Any], kwargs: Mapping[str, Any], numbers: Numbers
-) -> tuple[Run, Any]:
-    """The steps of a call, and its result."""
-    bound, defaults = _signature_of(module, method, trace).bind(*args, **kwargs), dict(trace.defaults)
-    code = getattr(inspect.unwrap(_python_method(module, method)), "__code__", None)
-    start = Place(code.co_filename, code.co_firstlineno) if code else Place("<builtin>", 1)
-    with ExitStack() as undo, torch.no_grad(), torch.random.fork_rng(devices=[]):
-        recorder = Recorder(start, undo, numbers)
-        shadow, watches = shadow_of(recorder, module)
-        for position, (name, parameter) in enumerate(bound.signature.parameters.items(), 1):
-            value = bound.arguments.pop(name, defaults.get(name, {} if parameter.kind is parameter.VAR_KEYWORD else ()))
-            admitted = recorder.admit(value, recorder.add("parameter", position, is_pure=True), f"the argument {name}")
-            if value is not ... and not (admitted is value is parameter.default):
-                bound.arguments[name] = admitted
-        with intercepted(recorder, replacements()):
-            result = (shadow if method == "forward" else getattr(shadow, method))(*bound.args, **bound.kwargs)
-            with recorder.paused():
-                for watch in watches:
-                    watch.report(start)
-                return recorder.finish(result), concrete(result)
-
-
-def _record_freely(module: Any, method: str, trace: Trace, *call: Any) -> tuple[Run, Any]:
-    """With as few of its numbers fixed as the code allows."""
-    for numbers in (Numbers.UNHASHABLE, Numbers.HASHABLE):
-        with suppress(TypeError):
-            return _record(module, method, trace, call[0], call[1], numbers=numbers)
-    return _record(module, method, trace, call[0], call[1], numbers=Numbers.PLAIN)
-
-
-def _trace_call(module: Any, method: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Run, Any]:
-    with vars(module)[LOCK]:
-        source = vars(module)[SOURCE]
-        trace = dict(source.traces).get(method) or _first_trace(module, method, args, kwargs)
-        run, result = _record_freely(module, method, trace, args, kwargs)
-        vars(module)[SOURCE] = source.with_trace(method, trace.with_run(run))
-        return run, result
-
-
-def _verify(module: Any, method: str, call: Any, run: Run, result: Any, tolerance: float) -> None:
-    """Warn if a call that has been traced gives another result the next time, when its numbers are plain ones."""
-    trace = vars(module)[SOURCE].methods[method]
-    again, plain = _record(module, method, trace, call[0], call[1], numbers=Numbers.PLAIN)
-    lasting = [step.target for step in again if step.kind == "captured"]
-    for step in run:
-        if step.kind == "captured" and not step.target.is_copy and step.target not in lasting:
-            message = "this tensor was made where a trace cannot see, as by another thread or a C extension"
-            warn_at(step.place, f"{message}, and is taken as a constant")
-    if difference := next(differences(result, plain, "the traced result", tolerance), None):
-        place = (unexplained_difference(_record_freely(module, method, trace, *call)[0], run) or run[0]).place
-        warn_at(place, f"{difference}: it depends on something that a trace cannot see, such as `random`. {_ADVICE}")
+def _trace_call(module: Any, method: str, args: Sequence[Any], kwargs: Mapping[str, Any], tolerance: float) -> None:
+    own = vars(module)
+    with own[LOCK]:
+        trace = dict(own[SOURCE].traces).get(method) or _first_trace(module, method, args, kwargs)
+        signature = _signature_of(module, method, trace)
+        code = getattr(inspect.unwrap(_python_method(module, method)), "__code__", None)
+        start = Place(code.co_filename, code.co_firstlineno) if code else Place("<builtin>", 1)
+        call = Call(module, method, lambda: signature.bind(*args, **kwargs), dict(trace.defaults), start)
+        recording = call.record(tolerance)
+        own[PREMISES] = own.get(PREMISES, Premises()).with_state(recording.state)
+        own[SOURCE] = own[SOURCE].with_trace(method, trace.with_run(recording.steps))
 
 
 def _as_call(example: Any, is_by_keyword: bool) -> tuple[Sequence[Any], Mapping[str, Any]]:
@@ -229,7 +196,7 @@ def trace_module(
     optimize: Any = None,
     check_trace: bool = True,
     check_inputs: Sequence[Mapping[str, Any]] | None = None,
-    check_tolerance: float = 1e-5,
+    check_tolerance: float = TOLERANCE,
     strict: bool = True,
     _force_outplace: bool = False,
     _module_class: Any = None,
@@ -245,12 +212,9 @@ def trace_module(
     if isinstance(mod, ScriptModule):
         return mod
     traced = _traced_twin(mod, list(inputs))
-    for examples in [inputs, *(check_inputs or () if check_trace else ())]:
+    for examples in [inputs, *(check_inputs or ())]:
         for method, example in examples.items():
-            call = _as_call(example, example_inputs_is_kwarg)
-            run, result = _trace_call(traced, method, *call)
-            if check_trace:
-                _verify(traced, method, call, run, result, check_tolerance)
+            _trace_call(traced, method, *_as_call(example, example_inputs_is_kwarg), check_tolerance)
     return traced
 
 
@@ -260,7 +224,7 @@ def trace(
     optimize: Any = None,
     check_trace: bool = True,
     check_inputs: Sequence[Any] | None = None,
-    check_tolerance: float = 1e-5,
+    check_tolerance: float = TOLERANCE,
     strict: bool = True,
     _force_outplace: bool = False,
     _module_class: Any = None,
@@ -271,8 +235,8 @@ def trace(
     """Compile what a module or function does when it runs on an example. Its source is not needed.
 
     The trace serves other sizes too. Wherever Python looked at a size or an element it is checked at run time, and
-    a call that goes another way is traced in turn. `check_trace` also traces the `check_inputs`, and runs each call
-    again, to warn of what the trace has missed. `strict` and the private parameters have no effect.
+    a call that goes another way, or that finds a global or a setting changed, is traced in turn. The `check_inputs`
+    are traced too. Each call runs at least twice. `check_trace`, `strict` and the private parameters have no effect.
     """
     if isinstance(func, ScriptModule | ScriptFunction):
         return func

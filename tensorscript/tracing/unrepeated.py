@@ -1,25 +1,23 @@
-"""Noticing the changes to a module that a trace cannot repeat."""
+"""Noticing the changes to a module's attributes that are no steps of a trace."""
 
 from __future__ import annotations
 
-import copy
-import warnings
+import enum
+import types
 from collections import deque
 from typing import Any
 
 import torch
 
-from tensorscript.dialects.errors import Place
-from tensorscript.frontend.class_types import is_instance, slot_values
-from tensorscript.frontend.containers import refill
+from tensorscript.frontend.class_types import HOOKS, is_instance, slot_values
+from tensorscript.frontend.fields import items_in, own_fields
+
+_LASTING = (torch.dtype, torch.device, type, types.FunctionType, types.BuiltinFunctionType, enum.Enum)
 
 
-def warn_at(place: Place, message: str) -> None:
-    warnings.warn_explicit(message, torch.jit.TracerWarning, place.file, place.line)
-
-
-def _identities(table: Any) -> list[int]:
-    return [*map(id, table), *map(id, table.values() if isinstance(table, dict) else ())]
+def is_lasting(value: object) -> bool:
+    """Whether a value is one that every call may well assign, since it is not made anew."""
+    return isinstance(value, _LASTING)
 
 
 def _insides(value: Any) -> Any:
@@ -27,17 +25,29 @@ def _insides(value: Any) -> Any:
     if isinstance(value, list | dict | set | deque):
         return value
     is_data = is_instance(value) and not isinstance(value, torch.nn.Module | torch.Tensor)
-    return getattr(value, "__dict__", None) if is_data else None
+    return own_fields(value) if is_data else None
+
+
+def _copy_of(table: Any) -> Any:
+    return dict(dict.items(table)) if isinstance(table, dict) else items_in(table)
+
+
+def _identities(table: Any) -> list[int]:
+    return [*map(id, dict.keys(table) if isinstance(table, dict) else ()), *map(id, items_in(table))]
 
 
 class Watch:
     """The attributes of one shadow. Those that the recorder does not follow are shared with the traced module."""
 
-    def __init__(self, shadow: Any, followed: set[str]) -> None:
-        self.shadow = shadow
+    def __init__(self, module: Any, shadow: Any, followed: set[str]) -> None:
+        self.module, self.shadow = module, shadow
+        self.read: set[str] = set()
+        self.assigned: dict[str, object] = {}
+        """The flags and the lasting values that the run has assigned."""
         self._expected = self._attributes()
-        tables = {name: _insides(value) for name, value in self._expected.items() if name not in followed}
-        self._insides = {name: (table, copy.copy(table)) for name, table in tables.items() if table is not None}
+        values = [value for name, value in self._expected.items() if name not in followed]
+        tables = map(_insides, (*values, *(vars(shadow)[name] for name in HOOKS)))
+        self._insides = [(table, _copy_of(table)) for table in tables if table is not None]
 
     def _attributes(self) -> dict[str, Any]:
         return {name: value for name, kind, value in slot_values(self.shadow) if kind != "constant"}
@@ -46,17 +56,11 @@ class Watch:
         """The recorder knows that an attribute has this value now."""
         self._expected[name] = value
 
-    def _changed_inside(self) -> list[str]:
-        return [name for name, (table, before) in self._insides.items() if _identities(table) != _identities(before)]
-
-    def report(self, place: Place) -> None:
+    def replaced(self) -> list[str]:
+        """The attributes that were changed behind the recorder's back."""
         now = self._attributes()
-        replaced = [name for name, value in self._expected.items() if now.get(name, self) is not value]
-        for name in (*replaced, *self._changed_inside()):
-            warn_at(
-                place, f"the trace will not repeat a change to the attribute {name} of {type(self.shadow).__name__}"
-            )
+        return [name for name, value in self._expected.items() if now.get(name, self) is not value]
 
-    def restore(self) -> None:
-        for name in self._changed_inside():
-            refill(*self._insides[name])
+    def changed_inside(self) -> list[tuple[Any, Any]]:
+        """The containers and fields that attributes hold and that have changed, each with what it was."""
+        return [pair for pair in self._insides if _identities(pair[0]) != _identities(pair[1])]

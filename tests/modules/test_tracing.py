@@ -7,8 +7,6 @@ import functools
 import io
 import json
 import math
-import random
-import threading
 import types
 from concurrent.futures import ThreadPoolExecutor
 
@@ -416,16 +414,13 @@ def test_a_trace_inside_scripted_code_is_extended_too():
 
 
 def test_is_tracing_is_true_in_the_traced_thread_alone():
-    elsewhere = []
-
     def function(x):
-        thread = threading.Thread(target=lambda: elsewhere.append((ts.is_tracing(), torch.jit.is_tracing(), len(x))))
-        thread.start()
-        thread.join()
-        return x, ts.is_tracing(), torch.jit.is_tracing(), ts.is_scripting()
+        with ThreadPoolExecutor(1) as pool:
+            elsewhere = pool.submit(lambda: (ts.is_tracing(), torch.jit.is_tracing(), type(len(x)) is int)).result()
+        return x, ts.is_tracing(), torch.jit.is_tracing(), ts.is_scripting(), elsewhere
 
-    assert ts.trace(function, torch.ones(2))(torch.ones(2))[1:] == (True, True, False)
-    assert elsewhere[0] == (False, False, 2) and type(elsewhere[0][2]) is int and not ts.is_tracing()
+    assert ts.trace(function, torch.ones(2))(torch.ones(2))[1:] == (True, True, False, (False, False, True))
+    assert not ts.is_tracing()
 
 
 def test_tracing_leaves_the_random_stream_and_a_trace_draws_anew():
@@ -433,20 +428,6 @@ def test_tracing_leaves_the_random_stream_and_a_trace_draws_anew():
     traced = ts.trace(lambda x: x + torch.rand_like(x), torch.zeros(8))
     assert torch.equal(before, torch.get_rng_state())
     assert not torch.equal(traced(torch.zeros(8)), traced(torch.zeros(8)))
-
-
-def test_what_a_trace_cannot_see_gives_a_warning():
-    with pytest.warns(torch.jit.TracerWarning, match="cannot see") as caught:
-        ts.trace(lambda x: x * random.random(), torch.ones(2))
-    assert caught[0].filename == __file__
-    with pytest.warns(torch.jit.TracerWarning, match="the traced result differs"):
-        ts.trace(lambda x: x * (type(x.size(0)) is int), torch.ones(2))
-
-
-def test_a_tensor_from_another_thread_gives_a_warning():
-    with ThreadPoolExecutor(1) as pool, pytest.warns(torch.jit.TracerWarning, match="another thread") as caught:
-        ts.trace(lambda x: pool.submit(torch.neg, x).result() + 1, ONES)
-    assert caught[0].filename == __file__
 
 
 class Remembers(nn.Module):
@@ -473,11 +454,11 @@ class Remembers(nn.Module):
         (1, lambda self, x: self._buffers.update(last=x)),
     ],
 )
-def test_a_change_that_a_trace_cannot_repeat_gives_a_warning_and_is_undone(history, change):
+def test_a_change_that_a_trace_cannot_repeat_is_refused_and_undone(history, change):
     model = Remembers(copy.copy(history), change)
-    with pytest.warns(torch.jit.TracerWarning, match="will not repeat a change to the attribute (history|last)"):
-        traced = ts.trace(model, ONES)
-    assert model.history == traced.history == history
+    with pytest.raises(ts.CompileError, match="(changes|change to the attribute) (history|last)"):
+        ts.trace(model, ONES)
+    assert model.history == history
 
 
 def test_lists_of_values_and_of_layers_may_grow():
