@@ -36,8 +36,8 @@ from tensorscript.dialects.formula import Expr, nodes, syntax
 from tensorscript.dialects.formula.closed import Formula
 from tensorscript.dialects.terms import Term, TermAttr, parse_term, spell
 
-Flavor = Literal["torch", "numpy", "numpy_scalar"]
-FLAVORS: tuple[Flavor, ...] = ("torch", "numpy", "numpy_scalar")
+Flavor = Literal["torch", "numpy", "numpy_scalar", "numpy_read_only"]
+FLAVORS: tuple[Flavor, ...] = ("torch", "numpy", "numpy_scalar", "numpy_read_only")
 COMBINERS = ("add", "mul", "maximum", "minimum")
 DIFFERENTIABLE = "differentiable"
 """Marks an operation that autograd records: what it computes requires grad if a tensor that it reads does."""

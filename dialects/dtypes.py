@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -100,6 +101,41 @@ TENSOR_DTYPES = (
 BY_NAME = {dtype.name: dtype for dtype in TENSOR_DTYPES}
 BY_SHORT_NAME = {dtype.short: dtype for dtype in (*TENSOR_DTYPES, INDEX)}
 _BY_IR_TYPE = {dtype.ir_type: dtype for dtype in BY_SHORT_NAME.values() if dtype.kind != "unsigned"}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class NumpyDType(DType):
+    """A value of a NumPy program: `np.dtype("float32")`, or the class `np.float32`. No tensor has it as its dtype."""
+
+    is_class: bool
+
+    @property
+    def word(self) -> str:
+        """How IR spells it."""
+        return f"numpy_{'class' if self.is_class else 'dtype'}_{self.name}"
+
+    def __repr__(self) -> str:
+        return f"<class 'numpy.{self.name}'>" if self.is_class else f"dtype('{self.name}')"
+
+    def __reduce__(self) -> tuple[Callable[..., DType], tuple[DType, bool]]:  # type: ignore[override]
+        return numpy_dtype, (element_type(self), self.is_class)
+
+
+_NUMPY_DTYPES = {
+    (dtype, is_class): NumpyDType(dtype.name, dtype.short, dtype.kind, dtype.bits, dtype.ir_type, is_class)
+    for dtype in TENSOR_DTYPES
+    for is_class in (False, True)
+}
+NUMPY_DTYPES_BY_WORD = {dtype.word: dtype for dtype in _NUMPY_DTYPES.values()}
+
+
+def numpy_dtype(dtype: DType, is_class: bool = False) -> NumpyDType:
+    return _NUMPY_DTYPES[element_type(dtype), is_class]
+
+
+def element_type(dtype: DType) -> DType:
+    """The one instance that tensors have, whichever library's value names it."""
+    return BY_NAME[dtype.name]
 
 
 def from_ir_type(ir_type: Attribute) -> DType:

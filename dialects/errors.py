@@ -13,7 +13,13 @@ from xdsl.dialects.builtin import FileLineColLoc, IntAttr, LocationAttr, NameLoc
 
 LINALG_ERROR, NUMPY_LINALG_ERROR = "torch.linalg.LinAlgError", "numpy.linalg.LinAlgError"
 FROZEN_FIELD_ERROR = "dataclasses.FrozenInstanceError"
-LIBRARY_ERRORS = {LINALG_ERROR: "RuntimeError", NUMPY_LINALG_ERROR: "ValueError", FROZEN_FIELD_ERROR: "AttributeError"}
+AXIS_ERROR = "numpy.exceptions.AxisError"
+LIBRARY_ERRORS = {
+    LINALG_ERROR: ("RuntimeError",),
+    NUMPY_LINALG_ERROR: ("ValueError",),
+    AXIS_ERROR: ("ValueError", "IndexError"),
+    FROZEN_FIELD_ERROR: ("AttributeError",),
+}
 """The exceptions that are not among Python's builtins, and what they derive from."""
 REFUSAL = "CompileError"
 """For `require`: what a run raises where compiled code could not give Python's result. The program cannot catch it."""

@@ -127,6 +127,7 @@ _WORDS: dict[str, Term] = {
     **{"none": None, "true": True, "false": False, "ellipsis": ..., "undefined": UNDEFINED},
     **{"inf": math.inf, "neg_inf": -math.inf, "nan": math.nan},
     **dtypes.BY_NAME,
+    **dtypes.NUMPY_DTYPES_BY_WORD,
 }
 _NEEDS_ESCAPE = re.compile(rb'[^ -~]|["\\]')
 _IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_$.]*")
@@ -160,6 +161,8 @@ def spell(term: Term) -> str:
                     break
                 values.pop()
             return f"{term.keyword}<{', '.join(map(spell, values))}>"
+        case dtypes.NumpyDType():
+            return term.word
         case dtypes.DType():
             return term.name
         case Attribute():

@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from tensorscript.dialects import dtypes, operators
-from tensorscript.dialects.errors import FROZEN_FIELD_ERROR, LINALG_ERROR, NUMPY_LINALG_ERROR, CompileError
+from tensorscript.dialects.errors import AXIS_ERROR, FROZEN_FIELD_ERROR, LINALG_ERROR, NUMPY_LINALG_ERROR, CompileError
 from tensorscript.dialects.operators.core.complex import COMPLEX_DTYPES
 from tensorscript.dialects.terms import Builtin, Opaque, Term, Token
 from tensorscript.frontend import markers
@@ -39,6 +39,7 @@ _RENAMED = {
     "torch.autograd.variable.Variable": "torch.Tensor",
     "torch._C._LinAlgError": LINALG_ERROR,
     NUMPY_LINALG_ERROR: NUMPY_LINALG_ERROR,
+    AXIS_ERROR: AXIS_ERROR,
     "torch.is_grad_enabled": "autograd.is_enabled",
     "torch._C._set_grad_enabled": "autograd.set_mode",
     "torch.Size": "torch.Size",
@@ -199,6 +200,8 @@ def _constant(obj: Any) -> Term | None:
         name = str(obj).removeprefix("torch.") if not isinstance(obj, type) else obj.__name__
         if kind == "torch.dtype" and Token("complex_dtype", name) in COMPLEX_DTYPES:
             return Token("complex_dtype", name)
+        if kind != "torch.dtype" and name in dtypes.BY_NAME:
+            return dtypes.numpy_dtype(dtypes.BY_NAME[name], is_class=isinstance(obj, type))
         return dtypes.BY_NAME.get(name) or Opaque(f"the dtype {name} is not supported")
     if kind in _TOKEN_KINDS:
         return Token(_TOKEN_KINDS[kind], str(obj).removeprefix("torch."))

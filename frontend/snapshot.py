@@ -108,6 +108,8 @@ def record_parts(value: Any) -> tuple[Builtin, tuple[Any, ...]] | None:
     """The builtin class and the items of an immutable value that is no tuple."""
     if isinstance(value, slice | range):
         return Builtin(type(value).__name__), (value.start, value.stop, value.step)
+    if _is_complex(value) and isinstance(value, library.torch_type("Tensor")) and value.is_conj():
+        return COMPLEX_TENSOR, (value.conj().real, value.conj().imag, None)
     if _is_complex(value):
         return COMPLEX_NUMBER if isinstance(value, complex) else COMPLEX_TENSOR, (value.real, value.imag)
     if isinstance(value, functools.partial):

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from tensorscript.backend.native.language import Array, Struct, atomic_exchange, atomic_store, reinterpret, shared
 from tensorscript.backend.runtime.structs import Tensor
-from tensorscript.backend.runtime.tensors import item_size
+from tensorscript.backend.runtime.tensors import count_of, item_size
 
 WIDEST_ACCESS = 512
 """In words."""
@@ -51,7 +51,11 @@ def span(tensor: Tensor) -> int:
 
 def holds(source: Tensor, view: Tensor) -> bool:
     first = distance(source, view)
-    return not span(view) or (first >= 0 and first + span(view) <= span(source))
+    last = first
+    for dimension in range(view.rank):
+        reach = (view.layout[dimension] - 1) * view.layout[view.rank + dimension]
+        first, last = first + min(reach, 0), last + max(reach, 0)
+    return not count_of(view) or (first >= 0 and last < span(source))
 
 
 def distance(first: Tensor, second: Tensor) -> int:

@@ -23,7 +23,7 @@ from tensorscript.backend.runtime.torch_memory import Pin
 from tensorscript.dialects.abi import Kind
 
 api = shared(Api)
-TORCH, NUMPY, NUMPY_SCALAR = range(3)
+TORCH, NUMPY, NUMPY_SCALAR, NUMPY_READ_ONLY = range(4)
 
 
 class Service(IntEnum):

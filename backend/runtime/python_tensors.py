@@ -16,6 +16,7 @@ from tensorscript.backend.runtime import cpython as py
 from tensorscript.backend.runtime import libc, lists, python_autograd, tensors, torch_memory, values
 from tensorscript.backend.runtime.cpython import DlManaged, DlTensor, NdArray, Object
 from tensorscript.backend.runtime.python import (
+    NUMPY_READ_ONLY,
     NUMPY_SCALAR,
     TORCH,
     Border,
@@ -282,12 +283,21 @@ def to_object(border: Border, value: Value) -> Object:
     is_numpy = flavor != TORCH or bool(border.gives_numpy) or not api.tensor_type
     is_numpy = is_numpy and bool(api.descriptors[tensor.dtype])
     origin = origin_of(tensor)
-    if origin and (origin.item.type is api.array_type) == is_numpy and flavor != NUMPY_SCALAR:
+    if (
+        origin
+        and (origin.item.type is api.array_type) == is_numpy
+        and flavor != NUMPY_SCALAR
+        and flavor != NUMPY_READ_ONLY
+    ):
         return owned(origin.item)
     is_shared = atomic_load(tensor.references) > 1
     result = _new_array(border, tensor) if is_numpy else _new_torch_tensor(border, tensor)
     if flavor == NUMPY_SCALAR:
         return serve(border, Service.CREATE, py.PyLong_FromLong(value.tag), result)
+    if result and flavor == NUMPY_READ_ONLY:
+        array = reinterpret(NdArray, result)
+        array.flags = array.flags & (-1 - py.ARRAY_WRITEABLE)
+        return result
     is_done = bool(result) and (is_numpy or python_autograd.report(border, tensor, result))
     if not is_done or (is_shared and not origin and not _remember(border, value, result)):
         py.Py_DecRef(result)

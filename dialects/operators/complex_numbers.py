@@ -13,6 +13,7 @@ from tensorscript.dialects.formula import Expr, apply, cast, plain, same, select
 from tensorscript.dialects.operators.core import (
     Index,
     Number,
+    Raise,
     Tensor,
     Unsupported,
     Value,
@@ -26,7 +27,7 @@ from tensorscript.dialects.operators.core import (
     require,
     result_type,
 )
-from tensorscript.dialects.operators.core.complex import COMPLEX_DTYPES, Complex, involves_complex
+from tensorscript.dialects.operators.core.complex import COMPLEX_DTYPES, Complex, Conjugate, involves_complex
 from tensorscript.dialects.operators.core.registry import find, store_result
 from tensorscript.dialects.operators.views import take_position
 from tensorscript.dialects.terms import Token
@@ -75,7 +76,9 @@ def view_as_complex(input: Tensor) -> Complex:
 
 
 @operator("complex.view_as_real")
-def view_as_real(input: Complex) -> Tensor:
+def view_as_real(input: Complex | Conjugate) -> Tensor:
+    if isinstance(input, Conjugate):
+        raise Raise("RuntimeError", "view_as_real doesn't work on unresolved conjugated tensors: call resolve_conj()")
     if not _are_siblings(input):
         raise Unsupported("view_as_real of an argument, an attribute or the result of a branch needs a clone() first")
     real, imag = input.real, input.imag
@@ -154,16 +157,25 @@ def _exponential(real: Expr, imag: Expr) -> tuple[Expr, Expr]:
     return select(has_no_angle, length, length * apply("cos", imag)), sine
 
 
+def _as_stored(target: Complex | Conjugate, value: Complex) -> tuple[Complex, Complex]:
+    """The memory behind `target`, and what it must hold for `target` to read as `value`."""
+    return (target.stored, value.conjugate()) if isinstance(target, Conjugate) else (target, value)
+
+
 def _binary(name: str, function: Callable[[Complex, Complex], Complex]) -> None:
     @operator(f"complex.{name}")
     def body(input: Complex | Value, other: Complex | Value) -> Complex:
         return interleaved(function(as_complex(input), as_complex(other)))
 
     @operator(f"complex.{name}_")
-    def in_place(input: Complex | Value, other: Complex | Value) -> Complex:
-        require(isinstance(input, Complex), "a complex result can't be cast to a real dtype")
-        target, result = as_complex(input), body(input, other)
-        return Complex(store_result(target.real, result.real), store_result(target.imag, result.imag))
+    def in_place(input: Complex | Conjugate | Value, other: Complex | Value) -> Complex | Conjugate:
+        if not isinstance(input, Complex | Conjugate):
+            raise Raise("RuntimeError", "a complex result can't be cast to a real dtype")
+        result = body(input.resolved() if isinstance(input, Conjugate) else input, other)
+        target, source = _as_stored(input, result)
+        store_result(target.real, source.real)
+        store_result(target.imag, source.imag)
+        return input
 
 
 @operator("complex.pow")
@@ -180,11 +192,20 @@ def _joined(real: Any, imag: Any) -> Any:
     return Complex(real, imag)
 
 
+def _conjugate_of(result: Complex | Sequence[Complex], source: Conjugate) -> object:
+    """The result of a linear operator on `source`, from that on its memory. A view stays one."""
+    if not isinstance(result, Complex):
+        return tuple(_conjugate_of(part, source) for part in result)
+    return Conjugate(result) if result.real.base is source.stored.real.base else interleaved(result.conjugate())
+
+
 def _on_each_part(name: str) -> None:
     target = f"property.{name}" if name in ("T", "mT", "data") else f"tensor.{name}"
 
     @operator(f"complex.{name}")
-    def body(input: Complex, *arguments: Any, **keywords: Any) -> Any:
+    def body(input: Complex | Conjugate, *arguments: Any, **keywords: Any) -> Any:
+        if isinstance(input, Conjugate):
+            return _conjugate_of(body(input.stored, *arguments, **keywords), input)
         if any(isinstance(value, DType) for value in (*arguments, *keywords.values())):
             raise Unsupported(f"{name} of a complex tensor cannot take a real dtype")
         arguments = tuple(value.real if isinstance(value, Complex) else value for value in arguments)
@@ -228,15 +249,41 @@ def _product(name: str) -> None:
 
 
 @operator("complex.setitem")
-def setitem(input: Complex, key: Any, value: Complex | Value) -> None:
-    source = interleaved(as_complex(value))
-    input.real[key], input.imag[key] = source.real, source.imag
+def setitem(input: Complex | Conjugate, key: Any, value: Complex | Value) -> None:
+    target, source = _as_stored(input, interleaved(as_complex(value)))
+    target.real[key], target.imag[key] = source.real, source.imag
 
 
 @operator("complex.copy_")
-def copy_(input: Complex, src: Complex | Tensor) -> Complex:
-    source = interleaved(as_complex(src))
-    return Complex(copy(input.real, source.real), copy(input.imag, source.imag))
+def copy_(input: Complex | Conjugate, src: Complex | Tensor) -> Complex | Conjugate:
+    target, source = _as_stored(input, interleaved(as_complex(src)))
+    copy(target.real, source.real)
+    copy(target.imag, source.imag)
+    return input
+
+
+@operator("complex.conj")
+def conj(input: Complex | Conjugate) -> Complex | Conjugate:
+    if isinstance(input, Conjugate):
+        return input.stored
+    return Conjugate(input) if isinstance(input.real, Tensor) else input.conjugate()
+
+
+@operator("complex.is_conj")
+def is_conj(input: Complex | Conjugate) -> bool:
+    return isinstance(input, Conjugate)
+
+
+@operator("complex.resolve_conj")
+def resolve_conj(input: Complex | Conjugate) -> Complex:
+    return interleaved(input.resolved()) if isinstance(input, Conjugate) else input
+
+
+@operator("complex.imag")
+def imaginary_part(input: Complex | Conjugate) -> Value:
+    if isinstance(input, Conjugate):
+        raise Unsupported("the imaginary part of conj() is a lazily negated view: call resolve_conj() first")
+    return input.imag
 
 
 @operator("complex.pad")
@@ -245,8 +292,11 @@ def pad(input: Complex, pad: Any, mode: str = "constant", value: Number | None =
 
 
 @operator("complex.to", "complex.type_as", "complex.type")
-def to(input: Complex | Tensor, *options: Any, dtype: DType | Token | None = None) -> Complex | Tensor:
+def to(input: Complex | Conjugate | Tensor, *options: Any, dtype: DType | Token | None = None) -> object:
     """A real dtype other than bool drops the imaginary part."""
+    if isinstance(input, Conjugate):
+        result = to(input.stored, *options, dtype=dtype)
+        return _conjugate_of(result, input) if isinstance(result, Complex) else result
     given: list[Any] = [option for option in (*options, dtype) if option is not None]
     wanted = [o.real.dtype if isinstance(o, Complex) else COMPLEX_DTYPES[o] for o in given if involves_complex(o)]
     source, rest = as_complex(input), [option for option in given if not involves_complex(option)]
@@ -254,6 +304,11 @@ def to(input: Complex | Tensor, *options: Any, dtype: DType | Token | None = Non
     if not wanted and any(isinstance(option, Tensor | DType) for option in rest):
         return real | source.imag.to(BOOL) if real.dtype is BOOL else real.clone()
     return input if real is source.real and source is input else interleaved(Complex(real, source.imag.to(real.dtype)))
+
+
+@operator("complex.cfloat")
+def cfloat(input: Complex | Conjugate) -> object:
+    return to(input, dtype=Token("complex_dtype", "complex64"))
 
 
 def _filler(name: str) -> None:
@@ -265,16 +320,14 @@ def _filler(name: str) -> None:
 
 
 _unary("real", function=lambda real, imag: real)
-_unary("imag", function=lambda real, imag: imag)
 _unary("abs", "absolute", function=_length)
 _unary("angle", function=lambda real, imag: call("atan2", imag, real))
-_unary("conj", "conj_physical", function=lambda real, imag: interleaved(Complex(real, -imag)))
+_unary("conj_physical", function=lambda real, imag: interleaved(Complex(real, -imag)))
 _unary("neg", function=lambda real, imag: interleaved(Complex(-real, -imag)))
 _unary("exp", function=lambda real, imag: interleaved(_elementwise(_exponential, real, imag)))
 _unary("dtype", function=lambda real, _: next(token for token, dtype in COMPLEX_DTYPES.items() if dtype is real.dtype))
 _unary("is_complex", "is_tensor", function=lambda real, _: isinstance(real, Tensor))
 _unary("is_floating_point", function=lambda *_: False)
-_unary("cfloat", function=lambda real, imag: interleaved(Complex(real.float(), imag.float())))
 _binary("add", partial(_sum, 1.0))
 _binary("sub", partial(_sum, -1.0))
 _binary("mul", lambda a, b: a * b)

@@ -16,6 +16,7 @@ from tensorscript.dialects.operators.core import (
     compute,
     copy,
     empty,
+    likely,
     named_result,
     operator,
     replaced,
@@ -141,7 +142,9 @@ def _trapezoids(y: Tensor, x: Tensor | None, dx: Number, dim: int) -> Tensor:
 
 @operator("trapezoid", "trapz")
 def trapezoid(y: Tensor, x: Tensor | None = None, *, dx: Number = 1, dim: int = -1) -> Tensor:
-    return _trapezoids(y, x, dx, dim).sum(dim)
+    areas = _trapezoids(y, x, dx, dim).sum(dim)
+    # Without points, eager gives zeros of the dtype of `y`.
+    return areas if areas.dtype is y.dtype or likely(y.shape[dim] > 0) else areas.to(y.dtype)
 
 
 @operator()

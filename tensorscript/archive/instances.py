@@ -11,11 +11,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from tensorscript.archive import weights
 from tensorscript.archive.bare_module import BareModule
 from tensorscript.archive.python_values import CONTAINER_CLASSES, NotSaved, from_record
 from tensorscript.dialects import module
-from tensorscript.dialects.dtypes import DType
+from tensorscript.dialects.dtypes import DType, NumpyDType
 from tensorscript.dialects.errors import LoadError
 from tensorscript.dialects.operators.core.complex import COMPLEX_TENSOR
 from tensorscript.dialects.terms import Builtin, Container, Input, Opaque, Record, Ref, Term, Token
@@ -171,6 +173,8 @@ class Instances:
                 return self._values[term.name]
             case Record():
                 return self._record(term)
+            case NumpyDType():
+                return np.dtype(term.name).type if term.is_class else np.dtype(term.name)
             case DType() if self.torch:
                 return getattr(self.torch, term.name)
             case Token("device", "cpu") if self.torch:
@@ -191,8 +195,9 @@ class Instances:
         return {"list": list, "dict": dict, "set": set}[term.kind](self.value(term.items))
 
     def _record(self, term: Record) -> Any:
-        if term.cls == COMPLEX_TENSOR and all(isinstance(part, Input) for part in term.items):
-            return self._complex_tensor(*term.items)
+        if term.cls == COMPLEX_TENSOR and all(isinstance(part, Input) for part in term.items[:2]):
+            stored = self._complex_tensor(*term.items[:2])
+            return stored.conj() if term.items[2:] else stored
         match term:
             case Record(Builtin(name), (Container() as contents,)) if name in CONTAINER_CLASSES:
                 if contents.name not in self._values:

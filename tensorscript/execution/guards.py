@@ -9,7 +9,7 @@ import struct
 import sys
 import types
 from collections.abc import Callable, Iterable, Sequence
-from operator import attrgetter
+from operator import attrgetter, methodcaller
 from typing import Any
 
 import numpy as np
@@ -142,6 +142,9 @@ class Guards:
         self.add(Step.HAS_TYPE, row, type(value))
         if term.cls == COMPLEX_TENSOR:
             self.add(Step.IS, self.add(Step.ATTRIBUTE, row, "dtype"), value.dtype)
+            if isinstance(value, library.torch_type("Tensor")):
+                self.add(Step.IS, self.apply(row, methodcaller("is_conj")), value.is_conj())
+                row = self.apply(row, methodcaller("conj")) if value.is_conj() else row
         for field, part, content in zip(_RECORD_FIELDS[term.cls], term.items, parts[1] if parts else (value.__self__,)):
             is_made = term.cls in (COMPLEX_NUMBER, COMPLEX_TENSOR)
             found = self.apply(row, attrgetter(field)) if is_made else self.add(Step.ATTRIBUTE, row, field)

@@ -9,12 +9,13 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tensorscript.backend.runtime.calls import Request
 from tensorscript.backend.runtime.python import Service
 from tensorscript.dialects import abi, module
 from tensorscript.dialects.abi import Kind, Status
-from tensorscript.dialects.dtypes import DType
+from tensorscript.dialects.dtypes import DType, NumpyDType
 from tensorscript.dialects.errors import LINALG_ERROR, CompileError, InternalError, compile_error_class
 from tensorscript.dialects.operators.core.complex import COMPLEX_NUMBER, COMPLEX_TENSOR
 from tensorscript.dialects.terms import UNDEFINED, Builtin, Ref, Term, Token
@@ -54,6 +55,8 @@ def python_object(term: Term, program: Program) -> Any:
     """The Python counterpart of a class, a function or a constant of a library."""
     torch = sys.modules.get("torch")
     match term:
+        case NumpyDType():
+            return np.dtype(term.name).type if term.is_class else np.dtype(term.name)
         case DType():
             return getattr(torch, term.name) if torch else np.dtype(term.name)
         case Token(module.CALLBACK, name):
@@ -98,10 +101,29 @@ def _exception(name: str, message: str, payload: Any) -> BaseException:
     return _builtin_object(name)(message)  # type: ignore[no-any-return]
 
 
-def _complex(real: Any, imag: Any) -> Any:
-    if isinstance(real, np.ndarray):
-        return real + 1j * imag
-    return sys.modules["torch"].complex(real, imag) if library.is_tensor(real) else complex(real, imag)
+def _complex_array(real: NDArray[np.floating], imag: NDArray[np.floating]) -> NDArray[np.complexfloating]:
+    if imag.ctypes.data == real.ctypes.data + real.itemsize and imag.strides == real.strides:
+        pairs = np.lib.stride_tricks.as_strided(real, (*real.shape, 2), (*real.strides, real.itemsize))
+    else:
+        pairs = np.stack([real, imag], -1)
+    return pairs.view(np.result_type(real, 1j))[..., 0]
+
+
+def _complex_tensor(real: torch.Tensor, imag: torch.Tensor) -> torch.Tensor:
+    """A view of the parts' memory if they lie in pairs, as those of a complex tensor do."""
+    module = sys.modules["torch"]
+    are_pairs = real.untyped_storage() is imag.untyped_storage() and real.stride() == imag.stride()
+    are_pairs &= imag.storage_offset() == real.storage_offset() + 1
+    if are_pairs and not any(step % 2 for step in (real.storage_offset(), *real.stride())):
+        return module.view_as_complex(real.as_strided((*real.shape, 2), (*real.stride(), 1)))
+    return module.complex(real, imag)
+
+
+def _complex(real: Any, imag: Any, *conjugate_mark: None) -> Any:
+    if not library.is_tensor(real):
+        return complex(real, imag)
+    stored = _complex_array(real, imag) if isinstance(real, np.ndarray) else _complex_tensor(real, imag)
+    return stored.conj() if conjugate_mark else stored
 
 
 def _view(base: torch.Tensor, storage: torch.UntypedStorage, layout: tuple[int, ...], offset: int) -> torch.Tensor:
@@ -113,6 +135,15 @@ def _view(base: torch.Tensor, storage: torch.UntypedStorage, layout: tuple[int, 
         return base.as_strided(sizes, strides, offset)
     # Another thread has assigned its `.data` during the call.
     return base.detach().new_empty(0).set_(storage, offset, sizes, strides)
+
+
+def _array_view(base: torch.Tensor, storage: torch.UntypedStorage, layout: tuple[int, ...], offset: int) -> object:
+    """torch has no negative strides, so it makes the view from the other end and NumPy turns that round."""
+    sizes, strides = layout[: len(layout) // 2], layout[len(layout) // 2 :]
+    offset += sum((size - 1) * stride for size, stride in zip(sizes, strides) if stride < 0)
+    array = _view(base, storage, (*sizes, *map(abs, strides)), offset).detach().numpy()
+    backwards = tuple(axis for axis, stride in enumerate(strides) if stride < 0)
+    return np.flip(array, backwards) if backwards else array
 
 
 def _seed() -> int:
@@ -152,7 +183,7 @@ class Helper:
             case Service.VIEW:
                 return _view(*first, *second)
             case Service.ARRAY_VIEW:
-                return _view(*first, *second).detach().numpy()
+                return _array_view(*first, *second)
             case Service.DETACHED_VIEW:
                 return _view(*first, *second).detach()
             case Service.TRACKED_VIEW:

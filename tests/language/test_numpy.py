@@ -413,3 +413,46 @@ def test_results_that_are_laid_out_like_their_input():
     for x in (np.asfortranarray(CUBE), CUBE.transpose(1, 0, 2)):
         assert_same(compiled(x), program(x))
         assert [result.strides for result in compiled(x)] == [result.strides for result in program(x)]
+
+
+def test_a_reversed_result_is_a_view():
+    x, tensor = X.copy(), torch.from_numpy(X.copy())
+    views = ts.script(lambda x, t: (x[::-1, 1::2], np.flip(x), t.numpy()[1:, ::-2]))(x, tensor)
+    x += 1
+    tensor += 1
+    assert_same(views, (x[::-1, 1::2], np.flip(x), x[1:, ::-2]))
+
+
+def test_read_only_results():
+    def program(x):
+        diagonal, spread, refused = np.diag(x), np.broadcast_to(x, x.shape), 0
+        for view in (diagonal, diagonal[1:], spread.T, diagonal.copy(), spread * 1):
+            try:
+                view += 1
+            except ValueError:
+                refused += 1
+        return refused, diagonal, spread, spread[0], diagonal.astype(int), x
+
+    same(program, (X,))
+    assert [result.flags.writeable for result in ts.script(program)(X.copy())[1:]] == [False] * 3 + [True] * 2
+
+
+def test_dtypes_are_numpys():
+    def program(x):
+        values = x.dtype, np.float32, type(x.sum()), np.result_type(x, np.int64)
+        return values, [f"{value} {value!r}" for value in values], x.dtype in (np.int8, np.float32), x.astype(values[3])
+
+    same(program, (X,))
+
+
+def test_an_axis_out_of_range():
+    def program(x):
+        try:
+            x.sum(2)
+        except ValueError:
+            try:
+                np.concatenate([x, x], 2)
+            except np.exceptions.AxisError:
+                return np.swapaxes(x, 0, 2)
+
+    assert type(raised_by(ts.script(program), X)) is np.exceptions.AxisError

@@ -73,3 +73,40 @@ def test_infinities_and_division_by_zero():
     parts = torch.tensor([0, 1, -2, math.inf, -math.inf])
     z = torch.complex(*torch.cartesian_prod(parts, parts).T)
     agrees(lambda a, b: (a / b, a / b.real, a / 0, a + b, a - b, a * b, b.exp()), (z[:, None], z))
+
+
+def test_a_conjugate_is_a_view():
+    def program(z):
+        mirror = z.conj()
+        z *= 2j
+        mirror[0] = 1 + 2j
+        mirror[1:].cfloat().add_(3j)
+        return mirror * 1, mirror.sum(0), mirror.is_conj(), mirror.conj().is_conj(), mirror.resolve_conj().imag
+
+    agrees(program, (torch.randn(3, 2, dtype=torch.cfloat),))
+
+
+def test_a_complex_result_shares_the_memory_that_eagers_does():
+    z, pairs = torch.zeros(3, dtype=torch.cfloat), torch.zeros(3, 2)
+    tail, mirror, viewed = ts.script(lambda z, x: (z[1:], z.conj(), torch.view_as_complex(x)))(z, pairs)
+    z += 1j
+    pairs += 1
+    assert (tail.tolist(), mirror.tolist(), viewed.tolist()) == ([1j] * 2, [-1j] * 3, [1 + 1j] * 3)
+
+
+class Mirrored(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.last = torch.tensor([1 + 2j])
+
+    def forward(self, z):
+        result, self.last = z * self.last, z.conj()
+        return result
+
+
+def test_conjugates_as_arguments_and_attributes(tmp_path):
+    z, eager, compiled = torch.tensor([3 - 1j]), Mirrored(), ts.script(Mirrored())
+    for given in (z, z.conj(), z):
+        assert compiled(given) == eager(given)
+    ts.save(compiled, tmp_path / "mirrored")
+    assert ts.load(tmp_path / "mirrored")(z) == eager(z)

@@ -60,7 +60,7 @@ AT_THE_LIMITS = [
     lambda image: image.to(memory_format=torch.channels_last).add_(1),
     lambda image: torch.ops.aten.upsample_bilinear2d(image, [6, 7], False, 1.6, None),
     lambda x: (torch.addmm(x, x[:, :3] * nan, x, alpha=0), torch.addr(x, x[:, 0] * nan, x[0], alpha=0)),
-    lambda rows: (rows[:0].median(), rows[:0].int().median(), rows[:0].short().median()),
+    lambda rows: (rows[:0].median(), rows[:0].int().median(), rows[:0].short().median(), torch.trapezoid(rows[:0])),
     lambda x: torch.linalg.cholesky_ex(x[:, :3] + 2 * torch.eye(3) * torch.tensor([1, -1, 1])),
     lambda x: (torch.linalg.svdvals(x.double() * 1e200), torch.linalg.qr(x[:2].double() * 1e-200)),
     lambda x: (torch.linalg.eigvalsh(x[:, :3].double() * 1e200), torch.linalg.pinv(x[:2].double() * 1e200)),

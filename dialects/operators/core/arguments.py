@@ -21,6 +21,7 @@ from tensorscript.dialects import dtypes
 from tensorscript.dialects.dtypes import BOOL, DType
 from tensorscript.dialects.formula import Expr, cast, plain, same
 from tensorscript.dialects.formula.build import natural_dtype
+from tensorscript.dialects.operators.core.complex import Conjugate
 from tensorscript.dialects.operators.core.primitives import item
 from tensorscript.dialects.operators.core.stage import RuntimeList, likely
 from tensorscript.dialects.operators.core.tensor import Tensor
@@ -78,6 +79,10 @@ def _number(value: Any, members: tuple[Any, ...]) -> Any:
 
 def convert(value: Any, hint: Any) -> Any:
     members = members_of(hint)
+    if isinstance(value, dtypes.NumpyDType) and (DType in members or Any in members):
+        return dtypes.element_type(value)
+    if isinstance(value, Conjugate) and Conjugate not in members:
+        value = value.resolved()
     if Any in members or (type(value) in members and not isinstance(value, Expr)):
         return value
     if isinstance(value, Tensor) and Tensor in members:

@@ -9,7 +9,7 @@ from tensorscript.dialects.dtypes import FLOAT32, FLOAT64, DType
 from tensorscript.dialects.terms import Builtin, Token
 
 COMPLEX_TENSOR, COMPLEX_NUMBER = Builtin("torch.complex"), Builtin("complex")
-"""The classes of the records that hold the two parts."""
+"""The classes of the records that hold the two parts. A third item marks a `Conjugate`."""
 COMPLEX_DTYPES: dict[Token, DType] = {
     Token("complex_dtype", "complex64"): FLOAT32,
     Token("complex_dtype", "complex128"): FLOAT64,
@@ -37,7 +37,17 @@ class Complex:
         return Complex(function(self.real), function(self.imag))
 
 
+@dataclass(frozen=True, eq=False)
+class Conjugate:
+    """`stored.conj()`, which shares the memory of `stored`. An operator that does not ask for one gets a copy."""
+
+    stored: Complex
+
+    def resolved(self) -> Complex:
+        return self.stored.conjugate()
+
+
 def involves_complex(value: Any) -> bool:
     if isinstance(value, tuple | list):
         return any(map(involves_complex, value))
-    return isinstance(value, Complex) or (isinstance(value, Token) and value in COMPLEX_DTYPES)
+    return isinstance(value, Complex | Conjugate) or (isinstance(value, Token) and value in COMPLEX_DTYPES)

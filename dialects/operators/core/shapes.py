@@ -6,10 +6,14 @@ from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
 from tensorscript.dialects.formula import Size, same
-from tensorscript.dialects.operators.core.stage import likely, require
+from tensorscript.dialects.operators.core.stage import Raise, likely, require
 from tensorscript.dialects.operators.core.tensor import Tensor
 
 T = TypeVar("T")
+
+
+class DimensionOutOfRange(Raise):
+    """NumPy has an exception of its own for this."""
 
 
 def show(shape: Sequence[Size]) -> str:
@@ -21,7 +25,8 @@ def wrap_dim(dim: int, rank: int) -> int:
     """A dimension counted from the front. A 0-d tensor accepts 0 and -1."""
     limit = max(rank, 1)
     message = f"Dimension out of range (expected to be in range of [{-limit}, {limit - 1}], but got {dim})"
-    require(-limit <= dim < limit, message, "IndexError")
+    if not -limit <= dim < limit:
+        raise DimensionOutOfRange("IndexError", message)
     return dim % limit
 
 

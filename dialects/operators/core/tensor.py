@@ -110,7 +110,7 @@ class Tensor:
 
     @property
     def is_reversed(self) -> bool:
-        """Whether a stride is negative, as after NumPy's `x[::-1]`. A tensor at run time cannot be like that."""
+        """Whether a stride is negative, as after NumPy's `x[::-1]`. At run time, only a result can be like that."""
         return any(s < 0 if isinstance(s, int) else s.low < 0 and s.high <= 0 for s in self.strides)
 
     @property

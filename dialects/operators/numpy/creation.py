@@ -71,14 +71,18 @@ def copy_(a: ArrayLike) -> Any:
     return array_(a)
 
 
+def _scalar_if(source: Tensor, result: Tensor) -> Tensor:
+    return scalar_or_array(result) if source.flavor == "numpy_scalar" else result
+
+
 @function("tensor.copy")
 def copy_method(a: Tensor) -> Tensor:
-    return compute(a.shape, a.dtype, a.at).with_flavor(a.flavor)
+    return _scalar_if(a, compute(a.shape, a.dtype, a.at))
 
 
 @function(method=True)
 def astype(x: Tensor, dtype: DTypeLike, *, copy: bool = True) -> Any:
-    return x.to(as_dtype(dtype), copy=copy).with_flavor(x.flavor)
+    return _scalar_if(x, x.to(as_dtype(dtype), copy=copy))
 
 
 @function("operator.construct")

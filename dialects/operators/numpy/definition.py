@@ -9,18 +9,22 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tensorscript.dialects.dtypes import BOOL, FLOAT32
-from tensorscript.dialects.errors import LINALG_ERROR, NUMPY_LINALG_ERROR
+from tensorscript.dialects.aten import Flavor
+from tensorscript.dialects.dtypes import BOOL, FLOAT32, DType, numpy_dtype
+from tensorscript.dialects.errors import AXIS_ERROR, LINALG_ERROR, NUMPY_LINALG_ERROR
 from tensorscript.dialects.formula import Expr, Size, all_of
 from tensorscript.dialects.formula.expr import ORACLE
 from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported, copy, require, show, stage
 from tensorscript.dialects.operators.core.arguments import Mismatch
 from tensorscript.dialects.operators.core.registry import Operator, Overload, register
+from tensorscript.dialects.operators.core.shapes import DimensionOutOfRange
 from tensorscript.dialects.operators.core.stage import Stage
 from tensorscript.dialects.operators.numpy.layouts import like_input
 from tensorscript.dialects.operators.numpy.promotion import to_numpy
 
 Body = TypeVar("Body", bound=Callable[..., Any])
+READ_ONLY: Flavor = "numpy_read_only"
+"""Views inherit it, and copies do not."""
 _DELEGATING = (
     *("all", "amax", "amin", "any", "argmax", "argmin", "argsort", "argwhere", "around", "clip", "cumprod"),
     *("cumsum", "flip", "max", "mean", "min", "moveaxis", "nonzero", "prod", "repeat", "reshape", "round"),
@@ -58,6 +62,8 @@ def _numpy_errors() -> Iterator[None]:
     token = ORACLE.set(proxy)
     try:
         yield
+    except DimensionOutOfRange as error:
+        raise Raise(AXIS_ERROR, error.message) from None
     except Raise as error:
         raise Raise(_numpy_exception(error.exception), error.message) from None
     finally:
@@ -68,6 +74,10 @@ def require_shape(given: Tensor, shape: Sequence[Size], message: str, exception:
     require(given.rank == len(shape) and all_of(a == b for a, b in zip(given.shape, shape)), message, exception)
 
 
+def require_writable(target: Tensor) -> None:
+    require(target.flavor != READ_ONLY, "assignment destination is read-only", "ValueError")
+
+
 def scalar_or_array(result: Tensor) -> Tensor:
     return result.with_flavor("numpy" if result.rank else "numpy_scalar")
 
@@ -75,9 +85,13 @@ def scalar_or_array(result: Tensor) -> Tensor:
 def _as_numpy(result: Any, gives_scalars: bool) -> Any:
     if isinstance(result, tuple | list):
         return type(result)([_as_numpy(part, gives_scalars) for part in result])
+    if isinstance(result, DType):
+        return numpy_dtype(result)
     if not isinstance(result, Tensor):
         return result
     if result.rank == 0 and result.flavor == "numpy_scalar":
+        return result
+    if result.flavor == READ_ONLY and (result.rank or not gives_scalars):
         return result
     return scalar_or_array(result) if gives_scalars else result.with_flavor("numpy")
 
@@ -92,6 +106,7 @@ def _store(target: Any, result: Tensor, ufunc: np.ufunc | None) -> Tensor:
     """Finish `out=` or an augmented assignment. Only a ufunc casts, and only an elementwise one broadcasts."""
     if not isinstance(target, Tensor) or target.flavor == "numpy_scalar":
         raise Raise("TypeError", "return arrays must be of ArrayType")
+    require_writable(target)
     if ufunc is None and target.dtype is not result.dtype:
         # Some functions then compute in that dtype, some cast their result to it, and others raise.
         raise Unsupported(f"`out` must have the dtype of the result, {result.dtype.name}, not {target.dtype.name}")

@@ -9,7 +9,7 @@ from tensorscript.dialects.formula import Size, as_size, maximum, minimum, same,
 from tensorscript.dialects.operators import indexing
 from tensorscript.dialects.operators.core import Tensor, Value, broadcast_to, call, compute, likely, require
 from tensorscript.dialects.operators.core.arguments import Mismatch, convert, is_runtime_list
-from tensorscript.dialects.operators.numpy.definition import function, scalar_or_array
+from tensorscript.dialects.operators.numpy.definition import READ_ONLY, function, require_writable, scalar_or_array
 from tensorscript.dialects.operators.numpy.promotion import ArrayLike, array, element, is_number, own_dtype
 from tensorscript.dialects.operators.numpy.shapes import along, backwards, reshape
 
@@ -74,13 +74,16 @@ def getitem(a: Tensor, key: Any) -> Tensor:
     if result.rank == 0 and not any(part is ... for part in parts):
         return scalar_or_array(result.clone())
     given = key if isinstance(key, tuple) else [key]
-    has_array = any(isinstance(part, Tensor) and part.flavor == "numpy" and not part.rank for part in given)
+    has_array = any(
+        isinstance(part, Tensor) and part.flavor in ("numpy", READ_ONLY) and not part.rank for part in given
+    )
     return result.clone().with_flavor("numpy") if has_array or a.flavor == "numpy_scalar" else result
 
 
 @function("operator.setitem")
 def setitem(a: Tensor, key: Any, value: ArrayLike) -> None:
     require(a.flavor != "numpy_scalar", "a NumPy scalar does not support item assignment", "TypeError")
+    require_writable(a)
     source, parts = _for_torch(a, key)
     stored = element(value, a.dtype) if is_number(value) else array(value, a.dtype)
     indexing.put(indexing.subscript(source, parts), stored)
@@ -143,7 +146,7 @@ def diag(v: ArrayLike, k: int = 0) -> Tensor:
     source = array(v)
     require(source.rank in (1, 2), "Input must be 1- or 2-d.")
     if source.rank == 2:
-        return diagonal_of(source, k)
+        return diagonal_of(source, k).with_flavor(READ_ONLY)
     side = source.shape[0] + abs(k)
     return compute([side, side], source.dtype, lambda i: source.at([i[0] + min(k, 0)], i[1] - i[0] == k))
 

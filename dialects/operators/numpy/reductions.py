@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from tensorscript.dialects.dtypes import BOOL, FLOAT64, INT64, UINT8, UINT64, DType
+from tensorscript.dialects.errors import AXIS_ERROR
 from tensorscript.dialects.formula import Size, product
 from tensorscript.dialects.operators.core import Tensor, Unsupported, call, copy, fold, require, wrap_dims
-from tensorscript.dialects.operators.numpy.definition import function
+from tensorscript.dialects.operators.numpy.definition import function, require_writable
 from tensorscript.dialects.operators.numpy.elementwise import ufunc
 from tensorscript.dialects.operators.numpy.promotion import ArrayLike, DTypeLike, array, as_dtype
 from tensorscript.dialects.operators.numpy.shapes import along
@@ -135,12 +136,13 @@ def diff(a: ArrayLike, n: int = 1, axis: int = -1) -> Any:
 
 @function()
 def sort(a: ArrayLike, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None) -> Any:
-    require(axis is None or array(a).rank > 0, "a 0-d array has no axis to sort", "IndexError")
+    require(axis is None or array(a).rank > 0, "a 0-d array has no axis to sort", AXIS_ERROR)
     return call("sort", *along(a, axis), stable=True)[0]
 
 
 @function("tensor.sort")
 def sort_in_place(a: Tensor, axis: int = -1, kind: str | None = None, *, stable: bool | None = None) -> None:
+    require_writable(a)
     copy(a, sort(a, axis))
 
 

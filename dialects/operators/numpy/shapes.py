@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any, TypeAlias
 
+from tensorscript.dialects.errors import AXIS_ERROR
 from tensorscript.dialects.formula import Expr, Size, as_size, maximum, minimum, plain, select
 from tensorscript.dialects.operators import views
 from tensorscript.dialects.operators.core import (
@@ -22,7 +23,7 @@ from tensorscript.dialects.operators.core import (
     wrap_dims,
 )
 from tensorscript.dialects.operators.core.arguments import is_runtime_list
-from tensorscript.dialects.operators.numpy.definition import function
+from tensorscript.dialects.operators.numpy.definition import READ_ONLY, function
 from tensorscript.dialects.operators.numpy.layouts import common_order, laid_out
 from tensorscript.dialects.operators.numpy.promotion import ArrayLike, alike, array, common_dtype, operand
 
@@ -35,7 +36,7 @@ def listed(value: Any) -> list[Any]:
 
 
 def wrap_axis(axis: int, rank: int) -> int:
-    require(-rank <= axis < rank, f"axis {axis} is out of bounds for array of dimension {rank}", "IndexError")
+    require(-rank <= axis < rank, f"axis {axis} is out of bounds for array of dimension {rank}", AXIS_ERROR)
     return axis % rank
 
 
@@ -118,7 +119,7 @@ def squeeze(a: ArrayLike, axis: int | Sequence[int] | None = None) -> Tensor:
 def broadcast_to(array_: ArrayLike, /, shape: Shape) -> Tensor:
     for size in listed(shape):
         require(size >= 0, "all elements of broadcast shape must be non-negative")
-    return views.expand(_viewable(array_), size=listed(shape))
+    return views.expand(_viewable(array_), size=listed(shape)).with_flavor(READ_ONLY)
 
 
 def _at_least(a: ArrayLike, rank: int) -> Tensor:

@@ -14,7 +14,7 @@ from tensorscript.dialects.builder import Builder, terms
 from tensorscript.dialects.dtypes import BOOL, INDEX
 from tensorscript.dialects.formula import MAX_SIZE, Expr, Operand, as_expr, substitute, symbol
 from tensorscript.dialects.formula.expr import INT_RANGE, SIZE_RANGE
-from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported, compute
+from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported
 from tensorscript.dialects.terms import UNDEFINED, Record
 from tensorscript.passes.aten.evaluator import facts, types
 from tensorscript.passes.aten.evaluator.machine import WATCH, Machine, PathEnded
@@ -147,11 +147,9 @@ def lower(m: Machine, value: Value) -> SSAValue:
             return m.builder.value(rt.StringOp, (), prim.STR, terms(text=value))
         case Text():
             return value.ssa
-        case Tensor() if value.is_reversed:
-            # Once the entry point has returned, the program cannot tell a copy from the view.
-            if m.frames:
-                raise Unsupported("a reversed view cannot be stored, or carried out of a branch or loop: use .copy()")
-            return compute(value.shape, value.dtype, value.at).base
+        case Tensor() if value.is_reversed and m.frames:
+            # Only the caller, which gets it once the entry point has returned, can take negative strides.
+            raise Unsupported("a reversed view cannot be stored, or carried out of a branch or loop: use .copy()")
         case Tensor():
             return value.materialize()
         case tuple() | Record():

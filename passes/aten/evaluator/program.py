@@ -40,7 +40,7 @@ class ClassInfo:
 @cache
 def _builtin_lineage(name: str) -> tuple[str, ...]:
     if name in LIBRARY_ERRORS:
-        return (name, *_builtin_lineage(LIBRARY_ERRORS[name]))
+        return (name, *[base for parent in LIBRARY_ERRORS[name] for base in _builtin_lineage(parent)])
     if name == ORDERED_DICT.name:
         return ("collections:OrderedDict", *_builtin_lineage("dict"))
     if name == "torch.complex":

@@ -16,7 +16,13 @@ from tensorscript.dialects.formula import Expr, Size, plain, symbol
 from tensorscript.dialects.formula.expr import ORACLE
 from tensorscript.dialects.operators.core import Number, Tensor, Unsupported, stage
 from tensorscript.dialects.operators.core.arguments import Shape
-from tensorscript.dialects.operators.core.complex import COMPLEX_NUMBER, COMPLEX_TENSOR, Complex, involves_complex
+from tensorscript.dialects.operators.core.complex import (
+    COMPLEX_NUMBER,
+    COMPLEX_TENSOR,
+    Complex,
+    Conjugate,
+    involves_complex,
+)
 from tensorscript.dialects.operators.properties import SIZE
 from tensorscript.dialects.terms import Opaque, Record
 from tensorscript.passes.aten.evaluator import autograd, boxing, exceptions, loops, objects, types
@@ -89,7 +95,8 @@ def export(m: Machine, value: Value) -> Any:
         case Record(cls, parts) if cls == SLICE:
             return slice(*[export(m, _slice_bound(m, part)) for part in parts])
         case Record(_, parts) if is_complex(value):
-            return Complex(*[export(m, part) for part in parts])
+            stored = Complex(*[export(m, part) for part in parts[:2]])
+            return Conjugate(stored) if parts[2:] else stored
         case Record(cls) if cls == RANGE:
             return export(m, iteration.to_list(m, value))
         case Object() | Heap() if value.kind in ("list", "tuple"):
@@ -114,6 +121,8 @@ def import_result(m: Machine, result: Any) -> Value:
             return Record(result.cls, import_result(m, result.items))
         case Complex(real, imag):
             return Record(COMPLEX_TENSOR if isinstance(real, Tensor) else COMPLEX_NUMBER, (plain(real), plain(imag)))
+        case Conjugate(stored):
+            return Record(COMPLEX_TENSOR, (stored.real, stored.imag, None))
         case _RuntimeList():
             return result.heap
     return plain(result)

@@ -63,7 +63,7 @@ def _compare_sequences(m: Machine, name: str, a: Value, b: Value) -> Value:
 
 def _refuse_numpy_comparison(a: Value, b: Value) -> None:
     """What NumPy answers otherwise than torch does."""
-    if isinstance(a, Tensor) and a.flavor == "numpy" and b is None:
+    if isinstance(a, Tensor) and a.flavor in ("numpy", "numpy_read_only") and b is None:
         raise Unsupported("comparing each element with None is not supported: use `is None`")
     name = b.name if isinstance(b, Builtin) else b
     if isinstance(a, DType) and isinstance(name, str) and a.name in (name, f"{name}64"):
@@ -84,6 +84,9 @@ def _compare_builtin(m: Machine, name: str, a: Value, b: Value) -> Value:
         _refuse_opaque(*pair, name)
     if name == "ne":
         return negate(equal(m, a, b))
+    if name == "eq" and isinstance(a, DType) and isinstance(b, DType):
+        # A NumPy dtype equals its scalar class. Older files hold torch's dtype in place of either.
+        return a.name == b.name
     a, b = objects.enum_value(m, a), objects.enum_value(m, b)
     if is_number(a) and is_number(b):
         return numbers.compare(name, a, b)

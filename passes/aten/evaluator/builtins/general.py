@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 
 from tensorscript.dialects import aten, operators
-from tensorscript.dialects.dtypes import BOOL, DType
+from tensorscript.dialects.dtypes import BOOL, DType, numpy_dtype
 from tensorscript.dialects.errors import REFUSAL
 from tensorscript.dialects.formula import Expr, Operand, all_of, any_of, plain, symbol
 from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported, require
@@ -184,7 +184,8 @@ def type_(m: Machine, value: Value) -> Class | DType:
         raise Unsupported(value.description)
     if objects.is_ordered_dict(m, value):
         return ORDERED_DICT
-    return value.dtype if isinstance(value, Tensor) and value.flavor == "numpy_scalar" else class_of(value)
+    is_scalar = isinstance(value, Tensor) and value.flavor == "numpy_scalar"
+    return numpy_dtype(value.dtype, is_class=True) if is_scalar else class_of(value)
 
 
 def attribute_name(m: Machine, name: Value) -> str:

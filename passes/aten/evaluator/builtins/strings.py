@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from tensorscript.dialects import prim
-from tensorscript.dialects.dtypes import DType
+from tensorscript.dialects.dtypes import DType, NumpyDType
 from tensorscript.dialects.formula import Expr, Size
 from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported
 from tensorscript.dialects.terms import Builtin, Record, Ref, Token
@@ -162,6 +162,8 @@ def to_str(m: Machine, value: Value = "") -> Value:
     if (info := objects.class_of(m, value)) and info.is_enum:
         return to_str(m, enum_as_shown(m, value))
     if isinstance(value, Token) and value.kind == "device":
+        return value.name
+    if isinstance(value, NumpyDType) and not value.is_class:
         return value.name
     if kind_of(value) == "object" and exceptions.is_exception_class(m, value.cls):
         arguments = boxing.narrow(m, objects.get_field(m, value, "args"))

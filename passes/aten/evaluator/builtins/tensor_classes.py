@@ -38,4 +38,6 @@ def is_scalar_instance(dtype: DType, classes: Value) -> bool:
     bases += ["numpy.number", "numbers.Number", "numbers.Real"] * (dtype.kind != "bool")
     bases += ["numpy.integer", "numbers.Integral"] * dtype.is_integer + ["numpy.floating"] * dtype.is_floating_point
     bases += ["float"] * (dtype.name == "float64")
-    return classes is dtype or (isinstance(classes, Builtin) and classes.name in bases)
+    if isinstance(classes, DType):
+        return classes.name == dtype.name
+    return isinstance(classes, Builtin) and classes.name in bases
