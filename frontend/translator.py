@@ -25,6 +25,7 @@ from tensorscript.frontend.patches import home_of
 from tensorscript.frontend.program import ClassBuilder, Program
 from tensorscript.frontend.scopes import Scope
 from tensorscript.frontend.snapshot import Namespace
+from tensorscript.frontend.standins import transformers
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +84,8 @@ class Translator:
         self.program, self.function, self.scope = program, function, scope
         self.builder = Builder(block)
         self.file = function.__code__.co_filename
-        self.follows_patches = not is_own_code(function)
+        # The stand-ins for attention call torch's functions and read its settings, as the methods that they replace do.
+        self.follows_patches = not is_own_code(function) or home_of(function) == transformers.__name__
         self.variables: dict[str, Value] = {}
         self.cells: dict[str, SSAValue] = {}
         self.unsure: set[SSAValue] = set()

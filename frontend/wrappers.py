@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary
 from tensorscript.frontend import library, markers, standins
 from tensorscript.frontend.fields import own_fields
 from tensorscript.frontend.patches import is_disguised, is_wrapper_of_library
+from tensorscript.frontend.standins import transformers
 
 GRAD_MODE = "_tensorscript_grad_mode"
 """Where a function says in which grad mode its body runs."""
@@ -78,5 +79,6 @@ def unwrap(function: Any) -> Any:
             # The class method of a builtin class has no module.
             if is_named and function.__module__ is None:
                 name = function.__qualname__
-            return standins.FUNCTIONS.get(name) or standins.modules.FUNCTIONS.get(name, function)
+            found = standins.FUNCTIONS.get(name) or standins.modules.FUNCTIONS.get(name)
+            return found or transformers.stand_in_for(library.qualified_name(function)) or function
         function = inner
