@@ -132,7 +132,7 @@ def _examples(options: argparse.Namespace) -> Iterator[tuple[str, Any]]:
 
 def _inputs(options: argparse.Namespace) -> Iterator[tuple[str, Any]]:
     """The text of each part, and a function that reads it."""
-    if options.input.endswith(".py"):
+    if options.input.lower().endswith(".py"):
         yield from _examples(options)
         return
     text, line = _decode(sys.stdin.buffer.read() if options.input == "-" else Path(options.input).read_bytes()), 0
@@ -205,7 +205,7 @@ def _run(options: argparse.Namespace) -> tuple[str, int]:
 def _require_no_source(output: Path, source: Path) -> None:
     if output.is_file() and source.exists() and output.samefile(source):
         raise UsageError(f"the output {output} would replace the input: give it another name")
-    if output.is_file() and output.suffix == ".py":
+    if output.is_file() and output.suffix.lower() == ".py":
         raise UsageError(f"the output would replace the Python file {output}: give it another name")
 
 

@@ -91,7 +91,7 @@ def test_line_ends_and_byte_order_marks(tsopt, encoding, newline):
 
 def test_a_python_file_with_a_byte_order_mark_and_crlf(tsopt):
     source = "def f(n):\r\n    return -n\r\nexamples = [(f, 1)]\r\n".encode("utf-8-sig")
-    assert "prim.neg(%n)" in tsopt(source=source, name="input.py")[1]
+    assert "prim.neg(%n)" in tsopt(source=source, name="INPUT.PY")[1]
 
 
 def test_an_error_in_a_later_part_has_its_line_in_the_file(tsopt):
