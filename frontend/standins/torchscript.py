@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -52,6 +53,33 @@ def with_floats(items: Any) -> Any:
     return {key: float(item) for key, item in items.items()} if isinstance(items, dict) else [*map(float, items)]
 
 
+def _packed(valid: Any) -> Any:
+    """The positions that a nested tensor would hold: in each row the first ones, as many as are valid."""
+    return valid.new_ones(valid.shape).cumsum(1) <= valid.sum(1, keepdim=True)
+
+
+def _nested_tensor_from_mask_left_aligned(source: Any, valid: Any) -> bool:
+    if source.dim() != 3 or valid.shape != source.shape[:2]:
+        raise RuntimeError("Mask size should match input size")
+    return bool((_packed(valid) == valid).all())
+
+
+def padding_mask(source: Any, valid: Any) -> Any:
+    return source.new_zeros(valid.shape).masked_fill(~_packed(valid), -math.inf)
+
+
+def padded(output: Any, padding: Any, value: float, sizes: list[int] | None = None) -> Any:
+    """Without `sizes`, it is as long as the longest sequence."""
+    if padding is None:
+        raise RuntimeError("to_padded_tensor takes a nested tensor")
+    filled = output.masked_fill((padding != 0).unsqueeze(-1), value)
+    return filled if sizes is not None else filled[:, : int((padding == 0).sum(1).max())]
+
+
 BUILTINS: dict[str, Callable[..., Any]] = {
-    function.__name__: function for function in (popitem, rsplit, strip, lstrip, rstrip, zfill, list_with_default)
+    function.__name__: function
+    for function in (
+        *(popitem, rsplit, strip, lstrip, rstrip, zfill, list_with_default),
+        *(_nested_tensor_from_mask_left_aligned, padding_mask, padded),
+    )
 }

@@ -92,13 +92,9 @@ CONSTANT_RESULTS: dict[str, Term] = {
     **dict.fromkeys(["is_autocast_enabled", "is_autocast_cpu_enabled"], False),
     **dict.fromkeys(["has_torch_function", "_get_tracing_state", "is_inference"], False),
     **dict.fromkeys([f"prim.is_{name}" for name in ("sparse_csr", "vulkan", "xla", "ipu", "mtia", "maia")], False),
-    # This keeps the fast path of a frozen TransformerEncoder from making nested tensors.
-    "_nested_tensor_from_mask_left_aligned": False,
     "is_scripting": True,
     "prim.layout": 0,
 }
-REPLACED_FUNCTIONS: dict[str, Term] = {"torch.backends.mha.get_fastpath_enabled": False}
-"""Functions of the archive that give here what they give in scripted code."""
 
 GIVE_LISTS = {
     *(

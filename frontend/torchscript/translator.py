@@ -22,6 +22,7 @@ from tensorscript.frontend.standins.torchscript import with_floats
 from tensorscript.frontend.torchscript import builtins as table
 from tensorscript.frontend.torchscript import hints
 from tensorscript.frontend.torchscript.code import ROOT, File, dotted
+from tensorscript.frontend.torchscript.nested import without_nested_tensors
 from tensorscript.frontend.translator import Arguments, CannotTranslate, Static, Value
 from tensorscript.frontend.trees import Given, located
 
@@ -88,8 +89,6 @@ class ArchiveTranslator(FunctionTranslator):
                 return self.builtin("torchscript.raise", self.exception(message, kind))
         if space in ("torch", "ops") and rest:
             return self.dispatch(rest.removeprefix("aten."), node)
-        if space == ROOT and rest in table.REPLACED_FUNCTIONS:
-            return Static(table.REPLACED_FUNCTIONS[rest])
         if space == ROOT and rest.endswith(".__new__"):
             return self.builtin("torchscript.new", self.resolve(name.removesuffix(".__new__")))
         if name in table.GLOBALS:
@@ -243,6 +242,7 @@ def translate(
     else:
         if any(isinstance(node, ast.With) for node in ast.walk(definition)):
             definition = _without_with(definition)
+        definition = without_nested_tensors(definition)
         # The translator asks this function for its name and file, and finds no globals in it.
         function = types.FunctionType(_blank.__code__.replace(co_filename=file.name, co_name=definition.name), {})
         translator = ArchiveTranslator(program, function, Scope(definition), block)

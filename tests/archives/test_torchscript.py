@@ -321,6 +321,18 @@ def test_recurrence_and_attention(how):
     agree(torch.jit.freeze(theirs) if how == "freeze" else theirs, arguments)
 
 
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+@pytest.mark.parametrize("how", ["script", "freeze"])
+def test_an_encoder_has_zeros_where_torchscripts_has(how):
+    model = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 8, batch_first=True), 1).eval()
+    theirs, x = torch.jit.script(model), torch.randn(2, 3, 8)
+    ours, theirs = both(torch.jit.freeze(theirs) if how == "freeze" else theirs)
+    left_aligned, with_a_hole = torch.tensor([[[0, 0, 1], [0, 1, 1]], [[0, 1, 0], [0, 0, 1]]]).bool()
+    agree((ours, theirs), (x, None, left_aligned), (x, None, with_a_hole))
+    with torch.enable_grad():
+        assert_close(ours(x, None, left_aligned).detach(), theirs(x, None, left_aligned).detach())
+
+
 class Accumulates(nn.Module):
     def __init__(self):
         super().__init__()
