@@ -50,7 +50,7 @@ PYTHON: dict[str, Meaning] = {
     **standins.BUILTINS,
     **{name: "torchscript.int" for name in ("Int", "IntImplicit")},
     **{name: "float" for name in ("Float", "FloatImplicit")},
-    **{name: "nothing" for name in ("warn", "retain_grad")},
+    **{"warn": "torchscript.warn", "retain_grad": "nothing"},
     **{"set_grad_enabled": "autograd.set_mode", "is_grad_enabled": "autograd.is_enabled"},
     **{name: "torchscript.unwrap" for name in ("_unwrap_optional", "prim.unchecked_unwrap_optional")},
     **{"Bool": "bool", "__not__": "not", "_set_item": "setitem", "Delete": "delitem", "Size": "list"},

@@ -9,7 +9,7 @@ import threading
 import types
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -30,6 +30,8 @@ from tensorscript.frontend.torchscript.code import ROOT as ARCHIVE_ROOT
 from tensorscript.functions import compiled_method
 from tensorscript.regions import address_and_strides
 
+SET_ASIDE = "_tensorscript_python"
+"""Where a traced module, and its unpickled copy, keep the attributes that the trace has no use for."""
 _MACHINERY = {*vars(BareModule()), "_call_impl", "_apply"}
 _PROTOCOLS = ("__array", "__copy", "__dlpack", "__getnewargs", "__prepare", "__setstate", "__torch", "__wrapped")
 """Libraries look for these on an instance. Other names with underscores, such as `__version__`, are plain data."""
@@ -46,6 +48,18 @@ def _imported_class(python_names: Sequence[str], base: type) -> type | None:
         if issubclass(type(found), type) and issubclass(found, base):
             return found  # type: ignore[no-any-return]
     return None
+
+
+class _KeepsAside:
+    """Gives Python the attributes that were set aside. Compiled code would translate all that their classes reach."""
+
+    def __getattr__(self, name: str) -> object:
+        kept = vars(self).get(SET_ASIDE, {})
+        return kept[name] if name in kept else super().__getattr__(name)  # type: ignore[misc]
+
+    def __getstate__(self) -> dict[str, object]:
+        state = cast("dict[str, object]", super().__getstate__())
+        return state | {name: value for name, value in vars(self).items() if name == SET_ASIDE}
 
 
 @functools.cache
@@ -132,6 +146,8 @@ class Instances:
                 bases = (original,) if issubclass(original, ScriptModule) else (ScriptModule, original)
                 if name.startswith(ARCHIVE_ROOT) and len(bases) == 2:
                     bases = (ScriptModule, _plain_methods(self.torch.nn.Module), original)
+                if not issubclass(original, _KeepsAside):
+                    bases = (_KeepsAside, *bases)
             listed = self.manifest.entry_points.get(name, ())
             entry_points = [each for each in listed if not _is_reserved(each) and not _is_special_method(each)]
             members = {each: _stored_method(each) for each in entry_points}

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
-from tensorscript.archive.instances import Instances
+from tensorscript.archive.instances import SET_ASIDE, Instances
 from tensorscript.archive.python_values import visit_values
 from tensorscript.dialects import module, prim
 from tensorscript.dialects.terms import (
@@ -42,8 +42,6 @@ _IN_THE_FILE = {
     *HOOKS.values(),
     *("_forward_hooks_always_called", "_non_persistent_buffers_set"),
 }
-_SET_ASIDE = "_tensorscript_python"
-"""Where a traced module keeps the attributes that its trace has no use for."""
 Attribute = tuple[str, str]
 """The symbol of a module, and a name."""
 
@@ -52,6 +50,7 @@ Attribute = tuple[str, str]
 class PickledAttributes:
     data: bytes
     enum_modules: tuple[str, ...]
+    set_aside: frozenset[Attribute]
 
     def import_enums(self) -> None:
         """Before the file is read, so that its members of enums are the real ones."""
@@ -66,7 +65,8 @@ class PickledAttributes:
             # A process without the model's source can still call it, and has the attributes of the file.
             return
         for (symbol, name), value in values.items():
-            vars(instances.stored.objects[symbol])[name] = value
+            own = vars(instances.stored.objects[symbol])
+            (own.setdefault(SET_ASIDE, {}) if (symbol, name) in self.set_aside else own)[name] = value
 
 
 class _Unpickler(pickle.Unpickler):
@@ -148,8 +148,8 @@ class _Attributes:
     def to_pickle(self) -> dict[Attribute, object]:
         found: dict[Attribute, object] = {}
         for symbol, obj in self.modules.items():
-            set_aside = {name: v for name, v in vars(obj).get(_SET_ASIDE, {}).items() if not hasattr(type(obj), name)}
-            for name, value in (vars(obj) | set_aside).items():
+            set_aside = {name: v for name, v in vars(obj).get(SET_ASIDE, {}).items() if not hasattr(type(obj), name)}
+            for name, value in (set_aside | vars(obj)).items():
                 if name in _IN_THE_FILE or name.startswith("_tensorscript"):
                     continue
                 if name in self.snapshot.states[symbol]:
@@ -245,4 +245,5 @@ def pickle_attributes(program: Program) -> PickledAttributes | None:
     if not values:
         return None
     enums = {type(value).__module__ for _, value in attributes.pairs if isinstance(value, enum.Enum)}
-    return PickledAttributes(_dumps(values, attributes.references(values)), tuple(sorted(enums)))
+    set_aside = frozenset((symbol, name) for symbol, name in values if name not in vars(attributes.modules[symbol]))
+    return PickledAttributes(_dumps(values, attributes.references(values)), tuple(sorted(enums)), set_aside)

@@ -401,6 +401,18 @@ def test_an_old_version_keeps_the_old_meanings():
     assert ours(torch.tensor([-3, 5]))[0].tolist() == [-1, 2]
 
 
+def warns(x):
+    if x.sum() > 1:
+        warnings.warn("the input is large", stacklevel=2)
+    return x
+
+
+def test_a_warning_is_shown():
+    ours, _ = both(torch.jit.script(warns))
+    with pytest.warns(UserWarning, match="the input is large"):
+        ours(X + 1)
+
+
 def refuses(x, limit: int):
     assert limit > 0, "the limit must be positive"
     if limit > 5:

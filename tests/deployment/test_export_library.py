@@ -5,6 +5,7 @@ import dataclasses
 import os
 import re
 import subprocess
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -376,6 +377,8 @@ def test_a_library_names_the_files_of_its_source_but_not_their_folders(export, t
         def forward(self, ids):
             if ids.sum() > 100:
                 raise ValueError("too large")
+            if ids.sum() > 50:
+                warnings.warn("rather large", stacklevel=1)
             return super().forward(ids)
 
     handle = export(Checks(5, 2).eval(), torch.tensor([1]))

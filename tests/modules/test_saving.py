@@ -463,3 +463,10 @@ def test_saving_takes_no_second_copy_of_a_tensor(tmp_path):
         tracemalloc.stop()
     loaded = ts.load(tmp_path / "model.ts")
     assert peak < model.table.nbytes / 2 and all(map(torch.equal, loaded.buffers(), model.buffers()))
+
+
+def test_what_a_trace_has_no_use_for_stays_out_of_its_unpickled_code():
+    model = Checks().eval()
+    model.tokenizer = Tokenizer([])
+    back = ts.freeze(unpickled(ts.trace(model, X)))
+    assert back.tokenizer("a") == ["a"] and "Tokenizer" not in str(back.graph)

@@ -279,6 +279,12 @@ def raise_(m: Machine, exception: Value) -> NoReturn:
     exceptions.throw(m, exception)
 
 
+@builtin("torchscript.warn")
+def warn(m: Machine, message: Value, stacklevel: Value = None) -> Value:
+    """An archive does not keep the category, so it is a `UserWarning`."""
+    return _call(m, "warnings.warn", message)
+
+
 @builtin("torchscript.fork")
 def fork(m: Machine, function: Value, *arguments: Value) -> tuple[Value]:
     """A future is a tuple of its result."""
