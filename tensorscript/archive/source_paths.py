@@ -58,7 +58,7 @@ def remove_folders(program: Operation, files: Iterable[str]) -> None:
         return
     # The message of a check is a template, in which a brace is doubled.
     spellings = {file.replace("{", "{{"): name.replace("{", "{{") for file, name in short.items()} | short
-    mention = re.compile(f"({'|'.join(map(re.escape, spellings))})(?=[: ])")
+    mention = re.compile(f"({'|'.join(map(re.escape, spellings))})(?![^: ])")
 
     def shorten(term: Term) -> Term:
         return mention.sub(lambda found: spellings[found[1]], term) if isinstance(term, str) else term
