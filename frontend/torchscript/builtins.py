@@ -124,6 +124,9 @@ KEYWORDS = {
 NUMBERED = ("dtype", "layout", "memory_format")
 """Keywords whose values are numbers in an archive."""
 
+ITEM_DTYPES = {"int": 4, "bool": 11}
+"""torch's numbers for int64 and bool. An empty list of floats gives the default dtype anyway."""
+
 DTYPE_POSITIONS = {"view": (1,), "promote_types": (0, 1), "can_cast": (0, 1)}
 """Where an int among the arguments is a dtype."""
 GIVE_DTYPES = ("promote_types", "result_type")

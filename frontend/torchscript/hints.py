@@ -56,3 +56,29 @@ def outline(node: ast.expr, class_term: Callable[[str], Term]) -> Term:
 def spelling(node: ast.expr) -> str:
     """A type as messages show it, without the packages of its classes."""
     return re.sub(r"\w+\.", "", ast.unparse(node))
+
+
+def annotated(node: ast.expr) -> ast.expr | None:
+    """The `T` of `annotate(T, value)`."""
+    match node:
+        case ast.Call(ast.Name("annotate" | "unchecked_cast"), [declared, _]):
+            return declared
+    return None
+
+
+def variable_types(definition: ast.FunctionDef) -> dict[str, ast.expr]:
+    """Those that a function states. In an archive's code, a name has one type throughout its function."""
+    found = {}
+    for node in ast.walk(definition):
+        match node:
+            case ast.arg(name, ast.expr() as declared) | ast.AnnAssign(ast.Name(name), declared):
+                found[name] = declared
+            case ast.Assign([ast.Name(name)], value) if (stated := annotated(value)) is not None:
+                found[name] = stated
+    return found
+
+
+def item_type(node: ast.expr | None) -> str:
+    """The name of what lists of lists hold in the end."""
+    name, arguments = parts(node)
+    return item_type(arguments[0]) if name == "List" and arguments else name

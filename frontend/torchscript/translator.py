@@ -36,6 +36,7 @@ _IMPLICIT = {"int": "torchscript.int", "float": "float", "number": "torchscript.
 
 class ArchiveTranslator(FunctionTranslator):
     program: ArchiveProgram
+    variable_types: dict[str, ast.expr]
 
     def global_name(self, node: ast.expr) -> str:
         """The dotted name that an expression is, unless it starts with a variable."""
@@ -130,10 +131,20 @@ class ArchiveTranslator(FunctionTranslator):
         else:
             arguments = list(self.labelled(node.args))
         arguments += self.labelled((), node.keywords)
+        if name in ("tensor", "as_tensor") and len(node.args) == 1:
+            arguments = self.with_declared_dtype(node.args[0], arguments)
         result = self.operate(name, arguments)
         if name in table.GIVE_DTYPES:
             return self.builtin("torchscript.argument", result, self.constant(Builtin("int")))
         return self.builtin("torchscript.listed", result) if name in table.GIVE_LISTS else result
+
+    def with_declared_dtype(self, data: ast.expr, arguments: list[tuple[str, Value]]) -> list[tuple[str, Value]]:
+        """The type of a list decides the dtype of its tensor, which shows when the list is empty."""
+        declared = self.variable_types.get(dotted(data)) or hints.annotated(data)
+        number, given = table.ITEM_DTYPES.get(hints.item_type(declared)), dict(arguments).get("dtype", Static(None))
+        if number is None or not isinstance(given, Static) or given.value is not None:
+            return arguments
+        return [*(pair for pair in arguments if pair[0] != "dtype"), ("dtype", Static(number))]
 
     def size_operand(self, node: ast.expr) -> Value:
         """In `size * 2`, a trace keeps the 2 as a tensor among its constants."""
@@ -246,6 +257,7 @@ def translate(
         # The translator asks this function for its name and file, and finds no globals in it.
         function = types.FunctionType(_blank.__code__.replace(co_filename=file.name, co_name=definition.name), {})
         translator = ArchiveTranslator(program, function, Scope(definition), block)
+        translator.variable_types = hints.variable_types(definition)
         translator.locate(definition)
         body = translator.run(definition, converted=translator.convert_arguments(definition) if is_entry else {})
     optional = given.args[len(given.args) - len(given.defaults) :]

@@ -250,7 +250,13 @@ def kinds(value: Any):
     return isinstance(value, int), isinstance(value, (int, bool)), isinstance(value, float)
 
 
+def empty_lists(count: int, flags: List[bool]):
+    positions = [2 * i for i in range(count)]
+    return torch.tensor(positions), torch.as_tensor(flags), torch.tensor(positions, dtype=torch.float64)
+
+
 PROGRAMS = {
+    empty_lists: [(0, []), (2, [True])],
     conversions: [({"a": 1}, None, (1, [2])), ({"a": 1.5}, [[1, 0.5], [2]], (1, [*range(70), 0.5]))],
     kinds: [(True,), (1,), (1.0,)],
     floats: [(1.0, 0.1), (1.0, 0.0), (-1e-20, 1.0), (math.nan, -2.5), (1.0, math.nan)],
@@ -267,6 +273,7 @@ PROGRAMS = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:Creating a tensor from an empty")
 @pytest.mark.parametrize("program", PROGRAMS, ids=lambda program: program.__name__)
 def test_the_builtins_are_torchscripts(program):
     agree(torch.jit.script(program), *PROGRAMS[program])
