@@ -164,6 +164,9 @@ class Assumptions:
         """The first one about each thing stands."""
         self._all.setdefault((id(assumption.holder), assumption.look, assumption.key), assumption)
 
+    def discard(self, assumption: Assumption) -> None:
+        self._all.pop((id(assumption.holder), assumption.look, assumption.key), None)
+
     def assume(self, holder: object, look: Look, key: object) -> Any:
         assumption = Assumption(holder, look, key, None).renewed()
         self.add(assumption)

@@ -40,8 +40,8 @@ class State:
     own: tuple[Assumption, ...] = ()
     """About what the module's attributes hold, which a copy of the module has copies of."""
     shared: tuple[Assumption, ...] = ()
-    tensors: tuple[object, ...] = ()
-    """Those that lie inside the attributes."""
+    captured: tuple[object, ...] = ()
+    """The objects inside the attributes that steps refer to."""
 
     def __iter__(self) -> Iterator[Assumption]:
         return iter((*self.own, *self.shared))
@@ -53,8 +53,8 @@ class State:
     def broken(self, exactly: bool) -> Assumption | None:
         return next((each for each in self if not each.holds(exactly)), None)
 
-    def with_more(self, own: Iterable[Assumption], shared: Iterable[Assumption], tensors: Iterable[object]) -> State:
-        by_id = {id(tensor): tensor for tensor in (*self.tensors, *tensors)}
+    def with_more(self, own: Iterable[Assumption], shared: Iterable[Assumption], captured: Iterable[object]) -> State:
+        by_id = {id(each): each for each in (*self.captured, *captured)}
         return State(self.number, _joined(self.own, own), _joined(self.shared, shared), tuple(by_id.values()))
 
 
@@ -90,7 +90,9 @@ class Premises(CodeValue):
         """Those of a copy of the module."""
         return Premises(
             tuple(
-                replace(state, own=tuple(each.moved(move) for each in state.own), tensors=(*map(move, state.tensors),))
+                replace(
+                    state, own=tuple(each.moved(move) for each in state.own), captured=(*map(move, state.captured),)
+                )
                 for state in self.states
             )
         )

@@ -74,6 +74,7 @@ class Recorder:
         self.log: list[Deed] = []
         self.effects: set[object] = set()
         """The attributes, containers and memory that the run has changed, once it has ended. Flags are left out."""
+        self.assigned_to: list[object] = []
         self.objections: list[CompileError] = []
         """What the run did that compiled code would not. A call that does so only the first time can be traced."""
         self.identities, self.shared_memory = Identities(self, sharing), SharedMemory(self)
@@ -375,6 +376,15 @@ class Recorder:
     @staticmethod
     def _contents(container: Any) -> list[Any]:
         return [*container, *container.values()] if isinstance(container, dict) else list(container)
+
+    def repeat_assignment(self, holder: object, name: str, tensor: Any) -> None:
+        """Record that the run has replaced a tensor in an object from outside. That is no deed: no rehearsal has it."""
+        deeds, effects = len(self.log), set(self.effects)
+        owner = self.add("captured", Captured(holder))
+        self.guard_outline(tensor, self.add("get", name, owner), f"the attribute {name} of {type(holder).__name__}")
+        self.add("call", object.__setattr__, owner, name, tensor)
+        self.log, self.effects = self.log[:deeds], effects
+        self.assigned_to.append(holder)
 
     def finish(self, returned: Any) -> tuple[Step, ...]:
         self.shared_memory.before_use()

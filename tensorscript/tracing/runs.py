@@ -18,7 +18,7 @@ import torch
 from tensorscript.comparing import differences
 from tensorscript.dialects.errors import READ_SOURCES, CompileError, Place
 from tensorscript.frontend.assumptions import Assumptions, Look, is_same
-from tensorscript.frontend.class_types import HOOKS, SOURCE
+from tensorscript.frontend.class_types import HOOKS, SOURCE, is_instance
 from tensorscript.frontend.containers import refill
 from tensorscript.frontend.premises import PREMISES, Premises, State, title_of
 from tensorscript.frontend.traces import CHANGED, Run
@@ -141,6 +141,7 @@ class Call:
             searches = own, shared, _ = self._search(watches)
             undo.callback(self._after_run, watches)
             result = self._call(recorder, shadow)
+            self._repeat_assignments(recorder, own, shared)
             steps = recorder.finish(result)
             self.sharing = max(self.sharing, recorder.identities.needed)
             for watch in watches:
@@ -149,7 +150,7 @@ class Call:
         if objection is None and known != self._knowledge():
             objection = self._error(f"it runs other code each time. {ADVICE}")
         self.earlier.append(recorder)
-        state = state.with_more(own.assumed, shared.assumed, own.tensors)
+        state = state.with_more(own.assumed, shared.assumed, own.captured)
         return Recording(recorder, steps, concrete(result), state, objection)
 
     def _call(self, recorder: Recorder, shadow: Any) -> Any:
@@ -164,6 +165,17 @@ class Call:
         with intercepted(recorder, replacements), observing.observed(recorder, self.seen):
             callee = shadow if self.method == "forward" else getattr(shadow, self.method)
             return callee(*bound.args, **bound.kwargs)
+
+    def _repeat_assignments(self, recorder: Recorder, own: Search, shared: Search) -> None:
+        """A hook or an outside module may store a tensor in each call, which is no state unless the next reads it."""
+        for search in (own, shared):
+            for field in (each for each in search.assumed if each.look is Look.FIELD and is_instance(each.holder)):
+                before, now = field.value, field.read()
+                are_tensors = isinstance(before, torch.Tensor) and isinstance(now, torch.Tensor)
+                if are_tensors and now is not before and recorder.has_met(now) and not recorder.has_met(before):
+                    recorder.repeat_assignment(field.holder, field.key, now)
+                    search.assumed.discard(field)
+                    search.captured.append(field.holder)
 
     def _after_run(self, watches: list[Watch]) -> None:
         """Keep what a run has set up for later ones. A flag that says that it is set up must be kept along with it."""
@@ -197,8 +209,11 @@ class Call:
                 yield self._error(reason, self.seen.place_of(name))
             if watch.changed_inside():
                 yield self._error(_CHANGES.format(f"the hooks of a {owner}, or what one of its attributes holds"))
+        assigned_to = set(map(id, recorder.assigned_to))
         for step in recorder.steps:
-            is_outside = step.kind == "captured" and not step.target.is_copy
+            is_outside = (
+                step.kind == "captured" and not step.target.is_copy and id(step.target.value) not in assigned_to
+            )
             if is_outside and not any(earlier.has_met(step.target.value) for earlier in self.earlier):
                 reason = "this value was made where a trace cannot see, as by another thread or a C extension"
                 yield self._error(reason, step.place)

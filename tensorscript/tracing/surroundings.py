@@ -79,7 +79,8 @@ class Search:
         """What the run must not change, though others may: the states of random generators."""
         self.iterators: list[str] = []
         """The names of those that were found, whose state cannot be seen."""
-        self.tensors: list[object] = []
+        self.captured: list[object] = []
+        """What steps may refer to."""
         self._visited: dict[tuple[int, int], object] = {}
         self._pending: deque[tuple[Any, str, int]] = deque()
 
@@ -155,7 +156,7 @@ class Search:
         elif isinstance(value, type):
             self._class(value)
         elif isinstance(value, torch.Tensor):
-            self.tensors.append(value)
+            self.captured.append(value)
         elif isinstance(value, types.FunctionType):
             self._function(value)
         elif isinstance(value, _GENERATORS) and not isinstance(value, random.SystemRandom):

@@ -71,7 +71,7 @@ class TracedModule(ScriptModule):
         own = twin.__dict__
         if (premises := own.get(PREMISES)) is not None:
             own[PREMISES] = premises.moved(lambda value: memo.get(id(value), value))
-            inside = {id(tensor) for state in premises.states for tensor in state.tensors}
+            inside = {id(each) for state in premises.states for each in state.captured}
             copies = {key: memo[key] for key in inside if key in memo}
             if copies and isinstance(own[SOURCE], TracedClass):
                 own[SOURCE] = own[SOURCE].with_captured(copies)

@@ -113,7 +113,7 @@ def test_a_copy_uses_its_own_tensors():
     assert_close(twin(X), twin.config.table + OFFSET + 1 + torch.from_numpy(WEIGHTS))
 
 
-CACHE, STATE = {}, types.SimpleNamespace(calls=0, is_first=True)
+CACHE, STATE = {}, types.SimpleNamespace(calls=0, is_first=True, total=X)
 
 
 class Lazy(nn.Module):
@@ -128,6 +128,27 @@ def test_what_the_first_call_sets_up_is_kept():
     traced = agrees(Lazy(), (X,), (X.double(),), (X,), compile=lambda model: ts.trace(model, X))
     assert traced.dtype == X.dtype
     assert_close(reloaded(traced)(-X), Lazy()(-X))
+
+
+class Listener:
+    def hear(self, module, arguments, output):
+        self.heard = output
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_a_tensor_that_each_call_stores_outside_the_module_is_stored():
+    model, listener = nn.Sequential(nn.utils.weight_norm(nn.Linear(2, 2)), nn.Tanh()), Listener()
+    model[1].register_forward_hook(listener.hear)
+    for traced in (ts.trace(model, X), ts.trace(lambda x: model(x), X)):
+        with torch.no_grad():
+            model[0].weight_g.add_(1)
+            result, heard = traced(-X), listener.heard
+            assert_close([result, heard, reloaded(traced)(-X)], [model(-X)] * 3)
+
+
+def accumulates(x):
+    STATE.total = STATE.total + x
+    return x
 
 
 def counts(x):
@@ -163,6 +184,7 @@ REFUSED = {
     "date": (lambda x: x * datetime.datetime.now().year, "the time"),
     "iterator": (lambda x: x * (next(COUNTER) < 99), "iterator COUNTER"),
     "counter": (counts, "each call changes calls"),
+    "state": (accumulates, "each call changes total"),
     "first call": (first_is_special, "something else each time"),
     "thread": (in_another_thread, "another thread"),
     "seed": (seeds, "seeds torch's"),
