@@ -22,6 +22,7 @@ from tensorscript.dialects.terms import UNDEFINED, Builtin, Container, Input, Op
 from tensorscript.execution.bridge import address_of
 from tensorscript.execution.patterns import pattern_of
 from tensorscript.execution.seals import Weights
+from tensorscript.execution.words import address_of_field
 from tensorscript.frontend import containers, library
 from tensorscript.frontend.assumptions import Assumption, Contents, Look, is_compared_by_value, is_replaced, table_of
 from tensorscript.frontend.class_types import HOOKS, SOURCE
@@ -46,6 +47,12 @@ def is_module(obj: object) -> bool:
     return "_modules" in own_fields(obj)
 
 
+def _fields_getter(cls: type) -> Callable[[object], object]:
+    """`own_fields` for the instances of one class, if possible without a frame of Python."""
+    descriptor = next((vars(owner)["__dict__"] for owner in cls.__mro__ if "__dict__" in vars(owner)), None)
+    return descriptor.__get__ if isinstance(descriptor, types.GetSetDescriptorType) else own_fields
+
+
 class Guards:
     def __init__(
         self, snapshot: Snapshot, slots: dict[str, int], reads: Reads, is_trusted: Callable[[Any, str], bool]
@@ -60,6 +67,10 @@ class Guards:
         self.kept: dict[str, int] = {}
         self.mutable: list[int] = []
         self._float_tensors: list[tuple[int, Input]] = []
+        self._getters: dict[type, Callable[[object], object]] = {}
+        self._spans: list[int] = []
+        self._behind_spans: list[Assumption] = []
+        """These keep alive the objects that the spans lie in and point to."""
         self._shared: dict[tuple[int, int, object], int] = {}
 
     def add(self, step: Step, source: int = 0, operand: Any = 0, second: int = 0) -> int:
@@ -186,7 +197,9 @@ class Guards:
     def fields(self, row: int, obj: object) -> int:
         """Fetch the `__dict__` of an object of the same class as `obj`."""
         is_plain = isinstance(type(obj).__getattribute__, types.WrapperDescriptorType)
-        return self.fetch(Step.ATTRIBUTE, row, "__dict__") if is_plain else self.apply(row, own_fields)
+        if is_plain:
+            return self.fetch(Step.ATTRIBUTE, row, "__dict__")
+        return self.apply(row, self._getters.setdefault(type(obj), _fields_getter(type(obj))))
 
     def instance(self, name: str, row: int | None) -> None:
         """Guard what was read of an object: the one that a row fetches, or the very one of the snapshot."""
@@ -268,9 +281,13 @@ class Guards:
             # Another thread may have added a name during the compile.
             names = tuple(table_of(holder) if assumed.holds() else assumed.value)
             if isinstance(holder, type):
-                self.add(Step.HAS_LENGTH, self.fetch(Step.CONSTANT, 0, table_of(holder)), len(names))
+                self.word(assumed, address_of_field(table_of(holder), "__len__"), len(names))
             else:
                 self.add(Step.HAS_KEYS, self.fields(self.fetch(Step.CONSTANT, 0, holder), holder), names)
+            return
+        is_object = assumed.value is not UNDEFINED and assumed.value is not None
+        if assumed.look is Look.ATTRIBUTE and is_object and not is_compared_by_value(assumed.value):
+            self.word(assumed, address_of_field(holder, key), id(assumed.value))
             return
         row = self.fetch(Step.CONSTANT, 0, holder)
         if assumed.look is Look.ATTRIBUTE:
@@ -280,6 +297,11 @@ class Guards:
             found = self.add(Step.DICT_ITEM, row if table is holder else self.fields(row, holder), key)
             value = table.get(key, UNDEFINED) if is_replaced(table, key) else assumed.value
         self.is_still(found, value)
+
+    def word(self, assumed: Assumption, address: int, expected: int) -> None:
+        """One row compares all of these."""
+        self._spans += [address, 1, expected]
+        self._behind_spans.append(assumed)
 
     def is_still(self, row: int, value: object) -> None:
         self.add(Step.EQUALS if is_compared_by_value(value) else Step.IS, row, value)
@@ -304,6 +326,9 @@ class Guards:
         """Guard the code that was translated, torch's settings, and that no hook applies to every module."""
         for each in assumed:
             self.assumption(each)
+        if self._spans:
+            spans = self.add(Step.CONSTANT, 0, struct.pack(f"{len(self._spans) + 1}q", *self._spans, 0))
+            self.add(Step.UNCHANGED, spans, self._behind_spans)
         for setting in library.torch_settings():
             self.add(Step.GIVES, self.add(Step.CONSTANT, 0, setting()), setting)
         home = sys.modules.get("torch.nn.modules.module")

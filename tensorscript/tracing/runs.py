@@ -179,7 +179,7 @@ class Call:
 
     def _after_run(self, watches: list[Watch]) -> None:
         """Keep what a run has set up for later ones. A flag that says that it is set up must be kept along with it."""
-        changed = [pair for watch in watches for pair in watch.changed_inside()]
+        changed = [pair for watch in watches for pair in watch.changed_inside().values()]
         for table, before in changed:
             self.on_failure.callback(refill, table, before)
         for watch in watches:
@@ -207,8 +207,8 @@ class Call:
             for name in (*watch.replaced(), *(name for name in lasting if not is_same(state.get(name), lasting[name]))):
                 reason = f"compiled code cannot repeat its change to the attribute {name} of {owner}"
                 yield self._error(reason, self.seen.place_of(name))
-            if watch.changed_inside():
-                yield self._error(_CHANGES.format(f"the hooks of a {owner}, or what one of its attributes holds"))
+            for name in watch.changed_inside():
+                yield self._error(_CHANGES.format(f"{name} of {owner}"), self.seen.place_of(name))
         assigned_to = set(map(id, recorder.assigned_to))
         for step in recorder.steps:
             is_outside = (

@@ -45,9 +45,9 @@ class Watch:
         self.assigned: dict[str, object] = {}
         """The flags and the lasting values that the run has assigned."""
         self._expected = self._attributes()
-        values = [value for name, value in self._expected.items() if name not in followed]
-        tables = map(_insides, (*values, *(vars(shadow)[name] for name in HOOKS)))
-        self._insides = [(table, _copy_of(table)) for table in tables if table is not None]
+        values = self._expected | {name: vars(shadow)[name] for name in HOOKS}
+        tables = {name: _insides(value) for name, value in values.items() if name not in followed}
+        self._insides = {name: (table, _copy_of(table)) for name, table in tables.items() if table is not None}
 
     def _attributes(self) -> dict[str, Any]:
         return {name: value for name, kind, value in slot_values(self.shadow) if kind != "constant"}
@@ -61,6 +61,6 @@ class Watch:
         now = self._attributes()
         return [name for name, value in self._expected.items() if now.get(name, self) is not value]
 
-    def changed_inside(self) -> list[tuple[Any, Any]]:
-        """The containers and fields that attributes hold and that have changed, each with what it was."""
-        return [pair for pair in self._insides if _identities(pair[0]) != _identities(pair[1])]
+    def changed_inside(self) -> dict[str, tuple[Any, Any]]:
+        """By attribute, the containers and fields that have changed, each with what it was."""
+        return {name: pair for name, pair in self._insides.items() if _identities(pair[0]) != _identities(pair[1])}

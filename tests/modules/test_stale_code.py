@@ -92,6 +92,7 @@ PATCHES = {
 @pytest.fixture(scope="module")
 def compiled():
     model = Model().eval()
+    nn.init.constant_(model.layers[0].bias, 3.0)
     return model, [ts.script(model), frozen(model), ts.trace(model, X)]
 
 
