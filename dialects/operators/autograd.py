@@ -14,7 +14,7 @@ def detach(input: Tensor) -> Tensor:
 
 @operator()
 def detach_(input: Tensor) -> Tensor:
-    require(input.locate is None, "Can't detach views in-place. Use detach() instead.")
+    require(not input.is_view, "Can't detach views in-place. Use detach() instead.")
     stage().set_requires_grad(input, False)
     return input
 
@@ -28,7 +28,7 @@ def requires_grad(input: Tensor) -> Number:
 def is_leaf(input: Tensor) -> Number:
     if (tracked := requires_grad(input)) is False:
         return True
-    if input.locate is not None:
+    if input.is_view:
         return plain(~as_expr(tracked))  # type: ignore[no-any-return]
     return stage().is_leaf(input)
 
@@ -40,7 +40,7 @@ def grad_fn(input: Tensor) -> None:
 
 @operator("property.grad")
 def grad(input: Tensor) -> None:
-    if input.locate is None and not isinstance(input.base.owner, aten.NewTensorOp | aten.DetachOp):
+    if not input.is_view and not isinstance(input.base.owner, aten.NewTensorOp | aten.DetachOp):
         raise Unsupported("compiled code cannot read the `grad` of a tensor that it has not made")
 
 
@@ -53,7 +53,7 @@ def requires_grad_(input: Tensor, requires_grad: bool = True) -> Tensor:
         return input
     require(input.dtype.is_floating_point, "only Tensors of floating point dtype can require gradients")
     target = input
-    if input.locate is not None:
+    if input.is_view:
         # A view becomes a leaf by itself, and its base is left as it is.
         target = input.detached()
         stage().record(target.base.op, target.base, ())  # type: ignore[attr-defined]

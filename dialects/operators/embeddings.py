@@ -34,6 +34,7 @@ def _prepare(input: Tensor, weight: Tensor, padding_idx: int | None, max_norm: N
     if max_norm is not None:
         used = compute([rows], BOOL, lambda _: False)
         write(used, input.shape, lambda _: True, lambda index: [input.at(index)])
+        weight = weight.detached()
         norms = call("linalg_vector_norm", weight, p, 1)
         write(
             weight,

@@ -87,7 +87,7 @@ def type_(input: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
 @operator("tensor.resize_")
 def resize_(input: Tensor, *sizes: Size | Sequence[Size]) -> Tensor:
     shape = unpacked(sizes)
-    if same(input.count, 0) and input.locate is None:
+    if same(input.count, 0) and not input.is_view:
         stage().rebind(input, empty(shape, input.dtype))
     elif not same_shape(input.shape, shape):
         if input.order != tuple(range(input.rank)) or not likely(product(shape) <= input.count):

@@ -212,7 +212,8 @@ def instance_norm(
     for running, observed in ((running_mean, mean), (running_var, variance * count / (count - 1))):
         if running is not None:
             updated = per_channel(running, input, "running statistics") * (1 - momentum) + observed.mean(0) * momentum
-            copy(running, updated.reshape(running.shape))
+            with stage().no_grad():
+                copy(running, updated.reshape(running.shape))
     return _scale_and_shift(input, mean, variance, weight, bias, eps).contiguous()
 
 

@@ -114,7 +114,7 @@ def _at_row(levels: Levels, index: Index) -> list[Operand]:
 def observe(input: Tensor, extremes: Tensor, histogram: Tensor | None = None) -> Tensor:
     """Note the least and the greatest finite element, and count each in its bin."""
     require(extremes.rank == 1 and extremes.shape[0] == 2, "expected room for two extremes")
-    values = input.to(FLOAT32)
+    values = input.detached().to(FLOAT32)
     for position, (kind, neutral) in enumerate((("minimum", math.inf), ("maximum", -math.inf))):
         finite = pointwise(lambda x, other: select(is_finite(x), x, other), values, neutral)
         write(extremes[position], [], lambda _: fold(kind, finite.shape, finite.at), combine=kind)  # noqa: B023
@@ -134,7 +134,7 @@ def compare(exact: Any, rounded: Any, energies: Tensor) -> Any:
     """Add up the squares of a layer's result, and of the error in it. A recurrent layer's is its first."""
     signal, other = (part if isinstance(part, Tensor) else part[0] for part in (exact, rounded))
     for position, values in enumerate((signal, other - signal)):
-        energies[position].add_(values.to(FLOAT64).square().sum())
+        energies[position].add_(values.detached().to(FLOAT64).square().sum())
     return exact
 
 

@@ -44,7 +44,7 @@ _PLAIN_RESULTS = (
 """These give a number that Python insists on, or that is of no use unless it is known."""
 _QUERIES = ("shape", "size", "stride", "numel", "dtype", *_PLAIN_RESULTS)
 _UNRECORDED = {
-    *("device", "layout", "requires_grad", "requires_grad_", "grad", "grad_fn", "is_leaf", "_version", "_base"),
+    *("device", "layout", "grad", "_version", "_base"),
     *("is_cpu", "is_cuda", "is_meta", "is_mps", "is_xpu", "is_xla", "is_nested", "is_sparse", "is_quantized"),
     *("get_device", "retain_grad", "register_hook", "__hash__", "__dir__"),
 }
@@ -87,6 +87,12 @@ def _record(recorder: Recorder, function: Any, arguments: Sequence[Any], keyword
         return function(*concrete(arguments), **concrete(keywords))
     if kind != "call" and name in _ESCAPES:
         raise recorder.refusal(f"a trace cannot follow a tensor through {name}()")
+    if (kind, name) == ("get", "grad_fn"):
+        is_leaf = arguments[0].is_leaf
+        recorder.guard(
+            recorder.add("get", "is_leaf", arguments[0]), is_leaf, "Python looked at the grad_fn of a tensor"
+        )
+        return function(*arguments)
     if name in ("numpy", "__array__"):
         return _as_array(recorder, function, arguments, keywords)
     if torch.is_autocast_enabled("cpu"):
@@ -158,7 +164,9 @@ class _UnseenOperators(TorchDispatchMode):  # type: ignore[misc]
                 recorder.made_unseen.update({tensor: True for tensor in tensors_in(value)})
                 return value
             if name in ("detach", "alias") or (name == "view" and value.shape == args[0].shape):
-                return recorder.follow(value, recorder.add("method", "detach", args[0]))
+                return recorder.follow(
+                    value, recorder.add("call", Builtin(f"aten.{name.replace('view', 'alias')}"), args[0])
+                )
             raise recorder.refusal(f"{function} is called from C++ code, which a trace cannot follow")
 
 
@@ -185,16 +193,25 @@ def _intercepting(original: Any, callee_of: Callable[[Any], tuple[Any, str | Non
     return call
 
 
-def _aliasing(original: Any, position: int) -> Any:
-    """For a function that no mode sees, and that gives another object for the tensor at this position."""
+def _made_subclass(original: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
+    """No mode sees this function, which `nn.Parameter` calls, nor the next."""
 
-    def call(*arguments: Any, **keywords: Any) -> Any:
+    def call(cls: type, data: torch.Tensor, *arguments: object, **keywords: object) -> torch.Tensor:
         if (recorder := active()) is None:
-            return original(*arguments, **keywords)
+            return original(cls, data, *arguments, **keywords)
         with recorder.paused():
-            return recorder.follow(
-                original(*arguments, **keywords), recorder.add("method", "detach", arguments[position])
-            )
+            made, leaf = original(cls, data, *arguments, **keywords), recorder.add("method", "detach", data)
+            return recorder.follow(made, recorder.add("method", "requires_grad_", leaf, made.requires_grad))
+
+    return call
+
+
+def _as_subclass(original: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
+    def call(tensor: torch.Tensor, cls: type) -> torch.Tensor:
+        if (recorder := active()) is None:
+            return original(tensor, cls)
+        with recorder.paused():
+            return recorder.follow(original(tensor, cls), recorder.add("call", Builtin("aten.alias"), tensor))
 
     return call
 
@@ -212,9 +229,8 @@ def _replacements() -> Iterator[tuple[Any, str, Any]]:
         return length(value)
 
     yield builtins, "len", traced_length
-    # This is what `nn.Parameter` calls.
-    yield torch.Tensor, "_make_subclass", staticmethod(_aliasing(torch.Tensor._make_subclass, 1))
-    yield torch.Tensor, "as_subclass", _aliasing(torch.Tensor.as_subclass, 0)
+    yield torch.Tensor, "_make_subclass", staticmethod(_made_subclass(torch.Tensor._make_subclass))
+    yield torch.Tensor, "as_subclass", _as_subclass(torch.Tensor.as_subclass)
     yield torch._C, "_is_tracing", lambda: active() is not None or was_tracing()
     # This is what `torch.jit.script_if_tracing` calls.
     yield torch.jit._trace, "script", lambda *a, **k: (markers.script_if_tracing if active() else torch_script)(*a, **k)

@@ -25,6 +25,7 @@ from tensorscript.frontend import library
 from tensorscript.frontend.standins.autograd import restore_grad_mode, set_grad_mode
 from tensorscript.frontend.traces import Result
 from tensorscript.tracing.bytecode import Facts, facts_of, is_users, value_of
+from tensorscript.tracing.custom_functions import CustomFunctions
 from tensorscript.tracing.interception import active
 from tensorscript.tracing.recorder import Recorder
 
@@ -84,6 +85,7 @@ def _unrepeatable(function: Any, frame: FrameType) -> str | None:
 class _Observer:
     def __init__(self, recorder: Recorder, seen: Observations) -> None:
         self.recorder, self.seen = recorder, seen
+        self._functions = CustomFunctions(recorder)
         self._modes: dict[int, Result] = {}
         """By the id of a context such as `no_grad` that is in force, the step that gave the mode before it."""
 
@@ -109,7 +111,7 @@ class _Observer:
         return None
 
     def on_grad_mode(self, frame: FrameType) -> None:
-        """The run has grad mode off throughout, so only these calls tell what the code asks for."""
+        """A later call may begin in another mode, so what is recorded is what the code asks for."""
         context, name = frame.f_locals.get("self"), frame.f_code.co_name
         is_nested = frame.f_back is not None and frame.f_back.f_globals is frame.f_globals
         if is_nested or type(context) not in _GRAD_MODES:
@@ -137,7 +139,10 @@ class _Observer:
 
     def on_builtin(self, frame: FrameType, event: str, function: Any) -> None:
         recorder = self.recorder
-        if event != "c_call" or recorder.is_paused or recorder.is_importing:
+        if recorder.is_paused or recorder.is_importing:
+            return
+        self._functions.on_event(frame, event, function)
+        if event != "c_call":
             return
         if function.__self__ is torch.default_generator and function.__name__ in ("manual_seed", "seed"):
             recorder.cannot_repeat("it seeds torch's random numbers: do that before the call")
@@ -148,6 +153,10 @@ class _Observer:
             return
         if function is id:
             recorder.identities.compare_inputs()
+        elif function is torch.is_grad_enabled:
+            with recorder.paused():
+                mode = function()
+                recorder.guard(recorder.add("call", function), mode, f"grad was {'enabled' if mode else 'disabled'}")
         elif function is next:
             self.seen.calls_next = True
         elif reason := _unrepeatable(function, frame):

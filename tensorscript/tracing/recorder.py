@@ -66,6 +66,26 @@ def _bytes_of(storage: Any) -> Any:
     return torch.empty(0, dtype=torch.uint8).set_(storage)
 
 
+class _Computed(torch.autograd.Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(ctx: object, leaf: torch.Tensor) -> torch.Tensor:
+        return leaf.data
+
+
+def _apart_from_history(tensor: torch.Tensor) -> torch.Tensor:
+    """The same elements, which say the same of themselves to autograd. What a run does to them is not remembered."""
+    leaf = tensor.detach().requires_grad_(tensor.requires_grad)
+    if tensor.is_leaf:
+        return leaf
+    with torch.enable_grad():
+        return _Computed.apply(leaf)
+
+
+def _forget_history(tensor: torch.Tensor) -> None:
+    if tensor.requires_grad and tensor._base is None:
+        tensor.detach_()
+
+
 class Recorder:
     def __init__(self, start: Place, undo: ExitStack, numbers: Numbers, sharing: Sharing) -> None:
         self.start, self.undo, self.numbers = start, undo, numbers
@@ -296,6 +316,8 @@ class Recorder:
                 raise self.refusal("only strided tensors on the CPU can be compiled")
             if torch._C._functorch.is_functorch_wrapped_tensor(value):
                 raise self.refusal("vmap and the other transforms of torch.func are not supported")
+            if not value.requires_grad:
+                self.undo.callback(_forget_history, value)
             if (memory := value.untyped_storage()).data_ptr() not in self._preserved:
                 self._preserved.add(memory.data_ptr())
                 now = _bytes_of(memory)
@@ -321,7 +343,7 @@ class Recorder:
                 return value
             if self.is_known(value):
                 with self.paused():
-                    value = value.detach()
+                    value = torch.ops.aten.alias(value)
             self.know(value, result)
             self.identities.latest = value
             return value
@@ -357,7 +379,7 @@ class Recorder:
             self.preserve(value)
             with self.paused():
                 is_weight = id(value) in self.homes and self.identities.sharing is Sharing.EVERYWHERE
-                twin = self.follow(value if is_weight else value.detach(), result)
+                twin = self.follow(value if is_weight else _apart_from_history(value), result)
             self.identities.note_input(value, twin, result)
             return twin
         if isinstance(value, int | float) and not isinstance(value, bool):

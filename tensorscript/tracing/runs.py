@@ -134,7 +134,7 @@ class Call:
 
     def _run(self, numbers: Numbers) -> Recording:
         known, state = self._knowledge(), vars(self.module).get(PREMISES, Premises()).current()
-        with ExitStack() as undo, torch.no_grad(), torch.random.fork_rng(devices=[]):
+        with ExitStack() as undo, torch.set_grad_enabled(torch.is_grad_enabled()), torch.random.fork_rng(devices=[]):
             recorder = Recorder(self.start, undo, numbers, self.sharing if self.earlier else Sharing.EVERYWHERE)
             shadow, watches = shadow_of(recorder, self.module)
             recorder.guard(recorder.add("get", PREMISES, shadow), state.name, CHANGED)

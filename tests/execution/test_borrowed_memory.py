@@ -150,3 +150,9 @@ def test_only_a_known_version_of_dlpack_with_all_its_functions_is_used():
     for unusable in (producer((2, 8)), producer((1, None)), object):
         with pytest.raises(RuntimeError, match="version 1 of DLPack"):
             bridge.exchange_functions(unusable)
+
+
+def test_a_view_of_the_whole_is_another_tensor():
+    x = torch.ones(2, 3)
+    for view in ts.script(lambda x: (x[...], x.view(2, 3), x.squeeze(), x.expand(2, 3)))(x):
+        assert view._base is x and view.unsqueeze_(0).dim() == x.dim() + 1

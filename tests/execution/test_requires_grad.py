@@ -204,3 +204,35 @@ def test_what_would_take_a_result_for_a_constant_is_refused(name):
     compiled(x)
     with pytest.raises(ts.CompileError, match=name):
         OBSERVERS[name](compiled, x)
+
+
+def asks_autograd(x):
+    scale = 2 if torch.is_grad_enabled() else 3
+    leaf = (x * 1).detach().requires_grad_()
+    return (
+        x * scale if x.requires_grad else -x,
+        leaf * 2,
+        Step.apply(x)[0],
+        nn.Parameter(x),
+        x.as_subclass(torch.Tensor) * 1,
+    )
+
+
+def test_a_trace_follows_what_python_asked_of_autograd():
+    same_flags(asks_autograd, (leaf(2),), (torch.ones(2),), compile=lambda f: ts.trace(f, torch.ones(2)))
+
+
+def test_tracing_gives_no_history_to_a_buffer():
+    class Accumulates(nn.Linear):
+        def forward(self, x):
+            return self.total.add_(super().forward(x))
+
+    model = Accumulates(2, 2)
+    model.register_buffer("total", torch.zeros(2))
+    ts.trace(model, torch.ones(2))
+    assert not model.total.requires_grad and not model.total.any()
+
+
+def test_statistics_and_renormalised_rows_have_no_history():
+    norm = nn.InstanceNorm1d(2, affine=True, track_running_stats=True)
+    same_flags(nn.Sequential(nn.Embedding(5, 3, max_norm=1.0), norm), (torch.tensor([[0, 4]]),))

@@ -66,7 +66,7 @@ class Tensor:
     flavor: Flavor = "torch"
     offset: Size = 0
     locate: Callable[[Index], Index] | None = None
-    """From an index of this tensor to one of `base`. None if this is `base` itself."""
+    """From an index of this tensor to one of `base`. None if they are the same."""
     root: Tensor | None = None
     """`base` as a whole, if this is a view."""
 
@@ -94,6 +94,10 @@ class Tensor:
     @property
     def rank(self) -> int:
         return len(self.shape)
+
+    @property
+    def is_view(self) -> bool:
+        return self.root is not None
 
     @property
     def count(self) -> Size:
@@ -153,7 +157,7 @@ class Tensor:
 
     def alias(self) -> Tensor:
         """Another object for the same elements and the same history."""
-        return replace(self) if self.locate is None else self.remap(self.shape, self.strides, lambda index: index)
+        return replace(self, root=self.root or self)
 
     def detached(self) -> Tensor:
         """Another object for the same elements, which does not require grad."""
@@ -164,7 +168,7 @@ class Tensor:
 
     def materialize(self) -> SSAValue:
         """An SSA value for this very view, to leave the code that knows how to locate its elements."""
-        if self.locate is None:
+        if not self.is_view:
             return self.base
         numbers = [as_index(number) for number in (self.offset, *self.shape, *self.strides)]
         first = [tensor_symbol(self.base, self.dtype)]

@@ -21,7 +21,7 @@ def is_parameter(m: Machine, tensor: Tensor) -> bool:
     if tensor in m.inputs.new_parameters:
         return True
     if tensor not in m.inputs.names:
-        if tensor.locate is not None or isinstance(tensor.base.owner, aten.NewTensorOp):
+        if tensor.is_view or isinstance(tensor.base.owner, aten.NewTensorOp):
             return False
     else:
         for op in m.program.symbols.values():

@@ -197,8 +197,8 @@ class _Stage:
         )
         is_input = original in m.inputs.names and m.outlines.is_main(m)
         is_made = isinstance(original.base.owner, aten.NewTensorOp | aten.DetachOp)
-        is_own = is_input or original.locate is not None or is_made
-        has_left = original.locate is None and any(
+        is_own = is_input or original.is_view or is_made
+        has_left = not original.is_view and any(
             not use.operation.name.startswith("aten.") for use in original.base.uses
         )
         if not is_own or has_left:

@@ -155,8 +155,8 @@ def is_(m: Machine, a: Value, b: Value) -> Operand:
         if a in names and b in names:
             m.inputs.boundary.distinct[names[a], names[b]] = None
             return False
-        arrivals = [tensor.locate is None and not _is_computed(tensor) and tensor not in names for tensor in (a, b)]
-        if not any(arrivals) or a.locate is not None or b.locate is not None:
+        arrivals = [not tensor.is_view and not _is_computed(tensor) and tensor not in names for tensor in (a, b)]
+        if not any(arrivals) or a.is_view or b.is_view:
             return False
     elif not all(isinstance(v, Heap) or isinstance(m.stored(v), Heap) for v in (a, b)):
         return a is b
