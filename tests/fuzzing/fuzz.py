@@ -4,7 +4,7 @@
     python tests/fuzzing/fuzz.py 17 18 --show       print a program
     python tests/fuzzing/fuzz.py 17 18 --file F     try a file, in the configuration of that seed
 
-The seed decides the program, and how it is compiled. A range can be run in parts, also at the same time.
+The seed decides the family of the program, the program, and how it is compiled. A range can be run in parts, also at the same time.
 """
 
 import argparse
@@ -28,9 +28,12 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).parent.parent))
 
+import hard_numbers
+import programs
+import sessions
 import torch
 from oracle import assert_close
-from programs import eager_error, generate, is_fair
+from programs import assert_same_requires_grad, is_fair
 from shrinking import shrink
 
 import tensorscript as ts
@@ -54,10 +57,16 @@ WAYS = {
 }
 CONFIGURATIONS = list(itertools.product((1, 2), ("avx512", "avx2"), WAYS))
 """Threads, schedule, and way of compiling."""
+FAMILIES = {"programs": programs, "numbers": hard_numbers, "sessions": sessions}
 
 
 def configuration_of(seed):
     return CONFIGURATIONS[seed % len(CONFIGURATIONS)]
+
+
+def family_of(seed):
+    """Each gets all the configurations in its turn. The widest, `programs`, has every second turn."""
+    return ("programs", "numbers", "programs", "sessions")[seed // len(CONFIGURATIONS) % 4]
 
 
 def _outcome(function, *arguments):
@@ -88,15 +97,17 @@ def _state(model):
     return dict(model.state_dict()), model.count, model.memory, model.history, model.first.uses
 
 
-def _compare(file, way):
-    names = runpy.run_path(str(file))
+def _compare_program(names, way):
     eager, compiled = names["make"](), _outcome(WAYS[way], names["make"](), names["calls"]()[0])
+    # The weights of a frozen module are constants.
+    eager.requires_grad_(way != "freeze")
     for theirs, ours in zip(names["calls"](), names["calls"]()):
         with UndoFailedStores():
             want = _outcome(eager, *theirs)
         got = compiled if isinstance(compiled, Exception) else _outcome(compiled, *ours)
         if not isinstance(want, Exception) and not isinstance(got, Exception):
             assert_close(got, want)
+            assert_same_requires_grad((got, ours), (want, theirs))
         else:
             shown = [repr(each) if isinstance(each, Exception) else "nothing" for each in (got, want)]
             assert type(got) is type(want), "raised {}, and eager {}".format(*shown)
@@ -105,6 +116,17 @@ def _compare(file, way):
                 return
         assert_close(ours, theirs, where="arguments")
         assert_close(_state(compiled), _state(eager), where="state")
+
+
+def _compare(file, way):
+    names = runpy.run_path(str(file))
+    if names["FAMILY"] == "numbers":
+        hard_numbers.compare(names, WAYS[way])
+    elif names["FAMILY"] == "sessions":
+        sessions.compare(runpy.run_path(str(file)), names, WAYS[way], way)
+    else:
+        with torch.set_grad_enabled(names["WITH_GRAD"]):
+            _compare_program(names, way)
 
 
 def judge(source, configuration):
@@ -161,6 +183,7 @@ def main():
     parser.add_argument("start", type=int)
     parser.add_argument("stop", type=int)
     parser.add_argument("--show", action="store_true")
+    parser.add_argument("--family", choices=FAMILIES, help="make every program of this one")
     parser.add_argument("--file", type=Path)
     parser.add_argument(
         "--failures", type=Path, default=Path("build/fuzz"), help="where to write the programs that fail"
@@ -171,7 +194,8 @@ def main():
     options, ask, counts = parser.parse_args(), Judge(), collections.Counter()
     torch.set_num_threads(1)
     for seed in range(options.start, options.stop):
-        source, configuration = options.file.read_text() if options.file else generate(seed), configuration_of(seed)
+        family, configuration = FAMILIES[options.family or family_of(seed)], configuration_of(seed)
+        source = options.file.read_text() if options.file else family.generate(seed)
         if options.show:
             print(source)
             continue
@@ -183,7 +207,7 @@ def main():
                 source,
                 lambda text: (
                     time.monotonic() < deadline
-                    and is_fair(eager_error(text))
+                    and is_fair(family.eager_error(text))
                     and _kind(ask(text, configuration)) == _kind(verdict)
                 ),
             )
@@ -193,6 +217,8 @@ def main():
             print(f"seed {seed} {configuration}: {verdict[0]}: {verdict[1]}\n", flush=True)
         if seed % 100 == 99 or seed + 1 == options.stop:
             print(f"seeds {options.start} to {seed + 1}: {dict(counts)}", flush=True)
+    if ask.pool is not None:
+        ask.pool.shutdown()
     return int(bool(counts.keys() - {"passed", "refused"}))
 
 

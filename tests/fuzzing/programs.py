@@ -17,7 +17,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-C = {channels}
+FAMILY, C, WITH_GRAD = "programs", {channels}, {with_grad}
 
 
 def data(seed, shape, dtype=torch.float32, layout="dense", special=False):
@@ -26,6 +26,10 @@ def data(seed, shape, dtype=torch.float32, layout="dense", special=False):
     x = (x / 2 if dtype.is_floating_point else x > 0 if dtype is torch.bool else x).to(dtype)
     if special and dtype.is_floating_point and x.numel():
         x.view(-1)[torch.randint(x.numel(), (3,), generator=numbers)] = torch.tensor([torch.nan, torch.inf, -torch.inf]).to(dtype)
+    if WITH_GRAD and dtype.is_floating_point and seed % 3 == 0:
+        # No leaf, so that it may be written to.
+        with torch.enable_grad():
+            x = x.requires_grad_().clone()
     if layout == "transposed" and x.dim() > 1:
         return x.movedim(1, -1).contiguous().movedim(-1, 1)
     return torch.stack([x, x], -1)[..., 1] if layout == "strided" else x
@@ -282,6 +286,11 @@ def tensors_in(value):
     return [value] if torch.is_tensor(value) else []
 
 
+def assert_same_requires_grad(got, want):
+    ours, theirs = ([tensor.requires_grad for tensor in tensors_in(each)] for each in (got, want))
+    assert ours == theirs, f"requires_grad is {ours}, and in eager {theirs}"
+
+
 def _is_exact(tensor):
     if tensor.numel() > 200_000 or tensor.dim() > 6:
         return False
@@ -314,8 +323,10 @@ def eager_error(source):
     """None if a program is fit to compare; else what it raises."""
     names = {}
     try:
-        with torch.no_grad(), warnings.catch_warnings(action="error"):
-            exec(source, names)
+        exec(source, names)
+        with torch.set_grad_enabled(names["WITH_GRAD"]), warnings.catch_warnings(action="error"):
+            # Eager warns where it takes a number from a tensor that requires grad, but only once in a process.
+            warnings.filterwarnings("ignore", "Converting a tensor with requires_grad")
             model = names["make"]()
             for call in names["calls"]():
                 with OnlyDefined():
@@ -342,6 +353,7 @@ def generate(seed):
         "maybe": draw.choice(["None", "Part(None)"]),
     }
     calls, dialect = _calls(draw, channels), Dialect(draw)
+    fixed["with_grad"] = draw.random() < 0.4
 
     def program(lines):
         body = "\n".join(lines)

@@ -7,7 +7,9 @@ import sys
 from contextlib import nullcontext
 from pathlib import Path
 
+import hard_numbers
 import pytest
+import sessions
 import torch
 import torch.nn.functional as F
 from fuzz import CONFIGURATIONS
@@ -26,6 +28,31 @@ def fuzz(folder, *arguments):
 def test_a_program_for_each_configuration(tmp_path):
     done = fuzz(tmp_path, 0, len(CONFIGURATIONS))
     assert done.returncode == 0 and f"{{'passed': {len(CONFIGURATIONS)}}}" in done.stdout, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("family", ["sessions"])
+def test_a_few_programs_of_another_family(tmp_path, family):
+    done = fuzz(tmp_path, 0, 8, "--family", family)
+    assert done.returncode == 0 and "{'passed': 8}" in done.stdout, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(
+    "family, slip, message",
+    [
+        (hard_numbers, "out[0] = out[0] * (1 + 1e-3 * torch.jit.is_scripting())", "is inaccurate"),
+        (
+            sessions,
+            "out.append(self.gain.detach() * 1 if torch.jit.is_scripting() else self.gain * 1)",
+            "requires_grad",
+        ),
+    ],
+)
+def test_another_family_finds_a_planted_difference(tmp_path, family, slip, message):
+    source = family.generate(0).replace("        return out\n", f"        {slip}\n        return out\n")
+    source = source.replace("'r = ", "'with torch.enable_grad(): r = ")
+    (tmp_path / "planted.py").write_text(source)
+    done = fuzz(tmp_path, 0, 1, "--file", tmp_path / "planted.py", "--shrink", 0)
+    assert done.returncode == 1 and message in done.stdout
 
 
 def with_slip(source):

@@ -1,0 +1,150 @@
+"""Random statistics, norms and convolutions, on large means, constants, outliers and holes of zeros.
+
+Each program is the text of a file that defines `make()` and `calls()`. `accuracy.py` judges its results.
+"""
+
+import random
+import textwrap
+
+from accuracy import SLACK, WINOGRAD_SLACK, assert_accurate
+
+PRELUDE = """\
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+FAMILY, SLACK = "numbers", {slack}
+
+
+def data(seed, shape, mean, spread, flaws, layout):
+    numbers = torch.Generator().manual_seed(seed)
+    x = (mean + spread * torch.randn(shape, generator=numbers, dtype=torch.float64)).float()
+    for flaw in flaws:
+        start = [int(torch.randint(size, (), generator=numbers)) for size in shape]
+        patch = (..., *[slice(first, first + size // 3 + 1) for first, size in zip(start[-2:], shape[-2:])])
+        if flaw == "relu":
+            x.relu_()
+        elif flaw == "mask":
+            x.fill_(1)[patch] = 0
+        elif flaw == "hole":
+            x[patch] = 0
+        elif flaw == "loud patch":
+            x[patch] *= 1e5
+        elif flaw == "sparse":
+            x *= torch.rand(shape[-2:], generator=numbers) < 0.1
+        elif flaw == "constant channel":
+            x[:, start[1]] = mean + 0.1
+        else:
+            x.view(-1)[torch.randint(x.numel(), (3,), generator=numbers)] = float(flaw)
+    return x.movedim(1, -1).contiguous().movedim(-1, 1) if layout == "transposed" else x
+
+
+def filters(kind, conv):
+    weight = conv.weight.data
+    if kind == "ones":
+        weight.fill_(1)
+    elif kind == "pruned":
+        weight *= torch.rand_like(weight) < 0.02
+    elif kind == "causal":
+        weight[..., 2, :] = weight[..., 1, 1:] = 0
+    elif kind == "one channel":
+        weight[:, 1:] = 0
+    elif kind == "dead":
+        weight[::3] = 0
+    elif kind == "outlier":
+        weight[1, 2, ..., 1, 1] = 1e6
+    return conv
+
+
+class Model(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = {layer}
+
+    def forward(self, x):
+        out = []
+{body}
+        return out
+
+
+def make():
+    torch.manual_seed(0)
+    return Model().eval()
+
+
+def calls():
+    return [{calls}]
+"""
+STATISTICS = [
+    *("x.sum({dims})", "x.mean({dims})", "x.nanmean({dims})", "x.cumsum({dim})", "x.norm(dim={dim})"),
+    *("x.std({dims})", "x.var({dims}, correction=0, keepdim=True)", "torch.var_mean(x, {dims})[1]"),
+    "(x - torch.std_mean(x, {dim}, keepdim=True)[1]) / (x.std({dim}, keepdim=True) + 1e-3)",
+    *("x.logsumexp({dims})", "x.softmax({dim})", "x.log_softmax({dim})", "(x * x.abs()).sum({dims})"),
+    *("F.layer_norm(x, x.shape[-1:])", "F.layer_norm(x, x.shape[1:])", "F.rms_norm(x, x.shape[-1:])"),
+    *("F.group_norm(x, 2)", "F.batch_norm(x, None, None, training=True)", "F.normalize(x, dim={dim})", "self.layer(x)"),
+]
+OF_TABLES = ["torch.cov(x[:, :20].t())", "x[:, :20].t() @ x.abs()", "torch.cdist(x[:20], x[:9] / 2)"]
+OF_IMAGES = ["F.instance_norm(x)", "F.adaptive_avg_pool2d(x, 1)", "F.avg_pool2d(x, 5)"]
+SCALES = [(0, 1), (0, 1), (0, 1), (0, 1e-12), (0, 1e9), (1000, 0.01), (1.7e9, 3600), (0.1, 0), (2024.3, 0)]
+"""Means and spreads."""
+FLAWS = ["relu", "mask", "hole", "loud patch", "sparse", "constant channel", "1e3", "-1e6", "1e9", "inf", "nan"]
+FILTERS = ["dense", "dense", "dense", "ones", "pruned", "causal", "one channel", "dead", "outlier"]
+
+
+def _statistics(draw):
+    channels = draw.choice([2, 6, 16, 34])
+    tables = [(draw.choice([3, 100, 1500, 4100]), channels), (draw.choice([2, 9]), draw.choice([96, 900, 5000]))]
+    shape = draw.choice([*tables, (draw.choice([1, 3]), channels, draw.choice([5, 20]), draw.choice([7, 33]))])
+    forms = STATISTICS + (OF_TABLES if len(shape) == 2 else OF_IMAGES)
+    results = [
+        form.format(dim=draw.choice([0, 1, -1]), dims=draw.choice([0, 1, -1, (0, -1), tuple(range(len(shape)))]))
+        for form in draw.sample(forms, 3)
+    ]
+    layer = f"nn.LayerNorm({shape[1]})" if len(shape) == 2 else f"nn.GroupNorm(1, {channels})"
+    return shape, layer, results, 0, SLACK
+
+
+def _convolution(draw):
+    """Large enough for Winograd's method."""
+    channels, made = draw.choice([32, 35, 64]), draw.choice([24, 32, 50])
+    rank = draw.choice([2, 2, 2, 3])
+    shape = (draw.choice([1, 2]), channels, *[3] * (rank - 2), draw.choice([14, 24, 27]), draw.choice([20, 29]))
+    conv = f"nn.Conv{rank}d({channels}, {made}, 3, padding={draw.choice([0, 1, 1, 1, 2])}, bias={draw.random() < 0.3})"
+    layer = f"filters({draw.choice(FILTERS)!r}, {conv})"
+    if draw.random() < 0.3:
+        layer = f"nn.Sequential({layer}, nn.BatchNorm{rank}d({made}))"
+    return shape, layer, [draw.choice(["self.layer(x)", "self.layer(x)", "self.layer(x.relu())"])], -1, WINOGRAD_SLACK
+
+
+def generate(seed):
+    draw = random.Random(seed)
+    shape, layer, results, growing, slack = draw.choice([_statistics, _convolution])(draw)
+    shapes, layout = [shape] * 3, draw.choice(["dense", "dense", "transposed"])
+    if draw.random() < 0.3:
+        grown = list(shape)
+        grown[growing] += draw.choice([1, 2, 3])
+        shapes[-1] = tuple(grown)
+    calls = []
+    for each in shapes:
+        (mean, spread), flaws = draw.choice(SCALES), draw.sample(FLAWS, draw.randrange(3))
+        calls.append(f"(data({draw.randrange(99)}, {each}, {mean}, {spread}, {flaws}, {layout!r}),)")
+    body = textwrap.indent("\n".join(f"out.append({result})" for result in results), " " * 8)
+    return PRELUDE.format(slack=slack, layer=layer, body=body, calls=", ".join(calls))
+
+
+def eager_error(source):
+    """None if a program is fit to compare; else what it raises."""
+    names = {}
+    try:
+        exec(source, names)
+        for call in names["calls"]():
+            [result.dtype for result in names["make"]()(*call)]
+    except Exception as error:
+        return error
+    return None
+
+
+def compare(names, compile):
+    eager, compiled = names["make"](), compile(names["make"](), names["calls"]()[0])
+    for call in names["calls"]():
+        assert_accurate(compiled(*call), eager, *call, slack=names["SLACK"])
