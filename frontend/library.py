@@ -12,7 +12,6 @@ import numbers
 import sys
 import types
 import typing
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -119,21 +118,10 @@ def is_tensor(obj: object) -> bool:
     return isinstance(obj, (np.ndarray, np.generic, torch_type("Tensor")))
 
 
-def _proxy_mode() -> object:
+def proxy_mode() -> object:
     """The dispatch mode by which `make_fx` records."""
     internals = sys.modules["torch"]._C
     return internals._get_dispatch_mode(internals._TorchDispatchModeKey.PROXY)
-
-
-def torch_settings() -> list[Callable[[], object]]:
-    """Each call runs these, to notice another default dtype or what `require_default_settings` refuses."""
-    torch = sys.modules.get("torch")
-    if torch is None:
-        return []
-    # Counting the dispatch modes is quicker than asking for one, and nearly always there are none.
-    has_modes = torch._C._len_torch_dispatch_stack()
-    observers = [torch._C._is_tracing, _proxy_mode if has_modes else torch._C._len_torch_dispatch_stack]
-    return [torch.get_default_dtype, torch._C._is_any_autocast_enabled, *observers]
 
 
 def modes() -> tuple[tuple[str, Term], ...]:
@@ -149,7 +137,7 @@ def modes() -> tuple[tuple[str, Term], ...]:
 def require_default_settings() -> None:
     """Refuse the settings under which eager does more than compute with the dtypes of its inputs."""
     torch = sys.modules.get("torch")
-    if torch is not None and (torch._C._is_tracing() or _proxy_mode() is not None):
+    if torch is not None and (torch._C._is_tracing() or proxy_mode() is not None):
         raise CompileError(
             "compiled code cannot be called under torch.jit.trace, the ONNX exporter or make_fx, which "
             "would take its result for a constant: give them the original module or function"

@@ -11,8 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from tensorscript.execution.seals import for_reading
 from tensorscript.frontend import library
 from tensorscript.frontend.class_types import slot_values
+from tensorscript.frontend.fields import items_in
 from tensorscript.frontend.signature import TrueArray, needs_copy
 
 WIDEST_ELEMENT = 16
@@ -34,7 +36,7 @@ class Region:
 def address_and_strides(tensor: Any) -> tuple[int, list[int]]:
     if isinstance(tensor, np.ndarray):
         return tensor.ctypes.data, [stride // tensor.itemsize for stride in tensor.strides]
-    return tensor.data_ptr(), list(tensor.stride())
+    return for_reading(tensor).data_ptr(), list(tensor.stride())
 
 
 def _span(tensor: Any, whole_storage: bool) -> tuple[int, int]:
@@ -42,7 +44,7 @@ def _span(tensor: Any, whole_storage: bool) -> tuple[int, int]:
     if 0 in tensor.shape:
         return start, start
     if whole_storage and not isinstance(tensor, np.ndarray):
-        storage = tensor.untyped_storage()
+        storage = for_reading(tensor).untyped_storage()
         return storage.data_ptr(), storage.data_ptr() + storage.nbytes()
     reach = sum((size - 1) * stride for size, stride in zip(tensor.shape, strides))
     return start, start + (reach + 1) * tensor.itemsize
@@ -76,7 +78,7 @@ def _plain_tensors(values: Iterable[Any], seen: set[int]) -> Iterator[Any]:
             yield value
         elif isinstance(value, tuple | list | dict) and id(value) not in seen:
             seen.add(id(value))
-            yield from _plain_tensors(value.values() if isinstance(value, dict) else value, seen)
+            yield from _plain_tensors(items_in(value), seen)
 
 
 def copies_that_share(modules: Iterable[Any]) -> dict[int, Any]:

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from enum import IntEnum
 
-from tensorscript.backend.native.language import NULL, Array, Bytes, Struct, Value, reinterpret, size_of, stack
+from tensorscript.backend.native.language import NULL, U8, Array, Bytes, Struct, Value, reinterpret, size_of, stack
 from tensorscript.backend.runtime import calls, libc, patterns, python, python_autograd, values
 from tensorscript.backend.runtime import cpython as py
 from tensorscript.backend.runtime.calls import Request
@@ -55,6 +55,14 @@ class Step(IntEnum):
     """That grad is disabled, or that none of the tensors so far requires it."""
     ADMIT_HISTORIES = 19
     """From now on, tensors say whether they require grad."""
+    ANSWERS = 20
+    """That a C function gives a certain byte. The row holds its argument, its address, and that byte."""
+    ITEM_IS = 21
+    """That a dict holds a certain object, or none, under a key. The row holds these three, in one for speed."""
+
+
+class Query(Struct):
+    function: Callable[[int], U8]
 
 
 class Plan(Struct):
@@ -147,6 +155,12 @@ def _guards_hold(
         step, operand = row[0], reinterpret(Object, row[2])
         if step <= Step.ARGUMENT:
             found[number] = operand if step == Step.CONSTANT else arguments[row[2]]
+        elif step == Step.ITEM_IS:
+            if py.PyDict_GetItem(reinterpret(Object, row[1]), operand) is not reinterpret(Object, row[3]):
+                return False
+        elif step == Step.ANSWERS:
+            if reinterpret(Query, row + 2).function(row[1]) != row[3]:
+                return False
         elif step == Step.DICT_ITEM:
             found[number] = py.PyDict_GetItem(found[row[1]], operand)
         elif step == Step.SEQUENCE_ITEM:

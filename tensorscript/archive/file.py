@@ -32,6 +32,7 @@ from tensorscript.execution.locks import state_held
 from tensorscript.freezing import mark_frozen
 from tensorscript.frontend import library
 from tensorscript.frontend.class_types import SOURCE, slot_values
+from tensorscript.frontend.fields import own_fields
 from tensorscript.frontend.program import Program
 from tensorscript.frontend.snapshot import Snapshot
 from tensorscript.frontend.standins.modules import call_function
@@ -66,7 +67,7 @@ def _manifest(root: Any, program: Program, tensors: dict[str, Any], views: weigh
                 n
                 for cls in type(obj).__mro__
                 for n, member in vars(cls).items()
-                if hasattr(member, "_tensorscript_inline")
+                if "_tensorscript_inline" in own_fields(member)
             }
         )
         for name, obj in modules.items()

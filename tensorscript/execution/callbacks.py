@@ -6,8 +6,10 @@ was changed for their sake is first put back.
 
 from __future__ import annotations
 
+import math
 import sys
 import threading
+import zlib
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -28,8 +30,11 @@ from tensorscript.execution.variants import Variant
 from tensorscript.frontend import library
 from tensorscript.frontend.containers import CONTENTS, refill
 from tensorscript.frontend.snapshot import Namespace
+from tensorscript.regions import regions_of
 
 EFFECTS = frozenset({"calls.call_python", "calls.write"})
+ALWAYS_COMPARED = 1 << 16
+"""In bytes: a tensor that takes about as long to read as a callback does to run."""
 Key = tuple[str, str]
 _current = threading.local()
 
@@ -51,14 +56,21 @@ def _write(holder: Any, name: str, value: Any) -> None:
         del vars(holder)[name]
 
 
-def _fingerprint(value: Any, depth: int = 8) -> Any:
-    """Something that differs once a container or a torch tensor has been changed in place."""
+def _fingerprint(value: Any, most_bytes: float, depth: int = 8) -> Any:
+    """Something that differs once a container or a tensor has been changed in place.
+
+    A write through `.data` or `numpy()` shows only in the elements, which are read up to `most_bytes` of them.
+    """
     if isinstance(value, tuple | list | set | dict | deque) and depth:
         parts = [*value, *value.values()] if isinstance(value, dict) else list(value)
-        return [(id(part), _fingerprint(part, depth - 1)) for part in parts]
+        return [(id(part), _fingerprint(part, most_bytes, depth - 1)) for part in parts]
     if isinstance(value, np.ndarray):
         return value.tobytes()
-    return value._version if isinstance(value, library.torch_type("Tensor")) and not value.is_inference() else None
+    if not isinstance(value, library.torch_type("Tensor")):
+        return None
+    region = regions_of({"": value})[""] if value.is_cpu and str(value.layout) == "torch.strided" else None
+    checksum = zlib.crc32(region.memory) if region and 0 < region.end - region.start <= most_bytes else None
+    return None if value.is_inference() else value._version, checksum
 
 
 def _copy(tensor: Any) -> Any:
@@ -193,7 +205,9 @@ class Conversation:
         watched = {f"{key[0]}.{key[1]}": value for key, value in state.items()}
         watched |= {instance: self.holders[instance] for instance, name in state if name == CONTENTS}
         watched["an argument"] = (arguments, keywords)
-        before = {name: _fingerprint(values) for name, values in watched.items()}
+        # Only a call that is run again could be misled by such a write, and new code is where that happens.
+        most_bytes = ALWAYS_COMPARED if function in self._variant.checked_callbacks else math.inf
+        before = {name: _fingerprint(values, most_bytes) for name, values in watched.items()}
         torch = sys.modules.get("torch")
         try:
             with torch.set_grad_enabled(grad_mode) if torch else nullcontext(), reports.skipping(0):
@@ -204,11 +218,12 @@ class Conversation:
             reason = "raised inside a compiled `try`, which cannot handle Python's exceptions"
             raise CompileError(f"'{function.__name__}' is marked `ignore` and {reason}: {error!r}") from error
         for name, values in watched.items():
-            if _fingerprint(values) != before[name]:
+            if _fingerprint(values, most_bytes) != before[name]:
                 raise CompileError(
                     f"'{function.__name__}' is marked `ignore` and changed {name} in place, which compiled code "
                     "uses too: return or assign a new value instead"
                 )
+        self._variant.checked_callbacks.add(function)
         return result
 
 

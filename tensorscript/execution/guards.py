@@ -19,6 +19,7 @@ from tensorscript.dialects import aten, module
 from tensorscript.dialects.errors import CompileError
 from tensorscript.dialects.operators.core.complex import COMPLEX_NUMBER, COMPLEX_TENSOR
 from tensorscript.dialects.terms import UNDEFINED, Builtin, Container, Input, Opaque, Record, Ref, Term, subterms
+from tensorscript.execution import torch_state
 from tensorscript.execution.bridge import address_of
 from tensorscript.execution.patterns import pattern_of
 from tensorscript.execution.seals import Weights
@@ -74,7 +75,14 @@ class Guards:
         self._shared: dict[tuple[int, int, object], int] = {}
 
     def add(self, step: Step, source: int = 0, operand: Any = 0, second: int = 0) -> int:
-        is_number = step in (Step.ARGUMENT, Step.SEQUENCE_ITEM, Step.HAS_LENGTH, Step.SAME_AS, Step.DIFFERS_FROM)
+        is_number = step in (
+            Step.ANSWERS,
+            Step.ARGUMENT,
+            Step.SEQUENCE_ITEM,
+            Step.HAS_LENGTH,
+            Step.SAME_AS,
+            Step.DIFFERS_FROM,
+        )
         is_pattern = step in (Step.INPUT, Step.TORCH_INPUT)
         word = (
             operand if is_number else address_of(operand) if is_pattern else 0 if operand is UNDEFINED else id(operand)
@@ -289,6 +297,9 @@ class Guards:
         if assumed.look is Look.ATTRIBUTE and is_object and not is_compared_by_value(assumed.value):
             self.word(assumed, address_of_field(holder, key), id(assumed.value))
             return
+        if assumed.look is Look.ITEM and not is_compared_by_value(assumed.value) and not is_replaced(holder, key):
+            self.item_is(holder, key, assumed.value)
+            return
         row = self.fetch(Step.CONSTANT, 0, holder)
         if assumed.look is Look.ATTRIBUTE:
             found, value = self.add(Step.ATTRIBUTE, row, key), assumed.value
@@ -297,6 +308,10 @@ class Guards:
             found = self.add(Step.DICT_ITEM, row if table is holder else self.fields(row, holder), key)
             value = table.get(key, UNDEFINED) if is_replaced(table, key) else assumed.value
         self.is_still(found, value)
+
+    def item_is(self, table: dict[str, object], key: str, value: object) -> None:
+        self.add(Step.ITEM_IS, id(table), key, 0 if value is UNDEFINED else id(value))
+        self.operands[-1] = (table, key, value)
 
     def word(self, assumed: Assumption, address: int, expected: int) -> None:
         """One row compares all of these."""
@@ -329,8 +344,11 @@ class Guards:
         if self._spans:
             spans = self.add(Step.CONSTANT, 0, struct.pack(f"{len(self._spans) + 1}q", *self._spans, 0))
             self.add(Step.UNCHANGED, spans, self._behind_spans)
-        for setting in library.torch_settings():
-            self.add(Step.GIVES, self.add(Step.CONSTANT, 0, setting()), setting)
+        if (torch := sys.modules.get("torch")) is not None:
+            for query in torch_state.queries():
+                self.add(Step.ANSWERS, query.argument, query.address, query.answer())
+            if torch._C._len_torch_dispatch_stack():
+                self.add(Step.GIVES, self.add(Step.CONSTANT, 0, None), library.proxy_mode)
         home = sys.modules.get("torch.nn.modules.module")
         for hooks in [getattr(home, f"_global{name}") for name in HOOKS] if home and calls_modules else ():
             if hooks:
@@ -348,8 +366,7 @@ class Guards:
             self.add(Step.ADMIT_HISTORIES)
         if use != "tracking":
             self.add(Step.NOTHING_TO_RECORD)
-        forward_mode = self.add(Step.CONSTANT, 0, vars(torch.autograd.forward_ad))
-        self.add(Step.EQUALS, self.add(Step.DICT_ITEM, forward_mode, "_current_level"), -1)
+        self.item_is(vars(torch.autograd.forward_ad), "_current_level", -1)
 
     def unchanged(self, weights: Weights) -> None:
         self.add(Step.UNCHANGED, self.add(Step.DICT_ITEM, self.add(Step.CONSTANT, 0, vars(weights)), "watched"))

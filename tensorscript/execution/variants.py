@@ -61,6 +61,7 @@ class Variant:
         changing, constant_names = executable.note("slots"), executable.note("constants")
         self.slots = {name: position for position, name in enumerate((*changing, *constant_names))}
         self.observed: dict[str, Any] = {}
+        self.checked_callbacks: set[object] = set()
         self.helper = Helper(program, executable.note("numbered"))
         reads: Reads = {}
         for instance, attribute in executable.note("reads"):

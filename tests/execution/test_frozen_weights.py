@@ -146,3 +146,10 @@ def test_the_code_for_every_size_shares_one_packed_copy():
         assert_close(model(x), eager(x))
         counts.add(len(model._tensorscript_engine.constants))
     assert len(counts) == 1
+
+
+def test_saving_a_frozen_module_leaves_its_code_alone():
+    model = served()
+    variants = model._tensorscript_call.variants()
+    model.save_to_buffer(), model(X)
+    assert model._tensorscript_call.variants() == variants

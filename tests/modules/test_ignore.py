@@ -151,3 +151,13 @@ def test_what_it_assigns_before_it_raises_stays():
             self.fail()
 
     assert agrees(Failing(), (), ()).step == 102
+
+
+@ts.ignore
+def writes_unseen(x):
+    x.numpy()[-1] += 1
+
+
+def test_a_write_that_no_version_counter_sees_is_refused_too():
+    with pytest.raises(ts.CompileError, match="changed an argument in place"):
+        ts.script(lambda x: (x.sum(), writes_unseen(x)))(torch.zeros(1 << 16))

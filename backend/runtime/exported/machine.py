@@ -55,6 +55,7 @@ def _container_limit() -> float:
 def default_threads() -> int:
     """As `settings.get_num_threads`."""
     chosen, mask, count = libc.getenv(b"TENSORSCRIPT_NUM_THREADS"), stack(Bytes, MASK_BYTES), 0
+    chosen = chosen if chosen and chosen[0] else libc.getenv(b"OMP_NUM_THREADS")
     if chosen and libc.strtod(chosen, NULL) >= 1:
         return int(min(libc.strtod(chosen, NULL), 8 * MASK_BYTES))
     for bit in range(0 if libc.sched_getaffinity(0, MASK_BYTES, mask) else 8 * MASK_BYTES):

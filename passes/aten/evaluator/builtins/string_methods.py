@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -250,7 +251,8 @@ def ord_(m: Machine, character: Value) -> Value:
 @builtin("chr")
 def chr_(m: Machine, point: Value) -> Value:
     point = numbers.index(m, point)
-    require((point >= -(1 << 31)) & (point < 1 << 31), "Python int too large to convert to C int", "OverflowError")
+    if sys.version_info < (3, 13):
+        require((point >= -(1 << 31)) & (point < 1 << 31), "Python int too large to convert to C int", "OverflowError")
     require((point >= 0) & (point < 0x110000), "chr() arg not in range(0x110000)", "ValueError")
     return chr(point) if isinstance(point, int) else text_from(m, "strings.from_point", point)
 
