@@ -9,6 +9,7 @@ import contextlib
 import hashlib
 import logging
 import os
+import sys
 from functools import cache
 from pathlib import Path
 
@@ -54,7 +55,7 @@ def _compiler_identity() -> str:
     root = Path(__file__).parent.parent
     files = [file for part in ("dialects", "passes", "backend") for file in sorted((root / part).rglob("*.py"))]
     stamps = [(file.name, (status := file.stat()).st_size, status.st_mtime_ns) for file in files]
-    return repr((llvmlite.__version__, stamps))
+    return repr((llvmlite.__version__, sys.version_info[:2], stamps))
 
 
 def key_for(*parts: object) -> str:

@@ -105,6 +105,10 @@ class Container(Compound):
     kind: str
     name: str
     items: tuple[Term, ...]
+    cls: Builtin | None = None
+    """Of an `OrderedDict` or a `frozenset`."""
+    layout: tuple[tuple[int, ...], int] | None = None
+    """Of a set whose order is the same in every process: see `frontend.sets.Layout`."""
 
 
 def subterms(term: Term) -> Iterator[Term]:

@@ -8,6 +8,7 @@ import enum
 import itertools
 import sys
 from collections.abc import Callable, Container
+from types import CodeType
 from typing import Any
 
 from tensorscript.dialects.terms import Builtin
@@ -132,8 +133,10 @@ def _builtin_call(name: str, like: ast.AST, *arguments: ast.expr) -> ast.expr:
 
 
 class _Desugar(ast.NodeTransformer):
-    def __init__(self, kind_of: Callable[[ast.expr], Context], class_name: str, consumers: set[str]) -> None:
-        self.consumers = consumers
+    def __init__(
+        self, kind_of: Callable[[ast.expr], Context], class_name: str, consumers: set[str], code: CodeType | None
+    ) -> None:
+        self.consumers, self.code = consumers, code
         self.kind_of, self.prefix = kind_of, "_" + class_name.lstrip("_")
         self.renamed: dict[str, str] = {}
         self.counter = itertools.count()
@@ -204,7 +207,7 @@ class _Desugar(ast.NodeTransformer):
 
     def visit_Set(self, node: ast.Set) -> ast.AST:
         """Python makes a display in one of three ways, and each gives another order."""
-        constant = sets.folded(node, node in self.iterated)
+        constant = sets.folded(node, node in self.iterated, self.code)
         # Where Python's order is random, that of the source keeps the program the same from one process to the next.
         if constant is not None and (layout := sets.layout_of(constant)):
             made = _builtin_call("constant_set", node, Given(tuple(constant)), Given(layout.positions))
@@ -283,12 +286,13 @@ def desugar(
     kind_of: Callable[[ast.expr], Context],
     class_name: str = "",
     outer_names: Container[str] = (),
+    code: CodeType | None = None,
 ) -> Definition:
     """A copy without `with`, `assert`, `match` and `yield`.
 
-    `outer_names` are those that hide builtins.
+    `outer_names` are those that hide builtins, and `code` is what Python has compiled the definition to.
     """
     named = (node for node in ast.walk(definition) if not isinstance(getattr(node, "ctx", None), ast.Load))
     bound = {getattr(node, field, None) for node in named for field in ("id", "arg", "name", "asname")}
     consumers = {name for name in _CONSUMERS if name not in bound and name not in outer_names}
-    return _Desugar(kind_of, class_name, consumers).visit(_copy(definition))  # type: ignore[no-any-return]
+    return _Desugar(kind_of, class_name, consumers, code).visit(_copy(definition))  # type: ignore[no-any-return]

@@ -152,8 +152,6 @@ class ExpressionTranslator(Translator):
         return self.call_term(Builtin("make_list"), self.labelled(node.elts))
 
     def _set(self, node: ast.Set) -> Value:
-        if any(isinstance(item, ast.Starred) for item in node.elts):
-            return self.builtin("set", self.call_term(Builtin("make_list"), self.labelled(node.elts)))
         return self.call_term(Builtin("make_set"), self.labelled(node.elts))
 
     def _dict(self, node: ast.Dict) -> Value:

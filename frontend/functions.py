@@ -119,7 +119,7 @@ def _definition(function: types.FunctionType) -> Definition:
     if (mode := vars(function).get(GRAD_MODE)) is not None:
         definition = _under_grad_mode(definition, mode)
     owners = [part for part in code.co_qualname.split(".")[-2:-1] if part != "<locals>"]
-    return desugar(definition, kind_of, "".join(owners), {*function.__globals__, *code.co_freevars})
+    return desugar(definition, kind_of, "".join(owners), {*function.__globals__, *code.co_freevars}, code)
 
 
 def _defaults(program: Program, function: types.FunctionType, names: Sequence[str]) -> Term:

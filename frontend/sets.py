@@ -58,9 +58,13 @@ def _frozensets_in(code: CodeType) -> Iterator[frozenset[object]]:
             yield constant
 
 
-def folded(display: ast.Set, is_iterated: bool) -> frozenset[object] | None:
+def folded(display: ast.Set, is_iterated: bool, code: CodeType | None) -> frozenset[object] | None:
     """The constant that Python makes of a display when it compiles it, if it does."""
     if not all(isinstance(node, _CONSTANT_NODES) for item in display.elts for node in ast.walk(item)):
         return None
     source = f"for _ in {ast.unparse(display)}: pass" if is_iterated else f"_ = {ast.unparse(display)}"
-    return next(_frozensets_in(compile(source, "<set>", "exec")), None)
+    fresh = next(_frozensets_in(compile(source, "<set>", "exec")), None)
+    if fresh is None or code is None:
+        return fresh
+    # One that was read from a .pyc file has been filled in another order.
+    return next((own for own in _frozensets_in(code) if set(map(repr, own)) == set(map(repr, fresh))), fresh)

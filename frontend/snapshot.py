@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import functools
 import types
+from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -14,7 +15,7 @@ import numpy as np
 from tensorscript.dialects import aten
 from tensorscript.dialects.operators.core.complex import COMPLEX_NUMBER, COMPLEX_TENSOR
 from tensorscript.dialects.terms import UNDEFINED, Builtin, Container, Input, Opaque, Record, Ref, Term
-from tensorscript.frontend import library
+from tensorscript.frontend import library, sets
 from tensorscript.frontend.assumptions import Assumptions, Look, item_of
 from tensorscript.frontend.class_types import Typer, is_instance, slot_values
 from tensorscript.frontend.containers import DICT_TYPES, LIST_TYPES
@@ -30,6 +31,10 @@ TWIN_OF = "_tensorscript_twin_of"
 Describe = Callable[[str, Any], Term]
 """From the name of a tensor, scalar or container to an `Input`, or to None where its value is to be fixed."""
 _LAZY_IMPORT = getattr(types, "LazyImportType", None)
+_CONTAINER_CLASSES: dict[type, Builtin] = {
+    OrderedDict: Builtin("collections.OrderedDict"),
+    frozenset: Builtin("frozenset"),
+}
 _CONTAINERS: dict[type, str] = {
     **dict.fromkeys(LIST_TYPES, "list"),
     **dict.fromkeys(DICT_TYPES, "dict"),
@@ -205,7 +210,11 @@ class Snapshot:
         if isinstance(described := self.describe(name, held := value.copy()), Input):
             return self._remember(value, name, described)
         self._remember(value, name, Opaque(f"{name} contains itself, which cannot be compiled"))
-        kind, self.contents[name] = _CONTAINERS[type(value)], held
+        kind, layout = _CONTAINERS[type(value)], None
+        if kind == "set":
+            # A copy of a set may have another order.
+            held, layout = tuple(value), sets.layout_of(value)
+        self.contents[name] = held
         if kind == "dict":
             items = [(self.constant(key), self.term(item, f"{name}[{describe(key)}]")) for key, item in held.items()]
         else:
@@ -213,7 +222,10 @@ class Snapshot:
                 self.term(item, f"{name}[{i}]") if kind == "list" else self.constant(item)
                 for i, item in enumerate(held)
             ]
-        return self._remember(value, name, Container(kind, name, tuple(items)))
+        term = Container(
+            kind, name, tuple(items), _CONTAINER_CLASSES.get(type(value)), layout and (layout.positions, layout.finger)
+        )
+        return self._remember(value, name, term)
 
     def constant(self, value: Any) -> Term:
         """A value whose scalars are fixed, as those of a key must be."""

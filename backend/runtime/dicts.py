@@ -20,6 +20,11 @@ def is_ordered_dict(table: Table) -> bool:
     return table.is_ordered_dict != 0
 
 
+def mark_ordered_dict(table: Table) -> bool:
+    table.is_ordered_dict = True
+    return True
+
+
 def _probe(table: Table, key: Value) -> int:
     """The place in the index that holds the key's entry, or the empty one where that would go."""
     mask = 2 * table.capacity - 1

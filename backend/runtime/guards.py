@@ -9,10 +9,10 @@ from collections.abc import Callable
 from enum import IntEnum
 
 from tensorscript.backend.native.language import NULL, U8, Array, Bytes, Struct, Value, reinterpret, size_of, stack
-from tensorscript.backend.runtime import calls, libc, patterns, python, python_autograd, values
+from tensorscript.backend.runtime import calls, libc, patterns, python, python_autograd, python_sets, values
 from tensorscript.backend.runtime import cpython as py
 from tensorscript.backend.runtime.calls import Request
-from tensorscript.backend.runtime.cpython import Object
+from tensorscript.backend.runtime.cpython import Object, SetObject
 from tensorscript.backend.runtime.from_python import from_python
 from tensorscript.backend.runtime.python import Border, Service, api, owned, pair, serve
 from tensorscript.backend.runtime.python_tensors import retire
@@ -59,6 +59,8 @@ class Step(IntEnum):
     """That a C function gives a certain byte. The row holds its argument, its address, and that byte."""
     ITEM_IS = 21
     """That a dict holds a certain object, or none, under a key. The row holds these three, in one for speed."""
+    HAS_LAYOUT = 22
+    """That a set has the layout in these bytes."""
 
 
 class Query(Struct):
@@ -137,6 +139,8 @@ def _holds(border: Border, row: Array[int], item: Object, found: Array[Object]) 
         is_same = _equals(keys, operand)
         py.Py_DecRef(keys)
         return is_same
+    if step == Step.HAS_LAYOUT:
+        return python_sets.is_laid_out(reinterpret(SetObject, item), operand)
     if step == Step.GIVES:
         return _unowned(py.PyObject_Vectorcall(operand, NULL, 0, NULL)) is item
     if step == Step.UNCHANGED:

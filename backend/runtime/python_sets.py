@@ -49,3 +49,15 @@ def packed_layout(table: Table) -> Object:
             else:
                 words[1 + slot] = REMOVED_SLOT if member.bits == sets.REMOVED.bits else EMPTY_SLOT
     return packed
+
+
+def is_laid_out(item: SetObject, packed: Object) -> bool:
+    """Whether a set has a layout, given as by `packed_layout` for the members in their own order."""
+    words, members = reinterpret(Array[int], py.PyBytes_AsString(packed)), 0
+    if py.PyObject_Size(packed) != (item.mask + 2) * size_of(int) or words[0] != item.finger:
+        return False
+    for slot in range(item.mask + 1):
+        if words[1 + slot] != _position_in(item, slot, members):
+            return False
+        members += int(words[1 + slot] >= 0)
+    return True

@@ -179,6 +179,12 @@ class OrderedDict(Dict):
     def copy(self) -> Any:
         return type(self)(self)
 
+    def __eq__(self, other: Any) -> Any:
+        is_same = self._contents == _plain(other)
+        return is_same and (
+            not isinstance(other, collections.OrderedDict) or list(self._contents) == list(_plain(other))
+        )
+
     def __repr__(self) -> str:
         return type(self).__name__ + repr(collections.OrderedDict(self._contents)).removeprefix("OrderedDict")
 

@@ -198,6 +198,9 @@ class Guards:
         if term.kind == "list":
             return self.sequence(row, term.items, held)
         self.add(Step.HAS_KEYS, row, tuple(held))
+        if term.layout is not None:
+            positions, finger = term.layout
+            self.add(Step.HAS_LAYOUT, row, struct.pack(f"{1 + len(positions)}q", finger, *positions))
         for (_, part), (key, item) in zip(term.items, held.items()) if term.kind == "dict" else ():
             self.value(self.add(Step.DICT_ITEM, row, key), part, item)
         return None

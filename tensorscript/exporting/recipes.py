@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from tensorscript.backend.assembly import Assembly, Word
 from tensorscript.backend.runtime.exported.image import STORAGE, Recipe
+from tensorscript.backend.runtime.exported.recipes import ORDERED_DICT
 from tensorscript.dialects import abi
 from tensorscript.dialects.abi import Kind
 from tensorscript.dialects.terms import Container, Input, Record, Term
@@ -20,6 +21,10 @@ def items_of(term: Term) -> Sequence[Term]:
     if isinstance(term, Container) and term.kind != "list":
         return [part for item in term.items for part in (item if term.kind == "dict" else (item, None))]
     return term if isinstance(term, tuple) else term.items
+
+
+def _tag_of(term: Container) -> int:
+    return ORDERED_DICT if term.kind == "dict" and term.cls is not None else Kind[term.kind.upper()]
 
 
 class Recipes:
@@ -52,7 +57,7 @@ class Recipes:
         if isinstance(term, Input | Container):
             if term.name not in self._shared:
                 self._shared[term.name] = (
-                    self._tensor(term) if isinstance(term, Input) else self._container(Kind[term.kind.upper()], term)
+                    self._tensor(term) if isinstance(term, Input) else self._container(_tag_of(term), term)
                 )
             return self._shared[term.name]
         if isinstance(term, tuple | Record):

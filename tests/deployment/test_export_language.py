@@ -3,6 +3,7 @@
 import ctypes
 import logging
 import warnings
+from collections import OrderedDict
 
 import pytest
 import torch
@@ -61,3 +62,19 @@ def test_cycles_are_freed(handle):
     for _ in range(200):
         handle(X, IDS)
     assert figures().in_use - before < 20 * X.nbytes
+
+
+class Recent(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.seen = OrderedDict(a=1, b=2)
+
+    def forward(self, key):
+        self.seen.move_to_end(key)
+        return self.seen == OrderedDict(a=1, b=2)
+
+
+def test_an_ordered_dict_in_the_state_stays_one(tmp_path):
+    ts.export_library(ts.script(Recent().eval()), [("a",), ("b",), ("a",)], tmp_path / "libnet.so")
+    handle, eager = Handle(tmp_path / "libnet.so"), Recent()
+    assert [handle(key) for key in "babaa"] == [eager(key) for key in "babaa"]

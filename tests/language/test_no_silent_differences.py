@@ -137,9 +137,28 @@ def test_a_frozenset_cannot_be_changed(n):
     frozenset([0]).add(n)
 
 
-def test_the_variety_of_the_callers_dict_or_set_is_not_guessed():
-    refused(ts.script(lambda table: isinstance(table, OrderedDict)), {}, match="cannot tell")
-    refused(ts.script(lambda members: isinstance(members, frozenset)), frozenset(), match="cannot tell")
+class Ordered(OrderedDict):
+    pass
+
+
+def test_an_ordered_dict_from_python():
+    def program(a, b):
+        tests = a == b, a != b, isinstance(a, OrderedDict), type(a) is dict, hasattr(a, "move_to_end")
+        return tests, repr(a), a.copy(), {} | b
+
+    # The long ones are inputs, whose keys are not compiled in.
+    for keys in (range(2), range(70)):
+        forward, backward = dict.fromkeys(keys, 0), dict.fromkeys(keys[::-1], 0)
+        same(program, *[(a(forward), b(backward)) for a in (dict, OrderedDict) for b in (OrderedDict, dict)])
+    same(lambda a, b: (a == b, b == a), *[(Ordered(a=1, b=2), b(b=2, a=1)) for b in (dict, OrderedDict, Ordered)])
+
+
+@cases(frozenset([8, 0]), {8, 0}, frozenset())
+def test_a_frozenset_from_python(members):
+    tests = isinstance(members, frozenset), isinstance(members, set), type(members) is set, hasattr(members, "add")
+    same_object = members
+    members |= {1}
+    return tests, repr(same_object), same_object.copy(), members
 
 
 def test_a_subclass_of_a_number_is_refused():

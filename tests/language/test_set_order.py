@@ -2,6 +2,7 @@
 
 import copy
 import enum
+import marshal
 import math
 import random
 
@@ -145,3 +146,31 @@ def test_the_order_is_kept_from_one_call_to_the_next(seed, compiled=ts.script(ca
         if not all(theirs):
             for members in (*ours, *theirs):
                 members.add(kind)
+
+
+def test_equal_sets_with_different_pasts():
+    def grown(members):
+        members = members | {4}
+        return list(members)
+
+    def add(members):
+        members.add(9)
+        return list(members), members.pop()
+
+    def pasts():
+        large = set(range(100))
+        for number in {*range(100)} - {1, 2}:
+            large.discard(number)
+        return {1, 2}, large
+
+    for program in (grown, add):
+        compiled = ts.script(program)
+        assert [compiled(members) for members in pasts()] == [program(members) for members in pasts()]
+
+
+def test_a_display_that_was_read_from_bytecode():
+    def program():
+        return [size for size in {64, 8, 32, 0}]
+
+    program.__code__ = marshal.loads(marshal.dumps(program.__code__))
+    same(program, ())

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from tensorscript.backend.native.language import NULL, Array, Bytes, Value, reinterpret
-from tensorscript.backend.runtime import containers, libc, lists, tensors, values
+from tensorscript.backend.runtime import containers, dicts, libc, lists, tensors, values
 from tensorscript.backend.runtime.exported.image import STORAGE, Recipe
-from tensorscript.backend.runtime.structs import Sequence, Tensor
+from tensorscript.backend.runtime.structs import Sequence, Table, Tensor
 from tensorscript.backend.runtime.values import UNDEFINED
 from tensorscript.dialects.abi import COUNTED_BIT, DTYPE_SHIFT, RANK_SHIFT, Kind
 from tensorscript.dialects.dtypes import UINT8
 
 BYTE = UINT8.code
+ORDERED_DICT = Kind.DICT | 1 << 8
+"""Stands in a recipe in place of the tag of a dict."""
 
 
 def tensor_of(dtype: int, rank: int, data: Bytes, size: int, copies: int) -> Tensor:
@@ -34,8 +36,10 @@ def _view(node: Array[int], storage: Tensor) -> Value:
 
 
 def _container(node: Array[int], made: Array[Value]) -> Value:
-    container, items = containers.new(node[0]), lists.new()
+    container, items = containers.new(Kind.DICT if node[0] == ORDERED_DICT else node[0]), lists.new()
     is_whole = bool(container.bits) and bool(items)
+    if is_whole and node[0] == ORDERED_DICT:
+        dicts.mark_ordered_dict(reinterpret(Table, container.bits))
     for position in range(node[1]):
         is_whole = is_whole and lists.append(items, made[node[2 + position]])
     if not (is_whole and containers.extend(container, items.items, items.length)):

@@ -31,7 +31,7 @@ from tensorscript.passes.aten.evaluator.types import (
     Type,
     Union,
 )
-from tensorscript.passes.aten.evaluator.values import Heap, Object, Tagged, Text, Value, is_static
+from tensorscript.passes.aten.evaluator.values import ORDERED_DICT, Heap, Object, Tagged, Text, Value, is_static
 
 MOST_MERGED_CONSTANTS = 3
 
@@ -119,6 +119,9 @@ def materialize(m: Machine, value: Object | Heap) -> Heap:
         m.runtime("dicts.set" if is_table else "lists.append", (ssa, *boxed), effect="containers")
     if value.kind == "set":
         _pass_on_layout(m, ssa, contents)
+    if value.external is not None and value.cls == ORDERED_DICT:
+        # In an exported library it stays in the state, where a later call may take it as an input.
+        m.runtime("dicts.mark_ordered_dict", (ssa,), effect="containers")
     if value.external is not None:
         m.inputs.attach(value.external, heap)
     return heap

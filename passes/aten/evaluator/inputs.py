@@ -13,6 +13,7 @@ from tensorscript.dialects.operators.core import Tensor
 from tensorscript.dialects.terms import UNDEFINED, Builtin, Container, Input, Record, Ref, Term, spell
 from tensorscript.passes.aten.evaluator import boxing, types
 from tensorscript.passes.aten.evaluator.machine import Machine, Restart
+from tensorscript.passes.aten.evaluator.set_layout import Layout, Members
 from tensorscript.passes.aten.evaluator.types import HeapType, StaticType, Summary, Type
 from tensorscript.passes.aten.evaluator.values import Heap, Object, Value, key_of
 
@@ -86,7 +87,9 @@ class Inputs:
         if term.kind != "list":
             pairs = items if term.kind == "dict" else [(item, None) for item in items]
             items = {key_of(pair[0]): pair for pair in pairs}
-        container = Object(term.kind, items, 0, None, term.name)
+        if term.layout is not None:
+            items = Members(items, Layout.of(list(items), *term.layout))
+        container = Object(term.kind, items, 0, term.cls, term.name)
         self.m.outlines.note_container(self.m, container)
         return container
 

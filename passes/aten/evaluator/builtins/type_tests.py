@@ -105,8 +105,6 @@ def _derives(m: Machine, cls: Class, kind: str, wanted: Value) -> bool:
         return True
     if cls != FROZENSET and name in m.program.lineage(Builtin(kind)):
         return True
-    if (cls, wanted) in ((Builtin("dict"), ORDERED_DICT), (Builtin("set"), FROZENSET)):
-        raise Unsupported(f"compiled code cannot tell whether a {kind} is a {objects.class_name(m, wanted)}")
     if info is not None and "_tests_own_instances" in info.attributes:
         raise Unsupported(f"compiled code cannot test for {info.name}, which has a rule of its own for its instances")
     return False
