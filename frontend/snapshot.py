@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tensorscript.dialects import aten
+from tensorscript.dialects.errors import CompileError
 from tensorscript.dialects.operators.core.complex import COMPLEX_NUMBER, COMPLEX_TENSOR
 from tensorscript.dialects.terms import UNDEFINED, Builtin, Container, Input, Opaque, Record, Ref, Term
 from tensorscript.frontend import library, sets
@@ -272,6 +273,14 @@ class Snapshot:
                 for assumption in premises.keeping(verdict):
                     self.assumed.add(assumption)
         return bool(traced)
+
+    def require_premises(self) -> None:
+        """Before traces lose the Python that could make them again, see that they fit the settings of today."""
+        for slots in self.contents.values():
+            premises = slots.get(PREMISES) if isinstance(slots, dict) else None
+            if isinstance(premises, Premises) and premises.holding(exactly=False) is None:
+                change = premises.verdict(exactly=False)
+                raise CompileError(f"the trace does not cover {change}: call it once, so that it is traced again")
 
     def pending_variables(self) -> Iterator[tuple[str, Namespace, str]]:
         """The variables that translation has come to use since they were last read."""

@@ -73,6 +73,7 @@ def transformed(root: T, passes: Sequence[ModulePass], supply: Supply = getattr,
     `supply` gives the value of a slot that they add, from the module as it was. Nothing changes if anything fails.
     """
     program = program_of(root)
+    program.snapshot.require_premises()
     with compiling, without_collection():
         for step in passes:
             step.apply(make_context(), program.module)

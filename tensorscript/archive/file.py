@@ -108,6 +108,7 @@ def _write(root: Any, stream: IO[bytes], extra_files: dict[str, str | bytes]) ->
     if program.callbacks:
         raise CompileError(f"cannot save a module that calls {min(program.callbacks)}, which is marked `ignore`")
     snapshot = program.snapshot
+    snapshot.require_premises()
     for term in subterms(tuple(term for _, _, term in _registered(snapshot))):
         if isinstance(term, Opaque):
             raise RuntimeError(f"cannot save a module without one of its parameters or buffers: {term.description}")

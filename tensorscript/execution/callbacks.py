@@ -69,7 +69,7 @@ def _fingerprint(value: Any, most_bytes: float, depth: int = 8) -> Any:
     if not isinstance(value, library.torch_type("Tensor")):
         return None
     region = regions_of({"": value})[""] if value.is_cpu and str(value.layout) == "torch.strided" else None
-    checksum = zlib.crc32(region.memory) if region and 0 < region.end - region.start <= most_bytes else None
+    checksum = zlib.crc32(region.memory.data) if region and 0 < region.end - region.start <= most_bytes else None
     return None if value.is_inference() else value._version, checksum
 
 

@@ -107,6 +107,17 @@ def test_a_copy_follows_its_own_attributes_and_a_saved_trace_needs_none(monkeypa
     assert_close(clone(X), before)
 
 
+def test_a_trace_is_not_saved_or_cloned_under_a_setting_that_it_has_not_seen():
+    model = Tempered().eval()
+    traced = ts.trace(model, X)
+    model.config.temperature = 2.0
+    for keep in (reloaded, lambda module: module.clone()):
+        with pytest.raises(ts.CompileError, match="does not cover a change to the attributes of Config"):
+            keep(traced)
+    traced(X)
+    assert_close(reloaded(traced)(X), model(X))
+
+
 def test_a_copy_uses_its_own_tensors():
     twin = copy.deepcopy(ts.trace(Tempered().eval(), X))
     twin.config.table.zero_()
