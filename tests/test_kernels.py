@@ -5,6 +5,7 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
+from accuracy import WINOGRAD_SLACK, assert_accurate
 from oracle import agrees, assert_close, frozen
 from torch import nn
 
@@ -87,12 +88,74 @@ def test_winograd_at_fixed_and_then_any_size(name):
     agrees(model, (x,), *[(other,) for other in others], compile=frozen, tolerance=2e-5)
 
 
-@pytest.mark.parametrize("irregular", [math.nan, math.inf])
-def test_winograd_does_not_spread_what_is_not_finite(irregular):
+def outside_the_windows(x, weight):
+    """Each of these is harmless to outputs whose window does not hold it, or whose filter skips it."""
+    for irregular in (1e3, -1e6, 3e38, math.inf, math.nan):
+        spoilt = x.clone()
+        spoilt.view(-1)[torch.randint(x.numel(), (12,))] = irregular
+        yield spoilt, weight
+    yield x * torch.where(torch.rand(x.shape[2:]) < 0.15, 1e4, 1), weight
+    causal = weight.clone()
+    causal[..., 2, :] = causal[..., 1, 1:] = 0
+    for corner in range(4, 8):
+        loud = x.clone()
+        loud[..., corner:, corner:] *= 3e3
+        yield loud, causal
+
+
+def with_zeros(x, weight):
+    holes = x.clone()
+    holes[..., 3:11, 2:9] = holes[..., -3:, -3:] = 0
+    yield holes, weight
+    yield (holes != 0).float(), torch.ones_like(weight)
+    yield x * (torch.rand(x.shape[2:]) < 0.1) * 1e-30, weight
+    one_channel = weight * (torch.arange(weight.shape[1]) == 3).view(-1, *[1] * (x.dim() - 2))
+    yield torch.cat([x[:, :3], holes[:, 3:4], x[:, 4:]], 1), one_channel
+    one_tap = F.one_hot(torch.randint(weight[0].numel(), weight.shape[:1]), weight[0].numel()).view_as(weight)
+    yield (x.abs() + 1) * (torch.rand_like(x) < 0.97), weight * one_tap
+
+
+def with_irregular_weights(x, weight):
+    for irregular in (1e6, math.nan):
+        spoilt = weight.clone()
+        spoilt[5, 7].view(-1)[4] = irregular
+        yield x.relu(), spoilt
+
+
+UNFROZEN_WINOGRAD = {
+    "padded": (lambda: nn.Conv2d(32, 21, 3, padding=(1, 3), bias=False), (2, 32, 30, 33)),
+    "unpadded": (lambda: nn.Conv2d(48, 48, 3, bias=False), (1, 48, 34, 37)),
+    "video": (lambda: nn.Conv3d(32, 32, 3, padding=1, bias=False), (1, 32, 3, 24, 27)),
+}
+
+
+@pytest.mark.parametrize("name", UNFROZEN_WINOGRAD)
+def test_winograd_keeps_zeros_and_keeps_outliers_in_their_windows(name, monkeypatch):
+    monkeypatch.setenv("TENSORSCRIPT_CHECKED", "1")
+    make, shape = UNFROZEN_WINOGRAD[name]
+    layer, x = make().requires_grad_(False), torch.randn(shape)
+    compiled, weight = ts.script(layer), layer.weight.clone()
+    assert "winograd_product" in str(ts.lower(compiled, x, stage="tensor"))
+    for given in (x, x[..., 1:, 2:].contiguous()):
+        for cases in (outside_the_windows, with_zeros, with_irregular_weights):
+            for case, layer.weight.data in cases(given, weight):
+                assert_accurate(compiled(case), layer, case, slack=WINOGRAD_SLACK)
+
+
+def test_winograd_keeps_the_outlier_of_a_weight_from_outputs_that_it_does_not_enter():
+    layer, x = nn.Conv2d(32, 32, 3, padding=1).eval(), torch.randn(1, 32, 32, 32).relu()
+    layer.weight.data[5, 7, 1, 1] = 1e4
+    untouched = x[0, 7] == 0
+    assert_close(frozen(layer)(x)[0, 5][untouched], layer(x)[0, 5][untouched], 1e-5)
+
+
+def test_a_nan_leaves_later_calls_to_winograd():
     make, shape = WINOGRAD["blocked"]
-    x = torch.randn(shape)
-    spoilt = x.index_put((torch.tensor(1), torch.tensor(0), torch.tensor(29), torch.tensor(5)), torch.tensor(irregular))
-    agrees(make().eval(), (x,), (spoilt,), (x,), compile=frozen)
+    model, x = make().eval(), torch.randn(shape)
+    compiled = frozen(model)
+    before = compiled(x)
+    assert compiled(torch.full(shape, math.nan)).isnan().all()
+    assert compiled(x).equal(before) and "winograd_product" in str(ts.lower(compiled, x, stage="tensor"))
 
 
 class Attention(nn.Module):

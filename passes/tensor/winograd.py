@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -12,26 +13,27 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
-from tensorscript.dialects import abi, aten, prim, rt
-from tensorscript.dialects.builder import Builder, terms
-from tensorscript.dialects.dtypes import BOOL, FLOAT32
+from tensorscript.dialects.builder import Builder
+from tensorscript.dialects.dtypes import FLOAT32
 from tensorscript.dialects.formula import (
-    FALSE,
     TRUE,
     Expr,
     Size,
     Substitution,
     all_of,
-    any_of,
     as_expr,
     as_size,
     const,
     load,
+    maximum,
     minimum,
+    only_if,
     plain,
     product,
     reduce,
     same,
+    select,
+    substitute,
     transform,
     unravel,
     variable,
@@ -51,14 +53,15 @@ from tensorscript.passes.tensor.statements import (
     new_tensor,
     read,
     rewrite,
+    stash,
     symbol_of,
     tensor_of,
     whole,
 )
+from tensorscript.passes.tensor.winograd_checks import is_drowned, is_uneven, largest_magnitude
 from tensorscript.passes.tensor.winograd_transforms import TAPS, Winograd, on_both_axes
 
 FINITE_SITE = "finite"
-"""Where a call misses if a transformed value is not finite."""
 FEWEST_CHANNELS = 16
 FEWEST_BLOCKED_ROWS = 96
 TRANSFORM_COST = 40
@@ -202,58 +205,85 @@ class _Layer:
         position = [*whole([self.block, self.tile]), *index[:-1], *self.spectrum, index[-1]]
         return load(tensor, position, all_of(part for part in guards if tiled.isdisjoint(part.free)))
 
-    def _transformed_weight(self) -> Expr:
-        right, span = self.contraction.right, range(TAPS)
-        taps = [
-            [Substitution({self.axes[0].tap: as_expr(y), self.axes[1].tap: as_expr(x)})(right) for x in span]
-            for y in span
-        ]
+    def _at_each_tap(self, weight: Expr) -> list[list[Expr]]:
+        first, second = (axis.tap for axis in self.axes)
+        span = list(map(as_expr, range(TAPS)))
+        return [[substitute(weight, {first: y, second: x}) for x in span] for y in span]
+
+    def _skips_pixels(self, weight: Expr) -> Expr:
+        """Whether some filter all but ignores a pixel of its window, as a causal one does."""
+        sizes = [largest_magnitude(tap, self.taps) for line in self._at_each_tap(weight) for tap in line]
+        skips = stash(self.builder, [self.column], is_uneven(functools.reduce(maximum, sizes), sizes), "winograd_taps")
+        each = variable(self.column.extent)
+        return reduce("maximum", substitute(skips, {self.column: each}), [each])
+
+    def _transformed_weight(self, weight: Expr) -> Expr:
         loops = [*self.spectrum, *self.taps, self.column]
-        value = _pick(on_both_axes(self.scheme.weights, taps), *self.spectrum)
+        value = _pick(on_both_axes(self.scheme.weights, self._at_each_tap(weight)), *self.spectrum)
         return load(symbol_of(new_tensor(self.builder, loops, value, "winograd_weight")), loops)
 
-    def _watch(self, products: Expr) -> Expr:
-        """A flag that is set if a tile met NaN or infinity, which the transforms would spread to its neighbours."""
-        flag = symbol_of(new_tensor(self.builder, [], FALSE, "winograd_check"))
-        leading, corners = whole([self.block, self.tile, *self.layers]), (0, 1, self.scheme.size - 1)
-        samples = [load(products, [*leading, y, x, 0]) for y in corners for x in corners]
-        is_irregular = any_of(~(abs(sample) < float("inf")) for sample in samples)
-        loops = [self.block, self.tile, *self.layers]
-        self.members.append(
-            aten.WriteOp.emit(self.builder, loops, [TRUE, is_irregular], (), [flag], label="winograd_check")
-        )
-        return flag
+    def _is_uneven(self, skips_pixels: Expr) -> Expr:
+        """A load of whether some window of a tile holds nothing near the tile's largest input."""
+        left, (images, starts) = self.contraction.left, self._origin()
+        sizes = dimension_sizes(self.builder, tensor_of(left))
+        tiled = {*self.images, *(axis.loop for axis in self.axes)}
+        guard = all_of(part for part in conjuncts(left.args[1]) if tiled.isdisjoint(part.free))
 
-    def emit(self, group: int, is_watched: bool) -> None:
-        weight = self._transformed_weight()
-        total = reduce("add", self._transformed_input() * weight, self.taps)
+        def largest(offsets: Sequence[Size], loops: Sequence[Expr] = ()) -> Expr:
+            at = {axis.loop: start + offset for axis, start, offset in zip(self.axes, starts, offsets)}
+            fresh = {tap: variable(tap.extent) for tap in self.taps} if loops else shared
+            moved = Substitution({**images, **at, **fresh, **{axis.tap: as_expr(0) for axis in self.axes}})
+            index, exists = list(map(moved, left.args[3:])), moved(guard)
+            # For a pixel of the padding stands the nearest of the image, which any window with both kinds holds too.
+            for d in (axis.dimension for axis in self.axes):
+                index[d], exists = maximum(minimum(index[d], sizes[d] - 1), 0), exists & (sizes[d] > 0)
+            return largest_magnitude(load(left.args[0], index, exists), [*loops, *fresh.values()])
+
+        # Reductions over the same variables share their loops.
+        shared = {tap: variable(tap.extent) for tap in self.taps}
+        everywhere = [variable(self.scheme.size) for _ in self.axes]
+        centres = itertools.product(range(1, self.scheme.size - 1, TAPS), repeat=len(self.axes))
+        # Each window holds one of these centres. If a filter may skip that, every pixel must be looked at.
+        anywhere = [variable(self.scheme.size) for _ in self.axes]
+        least = reduce("minimum", largest(anywhere), [only_if(skips_pixels), *anywhere])
+        value = is_uneven(largest(everywhere, everywhere), [*map(largest, centres), least])
+        return load(self._stage(self.layers, value, "winograd_range"), whole([self.block, self.tile, *self.layers]))
+
+    def emit(self, group: int) -> None:
+        left, right, taps = self.contraction.left, self.contraction.right, self.contraction.taps
+        weight = stash(self.builder, [*taps, self.column], right, "pack")
+        transformed, skips_pixels = self._transformed_weight(weight), self._skips_pixels(weight)
+        total = reduce("add", self._transformed_input() * transformed, self.taps)
+        is_doubtful = self._is_uneven(skips_pixels)
         products = self._stage([*self.layers, *self.spectrum, self.column], total, "winograd_product")
-        flag = self._watch(products) if is_watched else None
         leading, span = whole([self.block, self.tile, *self.layers]), range(self.scheme.size)
         square = [[load(products, [*leading, y, x, self.column]) for x in span] for y in span]
+        results = on_both_axes(self.scheme.results, square)
         offsets = [variable(self.scheme.outputs) for _ in self.axes]
-        result = _pick(on_both_axes(self.scheme.results, square), *offsets)
         images, starts = self._origin()
         pixel = {axis.loop: start + offset for axis, start, offset in zip(self.axes, starts, offsets)}
         exists = all_of(index < loop.extent for loop, index in pixel.items())
+        outputs = [
+            (result, substitute(exists, {offsets[0]: as_expr(y), offsets[1]: as_expr(x)}))
+            for y, line in enumerate(results)
+            for x, result in enumerate(line)
+        ]
+        is_doubtful = is_doubtful | is_drowned(self.scheme, square, outputs)
+        term = masked(substitute(left, {**images, **pixel}), exists, within=set(offsets)) * weight
+        result = select(is_doubtful, reduce("add", term, [only_if(is_doubtful), *taps]), _pick(results, *offsets))
         placeholder = load(products, [0] * len(square[0][0].args[3:]))
         nest = self.nest.mapped(transform(lambda part: placeholder if part is self.contraction.total else part))
         loops: list[Expr] = [self.block, self.tile, *self.layers, *offsets, self.column]
         moved: dict[Expr, Size] = {**images, **pixel}
         nest = nest.reindexed(loops, moved).mapped(lambda formula: masked(formula, exists, within=set(offsets)))
         nest = nest.mapped(transform(lambda part: result if part is placeholder else part, within=products))
-        following, label = self.op.next_op, "+".join(["winograd_output", *self.op.label.data.split("+")[1:]])
+        label = "+".join(["winograd_output", *self.op.label.data.split("+")[1:]])
         self.members.append(rewrite(self.op, replace(nest, mask=nest.mask & exists), label))
         for member in self.members if self.height is not None else ():
             join_group(member, f"winograd{group}")
-        if flag is not None:
-            after = Builder(self.builder.block, following, self.builder.location)
-            is_regular = aten.ScalarOp.emit(after, (), [~load(flag, [])], [BOOL.ir_type]).results[0]
-            nothing = after.value(rt.BoxOp, (), prim.ANY, terms(tag=int(abi.Kind.NONE)))
-            after.op(rt.AssumeOp, (is_regular, nothing), (), terms(site=FINITE_SITE))
 
 
-def _convert(op: Statement, target: Target, invariants: Invariants, group: int, is_watched: bool) -> bool:
+def _convert(op: Statement, target: Target, invariants: Invariants, group: int) -> bool:
     nest = read(op)
     contraction = Contraction.within(nest)
     if contraction is None or nest.reads_target or len(nest.independent_loops()) < len(nest.long_loops):
@@ -275,9 +305,7 @@ def _convert(op: Statement, target: Target, invariants: Invariants, group: int, 
         return False
     outputs = _choose(nest, contraction, axes, column, target, invariants.outlasts(tensor_of(right), op))
     if outputs:
-        _Layer(op, with_unit_depth(Builder.at(op), nest, contraction), axes, column, outputs, target).emit(
-            group, is_watched
-        )
+        _Layer(op, with_unit_depth(Builder.at(op), nest, contraction), axes, column, outputs, target).emit(group)
     return bool(outputs)
 
 
@@ -286,17 +314,13 @@ class UseWinograd(ModulePass):
     """Computes 3x3 convolutions with up to a quarter of the multiplications, where a cost model says that it pays.
 
     A layer becomes a transform of its input, a batch of products, and a transform back that takes over the
-    epilogue. The transforms would spread NaN and infinity to whole tiles, so a call that meets one misses, and
-    is compiled again without them. `rt.winograd` may be false, or "unwatched" for code that cannot miss.
+    epilogue. That last step also finds the tiles whose rounding would show (see `winograd_checks`), and computes
+    those in the direct form.
     """
 
     name = "use-winograd"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        mode, converted = rt.get_note(op, "winograd", True), 0
-        if not mode or FINITE_SITE in rt.get_note(op, "missed"):
-            return
+        converted = 0
         for statement, invariants in statements_of_a_call(op):
-            converted += _convert(statement, target_of(op), invariants, converted, mode != "unwatched")
-        if converted and mode != "unwatched":
-            rt.set_note(op, "effects", tuple(dict.fromkeys((*rt.get_note(op, "effects"), "miss"))))
+            converted += _convert(statement, target_of(op), invariants, converted)

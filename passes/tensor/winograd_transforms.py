@@ -41,6 +41,8 @@ class Winograd:
     def __init__(self, outputs: int) -> None:
         self.outputs, self.size = outputs, outputs + TAPS - 1
         self.points = [0.0, *(sign * magnitude for magnitude in _MAGNITUDES[outputs] for sign in (1, -1))]
+        self.gains = [*(max(abs(point), 1.0) ** (outputs - 1) for point in self.points), 1.0]
+        """The largest factor by which each product enters a result."""
 
     def _others(self, point: float | None) -> list[float]:
         return [other for other in self.points if other != point]

@@ -30,7 +30,7 @@ def test_a_program_for_each_configuration(tmp_path):
     assert done.returncode == 0 and f"{{'passed': {len(CONFIGURATIONS)}}}" in done.stdout, done.stdout + done.stderr
 
 
-@pytest.mark.parametrize("family", ["sessions"])
+@pytest.mark.parametrize("family", ["numbers", "sessions"])
 def test_a_few_programs_of_another_family(tmp_path, family):
     done = fuzz(tmp_path, 0, 8, "--family", family)
     assert done.returncode == 0 and "{'passed': 8}" in done.stdout, done.stdout + done.stderr

@@ -1,15 +1,21 @@
 // RUN: tsopt %s --split-input-file -p use-winograd | filecheck %s
 // RUN: tsopt %s --split-input-file -p use-winograd,pack-operands,hoist-frozen,outline-kernels | filecheck %s --check-prefix=BLOCKS
 
-// Tiles of 6x6 give 4x4 outputs. The last step keeps the epilogue, and a value that is not finite is a miss.
-// CHECK: aten.compute "winograd_weight", {{.*}} : !aten.tensor<6x6x64x64xf32>
+// Tiles of 6x6 give 4x4 outputs. The last step keeps the epilogue. Where the range of a tile's inputs or its outputs
+// are doubtful, it sums the 3x3 window itself.
+// CHECK: %[[PLAIN:.*]] = aten.compute "pack", {{.*}} (%w) : !aten.tensor<3x3x64x64xf32>
+// CHECK: aten.compute "winograd_weight", {{.*}} (%[[PLAIN]]) : !aten.tensor<6x6x64x64xf32>
+// CHECK: %[[SKIPS:.*]] = aten.compute "winograd_taps", {{.*}} (%[[PLAIN]]) : !aten.tensor<64xbool>
 // CHECK: aten.compute "winograd_input", {{.*}} : !aten.tensor<{{[0-9]+}}x{{[0-9]+}}x6x6x64xf32>
-// CHECK: aten.compute "winograd_product"
-// CHECK: aten.write "winograd_output+relu", {{.*}}maximum(
-// CHECK: rt.assume "finite"
+// CHECK: %[[UNEVEN:.*]] = aten.compute "winograd_range", {{.*}} (%x, %[[SKIPS]]) {{.*}} : !aten.tensor<{{[0-9]+}}x{{[0-9]+}}xbool>
+// CHECK: %[[PRODUCTS:.*]] = aten.compute "winograd_product"
+// CHECK: aten.write "winograd_output+relu", {{.*}}maximum(select((v[[DOUBT:[0-9]+]] :=
+// CHECK-SAME: sum([i8 < index(v[[DOUBT]]), i6 < 3, i7 < 3, i5 < 64],
+// CHECK-SAME: (%{{.*}}, %[[UNEVEN]], %[[PRODUCTS]], %x, %[[PLAIN]])
+// CHECK-NOT: rt.assume
 
 // All steps run for one block of tiles after another, on memory of the thread's own.
-// BLOCKS: aten.launch_blocks {{.*}}"winograd_input"{{.*}}"winograd_product"{{.*}}"winograd_output+relu"
+// BLOCKS: aten.launch_blocks {{.*}}"winograd_input"{{.*}}"winograd_range"{{.*}}"winograd_product"{{.*}}"winograd_output+relu"
 func.func @main() {
   %x = rt.input "x" : !aten.tensor<1x64x58x58xf32, order [0, 2, 3, 1]>
   %w = rt.input "w", true : !aten.tensor<64x64x3x3xf32>
