@@ -61,7 +61,6 @@ from tensorscript.passes.tensor.statements import (
 from tensorscript.passes.tensor.winograd_checks import is_drowned, is_uneven, largest_magnitude
 from tensorscript.passes.tensor.winograd_transforms import TAPS, Winograd, on_both_axes
 
-FINITE_SITE = "finite"
 FEWEST_CHANNELS = 16
 FEWEST_BLOCKED_ROWS = 96
 TRANSFORM_COST = 40

@@ -32,7 +32,6 @@ from tensorscript.frontend.class_types import SOURCE
 from tensorscript.frontend.signature import History
 from tensorscript.frontend.snapshot import Snapshot
 from tensorscript.passes.support import host_ops
-from tensorscript.passes.tensor.winograd import FINITE_SITE
 from tensorscript.regions import copies_that_share
 
 MOST_VARIANTS = 64
@@ -251,13 +250,13 @@ class Rehearsal:
         self._draft_fallback(example, history, draft)
 
     def _draft_fallback(self, example: Example, history: History, draft: Draft) -> None:
-        """Code may bet on what is likely, as that sizes are equal or numbers finite. Add some that does not."""
+        """Code may bet on what is likely, as that sizes are equal. Add some that does not."""
         entry = self.engine.entry(example.method)
         observed = entry.observed
         try:
             for _ in range(MOST_FALLBACK_ROUNDS):
                 sites = {op.site.data for op in draft.assumptions}
-                bets = sorted(site for site in sites if site == FINITE_SITE or site.startswith("likely"))
+                bets = sorted(site for site in sites if site.startswith("likely"))
                 if not bets:
                     break
                 entry.observed = {**entry.observed, **dict.fromkeys(bets, (False,))}

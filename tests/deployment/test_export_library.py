@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 import torch
+from accuracy import WINOGRAD_SLACK, assert_accurate
 from c_caller import CKind, Failure, Handle, Value
 from oracle import assert_close
 from torch import nn
@@ -85,12 +86,14 @@ def test_a_bad_argument_gets_a_code_and_a_message(linear, arguments, message):
         Handle(linear[1])(*arguments)
 
 
-def test_bets_on_finite_numbers_have_a_fallback(export):
-    model, x = nn.Sequential(nn.Conv2d(32, 32, 3, padding=1), nn.ReLU()).eval(), torch.randn(1, 32, 24, 24)
-    assert "rt.assume" in str(ts.lower(ts.freeze(ts.script(model)), x, stage="tensor"))
+def test_winograd_keeps_a_nan_an_outlier_and_zeros_in_their_windows(export):
+    model, x = nn.Conv2d(32, 32, 3, padding=1, bias=False).eval(), torch.randn(1, 32, 24, 24)
+    assert "winograd_product" in str(ts.lower(ts.freeze(ts.script(model)), x, stage="tensor"))
     odd = x.clone()
-    odd[0, 3, 5, 5] = torch.nan
-    agree(export(model, x), model, (x,), (odd,), (x,))
+    odd[0, 3, 5, 5], odd[0, 1, 5, 17], odd[..., 13:20, 6:15] = torch.nan, 1e6, 0
+    handle = export(model, x)
+    for given in (x, odd, x):
+        assert_accurate(handle(given), model, given, slack=WINOGRAD_SLACK)
 
 
 class Accumulator(nn.Module):
