@@ -17,7 +17,7 @@ from tensorscript.backend.codegen import compile_object
 from tensorscript.backend.cpu import selected_cpu
 from tensorscript.backend.linker import Library
 from tensorscript.dialects import ext, llvm
-from tensorscript.dialects.llvm_builder import LlvmBuilder, llvm_function
+from tensorscript.dialects.ir.llvm_builder import LlvmBuilder, llvm_function
 
 SUMS, TURNS = 12, 50_000_000
 

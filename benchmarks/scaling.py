@@ -13,8 +13,8 @@ from engines import Call, check_result, cpu_name, memory_status
 from models import make
 
 import tensorscript as ts
-from tensorscript.execution.bridge import native
-from tensorscript.execution.garbage import trim_heap
+from tensorscript.jit.bridge import native
+from tensorscript.jit.garbage import trim_heap
 
 CASES = [
     *((name, "batch", 0, 4) for name in ("resnet18", "resnet50", "mobilenet_v2", "efficientnet_b0")),

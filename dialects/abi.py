@@ -139,7 +139,7 @@ class ReportField(IntEnum):
     FILE = 4
     LINE = 5
     DETAILS = 6
-    """What only Python needs: see `execution.reports`."""
+    """What only Python needs: see `jit.reports`."""
 
 
 class Status(IntEnum):

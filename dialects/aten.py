@@ -29,11 +29,11 @@ from xdsl.printer import Printer
 from xdsl.traits import Pure
 
 from tensorscript.dialects import prim
-from tensorscript.dialects.base import ReadOnly, TermOp, expect
-from tensorscript.dialects.builder import Builder, terms
 from tensorscript.dialects.dtypes import BOOL, BY_SHORT_NAME, INDEX, DType
 from tensorscript.dialects.formula import Expr, nodes, syntax
 from tensorscript.dialects.formula.closed import Formula
+from tensorscript.dialects.ir.base import ReadOnly, TermOp, expect
+from tensorscript.dialects.ir.builder import Builder, terms
 from tensorscript.dialects.terms import Term, TermAttr, parse_term, spell
 
 Flavor = Literal["torch", "numpy", "numpy_scalar", "numpy_read_only"]

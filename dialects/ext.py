@@ -17,8 +17,8 @@ from xdsl.irdl import (
 from xdsl.traits import Pure
 
 from tensorscript.dialects.aten import COMBINERS
-from tensorscript.dialects.base import ReadOnly, TermOp, expect
 from tensorscript.dialects.dtypes import BY_SHORT_NAME, INDEX
+from tensorscript.dialects.ir.base import ReadOnly, TermOp, expect
 from tensorscript.dialects.terms import TermAttr
 
 CONVERSIONS = (

@@ -12,8 +12,8 @@ from xdsl.dialects.builtin import (
 from xdsl.ir import Dialect, Operation
 from xdsl.irdl import irdl_op_definition, operand_def, prop_def, result_def, var_operand_def, var_result_def
 
-from tensorscript.dialects.base import TermOp, expect
 from tensorscript.dialects.ext import lanes_of
+from tensorscript.dialects.ir.base import TermOp, expect
 from tensorscript.dialects.terms import TermAttr
 
 POINTER = llvm.LLVMPointerType()

@@ -27,8 +27,8 @@ from xdsl.printer import Printer
 from xdsl.traits import HasParent, IsolatedFromAbove, NoTerminator
 
 from tensorscript.dialects import aten, prim
-from tensorscript.dialects.base import CallLikeOp, TermOp, expect
-from tensorscript.dialects.builder import terms
+from tensorscript.dialects.ir.base import CallLikeOp, TermOp, expect
+from tensorscript.dialects.ir.builder import terms
 from tensorscript.dialects.terms import (
     Builtin,
     Container,

@@ -27,7 +27,7 @@ from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 from xdsl.traits import IsTerminator, Pure
 
-from tensorscript.dialects.base import CallLikeOp, ReadOnly, TermOp, expect
+from tensorscript.dialects.ir.base import CallLikeOp, ReadOnly, TermOp, expect
 from tensorscript.dialects.terms import TermAttr
 
 

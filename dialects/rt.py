@@ -23,9 +23,10 @@ from xdsl.irdl import (
 )
 from xdsl.traits import IsTerminator, Pure
 
-from tensorscript.dialects import aten, base, prim
-from tensorscript.dialects.base import ReadOnly, TermOp, expect
+from tensorscript.dialects import aten, prim
 from tensorscript.dialects.dtypes import INDEX
+from tensorscript.dialects.ir import base
+from tensorscript.dialects.ir.base import ReadOnly, TermOp, expect
 from tensorscript.dialects.terms import Term, TermAttr
 
 MAIN, INITIALIZER, RESULT = "main", "initialize", "result"

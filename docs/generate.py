@@ -12,8 +12,8 @@ from xdsl.ir import Attribute, Operation, TypeAttribute
 from xdsl.irdl import OptionalDef, VariadicDef
 from xdsl.traits import IsTerminator, Pure
 
-from tensorscript.dialects.base import CallLikeOp, ReadOnly, TermOp
-from tensorscript.dialects.context import DIALECTS, load_dialect
+from tensorscript.dialects.ir.base import CallLikeOp, ReadOnly, TermOp
+from tensorscript.dialects.ir.context import DIALECTS, load_dialect
 from tensorscript.dialects.operators.core.registry import Operator, Overload, all_operators
 
 _NOTE = "`python docs/generate.py` writes this page from the definitions."

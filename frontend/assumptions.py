@@ -1,7 +1,7 @@
 """What compiled code takes for granted about Python's objects: that a name still stands for what was translated.
 
 Each assumption is checked in two ways. `holds` decides whether a translation or a trace is still good, and
-`tensorscript.execution.guards` makes rows of it that run in every call.
+`tensorscript.jit.guards` makes rows of it that run in every call.
 """
 
 from __future__ import annotations

@@ -101,7 +101,7 @@ class ClassType:
 
 
 def source_of(obj: object) -> ClassSource:
-    from tensorscript.frontend.classes import PythonClass
+    from tensorscript.frontend.python.classes import PythonClass
 
     return _given_source(obj) or PythonClass(type(obj))
 

@@ -14,7 +14,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute, Block, Operation, Region
 
 from tensorscript.dialects import module, prim
-from tensorscript.dialects.builder import create, erase, terms
+from tensorscript.dialects.ir.builder import create, erase, terms
 from tensorscript.dialects.operators.core.complex import COMPLEX_NUMBER
 from tensorscript.dialects.terms import Builtin, Container, Input, Record, Ref, Term, Token, subterms
 from tensorscript.frontend import library, markers
@@ -28,13 +28,13 @@ from tensorscript.frontend.class_types import (
     is_compiled_class,
     source_of,
 )
-from tensorscript.frontend.classes import PythonClass
-from tensorscript.frontend.hints import annotations_of
 from tensorscript.frontend.patches import TorchPatches, is_disguised
+from tensorscript.frontend.python.classes import PythonClass
+from tensorscript.frontend.python.hints import annotations_of
+from tensorscript.frontend.python.trees import Given, template
+from tensorscript.frontend.python.wrappers import unwrap
 from tensorscript.frontend.snapshot import ClassNamespace, Describe, Namespace, Snapshot, twins_in
 from tensorscript.frontend.stored import Importer, StoredClass, StoredCode, StoredConstant, StoredProgram
-from tensorscript.frontend.trees import Given, template
-from tensorscript.frontend.wrappers import unwrap
 
 ROOT = "self"
 
@@ -103,7 +103,7 @@ class ClassBuilder:
         )
 
     def add_method(self, name: str, kind: str, function: Any, definition: ast.FunctionDef | None = None) -> None:
-        from tensorscript.frontend.functions import translate
+        from tensorscript.frontend.python.functions import translate
 
         self.reserve(name)
         function = unwrap(function)
@@ -271,7 +271,7 @@ class Program:
         return Token(module.CALLBACK, name)
 
     def _function_ref(self, function: types.FunctionType) -> Ref:
-        from tensorscript.frontend.functions import translate
+        from tensorscript.frontend.python.functions import translate
 
         if function not in self.functions:
             ref = self.functions[function] = Ref(self.new_symbol(function.__name__, "."))

@@ -21,7 +21,7 @@ from tensorscript.frontend.assumptions import Assumptions, Look, item_of
 from tensorscript.frontend.class_types import Typer, is_instance, slot_values
 from tensorscript.frontend.containers import DICT_TYPES, LIST_TYPES
 from tensorscript.frontend.fields import describe, modules_in, own_fields, tuple_items
-from tensorscript.frontend.premises import PREMISES, Premises
+from tensorscript.frontend.trace.premises import PREMISES, Premises
 
 if TYPE_CHECKING:
     from tensorscript.frontend.program import Program

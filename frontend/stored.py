@@ -18,11 +18,11 @@ from xdsl.ir import Attribute, Operation
 from xdsl.rewriter import Rewriter
 
 from tensorscript.dialects import module, prim
-from tensorscript.dialects.builder import Builder, replace
-from tensorscript.dialects.copying import OpT, changed_copy, changed_type
+from tensorscript.dialects.ir.builder import Builder, replace
+from tensorscript.dialects.ir.copying import OpT, changed_copy, changed_type
 from tensorscript.dialects.terms import Ref, Term, Token
 from tensorscript.frontend.class_types import HOOKS, SOURCE, ClassType, CodeValue, Slot
-from tensorscript.frontend.classes import PythonClass, add_call
+from tensorscript.frontend.python.classes import PythonClass, add_call
 from tensorscript.frontend.snapshot import Namespace
 from tensorscript.frontend.standins.modules import CALL
 

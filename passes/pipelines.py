@@ -9,11 +9,11 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
+from tensorscript.passes.analysis.functions import deep_recursion
 from tensorscript.passes.aten.dead_code import RemoveDeadCode
 from tensorscript.passes.aten.settle_copies import SettleCopies
 from tensorscript.passes.aten.simplify_cfg import SimplifyCfg
-from tensorscript.passes.aten.specialize import Specialize
-from tensorscript.passes.aten.track_gradients import TrackGradients
+from tensorscript.passes.autodiff.track_gradients import TrackGradients
 from tensorscript.passes.llvm.approximate_math import ApproximateMath
 from tensorscript.passes.llvm.convert import ConvertToLlvm
 from tensorscript.passes.loops.aten_to_runtime import ConvertAtenToRuntime
@@ -24,16 +24,16 @@ from tensorscript.passes.loops.parallelize import Parallelize
 from tensorscript.passes.loops.plan_memory import PlanMemory
 from tensorscript.passes.loops.tile import Tile
 from tensorscript.passes.loops.vectorize import Vectorize
+from tensorscript.passes.specialize.specialize import Specialize
 from tensorscript.passes.stages import CheckStage
-from tensorscript.passes.support import deep_recursion
 from tensorscript.passes.tensor.block_rows import BlockRows
+from tensorscript.passes.tensor.declare_effects import NoteEffects
 from tensorscript.passes.tensor.forward_writes import ForwardWrites
 from tensorscript.passes.tensor.fuse import Fuse
 from tensorscript.passes.tensor.hoist import HoistFromLoops, HoistFrozen
 from tensorscript.passes.tensor.instrument import Instrument
 from tensorscript.passes.tensor.keep_int8 import KeepInt8
 from tensorscript.passes.tensor.layout import ChooseLayouts
-from tensorscript.passes.tensor.note_effects import NoteEffects
 from tensorscript.passes.tensor.orient_products import OrientProducts
 from tensorscript.passes.tensor.outline import OutlineKernels
 from tensorscript.passes.tensor.pack import PackOperands

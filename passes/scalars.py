@@ -10,10 +10,10 @@ from xdsl.dialects.builtin import FloatAttr, IntegerAttr, i64
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from tensorscript.dialects import dtypes, ext
-from tensorscript.dialects.builder import Builder, terms
 from tensorscript.dialects.dtypes import BOOL, INDEX, DType
 from tensorscript.dialects.ext import vector_type
 from tensorscript.dialects.formula import Expr, apply, bitcast, cast, const, select
+from tensorscript.dialects.ir.builder import Builder, terms
 
 _ON_FLOATS: dict[str, type[Operation]] = {
     **{"add": arith.AddfOp, "sub": arith.SubfOp, "mul": arith.MulfOp, "div": arith.DivfOp, "neg": arith.NegfOp},

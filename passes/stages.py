@@ -8,8 +8,8 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from tensorscript.dialects.context import STAGES
 from tensorscript.dialects.errors import CompileError
+from tensorscript.dialects.ir.context import STAGES
 from tensorscript.dialects.target import DEFAULT_TARGET, TARGETS, set_target
 
 _HOST = ("func.", "cf.", "rt.")

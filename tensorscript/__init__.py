@@ -21,9 +21,9 @@ _HOMES = {
     "tensorscript.script_module": ("ScriptModule", "script_method"),
     "tensorscript.functions": ("ScriptFunction",),
     "tensorscript.inspection": ("lower",),
-    "tensorscript.checking": ("check",),
-    "tensorscript.exploring": ("explore",),
-    "tensorscript.profiling": ("profile",),
+    "tensorscript.tools.checker": ("check",),
+    "tensorscript.tools.explorer": ("explore",),
+    "tensorscript.tools.profiler": ("profile",),
     "tensorscript.settings": ("get_num_threads", "set_num_threads"),
     "tensorscript.dialects.errors": ("CompileError", "LoadError"),
     "tensorscript.archive.file": ("load", "save"),
@@ -67,7 +67,6 @@ if TYPE_CHECKING:
     from tensorscript import quantization as quantization
     from tensorscript.archive.file import load as load
     from tensorscript.archive.file import save as save
-    from tensorscript.checking import check as check
     from tensorscript.compatibility import CompilationUnit as CompilationUnit
     from tensorscript.compatibility import Error as Error
     from tensorscript.compatibility import enable_onednn_fusion as enable_onednn_fusion
@@ -78,7 +77,6 @@ if TYPE_CHECKING:
     from tensorscript.compatibility import strict_fusion as strict_fusion
     from tensorscript.dialects.errors import CompileError as CompileError
     from tensorscript.dialects.errors import LoadError as LoadError
-    from tensorscript.exploring import explore as explore
     from tensorscript.exporting.library import export_library as export_library
     from tensorscript.freezing import freeze as freeze
     from tensorscript.freezing import optimize_for_inference as optimize_for_inference
@@ -97,12 +95,14 @@ if TYPE_CHECKING:
     from tensorscript.frontend.markers import wait as wait
     from tensorscript.functions import ScriptFunction as ScriptFunction
     from tensorscript.inspection import lower as lower
-    from tensorscript.profiling import profile as profile
     from tensorscript.script_module import ScriptModule as ScriptModule
     from tensorscript.script_module import script_method as script_method
     from tensorscript.scripting import script as script
     from tensorscript.settings import get_num_threads as get_num_threads
     from tensorscript.settings import set_num_threads as set_num_threads
+    from tensorscript.tools.checker import check as check
+    from tensorscript.tools.explorer import explore as explore
+    from tensorscript.tools.profiler import profile as profile
     from tensorscript.tracing.traced_module import trace as trace
     from tensorscript.tracing.traced_module import trace_module as trace_module
 

@@ -1,5 +1,5 @@
 import sys
 
-from tensorscript.command.main import main
+from tensorscript.tools.command.main import main
 
 sys.exit(main())

@@ -7,12 +7,12 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from tensorscript.execution.frozen import FROZEN, Frozen, unfrozen_copy
-from tensorscript.execution.shelf import Shelf
 from tensorscript.frontend import library
 from tensorscript.frontend.class_types import HOOKS, SOURCE, slot_values, source_of
 from tensorscript.frontend.stored import StoredClass
-from tensorscript.regions import copies_that_share
+from tensorscript.jit.frozen import FROZEN, Frozen, unfrozen_copy
+from tensorscript.jit.mapped_weights import Shelf
+from tensorscript.jit.memory_regions import copies_that_share
 
 T = TypeVar("T")
 

@@ -11,10 +11,10 @@ from typing import Any, Generic, ParamSpec, TypeVar
 
 from xdsl.dialects.builtin import ModuleOp
 
-from tensorscript.execution.engine import Engine, Entry
 from tensorscript.frontend.class_types import SOURCE, slot_values, source_of
-from tensorscript.frontend.classes import PythonClass
 from tensorscript.frontend.conformance import check_assignment
+from tensorscript.frontend.python.classes import PythonClass
+from tensorscript.jit.engine import Engine, Entry
 
 P = ParamSpec("P")
 R = TypeVar("R")

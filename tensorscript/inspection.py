@@ -7,12 +7,12 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 
 from tensorscript.backend.cpu import selected_cpu
-from tensorscript.dialects.context import STAGES
-from tensorscript.execution.engine import Entry, compiling
-from tensorscript.execution.garbage import without_collection
-from tensorscript.execution.lowering import lowered
+from tensorscript.dialects.ir.context import STAGES
 from tensorscript.frontend.signature import History
 from tensorscript.functions import ENGINE
+from tensorscript.jit.engine import Entry, compiling
+from tensorscript.jit.garbage import without_collection
+from tensorscript.jit.lowering import lowered
 
 
 def entry_of(compiled: Any, keywords: tuple[str, ...] = ()) -> Entry:

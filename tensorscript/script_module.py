@@ -17,20 +17,20 @@ from xdsl.dialects.builtin import ModuleOp
 
 from tensorscript.archive.dask import have_dask_pickle
 from tensorscript.dialects.errors import CompileError
-from tensorscript.dumping import dump
-from tensorscript.execution.bridge import NO_MATCH
-from tensorscript.execution.engine import Engine, Entry
-from tensorscript.execution.frozen import FROZEN, pass_on_frozen
-from tensorscript.execution.locks import LOCK, compiling, state_held
-from tensorscript.execution.results import Miss
 from tensorscript.freezing import freeze_like
 from tensorscript.frontend import markers
 from tensorscript.frontend.class_types import SOURCE, ClassType, class_type_of, slot_values
-from tensorscript.frontend.classes import PythonClass
 from tensorscript.frontend.conformance import check_assignment
+from tensorscript.frontend.python.classes import PythonClass
 from tensorscript.frontend.snapshot import TWIN_OF
 from tensorscript.functions import compiled_method
-from tensorscript.redirecting import deep_copy, redirect
+from tensorscript.jit.bridge import NO_MATCH
+from tensorscript.jit.engine import Engine, Entry
+from tensorscript.jit.frozen import FROZEN, pass_on_frozen
+from tensorscript.jit.locks import LOCK, compiling, state_held
+from tensorscript.jit.module_copies import deep_copy, redirect
+from tensorscript.jit.results import Miss
+from tensorscript.tools.listing import dump
 from tensorscript.transforming import transformed
 
 T = TypeVar("T")

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar, overload
 from tensorscript.dialects.errors import CompileError
 from tensorscript.frontend import library
 from tensorscript.frontend.class_types import is_instance
-from tensorscript.frontend.source import NoSource, definition_of
-from tensorscript.frontend.wrappers import unwrap
+from tensorscript.frontend.python.source import NoSource, definition_of
+from tensorscript.frontend.python.wrappers import unwrap
 from tensorscript.functions import ENGINE, P, R, ScriptFunction, script_object
 
 if TYPE_CHECKING:

@@ -11,10 +11,6 @@ import numpy as np
 from xdsl.passes import ModulePass
 
 from tensorscript.dialects import make_context, module
-from tensorscript.execution.engine import compiling
-from tensorscript.execution.frozen import FROZEN, unfrozen_copy
-from tensorscript.execution.garbage import without_collection
-from tensorscript.execution.guards import is_module
 from tensorscript.frontend import library
 from tensorscript.frontend.class_types import HOOKS, SOURCE, slot_values
 from tensorscript.frontend.program import ROOT, Program
@@ -22,7 +18,11 @@ from tensorscript.frontend.signature import History
 from tensorscript.frontend.snapshot import Describe
 from tensorscript.frontend.stored import StoredClass, StoredProgram
 from tensorscript.functions import ENGINE
-from tensorscript.regions import copies_that_share
+from tensorscript.jit.engine import compiling
+from tensorscript.jit.frozen import FROZEN, unfrozen_copy
+from tensorscript.jit.garbage import without_collection
+from tensorscript.jit.guards import is_module
+from tensorscript.jit.memory_regions import copies_that_share
 
 T = TypeVar("T")
 Supply = Callable[[Any, str], Any]

@@ -9,8 +9,8 @@ import pytest
 from xdsl.utils.exceptions import DiagnosticException, ParseError
 
 from tensorscript.dialects import parse
-from tensorscript.dialects.base import TermOp
-from tensorscript.dialects.context import DIALECTS, load_dialect
+from tensorscript.dialects.ir.base import TermOp
+from tensorscript.dialects.ir.context import DIALECTS, load_dialect
 from tensorscript.dialects.prim import BUILTIN_OPS
 
 CASES = Path(__file__).parent / "filecheck" / "dialects"

@@ -23,7 +23,7 @@ import tensorscript as ts
 ROOT = Path(__file__).parent.parent
 PAGES = sorted(page.relative_to(ROOT).as_posix() for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")))
 NOT_RUN = ("./run ", "python ", "pip ")
-COMMANDS = {"tensorscript": "tensorscript", "tsopt": "tensorscript.tsopt"}
+COMMANDS = {"tensorscript": "tensorscript", "tsopt": "tensorscript.tools.tsopt"}
 
 
 def blocks(page, language):

@@ -21,9 +21,9 @@ from tensorscript.backend.native import language, layout
 from tensorscript.backend.native.language import Array, Bytes, Shared, Value
 from tensorscript.backend.native.layout import Type, ir_type, is_pointer, resolve
 from tensorscript.dialects import abi, dtypes, llvm
-from tensorscript.dialects.builder import create, terms
+from tensorscript.dialects.ir.builder import create, terms
+from tensorscript.dialects.ir.llvm_builder import LlvmBuilder, llvm_function
 from tensorscript.dialects.llvm import POINTER
-from tensorscript.dialects.llvm_builder import LlvmBuilder, llvm_function
 
 PACKAGE = "tensorscript.backend.runtime."
 _INTEGER = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.FloorDiv: "sdiv", ast.Mod: "srem"}

@@ -1,4 +1,4 @@
-"""The order of a set: that of the slots of CPython's table. `evaluator.set_layout` is the same for the compiler.
+"""The order of a set: that of the slots of CPython's table. `specialize.set_layout` is the same for the compiler.
 
 Members are stored and found as the keys of a dict. They get their slots only when something depends on those, so a
 set that is just filled and searched pays nothing. A slot borrows its member from the entries.

@@ -27,7 +27,7 @@ ORDINARY_DELETERS = 3
 
 
 class TorchLayout(Struct):
-    """Offsets in bytes, and values, that `execution.torch_layout` has measured on the torch that is loaded."""
+    """Offsets in bytes, and values, that `jit.torch_layout` has measured on the torch that is loaded."""
 
     implementation: int
     """In a Python tensor: the pointer to its `TensorImpl`."""

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any
 from xdsl.ir import Attribute
 
 from tensorscript.dialects import module, prim
-from tensorscript.dialects.builder import create, terms
+from tensorscript.dialects.ir.builder import create, terms
 from tensorscript.frontend.class_types import HOOKS, SOURCE, ClassType
-from tensorscript.frontend.classes import add_call
+from tensorscript.frontend.python.classes import add_call
 from tensorscript.frontend.torchscript.code import ROOT, File, dotted
 from tensorscript.frontend.torchscript.translator import translate
 

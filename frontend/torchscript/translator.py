@@ -12,19 +12,19 @@ from typing import TYPE_CHECKING
 from xdsl.ir import Attribute, Block, Region, SSAValue
 
 from tensorscript.dialects import module, prim
-from tensorscript.dialects.builder import Builder, terms
+from tensorscript.dialects.ir.builder import Builder, terms
 from tensorscript.dialects.terms import Builtin, Opaque, Term, subterms
-from tensorscript.frontend.desugar import Context, desugar
-from tensorscript.frontend.functions import FunctionTranslator, Translation
-from tensorscript.frontend.scopes import Scope, parameters_of
+from tensorscript.frontend.python.desugar import Context, desugar
+from tensorscript.frontend.python.functions import FunctionTranslator, Translation
+from tensorscript.frontend.python.scopes import Scope, parameters_of
+from tensorscript.frontend.python.translator import Arguments, CannotTranslate, Static, Value
+from tensorscript.frontend.python.trees import Given, located
 from tensorscript.frontend.standins.autograd import NoGrad
 from tensorscript.frontend.standins.torchscript import with_floats
 from tensorscript.frontend.torchscript import builtins as table
 from tensorscript.frontend.torchscript import hints
 from tensorscript.frontend.torchscript.code import ROOT, File, dotted
 from tensorscript.frontend.torchscript.nested import without_nested_tensors
-from tensorscript.frontend.translator import Arguments, CannotTranslate, Static, Value
-from tensorscript.frontend.trees import Given, located
 
 if TYPE_CHECKING:
     from tensorscript.frontend.torchscript.program import ArchiveProgram

@@ -11,8 +11,8 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.passes import ModulePass
 
 from tensorscript.dialects import aten, rt
-from tensorscript.dialects.builder import erase
-from tensorscript.passes.support import host_functions
+from tensorscript.dialects.ir.builder import erase
+from tensorscript.passes.analysis.functions import host_functions
 
 _FILLS = ("lists.append", "lists.set_field", "dicts.set")
 

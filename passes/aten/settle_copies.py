@@ -10,11 +10,11 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.passes import ModulePass
 
 from tensorscript.dialects import rt
-from tensorscript.dialects.builder import erase
+from tensorscript.dialects.ir.builder import erase
+from tensorscript.passes.analysis.control_flow import successors
+from tensorscript.passes.analysis.functions import host_functions
+from tensorscript.passes.analysis.statements import is_private, may_change
 from tensorscript.passes.aten.dead_code import remove_dead_code
-from tensorscript.passes.graph import successors
-from tensorscript.passes.support import host_functions
-from tensorscript.passes.tensor.statements import is_private, may_change
 
 
 def _after(op: Operation) -> set[Operation]:

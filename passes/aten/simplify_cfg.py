@@ -10,9 +10,9 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Region
 from xdsl.passes import ModulePass
 
-from tensorscript.dialects.builder import erase
-from tensorscript.passes.graph import reverse_postorder
-from tensorscript.passes.support import host_functions
+from tensorscript.dialects.ir.builder import erase
+from tensorscript.passes.analysis.control_flow import reverse_postorder
+from tensorscript.passes.analysis.functions import host_functions
 
 
 def simplify(body: Region) -> None:

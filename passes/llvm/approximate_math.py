@@ -13,10 +13,10 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.passes import ModulePass
 
 from tensorscript.dialects import dtypes, ext
-from tensorscript.dialects.builder import Builder, erase, replace
 from tensorscript.dialects.dtypes import FLOAT32, FLOAT64, DType
 from tensorscript.dialects.ext import vector_type
 from tensorscript.dialects.formula import Expr, symbol
+from tensorscript.dialects.ir.builder import Builder, erase, replace
 from tensorscript.passes import scalars
 from tensorscript.passes.llvm import approximations, series
 

@@ -11,11 +11,11 @@ from xdsl.passes import ModulePass
 
 from tensorscript.dialects import rt
 from tensorscript.dialects.target import target_of
+from tensorscript.passes.analysis.functions import host_blocks, host_functions, kernel_functions
 from tensorscript.passes.llvm import arithmetic, casts, memory, vectors  # noqa: F401 (they register their handlers)
 from tensorscript.passes.llvm.control import convert_kernel
 from tensorscript.passes.llvm.converter import Output
 from tensorscript.passes.llvm.host import convert_host
-from tensorscript.passes.support import host_blocks, host_functions, kernel_functions
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,10 @@ from xdsl.dialects.builtin import IndexType, MemRefType, VectorType, bf16, f16, 
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from tensorscript.dialects import abi, ext, llvm, rt
-from tensorscript.dialects.builder import create, terms
 from tensorscript.dialects.errors import CompileError
+from tensorscript.dialects.ir.builder import create, terms
+from tensorscript.dialects.ir.llvm_builder import LlvmBuilder, llvm_function
 from tensorscript.dialects.llvm import POINTER, TAGGED
-from tensorscript.dialects.llvm_builder import LlvmBuilder, llvm_function
 from tensorscript.dialects.target import Target
 
 OpT = TypeVar("OpT", bound=Operation)

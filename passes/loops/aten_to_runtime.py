@@ -13,19 +13,19 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.passes import ModulePass
 
 from tensorscript.dialects import abi, aten, ext, rt
-from tensorscript.dialects.builder import Builder, erase, replace, segments, terms
 from tensorscript.dialects.dtypes import INDEX, UINT8
 from tensorscript.dialects.formula import Expr, Size, linear_index, load, plain, symbol, transform
 from tensorscript.dialects.formula.expr import SIZE_RANGE
 from tensorscript.dialects.formula.index import ONE, ZERO
+from tensorscript.dialects.ir.builder import Builder, erase, replace, segments, terms
 from tensorscript.dialects.target import Target, target_of
 from tensorscript.dialects.terms import Ref, Term, TermAttr
+from tensorscript.passes.analysis.functions import host_blocks, host_functions
+from tensorscript.passes.analysis.statements import tensor_of
 from tensorscript.passes.loops.emitter import memory_type
 from tensorscript.passes.loops.plan_memory import ARENA, OFFSET, is_planned, scale_of
 from tensorscript.passes.loops.reductions import ReducingEmitter
-from tensorscript.passes.support import host_blocks, host_functions
 from tensorscript.passes.tensor.outline import strides_of
-from tensorscript.passes.tensor.statements import tensor_of
 
 LARGEST_ON_STACK = 1 << 15
 LABEL = "rt.label"

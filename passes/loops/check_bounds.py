@@ -11,12 +11,12 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from tensorscript.dialects import dtypes, ext, rt
-from tensorscript.dialects.builder import Builder, terms
 from tensorscript.dialects.dtypes import INDEX
 from tensorscript.dialects.errors import Place
+from tensorscript.dialects.ir.builder import Builder, terms
 from tensorscript.passes import scalars
+from tensorscript.passes.analysis.functions import host_blocks
 from tensorscript.passes.loops.aten_to_runtime import LABEL
-from tensorscript.passes.support import host_blocks
 
 _PLAIN = {memref.LoadOp: 0, vector.LoadOp: 0, memref.StoreOp: 1, vector.StoreOp: 1}
 """Which operand is the memory. The index follows it."""

@@ -11,10 +11,10 @@ from xdsl.ir import Block, SSAValue
 from xdsl.passes import ModulePass
 
 from tensorscript.dialects import rt
-from tensorscript.dialects.builder import Builder
-from tensorscript.passes.graph import live_in, predecessors, successors
+from tensorscript.dialects.ir.builder import Builder
+from tensorscript.passes.analysis.control_flow import live_in, predecessors, successors
+from tensorscript.passes.analysis.functions import host_functions
 from tensorscript.passes.loops.plan_memory import is_planned
-from tensorscript.passes.support import host_functions
 
 Live = dict[Block, dict[SSAValue, None]]
 

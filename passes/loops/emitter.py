@@ -17,14 +17,14 @@ from xdsl.dialects.builtin import DYNAMIC_INDEX, DenseArrayBase, MemRefType, i1,
 from xdsl.ir import Attribute, Block, Region, SSAValue
 
 from tensorscript.dialects import ext
-from tensorscript.dialects.builder import Builder, terms
 from tensorscript.dialects.dtypes import BOOL, INDEX, UINT8, DType
 from tensorscript.dialects.ext import vector_type
 from tensorscript.dialects.formula import FALSE, TRUE, Expr, all_of, const, load, select, substitute, variable
 from tensorscript.dialects.formula.index import ONE, ZERO, factors_of, from_factors, from_terms, recombine, terms_of
 from tensorscript.dialects.formula.rewrite import conjuncts, slope
+from tensorscript.dialects.ir.builder import Builder, terms
 from tensorscript.passes import scalars
-from tensorscript.passes.tensor.stepping import straight_pieces
+from tensorscript.passes.analysis.stepping import straight_pieces
 
 LONGEST_FILL = 1 << 14
 

@@ -35,8 +35,8 @@ from tensorscript.dialects.formula.rewrite import Substitution, slope
 from tensorscript.dialects.operators.core.layout import dense_strides
 from tensorscript.dialects.terms import TermAttr
 from tensorscript.passes import scalars
-from tensorscript.passes.nests import Nest, guess, loads_in
-from tensorscript.passes.support import KERNEL
+from tensorscript.passes.analysis.functions import KERNEL
+from tensorscript.passes.analysis.nests import Nest, guess, loads_in
 
 SCHEDULE = "ext.schedule"
 _KINDS = {"or": "maximum", "and": "minimum"}

@@ -14,7 +14,6 @@ from xdsl.ir import Attribute, Block, Region
 from xdsl.passes import ModulePass
 
 from tensorscript.dialects import dtypes
-from tensorscript.dialects.builder import Builder, erase, segments
 from tensorscript.dialects.formula import (
     MAX_SIZE,
     TRUE,
@@ -34,16 +33,17 @@ from tensorscript.dialects.formula import (
 )
 from tensorscript.dialects.formula.index import ONE, ZERO, opaque
 from tensorscript.dialects.formula.rewrite import masked, slope
+from tensorscript.dialects.ir.builder import Builder, erase, segments
 from tensorscript.dialects.operators.core.layout import dense_strides
 from tensorscript.dialects.target import Target, target_of
 from tensorscript.dialects.terms import TermAttr
+from tensorscript.passes.analysis.functions import KERNEL, kernel_functions
+from tensorscript.passes.analysis.nests import Contraction, Nest, arithmetic_cost, reductions_in
 from tensorscript.passes.loops.emitter import Level, memory_type
 from tensorscript.passes.loops.kernels import Schedule, is_on_tensors, read_kernel, schedule_of
 from tensorscript.passes.loops.parallelize import cycles_of_task
 from tensorscript.passes.loops.reductions import ReducingEmitter
 from tensorscript.passes.loops.transposes import SIDE, load_squares
-from tensorscript.passes.nests import Contraction, Nest, arithmetic_cost, reductions_in
-from tensorscript.passes.support import KERNEL, kernel_functions
 
 TASK_CYCLES = "ext.cycles"
 """On `scf.parallel`: about how long one turn takes."""

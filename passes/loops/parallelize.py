@@ -11,9 +11,9 @@ from xdsl.passes import ModulePass
 
 from tensorscript.dialects.formula import Expr, nodes
 from tensorscript.dialects.target import Target, target_of
+from tensorscript.passes.analysis.functions import kernel_functions
+from tensorscript.passes.analysis.nests import Nest, arithmetic_cost, guess, loads_in, points, reductions_in
 from tensorscript.passes.loops.kernels import Kernel, Schedule, is_on_tensors, read_kernel, schedule_of, set_schedule
-from tensorscript.passes.nests import Nest, arithmetic_cost, guess, loads_in, points, reductions_in
-from tensorscript.passes.support import kernel_functions
 from tensorscript.passes.tensor.outline import SERIAL
 
 WORTH_THREADS = 12_000

@@ -13,9 +13,9 @@ from xdsl.passes import ModulePass
 
 from tensorscript.dialects import abi, aten
 from tensorscript.dialects.terms import TermAttr
-from tensorscript.passes.graph import live_in, successors
-from tensorscript.passes.support import host_functions
-from tensorscript.passes.tensor.statements import is_private
+from tensorscript.passes.analysis.control_flow import live_in, successors
+from tensorscript.passes.analysis.functions import host_functions
+from tensorscript.passes.analysis.statements import is_private
 
 ARENA, OFFSET = "rt.arena", "rt.offset"
 """On a function or a size, the bytes of its arena; on an `aten.allocate`, its place there."""

@@ -9,7 +9,6 @@ from xdsl.dialects import vector
 from xdsl.ir import SSAValue
 
 from tensorscript.dialects import ext
-from tensorscript.dialects.builder import Builder
 from tensorscript.dialects.dtypes import BOOL, FLOAT32, FLOAT64, INDEX
 from tensorscript.dialects.formula import (
     Expr,
@@ -27,13 +26,14 @@ from tensorscript.dialects.formula import (
 from tensorscript.dialects.formula.build import identity_of
 from tensorscript.dialects.formula.index import ZERO, opaque
 from tensorscript.dialects.formula.rewrite import masked
+from tensorscript.dialects.ir.builder import Builder
 from tensorscript.dialects.target import Target
 from tensorscript.passes import scalars
+from tensorscript.passes.analysis.nests import Contraction, guess, reductions_in
+from tensorscript.passes.analysis.stepping import best_tap
 from tensorscript.passes.loops.emitter import Emitter
 from tensorscript.passes.loops.kernels import flat_address
 from tensorscript.passes.loops.vectorize import native_lanes
-from tensorscript.passes.nests import Contraction, guess, reductions_in
-from tensorscript.passes.tensor.stepping import best_tap
 
 UNROLLED_STEPS = 56
 """The innermost loops of a reduction are unrolled while they take no more accumulating steps than this."""

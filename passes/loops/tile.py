@@ -12,11 +12,11 @@ from xdsl.passes import ModulePass
 from tensorscript.dialects.formula import TRUE, Expr, const
 from tensorscript.dialects.formula.rewrite import slope
 from tensorscript.dialects.target import Target, target_of
+from tensorscript.passes.analysis.functions import kernel_functions
+from tensorscript.passes.analysis.nests import TYPICAL_SIZE, Contraction, guess, loads_in, points, reductions_in
+from tensorscript.passes.analysis.tiles import ANY_HEIGHT, left_by, panels_abreast, tile_rows
 from tensorscript.passes.loops.kernels import Kernel, Schedule, is_on_tensors, read_kernel, schedule_of, set_schedule
 from tensorscript.passes.loops.transposes import SIDE, crossing_loop
-from tensorscript.passes.nests import TYPICAL_SIZE, Contraction, guess, loads_in, points, reductions_in
-from tensorscript.passes.support import kernel_functions
-from tensorscript.passes.tiles import ANY_HEIGHT, left_by, panels_abreast, tile_rows
 
 POINTER_REGISTERS = 8
 """Rows that do not lie a constant apart need a register each for their address."""

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from tensorscript.dialects.formula import Expr, as_expr, load, nodes, substitute
 from tensorscript.dialects.formula.index import ONE, ZERO, terms_of
 from tensorscript.dialects.formula.rewrite import slope
+from tensorscript.passes.analysis.nests import arithmetic_cost, guess, loads_in, reductions_in
 from tensorscript.passes.loops.emitter import Emitter, shuffle
 from tensorscript.passes.loops.kernels import Kernel
-from tensorscript.passes.nests import arithmetic_cost, guess, loads_in, reductions_in
 
 SIDE = 8
 """Of a square. A larger one would be no faster, as memory sets the pace, and would take longer to compile."""

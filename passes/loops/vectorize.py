@@ -13,6 +13,10 @@ from tensorscript.dialects.formula import Expr, nodes
 from tensorscript.dialects.formula.index import ONE
 from tensorscript.dialects.formula.rewrite import slope
 from tensorscript.dialects.target import Target, target_of
+from tensorscript.passes.analysis.functions import kernel_functions
+from tensorscript.passes.analysis.nests import Contraction, arithmetic_cost, guess, points, reductions_in
+from tensorscript.passes.analysis.stepping import vector_cost, vectorizable_loops
+from tensorscript.passes.analysis.tiles import left_by, panel_width
 from tensorscript.passes.loops.kernels import (
     Kernel,
     flat_address,
@@ -21,10 +25,6 @@ from tensorscript.passes.loops.kernels import (
     schedule_of,
     set_schedule,
 )
-from tensorscript.passes.nests import Contraction, arithmetic_cost, guess, points, reductions_in
-from tensorscript.passes.support import kernel_functions
-from tensorscript.passes.tensor.stepping import vector_cost, vectorizable_loops
-from tensorscript.passes.tiles import left_by, panel_width
 
 
 def native_lanes(target: Target, *formulas: Expr) -> int:

@@ -12,8 +12,8 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.rewriter import Rewriter
 
 from tensorscript.dialects import module, prim
-from tensorscript.dialects.builder import Builder, create, erase, terms
-from tensorscript.dialects.copying import changed_copy, changed_type
+from tensorscript.dialects.ir.builder import Builder, create, erase, terms
+from tensorscript.dialects.ir.copying import changed_copy, changed_type
 from tensorscript.dialects.terms import Input, Ref, Term
 
 

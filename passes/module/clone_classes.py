@@ -9,8 +9,8 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from tensorscript.dialects import module
-from tensorscript.dialects.builder import erase
-from tensorscript.dialects.copying import changed_copy
+from tensorscript.dialects.ir.builder import erase
+from tensorscript.dialects.ir.copying import changed_copy
 from tensorscript.dialects.terms import Ref, Term
 from tensorscript.passes.module.classes import next_version
 

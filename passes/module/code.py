@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from tensorscript.dialects import aten, module, prim
-from tensorscript.dialects.base import CallLikeOp
-from tensorscript.dialects.builder import Builder, erase, replace, terms
+from tensorscript.dialects.ir.base import CallLikeOp
+from tensorscript.dialects.ir.builder import Builder, erase, replace, terms
 from tensorscript.dialects.terms import Term
 
 Argument = tuple[str, SSAValue]

@@ -10,8 +10,8 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from tensorscript.dialects import module, prim
-from tensorscript.dialects.base import CallLikeOp
-from tensorscript.dialects.builder import Builder, replace
+from tensorscript.dialects.ir.base import CallLikeOp
+from tensorscript.dialects.ir.builder import Builder, replace
 from tensorscript.dialects.terms import Container, Input, Ref
 from tensorscript.passes.module.classes import Classes, state_of, uncast
 from tensorscript.passes.module.code import bind, call, can_inline, get, inline

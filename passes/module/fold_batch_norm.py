@@ -11,9 +11,9 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.passes import ModulePass
 
 from tensorscript.dialects import module, prim
-from tensorscript.dialects.builder import Builder, create, replace, terms
-from tensorscript.dialects.copying import changed_copy
 from tensorscript.dialects.errors import Place
+from tensorscript.dialects.ir.builder import Builder, create, replace, terms
+from tensorscript.dialects.ir.copying import changed_copy
 from tensorscript.dialects.terms import Builtin
 from tensorscript.passes.module.classes import Classes
 from tensorscript.passes.module.code import call, call_method, constant, get, operand_index, return_if

@@ -9,7 +9,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from tensorscript.dialects import prim
-from tensorscript.dialects.builder import Builder, replace
+from tensorscript.dialects.ir.builder import Builder, replace
 from tensorscript.passes.module.code import call, erase_unused, made_by, operand_index
 from tensorscript.passes.module.layers import RECURRENT, factors
 from tensorscript.passes.module.replace_observers import DEQUANTIZE, DEQUANTIZE_WEIGHT, QUANTIZE

@@ -10,10 +10,10 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from tensorscript.dialects import aten
-from tensorscript.dialects.builder import Builder
 from tensorscript.dialects.dtypes import FLOAT32, INT64
 from tensorscript.dialects.errors import CompileError
-from tensorscript.dialects.operators.quantized import HISTOGRAM_BINS, LONGEST_SUM
+from tensorscript.dialects.ir.builder import Builder
+from tensorscript.dialects.operators.torch.quantized import HISTOGRAM_BINS, LONGEST_SUM
 from tensorscript.passes.module.classes import Classes
 from tensorscript.passes.module.code import call, get
 from tensorscript.passes.module.layers import EXTREMES, HISTOGRAM, Weight, layers

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from xdsl.ir import Operation, SSAValue
 
 from tensorscript.dialects import aten, module, prim
-from tensorscript.dialects.base import CallLikeOp, TermOp
-from tensorscript.dialects.builder import erase
+from tensorscript.dialects.ir.base import CallLikeOp, TermOp
+from tensorscript.dialects.ir.builder import erase
 from tensorscript.passes.module.classes import Classes, state_of, uncast
 from tensorscript.passes.module.code import made_by, operand_index
 

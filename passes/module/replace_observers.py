@@ -11,8 +11,8 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from tensorscript.dialects import aten, module, prim
-from tensorscript.dialects.builder import Builder, replace
 from tensorscript.dialects.dtypes import FLOAT32, FLOAT64, INT8, DType
+from tensorscript.dialects.ir.builder import Builder, replace
 from tensorscript.passes.module.classes import Classes
 from tensorscript.passes.module.code import call, erase_unused, get, made_by
 from tensorscript.passes.module.insert_observers import OBSERVE

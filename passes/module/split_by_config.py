@@ -11,8 +11,8 @@ from xdsl.dialects import builtin
 from xdsl.passes import ModulePass
 
 from tensorscript.dialects import module
-from tensorscript.dialects.builder import create, terms
 from tensorscript.dialects.errors import CompileError
+from tensorscript.dialects.ir.builder import create, terms
 from tensorscript.passes.module.classes import Classes
 from tensorscript.passes.module.layers import ACTIVATIONS, CONFIG, WEIGHTS, Config, may_change, remove_config
 

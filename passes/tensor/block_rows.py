@@ -14,7 +14,6 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from tensorscript.dialects import aten
-from tensorscript.dialects.builder import Builder, erase
 from tensorscript.dialects.formula import (
     Expr,
     Size,
@@ -31,12 +30,20 @@ from tensorscript.dialects.formula import (
 )
 from tensorscript.dialects.formula.index import ZERO, opaque
 from tensorscript.dialects.formula.rewrite import slope
+from tensorscript.dialects.ir.builder import Builder, erase
 from tensorscript.dialects.operators.core.layout import dense_strides
 from tensorscript.dialects.target import Target, target_of
-from tensorscript.passes.nests import Contraction, Nest, arithmetic_cost, loads_in, points_in_batch, reductions_in
-from tensorscript.passes.support import host_functions
-from tensorscript.passes.tensor.invariants import Invariants
-from tensorscript.passes.tensor.statements import (
+from tensorscript.passes.analysis.functions import host_functions
+from tensorscript.passes.analysis.invariants import Invariants
+from tensorscript.passes.analysis.nests import (
+    Contraction,
+    Nest,
+    arithmetic_cost,
+    loads_in,
+    points_in_batch,
+    reductions_in,
+)
+from tensorscript.passes.analysis.statements import (
     is_private,
     is_written,
     join_group,
@@ -50,7 +57,7 @@ from tensorscript.passes.tensor.statements import (
     type_over,
     whole,
 )
-from tensorscript.passes.tensor.stepping import split_divided_loops
+from tensorscript.passes.analysis.stepping import split_divided_loops
 
 LONGEST_CHAIN = 6
 FEWEST_BLOCKS, FEWEST_ROWS, SHORTEST_RUN = 6, 12, 256

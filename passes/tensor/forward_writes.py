@@ -10,10 +10,10 @@ from xdsl.ir import Block, Operation
 from xdsl.passes import ModulePass
 
 from tensorscript.dialects import aten
-from tensorscript.dialects.builder import Builder, erase
 from tensorscript.dialects.formula import TRUE, same
-from tensorscript.passes.support import host_blocks
-from tensorscript.passes.tensor.statements import read, sizes_of, statements, whole
+from tensorscript.dialects.ir.builder import Builder, erase
+from tensorscript.passes.analysis.functions import host_blocks
+from tensorscript.passes.analysis.statements import read, sizes_of, statements, whole
 
 
 def _forward(block: Block) -> None:

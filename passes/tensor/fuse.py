@@ -10,13 +10,13 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from tensorscript.dialects import aten
-from tensorscript.dialects.builder import erase
 from tensorscript.dialects.formula import TRUE, Expr, load, nodes, select, substitute, transform
 from tensorscript.dialects.formula.rewrite import masked
-from tensorscript.passes.nests import Contraction, Nest, arithmetic_cost, loads_in, points, reductions_in
-from tensorscript.passes.support import host_functions
-from tensorscript.passes.tensor.invariants import Invariants
-from tensorscript.passes.tensor.statements import (
+from tensorscript.dialects.ir.builder import erase
+from tensorscript.passes.analysis.functions import host_functions
+from tensorscript.passes.analysis.invariants import Invariants
+from tensorscript.passes.analysis.nests import Contraction, Nest, arithmetic_cost, loads_in, points, reductions_in
+from tensorscript.passes.analysis.statements import (
     Statement,
     is_private,
     is_written,

@@ -12,9 +12,9 @@ from xdsl.ir import Block, Region, SSAValue
 from xdsl.passes import ModulePass
 
 from tensorscript.dialects import abi, aten, prim, rt
-from tensorscript.dialects.builder import Builder, erase, terms
-from tensorscript.passes.support import host_functions
-from tensorscript.passes.tensor.invariants import Invariants, is_exposed, is_movable
+from tensorscript.dialects.ir.builder import Builder, erase, terms
+from tensorscript.passes.analysis.functions import host_functions
+from tensorscript.passes.analysis.invariants import Invariants, is_exposed, is_movable
 
 
 class _Initializer:

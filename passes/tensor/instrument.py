@@ -11,14 +11,14 @@ from xdsl.dialects.builtin import ModuleOp, NameLoc
 from xdsl.passes import ModulePass
 
 from tensorscript.dialects import aten, rt
-from tensorscript.dialects.builder import Builder, terms
 from tensorscript.dialects.dtypes import INDEX
 from tensorscript.dialects.errors import Place
 from tensorscript.dialects.formula import Size, as_expr, minimum, product
+from tensorscript.dialects.ir.builder import Builder, terms
 from tensorscript.dialects.terms import Term
-from tensorscript.passes.nests import Contraction, Nest, arithmetic_cost, loads_in, reductions_in
-from tensorscript.passes.support import host_functions
-from tensorscript.passes.tensor.statements import Statement, launches, read, sizes_of, tensor_of
+from tensorscript.passes.analysis.functions import host_functions
+from tensorscript.passes.analysis.nests import Contraction, Nest, arithmetic_cost, loads_in, reductions_in
+from tensorscript.passes.analysis.statements import Statement, launches, read, sizes_of, tensor_of
 
 
 def _count(variables: object) -> Size:

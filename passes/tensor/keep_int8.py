@@ -10,14 +10,14 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from tensorscript.dialects import aten
-from tensorscript.dialects.builder import Builder, erase
-from tensorscript.dialects.builder import replace as replace_op
 from tensorscript.dialects.dtypes import FLOAT32, UINT8
 from tensorscript.dialects.formula import TRUE, Expr, cast, const, fma, load, reduce, same, transform, variable
-from tensorscript.dialects.operators.quantized import centred, from_level, match_level, to_level
-from tensorscript.passes.nests import Nest, loads_in, reductions_in
-from tensorscript.passes.support import host_blocks
-from tensorscript.passes.tensor.statements import (
+from tensorscript.dialects.ir.builder import Builder, erase
+from tensorscript.dialects.ir.builder import replace as replace_op
+from tensorscript.dialects.operators.torch.quantized import centred, from_level, match_level, to_level
+from tensorscript.passes.analysis.functions import host_blocks
+from tensorscript.passes.analysis.nests import Nest, loads_in, reductions_in
+from tensorscript.passes.analysis.statements import (
     Statement,
     is_private,
     is_written,

@@ -15,9 +15,9 @@ from tensorscript.dialects.formula import Expr
 from tensorscript.dialects.formula.index import ONE
 from tensorscript.dialects.formula.rewrite import slope
 from tensorscript.dialects.target import target_of
-from tensorscript.passes.nests import Contraction, Nest, guess, loads_in, points, reductions_in
-from tensorscript.passes.tensor.statements import all_statements, is_private, read, tensor_of
-from tensorscript.passes.tensor.stepping import (
+from tensorscript.passes.analysis.nests import Contraction, Nest, guess, loads_in, points, reductions_in
+from tensorscript.passes.analysis.statements import all_statements, is_private, read, tensor_of
+from tensorscript.passes.analysis.stepping import (
     split_divided_loops,
     step,
     typical_address,

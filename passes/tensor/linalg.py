@@ -25,15 +25,15 @@ from xdsl.ir import Block, Region, SSAValue
 from xdsl.ir.affine import AffineExpr, AffineMap
 
 from tensorscript.dialects import ext
-from tensorscript.dialects.builder import Builder, segments, terms
 from tensorscript.dialects.dtypes import INDEX, DType
 from tensorscript.dialects.formula import TRUE, Expr, const, nodes
 from tensorscript.dialects.formula.build import identity_of
 from tensorscript.dialects.formula.closed import Formula
 from tensorscript.dialects.formula.index import ONE, ZERO, factors_of, terms_of
+from tensorscript.dialects.ir.builder import Builder, segments, terms
 from tensorscript.dialects.terms import TermAttr
 from tensorscript.passes import scalars
-from tensorscript.passes.support import KERNEL
+from tensorscript.passes.analysis.functions import KERNEL
 
 Shape = tuple[int | None, ...]
 _PARALLEL, _REDUCTION = linalg_attrs.IteratorTypeAttr.parallel(), linalg_attrs.IteratorTypeAttr.reduction()

@@ -14,7 +14,6 @@ from xdsl.passes import ModulePass
 
 from tensorscript.dialects import aten
 from tensorscript.dialects.abi import ALIGNMENT
-from tensorscript.dialects.builder import Builder, erase, terms
 from tensorscript.dialects.dtypes import INDEX
 from tensorscript.dialects.formula import (
     Expr,
@@ -33,13 +32,13 @@ from tensorscript.dialects.formula.closed import Formula
 from tensorscript.dialects.formula.expr import INT_RANGE, SIZE_RANGE
 from tensorscript.dialects.formula.index import ZERO, opaque
 from tensorscript.dialects.formula.rewrite import rebuild
+from tensorscript.dialects.ir.builder import Builder, erase, terms
 from tensorscript.dialects.operators.core.layout import dense_strides
 from tensorscript.dialects.target import target_of
 from tensorscript.dialects.terms import Ref, Term
-from tensorscript.passes.nests import Nest
-from tensorscript.passes.support import host_blocks
-from tensorscript.passes.tensor.linalg import Shape, kernel_function
-from tensorscript.passes.tensor.statements import (
+from tensorscript.passes.analysis.functions import host_blocks
+from tensorscript.passes.analysis.nests import Nest
+from tensorscript.passes.analysis.statements import (
     Statement,
     dimension_sizes,
     launches,
@@ -48,6 +47,7 @@ from tensorscript.passes.tensor.statements import (
     shared_loops,
     tensor_of,
 )
+from tensorscript.passes.tensor.linalg import Shape, kernel_function
 
 SERIAL = "ext.serial"
 """On a kernel that one thread runs, as a step of a block."""

@@ -9,7 +9,6 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from tensorscript.dialects import aten
-from tensorscript.dialects.builder import Builder
 from tensorscript.dialects.formula import (
     TRUE,
     Expr,
@@ -30,11 +29,11 @@ from tensorscript.dialects.formula import (
 )
 from tensorscript.dialects.formula.index import ONE, ZERO
 from tensorscript.dialects.formula.rewrite import masked, rebuild, slope
+from tensorscript.dialects.ir.builder import Builder
 from tensorscript.dialects.target import Target, target_of
-from tensorscript.passes.nests import Contraction, Nest, guess, loads_in, points
-from tensorscript.passes.tensor.invariants import Invariants, statements_of_a_call
-from tensorscript.passes.tensor.layout import FEW_CHANNELS, FEW_COLUMNS, column_loop
-from tensorscript.passes.tensor.statements import (
+from tensorscript.passes.analysis.invariants import Invariants, statements_of_a_call
+from tensorscript.passes.analysis.nests import Contraction, Nest, guess, loads_in, points
+from tensorscript.passes.analysis.statements import (
     Statement,
     dimension_sizes,
     is_made_in_group,
@@ -47,14 +46,15 @@ from tensorscript.passes.tensor.statements import (
     tensor_of,
     whole,
 )
-from tensorscript.passes.tensor.stepping import (
+from tensorscript.passes.analysis.stepping import (
     split_divided_loops,
     step,
     typical_address,
     vector_cost,
     vectorizable_loops,
 )
-from tensorscript.passes.tiles import ANY_HEIGHT, left_by, panel_width
+from tensorscript.passes.analysis.tiles import ANY_HEIGHT, left_by, panel_width
+from tensorscript.passes.tensor.layout import FEW_CHANNELS, FEW_COLUMNS, column_loop
 
 FEW_ROWS = 8
 """With fewer rows than this, packing a weight for one use costs more than it saves."""

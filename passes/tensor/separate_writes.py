@@ -9,11 +9,11 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from tensorscript.dialects import aten
-from tensorscript.dialects.builder import Builder
 from tensorscript.dialects.dtypes import INDEX, INT64
 from tensorscript.dialects.formula import Expr, cast
-from tensorscript.passes.nests import loads_in
-from tensorscript.passes.tensor.statements import (
+from tensorscript.dialects.ir.builder import Builder
+from tensorscript.passes.analysis.nests import loads_in
+from tensorscript.passes.analysis.statements import (
     all_statements,
     may_alias,
     overlaps_target,

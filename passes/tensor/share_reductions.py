@@ -8,10 +8,10 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from tensorscript.dialects.builder import Builder
 from tensorscript.dialects.formula import Expr, minimum, nodes, reduce, substitute, transform, variable
-from tensorscript.passes.nests import points, reductions_in
-from tensorscript.passes.tensor.statements import Statement, all_statements, read, rewrite, shared_loops, stash
+from tensorscript.dialects.ir.builder import Builder
+from tensorscript.passes.analysis.nests import points, reductions_in
+from tensorscript.passes.analysis.statements import Statement, all_statements, read, rewrite, shared_loops, stash
 
 PARTS = 16
 FEWEST_TERMS = 1 << 17

@@ -8,15 +8,15 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from tensorscript.dialects.builder import Builder
 from tensorscript.dialects.formula import Expr, Substitution, reduce, substitute, transform, variable
 from tensorscript.dialects.formula.index import ONE
+from tensorscript.dialects.ir.builder import Builder
 from tensorscript.dialects.target import Target, target_of
-from tensorscript.passes.nests import Contraction, guess, points, points_in_batch
-from tensorscript.passes.tensor.invariants import statements_of_a_call
+from tensorscript.passes.analysis.invariants import statements_of_a_call
+from tensorscript.passes.analysis.nests import Contraction, guess, points, points_in_batch
+from tensorscript.passes.analysis.statements import Statement, read, rewrite, shared_loops, stash
+from tensorscript.passes.analysis.stepping import step
 from tensorscript.passes.tensor.pack import FEW_ROWS
-from tensorscript.passes.tensor.statements import Statement, read, rewrite, shared_loops, stash
-from tensorscript.passes.tensor.stepping import step
 
 MOST_PARTS_OF_ANY_SIZE = 6
 

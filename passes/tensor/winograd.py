@@ -13,7 +13,6 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
-from tensorscript.dialects.builder import Builder
 from tensorscript.dialects.dtypes import FLOAT32
 from tensorscript.dialects.formula import (
     TRUE,
@@ -40,13 +39,12 @@ from tensorscript.dialects.formula import (
 )
 from tensorscript.dialects.formula.index import ONE, opaque
 from tensorscript.dialects.formula.rewrite import conjuncts, masked
+from tensorscript.dialects.ir.builder import Builder
 from tensorscript.dialects.operators.core.primitives import choose
 from tensorscript.dialects.target import Target, target_of
-from tensorscript.passes.nests import Contraction, Nest, guess, points, points_in_batch
-from tensorscript.passes.tensor.invariants import Invariants, statements_of_a_call
-from tensorscript.passes.tensor.layout import column_loop
-from tensorscript.passes.tensor.pack import with_unit_depth
-from tensorscript.passes.tensor.statements import (
+from tensorscript.passes.analysis.invariants import Invariants, statements_of_a_call
+from tensorscript.passes.analysis.nests import Contraction, Nest, guess, points, points_in_batch
+from tensorscript.passes.analysis.statements import (
     Statement,
     dimension_sizes,
     join_group,
@@ -58,6 +56,8 @@ from tensorscript.passes.tensor.statements import (
     tensor_of,
     whole,
 )
+from tensorscript.passes.tensor.layout import column_loop
+from tensorscript.passes.tensor.pack import with_unit_depth
 from tensorscript.passes.tensor.winograd_checks import is_drowned, is_uneven, largest_magnitude
 from tensorscript.passes.tensor.winograd_transforms import TAPS, Winograd, on_both_axes
 

@@ -11,13 +11,13 @@ from typing import Any, Self
 from xdsl.dialects.builtin import ModuleOp
 
 from tensorscript.dialects.module import REGISTRIES
-from tensorscript.execution.engine import Engine, Entry
-from tensorscript.execution.frozen import FROZEN, pass_on_frozen
-from tensorscript.execution.locks import LOCK
-from tensorscript.execution.results import store_attribute
 from tensorscript.frontend.class_types import HOOKS, SOURCE, ClassType, class_type_of
 from tensorscript.frontend.conformance import check_assignment
-from tensorscript.regions import copies_that_share
+from tensorscript.jit.engine import Engine, Entry
+from tensorscript.jit.frozen import FROZEN, pass_on_frozen
+from tensorscript.jit.locks import LOCK
+from tensorscript.jit.memory_regions import copies_that_share
+from tensorscript.jit.results import store_attribute
 
 
 class BareModule:

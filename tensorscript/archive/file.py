@@ -24,11 +24,6 @@ from tensorscript.backend.atomic_files import replacing
 from tensorscript.dialects import to_text
 from tensorscript.dialects.errors import CompileError, LoadError
 from tensorscript.dialects.terms import Input, Opaque, Record, Term, subterms
-from tensorscript.execution.engine import compiling
-from tensorscript.execution.frozen import FROZEN
-from tensorscript.execution.garbage import without_collection
-from tensorscript.execution.guards import is_module
-from tensorscript.execution.locks import state_held
 from tensorscript.freezing import mark_frozen
 from tensorscript.frontend import library
 from tensorscript.frontend.class_types import SOURCE, slot_values
@@ -38,6 +33,11 @@ from tensorscript.frontend.snapshot import Snapshot
 from tensorscript.frontend.standins.modules import call_function
 from tensorscript.frontend.stored import StoredProgram
 from tensorscript.functions import ScriptFunction
+from tensorscript.jit.engine import compiling
+from tensorscript.jit.frozen import FROZEN
+from tensorscript.jit.garbage import without_collection
+from tensorscript.jit.guards import is_module
+from tensorscript.jit.locks import state_held
 from tensorscript.scripting import script
 from tensorscript.transforming import program_of
 

@@ -21,14 +21,14 @@ from tensorscript.dialects.dtypes import DType, NumpyDType
 from tensorscript.dialects.errors import LoadError
 from tensorscript.dialects.operators.core.complex import COMPLEX_TENSOR
 from tensorscript.dialects.terms import Builtin, Container, Input, Opaque, Record, Ref, Term, Token
-from tensorscript.execution.locks import LOCK
 from tensorscript.frontend import containers
 from tensorscript.frontend.class_types import HOOKS, SOURCE
 from tensorscript.frontend.snapshot import Namespace
 from tensorscript.frontend.stored import StoredClass, StoredCode, StoredConstant, StoredProgram
 from tensorscript.frontend.torchscript.code import ROOT as ARCHIVE_ROOT
 from tensorscript.functions import compiled_method
-from tensorscript.regions import address_and_strides
+from tensorscript.jit.locks import LOCK
+from tensorscript.jit.memory_regions import address_and_strides
 
 SET_ASIDE = "_tensorscript_python"
 """Where a traced module, and its unpickled copy, keep the attributes that the trace has no use for."""

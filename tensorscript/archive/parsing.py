@@ -10,8 +10,8 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.utils.exceptions import ParseError
 
 from tensorscript.dialects import make_context, module
-from tensorscript.dialects.context import UnicodeParser
 from tensorscript.dialects.errors import LoadError
+from tensorscript.dialects.ir.context import UnicodeParser
 from tensorscript.dialects.terms import Container, spell, subterms
 
 DEEPEST_BRACKETS = 128

@@ -30,11 +30,11 @@ from tensorscript.dialects.terms import (
     map_term,
     subterms,
 )
-from tensorscript.execution.guards import is_module
 from tensorscript.frontend import library
 from tensorscript.frontend.class_types import HOOKS, CodeValue
 from tensorscript.frontend.program import Program
 from tensorscript.frontend.snapshot import Namespace
+from tensorscript.jit.guards import is_module
 
 _IN_THE_FILE = {
     *module.REGISTRIES.values(),

@@ -19,7 +19,7 @@ from typing import NoReturn
 import numpy as np
 
 from tensorscript.dialects import module
-from tensorscript.dialects.builder import terms
+from tensorscript.dialects.ir.builder import terms
 from tensorscript.dialects.terms import Builtin, Container, Opaque, Record, Term
 from tensorscript.frontend.program import Program
 from tensorscript.frontend.snapshot import Snapshot

@@ -15,8 +15,6 @@ from tensorscript.archive.instances import Instances, Manifest
 from tensorscript.archive.pickles import Global, unpickle
 from tensorscript.dialects.errors import LoadError
 from tensorscript.dialects.terms import Input, Record
-from tensorscript.execution.engine import Engine, compiling
-from tensorscript.execution.garbage import without_collection
 from tensorscript.freezing import mark_frozen
 from tensorscript.frontend.class_types import SOURCE
 from tensorscript.frontend.program import ROOT
@@ -25,6 +23,8 @@ from tensorscript.frontend.stored import StoredConstant, StoredProgram
 from tensorscript.frontend.torchscript.classes import ArchiveClass
 from tensorscript.frontend.torchscript.code import Code
 from tensorscript.frontend.torchscript.program import ArchiveProgram, device
+from tensorscript.jit.engine import Engine, compiling
+from tensorscript.jit.garbage import without_collection
 from tensorscript.transforming import spelt_out
 
 NEWEST_VERSION = 10

@@ -14,7 +14,7 @@ from numpy.lib.stride_tricks import as_strided
 from tensorscript.archive.container import LARGEST_TEXT, MIB, read_array
 from tensorscript.dialects.errors import LoadError
 from tensorscript.frontend.signature import TrueArray, tensor_info
-from tensorscript.regions import Region, address_and_strides, regions_of
+from tensorscript.jit.memory_regions import Region, address_and_strides, regions_of
 
 MOST_DIMENSIONS, MOST_ELEMENTS = 64, 1 << 40
 _CODES = {

@@ -9,14 +9,14 @@ import numpy as np
 
 from tensorscript.dialects import module
 from tensorscript.dialects.terms import UNDEFINED, Container, Input, Term, subterms
-from tensorscript.execution.engine import Engine
-from tensorscript.execution.results import store_attribute
 from tensorscript.frontend import library
 from tensorscript.frontend.class_types import HOOKS, slot_values
 from tensorscript.frontend.program import ROOT
 from tensorscript.frontend.signature import History
 from tensorscript.frontend.snapshot import Namespace
-from tensorscript.regions import regions_of
+from tensorscript.jit.engine import Engine
+from tensorscript.jit.memory_regions import regions_of
+from tensorscript.jit.results import store_attribute
 
 Cell = tuple[str, str]
 """An instance and one of its attributes."""

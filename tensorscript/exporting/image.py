@@ -13,16 +13,16 @@ from tensorscript.backend.codegen import ObjectFile, compile_object
 from tensorscript.backend.cpu import CPUID, Cpu
 from tensorscript.backend.runtime.exported.image import Feature, Image, Meaning, Variant
 from tensorscript.dialects import aten, rt
-from tensorscript.dialects.builder import erase, terms
 from tensorscript.dialects.dtypes import DType
 from tensorscript.dialects.errors import Place
+from tensorscript.dialects.ir.builder import erase, terms
 from tensorscript.dialects.terms import UNDEFINED, Builtin, Input, Ref, Term, Token, subterms
-from tensorscript.execution.lowering import lower_from
 from tensorscript.exporting.checkpoint import Cell, Checkpoint
 from tensorscript.exporting.recipes import Recipes
 from tensorscript.exporting.rehearsal import Draft
 from tensorscript.exporting.rows import GuardRows, shown
-from tensorscript.passes.support import kernel_functions
+from tensorscript.jit.lowering import lower_from
+from tensorscript.passes.analysis.functions import kernel_functions
 
 LIBRARY_MARK = "the library was compiled for "
 """The start of a message that the library of every release holds."""

@@ -16,12 +16,12 @@ from tensorscript.backend.atomic_files import replacing
 from tensorscript.backend.cpu import portable_cpu
 from tensorscript.backend.runtime.exported.interface import FUNCTIONS
 from tensorscript.dialects import abi
-from tensorscript.execution.engine import Entry, compiling
-from tensorscript.execution.garbage import without_collection
 from tensorscript.exporting.header import HEADER_START, header
 from tensorscript.exporting.image import LIBRARY_MARK, ImageWriter, signatures
 from tensorscript.exporting.rehearsal import Example, Rehearsal
 from tensorscript.inspection import entry_of
+from tensorscript.jit.engine import Entry, compiling
+from tensorscript.jit.garbage import without_collection
 
 
 def _examples(main: Entry, given: Any) -> list[Example]:

@@ -19,20 +19,20 @@ from tensorscript.backend.cpu import Cpu
 from tensorscript.dialects import rt, to_text
 from tensorscript.dialects.errors import CompileError, InternalError
 from tensorscript.dialects.terms import UNDEFINED, Container, Input, Ref, Term, spell, subterms
-from tensorscript.execution.engine import Engine, compiling
-from tensorscript.execution.frozen import Frozen, unfrozen_copy
-from tensorscript.execution.guards import is_module
-from tensorscript.execution.locks import state_held
-from tensorscript.execution.lowering import lowered
-from tensorscript.execution.seals import Weights
 from tensorscript.exporting.checkpoint import Cell, Checkpoint
 from tensorscript.exporting.openness import OpenHistory
 from tensorscript.frontend import library
 from tensorscript.frontend.class_types import SOURCE
 from tensorscript.frontend.signature import History
 from tensorscript.frontend.snapshot import Snapshot
-from tensorscript.passes.support import host_ops
-from tensorscript.regions import copies_that_share
+from tensorscript.jit.engine import Engine, compiling
+from tensorscript.jit.frozen import Frozen, unfrozen_copy
+from tensorscript.jit.guards import is_module
+from tensorscript.jit.locks import state_held
+from tensorscript.jit.lowering import lowered
+from tensorscript.jit.memory_regions import copies_that_share
+from tensorscript.jit.seals import Weights
+from tensorscript.passes.analysis.functions import host_ops
 
 MOST_VARIANTS = 64
 SETTLED_AFTER = 2

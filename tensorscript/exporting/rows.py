@@ -13,11 +13,11 @@ from tensorscript.backend.runtime.exported.image import Code, Row, Step
 from tensorscript.dialects import aten, prim
 from tensorscript.dialects.abi import Kind
 from tensorscript.dialects.terms import Container, Input, Record, Term, spell
-from tensorscript.execution.patterns import pattern_of
 from tensorscript.exporting.checkpoint import Cell
 from tensorscript.exporting.recipes import Recipes, items_of
 from tensorscript.exporting.rehearsal import Draft
-from tensorscript.passes.aten.evaluator.types import number_of
+from tensorscript.jit.patterns import pattern_of
+from tensorscript.passes.specialize.types import number_of
 
 
 def shown(term: Term) -> str:

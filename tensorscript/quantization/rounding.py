@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tensorscript.dialects.operators.quantized import HISTOGRAM_SHIFT, PAIR_LIMIT, SMALLEST_SCALE
+from tensorscript.dialects.operators.torch.quantized import HISTOGRAM_SHIFT, PAIR_LIMIT, SMALLEST_SCALE
 
 Array: TypeAlias = np.ndarray[Any, Any]
 _SHRINKS = 0.5 ** (np.arange(256) / 32)

@@ -9,7 +9,7 @@ from types import FrameType
 import torch
 
 from tensorscript.frontend.standins.autograd import restore_grad_mode, set_grad_mode, with_history
-from tensorscript.frontend.traces import Result
+from tensorscript.frontend.trace.traces import Result
 from tensorscript.tracing.recorder import Recorder
 from tensorscript.tracing.values import tensors_in
 

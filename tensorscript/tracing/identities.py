@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from tensorscript.dialects.terms import Builtin
-from tensorscript.frontend.traces import Result
+from tensorscript.frontend.trace.traces import Result
 from tensorscript.tracing.bytecode import UNKNOWN
 
 if TYPE_CHECKING:

@@ -17,9 +17,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from tensorscript.dialects import prim
 from tensorscript.dialects.terms import Builtin
-from tensorscript.execution.engine import Entry
 from tensorscript.frontend import markers
 from tensorscript.frontend.assumptions import replaced
+from tensorscript.jit.engine import Entry
 from tensorscript.script_module import ScriptModule
 from tensorscript.tracing.bytecode import UNKNOWN
 from tensorscript.tracing.recorder import Recorder

@@ -17,7 +17,7 @@ import torch
 
 from tensorscript.dialects import prim
 from tensorscript.dialects.terms import Builtin
-from tensorscript.frontend.traces import Result
+from tensorscript.frontend.trace.traces import Result
 
 if TYPE_CHECKING:
     from tensorscript.tracing.recorder import Recorder

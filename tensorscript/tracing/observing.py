@@ -23,7 +23,7 @@ from tensorscript.dialects.errors import Place
 from tensorscript.dialects.terms import Builtin
 from tensorscript.frontend import library
 from tensorscript.frontend.standins.autograd import restore_grad_mode, set_grad_mode
-from tensorscript.frontend.traces import Result
+from tensorscript.frontend.trace.traces import Result
 from tensorscript.tracing.bytecode import Facts, facts_of, is_users, value_of
 from tensorscript.tracing.custom_functions import CustomFunctions
 from tensorscript.tracing.interception import active

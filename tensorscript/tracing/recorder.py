@@ -17,7 +17,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from tensorscript.dialects.errors import READ_SOURCES, CompileError, Place
 from tensorscript.dialects.terms import Builtin
-from tensorscript.frontend.traces import Result, Step, assembled, have_same_elements, outline, results_in
+from tensorscript.frontend.trace.traces import Result, Step, assembled, have_same_elements, outline, results_in
 from tensorscript.tracing.bytecode import is_users
 from tensorscript.tracing.identities import Identities, Sharing
 from tensorscript.tracing.numbers import Numbers, TracedFloat, TracedInt, TracedNumber

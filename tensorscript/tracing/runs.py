@@ -15,13 +15,13 @@ from typing import Any
 
 import torch
 
-from tensorscript.comparing import differences
 from tensorscript.dialects.errors import READ_SOURCES, CompileError, Place
 from tensorscript.frontend.assumptions import Assumptions, Look, is_same
 from tensorscript.frontend.class_types import HOOKS, SOURCE, is_instance
 from tensorscript.frontend.containers import refill
-from tensorscript.frontend.premises import PREMISES, Premises, State, title_of
-from tensorscript.frontend.traces import CHANGED, Run
+from tensorscript.frontend.trace.premises import PREMISES, Premises, State, title_of
+from tensorscript.frontend.trace.traces import CHANGED, Run
+from tensorscript.tools.differences import differences
 from tensorscript.tracing import observing, shadows
 from tensorscript.tracing.identities import Sharing
 from tensorscript.tracing.interception import intercepted

@@ -14,10 +14,10 @@ import torch
 
 from tensorscript.dialects.terms import Builtin
 from tensorscript.frontend.class_types import HOOKS, SOURCE, assigned_attributes, slot_values
-from tensorscript.frontend.classes import PythonClass
 from tensorscript.frontend.fields import modules_in, own_fields
-from tensorscript.frontend.traces import TracedClass
-from tensorscript.redirecting import redirect
+from tensorscript.frontend.python.classes import PythonClass
+from tensorscript.frontend.trace.traces import TracedClass
+from tensorscript.jit.module_copies import redirect
 from tensorscript.tracing.interception import active, preserve_state
 from tensorscript.tracing.numbers import TracedNumber
 from tensorscript.tracing.recorder import Recorder

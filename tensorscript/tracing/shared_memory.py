@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from tensorscript.frontend.traces import have_same_elements
+from tensorscript.frontend.trace.traces import have_same_elements
 
 if TYPE_CHECKING:
     from tensorscript.tracing.recorder import Recorder

@@ -12,11 +12,11 @@ import numpy as np
 import torch
 
 from tensorscript.dialects.errors import CompileError, Place
-from tensorscript.execution.locks import LOCK
 from tensorscript.frontend.class_types import HOOKS, SOURCE, slot_values
-from tensorscript.frontend.premises import PREMISES, Premises
-from tensorscript.frontend.traces import MOST_RUNS, Trace, TracedClass
+from tensorscript.frontend.trace.premises import PREMISES, Premises
+from tensorscript.frontend.trace.traces import MOST_RUNS, Trace, TracedClass
 from tensorscript.functions import ScriptFunction, compiled_method
+from tensorscript.jit.locks import LOCK
 from tensorscript.script_module import ORIGINAL, ScriptModule, script_module
 from tensorscript.tracing.runs import ADVICE, Call
 from tensorscript.tracing.shadows import PYTHON_ONLY, VERSION, is_layer, is_plain

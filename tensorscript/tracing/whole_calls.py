@@ -10,7 +10,7 @@ import torch
 
 from tensorscript.dialects.terms import Builtin
 from tensorscript.frontend.containers import refill
-from tensorscript.frontend.traces import Result
+from tensorscript.frontend.trace.traces import Result
 from tensorscript.tracing.numbers import TracedNumber
 from tensorscript.tracing.values import concrete, items_of, rebuilt
 

@@ -24,7 +24,7 @@ import tensorscript as ts
 from tensorscript.dialects.terms import Builtin, Ref
 from tensorscript.frontend.program import Program
 from tensorscript.frontend.torchscript import builtins as tables
-from tensorscript.passes.aten.evaluator.builtins.table import table as implemented
+from tensorscript.passes.specialize.builtins.table import table as implemented
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::torch.jit.TracerWarning")
 X = torch.linspace(-1, 1, 6).reshape(2, 3)

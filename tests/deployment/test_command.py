@@ -8,7 +8,7 @@ from oracle import assert_close, run_script
 from torch import nn
 
 import tensorscript as ts
-from tensorscript.command.main import main
+from tensorscript.tools.command.main import main
 
 
 class Net(nn.Module):
@@ -73,7 +73,7 @@ def test_run_names_the_parts_of_a_result(net, capsys):
 
 def test_bench_and_export_need_no_torch(net, tmp_path):
     source = """
-        from tensorscript.command.main import main
+        from tensorscript.tools.command.main import main
         assert not main(["bench", "größe 1.ts", "float32[5,4]", "--seconds", "0", "--profile", "--threads", "1"])
         assert not main(["export", "größe 1.ts", "float32[?,4]", "-o", "libnet.so", "--also", "report", "x.npy", "'a'"])
     """

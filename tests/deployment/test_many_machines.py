@@ -13,7 +13,7 @@ from torch import nn
 
 import tensorscript as ts
 from tensorscript import settings
-from tensorscript.execution import compiler
+from tensorscript.jit import compiler
 
 EXAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "score_on_dask.py"))
 

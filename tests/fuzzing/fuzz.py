@@ -37,7 +37,7 @@ from programs import assert_same_requires_grad, is_fair
 from shrinking import shrink
 
 import tensorscript as ts
-from tensorscript.execution.bridge import live_allocations
+from tensorscript.jit.bridge import live_allocations
 
 LONGEST_SECONDS = 120
 """Of CPU time for one program."""

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from tensorscript import passes
-from tensorscript.tsopt import main
+from tensorscript.tools.tsopt import main
 
 PROGRAM = """func.func @main() {
   %x = rt.input "x" : !aten.tensor<8xf32>
@@ -160,6 +160,6 @@ def test_bad_input(tsopt, name, source, message):
 
 def test_a_missing_file_in_a_process_of_its_own(tmp_path):
     done = subprocess.run(
-        [sys.executable, "-m", "tensorscript.tsopt", tmp_path / "no.mlir"], capture_output=True, text=True
+        [sys.executable, "-m", "tensorscript.tools.tsopt", tmp_path / "no.mlir"], capture_output=True, text=True
     )
     assert_complains((done.returncode, done.stdout, done.stderr), "No such file")

@@ -9,9 +9,9 @@ from __future__ import annotations
 from xdsl.ir import Operation, SSAValue
 
 from tensorscript.dialects import aten, rt
-from tensorscript.dialects.builder import terms
 from tensorscript.dialects.dtypes import INDEX
 from tensorscript.dialects.formula import FALSE, TRUE, Expr, Size, all_of, as_expr, same, symbol
+from tensorscript.dialects.ir.builder import terms
 from tensorscript.dialects.operators.core.layout import dense_strides
 from tensorscript.dialects.operators.core.stage import require, stage
 from tensorscript.dialects.operators.core.tensor import Tensor

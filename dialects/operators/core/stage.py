@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from xdsl.ir import Operation, SSAValue
 
-from tensorscript.dialects.builder import Builder
 from tensorscript.dialects.dtypes import DType
 from tensorscript.dialects.formula import Expr, Size
 from tensorscript.dialects.formula.expr import ORACLE, Oracle
+from tensorscript.dialects.ir.builder import Builder
 
 if TYPE_CHECKING:
     from tensorscript.dialects.operators.core.tensor import Tensor

@@ -11,7 +11,6 @@ from xdsl.ir import SSAValue
 
 from tensorscript.dialects import aten
 from tensorscript.dialects.aten import Flavor, TensorInfo
-from tensorscript.dialects.builder import Builder, terms
 from tensorscript.dialects.dtypes import INDEX, DType
 from tensorscript.dialects.formula import (
     Expr,
@@ -28,6 +27,7 @@ from tensorscript.dialects.formula import (
 )
 from tensorscript.dialects.formula.expr import SIZE_RANGE
 from tensorscript.dialects.formula.index import as_index
+from tensorscript.dialects.ir.builder import Builder, terms
 from tensorscript.dialects.operators.core import layout
 from tensorscript.dialects.operators.core.stage import Number, stage
 

@@ -9,8 +9,6 @@ import numpy as np
 
 from tensorscript.dialects.dtypes import BOOL, FLOAT64, INDEX, INT64, DType
 from tensorscript.dialects.formula import Expr, Size, apply, as_size, cast, maximum, plain, select
-from tensorscript.dialects.operators import properties
-from tensorscript.dialects.operators.conversion import order_like
 from tensorscript.dialects.operators.core import (
     Index,
     Number,
@@ -40,6 +38,8 @@ from tensorscript.dialects.operators.numpy.promotion import (
     to_numpy,
 )
 from tensorscript.dialects.operators.numpy.shapes import Shape, listed
+from tensorscript.dialects.operators.torch import properties
+from tensorscript.dialects.operators.torch.conversion import order_like
 from tensorscript.dialects.terms import Record
 
 _FLOAT_LIMITS = ("eps", "max", "min", "tiny", "smallest_normal", "resolution")

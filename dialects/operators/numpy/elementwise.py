@@ -11,7 +11,6 @@ import numpy as np
 
 from tensorscript.dialects.dtypes import BOOL, FLOAT16, FLOAT64, INT64, UINT64, DType
 from tensorscript.dialects.formula import Expr, Operand, apply, cast, maximum, minimum, select
-from tensorscript.dialects.operators import arithmetic
 from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported, Value, call, likely, pointwise, require
 from tensorscript.dialects.operators.numpy.definition import function, scalar_or_array
 from tensorscript.dialects.operators.numpy.promotion import (
@@ -27,6 +26,7 @@ from tensorscript.dialects.operators.numpy.promotion import (
     own_dtype,
     to_numpy,
 )
+from tensorscript.dialects.operators.torch import arithmetic
 
 _SYNTAX = {
     **{"add": "add", "subtract": "sub", "multiply": "mul", "divide": "truediv", "floor_divide": "floordiv"},

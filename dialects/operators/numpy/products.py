@@ -8,7 +8,6 @@ from typing import Any
 
 from tensorscript.dialects.dtypes import BOOL, INT64
 from tensorscript.dialects.formula import product, same
-from tensorscript.dialects.operators import products
 from tensorscript.dialects.operators.core import Tensor, Unsupported, call, require, show
 from tensorscript.dialects.operators.numpy.definition import function
 from tensorscript.dialects.operators.numpy.elementwise import ufunc
@@ -16,6 +15,7 @@ from tensorscript.dialects.operators.numpy.indexing import diagonal_of
 from tensorscript.dialects.operators.numpy.promotion import ArrayLike, alike, array
 from tensorscript.dialects.operators.numpy.reductions import sum_
 from tensorscript.dialects.operators.numpy.shapes import listed, moveaxis, ravel, reshape, wrap_axis
+from tensorscript.dialects.operators.torch import products
 
 
 def _sum_of_products(compute: Callable[..., Tensor], *operands: ArrayLike) -> Tensor:

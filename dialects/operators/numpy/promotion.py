@@ -24,7 +24,7 @@ from tensorscript.dialects.operators.core import (
 )
 from tensorscript.dialects.operators.core.arguments import is_runtime_list, type_name
 from tensorscript.dialects.operators.core.promotion import category
-from tensorscript.dialects.operators.creation import from_data
+from tensorscript.dialects.operators.torch.creation import from_data
 from tensorscript.dialects.terms import Builtin
 
 ArrayLike: TypeAlias = Any

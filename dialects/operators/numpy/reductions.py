@@ -14,8 +14,8 @@ from tensorscript.dialects.operators.numpy.definition import function, require_w
 from tensorscript.dialects.operators.numpy.elementwise import ufunc
 from tensorscript.dialects.operators.numpy.promotion import ArrayLike, DTypeLike, array, as_dtype
 from tensorscript.dialects.operators.numpy.shapes import along
-from tensorscript.dialects.operators.reductions import position_of, reduction, total
-from tensorscript.dialects.operators.statistics import moments, without_dims
+from tensorscript.dialects.operators.torch.reductions import position_of, reduction, total
+from tensorscript.dialects.operators.torch.statistics import moments, without_dims
 
 Axes: TypeAlias = int | Sequence[int] | None
 

@@ -8,7 +8,6 @@ from typing import Any, TypeAlias
 
 from tensorscript.dialects.errors import AXIS_ERROR
 from tensorscript.dialects.formula import Expr, Size, as_size, maximum, minimum, plain, select
-from tensorscript.dialects.operators import views
 from tensorscript.dialects.operators.core import (
     Index,
     Number,
@@ -26,6 +25,7 @@ from tensorscript.dialects.operators.core.arguments import is_runtime_list
 from tensorscript.dialects.operators.numpy.definition import READ_ONLY, function
 from tensorscript.dialects.operators.numpy.layouts import common_order, laid_out
 from tensorscript.dialects.operators.numpy.promotion import ArrayLike, alike, array, common_dtype, operand
+from tensorscript.dialects.operators.torch import views
 
 Shape: TypeAlias = Size | Sequence[Size]
 

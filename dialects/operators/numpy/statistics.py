@@ -12,7 +12,7 @@ from tensorscript.dialects.operators.numpy.elementwise import ufunc
 from tensorscript.dialects.operators.numpy.promotion import ArrayLike, alike, array, promote
 from tensorscript.dialects.operators.numpy.reductions import Axes, extreme, inexact_dtype, mean, sort, sum_
 from tensorscript.dialects.operators.numpy.shapes import Shape, along, listed, ravel, reshape, wrap_axis
-from tensorscript.dialects.operators.sorting import insertion_points, keys_of
+from tensorscript.dialects.operators.torch.sorting import insertion_points, keys_of
 
 
 @function(scalars=True)

@@ -1,0 +1,1 @@
+"""What the dialects are made with: typed attributes, a shared syntax, builders, and text."""

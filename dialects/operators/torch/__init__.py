@@ -1,0 +1,1 @@
+"""The operators of PyTorch, torchvision and einops, in families."""

@@ -1,0 +1,345 @@
+"""Operators on complex tensors. `complex.<name>` is called in place of `<name>` if an argument is complex."""
+
+# mypy: warn-return-any=False
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from tensorscript.dialects.dtypes import BOOL, FLOAT32, FLOAT64, DType
+from tensorscript.dialects.formula import Expr, apply, cast, plain, same, select
+from tensorscript.dialects.operators.core import (
+    Index,
+    Number,
+    Raise,
+    Tensor,
+    Unsupported,
+    Value,
+    as_float,
+    broadcast_shapes,
+    call,
+    copy,
+    empty,
+    operator,
+    pointwise,
+    require,
+    result_type,
+)
+from tensorscript.dialects.operators.core.complex import COMPLEX_DTYPES, Complex, Conjugate, involves_complex
+from tensorscript.dialects.operators.core.registry import find, store_result
+from tensorscript.dialects.operators.torch.views import take_position
+from tensorscript.dialects.terms import Token
+
+_ON_EACH_PART = (
+    *("getitem", "view", "view_as", "reshape", "reshape_as", "flatten", "unflatten", "permute", "transpose"),
+    *("swapaxes", "t", "movedim", "squeeze", "unsqueeze", "expand", "expand_as", "narrow", "select", "diagonal"),
+    *("unbind", "split", "chunk", "detach", "cpu", "clone", "contiguous", "flip", "roll", "repeat", "tile"),
+    *("repeat_interleave", "index_select", "gather", "fft_fftshift", "fft_ifftshift", "sum", "mean", "cumsum", "T"),
+    *("mT", "data", "zero_", "slice", "index"),
+)
+_OF_EITHER_PART = (*("shape", "size", "dim", "ndim", "numel", "device", "is_cuda", "requires_grad"),)
+_PRODUCTS = ("matmul", "mm", "bmm", "outer", "einsum")
+
+
+def _are_siblings(value: Complex) -> bool:
+    """Whether each imaginary element lies right after its real one."""
+    real, imag = value.real, value.imag
+    return real.base is imag.base and same(imag.offset - real.offset, 1) and all(map(same, real.strides, imag.strides))
+
+
+def interleaved(value: Complex) -> Complex:
+    """A result, laid out as eager's is, so that `view_as_real` can be a view."""
+    if not isinstance(value.real, Tensor) and not isinstance(value.imag, Tensor):
+        return value
+    dtype = as_float(result_type(value.real, value.imag))
+    shape = broadcast_shapes(*[part.shape for part in (value.real, value.imag) if isinstance(part, Tensor)])
+    result = view_as_complex(empty([*shape, 2], dtype))
+    return Complex(copy(result.real, value.real), copy(result.imag, value.imag))
+
+
+def as_complex(value: Complex | Value) -> Complex:
+    if isinstance(value, Complex):
+        return value
+    return Complex(value, value.new_zeros([]).expand(value.shape) if isinstance(value, Tensor) else 0.0)
+
+
+@operator()
+def view_as_complex(input: Tensor) -> Complex:
+    if input.dtype.is_floating_point and input.dtype.bits == 16:
+        raise Unsupported("complex tensors of half precision are not supported")
+    require(input.dtype in (FLOAT32, FLOAT64), f"complex tensors are made of float or double, not of {input.dtype}")
+    require(input.rank > 0 and input.shape[-1] == 2, "Tensor must have a last dimension of size 2")
+    require(input.strides[-1] == 1, "Tensor must have a last dimension with stride 1")
+    return Complex(*[take_position(input, input.rank - 1, part) for part in (0, 1)])
+
+
+@operator("complex.view_as_real")
+def view_as_real(input: Complex | Conjugate) -> Tensor:
+    if isinstance(input, Conjugate):
+        raise Raise("RuntimeError", "view_as_real doesn't work on unresolved conjugated tensors: call resolve_conj()")
+    if not _are_siblings(input):
+        raise Unsupported("view_as_real of an argument, an attribute or the result of a branch needs a clone() first")
+    real, imag = input.real, input.imag
+
+    def locate(index: Index) -> Index:
+        return [a + (b - a) * index[-1] for a, b in zip(real.position(index[:-1]), imag.position(index[:-1]))]
+
+    return real.root.remap([*real.shape, 2], [*real.strides, 1], locate, real.offset)
+
+
+@operator("view_as_real", "imag", "property.imag")
+def part_of_a_real_tensor(input: Tensor) -> None:
+    require(False, "this is only supported for complex tensors")
+
+
+@operator("complex")
+def from_parts(real: Tensor, imag: Tensor) -> Complex:
+    require(real.dtype is imag.dtype and real.dtype.is_floating_point, "Expected both inputs to be floats of one dtype")
+    return interleaved(Complex(real, imag))
+
+
+@operator()
+def polar(abs: Tensor, angle: Tensor) -> Complex:
+    require(abs.dtype is angle.dtype, "Expected both inputs to be floats of one dtype")
+    return from_parts(abs * angle.cos(), abs * angle.sin())
+
+
+def _unary(*names: str, function: Callable[[Any, Any], Any]) -> None:
+    @operator(*[f"complex.{name}" for name in names])
+    def body(input: Complex) -> Any:
+        return function(input.real, input.imag)
+
+
+def _length(real: Any, imag: Any) -> Any:
+    return call("hypot", real, imag) if isinstance(real, Tensor) else plain(apply("hypot", real * 1.0, imag * 1.0))
+
+
+def _smith_quotient(a: Expr, b: Expr, c: Expr, d: Expr) -> tuple[Expr, Expr]:
+    """(a + bi) / (c + di) by Smith's method, which forms no square. Eager's gives the same infinities and NaNs."""
+    is_flat, is_zero = abs(c) >= abs(d), (c == 0) & (d == 0)
+    ratio = select(is_flat, d / c, c / d)
+    scale = 1 / select(is_flat, c + d * ratio, d + c * ratio)
+    real = select(is_flat, a + b * ratio, a * ratio + b) * scale
+    imag = select(is_flat, b - a * ratio, b * ratio - a) * scale
+    return select(is_zero, a / abs(c), real), select(is_zero, b / abs(d), imag)
+
+
+def _elementwise(function: Callable[..., tuple[Expr, Expr]], *parts: Value) -> Complex:
+    """A function from the real and imaginary parts of its operands to those of its result."""
+    if not any(isinstance(part, Tensor) for part in parts):
+        return Complex(*map(plain, function(*[cast(part, FLOAT64) for part in parts])))  # type: ignore[arg-type]
+    dtype = as_float(result_type(*parts))
+    real = pointwise(lambda *elements: function(*elements)[0], *parts, dtype=dtype)
+    return Complex(real, pointwise(lambda *elements: function(*elements)[1], *parts, dtype=dtype))
+
+
+def _are_numbers(a: Complex, b: Complex) -> bool:
+    return not isinstance(a.real, Tensor) and not isinstance(b.real, Tensor)
+
+
+def _quotient(a: Complex, b: Complex) -> Complex:
+    if _are_numbers(a, b):
+        require((b.real != 0) | (b.imag != 0), "complex division by zero", "ZeroDivisionError")
+    return _elementwise(_smith_quotient, a.real, a.imag, b.real, b.imag)
+
+
+def _sum(sign: float, a: Complex, b: Complex) -> Complex:
+    """torch multiplies by a complex `alpha`, so an infinite part of `b` makes its other part NaN."""
+    return a + (b.each(lambda part: part * sign) if _are_numbers(a, b) else b * Complex(sign, 0.0))
+
+
+def _exponential(real: Expr, imag: Expr) -> tuple[Expr, Expr]:
+    length = apply("exp", real)
+    has_no_angle = (abs(real) == math.inf) & ~(abs(imag) < math.inf)
+    sine = select((imag == 0) | (length == 0), 0, length * apply("sin", imag))
+    return select(has_no_angle, length, length * apply("cos", imag)), sine
+
+
+def _as_stored(target: Complex | Conjugate, value: Complex) -> tuple[Complex, Complex]:
+    """The memory behind `target`, and what it must hold for `target` to read as `value`."""
+    return (target.stored, value.conjugate()) if isinstance(target, Conjugate) else (target, value)
+
+
+def _binary(name: str, function: Callable[[Complex, Complex], Complex]) -> None:
+    @operator(f"complex.{name}")
+    def body(input: Complex | Value, other: Complex | Value) -> Complex:
+        return interleaved(function(as_complex(input), as_complex(other)))
+
+    @operator(f"complex.{name}_")
+    def in_place(input: Complex | Conjugate | Value, other: Complex | Value) -> Complex | Conjugate:
+        if not isinstance(input, Complex | Conjugate):
+            raise Raise("RuntimeError", "a complex result can't be cast to a real dtype")
+        result = body(input.resolved() if isinstance(input, Conjugate) else input, other)
+        target, source = _as_stored(input, result)
+        store_result(target.real, source.real)
+        store_result(target.imag, source.imag)
+        return input
+
+
+@operator("complex.pow")
+def power(input: Complex, exponent: int) -> Complex:
+    if exponent < 1:
+        raise Unsupported("a complex tensor can be raised to a positive int only")
+    half = power(input * input, exponent // 2) if exponent > 1 else None
+    return interleaved(input if half is None else half * input if exponent % 2 else half)
+
+
+def _joined(real: Any, imag: Any) -> Any:
+    if not isinstance(real, Tensor):
+        return type(real)(map(_joined, real, imag))
+    return Complex(real, imag)
+
+
+def _conjugate_of(result: Complex | Sequence[Complex], source: Conjugate) -> object:
+    """The result of a linear operator on `source`, from that on its memory. A view stays one."""
+    if not isinstance(result, Complex):
+        return tuple(_conjugate_of(part, source) for part in result)
+    return Conjugate(result) if result.real.base is source.stored.real.base else interleaved(result.conjugate())
+
+
+def _on_each_part(name: str) -> None:
+    target = f"property.{name}" if name in ("T", "mT", "data") else f"tensor.{name}"
+
+    @operator(f"complex.{name}")
+    def body(input: Complex | Conjugate, *arguments: Any, **keywords: Any) -> Any:
+        if isinstance(input, Conjugate):
+            return _conjugate_of(body(input.stored, *arguments, **keywords), input)
+        if any(isinstance(value, DType) for value in (*arguments, *keywords.values())):
+            raise Unsupported(f"{name} of a complex tensor cannot take a real dtype")
+        arguments = tuple(value.real if isinstance(value, Complex) else value for value in arguments)
+        parts = [call(target, part, *arguments, **keywords) for part in (input.real, input.imag)]
+        if parts[0] is input.real:
+            return input
+        is_copy = isinstance(parts[0], Tensor) and parts[0].base is not input.real.base
+        return interleaved(Complex(*parts)) if is_copy else _joined(*parts)
+
+
+def _of_either_part(name: str) -> None:
+    @operator(f"complex.{name}")
+    def body(input: Complex, *arguments: Any, **keywords: Any) -> Any:
+        found = find(f"property.{name}") or find(name)
+        assert found is not None
+        return found(input.real, *arguments, **keywords)
+
+
+def _joining(name: str) -> None:
+    @operator(f"complex.{name}")
+    def body(tensors: Sequence[Complex | Tensor], dim: int = 0) -> Complex:
+        values = [as_complex(value) for value in tensors]
+        return interleaved(
+            Complex(call(name, [v.real for v in values], dim), call(name, [v.imag for v in values], dim))
+        )
+
+
+def multiplied(product: Callable[[Tensor, Tensor], Tensor], a: Complex, b: Complex) -> Complex:
+    """Any product that is linear in both factors."""
+    return Complex(product(a.real, b.real) - product(a.imag, b.imag), product(a.real, b.imag) + product(a.imag, b.real))
+
+
+def _product(name: str) -> None:
+    @operator(f"complex.{name}")
+    def body(*arguments: Complex | Sequence[Complex] | str) -> Complex:
+        flat = [part for value in arguments for part in (value if isinstance(value, list) else [value])]
+        factors = [value.each(lambda part: part.contiguous()) for value in flat if isinstance(value, Complex)]
+        if len(factors) != 2:
+            raise Unsupported(f"{name} of complex tensors needs exactly two")
+        return interleaved(multiplied(partial(call, name, *flat[:-2]), *factors))
+
+
+@operator("complex.setitem")
+def setitem(input: Complex | Conjugate, key: Any, value: Complex | Value) -> None:
+    target, source = _as_stored(input, interleaved(as_complex(value)))
+    target.real[key], target.imag[key] = source.real, source.imag
+
+
+@operator("complex.copy_")
+def copy_(input: Complex | Conjugate, src: Complex | Tensor) -> Complex | Conjugate:
+    target, source = _as_stored(input, interleaved(as_complex(src)))
+    copy(target.real, source.real)
+    copy(target.imag, source.imag)
+    return input
+
+
+@operator("complex.conj")
+def conj(input: Complex | Conjugate) -> Complex | Conjugate:
+    if isinstance(input, Conjugate):
+        return input.stored
+    return Conjugate(input) if isinstance(input.real, Tensor) else input.conjugate()
+
+
+@operator("complex.is_conj")
+def is_conj(input: Complex | Conjugate) -> bool:
+    return isinstance(input, Conjugate)
+
+
+@operator("complex.resolve_conj")
+def resolve_conj(input: Complex | Conjugate) -> Complex:
+    return interleaved(input.resolved()) if isinstance(input, Conjugate) else input
+
+
+@operator("complex.imag")
+def imaginary_part(input: Complex | Conjugate) -> Value:
+    if isinstance(input, Conjugate):
+        raise Unsupported("the imaginary part of conj() is a lazily negated view: call resolve_conj() first")
+    return input.imag
+
+
+@operator("complex.pad")
+def pad(input: Complex, pad: Any, mode: str = "constant", value: Number | None = None) -> Complex:
+    return interleaved(Complex(call("pad", input.real, pad, mode, value), call("pad", input.imag, pad, mode)))
+
+
+@operator("complex.to", "complex.type_as", "complex.type")
+def to(input: Complex | Conjugate | Tensor, *options: Any, dtype: DType | Token | None = None) -> object:
+    """A real dtype other than bool drops the imaginary part."""
+    if isinstance(input, Conjugate):
+        result = to(input.stored, *options, dtype=dtype)
+        return _conjugate_of(result, input) if isinstance(result, Complex) else result
+    given: list[Any] = [option for option in (*options, dtype) if option is not None]
+    wanted = [o.real.dtype if isinstance(o, Complex) else COMPLEX_DTYPES[o] for o in given if involves_complex(o)]
+    source, rest = as_complex(input), [option for option in given if not involves_complex(option)]
+    real = source.real.to(*rest, *wanted)
+    if not wanted and any(isinstance(option, Tensor | DType) for option in rest):
+        return real | source.imag.to(BOOL) if real.dtype is BOOL else real.clone()
+    return input if real is source.real and source is input else interleaved(Complex(real, source.imag.to(real.dtype)))
+
+
+@operator("complex.cfloat")
+def cfloat(input: Complex | Conjugate) -> object:
+    return to(input, dtype=Token("complex_dtype", "complex64"))
+
+
+def _filler(name: str) -> None:
+    @operator(f"complex.{name}")
+    def body(*arguments: Any, dtype: DType | Token | None = None, **keywords: Any) -> Complex | Tensor:
+        reals = [value.real if isinstance(value, Complex) else value for value in arguments]
+        real = call(name, *reals, dtype=COMPLEX_DTYPES.get(dtype, dtype), **keywords)  # type: ignore[arg-type]
+        return real if isinstance(dtype, DType) else interleaved(as_complex(real))
+
+
+_unary("real", function=lambda real, imag: real)
+_unary("abs", "absolute", function=_length)
+_unary("angle", function=lambda real, imag: call("atan2", imag, real))
+_unary("conj_physical", function=lambda real, imag: interleaved(Complex(real, -imag)))
+_unary("neg", function=lambda real, imag: interleaved(Complex(-real, -imag)))
+_unary("exp", function=lambda real, imag: interleaved(_elementwise(_exponential, real, imag)))
+_unary("dtype", function=lambda real, _: next(token for token, dtype in COMPLEX_DTYPES.items() if dtype is real.dtype))
+_unary("is_complex", "is_tensor", function=lambda real, _: isinstance(real, Tensor))
+_unary("is_floating_point", function=lambda *_: False)
+_binary("add", partial(_sum, 1.0))
+_binary("sub", partial(_sum, -1.0))
+_binary("mul", lambda a, b: a * b)
+_binary("div", _quotient)
+for _name in _ON_EACH_PART:
+    _on_each_part(_name)
+for _name in _OF_EITHER_PART:
+    _of_either_part(_name)
+for _name in ("cat", "stack"):
+    _joining(_name)
+for _name in _PRODUCTS:
+    _product(_name)
+for _name in ("zeros", "ones", "empty"):
+    for _form in (_name, f"{_name}_like", f"new_{_name}"):
+        _filler(_form)

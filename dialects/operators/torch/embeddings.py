@@ -1,0 +1,133 @@
+"""Tables of vectors, looked up one at a time or in bags."""
+
+from __future__ import annotations
+
+from tensorscript.dialects.dtypes import BOOL, FLOAT64, INDEX, INT64
+from tensorscript.dialects.formula import Expr, Size, cast, maximum, select
+from tensorscript.dialects.operators.core import (
+    Index,
+    Number,
+    Raise,
+    Tensor,
+    Unsupported,
+    call,
+    compute,
+    fold,
+    item,
+    likely,
+    operator,
+    require,
+    sum_over,
+    write,
+)
+from tensorscript.dialects.operators.torch.indexing import require_in_range
+from tensorscript.dialects.operators.torch.products import require_same_dtype
+
+
+def _prepare(input: Tensor, weight: Tensor, padding_idx: int | None, max_norm: Number | None, p: float) -> None:
+    """Check the look-up, and shorten in place the rows that it uses to `max_norm`."""
+    require(weight.rank == 2, "'weight' must be 2-D")
+    rows = weight.shape[0]
+    if padding_idx:
+        require((padding_idx >= -rows) & (padding_idx < rows), "padding_idx must be within the table", "AssertionError")
+    require_in_range(input, rows, "IndexError")
+    if max_norm is not None:
+        used = compute([rows], BOOL, lambda _: False)
+        write(used, input.shape, lambda _: True, lambda index: [input.at(index)])
+        weight = weight.detached()
+        norms = call("linalg_vector_norm", weight, p, 1)
+        write(
+            weight,
+            weight.shape,
+            lambda index: weight.at(index) * (max_norm / (norms.at(index[:1]) + 1e-7)),
+            mask=lambda index: used.at(index[:1]) & (norms.at(index[:1]) > max_norm),
+        )
+
+
+@operator("functional.embedding")
+def embedding(
+    input: Tensor,
+    weight: Tensor,
+    padding_idx: int | None = None,
+    max_norm: Number | None = None,
+    norm_type: float = 2.0,
+    scale_grad_by_freq: bool = False,
+    sparse: bool = False,
+) -> Tensor:
+    _prepare(input, weight, padding_idx, max_norm, norm_type)
+    return compute([*input.shape, weight.shape[1]], weight.dtype, lambda i: weight.at([input.at(i[:-1]), i[-1]]))
+
+
+def _bounds(input: Tensor, offsets: Tensor | None, include_last_offset: bool) -> Tensor:
+    """Where each bag starts in the flattened input, and then where the last one ends."""
+    if input.rank == 2:
+        require(offsets is None, "if input is 2D, then offsets has to be None", "ValueError")
+        return compute([input.shape[0] + 1], INT64, lambda index: index[0] * input.shape[1])
+    if input.rank != 1 or offsets is None or offsets.rank != 1:
+        raise Raise("ValueError", "input has to be 2D, or 1D with 1D offsets")
+    (given,), (count,) = offsets.shape, input.shape
+    require(given >= include_last_offset, "include_last_offset: number of offsets should be at least 1")
+    require_in_range(offsets, count + 1, "RuntimeError")
+    require(item(offsets.at([0], given > 0)) == 0, "offsets[0] has to be 0")
+
+    def element(index: Index) -> Expr:
+        return select(index[0] < given, cast(offsets.at(index, index[0] < given), INDEX), count)
+
+    bounds = compute([given + (not include_last_offset)], INT64, element)
+    require(bounds[1:].ge(bounds[:-1]).all().item(), "offsets must not decrease")
+    return bounds
+
+
+@operator("functional.embedding_bag")
+def embedding_bag(
+    input: Tensor,
+    weight: Tensor,
+    offsets: Tensor | None = None,
+    max_norm: Number | None = None,
+    norm_type: float = 2.0,
+    scale_grad_by_freq: bool = False,
+    mode: str = "mean",
+    sparse: bool = False,
+    per_sample_weights: Tensor | None = None,
+    include_last_offset: bool = False,
+    padding_idx: int | None = None,
+) -> Tensor:
+    if input.dtype.is_floating_point and weight.dtype.name == "int64":
+        # The order of these two was once the reverse, and eager still accepts it.
+        input, weight = weight, input
+    require(mode in ("sum", "mean", "max"), "mode has to be one of sum, mean or max", "ValueError")
+    bounds, labels, scales = _bounds(input, offsets, include_last_offset), input.reshape([-1]), None
+    require(weight.dtype.is_floating_point, f"expected a weight of floats, but got {weight.dtype}")
+    require(mode != "max" or not sparse, "max mode does not support sparse weights", "ValueError")
+    if per_sample_weights is not None:
+        require(mode == "sum", "per_sample_weights is only supported for mode='sum'", "NotImplementedError")
+        fits = per_sample_weights.rank == input.rank and per_sample_weights.count == input.count
+        require(fits, "per_sample_weights must have the same shape as the input", "ValueError")
+        require_same_dtype(weight, per_sample_weights)
+        scales = per_sample_weights.reshape([-1])
+    # Only eager's plain sum leaves out what lies after the last offset. Its other kernels each have their own way.
+    if include_last_offset and (mode != "sum" or weight.dtype is FLOAT64 or padding_idx is not None):
+        if not likely(bounds[-1].item() == input.count):
+            raise Unsupported("with include_last_offset, the last offset must be the number of indices")
+    _prepare(input, weight, padding_idx, max_norm, norm_type)
+    skipped: Size = -1 if padding_idx is None else padding_idx + weight.shape[0] * (padding_idx < 0)
+
+    def element(index: Index) -> Expr:
+        start, end = (cast(bounds.at([index[0] + side]), INDEX) for side in (0, 1))
+        extents = [maximum(end - start, 0)]
+
+        def counts(k: Index) -> Expr:
+            return cast(labels.at([start + k[0]]), INDEX) != skipped
+
+        def term(k: Index) -> Expr:
+            value = weight.at([labels.at([start + k[0]]), index[1]])
+            value = value if scales is None else value * scales.at([start + k[0]])
+            return select(counts(k), value, value.dtype.lowest if mode == "max" else 0)
+
+        combined = fold("maximum" if mode == "max" else "add", extents, term)
+        if mode == "sum":
+            return combined
+        members = sum_over(extents, lambda k: cast(counts(k), combined.dtype))
+        return select(members == 0, 0, combined if mode == "max" else combined / members)
+
+    return compute([bounds.shape[0] - 1, weight.shape[1]], weight.dtype, element)

@@ -1,0 +1,368 @@
+"""Operators of quantized modules. Passes put them there: torch has no such functions.
+
+An activation has *levels*, a scale and a zero point, and its byte `q` stands for `(q - zero point) * scale`. They are
+numbers after calibration, and otherwise tensors with an element for each row. A weight is int8, with a scale for
+each output. Products take and give float32: it is fusion that moves the rounding into the kernel before.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeAlias
+
+from tensorscript.dialects import aten
+from tensorscript.dialects.dtypes import BOOL, FLOAT32, FLOAT64, INDEX, INT8, INT32, UINT8
+from tensorscript.dialects.formula import (
+    Expr,
+    Operand,
+    all_of,
+    apply,
+    bitcast,
+    cast,
+    fma,
+    maximum,
+    minimum,
+    nodes,
+    plain,
+    same,
+    select,
+    tensor_symbol,
+)
+from tensorscript.dialects.formula.index import as_index
+from tensorscript.dialects.operators.core import (
+    Index,
+    Number,
+    Tensor,
+    compute,
+    fold,
+    item,
+    layout,
+    operator,
+    pointwise,
+    replaced,
+    require,
+    stage,
+    sum_over,
+    write,
+)
+from tensorscript.dialects.operators.torch.convolution import Ints, convolve, correlate, image_order
+from tensorscript.dialects.operators.torch.elementwise import is_finite
+
+Levels: TypeAlias = Sequence[Tensor | Number]
+PAIR_LIMIT = 128
+"""The weights of inputs `2k` and `2k + 1` sum to no more than this in magnitude, as `dot4` needs."""
+LONGEST_SUM = 1 << 16
+"""So many products of bytes fit 32 bits."""
+HISTOGRAM_SHIFT = 18
+"""A histogram has a bin for each value of the bits of a float above these: 32 for each power of two."""
+HISTOGRAM_BINS = 1 << (32 - HISTOGRAM_SHIFT)
+SMALLEST_SCALE = 1e-37
+_WHOLE, _WHOLE_BITS = float(1 << 23), 0x4B000000
+"""From this float on, the last bit counts ones: adding it rounds, and leaves the integer in the low bits."""
+
+
+def to_level(value: Expr, scale: Operand, zero_point: Operand) -> Expr:
+    inverse = cast(1 / scale, FLOAT32)
+    # Where the lowest level is zero, a ReLU before does this clamping already.
+    lowest = cast((0 - zero_point) / plain(inverse), FLOAT32)
+    bits = bitcast(fma(maximum(value, lowest), inverse, cast(zero_point + _WHOLE, FLOAT32)), INT32)
+    return cast(minimum(bits, _WHOLE_BITS + 255), UINT8)
+
+
+def centred(level: Expr, zero_point: Operand) -> Expr:
+    return cast(cast(level, INT32) - cast(zero_point, INT32), FLOAT32)
+
+
+def from_level(level: Expr, scale: Operand, zero_point: Operand) -> Expr:
+    return centred(level, zero_point) * cast(scale, FLOAT32)
+
+
+def match_level(formula: Expr) -> tuple[Expr, float, int] | None:
+    """The arguments of `to_level`, if it made this formula from constant levels."""
+    for part in nodes(formula) if formula.dtype is UINT8 else ():
+        is_scaling = part.op == "fma" and part.args[0].op == "maximum"
+        if is_scaling and all(arg.op == "const" and 0 < arg.data < math.inf for arg in part.args[1:]):
+            found = part.args[0].args[0], 1 / part.args[1].data, int(part.args[2].data - _WHOLE)
+            if to_level(*found) is formula:
+                return found
+    return None
+
+
+@contextmanager
+def _labelled(label: str) -> Iterator[None]:
+    outer, stage().label = stage().label, label
+    try:
+        yield
+    finally:
+        stage().label = outer
+
+
+def _require_float(*tensors: Tensor | None) -> None:
+    for tensor in tensors:
+        require(tensor is None or tensor.dtype is FLOAT32, f"a quantized layer takes float32, not {tensor!r}")
+
+
+def _at_row(levels: Levels, index: Index) -> list[Operand]:
+    return [part.at([*index[:-1], 0]) if isinstance(part, Tensor) else part for part in levels]
+
+
+@operator("quant.observe")
+def observe(input: Tensor, extremes: Tensor, histogram: Tensor | None = None) -> Tensor:
+    """Note the least and the greatest finite element, and count each in its bin."""
+    require(extremes.rank == 1 and extremes.shape[0] == 2, "expected room for two extremes")
+    values = input.detached().to(FLOAT32)
+    for position, (kind, neutral) in enumerate((("minimum", math.inf), ("maximum", -math.inf))):
+        finite = pointwise(lambda x, other: select(is_finite(x), x, other), values, neutral)
+        write(extremes[position], [], lambda _: fold(kind, finite.shape, finite.at), combine=kind)  # noqa: B023
+    if histogram is not None:
+        bins = HISTOGRAM_BINS
+        require(histogram.rank == 1 and histogram.shape[0] == bins, f"expected a histogram of {bins} bins")
+
+        def bin_of(index: Index) -> Index:
+            return [cast(bitcast(values.at(index), INT32) >> HISTOGRAM_SHIFT & (bins - 1), INDEX)]
+
+        write(histogram, input.shape, lambda _: 1, bin_of, lambda index: is_finite(values.at(index)), "add")
+    return input
+
+
+@operator("quant.compare")
+def compare(exact: Any, rounded: Any, energies: Tensor) -> Any:
+    """Add up the squares of a layer's result, and of the error in it. A recurrent layer's is its first."""
+    signal, other = (part if isinstance(part, Tensor) else part[0] for part in (exact, rounded))
+    for position, values in enumerate((signal, other - signal)):
+        energies[position].add_(values.detached().to(FLOAT64).square().sum())
+    return exact
+
+
+@operator("quant.fold_norm")
+def fold_norm(
+    weight: Tensor,
+    bias: Tensor | None,
+    mean: Tensor,
+    variance: Tensor,
+    gamma: Tensor | None,
+    beta: Tensor | None,
+    eps: Number,
+) -> tuple[Tensor, Tensor]:
+    """The weight, or its scales, and the bias of a convolution that does the work of the batch norm after it too."""
+    count = weight.shape[0]
+    require(mean.shape[0] == count, f"running_mean should contain {count} elements not {mean.shape[0]}")
+    gain = (variance + eps).rsqrt() if gamma is None else (variance + eps).rsqrt() * gamma
+    shift = (-mean if bias is None else bias - mean) * gain
+    return weight * gain.view([count] + [1] * (weight.rank - 1)), shift if beta is None else shift + beta
+
+
+@operator("quant.levels")
+def constant_levels(levels: Sequence[Number], calibration: Tensor) -> tuple[Number, ...]:
+    """Levels are constants of the code. A state dict holds a copy, so that loading other ones cannot go unnoticed."""
+    require(calibration.rank == 1 and calibration.shape[0] == len(levels) == 2, "expected a scale and a zero point")
+    agree = all_of(item(calibration.at([position])) == part for position, part in enumerate(levels))
+    require(agree, "this state comes from another calibration, which load_state_dict cannot apply: use save and load")
+    return tuple(levels)
+
+
+@operator("quant.row_levels")
+def row_levels(input: Tensor) -> tuple[Tensor, Tensor]:
+    """The levels that cover each row, and zero. A row that is not finite gets a scale that is not."""
+    require(input.rank > 0, "both arguments to linear need to be at least 1D")
+
+    def extreme(kind: str, index: Index) -> Expr:
+        return apply(kind, fold(kind, input.shape[-1:], lambda k: input.at([*index[:-1], *k])), 0)
+
+    low, high = (compute([*input.shape[:-1], 1], FLOAT32, partial(extreme, kind)) for kind in ("minimum", "maximum"))
+    scale = pointwise(lambda a, b: maximum(b / 255 - a / 255, SMALLEST_SCALE), low, high)
+    return scale, pointwise(lambda a, s: select(is_finite(s), apply("roundeven", -a / s), 0), low, scale)
+
+
+@operator("quant.quantize")
+def quantize(input: Tensor, levels: Levels) -> Tensor:
+    _require_float(input)
+    return compute(input.shape, UINT8, lambda index: to_level(input.at(index), *_at_row(levels, index)))
+
+
+@operator("quant.dequantize")
+def dequantize(input: Tensor, levels: Levels) -> Tensor:
+    return compute(input.shape, FLOAT32, lambda index: from_level(input.at(index), *_at_row(levels, index)))
+
+
+def _require_weight(weight: Tensor, scale: Tensor) -> None:
+    require(weight.dtype is INT8 and weight.rank > 1, f"expected an int8 weight, not {weight!r}")
+    _require_float(scale)
+    require(scale.rank == 1 and scale.shape[0] == weight.shape[0], "expected a scale for each output of the weight")
+
+
+@operator("quant.dequantize_weight")
+def dequantize_weight(weight: Tensor, scale: Tensor) -> Tensor:
+    _require_weight(weight, scale)
+    return compute(weight.shape, FLOAT32, lambda index: cast(weight.at(index), FLOAT32) * scale.at(index[:1]))
+
+
+def _bytes(input: Tensor, levels: Levels, channel: int, multiple: int) -> Tensor:
+    """The quantized input, with its channels innermost and filled up to a multiple."""
+    _require_float(input)
+    count = int(input.shape[channel])
+    shape = replaced(input.shape, {channel: -(-count // multiple) * multiple})
+    order = (*(d for d in range(input.rank) if d != channel), channel)
+
+    def element(index: Index) -> Expr:
+        return to_level(input.at(index, index[channel] < count), *_at_row(levels, index))
+
+    with _labelled("quantize"):
+        return compute(shape, UINT8, element, order)
+
+
+def _words(source: Tensor, dim: int, byte: Callable[[Index, Expr], Expr], order: Sequence[int] | None = None) -> Tensor:
+    """Four neighbours along a dimension in each word. `byte` gets an index, and whether that exists."""
+    count = int(source.shape[dim])
+
+    def element(index: Index) -> Expr:
+        places = [as_index(4 * index[dim] + position) for position in range(4)]
+        parts = [cast(byte(replaced(index, {dim: place}), place < count), INT32) & 255 for place in places]
+        return parts[0] | parts[1] << 8 | parts[2] << 16 | parts[3] << 24
+
+    return compute(replaced(source.shape, {dim: -(-count // 4)}), INT32, element, order)
+
+
+def _activation_words(input: Tensor, levels: Levels, channel: int) -> Tensor:
+    order = (*(d for d in range(input.rank) if d != channel), channel)
+    is_given = not isinstance(input.base.owner, aten.NewTensorOp)
+    if int(input.shape[channel]) < 4 or (is_given and not same(input.strides[channel], 1)):
+        # An image comes plane by plane, so vectors run along its rows.
+        _require_float(input)
+        with _labelled("quantize"):
+            return _words(input, channel, lambda i, exists: to_level(input.at(i, exists), *_at_row(levels, i)), order)
+    # Else the kernel before can store bytes, and that memory is read as words.
+    source = _bytes(input, levels, channel, 4)
+    shape = replaced(source.shape, {channel: source.shape[channel] // 4})
+    strides = layout.dense_strides(shape, order)
+    info = aten.TensorInfo(INT32, tuple(size if isinstance(size, int) else None for size in shape), order)
+    numbers, first = [as_index(number) for number in (0, *shape, *strides)], [tensor_symbol(source.base, UINT8)]
+    view = aten.ViewOp.emit(stage().builder, (), numbers, [aten.TensorType(info)], first)
+    return Tensor(view.results[0], INT32, tuple(shape), strides)
+
+
+def _weight_words(weight: Tensor) -> Tensor:
+    """Four inputs' weights in each word, checked to be what `dot4` is defined for."""
+    words = _words(weight, 1, weight.at)
+
+    def largest_pair(index: Index) -> Expr:
+        parts = [words.at(index) << shift >> 24 for shift in range(0, 32, 8)]
+        return maximum(abs(parts[0] + parts[1]), abs(parts[2] + parts[3]))
+
+    fits = compute([], BOOL, lambda _: fold("maximum", words.shape, largest_pair) <= PAIR_LIMIT)
+    require(item(fits.at([])), f"the int8 weights of two neighbouring inputs sum to more than {PAIR_LIMIT}")
+    return words
+
+
+def _weight_sums(weight: Tensor) -> Tensor:
+    """What the zero point of the input is multiplied by."""
+    require(weight.count <= LONGEST_SUM * weight.shape[0], f"an int8 product has at most {LONGEST_SUM} terms")
+
+    def element(index: Index) -> Expr:
+        return sum_over(weight.shape[1:], lambda k: cast(weight.at([*index, *k]), INT32))
+
+    return compute(weight.shape[:1], INT32, element)
+
+
+def _rescaled(
+    products: Tensor, channel: int, levels: Levels, sums: Tensor, scale: Tensor, bias: Tensor | None
+) -> Tensor:
+    """From sums of products of bytes to the layer's result."""
+    _require_float(bias)
+    step, zero_point = levels
+    if isinstance(step, Tensor):
+
+        def element(index: Index) -> Expr:
+            row_step, row_zero = _at_row(levels, index)
+            centred = products.at(index) - cast(row_zero, INT32) * sums.at(index[-1:])
+            return cast(centred, FLOAT32) * row_step * scale.at(index[-1:])
+
+        result = compute(products.shape, FLOAT32, element)
+        return result if bias is None else result + bias
+    factor = scale * step
+    shift = pointwise(lambda total, f, z, b: b - total * z * f, sums, factor, zero_point, 0 if bias is None else bias)
+    spread = [part.view([-1] + [1] * (products.rank - 1 - channel)) for part in (factor, shift)]
+    return pointwise(fma, products, *spread, dtype=FLOAT32)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Int8Matrix(Tensor):
+    """The weight of a linear layer, with what each of its products needs."""
+
+    scale: Tensor
+    words: Tensor
+    sums: Tensor
+
+    def linear(self, input: Tensor, bias: Tensor | None, levels: Levels | None = None) -> Tensor:
+        require(input.rank > 0, "both arguments to linear need to be at least 1D")
+        outputs, inputs = self.shape
+        message = f"mat1 and mat2 shapes cannot be multiplied ({input.shape[-1]} columns and {inputs}x{outputs})"
+        require(input.shape[-1] == inputs, message)
+        levels, last = levels or row_levels(input), input.rank - 1
+        rows = _activation_words(input, levels, last)
+
+        def element(index: Index) -> Expr:
+            *row, column = index
+            return sum_over(rows.shape[-1:], lambda k: apply("dot4", rows.at([*row, *k]), self.words.at([column, *k])))
+
+        products = compute([*input.shape[:-1], outputs], INT32, element)
+        return _rescaled(products, last, levels, self.sums, self.scale, bias)
+
+
+@operator("quant.matrix")
+def matrix(weight: Tensor, scale: Tensor) -> Int8Matrix:
+    """A weight to give to a recurrent operator, which then quantizes each row that it multiplies by it."""
+    _require_weight(weight, scale)
+    require(weight.rank == 2, "expected a matrix")
+    fields = (weight.base, INT8, weight.shape, weight.strides, weight.flavor, weight.offset, weight.locate, weight.root)
+    with _labelled("pack"):
+        return Int8Matrix(*fields, scale=scale, words=_weight_words(weight), sums=_weight_sums(weight))
+
+
+@operator("quant.linear")
+def linear(input: Tensor, levels: Levels, weight: Tensor, scale: Tensor, bias: Tensor | None = None) -> Tensor:
+    stage().label = "int8_linear"
+    return matrix(weight, scale).linear(input, bias, levels)
+
+
+def _correlate(levels: Levels, scale: Tensor, input: Tensor, weight: Tensor, bias: Tensor | None, *rest: Any) -> Tensor:
+    sizes, strides, padding, dilations, groups = rest
+    zero_point, window = levels[1], (sizes, strides, padding, dilations, groups)
+    assert not isinstance(zero_point, Tensor)
+    if groups == 1 or weight.shape[1] % 4 == 0:
+        left, right = _activation_words(input, levels, 1), _weight_words(weight)
+        border = plain(cast(zero_point * 0x01010101, INT32))
+        products = correlate(left, right, None, *window, partial(apply, "dot4"), border)
+    else:
+        # No four bytes share a sum. Floats multiply faster than 32-bit integers, and hold short sums exactly.
+        left, right = _bytes(input, levels, 1, 1), weight.to(FLOAT32)
+        products = correlate(left, right, None, *window, lambda a, b: cast(a, FLOAT32) * b, zero_point)
+    result = _rescaled(products, 1, levels, _weight_sums(weight), scale, bias)
+    return compute(result.shape, FLOAT32, result.at, image_order(input))
+
+
+def _convolution(dimensions: int) -> None:
+    @operator(f"quant.conv{dimensions}d")
+    def body(
+        input: Tensor,
+        levels: Sequence[Number],
+        weight: Tensor,
+        scale: Tensor,
+        bias: Tensor | None = None,
+        stride: Ints = 1,
+        padding: Ints | str = 0,
+        dilation: Ints = 1,
+        groups: int = 1,
+    ) -> Tensor:
+        stage().label = f"int8_conv{dimensions}d"
+        _require_weight(weight, scale)
+        options = (stride, padding, dilation, groups)
+        return convolve(dimensions, input, weight, bias, *options, sums=partial(_correlate, levels, scale))
+
+
+for _dimensions in (1, 2, 3):
+    _convolution(_dimensions)

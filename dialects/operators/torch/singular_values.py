@@ -1,0 +1,130 @@
+"""What follows from singular values. Singular vectors are not offered: their signs would differ from LAPACK's."""
+
+# mypy: warn-return-any=False
+from __future__ import annotations
+
+from typing import Any
+
+from tensorscript.dialects.dtypes import FLOAT32, FLOAT64
+from tensorscript.dialects.errors import LINALG_ERROR
+from tensorscript.dialects.formula import maximum
+from tensorscript.dialects.operators.core import (
+    Number,
+    Tensor,
+    Value,
+    call,
+    fold,
+    likely,
+    named_result,
+    operator,
+    require,
+    stage,
+)
+from tensorscript.dialects.operators.torch.reductions import reduction
+from tensorscript.dialects.operators.torch.solving import beside_identity, scale_of
+from tensorscript.dialects.terms import Opaque
+
+_VECTORS = Opaque("singular vectors and eigenvectors are not supported: their signs would differ from LAPACK's")
+_SVD, _LINALG_SVD = named_result("svd", "U", "S", "V"), named_result("linalg_svd", "U", "S", "Vh")
+_EIGH = named_result("linalg_eigh", "eigenvalues", "eigenvectors")
+
+
+def _rotated(input: Tensor, name: str, keeps_rotation: bool = False) -> tuple[Tensor, Tensor, Tensor]:
+    """Orthogonal rows, their lengths, and the rotation that takes the input to them."""
+    require(input.dtype in (FLOAT32, FLOAT64), f"{name}: Expected a float or double tensor. Got {input.dtype}")
+    require(input.rank >= 2, f"{name}: The input tensor must have at least 2 dimensions.")
+    require(input.isfinite().all().item(), f"{name}: the input matrix contained non-finite values", LINALG_ERROR)
+    size, length = input.shape[-2:]
+    scale = scale_of(input)
+    work = beside_identity(input / scale, size * keeps_rotation)
+    stage().routine("matrices.orthogonalize", length, work)
+    rows, rotation = work.split([length, size * keeps_rotation], -1)
+    return rows * scale, (rows.norm(2, -1, True) * scale).squeeze(-1), rotation
+
+
+def _is_tall(input: Tensor) -> bool:
+    return input.rank >= 2 and bool(input.shape[-2] > input.shape[-1])
+
+
+@operator("linalg_svdvals")
+def singular_values(A: Tensor, *, driver: None = None) -> Tensor:
+    _, lengths, _ = _rotated(A.transpose(-2, -1) if _is_tall(A) else A, "linalg.svdvals")
+    return lengths.sort(-1, True)[0].to(A.dtype)
+
+
+@operator()
+def svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> Any:
+    return _SVD(_VECTORS, singular_values(input), _VECTORS)
+
+
+@operator()
+def linalg_svd(A: Tensor, full_matrices: bool = True, *, driver: None = None) -> Any:
+    return _LINALG_SVD(_VECTORS, singular_values(A), _VECTORS)
+
+
+@operator()
+def linalg_eigvalsh(input: Tensor, UPLO: str = "L") -> Tensor:
+    """Shifted until none is negative, the eigenvalues of a symmetric matrix are its singular values."""
+    require(UPLO.upper() in ("L", "U"), f"Expected UPLO argument to be 'L' or 'U', but got {UPLO}")
+    require(input.dtype in (FLOAT32, FLOAT64), f"linalg.eigh: Expected a float or double tensor. Got {input.dtype}")
+    require(input.rank >= 2 and input.shape[-1] == input.shape[-2], "linalg.eigh: A must be batches of square matrices")
+    matrices = _symmetric(input if UPLO.upper() == "L" else input.transpose(-2, -1)).to(FLOAT64)
+    scale = scale_of(matrices)
+    shift = ((matrices / scale).square().sum((-2, -1), True).sqrt() * scale).squeeze(-1)
+    shifted = matrices + shift.unsqueeze(-1) * call("eye", input.shape[-1], dtype=FLOAT64)
+    return (singular_values(shifted).flip(-1) - shift).to(input.dtype)
+
+
+@operator()
+def linalg_eigh(input: Tensor, UPLO: str = "L") -> Any:
+    return _EIGH(linalg_eigvalsh(input, UPLO), _VECTORS)
+
+
+def _significant(values: Tensor, input: Tensor, atol: Value | None, rtol: Value | None) -> Tensor:
+    """Which singular values count as other than 0."""
+    absolute = call("as_tensor", 0 if atol is None else atol, FLOAT64).unsqueeze(-1)
+    if rtol is None:
+        rtol = (absolute[..., 0] <= 0).double() * (call("finfo", input.dtype)[1] * maximum(*input.shape[-2:]))
+    greatest = reduction(values, [values.rank - 1], True, FLOAT64, lambda n, read, _: fold("maximum", n, read))
+    return values > absolute.maximum(greatest * call("as_tensor", rtol, FLOAT64).unsqueeze(-1))
+
+
+def _symmetric(input: Tensor) -> Tensor:
+    return input.tril() + input.tril(-1).transpose(-2, -1)
+
+
+@operator()
+def linalg_matrix_rank(
+    input: Tensor,
+    tol: Value | None = None,
+    hermitian: bool = False,
+    *,
+    atol: Value | None = None,
+    rtol: Value | None = None,
+) -> Tensor:
+    values = singular_values(_symmetric(input) if hermitian else input)
+    return _significant(values, input, atol if tol is None else tol, rtol if tol is None else 0).sum(-1)
+
+
+@operator()
+def linalg_pinv(
+    input: Tensor,
+    rcond: Value | None = None,
+    hermitian: bool = False,
+    *,
+    atol: Value | None = None,
+    rtol: Value | None = None,
+) -> Tensor:
+    if not likely(input.count > 0):
+        return input.transpose(-2, -1).clone()
+    source, is_tall = _symmetric(input) if hermitian else input, _is_tall(input)
+    rows, lengths, rotation = _rotated(source.transpose(-2, -1) if is_tall else source, "linalg.pinv", True)
+    kept = _significant(lengths, input, atol, rtol if rcond is None else rcond)
+    scales = lengths.reciprocal().where(kept, 0).unsqueeze(-1)
+    result = ((rows * scales * scales).transpose(-2, -1) @ rotation).to(input.dtype)
+    return (result.transpose(-2, -1) if is_tall else result).contiguous()
+
+
+@operator()
+def pinverse(input: Tensor, rcond: Number = 1e-15) -> Tensor:
+    return linalg_pinv(input, rcond)

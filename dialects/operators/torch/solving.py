@@ -1,0 +1,236 @@
+"""Linear systems, inverses and determinants, by elimination in float64."""
+
+# mypy: warn-return-any=False
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from tensorscript.dialects.dtypes import FLOAT32, FLOAT64, INT64, DType
+from tensorscript.dialects.errors import LINALG_ERROR
+from tensorscript.dialects.formula import Expr, Size, all_of, as_size, bitcast, maximum, minimum
+from tensorscript.dialects.operators.core import (
+    Index,
+    Tensor,
+    Unsupported,
+    Value,
+    broadcast_shapes,
+    compute,
+    copy,
+    empty,
+    fold,
+    named_result,
+    operator,
+    require,
+    stage,
+)
+from tensorscript.dialects.operators.torch.products import require_same_dtype
+from tensorscript.dialects.operators.torch.views import take_range
+
+_TAYLOR_TERMS = 18
+_EXPONENT_BITS, _LEAST_NORMAL_BITS = 0x7FF << 52, 1 << 52
+
+
+def beside_identity(matrices: Tensor, columns: Size) -> Tensor:
+    """A float64 copy with so many columns of the identity on its right, which record what is done to its rows."""
+    length = matrices.shape[-1]
+    return compute(
+        [*matrices.shape[:-1], length + columns],
+        FLOAT64,
+        lambda i: matrices.at(i, i[-1] < length, i[-1] - length == i[-2]),
+    )
+
+
+def by_columns(matrices: Tensor, dtype: DType) -> Tensor:
+    """A copy that is laid out as LAPACK leaves its results."""
+    *batch, rows, columns = range(matrices.rank)
+    return compute(matrices.shape, dtype, matrices.at, [*batch, columns, rows])
+
+
+def scale_of(matrices: Tensor) -> Value:
+    """For each matrix, a power of two to divide it by so that the squares of its elements fit float64."""
+    if matrices.dtype is not FLOAT64:
+        return 1.0
+
+    def scale(index: Index) -> Expr:
+        largest = fold("maximum", matrices.shape[-2:], lambda k: abs(matrices.at([*index[:-2], *k])))
+        return bitcast(maximum(bitcast(largest, INT64) & _EXPONENT_BITS, _LEAST_NORMAL_BITS), FLOAT64)
+
+    found = compute([*matrices.shape[:-2], 1, 1], FLOAT64, scale)
+    return found.where(found.isfinite(), 1.0)
+
+
+def _require_square(matrices: Tensor, name: str) -> None:
+    require(matrices.dtype in (FLOAT32, FLOAT64), f"{name}: Expected a float or double tensor. Got {matrices.dtype}")
+    require(matrices.rank >= 2, f"{name}: The input tensor must have at least 2 dimensions.")
+    require(matrices.shape[-1] == matrices.shape[-2], f"{name}: A must be batches of square matrices")
+
+
+def _eliminated(matrices: Tensor, right: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    """Pivots whose product is the determinant, and the solutions."""
+    size, columns = matrices.shape[-1], 0 if right is None else right.shape[-1]
+    batch = broadcast_shapes(matrices.shape[:-2], () if right is None else right.shape[:-2])
+    work = empty([*batch, size, size + columns], FLOAT64)
+    square, solutions = take_range(work, work.rank - 1, 0, size), take_range(work, work.rank - 1, size, columns)
+    copy(square, matrices)
+    if right is not None:
+        copy(solutions, right)
+    stage().routine("matrices.eliminate", work)
+    return square.diagonal(0, -2, -1), solutions
+
+
+def _solved(matrices: Tensor, right: Tensor, left: bool = True, checked: bool = True) -> Tensor:
+    if not left:
+        return _solved(matrices.transpose(-2, -1), right.transpose(-2, -1), checked=checked).transpose(-2, -1)
+    require_same_dtype(matrices, right)
+    require(right.rank >= 2 and right.shape[-2] == matrices.shape[-1], "Incompatible shapes of A and B for AX = B")
+    pivots, solutions = _eliminated(matrices, right)
+    if checked:
+        require(pivots.ne(0).all().item(), "The solver failed because the input matrix is singular.", LINALG_ERROR)
+    return by_columns(solutions, matrices.dtype)
+
+
+def _identity_like(matrices: Tensor) -> Tensor:
+    return compute(matrices.shape, matrices.dtype, lambda index: index[-1] == index[-2])
+
+
+@operator("linalg_inv", "inverse")
+def inverse(input: Tensor) -> Tensor:
+    _require_square(input, "linalg.inv")
+    return _solved(input, _identity_like(input))
+
+
+@operator()
+def linalg_solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
+    _require_square(A, "linalg.solve")
+    if B.rank == 1 or (B.rank == A.rank - 1 and all_of(a == b for a, b in zip(A.shape, B.shape))):
+        require(left, "linalg.solve: Vector broadcasting of the left hand side is not supported for left=False")
+        return _solved(A, B.unsqueeze(-1)).squeeze(-1)
+    return _solved(A, B, left)
+
+
+@operator()
+def linalg_solve_triangular(
+    input: Tensor, B: Tensor, *, upper: bool, left: bool = True, unitriangular: bool = False
+) -> Tensor:
+    _require_square(input, "linalg.solve_triangular")
+    triangle = input.triu(int(unitriangular)) if upper else input.tril(-int(unitriangular))
+    triangle = triangle + _identity_like(input) if unitriangular else triangle
+    if upper == left:
+        return _solved(triangle, B, left, checked=False)
+    # Reversed, the system is an upper triangle, which elimination leaves as it is.
+    require(B.rank >= 2, "linalg.solve_triangular: The input tensor B must have at least 2 dimensions.")
+    return _solved(triangle.flip(-2, -1), B.flip(-2, -1), left, checked=False).flip(-2, -1)
+
+
+@operator("linalg_det", "det")
+def det(input: Tensor) -> Tensor:
+    _require_square(input, "linalg.det")
+    return _eliminated(input)[0].prod(-1).to(input.dtype)
+
+
+_SLOGDET = named_result("linalg_slogdet", "sign", "logabsdet")
+
+
+@operator("linalg_slogdet", "slogdet")
+def slogdet(input: Tensor) -> Any:
+    _require_square(input, "linalg.slogdet")
+    pivots, _ = _eliminated(input)
+    return _SLOGDET(pivots.sign().prod(-1).to(input.dtype), pivots.abs().log().sum(-1).to(input.dtype))
+
+
+@operator()
+def logdet(input: Tensor) -> Tensor:
+    sign, logarithm = slogdet(input).items
+    return logarithm.masked_fill(sign < 0, math.nan)
+
+
+_CHOLESKY = named_result("linalg_cholesky_ex", "L", "info")
+
+
+def _factored(input: Tensor, upper: bool) -> tuple[Tensor, Tensor]:
+    """The factor, and the order of the first leading minor that is not positive-definite, or 0."""
+    _require_square(input, "linalg.cholesky")
+    work = compute(input.shape, FLOAT64, (input.transpose(-2, -1) if upper else input).at)
+    stage().routine("matrices.cholesky", work)
+    good = (work.diagonal(0, -2, -1) > 0).cumprod(-1).sum(-1)
+    factor = work.tril().transpose(-2, -1) if upper else work.tril()
+    return by_columns(factor, input.dtype), (good + 1).where(good < input.shape[-1], 0).int()
+
+
+@operator("linalg_cholesky", "cholesky")
+def cholesky(input: Tensor, upper: bool = False) -> Tensor:
+    factor, failures = _factored(input, upper)
+    require(failures.eq(0).all().item(), "linalg.cholesky: the input is not positive-definite", LINALG_ERROR)
+    return factor
+
+
+@operator()
+def linalg_cholesky_ex(input: Tensor, *, upper: bool = False, check_errors: bool = False) -> Any:
+    if check_errors:
+        cholesky(input, upper)
+    return _CHOLESKY(*_factored(input, upper))
+
+
+@operator()
+def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor:
+    lower = input2.transpose(-2, -1) if upper else input2
+    halfway = linalg_solve_triangular(lower, input, upper=False)
+    return linalg_solve_triangular(lower.transpose(-2, -1), halfway, upper=True)
+
+
+@operator()
+def cholesky_inverse(input: Tensor, upper: bool = False) -> Tensor:
+    _require_square(input, "cholesky_inverse")
+    return cholesky_solve(_identity_like(input), input, upper)
+
+
+@operator("linalg_matrix_power", "matrix_power")
+def matrix_power(input: Tensor, n: int) -> Tensor:
+    require(input.rank >= 2 and input.shape[-1] == input.shape[-2], "matrix_power expects batches of square matrices")
+    if n < 0:
+        return matrix_power(inverse(input), -n)
+    if n < 2:
+        return input.clone() if n else _identity_like(input)
+    even = matrix_power(input @ input, n // 2)
+    return even @ input if n % 2 else even
+
+
+@operator("linalg_matrix_exp", "matrix_exp")
+def matrix_exp(input: Tensor) -> Tensor:
+    """Taylor's series of a matrix that is halved until it is small, and then as many squarings."""
+    if input.dtype is not input.dtype.computed_as:
+        raise Unsupported("matrix_exp in half precision is not supported")
+    _require_square(input, "linalg.matrix_exp")
+    work = input.to(FLOAT64)
+    halvings = work.abs().sum((-2, -1), True).nan_to_num(0, 0).log2().ceil().clamp_min(0)
+    small, result = work / halvings.exp2(), _identity_like(work)
+
+    def add_term(turn: Size) -> tuple[()]:
+        copy(result, _identity_like(work) + small @ result / (_TAYLOR_TERMS - turn))
+        return ()
+
+    def square(turn: Size) -> tuple[()]:
+        copy(result, (result @ result).where(halvings > turn, result))
+        return ()
+
+    stage().repeat(_TAYLOR_TERMS, add_term)
+    stage().repeat(halvings.max().long().item() if input.count > 0 else 0, square)
+    return result.to(input.dtype)
+
+
+_QR = named_result("linalg_qr", "Q", "R")
+
+
+@operator()
+def linalg_qr(A: Tensor, mode: str = "reduced") -> Any:
+    require(mode in ("reduced", "complete", "r"), f"qr received unrecognized mode '{mode}'")
+    require(A.dtype in (FLOAT32, FLOAT64), f"linalg.qr: Expected a float or double tensor. Got {A.dtype}")
+    require(A.rank >= 2, "linalg.qr: The input tensor A must have at least 2 dimensions.")
+    rows, columns = A.shape[-2:]
+    scale = scale_of(A)
+    work = beside_identity(A / scale, rows * (mode != "r"))
+    stage().routine("matrices.reflect", columns, work)
+    kept = take_range(work, A.rank - 2, 0, rows if mode == "complete" else as_size(minimum(rows, columns)))
+    q = empty([0], A.dtype) if mode == "r" else by_columns(kept[..., columns:].transpose(-2, -1), A.dtype)
+    return _QR(q, by_columns(kept[..., :columns].triu() * scale, A.dtype))

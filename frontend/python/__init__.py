@@ -1,0 +1,1 @@
+"""From Python's source to the `module` stage."""

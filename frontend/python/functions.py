@@ -1,0 +1,185 @@
+"""Translating a function: its signature, its cells, and the functions nested in it."""
+
+from __future__ import annotations
+
+import ast
+import dataclasses
+import types
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from xdsl.ir import Attribute, Block, Region, SSAValue
+
+from tensorscript.dialects import prim
+from tensorscript.dialects.errors import Place
+from tensorscript.dialects.ir.builder import Builder, terms
+from tensorscript.dialects.terms import UNDEFINED, Ref, Term
+from tensorscript.frontend import library, markers
+from tensorscript.frontend.fields import tuple_items
+from tensorscript.frontend.patches import is_disguised
+from tensorscript.frontend.program import Program
+from tensorscript.frontend.python.desugar import Context, desugar
+from tensorscript.frontend.python.hints import annotations_of, declared_type
+from tensorscript.frontend.python.imports import Import, only_imported
+from tensorscript.frontend.python.scopes import Scope, body_of, parameters_of
+from tensorscript.frontend.python.source import Definition, NoSource, definition_of
+from tensorscript.frontend.python.statements import StatementTranslator
+from tensorscript.frontend.python.translator import Static, is_own_code
+from tensorscript.frontend.python.trees import Given, template, without_unpacked_items
+from tensorscript.frontend.python.wrappers import COPY_OF, GRAD_MODE, unwrap
+from tensorscript.frontend.standins.autograd import EnableGrad, NoGrad
+
+Translation = tuple[Region, dict[str, Attribute]]
+_ANY_CALL = "def function(*args, **kwargs): "
+
+
+def _parameter_list(definition: Definition) -> list[str]:
+    a = definition.args
+    star = [f"*{a.vararg.arg}"] if a.vararg else ["*"] * bool(a.kwonlyargs)
+    leading = [p.arg for p in a.posonlyargs] + ["/"] * bool(a.posonlyargs) + [p.arg for p in a.args]
+    return [*leading, *star, *(p.arg for p in a.kwonlyargs), *([f"**{a.kwarg.arg}"] if a.kwarg else [])]
+
+
+class FunctionTranslator(StatementTranslator):
+    def run(
+        self, definition: Definition, captured: Sequence[str] = (), converted: Mapping[str, SSAValue] = {}
+    ) -> Region:
+        """`converted` holds values to take in place of some arguments."""
+        block = self.builder.block
+        self.locate(definition)
+        self.cells.update(zip(captured, block.args))
+        names = [parameter.arg for parameter in parameters_of(definition)]
+        given = {**dict(zip(names, block.args[len(captured) :])), **converted}
+        self.receiver = self.receiver or next(iter(names), None)
+        for name in sorted(self.scope.cells):
+            self.cells[name] = self.builder.value(
+                prim.CellOp, [given.pop(name) if name in given else self.constant(UNDEFINED)], prim.CELL
+            )
+        for name, value in given.items():
+            self.write(name, value)
+        if self.statements(self.scope.body):
+            self.leave(Static(None))
+        return Region(block)
+
+    def closure(self, definition: Definition) -> SSAValue:
+        scope, a = self.scope.nested[definition], definition.args
+        captured = sorted(scope.free & self.cells.keys())
+        block = Block(arg_types=[prim.CELL] * len(captured) + [prim.ANY] * len(parameters_of(definition)))
+        inner = type(self)(self.program, self.function, scope, block)
+        inner.imports = self.imports
+        inner.type_parameters = self.type_parameters | {each.name for each in getattr(definition, "type_params", ())}
+        ref = Ref(self.program.new_symbol(f"{self.function.__name__}.{getattr(definition, 'name', 'lambda')}"))
+        parameters = (*(f"{name}.cell" for name in captured), *_parameter_list(definition))
+        properties = terms(parameters=parameters, defaults=(), returns=prim.ANY)
+        self.program.add_function(ref, inner.run(definition, captured), properties)
+        positional = [*a.posonlyargs, *a.args][len(a.posonlyargs) + len(a.args) - len(a.defaults) :]
+        defaults = [*zip(positional, a.defaults), *zip(a.kwonlyargs, a.kw_defaults)]
+        arguments = [("", self.cells[name]) for name in captured]
+        named = [(parameter.arg, self.expression(default)) for parameter, default in defaults if default is not None]
+        return self.call_like(prim.ClosureOp, [*arguments, *named], prim.FUNCTION, target=ref)
+
+
+def _resolve(function: types.FunctionType, imports: Mapping[str, Import], node: ast.expr) -> object:
+    """What a dotted name stands for, if it leads through modules and classes alone."""
+    if isinstance(node, ast.Attribute):
+        holder = _resolve(function, imports, node.value)
+        return getattr(holder, node.attr, None) if isinstance(holder, types.ModuleType | type) else None
+    if not isinstance(node, ast.Name):
+        return None
+    return imports[node.id].value(function) if node.id in imports else function.__globals__.get(node.id)
+
+
+def _under_grad_mode(definition: Definition, mode: bool) -> Definition:
+    manager = Given(EnableGrad if mode else NoGrad)
+    body = template("with manager(): body", definition, manager=manager, body=body_of(definition))
+    wrapped = ast.FunctionDef(getattr(definition, "name", "lambda"), definition.args, body, [], None)
+    return ast.copy_location(wrapped, definition)
+
+
+def _definition(function: types.FunctionType) -> Definition:
+    """What to compile for a function. A marked one, or one without source, gets a body that says so."""
+    code = function.__code__
+    here = ast.Pass(lineno=code.co_firstlineno, col_offset=0)
+    if library.has_constant_result(function) and not is_disguised(function):
+        return template(_ANY_CALL + "return result", here, result=Given(library.constant_result(function)))[0]  # type: ignore[return-value]
+    if markers.modifier_of(function) == "unused":
+        message = Given(f"'{function.__name__}' is marked `unused`, and cannot be called from compiled code")
+        return template(_ANY_CALL + "raise error(message)", here, error=Given(RuntimeError), message=message)[0]  # type: ignore[return-value]
+
+    definition = without_unpacked_items(definition_of(function))
+    imports = only_imported(definition)
+
+    def kind_of(context: ast.expr) -> Context:
+        callee = context.func if isinstance(context, ast.Call) else ast.Constant(None)
+        found = callee.given if isinstance(callee, Given) else _resolve(function, imports, callee)
+        if isinstance(stand_in := unwrap(found), type) and issubclass(stand_in, NoGrad):
+            return Context.MODE
+        return Context.WITHOUT_EFFECT if library.is_context_without_effect(found) else Context.UNKNOWN
+
+    if (mode := vars(function).get(GRAD_MODE)) is not None:
+        definition = _under_grad_mode(definition, mode)
+    owners = [part for part in code.co_qualname.split(".")[-2:-1] if part != "<locals>"]
+    return desugar(definition, kind_of, "".join(owners), {*function.__globals__, *code.co_freevars}, code)
+
+
+def _defaults(program: Program, function: types.FunctionType, names: Sequence[str]) -> Term:
+    code, values = function.__code__, function.__defaults__ or ()
+    found = {**dict(zip(code.co_varnames[code.co_argcount - len(values) :], values)), **(function.__kwdefaults__ or {})}
+    # A dataclass marks "call the factory" with an object of its own.
+    marked = {name: ... if type(value).__module__ == dataclasses.__name__ else value for name, value in found.items()}
+    title = program.new_symbol(f"{function.__name__}.defaults") if any(_is_mutable(v) for v in marked.values()) else ""
+    return tuple(
+        (name, program.fixed_term(value, f"{title}.{name}")) for name, value in marked.items() if name in names
+    )
+
+
+def _is_mutable(value: object) -> bool:
+    return (
+        any(map(_is_mutable, tuple_items(value)))
+        if isinstance(value, tuple)
+        else isinstance(value, list | dict | set) or library.is_tensor(value)
+    )
+
+
+def _refused(function: Any, reason: str) -> Translation:
+    block, code = Block(arg_types=[prim.ANY] * 2), getattr(function, "__code__", None)
+    builder = Builder(block)
+    if code is not None:
+        builder.location = Place(code.co_filename, code.co_firstlineno).location
+    builder.op(prim.ReturnOp, [builder.value(prim.UnsupportedOp, (), prim.ANY, terms(reason=reason))])
+    return Region(block), terms(parameters=("*args", "**kwargs"), defaults=(), returns=prim.ANY)
+
+
+def translate(
+    program: Program,
+    function: types.FunctionType,
+    receiver: Attribute | None = None,
+    definition: Definition | None = None,
+    is_declaration: bool = False,
+) -> Translation:
+    """The body and the properties of a `module.func` or `module.method`."""
+    if not isinstance(function, types.FunctionType):
+        return _refused(function, library.refusal(function).description)
+    if not is_own_code(function):
+        program.assume.function(vars(function).get(COPY_OF, function))
+    try:
+        definition = definition or _definition(function)
+    except NoSource as error:
+        return _refused(function, str(error))
+    hints, names = annotations_of(function), _parameter_list(definition)
+    declared = {name: program.ir_type(declared_type(hint)) for name, hint in hints.items()}
+    parameters = parameters_of(definition)
+    types_ = [declared.get(p.arg, prim.ANY) if p.arg in names else prim.ANY for p in parameters]
+    if receiver is not None and parameters and parameters[0].arg in names:
+        types_[0] = receiver
+    block = Block(arg_types=types_)
+    if is_declaration:
+        Builder(block).op(prim.UnreachableOp)
+        body = Region(block)
+    else:
+        translator = FunctionTranslator(program, function, Scope(definition), block)
+        translator.imports = only_imported(definition)
+        body = translator.run(definition)
+    program.torch_parameters[body] = [name for name, hint in hints.items() if "torch.Tensor" in repr(hint)]
+    defaults = _defaults(program, function, names)
+    return body, terms(parameters=tuple(names), defaults=defaults, returns=declared.get("return", prim.ANY))

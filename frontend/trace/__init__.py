@@ -1,0 +1,1 @@
+"""From recorded traces to the `module` stage."""

@@ -1,0 +1,77 @@
+"""Which tensors are the same in every call, or in every turn of a loop."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from xdsl.dialects import func
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, SSAValue
+
+from tensorscript.dialects import aten, rt
+from tensorscript.passes.analysis.control_flow import NaturalLoop, natural_loops
+from tensorscript.passes.analysis.functions import host_functions
+from tensorscript.passes.analysis.nests import loads_in
+from tensorscript.passes.analysis.statements import Statement, is_private, is_written, may_change, statements
+
+LARGEST_CONSTANT = 1 << 20
+"""In elements, for a tensor that is made from no weight: keeping a larger one costs more than making it."""
+
+
+def is_movable(op: Operation) -> bool:
+    """Whether an operation may run early, ahead of the checks that lead to it."""
+    if not isinstance(op, aten.ComputeOp) or not is_private(op.result) or is_written(op.result):
+        return False
+    is_static = all(isinstance(v.type, aten.TensorType) and None not in v.type.data.shape for v in op.operands)
+    return is_static and not any(i.reads_memory for access in loads_in(*op.closed.results) for i in access.args[3:])
+
+
+def is_exposed(tensor: SSAValue) -> bool:
+    """Whether the program writes to an input, or lets it go where that cannot be ruled out."""
+    return is_written(tensor) or any(
+        not isinstance(use.operation, aten.ComputeOp | aten.WriteOp | aten.ScalarOp | aten.DimensionOp)
+        for use in tensor.uses
+    )
+
+
+class Invariants:
+    def __init__(self, function: func.FuncOp) -> None:
+        self.loops = natural_loops(function.body)
+        self._frozen: dict[SSAValue, bool] = {}
+
+    def is_frozen(self, tensor: SSAValue) -> bool:
+        """Whether a tensor depends on frozen weights alone."""
+        if tensor not in self._frozen:
+            op = tensor.owner
+            if isinstance(op, rt.InputOp):
+                found = bool(op.term("frozen")) and not is_exposed(tensor)
+            elif isinstance(op, aten.ComputeOp) and is_movable(op):
+                count = 1
+                for size in aten.info_of(tensor).shape:
+                    count *= size or 0
+                found = all(map(self.is_frozen, op.operands)) and (bool(op.operands) or count <= LARGEST_CONSTANT)
+            else:
+                found = False
+            self._frozen[tensor] = found
+        return self._frozen[tensor]
+
+    @staticmethod
+    def is_fixed_in(loop: NaturalLoop, tensor: SSAValue) -> bool:
+        owner = tensor.owner
+        home = owner.parent if isinstance(owner, Operation) else owner
+        return home not in loop.blocks and not any(may_change(op, tensor) for block in loop.blocks for op in block.ops)
+
+    def outlasts(self, tensor: SSAValue, user: Operation) -> bool:
+        """Whether what is computed from this tensor alone can be reused by many runs of `user`."""
+        loop = next((loop for loop in self.loops if user.parent in loop.blocks), None)
+        is_static = None not in aten.info_of(tensor).shape
+        return self.is_frozen(tensor) or (is_static and loop is not None and self.is_fixed_in(loop, tensor))
+
+
+def statements_of_a_call(module: ModuleOp) -> Iterator[tuple[Statement, Invariants]]:
+    """Those that are not run once and for all, each with the invariants of its function. They may be rewritten."""
+    for function in host_functions(module):
+        invariants = Invariants(function)
+        for statement in [statement for block in function.body.blocks for statement in statements(block)]:
+            if not (statement.results and invariants.is_frozen(statement.results[0])):
+                yield statement, invariants

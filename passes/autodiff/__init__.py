@@ -1,0 +1,1 @@
+"""Passes on the `aten` stage that deal with gradients."""

@@ -1,0 +1,376 @@
+"""Moving values into the runtime and back, and finding out what a tagged value is."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Mapping
+from typing import Any, NoReturn
+
+from xdsl.ir import BlockArgument, OpResult, SSAValue
+
+from tensorscript.dialects import abi, aten, prim, rt
+from tensorscript.dialects.abi import Kind
+from tensorscript.dialects.dtypes import BOOL, INDEX
+from tensorscript.dialects.formula import MAX_SIZE, Expr, Operand, as_expr, substitute, symbol
+from tensorscript.dialects.formula.expr import INT_RANGE, SIZE_RANGE
+from tensorscript.dialects.ir.builder import Builder, terms
+from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported
+from tensorscript.dialects.terms import UNDEFINED, Record
+from tensorscript.passes.specialize import facts, types
+from tensorscript.passes.specialize.machine import WATCH, Machine, PathEnded
+from tensorscript.passes.specialize.set_layout import Layout, layout_of
+from tensorscript.passes.specialize.types import (
+    Anything,
+    HeapType,
+    NumberType,
+    Single,
+    StaticType,
+    Summary,
+    TensorType,
+    TupleType,
+    Type,
+    Union,
+)
+from tensorscript.passes.specialize.values import ORDERED_DICT, Heap, Object, Tagged, Text, Value, is_static
+
+MOST_MERGED_CONSTANTS = 3
+
+
+def type_of(m: Machine, value: Value) -> Type:
+    """The type that a value has in the runtime. Any objects in it are moved there."""
+    value = current(m, value)
+    match value:
+        case Tagged():
+            return value.type if isinstance(value.type, Anything) else Union(possible_types(m, value))
+        case bool() | int() | float() | Expr():
+            number = as_expr(value)
+            return NumberType(number.dtype, number.dtype is INDEX and number.low >= 0 and number.high <= MAX_SIZE)
+        case str() | Text():
+            return types.STRING
+        case Tensor():
+            return TensorType(value.info, value.shape)
+        case tuple():
+            return TupleType(None, tuple([type_of(m, item) for item in value]))
+        case Record():
+            return TupleType(value.cls, tuple([type_of(m, item) for item in value.items]))
+    return StaticType(value) if is_static(value) else HeapType(materialize(m, value).summary)
+
+
+def symbols_in(type_: Type) -> frozenset[Expr]:
+    """What the formulas for the sizes of the tensors in a type are made of."""
+    if isinstance(type_, TensorType):
+        return frozenset(leaf for size in type_.sizes if isinstance(size, Expr) for leaf in size.free)
+    parts = type_.items if isinstance(type_, TupleType) else type_.members if isinstance(type_, Union) else ()
+    return frozenset(leaf for part in parts for leaf in symbols_in(part))
+
+
+def lasting(m: Machine, type_: Type, shared: frozenset[Expr] = frozenset()) -> Type:
+    """A type without the formulas that hold on this path only. The symbols in `shared` are known to outlast it."""
+    match type_:
+        case TensorType():
+            first = m.prologue.block if m.outlines.is_main(m) else None
+
+            def lasts(size: Expr) -> bool:
+                owners = [leaf.data[0].owner for leaf in size.free - shared]
+                return all(getattr(owner, "parent", None) is first is not None for owner in owners)
+
+            return TensorType(
+                type_.info, tuple(n if not isinstance(n, Expr) or lasts(n) else None for n in type_.sizes)
+            )
+        case TupleType():
+            return TupleType(type_.cls, tuple(lasting(m, item, shared) for item in type_.items))
+        case Union():
+            return Union(tuple(lasting(m, member, shared) for member in type_.members))  # type: ignore[misc]
+    return type_
+
+
+def put(m: Machine, summary: Summary, part: str, value: Value) -> SSAValue:
+    """A value, tagged, that is about to become this part of a container."""
+    type_ = type_of(m, value)
+    m.lattice.widen(summary, part, lasting(m, type_))
+    boxed = box(m, value)
+    # Attributes of instances and the parameters of recursive functions have summaries too, but are no containers.
+    is_container = summary.kind != "object" or summary.cls is not None
+    if is_container and types.may_reach(type_, summary):
+        m.runtime(WATCH, (boxed,), effect="containers")
+    return boxed
+
+
+def materialize(m: Machine, value: Object | Heap) -> Heap:
+    """The runtime's copy of an object, which is the object from now on."""
+    contents = value if isinstance(value, Heap) else m.stored(value)
+    if isinstance(contents, Heap):
+        return contents
+    assert isinstance(value, Object) and not value.is_instance
+    is_table = value.kind in ("dict", "set")
+    length = len(contents) if value.kind == "list" else None
+    summary = Summary(value.kind, value.cls, m.lattice.tick(), length)
+    ssa = m.runtime("dicts.new", (), rt.TABLE) if is_table else m.runtime("lists.new", (), rt.SEQUENCE)
+    heap = Heap(ssa, summary, contents)
+    m.materializations += 1
+    m.store(value, heap)
+    if value.kind == "object":
+        for name, field in contents.items():
+            (position,) = m.numbers(m.lattice.field_position(value.cls, name))
+            m.runtime("lists.set_field", (ssa, position, put(m, summary, name, field)), effect="containers")
+    for item in contents.values() if is_table else contents if value.kind == "list" else ():
+        parts = zip(("key", "value"), item) if is_table else [("item", item)]
+        boxed = [put(m, summary, *part) for part in parts]
+        m.runtime("dicts.set" if is_table else "lists.append", (ssa, *boxed), effect="containers")
+    if value.kind == "set":
+        _pass_on_layout(m, ssa, contents)
+    if value.external is not None and value.cls == ORDERED_DICT:
+        # In an exported library it stays in the state, where a later call may take it as an input.
+        m.runtime("dicts.mark_ordered_dict", (ssa,), effect="containers")
+    if value.external is not None:
+        m.inputs.attach(value.external, heap)
+    return heap
+
+
+def _pass_on_layout(m: Machine, table: SSAValue, contents: Mapping[Hashable, object]) -> None:
+    """Give a new set of the runtime the order that it had in the compiler, unless its members alone lead to that."""
+    if (layout := layout_of(contents)) is None:
+        if contents and abi.has_fixed_hash(tuple(contents)):
+            m.runtime("sets.start_layout", (table, *m.numbers(0, 0)), effect="containers")
+    elif layout != Layout().added(*contents):
+        m.runtime("sets.start_layout", (table, *m.numbers(len(layout.slots), layout.finger)), effect="containers")
+        for slot, position in enumerate(layout.positions(contents)):
+            if position != abi.EMPTY_SLOT:
+                m.runtime("sets.place", (table, *m.numbers(slot, position)), effect="containers")
+
+
+def lower(m: Machine, value: Value) -> SSAValue:
+    """The untagged SSA value of a number, string, tensor, tuple or container."""
+    match value:
+        case int() if not INT_RANGE[0] <= value <= INT_RANGE[1]:
+            raise Raise("OverflowError", f"{value} does not fit in the 64 bits of a compiled int")
+        case bool() | int() | float() | Expr():
+            return m.numbers(value)[0]
+        case str():
+            return m.builder.value(rt.StringOp, (), prim.STR, terms(text=value))
+        case Text():
+            return value.ssa
+        case Tensor() if value.is_reversed and m.frames:
+            # Only the caller, which gets it once the entry point has returned, can take negative strides.
+            raise Unsupported("a reversed view cannot be stored, or carried out of a branch or loop: use .copy()")
+        case Tensor():
+            return value.materialize()
+        case tuple() | Record():
+            sequence: SSAValue = m.runtime("lists.new", (), rt.SEQUENCE)
+            for item in value if isinstance(value, tuple) else value.items:
+                m.runtime("lists.append", (sequence, box(m, item)), effect="containers")
+            return sequence
+    return materialize(m, value).ssa
+
+
+def box(m: Machine, value: Value, as_type: Type = types.ANYTHING) -> SSAValue:
+    value = current(m, value)
+    wanted = types.ir_type(as_type)
+    if isinstance(value, Tagged):
+        return value.ssa if value.ssa.type == wanted else m.builder.value(rt.CastOp, (value.ssa,), wanted)
+    type_ = type_of(m, value)
+    assert not isinstance(type_, Union | Anything)
+    operands = () if isinstance(type_, StaticType) else (lower(m, value),)
+    return m.builder.value(rt.BoxOp, operands, wanted, terms(tag=m.lattice.register(type_)))
+
+
+def convert(m: Machine, value: Value, type_: Type) -> SSAValue:
+    """A value as the SSA value that holds a wider type."""
+    if isinstance(type_, Union | Anything | TupleType | StaticType):
+        return box(m, value, type_ if isinstance(type_, Union) else types.ANYTHING)
+    ssa, wanted = lower(m, current(m, value)), types.ir_type(type_)
+    return ssa if ssa.type == wanted else m.builder.value(rt.CastOp, (ssa,), wanted)
+
+
+def passed_as(type_: Type) -> Any:
+    """The IR type that `convert` gives."""
+    return prim.ANY if isinstance(type_, TupleType) else types.ir_type(type_)
+
+
+def adopt(m: Machine, ssa: SSAValue, type_: Type, builder: Builder | None = None) -> Value:
+    """The abstract value of an SSA value of this type, tagged or not."""
+    builder = builder or m.builder
+    if isinstance(type_, Union) and len(type_.members) < 2:
+        type_ = type_.members[0] if type_.members else unreachable(m)
+    if isinstance(type_, Union | Anything):
+        return Tagged(ssa, type_, symbol(builder.value(rt.TagOp, (ssa,), INDEX.ir_type)))
+    if isinstance(type_, StaticType):
+        return type_.value
+    if rt.is_tagged(ssa.type):
+        ssa = builder.value(rt.UnboxOp, (ssa,), types.ir_type(type_))
+    match type_:
+        case NumberType():
+            return symbol(ssa, type_.dtype, SIZE_RANGE if type_.is_size else INT_RANGE)
+        case TensorType():
+            return Tensor.of(ssa, builder, type_.sizes).with_flavor(type_.info.flavor)
+        case HeapType():
+            return Heap(ssa, type_.summary)
+        case TupleType():
+            fields = [m.runtime("lists.get", (ssa, *m.numbers(i)), prim.ANY) for i in range(len(type_.items))]
+            items = tuple([adopt(m, *field) for field in zip(fields, type_.items)])
+            return items if type_.cls is None else Record(type_.cls, items)
+    return Text(ssa)
+
+
+def fetch(m: Machine, function: str, container: Heap, position: Operand, part: str) -> Value:
+    """A part of a container, through a function of the runtime."""
+    type_ = container.summary.part(part)
+    result = types.ir_type(type_) if isinstance(type_, Union) else prim.ANY
+    return adopt(m, m.runtime(function, (container.ssa, *m.numbers(position)), result), type_)
+
+
+def unreachable(m: Machine) -> NoReturn:
+    m.builder.op(rt.UnreachableOp)
+    raise PathEnded
+
+
+def possible_types(m: Machine, value: Tagged) -> tuple[Single, ...]:
+    members = types.members_of(value.type)
+    return tuple(member for member in members if facts.may_equal(m.state.facts, value.tag, member.tag))
+
+
+def _settle(m: Machine, value: Tagged, type_: Single) -> Value:
+    settled = adopt(m, value.ssa, type_)
+    m.learn(value, settled)
+    return settled
+
+
+def current(m: Machine, value: Value) -> Value:
+    """A value as far as this path knows it, without asking."""
+    if isinstance(value, Tensor):
+        return m.state.facts.get(value, value)
+    if not isinstance(value, Tagged):
+        return value
+    if value in m.state.facts:
+        return current(m, m.state.facts[value])
+    if isinstance(value.type, Union) and len(possible := possible_types(m, value)) == 1:
+        return _settle(m, value, possible[0])
+    return value
+
+
+def narrow(m: Machine, value: Value) -> Value:
+    """A value of one type. For a tagged value, the enclosing attempt runs once for each that it may have."""
+    value = current(m, value)
+    if not isinstance(value, Tagged):
+        return value
+    if isinstance(value.type, Anything):
+        return _settle(m, value, _observe_type(m, value))
+    possible = possible_types(m, value)
+    for member in possible:
+        if member is possible[-1] or m.decide(value.tag == member.tag):
+            m.assume(value.tag == member.tag, True)
+            m.learn("narrowed", True)
+            if m.frames:
+                m.frames[-1].split = (m.frames[-1].op, value)
+            return _settle(m, value, member)
+    unreachable(m)
+
+
+def _type_of_tag(m: Machine, tag: int) -> Single | None:
+    kind, number = Kind(tag & 255), tag >> abi.NUMBER_SHIFT
+    if number and number not in m.lattice.numbered:
+        return None
+    meaning = m.lattice.numbered.get(number)
+    if kind is Kind.TENSOR:
+        dtype, rank, flavor = abi.decode_tensor_tag(tag)
+        return TensorType(aten.TensorInfo(dtype, (None,) * rank, None, (None,) * rank, flavor), (None,) * rank)
+    if kind is Kind.TUPLE and (length := abi.decode_tuple_length(tag)) is not None:
+        return TupleType(meaning, (types.ANYTHING,) * length)
+    if kind in types.CONTAINER_KINDS.values():
+        return HeapType(m.lattice.unknown(kind.name.lower(), meaning))
+    simple = (types.BOOLEAN, types.INTEGER, types.REAL, types.STRING, StaticType(None), StaticType(UNDEFINED))
+    return next((type_ for type_ in simple if type_.tag == tag), meaning)
+
+
+def _observe_type(m: Machine, value: Tagged) -> Single:
+    site = m.site("type")
+    seen = {tag: type_ for tag in m.session.observed.get(site, ()) if (type_ := _type_of_tag(m, tag))}
+    return seen[_one_of(m, site, value.tag, [(tag, value.tag == tag) for tag in seen])]
+
+
+def _one_of(m: Machine, site: str, value: Value, cases: list[tuple[Any, Operand]]) -> Any:
+    """The case whose condition holds. If none does, the call ends as a miss, and the caller compiles again."""
+    for case, condition in cases[:-1]:
+        if m.decide(condition):
+            return case
+    case, condition = cases[-1] if cases else (None, False)
+    if m.known(condition) is not True:
+        m.builder.op(rt.AssumeOp, (*m.numbers(condition), box(m, value)), (), terms(site=site))
+        if m.known(condition) is False:
+            unreachable(m)
+        m.assume(as_expr(condition), True)
+    return case
+
+
+def likely(m: Machine, condition: Expr, apart: tuple[SSAValue, ...] = ()) -> bool:
+    site = m.site("likely")
+    if (truth := m.known(condition)) is not None:
+        return truth
+    if site in m.session.observed:
+        return m.decide(condition)
+    m.builder.op(rt.AssumeOp, (*m.numbers(condition), box(m, False), *apart), (), terms(site=site))
+    if not apart:
+        # The other kind may yet be dropped, so nothing may be concluded from it.
+        m.assume(condition, True)
+    return True
+
+
+def _merged_constants(ssa: SSAValue) -> list[Expr] | None:
+    """The constants that paths have brought to an argument of a block, if they brought nothing else."""
+    found: set[Expr] = set()
+    sources = [ssa]
+    for source in sources:
+        if isinstance(source, BlockArgument) and source.block.first_use is not None:
+            brought = [use.operation.operands[source.index] for use in source.block.uses]
+            sources += [value for value in dict.fromkeys(brought) if value not in sources]
+        elif isinstance(source, OpResult) and isinstance(source.op, aten.ScalarOp):
+            found.add(source.op.closed.results[source.index])
+        else:
+            return None
+    return sorted(found, key=lambda case: case.order) if all(case.op == "const" for case in found) else None
+
+
+def _choose_among_merged(m: Machine, value: Expr) -> Expr | None:
+    """Branch on the few values that a number can have, such as the rank of a tensor that has one of two."""
+    if len(value.free) != 1:
+        return None
+    (leaf,) = value.free
+    cases = _merged_constants(leaf.data[0]) if leaf.dtype is INDEX else None
+    if cases is None or len(cases) > MOST_MERGED_CONSTANTS:
+        return None
+    chosen = next((case for case in cases[:-1] if m.decide(leaf == case)), cases[-1])
+    m.assume(leaf == chosen, True)
+    m.learn("narrowed", True)
+    result = substitute(value, {leaf: chosen})
+    return result if result.op == "const" else None
+
+
+def observe(m: Machine, value: Value) -> Any:
+    """A number or string as a constant: the code is compiled for each value that a call has met here."""
+    from tensorscript.passes.specialize.loops import needs_constant
+
+    value = narrow(m, value)
+    if not isinstance(value, Expr | Text) or (isinstance(value, Expr) and value.op == "const"):
+        return value.data if isinstance(value, Expr) else value
+    if isinstance(value, Expr) and value.dtype is BOOL:
+        return m.decide(value)
+    site = m.site("str" if isinstance(value, Text) else value.dtype.short)
+    if value in m.state.facts:
+        found = m.state.facts[value]
+        return found.data if isinstance(found, Expr) else found
+    needs_constant(m, value.free)
+    if isinstance(value, Expr) and (chosen := _choose_among_merged(m, value)) is not None:
+        return chosen.data
+    seen = m.session.observed.get(site, ())
+    if any(isinstance(case, float) and math.isnan(case) for case in seen):
+        raise Unsupported("this value must be known when compiling, and it is NaN")
+    result = _one_of(m, site, value, [(case, _equals(m, value, case)) for case in seen])
+    if isinstance(value, Text):
+        m.learn(value, result)
+    return result
+
+
+def _equals(m: Machine, value: Expr | Text, case: Any) -> Expr:
+    if isinstance(value, Expr):
+        return value == case  # type: ignore[no-any-return]
+    return symbol(m.runtime("strings.equal", (value.ssa, lower(m, case)), BOOL.ir_type), BOOL)

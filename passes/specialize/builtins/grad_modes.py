@@ -1,0 +1,55 @@
+"""What the stand-ins of torch's grad modes and of `autograd.Function` are written with."""
+
+from __future__ import annotations
+
+from tensorscript.dialects.operators.core import Tensor
+from tensorscript.dialects.terms import Token
+from tensorscript.passes.specialize import autograd, boxing, tensors
+from tensorscript.passes.specialize.builtins import general
+from tensorscript.passes.specialize.builtins.table import builtin
+from tensorscript.passes.specialize.facts import GRAD_MODE
+from tensorscript.passes.specialize.machine import Machine
+from tensorscript.passes.specialize.values import Value, is_complex
+
+_SAVED_MODES = {mode: Token("grad_mode", str(mode)) for mode in (True, False, None)}
+"""Not bools, so that restoring a mode is told from choosing one. None stands for one that depends on the path."""
+
+
+@builtin("autograd.is_enabled")
+def is_enabled(m: Machine) -> bool:
+    m.session.autograd.is_consulted = True
+    return autograd.is_grad_enabled(m)
+
+
+@builtin("autograd.set_mode")
+def set_mode(m: Machine, mode: Value) -> Token:
+    """Gives what `restore_mode` takes."""
+    previous, is_on = m.state.facts.get(GRAD_MODE), m.decide(general.truth(m, mode))
+    if is_on:
+        autograd.start_tracking(m)
+    m.learn(GRAD_MODE, is_on)
+    return _SAVED_MODES[previous]
+
+
+@builtin("autograd.restore_mode")
+def restore_mode(m: Machine, saved: Value) -> None:
+    token = boxing.narrow(m, saved)
+    m.learn(GRAD_MODE, next(mode for mode, known in _SAVED_MODES.items() if known == token))
+
+
+@builtin("autograd.with_history")
+def with_history(m: Machine, result: Value, arguments: tuple[Value, ...]) -> Value:
+    """A result of an `autograd.Function`, which requires grad if any of its arguments does."""
+    if not autograd.is_recording(m):
+        return result
+    given = [boxing.narrow(m, argument) for argument in arguments]
+    sources = [part.base for value in given for part in _parts(value)]
+    made = tensors.call_operator(m, "aten.clone", [result], {})
+    for part in _parts(made):
+        if autograd.can_require_grad(part.base):
+            autograd.depend(m, part.base, sources)
+    return made
+
+
+def _parts(value: Value) -> list[Tensor]:
+    return [part for part in (value.items if is_complex(value) else [value]) if isinstance(part, Tensor)]

@@ -1,0 +1,141 @@
+"""`min`, `max` and sorting."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from tensorscript.dialects.abi import Comparison
+from tensorscript.dialects.dtypes import INDEX
+from tensorscript.dialects.errors import REFUSAL
+from tensorscript.dialects.formula import Expr, Operand, apply, as_size, plain, select, symbol
+from tensorscript.dialects.operators.core import Tensor, require
+from tensorscript.dialects.terms import UNDEFINED
+from tensorscript.passes.specialize import boxing, calls, loops, objects, types
+from tensorscript.passes.specialize.builtins import iteration, numbers, sequences, set_order
+from tensorscript.passes.specialize.builtins.comparison import compare
+from tensorscript.passes.specialize.builtins.general import is_, negate, truth
+from tensorscript.passes.specialize.builtins.table import builtin, fold
+from tensorscript.passes.specialize.machine import Machine
+from tensorscript.passes.specialize.values import Object, Value, is_number, is_plain, kind_of
+
+
+def _key_function(m: Machine, key: Value) -> Callable[[Value], Value]:
+    key = boxing.narrow(m, key)
+    return lambda item: item if key is None else m.attempt(lambda: calls.call(m, key, [item], {}))
+
+
+def _to_be_ordered(m: Machine, iterable: Value, key: Value) -> Value:
+    """Members of a set tie only by a key, so without one their order does not matter."""
+    return set_order.in_any_order(m, iterable) if boxing.narrow(m, key) is None else iterable
+
+
+def _extreme(name: str, better: str) -> None:
+    @builtin(name)
+    def function(m: Machine, *values: Value, key: Value = None, default: Value = UNDEFINED) -> Value:
+        rank = _key_function(m, key)
+
+        def step(_: loops.Loop, item: Value, best: Value, best_rank: Value) -> Value:
+            pair = (item, rank(item))
+
+            def challenge() -> Value:
+                old = (boxing.current(m, best), boxing.current(m, best_rank))
+                wins = truth(m, compare(m, better, pair[1], old[1]))
+                if isinstance(wins, Expr) and all(is_number(a) and kind_of(a) == kind_of(b) for a, b in zip(pair, old)):
+                    return tuple(_choose(wins, a, b, name if key is None else None) for a, b in zip(pair, old))
+                return m.branch(wins, lambda: pair, lambda: old)
+
+            return m.branch(is_(m, best, UNDEFINED), lambda: pair, challenge)
+
+        items = values[0] if len(values) == 1 else values
+        best, _ = iteration.for_each(m, _to_be_ordered(m, items, key), step, UNDEFINED, UNDEFINED)
+        if default is UNDEFINED:
+            require(negate(is_(m, best, UNDEFINED)), f"{name}() arg is an empty sequence", "ValueError")
+        return m.branch(is_(m, best, UNDEFINED), lambda: default, lambda: boxing.current(m, best))
+
+
+def _choose(wins: Expr, new: Operand, old: Operand, extreme: str | None) -> Value:
+    return plain(apply(f"{extreme}imum", new, old) if extreme and kind_of(new) == "int" else select(wins, new, old))
+
+
+@builtin("list.sort")
+def sort(m: Machine, items: Value, *, key: Value = None, reverse: Value = False) -> None:
+    rank, descending = _key_function(m, key), m.decide(truth(m, reverse))
+    ranks = m.allocate("list", ())
+
+    def note(_: loops.Loop, item: Value) -> tuple[()]:
+        ranked = rank(item)
+        m.attempt(lambda: sequences.append(m, ranks, _comparable(m, ranked)))
+        return ()
+
+    iteration.for_each(m, items, note)
+    known, known_ranks = m.contents(items), m.contents(ranks)
+    if known is not None and known_ranks is not None and is_plain(known_ranks) and not _holds_nan(known_ranks):
+        order = fold(sorted, range(len(known)), key=known_ranks.__getitem__, reverse=descending)
+        sequences.replace_items(m, items, [known[position] for position in order])
+        return
+    if _holds_objects(boxing.materialize(m, ranks).summary.part("item")):
+        return _insertion_sort(m, items, ranks, descending)
+    heap = sequences.mutable(m, items, resized=False)
+    operands = (heap.ssa, boxing.materialize(m, ranks).ssa, *m.numbers(descending))
+    failure = symbol(m.runtime("ordering.sort", operands, INDEX.ir_type, effect="containers"))
+    require(failure != int(Comparison.UNORDERED), "compiled code cannot sort by a key that is NaN", REFUSAL)
+    require(failure == 0, "only numbers, strings, and tuples or lists of them can be sorted at run time", "TypeError")
+
+
+def _holds_nan(rank: Value) -> bool:
+    return any(map(_holds_nan, rank)) if isinstance(rank, tuple) else bool(rank != rank)
+
+
+def _holds_objects(type_: types.Type) -> bool:
+    if isinstance(type_, types.TupleType | types.Union):
+        return any(map(_holds_objects, type_.items if isinstance(type_, types.TupleType) else type_.members))
+    if isinstance(type_, types.StaticType):
+        return isinstance(type_.value, Object)
+    return isinstance(type_, types.HeapType) and type_.summary.kind in ("object", "set")
+
+
+def _insertion_sort(m: Machine, items: Value, ranks: Value, descending: bool) -> None:
+    """For keys that the program itself compares. Bisection keeps those comparisons few."""
+    placed, placed_ranks = m.allocate("list", ()), m.allocate("list", ())
+
+    def place(_: loops.Loop, pair: Value) -> tuple[()]:
+        def bisect(loop: loops.Loop, bounds: Sequence[Value]) -> None:
+            low, high = bounds
+            m.branch(low < high, lambda: None, lambda: loop.leave(low))
+            middle = as_size(plain((low + high) // 2))
+            other = m.attempt(lambda: sequences.item_at(m, placed_ranks, middle))
+            is_before = truth(m, compare(m, "lt", *((other, pair[1]) if descending else (pair[1], other))))
+            loop.proceed(*m.branch(is_before, lambda: (low, middle), lambda: (loops.successor(middle), high)))
+
+        (position,) = loops.run_loop(m, bisect, [0, sequences.length(m, placed)])
+        sequences.insert(m, placed, position, pair[0])
+        sequences.insert(m, placed_ranks, position, pair[1])
+        return ()
+
+    iteration.for_each(m, iteration.zip_(m, items, ranks), place)
+    sequences.clear(m, items)
+    sequences.extend(m, items, placed)
+
+
+def _comparable(m: Machine, value: Value) -> Value:
+    value = objects.enum_value(m, boxing.narrow(m, value))
+    if isinstance(value, tuple):
+        return tuple(_comparable(m, part) if _is_scalar(part) else part for part in value)
+    value = numbers.scalar(m, value) if isinstance(value, Tensor) else value
+    numbers.refuse_nan([value], "sort by a key that is NaN")
+    return value
+
+
+def _is_scalar(value: Value) -> bool:
+    return is_number(value) or (isinstance(value, Tensor) and not value.rank)
+
+
+@builtin("sorted")
+def sorted_(m: Machine, iterable: Value, /, *, key: Value = None, reverse: Value = False) -> Value:
+    items = iteration.to_list(m, _to_be_ordered(m, iterable, key))
+    m.attempt(lambda: sort(m, items, key=key, reverse=reverse))
+    return items
+
+
+_extreme("max", "gt")
+_extreme("min", "lt")

@@ -1,0 +1,256 @@
+"""Making sets, and their algebra. Each operation takes the steps that CPython does, since those decide the order."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from tensorscript.dialects.formula import Operand, plain
+from tensorscript.dialects.operators.core import Unsupported
+from tensorscript.dialects.terms import Record
+from tensorscript.passes.specialize import boxing, loops
+from tensorscript.passes.specialize.builtins import dicts, iteration, sequences, set_order
+from tensorscript.passes.specialize.builtins.comparison import contains
+from tensorscript.passes.specialize.builtins.general import is_, negate
+from tensorscript.passes.specialize.builtins.table import builtin
+from tensorscript.passes.specialize.machine import Machine
+from tensorscript.passes.specialize.values import FROZENSET, NOT_IMPLEMENTED, Class, Object, Value, kind_of
+
+Operation = Callable[[Machine, Value, Value], Value]
+
+
+def _is_plain_dict(value: Value) -> bool:
+    return kind_of(value) == "dict" and value.cls is None
+
+
+def _update(m: Machine, members: Value, iterable: Value) -> None:
+    if kind_of(iterable) == "set":
+        set_order.merge(m, members, iterable)
+        return
+    if _is_plain_dict(iterable):
+        set_order.reserve(m, members, dicts.length(m, iterable))
+    set_order.add_each(m, members, iterable)
+
+
+def _apply(m: Machine, operation: Operation, members: Value, other: Value) -> Value:
+    return m.attempt(lambda: operation(m, boxing.narrow(m, members), boxing.narrow(m, other)))
+
+
+def _made_of(m: Machine, iterable: Value, cls: Class | None = None) -> Object:
+    _apply(m, _update, members := set_order.new(m, cls), iterable)
+    return members
+
+
+@builtin("set")
+def to_set(m: Machine, iterable: Value = (), /) -> Object:
+    return _made_of(m, iterable)
+
+
+@builtin(FROZENSET.name)
+def to_frozenset(m: Machine, iterable: Value = (), /) -> Value:
+    iterable = boxing.narrow(m, iterable)
+    return iterable if getattr(iterable, "cls", None) == FROZENSET else _made_of(m, iterable, FROZENSET)
+
+
+@builtin("set.copy")
+def copy(m: Machine, members: Value) -> Value:
+    return members if members.cls == FROZENSET else _made_of(m, members)
+
+
+@builtin("make_set")
+def make_set(m: Machine, *items: Value) -> Object:
+    return _made_of(m, items)
+
+
+def _part_viewed(m: Machine, view: Record) -> str:
+    if (part := boxing.narrow(m, view.items[1]).name) == "values":
+        raise Unsupported("the values of a dict are no set; make a list or a set of them")
+    return str(part)
+
+
+@builtin("dict_view.as_set")
+def view_as_set(m: Machine, view: Record) -> Object:
+    return _made_of(m, view.items[0] if _part_viewed(m, view) == "keys" else view)
+
+
+def _as_set(m: Machine, iterable: Value) -> Value:
+    iterable = boxing.narrow(m, iterable)
+    return iterable if kind_of(iterable) == "set" else _made_of(m, iterable)
+
+
+def _holds(m: Machine, members: Value, item: Value, wanted: bool) -> Operand:
+    found: Operand = m.attempt(lambda: contains(m, members, item))
+    return found if wanted else negate(found)
+
+
+def _select(m: Machine, result: Value, items: Value, members: Value, inside: bool) -> None:
+    def step(_: loops.Loop, item: Value) -> tuple[()]:
+        m.branch(_holds(m, members, item, inside), lambda: dicts.assign(m, result, item), lambda: None)
+        return ()
+
+    iteration.for_each(m, set_order.members_of(m, items), step)
+
+
+def _all(m: Machine, items: Value, members: Value, inside: bool) -> Value:
+    def step(loop: loops.Loop, item: Value) -> tuple[()]:
+        m.branch(_holds(m, members, item, inside), lambda: None, lambda: loop.leave(False))
+        return ()
+
+    return iteration.for_each(m, set_order.in_any_order(m, items), step, exhausted=lambda: (True,))[0]
+
+
+def _union(m: Machine, a: Value, b: Value) -> Object:
+    result = _made_of(m, a, a.cls)
+    m.branch(is_(m, a, b), lambda: None, lambda: _apply(m, _update, result, b))
+    return result
+
+
+def _intersection(m: Machine, a: Value, b: Value) -> Object:
+    result = set_order.new(m, a.cls)
+
+    def from_smaller() -> None:
+        is_b_larger = kind_of(b) == "set" and plain(dicts.length(m, b) > dicts.length(m, a))
+        m.branch(is_b_larger, lambda: _select(m, result, a, b, True), lambda: _select(m, result, b, a, True))
+
+    m.branch(is_(m, a, b), lambda: set_order.merge(m, result, a), from_smaller)
+    return result
+
+
+def _intersect(m: Machine, members: Value, other: Value) -> None:
+    set_order.take_over(m, members, _intersection(m, members, other))
+
+
+def _subtract(m: Machine, members: Value, other: Value) -> None:
+    def remove_each() -> None:
+        iteration.for_each(m, set_order.members_of(m, other), lambda _, item: dicts.discard(m, members, item) or ())
+        set_order.purge(m, members)
+
+    m.branch(is_(m, members, other), lambda: dicts.clear(m, members), remove_each)
+
+
+def _difference(m: Machine, a: Value, b: Value) -> Object:
+    result = set_order.new(m, a.cls)
+
+    def from_copy() -> None:
+        set_order.merge(m, result, a)
+        _apply(m, _subtract, result, b)
+
+    is_searchable = kind_of(b) == "set" or _is_plain_dict(b)
+    removes_few = not is_searchable or plain(dicts.length(m, a) // 4 > dicts.length(m, b))
+    m.branch(removes_few, from_copy, lambda: _select(m, result, a, b, False))
+    return result
+
+
+def _toggle(m: Machine, members: Value, other: Value) -> None:
+    def step(_: loops.Loop, item: Value) -> tuple[()]:
+        is_held = dicts.contains(m, members, item)
+        m.branch(is_held, lambda: dicts.discard(m, members, item), lambda: dicts.assign(m, members, item))
+        return ()
+
+    def toggle_each() -> None:
+        iteration.for_each(m, other if _is_plain_dict(other) else set_order.members_of(m, _as_set(m, other)), step)
+
+    m.branch(is_(m, members, other), lambda: dicts.clear(m, members), toggle_each)
+
+
+def _symmetric_difference(m: Machine, a: Value, b: Value) -> Object:
+    _apply(m, _toggle, result := _made_of(m, b, a.cls), a)
+    return result
+
+
+def _view_intersection(m: Machine, a: Value, b: Value) -> Value:
+    view, other = (a, b) if kind_of(a) == "dict_view" else (b, a)
+    result, size = set_order.new(m), sequences.length(m, view)
+    follows_view: Operand = False
+    if kind_of(other) == "dict_view":
+        follows_view = plain(sequences.length(m, other) > size)
+    elif kind_of(other) == "set" and other.cls is None:
+        follows_view = plain(dicts.length(m, other) >= size)
+
+    def select(items: Value, holder: Value) -> None:
+        _select(m, result, items, view_as_set(m, holder) if kind_of(holder) == "dict_view" else holder, True)
+
+    m.branch(follows_view, lambda: select(view, other), lambda: select(other, view))
+    return result
+
+
+def _on_view(m: Machine, in_place: Operation, a: Value, b: Value) -> Value:
+    """An operator of which one side, or both, is the keys or the items of a dict."""
+    parts = [_part_viewed(m, side) for side in (a, b) if kind_of(side) == "dict_view"]
+    if in_place is _intersect:
+        return _view_intersection(m, a, b)
+    if in_place is _toggle and parts == ["items", "items"]:
+        result = set_order.new(m)
+        _select(m, result, b, a, False)
+        _select(m, result, a, b, False)
+        return result
+    _apply(m, in_place, result := view_as_set(m, a) if kind_of(a) == "dict_view" else _made_of(m, a), b)
+    return result
+
+
+def _define(method: str, update: str, operator: str, combine: Operation, in_place: Operation) -> None:
+    @builtin(f"set.{method}")
+    def new(m: Machine, members: Value, /, *others: Value) -> Value:
+        result = _apply(m, combine, members, others[0]) if others else _made_of(m, members, members.cls)
+        for other in others[1:]:
+            _apply(m, in_place, result, other)
+        return result
+
+    @builtin(f"set.{update}")
+    def change(m: Machine, members: Value, /, *others: Value) -> None:
+        if in_place is _intersect and not others:
+            set_order.take_over(m, members, _made_of(m, members))
+        for other in others:
+            _apply(m, in_place, members, other)
+
+    @builtin(f"set.__{operator}__", f"dict_view.__{operator}__")
+    def binary(m: Machine, a: Value, b: Value) -> Value:
+        if "dict_view" in (kind_of(a), kind_of(b)):
+            return _on_view(m, in_place, a, b)
+        return new(m, a, b) if kind_of(b) == "set" else NOT_IMPLEMENTED
+
+    @builtin(f"set.__i{operator}__")
+    def augmented(m: Machine, a: Value, b: Value) -> Value:
+        if kind_of(b) != "set" or a.cls == FROZENSET:
+            return NOT_IMPLEMENTED
+        change(m, a, b)
+        return a
+
+
+@builtin("make_starred_set")
+def make_starred_set(m: Machine, *parts: Value) -> Object:
+    """A display with starred items. Those that are not starred come in tuples."""
+    members = set_order.new(m)
+    for part in parts:
+        _apply(m, _update, members, part)
+    return members
+
+
+@builtin("set.issubset", "set.__le__")
+def is_subset(m: Machine, a: Value, b: Value) -> Value:
+    return _all(m, a, _as_set(m, b), True)
+
+
+@builtin("set.issuperset", "set.__ge__")
+def is_superset(m: Machine, a: Value, b: Value) -> Value:
+    return _all(m, b, a, True)
+
+
+@builtin("set.__lt__")
+def is_proper_subset(m: Machine, a: Value, b: Value) -> Value:
+    return m.branch(dicts.length(m, a) < dicts.length(m, b), lambda: is_subset(m, a, b), lambda: False)
+
+
+@builtin("set.__gt__")
+def is_proper_superset(m: Machine, a: Value, b: Value) -> Value:
+    return is_proper_subset(m, b, a)
+
+
+@builtin("set.isdisjoint")
+def is_disjoint(m: Machine, a: Value, b: Value) -> Value:
+    return _all(m, b, a, False)
+
+
+_define("union", "update", "or", _union, _update)
+_define("intersection", "intersection_update", "and", _intersection, _intersect)
+_define("difference", "difference_update", "sub", _difference, _subtract)
+_define("symmetric_difference", "symmetric_difference_update", "xor", _symmetric_difference, _toggle)

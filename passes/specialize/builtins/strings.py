@@ -1,0 +1,174 @@
+"""Strings, and values as text."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+
+from tensorscript.dialects import prim
+from tensorscript.dialects.dtypes import DType, NumpyDType
+from tensorscript.dialects.formula import Expr, Size
+from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported
+from tensorscript.dialects.terms import Builtin, Record, Ref, Token
+from tensorscript.passes.specialize import boxing, calls, exceptions, loops, objects
+from tensorscript.passes.specialize.builtins import general, iteration, sequences
+from tensorscript.passes.specialize.builtins.table import builtin, fold
+from tensorscript.passes.specialize.machine import Machine
+from tensorscript.passes.specialize.texts import concatenate, number_text
+from tensorscript.passes.specialize.values import NOT_IMPLEMENTED, Text, Value, is_plain, is_string, kind_of
+
+
+@builtin("make_string")
+def make_string(m: Machine, *parts: Value) -> Value:
+    return concatenate(m, [boxing.narrow(m, part) for part in parts])
+
+
+@builtin("str.__add__")
+def add(m: Machine, a: Value, b: Value) -> Value:
+    return concatenate(m, [a, b]) if is_string(b := plain_string(m, b)) else NOT_IMPLEMENTED
+
+
+@builtin("str.__len__")
+def length(m: Machine, text: Value) -> Size:
+    return len(text) if isinstance(text, str) else sequences.runtime_size(m, "strings.length", text)
+
+
+@builtin("str.join")
+def join(m: Machine, separator: Value, iterable: Value) -> Value:
+    parts = m.allocate("list", ())
+
+    def step(_: loops.Loop, item: Value) -> tuple[()]:
+        if not is_string(item := plain_string(m, item)):
+            raise Raise("TypeError", f"sequence item: expected str instance, {kind_of(item)} found")
+        sequences.append(m, parts, item)
+        return ()
+
+    iteration.for_each(m, iterable, step)
+    if (known := m.contents(parts)) is not None and (len(known) <= sequences.SHORT or is_plain((separator, *known))):
+        return concatenate(m, [piece for part in known for piece in (separator, boxing.current(m, part))][1:])
+    return Text(m.runtime("strings.join", (boxing.lower(m, separator), boxing.lower(m, parts)), prim.STR))
+
+
+def _listed(m: Machine, opening: str, iterable: Value, closing: str) -> Value:
+    return concatenate(m, [opening, join(m, ", ", iteration.map_(m, Builtin("repr"), iterable)), closing])
+
+
+@builtin("dict.entry_text")
+def _entry_text(m: Machine, entry: tuple[Value, Value]) -> Value:
+    return concatenate(m, [to_repr(m, entry[0]), ": ", to_repr(m, entry[1])])
+
+
+def _table_text(m: Machine, table: Value, is_ordered: bool = False) -> Value:
+    """The contents of a dict or set, with their brackets."""
+    if table.kind == "set":
+        return _listed(m, "{", table, "}")
+    items = calls.call_method(m, table, "items")
+    if is_ordered and sys.version_info < (3, 12):
+        return _listed(m, "[", items, "]")
+    return concatenate(m, ["{", join(m, ", ", iteration.map_(m, Builtin("dict.entry_text"), items)), "}"])
+
+
+def _record_text(m: Machine, record: Record, fields: Sequence[str]) -> Value:
+    name = objects.class_name(m, record.cls)
+    if name == "range":
+        return m.branch(
+            record.items[2] == 1,
+            lambda: _listed(m, "range(", record.items[:2], ")"),
+            lambda: _listed(m, "range(", record.items, ")"),
+        )
+    if name == "slice":
+        return _listed(m, "slice(", record.items, ")")
+    first, between = ("\n", ",\n") if name.startswith("torch.") else ("", ", ")
+    shown = tuple(concatenate(m, [f"{field}=", to_repr(m, item)]) for field, item in zip(fields, record.items))
+    return concatenate(m, [f"{name}({first}", join(m, between, shown), ")"])
+
+
+def _tensor_text(m: Machine, tensor: Tensor, function: str) -> Text:
+    """The host lays a tensor out, since its print options decide how."""
+    return Text(m.runtime("calls.describe", (boxing.box(m, (tensor, function == "repr")),), prim.STR))
+
+
+def enum_as_shown(m: Machine, member: Value) -> Value:
+    """What `str` and `format` take for a member of an enum."""
+    info = objects.class_of(m, member)
+    assert info is not None
+    if general.has_method(m, member, "__str__"):
+        return calls.call_method(m, member, "__str__")
+    if "enum:ReprEnum" in info.lineage:
+        return objects.get_field(m, member, "value")
+    return concatenate(m, [f"{info.name}.", objects.get_field(m, member, "name")])
+
+
+def plain_string(m: Machine, value: Value) -> Value:
+    """The value, narrowed; for a member of an enum that derives from `str` or `int`, that."""
+    return objects.enum_value(m, boxing.narrow(m, value))
+
+
+def _repr(m: Machine, value: Value) -> Value:
+    value = boxing.narrow(m, value)
+    if general.has_method(m, value, "__repr__"):
+        return calls.call_method(m, value, "__repr__")
+    if is_plain(value) or isinstance(value, DType):
+        return fold(repr, value)
+    match value:
+        case Expr():
+            return number_text(m, value)
+        case Text():
+            return Text(m.runtime("characters.quote", (value.ssa,), prim.STR))
+        case Record(Builtin("torch.Size"), items):
+            return _listed(m, "torch.Size([", items, "])")
+        case Token():
+            return f"device(type='{value.name}')" if value.kind == "device" else f"torch.{value.name}"
+        case Builtin() | Ref():
+            return f"<class '{objects.class_name(m, value)}'>"
+        case Tensor():
+            return _tensor_text(m, value, "repr")
+    if (info := objects.class_of(m, value)) and info.is_enum:
+        name, content = (objects.get_field(m, value, part) for part in ("name", "value"))
+        return concatenate(m, [f"<{info.name}.", name, ": ", to_repr(m, content), ">"])
+    if isinstance(value, Record) and (fields := objects.record_fields(m, value)):
+        return _record_text(m, value, fields)
+    if kind_of(value) == "object" and exceptions.is_exception_class(m, value.cls):
+        return _listed(m, f"{objects.class_name(m, value.cls)}(", objects.get_field(m, value, "args"), ")")
+    if (is_ordered := objects.is_ordered_dict(m, value)) or (kind_of(value) == "set" and value.cls is not None):
+        listed = m.branch(sequences.length(m, value) > 0, lambda: _table_text(m, value, is_ordered), lambda: "")
+        return concatenate(m, ["OrderedDict(" if is_ordered else "frozenset(", listed, ")"])
+    if kind_of(value) == "dict":
+        return _table_text(m, value)
+    if kind_of(value) == "dict_view":
+        return _listed(m, f"dict_{boxing.narrow(m, value.items[1]).name}([", value, "])")
+    if kind_of(value) == "set":
+        return m.branch(sequences.length(m, value) > 0, lambda: _table_text(m, value), lambda: "set()")
+    if kind_of(value) == "list":
+        return _listed(m, "[", value, "]")
+    if kind_of(value) == "tuple":
+        closing = m.branch(sequences.length(m, value) == 1, lambda: ",)", lambda: ")")
+        return concatenate(m, [_listed(m, "(", value, ""), closing])
+    raise Unsupported(f"a {objects.type_name(m, value)} cannot be turned into text in compiled code")
+
+
+@builtin("repr")
+def to_repr(m: Machine, value: Value) -> Value:
+    return m.attempt(lambda: _repr(m, value))
+
+
+@builtin("str")
+def to_str(m: Machine, value: Value = "") -> Value:
+    value = boxing.narrow(m, value)
+    if general.has_method(m, value, "__str__"):
+        return calls.call_method(m, value, "__str__")
+    if isinstance(value, Tensor):
+        return _tensor_text(m, value, "str")
+    if (info := objects.class_of(m, value)) and info.is_enum:
+        return to_str(m, enum_as_shown(m, value))
+    if isinstance(value, Token) and value.kind == "device":
+        return value.name
+    if isinstance(value, NumpyDType) and not value.is_class:
+        return value.name
+    if kind_of(value) == "object" and exceptions.is_exception_class(m, value.cls):
+        arguments = boxing.narrow(m, objects.get_field(m, value, "args"))
+        arguments = tuple(iteration.static_items(m, arguments))
+        if len(arguments) == 1:
+            return (to_repr if value.cls == Builtin("KeyError") else to_str)(m, arguments[0])
+        return to_repr(m, arguments) if arguments else ""
+    return value if is_string(value) else to_repr(m, value)

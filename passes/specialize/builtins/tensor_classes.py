@@ -1,0 +1,43 @@
+"""`torch.Tensor` and the classes such as `torch.FloatTensor`, which are both types and constructors."""
+
+from __future__ import annotations
+
+from tensorscript.dialects.dtypes import DType
+from tensorscript.dialects.operators.torch.legacy import TENSOR_CLASSES
+from tensorscript.dialects.terms import Builtin
+from tensorscript.passes.specialize import boxing, tensors
+from tensorscript.passes.specialize.builtins.table import builtin
+from tensorscript.passes.specialize.machine import Machine
+from tensorscript.passes.specialize.values import Value, tuple_items
+
+
+@builtin("torch.Tensor")
+def construct(m: Machine, /, *arguments: Value, **keywords: Value) -> Value:
+    return tensors.call_operator(m, "Tensor", arguments, keywords)
+
+
+@builtin("as_parameter")
+def as_parameter(m: Machine, tensor: Value) -> Value:
+    m.inputs.new_parameters.add(tensor := boxing.narrow(m, tensor))
+    return tensor
+
+
+def dtypes_among(classes: Value) -> list[DType]:
+    """The dtypes that the second argument of `isinstance` asks for."""
+    if (options := tuple_items(classes)) is not None:
+        return [dtype for option in options for dtype in dtypes_among(option)]
+    name = classes.name.removeprefix("aten.") if isinstance(classes, Builtin) else ""
+    return [TENSOR_CLASSES[name]] if name in TENSOR_CLASSES else []
+
+
+def is_scalar_instance(dtype: DType, classes: Value) -> bool:
+    """`isinstance` of a NumPy scalar, whose class is its dtype."""
+    if (options := tuple_items(classes)) is not None:
+        return any(is_scalar_instance(dtype, option) for option in options)
+    bases = ["object", "numpy.generic"]
+    bases += ["numpy.number", "numbers.Number", "numbers.Real"] * (dtype.kind != "bool")
+    bases += ["numpy.integer", "numbers.Integral"] * dtype.is_integer + ["numpy.floating"] * dtype.is_floating_point
+    bases += ["float"] * (dtype.name == "float64")
+    if isinstance(classes, DType):
+        return classes.name == dtype.name
+    return isinstance(classes, Builtin) and classes.name in bases

@@ -1,0 +1,21 @@
+"""The guards of a trace. `tensorscript.tracing` is the other side."""
+
+from __future__ import annotations
+
+from tensorscript.dialects import rt
+from tensorscript.dialects.ir.builder import terms
+from tensorscript.dialects.operators.core import Raise
+from tensorscript.passes.specialize import boxing
+from tensorscript.passes.specialize.builtins.table import builtin
+from tensorscript.passes.specialize.machine import Machine
+from tensorscript.passes.specialize.values import Value
+
+
+@builtin("expect_as_traced")
+def expect_as_traced(m: Machine, condition: Value, reason: str, request: Value) -> None:
+    """A guard that fails is a miss, so the call leaves no trace. `request` is what Python needs to trace it."""
+    if m.decide(condition):
+        return
+    message = f"the trace does not cover this call: {reason}{m.whereabouts()}"
+    m.builder.op(rt.AssumeOp, (*m.numbers(False), boxing.box(m, (message, request))), (), terms(site=rt.UNTRACED))
+    raise Raise("RuntimeError", "a miss does not go on")

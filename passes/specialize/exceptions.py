@@ -1,0 +1,252 @@
+"""Raising and catching. Inside a `try`, raising is a jump; outside any, it ends the call."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from typing import NoReturn
+
+from tensorscript.dialects import rt
+from tensorscript.dialects.dtypes import INDEX
+from tensorscript.dialects.errors import REFUSAL, CompileError, Place, compile_error_class
+from tensorscript.dialects.formula import Expr, Operand
+from tensorscript.dialects.ir.builder import terms
+from tensorscript.dialects.operators.core import Raise
+from tensorscript.dialects.terms import UNDEFINED, Builtin, Ref
+from tensorscript.passes.specialize import boxing, builtins, merging, objects, texts
+from tensorscript.passes.specialize.machine import Edge, Machine, PathEnded
+from tensorscript.passes.specialize.types import members_of
+from tensorscript.passes.specialize.values import Heap, Object, Value, is_string, kind_of
+
+MISTAKES = ("TypeError", "AttributeError")
+"""When the evaluator itself raises one of these, the program is wrong, and that is a `CompileError` too."""
+WHERE = "__where__"
+CAUSE, CONTEXT, SUPPRESS_CONTEXT = "__cause__", "__context__", "__suppress_context__"
+CHAIN_DEFAULTS = {CAUSE: None, CONTEXT: None, SUPPRESS_CONTEXT: False}
+_MENTION = re.compile("\0(\\d+)\0")
+
+
+def mention(m: Machine, value: Expr) -> str:
+    """What stands for a run-time number in a message, until the message is emitted."""
+    m.session.mentions.append(value)
+    return f"\0{len(m.session.mentions) - 1}\0"
+
+
+def _pieces(m: Machine, message: str) -> list[Value]:
+    return [m.session.mentions[int(part)] if i % 2 else part for i, part in enumerate(_MENTION.split(message))]
+
+
+def new_exception(m: Machine, name: str, *arguments: Value) -> Object:
+    return m.allocate("object", {"args": arguments}, Builtin(name))
+
+
+def require(m: Machine, condition: Operand, message: str, exception: str) -> None:
+    if (truth := m.known(condition)) is False:
+        raise Raise(exception, message)
+    if truth:
+        return
+    assert isinstance(condition, Expr)
+    pieces = _pieces(m, message)
+    numbers = pieces[1::2]
+    if ((m.handlers or m.handling) and exception != REFUSAL) or any(number.dtype is not INDEX for number in numbers):
+        m.branch(condition, lambda: None, lambda: raise_builtin(m, exception, message))
+        return
+    pieces[-1] += m.whereabouts()
+    template = "{}".join(text.replace("{", "{{") for text in pieces[::2])
+    m.builder.op(rt.CheckOp, m.numbers(condition, *numbers), (), terms(exception=exception, message=template))
+    m.assume(condition, True)
+
+
+def _conflict(m: Machine) -> str:
+    """If this operation fails on one of the types of a value, where each of those comes from."""
+    op, value = (m.frames and m.frames[-1].split) or (None, None)
+    if value is None or op is not m.frames[-1].op:
+        return ""
+    places = {
+        objects.describe_type(m, member): Place.of(source.location)
+        for member in members_of(value.type)
+        if (source := value.sources.get(member.tag)) is not None
+    }
+    listed = "".join(f"\n{name} from\n{place.excerpt(caret=False)}" for name, place in places.items() if place)
+    return listed and f"\nThe value has several types; tell them apart with `isinstance` or `is None`:{listed}"
+
+
+def raise_builtin(m: Machine, name: str, message: str) -> NoReturn:
+    if name == REFUSAL:
+        _leave(m, REFUSAL, _MENTION.sub("?", message) + m.whereabouts())
+    if name in MISTAKES and not m.handlers:
+        error = compile_error_class(name)(_MENTION.sub("?", message) + _conflict(m), m.chain())
+        if not m.state.forks:
+            raise error
+        _leave(m, f"{REFUSAL}:{name}", str(error))
+    pieces = [piece if isinstance(piece, str) else texts.number_text(m, piece) for piece in _pieces(m, message)]
+    throw(m, new_exception(m, name, texts.concatenate(m, pieces)))
+
+
+def refuse(m: Machine, reason: str) -> NoReturn:
+    """Something cannot be compiled. That is an error if this path is still there at the end."""
+    for handler in reversed(m.handlers):
+        if handler in m.fallbacks:
+            m.jump(handler, new_exception(m, "SyntaxError"))
+    error = CompileError(_MENTION.sub("?", reason), m.chain())
+    try:
+        _leave(m, REFUSAL, str(error))
+    finally:
+        # A path that picked one type of several may be one that no run takes, so it fails only if one does.
+        if "narrowed" not in m.state.facts:
+            m.session.refusals.append((m.builder.log[-1], error))
+
+
+def _leave(m: Machine, exception: str, message: Value, payload: Value = None) -> NoReturn:
+    m.builder.op(rt.RaiseOp, (boxing.lower(m, message), boxing.box(m, payload)), (), terms(exception=exception))
+    raise PathEnded
+
+
+def is_exception_class(m: Machine, cls: Value) -> bool:
+    return isinstance(cls, Builtin | Ref) and "builtins:BaseException" in m.program.lineage(cls)
+
+
+def _is_of(m: Machine, exception: Value, name: str) -> bool:
+    return f"builtins:{name}" in m.program.lineage(exception.cls)
+
+
+def instance_of(m: Machine, value: Value) -> Object | Heap:
+    exception = boxing.narrow(m, value)
+    if not isinstance(exception, Object | Heap) or not is_exception_class(m, exception.cls):
+        raise Raise("TypeError", f"exceptions must derive from BaseException, not {kind_of(exception)}")
+    return exception
+
+
+def set_cause(m: Machine, exception: Object | Heap, cause: Value) -> None:
+    objects.set_field(m, exception, CAUSE, cause)
+    objects.set_field(m, exception, SUPPRESS_CONTEXT, True)
+
+
+def _set_context(m: Machine, exception: Object | Heap, handled: Value) -> None:
+    def is_raised(other: Value) -> Value:
+        return builtins.call_builtin(m, "is", [other, exception], {})
+
+    def link() -> None:
+        earlier = boxing.narrow(m, handled)
+        # As in Python, two exceptions are never each other's context.
+        is_circular = is_raised(objects.get_field(m, earlier, CONTEXT))
+        m.branch(is_circular, lambda: objects.set_field(m, earlier, CONTEXT, None), lambda: None)
+        objects.set_field(m, exception, CONTEXT, earlier)
+
+    m.branch(m.attempt(lambda: is_raised(handled)), lambda: None, lambda: m.attempt(link))
+
+
+def throw(m: Machine, value: Value) -> NoReturn:
+    """`raise value`, of an instance."""
+    exception = instance_of(m, value)
+    if m.handling:
+        _set_context(m, exception, m.handling[-1])
+    propagate(m, exception)
+
+
+def throw_on(m: Machine, value: Value) -> NoReturn:
+    """Raise what a recursive function has raised, which did not know what its caller was handling."""
+    exception = instance_of(m, value)
+    if m.handling:
+        lacks_context = builtins.call_builtin(m, "is", [objects.get_field(m, exception, CONTEXT), UNDEFINED], {})
+        m.branch(lacks_context, lambda: _set_context(m, exception, m.handling[-1]), lambda: None)
+    propagate(m, exception)
+
+
+def propagate(m: Machine, value: Value) -> NoReturn:
+    """Pass an exception that has been raised to the next handler."""
+    exception = instance_of(m, value)
+    if m.generators[-1:] == [len(m.handlers)] and _is_of(m, exception, "StopIteration"):
+        stop, exception = exception, new_exception(m, "RuntimeError", "generator raised StopIteration")
+        set_cause(m, exception, stop)
+        objects.set_field(m, exception, CONTEXT, stop)
+    if not objects.may_have_field(m, exception, WHERE):
+        objects.set_field(m, exception, WHERE, m.whereabouts())
+    if m.handlers:
+        m.jump(m.handlers[-1], exception)
+    m.attempt(lambda: _report(m, exception))
+    raise PathEnded
+
+
+def _report(m: Machine, exception: Object | Heap) -> NoReturn:
+    """End the call with an exception that nothing caught."""
+    arguments = boxing.narrow(m, objects.get_field(m, exception, "args"))
+    where = boxing.narrow(m, objects.get_field(m, exception, WHERE))
+    first = boxing.narrow(m, arguments[0]) if isinstance(arguments, tuple) and len(arguments) == 1 else None
+    name = objects.class_name(m, exception.cls)
+    is_chained = any(objects.may_have_field(m, exception, link) for link in (CAUSE, CONTEXT))
+    is_simple = isinstance(exception.cls, Builtin) and name != "KeyError" and is_string(first) and not is_chained
+    text = first if is_string(first) else ""
+    _leave(m, name, texts.concatenate(m, [text, where if is_string(where) else ""]), None if is_simple else exception)
+
+
+def while_handling(m: Machine, exception: Value, body: Callable[[], Value]) -> Value:
+    """What `body` raises has `exception` as its context."""
+    m.handling.append(exception)
+    try:
+        return body()
+    finally:
+        m.handling.pop()
+
+
+def run_try(m: Machine, body: Callable[[], Value], handler: Callable[[Value], Value]) -> Value:
+    done, caught = object(), object()
+
+    def guarded() -> None:
+        m.handlers.append(caught)
+        try:
+            result = body()
+        finally:
+            m.handlers.pop()
+        m.jump(done, result)
+
+    def both() -> None:
+        (exception,) = m.gather(caught, guarded)
+        m.jump(done, handler(exception))
+
+    return m.gather(done, both)[0]
+
+
+def catch(m: Machine, body: Callable[[], Value], name: str, instead: Callable[[], Value]) -> Value:
+    """What `body` gives, or `instead` if it raises a builtin exception of this name."""
+
+    def handle(error: Value) -> Value:
+        caught = boxing.narrow(m, error)
+        return instead() if _is_of(m, caught, name) else propagate(m, caught)
+
+    return run_try(m, lambda: m.attempt(body), lambda error: m.attempt(lambda: handle(error)))
+
+
+def run_finally(m: Machine, body: Callable[[], Value], cleanup: Callable[[], Value], is_local: bool = False) -> None:
+    """Run `cleanup` once for each place that `body` goes on to. See `prim.finally` for `is_local`."""
+    done, caught = object(), object()
+    # With no handler, a check stays one operation and does not end its block, so that kernels fuse across it.
+    handlers = [] if is_local and not m.handlers else [caught]
+
+    def everything() -> None:
+        since, stamp = len(m.edges), m.lattice.clock
+        depth = len(m.handlers)
+        m.handlers += handlers
+        try:
+            body()
+            m.jump(done)
+        except PathEnded:
+            pass
+        finally:
+            del m.handlers[depth:]
+        leaving: dict[object, list[Edge]] = {}
+        for edge in m.edges[since:]:
+            leaving.setdefault(edge.target, []).append(edge)
+        del m.edges[since:]
+        for target, edges in leaving.items():
+            try:
+                values = merging.merge(m, edges, stamp)
+                if target is caught:
+                    while_handling(m, values[0], cleanup)
+                    m.attempt(lambda values=values: propagate(m, values[0]))  # type: ignore[misc]
+                cleanup()
+                m.jump(target, *values)
+            except PathEnded:
+                pass
+
+    m.gather(done, everything)

@@ -1,0 +1,205 @@
+"""The meaning of each operation of a function body."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from xdsl.ir import Block, Operation
+
+from tensorscript.dialects import module, prim
+from tensorscript.dialects.ir.base import CallLikeOp
+from tensorscript.dialects.operators.core import Raise, Unsupported
+from tensorscript.dialects.terms import UNDEFINED, Builtin, Record
+from tensorscript.passes.specialize import boxing, calls, exceptions, loops, objects
+from tensorscript.passes.specialize.builtins import attributes, construction, dicts, general, iteration
+from tensorscript.passes.specialize.machine import Frame, Machine
+from tensorscript.passes.specialize.values import CELL, CLOSURE, Value
+
+OpT = TypeVar("OpT", bound=Operation)
+Handler = Callable[[Machine, Frame, OpT, list[Value]], Value]
+_HANDLERS: dict[type[Operation], Handler[Any]] = {}
+
+
+def _handles(*kinds: type[OpT]) -> Callable[[Handler[OpT]], Handler[OpT]]:
+    def register(handler: Handler[OpT]) -> Handler[OpT]:
+        _HANDLERS.update(dict.fromkeys(kinds, handler))
+        return handler
+
+    return register
+
+
+def run_block(m: Machine, frame: Frame, block: Block, arguments: Sequence[Value] = ()) -> tuple[Value, ...]:
+    """Evaluate a block up to its `prim.yield`, and give what that yields."""
+    values = frame.values
+    values.update(zip(block.args, arguments))
+    for op in block.ops:
+        if type(op) is prim.ConstantOp:
+            values[op.results[0]] = m.inputs.value_of(op.term("value"))
+            continue
+        frame.op = op
+        operands = [values[operand] for operand in op.operands]
+        if type(op) is prim.YieldOp:
+            return tuple(operands)
+        handler = _HANDLERS.get(type(op), _builtin)
+
+        def evaluate(op: Operation = op, handler: Handler[Any] = handler, operands: list[Value] = operands) -> Value:
+            frame.op = op
+            return handler(m, frame, op, operands)
+
+        result = m.attempt(evaluate)
+        values.update(zip(op.results, result if op.regions else (result,)))
+    raise AssertionError("a block ends in a terminator")
+
+
+def _arguments(
+    m: Machine, op: CallLikeOp, operands: list[Value], skip: int = 0
+) -> tuple[list[Value], dict[str, Value]]:
+    labels = op.term("labels")
+    if labels is None:
+        return operands[skip:], {}
+    positional: list[Value] = []
+    keywords: dict[str, Value] = {}
+    for label, value in list(zip(labels, operands))[skip:]:
+        if label in ("", "*"):
+            positional += iteration.static_items(m, value) if label else [value]
+            continue
+        for key, item in dicts.static_pairs(m, value) if label == "**" else [(label, value)]:
+            if not isinstance(name := boxing.observe(m, key), str):
+                raise Raise("TypeError", "keywords must be strings")
+            if name in keywords:
+                raise Raise("TypeError", f"got multiple values for keyword argument '{name}'")
+            keywords[name] = item
+    return positional, keywords
+
+
+def _builtin(m: Machine, frame: Frame, op: Operation, operands: list[Value]) -> Value:
+    if not isinstance(op, prim.BuiltinOp):
+        raise Unsupported(f"{op.name} cannot stand in a function of the module stage")
+    if op.builtin in ("make_list", "make_tuple") and "*" in op.term("labels", ()):
+        return iteration.spread(m, op.builtin.removeprefix("make_"), list(zip(op.term("labels"), operands)))
+    return calls.call(m, Builtin(op.builtin), *_arguments(m, op, operands))
+
+
+@_handles(prim.CallOp)
+def _call(m: Machine, frame: Frame, op: prim.CallOp, operands: list[Value]) -> Value:
+    return calls.call(m, operands[0], *_arguments(m, op, operands, skip=1))
+
+
+@_handles(module.CallMethodOp, module.CallInterfaceOp)
+def _call_method(m: Machine, frame: Frame, op: module.MethodCallOp, operands: list[Value]) -> Value:
+    return calls.call_method(m, operands[0], op.target.data, *_arguments(m, op, operands, skip=1))
+
+
+@_handles(module.GetAttrOp)
+def _get_attr(m: Machine, frame: Frame, op: module.GetAttrOp, operands: list[Value]) -> Value:
+    return attributes.get_attribute(m, operands[0], op.member.data)
+
+
+@_handles(module.SetAttrOp)
+def _set_attr(m: Machine, frame: Frame, op: module.SetAttrOp, operands: list[Value]) -> None:
+    attributes.set_attribute(m, operands[0], op.member.data, operands[1])
+
+
+@_handles(prim.CastOp, module.ConformOp)
+def _cast(m: Machine, frame: Frame, op: Operation, operands: list[Value]) -> Value:
+    return operands[0]
+
+
+@_handles(prim.UnsupportedOp)
+def _unsupported(m: Machine, frame: Frame, op: prim.UnsupportedOp, operands: list[Value]) -> Value:
+    raise Unsupported(op.reason.data)
+
+
+@_handles(prim.DefinedOp)
+def _defined(m: Machine, frame: Frame, op: prim.DefinedOp, operands: list[Value]) -> Value:
+    message = f"cannot access local variable '{op.variable.data}' where it is not associated with a value"
+    exceptions.require(m, general.negate(general.is_(m, operands[0], UNDEFINED)), message, "UnboundLocalError")
+    return operands[0]
+
+
+@_handles(prim.CellOp)
+def _cell(m: Machine, frame: Frame, op: prim.CellOp, operands: list[Value]) -> Value:
+    return m.allocate("object", {"value": operands[0]}, CELL)
+
+
+@_handles(prim.LoadOp)
+def _load(m: Machine, frame: Frame, op: prim.LoadOp, operands: list[Value]) -> Value:
+    return objects.get_field(m, boxing.narrow(m, operands[0]), "value")
+
+
+@_handles(prim.StoreOp)
+def _store(m: Machine, frame: Frame, op: prim.StoreOp, operands: list[Value]) -> None:
+    objects.set_field(m, boxing.narrow(m, operands[0]), "value", operands[1])
+
+
+@_handles(prim.ClosureOp)
+def _closure(m: Machine, frame: Frame, op: prim.ClosureOp, operands: list[Value]) -> Value:
+    cells, defaults = _arguments(m, op, operands)
+    return Record(CLOSURE, (op.target.data, tuple(cells), tuple(defaults.items())))
+
+
+@_handles(prim.IfOp)
+def _if(m: Machine, frame: Frame, op: prim.IfOp, operands: list[Value]) -> Value:
+    return m.branch(
+        general.truth(m, operands[0]),
+        lambda: run_block(m, frame, op.then_region.block),
+        lambda: run_block(m, frame, op.else_region.block),
+    )
+
+
+@_handles(prim.LoopOp)
+def _loop(m: Machine, frame: Frame, op: prim.LoopOp, operands: list[Value]) -> Value:
+    def turn(loop: loops.Loop, values: Sequence[Value]) -> None:
+        frame.loops.append(loop)
+        try:
+            run_block(m, frame, op.body.block, values)
+        finally:
+            frame.loops.pop()
+            frame.op = op
+
+    return loops.run_loop(m, turn, operands)
+
+
+@_handles(prim.TryOp)
+def _try(m: Machine, frame: Frame, op: prim.TryOp, operands: list[Value]) -> Value:
+    def handle(error: Value) -> Value:
+        return exceptions.while_handling(m, error, lambda: run_block(m, frame, op.handler.block, [error]))
+
+    return exceptions.run_try(m, lambda: run_block(m, frame, op.body.block), handle)
+
+
+@_handles(prim.FinallyOp)
+def _finally(m: Machine, frame: Frame, op: prim.FinallyOp, operands: list[Value]) -> Value:
+    exceptions.run_finally(
+        m,
+        lambda: run_block(m, frame, op.body.block),
+        lambda: run_block(m, frame, op.cleanup.block),
+        op.term("is_local", False),
+    )
+    return ()
+
+
+@_handles(prim.BreakOp)
+def _break(m: Machine, frame: Frame, op: prim.BreakOp, operands: list[Value]) -> None:
+    frame.loops[-1].leave(*operands)
+
+
+@_handles(prim.ContinueOp)
+def _continue(m: Machine, frame: Frame, op: prim.ContinueOp, operands: list[Value]) -> None:
+    frame.loops[-1].proceed(*operands)
+
+
+@_handles(prim.ReturnOp)
+def _return(m: Machine, frame: Frame, op: prim.ReturnOp, operands: list[Value]) -> None:
+    m.jump(frame, *operands)
+
+
+@_handles(prim.RaiseOp)
+def _raise(m: Machine, frame: Frame, op: prim.RaiseOp, operands: list[Value]) -> None:
+    exceptions.throw(m, construction.as_exception(m, operands[0]))
+
+
+@_handles(prim.UnreachableOp)
+def _unreachable(m: Machine, frame: Frame, op: prim.UnreachableOp, operands: list[Value]) -> None:
+    boxing.unreachable(m)

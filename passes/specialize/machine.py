@@ -1,0 +1,380 @@
+"""The state of evaluation: the path being followed, how it forks, and how it ends.
+
+Code that evaluates an operation is straight-line Python. When it needs to know something that only the run
+will tell, it calls `decide`. That emits a branch and answers True; the enclosing `attempt` then runs the
+same code again in the other block, where the answer is False, and merges the results.
+"""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from xdsl.dialects import cf
+from xdsl.dialects.builtin import NameLoc, StringAttr
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+
+from tensorscript.dialects import aten, module, rt
+from tensorscript.dialects.errors import CompileError, Place
+from tensorscript.dialects.formula import Expr, Operand, as_expr
+from tensorscript.dialects.ir.builder import Builder, OpT, erase, segments, terms
+from tensorscript.dialects.operators.core import Raise, Unsupported
+from tensorscript.passes.specialize.facts import GRAD_MODE, Facts, assume, known
+from tensorscript.passes.specialize.program import Program
+from tensorscript.passes.specialize.types import Lattice
+from tensorscript.passes.specialize.values import Class, Heap, Object, Tagged, Value
+
+if TYPE_CHECKING:
+    from tensorscript.passes.specialize.inputs import Inputs
+    from tensorscript.passes.specialize.loops import Loop
+    from tensorscript.passes.specialize.recursion import Outlines
+
+WATCH = "cycles.watch"
+"""Tells the runtime of a store that may close a cycle. The program cannot see its effect."""
+
+
+class PathEnded(Exception):
+    """Control does not go on from here: it has jumped, raised or returned."""
+
+
+class Restart(Exception):
+    """The session has learnt something that makes earlier code wrong, so evaluation starts over."""
+
+
+class _DecideFirst(Exception):
+    """A question came after an effect, which a second run must not repeat."""
+
+
+@dataclass(frozen=True)
+class State:
+    """What differs between paths. Its dicts are never changed, only replaced."""
+
+    heap: dict[Object, Any] = field(default_factory=dict)
+    facts: Facts = field(default_factory=dict)
+    forks: int = 0
+    """How many run-time decisions led here."""
+
+
+@dataclass(eq=False)
+class Edge:
+    """A path that waits, with its block still open, to be merged with the others that go to `target`."""
+
+    target: object
+    block: Block
+    state: State
+    values: tuple[Value, ...]
+    source: Operation | None = None
+    """The operation of the program that it comes from."""
+
+
+@dataclass(eq=False)
+class Frame:
+    function: module.FunctionLikeOp
+    receiver: Value
+    forks: int
+    op: Operation
+    arguments: Sequence[Value] = ()
+    began: int = 0
+    values: dict[SSAValue, Value] = field(default_factory=dict)
+    loops: list[Loop] = field(default_factory=list)
+    split: tuple[Operation, Tagged] | None = None
+    """The last operation that ran once for each type of a value, and that value."""
+
+    @property
+    def place(self) -> Place | None:
+        name = self.function.term("member") or self.function.term("sym").symbol
+        return Place.of(self.op.location, name)
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    block: Block
+    state: State
+    ops: int
+    blocks: int
+    edges: int
+
+
+@dataclass
+class _Attempt:
+    start: Checkpoint
+    answers: list[bool] = field(default_factory=list)
+    asked: int = 0
+    observed: int = 0
+    waiting: list[tuple[Block, list[bool]]] = field(default_factory=list)
+
+
+class _LoggingBuilder(Builder):
+    def __init__(self, block: Block) -> None:
+        super().__init__(block)
+        self.log: list[Operation] = []
+
+    def insert(self, op: OpT) -> OpT:
+        self.log.append(op)
+        return super().insert(op)
+
+
+@dataclass
+class Autograd:
+    """What evaluation has found out about the program's use of autograd."""
+
+    is_tracking: bool
+    """Whether any tensor may come to require grad. If not, nothing is recorded."""
+    clears_flags: bool = False
+    is_consulted: bool = False
+    """Whether the code depends on the grad mode of the call, or on which of its inputs require grad."""
+    final_mode: bool | None = None
+    """The grad mode that a call leaves behind, if that is another than it began with."""
+
+
+@dataclass
+class Session:
+    """What the machines of all output functions share."""
+
+    program: Program
+    observed: dict[str, tuple[Any, ...]]
+    spilled: set[tuple[str, str]]
+    """Attributes that are read from their slot each time, since code out of sight may assign them."""
+    autograd: Autograd
+    lattice: Lattice = field(default_factory=Lattice)
+    refusals: list[tuple[Operation, CompileError]] = field(default_factory=list)
+    mentions: list[Expr] = field(default_factory=list)
+
+
+class Machine:
+    """Evaluates into one output function."""
+
+    inputs: Inputs
+    outlines: Outlines
+
+    def __init__(self, session: Session, argument_types: Sequence[Attribute] = ()) -> None:
+        self.session, self.program, self.lattice = session, session.program, session.lattice
+        self.prologue = Builder(Block(arg_types=argument_types))
+        """The first block, for what is read from the caller: it dominates every path."""
+        self.blocks = [Block()]
+        self.builder = _LoggingBuilder(self.blocks[0])
+        self.state = State(facts={GRAD_MODE: self.program.is_grad_enabled})
+        self.edges: list[Edge] = []
+        self.frames: list[Frame] = []
+        self.handlers: list[object] = []
+        self.fallbacks: set[object] = set()
+        """The handlers that take over, as from a `SyntaxError`, where something cannot be compiled."""
+        self.handling: list[Value] = []
+        """The exceptions whose `except` or `finally` clauses are running, the innermost last."""
+        self.generators: list[int] = []
+        """For each generator that is running, how many of the handlers are outside it."""
+        self.loops: list[Loop] = []
+        self.materializations = 0
+        self._attempts: list[_Attempt] = []
+
+    def finish(self) -> Region:
+        self.prologue.op(cf.BranchOp, successors=[self.blocks[0]])
+        return Region([self.prologue.block, *self.blocks])
+
+    def new_block(self, *argument_types: Attribute) -> Block:
+        self.blocks.append(Block(arg_types=argument_types))
+        return self.blocks[-1]
+
+    # Where we are
+
+    def chain(self) -> list[Place]:
+        return [place for frame in self.frames if (place := frame.place)]
+
+    def whereabouts(self) -> str:
+        """For the end of a run-time error's message: the user's line, and the library's if it is raised there."""
+        chain = self.chain()
+        users = [place for place in chain if not place.is_library][-1:]
+        return "".join(f"\n  at {place}" for place in dict.fromkeys(chain[-1:] + users))
+
+    def locate(self) -> None:
+        """Give what is emitted next the user's line and the path of the module that runs."""
+        chain = self.chain()
+        place = next((place for place in reversed(chain) if not place.is_library), chain[-1] if chain else None)
+        receivers = (frame.receiver for frame in reversed(self.frames))
+        path = next((r.external for r in receivers if isinstance(r, Object) and r.external), None)
+        if place is not None:
+            self.builder.location = NameLoc(StringAttr(path), place.location) if path else place.location
+
+    def site(self, kind: str) -> str:
+        """A name for the question being asked, which is the same in the next compile."""
+        attempt = self._attempts[-1]
+        attempt.observed += 1
+        path = [(f.place and f.place.function, self.program.position(f.function, f.op)) for f in self.frames]
+        return f"{kind}.{zlib.crc32(repr(path).encode()):08x}.{attempt.observed}"
+
+    # The heap
+
+    def allocate(self, kind: str, contents: Any, cls: Class | None = None) -> Object:
+        return Object(kind, contents, self.lattice.tick(), cls)
+
+    def stored(self, item: Object) -> Any:
+        """The contents of an object, or the `Heap` that it has become."""
+        return self.state.heap.get(item, item.initial)
+
+    def contents(self, value: Object | Heap) -> Any:
+        """The contents of an object, or None if only the runtime knows them."""
+        found = self.stored(value) if isinstance(value, Object) else value
+        if isinstance(found, Heap):
+            return None if found.summary.root.is_mutated else found.started_as
+        return found
+
+    def store(self, item: Object, contents: Any) -> None:
+        self.state = State({**self.state.heap, item: contents}, self.state.facts, self.state.forks)
+
+    def learn(self, key: Any, value: Any) -> None:
+        self.state = State(self.state.heap, {**self.state.facts, key: value}, self.state.forks)
+
+    def assume(self, condition: Expr, truth: bool, forked: bool = False) -> None:
+        self.state = State(self.state.heap, assume(self.state.facts, condition, truth), self.state.forks + forked)
+
+    def known(self, condition: Operand) -> bool | None:
+        return known(self.state.facts, condition) if isinstance(condition, Expr) else bool(condition)
+
+    # Emitting
+
+    def numbers(self, *values: Operand) -> Sequence[SSAValue]:
+        """The SSA values of formulas."""
+        formulas = [as_expr(value) for value in values]
+        if all(formula.op == "symbol" for formula in formulas):
+            return [formula.data[0] for formula in formulas]
+        return aten.ScalarOp.emit(self.builder, (), formulas, [formula.dtype.ir_type for formula in formulas]).results
+
+    def runtime(self, name: str, arguments: Sequence[SSAValue], *result: Attribute, effect: str = "reads") -> Any:
+        op = self.builder.op(rt.CallOp, arguments, result, terms(callee=name, effect=effect))
+        return op.results[0] if result else None
+
+    # Paths
+
+    def checkpoint(self) -> Checkpoint:
+        return Checkpoint(self.builder.block, self.state, len(self.builder.log), len(self.blocks), len(self.edges))
+
+    def roll_back(self, to: Checkpoint, keep_first_block: bool = False) -> None:
+        kept = []
+        for op in self.builder.log[to.ops :]:
+            if keep_first_block and op.parent is to.block:
+                kept.append(op)
+            else:
+                erase(op)
+        self.builder.log[to.ops :] = kept
+        del self.blocks[to.blocks :], self.edges[to.edges :]
+        self.builder.block, self.state = to.block, to.state
+
+    def resume(self, edge: Edge) -> None:
+        self.builder.block, self.state = edge.block, edge.state
+
+    def edge(self, target: object, *values: Value) -> Edge:
+        return Edge(target, self.builder.block, self.state, values, self.frames[-1].op if self.frames else None)
+
+    def jump(self, target: object, *values: Value) -> NoReturn:
+        self.edges.append(self.edge(target, *values))
+        raise PathEnded
+
+    def take_edges(self, target: object, since: int) -> list[Edge]:
+        recent = self.edges[since:]
+        self.edges[since:] = [edge for edge in recent if edge.target is not target]
+        return [edge for edge in recent if edge.target is target]
+
+    def gather(self, target: object, body: Callable[[], object]) -> tuple[Value, ...]:
+        """Run `body`, which ends by jumping, and go on where its paths to `target` meet."""
+        from tensorscript.passes.specialize.merging import merge
+
+        since, stamp = len(self.edges), self.lattice.clock
+        try:
+            body()
+        except PathEnded:
+            pass
+        return merge(self, self.take_edges(target, since), stamp)
+
+    def attempt(self, body: Callable[[], Value]) -> Value:
+        """The result of `body`, merged over all the answers to the questions that it asks."""
+        from tensorscript.passes.specialize.merging import merge
+
+        start, stamp = self.checkpoint(), self.lattice.clock
+        questions: list[Expr] = []
+        while True:
+            attempt, results = _Attempt(start), []
+            self._attempts.append(attempt)
+            try:
+                while True:
+                    try:
+                        for question in questions:
+                            self.decide(question)
+                        result = self._run(body)
+                        if not attempt.answers:
+                            return result
+                        results.append(self.edge(None, result))
+                    except PathEnded:
+                        pass
+                    if not attempt.waiting:
+                        return merge(self, results, stamp)[0]
+                    self.builder.block, attempt.answers = attempt.waiting.pop()
+                    self.state, attempt.asked, attempt.observed = start.state, 0, 0
+            except _DecideFirst as early:
+                self.roll_back(start)
+                questions.append(early.args[0])
+            finally:
+                self._attempts.pop()
+
+    def _run(self, body: Callable[[], Value]) -> Value:
+        from tensorscript.passes.specialize import exceptions
+
+        try:
+            return body()
+        except Raise as error:
+            exceptions.raise_builtin(self, error.exception, error.message)
+        except Unsupported as error:
+            exceptions.refuse(self, str(error))
+
+    def decide(self, condition: Operand) -> bool:
+        if (truth := self.known(condition)) is not None:
+            return truth
+        assert isinstance(condition, Expr)
+        attempt = self._attempts[-1]
+        if attempt.asked == len(attempt.answers):
+            self._check_repeatable(attempt, condition)
+            (test,) = self.numbers(condition)
+            taken, other = self.new_block(), self.new_block()
+            sizes = {"operandSegmentSizes": segments(1, 0, 0)}
+            self.builder.op(cf.ConditionalBranchOp, (test,), (), sizes, successors=[taken, other])
+            attempt.waiting.append((other, [*attempt.answers, False]))
+            attempt.answers.append(True)
+            self.builder.block = taken
+        truth = attempt.answers[attempt.asked]
+        attempt.asked += 1
+        self.assume(condition, truth, forked=True)
+        return truth
+
+    def _check_repeatable(self, attempt: _Attempt, condition: Expr) -> None:
+        """The other answer runs the attempt again from its start, so nothing so far may have had an effect."""
+        if len(self.builder.log) == attempt.start.ops:
+            return
+        recent = set(self.builder.log[attempt.start.ops :])
+        # Blocks of the answers that have been followed to their end are not on this path.
+        path, block = {self.builder.block}, [self.builder.block]
+        while block and (current := block.pop()) is not attempt.start.block:
+            earlier = [use.operation.parent for use in current.uses if use.operation.parent not in path]
+            path.update(earlier)
+            block += earlier
+        if not any(op.parent in path and _changes_older_state(op, recent) for op in recent):
+            return
+        if any(getattr(leaf.data[0], "op", None) in recent for leaf in condition.free):
+            raise Unsupported("this operation would have to branch on a value that it computes after a change")
+        raise _DecideFirst(condition)
+
+    def branch(self, condition: Operand, if_true: Callable[[], Value], if_false: Callable[[], Value]) -> Value:
+        if (truth := self.known(condition)) is not None:
+            return if_true() if truth else if_false()
+        return self.attempt(lambda: self.attempt(if_true if self.decide(condition) else if_false))
+
+
+def _changes_older_state(op: Operation, recent: set[Operation]) -> bool:
+    if isinstance(op, rt.CallOp) and op.effect.data != "reads" and op.callee.data != WATCH:
+        changed = op.operands[-1:] if op.effect.data == "writes" else op.operands[:1]
+        return not changed or not all(_is_new(value, recent) for value in changed)
+    return isinstance(op, rt.StoreOp) or (isinstance(op, aten.WriteOp) and not _is_new(op.operands[0], recent))
+
+
+def _is_new(value: SSAValue, recent: set[Operation]) -> bool:
+    return rt.is_allocated(value) and value.owner in recent

@@ -1,0 +1,33 @@
+"""Telling an `nn.Parameter` from other tensors, by the slot that it comes from."""
+
+from __future__ import annotations
+
+from tensorscript.dialects import aten, module
+from tensorscript.dialects.operators.core import Tensor, Unsupported
+from tensorscript.dialects.terms import Input, Ref
+from tensorscript.passes.specialize.machine import Machine
+from tensorscript.passes.specialize.values import Value, tuple_items
+
+_PARAMETER = "torch.nn.parameter:Parameter"
+
+
+def names_parameter(m: Machine, classes: Value) -> bool:
+    if (options := tuple_items(classes)) is not None:
+        return any(names_parameter(m, option) for option in options)
+    return (info := m.program.class_info(classes)) is not None and info.python_name == _PARAMETER
+
+
+def is_parameter(m: Machine, tensor: Tensor) -> bool:
+    if tensor in m.inputs.new_parameters:
+        return True
+    if tensor not in m.inputs.names:
+        if tensor.is_view or isinstance(tensor.base.owner, aten.NewTensorOp):
+            return False
+    else:
+        for op in m.program.symbols.values():
+            info = m.program.class_info(op.cls.data) if isinstance(op, module.InstanceOp) else None
+            for name, term in op.term("state") if info is not None and info.is_module else ():
+                if isinstance(term, Input) and term.name == m.inputs.names[tensor] and info is not None:
+                    m.inputs.slot(m.inputs.value_of(Ref(op.symbol)), name)
+                    return info.slots[name] == "parameter"
+    raise Unsupported("whether a tensor is an nn.Parameter is known only for one that is read from a module")

@@ -1,0 +1,109 @@
+"""The classes, functions and instances of the input, indexed for lookup."""
+
+from __future__ import annotations
+
+import builtins
+from functools import cache, cached_property
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
+
+from tensorscript.dialects import module
+from tensorscript.dialects.dtypes import FLOAT32, DType
+from tensorscript.dialects.errors import LIBRARY_ERRORS, CompileError
+from tensorscript.dialects.terms import Builtin, Input, Ref, Term, subterms
+from tensorscript.passes.specialize.values import ORDERED_DICT, Class
+
+
+class ClassInfo:
+    def __init__(self, op: module.TypeOp) -> None:
+        self.op = op
+        self.ref = Ref(op.symbol)
+        self.python_name: str = op.python_name.data
+        self.lineage: tuple[str, ...] = (self.python_name, *op.bases.data)
+        self.name = self.python_name.split("#")[0].rsplit(".", 1)[-1].rsplit(":", 1)[-1]
+        self.slots: dict[str, str] = {slot.member.data: slot.kind.data for slot in op.members(module.SlotOp)}
+        self.attributes: dict[str, Term] = {a.member.data: a.value.data for a in op.members(module.ClassAttrOp)}
+        methods = list(op.members(module.MethodOp))
+        self.methods = {method.member.data: method for method in methods if method.kind.data != "setter"}
+        self.setters = {method.member.data: method for method in methods if method.kind.data == "setter"}
+
+    @property
+    def is_module(self) -> bool:
+        return module.NN_MODULE in self.lineage
+
+    @property
+    def is_enum(self) -> bool:
+        return "enum:Enum" in self.lineage
+
+
+@cache
+def _builtin_lineage(name: str) -> tuple[str, ...]:
+    if name in LIBRARY_ERRORS:
+        return (name, *[base for parent in LIBRARY_ERRORS[name] for base in _builtin_lineage(parent)])
+    if name == ORDERED_DICT.name:
+        return ("collections:OrderedDict", *_builtin_lineage("dict"))
+    if name == "torch.complex":
+        return ("torch.Tensor",)
+    cls = getattr(builtins, name, None)
+    return tuple(f"builtins:{base.__name__}" for base in cls.__mro__) if isinstance(cls, type) else (name,)
+
+
+class Program:
+    def __init__(self, source: ModuleOp) -> None:
+        self.source = source
+        self.symbols = module.symbol_table(source)
+        self._classes: dict[str, ClassInfo] = {}
+        self._positions: dict[Operation, int] = {}
+
+    @cached_property
+    def entry(self) -> module.EntryOp:
+        entries = [op for op in self.source.body.block.ops if isinstance(op, module.EntryOp)]
+        if len(entries) != 1:
+            raise CompileError(f"specialising needs one module.entry, and the input has {len(entries)}")
+        return entries[0]
+
+    @cached_property
+    def modes(self) -> dict[str, Term]:
+        return dict(self.entry.term("modes", ()))
+
+    @property
+    def is_grad_enabled(self) -> bool:
+        return bool(self.modes.get("grad", True))
+
+    @property
+    def default_dtype(self) -> DType:
+        dtype = self.modes.get("default_dtype", FLOAT32)
+        if not isinstance(dtype, DType) or not dtype.is_floating_point:
+            raise CompileError(f"the default dtype of module.entry must be a floating point type, not {dtype}")
+        return dtype
+
+    @cached_property
+    def inputs_that_require_grad(self) -> frozenset[str]:
+        states = [op.term("state") for op in self.symbols.values() if isinstance(op, module.InstanceOp)]
+        parts = subterms((self.entry.arguments.data, self.entry.term("keywords", ()), self.entry.callee.data, *states))
+        return frozenset(part.name for part in parts if isinstance(part, Input) and part.requires_grad)
+
+    def class_info(self, cls: object) -> ClassInfo | None:
+        """The class or interface that a value refers to, if it does."""
+        if not isinstance(cls, Ref):
+            return None
+        if cls.symbol not in self._classes:
+            op = self.symbols.get(cls.symbol)
+            if not isinstance(op, module.TypeOp):
+                return None
+            self._classes[cls.symbol] = ClassInfo(op)
+        return self._classes[cls.symbol]
+
+    def lineage(self, cls: Class) -> tuple[str, ...]:
+        """The Python names of a class and of all that it derives from."""
+        if isinstance(cls, Builtin):
+            return _builtin_lineage(cls.name)
+        info = self.class_info(cls)
+        return info.lineage if info else ()
+
+    def position(self, function: Operation, op: Operation) -> int:
+        """The number of an operation within its function."""
+        if op not in self._positions:
+            self._positions.update((inner, number) for number, inner in enumerate(function.walk()))
+        return self._positions[op]

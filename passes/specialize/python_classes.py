@@ -1,0 +1,38 @@
+"""The classes that builtin values have in Python, which know what members and abstract bases those have."""
+
+from __future__ import annotations
+
+import collections
+import sys
+import types
+
+import numpy as np
+
+from tensorscript.dialects.terms import Builtin
+from tensorscript.passes.specialize import builtins
+from tensorscript.passes.specialize.values import FROZENSET, ORDERED_DICT, Class
+
+FUNCTION_KINDS = ("function", "method", "closure", "functools.partial")
+
+
+class _Function:
+    """What functions, methods and classes have in common."""
+
+    def __call__(self) -> None: ...
+
+
+_BY_KIND: dict[str, type] = {
+    **{cls.__name__: cls for cls in (bool, int, float, complex, str, tuple, list, dict, set, range, slice)},
+    **dict.fromkeys(FUNCTION_KINDS, _Function),
+    **{"ndarray": np.ndarray, "dict_view": type({}.keys())},
+}
+_VARIETIES: dict[Class | None, type] = {ORDERED_DICT: collections.OrderedDict, FROZENSET: frozenset}
+
+
+def python_class(kind: str, cls: Class | None) -> type:
+    """`object` for an instance of a class of the program. Without torch, an array stands for a tensor."""
+    if kind in ("Tensor", "torch.complex"):
+        return getattr(sys.modules.get("torch"), "Tensor", np.ndarray)
+    if isinstance(cls, Builtin) and builtins.is_builtin(f"{cls.name}.advance"):
+        return types.GeneratorType if cls.name == "generator" else type(iter(()))
+    return _VARIETIES.get(cls) or _BY_KIND.get(kind, object)

@@ -1,0 +1,312 @@
+"""Runs the bodies of operators: converts their arguments and results, and answers what they ask."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from xdsl.ir import Operation, SSAValue
+
+from tensorscript.dialects import aten, operators
+from tensorscript.dialects.dtypes import BOOL, FLOAT32, INDEX, INT64, DType
+from tensorscript.dialects.formula import Expr, Size, plain, symbol
+from tensorscript.dialects.formula.expr import ORACLE
+from tensorscript.dialects.ir.builder import Builder
+from tensorscript.dialects.operators.core import Number, Tensor, Unsupported, stage
+from tensorscript.dialects.operators.core.arguments import Shape
+from tensorscript.dialects.operators.core.complex import (
+    COMPLEX_NUMBER,
+    COMPLEX_TENSOR,
+    Complex,
+    Conjugate,
+    involves_complex,
+)
+from tensorscript.dialects.operators.torch.properties import SIZE
+from tensorscript.dialects.terms import Opaque, Record
+from tensorscript.passes.specialize import autograd, boxing, exceptions, loops, objects, types
+from tensorscript.passes.specialize.machine import Machine
+from tensorscript.passes.specialize.values import (
+    RANGE,
+    SLICE,
+    Heap,
+    Object,
+    Tagged,
+    Text,
+    Value,
+    is_complex,
+    tuple_items,
+)
+
+
+@dataclass
+class _RuntimeList:
+    m: Machine
+    heap: Heap
+
+    @property
+    def length(self) -> Size:
+        from tensorscript.passes.specialize.builtins import sequences
+
+        if not hasattr(self, "_length"):
+            self._length = sequences.length(self.m, self.heap)
+        return self._length
+
+    def item(self, position: Size) -> Any:
+        return export(self.m, boxing.fetch(self.m, "lists.get", self.heap, position, "item"))
+
+    def number_dtypes(self) -> list[DType]:
+        found: list[DType] = []
+        pending, seen = [self.heap.summary.part("item")], set()
+        while pending:
+            type_ = pending.pop()
+            for member in () if isinstance(type_, types.Anything) else types.members_of(type_):
+                if isinstance(member, types.NumberType):
+                    found.append(BOOL if member.dtype is BOOL else INT64 if member.dtype is INDEX else FLOAT32)
+                elif isinstance(member, types.TupleType):
+                    pending += member.items
+                elif isinstance(member, types.HeapType) and member.summary.root not in seen:
+                    seen.add(member.summary.root)
+                    pending.append(member.summary.part("item"))
+        return found
+
+
+def _slice_bound(m: Machine, bound: Value) -> Value:
+    """A bound like `max(box[0], 0)` is a tensor or an int. As an int, it does not double the paths of the operator."""
+    from tensorscript.passes.specialize.builtins import numbers
+
+    def as_number() -> Value:
+        found = boxing.narrow(m, bound)
+        return numbers.index(m, found) if isinstance(found, Tensor) else found
+
+    return m.attempt(as_number) if isinstance(bound, Tagged) else bound
+
+
+def export(m: Machine, value: Value) -> Any:
+    """A value as the body of an operator sees it."""
+    from tensorscript.passes.specialize.builtins import iteration
+
+    value = objects.contents_of(m, boxing.narrow(m, value))
+    if (items := tuple_items(value)) is not None:
+        is_size = isinstance(value, Record) and value.cls == SIZE
+        return (Shape if is_size else tuple)([export(m, item) for item in items])
+    match value:
+        case Record(cls, parts) if cls == SLICE:
+            return slice(*[export(m, _slice_bound(m, part)) for part in parts])
+        case Record(_, parts) if is_complex(value):
+            stored = Complex(*[export(m, part) for part in parts[:2]])
+            return Conjugate(stored) if parts[2:] else stored
+        case Record(cls) if cls == RANGE:
+            return export(m, iteration.to_list(m, value))
+        case Object() | Heap() if value.kind in ("list", "tuple"):
+            contents = m.contents(value)
+            if contents is None:
+                return _RuntimeList(m, boxing.materialize(m, value))
+            return [export(m, item) for item in contents]
+        case Text():
+            return boxing.observe(m, value)
+        case Opaque(description):
+            raise Unsupported(description)
+    return value
+
+
+def import_result(m: Machine, result: Any) -> Value:
+    match result:
+        case list():
+            return m.allocate("list", tuple([import_result(m, item) for item in result]))
+        case tuple():
+            return tuple([import_result(m, item) for item in result])
+        case Record():
+            return Record(result.cls, import_result(m, result.items))
+        case Complex(real, imag):
+            return Record(COMPLEX_TENSOR if isinstance(real, Tensor) else COMPLEX_NUMBER, (plain(real), plain(imag)))
+        case Conjugate(stored):
+            return Record(COMPLEX_TENSOR, (stored.real, stored.imag, None))
+        case _RuntimeList():
+            return result.heap
+    return plain(result)
+
+
+class _Stage:
+    def __init__(self, m: Machine) -> None:
+        self.m, self.label = m, ""
+        self._sources: dict[SSAValue, None] | None = None
+        self._is_paused = False
+
+    @property
+    def builder(self) -> Builder:
+        return self.m.builder
+
+    @property
+    def default_dtype(self) -> DType:
+        return self.m.program.default_dtype
+
+    def decide(self, condition: Expr) -> bool:
+        return self.m.decide(condition)
+
+    def constant(self, value: Expr) -> Any:
+        return boxing.observe(self.m, value)
+
+    def mention(self, value: Expr) -> str:
+        return exceptions.mention(self.m, value)
+
+    def require(self, condition: Expr, message: str, exception: str) -> None:
+        exceptions.require(self.m, condition, message, exception)
+
+    def likely(self, condition: Expr) -> bool:
+        return boxing.likely(self.m, condition)
+
+    def must_share(self, condition: Expr, source: Tensor, copy: Tensor) -> bool:
+        return not boxing.likely(self.m, ~condition, apart=(source.base, copy.base))
+
+    def evaluate(self, formula: Expr) -> Expr:
+        if formula.op in ("const", "symbol"):
+            return formula
+        (ssa,) = aten.ScalarOp.emit(self.builder, (), [formula], [formula.dtype.ir_type]).results
+        return symbol(ssa, formula.dtype, (formula.low, formula.high))
+
+    def repeat(self, count: Size, turn: Callable[..., Sequence[Any]], *carried: Any) -> Sequence[Any]:
+        m = self.m
+        results = loops.repeat(m, count, lambda *values: import_result(m, tuple(turn(*values))), *carried)
+        return [boxing.narrow(m, result) for result in results]
+
+    def collect(self, count: Size, make: Callable[[Size], Any], kind: str = "tuple") -> Any:
+        from tensorscript.passes.specialize.builtins import sequences
+
+        m = self.m
+        if isinstance(count, int) and count <= loops.UNROLLED_TURNS:
+            made = [make(position) for position in range(count)]
+            return tuple(made) if kind == "tuple" else made
+        result = m.allocate("list", ())
+        loops.repeat(m, count, lambda i: sequences.append(m, result, import_result(m, make(i))) or ())
+        return sequences.as_tuple(m, result) if kind == "tuple" else result
+
+    def routine(self, name: str, *arguments: Tensor | Number, result: DType | None = None) -> Any:
+        operands = [boxing.lower(self.m, argument) for argument in arguments]
+        if result is None:
+            self.m.runtime(name, operands, effect="writes")
+            self.record(self.m.builder.log[-1], operands[-1], ())
+            return None
+        return symbol(self.m.runtime(name, operands, result.ir_type, effect="writes"), result)
+
+    def rebind(self, tensor: Tensor, replacement: Tensor) -> None:
+        m = self.m
+        original = next(
+            (key for key, value in m.state.facts.items() if value is tensor and isinstance(key, Tensor)), tensor
+        )
+        is_input = original in m.inputs.names and m.outlines.is_main(m)
+        is_made = isinstance(original.base.owner, aten.NewTensorOp | aten.DetachOp)
+        is_own = is_input or original.is_view or is_made
+        has_left = not original.is_view and any(
+            not use.operation.name.startswith("aten.") for use in original.base.uses
+        )
+        if not is_own or has_left:
+            raise Unsupported("the shape or `.data` of a tensor that a container holds cannot be changed in place")
+        if is_input:
+            m.inputs.replace_data(original, replacement)
+        m.learn(original, replacement)
+
+    def note_read(self, base: SSAValue) -> None:
+        if self._sources is not None:
+            self._sources[base] = None
+
+    @contextmanager
+    def reading(self) -> Iterator[Iterable[SSAValue]]:
+        outer, self._sources = self._sources, {}
+        try:
+            yield self._sources
+        finally:
+            self._sources = outer
+
+    def record(self, op: Operation, target: SSAValue, sources: Iterable[SSAValue]) -> None:
+        if self.is_recording():
+            autograd.record(self.m, op, target, sources)
+
+    @contextmanager
+    def no_grad(self) -> Iterator[None]:
+        outer, self._is_paused = self._is_paused, True
+        try:
+            yield
+        finally:
+            self._is_paused = outer
+
+    def is_recording(self) -> bool:
+        return not self._is_paused and autograd.is_recording(self.m)
+
+    def requires_grad(self, tensor: Tensor) -> bool | Expr:
+        return autograd.requires_grad(self.m, tensor)
+
+    def is_leaf(self, tensor: Tensor) -> Expr:
+        return symbol(self.builder.value(aten.IsLeafOp, (tensor.base,), BOOL.ir_type), BOOL)
+
+    def set_requires_grad(self, tensor: Tensor, flag: bool) -> None:
+        autograd.set_requires_grad(self.m, tensor, flag)
+
+
+@contextmanager
+def staged(m: Machine) -> Iterator[None]:
+    token = ORACLE.set(_Stage(m))
+    try:
+        yield
+    finally:
+        ORACLE.reset(token)
+
+
+def plain_number(m: Machine, value: Value) -> Value:
+    """To torch and to sequences, a NumPy scalar is a Python number."""
+    is_scalar = isinstance(value, Tensor) and value.flavor == "numpy_scalar"
+    return call_operator(m, "item", [value], {}) if is_scalar else value
+
+
+def call_operator(m: Machine, name: str, arguments: Sequence[Value], keywords: Mapping[str, Value]) -> Value:
+    exported = [export(m, argument) for argument in arguments]
+    named = {key: export(m, value) for key, value in keywords.items()}
+    if involves_complex([*exported, *named.values()]):
+        name = f"complex.{name.rsplit('.', 1)[-1]}"
+    operator = operators.find(name)
+    if operator is None:
+        raise Unsupported(f"the operator {name.removeprefix('aten.')} is not supported")
+    if name.startswith("complex.") or any(isinstance(each, Tensor) and each.flavor == "torch" for each in exported):
+        exported = [plain_number(m, argument) for argument in exported]
+        named = {key: plain_number(m, value) for key, value in named.items()}
+    stage().label = operator.name.rsplit(".", 1)[-1]
+    if not name.startswith("property."):
+        m.locate()
+    result = operator(*exported, **named)
+    if m.session.autograd.is_tracking and not autograd.is_grad_enabled(m):
+        result = _without_history(m, result, [*exported, *named.values()])
+    return import_result(m, result)
+
+
+def _without_history(m: Machine, result: object, arguments: Sequence[object]) -> object:
+    """No gradient flows through a view that was made under `no_grad`, though it requires grad if its base does."""
+    if isinstance(result, tuple | list) and not isinstance(result, Shape):
+        return type(result)(_without_history(m, item, arguments) for item in result)
+    if isinstance(result, Tensor) and not any(result is argument for argument in arguments):
+        is_view = any(isinstance(argument, Tensor) and argument.base is result.base for argument in arguments)
+        if is_view and autograd.can_require_grad(result.base):
+            detached = result.detached()
+            autograd.depend(m, detached.base, [result.base])
+            return detached
+    return result
+
+
+def operator_name(tensor: Value, member: str, kind: str = "tensor") -> str | None:
+    """The operator behind a method, or a "property", of a tensor, an array or a complex number."""
+    if is_complex(tensor):
+        is_property = operators.find(f"property.{member}") is not None
+        return f"complex.{member}" if is_property == (kind == "property") else None
+    if not isinstance(tensor, Tensor):
+        return None
+    name = f"{kind}.{member}" if tensor.flavor == "torch" else f"numpy.{kind}.{member}"
+    return name if operators.find(name) else None
+
+
+def set_property(m: Machine, tensor: Tensor, name: str, value: Value) -> None:
+    if name == "data":
+        stage().rebind(tensor, export(m, value))
+    elif name == "requires_grad":
+        call_operator(m, "tensor.requires_grad_", [tensor, value], {})
+    else:
+        raise Unsupported(f"assigning Tensor.{name} is not supported")

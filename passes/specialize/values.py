@@ -1,0 +1,183 @@
+"""Abstract values.
+
+| Python value | Known now | Known at run time |
+|---|---|---|
+| number | itself | `Expr` |
+| str | itself | `Text` |
+| None, dtype, function, class | its term | |
+| tensor | | `Tensor` |
+| tuple, NamedTuple, slice, closure | a tuple or `Record` of values | `Heap`, if the length varies |
+| list, dict, set, object | `Object` | `Heap` |
+| one of several types | | `Tagged` |
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from xdsl.ir import Operation, SSAValue
+
+from tensorscript.dialects.dtypes import BOOL, DType
+from tensorscript.dialects.formula import Expr
+from tensorscript.dialects.operators.core import Tensor
+from tensorscript.dialects.operators.core.complex import COMPLEX_NUMBER, COMPLEX_TENSOR
+from tensorscript.dialects.terms import UNDEFINED, Builtin, Opaque, Record, Ref, Token
+
+if TYPE_CHECKING:
+    from tensorscript.passes.specialize.types import Summary, Type
+
+Value: TypeAlias = Any
+Class: TypeAlias = Ref | Builtin
+
+SLICE, RANGE, METHOD = Builtin("slice"), Builtin("range"), Builtin("method")
+CLOSURE, PARTIAL, CELL = Builtin("closure"), Builtin("functools.partial"), Builtin("cell")
+ORDERED_DICT, FROZENSET = Builtin("collections.OrderedDict"), Builtin("frozenset")
+"""The classes of a dict and a set that compiled code has made as such."""
+NOT_IMPLEMENTED = Token("constant", "NotImplemented")
+_OPAQUE_RECORDS = {"slice", "range", "method", "closure", "functools.partial", "dict_view", "complex", "torch.complex"}
+
+
+@dataclass(frozen=True, eq=False)
+class Text:
+    ssa: SSAValue
+    free: frozenset[Expr] | None = None
+    """The numbers that it was made from, if it was made from numbers and constants alone."""
+
+
+@dataclass(eq=False)
+class Object:
+    """A mutable object that exists only in the compiler, until it has to enter the runtime.
+
+    Its contents depend on the path, so the machine holds them: a tuple for a list; for a dict or set,
+    `(key, value)` pairs by `key_of(key)`; for any other object, its fields by name.
+    """
+
+    kind: str
+    initial: Any
+    born: int
+    cls: Class | None = None
+    external: str | None = None
+    """Its name, if it is the caller's. An instance's contents are only the fields assigned since."""
+
+    @property
+    def is_instance(self) -> bool:
+        return self.kind == "object" and self.external is not None
+
+
+@dataclass(frozen=True, eq=False)
+class Heap:
+    """A container or object of the runtime."""
+
+    ssa: SSAValue
+    summary: Summary
+    started_as: Any = field(default=None, repr=False)
+    """Its contents when it was made, which hold for as long as nothing like it is changed."""
+
+    @property
+    def kind(self) -> str:
+        return self.summary.kind
+
+    @property
+    def cls(self) -> Class | None:
+        return self.summary.cls
+
+
+@dataclass(frozen=True, eq=False)
+class Tagged:
+    ssa: SSAValue
+    type: Type
+    tag: Expr
+    sources: dict[int, Operation | None] = field(default_factory=dict, repr=False)
+    """By tag, where in the program a value of that type came from."""
+
+
+def is_static(value: Value) -> bool:
+    """Whether the value has no run-time part, and is told from all others by its identity or name."""
+    if isinstance(value, Object):
+        return value.is_instance
+    return (
+        value is None or value is ... or value is UNDEFINED or isinstance(value, DType | Token | Builtin | Ref | Opaque)
+    )
+
+
+def is_plain(value: Value) -> bool:
+    """Whether Python itself can compute with the value."""
+    if isinstance(value, tuple):
+        return all(map(is_plain, value))
+    return value is None or isinstance(value, bool | int | float | str)
+
+
+def is_number(value: Value) -> bool:
+    return isinstance(value, bool | int | float | Expr)
+
+
+def is_integer(value: Value) -> bool:
+    return isinstance(value, int) or (isinstance(value, Expr) and not value.dtype.is_floating_point)
+
+
+def is_complex(value: Value) -> bool:
+    return isinstance(value, Record) and value.cls in (COMPLEX_NUMBER, COMPLEX_TENSOR)
+
+
+def is_string(value: Value) -> bool:
+    return isinstance(value, str | Text)
+
+
+def tuple_items(value: Value) -> tuple[Value, ...] | None:
+    """The items of a tuple of known length, be it a named one."""
+    if isinstance(value, Record) and not (isinstance(value.cls, Builtin) and value.cls.name in _OPAQUE_RECORDS):
+        return value.items
+    return value if isinstance(value, tuple) else None
+
+
+def is_same(a: Value, b: Value) -> bool:
+    """Whether two abstract values are interchangeable."""
+    if a is b:
+        return True
+    if type(a) is not type(b):
+        return False
+    if isinstance(a, tuple):
+        return len(a) == len(b) and all(map(is_same, a, b))
+    if isinstance(a, Record):
+        return a.cls == b.cls and is_same(a.items, b.items)
+    if isinstance(a, float):
+        return a.hex() == float(b).hex()
+    return isinstance(a, bool | int | str | Token | Builtin | Ref | Opaque) and bool(a == b)
+
+
+class DynamicKey(Exception):
+    """The value of a key is not known yet."""
+
+
+def key_of(value: Value) -> Any:
+    """What a dict that exists only in the compiler files a key under."""
+    if (items := tuple_items(value)) is not None:
+        return tuple([key_of(item) for item in items])
+    if is_plain(value) or is_static(value):
+        return value
+    raise DynamicKey
+
+
+def kind_of(value: Value) -> str:
+    """The name of the builtin type, or "object"."""
+    match value:
+        case Expr():
+            return "bool" if value.dtype is BOOL else "float" if value.dtype.is_floating_point else "int"
+        case Text():
+            return "str"
+        case Tensor():
+            return "Tensor" if value.flavor == "torch" else "ndarray"
+        case Object() | Heap():
+            return value.kind
+        case Record(Builtin(name)) if name in _OPAQUE_RECORDS:
+            return name
+        case Record():
+            return "tuple"
+        case Token():
+            return value.kind
+        case DType():
+            return "dtype"
+        case Ref() | Builtin():
+            return "function"
+    return type(value).__name__

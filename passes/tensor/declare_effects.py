@@ -1,0 +1,47 @@
+"""The `note-effects` pass."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+from xdsl.passes import ModulePass
+
+from tensorscript.dialects import aten, rt
+from tensorscript.passes.analysis.functions import host_blocks
+from tensorscript.passes.analysis.invariants import is_exposed
+
+
+def _origin(tensor: SSAValue) -> SSAValue:
+    while isinstance(tensor.owner, aten.ViewOp | rt.CastOp):
+        tensor = tensor.owner.operands[0]
+    return tensor
+
+
+@dataclass(frozen=True)
+class NoteEffects(ModulePass):
+    """Tells the caller what a call may do besides giving a result.
+
+    `rt.written` lists the inputs whose elements it may change, and `rt.effects` the functions of the runtime
+    that reach outside it, and "miss" if it may meet a value that it was not compiled for.
+    """
+
+    name = "note-effects"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        ops = [inner for block in host_blocks(op) for inner in block.ops]
+        targets = {_origin(inner.operands[0]) for inner in ops if isinstance(inner, aten.WriteOp)}
+        calls = [inner for inner in ops if isinstance(inner, rt.CallOp)]
+        targets.update(_origin(call.operands[-1]) for call in calls if call.effect.data == "writes" and call.operands)
+        tensors = [target for target in targets if isinstance(target.type, aten.TensorType)]
+        writes_anywhere = any(not isinstance(target.owner, aten.NewTensorOp | rt.InputOp) for target in tensors)
+        inputs = [inner for inner in ops if isinstance(inner, rt.InputOp) and rt.is_counted(inner.result.type)]
+        written = [i.slot.data for i in inputs if i.result in targets or (writes_anywhere and is_exposed(i.result))]
+        effects = [
+            call.callee.data for call in calls if call.callee.data.startswith("calls.") and call.effect.data != "reads"
+        ]
+        effects += ["miss"] * any(isinstance(inner, rt.AssumeOp) for inner in ops)
+        rt.set_note(op, "written", tuple(dict.fromkeys(written)))
+        rt.set_note(op, "effects", tuple(dict.fromkeys(effects)))

@@ -1,0 +1,1 @@
+"""For looking at a compiled program: the commands, the checker, the profiler and the explorer."""
