@@ -11,6 +11,7 @@ from xdsl.dialects.builtin import AnyFloat, IntegerType, VectorType
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from tensorscript.dialects import llvm as extra
+from tensorscript.dialects.ir.internals import operands_of
 from tensorscript.dialects.terms import quote
 
 _FLOATS = {"f16": "half", "f32": "float", "f64": "double"}
@@ -150,12 +151,12 @@ class _Writer:
         return f"call {result} ({signature}) {_global(name)}({self.typed(*arguments)})"
 
     def instruction(self, op: Operation) -> str:
-        name, operands, typed = op.name[5:], op._operands, self.typed
+        name, operands, typed = op.name[5:], operands_of(op), self.typed
         match name:
             case "getelementptr":
                 return f"getelementptr {type_text(op.properties['elem_type'])}, {typed(*operands)}"
             case "pointers":
-                return f"getelementptr {type_text(op.properties['element'].data)}, {typed(*operands)}"  # type: ignore[attr-defined]
+                return f"getelementptr {type_text(op.properties['element'])}, {typed(*operands)}"
             case "load":
                 return f"load {self.type_of(op.results[0])}, {typed(*operands)}, align 1"
             case "store":

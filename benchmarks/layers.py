@@ -16,8 +16,9 @@ import tensorscript as ts
 from tensorscript.backend.codegen import compile_object
 from tensorscript.backend.cpu import selected_cpu
 from tensorscript.backend.linker import Library
-from tensorscript.dialects import ext, llvm
+from tensorscript.dialects import llvm
 from tensorscript.dialects.ir.llvm_builder import LlvmBuilder, llvm_function
+from tensorscript.dialects.kernel import vector_type
 
 SUMS, TURNS = 12, 50_000_000
 
@@ -25,7 +26,7 @@ SUMS, TURNS = 12, 50_000_000
 def peak_gflops() -> float:
     """Every thread runs a loop of nothing but independent fused multiply-adds."""
     cpu = selected_cpu()
-    vector = ext.vector_type(f32, cpu.target.lanes())
+    vector = vector_type(f32, cpu.target.lanes())
     code = LlvmBuilder(Block(arg_types=[llvm.POINTER]))
     body, memory = Region(code.block), code.block.args[0]
     places = [code.offset(memory, position, vector) for position in range(SUMS + 1)]

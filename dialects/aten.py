@@ -9,9 +9,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import StrEnum, auto
 from functools import cache
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
+from xdsl.dialects.builtin import IntegerAttr
 from xdsl.ir import Attribute, Data, Dialect, Operation, SSAValue, TypeAttribute
 from xdsl.irdl import (
     irdl_attr_definition,
@@ -32,13 +34,22 @@ from tensorscript.dialects import prim
 from tensorscript.dialects.dtypes import BOOL, BY_SHORT_NAME, INDEX, DType
 from tensorscript.dialects.formula import Expr, nodes, syntax
 from tensorscript.dialects.formula.closed import Formula
-from tensorscript.dialects.ir.base import ReadOnly, TermOp, expect
-from tensorscript.dialects.ir.builder import Builder, terms
-from tensorscript.dialects.terms import Term, TermAttr, parse_term, spell
+from tensorscript.dialects.formula.ops import COMBINERS, Op
+from tensorscript.dialects.ir.attributes import (
+    FlagAttr,
+    Misfit,
+    SymbolAttr,
+    Typed,
+    Word,
+    number_in,
+)
+from tensorscript.dialects.ir.base import CompactOp, ReadOnly, expect
+from tensorscript.dialects.ir.builder import Builder
+from tensorscript.dialects.origins import Origins, OriginsAttr
+from tensorscript.dialects.terms import Ref, Term, parse_term, spell
 
 Flavor = Literal["torch", "numpy", "numpy_scalar", "numpy_read_only"]
 FLAVORS: tuple[Flavor, ...] = ("torch", "numpy", "numpy_scalar", "numpy_read_only")
-COMBINERS = ("add", "mul", "maximum", "minimum")
 DIFFERENTIABLE = "differentiable"
 """Marks an operation that autograd records: what it computes requires grad if a tensor that it reads does."""
 
@@ -137,15 +148,41 @@ class FormulaAttr(Data[Formula]):
         printer.print_string(f'<"{syntax.to_text(self.data)}">')
 
 
-class FormulaOp(TermOp):
+@irdl_attr_definition
+class CombinerAttr(Word[Op]):
+    """How a store merges its value with what is there."""
+
+    name = "aten.combiner"
+
+    def check(self) -> None:
+        if self.data not in COMBINERS:
+            raise Misfit(f"combines by one of {', '.join(COMBINERS)}")
+
+
+class Group(NamedTuple):
+    """Statements that are to run together, for each iteration of their first loops."""
+
+    name: str
+    shared_loops: int
+
+
+@irdl_attr_definition
+class GroupAttr(Typed[Group]):
+    """On a statement, under this name: its group, and how many loops they share."""
+
+    name = "aten.group"
+
+
+class FormulaOp(CompactOp):
     """An operation that evaluates a formula of its operands."""
 
     inputs = var_operand_def()
 
     @property
     def closed(self) -> Formula:
-        formula: Formula = self.term("formula").data
-        return formula
+        formula = self.properties["formula"]
+        assert isinstance(formula, FormulaAttr)
+        return formula.data
 
     def open(self) -> tuple[list[Expr], list[Expr]]:
         """The loops and the results of the formula, over this operation's SSA operands."""
@@ -162,23 +199,22 @@ class FormulaOp(TermOp):
         results: Sequence[Expr],
         result_types: Sequence[Attribute] = (),
         first: Sequence[Expr] = (),
-        **properties: Term,
+        **properties: object,
     ) -> Self:
         formula, operands = Formula.close(loops, results, first)
-        return builder.op(cls, operands, result_types, terms(formula=FormulaAttr(formula), **properties))
+        return builder.op(cls, operands, result_types, formula=FormulaAttr(formula), **properties)
 
     def verify_(self) -> None:
-        expect(isinstance(self.term("formula"), FormulaAttr), "expected a formula")
         formula = self.closed
         expect(len(formula.inputs) == len(self.operands), "needs one operand for each input of its formula")
         for position, (leaf, operand) in enumerate(zip(formula.inputs, self.operands)):
-            if leaf.op == "tensor":
+            if leaf.op is Op.TENSOR:
                 fits = isinstance(operand.type, TensorType) and operand.type.data.dtype is leaf.dtype
             else:
                 fits = operand.type == leaf.dtype.ir_type
             expect(fits, f"operand {position} is {operand.type}, which its formula does not expect")
         for part in nodes(*formula.results):
-            if part.op == "load":
+            if part.op is Op.LOAD:
                 rank = info_of(self.operands[part.args[0].data[0]]).rank
                 expect(len(part.args) - 3 == rank, f"{part!r} needs {rank} indices")
         for result in formula.results:
@@ -193,18 +229,18 @@ class NewTensorOp(FormulaOp):
         super().verify_()
         info = info_of(self.result)
         extents = [loop.extent for loop in self.closed.loops]
-        shape = tuple(extent.data if extent.op == "const" else None for extent in extents)
+        shape = tuple(extent.data if extent.op is Op.CONST else None for extent in extents)
         fits = len(shape) == info.rank and all(a in (b, None) for a, b in zip(info.shape, shape))
         expect(fits and info.order is not None, "the result must be dense, with the extents of the loops")
 
 
 @irdl_op_definition
 class ComputeOp(NewTensorOp):
-    """A new tensor, whose element at each point of the loops is the formula's result. `label` names its operator."""
+    """A new tensor, whose element at each point of the loops is the formula's result."""
 
     name = "aten.compute"
-    label = prop_def(TermAttr)
-    formula = prop_def(TermAttr)
+    origins = prop_def(OriginsAttr)
+    formula = prop_def(FormulaAttr)
 
     def verify_(self) -> None:
         super().verify_()
@@ -217,7 +253,7 @@ class EmptyOp(NewTensorOp):
     """A new tensor with the extents of the formula's loops. Its elements are not set."""
 
     name = "aten.allocate"
-    formula = prop_def(TermAttr)
+    formula = prop_def(FormulaAttr)
 
 
 @irdl_op_definition
@@ -228,9 +264,13 @@ class WriteOp(FormulaOp):
     """
 
     name = "aten.write"
-    label = prop_def(TermAttr)
-    formula = prop_def(TermAttr)
-    combine = opt_prop_def(TermAttr)
+    origins = prop_def(OriginsAttr)
+    formula = prop_def(FormulaAttr)
+    combine = opt_prop_def(CombinerAttr)
+
+    @property
+    def combiner(self) -> Op | None:
+        return None if self.combine is None else self.combine.data
 
     def verify_(self) -> None:
         super().verify_()
@@ -238,7 +278,6 @@ class WriteOp(FormulaOp):
         info = info_of(self.operands[0])
         wanted = [info.dtype, BOOL] + [INDEX] * info.rank
         expect([r.dtype for r in self.closed.results] == wanted, "must give a value, a mask and a position")
-        expect(self.term("combine") in (None, *COMBINERS), f"combines by one of {', '.join(COMBINERS)}")
 
 
 @irdl_op_definition
@@ -246,7 +285,7 @@ class ViewOp(FormulaOp):
     """A tensor on the memory of the first operand. The formula gives its offset, sizes and strides."""
 
     name = "aten.view"
-    formula = prop_def(TermAttr)
+    formula = prop_def(FormulaAttr)
     result = result_def(TensorType)
     traits = traits_def(ReadOnly())
 
@@ -261,7 +300,7 @@ class ScalarOp(FormulaOp):
     """Numbers, computed from other numbers and from single elements of tensors."""
 
     name = "aten.scalar"
-    formula = prop_def(TermAttr)
+    formula = prop_def(FormulaAttr)
     outputs = var_result_def()
     traits = traits_def(ReadOnly())
 
@@ -271,14 +310,14 @@ class ScalarOp(FormulaOp):
         expect(types == tuple(self.result_types), "the results must have the types that the formula gives")
 
 
-class DimensionOp(TermOp):
-    dimension = prop_def(TermAttr)
+class DimensionOp(CompactOp):
+    dimension = prop_def(IntegerAttr)
     tensor = operand_def(TensorType)
     result = result_def(INDEX.ir_type)
     traits = traits_def(Pure())
 
     def verify_(self) -> None:
-        expect(self.dimension.data in range(info_of(self.tensor).rank), "the tensor has no such dimension")
+        expect(number_in(self.dimension) in range(info_of(self.tensor).rank), "the tensor has no such dimension")
 
 
 @irdl_op_definition
@@ -296,7 +335,7 @@ class StrideOp(DimensionOp):
 
 
 @irdl_op_definition
-class DetachOp(TermOp):
+class DetachOp(CompactOp):
     """The same elements, as a tensor with a history of its own. That is empty unless this is `differentiable`."""
 
     name = "aten.detach_history"
@@ -309,7 +348,7 @@ class DetachOp(TermOp):
 
 
 @irdl_op_definition
-class DependOp(TermOp):
+class DependOp(CompactOp):
     """Makes the first tensor require grad if any of the others does, though none of their elements reaches it.
 
     One that has just been detached stays a leaf: that is a view made under `no_grad`.
@@ -321,16 +360,16 @@ class DependOp(TermOp):
 
 
 @irdl_op_definition
-class SetRequiresGradOp(TermOp):
+class SetRequiresGradOp(CompactOp):
     """Makes a tensor that does not require grad a leaf that does, or takes its history from one that does."""
 
     name = "aten.set_requires_grad"
-    flag = prop_def(TermAttr)
+    flag = prop_def(FlagAttr)
     tensor = operand_def(TensorType)
 
 
 @irdl_op_definition
-class RequiresGradOp(TermOp):
+class RequiresGradOp(CompactOp):
     """Whether a tensor requires grad now."""
 
     name = "aten.has_requires_grad"
@@ -340,7 +379,7 @@ class RequiresGradOp(TermOp):
 
 
 @irdl_op_definition
-class IsLeafOp(TermOp):
+class IsLeafOp(CompactOp):
     """Whether autograd has recorded nothing of how a tensor was made."""
 
     name = "aten.has_no_history"
@@ -357,34 +396,59 @@ def family_of(tensor: SSAValue) -> SSAValue:
 
 
 @irdl_op_definition
-class LaunchOp(TermOp):
+class LaunchOp(CompactOp):
     """Runs a kernel, which fills or updates the first operand."""
 
     name = "aten.launch"
-    kernel = prop_def(TermAttr)
-    label = prop_def(TermAttr)
+    kernel = prop_def(SymbolAttr)
+    origins = prop_def(OriginsAttr)
     destination = operand_def()
     arguments = var_operand_def()
 
 
+class Scratch(NamedTuple):
+    """A place in the bytes that each thread has to itself."""
+
+    offset_argument: int
+    """The position of the argument that says how many elements from their start it lies."""
+    dtype: DType
+
+
+class Implicit(StrEnum):
+    BLOCK = auto()
+    """The number of the block."""
+
+
+class Step(NamedTuple):
+    kernel: Ref
+    origins: Origins
+    arguments: tuple[int | Scratch | Implicit, ...]
+    """A number is the position of an argument of the launch."""
+
+
+@irdl_attr_definition
+class StepsAttr(Typed[tuple[Step, ...]]):
+    """The kernels that run for each block, each as `[kernel, origins, arguments]`."""
+
+    name = "aten.steps"
+
+
 @irdl_op_definition
-class LaunchBlocksOp(TermOp):
+class LaunchBlocksOp(CompactOp):
     """Runs several kernels in turn for each of `count` blocks, which threads share out.
 
-    `steps` holds a kernel, a label and arguments for each. An argument is the position of one of `arguments`,
-    "block", or `[position, dtype]`: a place in `scratch` bytes that each thread has to itself, as many elements from
-    their start as that one of `arguments` says.
+    Each thread has `scratch` bytes to itself.
     """
 
     name = "aten.launch_blocks"
-    steps = prop_def(TermAttr)
+    steps = prop_def(StepsAttr)
     count = operand_def(INDEX.ir_type)
     scratch = operand_def(INDEX.ir_type)
     arguments = var_operand_def()
 
     def verify_(self) -> None:
-        places = [place for *_, arguments in self.steps.data for place in arguments if place != "block"]
-        positions = [place[0] if isinstance(place, tuple) else place for place in places]
+        places = [place for step in self.steps.data for place in step.arguments if not isinstance(place, Implicit)]
+        positions = [place.offset_argument if isinstance(place, Scratch) else place for place in places]
         expect(all(0 <= position < len(self.arguments) for position in positions), "a step names a missing argument")
 
 
@@ -400,5 +464,5 @@ Aten = Dialect(
         *(ComputeOp, EmptyOp, WriteOp, ViewOp, ScalarOp, SizeOp, StrideOp, LaunchOp, LaunchBlocksOp),
         *(DetachOp, DependOp, SetRequiresGradOp, RequiresGradOp, IsLeafOp),
     ],
-    [TensorType, FormulaAttr],
+    [TensorType, FormulaAttr, OriginsAttr, CombinerAttr, GroupAttr, StepsAttr],
 )

@@ -11,6 +11,8 @@ from functools import cache
 
 from xdsl.dialects.builtin import FileLineColLoc, IntAttr, LocationAttr, NameLoc, StringAttr
 
+from tensorscript.dialects.ir.internals import new_location
+
 LINALG_ERROR, NUMPY_LINALG_ERROR = "torch.linalg.LinAlgError", "numpy.linalg.LinAlgError"
 FROZEN_FIELD_ERROR = "dataclasses.FrozenInstanceError"
 AXIS_ERROR = "numpy.exceptions.AxisError"
@@ -43,7 +45,7 @@ class Place:
 
     @property
     def location(self) -> FileLineColLoc:
-        return _location(self.file, self.line, self.column)
+        return new_location(_string(self.file), _number(self.line), _number(self.column + 1))
 
     @property
     def is_library(self) -> bool:
@@ -67,14 +69,6 @@ class Place:
 
 READ_SOURCES: set[str] = set()
 """The files that the frontend has compiled in this process."""
-
-
-def _location(file: str, line: int, column: int) -> FileLineColLoc:
-    location = FileLineColLoc.__new__(FileLineColLoc)
-    # Skips the check of the parameters, which costs more than translating the line.
-    for name, value in (("filename", _string(file)), ("line", _number(line)), ("column", _number(column + 1))):
-        object.__setattr__(location, name, value)
-    return location
 
 
 _string, _number = cache(StringAttr), cache(IntAttr)

@@ -9,11 +9,11 @@ from xdsl.dialects.builtin import (
     VectorType,
     i64,
 )
-from xdsl.ir import Dialect, Operation
+from xdsl.ir import Dialect, Operation, TypeAttribute
 from xdsl.irdl import irdl_op_definition, operand_def, prop_def, result_def, var_operand_def, var_result_def
 
-from tensorscript.dialects.ext import lanes_of
-from tensorscript.dialects.ir.base import TermOp, expect
+from tensorscript.dialects.ir.base import CompactOp, expect
+from tensorscript.dialects.kernel import lanes_of
 from tensorscript.dialects.terms import TermAttr
 
 POINTER = llvm.LLVMPointerType()
@@ -28,7 +28,7 @@ FLOAT_PREDICATES = (
 """In the order in which `arith` numbers them."""
 
 
-class UnaryOp(TermOp):
+class UnaryOp(CompactOp):
     value = operand_def()
     result = result_def()
 
@@ -46,7 +46,7 @@ CONVERSIONS = {
 
 
 @irdl_op_definition
-class SelectOp(TermOp):
+class SelectOp(CompactOp):
     """LLVM's `select`; the condition may be a vector."""
 
     name = "llvm.select"
@@ -57,7 +57,7 @@ class SelectOp(TermOp):
 
 
 @irdl_op_definition
-class CompareOp(TermOp):
+class CompareOp(CompactOp):
     """LLVM's `icmp` or `fcmp`, on scalars, pointers or vectors."""
 
     name = "llvm.cmp"
@@ -72,7 +72,7 @@ class CompareOp(TermOp):
 
 
 @irdl_op_definition
-class ExtractElementOp(TermOp):
+class ExtractElementOp(CompactOp):
     """One lane of a vector."""
 
     name = "llvm.extractelement"
@@ -82,18 +82,18 @@ class ExtractElementOp(TermOp):
 
 
 @irdl_op_definition
-class PointersOp(TermOp):
+class PointersOp(CompactOp):
     """`getelementptr` with a vector of offsets."""
 
     name = "llvm.pointers"
-    element = prop_def(TermAttr)
+    element = prop_def(TypeAttribute)
     base = operand_def()
     offsets = operand_def(VectorType)
     result = result_def(VectorType)
 
 
 @irdl_op_definition
-class VectorConstantOp(TermOp):
+class VectorConstantOp(CompactOp):
     """A constant vector, from its lanes or from one number for all of them."""
 
     name = "llvm.mlir.vector"
@@ -106,7 +106,7 @@ class VectorConstantOp(TermOp):
 
 
 @irdl_op_definition
-class DataOp(TermOp):
+class DataOp(CompactOp):
     """A global: `count` times the bytes that `content` gives in hexadecimal. It is "constant" or "shared"."""
 
     name = "llvm.mlir.data"
@@ -121,7 +121,7 @@ class DataOp(TermOp):
 
 
 @irdl_op_definition
-class AtomicOp(TermOp):
+class AtomicOp(CompactOp):
     """A sequentially consistent `load`, `store`, or read-modify-write (`add`, `xchg`); gives the old value."""
 
     name = "llvm.atomic"

@@ -6,10 +6,11 @@ Types live in classes and values in instances. Equal instances share one class, 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import ClassVar, Self, TypeVar
+from enum import StrEnum, auto
+from typing import ClassVar, Self, TypeVar, cast
 from weakref import WeakValueDictionary
 
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.ir import Attribute, Data, Dialect, Operation, TypeAttribute
 from xdsl.irdl import (
     irdl_attr_definition,
@@ -27,8 +28,17 @@ from xdsl.printer import Printer
 from xdsl.traits import HasParent, IsolatedFromAbove, NoTerminator
 
 from tensorscript.dialects import aten, prim
-from tensorscript.dialects.ir.base import CallLikeOp, TermOp, expect
-from tensorscript.dialects.ir.builder import terms
+from tensorscript.dialects.ir.attributes import (
+    AnyTerm,
+    Bindings,
+    BindingsAttr,
+    NamesAttr,
+    SymbolAttr,
+    Typed,
+    Word,
+    bindings_in,
+)
+from tensorscript.dialects.ir.base import CallLikeOp, CompactOp, expect, parse_property, spell_property
 from tensorscript.dialects.terms import (
     Builtin,
     Container,
@@ -37,7 +47,6 @@ from tensorscript.dialects.terms import (
     Ref,
     Term,
     TermAttr,
-    parse_term,
     spell,
     subterms,
 )
@@ -54,10 +63,38 @@ REGISTER = "register "
 """Assigning "parameter", "buffer" or "transient" to this and a name makes the attribute of that name one."""
 REGISTRIES = {**TENSOR_SLOTS, "submodule": "_modules"}
 """The dict in which `nn.Module` keeps each kind of slot."""
-SLOT_KINDS = ("attribute", "constant", *REGISTRIES)
 CALLBACK = "callback"
 """The kind of the `Token` that names a function which is left to Python."""
-METHOD_KINDS = ("method", "staticmethod", "classmethod", "property", "setter")
+
+
+class SlotKind(StrEnum):
+    ATTRIBUTE = auto()
+    CONSTANT = auto()
+    PARAMETER = auto()
+    BUFFER = auto()
+    SUBMODULE = auto()
+
+
+class MethodKind(StrEnum):
+    METHOD = auto()
+    STATICMETHOD = auto()
+    CLASSMETHOD = auto()
+    PROPERTY = auto()
+    SETTER = auto()
+
+
+@irdl_attr_definition
+class SlotKindAttr(Word[SlotKind]):
+    """Where a module keeps a slot, and whether it may change."""
+
+    name = "module.slot_kind"
+
+
+@irdl_attr_definition
+class MethodKindAttr(Word[MethodKind]):
+    """How a method is bound."""
+
+    name = "module.method_kind"
 
 
 class SymbolType(Data[str], TypeAttribute):
@@ -84,18 +121,16 @@ class InterfaceType(SymbolType):
     name = "module.interface"
 
 
-class SymbolOp(TermOp):
+class SymbolOp(CompactOp):
     """An operation that a `Ref` can name."""
 
-    sym = prop_def(TermAttr)
+    sym = prop_def(SymbolAttr)
 
     @property
     def symbol(self) -> str:
-        name: str = self.sym.data.symbol
-        return name
+        return self.sym.data.symbol
 
     def verify_(self) -> None:
-        expect(isinstance(self.sym.data, Ref), "expected a symbol such as @name")
         expect(find(self, self.symbol, SymbolOp) is self, f"@{self.symbol} is defined twice")
 
 
@@ -128,17 +163,22 @@ def _expect_defined(op: Operation, term: Term) -> None:
             expect(find(op, part.symbol, SymbolOp), f"@{part.symbol} is not defined")
 
 
-class FunctionLikeOp(TermOp):
+class FunctionLikeOp(CompactOp):
     """Code with Python's parameters: `name(%a: type, ...) -> type parameters [...] defaults [...] {...}`.
 
     `parameters` names the arguments as a `def` would: `"*args"`, `"**kwargs"`, and the markers `"/"` and `"*"`.
     """
 
-    parameters = prop_def(TermAttr)
-    defaults = prop_def(TermAttr)
-    returns = prop_def(TermAttr)
+    parameters = prop_def(NamesAttr)
+    defaults = prop_def(BindingsAttr)
+    returns = prop_def(TypeAttribute)
     body = region_def("single_block")
     HEAD: ClassVar[tuple[str, ...]]
+
+    @property
+    def title(self) -> str:
+        """The name of the function or method."""
+        return self.symbol if isinstance(self, SymbolOp) else cast(MemberOp, self).member.data
 
     @property
     def parameter_names(self) -> list[str]:
@@ -146,39 +186,37 @@ class FunctionLikeOp(TermOp):
 
     def verify_signature(self) -> None:
         names, defaults = self.parameters.data, self.defaults.data
-        expect(isinstance(names, tuple) and all(isinstance(n, str) for n in names), "parameters must be names")
         expect(len(self.parameter_names) == len(self.body.block.args), "needs one name for each argument")
-        pairs = isinstance(defaults, tuple) and all(isinstance(d, tuple) and len(d) == 2 for d in defaults)
-        expect(pairs and all(name in names for name, _ in defaults), "a default must name a parameter")
+        expect(all(name in names for name, _ in defaults), "a default must name a parameter")
         _expect_defined(self, defaults)
 
     def print(self, printer: Printer) -> None:
-        printer.print_string(" " + ", ".join(spell(self.term(name)) for name in self.HEAD) + " ")
+        printer.print_string(" " + ", ".join(spell_property(self, name) for name in self.HEAD) + " ")
         with printer.in_parens():
             for position, argument in enumerate(self.body.block.args):
                 printer.print_string(", " * bool(position))
                 printer.print_operand(argument)
                 printer.print_string(f": {argument.type}")
-        printer.print_string(f" -> {self.returns.text} parameters {self.parameters.text} ")
+        printer.print_string(f" -> {self.returns} parameters {self.parameters.text} ")
         if self.defaults.data:
             printer.print_string(f"defaults {self.defaults.text} ")
         printer.print_region(self.body, print_entry_block_args=False)
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        head: dict[str, Term] = {}
+        head: dict[str, Attribute] = {}
         for name in cls.HEAD:
             if head:
                 parser.parse_punctuation(",")
-            head[name] = parse_term(parser)
+            head[name] = parse_property(parser, cls.property_classes()[name], name)
         arguments = parser.parse_comma_separated_list(parser.Delimiter.PAREN, parser.parse_argument)
         parser.parse_punctuation("->")
-        returns = parser.parse_type()
+        head["returns"] = parser.parse_type()
         parser.parse_keyword("parameters")
-        parameters = parse_term(parser)
-        defaults = parse_term(parser) if parser.parse_optional_keyword("defaults") else ()
-        properties = terms(**head, parameters=parameters, defaults=defaults, returns=returns)
-        return cls.create(properties=properties, regions=[parser.parse_region(arguments)])
+        head["parameters"], head["defaults"] = parse_property(parser, NamesAttr, "parameters"), BindingsAttr.of(())
+        if parser.parse_optional_keyword("defaults"):
+            head["defaults"] = parse_property(parser, BindingsAttr, "defaults")
+        return cls.create(properties=head, regions=[parser.parse_region(arguments)])
 
 
 @irdl_op_definition
@@ -194,12 +232,18 @@ class FuncOp(FunctionLikeOp, SymbolOp):
         self.verify_signature()
 
 
+class MemberOp(CompactOp):
+    """What a class or an interface holds."""
+
+    member = prop_def(StringAttr)
+
+
 class TypeOp(SymbolOp):
     """A class or an interface."""
 
-    python_name = prop_def(TermAttr)
+    python_name = prop_def(StringAttr)
     """`module:qualname`."""
-    bases = prop_def(TermAttr)
+    bases = prop_def(NamesAttr)
     """The Python names of the classes that it derives from, nearest first."""
     body = region_def("single_block")
     traits = traits_def(NoTerminator(), HasParent(ModuleOp))
@@ -215,7 +259,7 @@ class TypeOp(SymbolOp):
         return next((op for op in found if not kinds or op.kind.data in kinds), None)
 
     def has_member(self, name: str) -> bool:
-        return any(op.term("member") in (name, "__getattr__") for op in self.members(TermOp))
+        return any(op.member.data in (name, "__getattr__") for op in self.members(MemberOp))
 
     @property
     def is_module(self) -> bool:
@@ -223,13 +267,12 @@ class TypeOp(SymbolOp):
 
     def verify_(self) -> None:
         super().verify_()
-        names = (self.python_name.data, *self.bases.data) if isinstance(self.bases.data, tuple) else (None,)
-        expect(all(isinstance(name, str) for name in names), "expected the Python names of it and its bases")
         seen = set()
         for op in self.body.block.ops:
-            expect(isinstance(op, SlotOp | MethodOp | ClassAttrOp), f"{op.name} cannot be a member")
-            assert isinstance(op, TermOp)
-            key = (spell(op.term("member")), isinstance(op, SlotOp), op.term("kind") == "setter")
+            expect(isinstance(op, MemberOp), f"{op.name} cannot be a member")
+            assert isinstance(op, MemberOp)
+            is_setter = isinstance(op, MethodOp) and op.kind.data is MethodKind.SETTER
+            key = (spell(op.member.data), isinstance(op, SlotOp), is_setter)
             expect(key not in seen, f"the member {key[0]} is defined twice")
             seen.add(key)
 
@@ -263,29 +306,25 @@ class InterfaceOp(TypeOp):
 
 
 @irdl_op_definition
-class SlotOp(TermOp):
+class SlotOp(MemberOp):
     """A value that each instance holds: an `attribute`, `constant`, `parameter`, `buffer` or `submodule`."""
 
     name = "module.slot"
-    member = prop_def(TermAttr)
-    kind = prop_def(TermAttr)
-    type = prop_def(TermAttr)
+    kind = prop_def(SlotKindAttr)
+    type = prop_def(TypeAttribute)
     traits = traits_def(HasParent(ClassOp))
 
     def verify_(self) -> None:
-        expect(self.kind.data in SLOT_KINDS, f"the kind of a slot is one of {', '.join(SLOT_KINDS)}")
-        expect(isinstance(self.type.data, TypeAttribute), "expected the type of the slot")
-        if isinstance(declared := self.type.data, SymbolType):
+        if isinstance(declared := self.type, SymbolType):
             kind = ClassOp if isinstance(declared, ObjectType) else InterfaceOp
             expect(find(self, declared.data, kind), f"@{declared.data} is no {kind.name}")
 
 
 @irdl_op_definition
-class ClassAttrOp(TermOp):
+class ClassAttrOp(MemberOp):
     """A value that belongs to the class, and that a slot of the same name hides."""
 
     name = "module.class_attr"
-    member = prop_def(TermAttr)
     value = prop_def(TermAttr)
     traits = traits_def(HasParent(ClassOp))
 
@@ -306,7 +345,7 @@ def python_spelling(type_: Attribute) -> str:
 
 
 @irdl_op_definition
-class MethodOp(FunctionLikeOp):
+class MethodOp(FunctionLikeOp, MemberOp):
     """A `method`, `staticmethod`, `classmethod`, `property` or `setter`.
 
     A method that `super()` reaches is named `super(Owner).name`.
@@ -314,15 +353,14 @@ class MethodOp(FunctionLikeOp):
 
     name = "module.method"
     HEAD: ClassVar[tuple[str, ...]] = ("member", "kind")
-    member = prop_def(TermAttr)
-    kind = prop_def(TermAttr)
+    kind = prop_def(MethodKindAttr)
     traits = traits_def(IsolatedFromAbove(), HasParent(ClassOp, InterfaceOp))
 
     @property
     def signature(self) -> str:
         typed = zip(self.parameter_names[1:], self.body.block.args[1:])
         parameters = ", ".join(n if a.type == prim.ANY else f"{n}: {python_spelling(a.type)}" for n, a in typed)
-        return f"({parameters}) -> {python_spelling(self.returns.data)}"
+        return f"({parameters}) -> {python_spelling(self.returns)}"
 
     def refusal(self, positional: int, keywords: Sequence[str]) -> str | None:
         """Why a call with so many positional arguments, the receiver included, and these keywords fails."""
@@ -343,11 +381,10 @@ class MethodOp(FunctionLikeOp):
         return (
             self.refusal(len(wanted.body.block.args), ()) is None
             and all(_may_hold(ours.type, theirs.type) for ours, theirs in pairs)
-            and _may_hold(wanted.returns.data, self.returns.data)
+            and _may_hold(wanted.returns, self.returns)
         )
 
     def verify_(self) -> None:
-        expect(self.kind.data in METHOD_KINDS, f"the kind of a method is one of {', '.join(METHOD_KINDS)}")
         self.verify_signature()
         owner = self.parent_op()
         arguments = self.body.block.args
@@ -391,20 +428,18 @@ class InstanceOp(SymbolOp):
     """An object that exists before the call, with a `[name, value]` pair for each slot of its class."""
 
     name = "module.instance"
-    cls = prop_def(TermAttr)
-    state = prop_def(TermAttr)
+    cls = prop_def(SymbolAttr)
+    state = prop_def(BindingsAttr)
     traits = traits_def(HasParent(ModuleOp))
 
     def verify_(self) -> None:
         super().verify_()
-        cls = find(self, self.cls.data.symbol, ClassOp) if isinstance(self.cls.data, Ref) else None
+        cls = find(self, self.cls.data.symbol, ClassOp)
         expect(cls, f"{self.cls.text} is no class")
         state = self.state.data
-        pairs = isinstance(state, tuple) and all(isinstance(p, tuple) and len(p) == 2 for p in state)
-        expect(pairs and all(isinstance(name, str) for name, _ in state), "expected [name, value] pairs")
         _expect_defined(self, state)
         assert cls is not None
-        slots = {slot.member.data: slot.type.data for slot in cls.members(SlotOp)}
+        slots = {slot.member.data: slot.type for slot in cls.members(SlotOp)}
         for name, value in state:
             expect(name in slots, f"@{cls.symbol} has no slot '{name}'")
             reason = _refusal(self, slots.pop(name), type_of_term(self, value))
@@ -412,8 +447,15 @@ class InstanceOp(SymbolOp):
         expect(not slots, f"gives no value for the slot '{next(iter(slots), '')}'")
 
 
+@irdl_attr_definition
+class ArgumentsAttr(Typed[tuple[AnyTerm, ...]]):
+    """The positional arguments of a call."""
+
+    name = "module.arguments"
+
+
 @irdl_op_definition
-class EntryOp(TermOp):
+class EntryOp(CompactOp):
     """The call to compile: a callee, its arguments, and `[name, value]` pairs of keyword arguments.
 
     `observed` holds `[site, values]` pairs: what earlier runs found where the code needs to know a value.
@@ -422,15 +464,18 @@ class EntryOp(TermOp):
 
     name = "module.entry"
     callee = prop_def(TermAttr)
-    arguments = prop_def(TermAttr)
-    keywords = opt_prop_def(TermAttr)
-    observed = opt_prop_def(TermAttr)
-    modes = opt_prop_def(TermAttr)
+    arguments = prop_def(ArgumentsAttr)
+    keywords = opt_prop_def(BindingsAttr)
+    observed = opt_prop_def(BindingsAttr)
+    modes = opt_prop_def(BindingsAttr)
     traits = traits_def(HasParent(ModuleOp))
 
+    @property
+    def keyword_arguments(self) -> Bindings:
+        return bindings_in(self.keywords)
+
     def verify_(self) -> None:
-        expect(isinstance(self.arguments.data, tuple), "expected a list of arguments")
-        _expect_defined(self, (self.callee.data, self.arguments.data, self.term("keywords")))
+        _expect_defined(self, (self.callee.data, self.arguments.data, self.keyword_arguments))
 
 
 def _type_of_receiver(op: Operation) -> TypeOp | None:
@@ -445,44 +490,44 @@ def _type_of_receiver(op: Operation) -> TypeOp | None:
 def _accessed_slot(op: GetAttrOp | SetAttrOp) -> SlotOp | None:
     if (cls := _type_of_receiver(op)) is None:
         return None
-    expect(cls.has_member(op.member.data), f"@{cls.symbol} has no member {op.member.text}")
+    expect(cls.has_member(op.member.data), f"@{cls.symbol} has no member {spell(op.member.data)}")
     return cls.slot(op.member.data)
 
 
 @irdl_op_definition
-class GetAttrOp(TermOp):
+class GetAttrOp(CompactOp):
     """`object.member`, for a value of any type."""
 
     name = "module.get_attr"
-    member = prop_def(TermAttr)
+    member = prop_def(StringAttr)
     object = operand_def()
     result = result_def()
 
     def verify_(self) -> None:
         if slot := _accessed_slot(self):
-            fits = self.result.type in (slot.type.data, prim.ANY)
-            expect(fits, f"the slot {self.member.text} has type {slot.type.text}, not {self.result.type}")
+            fits = self.result.type in (slot.type, prim.ANY)
+            expect(fits, f"the slot {spell(self.member.data)} has type {slot.type}, not {self.result.type}")
 
 
 @irdl_op_definition
-class SetAttrOp(TermOp):
+class SetAttrOp(CompactOp):
     """`object.member = value`."""
 
     name = "module.set_attr"
-    member = prop_def(TermAttr)
+    member = prop_def(StringAttr)
     object = operand_def()
     value = operand_def()
 
     def verify_(self) -> None:
         if slot := _accessed_slot(self):
-            expect(slot.kind.data != "constant", f"{self.member.text} is a constant")
-            reason = _refusal(self, slot.type.data, self.value.type)
-            expect(reason is None, f"slot {self.member.text}: {reason}")
+            expect(slot.kind.data != "constant", f"{spell(self.member.data)} is a constant")
+            reason = _refusal(self, slot.type, self.value.type)
+            expect(reason is None, f"slot {spell(self.member.data)}: {reason}")
 
 
 class MethodCallOp(CallLikeOp):
-    target = prop_def(TermAttr)
-    labels = opt_prop_def(TermAttr)
+    target = prop_def(StringAttr)
+    labels = opt_prop_def(NamesAttr)
     receiver = operand_def()
     arguments = var_operand_def()
     result = result_def()
@@ -520,8 +565,15 @@ class CallInterfaceOp(MethodCallOp):
         super().verify_()
 
 
+def accessed_member(op: Operation) -> str:
+    """The attribute that an operation reads or assigns, or the method that it calls. Empty for any other."""
+    if isinstance(op, MethodCallOp):
+        return op.target.data
+    return op.member.data if isinstance(op, GetAttrOp | SetAttrOp) else ""
+
+
 @irdl_op_definition
-class ConformOp(TermOp):
+class ConformOp(CompactOp):
     """An object as a value of an interface type, to which its class must conform."""
 
     name = "module.conform"
@@ -540,5 +592,5 @@ Module = Dialect(
         *(ClassOp, InterfaceOp, SlotOp, ClassAttrOp, MethodOp, FuncOp, InstanceOp, EntryOp),
         *(GetAttrOp, SetAttrOp, CallMethodOp, CallInterfaceOp, ConformOp),
     ],
-    [ObjectType, InterfaceType],
+    [ObjectType, InterfaceType, SlotKindAttr, MethodKindAttr, ArgumentsAttr],
 )

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import ClassVar
 
-from xdsl.dialects.builtin import ArrayAttr
+from xdsl.dialects.builtin import ArrayAttr, StringAttr, UnitAttr
 from xdsl.ir import Attribute, Dialect, Operation, ParametrizedAttribute, TypeAttribute
 from xdsl.irdl import (
     irdl_attr_definition,
@@ -27,7 +27,13 @@ from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 from xdsl.traits import IsTerminator, Pure
 
-from tensorscript.dialects.ir.base import CallLikeOp, ReadOnly, TermOp, expect
+from tensorscript.dialects.ir.attributes import (
+    BindingsAttr,
+    FlagAttr,
+    NamesAttr,
+    SymbolAttr,
+)
+from tensorscript.dialects.ir.base import CallLikeOp, CompactOp, ReadOnly, expect
 from tensorscript.dialects.terms import TermAttr
 
 
@@ -192,7 +198,7 @@ def may_hold(declared: Attribute, actual: Attribute) -> bool:
 
 
 @irdl_op_definition
-class ConstantOp(TermOp):
+class ConstantOp(CompactOp):
     """A value that the source fixes: a literal, a function, a class."""
 
     name = "prim.constant"
@@ -202,16 +208,18 @@ class ConstantOp(TermOp):
 
 
 @irdl_op_definition
-class UnsupportedOp(TermOp):
+class UnsupportedOp(CompactOp):
     """Something that cannot be compiled. It is an error only if it survives specialisation."""
 
     name = "prim.unsupported"
-    reason = prop_def(TermAttr)
+    reason = prop_def(StringAttr)
+    operator = opt_prop_def(StringAttr)
+    """The operator that has no definition, if that is the reason."""
     result = result_def()
 
 
 @irdl_op_definition
-class CastOp(TermOp):
+class CastOp(CompactOp):
     """The same value under another declared type."""
 
     name = "prim.cast"
@@ -221,17 +229,17 @@ class CastOp(TermOp):
 
 
 @irdl_op_definition
-class DefinedOp(TermOp):
+class DefinedOp(CompactOp):
     """The value of a variable that may not have been assigned; raises `UnboundLocalError` if it was not."""
 
     name = "prim.defined"
-    variable = prop_def(TermAttr)
+    variable = prop_def(StringAttr)
     value = operand_def()
     result = result_def()
 
 
 @irdl_op_definition
-class CellOp(TermOp):
+class CellOp(CompactOp):
     """A new cell."""
 
     name = "prim.cell"
@@ -241,7 +249,7 @@ class CellOp(TermOp):
 
 
 @irdl_op_definition
-class LoadOp(TermOp):
+class LoadOp(CompactOp):
     """What a cell holds."""
 
     name = "prim.load"
@@ -251,7 +259,7 @@ class LoadOp(TermOp):
 
 
 @irdl_op_definition
-class StoreOp(TermOp):
+class StoreOp(CompactOp):
     """Puts a value into a cell."""
 
     name = "prim.store"
@@ -264,8 +272,8 @@ class ClosureOp(CallLikeOp):
     """A nested function: `target` with its leading parameters bound to cells, and keywords as defaults."""
 
     name = "prim.closure"
-    target = prop_def(TermAttr)
-    labels = opt_prop_def(TermAttr)
+    target = prop_def(SymbolAttr)
+    labels = opt_prop_def(NamesAttr)
     arguments = var_operand_def()
     result = result_def()
 
@@ -275,7 +283,7 @@ class CallOp(CallLikeOp):
     """Calls its first operand with the others."""
 
     name = "prim.call"
-    labels = opt_prop_def(TermAttr)
+    labels = opt_prop_def(NamesAttr)
     callee = operand_def()
     arguments = var_operand_def()
     result = result_def()
@@ -284,7 +292,7 @@ class CallOp(CallLikeOp):
 class BuiltinOp(CallLikeOp):
     """A direct call of the builtin that the operation is named after."""
 
-    labels = opt_prop_def(TermAttr)
+    labels = opt_prop_def(NamesAttr)
     arguments = var_operand_def()
     result = result_def()
 
@@ -334,7 +342,7 @@ def _enclosing(op: Operation, kind: type[Operation]) -> Operation | None:
     return parent
 
 
-class ExitOp(TermOp):
+class ExitOp(CompactOp):
     """Ends a region."""
 
     values = var_operand_def()
@@ -345,7 +353,7 @@ class ExitOp(TermOp):
 
 
 @irdl_op_definition
-class IfOp(TermOp):
+class IfOp(CompactOp):
     """Runs one of two regions, by the truth of its operand."""
 
     name = "prim.if"
@@ -357,7 +365,7 @@ class IfOp(TermOp):
 
 
 @irdl_op_definition
-class LoopOp(TermOp):
+class LoopOp(CompactOp):
     """Runs its region on the operands, and again on those of each `prim.continue`, until a `prim.break`."""
 
     name = "prim.loop"
@@ -370,7 +378,7 @@ class LoopOp(TermOp):
 
 
 @irdl_op_definition
-class TryOp(TermOp):
+class TryOp(CompactOp):
     """Runs its first region; if that raises, runs the second on the exception."""
 
     name = "prim.try"
@@ -384,14 +392,14 @@ class TryOp(TermOp):
 
 
 @irdl_op_definition
-class FinallyOp(TermOp):
+class FinallyOp(CompactOp):
     """Runs its first region, and then the second, however the first is left.
 
-    With `is_local`, the second only restores state of the call itself, so it is skipped if an exception ends the call.
+    With `local`, the second only restores state of the call itself, so it is skipped if an exception ends the call.
     """
 
     name = "prim.finally"
-    is_local = opt_prop_def(TermAttr)
+    local = opt_prop_def(UnitAttr)
     REGION_KEYWORDS: ClassVar[tuple[str, ...]] = ("cleanup",)
     body = region_def("single_block")
     cleanup = region_def("single_block")
@@ -469,6 +477,7 @@ Prim = Dialect(
     ],
     [
         *(AnyType, NoneType, BoolType, IntType, FloatType, StrType, TensorType, FunctionType, CellType),
-        *(ListType, SetType, DictType, TupleType, UnionType, TermAttr),
+        *(ListType, SetType, DictType, TupleType, UnionType),
+        *(TermAttr, SymbolAttr, NamesAttr, BindingsAttr, FlagAttr),
     ],
 )

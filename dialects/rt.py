@@ -1,16 +1,17 @@
 """The `rt` dialect: what compiled code asks of the native runtime.
 
 A program at the `aten` stage and below is a `func.func @main` without arguments. It talks to its caller
-through named slots, which the attribute `rt.slots` of the module lists: inputs, state, and `result`.
+through named slots, which its `rt.interface` lists: inputs, state, and `result`.
 Numbers are `index`, `f64` and `i1`; strings, containers and tensors are counted references; a
 `!prim.any` or `!prim.union` is a tagged value.
 """
 
 from __future__ import annotations
 
-from xdsl.dialects.builtin import MemRefType, ModuleOp, i1
+from xdsl.dialects.builtin import IntegerAttr, MemRefType, StringAttr, UnitAttr, f64, i1
 from xdsl.ir import Attribute, Dialect, Operation, SSAValue
 from xdsl.irdl import (
+    irdl_attr_definition,
     irdl_op_definition,
     operand_def,
     opt_operand_def,
@@ -25,9 +26,15 @@ from xdsl.traits import IsTerminator, Pure
 
 from tensorscript.dialects import aten, prim
 from tensorscript.dialects.dtypes import INDEX
+from tensorscript.dialects.interface import InterfaceAttr, OptionsAttr
 from tensorscript.dialects.ir import base
-from tensorscript.dialects.ir.base import ReadOnly, TermOp, expect
-from tensorscript.dialects.terms import Term, TermAttr
+from tensorscript.dialects.ir.attributes import (
+    Typed,
+    Word,
+)
+from tensorscript.dialects.ir.base import CompactOp, ReadOnly, expect
+from tensorscript.dialects.routines import ALLOCATORS, Changes, Passed, Routine
+from tensorscript.dialects.target import TargetAttr
 
 MAIN, INITIALIZER, RESULT = "main", "initialize", "result"
 CONSTANT_SLOT = "constant "
@@ -38,6 +45,16 @@ SEQUENCE = prim.ListType.of(prim.ANY)
 """A list, a tuple, or the fields of an object."""
 TABLE = prim.DictType.of(prim.ANY, prim.ANY)
 """A dict or a set."""
+ARENA, OFFSET = "rt.arena", "rt.offset"
+"""On a function or a size, the bytes of its arena; on an `aten.allocate`, its place there."""
+_NUMBERS: dict[Passed, Attribute] = {Passed.INT: INDEX.ir_type, Passed.FLOAT: f64, Passed.BOOL: i1}
+_CLASSES: dict[Passed, type | tuple[type, ...]] = {
+    Passed.STRING: prim.StrType,
+    Passed.SEQUENCE: (prim.ListType, prim.TupleType),
+    Passed.TABLE: (prim.DictType, prim.SetType),
+    Passed.TENSOR: aten.TensorType,
+    Passed.POINTER: MemRefType,
+}
 
 
 def is_tagged(type_: Attribute) -> bool:
@@ -48,14 +65,31 @@ def is_counted(type_: Attribute) -> bool:
     return isinstance(type_, aten.TensorType | prim.StrType | prim.AnyType | prim.GenericType)
 
 
-def get_note(program: ModuleOp, name: str, default: Term = ()) -> Term:
-    """One of the `rt.*` attributes in which a program describes itself to its caller."""
-    attribute = program.attributes.get(f"rt.{name}")
-    return attribute.data if isinstance(attribute, TermAttr) else default
+def _fits(passed: Passed, type_: Attribute) -> bool:
+    """Whether a value of the host's IR can be handed to a routine, or taken from one, in this way."""
+    if passed is Passed.VALUE:
+        return is_tagged(type_)
+    return isinstance(type_, _CLASSES.get(passed, ())) or type_ == _NUMBERS.get(passed)
 
 
-def set_note(program: ModuleOp, name: str, value: Term) -> None:
-    program.attributes[f"rt.{name}"] = TermAttr(value)
+def type_for(passed: Passed) -> Attribute:
+    """The most general type of a routine's result, which must not be a tensor."""
+    types = {Passed.VALUE: prim.ANY, Passed.STRING: prim.STR, Passed.SEQUENCE: SEQUENCE, Passed.TABLE: TABLE}
+    return _NUMBERS.get(passed) or types[passed]
+
+
+@irdl_attr_definition
+class RoutineAttr(Word[Routine]):
+    """A function of the runtime."""
+
+    name = "rt.routine"
+
+
+@irdl_attr_definition
+class NumbersAttr(Typed[tuple[int | None, ...]]):
+    """Numbers, with `none` for those that are not known yet."""
+
+    name = "rt.constants"
 
 
 def _expect_tagged(value: SSAValue) -> None:
@@ -63,22 +97,22 @@ def _expect_tagged(value: SSAValue) -> None:
 
 
 @irdl_op_definition
-class InputOp(TermOp):
+class InputOp(CompactOp):
     """What the caller put into a slot, untagged. The caller keeps it alive. `frozen` if it never changes."""
 
     name = "rt.input"
-    slot = prop_def(TermAttr)
-    frozen = opt_prop_def(TermAttr)
+    slot = prop_def(StringAttr)
+    frozen = opt_prop_def(UnitAttr)
     result = result_def()
     traits = traits_def(Pure())
 
 
 @irdl_op_definition
-class LoadOp(TermOp):
+class LoadOp(CompactOp):
     """The tagged value that `rt.store` last put into a slot."""
 
     name = "rt.load"
-    slot = prop_def(TermAttr)
+    slot = prop_def(StringAttr)
     result = result_def()
     traits = traits_def(ReadOnly())
 
@@ -87,11 +121,11 @@ class LoadOp(TermOp):
 
 
 @irdl_op_definition
-class StoreOp(TermOp):
+class StoreOp(CompactOp):
     """Puts a tagged value into a slot, where the caller finds it however the call ends."""
 
     name = "rt.store"
-    slot = prop_def(TermAttr)
+    slot = prop_def(StringAttr)
     value = operand_def()
 
     def verify_(self) -> None:
@@ -99,21 +133,21 @@ class StoreOp(TermOp):
 
 
 @irdl_op_definition
-class StringOp(TermOp):
+class StringOp(CompactOp):
     """A string constant."""
 
     name = "rt.string"
-    text = prop_def(TermAttr)
+    text = prop_def(StringAttr)
     result = result_def(prim.StrType)
     traits = traits_def(Pure())
 
 
 @irdl_op_definition
-class BoxOp(TermOp):
+class BoxOp(CompactOp):
     """A tagged value. Some tags, such as that of None, need no operand."""
 
     name = "rt.box"
-    tag = prop_def(TermAttr)
+    tag = prop_def(IntegerAttr)
     value = opt_operand_def()
     result = result_def()
     traits = traits_def(Pure())
@@ -123,7 +157,7 @@ class BoxOp(TermOp):
 
 
 @irdl_op_definition
-class UnboxOp(TermOp):
+class UnboxOp(CompactOp):
     """The content of a tagged value whose tag is known."""
 
     name = "rt.unbox"
@@ -136,7 +170,7 @@ class UnboxOp(TermOp):
 
 
 @irdl_op_definition
-class CastOp(TermOp):
+class CastOp(CompactOp):
     """The same tensor or tagged value, under a type that says more or less about it."""
 
     name = "rt.cast"
@@ -151,7 +185,7 @@ class CastOp(TermOp):
 
 
 @irdl_op_definition
-class TagOp(TermOp):
+class TagOp(CompactOp):
     """The tag of a tagged value."""
 
     name = "rt.tag"
@@ -164,47 +198,50 @@ class TagOp(TermOp):
 
 
 @irdl_op_definition
-class CallOp(TermOp):
-    """Calls a function of the runtime, which borrows its operands.
-
-    `effect` is "reads" if it changes nothing, "containers" if it changes no tensor, else "writes".
-    """
+class CallOp(CompactOp):
+    """Calls a function of the runtime, which borrows its operands. `Routine` declares its signature and effects."""
 
     name = "rt.call"
-    callee = prop_def(TermAttr)
-    effect = prop_def(TermAttr)
+    callee = prop_def(RoutineAttr)
     arguments = var_operand_def()
     outputs = var_result_def()
 
+    @property
+    def routine(self) -> Routine:
+        return self.callee.data
+
     def verify_(self) -> None:
-        expect(self.effect.data in ("reads", "containers", "writes"), "the effect is reads, containers or writes")
-        expect(len(self.outputs) < 2, "gives one result at most")
+        routine = self.routine
+        results = () if routine.result is None else (routine.result,)
+        for what, wanted, values in (("takes", routine.parameters, self.arguments), ("gives", results, self.outputs)):
+            fits = len(wanted) == len(values) and all(_fits(how, value.type) for how, value in zip(wanted, values))
+            expect(fits, f"{routine} {what} ({', '.join(wanted)})")
 
 
 @irdl_op_definition
-class CheckOp(TermOp):
+class CheckOp(CompactOp):
     """Ends the call with an exception unless the first operand is true. The others fill the message's `{}`."""
 
     name = "rt.check"
-    exception = prop_def(TermAttr)
-    message = prop_def(TermAttr)
+    exception = prop_def(StringAttr)
+    message = prop_def(StringAttr)
     condition = operand_def(i1)
     numbers = var_operand_def(INDEX.ir_type)
 
     def verify_(self) -> None:
-        holes = str(self.message.data).replace("{{", "").count("{}")
+        holes = self.message.data.replace("{{", "").count("{}")
         expect(holes == len(self.numbers), "needs one number for each {} of its message")
 
 
 @irdl_op_definition
-class AssumeOp(TermOp):
+class AssumeOp(CompactOp):
     """Ends the call as a miss at `site` unless the first operand is true. The second is what was found.
 
     `apart` is a tensor and its copy, if all that is assumed is that eager makes that copy too.
     """
 
     name = "rt.assume"
-    site = prop_def(TermAttr)
+    site = prop_def(StringAttr)
     condition = operand_def(i1)
     found = operand_def()
     apart = var_operand_def(aten.TensorType)
@@ -214,18 +251,18 @@ class AssumeOp(TermOp):
 
 
 @irdl_op_definition
-class RaiseOp(TermOp):
+class RaiseOp(CompactOp):
     """Ends the call with an exception: its class by name, its message, and the exception object or None."""
 
     name = "rt.raise"
-    exception = prop_def(TermAttr)
+    exception = prop_def(StringAttr)
     message = operand_def(prim.StrType)
     payload = operand_def()
     traits = traits_def(IsTerminator())
 
 
 @irdl_op_definition
-class UnreachableOp(TermOp):
+class UnreachableOp(CompactOp):
     """Follows a check that always fails."""
 
     name = "rt.unreachable"
@@ -233,14 +270,14 @@ class UnreachableOp(TermOp):
 
 
 @irdl_op_definition
-class PollOp(TermOp):
+class PollOp(CompactOp):
     """Spends fuel in a loop. When that runs out, the host may stop the call, as on Ctrl-C."""
 
     name = "rt.poll"
-    fuel = prop_def(TermAttr)
+    fuel = prop_def(IntegerAttr)
 
 
-class CountOp(TermOp):
+class CountOp(CompactOp):
     value = operand_def()
 
     def verify_(self) -> None:
@@ -269,26 +306,26 @@ class MoveOp(CountOp):
 
 
 @irdl_op_definition
-class BufferOp(TermOp):
+class BufferOp(CompactOp):
     """The elements of a tensor or an arena as a flat memref, from `offset` bytes after the first.
 
     In an arena, `count` elements belong to it.
     """
 
     name = "rt.buffer"
-    offset = prop_def(TermAttr)
-    count = opt_prop_def(TermAttr)
+    offset = prop_def(IntegerAttr)
+    count = opt_prop_def(IntegerAttr)
     source = operand_def()
     result = result_def(MemRefType)
     traits = traits_def(Pure())
 
 
 @irdl_op_definition
-class NumbersOp(TermOp):
+class NumbersOp(CompactOp):
     """An array for a function of the runtime to read: `values`, with an operand in place of each `none`."""
 
     name = "rt.numbers"
-    values = prop_def(TermAttr)
+    values = prop_def(NumbersAttr)
     dynamic = var_operand_def(INDEX.ir_type)
     result = result_def(MemRefType)
     traits = traits_def(ReadOnly())
@@ -298,24 +335,24 @@ class NumbersOp(TermOp):
 
 
 @irdl_op_definition
-class LayoutOp(TermOp):
+class LayoutOp(CompactOp):
     """One of a tensor's sizes, or of the strides that follow them."""
 
     name = "rt.layout"
-    position = prop_def(TermAttr)
+    position = prop_def(IntegerAttr)
     tensor = operand_def(aten.TensorType)
     result = result_def(INDEX.ir_type)
     traits = traits_def(Pure())
 
 
 def is_removable(op: Operation) -> bool:
-    return op.effect.data == "reads" if isinstance(op, CallOp) else base.is_removable(op)
+    return op.routine.changes is Changes.NOTHING if isinstance(op, CallOp) else base.is_removable(op)
 
 
 def is_allocated(value: SSAValue) -> bool:
     """Whether the operation that gives a value has made a new tensor or container."""
     owner = value.owner
-    return isinstance(owner, aten.NewTensorOp) or (isinstance(owner, CallOp) and owner.callee.data.endswith(".new"))
+    return isinstance(owner, aten.NewTensorOp) or (isinstance(owner, CallOp) and owner.routine in ALLOCATORS)
 
 
 def is_borrowed(value: SSAValue) -> bool:
@@ -335,4 +372,5 @@ Rt = Dialect(
         *(CheckOp, AssumeOp, RaiseOp, UnreachableOp, PollOp, RetainOp, ReleaseOp, MoveOp),
         *(BufferOp, NumbersOp, LayoutOp),
     ],
+    [RoutineAttr, NumbersAttr, InterfaceAttr, OptionsAttr, TargetAttr],
 )

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.irdl import irdl_attr_definition
 
-from tensorscript.dialects import rt
+from tensorscript.dialects.ir.attributes import (
+    Fields,
+    Misfit,
+)
 
 
 @dataclass(frozen=True)
@@ -40,10 +44,22 @@ TARGETS = {
 DEFAULT_TARGET = "avx2"
 
 
+@irdl_attr_definition
+class TargetAttr(Fields[Target]):
+    """On a program, under this name: the CPU that its schedules are made for."""
+
+    name = "rt.target"
+
+    def check(self) -> None:
+        target = self.data
+        if target.vector_bytes not in (16, 32, 64) or target.registers < 8 or target.l2_bytes < 1 << 12:
+            raise Misfit("a target has vectors of 16, 32 or 64 bytes, 8 registers or more, and 4 KiB of cache or more")
+
+
 def target_of(program: ModuleOp) -> Target:
-    fields = rt.get_note(program, "target")
-    return Target(*fields) if fields else TARGETS[DEFAULT_TARGET]
+    attribute = program.attributes.get(TargetAttr.name)
+    return attribute.data if isinstance(attribute, TargetAttr) else TARGETS[DEFAULT_TARGET]
 
 
 def set_target(program: ModuleOp, target: Target) -> None:
-    rt.set_note(program, "target", astuple(target))
+    program.attributes[TargetAttr.name] = TargetAttr.of(target)

@@ -74,6 +74,12 @@ class Opaque(Compound):
     """A Python object that compiled code cannot look into. Holding one is harmless; using one is an error."""
 
     description: str
+    operator: str = ""
+    """Its name, if it is an operator that has no definition."""
+
+    @staticmethod
+    def of_operator(name: str) -> Opaque:
+        return Opaque(f"the operator {name} is not supported", name)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from xdsl.ir import Attribute, Operation, TypeAttribute
 from xdsl.irdl import OptionalDef, VariadicDef
 from xdsl.traits import IsTerminator, Pure
 
-from tensorscript.dialects.ir.base import CallLikeOp, ReadOnly, TermOp
+from tensorscript.dialects.ir.base import CallLikeOp, CompactOp, ReadOnly
 from tensorscript.dialects.ir.context import DIALECTS, load_dialect
 from tensorscript.dialects.operators.core.registry import Operator, Overload, all_operators
 
@@ -63,10 +63,10 @@ def _names(definitions: Iterable[tuple[str, object]]) -> str:
 
 
 def _operation(op: type[Operation]) -> list[str]:
-    assert issubclass(op, TermOp)
+    assert issubclass(op, CompactOp)
     definition = op.get_irdl_definition()
     # Labels are written among the operands.
-    names = [name for name in op.property_names() if name != "labels" or not issubclass(op, CallLikeOp)]
+    names = [name for name in op.property_classes() if name != "labels" or not issubclass(op, CallLikeOp)]
     regions = f"; regions: {_names(definition.regions)}" * bool(definition.regions)
     traits = "".join(f" *{name.capitalize()}.*" for name, trait in _TRAITS.items() if op.has_trait(trait))
     return [
@@ -79,7 +79,7 @@ def _operation(op: type[Operation]) -> list[str]:
 
 
 def _is_ours(kind: type[Operation] | type[Attribute]) -> bool:
-    return issubclass(kind, TermOp) or kind.__module__.startswith("tensorscript.")
+    return issubclass(kind, CompactOp) or kind.__module__.startswith("tensorscript.")
 
 
 def dialects_page() -> str:

@@ -219,7 +219,7 @@ def builtin_term(obj: Any) -> Term | None:
         if (operator := operators.find(wanted)) is not None:
             return Builtin(f"aten.{operator.name}")
         if not isinstance(obj, types.FunctionType) or wanted.startswith("numpy."):
-            return Opaque(f"the operator {wanted.removeprefix('functional.')} is not supported")
+            return Opaque.of_operator(wanted.removeprefix("functional."))
     return None
 
 

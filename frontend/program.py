@@ -14,7 +14,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute, Block, Operation, Region
 
 from tensorscript.dialects import module, prim
-from tensorscript.dialects.ir.builder import create, erase, terms
+from tensorscript.dialects.ir.builder import create, erase, set_properties
 from tensorscript.dialects.operators.core.complex import COMPLEX_NUMBER
 from tensorscript.dialects.terms import Builtin, Container, Input, Record, Ref, Term, Token, subterms
 from tensorscript.frontend import library, markers
@@ -62,7 +62,7 @@ class ClassBuilder:
         kind: type[module.TypeOp] = module.InterfaceOp if class_type.source.is_interface else module.ClassOp
         self.program, self.class_type, self.is_constructible = program, class_type, is_constructible
         self.ref = Ref(program.new_symbol(class_type.source.name))
-        self.op = create(kind, regions=[Region(Block())], properties=terms(sym=self.ref, python_name="", bases=()))
+        self.op = create(kind, (), (), [Region(Block())], sym=self.ref, python_name="", bases=())
         self.slots: dict[str, module.SlotOp] = {}
         self.has_hooks = any(slot.name in HOOKS for slot in class_type.slots)
         self._needed: set[str] = set()
@@ -73,11 +73,11 @@ class ClassBuilder:
         return (module.ObjectType if isinstance(self.op, module.ClassOp) else module.InterfaceType)(self.ref.symbol)
 
     def set_lineage(self, names: Sequence[str]) -> None:
-        self.op.properties.update(terms(python_name=names[0], bases=tuple(names[1:])))
+        set_properties(self.op, python_name=names[0], bases=tuple(names[1:]))
 
     def add_slot(self, slot: Slot) -> None:
-        properties = terms(member=slot.name, kind=slot.kind, type=self.program.ir_type(slot.type))
-        self.slots[slot.name] = create(module.SlotOp, properties=properties)
+        properties = {"member": slot.name, "kind": slot.kind, "type": self.program.ir_type(slot.type)}
+        self.slots[slot.name] = create(module.SlotOp, **properties)
         self.op.body.block.add_op(self.slots[slot.name])
 
     def reserve(self, name: str) -> None:
@@ -93,14 +93,12 @@ class ClassBuilder:
     def add_attribute(self, name: str, value: Any) -> None:
         if name not in self._members:
             term = self.program.fixed_term(value, f"{self.ref.symbol}.{name}")
-            self.add(create(module.ClassAttrOp, properties=terms(member=name, value=term)))
+            self.add(create(module.ClassAttrOp, member=name, value=term))
 
     def add_variable(self, name: str, cls: type) -> None:
         """A class attribute that is read from its Python class in each call."""
         holder = self.program.variable(self.program.class_namespace(cls), name)
-        self.add(
-            create(module.ClassAttrOp, properties=terms(member=name, value=Record(Builtin("variable"), (holder, name))))
-        )
+        self.add(create(module.ClassAttrOp, member=name, value=Record(Builtin("variable"), (holder, name))))
 
     def add_method(self, name: str, kind: str, function: Any, definition: ast.FunctionDef | None = None) -> None:
         from tensorscript.frontend.python.functions import translate
@@ -113,9 +111,7 @@ class ClassBuilder:
 
         def run() -> None:
             body, properties = translate(self.program, function, receiver, definition, is_declaration)
-            self.add(
-                create(module.MethodOp, regions=[body], properties={**terms(member=name, kind=kind), **properties})
-            )
+            self.add(create(module.MethodOp, (), (), [body], member=name, kind=kind, **properties))
 
         self.program.later(run)
 
@@ -278,10 +274,8 @@ class Program:
             self.later(lambda: self.add_function(ref, *translate(self, function, None, _calling_back(function))))
         return self.functions[function]
 
-    def add_function(self, ref: Ref, body: Region, properties: Mapping[str, Attribute]) -> None:
-        self.module.body.block.add_op(
-            create(module.FuncOp, regions=[body], properties={**terms(sym=ref), **properties})
-        )
+    def add_function(self, ref: Ref, body: Region, properties: Mapping[str, object]) -> None:
+        self.module.body.block.add_op(create(module.FuncOp, (), (), [body], sym=ref, **properties))
 
     def pin(self, obj: Any, name: str) -> Ref:
         """A reference to an object that stays valid in later snapshots."""
@@ -373,7 +367,7 @@ class Program:
             erase(op)
         classes = self.snapshot.classes
         self._state_ops = [
-            create(module.InstanceOp, properties=terms(sym=Ref(name), cls=classes[name], state=tuple(state.items())))
+            create(module.InstanceOp, sym=Ref(name), cls=classes[name], state=tuple(state.items()))
             for name, state in self.snapshot.states.items()
         ]
         self.module.body.block.add_ops(self._state_ops)
@@ -383,8 +377,8 @@ class Program:
         self.patches.require_own_operators()
         if self.snapshot.settle_premises(lambda traced: not isinstance(source_of(traced), StoredClass)):
             self._write_instances()
-        properties = terms(callee=callee, arguments=arguments, keywords=keywords, observed=observed)
+        properties = {"callee": callee, "arguments": arguments, "keywords": keywords, "observed": observed}
         if modes := library.modes():
-            properties |= terms(modes=modes)
-        self._state_ops.append(create(module.EntryOp, properties=properties))
+            properties |= {"modes": modes}
+        self._state_ops.append(create(module.EntryOp, **properties))
         self.module.body.block.add_op(self._state_ops[-1])

@@ -135,7 +135,7 @@ class StoredClass(StoredCode):
         return self.stored.made_classes[self.symbol]
 
     def declared(self, slot: str) -> Attribute | ClassType | None:
-        type_ = self.slots[slot].type.data if slot in self.slots else None
+        type_ = self.slots[slot].type if slot in self.slots else None
         if isinstance(type_, module.InterfaceType):
             return ClassType(StoredClass(self.stored, type_.data))
         return prim.ANY if type_ == prim.ANY else None
@@ -182,14 +182,15 @@ class Importer:
             slots = tuple(Slot(name, "attribute", prim.ANY) for name in source.slots)
             self._refs[symbol] = program.class_builder(ClassType(source, slots), not source.is_interface).ref
         elif isinstance(obj := self.stored.objects[symbol], Namespace):
+            assert isinstance(op, module.InstanceOp)
             self._refs[symbol] = self._namespace(obj, op)
         else:
             self._refs[symbol] = program.pin(obj, symbol)
         return self._refs[symbol]
 
-    def _namespace(self, original: Namespace, op: module.SymbolOp) -> Ref:
+    def _namespace(self, original: Namespace, op: module.InstanceOp) -> Ref:
         namespace = self.program.adopt_namespace(dataclasses.replace(original, used={}))
-        for name, _ in op.term("state"):
+        for name, _ in op.state.data:
             self.program.variable(namespace, name)
         return self.program.pin(namespace, namespace.title)
 
@@ -221,19 +222,19 @@ class Importer:
 
     def _retype(self, op: module.GetAttrOp | module.SetAttrOp | module.MethodCallOp, original: Operation) -> None:
         """Make a use of a member agree with the class that its receiver has now."""
-        program, name, receiver = self.program, op.term("member") or op.term("target"), op.operands[0]
+        program, name, receiver = self.program, module.accessed_member(op), op.operands[0]
         cls = program.by_symbol[receiver.type.data] if isinstance(receiver.type, module.SymbolType) else None
         if not isinstance(receiver.type, module.ObjectType):
             program.need_everywhere(name)
         has_member = cls is not None and (cls.need(name) or (name == "__call__" and cls.need("forward")))
         slot = cls.slots.get(name) if cls is not None else None
-        is_misfit = isinstance(op, module.SetAttrOp) and slot is not None and slot.type.data != prim.ANY
+        is_misfit = isinstance(op, module.SetAttrOp) and slot is not None and slot.type != prim.ANY
         if cls is not None and (is_misfit or not has_member):
             op.operands[0] = Builder.at(op).value(prim.CastOp, [receiver], prim.ANY)
         if isinstance(op, module.GetAttrOp):
-            before, now = original.results[0].type, slot.type.data if slot is not None else prim.ANY
+            before, now = original.results[0].type, slot.type if slot is not None else prim.ANY
             # What is computed from the result was typed for what it was. Object types have been taken out of that.
             is_kept = now == changed_type(before, self._change) or isinstance(before, module.ObjectType)
             Rewriter.replace_value_with_new_type(op.result, now if is_kept else prim.ANY)
         elif isinstance(op, module.CallInterfaceOp) and not isinstance(op.receiver.type, module.InterfaceType):
-            replace(op, [Builder.at(op).value(module.CallMethodOp, op.operands, op.result.type, op.properties)])
+            replace(op, [Builder.at(op).value(module.CallMethodOp, op.operands, op.result.type, **op.properties)])

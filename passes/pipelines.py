@@ -27,7 +27,7 @@ from tensorscript.passes.loops.vectorize import Vectorize
 from tensorscript.passes.specialize.specialize import Specialize
 from tensorscript.passes.stages import CheckStage
 from tensorscript.passes.tensor.block_rows import BlockRows
-from tensorscript.passes.tensor.declare_effects import NoteEffects
+from tensorscript.passes.tensor.declare_effects import DeclareEffects
 from tensorscript.passes.tensor.forward_writes import ForwardWrites
 from tensorscript.passes.tensor.fuse import Fuse
 from tensorscript.passes.tensor.hoist import HoistFromLoops, HoistFrozen
@@ -69,7 +69,7 @@ class LowerToTensor(Pipeline):
         ForwardWrites(),
         RemoveDeadCode(),
         SeparateWrites(),
-        NoteEffects(),
+        DeclareEffects(),
         KeepInt8(),
         Fuse(),
         OrientProducts(),

@@ -1,4 +1,4 @@
-"""Formulas as operations of `arith`, `math` and `ext`, one node at a time, and back."""
+"""Formulas as operations of `arith`, `math` and `kernel`, one node at a time, and back."""
 
 from __future__ import annotations
 
@@ -9,36 +9,30 @@ from xdsl.dialects import arith, math
 from xdsl.dialects.builtin import FloatAttr, IntegerAttr, i64
 from xdsl.ir import Attribute, Operation, SSAValue
 
-from tensorscript.dialects import dtypes, ext
+from tensorscript.dialects import dtypes, kernel
 from tensorscript.dialects.dtypes import BOOL, INDEX, DType
-from tensorscript.dialects.ext import vector_type
-from tensorscript.dialects.formula import Expr, apply, bitcast, cast, const, select
-from tensorscript.dialects.ir.builder import Builder, terms
+from tensorscript.dialects.formula import Expr, Op, apply, bitcast, cast, const, select
+from tensorscript.dialects.ir.builder import Builder
+from tensorscript.dialects.kernel import Conversion, vector_type
 
-_ON_FLOATS: dict[str, type[Operation]] = {
-    **{"add": arith.AddfOp, "sub": arith.SubfOp, "mul": arith.MulfOp, "div": arith.DivfOp, "neg": arith.NegfOp},
-    **{"maximum": arith.MaximumfOp, "minimum": arith.MinimumfOp, "abs": math.AbsFOp, "pow": math.PowFOp},
-    **{
-        op.name.removeprefix("math."): op
-        for op in (math.SqrtOp, math.FloorOp, math.CeilOp, math.TruncOp, math.RoundEvenOp)
-    },
-    **{op.name.removeprefix("math."): op for op in (math.ExpOp, math.LogOp, math.TanhOp, math.ErfOp, math.FmaOp)},
-    **{op.name.removeprefix("math."): op for op in (math.SinOp, math.CosOp, math.Log1pOp, math.CopySignOp)},
+_ON_FLOATS: dict[Op, type[Operation]] = {
+    **{Op.ADD: arith.AddfOp, Op.SUB: arith.SubfOp, Op.MUL: arith.MulfOp, Op.DIV: arith.DivfOp, Op.NEG: arith.NegfOp},
+    **{Op.MAXIMUM: arith.MaximumfOp, Op.MINIMUM: arith.MinimumfOp, Op.ABS: math.AbsFOp, Op.POW: math.PowFOp},
+    **{Op.SQRT: math.SqrtOp, Op.FLOOR: math.FloorOp, Op.CEIL: math.CeilOp, Op.TRUNC: math.TruncOp},
+    **{Op.ROUNDEVEN: math.RoundEvenOp, Op.EXP: math.ExpOp, Op.LOG: math.LogOp, Op.LOG1P: math.Log1pOp},
+    **{Op.TANH: math.TanhOp, Op.ERF: math.ErfOp, Op.FMA: math.FmaOp, Op.SIN: math.SinOp, Op.COS: math.CosOp},
+    Op.COPYSIGN: math.CopySignOp,
 }
-_ON_INTEGERS: dict[str, type[Operation]] = {
-    **{
-        "add": arith.AddiOp,
-        "sub": arith.SubiOp,
-        "mul": arith.MuliOp,
-        "maximum": arith.MaxSIOp,
-        "minimum": arith.MinSIOp,
-    },
-    **{"and": arith.AndIOp, "or": arith.OrIOp, "xor": arith.XOrIOp},
+_ON_INTEGERS: dict[Op, type[Operation]] = {
+    **{Op.ADD: arith.AddiOp, Op.SUB: arith.SubiOp, Op.MUL: arith.MuliOp},
+    **{Op.MAXIMUM: arith.MaxSIOp, Op.MINIMUM: arith.MinSIOp},
+    **{Op.AND: arith.AndIOp, Op.OR: arith.OrIOp, Op.XOR: arith.XOrIOp},
 }
-_FLOAT_PREDICATES = {"eq": 1, "lt": 4, "le": 5}
-_INTEGER_PREDICATES = {"eq": 0, "lt": 2}
+_FLOAT_PREDICATES = {Op.EQ: 1, Op.LT: 4, Op.LE: 5}
+_INTEGER_PREDICATES = {Op.EQ: 0, Op.LT: 2}
 FUNCTION_OF = {op: name for table in (_ON_FLOATS, _ON_INTEGERS) for name, op in table.items()}
-_UNSIGNED_DIVISION = {"floordiv": "udiv", "mod": "urem"}
+_UNSIGNED_DIVISION = {Op.FLOORDIV: Op.UDIV, Op.MOD: Op.UREM}
+_ON_BOOLS = {Op.ADD: Op.OR, Op.MAXIMUM: Op.OR, Op.MUL: Op.AND, Op.MINIMUM: Op.AND}
 _UNSIGNED = {dtype.bits: dtype for dtype in dtypes.TENSOR_DTYPES if dtype.kind == "unsigned"} | {1: BOOL}
 
 
@@ -57,7 +51,7 @@ def constant(builder: Builder, value: float, dtype: DType) -> SSAValue:
     if dtype is INDEX:
         value = (int(value) + (1 << 63)) % (1 << 64) - (1 << 63)
     attribute = FloatAttr(float(value), dtype.ir_type) if is_float else _integer(int(value), dtype)  # type: ignore[call-overload]
-    return builder.value(arith.ConstantOp, (), dtype.ir_type, {"value": attribute})
+    return builder.value(arith.ConstantOp, (), dtype.ir_type, value=attribute)
 
 
 def _conversion(source: DType, result: DType) -> str:
@@ -71,39 +65,44 @@ def _conversion(source: DType, result: DType) -> str:
     return "trunci" if result.bits < source.bits else "extsi" if source.is_signed else "extui"
 
 
+def combiner_of(reduction: Expr) -> Op:
+    """The function that takes one step of a reduction."""
+    return _ON_BOOLS[reduction.combiner] if reduction.dtype is BOOL else reduction.combiner
+
+
 def emit_function(
-    builder: Builder, name: str, dtype: DType, operands: Sequence[SSAValue], result: DType | None = None
+    builder: Builder, name: Op, dtype: DType, operands: Sequence[SSAValue], result: DType | None = None
 ) -> SSAValue:
     """One of the functions of formulas, on operands of `dtype`: all scalars or all vectors."""
-    result_type = vector_type((result or dtype).ir_type, ext.lanes_of(operands[-1].type))
+    result_type = vector_type((result or dtype).ir_type, kernel.lanes_of(operands[-1].type))
     is_float = dtype.is_floating_point
     predicates = _FLOAT_PREDICATES if is_float else _INTEGER_PREDICATES
     is_standard = dtype.kind != "unsigned" and dtype.computed_as is dtype
-    if is_standard and name in predicates and ext.lanes_of(result_type) is None:
+    if is_standard and name in predicates and kernel.lanes_of(result_type) is None:
         return builder.value(
-            arith.CmpfOp if is_float else arith.CmpiOp, operands, result_type, _predicate(predicates[name])
+            arith.CmpfOp if is_float else arith.CmpiOp, operands, result_type, **_predicate(predicates[name])
         )
     if is_standard and (kind := (_ON_FLOATS if is_float else _ON_INTEGERS).get(name)) is not None:
         return builder.value(kind, operands, result_type)
-    return builder.value(ext.ApplyOp, operands, result_type, terms(function=name, dtype=dtype.short))
+    return builder.value(kernel.ApplyOp, operands, result_type, function=name, dtype=dtype)
 
 
 def emit_node(builder: Builder, node: Expr, operands: Sequence[SSAValue]) -> SSAValue:
     """An arithmetic node whose operands have been emitted."""
     source = node.args[-1].dtype
-    result_type = vector_type(node.dtype.ir_type, ext.lanes_of(operands[-1].type))
+    result_type = vector_type(node.dtype.ir_type, kernel.lanes_of(operands[-1].type))
     match node.op:
-        case "opaque":
+        case Op.OPAQUE:
             return operands[0]
-        case "cast" | "bitcast":
+        case Op.CAST | Op.BITCAST:
             if operands[0].type == result_type:
                 return operands[0]
-            name = "bitcast" if node.op == "bitcast" else _conversion(source, node.dtype)
-            return builder.value(ext.ConvertOp, operands, result_type, terms(conversion=name))
-        case "select":
-            kind = arith.SelectOp if ext.lanes_of(operands[0].type) is None else ext.SelectOp
+            name = "bitcast" if node.op is Op.BITCAST else _conversion(source, node.dtype)
+            return builder.value(kernel.ConvertOp, operands, result_type, conversion=name)
+        case Op.SELECT:
+            kind = arith.SelectOp if kernel.lanes_of(operands[0].type) is None else kernel.SelectOp
             return builder.value(kind, operands, result_type)
-        case "floordiv" | "mod" if source is INDEX and min(arg.low for arg in node.args) >= 0:
+        case Op.FLOORDIV | Op.MOD if source is INDEX and min(arg.low for arg in node.args) >= 0:
             return emit_function(builder, _UNSIGNED_DIVISION[node.op], source, operands)
     return emit_function(builder, node.op, source, operands, node.dtype)
 
@@ -121,13 +120,17 @@ def read_node(op: Operation, operands: Sequence[Expr]) -> Expr | None:
             table = _FLOAT_PREDICATES if isinstance(op, arith.CmpfOp) else _INTEGER_PREDICATES
             name = next((name for name, number in table.items() if number == op.predicate.value.data), None)
             return None if name is None else apply(name, *signed)
-        case ext.ApplyOp():
+        case kernel.ApplyOp():
             name = {short: long for long, short in _UNSIGNED_DIVISION.items()}.get(op.function.data) or op.function.data
-            return apply(name, *[cast(value, dtypes.BY_SHORT_NAME[op.dtype.data]) for value in operands])
-        case ext.ConvertOp():
-            name, result = op.conversion.data, dtypes.from_ir_type(op.result.type)
-            if name == "bitcast":
+            return apply(name, *[cast(value, op.dtype.data) for value in operands])
+        case kernel.ConvertOp():
+            conversion, result = op.conversion.data, dtypes.from_ir_type(op.result.type)
+            if conversion is Conversion.BITCAST:
                 return bitcast(signed[0], result)
-            source = cast(operands[0], _UNSIGNED[operands[0].dtype.bits]) if name in ("extui", "uitofp") else signed[0]
-            return cast(source, _UNSIGNED[result.bits] if name == "fptoui" else result)
+            source = (
+                cast(operands[0], _UNSIGNED[operands[0].dtype.bits])
+                if conversion in (Conversion.EXTUI, Conversion.UITOFP)
+                else signed[0]
+            )
+            return cast(source, _UNSIGNED[result.bits] if conversion is Conversion.FPTOUI else result)
     return apply(FUNCTION_OF[type(op)], *signed) if type(op) in FUNCTION_OF else None

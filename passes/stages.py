@@ -14,7 +14,7 @@ from tensorscript.dialects.target import DEFAULT_TARGET, TARGETS, set_target
 
 _HOST = ("func.", "cf.", "rt.")
 _TENSORS = ("aten.allocate", "aten.view", "aten.scalar", "aten.dimension_")
-_SCALARS = ("arith.", "math.", "ext.", "scf.")
+_SCALARS = ("arith.", "math.", "kernel.", "scf.")
 _ALLOWED = {
     "module": ("module.", "prim.", "aten."),
     "aten": (*_HOST, *_TENSORS, "aten.compute", "aten.write"),

@@ -3,8 +3,10 @@
 import importlib
 import inspect
 import pkgutil
+import typing
 
 import llvmlite.binding as binding
+import pytest
 
 from tensorscript.backend import runtime
 from tensorscript.backend.llvm_text import to_llvm
@@ -12,6 +14,7 @@ from tensorscript.backend.native import layout
 from tensorscript.backend.native.compiler import PACKAGE, compile_runtime
 from tensorscript.backend.runtime.structs import Call, Tensor
 from tensorscript.dialects import abi
+from tensorscript.dialects.routines import Routine
 
 
 def test_generated_code_and_the_runtime_agree_on_offsets():
@@ -30,3 +33,19 @@ def test_every_function_of_the_runtime_is_valid():
     text, defined, _ = to_llvm(compile_runtime(symbols, (), "aarch64"))
     binding.parse_assembly(text).verify()
     assert set(defined) >= set(symbols)
+
+
+def _passed(hint):
+    kinds = {int: "int", float: "float", bool: "bool", type(None): "void"}
+    is_named = getattr(hint, "__name__", "") in ("Value", "String", "Sequence", "Table", "Tensor")
+    return kinds.get(hint) or (hint.__name__.lower() if is_named else "pointer")
+
+
+@pytest.mark.parametrize("routine", Routine)
+def test_a_routine_is_defined_as_it_is_declared(routine):
+    home, name = routine.split(".")
+    hints = typing.get_type_hints(getattr(importlib.import_module(f"tensorscript.backend.runtime.{home}"), name))
+    *parameters, result = hints.values()
+    if routine.takes_call:
+        assert parameters.pop(0).__name__ == "Call"
+    assert (tuple(map(_passed, parameters)), _passed(result)) == (routine.parameters, routine.result or "bool")

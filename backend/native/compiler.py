@@ -21,7 +21,7 @@ from tensorscript.backend.native import language, layout
 from tensorscript.backend.native.language import Array, Bytes, Shared, Value
 from tensorscript.backend.native.layout import Type, ir_type, is_pointer, resolve
 from tensorscript.dialects import abi, dtypes, llvm
-from tensorscript.dialects.ir.builder import create, terms
+from tensorscript.dialects.ir.builder import create
 from tensorscript.dialects.ir.llvm_builder import LlvmBuilder, llvm_function
 from tensorscript.dialects.llvm import POINTER
 
@@ -77,9 +77,7 @@ class _Unit:
 
     def data(self, symbol: str, access: str, content: bytes, count: int = 1) -> str:
         if self.is_new(symbol):
-            self.ops.append(
-                create(llvm.DataOp, properties=terms(symbol=symbol, access=access, content=content.hex(), count=count))
-            )
+            self.ops.append(create(llvm.DataOp, symbol=symbol, access=access, content=content.hex(), count=count))
         return symbol
 
 
@@ -350,7 +348,7 @@ class _Function(LlvmBuilder):
         if name.startswith("atomic_"):
             operands = [self.place(nodes[0]).ssa, *(self.coerced(self.expression(node), int) for node in nodes[1:])]
             operation = {"exchange": "xchg"}.get(name[7:], name[7:])
-            op = self.op(llvm.AtomicOp, operands, [i64] * (operation != "store"), terms(operation=operation))
+            op = self.op(llvm.AtomicOp, operands, [i64] * (operation != "store"), operation=operation)
             return Typed(next(iter(op.results), None), int)
         if name == "pause":
             return Typed(self.intrinsic("x86.sse2.pause", ()) if self.unit.is_x86 else None, _NONE)

@@ -35,6 +35,7 @@ from tensorscript.dialects.formula.expr import (
     variable,
 )
 from tensorscript.dialects.formula.index import as_size, linear_index, product, same, unravel
+from tensorscript.dialects.formula.ops import Op
 from tensorscript.dialects.formula.rewrite import Substitution, nodes, substitute, transform
 
 __all__ = [
@@ -42,6 +43,7 @@ __all__ = [
     "MAX_SIZE",
     "TRUE",
     "Expr",
+    "Op",
     "Operand",
     "Size",
     "Substitution",

@@ -21,51 +21,31 @@ from tensorscript.dialects.formula.expr import (
     node,
     variable,
 )
+from tensorscript.dialects.formula.ops import ARITHMETIC, COMBINERS, MATH_FUNCTIONS, Op
 
 Operand: TypeAlias = Expr | bool | int | float
 
-MATH_FUNCTIONS = {
-    **dict.fromkeys(["sqrt", "floor", "ceil", "trunc", "roundeven", "exp", "expm1", "log", "log1p"], 1),
-    **dict.fromkeys(["log2", "log10", "exp2", "cbrt", "erf", "erfc", "lgamma", "tgamma"], 1),
-    **dict.fromkeys(["sin", "cos", "tan", "asin", "acos", "atan"], 1),
-    **dict.fromkeys(["sinh", "cosh", "tanh", "asinh", "acosh", "atanh"], 1),
-    **dict.fromkeys(["pow", "atan2", "copysign", "hypot", "nextafter"], 2),
-    "fma": 3,
+_PREDICATES = {Op.LT, Op.LE, Op.EQ, Op.ADD_OVERFLOWS, Op.SUB_OVERFLOWS, Op.MUL_OVERFLOWS}
+_ON_BOOLS = {Op.ADD: Op.OR, Op.MUL: Op.AND, Op.MAXIMUM: Op.OR, Op.MINIMUM: Op.AND, Op.SUB: Op.XOR}
+_FOLDS: dict[Op, Callable[..., float]] = {
+    **{op: getattr(operator, op) for op in (Op.ADD, Op.SUB, Op.MUL, Op.NEG, Op.ABS, Op.LT, Op.LE, Op.EQ)},
+    Op.AND: operator.and_,
+    Op.OR: operator.or_,
+    Op.XOR: operator.xor,
 }
-"""C's functions of floats, with their numbers of operands. `pow` takes integers too."""
-
-ARITHMETIC = {
-    **dict.fromkeys(["neg", "abs", "not"], 1),
-    **dict.fromkeys(["add", "sub", "mul", "div", "floordiv", "mod", "truncdiv", "rem"], 2),
-    **dict.fromkeys(["maximum", "minimum", "and", "or", "xor", "shl", "shr", "lt", "le", "eq", "ne"], 2),
-    **dict.fromkeys(["add_overflows", "sub_overflows", "mul_overflows", "dot4"], 2),
-}
-"""`floordiv` and `mod` are Python's, for integers; `truncdiv` and `rem` are C's. None of them traps.
-
-`dot4` sums the products of the unsigned bytes of one i32 with the signed bytes of another. It is defined only where
-the products of each half sum to what 16 bits hold."""
-
-_PREDICATES = {"lt", "le", "eq", "add_overflows", "sub_overflows", "mul_overflows"}
-_ON_BOOLS = {"add": "or", "pow": "implied", "mul": "and", "maximum": "or", "minimum": "and", "sub": "xor"}
-_FOLDS: dict[str, Callable[..., Any]] = {
-    **{name: getattr(operator, name) for name in ("add", "sub", "mul", "neg", "abs", "lt", "le", "eq")},
-    "and": operator.and_,
-    "or": operator.or_,
-    "xor": operator.xor,
-}
-_ON_INDICES: dict[str, Callable[..., Expr]] = {
-    "add": index.add,
-    "sub": index.subtract,
-    "mul": index.multiply,
-    "floordiv": index.floordiv,
-    "mod": index.mod,
-    "maximum": partial(index.extreme, "maximum"),
-    "minimum": partial(index.extreme, "minimum"),
-    "lt": index.less,
-    "eq": index.equal,
-    "neg": lambda a: index.subtract(index.ZERO, a),
-    "abs": lambda a: index.extreme("maximum", a, -a),
-    "not": lambda a: -1 - a,
+_ON_INDICES: dict[Op, Callable[..., Expr]] = {
+    Op.ADD: index.add,
+    Op.SUB: index.subtract,
+    Op.MUL: index.multiply,
+    Op.FLOORDIV: index.floordiv,
+    Op.MOD: index.mod,
+    Op.MAXIMUM: partial(index.extreme, Op.MAXIMUM),
+    Op.MINIMUM: partial(index.extreme, Op.MINIMUM),
+    Op.LT: index.less,
+    Op.EQ: index.equal,
+    Op.NEG: lambda a: index.subtract(index.ZERO, a),
+    Op.ABS: lambda a: index.extreme(Op.MAXIMUM, a, -a),
+    Op.NOT: lambda a: -1 - a,
 }
 
 
@@ -100,58 +80,58 @@ def _unify(operands: tuple[Any, ...]) -> tuple[Expr, ...]:
     return tuple([cast(operand, dtype) for operand in operands])
 
 
-def apply(op: str, *operands: Operand) -> Expr:
+def apply(op: Op, *operands: Operand) -> Expr:
     """One of `ARITHMETIC` or `MATH_FUNCTIONS`."""
     args = _unify(operands)
     dtype = args[0].dtype
-    if op == "ne":
-        return ~apply("eq", *args)
-    if op == "le" and dtype.kind != "float":
-        return ~apply("lt", args[1], args[0])
+    if op is Op.NE:
+        return ~apply(Op.EQ, *args)
+    if op is Op.LE and dtype.kind != "float":
+        return ~apply(Op.LT, args[1], args[0])
     if dtype is INDEX and op in _ON_INDICES:
         return _ON_INDICES[op](*args)
-    if (op == "div" or (op in MATH_FUNCTIONS and op != "pow")) and dtype.kind != "float":
+    if (op is Op.DIV or (op in MATH_FUNCTIONS and op is not Op.POW)) and dtype.kind != "float":
         return apply(op, *[cast(arg, FLOAT64) for arg in args])
     if dtype is BOOL:
         return _logic(_ON_BOOLS.get(op, op), args)
     result = BOOL if op in _PREDICATES else dtype
-    if op in _FOLDS and all(arg.op == "const" for arg in args):
+    if op in _FOLDS and all(arg.op is Op.CONST for arg in args):
         return const(_FOLDS[op](*[arg.data for arg in args]), result)
-    if op in ("mul", "div") and args[1].op == "const" and args[1].data == 1:
+    if op in (Op.MUL, Op.DIV) and args[1].op is Op.CONST and args[1].data == 1:
         return args[0]
-    if op == "mul" and args[0].op == "const" and args[0].data == 1:
+    if op is Op.MUL and args[0].op is Op.CONST and args[0].data == 1:
         return args[1]
-    if op == "maximum" and args[1].op == "const" and _is_at_least(args[0], args[1].data):
+    if op is Op.MAXIMUM and args[1].op is Op.CONST and _is_at_least(args[0], args[1].data):
         return args[0]
     return node(op, result, args)
 
 
 def _is_at_least(value: Expr, bound: float) -> bool:
     """Whether clamping has seen to that, NaN apart."""
-    if value.op in ("maximum", "minimum") and value.args[1].op == "const":
+    if value.op in (Op.MAXIMUM, Op.MINIMUM) and value.args[1].op is Op.CONST:
         holds = value.args[1].data >= bound
-        return holds if value.op == "maximum" else holds and _is_at_least(value.args[0], bound)
+        return holds if value.op is Op.MAXIMUM else holds and _is_at_least(value.args[0], bound)
     return False
 
 
-def _logic(op: str, args: tuple[Expr, ...]) -> Expr:
+def _logic(op: Op, args: tuple[Expr, ...]) -> Expr:
     a, b = args[0], args[-1]
-    if op == "not":
-        return const(not a.data, BOOL) if a.op == "const" else a.args[0] if a.op == "not" else node(op, BOOL, args)
-    if op == "abs":
+    if op is Op.NOT:
+        return const(not a.data, BOOL) if a.op is Op.CONST else a.args[0] if a.op is Op.NOT else node(op, BOOL, args)
+    if op is Op.ABS:
         return a
-    if op == "implied":
+    if op is Op.POW:
         return a | ~b
-    if op == "lt":
+    if op is Op.LT:
         return ~a & b
-    if op == "eq":
+    if op is Op.EQ:
         return ~(a ^ b)
-    if a.op == "const":
+    if a.op is Op.CONST:
         a, b = b, a
-    if op == "xor" and b.op == "const":
+    if op is Op.XOR and b.op is Op.CONST:
         return ~a if b.data else a
-    if op in ("and", "or") and (b.op == "const" or a is b):
-        return b if b is (FALSE if op == "and" else TRUE) else a
+    if op in (Op.AND, Op.OR) and (b.op is Op.CONST or a is b):
+        return b if b is (FALSE if op is Op.AND else TRUE) else a
     return node(op, BOOL, (a, b))
 
 
@@ -159,48 +139,48 @@ def cast(value: Operand, dtype: DType) -> Expr:
     """Convert as C does; a float that no integer of `dtype` can hold gives an arbitrary one."""
     if not isinstance(value, Expr):
         if dtype.computed_as is not dtype:
-            return node("cast", dtype, (const(value, dtype.computed_as),))
+            return node(Op.CAST, dtype, (const(value, dtype.computed_as),))
         return const(value if dtype.kind in ("float", "bool") or math.isfinite(value) else 0, dtype)
     source = value.dtype
     if source is dtype:
         return value
-    if value.op == "const":
+    if value.op is Op.CONST:
         return cast(value.data, dtype)
     for half in (source, dtype):
         if half.computed_as not in (half, source, dtype):
             return cast(cast(value, half.computed_as), dtype)
     if dtype is BOOL:
         return value != 0
-    if value.op == "cast" and value.args[0].dtype is dtype:
+    if value.op is Op.CAST and value.args[0].dtype is dtype:
         is_lossless = source is dtype.computed_as or (
             source.is_integer and dtype.is_integer and source.bits >= dtype.bits
         )
         if is_lossless:
             return value.args[0]
     if dtype is INDEX and source.kind != "float" and source.bits < 64:
-        return node("cast", dtype, (value,), None, (int(source.lowest), int(source.highest)))
-    return node("cast", dtype, (value,))
+        return node(Op.CAST, dtype, (value,), None, (int(source.lowest), int(source.highest)))
+    return node(Op.CAST, dtype, (value,))
 
 
 def bitcast(value: Expr, dtype: DType) -> Expr:
     """The same bits as another type of the same width."""
-    if value.op == "bitcast":
+    if value.op is Op.BITCAST:
         value = value.args[0]
-    return value if value.dtype is dtype else node("bitcast", dtype, (value,))
+    return value if value.dtype is dtype else node(Op.BITCAST, dtype, (value,))
 
 
 def select(condition: Operand, chosen: Operand, otherwise: Operand) -> Expr:
     """Both sides are evaluated, so a load that may be out of bounds needs a mask of its own."""
     test = cast(condition, BOOL)
     a, b = _unify((chosen, otherwise))
-    if test.op == "const" or a is b:
+    if test.op is Op.CONST or a is b:
         return b if test is FALSE else a
-    if test.op == "not":
+    if test.op is Op.NOT:
         test, a, b = test.args[0], b, a
-    if a.dtype is BOOL and (a.op == "const" or b.op == "const"):
+    if a.dtype is BOOL and (a.op is Op.CONST or b.op is Op.CONST):
         return (test & a) | (~test & b)
     bounds = (min(a.low, b.low), max(a.high, b.high)) if a.dtype is INDEX else INT_RANGE
-    return node("select", a.dtype, (test, a, b), None, bounds)
+    return node(Op.SELECT, a.dtype, (test, a, b), None, bounds)
 
 
 def load(tensor: Expr, position: Sequence[Size], mask: Operand = True, other: Operand = 0) -> Expr:
@@ -209,19 +189,20 @@ def load(tensor: Expr, position: Sequence[Size], mask: Operand = True, other: Op
     fill = cast(0 if valid is TRUE else other, tensor.dtype)
     if valid is FALSE:
         return fill
-    return node("load", tensor.dtype, (tensor, valid, fill, *[cast(i, INDEX) for i in position]))
+    return node(Op.LOAD, tensor.dtype, (tensor, valid, fill, *[cast(i, INDEX) for i in position]))
 
 
-def identity_of(kind: str, dtype: DType) -> Expr:
+def identity_of(kind: Op, dtype: DType) -> Expr:
     """What a reduction over nothing gives."""
     lowest, highest = (False, True) if dtype is BOOL else (dtype.lowest, dtype.highest)
-    return const({"add": 0, "mul": 1, "maximum": lowest, "minimum": highest}[kind], dtype)
+    return const({Op.ADD: 0, Op.MUL: 1, Op.MAXIMUM: lowest, Op.MINIMUM: highest}[kind], dtype)
 
 
-def reduce(kind: str, body: Expr, variables: Sequence[Expr]) -> Expr:
+def reduce(kind: Op, body: Expr, variables: Sequence[Expr]) -> Expr:
     """Combine `body` over all values of `variables`, in no fixed order."""
     from tensorscript.dialects.formula.rewrite import substitute
 
+    assert type(kind) is Op and kind in COMBINERS
     if body.dtype is INDEX:
         # Partial results are held in tensors, whose elements cannot be indices.
         return cast(reduce(kind, cast(body, INT64), variables), INDEX)
@@ -231,7 +212,7 @@ def reduce(kind: str, body: Expr, variables: Sequence[Expr]) -> Expr:
     loops = tuple(v for v in variables if v not in single)
     if single:
         body = substitute(body, single)
-    return node("reduce", body.dtype, (body, *loops), kind) if loops else body
+    return node(Op.REDUCE, body.dtype, (body, *loops), kind) if loops else body
 
 
 def only_if(condition: Expr) -> Expr:
@@ -246,22 +227,22 @@ def only_if(condition: Expr) -> Expr:
 def condition_of(loop: Expr) -> Expr | None:
     """That of a variable from `only_if`."""
     extent = loop.extent
-    return extent.args[0] if extent.op == "cast" and extent.args[0].dtype is BOOL else None
+    return extent.args[0] if extent.op is Op.CAST and extent.args[0].dtype is BOOL else None
 
 
 def maximum(a: Operand, b: Operand) -> Expr:
     """NaN if either is."""
-    return apply("maximum", a, b)
+    return apply(Op.MAXIMUM, a, b)
 
 
 def minimum(a: Operand, b: Operand) -> Expr:
-    return apply("minimum", a, b)
+    return apply(Op.MINIMUM, a, b)
 
 
 def fma(a: Operand, b: Operand, c: Operand) -> Expr:
     """`a * b + c`, rounded once. Nothing else is ever contracted: `x * s - max(x * s)` must reach 0."""
     x, y, z = _unify((a, b, c))
-    return apply("fma", x, y, z) if x.dtype.kind == "float" else x * y + z
+    return apply(Op.FMA, x, y, z) if x.dtype.kind == "float" else x * y + z
 
 
 def all_of(conditions: Iterable[Operand]) -> Expr:
@@ -279,4 +260,4 @@ def any_of(conditions: Iterable[Operand]) -> Expr:
 
 
 OPERATORS.update({op: partial(apply, op) for op, arity in ARITHMETIC.items() if arity == 2})
-OPERATORS.update({op: partial(lambda op, a, _: apply(op, a), op) for op in ("neg", "abs", "not")})
+OPERATORS.update({op: partial(lambda op, a, _: apply(op, a), op) for op in (Op.NEG, Op.ABS, Op.NOT)})

@@ -8,11 +8,12 @@ from typing import Any
 
 from tensorscript.dialects.dtypes import INDEX
 from tensorscript.dialects.formula.expr import INT_RANGE, SIZE_RANGE, Expr, symbol, tensor_symbol, variable
+from tensorscript.dialects.formula.ops import Op
 from tensorscript.dialects.formula.rewrite import Substitution, nodes, rebuild
 
 
 def _like(leaf: Expr, source: Hashable) -> Expr:
-    if leaf.op == "tensor":
+    if leaf.op is Op.TENSOR:
         return tensor_symbol(source, leaf.dtype)
     is_size = leaf.dtype is INDEX and leaf.low >= 0 and leaf.high <= SIZE_RANGE[1]
     return symbol(source, leaf.dtype, SIZE_RANGE if is_size else INT_RANGE)
@@ -26,7 +27,7 @@ def _rename(roots: Sequence[Expr], leaves: dict[Expr, Expr], numbers: dict[Expr,
         new = done.get(old)
         if new is None:
             args = [visit(arg) for arg in old.args]
-            new = variable(args[0], numbers.get(old)) if old.op == "variable" else rebuild(old, args)
+            new = variable(args[0], numbers.get(old)) if old.op is Op.VARIABLE else rebuild(old, args)
             done[old] = new
         return new
 
@@ -55,10 +56,10 @@ class Formula:
     def close(loops: Sequence[Expr], results: Sequence[Expr], first: Sequence[Expr] = ()) -> tuple[Formula, list[Any]]:
         """The formula, and what its inputs stood for. The leaves in `first` become the first inputs."""
         parts = list(nodes(*first, *loops, *results))
-        leaves = [part for part in parts if part.op == "tensor"]
-        leaves += [part for part in parts if part.op == "symbol"]
+        leaves = [part for part in parts if part.op is Op.TENSOR]
+        leaves += [part for part in parts if part.op is Op.SYMBOL]
         inputs = {leaf: _like(leaf, position) for position, leaf in enumerate(leaves)}
-        variables = dict.fromkeys([*loops, *(part for part in parts if part.op == "variable")])
+        variables = dict.fromkeys([*loops, *(part for part in parts if part.op is Op.VARIABLE)])
         renamed = _rename([*loops, *results], inputs, {v: number for number, v in enumerate(variables)})
         formula = Formula(tuple(inputs.values()), tuple(renamed[: len(loops)]), tuple(renamed[len(loops) :]))
         return formula, [leaf.data[0] for leaf in leaves]

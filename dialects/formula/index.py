@@ -22,6 +22,7 @@ from tensorscript.dialects.formula.expr import (
     node,
     plain,
 )
+from tensorscript.dialects.formula.ops import Op
 
 T = TypeVar("T")
 ZERO, ONE = const(0), const(1)
@@ -47,9 +48,9 @@ def as_index(value: Size) -> Expr:
 
 
 def terms_of(value: Expr) -> Terms:
-    if value.op == "const":
+    if value.op is Op.CONST:
         return {ONE: value.data} if value.data else {}
-    if value.op != "terms":
+    if value.op is not Op.TERMS:
         return {value: 1}
     constant, coefficients = value.data
     terms = dict(zip(value.args, coefficients))
@@ -71,11 +72,11 @@ def from_terms(terms: Terms) -> Expr:
         low += c * (monomial.low if c > 0 else monomial.high)
         high += c * (monomial.high if c > 0 else monomial.low)
     data = (constant, coefficients)
-    return node("terms", INDEX, tuple(monomials), data, (low, high), data)
+    return node(Op.TERMS, INDEX, tuple(monomials), data, (low, high), data)
 
 
 def factors_of(monomial: Expr) -> tuple[Expr, ...]:
-    return monomial.args if monomial.op == "product" else () if monomial is ONE else (monomial,)
+    return monomial.args if monomial.op is Op.PRODUCT else () if monomial is ONE else (monomial,)
 
 
 def from_factors(factors: Sequence[Expr]) -> Expr:
@@ -85,7 +86,7 @@ def from_factors(factors: Sequence[Expr]) -> Expr:
     for factor in factors:
         corners = (low * factor.low, low * factor.high, high * factor.low, high * factor.high)
         low, high = min(corners), max(corners)
-    return node("product", INDEX, tuple(sorted(factors, key=lambda f: f.order)), None, (low, high))
+    return node(Op.PRODUCT, INDEX, tuple(sorted(factors, key=lambda f: f.order)), None, (low, high))
 
 
 def weighted_sum(parts: Iterable[tuple[Expr, int]]) -> Expr:
@@ -149,11 +150,11 @@ def split_multiples(value: Expr, divisor: Expr) -> tuple[Expr, Expr]:
 
 def _ceiling(atom: Expr) -> Expr:
     """An upper bound of a factor in terms of sizes."""
-    if atom.op == "variable":
+    if atom.op is Op.VARIABLE:
         return subtract(atom.extent, ONE)
-    if atom.op == "mod" and atom.args[1].low >= 0:
+    if atom.op is Op.MOD and atom.args[1].low >= 0:
         return subtract(atom.args[1], ONE)
-    if atom.op == "floordiv" and atom.args[0].op == "variable" and atom.args[1].low >= 0:
+    if atom.op is Op.FLOORDIV and atom.args[0].op is Op.VARIABLE and atom.args[1].low >= 0:
         quotient, rest = split_multiples(atom.args[0].extent, atom.args[1])
         if rest is ZERO:
             return subtract(quotient, ONE)
@@ -165,7 +166,7 @@ def never_negative(value: Expr) -> bool:
     """Whether `value >= 0` can be proved."""
     if value.low >= 0 or value.high < 0:
         return value.low >= 0
-    if not any(leaf.op == "symbol" for leaf in value.free):
+    if not any(leaf.op is Op.SYMBOL for leaf in value.free):
         return False
     parts = []
     for monomial, c in terms_of(value).items():
@@ -202,24 +203,24 @@ def floordiv(a: Expr, b: Expr) -> Expr:
     """Python's `//`. A zero divisor gives an arbitrary value: whoever cares checks first."""
     if b is ONE or b is ZERO:
         return a
-    if a.op == "const" and b.op == "const":
+    if a.op is Op.CONST and b.op is Op.CONST:
         return const(a.data // b.data)
     if b.low < 0:
         limit = max(abs(a.low), abs(a.high))
-        return node("floordiv", INDEX, (a, b), None, (-limit, limit))
+        return node(Op.FLOORDIV, INDEX, (a, b), None, (-limit, limit))
     quotient, rest = split_multiples(a, b)
     if rest is ZERO or _is_digit(rest, b):
         return quotient
-    if b.op == "const" and rest.low // b.data == rest.high // b.data:
+    if b.op is Op.CONST and rest.low // b.data == rest.high // b.data:
         return add(quotient, const(rest.low // b.data))
     if rest.low < 0 <= a.low:
         quotient, rest = ZERO, a
     elif found := _common_base(rest, b):
         return add(quotient, floordiv(found[1], found[3]))
-    if rest.op == "floordiv" and rest.args[1].low >= 0:
+    if rest.op is Op.FLOORDIV and rest.args[1].low >= 0:
         return add(quotient, floordiv(rest.args[0], multiply(rest.args[1], b)))
     corners = [n // d for n in (rest.low, rest.high) for d in (max(b.low, 1), max(b.high, 1))]
-    return add(quotient, node("floordiv", INDEX, (rest, b), None, (min(corners), max(corners))))
+    return add(quotient, node(Op.FLOORDIV, INDEX, (rest, b), None, (min(corners), max(corners))))
 
 
 @remembered
@@ -227,31 +228,31 @@ def mod(a: Expr, b: Expr) -> Expr:
     """Python's `%`."""
     if b is ONE or b is ZERO:
         return ZERO
-    if a.op == "const" and b.op == "const":
+    if a.op is Op.CONST and b.op is Op.CONST:
         return const(a.data % b.data)
     if b.low < 0:
-        return node("mod", INDEX, (a, b), None, (b.low, max(b.high, 0)))
+        return node(Op.MOD, INDEX, (a, b), None, (b.low, max(b.high, 0)))
     _, rest = split_multiples(a, b)
     if rest is ZERO or _is_digit(rest, b):
         return rest
-    if b.op == "const" and rest.low // b.data == rest.high // b.data:
+    if b.op is Op.CONST and rest.low // b.data == rest.high // b.data:
         return subtract(rest, const(rest.low // b.data * b.data))
     if rest.low < 0 <= a.low:
         rest = a
     elif found := _common_base(rest, b):
         base, high, low, smaller = found
         return add(multiply(base, mod(high, smaller)), low)
-    if rest.op == "mod" and rest.args[1].low >= 0 and split_multiples(rest.args[1], b)[1] is ZERO:
+    if rest.op is Op.MOD and rest.args[1].low >= 0 and split_multiples(rest.args[1], b)[1] is ZERO:
         return mod(rest.args[0], b)
-    return node("mod", INDEX, (rest, b), None, (0, max(b.high - 1, 0)))
+    return node(Op.MOD, INDEX, (rest, b), None, (0, max(b.high - 1, 0)))
 
 
-def extreme(op: str, a: Expr, b: Expr) -> Expr:
+def extreme(op: Op, a: Expr, b: Expr) -> Expr:
     """`maximum` or `minimum`."""
     for larger, smaller in ((a, b), (b, a)):
         if never_negative(subtract(larger, smaller)):
-            return larger if op == "maximum" else smaller
-    pick = max if op == "maximum" else min
+            return larger if op is Op.MAXIMUM else smaller
+    pick = max if op is Op.MAXIMUM else min
     args = (a, b) if a.order <= b.order else (b, a)
     return node(op, INDEX, args, None, (pick(a.low, b.low), pick(a.high, b.high)))
 
@@ -262,31 +263,31 @@ def less(a: Expr, b: Expr) -> Expr:
         return FALSE
     if never_negative(weighted_sum([(b, 1), (a, -1), (ONE, -1)])):
         return TRUE
-    return node("lt", BOOL, (a, b))
+    return node(Op.LT, BOOL, (a, b))
 
 
 def equal(a: Expr, b: Expr) -> Expr:
     if a.high < b.low or b.high < a.low:
         return FALSE
     difference = _bare(subtract(a, b))
-    if difference.op == "const":
+    if difference.op is Op.CONST:
         return FALSE if difference.data else TRUE
-    return node("eq", BOOL, (a, b) if a.order <= b.order else (b, a))
+    return node(Op.EQ, BOOL, (a, b) if a.order <= b.order else (b, a))
 
 
 def opaque(value: Expr, bounds: tuple[int, int] = INT_RANGE) -> Expr:
     """`value` as a single factor, with the promise that it lies within `bounds`."""
-    if value.op == "const" or (value.op != "terms" and bounds[0] <= value.low and value.high <= bounds[1]):
+    if value.op is Op.CONST or (value.op is not Op.TERMS and bounds[0] <= value.low and value.high <= bounds[1]):
         return value
-    return node("opaque", INDEX, (value,), bounds, (max(value.low, bounds[0]), min(value.high, bounds[1])))
+    return node(Op.OPAQUE, INDEX, (value,), bounds, (max(value.low, bounds[0]), min(value.high, bounds[1])))
 
 
 def _bare(value: Expr) -> Expr:
     """`value` with the sizes in it spelled out."""
     terms = terms_of(value)
-    if not any(m.op == "opaque" for m in terms):
+    if not any(m.op is Op.OPAQUE for m in terms):
         return value
-    return weighted_sum((m.args[0] if m.op == "opaque" and m.low >= 0 else m, c) for m, c in terms.items())
+    return weighted_sum((m.args[0] if m.op is Op.OPAQUE and m.low >= 0 else m, c) for m, c in terms.items())
 
 
 def as_size(value: Size) -> Size:
@@ -294,7 +295,7 @@ def as_size(value: Size) -> Size:
     if not isinstance(value, Expr):
         return value
     value = _bare(value)
-    if value.op == "const":
+    if value.op is Op.CONST:
         return int(value.data)
     if len(terms_of(value)) == 1 and value.low >= 0:
         return value
@@ -321,7 +322,7 @@ def recombine(value: Expr) -> Expr:
     terms = terms_of(value)
     for monomial, c in terms.items():
         for factor in factors_of(monomial):
-            if factor.op != "mod":
+            if factor.op is not Op.MOD:
                 continue
             x, d = factor.args
             others = _without(monomial, factor)

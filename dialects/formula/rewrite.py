@@ -8,6 +8,7 @@ from operator import is_
 from tensorscript.dialects.dtypes import INDEX
 from tensorscript.dialects.formula import build, index
 from tensorscript.dialects.formula.expr import MAX_SIZE, Expr, variable
+from tensorscript.dialects.formula.ops import Op
 
 
 def nodes(*roots: Expr, enter: Callable[[Expr], bool] | None = None) -> Iterator[Expr]:
@@ -28,25 +29,25 @@ def rebuild(old: Expr, args: Sequence[Expr]) -> Expr:
     if all(map(is_, args, old.args)):
         return old
     match old.op:
-        case "terms":
+        case Op.TERMS:
             constant, coefficients = old.data
             return index.weighted_sum([*zip(args, coefficients), (index.ONE, constant)])
-        case "product":
+        case Op.PRODUCT:
             return index.as_index(index.product(args))
-        case "load":
+        case Op.LOAD:
             return build.load(args[0], args[3:], args[1], args[2])
-        case "variable":
+        case Op.VARIABLE:
             return variable(args[0], old.data)
-        case "opaque":
+        case Op.OPAQUE:
             is_size = old.data == (0, MAX_SIZE)
             return index.as_index(index.as_size(args[0])) if is_size else index.opaque(args[0], old.data)
-        case "reduce":
+        case Op.REDUCE:
             return build.reduce(old.data, args[0], args[1:])
-        case "cast":
+        case Op.CAST:
             return build.cast(args[0], old.dtype)
-        case "bitcast":
+        case Op.BITCAST:
             return build.bitcast(args[0], old.dtype)
-        case "select":
+        case Op.SELECT:
             return build.select(*args)
     return build.apply(old.op, *args)
 
@@ -89,17 +90,17 @@ def transform(
 
 
 def conjuncts(condition: Expr) -> list[Expr]:
-    return [part for arg in condition.args for part in conjuncts(arg)] if condition.op == "and" else [condition]
+    return [part for arg in condition.args for part in conjuncts(arg)] if condition.op is Op.AND else [condition]
 
 
 def masked(formula: Expr, mask: Expr, within: Set[Expr] | None = None) -> Expr:
     """`formula`, made safe to evaluate where `mask` is false: at any index, or at any value of those variables."""
-    if mask.op == "const":
+    if mask.op is Op.CONST:
         return formula
 
     def guard(part: Expr) -> Expr:
-        if part.op == "load" and any(i.free if within is None else i.free & within for i in part.args[3:]):
-            return build.load(part.args[0], part.args[3:], part.args[1] & mask, part.args[2])
+        if part.op is Op.LOAD and any(i.free if within is None else i.free & within for i in part.position):
+            return build.load(part.args[0], part.position, part.args[1] & mask, part.args[2])
         return part
 
     # A variable that is bound outside would become another one if a load in its extent changed.

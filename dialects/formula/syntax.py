@@ -16,24 +16,25 @@ from tensorscript.dialects.dtypes import BOOL, BY_SHORT_NAME, INDEX
 from tensorscript.dialects.formula import build, index
 from tensorscript.dialects.formula.closed import Formula
 from tensorscript.dialects.formula.expr import SIZE_RANGE, TRUE, Expr, symbol, tensor_symbol, variable
+from tensorscript.dialects.formula.ops import ARITHMETIC, MATH_FUNCTIONS, Op
 from tensorscript.dialects.formula.rewrite import nodes
 
-_INFIX: dict[str, tuple[str, type[ast.AST]]] = {
-    "add": ("+", ast.Add),
-    "sub": ("-", ast.Sub),
-    "mul": ("*", ast.Mult),
-    "div": ("/", ast.Div),
-    "floordiv": ("//", ast.FloorDiv),
-    "mod": ("%", ast.Mod),
-    "and": ("&", ast.BitAnd),
-    "or": ("|", ast.BitOr),
-    "xor": ("^", ast.BitXor),
-    "lt": ("<", ast.Lt),
-    "le": ("<=", ast.LtE),
-    "eq": ("==", ast.Eq),
+_INFIX: dict[Op, tuple[str, type[ast.AST]]] = {
+    Op.ADD: ("+", ast.Add),
+    Op.SUB: ("-", ast.Sub),
+    Op.MUL: ("*", ast.Mult),
+    Op.DIV: ("/", ast.Div),
+    Op.FLOORDIV: ("//", ast.FloorDiv),
+    Op.MOD: ("%", ast.Mod),
+    Op.AND: ("&", ast.BitAnd),
+    Op.OR: ("|", ast.BitOr),
+    Op.XOR: ("^", ast.BitXor),
+    Op.LT: ("<", ast.Lt),
+    Op.LE: ("<=", ast.LtE),
+    Op.EQ: ("==", ast.Eq),
 }
 _BY_SYNTAX = {syntax: op for op, (_, syntax) in _INFIX.items()}
-_REDUCTIONS = {"add": "sum", "mul": "prod", "maximum": "max", "minimum": "min"}
+_REDUCTIONS = {Op.ADD: "sum", Op.MUL: "prod", Op.MAXIMUM: "max", Op.MINIMUM: "min"}
 _BY_REDUCTION = {name: kind for kind, name in _REDUCTIONS.items()}
 
 
@@ -48,14 +49,14 @@ class _Writer:
         return f"i{loop.data} < {self.operand(loop.extent)}"
 
     def operand(self, part: Expr) -> str:
-        is_infix = (part.op in _INFIX or part.op in ("terms", "product")) and part not in self.shared
+        is_infix = (part.op in _INFIX or part.op in (Op.TERMS, Op.PRODUCT)) and part not in self.shared
         return f"({self.write(part)})" if is_infix else self.write(part)
 
     def write(self, part: Expr) -> str:
         if part in self.names:
             return self.names[part]
         text = self._spell(part)
-        if part in self.shared and part.op != "variable":
+        if part in self.shared and part.op is not Op.VARIABLE:
             name = self.names[part] = f"v{len(self.names)}"
             return f"({name} := {text})"
         return text
@@ -63,34 +64,34 @@ class _Writer:
     def _spell(self, part: Expr) -> str:
         args = part.args
         match part.op:
-            case "const":
+            case Op.CONST:
                 return str(part.data) if part.dtype in (INDEX, BOOL) else f"{part.dtype.short}({part.data})"
-            case "symbol" | "tensor":
+            case Op.SYMBOL | Op.TENSOR:
                 return f"a{part.order[1]}"
-            case "variable":
+            case Op.VARIABLE:
                 return f"i{part.data}"
-            case "terms":
+            case Op.TERMS:
                 constant, coefficients = part.data
                 terms = [f"{c} * {self.operand(m)}" if c != 1 else self.write(m) for m, c in zip(args, coefficients)]
                 return " + ".join(terms + [str(constant)] * bool(constant)).replace("+ -", "- ")
-            case "product":
+            case Op.PRODUCT:
                 return " * ".join(map(self.operand, args))
-            case "opaque":
+            case Op.OPAQUE:
                 name = "size" if part.data == SIZE_RANGE else "opaque"
                 return f"{name}({self.write(args[0])}{'' if name == 'size' else f', {part.data}'})"
-            case "load":
+            case Op.LOAD:
                 element = f"{self.write(args[0])}[{', '.join(map(self.write, args[3:])) or '()'}]"
                 if args[1] is TRUE:
                     return element
                 return f"masked({element}, {self.write(args[1])}, {self.write(args[2])})"
-            case "reduce":
+            case Op.REDUCE:
                 loops = ", ".join(map(self.loop, args[1:]))
                 return f"{_REDUCTIONS[part.data]}([{loops}], {self.write(args[0])})"
-            case "cast":
+            case Op.CAST:
                 return f"{part.dtype.short}({self.write(args[0])})"
-            case "bitcast":
+            case Op.BITCAST:
                 return f"bitcast({self.write(args[0])}, {part.dtype.short})"
-            case "not":
+            case Op.NOT:
                 return f"~{self.operand(args[0])}"
             case op if op in _INFIX:
                 return f" {_INFIX[op][0]} ".join(map(self.operand, args))
@@ -102,7 +103,7 @@ def describe(formula: Expr) -> str:
 
 
 def _input_kind(leaf: Expr) -> str:
-    if leaf.op == "tensor":
+    if leaf.op is Op.TENSOR:
         return f"{leaf.dtype.short}[]"
     return "size" if leaf.dtype is INDEX and leaf.low >= 0 else leaf.dtype.short
 
@@ -178,9 +179,9 @@ class _Reader:
                 return build.select(self.read(condition), self.read(chosen), self.read(otherwise))
             case _, [value] if name in BY_SHORT_NAME:
                 return build.cast(self.read(value), BY_SHORT_NAME[name])
-        if (build.ARITHMETIC | build.MATH_FUNCTIONS).get(name) != len(args):
+        if name not in list(Op) or (ARITHMETIC | MATH_FUNCTIONS).get(Op(name)) != len(args):
             raise ValueError(f"there is no function '{name}' of {len(args)} operands")
-        return build.apply(name, *map(self.read, args))
+        return build.apply(Op(name), *map(self.read, args))
 
 
 def _expressions(text: str) -> list[ast.expr]:

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cache
 from typing import ClassVar, Self
 
-from xdsl.ir import Attribute, Operation, Region, SSAValue
+from xdsl.dialects.builtin import UnitAttr
+from xdsl.ir import Attribute, Operation, Region, SSAValue, TypeAttribute
 from xdsl.irdl import IRDLOperation, OptPropertyDef
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.traits import OpTrait, Pure
 from xdsl.utils.exceptions import VerifyException
 
-from tensorscript.dialects.terms import Term, TermAttr, parse_term
+from tensorscript.dialects.ir.attributes import UNIT, Misfit, NamesAttr, Typed, attribute_of_term, term_of_attribute
+from tensorscript.dialects.terms import TermAttr, parse_term, spell
 
 
 class ReadOnly(OpTrait):
@@ -62,28 +65,54 @@ def print_result_types(printer: Printer, types: Sequence[Attribute]) -> None:
         printer.print_list(types, printer.print_attribute)
 
 
-class TermOp(IRDLOperation):
-    """An operation whose properties are terms: `name property, ... (operands) : result types regions`.
+def parse_property(parser: Parser, kind: type[Attribute], name: str) -> Attribute:
+    start = parser.pos
+    if kind is UnitAttr:
+        parser.parse_keyword(name)
+        return UNIT
+    try:
+        return attribute_of_term(kind, parse_term(parser))
+    except Misfit as error:
+        parser.raise_error(f"the {name}: {error}", start)
 
-    Optional properties come last. Operands are defined before they are used, so their types are not repeated.
+
+def spell_property(op: Operation, name: str) -> str:
+    attribute = op.properties[name]
+    if isinstance(attribute, Typed | TermAttr):
+        return attribute.text
+    return name if isinstance(attribute, UnitAttr) else spell(term_of_attribute(attribute))
+
+
+class CompactOp(IRDLOperation):
+    """An operation that is written `name property, ... (operands) : result types regions`.
+
+    A property is spelt as a term, since its declared class says what it is, and a flag by its name. Optional properties
+    come last. Operands are defined before they are used, so their types are not repeated.
     """
 
     REGION_KEYWORDS: ClassVar[tuple[str, ...]] = ()
     """What stands before each region after the first."""
 
-    def term(self, name: str, default: Term = None) -> Term:
-        attribute = self.properties.get(name)
-        return attribute.data if isinstance(attribute, TermAttr) else default
-
     @classmethod
-    def property_names(cls) -> list[str]:
-        """In the order in which they are written: a symbol's own name comes first."""
-        return sorted(cls.get_irdl_definition().properties, key=lambda name: name != "sym")
+    @cache
+    def property_classes(cls) -> dict[str, type[Attribute]]:
+        """In the order in which they are written: the name that an operation defines comes first."""
+        declared = cls.get_irdl_definition().properties
+        classes = {name: each.constr.get_bases() or {TypeAttribute} for name, each in declared.items()}
+        return {
+            name: next(iter(classes[name])) for name in sorted(declared, key=lambda name: name not in ("sym", "member"))
+        }
+
+    def verify(self, verify_nested_ops: bool = True) -> None:
+        for attribute in (*self.properties.values(), *self.attributes.values()):
+            if isinstance(attribute, Typed):
+                attribute.verify_content()
+        super().verify(verify_nested_ops)
 
     def print(self, printer: Printer) -> None:
-        present = [self.properties[name] for name in self.property_names() if name in self.properties]
+        present = [name for name in self.property_classes() if name in self.properties]
         if present:
-            printer.print_string(" " + ", ".join(p.text for p in present if isinstance(p, TermAttr)))
+            printer.print_string(" " + ", ".join(spell_property(self, name) for name in present))
         if self.get_irdl_definition().operands:
             printer.print_string(" " if present else "")
             printer.print_operands(self.operands)
@@ -97,14 +126,13 @@ class TermOp(IRDLOperation):
     def parse(cls, parser: Parser) -> Self:
         definition = cls.get_irdl_definition()
         properties: dict[str, Attribute] = {}
-        for name in cls.property_names():
-            if not properties and isinstance(definition.properties[name], OptPropertyDef) and _at_region(parser):
+        for name, kind in cls.property_classes().items():
+            follows = parser.parse_optional_punctuation(",") is not None if properties else not _at_region(parser)
+            if not follows and isinstance(definition.properties[name], OptPropertyDef):
                 break
-            if properties and parser.parse_optional_punctuation(",") is None:
-                if isinstance(definition.properties[name], OptPropertyDef):
-                    break
-                parser.raise_error(f"expected ',' and the {name}")
-            properties[name] = TermAttr(parse_term(parser))
+            if not follows:
+                parser.raise_error(f"expected ',' and the {name}" if properties else f"expected the {name}")
+            properties[name] = parse_property(parser, kind, name)
         operands: list[SSAValue] = []
         if definition.operands:
             operands = parser.parse_comma_separated_list(parser.Delimiter.PAREN, lambda: parse_defined(parser))
@@ -124,30 +152,34 @@ class TermOp(IRDLOperation):
         )
 
 
-class CallLikeOp(TermOp):
+class CallLikeOp(CompactOp):
     """An operation with Python's arguments: `(%a, *%b, "key" = %c, **%d)`.
 
     `labels`, where present, has one entry for each operand: "" for a positional one, "*", "**" or a keyword.
     """
 
     @property
+    def argument_labels(self) -> tuple[str, ...]:
+        """Empty if all arguments are positional."""
+        labels = self.properties.get("labels")
+        return labels.data if isinstance(labels, NamesAttr) else ()
+
+    @property
     def labelled_operands(self) -> list[tuple[str, SSAValue]]:
-        return list(zip(self.term("labels") or [""] * len(self.operands), self.operands))
+        return list(zip(self.argument_labels or [""] * len(self.operands), self.operands))
 
     def verify_(self) -> None:
-        labels = self.term("labels")
-        fits = labels is None or (isinstance(labels, tuple) and len(labels) == len(self.operands))
-        expect(fits and all(isinstance(label, str) for label in labels or ()), "needs one label for each operand")
+        fits = "labels" not in self.properties or len(self.argument_labels) == len(self.operands)
+        expect(fits, "needs one label for each operand")
 
     def print(self, printer: Printer) -> None:
         def print_argument(argument: tuple[str, SSAValue]) -> None:
             label, value = argument
-            printer.print_string(label if label in ("", "*", "**") else f"{TermAttr(label).text} = ")
+            printer.print_string(label if label in ("", "*", "**") else f"{spell(label)} = ")
             printer.print_operand(value)
 
-        target = self.properties.get("target")
-        if isinstance(target, TermAttr):
-            printer.print_string(f" {target.text} ")
+        if "target" in self.properties:
+            printer.print_string(f" {spell_property(self, 'target')} ")
         with printer.in_parens():
             printer.print_list(self.labelled_operands, print_argument)
         print_result_types(printer, self.result_types)
@@ -159,16 +191,16 @@ class CallLikeOp(TermOp):
             while parser.parse_optional_punctuation("*"):
                 label += "*"
             if (value := parse_optional_defined(parser)) is None:
-                label = parse_term(parser)
+                label = parser.parse_str_literal()
                 parser.parse_punctuation("=")
                 value = parse_defined(parser)
             return label, value
 
         properties: dict[str, Attribute] = {}
-        if "target" in cls.get_irdl_definition().properties:
-            properties["target"] = TermAttr(parse_term(parser))
+        if (kind := cls.property_classes().get("target")) is not None:
+            properties["target"] = parse_property(parser, kind, "target")
         arguments = parser.parse_comma_separated_list(parser.Delimiter.PAREN, parse_argument)
         if any(label for label, _ in arguments):
-            properties["labels"] = TermAttr(tuple(label for label, _ in arguments))
+            properties["labels"] = NamesAttr.of(tuple(label for label, _ in arguments))
         operands = [value for _, value in arguments]
         return cls.create(operands=operands, result_types=parse_result_types(parser), properties=properties)

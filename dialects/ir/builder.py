@@ -2,44 +2,54 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import TypeVar
 
 from xdsl.dialects.builtin import UNKNOWN_LOC, DenseArrayBase, LocationAttr, i32
-from xdsl.ir import Attribute, Block, Operation, OpResult, Region, SSAValue, SSAValues, Use
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.irdl import IRDLOperation
 
-from tensorscript.dialects.terms import Term, TermAttr
+from tensorscript.dialects.ir.attributes import wrapper_for
+from tensorscript.dialects.ir.base import CompactOp
+from tensorscript.dialects.ir.internals import new_operation
 
 OpT = TypeVar("OpT", bound=Operation)
 
 
+Wrappers = Mapping[str, Callable[..., Attribute | None]]
+
+
 @cache
-def _default_properties(kind: type[Operation]) -> dict[str, Attribute]:
+def _declared(kind: type[Operation]) -> tuple[dict[str, Attribute], Wrappers]:
+    """The default properties of a kind of operation, and for each property how to make it of a plain value."""
     assert issubclass(kind, IRDLOperation)
     declared = kind.get_irdl_definition().properties
-    return {name: p.default_value for name, p in declared.items() if p.default_value is not None}
+    defaults = {name: each.default_value for name, each in declared.items() if each.default_value is not None}
+    classes = kind.property_classes() if issubclass(kind, CompactOp) else {}
+    return defaults, {name: wrapper_for(cls) for name, cls in classes.items()}
+
+
+def _fill(into: dict[str, Attribute], wrappers: Wrappers, properties: Mapping[str, object]) -> None:
+    for name, value in properties.items():
+        attribute = value if isinstance(value, Attribute) else wrappers[name](value)
+        if attribute is not None:
+            into[name] = attribute
 
 
 def create(
     kind: type[OpT],
     operands: Sequence[SSAValue] = (),
     result_types: Sequence[Attribute] = (),
-    properties: Mapping[str, Attribute] | None = None,
     regions: Sequence[Region] = (),
     successors: Sequence[Block] = (),
+    /,
+    **properties: object,
 ) -> OpT:
-    """What `kind.create` does, in a quarter of the time, by filling in xDSL's fields directly."""
-    op = kind.__new__(kind)
-    op._operands = SSAValues(operands)
-    op._operand_uses = uses = tuple([Use(op, position) for position in range(len(operands))])
-    for operand, use in zip(operands, uses):
-        operand.add_use(use)
-    op.results = SSAValues([OpResult(type_, op, position) for position, type_ in enumerate(result_types)])
-    op.properties = {**_default_properties(kind), **properties} if properties else dict(_default_properties(kind))
-    op.attributes = {}
-    op.location = UNKNOWN_LOC
+    """A new operation. Those of this project take plain values for their properties: `slot="x", frozen=True`."""
+    defaults, wrappers = _declared(kind)
+    op = new_operation(kind, operands, result_types, dict(defaults))
+    _fill(op.properties, wrappers, properties)
     for region in regions:
         op.add_region(region)
     if successors:
@@ -47,8 +57,8 @@ def create(
     return op
 
 
-def terms(**values: Term) -> dict[str, Attribute]:
-    return {name: TermAttr(value) for name, value in values.items()}
+def set_properties(op: Operation, /, **properties: object) -> None:
+    _fill(op.properties, _declared(type(op))[1], properties)
 
 
 @cache
@@ -96,17 +106,14 @@ class Builder:
         kind: type[OpT],
         operands: Sequence[SSAValue] = (),
         result_types: Sequence[Attribute] = (),
-        properties: Mapping[str, Attribute] | None = None,
         regions: Sequence[Region] = (),
         successors: Sequence[Block] = (),
+        /,
+        **properties: object,
     ) -> OpT:
-        return self.insert(create(kind, operands, result_types, properties, regions, successors))
+        return self.insert(create(kind, operands, result_types, regions, successors, **properties))
 
     def value(
-        self,
-        kind: type[Operation],
-        operands: Sequence[SSAValue],
-        result_type: Attribute,
-        properties: Mapping[str, Attribute] | None = None,
+        self, kind: type[Operation], operands: Sequence[SSAValue], result_type: Attribute, /, **properties: object
     ) -> SSAValue:
-        return self.insert(create(kind, operands, (result_type,), properties)).results[0]
+        return self.insert(create(kind, operands, (result_type,), **properties)).results[0]

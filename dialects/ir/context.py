@@ -11,18 +11,16 @@ from io import StringIO
 from xdsl.context import Context
 from xdsl.dialects.builtin import Builtin, LocationAttr, ModuleOp
 from xdsl.ir import Dialect, Operation
-from xdsl.parser import Parser
 from xdsl.printer import Printer
-from xdsl.utils.lexer import Input
-from xdsl.utils.mlir_lexer import MLIRLexer
 
 from tensorscript.dialects.errors import Place
+from tensorscript.dialects.ir.internals import SeekingParser
 from tensorscript.dialects.terms import parse_optional_string
 
 STAGES = ("module", "aten", "tensor", "loops", "llvm")
 _PLAIN_LOCATION = re.compile(r'loc\("([^"\\\n]*)":([0-9]+):([0-9]+)\)')
 DIALECTS = {
-    **{name: f"tensorscript.dialects.{name}" for name in ("module", "prim", "aten", "rt", "ext", "llvm")},
+    **{name: f"tensorscript.dialects.{name}" for name in ("module", "prim", "aten", "rt", "kernel", "llvm")},
     **{name: f"xdsl.dialects.{name}" for name in ("func", "cf", "arith", "math", "tensor", "linalg")},
     **{name: f"xdsl.dialects.{name}" for name in ("scf", "memref", "vector")},
 }
@@ -52,18 +50,8 @@ def make_context() -> Context:
     return context
 
 
-class _Lexer(MLIRLexer):
-    # xDSL's pattern backtracks, and takes exponential time on a string that is not closed.
-    _unescaped_characters_regex = re.compile(r'"(?:[^"\\\n\v\f]++|\\(?:["nt\\]|[0-9A-Fa-f]{2}))*+"')
-
-
-class UnicodeParser(Parser):
+class UnicodeParser(SeekingParser):
     """xDSL takes a string with escapes beyond ASCII for bytes, so it cannot read such a file name back."""
-
-    def __init__(self, context: Context, text: str, name: str = "<unknown>") -> None:
-        super().__init__(context, "", name)
-        self._parser_state.lexer = _Lexer(Input(text, name))
-        self._resume_from(0)
 
     def parse_optional_str_literal(self) -> str | None:
         return parse_optional_string(self)
@@ -73,7 +61,7 @@ class UnicodeParser(Parser):
         found = _PLAIN_LOCATION.match(self.lexer.input.content, self.pos)
         if found is None:
             return super().parse_optional_location()
-        self._resume_from(found.end())
+        self.seek(found.end())
         return Place(found[1], int(found[2]), int(found[3]) - 1).location
 
 

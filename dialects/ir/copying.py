@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from tensorscript.dialects import prim
+from tensorscript.dialects.ir.attributes import mapped_attribute
 from tensorscript.dialects.ir.builder import create
-from tensorscript.dialects.terms import Term, TermAttr, map_term
+from tensorscript.dialects.terms import Term, map_term
 
 OpT = TypeVar("OpT", bound=Operation)
 InnerT = TypeVar("InnerT", bound=Operation)
@@ -25,8 +27,16 @@ def changed_type(type_: Attribute, change: Change) -> Attribute:
     return found
 
 
+def _changed_part(change: Change, part: Term) -> Term:
+    return changed_type(part, change) if isinstance(part, Attribute) else change(part)
+
+
 def changed_term(term: Term, change: Change) -> Term:
-    return map_term(term, lambda part: changed_type(part, change) if isinstance(part, Attribute) else change(part))
+    return map_term(term, partial(_changed_part, change))
+
+
+def changed_property(attribute: Attribute, change: Change) -> Attribute:
+    return mapped_attribute(attribute, partial(_changed_part, change))
 
 
 def changed_copy(op: OpT, change: Change) -> OpT:
@@ -48,11 +58,8 @@ def changed_copy(op: OpT, change: Change) -> OpT:
             type(original),
             [values[operand] for operand in original.operands],
             [changed_type(type_, change) for type_ in original.result_types],
-            {
-                name: TermAttr(changed_term(value.data, change)) if isinstance(value, TermAttr) else value
-                for name, value in original.properties.items()
-            },
             [Region([copy_block(block) for block in region.blocks]) for region in original.regions],
+            **{name: changed_property(value, change) for name, value in original.properties.items()},
         )
         twin.attributes, twin.location = dict(original.attributes), original.location
         pair(tuple(original.results), tuple(twin.results))

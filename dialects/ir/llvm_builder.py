@@ -22,8 +22,8 @@ from xdsl.dialects.builtin import (
 )
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
-from tensorscript.dialects.ext import element_of, lanes_of, vector_type
-from tensorscript.dialects.ir.builder import Builder, segments, terms
+from tensorscript.dialects.ir.builder import Builder, segments
+from tensorscript.dialects.kernel import element_of, lanes_of, vector_type
 from tensorscript.dialects.llvm import (
     POINTER,
     TAGGED,
@@ -60,11 +60,11 @@ class LlvmBuilder(Builder):
 
     def constant(self, value: float, type_: Attribute = i64) -> SSAValue:
         if isinstance(type_, VectorType):
-            return self.value(VectorConstantOp, (), type_, terms(lanes=(value,)))
+            return self.value(VectorConstantOp, (), type_, lanes=(value,))
         if isinstance(type_, IntegerType):
-            return self.value(llvm.ConstantOp, (), type_, {"value": _integer(int(value), type_)})
+            return self.value(llvm.ConstantOp, (), type_, value=_integer(int(value), type_))
         if isinstance(type_, AnyFloat):
-            return self.value(llvm.ConstantOp, (), type_, {"value": FloatAttr(float(value), type_)})
+            return self.value(llvm.ConstantOp, (), type_, value=FloatAttr(float(value), type_))
         assert value == 0
         return self.value(llvm.ZeroOp, (), type_)
 
@@ -74,7 +74,7 @@ class LlvmBuilder(Builder):
 
     def compare(self, predicate: str, left: SSAValue, right: SSAValue | float) -> SSAValue:
         right = right if isinstance(right, SSAValue) else self.constant(right, left.type)
-        return self.value(CompareOp, (left, right), vector_type(i1, lanes_of(left.type)), terms(predicate=predicate))
+        return self.value(CompareOp, (left, right), vector_type(i1, lanes_of(left.type)), predicate=predicate)
 
     def convert(self, name: str, value: SSAValue, type_: Attribute) -> SSAValue:
         return value if value.type == type_ and name != "freeze" else self.value(_BY_NAME[name], (value,), type_)
@@ -89,9 +89,9 @@ class LlvmBuilder(Builder):
                 return pointer
             count = self.constant(count)
         if (lanes := lanes_of(count.type)) is not None:
-            return self.value(PointersOp, (pointer, count), vector_type(POINTER, lanes), terms(element=element))
+            return self.value(PointersOp, (pointer, count), vector_type(POINTER, lanes), element=element)
         properties = {"elem_type": element, "noWrapFlags": _NO_FLAGS, "rawConstantIndices": _DYNAMIC_INDEX}
-        return self.value(llvm.GEPOp, (pointer, count), POINTER, properties)
+        return self.value(llvm.GEPOp, (pointer, count), POINTER, **properties)
 
     def load(self, pointer: SSAValue, type_: Attribute) -> SSAValue:
         return self.value(llvm.LoadOp, (pointer,), type_)
@@ -101,30 +101,30 @@ class LlvmBuilder(Builder):
 
     def alloca(self, size: int, alignment: int = 16) -> SSAValue:
         properties = {"elem_type": i8, "alignment": _integer(alignment, i64)}
-        return self.value(llvm.AllocaOp, (self.constant(size),), POINTER, properties)
+        return self.value(llvm.AllocaOp, (self.constant(size),), POINTER, **properties)
 
     def address_of(self, name: str) -> SSAValue:
-        return self.value(llvm.AddressOfOp, (), POINTER, {"global_name": _symbol(name)})
+        return self.value(llvm.AddressOfOp, (), POINTER, global_name=_symbol(name))
 
     def call(self, callee: str | SSAValue, arguments: Sequence[SSAValue], *results: Attribute) -> Operation:
         operands = arguments if isinstance(callee, str) else [callee, *arguments]
         properties: dict[str, Attribute] = {"operandSegmentSizes": segments(len(operands), 0)}
         if isinstance(callee, str):
             properties["callee"] = _symbol(callee)
-        return self.op(llvm.CallOp, operands, results, properties)
+        return self.op(llvm.CallOp, operands, results, **properties)
 
     def intrinsic(self, name: str, arguments: Sequence[SSAValue], *results: Attribute) -> Operation:
         """Call `llvm.<name>`. LLVM works out the types that it is overloaded on."""
         properties = {"intrin": StringAttr(f"llvm.{name}"), "operandSegmentSizes": segments(len(arguments), 0)}
-        return self.op(llvm.CallIntrinsicOp, arguments, results, properties)
+        return self.op(llvm.CallIntrinsicOp, arguments, results, **properties)
 
     def field(self, aggregate: SSAValue, index: int, type_: Attribute = i64) -> SSAValue:
-        return self.value(llvm.ExtractValueOp, (aggregate,), type_, {"position": _position(index)})
+        return self.value(llvm.ExtractValueOp, (aggregate,), type_, position=_position(index))
 
     def aggregate(self, fields: Sequence[SSAValue], type_: Attribute = TAGGED) -> SSAValue:
         result = self.value(llvm.UndefOp, (), type_)
         for index, field in enumerate(fields):
-            result = self.value(llvm.InsertValueOp, (result, field), type_, {"position": _position(index)})
+            result = self.value(llvm.InsertValueOp, (result, field), type_, position=_position(index))
         return result
 
     def lane(self, vector: SSAValue, index: SSAValue | int) -> SSAValue:
@@ -133,11 +133,11 @@ class LlvmBuilder(Builder):
 
     def shuffle(self, first: SSAValue, second: SSAValue, lanes: Sequence[int]) -> SSAValue:
         type_ = vector_type(element_of(first.type), len(lanes))
-        return self.value(llvm.ShuffleVectorOp, (first, second), type_, {"mask": segments(*lanes)})
+        return self.value(llvm.ShuffleVectorOp, (first, second), type_, mask=segments(*lanes))
 
     def counting(self, element: Attribute, lanes: int) -> SSAValue:
         """The vector 0, 1, 2, ..."""
-        return self.value(VectorConstantOp, (), vector_type(element, lanes), terms(lanes=tuple(range(lanes))))
+        return self.value(VectorConstantOp, (), vector_type(element, lanes), lanes=tuple(range(lanes)))
 
     def splat(self, value: SSAValue, lanes: int) -> SSAValue:
         single = vector_type(value.type, 1)
@@ -153,12 +153,12 @@ class LlvmBuilder(Builder):
         return block
 
     def jump(self, target: Block, arguments: Sequence[SSAValue] = ()) -> None:
-        self.op(llvm.BrOp, arguments, successors=[target])
+        self.op(llvm.BrOp, arguments, (), (), [target])
 
     def branch(self, condition: SSAValue, if_true: Block, if_false: Block, *arguments: Sequence[SSAValue]) -> None:
         first, second = arguments or ((), ())
         properties = {"operandSegmentSizes": segments(1, len(first), len(second))}
-        self.op(llvm.CondBrOp, [condition, *first, *second], (), properties, successors=[if_true, if_false])
+        self.op(llvm.CondBrOp, [condition, *first, *second], (), (), [if_true, if_false], **properties)
 
     def leave(self, *values: SSAValue) -> None:
         self.op(llvm.ReturnOp, values)

@@ -320,7 +320,7 @@ class ExpressionTranslator(Translator):
         """Whether a value is `type(x)`, `x.__class__` or the `cls` of a class method."""
         maker = value.owner
         if isinstance(maker, prim.CallOp):
-            return isinstance(callee := maker.operands[0].owner, prim.ConstantOp) and callee.term("value") == _TYPE
+            return isinstance(callee := maker.operands[0].owner, prim.ConstantOp) and callee.value.data == _TYPE
         return maker.member.data == "__class__" if isinstance(maker, module.GetAttrOp) else self.receiver == "cls"
 
     def call_static(self, function: Any, node: ast.Call) -> Value:

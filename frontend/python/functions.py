@@ -12,7 +12,7 @@ from xdsl.ir import Attribute, Block, Region, SSAValue
 
 from tensorscript.dialects import prim
 from tensorscript.dialects.errors import Place
-from tensorscript.dialects.ir.builder import Builder, terms
+from tensorscript.dialects.ir.builder import Builder
 from tensorscript.dialects.terms import UNDEFINED, Ref, Term
 from tensorscript.frontend import library, markers
 from tensorscript.frontend.fields import tuple_items
@@ -29,7 +29,7 @@ from tensorscript.frontend.python.trees import Given, template, without_unpacked
 from tensorscript.frontend.python.wrappers import COPY_OF, GRAD_MODE, unwrap
 from tensorscript.frontend.standins.autograd import EnableGrad, NoGrad
 
-Translation = tuple[Region, dict[str, Attribute]]
+Translation = tuple[Region, dict[str, object]]
 _ANY_CALL = "def function(*args, **kwargs): "
 
 
@@ -70,7 +70,7 @@ class FunctionTranslator(StatementTranslator):
         inner.type_parameters = self.type_parameters | {each.name for each in getattr(definition, "type_params", ())}
         ref = Ref(self.program.new_symbol(f"{self.function.__name__}.{getattr(definition, 'name', 'lambda')}"))
         parameters = (*(f"{name}.cell" for name in captured), *_parameter_list(definition))
-        properties = terms(parameters=parameters, defaults=(), returns=prim.ANY)
+        properties = {"parameters": parameters, "defaults": (), "returns": prim.ANY}
         self.program.add_function(ref, inner.run(definition, captured), properties)
         positional = [*a.posonlyargs, *a.args][len(a.posonlyargs) + len(a.args) - len(a.defaults) :]
         defaults = [*zip(positional, a.defaults), *zip(a.kwonlyargs, a.kw_defaults)]
@@ -146,8 +146,8 @@ def _refused(function: Any, reason: str) -> Translation:
     builder = Builder(block)
     if code is not None:
         builder.location = Place(code.co_filename, code.co_firstlineno).location
-    builder.op(prim.ReturnOp, [builder.value(prim.UnsupportedOp, (), prim.ANY, terms(reason=reason))])
-    return Region(block), terms(parameters=("*args", "**kwargs"), defaults=(), returns=prim.ANY)
+    builder.op(prim.ReturnOp, [builder.value(prim.UnsupportedOp, (), prim.ANY, reason=reason)])
+    return Region(block), {"parameters": ("*args", "**kwargs"), "defaults": (), "returns": prim.ANY}
 
 
 def translate(
@@ -182,4 +182,4 @@ def translate(
         body = translator.run(definition)
     program.torch_parameters[body] = [name for name, hint in hints.items() if "torch.Tensor" in repr(hint)]
     defaults = _defaults(program, function, names)
-    return body, terms(parameters=tuple(names), defaults=defaults, returns=declared.get("return", prim.ANY))
+    return body, {"parameters": tuple(names), "defaults": defaults, "returns": declared.get("return", prim.ANY)}

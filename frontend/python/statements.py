@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from xdsl.ir import Block, Region, SSAValue
 
 from tensorscript.dialects import module, prim
-from tensorscript.dialects.ir.builder import Builder, terms
+from tensorscript.dialects.ir.builder import Builder
 from tensorscript.dialects.terms import UNDEFINED, Opaque
 from tensorscript.frontend import markers
 from tensorscript.frontend.python.expressions import OPERATOR_NAMES, ExpressionTranslator
@@ -72,9 +72,9 @@ class StatementTranslator(ExpressionTranslator):
         receiver, cls = self.receiver_for(holder, name)
         stored = self.ssa(value)
         slot = None if cls is None else cls.slots.get(name)
-        if slot is not None and (slot.kind.data == "constant" or not prim.may_hold(slot.type.data, stored.type)):
+        if slot is not None and (slot.kind.data == "constant" or not prim.may_hold(slot.type, stored.type)):
             receiver = self.builder.value(prim.CastOp, [receiver], prim.ANY)
-        self.builder.op(module.SetAttrOp, [receiver, stored], (), terms(member=name))
+        self.builder.op(module.SetAttrOp, [receiver, stored], member=name)
 
     def _pass_statement(self, node: ast.stmt) -> None:
         pass
@@ -199,7 +199,7 @@ class StatementTranslator(ExpressionTranslator):
             yielded.append(self.builder.op(prim.YieldOp, self.current(names)).operands)
         self.builder = outer
         types = [prim.union(values[position].type for values in yielded) for position in range(len(names))]
-        results = self.builder.op(prim.IfOp, [test], types, regions=[Region(block) for block in blocks]).results
+        results = self.builder.op(prim.IfOp, [test], types, [Region(block) for block in blocks]).results
         self.variables = before
         self.bind(names, results, yielded)
         return bool(ends) or self.dead_end()
@@ -256,7 +256,7 @@ class StatementTranslator(ExpressionTranslator):
             self.loops, self.variables = self.loops[:-1], before
         self.locate(node)
         types = [prim.union(values[position].type for values in loop.breaks) for position in range(len(loop.results))]
-        results = self.builder.op(prim.LoopOp, initial, types, regions=[Region(block)]).results
+        results = self.builder.op(prim.LoopOp, initial, types, [Region(block)]).results
         self.bind(loop.results[: len(results) - bool(node.orelse)], results, loop.breaks)
         if not loop.breaks:
             return self.dead_end()
@@ -302,11 +302,11 @@ class StatementTranslator(ExpressionTranslator):
             handler = self.region(
                 lambda: self.handle(node.handlers, self.builder.block.args[0]), *flags[1], arguments=1
             )
-            results = self.builder.op(prim.TryOp, (), [prim.BOOL] * len(flags[0]), regions=[body, handler]).results
+            results = self.builder.op(prim.TryOp, (), [prim.BOOL] * len(flags[0]), [body, handler]).results
             return not node.orelse or self.branches(results[0], [lambda: self.statements(node.orelse), lambda: True])
 
         if not node.finalbody:
             return guarded()
         regions = [self.region(guarded), self.region(lambda: self.statements(node.finalbody))]
-        self.builder.op(prim.FinallyOp, (), (), terms(is_local=True) if hasattr(node, IS_LOCAL) else {}, regions)
+        self.builder.op(prim.FinallyOp, (), (), regions, local=hasattr(node, IS_LOCAL))
         return True

@@ -14,7 +14,7 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from tensorscript.dialects import aten, module, prim
 from tensorscript.dialects.errors import Place
-from tensorscript.dialects.ir.builder import Builder, terms
+from tensorscript.dialects.ir.builder import Builder
 from tensorscript.dialects.terms import UNDEFINED, Builtin, Opaque, Term
 from tensorscript.frontend import library
 from tensorscript.frontend.assumptions import item_of
@@ -103,7 +103,7 @@ class Translator:
 
     def constant(self, term: Term) -> SSAValue:
         type_ = prim.SCALAR_TYPES.get(type(term), prim.FUNCTION if isinstance(term, Builtin) else prim.ANY)
-        return self.builder.value(prim.ConstantOp, (), type_, terms(value=term))
+        return self.builder.value(prim.ConstantOp, (), type_, value=term)
 
     def term_of(self, obj: Any) -> Term:
         if type(obj) in prim.SCALAR_TYPES or obj is ... or obj is UNDEFINED or isinstance(obj, Builtin | Opaque):
@@ -124,14 +124,14 @@ class Translator:
     ) -> SSAValue:
         if any(label for label, _ in arguments):
             properties["labels"] = tuple(label for label, _ in arguments)
-        return self.builder.value(kind, [self.ssa(value) for _, value in arguments], result, terms(**properties))
+        return self.builder.value(kind, [self.ssa(value) for _, value in arguments], result, **properties)
 
     def builtin(self, name: str, *values: Value) -> SSAValue:
         return self.call_term(Builtin(name), [("", value) for value in values])
 
     def call_term(self, callee: Term, arguments: Arguments) -> SSAValue:
         if isinstance(callee, Opaque):
-            return self.unsupported(callee.description)
+            return self.unsupported(callee.description, callee.operator or None)
         name = callee.name if isinstance(callee, Builtin) else ""
         if name and self.follows_patches:
             self.program.patches.note_builtin(name)
@@ -142,8 +142,8 @@ class Translator:
             return self.call_like(prim.BUILTIN_OPS[name], values, _result_type(name, values))
         return self.call_like(prim.CallOp, [("", self.constant(callee)), *arguments], _RESULT_TYPES.get(name, prim.ANY))
 
-    def unsupported(self, reason: str) -> SSAValue:
-        return self.builder.value(prim.UnsupportedOp, (), prim.ANY, terms(reason=reason))
+    def unsupported(self, reason: str, operator: str | None = None) -> SSAValue:
+        return self.builder.value(prim.UnsupportedOp, (), prim.ANY, reason=reason, operator=operator)
 
     def inside(self, block: Block, emit: Callable[[], Any]) -> Any:
         outer, self.builder = self.builder, Builder(block, location=self.builder.location)
@@ -160,7 +160,7 @@ class Translator:
         for block, result in zip(blocks, results):
             Builder(block, location=self.builder.location).op(prim.YieldOp, [result])
         result_type = prim.union(result.type for result in results)
-        return self.builder.op(prim.IfOp, [test], [result_type], regions=[Region(block) for block in blocks]).results[0]
+        return self.builder.op(prim.IfOp, [test], [result_type], [Region(block) for block in blocks]).results[0]
 
     # Names and attributes
 
@@ -188,7 +188,7 @@ class Translator:
                 namespace.assume(self.program.assume, name)
             return Static(found)
         holder = self.constant(self.program.variable(namespace, name))
-        return self.builder.value(module.GetAttrOp, [holder], prim.ANY, terms(member=name))
+        return self.builder.value(module.GetAttrOp, [holder], prim.ANY, member=name)
 
     def is_imported_code(self, name: str) -> bool:
         """A module cannot be held in a cell or passed round a loop, so its variable only says that it is assigned."""
@@ -215,7 +215,7 @@ class Translator:
         else:
             return self.read_outer(self.outer_variable(name), name)
         ssa = self.ssa(value)
-        return self.builder.value(prim.DefinedOp, [ssa], ssa.type, terms(variable=name.split(".")[0]))
+        return self.builder.value(prim.DefinedOp, [ssa], ssa.type, variable=name.split(".")[0])
 
     def write(self, name: str, value: Value) -> None:
         if name in self.cells:
@@ -228,7 +228,7 @@ class Translator:
             self.variables[name] = value
         else:
             holder = self.constant(self.program.variable(self.outer_variable(name), name))
-            self.builder.op(module.SetAttrOp, [holder, self.ssa(value)], (), terms(member=name))
+            self.builder.op(module.SetAttrOp, [holder, self.ssa(value)], member=name)
 
     def class_of(self, value: Value) -> ClassBuilder | None:
         is_typed = isinstance(value, SSAValue) and isinstance(value.type, module.SymbolType)
@@ -271,8 +271,8 @@ class Translator:
 
     def _get_attribute(self, value: Value, name: str) -> SSAValue:
         receiver, cls = self.receiver_for(value, name)
-        result = cls.slots[name].type.data if cls is not None and name in cls.slots else prim.ANY
-        return self.builder.value(module.GetAttrOp, [receiver], result, terms(member=name))
+        result = cls.slots[name].type if cls is not None and name in cls.slots else prim.ANY
+        return self.builder.value(module.GetAttrOp, [receiver], result, member=name)
 
     def _unless_patched(
         self, value: Value, name: str, arguments: Arguments | None, plainly: Callable[[], SSAValue]

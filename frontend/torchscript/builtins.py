@@ -146,4 +146,4 @@ def operator_term(name: str, version: int) -> Term:
             return Builtin(f"aten.{found.name}")
     if "quantize" in name:
         return Opaque(f"{name} is an operator of a quantized TorchScript archive, which is not supported")
-    return Opaque(f"the operator {name} is not supported")
+    return Opaque.of_operator(name)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from xdsl.ir import Attribute
 
 from tensorscript.dialects import module, prim
-from tensorscript.dialects.ir.builder import create, terms
+from tensorscript.dialects.ir.builder import create
 from tensorscript.frontend.class_types import HOOKS, SOURCE, ClassType
 from tensorscript.frontend.python.classes import add_call
 from tensorscript.frontend.torchscript.code import ROOT, File, dotted
@@ -100,8 +100,8 @@ class ArchiveClass:
         def run() -> None:
             kinds = {"is_declaration": self.is_interface, "is_entry": self.is_module}
             body, properties = translate(self.program, self.file, self.methods[name], builder.self_type, **kinds)
-            properties.update(terms(member=name, kind="method"))
-            builder.add(create(module.MethodOp, regions=[body], properties=properties))
+            properties.update({"member": name, "kind": "method"})
+            builder.add(create(module.MethodOp, (), (), [body], **properties))
 
         builder.reserve(name)
         self.program.later(run)

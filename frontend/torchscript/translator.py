@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from xdsl.ir import Attribute, Block, Region, SSAValue
 
 from tensorscript.dialects import module, prim
-from tensorscript.dialects.ir.builder import Builder, terms
+from tensorscript.dialects.ir.builder import Builder
 from tensorscript.dialects.terms import Builtin, Opaque, Term, subterms
 from tensorscript.frontend.python.desugar import Context, desugar
 from tensorscript.frontend.python.functions import FunctionTranslator, Translation
@@ -61,7 +61,7 @@ class ArchiveTranslator(FunctionTranslator):
         if isinstance(found := self.program.constant(name), str):
             return Static(found)
         holder = self.constant(self.program.variable(self.program.constants, name))
-        return self.builder.value(module.GetAttrOp, [holder], prim.ANY, terms(member=name))
+        return self.builder.value(module.GetAttrOp, [holder], prim.ANY, member=name)
 
     def _name(self, node: ast.Name) -> Value:
         return self.resolve(node.id) if self.global_name(node) else self.read(node.id)
@@ -267,4 +267,4 @@ def translate(
         if node is not None
     )
     names = [*(p.arg for p in given.args), *["*"] * bool(given.kwonlyargs), *(p.arg for p in given.kwonlyargs)]
-    return body, terms(parameters=tuple(names), defaults=defaults, returns=hints.ir_type(definition.returns))
+    return body, {"parameters": tuple(names), "defaults": defaults, "returns": hints.ir_type(definition.returns)}

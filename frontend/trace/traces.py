@@ -16,7 +16,7 @@ from xdsl.ir import Attribute, Block, Region, SSAValue
 
 from tensorscript.dialects import module, prim
 from tensorscript.dialects.errors import Place
-from tensorscript.dialects.ir.builder import create, terms
+from tensorscript.dialects.ir.builder import create
 from tensorscript.dialects.terms import Builtin
 from tensorscript.frontend.program import ClassBuilder
 from tensorscript.frontend.python.classes import PythonClass, add_call
@@ -204,9 +204,13 @@ class _Translator(StatementTranslator):
         else:
             self.expect(Static(False), Static("this submodule was traced only as a part of its parent"))
             self.dead_end()
-        signature = terms(parameters=("self", *self.trace.parameters), defaults=self.trace.defaults, returns=prim.ANY)
-        properties = {**terms(member=self.name, kind="method"), **signature}
-        return create(module.MethodOp, regions=[Region(self.block)], properties=properties)
+        signature = {
+            "parameters": ("self", *self.trace.parameters),
+            "defaults": self.trace.defaults,
+            "returns": prim.ANY,
+        }
+        properties = {**{"member": self.name, "kind": "method"}, **signature}
+        return create(module.MethodOp, (), (), [Region(self.block)], **properties)
 
     def expect(self, condition: Value, reason: Value) -> None:
         self.builtin("expect_as_traced", condition, reason, self.request)
@@ -228,7 +232,7 @@ class _Translator(StatementTranslator):
         test, taken, skipped = self.holds(guard, values), Block(), Block()
         self.inside(taken, lambda: self.follow(runs, [*values, None]))
         self.inside(skipped, lambda: self.builder.op(prim.YieldOp))
-        self.builder.op(prim.IfOp, [test], (), regions=[Region(taken), Region(skipped)])
+        self.builder.op(prim.IfOp, [test], (), [Region(taken), Region(skipped)])
 
     def holds(self, guard: Step, values: list[Any]) -> SSAValue:
         subject, found = self.operand(guard.operands[0], values), guard.operands[1]
@@ -265,7 +269,7 @@ class _Translator(StatementTranslator):
                 name = self.captured.setdefault(id(step.target.value), f"value{len(self.captured)}")
                 self.namespace.write(name, step.target.value)
                 holder = self.constant(self.program.variable(self.namespace, name))
-                return self.builder.value(module.GetAttrOp, [holder], prim.ANY, terms(member=name))
+                return self.builder.value(module.GetAttrOp, [holder], prim.ANY, member=name)
             case "call":
                 callee = self.term_of(step.target)
                 return Static(None) if callee == Builtin("nothing") else self.call_term(callee, arguments)

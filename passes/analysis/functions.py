@@ -8,12 +8,10 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 from xdsl.dialects import func
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import MemRefType, ModuleOp, TensorType
 from xdsl.ir import Block, Operation
 
 OpT = TypeVar("OpT", bound=Operation)
-KERNEL = "ext.kernel"
-"""The attribute that marks a function as a kernel. It lists the arguments that are sizes, and so not negative."""
 RECURSION_LIMIT = 12_000
 
 
@@ -28,9 +26,14 @@ def deep_recursion() -> Iterator[None]:
         sys.setrecursionlimit(limit)
 
 
+def is_kernel(function: func.FuncOp) -> bool:
+    """A kernel takes its destination first, as a builtin tensor or as memory. Host functions take neither."""
+    return isinstance(next(iter(function.function_type.inputs), None), TensorType | MemRefType)
+
+
 def _functions(program: ModuleOp, kernels: bool) -> list[func.FuncOp]:
     found = (op for op in program.body.block.ops if isinstance(op, func.FuncOp) and op.body.blocks)
-    return [op for op in found if (KERNEL in op.attributes) == kernels]
+    return [op for op in found if is_kernel(op) == kernels]
 
 
 def host_functions(program: ModuleOp) -> list[func.FuncOp]:

@@ -23,7 +23,7 @@ def is_movable(op: Operation) -> bool:
     if not isinstance(op, aten.ComputeOp) or not is_private(op.result) or is_written(op.result):
         return False
     is_static = all(isinstance(v.type, aten.TensorType) and None not in v.type.data.shape for v in op.operands)
-    return is_static and not any(i.reads_memory for access in loads_in(*op.closed.results) for i in access.args[3:])
+    return is_static and not any(i.reads_memory for access in loads_in(*op.closed.results) for i in access.position)
 
 
 def is_exposed(tensor: SSAValue) -> bool:
@@ -44,7 +44,7 @@ class Invariants:
         if tensor not in self._frozen:
             op = tensor.owner
             if isinstance(op, rt.InputOp):
-                found = bool(op.term("frozen")) and not is_exposed(tensor)
+                found = op.frozen is not None and not is_exposed(tensor)
             elif isinstance(op, aten.ComputeOp) and is_movable(op):
                 count = 1
                 for size in aten.info_of(tensor).shape:

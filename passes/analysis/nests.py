@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from tensorscript.dialects.formula import TRUE, Expr, Size, Substitution, as_expr, condition_of, nodes, transform
+from tensorscript.dialects.formula import TRUE, Expr, Op, Size, Substitution, as_expr, condition_of, nodes, transform
 from tensorscript.dialects.formula.build import identity_of
 from tensorscript.dialects.formula.index import ONE, factors_of, terms_of
 from tensorscript.dialects.formula.rewrite import slope
@@ -14,22 +14,11 @@ TYPICAL_SIZE = 64
 """What heuristics take a size to be that is not known yet."""
 TYPICAL_BATCH = 3
 MOST_CHOICES = 36
-_COSTS = {"div": 6, "sqrt": 6, "floordiv": 4, "mod": 4, "rem": 20, "truncdiv": 20}
-_PLAIN = {"add", "sub", "mul", "neg", "abs", "fma", "maximum", "minimum", "select", "cast", "bitcast", "lt", "le", "eq"}
-_PLAIN |= {
-    "and",
-    "or",
-    "xor",
-    "not",
-    "shl",
-    "shr",
-    "floor",
-    "ceil",
-    "trunc",
-    "roundeven",
-    "copysign",
-    "terms",
-    "product",
+_COSTS = {Op.DIV: 6, Op.SQRT: 6, Op.FLOORDIV: 4, Op.MOD: 4, Op.REM: 20, Op.TRUNCDIV: 20}
+_PLAIN = {
+    *(Op.ADD, Op.SUB, Op.MUL, Op.NEG, Op.ABS, Op.FMA, Op.MAXIMUM, Op.MINIMUM, Op.SELECT, Op.CAST, Op.BITCAST),
+    *(Op.LT, Op.LE, Op.EQ, Op.AND, Op.OR, Op.XOR, Op.NOT, Op.SHL, Op.SHR),
+    *(Op.FLOOR, Op.CEIL, Op.TRUNC, Op.ROUNDEVEN, Op.COPYSIGN, Op.TERMS, Op.PRODUCT),
 }
 
 
@@ -59,12 +48,12 @@ def points_in_batch(variables: Iterable[Expr]) -> int:
 
 
 def loads_in(*formulas: Expr) -> list[Expr]:
-    return [part for part in nodes(*formulas) if part.op == "load"]
+    return [part for part in nodes(*formulas) if part.op is Op.LOAD]
 
 
 def reductions_in(*formulas: Expr) -> list[Expr]:
     """The outermost ones."""
-    return [part for part in nodes(*formulas, enter=lambda part: part.op != "reduce") if part.op == "reduce"]
+    return [part for part in nodes(*formulas, enter=lambda part: part.op is not Op.REDUCE) if part.op is Op.REDUCE]
 
 
 def is_rare(reduction: Expr) -> bool:
@@ -74,8 +63,8 @@ def is_rare(reduction: Expr) -> bool:
 
 def arithmetic_cost(formula: Expr) -> int:
     """About how many instructions one evaluation takes, apart from addresses and reductions."""
-    parts = nodes(formula, enter=lambda part: part.op not in ("load", "reduce", "variable"))
-    leaves = ("const", "symbol", "tensor", "variable", "load", "reduce", "opaque")
+    parts = nodes(formula, enter=lambda part: part.op not in (Op.LOAD, Op.REDUCE, Op.VARIABLE))
+    leaves = (Op.CONST, Op.SYMBOL, Op.TENSOR, Op.VARIABLE, Op.LOAD, Op.REDUCE, Op.OPAQUE)
     return sum(1 if part.op in _PLAIN else _COSTS.get(part.op, 16) for part in parts if part.op not in leaves)
 
 
@@ -88,7 +77,7 @@ class Nest:
     value: Expr
     position: tuple[Expr, ...]
     mask: Expr = TRUE
-    combine: str | None = None
+    combine: Op | None = None
 
     __hash__ = None  # type: ignore[assignment]
 
@@ -114,7 +103,7 @@ class Nest:
         """Without its rare reductions: what it costs nearly everywhere."""
 
         def skipped(part: Expr) -> Expr:
-            return identity_of(part.data, part.dtype) if part.op == "reduce" and is_rare(part) else part
+            return identity_of(part.data, part.dtype) if part.op is Op.REDUCE and is_rare(part) else part
 
         return self.mapped(transform(skipped)) if any(map(is_rare, reductions_in(*self.formulas))) else self
 
@@ -122,10 +111,10 @@ class Nest:
         """Each load, with the reductions that it stands in."""
 
         def walk(formulas: Sequence[Expr], within: tuple[Expr, ...]) -> Iterator[tuple[Expr, tuple[Expr, ...]]]:
-            for part in nodes(*formulas, enter=lambda part: part.op != "reduce"):
-                if part.op == "load":
+            for part in nodes(*formulas, enter=lambda part: part.op is not Op.REDUCE):
+                if part.op is Op.LOAD:
                     yield part, within
-                elif part.op == "reduce":
+                elif part.op is Op.REDUCE:
                     yield from walk(part.args, (*within, part))
 
         return walk(self.formulas, ())
@@ -136,8 +125,8 @@ class Nest:
 
     def choosing_loops(self) -> list[Expr]:
         """Short loops that pick among formulas. Unrolled, the choice vanishes and the formulas share their parts."""
-        tests = {part.args[0].free for part in nodes(self.value) if part.op == "select"}
-        found = [loop for loop in self.loops if frozenset([loop]) in tests and loop.extent.op == "const"]
+        tests = {part.args[0].free for part in nodes(self.value) if part.op is Op.SELECT}
+        found = [loop for loop in self.loops if frozenset([loop]) in tests and loop.extent.op is Op.CONST]
         return found if points(found) <= MOST_CHOICES and not self.reads_target else []
 
     def independent_loops(self) -> list[Expr]:
@@ -167,14 +156,14 @@ class Contraction:
     @staticmethod
     def of(reduction: Expr) -> Contraction | None:
         body = reduction.args[0]
-        if reduction.data != "add" or body.op not in ("mul", "dot4"):
+        if reduction.combiner is not Op.ADD or body.op not in (Op.MUL, Op.DOT4):
             return None
         sides = []
         for side in body.args:
-            while side.op == "cast":
+            while side.op is Op.CAST:
                 side = side.args[0]
             sides.append(side)
-        is_direct = all(side.op == "load" and not any(i.reads_memory for i in side.args[1:]) for side in sides)
+        is_direct = all(side.op is Op.LOAD and not any(i.reads_memory for i in side.args[1:]) for side in sides)
         is_regular = all(tap.extent.is_uniform for tap in reduction.args[1:])
         return Contraction(reduction, *sides) if is_direct and is_regular and sides[0] is not sides[1] else None
 

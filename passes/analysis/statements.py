@@ -10,28 +10,29 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from tensorscript.dialects import aten, rt
 from tensorscript.dialects.dtypes import INDEX, DType
-from tensorscript.dialects.formula import TRUE, Expr, Size, load, plain, symbol, tensor_symbol
+from tensorscript.dialects.formula import TRUE, Expr, Op, Size, load, plain, symbol, tensor_symbol
 from tensorscript.dialects.formula.expr import SIZE_RANGE
 from tensorscript.dialects.formula.index import ONE, ZERO
-from tensorscript.dialects.ir.builder import Builder, erase, terms
+from tensorscript.dialects.ir.attributes import number_in
+from tensorscript.dialects.ir.builder import Builder, erase
 from tensorscript.dialects.operators.core.layout import dense_strides
-from tensorscript.dialects.terms import TermAttr
+from tensorscript.dialects.origins import Origins
+from tensorscript.dialects.routines import Changes
 from tensorscript.passes.analysis.functions import host_blocks
 from tensorscript.passes.analysis.nests import TYPICAL_SIZE, Nest
 
 Statement = aten.ComputeOp | aten.WriteOp
-BLOCKED = "aten.blocked"
-"""On statements that are to run together for each turn of their first loops: their group, and how many loops."""
+GROUP = aten.GroupAttr.name
 
 
 def join_group(op: Operation, name: str, loops: int = 1) -> None:
-    op.attributes[BLOCKED] = TermAttr((name, loops))
+    op.attributes[GROUP] = aten.GroupAttr.of(aten.Group(name, loops))
 
 
 def shared_loops(op: Operation) -> int:
     """How many loops a statement shares with its group; 0 if it has none."""
-    marker = op.attributes.get(BLOCKED)
-    return int(marker.data[1]) if isinstance(marker, TermAttr) else 0
+    group = op.attributes.get(GROUP)
+    return group.data.shared_loops if isinstance(group, aten.GroupAttr) else 0
 
 
 def is_made_in_group(tensor: SSAValue, reader: Operation) -> bool:
@@ -40,8 +41,8 @@ def is_made_in_group(tensor: SSAValue, reader: Operation) -> bool:
         tensor.owner,
         *(u.operation for u in tensor.uses if isinstance(u.operation, aten.WriteOp) and not u.index),
     ]
-    groups = [writer.attributes.get(BLOCKED) for writer in writers if isinstance(writer, Operation)]
-    return BLOCKED in reader.attributes and reader.attributes[BLOCKED] in groups
+    groups = [writer.attributes.get(GROUP) for writer in writers if isinstance(writer, Operation)]
+    return GROUP in reader.attributes and reader.attributes[GROUP] in groups
 
 
 def statements(block: Block) -> list[Statement]:
@@ -52,7 +53,7 @@ def launches(block: Block) -> list[list[Statement]]:
     """The statements of a block by what is launched together, in the order of the last of each."""
     groups: dict[object, list[Statement]] = {}
     for op in statements(block):
-        key = op.attributes.get(BLOCKED, op)
+        key = op.attributes.get(GROUP, op)
         groups[key] = [*groups.pop(key, ()), op]
     return list(groups.values())
 
@@ -68,7 +69,7 @@ def symbol_of(tensor: SSAValue) -> Expr:
 
 def tensor_of(access: Expr) -> SSAValue:
     """The SSA value of a tensor symbol, or of the tensor that a load reads."""
-    tensor: SSAValue = (access.args[0] if access.op == "load" else access).data[0]
+    tensor: SSAValue = (access.args[0] if access.op is Op.LOAD else access).data[0]
     return tensor
 
 
@@ -81,36 +82,36 @@ def read(op: Statement) -> Nest:
     loops, (value, *rest) = op.open()
     if isinstance(op, aten.ComputeOp):
         return Nest(symbol_of(op.result), tuple(loops), value, whole(loops))
-    return Nest(symbol_of(op.operands[0]), tuple(loops), value, tuple(rest[1:]), rest[0], op.term("combine"))
+    return Nest(symbol_of(op.operands[0]), tuple(loops), value, tuple(rest[1:]), rest[0], op.combiner)
 
 
 def type_over(loops: Sequence[Expr], dtype: DType, order: Sequence[int] | None = None) -> aten.TensorType:
     """Of a new tensor whose sizes are the extents of `loops`."""
-    shape = tuple(loop.extent.data if loop.extent.op == "const" else None for loop in loops)
+    shape = tuple(loop.extent.data if loop.extent.op is Op.CONST else None for loop in loops)
     return aten.TensorType(aten.TensorInfo(dtype, shape, tuple(range(len(loops)) if order is None else order)))
 
 
 def new_tensor(
-    builder: Builder, loops: Sequence[Expr], value: Expr, label: str, order: Sequence[int] | None = None
+    builder: Builder, loops: Sequence[Expr], value: Expr, origins: Origins, order: Sequence[int] | None = None
 ) -> SSAValue:
-    return aten.ComputeOp.emit(builder, loops, [value], [type_over(loops, value.dtype, order)], label=label).result
+    return aten.ComputeOp.emit(builder, loops, [value], [type_over(loops, value.dtype, order)], origins=origins).result
 
 
-def stash(builder: Builder, loops: Sequence[Expr], value: Expr, label: str) -> Expr:
+def stash(builder: Builder, loops: Sequence[Expr], value: Expr, origins: Origins) -> Expr:
     """Compute a formula for all values of `loops` now, and give the load that fetches it."""
-    return load(symbol_of(new_tensor(builder, loops, value, label)), whole(loops))
+    return load(symbol_of(new_tensor(builder, loops, value, origins)), whole(loops))
 
 
-def rewrite(op: Statement, nest: Nest, label: str | None = None) -> Statement:
+def rewrite(op: Statement, nest: Nest, origins: Origins | None = None) -> Statement:
     """Replace a statement. One that made a tensor, and no longer runs over just its shape, writes to an empty one."""
-    builder, label = Builder.at(op), label or op.label.data
+    builder, origins = Builder.at(op), origins or op.origins.data
     new: Statement
     if isinstance(op, aten.ComputeOp):
         is_whole = len(nest.loops) == len(nest.position) and all(
             a is b for a, b in zip(whole(nest.loops), nest.position)
         )
         if is_whole and nest.mask is TRUE:
-            new = aten.ComputeOp.emit(builder, nest.loops, [nest.value], op.result_types, label=label)
+            new = aten.ComputeOp.emit(builder, nest.loops, [nest.value], op.result_types, origins=origins)
             new.attributes = op.attributes
             op.result.replace_all_uses_with(new.result)
             erase(op)
@@ -118,8 +119,9 @@ def rewrite(op: Statement, nest: Nest, label: str | None = None) -> Statement:
         empty = aten.EmptyOp.emit(builder, op.open()[0], (), op.result_types).result
         op.result.replace_all_uses_with(empty)
         nest = replace(nest, target=symbol_of(empty))
-    options = {"combine": nest.combine} if nest.combine else {}
-    new = aten.WriteOp.emit(builder, nest.loops, nest.formulas, (), [nest.target], label=label, **options)
+    new = aten.WriteOp.emit(
+        builder, nest.loops, nest.formulas, (), [nest.target], origins=origins, combine=nest.combine
+    )
     new.attributes = op.attributes
     erase(op)
     return new
@@ -139,12 +141,13 @@ def read_layout(builder: Builder, kind: type[aten.DimensionOp], tensor: SSAValue
     home = tensor.owner.parent if isinstance(tensor.owner, Operation) else tensor.owner
     readers = (use.operation for use in tensor.uses)
     found = next(
-        (op for op in readers if isinstance(op, kind) and op.parent is home and op.dimension.data == dimension), None
+        (op for op in readers if isinstance(op, kind) and op.parent is home and number_in(op.dimension) == dimension),
+        None,
     )
     if found is None:
         assert home is not None
         after = tensor.owner.next_op if isinstance(tensor.owner, Operation) else home.first_op
-        found = Builder(home, after, builder.location).op(kind, (tensor,), (INDEX.ir_type,), terms(dimension=dimension))
+        found = Builder(home, after, builder.location).op(kind, (tensor,), (INDEX.ir_type,), dimension=dimension)
     return symbol(found.result, INDEX, SIZE_RANGE)
 
 
@@ -191,7 +194,7 @@ def may_alias(a: SSAValue, b: SSAValue) -> bool:
 def may_change(op: Operation, tensor: SSAValue) -> bool:
     if isinstance(op, aten.WriteOp):
         return may_alias(op.operands[0], tensor)
-    is_opaque = op.name == "func.call" or (isinstance(op, rt.CallOp) and op.effect.data == "writes")
+    is_opaque = op.name == "func.call" or (isinstance(op, rt.CallOp) and op.routine.changes is Changes.TENSORS)
     return is_opaque and not is_private(tensor)
 
 
@@ -206,7 +209,7 @@ def overlaps_target(nest: Nest) -> bool:
     is_pointwise = is_pointwise and not any(index.reads_memory for index in nest.position)
     for access, within in nest.accesses():
         if may_alias(tensor_of(access), target):
-            in_place = access.args[0] is nest.target and all(a is b for a, b in zip(access.args[3:], nest.position))
+            in_place = access.args[0] is nest.target and all(a is b for a, b in zip(access.position, nest.position))
             if nest.long_loops and not (in_place and is_pointwise and not within):
                 return True
     return False

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from tensorscript.dialects.formula import Expr
+from tensorscript.dialects.formula import Expr, Op
 from tensorscript.dialects.target import Target
 
 BUSY_ACCUMULATORS = 8
@@ -15,7 +15,7 @@ ANY_HEIGHT = 840
 
 def left_by(target: Target, total: Expr) -> Target:
     """The target with the registers that a sum leaves to its tile. Without VNNI, `dot4` needs two of its own."""
-    is_in_steps = total.args[0].op == "dot4" and not any("vnni" in feature for feature in target.features)
+    is_in_steps = total.args[0].op is Op.DOT4 and not any("vnni" in feature for feature in target.features)
     return replace(target, registers=target.registers - 2) if is_in_steps else target
 
 

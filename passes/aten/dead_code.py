@@ -12,14 +12,13 @@ from xdsl.passes import ModulePass
 
 from tensorscript.dialects import aten, rt
 from tensorscript.dialects.ir.builder import erase
+from tensorscript.dialects.routines import FILLERS
 from tensorscript.passes.analysis.functions import host_functions
-
-_FILLS = ("lists.append", "lists.set_field", "dicts.set")
 
 
 def _filled(op: Operation) -> SSAValue | None:
     """The new object that an operation only fills in. It matters just when that object does."""
-    is_fill = isinstance(op, aten.WriteOp | aten.DependOp) or (isinstance(op, rt.CallOp) and op.callee.data in _FILLS)
+    is_fill = isinstance(op, aten.WriteOp | aten.DependOp) or (isinstance(op, rt.CallOp) and op.routine in FILLERS)
     return op.operands[0] if is_fill and rt.is_allocated(op.operands[0]) else None
 
 

@@ -16,8 +16,12 @@ from tensorscript.dialects.dtypes import BOOL
 from tensorscript.dialects.errors import Place
 from tensorscript.dialects.formula import FALSE, TRUE, Expr, any_of, as_expr, symbol, tensor_symbol
 from tensorscript.dialects.formula.index import as_index
-from tensorscript.dialects.ir.builder import Builder, erase, replace, terms
+from tensorscript.dialects.interface import (
+    interface_of,
+)
+from tensorscript.dialects.ir.builder import Builder, erase, replace
 from tensorscript.dialects.operators.core import Tensor
+from tensorscript.dialects.routines import Changes, Routine
 from tensorscript.passes.analysis.functions import host_functions
 from tensorscript.passes.aten.dead_code import remove_dead_code
 
@@ -31,7 +35,7 @@ def _is_float(value: SSAValue) -> bool:
 
 def _lets_out(op: Operation) -> bool:
     """Whether an operation hands its tensors to where other names can reach them."""
-    is_routine = isinstance(op, rt.CallOp) and op.effect.data == "writes"
+    is_routine = isinstance(op, rt.CallOp) and op.routine.changes is Changes.TENSORS
     return not is_routine and not isinstance(op, (aten.FormulaOp, aten.DimensionOp, rt.CastOp, *_BOOKKEEPING))
 
 
@@ -104,7 +108,7 @@ class _Tracker:
             replace(op, [_number(builder, self.requires_grad(builder, op.tensor))])
         elif isinstance(op, aten.IsLeafOp):
             flags = self.known.get(op.tensor)
-            found = _ask(builder, "gradients.is_leaf", op.tensor) if flags is None else ~flags.is_computed
+            found = _ask(builder, Routine.GRADIENTS_IS_LEAF, op.tensor) if flags is None else ~flags.is_computed
             replace(op, [_number(builder, found)])
         for root in map(aten.family_of, _leaving(op)):
             self.publish(builder, root)
@@ -118,7 +122,7 @@ class _Tracker:
             return self.known[root].requires_grad
         if isinstance(op := root.owner, rt.InputOp) and op.slot.data in self.given and not self.clears_flags:
             return TRUE
-        return _ask(builder, "gradients.requires_grad", root)
+        return _ask(builder, Routine.GRADIENTS_REQUIRES_GRAD, root)
 
     def any_requires_grad(self, builder: Builder, values: Sequence[SSAValue]) -> Expr:
         return as_expr(any_of([self.requires_grad(builder, value) for value in values if _is_float(value)]))
@@ -128,34 +132,34 @@ class _Tracker:
         if (flags := self.known.get(root)) is not None:
             self.known[root] = _Flags(flags.requires_grad | history, flags.is_computed | history)
         elif history is not FALSE:
-            _tell(builder, "gradients.record", root, history)
+            _tell(builder, Routine.GRADIENTS_RECORD, root, history)
 
     def set_requires_grad(self, builder: Builder, tensor: SSAValue, flag: bool) -> None:
         root = aten.family_of(tensor)
         if (flags := self.known.get(root)) is not None:
             self.known[root] = _Flags(TRUE, flags.is_computed) if flag else _Flags()
         else:
-            _tell(builder, "gradients.set_requires_grad", root, as_expr(flag))
+            _tell(builder, Routine.GRADIENTS_SET_REQUIRES_GRAD, root, as_expr(flag))
 
     def check_writable(self, builder: Builder, op: aten.WriteOp) -> None:
         root = aten.family_of(op.operands[0])
         flags = self.known.get(root)
         if flags is None:
-            is_leaf = _ask(builder, "gradients.is_tracked_leaf", root)
+            is_leaf = _ask(builder, Routine.GRADIENTS_IS_TRACKED_LEAF, root)
         else:
             is_leaf = flags.requires_grad & ~flags.is_computed
         if is_leaf is not FALSE:
             place = Place.of(op.location)
             message = _LEAF_WRITTEN + (f"\n  at {place}".replace("{", "{{") if place else "")
-            builder.op(rt.CheckOp, [_number(builder, ~is_leaf)], (), terms(exception="RuntimeError", message=message))
+            builder.op(rt.CheckOp, [_number(builder, ~is_leaf)], exception="RuntimeError", message=message)
 
     def publish(self, builder: Builder, root: SSAValue) -> None:
         """Put into the tensor what is known of it."""
         flags = self.known.get(root, _Flags())
         if flags.is_computed is not FALSE:
-            _tell(builder, "gradients.record", root, flags.is_computed)
+            _tell(builder, Routine.GRADIENTS_RECORD, root, flags.is_computed)
         if flags.requires_grad is not flags.is_computed:
-            _tell(builder, "gradients.set_requires_grad", root, flags.requires_grad)
+            _tell(builder, Routine.GRADIENTS_SET_REQUIRES_GRAD, root, flags.requires_grad)
 
     def hand_over(self, builder: Builder, root: SSAValue) -> None:
         self.publish(builder, root)
@@ -171,13 +175,13 @@ def _number(builder: Builder, value: Expr) -> SSAValue:
     return aten.ScalarOp.emit(builder, (), [value], [BOOL.ir_type]).results[0]
 
 
-def _ask(builder: Builder, function: str, tensor: SSAValue) -> Expr:
-    return symbol(builder.value(rt.CallOp, (tensor,), BOOL.ir_type, terms(callee=function, effect="reads")), BOOL)
+def _ask(builder: Builder, function: Routine, tensor: SSAValue) -> Expr:
+    return symbol(builder.value(rt.CallOp, (tensor,), BOOL.ir_type, callee=function), BOOL)
 
 
-def _tell(builder: Builder, function: str, tensor: SSAValue, *flags: Expr) -> None:
+def _tell(builder: Builder, function: Routine, tensor: SSAValue, *flags: Expr) -> None:
     operands = (tensor, *(_number(builder, flag) for flag in flags))
-    builder.op(rt.CallOp, operands, (), terms(callee=function, effect="containers"))
+    builder.op(rt.CallOp, operands, callee=function)
 
 
 def _users(tensor: SSAValue) -> Iterator[Operation]:
@@ -203,7 +207,7 @@ def _lower_detach(op: aten.DetachOp, is_tracking: bool) -> None:
     numbers = [as_index(number) for number in (0, *whole.shape, *whole.strides)]
     first = [tensor_symbol(op.tensor, whole.dtype)]
     (view,) = aten.ViewOp.emit(builder, (), numbers, [op.result.type], first).results
-    _tell(builder, "gradients.detach", view)
+    _tell(builder, Routine.GRADIENTS_DETACH, view)
     replace(op, [view])
 
 
@@ -234,7 +238,7 @@ class TrackGradients(ModulePass):
         is_tracking = any(aten.DIFFERENTIABLE in inner.attributes or _changed_by(inner) is not None for inner in ops)
         if not is_tracking and not any(isinstance(inner, _BOOKKEEPING) for inner in ops):
             return
-        given, changes_unseen = frozenset(rt.get_note(op, "requires_grad")), _changes_unseen(ops)
+        given, changes_unseen = frozenset(interface_of(op).requires_grad), _changes_unseen(ops)
         clears_flags = any(isinstance(inner, aten.SetRequiresGradOp) and not inner.flag.data for inner in ops)
         for body in bodies:
             _Tracker(body, given, changes_unseen, clears_flags).run()

@@ -12,11 +12,11 @@ from xdsl.dialects.builtin import FloatAttr, ModuleOp, i1
 from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.passes import ModulePass
 
-from tensorscript.dialects import dtypes, ext
+from tensorscript.dialects import dtypes, kernel
 from tensorscript.dialects.dtypes import FLOAT32, FLOAT64, DType
-from tensorscript.dialects.ext import vector_type
-from tensorscript.dialects.formula import Expr, symbol
+from tensorscript.dialects.formula import Expr, Op, symbol
 from tensorscript.dialects.ir.builder import Builder, erase, replace
+from tensorscript.dialects.kernel import vector_type
 from tensorscript.passes import scalars
 from tensorscript.passes.llvm import approximations, series
 
@@ -47,11 +47,11 @@ _ON_VECTORS = {FLOAT32: _SERIES | _SINGLES_ONLY | _FITTED, FLOAT64: _SERIES}
 
 
 def _approximation_of(op: Operation) -> _Approximation | None:
-    name = op.function.data if isinstance(op, ext.ApplyOp) else scalars.FUNCTION_OF.get(type(op))
+    name = op.function.data if isinstance(op, kernel.ApplyOp) else scalars.FUNCTION_OF.get(type(op))
     if name not in _ON_VECTORS[FLOAT32]:
         return None
-    dtype = dtypes.from_ir_type(ext.element_of(op.results[0].type))
-    if ext.lanes_of(op.results[0].type) is None:
+    dtype = dtypes.from_ir_type(kernel.element_of(op.results[0].type))
+    if kernel.lanes_of(op.results[0].type) is None:
         return _FITTED.get(name) if dtype is FLOAT32 else None
     return _ON_VECTORS.get(dtype, {}).get(name)
 
@@ -75,14 +75,14 @@ def _sum_with_one(op: Operation) -> Operation | None:
 def _emit(builder: Builder, function: Callable[..., Expr], ops: Sequence[Operation]) -> list[SSAValue]:
     """A function of the operands of each operation. Each step is taken for all of them before the next."""
     type_, arity = ops[0].results[0].type, len(ops[0].operands)
-    lanes, known = ext.lanes_of(type_), dict[Expr, list[SSAValue]]()
+    lanes, known = kernel.lanes_of(type_), dict[Expr, list[SSAValue]]()
 
     def emit(node: Expr) -> list[SSAValue]:
         if node in known:
             return known[node]
-        if node.op == "symbol":
+        if node.op is Op.SYMBOL:
             return [op.operands[node.data[0]] for op in ops]
-        if node.op != "const":
+        if node.op is not Op.CONST:
             known[node] = [scalars.emit_node(builder, node, operands) for operands in zip(*map(emit, node.args))]
         else:
             number = scalars.constant(builder, node.data, node.dtype)
@@ -91,17 +91,17 @@ def _emit(builder: Builder, function: Callable[..., Expr], ops: Sequence[Operati
             known[node] = [number] * len(ops)
         return known[node]
 
-    return emit(_formula(function, arity, dtypes.from_ir_type(ext.element_of(type_))))
+    return emit(_formula(function, arity, dtypes.from_ir_type(kernel.element_of(type_))))
 
 
 def _expand_within(op: Operation, formula: Callable[..., Expr], domain: Callable[..., Expr]) -> None:
     builder = Builder.at(op)
     every = {"kind": vector.CombiningKindAttr(vector.CombiningKindFlag.AND)}
-    is_inside = builder.value(vector.ReductionOp, _emit(builder, domain, [op]), i1, every)
+    is_inside = builder.value(vector.ReductionOp, _emit(builder, domain, [op]), i1, **every)
     quick, slow = (Builder(Block(), location=op.location) for _ in range(2))
     quick.op(scf.YieldOp, _emit(quick, formula, [op]))
-    slow.op(scf.YieldOp, slow.op(type(op), op.operands, op.result_types, op.properties).results)
-    choice = builder.op(scf.IfOp, [is_inside], op.result_types, regions=[Region(quick.block), Region(slow.block)])
+    slow.op(scf.YieldOp, slow.op(type(op), op.operands, op.result_types, **op.properties).results)
+    choice = builder.op(scf.IfOp, [is_inside], op.result_types, [Region(quick.block), Region(slow.block)])
     replace(op, choice.results)
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 
 from tensorscript.dialects.dtypes import FLOAT32, INT32
-from tensorscript.dialects.formula import Expr, apply, bitcast, cast, fma, maximum, minimum, select
+from tensorscript.dialects.formula import Expr, Op, apply, bitcast, cast, fma, maximum, minimum, select
 from tensorscript.passes.llvm import series
 from tensorscript.passes.llvm.series import FloatFormat, polynomial
 
@@ -51,7 +51,7 @@ def _power_parts(a: Expr, b: Expr | float) -> tuple[Expr, Expr]:
 def tanh(x: Expr) -> Expr:
     rest, scale = _power_parts(minimum(abs(x), 10.0), 2 / math.log(2))
     above_one = fma(rest, scale, scale - 1)
-    return apply("copysign", above_one / (above_one + 2), x)
+    return apply(Op.COPYSIGN, above_one / (above_one + 2), x)
 
 
 _LOG = (
@@ -100,7 +100,7 @@ _ERF = (
 def erf(x: Expr) -> Expr:
     a = minimum(abs(x), 4.0)
     rest, scale = _power_parts(a, polynomial(a, [coefficient / math.log(2) for coefficient in _ERF]))
-    return apply("copysign", fma(rest, -scale, 1 - scale), x)
+    return apply(Op.COPYSIGN, fma(rest, -scale, 1 - scale), x)
 
 
 _ERFC = (

@@ -1,4 +1,4 @@
-"""Conversion of `arith`, `math` and `ext.apply`."""
+"""Conversion of `arith`, `math` and `kernel.apply`."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from xdsl.dialects import arith, llvm
 from xdsl.dialects.builtin import i1, i64
 from xdsl.ir import Operation, SSAValue
 
-from tensorscript.dialects import dtypes, ext
+from tensorscript.dialects import dtypes, kernel
 from tensorscript.dialects.dtypes import DType
 from tensorscript.dialects.llvm import FLOAT_PREDICATES, INTEGER_PREDICATES
 from tensorscript.passes import scalars
@@ -26,10 +26,10 @@ _FLOAT_INTRINSICS = {
 
 def _by_lane(c: Converter, callee: str, operands: Sequence[SSAValue]) -> SSAValue:
     """Call a scalar function, in a loop over the lanes if there are any."""
-    type_, lanes = operands[0].type, ext.lanes_of(operands[0].type)
+    type_, lanes = operands[0].type, kernel.lanes_of(operands[0].type)
     if lanes is None:
         return c.call(callee, operands, type_).results[0]
-    element = ext.element_of(type_)
+    element = kernel.element_of(type_)
     arrays = [c.entry.alloca(8 * lanes) for _ in operands]
     for operand, array in zip(operands, arrays):
         c.store(operand, array)
@@ -135,13 +135,13 @@ def apply_function(c: Converter, name: str, dtype: DType, operands: Sequence[SSA
 @converts(*scalars.FUNCTION_OF)
 def _standard(c: Converter, op: Operation, operands: list[SSAValue]) -> SSAValue:
     return apply_function(
-        c, scalars.FUNCTION_OF[type(op)], dtypes.from_ir_type(ext.element_of(op.results[0].type)), operands
+        c, scalars.FUNCTION_OF[type(op)], dtypes.from_ir_type(kernel.element_of(op.results[0].type)), operands
     )
 
 
-@converts(ext.ApplyOp)
-def _apply(c: Converter, op: ext.ApplyOp, operands: list[SSAValue]) -> SSAValue:
-    return apply_function(c, op.function.data, dtypes.BY_SHORT_NAME[op.dtype.data], operands)
+@converts(kernel.ApplyOp)
+def _apply(c: Converter, op: kernel.ApplyOp, operands: list[SSAValue]) -> SSAValue:
+    return apply_function(c, op.function.data, op.dtype.data, operands)
 
 
 @converts(arith.ConstantOp)
@@ -156,6 +156,6 @@ def _compare(c: Converter, op: Operation, operands: list[SSAValue]) -> SSAValue:
     return c.compare(predicates[op.predicate.value.data], *operands)
 
 
-@converts(arith.SelectOp, ext.SelectOp)
+@converts(arith.SelectOp, kernel.SelectOp)
 def _select(c: Converter, op: Operation, operands: list[SSAValue]) -> SSAValue:
     return c.select(*operands)

@@ -1,11 +1,11 @@
-"""Conversion of `ext.convert`."""
+"""Conversion of `kernel.convert`."""
 
 from __future__ import annotations
 
 from xdsl.dialects.builtin import BFloat16Type, Float16Type, IntegerType, f16, f32, i16, i32, i64
 from xdsl.ir import SSAValue
 
-from tensorscript.dialects import ext
+from tensorscript.dialects import kernel
 from tensorscript.passes.llvm.converter import Converter, converts, lanes_like, llvm_type
 
 _CONVERSIONS = {"extsi": "sext", "extui": "zext", "trunci": "trunc", "extf": "fpext", "truncf": "fptrunc"}
@@ -19,10 +19,10 @@ def _to_bfloat16(c: Converter, value: SSAValue) -> SSAValue:
     return c.convert("trunc", c.binary("lshr", kept, 16), lanes_like(value, i16))
 
 
-@converts(ext.ConvertOp)
-def _convert(c: Converter, op: ext.ConvertOp, operands: list[SSAValue]) -> SSAValue:
+@converts(kernel.ConvertOp)
+def _convert(c: Converter, op: kernel.ConvertOp, operands: list[SSAValue]) -> SSAValue:
     (value,), name, wanted = operands, op.conversion.data, llvm_type(op.result.type)
-    source, result = ext.element_of(op.value.type), ext.element_of(op.result.type)
+    source, result = kernel.element_of(op.value.type), kernel.element_of(op.result.type)
     if name in ("bitcast", "index_cast"):
         return c.convert("bitcast", value, wanted)
     if isinstance(source, BFloat16Type):
@@ -35,7 +35,7 @@ def _convert(c: Converter, op: ext.ConvertOp, operands: list[SSAValue]) -> SSAVa
         return c.convert("bitcast", c.convert("fptrunc", value, lanes_like(value, f16)), wanted)
     if name in ("fptosi", "fptoui"):
         # Through a wide signed integer, so that what is out of range wraps, as it does in PyTorch.
-        narrow = ext.element_of(wanted)
+        narrow = kernel.element_of(wanted)
         assert isinstance(narrow, IntegerType)
         bits = narrow.width.data
         through = i64 if bits == 64 or (bits == 32 and name == "fptoui") or source != f32 else i32

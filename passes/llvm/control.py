@@ -8,11 +8,17 @@ from xdsl.dialects import func, scf
 from xdsl.dialects.builtin import i1
 from xdsl.ir import Block, SSAValue
 
-from tensorscript.dialects import ext
+from tensorscript.dialects import kernel
+from tensorscript.dialects.ir.attributes import (
+    number_in,
+)
 from tensorscript.dialects.llvm import POINTER, VOID
+from tensorscript.dialects.routines import Routine
 from tensorscript.passes.llvm.converter import Converter, Output, converts, llvm_type
 from tensorscript.passes.llvm.host import HostConverter
-from tensorscript.passes.loops.linalg_to_loops import TASK_CYCLES
+
+LONG_TASK_CYCLES = 1 << 20
+"""Without an estimate, an iteration is taken to be worth a thread."""
 
 
 def _inline(c: Converter, block: Block, arguments: Sequence[SSAValue]) -> list[SSAValue]:
@@ -79,23 +85,24 @@ def _parallel(c: Converter, op: scf.ParallelOp, operands: list[SSAValue]) -> Non
     _counted_loop(task, op.body.block, (begin, end, task.constant(1)), ())
     task.leave()
     task.finish(VOID, "internal")
-    cycles = c.constant(getattr(op.attributes.get(TASK_CYCLES), "data", 1 << 20))
-    scratch = next((inner for inner in op.body.walk() if isinstance(inner, ext.ScratchOp)), None)
+    estimate = op.attributes.get(kernel.TASK_CYCLES)
+    cycles = c.constant(LONG_TASK_CYCLES if estimate is None else number_in(estimate))
+    scratch = next((inner for inner in op.body.walk() if isinstance(inner, kernel.ScratchOp)), None)
     size = c.constant(0) if scratch is None else c.values[scratch.size]
-    has_run = c.runtime("threads.share", (c.address_of(task.name), memory, count, cycles, size), i1)
+    has_run = c.runtime(Routine.THREADS_SHARE, (c.address_of(task.name), memory, count, cycles, size), i1)
     if scratch is not None:
         assert isinstance(c, HostConverter), "only a host function can fail for lack of memory"
         c.go_on_if(has_run)
 
 
-@converts(ext.ScratchOp)
-def _scratch(c: Converter, op: ext.ScratchOp, operands: list[SSAValue]) -> SSAValue:
+@converts(kernel.ScratchOp)
+def _scratch(c: Converter, op: kernel.ScratchOp, operands: list[SSAValue]) -> SSAValue:
     return c.entry.block.args[-1]
 
 
-def convert_kernel(output: Output, kernel: func.FuncOp) -> None:
-    block = kernel.body.block
-    c = Converter(output, kernel.sym_name.data, list(map(llvm_type, block.arg_types)))
+def convert_kernel(output: Output, function: func.FuncOp) -> None:
+    block = function.body.block
+    c = Converter(output, function.sym_name.data, list(map(llvm_type, block.arg_types)))
     _inline(c, block, c.entry.block.args)
     c.leave()
     c.finish(VOID, "external")

@@ -10,6 +10,7 @@ from xdsl.ir import Block, Region
 from xdsl.passes import ModulePass
 
 from tensorscript.dialects import rt
+from tensorscript.dialects.interface import extend_interface
 from tensorscript.dialects.target import target_of
 from tensorscript.passes.analysis.functions import host_blocks, host_functions, kernel_functions
 from tensorscript.passes.llvm import arithmetic, casts, memory, vectors  # noqa: F401 (they register their handlers)
@@ -22,7 +23,7 @@ from tensorscript.passes.llvm.host import convert_host
 class ConvertToLlvm(ModulePass):
     """Converts every function to the `llvm` dialect, and numbers the slots.
 
-    `rt.slots` lists those that change from call to call, and `rt.constants` the ones that follow them.
+    The interface lists them: first those that change from call to call, then the constants.
     """
 
     name = "convert-to-llvm"
@@ -35,7 +36,7 @@ class ConvertToLlvm(ModulePass):
             for inner in block.ops
             if isinstance(inner, rt.InputOp | rt.LoadOp | rt.StoreOp)
         ]
-        constants = dict.fromkeys(user.slot.data for user in users if user.term("frozen"))
+        constants = dict.fromkeys(user.slot.data for user in users if "frozen" in user.properties)
         changing = dict.fromkeys([rt.RESULT, *(user.slot.data for user in users if user.slot.data not in constants)])
         output.slots = {name: position for position, name in enumerate([*changing, *constants])}
         output.host_functions = {function.sym_name.data for function in host_functions(op)}
@@ -45,5 +46,4 @@ class ConvertToLlvm(ModulePass):
             convert_kernel(output, function)
         op.detach_region(op.body)
         op.add_region(Region(Block(output.ops + output.declarations())))
-        rt.set_note(op, "slots", tuple(changing))
-        rt.set_note(op, "constants", tuple(constants))
+        extend_interface(op, slots=tuple(changing), constants=tuple(constants))

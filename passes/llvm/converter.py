@@ -10,11 +10,12 @@ from typing import Any, TypeVar
 from xdsl.dialects.builtin import IndexType, MemRefType, VectorType, bf16, f16, i16, i64
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
-from tensorscript.dialects import abi, ext, llvm, rt
+from tensorscript.dialects import abi, kernel, llvm, rt
 from tensorscript.dialects.errors import CompileError
-from tensorscript.dialects.ir.builder import create, terms
+from tensorscript.dialects.ir.builder import create
 from tensorscript.dialects.ir.llvm_builder import LlvmBuilder, llvm_function
 from tensorscript.dialects.llvm import POINTER, TAGGED
+from tensorscript.dialects.routines import Routine
 from tensorscript.dialects.target import Target
 
 OpT = TypeVar("OpT", bound=Operation)
@@ -35,7 +36,7 @@ def converts(*kinds: type[OpT]) -> Callable[[Handler[OpT]], Handler[OpT]]:
 def llvm_type(type_: Attribute) -> Attribute:
     """Half-precision numbers are only loaded, converted and stored, so they are held as their bits."""
     if isinstance(type_, VectorType):
-        return ext.vector_type(llvm_type(type_.element_type), type_.get_shape()[0])
+        return kernel.vector_type(llvm_type(type_.element_type), type_.get_shape()[0])
     if isinstance(type_, IndexType) or type_ in (f16, bf16):
         return i64 if isinstance(type_, IndexType) else i16
     if rt.is_tagged(type_):
@@ -44,7 +45,7 @@ def llvm_type(type_: Attribute) -> Attribute:
 
 
 def lanes_like(value: SSAValue, element: Attribute) -> Attribute:
-    return ext.vector_type(element, ext.lanes_of(value.type))
+    return kernel.vector_type(element, kernel.lanes_of(value.type))
 
 
 class Output:
@@ -67,11 +68,7 @@ class Output:
         name = f"data.{hashlib.sha256(content).hexdigest()[:16]}.{count}"
         if name not in self._data:
             self._data.add(name)
-            self.ops.append(
-                create(
-                    llvm.DataOp, properties=terms(symbol=name, access="constant", content=content.hex(), count=count)
-                )
-            )
+            self.ops.append(create(llvm.DataOp, symbol=name, access="constant", content=content.hex(), count=count))
         return name
 
 
@@ -107,7 +104,7 @@ class Converter(LlvmBuilder):
     def data(self, content: bytes, count: int = 1) -> SSAValue:
         return self.address_of(self.output.data(content, count))
 
-    def runtime(self, name: str, arguments: Sequence[SSAValue], *results: Attribute) -> Any:
+    def runtime(self, name: Routine, arguments: Sequence[SSAValue], *results: Attribute) -> Any:
         call = self.call(abi.RUNTIME_PREFIX + name, arguments, *results)
         return call.results[0] if results else None
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from xdsl.dialects.builtin import i8, i16
 from xdsl.ir import SSAValue
 
-from tensorscript.dialects import ext
-from tensorscript.dialects.ext import vector_type
+from tensorscript.dialects import kernel
+from tensorscript.dialects.kernel import vector_type
 from tensorscript.passes.llvm.converter import Converter
 
 _IN_TWO_STEPS = {
@@ -27,7 +27,7 @@ def _portable(c: Converter, unsigned: SSAValue, signed: SSAValue, total: SSAValu
 
 def dot4(c: Converter, unsigned: SSAValue, signed: SSAValue, total: SSAValue | None = None) -> SSAValue:
     """`total`, plus the four products of the bytes of two words."""
-    features, lanes, type_ = c.output.target.features, ext.lanes_of(signed.type) or 1, signed.type
+    features, lanes, type_ = c.output.target.features, kernel.lanes_of(signed.type) or 1, signed.type
     total = c.constant(0, type_) if total is None else total
     if lanes > max((count for count, (needed, *_) in _IN_TWO_STEPS.items() if needed in features), default=lanes):
         # LLVM splits its own operations on wide vectors, but not a CPU's intrinsics.

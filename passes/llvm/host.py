@@ -16,13 +16,13 @@ from xdsl.dialects.builtin import f64, i1, i8, i64
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from tensorscript.dialects import abi, aten, rt
+from tensorscript.dialects.ir.attributes import number_in
 from tensorscript.dialects.llvm import POINTER, TAGGED
+from tensorscript.dialects.routines import Routine
 from tensorscript.passes.llvm.converter import Converter, Output, converts, llvm_type
 from tensorscript.passes.loops.count_references import is_owned
 
 _SLOT_BYTES = 16
-_TAKE_RECORD = ("calls.", "cycles.", "reports.")
-"""The functions of these modules of the runtime take the record of the call first."""
 _CANNOT_FAIL = (
     rt.BoxOp,
     rt.UnboxOp,
@@ -58,7 +58,7 @@ class HostConverter(Converter):
         self.unwind = Block()
         self.body.add_block(self.unwind)
         self.block = self.unwind
-        self.runtime("values.unwind", (self.record, self.holder, self.constant(len(held))))
+        self.runtime(Routine.VALUES_UNWIND, (self.record, self.holder, self.constant(len(held))))
         self.leave(self.constant(0, i1))
         self.numbers: SSAValue | None = None
 
@@ -86,7 +86,7 @@ class HostConverter(Converter):
     def after(self, op: Operation) -> None:
         for result in op.results:
             if isinstance(op, rt.BoxOp | rt.UnboxOp | rt.CastOp | rt.LoadOp) and is_owned(result):
-                self.runtime("values.retain", [self.pointer_of(self.values[result])])
+                self.runtime(Routine.VALUES_RETAIN, [self.pointer_of(self.values[result])])
             self.hold(result)
 
     def go_on_if(self, condition: SSAValue, report: Callable[[], object] | None = None) -> None:
@@ -138,7 +138,7 @@ def _input(c: HostConverter, op: rt.InputOp, operands: list[SSAValue]) -> SSAVal
 
 @in_host(rt.StoreOp)
 def _store(c: HostConverter, op: rt.StoreOp, operands: list[SSAValue]) -> None:
-    c.runtime("values.assign", (c.slot(op.slot.data), operands[0]))
+    c.runtime(Routine.VALUES_ASSIGN, (c.slot(op.slot.data), operands[0]))
 
 
 @in_host(rt.StringOp)
@@ -150,7 +150,7 @@ def _string(c: HostConverter, op: rt.StringOp, operands: list[SSAValue]) -> SSAV
 def _box(c: HostConverter, op: rt.BoxOp, operands: list[SSAValue]) -> SSAValue:
     payload = operands[0] if operands else c.constant(0)
     name = "ptrtoint" if payload.type == POINTER else "zext" if payload.type == i1 else "bitcast"
-    return c.aggregate([c.constant(op.tag.data), c.convert(name, payload, i64)])
+    return c.aggregate([c.constant(number_in(op.tag)), c.convert(name, payload, i64)])
 
 
 @in_host(rt.UnboxOp)
@@ -173,7 +173,7 @@ def _runtime_call(c: HostConverter, op: rt.CallOp, operands: list[SSAValue]) -> 
     """A function that may run out of memory gives a null pointer then, or false if it has no result."""
     name = op.callee.data
     type_ = llvm_type(op.results[0].type) if op.results else i1
-    result: SSAValue = c.runtime(name, [c.record, *operands] if name.startswith(_TAKE_RECORD) else operands, type_)
+    result: SSAValue = c.runtime(name, [c.record, *operands] if name.takes_call else operands, type_)
     if type_ == POINTER or not op.results:
         c.go_on_if(c.compare("ne", result, 0) if op.results else result)
     return result
@@ -182,26 +182,29 @@ def _runtime_call(c: HostConverter, op: rt.CallOp, operands: list[SSAValue]) -> 
 @in_host(rt.CheckOp)
 def _check(c: HostConverter, op: rt.CheckOp, operands: list[SSAValue]) -> None:
     def report() -> None:
-        c.runtime("calls.fail", (c.record, c.text(op.exception.data), c.text(op.message.data), c.array(operands[1:])))
+        c.runtime(
+            Routine.CALLS_FAIL, (c.record, c.text(op.exception.data), c.text(op.message.data), c.array(operands[1:]))
+        )
 
     c.go_on_if(operands[0], report)
 
 
 @in_host(rt.AssumeOp)
 def _assume(c: HostConverter, op: rt.AssumeOp, operands: list[SSAValue]) -> None:
-    c.go_on_if(operands[0], lambda: c.runtime("calls.miss", (c.record, c.text(op.site.data), operands[1])))
+    c.go_on_if(operands[0], lambda: c.runtime(Routine.CALLS_MISS, (c.record, c.text(op.site.data), operands[1])))
 
 
 @in_host(rt.RaiseOp)
 def _raise(c: HostConverter, op: rt.RaiseOp, operands: list[SSAValue]) -> None:
-    c.runtime("calls.throw", (c.record, c.text(op.exception.data), *operands))
+    c.runtime(Routine.CALLS_THROW, (c.record, c.text(op.exception.data), *operands))
     c.jump(c.unwind)
 
 
 @in_host(rt.UnreachableOp)
 def _unreachable(c: HostConverter, op: rt.UnreachableOp, operands: list[SSAValue]) -> None:
     c.runtime(
-        "calls.fail", (c.record, c.text("InternalError"), c.text("a path that was ruled out was taken"), c.array([]))
+        Routine.CALLS_FAIL,
+        (c.record, c.text("InternalError"), c.text("a path that was ruled out was taken"), c.array([])),
     )
     c.jump(c.unwind)
 
@@ -209,38 +212,38 @@ def _unreachable(c: HostConverter, op: rt.UnreachableOp, operands: list[SSAValue
 @in_host(rt.PollOp)
 def _poll(c: HostConverter, op: rt.PollOp, operands: list[SSAValue]) -> None:
     place = c.offset(c.record, abi.CALL_FUEL)
-    left = c.binary("sub", c.load(place, i64), op.fuel.data)
+    left = c.binary("sub", c.load(place, i64), number_in(op.fuel))
     c.store(left, place)
     following, empty = c.new_block(), c.new_block()
     c.branch(c.compare("sgt", left, 0), following, empty)
     c.block = empty
-    c.branch(c.runtime("calls.refuel", [c.record], i1), following, c.unwind)
+    c.branch(c.runtime(Routine.CALLS_REFUEL, [c.record], i1), following, c.unwind)
     c.block = following
 
 
 @in_host(rt.RetainOp)
 def _retain(c: HostConverter, op: rt.RetainOp, operands: list[SSAValue]) -> None:
-    c.runtime("values.retain", [c.pointer_of(operands[0])])
+    c.runtime(Routine.VALUES_RETAIN, [c.pointer_of(operands[0])])
 
 
 @in_host(rt.ReleaseOp, rt.MoveOp)
 def _release(c: HostConverter, op: rt.CountOp, operands: list[SSAValue]) -> None:
     c.hold(op.value, c.constant(0, POINTER))
     if isinstance(op, rt.ReleaseOp):
-        c.runtime("values.release", [c.pointer_of(operands[0])])
+        c.runtime(Routine.VALUES_RELEASE, [c.pointer_of(operands[0])])
 
 
 @in_host(rt.BufferOp)
 def _buffer(c: HostConverter, op: rt.BufferOp, operands: list[SSAValue]) -> SSAValue:
     is_tensor = isinstance(op.source.type, aten.TensorType)
     return c.offset(
-        c.load(c.offset(operands[0], abi.TENSOR_DATA), POINTER) if is_tensor else operands[0], op.offset.data
+        c.load(c.offset(operands[0], abi.TENSOR_DATA), POINTER) if is_tensor else operands[0], number_in(op.offset)
     )
 
 
 @in_host(rt.LayoutOp)
 def _layout(c: HostConverter, op: rt.LayoutOp, operands: list[SSAValue]) -> SSAValue:
-    return c.load(c.offset(operands[0], abi.TENSOR_SIZES + 8 * op.position.data), i64)
+    return c.load(c.offset(operands[0], abi.TENSOR_SIZES + 8 * number_in(op.position)), i64)
 
 
 @in_host(rt.NumbersOp)

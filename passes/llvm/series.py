@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from fractions import Fraction
 
 from tensorscript.dialects.dtypes import FLOAT32, FLOAT64, INT32, INT64
-from tensorscript.dialects.formula import Expr, apply, bitcast, cast, const, fma, maximum, minimum, select
+from tensorscript.dialects.formula import Expr, Op, apply, bitcast, cast, const, fma, maximum, minimum, select
 
 _HALF_PI = Fraction("1.570796326794896619231321691639751442098584699687552910487472")
 _LN2 = Fraction("0.693147180559945309417232121458176568075500134360255254120680")
@@ -82,12 +82,12 @@ def expm1(x: Expr) -> Expr:
 
 def tanh(x: Expr) -> Expr:
     above_one = expm1(minimum(abs(x), 20.0) * 2)
-    return apply("copysign", above_one / (above_one + 2), x)
+    return apply(Op.COPYSIGN, above_one / (above_one + 2), x)
 
 
 def sinh(x: Expr) -> Expr:
     above_one = expm1(abs(x))
-    return apply("copysign", (above_one + above_one / (above_one + 1)) * 0.5, x)
+    return apply(Op.COPYSIGN, (above_one + above_one / (above_one + 1)) * 0.5, x)
 
 
 def cosh(x: Expr) -> Expr:
@@ -135,15 +135,15 @@ def log1p(x: Expr, logarithm: Callable[[Expr], Expr] = log) -> Expr:
 
 
 def asinh(x: Expr) -> Expr:
-    return apply("copysign", log1p(abs(x) + x * x / (apply("sqrt", fma(x, x, 1)) + 1)), x)
+    return apply(Op.COPYSIGN, log1p(abs(x) + x * x / (apply(Op.SQRT, fma(x, x, 1)) + 1)), x)
 
 
 def acosh(x: Expr) -> Expr:
-    return select(x < 1, math.nan, log1p(x - 1 + apply("sqrt", (x - 1) * (x + 1))))
+    return select(x < 1, math.nan, log1p(x - 1 + apply(Op.SQRT, (x - 1) * (x + 1))))
 
 
 def atanh(x: Expr) -> Expr:
-    return apply("copysign", log1p(2 * abs(x) / (1 - abs(x))) * 0.5, x)
+    return apply(Op.COPYSIGN, log1p(2 * abs(x) / (1 - abs(x))) * 0.5, x)
 
 
 def has_finite_square(x: Expr) -> Expr:
@@ -188,20 +188,20 @@ def _small_arcsine(x: Expr) -> tuple[Expr, Expr]:
     """Whether |x| is at most a half, and asin |x| if so, or else half of acos |x|."""
     is_small = abs(x) <= 0.5
     square = select(is_small, x * x, fma(abs(x), -0.5, 0.5))
-    sine = select(is_small, abs(x), apply("sqrt", square))
+    sine = select(is_small, abs(x), apply(Op.SQRT, square))
     factors = [math.comb(2 * k + 2, k + 1) / (4 ** (k + 1) * (2 * k + 3)) for k in FloatFormat(x).terms(9, 23)]
     return is_small, fma(sine * square, polynomial(square, factors), sine)
 
 
 def asin(x: Expr) -> Expr:
     is_small, angle = _small_arcsine(x)
-    return apply("copysign", select(is_small, angle, fma(angle, -2.0, math.pi / 2)), x)
+    return apply(Op.COPYSIGN, select(is_small, angle, fma(angle, -2.0, math.pi / 2)), x)
 
 
 def acos(x: Expr) -> Expr:
     is_small, angle = _small_arcsine(x)
     steep = select(x < 0, fma(angle, -2.0, math.pi), angle * 2)
-    return select(is_small, math.pi / 2 - apply("copysign", angle, x), steep)
+    return select(is_small, math.pi / 2 - apply(Op.COPYSIGN, angle, x), steep)
 
 
 def atan2(y: Expr, x: Expr) -> Expr:
@@ -212,7 +212,7 @@ def atan2(y: Expr, x: Expr) -> Expr:
     angle = t * polynomial(t * t, [(-1) ** k / (2 * k + 1) for k in form.terms(9, 20)])
     angle = select(is_turned, angle + math.pi / 4, angle)
     angle = select(is_steep, math.pi / 2 - angle, angle)
-    return apply("copysign", select(bitcast(x, form.bits) < 0, math.pi - angle, angle), y)
+    return apply(Op.COPYSIGN, select(bitcast(x, form.bits) < 0, math.pi - angle, angle), y)
 
 
 def atan(x: Expr) -> Expr:
@@ -231,7 +231,7 @@ def single_power(x: Expr, y: Expr) -> Expr:
 def single_hypot(x: Expr, y: Expr) -> Expr:
     """Through float64, in which the squares neither overflow nor vanish."""
     a, b = cast(x, FLOAT64), cast(y, FLOAT64)
-    return cast(apply("sqrt", fma(a, a, b * b)), FLOAT32)
+    return cast(apply(Op.SQRT, fma(a, a, b * b)), FLOAT32)
 
 
 _STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156)

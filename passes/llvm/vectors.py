@@ -7,8 +7,8 @@ from xdsl.dialects.builtin import IntegerType, i1, i8, i32, i64
 from xdsl.dialects.utils import FastMathFlag
 from xdsl.ir import SSAValue
 
-from tensorscript.dialects import ext
-from tensorscript.dialects.ext import vector_type
+from tensorscript.dialects import kernel
+from tensorscript.dialects.kernel import vector_type
 from tensorscript.passes.llvm.converter import Converter, converts, llvm_type
 
 _REDUCTIONS = {
@@ -27,7 +27,7 @@ def _broadcast(c: Converter, op: vector.BroadcastOp, operands: list[SSAValue]) -
     return (
         c.constant(c.known[operands[0]], type_)
         if operands[0] in c.known
-        else c.splat(operands[0], ext.lanes_of(type_) or 1)
+        else c.splat(operands[0], kernel.lanes_of(type_) or 1)
     )
 
 
@@ -36,14 +36,14 @@ def _shuffle(c: Converter, op: vector.ShuffleOp, operands: list[SSAValue]) -> SS
     return c.shuffle(operands[0], operands[1], op.mask.get_values())
 
 
-@converts(ext.StepOp)
-def _step(c: Converter, op: ext.StepOp, operands: list[SSAValue]) -> SSAValue:
-    return c.counting(i64, ext.lanes_of(op.result.type) or 1)
+@converts(kernel.StepOp)
+def _step(c: Converter, op: kernel.StepOp, operands: list[SSAValue]) -> SSAValue:
+    return c.counting(i64, kernel.lanes_of(op.result.type) or 1)
 
 
 @converts(vector.CreateMaskOp)
 def _create_mask(c: Converter, op: vector.CreateMaskOp, operands: list[SSAValue]) -> SSAValue:
-    lanes, count = ext.lanes_of(op.results[0].type) or 1, operands[0]
+    lanes, count = kernel.lanes_of(op.results[0].type) or 1, operands[0]
     for name, bound in (("smax", 0), ("smin", lanes)):
         count = c.intrinsic(name, (count, c.constant(bound)), i64).results[0]
     return c.compare("slt", c.counting(i32, lanes), c.splat(c.convert("trunc", count, i32), lanes))
@@ -52,7 +52,7 @@ def _create_mask(c: Converter, op: vector.CreateMaskOp, operands: list[SSAValue]
 @converts(vector.ReductionOp)
 def _reduction(c: Converter, op: vector.ReductionOp, operands: list[SSAValue]) -> SSAValue:
     kind, element = op.kind.data.value, llvm_type(op.results[0].type)
-    if element == i1 and (lanes := ext.lanes_of(operands[0].type) or 1) > 64:
+    if element == i1 and (lanes := kernel.lanes_of(operands[0].type) or 1) > 64:
         # LLVM would compare the mask as one integer of 128 bits or more, and aborts on that for x86.
         wide = c.convert("zext", operands[0], vector_type(i8, lanes))
         return c.compare("ne", c.intrinsic(f"vector.reduce.{kind}", [wide], i8).results[0], 0)

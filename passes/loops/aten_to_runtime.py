@@ -12,28 +12,33 @@ from xdsl.dialects.builtin import IntegerAttr, MemRefType, ModuleOp, SymbolRefAt
 from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.passes import ModulePass
 
-from tensorscript.dialects import abi, aten, ext, rt
+from tensorscript.dialects import abi, aten, kernel, rt
 from tensorscript.dialects.dtypes import INDEX, UINT8
-from tensorscript.dialects.formula import Expr, Size, linear_index, load, plain, symbol, transform
+from tensorscript.dialects.formula import Expr, Op, Size, linear_index, load, plain, symbol, transform
 from tensorscript.dialects.formula.expr import SIZE_RANGE
 from tensorscript.dialects.formula.index import ONE, ZERO
-from tensorscript.dialects.ir.builder import Builder, erase, replace, segments, terms
+from tensorscript.dialects.ir.attributes import (
+    number_in,
+)
+from tensorscript.dialects.ir.builder import Builder, erase, replace, segments
+from tensorscript.dialects.origins import Origins, OriginsAttr
+from tensorscript.dialects.routines import Routine
+from tensorscript.dialects.rt import ARENA, OFFSET
 from tensorscript.dialects.target import Target, target_of
-from tensorscript.dialects.terms import Ref, Term, TermAttr
+from tensorscript.dialects.terms import Ref
 from tensorscript.passes.analysis.functions import host_blocks, host_functions
 from tensorscript.passes.analysis.statements import tensor_of
 from tensorscript.passes.loops.emitter import memory_type
-from tensorscript.passes.loops.plan_memory import ARENA, OFFSET, is_planned, scale_of
+from tensorscript.passes.loops.plan_memory import is_planned, scale_of
 from tensorscript.passes.loops.reductions import ReducingEmitter
 from tensorscript.passes.tensor.outline import strides_of
 
 LARGEST_ON_STACK = 1 << 15
-LABEL = "rt.label"
-"""On the call of a kernel: the operators that it came from."""
 
 
-def _call(builder: Builder, kernel: Ref, label: str, operands: Sequence[SSAValue]) -> None:
-    builder.op(func.CallOp, operands, (), {"callee": SymbolRefAttr(kernel.symbol)}).attributes[LABEL] = TermAttr(label)
+def _call(builder: Builder, callee: Ref, origins: Origins, operands: Sequence[SSAValue]) -> None:
+    call = builder.op(func.CallOp, operands, callee=SymbolRefAttr(callee.symbol))
+    call.attributes[OriginsAttr.name] = OriginsAttr.of(origins)
 
 
 class _Function:
@@ -52,10 +57,10 @@ class _Function:
     def on_stack(self, size: int) -> SSAValue:
         self.stack_left -= size
         properties = {"alignment": IntegerAttr(abi.ALIGNMENT, i64), "operandSegmentSizes": segments(0, 0)}
-        return self.builder.value(memref.AllocaOp, (), MemRefType(i8, [size]), properties)
+        return self.builder.value(memref.AllocaOp, (), MemRefType(i8, [size]), **properties)
 
     def make_arena(self, holder: Operation) -> None:
-        size, scale = holder.attributes.pop(ARENA).data, next(iter(holder.results), None)  # type: ignore[attr-defined]
+        size, scale = number_in(holder.attributes.pop(ARENA)), next(iter(holder.results), None)
         may_use_stack = size <= self.stack_left
         if scale is None and may_use_stack:
             self.arenas[None] = self.on_stack(size)
@@ -66,7 +71,7 @@ class _Function:
             rt.CallOp,
             [self.numbers([count, size, room]), self.on_stack(room)],
             aten.TensorType(aten.TensorInfo(UINT8, (None,), (0,))),
-            terms(callee="tensors.arena", effect="reads"),
+            callee=Routine.TENSORS_ARENA,
         )
         for block in self.function.body.blocks:
             if isinstance(block.last_op, func.ReturnOp):
@@ -76,34 +81,34 @@ class _Function:
         info = aten.info_of(tensor)
         type_ = memory_type(info.dtype)
         if not is_planned(tensor):
-            return self.builder.value(rt.BufferOp, [tensor], type_, terms(offset=0))
-        offset, scale = tensor.owner.attributes[OFFSET].data, scale_of(tensor)  # type: ignore[union-attr]
+            return self.builder.value(rt.BufferOp, [tensor], type_, offset=0)
+        offset, scale = number_in(tensor.owner.attributes[OFFSET]), scale_of(tensor)  # type: ignore[union-attr]
         if scale is None:
-            place = terms(offset=offset, count=math.prod(size or 0 for size in info.shape))
-            return self.builder.value(rt.BufferOp, [self.arenas[None]], type_, place)
+            place = {"offset": offset, "count": math.prod(size or 0 for size in info.shape)}
+            return self.builder.value(rt.BufferOp, [self.arenas[None]], type_, **place)
         start = self.emitter.value(symbol(scale, INDEX, SIZE_RANGE) * (offset // info.dtype.itemsize))
-        whole = self.builder.value(rt.BufferOp, [self.arenas[scale]], type_, terms(offset=0))
-        return self.builder.value(ext.OffsetOp, (whole, start), type_)
+        whole = self.builder.value(rt.BufferOp, [self.arenas[scale]], type_, offset=0)
+        return self.builder.value(kernel.OffsetOp, (whole, start), type_)
 
     def leaf(self, leaf: Expr) -> SSAValue:
-        return self.memory(leaf.data[0]) if leaf.op == "tensor" else leaf.data[0]
+        return self.memory(leaf.data[0]) if leaf.op is Op.TENSOR else leaf.data[0]
 
     def numbers(self, values: Sequence[Size]) -> SSAValue:
         values = [plain(value) for value in values]
         dynamic = [self.emitter.value(value) for value in values if isinstance(value, Expr)]
         fixed = tuple(None if isinstance(value, Expr) else value for value in values)
-        return self.builder.value(rt.NumbersOp, dynamic, memory_type(INDEX), terms(values=fixed))
+        return self.builder.value(rt.NumbersOp, dynamic, memory_type(INDEX), values=fixed)
 
     def new_tensor(self, type_: aten.TensorType, sizes: Sequence[Size]) -> SSAValue:
         info = type_.data
         description = self.numbers([info.dtype.code, info.rank, *sizes, *(info.order or ())])
-        return self.builder.value(rt.CallOp, [description], type_, terms(callee="tensors.new", effect="reads"))
+        return self.builder.value(rt.CallOp, [description], type_, callee=Routine.TENSORS_NEW)
 
     def flat(self, part: Expr) -> Expr:
-        if part.op != "load":
+        if part.op is not Op.LOAD:
             return part
         return load(
-            part.args[0], [linear_index(part.args[3:], strides_of(self.builder, tensor_of(part)))], *part.args[1:3]
+            part.args[0], [linear_index(part.position, strides_of(self.builder, tensor_of(part)))], *part.args[1:3]
         )
 
     def passed(self, operands: Sequence[SSAValue]) -> list[SSAValue]:
@@ -112,24 +117,22 @@ class _Function:
     def launch_blocks(self, op: aten.LaunchBlocksOp) -> None:
         operands, inside = self.passed(op.arguments), Builder(Block(arg_types=[INDEX.ir_type]), location=op.location)
 
-        def argument(place: Term) -> SSAValue:
-            if isinstance(place, tuple):
-                own = inside.value(ext.ScratchOp, [op.scratch], memory_type(place[1]))
-                return inside.value(ext.OffsetOp, (own, operands[place[0]]), own.type)
-            return inside.block.args[0] if place == "block" else operands[place]
+        def argument(place: int | aten.Scratch | aten.Implicit) -> SSAValue:
+            if isinstance(place, aten.Scratch):
+                own = inside.value(kernel.ScratchOp, [op.scratch], memory_type(place.dtype))
+                return inside.value(kernel.OffsetOp, (own, operands[place.offset_argument]), own.type)
+            return inside.block.args[0] if isinstance(place, aten.Implicit) else operands[place]
 
-        for kernel, label, places in op.steps.data:
-            _call(inside, kernel, label, list(map(argument, places)))
+        for callee, origins, places in op.steps.data:
+            _call(inside, callee, origins, list(map(argument, places)))
         inside.op(scf.ReduceOp)
         bounds = [self.emitter.value(ZERO), op.count, self.emitter.value(ONE)]
-        self.builder.op(
-            scf.ParallelOp, bounds, (), {"operandSegmentSizes": segments(1, 1, 1, 0)}, [Region(inside.block)]
-        )
+        self.builder.op(scf.ParallelOp, bounds, (), [Region(inside.block)], operandSegmentSizes=segments(1, 1, 1, 0))
         erase(op)
 
     def convert(self, op: Operation) -> None:
         if isinstance(op, aten.LaunchOp):
-            _call(self.builder, op.kernel.data, op.label.data, self.passed(op.operands))
+            _call(self.builder, op.kernel.data, op.origins.data, self.passed(op.operands))
             erase(op)
         elif ARENA in op.attributes:
             self.builder.before = op.next_op
@@ -141,9 +144,9 @@ class _Function:
             self.replace_later(op, [self.new_tensor(op.result.type, [loop.extent for loop in op.open()[0]])])
         elif isinstance(op, aten.ViewOp):
             description = self.numbers([aten.info_of(op.result).rank, *op.open()[1]])
-            properties = terms(callee="tensors.view", effect="reads")
+            properties = {"callee": Routine.TENSORS_VIEW}
             self.replace_later(
-                op, [self.builder.value(rt.CallOp, [op.operands[0], description], op.result.type, properties)]
+                op, [self.builder.value(rt.CallOp, [op.operands[0], description], op.result.type, **properties)]
             )
         elif isinstance(op, aten.ScalarOp):
             formulas = list(map(transform(self.flat), op.open()[1]))
@@ -168,8 +171,8 @@ class _Function:
             replace(op, values)
         for op in [op for block in blocks for op in block.ops]:
             if isinstance(op, aten.DimensionOp):
-                position = op.dimension.data + aten.info_of(op.tensor).rank * isinstance(op, aten.StrideOp)
-                replace(op, [Builder.at(op).value(rt.LayoutOp, op.operands, op.result.type, terms(position=position))])
+                position = number_in(op.dimension) + aten.info_of(op.tensor).rank * isinstance(op, aten.StrideOp)
+                replace(op, [Builder.at(op).value(rt.LayoutOp, op.operands, op.result.type, position=position)])
             elif isinstance(op, aten.EmptyOp):
                 erase(op)
 

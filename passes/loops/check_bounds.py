@@ -10,17 +10,25 @@ from xdsl.dialects.builtin import FunctionType, MemRefType, ModuleOp, i1
 from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
-from tensorscript.dialects import dtypes, ext, rt
+from tensorscript.dialects import dtypes, kernel, rt
 from tensorscript.dialects.dtypes import INDEX
 from tensorscript.dialects.errors import Place
-from tensorscript.dialects.ir.builder import Builder, terms
+from tensorscript.dialects.formula import Op
+from tensorscript.dialects.interface import (
+    options_of,
+)
+from tensorscript.dialects.ir.attributes import (
+    number_in,
+)
+from tensorscript.dialects.ir.builder import Builder
+from tensorscript.dialects.origins import OriginsAttr
+from tensorscript.dialects.routines import Routine
 from tensorscript.passes import scalars
-from tensorscript.passes.analysis.functions import host_blocks
-from tensorscript.passes.loops.aten_to_runtime import LABEL
+from tensorscript.passes.analysis.functions import host_blocks, is_kernel
 
 _PLAIN = {memref.LoadOp: 0, vector.LoadOp: 0, memref.StoreOp: 1, vector.StoreOp: 1}
 """Which operand is the memory. The index follows it."""
-_MASKED = (vector.MaskedLoadOp, vector.MaskedStoreOp, ext.GatherOp, ext.ScatterOp)
+_MASKED = (vector.MaskedLoadOp, vector.MaskedStoreOp, kernel.GatherOp, kernel.ScatterOp)
 """Their first operands are the memory, the index or the offsets, and the mask."""
 
 
@@ -43,59 +51,61 @@ class _Bounds:
 
     def _derive(self, op: Operation, after: Builder) -> tuple[SSAValue, SSAValue]:
         memory = op.results[0]
-        if isinstance(op, ext.OffsetOp):
+        if isinstance(op, kernel.OffsetOp):
             return self.of(op.source)
         if isinstance(op, arith.SelectOp):
             pairs = zip(self.of(op.lhs), self.of(op.rhs))
             start, end = (after.value(arith.SelectOp, (op.cond, *pair), memory.type) for pair in pairs)
             return start, end
         if isinstance(op, rt.BufferOp) and op.count is None:
-            count = after.value(rt.CallOp, [op.source], INDEX.ir_type, terms(callee="checks.span", effect="reads"))
-        elif isinstance(op, ext.ScratchOp):
+            count = after.value(rt.CallOp, [op.source], INDEX.ir_type, callee=Routine.CHECKS_SPAN)
+        elif isinstance(op, kernel.ScratchOp):
             assert isinstance(memory.type, MemRefType)
             itemsize = scalars.constant(after, dtypes.from_ir_type(memory.type.element_type).itemsize, INDEX)
-            count = scalars.emit_function(after, "floordiv", INDEX, (op.size, itemsize))
+            count = scalars.emit_function(after, Op.FLOORDIV, INDEX, (op.size, itemsize))
         else:
-            assert isinstance(op, rt.BufferOp | ext.FilledOp), f"the extent of {op.name} is not known"
-            count = scalars.constant(after, op.term("count"), INDEX)
-        return memory, after.value(ext.OffsetOp, (memory, count), memory.type)
+            assert isinstance(op, rt.BufferOp | kernel.FilledOp), f"the extent of {op.name} is not known"
+            count = scalars.constant(after, number_in(op.properties["count"]), INDEX)
+        return memory, after.value(kernel.OffsetOp, (memory, count), memory.type)
 
-    def take_ends(self, kernel: func.FuncOp) -> None:
+    def take_ends(self, function: func.FuncOp) -> None:
         """A kernel gets one more argument for each memref, with its end."""
-        inputs = list(kernel.function_type.inputs)
+        inputs = list(function.function_type.inputs)
         ends = [type_ for type_ in inputs if isinstance(type_, MemRefType)]
-        kernel.function_type = FunctionType.from_lists(inputs + ends, [])
-        for block in kernel.body.blocks:
+        function.function_type = FunctionType.from_lists(inputs + ends, [])
+        for block in function.body.blocks:
             for memory in _memrefs(block.args):
                 self.known[memory] = memory, block.insert_arg(memory.type, len(block.args))
 
     def check(self, op: Operation) -> bool:
         """Tell whether the operation touches memory."""
         before, operands = Builder.at(op), tuple(op.operands)
-        if isinstance(op, func.CallOp) and LABEL in op.attributes:
+        if isinstance(op, func.CallOp) and OriginsAttr.name in op.attributes:
             op.operands = [*operands, *(self.of(memory)[1] for memory in _memrefs(operands))]
         elif isinstance(op, _MASKED):
-            op.operands[2] = before.value(ext.CheckLanesOp, (*operands[:3], *self.of(operands[0])), operands[2].type)
+            op.operands[2] = before.value(kernel.CheckLanesOp, (*operands[:3], *self.of(operands[0])), operands[2].type)
         elif (position := _PLAIN.get(type(op))) is not None:
             memory, index = operands[position : position + 2]
-            count = terms(count=ext.lanes_of((operands[0] if position else op.results[0]).type) or 1)
-            op.operands[position] = before.value(ext.CheckOp, (memory, index, *self.of(memory)), memory.type, count)
+            count = {"count": kernel.lanes_of((operands[0] if position else op.results[0]).type) or 1}
+            op.operands[position] = before.value(
+                kernel.CheckOp, (memory, index, *self.of(memory)), memory.type, **count
+            )
         else:
             return False
         return True
 
 
-def _stop_on_fault(op: Operation, callee: str, operands: list[SSAValue], what: str) -> None:
+def _stop_on_fault(op: Operation, callee: Routine, operands: list[SSAValue], what: str) -> None:
     assert op.parent is not None
     after, place = Builder(op.parent, op.next_op, location=op.location), Place.of(op.location)
-    is_fine = after.value(rt.CallOp, operands, i1, terms(callee=callee, effect="containers"))
+    is_fine = after.value(rt.CallOp, operands, i1, callee=callee)
     message = f"internal error in tensorscript: {what} out of bounds" + (f"\n  at {place}" if place else "")
-    after.op(rt.CheckOp, [is_fine], (), terms(exception="InternalError", message=message.replace("{", "{{")))
+    after.op(rt.CheckOp, [is_fine], exception="InternalError", message=message.replace("{", "{{"))
 
 
 @dataclass(frozen=True)
 class CheckBounds(ModulePass):
-    """Checks every load, store and view against the tensor that it belongs to, if the program has `rt.checked`.
+    """Checks every load, store and view against the tensor that it belongs to, if the options ask for that.
 
     A kernel cannot raise. So an access that is out of bounds is noted and left out, and the host raises afterwards.
     """
@@ -103,22 +113,22 @@ class CheckBounds(ModulePass):
     name = "check-bounds"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        if not rt.get_note(op, "checked"):
+        if not options_of(op).checked:
             return
         bounds = _Bounds()
         for function in op.body.block.ops:
-            if isinstance(function, func.FuncOp) and _takes_memory(function):
+            if isinstance(function, func.FuncOp) and is_kernel(function):
                 bounds.take_ends(function)
                 for inner in list(function.walk())[1:]:
                     bounds.check(inner)
         for statement in [statement for block in host_blocks(op) for statement in block.ops]:
-            if isinstance(statement, rt.CallOp) and statement.callee.data == "tensors.view":
-                _stop_on_fault(statement, "checks.holds", [statement.operands[0], *statement.results], "a view is")
+            if isinstance(statement, rt.CallOp) and statement.routine is Routine.TENSORS_VIEW:
+                _stop_on_fault(
+                    statement, Routine.CHECKS_HOLDS, [statement.operands[0], *statement.results], "a view is"
+                )
             elif touching := [inner for inner in list(statement.walk()) if bounds.check(inner)]:
-                labels = [inner.attributes[LABEL].data for inner in touching if LABEL in inner.attributes]
-                _stop_on_fault(statement, "checks.passed", [], f"an access of {', '.join(labels) or 'an element'} is")
-
-
-def _takes_memory(function: func.FuncOp) -> bool:
-    """True of kernels, and of the declarations of those that are loaded already."""
-    return any(isinstance(type_, MemRefType) for type_ in function.function_type.inputs)
+                found = [inner.attributes.get(OriginsAttr.name) for inner in touching]
+                titles = [origins.data.title for origins in found if isinstance(origins, OriginsAttr)]
+                _stop_on_fault(
+                    statement, Routine.CHECKS_PASSED, [], f"an access of {', '.join(titles) or 'an element'} is"
+                )

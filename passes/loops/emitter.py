@@ -16,13 +16,13 @@ from xdsl.dialects import arith, memref, scf, vector
 from xdsl.dialects.builtin import DYNAMIC_INDEX, DenseArrayBase, MemRefType, i1, i8, i64
 from xdsl.ir import Attribute, Block, Region, SSAValue
 
-from tensorscript.dialects import ext
+from tensorscript.dialects import kernel
 from tensorscript.dialects.dtypes import BOOL, INDEX, UINT8, DType
-from tensorscript.dialects.ext import vector_type
-from tensorscript.dialects.formula import FALSE, TRUE, Expr, all_of, const, load, select, substitute, variable
+from tensorscript.dialects.formula import FALSE, TRUE, Expr, Op, all_of, const, load, select, substitute, variable
 from tensorscript.dialects.formula.index import ONE, ZERO, factors_of, from_factors, from_terms, recombine, terms_of
 from tensorscript.dialects.formula.rewrite import conjuncts, slope
-from tensorscript.dialects.ir.builder import Builder, terms
+from tensorscript.dialects.ir.builder import Builder
+from tensorscript.dialects.kernel import vector_type
 from tensorscript.passes import scalars
 from tensorscript.passes.analysis.stepping import straight_pieces
 
@@ -35,12 +35,12 @@ def memory_type(dtype: DType) -> MemRefType:
 
 
 def shuffle(builder: Builder, first: SSAValue, second: SSAValue, lanes: Sequence[int]) -> SSAValue:
-    return builder.value(vector.ShuffleOp, (first, second), first.type, {"mask": DenseArrayBase.from_list(i64, lanes)})
+    return builder.value(vector.ShuffleOp, (first, second), first.type, mask=DenseArrayBase.from_list(i64, lanes))
 
 
 def _is_prefix(mask: Expr, lane: Expr) -> bool:
     """Whether a mask holds for the lanes up to some number."""
-    return mask.op == "lt" and mask.args[0].dtype is INDEX and slope(mask.args[0] - mask.args[1], lane) is ONE
+    return mask.op is Op.LT and mask.args[0].dtype is INDEX and slope(mask.args[0] - mask.args[1], lane) is ONE
 
 
 @dataclass
@@ -75,7 +75,7 @@ class Emitter:
     def depth_of(self, formula: Expr) -> int:
         depth = 0
         for leaf in formula.free:
-            found = max(self.guarded, self.changing.get(leaf, 0)) if leaf.op == "tensor" else self.depths.get(leaf, 0)
+            found = max(self.guarded, self.changing.get(leaf, 0)) if leaf.op is Op.TENSOR else self.depths.get(leaf, 0)
             depth = max(depth, found)
         return depth
 
@@ -100,10 +100,10 @@ class Emitter:
         with self.inside(block, counter):
             results = body(block.args[1:])
             self.builder.op(scf.YieldOp, results)
-        return self.builder.op(scf.ForOp, [*bounds, *start], types, regions=[Region(block)]).results
+        return self.builder.op(scf.ForOp, [*bounds, *start], types, [Region(block)]).results
 
     def when(self, condition: Expr, body: Callable[[], object]) -> None:
-        if condition.op == "const":
+        if condition.op is Op.CONST:
             if condition.data:
                 body()
             return
@@ -113,7 +113,7 @@ class Emitter:
             body()
             self.guarded = outer
             self.builder.op(scf.YieldOp)
-        self.builder.op(scf.IfOp, [test], regions=[Region(block), Region()])
+        self.builder.op(scf.IfOp, [test], (), [Region(block), Region()])
 
     def cached(self, key: object, depth: int, make: Callable[[Builder], SSAValue]) -> SSAValue:
         level = self.levels[depth]
@@ -122,7 +122,7 @@ class Emitter:
         return level.known[key]
 
     def value(self, node: Expr) -> SSAValue:
-        if node.op in ("symbol", "tensor"):
+        if node.op in (Op.SYMBOL, Op.TENSOR):
             return self.leaf(node)
         found = self.find(node)
         if found is None:
@@ -135,7 +135,7 @@ class Emitter:
         steps: dict[Expr, int] = {}
 
         def step_of(part: Expr) -> int:
-            if part.op in ("load", "reduce") or part.dtype is INDEX or not part.args:
+            if part.op in (Op.LOAD, Op.REDUCE) or part.dtype is INDEX or not part.args:
                 return 0
             if part not in steps:
                 steps[part] = 1 + max(map(step_of, part.args))
@@ -165,22 +165,22 @@ class Emitter:
     def _emit(self, node: Expr, builder: Builder) -> SSAValue:
         lane = self.lane_of(node)
         match node.op:
-            case "const":
+            case Op.CONST:
                 return scalars.constant(builder, node.data, node.dtype)
-            case "variable":
-                return builder.value(ext.StepOp, (), vector_type(INDEX.ir_type, node.extent.data))
-            case "terms" | "product":
+            case Op.VARIABLE:
+                return builder.value(kernel.StepOp, (), vector_type(INDEX.ir_type, node.extent.data))
+            case Op.TERMS | Op.PRODUCT:
                 name, parts = self._split(node)
                 return scalars.emit_function(builder, name, INDEX, [self.spread(part, lane) for part in parts])
-            case "load":
+            case Op.LOAD:
                 return self._load(node, lane, builder)
-            case "reduce":
+            case Op.REDUCE:
                 self.reductions([node])
                 return self.value(node)
-            case "lt" if lane is not None and _is_prefix(node, lane):
+            case Op.LT if lane is not None and _is_prefix(node, lane):
                 count = self.value(lane + node.args[1] - node.args[0])
                 return builder.value(vector.CreateMaskOp, [count], vector_type(i1, lane.extent.data))
-            case "select" if lane not in node.args[0].free:
+            case Op.SELECT if lane not in node.args[0].free:
                 return scalars.emit_node(
                     builder, node, [self.value(node.args[0]), *(self.spread(a, lane) for a in node.args[1:])]
                 )
@@ -189,7 +189,7 @@ class Emitter:
     def reductions(self, nodes: Sequence[Expr]) -> None:
         raise NotImplementedError
 
-    def _split(self, node: Expr) -> tuple[str, tuple[Expr, Expr]]:
+    def _split(self, node: Expr) -> tuple[Op, tuple[Expr, Expr]]:
         """A polynomial as an operation on two, of which the first belongs to outer loops as far as possible."""
 
         def rank(part: Expr) -> tuple[bool, int]:
@@ -200,10 +200,10 @@ class Emitter:
             # The constant comes last, where it becomes part of an address.
             last = ONE if ONE in found and self.lane_of(node) is None else max(found, key=rank)
             term = from_terms({last: found.pop(last)})
-            return "add", (from_terms(found), term)
+            return Op.ADD, (from_terms(found), term)
         ((monomial, coefficient),) = found.items()
         factors = sorted(factors_of(monomial), key=rank)
-        return "mul", (from_terms({from_factors(factors[:-1]): coefficient}), factors[-1])
+        return Op.MUL, (from_terms({from_factors(factors[:-1]): coefficient}), factors[-1])
 
     # Memory
 
@@ -218,9 +218,9 @@ class Emitter:
 
         def make(builder: Builder) -> SSAValue:
             if guard is TRUE:
-                return builder.value(ext.OffsetOp, (self.value(tensor), self.value(start)), type_)
-            filling = terms(value=other.data, count=count)
-            filled = self.cached((type_, other, count), 0, lambda top: top.value(ext.FilledOp, (), type_, filling))
+                return builder.value(kernel.OffsetOp, (self.value(tensor), self.value(start)), type_)
+            filling = {"value": other.data, "count": count}
+            filled = self.cached((type_, other, count), 0, lambda top: top.value(kernel.FilledOp, (), type_, **filling))
             return builder.value(arith.SelectOp, (self.value(guard), self._from(tensor, start), filled), type_)
 
         if start is ZERO and guard is TRUE:
@@ -243,7 +243,7 @@ class Emitter:
         flag = variable(2)
         self.depths[flag] = self.depth_of(mask)
         level, either = self.levels[self.depths[flag]], vector.CombiningKindAttr(vector.CombiningKindFlag.OR)
-        found = level.builder.value(vector.ReductionOp, [self.value(mask)], i1, {"kind": either})
+        found = level.builder.value(vector.ReductionOp, [self.value(mask)], i1, kind=either)
         choices = [self.value(ONE), self.value(ZERO)]
         level.known[flag] = level.builder.value(arith.SelectOp, [found, *choices], INDEX.ir_type)
         return flag > 0
@@ -255,7 +255,7 @@ class Emitter:
         type_ = vector_type(stored.ir_type, width)
         address, varying = self._parts(recombine(address), lambda monomial: lane not in monomial.free)
         guard, by_lane = self._masks(mask, lane)
-        if lane is not None and other.op == "const":
+        if lane is not None and other.op is Op.CONST:
             last = lane.extent.data - 1
             if len(pieces := straight_pieces(varying, lane) or ()) > 1:
                 chosen = other
@@ -276,7 +276,7 @@ class Emitter:
                 return shuffle(builder, low, high, [2 * i + (2 * i > last) for i in range(last + 1)])
         fill = (
             const(other.data, stored)
-            if other.op == "const"
+            if other.op is Op.CONST
             else const(0, stored)
             if stored.computed_as is stored
             else None
@@ -287,7 +287,7 @@ class Emitter:
             if varying is lane:
                 result = builder.value(vector.MaskedLoadOp, [memory, self.value(ZERO), *operands], type_)
             else:
-                result = builder.value(ext.GatherOp, [memory, self.spread(varying, lane), *operands], type_)
+                result = builder.value(kernel.GatherOp, [memory, self.spread(varying, lane), *operands], type_)
         else:
             if guard is TRUE:
                 memory, index = self._locate(tensor, address, self.depth_of(node))
@@ -302,9 +302,9 @@ class Emitter:
                 )
             result = builder.value(memref.LoadOp if lane is None else vector.LoadOp, [memory, index], type_)
         if node.dtype is BOOL:
-            result = scalars.emit_function(builder, "lt", UINT8, (self.spread(const(0, UINT8), lane), result), BOOL)
-        if mask is not TRUE and other.op != "const":
-            kind = ext.SelectOp if lane in mask.free else arith.SelectOp
+            result = scalars.emit_function(builder, Op.LT, UINT8, (self.spread(const(0, UINT8), lane), result), BOOL)
+        if mask is not TRUE and other.op is not Op.CONST:
+            kind = kernel.SelectOp if lane in mask.free else arith.SelectOp
             test = self.value(mask)
             result = builder.value(kind, (test, result, self.spread(other, lane)), result.type)
         return result
@@ -317,13 +317,13 @@ class Emitter:
 
         data = self.spread(value, lane)
         if value.dtype is BOOL:
-            wide: Attribute = vector_type(i8, ext.lanes_of(data.type))
-            data = self.builder.value(ext.ConvertOp, [data], wide, terms(conversion="extui"))
+            wide: Attribute = vector_type(i8, kernel.lanes_of(data.type))
+            data = self.builder.value(kernel.ConvertOp, [data], wide, conversion="extui")
 
         def emit() -> None:
             if lane is not None and varying is not lane:
                 operands = [self._from(tensor, address), self.value(varying), self.spread(by_lane, lane), data]
-                self.builder.op(ext.ScatterOp, operands)
+                self.builder.op(kernel.ScatterOp, operands)
                 return
             memory, index = self._locate(tensor, address, len(self.levels) - 1)
             is_full = TRUE if by_lane is TRUE else FALSE
@@ -338,4 +338,4 @@ class Emitter:
         self.when(guard, emit)
 
     def prefetch(self, tensor: Expr, address: Expr, level: int) -> None:
-        self.builder.op(ext.PrefetchOp, self._locate(tensor, address, len(self.levels) - 1), (), terms(level=level))
+        self.builder.op(kernel.PrefetchOp, self._locate(tensor, address, len(self.levels) - 1), level=level)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
 from weakref import WeakKeyDictionary
 
 from xdsl.dialects import func, scf, tensor
@@ -13,11 +13,12 @@ from xdsl.dialects.linalg import ops as linalg
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.ir.affine import AffineBinaryOpExpr, AffineBinaryOpKind, AffineConstantExpr, AffineDimExpr, AffineExpr
 
-from tensorscript.dialects import dtypes, ext
+from tensorscript.dialects import dtypes, kernel
 from tensorscript.dialects.errors import CompileError
 from tensorscript.dialects.formula import (
     TRUE,
     Expr,
+    Op,
     as_expr,
     cast,
     linear_index,
@@ -32,45 +33,21 @@ from tensorscript.dialects.formula import (
 from tensorscript.dialects.formula.expr import INT_RANGE, SIZE_RANGE
 from tensorscript.dialects.formula.index import ONE, ZERO
 from tensorscript.dialects.formula.rewrite import Substitution, slope
+from tensorscript.dialects.kernel import Schedule
 from tensorscript.dialects.operators.core.layout import dense_strides
-from tensorscript.dialects.terms import TermAttr
 from tensorscript.passes import scalars
-from tensorscript.passes.analysis.functions import KERNEL
 from tensorscript.passes.analysis.nests import Nest, guess, loads_in
 
-SCHEDULE = "ext.schedule"
-_KINDS = {"or": "maximum", "and": "minimum"}
+_KINDS = {Op.OR: Op.MAXIMUM, Op.AND: Op.MINIMUM}
 
 
-@dataclass(frozen=True)
-class Schedule:
-    """How to run a nest. Loops are given by their positions in it."""
-
-    vector: tuple[int, int] | None = None
-    """The loop that lanes run along, and how many there are."""
-    unroll: tuple[tuple[int, int], ...] = ()
-    """Loops whose turns are computed together, in registers, and how many of each."""
-    order: tuple[tuple[int, int], ...] = ()
-    """From outermost to innermost: a loop, and how many of its tiles one turn covers."""
-    parallel: int = 0
-    """How many of the outermost levels are shared out among threads."""
-    prefetch: bool = False
-    """Whether to fetch ahead: in a product the next panel of its packed weight, and else the destination."""
-    shorter: tuple[int, ...] = ()
-    """Lesser heights, in falling order, for the last tile of the first unrolled loop."""
-
-    def step_of(self, loop: int) -> int:
-        return self.vector[1] if self.vector and self.vector[0] == loop else dict(self.unroll).get(loop, 1)
+def schedule_of(function: func.FuncOp) -> Schedule:
+    attribute = function.attributes.get(kernel.SCHEDULE)
+    return attribute.data if isinstance(attribute, kernel.ScheduleAttr) else Schedule()
 
 
-def schedule_of(kernel: func.FuncOp) -> Schedule:
-    attribute = kernel.attributes.get(SCHEDULE)
-    return Schedule(**dict(attribute.data)) if isinstance(attribute, TermAttr) else Schedule()
-
-
-def set_schedule(kernel: func.FuncOp, schedule: Schedule) -> None:
-    pairs = zip(vars(schedule), astuple(schedule))
-    kernel.attributes[SCHEDULE] = TermAttr(tuple((name, value) for name, value in pairs if value))
+def set_schedule(function: func.FuncOp, schedule: Schedule) -> None:
+    function.attributes[kernel.SCHEDULE] = kernel.ScheduleAttr.of(schedule)
 
 
 def flat_address(_: Expr, index: Sequence[Expr]) -> Expr:
@@ -93,18 +70,18 @@ def _evaluate(affine: AffineExpr, index: Sequence[Expr]) -> Expr:
 
 
 class _Reader:
-    def __init__(self, kernel: func.FuncOp) -> None:
+    def __init__(self, function: func.FuncOp) -> None:
         self.values: dict[SSAValue, Expr] = {}
         self.taps: dict[Operation, list[Expr]] = {}
-        marker = kernel.attributes[KERNEL]
-        sizes = marker.data if isinstance(marker, TermAttr) else ()
-        for position, argument in enumerate(kernel.body.block.args):
+        marker = function.attributes.get(kernel.SIZES)
+        sizes = marker.data if isinstance(marker, kernel.SizesAttr) else ()
+        for position, argument in enumerate(function.body.block.args):
             if isinstance(argument.type, TensorType):
                 self.values[argument] = tensor_symbol(position, dtypes.from_ir_type(argument.type.element_type))
             else:
                 bounds = SIZE_RANGE if position in sizes else INT_RANGE
                 self.values[argument] = symbol(position, dtypes.from_ir_type(argument.type), bounds)
-        for op in kernel.body.block.ops:
+        for op in function.body.block.ops:
             if op.results and not isinstance(op.results[0].type, TensorType):
                 self.scalar(op, self.values, ())
 
@@ -151,12 +128,8 @@ class _Reader:
         self.run(block, values, point, skip=step)
         if isinstance(step, scf.ForOp):
             return self.loop(step, values, point, taps)
-        name = step.function.data if isinstance(step, ext.ApplyOp) else scalars.FUNCTION_OF[type(step)]
-        dtype = (
-            dtypes.BY_SHORT_NAME[step.dtype.data]
-            if isinstance(step, ext.ApplyOp)
-            else dtypes.from_ir_type(step.results[0].type)
-        )
+        name = step.function.data if isinstance(step, kernel.ApplyOp) else scalars.FUNCTION_OF[type(step)]
+        dtype = step.dtype.data if isinstance(step, kernel.ApplyOp) else dtypes.from_ir_type(step.results[0].type)
         return reduce(_KINDS.get(name, name), cast(values[step.operands[1]], dtype), taps)
 
     def loop(self, op: scf.ForOp, values: dict[SSAValue, Expr], point: Sequence[Expr], taps: list[Expr]) -> Expr:
@@ -171,7 +144,7 @@ class _Reader:
             result = self.loop(op, values, point, [])
         elif isinstance(op, tensor.ExtractOp):
             result = self.element(op.operands[0], [values[index] for index in op.operands[1:]])
-        elif isinstance(op, ext.MaskedExtractOp):
+        elif isinstance(op, kernel.MaskedExtractOp):
             result = self.element(
                 op.tensor, [values[index] for index in op.position], values[op.mask], values[op.other]
             )
@@ -181,10 +154,10 @@ class _Reader:
             raise CompileError(f"{op.name} cannot stand in a kernel")
         values[op.results[0]] = result
 
-    def nest(self, kernel: func.FuncOp) -> tuple[Nest, set[Expr]]:
+    def nest(self, function: func.FuncOp) -> tuple[Nest, set[Expr]]:
         """The nest, and those of its loops that may run in any order."""
-        destination, result = kernel.body.block.args[0], kernel.body.block.last_op.operands[0]  # type: ignore[union-attr]
-        update = result.owner if isinstance(result.owner, ext.UpdateOp) else None
+        destination, result = function.body.block.args[0], function.body.block.last_op.operands[0]  # type: ignore[union-attr]
+        update = result.owner if isinstance(result.owner, kernel.UpdateOp) else None
         source = result if update is None else update.values
         loops = [variable(extent) for extent in self.extents(source)]
         index = [ZERO if loop.extent is ONE else loop for loop in loops]
@@ -193,9 +166,9 @@ class _Reader:
             [TRUE, *index] if update is None else [self.element(part, index) for part in update.operands[2:]]
         )
         how = update and update.combine.data
-        value = cast(value, dtypes.BY_SHORT_NAME[how[1]] if how else self.values[destination].dtype)
+        value = cast(value, how.dtype if how else self.values[destination].dtype)
         loops = [loop for loop in loops if loop.extent is not ONE]
-        nest = Nest(self.values[destination], tuple(loops), value, tuple(position), mask, how[0] if how else None)
+        nest = Nest(self.values[destination], tuple(loops), value, tuple(position), mask, how.combiner if how else None)
         return replace(nest, position=(_offset(destination, position),)), set(nest.independent_loops())
 
 
@@ -205,26 +178,26 @@ def _merged(formulas: Sequence[Expr], outer: Expr, inner: Expr, addresses: Seque
         far, near = slope(address, outer), slope(address, inner)
         if far is None or near is None or far is not near * inner.extent:
             return None
-    direct = nodes(*formulas, enter=lambda part: part.op not in ("load", "reduce"))
-    elsewhere = [part for part in direct if part.op == "variable"]
+    direct = nodes(*formulas, enter=lambda part: part.op not in (Op.LOAD, Op.REDUCE))
+    elsewhere = [part for part in direct if part.op is Op.VARIABLE]
     elsewhere += [mask_or_fill for access in loads_in(*formulas) for mask_or_fill in access.args[1:3]]
-    for reduction in (part for part in nodes(*formulas) if part.op == "reduce"):
+    for reduction in (part for part in nodes(*formulas) if part.op is Op.REDUCE):
         if (outer in reduction.free) != (inner in reduction.free):
             return None
-        inside = nodes(reduction.args[0], enter=lambda part: part.op not in ("load", "reduce"))
-        elsewhere += [part for part in inside if part.op == "variable"] + [tap.extent for tap in reduction.args[1:]]
+        inside = nodes(reduction.args[0], enter=lambda part: part.op not in (Op.LOAD, Op.REDUCE))
+        elsewhere += [part for part in inside if part.op is Op.VARIABLE] + [tap.extent for tap in reduction.args[1:]]
     if any(outer in part.free or inner in part.free for part in elsewhere):
         return None
     return variable(outer.extent * inner.extent)
 
 
 def _collapse_taps(part: Expr) -> Expr:
-    if part.op != "reduce":
+    if part.op is not Op.REDUCE:
         return part
     body, taps = part.args[0], list(part.args[1:])
     for position in reversed(range(1, len(taps))):
         outer, inner = taps[position - 1 : position + 1]
-        if (both := _merged([body], outer, inner, [access.args[3] for access in loads_in(body)])) is not None:
+        if (both := _merged([body], outer, inner, [access.address for access in loads_in(body)])) is not None:
             body, taps[position - 1 : position + 1] = Substitution({outer: ZERO, inner: both})(body), [both]
     return reduce(part.data, body, taps)
 
@@ -246,7 +219,7 @@ def _normalize(nest: Nest, independent: set[Expr]) -> Kernel:
     loops = sorted(nest.loops, key=stride, reverse=True) if len(independent) == len(nest.loops) else list(nest.loops)
     for position in reversed(range(1, len(loops))):
         outer, inner = loops[position - 1 : position + 1]
-        addresses = [nest.position[0], *(access.args[3] for access in loads_in(*nest.formulas))]
+        addresses = [nest.position[0], *(access.address for access in loads_in(*nest.formulas))]
         formulas = (nest.value, nest.mask, *loads_in(*nest.position))
         both = _merged(formulas, outer, inner, addresses) if {outer, inner} <= independent else None
         if both is not None:
@@ -259,14 +232,14 @@ def _normalize(nest: Nest, independent: set[Expr]) -> Kernel:
 _read: WeakKeyDictionary[Operation, Kernel] = WeakKeyDictionary()
 
 
-def read_kernel(kernel: func.FuncOp) -> Kernel:
+def read_kernel(function: func.FuncOp) -> Kernel:
     # Passes that schedule leave the body as it is, so it is read once.
-    key = kernel.body.block.last_op
+    key = function.body.block.last_op
     assert key is not None
     if key not in _read:
-        _read[key] = _normalize(*_Reader(kernel).nest(kernel))
+        _read[key] = _normalize(*_Reader(function).nest(function))
     return _read[key]
 
 
-def is_on_tensors(kernel: func.FuncOp) -> bool:
-    return bool(kernel.function_type.outputs)
+def is_on_tensors(function: func.FuncOp) -> bool:
+    return bool(function.function_type.outputs)

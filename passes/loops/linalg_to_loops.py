@@ -18,6 +18,7 @@ from tensorscript.dialects.formula import (
     MAX_SIZE,
     TRUE,
     Expr,
+    Op,
     Substitution,
     all_of,
     apply,
@@ -33,20 +34,21 @@ from tensorscript.dialects.formula import (
 )
 from tensorscript.dialects.formula.index import ONE, ZERO, opaque
 from tensorscript.dialects.formula.rewrite import masked, slope
+from tensorscript.dialects.ir.attributes import (
+    integer_attr,
+)
 from tensorscript.dialects.ir.builder import Builder, erase, segments
+from tensorscript.dialects.kernel import TASK_CYCLES, Schedule
 from tensorscript.dialects.operators.core.layout import dense_strides
 from tensorscript.dialects.target import Target, target_of
-from tensorscript.dialects.terms import TermAttr
-from tensorscript.passes.analysis.functions import KERNEL, kernel_functions
+from tensorscript.passes.analysis.functions import kernel_functions
 from tensorscript.passes.analysis.nests import Contraction, Nest, arithmetic_cost, reductions_in
 from tensorscript.passes.loops.emitter import Level, memory_type
-from tensorscript.passes.loops.kernels import Schedule, is_on_tensors, read_kernel, schedule_of
+from tensorscript.passes.loops.kernels import is_on_tensors, read_kernel, schedule_of
 from tensorscript.passes.loops.parallelize import cycles_of_task
 from tensorscript.passes.loops.reductions import ReducingEmitter
 from tensorscript.passes.loops.transposes import SIDE, load_squares
 
-TASK_CYCLES = "ext.cycles"
-"""On `scf.parallel`: about how long one turn takes."""
 CACHE_LINE, WRITE_AHEAD = 64, 2048
 LONG_CHAIN, CHAINS_ABREAST = 16, 3
 """In instructions. A CPU does not look far enough ahead to overlap longer ones by itself."""
@@ -100,9 +102,9 @@ class _NestEmitter:
             emitter.builder.op(scf.ReduceOp)
             emitter.levels = outer
             loop = emitter.builder.op(
-                scf.ParallelOp, bounds, (), {"operandSegmentSizes": segments(1, 1, 1, 0)}, [Region(block)]
+                scf.ParallelOp, bounds, (), [Region(block)], operandSegmentSizes=segments(1, 1, 1, 0)
             )
-            loop.attributes[TASK_CYCLES] = TermAttr(cycles_of_task(self.nest, self.schedule, emitter.target))
+            loop.attributes[TASK_CYCLES] = integer_attr(cycles_of_task(self.nest, self.schedule, emitter.target))
 
         emitter.when(is_nonempty, in_parallel if shared and task.extent is not ONE else lambda: self.descend(0, {}))
 
@@ -178,19 +180,19 @@ class _NestEmitter:
         contraction = Contraction.within(copy)
         assert contraction is not None and self.lane is not None and self.schedule.vector is not None
         tensor, width, row = contraction.right.args[0], self.schedule.vector[1], self.order[-1][0]
-        panel = Substitution(dict.fromkeys((self.lane, *contraction.taps), ZERO))(contraction.right.args[3])
+        panel = Substitution(dict.fromkeys((self.lane, *contraction.taps), ZERO))(contraction.right.address)
         extents = [plain(tap.extent) for tap in contraction.taps]
         depth, step = product(extents), linear_index(contraction.taps, dense_strides(extents))
         block = next((size for loop, size in self.order[:-1] if loop == row and size > 1), MAX_SIZE)
         count, per_line = minimum(self.tile_count(row), block), CACHE_LINE // tensor.dtype.itemsize
         share = (count + (width - 1)) // count
-        if share.op != "const":
+        if share.op is not Op.CONST:
             share = opaque(minimum(share, per_line), (0, per_line))
         # Where a sum has been split, the other parts of this panel lie between it and the next.
         whole = Contraction.within(self.nest)
         assert whole is not None
         outer = [self.nest.loops[position] for position, _ in self.order[-3:-2]]
-        distances = [slope(whole.right.args[3], loop) for loop in whole.own_loops(whole.right, outer)]
+        distances = [slope(whole.right.address, loop) for loop in whole.own_loops(whole.right, outer)]
         distance = distances[0] if distances and distances[0] is not None else depth * width
         ahead = panel + distance + (tiles[row] % block * depth + step) * share
 
@@ -249,7 +251,6 @@ def _lower(kernel: func.FuncOp, target: Target) -> func.FuncOp:
     _NestEmitter(emitter, read_kernel(kernel).nest, schedule_of(kernel)).emit()
     builder.op(func.ReturnOp)
     lowered = func.FuncOp(kernel.sym_name.data, (block.arg_types, ()), Region(block), "private")
-    lowered.attributes[KERNEL] = kernel.attributes[KERNEL]
     return lowered
 
 

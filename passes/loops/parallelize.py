@@ -9,12 +9,12 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from tensorscript.dialects.formula import Expr, nodes
+from tensorscript.dialects.formula import Expr, Op, nodes
+from tensorscript.dialects.kernel import SERIAL, Schedule
 from tensorscript.dialects.target import Target, target_of
 from tensorscript.passes.analysis.functions import kernel_functions
 from tensorscript.passes.analysis.nests import Nest, arithmetic_cost, guess, loads_in, points, reductions_in
-from tensorscript.passes.loops.kernels import Kernel, Schedule, is_on_tensors, read_kernel, schedule_of, set_schedule
-from tensorscript.passes.tensor.outline import SERIAL
+from tensorscript.passes.loops.kernels import Kernel, is_on_tensors, read_kernel, schedule_of, set_schedule
 
 WORTH_THREADS = 12_000
 """In cycles. Waking a spinning thread, and moving data to its cache, costs a few thousand."""
@@ -26,7 +26,7 @@ def cycles(nest: Nest, target: Target) -> int:
     """A rough figure for one core."""
 
     def cost(formula: Expr, trips: int) -> float:
-        direct = sum(part.op == "load" for part in nodes(formula, enter=lambda part: part.op != "reduce"))
+        direct = sum(part.op is Op.LOAD for part in nodes(formula, enter=lambda part: part.op is not Op.REDUCE))
         own = trips * (arithmetic_cost(formula) / 2 + direct / 2) / target.lanes()
         return own + sum(cost(r.args[0], points({*r.variables, *r.args[1:]})) for r in reductions_in(formula))
 
@@ -46,7 +46,10 @@ def _parallelize(kernel: Kernel, schedule: Schedule, target: Target) -> Schedule
     nest = kernel.nest.usual()
     work = cycles(nest, target)
     is_static = all(
-        leaf.op != "symbol" for part in nodes(*nest.loops, nest.value) if part.op == "variable" for leaf in part.free
+        leaf.op is not Op.SYMBOL
+        for part in nodes(*nest.loops, nest.value)
+        if part.op is Op.VARIABLE
+        for leaf in part.free
     )
     if is_static and work < WORTH_THREADS:
         return schedule

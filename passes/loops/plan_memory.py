@@ -12,13 +12,15 @@ from xdsl.ir import Block, Operation, OpResult, SSAValue
 from xdsl.passes import ModulePass
 
 from tensorscript.dialects import abi, aten
-from tensorscript.dialects.terms import TermAttr
+from tensorscript.dialects.formula import Op
+from tensorscript.dialects.ir.attributes import (
+    integer_attr,
+)
+from tensorscript.dialects.rt import ARENA, OFFSET
 from tensorscript.passes.analysis.control_flow import live_in, successors
 from tensorscript.passes.analysis.functions import host_functions
 from tensorscript.passes.analysis.statements import is_private
 
-ARENA, OFFSET = "rt.arena", "rt.offset"
-"""On a function or a size, the bytes of its arena; on an `aten.allocate`, its place there."""
 LARGEST_PLANNED = 1 << 30
 SCALED_BYTES = range(abi.ALIGNMENT // 2, 1 << 13)
 """For each unit of a size. Alignment would waste too much on less, and more make allocation negligible."""
@@ -37,11 +39,11 @@ def scale_of(value: SSAValue) -> SSAValue | None:
 def _bytes(op: aten.EmptyOp, entry: Block) -> int | None:
     """Its size, or that for each unit of its scale."""
     info, extents = aten.info_of(op.result), [loop.extent for loop in op.open()[0]]
-    size = math.prod(extent.data for extent in extents if extent.op == "const") * info.dtype.itemsize
-    match [extent for extent in extents if extent.op != "const"]:
+    size = math.prod(extent.data for extent in extents if extent.op is Op.CONST) * info.dtype.itemsize
+    match [extent for extent in extents if extent.op is not Op.CONST]:
         case []:
             fits = size <= LARGEST_PLANNED
-        case [scale] if scale.op == "symbol":
+        case [scale] if scale.op is Op.SYMBOL:
             source = scale.data[0].owner
             fits = isinstance(source, aten.SizeOp) and source.parent is entry and size in SCALED_BYTES
         case _:
@@ -58,7 +60,7 @@ def _plan(function: func.FuncOp) -> None:
     for scale, sizes in arenas.items():
         holder = function if scale is None else scale.owner
         assert isinstance(holder, Operation)
-        holder.attributes[ARENA] = TermAttr(_place(function, ops, sizes))
+        holder.attributes[ARENA] = integer_attr(_place(function, ops, sizes))
 
 
 def _place(function: func.FuncOp, ops: list[Operation], sizes: dict[OpResult, int]) -> int:
@@ -83,7 +85,7 @@ def _place(function: func.FuncOp, ops: list[Operation], sizes: dict[OpResult, in
                 break
             offset = max(offset, end)
         active.append((offset, offset + sizes[value], max(moments[value])))
-        value.op.attributes[OFFSET] = TermAttr(offset)
+        value.op.attributes[OFFSET] = integer_attr(offset)
         total = max(total, offset + sizes[value])
     return total
 

@@ -8,10 +8,11 @@ from collections.abc import Callable, Sequence
 from xdsl.dialects import vector
 from xdsl.ir import SSAValue
 
-from tensorscript.dialects import ext
-from tensorscript.dialects.dtypes import BOOL, FLOAT32, FLOAT64, INDEX
+from tensorscript.dialects import kernel
+from tensorscript.dialects.dtypes import FLOAT32, FLOAT64, INDEX
 from tensorscript.dialects.formula import (
     Expr,
+    Op,
     Size,
     Substitution,
     as_expr,
@@ -45,19 +46,18 @@ PRODUCT_BLOCKS = (256,)
 """The same for a matrix product, which has no registers to spare for a second set of sums."""
 Sums = Sequence[SSAValue]
 Body = Callable[[Expr, Sums], Sums]
-_ON_BOOLS = {"add": "or", "maximum": "or", "mul": "and", "minimum": "and"}
 
 
 def _lane_kind(reduction: Expr) -> str:
-    kind: str = reduction.data
-    if reduction.dtype is BOOL or kind in ("add", "mul"):
-        return _ON_BOOLS[kind] if reduction.dtype is BOOL else kind
+    kind = scalars.combiner_of(reduction)
+    if kind not in (Op.MAXIMUM, Op.MINIMUM):
+        return kind
     return f"{kind}f" if reduction.dtype.is_floating_point else kind[:3] + ("si" if reduction.dtype.is_signed else "ui")
 
 
 def _blocks_of(total: Expr) -> tuple[int, ...]:
     term = total.args[0]
-    is_widened = term.op == "cast" and term.dtype is FLOAT64 and term.args[0].dtype is FLOAT32
+    is_widened = term.op is Op.CAST and term.dtype is FLOAT64 and term.args[0].dtype is FLOAT32
     is_window = not all(tap.extent.is_uniform for tap in total.args[1:])
     if not total.dtype.is_floating_point or is_widened or is_window:
         return ()
@@ -102,7 +102,7 @@ class _Group:
         self.emitter, self.members = emitter, members
         first = members[0]
         self.taps = list(first.args[1:])
-        self.blocks = _blocks_of(first) if all(node.data == "add" for node in members) else ()
+        self.blocks = _blocks_of(first) if all(node.combiner is Op.ADD for node in members) else ()
         self.lane = emitter.lane_of(first)
         self.across: Expr | None = None
         """The variable that lanes run along, if the results are scalars."""
@@ -110,7 +110,7 @@ class _Group:
             lanes = native_lanes(emitter.target, first.args[0])
             self.across, _ = best_tap(first, lanes, flat_address)
             if self.across is not None:
-                count, is_static = guess(self.across.extent), self.across.extent.op == "const"
+                count, is_static = guess(self.across.extent), self.across.extent.op is Op.CONST
                 copies = max(min(4 // len(members), count // (2 * lanes)), 1) if is_static else 1 + (len(members) == 1)
                 is_short = is_static and count < lanes
                 self.lane = emitter.new_lane(
@@ -130,14 +130,14 @@ class _Group:
             {"kind": vector.CombiningKindAttr(vector.CombiningKindFlag(_lane_kind(node)))} for node in self.members
         ]
         return [
-            emitter.builder.value(vector.ReductionOp, [v], n.dtype.ir_type, k)
+            emitter.builder.value(vector.ReductionOp, [v], n.dtype.ir_type, **k)
             for v, n, k in zip(results, self.members, kinds)
         ]
 
     def is_unrolled(self, taps: Sequence[Expr]) -> bool:
         steps = len(self.members)
         for tap in taps:
-            if tap.extent.op != "const" or tap.extent.data > LONGEST_UNROLLED or tap is self.across:
+            if tap.extent.op is not Op.CONST or tap.extent.data > LONGEST_UNROLLED or tap is self.across:
                 return False
             steps *= tap.extent.data
         return steps <= UNROLLED_STEPS and steps * sum(1 for _ in nodes(self.members[0].args[0])) <= 40 * UNROLLED_STEPS
@@ -177,7 +177,7 @@ class _Group:
         return math.prod(-(-tap.extent.high // width) if tap is self.across else tap.extent.high for tap in taps)
 
     def counted(self, count: Expr, body: Body, sums: Sums) -> Sums:
-        if count.op == "const" and count.data < 2:
+        if count.op is Op.CONST and count.data < 2:
             return body(ZERO, sums) if count.data == 1 else sums
         counter = variable(count)
         return self.emitter.loop(counter, sums, lambda values: body(counter, values))
@@ -192,7 +192,7 @@ class _Group:
             length = as_expr(size) if count % size is ZERO else opaque(minimum(size, count - number * size), (0, size))
             parts = self.counted(length, lambda turn, inner: body(number * size + turn, inner), self.start())
             pairs = zip(self.members, zip(carried, parts))
-            return [scalars.emit_function(self.emitter.builder, "add", node.dtype, pair) for node, pair in pairs]
+            return [scalars.emit_function(self.emitter.builder, Op.ADD, node.dtype, pair) for node, pair in pairs]
 
         return self.in_blocks((count + (size - 1)) // size, block, sums, blocks[1:])
 
@@ -203,7 +203,7 @@ class _Group:
         def turn(_: Expr, carried: Sums) -> Sums:
             pairs = zip(body(ZERO, carried), carried)
             test = emitter.value(condition)
-            return [emitter.builder.value(ext.SelectOp, (test, new, old), old.type) for new, old in pairs]
+            return [emitter.builder.value(kernel.SelectOp, (test, new, old), old.type) for new, old in pairs]
 
         return self.counted(cast(emitter.in_any_lane(condition), INDEX), turn, sums)
 
@@ -222,12 +222,12 @@ class _Group:
             hook(substitution)
         results = []
         for node, term, total in zip(self.members, terms, sums):
-            if node.data == "add" and term.op == ("mul" if node.dtype.is_floating_point else "dot4"):
-                name = "fma" if term.op == "mul" else term.op
+            if node.combiner is Op.ADD and term.op == (Op.MUL if node.dtype.is_floating_point else Op.DOT4):
+                name: Op = Op.FMA if term.op is Op.MUL else term.op
                 operands = [*(emitter.spread(factor, lane) for factor in term.args), total]
             else:
                 name, operands = (
-                    _ON_BOOLS[node.data] if node.dtype is BOOL else node.data,
+                    scalars.combiner_of(node),
                     [total, emitter.spread(term, lane)],
                 )
             results.append(scalars.emit_function(emitter.builder, name, node.dtype, operands))

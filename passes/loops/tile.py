@@ -9,13 +9,14 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from tensorscript.dialects.formula import TRUE, Expr, const
+from tensorscript.dialects.formula import TRUE, Expr, Op, const
 from tensorscript.dialects.formula.rewrite import slope
+from tensorscript.dialects.kernel import Schedule
 from tensorscript.dialects.target import Target, target_of
 from tensorscript.passes.analysis.functions import kernel_functions
 from tensorscript.passes.analysis.nests import TYPICAL_SIZE, Contraction, guess, loads_in, points, reductions_in
 from tensorscript.passes.analysis.tiles import ANY_HEIGHT, left_by, panels_abreast, tile_rows
-from tensorscript.passes.loops.kernels import Kernel, Schedule, is_on_tensors, read_kernel, schedule_of, set_schedule
+from tensorscript.passes.loops.kernels import Kernel, is_on_tensors, read_kernel, schedule_of, set_schedule
 from tensorscript.passes.loops.transposes import SIDE, crossing_loop
 
 POINTER_REGISTERS = 8
@@ -46,7 +47,7 @@ def _tile_product(kernel: Kernel, contraction: Contraction, schedule: Schedule, 
     weight_bytes = points(loops[position] for position in columns) * depth * itemsize
     vectors = -(-width // target.lanes(contraction.total.dtype.itemsize))
     room, row_count = left_by(target, contraction.total), points(loops[position] for position in rows)
-    if len(panels) > 1 and not kernel.nest.reads_target and all(loop.extent.op == "const" for loop in loops):
+    if len(panels) > 1 and not kernel.nest.reads_target and all(loop.extent.op is Op.CONST for loop in loops):
         panel = panels[-2][0]
         if (abreast := panels_abreast(room, guess(loops[panel].extent), row_count, vectors)) > 1:
             unroll = (*((position, guess(loops[position].extent)) for position in rows), (panel, abreast))
@@ -54,9 +55,9 @@ def _tile_product(kernel: Kernel, contraction: Contraction, schedule: Schedule, 
     if not rows or kernel.nest.reads_target:
         return replace(schedule, order=(*batch, *panels, *((position, 1) for position in rows)))
     row = rows[-1]
-    step = slope(contraction.left.args[3], loops[row])
-    is_static = loops[row].extent.op == "const"
-    is_regular = step is not None and step.op == "const" and contraction.left.args[1] is TRUE and is_static
+    step = slope(contraction.left.address, loops[row])
+    is_static = loops[row].extent.op is Op.CONST
+    is_regular = step is not None and step.op is Op.CONST and contraction.left.args[1] is TRUE and is_static
     count = guess(loops[row].extent) if is_static else ANY_HEIGHT
     height = tile_rows(room, count, vectors, 14 if is_regular else POINTER_REGISTERS)
     outer = [*batch, *((position, 1) for position in rows[:-1])]
@@ -64,7 +65,7 @@ def _tile_product(kernel: Kernel, contraction: Contraction, schedule: Schedule, 
     if not is_static and guess(loops[row].extent) <= TYPICAL_SIZE and height > 2:
         # A few rows may make a whole call, which would then be spent on repeating the last.
         schedule = replace(schedule, shorter=(-(-2 * height // 3), -(-height // 3)))
-    is_packed = slope(contraction.right.args[3], contraction.taps[-1]) is const(width)
+    is_packed = slope(contraction.right.address, contraction.taps[-1]) is const(width)
     is_far = points(contraction.right.variables) * itemsize > target.l2_bytes // 2
     if weight_bytes <= target.l2_bytes // 4 and not (is_far and is_packed and count <= 16 * height):
         # The weight stays in the cache, so each tile of rows is read once and its whole output written at once.
@@ -88,9 +89,9 @@ def _tile_window(kernel: Kernel, schedule: Schedule, target: Target) -> Schedule
     for reduction in reductions_in(nest.value) if schedule.vector and not nest.reads_target else ():
         tap = reduction.args[-1]
         for access in loads_in(reduction):
-            along = slope(access.args[3], tap)
+            along = slope(access.address, tap)
             for position in reversed(kernel.independent):
-                step, loop = slope(access.args[3], nest.loops[position]), nest.loops[position]
+                step, loop = slope(access.address, nest.loops[position]), nest.loops[position]
                 is_neighbour = (
                     along is not None
                     and step is not None

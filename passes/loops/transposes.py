@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tensorscript.dialects.formula import Expr, as_expr, load, nodes, substitute
+from tensorscript.dialects.formula import Expr, Op, as_expr, load, nodes, substitute
 from tensorscript.dialects.formula.index import ONE, ZERO, terms_of
 from tensorscript.dialects.formula.rewrite import slope
 from tensorscript.passes.analysis.nests import arithmetic_cost, guess, loads_in, reductions_in
@@ -17,8 +17,8 @@ LONGEST_FORMULA = 16
 
 
 def _is_across(access: Expr, along: Expr) -> bool:
-    step = slope(access.args[3], along)
-    is_plain = access.args[2].op == "const" and not any(part.reads_memory for part in access.args[1:])
+    step = slope(access.address, along)
+    is_plain = access.args[2].op is Op.CONST and not any(part.reads_memory for part in access.args[1:])
     return is_plain and step is not None and step is not ZERO and guess(step) >= SIDE
 
 
@@ -31,7 +31,7 @@ def crossing_loop(kernel: Kernel, position: int) -> int | None:
         return None
     for access in (access for access in loads_in(nest.value) if _is_across(access, along)):
         for other, loop in enumerate(nest.loops):
-            if slope(access.args[3], loop) is ONE and loop.extent.low >= SIDE and loop not in access.args[1].free:
+            if slope(access.address, loop) is ONE and loop.extent.low >= SIDE and loop not in access.args[1].free:
                 return other
     return None
 
@@ -39,10 +39,10 @@ def crossing_loop(kernel: Kernel, position: int) -> int | None:
 def load_squares(emitter: Emitter, formulas: Sequence[Expr], lane: Expr) -> None:
     """Emit those loads of some formulas that lie side by side, as many as there are lanes."""
     runs: dict[tuple[Expr, ...], dict[int, Expr]] = {}
-    for part in nodes(*formulas, enter=lambda part: part.op not in ("load", "reduce")):
-        if part.op == "load" and _is_across(part, lane):
-            offset = terms_of(part.args[3]).get(ONE, 0)
-            runs.setdefault((*part.args[:3], part.args[3] - offset), {})[offset] = part
+    for part in nodes(*formulas, enter=lambda part: part.op not in (Op.LOAD, Op.REDUCE)):
+        if part.op is Op.LOAD and _is_across(part, lane):
+            offset = terms_of(part.address).get(ONE, 0)
+            runs.setdefault((*part.args[:3], part.address - offset), {})[offset] = part
     side = lane.extent.data
     for run in runs.values():
         if sorted(run) != list(range(min(run), min(run) + side)):

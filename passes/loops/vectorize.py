@@ -9,7 +9,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from tensorscript.dialects.dtypes import INDEX
-from tensorscript.dialects.formula import Expr, nodes
+from tensorscript.dialects.formula import Expr, Op, nodes
 from tensorscript.dialects.formula.index import ONE
 from tensorscript.dialects.formula.rewrite import slope
 from tensorscript.dialects.target import Target, target_of
@@ -29,7 +29,7 @@ from tensorscript.passes.loops.kernels import (
 
 def native_lanes(target: Target, *formulas: Expr) -> int:
     """How many elements of the widest type in some formulas one register holds."""
-    parts = nodes(*formulas, enter=lambda part: part.op not in ("load", "variable"))
+    parts = nodes(*formulas, enter=lambda part: part.op not in (Op.LOAD, Op.VARIABLE))
     return target.lanes(max([part.dtype.itemsize for part in parts if part.dtype is not INDEX and part.free] + [2]))
 
 
@@ -42,11 +42,11 @@ def _choose(kernel: Kernel, target: Target) -> tuple[int, int] | None:
     ]
     contraction = Contraction.within(nest)
     columns = [] if contraction is None else contraction.own_loops(contraction.right, loops)
-    column = next((loop for loop in columns if contraction and slope(contraction.right.args[3], loop) is ONE), None)
+    column = next((loop for loop in columns if contraction and slope(contraction.right.address, loop) is ONE), None)
     if contraction is not None and column is not None:
         rows = points(contraction.own_loops(contraction.left, nest.loops))
-        is_panel = column.extent.op == "const" and column.extent.data % lanes == 0 and column.extent.data <= 8 * lanes
-        is_panel = is_panel and (slope(contraction.right.args[3], contraction.taps[-1]) is column.extent)
+        is_panel = column.extent.op is Op.CONST and column.extent.data % lanes == 0 and column.extent.data <= 8 * lanes
+        is_panel = is_panel and (slope(contraction.right.address, contraction.taps[-1]) is column.extent)
         itemsize = contraction.total.dtype.itemsize
         room = left_by(target, contraction.total)
         width = panel_width(room, guess(column.extent), rows, points(contraction.taps), itemsize)
@@ -62,7 +62,7 @@ def _choose(kernel: Kernel, target: Target) -> tuple[int, int] | None:
         loop, width = best, lanes * (1 if is_heavy else 2)
         if varying and points(varying[0].args[1:]) > 64:
             width = lanes * 4
-    if loop.extent.op == "const":
+    if loop.extent.op is Op.CONST:
         count = loop.extent.data
         if count < lanes:
             width = 1 << (count - 1).bit_length()

@@ -12,7 +12,7 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.rewriter import Rewriter
 
 from tensorscript.dialects import module, prim
-from tensorscript.dialects.ir.builder import Builder, create, erase, terms
+from tensorscript.dialects.ir.builder import Builder, create, erase, set_properties
 from tensorscript.dialects.ir.copying import changed_copy, changed_type
 from tensorscript.dialects.terms import Input, Ref, Term
 
@@ -57,7 +57,7 @@ class Classes:
         if isinstance(op, module.GetAttrOp):
             holder = self.of(op.object)
             slot = holder and holder.slot(op.member.data)
-            type_ = slot.type.data if slot else None
+            type_ = slot.type if slot else None
         elif isinstance(op, Block) and isinstance(op.parent_op(), module.MethodOp) and value is op.args[0]:
             type_ = value.type
         return self.of_type(type_)
@@ -91,15 +91,15 @@ class Classes:
         """Each instance gets an input, named after it and the slot. Whoever runs the pass supplies the values."""
         for instance in self.instances[cls]:
             value = Input(f"{instance.symbol}.{name}", type_of(instance))
-            instance.properties.update(terms(state=(*instance.state.data, (name, value))))
-        slot = create(module.SlotOp, properties=terms(member=name, kind=kind, type=module.type_of_term(cls, value)))
+            set_properties(instance, state=(*instance.state.data, (name, value)))
+        slot = create(module.SlotOp, member=name, kind=kind, type=module.type_of_term(cls, value))
         cls.body.block.insert_op_after(slot, list(cls.members(module.SlotOp))[-1])
 
     def remove_slot(self, cls: module.ClassOp, name: str) -> None:
         if (slot := cls.slot(name)) is not None:
             erase(slot)
             for instance in self.instances[cls]:
-                instance.properties.update(terms(state=tuple(p for p in instance.state.data if p[0] != name)))
+                set_properties(instance, state=tuple(p for p in instance.state.data if p[0] != name))
 
     def replace_by_property(
         self, cls: module.ClassOp, name: str, compute: Callable[[Builder, SSAValue], SSAValue]
@@ -109,8 +109,8 @@ class Classes:
         builder = Builder(Block(arg_types=[module.ObjectType(cls.symbol)]))
         builder.block.args[0].name_hint = "self"
         builder.op(prim.ReturnOp, [compute(builder, builder.block.args[0])])
-        signature = terms(member=name, kind="property", parameters=("self",), defaults=(), returns=prim.ANY)
-        cls.body.block.add_op(create(module.MethodOp, properties=signature, regions=[Region(builder.block)]))
+        signature = {"member": name, "kind": "property", "parameters": ("self",), "defaults": (), "returns": prim.ANY}
+        cls.body.block.add_op(create(module.MethodOp, (), (), [Region(builder.block)], **signature))
 
     def split(self, key: Callable[[module.InstanceOp], Hashable]) -> None:
         """Afterwards two instances share a class only if their keys are equal, and so are those of all they hold."""
@@ -121,22 +121,20 @@ class Classes:
             assert isinstance(instance, module.InstanceOp)
             if instance not in chosen:
                 old, state = self.named(instance.cls.data.symbol), state_of(instance)
-                typed = [
-                    s.member.data for s in old.members(module.SlotOp) if isinstance(s.type.data, module.ObjectType)
-                ]
+                typed = [s.member.data for s in old.members(module.SlotOp) if isinstance(s.type, module.ObjectType)]
                 held = tuple((name, class_for(self.symbols[state[name].symbol]).symbol) for name in typed)
                 known, signature = versions[old], (key(instance), held)
                 if signature not in known:
                     new = known[signature] = self._copy(old) if known else old
                     for name, symbol in held:
-                        new.slot(name).properties.update(terms(type=module.ObjectType(symbol)))  # type: ignore[union-attr]
+                        set_properties(new.slot(name), type=module.ObjectType(symbol))  # type: ignore[arg-type]
                 chosen[instance] = known[signature]
             return chosen[instance]
 
         instances = [instance for group in self.instances.values() for instance in group]
         self.instances = defaultdict(list)
         for instance, cls in [(instance, class_for(instance)) for instance in instances]:
-            instance.properties.update(terms(cls=Ref(cls.symbol)))
+            set_properties(instance, cls=Ref(cls.symbol))
             self.instances[cls].append(instance)
         if ambiguous := {old.symbol for old, known in versions.items() if len(known) > 1}:
             self._retype(ambiguous)
@@ -144,7 +142,7 @@ class Classes:
     def _copy(self, cls: module.ClassOp) -> module.ClassOp:
         symbol = next_version(cls.symbol, self.symbols)
         twin = self.symbols[symbol] = changed_copy(cls, lambda term: term)
-        twin.properties.update(terms(sym=Ref(symbol)))
+        set_properties(twin, sym=Ref(symbol))
         self.program.body.block.insert_op_after(twin, cls)
         return twin
 
@@ -165,7 +163,7 @@ class Classes:
 
         for op in self.program.walk():
             if isinstance(op, module.FunctionLikeOp):
-                op.properties.update(terms(returns=changed_type(op.returns.data, blur)))
+                set_properties(op, returns=changed_type(op.returns, blur))
             has_receiver = isinstance(op, module.MethodOp) and op.kind.data not in ("staticmethod", "classmethod")
             for region in op.regions:
                 for position, argument in enumerate(region.block.args):

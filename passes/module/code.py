@@ -8,7 +8,7 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from tensorscript.dialects import aten, module, prim
 from tensorscript.dialects.ir.base import CallLikeOp
-from tensorscript.dialects.ir.builder import Builder, erase, replace, terms
+from tensorscript.dialects.ir.builder import Builder, erase, replace
 from tensorscript.dialects.terms import Term
 
 Argument = tuple[str, SSAValue]
@@ -16,22 +16,22 @@ Argument = tuple[str, SSAValue]
 
 
 def constant(builder: Builder, value: Term) -> SSAValue:
-    return builder.value(prim.ConstantOp, (), prim.ANY, terms(value=value))
+    return builder.value(prim.ConstantOp, (), prim.ANY, value=value)
 
 
 def get(builder: Builder, holder: SSAValue, member: str, type_: Attribute = prim.ANY) -> SSAValue:
-    return builder.value(module.GetAttrOp, [holder], type_, terms(member=member))
+    return builder.value(module.GetAttrOp, [holder], type_, member=member)
 
 
 def call_method(builder: Builder, receiver: SSAValue, name: str, *arguments: SSAValue) -> SSAValue:
-    return builder.value(module.CallMethodOp, [receiver, *arguments], prim.ANY, terms(target=name))
+    return builder.value(module.CallMethodOp, [receiver, *arguments], prim.ANY, target=name)
 
 
 def call(builder: Builder, name: str, *arguments: SSAValue | Argument) -> SSAValue:
     """An operation such as `aten.relu` or `prim.getitem`."""
     kind = aten.operator_op(name) if name.startswith("aten.") else prim.BUILTIN_OPS[name.removeprefix("prim.")]
     labels, values = zip(*[given if isinstance(given, tuple) else ("", given) for given in arguments])
-    return builder.value(kind, values, prim.ANY, terms(labels=labels) if any(labels) else None)
+    return builder.value(kind, values, prim.ANY, labels=labels if any(labels) else None)
 
 
 def made_by(value: SSAValue, name: str) -> Operation | None:
@@ -51,7 +51,7 @@ def return_if(builder: Builder, condition: SSAValue) -> Builder:
     """A builder for what runs if the condition holds. It is to end with a return."""
     taken, other = Builder(Block(), location=builder.location), Builder(Block(), location=builder.location)
     other.op(prim.YieldOp)
-    builder.op(prim.IfOp, [condition], regions=[Region(taken.block), Region(other.block)])
+    builder.op(prim.IfOp, [condition], (), [Region(taken.block), Region(other.block)])
     return taken
 
 
@@ -102,4 +102,4 @@ def inline(op: CallLikeOp, function: module.FunctionLikeOp) -> None:
     for leaving in [inner for inner in body.walk() if isinstance(inner, prim.ReturnOp)]:
         Builder.at(leaving).op(prim.BreakOp, leaving.operands)
         erase(leaving)
-    replace(op, builder.op(prim.LoopOp, (), [prim.ANY], regions=[body]).results)
+    replace(op, builder.op(prim.LoopOp, (), [prim.ANY], [body]).results)

@@ -12,7 +12,7 @@ from xdsl.passes import ModulePass
 
 from tensorscript.dialects import module, prim
 from tensorscript.dialects.errors import Place
-from tensorscript.dialects.ir.builder import Builder, create, replace, terms
+from tensorscript.dialects.ir.builder import Builder, create, replace, set_properties
 from tensorscript.dialects.ir.copying import changed_copy
 from tensorscript.dialects.terms import Builtin
 from tensorscript.passes.module.classes import Classes
@@ -36,7 +36,11 @@ def _returned(method: module.MethodOp) -> list[SSAValue]:
 
 def _called_module(op: Operation) -> tuple[SSAValue, SSAValue] | None:
     """The module and the argument of `module(argument)`."""
-    is_call = isinstance(op, prim.CallOp | module.CallMethodOp) and op.term("target") in (None, "__call__", "forward")
+    is_call = isinstance(op, prim.CallOp | module.CallMethodOp) and module.accessed_member(op) in (
+        "",
+        "__call__",
+        "forward",
+    )
     is_plain = len(op.operands) == 2 and "labels" not in op.properties
     return (op.operands[0], op.operands[1]) if is_call and is_plain else None
 
@@ -44,7 +48,7 @@ def _called_module(op: Operation) -> tuple[SSAValue, SSAValue] | None:
 def _rank_of_norm(cls: module.ClassOp) -> int | None:
     """That of its batched input, if a class is one of torch's batch norms and keeps statistics."""
     slots = [cls.slot(name) for name in ("running_mean", "running_var")]
-    has_statistics = all(slot and slot.type.data == prim.TENSOR for slot in slots)
+    has_statistics = all(slot and slot.type == prim.TENSOR for slot in slots)
     return _NORMS.get(cls.python_name.data) if has_statistics and _is_plain(cls) else None
 
 
@@ -70,7 +74,7 @@ def _fold_pair(first: Operation, second: Operation) -> None:
     test = call(builder, "prim.and", is_same, call(builder, "prim.not", is_hooked))
     folded, apart = (Builder(Block(), location=second.location) for _ in range(2))
     folded.op(prim.YieldOp, [call_method(folded, conv, FOLDED, given, norm)])
-    choice = builder.op(prim.IfOp, [test], second.result_types, regions=[Region(folded.block), Region(apart.block)])
+    choice = builder.op(prim.IfOp, [test], second.result_types, [Region(folded.block), Region(apart.block)])
     second.results[0].replace_all_uses_with(choice.results[0])
     apart.block.add_ops([builder.block.detach_op(op) for op in (first, second)])
     apart.op(prim.YieldOp, second.results)
@@ -95,13 +99,13 @@ class _Folder:
         if not conv.method(FOLDED):
             conv.body.block.insert_op_after(self.folded_method(forward, rank), forward)
         if not norm.has_member(FOLDABLE):
-            norm.body.block.add_op(create(module.ClassAttrOp, properties=terms(member=FOLDABLE, value=True)))
+            norm.body.block.add_op(create(module.ClassAttrOp, member=FOLDABLE, value=True))
         return True
 
     @staticmethod
     def folded_method(forward: module.MethodOp, rank: int) -> module.MethodOp:
         method = changed_copy(forward, lambda term: term)
-        method.properties.update(terms(member=FOLDED, parameters=("self", "input", "norm"), defaults=()))
+        set_properties(method, member=FOLDED, parameters=("self", "input", "norm"), defaults=())
         block = method.body.block
         (receiver, given), norm = block.args, block.insert_arg(prim.ANY, 2)
         norm.name_hint = "norm"
@@ -137,7 +141,7 @@ class _Folder:
     def unroll(self, cls: module.ClassOp) -> None:
         """Spell out the loop of a `Sequential` that has something to fold, for as long as its length stays."""
         slots = [slot for slot in cls.members(module.SlotOp) if slot.kind.data == "submodule"]
-        held = [self.classes.of_type(slot.type.data) for slot in slots]
+        held = [self.classes.of_type(slot.type) for slot in slots]
         forward = cls.method("forward")
         if not forward or not _has_torchs_loop(cls) or not any(self.prepare_fold(*pair) for pair in pairwise(held)):
             return

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from xdsl.ir import Operation, SSAValue
 
 from tensorscript.dialects import aten, module, prim
-from tensorscript.dialects.ir.base import CallLikeOp, TermOp
+from tensorscript.dialects.ir.base import CallLikeOp, CompactOp
 from tensorscript.dialects.ir.builder import erase
 from tensorscript.passes.module.classes import Classes, state_of, uncast
 from tensorscript.passes.module.code import made_by, operand_index
@@ -72,7 +72,7 @@ def weight_read(classes: Classes, value: SSAValue) -> Weight | None:
     if not isinstance(op, module.GetAttrOp) or (cls := classes.of(op.object)) is None:
         return None
     slot, config = cls.slot(op.member.data), config_of(cls)
-    is_tensor = slot is not None and slot.kind.data in module.TENSOR_SLOTS and slot.type.data == prim.TENSOR
+    is_tensor = slot is not None and slot.kind.data in module.TENSOR_SLOTS and slot.type == prim.TENSOR
     return Weight(cls, op.member.data, config) if is_tensor and config else None
 
 
@@ -80,7 +80,7 @@ def may_change(tensor: SSAValue) -> bool:
     """Whether the method that reads a tensor from a slot also writes to it."""
     for use in (use for use in tensor.uses if use.index == 0):
         op = use.operation
-        name: str = op.term("target") or op.term("member") or op.name if isinstance(op, TermOp) else ""
+        name = module.accessed_member(op) or op.name if isinstance(op, CompactOp) else ""
         is_update = op.name.startswith("prim.i") and op.name.removeprefix("prim.i") in prim.BINARY_OPERATORS
         if is_update or isinstance(op, module.SetAttrOp) or name == "prim.setitem" or name.endswith("_"):
             return True

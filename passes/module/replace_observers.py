@@ -62,7 +62,7 @@ def _rounded(layer: Layer) -> SSAValue:
     }
 
     def again(op: Operation, operands: list[SSAValue]) -> SSAValue:
-        return builder.value(type(op), operands, op.results[0].type, op.properties)
+        return builder.value(type(op), operands, op.results[0].type, **op.properties)
 
     def follow(value: SSAValue) -> SSAValue:
         if value not in new:
@@ -141,5 +141,5 @@ class ReplaceObservers(ModulePass):
         op, builder, slot = layer.op, Builder.at(layer.op), layer.weight.name + ENERGIES
         if not layer.weight.cls.slot(slot):
             classes.add_slot(layer.weight.cls, slot, "buffer", lambda _: _dense(FLOAT64, (2,)))
-        exact = builder.value(type(op), op.operands, prim.ANY, op.properties)
+        exact = builder.value(type(op), op.operands, prim.ANY, **op.properties)
         replace(op, [call(builder, "aten.quant.compare", exact, _rounded(layer), get(builder, layer.holder, slot))])

@@ -12,7 +12,7 @@ from xdsl.passes import ModulePass
 
 from tensorscript.dialects import module
 from tensorscript.dialects.errors import CompileError
-from tensorscript.dialects.ir.builder import create, terms
+from tensorscript.dialects.ir.builder import create
 from tensorscript.passes.module.classes import Classes
 from tensorscript.passes.module.layers import ACTIVATIONS, CONFIG, WEIGHTS, Config, may_change, remove_config
 
@@ -73,4 +73,4 @@ class SplitByConfig(ModulePass):
             remove_config(cls)
             if cls.is_module:
                 value = (config := chosen.get(instance)) and tuple(config)
-                cls.body.block.add_op(create(module.ClassAttrOp, properties=terms(member=CONFIG, value=value)))
+                cls.body.block.add_op(create(module.ClassAttrOp, member=CONFIG, value=value))

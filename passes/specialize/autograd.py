@@ -14,7 +14,6 @@ from xdsl.ir import Operation, SSAValue
 from tensorscript.dialects import aten, rt
 from tensorscript.dialects.dtypes import BOOL
 from tensorscript.dialects.formula import Expr, symbol
-from tensorscript.dialects.ir.builder import terms
 from tensorscript.dialects.operators.core import Tensor, Unsupported
 from tensorscript.passes.specialize.facts import GRAD_MODE
 from tensorscript.passes.specialize.machine import Machine, Restart
@@ -57,7 +56,7 @@ def requires_grad(m: Machine, tensor: Tensor) -> bool | Expr:
     autograd, root = m.session.autograd, aten.family_of(tensor.base).owner
     if tensor.flavor != "torch" or not can_require_grad(tensor.base):
         return False
-    if isinstance(root, rt.InputOp) and root.term("frozen"):
+    if isinstance(root, rt.InputOp) and root.frozen is not None:
         return False
     if not autograd.is_tracking and isinstance(root, aten.NewTensorOp | aten.DetachOp):
         return False
@@ -74,4 +73,4 @@ def set_requires_grad(m: Machine, tensor: Tensor, flag: bool) -> None:
         m.session.autograd.clears_flags = m.session.autograd.is_tracking = True
         raise Restart
     start_tracking(m)
-    m.builder.op(aten.SetRequiresGradOp, (tensor.base,), (), terms(flag=flag))
+    m.builder.op(aten.SetRequiresGradOp, (tensor.base,), flag=flag)

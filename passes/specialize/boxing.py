@@ -11,13 +11,14 @@ from xdsl.ir import BlockArgument, OpResult, SSAValue
 from tensorscript.dialects import abi, aten, prim, rt
 from tensorscript.dialects.abi import Kind
 from tensorscript.dialects.dtypes import BOOL, INDEX
-from tensorscript.dialects.formula import MAX_SIZE, Expr, Operand, as_expr, substitute, symbol
+from tensorscript.dialects.formula import MAX_SIZE, Expr, Op, Operand, as_expr, substitute, symbol
 from tensorscript.dialects.formula.expr import INT_RANGE, SIZE_RANGE
-from tensorscript.dialects.ir.builder import Builder, terms
+from tensorscript.dialects.ir.builder import Builder
 from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported
+from tensorscript.dialects.routines import Routine
 from tensorscript.dialects.terms import UNDEFINED, Record
 from tensorscript.passes.specialize import facts, types
-from tensorscript.passes.specialize.machine import WATCH, Machine, PathEnded
+from tensorscript.passes.specialize.machine import Machine, PathEnded
 from tensorscript.passes.specialize.set_layout import Layout, layout_of
 from tensorscript.passes.specialize.types import (
     Anything,
@@ -92,7 +93,7 @@ def put(m: Machine, summary: Summary, part: str, value: Value) -> SSAValue:
     # Attributes of instances and the parameters of recursive functions have summaries too, but are no containers.
     is_container = summary.kind != "object" or summary.cls is not None
     if is_container and types.may_reach(type_, summary):
-        m.runtime(WATCH, (boxed,), effect="containers")
+        m.runtime(Routine.CYCLES_WATCH, (boxed,))
     return boxed
 
 
@@ -105,23 +106,23 @@ def materialize(m: Machine, value: Object | Heap) -> Heap:
     is_table = value.kind in ("dict", "set")
     length = len(contents) if value.kind == "list" else None
     summary = Summary(value.kind, value.cls, m.lattice.tick(), length)
-    ssa = m.runtime("dicts.new", (), rt.TABLE) if is_table else m.runtime("lists.new", (), rt.SEQUENCE)
+    ssa = m.runtime(Routine.DICTS_NEW, ()) if is_table else m.runtime(Routine.LISTS_NEW, ())
     heap = Heap(ssa, summary, contents)
     m.materializations += 1
     m.store(value, heap)
     if value.kind == "object":
         for name, field in contents.items():
             (position,) = m.numbers(m.lattice.field_position(value.cls, name))
-            m.runtime("lists.set_field", (ssa, position, put(m, summary, name, field)), effect="containers")
+            m.runtime(Routine.LISTS_SET_FIELD, (ssa, position, put(m, summary, name, field)))
     for item in contents.values() if is_table else contents if value.kind == "list" else ():
         parts = zip(("key", "value"), item) if is_table else [("item", item)]
         boxed = [put(m, summary, *part) for part in parts]
-        m.runtime("dicts.set" if is_table else "lists.append", (ssa, *boxed), effect="containers")
+        m.runtime(Routine.DICTS_SET if is_table else Routine.LISTS_APPEND, (ssa, *boxed))
     if value.kind == "set":
         _pass_on_layout(m, ssa, contents)
     if value.external is not None and value.cls == ORDERED_DICT:
         # In an exported library it stays in the state, where a later call may take it as an input.
-        m.runtime("dicts.mark_ordered_dict", (ssa,), effect="containers")
+        m.runtime(Routine.DICTS_MARK_ORDERED_DICT, (ssa,))
     if value.external is not None:
         m.inputs.attach(value.external, heap)
     return heap
@@ -131,12 +132,12 @@ def _pass_on_layout(m: Machine, table: SSAValue, contents: Mapping[Hashable, obj
     """Give a new set of the runtime the order that it had in the compiler, unless its members alone lead to that."""
     if (layout := layout_of(contents)) is None:
         if contents and abi.has_fixed_hash(tuple(contents)):
-            m.runtime("sets.start_layout", (table, *m.numbers(0, 0)), effect="containers")
+            m.runtime(Routine.SETS_START_LAYOUT, (table, *m.numbers(0, 0)))
     elif layout != Layout().added(*contents):
-        m.runtime("sets.start_layout", (table, *m.numbers(len(layout.slots), layout.finger)), effect="containers")
+        m.runtime(Routine.SETS_START_LAYOUT, (table, *m.numbers(len(layout.slots), layout.finger)))
         for slot, position in enumerate(layout.positions(contents)):
             if position != abi.EMPTY_SLOT:
-                m.runtime("sets.place", (table, *m.numbers(slot, position)), effect="containers")
+                m.runtime(Routine.SETS_PLACE, (table, *m.numbers(slot, position)))
 
 
 def lower(m: Machine, value: Value) -> SSAValue:
@@ -147,7 +148,7 @@ def lower(m: Machine, value: Value) -> SSAValue:
         case bool() | int() | float() | Expr():
             return m.numbers(value)[0]
         case str():
-            return m.builder.value(rt.StringOp, (), prim.STR, terms(text=value))
+            return m.builder.value(rt.StringOp, (), prim.STR, text=value)
         case Text():
             return value.ssa
         case Tensor() if value.is_reversed and m.frames:
@@ -156,9 +157,9 @@ def lower(m: Machine, value: Value) -> SSAValue:
         case Tensor():
             return value.materialize()
         case tuple() | Record():
-            sequence: SSAValue = m.runtime("lists.new", (), rt.SEQUENCE)
+            sequence: SSAValue = m.runtime(Routine.LISTS_NEW, ())
             for item in value if isinstance(value, tuple) else value.items:
-                m.runtime("lists.append", (sequence, box(m, item)), effect="containers")
+                m.runtime(Routine.LISTS_APPEND, (sequence, box(m, item)))
             return sequence
     return materialize(m, value).ssa
 
@@ -171,7 +172,7 @@ def box(m: Machine, value: Value, as_type: Type = types.ANYTHING) -> SSAValue:
     type_ = type_of(m, value)
     assert not isinstance(type_, Union | Anything)
     operands = () if isinstance(type_, StaticType) else (lower(m, value),)
-    return m.builder.value(rt.BoxOp, operands, wanted, terms(tag=m.lattice.register(type_)))
+    return m.builder.value(rt.BoxOp, operands, wanted, tag=m.lattice.register(type_))
 
 
 def convert(m: Machine, value: Value, type_: Type) -> SSAValue:
@@ -206,13 +207,13 @@ def adopt(m: Machine, ssa: SSAValue, type_: Type, builder: Builder | None = None
         case HeapType():
             return Heap(ssa, type_.summary)
         case TupleType():
-            fields = [m.runtime("lists.get", (ssa, *m.numbers(i)), prim.ANY) for i in range(len(type_.items))]
+            fields = [m.runtime(Routine.LISTS_GET, (ssa, *m.numbers(i))) for i in range(len(type_.items))]
             items = tuple([adopt(m, *field) for field in zip(fields, type_.items)])
             return items if type_.cls is None else Record(type_.cls, items)
     return Text(ssa)
 
 
-def fetch(m: Machine, function: str, container: Heap, position: Operand, part: str) -> Value:
+def fetch(m: Machine, function: Routine, container: Heap, position: Operand, part: str) -> Value:
     """A part of a container, through a function of the runtime."""
     type_ = container.summary.part(part)
     result = types.ir_type(type_) if isinstance(type_, Union) else prim.ANY
@@ -295,7 +296,7 @@ def _one_of(m: Machine, site: str, value: Value, cases: list[tuple[Any, Operand]
             return case
     case, condition = cases[-1] if cases else (None, False)
     if m.known(condition) is not True:
-        m.builder.op(rt.AssumeOp, (*m.numbers(condition), box(m, value)), (), terms(site=site))
+        m.builder.op(rt.AssumeOp, (*m.numbers(condition), box(m, value)), site=site)
         if m.known(condition) is False:
             unreachable(m)
         m.assume(as_expr(condition), True)
@@ -308,7 +309,7 @@ def likely(m: Machine, condition: Expr, apart: tuple[SSAValue, ...] = ()) -> boo
         return truth
     if site in m.session.observed:
         return m.decide(condition)
-    m.builder.op(rt.AssumeOp, (*m.numbers(condition), box(m, False), *apart), (), terms(site=site))
+    m.builder.op(rt.AssumeOp, (*m.numbers(condition), box(m, False), *apart), site=site)
     if not apart:
         # The other kind may yet be dropped, so nothing may be concluded from it.
         m.assume(condition, True)
@@ -327,7 +328,7 @@ def _merged_constants(ssa: SSAValue) -> list[Expr] | None:
             found.add(source.op.closed.results[source.index])
         else:
             return None
-    return sorted(found, key=lambda case: case.order) if all(case.op == "const" for case in found) else None
+    return sorted(found, key=lambda case: case.order) if all(case.op is Op.CONST for case in found) else None
 
 
 def _choose_among_merged(m: Machine, value: Expr) -> Expr | None:
@@ -342,7 +343,7 @@ def _choose_among_merged(m: Machine, value: Expr) -> Expr | None:
     m.assume(leaf == chosen, True)
     m.learn("narrowed", True)
     result = substitute(value, {leaf: chosen})
-    return result if result.op == "const" else None
+    return result if result.op is Op.CONST else None
 
 
 def observe(m: Machine, value: Value) -> Any:
@@ -350,7 +351,7 @@ def observe(m: Machine, value: Value) -> Any:
     from tensorscript.passes.specialize.loops import needs_constant
 
     value = narrow(m, value)
-    if not isinstance(value, Expr | Text) or (isinstance(value, Expr) and value.op == "const"):
+    if not isinstance(value, Expr | Text) or (isinstance(value, Expr) and value.op is Op.CONST):
         return value.data if isinstance(value, Expr) else value
     if isinstance(value, Expr) and value.dtype is BOOL:
         return m.decide(value)
@@ -373,4 +374,4 @@ def observe(m: Machine, value: Value) -> Any:
 def _equals(m: Machine, value: Expr | Text, case: Any) -> Expr:
     if isinstance(value, Expr):
         return value == case  # type: ignore[no-any-return]
-    return symbol(m.runtime("strings.equal", (value.ssa, lower(m, case)), BOOL.ir_type), BOOL)
+    return symbol(m.runtime(Routine.STRINGS_EQUAL, (value.ssa, lower(m, case))), BOOL)

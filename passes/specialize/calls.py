@@ -23,7 +23,7 @@ def bind(
     names: tuple[str, ...] = function.parameters.data
     if not keywords and len(names) == len(arguments) and not any(name[0] in "*/" for name in names):
         return list(arguments)
-    title = f"{function.term('member') or function.term('sym').symbol}()"
+    title = f"{function.title}()"
     declared, remaining, rest = dict(function.defaults.data), list(arguments), dict(keywords)
     by_position_only = names[: names.index("/")] if "/" in names else ()
     values: list[Value] = []
@@ -108,8 +108,8 @@ def call(m: Machine, callee: Value, arguments: Sequence[Value], keywords: Keywor
             return call_method(m, callee, "__call__", arguments, keywords)
         case DType():
             return builtins.call_builtin(m, "aten.numpy.operator.construct", [callee, *arguments], keywords)
-        case Opaque(description):
-            raise Unsupported(description)
+        case Opaque():
+            raise Unsupported.of(callee)
     raise Raise("TypeError", f"'{objects.type_name(m, callee)}' object is not callable")
 
 

@@ -10,11 +10,10 @@ from tensorscript.dialects import rt
 from tensorscript.dialects.dtypes import INDEX
 from tensorscript.dialects.errors import REFUSAL, CompileError, Place, compile_error_class
 from tensorscript.dialects.formula import Expr, Operand
-from tensorscript.dialects.ir.builder import terms
 from tensorscript.dialects.operators.core import Raise
 from tensorscript.dialects.terms import UNDEFINED, Builtin, Ref
 from tensorscript.passes.specialize import boxing, builtins, merging, objects, texts
-from tensorscript.passes.specialize.machine import Edge, Machine, PathEnded
+from tensorscript.passes.specialize.machine import Edge, Machine, PathEnded, Refusal
 from tensorscript.passes.specialize.types import members_of
 from tensorscript.passes.specialize.values import Heap, Object, Value, is_string, kind_of
 
@@ -53,7 +52,7 @@ def require(m: Machine, condition: Operand, message: str, exception: str) -> Non
         return
     pieces[-1] += m.whereabouts()
     template = "{}".join(text.replace("{", "{{") for text in pieces[::2])
-    m.builder.op(rt.CheckOp, m.numbers(condition, *numbers), (), terms(exception=exception, message=template))
+    m.builder.op(rt.CheckOp, m.numbers(condition, *numbers), exception=exception, message=template)
     m.assume(condition, True)
 
 
@@ -83,7 +82,7 @@ def raise_builtin(m: Machine, name: str, message: str) -> NoReturn:
     throw(m, new_exception(m, name, texts.concatenate(m, pieces)))
 
 
-def refuse(m: Machine, reason: str) -> NoReturn:
+def refuse(m: Machine, reason: str, operator: str = "") -> NoReturn:
     """Something cannot be compiled. That is an error if this path is still there at the end."""
     for handler in reversed(m.handlers):
         if handler in m.fallbacks:
@@ -94,11 +93,11 @@ def refuse(m: Machine, reason: str) -> NoReturn:
     finally:
         # A path that picked one type of several may be one that no run takes, so it fails only if one does.
         if "narrowed" not in m.state.facts:
-            m.session.refusals.append((m.builder.log[-1], error))
+            m.session.refusals.append(Refusal(m.builder.log[-1], error, operator))
 
 
 def _leave(m: Machine, exception: str, message: Value, payload: Value = None) -> NoReturn:
-    m.builder.op(rt.RaiseOp, (boxing.lower(m, message), boxing.box(m, payload)), (), terms(exception=exception))
+    m.builder.op(rt.RaiseOp, (boxing.lower(m, message), boxing.box(m, payload)), exception=exception)
     raise PathEnded
 
 

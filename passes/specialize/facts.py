@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import Any, TypeAlias
 
 from tensorscript.dialects.dtypes import BOOL
-from tensorscript.dialects.formula import Expr, const, substitute
+from tensorscript.dialects.formula import Expr, Op, const, substitute
 
 Facts: TypeAlias = dict[Any, Any]
 Origins: TypeAlias = tuple[tuple[Expr | None, Facts], ...]
@@ -20,13 +20,13 @@ def assume(facts: Facts, condition: Expr, truth: bool) -> Facts:
     learnt = dict(facts)
 
     def note(part: Expr, holds: bool) -> None:
-        if part.op == "not":
+        if part.op is Op.NOT:
             return note(part.args[0], not holds)
         learnt[part] = holds
-        if part.op == ("and" if holds else "or"):
+        if part.op == (Op.AND if holds else Op.OR):
             for operand in part.args:
                 note(operand, holds)
-        elif part.op == "eq" and holds and part.args[0].op == "symbol" and part.args[1].op == "const":
+        elif part.op is Op.EQ and holds and part.args[0].op is Op.SYMBOL and part.args[1].op is Op.CONST:
             if not part.args[0].dtype.is_floating_point:
                 learnt[part.args[0]] = part.args[1]
         return None
@@ -46,19 +46,19 @@ def assume(facts: Facts, condition: Expr, truth: bool) -> Facts:
 
 
 def known(facts: Facts, condition: Expr) -> bool | None:
-    if condition.op == "const":
+    if condition.op is Op.CONST:
         return bool(condition.data)
     if (truth := facts.get(condition)) is not None:
         return bool(truth)
-    if condition.op == "not":
+    if condition.op is Op.NOT:
         truth = known(facts, condition.args[0])
         return None if truth is None else not truth
-    if condition.op in ("and", "or"):
-        decisive = condition.op == "or"
+    if condition.op in (Op.AND, Op.OR):
+        decisive = condition.op is Op.OR
         parts = [known(facts, operand) for operand in condition.args]
         return decisive if decisive in parts else None if None in parts else not decisive
     pinned = {leaf: facts[leaf] for leaf in condition.free if leaf.dtype is not BOOL and leaf in facts}
-    if pinned and (settled := substitute(condition, pinned)).op == "const":
+    if pinned and (settled := substitute(condition, pinned)).op is Op.CONST:
         return bool(settled.data)
     return None
 
@@ -69,7 +69,7 @@ def may_equal(facts: Facts, symbol: Expr, value: int) -> bool:
     for condition, truth in facts.items():
         if isinstance(condition, Expr) and condition.dtype is BOOL and symbol in condition.free:
             settled = substitute(condition, binding)
-            if settled.op == "const" and settled.data != truth:
+            if settled.op is Op.CONST and settled.data != truth:
                 return False
     return True
 

@@ -8,8 +8,11 @@ from xdsl.ir import Attribute
 
 from tensorscript.dialects import aten, module, prim, rt
 from tensorscript.dialects.formula import MAX_SIZE, Expr, symbol
-from tensorscript.dialects.ir.builder import terms
+from tensorscript.dialects.interface import (
+    Output,
+)
 from tensorscript.dialects.operators.core import Tensor
+from tensorscript.dialects.routines import Routine
 from tensorscript.dialects.terms import UNDEFINED, Builtin, Container, Input, Record, Ref, Term, spell
 from tensorscript.passes.specialize import boxing, types
 from tensorscript.passes.specialize.machine import Machine, Restart
@@ -41,7 +44,7 @@ class Boundary:
 
     reads: dict[tuple[str, str], None] = field(default_factory=dict)
     """The attributes that the code was specialised on."""
-    outputs: dict[str, Term] = field(default_factory=dict)
+    outputs: dict[str, Output] = field(default_factory=dict)
     distinct: dict[tuple[str, str], None] = field(default_factory=dict)
     """Pairs of input tensors that the code takes to be different objects."""
     instances: dict[str, Object] = field(default_factory=dict)
@@ -111,8 +114,7 @@ class Inputs:
 
     def _read(self, term: Input) -> Value:
         m, type_ = self.m, self.type_of(term.type, term.name)
-        properties = terms(slot=term.name, frozen=True) if term.frozen else terms(slot=term.name)
-        ssa = m.prologue.value(rt.InputOp, (), types.ir_type(type_), properties)
+        ssa = m.prologue.value(rt.InputOp, (), types.ir_type(type_), slot=term.name, frozen=term.frozen)
         if not isinstance(type_, types.TensorType):
             return boxing.adopt(m, ssa, type_, m.prologue)
         names = iter(term.sizes)
@@ -120,7 +122,7 @@ class Inputs:
         for dimension, size in enumerate(type_.info.shape):
             name = next(names, f"{term.name}/{dimension}") if size is None else ""
             if name and name not in self._sizes:
-                read = m.prologue.value(aten.SizeOp, (ssa,), types.INTEGER.dtype.ir_type, terms(dimension=dimension))
+                read = m.prologue.value(aten.SizeOp, (ssa,), types.INTEGER.dtype.ir_type, dimension=dimension)
                 # A size that is named with "+" is at least 2: 0 and 1 broadcast and reshape differently.
                 self._sizes[name] = symbol(read, bounds=(2 * name.endswith("+"), MAX_SIZE))
             sizes.append(self._sizes.get(name))
@@ -132,7 +134,8 @@ class Inputs:
         name = str(instance.external)
         if name not in self._states:
             op = self.m.program.symbols[name]
-            self._states[name] = dict(op.term("state"))
+            assert isinstance(op, module.InstanceOp)
+            self._states[name] = dict(op.state.data)
         return self._states[name]
 
     def slot(self, instance: Object, name: str) -> Value:
@@ -147,9 +150,7 @@ class Inputs:
         m, key = self.m, (str(instance.external), name)
         if key in m.session.spilled:
             slot = attribute_slot(*key)
-            return boxing.adopt(
-                m, m.builder.value(rt.LoadOp, (), prim.ANY, terms(slot=slot)), self._spill(slot).part("")
-            )
+            return boxing.adopt(m, m.builder.value(rt.LoadOp, (), prim.ANY, slot=slot), self._spill(slot).part(""))
         m.outlines.note_attribute(m, key, written=False)
         assigned = m.stored(instance)
         return assigned[name] if name in assigned else self.slot(instance, name)
@@ -157,7 +158,7 @@ class Inputs:
     def write_attribute(self, instance: Object, name: str, value: Value) -> None:
         m, key = self.m, (str(instance.external), name)
         slot = attribute_slot(*key)
-        self.boundary.outputs[slot] = ("attribute", *key)
+        self.boundary.outputs[slot] = Output(slot, *key)
         self.boundary.reads[key[0], "__class__"] = None
         if key in m.session.spilled:
             boxed = boxing.put(m, self._spill(slot), "", value)
@@ -165,15 +166,15 @@ class Inputs:
             m.outlines.note_attribute(m, key, written=True)
             m.store(instance, {**m.stored(instance), name: value})
             boxed = boxing.box(m, value)
-        m.builder.op(rt.StoreOp, (boxed,), (), terms(slot=slot))
+        m.builder.op(rt.StoreOp, (boxed,), slot=slot)
 
     def replace_data(self, tensor: Tensor, replacement: Tensor) -> None:
         """Have the caller's tensor take the shape and the elements of another, by assigning its `.data`."""
         m, name = self.m, self.names[tensor]
         slot = attribute_slot(name, "data")
-        self.boundary.outputs[slot] = ("attribute", name, "data")
+        self.boundary.outputs[slot] = Output(slot, name, "data")
         self.replaced.add(tensor)
-        m.builder.op(rt.StoreOp, (boxing.box(m, replacement),), (), terms(slot=slot))
+        m.builder.op(rt.StoreOp, (boxing.box(m, replacement),), slot=slot)
 
     def keep_replaced_apart(self) -> None:
         """Code that read another input did not expect that one to change too."""
@@ -192,7 +193,7 @@ class Inputs:
     def attach(self, name: str, heap: Heap) -> None:
         """Tell the caller which container of the runtime is its own, so that changes and identity get back."""
         m, slot = self.m, container_slot(name)
-        self.boundary.outputs[slot] = ("container", name)
+        self.boundary.outputs[slot] = Output(slot, name, None)
         m.outlines.note_attached(name)
-        m.runtime("lists.mark_clean", (boxing.box(m, heap),), effect="containers")
-        m.builder.op(rt.StoreOp, (boxing.box(m, heap),), (), terms(slot=slot))
+        m.runtime(Routine.LISTS_MARK_CLEAN, (boxing.box(m, heap),))
+        m.builder.op(rt.StoreOp, (boxing.box(m, heap),), slot=slot)

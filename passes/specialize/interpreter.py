@@ -35,7 +35,7 @@ def run_block(m: Machine, frame: Frame, block: Block, arguments: Sequence[Value]
     values.update(zip(block.args, arguments))
     for op in block.ops:
         if type(op) is prim.ConstantOp:
-            values[op.results[0]] = m.inputs.value_of(op.term("value"))
+            values[op.results[0]] = m.inputs.value_of(op.value.data)
             continue
         frame.op = op
         operands = [values[operand] for operand in op.operands]
@@ -55,8 +55,8 @@ def run_block(m: Machine, frame: Frame, block: Block, arguments: Sequence[Value]
 def _arguments(
     m: Machine, op: CallLikeOp, operands: list[Value], skip: int = 0
 ) -> tuple[list[Value], dict[str, Value]]:
-    labels = op.term("labels")
-    if labels is None:
+    labels = op.argument_labels
+    if not labels:
         return operands[skip:], {}
     positional: list[Value] = []
     keywords: dict[str, Value] = {}
@@ -76,8 +76,8 @@ def _arguments(
 def _builtin(m: Machine, frame: Frame, op: Operation, operands: list[Value]) -> Value:
     if not isinstance(op, prim.BuiltinOp):
         raise Unsupported(f"{op.name} cannot stand in a function of the module stage")
-    if op.builtin in ("make_list", "make_tuple") and "*" in op.term("labels", ()):
-        return iteration.spread(m, op.builtin.removeprefix("make_"), list(zip(op.term("labels"), operands)))
+    if op.builtin in ("make_list", "make_tuple") and "*" in op.argument_labels:
+        return iteration.spread(m, op.builtin.removeprefix("make_"), list(zip(op.argument_labels, operands)))
     return calls.call(m, Builtin(op.builtin), *_arguments(m, op, operands))
 
 
@@ -108,7 +108,7 @@ def _cast(m: Machine, frame: Frame, op: Operation, operands: list[Value]) -> Val
 
 @_handles(prim.UnsupportedOp)
 def _unsupported(m: Machine, frame: Frame, op: prim.UnsupportedOp, operands: list[Value]) -> Value:
-    raise Unsupported(op.reason.data)
+    raise Unsupported(op.reason.data, op.operator.data if op.operator else "")
 
 
 @_handles(prim.DefinedOp)
@@ -175,7 +175,7 @@ def _finally(m: Machine, frame: Frame, op: prim.FinallyOp, operands: list[Value]
         m,
         lambda: run_block(m, frame, op.body.block),
         lambda: run_block(m, frame, op.cleanup.block),
-        op.term("is_local", False),
+        op.local is not None,
     )
     return ()
 

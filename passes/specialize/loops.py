@@ -10,7 +10,6 @@ from tensorscript.dialects import aten, rt
 from tensorscript.dialects.formula import Expr, Size, plain
 from tensorscript.dialects.formula.expr import SIZE_RANGE
 from tensorscript.dialects.formula.index import as_index, opaque
-from tensorscript.dialects.ir.builder import terms
 from tensorscript.dialects.operators.core import Unsupported
 from tensorscript.passes.specialize import boxing, merging
 from tensorscript.passes.specialize.facts import GRAD_MODE
@@ -149,7 +148,7 @@ def _roll(loop: Loop, turn: Turn, values: Sequence[Value]) -> None:
             has_tensors = any(isinstance(op, aten.NewTensorOp | aten.WriteOp) for op in m.builder.log[start.ops :])
             for edge in again:
                 m.resume(edge)
-                m.builder.op(rt.PollOp, (), (), terms(fuel=TENSOR_LOOP_FUEL if has_tensors else 1))
+                m.builder.op(rt.PollOp, fuel=TENSOR_LOOP_FUEL if has_tensors else 1)
             for edge in (entry, *again):
                 merging.connect(m, plan, edge, head)
             outermost.plans[site] = plan

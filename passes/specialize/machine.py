@@ -10,7 +10,7 @@ from __future__ import annotations
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from xdsl.dialects import cf
 from xdsl.dialects.builtin import NameLoc, StringAttr
@@ -18,9 +18,10 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from tensorscript.dialects import aten, module, rt
 from tensorscript.dialects.errors import CompileError, Place
-from tensorscript.dialects.formula import Expr, Operand, as_expr
-from tensorscript.dialects.ir.builder import Builder, OpT, erase, segments, terms
+from tensorscript.dialects.formula import Expr, Op, Operand, as_expr
+from tensorscript.dialects.ir.builder import Builder, OpT, erase, segments
 from tensorscript.dialects.operators.core import Raise, Unsupported
+from tensorscript.dialects.routines import Changes, Routine
 from tensorscript.passes.specialize.facts import GRAD_MODE, Facts, assume, known
 from tensorscript.passes.specialize.program import Program
 from tensorscript.passes.specialize.types import Lattice
@@ -31,7 +32,6 @@ if TYPE_CHECKING:
     from tensorscript.passes.specialize.loops import Loop
     from tensorscript.passes.specialize.recursion import Outlines
 
-WATCH = "cycles.watch"
 """Tells the runtime of a store that may close a cycle. The program cannot see its effect."""
 
 
@@ -84,7 +84,7 @@ class Frame:
 
     @property
     def place(self) -> Place | None:
-        name = self.function.term("member") or self.function.term("sym").symbol
+        name = self.function.title
         return Place.of(self.op.location, name)
 
 
@@ -129,6 +129,14 @@ class Autograd:
     """The grad mode that a call leaves behind, if that is another than it began with."""
 
 
+class Refusal(NamedTuple):
+    op: Operation
+    """It is an error if this is still in the output at the end."""
+    error: CompileError
+    operator: str
+    """The one that has no definition, if that is the reason."""
+
+
 @dataclass
 class Session:
     """What the machines of all output functions share."""
@@ -139,7 +147,7 @@ class Session:
     """Attributes that are read from their slot each time, since code out of sight may assign them."""
     autograd: Autograd
     lattice: Lattice = field(default_factory=Lattice)
-    refusals: list[tuple[Operation, CompileError]] = field(default_factory=list)
+    refusals: list[Refusal] = field(default_factory=list)
     mentions: list[Expr] = field(default_factory=list)
 
 
@@ -170,7 +178,7 @@ class Machine:
         self._attempts: list[_Attempt] = []
 
     def finish(self) -> Region:
-        self.prologue.op(cf.BranchOp, successors=[self.blocks[0]])
+        self.prologue.op(cf.BranchOp, (), (), (), [self.blocks[0]])
         return Region([self.prologue.block, *self.blocks])
 
     def new_block(self, *argument_types: Attribute) -> Block:
@@ -237,13 +245,15 @@ class Machine:
     def numbers(self, *values: Operand) -> Sequence[SSAValue]:
         """The SSA values of formulas."""
         formulas = [as_expr(value) for value in values]
-        if all(formula.op == "symbol" for formula in formulas):
+        if all(formula.op is Op.SYMBOL for formula in formulas):
             return [formula.data[0] for formula in formulas]
         return aten.ScalarOp.emit(self.builder, (), formulas, [formula.dtype.ir_type for formula in formulas]).results
 
-    def runtime(self, name: str, arguments: Sequence[SSAValue], *result: Attribute, effect: str = "reads") -> Any:
-        op = self.builder.op(rt.CallOp, arguments, result, terms(callee=name, effect=effect))
-        return op.results[0] if result else None
+    def runtime(self, routine: Routine, arguments: Sequence[SSAValue], result: Attribute | None = None) -> Any:
+        """Call the runtime. `result` is a narrower type than the one that the routine declares."""
+        types = () if routine.result is None else (result or rt.type_for(routine.result),)
+        op = self.builder.op(rt.CallOp, arguments, types, callee=routine)
+        return op.results[0] if types else None
 
     # Paths
 
@@ -325,7 +335,7 @@ class Machine:
         except Raise as error:
             exceptions.raise_builtin(self, error.exception, error.message)
         except Unsupported as error:
-            exceptions.refuse(self, str(error))
+            exceptions.refuse(self, str(error), error.operator)
 
     def decide(self, condition: Operand) -> bool:
         if (truth := self.known(condition)) is not None:
@@ -337,7 +347,7 @@ class Machine:
             (test,) = self.numbers(condition)
             taken, other = self.new_block(), self.new_block()
             sizes = {"operandSegmentSizes": segments(1, 0, 0)}
-            self.builder.op(cf.ConditionalBranchOp, (test,), (), sizes, successors=[taken, other])
+            self.builder.op(cf.ConditionalBranchOp, (test,), (), (), [taken, other], **sizes)
             attempt.waiting.append((other, [*attempt.answers, False]))
             attempt.answers.append(True)
             self.builder.block = taken
@@ -370,8 +380,12 @@ class Machine:
 
 
 def _changes_older_state(op: Operation, recent: set[Operation]) -> bool:
-    if isinstance(op, rt.CallOp) and op.effect.data != "reads" and op.callee.data != WATCH:
-        changed = op.operands[-1:] if op.effect.data == "writes" else op.operands[:1]
+    if (
+        isinstance(op, rt.CallOp)
+        and op.routine.changes is not Changes.NOTHING
+        and op.routine is not Routine.CYCLES_WATCH
+    ):
+        changed = op.operands[-1:] if op.routine.changes is Changes.TENSORS else op.operands[:1]
         return not changed or not all(_is_new(value, recent) for value in changed)
     return isinstance(op, rt.StoreOp) or (isinstance(op, aten.WriteOp) and not _is_new(op.operands[0], recent))
 

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias, TypeVar
 from xdsl.dialects import cf
 from xdsl.ir import Block, Operation, SSAValue
 
-from tensorscript.dialects.formula import Expr, const
+from tensorscript.dialects.formula import Expr, Op, const
 from tensorscript.dialects.operators.core import Tensor, Unsupported
 from tensorscript.dialects.terms import UNDEFINED, Record
 from tensorscript.passes.specialize import boxing
@@ -305,7 +305,7 @@ def connect(m: Machine, plan: Plan, edge: Edge, block: Block) -> None:
 
     for shape, value in (*zip(plan.values, edge.values), *((shape, item) for item, shape in plan.objects.items())):
         send(shape, value)
-    m.builder.op(cf.BranchOp, [arguments[shape] for shape in _passes(plan)], successors=[block])
+    m.builder.op(cf.BranchOp, [arguments[shape] for shape in _passes(plan)], (), (), [block])
 
 
 def common_facts(edges: Sequence[Edge]) -> dict[Any, Any]:
@@ -344,6 +344,6 @@ def _note_origins(m: Machine, edges: Sequence[Edge], merged: Sequence[Value]) ->
         return {key: held for key, held in facts if isinstance(key, Expr) and type(held) is bool and key not in common}
 
     for number, brought in zip(merged, zip(*(edge.values for edge in edges))):
-        if isinstance(number, Expr) and number.op == "symbol" and any(isinstance(value, int) for value in brought):
+        if isinstance(number, Expr) and number.op is Op.SYMBOL and any(isinstance(value, int) for value in brought):
             constants = [const(value, number.dtype) if isinstance(value, int) else None for value in brought]
             m.learn(("origins", number), tuple(zip(constants, map(own_conditions, edges))))

@@ -11,26 +11,20 @@ from tensorscript.dialects.errors import CompileError, Place
 from tensorscript.passes.specialize.builtins.table import table
 from tensorscript.passes.specialize.program import Program
 
-_PREFIX = "the operator "
-
-
-def _name_in(reason: str) -> str | None:
-    return reason.split()[2] if reason.startswith(_PREFIX) else None
-
 
 def _missing_at(op: Operation, members: set[str]) -> str | None:
     """The type of a receiver is unknown here, so a method counts if only `Tensor` has one of its name."""
     if isinstance(op, prim.UnsupportedOp):
-        return _name_in(op.reason.data)
+        return op.operator.data if op.operator else None
     if not isinstance(op, module.CallMethodOp) or (name := op.target.data) in members:
         return None
     is_torchs = hasattr(getattr(sys.modules.get("torch"), "Tensor", None), name)
     return f"Tensor.{name}" if is_torchs and not operators.find(f"tensor.{name}") else None
 
 
-def with_all_missing(error: CompileError, program: Program) -> CompileError:
+def with_all_missing(error: CompileError, first: str, program: Program) -> CompileError:
     """Torch's own layers are left out: what they lack stands on paths for other devices."""
-    if (first := _name_in(error.reason)) is None:
+    if not first:
         return error
     ops = list(program.source.walk())
     members = {op.member.data for op in ops if isinstance(op, module.MethodOp | module.SlotOp)}

@@ -10,6 +10,7 @@ from tensorscript.dialects.dtypes import BOOL
 from tensorscript.dialects.formula import symbol
 from tensorscript.dialects.operators.core import Tensor, Unsupported
 from tensorscript.dialects.operators.core.registry import RESULT_FIELDS
+from tensorscript.dialects.routines import Routine
 from tensorscript.dialects.terms import UNDEFINED, Builtin, Record
 from tensorscript.passes.specialize import boxing, types
 from tensorscript.passes.specialize.machine import Machine
@@ -35,7 +36,7 @@ def is_ordered_dict(m: Machine, value: Value) -> bool:
         return False
     if isinstance(value, Object) or not may_be_ordered_dict(value.summary):
         return value.cls == ORDERED_DICT
-    flag = symbol(m.runtime("dicts.is_ordered_dict", (value.ssa,), BOOL.ir_type), BOOL)
+    flag = symbol(m.runtime(Routine.DICTS_IS_ORDERED_DICT, (value.ssa,)), BOOL)
     return not boxing.likely(m, ~flag)
 
 
@@ -92,7 +93,7 @@ def get_field(m: Machine, holder: Object | Heap, name: str) -> Value:
     heap = boxing.materialize(m, holder)
     if heap.summary.part(name) == types.NEVER:
         return UNDEFINED
-    return boxing.fetch(m, "lists.field", heap, m.lattice.field_position(heap.cls, name), name)
+    return boxing.fetch(m, Routine.LISTS_FIELD, heap, m.lattice.field_position(heap.cls, name), name)
 
 
 def may_have_field(m: Machine, holder: Object | Heap, name: str) -> bool:
@@ -120,7 +121,7 @@ def set_field(m: Machine, holder: Object | Heap, name: str, value: Value) -> Non
             m.lattice.widen(heap.summary, name, StaticType(UNDEFINED))
         m.lattice.note(heap.summary)
         boxed, position = boxing.put(m, heap.summary, name, value), m.lattice.field_position(heap.cls, name)
-        m.runtime("lists.set_field", (heap.ssa, *m.numbers(position), boxed), effect="containers")
+        m.runtime(Routine.LISTS_SET_FIELD, (heap.ssa, *m.numbers(position), boxed))
 
 
 def record_fields(m: Machine, record: Record) -> Sequence[str]:

@@ -25,8 +25,10 @@ def is_parameter(m: Machine, tensor: Tensor) -> bool:
             return False
     else:
         for op in m.program.symbols.values():
-            info = m.program.class_info(op.cls.data) if isinstance(op, module.InstanceOp) else None
-            for name, term in op.term("state") if info is not None and info.is_module else ():
+            if not isinstance(op, module.InstanceOp):
+                continue
+            info = m.program.class_info(op.cls.data)
+            for name, term in op.state.data if info is not None and info.is_module else ():
                 if isinstance(term, Input) and term.name == m.inputs.names[tensor] and info is not None:
                     m.inputs.slot(m.inputs.value_of(Ref(op.symbol)), name)
                     return info.slots[name] == "parameter"

@@ -11,6 +11,9 @@ from xdsl.ir import Operation
 from tensorscript.dialects import module
 from tensorscript.dialects.dtypes import FLOAT32, DType
 from tensorscript.dialects.errors import LIBRARY_ERRORS, CompileError
+from tensorscript.dialects.ir.attributes import (
+    bindings_in,
+)
 from tensorscript.dialects.terms import Builtin, Input, Ref, Term, subterms
 from tensorscript.passes.specialize.values import ORDERED_DICT, Class
 
@@ -65,7 +68,7 @@ class Program:
 
     @cached_property
     def modes(self) -> dict[str, Term]:
-        return dict(self.entry.term("modes", ()))
+        return dict(bindings_in(self.entry.modes))
 
     @property
     def is_grad_enabled(self) -> bool:
@@ -80,8 +83,8 @@ class Program:
 
     @cached_property
     def inputs_that_require_grad(self) -> frozenset[str]:
-        states = [op.term("state") for op in self.symbols.values() if isinstance(op, module.InstanceOp)]
-        parts = subterms((self.entry.arguments.data, self.entry.term("keywords", ()), self.entry.callee.data, *states))
+        states = [op.state.data for op in self.symbols.values() if isinstance(op, module.InstanceOp)]
+        parts = subterms((self.entry.arguments.data, self.entry.keyword_arguments, self.entry.callee.data, *states))
         return frozenset(part.name for part in parts if isinstance(part, Input) and part.requires_grad)
 
     def class_info(self, cls: object) -> ClassInfo | None:

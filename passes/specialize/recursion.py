@@ -14,8 +14,8 @@ from xdsl.dialects.builtin import SymbolRefAttr
 from tensorscript.dialects import module, prim, rt
 from tensorscript.dialects.dtypes import BOOL
 from tensorscript.dialects.formula import symbol
-from tensorscript.dialects.ir.builder import terms
 from tensorscript.dialects.operators.core import Unsupported
+from tensorscript.dialects.routines import Routine
 from tensorscript.passes.specialize import boxing, calls, exceptions, tensors
 from tensorscript.passes.specialize.facts import GRAD_MODE
 from tensorscript.passes.specialize.inputs import Boundary, Inputs, SpillNeeded
@@ -118,11 +118,11 @@ class Outlines:
         boxed = [boxing.put(m, outline.signature, str(i), value) for i, value in enumerate(values)]
         if not outline.is_open and not outline.is_current(m.lattice):
             self._settle(m, outline, function, len(values))
-        has_room = symbol(m.runtime("calls.has_stack", (), BOOL.ir_type), BOOL)
+        has_room = symbol(m.runtime(Routine.CALLS_HAS_STACK, ()), BOOL)
         exceptions.require(m, has_room, "maximum recursion depth exceeded", "RecursionError")
-        m.builder.op(rt.PollOp, (), (), terms(fuel=1))
+        m.builder.op(rt.PollOp, fuel=1)
         properties = {"callee": SymbolRefAttr(outline.name)}
-        raised, result = m.builder.op(func.CallOp, boxed, (BOOL.ir_type, prim.ANY), properties).results
+        raised, result = m.builder.op(func.CallOp, boxed, (BOOL.ir_type, prim.ANY), **properties).results
 
         def rethrow() -> None:
             error = boxing.adopt(m, result, outline.signature.part("error"))

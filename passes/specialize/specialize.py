@@ -11,8 +11,16 @@ from xdsl.passes import ModulePass
 
 from tensorscript.dialects import rt
 from tensorscript.dialects.errors import CompileError
-from tensorscript.dialects.ir.builder import terms
-from tensorscript.dialects.terms import Term
+from tensorscript.dialects.interface import (
+    AutogradUse,
+    Interface,
+    Member,
+    Numbered,
+    set_interface,
+)
+from tensorscript.dialects.ir.attributes import (
+    bindings_in,
+)
 from tensorscript.passes.analysis.functions import deep_recursion
 from tensorscript.passes.specialize import autograd, boxing, calls, tensors
 from tensorscript.passes.specialize.machine import Autograd, Machine, PathEnded, Restart, Session
@@ -25,44 +33,41 @@ from tensorscript.passes.specialize.types import StaticType
 def _run_entry(m: Machine) -> None:
     entry = m.program.entry
     m.inputs.start_spills()
-    callee, arguments, keywords = m.inputs.value_of(
-        (entry.callee.data, entry.arguments.data, entry.term("keywords", ()))
-    )
+    callee, arguments, keywords = m.inputs.value_of((entry.callee.data, entry.arguments.data, entry.keyword_arguments))
     result = m.attempt(lambda: calls.call(m, callee, arguments, dict(keywords)))
     if (mode := autograd.is_grad_enabled(m)) != m.program.is_grad_enabled:
         m.session.autograd.final_mode, m.session.autograd.is_consulted = mode, True
-    m.builder.op(rt.StoreOp, (boxing.box(m, result),), (), terms(slot=rt.RESULT))
+    m.builder.op(rt.StoreOp, (boxing.box(m, result),), slot=rt.RESULT)
     m.builder.op(func.ReturnOp)
     raise PathEnded
 
 
 def _refuse(session: Session) -> None:
     """Raise the first refusal that is still in the output, and name every operator that the program lacks."""
-    error = next((error for op, error in session.refusals if op.parent is not None), None)
-    if error is not None:
-        raise with_all_missing(error, session.program)
+    refusal = next((refusal for refusal in session.refusals if refusal.op.parent is not None), None)
+    if refusal is not None:
+        raise with_all_missing(refusal.error, refusal.operator, session.program)
 
 
-def _describe(output: ModuleOp, outlines: Outlines) -> None:
-    """Leave in the module what its caller must know."""
-    boundary, lattice = outlines.boundary, outlines.session.lattice
-    numbered: list[Term] = []
-    for number, meaning in lattice.numbered.items():
-        is_value = isinstance(meaning, StaticType)
-        numbered.append(
-            (number, meaning.term) if is_value else (number, meaning, tuple(lattice.fields.get(meaning, ())))
-        )
-    rt.set_note(output, "missed", tuple(outlines.session.observed))
-    rt.set_note(output, "reads", tuple(boundary.reads))
-    rt.set_note(output, "outputs", tuple(boundary.outputs.items()))
-    rt.set_note(output, "distinct", tuple(boundary.distinct))
-    rt.set_note(output, "numbered", tuple(numbered))
-    found = outlines.session.autograd
-    if found.is_tracking or found.is_consulted:
-        rt.set_note(output, "requires_grad", tuple(sorted(outlines.session.program.inputs_that_require_grad)))
-        rt.set_note(output, "autograd", "tracking" if found.is_tracking else "consulted")
-    if found.final_mode is not None:
-        rt.set_note(output, "final_grad_mode", (found.final_mode,))
+def _interface(outlines: Outlines) -> Interface:
+    boundary, session = outlines.boundary, outlines.session
+    numbered = [
+        Numbered(number, meaning.term, ())
+        if isinstance(meaning, StaticType)
+        else Numbered(number, meaning, tuple(session.lattice.fields.get(meaning, ())))
+        for number, meaning in session.lattice.numbered.items()
+    ]
+    use = AutogradUse.CONSULTED if session.autograd.is_consulted else AutogradUse.NONE
+    use = AutogradUse.TRACKING if session.autograd.is_tracking else use
+    return Interface(
+        reads=tuple(Member(*key) for key in boundary.reads),
+        distinct=tuple(boundary.distinct),
+        outputs=tuple(boundary.outputs.values()),
+        numbered=tuple(numbered),
+        autograd=use,
+        requires_grad=() if use is AutogradUse.NONE else tuple(sorted(session.program.inputs_that_require_grad)),
+        final_grad_mode=session.autograd.final_mode,
+    )
 
 
 def specialize(source: ModuleOp) -> ModuleOp:
@@ -70,7 +75,7 @@ def specialize(source: ModuleOp) -> ModuleOp:
     program, spilled = Program(source), set[tuple[str, str]]()
     found = Autograd(is_tracking=program.is_grad_enabled and bool(program.inputs_that_require_grad))
     while True:
-        outlines = Outlines(Session(program, dict(program.entry.term("observed", ())), spilled, found))
+        outlines = Outlines(Session(program, dict(bindings_in(program.entry.observed)), spilled, found))
         m = outlines.machine()
         try:
             with deep_recursion(), tensors.staged(m):
@@ -84,7 +89,7 @@ def specialize(source: ModuleOp) -> ModuleOp:
         raise CompileError("a program that recurses cannot change the shape or `.data` of an argument or attribute")
     m.inputs.keep_replaced_apart()
     output = ModuleOp([func.FuncOp(rt.MAIN, ((), ()), m.finish()), *outlines.functions()], dict(source.attributes))
-    _describe(output, outlines)
+    set_interface(output, _interface(outlines))
     return output
 
 

@@ -10,8 +10,8 @@ from typing import Any
 from xdsl.ir import Operation, SSAValue
 
 from tensorscript.dialects import aten, operators
-from tensorscript.dialects.dtypes import BOOL, FLOAT32, INDEX, INT64, DType
-from tensorscript.dialects.formula import Expr, Size, plain, symbol
+from tensorscript.dialects.dtypes import BOOL, FLOAT32, FLOAT64, INDEX, INT64, DType
+from tensorscript.dialects.formula import Expr, Op, Size, plain, symbol
 from tensorscript.dialects.formula.expr import ORACLE
 from tensorscript.dialects.ir.builder import Builder
 from tensorscript.dialects.operators.core import Number, Tensor, Unsupported, stage
@@ -24,6 +24,8 @@ from tensorscript.dialects.operators.core.complex import (
     involves_complex,
 )
 from tensorscript.dialects.operators.torch.properties import SIZE
+from tensorscript.dialects.origins import Origins
+from tensorscript.dialects.routines import Passed, Routine
 from tensorscript.dialects.terms import Opaque, Record
 from tensorscript.passes.specialize import autograd, boxing, exceptions, loops, objects, types
 from tensorscript.passes.specialize.machine import Machine
@@ -54,7 +56,7 @@ class _RuntimeList:
         return self._length
 
     def item(self, position: Size) -> Any:
-        return export(self.m, boxing.fetch(self.m, "lists.get", self.heap, position, "item"))
+        return export(self.m, boxing.fetch(self.m, Routine.LISTS_GET, self.heap, position, "item"))
 
     def number_dtypes(self) -> list[DType]:
         found: list[DType] = []
@@ -106,8 +108,8 @@ def export(m: Machine, value: Value) -> Any:
             return [export(m, item) for item in contents]
         case Text():
             return boxing.observe(m, value)
-        case Opaque(description):
-            raise Unsupported(description)
+        case Opaque():
+            raise Unsupported.of(value)
     return value
 
 
@@ -130,7 +132,7 @@ def import_result(m: Machine, result: Any) -> Value:
 
 class _Stage:
     def __init__(self, m: Machine) -> None:
-        self.m, self.label = m, ""
+        self.m, self.origins = m, Origins()
         self._sources: dict[SSAValue, None] | None = None
         self._is_paused = False
 
@@ -161,7 +163,7 @@ class _Stage:
         return not boxing.likely(self.m, ~condition, apart=(source.base, copy.base))
 
     def evaluate(self, formula: Expr) -> Expr:
-        if formula.op in ("const", "symbol"):
+        if formula.op in (Op.CONST, Op.SYMBOL):
             return formula
         (ssa,) = aten.ScalarOp.emit(self.builder, (), [formula], [formula.dtype.ir_type]).results
         return symbol(ssa, formula.dtype, (formula.low, formula.high))
@@ -182,13 +184,13 @@ class _Stage:
         loops.repeat(m, count, lambda i: sequences.append(m, result, import_result(m, make(i))) or ())
         return sequences.as_tuple(m, result) if kind == "tuple" else result
 
-    def routine(self, name: str, *arguments: Tensor | Number, result: DType | None = None) -> Any:
+    def routine(self, routine: Routine, *arguments: Tensor | Number) -> Any:
         operands = [boxing.lower(self.m, argument) for argument in arguments]
+        result = self.m.runtime(routine, operands)
         if result is None:
-            self.m.runtime(name, operands, effect="writes")
             self.record(self.m.builder.log[-1], operands[-1], ())
             return None
-        return symbol(self.m.runtime(name, operands, result.ir_type, effect="writes"), result)
+        return symbol(result, INDEX if routine.result is Passed.INT else FLOAT64)
 
     def rebind(self, tensor: Tensor, replacement: Tensor) -> None:
         m = self.m
@@ -266,11 +268,11 @@ def call_operator(m: Machine, name: str, arguments: Sequence[Value], keywords: M
         name = f"complex.{name.rsplit('.', 1)[-1]}"
     operator = operators.find(name)
     if operator is None:
-        raise Unsupported(f"the operator {name.removeprefix('aten.')} is not supported")
+        raise Unsupported.of(Opaque.of_operator(name.removeprefix("aten.")))
     if name.startswith("complex.") or any(isinstance(each, Tensor) and each.flavor == "torch" for each in exported):
         exported = [plain_number(m, argument) for argument in exported]
         named = {key: plain_number(m, value) for key, value in named.items()}
-    stage().label = operator.name.rsplit(".", 1)[-1]
+    stage().origins = Origins.of(operator.name)
     if not name.startswith("property."):
         m.locate()
     result = operator(*exported, **named)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tensorscript.dialects import prim
 from tensorscript.dialects.dtypes import BOOL
 from tensorscript.dialects.formula import Expr
+from tensorscript.dialects.routines import Routine
 from tensorscript.passes.specialize import boxing
 from tensorscript.passes.specialize.machine import Machine
 from tensorscript.passes.specialize.values import Text, Value
@@ -21,7 +21,7 @@ def concatenate(m: Machine, parts: Sequence[Value]) -> str | Text:
             result = part if result == "" else result
         else:
             sources: list[Value] = [getattr(side, "free", frozenset()) for side in (result, part)]
-            joined = m.runtime("strings.concatenate", (boxing.lower(m, result), boxing.lower(m, part)), prim.STR)
+            joined = m.runtime(Routine.STRINGS_CONCATENATE, (boxing.lower(m, result), boxing.lower(m, part)))
             result = Text(joined, None if None in sources else sources[0] | sources[1])
     return result
 
@@ -29,5 +29,5 @@ def concatenate(m: Machine, parts: Sequence[Value]) -> str | Text:
 def number_text(m: Machine, number: Expr) -> Value:
     if number.dtype is BOOL:
         return m.branch(number, lambda: "True", lambda: "False")
-    function = "numerals.from_float" if number.dtype.is_floating_point else "numerals.from_int"
-    return Text(m.runtime(function, m.numbers(number), prim.STR), number.free)
+    function = Routine.NUMERALS_FROM_FLOAT if number.dtype.is_floating_point else Routine.NUMERALS_FROM_INT
+    return Text(m.runtime(function, m.numbers(number)), number.free)

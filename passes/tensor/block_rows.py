@@ -16,6 +16,7 @@ from xdsl.passes import ModulePass
 from tensorscript.dialects import aten
 from tensorscript.dialects.formula import (
     Expr,
+    Op,
     Size,
     as_size,
     linear_index,
@@ -161,7 +162,7 @@ class _Member:
 
     def needs(self, access: Expr, sizes: Sequence[Size]) -> tuple[tuple[int, ...], _Band] | None:
         """The dimensions and the band of a load, if a block reads such a part of its tensor."""
-        index = access.args[3:]
+        index = access.position
         uses = [[dimension for dimension, i in enumerate(index) if loop in i.free] for loop in self.loops]
         if any(len(found) != 1 for found in uses) or any(i.reads_memory for i in index):
             return None
@@ -172,7 +173,7 @@ class _Member:
             return None
         if isinstance(self.band, _OpenBand):
             return (dimensions, self.band) if index[cut] is self.loops[-1] and same(count, self.band.length) else None
-        if not isinstance(count, int) or stride is None or stride.op != "const" or stride.data < 1:
+        if not isinstance(count, int) or stride is None or stride.op is not Op.CONST or stride.data < 1:
             return None
         rest = index[cut] - stride * self.loops[-1]
         band = _Band(count, self.band, stride.data, rest.low, rest.high - rest.low + 1)
@@ -210,7 +211,7 @@ class _Chain:
 
     def has_enough_blocks(self, bands: int) -> bool:
         """For the threads, whatever the sizes turn out to be."""
-        known = points_in_batch(loop for loop in self.last.loops[:-1] if loop.extent.op == "const")
+        known = points_in_batch(loop for loop in self.last.loops[:-1] if loop.extent.op is Op.CONST)
         if not isinstance(band := self.last.band, _OpenBand):
             return known * bands >= FEWEST_BLOCKS
         # There may be one band. If the tensors are square, there is then little work.
@@ -265,10 +266,10 @@ class _Chain:
             return [block, *(index[d] - start if d == cut else index[d] for d in _kept(member))]
 
         def redirect(part: Expr) -> Expr:
-            if part.op != "load" or part.args[0] not in scratch:
+            if part.op is not Op.LOAD or part.args[0] not in scratch:
                 return part
             tensor, member = scratch[part.args[0]]
-            return load(tensor, place(member, part.args[3:]), *part.args[1:3])
+            return load(tensor, place(member, part.position), *part.args[1:3])
 
         for member in reversed(self.members):
             # Beside the last statement, since the sizes of that may be read only after the others.
@@ -287,7 +288,7 @@ class _Chain:
             tensor = symbol_of(aten.EmptyOp.emit(builder, axes, (), [type_over(axes, nest.target.dtype)]).result)
             scratch[nest.target] = tensor, member
             nest = replace(nest, position=tuple(place(member, nest.position)))
-            write = aten.WriteOp.emit(builder, loops, nest.formulas, (), [tensor], label=member.op.label.data)
+            write = aten.WriteOp.emit(builder, loops, nest.formulas, (), [tensor], origins=member.op.origins.data)
             join_group(write, name, len(shared))
         for member in self.members[1:]:
             erase(member.op)
@@ -299,7 +300,7 @@ def _kept(member: _Member) -> list[int]:
 
 
 def _if_long(loop: Expr) -> int:
-    return int(loop.extent.data) if loop.extent.op == "const" else LONG_SIZE
+    return int(loop.extent.data) if loop.extent.op is Op.CONST else LONG_SIZE
 
 
 class _BlockPlanner:

@@ -1,4 +1,4 @@
-"""The `note-effects` pass."""
+"""The `declare-effects` pass."""
 
 from __future__ import annotations
 
@@ -10,6 +10,11 @@ from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
 from tensorscript.dialects import aten, rt
+from tensorscript.dialects.interface import (
+    Effect,
+    extend_interface,
+)
+from tensorscript.dialects.routines import EFFECTS, Changes
 from tensorscript.passes.analysis.functions import host_blocks
 from tensorscript.passes.analysis.invariants import is_exposed
 
@@ -21,27 +26,24 @@ def _origin(tensor: SSAValue) -> SSAValue:
 
 
 @dataclass(frozen=True)
-class NoteEffects(ModulePass):
+class DeclareEffects(ModulePass):
     """Tells the caller what a call may do besides giving a result.
 
-    `rt.written` lists the inputs whose elements it may change, and `rt.effects` the functions of the runtime
-    that reach outside it, and "miss" if it may meet a value that it was not compiled for.
+    The interface then lists the inputs whose elements it may change, and its other effects.
     """
 
-    name = "note-effects"
+    name = "declare-effects"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         ops = [inner for block in host_blocks(op) for inner in block.ops]
         targets = {_origin(inner.operands[0]) for inner in ops if isinstance(inner, aten.WriteOp)}
         calls = [inner for inner in ops if isinstance(inner, rt.CallOp)]
-        targets.update(_origin(call.operands[-1]) for call in calls if call.effect.data == "writes" and call.operands)
+        targets.update(_origin(call.operands[-1]) for call in calls if call.routine.changes is Changes.TENSORS)
         tensors = [target for target in targets if isinstance(target.type, aten.TensorType)]
         writes_anywhere = any(not isinstance(target.owner, aten.NewTensorOp | rt.InputOp) for target in tensors)
         inputs = [inner for inner in ops if isinstance(inner, rt.InputOp) and rt.is_counted(inner.result.type)]
         written = [i.slot.data for i in inputs if i.result in targets or (writes_anywhere and is_exposed(i.result))]
-        effects = [
-            call.callee.data for call in calls if call.callee.data.startswith("calls.") and call.effect.data != "reads"
-        ]
-        effects += ["miss"] * any(isinstance(inner, rt.AssumeOp) for inner in ops)
-        rt.set_note(op, "written", tuple(dict.fromkeys(written)))
-        rt.set_note(op, "effects", tuple(dict.fromkeys(effects)))
+        effects = [EFFECTS[call.routine] for call in calls if call.routine in EFFECTS]
+        if any(isinstance(inner, rt.AssumeOp) for inner in ops):
+            effects.append(Effect.DEOPTIMIZES)
+        extend_interface(op, written=tuple(dict.fromkeys(written)), effects=tuple(dict.fromkeys(effects)))

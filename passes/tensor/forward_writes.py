@@ -34,7 +34,7 @@ def _forward(block: Block) -> None:
             and nest.combine is None
             and all(a is b for a, b in zip(whole(nest.loops), nest.position))
         ):
-            new = aten.ComputeOp.emit(Builder.at(op), nest.loops, [nest.value], [target.type], label=op.label.data)
+            new = aten.ComputeOp.emit(Builder.at(op), nest.loops, [nest.value], [target.type], origins=op.origins.data)
             position[new] = now
             erase(op)
             for use in [use for use in target.uses if use.operation is not new and use.operation not in earlier]:

@@ -10,9 +10,10 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from tensorscript.dialects import aten
-from tensorscript.dialects.formula import TRUE, Expr, load, nodes, select, substitute, transform
+from tensorscript.dialects.formula import TRUE, Expr, Op, load, nodes, select, substitute, transform
 from tensorscript.dialects.formula.rewrite import masked
 from tensorscript.dialects.ir.builder import erase
+from tensorscript.dialects.origins import Origins
 from tensorscript.passes.analysis.functions import host_functions
 from tensorscript.passes.analysis.invariants import Invariants
 from tensorscript.passes.analysis.nests import Contraction, Nest, arithmetic_cost, loads_in, points, reductions_in
@@ -40,7 +41,7 @@ def _is_product(nest: Nest) -> bool:
     """Whether a nest has a reduction that is, or belongs with, the tuned kernels: a product or a window."""
     for reduction in reductions_in(nest.value):
         taps = frozenset(reduction.args[1:])
-        indices = [index for access in loads_in(reduction) for index in access.args[3:]]
+        indices = [index for access in loads_in(reduction) for index in access.position]
         is_window = any(index.variables & taps and index.variables - taps for index in indices)
         contraction = Contraction.of(reduction)
         if is_window or (contraction is not None and contraction.left.variables != contraction.right.variables):
@@ -50,12 +51,12 @@ def _is_product(nest: Nest) -> bool:
 
 def _inline(producer: Nest, consumer: Nest) -> Nest:
     def expand(part: Expr) -> Expr:
-        if part.op != "load" or part.args[0] is not producer.target:
+        if part.op is not Op.LOAD or part.args[0] is not producer.target:
             return part
         _, mask, other, *index = part.args
         value = substitute(producer.value, dict(zip(producer.loops, index)))
-        if value.op == "load" and value.args[1] is TRUE and not any(i.reads_memory for i in value.args[3:]):
-            return load(value.args[0], value.args[3:], mask, other)
+        if value.op is Op.LOAD and value.args[1] is TRUE and not any(i.reads_memory for i in value.position):
+            return load(value.args[0], value.position, mask, other)
         return value if mask is TRUE else select(mask, masked(value, mask), other)
 
     return consumer.mapped(transform(expand, within=producer.target))
@@ -73,12 +74,12 @@ class _BlockFusion:
         self.users: dict[SSAValue, dict[Operation, None]] = {}
         for op in self.nests:
             self.note_operands(op)
-        self.labels: dict[Operation, list[str]] = {}
+        self.origins: dict[Operation, Origins] = {}
 
     def note_operands(self, op: Operation) -> None:
         for formula in self.nests[op].formulas:
             for leaf in formula.free:
-                if leaf.op == "tensor":
+                if leaf.op is Op.TENSOR:
                     self.users.setdefault(tensor_of(leaf), {})[op] = None
 
     def run(self) -> None:
@@ -86,11 +87,11 @@ class _BlockFusion:
         for op in reversed(self.ops):
             if isinstance(op, aten.ComputeOp) and self.fuse(op):
                 gone.append(op)
-        changed = [(op, self.nests[op], labels) for op, labels in self.labels.items() if op in self.nests]
+        changed = [(op, self.nests[op], origins) for op, origins in self.origins.items() if op in self.nests]
         # Users first: rewriting a producer gives it a new result, which only operations in the IR follow.
-        for op, nest, labels in sorted(changed, key=lambda entry: -self.position[entry[0]]):
+        for op, nest, origins in sorted(changed, key=lambda entry: -self.position[entry[0]]):
             assert isinstance(op, Statement)
-            rewrite(op, nest, "+".join(dict.fromkeys(labels)))
+            rewrite(op, nest, origins)
         for op in gone:
             erase(op)
 
@@ -110,12 +111,13 @@ class _BlockFusion:
                 return False
             if isinstance(user, aten.WriteOp) and overlaps_target(nest):
                 return False
-        own_labels = self.labels.get(op, [op.label.data] * (producer.value.op != "load"))
+        own = self.origins.get(op, Origins() if producer.value.op is Op.LOAD else op.origins.data)
         for user, nest in fused.items():
-            labels = self.labels.get(user, [user.label.data])  # type: ignore[attr-defined]
+            assert isinstance(user, Statement)
+            origins = self.origins.get(user, user.origins.data)
             # A product's name stays first.
-            after = int(_is_product(self.nests[user]))
-            self.nests[user], self.labels[user] = nest, [*labels[:after], *own_labels, *labels[after:]]
+            origins = origins.first + own + origins.rest if _is_product(self.nests[user]) else own + origins
+            self.nests[user], self.origins[user] = nest, origins
             if _is_product(producer):
                 user.location = op.location
             self.note_operands(user)
@@ -124,7 +126,7 @@ class _BlockFusion:
 
     def can_move(self, op: aten.ComputeOp, to: int) -> bool:
         between = [other for other in self.barriers if self.position[op] < self.position[other] < to]
-        sources = [tensor_of(leaf) for leaf in self.nests[op].value.free if leaf.op == "tensor"]
+        sources = [tensor_of(leaf) for leaf in self.nests[op].value.free if leaf.op is Op.TENSOR]
         return not any(may_change(other, source) for other in between for source in sources)
 
     def could_absorb(self, tensor: SSAValue) -> bool:
@@ -158,7 +160,7 @@ class _BlockFusion:
             return False
         if any(within and _is_product(nest) for nest, _, within in every):
             # The tuned kernels need plain loads, at positions that they can step through.
-            return producer.value.op == "load" and producer.value.args[1] is TRUE and _is_affine(producer.value)
+            return producer.value.op is Op.LOAD and producer.value.args[1] is TRUE and _is_affine(producer.value)
         count = points(producer.loops)
         evaluations = sum(
             points({*nest.loops, *(tap for r in within for tap in r.args[1:])}) for nest, _, within in every
@@ -195,8 +197,8 @@ _EFFECTS = ("aten.write", "rt.call", "func.call")
 
 
 def _is_affine(access: Expr) -> bool:
-    parts = nodes(*access.args[3:], enter=lambda part: not part.is_uniform and part.op != "variable")
-    return all(part.is_uniform or part.op in ("variable", "terms", "product") for part in parts)
+    parts = nodes(*access.position, enter=lambda part: not part.is_uniform and part.op is not Op.VARIABLE)
+    return all(part.is_uniform or part.op in (Op.VARIABLE, Op.TERMS, Op.PRODUCT) for part in parts)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,11 @@ from xdsl.ir import Block, Region, SSAValue
 from xdsl.passes import ModulePass
 
 from tensorscript.dialects import abi, aten, prim, rt
-from tensorscript.dialects.ir.builder import Builder, erase, terms
+from tensorscript.dialects.formula import syntax
+from tensorscript.dialects.interface import (
+    extend_interface,
+)
+from tensorscript.dialects.ir.builder import Builder, erase
 from tensorscript.passes.analysis.functions import host_functions
 from tensorscript.passes.analysis.invariants import Invariants, is_exposed, is_movable
 
@@ -33,8 +37,8 @@ class _Initializer:
         key = op.slot.data if isinstance(op, rt.InputOp) else (op.closed, tensor.type, operands)
         if key not in self.copies:
             self.builder.location = op.location
-            copy = self.copies[key] = self.builder.value(type(op), operands, tensor.type, op.properties)
-            recipe = op.slot.data if isinstance(op, rt.InputOp) else op.formula.text
+            copy = self.copies[key] = self.builder.value(type(op), operands, tensor.type, **op.properties)
+            recipe = op.slot.data if isinstance(op, rt.InputOp) else syntax.to_text(op.closed)
             parts = (recipe, str(tensor.type), *(self.digests[operand] for operand in operands))
             self.digests[copy] = hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
         return self.copies[key]
@@ -44,10 +48,8 @@ class _Initializer:
         if copy not in self.slots:
             slot = self.slots[copy] = f"{rt.CONSTANT_SLOT}{self.digests[copy]}"
             info = aten.info_of(copy)
-            boxed = self.builder.value(
-                rt.BoxOp, [copy], prim.ANY, terms(tag=abi.tensor_tag(info.dtype, info.rank, "torch"))
-            )
-            self.builder.op(rt.StoreOp, [boxed], (), terms(slot=slot))
+            boxed = self.builder.value(rt.BoxOp, [copy], prim.ANY, tag=abi.tensor_tag(info.dtype, info.rank, "torch"))
+            self.builder.op(rt.StoreOp, [boxed], slot=slot)
         return self.slots[copy]
 
 
@@ -56,7 +58,7 @@ class HoistFrozen(ModulePass):
     """Moves all that depends on frozen weights alone into `@initialize`, which runs once.
 
     Folded normalisation and packed weights come about this way, and the code stays independent of their values.
-    `rt.thawed` lists the frozen inputs that the program may change after all.
+    The interface lists as `thawed` the frozen inputs that the program may change after all.
     """
 
     name = "hoist-frozen"
@@ -66,7 +68,7 @@ class HoistFrozen(ModulePass):
         for function in host_functions(op):
             invariants = Invariants(function)
             ops = [inner for block in function.body.blocks for inner in block.ops]
-            inputs = [inner for inner in ops if isinstance(inner, rt.InputOp) and inner.term("frozen")]
+            inputs = [inner for inner in ops if isinstance(inner, rt.InputOp) and inner.frozen is not None]
             thawed.update({inner.slot.data: None for inner in inputs if is_exposed(inner.result)})
             frozen = [
                 inner for inner in ops if isinstance(inner, aten.ComputeOp) and invariants.is_frozen(inner.result)
@@ -76,14 +78,12 @@ class HoistFrozen(ModulePass):
             slots = [initializer.slot_of(inner.result) for inner in kept]
             first = function.body.blocks[0]
             for inner, slot in zip(kept, slots):
-                reader = Builder(first, first.first_op).value(
-                    rt.InputOp, (), inner.result.type, terms(slot=slot, frozen=True)
-                )
+                reader = Builder(first, first.first_op).value(rt.InputOp, (), inner.result.type, slot=slot, frozen=True)
                 inner.result.replace_all_uses_with(reader)
             for inner in reversed(frozen):
                 erase(inner)
         if thawed:
-            rt.set_note(op, "thawed", tuple(thawed))
+            extend_interface(op, thawed=tuple(thawed))
         if initializer.slots:
             initializer.builder.op(func.ReturnOp)
             op.body.block.add_op(func.FuncOp(rt.INITIALIZER, ((), ()), Region(initializer.builder.block)))

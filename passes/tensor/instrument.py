@@ -14,8 +14,13 @@ from tensorscript.dialects import aten, rt
 from tensorscript.dialects.dtypes import INDEX
 from tensorscript.dialects.errors import Place
 from tensorscript.dialects.formula import Size, as_expr, minimum, product
-from tensorscript.dialects.ir.builder import Builder, terms
-from tensorscript.dialects.terms import Term
+from tensorscript.dialects.interface import (
+    TimedKernel,
+    extend_interface,
+    options_of,
+)
+from tensorscript.dialects.ir.builder import Builder
+from tensorscript.dialects.routines import Routine
 from tensorscript.passes.analysis.functions import host_functions
 from tensorscript.passes.analysis.nests import Contraction, Nest, arithmetic_cost, loads_in, reductions_in
 from tensorscript.passes.analysis.statements import Statement, launches, read, sizes_of, tensor_of
@@ -38,24 +43,24 @@ def _work(nest: Nest) -> tuple[Size, Size]:
     return operations, traffic
 
 
-def _description(members: Sequence[Statement]) -> Term:
-    op, labels = members[-1], dict.fromkeys(member.label.data for member in members)
+def _description(members: Sequence[Statement]) -> TimedKernel:
+    op, titles = members[-1], dict.fromkeys(member.origins.data.title for member in members)
     target = op.results[0] if op.results else op.operands[0]
     place = Place.of(op.location)
     path = op.location.desc.data if isinstance(op.location, NameLoc) else ""
-    return ", ".join(labels), aten.info_of(target).shape, path, "" if place is None else str(place)
+    return TimedKernel(", ".join(titles), aten.info_of(target).shape, path, "" if place is None else str(place))
 
 
 @dataclass(frozen=True)
 class Instrument(ModulePass):
-    """Times each kernel, if the program has the attribute `rt.profile`. `rt.kernels` then describes them."""
+    """Times each kernel, if the options of the program ask for a profile. Its interface then describes them."""
 
     name = "instrument"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        if not rt.get_note(op, "profile"):
+        if not options_of(op).profile:
             return
-        kernels: list[Term] = []
+        kernels: list[TimedKernel] = []
         for function in host_functions(op):
             for block in function.body.blocks if function.sym_name.data != rt.INITIALIZER else ():
                 for members in launches(block):
@@ -64,11 +69,9 @@ class Instrument(ModulePass):
                     before, after = Builder.at(statement), Builder(block, statement.next_op)
                     numbers = [as_expr(number) for number in (len(kernels), *work)]
                     facts = aten.ScalarOp.emit(before, (), numbers, [INDEX.ir_type] * 3).results
-                    start = before.value(
-                        rt.CallOp, (), INDEX.ir_type, terms(callee="libc.nanoseconds", effect="containers")
-                    )
-                    after.op(rt.CallOp, [start, *facts], (), terms(callee="calls.record", effect="containers"))
+                    start = before.value(rt.CallOp, (), INDEX.ir_type, callee=Routine.LIBC_NANOSECONDS)
+                    after.op(rt.CallOp, [start, *facts], callee=Routine.CALLS_RECORD)
                     kernels.append(_description(members))
                 if isinstance(block.last_op, func.ReturnOp) and function.sym_name.data == rt.MAIN:
-                    Builder.at(block.last_op).op(rt.CallOp, (), (), terms(callee="calls.report", effect="containers"))
-        rt.set_note(op, "kernels", tuple(kernels))
+                    Builder.at(block.last_op).op(rt.CallOp, callee=Routine.CALLS_REPORT)
+        extend_interface(op, kernels=tuple(kernels))

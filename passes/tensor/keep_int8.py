@@ -11,10 +11,11 @@ from xdsl.passes import ModulePass
 
 from tensorscript.dialects import aten
 from tensorscript.dialects.dtypes import FLOAT32, UINT8
-from tensorscript.dialects.formula import TRUE, Expr, cast, const, fma, load, reduce, same, transform, variable
+from tensorscript.dialects.formula import TRUE, Expr, Op, cast, const, fma, load, reduce, same, transform, variable
 from tensorscript.dialects.ir.builder import Builder, erase
 from tensorscript.dialects.ir.builder import replace as replace_op
 from tensorscript.dialects.operators.torch.quantized import centred, from_level, match_level, to_level
+from tensorscript.dialects.origins import Role
 from tensorscript.passes.analysis.functions import host_blocks
 from tensorscript.passes.analysis.nests import Nest, loads_in, reductions_in
 from tensorscript.passes.analysis.statements import (
@@ -34,8 +35,8 @@ from tensorscript.passes.analysis.statements import (
 
 Levels = tuple[float, int]
 """A scale and a zero point."""
-ROUNDING = ("quantize", "row_levels")
-"""The labels of the statements that lead from the input of a layer to its bytes."""
+ROUNDING = (Role.QUANTIZE, Role.ROW_LEVELS)
+"""The roles of the statements that lead from the input of a layer to its bytes."""
 FARTHEST_ROUNDING = 8
 """In statements, from an add or a pool to where its result is rounded."""
 
@@ -44,7 +45,7 @@ def _merge_equal(block: Block) -> None:
     """Layers that read one tensor with the same levels share its bytes."""
     known: dict[object, aten.ComputeOp] = {}
     for op in list(block.ops):
-        if isinstance(op, aten.ComputeOp) and op.label.data in ROUNDING:
+        if isinstance(op, aten.ComputeOp) and op.origins.data.has(*ROUNDING):
             first = known.setdefault((op.closed, op.result.type, tuple(op.operands)), op)
             if first is not op:
                 replace_op(op, first.results)
@@ -56,10 +57,10 @@ def _merge_equal(block: Block) -> None:
 
 def _levels(op: Operation) -> Levels | None:
     """Those of a statement that does nothing but round all of a new tensor."""
-    if not isinstance(op, aten.ComputeOp) or op.label.data not in ROUNDING:
+    if not isinstance(op, aten.ComputeOp) or not op.origins.data.has(*ROUNDING):
         return None
     nest = read(op)
-    if (found := match_level(nest.value)) is None or found[0].op != "load":
+    if (found := match_level(nest.value)) is None or found[0].op is not Op.LOAD:
         return None
     sizes = sizes_of(tensor_of(found[0])) or ()
     covers = len(sizes) == len(nest.loops) and all(same(loop.extent, size) for loop, size in zip(nest.loops, sizes))
@@ -73,17 +74,17 @@ def _users(tensor: SSAValue) -> tuple[list[aten.WriteOp], list[Operation]]:
 
 
 def _is_max_pool(value: Expr) -> bool:
-    access = value.args[0] if value.op == "reduce" and value.data == "maximum" else None
-    is_load = access is not None and access.op == "load"
+    access = value.args[0] if value.op is Op.REDUCE and value.combiner is Op.MAXIMUM else None
+    is_load = access is not None and access.op is Op.LOAD
     return is_load and (access.args[1] is TRUE or access.args[2] is const(FLOAT32.lowest, FLOAT32))  # type: ignore[union-attr]
 
 
 def _is_add(value: Expr) -> bool:
-    return value.op == "add" and all(part.op == "load" and part.args[1] is TRUE for part in value.args)
+    return value.op is Op.ADD and all(part.op is Op.LOAD and part.args[1] is TRUE for part in value.args)
 
 
 def _is_pool(op: Statement) -> bool:
-    return "pool" in op.label.data and len(loads_in(value := read(op).value)) == len(reductions_in(value)) == 1
+    return op.origins.data.has(Role.POOL) and len(loads_in(value := read(op).value)) == len(reductions_in(value)) == 1
 
 
 def _gets_rounded(op: Operation, distance: int = FARTHEST_ROUNDING) -> bool:
@@ -109,21 +110,25 @@ def _read_bytes(op: aten.ComputeOp, tensor: SSAValue, rounded: SSAValue, levels:
     nest, source, (scale, zero_point) = read(op), symbol_of(tensor), levels
 
     def byte(access: Expr, border: int = zero_point) -> Expr:
-        return load(symbol_of(rounded), access.args[3:], access.args[1], border)
+        return load(symbol_of(rounded), access.position, access.args[1], border)
 
-    restore = transform(lambda p: from_level(byte(p), *levels) if p.op == "load" and p.args[0] is source else p)
+    restore = transform(lambda p: from_level(byte(p), *levels) if p.op is Op.LOAD and p.args[0] is source else p)
     if _is_add(nest.value):
         first, second = sorted(nest.value.args, key=lambda access: access.args[0] is not source)
         rewrite(op, replace(nest, value=fma(centred(byte(first), zero_point), cast(scale, FLOAT32), restore(second))))
     elif _is_max_pool(nest.value):
         # Rounding keeps the order, so the greatest byte stands for the greatest value.
-        greatest = reduce("maximum", byte(nest.value.args[0], 0), nest.value.args[1:])
+        greatest = reduce(Op.MAXIMUM, byte(nest.value.args[0], 0), nest.value.args[1:])
         order = aten.info_of(rounded).order if len(nest.loops) == aten.info_of(rounded).rank else None
-        pooled = new_tensor(Builder.at(op), nest.loops, greatest, op.label.data, order)
+        pooled = new_tensor(Builder.at(op), nest.loops, greatest, op.origins.data, order)
         for user in _users(op.result)[1] if is_private(op.result) and not is_written(op.result) else ():
             if _levels(user) == levels and user.results[0].type == pooled.type:
                 replace_op(user, [pooled])
-        rewrite(op, replace(nest, value=from_level(load(symbol_of(pooled), nest.position), *levels)), "dequantize")
+        rewrite(
+            op,
+            replace(nest, value=from_level(load(symbol_of(pooled), nest.position), *levels)),
+            op.origins.data.helper(Role.DEQUANTIZE),
+        )
     else:
         rewrite(op, nest.mapped(restore))
 
@@ -139,7 +144,7 @@ def _rounding_before(pool: Operation, tensor: SSAValue) -> aten.ComputeOp | None
     if info.rank != len(loops):
         return None
     value = to_level(load(symbol_of(tensor), whole(loops)), *levels)
-    return new_tensor(Builder.at(pool), loops, value, "quantize", info.order).owner  # type: ignore[return-value]
+    return new_tensor(Builder.at(pool), loops, value, pool.origins.data.helper(Role.QUANTIZE), info.order).owner  # type: ignore[return-value]
 
 
 def _round_parts(empty: aten.EmptyOp, writes: list[aten.WriteOp], rounding: aten.ComputeOp, levels: Levels) -> None:
@@ -196,7 +201,7 @@ class KeepInt8(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for block in host_blocks(op):
-            if not any(isinstance(inner, aten.ComputeOp) and inner.label.data in ROUNDING for inner in block.ops):
+            if not any(isinstance(inner, aten.ComputeOp) and inner.origins.data.has(*ROUNDING) for inner in block.ops):
                 continue
             _merge_equal(block)
             # Users come first, and narrowing a tensor replaces only operations after it.

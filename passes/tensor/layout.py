@@ -14,6 +14,7 @@ from tensorscript.dialects import aten
 from tensorscript.dialects.formula import Expr
 from tensorscript.dialects.formula.index import ONE
 from tensorscript.dialects.formula.rewrite import slope
+from tensorscript.dialects.ir.internals import set_type
 from tensorscript.dialects.target import target_of
 from tensorscript.passes.analysis.nests import Contraction, Nest, guess, loads_in, points, reductions_in
 from tensorscript.passes.analysis.statements import all_statements, is_private, read, tensor_of
@@ -43,7 +44,7 @@ def _channel_loop(nest: Nest) -> tuple[Expr, Expr] | None:
     for reduction in reductions_in(nest.value):
         taps = frozenset(reduction.args[1:])
         for access in loads_in(reduction):
-            index = access.args[3:]
+            index = access.position
             if any(i.variables & taps and i.variables - taps for i in index):
                 plain = [i for i in index if i in set(nest.long_loops) and guess(i.extent) >= FEW_CHANNELS]
                 return (access, plain[-1]) if plain else None
@@ -56,12 +57,12 @@ def _wishes(nest: Nest) -> tuple[Expr | None, dict[SSAValue, int | None]]:
     column = None if contraction is None else column_loop(nest, contraction)
     if contraction is not None and column is not None and guess(column.extent) >= FEW_COLUMNS:
         depth = contraction.taps[-1]
-        wanted = _dimension_along(contraction.left.args[3:], depth) if guess(depth.extent) >= FEW_CHANNELS else None
+        wanted = _dimension_along(contraction.left.position, depth) if guess(depth.extent) >= FEW_CHANNELS else None
         return column, {tensor_of(contraction.left): wanted}
     if (found := _channel_loop(nest)) is not None:
-        return found[1], {tensor_of(found[0]): _dimension_along(found[0].args[3:], found[1])}
+        return found[1], {tensor_of(found[0]): _dimension_along(found[0].position, found[1])}
     if contraction is not None and guess((depth := contraction.taps[-1]).extent) >= FEW_CHANNELS:
-        return None, {tensor_of(contraction.left): _dimension_along(contraction.left.args[3:], depth)}
+        return None, {tensor_of(contraction.left): _dimension_along(contraction.left.position, depth)}
     return None, {}
 
 
@@ -111,4 +112,4 @@ class ChooseLayouts(ModulePass):
             )
             if order != info.order:
                 # Formulas index by dimension, not by address, so nothing else changes.
-                tensor._type = aten.TensorType(replace(info, order=order))
+                set_type(tensor, aten.TensorType(replace(info, order=order)))

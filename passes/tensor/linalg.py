@@ -24,16 +24,14 @@ from xdsl.dialects.linalg import ops as linalg
 from xdsl.ir import Block, Region, SSAValue
 from xdsl.ir.affine import AffineExpr, AffineMap
 
-from tensorscript.dialects import ext
+from tensorscript.dialects import kernel
 from tensorscript.dialects.dtypes import INDEX, DType
-from tensorscript.dialects.formula import TRUE, Expr, const, nodes
+from tensorscript.dialects.formula import TRUE, Expr, Op, const, nodes
 from tensorscript.dialects.formula.build import identity_of
 from tensorscript.dialects.formula.closed import Formula
 from tensorscript.dialects.formula.index import ONE, ZERO, factors_of, terms_of
-from tensorscript.dialects.ir.builder import Builder, segments, terms
-from tensorscript.dialects.terms import TermAttr
+from tensorscript.dialects.ir.builder import Builder, segments
 from tensorscript.passes import scalars
-from tensorscript.passes.analysis.functions import KERNEL
 
 Shape = tuple[int | None, ...]
 _PARALLEL, _REDUCTION = linalg_attrs.IteratorTypeAttr.parallel(), linalg_attrs.IteratorTypeAttr.reduction()
@@ -65,22 +63,22 @@ class _Body:
             self.known[node] = self._emit(node)
         return self.known[node]
 
-    def _combine(self, name: str, parts: Sequence[SSAValue]) -> SSAValue:
+    def _combine(self, name: Op, parts: Sequence[SSAValue]) -> SSAValue:
         return reduce(lambda a, b: scalars.emit_function(self.builder, name, INDEX, (a, b)), parts)
 
     def _emit(self, node: Expr) -> SSAValue:
         builder, type_ = self.builder, node.dtype.ir_type
         match node.op:
-            case "const":
+            case Op.CONST:
                 return scalars.constant(builder, node.data, node.dtype)
-            case "terms" | "product":
+            case Op.TERMS | Op.PRODUCT:
                 products = [[*factors_of(m), *[const(c)] * (c != 1 or m is ONE)] for m, c in terms_of(node).items()]
-                return self._combine("add", [self._combine("mul", list(map(self.value, p))) for p in products])
-            case "load" if node.args[1] is TRUE:
-                return builder.value(tensor.ExtractOp, list(map(self.value, (node.args[0], *node.args[3:]))), type_)
-            case "load":
-                return builder.value(ext.MaskedExtractOp, list(map(self.value, node.args)), type_)
-            case "reduce":
+                return self._combine(Op.ADD, [self._combine(Op.MUL, list(map(self.value, p))) for p in products])
+            case Op.LOAD if node.args[1] is TRUE:
+                return builder.value(tensor.ExtractOp, list(map(self.value, (node.args[0], *node.position))), type_)
+            case Op.LOAD:
+                return builder.value(kernel.MaskedExtractOp, list(map(self.value, node.args)), type_)
+            case Op.REDUCE:
                 return self._loop(node, node.args[1:], self.value(identity_of(node.data, node.dtype)))
         return scalars.emit_node(builder, node, list(map(self.value, node.args)))
 
@@ -93,15 +91,9 @@ class _Body:
             result = inner._loop(reduction, taps[1:], block.args[1])
         else:
             operands = (block.args[1], inner.value(reduction.args[0]))
-            result = scalars.emit_function(inner.builder, _combiner(reduction), reduction.dtype, operands)
+            result = scalars.emit_function(inner.builder, scalars.combiner_of(reduction), reduction.dtype, operands)
         inner.builder.op(scf.YieldOp, [result])
-        return self.builder.op(scf.ForOp, [*bounds, start], [start.type], regions=[Region(block)]).results[0]
-
-
-def _combiner(reduction: Expr) -> str:
-    kind: str = reduction.data
-    on_bools = {"add": "or", "maximum": "or", "mul": "and", "minimum": "and"}
-    return on_bools[kind] if reduction.dtype.kind == "bool" else kind
+        return self.builder.op(scf.ForOp, [*bounds, start], [start.type], [Region(block)]).results[0]
 
 
 class _Kernel:
@@ -113,12 +105,12 @@ class _Kernel:
 
     def empty(self, loops: Sequence[Expr], dtype: DType) -> SSAValue:
         extents = [loop.extent for loop in loops]
-        sizes = [self.outside.value(extent) for extent in extents if extent.op != "const"]
-        shape = tuple(extent.data if extent.op == "const" else None for extent in extents)
+        sizes = [self.outside.value(extent) for extent in extents if extent.op is not Op.CONST]
+        shape = tuple(extent.data if extent.op is Op.CONST else None for extent in extents)
         return self.builder.value(tensor.EmptyOp, sizes, _tensor_type(dtype, shape))
 
     def is_generic(self, part: Expr) -> bool:
-        is_regular = part.op == "reduce" and all(tap.extent.is_uniform for tap in part.args[1:])
+        is_regular = part.op is Op.REDUCE and all(tap.extent.is_uniform for tap in part.args[1:])
         return is_regular and part.variables <= set(self.loops)
 
     def reduction(self, node: Expr) -> tuple[SSAValue, list[Expr]]:
@@ -139,11 +131,11 @@ class _Kernel:
             if self.is_generic(part):
                 value, over = self.reduction(part)
                 inputs[part] = (value, [AffineExpr.dimension(dimensions[loop]) for loop in over])
-            elif part.op == "load" and part.args[1] is TRUE:
-                indices = [_affine(index, dimensions) for index in part.args[3:]]
+            elif part.op is Op.LOAD and part.args[1] is TRUE:
+                indices = [_affine(index, dimensions) for index in part.position]
                 sizes = self.outside.value(part.args[0]).type.get_shape()  # type: ignore[attr-defined]
                 # In `linalg`, a loop that indexes a dimension directly takes its extent from it.
-                spans = all(i.op != "variable" or i.extent.data == size for i, size in zip(part.args[3:], sizes))
+                spans = all(i.op is not Op.VARIABLE or i.extent.data == size for i, size in zip(part.position, sizes))
                 if None not in indices and part.variables and spans and DYNAMIC_INDEX not in sizes:
                     inputs[part] = (self.outside.value(part.args[0]), indices)  # type: ignore[assignment]
         operands = list(inputs.values())
@@ -156,17 +148,19 @@ class _Kernel:
         maps = [indices for _, indices in operands] + [own]
         values = [value for value, _ in operands] + [output]
         block = Block(arg_types=[value.type.element_type for value in values])  # type: ignore[attr-defined]
-        outer = {leaf: value for leaf, value in self.outside.known.items() if leaf.op in ("symbol", "tensor")}
+        outer = {leaf: value for leaf, value in self.outside.known.items() if leaf.op in (Op.SYMBOL, Op.TENSOR)}
         body = _Body(block, {**outer, **dict(zip(inputs, block.args))})
         for part in nodes(result, enter=lambda part: part not in inputs and part not in dimensions):
             if part in dimensions:
                 body.known[part] = body.builder.value(
-                    linalg.IndexOp, (), INDEX.ir_type, {"dim": IntegerAttr(dimensions[part], i64)}
+                    linalg.IndexOp, (), INDEX.ir_type, dim=IntegerAttr(dimensions[part], i64)
                 )
         yielded = [body.value(result)]
         if reduction is not None:
             yielded = [
-                scalars.emit_function(body.builder, _combiner(reduction), reduction.dtype, (block.args[-1], yielded[0]))
+                scalars.emit_function(
+                    body.builder, scalars.combiner_of(reduction), reduction.dtype, (block.args[-1], yielded[0])
+                )
             ]
         body.builder.op(linalg.YieldOp, yielded)
         properties = {
@@ -176,17 +170,17 @@ class _Kernel:
             "iterator_types": ArrayAttr([_PARALLEL] * len(loops) + [_REDUCTION] * len(taps)),
             "operandSegmentSizes": segments(len(operands), 1),
         }
-        return self.builder.op(linalg.GenericOp, values, [output.type], properties, [Region(block)]).results[0]
+        return self.builder.op(linalg.GenericOp, values, [output.type], [Region(block)], **properties).results[0]
 
 
 def kernel_function(
-    name: str, formula: Formula, shapes: Sequence[Shape], combine: str | None, location: LocationAttr
+    name: str, formula: Formula, shapes: Sequence[Shape], combine: Op | None, location: LocationAttr
 ) -> func.FuncOp:
     """`formula` gives a value, a mask and a position in its first input, for each point of its loops."""
     types = [_tensor_type(leaf.dtype, shape) for leaf, shape in zip(formula.inputs, shapes)]
     block = Block(arg_types=[*types, *(leaf.dtype.ir_type for leaf in formula.inputs[len(shapes) :])])
-    kernel, (value, mask, *position) = _Kernel(block, formula), formula.results
-    kernel.builder.location = location
+    writer, (value, mask, *position) = _Kernel(block, formula), formula.results
+    writer.builder.location = location
     # The same loops in the order of the destination's dimensions, if they run over just those.
     spare = [loop for loop in formula.loops if loop.extent is ONE]
     ordered = [spare.pop() if index is ZERO and spare else index for index in position]
@@ -198,17 +192,19 @@ def kernel_function(
         and all(loop.extent.data == n for loop, n in zip(ordered, shapes[0]))
         and None not in shapes[0]
     ):
-        result = kernel.generic(ordered, value, block.args[0])
+        result = writer.generic(ordered, value, block.args[0])
     else:
         stored = [
-            kernel.generic(formula.loops, part, kernel.empty(formula.loops, part.dtype)) for part in formula.results
+            writer.generic(formula.loops, part, writer.empty(formula.loops, part.dtype)) for part in formula.results
         ]
-        how = None if combine is None else (combine, value.dtype.short)
-        result = kernel.builder.value(ext.UpdateOp, [block.args[0], *stored], types[0], terms(combine=how))
-    kernel.builder.op(func.ReturnOp, [result])
+        how = kernel.MergeAttr.of(None if combine is None else kernel.Merge(combine, value.dtype))
+        result = writer.builder.value(kernel.UpdateOp, [block.args[0], *stored], types[0], combine=how)
+    writer.builder.op(func.ReturnOp, [result])
     function = func.FuncOp(name, ([argument.type for argument in block.args], [types[0]]), Region(block), "private")
     sizes = tuple(
-        i for i, leaf in enumerate(formula.inputs) if leaf.op == "symbol" and leaf.dtype is INDEX and leaf.low >= 0
+        i for i, leaf in enumerate(formula.inputs) if leaf.op is Op.SYMBOL and leaf.dtype is INDEX and leaf.low >= 0
     )
-    function.attributes[KERNEL], function.location = TermAttr(sizes), location
+    if sizes:
+        function.attributes[kernel.SIZES] = kernel.SizesAttr.of(sizes)
+    function.location = location
     return function

@@ -8,7 +8,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from tensorscript.dialects.formula import TRUE, reduce, transform
+from tensorscript.dialects.formula import TRUE, Op, reduce, transform
 from tensorscript.dialects.formula.index import ONE
 from tensorscript.passes.analysis.invariants import Invariants, statements_of_a_call
 from tensorscript.passes.analysis.nests import Contraction, guess, points
@@ -20,7 +20,7 @@ from tensorscript.passes.tensor.pack import MOST_DOTTED_ROWS
 def _orient(op: Statement, invariants: Invariants) -> None:
     nest = read(op)
     found = Contraction.within(nest)
-    if found is None or found.total.args[0].op != "mul" or len(found.taps) > 1 or found.left.args[1] is not TRUE:
+    if found is None or found.total.args[0].op is not Op.MUL or len(found.taps) > 1 or found.left.args[1] is not TRUE:
         return
     if not op.results or not is_private(op.results[0]) or invariants.outlasts(tensor_of(found.right), op):
         return
@@ -28,7 +28,7 @@ def _orient(op: Statement, invariants: Invariants) -> None:
     fills_vectors = max((guess(row.extent) for row in rows), default=0) > MOST_DOTTED_ROWS
     if fills_vectors and points(rows) < points(columns) and step(found.right, found.taps[0]) is ONE:
         left, right = found.total.args[0].args
-        swapped = reduce("add", right * left, found.taps)
+        swapped = reduce(Op.ADD, right * left, found.taps)
         rewrite(op, nest.mapped(transform(lambda part: swapped if part is found.total else part)))
 
 

@@ -17,6 +17,7 @@ from tensorscript.dialects.abi import ALIGNMENT
 from tensorscript.dialects.dtypes import INDEX
 from tensorscript.dialects.formula import (
     Expr,
+    Op,
     Size,
     as_expr,
     linear_index,
@@ -32,10 +33,11 @@ from tensorscript.dialects.formula.closed import Formula
 from tensorscript.dialects.formula.expr import INT_RANGE, SIZE_RANGE
 from tensorscript.dialects.formula.index import ZERO, opaque
 from tensorscript.dialects.formula.rewrite import rebuild
-from tensorscript.dialects.ir.builder import Builder, erase, terms
+from tensorscript.dialects.ir.builder import Builder, erase
+from tensorscript.dialects.kernel import SERIAL
 from tensorscript.dialects.operators.core.layout import dense_strides
 from tensorscript.dialects.target import target_of
-from tensorscript.dialects.terms import Ref, Term
+from tensorscript.dialects.terms import Ref
 from tensorscript.passes.analysis.functions import host_blocks
 from tensorscript.passes.analysis.nests import Nest
 from tensorscript.passes.analysis.statements import (
@@ -49,8 +51,6 @@ from tensorscript.passes.analysis.statements import (
 )
 from tensorscript.passes.tensor.linalg import Shape, kernel_function
 
-SERIAL = "ext.serial"
-"""On a kernel that one thread runs, as a step of a block."""
 _BLOCK = symbol(-1, INDEX, SIZE_RANGE)
 
 
@@ -85,7 +85,7 @@ def _in_memory_order(builder: Builder, nest: Nest) -> Nest:
 
     def reorder(part: Expr) -> Expr:
         return (
-            load(part.args[0], locate(tensor_of(part), part.args[3:]), *part.args[1:3]) if part.op == "load" else part
+            load(part.args[0], locate(tensor_of(part), part.position), *part.args[1:3]) if part.op is Op.LOAD else part
         )
 
     moved = nest.mapped(transform(reorder))
@@ -101,7 +101,7 @@ def _lift_sizes(builder: Builder, loops: Sequence[Expr], results: Sequence[Expr]
             bool(part.free)
             and part.is_uniform
             and _BLOCK not in part.free
-            and part.op not in ("symbol", "terms", "product")
+            and part.op not in (Op.SYMBOL, Op.TERMS, Op.PRODUCT)
         )
 
     derived = [part for part in nodes(*loops, *results, enter=lambda part: not is_derived(part)) if is_derived(part)]
@@ -132,7 +132,7 @@ class _Outliner:
         """The kernel of a nest, and what to call it with. Of the `scratch` tensors it sees one block."""
         nest = _in_memory_order(builder, nest)
         formula, sources = Formula.close(*_lift_sizes(builder, nest.loops, nest.formulas), [nest.target])
-        tensors = [source for source, leaf in zip(sources, formula.inputs) if leaf.op == "tensor"]
+        tensors = [source for source, leaf in zip(sources, formula.inputs) if leaf.op is Op.TENSOR]
         shapes = tuple(_block_shape(t) if t in (scratch or ()) else memory_shape(t) for t in tensors)
         key = (formula, shapes, nest.combine, scratch is None)
         if key not in self.names:
@@ -150,7 +150,7 @@ class _Outliner:
         if isinstance(statement, aten.ComputeOp):
             sources[0] = aten.EmptyOp.emit(builder, statement.open()[0], (), statement.result_types).result
             statement.result.replace_all_uses_with(sources[0])
-        builder.op(aten.LaunchOp, sources, (), terms(kernel=kernel, label=statement.label.data))
+        builder.op(aten.LaunchOp, sources, kernel=kernel, origins=statement.origins.data)
         erase(statement)
 
     def group(self, members: Sequence[Statement]) -> None:
@@ -168,10 +168,10 @@ class _Outliner:
         numbers = [as_expr(number) for number in (product(counts), size, *starts.values())]
         count, room, *offsets = aten.ScalarOp.emit(builder, (), numbers, [INDEX.ir_type] * len(numbers)).results
         arguments: dict[SSAValue, int] = {offset: position for position, offset in enumerate(offsets)}
-        scratch: dict[SSAValue, Term] = {t: (position, aten.info_of(t).dtype) for position, t in enumerate(starts)}
+        scratch = {t: aten.Scratch(position, aten.info_of(t).dtype) for position, t in enumerate(starts)}
 
         def first_block(part: Expr) -> Expr:
-            is_scratch = part.op == "load" and tensor_of(part) in scratch
+            is_scratch = part.op is Op.LOAD and tensor_of(part) in scratch
             return load(part.args[0], [0, *part.args[4:]], *part.args[1:3]) if is_scratch else part
 
         steps = []
@@ -182,10 +182,11 @@ class _Outliner:
                 step = replace(step, position=(ZERO, *step.position[1:]))
             kernel, sources = self.kernel(builder, step, scratch)
             places = [
-                scratch.get(s) or arguments.setdefault(s, len(arguments)) if s != -1 else "block" for s in sources
+                scratch.get(s) or arguments.setdefault(s, len(arguments)) if s != -1 else aten.Implicit.BLOCK
+                for s in sources
             ]
-            steps.append((kernel, member.label.data, tuple(places)))
-        builder.op(aten.LaunchBlocksOp, [count, room, *arguments], (), terms(steps=tuple(steps)))
+            steps.append(aten.Step(kernel, member.origins.data, tuple(places)))
+        builder.op(aten.LaunchBlocksOp, [count, room, *arguments], steps=tuple(steps))
         for member in reversed(members):
             erase(member)
 

@@ -12,6 +12,7 @@ from tensorscript.dialects import aten
 from tensorscript.dialects.formula import (
     TRUE,
     Expr,
+    Op,
     Size,
     all_of,
     as_expr,
@@ -30,6 +31,7 @@ from tensorscript.dialects.formula import (
 from tensorscript.dialects.formula.index import ONE, ZERO
 from tensorscript.dialects.formula.rewrite import masked, rebuild, slope
 from tensorscript.dialects.ir.builder import Builder
+from tensorscript.dialects.origins import Origins, Role
 from tensorscript.dialects.target import Target, target_of
 from tensorscript.passes.analysis.invariants import Invariants, statements_of_a_call
 from tensorscript.passes.analysis.nests import Contraction, Nest, guess, loads_in, points
@@ -74,10 +76,10 @@ def _ordered(nest: Nest, access: Expr, taps: tuple[Expr, ...]) -> list[Expr]:
 
 def _padded_copy(builder: Builder, access: Expr) -> Expr | None:
     """Give a load with a static border a copy of its tensor that has the border in it."""
-    shape, index = aten.info_of(tensor_of(access)).shape, access.args[3:]
-    if None in shape[1:] or any(leaf.op == "symbol" for i in index[1:] for leaf in i.free):
+    shape, index = aten.info_of(tensor_of(access)).shape, access.position
+    if None in shape[1:] or any(leaf.op is Op.SYMBOL for i in index[1:] for leaf in i.free):
         return None
-    first = index[0].extent if index[0].op == "variable" else shape[0]
+    first = index[0].extent if index[0].op is Op.VARIABLE else shape[0]
     if first is None:
         return None
     sizes: list[Size] = [first, *(size or 0 for size in shape[1:])]
@@ -88,7 +90,9 @@ def _padded_copy(builder: Builder, access: Expr) -> Expr | None:
     if access.args[1] is not all_of((i >= 0) & (i < size) for i, size in zip(index, sizes)):
         return None
     order = aten.info_of(tensor_of(access)).order
-    copy = new_tensor(builder, loops, load(access.args[0], source, valid, access.args[2]), "pad", order)
+    copy = new_tensor(
+        builder, loops, load(access.args[0], source, valid, access.args[2]), Origins.of("", Role.PAD), order
+    )
     return load(symbol_of(copy), [i + margin for i, margin in zip(index, margins)])
 
 
@@ -104,17 +108,19 @@ def _prepare_left(builder: Builder, nest: Nest, contraction: Contraction) -> Nes
 def with_unit_depth(builder: Builder, nest: Nest, contraction: Contraction) -> Nest:
     """Copy the left side of a product, unless it has stride 1 along the innermost sum."""
     left, depth = contraction.left, contraction.taps[-1]
-    index = left.args[3:]
+    index = left.position
     if step(left, depth) is ONE or depth not in left.free:
         return nest
     is_window = step(left, depth) is not None and any(len(i.variables) > 1 for i in index)
     if not is_window:
-        return _swap(nest, left, stash(builder, _ordered(nest, left, contraction.taps), left, "transpose"))
+        return _swap(
+            nest, left, stash(builder, _ordered(nest, left, contraction.taps), left, Origins.of("", Role.TRANSPOSE))
+        )
     tensor = tensor_of(left)
     channel = next(d for d, i in enumerate(index) if depth in i.free)
     loops = [variable(size) for size in dimension_sizes(builder, tensor)]
     order = (*(d for d in range(len(loops)) if d != channel), channel)
-    copy = new_tensor(builder, loops, load(left.args[0], whole(loops)), "transpose", order)
+    copy = new_tensor(builder, loops, load(left.args[0], whole(loops)), Origins.of("", Role.TRANSPOSE), order)
     return _swap(nest, left, rebuild(left, (symbol_of(copy), *left.args[1:])))
 
 
@@ -136,14 +142,14 @@ def _pack_right(builder: Builder, nest: Nest, contraction: Contraction, column: 
     right = contraction.right
     outer = [loop for loop in nest.loops if loop in right.free and loop is not column]
     source = masked(substitute(right, {column: index}), exists)
-    packed = stash(builder, [*outer, panel, *contraction.taps, lane], source, "pack")
+    packed = stash(builder, [*outer, panel, *contraction.taps, lane], source, Origins.of("", Role.PACK))
     loops = [*(loop for loop in nest.loops if loop is not column), panel, lane]
     nest = _swap(nest, right, packed).reindexed(loops, {column: index})
     if exists is TRUE:
         return nest
-    inner = set(loads_in(*(part for part in nodes(nest.value) if part.op == "reduce")))
+    inner = set(loads_in(*(part for part in nodes(nest.value) if part.op is Op.REDUCE)))
     guard = transform(
-        lambda part: masked(part, exists) if part.op == "load" and part not in inner else part, within=lane
+        lambda part: masked(part, exists) if part.op is Op.LOAD and part not in inner else part, within=lane
     )
     guarded = nest.mapped(guard)
     return replace(guarded, mask=guarded.mask & exists)
@@ -154,7 +160,7 @@ def _as_dot_products(builder: Builder, nest: Nest, contraction: Contraction, row
     left, right = contraction.left, contraction.right
     steps = {tap: step(right, tap) for tap in contraction.taps if tap.extent is not ONE}
     is_shared = left.variables <= {*rows, *contraction.taps}
-    if len(steps) < 2 or not is_shared or any(stride is None or stride.op != "const" for stride in steps.values()):
+    if len(steps) < 2 or not is_shared or any(stride is None or stride.op is not Op.CONST for stride in steps.values()):
         return None
     taps = sorted(steps, key=lambda tap: -plain(steps[tap]))
     extents = [plain(tap.extent) for tap in taps]
@@ -162,9 +168,9 @@ def _as_dot_products(builder: Builder, nest: Nest, contraction: Contraction, row
     parts = {tap: as_expr(index) for tap, index in zip(taps, unravel(merged, extents))}
     if step(substitute(right, parts), merged) is not ONE:
         return None
-    windows = stash(builder, [*rows, *taps], left, "windows")
+    windows = stash(builder, [*rows, *taps], left, Origins.of("", Role.WINDOWS))
     term = transform(lambda part: windows if part is left else part, within=left.args[0])(contraction.total.args[0])
-    total = reduce("add", substitute(term, parts), [merged])
+    total = reduce(Op.ADD, substitute(term, parts), [merged])
     return nest.mapped(transform(lambda part: total if part is contraction.total else part, within=left.args[0]))
 
 
@@ -185,7 +191,9 @@ def _along_depth(op: Statement, nest: Nest, contraction: Contraction) -> Nest | 
         return None
     if step(right, depth) is ONE or depth not in right.free or is_made_in_group(tensor_of(right), op):
         return nest
-    return _swap(nest, right, stash(Builder.at(op), _ordered(nest, right, contraction.taps), right, "pack"))
+    return _swap(
+        nest, right, stash(Builder.at(op), _ordered(nest, right, contraction.taps), right, Origins.of("", Role.PACK))
+    )
 
 
 def _pack_product(
@@ -215,7 +223,7 @@ def _pack_product(
     found = Contraction.within(nest)
     is_small = step(right, column) is ONE and points([column, *contraction.taps]) * 4 <= target.l2_bytes // 8
     # Every block reads it again, and a length that is not known yet may be long.
-    is_small = is_small and not (shared_loops(op) and any(loop.extent.op != "const" for loop in contraction.taps))
+    is_small = is_small and not (shared_loops(op) and any(loop.extent.op is not Op.CONST for loop in contraction.taps))
     if found is None or not (lasts or (is_reused and not is_small)):
         return nest
     room = left_by(target, found.total)
@@ -246,7 +254,7 @@ def _pack_reused(op: Statement, nest: Nest, target: Target) -> Nest:
         is_settled = access.args[0] is not nest.target and not is_made_in_group(tensor_of(access), op)
         if is_reused and is_regular and stride is not ONE and stride is not ZERO and is_settled:
             order = [loop for loop in _ordered(nest, access, taps) if loop is not lead]
-            nest = _swap(nest, access, stash(Builder.at(op), [*order, lead], access, "pack"))
+            nest = _swap(nest, access, stash(Builder.at(op), [*order, lead], access, Origins.of("", Role.PACK)))
     return nest
 
 

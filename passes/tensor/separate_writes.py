@@ -34,7 +34,7 @@ def _separate(op: aten.WriteOp) -> None:
             return formula
         stored = formula if formula.dtype is not INDEX else cast(formula, INT64)
         loops = [loop for loop in nest.loops if loop in formula.free]
-        return cast(stash(Builder.at(op), loops, stored, op.label.data), formula.dtype)
+        return cast(stash(Builder.at(op), loops, stored, op.origins.data), formula.dtype)
 
     rewrite(op, nest.mapped(ahead))
 

@@ -8,7 +8,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from tensorscript.dialects.formula import Expr, minimum, nodes, reduce, substitute, transform, variable
+from tensorscript.dialects.formula import Expr, Op, minimum, nodes, reduce, substitute, transform, variable
 from tensorscript.dialects.ir.builder import Builder
 from tensorscript.passes.analysis.nests import points, reductions_in
 from tensorscript.passes.analysis.statements import Statement, all_statements, read, rewrite, shared_loops, stash
@@ -25,13 +25,13 @@ def _in_parts(op: Statement, total: Expr) -> Expr:
     tap = variable(length if count % length == 0 else minimum(length, count - part * length))
     partial = reduce(total.data, substitute(body, {outer: part * length + tap}), [tap, *inner])
     loops = sorted(total.variables, key=lambda loop: loop.order)
-    stored, each = stash(Builder.at(op), [*loops, part], partial, op.label.data), variable(part.extent)
+    stored, each = stash(Builder.at(op), [*loops, part], partial, op.origins.data), variable(part.extent)
     return reduce(total.data, substitute(stored, {part: each}), [each])
 
 
 def _is_worth_sharing(total: Expr) -> bool:
-    is_flat = not any(part.op == "reduce" for part in nodes(total.args[0]))
-    is_static = all(loop.extent.op == "const" for loop in (*total.variables, *total.args[1:]))
+    is_flat = not any(part.op is Op.REDUCE for part in nodes(total.args[0]))
+    is_static = all(loop.extent.op is Op.CONST for loop in (*total.variables, *total.args[1:]))
     return is_flat and is_static and points(total.variables) < 4 and points(total.args[1:]) >= FEWEST_TERMS
 
 

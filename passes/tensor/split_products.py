@@ -8,7 +8,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from tensorscript.dialects.formula import Expr, Substitution, reduce, substitute, transform, variable
+from tensorscript.dialects.formula import Expr, Op, Substitution, reduce, substitute, transform, variable
 from tensorscript.dialects.formula.index import ONE
 from tensorscript.dialects.ir.builder import Builder
 from tensorscript.dialects.target import Target, target_of
@@ -32,13 +32,13 @@ def _parts(total: Expr, most: int) -> tuple[list[Expr], Expr]:
         part, tap = variable(count // length), variable(length)
         body, taps[0] = substitute(body, {taps[0]: part * length + tap}), tap
         parts.append(part)
-    return parts, reduce("add", body, taps)
+    return parts, reduce(Op.ADD, body, taps)
 
 
 def _split(op: Statement, target: Target) -> None:
     nest = read(op)
     contraction = Contraction.within(nest)
-    if contraction is None or not nest.loops or any(tap.extent.op != "const" for tap in contraction.taps):
+    if contraction is None or not nest.loops or any(tap.extent.op is not Op.CONST for tap in contraction.taps):
         return
     total, right, lane, depth = contraction.total, contraction.right, nest.loops[-1], points(contraction.taps)
     if step(right, lane) is not ONE or step(right, contraction.taps[-1]) is not lane.extent:
@@ -49,15 +49,15 @@ def _split(op: Statement, target: Target) -> None:
     has_few_rows = points(rows) >= FEW_ROWS and points_in_batch(rows) <= most // 2
     if depth < 2 * most or not has_few_rows or len(columns) < 2:
         return
-    if any(row.extent.op != "const" for row in rows):
+    if any(row.extent.op is not Op.CONST for row in rows):
         most = max(most, depth // MOST_PARTS_OF_ANY_SIZE)
     parts, partial = _parts(total, most)
     if not parts:
         return
     loops = [loop for loop in nest.loops if loop in total.free]
-    stored = stash(Builder.at(op), [*parts, *loops], partial, op.label.data.split("+")[0])
+    stored = stash(Builder.at(op), [*parts, *loops], partial, op.origins.data.first)
     fresh = {part: variable(part.extent) for part in parts}
-    gathered = reduce("add", Substitution(fresh)(stored), list(fresh.values()))
+    gathered = reduce(Op.ADD, Substitution(fresh)(stored), list(fresh.values()))
     rewrite(op, nest.mapped(transform(lambda node: gathered if node is total else node)))
 
 

@@ -17,6 +17,7 @@ from tensorscript.dialects.dtypes import FLOAT32
 from tensorscript.dialects.formula import (
     TRUE,
     Expr,
+    Op,
     Size,
     Substitution,
     all_of,
@@ -41,6 +42,7 @@ from tensorscript.dialects.formula.index import ONE, opaque
 from tensorscript.dialects.formula.rewrite import conjuncts, masked
 from tensorscript.dialects.ir.builder import Builder
 from tensorscript.dialects.operators.core.primitives import choose
+from tensorscript.dialects.origins import Origins, Role
 from tensorscript.dialects.target import Target, target_of
 from tensorscript.passes.analysis.invariants import Invariants, statements_of_a_call
 from tensorscript.passes.analysis.nests import Contraction, Nest, guess, points, points_in_batch
@@ -77,11 +79,11 @@ class _Axis:
 
 def _axes(nest: Nest, contraction: Contraction) -> list[_Axis]:
     """The last two dimensions along which a window of three moves one element at a time."""
-    index, found = contraction.left.args[3:], []
+    index, found = contraction.left.position, []
     rows = contraction.own_loops(contraction.left, nest.long_loops)
     for dimension, loop, tap in itertools.product(range(len(index)), rows, contraction.taps):
         is_alone = not any({loop, tap} & other.free for d, other in enumerate(index) if d != dimension)
-        if same(tap.extent, TAPS) and (index[dimension] - loop - tap).op == "const" and is_alone:
+        if same(tap.extent, TAPS) and (index[dimension] - loop - tap).op is Op.CONST and is_alone:
             found.append(_Axis(dimension, loop, tap))
     return found[-2:]
 
@@ -119,7 +121,7 @@ class _Layer:
         assert contraction is not None
         self.op, self.builder, self.nest, self.contraction = op, Builder.at(op), nest, contraction
         self.axes, self.column, self.scheme = axes, column, Winograd(outputs)
-        index = contraction.left.args[3:]
+        index = contraction.left.position
         rows = contraction.own_loops(contraction.left, nest.long_loops)
         rows = [loop for loop in rows if all(loop is not axis.loop for axis in axes)]
         self.images = [loop for loop in rows if any(loop is i for i in index)]
@@ -139,7 +141,7 @@ class _Layer:
     def _block_height(self, target: Target) -> int | None:
         """How many tiles one thread takes through all three steps while they are in its cache; None for all."""
         layers = points(self.layers)
-        if any(loop.extent.op != "const" for loop in (*self.layers, *self.taps, self.column)):
+        if any(loop.extent.op is not Op.CONST for loop in (*self.layers, *self.taps, self.column)):
             return None
         tiles = points_in_batch(self.images) * math.prod(map(guess, self.grid[len(self.images) :]))
         if tiles * layers < FEWEST_BLOCKED_ROWS or tiles < 8:
@@ -173,8 +175,11 @@ class _Layer:
             starts.append(minimum(start, last) if last.low >= 0 else start)
         return dict(zip(self.images, place)), starts
 
-    def _stage(self, loops: Sequence[Expr], value: Expr, label: str) -> Expr:
-        tensor = new_tensor(self.builder, [self.block, self.tile, *loops], value, label)
+    def _helper(self, role: Role) -> Origins:
+        return self.op.origins.data.helper(role)
+
+    def _stage(self, loops: Sequence[Expr], value: Expr, role: Role) -> Expr:
+        tensor = new_tensor(self.builder, [self.block, self.tile, *loops], value, self._helper(role))
         assert isinstance(tensor.owner, Operation)
         self.members.append(tensor.owner)
         return symbol_of(tensor)
@@ -183,7 +188,7 @@ class _Layer:
         """A load of it, for the product."""
         left, (images, starts) = self.contraction.left, self._origin()
         tiled = {*self.images, *(axis.loop for axis in self.axes)}
-        kept = [d for d, i in enumerate(left.args[3:]) if i.variables and tiled.isdisjoint(i.free)]
+        kept = [d for d, i in enumerate(left.position) if i.variables and tiled.isdisjoint(i.free)]
         kept.sort(key=lambda d: self.taps[-1] in left.args[3 + d].free)
         sizes = dimension_sizes(self.builder, tensor_of(left))
         own = {d: variable(sizes[d]) for d in kept}
@@ -192,14 +197,14 @@ class _Layer:
         def element(offsets: Sequence[int]) -> Expr:
             at = {axis.loop: start + offset for axis, start, offset in zip(self.axes, starts, offsets)}
             moved = Substitution({**images, **at, **{axis.tap: as_expr(0) for axis in self.axes}})
-            index = [own.get(d, moved(i)) for d, i in enumerate(left.args[3:])]
+            index = [own.get(d, moved(i)) for d, i in enumerate(left.position)]
             inside = all_of((index[a.dimension] >= 0) & (index[a.dimension] < sizes[a.dimension]) for a in self.axes)
             return load(left.args[0], index, inside)
 
         span = range(self.scheme.size)
         square = on_both_axes(self.scheme.inputs, [[element((y, x)) for x in span] for y in span])
         outer, inner = [own[d] for d in kept[:-1]], own[kept[-1]]
-        tensor = self._stage([*outer, *self.spectrum, inner], _pick(square, *self.spectrum), "winograd_input")
+        tensor = self._stage([*outer, *self.spectrum, inner], _pick(square, *self.spectrum), Role.WINOGRAD_INPUT)
         index = [left.args[3 + d] for d in kept]
         position = [*whole([self.block, self.tile]), *index[:-1], *self.spectrum, index[-1]]
         return load(tensor, position, all_of(part for part in guards if tiled.isdisjoint(part.free)))
@@ -212,14 +217,19 @@ class _Layer:
     def _skips_pixels(self, weight: Expr) -> Expr:
         """Whether some filter all but ignores a pixel of its window, as a causal one does."""
         sizes = [largest_magnitude(tap, self.taps) for line in self._at_each_tap(weight) for tap in line]
-        skips = stash(self.builder, [self.column], is_uneven(functools.reduce(maximum, sizes), sizes), "winograd_taps")
+        skips = stash(
+            self.builder,
+            [self.column],
+            is_uneven(functools.reduce(maximum, sizes), sizes),
+            self._helper(Role.WINOGRAD_TAPS),
+        )
         each = variable(self.column.extent)
-        return reduce("maximum", substitute(skips, {self.column: each}), [each])
+        return reduce(Op.MAXIMUM, substitute(skips, {self.column: each}), [each])
 
     def _transformed_weight(self, weight: Expr) -> Expr:
         loops = [*self.spectrum, *self.taps, self.column]
         value = _pick(on_both_axes(self.scheme.weights, self._at_each_tap(weight)), *self.spectrum)
-        return load(symbol_of(new_tensor(self.builder, loops, value, "winograd_weight")), loops)
+        return load(symbol_of(new_tensor(self.builder, loops, value, self._helper(Role.WINOGRAD_WEIGHT))), loops)
 
     def _is_uneven(self, skips_pixels: Expr) -> Expr:
         """A load of whether some window of a tile holds nothing near the tile's largest input."""
@@ -232,7 +242,7 @@ class _Layer:
             at = {axis.loop: start + offset for axis, start, offset in zip(self.axes, starts, offsets)}
             fresh = {tap: variable(tap.extent) for tap in self.taps} if loops else shared
             moved = Substitution({**images, **at, **fresh, **{axis.tap: as_expr(0) for axis in self.axes}})
-            index, exists = list(map(moved, left.args[3:])), moved(guard)
+            index, exists = list(map(moved, left.position)), moved(guard)
             # For a pixel of the padding stands the nearest of the image, which any window with both kinds holds too.
             for d in (axis.dimension for axis in self.axes):
                 index[d], exists = maximum(minimum(index[d], sizes[d] - 1), 0), exists & (sizes[d] > 0)
@@ -244,17 +254,17 @@ class _Layer:
         centres = itertools.product(range(1, self.scheme.size - 1, TAPS), repeat=len(self.axes))
         # Each window holds one of these centres. If a filter may skip that, every pixel must be looked at.
         anywhere = [variable(self.scheme.size) for _ in self.axes]
-        least = reduce("minimum", largest(anywhere), [only_if(skips_pixels), *anywhere])
+        least = reduce(Op.MINIMUM, largest(anywhere), [only_if(skips_pixels), *anywhere])
         value = is_uneven(largest(everywhere, everywhere), [*map(largest, centres), least])
-        return load(self._stage(self.layers, value, "winograd_range"), whole([self.block, self.tile, *self.layers]))
+        return load(self._stage(self.layers, value, Role.WINOGRAD_RANGE), whole([self.block, self.tile, *self.layers]))
 
     def emit(self, group: int) -> None:
         left, right, taps = self.contraction.left, self.contraction.right, self.contraction.taps
-        weight = stash(self.builder, [*taps, self.column], right, "pack")
+        weight = stash(self.builder, [*taps, self.column], right, self._helper(Role.PACK))
         transformed, skips_pixels = self._transformed_weight(weight), self._skips_pixels(weight)
-        total = reduce("add", self._transformed_input() * transformed, self.taps)
+        total = reduce(Op.ADD, self._transformed_input() * transformed, self.taps)
         is_doubtful = self._is_uneven(skips_pixels)
-        products = self._stage([*self.layers, *self.spectrum, self.column], total, "winograd_product")
+        products = self._stage([*self.layers, *self.spectrum, self.column], total, Role.WINOGRAD_PRODUCT)
         leading, span = whole([self.block, self.tile, *self.layers]), range(self.scheme.size)
         square = [[load(products, [*leading, y, x, self.column]) for x in span] for y in span]
         results = on_both_axes(self.scheme.results, square)
@@ -269,15 +279,15 @@ class _Layer:
         ]
         is_doubtful = is_doubtful | is_drowned(self.scheme, square, outputs)
         term = masked(substitute(left, {**images, **pixel}), exists, within=set(offsets)) * weight
-        result = select(is_doubtful, reduce("add", term, [only_if(is_doubtful), *taps]), _pick(results, *offsets))
-        placeholder = load(products, [0] * len(square[0][0].args[3:]))
+        result = select(is_doubtful, reduce(Op.ADD, term, [only_if(is_doubtful), *taps]), _pick(results, *offsets))
+        placeholder = load(products, [0] * len(square[0][0].position))
         nest = self.nest.mapped(transform(lambda part: placeholder if part is self.contraction.total else part))
         loops: list[Expr] = [self.block, self.tile, *self.layers, *offsets, self.column]
         moved: dict[Expr, Size] = {**images, **pixel}
         nest = nest.reindexed(loops, moved).mapped(lambda formula: masked(formula, exists, within=set(offsets)))
         nest = nest.mapped(transform(lambda part: result if part is placeholder else part, within=products))
-        label = "+".join(["winograd_output", *self.op.label.data.split("+")[1:]])
-        self.members.append(rewrite(self.op, replace(nest, mask=nest.mask & exists), label))
+        origins = self._helper(Role.WINOGRAD_OUTPUT) + self.op.origins.data.rest
+        self.members.append(rewrite(self.op, replace(nest, mask=nest.mask & exists), origins))
         for member in self.members if self.height is not None else ():
             join_group(member, f"winograd{group}")
 
@@ -299,7 +309,7 @@ def _convert(op: Statement, target: Target, invariants: Invariants, group: int) 
     ):
         return False
     depth = contraction.taps[-1]
-    is_dense = right.variables == {column, *contraction.taps} and any(depth is i for i in left.args[3:])
+    is_dense = right.variables == {column, *contraction.taps} and any(depth is i for i in left.position)
     if not is_dense or min(guess(depth.extent), guess(column.extent)) < FEWEST_CHANNELS or depth.extent is ONE:
         return False
     outputs = _choose(nest, contraction, axes, column, target, invariants.outlasts(tensor_of(right), op))

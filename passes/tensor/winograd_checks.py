@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from functools import reduce as fold
 
 from tensorscript.dialects.dtypes import FLOAT32, INT32
-from tensorscript.dialects.formula import Expr, as_expr, bitcast, fma, minimum, reduce, select
+from tensorscript.dialects.formula import Expr, Op, as_expr, bitcast, fma, minimum, reduce, select
 from tensorscript.passes.tensor.winograd_transforms import Winograd
 
 WIDEST_RANGE = 32
@@ -26,7 +26,7 @@ NOISE = {2: 2.0**-20, 4: 2.0**-22}
 
 def largest_magnitude(element: Expr, loops: Sequence[Expr]) -> Expr:
     # Magnitudes are ordered as their bits are, and the maximum of integers need not look out for NaN.
-    return bitcast(reduce("maximum", bitcast(abs(element), INT32), loops), FLOAT32)
+    return bitcast(reduce(Op.MAXIMUM, bitcast(abs(element), INT32), loops), FLOAT32)
 
 
 def is_uneven(largest: Expr, parts: Sequence[Expr]) -> Expr:

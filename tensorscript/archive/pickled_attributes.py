@@ -18,6 +18,9 @@ from dataclasses import dataclass
 from tensorscript.archive.instances import SET_ASIDE, Instances
 from tensorscript.archive.python_values import visit_values
 from tensorscript.dialects import module, prim
+from tensorscript.dialects.ir.attributes import (
+    term_of_attribute,
+)
 from tensorscript.dialects.terms import (
     Builtin,
     Container,
@@ -26,7 +29,6 @@ from tensorscript.dialects.terms import (
     Record,
     Ref,
     Term,
-    TermAttr,
     map_term,
     subterms,
 )
@@ -217,9 +219,9 @@ def _is_code(op: object) -> bool:
 def _terms_in(op: module.SymbolOp) -> Iterator[Term]:
     for inner in op.walk():
         if inner is not op and not isinstance(inner, module.SlotOp):
-            yield from (value.data for value in inner.properties.values() if isinstance(value, TermAttr))
+            yield from map(term_of_attribute, inner.properties.values())
     if isinstance(op, module.FuncOp):
-        yield op.term("defaults")
+        yield op.defaults.data
 
 
 def _chooses_its_state(obj: object) -> bool:

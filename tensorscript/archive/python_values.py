@@ -19,7 +19,7 @@ from typing import NoReturn
 import numpy as np
 
 from tensorscript.dialects import module
-from tensorscript.dialects.ir.builder import terms
+from tensorscript.dialects.ir.builder import set_properties
 from tensorscript.dialects.terms import Builtin, Container, Opaque, Record, Term
 from tensorscript.frontend.program import Program
 from tensorscript.frontend.snapshot import Snapshot
@@ -110,7 +110,7 @@ def keep_python_values(program: Program) -> None:
         if isinstance(op, module.InstanceOp):
             held = snapshot.contents[op.symbol]
             state = [(name, visit_values(snapshot, term, held[name], _exact_term)) for name, term in op.state.data]
-            op.properties.update(terms(state=tuple(state)))
+            set_properties(op, state=tuple(state))
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,7 +14,10 @@ from xdsl.ir import Operation
 
 from tensorscript.dialects import module
 from tensorscript.dialects.errors import Place
-from tensorscript.dialects.terms import Term, TermAttr, map_term
+from tensorscript.dialects.ir.attributes import (
+    mapped_attribute,
+)
+from tensorscript.dialects.terms import Term
 
 _STAND_INS = "/frontend/standins/"
 
@@ -69,5 +72,4 @@ def remove_folders(program: Operation, files: Iterable[str]) -> None:
             op.location = NameLoc(op.location.desc, location) if isinstance(op.location, NameLoc) else location
         if not isinstance(op, module.InstanceOp):
             for name, value in op.properties.items():
-                if isinstance(value, TermAttr):
-                    op.properties[name] = TermAttr(map_term(value.data, shorten))
+                op.properties[name] = mapped_attribute(value, shorten)

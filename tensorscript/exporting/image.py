@@ -15,7 +15,10 @@ from tensorscript.backend.runtime.exported.image import Feature, Image, Meaning,
 from tensorscript.dialects import aten, rt
 from tensorscript.dialects.dtypes import DType
 from tensorscript.dialects.errors import Place
-from tensorscript.dialects.ir.builder import erase, terms
+from tensorscript.dialects.interface import (
+    Effect,
+)
+from tensorscript.dialects.ir.builder import erase, set_properties
 from tensorscript.dialects.terms import UNDEFINED, Builtin, Input, Ref, Term, Token, subterms
 from tensorscript.exporting.checkpoint import Cell, Checkpoint
 from tensorscript.exporting.recipes import Recipes
@@ -76,7 +79,7 @@ class ImageWriter:
             constants=self._recipes.of_list(self._constants.values()),
             cells=self._recipes.of_list(map(self.start.term_of, self.cells)),
             changes_state=bool(self.cells),
-            writes_tensors=any(draft.note("written") for draft in drafts),
+            writes_tensors=any(draft.interface.written for draft in drafts),
             signatures=data.text(f"no such method takes so many arguments; there are {'; '.join(signatures(drafts))}"),
             variant_count=len(variants),
             variants=data.words(variants),
@@ -87,7 +90,7 @@ class ImageWriter:
         """Takes the draft's program to the `llvm` stage. Gives the symbols of its entry points."""
         for op in draft.assumptions:
             where = Place.of(op.location) or draft.name
-            op.properties.update(terms(site=f"{where} met a value that it was not compiled for: add an example of it"))
+            set_properties(op, site=f"{where} met a value that it was not compiled for: add an example of it")
         present = {name for file in self.objects for name in file.defines}
         for kernel in kernel_functions(draft.program):
             if kernel.sym_name.data in present:
@@ -111,11 +114,11 @@ class ImageWriter:
 
     def _outputs(self, draft: Draft, slots: dict[str, int], rows: GuardRows) -> list[int]:
         words = []
-        for slot, (kind, *what) in draft.note("outputs"):
-            if slot in slots and kind == "attribute":
-                words += [slots[slot], self.cells.index(tuple(what)), -1]
+        for slot, holder, attribute in draft.interface.outputs:
+            if slot in slots and attribute is not None:
+                words += [slots[slot], self.cells.index((holder, attribute)), -1]
             elif slot in slots:
-                words += [slots[slot], -1, rows.row_of[what[0]]]
+                words += [slots[slot], -1, rows.row_of[holder]]
         return words
 
     def _meaning(self, number: int, meaning: Term, fields: Sequence[str] = ()) -> str:
@@ -126,7 +129,7 @@ class ImageWriter:
 
     def _variant(self, draft: Draft, prefix: str) -> str:
         data, symbols = self.data, self._compile(draft, prefix)
-        changing, constants, written = draft.note("slots"), draft.note("constants"), set(draft.note("written"))
+        changing, constants, written = draft.interface.slots, draft.interface.constants, set(draft.interface.written)
         slots = {name: position for position, name in enumerate((*changing, *constants))}
         rows = GuardRows(draft, slots, self.cells, self._recipes)
         outputs = self._outputs(draft, slots, rows)
@@ -146,11 +149,11 @@ class ImageWriter:
             is_fallback=draft.is_fallback,
             initializer=symbols.get(rt.INITIALIZER, 0),
             function=symbols[rt.MAIN],
-            may_miss="miss" in draft.note("effects"),
+            may_miss=Effect.DEOPTIMIZES in draft.interface.effects,
             is_written=data.words(slot in written for slot in changing),
             writes_arguments=bool(given & written),
             output_count=len(outputs) // 3,
             outputs=data.words(outputs),
-            meaning_count=len(draft.note("numbered")),
-            meanings=data.words([self._meaning(*entry) for entry in draft.note("numbered")]),
+            meaning_count=len(draft.interface.numbered),
+            meanings=data.words([self._meaning(*entry) for entry in draft.interface.numbered]),
         )

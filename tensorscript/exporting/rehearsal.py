@@ -18,6 +18,11 @@ from xdsl.dialects.builtin import ModuleOp
 from tensorscript.backend.cpu import Cpu
 from tensorscript.dialects import rt, to_text
 from tensorscript.dialects.errors import CompileError, InternalError
+from tensorscript.dialects.interface import (
+    Effect,
+    Interface,
+    interface_of,
+)
 from tensorscript.dialects.terms import UNDEFINED, Container, Input, Ref, Term, spell, subterms
 from tensorscript.exporting.checkpoint import Cell, Checkpoint
 from tensorscript.exporting.openness import OpenHistory
@@ -60,8 +65,9 @@ class Draft:
     program: ModuleOp
     is_fallback: bool
 
-    def note(self, name: str) -> Any:
-        return rt.get_note(self.program, name)
+    @property
+    def interface(self) -> Interface:
+        return interface_of(self.program)
 
     def term_of(self, cell: Cell) -> Term:
         return self.snapshot.states.get(cell[0], {}).get(cell[1], UNDEFINED)
@@ -69,7 +75,7 @@ class Draft:
     @property
     def conditions(self) -> str:
         """Equal for drafts that take the same calls in the same states."""
-        return spell((self.name, *self.arguments.values(), *map(self.term_of, self.note("reads"))))
+        return spell((self.name, *self.arguments.values(), *map(self.term_of, self.interface.reads)))
 
     @property
     def assumptions(self) -> list[rt.AssumeOp]:
@@ -270,12 +276,12 @@ class Rehearsal:
             self.drafts.append(draft)
 
     def _check(self, draft: Draft) -> None:
-        if "calls.call_python" in draft.note("effects"):
+        if Effect.CALLS_PYTHON in draft.interface.effects:
             raise _Unfit(f"'{draft.name}' calls a function that is marked `ignore`, and a library has no Python")
-        for _, (kind, holder, *_) in draft.note("outputs"):
-            if kind == "attribute" and holder not in draft.snapshot.states:
+        for holder, _ in draft.interface.assigned:
+            if holder not in draft.snapshot.states:
                 raise _Unfit(f"a library cannot change the shape or `.data` of {holder} in place: assign a new tensor")
-        reads = draft.note("reads")
+        reads = draft.interface.reads
         named = [part.symbol for cell in reads for part in subterms(draft.term_of(cell)) if isinstance(part, Ref)]
         for name in (*named, *(instance for instance, _ in reads)):
             if name in draft.snapshot.states and (obj := draft.snapshot.objects[name]) is not self.start.objects.get(
@@ -288,15 +294,16 @@ class Rehearsal:
 
     def _learn_from(self, draft: Draft) -> None:
         self._check(draft)
-        outputs = [what for _, what in draft.note("outputs")]
-        cells = self.cells | {(what[1], what[2]) for what in outputs if what[0] == "attribute"}
+        cells = self.cells | set(draft.interface.assigned)
         cells.update(
             cell
-            for cell in draft.note("reads")
+            for cell in draft.interface.reads
             if any(isinstance(part, Input) and not part.frozen for part in subterms(draft.term_of(cell)))
         )
-        changing = {what[1] for what in outputs if what[0] == "container"}
-        changing.update(draft.note("thawed"), draft.note("written"), *(_held(draft.term_of(cell)) for cell in cells))
+        changing = {output.holder for output in draft.interface.outputs if output.attribute is None}
+        changing.update(
+            draft.interface.thawed, draft.interface.written, *(_held(draft.term_of(cell)) for cell in cells)
+        )
         for instance, state in draft.snapshot.states.items():
             if instance in self.start.states:
                 cells.update((instance, name) for name, term in state.items() if changing & _held(term))

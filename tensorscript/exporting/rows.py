@@ -53,10 +53,10 @@ class GuardRows:
         for position, (name, term) in enumerate(draft.arguments.items()):
             self._value(self._add(Step.ARGUMENT, 0, position), name, term)
         self._code = Code.NOT_COMPILED
-        for cell in draft.note("reads"):
+        for cell in draft.interface.reads:
             if cell in cells:
                 self._value(self._add(Step.CELL, 0, cells.index(cell)), ".".join(cell), draft.term_of(cell))
-        known = [pair for pair in draft.note("distinct") if self.row_of.keys() >= set(pair)]
+        known = [pair for pair in draft.interface.distinct if self.row_of.keys() >= set(pair)]
         pairs = [(self.row_of[first], self.row_of[second]) for first, second in known]
         for first, second in [*pairs, *itertools.combinations(self._containers, 2)]:
             self._add(Step.DIFFERS_FROM, first, second, complaint="two parts of the state have become one object")

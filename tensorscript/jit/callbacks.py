@@ -22,6 +22,10 @@ import numpy as np
 from tensorscript.backend.runtime.calls import Request
 from tensorscript.dialects import module
 from tensorscript.dialects.errors import CompileError
+from tensorscript.dialects.interface import (
+    Effect,
+    Member,
+)
 from tensorscript.dialects.terms import UNDEFINED
 from tensorscript.frontend import library
 from tensorscript.frontend.containers import CONTENTS, refill
@@ -32,10 +36,9 @@ from tensorscript.jit.memory_regions import regions_of
 from tensorscript.jit.results import Helper, Miss, store_attribute
 from tensorscript.jit.variants import Variant
 
-EFFECTS = frozenset({"calls.call_python", "calls.write"})
+EFFECTS = frozenset({Effect.CALLS_PYTHON, Effect.PRINTS})
 ALWAYS_COMPARED = 1 << 16
 """In bytes: a tensor that takes about as long to read as a callback does to run."""
-Key = tuple[str, str]
 _current = threading.local()
 
 
@@ -82,7 +85,7 @@ class _Answer:
     function: Any
     given: list[Any]
     result: Any
-    assigned: list[tuple[Key, Any, Any]]
+    assigned: list[tuple[Member, Any, Any]]
     """Each attribute, its holder and its new value."""
 
     def __post_init__(self) -> None:
@@ -117,7 +120,7 @@ class Conversation:
         self.lines_printed = self._reports_issued = 0
         self._asked = self._lines_met = 0
         self._undo: list[Callable[[], None]] = []
-        self._last_assigned: dict[Key, Any] = {}
+        self._last_assigned: dict[Member, Any] = {}
         """What a function assigned before it raised."""
 
     def next_run(self) -> AbstractContextManager[None]:
@@ -170,7 +173,7 @@ class Conversation:
 
     def answer(self, question: tuple[Any, ...]) -> tuple[Any, ...]:
         function, arguments, keywords, containers, attributes, expected, is_in_try, grad_mode = question
-        reads = [key for key in self._variant.executable.note("reads") if key[0] in self._variant.guards.row_of]
+        reads = [key for key in self._variant.executable.interface.reads if key[0] in self._variant.guards.row_of]
         if not self._asked:
             self.holders = {instance: self._find(instance) for instance in {key[0] for key in reads}}
         self._show(containers, attributes)
@@ -195,12 +198,12 @@ class Conversation:
         unexpected = tuple(key for key in changed if key not in expected) or None
         return unexpected, result, *(_read(self.holders[instance], name) for instance, name in expected)
 
-    def _changes(self, before: dict[Key, Any]) -> dict[Key, Any]:
+    def _changes(self, before: dict[Member, Any]) -> dict[Member, Any]:
         now = {key: _read(self.holders[key[0]], key[1]) for key in before}
         return {key: value for key, value in now.items() if value is not before[key]}
 
     def _call(
-        self, function: Any, arguments: Any, keywords: Any, state: dict[Key, Any], is_in_try: bool, grad_mode: bool
+        self, function: Any, arguments: Any, keywords: Any, state: dict[Member, Any], is_in_try: bool, grad_mode: bool
     ) -> Any:
         watched = {f"{key[0]}.{key[1]}": value for key, value in state.items()}
         watched |= {instance: self.holders[instance] for instance, name in state if name == CONTENTS}
@@ -228,7 +231,7 @@ class Conversation:
 
 
 def are_needed(variant: Variant) -> bool:
-    return not EFFECTS.isdisjoint(variant.executable.note("effects"))
+    return not EFFECTS.isdisjoint(variant.executable.interface.effects)
 
 
 def connect(helper: Helper) -> None:

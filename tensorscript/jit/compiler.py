@@ -9,7 +9,6 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
@@ -19,8 +18,11 @@ from tensorscript.backend.codegen import ObjectFile, compile_object, object_job
 from tensorscript.backend.cpu import Cpu
 from tensorscript.backend.linker import Library
 from tensorscript.dialects import to_text
+from tensorscript.dialects.interface import (
+    Interface,
+    interface_of,
+)
 from tensorscript.dialects.ir.builder import erase
-from tensorscript.dialects.terms import Term, TermAttr
 from tensorscript.jit.garbage import collect, trim_heap
 from tensorscript.jit.lowering import configure, lower_from, lowered, reporting_faults
 from tensorscript.jit.progress import Progress
@@ -33,22 +35,10 @@ _recent: OrderedDict[str, Executable] = OrderedDict()
 @dataclass
 class Executable:
     library: Library
-    notes: dict[str, Term]
-    """The `rt.*` attributes of the program, without that prefix."""
-
-    def note(self, name: str) -> Any:
-        return self.notes.get(name, ())
+    interface: Interface
 
     def address(self, function: str) -> int:
         return self.library[function] if function in self.library.file.defines else 0
-
-
-def _notes_of(program: ModuleOp) -> dict[str, Term]:
-    return {
-        name.removeprefix("rt."): value.data
-        for name, value in program.attributes.items()
-        if isinstance(value, TermAttr)
-    }
 
 
 def _load_kernels(file: ObjectFile, cpu: Cpu) -> Library:
@@ -93,19 +83,21 @@ def _build(source: ModuleOp, cpu: Cpu, name: str, progress: Progress) -> Executa
         lower_from(program, "tensor", "llvm", name)
         host = compile_object(program.body.block.ops, cpu)
         providers += [_load_kernels(job.result(), cpu) for job in jobs]
-        return Executable(Library(host, providers), _notes_of(program))
+        return Executable(Library(host, providers), interface_of(program))
 
 
 def _store(key: str, executable: Executable) -> None:
     library = executable.library
-    cache.write(key, pickle.dumps((executable.notes, library.file, [provider.file for provider in library.providers])))
+    cache.write(
+        key, pickle.dumps((executable.interface, library.file, [provider.file for provider in library.providers]))
+    )
 
 
 def _fetch(key: str, cpu: Cpu) -> Executable | None:
     if (stored := cache.read(key)) is None:
         return None
-    notes, host, kernels = pickle.loads(stored)
-    return Executable(Library(host, [_load_kernels(file, cpu) for file in kernels]), notes)
+    interface, host, kernels = pickle.loads(stored)
+    return Executable(Library(host, [_load_kernels(file, cpu) for file in kernels]), interface)
 
 
 def executable_for(source: ModuleOp, cpu: Cpu) -> Executable:

@@ -14,6 +14,9 @@ from xdsl.dialects.builtin import ModuleOp
 from tensorscript.backend.cpu import selected_cpu
 from tensorscript.dialects import module, rt
 from tensorscript.dialects.errors import CompileError, InternalError
+from tensorscript.dialects.interface import (
+    Effect,
+)
 from tensorscript.dialects.terms import Builtin, Record, Ref, Term
 from tensorscript.frontend import library
 from tensorscript.frontend.program import ROOT, Program
@@ -89,9 +92,10 @@ class Engine:
         if self.frozen is None:
             return False
         objects, frozen = self.program.snapshot.objects, self.frozen
-        assigned = {(id(objects[what[1]]), what[2]) for _, what in executable.note("outputs") if what[0] == "attribute"}
-        replaced = [what[1] for _, what in executable.note("outputs") if self.is_frozen(objects.get(what[1]))]
-        changed = (*executable.note("thawed"), *executable.note("written"), *replaced)
+        members = executable.interface.assigned
+        assigned = {(id(objects[holder]), name) for holder, name in members}
+        replaced = [holder for holder, _ in members if self.is_frozen(objects.get(holder))]
+        changed = (*executable.interface.thawed, *executable.interface.written, *replaced)
         thawed = frozen.weights.thaw(*map(objects.get, changed))
         if thawed or not assigned <= frozen.volatile:
             frozen.volatile |= assigned
@@ -163,14 +167,14 @@ class Entry:
             with variant.locks.held(), conversation.running(variant) if calls_python else nullcontext():
                 written = variant.written(arguments)
                 arrays.check_writable(written, parted)
-                if written and "miss" in variant.executable.note("effects"):
+                if written and Effect.DEOPTIMIZES in variant.executable.interface.effects:
                     with _undone_on_miss(list(written.values())):
                         result = run(*arguments)
                 else:
                     result = run(*arguments)
             if result is not NO_MATCH:
                 arrays.note_written(written.values())
-                for mode in variant.executable.note("final_grad_mode") if "torch" in sys.modules else ():
+                if (mode := variant.executable.interface.final_grad_mode) is not None and "torch" in sys.modules:
                     sys.modules["torch"].set_grad_enabled(mode)
                 break
         return result
@@ -209,7 +213,7 @@ class Entry:
         variant.helper.on_request.update(self.engine.on_request)
         if callbacks.are_needed(variant):
             callbacks.connect(variant.helper)
-        if variant.is_pure:
+        if variant.executable.interface.is_pure:
             self.pure[:] = [*self.pure[-MOST_VARIANTS:], variant.plan]
         else:
             self.impure = [*self.impure[-MOST_VARIANTS:], (variant, bridge.dispatcher([variant.plan]))]

@@ -17,6 +17,9 @@ import numpy as np
 from tensorscript.backend.runtime.guards import Step
 from tensorscript.dialects import aten, module
 from tensorscript.dialects.errors import CompileError
+from tensorscript.dialects.interface import (
+    AutogradUse,
+)
 from tensorscript.dialects.operators.core.complex import COMPLEX_NUMBER, COMPLEX_TENSOR
 from tensorscript.dialects.terms import UNDEFINED, Builtin, Container, Input, Opaque, Record, Ref, Term, subterms
 from tensorscript.frontend import containers, library
@@ -358,16 +361,16 @@ class Guards:
                 raise CompileError("global module hooks cannot run in compiled code: register them on each module")
             self.add(Step.HAS_LENGTH, self.add(Step.CONSTANT, 0, hooks), 0)
 
-    def autograd(self, use: str) -> None:
-        """Guard what the code has taken for granted about gradients. `use` is its `rt.autograd`. This comes last."""
+    def autograd(self, use: AutogradUse) -> None:
+        """Guard what the code has taken for granted about gradients. This comes last."""
         if (torch := sys.modules.get("torch")) is None:
             return
-        if use:
+        if use is not AutogradUse.NONE:
             self.add(Step.GIVES, self.add(Step.CONSTANT, 0, torch.is_grad_enabled()), torch.is_grad_enabled)
             for row, term in self._float_tensors:
                 self.add(Step.IS, self.add(Step.ATTRIBUTE, row, "requires_grad"), term.requires_grad)
             self.add(Step.ADMIT_HISTORIES)
-        if use != "tracking":
+        if use is not AutogradUse.TRACKING:
             self.add(Step.NOTHING_TO_RECORD)
         self.item_is(vars(torch.autograd.forward_ad), "_current_level", -1)
 

@@ -6,13 +6,18 @@ import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from xdsl.dialects.builtin import ModuleOp
 
 from tensorscript.backend.cpu import Cpu
-from tensorscript.dialects import make_context, rt, to_text
+from tensorscript.dialects import make_context, to_text
 from tensorscript.dialects.errors import CompileError, InternalError
+from tensorscript.dialects.interface import (
+    options_of,
+    set_options,
+)
 from tensorscript.dialects.ir.context import STAGES
 from tensorscript.dialects.target import set_target
 from tensorscript.jit.garbage import collect_if_crowded
@@ -65,9 +70,8 @@ def lower_from(
 def configure(source: ModuleOp, cpu: Cpu) -> bool:
     """Note in a program how to compile it; tell whether that is with checks."""
     set_target(source, cpu.target)
-    source.attributes.pop("rt.checked", None)
-    if is_checked := os.environ.get("TENSORSCRIPT_CHECKED", "") not in ("", "0"):
-        rt.set_note(source, "checked", True)
+    is_checked = os.environ.get("TENSORSCRIPT_CHECKED", "") not in ("", "0")
+    set_options(source, replace(options_of(source), checked=is_checked))
     return is_checked
 
 

@@ -17,6 +17,9 @@ from tensorscript.dialects import abi, module
 from tensorscript.dialects.abi import Kind, Status
 from tensorscript.dialects.dtypes import DType, NumpyDType
 from tensorscript.dialects.errors import LINALG_ERROR, CompileError, InternalError, compile_error_class
+from tensorscript.dialects.interface import (
+    Numbered,
+)
 from tensorscript.dialects.operators.core.complex import COMPLEX_NUMBER, COMPLEX_TENSOR
 from tensorscript.dialects.terms import UNDEFINED, Builtin, Ref, Term, Token
 from tensorscript.frontend import containers, library
@@ -153,10 +156,10 @@ def _seed() -> int:
 
 
 class Helper:
-    def __init__(self, program: Program, numbered: Sequence[Term]) -> None:
+    def __init__(self, program: Program, numbered: Sequence[Numbered]) -> None:
         self.program = program
         self.meanings: dict[int, Term] = {number: meaning for number, meaning, *_ in numbered}
-        self.fields: dict[int, Sequence[str]] = {entry[0]: entry[2] for entry in numbered if len(entry) > 2}
+        self.fields: dict[int, Sequence[str]] = {number: fields for number, _, fields in numbered}
         self.kept: dict[str, int] = {}
         """Where in the list of kept objects each instance is."""
         self.attributes: dict[int, tuple[str, str]] = {}

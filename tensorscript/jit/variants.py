@@ -58,22 +58,22 @@ class Variant:
         shared: Constants,
     ) -> None:
         self.executable, snapshot = executable, program.snapshot
-        changing, constant_names = executable.note("slots"), executable.note("constants")
+        changing, constant_names = executable.interface.slots, executable.interface.constants
         self.slots = {name: position for position, name in enumerate((*changing, *constant_names))}
         self.observed: dict[str, Any] = {}
         self.checked_callbacks: set[object] = set()
-        self.helper = Helper(program, executable.note("numbered"))
+        self.helper = Helper(program, executable.interface.numbered)
         reads: Reads = {}
-        for instance, attribute in executable.note("reads"):
+        for instance, attribute in executable.interface.reads:
             reads.setdefault(instance, []).append(attribute)
         guards = self.guards = Guards(snapshot, self.slots, reads, frozen.trusts if frozen else lambda *_: False)
         for position, (term, argument) in enumerate(zip(terms, arguments)):
             guards.value(guards.add(Step.ARGUMENT, 0, position), term, argument)
         if frozen is not None:
             guards.unchanged(frozen.weights)
-        guards.code(program.assumed, any(attribute == "__call__" for _, attribute in executable.note("reads")))
-        guards.finish(executable.note("distinct"), changes_objects=bool(executable.note("outputs")))
-        guards.autograd(executable.note("autograd"))
+        guards.code(program.assumed, any(attribute == "__call__" for _, attribute in executable.interface.reads))
+        guards.finish(executable.interface.distinct, changes_objects=bool(executable.interface.outputs))
+        guards.autograd(executable.interface.autograd)
         outputs = self._outputs()
         for meaning in self.helper.meanings.values():
             if isinstance(meaning, Ref) and meaning.symbol in snapshot.states:
@@ -89,15 +89,15 @@ class Variant:
 
     def _outputs(self) -> list[int]:
         pairs: list[int] = []
-        for slot, (kind, name, *attribute) in self.executable.note("outputs"):
+        for slot, name, attribute in self.executable.interface.outputs:
             if slot not in self.slots:
                 continue
-            position = self.guards.keep(name)
-            if kind == "attribute":
+            target = position = self.guards.keep(name)
+            if attribute is not None:
                 self.helper.kept[name] = position
-                self.helper.attributes[len(pairs) // 2] = (name, attribute[0])
-            is_tensor = library.is_tensor(self.guards.snapshot.objects[name])
-            pairs += [self.slots[slot], position if kind == "container" else -2 - position if is_tensor else -1]
+                self.helper.attributes[len(pairs) // 2] = (name, attribute)
+                target = -2 - position if library.is_tensor(self.guards.snapshot.objects[name]) else -1
+            pairs += [self.slots[slot], target]
         return pairs
 
     def _plan(
@@ -117,7 +117,7 @@ class Variant:
             row_count=len(guards.rows),
             rows=bridge.address_of(rows),
             name_count=len(guards.size_names),
-            changing_count=len(self.executable.note("slots")),
+            changing_count=len(self.executable.interface.slots),
             slot_count=len(self.slots),
             constants=ctypes.addressof(values),
             output_count=len(outputs) // 2,
@@ -130,7 +130,7 @@ class Variant:
 
     def _constants(self, program: Program, shared: Constants, frozen: Frozen | None) -> dict[str, Constant]:
         """The frozen inputs, and what the initialiser makes of them. Variants share those that they have in common."""
-        names, snapshot = self.executable.note("constants"), program.snapshot
+        names, snapshot = self.executable.interface.constants, program.snapshot
         made = {name: constant for name in names if (constant := shared.get(name)) is not None}
         if len(made) == len(names):
             return made
@@ -157,16 +157,10 @@ class Variant:
             frozen.shelf.put_away()
         return kept
 
-    @property
-    def is_pure(self) -> bool:
-        """Whether a call leaves no trace, and so may run at any time and any number of times."""
-        note = self.executable.note
-        return not (note("outputs") or note("written") or note("final_grad_mode") or set(note("effects")) - {"miss"})
-
     def written(self, arguments: Sequence[Any]) -> dict[str, Any]:
         """The tensors that a call with these arguments may write to, if the variant fits it."""
         found = {}
-        for name in self.executable.note("written"):
+        for name in self.executable.interface.written:
             try:
                 held = leaves(self.guards.follow(self.guards.row_of[name], arguments))
             except (LookupError, AttributeError, TypeError):

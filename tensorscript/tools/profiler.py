@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tensorscript.backend.runtime.calls import Request
-from tensorscript.dialects import rt
+from tensorscript.dialects.interface import Options, set_options
 from tensorscript.inspection import entry_of
 from tensorscript.jit.engine import Engine
 
@@ -96,7 +96,7 @@ def profile(compiled: Any, *args: Any, repeat: int = 10, **kwargs: Any) -> Profi
     """Call something compiled `repeat` times and once more before, and give the median time of each kernel."""
     original = entry_of(compiled, tuple(kwargs))
     engine = Engine(original.engine.root, original.engine.state_lock, original.engine.arrays_are_tensors)
-    rt.set_note(engine.program.module, "profile", True)
+    set_options(engine.program.module, Options(profile=True))
     calls: list[list[list[int]]] = []
     engine.on_request[Request.PROFILE] = lambda trace: calls.append(
         [trace[i : i + _FIELDS] for i in range(0, len(trace), _FIELDS)]
@@ -105,7 +105,7 @@ def profile(compiled: Any, *args: Any, repeat: int = 10, **kwargs: Any) -> Profi
     entry.history, entry.observed = original.history.copy(), original.observed
     for _ in range(max(repeat, 1) + 1):
         entry(*args, *kwargs.values())
-    descriptions = entry.variants()[-1].executable.note("kernels")
+    descriptions = entry.variants()[-1].executable.interface.kernels
     by_kernel: list[list[list[list[int]]]] = [[[] for _ in calls] for _ in descriptions]
     for position, runs in enumerate(calls[1:], 1):
         for run in runs:

@@ -24,6 +24,7 @@ from tensorscript.dialects.terms import Builtin
 from tensorscript.frontend import library
 from tensorscript.frontend.standins.autograd import restore_grad_mode, set_grad_mode
 from tensorscript.frontend.trace.traces import Result
+from tensorscript.jit.garbage import without_collection
 from tensorscript.tracing.bytecode import Facts, facts_of, is_users, value_of
 from tensorscript.tracing.custom_functions import CustomFunctions
 from tensorscript.tracing.interception import active
@@ -170,16 +171,18 @@ def observed(recorder: Recorder, seen: Observations) -> Iterator[None]:
     tracer, profiler = sys.gettrace(), sys.getprofile()
     # Python 3.12 reports instructions only if some frame had asked for them before `settrace`.
     sys._getframe().f_trace_opcodes = True
-    sys.setprofile(observer.on_builtin)
-    sys.settrace(observer.on_call)
-    try:
-        yield
-    finally:
-        sys.settrace(tracer)
-        sys.setprofile(profiler if callable(profiler) else None)
-        if profiler is not None and not callable(profiler):
-            # This is `cProfile`, up to Python 3.11.
-            profiler.enable()
+    # A collection runs callbacks and finalizers, which would be taken for part of the model.
+    with without_collection():
+        sys.setprofile(observer.on_builtin)
+        sys.settrace(observer.on_call)
+        try:
+            yield
+        finally:
+            sys.settrace(tracer)
+            sys.setprofile(profiler if callable(profiler) else None)
+            if profiler is not None and not callable(profiler):
+                # This is `cProfile`, up to Python 3.11.
+                profiler.enable()
 
 
 def _recorder_of_caller() -> Recorder | None:

@@ -9,6 +9,7 @@ The seed decides the family of the program, the program, and how it is compiled.
 
 import argparse
 import collections
+import faulthandler
 import gc
 import io
 import itertools
@@ -154,6 +155,8 @@ def judge(source, configuration):
 
 def _prepare():
     os.environ.update(TENSORSCRIPT_CHECKED="1", TENSORSCRIPT_CACHE_DIR="")
+    faulthandler.enable()
+    faulthandler.register(signal.SIGPROF, chain=True)
     ts.passes.all_passes()
     # So that the collection after each program is quick.
     gc.freeze()

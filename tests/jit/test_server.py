@@ -194,6 +194,7 @@ def test_the_default_number_of_threads_follows_affinity_and_quota(tmp_path, monk
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     monkeypatch.delenv("TENSORSCRIPT_NUM_THREADS", raising=False)
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8))
     for name, value in {"_count": None, "_GROUPS": tmp_path, "_OWN_GROUPS": tmp_path / "own"}.items():
         monkeypatch.setattr(settings, name, value)

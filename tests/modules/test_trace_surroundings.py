@@ -3,6 +3,7 @@
 import contextvars
 import copy
 import datetime
+import gc
 import io
 import itertools
 import logging
@@ -116,6 +117,26 @@ def test_a_trace_is_not_saved_or_cloned_under_a_setting_that_it_has_not_seen():
             keep(traced)
     traced(X)
     assert_close(reloaded(traced)(X), model(X))
+
+
+COLLECTIONS = 0
+
+
+def test_what_the_garbage_collector_runs_is_no_part_of_a_trace():
+    def count(phase, info):
+        global COLLECTIONS
+        COLLECTIONS += 1
+
+    def makes_garbage(x):
+        return x * len([[] for _ in range(5000)])
+
+    gc.callbacks.append(count)
+    try:
+        traced = ts.trace(makes_garbage, X)
+        gc.collect()
+        assert_close(reloaded(traced)(X), X * 5000)
+    finally:
+        gc.callbacks.remove(count)
 
 
 def test_a_copy_uses_its_own_tensors():

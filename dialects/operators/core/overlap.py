@@ -11,10 +11,10 @@ from xdsl.ir import Operation, SSAValue
 from tensorscript.dialects import aten, rt
 from tensorscript.dialects.dtypes import INDEX
 from tensorscript.dialects.formula import FALSE, TRUE, Expr, Size, all_of, as_expr, same, symbol
-from tensorscript.dialects.ir.builder import terms
 from tensorscript.dialects.operators.core.layout import dense_strides
 from tensorscript.dialects.operators.core.stage import require, stage
 from tensorscript.dialects.operators.core.tensor import Tensor
+from tensorscript.dialects.routines import Routine
 
 _MESSAGE = (
     "unsupported operation: some elements of the input tensor and the written-to tensor refer to a single memory "
@@ -58,8 +58,8 @@ def _distance(first: Tensor, second: Tensor) -> Size | None:
         return second.offset - first.offset
     if first.dtype is not second.dtype or _is_apart(ours, theirs) or _is_apart(theirs, ours):
         return None
-    properties = terms(callee="checks.distance", effect="reads")
-    between = stage().builder.value(rt.CallOp, (ours, theirs), INDEX.ir_type, properties)
+    properties = {"callee": Routine.CHECKS_DISTANCE}
+    between = stage().builder.value(rt.CallOp, (ours, theirs), INDEX.ir_type, **properties)
     return symbol(between, INDEX) + second.offset - first.offset
 
 

@@ -10,6 +10,7 @@ from tensorscript.dialects.dtypes import BOOL, FLOAT64, INDEX, DType
 from tensorscript.dialects.formula import (
     MAX_SIZE,
     Expr,
+    Op,
     Operand,
     Size,
     any_of,
@@ -72,7 +73,7 @@ def _new_tensor(shape: Sequence[Size], dtype: DType, order: Sequence[int] | None
     else:
         with stage().reading() as sources:
             value = cast(element(index), dtype)
-        op = aten.ComputeOp.emit(stage().builder, loops, [value], types, label=stage().label)
+        op = aten.ComputeOp.emit(stage().builder, loops, [value], types, origins=stage().origins)
         stage().record(op, op.result, sources)
     return Tensor(op.results[0], dtype, sizes, strides)
 
@@ -100,12 +101,12 @@ def write(
     element: Element,
     position: Callable[[Sequence[Expr]], Index] | None = None,
     mask: Element | None = None,
-    combine: str | None = None,
+    combine: Op | None = None,
 ) -> None:
     """For each index of `shape` in order, store `element(index)` at `position(index)` of `target`.
 
-    All elements are read before any is stored. `combine` merges with what is there: "add", "mul",
-    "maximum" or "minimum". Positions must be in bounds wherever `mask` is true.
+    All elements are read before any is stored. `combine` merges with what is there.
+    Positions must be in bounds wherever `mask` is true.
     """
     loops, index = _loops([as_size(size) for size in shape])
     with stage().reading() as sources:
@@ -115,9 +116,8 @@ def write(
         cast(True if mask is None else mask(index), BOOL),
         *target.position(index if position is None else position(index)),
     ]
-    options = {"combine": combine} if combine else {}
     first = [tensor_symbol(target.base, target.dtype)]
-    op = aten.WriteOp.emit(stage().builder, loops, results, (), first, label=stage().label, **options)
+    op = aten.WriteOp.emit(stage().builder, loops, results, (), first, origins=stage().origins, combine=combine)
     stage().record(op, target.base, sources)
 
 
@@ -133,14 +133,14 @@ def copy(target: Tensor, source: Value) -> Tensor:
     return target
 
 
-def fold(kind: str, extents: Sequence[Size], term: Element) -> Expr:
-    """Inside a formula, combine `term(index)` over `extents` by "add", "mul", "maximum" or "minimum"."""
+def fold(kind: Op, extents: Sequence[Size], term: Element) -> Expr:
+    """Inside a formula, combine `term(index)` over `extents`."""
     loops, index = _loops([as_size(extent) for extent in extents])
     return reduce(kind, as_expr(term(index)), loops)
 
 
 def sum_over(extents: Sequence[Size], term: Element) -> Expr:
-    return fold("add", extents, term)
+    return fold(Op.ADD, extents, term)
 
 
 def pointwise(

@@ -7,16 +7,19 @@ as a Python int: it is then compiled for the values that calls meet. `require` a
 from __future__ import annotations
 
 import typing
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from xdsl.ir import Operation, SSAValue
 
 from tensorscript.dialects.dtypes import DType
-from tensorscript.dialects.formula import Expr, Size
+from tensorscript.dialects.formula import Expr, Op, Size
 from tensorscript.dialects.formula.expr import ORACLE, Oracle
 from tensorscript.dialects.ir.builder import Builder
+from tensorscript.dialects.origins import Origins, Role
+from tensorscript.dialects.routines import Routine
+from tensorscript.dialects.terms import Opaque
 
 if TYPE_CHECKING:
     from tensorscript.dialects.operators.core.tensor import Tensor
@@ -36,6 +39,15 @@ class Raise(Exception):
 class Unsupported(Exception):
     """The program is valid, but cannot be compiled."""
 
+    def __init__(self, reason: str, operator: str = "") -> None:
+        super().__init__(reason)
+        self.operator = operator
+        """Its name, if the reason is an operator that has no definition."""
+
+    @staticmethod
+    def of(opaque: Opaque) -> Unsupported:
+        return Unsupported(opaque.description, opaque.operator)
+
 
 class RuntimeList(Protocol):
     """A list whose length is known only at run time."""
@@ -50,7 +62,7 @@ class RuntimeList(Protocol):
 
 
 class Stage(Oracle, Protocol):
-    label: str
+    origins: Origins
     """The operator that is being run."""
 
     @property
@@ -76,7 +88,7 @@ class Stage(Oracle, Protocol):
     def collect(self, count: Size, make: Callable[[Size], Any], kind: str = "tuple") -> Any:
         """The tuple, or the list, of `make(i)` for each i up to `count`."""
 
-    def routine(self, name: str, *arguments: Tensor | Number, result: DType | None = None) -> Any:
+    def routine(self, routine: Routine, *arguments: Tensor | Number) -> Any:
         """Call a function of the native runtime, which may read and write the tensors it is given."""
 
     def rebind(self, tensor: Tensor, replacement: Tensor) -> None:
@@ -109,9 +121,20 @@ def stage() -> Stage:
     return typing.cast(Stage, ORACLE.get())
 
 
+@contextmanager
+def in_role(role: Role) -> Iterator[None]:
+    """The statements that are made meanwhile have this role for the operator that is being run."""
+    outer = stage().origins
+    stage().origins = outer.helper(role)
+    try:
+        yield
+    finally:
+        stage().origins = outer
+
+
 def require(condition: Number, message: str, exception: str = "RuntimeError") -> None:
     """Raise unless `condition` holds. Sizes in the message may be run-time values."""
-    if isinstance(condition, Expr) and condition.op != "const":
+    if isinstance(condition, Expr) and condition.op is not Op.CONST:
         stage().require(condition, message, exception)
     elif not condition:
         raise Raise(exception, message)
@@ -119,4 +142,6 @@ def require(condition: Number, message: str, exception: str = "RuntimeError") ->
 
 def likely(condition: Number) -> bool:
     """Like `bool(condition)`, but the false case is compiled only once a call has met it."""
-    return stage().likely(condition) if isinstance(condition, Expr) and condition.op != "const" else bool(condition)
+    return (
+        stage().likely(condition) if isinstance(condition, Expr) and condition.op is not Op.CONST else bool(condition)
+    )

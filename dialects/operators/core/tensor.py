@@ -14,6 +14,7 @@ from tensorscript.dialects.aten import Flavor, TensorInfo
 from tensorscript.dialects.dtypes import INDEX, DType
 from tensorscript.dialects.formula import (
     Expr,
+    Op,
     Operand,
     Size,
     as_size,
@@ -27,7 +28,7 @@ from tensorscript.dialects.formula import (
 )
 from tensorscript.dialects.formula.expr import SIZE_RANGE
 from tensorscript.dialects.formula.index import as_index
-from tensorscript.dialects.ir.builder import Builder, terms
+from tensorscript.dialects.ir.builder import Builder
 from tensorscript.dialects.operators.core import layout
 from tensorscript.dialects.operators.core.stage import Number, stage
 
@@ -76,7 +77,7 @@ class Tensor:
         info = aten.info_of(value)
 
         def read(kind: type[aten.DimensionOp], dimension: int) -> Expr:
-            return symbol(builder.value(kind, (value,), INDEX.ir_type, terms(dimension=dimension)), INDEX, SIZE_RANGE)
+            return symbol(builder.value(kind, (value,), INDEX.ir_type, dimension=dimension), INDEX, SIZE_RANGE)
 
         shape = []
         for dimension, size in enumerate(info.shape):
@@ -192,13 +193,13 @@ class Tensor:
         return _call("bitwise_not", self)  # type: ignore[no-any-return]
 
     __iter__ = None
-    __add__, __radd__ = _operator("add"), _operator("add", True)
-    __sub__, __rsub__ = _operator("sub"), _operator("sub", True)
-    __mul__, __rmul__ = _operator("mul"), _operator("mul", True)
-    __truediv__, __rtruediv__ = _operator("div"), _operator("div", True)
-    __pow__, __rpow__ = _operator("pow"), _operator("pow", True)
+    __add__, __radd__ = _operator(Op.ADD), _operator(Op.ADD, True)
+    __sub__, __rsub__ = _operator(Op.SUB), _operator(Op.SUB, True)
+    __mul__, __rmul__ = _operator(Op.MUL), _operator(Op.MUL, True)
+    __truediv__, __rtruediv__ = _operator(Op.DIV), _operator(Op.DIV, True)
+    __pow__, __rpow__ = _operator(Op.POW), _operator(Op.POW, True)
     __and__, __or__, __matmul__ = _operator("bitwise_and"), _operator("bitwise_or"), _operator("matmul")
-    __lt__, __le__, __gt__, __ge__ = _operator("lt"), _operator("le"), _operator("gt"), _operator("ge")
+    __lt__, __le__, __gt__, __ge__ = _operator(Op.LT), _operator(Op.LE), _operator("gt"), _operator("ge")
 
 
 Value: TypeAlias = Tensor | Number

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tensorscript.dialects.dtypes import BOOL, FLOAT64, INDEX, INT64, DType
-from tensorscript.dialects.formula import Expr, Size, apply, as_size, cast, maximum, plain, select
+from tensorscript.dialects.formula import Expr, Op, Size, apply, as_size, cast, maximum, plain, select
 from tensorscript.dialects.operators.core import (
     Index,
     Number,
@@ -162,11 +162,11 @@ def _filler(name: str, value: int | None) -> None:
 def _scalar_arithmetic(name: str, a: Value, b: Value) -> Any:
     if isinstance(a, Tensor) or isinstance(b, Tensor):
         return call(f"numpy.operator.{name}", a, b)
-    return apply("div", cast(a, FLOAT64), b) if name == "truediv" else getattr(operator, name)(a, b)
+    return apply(Op.DIV, cast(a, FLOAT64), b) if name == "truediv" else getattr(operator, name)(a, b)
 
 
 def _float_count(steps: Number) -> Size:
-    count = apply("ceil", cast(steps, FLOAT64))
+    count = apply(Op.CEIL, cast(steps, FLOAT64))
     require(abs(count) < 2.0**62, "arange: cannot compute length")
     return cast(count, INDEX)
 
@@ -209,7 +209,7 @@ def linspace(
         i, rest = index[0], index[1:]
         value = span.at(rest) / maximum(num - endpoint, 1) * i + first.at(rest)
         value = select((i == num - 1) & (num > 1), last.at(rest), value) if endpoint else value
-        return apply("floor", value) if result and result.is_integer else value
+        return apply(Op.FLOOR, value) if result and result.is_integer else value
 
     return compute([num, *span.shape], result or natural, sample)
 

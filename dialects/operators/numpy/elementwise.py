@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tensorscript.dialects.dtypes import BOOL, FLOAT16, FLOAT64, INT64, UINT64, DType
-from tensorscript.dialects.formula import Expr, Operand, apply, cast, maximum, minimum, select
+from tensorscript.dialects.formula import Expr, Op, Operand, apply, cast, maximum, minimum, select
 from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported, Value, call, likely, pointwise, require
 from tensorscript.dialects.operators.numpy.definition import function, scalar_or_array
 from tensorscript.dialects.operators.numpy.promotion import (
@@ -43,7 +43,7 @@ def _is_float(x: Expr) -> bool:
 
 
 def _floor_divide(a: Expr, b: Expr) -> Expr:
-    return arithmetic.float_floor_division(a, b) if _is_float(a) else select(b == 0, b, apply("floordiv", a, b))
+    return arithmetic.float_floor_division(a, b) if _is_float(a) else select(b == 0, b, apply(Op.FLOORDIV, a, b))
 
 
 def _remainder(a: Expr, b: Expr) -> Expr:
@@ -52,15 +52,15 @@ def _remainder(a: Expr, b: Expr) -> Expr:
 
 def _power(a: Expr, b: Expr) -> Expr:
     # torch takes this one as 1 / sqrt, which differs at -0 and -inf.
-    return apply("pow", a, b) if b.op == "const" and b.data == -0.5 else arithmetic.power(a, b)
+    return apply(Op.POW, a, b) if b.op is Op.CONST and b.data == -0.5 else arithmetic.power(a, b)
 
 
 def _rounding(name: str, x: Expr) -> Expr:
-    return apply(name, x) if _is_float(x) else x
+    return apply(Op(name), x) if _is_float(x) else x
 
 
 def _logaddexp(a: Expr, b: Expr) -> Expr:
-    return select(a == b, a + math.log(2), maximum(a, b) + apply("log1p", apply("exp", -abs(a - b))))
+    return select(a == b, a + math.log(2), maximum(a, b) + apply(Op.LOG1P, apply(Op.EXP, -abs(a - b))))
 
 
 def _is_infinite(x: Expr) -> Operand:
@@ -76,20 +76,20 @@ _SAME_NAME = (
     *("sin", "cos", "tan", "sinh", "cosh", "tanh", "maximum", "minimum"),
 )
 _FORMULAS: dict[str, Callable[..., Operand]] = {
-    **{name: partial(apply, name) for name in _SAME_NAME},
-    **{f"arc{name}": partial(apply, f"a{name}") for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "tan2")},
+    **{name: partial(apply, Op(name)) for name in _SAME_NAME},
+    **{f"arc{name}": partial(apply, Op(f"a{name}")) for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "tan2")},
     **{name: partial(_rounding, name) for name in ("floor", "ceil", "trunc")},
-    **{f"bitwise_{name}": partial(apply, name) for name in ("and", "or", "xor")},
-    **{name: partial(apply, _COMPARISONS[name]) for name in ("equal", "not_equal", "less", "less_equal")},
+    **{f"bitwise_{name}": partial(apply, Op(name)) for name in ("and", "or", "xor")},
+    **{name: partial(apply, Op(_COMPARISONS[name])) for name in ("equal", "not_equal", "less", "less_equal")},
     "greater": lambda a, b: a > b,
     "greater_equal": lambda a, b: a >= b,
-    "add": partial(apply, "add"),
-    "subtract": partial(apply, "sub"),
-    "multiply": partial(apply, "mul"),
-    "divide": partial(apply, "div"),
+    "add": partial(apply, Op.ADD),
+    "subtract": partial(apply, Op.SUB),
+    "multiply": partial(apply, Op.MUL),
+    "divide": partial(apply, Op.DIV),
     "floor_divide": _floor_divide,
     "remainder": _remainder,
-    "fmod": lambda a, b: apply("rem", a, b) if _is_float(a) else select(b == 0, b, apply("rem", a, b)),
+    "fmod": lambda a, b: apply(Op.REM, a, b) if _is_float(a) else select(b == 0, b, apply(Op.REM, a, b)),
     "power": _power,
     "square": lambda x: x * x,
     "negative": lambda x: -x,
@@ -97,15 +97,15 @@ _FORMULAS: dict[str, Callable[..., Operand]] = {
     "absolute": lambda x: abs(x) if x.dtype.is_signed else x,
     "fabs": abs,
     "sign": lambda x: select(x != x, x, cast(x > 0, x.dtype) - cast(x < 0, x.dtype)),
-    "rint": partial(apply, "roundeven"),
+    "rint": partial(apply, Op.ROUNDEVEN),
     "fmax": lambda a, b: select(a != a, b, select(b != b, a, maximum(a, b))),
     "fmin": lambda a, b: select(a != a, b, select(b != b, a, minimum(a, b))),
     "logaddexp": _logaddexp,
     **dict.fromkeys(("deg2rad", "radians"), lambda x: x * (math.pi / 180)),
     **dict.fromkeys(("rad2deg", "degrees"), lambda x: x * (180 / math.pi)),
     "invert": lambda x: ~x,
-    "left_shift": partial(apply, "shl"),
-    "right_shift": partial(apply, "shr"),
+    "left_shift": partial(apply, Op.SHL),
+    "right_shift": partial(apply, Op.SHR),
     "logical_and": lambda a, b: (a != 0) & (b != 0),
     "logical_or": lambda a, b: (a != 0) | (b != 0),
     "logical_xor": lambda a, b: (a != 0) ^ (b != 0),

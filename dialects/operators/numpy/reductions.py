@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from tensorscript.dialects.dtypes import BOOL, FLOAT64, INT64, UINT8, UINT64, DType
 from tensorscript.dialects.errors import AXIS_ERROR
-from tensorscript.dialects.formula import Size, product
+from tensorscript.dialects.formula import Op, Size, product
 from tensorscript.dialects.operators.core import Tensor, Unsupported, call, copy, fold, require, wrap_dims
 from tensorscript.dialects.operators.numpy.definition import function, require_writable
 from tensorscript.dialects.operators.numpy.elementwise import ufunc
@@ -36,7 +36,7 @@ def inexact_dtype(source: Tensor, dtype: DTypeLike = None) -> DType:
     return as_dtype(dtype, source.dtype if source.dtype.is_floating_point else FLOAT64)
 
 
-def _fold(kind: str, source: Tensor, axis: Axes, keepdims: bool) -> Tensor:
+def _fold(kind: Op, source: Tensor, axis: Axes, keepdims: bool) -> Tensor:
     return reduction(source, _axes(source, axis), keepdims, source.dtype, lambda n, read, _: fold(kind, n, read))
 
 
@@ -50,7 +50,7 @@ def sum_(a: ArrayLike, axis: Axes = None, dtype: DTypeLike = None, *, keepdims: 
 @function(method=True, scalars=True)
 def prod(a: ArrayLike, axis: Axes = None, dtype: DTypeLike = None, *, keepdims: bool = False) -> Tensor:
     source = array(a)
-    return _fold("mul", array(source, _accumulated(source, dtype)), axis, keepdims)
+    return _fold(Op.MUL, array(source, _accumulated(source, dtype)), axis, keepdims)
 
 
 @function(method=True, scalars=True)
@@ -75,12 +75,12 @@ def std(a: ArrayLike, axis: Axes = None, dtype: DTypeLike = None, *, ddof: float
     return array(ufunc("sqrt", variance), variance.dtype)
 
 
-def extreme(kind: str, source: Tensor, axis: Axes, keepdims: bool) -> Tensor:
+def extreme(kind: Op, source: Tensor, axis: Axes, keepdims: bool) -> Tensor:
     require(_count(source, axis) > 0, f"zero-size array to reduction operation {kind} which has no identity")
     return _fold(kind, source, axis, keepdims)
 
 
-def _extremes(name: str, kind: str) -> None:
+def _extremes(name: str, kind: Op) -> None:
     @function(name, f"a{name}", method=True, scalars=True)
     def values(a: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
         return extreme(kind, array(a), axis, keepdims)
@@ -92,7 +92,7 @@ def _extremes(name: str, kind: str) -> None:
         return position_of(source, extreme(kind, source, axis, keepdims), axis, keepdims)
 
 
-def _quantifier(name: str, kind: str) -> None:
+def _quantifier(name: str, kind: Op) -> None:
     @function(name, method=True, scalars=True)
     def body(a: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
         return _fold(kind, array(a, BOOL), axis, keepdims)
@@ -114,9 +114,9 @@ def norm(x: ArrayLike, ord: float | str | None = None, axis: Axes = None, keepdi
         require(rank == 2, f"Invalid norm order '{ord}' for vectors")
         raise Unsupported("of the norms of matrices, only Frobenius's is supported")
     if ord == math.inf:
-        return ufunc("maximum", _fold("maximum", sizes, axis, keepdims), 0)
+        return ufunc("maximum", _fold(Op.MAXIMUM, sizes, axis, keepdims), 0)
     if ord == -math.inf:
-        return extreme("minimum", sizes, axis, keepdims)
+        return extreme(Op.MINIMUM, sizes, axis, keepdims)
     if ord == 0:
         return sum_(sizes.ne(0), axis, sizes.dtype, keepdims=keepdims)
     return sum_(sizes**ord, axis, keepdims=keepdims) ** (1 / ord)
@@ -151,9 +151,9 @@ def argsort(a: ArrayLike, axis: int | None = -1, kind: str | None = None, *, sta
     return call("argsort", *along(a, axis), stable=True).contiguous()
 
 
-_extremes("max", "maximum")
-_extremes("min", "minimum")
-_quantifier("any", "maximum")
-_quantifier("all", "minimum")
+_extremes("max", Op.MAXIMUM)
+_extremes("min", Op.MINIMUM)
+_quantifier("any", Op.MAXIMUM)
+_quantifier("all", Op.MINIMUM)
 _running("cumsum")
 _running("cumprod")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tensorscript.dialects.dtypes import BOOL, FLOAT64, INT64
-from tensorscript.dialects.formula import Expr, maximum, product, same, select
+from tensorscript.dialects.formula import Expr, Op, maximum, product, same, select
 from tensorscript.dialects.operators.core import Index, Tensor, call, compute, empty, replaced, require
 from tensorscript.dialects.operators.numpy.definition import function, require_shape
 from tensorscript.dialects.operators.numpy.elementwise import ufunc
@@ -34,7 +34,7 @@ def median(a: ArrayLike, axis: int | None = None, *, keepdims: bool = False) -> 
 
 @function(scalars=True)
 def ptp(a: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-    return ufunc("subtract", *[extreme(kind, array(a), axis, keepdims) for kind in ("maximum", "minimum")])
+    return ufunc("subtract", *[extreme(kind, array(a), axis, keepdims) for kind in (Op.MAXIMUM, Op.MINIMUM)])
 
 
 @function()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from tensorscript.dialects.dtypes import FLOAT64, DType
-from tensorscript.dialects.formula import Expr, apply, cast, fma, maximum, minimum, select
+from tensorscript.dialects.formula import Expr, Op, apply, cast, fma, maximum, minimum, select
 from tensorscript.dialects.formula.build import natural_dtype
 from tensorscript.dialects.operators.core import (
     Index,
@@ -57,7 +57,7 @@ def hardtanh_(input: Tensor, min_val: Number = -1.0, max_val: Number = 1.0) -> T
 def _clipped(input: Tensor, low: Number, high: Number) -> Tensor:
     """Unlike those of `clamp`, the limits take the dtype of `input`."""
     for given in (low, high):
-        limit = apply("trunc", given) if input.dtype.is_integer and natural_dtype(given) is FLOAT64 else given
+        limit = apply(Op.TRUNC, given) if input.dtype.is_integer and natural_dtype(given) is FLOAT64 else given
         require_representable(limit, input.dtype)
         require(input.dtype.kind != "unsigned" or limit >= 0, f"hardtanh of {input.dtype} takes no negative limits")
     return pointwise(lambda x: _limit(x, low, high), numeric(input, "hardtanh"))
@@ -80,7 +80,7 @@ def leaky_relu(input: Tensor, negative_slope: Number = 0.01, inplace: bool = Fal
 
 @operator(in_place=True)
 def silu(input: Tensor, inplace: bool = False) -> Tensor:
-    return pointwise(lambda x: x / (1 + apply("exp", -x)), floating(input, "silu"))
+    return pointwise(lambda x: x / (1 + apply(Op.EXP, -x)), floating(input, "silu"))
 
 
 @operator(in_place=True)
@@ -90,14 +90,14 @@ def gelu(input: Tensor, approximate: str = "none") -> Tensor:
     def element(x: Expr) -> Expr:
         if approximate == "tanh":
             return x * logistic(x * fma(x * x, 0.044715, 1.0) * (2 * math.sqrt(2 / math.pi)))
-        return x * fma(apply("erf", x * math.sqrt(0.5)), 0.5, 0.5)
+        return x * fma(apply(Op.ERF, x * math.sqrt(0.5)), 0.5, 0.5)
 
     return pointwise(element, floating(input, "gelu"))
 
 
 def exponential_unit(input: Tensor, alpha: Number, scale: Number = 1, input_scale: Number = 1) -> Tensor:
     def element(x: Expr) -> Expr:
-        return select(x > 0, x * scale, apply("expm1", x * input_scale) * (alpha * scale))
+        return select(x > 0, x * scale, apply(Op.EXPM1, x * input_scale) * (alpha * scale))
 
     return pointwise(element, floating(input, "elu"))
 
@@ -121,7 +121,7 @@ def celu(input: Tensor, alpha: Number = 1.0, inplace: bool = False) -> Tensor:
 @operator()
 def softplus(input: Tensor, beta: Number = 1.0, threshold: Number = 20.0) -> Tensor:
     def element(x: Expr) -> Expr:
-        return select(x * beta > threshold, x, apply("log1p", apply("exp", x * beta)) / beta)
+        return select(x * beta > threshold, x, apply(Op.LOG1P, apply(Op.EXP, x * beta)) / beta)
 
     return pointwise(element, floating(input, "softplus"))
 
@@ -130,7 +130,7 @@ def softplus(input: Tensor, beta: Number = 1.0, threshold: Number = 20.0) -> Ten
 def mish(input: Tensor, inplace: bool = False) -> Tensor:
     def element(x: Expr) -> Expr:
         # tanh(log(1 + e)) as a ratio of polynomials in e, which is 1 in any float type from x = 20 on.
-        e = apply("exp", minimum(x, 20))
+        e = apply(Op.EXP, minimum(x, 20))
         grown = e * (e + 2)
         return x * (grown / (grown + 2))
 
@@ -138,7 +138,7 @@ def mish(input: Tensor, inplace: bool = False) -> Tensor:
 
 
 def log_logistic(x: Expr) -> Expr:
-    return minimum(x, 0) - apply("log1p", apply("exp", -abs(x)))
+    return minimum(x, 0) - apply(Op.LOG1P, apply(Op.EXP, -abs(x)))
 
 
 @operator()
@@ -184,7 +184,7 @@ def glu(input: Tensor, dim: int = -1) -> Tensor:
     return pointwise(lambda a, b: a * logistic(b), *halves)
 
 
-def along(input: Tensor, dim: int, kind: str) -> Tensor:
+def along(input: Tensor, dim: int, kind: Op) -> Tensor:
     """The largest element or the sum along `dim`, which stays with size 1."""
     shape = replaced(input.shape, {dim: 1})
     return compute(
@@ -198,9 +198,9 @@ def _softmax(input: Tensor, dim: int | None, dtype: DType | None, logarithm: boo
     result = floating(input if dtype is None else input.to(dtype), "softmax").dtype
     axis = wrap_dim((0 if input.rank in (0, 1, 3) else 1) if dim is None else dim, input.rank)
     scores = input.to(result).to(result.computed_as).reshape(input.shape or [1])
-    shifted = scores - along(scores, axis, "maximum")
+    shifted = scores - along(scores, axis, Op.MAXIMUM)
     weights = shifted.exp()
-    total = along(weights, axis, "add")
+    total = along(weights, axis, Op.ADD)
     factor = total.log() if logarithm else total.reciprocal()
 
     def element(index: Index) -> Expr:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tensorscript.dialects.dtypes import BOOL, UINT8, DType
-from tensorscript.dialects.formula import Expr, Operand, apply, as_expr, cast, maximum, minimum, select
+from tensorscript.dialects.formula import Expr, Op, Operand, apply, as_expr, cast, maximum, minimum, select
 from tensorscript.dialects.operators.core import (
     Index,
     Number,
@@ -55,12 +55,12 @@ def float_function(*names: str, function: Callable[[Expr], Operand] | None = Non
 
     @operator(*names, in_place=True)
     def body(input: Tensor) -> Tensor:
-        return pointwise(function or (lambda x: apply(names[0], x)), input, dtype=as_float(input.dtype))
+        return pointwise(function or (lambda x: apply(Op(names[0]), x)), input, dtype=as_float(input.dtype))
 
 
 def any_element(tensor: Tensor, test: Callable[[Expr], Expr]) -> Number:
     """Whether `test` holds for some element, as a Python bool."""
-    found = compute([], BOOL, lambda _: fold("maximum", tensor.shape, lambda index: test(tensor.at(index))))
+    found = compute([], BOOL, lambda _: fold(Op.MAXIMUM, tensor.shape, lambda index: test(tensor.at(index))))
     return item(found.at([]))
 
 
@@ -100,17 +100,17 @@ def _integer_division(function: Callable[[Expr, Expr], Expr], input: Value, othe
 
 def float_remainder(a: Expr, b: Expr) -> Expr:
     """Python's `%`: the result has the sign of the divisor."""
-    rest = apply("rem", a, b)
+    rest = apply(Op.REM, a, b)
     return select((rest != 0) & ((rest < 0) != (b < 0)), rest + b, rest)
 
 
 def float_floor_division(a: Expr, b: Expr) -> Expr:
     """Python's `//`, which is not `floor(a / b)`: 1 // 0.1 is 9."""
-    rest = apply("rem", a, b)
+    rest = apply(Op.REM, a, b)
     quotient = (a - rest) / b - cast((rest != 0) & ((rest < 0) != (b < 0)), a.dtype)
-    rounded = apply("floor", quotient)
+    rounded = apply(Op.FLOOR, quotient)
     rounded = select(quotient - rounded > 0.5, rounded + 1, rounded)
-    return select(b == 0, a / b, select(quotient == 0, apply("copysign", 0.0, a / b), rounded))
+    return select(b == 0, a / b, select(quotient == 0, apply(Op.COPYSIGN, 0.0, a / b), rounded))
 
 
 @operator("div", "divide", "true_divide", in_place=True)
@@ -120,9 +120,9 @@ def div(input: Value, other: Value, *, rounding_mode: str | None = None) -> Tens
         return pointwise(lambda a, b: a / b, input, other, dtype=as_float(dtype))
     require(rounding_mode in ("floor", "trunc"), f"div expected rounding_mode 'trunc' or 'floor', not {rounding_mode}")
     if not dtype.is_floating_point:
-        name = "floordiv" if rounding_mode == "floor" else "truncdiv"
+        name = Op.FLOORDIV if rounding_mode == "floor" else Op.TRUNCDIV
         return _integer_division(lambda a, b: apply(name, a, b), input, other)
-    quotient = float_floor_division if rounding_mode == "floor" else lambda a, b: apply("trunc", a / b)
+    quotient = float_floor_division if rounding_mode == "floor" else lambda a, b: apply(Op.TRUNC, a / b)
     return pointwise(quotient, input, other, dtype=dtype)
 
 
@@ -141,19 +141,19 @@ def remainder(input: Value, other: Value) -> Tensor:
 @operator(in_place=True)
 def fmod(input: Value, other: Value) -> Tensor:
     divide = pointwise if result_type(input, other).is_floating_point else _integer_division
-    return divide(lambda a, b: apply("rem", a, b), input, other)
+    return divide(lambda a, b: apply(Op.REM, a, b), input, other)
 
 
 def power(base: Expr, exponent: Expr) -> Expr:
-    if exponent.op == "const" and exponent.data in (0, 1, 2, 3, 4):
+    if exponent.op is Op.CONST and exponent.data in (0, 1, 2, 3, 4):
         square = base * base
         return [cast(1, base.dtype), base, square, square * base, square * square][int(exponent.data)]
     if not base.dtype.is_floating_point:
-        return apply("pow", base, exponent)
-    if exponent.op == "const" and exponent.data in (0.5, -0.5, -1, -2):
-        positive = apply("sqrt", base) if abs(exponent.data) == 0.5 else power(base, -exponent)
+        return apply(Op.POW, base, exponent)
+    if exponent.op is Op.CONST and exponent.data in (0.5, -0.5, -1, -2):
+        positive = apply(Op.SQRT, base) if abs(exponent.data) == 0.5 else power(base, -exponent)
         return positive if exponent.data > 0 else 1 / positive
-    return apply("pow", base, exponent)
+    return apply(Op.POW, base, exponent)
 
 
 @operator("pow", in_place=True)
@@ -269,7 +269,7 @@ def masked_fill_(input: Tensor, mask: Tensor, value: Value) -> Tensor:
 def _rounding(name: str, function: str) -> None:
     @operator(name, in_place=True)
     def body(input: Tensor) -> Tensor:
-        return pointwise(lambda x: apply(function, x) if input.dtype.is_floating_point else x, numeric(input, name))
+        return pointwise(lambda x: apply(Op(function), x) if input.dtype.is_floating_point else x, numeric(input, name))
 
 
 @operator("round", in_place=True)
@@ -278,7 +278,7 @@ def round_(input: Tensor, *, decimals: int = 0) -> Tensor:
 
     def rounded(x: Expr) -> Expr:
         scale = float(f"1e{abs(decimals)}")
-        return apply("roundeven", x * scale) / scale if decimals >= 0 else apply("roundeven", x / scale) * scale
+        return apply(Op.ROUNDEVEN, x * scale) / scale if decimals >= 0 else apply(Op.ROUNDEVEN, x / scale) * scale
 
     return pointwise(rounded if input.dtype.is_floating_point else lambda x: x, input)
 
@@ -289,7 +289,7 @@ def _bitwise(name: str, function: str) -> None:
         dtype = result_type(input, other)
         has_bits = dtype.is_integer or (dtype is BOOL and "shift" not in name)
         require_implemented(has_bits, f"bitwise_{name}", dtype, input, other)
-        return pointwise(lambda a, b: apply(function, a, b), input, other)
+        return pointwise(lambda a, b: apply(Op(function), a, b), input, other)
 
 
 @operator(in_place=True)
@@ -304,7 +304,7 @@ def logical_not(input: Tensor) -> Tensor:
 
 
 def logistic(x: Expr) -> Expr:
-    return 1 / (1 + apply("exp", -x))
+    return 1 / (1 + apply(Op.EXP, -x))
 
 
 of_two_tensors("maximum", function=maximum)
@@ -327,7 +327,7 @@ for _name in ("sqrt", "exp", "expm1", "exp2", "log", "log1p", "log2", "log10", "
 for _name in ("sin", "cos", "tan", "sinh", "cosh", "tanh"):
     float_function(_name)
     float_function(f"a{_name}", f"arc{_name}")
-float_function("rsqrt", function=lambda x: 1 / apply("sqrt", x))
+float_function("rsqrt", function=lambda x: 1 / apply(Op.SQRT, x))
 float_function("reciprocal", function=lambda x: 1 / x)
 float_function("sigmoid", "special_expit", function=logistic)
 alias("trunc", "fix")

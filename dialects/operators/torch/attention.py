@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from tensorscript.dialects.dtypes import BOOL, FLOAT32, FLOAT64
-from tensorscript.dialects.formula import Expr, apply, cast, select
+from tensorscript.dialects.formula import Expr, Op, apply, cast, select
 from tensorscript.dialects.operators.core import (
     Index,
     Number,
@@ -53,7 +53,7 @@ def scaled_dot_product_attention(
     products = matmul(query.to(dtype), key.to(dtype).transpose(-2, -1))
     width = query.shape[-1]
     if scale is None:
-        scale = 1 / (math.sqrt(max(width, 1)) if isinstance(width, int) else apply("sqrt", cast(width, FLOAT64)))
+        scale = 1 / (math.sqrt(max(width, 1)) if isinstance(width, int) else apply(Op.SQRT, cast(width, FLOAT64)))
     factor = cast(scale, dtype)
     if attn_mask is not None:
         require(attn_mask.dtype in (BOOL, FLOAT32, query.dtype), "Expected attn_mask dtype to be bool or float")
@@ -68,8 +68,8 @@ def scaled_dot_product_attention(
 
     scores, last = compute(products.shape, dtype, score), products.rank - 1
     # A row that is all minus infinity gives zeros.
-    weights = (scores - pointwise(lambda x: select(x == -math.inf, 0, x), along(scores, last, "maximum"))).exp()
-    share = pointwise(lambda total: select(total == 0, 0, 1 / total), along(weights, last, "add"))
+    weights = (scores - pointwise(lambda x: select(x == -math.inf, 0, x), along(scores, last, Op.MAXIMUM))).exp()
+    share = pointwise(lambda total: select(total == 0, 0, 1 / total), along(weights, last, Op.ADD))
     # Scaling the result spares a pass over the weights, which are many more.
     output: Tensor = (matmul(drop(weights, dropout_p, True), value.to(dtype)) * share).to(query.dtype)
     return output

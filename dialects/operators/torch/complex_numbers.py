@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from tensorscript.dialects.dtypes import BOOL, FLOAT32, FLOAT64, DType
-from tensorscript.dialects.formula import Expr, apply, cast, plain, same, select
+from tensorscript.dialects.formula import Expr, Op, apply, cast, plain, same, select
 from tensorscript.dialects.operators.core import (
     Index,
     Number,
@@ -113,7 +113,7 @@ def _unary(*names: str, function: Callable[[Any, Any], Any]) -> None:
 
 
 def _length(real: Any, imag: Any) -> Any:
-    return call("hypot", real, imag) if isinstance(real, Tensor) else plain(apply("hypot", real * 1.0, imag * 1.0))
+    return call("hypot", real, imag) if isinstance(real, Tensor) else plain(apply(Op.HYPOT, real * 1.0, imag * 1.0))
 
 
 def _smith_quotient(a: Expr, b: Expr, c: Expr, d: Expr) -> tuple[Expr, Expr]:
@@ -151,10 +151,10 @@ def _sum(sign: float, a: Complex, b: Complex) -> Complex:
 
 
 def _exponential(real: Expr, imag: Expr) -> tuple[Expr, Expr]:
-    length = apply("exp", real)
+    length = apply(Op.EXP, real)
     has_no_angle = (abs(real) == math.inf) & ~(abs(imag) < math.inf)
-    sine = select((imag == 0) | (length == 0), 0, length * apply("sin", imag))
-    return select(has_no_angle, length, length * apply("cos", imag)), sine
+    sine = select((imag == 0) | (length == 0), 0, length * apply(Op.SIN, imag))
+    return select(has_no_angle, length, length * apply(Op.COS, imag)), sine
 
 
 def _as_stored(target: Complex | Conjugate, value: Complex) -> tuple[Complex, Complex]:

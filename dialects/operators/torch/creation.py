@@ -7,7 +7,7 @@ from functools import reduce
 from typing import Any
 
 from tensorscript.dialects.dtypes import BOOL, FLOAT64, INDEX, INT64, DType
-from tensorscript.dialects.formula import Expr, Size, apply, cast, maximum, plain, select
+from tensorscript.dialects.formula import Expr, Op, Size, apply, cast, maximum, plain, select
 from tensorscript.dialects.formula.build import natural_dtype
 from tensorscript.dialects.operators.core import (
     Index,
@@ -101,7 +101,7 @@ def arange(
     if is_float:
         steps = (last - first) / step
         require(steps < 2.0**62, "arange: unsupported range")
-        count = -(-steps // 1) if isinstance(steps, float) else cast(apply("ceil", steps), INDEX)
+        count = -(-steps // 1) if isinstance(steps, float) else cast(apply(Op.CEIL, steps), INDEX)
     else:
         count = -((first - last) // step)
     result = dtype or (default_dtype() if is_float else INT64)
@@ -139,7 +139,7 @@ def linspace(start: Number, end: Number, steps: Size, *, dtype: DType | None = N
 def logspace(start: Number, end: Number, steps: Size, base: Number = 10.0, *, dtype: DType | None = None) -> Tensor:
     start, end = _as_bounds(dtype or default_dtype(), start, end)
     exponents = linspace(start, end, steps, dtype=FLOAT64)
-    return pointwise(lambda x: apply("pow", base, x), exponents, result=dtype or default_dtype())
+    return pointwise(lambda x: apply(Op.POW, base, x), exponents, result=dtype or default_dtype())
 
 
 def _survey(data: Any, found: set[DType]) -> list[Size]:

@@ -9,7 +9,7 @@ from functools import reduce
 from typing import Any
 
 from tensorscript.dialects.dtypes import BOOL, FLOAT32, FLOAT64, INDEX, INT32, INT64
-from tensorscript.dialects.formula import Expr, Size, all_of, apply, cast, maximum, minimum, select, unravel
+from tensorscript.dialects.formula import Expr, Op, Size, all_of, apply, cast, maximum, minimum, select, unravel
 from tensorscript.dialects.operators.core import (
     Index,
     Number,
@@ -29,6 +29,7 @@ from tensorscript.dialects.operators.torch.convolution import inside
 from tensorscript.dialects.operators.torch.indexing import require_in_range
 from tensorscript.dialects.operators.torch.products import require_same_dtype
 from tensorscript.dialects.operators.torch.resampling import clamped, whole
+from tensorscript.dialects.routines import Routine
 
 
 @operator()
@@ -39,7 +40,7 @@ def torchvision_nms(dets: Tensor, scores: Tensor, iou_threshold: Number) -> Tens
     _, order = call("sort", scores, dim=0, descending=True, stable=True)
     boxes = compute(dets.shape, FLOAT64, lambda index: dets.at([order.at(index[:1]), index[1]]))
     kept = empty(scores.shape, BOOL)
-    stage().routine("boxes.suppress", boxes, cast(iou_threshold, FLOAT64), int(dets.dtype is not FLOAT64), kept)
+    stage().routine(Routine.BOXES_SUPPRESS, boxes, cast(iou_threshold, FLOAT64), int(dets.dtype is not FLOAT64), kept)
     output: Tensor = order[kept]
     return output
 
@@ -82,7 +83,7 @@ def torchvision_roi_align(
         """Where the bins start, their size, and how many samples each takes."""
         start, end = (rois.at([roi, c]) * cast(spatial_scale, real) - 0.5 * aligned for c in (column, column + 2))
         step = (end - start if aligned else maximum(end - start, 1)) / cast(bins, real)
-        needed = select(abs(step) < 2.0**31, apply("ceil", step), 0)
+        needed = select(abs(step) < 2.0**31, apply(Op.CEIL, step), 0)
         return start, step, sampling_ratio if sampling_ratio > 0 else maximum(cast(needed, INDEX), 0)
 
     def element(index: Index) -> Expr:
@@ -112,7 +113,7 @@ def torchvision_roi_pool(
 
     def corner(roi: Size, column: int) -> Expr:
         scaled = cast(rois.at([roi, column]) * cast(spatial_scale, real), FLOAT64)
-        return whole(apply("trunc", scaled + apply("copysign", 0.5, scaled)))
+        return whole(apply(Op.TRUNC, scaled + apply(Op.COPYSIGN, 0.5, scaled)))
 
     def span(roi: Size, column: int, i: Size, bins: Size, size: Size) -> tuple[Expr, Expr]:
         """The first pixel of a bin, and how many it has."""
@@ -121,7 +122,7 @@ def torchvision_roi_pool(
         first = clamped(start + whole(cast(i, real) * step), size + 1)
         return first, maximum(minimum(start - whole(-cast(i + 1, real) * step), size) - first, 0)
 
-    def over_bin(index: Index, kind: str, term: Callable[[Expr, Expr], Expr]) -> tuple[Expr, Expr]:
+    def over_bin(index: Index, kind: Op, term: Callable[[Expr, Expr], Expr]) -> tuple[Expr, Expr]:
         """`term(element, position)` combined over a bin, and whether the bin has no pixels."""
         roi, channel, i, j = index
         (top, rows), (left, columns) = span(roi, 2, i, pooled_height, height), span(roi, 1, j, pooled_width, width)
@@ -133,11 +134,11 @@ def torchvision_roi_pool(
         return fold(kind, [rows, columns], at), (rows == 0) | (columns == 0)
 
     def largest(index: Index) -> Expr:
-        found, is_empty = over_bin(index, "maximum", lambda x, _: select(x == x, x, -math.inf))
+        found, is_empty = over_bin(index, Op.MAXIMUM, lambda x, _: select(x == x, x, -math.inf))
         return select(is_empty, 0, maximum(found, -FLOAT32.largest))
 
     def position(index: Index) -> Expr:
-        found, _ = over_bin(index, "minimum", lambda x, place: select(x == values.at(index), place, height * width))
+        found, _ = over_bin(index, Op.MINIMUM, lambda x, place: select(x == values.at(index), place, height * width))
         return select(found < height * width, found, -1)
 
     shape = [rois.shape[0], channels, pooled_height, pooled_width]
@@ -183,7 +184,7 @@ def torchvision_deform_conv2d(
         neighbours = []
         for d, (i, k) in enumerate(zip(place, tap)):
             coordinate = offset.at([sample, 2 * field + d, *place]) + (i * strides[d] - pads[d] + k * dilations[d])
-            part = coordinate - apply("floor", coordinate)
+            part = coordinate - apply(Op.FLOOR, coordinate)
             neighbours.append([(whole(coordinate), 1 - part), (whole(coordinate) + 1, part)])
         corners = [
             input.at([sample, channel, y, x], inside([y, x], image)) * (a * b)

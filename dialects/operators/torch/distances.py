@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tensorscript.dialects.dtypes import FLOAT64, INDEX
-from tensorscript.dialects.formula import Expr, apply, cast, maximum, minimum
+from tensorscript.dialects.formula import Expr, Op, apply, cast, maximum, minimum
 from tensorscript.dialects.operators.core import (
     Index,
     Number,
@@ -62,7 +62,7 @@ def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str | int | None
         # As in eager, this is faster, and loses the small distances of long vectors.
         first, second = sum_(x1 * x1, -1, True), sum_(x2 * x2, -1, True).transpose(-1, -2)
         products = x1 @ x2.transpose(-1, -2)
-        return pointwise(lambda ab, a, b: apply("sqrt", maximum(a + b - 2 * ab, 0)), products, first, second)
+        return pointwise(lambda ab, a, b: apply(Op.SQRT, maximum(a + b - 2 * ab, 0)), products, first, second)
     return _lengths(x1.unsqueeze(-2) - x2.unsqueeze(-3), p)
 
 
@@ -75,7 +75,7 @@ def pdist(input: Tensor, p: float = 2.0) -> Tensor:
     def difference(index: Index) -> Expr:
         # Counted from the last, the pairs fill a triangle whose row r has r + 1 of them.
         back = pairs - 1 - index[0]
-        row = cast((apply("sqrt", cast(8 * back + 1, FLOAT64)) - 1) / 2, INDEX)
+        row = cast((apply(Op.SQRT, cast(8 * back + 1, FLOAT64)) - 1) / 2, INDEX)
         positions = (rows - 2 - row, rows - 1 - (back - row * (row + 1) // 2))
         first, second = (input.at([minimum(maximum(i, 0), rows - 1), index[1]]) for i in positions)
         return first - second

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from tensorscript.dialects.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64
-from tensorscript.dialects.formula import Expr, Operand, apply, bitcast, cast, maximum, minimum, select
+from tensorscript.dialects.formula import Expr, Op, Operand, apply, bitcast, cast, maximum, minimum, select
 from tensorscript.dialects.operators.core import (
     Number,
     Tensor,
@@ -31,6 +31,7 @@ from tensorscript.dialects.operators.core import (
     stage,
 )
 from tensorscript.dialects.operators.torch.arithmetic import float_function, of_two_tensors, power
+from tensorscript.dialects.routines import Routine
 
 
 def is_finite(x: Expr) -> Expr:
@@ -62,7 +63,7 @@ def sign(input: Tensor) -> Tensor:
 
 @operator()
 def signbit(input: Tensor) -> Tensor:
-    return pointwise(lambda x: apply("copysign", 1.0, x) < 0, input, dtype=as_float(input.dtype), result=BOOL)
+    return pointwise(lambda x: apply(Op.COPYSIGN, 1.0, x) < 0, input, dtype=as_float(input.dtype), result=BOOL)
 
 
 @operator()
@@ -154,7 +155,7 @@ def isin(elements: Value, test_elements: Value, *, assume_unique: bool = False, 
     common = result_type(elements, test_elements)
     values, tests = (pointwise(lambda x: x, part, dtype=common) for part in (elements, test_elements))
     return compute(
-        values.shape, BOOL, lambda i: fold("maximum", tests.shape, lambda k: values.at(i) == tests.at(k)) ^ invert
+        values.shape, BOOL, lambda i: fold(Op.MAXIMUM, tests.shape, lambda k: values.at(i) == tests.at(k)) ^ invert
     )
 
 
@@ -162,7 +163,7 @@ def isin(elements: Value, test_elements: Value, *, assume_unique: bool = False, 
 def logit(input: Tensor, eps: float | None = None) -> Tensor:
     def odds(x: Expr) -> Expr:
         p = x if eps is None or eps < 0 else select(x < eps, eps, minimum(x, 1 - cast(eps, x.dtype)))
-        return apply("log", p / (1 - p))
+        return apply(Op.LOG, p / (1 - p))
 
     return pointwise(odds, input, dtype=as_float(input.dtype))
 
@@ -182,7 +183,7 @@ def heaviside(input: Tensor, values: Tensor) -> Tensor:
 def nextafter(input: Tensor, other: Tensor) -> Tensor:
     if result_type(input, other) not in (FLOAT32, FLOAT64):
         raise Unsupported("nextafter needs float32 or float64")
-    return pointwise(partial(apply, "nextafter"), input, other)
+    return pointwise(partial(apply, Op.NEXTAFTER), input, other)
 
 
 @operator(in_place=True)
@@ -190,7 +191,7 @@ def gcd(input: Tensor, other: Tensor) -> Tensor:
     dtype = result_type(input, other)
     require_implemented(dtype.is_integer, "gcd", dtype, input, other)
     numbers, others = (compute(part.shape, INT64, part.at) for part in call("broadcast_tensors", input, other))
-    stage().routine("divisors.greatest_common", others, numbers)
+    stage().routine(Routine.DIVISORS_GREATEST_COMMON, others, numbers)
     return pointwise(abs, numbers, result=dtype)
 
 
@@ -201,7 +202,7 @@ def lcm(input: Tensor, other: Tensor) -> Tensor:
 
 @operator(in_place=True)
 def frac(input: Tensor) -> Tensor:
-    return pointwise(lambda x: x - apply("trunc", x), floating(input, "frac"))
+    return pointwise(lambda x: x - apply(Op.TRUNC, x), floating(input, "frac"))
 
 
 @operator(in_place=True)
@@ -212,8 +213,8 @@ def ldexp(input: Tensor, other: Tensor) -> Tensor:
     def scaled(x: Expr, n: Expr) -> Expr:
         """In three steps, since the power alone may overflow where the product does not."""
         exponent = minimum(maximum(n, -3000), 3000)
-        third = apply("trunc", exponent / 3)
-        return x * apply("exp2", exponent - 2 * third) * apply("exp2", third) * apply("exp2", third)
+        third = apply(Op.TRUNC, exponent / 3)
+        return x * apply(Op.EXP2, exponent - 2 * third) * apply(Op.EXP2, third) * apply(Op.EXP2, third)
 
     return pointwise(scaled, input, other, dtype=FLOAT64, result=input.dtype)
 
@@ -238,10 +239,10 @@ def frexp(input: Tensor) -> Any:
 
 def _log_of_sum(a: Expr, b: Expr, scale: float = 1.0) -> Expr:
     gap = select(a == b, 0, -abs(a - b))
-    return maximum(a, b) + apply("log1p", apply("exp", gap * scale)) / scale
+    return maximum(a, b) + apply(Op.LOG1P, apply(Op.EXP, gap * scale)) / scale
 
 
-def _times_logarithm(name: str) -> Callable[[Expr, Expr], Expr]:
+def _times_logarithm(name: Op) -> Callable[[Expr, Expr], Expr]:
     return lambda x, y: select((x == 0) & (y == y), 0, x * apply(name, y))
 
 
@@ -253,14 +254,14 @@ _predicate("isfinite", is_finite, of_integers=True)
 _predicate("isreal", lambda _: True, of_integers=True)
 of_two_tensors("fmax", function=lambda a, b: select((a > b) | (b != b), a, b))
 of_two_tensors("fmin", function=lambda a, b: select((a < b) | (b != b), a, b))
-_float_binary("atan2", "arctan2", function=partial(apply, "atan2"))
-_float_binary("copysign", function=partial(apply, "copysign"), takes_numbers=True)
-_float_binary("hypot", function=partial(apply, "hypot"), takes_integers=False)
+_float_binary("atan2", "arctan2", function=partial(apply, Op.ATAN2))
+_float_binary("copysign", function=partial(apply, Op.COPYSIGN), takes_numbers=True)
+_float_binary("hypot", function=partial(apply, Op.HYPOT), takes_integers=False)
 _float_binary("logaddexp", function=_log_of_sum, takes_integers=False)
 _float_binary("logaddexp2", function=partial(_log_of_sum, scale=math.log(2)), takes_integers=False)
-_float_binary("xlogy", "special_xlogy", function=_times_logarithm("log"), takes_numbers=True)
-_float_binary("special_xlog1py", function=_times_logarithm("log1p"), takes_numbers=True)
+_float_binary("xlogy", "special_xlogy", function=_times_logarithm(Op.LOG), takes_numbers=True)
+_float_binary("special_xlog1py", function=_times_logarithm(Op.LOG1P), takes_numbers=True)
 float_function("deg2rad", function=lambda x: x * (math.pi / 180))
 float_function("rad2deg", function=lambda x: x * (180 / math.pi))
 float_function("angle", function=lambda x: select(x != x, x, cast(x < 0, x.dtype) * math.pi))
-float_function("sinc", "special_sinc", function=lambda x: select(x == 0, 1, apply("sin", x * math.pi) / (x * math.pi)))
+float_function("sinc", "special_sinc", function=lambda x: select(x == 0, 1, apply(Op.SIN, x * math.pi) / (x * math.pi)))

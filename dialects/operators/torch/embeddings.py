@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tensorscript.dialects.dtypes import BOOL, FLOAT64, INDEX, INT64
-from tensorscript.dialects.formula import Expr, Size, cast, maximum, select
+from tensorscript.dialects.formula import Expr, Op, Size, cast, maximum, select
 from tensorscript.dialects.operators.core import (
     Index,
     Number,
@@ -124,7 +124,7 @@ def embedding_bag(
             value = value if scales is None else value * scales.at([start + k[0]])
             return select(counts(k), value, value.dtype.lowest if mode == "max" else 0)
 
-        combined = fold("maximum" if mode == "max" else "add", extents, term)
+        combined = fold(Op.MAXIMUM if mode == "max" else Op.ADD, extents, term)
         if mode == "sum":
             return combined
         members = sum_over(extents, lambda k: cast(counts(k), combined.dtype))

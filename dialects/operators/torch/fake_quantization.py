@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from tensorscript.dialects.dtypes import FLOAT32
-from tensorscript.dialects.formula import Expr, Operand, apply, cast, minimum, select
+from tensorscript.dialects.formula import Expr, Op, Operand, apply, cast, minimum, select
 from tensorscript.dialects.operators.core import Number, Tensor, floating, operator, pointwise, require
 
 
 def _on_grid(x: Expr, scale: Operand, zero_point: Operand, low: int, high: int, has_fraction: bool = False) -> Expr:
     step = cast(scale, FLOAT32)
     scaled, zero = x * cast(1 / step, x.dtype), cast(zero_point, x.dtype)
-    level = apply("roundeven", scaled + zero) if has_fraction else apply("roundeven", scaled) + zero
+    level = apply(Op.ROUNDEVEN, scaled + zero) if has_fraction else apply(Op.ROUNDEVEN, scaled) + zero
     # NaN goes to the lowest level.
     return (cast(minimum(select(level > low, level, low), high), FLOAT32) - cast(zero_point, FLOAT32)) * step
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tensorscript.dialects.dtypes import FLOAT32, FLOAT64, DType
-from tensorscript.dialects.formula import Size, apply, cast, minimum, select
+from tensorscript.dialects.formula import Op, Size, apply, cast, minimum, select
 from tensorscript.dialects.operators.core import (
     Index,
     Number,
@@ -34,7 +34,7 @@ LONGEST_PRIME = 512
 def _roots(shape: Sequence[int], power: Callable[[Index], Size], n: int, dtype: DType) -> Complex:
     """Powers of exp(-2 pi i / n). Those on the axes are exact, which the angle of a real result depends on."""
 
-    def part(function: str, zero_at: int) -> Tensor:
+    def part(function: Op, zero_at: int) -> Tensor:
         def element(index: Index) -> Any:
             turns = power(index) % n
             value = apply(function, cast(turns, FLOAT64) * (-2 * math.pi / n))
@@ -42,7 +42,7 @@ def _roots(shape: Sequence[int], power: Callable[[Index], Size], n: int, dtype: 
 
         return compute(shape, dtype, element)
 
-    return Complex(part("cos", n), part("sin", 0))
+    return Complex(part(Op.COS, n), part(Op.SIN, 0))
 
 
 def _resized(rows: Complex, length: Size) -> Complex:

@@ -8,7 +8,7 @@ from itertools import combinations
 from typing import Any, TypeVar
 
 from tensorscript.dialects.dtypes import BOOL, INDEX, INT32, INT64, UINT8
-from tensorscript.dialects.formula import Expr, Size, all_of, as_expr, as_size, cast, product, same, select
+from tensorscript.dialects.formula import Expr, Op, Size, all_of, as_expr, as_size, cast, product, same, select
 from tensorscript.dialects.formula.index import ZERO
 from tensorscript.dialects.operators.core import (
     Index,
@@ -38,6 +38,7 @@ from tensorscript.dialects.operators.core.layout import result_order
 from tensorscript.dialects.operators.core.overlap import require_apart
 from tensorscript.dialects.operators.torch.creation import from_data
 from tensorscript.dialects.operators.torch.views import take_position, unsqueeze
+from tensorscript.dialects.routines import Routine
 
 Stored = TypeVar("Stored", bound=Value)
 
@@ -49,13 +50,13 @@ def require_in_range(
     require(positions.dtype in (INT64, INT32), f"expected indices of dtype int64 or int32, but got {positions.dtype}")
     low = -size if wraps else 0
 
-    def bound(kind: str) -> Expr:
+    def bound(kind: Op) -> Expr:
         if same(positions.count, 1):
             return cast(item(positions.at([0] * positions.rank)), INDEX)
         found = compute([], positions.dtype, lambda _: fold(kind, positions.shape, positions.at))
         return cast(item(found.at([])), INDEX)
 
-    least, greatest = bound("minimum"), bound("maximum")
+    least, greatest = bound(Op.MINIMUM), bound(Op.MAXIMUM)
     fine = ((least >= low) & (greatest < size)) | ((uses == 0) & (size > 0))
     message = f"index {select(least < low, least, greatest)} is out of bounds for a dimension with size {size}"
     require(fine | ~as_expr(is_runtime_error), message)
@@ -67,7 +68,7 @@ def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     flags = compute(input.shape or ([1] * as_tuple), BOOL, lambda index: input.at(index[: input.rank]) != 0)
     count = as_size(item(flags.sum().at([])))  # type: ignore[arg-type]
     positions = empty([count, flags.rank], INT64)
-    stage().routine("selection.nonzero", flags, positions)
+    stage().routine(Routine.SELECTION_NONZERO, flags, positions)
     if as_tuple:
         return positions.unbind(1)
     # Eager stores them by columns, which decides whether a reshape of them is a view.
@@ -221,7 +222,7 @@ def require_operands_apart(selection: Selection, value: Value) -> None:
         require_apart(selection.view, operand)
 
 
-def put(selection: Selection, value: Value, combine: str | None = None) -> None:
+def put(selection: Selection, value: Value, combine: Op | None = None) -> None:
     view = selection.view
     if view.dtype.is_integer:
         require_representable(value, view.dtype)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 
 from tensorscript.dialects.dtypes import INDEX, INT64, UINT8
-from tensorscript.dialects.formula import Expr, Operand, apply, cast, maximum, select
+from tensorscript.dialects.formula import Expr, Op, Operand, apply, cast, maximum, select
 from tensorscript.dialects.operators.core import (
     Index,
     Number,
@@ -134,7 +134,7 @@ def huber_loss(
 def soft_margin_loss(
     input: Tensor, target: Tensor, size_average: bool | None = None, reduce: bool | None = None, reduction: str = "mean"
 ) -> Tensor:
-    losses = pointwise(lambda x, y: apply("exp", -x * y), input, target, dtype=input.dtype).log1p()
+    losses = pointwise(lambda x, y: apply(Op.EXP, -x * y), input, target, dtype=input.dtype).log1p()
     _require_same_shape(input, losses)
     return reduced(losses, reduction_of(size_average, reduce, reduction))
 
@@ -155,7 +155,7 @@ def binary_cross_entropy(
         require(strays == 0, f"all elements of {name} should be between 0 and 1")
 
     def element(x: Expr, y: Expr, scale: Expr) -> Expr:
-        return ((y - 1) * maximum(apply("log1p", -x), -100) - y * maximum(apply("log", x), -100)) * scale
+        return ((y - 1) * maximum(apply(Op.LOG1P, -x), -100) - y * maximum(apply(Op.LOG, x), -100)) * scale
 
     losses = pointwise(element, input, target, 1 if weight is None else weight, dtype=input.dtype)
     _require_same_shape(input, losses)
@@ -193,7 +193,7 @@ def kl_div(
     log_target: bool = False,
 ) -> Tensor:
     def element(x: Expr, y: Expr) -> Expr:
-        return apply("exp", y) * (y - x) if log_target else select(y == 0, 0, y * apply("log", y)) - y * x
+        return apply(Op.EXP, y) * (y - x) if log_target else select(y == 0, 0, y * apply(Op.LOG, y)) - y * x
 
     how = reduction_of(size_average, reduce, "sum" if reduction == "batchmean" else reduction)
     require(input.dtype.is_floating_point and target.dtype.is_floating_point, "kl_div takes no integral inputs")
@@ -213,8 +213,8 @@ def poisson_nll_loss(
     reduction: str = "mean",
 ) -> Tensor:
     def element(x: Expr, y: Expr) -> Expr:
-        loss = apply("exp", x) - y * x if log_input else x - y * apply("log", x + eps)
-        stirling = y * apply("log", y) - y + 0.5 * apply("log", y * math.tau)
+        loss = apply(Op.EXP, x) - y * x if log_input else x - y * apply(Op.LOG, x + eps)
+        stirling = y * apply(Op.LOG, y) - y + 0.5 * apply(Op.LOG, y * math.tau)
         return loss + select(y <= 1, 0, stirling) if full else loss
 
     return _loss(element, reduction_of(size_average, reduce, reduction), input, target)
@@ -415,13 +415,13 @@ def multilabel_margin_loss(
     require_in_range(labels + 1, classes + 1, "RuntimeError")
 
     def label_count(index: Index) -> Expr:
-        return fold("minimum", [classes], lambda k: select(labels.at([*index, *k]) < 0, k[0], classes))
+        return fold(Op.MINIMUM, [classes], lambda k: select(labels.at([*index, *k]) < 0, k[0], classes))
 
     counts = compute([rows], INT64, label_count)
 
     def is_label(index: Index) -> Expr:
         row, candidate = index
-        return fold("maximum", [classes], lambda k: (k[0] < counts.at([row])) & (labels.at([row, *k]) == candidate))
+        return fold(Op.MAXIMUM, [classes], lambda k: (k[0] < counts.at([row])) & (labels.at([row, *k]) == candidate))
 
     chosen = compute([rows, classes], UINT8, is_label)
 

@@ -9,6 +9,7 @@ from typing import Any
 from tensorscript.dialects.dtypes import INDEX, INT64, DType
 from tensorscript.dialects.formula import (
     Expr,
+    Op,
     Size,
     apply,
     cast,
@@ -38,10 +39,12 @@ from tensorscript.dialects.operators.core import (
     write,
 )
 from tensorscript.dialects.operators.core.layout import dense_strides
+from tensorscript.dialects.operators.core.stage import in_role
 from tensorscript.dialects.operators.torch.convolution import Ints, image_order, inside
 from tensorscript.dialects.operators.torch.indexing import require_in_range
 from tensorscript.dialects.operators.torch.reductions import total
 from tensorscript.dialects.operators.torch.sampling import uniform
+from tensorscript.dialects.origins import Role
 
 
 @dataclass(frozen=True)
@@ -129,9 +132,9 @@ def _pool(
         )
 
     shape = [*input.shape[:lead], *(window.count for window in windows)]
-    return compute(
-        shape, dtype or input.dtype, element, _order_of_result(input, len(windows)) if keeps_format else None
-    )
+    order = _order_of_result(input, len(windows)) if keeps_format else None
+    with in_role(Role.POOL):
+        return compute(shape, dtype or input.dtype, element, order)
 
 
 def max_pool(input: Tensor, windows: Sequence[Window], return_indices: bool, keeps_format: bool = True) -> Any:
@@ -141,7 +144,7 @@ def max_pool(input: Tensor, windows: Sequence[Window], return_indices: bool, kee
         return input.at([*index[:lead], *pixel], inside(pixel, sizes), input.dtype.lowest)
 
     def largest(index: Index, extents: Sequence[Size], source: Callable[[Index], list[Size]]) -> Expr:
-        return fold("maximum", extents, lambda k: read(index, source(k)))
+        return fold(Op.MAXIMUM, extents, lambda k: read(index, source(k)))
 
     values = _pool(input, windows, largest, keeps_format)
     if not return_indices:
@@ -155,7 +158,7 @@ def max_pool(input: Tensor, windows: Sequence[Window], return_indices: bool, kee
             ranked = select(element != element, -1 - flat, flat)
             return select(inside(pixel, sizes) & ~(element < values.at(index)), ranked, INT64.highest)
 
-        best = fold("minimum", extents, candidate)
+        best = fold(Op.MINIMUM, extents, candidate)
         return select(best < 0, -1 - best, best)
 
     return values, _pool(input, windows, position, keeps_format, INT64)
@@ -243,7 +246,7 @@ def _define(n: int) -> None:
                 counts.append(minimum(first + extent, window.size + margin) - maximum(first, -margin))
             added = sum_over(extents, lambda k: input.at([*index[:-n], *source(k)], inside(source(k), sizes)))
             divisor = divisor_override or product(counts)
-            return added / divisor if input.dtype.is_floating_point else apply("truncdiv", added, divisor)
+            return added / divisor if input.dtype.is_floating_point else apply(Op.TRUNCDIV, added, divisor)
 
         return _pool(input, windows, average, keeps_format=n < 3)
 

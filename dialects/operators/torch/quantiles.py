@@ -9,7 +9,7 @@ from typing import Any
 
 from tensorscript.dialects.abi import Ordering
 from tensorscript.dialects.dtypes import FLOAT32, FLOAT64, INDEX, INT64
-from tensorscript.dialects.formula import Expr, Size, cast, maximum, minimum, select
+from tensorscript.dialects.formula import Expr, Op, Size, cast, maximum, minimum, select
 from tensorscript.dialects.operators.core import (
     Index,
     Number,
@@ -34,6 +34,7 @@ from tensorscript.dialects.operators.torch.sorting import (
     ordered,
     require_numbers,
 )
+from tensorscript.dialects.routines import Routine
 
 
 def _rows(input: Tensor, dim: int, name: str) -> Tensor:
@@ -63,7 +64,7 @@ def _median(name: str, skips_nan: bool) -> None:
 
         numbers = rows.eq(rows).sum(-1, True)
         positions = compute(numbers.shape, INT64, lambda index: rank(numbers.at(index)))
-        stage().routine("selection.locate_ranks", keys_of(rows), positions)
+        stage().routine(Routine.SELECTION_LOCATE_RANKS, keys_of(rows), positions)
         return pair(*_reduced([rows.gather(-1, positions), positions], input, dim, keepdim))
 
     @operator(name)
@@ -133,7 +134,7 @@ def histc(input: Tensor, bins: Size = 100, min: Number = 0, max: Number = 0) -> 
     def bin_of(index: Index) -> Index:
         return [minimum(maximum(cast(cast((input.at(index) - low) * bins / (high - low), INT64), INDEX), 0), bins - 1)]
 
-    write(counts, input.shape, lambda _: 1, bin_of, lambda i: (input.at(i) >= low) & (input.at(i) <= high), "add")
+    write(counts, input.shape, lambda _: 1, bin_of, lambda i: (input.at(i) >= low) & (input.at(i) <= high), Op.ADD)
     return counts.to(input.dtype)
 
 

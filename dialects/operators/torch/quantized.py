@@ -8,8 +8,7 @@ each output. Products take and give float32: it is fusion that moves the roundin
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeAlias
@@ -18,6 +17,7 @@ from tensorscript.dialects import aten
 from tensorscript.dialects.dtypes import BOOL, FLOAT32, FLOAT64, INDEX, INT8, INT32, UINT8
 from tensorscript.dialects.formula import (
     Expr,
+    Op,
     Operand,
     all_of,
     apply,
@@ -49,8 +49,10 @@ from tensorscript.dialects.operators.core import (
     sum_over,
     write,
 )
+from tensorscript.dialects.operators.core.stage import in_role
 from tensorscript.dialects.operators.torch.convolution import Ints, convolve, correlate, image_order
 from tensorscript.dialects.operators.torch.elementwise import is_finite
+from tensorscript.dialects.origins import Role
 
 Levels: TypeAlias = Sequence[Tensor | Number]
 PAIR_LIMIT = 128
@@ -84,21 +86,12 @@ def from_level(level: Expr, scale: Operand, zero_point: Operand) -> Expr:
 def match_level(formula: Expr) -> tuple[Expr, float, int] | None:
     """The arguments of `to_level`, if it made this formula from constant levels."""
     for part in nodes(formula) if formula.dtype is UINT8 else ():
-        is_scaling = part.op == "fma" and part.args[0].op == "maximum"
-        if is_scaling and all(arg.op == "const" and 0 < arg.data < math.inf for arg in part.args[1:]):
+        is_scaling = part.op is Op.FMA and part.args[0].op is Op.MAXIMUM
+        if is_scaling and all(arg.op is Op.CONST and 0 < arg.data < math.inf for arg in part.args[1:]):
             found = part.args[0].args[0], 1 / part.args[1].data, int(part.args[2].data - _WHOLE)
             if to_level(*found) is formula:
                 return found
     return None
-
-
-@contextmanager
-def _labelled(label: str) -> Iterator[None]:
-    outer, stage().label = stage().label, label
-    try:
-        yield
-    finally:
-        stage().label = outer
 
 
 def _require_float(*tensors: Tensor | None) -> None:
@@ -115,7 +108,7 @@ def observe(input: Tensor, extremes: Tensor, histogram: Tensor | None = None) ->
     """Note the least and the greatest finite element, and count each in its bin."""
     require(extremes.rank == 1 and extremes.shape[0] == 2, "expected room for two extremes")
     values = input.detached().to(FLOAT32)
-    for position, (kind, neutral) in enumerate((("minimum", math.inf), ("maximum", -math.inf))):
+    for position, (kind, neutral) in enumerate(((Op.MINIMUM, math.inf), (Op.MAXIMUM, -math.inf))):
         finite = pointwise(lambda x, other: select(is_finite(x), x, other), values, neutral)
         write(extremes[position], [], lambda _: fold(kind, finite.shape, finite.at), combine=kind)  # noqa: B023
     if histogram is not None:
@@ -125,7 +118,7 @@ def observe(input: Tensor, extremes: Tensor, histogram: Tensor | None = None) ->
         def bin_of(index: Index) -> Index:
             return [cast(bitcast(values.at(index), INT32) >> HISTOGRAM_SHIFT & (bins - 1), INDEX)]
 
-        write(histogram, input.shape, lambda _: 1, bin_of, lambda index: is_finite(values.at(index)), "add")
+        write(histogram, input.shape, lambda _: 1, bin_of, lambda index: is_finite(values.at(index)), Op.ADD)
     return input
 
 
@@ -166,19 +159,21 @@ def constant_levels(levels: Sequence[Number], calibration: Tensor) -> tuple[Numb
 
 
 @operator("quant.row_levels")
+@in_role(Role.ROW_LEVELS)
 def row_levels(input: Tensor) -> tuple[Tensor, Tensor]:
     """The levels that cover each row, and zero. A row that is not finite gets a scale that is not."""
     require(input.rank > 0, "both arguments to linear need to be at least 1D")
 
-    def extreme(kind: str, index: Index) -> Expr:
+    def extreme(kind: Op, index: Index) -> Expr:
         return apply(kind, fold(kind, input.shape[-1:], lambda k: input.at([*index[:-1], *k])), 0)
 
-    low, high = (compute([*input.shape[:-1], 1], FLOAT32, partial(extreme, kind)) for kind in ("minimum", "maximum"))
+    low, high = (compute([*input.shape[:-1], 1], FLOAT32, partial(extreme, kind)) for kind in (Op.MINIMUM, Op.MAXIMUM))
     scale = pointwise(lambda a, b: maximum(b / 255 - a / 255, SMALLEST_SCALE), low, high)
-    return scale, pointwise(lambda a, s: select(is_finite(s), apply("roundeven", -a / s), 0), low, scale)
+    return scale, pointwise(lambda a, s: select(is_finite(s), apply(Op.ROUNDEVEN, -a / s), 0), low, scale)
 
 
 @operator("quant.quantize")
+@in_role(Role.QUANTIZE)
 def quantize(input: Tensor, levels: Levels) -> Tensor:
     _require_float(input)
     return compute(input.shape, UINT8, lambda index: to_level(input.at(index), *_at_row(levels, index)))
@@ -211,7 +206,7 @@ def _bytes(input: Tensor, levels: Levels, channel: int, multiple: int) -> Tensor
     def element(index: Index) -> Expr:
         return to_level(input.at(index, index[channel] < count), *_at_row(levels, index))
 
-    with _labelled("quantize"):
+    with in_role(Role.QUANTIZE):
         return compute(shape, UINT8, element, order)
 
 
@@ -233,7 +228,7 @@ def _activation_words(input: Tensor, levels: Levels, channel: int) -> Tensor:
     if int(input.shape[channel]) < 4 or (is_given and not same(input.strides[channel], 1)):
         # An image comes plane by plane, so vectors run along its rows.
         _require_float(input)
-        with _labelled("quantize"):
+        with in_role(Role.QUANTIZE):
             return _words(input, channel, lambda i, exists: to_level(input.at(i, exists), *_at_row(levels, i)), order)
     # Else the kernel before can store bytes, and that memory is read as words.
     source = _bytes(input, levels, channel, 4)
@@ -253,7 +248,7 @@ def _weight_words(weight: Tensor) -> Tensor:
         parts = [words.at(index) << shift >> 24 for shift in range(0, 32, 8)]
         return maximum(abs(parts[0] + parts[1]), abs(parts[2] + parts[3]))
 
-    fits = compute([], BOOL, lambda _: fold("maximum", words.shape, largest_pair) <= PAIR_LIMIT)
+    fits = compute([], BOOL, lambda _: fold(Op.MAXIMUM, words.shape, largest_pair) <= PAIR_LIMIT)
     require(item(fits.at([])), f"the int8 weights of two neighbouring inputs sum to more than {PAIR_LIMIT}")
     return words
 
@@ -307,7 +302,7 @@ class Int8Matrix(Tensor):
 
         def element(index: Index) -> Expr:
             *row, column = index
-            return sum_over(rows.shape[-1:], lambda k: apply("dot4", rows.at([*row, *k]), self.words.at([column, *k])))
+            return sum_over(rows.shape[-1:], lambda k: apply(Op.DOT4, rows.at([*row, *k]), self.words.at([column, *k])))
 
         products = compute([*input.shape[:-1], outputs], INT32, element)
         return _rescaled(products, last, levels, self.sums, self.scale, bias)
@@ -319,14 +314,14 @@ def matrix(weight: Tensor, scale: Tensor) -> Int8Matrix:
     _require_weight(weight, scale)
     require(weight.rank == 2, "expected a matrix")
     fields = (weight.base, INT8, weight.shape, weight.strides, weight.flavor, weight.offset, weight.locate, weight.root)
-    with _labelled("pack"):
+    with in_role(Role.PACK):
         return Int8Matrix(*fields, scale=scale, words=_weight_words(weight), sums=_weight_sums(weight))
 
 
 @operator("quant.linear")
 def linear(input: Tensor, levels: Levels, weight: Tensor, scale: Tensor, bias: Tensor | None = None) -> Tensor:
-    stage().label = "int8_linear"
-    return matrix(weight, scale).linear(input, bias, levels)
+    with in_role(Role.INT8):
+        return matrix(weight, scale).linear(input, bias, levels)
 
 
 def _correlate(levels: Levels, scale: Tensor, input: Tensor, weight: Tensor, bias: Tensor | None, *rest: Any) -> Tensor:
@@ -336,7 +331,7 @@ def _correlate(levels: Levels, scale: Tensor, input: Tensor, weight: Tensor, bia
     if groups == 1 or weight.shape[1] % 4 == 0:
         left, right = _activation_words(input, levels, 1), _weight_words(weight)
         border = plain(cast(zero_point * 0x01010101, INT32))
-        products = correlate(left, right, None, *window, partial(apply, "dot4"), border)
+        products = correlate(left, right, None, *window, partial(apply, Op.DOT4), border)
     else:
         # No four bytes share a sum. Floats multiply faster than 32-bit integers, and hold short sums exactly.
         left, right = _bytes(input, levels, 1, 1), weight.to(FLOAT32)
@@ -358,10 +353,10 @@ def _convolution(dimensions: int) -> None:
         dilation: Ints = 1,
         groups: int = 1,
     ) -> Tensor:
-        stage().label = f"int8_conv{dimensions}d"
         _require_weight(weight, scale)
         options = (stride, padding, dilation, groups)
-        return convolve(dimensions, input, weight, bias, *options, sums=partial(_correlate, levels, scale))
+        with in_role(Role.INT8):
+            return convolve(dimensions, input, weight, bias, *options, sums=partial(_correlate, levels, scale))
 
 
 for _dimensions in (1, 2, 3):

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tensorscript.dialects.dtypes import INDEX, INT64
-from tensorscript.dialects.formula import Expr, Size, apply, as_size, cast, select
+from tensorscript.dialects.formula import Expr, Op, Size, apply, as_size, cast, select
 from tensorscript.dialects.operators.core import (
     Index,
     Number,
@@ -47,14 +47,14 @@ def _gates(products: Tensor, count: int) -> list[Tensor]:
 def _lstm(given: Tensor, recurrent: Tensor, state: Sequence[Tensor]) -> list[Tensor]:
     admit, forget, candidate, emit = _gates(given + recurrent, 4)
     cell = pointwise(
-        lambda i, f, g, c: logistic(f) * c + logistic(i) * apply("tanh", g), admit, forget, candidate, state[1]
+        lambda i, f, g, c: logistic(f) * c + logistic(i) * apply(Op.TANH, g), admit, forget, candidate, state[1]
     )
-    return [pointwise(lambda o, c: logistic(o) * apply("tanh", c), emit, cell), cell]
+    return [pointwise(lambda o, c: logistic(o) * apply(Op.TANH, c), emit, cell), cell]
 
 
 def _gru(given: Tensor, recurrent: Tensor, state: Sequence[Tensor]) -> list[Tensor]:
     def element(xr: Expr, xz: Expr, xn: Expr, hr: Expr, hz: Expr, hn: Expr, hidden: Expr) -> Expr:
-        candidate = apply("tanh", xn + logistic(xr + hr) * hn)
+        candidate = apply(Op.TANH, xn + logistic(xr + hr) * hn)
         return (hidden - candidate) * logistic(xz + hz) + candidate
 
     return [pointwise(element, *_gates(given, 3), *_gates(recurrent, 3), state[0])]

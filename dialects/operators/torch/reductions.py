@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from tensorscript.dialects.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT8, DType
-from tensorscript.dialects.formula import Expr, Operand, Size, cast, linear_index, product, select
+from tensorscript.dialects.formula import Expr, Op, Operand, Size, cast, linear_index, product, select
 from tensorscript.dialects.operators.core import (
     Index,
     Tensor,
@@ -58,7 +58,7 @@ def summed_as(count: Size, dtype: DType) -> DType:
 def total(extents: Sequence[Size], term: Callable[[Index], Expr], dtype: DType) -> Expr:
     """A sum of terms that are converted to `dtype`, as accurate as PyTorch's."""
     wide = summed_as(product(extents), dtype)
-    return fold("add", extents, lambda k: cast(cast(term(k), dtype), wide))
+    return fold(Op.ADD, extents, lambda k: cast(cast(term(k), dtype), wide))
 
 
 def _accumulated_dtype(input: Tensor, dtype: DType | None) -> DType:
@@ -86,12 +86,12 @@ def prod(input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype:
     result = _accumulated_dtype(input, dtype)
 
     def combine(extents: Sequence[Size], read: Callable[[Index], Expr], _: Index) -> Expr:
-        return fold("mul", extents, lambda k: cast(read(k), result.computed_as))
+        return fold(Op.MUL, extents, lambda k: cast(read(k), result.computed_as))
 
     return reduction(input, reduced_dims(input, dim), keepdim, result, combine)
 
 
-def extreme(kind: str, input: Tensor, dim: Dims, keepdim: bool) -> Tensor:
+def extreme(kind: Op, input: Tensor, dim: Dims, keepdim: bool) -> Tensor:
     dims = reduced_dims(input, dim)
     error = "RuntimeError" if dim is None or dim == [] else "IndexError"
     for d in dims:
@@ -110,12 +110,12 @@ def position_of(input: Tensor, found: Tensor, dim: int | None, keepdim: bool) ->
             matches = (read(k) == found.at(index)) | (read(k) != read(k))
             return select(matches, cast(linear_index(k, dense_strides(extents)), narrow), narrow.highest)
 
-        return fold("minimum", extents, candidate)
+        return fold(Op.MINIMUM, extents, candidate)
 
     return reduction(input, reduced_dims(input, dim), keepdim, INT64, first)
 
 
-def _extremes(name: str, kind: str) -> None:
+def _extremes(name: str, kind: Op) -> None:
     pair = named_result(name, "values", "indices")
 
     @operator(f"a{name}")
@@ -138,7 +138,7 @@ def _extremes(name: str, kind: str) -> None:
         return found if dim is None else pair(found, position_of(input, found, dim, keepdim))
 
 
-def _quantifier(name: str, kind: str) -> None:
+def _quantifier(name: str, kind: Op) -> None:
     @operator(name)
     def body(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
         result = UINT8 if input.dtype is UINT8 else BOOL
@@ -146,7 +146,7 @@ def _quantifier(name: str, kind: str) -> None:
         return reduction(input, dims, keepdim, result, lambda n, read, _: fold(kind, n, lambda k: read(k) != 0))
 
 
-_extremes("max", "maximum")
-_extremes("min", "minimum")
-_quantifier("any", "maximum")
-_quantifier("all", "minimum")
+_extremes("max", Op.MAXIMUM)
+_extremes("min", Op.MINIMUM)
+_quantifier("any", Op.MAXIMUM)
+_quantifier("all", Op.MINIMUM)

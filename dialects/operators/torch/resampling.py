@@ -8,7 +8,20 @@ from functools import reduce
 from typing import TypeAlias
 
 from tensorscript.dialects.dtypes import FLOAT32, FLOAT64, INDEX, DType
-from tensorscript.dialects.formula import Expr, Size, apply, as_size, cast, fma, maximum, minimum, plain, same, select
+from tensorscript.dialects.formula import (
+    Expr,
+    Op,
+    Size,
+    apply,
+    as_size,
+    cast,
+    fma,
+    maximum,
+    minimum,
+    plain,
+    same,
+    select,
+)
 from tensorscript.dialects.operators.core import (
     Index,
     Number,
@@ -37,7 +50,7 @@ def clamped(position: Size, size: Size) -> Expr:
 
 def whole(coordinate: Expr) -> Expr:
     """The integer below. It is arbitrary for a coordinate that is not finite, but far from overflowing."""
-    return maximum(minimum(cast(apply("floor", coordinate), INDEX), 1 << 50), -(1 << 50))
+    return maximum(minimum(cast(apply(Op.FLOOR, coordinate), INDEX), 1 << 50), -(1 << 50))
 
 
 def _cubic(distance: Expr, sharpness: float) -> tuple[Expr, Expr]:
@@ -47,7 +60,7 @@ def _cubic(distance: Expr, sharpness: float) -> tuple[Expr, Expr]:
 
 
 def cubic_taps(coordinate: Expr) -> Taps:
-    first, part = whole(coordinate), coordinate - apply("floor", coordinate)
+    first, part = whole(coordinate), coordinate - apply(Op.FLOOR, coordinate)
     distances = (part + 1, part, 1 - part, 2 - part)
     return [(first + k - 1, _cubic(distance, -0.75)[k in (0, 3)]) for k, distance in enumerate(distances)]
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from tensorscript.dialects.dtypes import FLOAT32, FLOAT64, INDEX, INT64, UINT64, DType
-from tensorscript.dialects.formula import Expr, Operand, Size, apply, cast, linear_index, maximum
+from tensorscript.dialects.formula import Expr, Op, Operand, Size, apply, cast, linear_index, maximum
 from tensorscript.dialects.operators.core import (
     Index,
     Number,
@@ -30,6 +30,7 @@ from tensorscript.dialects.operators.core import (
 from tensorscript.dialects.operators.core.layout import dense_strides
 from tensorscript.dialects.operators.torch.conversion import order_like
 from tensorscript.dialects.operators.torch.views import unpacked
+from tensorscript.dialects.routines import Routine
 from tensorscript.dialects.terms import Token
 
 
@@ -42,7 +43,7 @@ def _scramble(counter: Expr) -> Expr:
 
 def random_bits(shape: Sequence[Size]) -> Callable[[Index], Expr]:
     """A new source of 64 random bits for each index of `shape`."""
-    key = cast(stage().routine("calls.random_key", result=INDEX), UINT64)
+    key = cast(stage().routine(Routine.CALLS_RANDOM_KEY), UINT64)
     strides = dense_strides(shape)
     return lambda index: _scramble(key + cast(linear_index(index, strides), UINT64) * cast(0x9E3779B97F4A7C15, UINT64))
 
@@ -66,7 +67,7 @@ def _gaussian(shape: Sequence[Size], dtype: DType) -> Source:
     """Box and Muller's transform."""
     require_implemented(dtype.is_floating_point, "this distribution", dtype)
     radius, angle = uniform(shape, dtype.computed_as), uniform(shape, dtype.computed_as)
-    return lambda i: apply("sqrt", -2 * apply("log", 1 - radius(i))) * apply("cos", angle(i) * (2 * math.pi))
+    return lambda i: apply(Op.SQRT, -2 * apply(Op.LOG, 1 - radius(i))) * apply(Op.COS, angle(i) * (2 * math.pi))
 
 
 def _distribution(name: str, source: Callable[[Sequence[Size], DType], Source]) -> None:
@@ -145,13 +146,13 @@ def normal_(input: Tensor, mean: Number = 0.0, std: Number = 1.0, *, generator: 
 @operator()
 def log_normal_(input: Tensor, mean: Number = 1.0, std: Number = 2.0, *, generator: None = None) -> Tensor:
     require(std > 0, "log_normal_ expects std > 0.0")
-    return _refill(input, _gaussian(input.shape, input.dtype), lambda z: apply("exp", z * std + mean))
+    return _refill(input, _gaussian(input.shape, input.dtype), lambda z: apply(Op.EXP, z * std + mean))
 
 
 def _exponential(shape: Sequence[Size]) -> Source:
     """Never 0, so that its logarithm and its reciprocal are finite."""
     draw = uniform(shape, FLOAT64)
-    return lambda index: -apply("log1p", -maximum(draw(index), 2.0**-54))
+    return lambda index: -apply(Op.LOG1P, -maximum(draw(index), 2.0**-54))
 
 
 @operator()
@@ -164,13 +165,15 @@ def exponential_(input: Tensor, lambd: Number = 1.0, *, generator: None = None) 
 @operator()
 def geometric_(input: Tensor, p: Number, *, generator: None = None) -> Tensor:
     require((p > 0) & (p < 1), "geometric_ expects p to be in (0, 1)")
-    return _refill(input, _exponential(input.shape), lambda e: apply("ceil", -e / apply("log1p", -p)))
+    return _refill(input, _exponential(input.shape), lambda e: apply(Op.CEIL, -e / apply(Op.LOG1P, -p)))
 
 
 @operator()
 def cauchy_(input: Tensor, median: Number = 0.0, sigma: Number = 1.0, *, generator: None = None) -> Tensor:
     require(sigma > 0, "cauchy_ expects sigma > 0.0")
-    return _refill(input, _unit(input.shape, input.dtype), lambda u: median + sigma * apply("tan", math.pi * (u - 0.5)))
+    return _refill(
+        input, _unit(input.shape, input.dtype), lambda u: median + sigma * apply(Op.TAN, math.pi * (u - 0.5))
+    )
 
 
 @operator()

@@ -26,6 +26,7 @@ from tensorscript.dialects.operators.core import (
     wrap_dims,
 )
 from tensorscript.dialects.operators.torch.sorting import at_least_1d, keys_of, require_numbers, sort_key
+from tensorscript.dialects.routines import Routine
 
 
 def _blocks(dense: Tensor, dim: int) -> Tensor:
@@ -41,7 +42,7 @@ def _accumulation(name: str, multiplies: bool) -> None:
             terms, totals = input, empty(input.shape, stored)
         else:
             terms = totals = compute(input.shape, stored, lambda index: cast(input.at(index), dtype))
-        stage().routine("scans.accumulate", _blocks(terms, dim), int(multiplies), totals)
+        stage().routine(Routine.SCANS_ACCUMULATE, _blocks(terms, dim), int(multiplies), totals)
         return totals.to(dtype)
 
     @operator(name)
@@ -58,7 +59,7 @@ def _accumulation(name: str, multiplies: bool) -> None:
 def logcumsumexp(input: Tensor, dim: int) -> Tensor:
     require(input.dtype.is_floating_point, f"logcumsumexp is not implemented for {input.dtype}")
     totals = compute(input.shape, FLOAT64, input.at)
-    stage().routine("scans.accumulate_logarithms", _blocks(totals, dim))
+    stage().routine(Routine.SCANS_ACCUMULATE_LOGARITHMS, _blocks(totals, dim))
     return totals.to(input.dtype)
 
 
@@ -68,7 +69,7 @@ def _running_extreme(name: str, key: Callable[[Expr], Expr]) -> None:
     @operator(name)
     def body(input: Tensor, dim: int) -> Any:
         positions = empty(input.shape, INT64)
-        stage().routine("scans.locate_maxima", _blocks(keys_of(input, key), dim), positions)
+        stage().routine(Routine.SCANS_LOCATE_MAXIMA, _blocks(keys_of(input, key), dim), positions)
         return pair(input.gather(dim, positions), positions)
 
 

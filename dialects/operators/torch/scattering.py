@@ -8,7 +8,7 @@ from functools import wraps
 from typing import Any
 
 from tensorscript.dialects.dtypes import BOOL, FLOAT32, FLOAT64, INDEX, INT64
-from tensorscript.dialects.formula import Size, all_of, cast, maximum, same, select, unravel
+from tensorscript.dialects.formula import Op, Size, all_of, cast, maximum, same, select, unravel
 from tensorscript.dialects.formula.build import identity_of
 from tensorscript.dialects.operators.core import (
     Number,
@@ -45,7 +45,7 @@ from tensorscript.dialects.operators.torch.indexing import (
 )
 from tensorscript.dialects.operators.torch.sorting import at_least_1d
 
-_COMBINATIONS = {"sum": "add", "mean": "add", "prod": "mul", "amax": "maximum", "amin": "minimum"}
+_COMBINATIONS = {"sum": Op.ADD, "mean": Op.ADD, "prod": Op.MUL, "amax": Op.MAXIMUM, "amin": Op.MINIMUM}
 
 
 def storing(
@@ -82,7 +82,7 @@ def _require_int64(index: Tensor, name: str, exception: str = "RuntimeError") ->
     require(index.dtype is INT64, f"{name}(): expected an index of dtype int64, but got {index.dtype}", exception)
 
 
-def _scatter(input: Tensor, dim: int, index: Tensor, src: Value, combine: str | None) -> None:
+def _scatter(input: Tensor, dim: int, index: Tensor, src: Value, combine: Op | None) -> None:
     d, target, positions = wrap_dim(dim, input.rank), at_least_1d(input), at_least_1d(index)
     _require_source_dtype(input, src)
     source = at_least_1d(src) if isinstance(src, Tensor) else positions
@@ -112,12 +112,12 @@ def scatter(
     if source is None:
         raise Raise("TypeError", "scatter() needs a src or a value")
     require_representable(source, input.dtype)
-    _scatter(input, dim, index, source, reduce and reduce[:3])
+    _scatter(input, dim, index, source, Op(reduce[:3]) if reduce else None)
 
 
 @storing("scatter_add")
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> None:
-    _scatter(input, dim, index, src, "add")
+    _scatter(input, dim, index, src, Op.ADD)
 
 
 @storing("scatter_reduce")
@@ -131,7 +131,7 @@ def scatter_reduce(
     _scatter(input, dim, index, src, kind)
     if reduce == "mean":
         counts = compute(input.shape, INT64, lambda _: int(include_self))
-        _scatter(counts, dim, index, 1, "add")
+        _scatter(counts, dim, index, 1, Op.ADD)
         copy(input, input.div(counts.clamp_min(1), rounding_mode=None if input.dtype.is_floating_point else "floor"))
 
 
@@ -162,7 +162,7 @@ def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: 
         _indexed_shape(input, dim, index, source)
         return
     positions = _spread_index(input, dim, index, source, "IndexError" if input.rank < 2 else "RuntimeError")
-    _scatter(input, dim, positions, pointwise(lambda x: x * cast(alpha, x.dtype), source), "add")
+    _scatter(input, dim, positions, pointwise(lambda x: x * cast(alpha, x.dtype), source), Op.ADD)
 
 
 @storing("index_copy")
@@ -199,7 +199,7 @@ def index_put(input: Tensor, indices: Sequence[Tensor | None], values: Tensor, a
     if accumulate and not selection.indices:
         selection.view.add_(values)
     else:
-        put(selection, values, "add" if accumulate else None)
+        put(selection, values, Op.ADD if accumulate else None)
 
 
 @operator("index")
@@ -223,7 +223,7 @@ def put_flat(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = Fa
     )
     positions, values = _wrapped(index, input.count).reshape(index.count), source.reshape(index.count)
     if not same(input.count, 0):
-        combine = "add" if accumulate else None
+        combine = Op.ADD if accumulate else None
         write(
             input,
             [index.count],
@@ -315,11 +315,11 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: Size = 0) 
     if weights is not None and not likely(input.count > 0):
         # Eager then gives counts, which are integers.
         weights = None
-    greatest = compute([], INT64, lambda _: maximum(fold("maximum", input.shape, positions.at), -1))
+    greatest = compute([], INT64, lambda _: maximum(fold(Op.MAXIMUM, input.shape, positions.at), -1))
     dtype = INT64 if weights is None else FLOAT32 if weights.dtype is FLOAT32 else FLOAT64
     result = compute([maximum(item(greatest.at([])) + 1, minlength)], dtype, lambda _: 0)
     require(weights is None or weights.count == input.count, "weights should have the same length as input")
-    _scatter(result, 0, positions, 1 if weights is None else weights.to(dtype), "add")
+    _scatter(result, 0, positions, 1 if weights is None else weights.to(dtype), Op.ADD)
     return result
 
 

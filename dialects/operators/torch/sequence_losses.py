@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import reduce
 
 from tensorscript.dialects.dtypes import INDEX, INT64
-from tensorscript.dialects.formula import Expr, Size, apply, cast, maximum, select
+from tensorscript.dialects.formula import Expr, Op, Size, apply, cast, maximum, select
 from tensorscript.dialects.operators.core import (
     Index,
     Tensor,
@@ -27,7 +27,7 @@ from tensorscript.dialects.operators.torch.losses import MEAN, reduced, reductio
 def _log_sum(terms: Sequence[Expr]) -> Expr:
     largest = reduce(maximum, terms)
     shift = select(largest == -math.inf, 0, largest)
-    return apply("log", reduce(Expr.__add__, [apply("exp", term - shift) for term in terms])) + shift
+    return apply(Op.LOG, reduce(Expr.__add__, [apply(Op.EXP, term - shift) for term in terms])) + shift
 
 
 def _lengths(given: Tensor | Sequence[Size], batch: Size, limit: Size) -> Tensor:

@@ -7,7 +7,7 @@ from typing import Any
 
 from tensorscript.dialects.dtypes import FLOAT32, FLOAT64
 from tensorscript.dialects.errors import LINALG_ERROR
-from tensorscript.dialects.formula import maximum
+from tensorscript.dialects.formula import Op, maximum
 from tensorscript.dialects.operators.core import (
     Number,
     Tensor,
@@ -22,6 +22,7 @@ from tensorscript.dialects.operators.core import (
 )
 from tensorscript.dialects.operators.torch.reductions import reduction
 from tensorscript.dialects.operators.torch.solving import beside_identity, scale_of
+from tensorscript.dialects.routines import Routine
 from tensorscript.dialects.terms import Opaque
 
 _VECTORS = Opaque("singular vectors and eigenvectors are not supported: their signs would differ from LAPACK's")
@@ -37,7 +38,7 @@ def _rotated(input: Tensor, name: str, keeps_rotation: bool = False) -> tuple[Te
     size, length = input.shape[-2:]
     scale = scale_of(input)
     work = beside_identity(input / scale, size * keeps_rotation)
-    stage().routine("matrices.orthogonalize", length, work)
+    stage().routine(Routine.MATRICES_ORTHOGONALIZE, length, work)
     rows, rotation = work.split([length, size * keeps_rotation], -1)
     return rows * scale, (rows.norm(2, -1, True) * scale).squeeze(-1), rotation
 
@@ -85,7 +86,7 @@ def _significant(values: Tensor, input: Tensor, atol: Value | None, rtol: Value 
     absolute = call("as_tensor", 0 if atol is None else atol, FLOAT64).unsqueeze(-1)
     if rtol is None:
         rtol = (absolute[..., 0] <= 0).double() * (call("finfo", input.dtype)[1] * maximum(*input.shape[-2:]))
-    greatest = reduction(values, [values.rank - 1], True, FLOAT64, lambda n, read, _: fold("maximum", n, read))
+    greatest = reduction(values, [values.rank - 1], True, FLOAT64, lambda n, read, _: fold(Op.MAXIMUM, n, read))
     return values > absolute.maximum(greatest * call("as_tensor", rtol, FLOAT64).unsqueeze(-1))
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from tensorscript.dialects.dtypes import FLOAT32, FLOAT64, INT64, DType
 from tensorscript.dialects.errors import LINALG_ERROR
-from tensorscript.dialects.formula import Expr, Size, all_of, as_size, bitcast, maximum, minimum
+from tensorscript.dialects.formula import Expr, Op, Size, all_of, as_size, bitcast, maximum, minimum
 from tensorscript.dialects.operators.core import (
     Index,
     Tensor,
@@ -26,6 +26,7 @@ from tensorscript.dialects.operators.core import (
 )
 from tensorscript.dialects.operators.torch.products import require_same_dtype
 from tensorscript.dialects.operators.torch.views import take_range
+from tensorscript.dialects.routines import Routine
 
 _TAYLOR_TERMS = 18
 _EXPONENT_BITS, _LEAST_NORMAL_BITS = 0x7FF << 52, 1 << 52
@@ -53,7 +54,7 @@ def scale_of(matrices: Tensor) -> Value:
         return 1.0
 
     def scale(index: Index) -> Expr:
-        largest = fold("maximum", matrices.shape[-2:], lambda k: abs(matrices.at([*index[:-2], *k])))
+        largest = fold(Op.MAXIMUM, matrices.shape[-2:], lambda k: abs(matrices.at([*index[:-2], *k])))
         return bitcast(maximum(bitcast(largest, INT64) & _EXPONENT_BITS, _LEAST_NORMAL_BITS), FLOAT64)
 
     found = compute([*matrices.shape[:-2], 1, 1], FLOAT64, scale)
@@ -75,7 +76,7 @@ def _eliminated(matrices: Tensor, right: Tensor | None = None) -> tuple[Tensor, 
     copy(square, matrices)
     if right is not None:
         copy(solutions, right)
-    stage().routine("matrices.eliminate", work)
+    stage().routine(Routine.MATRICES_ELIMINATE, work)
     return square.diagonal(0, -2, -1), solutions
 
 
@@ -152,7 +153,7 @@ def _factored(input: Tensor, upper: bool) -> tuple[Tensor, Tensor]:
     """The factor, and the order of the first leading minor that is not positive-definite, or 0."""
     _require_square(input, "linalg.cholesky")
     work = compute(input.shape, FLOAT64, (input.transpose(-2, -1) if upper else input).at)
-    stage().routine("matrices.cholesky", work)
+    stage().routine(Routine.MATRICES_CHOLESKY, work)
     good = (work.diagonal(0, -2, -1) > 0).cumprod(-1).sum(-1)
     factor = work.tril().transpose(-2, -1) if upper else work.tril()
     return by_columns(factor, input.dtype), (good + 1).where(good < input.shape[-1], 0).int()
@@ -230,7 +231,7 @@ def linalg_qr(A: Tensor, mode: str = "reduced") -> Any:
     rows, columns = A.shape[-2:]
     scale = scale_of(A)
     work = beside_identity(A / scale, rows * (mode != "r"))
-    stage().routine("matrices.reflect", columns, work)
+    stage().routine(Routine.MATRICES_REFLECT, columns, work)
     kept = take_range(work, A.rank - 2, 0, rows if mode == "complete" else as_size(minimum(rows, columns)))
     q = empty([0], A.dtype) if mode == "r" else by_columns(kept[..., columns:].transpose(-2, -1), A.dtype)
     return _QR(q, by_columns(kept[..., :columns].triu() * scale, A.dtype))

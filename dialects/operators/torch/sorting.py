@@ -9,7 +9,7 @@ from typing import Any
 
 from tensorscript.dialects.abi import Ordering
 from tensorscript.dialects.dtypes import BOOL, FLOAT64, INT32, INT64, UINT64
-from tensorscript.dialects.formula import Expr, Size, all_of, as_size, bitcast, cast, maximum, product, select
+from tensorscript.dialects.formula import Expr, Op, Size, all_of, as_size, bitcast, cast, maximum, product, select
 from tensorscript.dialects.operators.core import (
     Index,
     Tensor,
@@ -28,6 +28,7 @@ from tensorscript.dialects.operators.core import (
     wrap_dim,
 )
 from tensorscript.dialects.operators.torch.views import take_position
+from tensorscript.dialects.routines import Routine
 
 
 def sort_key(x: Expr) -> Expr:
@@ -45,7 +46,7 @@ def keys_of(tensor: Tensor, key: Callable[[Expr], Expr] = sort_key) -> Tensor:
 
 def insertion_points(bounds: Tensor, keys: Tensor, right: bool) -> Tensor:
     """Overwrite each key with its place in its row of sorted keys."""
-    stage().routine("sorting.search", bounds, int(right), keys)
+    stage().routine(Routine.SORTING_SEARCH, bounds, int(right), keys)
     return keys
 
 
@@ -66,9 +67,9 @@ def ordered(
     keys = keys_of(rows, lambda x: ~sort_key(x) if descending else sort_key(x))
     found = empty([*rows.shape[:-1], rows.shape[-1] if count is None else count], INT64)
     if method is None:
-        stage().routine("sorting.order", keys, found)
+        stage().routine(Routine.SORTING_ORDER, keys, found)
     else:
-        stage().routine("partitioning.least", keys, int(method), found)
+        stage().routine(Routine.PARTITIONING_LEAST, keys, int(method), found)
     moved, order = found.movedim(-1, d), source.order if count is None else None
     positions = compute(moved.shape, INT64, moved.at, order)
     values = compute(moved.shape, input.dtype, lambda i: source.at(replaced(i, {d: moved.at(i)})), order)
@@ -122,7 +123,7 @@ def _groups(rows: Tensor, positions: Tensor | None) -> tuple[Tensor, Tensor, Ten
 
     def starts_run(index: Index) -> Expr:
         before = maximum(index[0] - 1, 0)
-        differs = fold("maximum", rows.shape[1:], lambda k: visited.at([*index, *k]) != visited.at([before, *k]))
+        differs = fold(Op.MAXIMUM, rows.shape[1:], lambda k: visited.at([*index, *k]) != visited.at([before, *k]))
         return differs | (index[0] == 0)
 
     starts = compute([count], BOOL, starts_run)

@@ -9,7 +9,7 @@ from functools import partial, reduce
 from typing import Any
 
 from tensorscript.dialects.dtypes import FLOAT64, DType
-from tensorscript.dialects.formula import Expr, Size, apply, as_expr, cast, maximum, minimum, select
+from tensorscript.dialects.formula import Expr, Op, Size, apply, as_expr, cast, maximum, minimum, select
 from tensorscript.dialects.operators.core import (
     Tensor,
     as_float,
@@ -40,10 +40,10 @@ def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
 def _digamma(x: Expr) -> Expr:
     mirrored = select(x < 0, 1 - x, x)
     far = mirrored + _SHIFT
-    series = apply("log", far) - 0.5 / far - _polynomial(1 / (far * far), (0.0, *_STIRLING_TERMS))
+    series = apply(Op.LOG, far) - 0.5 / far - _polynomial(1 / (far * far), (0.0, *_STIRLING_TERMS))
     value = series - sum(1 / (mirrored + k) for k in range(1, _SHIFT)) - 1 / mirrored
-    fraction = x - apply("trunc", x)
-    return select(x < 0, select(fraction == 0, math.nan, value - math.pi / apply("tan", math.pi * fraction)), value)
+    fraction = x - apply(Op.TRUNC, x)
+    return select(x < 0, select(fraction == 0, math.nan, value - math.pi / apply(Op.TAN, math.pi * fraction)), value)
 
 
 def _erfcx_far(x: Expr) -> Expr:
@@ -51,27 +51,27 @@ def _erfcx_far(x: Expr) -> Expr:
 
 
 def _erfcx(x: Expr) -> Expr:
-    return select(x > 25, _erfcx_far(x), apply("exp", x * x) * apply("erfc", x))
+    return select(x > 25, _erfcx_far(x), apply(Op.EXP, x * x) * apply(Op.ERFC, x))
 
 
 def _inverse_error(x: Expr, tail: Expr) -> Expr:
     """The y >= 0 with erf(y) = `x` and erfc(y) = `tail`: Winitzki's estimate, and then Halley's method."""
-    logarithm = select(x < 0.5, apply("log1p", -x * x), apply("log", tail * (1 + x)))
+    logarithm = select(x < 0.5, apply(Op.LOG1P, -x * x), apply(Op.LOG, tail * (1 + x)))
     half = 2 / (math.pi * 0.147) + logarithm / 2
-    y = apply("sqrt", maximum(apply("sqrt", half * half - logarithm / 0.147) - half, 0))
+    y = apply(Op.SQRT, maximum(apply(Op.SQRT, half * half - logarithm / 0.147) - half, 0))
     for _ in range(3):
-        excess = select(x < 0.5, apply("erf", y) - x, tail - apply("erfc", y))
-        y = y - excess / (2 / math.sqrt(math.pi) * apply("exp", -y * y) + y * excess)
+        excess = select(x < 0.5, apply(Op.ERF, y) - x, tail - apply(Op.ERFC, y))
+        y = y - excess / (2 / math.sqrt(math.pi) * apply(Op.EXP, -y * y) + y * excess)
     return select(tail == 0, math.inf, y)
 
 
 def _ndtri(p: Expr) -> Expr:
-    return apply("copysign", math.sqrt(2) * _inverse_error(abs(2 * p - 1), 2 * minimum(p, 1 - p)), p - 0.5)
+    return apply(Op.COPYSIGN, math.sqrt(2) * _inverse_error(abs(2 * p - 1), 2 * minimum(p, 1 - p)), p - 0.5)
 
 
 def _log_ndtr(x: Expr) -> Expr:
     t = x * math.sqrt(0.5)
-    return select(x < -1, apply("log", _erfcx(-t) / 2) - t * t, apply("log1p", -apply("erfc", t) / 2))
+    return select(x < -1, apply(Op.LOG, _erfcx(-t) / 2) - t * t, apply(Op.LOG1P, -apply(Op.ERFC, t) / 2))
 
 
 def _scaled_bessel(x: Expr, order: int) -> Expr:
@@ -79,13 +79,13 @@ def _scaled_bessel(x: Expr, order: int) -> Expr:
     size = abs(x)
     near = [1 / (math.factorial(k) * math.factorial(k + order)) for k in range(40)]
     far = [math.prod(((2 * j - 1) ** 2 - 4 * order) / (8 * j) for j in range(1, k + 1)) for k in range(20)]
-    small = _polynomial(x * x / 4, near) * (size / 2 if order else 1) * apply("exp", -size)
-    value = select(size < 20, small, _polynomial(1 / size, far) / apply("sqrt", 2 * math.pi * size))
-    return apply("copysign", value, x) if order else value
+    small = _polynomial(x * x / 4, near) * (size / 2 if order else 1) * apply(Op.EXP, -size)
+    value = select(size < 20, small, _polynomial(1 / size, far) / apply(Op.SQRT, 2 * math.pi * size))
+    return apply(Op.COPYSIGN, value, x) if order else value
 
 
 def _bessel(x: Expr, order: int) -> Expr:
-    return _scaled_bessel(x, order) * apply("exp", abs(x))
+    return _scaled_bessel(x, order) * apply(Op.EXP, abs(x))
 
 
 @operator("mvlgamma", "special_multigammaln", in_place=True)
@@ -93,7 +93,7 @@ def mvlgamma(input: Tensor, p: int) -> Tensor:
     require(p >= 1, "p has to be greater than or equal to 1")
     constant = p * (p - 1) / 4 * math.log(math.pi)
     return pointwise(
-        lambda x: sum(apply("lgamma", x - k / 2) for k in range(p)) + constant, input, dtype=as_float(input.dtype)
+        lambda x: sum(apply(Op.LGAMMA, x - k / 2) for k in range(p)) + constant, input, dtype=as_float(input.dtype)
     )
 
 
@@ -110,7 +110,7 @@ def _window(name: str, height: Callable[[Expr], Expr]) -> None:
 
 
 def _cosines(*weights: float) -> Callable[[Expr], Expr]:
-    return lambda t: as_expr(sum(w * apply("cos", 2 * math.pi * k * t) for k, w in enumerate(weights)))
+    return lambda t: as_expr(sum(w * apply(Op.COS, 2 * math.pi * k * t) for k, w in enumerate(weights)))
 
 
 def _synonym(name: str, target: str) -> None:
@@ -120,19 +120,19 @@ def _synonym(name: str, target: str) -> None:
 
 
 _in_float64("digamma", "special_digamma", "special_psi", function=_digamma)
-_in_float64("erfinv", "special_erfinv", function=lambda x: apply("copysign", _inverse_error(abs(x), 1 - abs(x)), x))
+_in_float64("erfinv", "special_erfinv", function=lambda x: apply(Op.COPYSIGN, _inverse_error(abs(x), 1 - abs(x)), x))
 _in_float64("special_erfcx", function=_erfcx)
-float_function("special_ndtr", function=lambda x: (1 + apply("erf", x * math.sqrt(0.5))) / 2)
+float_function("special_ndtr", function=lambda x: (1 + apply(Op.ERF, x * math.sqrt(0.5))) / 2)
 _in_float64("special_ndtri", function=_ndtri)
 _in_float64("special_log_ndtr", function=_log_ndtr)
 _in_float64("i0", "special_i0", "special_modified_bessel_i0", function=partial(_bessel, order=0))
 _in_float64("special_i1", "special_modified_bessel_i1", function=partial(_bessel, order=1))
 _in_float64("special_i0e", function=partial(_scaled_bessel, order=0))
 _in_float64("special_i1e", function=partial(_scaled_bessel, order=1))
-float_function("special_entr", function=lambda x: select(x < 0, -math.inf, select(x == 0, 0, -x * apply("log", x))))
+float_function("special_entr", function=lambda x: select(x < 0, -math.inf, select(x == 0, 0, -x * apply(Op.LOG, x))))
 float_function(
     "special_spherical_bessel_j0",
-    function=lambda x: select(x == 0, 1, select(abs(x) == math.inf, 0, apply("sin", x) / x)),
+    function=lambda x: select(x == 0, 1, select(abs(x) == math.inf, 0, apply(Op.SIN, x) / x)),
 )
 _window("hann", _cosines(0.5, -0.5))
 _window("hamming", _cosines(0.54, -0.46))

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tensorscript.dialects.dtypes import BOOL, FLOAT64, DType
-from tensorscript.dialects.formula import Expr, Size, all_of, apply, as_expr, cast, maximum, product, same, select
+from tensorscript.dialects.formula import Expr, Op, Size, all_of, apply, as_expr, cast, maximum, product, same, select
 from tensorscript.dialects.operators.core import (
     Index,
     Number,
@@ -52,7 +52,7 @@ def linalg_vector_norm(
     def combine(extents: Sequence[Size], read: Callable[[Index], Expr], _: Index) -> Expr:
         # The power of a single element might overflow for nothing.
         if math.isinf(ord) or (ord != 0 and same(product(extents), 1)):
-            return fold("maximum" if ord > 0 else "minimum", extents, lambda k: abs(read(k)))
+            return fold(Op.MAXIMUM if ord > 0 else Op.MINIMUM, extents, lambda k: abs(read(k)))
         wide = source.dtype.computed_as
         if ord == 0:
             return total(extents, lambda k: read(k) != 0, wide)
@@ -84,7 +84,7 @@ def linalg_matrix_norm(
     if float(ord) < 0:
         return sums.amin(dim, keepdim)
     return reduction(
-        sums, (rows, columns), keepdim, sums.dtype, lambda n, read, _: maximum(fold("maximum", n, read), 0)
+        sums, (rows, columns), keepdim, sums.dtype, lambda n, read, _: maximum(fold(Op.MAXIMUM, n, read), 0)
     )
 
 
@@ -168,7 +168,7 @@ def _nan_after_infinity(input: Tensor, dims: Sequence[int], keepdim: bool) -> Te
             is_last = all_of(i == extent - 1 for i, extent in zip(k, extents))
             return ~is_last & (abs(read(k)) == math.inf)
 
-        return select(fold("maximum", extents, is_followed), math.nan, 0.0)
+        return select(fold(Op.MAXIMUM, extents, is_followed), math.nan, 0.0)
 
     return reduction(input, dims, keepdim, FLOAT64, combine)
 
@@ -196,7 +196,7 @@ def _spread(name: str, finish: Callable[[Expr], Expr], with_mean: bool) -> None:
 @operator("logsumexp", "special_logsumexp")
 def logsumexp(input: Tensor, dim: int | Sequence[int], keepdim: bool = False) -> Tensor:
     source, dims = _widened(input), reduced_dims(input, dim)
-    peak = reduction(source, dims, True, source.dtype, lambda extents, read, _: fold("maximum", extents, read))
+    peak = reduction(source, dims, True, source.dtype, lambda extents, read, _: fold(Op.MAXIMUM, extents, read))
     shift = pointwise(lambda x: select(abs(x) == math.inf, 0, x), peak)
     sums = (source - shift).exp().sum(dims, keepdim)
     return (sums.log() + shift.view(sums.shape)).to(as_float(input.dtype))
@@ -269,4 +269,4 @@ def sum_to_size(input: Tensor, *sizes: Size | Sequence[Size]) -> Tensor:
 
 for _suffix in ("", "_mean"):
     _spread(f"var{_suffix}", lambda x: x, bool(_suffix))
-    _spread(f"std{_suffix}", lambda x: apply("sqrt", x), bool(_suffix))
+    _spread(f"std{_suffix}", lambda x: apply(Op.SQRT, x), bool(_suffix))

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import reduce
 
 from tensorscript.dialects.dtypes import DType
-from tensorscript.dialects.formula import Expr, Size, all_of, apply, cast, maximum, minimum, select
+from tensorscript.dialects.formula import Expr, Op, Size, all_of, apply, cast, maximum, minimum, select
 from tensorscript.dialects.operators.core import Index, Tensor, compute, floating, operator, require, show
 from tensorscript.dialects.operators.torch.convolution import inside
 from tensorscript.dialects.operators.torch.products import require_same_dtype
@@ -30,7 +30,7 @@ def _confined(coordinate: Expr, size: Size, padding: str, align_corners: bool, d
     if padding == "reflection":
         low, period = (0.0, last * 2) if align_corners else (-0.5, last * 2 + 2)
         distance = abs(_rounded(coordinate - low, dtype))
-        rest = distance - apply("trunc", distance / period) * period
+        rest = distance - apply(Op.TRUNC, distance / period) * period
         coordinate = _rounded(minimum(rest, period - rest) + low, dtype)
     return select(coordinate > 0, minimum(coordinate, last), 0)
 
@@ -44,7 +44,7 @@ def _cubic_weights_in(dtype: DType, coordinate: Expr) -> list[Expr]:
             value = _rounded(_rounded(value * _rounded(x, dtype), dtype) + coefficient, dtype)
         return value
 
-    part = _rounded(coordinate - apply("floor", coordinate), dtype)
+    part = _rounded(coordinate - apply(Op.FLOOR, coordinate), dtype)
     near, far = (1.25, -2.25, 0.0, 1.0), (-0.75, 3.75, -6.0, 3.0)
     return [
         polynomial(part + 1, *far),
@@ -68,8 +68,8 @@ def _taps(given: Expr, size: Size, mode: str, padding: str, align_corners: bool,
     # NaN lies outside every image.
     placed = select(coordinate == coordinate, minimum(maximum(coordinate, -2), extent + 1), -2)
     if mode == "nearest":
-        return [(whole(apply("roundeven", placed)), cast(1, given.dtype))]
-    part = coordinate - apply("floor", coordinate)
+        return [(whole(apply(Op.ROUNDEVEN, placed)), cast(1, given.dtype))]
+    part = coordinate - apply(Op.FLOOR, coordinate)
     return [(whole(placed), 1 - part), (whole(placed) + 1, part)]
 
 

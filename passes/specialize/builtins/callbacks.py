@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from tensorscript.dialects import prim, rt
-from tensorscript.dialects.ir.builder import terms
+from tensorscript.dialects import rt
+from tensorscript.dialects.routines import Routine
 from tensorscript.dialects.terms import Builtin, Ref
 from tensorscript.passes.specialize import autograd, boxing, calls, types
 from tensorscript.passes.specialize.builtins import general
@@ -60,13 +60,13 @@ def call_python(m: Machine, function: Value, arguments: Value, keywords: Value) 
     attributes = tuple((key, m.inputs.read_attribute(holder, key[1])) for key, holder in holders.items())
     copies = _copied(m, (arguments, keywords, _changed_containers(m)))
     question = (function, *copies, attributes, tuple(assigned), bool(m.handlers), autograd.is_grad_enabled(m))
-    answer = m.runtime("calls.call_python", (boxing.box(m, question),), rt.SEQUENCE, effect="writes")
+    answer = m.runtime(Routine.CALLS_CALL_PYTHON, (boxing.box(m, question),))
     unexpected, result, *values = (
-        boxing.adopt(m, m.runtime("lists.get", (answer, *m.numbers(position)), prim.ANY), types.ANYTHING)
+        boxing.adopt(m, m.runtime(Routine.LISTS_GET, (answer, *m.numbers(position))), types.ANYTHING)
         for position in range(2 + len(assigned))
     )
     as_expected = m.numbers(general.is_(m, unexpected, None))
-    m.builder.op(rt.AssumeOp, (*as_expected, boxing.box(m, unexpected)), (), terms(site=SITE))
+    m.builder.op(rt.AssumeOp, (*as_expected, boxing.box(m, unexpected)), site=SITE)
     for key, value in zip(assigned, values):
         m.inputs.write_attribute(holders[key], key[1], value)
     return result

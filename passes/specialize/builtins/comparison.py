@@ -7,9 +7,10 @@ import sys
 from collections.abc import Sequence
 
 from tensorscript.dialects import prim
-from tensorscript.dialects.dtypes import BOOL, INDEX, DType
+from tensorscript.dialects.dtypes import BOOL, DType
 from tensorscript.dialects.formula import Expr, Operand, all_of, any_of, minimum, plain, select, symbol
 from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported, require
+from tensorscript.dialects.routines import Routine
 from tensorscript.dialects.terms import UNDEFINED, Builtin, Opaque, Token
 from tensorscript.passes.specialize import boxing, calls, loops, objects
 from tensorscript.passes.specialize.builtins import dicts, iteration, numbers, sequences
@@ -95,8 +96,8 @@ def _compare_builtin(m: Machine, name: str, a: Value, b: Value) -> Value:
     if is_string(a) and is_string(b):
         texts = (boxing.lower(m, a), boxing.lower(m, b))
         if name == "eq":
-            return symbol(m.runtime("strings.equal", texts, BOOL.ir_type), BOOL)
-        return getattr(operator, name)(symbol(m.runtime("strings.compare", texts, INDEX.ir_type)), 0)
+            return symbol(m.runtime(Routine.STRINGS_EQUAL, texts), BOOL)
+        return getattr(operator, name)(symbol(m.runtime(Routine.STRINGS_COMPARE, texts)), 0)
     if {kind_of(a), kind_of(b)} <= {"set", "dict_view"}:
         a, b = (side if kind_of(side) == "set" else call_builtin(m, "dict_view.as_set", [side], {}) for side in (a, b))
     if kind_of(a) == kind_of(b) == "range" and name == "eq":

@@ -6,9 +6,9 @@ import sys
 from typing import Any
 
 from tensorscript.dialects.abi import has_fixed_hash
-from tensorscript.dialects.dtypes import INDEX
 from tensorscript.dialects.formula import Expr, Operand, Size, plain, symbol
 from tensorscript.dialects.operators.core import Raise, Unsupported, require
+from tensorscript.dialects.routines import Routine
 from tensorscript.dialects.terms import UNDEFINED, Builtin, Opaque, Record
 from tensorscript.passes.specialize import boxing, calls, exceptions, loops, objects, types
 from tensorscript.passes.specialize.builtins import general, iteration, numbers, sequences
@@ -94,7 +94,7 @@ def _filed_under(m: Machine, key: Value, contents: Any) -> Any:
 
 def _find(m: Machine, table: Value, key: Value) -> Any:
     operands = (boxing.materialize(m, table).ssa, boxing.box(m, key))
-    return symbol(m.runtime("dicts.find", operands, INDEX.ir_type))
+    return symbol(m.runtime(Routine.DICTS_FIND, operands))
 
 
 @builtin("dict.get")
@@ -104,7 +104,7 @@ def get(m: Machine, table: Value, key: Value, default: Value = None) -> Value:
         return contents[filed][1] if filed in contents else default
     entry = _find(m, table, key)
     heap = boxing.materialize(m, table)
-    return m.branch(entry >= 0, lambda: boxing.fetch(m, "dicts.value_of", heap, entry, "value"), lambda: default)
+    return m.branch(entry >= 0, lambda: boxing.fetch(m, Routine.DICTS_VALUE_OF, heap, entry, "value"), lambda: default)
 
 
 def _missing(m: Machine, key: Value) -> Value:
@@ -119,7 +119,7 @@ def subscript(m: Machine, table: Value, key: Value) -> Value:
     entry = _find(m, table, key)
     heap = boxing.materialize(m, table)
     return m.branch(
-        entry >= 0, lambda: boxing.fetch(m, "dicts.value_of", heap, entry, "value"), lambda: _missing(m, key)
+        entry >= 0, lambda: boxing.fetch(m, Routine.DICTS_VALUE_OF, heap, entry, "value"), lambda: _missing(m, key)
     )
 
 
@@ -140,7 +140,7 @@ def assign(m: Machine, table: Value, key: Value, value: Value = None) -> None:
         return
     heap = sequences.mutable(m, table)
     operands = (heap.ssa, boxing.put(m, heap.summary, "key", key), boxing.put(m, heap.summary, "value", value))
-    m.runtime("dicts.set", operands, effect="containers")
+    m.runtime(Routine.DICTS_SET, operands)
 
 
 @builtin("set.discard")
@@ -151,7 +151,7 @@ def discard(m: Machine, table: Value, key: Value) -> None:
             layout, left = layout_of(contents), {other: pair for other, pair in contents.items() if other != filed}
             m.store(table, laid_out(left, layout and layout.removed(filed)))
     else:
-        m.runtime(f"{table.kind}s.discard", (sequences.mutable(m, table).ssa, boxing.box(m, key)), effect="containers")
+        m.runtime(Routine(f"{table.kind}s.discard"), (sequences.mutable(m, table).ssa, boxing.box(m, key)))
 
 
 @builtin("dict.__delitem__", "set.remove")
@@ -201,13 +201,13 @@ def clear(m: Machine, table: Value) -> None:
         finger = (layout_of(contents) or Layout()).finger
         m.store(table, Members({}, Layout(finger=finger)) if table.kind == "set" else {})
     else:
-        m.runtime("dicts.clear", (sequences.mutable(m, table).ssa,), effect="containers")
+        m.runtime(Routine.DICTS_CLEAR, (sequences.mutable(m, table).ssa,))
 
 
 @builtin("dict.__len__", "set.__len__")
 def length(m: Machine, table: Value) -> Size:
     contents = m.contents(table)
-    return sequences.runtime_size(m, "dicts.length", table) if contents is None else len(contents)
+    return sequences.runtime_size(m, Routine.DICTS_LENGTH, table) if contents is None else len(contents)
 
 
 def _entry(m: Machine, table: Value, position: Size, what: str) -> Value:
@@ -217,7 +217,7 @@ def _entry(m: Machine, table: Value, position: Size, what: str) -> Value:
         return (key, value) if what == "items" else key if what == "keys" else value
     heap = boxing.materialize(m, table)
     parts = [
-        boxing.fetch(m, f"dicts.{part}_at", heap, position, part)
+        boxing.fetch(m, Routine(f"dicts.{part}_at"), heap, position, part)
         for part in ("key", "value")
         if what in (f"{part}s", "items")
     ]

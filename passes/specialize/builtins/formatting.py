@@ -7,8 +7,9 @@ import string
 from typing import Any
 
 from tensorscript.dialects.dtypes import FLOAT64
-from tensorscript.dialects.formula import Expr, apply, as_expr, minimum, plain
+from tensorscript.dialects.formula import Expr, Op, apply, as_expr, minimum, plain
 from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported
+from tensorscript.dialects.routines import Routine
 from tensorscript.passes.specialize import boxing, calls, objects
 from tensorscript.passes.specialize.builtins import attributes, general, iteration, numbers, sequences, strings
 from tensorscript.passes.specialize.builtins.string_methods import chr_, lacking, ord_, text_from
@@ -37,20 +38,20 @@ def _aligned(m: Machine, lead: Value, body: Value, wanted: Specification, defaul
     align, fill = wanted["align"] or default, ord(wanted["fill"] or wanted["zeros"] or " ")
     room = lacking(m, whole, int(wanted["width"]))
     if align == "=":
-        return concatenate(m, [lead, text_from(m, "strings.pad", body, room, 0, fill)])
+        return concatenate(m, [lead, text_from(m, Routine.STRINGS_PAD, body, room, 0, fill)])
     left = {"<": 0, ">": room, "^": room // 2}[align]
-    return text_from(m, "strings.pad", whole, plain(left), plain(room - left), fill)
+    return text_from(m, Routine.STRINGS_PAD, whole, plain(left), plain(room - left), fill)
 
 
 def _float_digits(m: Machine, number: Expr, wanted: Specification) -> Value:
     style, precision, is_alternate = wanted["type"].lower(), wanted["precision"], bool(wanted["alternate"])
     if not style and precision is None and not is_alternate:
-        return text_from(m, "numerals.from_float", abs(number))
+        return text_from(m, Routine.NUMERALS_FROM_FLOAT, abs(number))
     if wanted["unsigned_zero"] or (not style and precision is None):
         raise Unsupported(f"the format '{wanted[0]}' needs a number that is known when compiling")
     code = ord({"%": "f", "n": "g"}.get(style, style) or "\0")
     scaled = number * 100.0 if style == "%" else number
-    digits = text_from(m, "numerals.with_precision", scaled, code, int(precision or 6), is_alternate)
+    digits = text_from(m, Routine.NUMERALS_WITH_PRECISION, scaled, code, int(precision or 6), is_alternate)
     return concatenate(m, [digits, "%" * (style == "%")])
 
 
@@ -61,17 +62,17 @@ def _format_number(m: Machine, value: Value, wanted: Specification) -> Value:
     is_whole = is_integer(value) and style in _BASES
     if is_whole:
         number = as_expr(numbers.index(m, value))
-        is_negative, digits = number < 0, text_from(m, "numerals.in_base", number, _BASES[style])
+        is_negative, digits = number < 0, text_from(m, Routine.NUMERALS_IN_BASE, number, _BASES[style])
     elif wanted["unsigned_zero"]:
         raise Unsupported(f"the format '{wanted[0]}' needs a number that is known when compiling")
     else:
         number = numbers.as_number(value, FLOAT64)
         is_negative, digits = (
-            (apply("copysign", 1.0, number) < 0) & (number == number),
+            (apply(Op.COPYSIGN, 1.0, number) < 0) & (number == number),
             _float_digits(m, number, wanted),
         )
     if style.isupper():
-        digits = text_from(m, "characters.upper", digits)
+        digits = text_from(m, Routine.CHARACTERS_UPPER, digits)
     has_base = is_whole and _BASES[style] != 10
     prefix = f"0{style}" if has_base and wanted["alternate"] else ""
     lead = m.branch(is_negative, lambda: "-" + prefix, lambda: (wanted["sign"] or "").strip("-") + prefix)
@@ -79,7 +80,7 @@ def _format_number(m: Machine, value: Value, wanted: Specification) -> Value:
         has_zeros = (wanted["fill"] or wanted["zeros"]) == "0" and (wanted["align"] or default) == "="
         width = lacking(m, lead, int(wanted["width"] or 0)) if has_zeros else 0
         group = 4 if has_base else 3
-        digits = text_from(m, "numerals.grouped", digits, ord(wanted["separator"]), group, width, is_whole)
+        digits = text_from(m, Routine.NUMERALS_GROUPED, digits, ord(wanted["separator"]), group, width, is_whole)
     return _aligned(m, lead, digits, wanted, default)
 
 
@@ -107,7 +108,7 @@ def format_(m: Machine, value: Value, specification: Value = "") -> Value:
         return _format_number(m, value, wanted)
     if wanted["precision"]:
         kept = minimum(strings.length(m, value), int(wanted["precision"]))
-        value = text_from(m, "strings.select", value, 0, 1, kept)
+        value = text_from(m, Routine.STRINGS_SELECT, value, 0, 1, kept)
     return _aligned(m, "", value, wanted, "<")
 
 
@@ -123,7 +124,7 @@ def ascii_(m: Machine, value: Value) -> Value:
     text = strings.to_repr(m, value)
     if isinstance(text, str):
         return text.encode("ascii", "backslashreplace").decode()
-    return text_from(m, "characters.escape", text)
+    return text_from(m, Routine.CHARACTERS_ESCAPE, text)
 
 
 @builtin("str.format")
@@ -228,7 +229,7 @@ def print_(
     between = " " if sep is None else sep
     parts = [part for value in values for part in (between, _converted(m, value, "s"))][1:]
     line = concatenate(m, [*parts, "\n" if end is None else end])
-    m.runtime("calls.write", (boxing.box(m, (line, flushes)),), effect="containers")
+    m.runtime(Routine.CALLS_WRITE, (boxing.box(m, (line, flushes)),))
 
 
 def _define_base(name: str, style: str) -> None:

@@ -8,8 +8,9 @@ from collections.abc import Callable
 from tensorscript.dialects import aten, operators
 from tensorscript.dialects.dtypes import BOOL, DType, numpy_dtype
 from tensorscript.dialects.errors import REFUSAL
-from tensorscript.dialects.formula import Expr, Operand, all_of, any_of, plain, symbol
+from tensorscript.dialects.formula import Expr, Op, Operand, all_of, any_of, plain, symbol
 from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported, require
+from tensorscript.dialects.routines import Routine
 from tensorscript.dialects.terms import Builtin, Opaque, Record, Ref, Token
 from tensorscript.passes.specialize import boxing, calls, objects, tensors
 from tensorscript.passes.specialize.builtins.table import builtin, call_builtin
@@ -92,7 +93,7 @@ def tag_test(m: Machine, value: Tagged, accepts: Callable[[Single], bool]) -> Op
 
 def _may_be_shared(value: Value) -> bool:
     """Whether equal objects of the program may be one object in the compiler, as constants and formulas are."""
-    return value.op != "symbol" if isinstance(value, Expr) else isinstance(value, int | float | str)
+    return value.op is not Op.SYMBOL if isinstance(value, Expr) else isinstance(value, int | float | str)
 
 
 def _are_alike(m: Machine, a: Value, b: Value) -> Operand:
@@ -160,7 +161,7 @@ def is_(m: Machine, a: Value, b: Value) -> Operand:
             return False
     elif not all(isinstance(v, Heap) or isinstance(m.stored(v), Heap) for v in (a, b)):
         return a is b
-    return symbol(m.runtime("values.identical", (boxing.box(m, a), boxing.box(m, b)), BOOL.ir_type), BOOL)
+    return symbol(m.runtime(Routine.VALUES_IDENTICAL, (boxing.box(m, a), boxing.box(m, b))), BOOL)
 
 
 def _is_computed(tensor: Tensor) -> bool:
@@ -209,7 +210,7 @@ def is_made_here(m: Machine, value: Value) -> bool:
 def operator_named(m: Machine, prefix: str, name: Value) -> Builtin:
     """`getattr(torch, name)`, or with a prefix the like of another namespace."""
     if (found := operators.find(prefix + (short := attribute_name(m, name)))) is None:
-        raise Unsupported(f"the operator {short} is not supported, or not by a name that is computed")
+        raise Unsupported(f"the operator {short} is not supported, or not by a name that is computed", short)
     return Builtin(f"aten.{found.name}")
 
 

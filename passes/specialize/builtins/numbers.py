@@ -10,12 +10,25 @@ from typing import Any
 from tensorscript.dialects.abi import INT_LIMIT, LARGEST_EXACT_INT
 from tensorscript.dialects.dtypes import BOOL, FLOAT64, INDEX, INT64
 from tensorscript.dialects.errors import REFUSAL
-from tensorscript.dialects.formula import Expr, Operand, any_of, apply, as_expr, cast, minimum, plain, select, symbol
-from tensorscript.dialects.formula.build import MATH_FUNCTIONS
+from tensorscript.dialects.formula import (
+    Expr,
+    Op,
+    Operand,
+    any_of,
+    apply,
+    as_expr,
+    cast,
+    minimum,
+    plain,
+    select,
+    symbol,
+)
 from tensorscript.dialects.formula.expr import INT_RANGE
 from tensorscript.dialects.formula.index import factors_of, opaque, terms_of
+from tensorscript.dialects.formula.ops import MATH_FUNCTIONS
 from tensorscript.dialects.operators.core import Raise, Tensor, require, stage
 from tensorscript.dialects.operators.torch.arithmetic import float_floor_division, float_remainder
+from tensorscript.dialects.routines import Routine
 from tensorscript.passes.specialize import boxing, calls, objects, tensors
 from tensorscript.passes.specialize.builtins.general import has_method
 from tensorscript.passes.specialize.builtins.table import builtin, call_builtin, fold
@@ -37,24 +50,24 @@ def as_number(value: Operand, dtype: Any) -> Expr:
 
 
 def _checked(name: str, a: Expr, b: Expr) -> Expr:
-    result = apply(name, a, b)
+    result = apply(Op(name), a, b)
     if _fits(result):
         return result
-    require(~apply(f"{name}_overflows", a, b), OVERFLOW, "OverflowError")
+    require(~apply(Op(f"{name}_overflows"), a, b), OVERFLOW, "OverflowError")
     # Products of sizes stay open to algebra; for other ints a reordered sum might overflow.
     of_sizes = all(factor.low >= 0 for monomial in terms_of(result) for factor in factors_of(monomial))
     return result if of_sizes and len(terms_of(result)) == 1 else opaque(result)
 
 
 def _integer_power(a: Expr, b: Expr) -> Expr:
-    if b.op == "const" and 0 <= b.data <= 4:
+    if b.op is Op.CONST and 0 <= b.data <= 4:
         result = as_expr(1)
         for _ in range(b.data):
             result = _checked("mul", result, a)
         return result
     if b < 0:
         return _float_operation("pow", cast(a, FLOAT64), cast(b, FLOAT64))
-    estimate, exact = apply("pow", cast(a, FLOAT64), b), cast(apply("pow", cast(a, INT64), b), INDEX)
+    estimate, exact = apply(Op.POW, cast(a, FLOAT64), b), cast(apply(Op.POW, cast(a, INT64), b), INDEX)
     require(abs(estimate - cast(exact, FLOAT64)) < 2.0**62, OVERFLOW, "OverflowError")
     return exact
 
@@ -67,7 +80,7 @@ def _integer_operation(name: str, a: Expr, b: Expr) -> Expr:
             require(b != 0, "integer division or modulo by zero", "ZeroDivisionError")
             if name == "floordiv":
                 require((a != INT_RANGE[0]) | (b != -1), OVERFLOW, "OverflowError")
-            return opaque(apply(name, a, b)) if not _fits(apply(name, a, b)) else apply(name, a, b)
+            return opaque(apply(Op(name), a, b)) if not _fits(apply(Op(name), a, b)) else apply(Op(name), a, b)
         case "pow":
             return _integer_power(a, b)
         case "lshift" | "rshift":
@@ -77,7 +90,7 @@ def _integer_operation(name: str, a: Expr, b: Expr) -> Expr:
                 return a >> count
             require((a == 0) | ((b < 64) & ((a << count) >> count == a)), OVERFLOW, "OverflowError")
             return a << count
-    return apply(name, a, b)
+    return apply(Op(name), a, b)
 
 
 def refuse_nan(values: Sequence[Value], action: str) -> None:
@@ -94,14 +107,14 @@ def _float_operation(name: str, a: Expr, b: Expr) -> Expr:
     if name in ("truediv", "floordiv", "mod"):
         require(b != 0, "division by zero", "ZeroDivisionError")
         if name == "mod":
-            return select(float_remainder(a, b) == 0, apply("copysign", 0.0, b), float_remainder(a, b))
+            return select(float_remainder(a, b) == 0, apply(Op.COPYSIGN, 0.0, b), float_remainder(a, b))
         return a / b if name == "truediv" else float_floor_division(a, b)
     if name != "pow":
-        return apply(name, a, b)
+        return apply(Op(name), a, b)
     require((a != 0) | ~(b < 0) | (b == -math.inf), "0.0 cannot be raised to a negative power", "ZeroDivisionError")
-    is_real = ~(a < 0) | ~is_finite(a) | ~is_finite(b) | (apply("floor", b) == b)
+    is_real = ~(a < 0) | ~is_finite(a) | ~is_finite(b) | (apply(Op.FLOOR, b) == b)
     require(is_real, _COMPLEX_POWER, REFUSAL)
-    result = stage().evaluate(apply("pow", a, b))
+    result = stage().evaluate(apply(Op.POW, a, b))
     require(is_finite(result) | ~is_finite(a) | ~is_finite(b), "Numerical result out of range", "OverflowError")
     return result
 
@@ -122,7 +135,7 @@ def arithmetic(name: str, a: Operand, b: Operand) -> Value:
     if name == "matmul" or (is_bitwise and not (is_integer(a) and is_integer(b))):
         raise Raise("TypeError", f"unsupported operand type(s) for {name}: '{kind_of(a)}' and '{kind_of(b)}'")
     if name in ("and", "or", "xor") and kind_of(a) == kind_of(b) == "bool":
-        return _settled(apply(name, a, b))
+        return _settled(apply(Op(name), a, b))
     if is_integer(a) and is_integer(b) and name != "truediv":
         return _settled(_integer_operation(name, as_number(a, INDEX), as_number(b, INDEX)))
     return _settled(_float_operation(name, as_number(a, FLOAT64), as_number(b, FLOAT64)))
@@ -142,7 +155,7 @@ def binary(m: Machine, name: str, a: Operand, b: Operand) -> Value:
         return arithmetic(name, a, b)
     dividend, divisor = as_number(a, INDEX), as_number(b, INDEX)
     require(divisor != 0, "division by zero", "ZeroDivisionError")
-    return symbol(m.runtime("numerals.divide", m.numbers(dividend, divisor), FLOAT64.ir_type), FLOAT64)
+    return symbol(m.runtime(Routine.NUMERALS_DIVIDE, m.numbers(dividend, divisor)), FLOAT64)
 
 
 def compare(name: str, a: Operand, b: Operand) -> Value:
@@ -173,7 +186,7 @@ def unary(name: str, value: Operand) -> Value:
     number = cast(value, INDEX) if value.dtype is BOOL else value
     if number.dtype is INDEX and name in ("neg", "abs"):
         require(number != INT_RANGE[0], OVERFLOW, "OverflowError")
-    result = number if name == "pos" else apply({"invert": "not"}.get(name, name), number)
+    result = number if name == "pos" else apply(Op({"invert": "not"}.get(name, name)), number)
     return plain(result if result.dtype is not INDEX or _fits(result) else opaque(result))
 
 
@@ -217,7 +230,7 @@ def _to_integer(number: Operand, rounding: str) -> Value:
     require(
         (number >= -(2.0**63)) & (number < 2.0**63), "cannot convert this float to a 64-bit integer", "OverflowError"
     )
-    return _settled(cast(apply(rounding, number), INDEX))
+    return _settled(cast(apply(Op(rounding), number), INDEX))
 
 
 @builtin("int")
@@ -256,7 +269,7 @@ def _round_integer(number: Operand, digits: int) -> Value:
 def bit_length(m: Machine, number: Value) -> Value:
     if not isinstance(number, Expr):
         return number.bit_length()
-    return symbol(m.runtime("numerals.bit_length", m.numbers(index(m, number)), INDEX.ir_type), INDEX, (0, 64))
+    return symbol(m.runtime(Routine.NUMERALS_BIT_LENGTH, m.numbers(index(m, number))), INDEX, (0, 64))
 
 
 @builtin("float.is_integer", *(("int.is_integer", "bool.is_integer") if hasattr(int, "is_integer") else ()))
@@ -265,7 +278,7 @@ def has_no_fraction(m: Machine, number: Value) -> Value:
         return True
     if not isinstance(number, Expr):
         return number.is_integer()
-    return is_finite(number) & (apply("floor", number) == number)
+    return is_finite(number) & (apply(Op.FLOOR, number) == number)
 
 
 @builtin("round")
@@ -282,7 +295,7 @@ def round_(m: Machine, number: Value, ndigits: Value = None) -> Value:
         return fold(round, value, digits)
     if is_integer(value):
         return _round_integer(index(m, value), boxing.observe(m, index(m, digits)))
-    return stage().routine("numerals.round", value, index(m, digits), result=FLOAT64)
+    return stage().routine(Routine.NUMERALS_ROUND, value, index(m, digits))
 
 
 @builtin("divmod")
@@ -308,7 +321,7 @@ def _c_function(name: str, *numbers: Operand) -> Expr:
         return _c_function(name, _c_function(name, *operands[:-1]) if len(operands) > 2 else 0.0, operands[-1])
     if name == "pow":
         require((operands[0] != 0) | ~(operands[1] < 0) | ~is_finite(operands[1]), "math domain error", "ValueError")
-    result = stage().evaluate(apply({"fabs": "abs", "gamma": "tgamma", "fmod": "rem"}.get(name, name), *operands))
+    result = stage().evaluate(apply(Op({"fabs": "abs", "gamma": "tgamma", "fmod": "rem"}.get(name, name)), *operands))
     require(
         (result == result) | (operands[0] != operands[0]) | (operands[-1] != operands[-1]),
         "math domain error",

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from tensorscript.dialects.abi import Comparison
-from tensorscript.dialects.dtypes import INDEX
 from tensorscript.dialects.errors import REFUSAL
-from tensorscript.dialects.formula import Expr, Operand, apply, as_size, plain, select, symbol
+from tensorscript.dialects.formula import Expr, Op, Operand, apply, as_size, plain, select, symbol
 from tensorscript.dialects.operators.core import Tensor, require
+from tensorscript.dialects.routines import Routine
 from tensorscript.dialects.terms import UNDEFINED
 from tensorscript.passes.specialize import boxing, calls, loops, objects, types
 from tensorscript.passes.specialize.builtins import iteration, numbers, sequences, set_order
@@ -54,7 +54,7 @@ def _extreme(name: str, better: str) -> None:
 
 
 def _choose(wins: Expr, new: Operand, old: Operand, extreme: str | None) -> Value:
-    return plain(apply(f"{extreme}imum", new, old) if extreme and kind_of(new) == "int" else select(wins, new, old))
+    return plain(apply(Op(f"{extreme}imum"), new, old) if extreme and kind_of(new) == "int" else select(wins, new, old))
 
 
 @builtin("list.sort")
@@ -77,7 +77,7 @@ def sort(m: Machine, items: Value, *, key: Value = None, reverse: Value = False)
         return _insertion_sort(m, items, ranks, descending)
     heap = sequences.mutable(m, items, resized=False)
     operands = (heap.ssa, boxing.materialize(m, ranks).ssa, *m.numbers(descending))
-    failure = symbol(m.runtime("ordering.sort", operands, INDEX.ir_type, effect="containers"))
+    failure = symbol(m.runtime(Routine.ORDERING_SORT, operands))
     require(failure != int(Comparison.UNORDERED), "compiled code cannot sort by a key that is NaN", REFUSAL)
     require(failure == 0, "only numbers, strings, and tuples or lists of them can be sorted at run time", "TypeError")
 

@@ -8,6 +8,7 @@ from tensorscript.dialects.dtypes import BOOL
 from tensorscript.dialects.errors import Place
 from tensorscript.dialects.formula import symbol
 from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported
+from tensorscript.dialects.routines import Routine
 from tensorscript.dialects.terms import Builtin, Ref
 from tensorscript.passes.specialize import boxing, calls, exceptions, objects
 from tensorscript.passes.specialize.builtins import formatting, strings
@@ -28,7 +29,7 @@ def _place(m: Machine, stacklevel: int) -> tuple[Place, int]:
 
 def _issue(m: Machine, level: int | None, title: str, text: Value, place: Place, *details: Value) -> None:
     report = (0, level, title, text, place.file, place.line, details)
-    m.runtime("reports.issue", (boxing.box(m, report),), effect="containers")
+    m.runtime(Routine.REPORTS_ISSUE, (boxing.box(m, report),))
 
 
 def _category(m: Machine, message: Value, category: Value) -> Class:
@@ -64,7 +65,7 @@ def warn(m: Machine, message: Value, category: Value = None, stacklevel: Value =
     text = m.attempt(lambda: strings.to_str(m, message))
     _issue(m, None, objects.class_name(m, cls), text, place, lineage, levels_outside, may_be_caught)
     if may_be_caught:
-        m.branch(symbol(m.runtime("reports.is_raised", (), BOOL.ir_type), BOOL), throw, lambda: None)
+        m.branch(symbol(m.runtime(Routine.REPORTS_IS_RAISED, ()), BOOL), throw, lambda: None)
     return None
 
 

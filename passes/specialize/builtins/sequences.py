@@ -11,6 +11,7 @@ from tensorscript.dialects.formula.expr import SIZE_RANGE
 from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported, require
 from tensorscript.dialects.operators.torch.properties import SIZE
 from tensorscript.dialects.operators.torch.views import wrap_position
+from tensorscript.dialects.routines import Routine
 from tensorscript.dialects.terms import Opaque, Record
 from tensorscript.passes.specialize import boxing, calls, loops, objects, tensors
 from tensorscript.passes.specialize.builtins import numbers
@@ -46,8 +47,8 @@ def known_items(m: Machine, value: Value) -> tuple[Value, ...] | None:
     return tuple_items(value)
 
 
-def runtime_size(m: Machine, function: str, holder: Value) -> Expr:
-    return symbol(m.runtime(function, (boxing.lower(m, holder),), INDEX.ir_type), INDEX, SIZE_RANGE)
+def runtime_size(m: Machine, function: Routine, holder: Value) -> Expr:
+    return symbol(m.runtime(function, (boxing.lower(m, holder),)), INDEX, SIZE_RANGE)
 
 
 def is_varied(items: Sequence[Value]) -> bool:
@@ -65,7 +66,7 @@ def length(m: Machine, value: Value) -> Size:
     if kind_of(value) in ("list", "tuple"):
         heap = boxing.materialize(m, value)
         fixed = heap.summary.root.length
-        return runtime_size(m, "lists.length", heap) if fixed is None else fixed
+        return runtime_size(m, Routine.LISTS_LENGTH, heap) if fixed is None else fixed
     if is_complex(value):
         return length(m, value.items[0])
     if isinstance(value, Tensor):
@@ -180,7 +181,7 @@ def item_at(m: Machine, sequence: Value, position: Size) -> Value:
                 chosen = select(position == candidate, items[candidate], chosen)
             return plain(chosen)
         sequence = sequence if isinstance(sequence, Object | Heap) else m.allocate("list", items)
-    return boxing.fetch(m, "lists.get", boxing.materialize(m, sequence), position, "item")
+    return boxing.fetch(m, Routine.LISTS_GET, boxing.materialize(m, sequence), position, "item")
 
 
 def like(m: Machine, model: Value, items: Object) -> Value:
@@ -247,7 +248,7 @@ def append(m: Machine, items: Value, item: Value) -> None:
         m.store(items, (*known, item))
     else:
         heap = mutable(m, items)
-        m.runtime("lists.append", (heap.ssa, boxing.put(m, heap.summary, "item", item)), effect="containers")
+        m.runtime(Routine.LISTS_APPEND, (heap.ssa, boxing.put(m, heap.summary, "item", item)))
 
 
 @builtin("list.clear")
@@ -255,7 +256,7 @@ def clear(m: Machine, items: Value) -> None:
     if editable(m, items) is not None:
         m.store(items, ())
     else:
-        m.runtime("lists.clear", (mutable(m, items).ssa,), effect="containers")
+        m.runtime(Routine.LISTS_CLEAR, (mutable(m, items).ssa,))
 
 
 def replace_items(m: Machine, items: Value, replacement: Sequence[Value]) -> None:
@@ -292,7 +293,7 @@ def insert(m: Machine, items: Value, key: Value, item: Value) -> None:
     else:
         heap = mutable(m, items)
         operands = (heap.ssa, *m.numbers(position), boxing.put(m, heap.summary, "item", item))
-        m.runtime("lists.insert", operands, effect="containers")
+        m.runtime(Routine.LISTS_INSERT, operands)
 
 
 @builtin("list.pop")
@@ -302,7 +303,7 @@ def pop(m: Machine, items: Value, key: Value = -1) -> Value:
     if isinstance(position, int) and (known := editable(m, items)) is not None:
         m.store(items, known[:position] + known[position + 1 :])
     else:
-        m.runtime("lists.delete", (mutable(m, items).ssa, *m.numbers(position)), effect="containers")
+        m.runtime(Routine.LISTS_DELETE, (mutable(m, items).ssa, *m.numbers(position)))
     return item
 
 
@@ -335,7 +336,7 @@ def assign(m: Machine, items: Value, key: Value, item: Value) -> None:
         loops.needs_constant(m, position.free, SHORT)
     heap = mutable(m, items, resized=False)
     operands = (heap.ssa, *m.numbers(position), boxing.put(m, heap.summary, "item", item))
-    return m.runtime("lists.set_field", operands, effect="containers")  # type: ignore[no-any-return]
+    return m.runtime(Routine.LISTS_SET_FIELD, operands)  # type: ignore[no-any-return]
 
 
 @builtin("list.__delitem__")
@@ -351,7 +352,7 @@ def reverse(m: Machine, items: Value) -> None:
     if (known := editable(m, items)) is not None:
         m.store(items, known[::-1])
     else:
-        m.runtime("lists.reverse", (mutable(m, items, resized=False).ssa,), effect="containers")
+        m.runtime(Routine.LISTS_REVERSE, (mutable(m, items, resized=False).ssa,))
 
 
 def joined(m: Machine, *parts: Value) -> Object:

@@ -9,10 +9,11 @@ from tensorscript.dialects.abi import NO_MEMORY, NO_SLOT, has_fixed_hash
 from tensorscript.dialects.dtypes import INDEX
 from tensorscript.dialects.formula import MAX_SIZE, Operand, Size, plain, symbol
 from tensorscript.dialects.operators.core import Unsupported, require
+from tensorscript.dialects.routines import Routine
 from tensorscript.passes.specialize import boxing, loops, objects, types
 from tensorscript.passes.specialize.builtins import dicts, iteration, sequences
 from tensorscript.passes.specialize.builtins.table import builtin
-from tensorscript.passes.specialize.machine import WATCH, Machine
+from tensorscript.passes.specialize.machine import Machine
 from tensorscript.passes.specialize.set_layout import Layout, Members, Vacant, laid_out, layout_of, slots_of
 from tensorscript.passes.specialize.values import FROZENSET, Class, Heap, Object, Value, key_of, kind_of
 
@@ -72,8 +73,8 @@ def iterate(m: Machine, members: Value) -> Value:
     return members_of(m, members)
 
 
-def _runtime_slot(m: Machine, function: str, heap: Heap, *arguments: Size, effect: str = "reads") -> Size:
-    found = m.runtime(function, (heap.ssa, *m.numbers(*arguments)), INDEX.ir_type, effect=effect)
+def _runtime_slot(m: Machine, function: Routine, heap: Heap, *arguments: Size) -> Size:
+    found = m.runtime(function, (heap.ssa, *m.numbers(*arguments)))
     slot = symbol(found, INDEX, (NO_MEMORY, MAX_SIZE))
     require(slot != NO_MEMORY, "the table of a set could not be allocated", "MemoryError")
     return slot
@@ -87,7 +88,7 @@ def _taken_slots(contents: Value, start: int) -> list[int]:
 def _member_at(m: Machine, members: Value, slot: Size) -> Value:
     if (contents := m.contents(members)) is not None and isinstance(slot, int):
         return contents[slots_of(contents)[slot]][0]
-    return boxing.fetch(m, "sets.member_at", boxing.materialize(m, members), slot, "key")
+    return boxing.fetch(m, Routine.SETS_MEMBER_AT, boxing.materialize(m, members), slot, "key")
 
 
 @builtin("set_iterator.has_next")
@@ -99,7 +100,7 @@ def _has_next(m: Machine, iterator: Value) -> Operand:
         loops.report_turns(m, len(left), must_unroll=True)
         slot = left[0] if left else NO_SLOT
     else:
-        slot = _runtime_slot(m, "sets.next_slot", boxing.materialize(m, members), slot)
+        slot = _runtime_slot(m, Routine.SETS_NEXT_SLOT, boxing.materialize(m, members), slot)
     objects.set_field(m, iterator, "slot", slot)
     return plain(slot >= 0)  # type: ignore[no-any-return]
 
@@ -118,7 +119,7 @@ def pop(m: Machine, members: Value) -> Value:
     require(plain(dicts.length(m, members) > 0), "pop from an empty set", "KeyError")
     if (contents := sequences.editable(m, members)) is None:
         heap = sequences.mutable(m, members)
-        slot = m.attempt(lambda: _runtime_slot(m, "sets.slot_to_pop", heap, effect="containers"))
+        slot = m.attempt(lambda: _runtime_slot(m, Routine.SETS_SLOT_TO_POP, heap))
     elif (layout := layout_of(contents)) is None:
         slot = 0
     else:
@@ -129,27 +130,29 @@ def pop(m: Machine, members: Value) -> Value:
     return member
 
 
-def _rearrange(m: Machine, members: Value, change: Callable[[Layout], Layout], function: str, *numbers: Size) -> None:
+def _rearrange(
+    m: Machine, members: Value, change: Callable[[Layout], Layout], function: Routine, *numbers: Size
+) -> None:
     contents = sequences.editable(m, members)
     if contents is None or not all(isinstance(number, int) for number in numbers):
-        m.runtime(function, (sequences.mutable(m, members).ssa, *m.numbers(*numbers)), effect="containers")
+        m.runtime(function, (sequences.mutable(m, members).ssa, *m.numbers(*numbers)))
     elif layout := layout_of(contents):
         m.store(members, Members(contents, change(layout)))
 
 
 def reserve(m: Machine, members: Value, more: Size) -> None:
-    _rearrange(m, members, lambda layout: layout.reserved(int(more)), "sets.reserve", more)
+    _rearrange(m, members, lambda layout: layout.reserved(int(more)), Routine.SETS_RESERVE, more)
 
 
 def purge(m: Machine, members: Value) -> None:
-    _rearrange(m, members, Layout.purged, "sets.purge")
+    _rearrange(m, members, Layout.purged, Routine.SETS_PURGE)
 
 
 def add_each(m: Machine, members: Value, iterable: Value) -> None:
     iteration.for_each(m, members_of(m, iterable), lambda _, item: dicts.assign(m, members, item) or ())
 
 
-def _take_from(m: Machine, function: str, members: Value, other: Value) -> None:
+def _take_from(m: Machine, function: Routine, members: Value, other: Value) -> None:
     # A copy stands in for a set whose members are known, so that they stay known.
     known = m.contents(other)
     source = boxing.materialize(m, other if known is None else m.allocate("set", known))
@@ -157,8 +160,8 @@ def _take_from(m: Machine, function: str, members: Value, other: Value) -> None:
     m.lattice.widen(heap.summary, "key", key)
     m.lattice.widen(heap.summary, "value", types.StaticType(None))
     if types.may_reach(key, heap.summary):
-        m.runtime(WATCH, (boxing.box(m, heap),), effect="containers")
-    m.runtime(function, (heap.ssa, source.ssa), effect="containers")
+        m.runtime(Routine.CYCLES_WATCH, (boxing.box(m, heap),))
+    m.runtime(function, (heap.ssa, source.ssa))
 
 
 def merge(m: Machine, members: Value, other: Value) -> None:
@@ -170,7 +173,7 @@ def merge(m: Machine, members: Value, other: Value) -> None:
     if is_unhashed or _enum_values(m, members) or _enum_values(m, other):
         add_each(m, members, other)
     elif ours is None or theirs is None:
-        _take_from(m, "sets.merge", members, other)
+        _take_from(m, Routine.SETS_MERGE, members, other)
     elif (layout := layout_of(ours)) and (added := layout_of(theirs)):
         joined = {**ours, **{key: pair for key, pair in theirs.items() if key not in ours}}
         m.store(members, Members(joined, layout.merged(added)))
@@ -183,7 +186,7 @@ def take_over(m: Machine, members: Value, other: Value) -> None:
     """Have the members of another set in their slots, and no others."""
     ours, theirs = sequences.editable(m, members), m.contents(other)
     if ours is None or theirs is None:
-        _take_from(m, "sets.replace", members, other)
+        _take_from(m, Routine.SETS_REPLACE, members, other)
     else:
         layout, finger = layout_of(theirs), (layout_of(ours) or Layout()).finger
         m.store(members, laid_out(dict(theirs), layout and replace(layout, finger=finger)))

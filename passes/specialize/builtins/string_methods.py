@@ -7,10 +7,10 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from tensorscript.dialects import prim, rt
 from tensorscript.dialects.dtypes import BOOL, FLOAT64, INDEX, DType
 from tensorscript.dialects.formula import MAX_SIZE, Expr, Operand, any_of, maximum, minimum, plain, select, symbol
 from tensorscript.dialects.operators.core import Raise, Unsupported, require
+from tensorscript.dialects.routines import Routine
 from tensorscript.passes.specialize import boxing, exceptions, objects, types
 from tensorscript.passes.specialize.builtins import iteration, numbers, sequences, strings
 from tensorscript.passes.specialize.builtins.general import truth
@@ -34,24 +34,24 @@ ALPHA, DECIMAL, DIGIT, NUMERIC, SPACE, PRINTABLE, LOWER, UPPER = (1 << bit for b
 INVALID, TOO_LARGE = 1, 2
 
 
-def text_from(m: Machine, function: str, *arguments: Value) -> Text:
-    return Text(m.runtime(function, [boxing.lower(m, argument) for argument in arguments], prim.STR))
+def text_from(m: Machine, function: Routine, *arguments: Value) -> Text:
+    return Text(m.runtime(function, [boxing.lower(m, argument) for argument in arguments]))
 
 
-def number_from(m: Machine, function: str, dtype: DType, *arguments: Value) -> Expr:
-    ssa = m.runtime(function, [boxing.lower(m, argument) for argument in arguments], dtype.ir_type)
+def number_from(m: Machine, function: Routine, dtype: DType, *arguments: Value) -> Expr:
+    ssa = m.runtime(function, [boxing.lower(m, argument) for argument in arguments])
     return symbol(ssa, dtype)
 
 
-def _count_from(m: Machine, function: str, lowest: int, *arguments: Value) -> Expr:
-    ssa = m.runtime(function, [boxing.lower(m, argument) for argument in arguments], INDEX.ir_type)
+def _count_from(m: Machine, function: Routine, lowest: int, *arguments: Value) -> Expr:
+    ssa = m.runtime(function, [boxing.lower(m, argument) for argument in arguments])
     return symbol(ssa, INDEX, (lowest, MAX_SIZE))
 
 
-def _list_from(m: Machine, function: str, *arguments: Value) -> Heap:
+def _list_from(m: Machine, function: Routine, *arguments: Value) -> Heap:
     summary = types.Summary("list", None, m.lattice.tick())
     summary.parts["item"] = types.STRING
-    return Heap(m.runtime(function, [boxing.lower(m, argument) for argument in arguments], rt.SEQUENCE), summary)
+    return Heap(m.runtime(function, [boxing.lower(m, argument) for argument in arguments]), summary)
 
 
 def _string(m: Machine, value: Value) -> Value:
@@ -85,7 +85,7 @@ def _method(name: str) -> Callable[[Method], Method]:
 
 
 def _part(m: Machine, text: Value, start: Operand, stop: Operand) -> Text:
-    return text_from(m, "strings.select", text, start, 1, plain(stop - start))
+    return text_from(m, Routine.STRINGS_SELECT, text, start, 1, plain(stop - start))
 
 
 @builtin("str.__getitem__")
@@ -95,12 +95,12 @@ def subscript(m: Machine, text: Value, key: Value) -> Value:
         position = sequences.checked_position(m, key, size, "string")
         if isinstance(text, str) and isinstance(position, int):
             return text[position]
-        return text_from(m, "strings.select", text, position, 1, 1)
+        return text_from(m, Routine.STRINGS_SELECT, text, position, 1, 1)
     positions = sequences.slice_range(m, key, size)
     if isinstance(text, str) and is_plain(positions.items):
         return "".join(text[position] for position in range(*positions.items))
     start, _, step = positions.items
-    return text_from(m, "strings.select", text, start, step, sequences.range_length(m, positions))
+    return text_from(m, Routine.STRINGS_SELECT, text, start, step, sequences.range_length(m, positions))
 
 
 @builtin("str.__mul__", "str.__rmul__")
@@ -109,7 +109,7 @@ def multiply(m: Machine, text: Value, count: Value) -> Value:
         return NOT_IMPLEMENTED
     if isinstance(text, str) and isinstance(count, int) and len(text) * count <= sequences.LONGEST_KNOWN:
         return text * max(count, 0)
-    return text_from(m, "strings.repeat", text, numbers.index(m, count))
+    return text_from(m, Routine.STRINGS_REPEAT, text, numbers.index(m, count))
 
 
 def _bounds(m: Machine, text: Value, start: Value, stop: Value) -> tuple[Any, Any]:
@@ -128,20 +128,20 @@ def _define_search(name: str) -> None:
     def search(m: Machine, text: Value, part: Value, start: Value = None, stop: Value = None, /) -> Value:
         operands = (text, _string(m, part), *_bounds(m, text, start, stop))
         if name == "count":
-            return _count_from(m, "searching.count", 0, *operands)
-        position = _count_from(m, "searching.find", -1, *operands, name.startswith("r"))
+            return _count_from(m, Routine.SEARCHING_COUNT, 0, *operands)
+        position = _count_from(m, Routine.SEARCHING_FIND, -1, *operands, name.startswith("r"))
         require(name.endswith("find") or position >= 0, "substring not found", "ValueError")
         return position
 
 
 @_method("__contains__")
 def contains(m: Machine, text: Value, part: Value) -> Value:
-    return _count_from(m, "searching.find", -1, text, _string(m, part), 0, strings.length(m, text), False) >= 0
+    return _count_from(m, Routine.SEARCHING_FIND, -1, text, _string(m, part), 0, strings.length(m, text), False) >= 0
 
 
 def _has_affix(m: Machine, text: Value, affix: Value, first: Operand, last: Operand, at_end: bool) -> Value:
     room = last - strings.length(m, affix)
-    return number_from(m, "searching.matches", BOOL, text, affix, room if at_end else first) & (first <= room)
+    return number_from(m, Routine.SEARCHING_MATCHES, BOOL, text, affix, room if at_end else first) & (first <= room)
 
 
 def _define_affix(test: str, removal: str, at_end: bool) -> None:
@@ -160,14 +160,14 @@ def _define_affix(test: str, removal: str, at_end: bool) -> None:
 
 @_method("replace")
 def replace(m: Machine, text: Value, old: Value, new: Value, count: Value = -1, /) -> Value:
-    return text_from(m, "searching.replace", text, _string(m, old), _string(m, new), numbers.index(m, count))
+    return text_from(m, Routine.SEARCHING_REPLACE, text, _string(m, old), _string(m, new), numbers.index(m, count))
 
 
 def _define_strip(name: str) -> None:
     @_method(name)
     def strip(m: Machine, text: Value, members: Value = None, /) -> Value:
         chosen = "" if members is None else _string(m, members)
-        return text_from(m, "searching.strip", text, chosen, members is None, name != "rstrip", name != "lstrip")
+        return text_from(m, Routine.SEARCHING_STRIP, text, chosen, members is None, name != "rstrip", name != "lstrip")
 
 
 def _separator(m: Machine, separator: Value) -> Value:
@@ -182,13 +182,13 @@ def _define_splits(prefix: str) -> None:
     def split(m: Machine, text: Value, /, sep: Value = None, maxsplit: Value = -1) -> Value:
         limit = plain(maximum(numbers.index(m, maxsplit), -1))
         if sep is None:
-            return _list_from(m, "searching.split_words", text, limit, backward)
-        return _list_from(m, "searching.split", text, _separator(m, sep), limit, backward)
+            return _list_from(m, Routine.SEARCHING_SPLIT_WORDS, text, limit, backward)
+        return _list_from(m, Routine.SEARCHING_SPLIT, text, _separator(m, sep), limit, backward)
 
     @_method(f"{prefix}partition")
     def partition(m: Machine, text: Value, separator: Value, /) -> Value:
         size, separator = strings.length(m, text), _separator(m, separator)
-        found = _count_from(m, "searching.find", -1, text, separator, 0, size, backward)
+        found = _count_from(m, Routine.SEARCHING_FIND, -1, text, separator, 0, size, backward)
         start = select(found >= 0, found, 0 if backward else size)
         stop = select(found >= 0, found + strings.length(m, separator), start)
         return _part(m, text, 0, start), _part(m, text, start, stop), _part(m, text, stop, size)
@@ -196,7 +196,7 @@ def _define_splits(prefix: str) -> None:
 
 @_method("splitlines")
 def splitlines(m: Machine, text: Value, /, keepends: Value = False) -> Value:
-    return _list_from(m, "searching.split_lines", text, truth(m, keepends))
+    return _list_from(m, Routine.SEARCHING_SPLIT_LINES, text, truth(m, keepends))
 
 
 def lacking(m: Machine, text: Value, width: Operand) -> Any:
@@ -211,25 +211,25 @@ def _define_justification(name: str) -> None:
         width, point = numbers.index(m, width), ord_(m, fill)
         room = lacking(m, text, width)
         left = 0 if name == "ljust" else room if name == "rjust" else room // 2 + room % 2 * (width % 2)
-        return text_from(m, "strings.pad", text, plain(left), plain(room - left), point)
+        return text_from(m, Routine.STRINGS_PAD, text, plain(left), plain(room - left), point)
 
 
 @_method("zfill")
 def zfill(m: Machine, text: Value, width: Value, /) -> Value:
     size, room = strings.length(m, text), lacking(m, text, numbers.index(m, width))
     sign = select(_has_affix(m, text, "-", 0, size, False) | _has_affix(m, text, "+", 0, size, False), 1, 0)
-    digits = text_from(m, "strings.pad", _part(m, text, sign, size), room, 0, ord("0"))
+    digits = text_from(m, Routine.STRINGS_PAD, _part(m, text, sign, size), room, 0, ord("0"))
     return concatenate(m, [_part(m, text, 0, sign), digits])
 
 
 def _define_case(name: str) -> None:
-    _method(name)(lambda m, text: text_from(m, f"characters.{name}", text))
+    _method(name)(lambda m, text: text_from(m, Routine(f"characters.{name}"), text))
 
 
 def _define_test(name: str, function: str, *arguments: int) -> None:
     @_method(name)
     def test(m: Machine, text: Value) -> Value:
-        holds = number_from(m, f"characters.{function}", BOOL, text, *arguments)
+        holds = number_from(m, Routine(f"characters.{function}"), BOOL, text, *arguments)
         return holds if name in ("isascii", "isprintable") else holds & (strings.length(m, text) > 0)
 
 
@@ -245,7 +245,7 @@ def _define_constant_only(name: str) -> None:
 def ord_(m: Machine, character: Value) -> Value:
     character = _string(m, character)
     require(strings.length(m, character) == 1, "expected a string of one character", "TypeError")
-    return ord(character) if isinstance(character, str) else _count_from(m, "strings.point_at", 0, character, 0)
+    return ord(character) if isinstance(character, str) else _count_from(m, Routine.STRINGS_POINT_AT, 0, character, 0)
 
 
 @builtin("chr")
@@ -254,7 +254,7 @@ def chr_(m: Machine, point: Value) -> Value:
     if sys.version_info < (3, 13):
         require((point >= -(1 << 31)) & (point < 1 << 31), "Python int too large to convert to C int", "OverflowError")
     require((point >= 0) & (point < 0x110000), "chr() arg not in range(0x110000)", "ValueError")
-    return chr(point) if isinstance(point, int) else text_from(m, "strings.from_point", point)
+    return chr(point) if isinstance(point, int) else text_from(m, Routine.STRINGS_FROM_POINT, point)
 
 
 def _require_literal(m: Machine, is_valid: Operand, text: Value, *complaint: Value) -> None:
@@ -269,18 +269,20 @@ def _require_literal(m: Machine, is_valid: Operand, text: Value, *complaint: Val
 def to_int(m: Machine, text: Value, base: Value) -> Value:
     base = numbers.index(m, base)
     require((base == 0) | ((base >= 2) & (base <= 36)), "int() base must be >= 2 and <= 36, or 0", "ValueError")
-    digits = text_from(m, "parsing.normalized", text)
-    outcome = number_from(m, "parsing.int_outcome", INDEX, digits, base)
+    digits = text_from(m, Routine.PARSING_NORMALIZED, text)
+    outcome = number_from(m, Routine.PARSING_INT_OUTCOME, INDEX, digits, base)
     _require_literal(m, outcome != INVALID, text, "invalid literal for int() with base ", strings.to_str(m, base), ": ")
     require(outcome != TOO_LARGE, numbers.OVERFLOW, "OverflowError")
-    return number_from(m, "parsing.to_int", INDEX, digits, base)
+    return number_from(m, Routine.PARSING_TO_INT, INDEX, digits, base)
 
 
 @builtin("str.to_float")
 def to_float(m: Machine, text: Value) -> Value:
-    digits = text_from(m, "parsing.normalized", text)
-    _require_literal(m, number_from(m, "parsing.is_float", BOOL, digits), text, "could not convert string to float: ")
-    return number_from(m, "parsing.to_float", FLOAT64, text_from(m, "parsing.as_bytes", digits))
+    digits = text_from(m, Routine.PARSING_NORMALIZED, text)
+    _require_literal(
+        m, number_from(m, Routine.PARSING_IS_FLOAT, BOOL, digits), text, "could not convert string to float: "
+    )
+    return number_from(m, Routine.PARSING_TO_FLOAT, FLOAT64, text_from(m, Routine.PARSING_AS_BYTES, digits))
 
 
 for _name in ("find", "rfind", "index", "rindex", "count"):

@@ -5,10 +5,10 @@ from __future__ import annotations
 import sys
 from collections.abc import Sequence
 
-from tensorscript.dialects import prim
 from tensorscript.dialects.dtypes import DType, NumpyDType
 from tensorscript.dialects.formula import Expr, Size
 from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported
+from tensorscript.dialects.routines import Routine
 from tensorscript.dialects.terms import Builtin, Record, Ref, Token
 from tensorscript.passes.specialize import boxing, calls, exceptions, loops, objects
 from tensorscript.passes.specialize.builtins import general, iteration, sequences
@@ -30,7 +30,7 @@ def add(m: Machine, a: Value, b: Value) -> Value:
 
 @builtin("str.__len__")
 def length(m: Machine, text: Value) -> Size:
-    return len(text) if isinstance(text, str) else sequences.runtime_size(m, "strings.length", text)
+    return len(text) if isinstance(text, str) else sequences.runtime_size(m, Routine.STRINGS_LENGTH, text)
 
 
 @builtin("str.join")
@@ -46,7 +46,7 @@ def join(m: Machine, separator: Value, iterable: Value) -> Value:
     iteration.for_each(m, iterable, step)
     if (known := m.contents(parts)) is not None and (len(known) <= sequences.SHORT or is_plain((separator, *known))):
         return concatenate(m, [piece for part in known for piece in (separator, boxing.current(m, part))][1:])
-    return Text(m.runtime("strings.join", (boxing.lower(m, separator), boxing.lower(m, parts)), prim.STR))
+    return Text(m.runtime(Routine.STRINGS_JOIN, (boxing.lower(m, separator), boxing.lower(m, parts))))
 
 
 def _listed(m: Machine, opening: str, iterable: Value, closing: str) -> Value:
@@ -85,7 +85,7 @@ def _record_text(m: Machine, record: Record, fields: Sequence[str]) -> Value:
 
 def _tensor_text(m: Machine, tensor: Tensor, function: str) -> Text:
     """The host lays a tensor out, since its print options decide how."""
-    return Text(m.runtime("calls.describe", (boxing.box(m, (tensor, function == "repr")),), prim.STR))
+    return Text(m.runtime(Routine.CALLS_DESCRIBE, (boxing.box(m, (tensor, function == "repr")),)))
 
 
 def enum_as_shown(m: Machine, member: Value) -> Value:
@@ -114,7 +114,7 @@ def _repr(m: Machine, value: Value) -> Value:
         case Expr():
             return number_text(m, value)
         case Text():
-            return Text(m.runtime("characters.quote", (value.ssa,), prim.STR))
+            return Text(m.runtime(Routine.CHARACTERS_QUOTE, (value.ssa,)))
         case Record(Builtin("torch.Size"), items):
             return _listed(m, "torch.Size([", items, "])")
         case Token():

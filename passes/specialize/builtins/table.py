@@ -9,7 +9,7 @@ from functools import cache
 from typing import Any, TypeVar
 
 from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported
-from tensorscript.dialects.terms import UNDEFINED, Builtin
+from tensorscript.dialects.terms import UNDEFINED, Builtin, Opaque
 from tensorscript.passes.specialize import boxing, exceptions, objects, tensors
 from tensorscript.passes.specialize.machine import Machine
 from tensorscript.passes.specialize.values import FROZENSET, Value, kind_of
@@ -85,7 +85,7 @@ def call_builtin_method(
     found = find_method(receiver, name)
     if found is None:
         if isinstance(receiver, Tensor):
-            raise Unsupported(f"the operator {kind_of(receiver)}.{name} is not supported")
+            raise Unsupported.of(Opaque.of_operator(f"{kind_of(receiver)}.{name}"))
         raise Raise("AttributeError", f"'{kind_of(receiver)}' object has no attribute '{name}'")
     return call_builtin(m, found, [receiver, *arguments], keywords)
 

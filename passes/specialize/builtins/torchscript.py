@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 from tensorscript.dialects import aten, dtypes
 from tensorscript.dialects.dtypes import FLOAT64, DType
-from tensorscript.dialects.formula import Expr, Operand, apply, cast, plain
+from tensorscript.dialects.formula import Expr, Op, Operand, apply, cast, plain
 from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported, require, stage
 from tensorscript.dialects.terms import Builtin, Record, Ref, Token
 from tensorscript.passes.specialize import boxing, calls, exceptions, objects, tensors
@@ -115,7 +115,7 @@ def _c_function(name: str, formula: str = "", known: Callable[..., float] | None
                 return float((known or getattr(math, name))(*operands))
             except (ArithmeticError, ValueError):
                 pass
-        return plain(stage().evaluate(apply(formula or name, *[cast(operand, FLOAT64) for operand in operands])))
+        return plain(stage().evaluate(apply(Op(formula or name), *[cast(operand, FLOAT64) for operand in operands])))
 
     return function
 

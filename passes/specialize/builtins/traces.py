@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from tensorscript.dialects import rt
-from tensorscript.dialects.ir.builder import terms
 from tensorscript.dialects.operators.core import Raise
 from tensorscript.passes.specialize import boxing
 from tensorscript.passes.specialize.builtins.table import builtin
@@ -17,5 +16,5 @@ def expect_as_traced(m: Machine, condition: Value, reason: str, request: Value) 
     if m.decide(condition):
         return
     message = f"the trace does not cover this call: {reason}{m.whereabouts()}"
-    m.builder.op(rt.AssumeOp, (*m.numbers(False), boxing.box(m, (message, request))), (), terms(site=rt.UNTRACED))
+    m.builder.op(rt.AssumeOp, (*m.numbers(False), boxing.box(m, (message, request))), site=rt.UNTRACED)
     raise Raise("RuntimeError", "a miss does not go on")

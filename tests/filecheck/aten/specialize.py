@@ -10,9 +10,9 @@ def twice(function, x):
 # Calls are inlined, a branch on a size is folded, and every tensor has its type.
 # CHECK:      func.func @main
 # CHECK-NEXT: rt.input "x" : !aten.tensor<2x3xf32, numpy>
-# CHECK-NEXT: aten.compute "exp", {{.*}} : !aten.tensor<2x3xf32>
-# CHECK-NEXT: aten.compute "exp"
-# CHECK-NEXT: aten.compute "sum", {{.*}} : !aten.tensor<2xf32>
+# CHECK-NEXT: aten.compute "numpy.exp", {{.*}} : !aten.tensor<2x3xf32>
+# CHECK-NEXT: aten.compute "numpy.exp"
+# CHECK-NEXT: aten.compute "numpy.tensor.sum", {{.*}} : !aten.tensor<2xf32>
 # CHECK-NOT:  cf.
 # CHECK:      func.return
 def folded(x):
@@ -30,7 +30,7 @@ def refused(x):
 
 
 # Testing a number that two paths brought tells which was taken, and so which type a union has.
-# CHECK:     aten.compute "cos", {{.*}} : !aten.tensor<3xf64>
+# CHECK:     aten.compute "numpy.cos", {{.*}} : !aten.tensor<3xf64>
 # CHECK-NOT: "cos"
 def correlated(x):
     state = np.zeros((0, 0)) if x.sum() > 5 else x

@@ -53,3 +53,8 @@ func.func @primitives(%x: !aten.tensor<?x4xf32>, %scale: f64) {
 // CHECK-NEXT:   aten.launch_blocks [[@first, "a", [[2, float32], 1, "block"]], [@second, "b", [0, [2, float32]]]] (%rows, %twice, %fresh, %x, %stride)
 // CHECK-NEXT:   func.return
 // CHECK-NEXT: }
+
+// -----
+
+func.func private @described() -> () attributes {aten.group = #aten.group<["rows0", 2]>}
+// CHECK: func.func private @described() -> () attributes {aten.group = #aten.group<["rows0", 2]>}

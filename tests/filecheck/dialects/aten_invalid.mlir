@@ -64,7 +64,7 @@ func.func @f() {
 
 // -----
 
-// expected-error {{expected a formula}}
+// expected-error {{the formula: expected FormulaAttr}}
 func.func @f() {
   %y = aten.allocate 4 () : !aten.tensor<4xf32>
   func.return
@@ -179,5 +179,13 @@ func.func @main(%count: index) {
 func.func @f(%x: !aten.tensor<4xf32>) {
   // expected-error {{the result must have the type of the operand}}
   %y = aten.detach_history(%x) : !aten.tensor<2xf32>
+  func.return
+}
+
+// -----
+
+// expected-error {{expected operators and their roles}}
+func.func @f() {
+  %y = aten.compute "relu:lazy", #aten.formula<"; i0 < 4; f32(0.0)"> () : !aten.tensor<4xf32>
   func.return
 }

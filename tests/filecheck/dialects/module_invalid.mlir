@@ -1,6 +1,6 @@
 // RUN: %diagnose
 
-// expected-error {{expected a symbol such as @name}}
+// expected-error {{the sym: expected Ref}}
 module.class "A", "app:A", [] {
   module.slot "n", "attribute", !prim.int
 }
@@ -17,7 +17,7 @@ module.class @A, "app:A", [] {
 
 // -----
 
-// expected-error {{expected the Python names}}
+// expected-error {{the python_name: expected str}}
 module.class @A, 3, [] {
   module.slot "n", "attribute", !prim.int
 }
@@ -39,14 +39,14 @@ module.class @A, "app:A", [] {
 
 // -----
 
-// expected-error {{the kind of a slot is one of}}
+// expected-error {{expected a SlotKind}}
 module.class @A, "app:A", [] {
   module.slot "n", "field", !prim.int
 }
 
 // -----
 
-// expected-error {{expected the type of the slot}}
+// expected-error {{the type: expected TypeAttribute}}
 module.class @A, "app:A", [] {
   module.slot "n", "attribute", 3
 }
@@ -67,7 +67,7 @@ module.class @A, "app:A", [] {
 
 // -----
 
-// expected-error {{the kind of a method is one of}}
+// expected-error {{expected a MethodKind}}
 module.class @A, "app:A", [] {
   module.method "run", "lambda" (%self: !module.object<@A>) -> !prim.any parameters ["self"] {
     prim.unreachable()
@@ -85,7 +85,7 @@ module.class @A, "app:A", [] {
 
 // -----
 
-// expected-error {{parameters must be names}}
+// expected-error {{the parameters: expected str}}
 module.class @A, "app:A", [] {
   module.slot "n", "attribute", !prim.int
 }
@@ -123,7 +123,7 @@ module.instance @root, @B, []
 
 // -----
 
-// expected-error {{expected [name, value] pairs}}
+// expected-error {{the state: expected}}
 module.class @A, "app:A", [] {
   module.slot "n", "attribute", !prim.int
 }
@@ -155,7 +155,7 @@ module.instance @root, @A, []
 
 // -----
 
-// expected-error {{expected a list of arguments}}
+// expected-error {{the arguments: expected}}
 module.entry @f, 1
 
 // -----

@@ -34,7 +34,7 @@ module.func @control (%x: !prim.any) -> !prim.any parameters ["x"] {
   ^bb0(%error: !prim.any):
     prim.yield(%error)
   }
-  prim.finally true {
+  prim.finally local {
     prim.yield()
   } cleanup {
     prim.yield()
@@ -81,7 +81,7 @@ module.func @control (%x: !prim.any) -> !prim.any parameters ["x"] {
 // CHECK-NEXT:   ^bb0(%error: !prim.any):
 // CHECK-NEXT:     prim.yield(%error)
 // CHECK-NEXT:   }
-// CHECK-NEXT:   prim.finally true {
+// CHECK-NEXT:   prim.finally local {
 // CHECK-NEXT:     prim.yield()
 // CHECK-NEXT:   } cleanup {
 // CHECK-NEXT:     prim.yield()

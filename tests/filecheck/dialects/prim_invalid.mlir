@@ -18,7 +18,7 @@ module.func @f (%x: !prim.any) -> !prim.any parameters ["x"] {
 
 // expected-error {{needs one label for each operand}}
 module.func @f (%x: !prim.any) -> !prim.any parameters ["x"] {
-  %y = "prim.add"(%x, %x) <{labels = #prim.term<["key"]>}> : (!prim.any, !prim.any) -> !prim.any
+  %y = "prim.add"(%x, %x) <{labels = #prim.names<["key"]>}> : (!prim.any, !prim.any) -> !prim.any
   prim.return(%x)
 }
 

@@ -2,7 +2,7 @@
 
 func.func @main() {
   %x = rt.input "x" : !aten.tensor<4xf32>
-  %weight = rt.input "weight", true : !aten.tensor<4xf32>
+  %weight = rt.input "weight", frozen : !aten.tensor<4xf32>
   %count = rt.input "count" : index
   %fine = rt.input "fine" : i1
   %text = rt.string "two\0Alines" : !prim.str
@@ -13,7 +13,7 @@ func.func @main() {
   %vague = rt.cast(%x) : !aten.tensor<?xf32>
   rt.store "result" (%boxed)
   %stored = rt.load "result" : !prim.any
-  %length = rt.call "strings.length", "reads" (%text) : index
+  %length = rt.call "strings.length" (%text) : index
   rt.check "IndexError", "index {} is too large" (%fine, %count)
   rt.assume "site" (%fine, %stored)
   rt.poll 16
@@ -31,7 +31,7 @@ func.func @never() {
 
 // CHECK:      func.func @main() {
 // CHECK-NEXT:   %x = rt.input "x" : !aten.tensor<4xf32>
-// CHECK-NEXT:   %weight = rt.input "weight", true : !aten.tensor<4xf32>
+// CHECK-NEXT:   %weight = rt.input "weight", frozen : !aten.tensor<4xf32>
 // CHECK-NEXT:   %count = rt.input "count" : index
 // CHECK-NEXT:   %fine = rt.input "fine" : i1
 // CHECK-NEXT:   %text = rt.string "two\0Alines" : !prim.str
@@ -42,7 +42,7 @@ func.func @never() {
 // CHECK-NEXT:   %vague = rt.cast(%x) : !aten.tensor<?xf32>
 // CHECK-NEXT:   rt.store "result" (%boxed)
 // CHECK-NEXT:   %stored = rt.load "result" : !prim.any
-// CHECK-NEXT:   %length = rt.call "strings.length", "reads" (%text) : index
+// CHECK-NEXT:   %length = rt.call "strings.length" (%text) : index
 // CHECK-NEXT:   rt.check "IndexError", "index {} is too large" (%fine, %count)
 // CHECK-NEXT:   rt.assume "site" (%fine, %stored)
 // CHECK-NEXT:   rt.poll 16
@@ -57,3 +57,8 @@ func.func @never() {
 // CHECK-NEXT: func.func @never() {
 // CHECK-NEXT:   rt.unreachable
 // CHECK-NEXT: }
+
+// -----
+
+func.func private @described() -> () attributes {a = #rt.interface<reads = [["self", "n"]], outputs = [["slot", "self", "n"]], effects = ["prints"]>, b = #rt.options<checked = true>, c = #rt.target<name = "sse", vector_bytes = 16, registers = 16, l2_bytes = 262144>}
+// CHECK: func.func private @described() -> () attributes {a = #rt.interface<reads = {{.}}["self", "n"]], outputs = {{.}}["slot", "self", "n"]], effects = ["prints"]>, b = #rt.options<checked = true>, c = #rt.target<name = "sse", vector_bytes = 16, registers = 16, l2_bytes = 262144>}

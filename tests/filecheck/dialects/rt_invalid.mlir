@@ -56,17 +56,17 @@ func.func @f(%x: !aten.tensor<4xf32>) {
 
 // -----
 
-// expected-error {{the effect is reads, containers or writes}}
+// expected-error {{lists.get takes (sequence, int)}}
 func.func @f(%n: index) {
-  rt.call "lists.get", "sleeps" (%n)
+  rt.call "lists.get" (%n)
   func.return
 }
 
 // -----
 
-// expected-error {{gives one result at most}}
+// expected-error {{numerals.bit_length gives (int)}}
 func.func @f(%n: index) {
-  %y, %z = rt.call "lists.get", "reads" (%n) : index, index
+  %y, %z = rt.call "numerals.bit_length" (%n) : index, index
   func.return
 }
 
@@ -100,4 +100,30 @@ func.func @f(%n: index) {
 func.func @f(%n: index) {
   %y = rt.numbers [none, none] (%n) : memref<?xindex>
   func.return
+}
+
+// -----
+
+// expected-error {{expected a Routine}}
+func.func @f() {
+  rt.call "lists.shuffle" ()
+  func.return
+}
+
+// -----
+
+// expected-error {{a slot is listed twice}}
+builtin.module attributes {rt.interface = #rt.interface<slots = ["x"], constants = ["x"]>} {
+}
+
+// -----
+
+// expected-error {{the field 'vector_bytes' is missing}}
+builtin.module attributes {rt.target = #rt.target<name = "avx2">} {
+}
+
+// -----
+
+// expected-error {{a target has vectors of}}
+builtin.module attributes {rt.target = #rt.target<name = "odd", vector_bytes = 3, registers = 16, l2_bytes = 65536>} {
 }

@@ -1,6 +1,6 @@
 // RUN: tsopt %s -p lower-to-tensor,lower-to-loops,convert-to-llvm | filecheck %s
 
-// CHECK:     rt.slots = {{.*}}"x"
+// CHECK:     slots = ["result", "x"]
 // CHECK:     llvm.func {{.*}}@main(
 // CHECK:     llvm.call @[[KERNEL:kernel\w+]](
 // CHECK:     llvm.func {{.*}}@[[KERNEL]](

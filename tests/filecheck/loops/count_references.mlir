@@ -2,7 +2,7 @@
 
 // A new string is released on each path after its last use. What the caller lends is not.
 // CHECK:      cf.cond_br
-// CHECK:      rt.call "strings.length", "reads" (%joined)
+// CHECK:      rt.call "strings.length" (%joined)
 // CHECK-NEXT: rt.release(%joined)
 // CHECK-NOT:  rt.release(%text)
 // CHECK:      rt.release(%joined)
@@ -10,10 +10,10 @@
 func.func @main() {
   %text = rt.input "text" : !prim.str
   %flag = rt.input "flag" : i1
-  %joined = rt.call "strings.concatenate", "reads" (%text, %text) : !prim.str
+  %joined = rt.call "strings.concatenate" (%text, %text) : !prim.str
   cf.cond_br %flag, ^used, ^unused
 ^used:
-  %length = rt.call "strings.length", "reads" (%joined) : index
+  %length = rt.call "strings.length" (%joined) : index
   func.return
 ^unused:
   func.return

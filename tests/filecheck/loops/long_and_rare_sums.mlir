@@ -16,11 +16,11 @@ func.func @main() {
 // -----
 
 // A sum under a condition runs once if any lane needs it, and the other lanes keep their zero.
-// CHECK:      %[[NEEDS:.*]] = ext.apply "lt"
+// CHECK:      %[[NEEDS:.*]] = kernel.apply "lt"
 // CHECK:      vector.reduction <or>, %[[NEEDS]]
 // CHECK:      scf.for {{.*}} iter_args(%[[OLD:.*]] = %{{.*}}) -> (vector<8xf32>) {
 // CHECK:        %[[NEW:.*]] = scf.for
-// CHECK:        ext.select(%[[NEEDS]], %[[NEW]], %[[OLD]])
+// CHECK:        kernel.select(%[[NEEDS]], %[[NEW]], %[[OLD]])
 func.func @main() {
   %x = rt.input "x" : !aten.tensor<20x8xf32>
   %y = aten.compute "sum", #aten.formula<"a0: f32[]; i0 < 8; sum([i1 < index(a0[0, i0] < f32(0.0)), i2 < 20], a0[i2, i0])"> (%x) : !aten.tensor<8xf32>

@@ -2,9 +2,9 @@
 
 // The third tensor takes the place of the first. The result belongs to the caller, so it is not in the arena.
 // CHECK:     func.func @main() attributes {rt.arena =
-// CHECK:     aten.allocate {{.*}}rt.offset = #prim.term<[[FIRST:[0-9]+]]>
+// CHECK:     aten.allocate {{.*}}rt.offset = [[FIRST:[0-9]+]] : i64
 // CHECK:     aten.allocate {{.*}}rt.offset
-// CHECK:     aten.allocate {{.*}}rt.offset = #prim.term<[[FIRST]]>
+// CHECK:     aten.allocate {{.*}}rt.offset = [[FIRST]] : i64
 // CHECK-NOT: rt.offset
 // CHECK:     rt.store "result"
 func.func @main() {
@@ -21,9 +21,9 @@ func.func @main() {
 // -----
 
 // Offsets count for each row of the input.
-// CHECK: aten.dimension_size {{.*}}rt.arena = #prim.term<128>
-// CHECK: aten.allocate {{.*}}rt.offset = #prim.term<0>
-// CHECK: aten.allocate {{.*}}rt.offset = #prim.term<64>
+// CHECK: aten.dimension_size {{.*}}rt.arena = 128 : i64
+// CHECK: aten.allocate {{.*}}rt.offset = 0 : i64
+// CHECK: aten.allocate {{.*}}rt.offset = 64 : i64
 func.func @main() {
   %x = rt.input "x" : !aten.tensor<?x16xf32>
   %rows = aten.dimension_size 0 (%x) : index

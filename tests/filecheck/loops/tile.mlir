@@ -2,7 +2,7 @@
 
 // A product keeps several rows of vectors in registers.
 // CHECK: aten.launch @[[KERNEL:\w+]], "linear"
-// CHECK: func.func private @[[KERNEL]]({{.*}}"vector"{{.*}}"unroll"{{.*}}"order"
+// CHECK: func.func private @[[KERNEL]]({{.*}}vector = {{.*}}unroll = {{.*}}order = 
 func.func @main() {
   %x = rt.input "x" : !aten.tensor<96x128xf32>
   %w = rt.input "w" : !aten.tensor<256x128xf32>
@@ -15,7 +15,7 @@ func.func @main() {
 // -----
 
 // Where the rows may be few, the last tile is one of three heights.
-// CHECK: ["shorter", [3, 2]]
+// CHECK: shorter = [3, 2]
 func.func @main() {
   %x = rt.input "x" : !aten.tensor<?x128xf32>
   %w = rt.input "w" : !aten.tensor<256x128xf32>
@@ -30,7 +30,7 @@ func.func @main() {
 
 // A result that no cache holds is fetched ahead of its stores.
 // CHECK: aten.launch @{{\w+}}, "neg"
-// CHECK: ["prefetch", true]
+// CHECK: prefetch = true
 func.func @main() {
   %x = rt.input "x" : !aten.tensor<8000000xf32>
   %y = aten.compute "neg", #aten.formula<"a0: f32[]; i0 < 8000000; -a0[i0]"> (%x) : !aten.tensor<8000000xf32>

@@ -1,7 +1,7 @@
 // RUN: tsopt %s -p outline-kernels,vectorize | filecheck %s
 
 // The vector runs along the loop whose stride is 1.
-// CHECK: ext.schedule = {{.*}}["vector", [1, {{[0-9]+}}]]
+// CHECK: kernel.schedule = {{.*}}vector = [1, {{[0-9]+}}]
 func.func @main() {
   %x = rt.input "x" : !aten.tensor<64x128xf32>
   %row = rt.input "row" : !aten.tensor<128xf32>

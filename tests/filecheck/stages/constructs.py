@@ -70,7 +70,7 @@ def exception(x):
 # TENSOR: %[[X:\w+]] = rt.input "x" : !aten.tensor<16x4xf32, numpy>
 # TENSOR: aten.launch @{{\w+}}, "add_" (%[[X]])
 # TENSOR: aten.view {{.*}} (%[[X]])
-# TENSOR: ext.update
+# TENSOR: kernel.update
 # LOOPS:  rt.call "tensors.view"
 # LLVM:   llvm.call @ts.tensors.view(
 # TEXT:   call {{.*}}ts.tensors.view

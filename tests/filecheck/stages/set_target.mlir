@@ -1,4 +1,4 @@
 // RUN: tsopt %s -p 'set-target{target=neon}' | filecheck %s
 
-// CHECK: rt.target = #prim.term<["neon", 16, 32,
+// CHECK: rt.target = #rt.target<name = "neon", vector_bytes = 16, registers = 32,
 builtin.module {}

@@ -18,11 +18,11 @@ module.func @f (%given: !prim.any) -> !prim.any parameters ["given"] {
 module.entry @f, [input<"given", !aten.tensor<4x8xf32>>]
 
 // The add reads the bytes of its operand, the parts of the cat are written as bytes, and the pool compares bytes.
-// CHECK:      %[[BYTES:.*]] = aten.compute "quantize"
-// CHECK-NOT:  "quantize"
+// CHECK:      %[[BYTES:.*]] = aten.compute "{{[a-z0-9_.]*}}:quantize"
+// CHECK-NOT:  "{{[a-z0-9_.]*}}:quantize"
 // CHECK:      aten.compute "add", {{.*}}u8[]{{.*}}%[[BYTES]]
 // CHECK-NEXT: %[[JOINED:.*]] = aten.allocate {{.*}} : !aten.tensor<8x8xu8>
 // CHECK-NEXT: aten.write "cat"
 // CHECK-NEXT: aten.write "cat"
-// CHECK-NEXT: aten.compute "max_pool1d", {{.*}} (%[[JOINED]]) : !aten.tensor<8x4xu8>
+// CHECK-NEXT: aten.compute "max_pool1d:pool", {{.*}} (%[[JOINED]]) : !aten.tensor<8x4xu8>
 // CHECK-NOT:  aten.compute

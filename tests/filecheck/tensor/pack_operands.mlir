@@ -1,7 +1,7 @@
 // RUN: tsopt --split-input-file %s -p pack-operands | filecheck %s
 
 // The weight is copied into panels of columns, and the product reads the copy.
-// CHECK: %[[PACKED:\w+]] = aten.compute "pack", {{.*}} (%w) : !aten.tensor<{{[0-9]+}}x128x{{[0-9]+}}xf32>
+// CHECK: %[[PACKED:\w+]] = aten.compute "{{[a-z0-9_.]*}}:pack", {{.*}} (%w) : !aten.tensor<{{[0-9]+}}x128x{{[0-9]+}}xf32>
 // CHECK: "linear", {{.*}}, %[[PACKED]])
 func.func @main() {
   %x = rt.input "x" : !aten.tensor<96x128xf32>
@@ -15,8 +15,8 @@ func.func @main() {
 // -----
 
 // Few windows do not pay for packing a weight that may change. They are gathered, and its filters are read as they lie.
-// CHECK: %[[WINDOWS:\w+]] = aten.compute "windows", {{.*}} (%signal) : !aten.tensor<2x64x3xf32>
-// CHECK-NOT: "pack"
+// CHECK: %[[WINDOWS:\w+]] = aten.compute "{{[a-z0-9_.]*}}:windows", {{.*}} (%signal) : !aten.tensor<2x64x3xf32>
+// CHECK-NOT: "{{[a-z0-9_.]*}}:pack"
 // CHECK: "conv1d", {{.*}}sum([i2 < 192], {{.*}}%[[WINDOWS]]
 func.func @main() {
   %signal = rt.input "signal" : !aten.tensor<64x4xf32>

@@ -5,7 +5,7 @@
 // CHECK: aten.compute "linear+relu", {{.*}}maximum(sum([i3 < 4], a0[i3, i0, i1, i2]){{.*}} (%[[PARTS]])
 func.func @main() {
   %x = rt.input "x" : !aten.tensor<32x4096xf32>
-  %w = rt.input "w", true : !aten.tensor<16x4096x16xf32>
+  %w = rt.input "w", frozen : !aten.tensor<16x4096x16xf32>
   %y = aten.compute "linear+relu", #aten.formula<"a0: f32[], a1: f32[]; i0 < 32, i1 < 16, i2 < 16; maximum(sum([i3 < 4096], a0[i0, i3] * a1[i1, i3, i2]), f32(0.0))"> (%x, %w) : !aten.tensor<32x16x16xf32>
   %result = rt.box 9 (%y) : !prim.any
   rt.store "result" (%result)
@@ -19,7 +19,7 @@ func.func @main() {
 // CHECK: sum([i3 < 4096]
 func.func @main() {
   %x = rt.input "row" : !aten.tensor<1x4096xf32>
-  %w = rt.input "w", true : !aten.tensor<16x4096x16xf32>
+  %w = rt.input "w", frozen : !aten.tensor<16x4096x16xf32>
   %y = aten.compute "linear", #aten.formula<"a0: f32[], a1: f32[]; i0 < 1, i1 < 16, i2 < 16; sum([i3 < 4096], a0[0, i3] * a1[i1, i3, i2])"> (%x, %w) : !aten.tensor<1x16x16xf32>
   %result = rt.box 9 (%y) : !prim.any
   rt.store "result" (%result)

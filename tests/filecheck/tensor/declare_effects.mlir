@@ -1,6 +1,6 @@
-// RUN: tsopt %s -p note-effects | filecheck %s
+// RUN: tsopt %s -p declare-effects | filecheck %s
 
-// CHECK: rt.written = #prim.term<["x"]>, rt.effects = #prim.term<["miss"]>
+// CHECK: written = ["x"], effects = ["deoptimizes"]
 func.func @main() {
   %x = rt.input "x" : !aten.tensor<64xf32>
   %source = rt.input "source" : !aten.tensor<64xf32>

@@ -1,0 +1,157 @@
+"""What a program says of itself to whoever calls it, and what whoever compiles it asks for."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from typing import NamedTuple
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.irdl import irdl_attr_definition
+
+from tensorscript.dialects.ir.attributes import AnyTerm, Fields, Misfit
+
+INTERFACE, OPTIONS = "rt.interface", "rt.options"
+"""The attributes of a program that hold them."""
+
+
+class Member(NamedTuple):
+    """An attribute of an instance, or `data` of an input tensor."""
+
+    holder: str
+    name: str
+
+
+class Output(NamedTuple):
+    """A slot through which a change reaches one of the caller's objects, if the call stores into it."""
+
+    slot: str
+    holder: str
+    attribute: str | None
+    """What the caller assigns the value to. None if the holder is a container, and the value its counterpart."""
+
+
+class Numbered(NamedTuple):
+    """A class or a constant that tags refer to by number, and the fields that its objects hold, in order."""
+
+    number: int
+    meaning: AnyTerm
+    fields: tuple[str, ...]
+
+
+class TimedKernel(NamedTuple):
+    operators: str
+    shape: tuple[int | None, ...]
+    """Of what it writes."""
+    module: str
+    source: str
+
+
+class Effect(StrEnum):
+    """What a call may do beyond computing."""
+
+    DEOPTIMIZES = "deoptimizes"
+    """It may meet a value that it was not compiled for, and must then be undone and run again."""
+    CALLS_PYTHON = "calls_python"
+    PRINTS = "prints"
+    DRAWS_RANDOM = "draws_random"
+
+
+class AutogradUse(StrEnum):
+    NONE = "none"
+    """The code is right whenever eager would record nothing."""
+    CONSULTED = "consulted"
+    """It also depends on the grad mode, or on which inputs require grad."""
+    TRACKING = "tracking"
+    """It follows which tensors require grad."""
+
+
+@dataclass(frozen=True)
+class Interface:
+    """`specialize` fills the first group of fields, and later passes the others."""
+
+    reads: tuple[Member, ...] = ()
+    """The attributes that the code was specialised on, and that the caller must guard."""
+    distinct: tuple[tuple[str, str], ...] = ()
+    """Pairs of input tensors that the code takes to be different objects."""
+    outputs: tuple[Output, ...] = ()
+    numbered: tuple[Numbered, ...] = ()
+    autograd: AutogradUse = AutogradUse.NONE
+    requires_grad: tuple[str, ...] = ()
+    """The inputs that the code takes to require grad."""
+    final_grad_mode: bool | None = None
+    """The grad mode that a call leaves behind, if that is another than it began with."""
+
+    written: tuple[str, ...] = ()
+    """The inputs whose elements a call may change."""
+    effects: tuple[Effect, ...] = ()
+    thawed: tuple[str, ...] = ()
+    """Frozen inputs that the program may change after all."""
+    kernels: tuple[TimedKernel, ...] = ()
+    """If the program is profiled: what it times, by number."""
+    slots: tuple[str, ...] = ()
+    """The slots that belong to one call, in the order in which they lie in memory."""
+    constants: tuple[str, ...] = ()
+    """The slots that follow those: frozen inputs, and what the initialiser makes of them."""
+
+    @property
+    def assigned(self) -> list[Member]:
+        return [Member(output.holder, output.attribute) for output in self.outputs if output.attribute is not None]
+
+    @property
+    def is_pure(self) -> bool:
+        """Whether a call leaves no trace, and so may run at any time and any number of times."""
+        has_effects = any(effect is not Effect.DEOPTIMIZES for effect in self.effects)
+        return not (self.outputs or self.written or has_effects or self.final_grad_mode is not None)
+
+
+@dataclass(frozen=True)
+class Options:
+    checked: bool = False
+    """Test the bounds of every access."""
+    profile: bool = False
+    """Time every kernel."""
+
+
+@irdl_attr_definition
+class InterfaceAttr(Fields[Interface]):
+    """What the caller of a program must guard, supply and do with its results."""
+
+    name = INTERFACE
+
+    def check(self) -> None:
+        slots = (*self.data.slots, *self.data.constants)
+        if len(set(slots)) < len(slots):
+            raise Misfit("a slot is listed twice")
+
+
+@irdl_attr_definition
+class OptionsAttr(Fields[Options]):
+    """How a program is to be compiled."""
+
+    name = OPTIONS
+
+
+def interface_of(program: ModuleOp) -> Interface:
+    attribute = program.attributes.get(INTERFACE)
+    return attribute.data if isinstance(attribute, InterfaceAttr) else Interface()
+
+
+def set_interface(program: ModuleOp, interface: Interface) -> None:
+    program.attributes[INTERFACE] = InterfaceAttr.of(interface)
+
+
+def extend_interface(program: ModuleOp, **fields: object) -> None:
+    set_interface(program, replace(interface_of(program), **fields))  # type: ignore[arg-type]
+
+
+def options_of(program: ModuleOp) -> Options:
+    attribute = program.attributes.get(OPTIONS)
+    return attribute.data if isinstance(attribute, OptionsAttr) else Options()
+
+
+def set_options(program: ModuleOp, options: Options) -> None:
+    if options == Options():
+        program.attributes.pop(OPTIONS, None)
+    else:
+        program.attributes[OPTIONS] = OptionsAttr.of(options)

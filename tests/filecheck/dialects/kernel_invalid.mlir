@@ -1,0 +1,83 @@
+// RUN: %diagnose
+
+// expected-error {{the conversion: expected a Conversion}}
+func.func @f(%v: vector<4xf32>) {
+  %y = kernel.convert "round" (%v) : vector<4xi32>
+  func.return
+}
+
+// -----
+
+// expected-error {{cannot change the number of lanes}}
+func.func @f(%v: vector<4xf32>) {
+  %y = kernel.convert "fptosi" (%v) : vector<8xi32>
+  func.return
+}
+
+// -----
+
+// expected-error {{both choices must have its type}}
+func.func @f(%v: vector<4xf32>, %wide: vector<4xf64>, %mask: vector<4xi1>) {
+  %y = kernel.select(%mask, %v, %wide) : vector<4xf32>
+  func.return
+}
+
+// -----
+
+// expected-error {{combines by one of}}
+func.func @f(%t: tensor<4xf32>, %where: tensor<4xindex>, %chosen: tensor<4xi1>) {
+  %y = kernel.update ["sub", float32] (%t, %t, %chosen, %where) : tensor<4xf32>
+  func.return
+}
+
+// -----
+
+// expected-error {{needs positions for each dimension}}
+func.func @f(%t: tensor<4xf32>, %chosen: tensor<4xi1>) {
+  %y = kernel.update none (%t, %t, %chosen) : tensor<4xf32>
+  func.return
+}
+
+// -----
+
+// expected-error {{there is no dtype "real"}}
+func.func @f(%x: f32, %y: f64) {
+  %z = kernel.apply "pow", "real" (%x, %x) : f32
+  func.return
+}
+
+// -----
+
+// expected-error {{needs operands of one type}}
+func.func @f(%x: f32, %y: f64) {
+  %z = kernel.apply "pow", "f32" (%x, %y) : f32
+  func.return
+}
+
+// -----
+
+// expected-error {{a size must be positive}}
+func.func private @f(tensor<4xf32>) attributes {kernel.schedule = #kernel.schedule<vector = [0, 0]>}
+
+// -----
+
+// expected-error {{unrolled once at most}}
+func.func private @f(tensor<4xf32>) attributes {kernel.schedule = #kernel.schedule<vector = [0, 8], unroll = [[0, 2]]>}
+
+// -----
+
+// expected-error {{there is no field 'lanes'}}
+func.func private @f(tensor<4xf32>) attributes {kernel.schedule = #kernel.schedule<lanes = 8>}
+
+// -----
+
+// expected-error {{expected int, not true}}
+func.func private @f(tensor<4xf32>) attributes {kernel.schedule = #kernel.schedule<parallel = true>}
+
+// -----
+
+// expected-error {{there is no function 'load'}}
+func.func @f(%x: f32) {
+  %y = kernel.apply "load", "f32" (%x) : f32
+  func.return
+}
