@@ -8,9 +8,9 @@ A tensor is a reference to memory, as in PyTorch: `aten.write` changes it, and `
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum, auto
-from functools import cache
+from functools import cache, partial
 from typing import Literal, NamedTuple, Self
 
 from xdsl.dialects.builtin import IntegerAttr
@@ -46,7 +46,7 @@ from tensorscript.dialects.ir.attributes import (
 from tensorscript.dialects.ir.base import CompactOp, ReadOnly, expect
 from tensorscript.dialects.ir.builder import Builder
 from tensorscript.dialects.origins import Origins, OriginsAttr
-from tensorscript.dialects.terms import Ref, Term, parse_term, spell
+from tensorscript.dialects.terms import Ref, spell
 
 Flavor = Literal["torch", "numpy", "numpy_scalar", "numpy_read_only"]
 FLAVORS: tuple[Flavor, ...] = ("torch", "numpy", "numpy_scalar", "numpy_read_only")
@@ -76,6 +76,10 @@ def _at_digit(parser: AttrParser) -> bool:
     return str(parser.lexer.input.at(parser.pos)).isdigit()
 
 
+def _parse_stride(parser: AttrParser) -> int | None:
+    return None if parser.parse_optional_keyword("none") else parser.parse_integer()
+
+
 @irdl_attr_definition
 class TensorType(Data[TensorInfo], TypeAttribute):
     """A counted, strided view of memory: `<?x3xf32>`, `<2x3xf32, order [1, 0]>`, `<2xi64, strides [none]>`."""
@@ -100,18 +104,17 @@ class TensorType(Data[TensorInfo], TypeAttribute):
             dtype = BY_SHORT_NAME.get(parser.parse_identifier())
             if dtype is None or dtype is INDEX:
                 parser.raise_error("expected an element type such as f32, i64, u8 or bool")
-            options: dict[str, Term] = {}
+            info, square = TensorInfo(dtype, shape, tuple(range(len(shape)))), parser.Delimiter.SQUARE
             while parser.parse_optional_punctuation(","):
                 word = parser.parse_keyword_in({"order", "strides", *FLAVORS})
-                if word in FLAVORS:
-                    options["flavor"] = word
-                    continue
-                options[word] = numbers = parse_term(parser)
-                allowed = (int,) if word == "order" else (int, type(None))
-                if not isinstance(numbers, tuple) or not all(isinstance(n, allowed) for n in numbers):
-                    parser.raise_error("expected a list of numbers")
-        options.setdefault("order", None if "strides" in options else tuple(range(len(shape))))
-        return TensorInfo(dtype, shape, **options)
+                if word == "order":
+                    info = replace(info, order=tuple(parser.parse_comma_separated_list(square, parser.parse_integer)))
+                elif word == "strides":
+                    strides = parser.parse_comma_separated_list(square, partial(_parse_stride, parser))
+                    info = replace(info, order=None, strides=tuple(strides))
+                else:
+                    info = replace(info, flavor=next(flavor for flavor in FLAVORS if flavor == word))
+        return info
 
     def print_parameter(self, printer: Printer) -> None:
         info = self.data
@@ -120,7 +123,9 @@ class TensorType(Data[TensorInfo], TypeAttribute):
             parts.append(f"strides {spell(info.strides)}")
         elif info.order != tuple(range(info.rank)):
             parts.append(f"order {spell(info.order)}")
-        printer.print_string(f"<{', '.join(parts + [info.flavor] * (info.flavor != 'torch'))}>")
+        if info.flavor != "torch":
+            parts.append(info.flavor)
+        printer.print_string(f"<{', '.join(parts)}>")
 
 
 def info_of(value: SSAValue) -> TensorInfo:

@@ -13,7 +13,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
-from typing import Any, ClassVar, TypeAlias
+from types import EllipsisType
+from typing import ClassVar, TypeAlias, Union
 
 from xdsl.ir import Attribute, Data
 from xdsl.irdl import irdl_attr_definition
@@ -22,7 +23,21 @@ from xdsl.printer import Printer
 
 from tensorscript.dialects import dtypes
 
-Term: TypeAlias = Any
+Term: TypeAlias = Union[
+    bool,
+    int,
+    float,
+    str,
+    EllipsisType,
+    "Undefined",
+    tuple["Term", ...],
+    "Ref",
+    "Compound",
+    dtypes.DType,
+    dtypes.NumpyDType,
+    Attribute,
+    None,
+]
 
 
 class Undefined(Enum):

@@ -23,7 +23,8 @@ def changed_type(type_: Attribute, change: Change) -> Attribute:
     if isinstance(type_, prim.GenericType):
         parts = [changed_type(part, change) for part in type_.arguments]
         type_ = prim.union(parts) if isinstance(type_, prim.UnionType) else type(type_).of(*parts)
-    found: Attribute = change(type_)
+    found = change(type_)
+    assert isinstance(found, Attribute), "a type must stay a type"
     return found
 
 
