@@ -24,7 +24,7 @@ func.func @f() {
 
 // -----
 
-// expected-error {{Expected}}
+// expected-error {{'[' expected}}
 func.func @f() {
   %y = rt.input "y" : !aten.tensor<2xf32, order "first">
   func.return
