@@ -147,7 +147,7 @@ class Status(IntEnum):
 
     OK = 0
     RAISED = 1
-    MISSED = 2
+    DEOPTIMIZED = 2
     """It met a value that it was not compiled for."""
     OUT_OF_MEMORY = 3
     INTERRUPTED = 4

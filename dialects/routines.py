@@ -71,7 +71,7 @@ class Routine(StrEnum):
     CALLS_DESCRIBE = "calls.describe", (VALUE,), STRING
     CALLS_FAIL = "calls.fail", (POINTER, POINTER, POINTER), VOID, Changes.STATE
     CALLS_HAS_STACK = "calls.has_stack", (), BOOL
-    CALLS_MISS = "calls.miss", (POINTER, VALUE), VOID, Changes.STATE
+    CALLS_DEOPTIMIZE = "calls.deoptimize", (POINTER, VALUE), VOID, Changes.STATE
     CALLS_RANDOM_KEY = "calls.random_key", (), INT, Changes.STATE
     CALLS_RECORD = "calls.record", (INT, INT, INT, INT), None, Changes.STATE
     CALLS_REFUEL = "calls.refuel", (), None, Changes.STATE
@@ -96,7 +96,7 @@ class Routine(StrEnum):
     CHECKS_ACCESS = "checks.access", (INT, INT, INT, INT, INT), INT
     CHECKS_DISTANCE = "checks.distance", (TENSOR, TENSOR), INT
     CHECKS_HOLDS = "checks.holds", (TENSOR, TENSOR), BOOL, Changes.STATE
-    CHECKS_NOTE = "checks.note", (BOOL,), VOID, Changes.STATE
+    CHECKS_FLAG_FAULT = "checks.flag_fault", (BOOL,), VOID, Changes.STATE
     CHECKS_PASSED = "checks.passed", (), BOOL, Changes.STATE
     CHECKS_SPAN = "checks.span", (TENSOR,), INT
 

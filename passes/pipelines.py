@@ -3,13 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import ClassVar
 
-from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
-from xdsl.passes import ModulePass
-
-from tensorscript.passes.analysis.functions import deep_recursion
 from tensorscript.passes.aten.dead_code import RemoveDeadCode
 from tensorscript.passes.aten.settle_copies import SettleCopies
 from tensorscript.passes.aten.simplify_cfg import SimplifyCfg
@@ -24,6 +18,7 @@ from tensorscript.passes.loops.parallelize import Parallelize
 from tensorscript.passes.loops.plan_memory import PlanMemory
 from tensorscript.passes.loops.tile import Tile
 from tensorscript.passes.loops.vectorize import Vectorize
+from tensorscript.passes.manager import Pipeline
 from tensorscript.passes.specialize.specialize import Specialize
 from tensorscript.passes.stages import CheckStage
 from tensorscript.passes.tensor.block_rows import BlockRows
@@ -43,20 +38,12 @@ from tensorscript.passes.tensor.split_products import SplitDeepProducts
 from tensorscript.passes.tensor.winograd import UseWinograd
 
 
-class Pipeline(ModulePass):
-    passes: ClassVar[tuple[ModulePass, ...]]
-
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        with deep_recursion():
-            for step in self.passes:
-                step.apply(ctx, op)
-
-
 @dataclass(frozen=True)
 class LowerToAten(Pipeline):
     """From classes and Python values to plain functions on tensors of known type."""
 
     name = "lower-to-aten"
+    stage = "aten"
     passes = (Specialize(), SimplifyCfg(), RemoveDeadCode(), TrackGradients(), SettleCopies(), CheckStage("aten"))
 
 
@@ -65,6 +52,7 @@ class LowerToTensor(Pipeline):
     """From operators to fused kernels in `linalg`."""
 
     name = "lower-to-tensor"
+    stage = "tensor"
     passes = (
         ForwardWrites(),
         RemoveDeadCode(),
@@ -93,6 +81,7 @@ class LowerToLoops(Pipeline):
     """From `linalg` to tiled, vectorised, parallel loops over planned memory."""
 
     name = "lower-to-loops"
+    stage = "loops"
     passes = (
         Vectorize(),
         Tile(),
@@ -111,13 +100,9 @@ class LowerToLlvm(Pipeline):
     """From loops to the `llvm` dialect."""
 
     name = "lower-to-llvm"
+    stage = "llvm"
     passes = (ApproximateMath(), ConvertToLlvm(), CheckStage("llvm"))
 
 
-PIPELINES: dict[str, Pipeline] = {
-    "aten": LowerToAten(),
-    "tensor": LowerToTensor(),
-    "loops": LowerToLoops(),
-    "llvm": LowerToLlvm(),
-}
+PIPELINES = {each.stage: each for each in (LowerToAten(), LowerToTensor(), LowerToLoops(), LowerToLlvm())}
 """By the stage that each leads to."""

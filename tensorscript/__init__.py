@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 # In a checkout, the compiler's folders stand beside this one.
 if (Path(__file__).parent.parent / "dialects" / "prim.py").exists():
@@ -25,6 +25,7 @@ _HOMES = {
     "tensorscript.tools.explorer": ("explore",),
     "tensorscript.tools.profiler": ("profile",),
     "tensorscript.settings": ("get_num_threads", "set_num_threads"),
+    "tensorscript.jit.bridge": ("live_allocations",),
     "tensorscript.dialects.errors": ("CompileError", "LoadError"),
     "tensorscript.archive.file": ("load", "save"),
     "tensorscript.exporting.library": ("export_library",),
@@ -56,6 +57,9 @@ _DEFINED_AS = {"isinstance": "matches_type", "RecursiveScriptModule": "ScriptMod
 _SUBPACKAGES = ("dialects", "passes", "quantization")
 __all__ = ["__version__", *sorted(_HOME_OF)]
 
+# A compiled module pickles itself with this. `archive` builds on compiled modules, so they cannot import it.
+_HOME_OF["_pickled"], _DEFINED_AS["_pickled"] = _HOME_OF["save"], "pickled"
+
 if TYPE_CHECKING:
     # The same names for a type checker, which must not see `__getattr__`: it would take any misspelling for `Any`.
     from typing import Final as Final
@@ -66,6 +70,7 @@ if TYPE_CHECKING:
     from tensorscript import passes as passes
     from tensorscript import quantization as quantization
     from tensorscript.archive.file import load as load
+    from tensorscript.archive.file import pickled
     from tensorscript.archive.file import save as save
     from tensorscript.compatibility import CompilationUnit as CompilationUnit
     from tensorscript.compatibility import Error as Error
@@ -95,6 +100,7 @@ if TYPE_CHECKING:
     from tensorscript.frontend.markers import wait as wait
     from tensorscript.functions import ScriptFunction as ScriptFunction
     from tensorscript.inspection import lower as lower
+    from tensorscript.jit.bridge import live_allocations as live_allocations
     from tensorscript.script_module import ScriptModule as ScriptModule
     from tensorscript.script_module import script_method as script_method
     from tensorscript.scripting import script as script
@@ -107,10 +113,11 @@ if TYPE_CHECKING:
     from tensorscript.tracing.traced_module import trace_module as trace_module
 
     isinstance = matches_type
+    _pickled = pickled
     RecursiveScriptModule = ScriptModule
 else:
 
-    def __getattr__(name: str) -> Any:
+    def __getattr__(name: str) -> object:
         """Names are imported on first use: `ScriptModule` needs torch, and little needs the whole compiler."""
         if name in _SUBPACKAGES:
             return importlib.import_module(f"{__name__}.{name}")

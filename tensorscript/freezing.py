@@ -11,7 +11,7 @@ from tensorscript.frontend import library
 from tensorscript.frontend.class_types import HOOKS, SOURCE, slot_values, source_of
 from tensorscript.frontend.stored import StoredClass
 from tensorscript.jit.frozen import FROZEN, Frozen, unfrozen_copy
-from tensorscript.jit.mapped_weights import Shelf
+from tensorscript.jit.mapped_weights import MappedWeights
 from tensorscript.jit.memory_regions import copies_that_share
 
 T = TypeVar("T")
@@ -31,9 +31,9 @@ def require_preserved(mod: Any, preserved_attrs: Sequence[str]) -> list[tuple[An
     return [_check_preserved(mod, path) for path in preserved_attrs]
 
 
-def mark_frozen(mod: Any, preserved_attrs: Sequence[str] = (), shelf: Shelf | None = None) -> None:
+def mark_frozen(mod: Any, preserved_attrs: Sequence[str] = (), mapped: MappedWeights | None = None) -> None:
     """From now on, take the tensors and attributes of a tree of modules for granted."""
-    frozen, preserved = Frozen(shelf=shelf or Shelf()), require_preserved(mod, preserved_attrs)
+    frozen, preserved = Frozen(mapped=mapped or MappedWeights()), require_preserved(mod, preserved_attrs)
     frozen.kept = preserved
     kept = [getattr(holder, name) for holder, name in preserved]
     changing = {id(inner) for value in kept if hasattr(value, "_modules") for inner in value.modules()}
@@ -63,10 +63,10 @@ def freeze_like(original: Any, mod: T) -> T:
 
 
 def _snapshot(mod: T, preserved_attrs: Sequence[str], evaluates: bool = False) -> T:
-    shelf, modules = Shelf(), list(cast(Any, mod).modules())
-    shelved = shelf.copies_of(value for inner in modules for _, _, value in slot_values(inner))
-    twin = unfrozen_copy(mod, shelved | copies_that_share(modules))
-    mark_frozen(cast(Any, twin).eval() if evaluates else twin, preserved_attrs, shelf)
+    mapped, modules = MappedWeights(), list(cast(Any, mod).modules())
+    copies = mapped.copies_of(value for inner in modules for _, _, value in slot_values(inner))
+    twin = unfrozen_copy(mod, copies | copies_that_share(modules))
+    mark_frozen(cast(Any, twin).eval() if evaluates else twin, preserved_attrs, mapped)
     return twin
 
 

@@ -11,6 +11,7 @@ from typing import Any, Generic, ParamSpec, TypeVar
 
 from xdsl.dialects.builtin import ModuleOp
 
+import tensorscript
 from tensorscript.frontend.class_types import SOURCE, slot_values, source_of
 from tensorscript.frontend.conformance import check_assignment
 from tensorscript.frontend.python.classes import PythonClass
@@ -57,9 +58,7 @@ class ScriptFunction(Generic[P, R]):
 
     def save(self, f: Any, _extra_files: dict[str, str | bytes] | None = None) -> None:
         """`tensorscript.save`."""
-        from tensorscript.archive.file import save
-
-        save(self, f, _extra_files)
+        tensorscript.save(self, f, _extra_files)
 
 
 def compiled_method(name: str, original: Any) -> Any:

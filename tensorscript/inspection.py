@@ -10,8 +10,9 @@ from tensorscript.backend.cpu import selected_cpu
 from tensorscript.dialects.ir.context import STAGES
 from tensorscript.frontend.signature import History
 from tensorscript.functions import ENGINE
-from tensorscript.jit.engine import Entry, compiling
+from tensorscript.jit.engine import Entry
 from tensorscript.jit.garbage import without_collection
+from tensorscript.jit.locks import compiling
 from tensorscript.jit.lowering import lowered
 
 

@@ -15,7 +15,8 @@ from weakref import WeakKeyDictionary
 import torch
 from xdsl.dialects.builtin import ModuleOp
 
-from tensorscript.archive.dask import have_dask_pickle
+import tensorscript
+from tensorscript.dask_pickling import have_dask_pickle
 from tensorscript.dialects.errors import CompileError
 from tensorscript.freezing import freeze_like
 from tensorscript.frontend import markers
@@ -29,7 +30,7 @@ from tensorscript.jit.engine import Engine, Entry
 from tensorscript.jit.frozen import FROZEN, pass_on_frozen
 from tensorscript.jit.locks import LOCK, compiling, state_held
 from tensorscript.jit.module_copies import deep_copy, redirect
-from tensorscript.jit.results import Miss
+from tensorscript.jit.services import Deoptimization
 from tensorscript.tools.listing import dump
 from tensorscript.transforming import transformed
 
@@ -49,7 +50,7 @@ def _readmitting(method: Any) -> Any:
     def rearrange(self: ScriptModule, /, *args: Any, **kwargs: Any) -> Any:
         result = method(self, *args, **kwargs)
         self._modules.update({name: self._admitted(name, child) for name, child in self._modules.items()})
-        self._note_change(None)
+        self._on_change(None)
         return result
 
     return rearrange
@@ -92,7 +93,7 @@ class ScriptModule(torch.nn.Module):  # type: ignore[misc]
         # The same as `entry(*args)`, without one more frame on the way to a call that may take a microsecond.
         try:
             result = entry.run_pure(*args)
-        except Miss:
+        except Deoptimization:
             result = NO_MATCH
         return entry.call_slowly(args) if result is NO_MATCH else result
 
@@ -121,23 +122,23 @@ class ScriptModule(torch.nn.Module):  # type: ignore[misc]
             # This is how parametrizations come and go.
             self.__dict__[SOURCE] = _source_for(value)
         if not is_same:
-            self._note_change(name)
+            self._on_change(name)
 
     def __delattr__(self, name: str) -> None:
         super().__delattr__(name)
-        self._note_change(name)
+        self._on_change(name)
 
     def add_module(self, name: str, module: Any) -> None:
         super().add_module(name, self._admitted(name, module))
-        self._note_change(name)
+        self._on_change(name)
 
     def register_parameter(self, name: str, param: Any) -> None:
         super().register_parameter(name, param)
-        self._note_change(name)
+        self._on_change(name)
 
     def register_buffer(self, name: str, tensor: Any, persistent: bool = True) -> None:
         super().register_buffer(name, tensor, persistent)
-        self._note_change(name)
+        self._on_change(name)
 
     def register_forward_hook(self, *args: Any, **kwargs: Any) -> Any:
         self._watch_hooks()
@@ -148,11 +149,11 @@ class ScriptModule(torch.nn.Module):  # type: ignore[misc]
         return super().register_forward_pre_hook(*args, **kwargs)
 
     def _apply(self, *args: Any, **kwargs: Any) -> Any:
-        self._note_change(None)
+        self._on_change(None)
         return super()._apply(*args, **kwargs)
 
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
-        self._note_change(None)
+        self._on_change(None)
         super()._load_from_state_dict(*args, **kwargs)
 
     @functools.wraps(torch.nn.Module.load_state_dict)
@@ -166,7 +167,7 @@ class ScriptModule(torch.nn.Module):  # type: ignore[misc]
             frozen.watch_hooks(self)
             frozen.forget_code()
 
-    def _note_change(self, name: str | None) -> None:
+    def _on_change(self, name: str | None) -> None:
         """Code for a frozen module has no guards that would notice."""
         frozen = vars(self).get(FROZEN)
         if frozen is not None and (id(self), name) not in frozen.volatile:
@@ -179,11 +180,9 @@ class ScriptModule(torch.nn.Module):  # type: ignore[misc]
         }
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from tensorscript.archive.file import pickled
-
         # Dask hashes what it is about to send, so this is in time where it was imported after this file.
         have_dask_pickle(ScriptModule)
-        return pickled(self)
+        return tensorscript._pickled(self)
 
     def __copy__(self) -> ScriptModule:
         twin: ScriptModule = object.__new__(type(self))
@@ -215,9 +214,7 @@ class ScriptModule(torch.nn.Module):  # type: ignore[misc]
 
     def save(self, f: Any, _extra_files: dict[str, str | bytes] | None = None) -> None:
         """`tensorscript.save`."""
-        from tensorscript.archive.file import save
-
-        save(self, f, _extra_files)
+        tensorscript.save(self, f, _extra_files)
 
     def save_to_buffer(self, _extra_files: dict[str, str | bytes] | None = None) -> bytes:
         """The bytes that `save` writes."""
@@ -272,13 +269,11 @@ def _compiled_class(original: type) -> type[ScriptModule]:
 
 def _from_torchscript(module: Any) -> Any:
     """A module that `torch.jit` has compiled has no source but its archive. Its tensors' memory is shared."""
-    from tensorscript.archive.file import load
-
     stream = io.BytesIO()
     try:
         torch.jit.save(module, stream)
         stream.seek(0)
-        twin = load(stream)
+        twin = tensorscript.load(stream)
     except RuntimeError as error:
         raise CompileError(f"a module of torch.jit cannot be taken over: {error}") from error
     originals = dict([*module.named_parameters(remove_duplicate=False), *module.named_buffers(remove_duplicate=False)])

@@ -18,11 +18,11 @@ from tensorscript.frontend.signature import History
 from tensorscript.frontend.snapshot import Describe
 from tensorscript.frontend.stored import StoredClass, StoredProgram
 from tensorscript.functions import ENGINE
-from tensorscript.jit.engine import compiling
 from tensorscript.jit.frozen import FROZEN, unfrozen_copy
 from tensorscript.jit.garbage import without_collection
-from tensorscript.jit.guards import is_module
+from tensorscript.jit.locks import compiling
 from tensorscript.jit.memory_regions import copies_that_share
+from tensorscript.jit.objects import is_module
 
 T = TypeVar("T")
 Supply = Callable[[Any, str], Any]

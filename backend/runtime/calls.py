@@ -136,5 +136,6 @@ def fail(call: Call, exception: Bytes, template: Bytes, numbers: Array[int]) -> 
     libc.free(buffer)
 
 
-def miss(call: Call, site: Bytes, found: Value) -> None:
-    call.status, call.exception, call.payload = Status.MISSED, site, values.kept(found)
+def deoptimize(call: Call, site: Bytes, found: Value) -> None:
+    """End the call because it has met a value that its code was not compiled for."""
+    call.status, call.exception, call.payload = Status.DEOPTIMIZED, site, values.kept(found)

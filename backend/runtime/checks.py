@@ -29,7 +29,7 @@ def access(memory: int, offset: int, size: int, start: int, end: int) -> int:
     return reinterpret(int, faults.elsewhere) - offset
 
 
-def note(is_outside: bool) -> None:
+def flag_fault(is_outside: bool) -> None:
     if is_outside:
         atomic_store(faults.has_happened, 1)
 

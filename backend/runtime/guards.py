@@ -81,7 +81,7 @@ class Plan(Struct):
     """Pairs: a slot, and the kept container that it stands for, or -1 if the helper is to store it.
     -2 - n is as -1, for the `.data` of the kept tensor n."""
     function: Callable[[Call, Bytes], bool]
-    helper: Object
+    services: Object
     gives_numpy: int
 
 
@@ -237,7 +237,7 @@ def _pass_on_changes(plan: Plan, border: Border, slots: Array[Value]) -> bool:
 def _fail(call: Call, border: Border) -> Object:
     """Let the helper raise."""
     message = values.tagged(Kind.STR, call.message) if call.message else values.NONE
-    if call.status == Status.MISSED:
+    if call.status == Status.DEOPTIMIZED:
         # A miss has no message. The next run must know how many reports this one has issued.
         message = Value(Kind.INT, call.reports)
     name = py.PyUnicode_FromString(call.exception) if call.exception else owned(api.none)
@@ -263,7 +263,7 @@ def _run(plan: Plan, border: Border, slots: Array[Value]) -> Object:
         py.PyErr_Restore(pending[0], pending[1], pending[2])
         result = NULL if pending[0] else _fail(call, border)
     # After a miss the call runs again, so it must leave no trace.
-    elif call.status == Status.MISSED or _pass_on_changes(plan, border, slots):
+    elif call.status == Status.DEOPTIMIZED or _pass_on_changes(plan, border, slots):
         result = to_python(border, slots[0]) if call.status == Status.OK else _fail(call, border)
     calls.finish(call)
     return result
@@ -276,7 +276,7 @@ def _try(plan: Plan, border: Border, arguments: Array[Object]) -> Object:
         return py.PyErr_NoMemory()
     slots = reinterpret(Array[Value], memory)
     libc.memmove(slots, plan.constants, plan.slot_count * size_of(Value))
-    border.helper, border.gives_numpy = plan.helper, plan.gives_numpy
+    border.services, border.gives_numpy = plan.services, plan.gives_numpy
     if _guards_hold(plan, border, arguments, slots, memory + 2 * plan.slot_count):
         result = _run(plan, border, slots)
     else:
@@ -312,10 +312,10 @@ def prepare(plan: Plan, scratch: Array[int]) -> int:
     """Fill a plan's constants: by its rows, whose objects the caller keeps alive, and then by its function."""
     border, call = stack(Border), stack(Call)
     libc.memset(border, 0, size_of(Border))
-    border.helper = plan.helper
+    border.services = plan.services
     calls.start(call, plan.constants)
     if not _guards_hold(plan, border, NULL, plan.constants, scratch):
-        call.status = Status.MISSED
+        call.status = Status.DEOPTIMIZED
     elif plan.function:
         plan.function(call, NULL)
     python.close(border)

@@ -46,7 +46,7 @@ class Census(Struct):
 spare, census = shared(Spare), shared(Census)
 
 
-def note(change: int) -> None:
+def count_objects(change: int) -> None:
     """Every block, string and container is counted when it is made and when it is freed, once anyone has asked."""
     if census.is_taken:
         atomic_add(census.live, change)
@@ -94,7 +94,7 @@ def allocate(size: int) -> Bytes:
     """`size` must have been `rounded`."""
     block = _find(size)
     if block:
-        note(1)
+        count_objects(1)
     return block
 
 
@@ -122,7 +122,7 @@ def _shrink(count: int, total: int) -> None:
 
 
 def give_back(block: Bytes, size: int) -> None:
-    note(-1)
+    count_objects(-1)
     if size < LARGE:
         libc.free(block)
         return

@@ -61,7 +61,7 @@ class Origin(Struct):
 class Border(Struct):
     """What one call knows of the objects that cross."""
 
-    helper: Object
+    services: Object
     kept: Object
     """A list of the objects that the helper may need, or null."""
     crossed: Table
@@ -86,7 +86,7 @@ def serve(border: Border, service: int, first: Object, second: Object) -> Object
     arguments = stack(Array[Object], 4)
     arguments[0], arguments[1] = py.PyLong_FromLong(service), border.kept if border.kept else api.none
     arguments[2], arguments[3] = first, second
-    result: Object = py.PyObject_Vectorcall(border.helper, arguments, 4, NULL) if first and second else NULL
+    result: Object = py.PyObject_Vectorcall(border.services, arguments, 4, NULL) if first and second else NULL
     py.Py_DecRef(arguments[0])
     py.Py_DecRef(first)
     py.Py_DecRef(second)

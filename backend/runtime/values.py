@@ -69,7 +69,7 @@ def _destroy_containers(container: Container) -> None:
             libc.free(table.slots)
         libc.free(held + -sequence.front if is_list else held)
         libc.free(container)
-        memory.note(-1)
+        memory.count_objects(-1)
         container = waiting
 
 
@@ -82,7 +82,7 @@ def _destroy(item: Counted) -> None:
         _destroy_containers(reinterpret(Container, item))
     else:
         libc.free(item)
-        memory.note(-1)
+        memory.count_objects(-1)
 
 
 def release(item: Counted) -> None:
@@ -112,6 +112,6 @@ def new_object(kind: int, size: int) -> Counted:
     item = reinterpret(Counted, libc.calloc(1, size))
     if not item:
         return NULL
-    memory.note(1)
+    memory.count_objects(1)
     item.references, item.kind = 1, kind
     return item

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import TypeVar
 
 from xdsl.dialects import func
@@ -12,18 +9,6 @@ from xdsl.dialects.builtin import MemRefType, ModuleOp, TensorType
 from xdsl.ir import Block, Operation
 
 OpT = TypeVar("OpT", bound=Operation)
-RECURSION_LIMIT = 12_000
-
-
-@contextmanager
-def deep_recursion() -> Iterator[None]:
-    """The evaluator uses a dozen Python frames for each of the program's."""
-    limit = sys.getrecursionlimit()
-    sys.setrecursionlimit(max(limit, RECURSION_LIMIT))
-    try:
-        yield
-    finally:
-        sys.setrecursionlimit(limit)
 
 
 def is_kernel(function: func.FuncOp) -> bool:

@@ -191,7 +191,7 @@ def _check(c: HostConverter, op: rt.CheckOp, operands: list[SSAValue]) -> None:
 
 @in_host(rt.AssumeOp)
 def _assume(c: HostConverter, op: rt.AssumeOp, operands: list[SSAValue]) -> None:
-    c.go_on_if(operands[0], lambda: c.runtime(Routine.CALLS_MISS, (c.record, c.text(op.site.data), operands[1])))
+    c.go_on_if(operands[0], lambda: c.runtime(Routine.CALLS_DEOPTIMIZE, (c.record, c.text(op.site.data), operands[1])))
 
 
 @in_host(rt.RaiseOp)

@@ -70,7 +70,7 @@ def _check_lanes(c: Converter, op: kernel.CheckLanesOp, operands: list[SSAValue]
     addresses = c.binary("add", base, c.binary("mul", offsets, dtypes.from_ir_type(_element(op.source)).itemsize))
     is_outside = c.binary("or", c.compare("ult", addresses, start), c.compare("uge", addresses, end))
     faulty = c.binary("and", mask, is_outside)
-    c.runtime(Routine.CHECKS_NOTE, c.intrinsic("vector.reduce.or", [faulty], i1).results)
+    c.runtime(Routine.CHECKS_FLAG_FAULT, c.intrinsic("vector.reduce.or", [faulty], i1).results)
     return c.binary("xor", mask, faulty)
 
 

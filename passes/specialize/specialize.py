@@ -21,7 +21,7 @@ from tensorscript.dialects.interface import (
 from tensorscript.dialects.ir.attributes import (
     bindings_in,
 )
-from tensorscript.passes.analysis.functions import deep_recursion
+from tensorscript.passes.manager import deep_recursion
 from tensorscript.passes.specialize import autograd, boxing, calls, tensors
 from tensorscript.passes.specialize.machine import Autograd, Machine, PathEnded, Restart, Session
 from tensorscript.passes.specialize.missing_operators import with_all_missing

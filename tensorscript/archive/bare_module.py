@@ -17,7 +17,7 @@ from tensorscript.jit.engine import Engine, Entry
 from tensorscript.jit.frozen import FROZEN, pass_on_frozen
 from tensorscript.jit.locks import LOCK
 from tensorscript.jit.memory_regions import copies_that_share
-from tensorscript.jit.results import store_attribute
+from tensorscript.jit.objects import store_attribute
 
 
 class BareModule:

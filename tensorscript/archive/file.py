@@ -33,11 +33,10 @@ from tensorscript.frontend.snapshot import Snapshot
 from tensorscript.frontend.standins.modules import call_function
 from tensorscript.frontend.stored import StoredProgram
 from tensorscript.functions import ScriptFunction
-from tensorscript.jit.engine import compiling
 from tensorscript.jit.frozen import FROZEN
 from tensorscript.jit.garbage import without_collection
-from tensorscript.jit.guards import is_module
-from tensorscript.jit.locks import state_held
+from tensorscript.jit.locks import compiling, state_held
+from tensorscript.jit.objects import is_module
 from tensorscript.scripting import script
 from tensorscript.transforming import program_of
 

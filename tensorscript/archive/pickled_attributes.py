@@ -36,7 +36,7 @@ from tensorscript.frontend import library
 from tensorscript.frontend.class_types import HOOKS, CodeValue
 from tensorscript.frontend.program import Program
 from tensorscript.frontend.snapshot import Namespace
-from tensorscript.jit.guards import is_module
+from tensorscript.jit.objects import is_module
 
 _IN_THE_FILE = {
     *module.REGISTRIES.values(),

@@ -23,8 +23,9 @@ from tensorscript.frontend.stored import StoredConstant, StoredProgram
 from tensorscript.frontend.torchscript.classes import ArchiveClass
 from tensorscript.frontend.torchscript.code import Code
 from tensorscript.frontend.torchscript.program import ArchiveProgram, device
-from tensorscript.jit.engine import Engine, compiling
+from tensorscript.jit.engine import Engine
 from tensorscript.jit.garbage import without_collection
+from tensorscript.jit.locks import compiling
 from tensorscript.transforming import spelt_out
 
 NEWEST_VERSION = 10

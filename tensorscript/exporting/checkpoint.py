@@ -16,7 +16,7 @@ from tensorscript.frontend.signature import History
 from tensorscript.frontend.snapshot import Namespace
 from tensorscript.jit.engine import Engine
 from tensorscript.jit.memory_regions import regions_of
-from tensorscript.jit.results import store_attribute
+from tensorscript.jit.objects import store_attribute
 
 Cell = tuple[str, str]
 """An instance and one of its attributes."""

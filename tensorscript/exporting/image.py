@@ -22,8 +22,8 @@ from tensorscript.dialects.ir.builder import erase, set_properties
 from tensorscript.dialects.terms import UNDEFINED, Builtin, Input, Ref, Term, Token, subterms
 from tensorscript.exporting.checkpoint import Cell, Checkpoint
 from tensorscript.exporting.recipes import Recipes
-from tensorscript.exporting.rehearsal import Draft
 from tensorscript.exporting.rows import GuardRows, shown
+from tensorscript.exporting.search import LoweredVariant
 from tensorscript.jit.lowering import lower_from
 from tensorscript.passes.analysis.functions import kernel_functions
 
@@ -31,7 +31,7 @@ LIBRARY_MARK = "the library was compiled for "
 """The start of a message that the library of every release holds."""
 
 
-def signatures(drafts: Iterable[Draft]) -> list[str]:
+def signatures(drafts: Iterable[LoweredVariant]) -> list[str]:
     parts = [(d.name, ", ".join(f"{name}: {shown(term)}" for name, term in d.arguments.items())) for d in drafts]
     return list(dict.fromkeys(f"{name}({arguments})" for name, arguments in parts))
 
@@ -42,7 +42,7 @@ def _flavors(part: Term) -> set[aten.Flavor]:
     return {flavor for inner in getattr(part, "arguments", ()) for flavor in _flavors(inner)}
 
 
-def _flavor_of_arguments(draft: Draft) -> int:
+def _flavor_of_arguments(draft: LoweredVariant) -> int:
     found = {flavor for part in subterms(tuple(draft.arguments.values())) for flavor in _flavors(part)}
     if len(found) > 1:
         raise TypeError("C has one kind of tensor: an example cannot mix tensors, NumPy's arrays and NumPy's scalars")
@@ -63,7 +63,7 @@ class ImageWriter:
         self._recipes = Recipes(self.data, start)
         self._constants: dict[str, Term] = {}
 
-    def write(self, drafts: Sequence[Draft]) -> None:
+    def write(self, drafts: Sequence[LoweredVariant]) -> None:
         data, cpu = self.data, self.cpu
         variants = [self._variant(draft, f"variant{number}") for number, draft in enumerate(drafts)]
         features = [
@@ -86,7 +86,7 @@ class ImageWriter:
         )
         data.name(image, "ts_image")
 
-    def _compile(self, draft: Draft, prefix: str) -> dict[str, Word]:
+    def _compile(self, draft: LoweredVariant, prefix: str) -> dict[str, Word]:
         """Takes the draft's program to the `llvm` stage. Gives the symbols of its entry points."""
         for op in draft.assumptions:
             where = Place.of(op.location) or draft.name
@@ -105,14 +105,14 @@ class ImageWriter:
         self.objects.append(compile_object(draft.program.body.block.ops, self.cpu))
         return symbols
 
-    def _constant(self, draft: Draft, slot: str) -> int:
+    def _constant(self, draft: LoweredVariant, slot: str) -> int:
         is_made = slot.startswith(rt.CONSTANT_SLOT)
         term = UNDEFINED if is_made else self.start.inputs[id(draft.snapshot.objects[slot])]
         key = slot if is_made else term.name
         self._constants.setdefault(key, term)
         return list(self._constants).index(key)
 
-    def _outputs(self, draft: Draft, slots: dict[str, int], rows: GuardRows) -> list[int]:
+    def _outputs(self, draft: LoweredVariant, slots: dict[str, int], rows: GuardRows) -> list[int]:
         words = []
         for slot, holder, attribute in draft.interface.outputs:
             if slot in slots and attribute is not None:
@@ -127,7 +127,7 @@ class ImageWriter:
             Meaning, number=number, name=data.text(name), fields=data.words(list(map(data.text, fields)))
         )
 
-    def _variant(self, draft: Draft, prefix: str) -> str:
+    def _variant(self, draft: LoweredVariant, prefix: str) -> str:
         data, symbols = self.data, self._compile(draft, prefix)
         changing, constants, written = draft.interface.slots, draft.interface.constants, set(draft.interface.written)
         slots = {name: position for position, name in enumerate((*changing, *constants))}
@@ -149,7 +149,7 @@ class ImageWriter:
             is_fallback=draft.is_fallback,
             initializer=symbols.get(rt.INITIALIZER, 0),
             function=symbols[rt.MAIN],
-            may_miss=Effect.DEOPTIMIZES in draft.interface.effects,
+            may_deoptimize=Effect.DEOPTIMIZES in draft.interface.effects,
             is_written=data.words(slot in written for slot in changing),
             writes_arguments=bool(given & written),
             output_count=len(outputs) // 3,

@@ -18,10 +18,11 @@ from tensorscript.backend.runtime.exported.interface import FUNCTIONS
 from tensorscript.dialects import abi
 from tensorscript.exporting.header import HEADER_START, header
 from tensorscript.exporting.image import LIBRARY_MARK, ImageWriter, signatures
-from tensorscript.exporting.rehearsal import Example, Rehearsal
+from tensorscript.exporting.search import Example, VariantSearch
 from tensorscript.inspection import entry_of
-from tensorscript.jit.engine import Entry, compiling
+from tensorscript.jit.engine import Entry
 from tensorscript.jit.garbage import without_collection
+from tensorscript.jit.locks import compiling
 
 
 def _examples(main: Entry, given: Any) -> list[Example]:
@@ -87,7 +88,7 @@ def export_library(
     _require_replaceable(path, b"\x7fELF", LIBRARY_MARK)
     _require_replaceable(header_path, HEADER_START.encode())
     command = shared_library.find_linker(target, linker)
-    rehearsal = Rehearsal(main.engine, examples, dynamic_sizes or {}, target)
+    rehearsal = VariantSearch(main.engine, examples, dynamic_sizes or {}, target)
     with compiling, without_collection():
         drafts = rehearsal.run()
         image = ImageWriter(rehearsal.start, sorted(rehearsal.cells), target)

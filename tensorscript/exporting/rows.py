@@ -15,7 +15,7 @@ from tensorscript.dialects.abi import Kind
 from tensorscript.dialects.terms import Container, Input, Record, Term, spell
 from tensorscript.exporting.checkpoint import Cell
 from tensorscript.exporting.recipes import Recipes, items_of
-from tensorscript.exporting.rehearsal import Draft
+from tensorscript.exporting.search import LoweredVariant
 from tensorscript.jit.patterns import pattern_of
 from tensorscript.passes.specialize.types import number_of
 
@@ -43,7 +43,7 @@ def shown(term: Term) -> str:
 
 
 class GuardRows:
-    def __init__(self, draft: Draft, slots: dict[str, int], cells: Sequence[Cell], recipes: Recipes) -> None:
+    def __init__(self, draft: LoweredVariant, slots: dict[str, int], cells: Sequence[Cell], recipes: Recipes) -> None:
         self.slots, self.recipes = slots, recipes
         self.rows: list[Word] = []
         self.row_of: dict[str, int] = {}

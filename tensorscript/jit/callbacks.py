@@ -31,9 +31,9 @@ from tensorscript.frontend import library
 from tensorscript.frontend.containers import CONTENTS, refill
 from tensorscript.frontend.snapshot import Namespace
 from tensorscript.jit import reports
-from tensorscript.jit.guards import leaves
 from tensorscript.jit.memory_regions import regions_of
-from tensorscript.jit.results import Helper, Miss, store_attribute
+from tensorscript.jit.objects import leaves, store_attribute
+from tensorscript.jit.services import Deoptimization, Services
 from tensorscript.jit.variants import Variant
 
 EFFECTS = frozenset({Effect.CALLS_PYTHON, Effect.PRINTS})
@@ -135,7 +135,7 @@ class Conversation:
         self._variant, self._lines_met = variant, 0
         try:
             yield
-        except Miss:
+        except Deoptimization:
             for step in reversed(self._undo):
                 step()
             raise
@@ -234,9 +234,9 @@ def are_needed(variant: Variant) -> bool:
     return not EFFECTS.isdisjoint(variant.executable.interface.effects)
 
 
-def connect(helper: Helper) -> None:
+def connect(services: Services) -> None:
     """Make a variant's requests go to the conversation of the call that runs it."""
-    new_seed = helper.on_request[Request.SEED]
+    new_seed = services.on_request[Request.SEED]
 
     def seed(argument: Any) -> Any:
         conversation = _current.conversation
@@ -244,6 +244,6 @@ def connect(helper: Helper) -> None:
             conversation.seed = new_seed(argument)
         return conversation.seed
 
-    helper.on_request[Request.SEED] = seed
-    helper.on_request[Request.CALL] = lambda question: _current.conversation.answer(question)
-    helper.on_request[Request.PRINT] = lambda line: _current.conversation.write(*line)
+    services.on_request[Request.SEED] = seed
+    services.on_request[Request.CALL] = lambda question: _current.conversation.answer(question)
+    services.on_request[Request.PRINT] = lambda line: _current.conversation.write(*line)

@@ -26,10 +26,9 @@ from tensorscript.jit.bridge import NO_MATCH
 from tensorscript.jit.compiler import Executable, executable_for
 from tensorscript.jit.frozen import FROZEN, Frozen
 from tensorscript.jit.garbage import without_collection
-from tensorscript.jit.guards import is_module
-from tensorscript.jit.locks import Locks
-from tensorscript.jit.locks import compiling as compiling
-from tensorscript.jit.results import Miss
+from tensorscript.jit.locks import Locks, compiling
+from tensorscript.jit.objects import is_module
+from tensorscript.jit.services import Deoptimization
 from tensorscript.jit.variants import Constants, Variant
 
 MOST_VARIANTS = 64
@@ -109,7 +108,7 @@ def _undone_on_miss(tensors: Sequence[Any]) -> Iterator[None]:
     copies = [view.copy() if isinstance(view, np.ndarray) else view.clone() for view in views]
     try:
         yield
-    except Miss:
+    except Deoptimization:
         for view, saved in zip(views, copies):
             view[...] = saved
         raise
@@ -130,7 +129,7 @@ class Entry:
             return self.engine.entry(self.method, tuple(keywords))(*arguments, *keywords.values())
         try:
             result = self.run_pure(*arguments)
-        except Miss:
+        except Deoptimization:
             result = NO_MATCH
         return self.call_slowly(arguments) if result is NO_MATCH else result
 
@@ -144,7 +143,7 @@ class Entry:
             try:
                 with conversation.next_run():
                     result = self._run(arguments, conversation, parted)
-            except Miss as miss:
+            except Deoptimization as miss:
                 if miss.site != rt.UNTRACED:
                     self._learn(miss)
                 elif (traces := traces + 1) > MOST_TRACES_IN_A_CALL or not self._trace_again(*miss.found):
@@ -179,11 +178,11 @@ class Entry:
                 break
         return result
 
-    def _learn(self, miss: Miss) -> None:
+    def _learn(self, miss: Deoptimization) -> None:
         """Note the value that was met, and drop the variant that did not expect it."""
         with compiling:
             seen = self.observed.get(miss.site, ())
-            variant = next((v for v in self.variants() if v.helper is miss.helper), None)
+            variant = next((v for v in self.variants() if v.services is miss.services), None)
             is_known = any(repr(value) == repr(miss.found) for value in seen)
             if variant is not None and is_known and variant.observed == self.observed:
                 raise InternalError(
@@ -210,9 +209,9 @@ class Entry:
     def _add(self, variant: Variant) -> None:
         variant.observed = self.observed
         variant.locks = Locks(self.engine.state_lock, filter(is_module, self.engine.program.snapshot.objects.values()))
-        variant.helper.on_request.update(self.engine.on_request)
+        variant.services.on_request.update(self.engine.on_request)
         if callbacks.are_needed(variant):
-            callbacks.connect(variant.helper)
+            callbacks.connect(variant.services)
         if variant.executable.interface.is_pure:
             self.pure[:] = [*self.pure[-MOST_VARIANTS:], variant.plan]
         else:

@@ -10,9 +10,9 @@ from weakref import WeakSet
 from tensorscript.frontend.class_types import HOOKS, slot_values, source_of
 from tensorscript.frontend.snapshot import TWIN_OF, twins_in
 from tensorscript.frontend.stored import StoredClass
-from tensorscript.jit.guards import is_module
 from tensorscript.jit.locks import compiling
-from tensorscript.jit.mapped_weights import Shelf
+from tensorscript.jit.mapped_weights import MappedWeights
+from tensorscript.jit.objects import is_module
 from tensorscript.jit.seals import SealedWeights, Weights
 
 T = TypeVar("T")
@@ -31,7 +31,7 @@ class Frozen:
     """The engines whose code takes the rest for granted."""
     kept: list[tuple[Any, str]] = field(default_factory=list)
     """The holder and the name of each of the `preserved_attrs`."""
-    shelf: Shelf = field(default_factory=Shelf)
+    mapped: MappedWeights = field(default_factory=MappedWeights)
 
     def review(self) -> bool:
         """Drop the code that rests on weights which have changed; tell whether their guard had ceased to hold."""

@@ -26,11 +26,12 @@ from tensorscript.frontend import containers, library
 from tensorscript.frontend.assumptions import Assumption, Contents, Look, is_compared_by_value, is_replaced, table_of
 from tensorscript.frontend.class_types import HOOKS, SOURCE
 from tensorscript.frontend.contents import Entries, Items
-from tensorscript.frontend.fields import items_in, own_fields, slot_descriptors, slot_fields, tuple_items
+from tensorscript.frontend.fields import own_fields, slot_descriptors, slot_fields, tuple_items
 from tensorscript.frontend.signature import LONGEST_FIXED_CONTAINER
 from tensorscript.frontend.snapshot import ClassNamespace, Namespace, Snapshot, record_parts
 from tensorscript.jit import torch_state
 from tensorscript.jit.bridge import address_of
+from tensorscript.jit.objects import is_module, leaves
 from tensorscript.jit.patterns import pattern_of
 from tensorscript.jit.seals import Weights
 from tensorscript.jit.words import address_of_field
@@ -45,10 +46,6 @@ _RECORD_FIELDS: dict[object, tuple[str, ...]] = {
     COMPLEX_NUMBER: ("real", "imag"),
     COMPLEX_TENSOR: ("real", "imag"),
 }
-
-
-def is_module(obj: object) -> bool:
-    return "_modules" in own_fields(obj)
 
 
 def _fields_getter(cls: type) -> Callable[[object], object]:
@@ -390,10 +387,3 @@ class Guards:
 
 def _types_in(type_: Any) -> list[Any]:
     return [type_, *(inner for part in getattr(type_, "arguments", ()) for inner in _types_in(part))]
-
-
-def leaves(value: Any, depth: int = 8) -> list[Any]:
-    """What a value holds, through tuples, lists and dicts."""
-    if not isinstance(value, tuple | list | dict) or not depth:
-        return [value]
-    return [leaf for item in items_in(value) for leaf in leaves(item, depth - 1)]

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 from weakref import WeakSet
 
-from tensorscript.jit.guards import is_module
+from tensorscript.jit.objects import is_module
 
 LOCK = "_tensorscript_lock"
 """Where the modules of one tree keep the lock on its state."""

@@ -50,7 +50,7 @@ def reporting_faults(source: ModuleOp) -> Iterator[None]:
 def lower_from(
     program: ModuleOp, start: str, stop: str, name: str = "program", progress: Progress | None = None
 ) -> None:
-    from tensorscript.passes.analysis.functions import deep_recursion
+    from tensorscript.passes.manager import deep_recursion
     from tensorscript.passes.pipelines import PIPELINES
 
     context = make_context()

@@ -9,13 +9,13 @@ import tempfile
 from collections.abc import Iterable
 from typing import Any
 
-SMALLEST_WEIGHT, SMALLEST_SHELF = 1 << 16, 1 << 24
+SMALLEST_WEIGHT, SMALLEST_FILE = 1 << 16, 1 << 24
 """In bytes. Less is not worth a page fault, or an open file."""
 _PAGE_OUT = 21
 """Linux's MADV_PAGEOUT, which unlike MADV_DONTNEED keeps what was written to a page."""
 
 
-def _is_worth_shelving(value: Any) -> bool:
+def _is_worth_mapping(value: Any) -> bool:
     torch = sys.modules.get("torch")
     if torch is None or type(value) is not torch.nn.Parameter or value.layout != torch.strided:
         return False
@@ -23,7 +23,7 @@ def _is_worth_shelving(value: Any) -> bool:
     return is_plain and value.nbytes >= SMALLEST_WEIGHT
 
 
-class Shelf:
+class MappedWeights:
     """An unnamed temporary file, mapped privately: a write or a fork behaves as with any other memory."""
 
     def __init__(self) -> None:
@@ -31,8 +31,8 @@ class Shelf:
 
     def copies_of(self, values: Iterable[Any]) -> dict[int, Any]:
         """Copies of the large parameters, by the ids of the originals; none if the file cannot be written."""
-        weights = list({id(value): value for value in values if _is_worth_shelving(value)}.values())
-        if sum(weight.nbytes for weight in weights) < SMALLEST_SHELF:
+        weights = list({id(value): value for value in values if _is_worth_mapping(value)}.values())
+        if sum(weight.nbytes for weight in weights) < SMALLEST_FILE:
             return {}
         torch, offsets = sys.modules["torch"], []
         try:
@@ -52,7 +52,7 @@ class Shelf:
             )
         return copies
 
-    def put_away(self) -> None:
+    def page_out(self) -> None:
         """Give the pages back to the system. Those that are read again come back by themselves."""
         if self._memory is not None:
             with contextlib.suppress(OSError):

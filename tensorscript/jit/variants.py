@@ -21,9 +21,10 @@ from tensorscript.frontend.program import Program
 from tensorscript.jit import bridge
 from tensorscript.jit.compiler import Executable
 from tensorscript.jit.frozen import Frozen
-from tensorscript.jit.guards import Guards, Reads, leaves
+from tensorscript.jit.guards import Guards, Reads
 from tensorscript.jit.locks import Locks
-from tensorscript.jit.results import Helper
+from tensorscript.jit.objects import leaves
+from tensorscript.jit.services import Services
 
 
 class Constant:
@@ -62,7 +63,7 @@ class Variant:
         self.slots = {name: position for position, name in enumerate((*changing, *constant_names))}
         self.observed: dict[str, Any] = {}
         self.checked_callbacks: set[object] = set()
-        self.helper = Helper(program, executable.interface.numbered)
+        self.services = Services(program, executable.interface.numbered)
         reads: Reads = {}
         for instance, attribute in executable.interface.reads:
             reads.setdefault(instance, []).append(attribute)
@@ -75,9 +76,9 @@ class Variant:
         guards.finish(executable.interface.distinct, changes_objects=bool(executable.interface.outputs))
         guards.autograd(executable.interface.autograd)
         outputs = self._outputs()
-        for meaning in self.helper.meanings.values():
+        for meaning in self.services.meanings.values():
             if isinstance(meaning, Ref) and meaning.symbol in snapshot.states:
-                self.helper.kept[meaning.symbol] = guards.keep(meaning.symbol)
+                self.services.kept[meaning.symbol] = guards.keep(meaning.symbol)
         self.constants = self._constants(program, shared, frozen)
         tensors = [leaf for leaf in leaves(tuple(arguments)) if library.is_tensor(leaf)]
         gives_numpy = bool(tensors) and all(isinstance(tensor, np.ndarray | np.generic) for tensor in tensors)
@@ -94,8 +95,8 @@ class Variant:
                 continue
             target = position = self.guards.keep(name)
             if attribute is not None:
-                self.helper.kept[name] = position
-                self.helper.attributes[len(pairs) // 2] = (name, attribute)
+                self.services.kept[name] = position
+                self.services.attributes[len(pairs) // 2] = (name, attribute)
                 target = -2 - position if library.is_tensor(self.guards.snapshot.objects[name]) else -1
             pairs += [self.slots[slot], target]
         return pairs
@@ -123,7 +124,7 @@ class Variant:
             output_count=len(outputs) // 2,
             outputs=ctypes.addressof(pairs),
             function=self.executable.address(function),
-            helper=id(self.helper),
+            services=id(self.services),
             gives_numpy=gives_numpy,
         )
         return packed, rows, values, pairs, guards.operands, self
@@ -154,7 +155,7 @@ class Variant:
         del fresh
         bridge.native("memory.trim", 0)()
         if frozen is not None:
-            frozen.shelf.put_away()
+            frozen.mapped.page_out()
         return kept
 
     def written(self, arguments: Sequence[Any]) -> dict[str, Any]:

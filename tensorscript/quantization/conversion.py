@@ -15,7 +15,7 @@ from tensorscript.dialects.operators.torch.quantized import HISTOGRAM_BINS
 from tensorscript.freezing import mark_frozen, require_preserved
 from tensorscript.frontend.class_types import SOURCE, slot_values
 from tensorscript.frontend.stored import StoredClass
-from tensorscript.jit.guards import is_module
+from tensorscript.jit.objects import is_module
 from tensorscript.passes.module.expose_layers import ExposeLayers
 from tensorscript.passes.module.fold_batch_norm import FoldBatchNorm
 from tensorscript.passes.module.fuse_int8 import FuseInt8

@@ -20,8 +20,8 @@ from tensorscript.backend.cpu import selected_cpu
 from tensorscript.dialects.errors import READ_SOURCES, Place
 from tensorscript.dialects.ir.context import STAGES
 from tensorscript.inspection import lower
-from tensorscript.jit.engine import compiling
 from tensorscript.jit.garbage import without_collection
+from tensorscript.jit.locks import compiling
 from tensorscript.jit.lowering import lower_from
 from tensorscript.tools.profiler import profile
 

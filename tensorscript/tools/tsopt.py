@@ -145,7 +145,7 @@ def _inputs(options: argparse.Namespace) -> Iterator[tuple[str, Any]]:
 
 
 def _process(program: ModuleOp, steps: Sequence[ModulePass], options: argparse.Namespace) -> str:
-    from tensorscript.passes.analysis.functions import deep_recursion
+    from tensorscript.passes.manager import deep_recursion
 
     context = dialects.make_context()
     program.verify()

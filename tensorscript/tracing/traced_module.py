@@ -53,11 +53,11 @@ class TracedModule(ScriptModule):
         vars(self)[PYTHON_ONLY].pop(name, None)
         _set_aside(self, only=name)
 
-    def _note_change(self, name: str | None) -> None:
+    def _on_change(self, name: str | None) -> None:
         if name is not None:
             identity, _, changes = vars(self)[VERSION].rpartition("#")
             self.__dict__[VERSION] = f"{identity}#{int(changes) + 1}"
-        super()._note_change(name)
+        super()._on_change(name)
 
     def _watch_hooks(self) -> None:
         raise RuntimeError("a traced module cannot take hooks: register them before tracing")

@@ -38,7 +38,7 @@ from programs import assert_same_requires_grad, is_fair
 from shrinking import shrink
 
 import tensorscript as ts
-from tensorscript.jit.bridge import live_allocations
+from tensorscript import live_allocations
 
 LONGEST_SECONDS = 120
 """Of CPU time for one program."""

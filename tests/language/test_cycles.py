@@ -5,7 +5,7 @@ import torch
 from exact import same
 
 import tensorscript as ts
-from tensorscript.jit.bridge import live_allocations
+from tensorscript import live_allocations
 
 
 class Node:

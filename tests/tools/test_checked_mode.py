@@ -7,8 +7,8 @@ import torch
 from oracle import agrees
 
 import tensorscript as ts
+from tensorscript import live_allocations
 from tensorscript.dialects.operators.core import Tensor, compute, registry
-from tensorscript.jit.bridge import live_allocations
 
 SLIPS = {
     "past the end": lambda i: i + 1,

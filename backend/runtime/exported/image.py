@@ -92,7 +92,7 @@ class Variant(Struct):
     """Whether it runs only after another has missed, and so need not be ready before."""
     initializer: Callable[[Call, Bytes], bool]
     function: Callable[[Call, Bytes], bool]
-    may_miss: int
+    may_deoptimize: int
     is_written: Array[int]
     """For each changing slot."""
     writes_arguments: int

@@ -86,7 +86,7 @@ def _serve(record: Call, request: int, argument: Value) -> Value:
 def _outcome(record: Call) -> int:
     if record.status == Status.OK:
         return Code.OK
-    if record.status == Status.MISSED:
+    if record.status == Status.DEOPTIMIZED:
         return fail(Code.NOT_COMPILED, record.exception, b"")
     message: Bytes = border.utf8(record.message) if record.message else NULL
     code = fail(Code.RAISED, record.exception, message) if message else out_of_memory()
@@ -106,7 +106,7 @@ def _run(attempt: Attempt, slots: Array[Value], found: Array[Value], log: Sequen
     record.suspects = attempt.suspects
     variant.function(record, NULL)
     attempt.suspects, record.suspects = record.suspects, NULL
-    if record.status == Status.MISSED:
+    if record.status == Status.DEOPTIMIZED:
         state.undo(log)
     else:
         attempt.answer = values.kept(slots[0])
@@ -128,8 +128,8 @@ def _try(attempt: Attempt, variant: Variant) -> int:
     found, named = slots + variant.slot_count, reinterpret(Array[int], slots + count)
     held, code = state.rows_that_hold(variant, attempt.arguments, attempt.model.cells, slots, found, named), NO_FIT
     if held == variant.row_count:
-        log: Sequence = lists.new() if variant.may_miss else NULL
-        if process.prepare(variant) and (log or not variant.may_miss):
+        log: Sequence = lists.new() if variant.may_deoptimize else NULL
+        if process.prepare(variant) and (log or not variant.may_deoptimize):
             first, attempt.variant = variant.changing_count, variant
             libc.memmove(slots + first, variant.slots + first, (variant.slot_count - first) * size_of(Value))
             code = _run(attempt, slots, found, log)

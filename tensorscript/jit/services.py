@@ -24,10 +24,9 @@ from tensorscript.dialects.operators.core.complex import COMPLEX_NUMBER, COMPLEX
 from tensorscript.dialects.terms import UNDEFINED, Builtin, Ref, Term, Token
 from tensorscript.frontend import containers, library
 from tensorscript.frontend.program import Program
-from tensorscript.frontend.signature import TrueArray
-from tensorscript.frontend.snapshot import Namespace
 from tensorscript.frontend.standins.objects import Variables
 from tensorscript.jit import reports, sets
+from tensorscript.jit.objects import store_attribute
 
 if TYPE_CHECKING:
     import torch
@@ -35,12 +34,12 @@ if TYPE_CHECKING:
 WHERE = "__where__"
 
 
-class Miss(Exception):
+class Deoptimization(Exception):
     """A call met a value that its variant was not compiled for."""
 
-    def __init__(self, site: str, found: Any, helper: Helper) -> None:
+    def __init__(self, site: str, found: Any, services: Services) -> None:
         super().__init__(site)
-        self.site, self.found, self.helper = site, found, helper
+        self.site, self.found, self.services = site, found, services
 
 
 def _builtin_object(name: str) -> Any:
@@ -155,7 +154,7 @@ def _seed() -> int:
     return int(np.random.randint(1 << 62))
 
 
-class Helper:
+class Services:
     def __init__(self, program: Program, numbered: Sequence[Numbered]) -> None:
         self.program = program
         self.meanings: dict[int, Term] = {number: meaning for number, meaning, *_ in numbered}
@@ -238,41 +237,11 @@ class Helper:
                 containers.set_field(item, name, value)
 
     def failure(self, status: int, name: str, message: str | int | None, payload: Any) -> BaseException:
-        if status == Status.MISSED:
+        if status == Status.DEOPTIMIZED:
             reports.note_miss(int(message or 0))
-            return Miss(name, payload, self)
+            return Deoptimization(name, payload, self)
         if status == Status.RAISED:
             return _exception(name, str(message or ""), payload)
         if status == Status.INTERRUPTED:
             return TypeError("a function that is left to Python returned a value that compiled code cannot take")
         return MemoryError("compiled code could not allocate memory")
-
-
-def _register(own: dict[str, Any], name: str, kind: str) -> None:
-    registry = own["_parameters" if kind == "parameter" else "_buffers"]
-    tensor = own.pop(name, registry.get(name))
-    is_wrapped = kind == "parameter" and isinstance(tensor, library.torch_type("Tensor"))
-    registry[name] = library.torch_type("nn.Parameter")(tensor, tensor.is_floating_point()) if is_wrapped else tensor
-    own["_non_persistent_buffers_set"].update([name] * (kind == "transient"))
-
-
-def store_attribute(holder: Any, name: str, value: Any) -> None:
-    if isinstance(holder, Namespace):
-        holder.write(name, value)
-        return
-    if isinstance(holder, np.ndarray):
-        raise TypeError("the program changes the shape or `.data` of a tensor in place, which an array cannot follow")
-    own = getattr(holder, "__dict__", {})
-    if type(value) is np.ndarray and isinstance(own.get(name), TrueArray):
-        value = value.view(TrueArray)
-    registry = next(
-        (own[table] for table in ("_buffers", "_parameters", "_modules") if name in own.get(table, ())), None
-    )
-    if "_modules" in own and isinstance(value, library.torch_type("nn.Module")):
-        setattr(holder, name, value)
-    elif registry is not None:
-        registry[name] = value
-    elif name.startswith(module.REGISTER):
-        _register(own, name.removeprefix(module.REGISTER), value)
-    else:
-        containers.set_field(holder, name, value)

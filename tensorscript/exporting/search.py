@@ -25,17 +25,17 @@ from tensorscript.dialects.interface import (
 )
 from tensorscript.dialects.terms import UNDEFINED, Container, Input, Ref, Term, spell, subterms
 from tensorscript.exporting.checkpoint import Cell, Checkpoint
-from tensorscript.exporting.openness import OpenHistory
+from tensorscript.exporting.dynamic_inputs import DynamicHistory
 from tensorscript.frontend import library
 from tensorscript.frontend.class_types import SOURCE
 from tensorscript.frontend.signature import History
 from tensorscript.frontend.snapshot import Snapshot
-from tensorscript.jit.engine import Engine, compiling
+from tensorscript.jit.engine import Engine
 from tensorscript.jit.frozen import Frozen, unfrozen_copy
-from tensorscript.jit.guards import is_module
-from tensorscript.jit.locks import state_held
+from tensorscript.jit.locks import compiling, state_held
 from tensorscript.jit.lowering import lowered
 from tensorscript.jit.memory_regions import copies_that_share
+from tensorscript.jit.objects import is_module
 from tensorscript.jit.seals import Weights
 from tensorscript.passes.analysis.functions import host_ops
 
@@ -56,7 +56,7 @@ class Example:
 
 
 @dataclass
-class Draft:
+class LoweredVariant:
     """A variant at the `tensor` stage, and what it was compiled for."""
 
     name: str
@@ -112,7 +112,7 @@ def _as_from_c(value: Any) -> Any:
     )
 
 
-class Rehearsal:
+class VariantSearch:
     def __init__(
         self, original: Engine, examples: Sequence[Example], dynamic_sizes: Mapping[str, Collection[int]], cpu: Cpu
     ) -> None:
@@ -124,9 +124,9 @@ class Rehearsal:
         self.parameters = {example.method: set[str]() for example in examples}
         self.cells: set[Cell] = set()
         """The attributes that a handle holds. All others are constants."""
-        self.drafts: list[Draft] = []
+        self.drafts: list[LoweredVariant] = []
         self._programs: dict[str, ModuleOp] = {}
-        self._histories: dict[str | None, OpenHistory] = {}
+        self._histories: dict[str | None, DynamicHistory] = {}
         self._traces = 0
         with compiling:
             self.start = self._checkpoint()
@@ -137,7 +137,7 @@ class Rehearsal:
             self.parameters[example.method].update(self._describe(example, History()))
         return Checkpoint(self.engine)
 
-    def run(self) -> list[Draft]:
+    def run(self) -> list[LoweredVariant]:
         for _ in range(MOST_REHEARSALS):
             known = self._observed
             with contextlib.redirect_stdout(io.StringIO()):
@@ -180,8 +180,8 @@ class Rehearsal:
     def _state(self) -> set[str]:
         return {f"{instance}.{attribute}" for instance, attribute in self.cells}
 
-    def _history(self, scalars: set[str]) -> OpenHistory:
-        return OpenHistory(self.dynamic_sizes, self._state, scalars)
+    def _history(self, scalars: set[str]) -> DynamicHistory:
+        return DynamicHistory(self.dynamic_sizes, self._state, scalars)
 
     def _check_dynamic_sizes(self) -> None:
         for name in self.dynamic_sizes:
@@ -236,13 +236,13 @@ class Rehearsal:
     def _describe(self, example: Example, history: History) -> dict[str, Term]:
         return self.engine.entry(example.method).describe(_as_from_c(example.arguments), history)
 
-    def _lower(self, example: Example, arguments: dict[str, Term], is_fallback: bool) -> Draft:
+    def _lower(self, example: Example, arguments: dict[str, Term], is_fallback: bool) -> LoweredVariant:
         source = self.engine.program
         # `lowered` leaves a note in its source, so only the body counts.
         text = "\n".join(to_text(op) for op in source.module.body.block.ops)
         if text not in self._programs:
             self._programs[text] = lowered(source.module, self.cpu, "tensor")
-        return Draft(example.name, arguments, source.snapshot, self._programs[text], is_fallback)
+        return LoweredVariant(example.name, arguments, source.snapshot, self._programs[text], is_fallback)
 
     def _draft(self, example: Example, history: History) -> None:
         arguments = self._describe(example, history)
@@ -255,7 +255,7 @@ class Rehearsal:
         self.drafts.append(draft)
         self._draft_fallback(example, history, draft)
 
-    def _draft_fallback(self, example: Example, history: History, draft: Draft) -> None:
+    def _draft_fallback(self, example: Example, history: History, draft: LoweredVariant) -> None:
         """Code may bet on what is likely, as that sizes are equal. Add some that does not."""
         entry = self.engine.entry(example.method)
         observed = entry.observed
@@ -275,7 +275,7 @@ class Rehearsal:
             self._learn_from(draft)
             self.drafts.append(draft)
 
-    def _check(self, draft: Draft) -> None:
+    def _check(self, draft: LoweredVariant) -> None:
         if Effect.CALLS_PYTHON in draft.interface.effects:
             raise _Unfit(f"'{draft.name}' calls a function that is marked `ignore`, and a library has no Python")
         for holder, _ in draft.interface.assigned:
@@ -292,7 +292,7 @@ class Rehearsal:
                     "call to the next: assign to the attributes of the old one, or use a tuple, a list or a dict"
                 )
 
-    def _learn_from(self, draft: Draft) -> None:
+    def _learn_from(self, draft: LoweredVariant) -> None:
         self._check(draft)
         cells = self.cells | set(draft.interface.assigned)
         cells.update(

@@ -15,7 +15,7 @@ def _lies_in(name: str, holders: Collection[str]) -> bool:
     return any(name == holder or name.startswith(f"{holder}[") for holder in holders)
 
 
-class OpenHistory(History):
+class DynamicHistory(History):
     def __init__(self, dynamic_sizes: Mapping[str, Collection[int]], state: set[str], scalars: set[str]) -> None:
         """`state` names the attributes that change, and `scalars` whatever holds the numbers to leave open."""
         super().__init__()
