@@ -2,10 +2,10 @@
 
 One representation serves sizes, Python numbers, the bodies of operators and the kernels that fusion
 makes of them. Nodes are interned and simplified as they are built, so equal formulas are one object.
+docs/formulas.md explains them with examples.
 """
 
 from tensorscript.dialects.formula.build import (
-    Operand,
     all_of,
     any_of,
     apply,
@@ -18,7 +18,6 @@ from tensorscript.dialects.formula.build import (
     maximum,
     minimum,
     only_if,
-    reduce,
     select,
 )
 from tensorscript.dialects.formula.expr import (
@@ -26,6 +25,7 @@ from tensorscript.dialects.formula.expr import (
     MAX_SIZE,
     TRUE,
     Expr,
+    Operand,
     Size,
     const,
     is_constant,
@@ -36,7 +36,8 @@ from tensorscript.dialects.formula.expr import (
 )
 from tensorscript.dialects.formula.index import as_size, linear_index, product, same, unravel
 from tensorscript.dialects.formula.ops import Op
-from tensorscript.dialects.formula.rewrite import Substitution, nodes, substitute, transform
+from tensorscript.dialects.formula.rewrite import Substitution, reduce, substitute, transform
+from tensorscript.dialects.formula.tree import nodes
 
 __all__ = [
     "FALSE",

@@ -6,9 +6,8 @@ import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import Any, TypeAlias
 
-from tensorscript.dialects.dtypes import BOOL, FLOAT64, INDEX, INT64, DType
+from tensorscript.dialects.dtypes import BOOL, FLOAT64, INDEX, DType
 from tensorscript.dialects.formula import index
 from tensorscript.dialects.formula.expr import (
     FALSE,
@@ -16,14 +15,18 @@ from tensorscript.dialects.formula.expr import (
     OPERATORS,
     TRUE,
     Expr,
+    Operand,
     Size,
     const,
     node,
     variable,
 )
-from tensorscript.dialects.formula.ops import ARITHMETIC, COMBINERS, MATH_FUNCTIONS, Op
+from tensorscript.dialects.formula.ops import ARITHMETIC, MATH_FUNCTIONS, Op
 
-Operand: TypeAlias = Expr | bool | int | float
+# A global is read faster than a member of an enum, and building formulas is the hottest code of a compile.
+_CONST, _CAST, _LOAD, _NOT, _NE, _LE = Op.CONST, Op.CAST, Op.LOAD, Op.NOT, Op.NE, Op.LE
+_MUL, _DIV, _MAXIMUM = Op.MUL, Op.DIV, Op.MAXIMUM
+_ON_FLOATS_ONLY = {Op.DIV, *MATH_FUNCTIONS} - {Op.POW}
 
 _PREDICATES = {Op.LT, Op.LE, Op.EQ, Op.ADD_OVERFLOWS, Op.SUB_OVERFLOWS, Op.MUL_OVERFLOWS}
 _ON_BOOLS = {Op.ADD: Op.OR, Op.MUL: Op.AND, Op.MAXIMUM: Op.OR, Op.MINIMUM: Op.AND, Op.SUB: Op.XOR}
@@ -50,9 +53,12 @@ _ON_INDICES: dict[Op, Callable[..., Expr]] = {
 
 
 def natural_dtype(value: Operand) -> DType:
+    """Python's ints are indices, and its floats have 64 bits."""
     if isinstance(value, Expr):
         return value.dtype
-    return BOOL if isinstance(value, bool) else INDEX if isinstance(value, int) else FLOAT64
+    if isinstance(value, bool):
+        return BOOL
+    return INDEX if isinstance(value, int) else FLOAT64
 
 
 def as_expr(value: Operand, dtype: DType | None = None) -> Expr:
@@ -70,10 +76,11 @@ def _common_dtype(operands: Sequence[Operand]) -> DType:
     return natural_dtype(max(operands, key=strength))
 
 
-def _unify(operands: tuple[Any, ...]) -> tuple[Expr, ...]:
+def _unify(operands: tuple[Operand, ...]) -> tuple[Expr, ...]:
+    """The operands as nodes of one dtype."""
     first, last = operands[0], operands[-1]
-    if len(operands) < 3 and type(first) is type(last) is Expr and first.dtype is last.dtype:
-        return operands
+    if len(operands) < 3 and type(first) is Expr and type(last) is Expr and first.dtype is last.dtype:
+        return (first, last) if len(operands) == 2 else (first,)
     dtype = natural_dtype(operands[0])
     if any(natural_dtype(operand) is not dtype for operand in operands):
         dtype = _common_dtype(operands)
@@ -84,40 +91,43 @@ def apply(op: Op, *operands: Operand) -> Expr:
     """One of `ARITHMETIC` or `MATH_FUNCTIONS`."""
     args = _unify(operands)
     dtype = args[0].dtype
-    if op is Op.NE:
+    if op is _NE:
         return ~apply(Op.EQ, *args)
-    if op is Op.LE and dtype.kind != "float":
+    if op is _LE and dtype.kind != "float":
         return ~apply(Op.LT, args[1], args[0])
     if dtype is INDEX and op in _ON_INDICES:
         return _ON_INDICES[op](*args)
-    if (op is Op.DIV or (op in MATH_FUNCTIONS and op is not Op.POW)) and dtype.kind != "float":
+    if op in _ON_FLOATS_ONLY and dtype.kind != "float":
         return apply(op, *[cast(arg, FLOAT64) for arg in args])
     if dtype is BOOL:
         return _logic(_ON_BOOLS.get(op, op), args)
     result = BOOL if op in _PREDICATES else dtype
-    if op in _FOLDS and all(arg.op is Op.CONST for arg in args):
-        return const(_FOLDS[op](*[arg.data for arg in args]), result)
-    if op in (Op.MUL, Op.DIV) and args[1].op is Op.CONST and args[1].data == 1:
+    if op in _FOLDS and all(arg.op is _CONST for arg in args):
+        return const(_FOLDS[op](*[arg.value for arg in args]), result)
+    if (op is _MUL or op is _DIV) and args[1].op is _CONST and args[1].value == 1:
         return args[0]
-    if op is Op.MUL and args[0].op is Op.CONST and args[0].data == 1:
+    if op is _MUL and args[0].op is _CONST and args[0].value == 1:
         return args[1]
-    if op is Op.MAXIMUM and args[1].op is Op.CONST and _is_at_least(args[0], args[1].data):
+    if op is _MAXIMUM and args[1].op is _CONST and _is_at_least(args[0], args[1].value):
         return args[0]
     return node(op, result, args)
 
 
 def _is_at_least(value: Expr, bound: float) -> bool:
-    """Whether clamping has seen to that, NaN apart."""
-    if value.op in (Op.MAXIMUM, Op.MINIMUM) and value.args[1].op is Op.CONST:
-        holds = value.args[1].data >= bound
+    """Whether an earlier clamp keeps `value` at or above `bound`, unless it is NaN."""
+    if value.op in (Op.MAXIMUM, Op.MINIMUM) and value.args[1].op is _CONST:
+        holds = value.args[1].value >= bound
         return holds if value.op is Op.MAXIMUM else holds and _is_at_least(value.args[0], bound)
     return False
 
 
 def _logic(op: Op, args: tuple[Expr, ...]) -> Expr:
+    """An operation on bools, in terms of `NOT`, `AND`, `OR` and `XOR`."""
     a, b = args[0], args[-1]
-    if op is Op.NOT:
-        return const(not a.data, BOOL) if a.op is Op.CONST else a.args[0] if a.op is Op.NOT else node(op, BOOL, args)
+    if op is _NOT:
+        if a.op is _CONST:
+            return FALSE if a.value else TRUE
+        return a.args[0] if a.op is _NOT else node(op, BOOL, args)
     if op is Op.ABS:
         return a
     if op is Op.POW:
@@ -126,11 +136,11 @@ def _logic(op: Op, args: tuple[Expr, ...]) -> Expr:
         return ~a & b
     if op is Op.EQ:
         return ~(a ^ b)
-    if a.op is Op.CONST:
+    if a.op is _CONST:
         a, b = b, a
-    if op is Op.XOR and b.op is Op.CONST:
-        return ~a if b.data else a
-    if op in (Op.AND, Op.OR) and (b.op is Op.CONST or a is b):
+    if op is Op.XOR and b.op is _CONST:
+        return ~a if b.value else a
+    if op in (Op.AND, Op.OR) and (b.op is _CONST or a is b):
         return b if b is (FALSE if op is Op.AND else TRUE) else a
     return node(op, BOOL, (a, b))
 
@@ -144,14 +154,14 @@ def cast(value: Operand, dtype: DType) -> Expr:
     source = value.dtype
     if source is dtype:
         return value
-    if value.op is Op.CONST:
-        return cast(value.data, dtype)
+    if value.op is _CONST:
+        return cast(value.value, dtype)
     for half in (source, dtype):
         if half.computed_as not in (half, source, dtype):
             return cast(cast(value, half.computed_as), dtype)
     if dtype is BOOL:
         return value != 0
-    if value.op is Op.CAST and value.args[0].dtype is dtype:
+    if value.op is _CAST and value.args[0].dtype is dtype:
         is_lossless = source is dtype.computed_as or (
             source.is_integer and dtype.is_integer and source.bits >= dtype.bits
         )
@@ -173,11 +183,11 @@ def select(condition: Operand, chosen: Operand, otherwise: Operand) -> Expr:
     """Both sides are evaluated, so a load that may be out of bounds needs a mask of its own."""
     test = cast(condition, BOOL)
     a, b = _unify((chosen, otherwise))
-    if test.op is Op.CONST or a is b:
+    if test.op is _CONST or a is b:
         return b if test is FALSE else a
     if test.op is Op.NOT:
         test, a, b = test.args[0], b, a
-    if a.dtype is BOOL and (a.op is Op.CONST or b.op is Op.CONST):
+    if a.dtype is BOOL and (a.op is _CONST or b.op is _CONST):
         return (test & a) | (~test & b)
     bounds = (min(a.low, b.low), max(a.high, b.high)) if a.dtype is INDEX else INT_RANGE
     return node(Op.SELECT, a.dtype, (test, a, b), None, bounds)
@@ -189,30 +199,13 @@ def load(tensor: Expr, position: Sequence[Size], mask: Operand = True, other: Op
     fill = cast(0 if valid is TRUE else other, tensor.dtype)
     if valid is FALSE:
         return fill
-    return node(Op.LOAD, tensor.dtype, (tensor, valid, fill, *[cast(i, INDEX) for i in position]))
+    return node(_LOAD, tensor.dtype, (tensor, valid, fill, *[cast(i, INDEX) for i in position]))
 
 
 def identity_of(kind: Op, dtype: DType) -> Expr:
     """What a reduction over nothing gives."""
     lowest, highest = (False, True) if dtype is BOOL else (dtype.lowest, dtype.highest)
     return const({Op.ADD: 0, Op.MUL: 1, Op.MAXIMUM: lowest, Op.MINIMUM: highest}[kind], dtype)
-
-
-def reduce(kind: Op, body: Expr, variables: Sequence[Expr]) -> Expr:
-    """Combine `body` over all values of `variables`, in no fixed order."""
-    from tensorscript.dialects.formula.rewrite import substitute
-
-    assert type(kind) is Op and kind in COMBINERS
-    if body.dtype is INDEX:
-        # Partial results are held in tensors, whose elements cannot be indices.
-        return cast(reduce(kind, cast(body, INT64), variables), INDEX)
-    if any(v.extent is index.ZERO for v in variables):
-        return identity_of(kind, body.dtype)
-    single = {v: index.ZERO for v in variables if v.extent is index.ONE}
-    loops = tuple(v for v in variables if v not in single)
-    if single:
-        body = substitute(body, single)
-    return node(Op.REDUCE, body.dtype, (body, *loops), kind) if loops else body
 
 
 def only_if(condition: Expr) -> Expr:
@@ -225,7 +218,7 @@ def only_if(condition: Expr) -> Expr:
 
 
 def condition_of(loop: Expr) -> Expr | None:
-    """That of a variable from `only_if`."""
+    """The condition of a variable that `only_if` made; None for any other."""
     extent = loop.extent
     return extent.args[0] if extent.op is Op.CAST and extent.args[0].dtype is BOOL else None
 
@@ -259,5 +252,4 @@ def any_of(conditions: Iterable[Operand]) -> Expr:
     return result
 
 
-OPERATORS.update({op: partial(apply, op) for op, arity in ARITHMETIC.items() if arity == 2})
-OPERATORS.update({op: partial(lambda op, a, _: apply(op, a), op) for op in (Op.NEG, Op.ABS, Op.NOT)})
+OPERATORS.update({op: partial(apply, op) for op in ARITHMETIC})

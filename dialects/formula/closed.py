@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+
+from xdsl.ir import SSAValue
 
 from tensorscript.dialects.dtypes import INDEX
 from tensorscript.dialects.formula.expr import INT_RANGE, SIZE_RANGE, Expr, symbol, tensor_symbol, variable
 from tensorscript.dialects.formula.ops import Op
-from tensorscript.dialects.formula.rewrite import Substitution, nodes, rebuild
+from tensorscript.dialects.formula.rewrite import Substitution, rebuild
+from tensorscript.dialects.formula.tree import MAX_SIZE, Source, nodes
 
 
-def _like(leaf: Expr, source: Hashable) -> Expr:
+def _like(leaf: Expr, source: Source) -> Expr:
+    """A leaf of the same kind for another source. Of its bounds, it keeps only whether it is a size."""
     if leaf.op is Op.TENSOR:
         return tensor_symbol(source, leaf.dtype)
-    is_size = leaf.dtype is INDEX and leaf.low >= 0 and leaf.high <= SIZE_RANGE[1]
+    is_size = leaf.dtype is INDEX and leaf.low >= 0 and leaf.high <= MAX_SIZE
     return symbol(source, leaf.dtype, SIZE_RANGE if is_size else INT_RANGE)
 
 
@@ -53,7 +56,9 @@ class Formula:
         return hash(self._key())
 
     @staticmethod
-    def close(loops: Sequence[Expr], results: Sequence[Expr], first: Sequence[Expr] = ()) -> tuple[Formula, list[Any]]:
+    def close(
+        loops: Sequence[Expr], results: Sequence[Expr], first: Sequence[Expr] = ()
+    ) -> tuple[Formula, list[SSAValue]]:
         """The formula, and what its inputs stood for. The leaves in `first` become the first inputs."""
         parts = list(nodes(*first, *loops, *results))
         leaves = [part for part in parts if part.op is Op.TENSOR]
@@ -62,9 +67,9 @@ class Formula:
         variables = dict.fromkeys([*loops, *(part for part in parts if part.op is Op.VARIABLE)])
         renamed = _rename([*loops, *results], inputs, {v: number for number, v in enumerate(variables)})
         formula = Formula(tuple(inputs.values()), tuple(renamed[: len(loops)]), tuple(renamed[len(loops) :]))
-        return formula, [leaf.data[0] for leaf in leaves]
+        return formula, [leaf.source for leaf in leaves]
 
-    def open(self, sources: Sequence[Hashable]) -> tuple[list[Expr], list[Expr]]:
+    def open(self, sources: Sequence[Source]) -> tuple[list[Expr], list[Expr]]:
         """The loops and results over `sources`, with fresh variables."""
         leaves = {leaf: _like(leaf, source) for leaf, source in zip(self.inputs, sources, strict=True)}
         opened = _rename(self.loops + self.results, leaves, {})

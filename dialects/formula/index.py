@@ -8,13 +8,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import NamedTuple, ParamSpec, TypeVar, cast
 
 from tensorscript.dialects.dtypes import BOOL, INDEX
 from tensorscript.dialects.formula.expr import (
     FALSE,
     INT_RANGE,
-    MAX_SIZE,
+    SIZE_RANGE,
     TRUE,
     Expr,
     Size,
@@ -24,23 +24,29 @@ from tensorscript.dialects.formula.expr import (
 )
 from tensorscript.dialects.formula.ops import Op
 
+P = ParamSpec("P")
 T = TypeVar("T")
+# A global is read faster than a member of an enum, and building formulas is the hottest code of a compile.
+_CONST, _TERMS, _PRODUCT = Op.CONST, Op.TERMS, Op.PRODUCT
 ZERO, ONE = const(0), const(1)
 Terms = dict[Expr, int]
 """Coefficients by monomial; the constant is the coefficient of ONE."""
-_memories: list[Any] = []
+_CACHED_RESULTS = 2048
+"""For each function. The same questions come up within one kernel, so recent answers are the useful ones."""
+_cache_clearers: list[Callable[[], None]] = []
 
 
-def remembered(function: Callable[..., T]) -> Callable[..., T]:
+def remembered(function: Callable[P, T]) -> Callable[P, T]:
     """Nodes are interned, so results can be looked up by identity, and kernels ask the same again and again."""
-    _memories.append(memory := lru_cache(maxsize=2048)(function))
-    return memory
+    cached = lru_cache(maxsize=_CACHED_RESULTS)(function)
+    _cache_clearers.append(cached.cache_clear)
+    return cast("Callable[P, T]", cached)
 
 
 def forget_results() -> None:
     """A remembered formula keeps alive the whole program that its symbols come from."""
-    for memory in _memories:
-        memory.cache_clear()
+    for clear in _cache_clearers:
+        clear()
 
 
 def as_index(value: Size) -> Expr:
@@ -48,9 +54,11 @@ def as_index(value: Size) -> Expr:
 
 
 def terms_of(value: Expr) -> Terms:
-    if value.op is Op.CONST:
+    """`{i: 8, j: 1, ONE: 3}` for `8 * i + j + 3`."""
+    # No function runs more often, so this one reads `data` without the call that a named part costs.
+    if value.op is _CONST:
         return {ONE: value.data} if value.data else {}
-    if value.op is not Op.TERMS:
+    if value.op is not _TERMS:
         return {value: 1}
     constant, coefficients = value.data
     terms = dict(zip(value.args, coefficients))
@@ -72,11 +80,13 @@ def from_terms(terms: Terms) -> Expr:
         low += c * (monomial.low if c > 0 else monomial.high)
         high += c * (monomial.high if c > 0 else monomial.low)
     data = (constant, coefficients)
-    return node(Op.TERMS, INDEX, tuple(monomials), data, (low, high), data)
+    return node(_TERMS, INDEX, tuple(monomials), data, (low, high), data)
 
 
 def factors_of(monomial: Expr) -> tuple[Expr, ...]:
-    return monomial.args if monomial.op is Op.PRODUCT else () if monomial is ONE else (monomial,)
+    if monomial.op is _PRODUCT:
+        return monomial.args
+    return () if monomial is ONE else (monomial,)
 
 
 def from_factors(factors: Sequence[Expr]) -> Expr:
@@ -86,7 +96,7 @@ def from_factors(factors: Sequence[Expr]) -> Expr:
     for factor in factors:
         corners = (low * factor.low, low * factor.high, high * factor.low, high * factor.high)
         low, high = min(corners), max(corners)
-    return node(Op.PRODUCT, INDEX, tuple(sorted(factors, key=lambda f: f.order)), None, (low, high))
+    return node(_PRODUCT, INDEX, tuple(sorted(factors, key=lambda f: f.order)), None, (low, high))
 
 
 def weighted_sum(parts: Iterable[tuple[Expr, int]]) -> Expr:
@@ -99,7 +109,9 @@ def weighted_sum(parts: Iterable[tuple[Expr, int]]) -> Expr:
 
 @remembered
 def add(a: Expr, b: Expr) -> Expr:
-    return a if b is ZERO else b if a is ZERO else weighted_sum([(a, 1), (b, 1)])
+    if a is ZERO or b is ZERO:
+        return b if a is ZERO else a
+    return weighted_sum([(a, 1), (b, 1)])
 
 
 @remembered
@@ -163,7 +175,11 @@ def _ceiling(atom: Expr) -> Expr:
 
 @remembered
 def never_negative(value: Expr) -> bool:
-    """Whether `value >= 0` can be proved."""
+    """Whether `value >= 0` can be proved.
+
+    Bounds cannot show it for `n - i - 1` with `i < n`. So each factor of a term that is subtracted is replaced by its
+    upper bound in terms of sizes, which here gives `n - (n - 1) - 1`, or 0.
+    """
     if value.low >= 0 or value.high < 0:
         return value.low >= 0
     if not any(leaf.op is Op.SYMBOL for leaf in value.free):
@@ -181,11 +197,21 @@ def never_negative(value: Expr) -> bool:
 
 
 def _is_digit(value: Expr, base: Expr) -> bool:
+    """Whether `0 <= value < base` can be proved."""
     return value.low >= 0 and never_negative(weighted_sum([(base, 1), (value, -1), (ONE, -1)]))
 
 
-def _common_base(value: Expr, divisor: Expr) -> tuple[Expr, Expr, Expr, Expr] | None:
-    """(g, x, r, d) with `value = g * x + r`, `0 <= r < g` and `divisor = g * d`."""
+class _Digits(NamedTuple):
+    """A dividend as `base * high + low` with `0 <= low < base`, and its divisor as `base * divisor`."""
+
+    base: Expr
+    high: Expr
+    low: Expr
+    divisor: Expr
+
+
+def _common_base(value: Expr, divisor: Expr) -> _Digits | None:
+    """With `j < 4`, `(4 * i + j) // 12` has the base 4, and so is `i // 3`."""
     for monomial, c in terms_of(value).items():
         sizes = from_factors([factor for factor in factors_of(monomial) if factor.is_uniform])
         base = from_terms({sizes: abs(c)})
@@ -194,7 +220,7 @@ def _common_base(value: Expr, divisor: Expr) -> tuple[Expr, Expr, Expr, Expr] | 
         smaller, left = split_multiples(divisor, base)
         high, low = split_multiples(value, base)
         if left is ZERO and _is_digit(low, base):
-            return base, high, low, smaller
+            return _Digits(base, high, low, smaller)
     return None
 
 
@@ -203,20 +229,20 @@ def floordiv(a: Expr, b: Expr) -> Expr:
     """Python's `//`. A zero divisor gives an arbitrary value: whoever cares checks first."""
     if b is ONE or b is ZERO:
         return a
-    if a.op is Op.CONST and b.op is Op.CONST:
-        return const(a.data // b.data)
+    if a.op is _CONST and b.op is _CONST:
+        return const(a.integer // b.integer)
     if b.low < 0:
         limit = max(abs(a.low), abs(a.high))
         return node(Op.FLOORDIV, INDEX, (a, b), None, (-limit, limit))
     quotient, rest = split_multiples(a, b)
     if rest is ZERO or _is_digit(rest, b):
         return quotient
-    if b.op is Op.CONST and rest.low // b.data == rest.high // b.data:
-        return add(quotient, const(rest.low // b.data))
+    if b.op is _CONST and rest.low // b.integer == rest.high // b.integer:
+        return add(quotient, const(rest.low // b.integer))
     if rest.low < 0 <= a.low:
         quotient, rest = ZERO, a
     elif found := _common_base(rest, b):
-        return add(quotient, floordiv(found[1], found[3]))
+        return add(quotient, floordiv(found.high, found.divisor))
     if rest.op is Op.FLOORDIV and rest.args[1].low >= 0:
         return add(quotient, floordiv(rest.args[0], multiply(rest.args[1], b)))
     corners = [n // d for n in (rest.low, rest.high) for d in (max(b.low, 1), max(b.high, 1))]
@@ -228,20 +254,19 @@ def mod(a: Expr, b: Expr) -> Expr:
     """Python's `%`."""
     if b is ONE or b is ZERO:
         return ZERO
-    if a.op is Op.CONST and b.op is Op.CONST:
-        return const(a.data % b.data)
+    if a.op is _CONST and b.op is _CONST:
+        return const(a.integer % b.integer)
     if b.low < 0:
         return node(Op.MOD, INDEX, (a, b), None, (b.low, max(b.high, 0)))
     _, rest = split_multiples(a, b)
     if rest is ZERO or _is_digit(rest, b):
         return rest
-    if b.op is Op.CONST and rest.low // b.data == rest.high // b.data:
-        return subtract(rest, const(rest.low // b.data * b.data))
+    if b.op is _CONST and rest.low // b.integer == rest.high // b.integer:
+        return subtract(rest, const(rest.low // b.integer * b.integer))
     if rest.low < 0 <= a.low:
         rest = a
     elif found := _common_base(rest, b):
-        base, high, low, smaller = found
-        return add(multiply(base, mod(high, smaller)), low)
+        return add(multiply(found.base, mod(found.high, found.divisor)), found.low)
     if rest.op is Op.MOD and rest.args[1].low >= 0 and split_multiples(rest.args[1], b)[1] is ZERO:
         return mod(rest.args[0], b)
     return node(Op.MOD, INDEX, (rest, b), None, (0, max(b.high - 1, 0)))
@@ -270,14 +295,14 @@ def equal(a: Expr, b: Expr) -> Expr:
     if a.high < b.low or b.high < a.low:
         return FALSE
     difference = _bare(subtract(a, b))
-    if difference.op is Op.CONST:
-        return FALSE if difference.data else TRUE
+    if difference.op is _CONST:
+        return FALSE if difference.integer else TRUE
     return node(Op.EQ, BOOL, (a, b) if a.order <= b.order else (b, a))
 
 
 def opaque(value: Expr, bounds: tuple[int, int] = INT_RANGE) -> Expr:
     """`value` as a single factor, with the promise that it lies within `bounds`."""
-    if value.op is Op.CONST or (value.op is not Op.TERMS and bounds[0] <= value.low and value.high <= bounds[1]):
+    if value.op is _CONST or (value.op is not _TERMS and bounds[0] <= value.low and value.high <= bounds[1]):
         return value
     return node(Op.OPAQUE, INDEX, (value,), bounds, (max(value.low, bounds[0]), min(value.high, bounds[1])))
 
@@ -295,11 +320,11 @@ def as_size(value: Size) -> Size:
     if not isinstance(value, Expr):
         return value
     value = _bare(value)
-    if value.op is Op.CONST:
-        return int(value.data)
+    if value.op is _CONST:
+        return int(value.integer)
     if len(terms_of(value)) == 1 and value.low >= 0:
         return value
-    return opaque(value, (0, MAX_SIZE))
+    return opaque(value, SIZE_RANGE)
 
 
 def same(a: Size, b: Size) -> bool:
@@ -313,7 +338,7 @@ def product(sizes: Iterable[Size]) -> Size:
     total: Size = 1
     for size in sizes:
         total = total * size
-    return plain(total)  # type: ignore[no-any-return]
+    return plain(total)
 
 
 @remembered

@@ -6,7 +6,7 @@ from enum import StrEnum, auto
 
 
 class Op(StrEnum):
-    """`Expr` says which parts each kind has."""
+    """`tree.Node` says which parts each kind has."""
 
     CONST = auto()
     SYMBOL = auto()
@@ -96,20 +96,19 @@ class Op(StrEnum):
     FMA = auto()
 
 
-def _named(names: str, operands: int) -> dict[Op, int]:
-    return {Op(name): operands for name in names.split()}
-
-
-ARITHMETIC = {
-    **_named("neg abs not", 1),
-    **_named("add sub mul div floordiv mod truncdiv rem maximum minimum and or xor shl shr lt le eq ne", 2),
-    **_named("add_overflows sub_overflows mul_overflows dot4", 2),
+ARITHMETIC: dict[Op, int] = {
+    **dict.fromkeys([Op.NEG, Op.ABS, Op.NOT], 1),
+    **dict.fromkeys([Op.ADD, Op.SUB, Op.MUL, Op.DIV, Op.FLOORDIV, Op.MOD, Op.TRUNCDIV, Op.REM], 2),
+    **dict.fromkeys([Op.MAXIMUM, Op.MINIMUM, Op.AND, Op.OR, Op.XOR, Op.SHL, Op.SHR, Op.LT, Op.LE, Op.EQ, Op.NE], 2),
+    **dict.fromkeys([Op.ADD_OVERFLOWS, Op.SUB_OVERFLOWS, Op.MUL_OVERFLOWS, Op.DOT4], 2),
 }
 """With their numbers of operands."""
-MATH_FUNCTIONS = {
-    **_named("sqrt floor ceil trunc roundeven exp expm1 log log1p log2 log10 exp2 cbrt erf erfc lgamma tgamma", 1),
-    **_named("sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh", 1),
-    **_named("pow atan2 copysign hypot nextafter", 2),
+MATH_FUNCTIONS: dict[Op, int] = {
+    **dict.fromkeys([Op.SQRT, Op.FLOOR, Op.CEIL, Op.TRUNC, Op.ROUNDEVEN, Op.EXP, Op.EXPM1, Op.LOG, Op.LOG1P], 1),
+    **dict.fromkeys([Op.LOG2, Op.LOG10, Op.EXP2, Op.CBRT, Op.ERF, Op.ERFC, Op.LGAMMA, Op.TGAMMA], 1),
+    **dict.fromkeys([Op.SIN, Op.COS, Op.TAN, Op.ASIN, Op.ACOS, Op.ATAN], 1),
+    **dict.fromkeys([Op.SINH, Op.COSH, Op.TANH, Op.ASINH, Op.ACOSH, Op.ATANH], 1),
+    **dict.fromkeys([Op.POW, Op.ATAN2, Op.COPYSIGN, Op.HYPOT, Op.NEXTAFTER], 2),
     Op.FMA: 3,
 }
 """C's functions of floats. `POW` takes integers too."""

@@ -1,55 +1,68 @@
-"""Walking and rebuilding formulas."""
+"""Rebuilding formulas with some of their nodes replaced."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from operator import is_
 
-from tensorscript.dialects.dtypes import INDEX
+from tensorscript.dialects.dtypes import INDEX, INT64
 from tensorscript.dialects.formula import build, index
-from tensorscript.dialects.formula.expr import MAX_SIZE, Expr, variable
-from tensorscript.dialects.formula.ops import Op
+from tensorscript.dialects.formula.expr import SIZE_RANGE, Expr, node, variable
+from tensorscript.dialects.formula.ops import ARITHMETIC, COMBINERS, MATH_FUNCTIONS, Op
+
+# A global is read faster than a member of an enum, and `rebuild` runs for every node that a pass changes.
+_TERMS, _PRODUCT, _LOAD = Op.TERMS, Op.PRODUCT, Op.LOAD
+_APPLIED = frozenset(ARITHMETIC | MATH_FUNCTIONS)
 
 
-def nodes(*roots: Expr, enter: Callable[[Expr], bool] | None = None) -> Iterator[Expr]:
-    """Each distinct node once, left to right, users before their operands."""
-    seen: set[Expr] = set()
-    stack = list(reversed(roots))
-    while stack:
-        current = stack.pop()
-        if current not in seen:
-            seen.add(current)
-            yield current
-            if enter is None or enter(current):
-                stack.extend(reversed(current.args))
+def reduce(kind: Op, body: Expr, variables: Sequence[Expr]) -> Expr:
+    """Combine `body` over all values of `variables`, in no fixed order.
+
+    This constructor is not in `build`, because it substitutes 0 for a variable that takes one value.
+    """
+    assert type(kind) is Op and kind in COMBINERS
+    if body.dtype is INDEX:
+        # Partial results are held in tensors, whose elements cannot be indices.
+        return build.cast(reduce(kind, build.cast(body, INT64), variables), INDEX)
+    if any(v.extent is index.ZERO for v in variables):
+        return build.identity_of(kind, body.dtype)
+    single = {v: index.ZERO for v in variables if v.extent is index.ONE}
+    loops = tuple(v for v in variables if v not in single)
+    if single:
+        body = substitute(body, single)
+    return node(Op.REDUCE, body.dtype, (body, *loops), kind) if loops else body
 
 
 def rebuild(old: Expr, args: Sequence[Expr]) -> Expr:
     """`old` with other operands, simplified again."""
     if all(map(is_, args, old.args)):
         return old
-    match old.op:
-        case Op.TERMS:
-            constant, coefficients = old.data
-            return index.weighted_sum([*zip(args, coefficients), (index.ONE, constant)])
-        case Op.PRODUCT:
-            return index.as_index(index.product(args))
-        case Op.LOAD:
-            return build.load(args[0], args[3:], args[1], args[2])
+    op = old.op
+    if op is _TERMS:
+        return index.weighted_sum([*zip(args, old.coefficients), (index.ONE, old.constant_term)])
+    if op is _LOAD:
+        tensor, mask, other, *position = args
+        return build.load(tensor, position, mask, other)
+    if op is _PRODUCT:
+        return index.as_index(index.product(args))
+    if op in _APPLIED:
+        return build.apply(op, *args)
+    match op:
         case Op.VARIABLE:
-            return variable(args[0], old.data)
+            return variable(args[0], old.number)
+        case Op.OPAQUE if old.promised == SIZE_RANGE:
+            return index.as_index(index.as_size(args[0]))
         case Op.OPAQUE:
-            is_size = old.data == (0, MAX_SIZE)
-            return index.as_index(index.as_size(args[0])) if is_size else index.opaque(args[0], old.data)
+            return index.opaque(args[0], old.promised)
         case Op.REDUCE:
-            return build.reduce(old.data, args[0], args[1:])
+            return reduce(old.combiner, args[0], args[1:])
         case Op.CAST:
             return build.cast(args[0], old.dtype)
         case Op.BITCAST:
             return build.bitcast(args[0], old.dtype)
         case Op.SELECT:
             return build.select(*args)
-    return build.apply(old.op, *args)
+    return build.apply(op, *args)
 
 
 class Substitution:
@@ -76,7 +89,7 @@ def transform(
     rule: Callable[[Expr], Expr], within: Expr | None = None, kept: frozenset[Expr] = frozenset()
 ) -> Callable[[Expr], Expr]:
     """A function that applies `rule` to every node (that depends on the leaf `within`) not `kept`, operands first."""
-    done = {node: node for node in kept}
+    done = {part: part for part in kept}
 
     def visit(formula: Expr) -> Expr:
         if within is not None and within not in formula.free:
@@ -90,6 +103,7 @@ def transform(
 
 
 def conjuncts(condition: Expr) -> list[Expr]:
+    """`[a, b, c]` for `a & b & c`."""
     return [part for arg in condition.args for part in conjuncts(arg)] if condition.op is Op.AND else [condition]
 
 
@@ -100,7 +114,7 @@ def masked(formula: Expr, mask: Expr, within: Set[Expr] | None = None) -> Expr:
 
     def guard(part: Expr) -> Expr:
         if part.op is Op.LOAD and any(i.free if within is None else i.free & within for i in part.position):
-            return build.load(part.args[0], part.position, part.args[1] & mask, part.args[2])
+            return build.load(part.tensor, part.position, part.mask & mask, part.other)
         return part
 
     # A variable that is bound outside would become another one if a load in its extent changed.

@@ -3,103 +3,38 @@
     a0: f32[], a1: size; i0 < a1; maximum(a0[i0], f32(0.0))
 
 The three parts are the inputs, the loops and the results. `(v0 := ...)` names a shared node.
+docs/formulas.md has the grammar.
 """
 
 from __future__ import annotations
 
 import ast
 import math
-from collections import Counter
-from collections.abc import Sequence
 
-from tensorscript.dialects.dtypes import BOOL, BY_SHORT_NAME, INDEX
+from tensorscript.dialects.dtypes import BY_SHORT_NAME, INDEX
 from tensorscript.dialects.formula import build, index
 from tensorscript.dialects.formula.closed import Formula
-from tensorscript.dialects.formula.expr import SIZE_RANGE, TRUE, Expr, symbol, tensor_symbol, variable
+from tensorscript.dialects.formula.expr import SIZE_RANGE, Expr, symbol, tensor_symbol, variable
 from tensorscript.dialects.formula.ops import ARITHMETIC, MATH_FUNCTIONS, Op
-from tensorscript.dialects.formula.rewrite import nodes
+from tensorscript.dialects.formula.rewrite import reduce
+from tensorscript.dialects.formula.writer import REDUCTIONS, Writer
 
-_INFIX: dict[Op, tuple[str, type[ast.AST]]] = {
-    Op.ADD: ("+", ast.Add),
-    Op.SUB: ("-", ast.Sub),
-    Op.MUL: ("*", ast.Mult),
-    Op.DIV: ("/", ast.Div),
-    Op.FLOORDIV: ("//", ast.FloorDiv),
-    Op.MOD: ("%", ast.Mod),
-    Op.AND: ("&", ast.BitAnd),
-    Op.OR: ("|", ast.BitOr),
-    Op.XOR: ("^", ast.BitXor),
-    Op.LT: ("<", ast.Lt),
-    Op.LE: ("<=", ast.LtE),
-    Op.EQ: ("==", ast.Eq),
+_BY_SYNTAX: dict[type[ast.AST], Op] = {
+    ast.Add: Op.ADD,
+    ast.Sub: Op.SUB,
+    ast.Mult: Op.MUL,
+    ast.Div: Op.DIV,
+    ast.FloorDiv: Op.FLOORDIV,
+    ast.Mod: Op.MOD,
+    ast.BitAnd: Op.AND,
+    ast.BitOr: Op.OR,
+    ast.BitXor: Op.XOR,
+    ast.Lt: Op.LT,
+    ast.LtE: Op.LE,
+    ast.Eq: Op.EQ,
 }
-_BY_SYNTAX = {syntax: op for op, (_, syntax) in _INFIX.items()}
-_REDUCTIONS = {Op.ADD: "sum", Op.MUL: "prod", Op.MAXIMUM: "max", Op.MINIMUM: "min"}
-_BY_REDUCTION = {name: kind for kind, name in _REDUCTIONS.items()}
-
-
-class _Writer:
-    def __init__(self, roots: Sequence[Expr]) -> None:
-        uses = Counter(arg for part in nodes(*roots) for arg in part.args)
-        uses.update(roots)
-        self.shared = {part for part, count in uses.items() if count > 1 and part.depth > 3}
-        self.names: dict[Expr, str] = {}
-
-    def loop(self, loop: Expr) -> str:
-        return f"i{loop.data} < {self.operand(loop.extent)}"
-
-    def operand(self, part: Expr) -> str:
-        is_infix = (part.op in _INFIX or part.op in (Op.TERMS, Op.PRODUCT)) and part not in self.shared
-        return f"({self.write(part)})" if is_infix else self.write(part)
-
-    def write(self, part: Expr) -> str:
-        if part in self.names:
-            return self.names[part]
-        text = self._spell(part)
-        if part in self.shared and part.op is not Op.VARIABLE:
-            name = self.names[part] = f"v{len(self.names)}"
-            return f"({name} := {text})"
-        return text
-
-    def _spell(self, part: Expr) -> str:
-        args = part.args
-        match part.op:
-            case Op.CONST:
-                return str(part.data) if part.dtype in (INDEX, BOOL) else f"{part.dtype.short}({part.data})"
-            case Op.SYMBOL | Op.TENSOR:
-                return f"a{part.order[1]}"
-            case Op.VARIABLE:
-                return f"i{part.data}"
-            case Op.TERMS:
-                constant, coefficients = part.data
-                terms = [f"{c} * {self.operand(m)}" if c != 1 else self.write(m) for m, c in zip(args, coefficients)]
-                return " + ".join(terms + [str(constant)] * bool(constant)).replace("+ -", "- ")
-            case Op.PRODUCT:
-                return " * ".join(map(self.operand, args))
-            case Op.OPAQUE:
-                name = "size" if part.data == SIZE_RANGE else "opaque"
-                return f"{name}({self.write(args[0])}{'' if name == 'size' else f', {part.data}'})"
-            case Op.LOAD:
-                element = f"{self.write(args[0])}[{', '.join(map(self.write, args[3:])) or '()'}]"
-                if args[1] is TRUE:
-                    return element
-                return f"masked({element}, {self.write(args[1])}, {self.write(args[2])})"
-            case Op.REDUCE:
-                loops = ", ".join(map(self.loop, args[1:]))
-                return f"{_REDUCTIONS[part.data]}([{loops}], {self.write(args[0])})"
-            case Op.CAST:
-                return f"{part.dtype.short}({self.write(args[0])})"
-            case Op.BITCAST:
-                return f"bitcast({self.write(args[0])}, {part.dtype.short})"
-            case Op.NOT:
-                return f"~{self.operand(args[0])}"
-            case op if op in _INFIX:
-                return f" {_INFIX[op][0]} ".join(map(self.operand, args))
-        return f"{part.op}({', '.join(map(self.write, args))})"
-
-
-def describe(formula: Expr) -> str:
-    return _Writer([formula]).write(formula)
+_BY_REDUCTION = {name: kind for kind, name in REDUCTIONS.items()}
+_ARITIES = {op.value: arity for op, arity in (ARITHMETIC | MATH_FUNCTIONS).items()}
 
 
 def _input_kind(leaf: Expr) -> str:
@@ -109,7 +44,7 @@ def _input_kind(leaf: Expr) -> str:
 
 
 def to_text(formula: Formula) -> str:
-    writer = _Writer(formula.loops + formula.results)
+    writer = Writer(formula.loops + formula.results)
     inputs = ", ".join(f"a{position}: {_input_kind(leaf)}" for position, leaf in enumerate(formula.inputs))
     loops = ", ".join(map(writer.loop, formula.loops))
     return f"{inputs}; {loops}; {', '.join(map(writer.write, formula.results))}"
@@ -168,7 +103,7 @@ class _Reader:
                 return build.load(*self.element(element), self.read(mask), self.read(other))
             case _, [ast.List(loops), body] if name in _BY_REDUCTION:
                 variables = [self.loop(loop) for loop in loops]
-                return build.reduce(_BY_REDUCTION[name], self.read(body), variables)
+                return reduce(_BY_REDUCTION[name], self.read(body), variables)
             case "size", [value]:
                 return index.as_index(index.as_size(self.read(value)))
             case "opaque", [value, bounds]:
@@ -179,7 +114,7 @@ class _Reader:
                 return build.select(self.read(condition), self.read(chosen), self.read(otherwise))
             case _, [value] if name in BY_SHORT_NAME:
                 return build.cast(self.read(value), BY_SHORT_NAME[name])
-        if name not in list(Op) or (ARITHMETIC | MATH_FUNCTIONS).get(Op(name)) != len(args):
+        if _ARITIES.get(name) != len(args):
             raise ValueError(f"there is no function '{name}' of {len(args)} operands")
         return build.apply(Op(name), *map(self.read, args))
 

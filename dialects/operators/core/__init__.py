@@ -21,7 +21,16 @@ from tensorscript.dialects.operators.core.primitives import (
     write,
 )
 from tensorscript.dialects.operators.core.promotion import as_float, default_dtype, promote_types, result_type
-from tensorscript.dialects.operators.core.registry import alias, call, named_result, operator
+from tensorscript.dialects.operators.core.registry import (
+    InPlace,
+    alias,
+    call,
+    call_for_tuple,
+    forward,
+    named_result,
+    operator,
+    signatures_of,
+)
 from tensorscript.dialects.operators.core.shapes import (
     broadcast_shapes,
     broadcast_to,
@@ -32,22 +41,26 @@ from tensorscript.dialects.operators.core.shapes import (
     wrap_dims,
 )
 from tensorscript.dialects.operators.core.stage import (
-    Number,
     Raise,
-    RuntimeList,
     Unsupported,
     likely,
     require,
     stage,
 )
-from tensorscript.dialects.operators.core.tensor import Index, Tensor, Value
+from tensorscript.dialects.operators.core.tensor import Index, Number, Subscript, Tensor, Value
+from tensorscript.dialects.operators.core.values import Argument, Result, RuntimeList, Unchecked, is_runtime_list
 
 __all__ = [
+    "Argument",
+    "InPlace",
     "Index",
     "Number",
     "Raise",
+    "Result",
     "RuntimeList",
+    "Subscript",
     "Tensor",
+    "Unchecked",
     "Unsupported",
     "Value",
     "alias",
@@ -55,6 +68,7 @@ __all__ = [
     "broadcast_shapes",
     "broadcast_to",
     "call",
+    "call_for_tuple",
     "compute",
     "constant_tensor",
     "copy",
@@ -63,6 +77,8 @@ __all__ = [
     "empty",
     "floating",
     "fold",
+    "forward",
+    "is_runtime_list",
     "item",
     "likely",
     "named_result",
@@ -79,6 +95,7 @@ __all__ = [
     "result_type",
     "same_shape",
     "show",
+    "signatures_of",
     "stage",
     "sum_over",
     "wrap_dim",

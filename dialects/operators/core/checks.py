@@ -11,8 +11,8 @@ from tensorscript.dialects.formula.build import natural_dtype
 from tensorscript.dialects.operators.core.primitives import item
 from tensorscript.dialects.operators.core.promotion import category
 from tensorscript.dialects.operators.core.shapes import broadcast_shapes
-from tensorscript.dialects.operators.core.stage import Number, Raise, require
-from tensorscript.dialects.operators.core.tensor import Tensor, Value
+from tensorscript.dialects.operators.core.stage import Raise, require
+from tensorscript.dialects.operators.core.tensor import Number, Tensor, Value
 
 
 class NoKernel(Raise):
@@ -84,5 +84,4 @@ def require_factor(factor: Number, name: str, dtype: DType) -> None:
 
 
 def same_shape(first: Sequence[Size], second: Sequence[Size]) -> Number:
-    equal: Number = len(first) == len(second) and plain(all_of(a == b for a, b in zip(first, second)))
-    return equal
+    return len(first) == len(second) and plain(all_of(a == b for a, b in zip(first, second)))

@@ -19,7 +19,7 @@ def dense_strides(shape: Sequence[Size], order: Sequence[int] | None = None) -> 
 
 
 def magnitude(value: Size) -> int:
-    """A stand-in for a stride that ranks it among the others of its tensor."""
+    """A stand-in for a stride that ranks it among the others of its tensor: each unknown size counts as 3."""
     if isinstance(value, int):
         return abs(value)
     return abs(sum(c * 3 ** len(factors_of(monomial)) for monomial, c in terms_of(value).items()))
@@ -40,18 +40,18 @@ def channels_last(rank: int) -> tuple[int, ...]:
 def dense_order(shape: Sequence[Size], strides: Sequence[Size]) -> tuple[int, ...] | None:
     """The dimensions from outermost to innermost, if the elements are provably dense."""
     rank = len(shape)
-    usual = [tuple(range(rank))] + [channels_last(rank)] * (rank > 2)
+    usual = [tuple(range(rank)), channels_last(rank)] if rank > 2 else [tuple(range(rank))]
     by_stride = tuple(sorted(range(rank), key=lambda d: -magnitude(strides[d])))
     return next((order for order in (*usual, by_stride) if has_order(shape, strides, order)), None)
 
 
 def result_order(shape: Sequence[Size], operand_strides: Sequence[Sequence[Size]]) -> tuple[int, ...]:
-    """The order of an elementwise result: that of its operands, of which the first with a say wins."""
+    """The order of an elementwise result: that of its operands, of which the first that orders two dimensions wins."""
     ranked = [[0 if same(n, 1) else magnitude(s) for n, s in zip(shape, strides)] for strides in operand_strides]
 
     def is_outside(first: int, second: int) -> bool | None:
-        says = (s[first] > s[second] for s in ranked if s[first] and s[second] and s[first] != s[second])
-        return next(says, None)
+        verdicts = (s[first] > s[second] for s in ranked if s[first] and s[second] and s[first] != s[second])
+        return next(verdicts, None)
 
     order: list[int] = []
     for dimension in range(len(shape)):

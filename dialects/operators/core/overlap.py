@@ -58,8 +58,7 @@ def _distance(first: Tensor, second: Tensor) -> Size | None:
         return second.offset - first.offset
     if first.dtype is not second.dtype or _is_apart(ours, theirs) or _is_apart(theirs, ours):
         return None
-    properties = {"callee": Routine.CHECKS_DISTANCE}
-    between = stage().builder.value(rt.CallOp, (ours, theirs), INDEX.ir_type, **properties)
+    between = stage().builder.value(rt.CallOp, (ours, theirs), INDEX.ir_type, callee=Routine.CHECKS_DISTANCE)
     return symbol(between, INDEX) + second.offset - first.offset
 
 

@@ -26,12 +26,13 @@ from tensorscript.dialects.formula import (
     variable,
 )
 from tensorscript.dialects.operators.core import layout
-from tensorscript.dialects.operators.core.promotion import result_type
+from tensorscript.dialects.operators.core.promotion import category, result_type
 from tensorscript.dialects.operators.core.shapes import broadcast_shapes, broadcast_to, show
-from tensorscript.dialects.operators.core.stage import Number, require, stage
-from tensorscript.dialects.operators.core.tensor import Index, Tensor, Value
+from tensorscript.dialects.operators.core.stage import require, stage
+from tensorscript.dialects.operators.core.tensor import Index, Number, Tensor, Value
 
 MOST_BYTES = 1 << 40
+"""A tensor of more than a terabyte is taken to be out of memory, as it would be in eager."""
 Element = Callable[[Sequence[Expr]], Operand]
 
 
@@ -178,6 +179,5 @@ def constant_tensor(values: Sequence[Operand], dtype: DType) -> Tensor:
 
 def item(element: Expr) -> Number:
     """An element that is read now, as the Python number that `Tensor.item` gives."""
-    dtype = FLOAT64 if element.dtype.is_floating_point else BOOL if element.dtype is BOOL else INDEX
-    number: Number = plain(stage().evaluate(cast(element, dtype)))
-    return number
+    dtype = (BOOL, INDEX, FLOAT64)[category(element.dtype)]
+    return plain(stage().evaluate(cast(element, dtype)))

@@ -42,9 +42,11 @@ def dtype_of(value: Value) -> DType:
 
 def result_type(*values: Value) -> DType:
     """Tensors with dimensions decide; 0-d tensors, and then numbers, count only if of a higher category."""
-    tiers: list[list[DType]] = [[], [], []]
-    for value in values:
-        tiers[int(not value.rank) if isinstance(value, Tensor) else 2].append(dtype_of(value))
+    tiers = (
+        [value.dtype for value in values if isinstance(value, Tensor) and value.rank],
+        [value.dtype for value in values if isinstance(value, Tensor) and not value.rank],
+        [dtype_of(value) for value in values if not isinstance(value, Tensor)],
+    )
     return max((reduce(promote_types, tier) for tier in tiers if tier), key=category)
 
 

@@ -12,8 +12,9 @@ import pkgutil
 import typing
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cache, cached_property
-from typing import Any, TypeVar
+from enum import Enum, auto
+from functools import cache, cached_property, partial
+from typing import TypeAlias, TypeVar
 
 from tensorscript.dialects.dtypes import DType
 from tensorscript.dialects.formula import Size, as_expr, same
@@ -25,9 +26,10 @@ from tensorscript.dialects.operators.core.rejections import check_gradients, che
 from tensorscript.dialects.operators.core.shapes import show
 from tensorscript.dialects.operators.core.stage import Raise, Unsupported, require, stage
 from tensorscript.dialects.operators.core.tensor import Tensor
-from tensorscript.dialects.terms import Builtin, Record, Token
+from tensorscript.dialects.operators.core.values import Result
+from tensorscript.dialects.terms import Builtin, Record, Ref, Term, Token
 
-Body = TypeVar("Body", bound=Callable[..., Any])
+Body = TypeVar("Body", bound=Callable[..., Result])
 
 _SYNONYMS = {"axis": "dim", "keepdims": "keepdim", "self": "input", "x": "input", "x1": "input", "x2": "other"}
 _COMMON_KEYWORDS = ("requires_grad", "pin_memory", "non_blocking", "device", "layout")
@@ -36,34 +38,60 @@ _LENIENT = ("schema.", "quant.", "einops.", "torchvision_", "functional.max_unpo
 """The operators whose arguments do not go through the parser of torch's Python functions."""
 
 
-def check_placement(value: Any) -> None:
+def check_placement(value: object) -> None:
     """A device or a layout. A number is the index of an accelerator."""
-    name = value.name if isinstance(value, Token) else f"cuda:{value}" if type(value) is int else value
+    name = value.name if isinstance(value, Token) else value
+    if type(name) is int:
+        name = f"cuda:{name}"
     if isinstance(name, str) and name.split(":")[0] not in ("cpu", "strided"):
         raise Unsupported(f"only strided tensors on the CPU can be compiled, not '{name}'")
 
 
+class InPlace(Enum):
+    """How the result of `<name>_` reaches its first argument."""
+
+    ELEMENTS = auto()
+    """The result's elements are stored in it."""
+    SHAPE = auto()
+    """It becomes the result, which is a view of it."""
+
+
+Signatures: TypeAlias = Callable[[], Sequence[inspect.Signature]]
+"""Gives them on demand, since they may be those of an operator that is defined later."""
+
+
 class Overload:
-    def __init__(self, body: Callable[..., Any]) -> None:
-        self.body = body
+    """One body of an operator. A body that only passes its arguments on `takes` the parameters of another."""
+
+    def __init__(self, body: Callable[..., Result], takes: Signatures | None = None) -> None:
+        self.body, self._takes = body, takes
 
     @cached_property
     def signature(self) -> inspect.Signature:
         return inspect.signature(self.body)
 
+    @property
+    def public_signatures(self) -> Sequence[inspect.Signature]:
+        """What a caller may pass."""
+        return [self.signature] if self._takes is None else self._takes()
+
     @cached_property
-    def hints(self) -> dict[str, Any]:
-        return typing.get_type_hints(self.body)
+    def hints(self) -> dict[str, object]:
+        return inspect.get_annotations(self.body, eval_str=True)
 
     def bind(
-        self, arguments: tuple[Any, ...], keywords: dict[str, Any], spelled_as: str = ""
+        self, arguments: tuple[object, ...], keywords: dict[str, object], spelled_as: str = ""
     ) -> inspect.BoundArguments:
         """With `spelled_as`, the name of the operator, the arguments must be such as torch's own parser takes."""
         parameters = self.signature.parameters
         named = {}
         for name, value in keywords.items():
-            if name in parameters or name not in _COMMON_KEYWORDS:
-                named[name if name in parameters or _SYNONYMS.get(name) not in parameters else _SYNONYMS[name]] = value
+            if name in parameters:
+                named[name] = value
+            elif _SYNONYMS.get(name) in parameters:
+                named[_SYNONYMS[name]] = value
+            elif name not in _COMMON_KEYWORDS:
+                named[name] = value
         try:
             bound = self.signature.bind(*arguments, **named)
         except TypeError as error:
@@ -99,11 +127,18 @@ def store_result(target: Tensor, result: Tensor) -> Tensor:
     return copy(target, result)
 
 
-def _store_out(out: Any, result: Any) -> Any:
-    if not isinstance(out, Tensor):
-        parts = result.items if isinstance(result, Record) else result
-        stored = tuple(_store_out(*pair) for pair in zip(out, parts, strict=True))
-        return Record(result.cls, stored) if isinstance(result, Record) else stored
+def _store_out(out: object, result: Result) -> Result:
+    """Finish an operator that was given `out=`: a tensor, or one for each of its results."""
+    if isinstance(out, Tensor) and isinstance(result, Tensor):
+        return _store_tensor(out, result)
+    parts = _without_names(result)
+    if not (isinstance(out, tuple | list) and isinstance(parts, tuple | list) and len(out) == len(parts)):
+        raise Unsupported("`out` must have one tensor for each result")
+    stored = tuple(map(_store_out, out, parts))
+    return _record(result.cls, *stored) if isinstance(result, Record) else stored
+
+
+def _store_tensor(out: Tensor, result: Tensor) -> Tensor:
     if stage().is_recording():
         message = "functions with out=... arguments don't support automatic differentiation"
         require(~as_expr(stage().requires_grad(result)), f"{message}, but one of the arguments requires grad.")
@@ -122,47 +157,55 @@ def _store_out(out: Any, result: Any) -> Any:
 class Operator:
     name: str
     overloads: list[Overload] = field(default_factory=list)
-    in_place: str | None = None
-    """How the result reaches the first argument: its "elements" are stored, or it takes the "shape" of a view."""
+    in_place: InPlace | None = None
 
-    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+    def __call__(self, /, *arguments: object, **keywords: object) -> Result:
         """A call by the program."""
         return self.run(arguments, keywords, is_torchs=not self.name.startswith(_LENIENT))
 
-    def run(self, arguments: tuple[Any, ...], keywords: dict[str, Any], is_torchs: bool = False) -> Any:
+    def run(self, arguments: tuple[object, ...], keywords: dict[str, object], is_torchs: bool = False) -> Result:
         """With `is_torchs`, what eager rejects is rejected even if it has a plain meaning."""
         for name in ("device", "layout"):
             check_placement(keywords.get(name))
         out = keywords.pop("out", None)
+        overload, bound = self._choose(arguments, keywords, is_torchs)
+        if isinstance(out, Tensor) and "dtype" in overload.hints and bound.arguments.get("dtype") is None:
+            bound.arguments["dtype"] = out.dtype
+        try:
+            result = overload.body(*bound.args, **bound.kwargs)
+        except NoKernel as error:
+            if self.in_place and error.shape is not None:
+                _require_fit(bound.args[0], error.dtype, error.shape)
+            raise
+        if is_torchs:
+            check_kernel(self.name, bound.arguments)
+            target = bound.args[0] if self.in_place is InPlace.ELEMENTS else out
+            if isinstance(target, Tensor):
+                for operand in bound.arguments.values():
+                    require_apart(target, operand, may_coincide=True)
+        if self.in_place or bound.arguments.get("inplace"):
+            return self._finish_in_place(bound.args[0], typing.cast(Tensor, result))
+        if "requires_grad" not in overload.hints and keywords.get("requires_grad"):
+            call("tensor.requires_grad_", result)
+        return result if out is None else _store_out(out, result)
+
+    def _choose(
+        self, arguments: tuple[object, ...], keywords: dict[str, object], is_torchs: bool
+    ) -> tuple[Overload, inspect.BoundArguments]:
+        """The first overload that takes these arguments."""
         reasons = []
         for overload in self.overloads:
             try:
-                bound = overload.bind(arguments, keywords, self.name if is_torchs else "")
+                return overload, overload.bind(arguments, keywords, self.name if is_torchs else "")
             except Mismatch as mismatch:
                 reasons.append(str(mismatch))
-                continue
-            if isinstance(out, Tensor) and "dtype" in overload.hints and bound.arguments.get("dtype") is None:
-                bound.arguments["dtype"] = out.dtype
-            try:
-                result = overload.body(*bound.args, **bound.kwargs)
-            except NoKernel as error:
-                if self.in_place and error.shape is not None:
-                    _require_fit(bound.args[0], error.dtype, error.shape)
-                raise
-            if is_torchs:
-                check_kernel(self.name, bound.arguments)
-                target = bound.args[0] if self.in_place == "elements" else out
-                for operand in bound.arguments.values() if isinstance(target, Tensor) else ():
-                    require_apart(target, operand, may_coincide=True)
-            if self.in_place == "shape":
-                stage().rebind(bound.args[0], result)
-                return bound.args[0]
-            if self.in_place or bound.arguments.get("inplace"):
-                return store_result(bound.args[0], result)
-            if "requires_grad" not in overload.hints and keywords.get("requires_grad"):
-                call("tensor.requires_grad_", result)
-            return result if out is None else _store_out(out, result)
         raise Raise("TypeError", f"{self.name}(): {'; or '.join(dict.fromkeys(reasons))}")
+
+    def _finish_in_place(self, target: Tensor, result: Tensor) -> Tensor:
+        if self.in_place is InPlace.SHAPE:
+            stage().rebind(target, result)
+            return target
+        return store_result(target, result)
 
 
 _operators: dict[str, Operator] = {}
@@ -170,16 +213,17 @@ RESULT_FIELDS: dict[str, tuple[str, ...]] = {}
 """The fields of the named tuples that operators return, by the name of their class."""
 
 
-def operator(*names: str, in_place: bool | str = False) -> Callable[[Body], Body]:
+def operator(*names: str, in_place: bool | InPlace = False, takes: Signatures | None = None) -> Callable[[Body], Body]:
     """Define an operator under `names`, or under the function's own name. A name that is defined again gains an
-    overload. `in_place` derives `<name>_` too; a parameter called `inplace` needs no code in the body."""
+    overload. `in_place` derives `<name>_` too; a parameter called `inplace` needs no code in the body.
+    A body that passes `*arguments` on says what it `takes`, for the list of operators."""
 
     def define(body: Body) -> Body:
-        overload = Overload(body)
+        overload = Overload(body, takes)
         for name in names or [body.__name__]:
             _operators.setdefault(name, Operator(name)).overloads.append(overload)
             if in_place:
-                how = in_place if isinstance(in_place, str) else "elements"
+                how = in_place if isinstance(in_place, InPlace) else InPlace.ELEMENTS
                 _operators.setdefault(f"{name}_", Operator(f"{name}_", in_place=how)).overloads.append(overload)
         return body
 
@@ -198,11 +242,16 @@ def alias(name: str, *others: str) -> None:
                 _operators[other + suffix] = _operators[name + suffix]
 
 
+def _record(cls: Ref | Builtin, *items: Result) -> Record:
+    # While a program is compiled, a record holds its values as well as terms.
+    return Record(cls, typing.cast("tuple[Term, ...]", items))
+
+
 def named_result(operator_name: str, *fields: str) -> Callable[..., Record]:
     """The constructor of `torch.return_types.<operator_name>`."""
     cls = Builtin(f"torch.return_types.{operator_name}")
     RESULT_FIELDS[cls.name] = fields
-    return lambda *items: Record(cls, items)
+    return partial(_record, cls)
 
 
 @cache
@@ -220,9 +269,34 @@ def find(name: str) -> Operator | None:
     return table.get(name) or table.get(name.removeprefix("tensor.").removeprefix("functional."))
 
 
-def call(name: str, /, *arguments: Any, **keywords: Any) -> Any:
-    """Use one operator in the body of another. A named tuple comes back as a plain one."""
+def _defined(name: str) -> Operator:
     found = find(name)
     assert found is not None, f"there is no operator '{name}'"
-    result = found.run(arguments, keywords)
-    return result.items if isinstance(result, Record) else result
+    return found
+
+
+def signatures_of(name: str) -> Signatures:
+    """For an operator that `takes` what the one of this name takes."""
+    return lambda: [signature for overload in _defined(name).overloads for signature in overload.public_signatures]
+
+
+def _without_names(result: Result) -> Result:
+    return typing.cast("Result", result.items) if isinstance(result, Record) else result
+
+
+def forward(name: str, /, *arguments: object, **keywords: object) -> Result:
+    """Use one operator in the body of another. A named tuple comes back as a plain one."""
+    return _without_names(_defined(name).run(arguments, keywords))
+
+
+def call(name: str, /, *arguments: object, **keywords: object) -> Tensor:
+    """`forward`, to an operator that gives one tensor."""
+    return typing.cast(Tensor, forward(name, *arguments, **keywords))
+
+
+def call_for_tuple(name: str, /, *arguments: object, **keywords: object) -> tuple[Tensor, ...]:
+    """`forward`, to an operator that gives several tensors."""
+    return typing.cast("tuple[Tensor, ...]", forward(name, *arguments, **keywords))
+
+
+Tensor.dispatch = call

@@ -9,23 +9,20 @@ from __future__ import annotations
 import typing
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+from typing import Protocol, TypeVar
 
 from xdsl.ir import Operation, SSAValue
 
 from tensorscript.dialects.dtypes import DType
 from tensorscript.dialects.formula import Expr, Op, Size
 from tensorscript.dialects.formula.expr import ORACLE, Oracle
-from tensorscript.dialects.ir.builder import Builder
+from tensorscript.dialects.operators.core.tensor import Number, Reader, Tensor
+from tensorscript.dialects.operators.core.values import Result
 from tensorscript.dialects.origins import Origins, Role
 from tensorscript.dialects.routines import Routine
 from tensorscript.dialects.terms import Opaque
 
-if TYPE_CHECKING:
-    from tensorscript.dialects.operators.core.tensor import Tensor
-
-Number: TypeAlias = bool | int | float | Expr
-"""A Python number, which may be known only at run time."""
+Carried = TypeVar("Carried", bound=Result)
 
 
 class Raise(Exception):
@@ -49,24 +46,9 @@ class Unsupported(Exception):
         return Unsupported(opaque.description, opaque.operator)
 
 
-class RuntimeList(Protocol):
-    """A list whose length is known only at run time."""
-
-    @property
-    def length(self) -> Size: ...
-
-    def item(self, position: Size) -> Any: ...
-
-    def number_dtypes(self) -> list[DType]:
-        """The dtypes that `torch.tensor` would give the numbers in it, at any depth."""
-
-
-class Stage(Oracle, Protocol):
+class Stage(Oracle, Reader, Protocol):
     origins: Origins
     """The operator that is being run."""
-
-    @property
-    def builder(self) -> Builder: ...
 
     @property
     def default_dtype(self) -> DType:
@@ -82,20 +64,17 @@ class Stage(Oracle, Protocol):
     def evaluate(self, formula: Expr) -> Expr:
         """The value that a formula has now, as a symbol."""
 
-    def repeat(self, count: Size, turn: Callable[..., Sequence[Any]], *carried: Any) -> Sequence[Any]:
-        """`for i in range(count): carried = turn(i, *carried)`, as a loop of the compiled program."""
+    def repeat(self, count: Size, body: Callable[..., Sequence[Carried]], /, *carried: Carried) -> Sequence[Carried]:
+        """`for i in range(count): carried = body(i, *carried)`, as a loop of the compiled program."""
 
-    def collect(self, count: Size, make: Callable[[Size], Any], kind: str = "tuple") -> Any:
+    def collect(self, count: Size, make: Callable[[Size], Result], kind: str = "tuple") -> Result:
         """The tuple, or the list, of `make(i)` for each i up to `count`."""
 
-    def routine(self, routine: Routine, *arguments: Tensor | Number) -> Any:
+    def routine(self, routine: Routine, *arguments: Tensor | Number) -> Expr | None:
         """Call a function of the native runtime, which may read and write the tensors it is given."""
 
     def rebind(self, tensor: Tensor, replacement: Tensor) -> None:
         """Make `tensor` stand for `replacement` from now on, as `unsqueeze_` does."""
-
-    def note_read(self, base: SSAValue) -> None:
-        """A formula is about to read this tensor, though the load may be simplified away."""
 
     def reading(self) -> AbstractContextManager[Iterable[SSAValue]]:
         """Collects the tensors that are read."""
@@ -142,6 +121,6 @@ def require(condition: Number, message: str, exception: str = "RuntimeError") ->
 
 def likely(condition: Number) -> bool:
     """Like `bool(condition)`, but the false case is compiled only once a call has met it."""
-    return (
-        stage().likely(condition) if isinstance(condition, Expr) and condition.op is not Op.CONST else bool(condition)
-    )
+    if isinstance(condition, Expr) and condition.op is not Op.CONST:
+        return stage().likely(condition)
+    return bool(condition)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import typing
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any, TypeAlias
+from functools import cached_property, partial
+from types import EllipsisType
+from typing import ClassVar, Protocol, TypeAlias
 
 from xdsl.ir import SSAValue
 
@@ -14,7 +16,6 @@ from tensorscript.dialects.aten import Flavor, TensorInfo
 from tensorscript.dialects.dtypes import INDEX, DType
 from tensorscript.dialects.formula import (
     Expr,
-    Op,
     Operand,
     Size,
     as_size,
@@ -26,30 +27,45 @@ from tensorscript.dialects.formula import (
     symbol,
     tensor_symbol,
 )
-from tensorscript.dialects.formula.expr import SIZE_RANGE
+from tensorscript.dialects.formula.expr import ORACLE, SIZE_RANGE
 from tensorscript.dialects.formula.index import as_index
 from tensorscript.dialects.ir.builder import Builder
 from tensorscript.dialects.operators.core import layout
-from tensorscript.dialects.operators.core.stage import Number, stage
 
 Index: TypeAlias = Sequence[Size]
+Number: TypeAlias = bool | int | float | Expr
+"""A Python number, which may be known only at run time."""
 
 
 def _static(sizes: Sequence[Size]) -> tuple[int | None, ...]:
     return tuple([size if isinstance(size, int) else None for size in sizes])
 
 
+class Reader(Protocol):
+    """What a tensor needs of the stage that an operator runs on."""
+
+    @property
+    def builder(self) -> Builder: ...
+
+    def note_read(self, base: SSAValue) -> None:
+        """A formula is about to read this tensor, though the load may be simplified away."""
+
+
+def _reader() -> Reader:
+    return typing.cast(Reader, ORACLE.get())
+
+
+class Dispatcher(Protocol):
+    """Runs the operator of a name."""
+
+    def __call__(self, name: str, /, *arguments: object, **keywords: object) -> Tensor: ...
+
+
 def _operator(name: str, reflected: bool = False) -> Callable[[Tensor, Value], Tensor]:
     def method(self: Tensor, other: Value) -> Tensor:
-        return self.__getattr__(name)(other) if not reflected else _call(name, other, self)  # type: ignore[no-any-return]
+        return Tensor.dispatch(name, other, self) if reflected else Tensor.dispatch(f"tensor.{name}", self, other)
 
     return method
-
-
-def _call(name: str, *arguments: Any, **keywords: Any) -> Any:
-    from tensorscript.dialects.operators.core.registry import call
-
-    return call(name, *arguments, **keywords)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -70,6 +86,8 @@ class Tensor:
     """From an index of this tensor to one of `base`. None if they are the same."""
     root: Tensor | None = None
     """`base` as a whole, if this is a view."""
+    dispatch: ClassVar[Dispatcher]
+    """The table of operators, which is built on this class, sets it."""
 
     @staticmethod
     def of(value: SSAValue, builder: Builder, known: Sequence[Size | None] = ()) -> Tensor:
@@ -130,9 +148,9 @@ class Tensor:
 
     def at(self, index: Index, mask: Operand = True, other: Operand = 0) -> Expr:
         """An element, in the type that it is computed in. Where `mask` is false it is `other`, and is not read."""
-        stage().note_read(self.base)
+        _reader().note_read(self.base)
         if 0 in aten.info_of(self.base).shape or any(same(size, 0) for size in self.shape):
-            # No turn of a loop gets here, but a load that is the same in all of them would be moved ahead of it.
+            # No iteration of a loop gets here, but a load that is the same in all of them would be moved ahead of it.
             mask = False
         element = load(tensor_symbol(self.base, self.dtype), self.position(index), mask, other)
         return cast(element, self.dtype.computed_as)
@@ -164,8 +182,8 @@ class Tensor:
         """Another object for the same elements, which does not require grad."""
         if not self.dtype.is_floating_point:
             return self.alias()
-        base = stage().builder.value(aten.DetachOp, (self.base,), self.base.type)
-        return replace(self, base=base, root=self.root and replace(self.root, base=base))
+        base = _reader().builder.value(aten.DetachOp, (self.base,), self.base.type)
+        return replace(self, base=base, root=None if self.root is None else replace(self.root, base=base))
 
     def materialize(self) -> SSAValue:
         """An SSA value for this very view, to leave the code that knows how to locate its elements."""
@@ -173,33 +191,41 @@ class Tensor:
             return self.base
         numbers = [as_index(number) for number in (self.offset, *self.shape, *self.strides)]
         first = [tensor_symbol(self.base, self.dtype)]
-        return aten.ViewOp.emit(stage().builder, (), numbers, [aten.TensorType(self.info)], first).results[0]
+        return aten.ViewOp.emit(_reader().builder, (), numbers, [aten.TensorType(self.info)], first).results[0]
 
-    def __getattr__(self, name: str) -> Callable[..., Any]:
+    def __getattr__(self, name: str) -> Callable[..., Tensor]:
+        """Any method that gives one tensor. Those that give something else are spelled out below."""
         if name.startswith("_"):
             raise AttributeError(name)
-        return lambda *arguments, **keywords: _call(f"tensor.{name}", self, *arguments, **keywords)
+        return partial(Tensor.dispatch, f"tensor.{name}", self)
 
-    def __getitem__(self, key: Any) -> Tensor:
-        return _call("getitem", self, key)  # type: ignore[no-any-return]
+    def item(self) -> Number:
+        return typing.cast(Number, Tensor.dispatch("tensor.item", self))
 
-    def __setitem__(self, key: Any, value: Value) -> None:
-        _call("setitem", self, key, value)
+    def chunk(self, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
+        return typing.cast("tuple[Tensor, ...]", Tensor.dispatch("tensor.chunk", self, chunks, dim))
+
+    def __getitem__(self, key: Subscript) -> Tensor:
+        return Tensor.dispatch("getitem", self, key)
+
+    def __setitem__(self, key: Subscript, value: Value) -> None:
+        Tensor.dispatch("setitem", self, key, value)
 
     def __neg__(self) -> Tensor:
-        return _call("neg", self)  # type: ignore[no-any-return]
+        return Tensor.dispatch("neg", self)
 
     def __invert__(self) -> Tensor:
-        return _call("bitwise_not", self)  # type: ignore[no-any-return]
+        return Tensor.dispatch("bitwise_not", self)
 
     __iter__ = None
-    __add__, __radd__ = _operator(Op.ADD), _operator(Op.ADD, True)
-    __sub__, __rsub__ = _operator(Op.SUB), _operator(Op.SUB, True)
-    __mul__, __rmul__ = _operator(Op.MUL), _operator(Op.MUL, True)
-    __truediv__, __rtruediv__ = _operator(Op.DIV), _operator(Op.DIV, True)
-    __pow__, __rpow__ = _operator(Op.POW), _operator(Op.POW, True)
+    __add__, __radd__ = _operator("add"), _operator("add", reflected=True)
+    __sub__, __rsub__ = _operator("sub"), _operator("sub", reflected=True)
+    __mul__, __rmul__ = _operator("mul"), _operator("mul", reflected=True)
+    __truediv__, __rtruediv__ = _operator("div"), _operator("div", reflected=True)
+    __pow__, __rpow__ = _operator("pow"), _operator("pow", reflected=True)
     __and__, __or__, __matmul__ = _operator("bitwise_and"), _operator("bitwise_or"), _operator("matmul")
-    __lt__, __le__, __gt__, __ge__ = _operator(Op.LT), _operator(Op.LE), _operator("gt"), _operator("ge")
+    __lt__, __le__, __gt__, __ge__ = _operator("lt"), _operator("le"), _operator("gt"), _operator("ge")
 
 
 Value: TypeAlias = Tensor | Number
+Subscript: TypeAlias = Value | slice | EllipsisType | Sequence["Subscript"] | None

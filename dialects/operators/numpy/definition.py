@@ -14,7 +14,7 @@ from tensorscript.dialects.dtypes import BOOL, FLOAT32, DType, numpy_dtype
 from tensorscript.dialects.errors import AXIS_ERROR, LINALG_ERROR, NUMPY_LINALG_ERROR
 from tensorscript.dialects.formula import Expr, Size, all_of
 from tensorscript.dialects.formula.expr import ORACLE
-from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported, copy, require, show, stage
+from tensorscript.dialects.operators.core import InPlace, Raise, Tensor, Unsupported, copy, require, show, stage
 from tensorscript.dialects.operators.core.arguments import Mismatch
 from tensorscript.dialects.operators.core.registry import Operator, Overload, register
 from tensorscript.dialects.operators.core.shapes import DimensionOutOfRange
@@ -160,7 +160,7 @@ def function(
         for name in (*given, *[f"tensor.{given[0]}"] * method):
             register(NumpyOperator(f"numpy.{name}", overloads, None, scalars, ufunc))
             if in_place and name.startswith("operator."):
-                register(NumpyOperator(f"numpy.{name}_", overloads, "elements", ufunc=ufunc))
+                register(NumpyOperator(f"numpy.{name}_", overloads, InPlace.ELEMENTS, ufunc=ufunc))
         return body
 
     return define

@@ -6,8 +6,17 @@ from typing import Any
 
 from tensorscript.dialects.dtypes import BOOL, INT64
 from tensorscript.dialects.formula import Size, as_size, maximum, minimum, same, select
-from tensorscript.dialects.operators.core import Tensor, Value, broadcast_to, call, compute, likely, require
-from tensorscript.dialects.operators.core.arguments import Mismatch, convert, is_runtime_list
+from tensorscript.dialects.operators.core import (
+    Tensor,
+    Value,
+    broadcast_to,
+    call,
+    compute,
+    is_runtime_list,
+    likely,
+    require,
+)
+from tensorscript.dialects.operators.core.arguments import Mismatch, convert
 from tensorscript.dialects.operators.numpy.definition import READ_ONLY, function, require_writable, scalar_or_array
 from tensorscript.dialects.operators.numpy.promotion import ArrayLike, array, element, is_number, own_dtype
 from tensorscript.dialects.operators.numpy.shapes import along, backwards, reshape

@@ -19,10 +19,11 @@ from tensorscript.dialects.operators.core import (
     Value,
     call,
     compute,
+    is_runtime_list,
     likely,
     require,
 )
-from tensorscript.dialects.operators.core.arguments import is_runtime_list, type_name
+from tensorscript.dialects.operators.core.arguments import type_name
 from tensorscript.dialects.operators.core.promotion import category
 from tensorscript.dialects.operators.torch.creation import from_data
 from tensorscript.dialects.terms import Builtin

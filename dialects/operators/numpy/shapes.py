@@ -17,11 +17,11 @@ from tensorscript.dialects.operators.core import (
     call,
     compute,
     copy,
+    is_runtime_list,
     replaced,
     require,
     wrap_dims,
 )
-from tensorscript.dialects.operators.core.arguments import is_runtime_list
 from tensorscript.dialects.operators.numpy.definition import READ_ONLY, function
 from tensorscript.dialects.operators.numpy.layouts import common_order, laid_out
 from tensorscript.dialects.operators.numpy.promotion import ArrayLike, alike, array, common_dtype, operand

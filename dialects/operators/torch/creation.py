@@ -20,6 +20,7 @@ from tensorscript.dialects.operators.core import (
     copy,
     default_dtype,
     empty,
+    is_runtime_list,
     likely,
     operator,
     pointwise,
@@ -29,7 +30,7 @@ from tensorscript.dialects.operators.core import (
     require_representable,
     stage,
 )
-from tensorscript.dialects.operators.core.arguments import is_runtime_list, type_name
+from tensorscript.dialects.operators.core.arguments import type_name
 from tensorscript.dialects.operators.core.promotion import dtype_of
 from tensorscript.dialects.operators.torch.conversion import order_like
 from tensorscript.dialects.operators.torch.properties import order_of

@@ -23,6 +23,7 @@ from tensorscript.dialects.operators.core import (
     copy,
     empty,
     fold,
+    is_runtime_list,
     item,
     operator,
     replaced,
@@ -33,7 +34,7 @@ from tensorscript.dialects.operators.core import (
     wrap_dim,
     write,
 )
-from tensorscript.dialects.operators.core.arguments import is_runtime_list, type_name
+from tensorscript.dialects.operators.core.arguments import type_name
 from tensorscript.dialects.operators.core.layout import result_order
 from tensorscript.dialects.operators.core.overlap import require_apart
 from tensorscript.dialects.operators.torch.creation import from_data

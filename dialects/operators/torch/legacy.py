@@ -16,13 +16,14 @@ from tensorscript.dialects.operators.core import (
     constant_tensor,
     default_dtype,
     empty,
+    is_runtime_list,
     likely,
     operator,
     require,
     same_shape,
     stage,
 )
-from tensorscript.dialects.operators.core.arguments import Shape, is_runtime_list
+from tensorscript.dialects.operators.core.arguments import Shape
 
 # Overloads are tried in the order of their definition, and those here must come after today's.
 from tensorscript.dialects.operators.torch import contractions, elementwise, products  # noqa: F401

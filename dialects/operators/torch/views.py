@@ -25,6 +25,7 @@ from tensorscript.dialects.formula import (
 from tensorscript.dialects.formula import select as if_else
 from tensorscript.dialects.operators.core import (
     Index,
+    InPlace,
     Number,
     RuntimeList,
     Tensor,
@@ -62,13 +63,13 @@ def permute(input: Tensor, *order: int | Sequence[int], dims: Sequence[int] | No
     return input.remap(shape, strides, lambda index: [index[d] for d in inverse])
 
 
-@operator("transpose", "swapdims", in_place="shape")
+@operator("transpose", "swapdims", in_place=InPlace.SHAPE)
 def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
     a, b = wrap_dim(dim0, input.rank), wrap_dim(dim1, input.rank)
     return permute(input, replaced(range(input.rank), {a: b, b: a}))
 
 
-@operator(in_place="shape")
+@operator(in_place=InPlace.SHAPE)
 def t(input: Tensor) -> Tensor:
     require(input.rank <= 2, f"t() expects a tensor with <= 2 dimensions, but self is {input.rank}D")
     return transpose(input, 0, -1)
@@ -83,7 +84,7 @@ def movedim(input: Tensor, source: int | Sequence[int], destination: int | Seque
     return permute(input, [moved[d] if d in moved else next(rest) for d in range(input.rank)])
 
 
-@operator(in_place="shape")
+@operator(in_place=InPlace.SHAPE)
 def unsqueeze(input: Tensor, dim: int) -> Tensor:
     d = wrap_dim(dim, input.rank + 1)
     stride = input.shape[d] * input.strides[d] if d < input.rank else 1
@@ -91,7 +92,7 @@ def unsqueeze(input: Tensor, dim: int) -> Tensor:
     return input.remap(shape, strides, lambda index: (*index[:d], *index[d + 1 :]))
 
 
-@operator(in_place="shape")
+@operator(in_place=InPlace.SHAPE)
 def squeeze(input: Tensor, *dims: int, dim: int | Sequence[int] | None = None) -> Tensor:
     result = input.alias()
     for d in sorted(wrap_dims(dims or dim, input.rank), reverse=True):
@@ -100,7 +101,7 @@ def squeeze(input: Tensor, *dims: int, dim: int | Sequence[int] | None = None) -
     return result
 
 
-@operator("squeeze", in_place="shape")
+@operator("squeeze", in_place=InPlace.SHAPE)
 def squeeze_several(input: Tensor, dim: Sequence[int]) -> Tensor:
     return squeeze(input, dim=dim)
 
@@ -388,7 +389,7 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> Any:
     return tuple(take_range(input, d, i * step, length) for i, length in enumerate(lengths))
 
 
-@operator(in_place="shape")
+@operator(in_place=InPlace.SHAPE)
 def swapaxes(input: Tensor, axis0: int, axis1: int) -> Tensor:
     return transpose(input, axis0, axis1)
 
