@@ -1,20 +1,21 @@
-"""A partial evaluator for the `module` stage.
+"""A partial evaluator for the `module` stage. `docs/evaluator.md` explains it with examples.
 
 It runs the entry point on abstract values. Whatever is known now (classes, attributes, sizes, the layout of
-containers) is computed now; whatever is not leaves an operation in the output. Inlining, constant folding,
-devirtualisation and the inference of types and shapes are all that one act.
+containers) is computed now; whatever is not leaves an operation in the output. That one act inlines calls, folds
+constants, finds the targets of methods, and infers types and shapes.
 
-| Module | Job |
+Each layer imports only those that are listed before it:
+
+| Layer | Job |
 |---|---|
-| `values`, `types`, `python_classes` | what is known of a value, and of one that lives in the runtime |
-| `machine`, `facts` | the path being evaluated: its block, its heap, what it has shown, how it forks and ends |
-| `boxing`, `merging`, `loops` | values that enter the runtime; paths that meet again |
-| `objects`, `texts`, `exceptions` | fields, strings and errors, without running code of the program |
-| `set_layout` | the order of a set |
-| `interpreter`, `calls`, `recursion` | the operations of `prim` and `module` |
-| `program`, `inputs`, `parameters` | the classes, functions and state of the input |
-| `tensors`, `builtins` | the operators, and Python's builtins |
+| `abstract/` | values, types, the facts of a path, and the index of the program |
+| `core/` | the machine; boxing, narrowing and merging; the caller's inputs; the registry of builtins |
+| `language/` | fields, strings, exceptions and loops |
+| `autograd`, `tensors` | running the bodies of operators |
+| `recursion`, `calls` | calling functions, methods and builtins |
+| `builtins/` | Python's builtin functions, operators and methods |
+| `interpreter`, `specialize` | the operations of `prim` and `module`, and the pass |
 
-Evaluation is recursive: a builtin calls the program's methods, which call builtins. Lower modules reach builtins by
-name, through `builtins.table`. The few imports inside functions are the other places where that circle closes.
+Evaluation is recursive: a builtin calls the program's methods, which call builtins. A lower layer reaches a higher one
+in two ways only: through the abstract methods of `Machine`, and by name through `core.registry`.
 """

@@ -15,8 +15,9 @@ from tensorscript.dialects import aten, rt
 from tensorscript.dialects.dtypes import BOOL
 from tensorscript.dialects.formula import Expr, symbol
 from tensorscript.dialects.operators.core import Tensor, Unsupported
-from tensorscript.passes.specialize.facts import GRAD_MODE
-from tensorscript.passes.specialize.machine import Machine, Restart
+from tensorscript.passes.specialize.abstract.facts import GRAD_MODE
+from tensorscript.passes.specialize.core.machine import Machine
+from tensorscript.passes.specialize.core.session import Restart
 
 
 def is_grad_enabled(m: Machine) -> bool:

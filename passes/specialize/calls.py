@@ -7,10 +7,24 @@ from collections.abc import Mapping, Sequence
 from tensorscript.dialects import module
 from tensorscript.dialects.dtypes import DType
 from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported
-from tensorscript.dialects.terms import Builtin, Opaque, Record, Ref
-from tensorscript.passes.specialize import boxing, builtins, objects
-from tensorscript.passes.specialize.machine import Frame, Machine
-from tensorscript.passes.specialize.values import CLOSURE, METHOD, PARTIAL, Heap, Object, Value
+from tensorscript.dialects.terms import UNDEFINED, Builtin, Opaque, Ref
+from tensorscript.passes.specialize import recursion, tensors
+from tensorscript.passes.specialize.abstract.values import (
+    CLOSURE,
+    FROZENSET,
+    METHOD,
+    PARTIAL,
+    Heap,
+    Object,
+    Record,
+    Value,
+    kind_of,
+)
+from tensorscript.passes.specialize.core import inputs
+from tensorscript.passes.specialize.core.machine import Machine
+from tensorscript.passes.specialize.core.narrowing import narrow, observe
+from tensorscript.passes.specialize.core.registry import BUILTINS
+from tensorscript.passes.specialize.language import exceptions, objects
 
 Keywords = Mapping[str, Value]
 _PLACEHOLDER = "functools._PlaceholderType"
@@ -45,7 +59,7 @@ def bind(
         elif name in rest and name not in by_position_only:
             values.append(rest.pop(name))
         elif name in defaults or name in declared:
-            values.append(defaults[name] if name in defaults else m.inputs.value_of(declared[name]))
+            values.append(defaults[name] if name in defaults else inputs.value_of(m, declared[name]))
         else:
             raise Raise("TypeError", f"{title} missing a required argument: '{name}'")
     if remaining:
@@ -58,18 +72,6 @@ def bind(
     return values
 
 
-def inline(m: Machine, function: module.FunctionLikeOp, values: Sequence[Value]) -> Value:
-    from tensorscript.passes.specialize.interpreter import run_block
-
-    receiver = values[0] if values and isinstance(function, module.MethodOp) else None
-    frame = Frame(function, receiver, m.state.forks, function, values, m.lattice.clock)
-    m.frames.append(frame)
-    try:
-        return m.gather(frame, lambda: run_block(m, frame, function.body.block, values))[0]
-    finally:
-        m.frames.pop()
-
-
 def invoke(
     m: Machine,
     function: module.FunctionLikeOp,
@@ -78,25 +80,25 @@ def invoke(
     defaults: Keywords | None = None,
 ) -> Value:
     values = bind(m, function, arguments, keywords, defaults or {})
-    if m.outlines.is_recursion(m, function, values):
-        return m.outlines.call(m, function, values)
-    return inline(m, function, values)
+    if recursion.is_recursion(m, function, values):
+        return recursion.call(m, function, values)
+    return m.inline(function, values)
 
 
 def call(m: Machine, callee: Value, arguments: Sequence[Value], keywords: Keywords) -> Value:
-    callee = boxing.narrow(m, callee)
+    callee = narrow(m, callee)
     match callee:
         case Builtin(name):
-            return builtins.call_builtin(m, name, arguments, keywords)
+            return call_builtin(m, name, arguments, keywords)
         case Ref(symbol):
             if isinstance(function := m.program.symbols[symbol], module.FuncOp):
                 return invoke(m, function, arguments, keywords)
-            return builtins.call_builtin(m, "type.__call__", [callee, *arguments], keywords)
+            return call_builtin(m, "type.__call__", [callee, *arguments], keywords)
         case Record(cls, (receiver, name)) if cls == METHOD:
-            return call_method(m, receiver, boxing.observe(m, name), arguments, keywords)
+            return call_method(m, receiver, observe(m, name), arguments, keywords)
         case Record(cls, (target, cells, defaults)) if cls in (CLOSURE, PARTIAL):
-            named = {boxing.observe(m, key): value for key, value in boxing.narrow(m, defaults)}
-            target, leading = boxing.narrow(m, target), [*boxing.narrow(m, cells), *arguments]
+            named = {observe(m, key): value for key, value in narrow(m, defaults)}
+            target, leading = narrow(m, target), [*narrow(m, cells), *arguments]
             if cls == PARTIAL:
                 if any(isinstance(part, Opaque) and _PLACEHOLDER in part.description for part in leading):
                     raise Unsupported("functools.Placeholder is not supported in compiled code: use a lambda")
@@ -107,7 +109,7 @@ def call(m: Machine, callee: Value, arguments: Sequence[Value], keywords: Keywor
         case Object() | Heap() | Record() if objects.class_of(m, callee):
             return call_method(m, callee, "__call__", arguments, keywords)
         case DType():
-            return builtins.call_builtin(m, "aten.numpy.operator.construct", [callee, *arguments], keywords)
+            return call_builtin(m, "aten.numpy.operator.construct", [callee, *arguments], keywords)
         case Opaque():
             raise Unsupported.of(callee)
     raise Raise("TypeError", f"'{objects.type_name(m, callee)}' object is not callable")
@@ -116,7 +118,7 @@ def call(m: Machine, callee: Value, arguments: Sequence[Value], keywords: Keywor
 def call_method(
     m: Machine, receiver: Value, name: str, arguments: Sequence[Value] = (), keywords: Keywords | None = None
 ) -> Value:
-    receiver, keywords = boxing.narrow(m, receiver), keywords or {}
+    receiver, keywords = narrow(m, receiver), keywords or {}
     info = objects.class_of(m, receiver) or m.program.class_info(receiver)
     if info is None:
         if name == "__call__":
@@ -125,14 +127,59 @@ def call_method(
         return call(m, receiver, arguments, keywords)
     elif name.startswith("__") or not objects.intercepts(m, receiver, name):
         if name == "__call__" and info.is_module:
-            objects.note_read(m, receiver, "__call__")
+            objects.depend_on(m, receiver, "__call__")
             name = name if name in info.methods else "forward"
         method = info.methods.get(name)
         if method is not None and method.kind.data != "property" and not objects.hides_method(m, receiver, name):
             kind, is_class = method.kind.data, isinstance(receiver, Ref)
             first = [info.ref] if kind == "classmethod" else [] if kind == "staticmethod" or is_class else [receiver]
             return invoke(m, method, [*first, *arguments], keywords)
-    if isinstance(receiver, Tensor) or builtins.find_method(receiver, name):
-        return builtins.call_builtin_method(m, receiver, name, arguments, keywords)
-    callee = builtins.call_builtin(m, "getattr", [receiver, name], {})
+    if isinstance(receiver, Tensor) or find_method(receiver, name):
+        return call_builtin_method(m, receiver, name, arguments, keywords)
+    callee = call_builtin(m, "getattr", [receiver, name], {})
     return m.attempt(lambda: call(m, callee, arguments, keywords))
+
+
+def call_builtin(m: Machine, name: str, arguments: Sequence[Value], keywords: Mapping[str, Value]) -> Value:
+    if name.startswith("aten."):
+        return tensors.call_operator(m, name, arguments, keywords)
+    if name.startswith("method.") and arguments:
+        receiver = objects.contents_of(m, narrow(m, arguments[0]))
+        return call_builtin_method(m, receiver, name[len("method.") :], arguments[1:], keywords)
+    if name not in BUILTINS:
+        if exceptions.is_exception_class(m, Builtin(name)):
+            return exceptions.new_exception(m, name, *arguments)
+        raise Unsupported(f"'{name}' is not supported in compiled code")
+    try:
+        return BUILTINS[name](m, *arguments, **keywords)
+    except TypeError as error:
+        if error.__traceback__ is None or error.__traceback__.tb_next is not None:
+            raise
+        raise Raise("TypeError", f"{name}() does not take these {len(arguments) + len(keywords)} argument(s)") from None
+
+
+def find_method(receiver: Value, name: str) -> str | None:
+    if getattr(receiver, "cls", None) == FROZENSET and not hasattr(frozenset, name):
+        return None
+    if (qualified := f"{kind_of(receiver)}.{name}") in BUILTINS:
+        return qualified
+    found = tensors.operator_name(receiver, name)
+    return found and f"aten.{found}"
+
+
+def call_builtin_method(
+    m: Machine, receiver: Value, name: str, arguments: Sequence[Value], keywords: Mapping[str, Value]
+) -> Value:
+    found = find_method(receiver, name)
+    if found is None:
+        if isinstance(receiver, Tensor):
+            raise Unsupported.of(Opaque.of_operator(f"{kind_of(receiver)}.{name}"))
+        raise Raise("AttributeError", f"'{kind_of(receiver)}' object has no attribute '{name}'")
+    return call_builtin(m, found, [receiver, *arguments], keywords)
+
+
+def find_property(m: Machine, value: Value, name: str) -> Value:
+    if operator := tensors.operator_name(value, name, "property"):
+        return tensors.call_operator(m, operator, [value], {})
+    found = BUILTINS.get(f"{kind_of(value)}:{name}") or BUILTINS.get(f":{name}")
+    return UNDEFINED if found is None else found(m, value)

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from xdsl.ir import Block, Operation
 
 from tensorscript.dialects import module, prim
 from tensorscript.dialects.ir.base import CallLikeOp
 from tensorscript.dialects.operators.core import Raise, Unsupported
-from tensorscript.dialects.terms import UNDEFINED, Builtin, Record
-from tensorscript.passes.specialize import boxing, calls, exceptions, loops, objects
-from tensorscript.passes.specialize.builtins import attributes, construction, dicts, general, iteration
-from tensorscript.passes.specialize.machine import Frame, Machine
-from tensorscript.passes.specialize.values import CELL, CLOSURE, Value
+from tensorscript.dialects.terms import UNDEFINED, Builtin
+from tensorscript.passes.specialize import calls
+from tensorscript.passes.specialize.abstract.values import CELL, CLOSURE, Record, Value
+from tensorscript.passes.specialize.builtins import attributes, construction, dicts, general, unpacking
+from tensorscript.passes.specialize.core import boxing, inputs, merging
+from tensorscript.passes.specialize.core.machine import Edge, Frame, Loop, Machine
+from tensorscript.passes.specialize.core.narrowing import narrow, observe
+from tensorscript.passes.specialize.language import exceptions, loops, objects
 
 OpT = TypeVar("OpT", bound=Operation)
 Handler = Callable[[Machine, Frame, OpT, list[Value]], Value]
@@ -29,13 +32,33 @@ def _handles(*kinds: type[OpT]) -> Callable[[Handler[OpT]], Handler[OpT]]:
     return register
 
 
+class Interpreter(Machine):
+    def inline(self, function: module.FunctionLikeOp, values: Sequence[Value]) -> Value:
+        receiver = values[0] if values and isinstance(function, module.MethodOp) else None
+        frame = Frame(function, receiver, self.state.forks, function, values, self.lattice.clock)
+        self.frames.append(frame)
+        try:
+            return self.gather(frame, lambda: run_block(self, frame, function.body.block, values))[0]
+        finally:
+            self.frames.pop()
+
+    def merge(self, edges: Sequence[Edge], stamp: int) -> tuple[Value, ...]:
+        return merging.merge(self, edges, stamp)
+
+    def raise_builtin(self, name: str, message: str) -> NoReturn:
+        exceptions.raise_builtin(self, name, message)
+
+    def refuse(self, reason: str, operator: str) -> NoReturn:
+        exceptions.refuse(self, reason, operator)
+
+
 def run_block(m: Machine, frame: Frame, block: Block, arguments: Sequence[Value] = ()) -> tuple[Value, ...]:
     """Evaluate a block up to its `prim.yield`, and give what that yields."""
     values = frame.values
     values.update(zip(block.args, arguments))
     for op in block.ops:
         if type(op) is prim.ConstantOp:
-            values[op.results[0]] = m.inputs.value_of(op.value.data)
+            values[op.results[0]] = inputs.value_of(m, op.value.data)
             continue
         frame.op = op
         operands = [values[operand] for operand in op.operands]
@@ -62,10 +85,10 @@ def _arguments(
     keywords: dict[str, Value] = {}
     for label, value in list(zip(labels, operands))[skip:]:
         if label in ("", "*"):
-            positional += iteration.static_items(m, value) if label else [value]
+            positional += unpacking.static_items(m, value) if label else [value]
             continue
         for key, item in dicts.static_pairs(m, value) if label == "**" else [(label, value)]:
-            if not isinstance(name := boxing.observe(m, key), str):
+            if not isinstance(name := observe(m, key), str):
                 raise Raise("TypeError", "keywords must be strings")
             if name in keywords:
                 raise Raise("TypeError", f"got multiple values for keyword argument '{name}'")
@@ -77,7 +100,7 @@ def _builtin(m: Machine, frame: Frame, op: Operation, operands: list[Value]) -> 
     if not isinstance(op, prim.BuiltinOp):
         raise Unsupported(f"{op.name} cannot stand in a function of the module stage")
     if op.builtin in ("make_list", "make_tuple") and "*" in op.argument_labels:
-        return iteration.spread(m, op.builtin.removeprefix("make_"), list(zip(op.argument_labels, operands)))
+        return unpacking.spread(m, op.builtin.removeprefix("make_"), list(zip(op.argument_labels, operands)))
     return calls.call(m, Builtin(op.builtin), *_arguments(m, op, operands))
 
 
@@ -125,12 +148,12 @@ def _cell(m: Machine, frame: Frame, op: prim.CellOp, operands: list[Value]) -> V
 
 @_handles(prim.LoadOp)
 def _load(m: Machine, frame: Frame, op: prim.LoadOp, operands: list[Value]) -> Value:
-    return objects.get_field(m, boxing.narrow(m, operands[0]), "value")
+    return objects.get_field(m, narrow(m, operands[0]), "value")
 
 
 @_handles(prim.StoreOp)
 def _store(m: Machine, frame: Frame, op: prim.StoreOp, operands: list[Value]) -> None:
-    objects.set_field(m, boxing.narrow(m, operands[0]), "value", operands[1])
+    objects.set_field(m, narrow(m, operands[0]), "value", operands[1])
 
 
 @_handles(prim.ClosureOp)
@@ -150,7 +173,7 @@ def _if(m: Machine, frame: Frame, op: prim.IfOp, operands: list[Value]) -> Value
 
 @_handles(prim.LoopOp)
 def _loop(m: Machine, frame: Frame, op: prim.LoopOp, operands: list[Value]) -> Value:
-    def turn(loop: loops.Loop, values: Sequence[Value]) -> None:
+    def turn(loop: Loop, values: Sequence[Value]) -> None:
         frame.loops.append(loop)
         try:
             run_block(m, frame, op.body.block, values)

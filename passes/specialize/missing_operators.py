@@ -8,8 +8,8 @@ from xdsl.ir import Operation
 
 from tensorscript.dialects import module, operators, prim
 from tensorscript.dialects.errors import CompileError, Place
-from tensorscript.passes.specialize.builtins.table import table
-from tensorscript.passes.specialize.program import Program
+from tensorscript.passes.specialize.abstract.program import Program
+from tensorscript.passes.specialize.core.registry import BUILTINS
 
 
 def _missing_at(op: Operation, members: set[str]) -> str | None:
@@ -28,7 +28,7 @@ def with_all_missing(error: CompileError, first: str, program: Program) -> Compi
         return error
     ops = list(program.source.walk())
     members = {op.member.data for op in ops if isinstance(op, module.MethodOp | module.SlotOp)}
-    members.update(name.partition(".")[2] for name in table())
+    members.update(name.partition(".")[2] for name in BUILTINS)
     users = (op for op in ops if (place := Place.of(op.location)) and not place.is_library)
     missing = {first, *filter(None, (_missing_at(op, members) for op in users))}
     if len(missing) == 1:

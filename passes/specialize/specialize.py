@@ -22,18 +22,20 @@ from tensorscript.dialects.ir.attributes import (
     bindings_in,
 )
 from tensorscript.passes.manager import deep_recursion
-from tensorscript.passes.specialize import autograd, boxing, calls, tensors
-from tensorscript.passes.specialize.machine import Autograd, Machine, PathEnded, Restart, Session
+from tensorscript.passes.specialize import autograd, calls, tensors
+from tensorscript.passes.specialize.abstract.program import Program
+from tensorscript.passes.specialize.abstract.types import StaticType
+from tensorscript.passes.specialize.core import boxing, inputs
+from tensorscript.passes.specialize.core.machine import Machine, PathEnded
+from tensorscript.passes.specialize.core.session import AttributeKey, Autograd, Boundary, Restart, Session, Sharing
+from tensorscript.passes.specialize.interpreter import Interpreter
 from tensorscript.passes.specialize.missing_operators import with_all_missing
-from tensorscript.passes.specialize.program import Program
-from tensorscript.passes.specialize.recursion import Outlines
-from tensorscript.passes.specialize.types import StaticType
 
 
 def _run_entry(m: Machine) -> None:
     entry = m.program.entry
-    m.inputs.start_spills()
-    callee, arguments, keywords = m.inputs.value_of((entry.callee.data, entry.arguments.data, entry.keyword_arguments))
+    inputs.start_spills(m)
+    callee, arguments, keywords = inputs.value_of(m, (entry.callee.data, entry.arguments.data, entry.keyword_arguments))
     result = m.attempt(lambda: calls.call(m, callee, arguments, dict(keywords)))
     if (mode := autograd.is_grad_enabled(m)) != m.program.is_grad_enabled:
         m.session.autograd.final_mode, m.session.autograd.is_consulted = mode, True
@@ -49,8 +51,8 @@ def _refuse(session: Session) -> None:
         raise with_all_missing(refusal.error, refusal.operator, session.program)
 
 
-def _interface(outlines: Outlines) -> Interface:
-    boundary, session = outlines.boundary, outlines.session
+def _interface(session: Session) -> Interface:
+    boundary = session.sharing.boundary
     numbered = [
         Numbered(number, meaning.term, ())
         if isinstance(meaning, StaticType)
@@ -72,11 +74,11 @@ def _interface(outlines: Outlines) -> Interface:
 
 def specialize(source: ModuleOp) -> ModuleOp:
     """The `aten` stage of a program, which itself is left as it is."""
-    program, spilled = Program(source), set[tuple[str, str]]()
+    program, spilled = Program(source), set[AttributeKey]()
     found = Autograd(is_tracking=program.is_grad_enabled and bool(program.inputs_that_require_grad))
     while True:
-        outlines = Outlines(Session(program, dict(bindings_in(program.entry.observed)), spilled, found))
-        m = outlines.machine()
+        session = Session(program, dict(bindings_in(program.entry.observed)), Sharing(Boundary(), spilled), found)
+        m = Interpreter(session)
         try:
             with deep_recursion(), tensors.staged(m):
                 m.attempt(lambda m=m: _run_entry(m))  # type: ignore[misc]
@@ -84,12 +86,13 @@ def specialize(source: ModuleOp) -> ModuleOp:
             break
         except Restart:
             continue
-    _refuse(outlines.session)
-    if m.inputs.replaced and outlines.functions():
+    _refuse(session)
+    functions = [each.op for each in session.recursive.values() if each.op is not None]
+    if m.inputs.replaced and functions:
         raise CompileError("a program that recurses cannot change the shape or `.data` of an argument or attribute")
-    m.inputs.keep_replaced_apart()
-    output = ModuleOp([func.FuncOp(rt.MAIN, ((), ()), m.finish()), *outlines.functions()], dict(source.attributes))
-    set_interface(output, _interface(outlines))
+    inputs.keep_replaced_apart(m)
+    output = ModuleOp([func.FuncOp(rt.MAIN, ((), ()), m.finish()), *functions], dict(source.attributes))
+    set_interface(output, _interface(session))
     return output
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from xdsl.ir import Operation, SSAValue
 
-from tensorscript.dialects import aten, operators
+from tensorscript.dialects import aten, operators, terms
 from tensorscript.dialects.dtypes import BOOL, FLOAT32, FLOAT64, INDEX, INT64, DType
 from tensorscript.dialects.formula import Expr, Op, Size, plain, symbol
 from tensorscript.dialects.formula.expr import ORACLE
@@ -26,20 +26,26 @@ from tensorscript.dialects.operators.core.complex import (
 from tensorscript.dialects.operators.torch.properties import SIZE
 from tensorscript.dialects.origins import Origins
 from tensorscript.dialects.routines import Passed, Routine
-from tensorscript.dialects.terms import Opaque, Record
-from tensorscript.passes.specialize import autograd, boxing, exceptions, loops, objects, types
-from tensorscript.passes.specialize.machine import Machine
-from tensorscript.passes.specialize.values import (
+from tensorscript.dialects.terms import Opaque
+from tensorscript.passes.specialize import autograd
+from tensorscript.passes.specialize.abstract import types
+from tensorscript.passes.specialize.abstract.values import (
     RANGE,
     SLICE,
     Heap,
     Object,
+    Record,
     Tagged,
     Text,
     Value,
     is_complex,
     tuple_items,
 )
+from tensorscript.passes.specialize.core import boxing, inputs
+from tensorscript.passes.specialize.core.machine import Machine
+from tensorscript.passes.specialize.core.narrowing import likely, narrow, observe
+from tensorscript.passes.specialize.core.registry import run_builtin
+from tensorscript.passes.specialize.language import exceptions, loops, objects
 
 
 @dataclass
@@ -49,10 +55,9 @@ class _RuntimeList:
 
     @property
     def length(self) -> Size:
-        from tensorscript.passes.specialize.builtins import sequences
 
         if not hasattr(self, "_length"):
-            self._length = sequences.length(self.m, self.heap)
+            self._length = run_builtin(self.m, "len", self.heap)
         return self._length
 
     def item(self, position: Size) -> Any:
@@ -76,20 +81,18 @@ class _RuntimeList:
 
 def _slice_bound(m: Machine, bound: Value) -> Value:
     """A bound like `max(box[0], 0)` is a tensor or an int. As an int, it does not double the paths of the operator."""
-    from tensorscript.passes.specialize.builtins import numbers
 
     def as_number() -> Value:
-        found = boxing.narrow(m, bound)
-        return numbers.index(m, found) if isinstance(found, Tensor) else found
+        found = narrow(m, bound)
+        return run_builtin(m, "operator.index", found) if isinstance(found, Tensor) else found
 
     return m.attempt(as_number) if isinstance(bound, Tagged) else bound
 
 
 def export(m: Machine, value: Value) -> Any:
     """A value as the body of an operator sees it."""
-    from tensorscript.passes.specialize.builtins import iteration
 
-    value = objects.contents_of(m, boxing.narrow(m, value))
+    value = objects.contents_of(m, narrow(m, value))
     if (items := tuple_items(value)) is not None:
         is_size = isinstance(value, Record) and value.cls == SIZE
         return (Shape if is_size else tuple)([export(m, item) for item in items])
@@ -100,14 +103,14 @@ def export(m: Machine, value: Value) -> Any:
             stored = Complex(*[export(m, part) for part in parts[:2]])
             return Conjugate(stored) if parts[2:] else stored
         case Record(cls) if cls == RANGE:
-            return export(m, iteration.to_list(m, value))
+            return export(m, run_builtin(m, "list", value))
         case Object() | Heap() if value.kind in ("list", "tuple"):
             contents = m.contents(value)
             if contents is None:
                 return _RuntimeList(m, boxing.materialize(m, value))
             return [export(m, item) for item in contents]
         case Text():
-            return boxing.observe(m, value)
+            return observe(m, value)
         case Opaque():
             raise Unsupported.of(value)
     return value
@@ -119,7 +122,7 @@ def import_result(m: Machine, result: Any) -> Value:
             return m.allocate("list", tuple([import_result(m, item) for item in result]))
         case tuple():
             return tuple([import_result(m, item) for item in result])
-        case Record():
+        case terms.Record() | Record():
             return Record(result.cls, import_result(m, result.items))
         case Complex(real, imag):
             return Record(COMPLEX_TENSOR if isinstance(real, Tensor) else COMPLEX_NUMBER, (plain(real), plain(imag)))
@@ -148,7 +151,7 @@ class _Stage:
         return self.m.decide(condition)
 
     def constant(self, value: Expr) -> Any:
-        return boxing.observe(self.m, value)
+        return observe(self.m, value)
 
     def mention(self, value: Expr) -> str:
         return exceptions.mention(self.m, value)
@@ -157,10 +160,10 @@ class _Stage:
         exceptions.require(self.m, condition, message, exception)
 
     def likely(self, condition: Expr) -> bool:
-        return boxing.likely(self.m, condition)
+        return likely(self.m, condition)
 
     def must_share(self, condition: Expr, source: Tensor, copy: Tensor) -> bool:
-        return not boxing.likely(self.m, ~condition, apart=(source.base, copy.base))
+        return not likely(self.m, ~condition, apart=(source.base, copy.base))
 
     def evaluate(self, formula: Expr) -> Expr:
         if formula.op in (Op.CONST, Op.SYMBOL):
@@ -171,18 +174,17 @@ class _Stage:
     def repeat(self, count: Size, turn: Callable[..., Sequence[Any]], *carried: Any) -> Sequence[Any]:
         m = self.m
         results = loops.repeat(m, count, lambda *values: import_result(m, tuple(turn(*values))), *carried)
-        return [boxing.narrow(m, result) for result in results]
+        return [narrow(m, result) for result in results]
 
     def collect(self, count: Size, make: Callable[[Size], Any], kind: str = "tuple") -> Any:
-        from tensorscript.passes.specialize.builtins import sequences
 
         m = self.m
-        if isinstance(count, int) and count <= loops.UNROLLED_TURNS:
+        if isinstance(count, int) and count <= loops.UNROLLED_ITERATIONS:
             made = [make(position) for position in range(count)]
             return tuple(made) if kind == "tuple" else made
         result = m.allocate("list", ())
-        loops.repeat(m, count, lambda i: sequences.append(m, result, import_result(m, make(i))) or ())
-        return sequences.as_tuple(m, result) if kind == "tuple" else result
+        loops.repeat(m, count, lambda i: run_builtin(m, "list.append", result, import_result(m, make(i))) or ())
+        return boxing.as_tuple(m, result) if kind == "tuple" else result
 
     def routine(self, routine: Routine, *arguments: Tensor | Number) -> Any:
         operands = [boxing.lower(self.m, argument) for argument in arguments]
@@ -197,7 +199,7 @@ class _Stage:
         original = next(
             (key for key, value in m.state.facts.items() if value is tensor and isinstance(key, Tensor)), tensor
         )
-        is_input = original in m.inputs.names and m.outlines.is_main(m)
+        is_input = original in m.inputs.names and m.is_main
         is_made = isinstance(original.base.owner, aten.NewTensorOp | aten.DetachOp)
         is_own = is_input or original.is_view or is_made
         has_left = not original.is_view and any(
@@ -206,7 +208,7 @@ class _Stage:
         if not is_own or has_left:
             raise Unsupported("the shape or `.data` of a tensor that a container holds cannot be changed in place")
         if is_input:
-            m.inputs.replace_data(original, replacement)
+            inputs.replace_data(m, original, replacement)
         m.learn(original, replacement)
 
     def note_read(self, base: SSAValue) -> None:

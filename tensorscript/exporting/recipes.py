@@ -13,7 +13,7 @@ from tensorscript.dialects.abi import Kind
 from tensorscript.dialects.terms import Container, Input, Record, Term
 from tensorscript.exporting.checkpoint import Checkpoint
 from tensorscript.jit.memory_regions import address_and_strides
-from tensorscript.passes.specialize.types import StaticType, number_of
+from tensorscript.passes.specialize.abstract.types import StaticType, number_of
 
 
 def items_of(term: Term) -> Sequence[Term]:

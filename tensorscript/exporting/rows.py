@@ -17,7 +17,7 @@ from tensorscript.exporting.checkpoint import Cell
 from tensorscript.exporting.recipes import Recipes, items_of
 from tensorscript.exporting.search import LoweredVariant
 from tensorscript.jit.patterns import pattern_of
-from tensorscript.passes.specialize.types import number_of
+from tensorscript.passes.specialize.abstract.types import number_of
 
 
 def shown(term: Term) -> str:

@@ -24,7 +24,7 @@ import tensorscript as ts
 from tensorscript.dialects.terms import Builtin, Ref
 from tensorscript.frontend.program import Program
 from tensorscript.frontend.torchscript import builtins as tables
-from tensorscript.passes.specialize.builtins.table import table as implemented
+from tensorscript.passes.specialize.builtins import BUILTINS as IMPLEMENTED
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::torch.jit.TracerWarning")
 X = torch.linspace(-1, 1, 6).reshape(2, 3)
@@ -285,7 +285,7 @@ def test_every_builtin_that_the_tables_name_exists():
     ]
     terms = [Builtin(each) if isinstance(each, str) else Program().code_term(each) for each in meanings]
     names = [term.name for term in terms if not isinstance(term, Ref) and not term.name.startswith("method.")]
-    assert [name for name in names if name not in implemented()] == []
+    assert [name for name in names if name not in IMPLEMENTED] == []
 
 
 class Reshapes(nn.Module):

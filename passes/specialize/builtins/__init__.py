@@ -1,8 +1,36 @@
 """Python's builtin functions, operators and methods, on abstract values.
 
-Each works now on what is known now, and emits code for the rest. One module serves each kind of value.
+Each works now on what is known now, and emits code for the rest. Importing this package fills `core.registry`.
 """
 
-from tensorscript.passes.specialize.builtins.table import call_builtin, call_builtin_method, find_method, is_builtin
+from tensorscript.passes.specialize.builtins import (  # noqa: F401
+    arithmetic,
+    attributes,
+    callbacks,
+    comparison,
+    construction,
+    dicts,
+    formatting,
+    general,
+    grad_modes,
+    iteration,
+    iterators,
+    numbers,
+    ordering,
+    reports,
+    sequences,
+    set_order,
+    sets,
+    string_methods,
+    strings,
+    structures,
+    sums,
+    tensor_classes,
+    torchscript,
+    traces,
+    type_tests,
+    unpacking,
+)
+from tensorscript.passes.specialize.core.registry import BUILTINS
 
-__all__ = ["call_builtin", "call_builtin_method", "find_method", "is_builtin"]
+__all__ = ["BUILTINS"]

@@ -7,12 +7,15 @@ from collections.abc import Callable
 from tensorscript.dialects import module, prim
 from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported
 from tensorscript.dialects.terms import Opaque
-from tensorscript.passes.specialize import boxing, calls, objects, tensors
+from tensorscript.passes.specialize import calls, tensors
+from tensorscript.passes.specialize.abstract.values import NOT_IMPLEMENTED, Value, is_complex, is_number, kind_of
 from tensorscript.passes.specialize.builtins import numbers
 from tensorscript.passes.specialize.builtins.general import has_method, is_
-from tensorscript.passes.specialize.builtins.table import builtin, call_builtin, is_builtin
-from tensorscript.passes.specialize.machine import Machine
-from tensorscript.passes.specialize.values import NOT_IMPLEMENTED, Value, is_complex, is_number, kind_of
+from tensorscript.passes.specialize.calls import call_builtin
+from tensorscript.passes.specialize.core.machine import Machine
+from tensorscript.passes.specialize.core.narrowing import narrow
+from tensorscript.passes.specialize.core.registry import builtin, is_builtin
+from tensorscript.passes.specialize.language import objects
 
 _TORCH_NAMES = {
     **{"truediv": "div", "floordiv": "floor_divide", "mod": "remainder", "invert": "bitwise_not", "pos": "positive"},
@@ -99,7 +102,7 @@ def _builtin_binary(m: Machine, name: str, a: Value, b: Value, in_place: bool) -
 
 
 def binary(m: Machine, name: str, a: Value, b: Value, in_place: bool = False) -> Value:
-    a, b = boxing.narrow(m, a), boxing.narrow(m, b)
+    a, b = narrow(m, a), narrow(m, b)
     if is_number(a) and is_number(b):
         return numbers.binary(m, name, a, b)
 
@@ -117,7 +120,7 @@ def _define_binary(name: str) -> None:
 def _define_unary(name: str) -> None:
     @builtin(name, f"operator.{name}")
     def unary(m: Machine, value: Value) -> Value:
-        value = boxing.narrow(m, value)
+        value = narrow(m, value)
         if isinstance(value, Tensor) or is_complex(value):
             return tensor_operation(m, name, [value])
         if has_method(m, value, f"__{name}__"):

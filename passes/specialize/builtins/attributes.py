@@ -10,21 +10,34 @@ import numpy as np
 from tensorscript.dialects import module
 from tensorscript.dialects.formula import Operand
 from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported
-from tensorscript.dialects.terms import UNDEFINED, Opaque, Record, Ref
-from tensorscript.passes.specialize import boxing, calls, exceptions, objects, tensors
+from tensorscript.dialects.terms import UNDEFINED, Opaque, Ref
+from tensorscript.passes.specialize import calls, tensors
+from tensorscript.passes.specialize.abstract.program import ClassInfo
+from tensorscript.passes.specialize.abstract.values import (
+    METHOD,
+    PARTIAL,
+    Heap,
+    Object,
+    Record,
+    Value,
+    is_static,
+    kind_of,
+)
 from tensorscript.passes.specialize.builtins.general import attribute_name, has_method, is_, negate
-from tensorscript.passes.specialize.builtins.table import builtin, find_method, find_property
-from tensorscript.passes.specialize.machine import Machine
-from tensorscript.passes.specialize.program import ClassInfo
-from tensorscript.passes.specialize.python_classes import python_class
-from tensorscript.passes.specialize.values import METHOD, PARTIAL, Heap, Object, Value, is_static, kind_of
+from tensorscript.passes.specialize.calls import find_method, find_property
+from tensorscript.passes.specialize.core import boxing, inputs
+from tensorscript.passes.specialize.core.machine import Machine
+from tensorscript.passes.specialize.core.narrowing import narrow
+from tensorscript.passes.specialize.core.registry import builtin
+from tensorscript.passes.specialize.language import exceptions, objects
+from tensorscript.passes.specialize.language.python_classes import python_class
 
 _REGISTRY_KINDS = {registry: kind for kind, registry in module.REGISTRIES.items()}
 
 
 def _registry(m: Machine, instance: Object, info: ClassInfo, name: str) -> Object:
     """`_modules`, `_parameters` or `_buffers`, which the class keeps as slots."""
-    objects.note_read(m, instance, name)
+    objects.depend_on(m, instance, name)
     members = [slot for slot, kind in info.slots.items() if kind == _REGISTRY_KINDS[name]]
     assigned = m.stored(instance)
     if not instance.is_instance and (name != "_modules" or isinstance(assigned, Heap)):
@@ -58,7 +71,7 @@ def _member(m: Machine, value: Value, info: ClassInfo, name: str) -> Value:
     if method is not None:
         return Record(METHOD, (value, name))
     if name in info.attributes:
-        return _bound(m.inputs.value_of(info.attributes[name]), value)
+        return _bound(inputs.value_of(m, info.attributes[name]), value)
     if isinstance(value, Ref):
         return info.name if name in ("__name__", "__qualname__") else UNDEFINED
     return info.ref if name == "__class__" else UNDEFINED
@@ -125,7 +138,7 @@ def _find_attribute(m: Machine, value: Value, name: str) -> Value:
 
 def get_attribute(m: Machine, value: Value, name: str, is_direct: bool = False) -> Value:
     """`value.name`; if `is_direct`, as `object.__getattribute__` gives it."""
-    value = boxing.narrow(m, value)
+    value = narrow(m, value)
     found = (_look_up if is_direct else _find_attribute)(m, value, name)
     if found is UNDEFINED:
         if isinstance(value, Tensor):
@@ -139,7 +152,7 @@ def get_attribute(m: Machine, value: Value, name: str, is_direct: bool = False) 
 
 def set_attribute(m: Machine, holder: Value, name: str, value: Value, is_direct: bool = False) -> None:
     """`holder.name = value`; if `is_direct`, as `object.__setattr__` does it."""
-    holder = boxing.narrow(m, holder)
+    holder = narrow(m, holder)
     info = objects.class_of(m, holder)
     if isinstance(holder, Tensor):
         tensors.set_property(m, holder, name, value)
@@ -170,13 +183,13 @@ def _attribute_or_nothing(m: Machine, value: Value, name: str) -> Value:
 def getattr_(m: Machine, value: Value, name: Value, default: Value = UNDEFINED) -> Value:
     if default is UNDEFINED:
         return get_attribute(m, value, attribute_name(m, name))
-    found = _attribute_or_nothing(m, boxing.narrow(m, value), attribute_name(m, name))
+    found = _attribute_or_nothing(m, narrow(m, value), attribute_name(m, name))
     return m.branch(is_(m, found, UNDEFINED), lambda: default, lambda: boxing.current(m, found))
 
 
 @builtin("hasattr")
 def hasattr_(m: Machine, value: Value, name: Value) -> Operand:
-    value, name = boxing.narrow(m, value), attribute_name(m, name)
+    value, name = narrow(m, value), attribute_name(m, name)
     if _has_builtin_member(m, value, name) and not isinstance(value, Opaque):
         return True
     if kind_of(value) == "dict":
@@ -201,11 +214,11 @@ def set_directly(m: Machine, holder: Value, name: Value, value: Value) -> None:
 
 @builtin("object.set_field")
 def set_field(m: Machine, holder: Value, name: Value, value: Value) -> None:
-    objects.set_field(m, boxing.narrow(m, holder), attribute_name(m, name), value)
+    objects.set_field(m, narrow(m, holder), attribute_name(m, name), value)
 
 
 def _with_fields(m: Machine, value: Value) -> Object | Heap:
-    value = boxing.narrow(m, value)
+    value = narrow(m, value)
     if not isinstance(value, Object | Heap) or objects.class_of(m, value) is None:
         raise Unsupported(f"the __dict__ of a {objects.type_name(m, value)} cannot be used in compiled code")
     return value

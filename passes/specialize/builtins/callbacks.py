@@ -5,12 +5,13 @@ from __future__ import annotations
 from tensorscript.dialects import rt
 from tensorscript.dialects.routines import Routine
 from tensorscript.dialects.terms import Builtin, Ref
-from tensorscript.passes.specialize import autograd, boxing, calls, types
+from tensorscript.passes.specialize import autograd, calls
+from tensorscript.passes.specialize.abstract import types
+from tensorscript.passes.specialize.abstract.values import Heap, Object, Value
 from tensorscript.passes.specialize.builtins import general
-from tensorscript.passes.specialize.builtins.table import builtin
-from tensorscript.passes.specialize.inputs import SpillNeeded
-from tensorscript.passes.specialize.machine import Machine
-from tensorscript.passes.specialize.values import Heap, Object, Value
+from tensorscript.passes.specialize.core import boxing, inputs
+from tensorscript.passes.specialize.core.machine import Machine
+from tensorscript.passes.specialize.core.registry import builtin
 
 SITE = "assigned by Python"
 """What is observed here are the attributes, as pairs of instance and name, that a callback has assigned."""
@@ -39,25 +40,25 @@ def _changed_containers(m: Machine) -> tuple[tuple[str, Value], ...]:
     """The caller's containers that the code may have changed so far, by name."""
     return tuple(
         (name, value)
-        for name, value in m.inputs.values_by_name()
-        if _is_container(value)
+        for name, value in m.inputs.values.items()
+        if isinstance(name, str)
+        and _is_container(value)
         and (value in m.state.heap if isinstance(value, Object) else value.summary.root.is_mutated)
     )
 
 
 @builtin("call_python")
 def call_python(m: Machine, function: Value, arguments: Value, keywords: Value) -> Value:
-    spilled = m.session.spilled
+    spilled = m.sharing.spilled
     assigned = sorted({key for found in m.session.observed.get(SITE, ()) for key in found})
     assigned = [key for key in assigned if key[0] in m.program.symbols]
-    m.outlines.calls_python = True
+    m.sharing.calls_python = True
     # Python's results may require grad.
     autograd.start_tracking(m)
-    if missing := {*assigned, *m.outlines.written} - spilled:
-        spilled.update(missing)
-        raise SpillNeeded
-    holders = {key: m.inputs.value_of(Ref(key[0])) for key in sorted(spilled)}
-    attributes = tuple((key, m.inputs.read_attribute(holder, key[1])) for key, holder in holders.items())
+    if missing := {*assigned, *m.sharing.written} - spilled:
+        m.sharing.spill(missing)
+    holders = {key: inputs.value_of(m, Ref(key[0])) for key in sorted(spilled)}
+    attributes = tuple((key, inputs.read_attribute(m, holder, key[1])) for key, holder in holders.items())
     copies = _copied(m, (arguments, keywords, _changed_containers(m)))
     question = (function, *copies, attributes, tuple(assigned), bool(m.handlers), autograd.is_grad_enabled(m))
     answer = m.runtime(Routine.CALLS_CALL_PYTHON, (boxing.box(m, question),))
@@ -68,5 +69,5 @@ def call_python(m: Machine, function: Value, arguments: Value, keywords: Value) 
     as_expected = m.numbers(general.is_(m, unexpected, None))
     m.builder.op(rt.AssumeOp, (*as_expected, boxing.box(m, unexpected)), site=SITE)
     for key, value in zip(assigned, values):
-        m.inputs.write_attribute(holders[key], key[1], value)
+        inputs.write_attribute(m, holders[key], key[1], value)
     return result

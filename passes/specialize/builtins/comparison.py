@@ -12,14 +12,9 @@ from tensorscript.dialects.formula import Expr, Operand, all_of, any_of, minimum
 from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported, require
 from tensorscript.dialects.routines import Routine
 from tensorscript.dialects.terms import UNDEFINED, Builtin, Opaque, Token
-from tensorscript.passes.specialize import boxing, calls, loops, objects
-from tensorscript.passes.specialize.builtins import dicts, iteration, numbers, sequences
-from tensorscript.passes.specialize.builtins.arithmetic import by_method, fits_tensor, tensor_operation
-from tensorscript.passes.specialize.builtins.general import has_method, is_, negate, truth
-from tensorscript.passes.specialize.builtins.table import builtin, call_builtin, fold, is_builtin
-from tensorscript.passes.specialize.machine import Machine
-from tensorscript.passes.specialize.program import ClassInfo
-from tensorscript.passes.specialize.values import (
+from tensorscript.passes.specialize import calls
+from tensorscript.passes.specialize.abstract.program import ClassInfo
+from tensorscript.passes.specialize.abstract.values import (
     Object,
     Value,
     is_integer,
@@ -29,13 +24,22 @@ from tensorscript.passes.specialize.values import (
     is_string,
     kind_of,
 )
+from tensorscript.passes.specialize.builtins import dicts, iteration, numbers, sequences, unpacking
+from tensorscript.passes.specialize.builtins.arithmetic import by_method, fits_tensor, tensor_operation
+from tensorscript.passes.specialize.builtins.general import has_method, is_, negate, truth
+from tensorscript.passes.specialize.calls import call_builtin
+from tensorscript.passes.specialize.core import boxing
+from tensorscript.passes.specialize.core.machine import Loop, Machine
+from tensorscript.passes.specialize.core.narrowing import narrow
+from tensorscript.passes.specialize.core.registry import builtin, fold, is_builtin
+from tensorscript.passes.specialize.language import loops, objects
 
 
 def _same_item(m: Machine, a: Value, b: Value) -> Operand:
     """How containers compare their items."""
 
     def narrowed() -> Value:
-        left, right = boxing.narrow(m, a), boxing.narrow(m, b)
+        left, right = narrow(m, a), narrow(m, b)
         numbers.refuse_nan([left, right], "look for a NaN among NaNs: use `math.isnan`")
         return (left is right and isinstance(left, Tensor | Object)) or equal(m, left, right)
 
@@ -50,10 +54,10 @@ def _compare_sequences(m: Machine, name: str, a: Value, b: Value) -> Value:
         if by_length is False or all(is_number(item) for item in (*known[0], *known[1])):
             return by_length and plain(all_of([_same_item(m, x, y) for x, y in zip(*known)]))
 
-    def turn(loop: loops.Loop, values: Sequence[Value]) -> None:
+    def turn(loop: Loop, values: Sequence[Value]) -> None:
         (position,) = values
         shorter = plain(minimum(left, right))
-        loops.report_turns(m, plain(shorter - position), must_unroll=known != [None, None])
+        loops.report_remaining(m, plain(shorter - position), must_unroll=known != [None, None])
         m.branch(position < shorter, lambda: None, lambda: loop.leave(by_length))
         x, y = (m.attempt(lambda side=side: sequences.item_at(m, side, position)) for side in (a, b))  # type: ignore[misc]
         m.branch(_same_item(m, x, y), lambda: None, lambda: loop.leave(name != "eq" and compare(m, name, x, y)))
@@ -103,7 +107,7 @@ def _compare_builtin(m: Machine, name: str, a: Value, b: Value) -> Value:
     if kind_of(a) == kind_of(b) == "range" and name == "eq":
         return _compare_sequences(m, name, a, b)
     if name == "eq" and kind_of(b) == "dict" and objects.is_ordered_dict(m, a) and objects.is_ordered_dict(m, b):
-        return equal(m, *[iteration.to_list(m, calls.call_method(m, side, "items")) for side in (a, b)])
+        return equal(m, *[unpacking.to_list(m, calls.call_method(m, side, "items")) for side in (a, b)])
     if kind_of(a) == kind_of(b):
         if kind_of(a) in ("list", "tuple") or (name == "eq" and kind_of(a) == "slice"):
             return _compare_sequences(m, name, getattr(a, "items", a), getattr(b, "items", b))
@@ -117,7 +121,7 @@ def _compare_builtin(m: Machine, name: str, a: Value, b: Value) -> Value:
 
 def compare(m: Machine, name: str, a: Value, b: Value) -> Value:
     def narrowed() -> Value:
-        left, right = boxing.narrow(m, a), boxing.narrow(m, b)
+        left, right = narrow(m, a), narrow(m, b)
         return by_method(m, name, left, right, lambda: _compare_builtin(m, name, left, right))
 
     return m.attempt(narrowed)
@@ -129,7 +133,7 @@ def equal(m: Machine, a: Value, b: Value) -> Operand:
 
 @builtin("contains", "operator.contains")
 def contains(m: Machine, container: Value, item: Value) -> Operand:
-    container = boxing.narrow(m, container)
+    container = narrow(m, container)
     if has_method(m, container, "__contains__"):
         return truth(m, calls.call_method(m, container, "__contains__", [item]))
     if is_builtin(implementation := f"{kind_of(container)}.__contains__"):
@@ -137,7 +141,7 @@ def contains(m: Machine, container: Value, item: Value) -> Operand:
     if isinstance(container, Tensor):
         return truth(m, calls.call_method(m, compare(m, "eq", container, item), "any"))
     if (info := m.program.class_info(container)) and info.is_enum:
-        return _enum_contains(m, info, boxing.narrow(m, item))
+        return _enum_contains(m, info, narrow(m, item))
     known = sequences.known_items(m, container)
     if known is not None and all(is_number(value) for value in (item, *known)):
         return plain(any_of([_same_item(m, item, value) for value in known]))  # type: ignore[no-any-return]
@@ -161,7 +165,7 @@ def _enum_contains(m: Machine, enum: ClassInfo, item: Value) -> Operand:
 def find(m: Machine, iterable: Value, item: Value) -> Expr | int:
     """The position of the first equal item, or -1."""
 
-    def step(loop: loops.Loop, candidate: Value, position: Value) -> tuple[Value]:
+    def step(loop: Loop, candidate: Value, position: Value) -> tuple[Value]:
         m.branch(_same_item(m, candidate, item), lambda: loop.leave(position), lambda: None)
         return (loops.successor(position),)
 
@@ -188,7 +192,7 @@ def remove(m: Machine, sequence: Value, item: Value) -> None:
 
 @builtin("list.count", "tuple.count")
 def count(m: Machine, sequence: Value, item: Value) -> Value:
-    def step(_: loops.Loop, candidate: Value, total: Value) -> tuple[Value]:
+    def step(_: Loop, candidate: Value, total: Value) -> tuple[Value]:
         return (numbers.arithmetic("add", total, _same_item(m, candidate, item)),)
 
     return iteration.for_each(m, sequence, step, 0)[0]
@@ -196,7 +200,7 @@ def count(m: Machine, sequence: Value, item: Value) -> Value:
 
 @builtin("range.__contains__")
 def range_contains(m: Machine, positions: Value, item: Value) -> Value:
-    if not is_integer(item := boxing.narrow(m, item)):
+    if not is_integer(item := narrow(m, item)):
         return find(m, positions, item) >= 0
     (start, stop, step), item = positions.items, numbers.index(m, item)
     is_between = select(step > 0, (start <= item) & (item < stop), (stop < item) & (item <= start))
@@ -205,7 +209,7 @@ def range_contains(m: Machine, positions: Value, item: Value) -> Value:
 
 @builtin("dict.__eq__", "set.__eq__")
 def equal_tables(m: Machine, a: Value, b: Value) -> Value:
-    def step(loop: loops.Loop, key: Value) -> tuple[()]:
+    def step(loop: Loop, key: Value) -> tuple[()]:
         ours, theirs = (m.attempt(lambda side=side: dicts.get(m, side, key, UNDEFINED)) for side in (a, b))  # type: ignore[misc]
         m.branch(is_(m, theirs, UNDEFINED), lambda: loop.leave(False), lambda: None)
         m.branch(_same_item(m, ours, theirs), lambda: None, lambda: loop.leave(False))

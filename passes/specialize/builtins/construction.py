@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from tensorscript.dialects.operators.core import Raise, Unsupported
-from tensorscript.dialects.terms import Record, Ref
-from tensorscript.passes.specialize import boxing, calls, exceptions, objects
+from tensorscript.dialects.terms import Ref
+from tensorscript.passes.specialize import calls
+from tensorscript.passes.specialize.abstract.program import ClassInfo
+from tensorscript.passes.specialize.abstract.values import Record, Value
 from tensorscript.passes.specialize.builtins.comparison import equal
-from tensorscript.passes.specialize.builtins.table import builtin
-from tensorscript.passes.specialize.machine import Machine
-from tensorscript.passes.specialize.program import ClassInfo
-from tensorscript.passes.specialize.values import Value
+from tensorscript.passes.specialize.core import inputs
+from tensorscript.passes.specialize.core.machine import Machine
+from tensorscript.passes.specialize.core.narrowing import narrow
+from tensorscript.passes.specialize.core.registry import builtin
+from tensorscript.passes.specialize.language import exceptions, objects
 
 
 @builtin("type.__call__")
@@ -29,7 +32,7 @@ def construct(m: Machine, cls: Ref, /, *arguments: Value, **keywords: Value) -> 
         created = calls.invoke(m, info.methods["__new__"], [cls, *arguments], keywords)
     else:
         created = _allocate(m, info, arguments, keywords)
-    m.attempt(lambda: _initialise(m, info, boxing.narrow(m, created), arguments, keywords))
+    m.attempt(lambda: _initialise(m, info, narrow(m, created), arguments, keywords))
     return created
 
 
@@ -65,7 +68,7 @@ def _named_tuple(m: Machine, info: ClassInfo, arguments: Sequence[Value], keywor
     given = dict(zip(fields, arguments))
     if len(arguments) > len(fields) or any(name in given or name not in fields for name in keywords):
         raise Raise("TypeError", f"{info.name}() takes the arguments {', '.join(fields)}")
-    given = {**dict(m.inputs.value_of(info.attributes.get("_field_default_pairs", ()))), **given, **keywords}
+    given = {**dict(inputs.value_of(m, info.attributes.get("_field_default_pairs", ()))), **given, **keywords}
     if missing := [name for name in fields if name not in given]:
         raise Raise("TypeError", f"{info.name}() missing a required argument: '{missing[0]}'")
     return Record(info.ref, tuple(given[name] for name in fields))
@@ -73,21 +76,21 @@ def _named_tuple(m: Machine, info: ClassInfo, arguments: Sequence[Value], keywor
 
 @builtin("object.__new__")
 def allocate(m: Machine, cls: Value, /, *arguments: Value, **keywords: Value) -> Value:
-    if (info := m.program.class_info(boxing.narrow(m, cls))) is None:
+    if (info := m.program.class_info(narrow(m, cls))) is None:
         raise Unsupported("object.__new__ takes a class that is compiled")
     return _allocate(m, info, arguments, keywords)
 
 
 def as_exception(m: Machine, value: Value) -> Value:
     """`raise` takes an exception, or a class to make one of."""
-    value = boxing.narrow(m, value)
+    value = narrow(m, value)
     return calls.call(m, value, (), {}) if exceptions.is_exception_class(m, value) else value
 
 
 @builtin("with_cause")
 def with_cause(m: Machine, raised: Value, cause: Value) -> Value:
     """What `raise raised from cause` raises."""
-    raised, cause = boxing.narrow(m, raised), boxing.narrow(m, cause)
+    raised, cause = narrow(m, raised), narrow(m, cause)
     exception = exceptions.instance_of(m, as_exception(m, raised))
     exceptions.set_cause(m, exception, None if cause is None else exceptions.instance_of(m, as_exception(m, cause)))
     return exception

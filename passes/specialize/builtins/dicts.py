@@ -9,18 +9,17 @@ from tensorscript.dialects.abi import has_fixed_hash
 from tensorscript.dialects.formula import Expr, Operand, Size, plain, symbol
 from tensorscript.dialects.operators.core import Raise, Unsupported, require
 from tensorscript.dialects.routines import Routine
-from tensorscript.dialects.terms import UNDEFINED, Builtin, Opaque, Record
-from tensorscript.passes.specialize import boxing, calls, exceptions, loops, objects, types
-from tensorscript.passes.specialize.builtins import general, iteration, numbers, sequences
-from tensorscript.passes.specialize.builtins.table import builtin, call_builtin
-from tensorscript.passes.specialize.machine import Machine
-from tensorscript.passes.specialize.set_layout import Layout, Members, laid_out, layout_of
-from tensorscript.passes.specialize.values import (
+from tensorscript.dialects.terms import UNDEFINED, Builtin, Opaque
+from tensorscript.passes.specialize import calls
+from tensorscript.passes.specialize.abstract import types
+from tensorscript.passes.specialize.abstract.set_layout import Layout, Members, laid_out, layout_of
+from tensorscript.passes.specialize.abstract.values import (
     FROZENSET,
     NOT_IMPLEMENTED,
     ORDERED_DICT,
     DynamicKey,
     Object,
+    Record,
     Text,
     Value,
     is_number,
@@ -29,13 +28,20 @@ from tensorscript.passes.specialize.values import (
     kind_of,
     tuple_items,
 )
+from tensorscript.passes.specialize.builtins import general, iteration, numbers, sequences, unpacking
+from tensorscript.passes.specialize.calls import call_builtin
+from tensorscript.passes.specialize.core import boxing
+from tensorscript.passes.specialize.core.machine import MOST_FORCED_ITERATIONS, Loop, Machine
+from tensorscript.passes.specialize.core.narrowing import narrow
+from tensorscript.passes.specialize.core.registry import builtin
+from tensorscript.passes.specialize.language import exceptions, loops, objects
 
 VIEW = Builtin("dict_view")
 _DYNAMIC = object()
 
 
 def _hashable(m: Machine, key: Value) -> Value:
-    key = boxing.narrow(m, key)
+    key = narrow(m, key)
     if getattr(key, "cls", None) == FROZENSET:
         raise Unsupported("a frozenset cannot be a key in compiled code: use a sorted tuple")
     if kind_of(key) == "slice" and sys.version_info >= (3, 12):
@@ -84,10 +90,9 @@ def _filed_under(m: Machine, key: Value, contents: Any) -> Any:
         return key_of(key) if contents is not None else _DYNAMIC
     except DynamicKey:
         values = [value for _, value in contents.values()]
-        loops.needs_constant(
-            m,
+        m.needs_constant(
             key.free if isinstance(key, Expr | Text) else None,
-            loops.FORCED_TURNS if sequences.is_varied(values) else sequences.SHORT,
+            MOST_FORCED_ITERATIONS if sequences.is_varied(values) else sequences.SHORT,
         )
         return _DYNAMIC
 
@@ -236,7 +241,7 @@ def _define_view(what: str) -> None:
     def has_next(m: Machine, iterator: Value) -> Operand:
         table, position, size = iteration.fields_of(m, iterator, "table", "position", "size")
         require(length(m, table) == size, f"{kind_of(table)} changed size during iteration")
-        loops.report_turns(m, plain(size - position), must_unroll=m.contents(table) is not None)
+        loops.report_remaining(m, plain(size - position), must_unroll=m.contents(table) is not None)
         return plain(position < size)  # type: ignore[no-any-return]
 
     @builtin(f"dict_{what}.advance")
@@ -248,21 +253,21 @@ def _define_view(what: str) -> None:
 
 @builtin("dict_view.__iter__")
 def iterate_view(m: Machine, view: Record) -> Value:
-    return iterate(m, boxing.narrow(m, view.items[0]), boxing.narrow(m, view.items[1]).name)
+    return iterate(m, narrow(m, view.items[0]), narrow(m, view.items[1]).name)
 
 
 @builtin("dict_view.__len__")
 def view_length(m: Machine, view: Record) -> Size:
-    return length(m, boxing.narrow(m, view.items[0]))
+    return length(m, narrow(m, view.items[0]))
 
 
 @builtin("dict.update", "dict.__init__")
 def update(m: Machine, table: Value, source: Value = (), /, **keywords: Value) -> None:
-    source = boxing.narrow(m, source)
+    source = narrow(m, source)
     is_mapping = general.has_method(m, source, "keys")
 
-    def step(_: loops.Loop, item: Value) -> tuple[()]:
-        key, value = (item, sequences.getitem(m, source, item)) if is_mapping else iteration.unpack(m, item, 2)
+    def step(_: Loop, item: Value) -> tuple[()]:
+        key, value = (item, sequences.getitem(m, source, item)) if is_mapping else unpacking.unpack(m, item, 2)
         m.attempt(lambda: assign(m, table, key, value))
         return ()
 
@@ -313,7 +318,7 @@ def merge(m: Machine, a: Value, b: Value) -> Value:
 
 def static_pairs(m: Machine, mapping: Value) -> list[tuple[Value, Value]]:
     """The entries of `**mapping`."""
-    return iteration.static_items(m, call_builtin(m, "method.items", [to_dict(m, mapping)], {}))
+    return unpacking.static_items(m, call_builtin(m, "method.items", [to_dict(m, mapping)], {}))
 
 
 for _what in ("keys", "values", "items"):

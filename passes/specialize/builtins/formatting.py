@@ -10,13 +10,16 @@ from tensorscript.dialects.dtypes import FLOAT64
 from tensorscript.dialects.formula import Expr, Op, apply, as_expr, minimum, plain
 from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported
 from tensorscript.dialects.routines import Routine
-from tensorscript.passes.specialize import boxing, calls, objects
-from tensorscript.passes.specialize.builtins import attributes, general, iteration, numbers, sequences, strings
+from tensorscript.passes.specialize import calls
+from tensorscript.passes.specialize.abstract.values import Value, is_integer, is_number, is_plain, is_string, kind_of
+from tensorscript.passes.specialize.builtins import attributes, general, numbers, sequences, strings, unpacking
 from tensorscript.passes.specialize.builtins.string_methods import chr_, lacking, ord_, text_from
-from tensorscript.passes.specialize.builtins.table import builtin, fold
-from tensorscript.passes.specialize.machine import Machine
-from tensorscript.passes.specialize.texts import concatenate
-from tensorscript.passes.specialize.values import Value, is_integer, is_number, is_plain, is_string, kind_of
+from tensorscript.passes.specialize.core import boxing
+from tensorscript.passes.specialize.core.machine import Machine
+from tensorscript.passes.specialize.core.narrowing import narrow, observe
+from tensorscript.passes.specialize.core.registry import builtin, fold
+from tensorscript.passes.specialize.language import objects
+from tensorscript.passes.specialize.language.texts import concatenate
 
 _SPECIFICATION = re.compile(
     r"(?:(?P<fill>.)?(?P<align>[<>=^]))?(?P<sign>[-+ ])?(?P<unsigned_zero>z)?(?P<alternate>#)?(?P<zeros>0)?"
@@ -86,7 +89,7 @@ def _format_number(m: Machine, value: Value, wanted: Specification) -> Value:
 
 @builtin("format")
 def format_(m: Machine, value: Value, specification: Value = "") -> Value:
-    value, text = boxing.narrow(m, value), boxing.observe(m, specification)
+    value, text = narrow(m, value), observe(m, specification)
     if general.has_method(m, value, "__format__"):
         return calls.call_method(m, value, "__format__", [text])
     if isinstance(value, Tensor) and not value.rank and (text or value.flavor == "torch"):
@@ -152,7 +155,7 @@ def format_method(m: Machine, template: Value, /, *arguments: Value, **keywords:
                 parts.append(_formatted(m, _converted(m, field(name), conversion), filled(specification)))
         return concatenate(m, parts)
 
-    return filled(boxing.observe(m, template))
+    return filled(observe(m, template))
 
 
 def _access(m: Machine, value: Value, attribute: str, key: Value) -> Value:
@@ -170,7 +173,7 @@ def _percent_field(m: Machine, value: Value, flags: str, width: int, precision: 
     decimals = "" if precision is None else f".{max(precision, 0)}"
     if style in "srac":
         if style == "c":
-            value = boxing.narrow(m, value)
+            value = narrow(m, value)
             value, decimals = chr_(m, ord_(m, value) if is_string(value) else value), ""
         text = value if style == "c" else _converted(m, value, style)
         return _formatted(m, text, f"{'<' if is_left else '>'}{size}{decimals}")
@@ -188,10 +191,10 @@ def _percent_field(m: Machine, value: Value, flags: str, width: int, precision: 
 
 @builtin("str.__mod__")
 def percent(m: Machine, template: Value, operand: Value) -> Value:
-    text: str = boxing.observe(m, template)
+    text: str = observe(m, template)
     if is_plain(operand):
         return fold(text.__mod__, operand)
-    left = iteration.static_items(m, operand) if kind_of(operand) == "tuple" else [operand]
+    left = unpacking.static_items(m, operand) if kind_of(operand) == "tuple" else [operand]
 
     def take() -> Value:
         if not left:
@@ -199,7 +202,7 @@ def percent(m: Machine, template: Value, operand: Value) -> Value:
         return left.pop(0)
 
     def count(given: str) -> Any:
-        return boxing.observe(m, numbers.index(m, take())) if given == "*" else int(given or 0)
+        return observe(m, numbers.index(m, take())) if given == "*" else int(given or 0)
 
     def field(key: str | None, flags: str, width: str, precision: str | None, style: str) -> Value:
         if not style:
@@ -221,8 +224,8 @@ def percent(m: Machine, template: Value, operand: Value) -> Value:
 def print_(
     m: Machine, *values: Value, sep: Value = None, end: Value = None, flush: Value = False, file: Value = None
 ) -> None:
-    sep, end, flushes = boxing.narrow(m, sep), boxing.narrow(m, end), general.truth(m, flush)
-    if boxing.narrow(m, file) is not None:
+    sep, end, flushes = narrow(m, sep), narrow(m, end), general.truth(m, flush)
+    if narrow(m, file) is not None:
         raise Unsupported("compiled code prints to the standard output only")
     if not all(part is None or is_string(part) for part in (sep, end)):
         raise Raise("TypeError", "sep and end must be None or a string")

@@ -11,18 +11,16 @@ from tensorscript.dialects.errors import REFUSAL
 from tensorscript.dialects.formula import Expr, Op, Operand, all_of, any_of, plain, symbol
 from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported, require
 from tensorscript.dialects.routines import Routine
-from tensorscript.dialects.terms import Builtin, Opaque, Record, Ref, Token
-from tensorscript.passes.specialize import boxing, calls, objects, tensors
-from tensorscript.passes.specialize.builtins.table import builtin, call_builtin
-from tensorscript.passes.specialize.machine import Machine
-from tensorscript.passes.specialize.types import Anything, Single, StaticType
-from tensorscript.passes.specialize.values import (
+from tensorscript.dialects.terms import Builtin, Opaque, Ref, Token
+from tensorscript.passes.specialize import calls, tensors
+from tensorscript.passes.specialize.abstract.types import Anything, Class, Single, StaticType
+from tensorscript.passes.specialize.abstract.values import (
     NOT_IMPLEMENTED,
     ORDERED_DICT,
     PARTIAL,
-    Class,
     Heap,
     Object,
+    Record,
     Tagged,
     Value,
     is_complex,
@@ -33,6 +31,12 @@ from tensorscript.passes.specialize.values import (
     kind_of,
     tuple_items,
 )
+from tensorscript.passes.specialize.calls import call_builtin
+from tensorscript.passes.specialize.core import boxing
+from tensorscript.passes.specialize.core.machine import Machine
+from tensorscript.passes.specialize.core.narrowing import narrow, observe
+from tensorscript.passes.specialize.core.registry import builtin
+from tensorscript.passes.specialize.language import objects
 
 _SIZED = ("str", "tuple", "list", "dict", "set", "range", "dict_view")
 _SMALL_INTS = range(-5, 257)
@@ -51,7 +55,7 @@ def has_method(m: Machine, value: Value, name: str) -> bool:
 
 
 def _truth(m: Machine, value: Value) -> Operand:
-    value = boxing.narrow(m, value)
+    value = narrow(m, value)
     if isinstance(value, Expr):
         return value if value.dtype is BOOL else plain(value != 0)
     if isinstance(value, Tensor):
@@ -100,7 +104,7 @@ def _are_alike(m: Machine, a: Value, b: Value) -> Operand:
     """Whether two values may be one object. It runs no code of the program."""
 
     def narrowed() -> Value:
-        left, right = boxing.narrow(m, a), boxing.narrow(m, b)
+        left, right = narrow(m, a), narrow(m, b)
         if kind_of(left) != kind_of(right) or class_of(left) != class_of(right):
             return False
         if is_number(left):
@@ -142,7 +146,7 @@ def is_(m: Machine, a: Value, b: Value) -> Operand:
         return a.tag == tag if isinstance(a.type, Anything) else tag_test(m, a, lambda member: member.tag == tag)
     if a is b and not _may_be_shared(a):
         return True
-    a, b = boxing.narrow(m, a), boxing.narrow(m, b)
+    a, b = narrow(m, a), narrow(m, b)
     if isinstance(a, Ref | Builtin) and isinstance(b, Ref | Builtin):
         return a == b or (isinstance(a, Ref) == isinstance(b, Ref) and python_name(m, a) == python_name(m, b))
     if kind_of(a) != kind_of(b) or is_static(a) or is_static(b):
@@ -154,7 +158,7 @@ def is_(m: Machine, a: Value, b: Value) -> Operand:
     if isinstance(a, Tensor):
         names = m.inputs.names
         if a in names and b in names:
-            m.inputs.boundary.distinct[names[a], names[b]] = None
+            m.boundary.distinct[names[a], names[b]] = None
             return False
         arrivals = [not tensor.is_view and not _is_computed(tensor) and tensor not in names for tensor in (a, b)]
         if not any(arrivals) or a.is_view or b.is_view:
@@ -180,7 +184,7 @@ def class_of(value: Value) -> Class:
 
 @builtin("type", ":__class__")
 def type_(m: Machine, value: Value) -> Class | DType:
-    value = boxing.narrow(m, value)
+    value = narrow(m, value)
     if isinstance(value, Opaque):
         raise Unsupported(value.description)
     if objects.is_ordered_dict(m, value):
@@ -190,7 +194,7 @@ def type_(m: Machine, value: Value) -> Class | DType:
 
 
 def attribute_name(m: Machine, name: Value) -> str:
-    if not isinstance(found := boxing.observe(m, name), str):
+    if not isinstance(found := observe(m, name), str):
         raise Raise("TypeError", "attribute name must be string")
     return found
 
@@ -203,7 +207,7 @@ def partial(m: Machine, function: Value, /, *arguments: Value, **keywords: Value
 @builtin("object.is_made_here")
 def is_made_here(m: Machine, value: Value) -> bool:
     """Whether compiled code has made an object."""
-    return not is_static(boxing.narrow(m, value))
+    return not is_static(narrow(m, value))
 
 
 @builtin("operator_named")
@@ -232,7 +236,7 @@ def name_of(m: Machine, value: Ref | Builtin) -> str:
 
 @builtin("torch.device")
 def device(m: Machine, name: Value, index: Value = None) -> Token:
-    name = boxing.observe(m, name)
+    name = observe(m, name)
     return name if isinstance(name, Token) else Token("device", str(name))
 
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from tensorscript.dialects.operators.core import Tensor
 from tensorscript.dialects.terms import Token
-from tensorscript.passes.specialize import autograd, boxing, tensors
+from tensorscript.passes.specialize import autograd, tensors
+from tensorscript.passes.specialize.abstract.facts import GRAD_MODE
+from tensorscript.passes.specialize.abstract.values import Value, is_complex
 from tensorscript.passes.specialize.builtins import general
-from tensorscript.passes.specialize.builtins.table import builtin
-from tensorscript.passes.specialize.facts import GRAD_MODE
-from tensorscript.passes.specialize.machine import Machine
-from tensorscript.passes.specialize.values import Value, is_complex
+from tensorscript.passes.specialize.core.machine import Machine
+from tensorscript.passes.specialize.core.narrowing import narrow
+from tensorscript.passes.specialize.core.registry import builtin
 
 _SAVED_MODES = {mode: Token("grad_mode", str(mode)) for mode in (True, False, None)}
 """Not bools, so that restoring a mode is told from choosing one. None stands for one that depends on the path."""
@@ -33,7 +34,7 @@ def set_mode(m: Machine, mode: Value) -> Token:
 
 @builtin("autograd.restore_mode")
 def restore_mode(m: Machine, saved: Value) -> None:
-    token = boxing.narrow(m, saved)
+    token = narrow(m, saved)
     m.learn(GRAD_MODE, next(mode for mode, known in _SAVED_MODES.items() if known == token))
 
 
@@ -42,7 +43,7 @@ def with_history(m: Machine, result: Value, arguments: tuple[Value, ...]) -> Val
     """A result of an `autograd.Function`, which requires grad if any of its arguments does."""
     if not autograd.is_recording(m):
         return result
-    given = [boxing.narrow(m, argument) for argument in arguments]
+    given = [narrow(m, argument) for argument in arguments]
     sources = [part.base for value in given for part in _parts(value)]
     made = tensors.call_operator(m, "aten.clone", [result], {})
     for part in _parts(made):

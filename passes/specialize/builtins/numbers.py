@@ -29,11 +29,14 @@ from tensorscript.dialects.formula.ops import MATH_FUNCTIONS
 from tensorscript.dialects.operators.core import Raise, Tensor, require, stage
 from tensorscript.dialects.operators.torch.arithmetic import float_floor_division, float_remainder
 from tensorscript.dialects.routines import Routine
-from tensorscript.passes.specialize import boxing, calls, objects, tensors
+from tensorscript.passes.specialize import calls, tensors
+from tensorscript.passes.specialize.abstract.values import Text, Value, is_integer, is_number, kind_of
 from tensorscript.passes.specialize.builtins.general import has_method
-from tensorscript.passes.specialize.builtins.table import builtin, call_builtin, fold
-from tensorscript.passes.specialize.machine import Machine
-from tensorscript.passes.specialize.values import Text, Value, is_integer, is_number, kind_of
+from tensorscript.passes.specialize.calls import call_builtin
+from tensorscript.passes.specialize.core.machine import Machine
+from tensorscript.passes.specialize.core.narrowing import narrow, observe
+from tensorscript.passes.specialize.core.registry import builtin, fold
+from tensorscript.passes.specialize.language import objects
 
 OVERFLOW = "the result does not fit in the 64 bits of a compiled int"
 _COMPLEX_POWER = "a negative number to a fractional power is complex, which is not supported"
@@ -192,7 +195,7 @@ def unary(name: str, value: Operand) -> Value:
 
 def scalar(m: Machine, value: Value, *methods: str) -> Value:
     """A number from a number, a tensor of one element, or an object that has one of these methods."""
-    value = boxing.narrow(m, value)
+    value = narrow(m, value)
     if isinstance(value, Tensor):
         error = "ValueError" if value.flavor == "torch" else "TypeError"
         require(value.count == 1, "only one element tensors can be converted to Python scalars", error)
@@ -237,7 +240,7 @@ def _to_integer(number: Operand, rounding: str) -> Value:
 def int_(m: Machine, value: Value = 0, base: Value = 10) -> Value:
     number = scalar(m, value, "__int__", "__index__")
     if isinstance(number, str):
-        return fold(int, number, boxing.observe(m, base))
+        return fold(int, number, observe(m, base))
     if isinstance(number, Text):
         return call_builtin(m, "str.to_int", [number, base], {})
     return _to_integer(real(m, number), "trunc")
@@ -283,7 +286,7 @@ def has_no_fraction(m: Machine, number: Value) -> Value:
 
 @builtin("round")
 def round_(m: Machine, number: Value, ndigits: Value = None) -> Value:
-    number, digits = boxing.narrow(m, number), boxing.narrow(m, ndigits)
+    number, digits = narrow(m, number), narrow(m, ndigits)
     if has_method(m, number, "__round__"):
         return calls.call_method(m, number, "__round__", [] if digits is None else [digits])
     if digits is not None and isinstance(number, Tensor) and number.flavor == "numpy_scalar":
@@ -294,7 +297,7 @@ def round_(m: Machine, number: Value, ndigits: Value = None) -> Value:
     if not isinstance(value, Expr) and not isinstance(digits, Expr):
         return fold(round, value, digits)
     if is_integer(value):
-        return _round_integer(index(m, value), boxing.observe(m, index(m, digits)))
+        return _round_integer(index(m, value), observe(m, index(m, digits)))
     return stage().routine(Routine.NUMERALS_ROUND, value, index(m, digits))
 
 

@@ -10,23 +10,27 @@ from tensorscript.dialects.formula import Expr, Op, Operand, apply, as_size, pla
 from tensorscript.dialects.operators.core import Tensor, require
 from tensorscript.dialects.routines import Routine
 from tensorscript.dialects.terms import UNDEFINED
-from tensorscript.passes.specialize import boxing, calls, loops, objects, types
-from tensorscript.passes.specialize.builtins import iteration, numbers, sequences, set_order
+from tensorscript.passes.specialize import calls
+from tensorscript.passes.specialize.abstract import types
+from tensorscript.passes.specialize.abstract.values import Object, Value, is_number, is_plain, kind_of
+from tensorscript.passes.specialize.builtins import iteration, iterators, numbers, sequences, set_order, unpacking
 from tensorscript.passes.specialize.builtins.comparison import compare
 from tensorscript.passes.specialize.builtins.general import is_, negate, truth
-from tensorscript.passes.specialize.builtins.table import builtin, fold
-from tensorscript.passes.specialize.machine import Machine
-from tensorscript.passes.specialize.values import Object, Value, is_number, is_plain, kind_of
+from tensorscript.passes.specialize.core import boxing
+from tensorscript.passes.specialize.core.machine import Loop, Machine
+from tensorscript.passes.specialize.core.narrowing import narrow
+from tensorscript.passes.specialize.core.registry import builtin, fold
+from tensorscript.passes.specialize.language import loops, objects
 
 
 def _key_function(m: Machine, key: Value) -> Callable[[Value], Value]:
-    key = boxing.narrow(m, key)
+    key = narrow(m, key)
     return lambda item: item if key is None else m.attempt(lambda: calls.call(m, key, [item], {}))
 
 
 def _to_be_ordered(m: Machine, iterable: Value, key: Value) -> Value:
     """Members of a set tie only by a key, so without one their order does not matter."""
-    return set_order.in_any_order(m, iterable) if boxing.narrow(m, key) is None else iterable
+    return set_order.in_any_order(m, iterable) if narrow(m, key) is None else iterable
 
 
 def _extreme(name: str, better: str) -> None:
@@ -34,7 +38,7 @@ def _extreme(name: str, better: str) -> None:
     def function(m: Machine, *values: Value, key: Value = None, default: Value = UNDEFINED) -> Value:
         rank = _key_function(m, key)
 
-        def step(_: loops.Loop, item: Value, best: Value, best_rank: Value) -> Value:
+        def step(_: Loop, item: Value, best: Value, best_rank: Value) -> Value:
             pair = (item, rank(item))
 
             def challenge() -> Value:
@@ -62,7 +66,7 @@ def sort(m: Machine, items: Value, *, key: Value = None, reverse: Value = False)
     rank, descending = _key_function(m, key), m.decide(truth(m, reverse))
     ranks = m.allocate("list", ())
 
-    def note(_: loops.Loop, item: Value) -> tuple[()]:
+    def note(_: Loop, item: Value) -> tuple[()]:
         ranked = rank(item)
         m.attempt(lambda: sequences.append(m, ranks, _comparable(m, ranked)))
         return ()
@@ -98,8 +102,8 @@ def _insertion_sort(m: Machine, items: Value, ranks: Value, descending: bool) ->
     """For keys that the program itself compares. Bisection keeps those comparisons few."""
     placed, placed_ranks = m.allocate("list", ()), m.allocate("list", ())
 
-    def place(_: loops.Loop, pair: Value) -> tuple[()]:
-        def bisect(loop: loops.Loop, bounds: Sequence[Value]) -> None:
+    def place(_: Loop, pair: Value) -> tuple[()]:
+        def bisect(loop: Loop, bounds: Sequence[Value]) -> None:
             low, high = bounds
             m.branch(low < high, lambda: None, lambda: loop.leave(low))
             middle = as_size(plain((low + high) // 2))
@@ -112,13 +116,13 @@ def _insertion_sort(m: Machine, items: Value, ranks: Value, descending: bool) ->
         sequences.insert(m, placed_ranks, position, pair[1])
         return ()
 
-    iteration.for_each(m, iteration.zip_(m, items, ranks), place)
+    iteration.for_each(m, iterators.zip_(m, items, ranks), place)
     sequences.clear(m, items)
     sequences.extend(m, items, placed)
 
 
 def _comparable(m: Machine, value: Value) -> Value:
-    value = objects.enum_value(m, boxing.narrow(m, value))
+    value = objects.enum_value(m, narrow(m, value))
     if isinstance(value, tuple):
         return tuple(_comparable(m, part) if _is_scalar(part) else part for part in value)
     value = numbers.scalar(m, value) if isinstance(value, Tensor) else value
@@ -132,7 +136,7 @@ def _is_scalar(value: Value) -> bool:
 
 @builtin("sorted")
 def sorted_(m: Machine, iterable: Value, /, *, key: Value = None, reverse: Value = False) -> Value:
-    items = iteration.to_list(m, _to_be_ordered(m, iterable, key))
+    items = unpacking.to_list(m, _to_be_ordered(m, iterable, key))
     m.attempt(lambda: sort(m, items, key=key, reverse=reverse))
     return items
 

@@ -10,11 +10,15 @@ from tensorscript.dialects.formula import symbol
 from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported
 from tensorscript.dialects.routines import Routine
 from tensorscript.dialects.terms import Builtin, Ref
-from tensorscript.passes.specialize import boxing, calls, exceptions, objects
+from tensorscript.passes.specialize import calls
+from tensorscript.passes.specialize.abstract.types import Class
+from tensorscript.passes.specialize.abstract.values import Value, is_number, is_string, kind_of
 from tensorscript.passes.specialize.builtins import formatting, strings
-from tensorscript.passes.specialize.builtins.table import builtin
-from tensorscript.passes.specialize.machine import Machine
-from tensorscript.passes.specialize.values import Class, Value, is_number, is_string, kind_of
+from tensorscript.passes.specialize.core import boxing
+from tensorscript.passes.specialize.core.machine import Machine
+from tensorscript.passes.specialize.core.narrowing import narrow, observe
+from tensorscript.passes.specialize.core.registry import builtin
+from tensorscript.passes.specialize.language import exceptions, objects
 
 _FILTERS = "warning filters"
 """The fact that holds the action and the category of each `catch_warnings` that is open, the innermost first."""
@@ -48,9 +52,9 @@ def _category(m: Machine, message: Value, category: Value) -> Class:
 
 @builtin("warnings.warn")
 def warn(m: Machine, message: Value, category: Value = None, stacklevel: Value = 1, source: Value = None) -> None:
-    message = boxing.narrow(m, message)
-    cls = _category(m, message, boxing.narrow(m, category))
-    place, levels_outside = _place(m, boxing.observe(m, stacklevel))
+    message = narrow(m, message)
+    cls = _category(m, message, narrow(m, category))
+    place, levels_outside = _place(m, observe(m, stacklevel))
     lineage = m.program.lineage(cls)
 
     def throw() -> None:
@@ -71,7 +75,7 @@ def warn(m: Machine, message: Value, category: Value = None, stacklevel: Value =
 
 @builtin("warnings.open_filter")
 def open_filter(m: Machine, *, action: Value, category: Value = _WARNING) -> None:
-    opened = (boxing.observe(m, action), boxing.narrow(m, category))
+    opened = (observe(m, action), narrow(m, category))
     m.learn(_FILTERS, (opened, *m.state.facts.get(_FILTERS, ())))
 
 
@@ -85,8 +89,8 @@ def _define_logging(name: str) -> None:
 
     @builtin(f"logging.{name}")
     def log(m: Machine, msg: Value, *args: Value, stacklevel: Value = 1) -> None:
-        arguments = tuple(boxing.narrow(m, argument) for argument in args)
-        place, _ = _place(m, boxing.observe(m, stacklevel))
+        arguments = tuple(narrow(m, argument) for argument in args)
+        place, _ = _place(m, observe(m, stacklevel))
         text = m.attempt(lambda: strings.to_str(m, msg))
         # Python formats a record only if it is wanted. One that an exported library shows has to be formatted here.
         is_simple = all(is_number(each) or is_string(each) or isinstance(each, Tensor) for each in arguments)

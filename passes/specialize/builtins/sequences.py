@@ -12,19 +12,15 @@ from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported, req
 from tensorscript.dialects.operators.torch.properties import SIZE
 from tensorscript.dialects.operators.torch.views import wrap_position
 from tensorscript.dialects.routines import Routine
-from tensorscript.dialects.terms import Opaque, Record
-from tensorscript.passes.specialize import boxing, calls, loops, objects, tensors
-from tensorscript.passes.specialize.builtins import numbers
-from tensorscript.passes.specialize.builtins.general import has_method
-from tensorscript.passes.specialize.builtins.table import builtin, call_builtin, is_builtin
-from tensorscript.passes.specialize.machine import Machine
-from tensorscript.passes.specialize.types import Summary
-from tensorscript.passes.specialize.values import (
+from tensorscript.dialects.terms import Opaque
+from tensorscript.passes.specialize import calls, tensors
+from tensorscript.passes.specialize.abstract.values import (
     NOT_IMPLEMENTED,
     RANGE,
     SLICE,
     Heap,
     Object,
+    Record,
     Value,
     is_complex,
     is_integer,
@@ -33,6 +29,14 @@ from tensorscript.passes.specialize.values import (
     kind_of,
     tuple_items,
 )
+from tensorscript.passes.specialize.builtins import iteration, numbers
+from tensorscript.passes.specialize.builtins.general import has_method
+from tensorscript.passes.specialize.calls import call_builtin
+from tensorscript.passes.specialize.core import boxing
+from tensorscript.passes.specialize.core.machine import MOST_FORCED_ITERATIONS, Machine
+from tensorscript.passes.specialize.core.narrowing import narrow, observe
+from tensorscript.passes.specialize.core.registry import builtin, is_builtin
+from tensorscript.passes.specialize.language import loops, objects
 
 SHORT = 64
 """A loop over a sequence of up to so many known items is unrolled."""
@@ -58,7 +62,7 @@ def is_varied(items: Sequence[Value]) -> bool:
 
 @builtin("len")
 def length(m: Machine, value: Value) -> Size:
-    value = boxing.narrow(m, value)
+    value = narrow(m, value)
     if has_method(m, value, "__len__"):
         return calls.call_method(m, value, "__len__")  # type: ignore[no-any-return]
     if (items := known_items(m, value)) is not None:
@@ -95,9 +99,9 @@ def _special(m: Machine, value: Value, name: str, complaint: str, *arguments: Va
 
 @builtin("getitem", "operator.getitem")
 def getitem(m: Machine, container: Value, key: Value) -> Value:
-    container = boxing.narrow(m, container)
+    container = narrow(m, container)
     if (info := m.program.class_info(container)) and info.is_enum:
-        name = boxing.observe(m, key)
+        name = observe(m, key)
         is_member = isinstance(name, str) and not name.startswith("_") and name in info.attributes
         require(is_member, f"{info.name} has no member of that name", "KeyError")
         return call_builtin(m, "getattr", [container, name], {})
@@ -106,12 +110,12 @@ def getitem(m: Machine, container: Value, key: Value) -> Value:
 
 @builtin("setitem", "operator.setitem")
 def setitem(m: Machine, container: Value, key: Value, value: Value) -> None:
-    _special(m, boxing.narrow(m, container), "__setitem__", "does not support item assignment", key, value)
+    _special(m, narrow(m, container), "__setitem__", "does not support item assignment", key, value)
 
 
 @builtin("delitem", "operator.delitem")
 def delitem(m: Machine, container: Value, key: Value) -> None:
-    _special(m, boxing.narrow(m, container), "__delitem__", "does not support item deletion", key)
+    _special(m, narrow(m, container), "__delitem__", "does not support item deletion", key)
 
 
 @builtin("make_tuple")
@@ -147,7 +151,7 @@ def range_length(m: Machine, value: Record) -> Size:
 
 def slice_range(m: Machine, key: Record, size: Size) -> Record:
     """The positions that a slice selects from a sequence of that size."""
-    start, stop, step = (None if (part := boxing.narrow(m, p)) is None else numbers.index(m, part) for p in key.items)
+    start, stop, step = (None if (part := narrow(m, p)) is None else numbers.index(m, part) for p in key.items)
     step = 1 if step is None else step
     require(step != 0, "slice step cannot be zero", "ValueError")
     is_backward = not m.decide(step > 0)
@@ -174,7 +178,7 @@ def item_at(m: Machine, sequence: Value, position: Size) -> Value:
         if isinstance(position, int):
             # The test that guards a position may have been made at run time, on a path that no run takes.
             return items[position] if position < len(items) else boxing.unreachable(m)
-        loops.needs_constant(m, position.free, loops.FORCED_TURNS if is_varied(items) else SHORT)
+        m.needs_constant(position.free, MOST_FORCED_ITERATIONS if is_varied(items) else SHORT)
         if len(items) <= 8 and all(is_number(item) and kind_of(item) == kind_of(items[0]) for item in items):
             chosen = items[-1] if items else boxing.unreachable(m)
             for candidate in reversed(range(len(items) - 1)):
@@ -188,23 +192,13 @@ def like(m: Machine, model: Value, items: Object) -> Value:
     """A new list as a sequence of the same type as `model`."""
     if kind_of(model) == "list":
         return items
-    result = as_tuple(m, items)
+    result = boxing.as_tuple(m, items)
     return Record(SIZE, result) if getattr(model, "cls", None) == SIZE and isinstance(result, tuple) else result
-
-
-def as_tuple(m: Machine, items: Object) -> Value:
-    """A list that nothing else refers to, as a tuple."""
-    if (known := m.contents(items)) is not None:
-        return known
-    heap = boxing.materialize(m, items)
-    summary = Summary("tuple", None, m.lattice.tick(), heap.summary.root.length)
-    summary.parts["item"] = heap.summary.part("item")
-    return Heap(heap.ssa, summary)
 
 
 @builtin("list.__getitem__", "tuple.__getitem__", "range.__getitem__")
 def subscript(m: Machine, sequence: Value, key: Value) -> Value:
-    key, size = boxing.narrow(m, key), length(m, sequence)
+    key, size = narrow(m, key), length(m, sequence)
     if kind_of(key) != "slice":
         return item_at(m, sequence, checked_position(m, key, size, kind_of(sequence)))
     positions = slice_range(m, key, size)
@@ -216,7 +210,7 @@ def subscript(m: Machine, sequence: Value, key: Value) -> Value:
     if known is not None and all(isinstance(part, int) for part in positions.items):
         return like(m, sequence, m.allocate("list", tuple(known[i] for i in range(*positions.items))))
     for part in positions.items:
-        loops.needs_constant(m, getattr(part, "free", None), SHORT * (known is not None))
+        m.needs_constant(getattr(part, "free", None), SHORT * (known is not None))
     result = m.allocate("list", ())
 
     def step_(turn: Size) -> tuple[()]:
@@ -238,7 +232,7 @@ def editable(m: Machine, container: Value) -> Value:
 def mutable(m: Machine, container: Object | Heap, resized: bool = True) -> Heap:
     """The runtime's container, which is about to be changed."""
     heap = boxing.materialize(m, container)
-    m.lattice.note(heap.summary, resized=resized)
+    m.lattice.mark_changed(heap.summary, resized=resized)
     return heap
 
 
@@ -267,9 +261,8 @@ def replace_items(m: Machine, items: Value, replacement: Sequence[Value]) -> Non
 
 @builtin("list.extend", "list.__init__")
 def extend(m: Machine, items: Value, iterable: Value) -> None:
-    from tensorscript.passes.specialize.builtins import iteration
 
-    iterable = boxing.narrow(m, iterable)
+    iterable = narrow(m, iterable)
     if (added := known_items(m, iterable)) is not None and (known := editable(m, items)) is not None:
         m.store(items, known + added)
     elif kind_of(iterable) in ("list", "tuple"):
@@ -327,13 +320,13 @@ def _assign_slice(m: Machine, items: Value, key: Record, iterable: Value | None)
 
 @builtin("list.__setitem__")
 def assign(m: Machine, items: Value, key: Value, item: Value) -> None:
-    if kind_of(key := boxing.narrow(m, key)) == "slice":
+    if kind_of(key := narrow(m, key)) == "slice":
         return _assign_slice(m, items, key, item)
     position = checked_position(m, key, length(m, items), "list assignment")
     if (known := editable(m, items)) is not None:
         if isinstance(position, int):
             return m.store(items, (*known[:position], item, *known[position + 1 :]))
-        loops.needs_constant(m, position.free, SHORT)
+        m.needs_constant(position.free, SHORT)
     heap = mutable(m, items, resized=False)
     operands = (heap.ssa, *m.numbers(position), boxing.put(m, heap.summary, "item", item))
     return m.runtime(Routine.LISTS_SET_FIELD, operands)  # type: ignore[no-any-return]
@@ -341,7 +334,7 @@ def assign(m: Machine, items: Value, key: Value, item: Value) -> None:
 
 @builtin("list.__delitem__")
 def delete(m: Machine, items: Value, key: Value) -> None:
-    if kind_of(key := boxing.narrow(m, key)) == "slice":
+    if kind_of(key := narrow(m, key)) == "slice":
         _assign_slice(m, items, key, None)
     else:
         pop(m, items, key)
@@ -411,3 +404,9 @@ def as_dict(m: Machine, record: Record) -> Object:
     return m.allocate(
         "dict", {name: (name, item) for name, item in zip(objects.record_fields(m, record), record.items)}
     )
+
+
+def iterated_item(m: Machine, items: Value, position: Value) -> Value:
+    if kind_of(items) in ("list", "tuple", "range") and not has_method(m, items, "__getitem__"):
+        return item_at(m, items, position)
+    return getitem(m, items, position)

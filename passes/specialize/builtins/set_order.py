@@ -10,12 +10,16 @@ from tensorscript.dialects.dtypes import INDEX
 from tensorscript.dialects.formula import MAX_SIZE, Operand, Size, plain, symbol
 from tensorscript.dialects.operators.core import Unsupported, require
 from tensorscript.dialects.routines import Routine
-from tensorscript.passes.specialize import boxing, loops, objects, types
+from tensorscript.passes.specialize.abstract import types
+from tensorscript.passes.specialize.abstract.set_layout import Layout, Members, Vacant, laid_out, layout_of, slots_of
+from tensorscript.passes.specialize.abstract.types import Class
+from tensorscript.passes.specialize.abstract.values import FROZENSET, Heap, Object, Value, key_of, kind_of
 from tensorscript.passes.specialize.builtins import dicts, iteration, sequences
-from tensorscript.passes.specialize.builtins.table import builtin
-from tensorscript.passes.specialize.machine import Machine
-from tensorscript.passes.specialize.set_layout import Layout, Members, Vacant, laid_out, layout_of, slots_of
-from tensorscript.passes.specialize.values import FROZENSET, Class, Heap, Object, Value, key_of, kind_of
+from tensorscript.passes.specialize.core import boxing
+from tensorscript.passes.specialize.core.machine import Machine
+from tensorscript.passes.specialize.core.narrowing import narrow
+from tensorscript.passes.specialize.core.registry import builtin
+from tensorscript.passes.specialize.language import loops, objects
 
 
 def new(m: Machine, cls: Class | None = None) -> Object:
@@ -56,7 +60,7 @@ def _require_order(m: Machine, members: Value) -> None:
 
 def in_any_order(m: Machine, iterable: Value) -> Value:
     """The same items, for a use in which the order of a set cannot show."""
-    iterable = boxing.narrow(m, iterable)
+    iterable = narrow(m, iterable)
     return dicts.iterate(m, iterable) if kind_of(iterable) == "set" else iterable
 
 
@@ -97,7 +101,7 @@ def _has_next(m: Machine, iterator: Value) -> Operand:
     require((slot == NO_SLOT) | (dicts.length(m, members) == size), "Set changed size during iteration")
     if (contents := m.contents(members)) is not None and isinstance(slot, int):
         left = _taken_slots(contents, slot)
-        loops.report_turns(m, len(left), must_unroll=True)
+        loops.report_remaining(m, len(left), must_unroll=True)
         slot = left[0] if left else NO_SLOT
     else:
         slot = _runtime_slot(m, Routine.SETS_NEXT_SLOT, boxing.materialize(m, members), slot)

@@ -6,14 +6,14 @@ from collections.abc import Callable
 
 from tensorscript.dialects.formula import Operand, plain
 from tensorscript.dialects.operators.core import Unsupported
-from tensorscript.dialects.terms import Record
-from tensorscript.passes.specialize import boxing, loops
+from tensorscript.passes.specialize.abstract.types import Class
+from tensorscript.passes.specialize.abstract.values import FROZENSET, NOT_IMPLEMENTED, Object, Record, Value, kind_of
 from tensorscript.passes.specialize.builtins import dicts, iteration, sequences, set_order
 from tensorscript.passes.specialize.builtins.comparison import contains
 from tensorscript.passes.specialize.builtins.general import is_, negate
-from tensorscript.passes.specialize.builtins.table import builtin
-from tensorscript.passes.specialize.machine import Machine
-from tensorscript.passes.specialize.values import FROZENSET, NOT_IMPLEMENTED, Class, Object, Value, kind_of
+from tensorscript.passes.specialize.core.machine import Loop, Machine
+from tensorscript.passes.specialize.core.narrowing import narrow
+from tensorscript.passes.specialize.core.registry import builtin
 
 Operation = Callable[[Machine, Value, Value], Value]
 
@@ -32,7 +32,7 @@ def _update(m: Machine, members: Value, iterable: Value) -> None:
 
 
 def _apply(m: Machine, operation: Operation, members: Value, other: Value) -> Value:
-    return m.attempt(lambda: operation(m, boxing.narrow(m, members), boxing.narrow(m, other)))
+    return m.attempt(lambda: operation(m, narrow(m, members), narrow(m, other)))
 
 
 def _made_of(m: Machine, iterable: Value, cls: Class | None = None) -> Object:
@@ -47,7 +47,7 @@ def to_set(m: Machine, iterable: Value = (), /) -> Object:
 
 @builtin(FROZENSET.name)
 def to_frozenset(m: Machine, iterable: Value = (), /) -> Value:
-    iterable = boxing.narrow(m, iterable)
+    iterable = narrow(m, iterable)
     return iterable if getattr(iterable, "cls", None) == FROZENSET else _made_of(m, iterable, FROZENSET)
 
 
@@ -62,7 +62,7 @@ def make_set(m: Machine, *items: Value) -> Object:
 
 
 def _part_viewed(m: Machine, view: Record) -> str:
-    if (part := boxing.narrow(m, view.items[1]).name) == "values":
+    if (part := narrow(m, view.items[1]).name) == "values":
         raise Unsupported("the values of a dict are no set; make a list or a set of them")
     return str(part)
 
@@ -73,7 +73,7 @@ def view_as_set(m: Machine, view: Record) -> Object:
 
 
 def _as_set(m: Machine, iterable: Value) -> Value:
-    iterable = boxing.narrow(m, iterable)
+    iterable = narrow(m, iterable)
     return iterable if kind_of(iterable) == "set" else _made_of(m, iterable)
 
 
@@ -83,7 +83,7 @@ def _holds(m: Machine, members: Value, item: Value, wanted: bool) -> Operand:
 
 
 def _select(m: Machine, result: Value, items: Value, members: Value, inside: bool) -> None:
-    def step(_: loops.Loop, item: Value) -> tuple[()]:
+    def step(_: Loop, item: Value) -> tuple[()]:
         m.branch(_holds(m, members, item, inside), lambda: dicts.assign(m, result, item), lambda: None)
         return ()
 
@@ -91,7 +91,7 @@ def _select(m: Machine, result: Value, items: Value, members: Value, inside: boo
 
 
 def _all(m: Machine, items: Value, members: Value, inside: bool) -> Value:
-    def step(loop: loops.Loop, item: Value) -> tuple[()]:
+    def step(loop: Loop, item: Value) -> tuple[()]:
         m.branch(_holds(m, members, item, inside), lambda: None, lambda: loop.leave(False))
         return ()
 
@@ -141,7 +141,7 @@ def _difference(m: Machine, a: Value, b: Value) -> Object:
 
 
 def _toggle(m: Machine, members: Value, other: Value) -> None:
-    def step(_: loops.Loop, item: Value) -> tuple[()]:
+    def step(_: Loop, item: Value) -> tuple[()]:
         is_held = dicts.contains(m, members, item)
         m.branch(is_held, lambda: dicts.discard(m, members, item), lambda: dicts.assign(m, members, item))
         return ()

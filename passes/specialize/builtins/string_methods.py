@@ -11,13 +11,8 @@ from tensorscript.dialects.dtypes import BOOL, FLOAT64, INDEX, DType
 from tensorscript.dialects.formula import MAX_SIZE, Expr, Operand, any_of, maximum, minimum, plain, select, symbol
 from tensorscript.dialects.operators.core import Raise, Unsupported, require
 from tensorscript.dialects.routines import Routine
-from tensorscript.passes.specialize import boxing, exceptions, objects, types
-from tensorscript.passes.specialize.builtins import iteration, numbers, sequences, strings
-from tensorscript.passes.specialize.builtins.general import truth
-from tensorscript.passes.specialize.builtins.table import builtin, fold
-from tensorscript.passes.specialize.machine import Machine
-from tensorscript.passes.specialize.texts import concatenate
-from tensorscript.passes.specialize.values import (
+from tensorscript.passes.specialize.abstract import types
+from tensorscript.passes.specialize.abstract.values import (
     NOT_IMPLEMENTED,
     Heap,
     Text,
@@ -27,6 +22,14 @@ from tensorscript.passes.specialize.values import (
     is_string,
     kind_of,
 )
+from tensorscript.passes.specialize.builtins import numbers, sequences, strings, unpacking
+from tensorscript.passes.specialize.builtins.general import truth
+from tensorscript.passes.specialize.core import boxing
+from tensorscript.passes.specialize.core.machine import Machine
+from tensorscript.passes.specialize.core.narrowing import narrow
+from tensorscript.passes.specialize.core.registry import builtin, fold
+from tensorscript.passes.specialize.language import exceptions, objects
+from tensorscript.passes.specialize.language.texts import concatenate
 
 Method = Callable[..., Value]
 ALPHA, DECIMAL, DIGIT, NUMERIC, SPACE, PRINTABLE, LOWER, UPPER = (1 << bit for bit in range(8))
@@ -66,8 +69,8 @@ def _method(name: str) -> Callable[[Method], Method]:
     def register(at_run_time: Method) -> Method:
         @builtin(f"str.{name}")
         def method(m: Machine, /, *arguments: Value, **keywords: Value) -> Value:
-            given = [boxing.narrow(m, argument) for argument in arguments]
-            named = {key: boxing.narrow(m, value) for key, value in keywords.items()}
+            given = [narrow(m, argument) for argument in arguments]
+            named = {key: narrow(m, value) for key, value in keywords.items()}
             if not all(map(is_plain, (*given, *named.values()))):
                 try:
                     inspect.signature(at_run_time).bind(m, *given, **named)
@@ -90,7 +93,7 @@ def _part(m: Machine, text: Value, start: Operand, stop: Operand) -> Text:
 
 @builtin("str.__getitem__")
 def subscript(m: Machine, text: Value, key: Value) -> Value:
-    key, size = boxing.narrow(m, key), strings.length(m, text)
+    key, size = narrow(m, key), strings.length(m, text)
     if kind_of(key) != "slice":
         position = sequences.checked_position(m, key, size, "string")
         if isinstance(text, str) and isinstance(position, int):
@@ -147,7 +150,7 @@ def _has_affix(m: Machine, text: Value, affix: Value, first: Operand, last: Oper
 def _define_affix(test: str, removal: str, at_end: bool) -> None:
     @_method(test)
     def has(m: Machine, text: Value, affix: Value, start: Value = None, stop: Value = None, /) -> Value:
-        options = iteration.static_items(m, affix) if kind_of(affix) == "tuple" else [affix]
+        options = unpacking.static_items(m, affix) if kind_of(affix) == "tuple" else [affix]
         bounds = _bounds(m, text, start, stop)
         return plain(any_of([_has_affix(m, text, _string(m, option), *bounds, at_end) for option in options]))
 

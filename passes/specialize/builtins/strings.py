@@ -9,18 +9,29 @@ from tensorscript.dialects.dtypes import DType, NumpyDType
 from tensorscript.dialects.formula import Expr, Size
 from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported
 from tensorscript.dialects.routines import Routine
-from tensorscript.dialects.terms import Builtin, Record, Ref, Token
-from tensorscript.passes.specialize import boxing, calls, exceptions, loops, objects
-from tensorscript.passes.specialize.builtins import general, iteration, sequences
-from tensorscript.passes.specialize.builtins.table import builtin, fold
-from tensorscript.passes.specialize.machine import Machine
-from tensorscript.passes.specialize.texts import concatenate, number_text
-from tensorscript.passes.specialize.values import NOT_IMPLEMENTED, Text, Value, is_plain, is_string, kind_of
+from tensorscript.dialects.terms import Builtin, Ref, Token
+from tensorscript.passes.specialize import calls
+from tensorscript.passes.specialize.abstract.values import (
+    NOT_IMPLEMENTED,
+    Record,
+    Text,
+    Value,
+    is_plain,
+    is_string,
+    kind_of,
+)
+from tensorscript.passes.specialize.builtins import general, iteration, iterators, sequences, unpacking
+from tensorscript.passes.specialize.core import boxing
+from tensorscript.passes.specialize.core.machine import Loop, Machine
+from tensorscript.passes.specialize.core.narrowing import narrow
+from tensorscript.passes.specialize.core.registry import builtin, fold
+from tensorscript.passes.specialize.language import exceptions, objects
+from tensorscript.passes.specialize.language.texts import concatenate, number_text
 
 
 @builtin("make_string")
 def make_string(m: Machine, *parts: Value) -> Value:
-    return concatenate(m, [boxing.narrow(m, part) for part in parts])
+    return concatenate(m, [narrow(m, part) for part in parts])
 
 
 @builtin("str.__add__")
@@ -37,7 +48,7 @@ def length(m: Machine, text: Value) -> Size:
 def join(m: Machine, separator: Value, iterable: Value) -> Value:
     parts = m.allocate("list", ())
 
-    def step(_: loops.Loop, item: Value) -> tuple[()]:
+    def step(_: Loop, item: Value) -> tuple[()]:
         if not is_string(item := plain_string(m, item)):
             raise Raise("TypeError", f"sequence item: expected str instance, {kind_of(item)} found")
         sequences.append(m, parts, item)
@@ -50,7 +61,7 @@ def join(m: Machine, separator: Value, iterable: Value) -> Value:
 
 
 def _listed(m: Machine, opening: str, iterable: Value, closing: str) -> Value:
-    return concatenate(m, [opening, join(m, ", ", iteration.map_(m, Builtin("repr"), iterable)), closing])
+    return concatenate(m, [opening, join(m, ", ", iterators.map_(m, Builtin("repr"), iterable)), closing])
 
 
 @builtin("dict.entry_text")
@@ -65,7 +76,7 @@ def _table_text(m: Machine, table: Value, is_ordered: bool = False) -> Value:
     items = calls.call_method(m, table, "items")
     if is_ordered and sys.version_info < (3, 12):
         return _listed(m, "[", items, "]")
-    return concatenate(m, ["{", join(m, ", ", iteration.map_(m, Builtin("dict.entry_text"), items)), "}"])
+    return concatenate(m, ["{", join(m, ", ", iterators.map_(m, Builtin("dict.entry_text"), items)), "}"])
 
 
 def _record_text(m: Machine, record: Record, fields: Sequence[str]) -> Value:
@@ -101,11 +112,11 @@ def enum_as_shown(m: Machine, member: Value) -> Value:
 
 def plain_string(m: Machine, value: Value) -> Value:
     """The value, narrowed; for a member of an enum that derives from `str` or `int`, that."""
-    return objects.enum_value(m, boxing.narrow(m, value))
+    return objects.enum_value(m, narrow(m, value))
 
 
 def _repr(m: Machine, value: Value) -> Value:
-    value = boxing.narrow(m, value)
+    value = narrow(m, value)
     if general.has_method(m, value, "__repr__"):
         return calls.call_method(m, value, "__repr__")
     if is_plain(value) or isinstance(value, DType):
@@ -136,7 +147,7 @@ def _repr(m: Machine, value: Value) -> Value:
     if kind_of(value) == "dict":
         return _table_text(m, value)
     if kind_of(value) == "dict_view":
-        return _listed(m, f"dict_{boxing.narrow(m, value.items[1]).name}([", value, "])")
+        return _listed(m, f"dict_{narrow(m, value.items[1]).name}([", value, "])")
     if kind_of(value) == "set":
         return m.branch(sequences.length(m, value) > 0, lambda: _table_text(m, value), lambda: "set()")
     if kind_of(value) == "list":
@@ -154,7 +165,7 @@ def to_repr(m: Machine, value: Value) -> Value:
 
 @builtin("str")
 def to_str(m: Machine, value: Value = "") -> Value:
-    value = boxing.narrow(m, value)
+    value = narrow(m, value)
     if general.has_method(m, value, "__str__"):
         return calls.call_method(m, value, "__str__")
     if isinstance(value, Tensor):
@@ -166,8 +177,8 @@ def to_str(m: Machine, value: Value = "") -> Value:
     if isinstance(value, NumpyDType) and not value.is_class:
         return value.name
     if kind_of(value) == "object" and exceptions.is_exception_class(m, value.cls):
-        arguments = boxing.narrow(m, objects.get_field(m, value, "args"))
-        arguments = tuple(iteration.static_items(m, arguments))
+        arguments = narrow(m, objects.get_field(m, value, "args"))
+        arguments = tuple(unpacking.static_items(m, arguments))
         if len(arguments) == 1:
             return (to_repr if value.cls == Builtin("KeyError") else to_str)(m, arguments[0])
         return to_repr(m, arguments) if arguments else ""

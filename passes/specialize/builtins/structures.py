@@ -5,16 +5,20 @@ from __future__ import annotations
 from tensorscript.dialects.abi import has_fixed_hash
 from tensorscript.dialects.formula import Operand
 from tensorscript.dialects.operators.core import Tensor, Unsupported
-from tensorscript.dialects.terms import Record
-from tensorscript.passes.specialize import boxing, calls, loops, objects, types
-from tensorscript.passes.specialize.builtins import iteration, sequences, type_tests
-from tensorscript.passes.specialize.builtins.table import builtin, call_builtin
-from tensorscript.passes.specialize.machine import Machine
-from tensorscript.passes.specialize.values import Heap, Object, Value, kind_of, tuple_items
+from tensorscript.passes.specialize import calls
+from tensorscript.passes.specialize.abstract import types
+from tensorscript.passes.specialize.abstract.values import Heap, Object, Record, Value, kind_of, tuple_items
+from tensorscript.passes.specialize.builtins import iteration, sequences, type_tests, unpacking
+from tensorscript.passes.specialize.calls import call_builtin
+from tensorscript.passes.specialize.core import boxing
+from tensorscript.passes.specialize.core.machine import Loop, Machine
+from tensorscript.passes.specialize.core.narrowing import narrow
+from tensorscript.passes.specialize.core.registry import builtin
+from tensorscript.passes.specialize.language import objects
 
 
 def _all_match(m: Machine, iterable: Value, wanted: Value) -> Value:
-    def step(loop: loops.Loop, item: Value) -> tuple[()]:
+    def step(loop: Loop, item: Value) -> tuple[()]:
         m.branch(matches_type(m, item, wanted), lambda: None, lambda: loop.leave(False))
         return ()
 
@@ -26,7 +30,7 @@ def _both(m: Machine, first: Operand, items: Value, wanted: Value) -> Value:
 
 
 def _items_match(m: Machine, value: Value, wanted: tuple[Value, ...]) -> Value:
-    value = boxing.narrow(m, value)
+    value = narrow(m, value)
     if kind_of(value) == "dict":
         return _both(m, _all_match(m, value, wanted[0]), calls.call_method(m, value, "values"), wanted[1])
     if kind_of(value) != "tuple" or wanted[-1] is ...:
@@ -67,7 +71,7 @@ def _fields(m: Machine, value: Object | Heap) -> dict[str, Value]:
 
 @builtin("copy.copy")
 def copy(m: Machine, value: Value) -> Value:
-    value = boxing.narrow(m, value)
+    value = narrow(m, value)
     if isinstance(value, Tensor):
         return value.alias() if value.flavor == "torch" else calls.call_method(m, value, "copy")
     if not isinstance(value, Object | Heap) or value.kind == "tuple" or _is_enum(m, value):
@@ -89,11 +93,11 @@ def _rebuilt(m: Machine, container: Object | Heap) -> Value:
     """Python makes a deep copy of a set from a list of its members, which may give another order than `copy`."""
     if container.kind != "set":
         return copy(m, container)
-    return call_builtin(m, "frozenset" if container.cls else "set", [iteration.to_list(m, container)], {})
+    return call_builtin(m, "frozenset" if container.cls else "set", [unpacking.to_list(m, container)], {})
 
 
 def _deep_copy(m: Machine, value: Value, copies: dict[Value, Value]) -> Value:
-    value = boxing.narrow(m, value)
+    value = narrow(m, value)
     if (items := tuple_items(value)) is not None:
         parts = tuple(_deep_copy(m, item, copies) for item in items)
         return Record(value.cls, parts) if isinstance(value, Record) else parts

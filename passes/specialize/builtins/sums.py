@@ -6,18 +6,19 @@ import sys
 
 from tensorscript.dialects.dtypes import FLOAT64
 from tensorscript.dialects.formula import Operand, plain, select
-from tensorscript.passes.specialize import boxing, loops
+from tensorscript.passes.specialize.abstract.values import Value, is_number, kind_of
 from tensorscript.passes.specialize.builtins import iteration, numbers
-from tensorscript.passes.specialize.builtins.table import builtin, call_builtin
-from tensorscript.passes.specialize.machine import Machine
-from tensorscript.passes.specialize.values import Value, is_number, kind_of
+from tensorscript.passes.specialize.calls import call_builtin
+from tensorscript.passes.specialize.core.machine import Loop, Machine
+from tensorscript.passes.specialize.core.narrowing import narrow
+from tensorscript.passes.specialize.core.registry import builtin
 
 _COMPENSATES_FLOATS, _COMPENSATES_INTS = sys.version_info >= (3, 12), sys.version_info >= (3, 14)
 """Whether `sum` keeps what is lost when such an item is added to a float, and adds that at the end."""
 
 
 def _accumulate(m: Machine, operator: str, iterable: Value, start: Value) -> Value:
-    def step(_: loops.Loop, item: Value, total: Value) -> tuple[Value]:
+    def step(_: Loop, item: Value, total: Value) -> tuple[Value]:
         return (call_builtin(m, operator, [total, item], {}),)
 
     return iteration.for_each(m, iterable, step, start)[0]
@@ -43,8 +44,8 @@ def sum_(m: Machine, iterable: Value, /, start: Value = 0) -> Value:
     if not _COMPENSATES_FLOATS:
         return _accumulate(m, "add", iterable, start)
 
-    def step(_: loops.Loop, item: Value, total: Value, lost: Value) -> tuple[Value, Value]:
-        item, total = boxing.narrow(m, item), boxing.narrow(m, total)
+    def step(_: Loop, item: Value, total: Value, lost: Value) -> tuple[Value, Value]:
+        item, total = narrow(m, item), narrow(m, total)
         if kind_of(total) != "float" or not is_number(item):
             return call_builtin(m, "add", [_corrected(total, lost), item], {}), 0.0
         if kind_of(item) == "float" or _COMPENSATES_INTS:
@@ -52,7 +53,7 @@ def sum_(m: Machine, iterable: Value, /, start: Value = 0) -> Value:
         return numbers.arithmetic("add", total, item), lost
 
     total, lost = iteration.for_each(m, iterable, step, start, 0.0)
-    return m.attempt(lambda: _corrected(boxing.narrow(m, total), lost))
+    return m.attempt(lambda: _corrected(narrow(m, total), lost))
 
 
 @builtin("math.prod")

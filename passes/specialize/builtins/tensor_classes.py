@@ -5,10 +5,11 @@ from __future__ import annotations
 from tensorscript.dialects.dtypes import DType
 from tensorscript.dialects.operators.torch.legacy import TENSOR_CLASSES
 from tensorscript.dialects.terms import Builtin
-from tensorscript.passes.specialize import boxing, tensors
-from tensorscript.passes.specialize.builtins.table import builtin
-from tensorscript.passes.specialize.machine import Machine
-from tensorscript.passes.specialize.values import Value, tuple_items
+from tensorscript.passes.specialize import tensors
+from tensorscript.passes.specialize.abstract.values import Value, tuple_items
+from tensorscript.passes.specialize.core.machine import Machine
+from tensorscript.passes.specialize.core.narrowing import narrow
+from tensorscript.passes.specialize.core.registry import builtin
 
 
 @builtin("torch.Tensor")
@@ -18,7 +19,7 @@ def construct(m: Machine, /, *arguments: Value, **keywords: Value) -> Value:
 
 @builtin("as_parameter")
 def as_parameter(m: Machine, tensor: Value) -> Value:
-    m.inputs.new_parameters.add(tensor := boxing.narrow(m, tensor))
+    m.inputs.new_parameters.add(tensor := narrow(m, tensor))
     return tensor
 
 

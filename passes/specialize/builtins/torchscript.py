@@ -10,22 +10,11 @@ from tensorscript.dialects import aten, dtypes
 from tensorscript.dialects.dtypes import FLOAT64, DType
 from tensorscript.dialects.formula import Expr, Op, Operand, apply, cast, plain
 from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported, require, stage
-from tensorscript.dialects.terms import Builtin, Record, Ref, Token
-from tensorscript.passes.specialize import boxing, calls, exceptions, objects, tensors
-from tensorscript.passes.specialize.builtins import (
-    attributes,
-    general,
-    iteration,
-    numbers,
-    sequences,
-    strings,
-    structures,
-)
-from tensorscript.passes.specialize.builtins.table import builtin, call_builtin
-from tensorscript.passes.specialize.machine import Machine
-from tensorscript.passes.specialize.texts import concatenate
-from tensorscript.passes.specialize.values import (
+from tensorscript.dialects.terms import Builtin, Ref, Token
+from tensorscript.passes.specialize import calls, tensors
+from tensorscript.passes.specialize.abstract.values import (
     RANGE,
+    Record,
     Tagged,
     Value,
     is_complex,
@@ -35,6 +24,22 @@ from tensorscript.passes.specialize.values import (
     kind_of,
     tuple_items,
 )
+from tensorscript.passes.specialize.builtins import (
+    attributes,
+    general,
+    numbers,
+    sequences,
+    strings,
+    structures,
+    unpacking,
+)
+from tensorscript.passes.specialize.calls import call_builtin
+from tensorscript.passes.specialize.core import boxing
+from tensorscript.passes.specialize.core.machine import Machine
+from tensorscript.passes.specialize.core.narrowing import narrow, observe
+from tensorscript.passes.specialize.core.registry import builtin
+from tensorscript.passes.specialize.language import exceptions, objects
+from tensorscript.passes.specialize.language.texts import concatenate
 
 _DTYPES = {
     **dict(enumerate(["uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64"])),
@@ -59,7 +64,7 @@ def _call(m: Machine, name: str, /, *arguments: Value, **keywords: Value) -> Val
 @builtin("torchscript.either")
 def either(m: Machine, operator: Value, counterpart: Value, /, *arguments: Value, **keywords: Value) -> Value:
     """The operator if the call is one on tensors, and else its counterpart."""
-    leading = [boxing.narrow(m, argument) for argument in arguments[:2]]
+    leading = [narrow(m, argument) for argument in arguments[:2]]
     deciding = leading if leading and is_number(leading[0]) else leading[:1]
     chosen = operator if any(isinstance(value, Tensor) or is_complex(value) for value in deciding) else counterpart
     return calls.call(m, chosen, [*leading, *arguments[2:]], keywords)
@@ -67,16 +72,16 @@ def either(m: Machine, operator: Value, counterpart: Value, /, *arguments: Value
 
 @builtin("torchscript.listed")
 def listed(m: Machine, value: Value) -> Value:
-    value = boxing.narrow(m, value)
-    return iteration.to_list(m, value) if kind_of(value) in ("tuple", "range", "dict_view") else value
+    value = narrow(m, value)
+    return unpacking.to_list(m, value) if kind_of(value) in ("tuple", "range", "dict_view") else value
 
 
 @builtin("torchscript.named")
 def named(m: Machine, kind: str, value: Value) -> Value:
     """The dtype, layout or memory format that has this number."""
-    if not is_integer(value := boxing.narrow(m, value)):
+    if not is_integer(value := narrow(m, value)):
         return value
-    if (number := boxing.observe(m, value)) not in _NUMBERED[kind]:
+    if (number := observe(m, value)) not in _NUMBERED[kind]:
         raise Unsupported(f"the {kind} that torch numbers {number} is not supported")
     return _NUMBERED[kind][number]
 
@@ -90,10 +95,10 @@ def dtype_number(m: Machine, tensor: Value) -> int:
 def to(m: Machine, input: Value, /, *options: Value, **keywords: Value) -> Value:
     """An int is a dtype, or after the flags a memory format."""
     kind, given = "dtype", []
-    for option in (boxing.narrow(m, option) for option in options):
+    for option in (narrow(m, option) for option in options):
         if kind_of(option) == "bool":
             kind = "memory_format"
-            given.append(boxing.observe(m, option))
+            given.append(observe(m, option))
         elif is_integer(option):
             keywords[kind] = named(m, kind, option)
         else:
@@ -133,7 +138,7 @@ _c_function("round", "roundeven", round)
 
 def _alike(m: Machine, *arguments: Value) -> list[Value]:
     """Ints become floats beside a float."""
-    values = [boxing.narrow(m, argument) for argument in arguments]
+    values = [narrow(m, argument) for argument in arguments]
     return [numbers.float_(m, value) for value in values] if "float" in map(kind_of, values) else values
 
 
@@ -154,13 +159,13 @@ def _are_floats(a: Value, b: Value) -> bool:
 @builtin("torchscript.floordiv")
 def floordiv(m: Machine, a: Value, b: Value) -> Value:
     """The quotient of floats is rounded before its floor is taken, so `1 // 0.1` is 10."""
-    a, b = boxing.narrow(m, a), boxing.narrow(m, b)
+    a, b = narrow(m, a), narrow(m, b)
     return _floor(m, _call(m, "torchscript.div", a, b)) if _are_floats(a, b) else _call(m, "floordiv", a, b)
 
 
 @builtin("torchscript.remainder")
 def remainder(m: Machine, a: Value, b: Value) -> Value:
-    a, b = boxing.narrow(m, a), boxing.narrow(m, b)
+    a, b = narrow(m, a), narrow(m, b)
     return _fmod(m, _call(m, "add", b, _fmod(m, a, b)), b) if _are_floats(a, b) else _call(m, "mod", a, b)
 
 
@@ -200,7 +205,7 @@ def _remembered(m: Machine, value: Value) -> Operand | None:
 
 @builtin("torchscript.size_tensor")
 def size_tensor(m: Machine, value: Value) -> Value:
-    value = boxing.narrow(m, value)
+    value = narrow(m, value)
     dtype = {"float": FLOAT64, "bool": dtypes.BOOL}.get(kind_of(value), dtypes.INT64)
     tensor = tensors.call_operator(m, "scalar_tensor", [value], {"dtype": dtype})
     if dtype is dtypes.INT64:
@@ -241,7 +246,7 @@ def on_sizes(m: Machine, name: str, callee: Value, /, *arguments: Value, **keywo
 @builtin("torchscript.format")
 def format_(m: Machine, text: Value, *arguments: Value) -> Value:
     """Only `{}` is a field."""
-    first, *rest = boxing.observe(m, text).split("{}")
+    first, *rest = observe(m, text).split("{}")
     require(len(rest) <= len(arguments), f"Too few arguments for format string: {first}")
     filled = [part for argument, piece in zip(arguments, rest) for part in (strings.to_str(m, argument), piece)]
     return concatenate(m, [first, *filled])
@@ -389,7 +394,7 @@ def parameter(m: Machine, value: Value, wanted: Value, described: str, with_floa
     # The frontend gives an archive's files such names.
     if any(place.file.startswith("<archive ") for place in m.chain()[-2:-1]):
         return argument(m, value, wanted, with_floats)
-    value = boxing.narrow(m, value)
+    value = narrow(m, value)
     converted = argument(m, value, wanted, with_floats)
 
     def refuse() -> NoReturn:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from tensorscript.dialects import rt
 from tensorscript.dialects.operators.core import Raise
-from tensorscript.passes.specialize import boxing
-from tensorscript.passes.specialize.builtins.table import builtin
-from tensorscript.passes.specialize.machine import Machine
-from tensorscript.passes.specialize.values import Value
+from tensorscript.passes.specialize.abstract.values import Value
+from tensorscript.passes.specialize.core import boxing
+from tensorscript.passes.specialize.core.machine import Machine
+from tensorscript.passes.specialize.core.registry import builtin
 
 
 @builtin("expect_as_traced")

@@ -11,24 +11,27 @@ from tensorscript.dialects.abi import Kind
 from tensorscript.dialects.dtypes import DType
 from tensorscript.dialects.formula import Operand
 from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported
-from tensorscript.dialects.terms import Builtin, Opaque, Record, Ref
-from tensorscript.passes.specialize import boxing, objects, parameters, types
-from tensorscript.passes.specialize.builtins.general import CLASS_NAMES, class_of, python_name, tag_test
-from tensorscript.passes.specialize.builtins.table import builtin
-from tensorscript.passes.specialize.builtins.tensor_classes import dtypes_among, is_scalar_instance
-from tensorscript.passes.specialize.machine import Machine
-from tensorscript.passes.specialize.python_classes import FUNCTION_KINDS, python_class
-from tensorscript.passes.specialize.types import Anything, Single, StaticType
-from tensorscript.passes.specialize.values import (
+from tensorscript.dialects.terms import Builtin, Opaque, Ref
+from tensorscript.passes.specialize.abstract import types
+from tensorscript.passes.specialize.abstract.types import Anything, Class, Single, StaticType
+from tensorscript.passes.specialize.abstract.values import (
     FROZENSET,
     ORDERED_DICT,
-    Class,
+    Record,
     Tagged,
     Value,
     is_same,
     kind_of,
     tuple_items,
 )
+from tensorscript.passes.specialize.builtins.general import CLASS_NAMES, class_of, python_name, tag_test
+from tensorscript.passes.specialize.builtins.tensor_classes import dtypes_among, is_scalar_instance
+from tensorscript.passes.specialize.core import boxing
+from tensorscript.passes.specialize.core.machine import Machine
+from tensorscript.passes.specialize.core.narrowing import narrow
+from tensorscript.passes.specialize.core.registry import builtin
+from tensorscript.passes.specialize.language import objects, parameters
+from tensorscript.passes.specialize.language.python_classes import FUNCTION_KINDS, python_class
 
 _ABSTRACT = {
     f"{prefix}.{name}": getattr(home, name)
@@ -87,7 +90,7 @@ def _bases(m: Machine, cls: Class) -> tuple[str, ...]:
 
 
 def _derives(m: Machine, cls: Class, kind: str, wanted: Value) -> bool:
-    wanted = boxing.narrow(m, wanted)
+    wanted = narrow(m, wanted)
     if (options := tuple_items(wanted)) is not None:
         return _derives_from_any(m, cls, kind, options)
     if isinstance(wanted, Opaque | DType):
@@ -112,7 +115,7 @@ def _derives(m: Machine, cls: Class, kind: str, wanted: Value) -> bool:
 
 def _is_of_class(m: Machine, member: Single, cls: Value) -> bool:
     if isinstance(member, types.TensorType) and member.info.flavor == "numpy_scalar":
-        return is_scalar_instance(member.info.dtype, boxing.narrow(m, cls))
+        return is_scalar_instance(member.info.dtype, narrow(m, cls))
     return _derives(m, *_class_of_type(member), cls)
 
 
@@ -124,20 +127,20 @@ def _mentions_ordered_dict(cls: Value) -> bool:
 def isinstance_(m: Machine, value: Value, cls: Value) -> Operand:
     value = boxing.current(m, value)
     if wanted := dtypes_among(cls):
-        value = boxing.narrow(m, value)
+        value = narrow(m, value)
         if isinstance(value, Tensor) and value.flavor == "torch" and value.dtype in wanted:
             return True
-    if _mentions_ordered_dict(cls) and objects.is_ordered_dict(m, value := boxing.narrow(m, value)):
+    if _mentions_ordered_dict(cls) and objects.is_ordered_dict(m, value := narrow(m, value)):
         return True
     if isinstance(value, Tagged) and not isinstance(value.type, Anything):
         return tag_test(m, value, lambda member: _is_of_class(m, member, cls))
-    value = boxing.narrow(m, value)
+    value = narrow(m, value)
     if isinstance(value, Opaque):
         raise Unsupported(value.description)
     if is_same(cls, Builtin("type")):
         return m.program.class_info(value) is not None
     if isinstance(value, Tensor) and value.flavor == "numpy_scalar":
-        return is_scalar_instance(value.dtype, boxing.narrow(m, cls))
+        return is_scalar_instance(value.dtype, narrow(m, cls))
     if _derives(m, class_of(value), kind_of(value), cls):
         return True
     return isinstance(value, Tensor) and parameters.names_parameter(m, cls) and parameters.is_parameter(m, value)
@@ -145,7 +148,7 @@ def isinstance_(m: Machine, value: Value, cls: Value) -> Operand:
 
 @builtin("issubclass")
 def issubclass_(m: Machine, cls: Value, wanted: Value) -> bool:
-    return _derives(m, boxing.narrow(m, cls), "object", wanted)
+    return _derives(m, narrow(m, cls), "object", wanted)
 
 
 @builtin("callable")

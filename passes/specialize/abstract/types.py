@@ -9,7 +9,8 @@ from __future__ import annotations
 import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from types import EllipsisType
+from typing import Any, Protocol, TypeAlias
 
 from xdsl.ir import Attribute
 
@@ -19,8 +20,7 @@ from tensorscript.dialects.aten import TensorInfo
 from tensorscript.dialects.dtypes import BOOL, FLOAT64, INDEX, DType
 from tensorscript.dialects.formula import Size, same
 from tensorscript.dialects.operators.core.layout import dense_strides, has_order
-from tensorscript.dialects.terms import UNDEFINED, Ref, Term, spell
-from tensorscript.passes.specialize.values import Class, Object, Value
+from tensorscript.dialects.terms import UNDEFINED, Builtin, Opaque, Ref, Term, Token, Undefined, spell
 
 MOST_ALTERNATIVES = 8
 DEEPEST_TUPLE = 6
@@ -28,6 +28,17 @@ DEEPEST_TUPLE = 6
 BORN_OUTSIDE = 1
 """No summary of containers that the caller has made is younger."""
 CONTAINER_KINDS = {"list": Kind.LIST, "tuple": Kind.TUPLE, "dict": Kind.DICT, "set": Kind.SET, "object": Kind.OBJECT}
+
+
+Class: TypeAlias = Ref | Builtin
+Named: TypeAlias = EllipsisType | Undefined | DType | Token | Builtin | Ref | Opaque | None
+"""The values that have no parts and are told apart by their names."""
+
+
+class Instance(Protocol):
+    """An object of the caller, such as a module. `values.Object` is the one implementation."""
+
+    external: str | None
 
 
 def number_of(term: Term) -> int:
@@ -52,11 +63,11 @@ class StringType:
 
 @dataclass(frozen=True)
 class StaticType:
-    value: Value
+    value: Named | Instance
 
     @property
     def term(self) -> Term:
-        return Ref(str(self.value.external)) if isinstance(self.value, Object) else self.value
+        return self.value if isinstance(self.value, Named) else Ref(str(self.value.external))
 
     @property
     def tag(self) -> int:
@@ -289,14 +300,14 @@ class Lattice:
             return
         dropped.merged_into = kept
         self.changes.append(dropped.born)
-        self.note(kept, dropped.is_mutated, resized=kept.length != dropped.length)
+        self.mark_changed(kept, dropped.is_mutated, resized=kept.length != dropped.length)
         for name in dict.fromkeys([*kept.parts, *dropped.parts]):
             missing = StaticType(UNDEFINED) if kept.kind == "object" else NEVER
             if name not in kept.parts:
                 self.widen(kept, name, missing)
             self.widen(kept, name, dropped.parts.get(name, missing))
 
-    def note(self, summary: Summary, mutated: bool = True, resized: bool = False) -> None:
+    def mark_changed(self, summary: Summary, mutated: bool = True, resized: bool = False) -> None:
         root = summary.root
         if (mutated and not root.is_mutated) or (resized and root.length is not None):
             root.is_mutated |= mutated

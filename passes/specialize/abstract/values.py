@@ -14,7 +14,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 from xdsl.ir import Operation, SSAValue
 
@@ -22,14 +22,10 @@ from tensorscript.dialects.dtypes import BOOL, DType
 from tensorscript.dialects.formula import Expr
 from tensorscript.dialects.operators.core import Tensor
 from tensorscript.dialects.operators.core.complex import COMPLEX_NUMBER, COMPLEX_TENSOR
-from tensorscript.dialects.terms import UNDEFINED, Builtin, Opaque, Record, Ref, Token
-
-if TYPE_CHECKING:
-    from tensorscript.passes.specialize.types import Summary, Type
+from tensorscript.dialects.terms import UNDEFINED, Builtin, Opaque, Ref, Token
+from tensorscript.passes.specialize.abstract.types import Class, Summary, Type
 
 Value: TypeAlias = Any
-Class: TypeAlias = Ref | Builtin
-
 SLICE, RANGE, METHOD = Builtin("slice"), Builtin("range"), Builtin("method")
 CLOSURE, PARTIAL, CELL = Builtin("closure"), Builtin("functools.partial"), Builtin("cell")
 ORDERED_DICT, FROZENSET = Builtin("collections.OrderedDict"), Builtin("frozenset")
@@ -43,6 +39,14 @@ class Text:
     ssa: SSAValue
     free: frozenset[Expr] | None = None
     """The numbers that it was made from, if it was made from numbers and constants alone."""
+
+
+@dataclass(frozen=True)
+class Record:
+    """An immutable value of a class: a NamedTuple, `torch.Size`, a slice, a range, a bound method or a closure."""
+
+    cls: Class
+    items: tuple[Value, ...]
 
 
 @dataclass(eq=False)

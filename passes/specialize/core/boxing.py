@@ -2,25 +2,22 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Hashable, Mapping
 from typing import Any, NoReturn
 
-from xdsl.ir import BlockArgument, OpResult, SSAValue
+from xdsl.ir import SSAValue
 
-from tensorscript.dialects import abi, aten, prim, rt
-from tensorscript.dialects.abi import Kind
-from tensorscript.dialects.dtypes import BOOL, INDEX
-from tensorscript.dialects.formula import MAX_SIZE, Expr, Op, Operand, as_expr, substitute, symbol
+from tensorscript.dialects import abi, prim, rt
+from tensorscript.dialects.dtypes import INDEX
+from tensorscript.dialects.formula import MAX_SIZE, Expr, Operand, as_expr, symbol
 from tensorscript.dialects.formula.expr import INT_RANGE, SIZE_RANGE
+from tensorscript.dialects.interface import Output
 from tensorscript.dialects.ir.builder import Builder
 from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported
 from tensorscript.dialects.routines import Routine
-from tensorscript.dialects.terms import UNDEFINED, Record
-from tensorscript.passes.specialize import facts, types
-from tensorscript.passes.specialize.machine import Machine, PathEnded
-from tensorscript.passes.specialize.set_layout import Layout, layout_of
-from tensorscript.passes.specialize.types import (
+from tensorscript.passes.specialize.abstract import facts, types
+from tensorscript.passes.specialize.abstract.set_layout import Layout, layout_of
+from tensorscript.passes.specialize.abstract.types import (
     Anything,
     HeapType,
     NumberType,
@@ -32,9 +29,18 @@ from tensorscript.passes.specialize.types import (
     Type,
     Union,
 )
-from tensorscript.passes.specialize.values import ORDERED_DICT, Heap, Object, Tagged, Text, Value, is_static
-
-MOST_MERGED_CONSTANTS = 3
+from tensorscript.passes.specialize.abstract.values import (
+    ORDERED_DICT,
+    Heap,
+    Object,
+    Record,
+    Tagged,
+    Text,
+    Value,
+    is_static,
+)
+from tensorscript.passes.specialize.core.machine import Machine, PathEnded
+from tensorscript.passes.specialize.core.session import container_slot
 
 
 def type_of(m: Machine, value: Value) -> Type:
@@ -69,7 +75,7 @@ def lasting(m: Machine, type_: Type, shared: frozenset[Expr] = frozenset()) -> T
     """A type without the formulas that hold on this path only. The symbols in `shared` are known to outlast it."""
     match type_:
         case TensorType():
-            first = m.prologue.block if m.outlines.is_main(m) else None
+            first = m.prologue.block if m.is_main else None
 
             def lasts(size: Expr) -> bool:
                 owners = [leaf.data[0].owner for leaf in size.free - shared]
@@ -124,8 +130,27 @@ def materialize(m: Machine, value: Object | Heap) -> Heap:
         # In an exported library it stays in the state, where a later call may take it as an input.
         m.runtime(Routine.DICTS_MARK_ORDERED_DICT, (ssa,))
     if value.external is not None:
-        m.inputs.attach(value.external, heap)
+        _attach(m, value.external, heap)
     return heap
+
+
+def as_tuple(m: Machine, items: Object) -> Value:
+    """A list that nothing else refers to, as a tuple."""
+    if (known := m.contents(items)) is not None:
+        return known
+    heap = materialize(m, items)
+    summary = Summary("tuple", None, m.lattice.tick(), heap.summary.root.length)
+    summary.parts["item"] = heap.summary.part("item")
+    return Heap(heap.ssa, summary)
+
+
+def _attach(m: Machine, name: str, heap: Heap) -> None:
+    """Tell the caller which container of the runtime is its own, so that changes and identity get back."""
+    slot = container_slot(name)
+    m.boundary.outputs[slot] = Output(slot, name, None)
+    m.sharing.attach_container(name)
+    m.runtime(Routine.LISTS_MARK_CLEAN, (box(m, heap),))
+    m.builder.op(rt.StoreOp, (box(m, heap),), slot=slot)
 
 
 def _pass_on_layout(m: Machine, table: SSAValue, contents: Mapping[Hashable, object]) -> None:
@@ -230,7 +255,7 @@ def possible_types(m: Machine, value: Tagged) -> tuple[Single, ...]:
     return tuple(member for member in members if facts.may_equal(m.state.facts, value.tag, member.tag))
 
 
-def _settle(m: Machine, value: Tagged, type_: Single) -> Value:
+def settle(m: Machine, value: Tagged, type_: Single) -> Value:
     settled = adopt(m, value.ssa, type_)
     m.learn(value, settled)
     return settled
@@ -245,133 +270,5 @@ def current(m: Machine, value: Value) -> Value:
     if value in m.state.facts:
         return current(m, m.state.facts[value])
     if isinstance(value.type, Union) and len(possible := possible_types(m, value)) == 1:
-        return _settle(m, value, possible[0])
+        return settle(m, value, possible[0])
     return value
-
-
-def narrow(m: Machine, value: Value) -> Value:
-    """A value of one type. For a tagged value, the enclosing attempt runs once for each that it may have."""
-    value = current(m, value)
-    if not isinstance(value, Tagged):
-        return value
-    if isinstance(value.type, Anything):
-        return _settle(m, value, _observe_type(m, value))
-    possible = possible_types(m, value)
-    for member in possible:
-        if member is possible[-1] or m.decide(value.tag == member.tag):
-            m.assume(value.tag == member.tag, True)
-            m.learn("narrowed", True)
-            if m.frames:
-                m.frames[-1].split = (m.frames[-1].op, value)
-            return _settle(m, value, member)
-    unreachable(m)
-
-
-def _type_of_tag(m: Machine, tag: int) -> Single | None:
-    kind, number = Kind(tag & 255), tag >> abi.NUMBER_SHIFT
-    if number and number not in m.lattice.numbered:
-        return None
-    meaning = m.lattice.numbered.get(number)
-    if kind is Kind.TENSOR:
-        dtype, rank, flavor = abi.decode_tensor_tag(tag)
-        return TensorType(aten.TensorInfo(dtype, (None,) * rank, None, (None,) * rank, flavor), (None,) * rank)
-    if kind is Kind.TUPLE and (length := abi.decode_tuple_length(tag)) is not None:
-        return TupleType(meaning, (types.ANYTHING,) * length)
-    if kind in types.CONTAINER_KINDS.values():
-        return HeapType(m.lattice.unknown(kind.name.lower(), meaning))
-    simple = (types.BOOLEAN, types.INTEGER, types.REAL, types.STRING, StaticType(None), StaticType(UNDEFINED))
-    return next((type_ for type_ in simple if type_.tag == tag), meaning)
-
-
-def _observe_type(m: Machine, value: Tagged) -> Single:
-    site = m.site("type")
-    seen = {tag: type_ for tag in m.session.observed.get(site, ()) if (type_ := _type_of_tag(m, tag))}
-    return seen[_one_of(m, site, value.tag, [(tag, value.tag == tag) for tag in seen])]
-
-
-def _one_of(m: Machine, site: str, value: Value, cases: list[tuple[Any, Operand]]) -> Any:
-    """The case whose condition holds. If none does, the call ends as a miss, and the caller compiles again."""
-    for case, condition in cases[:-1]:
-        if m.decide(condition):
-            return case
-    case, condition = cases[-1] if cases else (None, False)
-    if m.known(condition) is not True:
-        m.builder.op(rt.AssumeOp, (*m.numbers(condition), box(m, value)), site=site)
-        if m.known(condition) is False:
-            unreachable(m)
-        m.assume(as_expr(condition), True)
-    return case
-
-
-def likely(m: Machine, condition: Expr, apart: tuple[SSAValue, ...] = ()) -> bool:
-    site = m.site("likely")
-    if (truth := m.known(condition)) is not None:
-        return truth
-    if site in m.session.observed:
-        return m.decide(condition)
-    m.builder.op(rt.AssumeOp, (*m.numbers(condition), box(m, False), *apart), site=site)
-    if not apart:
-        # The other kind may yet be dropped, so nothing may be concluded from it.
-        m.assume(condition, True)
-    return True
-
-
-def _merged_constants(ssa: SSAValue) -> list[Expr] | None:
-    """The constants that paths have brought to an argument of a block, if they brought nothing else."""
-    found: set[Expr] = set()
-    sources = [ssa]
-    for source in sources:
-        if isinstance(source, BlockArgument) and source.block.first_use is not None:
-            brought = [use.operation.operands[source.index] for use in source.block.uses]
-            sources += [value for value in dict.fromkeys(brought) if value not in sources]
-        elif isinstance(source, OpResult) and isinstance(source.op, aten.ScalarOp):
-            found.add(source.op.closed.results[source.index])
-        else:
-            return None
-    return sorted(found, key=lambda case: case.order) if all(case.op is Op.CONST for case in found) else None
-
-
-def _choose_among_merged(m: Machine, value: Expr) -> Expr | None:
-    """Branch on the few values that a number can have, such as the rank of a tensor that has one of two."""
-    if len(value.free) != 1:
-        return None
-    (leaf,) = value.free
-    cases = _merged_constants(leaf.data[0]) if leaf.dtype is INDEX else None
-    if cases is None or len(cases) > MOST_MERGED_CONSTANTS:
-        return None
-    chosen = next((case for case in cases[:-1] if m.decide(leaf == case)), cases[-1])
-    m.assume(leaf == chosen, True)
-    m.learn("narrowed", True)
-    result = substitute(value, {leaf: chosen})
-    return result if result.op is Op.CONST else None
-
-
-def observe(m: Machine, value: Value) -> Any:
-    """A number or string as a constant: the code is compiled for each value that a call has met here."""
-    from tensorscript.passes.specialize.loops import needs_constant
-
-    value = narrow(m, value)
-    if not isinstance(value, Expr | Text) or (isinstance(value, Expr) and value.op is Op.CONST):
-        return value.data if isinstance(value, Expr) else value
-    if isinstance(value, Expr) and value.dtype is BOOL:
-        return m.decide(value)
-    site = m.site("str" if isinstance(value, Text) else value.dtype.short)
-    if value in m.state.facts:
-        found = m.state.facts[value]
-        return found.data if isinstance(found, Expr) else found
-    needs_constant(m, value.free)
-    if isinstance(value, Expr) and (chosen := _choose_among_merged(m, value)) is not None:
-        return chosen.data
-    seen = m.session.observed.get(site, ())
-    if any(isinstance(case, float) and math.isnan(case) for case in seen):
-        raise Unsupported("this value must be known when compiling, and it is NaN")
-    result = _one_of(m, site, value, [(case, _equals(m, value, case)) for case in seen])
-    if isinstance(value, Text):
-        m.learn(value, result)
-    return result
-
-
-def _equals(m: Machine, value: Expr | Text, case: Any) -> Expr:
-    if isinstance(value, Expr):
-        return value == case  # type: ignore[no-any-return]
-    return symbol(m.runtime(Routine.STRINGS_EQUAL, (value.ssa, lower(m, case))), BOOL)

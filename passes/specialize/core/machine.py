@@ -8,39 +8,41 @@ same code again in the other block, where the answer is False, and merges the re
 from __future__ import annotations
 
 import zlib
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 from xdsl.dialects import cf
 from xdsl.dialects.builtin import NameLoc, StringAttr
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from tensorscript.dialects import aten, module, rt
-from tensorscript.dialects.errors import CompileError, Place
+from tensorscript.dialects.errors import Place
 from tensorscript.dialects.formula import Expr, Op, Operand, as_expr
 from tensorscript.dialects.ir.builder import Builder, OpT, erase, segments
-from tensorscript.dialects.operators.core import Raise, Unsupported
+from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported
 from tensorscript.dialects.routines import Changes, Routine
-from tensorscript.passes.specialize.facts import GRAD_MODE, Facts, assume, known
-from tensorscript.passes.specialize.program import Program
-from tensorscript.passes.specialize.types import Lattice
-from tensorscript.passes.specialize.values import Class, Heap, Object, Tagged, Value
+from tensorscript.dialects.terms import Term
+from tensorscript.passes.specialize.abstract.facts import GRAD_MODE, Facts, assume, known
+from tensorscript.passes.specialize.abstract.types import Class
+from tensorscript.passes.specialize.abstract.values import Heap, Object, Tagged, Value
+from tensorscript.passes.specialize.core.plans import Plan
+from tensorscript.passes.specialize.core.session import AttributeKey, Session
 
-if TYPE_CHECKING:
-    from tensorscript.passes.specialize.inputs import Inputs
-    from tensorscript.passes.specialize.loops import Loop
-    from tensorscript.passes.specialize.recursion import Outlines
-
-"""Tells the runtime of a store that may close a cycle. The program cannot see its effect."""
+MOST_FORCED_ITERATIONS = 4096
+"""The limit for unrolling a loop whose body needs to know which iteration it is."""
 
 
 class PathEnded(Exception):
     """Control does not go on from here: it has jumped, raised or returned."""
 
 
-class Restart(Exception):
-    """The session has learnt something that makes earlier code wrong, so evaluation starts over."""
+class UnrollNeeded(Exception):
+    """Abandons the rolled form of a loop, since a value in its body has to be a constant."""
+
+    def __init__(self, loop: Loop) -> None:
+        self.loop = loop
 
 
 class _DecideFirst(Exception):
@@ -67,6 +69,33 @@ class Edge:
     values: tuple[Value, ...]
     source: Operation | None = None
     """The operation of the program that it comes from."""
+
+
+@dataclass(eq=False)
+class Loop:
+    m: Machine
+    exit: object = field(default_factory=object)
+    remaining: int | None = None
+    """As the iterator reported at the start of this turn."""
+    must_unroll: bool = False
+    is_pulling: bool = False
+    """Whether it is running a generator for its next item."""
+    should_unroll: bool = False
+    """Whether its items come, through a generator, from a loop that must be unrolled."""
+    starts_generator: bool = False
+    """Then its first turn stands before it, so that the generator's variables exist on every path to its head."""
+    could_unroll: int = 0
+    """While it is being rolled: how many turns unrolling is expected to take, if that would end."""
+    carried: frozenset[object] = frozenset()
+    began: int = 0
+    plans: dict[object, Plan] = field(default_factory=dict)
+    """What the loops inside this one last settled on. Starting from that keeps nested loops from multiplying rounds."""
+
+    def proceed(self, *values: Value) -> NoReturn:
+        self.m.jump(self, *values)
+
+    def leave(self, *values: Value) -> NoReturn:
+        self.m.jump(self.exit, *values)
 
 
 @dataclass(eq=False)
@@ -117,48 +146,26 @@ class _LoggingBuilder(Builder):
 
 
 @dataclass
-class Autograd:
-    """What evaluation has found out about the program's use of autograd."""
+class Inputs:
+    """What one output function has read from the caller. See `core.inputs`."""
 
-    is_tracking: bool
-    """Whether any tensor may come to require grad. If not, nothing is recorded."""
-    clears_flags: bool = False
-    is_consulted: bool = False
-    """Whether the code depends on the grad mode of the call, or on which of its inputs require grad."""
-    final_mode: bool | None = None
-    """The grad mode that a call leaves behind, if that is another than it began with."""
-
-
-class Refusal(NamedTuple):
-    op: Operation
-    """It is an error if this is still in the output at the end."""
-    error: CompileError
-    operator: str
-    """The one that has no definition, if that is the reason."""
+    values: dict[str | AttributeKey, Value] = field(default_factory=dict)
+    """Inputs and containers by name, and attributes as they were when the call began."""
+    sizes: dict[str, Expr] = field(default_factory=dict)
+    states: dict[str, dict[str, Term]] = field(default_factory=dict)
+    names: dict[Tensor, str] = field(default_factory=dict)
+    new_parameters: set[Tensor] = field(default_factory=set)
+    replaced: set[Tensor] = field(default_factory=set)
+    """The tensors whose `.data` has been assigned."""
 
 
-@dataclass
-class Session:
-    """What the machines of all output functions share."""
+class Machine(ABC):
+    """Evaluates into one output function. `interpreter.Interpreter` supplies what needs the layers above this one."""
 
-    program: Program
-    observed: dict[str, tuple[Any, ...]]
-    spilled: set[tuple[str, str]]
-    """Attributes that are read from their slot each time, since code out of sight may assign them."""
-    autograd: Autograd
-    lattice: Lattice = field(default_factory=Lattice)
-    refusals: list[Refusal] = field(default_factory=list)
-    mentions: list[Expr] = field(default_factory=list)
-
-
-class Machine:
-    """Evaluates into one output function."""
-
-    inputs: Inputs
-    outlines: Outlines
-
-    def __init__(self, session: Session, argument_types: Sequence[Attribute] = ()) -> None:
+    def __init__(self, session: Session, argument_types: Sequence[Attribute] = (), is_main: bool = True) -> None:
         self.session, self.program, self.lattice = session, session.program, session.lattice
+        self.sharing, self.boundary = session.sharing, session.sharing.boundary
+        self.is_main, self.inputs = is_main, Inputs()
         self.prologue = Builder(Block(arg_types=argument_types))
         """The first block, for what is read from the caller: it dominates every path."""
         self.blocks = [Block()]
@@ -176,6 +183,22 @@ class Machine:
         self.loops: list[Loop] = []
         self.materializations = 0
         self._attempts: list[_Attempt] = []
+
+    @abstractmethod
+    def inline(self, function: module.FunctionLikeOp, values: Sequence[Value]) -> Value:
+        """Evaluate the body of a function in place, with one value for each parameter."""
+
+    @abstractmethod
+    def merge(self, edges: Sequence[Edge], stamp: int) -> tuple[Value, ...]:
+        """Go on where these paths meet, which diverged no earlier than the time `stamp`."""
+
+    @abstractmethod
+    def raise_builtin(self, name: str, message: str) -> NoReturn:
+        """The program raises a builtin exception here."""
+
+    @abstractmethod
+    def refuse(self, reason: str, operator: str) -> NoReturn:
+        """This path cannot be compiled."""
 
     def finish(self) -> Region:
         self.prologue.op(cf.BranchOp, (), (), (), [self.blocks[0]])
@@ -288,18 +311,16 @@ class Machine:
 
     def gather(self, target: object, body: Callable[[], object]) -> tuple[Value, ...]:
         """Run `body`, which ends by jumping, and go on where its paths to `target` meet."""
-        from tensorscript.passes.specialize.merging import merge
 
         since, stamp = len(self.edges), self.lattice.clock
         try:
             body()
         except PathEnded:
             pass
-        return merge(self, self.take_edges(target, since), stamp)
+        return self.merge(self.take_edges(target, since), stamp)
 
     def attempt(self, body: Callable[[], Value]) -> Value:
         """The result of `body`, merged over all the answers to the questions that it asks."""
-        from tensorscript.passes.specialize.merging import merge
 
         start, stamp = self.checkpoint(), self.lattice.clock
         questions: list[Expr] = []
@@ -318,7 +339,7 @@ class Machine:
                     except PathEnded:
                         pass
                     if not attempt.waiting:
-                        return merge(self, results, stamp)[0]
+                        return self.merge(results, stamp)[0]
                     self.builder.block, attempt.answers = attempt.waiting.pop()
                     self.state, attempt.asked, attempt.observed = start.state, 0, 0
             except _DecideFirst as early:
@@ -328,14 +349,13 @@ class Machine:
                 self._attempts.pop()
 
     def _run(self, body: Callable[[], Value]) -> Value:
-        from tensorscript.passes.specialize import exceptions
 
         try:
             return body()
         except Raise as error:
-            exceptions.raise_builtin(self, error.exception, error.message)
+            self.raise_builtin(error.exception, error.message)
         except Unsupported as error:
-            exceptions.refuse(self, str(error), error.operator)
+            self.refuse(str(error), error.operator)
 
     def decide(self, condition: Operand) -> bool:
         if (truth := self.known(condition)) is not None:
@@ -372,6 +392,14 @@ class Machine:
         if any(getattr(leaf.data[0], "op", None) in recent for leaf in condition.free):
             raise Unsupported("this operation would have to branch on a value that it computes after a change")
         raise _DecideFirst(condition)
+
+    def needs_constant(self, leaves: frozenset[Expr] | None, worth_iterations: int = MOST_FORCED_ITERATIONS) -> None:
+        """A value made of these symbols had better be a constant. If unrolling a loop makes it one, unroll that."""
+        sources = {leaf.data[0] for leaf in leaves or ()}
+        loops = [loop for loop in self.loops if not sources.isdisjoint(loop.carried)]
+        settled = all(any(source in loop.carried for loop in loops) for source in sources)
+        if loops and settled and all(0 < loop.could_unroll <= worth_iterations for loop in loops):
+            raise UnrollNeeded(loops[0])
 
     def branch(self, condition: Operand, if_true: Callable[[], Value], if_false: Callable[[], Value]) -> Value:
         if (truth := self.known(condition)) is not None:

@@ -5,8 +5,9 @@ from __future__ import annotations
 from tensorscript.dialects import aten, module
 from tensorscript.dialects.operators.core import Tensor, Unsupported
 from tensorscript.dialects.terms import Input, Ref
-from tensorscript.passes.specialize.machine import Machine
-from tensorscript.passes.specialize.values import Value, tuple_items
+from tensorscript.passes.specialize.abstract.values import Value, tuple_items
+from tensorscript.passes.specialize.core import inputs
+from tensorscript.passes.specialize.core.machine import Machine
 
 _PARAMETER = "torch.nn.parameter:Parameter"
 
@@ -30,6 +31,6 @@ def is_parameter(m: Machine, tensor: Tensor) -> bool:
             info = m.program.class_info(op.cls.data)
             for name, term in op.state.data if info is not None and info.is_module else ():
                 if isinstance(term, Input) and term.name == m.inputs.names[tensor] and info is not None:
-                    m.inputs.slot(m.inputs.value_of(Ref(op.symbol)), name)
+                    inputs.initial_attribute(m, inputs.value_of(m, Ref(op.symbol)), name)
                     return info.slots[name] == "parameter"
     raise Unsupported("whether a tensor is an nn.Parameter is known only for one that is read from a module")

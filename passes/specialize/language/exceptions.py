@@ -12,10 +12,14 @@ from tensorscript.dialects.errors import REFUSAL, CompileError, Place, compile_e
 from tensorscript.dialects.formula import Expr, Operand
 from tensorscript.dialects.operators.core import Raise
 from tensorscript.dialects.terms import UNDEFINED, Builtin, Ref
-from tensorscript.passes.specialize import boxing, builtins, merging, objects, texts
-from tensorscript.passes.specialize.machine import Edge, Machine, PathEnded, Refusal
-from tensorscript.passes.specialize.types import members_of
-from tensorscript.passes.specialize.values import Heap, Object, Value, is_string, kind_of
+from tensorscript.passes.specialize.abstract.types import members_of
+from tensorscript.passes.specialize.abstract.values import Heap, Object, Value, is_string, kind_of
+from tensorscript.passes.specialize.core import boxing, merging
+from tensorscript.passes.specialize.core.machine import Edge, Machine, PathEnded
+from tensorscript.passes.specialize.core.narrowing import narrow
+from tensorscript.passes.specialize.core.registry import run_builtin
+from tensorscript.passes.specialize.core.session import Refusal
+from tensorscript.passes.specialize.language import objects, texts
 
 MISTAKES = ("TypeError", "AttributeError")
 """When the evaluator itself raises one of these, the program is wrong, and that is a `CompileError` too."""
@@ -110,7 +114,7 @@ def _is_of(m: Machine, exception: Value, name: str) -> bool:
 
 
 def instance_of(m: Machine, value: Value) -> Object | Heap:
-    exception = boxing.narrow(m, value)
+    exception = narrow(m, value)
     if not isinstance(exception, Object | Heap) or not is_exception_class(m, exception.cls):
         raise Raise("TypeError", f"exceptions must derive from BaseException, not {kind_of(exception)}")
     return exception
@@ -123,10 +127,10 @@ def set_cause(m: Machine, exception: Object | Heap, cause: Value) -> None:
 
 def _set_context(m: Machine, exception: Object | Heap, handled: Value) -> None:
     def is_raised(other: Value) -> Value:
-        return builtins.call_builtin(m, "is", [other, exception], {})
+        return run_builtin(m, "is", other, exception)
 
     def link() -> None:
-        earlier = boxing.narrow(m, handled)
+        earlier = narrow(m, handled)
         # As in Python, two exceptions are never each other's context.
         is_circular = is_raised(objects.get_field(m, earlier, CONTEXT))
         m.branch(is_circular, lambda: objects.set_field(m, earlier, CONTEXT, None), lambda: None)
@@ -147,7 +151,7 @@ def throw_on(m: Machine, value: Value) -> NoReturn:
     """Raise what a recursive function has raised, which did not know what its caller was handling."""
     exception = instance_of(m, value)
     if m.handling:
-        lacks_context = builtins.call_builtin(m, "is", [objects.get_field(m, exception, CONTEXT), UNDEFINED], {})
+        lacks_context = run_builtin(m, "is", objects.get_field(m, exception, CONTEXT), UNDEFINED)
         m.branch(lacks_context, lambda: _set_context(m, exception, m.handling[-1]), lambda: None)
     propagate(m, exception)
 
@@ -169,9 +173,9 @@ def propagate(m: Machine, value: Value) -> NoReturn:
 
 def _report(m: Machine, exception: Object | Heap) -> NoReturn:
     """End the call with an exception that nothing caught."""
-    arguments = boxing.narrow(m, objects.get_field(m, exception, "args"))
-    where = boxing.narrow(m, objects.get_field(m, exception, WHERE))
-    first = boxing.narrow(m, arguments[0]) if isinstance(arguments, tuple) and len(arguments) == 1 else None
+    arguments = narrow(m, objects.get_field(m, exception, "args"))
+    where = narrow(m, objects.get_field(m, exception, WHERE))
+    first = narrow(m, arguments[0]) if isinstance(arguments, tuple) and len(arguments) == 1 else None
     name = objects.class_name(m, exception.cls)
     is_chained = any(objects.may_have_field(m, exception, link) for link in (CAUSE, CONTEXT))
     is_simple = isinstance(exception.cls, Builtin) and name != "KeyError" and is_string(first) and not is_chained
@@ -210,7 +214,7 @@ def catch(m: Machine, body: Callable[[], Value], name: str, instead: Callable[[]
     """What `body` gives, or `instead` if it raises a builtin exception of this name."""
 
     def handle(error: Value) -> Value:
-        caught = boxing.narrow(m, error)
+        caught = narrow(m, error)
         return instead() if _is_of(m, caught, name) else propagate(m, caught)
 
     return run_try(m, lambda: m.attempt(body), lambda error: m.attempt(lambda: handle(error)))

@@ -9,8 +9,9 @@ import types
 import numpy as np
 
 from tensorscript.dialects.terms import Builtin
-from tensorscript.passes.specialize import builtins
-from tensorscript.passes.specialize.values import FROZENSET, ORDERED_DICT, Class
+from tensorscript.passes.specialize.abstract.types import Class
+from tensorscript.passes.specialize.abstract.values import FROZENSET, ORDERED_DICT
+from tensorscript.passes.specialize.core.registry import is_builtin
 
 FUNCTION_KINDS = ("function", "method", "closure", "functools.partial")
 
@@ -33,6 +34,6 @@ def python_class(kind: str, cls: Class | None) -> type:
     """`object` for an instance of a class of the program. Without torch, an array stands for a tensor."""
     if kind in ("Tensor", "torch.complex"):
         return getattr(sys.modules.get("torch"), "Tensor", np.ndarray)
-    if isinstance(cls, Builtin) and builtins.is_builtin(f"{cls.name}.advance"):
+    if isinstance(cls, Builtin) and is_builtin(f"{cls.name}.advance"):
         return types.GeneratorType if cls.name == "generator" else type(iter(()))
     return _VARIETIES.get(cls) or _BY_KIND.get(kind, object)

@@ -3,83 +3,48 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import NoReturn
 
 from tensorscript.dialects import aten, rt
-from tensorscript.dialects.formula import Expr, Size, plain
+from tensorscript.dialects.formula import Size, plain
 from tensorscript.dialects.formula.expr import SIZE_RANGE
 from tensorscript.dialects.formula.index import as_index, opaque
 from tensorscript.dialects.operators.core import Unsupported
-from tensorscript.passes.specialize import boxing, merging
-from tensorscript.passes.specialize.facts import GRAD_MODE
-from tensorscript.passes.specialize.machine import Edge, Machine, PathEnded, State
-from tensorscript.passes.specialize.merging import Keep, Plan
-from tensorscript.passes.specialize.values import Value
+from tensorscript.passes.specialize.abstract.facts import GRAD_MODE
+from tensorscript.passes.specialize.abstract.values import Value
+from tensorscript.passes.specialize.core import merging
+from tensorscript.passes.specialize.core.machine import (
+    MOST_FORCED_ITERATIONS,
+    Edge,
+    Loop,
+    Machine,
+    PathEnded,
+    State,
+    UnrollNeeded,
+)
+from tensorscript.passes.specialize.core.narrowing import narrow
+from tensorscript.passes.specialize.core.plans import Keep, Plan, same_shape
 
 UNROLLED_OPERATIONS = 160
 """A loop is unrolled while it emits no more than this."""
-UNROLLED_TURNS = 256
-FORCED_TURNS = 4096
-"""The limit for a loop whose body needs to know which turn it is."""
+UNROLLED_ITERATIONS = 256
 SETTLING_ROUNDS = 64
 TENSOR_LOOP_FUEL = 256
 
 
-@dataclass(eq=False)
-class Loop:
-    m: Machine
-    exit: object = field(default_factory=object)
-    turns_left: int | None = None
-    """As the iterator reported at the start of this turn."""
-    must_unroll: bool = False
-    is_pulling: bool = False
-    """Whether it is running a generator for its next item."""
-    should_unroll: bool = False
-    """Whether its items come, through a generator, from a loop that must be unrolled."""
-    starts_generator: bool = False
-    """Then its first turn stands before it, so that the generator's variables exist on every path to its head."""
-    could_unroll: int = 0
-    """While it is being rolled: how many turns unrolling is expected to take, if that would end."""
-    carried: frozenset[object] = frozenset()
-    began: int = 0
-    plans: dict[object, Plan] = field(default_factory=dict)
-    """What the loops inside this one last settled on. Starting from that keeps nested loops from multiplying rounds."""
-
-    def proceed(self, *values: Value) -> NoReturn:
-        self.m.jump(self, *values)
-
-    def leave(self, *values: Value) -> NoReturn:
-        self.m.jump(self.exit, *values)
+Body = Callable[[Loop, Sequence[Value]], object]
 
 
-Turn = Callable[[Loop, Sequence[Value]], object]
-
-
-class _Unroll(Exception):
-    pass
-
-
-def needs_constant(m: Machine, leaves: frozenset[Expr] | None, worth_turns: int = FORCED_TURNS) -> None:
-    """A value had better be a constant. If unrolling a loop makes it one, unroll that."""
-    sources = {leaf.data[0] for leaf in leaves or ()}
-    loops = [loop for loop in m.loops if not sources.isdisjoint(loop.carried)]
-    settled = all(any(source in loop.carried for loop in loops) for source in sources)
-    if loops and settled and all(0 < loop.could_unroll <= worth_turns for loop in loops):
-        raise _Unroll(loops[0])
-
-
-def report_turns(m: Machine, count: Size, must_unroll: bool = False) -> None:
+def report_remaining(m: Machine, count: Size, must_unroll: bool = False) -> None:
     """An iterator tells the loop that asks it how many items are left."""
     if m.loops and isinstance(count, int):
         loop = m.loops[-1]
-        loop.turns_left = count if loop.turns_left is None else min(loop.turns_left, count)
+        loop.remaining = count if loop.remaining is None else min(loop.remaining, count)
         loop.must_unroll |= must_unroll
         for outer in m.loops:
             outer.should_unroll |= must_unroll and outer.is_pulling
 
 
-def _run_turn(loop: Loop, turn: Turn, values: Sequence[Value]) -> list[Edge]:
+def _run_iteration(loop: Loop, turn: Body, values: Sequence[Value]) -> list[Edge]:
     since = len(loop.m.edges)
     try:
         turn(loop, values)
@@ -88,40 +53,40 @@ def _run_turn(loop: Loop, turn: Turn, values: Sequence[Value]) -> list[Edge]:
     return loop.m.take_edges(loop, since)
 
 
-def _unroll(loop: Loop, turn: Turn, values: Sequence[Value], forced: bool) -> bool:
+def _unroll(loop: Loop, turn: Body, values: Sequence[Value], forced: bool) -> bool:
     """Whether the loop came to its end within the limits."""
     m = loop.m
     start = len(m.builder.log)
-    for done in range(1, FORCED_TURNS + 1 + (1 << 20) * loop.must_unroll):
-        stamp, since, loop.turns_left = m.lattice.clock, len(m.edges), None
-        again = _run_turn(loop, turn, values)
+    for done in range(1, MOST_FORCED_ITERATIONS + 1 + (1 << 20) * loop.must_unroll):
+        stamp, since, loop.remaining = m.lattice.clock, len(m.edges), None
+        again = _run_iteration(loop, turn, values)
         if not again:
             return True
-        left = loop.turns_left
+        left = loop.remaining
         if left is None and any(edge.target not in m.handlers for edge in m.edges[since:]):
             loop.could_unroll = 0
             return False
         total = done if left is None else done + left - 1
         loop.could_unroll = total
         cost = (len(m.builder.log) - start) * total // done
-        is_cheap = total <= UNROLLED_TURNS and (cost <= UNROLLED_OPERATIONS or (left is not None and total <= 2))
-        if not (forced or loop.must_unroll or is_cheap or (loop.should_unroll and total <= UNROLLED_TURNS)):
+        is_cheap = total <= UNROLLED_ITERATIONS and (cost <= UNROLLED_OPERATIONS or (left is not None and total <= 2))
+        if not (forced or loop.must_unroll or is_cheap or (loop.should_unroll and total <= UNROLLED_ITERATIONS)):
             return False
         values = merging.merge(m, again, stamp)
     return False
 
 
-def _peel(loop: Loop, turn: Turn, values: Sequence[Value]) -> Sequence[Value]:
+def _peel(loop: Loop, turn: Body, values: Sequence[Value]) -> Sequence[Value]:
     stamp = loop.m.lattice.clock
-    return merging.merge(loop.m, _run_turn(loop, turn, values), stamp)
+    return merging.merge(loop.m, _run_iteration(loop, turn, values), stamp)
 
 
 def _is_settled(old: Plan, new: Plan) -> bool:
     pairs = [*zip(old.values, new.values), *((old.objects.get(item), shape) for item, shape in new.objects.items())]
-    return all(a is not None and merging.same_shape(a, b) for a, b in pairs)
+    return all(a is not None and same_shape(a, b) for a, b in pairs)
 
 
-def _roll(loop: Loop, turn: Turn, values: Sequence[Value]) -> None:
+def _roll(loop: Loop, turn: Body, values: Sequence[Value]) -> None:
     """Evaluate the body until the types at its head stop widening."""
     m = loop.m
     entry = m.edge(loop, *values)
@@ -139,7 +104,7 @@ def _roll(loop: Loop, turn: Turn, values: Sequence[Value]) -> None:
         state = State(entry.state.heap, entry.state.facts, entry.state.forks + 1)
         carried = merging.enter(m, plan, head, state)
         assumed = m.edge(loop, *carried)
-        again = _run_turn(loop, turn, carried)
+        again = _run_iteration(loop, turn, carried)
         if merging.common_facts([assumed, *again]).get(GRAD_MODE) != entry.state.facts.get(GRAD_MODE):
             raise Unsupported("an iteration of this loop leaves the grad mode changed: use `with torch.no_grad()`")
         wider = merging.make_plan(m, [entry, assumed, *again], stamp) if again else plan
@@ -159,7 +124,7 @@ def _roll(loop: Loop, turn: Turn, values: Sequence[Value]) -> None:
     raise Unsupported("the types of the variables of this loop do not settle")
 
 
-def run_loop(m: Machine, turn: Turn, values: Sequence[Value] = ()) -> tuple[Value, ...]:
+def run_loop(m: Machine, turn: Body, values: Sequence[Value] = ()) -> tuple[Value, ...]:
     """Evaluate a loop whose `turn` ends in `proceed` or `leave`; gives what it is left with."""
     loop = Loop(m, began=m.lattice.clock)
 
@@ -173,8 +138,8 @@ def run_loop(m: Machine, turn: Turn, values: Sequence[Value] = ()) -> tuple[Valu
             loop.could_unroll *= not forced
             try:
                 return _roll(loop, turn, _peel(loop, turn, values) if loop.starts_generator else values)
-            except _Unroll as request:
-                if request.args[0] is not loop:
+            except UnrollNeeded as request:
+                if request.loop is not loop:
                     raise
                 m.roll_back(start)
 
@@ -195,9 +160,9 @@ def repeat(m: Machine, count: Size, step: Callable[..., Sequence[Value]], *carri
 
     def turn(loop: Loop, values: Sequence[Value]) -> None:
         position, *rest = values
-        report_turns(m, plain(count - position))
+        report_remaining(m, plain(count - position))
         m.branch(position < count, lambda: None, lambda: loop.leave(*rest))
-        results = m.attempt(lambda: tuple(step(position, *[boxing.narrow(m, value) for value in rest])))
+        results = m.attempt(lambda: tuple(step(position, *[narrow(m, value) for value in rest])))
         loop.proceed(successor(position), *results)
 
     return run_loop(m, turn, (0, *carried))

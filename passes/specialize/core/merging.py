@@ -3,69 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeVar
 
 from xdsl.dialects import cf
 from xdsl.ir import Block, Operation, SSAValue
 
 from tensorscript.dialects.formula import Expr, Op, const
 from tensorscript.dialects.operators.core import Tensor, Unsupported
-from tensorscript.dialects.terms import UNDEFINED, Record
-from tensorscript.passes.specialize import boxing
-from tensorscript.passes.specialize.machine import Edge, Machine, PathEnded, State
-from tensorscript.passes.specialize.set_layout import laid_out, layout_of
-from tensorscript.passes.specialize.types import Anything, NumberType, StaticType, Type, Union, members_of
-from tensorscript.passes.specialize.values import Heap, Object, Tagged, Value, is_number, is_same, is_static
+from tensorscript.dialects.terms import UNDEFINED
+from tensorscript.passes.specialize.abstract.set_layout import laid_out, layout_of
+from tensorscript.passes.specialize.abstract.types import Anything, NumberType, StaticType, Type, Union, members_of
+from tensorscript.passes.specialize.abstract.values import (
+    Heap,
+    Object,
+    Record,
+    Tagged,
+    Value,
+    is_number,
+    is_same,
+    is_static,
+)
+from tensorscript.passes.specialize.core import boxing, inputs
+from tensorscript.passes.specialize.core.machine import Edge, Machine, PathEnded, State
+from tensorscript.passes.specialize.core.plans import Fresh, Keep, Parts, Pass, Plan, Shape
 
 T = TypeVar("T")
-
-
-@dataclass(eq=False)
-class Keep:
-    value: Value
-
-
-@dataclass(eq=False)
-class Pass:
-    """Passed as an argument of the block."""
-
-    type: Type
-    started_as: Any = None
-    sources: dict[int, Operation | None] = field(default_factory=dict)
-
-
-@dataclass(eq=False)
-class Parts:
-    """A tuple, or the contents of an object, which has the same outline on all paths."""
-
-    outline: Any
-    parts: list[Shape]
-
-
-@dataclass(eq=False)
-class Fresh:
-    """Each path made an object of its own, and nothing else refers to it: one new object stands for them."""
-
-    like: Object
-    contents: Parts | None = None
-
-
-Shape: TypeAlias = Keep | Pass | Parts | Fresh
-
-
-@dataclass
-class Plan:
-    values: list[Shape]
-    objects: dict[Object, Shape]
-
-
-def same_shape(a: Shape, b: Shape) -> bool:
-    if isinstance(a, Parts) and isinstance(b, Parts):
-        return a.outline == b.outline and all(map(same_shape, a.parts, b.parts))
-    if isinstance(a, Pass) and isinstance(b, Pass):
-        return a.type == b.type and a.started_as is b.started_as
-    return isinstance(a, Keep) and isinstance(b, Keep) and is_same(a.value, b.value)
 
 
 def on(m: Machine, edge: Edge, action: Callable[[], T]) -> T:
@@ -89,7 +51,9 @@ def _children(m: Machine, holder: Value, outline: Any) -> Sequence[Value]:
     if outline[0] == "list":
         return contents  # type: ignore[no-any-return]
     if outline[0] == "object":
-        missing = (lambda name: m.inputs.slot(holder, name)) if holder.is_instance else lambda _: UNDEFINED
+        missing = (
+            (lambda name: inputs.initial_attribute(m, holder, name)) if holder.is_instance else lambda _: UNDEFINED
+        )
         return [contents[name] if name in contents else missing(name) for name in outline[1]]
     return [part for pair in contents.values() for part in pair]
 

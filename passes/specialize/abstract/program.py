@@ -15,7 +15,8 @@ from tensorscript.dialects.ir.attributes import (
     bindings_in,
 )
 from tensorscript.dialects.terms import Builtin, Input, Ref, Term, subterms
-from tensorscript.passes.specialize.values import ORDERED_DICT, Class
+from tensorscript.passes.specialize.abstract.types import Class
+from tensorscript.passes.specialize.abstract.values import ORDERED_DICT
 
 
 class ClassInfo:

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from tensorscript.dialects.dtypes import BOOL
 from tensorscript.dialects.formula import Expr
 from tensorscript.dialects.routines import Routine
-from tensorscript.passes.specialize import boxing
-from tensorscript.passes.specialize.machine import Machine
-from tensorscript.passes.specialize.values import Text, Value
+from tensorscript.passes.specialize.abstract.values import Text, Value
+from tensorscript.passes.specialize.core import boxing
+from tensorscript.passes.specialize.core.machine import Machine
 
 
 def concatenate(m: Machine, parts: Sequence[Value]) -> str | Text:

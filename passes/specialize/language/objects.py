@@ -11,12 +11,14 @@ from tensorscript.dialects.formula import symbol
 from tensorscript.dialects.operators.core import Tensor, Unsupported
 from tensorscript.dialects.operators.core.registry import RESULT_FIELDS
 from tensorscript.dialects.routines import Routine
-from tensorscript.dialects.terms import UNDEFINED, Builtin, Record
-from tensorscript.passes.specialize import boxing, types
-from tensorscript.passes.specialize.machine import Machine
-from tensorscript.passes.specialize.program import ClassInfo
-from tensorscript.passes.specialize.types import Anything, HeapType, StaticType, Type
-from tensorscript.passes.specialize.values import ORDERED_DICT, Class, Heap, Object, Tagged, Value, kind_of
+from tensorscript.dialects.terms import UNDEFINED, Builtin
+from tensorscript.passes.specialize.abstract import types
+from tensorscript.passes.specialize.abstract.program import ClassInfo
+from tensorscript.passes.specialize.abstract.types import Anything, Class, HeapType, StaticType, Type
+from tensorscript.passes.specialize.abstract.values import ORDERED_DICT, Heap, Object, Record, Tagged, Value, kind_of
+from tensorscript.passes.specialize.core import boxing, inputs
+from tensorscript.passes.specialize.core.machine import Machine
+from tensorscript.passes.specialize.core.narrowing import likely, narrow
 
 _CONTAINER_BASES = {"builtins:list", "builtins:dict", "collections:deque"}
 
@@ -37,7 +39,7 @@ def is_ordered_dict(m: Machine, value: Value) -> bool:
     if isinstance(value, Object) or not may_be_ordered_dict(value.summary):
         return value.cls == ORDERED_DICT
     flag = symbol(m.runtime(Routine.DICTS_IS_ORDERED_DICT, (value.ssa,)), BOOL)
-    return not boxing.likely(m, ~flag)
+    return not likely(m, ~flag)
 
 
 def is_module(m: Machine, value: Value) -> bool:
@@ -78,16 +80,16 @@ def type_name(m: Machine, value: Value) -> str:
     return class_name(m, value.cls) if isinstance(value, Object | Heap | Record) and value.cls else kind_of(value)
 
 
-def note_read(m: Machine, value: Value, name: str) -> None:
+def depend_on(m: Machine, value: Value, name: str) -> None:
     """The code depends on this attribute of an instance, be it only on its absence."""
     if isinstance(value, Object) and value.is_instance:
-        m.inputs.boundary.reads[str(value.external), name] = None
+        m.boundary.reads[str(value.external), name] = None
 
 
 def get_field(m: Machine, holder: Object | Heap, name: str) -> Value:
     """What an object itself holds under a name, or UNDEFINED."""
     if isinstance(holder, Object) and holder.is_instance:
-        return m.inputs.read_attribute(holder, name)
+        return inputs.read_attribute(m, holder, name)
     if (fields := m.contents(holder)) is not None:
         return fields.get(name, UNDEFINED)
     heap = boxing.materialize(m, holder)
@@ -109,17 +111,17 @@ def set_field(m: Machine, holder: Object | Heap, name: str, value: Value) -> Non
         if isinstance(value, Object) and is_module(m, value) and not value.is_instance:
             if any(isinstance(part, Tensor) or is_module(m, part) for part in (m.contents(value) or {}).values()):
                 raise Unsupported("a module with weights or submodules that compiled code has made cannot be kept")
-        m.inputs.write_attribute(holder, name, value)
+        inputs.write_attribute(m, holder, name, value)
         is_parameter = isinstance(value, Tensor) and value in m.inputs.new_parameters
         if is_parameter and (info := class_of(m, holder)) and info.is_module:
-            m.inputs.write_attribute(holder, module.REGISTER + name, "parameter")
+            inputs.write_attribute(m, holder, module.REGISTER + name, "parameter")
     elif isinstance(holder, Object) and not isinstance(fields := m.stored(holder), Heap):
         m.store(holder, {**fields, name: value})
     else:
         heap = boxing.materialize(m, holder)
         if heap.summary.part(name) == types.NEVER:
             m.lattice.widen(heap.summary, name, StaticType(UNDEFINED))
-        m.lattice.note(heap.summary)
+        m.lattice.mark_changed(heap.summary)
         boxed, position = boxing.put(m, heap.summary, name, value), m.lattice.field_position(heap.cls, name)
         m.runtime(Routine.LISTS_SET_FIELD, (heap.ssa, *m.numbers(position), boxed))
 
@@ -153,20 +155,20 @@ def enum_value(m: Machine, value: Value) -> Value:
 
 
 def enum_members(m: Machine, info: ClassInfo) -> list[Object]:
-    return [m.inputs.value_of(info.attributes[name]) for name in info.attributes["_member_order"]]
+    return [inputs.value_of(m, info.attributes[name]) for name in info.attributes["_member_order"]]
 
 
 def contents_of(m: Machine, value: Value) -> Value:
     """The plain list or dict of an instance of a subclass of one; any other value as it is."""
     info = class_of(m, value)
     is_container = info is not None and not {"builtins:list", "builtins:dict"}.isdisjoint(info.lineage)
-    return boxing.narrow(m, get_field(m, value, "_contents")) if is_container else value
+    return narrow(m, get_field(m, value, "_contents")) if is_container else value
 
 
 def field_names(m: Machine, holder: Object | Heap) -> list[str]:
     """All that an object may have."""
     if isinstance(holder, Object) and holder.is_instance:
-        note_read(m, holder, "__dict__")
-        return list(dict.fromkeys([*m.inputs.state_of(holder), *m.stored(holder)]))
+        depend_on(m, holder, "__dict__")
+        return list(dict.fromkeys([*inputs.state_of(m, holder), *m.stored(holder)]))
     known = m.contents(holder)
     return list(boxing.materialize(m, holder).summary.root.parts if known is None else known)

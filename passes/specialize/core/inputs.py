@@ -1,0 +1,161 @@
+"""The caller's side of the program: arguments and state come in by slots, and changes go out by them."""
+
+from __future__ import annotations
+
+from xdsl.ir import Attribute
+
+from tensorscript.dialects import aten, module, prim, rt, terms
+from tensorscript.dialects.formula import MAX_SIZE, symbol
+from tensorscript.dialects.interface import (
+    Output,
+)
+from tensorscript.dialects.operators.core import Tensor
+from tensorscript.dialects.terms import UNDEFINED, Builtin, Container, Input, Ref, Term
+from tensorscript.passes.specialize.abstract import types
+from tensorscript.passes.specialize.abstract.set_layout import Layout, Members
+from tensorscript.passes.specialize.abstract.types import HeapType, StaticType, Summary, Type
+from tensorscript.passes.specialize.abstract.values import Object, Record, Value, key_of
+from tensorscript.passes.specialize.core import boxing
+from tensorscript.passes.specialize.core.machine import Machine
+from tensorscript.passes.specialize.core.session import attribute_slot
+
+_SCALARS: dict[Attribute, Type] = {
+    **{prim.BOOL: types.BOOLEAN, prim.INT: types.INTEGER, prim.FLOAT: types.REAL},
+    **{prim.STR: types.STRING, prim.NONE: StaticType(None)},
+}
+
+
+def value_of(m: Machine, term: Term) -> Value:
+    match term:
+        case tuple():
+            return tuple([value_of(m, part) for part in term])
+        case terms.Record(Builtin("variable"), (holder, name)):
+            return read_attribute(m, value_of(m, holder), name)
+        case terms.Record():
+            return Record(term.cls, value_of(m, term.items))
+        case Ref(name) if isinstance(op := m.program.symbols.get(name), module.InstanceOp):
+            if name not in m.boundary.instances:
+                m.boundary.instances[name] = Object("object", {}, 0, op.cls.data, name)
+            return m.boundary.instances[name]
+        case Container() | Input():
+            if term.name not in m.inputs.values:
+                m.inputs.values[term.name] = _read(m, term) if isinstance(term, Input) else _container(m, term)
+            return m.inputs.values[term.name]
+    return term
+
+
+def _container(m: Machine, term: Container) -> Object:
+    items = value_of(m, term.items)
+    if term.kind != "list":
+        pairs = items if term.kind == "dict" else [(item, None) for item in items]
+        items = {key_of(pair[0]): pair for pair in pairs}
+    if term.layout is not None:
+        items = Members(items, Layout.of(list(items), *term.layout))
+    container = Object(term.kind, items, 0, term.cls, term.name)
+    if not m.is_main:
+        m.sharing.share_container(term.name)
+    return container
+
+
+def _declared_type(m: Machine, declared: Attribute, name: str) -> Type:
+    if isinstance(declared, aten.TensorType):
+        return types.TensorType(declared.data, declared.data.shape)
+    if not isinstance(declared, prim.GenericType):
+        return _SCALARS.get(declared, types.ANYTHING)
+    parts = [_declared_type(m, part, f"{name}/{i}") for i, part in enumerate(declared.arguments)]
+    if isinstance(declared, prim.UnionType):
+        return m.lattice.join_all(parts)
+    if isinstance(declared, prim.TupleType):
+        return types.TupleType(None, tuple(parts))
+    if name not in m.boundary.summaries:
+        kind = declared.name.removeprefix("prim.")
+        summary = m.boundary.summaries[name] = Summary(kind, None, 1)
+        summary.parts = dict(zip(("item",) if kind == "list" else ("key", "value"), [*parts, StaticType(None)]))
+    return HeapType(m.boundary.summaries[name])
+
+
+def _read(m: Machine, term: Input) -> Value:
+    type_ = _declared_type(m, term.type, term.name)
+    ssa = m.prologue.value(rt.InputOp, (), types.ir_type(type_), slot=term.name, frozen=term.frozen)
+    if not isinstance(type_, types.TensorType):
+        return boxing.adopt(m, ssa, type_, m.prologue)
+    names = iter(term.sizes)
+    sizes = []
+    for dimension, size in enumerate(type_.info.shape):
+        name = next(names, f"{term.name}/{dimension}") if size is None else ""
+        if name and name not in m.inputs.sizes:
+            read = m.prologue.value(aten.SizeOp, (ssa,), types.INTEGER.dtype.ir_type, dimension=dimension)
+            # A size that is named with "+" is at least 2: 0 and 1 broadcast and reshape differently.
+            m.inputs.sizes[name] = symbol(read, bounds=(2 * name.endswith("+"), MAX_SIZE))
+        sizes.append(m.inputs.sizes.get(name))
+    tensor = Tensor.of(ssa, m.prologue, sizes)
+    m.inputs.names[tensor] = term.name
+    return tensor
+
+
+def state_of(m: Machine, instance: Object) -> dict[str, Term]:
+    name = str(instance.external)
+    if name not in m.inputs.states:
+        op = m.program.symbols[name]
+        assert isinstance(op, module.InstanceOp)
+        m.inputs.states[name] = dict(op.state.data)
+    return m.inputs.states[name]
+
+
+def initial_attribute(m: Machine, instance: Object, name: str) -> Value:
+    """What an attribute held when the call began; UNDEFINED if there was none."""
+    key = (str(instance.external), name)
+    if key not in m.inputs.values:
+        m.boundary.reads[key] = None
+        m.inputs.values[key] = value_of(m, state_of(m, instance).get(name, UNDEFINED))
+    return m.inputs.values[key]
+
+
+def read_attribute(m: Machine, instance: Object, name: str) -> Value:
+    key = (str(instance.external), name)
+    if key in m.sharing.spilled:
+        slot = attribute_slot(*key)
+        return boxing.adopt(m, m.builder.value(rt.LoadOp, (), prim.ANY, slot=slot), _spill(m, slot).part(""))
+    m.sharing.use_attribute(key, is_written=False, in_main=m.is_main)
+    assigned = m.stored(instance)
+    return assigned[name] if name in assigned else initial_attribute(m, instance, name)
+
+
+def write_attribute(m: Machine, instance: Object, name: str, value: Value) -> None:
+    key = (str(instance.external), name)
+    slot = attribute_slot(*key)
+    m.boundary.outputs[slot] = Output(slot, *key)
+    m.boundary.reads[key[0], "__class__"] = None
+    if key in m.sharing.spilled:
+        boxed = boxing.put(m, _spill(m, slot), "", value)
+    else:
+        m.sharing.use_attribute(key, is_written=True, in_main=m.is_main)
+        m.store(instance, {**m.stored(instance), name: value})
+        boxed = boxing.box(m, value)
+    m.builder.op(rt.StoreOp, (boxed,), slot=slot)
+
+
+def replace_data(m: Machine, tensor: Tensor, replacement: Tensor) -> None:
+    """Have the caller's tensor take the shape and the elements of another, by assigning its `.data`."""
+    name = m.inputs.names[tensor]
+    slot = attribute_slot(name, "data")
+    m.boundary.outputs[slot] = Output(slot, name, "data")
+    m.inputs.replaced.add(tensor)
+    m.builder.op(rt.StoreOp, (boxing.box(m, replacement),), slot=slot)
+
+
+def keep_replaced_apart(m: Machine) -> None:
+    """Code that read another input did not expect that one to change too."""
+    for tensor, name in m.inputs.names.items():
+        alike = [other for other in m.inputs.replaced if other is not tensor and other.rank == tensor.rank]
+        m.boundary.distinct.update({(name, m.inputs.names[other]): None for other in alike})
+
+
+def _spill(m: Machine, slot: str) -> Summary:
+    return m.boundary.summaries.setdefault(slot, Summary("object", None, 1))
+
+
+def start_spills(m: Machine) -> None:
+    for instance, name in sorted(m.sharing.spilled):
+        holder = value_of(m, Ref(instance))
+        write_attribute(m, holder, name, initial_attribute(m, holder, name))

@@ -1,0 +1,146 @@
+"""What one run of the evaluator finds out, across all paths and all output functions."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, NoReturn, TypeAlias
+
+from xdsl.dialects import func
+from xdsl.ir import Operation
+
+from tensorscript.dialects.errors import CompileError
+from tensorscript.dialects.formula import Expr
+from tensorscript.dialects.interface import Output
+from tensorscript.dialects.operators.core import Unsupported
+from tensorscript.dialects.terms import spell
+from tensorscript.passes.specialize.abstract.program import Program
+from tensorscript.passes.specialize.abstract.types import Lattice, Summary
+from tensorscript.passes.specialize.abstract.values import Object
+
+AttributeKey: TypeAlias = tuple[str, str]
+"""The name of one of the caller's instances, and that of an attribute of it."""
+
+
+class Restart(Exception):
+    """The session has learnt something that makes earlier code wrong, so evaluation starts over."""
+
+
+def attribute_slot(instance: str, name: str) -> str:
+    return f"attribute {spell((instance, name))}"
+
+
+def container_slot(name: str) -> str:
+    return f"container {spell(name)}"
+
+
+@dataclass
+class Boundary:
+    """What the caller must know."""
+
+    reads: dict[AttributeKey, None] = field(default_factory=dict)
+    """The attributes that the code was specialised on."""
+    outputs: dict[str, Output] = field(default_factory=dict)
+    distinct: dict[tuple[str, str], None] = field(default_factory=dict)
+    """Pairs of input tensors that the code takes to be different objects."""
+    instances: dict[str, Object] = field(default_factory=dict)
+    summaries: dict[str, Summary] = field(default_factory=dict)
+
+
+@dataclass
+class Sharing:
+    """Finds the caller's state that is changed, and that is also used out of sight of the main function.
+
+    A recursive function, or a function that is left to Python, cannot see what the main function keeps in its
+    registers. So such an attribute is spilled: evaluation starts over, and reads it from its slot each time.
+    """
+
+    boundary: Boundary
+    spilled: set[AttributeKey]
+    """It outlasts a restart."""
+    calls_python: bool = False
+    written: set[AttributeKey] = field(default_factory=set)
+    shared: set[AttributeKey] = field(default_factory=set)
+    attached: set[str] = field(default_factory=set)
+    shared_containers: set[str] = field(default_factory=set)
+
+    def use_attribute(self, key: AttributeKey, *, is_written: bool, in_main: bool) -> None:
+        if is_written:
+            self.written.add(key)
+        if not in_main:
+            self.shared.add(key)
+        if key in self.written and (key in self.shared or self.calls_python):
+            self.spill([key])
+
+    def share_container(self, name: str) -> None:
+        self.shared_containers.add(name)
+        self._check_containers()
+
+    def attach_container(self, name: str) -> None:
+        self.attached.add(name)
+        self._check_containers()
+
+    def spill(self, keys: Iterable[AttributeKey]) -> NoReturn:
+        self.spilled.update(keys)
+        raise Restart
+
+    def _check_containers(self) -> None:
+        for name in self.attached & self.shared_containers:
+            holders = [key for key in self.boundary.reads if name == ".".join(key) and key not in self.spilled]
+            if not holders:
+                raise Unsupported(f"a recursive function cannot use the container {name}; pass it as an argument")
+            self.spill(holders)
+
+
+@dataclass(eq=False)
+class RecursiveFunction:
+    name: str
+    signature: Summary
+    """The parts are the parameters by number, "result" and "error"."""
+    op: func.FuncOp | None = None
+    is_open: bool = False
+    """Whether its body is being evaluated."""
+    compiled_at: tuple[int, int] = (0, 0)
+    """The lattice's clock, and its number of changes, when `op` was made."""
+
+    def is_current(self, lattice: Lattice) -> bool:
+        clock, seen = self.compiled_at
+        return self.op is not None and all(born > clock for born in lattice.changes[seen:])
+
+
+@dataclass
+class Autograd:
+    """What evaluation has found out about the program's use of autograd."""
+
+    is_tracking: bool
+    """Whether any tensor may come to require grad. If not, nothing is recorded."""
+    clears_flags: bool = False
+    is_consulted: bool = False
+    """Whether the code depends on the grad mode of the call, or on which of its inputs require grad."""
+    final_mode: bool | None = None
+    """The grad mode that a call leaves behind, if that is another than it began with."""
+
+
+class Refusal(NamedTuple):
+    op: Operation
+    """It is an error if this is still in the output at the end."""
+    error: CompileError
+    operator: str
+    """The one that has no definition, if that is the reason."""
+
+
+@dataclass
+class Session:
+    """What the machines of all output functions share."""
+
+    program: Program
+    observed: dict[str, tuple[Any, ...]]
+    """By guard, the values on which earlier calls have failed it."""
+    sharing: Sharing
+    autograd: Autograd
+    lattice: Lattice = field(default_factory=Lattice)
+    refusals: list[Refusal] = field(default_factory=list)
+    mentions: list[Expr] = field(default_factory=list)
+    """The run-time numbers that messages refer to."""
+    recursive: dict[Hashable, RecursiveFunction] = field(default_factory=dict)
+    inlined_recursions: int = 0
