@@ -33,6 +33,8 @@ def reverse_postorder(body: Region) -> list[Block]:
 
 @dataclass
 class NaturalLoop:
+    """A block that is jumped back to, and all the blocks on the way round."""
+
     head: Block
     blocks: set[Block]
 

@@ -1,4 +1,4 @@
-"""Which tensors are the same in every call, or in every turn of a loop."""
+"""Which tensors are the same in every call, or in every iteration of a loop."""
 
 from __future__ import annotations
 
@@ -9,10 +9,11 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
 from tensorscript.dialects import aten, rt
+from tensorscript.passes.analysis.aliasing import is_exposed, is_temporary, may_change
 from tensorscript.passes.analysis.control_flow import NaturalLoop, natural_loops
 from tensorscript.passes.analysis.functions import host_functions
-from tensorscript.passes.analysis.nests import loads_in
-from tensorscript.passes.analysis.statements import Statement, is_private, is_written, may_change, statements
+from tensorscript.passes.analysis.nests import loads_in, points
+from tensorscript.passes.analysis.statements import Statement, statements
 
 LARGEST_CONSTANT = 1 << 20
 """In elements, for a tensor that is made from no weight: keeping a larger one costs more than making it."""
@@ -20,21 +21,18 @@ LARGEST_CONSTANT = 1 << 20
 
 def is_movable(op: Operation) -> bool:
     """Whether an operation may run early, ahead of the checks that lead to it."""
-    if not isinstance(op, aten.ComputeOp) or not is_private(op.result) or is_written(op.result):
+    if not isinstance(op, aten.ComputeOp) or not is_temporary(op.result):
         return False
+    # With static sizes and no index from memory, it cannot read out of bounds.
     is_static = all(isinstance(v.type, aten.TensorType) and None not in v.type.data.shape for v in op.operands)
-    return is_static and not any(i.reads_memory for access in loads_in(*op.closed.results) for i in access.position)
-
-
-def is_exposed(tensor: SSAValue) -> bool:
-    """Whether the program writes to an input, or lets it go where that cannot be ruled out."""
-    return is_written(tensor) or any(
-        not isinstance(use.operation, aten.ComputeOp | aten.WriteOp | aten.ScalarOp | aten.DimensionOp)
-        for use in tensor.uses
+    return is_static and not any(
+        index.reads_memory for access in loads_in(*op.closed.results) for index in access.position
     )
 
 
 class Invariants:
+    """What stays the same within one host function."""
+
     def __init__(self, function: func.FuncOp) -> None:
         self.loops = natural_loops(function.body)
         self._frozen: dict[SSAValue, bool] = {}
@@ -42,21 +40,22 @@ class Invariants:
     def is_frozen(self, tensor: SSAValue) -> bool:
         """Whether a tensor depends on frozen weights alone."""
         if tensor not in self._frozen:
-            op = tensor.owner
-            if isinstance(op, rt.InputOp):
-                found = op.frozen is not None and not is_exposed(tensor)
-            elif isinstance(op, aten.ComputeOp) and is_movable(op):
-                count = 1
-                for size in aten.info_of(tensor).shape:
-                    count *= size or 0
-                found = all(map(self.is_frozen, op.operands)) and (bool(op.operands) or count <= LARGEST_CONSTANT)
-            else:
-                found = False
-            self._frozen[tensor] = found
+            self._frozen[tensor] = self._comes_from_frozen(tensor)
         return self._frozen[tensor]
+
+    def _comes_from_frozen(self, tensor: SSAValue) -> bool:
+        op = tensor.owner
+        if isinstance(op, rt.InputOp):
+            return op.frozen is not None and not is_exposed(tensor)
+        if not isinstance(op, aten.ComputeOp) or not is_movable(op):
+            return False
+        if op.operands:
+            return all(map(self.is_frozen, op.operands))
+        return points(op.closed.loops) <= LARGEST_CONSTANT
 
     @staticmethod
     def is_fixed_in(loop: NaturalLoop, tensor: SSAValue) -> bool:
+        """Whether a tensor is made before a loop, and nothing in the loop changes it."""
         owner = tensor.owner
         home = owner.parent if isinstance(owner, Operation) else owner
         return home not in loop.blocks and not any(may_change(op, tensor) for block in loop.blocks for op in block.ops)
@@ -69,7 +68,7 @@ class Invariants:
 
 
 def statements_of_a_call(module: ModuleOp) -> Iterator[tuple[Statement, Invariants]]:
-    """Those that are not run once and for all, each with the invariants of its function. They may be rewritten."""
+    """The statements that run in every call, each with the invariants of its function. They may be rewritten."""
     for function in host_functions(module):
         invariants = Invariants(function)
         for statement in [statement for block in function.body.blocks for statement in statements(block)]:

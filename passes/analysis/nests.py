@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from tensorscript.dialects.formula import TRUE, Expr, Op, Size, Substitution, as_expr, condition_of, nodes, transform
 from tensorscript.dialects.formula.build import identity_of
@@ -13,38 +15,39 @@ from tensorscript.dialects.formula.rewrite import slope
 TYPICAL_SIZE = 64
 """What heuristics take a size to be that is not known yet."""
 TYPICAL_BATCH = 3
+"""The same for the size of a batch, which in inference is mostly small."""
 MOST_CHOICES = 36
+"""How many formulas the loops of a nest may choose among and still be unrolled: the 6x6 of a Winograd tile."""
+_FUNCTION_COST = 16
+"""In instructions, for a function such as `exp` that becomes a polynomial."""
 _COSTS = {Op.DIV: 6, Op.SQRT: 6, Op.FLOORDIV: 4, Op.MOD: 4, Op.REM: 20, Op.TRUNCDIV: 20}
+"""In instructions, for the operations that take several."""
 _PLAIN = {
     *(Op.ADD, Op.SUB, Op.MUL, Op.NEG, Op.ABS, Op.FMA, Op.MAXIMUM, Op.MINIMUM, Op.SELECT, Op.CAST, Op.BITCAST),
     *(Op.LT, Op.LE, Op.EQ, Op.AND, Op.OR, Op.XOR, Op.NOT, Op.SHL, Op.SHR),
     *(Op.FLOOR, Op.CEIL, Op.TRUNC, Op.ROUNDEVEN, Op.COPYSIGN, Op.TERMS, Op.PRODUCT),
 }
+"""The operations that take one instruction."""
 
 
 def guess(size: Size, typical: int = TYPICAL_SIZE) -> int:
     """A size, or a typical value for it."""
     if isinstance(size, int):
         return size
-    terms = terms_of(size).items()
-    return abs(sum(c * _product(min(typical, max(f.high, 1)) for f in factors_of(m)) for m, c in terms))
-
-
-def _product(numbers: Iterable[int]) -> int:
-    total = 1
-    for number in numbers:
-        total *= number
-    return total
+    total = 0
+    for monomial, coefficient in terms_of(size).items():
+        total += coefficient * math.prod(min(typical, max(factor.high, 1)) for factor in factors_of(monomial))
+    return abs(total)
 
 
 def points(variables: Iterable[Expr]) -> int:
     """About how many combinations of values some variables have."""
-    return _product(guess(variable.extent) for variable in variables)
+    return math.prod(guess(variable.extent) for variable in variables)
 
 
 def points_in_batch(variables: Iterable[Expr]) -> int:
     """The same, where a size that is not known yet is that of a batch."""
-    return _product(guess(variable.extent, TYPICAL_BATCH) for variable in variables)
+    return math.prod(guess(variable.extent, TYPICAL_BATCH) for variable in variables)
 
 
 def loads_in(*formulas: Expr) -> list[Expr]:
@@ -56,16 +59,35 @@ def reductions_in(*formulas: Expr) -> list[Expr]:
     return [part for part in nodes(*formulas, enter=lambda part: part.op is not Op.REDUCE) if part.op is Op.REDUCE]
 
 
+def is_indirect(access: Expr) -> bool:
+    """Whether it depends on the elements of a tensor where or whether a load reads, or what it gives instead."""
+    return any(part.reads_memory for part in (access.mask, access.other, *access.position))
+
+
+def is_window(access: Expr, reduction: Expr) -> bool:
+    """Whether a load slides over its tensor, as `x[i + k]` does in a sum over `k`."""
+    taps = frozenset(reduction.taps)
+    return any(index.variables & taps and index.variables - taps for index in access.position)
+
+
 def is_rare(reduction: Expr) -> bool:
     """Whether it runs only under a condition that seldom holds, so that no schedule should be made for it."""
-    return condition_of(reduction.args[1]) is not None
+    return condition_of(reduction.taps[0]) is not None
 
 
 def arithmetic_cost(formula: Expr) -> int:
     """About how many instructions one evaluation takes, apart from addresses and reductions."""
     parts = nodes(formula, enter=lambda part: part.op not in (Op.LOAD, Op.REDUCE, Op.VARIABLE))
     leaves = (Op.CONST, Op.SYMBOL, Op.TENSOR, Op.VARIABLE, Op.LOAD, Op.REDUCE, Op.OPAQUE)
-    return sum(1 if part.op in _PLAIN else _COSTS.get(part.op, 16) for part in parts if part.op not in leaves)
+    return sum(
+        1 if part.op in _PLAIN else _COSTS.get(part.op, _FUNCTION_COST) for part in parts if part.op not in leaves
+    )
+
+
+class Access(NamedTuple):
+    load: Expr
+    within: tuple[Expr, ...]
+    """The reductions that the load stands in, outermost first."""
 
 
 @dataclass(frozen=True)
@@ -87,6 +109,7 @@ class Nest:
 
     @property
     def long_loops(self) -> list[Expr]:
+        """Those that may have more than one iteration."""
         return [loop for loop in self.loops if loop.extent is not ONE]
 
     def mapped(self, change: Callable[[Expr], Expr]) -> Nest:
@@ -103,17 +126,17 @@ class Nest:
         """Without its rare reductions: what it costs nearly everywhere."""
 
         def skipped(part: Expr) -> Expr:
-            return identity_of(part.data, part.dtype) if part.op is Op.REDUCE and is_rare(part) else part
+            return identity_of(part.combiner, part.dtype) if part.op is Op.REDUCE and is_rare(part) else part
 
         return self.mapped(transform(skipped)) if any(map(is_rare, reductions_in(*self.formulas))) else self
 
-    def accesses(self) -> Iterator[tuple[Expr, tuple[Expr, ...]]]:
+    def accesses(self) -> Iterator[Access]:
         """Each load, with the reductions that it stands in."""
 
-        def walk(formulas: Sequence[Expr], within: tuple[Expr, ...]) -> Iterator[tuple[Expr, tuple[Expr, ...]]]:
+        def walk(formulas: Sequence[Expr], within: tuple[Expr, ...]) -> Iterator[Access]:
             for part in nodes(*formulas, enter=lambda part: part.op is not Op.REDUCE):
                 if part.op is Op.LOAD:
-                    yield part, within
+                    yield Access(part, within)
                 elif part.op is Op.REDUCE:
                     yield from walk(part.args, (*within, part))
 
@@ -130,7 +153,7 @@ class Nest:
         return found if points(found) <= MOST_CHOICES and not self.reads_target else []
 
     def independent_loops(self) -> list[Expr]:
-        """The loops whose turns store to different elements, and so may run in any order or at once."""
+        """The loops whose iterations store to different elements, and so may run in any order or at once."""
         if self.combine is None and not any(index.reads_memory for index in self.position):
             used = frozenset().union(*(index.free for index in self.position))
             return [loop for loop in self.loops if loop in used]
@@ -155,7 +178,7 @@ class Contraction:
 
     @staticmethod
     def of(reduction: Expr) -> Contraction | None:
-        body = reduction.args[0]
+        body = reduction.body
         if reduction.combiner is not Op.ADD or body.op not in (Op.MUL, Op.DOT4):
             return None
         sides = []
@@ -163,8 +186,8 @@ class Contraction:
             while side.op is Op.CAST:
                 side = side.args[0]
             sides.append(side)
-        is_direct = all(side.op is Op.LOAD and not any(i.reads_memory for i in side.args[1:]) for side in sides)
-        is_regular = all(tap.extent.is_uniform for tap in reduction.args[1:])
+        is_direct = all(side.op is Op.LOAD and not is_indirect(side) for side in sides)
+        is_regular = all(tap.extent.is_uniform for tap in reduction.taps)
         return Contraction(reduction, *sides) if is_direct and is_regular and sides[0] is not sides[1] else None
 
     @staticmethod
@@ -175,7 +198,12 @@ class Contraction:
 
     @property
     def taps(self) -> tuple[Expr, ...]:
-        return self.total.args[1:]
+        return self.total.taps
+
+    @property
+    def depth(self) -> Expr:
+        """The innermost variable of the sum. In a convolution it runs over the input channels."""
+        return self.taps[-1]
 
     def own_loops(self, side: Expr, loops: Sequence[Expr]) -> list[Expr]:
         """The loops along which only this side changes."""

@@ -1,4 +1,8 @@
-"""The tensor operations of host code as nests, and what may be said about the tensors that they touch."""
+"""Reading the statements of host code as nests, and writing nests back.
+
+A *statement* is an `aten.compute` or an `aten.write`. Statements of one *group* share their first loops: for each
+iteration of those, called a block, they all run on one thread before the next block starts.
+"""
 
 from __future__ import annotations
 
@@ -6,18 +10,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Attribute, Block, Operation, SSAValue
 
-from tensorscript.dialects import aten, rt
+from tensorscript.dialects import aten
 from tensorscript.dialects.dtypes import INDEX, DType
-from tensorscript.dialects.formula import TRUE, Expr, Op, Size, load, plain, symbol, tensor_symbol
+from tensorscript.dialects.formula import TRUE, Expr, Op, Size, load, plain, same, symbol, tensor_symbol
 from tensorscript.dialects.formula.expr import SIZE_RANGE
 from tensorscript.dialects.formula.index import ONE, ZERO
 from tensorscript.dialects.ir.attributes import number_in
 from tensorscript.dialects.ir.builder import Builder, erase
 from tensorscript.dialects.operators.core.layout import dense_strides
 from tensorscript.dialects.origins import Origins
-from tensorscript.dialects.routines import Changes
 from tensorscript.passes.analysis.functions import host_blocks
 from tensorscript.passes.analysis.nests import TYPICAL_SIZE, Nest
 
@@ -35,12 +38,13 @@ def shared_loops(op: Operation) -> int:
     return group.data.shared_loops if isinstance(group, aten.GroupAttr) else 0
 
 
+def writes_to(tensor: SSAValue) -> list[aten.WriteOp]:
+    return [use.operation for use in tensor.uses if isinstance(use.operation, aten.WriteOp) and use.index == 0]
+
+
 def is_made_in_group(tensor: SSAValue, reader: Operation) -> bool:
-    """Then it exists one block at a time, and no statement outside the group can copy it."""
-    writers = [
-        tensor.owner,
-        *(u.operation for u in tensor.uses if isinstance(u.operation, aten.WriteOp) and not u.index),
-    ]
+    """Whether the reader's own group makes a tensor. It then exists one block at a time, and cannot be copied."""
+    writers = [tensor.owner, *writes_to(tensor)]
     groups = [writer.attributes.get(GROUP) for writer in writers if isinstance(writer, Operation)]
     return GROUP in reader.attributes and reader.attributes[GROUP] in groups
 
@@ -50,8 +54,8 @@ def statements(block: Block) -> list[Statement]:
 
 
 def launches(block: Block) -> list[list[Statement]]:
-    """The statements of a block by what is launched together, in the order of the last of each."""
-    groups: dict[object, list[Statement]] = {}
+    """The statements of a basic block, in lists that are launched together. A group runs where its last member is."""
+    groups: dict[Attribute | Operation, list[Statement]] = {}
     for op in statements(block):
         key = op.attributes.get(GROUP, op)
         groups[key] = [*groups.pop(key, ()), op]
@@ -69,7 +73,7 @@ def symbol_of(tensor: SSAValue) -> Expr:
 
 def tensor_of(access: Expr) -> SSAValue:
     """The SSA value of a tensor symbol, or of the tensor that a load reads."""
-    tensor: SSAValue = (access.args[0] if access.op is Op.LOAD else access).data[0]
+    tensor: SSAValue = (access.tensor if access.op is Op.LOAD else access).data[0]
     return tensor
 
 
@@ -78,11 +82,29 @@ def whole(loops: Sequence[Expr]) -> tuple[Expr, ...]:
     return tuple(ZERO if loop.extent is ONE else loop for loop in loops)
 
 
+def is_same_position(first: Sequence[Expr], second: Sequence[Expr]) -> bool:
+    return len(first) == len(second) and all(a is b for a, b in zip(first, second))
+
+
+def stores_at_its_loops(nest: Nest) -> bool:
+    """Whether a nest is `target[i, j, ...] = value` for its loops `i, j, ...`, as that of an `aten.compute` is."""
+    return nest.mask is TRUE and is_same_position(whole(nest.loops), nest.position)
+
+
+def covers(loops: Sequence[Expr], tensor: SSAValue) -> bool:
+    """Whether the extents of some loops are known to be the sizes of a tensor."""
+    sizes = sizes_of(tensor)
+    if sizes is None or len(sizes) != len(loops):
+        return False
+    return all(same(loop.extent, size) for loop, size in zip(loops, sizes))
+
+
 def read(op: Statement) -> Nest:
     loops, (value, *rest) = op.open()
     if isinstance(op, aten.ComputeOp):
         return Nest(symbol_of(op.result), tuple(loops), value, whole(loops))
-    return Nest(symbol_of(op.operands[0]), tuple(loops), value, tuple(rest[1:]), rest[0], op.combiner)
+    mask, *position = rest
+    return Nest(symbol_of(op.operands[0]), tuple(loops), value, tuple(position), mask, op.combiner)
 
 
 def type_over(loops: Sequence[Expr], dtype: DType, order: Sequence[int] | None = None) -> aten.TensorType:
@@ -103,14 +125,11 @@ def stash(builder: Builder, loops: Sequence[Expr], value: Expr, origins: Origins
 
 
 def rewrite(op: Statement, nest: Nest, origins: Origins | None = None) -> Statement:
-    """Replace a statement. One that made a tensor, and no longer runs over just its shape, writes to an empty one."""
+    """Replace a statement. An `aten.compute` whose loops are no longer its shape becomes a write to a new tensor."""
     builder, origins = Builder.at(op), origins or op.origins.data
     new: Statement
     if isinstance(op, aten.ComputeOp):
-        is_whole = len(nest.loops) == len(nest.position) and all(
-            a is b for a, b in zip(whole(nest.loops), nest.position)
-        )
-        if is_whole and nest.mask is TRUE:
+        if stores_at_its_loops(nest):
             new = aten.ComputeOp.emit(builder, nest.loops, [nest.value], op.result_types, origins=origins)
             new.attributes = op.attributes
             op.result.replace_all_uses_with(new.result)
@@ -128,7 +147,7 @@ def rewrite(op: Statement, nest: Nest, origins: Origins | None = None) -> Statem
 
 
 def sizes_of(tensor: SSAValue) -> list[Size] | None:
-    """The sizes of a new tensor, as formulas."""
+    """The sizes of a tensor, if they are static or the tensor is new."""
     shape = aten.info_of(tensor).shape
     if None not in shape:
         return [size for size in shape if size is not None]
@@ -152,64 +171,23 @@ def read_layout(builder: Builder, kind: type[aten.DimensionOp], tensor: SSAValue
 
 
 def dimension_sizes(builder: Builder, tensor: SSAValue) -> list[Size]:
-    shape = aten.info_of(tensor).shape
-    return sizes_of(tensor) or [
-        read_layout(builder, aten.SizeOp, tensor, d) if n is None else n for d, n in enumerate(shape)
-    ]
+    """The sizes of any tensor. Those that are not known are read from it at run time."""
+    if (sizes := sizes_of(tensor)) is not None:
+        return sizes
+    shape = enumerate(aten.info_of(tensor).shape)
+    return [read_layout(builder, aten.SizeOp, tensor, dimension) if size is None else size for dimension, size in shape]
 
 
 def typical_strides(tensor: SSAValue) -> tuple[int, ...]:
     """Numbers that rank the dimensions as the real strides do, and are 1 where those are."""
     info = aten.info_of(tensor)
     shape = [TYPICAL_SIZE if size is None else size for size in info.shape]
-    dense = dense_strides(shape, info.order)
-    return tuple(int(2 * d if s is None else s) for s, d in zip(info.strides or dense, dense))
-
-
-def is_private(tensor: SSAValue) -> bool:
-    """Whether a tensor is new and only formulas use it, so that nothing aliases it and its layout is free."""
-    users = (use.operation for use in tensor.uses)
-    is_seen = any(
-        not isinstance(user, aten.ComputeOp | aten.WriteOp | aten.ScalarOp | aten.LaunchOp | aten.LaunchBlocksOp)
-        for user in users
-    )
-    return isinstance(tensor.owner, aten.NewTensorOp) and not is_seen
-
-
-def is_written(tensor: SSAValue) -> bool:
-    return any(isinstance(use.operation, aten.WriteOp) and use.index == 0 for use in tensor.uses)
-
-
-def may_alias(a: SSAValue, b: SSAValue) -> bool:
-    if a is b or is_private(a) or is_private(b):
-        return a is b
-    for view, other in ((a, b), (b, a)):
-        if isinstance(view.owner, aten.ViewOp):
-            return may_alias(view.owner.operands[0], other)
-    is_new = [isinstance(tensor.owner, aten.NewTensorOp) for tensor in (a, b)]
-    is_original = [new or isinstance(tensor.owner, rt.InputOp) for new, tensor in zip(is_new, (a, b))]
-    return not (all(is_original) and any(is_new))
-
-
-def may_change(op: Operation, tensor: SSAValue) -> bool:
-    if isinstance(op, aten.WriteOp):
-        return may_alias(op.operands[0], tensor)
-    is_opaque = op.name == "func.call" or (isinstance(op, rt.CallOp) and op.routine.changes is Changes.TENSORS)
-    return is_opaque and not is_private(tensor)
+    dense = [int(stride) for stride in dense_strides(shape, info.order)]
+    if info.strides is None:
+        return tuple(dense)
+    # An unknown stride must not pass for 1, so it is taken to be twice that of a dense tensor.
+    return tuple(2 * usual if stride is None else stride for stride, usual in zip(info.strides, dense))
 
 
 def tensor_operands(op: Operation) -> list[SSAValue]:
     return [operand for operand in op.operands if isinstance(operand.type, aten.TensorType)]
-
-
-def overlaps_target(nest: Nest) -> bool:
-    """Whether a nest might read an element after it has stored to it."""
-    target = tensor_of(nest.target)
-    is_pointwise = nest.combine is None and len(nest.independent_loops()) >= len(nest.long_loops)
-    is_pointwise = is_pointwise and not any(index.reads_memory for index in nest.position)
-    for access, within in nest.accesses():
-        if may_alias(tensor_of(access), target):
-            in_place = access.args[0] is nest.target and all(a is b for a, b in zip(access.position, nest.position))
-            if nest.long_loops and not (in_place and is_pointwise and not within):
-                return True
-    return False

@@ -18,11 +18,17 @@ GATHER_COST, SCATTER_COST = 1.2, 2.0
 _LOADS_BY_STRIDE = {0: 1, 1: 1, -1: 2, 2: 3}
 """What a vector costs that needs no gather."""
 MOST_PIECES = 4
+"""Each straight piece of an offset is one more load, so with more of them a gather is as quick."""
+REUSE = 8
+"""An operand whose elements are each read so many times is worth copying into a better order."""
+SHORTEST_VECTOR = 4
+"""A reduction over fewer terms is quicker without vectors."""
 _BENDS: dict[Op, Callable[..., tuple[Expr, Expr, Expr]]] = {
     Op.SELECT: lambda test, a, b: (test, a, b),
     Op.MINIMUM: lambda a, b: (a < b, a, b),
     Op.MAXIMUM: lambda a, b: (a < b, b, a),
 }
+"""The operations that choose one of two offsets, each as a condition, the offset if it holds, and the other."""
 
 
 def typical_address(tensor: Expr, index: Sequence[Expr]) -> Expr:
@@ -30,7 +36,8 @@ def typical_address(tensor: Expr, index: Sequence[Expr]) -> Expr:
 
 
 def step(access: Expr, loop: Expr, address: Address = typical_address) -> Expr | None:
-    return slope(address(access.args[0], access.position), loop)
+    """How many elements a load moves on in each iteration of a loop. None if that varies."""
+    return slope(address(access.tensor, access.position), loop)
 
 
 def _with_part(formula: Expr, old: Expr, new: Expr) -> Expr:
@@ -40,7 +47,8 @@ def _with_part(formula: Expr, old: Expr, new: Expr) -> Expr:
 def straight_pieces(offset: Expr, loop: Expr) -> list[tuple[Expr, Expr]] | None:
     """An offset that is clamped, mirrored or wrapped along a loop, as the cases in which it steps by -1, 0 or 1.
 
-    Each is a condition and an offset. None if it has no such cases, or too many.
+    Each is a condition and an offset: `minimum(i, 7)` gives `(i < 7, i)` and `(not i < 7, 7)`. None if the offset has
+    no such cases, or too many.
     """
     if (stride := slope(offset, loop)) is not None:
         return [(TRUE, offset)] if stride.op is Op.CONST and abs(stride.data) <= 1 else None
@@ -59,45 +67,63 @@ def straight_pieces(offset: Expr, loop: Expr) -> list[tuple[Expr, Expr]] | None:
     return pieces if len(pieces) <= MOST_PIECES else None
 
 
-def _cost(offset: Expr, loop: Expr | None, lanes: int, scattered: float) -> float:
+def _used_lanes(loop: Expr | None, lanes: int) -> int:
+    return 1 if loop is None else max(min(lanes, guess(loop.extent)), 1)
+
+
+def _loads_per_vector(offset: Expr, loop: Expr) -> int | None:
+    """None if it takes a gather."""
+    stride = slope(offset, loop)
+    return _LOADS_BY_STRIDE.get(stride.data) if stride is not None and stride.op is Op.CONST else None
+
+
+def _load_cost(offset: Expr, loop: Expr | None, lanes: int, gathered: float = GATHER_COST) -> float:
     if loop is None:
         return 1.0
-    stride = slope(offset, loop)
-    loads = _LOADS_BY_STRIDE.get(stride.data) if stride is not None and stride.op is Op.CONST else None
-    is_shuffled = loads is not None and (loads == 1 or scattered != SCATTER_COST)
-    return (loads or 0) / max(min(lanes, guess(loop.extent)), 1) if is_shuffled else scattered
+    loads = _loads_per_vector(offset, loop)
+    return gathered if loads is None else loads / _used_lanes(loop, lanes)
+
+
+def _store_cost(offset: Expr, loop: Expr | None, lanes: int) -> float:
+    if loop is None:
+        return 1.0
+    return 1 / _used_lanes(loop, lanes) if _loads_per_vector(offset, loop) == 1 else SCATTER_COST
 
 
 def best_tap(reduction: Expr, lanes: int, address: Address) -> tuple[Expr | None, float]:
     """The variable along which a reduction is best vectorised, if any, and the cost of a load then."""
-    loads = [part for part in nodes(reduction.args[0], enter=lambda p: p.op is not Op.REDUCE) if part.op is Op.LOAD]
-    offsets = [address(a.args[0], a.position) for a in loads if not a.free.isdisjoint(reduction.args[1:])]
-    inner = [part for part in nodes(reduction.args[0]) if part.op is Op.VARIABLE]
-    candidates = [tap for tap in reversed(reduction.args[1:]) if guess(tap.extent) >= 4]
+    loads = [part for part in nodes(reduction.body, enter=lambda part: part.op is not Op.REDUCE) if part.op is Op.LOAD]
+    moving = [access for access in loads if not access.free.isdisjoint(reduction.taps)]
+    offsets = [address(access.tensor, access.position) for access in moving]
+    inner = [part for part in nodes(reduction.body) if part.op is Op.VARIABLE]
     options: list[tuple[Expr | None, float]] = [(None, 1.0)]
-    for tap in candidates:
-        if not any(tap in other.extent.free for other in inner):
-            costs = [_cost(offset, tap, lanes, GATHER_COST) for offset in offsets] or [1 / lanes]
-            options.append((tap, sum(costs) / len(costs)))
+    for tap in reversed(reduction.taps):
+        if guess(tap.extent) >= SHORTEST_VECTOR and not any(tap in other.extent.free for other in inner):
+            costs = [_load_cost(offset, tap, lanes) for offset in offsets]
+            options.append((tap, sum(costs) / len(costs) if costs else 1 / lanes))
     return min(options, key=lambda option: option[1])
 
 
 def vector_cost(nest: Nest, loop: Expr | None, lanes: int, address: Address, counts_store: bool = True) -> float:
-    """The cost of a nest's accesses if it is vectorised along `loop`."""
+    """The cost of a nest's accesses if it is vectorised along `loop`.
+
+    Without `counts_store` the layouts are still open: the result's is free, and reused operands can be packed.
+    """
     outer = points(nest.loops)
-    cost = outer * _cost(address(nest.target, nest.position), loop, lanes, SCATTER_COST) * counts_store
+    cost = outer * _store_cost(address(nest.target, nest.position), loop, lanes) if counts_store else 0.0
     # Arithmetic, which only vectors make cheaper.
-    cost += outer / (1 if loop is None else max(min(lanes, guess(loop.extent)), 1))
+    cost += outer / _used_lanes(loop, lanes)
     for access, within in nest.accesses():
-        trips = points({*within[-1].variables, *within[-1].args[1:]}) if within else outer
+        reads = points({*within[-1].variables, *within[-1].taps}) if within else outer
         if within and (loop is None or loop not in within[-1].free):
-            cost += trips * best_tap(within[-1], lanes, address)[1]
-        else:
-            is_reused = points(access.variables) * 8 <= trips and not counts_store
-            offset, scattered = address(access.args[0], access.position), 1 / lanes if is_reused else GATHER_COST
-            if loop is not None and not within and (pieces := straight_pieces(offset, loop)):
-                scattered = min(scattered, len(pieces) * _LOADS_BY_STRIDE[-1] / max(min(lanes, guess(loop.extent)), 1))
-            cost += trips * _cost(offset, loop, lanes, scattered)
+            cost += reads * best_tap(within[-1], lanes, address)[1]
+            continue
+        offset = address(access.tensor, access.position)
+        will_be_packed = not counts_store and points(access.variables) * REUSE <= reads
+        gathered = 1 / lanes if will_be_packed else GATHER_COST
+        if loop is not None and not within and (pieces := straight_pieces(offset, loop)):
+            gathered = min(gathered, len(pieces) * _LOADS_BY_STRIDE[-1] / _used_lanes(loop, lanes))
+        cost += reads * _load_cost(offset, loop, lanes, gathered)
     return cost
 
 
@@ -110,7 +136,10 @@ def vectorizable_loops(nest: Nest) -> list[Expr]:
 
 
 def split_divided_loops(nest: Nest) -> Nest:
-    """Split each loop whose index is divided, as for groups or by a reshape, into one for each part."""
+    """Split each loop whose index is divided, as for groups or by a reshape, into one for each part.
+
+    `x[i // 4, i % 4]` over `i < 12` becomes `x[j, k]` over `j < 3, k < 4`.
+    """
     for part in nodes(*nest.formulas):
         if part.op in (Op.FLOORDIV, Op.MOD) and part.args[1].is_uniform and part.args[0] in set(nest.loops):
             loop, inner_size = part.args

@@ -11,10 +11,10 @@ from xdsl.passes import ModulePass
 
 from tensorscript.dialects import rt
 from tensorscript.dialects.ir.builder import erase
+from tensorscript.passes.analysis.aliasing import is_private, may_change
 from tensorscript.passes.analysis.control_flow import successors
+from tensorscript.passes.analysis.dead_code import remove_dead_code
 from tensorscript.passes.analysis.functions import host_functions
-from tensorscript.passes.analysis.statements import is_private, may_change
-from tensorscript.passes.aten.dead_code import remove_dead_code
 
 
 def _after(op: Operation) -> set[Operation]:

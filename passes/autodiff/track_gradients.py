@@ -22,8 +22,8 @@ from tensorscript.dialects.interface import (
 from tensorscript.dialects.ir.builder import Builder, erase, replace
 from tensorscript.dialects.operators.core import Tensor
 from tensorscript.dialects.routines import Changes, Routine
+from tensorscript.passes.analysis.dead_code import remove_dead_code
 from tensorscript.passes.analysis.functions import host_functions
-from tensorscript.passes.aten.dead_code import remove_dead_code
 
 _LEAF_WRITTEN = "a leaf Variable that requires grad is being used in an in-place operation."
 _BOOKKEEPING = (aten.DependOp, aten.RequiresGradOp, aten.IsLeafOp, aten.SetRequiresGradOp, aten.DetachOp)

@@ -41,11 +41,11 @@ from tensorscript.dialects.ir.builder import Builder, erase, segments
 from tensorscript.dialects.kernel import TASK_CYCLES, Schedule
 from tensorscript.dialects.operators.core.layout import dense_strides
 from tensorscript.dialects.target import Target, target_of
+from tensorscript.passes.analysis.costs import cycles_of_task
 from tensorscript.passes.analysis.functions import kernel_functions
 from tensorscript.passes.analysis.nests import Contraction, Nest, arithmetic_cost, reductions_in
 from tensorscript.passes.loops.emitter import Level, memory_type
 from tensorscript.passes.loops.kernels import is_on_tensors, read_kernel, schedule_of
-from tensorscript.passes.loops.parallelize import cycles_of_task
 from tensorscript.passes.loops.reductions import ReducingEmitter
 from tensorscript.passes.loops.transposes import SIDE, load_squares
 

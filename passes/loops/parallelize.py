@@ -2,44 +2,24 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, replace
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from tensorscript.dialects.formula import Expr, Op, nodes
+from tensorscript.dialects.formula import Op, nodes
 from tensorscript.dialects.kernel import SERIAL, Schedule
 from tensorscript.dialects.target import Target, target_of
+from tensorscript.passes.analysis.costs import cycles
 from tensorscript.passes.analysis.functions import kernel_functions
-from tensorscript.passes.analysis.nests import Nest, arithmetic_cost, guess, loads_in, points, reductions_in
+from tensorscript.passes.analysis.nests import guess, reductions_in
 from tensorscript.passes.loops.kernels import Kernel, is_on_tensors, read_kernel, schedule_of, set_schedule
 
 WORTH_THREADS = 12_000
 """In cycles. Waking a spinning thread, and moving data to its cache, costs a few thousand."""
 ENOUGH_TASKS = 96
 SHORTEST_TASK = 1_000
-
-
-def cycles(nest: Nest, target: Target) -> int:
-    """A rough figure for one core."""
-
-    def cost(formula: Expr, trips: int) -> float:
-        direct = sum(part.op is Op.LOAD for part in nodes(formula, enter=lambda part: part.op is not Op.REDUCE))
-        own = trips * (arithmetic_cost(formula) / 2 + direct / 2) / target.lanes()
-        return own + sum(cost(r.args[0], points({*r.variables, *r.args[1:]})) for r in reductions_in(formula))
-
-    nest = nest.usual()
-    touched = sum(min(points(access.variables), points(nest.loops) * 64) for access in loads_in(*nest.formulas))
-    return int(cost(nest.value, points(nest.loops)) + (touched + points(nest.loops)) / 8)
-
-
-def cycles_of_task(nest: Nest, schedule: Schedule, target: Target) -> int:
-    levels = schedule.order[: schedule.parallel]
-    # A task may hold more than the typical size, so the parts are not rounded up.
-    parts = (max(guess(nest.loops[position].extent), 1) / (schedule.step_of(position) * n) for position, n in levels)
-    return int(cycles(nest, target) / math.prod(parts)) + 1
 
 
 def _parallelize(kernel: Kernel, schedule: Schedule, target: Target) -> Schedule:

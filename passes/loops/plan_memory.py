@@ -17,9 +17,9 @@ from tensorscript.dialects.ir.attributes import (
     integer_attr,
 )
 from tensorscript.dialects.rt import ARENA, OFFSET
+from tensorscript.passes.analysis.aliasing import is_private
 from tensorscript.passes.analysis.control_flow import live_in, successors
 from tensorscript.passes.analysis.functions import host_functions
-from tensorscript.passes.analysis.statements import is_private
 
 LARGEST_PLANNED = 1 << 30
 SCALED_BYTES = range(abi.ALIGNMENT // 2, 1 << 13)

@@ -34,6 +34,7 @@ from tensorscript.dialects.formula.rewrite import slope
 from tensorscript.dialects.ir.builder import Builder, erase
 from tensorscript.dialects.operators.core.layout import dense_strides
 from tensorscript.dialects.target import Target, target_of
+from tensorscript.passes.analysis.aliasing import is_private, is_written, may_change
 from tensorscript.passes.analysis.functions import host_functions
 from tensorscript.passes.analysis.invariants import Invariants
 from tensorscript.passes.analysis.nests import (
@@ -45,10 +46,7 @@ from tensorscript.passes.analysis.nests import (
     reductions_in,
 )
 from tensorscript.passes.analysis.statements import (
-    is_private,
-    is_written,
     join_group,
-    may_change,
     read,
     rewrite,
     shared_loops,

@@ -15,8 +15,8 @@ from tensorscript.dialects.interface import (
     extend_interface,
 )
 from tensorscript.dialects.routines import EFFECTS, Changes
+from tensorscript.passes.analysis.aliasing import is_exposed
 from tensorscript.passes.analysis.functions import host_blocks
-from tensorscript.passes.analysis.invariants import is_exposed
 
 
 def _origin(tensor: SSAValue) -> SSAValue:

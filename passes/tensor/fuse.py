@@ -14,20 +14,11 @@ from tensorscript.dialects.formula import TRUE, Expr, Op, load, nodes, select, s
 from tensorscript.dialects.formula.rewrite import masked
 from tensorscript.dialects.ir.builder import erase
 from tensorscript.dialects.origins import Origins
+from tensorscript.passes.analysis.aliasing import is_private, is_written, may_change, overlaps_target
 from tensorscript.passes.analysis.functions import host_functions
 from tensorscript.passes.analysis.invariants import Invariants
 from tensorscript.passes.analysis.nests import Contraction, Nest, arithmetic_cost, loads_in, points, reductions_in
-from tensorscript.passes.analysis.statements import (
-    Statement,
-    is_private,
-    is_written,
-    may_change,
-    overlaps_target,
-    read,
-    rewrite,
-    statements,
-    tensor_of,
-)
+from tensorscript.passes.analysis.statements import Statement, read, rewrite, statements, tensor_of
 
 LARGEST_FORMULA = 240
 """In nodes: beyond it a kernel runs out of registers, and takes long to compile."""

@@ -17,8 +17,9 @@ from tensorscript.dialects.interface import (
     extend_interface,
 )
 from tensorscript.dialects.ir.builder import Builder, erase
+from tensorscript.passes.analysis.aliasing import is_exposed
 from tensorscript.passes.analysis.functions import host_functions
-from tensorscript.passes.analysis.invariants import Invariants, is_exposed, is_movable
+from tensorscript.passes.analysis.invariants import Invariants, is_movable
 
 
 class _Initializer:

@@ -16,13 +16,11 @@ from tensorscript.dialects.ir.builder import Builder, erase
 from tensorscript.dialects.ir.builder import replace as replace_op
 from tensorscript.dialects.operators.torch.quantized import centred, from_level, match_level, to_level
 from tensorscript.dialects.origins import Role
+from tensorscript.passes.analysis.aliasing import is_private, is_written, may_change
 from tensorscript.passes.analysis.functions import host_blocks
 from tensorscript.passes.analysis.nests import Nest, loads_in, reductions_in
 from tensorscript.passes.analysis.statements import (
     Statement,
-    is_private,
-    is_written,
-    may_change,
     new_tensor,
     read,
     rewrite,

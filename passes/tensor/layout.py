@@ -16,8 +16,10 @@ from tensorscript.dialects.formula.index import ONE
 from tensorscript.dialects.formula.rewrite import slope
 from tensorscript.dialects.ir.internals import set_type
 from tensorscript.dialects.target import target_of
+from tensorscript.passes.analysis.aliasing import is_private
 from tensorscript.passes.analysis.nests import Contraction, Nest, guess, loads_in, points, reductions_in
-from tensorscript.passes.analysis.statements import all_statements, is_private, read, tensor_of
+from tensorscript.passes.analysis.products import FEW_CHANNELS, FEW_COLUMNS, column_loop
+from tensorscript.passes.analysis.statements import all_statements, read, tensor_of
 from tensorscript.passes.analysis.stepping import (
     split_divided_loops,
     step,
@@ -26,17 +28,9 @@ from tensorscript.passes.analysis.stepping import (
     vectorizable_loops,
 )
 
-FEW_CHANNELS, FEW_COLUMNS = 8, 4
-
 
 def _dimension_along(index: Sequence[Expr], loop: Expr) -> int | None:
     return next((d for d in reversed(range(len(index))) if slope(index[d], loop) is ONE), None)
-
-
-def column_loop(nest: Nest, contraction: Contraction) -> Expr | None:
-    """The loop over a product's output channels, along which it is vectorised."""
-    own = contraction.own_loops(contraction.right, nest.long_loops)
-    return max(reversed(own), key=lambda loop: min(guess(loop.extent), 16), default=None)
 
 
 def _channel_loop(nest: Nest) -> tuple[Expr, Expr] | None:

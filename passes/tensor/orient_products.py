@@ -10,11 +10,12 @@ from xdsl.passes import ModulePass
 
 from tensorscript.dialects.formula import TRUE, Op, reduce, transform
 from tensorscript.dialects.formula.index import ONE
+from tensorscript.passes.analysis.aliasing import is_private
 from tensorscript.passes.analysis.invariants import Invariants, statements_of_a_call
 from tensorscript.passes.analysis.nests import Contraction, guess, points
-from tensorscript.passes.analysis.statements import Statement, is_private, read, rewrite, tensor_of
+from tensorscript.passes.analysis.products import MOST_DOTTED_ROWS
+from tensorscript.passes.analysis.statements import Statement, read, rewrite, tensor_of
 from tensorscript.passes.analysis.stepping import step
-from tensorscript.passes.tensor.pack import MOST_DOTTED_ROWS
 
 
 def _orient(op: Statement, invariants: Invariants) -> None:

@@ -1,14 +1,17 @@
-"""The `pack-operands` pass."""
+"""The `pack-operands` pass. `analysis.products` explains rows, columns, depth and the two forms of a product."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from tensorscript.dialects import aten
+from tensorscript.dialects.dtypes import FLOAT32
 from tensorscript.dialects.formula import (
     TRUE,
     Expr,
@@ -29,15 +32,25 @@ from tensorscript.dialects.formula import (
     variable,
 )
 from tensorscript.dialects.formula.index import ONE, ZERO
-from tensorscript.dialects.formula.rewrite import masked, rebuild, slope
+from tensorscript.dialects.formula.rewrite import masked, slope
 from tensorscript.dialects.ir.builder import Builder
-from tensorscript.dialects.origins import Origins, Role
+from tensorscript.dialects.origins import Role
 from tensorscript.dialects.target import Target, target_of
 from tensorscript.passes.analysis.invariants import Invariants, statements_of_a_call
-from tensorscript.passes.analysis.nests import Contraction, Nest, guess, loads_in, points
+from tensorscript.passes.analysis.nests import Contraction, Nest, guess, is_indirect, loads_in, points
+from tensorscript.passes.analysis.products import (
+    FEW_CHANNELS,
+    FEW_COLUMNS,
+    FEW_ROWS,
+    MOST_DOTTED_ROWS,
+    column_loop,
+    loops_of,
+    with_copy,
+    with_load,
+    with_unit_depth,
+)
 from tensorscript.passes.analysis.statements import (
     Statement,
-    dimension_sizes,
     is_made_in_group,
     new_tensor,
     read,
@@ -49,6 +62,7 @@ from tensorscript.passes.analysis.statements import (
     whole,
 )
 from tensorscript.passes.analysis.stepping import (
+    REUSE,
     split_divided_loops,
     step,
     typical_address,
@@ -56,85 +70,184 @@ from tensorscript.passes.analysis.stepping import (
     vectorizable_loops,
 )
 from tensorscript.passes.analysis.tiles import ANY_HEIGHT, left_by, panel_width
-from tensorscript.passes.tensor.layout import FEW_CHANNELS, FEW_COLUMNS, column_loop
 
-FEW_ROWS = 8
-"""With fewer rows than this, packing a weight for one use costs more than it saves."""
-MOST_DOTTED_ROWS = 48
-REUSE = 8
+SHORTEST_DOT_PRODUCT = 128
+"""Adding up the lanes at the end of a dot product is a small share of one that is so long."""
 LARGEST_TAILORED_WEIGHT = 1 << 16
 """In bytes. A larger frozen weight is packed alike for any number of rows, so that the code for all sizes shares it."""
+SMALL_WEIGHTS_PER_CACHE = 8
+"""A weight of which so many fit into the second-level cache stays there in any order, and needs no panels."""
+STRIDED_STORE_PENALTY = 2
+"""The factor on the cost of vectorising along a loop whose stores are not consecutive."""
 
 
-def _swap(nest: Nest, old: Expr, new: Expr) -> Nest:
-    return nest.mapped(transform(lambda part: new if part is old else part, within=old.args[0]))
+class _DotProducts(NamedTuple):
+    """The decision to run a product as dot products, with the copy that this needs, if any."""
+
+    copies_weight: bool = False
+    """Whether the weight is copied so that its depth has stride 1."""
+    window_taps: tuple[Expr, ...] = ()
+    """If the windows of a convolution are gathered: its taps, in the order in which the weight stores them."""
 
 
-def _ordered(nest: Nest, access: Expr, taps: tuple[Expr, ...]) -> list[Expr]:
-    return [loop for loop in (*nest.loops, *taps) if loop in access.free]
+def _merged(loops: Sequence[Expr]) -> tuple[Expr, dict[Expr, Expr]]:
+    """One variable that runs over all combinations of some loops, and each of those in terms of it."""
+    extents = [plain(loop.extent) for loop in loops]
+    merged = variable(as_size(product(extents)))
+    return merged, {loop: as_expr(index) for loop, index in zip(loops, unravel(merged, extents))}
 
 
-def _padded_copy(builder: Builder, access: Expr) -> Expr | None:
-    """Give a load with a static border a copy of its tensor that has the border in it."""
-    shape, index = aten.info_of(tensor_of(access)).shape, access.position
-    if None in shape[1:] or any(leaf.op is Op.SYMBOL for i in index[1:] for leaf in i.free):
+@dataclass(frozen=True, eq=False)
+class _Product:
+    """A statement whose one reduction is a contraction."""
+
+    op: Statement
+    nest: Nest
+    contraction: Contraction
+    target: Target
+    invariants: Invariants
+
+    @property
+    def rows(self) -> list[Expr]:
+        """Without the loops that the statement shares with its group."""
+        loops = [loop for loop in self.nest.loops[shared_loops(self.op) :] if loop.extent is not ONE]
+        return self.contraction.own_loops(self.contraction.left, loops)
+
+    @property
+    def has_many_rows(self) -> bool:
+        return points(self.rows) >= FEW_ROWS
+
+    @property
+    def is_packed_once(self) -> bool:
+        """Whether a copy of the weight would be hoisted, and so serve many runs of the product."""
+        return self.invariants.outlasts(tensor_of(self.contraction.right), self.op)
+
+    def prepared(self) -> Nest | None:
+        """The nest for the better form of the product, after the copies that it needs. None if neither form suits."""
+        column = column_loop(self.nest, self.contraction)
+        if column is not None and guess(column.extent) < FEW_COLUMNS:
+            column = None
+        if (plan := self._choose_dot_products(can_tile=column is not None)) is not None:
+            return self._for_dot_products(plan)
+        return None if column is None else self._for_tiles(column)
+
+    def _choose_dot_products(self, can_tile: bool) -> _DotProducts | None:
+        """Dot products are chosen where columns cannot fill a vector, or the weight would be packed for a few rows."""
+        left, right, depth = self.contraction.left, self.contraction.right, self.contraction.depth
+        is_left_ready, is_right_ready = step(left, depth) is ONE, step(right, depth) is ONE
+        if not can_tile:
+            is_reused = points(right.variables) * REUSE <= points({*self.nest.loops, *self.contraction.taps})
+            if guess(depth.extent) < FEW_CHANNELS or not is_left_ready or not is_reused:
+                return None
+            can_copy = depth in right.free and not is_made_in_group(tensor_of(right), self.op)
+            return _DotProducts(copies_weight=can_copy and not is_right_ready)
+        if self.is_packed_once:
+            return None
+        is_long = guess(depth.extent) >= SHORTEST_DOT_PRODUCT
+        if is_long and is_left_ready and is_right_ready and left.mask is TRUE and points(self.rows) <= MOST_DOTTED_ROWS:
+            return _DotProducts()
+        if not self.has_many_rows and not shared_loops(self.op) and (taps := self._taps_of_whole_filters()):
+            return _DotProducts(window_taps=taps)
         return None
-    first = index[0].extent if index[0].op is Op.VARIABLE else shape[0]
-    if first is None:
+
+    def _taps_of_whole_filters(self) -> tuple[Expr, ...]:
+        """A convolution's taps in the order of its weight, if each filter is dense and all read the same windows."""
+        left, right = self.contraction.left, self.contraction.right
+        strides = {tap: step(right, tap) for tap in self.contraction.taps if tap.extent is not ONE}
+        known = {tap: stride.data for tap, stride in strides.items() if stride is not None and stride.op is Op.CONST}
+        if len(strides) < 2 or len(known) < len(strides) or not left.variables <= {*self.rows, *self.contraction.taps}:
+            return ()
+        taps = tuple(sorted(known, key=lambda tap: -known[tap]))
+        merged, parts = _merged(taps)
+        return taps if step(substitute(right, parts), merged) is ONE else ()
+
+    def _for_dot_products(self, plan: _DotProducts) -> Nest:
+        """Make both sides consecutive along the sum."""
+        nest, left, right, total = self.nest, self.contraction.left, self.contraction.right, self.contraction.total
+        if plan.copies_weight:
+            return with_copy(self.op, nest, right, loops_of(right, nest, total.taps), Role.PACK)
+        if not plan.window_taps:
+            return nest
+        merged, parts = _merged(plan.window_taps)
+        origins = self.op.origins.data.helper(Role.WINDOWS)
+        windows = stash(Builder.at(self.op), [*self.rows, *plan.window_taps], left, origins)
+        term = transform(lambda part: windows if part is left else part, within=left.tensor)(total.body)
+        dot = reduce(Op.ADD, substitute(term, parts), [merged])
+        return nest.mapped(transform(lambda part: dot if part is total else part, within=left.tensor))
+
+    def _for_tiles(self, column: Expr) -> Nest:
+        nest = _with_one_row_loop(self._with_prepared_left(), self.rows)
+        contraction = Contraction.within(nest)
+        if contraction is None or not self._pays_to_pack(column):
+            return nest
+        return _with_panels(self.op, nest, contraction, column, self._panel_width(column, contraction.total))
+
+    def _with_prepared_left(self) -> Nest:
+        """A tile reads the left side one element at a time: best consecutive ones, and without a mask."""
+        left, depth = self.contraction.left, self.contraction.depth
+        is_worth_copying = self.has_many_rows or step(left, depth) is None
+        if not is_worth_copying or is_made_in_group(tensor_of(left), self.op):
+            return self.nest
+        if guess(depth.extent) >= FEW_CHANNELS:
+            return with_unit_depth(self.op, self.nest, self.contraction)
+        padded = None if left.mask is TRUE else _padded_copy(self.op, left)
+        return self.nest if padded is None else with_load(self.nest, left, padded)
+
+    def _pays_to_pack(self, column: Expr) -> bool:
+        if self.is_packed_once:
+            return True
+        taps = self.contraction.taps
+        is_small = points([column, *taps]) * FLOAT32.itemsize <= self.target.l2_bytes // SMALL_WEIGHTS_PER_CACHE
+        # Every block of a group reads the weight again, and a length that is not known yet may be long.
+        may_be_long = bool(shared_loops(self.op)) and any(tap.extent.op is not Op.CONST for tap in taps)
+        is_fine_as_it_is = is_small and not may_be_long and step(self.contraction.right, column) is ONE
+        return self.has_many_rows and not is_fine_as_it_is
+
+    def _panel_width(self, column: Expr, total: Expr) -> int:
+        right = self.contraction.right
+        is_large = points(right.variables) * right.dtype.itemsize > LARGEST_TAILORED_WEIGHT
+        rows = ANY_HEIGHT if is_large and self.invariants.is_frozen(tensor_of(right)) else points(self.rows)
+        depth = points(self.contraction.taps)
+        return panel_width(left_by(self.target, total), guess(column.extent), rows, depth, total.dtype.itemsize)
+
+
+def _is_inside(position: list[Expr], sizes: list[Size]) -> Expr:
+    return all_of((index >= 0) & (index < size) for index, size in zip(position, sizes))
+
+
+def _padded_copy(op: Statement, access: Expr) -> Expr | None:
+    """For a load that is masked just where it leaves its tensor: a plain load from a copy that has the border in it.
+
+    Only the first dimension, the batch, may have a size that is not known yet.
+    """
+    info = aten.info_of(tensor_of(access))
+    batch, *inner = access.position
+    if None in info.shape[1:] or any(leaf.op is Op.SYMBOL for index in inner for leaf in index.free):
         return None
-    sizes: list[Size] = [first, *(size or 0 for size in shape[1:])]
-    margins = [0, *(max(-i.low, 0) for i in index[1:])]
-    loops = [variable(first), *(variable(i.high + margin + 1) for i, margin in zip(index[1:], margins[1:]))]
-    source = [i - margin for i, margin in zip(whole(loops), margins)]
-    valid = all_of((i >= 0) & (i < size) for i, size in zip(source, sizes))
-    if access.args[1] is not all_of((i >= 0) & (i < size) for i, size in zip(index, sizes)):
+    batch_size = batch.extent if batch.op is Op.VARIABLE else info.shape[0]
+    if batch_size is None:
         return None
-    order = aten.info_of(tensor_of(access)).order
-    copy = new_tensor(
-        builder, loops, load(access.args[0], source, valid, access.args[2]), Origins.of("", Role.PAD), order
-    )
-    return load(symbol_of(copy), [i + margin for i, margin in zip(index, margins)])
+    sizes: list[Size] = [batch_size, *(size for size in info.shape[1:] if size is not None)]
+    if access.mask is not _is_inside([batch, *inner], sizes):
+        return None
+    margins = [0, *(max(-index.low, 0) for index in inner)]
+    loops = [variable(batch_size), *(variable(index.high + margin + 1) for index, margin in zip(inner, margins[1:]))]
+    source = [index - margin for index, margin in zip(whole(loops), margins)]
+    value = load(access.tensor, source, _is_inside(source, sizes), access.other)
+    copy = new_tensor(Builder.at(op), loops, value, op.origins.data.helper(Role.PAD), info.order)
+    return load(symbol_of(copy), [index + margin for index, margin in zip(access.position, margins)])
 
 
-def _prepare_left(builder: Builder, nest: Nest, contraction: Contraction) -> Nest:
-    """The rows of a product are read one number at a time, best one after another."""
-    left, depth = contraction.left, contraction.taps[-1]
-    if guess(depth.extent) >= FEW_CHANNELS:
-        return with_unit_depth(builder, nest, contraction)
-    padded = None if left.args[1] is TRUE else _padded_copy(builder, left)
-    return nest if padded is None else _swap(nest, left, padded)
-
-
-def with_unit_depth(builder: Builder, nest: Nest, contraction: Contraction) -> Nest:
-    """Copy the left side of a product, unless it has stride 1 along the innermost sum."""
-    left, depth = contraction.left, contraction.taps[-1]
-    index = left.position
-    if step(left, depth) is ONE or depth not in left.free:
-        return nest
-    is_window = step(left, depth) is not None and any(len(i.variables) > 1 for i in index)
-    if not is_window:
-        return _swap(
-            nest, left, stash(builder, _ordered(nest, left, contraction.taps), left, Origins.of("", Role.TRANSPOSE))
-        )
-    tensor = tensor_of(left)
-    channel = next(d for d, i in enumerate(index) if depth in i.free)
-    loops = [variable(size) for size in dimension_sizes(builder, tensor)]
-    order = (*(d for d in range(len(loops)) if d != channel), channel)
-    copy = new_tensor(builder, loops, load(left.args[0], whole(loops)), Origins.of("", Role.TRANSPOSE), order)
-    return _swap(nest, left, rebuild(left, (symbol_of(copy), *left.args[1:])))
-
-
-def _merge_rows(nest: Nest, rows: list[Expr]) -> Nest:
-    """One loop over all rows, so that a register tile need not end where an image row does."""
+def _with_one_row_loop(nest: Nest, rows: list[Expr]) -> Nest:
+    """One loop over all rows, so that a register tile need not end where a row of an image does."""
     if len(rows) < 2:
         return nest
-    extents = [plain(loop.extent) for loop in rows]
-    row = variable(as_size(product(extents)))
-    loops = [row if loop is rows[-1] else loop for loop in nest.loops if loop not in set(rows[:-1])]
-    return nest.reindexed(loops, dict(zip(rows, unravel(row, extents))))
+    row, parts = _merged(rows)
+    outer_rows = set(rows[:-1])
+    return nest.reindexed([row if loop is rows[-1] else loop for loop in nest.loops if loop not in outer_rows], parts)
 
 
-def _pack_right(builder: Builder, nest: Nest, contraction: Contraction, column: Expr, width: int) -> Nest:
+def _with_panels(op: Statement, nest: Nest, contraction: Contraction, column: Expr, width: int) -> Nest:
     """Store the weight in panels of `width` columns, in just the order in which a register tile reads it."""
     panel, lane = variable((column.extent + width - 1) // width), variable(width)
     index = whole([panel])[0] * width + lane
@@ -142,128 +255,66 @@ def _pack_right(builder: Builder, nest: Nest, contraction: Contraction, column: 
     right = contraction.right
     outer = [loop for loop in nest.loops if loop in right.free and loop is not column]
     source = masked(substitute(right, {column: index}), exists)
-    packed = stash(builder, [*outer, panel, *contraction.taps, lane], source, Origins.of("", Role.PACK))
+    packed = stash(Builder.at(op), [*outer, panel, *contraction.taps, lane], source, op.origins.data.helper(Role.PACK))
     loops = [*(loop for loop in nest.loops if loop is not column), panel, lane]
-    nest = _swap(nest, right, packed).reindexed(loops, {column: index})
+    nest = with_load(nest, right, packed).reindexed(loops, {column: index})
     if exists is TRUE:
         return nest
-    inner = set(loads_in(*(part for part in nodes(nest.value) if part.op is Op.REDUCE)))
-    guard = transform(
-        lambda part: masked(part, exists) if part.op is Op.LOAD and part not in inner else part, within=lane
+    # The last panel is filled up with zeros, so only the epilogue and the store must avoid the missing columns.
+    summed = set(loads_in(*(part for part in nodes(nest.value) if part.op is Op.REDUCE)))
+    guarded = nest.mapped(
+        transform(lambda part: masked(part, exists) if part.op is Op.LOAD and part not in summed else part, within=lane)
     )
-    guarded = nest.mapped(guard)
     return replace(guarded, mask=guarded.mask & exists)
 
 
-def _as_dot_products(builder: Builder, nest: Nest, contraction: Contraction, rows: list[Expr]) -> Nest | None:
-    """Gather the few windows of a convolution in the order of its weight, whose filters are then read as they lie."""
-    left, right = contraction.left, contraction.right
-    steps = {tap: step(right, tap) for tap in contraction.taps if tap.extent is not ONE}
-    is_shared = left.variables <= {*rows, *contraction.taps}
-    if len(steps) < 2 or not is_shared or any(stride is None or stride.op is not Op.CONST for stride in steps.values()):
-        return None
-    taps = sorted(steps, key=lambda tap: -plain(steps[tap]))
-    extents = [plain(tap.extent) for tap in taps]
-    merged = variable(as_size(product(extents)))
-    parts = {tap: as_expr(index) for tap, index in zip(taps, unravel(merged, extents))}
-    if step(substitute(right, parts), merged) is not ONE:
-        return None
-    windows = stash(builder, [*rows, *taps], left, Origins.of("", Role.WINDOWS))
-    term = transform(lambda part: windows if part is left else part, within=left.args[0])(contraction.total.args[0])
-    total = reduce(Op.ADD, substitute(term, parts), [merged])
-    return nest.mapped(transform(lambda part: total if part is contraction.total else part, within=left.args[0]))
+def _likely_vector_loop(op: Statement, nest: Nest, target: Target) -> Expr | None:
+    """The loop that a nest will be vectorised along, if the operands that it reuses are packed to suit."""
+    usual, shared = nest.usual(), set(nest.loops[: shared_loops(op)])
+
+    def cost(loop: Expr) -> float:
+        loads = vector_cost(usual, loop, target.lanes(), typical_address, counts_store=False)
+        is_consecutive = slope(typical_address(nest.target, nest.position), loop) is ONE
+        return loads if is_consecutive else loads * STRIDED_STORE_PENALTY
+
+    return min((loop for loop in vectorizable_loops(usual) if loop not in shared), key=cost, default=None)
 
 
-def _suits_dot_products(contraction: Contraction, rows: list[Expr]) -> bool:
-    """Whether a weight that would be packed for one use is better read as it lies."""
-    depth = contraction.taps[-1]
-    is_deep = guess(depth.extent) >= 128 and all(
-        step(side, depth) is ONE for side in (contraction.left, contraction.right)
-    )
-    return is_deep and points(rows) <= MOST_DOTTED_ROWS and contraction.left.args[1] is TRUE
-
-
-def _along_depth(op: Statement, nest: Nest, contraction: Contraction) -> Nest | None:
-    """With too few columns to fill a vector, lanes run along the sum, and so must the weight."""
-    left, right, depth = contraction.left, contraction.right, contraction.taps[-1]
-    is_reused = points(right.variables) * REUSE <= points({*nest.loops, *contraction.taps})
-    if guess(depth.extent) < FEW_CHANNELS or step(left, depth) is not ONE or not is_reused:
-        return None
-    if step(right, depth) is ONE or depth not in right.free or is_made_in_group(tensor_of(right), op):
+def _with_reused_operands_packed(op: Statement, nest: Nest, target: Target) -> Nest:
+    """Copy the operands that are read many times, and with a stride, into the order of the loops."""
+    lead = _likely_vector_loop(op, nest, target)
+    if lead is None:
         return nest
-    return _swap(
-        nest, right, stash(Builder.at(op), _ordered(nest, right, contraction.taps), right, Origins.of("", Role.PACK))
-    )
-
-
-def _pack_product(
-    op: Statement, nest: Nest, contraction: Contraction, target: Target, invariants: Invariants
-) -> Nest | None:
-    column = column_loop(nest, contraction)
-    if nest.combine is not None:
-        return None
-    if column is None or guess(column.extent) < FEW_COLUMNS:
-        return _along_depth(op, nest, contraction)
-    loops = nest.loops[shared_loops(op) :]
-    rows = contraction.own_loops(contraction.left, [loop for loop in loops if loop.extent is not ONE])
-    is_reused = points(rows) >= FEW_ROWS
-    builder, right = Builder.at(op), contraction.right
-    lasts = invariants.outlasts(tensor_of(right), op)
-    if not lasts and _suits_dot_products(contraction, rows):
-        return nest
-    if (
-        not (is_reused or lasts or shared_loops(op))
-        and (dots := _as_dot_products(builder, nest, contraction, rows)) is not None
-    ):
-        return dots
-    is_awkward = is_reused or step(contraction.left, contraction.taps[-1]) is None
-    if is_awkward and not is_made_in_group(tensor_of(contraction.left), op):
-        nest = _prepare_left(builder, nest, contraction)
-    nest = _merge_rows(nest, rows)
-    found = Contraction.within(nest)
-    is_small = step(right, column) is ONE and points([column, *contraction.taps]) * 4 <= target.l2_bytes // 8
-    # Every block reads it again, and a length that is not known yet may be long.
-    is_small = is_small and not (shared_loops(op) and any(loop.extent.op is not Op.CONST for loop in contraction.taps))
-    if found is None or not (lasts or (is_reused and not is_small)):
-        return nest
-    room = left_by(target, found.total)
-    is_large = points(right.variables) * right.dtype.itemsize > LARGEST_TAILORED_WEIGHT
-    count = ANY_HEIGHT if is_large and invariants.is_frozen(tensor_of(right)) else points(rows)
-    width = panel_width(room, guess(column.extent), count, points(contraction.taps), found.total.dtype.itemsize)
-    return _pack_right(builder, nest, found, column, width)
-
-
-def _pack_reused(op: Statement, nest: Nest, target: Target) -> Nest:
-    """Copy small operands that are read many times, and against their grain, into the order of the loops."""
-    usual = nest.usual()
-    loops = [loop for loop in vectorizable_loops(usual) if loop not in set(nest.loops[: shared_loops(op)])]
-    if not loops:
-        return nest
-    lanes = target.lanes()
-    along = {loop: vector_cost(usual, loop, lanes, typical_address, counts_store=False) for loop in loops}
-    stored = typical_address(nest.target, nest.position)
-    lead = min(loops, key=lambda loop: along[loop] * (1 if slope(stored, loop) is ONE else 2))
-    for access, within in list(usual.accesses()):
-        taps = tuple(tap for reduction in within for tap in reduction.args[1:])
-        reads = points({*within[-1].variables, *within[-1].args[1:]} if within else nest.loops)
+    for access, within in list(nest.usual().accesses()):
+        reads = points({*within[-1].variables, *within[-1].taps} if within else nest.loops)
         is_reused = points(access.variables) * REUSE <= reads
-        is_regular = not any(i.reads_memory for i in access.args[1:]) and all(
-            v.extent.is_uniform for v in access.variables
-        )
+        is_regular = not is_indirect(access) and all(loop.extent.is_uniform for loop in access.variables)
         stride = step(access, lead)
-        is_settled = access.args[0] is not nest.target and not is_made_in_group(tensor_of(access), op)
-        if is_reused and is_regular and stride is not ONE and stride is not ZERO and is_settled:
-            order = [loop for loop in _ordered(nest, access, taps) if loop is not lead]
-            nest = _swap(nest, access, stash(Builder.at(op), [*order, lead], access, Origins.of("", Role.PACK)))
+        is_complete = access.tensor is not nest.target and not is_made_in_group(tensor_of(access), op)
+        if is_reused and is_regular and is_complete and stride is not ONE and stride is not ZERO:
+            taps = [tap for reduction in within for tap in reduction.taps]
+            outer = [loop for loop in loops_of(access, nest, taps) if loop is not lead]
+            nest = with_copy(op, nest, access, [*outer, lead], Role.PACK)
     return nest
 
 
 @dataclass(frozen=True)
 class PackOperands(ModulePass):
-    """Copies operands into the order in which their kernel reads them, and gives products their loops: one over
-    all rows, and two over columns (panels, and the lanes of one).
+    """Copies operands into the order in which their kernel reads them.
 
-    A copy of a frozen weight is then hoisted, and made only once.
+    A product gets one loop over all its rows and two over its columns: panels, and the lanes of one panel.
+
+        %y = aten.compute "linear", <"i0 < 96, i1 < 256; sum([i2 < 128], a0[i0, i2] * a1[i1, i2])"> (%x, %w)
+
+    becomes
+
+        %p = aten.compute "linear:pack", <"i0 < 16, i1 < 128, i2 < 16; a0[16 * i0 + i2, i1]"> (%w)
+        %y = aten.allocate <"i0 < 96, i1 < 256">
+        aten.write "linear", <"i0 < 96, i1 < 16, i2 < 16;
+            sum([i3 < 128], a1[i0, i3] * a2[i1, i3, i2]), True, i0, 16 * i1 + i2"> (%y, %x, %p)
+
+    `hoist-frozen` then makes the copy of a frozen weight only once. Any other weight is copied in every call, so a
+    product of few rows leaves it as it is, and runs as dot products.
     """
 
     name = "pack-operands"
@@ -273,8 +324,10 @@ class PackOperands(ModulePass):
         for statement, invariants in statements_of_a_call(op):
             original = read(statement)
             nest = original if shared_loops(statement) else split_divided_loops(original)
-            contraction = Contraction.within(nest)
-            packed = contraction and _pack_product(statement, nest, contraction, target, invariants)
-            packed = packed or _pack_reused(statement, nest, target)
+            packed = None
+            if nest.combine is None and (contraction := Contraction.within(nest)) is not None:
+                packed = _Product(statement, nest, contraction, target, invariants).prepared()
+            if packed is None:
+                packed = _with_reused_operands_packed(statement, nest, target)
             if packed is not original:
                 rewrite(statement, packed)

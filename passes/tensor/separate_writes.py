@@ -12,16 +12,9 @@ from tensorscript.dialects import aten
 from tensorscript.dialects.dtypes import INDEX, INT64
 from tensorscript.dialects.formula import Expr, cast
 from tensorscript.dialects.ir.builder import Builder
+from tensorscript.passes.analysis.aliasing import may_alias, overlaps_target
 from tensorscript.passes.analysis.nests import loads_in
-from tensorscript.passes.analysis.statements import (
-    all_statements,
-    may_alias,
-    overlaps_target,
-    read,
-    rewrite,
-    stash,
-    tensor_of,
-)
+from tensorscript.passes.analysis.statements import all_statements, read, rewrite, stash, tensor_of
 
 
 def _separate(op: aten.WriteOp) -> None:

@@ -14,9 +14,9 @@ from tensorscript.dialects.ir.builder import Builder
 from tensorscript.dialects.target import Target, target_of
 from tensorscript.passes.analysis.invariants import statements_of_a_call
 from tensorscript.passes.analysis.nests import Contraction, guess, points, points_in_batch
+from tensorscript.passes.analysis.products import FEW_ROWS
 from tensorscript.passes.analysis.statements import Statement, read, rewrite, shared_loops, stash
 from tensorscript.passes.analysis.stepping import step
-from tensorscript.passes.tensor.pack import FEW_ROWS
 
 MOST_PARTS_OF_ANY_SIZE = 6
 

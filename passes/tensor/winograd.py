@@ -46,6 +46,7 @@ from tensorscript.dialects.origins import Origins, Role
 from tensorscript.dialects.target import Target, target_of
 from tensorscript.passes.analysis.invariants import Invariants, statements_of_a_call
 from tensorscript.passes.analysis.nests import Contraction, Nest, guess, points, points_in_batch
+from tensorscript.passes.analysis.products import column_loop, with_unit_depth
 from tensorscript.passes.analysis.statements import (
     Statement,
     dimension_sizes,
@@ -58,8 +59,6 @@ from tensorscript.passes.analysis.statements import (
     tensor_of,
     whole,
 )
-from tensorscript.passes.tensor.layout import column_loop
-from tensorscript.passes.tensor.pack import with_unit_depth
 from tensorscript.passes.tensor.winograd_checks import is_drowned, is_uneven, largest_magnitude
 from tensorscript.passes.tensor.winograd_transforms import TAPS, Winograd, on_both_axes
 
@@ -314,7 +313,7 @@ def _convert(op: Statement, target: Target, invariants: Invariants, group: int) 
         return False
     outputs = _choose(nest, contraction, axes, column, target, invariants.outlasts(tensor_of(right), op))
     if outputs:
-        _Layer(op, with_unit_depth(Builder.at(op), nest, contraction), axes, column, outputs, target).emit(group)
+        _Layer(op, with_unit_depth(op, nest, contraction), axes, column, outputs, target).emit(group)
     return bool(outputs)
 
 

@@ -1,0 +1,61 @@
+"""How many cycles a nest takes on one core.
+
+The estimate is rough. It serves to compare a kernel with the cost of waking a thread or of missing the cache, and
+those are a hundred times apart. For `y[i] = exp(x[i])` over 4096 elements, with 8 lanes:
+
+    computing   4096 * (16 for exp + 1 load) / 8 lanes / 2 a cycle = 4352
+    moving      (4096 read + 4096 written) / 8 a cycle             = 1024
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable
+
+from tensorscript.dialects.formula import Expr, Op, nodes
+from tensorscript.dialects.kernel import Schedule
+from tensorscript.dialects.target import Target
+from tensorscript.passes.analysis.nests import Nest, arithmetic_cost, guess, loads_in, points, reductions_in
+
+INSTRUCTIONS_PER_CYCLE = 2
+"""A core has two vector units, and two ports for loads."""
+ELEMENTS_PER_CYCLE = 8
+"""What the second-level cache delivers or takes: 32 bytes of float32."""
+MOST_READS_PER_RESULT = 64
+"""A tensor counts as at most this many times the result. The arithmetic of a long reduction hides the other reads."""
+
+Count = Callable[[Iterable[Expr]], int]
+"""Estimates how many combinations of values some loops have, as `points` does."""
+
+
+def computing_cycles(nest: Nest, target: Target, count: Count = points) -> float:
+    """The time that the instructions of a nest take, if it is vectorised and its operands are in the nearest cache."""
+
+    def cost(formula: Expr, evaluations: int) -> float:
+        loads = sum(part.op is Op.LOAD for part in nodes(formula, enter=lambda part: part.op is not Op.REDUCE))
+        own = evaluations * (arithmetic_cost(formula) + loads) / INSTRUCTIONS_PER_CYCLE / target.lanes()
+        return own + sum(cost(total.body, count({*total.variables, *total.taps})) for total in reductions_in(formula))
+
+    return cost(nest.value, count(nest.loops))
+
+
+def _moving_cycles(nest: Nest) -> float:
+    written = points(nest.loops)
+    read = sum(min(points(access.variables), written * MOST_READS_PER_RESULT) for access in loads_in(*nest.formulas))
+    return (read + written) / ELEMENTS_PER_CYCLE
+
+
+def cycles(nest: Nest, target: Target) -> int:
+    """The time to compute a nest and to move its data, apart from its rare reductions."""
+    usual = nest.usual()
+    return int(computing_cycles(usual, target) + _moving_cycles(usual))
+
+
+def cycles_of_task(nest: Nest, schedule: Schedule, target: Target) -> int:
+    """The time of one iteration of the loops that threads share out."""
+    # A task may hold more than the typical size, so the numbers of tasks are not rounded up.
+    tasks = math.prod(
+        max(guess(nest.loops[position].extent), 1) / (schedule.step_of(position) * tiles)
+        for position, tiles in schedule.order[: schedule.parallel]
+    )
+    return int(cycles(nest, target) / tasks) + 1

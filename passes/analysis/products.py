@@ -1,0 +1,80 @@
+"""What the passes that prepare products and convolutions share.
+
+In `y[i, j] = sum([k], x[i, k] * w[j, k])`, `x` is the left side and `w` the right side, or weight. The *rows* are the
+loops that only the left side uses (`i`), the *columns* those that only the right side uses (`j`), and the *depth* is
+the innermost variable of the sum (`k`). A product runs in one of two forms:
+
+- as *register tiles*: the lanes of a vector are columns, and each element of the left side is broadcast to them;
+- as *dot products*: the lanes run along the depth, and are added up at the end.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tensorscript.dialects.formula import Expr, load, transform, variable
+from tensorscript.dialects.formula.index import ONE
+from tensorscript.dialects.formula.rewrite import rebuild
+from tensorscript.dialects.ir.builder import Builder
+from tensorscript.dialects.origins import Role
+from tensorscript.passes.analysis.nests import Contraction, Nest, guess
+from tensorscript.passes.analysis.statements import (
+    Statement,
+    dimension_sizes,
+    new_tensor,
+    stash,
+    symbol_of,
+    tensor_of,
+    whole,
+)
+from tensorscript.passes.analysis.stepping import step
+
+FEW_CHANNELS = 8
+"""Fewer channels than this do not fill a vector, so nothing is gained by laying them side by side."""
+FEW_COLUMNS = 4
+"""With fewer columns than this, most lanes of a register tile would be idle."""
+FEW_ROWS = 8
+"""With fewer rows than this, packing a weight for one use costs more than it saves."""
+MOST_DOTTED_ROWS = 48
+"""Up to so many rows, dot products are quicker than packing a weight for one use and then running register tiles."""
+MOST_LANES = 16
+"""Of float32, in the widest vectors. Any loop of this length fills them."""
+
+
+def column_loop(nest: Nest, contraction: Contraction) -> Expr | None:
+    """The loop over a product's output channels, along which its register tiles are vectorised."""
+    columns = contraction.own_loops(contraction.right, nest.long_loops)
+    return max(reversed(columns), key=lambda loop: min(guess(loop.extent), MOST_LANES), default=None)
+
+
+def with_load(nest: Nest, old: Expr, new: Expr) -> Nest:
+    """A nest that evaluates `new` wherever it had the load `old`."""
+    return nest.mapped(transform(lambda part: new if part is old else part, within=old.tensor))
+
+
+def loops_of(access: Expr, nest: Nest, taps: Sequence[Expr]) -> list[Expr]:
+    """The loops and taps that a load depends on, from outermost to innermost."""
+    return [loop for loop in (*nest.loops, *taps) if loop in access.free]
+
+
+def with_copy(op: Statement, nest: Nest, access: Expr, loops: Sequence[Expr], role: Role) -> Nest:
+    """Copy what a load reads into a tensor that has one dimension for each of `loops`, and read that instead."""
+    return with_load(nest, access, stash(Builder.at(op), loops, access, op.origins.data.helper(role)))
+
+
+def with_unit_depth(op: Statement, nest: Nest, contraction: Contraction) -> Nest:
+    """Copy the left side of a product, unless it already has stride 1 along the depth."""
+    left, depth = contraction.left, contraction.depth
+    stride = step(left, depth)
+    if stride is ONE or depth not in left.free:
+        return nest
+    is_window = stride is not None and any(len(index.variables) > 1 for index in left.position)
+    if not is_window:
+        return with_copy(op, nest, left, loops_of(left, nest, contraction.taps), Role.TRANSPOSE)
+    # Windows overlap, so copying each would repeat elements. The whole tensor is copied with its channels last.
+    builder = Builder.at(op)
+    channel = next(dimension for dimension, index in enumerate(left.position) if depth in index.free)
+    loops = [variable(size) for size in dimension_sizes(builder, tensor_of(left))]
+    order = (*(dimension for dimension in range(len(loops)) if dimension != channel), channel)
+    copy = new_tensor(builder, loops, load(left.tensor, whole(loops)), op.origins.data.helper(Role.TRANSPOSE), order)
+    return with_load(nest, left, rebuild(left, (symbol_of(copy), left.mask, left.other, *left.position)))
