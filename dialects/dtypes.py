@@ -65,7 +65,8 @@ class DType:
     def highest(self) -> int | float:
         if self.kind == "float":
             return float("inf")
-        return (1 << (self.bits - (self.kind == "signed"))) - 1
+        value_bits = self.bits - 1 if self.kind == "signed" else self.bits
+        return (1 << value_bits) - 1
 
     @property
     def largest(self) -> int | float:

@@ -79,8 +79,10 @@ class CompileError(RuntimeError):
 
     def __init__(self, reason: str, chain: Sequence[Place] = ()) -> None:
         self.reason, self.chain = reason, tuple(chain)
-        excerpts = [place.excerpt(caret=place is chain[-1]) for place in reversed(chain)]
-        super().__init__(reason + "".join(f"\n{'called from' if i else 'at'}\n{e}" for i, e in enumerate(excerpts)))
+        lines = [reason]
+        for depth, place in enumerate(reversed(chain)):
+            lines += ["called from" if depth else "at", place.excerpt(caret=place is chain[-1])]
+        super().__init__("\n".join(lines))
 
     def __reduce__(self) -> tuple[type[CompileError], tuple[str, tuple[Place, ...]]]:
         return CompileError, (self.reason, self.chain)

@@ -1,6 +1,18 @@
 """The `module` dialect: classes, interfaces, instances and functions.
 
-Types live in classes and values in instances. Equal instances share one class, and so one copy of its methods.
+Types live in classes and values in instances. Equal instances share one class, and so one copy of its methods:
+
+    module.class @Scale, "model:Scale", [] {
+      module.slot "factor", "attribute", !prim.int
+      module.method "forward", "method" (%self: !module.object<@Scale>, %x: !prim.any) -> !prim.any
+          parameters ["self", "x"] {
+        %factor = module.get_attr "factor" (%self) : !prim.int
+        %0 = prim.mul(%x, %factor) : !prim.any
+        prim.return(%0)
+      }
+    }
+    module.instance @double, @Scale, [["factor", 2]]
+    module.instance @triple, @Scale, [["factor", 3]]
 """
 
 from __future__ import annotations
@@ -11,7 +23,7 @@ from typing import ClassVar, Self, TypeVar, cast
 from weakref import WeakValueDictionary
 
 from xdsl.dialects.builtin import ModuleOp, StringAttr
-from xdsl.ir import Attribute, Data, Dialect, Operation, TypeAttribute
+from xdsl.ir import Attribute, Data, Dialect, Operation, SSAValue, TypeAttribute
 from xdsl.irdl import (
     irdl_attr_definition,
     irdl_op_definition,
@@ -42,6 +54,7 @@ from tensorscript.dialects.ir.base import CallLikeOp, CompactOp, expect, parse_p
 from tensorscript.dialects.terms import (
     Builtin,
     Container,
+    ContainerKind,
     Input,
     Record,
     Ref,
@@ -52,7 +65,7 @@ from tensorscript.dialects.terms import (
 )
 
 OpT = TypeVar("OpT", bound=Operation)
-TENSOR_SLOTS = {"parameter": "_parameters", "buffer": "_buffers"}
+NN_MODULE = "torch.nn.modules.module:Module"
 OWNER = ".owner"
 """After the name of a reflected operator, the class attribute that names the class which defines it."""
 VIRTUAL_BASES = "_virtual_bases"
@@ -61,8 +74,6 @@ CACHED = ".cached"
 """Ends the name of the method that computes an attribute when it is first read."""
 REGISTER = "register "
 """Assigning "parameter", "buffer" or "transient" to this and a name makes the attribute of that name one."""
-REGISTRIES = {**TENSOR_SLOTS, "submodule": "_modules"}
-"""The dict in which `nn.Module` keeps each kind of slot."""
 CALLBACK = "callback"
 """The kind of the `Token` that names a function which is left to Python."""
 
@@ -81,6 +92,16 @@ class MethodKind(StrEnum):
     CLASSMETHOD = auto()
     PROPERTY = auto()
     SETTER = auto()
+
+    @property
+    def takes_instance(self) -> bool:
+        """Whether the first parameter is an object of the class."""
+        return self not in (MethodKind.STATICMETHOD, MethodKind.CLASSMETHOD)
+
+
+TENSOR_SLOTS = {SlotKind.PARAMETER: "_parameters", SlotKind.BUFFER: "_buffers"}
+REGISTRIES = {**TENSOR_SLOTS, SlotKind.SUBMODULE: "_modules"}
+"""The dict in which `nn.Module` keeps each kind of slot."""
 
 
 @irdl_attr_definition
@@ -191,12 +212,13 @@ class FunctionLikeOp(CompactOp):
         _expect_defined(self, defaults)
 
     def print(self, printer: Printer) -> None:
+        def print_argument(argument: SSAValue) -> None:
+            printer.print_operand(argument)
+            printer.print_string(f": {argument.type}")
+
         printer.print_string(" " + ", ".join(spell_property(self, name) for name in self.HEAD) + " ")
         with printer.in_parens():
-            for position, argument in enumerate(self.body.block.args):
-                printer.print_string(", " * bool(position))
-                printer.print_operand(argument)
-                printer.print_string(f": {argument.type}")
+            printer.print_list(self.body.block.args, print_argument)
         printer.print_string(f" -> {self.returns} parameters {self.parameters.text} ")
         if self.defaults.data:
             printer.print_string(f"defaults {self.defaults.text} ")
@@ -277,9 +299,6 @@ class TypeOp(SymbolOp):
             seen.add(key)
 
 
-NN_MODULE = "torch.nn.modules.module:Module"
-
-
 @irdl_op_definition
 class ClassOp(TypeOp):
     """A class type: a Python class with the types of its slots, and the methods that the program can reach."""
@@ -297,7 +316,7 @@ class InterfaceOp(TypeOp):
         """Why `candidate` does not conform, if it does not."""
         for wanted in self.members(MethodOp):
             name = wanted.member.data
-            found = candidate.method(name, "method")
+            found = candidate.method(name, MethodKind.METHOD)
             if found is None:
                 return f"it has no method {name}{wanted.signature}"
             if not found.can_replace(wanted):
@@ -366,7 +385,8 @@ class MethodOp(FunctionLikeOp, MemberOp):
         """Why a call with so many positional arguments, the receiver included, and these keywords fails."""
         names = [name for name in self.parameters.data if name != "/"]
         star = next((i for i, name in enumerate(names) if name.startswith("*")), len(names))
-        if positional > star and not any(len(name) > 1 and name[0] == "*" != name[1] for name in names):
+        takes_any_number = any(name.startswith("*") and name != "*" and not name.startswith("**") for name in names)
+        if positional > star and not takes_any_number:
             return f"takes at most {star} positional argument(s), not {positional}"
         rest = [name for name in names[min(positional, star) :] if not name.startswith("*")]
         if not any(name.startswith("**") for name in names) and (extra := set(keywords) - set(rest)):
@@ -388,7 +408,7 @@ class MethodOp(FunctionLikeOp, MemberOp):
         self.verify_signature()
         owner = self.parent_op()
         arguments = self.body.block.args
-        if isinstance(owner, ClassOp) and self.kind.data in ("method", "property", "setter") and arguments:
+        if isinstance(owner, ClassOp) and self.kind.data.takes_instance and arguments:
             is_own = arguments[0].type == ObjectType(owner.symbol) or self.parameter_names[0].startswith("*")
             expect(is_own, f"the receiver must be an object of @{owner.symbol}")
 
@@ -416,7 +436,7 @@ def type_of_term(user: Operation, term: Term) -> Attribute:
             return prim.FUNCTION if instance is None else ObjectType(instance.cls.data.symbol)
         case tuple():
             return prim.TupleType.of(*[type_of_term(user, part) for part in term])
-        case Container(kind="list"):
+        case Container(kind=ContainerKind.LIST):
             return prim.ListType.of(prim.ANY)
         case Builtin() | Record() | Container():
             return prim.ANY
@@ -520,7 +540,7 @@ class SetAttrOp(CompactOp):
 
     def verify_(self) -> None:
         if slot := _accessed_slot(self):
-            expect(slot.kind.data != "constant", f"{spell(self.member.data)} is a constant")
+            expect(slot.kind.data is not SlotKind.CONSTANT, f"{spell(self.member.data)} is a constant")
             reason = _refusal(self, slot.type, self.value.type)
             expect(reason is None, f"slot {spell(self.member.data)}: {reason}")
 
@@ -541,7 +561,7 @@ class MethodCallOp(CallLikeOp):
             name = "forward"
         expect(cls.has_member(name), f"@{cls.symbol} has no method {spell(name)}")
         labels = [label for label, _ in self.labelled_operands]
-        method = cls.method(name, "method")
+        method = cls.method(name, MethodKind.METHOD)
         if method and not cls.slot(name) and not any(label.startswith("*") for label in labels):
             reason = method.refusal(labels.count(""), [label for label in labels if label])
             expect(reason is None, f"{spell(name)} of @{cls.symbol} {reason}")

@@ -431,7 +431,7 @@ class BreakOp(ExitOp):
 
 @irdl_op_definition
 class ContinueOp(ExitOp):
-    """Starts the next turn of the innermost loop."""
+    """Starts the next iteration of the innermost loop."""
 
     name = "prim.continue"
 

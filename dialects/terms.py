@@ -11,7 +11,7 @@ import math
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from enum import Enum
+from enum import Enum, StrEnum, auto
 from functools import cached_property
 from types import EllipsisType
 from typing import ClassVar, TypeAlias, Union
@@ -57,6 +57,8 @@ class Ref:
 
 
 class Compound:
+    """A frozen dataclass whose fields are terms. Its keyword is its name in lower case: `token<"device", "cpu">`."""
+
     keyword: ClassVar[str]
     by_keyword: ClassVar[dict[str, type[Compound]]] = {}
 
@@ -119,17 +121,27 @@ class Record(Compound):
     items: tuple[Term, ...]
 
 
+class ContainerKind(StrEnum):
+    LIST = auto()
+    DICT = auto()
+    SET = auto()
+
+
 @dataclass(frozen=True)
 class Container(Compound):
     """A list, dict or set. Two with one name are one object. A dict's items are pairs."""
 
-    kind: str
+    kind: ContainerKind
     name: str
     items: tuple[Term, ...]
     cls: Builtin | None = None
     """Of an `OrderedDict` or a `frozenset`."""
     layout: tuple[tuple[int, ...], int] | None = None
     """Of a set whose order is the same in every process: see `frontend.sets.Layout`."""
+
+    def __post_init__(self) -> None:
+        # The parser gives the kind as a string.
+        object.__setattr__(self, "kind", ContainerKind(self.kind))
 
 
 def subterms(term: Term) -> Iterator[Term]:
@@ -228,6 +240,8 @@ def parse_term(parser: AttrParser) -> Term:
         return Compound.by_keyword[word](*fields)
     except TypeError:
         parser.raise_error(f"'{word}' does not take {len(fields)} fields")
+    except ValueError as error:
+        parser.raise_error(str(error))
 
 
 @irdl_attr_definition

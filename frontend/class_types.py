@@ -5,24 +5,23 @@ from __future__ import annotations
 import dis
 import enum
 import types
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, NamedTuple, Protocol
 from weakref import WeakKeyDictionary
 
 from xdsl.ir import Attribute
 
 from tensorscript.dialects import module, prim
+from tensorscript.dialects.module import SlotKind
 from tensorscript.frontend import containers, library, standins
 from tensorscript.frontend.fields import describe, own_fields, slot_fields, tuple_items
-
-if TYPE_CHECKING:
-    from tensorscript.frontend.program import ClassBuilder
 
 SOURCE = "_tensorscript_source"
 """Where a compiled module keeps the `ClassSource` that stands for its Python class."""
 HOOKS = {"_forward_pre_hooks": "_forward_pre_hooks_with_kwargs", "_forward_hooks": "_forward_hooks_with_kwargs"}
+"""A module's tables of hooks, each with the table that tells which of them take keywords."""
 _BOOKKEEPING = (
     "_backward_",
     "_forward_hooks",
@@ -37,7 +36,7 @@ _HIDDEN = {*module.REGISTRIES.values(), "_non_persistent_buffers_set", "_is_full
 class CodeValue:
     """An object that stands for a function, a class or a constant that exists in IR only."""
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: object, **kwargs: object) -> object:
         raise TypeError("this part of a loaded module can be called from its compiled code only")
 
     def __deepcopy__(self, memo: object) -> CodeValue:
@@ -45,7 +44,10 @@ class CodeValue:
 
 
 class ClassSource(Protocol):
-    """Where the members of a class come from: a Python class, or a class of a program that was saved or transformed."""
+    """What a class is made from: a Python class, a trace, or a class of a program that was saved or transformed.
+
+    This is the part that decides the types of slots. `program.MemberSource` adds how its members are translated.
+    """
 
     @property
     def name(self) -> str: ...
@@ -61,18 +63,12 @@ class ClassSource(Protocol):
 
     def is_constant(self, slot: str) -> bool: ...
 
-    def start(self, builder: ClassBuilder) -> None:
-        """Name the class, and add the members that it always has."""
-
-    def add_member(self, builder: ClassBuilder, name: str) -> None:
-        """Add the member of this name, if there is one."""
-
 
 @dataclass(frozen=True)
 class Slot:
     name: str
-    kind: str
-    type: Attribute | ClassType
+    kind: SlotKind = SlotKind.ATTRIBUTE
+    type: Attribute | ClassType = prim.ANY
     fixed: Hashable = None
     """The value of a constant, or which functions the slot holds."""
 
@@ -100,20 +96,15 @@ class ClassType:
         return f"<class type {self.source.name}({', '.join(slot.name for slot in self.slots)})>"
 
 
-def source_of(obj: object) -> ClassSource:
-    from tensorscript.frontend.python.classes import PythonClass
-
-    return _given_source(obj) or PythonClass(type(obj))
-
-
-def _given_source(obj: object) -> ClassSource | None:
+def source_of(obj: object) -> ClassSource | None:
+    """The source that a compiled object names for its class. None for an ordinary one, whose class is its source."""
     found: ClassSource | None = own_fields(obj).get(SOURCE) or vars(type(obj)).get(SOURCE)
     return found
 
 
 def is_instance(obj: object) -> bool:
     """Whether compiled code sees an object as an instance of a class of the program."""
-    if _given_source(obj) or isinstance(obj, enum.Enum):
+    if source_of(obj) or isinstance(obj, enum.Enum):
         return not isinstance(obj, type | tuple)
     is_builtin = isinstance(obj, type | int | float | str | tuple | set | types.FunctionType | CodeValue)
     is_plain = type(obj) in (*containers.LIST_TYPES, *containers.DICT_TYPES)
@@ -124,27 +115,38 @@ def is_compiled_class(cls: type) -> bool:
     return library.is_compiled_source(cls.__module__) or library.qualified_name(cls) in standins.CLASSES
 
 
-def slot_values(obj: Any) -> Iterator[tuple[str, str, Any]]:
-    """The name, kind and value of each slot."""
+class SlotValue(NamedTuple):
+    name: str
+    kind: SlotKind
+    value: Any
+
+
+def slot_values(obj: object) -> Iterator[SlotValue]:
+    """All that compiled code can see of an object's state."""
     own = own_fields(obj)
     if isinstance(obj, enum.Enum):
-        yield from (("name", "constant", obj.name), ("value", "constant", obj.value))
+        yield SlotValue("name", SlotKind.CONSTANT, obj.name)
+        yield SlotValue("value", SlotKind.CONSTANT, obj.value)
     if containers.has_contents(obj):
-        yield from ((name, "attribute", value) for name, value in containers.builtin_fields(obj).items())
+        for name, value in containers.builtin_fields(obj).items():
+            yield SlotValue(name, SlotKind.ATTRIBUTE, value)
     is_module = "_modules" in own and "_parameters" in own
-    for kind, registry in module.REGISTRIES.items() if is_module else ():
-        yield from ((name, kind, value) for name, value in own[registry].items())
+    if is_module:
+        for kind, registry in module.REGISTRIES.items():
+            yield from (SlotValue(name, kind, value) for name, value in own[registry].items())
     for name, value in list(own.items()):
         if isinstance(name, str) and name not in _HIDDEN and not name.startswith(_BOOKKEEPING):
-            yield name, "attribute", value
-    yield from ((name, "attribute", value) for name, value in slot_fields(obj).items())
+            yield SlotValue(name, SlotKind.ATTRIBUTE, value)
+    for name, value in slot_fields(obj).items():
+        yield SlotValue(name, SlotKind.ATTRIBUTE, value)
     if is_module and any(own.get(hooks) for hooks in HOOKS):
         always = own["_forward_hooks_always_called"]
         for hooks, with_keywords in HOOKS.items():
             listed = [(hook, key in own[with_keywords], key in always) for key, hook in own[hooks].items()]
-            yield hooks, "constant", tuple(listed)
+            yield SlotValue(hooks, SlotKind.CONSTANT, tuple(listed))
 
 
+_INITIALISERS = ("__init__", "__post_init__", "__setstate__")
 _assigned: WeakKeyDictionary[type, frozenset[str]] = WeakKeyDictionary()
 
 
@@ -154,18 +156,18 @@ def assigned_attributes(cls: type, after_init: bool = True) -> frozenset[str]:
         return _assigned[cls]
     names: set[str] = set()
     for owner in cls.__mro__:
-        is_own = library.is_compiled_source(owner.__module__) and not owner.__module__.startswith("torch.")
-        for name, member in list(vars(owner).items()) if is_own else ():
+        if not library.is_compiled_source(owner.__module__) or owner.__module__.startswith("torch."):
+            continue
+        for name, member in list(vars(owner).items()):
             function = member.fset if isinstance(member, property) else member
-            code = function.__code__ if isinstance(function, types.FunctionType) else None
-            if code is not None and not (after_init and name in ("__init__", "__post_init__", "__setstate__")):
-                names.update(i.argval for i in dis.get_instructions(code) if i.opname == "STORE_ATTR")
+            if isinstance(function, types.FunctionType) and not (after_init and name in _INITIALISERS):
+                names.update(i.argval for i in dis.get_instructions(function.__code__) if i.opname == "STORE_ATTR")
     if after_init:
         _assigned[cls] = frozenset(names)
     return frozenset(names)
 
 
-def _plain_type(value: Any) -> Attribute:
+def _plain_type(value: object) -> Attribute:
     if type(value) in prim.SCALAR_TYPES:
         return prim.SCALAR_TYPES[type(value)]
     if library.is_tensor(value):
@@ -175,7 +177,8 @@ def _plain_type(value: Any) -> Attribute:
     return prim.ListType.of(prim.ANY) if type(value) in containers.LIST_TYPES else prim.ANY
 
 
-def _code_in(value: Any) -> Hashable:
+def _code_in(value: object) -> Hashable:
+    """The functions and classes that a value is or holds. Instances that differ in these do not share a type."""
     if isinstance(value, tuple):
         return tuple(map(_code_in, tuple_items(value))) or None
     is_code = isinstance(value, type | types.FunctionType | types.BuiltinFunctionType)
@@ -185,35 +188,39 @@ def _code_in(value: Any) -> Hashable:
 class Typer:
     """Finds the class types of a graph of objects."""
 
-    def __init__(self) -> None:
+    def __init__(self, source_of_class: Callable[[type], ClassSource]) -> None:
+        self._source_of_class = source_of_class
         self._types: dict[int, tuple[object, ClassType | None]] = {}
         self._interned: dict[ClassType, ClassType] = {}
 
-    def type_of(self, obj: object) -> ClassType | None:
+    def type_of(self, obj: object) -> ClassType:
+        found = self._type_unless_cyclic(obj)
+        assert found is not None
+        return found
+
+    def _type_unless_cyclic(self, obj: object) -> ClassType | None:
         """None for an object that is reached from itself, while its type is being found."""
         if id(obj) not in self._types:
             self._types[id(obj)] = (obj, None)
-            source = source_of(obj)
+            source = source_of(obj) or self._source_of_class(type(obj))
             found = ClassType(source, tuple(self._slot(source, *slot) for slot in slot_values(obj)))
             self._types[id(obj)] = (obj, self._interned.setdefault(found, found))
         return self._types[id(obj)][1]
 
-    def _slot(self, source: ClassSource, name: str, kind: str, value: Any) -> Slot:
+    def _slot(self, source: ClassSource, name: str, kind: SlotKind, value: Any) -> Slot:
         declared = source.declared(name)
         if declared is not None and (is_instance(value) or not isinstance(declared, ClassType)):
             return Slot(name, kind, declared)
         if is_instance(value):
-            return Slot(name, kind, self.type_of(value) or prim.ANY)
-        if kind == "attribute" and source.is_constant(name) and _plain_type(value) not in (prim.ANY, prim.TENSOR):
-            return Slot(name, "constant", _plain_type(value), describe(value))
+            return Slot(name, kind, self._type_unless_cyclic(value) or prim.ANY)
+        if (
+            kind is SlotKind.ATTRIBUTE
+            and source.is_constant(name)
+            and _plain_type(value) not in (prim.ANY, prim.TENSOR)
+        ):
+            return Slot(name, SlotKind.CONSTANT, _plain_type(value), describe(value))
         if name in HOOKS:
             return Slot(
                 name, kind, prim.ANY, _code_in(tuple(hook if _code_in(hook) else type(hook) for hook, *_ in value))
             )
         return Slot(name, kind, _plain_type(value), None if isinstance(value, tuple) else _code_in(value))
-
-
-def class_type_of(obj: object) -> ClassType:
-    found = Typer().type_of(obj)
-    assert found is not None
-    return found

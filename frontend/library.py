@@ -59,31 +59,31 @@ _ALWAYS: dict[str, Term] = {
     "torch._jit_internal.is_scripting": True,
     f"{markers.__name__}.is_scripting": True,
     f"{markers.__name__}.is_tracing": False,
+    "torch._C._get_tracing_state": None,
     **dict.fromkeys(
         [
+            # A tensor with a `__torch_function__` of its own is refused as an input.
             *(f"torch._C._has_torch_function{suffix}" for suffix in ("", "_unary", "_variadic")),
+            # `require_default_settings` refuses a call under torch's tracer and its exporters.
             *("torch.jit._trace.is_tracing", "torchvision._is_tracing", "torch.onnx.is_in_onnx_export"),
             *("torch.compiler.is_compiling", "torch.compiler.is_dynamo_compiling", "torch.compiler.is_exporting"),
-            *("torch.is_autocast_enabled", "torch._C._is_any_autocast_enabled"),
-            *("torch.are_deterministic_algorithms_enabled", "torch.backends.mha.get_fastpath_enabled"),
-            *("torch.cuda.is_available", "torch.fx._symbolic_trace.is_fx_tracing"),
         ],
         False,
     ),
-    "torch.cuda.device_count": 0,
-    "torch._C._get_tracing_state": None,
 }
+"""The functions that give the same in every call of compiled code. Those whose answer may change are in `settings`."""
 _CONTEXTS = {
     *("torch.autograd.profiler.record_function", "contextlib.nullcontext", "warnings.catch_warnings"),
     "_py_warnings.catch_warnings",  # where Python defines it from 3.14 on
     *("torch.jit.strict_fusion", "tensorscript.compatibility.strict_fusion"),
     *("torch.backends.cudnn.flags", "torch.backends.cuda.sdp_kernel", "torch.nn.attention.sdpa_kernel"),
 }
+"""The context managers that change nothing about what compiled code computes."""
 _COMPILED_TORCH = ("torch.nn.", "torch.functional", "torch.distributions.")
 _TOKEN_KINDS = {"torch.device": "device", "torch.memory_format": "memory_format", "torch.layout": "layout"}
 
 
-def qualified_name(obj: Any) -> str:
+def qualified_name(obj: object) -> str:
     """The name under which a function or class is defined, whatever it is imported as."""
     if isinstance(obj, types.MethodDescriptorType | types.WrapperDescriptorType | types.MethodWrapperType):
         return f"{qualified_name(obj.__objclass__)}.{obj.__name__}"
@@ -161,7 +161,7 @@ def is_context_without_effect(function: object) -> bool:
     return qualified_name(function) in _CONTEXTS
 
 
-def _operator_name(obj: Any, name: str) -> str | None:
+def _operator_name(obj: object, name: str) -> str | None:
     """The name that an operator for this function would have."""
     module, _, short = name.rpartition(".")
     if type(obj).__module__ == "torch._ops" and callable(obj):
@@ -178,11 +178,11 @@ def _operator_name(obj: Any, name: str) -> str | None:
     if isinstance(obj, types.FunctionType) and module in ("torch.nn.functional", "torch.functional", "torch"):
         return f"functional.{obj.__name__}" if module == "torch.nn.functional" else obj.__name__
     if isinstance(obj, types.FunctionType) and obj.__module__ in ("torch.nn.functional", "torch.functional"):
-        return "functional." * (obj.__module__ != "torch.functional") + obj.__name__
+        return obj.__name__ if obj.__module__ == "torch.functional" else f"functional.{obj.__name__}"
     return None
 
 
-def _constant(obj: Any) -> Term | None:
+def _constant(obj: object) -> Term | None:
     kind = qualified_name(type(obj))
     if kind == "torch.dtype" or isinstance(obj, np.dtype) or (isinstance(obj, type) and issubclass(obj, np.generic)):
         name = str(obj).removeprefix("torch.") if not isinstance(obj, type) else obj.__name__
@@ -196,7 +196,7 @@ def _constant(obj: Any) -> Term | None:
     return Token("constant", "NotImplemented") if obj is NotImplemented else None
 
 
-def builtin_term(obj: Any) -> Term | None:
+def builtin_term(obj: object) -> Term | None:
     """The term for an object that the compiler implements, or that it is known not to."""
     if obj is object.__new__ or typing.is_typeddict(obj):
         return Builtin("dict" if isinstance(obj, type) else "object.__new__")
@@ -223,7 +223,7 @@ def builtin_term(obj: Any) -> Term | None:
     return None
 
 
-def refusal(obj: Any) -> Opaque:
+def refusal(obj: object) -> Opaque:
     """The term for an object that compiled code cannot use."""
     if isinstance(obj, types.ModuleType):
         return Opaque(f"the module '{obj.__name__}' cannot be used as a value in compiled code")

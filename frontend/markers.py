@@ -6,6 +6,7 @@ import functools
 import threading
 import typing
 from collections.abc import Callable
+from enum import StrEnum, auto
 from typing import Any, ParamSpec, TypeVar, overload
 
 from tensorscript.frontend.fields import own_fields
@@ -15,45 +16,55 @@ P = ParamSpec("P")
 _MODIFIER, _INTERFACE = "_tensorscript_modifier", "__torch_script_interface__"
 
 
-def _mark(function: T, modifier: str) -> T:
+class Modifier(StrEnum):
+    """How a decorator has marked a function. `torch.jit`'s own marks start with the same words."""
+
+    EXPORT = auto()
+    IGNORE = auto()
+    UNUSED = auto()
+    SCRIPT_METHOD = auto()
+
+
+_MODIFIERS = {modifier.value: modifier for modifier in Modifier}
+
+
+def _mark(function: T, modifier: Modifier) -> T:
     for part in (function.fget, function.fset) if isinstance(function, property) else (function,):
         if part is not None:
-            setattr(getattr(part, "__func__", part), _MODIFIER, modifier)
+            setattr(getattr(part, "__func__", part), _MODIFIER, modifier.value)
     return function
 
 
-def modifier_of(function: object) -> str | None:
-    """ "export", "ignore", "unused" or "script_method"."""
+def modifier_of(function: object) -> Modifier | None:
     attributes = own_fields(function)
     found = attributes.get(_MODIFIER) or attributes.get("_torchscript_modifier")
-    word = found.split()[0] if isinstance(found, str) else None
-    return word if word in ("export", "ignore", "unused", "script_method") else None
+    return _MODIFIERS.get(found.split()[0]) if isinstance(found, str) else None
 
 
 def export(fn: T) -> T:
     """Compile this method as an entry point, as `forward` is."""
-    return _mark(fn, "export")
+    return _mark(fn, Modifier.EXPORT)
 
 
 def script_method(fn: T) -> T:
     """Compile this method of a `ScriptModule` subclass."""
-    return _mark(fn, "script_method")
+    return _mark(fn, Modifier.SCRIPT_METHOD)
 
 
 def unused(fn: T) -> T:
     """Do not compile this function: compiled code raises if it gets there."""
-    return _mark(fn, "unused")
+    return _mark(fn, Modifier.UNUSED)
 
 
 @overload
-def ignore(drop: bool = False, **kwargs: Any) -> Callable[[T], T]: ...
+def ignore(drop: bool = False, **kwargs: object) -> Callable[[T], T]: ...
 @overload
 def ignore(drop: T) -> T: ...
-def ignore(drop: Any = False, **kwargs: Any) -> Any:
+def ignore(drop: object = False, **kwargs: object) -> object:
     """Leave this function to Python: compiled code calls back into it."""
     if not isinstance(drop, bool):
-        return _mark(drop, "ignore")
-    return lambda fn: _mark(fn, "unused" if drop or kwargs.get("drop_on_export") else "ignore")
+        return _mark(drop, Modifier.IGNORE)
+    return lambda fn: _mark(fn, Modifier.UNUSED if drop or kwargs.get("drop_on_export") else Modifier.IGNORE)
 
 
 def interface(obj: T) -> T:
@@ -89,7 +100,7 @@ def script_if_tracing(fn: Callable[P, T]) -> Callable[P, T]:
     """Compile this function from its source where a trace calls it, so that it keeps its control flow."""
 
     @functools.wraps(fn)
-    def wrapper(*args: Any, **kwargs: Any) -> T:
+    def wrapper(*args: P.args, **kwargs: P.kwargs) -> T:
         return tracing.recorder.call_scripted(fn, args, kwargs) if is_tracing() else fn(*args, **kwargs)
 
     wrapper._tensorscript_inline = fn  # type: ignore[attr-defined]
@@ -134,7 +145,7 @@ class Future(typing.Generic[T]):
         return self.result
 
 
-def fork(func: Callable[..., T], *args: Any, **kwargs: Any) -> Future[T]:
+def fork(func: Callable[..., T], *args: object, **kwargs: object) -> Future[T]:
     """Call `func` now. Threads are spent inside operators instead."""
     return Future(func(*args, **kwargs))
 

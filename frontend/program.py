@@ -3,56 +3,61 @@
 from __future__ import annotations
 
 import ast
+import itertools
 import re
-import types
+from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol, cast
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute, Block, Operation, Region
 
 from tensorscript.dialects import module, prim
+from tensorscript.dialects.ir.attributes import Bindings
 from tensorscript.dialects.ir.builder import create, erase, set_properties
-from tensorscript.dialects.operators.core.complex import COMPLEX_NUMBER
+from tensorscript.dialects.module import MethodKind
 from tensorscript.dialects.terms import Builtin, Container, Input, Record, Ref, Term, Token, subterms
-from tensorscript.frontend import library, markers
+from tensorscript.frontend import library
 from tensorscript.frontend.assumptions import Assumption, Assumptions
-from tensorscript.frontend.class_types import (
-    HOOKS,
-    SOURCE,
-    ClassType,
-    Slot,
-    assigned_attributes,
-    is_compiled_class,
-    source_of,
-)
-from tensorscript.frontend.patches import TorchPatches, is_disguised
-from tensorscript.frontend.python.classes import PythonClass
-from tensorscript.frontend.python.hints import annotations_of
-from tensorscript.frontend.python.trees import Given, template
-from tensorscript.frontend.python.wrappers import unwrap
+from tensorscript.frontend.class_types import HOOKS, ClassSource, ClassType, Slot
+from tensorscript.frontend.patches import TorchPatches
 from tensorscript.frontend.snapshot import ClassNamespace, Describe, Namespace, Snapshot, twins_in
-from tensorscript.frontend.stored import Importer, StoredClass, StoredCode, StoredConstant, StoredProgram
+from tensorscript.frontend.standins import modules
 
 ROOT = "self"
+"""The name of the module, object or function that is compiled."""
 
 
 @dataclass(frozen=True)
-class _Callback:
-    """A function as a value that is only handed back to Python."""
+class Translation:
+    """The code and the signature of a function or method."""
 
-    function: Any
+    body: Region
+    parameters: tuple[str, ...]
+    """As `module.FunctionLikeOp` has them."""
+    defaults: Bindings = ()
+    returns: Attribute = prim.ANY
+
+    def as_function(self, ref: Ref) -> module.FuncOp:
+        return create(module.FuncOp, (), (), [self.body], sym=ref, **self._signature())
+
+    def as_method(self, name: str, kind: MethodKind) -> module.MethodOp:
+        return create(module.MethodOp, (), (), [self.body], member=name, kind=kind, **self._signature())
+
+    def _signature(self) -> dict[str, object]:
+        return {"parameters": self.parameters, "defaults": self.defaults, "returns": self.returns}
 
 
-def _calling_back(function: Any) -> Any:
-    """The definition to compile for a function that is marked `ignore`; None for any other."""
-    if markers.modifier_of(function) != "ignore" or not isinstance(function, types.FunctionType):
-        return None
-    here = ast.Pass(lineno=function.__code__.co_firstlineno, col_offset=0)
-    given = {"ask": Given(Builtin("call_python")), "callee": Given(_Callback(function))}
-    return template("def function(*args, **kwargs): return ask(callee, args, kwargs)", here, **given)[0]
+class MemberSource(ClassSource, Protocol):
+    """What each way to the `module` stage provides for its classes."""
+
+    def start(self, builder: ClassBuilder) -> None:
+        """Name the class, and add the members that it always has."""
+
+    def add_member(self, builder: ClassBuilder, name: str) -> None:
+        """Add the member of this name, if there is one."""
 
 
 class ClassBuilder:
@@ -61,6 +66,8 @@ class ClassBuilder:
     def __init__(self, program: Program, class_type: ClassType, is_constructible: bool) -> None:
         kind: type[module.TypeOp] = module.InterfaceOp if class_type.source.is_interface else module.ClassOp
         self.program, self.class_type, self.is_constructible = program, class_type, is_constructible
+        # Every source can add members. `class_types` cannot say so, since it lies below this file.
+        self.source = cast(MemberSource, class_type.source)
         self.ref = Ref(program.new_symbol(class_type.source.name))
         self.op = create(kind, (), (), [Region(Block())], sym=self.ref, python_name="", bases=())
         self.slots: dict[str, module.SlotOp] = {}
@@ -76,8 +83,8 @@ class ClassBuilder:
         set_properties(self.op, python_name=names[0], bases=tuple(names[1:]))
 
     def add_slot(self, slot: Slot) -> None:
-        properties = {"member": slot.name, "kind": slot.kind, "type": self.program.ir_type(slot.type)}
-        self.slots[slot.name] = create(module.SlotOp, **properties)
+        declared = self.program.ir_type(slot.type)
+        self.slots[slot.name] = create(module.SlotOp, member=slot.name, kind=slot.kind, type=declared)
         self.op.body.block.add_op(self.slots[slot.name])
 
     def reserve(self, name: str) -> None:
@@ -90,7 +97,7 @@ class ClassBuilder:
         self._members.add(member.member.data)
         self.op.body.block.add_op(member)
 
-    def add_attribute(self, name: str, value: Any) -> None:
+    def add_attribute(self, name: str, value: object) -> None:
         if name not in self._members:
             term = self.program.fixed_term(value, f"{self.ref.symbol}.{name}")
             self.add(create(module.ClassAttrOp, member=name, value=term))
@@ -100,18 +107,17 @@ class ClassBuilder:
         holder = self.program.variable(self.program.class_namespace(cls), name)
         self.add(create(module.ClassAttrOp, member=name, value=Record(Builtin("variable"), (holder, name))))
 
-    def add_method(self, name: str, kind: str, function: Any, definition: ast.FunctionDef | None = None) -> None:
-        from tensorscript.frontend.python.functions import translate
-
+    def add_method(
+        self, name: str, kind: MethodKind, function: object, definition: ast.FunctionDef | None = None
+    ) -> None:
+        """Have a function translated as a method. `definition` is compiled in place of its own source."""
         self.reserve(name)
-        function = unwrap(function)
-        definition = definition or _calling_back(function)
-        receiver = self.self_type if kind in ("method", "property", "setter") else None
+        receiver = self.self_type if kind.takes_instance else None
         is_declaration = isinstance(self.op, module.InterfaceOp)
 
         def run() -> None:
-            body, properties = translate(self.program, function, receiver, definition, is_declaration)
-            self.add(create(module.MethodOp, (), (), [body], member=name, kind=kind, **properties))
+            translation = self.program.translate_method(function, receiver, definition, is_declaration)
+            self.add(translation.as_method(name, kind))
 
         self.program.later(run)
 
@@ -120,20 +126,40 @@ class ClassBuilder:
         if name not in self._needed:
             self._needed.add(name)
             if name not in self._members:
-                self.class_type.source.add_member(self, name)
+                self.source.add_member(self, name)
         return name in self._members or name in self.slots
 
 
-class Program:
+def add_call(builder: ClassBuilder, name: str) -> bool:
+    """Add a member through which a module's hooks run, if that is what `name` is. They depend on the instance."""
+    if name == modules.CALL:
+        function = modules.call_with_hooks if builder.has_hooks else modules.call_forward
+        builder.add_method(name, MethodKind.METHOD, function)
+    elif name == "__call__" and builder.has_hooks:
+        builder.add_method(name, MethodKind.METHOD, modules.call_module)
+    else:
+        return False
+    return True
+
+
+class Program(ABC):
+    """A `builtin.module` that grows on demand. A subclass says how functions and classes are translated.
+
+    A snapshot of `Net` adds its class, and queues `forward`. Translating that finds `self.block(x)`, which asks the
+    class of `block` for `__call__`, and so on until the queue is empty. Code stays from one snapshot to the next;
+    only the instances and the entry are replaced.
+    """
+
     def __init__(self) -> None:
         self.module = ModuleOp([])
         self.code_symbols: set[str] = set()
         self.super_members: dict[str, tuple[type, str]] = {}
+        """By the name of a member such as `super(Owner).forward`, that owner and the plain name."""
         self.pinned: dict[int, str] = {}
         """The symbols of the objects that code refers to, which every snapshot must therefore hold."""
         self.by_symbol: dict[str, ClassBuilder] = {}
         self.python_classes: dict[str, type] = {}
-        self.functions: dict[Any, Ref] = {}
+        self.functions: dict[object, Ref] = {}
         self.torch_parameters: dict[Region | None, list[str]] = {}
         """By the body of a function, the parameters that are annotated with `torch.Tensor`."""
         self.callbacks: dict[str, Any] = {}
@@ -141,27 +167,44 @@ class Program:
         self.assume = Assumptions()
         """Where the methods, functions and classes that were translated were found, and their code."""
         self.patches = TorchPatches(self.assume)
-        self._importers: dict[StoredProgram, Importer] = {}
-        self._pinned_objects: list[Any] = []
+        self.imported: dict[object, dict[str, Ref]] = {}
+        """By stored program, what its symbols are called here."""
+        self._pinned_objects: list[object] = []
         self._classes: dict[tuple[ClassType, bool], ClassBuilder] = {}
         self._namespaces: dict[object, Namespace] = {}
         self._namespace_classes: dict[Namespace, ClassBuilder] = {}
         self._everywhere: dict[str, None] = {}
-        self._work: deque[Callable[[], None]] = deque()
+        self._work: deque[Callable[[], object]] = deque()
         self._state_ops: list[Operation] = []
         self._is_whole = True
-        self._fixed = Namespace("constants", {}, False, {})
+        self._fixed = Namespace("constants")
         self.snapshot = Snapshot(self, lambda name, value: None)
 
-    def later(self, work: Callable[[], None]) -> None:
+    @abstractmethod
+    def source_of_class(self, cls: type) -> MemberSource:
+        """The source for the instances of a Python class, unless they name another."""
+
+    @abstractmethod
+    def code_term(self, obj: object) -> Term:
+        """The term for a function, a class or a constant of a library."""
+
+    @abstractmethod
+    def class_ref(self, cls: type) -> Ref:
+        """A class as a value: to make instances of, or to test for."""
+
+    @abstractmethod
+    def translate_method(
+        self, function: object, receiver: Attribute | None, definition: ast.FunctionDef | None, is_declaration: bool
+    ) -> Translation:
+        """`receiver` is the type of `self`, if the method has one. A declaration gets no code."""
+
+    def later(self, work: Callable[[], object]) -> None:
+        """Queue some translation. Code may be recursive, so a symbol is given out before its definition exists."""
         self._work.append(work)
 
     def new_symbol(self, wanted: str, separator: str = "_") -> str:
         base = re.sub(r"[^A-Za-z0-9_.]", "", wanted) or "anonymous"
-        candidates = (
-            f"{base}{separator}{n}" if n else base
-            for n in range(len(self.code_symbols) + len(self.snapshot.objects) + 1)
-        )
+        candidates = itertools.chain([base], (f"{base}{separator}{number}" for number in itertools.count(1)))
         symbol = next(
             name for name in candidates if name not in self.code_symbols and name not in self.snapshot.objects
         )
@@ -175,14 +218,9 @@ class Program:
             name += "#"
         return name
 
-    def importer(self, stored: StoredProgram) -> Importer:
-        if stored not in self._importers:
-            self._importers[stored] = Importer(self, stored)
-        return self._importers[stored]
-
     @property
     def assumed(self) -> list[Assumption]:
-        """All that the code and the present snapshot rest on."""
+        """All that the code and the present snapshot depend on."""
         return [*self.assume, *self.snapshot.assumed]
 
     @property
@@ -200,27 +238,22 @@ class Program:
             for slot in class_type.slots:
                 builder.add_slot(slot)
             self.module.body.block.add_op(builder.op)
-            class_type.source.start(builder)
-            for name in list(self._everywhere) if isinstance(builder.op, module.ClassOp) else ():
-                builder.need(name)
+            builder.source.start(builder)
+            if isinstance(builder.op, module.ClassOp):
+                for name in list(self._everywhere):
+                    builder.need(name)
         return self._classes[key]
 
-    def class_ref(self, cls: type) -> Ref:
-        """A class as a value: to make instances of, or to test for."""
-        if isinstance(given := vars(cls).get(SOURCE), StoredClass):
-            return self.importer(given.stored).ref(given.symbol)
-        source = PythonClass(cls)
-        if source.is_interface:
-            return self.class_builder(ClassType(source)).ref
-        names = () if source.is_module else sorted({*assigned_attributes(cls, after_init=False), *annotations_of(cls)})
-        slots = tuple(
-            Slot(name, "attribute", prim.ANY) for name in names if not isinstance(getattr(cls, name, None), property)
-        )
-        return self.class_builder(ClassType(source, slots), is_constructible=True).ref
+    def class_of_instance(self, kind: ClassType | Namespace) -> Ref:
+        return (self.namespace_class(kind) if isinstance(kind, Namespace) else self.class_builder(kind)).ref
+
+    def class_of(self, instance: object) -> module.TypeOp:
+        """The class of an object of the present snapshot."""
+        return self.by_symbol[self.snapshot.classes[self.snapshot.symbol_of(instance)].symbol].op
 
     def ir_type(self, declared: Attribute | ClassType | type) -> Attribute:
         if isinstance(declared, type):
-            declared = ClassType(PythonClass(declared))
+            declared = ClassType(self.source_of_class(declared))
         return self.class_builder(declared).self_type if isinstance(declared, ClassType) else declared
 
     def need_everywhere(self, name: str) -> None:
@@ -233,51 +266,16 @@ class Program:
 
     # Functions and variables
 
-    def code_term(self, obj: Any) -> Term:
-        """The term for a function, a class or a constant of a library."""
-        if isinstance(obj, StoredCode):
-            return self.importer(obj.stored).ref(obj.symbol)
-        if isinstance(obj, StoredConstant):
-            return obj.term
-        if isinstance(obj, _Callback):
-            return self.callback_term(obj.function)
-        if isinstance(obj, complex):
-            return Record(COMPLEX_NUMBER, (obj.real, obj.imag))
-        obj = unwrap(obj)
-        if is_disguised(obj):
-            return self._function_ref(obj)
-        if (known := library.builtin_term(obj)) is not None:
-            reaches_patch = isinstance(obj, types.FunctionType) and self.patches.is_reached_by(obj)
-            return self._function_ref(obj) if reaches_patch else known
-        owner = obj.__self__ if isinstance(obj, types.MethodType | types.BuiltinMethodType) else None
-        if isinstance(owner, type) and (isinstance(obj, types.MethodType) or is_compiled_class(owner)):
-            self.need_everywhere(obj.__name__)
-            return Record(Builtin("method"), (self.code_term(obj.__self__), obj.__name__))
-        if isinstance(obj, type) and is_compiled_class(obj):
-            return self.class_ref(obj)
-        is_function = isinstance(obj, types.FunctionType)
-        if is_function and (library.is_compiled_source(obj.__module__) or library.has_constant_result(obj)):
-            return self._function_ref(obj)
-        return library.refusal(obj)
-
-    def callback_term(self, function: Any) -> Token:
+    def callback_term(self, function: object) -> Token:
         name = library.qualified_name(function)
         while self.callbacks.setdefault(name, function) is not function:
             name += "#"
         return Token(module.CALLBACK, name)
 
-    def _function_ref(self, function: types.FunctionType) -> Ref:
-        from tensorscript.frontend.python.functions import translate
+    def add_function(self, ref: Ref, translation: Translation) -> None:
+        self.module.body.block.add_op(translation.as_function(ref))
 
-        if function not in self.functions:
-            ref = self.functions[function] = Ref(self.new_symbol(function.__name__, "."))
-            self.later(lambda: self.add_function(ref, *translate(self, function, None, _calling_back(function))))
-        return self.functions[function]
-
-    def add_function(self, ref: Ref, body: Region, properties: Mapping[str, object]) -> None:
-        self.module.body.block.add_op(create(module.FuncOp, (), (), [body], sym=ref, **properties))
-
-    def pin(self, obj: Any, name: str) -> Ref:
+    def pin(self, obj: object, name: str) -> Ref:
         """A reference to an object that stays valid in later snapshots."""
         if id(obj) not in self.pinned:
             found = self.snapshot.seen.get(id(obj))
@@ -287,7 +285,7 @@ class Program:
             self.later(lambda: self.snapshot.term(obj, name))
         return Ref(self.pinned[id(obj)])
 
-    def fixed_term(self, value: Any, name: str) -> Term:
+    def fixed_term(self, value: object, name: str) -> Term:
         """A term for a default or a class attribute, which stands in code and so outlives any snapshot."""
         term = self.snapshot.constant(value)
         parts = list(subterms(term))
@@ -301,22 +299,18 @@ class Program:
 
     def namespace(self, title: str, variables: dict[str, Any], is_closure: bool = False) -> Namespace:
         """The one namespace of a module's globals or of a function."""
-        return self.adopt_namespace(Namespace(title, variables, is_closure, {}))
+        return self.adopt_namespace(Namespace(title, variables, is_closure))
 
     def class_namespace(self, cls: type) -> Namespace:
-        return self.adopt_namespace(ClassNamespace(f"{cls.__name__}.class", {}, False, {}, cls))
+        return self.adopt_namespace(ClassNamespace(f"{cls.__name__}.class", cls=cls))
 
     def adopt_namespace(self, namespace: Namespace) -> Namespace:
         """The one namespace of this program that has the same variables."""
-        owners = (
-            namespace.variables.values() if namespace.is_closure else [getattr(namespace, "cls", namespace.variables)]
-        )
-        key = (tuple(namespace.variables) if namespace.is_closure else (), *map(id, owners))
-        return self._namespaces.setdefault(key, namespace)
+        return self._namespaces.setdefault(namespace.identity, namespace)
 
     def namespace_class(self, namespace: Namespace) -> ClassBuilder:
         if namespace not in self._namespace_classes:
-            builder = ClassBuilder(self, ClassType(PythonClass(Namespace)), False)
+            builder = ClassBuilder(self, ClassType(self.source_of_class(Namespace)), is_constructible=False)
             builder.set_lineage([f"{namespace.title}:<globals>"])
             self.module.body.block.add_op(builder.op)
             self._namespace_classes[namespace] = builder
@@ -326,26 +320,24 @@ class Program:
         """The instance that holds a global or closure variable."""
         if name not in namespace.used:
             namespace.used[name] = None
-            self.namespace_class(namespace).add_slot(Slot(name, "attribute", prim.ANY))
+            self.namespace_class(namespace).add_slot(Slot(name))
         return self.pin(namespace, namespace.title)
 
     def python_object(self, symbol: str) -> Any:
         """The class or function that a symbol was made from, if it was."""
         if symbol in self.by_symbol:
-            builder = self.by_symbol[symbol]
-            found, source = self.python_classes.get(builder.op.python_name.data), builder.class_type.source
-            return source.python_class if found is None and isinstance(source, StoredClass) else found
+            return self.python_classes.get(self.by_symbol[symbol].op.python_name.data)
         return next((function for function, ref in self.functions.items() if ref.symbol == symbol), None)
 
     # The whole
 
-    def take_snapshot(self, describe: Describe, /, **values: Any) -> dict[str, Term]:
+    def take_snapshot(self, describe: Describe, /, **values: object) -> dict[str, Term]:
         """Make the program hold the present state of some values and of all that they reach; give their terms."""
         self.snapshot = Snapshot(self, describe)
         self.snapshot.twins = twins_in(values.get(ROOT))
         return self.extend_snapshot(**values)
 
-    def extend_snapshot(self, /, **values: Any) -> dict[str, Term]:
+    def extend_snapshot(self, /, **values: object) -> dict[str, Term]:
         snapshot, self._is_whole = self.snapshot, False
         found = {name: snapshot.term(value, name) for name, value in values.items()}
         for obj in list(self._pinned_objects):
@@ -375,10 +367,11 @@ class Program:
     def set_entry(self, callee: Term, arguments: Term, keywords: Term, observed: Term = ()) -> None:
         """Name the call to compile. The next snapshot removes it."""
         self.patches.require_own_operators()
-        if self.snapshot.settle_premises(lambda traced: not isinstance(source_of(traced), StoredClass)):
+        if self.snapshot.settle_premises():
             self._write_instances()
-        properties = {"callee": callee, "arguments": arguments, "keywords": keywords, "observed": observed}
-        if modes := library.modes():
-            properties |= {"modes": modes}
-        self._state_ops.append(create(module.EntryOp, **properties))
-        self.module.body.block.add_op(self._state_ops[-1])
+        modes = library.modes() or None
+        entry = create(
+            module.EntryOp, callee=callee, arguments=arguments, keywords=keywords, observed=observed, modes=modes
+        )
+        self._state_ops.append(entry)
+        self.module.body.block.add_op(entry)

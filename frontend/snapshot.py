@@ -5,41 +5,59 @@ from __future__ import annotations
 import enum
 import functools
 import types
+from abc import ABC, abstractmethod
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from xdsl.dialects.builtin import ModuleOp
 
 from tensorscript.dialects import aten
 from tensorscript.dialects.errors import CompileError
 from tensorscript.dialects.operators.core.complex import COMPLEX_NUMBER, COMPLEX_TENSOR
-from tensorscript.dialects.terms import UNDEFINED, Builtin, Container, Input, Opaque, Record, Ref, Term
-from tensorscript.frontend import library, sets
-from tensorscript.frontend.assumptions import Assumptions, Look, item_of
-from tensorscript.frontend.class_types import Typer, is_instance, slot_values
+from tensorscript.dialects.terms import (
+    UNDEFINED,
+    Builtin,
+    Container,
+    ContainerKind,
+    Input,
+    Opaque,
+    Record,
+    Ref,
+    Term,
+    Undefined,
+)
+from tensorscript.frontend import library, sets, settings
+from tensorscript.frontend.assumptions import Assumption, Assumptions, Look, item_of
+from tensorscript.frontend.class_types import (
+    ClassSource,
+    ClassType,
+    CodeValue,
+    Typer,
+    is_instance,
+    slot_values,
+    source_of,
+)
 from tensorscript.frontend.containers import DICT_TYPES, LIST_TYPES
 from tensorscript.frontend.fields import describe, modules_in, own_fields, tuple_items
-from tensorscript.frontend.trace.premises import PREMISES, Premises
-
-if TYPE_CHECKING:
-    from tensorscript.frontend.program import Program
 
 DEEPEST_NESTING = 64
+"""Each level of a value takes several frames of Python's stack."""
 TWIN_OF = "_tensorscript_twin_of"
 """Where a compiled module keeps a weak reference to the eager one that it was made from."""
-Describe = Callable[[str, Any], Term]
+Describe = Callable[[str, object], Term]
 """From the name of a tensor, scalar or container to an `Input`, or to None where its value is to be fixed."""
 _LAZY_IMPORT = getattr(types, "LazyImportType", None)
 _CONTAINER_CLASSES: dict[type, Builtin] = {
     OrderedDict: Builtin("collections.OrderedDict"),
     frozenset: Builtin("frozenset"),
 }
-_CONTAINERS: dict[type, str] = {
-    **dict.fromkeys(LIST_TYPES, "list"),
-    **dict.fromkeys(DICT_TYPES, "dict"),
-    **dict.fromkeys((set, frozenset), "set"),
+_CONTAINERS: dict[type, ContainerKind] = {
+    **dict.fromkeys(LIST_TYPES, ContainerKind.LIST),
+    **dict.fromkeys(DICT_TYPES, ContainerKind.DICT),
+    **dict.fromkeys((set, frozenset), ContainerKind.SET),
 }
 
 
@@ -48,9 +66,18 @@ class Namespace:
     """The globals of a Python module, or the closure of a function, as an object."""
 
     title: str
-    variables: dict[str, Any]
-    is_closure: bool
-    used: dict[str, None]
+    variables: dict[str, Any] = field(default_factory=dict)
+    """The values by name. Those of a closure are its cells."""
+    is_closure: bool = False
+    used: dict[str, None] = field(default_factory=dict)
+    """The names that code reads or assigns, as an ordered set."""
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        """Equal for two that hold the very same variables."""
+        if self.is_closure:
+            return tuple(self.variables), *map(id, self.variables.values())
+        return (id(self.variables),)
 
     def read(self, name: str) -> Any:
         try:
@@ -67,7 +94,7 @@ class Namespace:
         else:
             assumed.item(self.variables, name)
 
-    def write(self, name: str, value: Any) -> None:
+    def write(self, name: str, value: object) -> None:
         if self.is_closure:
             self.variables[name].cell_contents = value
         else:
@@ -78,13 +105,65 @@ class Namespace:
 class ClassNamespace(Namespace):
     """The attributes of a class, its inherited ones too."""
 
-    cls: type
+    cls: type = field(kw_only=True)
 
-    def read(self, name: str) -> Any:
+    @property
+    def identity(self) -> tuple[object, ...]:
+        return (id(self.cls),)
+
+    def read(self, name: str) -> object:
         return getattr(self.cls, name, UNDEFINED)
 
 
-def twins_in(root: Any) -> dict[int, Any]:
+def settings_namespace() -> Namespace:
+    """torch's settings, as variables."""
+    return ClassNamespace(settings.TITLE, cls=settings.Answers)
+
+
+class Preconditions(CodeValue, ABC):
+    """The states of Python under which a module was traced. Compiled code sees the name of the one that holds.
+
+    Unless `exactly` is set, changes that are very unlikely to matter are overlooked.
+    """
+
+    @abstractmethod
+    def holding(self, exactly: bool = True) -> object | None:
+        """The state that holds, if one does."""
+
+    @abstractmethod
+    def verdict(self, exactly: bool) -> str:
+        """The name of the state that holds, or else what has changed."""
+
+    @abstractmethod
+    def keeping(self, verdict: str) -> Iterator[Assumption]:
+        """What must stay as it is for the verdict to stand."""
+
+
+class _TracedSlot(NamedTuple):
+    instance: str
+    slot: str
+    preconditions: Preconditions
+
+
+class Symbols(Protocol):
+    """What a snapshot asks of its program: the names that code has taken, and the terms for code that values hold."""
+
+    module: ModuleOp
+    code_symbols: set[str]
+    pinned: dict[int, str]
+
+    def source_of_class(self, cls: type) -> ClassSource: ...
+
+    def code_term(self, obj: object) -> Term: ...
+
+    def class_ref(self, cls: type) -> Ref: ...
+
+    def class_of_instance(self, kind: ClassType | Namespace) -> Ref: ...
+
+    def need_everywhere(self, name: str) -> None: ...
+
+
+def twins_in(root: object) -> dict[int, Any]:
     """The modules of a compiled tree, by the ids of those that they were made from."""
     modules = modules_in(root) if isinstance(root, library.torch_type("nn.Module")) else ()
     originals = ((vars(twin)[TWIN_OF](), twin) for twin in modules if TWIN_OF in vars(twin))
@@ -110,7 +189,7 @@ def _is_found_by_name(method: types.MethodType) -> bool:
     return getattr(type(holder), name, None) is function and name not in own_fields(holder)
 
 
-def record_parts(value: Any) -> tuple[Builtin, tuple[Any, ...]] | None:
+def record_parts(value: Any) -> tuple[Builtin, tuple[object, ...]] | None:
     """The builtin class and the items of an immutable value that is no tuple."""
     if isinstance(value, slice | range):
         return Builtin(type(value).__name__), (value.start, value.stop, value.step)
@@ -128,9 +207,11 @@ def record_parts(value: Any) -> tuple[Builtin, tuple[Any, ...]] | None:
 
 
 class Snapshot:
-    def __init__(self, program: Program, describe: Describe) -> None:
+    """The terms for some values and all that they reach. Each object gets a name from its path: `self.layers[0]`."""
+
+    def __init__(self, program: Symbols, describe: Describe) -> None:
         self.program, self.describe = program, describe
-        self.typer = Typer()
+        self.typer = Typer(program.source_of_class)
         self.objects: dict[str, Any] = {}
         """By the name that an instance, container or input has in the IR."""
         self.classes: dict[str, Ref] = {}
@@ -141,9 +222,20 @@ class Snapshot:
         self.twins: dict[int, Any] = {}
         """By the id of an eager module, the one of the compiled tree that stands for it wherever it is reached."""
         self.assumed = Assumptions()
+        self._traced: list[_TracedSlot] = []
         self._depth = 0
 
-    def term(self, value: Any, name: str) -> Term:
+    def symbol_of(self, instance: object) -> str:
+        """The name of an instance that the snapshot holds."""
+        found = self.seen[id(instance)]
+        assert isinstance(found, Ref), "only an instance has a symbol"
+        return found.symbol
+
+    def inputs(self) -> dict[str, Input]:
+        """By name, the tensors and the containers that each call supplies."""
+        return {term.name: term for term in self.seen.values() if isinstance(term, Input)}
+
+    def term(self, value: object, name: str) -> Term:
         value = self.twins.get(id(value), value)
         if id(value) in self.seen:
             return self.seen[id(value)]
@@ -155,7 +247,7 @@ class Snapshot:
         finally:
             self._depth -= 1
 
-    def _remember(self, value: Any, name: str, term: Term) -> Term:
+    def _remember(self, value: object, name: str, term: Term) -> Term:
         self.objects[name] = value
         self.seen[id(value)] = term
         return term
@@ -165,70 +257,80 @@ class Snapshot:
             name += "_"
         return name
 
-    def _term(self, value: Any, name: str) -> Term:
-        if value is None or value is ... or value is UNDEFINED:
+    def _term(self, value: object, name: str) -> Term:
+        if value is None or isinstance(value, types.EllipsisType | Undefined):
             return value
-        if isinstance(value, Premises):
+        if isinstance(value, Preconditions):
             return value.verdict(exactly=False)
         if library.is_tensor(value) and not _is_complex(value):
             name = self._unique(name)
             return self._remember(value, name, self.describe(name, value))
-        if type(value) in (bool, int, float, str):
-            if (described := self.describe(name := self._unique(name), value)) is not None:
-                self.objects[name] = value
-            return value if described is None else described
         if isinstance(value, int | float | str) and not isinstance(value, enum.Enum):
-            base = next(kind.__name__ for kind in (int, float, str) if isinstance(value, kind))
-            return Opaque(f"{name} is a {type(value).__name__}, a subclass of {base}: convert it with {base}()")
+            return self._scalar(value, name)
         if isinstance(value, tuple):
-            items = tuple([self.term(item, f"{name}[{i}]") for i, item in enumerate(tuple_items(value))])
+            items = self._items(tuple_items(value), name)
             return items if type(value) is tuple else Record(self._tuple_class(type(value)), items)
         if type(value) in _CONTAINERS:
             return self._container(value, self._unique(name))
         if (parts := record_parts(value)) is not None:
-            if parts[0].name == "method":
-                self.program.need_everywhere(value.__name__)
-            items = self.term(parts[1], name)
-            # Arrays can be complex only where they stand for torch's tensors.
-            if isinstance(value, np.ndarray) and not all(map(_follows_torch, items)):
-                return Opaque(f"{name} has the dtype {value.dtype}, which is not supported")
-            return Record(parts[0], items)
+            return self._record(value, *parts, name)
         if isinstance(value, Namespace) or is_instance(value):
             return self.instance(value, name)
         term = self.program.code_term(value)
-        is_foreign = isinstance(term, Opaque) and not callable(value)
-        return Opaque(f"{name}: {term.description}") if is_foreign else term
+        if isinstance(term, Opaque) and not callable(value):
+            return Opaque(f"{name}: {term.description}")
+        return term
+
+    def _scalar(self, value: int | float | str, name: str) -> Term:
+        if type(value) not in (bool, int, float, str):
+            base = next(kind.__name__ for kind in (int, float, str) if isinstance(value, kind))
+            return Opaque(f"{name} is a {type(value).__name__}, a subclass of {base}: convert it with {base}()")
+        name = self._unique(name)
+        if (described := self.describe(name, value)) is None:
+            return value
+        self.objects[name] = value
+        return described
+
+    def _items(self, items: Iterable[object], name: str) -> tuple[Term, ...]:
+        return tuple([self.term(item, f"{name}[{position}]") for position, item in enumerate(items)])
+
+    def _record(self, value: object, cls: Builtin, parts: tuple[object, ...], name: str) -> Term:
+        if isinstance(value, types.MethodType) and cls == Builtin("method"):
+            self.program.need_everywhere(value.__name__)
+        items = self._items(parts, name)
+        # Arrays can be complex only where they stand for torch's tensors.
+        if isinstance(value, np.ndarray) and not all(map(_follows_torch, items)):
+            return Opaque(f"{name} has the dtype {value.dtype}, which is not supported")
+        return Record(cls, items)
 
     def _tuple_class(self, cls: type) -> Ref | Builtin:
         name = library.qualified_name(cls)
-        return (
-            Builtin(name)
-            if name == "torch.Size" or name.startswith("torch.return_types.")
-            else self.program.class_ref(cls)
-        )
+        if name == "torch.Size" or name.startswith("torch.return_types."):
+            return Builtin(name)
+        return self.program.class_ref(cls)
 
     def _container(self, value: Any, name: str) -> Term:
         if isinstance(described := self.describe(name, held := value.copy()), Input):
             return self._remember(value, name, described)
         self._remember(value, name, Opaque(f"{name} contains itself, which cannot be compiled"))
         kind, layout = _CONTAINERS[type(value)], None
-        if kind == "set":
+        items: tuple[Term, ...]
+        if kind is ContainerKind.SET:
             # A copy of a set may have another order.
-            held, layout = tuple(value), sets.layout_of(value)
-        self.contents[name] = held
-        if kind == "dict":
-            items = [(self.constant(key), self.term(item, f"{name}[{describe(key)}]")) for key, item in held.items()]
+            held = tuple(value)
+            if (table := sets.layout_of(value)) is not None:
+                layout = (table.positions, table.finger)
+            items = tuple(map(self.constant, held))
+        elif kind is ContainerKind.DICT:
+            items = tuple(
+                [(self.constant(key), self.term(item, f"{name}[{describe(key)}]")) for key, item in held.items()]
+            )
         else:
-            items = [
-                self.term(item, f"{name}[{i}]") if kind == "list" else self.constant(item)
-                for i, item in enumerate(held)
-            ]
-        term = Container(
-            kind, name, tuple(items), _CONTAINER_CLASSES.get(type(value)), layout and (layout.positions, layout.finger)
-        )
-        return self._remember(value, name, term)
+            items = self._items(held, name)
+        self.contents[name] = held
+        return self._remember(value, name, Container(kind, name, items, _CONTAINER_CLASSES.get(type(value)), layout))
 
-    def constant(self, value: Any) -> Term:
+    def constant(self, value: object) -> Term:
         """A value whose scalars are fixed, as those of a key must be."""
         describe = self.describe
         self.describe = lambda name, part: describe(name, part) if library.is_tensor(part) else None
@@ -237,49 +339,45 @@ class Snapshot:
         finally:
             self.describe = describe
 
-    def instance(self, value: Any, name: str) -> Ref:
+    def instance(self, value: object, name: str) -> Ref:
         if isinstance(value, Namespace):
             name = value.title
         elif isinstance(value, enum.Enum):
             name = f"{type(value).__name__}.{value.name}"
         name = self.program.pinned.get(id(value)) or self._unique(name)
-        ref: Ref = self._remember(value, name, Ref(name))
+        self._remember(value, name, Ref(name))
         self.states[name], self.contents[name] = {}, {}
         if isinstance(value, Namespace):
-            self.classes[name] = self.program.namespace_class(value).ref
+            self.classes[name] = self.program.class_of_instance(value)
         else:
-            class_type = self.typer.type_of(value)
-            assert class_type is not None
-            self.classes[name] = self.program.class_builder(class_type).ref
+            self.classes[name] = self.program.class_of_instance(self.typer.type_of(value))
             for slot, _, content in slot_values(value):
                 self.add_slot(name, slot, content)
-        return ref
+        return Ref(name)
 
-    def add_slot(self, instance: str, slot: str, content: Any) -> None:
+    def add_slot(self, instance: str, slot: str, content: object) -> None:
+        if isinstance(content, Preconditions):
+            self._traced.append(_TracedSlot(instance, slot, content))
         self.contents[instance][slot] = content
         self.states[instance][slot] = self.term(content, f"{instance}.{slot}")
 
-    def settle_premises(self, can_trace_again: Callable[[Any], bool]) -> bool:
-        """Before a call, assume what its traces rest on; tell whether there are any.
+    def settle_premises(self) -> bool:
+        """Before a call, assume what its traces depend on; tell whether there are any.
 
-        A trace that can be made again gets no benefit of the doubt, as one does that is saved or transformed.
+        A trace that can be made again is checked exactly. One that is stored cannot, so it is checked leniently.
         """
-        traced = {
-            name: slots[PREMISES] for name, slots in self.contents.items() if name in self.states and PREMISES in slots
-        }
-        for name, premises in traced.items():
-            if isinstance(premises, Premises):
-                verdict = self.states[name][PREMISES] = premises.verdict(can_trace_again(self.objects[name]))
-                for assumption in premises.keeping(verdict):
-                    self.assumed.add(assumption)
-        return bool(traced)
+        for instance, slot, preconditions in self._traced:
+            can_trace_again = not isinstance(source_of(self.objects[instance]), CodeValue)
+            verdict = self.states[instance][slot] = preconditions.verdict(exactly=can_trace_again)
+            for assumption in preconditions.keeping(verdict):
+                self.assumed.add(assumption)
+        return bool(self._traced)
 
     def require_premises(self) -> None:
-        """Before traces lose the Python that could make them again, see that they fit the settings of today."""
-        for slots in self.contents.values():
-            premises = slots.get(PREMISES) if isinstance(slots, dict) else None
-            if isinstance(premises, Premises) and premises.holding(exactly=False) is None:
-                change = premises.verdict(exactly=False)
+        """Before traces are stored, and so cannot be made again, check that they cover the present state of Python."""
+        for _, _, preconditions in self._traced:
+            if preconditions.holding(exactly=False) is None:
+                change = preconditions.verdict(exactly=False)
                 raise CompileError(f"the trace does not cover {change}: call it once, so that it is traced again")
 
     def pending_variables(self) -> Iterator[tuple[str, Namespace, str]]:

@@ -11,7 +11,7 @@ import collections
 import dataclasses
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute, Operation
@@ -22,12 +22,9 @@ from tensorscript.dialects.ir.builder import Builder, replace
 from tensorscript.dialects.ir.copying import OpT, changed_copy, changed_type
 from tensorscript.dialects.terms import Ref, Term, Token
 from tensorscript.frontend.class_types import HOOKS, SOURCE, ClassType, CodeValue, Slot
-from tensorscript.frontend.python.classes import PythonClass, add_call
+from tensorscript.frontend.program import ClassBuilder, Program, add_call
 from tensorscript.frontend.snapshot import Namespace
 from tensorscript.frontend.standins.modules import CALL
-
-if TYPE_CHECKING:
-    from tensorscript.frontend.program import ClassBuilder, Program
 
 _CONTAINER_CLASSES: dict[str, type] = {
     f"{cls.__module__}:{cls.__name__}": cls
@@ -61,7 +58,7 @@ class StoredProgram:
     def symbols(self) -> dict[str, module.SymbolOp]:
         return module.symbol_table(self.code)
 
-    def own_values(self) -> list[Any]:
+    def own_values(self) -> list[object]:
         """What the globals and constants of a loaded program hold. Only its code can reach them."""
         spaces = [] if self.has_source else [each for each in self.objects.values() if isinstance(each, Namespace)]
         return [value for namespace in spaces for value in namespace.variables.values()]
@@ -90,7 +87,7 @@ class StoredConstant(CodeValue):
 
 @dataclass(frozen=True)
 class StoredClass(StoredCode):
-    """A `ClassSource`."""
+    """The `MemberSource` that copies the members of a class from a stored program."""
 
     @property
     def op(self) -> module.TypeOp:
@@ -104,8 +101,7 @@ class StoredClass(StoredCode):
 
     @property
     def name(self) -> str:
-        name: str = self.op.python_name.data
-        return name.rstrip("#").rpartition(":")[2].rpartition(".")[2]
+        return self.op.python_name.data.rstrip("#").rpartition(":")[2].rpartition(".")[2]
 
     @property
     def is_module(self) -> bool:
@@ -119,20 +115,25 @@ class StoredClass(StoredCode):
     def python_class(self) -> type:
         """A class for the instances that Python gets to see, which has their fields but not their methods."""
         if self.symbol not in self.stored.made_classes:
-            attributes = {op.member.data: op.value.data for op in self.op.members(module.ClassAttrOp)}
-            named = [vars(builtins).get(name.removeprefix("builtins:")) for name in self.op.bases.data]
-            builtin_bases: list[type] = [
-                cls for cls in named if isinstance(cls, type) and issubclass(cls, BaseException)
-            ]
-            lineage = (self.op.python_name.data, *self.op.bases.data)
-            builtin_bases += [_CONTAINER_CLASSES[name] for name in lineage if name in _CONTAINER_CLASSES]
-            fields = attributes.get("_fields")
-            bases = builtin_bases[:1] if fields is None else [collections.namedtuple("Fields", fields, rename=True)]
-            members: dict[str, Any] = {SOURCE: self}
+            members: dict[str, object] = {SOURCE: self}
             if "enum:Enum" in self.op.bases.data:
                 members["__deepcopy__"] = lambda member, memo: member
-            self.stored.made_classes[self.symbol] = type(self.name, tuple(bases), members)
+            self.stored.made_classes[self.symbol] = type(self.name, self._builtin_bases(), members)
         return self.stored.made_classes[self.symbol]
+
+    def _builtin_bases(self) -> tuple[type, ...]:
+        """The named tuple, the exception or the container that the class derives from, if any."""
+        for attribute in self.op.members(module.ClassAttrOp):
+            if attribute.member.data == "_fields" and isinstance(fields := attribute.value.data, tuple):
+                return (collections.namedtuple("Fields", list(map(str, fields)), rename=True),)
+        for name in self.op.bases.data:
+            cls = vars(builtins).get(name.removeprefix("builtins:"))
+            if isinstance(cls, type) and issubclass(cls, BaseException):
+                return (cls,)
+        for name in (self.op.python_name.data, *self.op.bases.data):
+            if name in _CONTAINER_CLASSES:
+                return (_CONTAINER_CLASSES[name],)
+        return ()
 
     def declared(self, slot: str) -> Attribute | ClassType | None:
         type_ = self.slots[slot].type if slot in self.slots else None
@@ -141,13 +142,13 @@ class StoredClass(StoredCode):
         return prim.ANY if type_ == prim.ANY else None
 
     def is_constant(self, slot: str) -> bool:
-        return slot in self.slots and self.slots[slot].kind.data == "constant"
+        return slot in self.slots and self.slots[slot].kind.data is module.SlotKind.CONSTANT
 
     def start(self, builder: ClassBuilder) -> None:
         program, known = builder.program, self.stored.python_classes
         names = (self.op.python_name.data, *self.op.bases.data)
         builder.set_lineage([program.python_name(known[name]) if name in known else name for name in names])
-        importer = program.importer(self.stored)
+        importer = Importer(program, self.stored)
         for member in self.op.body.block.ops:
             if isinstance(member, module.MethodOp | module.ClassAttrOp) and member.member.data != CALL:
                 importer.add_member(builder, member)
@@ -159,7 +160,7 @@ class StoredClass(StoredCode):
         if self.is_module and add_call(builder, name):
             return
         if self.stored.has_source and original is not None:
-            PythonClass(original).add_member(builder, name)
+            builder.program.source_of_class(original).add_member(builder, name)
 
 
 class Importer:
@@ -167,7 +168,7 @@ class Importer:
 
     def __init__(self, program: Program, stored: StoredProgram) -> None:
         self.program, self.stored = program, stored
-        self._refs: dict[str, Ref] = {}
+        self._refs = program.imported.setdefault(stored, {})
 
     def ref(self, symbol: str) -> Ref:
         """What a symbol of the stored program is called here."""
@@ -179,7 +180,7 @@ class Importer:
             program.later(lambda: program.module.body.block.add_op(self._copy(op)))
         elif isinstance(op, module.TypeOp):
             source = StoredClass(self.stored, symbol)
-            slots = tuple(Slot(name, "attribute", prim.ANY) for name in source.slots)
+            slots = tuple(Slot(name) for name in source.slots)
             self._refs[symbol] = program.class_builder(ClassType(source, slots), not source.is_interface).ref
         elif isinstance(obj := self.stored.objects[symbol], Namespace):
             assert isinstance(op, module.InstanceOp)
@@ -212,7 +213,7 @@ class Importer:
 
     def _copy(self, original: OpT, receiver: Attribute | None = None) -> OpT:
         op = changed_copy(original, self._change)
-        if isinstance(op, module.MethodOp) and op.kind.data in ("method", "property", "setter") and receiver:
+        if isinstance(op, module.MethodOp) and op.kind.data.takes_instance and receiver:
             if op.body.block.args and not op.parameter_names[0].startswith("*"):
                 Rewriter.replace_value_with_new_type(op.body.block.args[0], receiver)
         for old, new in list(zip(original.walk(), op.walk())):

@@ -12,9 +12,9 @@ from typing import Any, Generic, ParamSpec, TypeVar
 from xdsl.dialects.builtin import ModuleOp
 
 import tensorscript
-from tensorscript.frontend.class_types import SOURCE, slot_values, source_of
-from tensorscript.frontend.conformance import check_assignment
+from tensorscript.frontend.class_types import SOURCE, slot_values
 from tensorscript.frontend.python.classes import PythonClass
+from tensorscript.frontend.python.conformance import check_assignment
 from tensorscript.jit.engine import Engine, Entry
 
 P = ParamSpec("P")
@@ -78,7 +78,7 @@ class ScriptObject:
     __slots__ = ()
 
     def __setattr__(self, name: str, value: Any) -> None:
-        check_assignment(source_of(self), name, value)
+        check_assignment(getattr(self, SOURCE), name, value)
         super().__setattr__(name, value)
 
     def __copy__(self) -> Any:

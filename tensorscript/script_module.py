@@ -20,9 +20,9 @@ from tensorscript.dask_pickling import have_dask_pickle
 from tensorscript.dialects.errors import CompileError
 from tensorscript.freezing import freeze_like
 from tensorscript.frontend import markers
-from tensorscript.frontend.class_types import SOURCE, ClassType, class_type_of, slot_values
-from tensorscript.frontend.conformance import check_assignment
-from tensorscript.frontend.python.classes import PythonClass
+from tensorscript.frontend.class_types import SOURCE, ClassType, slot_values
+from tensorscript.frontend.python.classes import PythonClass, class_type_of
+from tensorscript.frontend.python.conformance import check_assignment
 from tensorscript.frontend.snapshot import TWIN_OF
 from tensorscript.functions import compiled_method
 from tensorscript.jit.bridge import NO_MATCH

@@ -14,6 +14,7 @@ from tensorscript.dialects import make_context, module
 from tensorscript.frontend import library
 from tensorscript.frontend.class_types import HOOKS, SOURCE, slot_values
 from tensorscript.frontend.program import ROOT, Program
+from tensorscript.frontend.python.program import PythonProgram
 from tensorscript.frontend.signature import History
 from tensorscript.frontend.snapshot import Describe
 from tensorscript.frontend.stored import StoredClass, StoredProgram
@@ -37,7 +38,7 @@ def spelt_out(is_bare: bool) -> Describe:
 def program_of(root: Any) -> Program:
     """A program that holds an object as it is now, with every value but the tensors spelt out."""
     with compiling, without_collection():
-        program = Program()
+        program = PythonProgram()
         is_bare = is_module(root) and not isinstance(root, library.torch_type("nn.Module"))
         program.take_snapshot(spelt_out(is_bare), **{ROOT: root})
     return program

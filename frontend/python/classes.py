@@ -13,23 +13,22 @@ import types
 import typing
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from xdsl.ir import Attribute
 
 from tensorscript.dialects import module, prim
+from tensorscript.dialects.module import MethodKind
 from tensorscript.dialects.terms import UNDEFINED
 from tensorscript.frontend import library, markers, standins
 from tensorscript.frontend.assumptions import is_mutable, item_of, table_of
-from tensorscript.frontend.class_types import ClassType, assigned_attributes, is_compiled_class
+from tensorscript.frontend.class_types import ClassType, Typer, assigned_attributes, is_compiled_class
 from tensorscript.frontend.patches import is_patch
+from tensorscript.frontend.program import ClassBuilder, add_call
 from tensorscript.frontend.python.hints import annotations_of
 from tensorscript.frontend.python.methods import methods_for
 from tensorscript.frontend.standins import modules, objects, pytorch
-
-if TYPE_CHECKING:
-    from tensorscript.frontend.program import ClassBuilder
 
 _OPERATORS = [prefix + name for name in prim.BINARY_OPERATORS for prefix in ("", "r", "i")]
 _CONTAINER_METHODS = ("len", "iter", "next", "reversed", "contains", "getitem", "setitem", "delitem")
@@ -46,7 +45,7 @@ _ACCESSORS = ("__getattr__", "__setattr__")
 CONSTRUCTORS = ("__new__", "__init__")
 CALLED_GETATTR = "called.__getattr__"
 """`__getattr__` where code calls it by name. Every module has this, but only a class's own is a fallback."""
-_annotations: WeakKeyDictionary[type, dict[str, Any]] = WeakKeyDictionary()
+_annotations: WeakKeyDictionary[type, dict[str, object]] = WeakKeyDictionary()
 
 
 def super_member(owner_name: str, name: str) -> str:
@@ -54,19 +53,20 @@ def super_member(owner_name: str, name: str) -> str:
     return f"super({owner_name}).{name}"
 
 
-def add_call(builder: ClassBuilder, name: str) -> bool:
-    """Add a member through which a module's hooks run, if that is what `name` is. They depend on the instance."""
-    if name == modules.CALL:
-        builder.add_method(name, "method", modules.call_with_hooks if builder.has_hooks else modules.call_forward)
-    elif name == "__call__" and builder.has_hooks:
-        builder.add_method(name, "method", modules.call_module)
-    else:
-        return False
-    return True
+def class_type_of(obj: object) -> ClassType:
+    return Typer(PythonClass).type_of(obj)
+
+
+class Member(NamedTuple):
+    owner: type | None
+    """The class that provides it. None if no class does."""
+    value: object
 
 
 @dataclass(frozen=True)
 class PythonClass:
+    """The `MemberSource` that translates members from Python's source."""
+
     cls: type
 
     @property
@@ -82,7 +82,7 @@ class PythonClass:
         return markers.is_interface(self.cls)
 
     @property
-    def annotations(self) -> dict[str, Any]:
+    def annotations(self) -> dict[str, object]:
         if self.cls not in _annotations:
             is_torch = self.cls.__module__.startswith("torch.")
             _annotations[self.cls] = {} if is_torch else annotations_of(self.cls)
@@ -104,8 +104,8 @@ class PythonClass:
     def entry_points(self) -> list[str]:
         """The methods that Python's calls reach in compiled form."""
         names = dict.fromkeys(name for owner in self.cls.__mro__ for name in vars(owner))
-        marked = ("export", "script_method")
-        return [name for name in names if name == "forward" or markers.modifier_of(self.find(name)[1]) in marked]
+        marked = (markers.Modifier.EXPORT, markers.Modifier.SCRIPT_METHOD)
+        return [name for name in names if name == "forward" or markers.modifier_of(self.find(name).value) in marked]
 
     def start(self, builder: ClassBuilder) -> None:
         names = [builder.program.python_name(owner) for owner in self.cls.__mro__ if owner is not object]
@@ -116,13 +116,27 @@ class PythonClass:
                     if isinstance(member, types.FunctionType) and name != "__init__":
                         builder.need(name)
             return
+        self._assume_unchanged(builder)
+        if self.is_module and (builder.has_hooks or self.find(modules.CALL).owner):
+            builder.need("__call__")
+        for name in (*self.entry_points(), *self._implicit_members()):
+            builder.need(name)
+        for name, value in self._facts(builder):
+            builder.add_attribute(name, value)
+        if builder.is_constructible and not self.is_module:
+            for name in CONSTRUCTORS:
+                builder.need(name)
+
+    def _assume_unchanged(self, builder: ClassBuilder) -> None:
+        assume = builder.program.assume
         for owner in filter(_may_change, self.cls.__mro__):
-            builder.program.assume.names(owner)
+            assume.names(owner)
         if self.is_module:
             for name in ("__call__", modules.CALL, *_ACCESSORS):
-                builder.program.assume.item(table_of(library.torch_type("nn.Module")), name)
-            if builder.has_hooks or self.find(modules.CALL)[0]:
-                builder.need("__call__")
+                assume.item(table_of(library.torch_type("nn.Module")), name)
+
+    def _implicit_members(self) -> Iterator[str]:
+        """The members that Python may use although no source names them, such as `__add__` for `a + b`."""
         defined = {
             name
             for owner in self.cls.__mro__[:-1]
@@ -130,35 +144,31 @@ class PythonClass:
         }
         if any(library.qualified_name(owner) in standins.CLASSES for owner in self.cls.__mro__):
             defined.update(name for name in ("__call__", *_ACCESSORS) if self._is_users_member(name))
-        # What torch's own classes do on reading and assigning is built in.
-        hidden = ["__repr__", "__str__", "__hash__"] * self.is_module
-        hidden += [name for name in _ACCESSORS if self.is_module and not self._is_users_member(name)]
-        for name in (*self.entry_points(), *(n for n in IMPLICIT_METHODS if n in defined and n not in hidden)):
-            builder.need(name)
+        hidden: list[str] = []
+        if self.is_module:
+            # What torch's own classes do on reading and assigning is built in.
+            hidden = ["__repr__", "__str__", "__hash__", *(n for n in _ACCESSORS if not self._is_users_member(n))]
+        yield from (name for name in IMPLICIT_METHODS if name in defined and name not in hidden)
         if {"keys", "__getitem__"} <= defined:
-            builder.need("keys")
-        if "__getattribute__" in defined and self.find("__getattribute__")[0]:
+            yield "keys"
+        if "__getattribute__" in defined and self.find("__getattribute__").owner:
             # It may look up names that the source does not spell.
             for name in sorted(defined):
-                member = self.find(name)[1]
+                member = self.find(name).value
                 if not (name.startswith("__") or callable(member) or isinstance(member, classmethod)):
-                    builder.need(name)
-        for name, value in self._facts(builder):
-            builder.add_attribute(name, value)
-        for name in CONSTRUCTORS if builder.is_constructible and not self.is_module else ():
-            builder.need(name)
+                    yield name
 
-    def _facts(self, builder: ClassBuilder) -> Iterator[tuple[str, Any]]:
+    def _facts(self, builder: ClassBuilder) -> Iterator[tuple[str, object]]:
         """What the evaluator must know of a class beside its members, as class attributes."""
         cls = self.cls
         if builder.is_constructible and _tests_own_instances(cls):
             yield "_tests_own_instances", True
-        if builder.is_constructible and _is_users(self.find("__del__")[0]):
+        if builder.is_constructible and _is_users(self.find("__del__").owner):
             yield "_has_finalizer", True
         if bases := _virtual_bases(cls):
             yield module.VIRTUAL_BASES, tuple(f"{base.__module__}:{base.__name__}" for base in bases)
         if issubclass(cls, enum.Enum):
-            if issubclass(cls, enum.Flag) or self.find("_missing_")[0]:
+            if issubclass(cls, enum.Flag) or self.find("_missing_").owner:
                 yield "_makes_own_members", True
             yield "_member_order", tuple(member.name for member in cls)
             yield from cls.__members__.items()
@@ -170,22 +180,22 @@ class PythonClass:
         owner, member = self.find(name)
         return owner is not None and (_is_users(owner) or _patch_of(owner, name) is member)
 
-    def find(self, name: str, after: type | None = None) -> tuple[type | None, Any]:
-        """The class that provides a member, and the member."""
+    def find(self, name: str, after: type | None = None) -> Member:
+        """Look a member up as Python would, but in the stand-ins of library classes. `after` is as for `super`."""
         order = self.cls.__mro__
         for owner in order[order.index(after) + 1 :] if after else order:
             if standin := standins.CLASSES.get(library.qualified_name(owner)):
                 # A stand-in has the members of the class's bases too.
                 definer = next((base for base in owner.__mro__ if name in vars(base)), owner)
                 if (patch := _patch_of(definer, name)) is not UNDEFINED:
-                    return definer, patch
+                    return Member(definer, patch)
                 holders = standin.__mro__[:-1]
             else:
                 holders = (owner,) if library.is_compiled_source(owner.__module__) else ()
             for holder in holders:
                 if name in vars(holder):
-                    return owner, _standing_in(vars(holder)[name])
-        return None, None
+                    return Member(owner, _standing_in(vars(holder)[name]))
+        return Member(None, None)
 
     def add_member(self, builder: ClassBuilder, name: str) -> None:
         after, short = builder.program.super_members.get(name, (None, name))
@@ -199,9 +209,11 @@ class PythonClass:
         owner, member = self.find(short, after)
         if owner is None or (short == "__new__" and "_fields" in vars(owner)):
             if (inherited := self._inherited(short, is_super=short != name)) is not None:
-                builder.add_method(name, "staticmethod" if short == "__new__" else "method", inherited)
-            elif name == "__call__" and self.is_module and self.find(modules.CALL)[0]:
-                builder.add_method(name, "method", modules.call_module)
+                builder.add_method(
+                    name, MethodKind.STATICMETHOD if short == "__new__" else MethodKind.METHOD, inherited
+                )
+            elif name == "__call__" and self.is_module and self.find(modules.CALL).owner:
+                builder.add_method(name, MethodKind.METHOD, modules.call_module)
             elif not (self.is_module and add_call(builder, name)):
                 self._add_for_standins(builder, name)
             return
@@ -215,10 +227,11 @@ class PythonClass:
         builder.program.assume.member(tuple(filter(_may_change, order)), short)
         if methods is None:
             builder.add_attribute(name, member)
-        for method in methods or ():
+            return
+        for method in methods:
             builder.add_method(name + method.suffix, method.kind, method.function, method.definition)
 
-    def _inherited(self, name: str, is_super: bool) -> Any:
+    def _inherited(self, name: str, is_super: bool) -> object:
         """What stands for a method that the class gets from a builtin base, if anything can."""
         is_exception = issubclass(self.cls, BaseException)
         if is_super:
@@ -228,7 +241,7 @@ class PythonClass:
         foreign = [base for base in self.cls.__mro__[:-1] if not is_compiled_class(base) and name in vars(base)]
         if name != "__init__" or self.is_module or (foreign and not is_exception):
             return None
-        return objects.do_nothing if is_exception or self.find("__new__")[0] else objects.take_no_arguments
+        return objects.do_nothing if is_exception or self.find("__new__").owner else objects.take_no_arguments
 
     def _add_for_standins(self, builder: ClassBuilder, name: str) -> None:
         """Add a member by which a stand-in asks what only Python can tell of a class."""
@@ -237,8 +250,8 @@ class PythonClass:
             builder.add_attribute(name, tuple(fields))
         elif name == pytorch.DIVERGENCE and (divergences := sys.modules.get("torch.distributions.kl")):
             if (divergence := divergences._dispatch_kl(self.cls, self.cls)) is not NotImplemented:
-                builder.add_method(name, "method", divergence)
-        elif name == modules.OWN_FORWARD and self.is_module and _is_users(self.find("forward")[0]):
+                builder.add_method(name, MethodKind.METHOD, divergence)
+        elif name == modules.OWN_FORWARD and self.is_module and _is_users(self.find("forward").owner):
             builder.add_attribute(name, True)
 
 
@@ -279,10 +292,10 @@ def _virtual_bases(cls: type) -> list[type]:
     return [base for base in unrelated if issubclass(cls, base)]
 
 
-def _standing_in(member: Any) -> Any:
+def _standing_in(member: object) -> object:
     """A class may borrow a method of a builtin one, as in `__getattr__ = dict.__getitem__`."""
     if not isinstance(member, types.MethodDescriptorType | types.WrapperDescriptorType):
         return member
     if library.qualified_name(member.__objclass__) not in standins.CLASSES:
         return member
-    return PythonClass(member.__objclass__).find(member.__name__)[1] or member
+    return PythonClass(member.__objclass__).find(member.__name__).value or member

@@ -6,53 +6,68 @@ import ast
 import dataclasses
 import sys
 import types
-from typing import Any
 
 from tensorscript.dialects import prim
-from tensorscript.frontend.python.trees import Given, template
+from tensorscript.frontend.python.trees import Given, function_template
 
-LEFT_OUT = object()
+_GIVEN = {
+    "__assign": object.__setattr__,
+    "__type_of": type,
+    "__not_implemented": NotImplemented,
+    "__frozen_error": dataclasses.FrozenInstanceError,
+}
+"""What the source below names. Python mangles a field whose name starts like these, so none can be taken for one."""
+_IF_SAME_TYPE = "if __type_of(other) is __type_of(self) else __not_implemented"
 
 
-def definition_of(cls: type, function: types.FunctionType, name: str) -> Any:
-    """Source for a method that `dataclass` generated; None for any other, and LEFT_OUT for one to leave out."""
+def is_generated(cls: type, function: types.FunctionType) -> bool:
     code = getattr(function, "__wrapped__", function).__code__
-    if not dataclasses.is_dataclass(cls) or code.co_filename != "<string>":
-        return None
+    return dataclasses.is_dataclass(cls) and code.co_filename == "<string>"
+
+
+def _initialiser(cls: type, code: types.CodeType) -> list[str]:
     fields, is_frozen = dataclasses.fields(cls), vars(cls)["__dataclass_params__"].frozen
-    given = {"assign": Given(object.__setattr__), "kind_of": Given(type), "refusal": Given(NotImplemented)}
-    if name == "__init__":
-        lines = [f"def __init__({', '.join(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])}):"]
-        for position, item in enumerate(fields):
-            value = item.name
-            if item.default_factory is not dataclasses.MISSING:
-                given[f"make{position}"] = Given(item.default_factory)
-                value = f"make{position}()" + f" if {item.name} is ... else {item.name}" * item.init
-            if item.init or value != item.name:
-                lines.append(f" assign(self, '{item.name}', {value})" if is_frozen else f" self.{item.name} = {value}")
-        only_for_init = [n for n in code.co_varnames[1 : code.co_argcount] if n not in {item.name for item in fields}]
-        lines.append(f" self.__post_init__({', '.join(only_for_init)})" if hasattr(cls, "__post_init__") else " pass")
-    elif name == "__eq__" and sys.version_info >= (3, 13):
+    lines = [f"def __init__({', '.join(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])}):"]
+    for position, field in enumerate(fields):
+        has_factory = field.default_factory is not dataclasses.MISSING
+        if has_factory and field.init:
+            value = f"__factory{position}() if {field.name} is ... else {field.name}"
+        elif has_factory:
+            value = f"__factory{position}()"
+        elif field.init:
+            value = field.name
+        else:
+            continue
+        lines.append(f" __assign(self, '{field.name}', {value})" if is_frozen else f" self.{field.name} = {value}")
+    field_names = {field.name for field in fields}
+    only_for_init = [name for name in code.co_varnames[1 : code.co_argcount] if name not in field_names]
+    lines.append(f" self.__post_init__({', '.join(only_for_init)})" if hasattr(cls, "__post_init__") else " pass")
+    return lines
+
+
+def _comparison(cls: type, name: str) -> list[str]:
+    compared = [field.name for field in dataclasses.fields(cls) if field.compare]
+    if name == "__eq__" and sys.version_info >= (3, 13):
         # Field by field, so that a NaN differs from itself and a tensor may be the result.
-        test = " and ".join(f"self.{item.name} == other.{item.name}" for item in fields if item.compare) or "True"
-        lines = [
-            "def __eq__(self, other):",
-            " if self is other: return True",
-            f" return ({test}) if kind_of(other) is kind_of(self) else refusal",
-        ]
+        test = " and ".join(f"self.{field} == other.{field}" for field in compared) or "True"
+        return ["def __eq__(self, other):", " if self is other: return True", f" return ({test}) {_IF_SAME_TYPE}"]
+    ours, theirs = ("".join(f"{side}.{field}, " for field in compared) for side in ("self", "other"))
+    return [f"def {name}(self, other): return ({ours}) {prim.COMPARISONS[name.strip('_')]} ({theirs}) {_IF_SAME_TYPE}"]
+
+
+def definition_of(cls: type, function: types.FunctionType, name: str) -> ast.FunctionDef | None:
+    """Source for a generated method. None for one that compiled code does without, such as `__hash__`."""
+    fields, given = dataclasses.fields(cls), dict(_GIVEN)
+    if name == "__init__":
+        lines = _initialiser(cls, getattr(function, "__wrapped__", function).__code__)
+        given |= {f"__factory{position}": field.default_factory for position, field in enumerate(fields)}
     elif name.strip("_") in prim.COMPARISONS:
-        sides = [
-            "(" + "".join(f"{side}.{item.name}, " for item in fields if item.compare) + ")"
-            for side in ("self", "other")
-        ]
-        test = f" {prim.COMPARISONS[name.strip('_')]} ".join(sides)
-        lines = [f"def {name}(self, other): return {test} if kind_of(other) is kind_of(self) else refusal"]
+        lines = _comparison(cls, name)
     elif name == "__setattr__":
-        lines = ["def __setattr__(self, name, value): raise error(f'cannot assign to field {name!r}')"]
-        given["error"] = Given(dataclasses.FrozenInstanceError)
+        lines = ["def __setattr__(self, name, value): raise __frozen_error(f'cannot assign to field {name!r}')"]
     elif name == "__repr__":
-        shown = ", ".join(f"{item.name}={{self.{item.name}!r}}" for item in fields if item.repr)
+        shown = ", ".join(f"{field.name}={{self.{field.name}!r}}" for field in fields if field.repr)
         lines = [f"def __repr__(self): return f'{cls.__qualname__}({shown})'"]
     else:
-        return LEFT_OUT
-    return template("\n".join(lines), ast.Pass(lineno=1, col_offset=0), **given)[0]
+        return None
+    return function_template("\n".join(lines), 1, **{key: Given(value) for key, value in given.items()})

@@ -13,8 +13,9 @@ from typing import Any
 from xdsl.ir import Operation, SSAValue
 
 from tensorscript.dialects import module, prim
+from tensorscript.dialects.errors import Place
 from tensorscript.dialects.terms import UNDEFINED, Builtin, Ref
-from tensorscript.frontend import library, markers
+from tensorscript.frontend import library, markers, settings
 from tensorscript.frontend.patches import is_disguised
 from tensorscript.frontend.python.classes import CALLED_GETATTR, CONSTRUCTORS, super_member
 from tensorscript.frontend.python.desugar import Comprehension
@@ -329,6 +330,9 @@ class ExpressionTranslator(Translator):
         if library.has_constant_result(function):
             result = library.constant_result(function)
             return Static(result) if type(result) in prim.SCALAR_TYPES else self.constant(result)
+        if library.qualified_name(function) == settings.FAST_PATH_QUESTION and Place(self.file, 0).is_library:
+            # torch's attention layers choose by this between two ways to one result. The plain one is compiled.
+            return Static(False)
         if library.qualified_name(function) in _TYPE_TESTS and len(node.args) == 2:
             value, wanted = self.expression(node.args[0]), self.expression(node.args[1])
             return self.builtin(

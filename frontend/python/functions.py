@@ -6,18 +6,18 @@ import ast
 import dataclasses
 import types
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from xdsl.ir import Attribute, Block, Region, SSAValue
 
 from tensorscript.dialects import prim
 from tensorscript.dialects.errors import Place
+from tensorscript.dialects.ir.attributes import Bindings
 from tensorscript.dialects.ir.builder import Builder
-from tensorscript.dialects.terms import UNDEFINED, Ref, Term
+from tensorscript.dialects.terms import UNDEFINED, Ref
 from tensorscript.frontend import library, markers
 from tensorscript.frontend.fields import tuple_items
 from tensorscript.frontend.patches import is_disguised
-from tensorscript.frontend.program import Program
+from tensorscript.frontend.program import Program, Translation
 from tensorscript.frontend.python.desugar import Context, desugar
 from tensorscript.frontend.python.hints import annotations_of, declared_type
 from tensorscript.frontend.python.imports import Import, only_imported
@@ -25,19 +25,28 @@ from tensorscript.frontend.python.scopes import Scope, body_of, parameters_of
 from tensorscript.frontend.python.source import Definition, NoSource, definition_of
 from tensorscript.frontend.python.statements import StatementTranslator
 from tensorscript.frontend.python.translator import Static, is_own_code
-from tensorscript.frontend.python.trees import Given, template, without_unpacked_items
+from tensorscript.frontend.python.trees import Given, function_template, template, without_unpacked_items
 from tensorscript.frontend.python.wrappers import COPY_OF, GRAD_MODE, unwrap
 from tensorscript.frontend.standins.autograd import EnableGrad, NoGrad
 
-Translation = tuple[Region, dict[str, object]]
 _ANY_CALL = "def function(*args, **kwargs): "
 
 
-def _parameter_list(definition: Definition) -> list[str]:
-    a = definition.args
-    star = [f"*{a.vararg.arg}"] if a.vararg else ["*"] * bool(a.kwonlyargs)
-    leading = [p.arg for p in a.posonlyargs] + ["/"] * bool(a.posonlyargs) + [p.arg for p in a.args]
-    return [*leading, *star, *(p.arg for p in a.kwonlyargs), *([f"**{a.kwarg.arg}"] if a.kwarg else [])]
+def parameter_list(definition: Definition) -> list[str]:
+    """As the IR has them: `["a", "/", "b", "*", "c", "**rest"]`."""
+    given = definition.args
+    names = [parameter.arg for parameter in given.posonlyargs]
+    if names:
+        names.append("/")
+    names += [parameter.arg for parameter in given.args]
+    if given.vararg:
+        names.append(f"*{given.vararg.arg}")
+    elif given.kwonlyargs:
+        names.append("*")
+    names += [parameter.arg for parameter in given.kwonlyargs]
+    if given.kwarg:
+        names.append(f"**{given.kwarg.arg}")
+    return names
 
 
 class FunctionTranslator(StatementTranslator):
@@ -69,9 +78,8 @@ class FunctionTranslator(StatementTranslator):
         inner.imports = self.imports
         inner.type_parameters = self.type_parameters | {each.name for each in getattr(definition, "type_params", ())}
         ref = Ref(self.program.new_symbol(f"{self.function.__name__}.{getattr(definition, 'name', 'lambda')}"))
-        parameters = (*(f"{name}.cell" for name in captured), *_parameter_list(definition))
-        properties = {"parameters": parameters, "defaults": (), "returns": prim.ANY}
-        self.program.add_function(ref, inner.run(definition, captured), properties)
+        parameters = (*(f"{name}.cell" for name in captured), *parameter_list(definition))
+        self.program.add_function(ref, Translation(inner.run(definition, captured), parameters))
         positional = [*a.posonlyargs, *a.args][len(a.posonlyargs) + len(a.args) - len(a.defaults) :]
         defaults = [*zip(positional, a.defaults), *zip(a.kwonlyargs, a.kw_defaults)]
         arguments = [("", self.cells[name]) for name in captured]
@@ -99,12 +107,13 @@ def _under_grad_mode(definition: Definition, mode: bool) -> Definition:
 def _definition(function: types.FunctionType) -> Definition:
     """What to compile for a function. A marked one, or one without source, gets a body that says so."""
     code = function.__code__
-    here = ast.Pass(lineno=code.co_firstlineno, col_offset=0)
     if library.has_constant_result(function) and not is_disguised(function):
-        return template(_ANY_CALL + "return result", here, result=Given(library.constant_result(function)))[0]  # type: ignore[return-value]
-    if markers.modifier_of(function) == "unused":
+        result = Given(library.constant_result(function))
+        return function_template(_ANY_CALL + "return result", code.co_firstlineno, result=result)
+    if markers.modifier_of(function) is markers.Modifier.UNUSED:
         message = Given(f"'{function.__name__}' is marked `unused`, and cannot be called from compiled code")
-        return template(_ANY_CALL + "raise error(message)", here, error=Given(RuntimeError), message=message)[0]  # type: ignore[return-value]
+        text = _ANY_CALL + "raise error(message)"
+        return function_template(text, code.co_firstlineno, error=Given(RuntimeError), message=message)
 
     definition = without_unpacked_items(definition_of(function))
     imports = only_imported(definition)
@@ -122,7 +131,7 @@ def _definition(function: types.FunctionType) -> Definition:
     return desugar(definition, kind_of, "".join(owners), {*function.__globals__, *code.co_freevars}, code)
 
 
-def _defaults(program: Program, function: types.FunctionType, names: Sequence[str]) -> Term:
+def _defaults(program: Program, function: types.FunctionType, names: Sequence[str]) -> Bindings:
     code, values = function.__code__, function.__defaults__ or ()
     found = {**dict(zip(code.co_varnames[code.co_argcount - len(values) :], values)), **(function.__kwdefaults__ or {})}
     # A dataclass marks "call the factory" with an object of its own.
@@ -134,30 +143,28 @@ def _defaults(program: Program, function: types.FunctionType, names: Sequence[st
 
 
 def _is_mutable(value: object) -> bool:
-    return (
-        any(map(_is_mutable, tuple_items(value)))
-        if isinstance(value, tuple)
-        else isinstance(value, list | dict | set) or library.is_tensor(value)
-    )
+    if isinstance(value, tuple):
+        return any(map(_is_mutable, tuple_items(value)))
+    return isinstance(value, list | dict | set) or library.is_tensor(value)
 
 
-def _refused(function: Any, reason: str) -> Translation:
+def _refused(function: object, reason: str) -> Translation:
     block, code = Block(arg_types=[prim.ANY] * 2), getattr(function, "__code__", None)
     builder = Builder(block)
     if code is not None:
         builder.location = Place(code.co_filename, code.co_firstlineno).location
     builder.op(prim.ReturnOp, [builder.value(prim.UnsupportedOp, (), prim.ANY, reason=reason)])
-    return Region(block), {"parameters": ("*args", "**kwargs"), "defaults": (), "returns": prim.ANY}
+    return Translation(Region(block), ("*args", "**kwargs"))
 
 
 def translate(
     program: Program,
-    function: types.FunctionType,
+    function: object,
     receiver: Attribute | None = None,
     definition: Definition | None = None,
     is_declaration: bool = False,
 ) -> Translation:
-    """The body and the properties of a `module.func` or `module.method`."""
+    """What is no Python function, or has no source, gets code that is refused if specialisation reaches it."""
     if not isinstance(function, types.FunctionType):
         return _refused(function, library.refusal(function).description)
     if not is_own_code(function):
@@ -166,7 +173,7 @@ def translate(
         definition = definition or _definition(function)
     except NoSource as error:
         return _refused(function, str(error))
-    hints, names = annotations_of(function), _parameter_list(definition)
+    hints, names = annotations_of(function), parameter_list(definition)
     declared = {name: program.ir_type(declared_type(hint)) for name, hint in hints.items()}
     parameters = parameters_of(definition)
     types_ = [declared.get(p.arg, prim.ANY) if p.arg in names else prim.ANY for p in parameters]
@@ -182,4 +189,4 @@ def translate(
         body = translator.run(definition)
     program.torch_parameters[body] = [name for name, hint in hints.items() if "torch.Tensor" in repr(hint)]
     defaults = _defaults(program, function, names)
-    return body, {"parameters": tuple(names), "defaults": defaults, "returns": declared.get("return", prim.ANY)}
+    return Translation(body, tuple(names), defaults, declared.get("return", prim.ANY))

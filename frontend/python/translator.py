@@ -24,7 +24,8 @@ from tensorscript.frontend.patches import home_of
 from tensorscript.frontend.program import ClassBuilder, Program
 from tensorscript.frontend.python.imports import Import
 from tensorscript.frontend.python.scopes import Scope
-from tensorscript.frontend.snapshot import Namespace
+from tensorscript.frontend.settings import Setting
+from tensorscript.frontend.snapshot import Namespace, settings_namespace
 from tensorscript.frontend.standins import transformers
 
 
@@ -176,6 +177,8 @@ class Translator:
 
     def read_outer(self, namespace: Namespace, name: str) -> Value:
         found = namespace.read(name)
+        if type(found) is Setting:
+            return self._read_from(self.program.adopt_namespace(settings_namespace()), found.name)
         is_library = Place(self.file, 0).is_library
         if found is UNDEFINED and not namespace.is_closure and hasattr(builtins, name):
             if self.follows_patches and not is_library:
@@ -187,6 +190,9 @@ class Translator:
             if self.follows_patches and not (is_library and isinstance(found, types.ModuleType)):
                 namespace.assume(self.program.assume, name)
             return Static(found)
+        return self._read_from(namespace, name)
+
+    def _read_from(self, namespace: Namespace, name: str) -> SSAValue:
         holder = self.constant(self.program.variable(namespace, name))
         return self.builder.value(module.GetAttrOp, [holder], prim.ANY, member=name)
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import ast
 import copy
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Callable, Mapping
+from typing import TypeVar
 
 Node = TypeVar("Node", bound=ast.AST)
 Namer = Callable[[str], str]
@@ -26,7 +26,7 @@ class Given(ast.expr):
 
     _fields = ()
 
-    def __init__(self, value: Any = None) -> None:
+    def __init__(self, value: object = None) -> None:
         self.given = value
 
 
@@ -34,23 +34,39 @@ def located(node: Node, like: ast.AST) -> Node:
     return ast.fix_missing_locations(ast.copy_location(node, like))
 
 
-def template(text: str, like: ast.AST, **holes: Any) -> list[ast.stmt]:
-    """Statements from text, with each name in `holes` replaced by an expression, statements or another name."""
+Hole = ast.AST | list[ast.stmt] | str
+"""What takes the place of a name in a template: an expression, statements, or another name."""
 
-    class Fill(ast.NodeTransformer):
-        def visit(self, node: ast.AST) -> Any:
-            if isinstance(node, ast.Expr) and isinstance(holes.get(getattr(node.value, "id", "")), list):
-                return holes[node.value.id]  # type: ignore[attr-defined]
-            filling = holes.get(node.id) if isinstance(node, ast.Name) else None
-            if isinstance(filling, ast.AST):
-                return filling
-            if filling is not None:
-                node.id = filling  # type: ignore[attr-defined]
-            if isinstance(node, ast.ExceptHandler) and node.name:
-                node.name = holes.get(node.name, node.name)
-            return self.generic_visit(ast.copy_location(node, like))
 
-    return Fill().visit(ast.parse(text)).body  # type: ignore[no-any-return]
+class _Fill(ast.NodeTransformer):
+    def __init__(self, like: ast.AST, holes: Mapping[str, Hole]) -> None:
+        self.like, self.holes = like, holes
+
+    def visit(self, node: ast.AST) -> ast.AST | list[ast.stmt]:
+        match node:
+            case ast.Expr(ast.Name(name)) if isinstance(statements := self.holes.get(name), list):
+                return statements
+            case ast.Name(name) if isinstance(expression := self.holes.get(name), ast.AST):
+                return expression
+            case ast.Name(name) if isinstance(renamed := self.holes.get(name), str):
+                node.id = renamed
+            case ast.ExceptHandler(name=str(name)) if isinstance(renamed := self.holes.get(name), str):
+                node.name = renamed
+        return self.generic_visit(ast.copy_location(node, self.like))
+
+
+def template(text: str, like: ast.AST, /, **holes: Hole) -> list[ast.stmt]:
+    """Statements from text, at the place of `like`: `template("if test: body", node, test=..., body=[...])`."""
+    tree = ast.parse(text)
+    _Fill(like, holes).visit(tree)
+    return tree.body
+
+
+def function_template(text: str, line: int, /, **holes: Hole) -> ast.FunctionDef:
+    """A `def` from text, at this line."""
+    (function,) = template(text, ast.Pass(lineno=line, col_offset=0), **holes)
+    assert isinstance(function, ast.FunctionDef)
+    return function
 
 
 IS_LOCAL = "is_local"

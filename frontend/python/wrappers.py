@@ -5,10 +5,10 @@ from __future__ import annotations
 import functools
 import inspect
 import types
-from typing import Any
+from typing import cast
 from weakref import WeakKeyDictionary
 
-from tensorscript.frontend import library, markers, standins
+from tensorscript.frontend import library, markers, settings, standins
 from tensorscript.frontend.fields import own_fields
 from tensorscript.frontend.patches import is_disguised, is_wrapper_of_library
 from tensorscript.frontend.standins import transformers
@@ -17,13 +17,15 @@ GRAD_MODE = "_tensorscript_grad_mode"
 """Where a function says in which grad mode its body runs."""
 COPY_OF = "_tensorscript_copy_of"
 """Where such a function, which is a copy, keeps the one that Python runs."""
+_WRAPPED_UNDER = ("__original_fn", "_torchdynamo_inline", "_tensorscript_inline")
+"""Where `torch.jit`, Dynamo and this package keep the function that one of their wrappers stands for."""
 _REPLACEABLE = ("__code__", "__defaults__", "__kwdefaults__")
 _copies: WeakKeyDictionary[types.FunctionType, types.FunctionType] = WeakKeyDictionary()
 
 
-def _is_idle_autocast(function: Any, file: str) -> bool:
+def _is_idle_autocast(function: types.FunctionType) -> bool:
     """Whether a function is one of autocast's wrappers, and changes nothing on the CPU."""
-    if not file.endswith("torch/amp/autocast_mode.py") or not hasattr(function, "__wrapped__"):
+    if not function.__code__.co_filename.endswith("torch/amp/autocast_mode.py") or not hasattr(function, "__wrapped__"):
         return False
     context = inspect.getclosurevars(function).nonlocals.get("autocast_instance")
     return context is None or context.device != "cpu" or not context._enabled
@@ -49,36 +51,41 @@ def _in_its_grad_mode(wrapper: types.FunctionType) -> object:
     return _copies[wrapper]
 
 
-def unwrap(function: Any) -> Any:
+def _wrapped_by(function: object) -> object | None:
+    """What a library's wrapper calls, if compiled code can do without the wrapper."""
+    # `functools.wraps` copies these marks to a user's wrapper, which may do more than call what it wraps.
+    if not isinstance(function, types.FunctionType) or is_wrapper_of_library(function):
+        attributes = own_fields(function)
+        for mark in _WRAPPED_UNDER:
+            if (inner := attributes.get(mark)) is not None:
+                return cast(object, inner)
+    if not isinstance(function, types.FunctionType):
+        return None
+    code = function.__code__
+    if code.co_filename.endswith("torch/utils/_contextlib.py"):
+        # Python runs a function that is marked `ignore`, and so needs its wrapper.
+        return None if markers.modifier_of(function) is markers.Modifier.IGNORE else _in_its_grad_mode(function)
+    # `generators` sees the decorator `contextmanager` in the source.
+    if _is_idle_autocast(function) or code.co_qualname == "contextmanager.<locals>.helper":
+        return cast(object, vars(function)["__wrapped__"])
+    return None
+
+
+def _stand_in_for(function: object) -> object | None:
+    if not isinstance(function, type | types.FunctionType | types.BuiltinFunctionType | types.MethodType):
+        return None
+    # The class method of a builtin class has no module.
+    name = f"{function.__module__}.{function.__name__}" if function.__module__ else function.__qualname__
+    found = standins.FUNCTIONS.get(name) or standins.modules.FUNCTIONS.get(name) or settings.FUNCTIONS.get(name)
+    return found or transformers.stand_in_for(library.qualified_name(function))
+
+
+def unwrap(function: object) -> object:
     """The function to compile for one that a library has wrapped or that has a stand-in."""
     if function is object.__getattribute__:
         return standins.objects.look_up
-    while True:
-        if is_disguised(function):
-            return function
-        # `functools.wraps` copies these marks to a wrapper, which may do more than call what it wraps.
-        is_users = isinstance(function, types.FunctionType) and not is_wrapper_of_library(function)
-        attributes = {} if is_users else own_fields(function)
-        inner = (
-            attributes.get("__original_fn")
-            or attributes.get("_torchdynamo_inline")
-            or attributes.get("_tensorscript_inline")
-        )
-        file = function.__code__.co_filename if isinstance(function, types.FunctionType) else ""
-        if inner is None and file.endswith("torch/utils/_contextlib.py"):
-            # Python runs a function that is marked `ignore`, and so needs its wrapper.
-            inner = None if markers.modifier_of(function) == "ignore" else _in_its_grad_mode(function)
-        elif inner is None and _is_idle_autocast(function, file):
-            inner = function.__wrapped__
-        elif inner is None and file and function.__code__.co_qualname == "contextmanager.<locals>.helper":
-            # `generators` sees the decorator in the source.
-            inner = function.__wrapped__
-        if inner is None:
-            is_named = isinstance(function, type | types.FunctionType | types.BuiltinFunctionType | types.MethodType)
-            name = f"{function.__module__}.{function.__name__}" if is_named else ""
-            # The class method of a builtin class has no module.
-            if is_named and function.__module__ is None:
-                name = function.__qualname__
-            found = standins.FUNCTIONS.get(name) or standins.modules.FUNCTIONS.get(name)
-            return found or transformers.stand_in_for(library.qualified_name(function)) or function
+    while not is_disguised(function):
+        if (inner := _wrapped_by(function)) is None:
+            return _stand_in_for(function) or function
         function = inner
+    return function

@@ -8,14 +8,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 from tensorscript.dialects import operators
 from tensorscript.dialects.terms import Builtin, Opaque, Term
+from tensorscript.frontend import settings
 from tensorscript.frontend.standins import torchscript as standins
 from tensorscript.frontend.standins.stdlib import scaled
 
-Meaning = str | Callable[..., Any]
+Meaning = str | Callable[..., object]
 """The name of one of the compiler's builtins, or a function that it compiles."""
 
 GLOBALS = {
@@ -50,7 +50,7 @@ PYTHON: dict[str, Meaning] = {
     **standins.BUILTINS,
     **{name: "torchscript.int" for name in ("Int", "IntImplicit")},
     **{name: "float" for name in ("Float", "FloatImplicit")},
-    **{"warn": "torchscript.warn", "retain_grad": "nothing"},
+    **{"warn": "torchscript.warn", "retain_grad": "nothing", "is_autocast_enabled": settings.is_autocast_enabled},
     **{"set_grad_enabled": "autograd.set_mode", "is_grad_enabled": "autograd.is_enabled"},
     **{name: "torchscript.unwrap" for name in ("_unwrap_optional", "prim.unchecked_unwrap_optional")},
     **{"Bool": "bool", "__not__": "not", "_set_item": "setitem", "Delete": "delitem", "Size": "list"},
@@ -89,7 +89,7 @@ ATTRIBUTES = {
 }
 
 CONSTANT_RESULTS: dict[str, Term] = {
-    **dict.fromkeys(["is_autocast_enabled", "is_autocast_cpu_enabled"], False),
+    "is_autocast_cpu_enabled": False,
     **dict.fromkeys(["has_torch_function", "_get_tracing_state", "is_inference"], False),
     **dict.fromkeys([f"prim.is_{name}" for name in ("sparse_csr", "vulkan", "xla", "ipu", "mtia", "maia")], False),
     "is_scripting": True,
@@ -115,11 +115,11 @@ GIVE_LISTS = {
 }
 
 KEYWORDS = {
-    **{name: (2, "alpha") for name in ("add", "add_", "sub", "sub_", "subtract", "subtract_", "rsub")},
-    **{name: (2, "dtype") for name in ("softmax", "log_softmax", "special_softmax")},
-    "is_contiguous": (1, "memory_format"),
+    **{(name, 2): "alpha" for name in ("add", "add_", "sub", "sub_", "subtract", "subtract_", "rsub")},
+    **{(name, 2): "dtype" for name in ("softmax", "log_softmax", "special_softmax")},
+    ("is_contiguous", 1): "memory_format",
 }
-"""The position of an argument that the operator here takes by keyword."""
+"""By operator and position, the arguments that our operator takes by keyword."""
 
 NUMBERED = ("dtype", "layout", "memory_format")
 """Keywords whose values are numbers in an archive."""
@@ -140,7 +140,7 @@ OLD_MEANINGS = {"div": 4, "div_": 4, "full": 5, "linspace": 8, "logspace": 9}
 
 def operator_term(name: str, version: int) -> Term:
     """The tensor operator for a name of the dispatcher, such as `conv2d` or `torchvision.nms`."""
-    old = [f"schema.old_{name}"] * (version < OLD_MEANINGS.get(name, 0))
+    old = [f"schema.old_{name}"] if version < OLD_MEANINGS.get(name, 0) else []
     for candidate in (*old, f"schema.{name}", name.replace(".", "_"), f"tensor.{name}"):
         if (found := operators.find(candidate)) is not None:
             return Builtin(f"aten.{found.name}")

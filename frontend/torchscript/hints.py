@@ -31,7 +31,7 @@ def ir_type(node: ast.expr | None) -> Attribute:
     name, arguments = parts(node)
     types = [ir_type(argument) for argument in arguments]
     if name in ("Optional", "Union"):
-        return prim.union([*types, *[prim.NONE] * (name == "Optional")])
+        return prim.union([*types, prim.NONE] if name == "Optional" else types)
     if name in _GENERIC and _GENERIC[name].ARITY in (None, len(types)):
         return _GENERIC[name].of(*types)
     return _PLAIN.get(name, prim.ANY)
@@ -44,7 +44,7 @@ def outline(node: ast.expr, class_term: Callable[[str], Term]) -> Term:
     name, arguments = parts(node)
     inner = tuple(outline(argument, class_term) for argument in arguments)
     if name in ("Optional", "Union"):
-        return inner + (None,) * (name == "Optional")
+        return (*inner, None) if name == "Optional" else inner
     if name in _GENERIC:
         return ("of", Builtin(name.lower()), *inner) if inner else Builtin(name.lower())
     if name.startswith(f"{ROOT}."):

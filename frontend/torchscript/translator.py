@@ -7,15 +7,15 @@ import builtins
 import math
 import types
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from xdsl.ir import Attribute, Block, Region, SSAValue
 
 from tensorscript.dialects import module, prim
 from tensorscript.dialects.ir.builder import Builder
 from tensorscript.dialects.terms import Builtin, Opaque, Term, subterms
+from tensorscript.frontend.program import Program, Translation
 from tensorscript.frontend.python.desugar import Context, desugar
-from tensorscript.frontend.python.functions import FunctionTranslator, Translation
+from tensorscript.frontend.python.functions import FunctionTranslator, parameter_list
 from tensorscript.frontend.python.scopes import Scope, parameters_of
 from tensorscript.frontend.python.translator import Arguments, CannotTranslate, Static, Value
 from tensorscript.frontend.python.trees import Given, located
@@ -23,11 +23,9 @@ from tensorscript.frontend.standins.autograd import NoGrad
 from tensorscript.frontend.standins.torchscript import with_floats
 from tensorscript.frontend.torchscript import builtins as table
 from tensorscript.frontend.torchscript import hints
-from tensorscript.frontend.torchscript.code import ROOT, File, dotted
+from tensorscript.frontend.torchscript.code import ROOT, dotted
+from tensorscript.frontend.torchscript.definitions import Archive, ArchiveFunction
 from tensorscript.frontend.torchscript.nested import without_nested_tensors
-
-if TYPE_CHECKING:
-    from tensorscript.frontend.torchscript.program import ArchiveProgram
 
 _NO_GRAD = f"{ROOT}.torch.autograd.grad_mode.no_grad.__new__"
 _IMPLICIT = {"int": "torchscript.int", "float": "float", "number": "torchscript.number"}
@@ -35,7 +33,7 @@ _IMPLICIT = {"int": "torchscript.int", "float": "float", "number": "torchscript.
 
 
 class ArchiveTranslator(FunctionTranslator):
-    program: ArchiveProgram
+    archive: Archive
     variable_types: dict[str, ast.expr]
 
     def global_name(self, node: ast.expr) -> str:
@@ -52,15 +50,21 @@ class ArchiveTranslator(FunctionTranslator):
         if name.startswith("CONSTANTS."):
             return self.archive_constant(name.partition(".")[2])
         if name.startswith(f"{ROOT}."):
-            return self.constant(self.program.definition_term(name))
+            return self.constant(self.definition_term(name))
         if name in table.GLOBALS:
             return self.constant(Builtin(table.GLOBALS[name]))
         raise CannotTranslate(f"'{name}' is not supported")
 
+    def definition_term(self, name: str) -> Term:
+        found = self.archive.definition(name)
+        if isinstance(found, type | ArchiveFunction):
+            return self.program.code_term(found)
+        return self.program.pin(found, name.split(".")[-1])
+
     def archive_constant(self, name: str) -> Value:
-        if isinstance(found := self.program.constant(name), str):
+        if isinstance(found := self.archive.constant(name), str):
             return Static(found)
-        holder = self.constant(self.program.variable(self.program.constants, name))
+        holder = self.constant(self.program.variable(self.archive.constants, name))
         return self.builder.value(module.GetAttrOp, [holder], prim.ANY, member=name)
 
     def _name(self, node: ast.Name) -> Value:
@@ -107,7 +111,7 @@ class ArchiveTranslator(FunctionTranslator):
         return self.conditional(is_bool, lambda: Static(False), lambda: matches)
 
     def outline(self, declared: ast.expr) -> Term:
-        return hints.outline(declared, self.program.definition_term)
+        return hints.outline(declared, self.definition_term)
 
     def exception(self, message: ast.expr, kind: Sequence[ast.expr]) -> Value:
         """Python's own exception classes stay what they were in the source. Any other becomes a RuntimeError."""
@@ -126,7 +130,7 @@ class ArchiveTranslator(FunctionTranslator):
     def dispatch(self, name: str, node: ast.Call) -> Value:
         if name in table.CONSTANT_RESULTS:
             return Static(table.CONSTANT_RESULTS[name])
-        if name in table.SIZE_ARITHMETIC and self.program.code.has_size_tensors:
+        if name in table.SIZE_ARITHMETIC and self.archive.code.has_size_tensors:
             arguments = [("", self.size_operand(argument)) for argument in node.args]
         else:
             arguments = list(self.labelled(node.args))
@@ -149,13 +153,13 @@ class ArchiveTranslator(FunctionTranslator):
     def size_operand(self, node: ast.expr) -> Value:
         """In `size * 2`, a trace keeps the 2 as a tensor among its constants."""
         name = self.global_name(node)
-        number = self.program.integer_constant(name.partition(".")[2]) if name.startswith("CONSTANTS.") else None
+        number = self.archive.integer_constant(name.partition(".")[2]) if name.startswith("CONSTANTS.") else None
         return self.expression(node) if number is None else self.builtin("torchscript.size_tensor", Static(number))
 
     def operate(self, name: str, arguments: Arguments) -> Value:
         values = [value for _, value in arguments]
         is_pair = [label for label, _ in arguments] == ["", ""]
-        if name in table.SIZE_ARITHMETIC and self.program.code.has_size_tensors:
+        if name in table.SIZE_ARITHMETIC and self.archive.code.has_size_tensors:
             return self.ordinary(name, arguments, through="torchscript.on_sizes")
         if name == "__isnot__" and is_pair:
             return self.comparison(ast.IsNot(), *values)
@@ -170,7 +174,7 @@ class ArchiveTranslator(FunctionTranslator):
         else:
             arguments = self.respelled(name, arguments)
             is_python = name in table.PYTHON
-            callee = self.meaning(table.PYTHON[name]) if is_python else table.operator_term(name, self.program.version)
+            callee = self.meaning(table.PYTHON[name]) if is_python else table.operator_term(name, self.archive.version)
         if name in table.COUNTERPARTS:
             choices = [("", self.constant(callee)), ("", self.constant(self.meaning(table.COUNTERPARTS[name])))]
             callee, arguments = Builtin("torchscript.either"), [*choices, *arguments]
@@ -185,8 +189,8 @@ class ArchiveTranslator(FunctionTranslator):
         """The arguments as Python's function of the same name takes them."""
         found = []
         for position, (label, value) in enumerate(arguments):
-            if not label and table.KEYWORDS.get(name, (None,))[0] == position:
-                label = table.KEYWORDS[name][1]
+            if not label and (name, position) in table.KEYWORDS:
+                label = table.KEYWORDS[name, position]
             if label in ("generator", *table.NUMBERED) and isinstance(value, Static) and value.value is None:
                 continue
             if label in table.NUMBERED or (not label and position in table.DTYPE_POSITIONS.get(name, ())):
@@ -228,19 +232,27 @@ def _without_with(definition: ast.FunctionDef) -> ast.FunctionDef:
     def kind_of(context: ast.expr) -> Context:
         return Context.MODE if isinstance(context, ast.Call) and isinstance(context.func, Given) else Context.UNKNOWN
 
-    return desugar(definition, kind_of)  # type: ignore[return-value]
+    rewritten = desugar(definition, kind_of)
+    assert isinstance(rewritten, ast.FunctionDef)
+    return rewritten
+
+
+def _default_term(program: Program, archive: Archive, node: ast.expr, name: str) -> Term:
+    value = archive.evaluate(node)
+    # The argument is converted to its declared type, so each call gets a list of its own.
+    value = tuple(value) if isinstance(value, list) else value
+    return program.fixed_term(value, program.new_symbol(name) if isinstance(node, ast.Dict | ast.Attribute) else name)
 
 
 def translate(
-    program: ArchiveProgram,
-    file: File,
-    definition: ast.FunctionDef,
+    program: Program,
+    archive: Archive,
+    source: ArchiveFunction,
     receiver: Attribute | None = None,
-    *,
     is_declaration: bool = False,
-    is_entry: bool = False,
 ) -> Translation:
-    """The body and the properties of a `module.func` or `module.method`."""
+    """`receiver` is the type of `self`, if this is a method. A declaration gets no code."""
+    file, definition = source.file, source.definition
     given = definition.args
     if given.vararg or given.kwarg or given.posonlyargs:
         raise ValueError(f"{definition.name} has parameters of a kind that TorchScript does not have")
@@ -257,14 +269,13 @@ def translate(
         # The translator asks this function for its name and file, and finds no globals in it.
         function = types.FunctionType(_blank.__code__.replace(co_filename=file.name, co_name=definition.name), {})
         translator = ArchiveTranslator(program, function, Scope(definition), block)
-        translator.variable_types = hints.variable_types(definition)
+        translator.archive, translator.variable_types = archive, hints.variable_types(definition)
         translator.locate(definition)
-        body = translator.run(definition, converted=translator.convert_arguments(definition) if is_entry else {})
+        body = translator.run(definition, converted=translator.convert_arguments(definition) if source.is_entry else {})
     optional = given.args[len(given.args) - len(given.defaults) :]
     defaults = tuple(
-        (parameter.arg, program.default_term(node, f"{definition.name}.{parameter.arg}"))
+        (parameter.arg, _default_term(program, archive, node, f"{definition.name}.{parameter.arg}"))
         for parameter, node in [*zip(optional, given.defaults), *zip(given.kwonlyargs, given.kw_defaults)]
         if node is not None
     )
-    names = [*(p.arg for p in given.args), *["*"] * bool(given.kwonlyargs), *(p.arg for p in given.kwonlyargs)]
-    return body, {"parameters": tuple(names), "defaults": defaults, "returns": hints.ir_type(definition.returns)}
+    return Translation(body, tuple(parameter_list(definition)), defaults, hints.ir_type(definition.returns))

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tensorscript.frontend.assumptions import Assumption, Assumptions, Look
-from tensorscript.frontend.class_types import CodeValue
+from tensorscript.frontend.snapshot import Preconditions
 
 PREMISES = "_traced_premises"
 MOST_STATES = 8
@@ -59,7 +59,7 @@ class State:
 
 
 @dataclass(frozen=True, eq=False)
-class Premises(CodeValue):
+class Premises(Preconditions):
     states: tuple[State, ...] = ()
     """The latest comes last."""
 

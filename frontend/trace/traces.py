@@ -18,8 +18,8 @@ from tensorscript.dialects import module, prim
 from tensorscript.dialects.errors import Place
 from tensorscript.dialects.ir.builder import create
 from tensorscript.dialects.terms import Builtin
-from tensorscript.frontend.program import ClassBuilder
-from tensorscript.frontend.python.classes import PythonClass, add_call
+from tensorscript.frontend.program import ClassBuilder, add_call
+from tensorscript.frontend.python.classes import PythonClass
 from tensorscript.frontend.python.scopes import Scope
 from tensorscript.frontend.python.source import definition_of
 from tensorscript.frontend.python.statements import StatementTranslator

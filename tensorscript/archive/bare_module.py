@@ -11,8 +11,9 @@ from typing import Any, Self
 from xdsl.dialects.builtin import ModuleOp
 
 from tensorscript.dialects.module import REGISTRIES
-from tensorscript.frontend.class_types import HOOKS, SOURCE, ClassType, class_type_of
-from tensorscript.frontend.conformance import check_assignment
+from tensorscript.frontend.class_types import HOOKS, SOURCE, ClassType
+from tensorscript.frontend.python.classes import class_type_of
+from tensorscript.frontend.python.conformance import check_assignment
 from tensorscript.jit.engine import Engine, Entry
 from tensorscript.jit.frozen import FROZEN, pass_on_frozen
 from tensorscript.jit.locks import LOCK

@@ -21,9 +21,9 @@ from tensorscript.dialects.dtypes import DType, NumpyDType
 from tensorscript.dialects.errors import LoadError
 from tensorscript.dialects.operators.core.complex import COMPLEX_TENSOR
 from tensorscript.dialects.terms import Builtin, Container, Input, Opaque, Record, Ref, Term, Token
-from tensorscript.frontend import containers
+from tensorscript.frontend import containers, settings
 from tensorscript.frontend.class_types import HOOKS, SOURCE
-from tensorscript.frontend.snapshot import Namespace
+from tensorscript.frontend.snapshot import Namespace, settings_namespace
 from tensorscript.frontend.stored import StoredClass, StoredCode, StoredConstant, StoredProgram
 from tensorscript.frontend.torchscript.code import ROOT as ARCHIVE_ROOT
 from tensorscript.functions import compiled_method
@@ -122,8 +122,11 @@ class Instances:
         return self.stored.objects[self.manifest.root]
 
     def _new(self, op: module.InstanceOp, source: StoredClass) -> Any:
-        if source.op.python_name.data.endswith(":<globals>"):
-            return Namespace(op.symbol, {}, False, {})
+        title, _, kind = source.op.python_name.data.rpartition(":")
+        if kind == "<globals>":
+            # Without torch to ask, its settings stay as they were saved.
+            is_settings = title == settings.TITLE and source.slots.keys() <= settings.BY_NAME.keys()
+            return settings_namespace() if is_settings and self.torch else Namespace(op.symbol)
         if source.is_module:
             obj: Any = object.__new__(self._module_class(source))
             (self.torch.nn.Module if self.torch else BareModule).__init__(obj)

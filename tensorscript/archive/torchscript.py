@@ -20,9 +20,9 @@ from tensorscript.frontend.class_types import SOURCE
 from tensorscript.frontend.program import ROOT
 from tensorscript.frontend.snapshot import DEEPEST_NESTING
 from tensorscript.frontend.stored import StoredConstant, StoredProgram
-from tensorscript.frontend.torchscript.classes import ArchiveClass
 from tensorscript.frontend.torchscript.code import Code
-from tensorscript.frontend.torchscript.program import ArchiveProgram, device
+from tensorscript.frontend.torchscript.definitions import ENUM, MODULE, Archive, ArchiveClass, device
+from tensorscript.frontend.torchscript.program import ArchiveProgram
 from tensorscript.jit.engine import Engine
 from tensorscript.jit.garbage import without_collection
 from tensorscript.jit.locks import compiling
@@ -58,7 +58,7 @@ class _Reader:
         self.container, self.top = container, top
         paths = [name for name in container.entries if name.startswith(f"{top}code/") and name.endswith(".py")]
         code = Code({path.removeprefix(top): text for path, text in zip(paths, container.texts(*paths))})
-        self.program = ArchiveProgram(code, self.version())
+        self.archive = Archive(code, self.version())
         order = container.texts(f"{top}byteorder")[0] if f"{top}byteorder" in container.entries else b"little"
         self.is_big_endian = {b"little": False, b"big": True}[order]
         self.folder = ""
@@ -171,8 +171,8 @@ class _Reader:
 
     def call(self, function: Global, arguments: Any) -> Any:
         if function.module.partition(".")[0] == "__torch__":
-            cls = _class_of(object.__new__(self.program.definition(str(function))))
-            assert cls is not None and cls.base == "Enum", f"{function} is no enum"
+            cls = _class_of(object.__new__(self.archive.definition(str(function))))
+            assert cls is not None and cls.base == ENUM, f"{function} is no enum"
             return {vars(member)["value"]: member for member in cls.members.values()}[self.plain(arguments)]
         match function.module, function.name, arguments:
             case "torch._utils", "_rebuild_tensor_v2", (_Storage() as storage, offset, sizes, strides, grad, _, *more):
@@ -194,11 +194,11 @@ class _Reader:
     def new(self, cls: Global) -> Any:
         if cls.module.partition(".")[0] != "__torch__":
             raise LoadError(f"the file asks to make a {cls}, which is not supported; nothing was made")
-        return object.__new__(self.program.definition(str(cls)))
+        return object.__new__(self.archive.definition(str(cls)))
 
     def build(self, obj: Any, state: Any) -> None:
         cls = _class_of(obj)
-        if cls is None or cls.base not in ("", "Module") or id(obj) in self.states:
+        if cls is None or cls.base not in ("", MODULE) or id(obj) in self.states:
             raise LoadError("the file is damaged: a pickle gives a state to something that takes none")
         self.states[id(obj)] = obj, state
 
@@ -220,12 +220,12 @@ class _Reader:
             assert cls is not None
             declared = [name for name in cls.fields if not cls.is_constant(name)]
             if "__setstate__" in cls.methods:
-                if not self.program.code.is_bounded(cls.methods["__setstate__"]):
+                if not self.archive.code.is_bounded(cls.methods["__setstate__"]):
                     # It is the only code of a file that runs while that is loaded.
                     raise LoadError(
                         f"{cls.name}.__setstate__ has a loop that is not over a container, which is refused"
                     )
-                pending.append((obj, self.program.typed(state, cls.methods["__setstate__"].args.args[1].annotation)))
+                pending.append((obj, self.archive.typed(state, cls.methods["__setstate__"].args.args[1].annotation)))
                 state = dict.fromkeys(declared) | ({"training": False} if "training" in declared else {})
             if type(state) is not dict or not state.keys() >= set(declared):
                 raise LoadError(f"the file is damaged: the attributes of a {cls.name} are not those of its class")
@@ -241,8 +241,8 @@ def top_folder(container: Container) -> str:
 
 def read(container: Container, top: str) -> Any:
     reader = _Reader(container, top)
-    program = reader.program
-    program.set_constants(reader.pickle("constants"))
+    program = ArchiveProgram(reader.archive)
+    reader.archive.set_constants(reader.pickle("constants"))
     root = reader.pickle("data")
     cls = _class_of(root)
     if cls is None or not cls.is_module:
@@ -275,6 +275,6 @@ def read(container: Container, top: str) -> Any:
     if "training" not in cls.fields:
         # Freezing removes that attribute, and leaves only those that were preserved or are changed by methods.
         mark_frozen(loaded, [name for name in cls.fields if not cls.is_constant(name)])
-    for file in program.code.files.values():
+    for file in reader.archive.code.files.values():
         file.show_in_errors(instances.stored)
     return loaded

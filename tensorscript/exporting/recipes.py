@@ -10,7 +10,7 @@ from tensorscript.backend.runtime.exported.image import STORAGE, Recipe
 from tensorscript.backend.runtime.exported.recipes import ORDERED_DICT
 from tensorscript.dialects import abi
 from tensorscript.dialects.abi import Kind
-from tensorscript.dialects.terms import Container, Input, Record, Term
+from tensorscript.dialects.terms import Container, ContainerKind, Input, Record, Term
 from tensorscript.exporting.checkpoint import Checkpoint
 from tensorscript.jit.memory_regions import address_and_strides
 from tensorscript.passes.specialize.abstract.types import StaticType, number_of
@@ -46,7 +46,7 @@ class Recipes:
 
     def of_list(self, terms: Iterable[Term]) -> str:
         self._nodes, self._shared = [], {}
-        self._node(Container("list", "", tuple(terms)))
+        self._node(Container(ContainerKind.LIST, "", tuple(terms)))
         return self.data.struct(Recipe, count=len(self._nodes), nodes=self.data.words(self._nodes))
 
     def _add(self, *words: Word) -> int:

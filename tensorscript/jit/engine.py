@@ -19,7 +19,8 @@ from tensorscript.dialects.interface import (
 )
 from tensorscript.dialects.terms import Builtin, Record, Ref, Term
 from tensorscript.frontend import library
-from tensorscript.frontend.program import ROOT, Program
+from tensorscript.frontend.program import ROOT
+from tensorscript.frontend.python.program import PythonProgram
 from tensorscript.frontend.signature import History, needs_copy
 from tensorscript.jit import arrays, bridge, callbacks
 from tensorscript.jit.bridge import NO_MATCH
@@ -42,7 +43,7 @@ class Engine:
 
     def __init__(self, root: Any, state_lock: Any = None, arrays_are_tensors: bool = False) -> None:
         self.arrays_are_tensors = arrays_are_tensors
-        self.root, self.program = root, Program()
+        self.root, self.program = root, PythonProgram()
         self.frozen: Frozen | None = getattr(root, "__dict__", {}).get(FROZEN)
         self.state_lock = state_lock or threading.RLock()
         """Held by calls that change state, which therefore happen one after another."""
@@ -68,7 +69,7 @@ class Engine:
 
     def renew_program(self) -> None:
         if self.program.is_outdated:
-            self.program = Program()
+            self.program = PythonProgram()
 
     def review_weights(self) -> bool:
         """Take in what Python has done to frozen weights; tell whether their guard had ceased to hold."""

@@ -22,7 +22,7 @@ from torch import Tensor, nn
 
 import tensorscript as ts
 from tensorscript.dialects.terms import Builtin, Ref
-from tensorscript.frontend.program import Program
+from tensorscript.frontend.python.program import PythonProgram
 from tensorscript.frontend.torchscript import builtins as tables
 from tensorscript.passes.specialize.builtins import BUILTINS as IMPLEMENTED
 
@@ -283,7 +283,7 @@ def test_every_builtin_that_the_tables_name_exists():
     meanings = [
         entry for each in (tables.GLOBALS, tables.BINARY, tables.PYTHON, tables.COUNTERPARTS) for entry in each.values()
     ]
-    terms = [Builtin(each) if isinstance(each, str) else Program().code_term(each) for each in meanings]
+    terms = [Builtin(each) if isinstance(each, str) else PythonProgram().code_term(each) for each in meanings]
     names = [term.name for term in terms if not isinstance(term, Ref) and not term.name.startswith("method.")]
     assert [name for name in names if name not in IMPLEMENTED] == []
 

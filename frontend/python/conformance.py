@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from tensorscript.dialects import module
 from tensorscript.dialects.errors import CompileError
-from tensorscript.frontend.class_types import ClassSource, ClassType, class_type_of, is_instance
-from tensorscript.frontend.program import Program
+from tensorscript.frontend.class_types import ClassSource, ClassType, is_instance
+from tensorscript.frontend.python.classes import class_type_of
+from tensorscript.frontend.python.program import PythonProgram
 from tensorscript.frontend.signature import History
 
 
-def check_assignment(source: ClassSource, name: str, value: Any) -> None:
+def check_assignment(source: ClassSource, name: str, value: object) -> None:
     declared = source.declared(name)
     if not isinstance(declared, ClassType) or value is None:
         return
     reason: str | None = "it is no object that can be compiled"
     if is_instance(value):
-        program = Program()
+        program = PythonProgram()
         program.take_snapshot(History().describer(lambda _: False, lambda _: False))
         interface, candidate = (program.class_builder(each).op for each in (declared, class_type_of(value)))
         program.extend_snapshot()
