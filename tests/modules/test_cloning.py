@@ -168,7 +168,7 @@ def test_the_copy_of_a_frozen_module_is_frozen_alike(duplicate):
         module.tuned.weight.mul_(2)
     assert_close(twin(x), model(x))
     inputs = str(ts.lower(twin, x, stage="aten"))
-    assert '"self.fixed.weight", true' in inputs and '"self.tuned.weight", true' not in inputs
+    assert '"self.fixed.weight", frozen' in inputs and '"self.tuned.weight", frozen' not in inputs
     model.fixed.bias = twin.fixed.bias = nn.Parameter(torch.ones(3))
     assert_close(twin(x), model(x))
     assert original.calls == 1 and twin.calls == 4
