@@ -18,6 +18,7 @@ from tensorscript.dialects.terms import UNDEFINED
 from tensorscript.frontend.fields import own_fields
 
 _IMMUTABLE_TYPE = 1 << 8
+"""CPython's `Py_TPFLAGS_IMMUTABLETYPE`."""
 _CACHES = ("__slotnames__", "__annotations__", "__annotations_cache__", "__annotate_func__")
 """What Python adds to a class when it is first copied or inspected."""
 _originals: dict[tuple[int, str], object] = {}
@@ -62,10 +63,8 @@ def is_compared_by_value(value: object) -> bool:
     """Code that assigns these tends to make an equal one each time."""
     if type(value) is tuple:
         return all(type(item) is int for item in value)
-    return type(value) in (int, float, str, bytes) or (type(value).__module__, type(value).__name__) == (
-        "torch",
-        "device",
-    )
+    cls = type(value)
+    return cls in (int, float, str, bytes) or (cls.__module__, cls.__name__) == ("torch", "device")
 
 
 def is_same(one: object, other: object) -> bool:
@@ -95,18 +94,18 @@ class Look(Enum):
 class Contents:
     """A record of what an object held, for a kind of object that has no cheaper check."""
 
-    def fits(self, holder: Any) -> bool:
+    def fits(self, holder: object) -> bool:
         raise NotImplementedError
 
-    def nearly_fits(self, holder: Any) -> bool:
+    def nearly_fits(self, holder: object) -> bool:
         """Whether it has changed at most in ways that are very unlikely to matter."""
         return self.fits(holder)
 
-    def renewed(self, holder: Any) -> Contents:
+    def renewed(self, holder: object) -> Contents:
         """The record of what it holds now."""
         raise NotImplementedError
 
-    def moved(self, move: Callable[[Any], Any]) -> Contents:
+    def moved(self, move: Callable[[object], object]) -> Contents:
         return self
 
 
@@ -135,7 +134,7 @@ class Assumption:
 
     def holds(self, exactly: bool = True) -> bool:
         if self.look is Look.CONTENTS:
-            return bool((self.value.fits if exactly else self.value.nearly_fits)(self.holder))
+            return bool(self.value.fits(self.holder) if exactly else self.value.nearly_fits(self.holder))
         if self.look is Look.NAMES:
             added = self.read().difference(self.value, _CACHES)
             return not any(self.key is None or name in self.key for name in added)
@@ -145,7 +144,7 @@ class Assumption:
         """That things stay as they are now."""
         return replace(self, value=self.read())
 
-    def moved(self, move: Callable[[Any], Any]) -> Assumption:
+    def moved(self, move: Callable[[object], object]) -> Assumption:
         """The same about the copies of its objects."""
         value = self.value.moved(move) if self.look is Look.CONTENTS else move(self.value)
         return replace(self, holder=move(self.holder), value=value)

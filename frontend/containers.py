@@ -35,16 +35,19 @@ def _base(container: object) -> Any:
     return next(base for base in (OrderedDict, dict, list, deque, set) if isinstance(container, base))
 
 
-def builtin_fields(obj: Any) -> dict[str, Any]:
+def builtin_fields(obj: object) -> dict[str, object]:
     """The slots of such an object that are not in its `__dict__`."""
     base = _base(obj)
     contents = DictContents(base.items(obj)) if isinstance(obj, dict) else ListContents(base.__iter__(obj))
     contents.owner = obj
-    settings = ["maxlen"] if base is deque else ["default_factory"] if isinstance(obj, defaultdict) else []
-    return {CONTENTS: contents, **{name: getattr(obj, name) for name in settings}}
+    if isinstance(obj, deque):
+        return {CONTENTS: contents, "maxlen": obj.maxlen}
+    if isinstance(obj, defaultdict):
+        return {CONTENTS: contents, "default_factory": obj.default_factory}
+    return {CONTENTS: contents}
 
 
-def refill(container: Any, items: Any) -> None:
+def refill(container: object, items: Any) -> None:
     """Give a container of any kind the items of a plain list, dict or set."""
     base = _base(container)
     base.clear(container)
@@ -57,7 +60,7 @@ def refill(container: Any, items: Any) -> None:
         refill(container.owner, items)
 
 
-def set_field(obj: Any, name: str, value: Any) -> None:
+def set_field(obj: object, name: str, value: Any) -> None:
     """Assign a slot of any object."""
     if name == CONTENTS and has_contents(obj):
         refill(obj, value)

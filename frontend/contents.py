@@ -12,11 +12,11 @@ from tensorscript.frontend.assumptions import Contents, is_same
 from tensorscript.frontend.fields import items_in
 
 
-def _are_same(now: list[Any], before: list[Any]) -> bool:
+def _are_same(now: list[object], before: list[object]) -> bool:
     return len(now) == len(before) and (all(map(operator.is_, now, before)) or all(map(is_same, now, before)))
 
 
-def _keys_of(table: dict[Any, Any]) -> list[Any]:
+def _keys_of(table: dict[object, object]) -> list[object]:
     return list(OrderedDict.__iter__(table) if isinstance(table, OrderedDict) else dict.keys(table))
 
 
@@ -24,15 +24,15 @@ def _keys_of(table: dict[Any, Any]) -> list[Any]:
 class Items(Contents):
     """Of a list, a set or a deque."""
 
-    items: list[Any]
+    items: list[object]
 
-    def fits(self, holder: Any) -> bool:
+    def fits(self, holder: object) -> bool:
         return _are_same(items_in(holder), self.items)
 
-    def renewed(self, holder: Any) -> Items:
+    def renewed(self, holder: object) -> Items:
         return Items(items_in(holder))
 
-    def moved(self, move: Callable[[Any], Any]) -> Items:
+    def moved(self, move: Callable[[object], object]) -> Items:
         return Items([move(item) for item in self.items])
 
 
@@ -42,8 +42,8 @@ class Entries(Contents):
 
     names: frozenset[str]
     """The strings that the traced code has."""
-    keys: list[Any]
-    values: list[Any]
+    keys: list[object]
+    values: list[object]
 
     def fits(self, holder: Any) -> bool:
         return _are_same(_keys_of(holder), self.keys) and _are_same(items_in(holder), self.values)
@@ -57,7 +57,7 @@ class Entries(Contents):
     def renewed(self, holder: Any) -> Entries:
         return Entries(self.names, _keys_of(holder), items_in(holder))
 
-    def moved(self, move: Callable[[Any], Any]) -> Entries:
+    def moved(self, move: Callable[[object], object]) -> Entries:
         return replace(self, keys=[*map(move, self.keys)], values=[*map(move, self.values)])
 
 
@@ -65,14 +65,14 @@ class Entries(Contents):
 class Summary(Contents):
     """Of an object that a function sums up as a list: of other objects, or of strings and bytes."""
 
-    summarize: Callable[[Any], list[Any]]
-    parts: list[Any]
+    summarize: Callable[[Any], list[object]]
+    parts: list[object]
 
-    def fits(self, holder: Any) -> bool:
+    def fits(self, holder: object) -> bool:
         return _are_same(self.summarize(holder), self.parts)
 
-    def renewed(self, holder: Any) -> Summary:
+    def renewed(self, holder: object) -> Summary:
         return Summary(self.summarize, self.summarize(holder))
 
-    def moved(self, move: Callable[[Any], Any]) -> Summary:
+    def moved(self, move: Callable[[object], object]) -> Summary:
         return Summary(self.summarize, [*map(move, self.parts)])

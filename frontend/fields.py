@@ -50,7 +50,7 @@ def tuple_items(value: tuple[object, ...]) -> tuple[object, ...]:
     return tuple(tuple.__iter__(value))
 
 
-def items_in(container: Any) -> list[Any]:
+def items_in(container: object) -> list[Any]:
     """The items of a builtin container, or of an instance of a subclass. Those of a dict are its values."""
     if isinstance(container, dict):
         return list(dict.values(container))

@@ -113,7 +113,7 @@ class TorchPatches:
             self.assumed.item(self._table, name)
         return self.members.get(name)
 
-    def note_builtin(self, name: str) -> None:
+    def use_builtin(self, name: str) -> None:
         """Code uses an operator or a builtin function, which for a tensor calls special methods."""
         plain = name[1:] if name[1:] in prim.BINARY_OPERATORS else name
         for special in _TO_TEXT if name in _TO_TEXT else (name, plain, f"r{plain}"):

@@ -2,6 +2,11 @@
 
 At first everything is: sizes, strides, numbers, the lengths of lists. Whatever is then seen to change is left
 open from there on, so the number of variants is bounded while that which never changes stays a constant.
+
+    call with x of shape   compiled for
+    [8, 64]                8x64
+    [5, 64]                ?x64
+    [3, 64]                (the same code)
 """
 
 from __future__ import annotations
@@ -22,6 +27,9 @@ from tensorscript.frontend import library
 from tensorscript.frontend.containers import DICT_TYPES, LIST_TYPES
 
 LONGEST_FIXED_CONTAINER = 64
+"""A longer one is an input from the start: each item that is fixed takes a guard in every call."""
+_DEEPEST_TYPE = 8
+"""Ends the search for a type in a container that holds itself."""
 _HARMLESS = {"__new__", "__init__", "__deepcopy__", "__reduce_ex__", "__repr__", "__torch_function__"}
 """The methods of `Tensor` that a subclass may override without changing what is computed."""
 
@@ -34,7 +42,7 @@ class TrueArray(np.ndarray[Any, Any]):
     """Without torch, arrays stand for the tensors of a loaded module. This one was an array all along."""
 
 
-def needs_copy(value: Any) -> bool:
+def needs_copy(value: object) -> bool:
     """Whether this is an array with negative or uneven strides, or of the other byte order."""
     if not isinstance(value, np.ndarray) or not value.itemsize:
         return False
@@ -42,16 +50,17 @@ def needs_copy(value: Any) -> bool:
     return any(step < 0 or step % value.itemsize for step in steps) or not value.dtype.isnative
 
 
-def plain_array(value: Any) -> Any:
+def plain_array(value: object) -> np.ndarray[Any, Any]:
     """A NumPy scalar or an instance of a subclass as an array, unless it computes otherwise than one."""
     if isinstance(value, np.ndarray) and type(value).__mul__ is not np.ndarray.__mul__:
         raise Unusable(f"is a {type(value).__name__}, whose operators are not those of an array")
     return np.asarray(value)
 
 
-def is_plain_tensor(tensor: Any) -> bool:
+def is_plain_tensor(tensor: object) -> bool:
     """Whether torch computes with a tensor as with one that is of no subclass, and gives such results."""
-    torch, cls = sys.modules["torch"], type(tensor)
+    torch = sys.modules["torch"]
+    cls: Any = type(tensor)
     if cls is torch.Tensor or cls is torch.nn.Parameter:
         return True
     own = {name for base in cls.__mro__ if base not in torch.nn.Parameter.__mro__ for name in vars(base)}
@@ -70,8 +79,10 @@ def tensor_info(tensor: Any, as_torch: bool = False) -> TensorInfo:
     if isinstance(tensor, np.ndarray | np.generic):
         if needs_copy(plain_array(tensor)):
             raise Unusable("has negative or uneven strides, or the other byte order: make a plain copy of it")
-        as_torch = as_torch and not isinstance(tensor, TrueArray)
-        flavor = "numpy_scalar" if isinstance(tensor, np.generic) else "torch" if as_torch else "numpy"
+        if isinstance(tensor, np.generic):
+            flavor = "numpy_scalar"
+        elif not as_torch or isinstance(tensor, TrueArray):
+            flavor = "numpy"
         name, strides = tensor.dtype.name, tuple(stride // max(tensor.itemsize, 1) for stride in tensor.strides)
     elif tensor.device.type != "cpu" or str(tensor.layout) != "torch.strided" or tensor.is_nested:
         raise Unusable(f"is on {tensor.device} with layout {tensor.layout}: only strided CPU tensors can be compiled")
@@ -101,6 +112,11 @@ def _requires_grad(value: object) -> bool:
     return isinstance(value, library.torch_type("Tensor")) and bool(value.requires_grad)
 
 
+def _all_known(types: list[Attribute | None]) -> list[Attribute] | None:
+    known = [each for each in types if each is not None]
+    return known if len(known) == len(types) else None
+
+
 def _common(old: Iterable[int | None], new: Iterable[int | None]) -> tuple[int | None, ...]:
     return tuple(a if a == b else None for a, b in zip(old, new))
 
@@ -111,6 +127,7 @@ class History:
     def __init__(self) -> None:
         self._shapes: dict[object, tuple[int | None, ...]] = {}
         self._strides: dict[object, tuple[int | None, ...]] = {}
+        self._opened: dict[tuple[str, int], frozenset[int]] = {}
         self._values: dict[str, object] = {}
         self._changed: set[str] = set()
 
@@ -126,35 +143,41 @@ class History:
 
     def open_sizes(self, name: str, rank: int, dimensions: Iterable[int]) -> None:
         """Treat these sizes as if they had been seen to change."""
-        self._shapes[name, rank, "open"] = tuple(None if d in set(dimensions) else 0 for d in range(rank))
+        self._opened[name, rank] = frozenset(dimensions)
 
     def _tensor(self, name: str, info: TensorInfo, exact_ones: bool) -> tuple[TensorInfo, tuple[str, ...]]:
         key = (name, info.rank)
-        opened = self._shapes.get((*key, "open"), (0,) * info.rank)
         seen = self._shapes[key] = _common(self._shapes.get(key, info.shape), info.shape)
-        # 0 and 1 broadcast and reshape unlike other sizes, so they keep variants of their own.
-        shape = tuple(
-            None if chosen is None or (common is None and not (exact_ones and int(size or 0) < 2)) else size
-            for size, common, chosen in zip(info.shape, seen, opened)
-        )
-        names = tuple(
-            f"{name}/{d}" if chosen is None else f"{size}{'+' * exact_ones}"
-            for d, (size, now, chosen) in enumerate(zip(info.shape, shape, opened))
-            if now is None
-        )
+        shape: list[int | None] = []
+        names: list[str] = []
+        for dimension, (size, common) in enumerate(zip(info.shape, seen)):
+            # 0 and 1 broadcast and reshape unlike other sizes, so they keep variants of their own.
+            is_special = exact_ones and size in (0, 1)
+            if dimension in self._opened.get(key, ()):
+                shape.append(None)
+                names.append(f"{name}/{dimension}")
+            elif common is None and not is_special:
+                # Sizes that are equal now get one name, and are guarded to stay equal. "+" means at least 2.
+                shape.append(None)
+                names.append(f"{size}+" if exact_ones else f"{size}")
+            else:
+                shape.append(size)
         if info.strides is not None:
             self._strides[key] = _common(self._strides.get(key, info.strides), info.strides)
             info = replace(info, strides=self._strides[key])
-        return replace(info, shape=shape), names
+        return replace(info, shape=tuple(shape)), tuple(names)
 
     def _item_type(self, name: str, values: Iterable[Any], as_torch: bool, depth: int = 0) -> Attribute | None:
         """One type for all items of a container, if they are made of scalars, tensors and containers alone."""
+        if depth > _DEEPEST_TYPE:
+            return None
         found: dict[object, list[Any]] = {}
         for value in values:
             kind = (value.dtype, value.ndim, type(value)) if library.is_tensor(value) else type(value)
             found.setdefault((kind, len(value)) if kind is tuple else kind, []).append(value)
         types = [self._alike_type(name, alike, as_torch, depth) for alike in found.values()]
-        return None if None in types or not types or depth > 8 else prim.union(types)  # type: ignore[arg-type]
+        known = _all_known(types)
+        return prim.union(known) if known else None
 
     def _alike_type(self, name: str, alike: list[Any], as_torch: bool, depth: int) -> Attribute | None:
         first = alike[0]
@@ -177,11 +200,12 @@ class History:
         else:
             return prim.SCALAR_TYPES.get(type(first))
         parts = [self._item_type(f"{name}/{i}", column, as_torch, depth + 1) for i, column in enumerate(columns)]
-        return None if None in parts else generic.of(*parts)  # type: ignore[arg-type]
+        known = _all_known(parts)
+        return None if known is None else generic.of(*known)
 
     def describer(
-        self, as_torch: Callable[[str], bool], is_frozen: Callable[[Any], bool]
-    ) -> Callable[[str, Any], Term]:
+        self, as_torch: Callable[[str], bool], is_frozen: Callable[[object], bool]
+    ) -> Callable[[str, object], Term]:
         """For `Snapshot`. `as_torch` tells, by its name, an array that follows torch's rules."""
 
         def describe(name: str, value: Any) -> Term:
@@ -199,7 +223,7 @@ class History:
                 outline = len(value) if isinstance(value, list) else tuple(value)
                 if self._varies(name, outline) or len(value) > LONGEST_FIXED_CONTAINER:
                     found = self._alike_type(name, [value], as_torch(name), 0)
-                    return found and Input(name, found, requires_grad=_requires_grad(value))
+                    return None if found is None else Input(name, found, requires_grad=_requires_grad(value))
             except Unusable as error:
                 return Opaque(f"{name} {error}") if library.is_tensor(value) else None
             return None

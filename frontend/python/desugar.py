@@ -60,6 +60,7 @@ finally:
 """
 _REPORTERS = ("warnings.warn", "logging.debug", "logging.info")
 _CONSUMERS = ("list", "tuple", "set", "frozenset", "dict", "sorted", "sum", "min", "max", "any", "all")
+"""The builtins that go through their argument before they return."""
 
 
 class Context(enum.Enum):
@@ -85,7 +86,7 @@ def _is_bare_next(node: ast.AST) -> bool:
     return isinstance(node, ast.Call) and getattr(node.func, "id", None) == "next" and len(node.args) == 1
 
 
-def _takes_turns(node: ast.Call) -> bool:
+def _computes_between_items(node: ast.Call) -> bool:
     """Whether a consumer computes between the items of a generator, in a way that only a real one can follow."""
     name, options = getattr(node.func, "id", None), [*node.args[1:], *(keyword.value for keyword in node.keywords)]
     if name == "sum" and sys.version_info >= (3, 12):
@@ -196,7 +197,7 @@ class _Desugar(ast.NodeTransformer):
         is_consumer = getattr(node.func, "id", None) in self.consumers
         if is_consumer and (comprehension := _as_comprehension(node)):
             return self.comprehension(comprehension)
-        if is_join or (is_consumer and (not _takes_turns(node) or _binds(node))):
+        if is_join or (is_consumer and (not _computes_between_items(node) or _binds(node))):
             self.consumed.update(node.args[:1])
         return self.generic_visit(node)
 
@@ -244,9 +245,9 @@ class _Desugar(ast.NodeTransformer):
 
     def visit_Assign(self, node: ast.Assign) -> ast.AST:
         # Without a starred target, unpacking stops at the first item that is too many.
-        parts = [getattr(target, "elts", None) for target in node.targets]
-        takes_all = any(isinstance(part, ast.Starred) for part in parts[0] or ())
-        if None not in parts and (takes_all or _binds(node.value)):
+        all_unpack = all(isinstance(target, ast.Tuple | ast.List) for target in node.targets)
+        takes_all = any(isinstance(part, ast.Starred) for part in getattr(node.targets[0], "elts", ()))
+        if all_unpack and (takes_all or _binds(node.value)):
             self.consumed.add(node.value)
         return self.generic_visit(node)
 
@@ -254,16 +255,16 @@ class _Desugar(ast.NodeTransformer):
         self.generic_visit(node)
         return generators.from_function(node, self.fresh)
 
-    def visit_Match(self, node: ast.Match) -> Any:
+    def visit_Match(self, node: ast.Match) -> list[ast.stmt]:
         self.generic_visit(node)
         return patterns.as_conditionals(node, self.fresh)
 
-    def visit_Assert(self, node: ast.Assert) -> Any:
+    def visit_Assert(self, node: ast.Assert) -> list[ast.stmt]:
         self.generic_visit(node)
         error = ast.Call(Given(AssertionError), [node.msg] if node.msg else [], [])
         return template("if not test: raise error", node, test=node.test, error=located(error, node))
 
-    def visit_With(self, node: ast.With) -> Any:
+    def visit_With(self, node: ast.With) -> list[ast.stmt]:
         self.generic_visit(node)
         body = node.body
         for item in reversed(node.items):

@@ -8,7 +8,7 @@ import operator
 import types
 import typing
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from xdsl.ir import Operation, SSAValue
 
@@ -17,7 +17,7 @@ from tensorscript.dialects.errors import Place
 from tensorscript.dialects.terms import UNDEFINED, Builtin, Ref
 from tensorscript.frontend import library, markers, settings
 from tensorscript.frontend.patches import is_disguised
-from tensorscript.frontend.python.classes import CALLED_GETATTR, CONSTRUCTORS, super_member
+from tensorscript.frontend.python.classes import CALLED_GETATTR, CONSTRUCTORS, PythonClass, super_member
 from tensorscript.frontend.python.desugar import Comprehension
 from tensorscript.frontend.python.scopes import assigned_in, own_nodes
 from tensorscript.frontend.python.source import Definition
@@ -39,26 +39,37 @@ OPERATOR_NAMES: dict[type[ast.AST], str] = {
     **{ast.LShift: "lshift", ast.RShift: "rshift", ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert"},
     **{ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge", ast.Not: "not"},
 }
-_FOLDS: dict[str, tuple[Any, str]] = {
-    "any": (False, "if item:\n result = True\n break"),
-    "all": (True, "if not item:\n result = False\n break"),
-    "sum": (0, "result = result + item"),
-    **dict.fromkeys(["min", "max"], (NotImplemented, "result = better(function, result, item)")),
-}
-"""For the builtins that use each item of a generator before the next is made: the first result, and a step."""
 
+
+class _Fold(NamedTuple):
+    """A builtin that uses each item of a generator before the next is made, as a loop."""
+
+    first: object
+    """The result for no items. `NotImplemented` if that is an error."""
+    step: str
+    stops_early: bool = False
+
+
+_FOLDS = {
+    "any": _Fold(False, "if item:\n result = True\n break", stops_early=True),
+    "all": _Fold(True, "if not item:\n result = False\n break", stops_early=True),
+    "sum": _Fold(0, "result = result + item"),
+    **dict.fromkeys(["min", "max"], _Fold(NotImplemented, "result = better(function, result, item)")),
+}
 _TYPE = Builtin("type")
 _GENERIC = (list, dict, tuple, set, typing.Union)
 _ACCESSORS = ("builtins.object.__getattribute__", "builtins.object.__setattr__")
 _TYPE_TESTS = ("torch.jit.isinstance", library.qualified_name(markers.matches_type))
 
 
-def _outline(hint: Any) -> Any:
+def _outline(hint: Any) -> object:
     """A type as the builtin `matches_type` takes it."""
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if isinstance(hint, tuple) or origin in (typing.Union, types.UnionType):
         return tuple(map(_outline, arguments or hint))
-    return object if hint is Any else ("of", origin, *map(_outline, arguments)) if arguments else origin or hint
+    if hint is Any:
+        return object
+    return ("of", origin, *map(_outline, arguments)) if arguments else origin or hint
 
 
 class ExpressionTranslator(Translator):
@@ -88,7 +99,7 @@ class ExpressionTranslator(Translator):
             # The items are taken now, before a later call can change them.
             if isinstance(node, ast.Starred) and any(isinstance(n, ast.Call) for n in own_nodes(nodes[position + 1 :])):
                 value = self.builtin("tuple", value)
-            positional.append(("*" * isinstance(node, ast.Starred), value))
+            positional.append(("*" if isinstance(node, ast.Starred) else "", value))
         return positional + [(keyword.arg or "**", self.expression(keyword.value)) for keyword in keywords]
 
     def _given(self, node: Given) -> Value:
@@ -145,8 +156,9 @@ class ExpressionTranslator(Translator):
 
     def _tuple(self, node: ast.Tuple) -> Value:
         items = self.labelled(node.elts)
-        if all(isinstance(value, Static) and not label for label, value in items):
-            return Static(tuple(value.value for _, value in items))  # type: ignore[union-attr]
+        constants = [value.value for label, value in items if isinstance(value, Static) and not label]
+        if len(constants) == len(items):
+            return Static(tuple(constants))
         return self.call_term(Builtin("make_tuple"), items)
 
     def _list(self, node: ast.List) -> Value:
@@ -263,9 +275,12 @@ class ExpressionTranslator(Translator):
         for depth, generator in reversed(list(enumerate(node.generators))):
             for test in reversed(generator.ifs):
                 body = [located(ast.If(test, body, []), test)]
-            propagate: list[ast.stmt] = [located(ast.Continue(), node)] * (stops and depth > 0)
-            body = [located(ast.For(generator.target, generator.iter, body, propagate), node)]
-            body += [located(ast.Break(), node)] * len(propagate)
+            loop = located(ast.For(generator.target, generator.iter, body, []), node)
+            body = [loop]
+            if stops and depth > 0:
+                # `for ... else: continue`, and then `break`, passes a `break` on to the loop around.
+                loop.orelse.append(located(ast.Continue(), node))
+                body.append(located(ast.Break(), node))
         self.statements(body)
 
     def _listcomp(self, node: ast.ListComp | ast.SetComp | ast.GeneratorExp) -> Value:
@@ -284,12 +299,12 @@ class ExpressionTranslator(Translator):
 
     def fold(self, name: str, node: ast.GeneratorExp) -> Value:
         """One of the `_FOLDS` of a generator, as a loop."""
-        (first, step), result, is_search = _FOLDS[name], f"{name}.{id(node)}", name in ("any", "all")
+        (first, step, is_search), result = _FOLDS[name], f"{name}.{id(node)}"
         self.cells[result] = self.builder.value(prim.CellOp, [self.ssa(Static(first))], prim.CELL)
-        turn = template(
+        iteration = template(
             step, node, item=node.elt, result=result, function=Given(Builtin(name)), better=Given(stdlib.better)
         )
-        self.comprehend(node, turn, stops=is_search)
+        self.comprehend(node, iteration, stops=is_search)
         found = self.builder.value(prim.LoadOp, [self.cells.pop(result)], prim.BOOL if is_search else prim.ANY)
         if first is not NotImplemented:
             return found
@@ -313,8 +328,9 @@ class ExpressionTranslator(Translator):
         arguments = self.labelled(node.args, node.keywords)
         if isinstance(callee.type, module.SymbolType):
             return self.call_method(callee, "__call__", arguments)
-        for name in CONSTRUCTORS if self.is_class(callee) else ():
-            self.program.need_everywhere(name)
+        if self.is_class(callee):
+            for name in CONSTRUCTORS:
+                self.program.need_everywhere(name)
         return self.call_like(prim.CallOp, [("", callee), *arguments])
 
     def is_class(self, value: SSAValue) -> bool:
@@ -324,7 +340,7 @@ class ExpressionTranslator(Translator):
             return isinstance(callee := maker.operands[0].owner, prim.ConstantOp) and callee.value.data == _TYPE
         return maker.member.data == "__class__" if isinstance(maker, module.GetAttrOp) else self.receiver == "cls"
 
-    def call_static(self, function: Any, node: ast.Call) -> Value:
+    def call_static(self, function: object, node: ast.Call) -> Value:
         if is_disguised(function):
             return self.call_term(self.term_of(function), self.labelled(node.args, node.keywords))
         if library.has_constant_result(function):
@@ -349,12 +365,14 @@ class ExpressionTranslator(Translator):
                 return self.fold(name, generator)
         arguments = self.labelled(node.args, node.keywords)
         if isinstance(callee, Builtin) and callee.name in ("getattr", "hasattr", "setattr") and len(arguments) > 1:
-            holder = arguments[0][1]
+            holder, *rest = [value for _, value in arguments]
             if isinstance(holder, Static) and isinstance(holder.value, types.ModuleType) and callee.name != "setattr":
-                return self.member_of_library(callee.name, holder, *[value for _, value in arguments[1:]])
-            self.need_named(arguments[0][1], arguments[1][1])
-        elif library.qualified_name(function) in _ACCESSORS and len(arguments) > 1 and is_literal(arguments[1][1]):
-            self.need_named(arguments[0][1], arguments[1][1])
+                return self.member_of_library(callee.name, holder, *rest)
+            self.need_named(holder, rest[0])
+        elif library.qualified_name(function) in _ACCESSORS and len(arguments) > 1:
+            holder, member, *_ = [value for _, value in arguments]
+            if is_literal(member):
+                self.need_named(holder, member)
         return self.call_term(callee, arguments)
 
     def member_of_library(self, function: str, holder: Static, name: Value, *default: Value) -> Value:
@@ -376,7 +394,10 @@ class ExpressionTranslator(Translator):
             self.program.need_everywhere(str(name.value))
             return
         cls = self.class_of(holder)
-        owners = getattr(getattr(cls and cls.class_type.source, "cls", None), "__mro__", ())
-        for owner in (owner for owner in owners if not owner.__module__.startswith(("torch.", "builtins"))):
-            for member in (member for member in vars(owner) if not member.startswith("__")):
-                cls.need(member)  # type: ignore[union-attr]
+        if cls is None or not isinstance(cls.source, PythonClass):
+            return
+        for owner in cls.source.cls.__mro__:
+            if not owner.__module__.startswith(("torch.", "builtins")):
+                for member in vars(owner):
+                    if not member.startswith("__"):
+                        cls.need(member)

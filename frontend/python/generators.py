@@ -2,6 +2,20 @@
 
 The body moves into a function that runs from one `yield` to the next, and its variables into cells. To go on
 after the yield numbered `at`, that function walks down to it, skipping every statement and test on the way.
+
+    def count(n):                     def count(n):
+        start()                           state = 0
+        yield n                           def step():
+        finish()                              at, state = state, -1
+                                              if at < 0: return nothing
+                                              if not at: start()
+                                              if not at:
+                                                  state = 1
+                                                  return n
+                                              at = 0
+                                              finish()
+                                              return nothing
+                                          return make_generator(step)
 """
 
 from __future__ import annotations
@@ -9,11 +23,10 @@ from __future__ import annotations
 import ast
 import itertools
 from collections.abc import Sequence
-from typing import Any
 
 from tensorscript.dialects.terms import UNDEFINED, Builtin
 from tensorscript.frontend.python.scopes import assigned_in, own_nodes, parameters_of
-from tensorscript.frontend.python.trees import Given, Namer, Refused, located, template
+from tensorscript.frontend.python.trees import Given, Hole, Namer, Refused, located, template
 from tensorscript.frontend.standins.objects import GeneratorContext
 
 _GENERATOR = """
@@ -56,7 +69,7 @@ class _Resumable:
         self.fresh, self.is_context, self.count = fresh, is_context, 0
         self.names = {name: fresh(name) for name in ("state", "at", "item", "step", "thrown")}
 
-    def fill(self, text: str, like: ast.AST, **holes: Any) -> list[ast.stmt]:
+    def fill(self, text: str, like: ast.AST, **holes: Hole) -> list[ast.stmt]:
         return template(text, like, **self.names, **holes)
 
     def block(self, statements: Sequence[ast.stmt]) -> list[ast.stmt]:
@@ -73,15 +86,15 @@ class _Resumable:
     def test(self, test: ast.expr, like: ast.AST) -> ast.expr:
         """For the block that was rewritten last: whether to enter it."""
         (statement,) = self.fill(f"at <= {self.count} if at else test", like, test=test)
-        return statement.value  # type: ignore[attr-defined, no-any-return]
+        assert isinstance(statement, ast.Expr)
+        return statement.value
 
     def statement(self, node: ast.stmt) -> list[ast.stmt]:
         match node:
             case ast.Expr(ast.Yield(value)):
                 self.count += 1
-                return self.fill(
-                    _YIELD + _THROW * self.is_context, node, value=value or Given(None), number=Given(self.count)
-                )
+                text = _YIELD + _THROW if self.is_context else _YIELD
+                return self.fill(text, node, value=value or Given(None), number=Given(self.count))
             case ast.Expr(ast.YieldFrom(source)):
                 return self.statement(template("for x in source: yield x", node, source=source, x=self.fresh("x"))[0])
             case ast.If() | ast.While():
@@ -98,7 +111,8 @@ class _Resumable:
                 return [located(ast.Expr(Refused(reason)), node)]
             case ast.Try():
                 node.body = self.block(node.body)
-                node.finalbody = node.finalbody and self.fill("if state < 0: cleanup", node, cleanup=node.finalbody)
+                if node.finalbody:
+                    node.finalbody = self.fill("if state < 0: cleanup", node, cleanup=node.finalbody)
         return [node]
 
     def for_loop(self, node: ast.For) -> list[ast.stmt]:
@@ -109,7 +123,12 @@ class _Resumable:
 
         body = self.block(node.body)
         test, assignment = self.test(ask("has_next"), node), located(ast.Assign([node.target], ask("advance")), node)
-        parts = {"body": body, "test": test, "assignment": [assignment], "orelse": self.block(node.orelse)}
+        parts: dict[str, Hole] = {
+            "body": body,
+            "test": test,
+            "assignment": [assignment],
+            "orelse": self.block(node.orelse),
+        }
         return self.fill(_FOR, node, iterator=iterator, iterate=Given(iter), source=node.iter, **parts)
 
 

@@ -1,19 +1,25 @@
-"""`match` as nested `if` statements, whose tests narrow the subject as any others do."""
+"""`match` as nested `if` statements, whose tests narrow the subject as any others do.
+
+match point:                      subject, is_open = point, True
+    case (0, y): found(y)         if is_open:
+                                      if isinstance(subject, Sequence) and len(subject) == 2 and subject[0] == 0:
+                                          y, is_open = subject[1], False
+                                          found(y)
+"""
 
 from __future__ import annotations
 
 import ast
 from collections.abc import Mapping, Sequence
-from typing import Any
 
-from tensorscript.frontend.python.trees import Given, Namer, located, template
+from tensorscript.frontend.python.trees import Given, Hole, Namer, located, template
 
 Block = list[ast.stmt]
 _MATCH_THEMSELVES = ("bool", "dict", "float", "frozenset", "int", "list", "set", "str", "tuple")
 _FUNCTIONS = (isinstance, len, list, dict, str, getattr, hasattr)
 
 
-def _fill(text: str, like: ast.AST, **holes: Any) -> Block:
+def _fill(text: str, like: ast.AST, **holes: Hole) -> Block:
     """The builtins are Python's, whatever the program calls by their names."""
     return template(text, like, **{function.__name__: Given(function) for function in _FUNCTIONS}, **holes)
 
@@ -26,7 +32,7 @@ class _Case:
         names = (getattr(node, "name", None) or getattr(node, "rest", None) for node in ast.walk(pattern))
         self.captures = {name: fresh(name) for name in dict.fromkeys(names) if name}
 
-    def part(self, pattern: ast.pattern, value: str, subject: str, then: Block, **holes: Any) -> Block:
+    def part(self, pattern: ast.pattern, value: str, subject: str, then: Block, **holes: Hole) -> Block:
         """Match the expression `value`, which is made of `subject`."""
         part = self.fresh("part")
         return _fill(f"part = {value}", pattern, part=part, subject=subject, **holes) + self.match(pattern, part, then)

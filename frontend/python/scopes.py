@@ -20,7 +20,8 @@ def own_nodes(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
         if isinstance(node, Definition):
             stack += [*node.args.defaults, *filter(None, node.args.kw_defaults), *getattr(node, "decorator_list", ())]
         elif isinstance(node, ast.AnnAssign):
-            stack += [node.target, node.value] if node.value else []
+            if node.value is not None:
+                stack += [node.target, node.value]
         else:
             stack += ast.iter_child_nodes(node)
 

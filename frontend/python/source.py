@@ -17,7 +17,7 @@ Definition = ast.FunctionDef | ast.Lambda
 
 
 class NoSource(Exception):
-    pass
+    """The source of a function cannot be found, or is no longer what Python runs."""
 
 
 def _code_objects(code: CodeType) -> Iterator[CodeType]:
@@ -27,15 +27,16 @@ def _code_objects(code: CodeType) -> Iterator[CodeType]:
             yield from _code_objects(constant)
 
 
+def _constant_fingerprint(constant: object) -> object:
+    if isinstance(constant, CodeType):
+        return _fingerprint(constant)
+    # The order of a set may differ from one compile to the next.
+    return repr(sorted(map(repr, constant))) if isinstance(constant, frozenset) else repr(constant)
+
+
 def _fingerprint(code: CodeType) -> tuple[object, ...]:
-    constants = [
-        _fingerprint(c)
-        if isinstance(c, CodeType)
-        else repr(sorted(map(repr, c)))
-        if isinstance(c, frozenset)
-        else repr(c)
-        for c in code.co_consts
-    ]
+    """Equal for two code objects that do the same, wherever they stand."""
+    constants = map(_constant_fingerprint, code.co_consts)
     is_starred = code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)
     parameters = (code.co_posonlyargcount, code.co_argcount, code.co_kwonlyargcount, is_starred)
     names = (code.co_names, code.co_varnames, code.co_freevars, code.co_cellvars)
@@ -92,7 +93,8 @@ def _library_definition(code: CodeType, lines: list[str]) -> Definition | None:
     indent = len(lines[code.co_firstlineno - 1]) - len(lines[code.co_firstlineno - 1].lstrip())
     while last < len(lines) and not (lines[last][: indent + 1].strip() and lines[last].lstrip()[0] not in "#)]}"):
         last += 1
-    header = "\n" * (code.co_firstlineno - 1 - bool(indent)) + "if 1:\n" * bool(indent)
+    # Blank lines keep the line numbers right. An indented definition needs a block to stand in.
+    header = "\n" * (code.co_firstlineno - 2) + "if 1:\n" if indent else "\n" * (code.co_firstlineno - 1)
     try:
         node = ast.parse(header + "".join(lines[code.co_firstlineno - 1 : last])).body[0]
     except SyntaxError:

@@ -22,7 +22,9 @@ from tensorscript.frontend.python.trees import IS_LOCAL
 @dataclass
 class _Loop:
     carried: list[str]
+    """The variables that one iteration passes to the next."""
     results: list[str]
+    """Those that the loop gives."""
     breaks: list[Sequence[SSAValue]] = field(default_factory=list)
 
 
@@ -72,7 +74,9 @@ class StatementTranslator(ExpressionTranslator):
         receiver, cls = self.receiver_for(holder, name)
         stored = self.ssa(value)
         slot = None if cls is None else cls.slots.get(name)
-        if slot is not None and (slot.kind.data == "constant" or not prim.may_hold(slot.type, stored.type)):
+        if slot is not None and (
+            slot.kind.data is module.SlotKind.CONSTANT or not prim.may_hold(slot.type, stored.type)
+        ):
             receiver = self.builder.value(prim.CastOp, [receiver], prim.ANY)
         self.builder.op(module.SetAttrOp, [receiver, stored], member=name)
 
@@ -93,13 +97,10 @@ class StatementTranslator(ExpressionTranslator):
         if node.value is None:
             return
         value = self.expression(node.value)
-        declared = (
-            self.outer_variable(node.annotation.id).read(node.annotation.id)
-            if isinstance(node.annotation, ast.Name)
-            else None
-        )
-        if markers.is_interface(declared):
-            value = self.builder.value(module.ConformOp, [self.ssa(value)], self.program.ir_type(declared))  # type: ignore[arg-type]
+        if isinstance(node.annotation, ast.Name):
+            declared = self.outer_variable(node.annotation.id).read(node.annotation.id)
+            if markers.is_interface(declared):
+                value = self.builder.value(module.ConformOp, [self.ssa(value)], self.program.ir_type(declared))
         self.assign(node.target, value)
 
     def _typealias_statement(self, node: ast.stmt) -> None:
@@ -189,7 +190,8 @@ class StatementTranslator(ExpressionTranslator):
             self.variables = dict(before)
             self.builder = Builder(block, location=outer.location)
             try:
-                ends += [(self.builder, self.variables)] if body() else []
+                if body():
+                    ends.append((self.builder, self.variables))
             finally:
                 self.builder = outer
         names = sorted(name for name in live if any(end.get(name) is not before.get(name) for _, end in ends))
@@ -218,7 +220,7 @@ class StatementTranslator(ExpressionTranslator):
         return False
 
     def _while_statement(self, node: ast.While | ast.For) -> bool:
-        iterator = self.builtin("iter", self.expression(node.iter)) if isinstance(node, ast.For) else None
+        iterator = self.builtin("iter", self.expression(node.iter)) if isinstance(node, ast.For) else Static(None)
         assigned = assigned_in([*node.body, *([node.target] if isinstance(node, ast.For) else [])]) - self.cells.keys()
         at_head, after = self.scope.live_at_head.get(node, frozenset()), self.scope.live_after.get(node, frozenset())
         loop = _Loop(
@@ -228,47 +230,53 @@ class StatementTranslator(ExpressionTranslator):
         block = Block(arg_types=[prim.ANY] * len(initial))
         deletes = any(isinstance(inner, ast.Delete) for inner in ast.walk(node))
 
-        def finish(is_exhausted: bool) -> bool:
-            """With an `else`, one more result tells whether to run it."""
-            self.variables[flag] = Static(is_exhausted)
+        def finish() -> bool:
+            self.variables[flag] = Static(True)
             return self._break_statement()
 
-        def turn() -> None:
+        def iteration() -> None:
             self.variables = {**before, flag: Static(False)}
             self.bind(loop.carried, block.args, [initial])
-            self.unsure.update(block.args if deletes else ())
-            test = self.condition(node.test) if isinstance(node, ast.While) else self.builtin("has_next", iterator)  # type: ignore[arg-type]
-            if not self.branches(test, [lambda: True, lambda: finish(True)]):
+            if deletes:
+                self.unsure.update(block.args)
+            test = self.condition(node.test) if isinstance(node, ast.While) else self.builtin("has_next", iterator)
+            if not self.branches(test, [lambda: True, finish]):
                 return
             if isinstance(node, ast.For):
-                self.assign(node.target, self.builtin("advance", iterator))  # type: ignore[arg-type]
+                self.assign(node.target, self.builtin("advance", iterator))
             if self.statements(node.body):
                 self._continue_statement()
 
+        # With an `else`, one more result tells whether the loop ended without a `break`.
         flag = f"exhausted.{len(self.loops)}"
-        if not node.orelse:
-            loop.results = [name for name in loop.results if name in after]
-        loop.results += [flag] * bool(node.orelse)
+        variables = [name for name in loop.results if node.orelse or name in after]
+        loop.results = [*variables, flag] if node.orelse else variables
         self.loops += (loop,)
         try:
-            self.inside(block, turn)
+            self.inside(block, iteration)
         finally:
             self.loops, self.variables = self.loops[:-1], before
         self.locate(node)
         types = [prim.union(values[position].type for values in loop.breaks) for position in range(len(loop.results))]
         results = self.builder.op(prim.LoopOp, initial, types, [Region(block)]).results
-        self.bind(loop.results[: len(results) - bool(node.orelse)], results, loop.breaks)
+        self.bind(variables, results, loop.breaks)
         if not loop.breaks:
             return self.dead_end()
-        return not node.orelse or self.branches(
-            results[-1], [lambda: self.statements(node.orelse), lambda: True], after
-        )
+        return not node.orelse or self._else_clause(results[-1], node.orelse, after)
+
+    def _else_clause(self, test: Value, body: Sequence[ast.stmt], live: Names = frozenset()) -> bool:
+        return self.branches(test, [lambda: self.statements(body), lambda: True], live)
 
     _for_statement = _while_statement
 
     def region(self, body: Callable[[], bool], *results: Value, arguments: int = 0) -> Region:
         block = Block(arg_types=[prim.ANY] * arguments)
-        self.inside(block, lambda: body() and self.builder.op(prim.YieldOp, [self.ssa(result) for result in results]))
+
+        def emit() -> None:
+            if body():
+                self.builder.op(prim.YieldOp, [self.ssa(result) for result in results])
+
+        self.inside(block, emit)
         return Region(block)
 
     def handle(self, handlers: Sequence[ast.ExceptHandler], error: SSAValue) -> bool:
@@ -297,13 +305,12 @@ class StatementTranslator(ExpressionTranslator):
         def guarded() -> bool:
             if not node.handlers:
                 return self.statements(node.body)
-            flags = [[Static(succeeded)] * bool(node.orelse) for succeeded in (True, False)]
-            body = self.region(lambda: self.statements(node.body), *flags[0])
-            handler = self.region(
-                lambda: self.handle(node.handlers, self.builder.block.args[0]), *flags[1], arguments=1
-            )
-            results = self.builder.op(prim.TryOp, (), [prim.BOOL] * len(flags[0]), [body, handler]).results
-            return not node.orelse or self.branches(results[0], [lambda: self.statements(node.orelse), lambda: True])
+            # With an `else`, a result tells whether the body ended without an exception.
+            succeeded, failed = ([Static(True)], [Static(False)]) if node.orelse else ([], [])
+            body = self.region(lambda: self.statements(node.body), *succeeded)
+            handler = self.region(lambda: self.handle(node.handlers, self.builder.block.args[0]), *failed, arguments=1)
+            results = self.builder.op(prim.TryOp, (), [prim.BOOL for _ in succeeded], [body, handler]).results
+            return not node.orelse or self._else_clause(results[0], node.orelse)
 
         if not node.finalbody:
             return guarded()

@@ -8,7 +8,7 @@ import types
 import typing
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
@@ -36,12 +36,14 @@ class Static:
     value: Any
 
 
+T = TypeVar("T")
 Value: TypeAlias = Static | SSAValue
 Arguments: TypeAlias = Sequence[tuple[str, Value]]
+"""Each with its label: "" for a positional one, "*", "**" or a keyword."""
 
 
 class CannotTranslate(Exception):
-    pass
+    """It becomes a `prim.unsupported`, which is an error only if specialisation reaches it."""
 
 
 _RESULT_TYPES: dict[str, Attribute] = {
@@ -106,9 +108,9 @@ class Translator:
         type_ = prim.SCALAR_TYPES.get(type(term), prim.FUNCTION if isinstance(term, Builtin) else prim.ANY)
         return self.builder.value(prim.ConstantOp, (), type_, value=term)
 
-    def term_of(self, obj: Any) -> Term:
+    def term_of(self, obj: object) -> Term:
         if type(obj) in prim.SCALAR_TYPES or obj is ... or obj is UNDEFINED or isinstance(obj, Builtin | Opaque):
-            return obj
+            return typing.cast(Term, obj)
         if isinstance(obj, tuple):
             return tuple(map(self.term_of, tuple_items(obj)))
         if typing.get_origin(obj) in (typing.Union, types.UnionType):
@@ -135,7 +137,7 @@ class Translator:
             return self.unsupported(callee.description, callee.operator or None)
         name = callee.name if isinstance(callee, Builtin) else ""
         if name and self.follows_patches:
-            self.program.patches.note_builtin(name)
+            self.program.patches.use_builtin(name)
         if name.startswith("aten."):
             return self.call_like(aten.operator_op(name), arguments)
         if name in prim.BUILTIN_OPS:
@@ -146,7 +148,7 @@ class Translator:
     def unsupported(self, reason: str, operator: str | None = None) -> SSAValue:
         return self.builder.value(prim.UnsupportedOp, (), prim.ANY, reason=reason, operator=operator)
 
-    def inside(self, block: Block, emit: Callable[[], Any]) -> Any:
+    def inside(self, block: Block, emit: Callable[[], T]) -> T:
         outer, self.builder = self.builder, Builder(block, location=self.builder.location)
         try:
             return emit()
@@ -172,7 +174,7 @@ class Translator:
             return self.program.namespace(f"{function.__name__}.closure", cells, is_closure=True)
         return self.globals_of(function.__globals__)
 
-    def globals_of(self, variables: dict[str, Any]) -> Namespace:
+    def globals_of(self, variables: dict[str, object]) -> Namespace:
         return self.program.namespace(f"{variables.get('__name__', 'module')}.globals", variables)
 
     def read_outer(self, namespace: Namespace, name: str) -> Value:
@@ -237,8 +239,9 @@ class Translator:
             self.builder.op(module.SetAttrOp, [holder, self.ssa(value)], member=name)
 
     def class_of(self, value: Value) -> ClassBuilder | None:
-        is_typed = isinstance(value, SSAValue) and isinstance(value.type, module.SymbolType)
-        return self.program.by_symbol.get(value.type.data) if is_typed else None  # type: ignore[union-attr]
+        if isinstance(value, SSAValue) and isinstance(value.type, module.SymbolType):
+            return self.program.by_symbol.get(value.type.data)
+        return None
 
     def receiver_for(self, value: Value, member: str) -> tuple[SSAValue, ClassBuilder | None]:
         """An object whose member is about to be used, and its class if that is known and has the member."""

@@ -6,10 +6,12 @@ import copy
 import functools
 from collections import OrderedDict
 from collections.abc import Iterator
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from xdsl.dialects.builtin import ModuleOp
 
+import tensorscript
+from tensorscript.archive.container import Array, File
 from tensorscript.dialects.module import REGISTRIES
 from tensorscript.frontend.class_types import HOOKS, SOURCE, ClassType
 from tensorscript.frontend.python.classes import class_type_of
@@ -19,6 +21,9 @@ from tensorscript.jit.frozen import FROZEN, pass_on_frozen
 from tensorscript.jit.locks import LOCK
 from tensorscript.jit.memory_regions import copies_that_share
 from tensorscript.jit.objects import store_attribute
+
+if TYPE_CHECKING:
+    from tensorscript.script_module import ScriptModule
 
 
 class BareModule:
@@ -36,7 +41,7 @@ class BareModule:
     def _tensorscript_call(self) -> Entry:
         return self._tensorscript_engine.entry("__call__")
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: object, **kwargs: object) -> Any:
         return self._tensorscript_call(*args, **kwargs)
 
     def __getattr__(self, name: str) -> Any:
@@ -45,14 +50,14 @@ class BareModule:
                 return vars(self)[registry][name]
         raise AttributeError(f"'{type(self).__name__}' object has no attribute '{name}'")
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         check_assignment(vars(self)[SOURCE], name, value)
         frozen = vars(self).get(FROZEN)
         if frozen is not None and frozen.trusts(self, name) and getattr(self, name, ...) is not value:
             frozen.forget_code()
         store_attribute(self, name, value)
 
-    def __deepcopy__(self, memo: dict[Any, Any]) -> Self:
+    def __deepcopy__(self, memo: dict[int, object]) -> Self:
         memo.update(copies_that_share(self.modules()) | memo)
         twin = memo[id(self)] = object.__new__(type(self))
         state = {name: value for name, value in vars(self).items() if not name.startswith("_tensorscript")}
@@ -60,10 +65,8 @@ class BareModule:
         pass_on_frozen(self, twin, memo)
         return twin
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        from tensorscript.archive.file import pickled
-
-        return pickled(self)
+    def __reduce__(self) -> tuple[object, ...]:
+        return tensorscript._pickled(self)
 
     def named_children(self) -> Iterator[tuple[str, BareModule]]:
         return ((name, child) for name, child in self._modules.items() if child is not None)
@@ -82,37 +85,35 @@ class BareModule:
     def modules(self) -> Iterator[BareModule]:
         return (module for _, module in self.named_modules())
 
-    def _named_tensors(self, registry: str) -> Iterator[tuple[str, Any]]:
-        found: dict[int, tuple[str, Any]] = {}
+    def _named_tensors(self, registry: str) -> Iterator[tuple[str, Array]]:
+        found: dict[int, tuple[str, Array]] = {}
         for path, module in self.named_modules():
             for name, tensor in vars(module)[registry].items():
                 found.setdefault(id(tensor), (f"{path}.{name}" if path else name, tensor))
         return (pair for pair in found.values() if pair[1] is not None)
 
-    def named_parameters(self) -> Iterator[tuple[str, Any]]:
+    def named_parameters(self) -> Iterator[tuple[str, Array]]:
         return self._named_tensors("_parameters")
 
-    def named_buffers(self) -> Iterator[tuple[str, Any]]:
+    def named_buffers(self) -> Iterator[tuple[str, Array]]:
         return self._named_tensors("_buffers")
 
-    def parameters(self) -> Iterator[Any]:
+    def parameters(self) -> Iterator[Array]:
         return (tensor for _, tensor in self.named_parameters())
 
-    def buffers(self) -> Iterator[Any]:
+    def buffers(self) -> Iterator[Array]:
         return (tensor for _, tensor in self.named_buffers())
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> dict[str, Array]:
         own = (*self._parameters.items(), *self._buffers.items())
         found = {name: each for name, each in own if each is not None and name not in self._non_persistent_buffers_set}
         for prefix, child in self.named_children():
             found.update({f"{prefix}.{name}": tensor for name, tensor in child.state_dict().items()})
         return found
 
-    def save(self, f: Any, _extra_files: dict[str, str | bytes] | None = None) -> None:
+    def save(self, f: File, _extra_files: dict[str, str | bytes] | None = None) -> None:
         """`tensorscript.save`."""
-        from tensorscript.archive.file import save
-
-        save(self, f, _extra_files)
+        tensorscript.save(self, f, _extra_files)
 
     def train(self, mode: bool = True) -> Self:
         for module in self.modules():
@@ -131,3 +132,7 @@ class BareModule:
     def class_type(self) -> ClassType:
         """Equal for instances that share their methods."""
         return class_type_of(self)
+
+
+CompiledModule: TypeAlias = "ScriptModule | BareModule"
+"""A compiled module in a process with or without torch."""

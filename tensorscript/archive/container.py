@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import io
+import os
 import re
 import zipfile
-from typing import IO, Any
+from typing import IO, Any, TypeAlias
 
 import numpy as np
+from numpy.typing import DTypeLike, NDArray
 
 from tensorscript.dialects.errors import LoadError
 
+File: TypeAlias = str | os.PathLike[str] | IO[bytes]
+Array: TypeAlias = NDArray[Any]
 MANIFEST, CODE, WEIGHTS, EXTRA = "tensorscript.json", "module.mlir", "weights.safetensors", "extra/"
 MIB = 1 << 20
 MOST_MEMBERS = 500_000
@@ -100,7 +104,7 @@ class Container:
         return [self.read(name) for name in names]
 
 
-def read_array(stream: IO[bytes], count: int, dtype: Any) -> Any:
+def read_array(stream: IO[bytes], count: int, dtype: DTypeLike) -> Array:
     """The next elements of a member. They are read in pieces, so that loading takes no second copy of the weights."""
     array = np.empty(count, dtype)
     raw = array.view(np.uint8)

@@ -8,14 +8,16 @@ import json
 import os
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Mapping
 from contextlib import nullcontext
 from pathlib import Path
 from typing import IO, Any
 
 from tensorscript.archive import torchscript, weights
-from tensorscript.archive.container import CHECKPOINT, CODE, EXTRA, LARGEST_TEXT, MANIFEST, WEIGHTS, Container
-from tensorscript.archive.instances import Instances, Manifest
+from tensorscript.archive.bare_module import CompiledModule
+from tensorscript.archive.container import CHECKPOINT, CODE, EXTRA, LARGEST_TEXT, MANIFEST, WEIGHTS, Container, File
+from tensorscript.archive.instances import Instances
+from tensorscript.archive.manifest import Manifest, manifest_of, registered_tensors, tensors_in
 from tensorscript.archive.parsing import decoded, is_too_deep, parse_module_stage
 from tensorscript.archive.pickled_attributes import PickledAttributes, pickle_attributes
 from tensorscript.archive.python_values import keep_python_values
@@ -23,17 +25,14 @@ from tensorscript.archive.source_paths import remove_folders, source_files
 from tensorscript.backend.atomic_files import replacing
 from tensorscript.dialects import to_text
 from tensorscript.dialects.errors import CompileError, LoadError
-from tensorscript.dialects.terms import Input, Opaque, Record, Term, subterms
+from tensorscript.dialects.terms import Opaque, subterms
 from tensorscript.freezing import mark_frozen
 from tensorscript.frontend import library
-from tensorscript.frontend.class_types import SOURCE, slot_values
-from tensorscript.frontend.fields import own_fields
+from tensorscript.frontend.class_types import SOURCE
 from tensorscript.frontend.program import Program
-from tensorscript.frontend.snapshot import Snapshot
 from tensorscript.frontend.standins.modules import call_function
 from tensorscript.frontend.stored import StoredProgram
 from tensorscript.functions import ScriptFunction
-from tensorscript.jit.frozen import FROZEN
 from tensorscript.jit.garbage import without_collection
 from tensorscript.jit.locks import compiling, state_held
 from tensorscript.jit.objects import is_module
@@ -41,7 +40,8 @@ from tensorscript.scripting import script
 from tensorscript.transforming import program_of
 
 FORMAT = 1
-File = str | os.PathLike[str] | IO[bytes]
+_LONGEST_QUOTE = 500
+"""Of another error's text in a message. It may quote a whole member of the file."""
 _OTHER_ZIP_FILES = {
     "/archive_format": "is a program of torch.export, which cannot be loaded: script or trace the model",
     "/model.json": "is a TorchScript archive from before torch 1.3: load and save it with a later torch",
@@ -49,51 +49,7 @@ _OTHER_ZIP_FILES = {
 }
 
 
-def _registered(snapshot: Snapshot) -> Iterator[tuple[str, Any, Term]]:
-    """The kind, the value and the term of each parameter and buffer."""
-    for name, state in snapshot.states.items():
-        for slot, kind, value in slot_values(obj) if is_module(obj := snapshot.objects[name]) else ():
-            if kind in ("parameter", "buffer") and value is not None:
-                yield kind, value, state[slot]
-
-
-def _manifest(root: Any, program: Program, tensors: dict[str, Any], views: weights.Views) -> Manifest:
-    snapshot, frozen = program.snapshot, vars(root).get(FROZEN)
-    modules = {name: snapshot.objects[name] for name in snapshot.states if is_module(snapshot.objects[name])}
-    entry_points = {
-        program.by_symbol[snapshot.classes[name].symbol].op.python_name.data: sorted(
-            {
-                n
-                for cls in type(obj).__mro__
-                for n, member in vars(cls).items()
-                if "_tensorscript_inline" in own_fields(member)
-            }
-        )
-        for name, obj in modules.items()
-        if SOURCE in vars(obj)
-    }
-    is_parameter = library.torch_type("nn.Parameter")
-    parameters = {name: tensor.requires_grad for name, tensor in tensors.items() if isinstance(tensor, is_parameter)}
-    for kind, tensor, term in _registered(snapshot):
-        if kind == "parameter":
-            # A complex one is known by its real part.
-            parameters[(term.items[0] if isinstance(term, Record) else term).name] = getattr(
-                tensor, "requires_grad", False
-            )
-    flavors = {name: snapshot.seen[id(tensor)].type.data.flavor for name, tensor in tensors.items()}
-    return Manifest(
-        root=snapshot.seen[id(root)].symbol,
-        entry_points=entry_points,
-        parameters=parameters,
-        arrays={name: flavor for name, flavor in flavors.items() if flavor != "torch"},
-        not_persistent={name: sorted(obj._non_persistent_buffers_set) for name, obj in modules.items()},
-        preserved_attrs=None if frozen is None else frozen.preserved(root),
-        views=views,
-        orders=weights.orders_of(tensors, views),
-    )
-
-
-def _as_module(function: ScriptFunction[..., Any]) -> Any:
+def _as_module(function: ScriptFunction[..., object]) -> object:
     base = library.torch_type("nn.Module")
     if not base or any(op.name.startswith("aten.numpy.") for op in function.graph.walk()):
         raise TypeError("a function of NumPy arrays cannot be saved: in a module, arrays follow torch's rules")
@@ -102,16 +58,15 @@ def _as_module(function: ScriptFunction[..., Any]) -> Any:
     return script(module.eval())
 
 
-def _write(root: Any, stream: IO[bytes], extra_files: dict[str, str | bytes]) -> Program:
+def _write(root: object, stream: IO[bytes], extra_files: Mapping[str, str | bytes]) -> Program:
     program = program_of(root)
     if program.callbacks:
         raise CompileError(f"cannot save a module that calls {min(program.callbacks)}, which is marked `ignore`")
     snapshot = program.snapshot
     snapshot.require_premises()
-    for term in subterms(tuple(term for _, _, term in _registered(snapshot))):
+    for term in subterms(tuple(term for _, term in registered_tensors(snapshot))):
         if isinstance(term, Opaque):
             raise RuntimeError(f"cannot save a module without one of its parameters or buffers: {term.description}")
-    tensors = {term.name: snapshot.objects[term.name] for term in snapshot.seen.values() if isinstance(term, Input)}
     keep_python_values(program)
     remove_folders(program.module, source_files(program.module))
     code = to_text(program.module, locations=True).encode()
@@ -119,15 +74,15 @@ def _write(root: Any, stream: IO[bytes], extra_files: dict[str, str | bytes]) ->
         raise RuntimeError("cannot save a module whose code or attributes are so large or so deeply nested")
     with zipfile.ZipFile(stream, "w") as archive:
         with archive.open(zipfile.ZipInfo(WEIGHTS), "w", force_zip64=True) as member:
-            views = weights.write(member, tensors)
-        manifest = json.dumps({"format": FORMAT, **vars(_manifest(root, program, tensors, views))})
+            views = weights.write(member, tensors_in(snapshot))
+        manifest = json.dumps({"format": FORMAT, **vars(manifest_of(root, program, views))})
         members = {MANIFEST: manifest, CODE: code, **{EXTRA + name: data for name, data in extra_files.items()}}
         for name, content in members.items():
             archive.writestr(zipfile.ZipInfo(name), content)
     return program
 
 
-def save(m: Any, f: File, _extra_files: dict[str, str | bytes] | None = None) -> None:
+def save(m: object, f: File, _extra_files: dict[str, str | bytes] | None = None) -> None:
     """Write a compiled module, with its code and state, to a path or a binary file. A path is replaced atomically.
 
     A compiled function is saved as a module that calls it.
@@ -137,15 +92,16 @@ def save(m: Any, f: File, _extra_files: dict[str, str | bytes] | None = None) ->
         raise TypeError(f"save takes a compiled module, not {type(root).__name__}: pass it the result of script")
     if not isinstance(f, str | os.PathLike) and (not hasattr(f, "write") or isinstance(f, io.TextIOBase)):
         raise TypeError(f"save takes a path or a file that is open in binary mode, not {type(f).__name__}")
-    for name, content in (_extra_files or {}).items():
+    extra_files = _extra_files or {}
+    for name, content in extra_files.items():
         if not isinstance(name, str) or "\0" in name or not isinstance(content, str | bytes):
             raise TypeError(f"_extra_files must map names to str or bytes, which it does not for {name!r}")
     # A call in another thread must not change the state halfway.
     with state_held(root), replacing(f) if isinstance(f, str | os.PathLike) else nullcontext(f) as stream:
-        _write(root, stream, _extra_files or {})
+        _write(root, stream, extra_files)
 
 
-def _read_own(container: Container, attributes: PickledAttributes | None = None) -> Any:
+def _read_own(container: Container, attributes: PickledAttributes | None = None) -> CompiledModule:
     fields = json.loads(decoded(container.texts(MANIFEST)[0], MANIFEST))
     if type(found := fields.pop("format")) is not int or found < 1:
         raise LoadError("the file is damaged: its format is not a number")
@@ -169,7 +125,7 @@ def _read_own(container: Container, attributes: PickledAttributes | None = None)
     return root
 
 
-def _read_torchscript(container: Container, top: str) -> Any:
+def _read_torchscript(container: Container, top: str) -> CompiledModule:
     try:
         return torchscript.read(container, top)
     except (LoadError, RecursionError, MemoryError, OSError, EOFError, zipfile.BadZipFile, zlib.error):
@@ -178,11 +134,11 @@ def _read_torchscript(container: Container, top: str) -> Any:
         # Its checksums hold, so torch may well open it.
         raise LoadError(
             "the TorchScript archive was edited, or holds something that is not supported: "
-            f"{type(error).__name__}: {str(error)[:500]}"
+            f"{type(error).__name__}: {str(error)[:_LONGEST_QUOTE]}"
         ) from error
 
 
-def _read(stream: IO[bytes], extra_files: dict[str, Any]) -> Any:
+def _read(stream: IO[bytes], extra_files: dict[str, Any]) -> CompiledModule:
     container = Container(stream)
     names = list(container.entries)
     if MANIFEST in names:
@@ -202,7 +158,7 @@ def _read(stream: IO[bytes], extra_files: dict[str, Any]) -> Any:
 
 
 def load(
-    f: File, map_location: Any = None, _extra_files: dict[str, Any] | None = None, _restore_shapes: bool = False
+    f: File, map_location: object = None, _extra_files: dict[str, Any] | None = None, _restore_shapes: bool = False
 ) -> Any:
     """Read a saved module or a TorchScript archive. It needs neither torch nor its source.
 
@@ -214,10 +170,10 @@ def load(
         if Path(f).is_dir():
             raise LoadError(f"{f} is a folder, not a saved module")
         with open(f, "rb") as file:
-            return load(file, None, _extra_files)
+            return load(file, _extra_files=_extra_files)
     if not hasattr(f, "read") or isinstance(f, io.TextIOBase):
         raise TypeError(f"load takes a path or a file that is open in binary mode, not {type(f).__name__}")
-    stream = f if getattr(f, "seekable", bool)() else io.BytesIO(f.read())
+    stream = f if hasattr(f, "seekable") and f.seekable() else io.BytesIO(f.read())
     try:
         return _read(stream, {} if _extra_files is None else _extra_files)
     except LoadError:
@@ -227,10 +183,10 @@ def load(
     except MemoryError as error:
         raise LoadError("there is not enough memory for what the file holds") from error
     except Exception as error:
-        raise LoadError(f"the file is damaged: {type(error).__name__}: {str(error)[:500]}") from error
+        raise LoadError(f"the file is damaged: {type(error).__name__}: {str(error)[:_LONGEST_QUOTE]}") from error
 
 
-def extra_files_in(path: str | os.PathLike[str]) -> dict[str, Any]:
+def extra_files_in(path: str | os.PathLike[str]) -> dict[str, str | bytes]:
     """All those of a file that `load` takes."""
     with open(path, "rb") as stream:
         container = Container(stream)
@@ -240,7 +196,7 @@ def extra_files_in(path: str | os.PathLike[str]) -> dict[str, Any]:
         }
 
 
-def pickled(root: Any) -> tuple[Any, ...]:
+def pickled(root: object) -> tuple[object, ...]:
     """For `__reduce__`."""
     stream = io.BytesIO()
     with state_held(root):
@@ -248,7 +204,8 @@ def pickled(root: Any) -> tuple[Any, ...]:
     return _unpickled, (stream.getvalue(), isinstance(root, library.torch_type("nn.Module")), attributes)
 
 
-def _unpickled(data: bytes, had_torch: bool, attributes: PickledAttributes | None = None) -> Any:
+def _unpickled(data: bytes, had_torch: bool, attributes: PickledAttributes | None = None) -> CompiledModule:
+    """Pickles name this function, so it must keep its name and its parameters."""
     if had_torch:
         importlib.import_module("torch")
     if attributes is not None:

@@ -7,20 +7,20 @@ import functools
 import sys
 import threading
 import types
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, cast
 
 import numpy as np
 
 from tensorscript.archive import weights
-from tensorscript.archive.bare_module import BareModule
+from tensorscript.archive.bare_module import BareModule, CompiledModule
+from tensorscript.archive.manifest import Manifest
 from tensorscript.archive.python_values import CONTAINER_CLASSES, NotSaved, from_record
 from tensorscript.dialects import module
 from tensorscript.dialects.dtypes import DType, NumpyDType
 from tensorscript.dialects.errors import LoadError
 from tensorscript.dialects.operators.core.complex import COMPLEX_TENSOR
-from tensorscript.dialects.terms import Builtin, Container, Input, Opaque, Record, Ref, Term, Token
+from tensorscript.dialects.terms import Builtin, Container, ContainerKind, Input, Opaque, Record, Ref, Term, Token
 from tensorscript.frontend import containers, settings
 from tensorscript.frontend.class_types import HOOKS, SOURCE
 from tensorscript.frontend.snapshot import Namespace, settings_namespace
@@ -37,6 +37,11 @@ _PROTOCOLS = ("__array", "__copy", "__dlpack", "__getnewargs", "__prepare", "__s
 """Libraries look for these on an instance. Other names with underscores, such as `__version__`, are plain data."""
 _PLAIN_CLASSES = {cls.__name__: cls for cls in (bool, int, float, str, tuple, list, dict, set)}
 """A `defaultdict` holds one, and Python calls it."""
+_CONTAINERS: dict[ContainerKind, Callable[[Iterable[Any]], object]] = {
+    ContainerKind.LIST: list,
+    ContainerKind.DICT: dict,
+    ContainerKind.SET: set,
+}
 
 
 def _imported_class(python_names: Sequence[str], base: type) -> type | None:
@@ -68,30 +73,12 @@ def _plain_methods(base: type) -> type:
     return type("Plain", (), {name: each for name, each in vars(base).items() if isinstance(each, types.FunctionType)})
 
 
-def _stored_method(name: str) -> Any:
-    def method(*args: Any, **kwargs: Any) -> Any:
+def _stored_method(name: str) -> Callable[..., object]:
+    def method(*args: object, **kwargs: object) -> object:
         """A method of a loaded class."""
 
     method.__name__ = method.__qualname__ = name
     return compiled_method(name, method)
-
-
-@dataclass
-class Manifest:
-    """What a loaded module needs beside its IR and its tensors."""
-
-    root: str
-    entry_points: dict[str, list[str]]
-    """By the Python name of a class, the methods that Python can call."""
-    parameters: dict[str, bool]
-    """The tensors that are parameters, and whether each requires grad."""
-    arrays: dict[str, str] = field(default_factory=dict)
-    """The tensors that are NumPy's, with their flavor."""
-    not_persistent: dict[str, list[str]] = field(default_factory=dict)
-    preserved_attrs: list[str] | None = None
-    """None unless it is frozen."""
-    views: weights.Views = field(default_factory=dict)
-    orders: weights.Orders = field(default_factory=dict)
 
 
 def _is_reserved(name: str) -> bool:
@@ -104,24 +91,38 @@ def _is_special_method(name: str) -> bool:
     return name.startswith("__") and name.endswith("__")
 
 
+def _register_hooks(obj: object, table: str, hooks: Sequence[tuple[object, bool, bool]]) -> None:
+    own = vars(obj)
+    # Handles count upwards, so negative keys stay apart from those of hooks that are added later.
+    for key, (hook, takes_keywords, is_always_called) in enumerate(hooks, -len(hooks)):
+        own[table][key] = hook
+        if takes_keywords:
+            own[HOOKS[table]][key] = True
+        if is_always_called:
+            own["_forward_hooks_always_called"][key] = True
+
+
 class Instances:
-    def __init__(self, stored: StoredProgram, tensors: dict[str, Any], manifest: Manifest) -> None:
+    """The inverse of a snapshot: it makes an object of each `module.instance`, and a value of each term."""
+
+    def __init__(self, stored: StoredProgram, tensors: Mapping[str, weights.Tensor], manifest: Manifest) -> None:
         self.stored, self.manifest, self._tensors = stored, manifest, tensors
         self.torch = sys.modules.get("torch")
         self._lock = threading.RLock()
         self._values: dict[str, Any] = {}
         self._module_classes: dict[str, type] = {}
 
-    def make(self) -> Any:
+    def make(self) -> CompiledModule:
         """Fill `stored.objects`, and give the root. All exist before any is filled: they may refer to each other."""
         ops = [op for op in self.stored.symbols.values() if isinstance(op, module.InstanceOp)]
         sources = [StoredClass(self.stored, op.cls.data.symbol) for op in ops]
         self.stored.objects.update({op.symbol: self._new(op, source) for op, source in zip(ops, sources)})
         for op, source in zip(ops, sources):
             self._fill(self.stored.objects[op.symbol], op, source)
-        return self.stored.objects[self.manifest.root]
+        root: CompiledModule = self.stored.objects[self.manifest.root]
+        return root
 
-    def _new(self, op: module.InstanceOp, source: StoredClass) -> Any:
+    def _new(self, op: module.InstanceOp, source: StoredClass) -> object:
         title, _, kind = source.op.python_name.data.rpartition(":")
         if kind == "<globals>":
             # Without torch to ask, its settings stay as they were saved.
@@ -141,32 +142,37 @@ class Instances:
     def _module_class(self, source: StoredClass) -> type:
         name = source.op.python_name.data
         if name not in self._module_classes:
-            bases: tuple[type, ...] = (BareModule,)
-            if self.torch:
-                from tensorscript.script_module import ScriptModule
-
-                original = _imported_class((name, *source.op.bases.data), self.torch.nn.Module) or self.torch.nn.Module
-                bases = (original,) if issubclass(original, ScriptModule) else (ScriptModule, original)
-                if name.startswith(ARCHIVE_ROOT) and len(bases) == 2:
-                    bases = (ScriptModule, _plain_methods(self.torch.nn.Module), original)
-                if not issubclass(original, _KeepsAside):
-                    bases = (_KeepsAside, *bases)
             listed = self.manifest.entry_points.get(name, ())
             entry_points = [each for each in listed if not _is_reserved(each) and not _is_special_method(each)]
             members = {each: _stored_method(each) for each in entry_points}
-            self._module_classes[name] = type(source.name, bases, members)
+            self._module_classes[name] = type(source.name, self._module_bases(source), members)
         return self._module_classes[name]
 
-    def _fill(self, obj: Any, op: module.InstanceOp, source: StoredClass) -> None:
+    def _module_bases(self, source: StoredClass) -> tuple[type, ...]:
+        """A loaded module is an instance of its original class, if the process has imported that."""
+        if self.torch is None:
+            return (BareModule,)
+        from tensorscript.script_module import ScriptModule
+
+        name, nn_module = source.op.python_name.data, self.torch.nn.Module
+        original = _imported_class((name, *source.op.bases.data), nn_module) or nn_module
+        bases: tuple[type, ...]
+        if issubclass(original, ScriptModule):
+            bases = (original,)
+        elif name.startswith(ARCHIVE_ROOT):
+            bases = (ScriptModule, _plain_methods(nn_module), original)
+        else:
+            bases = (ScriptModule, original)
+        return bases if issubclass(original, _KeepsAside) else (_KeepsAside, *bases)
+
+    def _fill(self, obj: object, op: module.InstanceOp, source: StoredClass) -> None:
+        if isinstance(obj, enum.Enum):
+            return
         own = obj.variables if isinstance(obj, Namespace) else vars(obj)
-        for name, term in () if isinstance(obj, enum.Enum) else op.state.data:
+        for name, term in op.state.data:
             value = self.value(term)
             if name in HOOKS:
-                # Handles count upwards, so that these keys stay apart from those of hooks that are added later.
-                for key, (hook, takes_keywords, is_always_called) in enumerate(value, -len(value)):
-                    own[name][key] = hook
-                    own[HOOKS[name]].update({key: True} if takes_keywords else {})
-                    own["_forward_hooks_always_called"].update({key: True} if is_always_called else {})
+                _register_hooks(obj, name, value)
             elif source.is_module and _is_reserved(name):
                 raise LoadError(f"the file is damaged: a module cannot have an attribute called {name}")
             elif containers.has_contents(obj):
@@ -184,11 +190,7 @@ class Instances:
                 return self.stored.objects[symbol] if is_instance else StoredCode(self.stored, symbol)
             case Input() | Container():
                 if term.name not in self._values:
-                    self._values[term.name] = (
-                        self._as_held(term.name, self._tensors[term.name])
-                        if isinstance(term, Input)
-                        else self._container(term)
-                    )
+                    self._values[term.name] = self._shared_value(term)
                 return self._values[term.name]
             case Record():
                 return self._record(term)
@@ -210,14 +212,17 @@ class Instances:
                 return StoredConstant(term)
         return term
 
-    def _container(self, term: Container) -> Any:
-        return {"list": list, "dict": dict, "set": set}[term.kind](self.value(term.items))
+    def _shared_value(self, term: Input | Container) -> object:
+        """Made once, since several attributes may hold it."""
+        if isinstance(term, Input):
+            return self._as_held(term.name, self._tensors[term.name])
+        return _CONTAINERS[term.kind](self.value(term.items))
 
-    def _record(self, term: Record) -> Any:
-        if term.cls == COMPLEX_TENSOR and all(isinstance(part, Input) for part in term.items[:2]):
-            stored = self._complex_tensor(*term.items[:2])
-            return stored.conj() if term.items[2:] else stored
+    def _record(self, term: Record) -> object:
         match term:
+            case Record(cls, (Input() as real, Input() as imag, *is_conjugate)) if cls == COMPLEX_TENSOR:
+                stored = self._complex_tensor(real, imag)
+                return stored.conj() if is_conjugate else stored
             case Record(Builtin(name), (Container() as contents,)) if name in CONTAINER_CLASSES:
                 if contents.name not in self._values:
                     self._values[contents.name] = CONTAINER_CLASSES[name](self.value(contents.items))
@@ -246,12 +251,13 @@ class Instances:
                 return cls(items) if isinstance(cls, type) and issubclass(cls, tuple) else items
         return NotSaved(Opaque(f"a {term.cls.name} cannot be kept in a saved module"))
 
-    def _complex_tensor(self, real: Input, imag: Input) -> Any:
+    def _complex_tensor(self, real: Input, imag: Input) -> weights.Tensor:
         tensor = weights.joined(self._tensors[real.name], self._tensors[imag.name])
         # Each holder of a tied one has parts of its own.
         place = repr((address_and_strides(tensor), tensor.shape))
-        return self._values.setdefault(place, self._as_held(real.name, tensor))
+        held: weights.Tensor = self._values.setdefault(place, self._as_held(real.name, tensor))
+        return held
 
-    def _as_held(self, name: str, tensor: Any) -> Any:
+    def _as_held(self, name: str, tensor: weights.Tensor) -> weights.Tensor:
         requires_grad = self.manifest.parameters.get(name)
         return self.torch.nn.Parameter(tensor, requires_grad) if self.torch and requires_grad is not None else tensor

@@ -17,6 +17,7 @@ from tensorscript.dialects.terms import Container, spell, subterms
 DEEPEST_BRACKETS = 128
 _NOT_BRACKETS = re.compile(rb'"(?:[^"\\\n]|\\.)*+"?|->')
 _STEPS = np.array([(chr(code) in "([{<") - (chr(code) in ")]}>") for code in range(256)], np.int8)
+"""By byte, how it changes the depth: 1 for an opening bracket, and -1 for a closing one."""
 
 
 def is_too_deep(text: bytes) -> bool:
@@ -48,9 +49,10 @@ class _StageParser(UnicodeParser):
 def _require_one_content(code: ModuleOp) -> None:
     """A container is spelt out wherever it stands. Else a few lines could describe an immense tree."""
     known: dict[str, Container] = {}
-    for op in code.ops:
-        for term in subterms(op.state.data) if isinstance(op, module.InstanceOp) else ():
-            first = known.setdefault(term.name, term) if isinstance(term, Container) else term
+    states = tuple(op.state.data for op in code.ops if isinstance(op, module.InstanceOp))
+    for term in subterms(states):
+        if isinstance(term, Container):
+            first = known.setdefault(term.name, term)
             if first is not term and spell(first) != spell(term):
                 raise LoadError(f"the file is damaged: it gives {term.name} two contents")
 

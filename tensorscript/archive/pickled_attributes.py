@@ -18,20 +18,8 @@ from dataclasses import dataclass
 from tensorscript.archive.instances import SET_ASIDE, Instances
 from tensorscript.archive.python_values import visit_values
 from tensorscript.dialects import module, prim
-from tensorscript.dialects.ir.attributes import (
-    term_of_attribute,
-)
-from tensorscript.dialects.terms import (
-    Builtin,
-    Container,
-    Input,
-    Opaque,
-    Record,
-    Ref,
-    Term,
-    map_term,
-    subterms,
-)
+from tensorscript.dialects.ir.attributes import term_of_attribute
+from tensorscript.dialects.terms import Builtin, Container, Input, Opaque, Record, Ref, Term, map_term, subterms
 from tensorscript.frontend import library
 from tensorscript.frontend.class_types import HOOKS, CodeValue
 from tensorscript.frontend.program import Program
@@ -46,6 +34,8 @@ _IN_THE_FILE = {
 }
 Attribute = tuple[str, str]
 """The symbol of a module, and a name."""
+TensorAttribute = tuple[Term, str]
+"""The term of a tensor, and a name that Python has set on it: `weight.tag = "frozen"`."""
 
 
 @dataclass(frozen=True)
@@ -62,13 +52,15 @@ class PickledAttributes:
 
     def restore(self, instances: Instances) -> None:
         try:
-            values: dict[Attribute, object] = _Unpickler(self.data, instances).load()
+            values: dict[Attribute | TensorAttribute, object] = _Unpickler(self.data, instances).load()
         except (ImportError, AttributeError):
             # A process without the model's source can still call it, and has the attributes of the file.
             return
-        for (symbol, name), value in values.items():
-            own = vars(instances.stored.objects[symbol])
-            (own.setdefault(SET_ASIDE, {}) if (symbol, name) in self.set_aside else own)[name] = value
+        for (holder, name), value in values.items():
+            own = vars(instances.stored.objects[holder] if isinstance(holder, str) else instances.value(holder))
+            if (holder, name) in self.set_aside:
+                own = own.setdefault(SET_ASIDE, {})
+            own[name] = value
 
 
 class _Unpickler(pickle.Unpickler):
@@ -130,14 +122,28 @@ class _Attributes:
         self.modules = {name: obj for name in snapshot.states if is_module(obj := snapshot.objects[name])}
         self.code = {op.symbol: tuple(_terms_in(op)) for op in program.module.ops if _is_code(op)}
         self.words = {part for part in subterms(tuple(self.code.values())) if isinstance(part, str)}
+        """Every name that the code mentions, and so every attribute that it may read."""
         self.pairs: list[tuple[Term, object]] = []
+        """Each part of the state of any instance, with the object that it stands for."""
         self.inexact: set[Attribute] = set()
+        """The attributes that the file would not give back as they are."""
+        self.on_tensors: dict[TensorAttribute, object] = {}
         for symbol, state in snapshot.states.items():
             for name, term in state.items():
                 start = len(self.pairs)
                 visit_values(snapshot, term, snapshot.contents[symbol][name], self._collect)
                 if not all(self._is_exact(*pair) for pair in self.pairs[start:]):
                     self.inexact.add((symbol, name))
+                # Eager's pickle holds no globals.
+                if not isinstance(snapshot.objects[symbol], Namespace):
+                    self._collect_tensor_attributes(self.pairs[start:])
+
+    def _collect_tensor_attributes(self, pairs: Iterable[tuple[Term, object]]) -> None:
+        for term, value in pairs:
+            if isinstance(value, library.torch_type("Tensor")) and not isinstance(term, Opaque):
+                for name, attribute in vars(value).items():
+                    if not name.startswith("_tensorscript"):
+                        self.on_tensors[map_term(term, _without_type), name] = attribute
 
     def _collect(self, term: Term, value: object) -> Term:
         self.pairs.append((term, value))
@@ -177,7 +183,11 @@ class _Attributes:
 
     def _reads_globals(self, name: str) -> bool:
         """Variables of classes count, but not those that Python makes, such as `__match_args__`."""
-        spaces = (each for each in self.reach([name], True) if isinstance(self.snapshot.objects.get(each), Namespace))
+        spaces = (
+            each
+            for each in self.reach([name], through_code=True)
+            if isinstance(self.snapshot.objects.get(each), Namespace)
+        )
         return any(not variable.endswith("__") for space in spaces for variable in self.snapshot.states[space])
 
     def references(self, pickled: Iterable[Attribute]) -> dict[int, Term]:
@@ -244,8 +254,9 @@ def pickle_attributes(program: Program) -> PickledAttributes | None:
             if is_unpicklable and not _chooses_its_state(attributes.modules[symbol]):
                 raise TypeError(f"cannot pickle {symbol}.{name}: {error}") from error
             del values[symbol, name]
-    if not values:
+    if not values and not attributes.on_tensors:
         return None
     enums = {type(value).__module__ for _, value in attributes.pairs if isinstance(value, enum.Enum)}
     set_aside = frozenset((symbol, name) for symbol, name in values if name not in vars(attributes.modules[symbol]))
-    return PickledAttributes(_dumps(values, attributes.references(values)), tuple(sorted(enums)), set_aside)
+    data = _dumps(values | attributes.on_tensors, attributes.references(values))
+    return PickledAttributes(data, tuple(sorted(enums)), set_aside)

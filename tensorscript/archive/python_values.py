@@ -11,7 +11,7 @@ import collections
 import datetime
 import fractions
 import pathlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import NoReturn
@@ -20,7 +20,8 @@ import numpy as np
 
 from tensorscript.dialects import module
 from tensorscript.dialects.ir.builder import set_properties
-from tensorscript.dialects.terms import Builtin, Container, Opaque, Record, Term
+from tensorscript.dialects.terms import Builtin, Container, ContainerKind, Opaque, Record, Term
+from tensorscript.frontend.fields import tuple_items
 from tensorscript.frontend.program import Program
 from tensorscript.frontend.snapshot import Snapshot
 from tensorscript.frontend.stored import StoredConstant
@@ -86,14 +87,18 @@ def from_record(name: str, items: tuple[Term, ...]) -> object:
 def visit_values(snapshot: Snapshot, term: Term, value: object, visit: Visit) -> Term:
     """Replace each part of an attribute's term by `visit(part, the object that it stands for)`, inner ones first."""
     if isinstance(term, tuple) and isinstance(value, tuple):
-        term = tuple(visit_values(snapshot, *pair, visit) for pair in zip(term, tuple.__iter__(value)))
+        term = _visit_items(snapshot, term, tuple_items(value), visit)
     elif isinstance(term, Record) and isinstance(value, tuple):
-        term = Record(term.cls, visit_values(snapshot, term.items, tuple(tuple.__iter__(value)), visit))
+        term = Record(term.cls, _visit_items(snapshot, term.items, tuple_items(value), visit))
     elif isinstance(term, Container):
         held = snapshot.contents[term.name]
-        items = tuple(held.items() if term.kind == "dict" else held)
-        term = Container(term.kind, term.name, visit_values(snapshot, term.items, items, visit))
+        items = held.items() if term.kind is ContainerKind.DICT else held
+        term = Container(term.kind, term.name, _visit_items(snapshot, term.items, items, visit))
     return visit(term, value)
+
+
+def _visit_items(snapshot: Snapshot, terms: Iterable[Term], values: Iterable[object], visit: Visit) -> tuple[Term, ...]:
+    return tuple(visit_values(snapshot, term, value, visit) for term, value in zip(terms, values))
 
 
 def _exact_term(term: Term, value: object) -> Term:

@@ -14,9 +14,7 @@ from xdsl.ir import Operation
 
 from tensorscript.dialects import module
 from tensorscript.dialects.errors import Place
-from tensorscript.dialects.ir.attributes import (
-    mapped_attribute,
-)
+from tensorscript.dialects.ir.attributes import mapped_attribute
 from tensorscript.dialects.terms import Term
 
 _STAND_INS = "/frontend/standins/"

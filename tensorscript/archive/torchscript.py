@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensorscript.archive import weights
+from tensorscript.archive.bare_module import CompiledModule
 from tensorscript.archive.container import Container, read_array
-from tensorscript.archive.instances import Instances, Manifest
+from tensorscript.archive.instances import Instances
+from tensorscript.archive.manifest import Manifest, tensor_name, tensors_in
 from tensorscript.archive.pickles import Global, unpickle
 from tensorscript.dialects.errors import LoadError
-from tensorscript.dialects.terms import Input, Record
 from tensorscript.freezing import mark_frozen
 from tensorscript.frontend.class_types import SOURCE
 from tensorscript.frontend.program import ROOT
@@ -43,10 +44,17 @@ _QUANTIZED = "the TorchScript archive is quantized, which is not supported: quan
 @dataclass(frozen=True)
 class _Storage:
     member: str
-    elements: Any
+    elements: weights.Tensor
 
 
-def _class_of(value: Any) -> ArchiveClass | None:
+class _Extent(NamedTuple):
+    """How many values a value is made of, and how many levels of containers."""
+
+    values: int
+    height: int
+
+
+def _class_of(value: object) -> ArchiveClass | None:
     found: ArchiveClass | None = vars(type(value)).get(SOURCE)
     return found
 
@@ -64,7 +72,7 @@ class _Reader:
         self.folder = ""
         self.memory: dict[str, np.ndarray[tuple[int], np.dtype[np.uint8]]] = {}
         self.storages: dict[tuple[str, str], _Storage] = {}
-        self.tensors: dict[object, Any] = {}
+        self.tensors: dict[object, weights.Tensor] = {}
         self.views: dict[str, set[object]] = defaultdict(set)
         """By member, the keys in `tensors` of those that view it."""
         self.resolved: set[str] = set()
@@ -72,7 +80,7 @@ class _Reader:
         self.need_grad: set[int] = set()
         self.states: dict[int, tuple[Any, Any]] = {}
         """Each object with its state, after those that it holds."""
-        self._measures: dict[int, tuple[int, int]] = {}
+        self._measures: dict[int, _Extent] = {}
 
     def version(self) -> int:
         newer = f"{self.top}.data/version"
@@ -90,8 +98,8 @@ class _Reader:
         self.measure(value, 0)
         return value
 
-    def measure(self, value: Any, depth: int) -> tuple[int, int]:
-        """How many values this is once it is spelt out, and how deep they go. Few opcodes can describe very many."""
+    def measure(self, value: Any, depth: int) -> _Extent:
+        """Refuse a value that is too large once it is spelt out. By sharing, few opcodes can describe very many."""
         if id(value) in self.states:
             state = self.states[id(value)][1]
             parts = [*state.values()] if type(state) is dict else [state]
@@ -100,18 +108,19 @@ class _Reader:
         elif isinstance(value, Global | _Storage) or (_class_of(value) and not vars(value)):
             raise LoadError(f"the file is damaged: a pickle holds a {type(value).__name__} that is not whole")
         else:
-            return 1, 0
+            return _Extent(1, 0)
         if id(value) not in self._measures and depth < DEEPEST_NESTING:
             inner = [self.measure(part, depth + 1) for part in parts]
-            self._measures[id(value)] = 1 + sum(n for n, _ in inner), 1 + max((h for _, h in inner), default=0)
-        count, height = self._measures.get(id(value), (1, 1))
-        if depth + height > DEEPEST_NESTING:
+            count, height = sum(part.values for part in inner), max((part.height for part in inner), default=0)
+            self._measures[id(value)] = _Extent(1 + count, 1 + height)
+        extent = self._measures.get(id(value), _Extent(1, 1))
+        if depth + extent.height > DEEPEST_NESTING:
             raise LoadError(f"the values in the file are nested beyond the limit of {DEEPEST_NESTING} levels")
-        if count > MOST_VALUES:
+        if extent.values > MOST_VALUES:
             raise LoadError(f"the file holds more than the limit of {MOST_VALUES:,} values")
-        return count, height
+        return extent
 
-    def storage(self, description: Any) -> _Storage:
+    def storage(self, description: tuple[object, ...]) -> _Storage:
         # torch 1.3 adds a sixth item, which is always None.
         tag, kind, key, location, count = description[:5]
         if tag != "storage" or not isinstance(kind, Global) or not isinstance(key, str):
@@ -138,11 +147,11 @@ class _Reader:
         self,
         storage: _Storage,
         offset: int,
-        sizes: Any,
-        strides: Any,
+        sizes: Sequence[int],
+        strides: Sequence[int],
         requires_grad: bool,
         bits: Mapping[str, bool] = {},
-    ) -> Any:
+    ) -> weights.Tensor:
         """`bits` tells whether the values are the conjugates, or the negatives, of those in the storage."""
         view = weights.view(f"a tensor of {storage.member}", storage.elements, offset, sizes, strides)
         if unknown := bits.keys() - {"conj", "neg"}:
@@ -169,7 +178,7 @@ class _Reader:
             self.need_grad.add(id(found))
         return found
 
-    def call(self, function: Global, arguments: Any) -> Any:
+    def call(self, function: Global, arguments: Any) -> object:
         if function.module.partition(".")[0] == "__torch__":
             cls = _class_of(object.__new__(self.archive.definition(str(function))))
             assert cls is not None and cls.base == ENUM, f"{function} is no enum"
@@ -191,28 +200,28 @@ class _Reader:
                 raise LoadError("the TorchScript archive holds a sparse tensor, which is not supported")
         raise LoadError(f"the file asks to call {function}, which is not supported; nothing was called")
 
-    def new(self, cls: Global) -> Any:
+    def new(self, cls: Global) -> object:
         if cls.module.partition(".")[0] != "__torch__":
             raise LoadError(f"the file asks to make a {cls}, which is not supported; nothing was made")
         return object.__new__(self.archive.definition(str(cls)))
 
-    def build(self, obj: Any, state: Any) -> None:
+    def build(self, obj: object, state: object) -> None:
         cls = _class_of(obj)
         if cls is None or cls.base not in ("", MODULE) or id(obj) in self.states:
             raise LoadError("the file is damaged: a pickle gives a state to something that takes none")
         self.states[id(obj)] = obj, state
 
     @staticmethod
-    def plain(value: Any) -> Any:
+    def plain(value: object) -> bool | int | float | str:
         if not isinstance(value, bool | int | float | str):
             raise LoadError(f"a {type(value).__name__} as a key or as the value of an enum is not supported")
         return value
 
-    def check_key(self, key: Any) -> None:
+    def check_key(self, key: object) -> None:
         if not isinstance(key, StoredConstant | complex):
             self.plain(key)
 
-    def fill_objects(self) -> list[tuple[Any, Any]]:
+    def fill_objects(self) -> list[tuple[object, object]]:
         """Give the objects their attributes. Those that have a `__setstate__` come back with their state instead."""
         pending = []
         for obj, state in self.states.values():
@@ -239,7 +248,7 @@ def top_folder(container: Container) -> str:
     return min(folders, key=len, default="")
 
 
-def read(container: Container, top: str) -> Any:
+def read(container: Container, top: str) -> CompiledModule:
     reader = _Reader(container, top)
     program = ArchiveProgram(reader.archive)
     reader.archive.set_constants(reader.pickle("constants"))
@@ -251,21 +260,19 @@ def read(container: Container, top: str) -> Any:
     with compiling, without_collection():
         found = program.take_snapshot(spelt_out(is_bare=True), **{ROOT: root, "states": tuple(pending)})
     snapshot = program.snapshot
-    tensors = {term.name: snapshot.objects[term.name] for term in snapshot.seen.values() if isinstance(term, Input)}
     classes = [each for obj, _ in reader.states.values() if (each := _class_of(obj)) and each.is_module]
     parameters = {
-        # A complex one is known by its real part.
-        (term.items[0] if isinstance(term, Record) else term).name: id(tensor) in reader.need_grad
+        name: id(tensor) in reader.need_grad
         for symbol, state in snapshot.states.items()
-        for name, tensor in getattr(snapshot.objects[symbol], "_parameters", {}).items()
-        if isinstance(term := state[name], Input | Record)
+        for slot, tensor in getattr(snapshot.objects[symbol], "_parameters", {}).items()
+        if (name := tensor_name(state[slot])) is not None
     }
     manifest = Manifest(
-        root=found[ROOT].symbol,
+        root=snapshot.symbol_of(root),
         entry_points={each.python_name: [*each.methods] for each in classes},
         parameters=parameters,
     )
-    instances = Instances(StoredProgram(program.module), tensors, manifest)
+    instances = Instances(StoredProgram(program.module), tensors_in(snapshot), manifest)
     loaded = instances.make()
     for obj, state in instances.value(found["states"]):
         try:

@@ -6,16 +6,24 @@ import json
 import math
 import sys
 from collections import defaultdict
-from typing import IO, Any
+from collections.abc import Mapping, Sequence
+from typing import IO, TYPE_CHECKING, TypeAlias
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from tensorscript.archive.container import LARGEST_TEXT, MIB, read_array
+from tensorscript.archive.container import LARGEST_TEXT, MIB, Array, read_array
 from tensorscript.dialects.errors import LoadError
 from tensorscript.frontend.signature import TrueArray, tensor_info
 from tensorscript.jit.memory_regions import Region, address_and_strides, regions_of
 
+if TYPE_CHECKING:
+    import torch
+
+Tensor: TypeAlias = "torch.Tensor | Array"
+"""A loaded module holds arrays in a process without torch."""
+_LENGTH_BYTES = 8
+"""The stream starts with the length of its JSON header. The header is padded to a multiple of this too."""
 MOST_DIMENSIONS, MOST_ELEMENTS = 64, 1 << 40
 _CODES = {
     **{"bool": "BOOL", "uint8": "U8", "int8": "I8", "int16": "I16", "int32": "I32", "int64": "I64"},
@@ -29,27 +37,27 @@ Orders = dict[str, list[int]]
 """By entry that was dense but not contiguous: its dimensions, from the outermost in memory to the innermost."""
 
 
-def element_type(dtype: str) -> np.dtype[Any]:
+def element_type(dtype: str) -> np.dtype[np.generic]:
     """NumPy has no bfloat16, which is handled as its bits."""
     return np.dtype("int16" if dtype == "bfloat16" else dtype)
 
 
-def _dtype_of(tensor: Any) -> str:
+def _dtype_of(tensor: Tensor) -> str:
     return str(getattr(tensor.dtype, "name", tensor.dtype)).removeprefix("torch.")
 
 
-def _is_dense(tensor: Any) -> bool:
+def _is_dense(tensor: Tensor) -> bool:
     """Whether it neither repeats elements, as an expanded tensor does, nor skips any, as `x[::2]` does."""
     reach = sum((size - 1) * stride for size, stride in zip(tensor.shape, address_and_strides(tensor)[1]))
     return 0 in tensor.shape or bool(reach + 1 == math.prod(tensor.shape))
 
 
-def orders_of(tensors: dict[str, Any], views: Views) -> Orders:
+def orders_of(tensors: Mapping[str, Tensor], views: Views) -> Orders:
     found = {name: tensor_info(tensor).order for name, tensor in tensors.items() if name not in views}
     return {name: [*order] for name, order in found.items() if order and [*order] != sorted(order)}
 
 
-def _without_sharing(tensors: dict[str, Any]) -> tuple[dict[str, np.ndarray[Any, Any]], Views]:
+def _without_sharing(tensors: Mapping[str, Tensor]) -> tuple[dict[str, Array], Views]:
     """The entries view the tensors' own memory. One that is shared has the name of the first that shares it."""
     tensors = {name: np.array(each) if isinstance(each, np.generic) else each for name, each in tensors.items()}
     regions, groups = regions_of(tensors, whole_storages=True), defaultdict[Region, list[str]](list)
@@ -75,7 +83,7 @@ def _without_sharing(tensors: dict[str, Any]) -> tuple[dict[str, np.ndarray[Any,
     return entries, views
 
 
-def write(stream: IO[bytes], tensors: dict[str, Any]) -> Views:
+def write(stream: IO[bytes], tensors: Mapping[str, Tensor]) -> Views:
     # These keep the memory alive if another thread assigns to `.data`.
     tensors = {name: each.detach() if hasattr(each, "detach") else each for name, each in tensors.items()}
     entries, views = _without_sharing(tensors)
@@ -86,8 +94,8 @@ def write(stream: IO[bytes], tensors: dict[str, Any]) -> Views:
         header[name] = {"dtype": code, "shape": list(array.shape), "data_offsets": [size, size + array.nbytes]}
         size += array.nbytes
     text = json.dumps(header).encode()
-    text += b" " * (-len(text) % 8)
-    stream.write(len(text).to_bytes(8, "little") + text)
+    text += b" " * (-len(text) % _LENGTH_BYTES)
+    stream.write(len(text).to_bytes(_LENGTH_BYTES, "little") + text)
     for name in header:
         count = MIB // entries[name].itemsize
         for piece in np.nditer(
@@ -103,7 +111,7 @@ def _expect_counts(name: str, *numbers: object) -> None:
         raise LoadError(f"the file is damaged: the sizes, strides or offsets of {name} are not counts within the limit")
 
 
-def view(name: str, flat: Any, offset: Any, sizes: Any, strides: Any) -> Any:
+def view(name: str, flat: Tensor, offset: int, sizes: Sequence[int], strides: Sequence[int]) -> Tensor:
     """A strided view of a vector, once it is known to lie inside it."""
     _expect_counts(name, offset, *sizes, *strides)
     if len(sizes) > MOST_DIMENSIONS or math.prod(filter(None, sizes)) > MOST_ELEMENTS:
@@ -118,44 +126,49 @@ def view(name: str, flat: Any, offset: Any, sizes: Any, strides: Any) -> Any:
     return np.ndarray(sizes, flat.dtype, flat, offset * flat.itemsize, [stride * flat.itemsize for stride in strides])
 
 
-def as_tensor(name: str, array: Any, dtype: str) -> Any:
+def as_tensor(name: str, array: Array, dtype: str) -> Tensor:
     """What a loaded module holds as a tensor, for an array of `element_type(dtype)`."""
-    torch = sys.modules.get("torch")
-    if not torch and dtype == "bfloat16":
+    library = sys.modules.get("torch")
+    if not library and dtype == "bfloat16":
         raise LoadError(f"{name} is a bfloat16 tensor, which needs torch to be imported before loading")
     if dtype == "bool":
         # Compiled code takes for granted that these bytes are 0 or 1.
         np.minimum(array.view(np.uint8), 1, out=array.view(np.uint8))
-    return torch.from_numpy(array).view(getattr(torch, dtype)) if torch else array
+    return library.from_numpy(array).view(getattr(library, dtype)) if library else array
 
 
-def joined(real: Any, imag: Any) -> Any:
+def joined(real: Tensor, imag: Tensor) -> Tensor:
     """The complex tensor that was saved as these parts. It views their memory if they lie in it as pairs."""
     (address, strides), (other, other_strides) = address_and_strides(real), address_and_strides(imag)
     if (real.shape, real.dtype) != (imag.shape, imag.dtype) or _dtype_of(real) not in ("float32", "float64"):
         raise LoadError("the file is damaged: the parts of a complex tensor do not match")
-    is_array = isinstance(real, np.ndarray)
-    if is_array:
-        is_shared = real.base is not None and real.base is imag.base
+    are_adjacent = other == address + real.itemsize and strides == other_strides
+    if isinstance(real, np.ndarray):
+        return _joined_arrays(real, imag, are_adjacent)
+    return _joined_tensors(real, imag, are_adjacent)
+
+
+def _joined_arrays(real: Array, imag: Array, are_adjacent: bool) -> Array:
+    if are_adjacent and real.base is not None and real.base is imag.base:
+        pairs = as_strided(real, (*real.shape, 2), (*real.strides, real.itemsize))
     else:
-        is_shared = real.untyped_storage().data_ptr() == imag.untyped_storage().data_ptr()
-        is_shared &= not any(number % 2 for number in (real.storage_offset(), *strides))
-    are_pairs = is_shared and other == address + real.itemsize and strides == other_strides
-    if not is_array:
-        torch = sys.modules["torch"]
-        if not are_pairs:
-            return torch.complex(real, imag)
-        return torch.view_as_complex(real.as_strided((*real.shape, 2), (*strides, 1)))
-    pairs = (
-        as_strided(real, (*real.shape, 2), (*real.strides, real.itemsize)) if are_pairs else np.stack([real, imag], -1)
-    )
+        pairs = np.stack([real, imag], -1)
     return pairs.view(f"c{2 * real.itemsize}")[..., 0]
 
 
-def read(stream: IO[bytes], size: int, views: Views, orders: Orders, flavors: dict[str, str]) -> dict[str, Any]:
+def _joined_tensors(real: torch.Tensor, imag: torch.Tensor, are_adjacent: bool) -> torch.Tensor:
+    library = sys.modules["torch"]
+    is_shared = real.untyped_storage().data_ptr() == imag.untyped_storage().data_ptr()
+    is_aligned = not any(number % 2 for number in (real.storage_offset(), *real.stride()))
+    if are_adjacent and is_shared and is_aligned:
+        return library.view_as_complex(real.as_strided((*real.shape, 2), (*real.stride(), 1)))
+    return library.complex(real, imag)
+
+
+def read(stream: IO[bytes], size: int, views: Views, orders: Orders, flavors: dict[str, str]) -> dict[str, Tensor]:
     """The tensors in a stream of `size` bytes."""
-    length = int.from_bytes(stream.read(8), "little")
-    if length > min(size - 8, LARGEST_TEXT):
+    length = int.from_bytes(stream.read(_LENGTH_BYTES), "little")
+    if length > min(size - _LENGTH_BYTES, LARGEST_TEXT):
         raise LoadError("the file is damaged: the header of the weights is larger than they are, or than the limit")
     header, used = json.loads(stream.read(length)), 0
     arrays, storages = {}, {}
@@ -164,17 +177,18 @@ def read(stream: IO[bytes], size: int, views: Views, orders: Orders, flavors: di
         dtype, shape, (begin, end) = _NAMES[entry["dtype"]], entry["shape"], entry["data_offsets"]
         _expect_counts(name, begin, end, *shape)
         element, count = element_type(dtype), math.prod(shape[: MOST_DIMENSIONS + 1])
-        if begin != used or end - begin != count * element.itemsize or 8 + length + end > size:
+        if begin != used or end - begin != count * element.itemsize or _LENGTH_BYTES + length + end > size:
             raise LoadError(f"the file is damaged: {name} does not fit its place among the weights")
         arrays[name], used = read_array(stream, count, element).reshape(shape), end
         if name in orders:
             arrays[name] = arrays[name].transpose(orders[name]).copy().transpose(np.argsort(orders[name]))
         storages[name] = as_tensor(name, arrays[name], dtype)
-    if 8 + length + used != size:
+    if _LENGTH_BYTES + length + used != size:
         raise LoadError("the file is damaged: the weights hold more than their header lists")
     entries = {name: arrays[name] if name in flavors else storages[name] for name in arrays}
     entries |= {name: arrays[name][()] for name, flavor in flavors.items() if flavor == "numpy_scalar"}
     for name, (entry, *place) in views.items():
         entries[name] = view(name, (arrays if name in flavors else storages)[entry], *place)
-    marked = () if sys.modules.get("torch") else (name for name, flavor in flavors.items() if flavor == "numpy")
-    return entries | {name: entries[name].view(TrueArray) for name in marked}
+    if not sys.modules.get("torch"):
+        entries |= {name: entries[name].view(TrueArray) for name, flavor in flavors.items() if flavor == "numpy"}
+    return entries

@@ -5,11 +5,13 @@ from __future__ import annotations
 import copy
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from xdsl.passes import ModulePass
 
+from tensorscript.archive.bare_module import CompiledModule
+from tensorscript.archive.weights import Tensor
 from tensorscript.dialects.module import TENSOR_SLOTS
 from tensorscript.dialects.operators.torch.quantized import HISTOGRAM_BINS
 from tensorscript.freezing import mark_frozen, require_preserved
@@ -34,49 +36,70 @@ from tensorscript.passes.module.layers import (
 )
 from tensorscript.passes.module.replace_observers import ReplaceObservers
 from tensorscript.passes.module.split_by_config import SplitByConfig, unknown_path
-from tensorscript.quantization.configs import read_configs
-from tensorscript.quantization.rounding import Array, levels_for, round_weight
+from tensorscript.quantization.configs import QConfig, read_configs
+from tensorscript.quantization.rounding import Array, RoundedWeight, levels_for, round_weight
 from tensorscript.transforming import program_of, transformed
 
+Model = TypeVar("Model", bound=CompiledModule)
+_MOST_NAMES = 8
+"""Of the layers that one message lists."""
 
-def as_array(tensor: Any) -> Array:
+
+class LayerRecord(NamedTuple):
+    """A buffer in which a module records something about one of its weights."""
+
+    layer: str
+    module: CompiledModule
+    weight: str
+    """The name of the weight's slot."""
+    values: Array
+
+
+def as_array(tensor: Tensor) -> Array:
     return tensor if isinstance(tensor, np.ndarray) else tensor.detach().numpy()
 
 
-def _is_prepared(model: Any) -> bool:
+def _is_prepared(model: CompiledModule) -> bool:
     sources = (vars(module).get(SOURCE) for module in model.modules())
     return any(isinstance(source, StoredClass) and is_prepared(source.op) for source in sources)
 
 
-def _require_compiled(model: Any) -> None:
+def _require_compiled(model: object) -> None:
     if SOURCE not in getattr(model, "__dict__", ()) or not is_module(model):
         raise TypeError(f"quantization takes a compiled module, not {type(model).__name__}: pass the result of script")
 
 
-def _in_eval_mode(model: Any) -> Any:
+def _in_eval_mode(model: Model) -> Model:
     """A model's own `train` may do more than set the flags, which a trace would take for a change."""
-    return model.eval() if any(module.training for module in model.modules()) else model
+    if any(module.training for module in model.modules()):
+        model.eval()
+    return model
 
 
-def records(model: Any, ending: str) -> Iterator[tuple[str, Any, str, Array]]:
-    """For each weight that has a buffer with this ending: its layer's name, its module and slot, and the buffer."""
+def records(model: CompiledModule, ending: str) -> Iterator[LayerRecord]:
+    """The buffers whose names have this ending."""
     for path, module in model.named_modules():
         slots = [name.removesuffix(ending) for name in module._buffers if name.endswith(ending)]
         for slot in slots:
             name = path if len(slots) == 1 else f"{path}.{slot}".lstrip(".")
-            yield name, module, slot, as_array(module._buffers[slot + ending])
+            yield LayerRecord(name, module, slot, as_array(module._buffers[slot + ending]))
 
 
-def _empty_record(module: Any, slot: str) -> Array:
+def _has_seen_data(extremes: Array) -> bool:
+    low, high = extremes
+    return bool(low <= high)
+
+
+def _empty_record(module: object, slot: str) -> Array:
     return np.array([np.inf, -np.inf], np.float32) if slot.endswith(EXTREMES) else np.zeros(HISTOGRAM_BINS, np.int64)
 
 
-def _prepare(model: Any, configs: dict[str, Config | None], inplace: bool) -> Any:
+def _prepare(model: Model, configs: dict[str, Config | None], inplace: bool) -> Model:
     _require_compiled(model)
     if _is_prepared(model):
         raise ValueError("the module has been prepared already: convert it, or prepare its original")
     for path in configs:
-        holder = model
+        holder: CompiledModule = model
         for name in path.split(".") if path else ():
             if (holder := holder._modules.get(name)) is None:
                 raise ValueError(unknown_path(path, [known for known, _ in model.named_modules()]))
@@ -85,7 +108,7 @@ def _prepare(model: Any, configs: dict[str, Config | None], inplace: bool) -> An
     return transformed(model, steps, _empty_record, inplace)
 
 
-def prepare_jit(model: Any, qconfig_dict: Mapping[str, Any], inplace: bool = False) -> Any:
+def prepare_jit(model: Model, qconfig_dict: Mapping[str, QConfig | None], inplace: bool = False) -> Model:
     """A module that computes as before, and records the range of the input of each layer. Call it on typical data.
 
     `qconfig_dict` gives configs by the path of a submodule, "" for the root. The nearest wins; None means float.
@@ -93,57 +116,77 @@ def prepare_jit(model: Any, qconfig_dict: Mapping[str, Any], inplace: bool = Fal
     return _prepare(model, read_configs(qconfig_dict), inplace)
 
 
-def prepare_dynamic_jit(model: Any, qconfig_dict: Mapping[str, Any], inplace: bool = False) -> Any:
+def prepare_dynamic_jit(model: Model, qconfig_dict: Mapping[str, QConfig | None], inplace: bool = False) -> Model:
     """`prepare_jit`, with every config taken as dynamic, so that nothing is left to calibrate."""
     configs = read_configs(qconfig_dict)
-    return _prepare(model, {p: c and c._replace(activation="dynamic") for p, c in configs.items()}, inplace)
+    dynamic = {path: config._replace(activation="dynamic") for path, config in configs.items() if config is not None}
+    return _prepare(model, configs | dynamic, inplace)
 
 
-def _unreached(model: Any) -> tuple[str, ...]:
+def _unreached(model: CompiledModule) -> tuple[str, ...]:
     """The weights whose observers saw nothing, as the IR names them."""
     observers = list(records(model, EXTREMES))
-    idle = [(name, module, slot) for name, module, slot, (low, high) in observers if not low <= high]
-    names = ", ".join(f"'{name or type(module).__name__}'" for name, module, _ in idle[:8]) + ", ..." * (len(idle) > 8)
-    if idle and len(idle) == len(observers):
-        raise RuntimeError(f"no data has reached {names}: call the prepared module on typical inputs first")
+    idle = [observer for observer in observers if not _has_seen_data(observer.values)]
     if not idle:
         return ()
+    names = ", ".join(f"'{each.layer or type(each.module).__name__}'" for each in idle[:_MOST_NAMES])
+    if len(idle) > _MOST_NAMES:
+        names += ", ..."
+    if len(idle) == len(observers):
+        raise RuntimeError(f"no data has reached {names}: call the prepared module on typical inputs first")
     warnings.warn(f"these layers stay float, since no data reached them in calibration: {names}", stacklevel=4)
-    symbols = program_of(model).snapshot.seen
-    return tuple(f"{symbols[id(module)].symbol}.{slot}" for _, module, slot in idle)
+    snapshot = program_of(model).snapshot
+    return tuple(f"{snapshot.symbol_of(each.module)}.{each.weight}" for each in idle)
 
 
-def with_rounded_weights(model: Any, inplace: bool, compare: bool, then: Sequence[ModulePass]) -> Any:
-    _require_compiled(model)
-    if not _is_prepared(model):
-        raise ValueError("the module has not been prepared: pass the result of prepare_jit")
-    paths, rounded = {id(module): path for path, module in model.named_modules()}, dict[object, tuple[Array, Array]]()
+def _levels(module: CompiledModule, weight: str) -> tuple[float, int]:
+    """The scale and the zero point of the input that a weight multiplies."""
+    histogram = module._buffers.get(weight + HISTOGRAM)
+    return levels_for(as_array(module._buffers[weight + EXTREMES]), None if histogram is None else as_array(histogram))
 
-    def supply(module: Any, slot: str) -> Any:
+
+class _NewSlots:
+    """Gives the value of each slot that `ReplaceObservers` adds. The ending of its name tells what it is."""
+
+    def __init__(self, model: CompiledModule) -> None:
+        self._paths = {id(module): path for path, module in model.named_modules()}
+        self._rounded: dict[tuple[int, bool], RoundedWeight] = {}
+        """So that tied weights stay tied."""
+
+    def __call__(self, module: CompiledModule, slot: str) -> object:
         if slot.endswith(ENERGIES):
             return np.zeros(2)
         if slot.endswith(CALIBRATION):
-            return np.array(supply(module, slot.removesuffix(CALIBRATION) + LEVELS), np.float32)
+            return np.array(_levels(module, slot.removesuffix(CALIBRATION)), np.float32)
         if slot.endswith(LEVELS):
-            extremes, histogram = (
-                module._buffers.get(slot.removesuffix(LEVELS) + end) for end in (EXTREMES, HISTOGRAM)
-            )
-            return levels_for(as_array(extremes), None if histogram is None else as_array(histogram))
-        name = slot.removesuffix(BYTES if slot.endswith(BYTES) else SCALE)
+            return _levels(module, slot.removesuffix(LEVELS))
+        if slot.endswith(BYTES):
+            return self._rounded_weight(module, slot.removesuffix(BYTES)).integers
+        return self._rounded_weight(module, slot.removesuffix(SCALE)).scales
+
+    def _rounded_weight(self, module: CompiledModule, name: str) -> RoundedWeight:
         weight, config = getattr(module, name), config_of(vars(module)[SOURCE].op)
         per_channel = config is not None and config.weight == "per_channel"
-        if (id(weight), per_channel) not in rounded:
+        if (id(weight), per_channel) not in self._rounded:
             if not np.isfinite(as_array(weight)).all():
-                raise ValueError(f"'{f'{paths[id(module)]}.{name}'.lstrip('.')}' holds NaN or infinity")
-            rounded[id(weight), per_channel] = round_weight(as_array(weight), per_channel)
-        return rounded[id(weight), per_channel][slot.endswith(SCALE)]
+                path = f"{self._paths[id(module)]}.{name}".lstrip(".")
+                raise ValueError(f"'{path}' holds NaN or infinity")
+            self._rounded[id(weight), per_channel] = round_weight(as_array(weight), per_channel)
+        return self._rounded[id(weight), per_channel]
 
-    return _in_eval_mode(transformed(model, [ReplaceObservers(_unreached(model), compare), *then], supply, inplace))
+
+def with_rounded_weights(model: Model, inplace: bool, compare: bool, then: Sequence[ModulePass]) -> Model:
+    """A prepared module with int8 weights. With `compare`, it also records each layer's error. `then` runs last."""
+    _require_compiled(model)
+    if not _is_prepared(model):
+        raise ValueError("the module has not been prepared: pass the result of prepare_jit")
+    steps = [ReplaceObservers(_unreached(model), compare), *then]
+    return _in_eval_mode(transformed(model, steps, _NewSlots(model), inplace))
 
 
-def _unshare(model: Any) -> None:
+def _unshare(model: CompiledModule) -> None:
     """What stays float is frozen too, so it must no longer be the very tensor of the eager original."""
-    copies: dict[int, Any] = {id(module): module for module in model.modules()}
+    copies: dict[int, object] = {id(module): module for module in model.modules()}
     for module in model.modules():
         own = vars(module)
         lists = [name for name, _, value in slot_values(module) if isinstance(value, list)]
@@ -151,17 +194,18 @@ def _unshare(model: Any) -> None:
 
 
 def convert_jit(
-    model: Any, inplace: bool = False, debug: bool = False, preserved_attrs: Sequence[str] | None = None
-) -> Any:
+    model: Model, inplace: bool = False, debug: bool = False, preserved_attrs: Sequence[str] | None = None
+) -> Model:
     """The int8 form of a prepared module, frozen and in eval mode.
 
     With `debug` it rounds the same, but multiplies in float.
     """
-    require_preserved(model, preserved_attrs or ())
-    converted = with_rounded_weights(model, inplace, False, [] if debug else [FuseInt8()])
+    preserved = () if preserved_attrs is None else preserved_attrs
+    require_preserved(model, preserved)
+    converted = with_rounded_weights(model, inplace, compare=False, then=[] if debug else [FuseInt8()])
     if inplace:
         _unshare(converted)
-    mark_frozen(converted, preserved_attrs or ())
+    mark_frozen(converted, preserved)
     return converted
 
 
@@ -169,21 +213,21 @@ convert_dynamic_jit = convert_jit
 
 
 def quantize_jit(
-    model: Any,
-    qconfig_dict: Mapping[str, Any],
+    model: Model,
+    qconfig_dict: Mapping[str, QConfig | None],
     run_fn: Callable[..., object],
-    run_args: Sequence[Any],
+    run_args: Sequence[object],
     inplace: bool = False,
     debug: bool = False,
-) -> Any:
+) -> Model:
     """Prepare, calibrate in eval mode by `run_fn(prepared, *run_args)`, and convert."""
     prepared = _in_eval_mode(prepare_jit(model, qconfig_dict, inplace))
     run_fn(prepared, *run_args)
-    return convert_jit(prepared, True, debug)
+    return convert_jit(prepared, inplace=True, debug=debug)
 
 
 def quantize_dynamic_jit(
-    model: Any, qconfig_dict: Mapping[str, Any], inplace: bool = False, debug: bool = False
-) -> Any:
+    model: Model, qconfig_dict: Mapping[str, QConfig | None], inplace: bool = False, debug: bool = False
+) -> Model:
     """Quantize linear and recurrent layers, which then find the range of each row of their input in each call."""
-    return convert_jit(prepare_dynamic_jit(model, qconfig_dict, inplace), True, debug)
+    return convert_jit(prepare_dynamic_jit(model, qconfig_dict, inplace), inplace=True, debug=debug)

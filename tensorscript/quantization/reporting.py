@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
+from tensorscript.archive.bare_module import CompiledModule
 from tensorscript.passes.module.fuse_int8 import FuseInt8
 from tensorscript.passes.module.layers import ENERGIES
 from tensorscript.quantization.conversion import records, with_rounded_weights
@@ -24,15 +24,17 @@ class Report(dict[str, float]):
 def _decibels(signal: float, noise: float) -> float:
     if not math.isfinite(signal + noise):
         return math.nan
-    return math.inf if not noise else 10 * (math.log10(signal) - math.log10(noise)) if signal else -math.inf
+    if not noise:
+        return math.inf
+    return 10 * (math.log10(signal) - math.log10(noise)) if signal else -math.inf
 
 
-def report(prepared: Any, *args: Any, **kwargs: Any) -> Report:
+def report(prepared: CompiledModule, *args: object, **kwargs: object) -> Report:
     """Call a prepared and calibrated module, and compare each layer that runs with its int8 form.
 
     Both forms get the float input, so a figure is the layer's own loss, without that of the layers before it.
     """
-    comparing = with_rounded_weights(prepared, False, True, [FuseInt8()])
+    comparing = with_rounded_weights(prepared, inplace=False, compare=True, then=[FuseInt8()])
     comparing(*args, **kwargs)
-    ratios = {name: _decibels(*energies) for name, _, _, energies in records(comparing, ENERGIES) if energies.any()}
+    ratios = {each.layer: _decibels(*each.values) for each in records(comparing, ENERGIES) if each.values.any()}
     return Report(sorted(ratios.items(), key=lambda entry: -math.inf if math.isnan(entry[1]) else entry[1]))

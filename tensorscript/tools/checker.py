@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 
@@ -23,13 +23,16 @@ from tensorscript.tools.differences import differences
 from tensorscript.tracing.shadows import python_state
 from tensorscript.tracing.traced_module import trace
 
+T = TypeVar("T")
+Runnable = Callable[..., object]
+"""A module or a function, eager or compiled, that takes the user's arguments."""
 _INSTEAD_OF_CALL = "_compiled_call_impl"
 """What `nn.Module.__call__` calls, if it is set."""
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """True if eager and compiled agree. `str` says where and how they part."""
+    """True if eager and compiled agree. `str` says where and how they diverge."""
 
     submodule: str | None = None
     """The name of the first and innermost one that differs on eager's inputs; "" for the root's own code."""
@@ -43,18 +46,25 @@ class Comparison:
         if self:
             return "eager and compiled agree"
         where = f"{self.submodule} ({self.class_name})" if self.submodule else self.class_name
-        return f"eager and compiled part in {where}: {self.difference}"
+        return f"eager and compiled diverge in {where}: {self.difference}"
 
 
-def _copied(value: Any) -> Any:
+class _Call(NamedTuple):
+    args: tuple[object, ...]
+    kwargs: dict[str, object]
+
+
+def _copied(value: T) -> T:
     """`deepcopy`, also of the tensors that were computed with gradients, and without what `check` has put in."""
     modules = list(value.modules()) if isinstance(value, torch.nn.Module) else []
     held = [item for module in modules for item in vars(module).values()]
-    held += [*value[0], *value[1].values()] if isinstance(value, tuple) else []
+    if isinstance(value, _Call):
+        held += [*value.args, *value.kwargs.values()]
     copies = {id(item): item.detach().clone() for item in held if torch.is_tensor(item) and not item.is_leaf}
     twin = unfrozen_copy(value, copies | copies_that_share(modules))
-    for module in twin.modules() if modules else ():
-        vars(module).pop(_INSTEAD_OF_CALL, None)
+    if isinstance(twin, torch.nn.Module):
+        for module in twin.modules():
+            vars(module).pop(_INSTEAD_OF_CALL, None)
     return twin
 
 
@@ -76,7 +86,7 @@ def _eager(program: Any) -> Any:
     return twins[id(copied)]
 
 
-def _run(program: Any, call: Any) -> dict[str, Any]:
+def _run(program: Runnable, call: _Call) -> dict[str, object]:
     """All that a call gives and changes, by a name for each."""
     args, kwargs = _copied(call)
     try:
@@ -92,10 +102,10 @@ def _run(program: Any, call: Any) -> dict[str, Any]:
 
 
 class _Search:
-    def __init__(self, tolerance: float, compile_part: Callable[[Any, Any], Any]) -> None:
+    def __init__(self, tolerance: float, compile_part: Callable[[torch.nn.Module, _Call], Runnable]) -> None:
         self.tolerance, self.compile_part = tolerance, compile_part
 
-    def difference(self, eager: Any, compiled: Any, call: Any) -> str | None:
+    def difference(self, eager: Runnable, compiled: Runnable, call: _Call) -> str | None:
         want, got = _run(_eager(eager), call), _run(compiled, call)
         if "raised" in want or "raised" in got:
             ours, theirs = (f"raises {run['raised']!r}" if "raised" in run else "returns" for run in (got, want))
@@ -104,22 +114,23 @@ class _Search:
         found = (text for name in want for text in differences(got.get(name), want[name], name, self.tolerance))
         return next(found, None)
 
-    def compare(self, path: str, eager: Any, compiled: Any, call: Any) -> Comparison:
+    def compare(self, path: str, eager: Runnable, compiled: Runnable, call: _Call) -> Comparison:
         if (difference := self.difference(eager, compiled, call)) is None:
             return Comparison()
         name = getattr(eager, "__name__", type(eager).__name__)
-        inner = self.compare_parts(path, _eager(eager), call) if isinstance(eager, torch.nn.Module) else Comparison()
-        return inner and Comparison(path, name, difference)
+        if isinstance(eager, torch.nn.Module) and not (inner := self.compare_parts(path, _eager(eager), call)):
+            return inner
+        return Comparison(path, name, difference)
 
-    def compare_parts(self, path: str, eager: Any, call: Any) -> Comparison:
+    def compare_parts(self, path: str, eager: torch.nn.Module, call: _Call) -> Comparison:
         """Each submodule that a module calls, at the time and on the arguments of that call."""
         found, is_inside = Comparison(), False
 
-        def watching(name: str, module: Any) -> Callable[..., Any]:
-            def run(*args: Any, **kwargs: Any) -> Any:
+        def watching(name: str, module: torch.nn.Module) -> Runnable:
+            def run(*args: object, **kwargs: object) -> object:
                 nonlocal found, is_inside
                 if found and not is_inside:
-                    inner = (args, kwargs)
+                    inner = _Call(args, kwargs)
                     try:
                         found = self.compare(name, module, self.compile_part(_eager(module), inner), inner)
                     except CompileError:
@@ -139,28 +150,28 @@ class _Search:
         return found
 
 
-def check(module: Any, /, *args: Any, tolerance: float = 1e-4, **kwargs: Any) -> Comparison:
-    """Call a module or function in eager PyTorch and in compiled form, and find the first submodule where they part.
+def check(module: Any, /, *args: object, tolerance: float = 1e-4, **kwargs: object) -> Comparison:
+    """Call a module or function in eager PyTorch and in compiled form, and find the first submodule that diverges.
 
     It may be eager, scripted, traced or frozen. Both calls are made on copies. Floats may differ by `tolerance` times
     the largest one in their tensor.
     """
     own = getattr(module, "__dict__", {})
 
-    def finished(compiled: Any) -> Any:
+    def finished(compiled: torch.nn.Module) -> torch.nn.Module:
         if FROZEN in own:
             mark_frozen(compiled)
         return compiled
 
-    def compile_part(part: Any, call: Any) -> Any:
+    def compile_part(part: torch.nn.Module, call: _Call) -> Runnable:
         if not isinstance(own.get(SOURCE), TracedClass):
             return finished(script(part))
-        # Examples are all positional or all named. A call that differs from its example is traced in turn.
-        return finished(
-            trace(part, **{"example_kwarg_inputs": call[1]} if not call[0] else {"example_inputs": call[0]})
-        )
+        # Examples are all positional or all named. A call that differs from its example is traced again.
+        if call.args:
+            return finished(trace(part, example_inputs=call.args))
+        return finished(trace(part, example_kwarg_inputs=call.kwargs))
 
     with torch.no_grad():
         eager = _eager(module)
         compiled = script(_copied(module) if isinstance(module, torch.nn.Module) else module)
-        return _Search(tolerance, compile_part).compare("", eager, freeze_like(module, compiled), (args, kwargs))
+        return _Search(tolerance, compile_part).compare("", eager, freeze_like(module, compiled), _Call(args, kwargs))

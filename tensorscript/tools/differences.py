@@ -9,6 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 
+_FEWEST_ULPS = 4
+"""The least slack, in units of the dtype's precision. The default tolerance is finer than half precision."""
+
 
 def _tensor_difference(got: Any, want: Any, tolerance: float) -> str | None:
     got, want = (x.detach() if torch.is_tensor(x) else torch.from_numpy(np.array(x)) for x in (got, want))
@@ -17,7 +20,7 @@ def _tensor_difference(got: Any, want: Any, tolerance: float) -> str | None:
     is_wrong = got != want
     if want.is_floating_point() and want.numel():
         largest = want.nan_to_num(0, 0, 0).abs().max().item()
-        slack = max(tolerance, 4 * torch.finfo(want.dtype).eps) * largest
+        slack = max(tolerance, _FEWEST_ULPS * torch.finfo(want.dtype).eps) * largest
         is_wrong = ~torch.isclose(got.double(), want.double(), rtol=0, atol=slack, equal_nan=True)
     if not is_wrong.any():
         return None
@@ -40,9 +43,11 @@ def differences(got: Any, want: Any, name: str, tolerance: float) -> Iterator[st
         ours, theirs = (list(x if kind is dict else range(len(x))) for x in (got, want))
         if ours != theirs:
             yield f"{name} has the keys {ours}, and eager's has {theirs}"
-        for key in theirs if ours == theirs else ():
+            return
+        for key in theirs:
             yield from differences(got[key], want[key], f"{name}[{key!r}]", tolerance)
     elif hasattr(want, "__dict__") and (dataclasses.is_dataclass(want) or kind.__eq__ is object.__eq__):
-        yield from differences(vars(got), vars(want), f"vars({name})", tolerance) if got is not want else ()
+        if got is not want:
+            yield from differences(vars(got), vars(want), f"vars({name})", tolerance)
     elif got != want:
         yield f"{name} is {got!r}, and eager's is {want!r}"

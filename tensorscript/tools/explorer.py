@@ -10,7 +10,6 @@ import os
 from collections import defaultdict
 from importlib import resources
 from pathlib import Path
-from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
@@ -38,7 +37,7 @@ class _Lines(io.StringIO):
 
 
 class _Listing(Printer):
-    """Notes the line of source behind each line that it prints."""
+    """Records the line of source behind each line that it prints."""
 
     def __init__(self, program: ModuleOp) -> None:
         self.lines, self.places = _Lines(), dict[int, Place]()
@@ -50,6 +49,10 @@ class _Listing(Printer):
         if (place := Place.of(op.location)) is not None and place.file in READ_SOURCES:
             self.places[self.lines.count] = place
         super().print_op(op)
+
+
+def _shortened(line: str) -> str:
+    return line if len(line) <= LONGEST_LINE else f"{line[:LONGEST_LINE]}…"
 
 
 def _sources(places: list[Place]) -> dict[str, list[tuple[int, str]]]:
@@ -64,7 +67,12 @@ def _sources(places: list[Place]) -> dict[str, list[tuple[int, str]]]:
 
 
 def explore(
-    compiled: Any, /, *args: Any, path: str | os.PathLike[str] = "tensorscript.html", repeat: int = 10, **kwargs: Any
+    compiled: object,
+    /,
+    *args: object,
+    path: str | os.PathLike[str] = "tensorscript.html",
+    repeat: int = 10,
+    **kwargs: object,
 ) -> Path:
     """Write one HTML file that shows a call at every stage, linked line to line with its source, and its profile.
 
@@ -94,7 +102,7 @@ def explore(
         "sources": [{"file": os.path.basename(file), "lines": lines} for file, lines in sources.items()],
         "stages": {
             stage: [
-                (text[:LONGEST_LINE] + "…" * (len(text) > LONGEST_LINE), key(listing.places.get(number)))
+                (_shortened(text), key(listing.places.get(number)))
                 for number, text in enumerate(listing.lines.getvalue().split("\n"))
             ]
             for stage, listing in listings.items()

@@ -7,11 +7,17 @@ import textwrap
 from typing import Any
 
 from tensorscript.dialects import module, to_text
+from tensorscript.dialects.module import SlotKind
 from tensorscript.frontend import library
 from tensorscript.frontend.class_types import slot_values
 from tensorscript.transforming import program_of
 
-_SECTIONS = {"parameter": "parameters", "buffer": "buffers", "attribute": "attributes", "constant": "attributes"}
+_SECTIONS = {
+    SlotKind.PARAMETER: "parameters",
+    SlotKind.BUFFER: "buffers",
+    SlotKind.ATTRIBUTE: "attributes",
+    SlotKind.CONSTANT: "attributes",
+}
 
 
 def _braces(title: str, lines: list[str]) -> str:
@@ -25,13 +31,12 @@ def _shown(value: Any, with_values: bool) -> str:
     return f"{summary} {value.tolist()}" if with_values else summary
 
 
-def dump(root: Any, method_bodies: bool, attribute_values: bool, parameter_values: bool) -> str:
+def dump(root: object, method_bodies: bool, attribute_values: bool, parameter_values: bool) -> str:
     program = program_of(root)
     shown: set[str] = set()
 
-    def describe(title: str, obj: Any) -> str:
-        instance = program.snapshot.seen[id(obj)].symbol
-        cls = program.by_symbol[program.snapshot.classes[instance].symbol].op
+    def describe(title: str, obj: object) -> str:
+        instance, cls = program.snapshot.symbol_of(obj), program.class_of(obj)
         if instance in shown:
             return f"{title} is {instance}"
         sections: dict[str, list[str]] = {name: [] for name in (*_SECTIONS.values(), "methods", "submodules")}
@@ -40,7 +45,7 @@ def dump(root: Any, method_bodies: bool, attribute_values: bool, parameter_value
             sections["methods"].append(to_text(method) if has_body else f"{method.member.data}{method.signature}")
         shown.update((instance, cls.symbol))
         for name, kind, value in slot_values(obj):
-            if kind == "submodule":
+            if kind is SlotKind.SUBMODULE:
                 sections["submodules"].append(f"{name} = None" if value is None else describe(name, value))
             else:
                 with_values = parameter_values if library.is_tensor(value) else attribute_values

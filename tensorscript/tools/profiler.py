@@ -5,17 +5,33 @@ from __future__ import annotations
 import json
 import os
 import statistics
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from tensorscript.backend.runtime.calls import Request
 from tensorscript.dialects.interface import Options, set_options
 from tensorscript.inspection import entry_of
 from tensorscript.jit.engine import Engine
 
-_FIELDS = 5
-"""Each run of a kernel reports its start, its end, its number, its operations and its bytes."""
+_NANOSECOND = 1e-9
+
+
+class _Run(NamedTuple):
+    """What compiled code reports about one run of a kernel. Times are in nanoseconds."""
+
+    start: int
+    end: int
+    kernel: int
+    operations: int
+    bytes: int
+
+
+def _runs_in(words: Sequence[int]) -> list[_Run]:
+    size = len(_Run._fields)
+    return [_Run(*words[start : start + size]) for start in range(0, len(words), size)]
 
 
 @dataclass(frozen=True)
@@ -33,11 +49,11 @@ class KernelProfile:
 
     @property
     def gflops(self) -> float:
-        return self.operations / max(self.seconds, 1e-9) / 1e9
+        return self.operations / max(self.seconds, _NANOSECOND) / 1e9
 
     @property
     def gigabytes_per_second(self) -> float:
-        return self.bytes / max(self.seconds, 1e-9) / 1e9
+        return self.bytes / max(self.seconds, _NANOSECOND) / 1e9
 
 
 @dataclass(frozen=True)
@@ -58,7 +74,7 @@ class Profile:
         for kernel in sorted(self.kernels, key=lambda kernel: -kernel.seconds)[:limit]:
             shape = "x".join("?" if size is None else str(size) for size in kernel.shape)
             lines.append(
-                f"{kernel.seconds * 1e6:8.1f} us {kernel.seconds / max(self.seconds, 1e-9):6.1%} {kernel.runs:5} "
+                f"{kernel.seconds * 1e6:8.1f} us {kernel.seconds / max(self.seconds, _NANOSECOND):6.1%} {kernel.runs:5} "
                 f"{kernel.gflops:8.1f} {kernel.gigabytes_per_second:6.1f}  {kernel.operators}  [{shape}]  "
                 f"{kernel.module}  {os.path.basename(kernel.source)}"
             )
@@ -92,31 +108,35 @@ class Profile:
         Path(path).write_text(json.dumps({"traceEvents": events}))
 
 
-def profile(compiled: Any, *args: Any, repeat: int = 10, **kwargs: Any) -> Profile:
+def _by_kernel(runs: Sequence[_Run]) -> defaultdict[int, list[_Run]]:
+    found: defaultdict[int, list[_Run]] = defaultdict(list)
+    for run in runs:
+        found[run.kernel].append(run)
+    return found
+
+
+def profile(compiled: object, *args: object, repeat: int = 10, **kwargs: object) -> Profile:
     """Call something compiled `repeat` times and once more before, and give the median time of each kernel."""
     original = entry_of(compiled, tuple(kwargs))
     engine = Engine(original.engine.root, original.engine.state_lock, original.engine.arrays_are_tensors)
     set_options(engine.program.module, Options(profile=True))
-    calls: list[list[list[int]]] = []
-    engine.on_request[Request.PROFILE] = lambda trace: calls.append(
-        [trace[i : i + _FIELDS] for i in range(0, len(trace), _FIELDS)]
-    )
+    calls: list[list[_Run]] = []
+    engine.on_request[Request.PROFILE] = lambda words: calls.append(_runs_in(words))
     entry = engine.entry(original.method, original.keywords)
     entry.history, entry.observed = original.history.copy(), original.observed
     for _ in range(max(repeat, 1) + 1):
         entry(*args, *kwargs.values())
     descriptions = entry.variants()[-1].executable.interface.kernels
-    by_kernel: list[list[list[list[int]]]] = [[[] for _ in calls] for _ in descriptions]
-    for position, runs in enumerate(calls[1:], 1):
-        for run in runs:
-            if run[2] < len(descriptions):
-                by_kernel[run[2]][position].append(run)
+    # The first call compiles, and fills the CPU's caches.
+    timed = [_by_kernel(runs) for runs in calls[1:]]
     kernels = []
-    for (operators, shape, module, source), by_call in zip(descriptions, by_kernel):
-        seconds = statistics.median(sum(end - start for start, end, *_ in call) for call in by_call[1:]) / 1e9
-        work = [sum(run[field] for run in by_call[-1]) for field in (3, 4)]
-        kernels.append(KernelProfile(operators, shape, module, source, len(by_call[-1]), seconds, *work))
-    origin = calls[-1][0][0] if calls[-1] else 0
-    return Profile(
-        tuple(kernels), tuple((n, (start - origin) / 1e9, (end - start) / 1e9) for start, end, n, *_ in calls[-1])
+    for number, (operators, shape, module, source) in enumerate(descriptions):
+        seconds = statistics.median(sum(run.end - run.start for run in call[number]) for call in timed) * _NANOSECOND
+        last = timed[-1][number]
+        operations, moved = sum(run.operations for run in last), sum(run.bytes for run in last)
+        kernels.append(KernelProfile(operators, shape, module, source, len(last), seconds, operations, moved))
+    origin = calls[-1][0].start if calls[-1] else 0
+    events = (
+        (run.kernel, (run.start - origin) * _NANOSECOND, (run.end - run.start) * _NANOSECOND) for run in calls[-1]
     )
+    return Profile(tuple(kernels), tuple(events))

@@ -438,6 +438,18 @@ def test_a_pickle_keeps_every_attribute(compile, monkeypatch):
     assert list(back.state_dict()) == list(model.state_dict())
 
 
+@pytest.mark.parametrize("compile", [ts.script, lambda model: ts.freeze(ts.script(model))], ids=["scripted", "frozen"])
+def test_a_pickle_keeps_the_attributes_of_tensors(compile):
+    model = nn.Sequential(nn.Linear(3, 3), nn.Tanh()).eval()
+    model.register_buffer("phases", torch.ones(2, dtype=torch.complex64))
+    compiled = compile(model)
+    compiled[0].weight.tag, compiled[0].weight.partner, compiled.phases.unit = "kept", compiled[0].bias, ["rad"]
+    back = unpickled(unpickled(compiled))
+    assert (back[0].weight.tag, back.phases.unit) == ("kept", ["rad"])
+    assert back[0].weight.partner is back[0].bias
+    assert not hasattr(back[0].bias, "tag")
+
+
 @torch.no_grad()
 def test_a_pickle_needs_no_source_and_names_what_it_cannot_hold(monkeypatch):
     model = Equipped()

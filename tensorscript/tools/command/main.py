@@ -8,27 +8,38 @@ import re
 import statistics
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import tensorscript as ts
+from tensorscript.archive.bare_module import CompiledModule
+from tensorscript.archive.file import extra_files_in
+from tensorscript.backend.cpu import selected_cpu
+from tensorscript.dialects import to_text
+from tensorscript.frontend.signature import History
+from tensorscript.inspection import entry_of
 from tensorscript.tools.command.outputs import is_numpy_file, is_saved_module, require_no_input, require_replaceable
+from tensorscript.tools.command.summary import entry_points, summary
 from tensorscript.tools.command.values import Call, UsageError, naming_dtypes, parse_call, parts_of, write_result
 
 _ARGUMENTS = """Each argument is an .npy file; an .npz file, whose arrays are passed by their names; a Python literal;
 or a type such as 'float32[1,3,224,224]', for a tensor of random floats or of zeros. NAME=ARGUMENT is by name."""
 FEWEST_RUNS = 3
+"""Of `bench`, so that a slow model still has a median."""
+_LISTED_KERNELS = 20
+_INTERRUPTED = 130
+"""The exit status that shells give a command which Ctrl-C has ended."""
 
 
-def _load(options: argparse.Namespace) -> Any:
+def _load(options: argparse.Namespace) -> CompiledModule:
     if options.torch:
         importlib.import_module("torch")
-    model = ts.load(options.model)
+    model: CompiledModule = ts.load(options.model)
     return model.eval() if options.eval else model
 
 
-def _load_to_call(options: argparse.Namespace) -> Any:
+def _load_to_call(options: argparse.Namespace) -> CompiledModule:
     if options.output is not None and not options.output.parent.is_dir():
         raise UsageError(f"there is no folder {options.output.parent}")
     if options.threads is not None:
@@ -40,8 +51,7 @@ def _load_to_call(options: argparse.Namespace) -> Any:
     return ts.freeze(model)
 
 
-def _method(model: Any, name: str) -> Any:
-    from tensorscript.tools.command.summary import entry_points
+def _method(model: CompiledModule, name: str) -> Callable[..., Any]:
 
     if name not in (known := entry_points(model)):
         raise UsageError(f"the model has no method '{name}'; it has {', '.join(known) or 'none'}")
@@ -54,9 +64,6 @@ def _printable(text: str) -> str:
 
 
 def _inspect(options: argparse.Namespace) -> None:
-    from tensorscript.archive.file import extra_files_in
-    from tensorscript.dialects import to_text
-    from tensorscript.tools.command.summary import summary
 
     model = _load(options)
     extras = [f"extra file {name}: {len(data):,} bytes" for name, data in extra_files_in(options.model).items()]
@@ -82,7 +89,6 @@ def _run(options: argparse.Namespace) -> None:
 
 
 def _bench(options: argparse.Namespace) -> None:
-    from tensorscript.backend.cpu import selected_cpu
 
     call, model = parse_call(options.arguments), _load_to_call(options)
     method = _method(model, options.method)
@@ -104,11 +110,10 @@ def _bench(options: argparse.Namespace) -> None:
     print(f"median: {statistics.median(times):.4g} ms, fastest: {min(times):.4g} ms, of {len(times)} calls")
     print(f"CPU: {selected_cpu().model}, threads: {ts.get_num_threads()}")
     if options.profile:
-        print(_printable(ts.profile(method, *call.arguments, **call.keywords).table(limit=20)))
+        print(_printable(ts.profile(method, *call.arguments, **call.keywords).table(limit=_LISTED_KERNELS)))
 
 
 def _convert(options: argparse.Namespace) -> None:
-    from tensorscript.archive.file import extra_files_in
 
     require_no_input(options.output, [options.model])
     require_replaceable(options.output, is_saved_module)
@@ -117,8 +122,6 @@ def _convert(options: argparse.Namespace) -> None:
 
 
 def _export(options: argparse.Namespace) -> None:
-    from tensorscript.frontend.signature import History
-    from tensorscript.inspection import entry_of
 
     model, examples, dynamic_sizes = _load_to_call(options), dict[str, list[Any]](), dict[str, list[int]]()
     everything = Call()
@@ -143,8 +146,11 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=ts.__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    def command(action: Any, summary: str, calls: bool = False) -> Any:
-        own = commands.add_parser(action.__name__[1:], help=summary, description=summary, epilog=_ARGUMENTS * calls)
+    def command(
+        name: str, action: Callable[[argparse.Namespace], None], purpose: str, calls: bool = False
+    ) -> Callable[..., argparse.Action]:
+        """Gives the new command's `add_argument`. One that `calls` the model takes the arguments of that call."""
+        own = commands.add_parser(name, help=purpose, description=purpose, epilog=_ARGUMENTS if calls else None)
         own.set_defaults(action=action, output=None)
         own.add_argument("model", help="a file of tensorscript.save or of torch.jit.save")
         own.add_argument("--eval", action="store_true", help="put the model into eval mode")
@@ -155,17 +161,19 @@ def _parser() -> argparse.ArgumentParser:
             own.add_argument("--threads", type=int)
         return own.add_argument
 
-    add = command(_inspect, "show the methods, submodules and weights")
+    add = command("inspect", _inspect, "show the methods, submodules and weights")
     add("--ir", action="store_true", help="print the module stage instead")
-    add = command(_run, "call the model once", calls=True)
+    add = command("run", _run, "call the model once", calls=True)
     add("-o", "--output", type=Path, help="an .npy or .npz file; by default the result is printed")
-    add = command(_bench, "time the model", calls=True)
+    add = command("bench", _bench, "time the model", calls=True)
     add("--seconds", type=float, default=2.0, help="how long to measure")
     add("--profile", action="store_true", help="list the slowest kernels")
-    add = command(_convert, "write a model, with its extra files, in tensorscript's format")
+    add = command("convert", _convert, "write a model, with its extra files, in tensorscript's format")
     add("output", type=Path)
     add("--freeze", action="store_true")
-    add = command(_export, "write a shared library and its C header; in a type, ? or 512? is any size", calls=True)
+    add = command(
+        "export", _export, "write a shared library and its C header; in a type, ? or 512? is any size", calls=True
+    )
     add("-o", "--output", type=Path, required=True, help="such as libnet.so")
     add("--also", nargs="+", action="append", default=[], metavar=("METHOD", "ARGUMENT"), help="one more example")
     add("--cpu", help="such as x86-64-v3, x86-64-v4 or aarch64; by default this machine's kind")
@@ -192,5 +200,5 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(_printable("\n".join(lines)), file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        return 130
+        return _INTERRUPTED
     return 0

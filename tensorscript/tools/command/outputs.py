@@ -23,7 +23,8 @@ def _members(path: Path) -> list[str] | None:
 
 
 def is_saved_module(path: Path) -> bool:
-    return MANIFEST in (_members(path) or ())
+    members = _members(path)
+    return members is not None and MANIFEST in members
 
 
 def is_numpy_file(path: Path) -> bool:

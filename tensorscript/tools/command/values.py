@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorscript.archive.container import Array
 from tensorscript.backend.atomic_files import replacing
 
 DYNAMIC_EXAMPLE = 2
@@ -30,8 +31,8 @@ class UsageError(Exception):
 
 @dataclass
 class Call:
-    arguments: list[Any] = field(default_factory=list)
-    keywords: dict[str, Any] = field(default_factory=dict)
+    arguments: list[object] = field(default_factory=list)
+    keywords: dict[str, object] = field(default_factory=dict)
     dynamic_sizes: dict[int, list[int]] = field(default_factory=dict)
     """By the position of the argument."""
     files: dict[str, list[np.dtype[np.generic]]] = field(default_factory=dict)
@@ -43,14 +44,14 @@ class Call:
         self.keywords |= values
 
 
-def _in_native_order(array: object) -> np.ndarray[tuple[int, ...], np.dtype[np.generic]]:
+def _in_native_order(array: object) -> Array:
     # NumPy gives bytes for a member of a zip file that is no array.
     if not isinstance(array, np.ndarray):
         raise ValueError("not an array")
     return array.astype(array.dtype.newbyteorder("="), copy=False)
 
 
-def _read(path: str) -> Any:
+def _read(path: str) -> Array | dict[str, Array]:
     """An array, or those of an .npz file by name."""
     try:
         found = np.load(path, allow_pickle=False)
@@ -62,7 +63,8 @@ def _read(path: str) -> Any:
         raise UsageError(f"{path} is damaged, or is no file of NumPy's that holds only numbers") from None
 
 
-def _made_up(word: str, dtype: str, sizes: str) -> tuple[Any, list[int]]:
+def _made_up(word: str, dtype: str, sizes: str) -> tuple[Array, list[int]]:
+    """An example for a type such as `float32[?,4]`, and its dynamic dimensions."""
     parts = [part.strip() for part in sizes.split(",")] if sizes.strip() else []
     if not all(re.fullmatch(r"[0-9]+\??|\?", part) for part in parts) or dtype not in np.sctypeDict:
         raise UsageError(f"{word} is no tensor type such as float32[1,3,224,224]")
@@ -72,7 +74,7 @@ def _made_up(word: str, dtype: str, sizes: str) -> tuple[Any, list[int]]:
     return np.asarray(values, dtype), [dimension for dimension, part in enumerate(parts) if part.endswith("?")]
 
 
-def _value(word: str, call: Call) -> tuple[Any, list[int]]:
+def _value(word: str, call: Call) -> tuple[object, list[int]]:
     if word.lower().endswith((".npy", ".npz")):
         found = _read(word)
         call.files[word] = [array.dtype for array in (found.values() if isinstance(found, dict) else [found])]
@@ -134,7 +136,7 @@ def naming_dtypes(call: Call, weights: Iterable[object]) -> Iterator[None]:
         raise
 
 
-def parts_of(result: Any, path: tuple[object, ...] = ()) -> Iterator[tuple[str, Any]]:
+def parts_of(result: object, path: tuple[object, ...] = ()) -> Iterator[tuple[str, Any]]:
     """What a result holds, under names such as `0.boxes`."""
     if isinstance(result, tuple | list):
         result = dict(zip(getattr(result, "_fields", range(len(result))), result))
@@ -147,7 +149,7 @@ def parts_of(result: Any, path: tuple[object, ...] = ()) -> Iterator[tuple[str, 
         yield ".".join(map(str, path)) or "result", result
 
 
-def write_result(result: Any, path: Path) -> None:
+def write_result(result: object, path: Path) -> None:
     parts = [(name, np.asarray(part)) for name, part in parts_of(result)]
     for name, array in parts:
         if array.dtype.hasobject or sum(name == other for other, _ in parts) > 1:
