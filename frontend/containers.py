@@ -54,8 +54,10 @@ def refill(container: object, items: Any) -> None:
     if isinstance(container, dict):
         for key, value in items.items():
             base.__setitem__(container, key, value)
+    elif isinstance(container, set):
+        set.update(container, items)
     else:
-        (base.update if base is set else base.extend)(container, items)
+        base.extend(container, items)
     if isinstance(container, ListContents | DictContents):
         refill(container.owner, items)
 

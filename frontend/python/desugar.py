@@ -231,7 +231,9 @@ class _Desugar(ast.NodeTransformer):
         fallback.args[: len(shown)] = [located(ast.Constant(", ".join(map(ast.unparse, shown))), call)]
         given = {"fall_back_on_refusal": Given(Builtin("fall_back_on_refusal")), "refusal": Given(SyntaxError)}
         statements = {"report": call, "fallback": fallback}
-        filled = {name: [located(ast.Expr(self.visit(each)), node)] for name, each in statements.items()}
+        filled: dict[str, list[ast.stmt]] = {
+            name: [located(ast.Expr(self.visit(each)), node)] for name, each in statements.items()
+        }
         return template(_REPORT, node, **given, **filled)[0]
 
     def visit_Raise(self, node: ast.Raise) -> ast.AST:

@@ -156,7 +156,7 @@ def from_function(function: ast.FunctionDef, fresh: Namer) -> ast.FunctionDef:
         for statement in template("name = nothing", function, name=name, nothing=Given(UNDEFINED))
     ]
     given = {"nothing": Given(last), "make_generator": Given(make)}
-    declarations = [located(ast.Nonlocal(variables), function)]
+    declarations: list[ast.stmt] = [located(ast.Nonlocal(variables), function)]
     start, step, end = rewriter.fill(_GENERATOR, function, body=body, declarations=declarations, **given)
     assert isinstance(step, ast.FunctionDef)
     step.name, step.args.args[0].arg = names["step"], names["thrown"]

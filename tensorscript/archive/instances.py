@@ -78,7 +78,8 @@ def _stored_method(name: str) -> Callable[..., object]:
         """A method of a loaded class."""
 
     method.__name__ = method.__qualname__ = name
-    return compiled_method(name, method)
+    compiled: Callable[..., object] = compiled_method(name, method)
+    return compiled
 
 
 def _is_reserved(name: str) -> bool:
@@ -233,8 +234,8 @@ class Instances:
         match term.cls:
             case Ref(symbol):
                 return tuple.__new__(StoredClass(self.stored, symbol).python_class, items)
-            case Builtin("slice" | "range" as kind):
-                return (slice if kind == "slice" else range)(*items)
+            case Builtin("slice" | "range" as name):
+                return (slice if name == "slice" else range)(*items)
             case Builtin("functools.partial"):
                 return functools.partial(items[0], *items[1], **dict(items[2]))
             case Builtin("method"):
@@ -247,8 +248,8 @@ class Instances:
             case Builtin("complex"):
                 return complex(*items)
             case Builtin(name) if name.startswith("torch.return_types."):
-                cls = vars(self.torch.return_types).get(name.rpartition(".")[2]) if self.torch else None
-                return cls(items) if isinstance(cls, type) and issubclass(cls, tuple) else items
+                kind = vars(self.torch.return_types).get(name.rpartition(".")[2]) if self.torch else None
+                return kind(items) if isinstance(kind, type) and issubclass(kind, tuple) else items
         return NotSaved(Opaque(f"a {term.cls.name} cannot be kept in a saved module"))
 
     def _complex_tensor(self, real: Input, imag: Input) -> weights.Tensor:

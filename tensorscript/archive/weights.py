@@ -187,8 +187,8 @@ def read(stream: IO[bytes], size: int, views: Views, orders: Orders, flavors: di
         raise LoadError("the file is damaged: the weights hold more than their header lists")
     entries = {name: arrays[name] if name in flavors else storages[name] for name in arrays}
     entries |= {name: arrays[name][()] for name, flavor in flavors.items() if flavor == "numpy_scalar"}
-    for name, (entry, *place) in views.items():
-        entries[name] = view(name, (arrays if name in flavors else storages)[entry], *place)
+    for name, (viewed, offset, sizes, strides) in views.items():
+        entries[name] = view(name, (arrays if name in flavors else storages)[viewed], offset, sizes, strides)
     if not sys.modules.get("torch"):
         entries |= {name: entries[name].view(TrueArray) for name, flavor in flavors.items() if flavor == "numpy"}
     return entries

@@ -163,7 +163,7 @@ def check(module: Any, /, *args: object, tolerance: float = 1e-4, **kwargs: obje
             mark_frozen(compiled)
         return compiled
 
-    def compile_part(part: torch.nn.Module, call: _Call) -> Runnable:
+    def compile_part(part: torch.nn.Module, call: _Call) -> torch.nn.Module:
         if not isinstance(own.get(SOURCE), TracedClass):
             return finished(script(part))
         # Examples are all positional or all named. A call that differs from its example is traced again.

@@ -73,8 +73,9 @@ class Profile:
         lines = [f"{'time':>11} {'share':>6} {'runs':>5} {'GFLOP/s':>8} {'GB/s':>6}  operators, result, module, source"]
         for kernel in sorted(self.kernels, key=lambda kernel: -kernel.seconds)[:limit]:
             shape = "x".join("?" if size is None else str(size) for size in kernel.shape)
+            share = kernel.seconds / max(self.seconds, _NANOSECOND)
             lines.append(
-                f"{kernel.seconds * 1e6:8.1f} us {kernel.seconds / max(self.seconds, _NANOSECOND):6.1%} {kernel.runs:5} "
+                f"{kernel.seconds * 1e6:8.1f} us {share:6.1%} {kernel.runs:5} "
                 f"{kernel.gflops:8.1f} {kernel.gigabytes_per_second:6.1f}  {kernel.operators}  [{shape}]  "
                 f"{kernel.module}  {os.path.basename(kernel.source)}"
             )

@@ -32,7 +32,7 @@ class UsageError(Exception):
 @dataclass
 class Call:
     arguments: list[object] = field(default_factory=list)
-    keywords: dict[str, object] = field(default_factory=dict)
+    keywords: dict[str, Any] = field(default_factory=dict)
     dynamic_sizes: dict[int, list[int]] = field(default_factory=dict)
     """By the position of the argument."""
     files: dict[str, list[np.dtype[np.generic]]] = field(default_factory=dict)
