@@ -7,6 +7,7 @@ from pathlib import Path
 
 from tensorscript.backend.native import layout
 from tensorscript.dialects.abi import ALIGNMENT
+from tensorscript.dialects.llvm import WORD_BYTES
 
 Word = int | str
 """A number, or the label of an address."""
@@ -27,10 +28,9 @@ class Assembly:
 
     def struct(self, kind: type, **values: Word) -> str:
         """An instance of a `Struct` whose fields are ints and pointers. Those that are not given are zero."""
-        fields, size = layout.fields_of(kind)
-        words: list[Word] = [0] * (size // 8)
+        words: list[Word] = [0] * (layout.fields_of(kind).size // WORD_BYTES)
         for name, value in values.items():
-            words[fields[name][0] // 8] = value
+            words[layout.offset_of(kind, name) // WORD_BYTES] = value
         return self.words(words)
 
     def constant(self, content: bytes, alignment: int = ALIGNMENT) -> str:
@@ -43,7 +43,7 @@ class Assembly:
         return self._known[content]
 
     def text(self, text: str) -> str:
-        return self.constant(text.encode("utf-8", "replace").replace(b"\0", b"?") + b"\0", alignment=8)
+        return self.constant(text.encode("utf-8", "replace").replace(b"\0", b"?") + b"\0", alignment=WORD_BYTES)
 
     def name(self, label: str, symbol: str) -> None:
         self._lines.append(f".globl {symbol}\n.set {symbol}, {label}")
@@ -52,7 +52,7 @@ class Assembly:
         """Gives the name of the file to assemble in that folder."""
         with (folder / "constants.bin").open("wb") as file:
             file.writelines(self._blocks)
-        # The section for large data lies last, so it does not part the code from the tables by more than 2 GiB.
+        # The section for large data lies last, so it does not separate the code from the tables by more than 2 GiB.
         constants = ['.section .lrodata, "a"', f".balign {ALIGNMENT}", ".Lconstants:", '.incbin "constants.bin"']
         (folder / "tables.s").write_text("\n".join([".data", ".balign 8", *self._lines, *constants, ""]))
         return "tables.s"

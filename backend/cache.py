@@ -19,7 +19,11 @@ from tensorscript.backend.atomic_files import new_file
 from tensorscript.backend.trust import is_trusted, untrusted_part
 
 LARGEST_CACHE = 512 << 20
-_DIGEST_BYTES = 32
+_WRITES_PER_TRIM = 32
+"""Listing the folder is slow, so only some writes trim it. The first byte of the key, a hash, picks them."""
+_LARGE_ENTRY = LARGEST_CACHE // 128
+"""Writing more than this always trims, so the cache never grows far beyond its limit."""
+_DIGEST_BYTES = hashlib.sha256().digest_size
 
 
 def cache_folder() -> Path | None:
@@ -96,8 +100,7 @@ def write(key: str, content: bytes) -> None:
         # The folder decides who may read, so root can fill a cache for others.
         with new_file(folder / f"{key}.entry", 0o644) as file:
             file.writelines((_seal(key, content), content))
-        # Listing the folder is slow, so one write in 32 does it.
-        if int(key[:2], 16) < 8 or len(content) > LARGEST_CACHE // 128:
+        if int(key[:2], 16) < 256 // _WRITES_PER_TRIM or len(content) > _LARGE_ENTRY:
             trim(folder)
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
 
 import llvmlite.binding as binding
 from xdsl.ir import Operation
@@ -22,14 +21,14 @@ class ObjectFile:
 
 
 @cache
-def target_machine(cpu: Cpu, level: int = 2) -> Any:
+def target_machine(cpu: Cpu, level: int = 2) -> binding.TargetMachine:
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
     target = binding.Target.from_triple(cpu.triple)
     return target.create_target_machine(cpu.model, cpu.features, opt=level, reloc="pic", codemodel="small")
 
 
-def _module(text: str, cpu: Cpu, optimize: bool) -> Any:
+def _module(text: str, cpu: Cpu, optimize: bool) -> binding.ModuleRef:
     machine = target_machine(cpu)
     header = f'target triple = "{cpu.triple}"\ntarget datalayout = "{machine.target_data}"\n'
     # A context of its own, or every type and constant would be kept for good.
@@ -54,4 +53,4 @@ def object_job(ops: Iterable[Operation], cpu: Cpu, optimize: bool = False) -> Ca
 
 
 def to_assembly(ops: Iterable[Operation], cpu: Cpu) -> str:
-    return str(target_machine(cpu).emit_assembly(_module(to_llvm(ops)[0], cpu, optimize=False)))
+    return str(target_machine(cpu).emit_assembly(_module(to_llvm(ops).text, cpu, optimize=False)))

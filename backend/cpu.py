@@ -17,21 +17,31 @@ from tensorscript.dialects.target import NAMED_FEATURES, TARGETS, Target
 _X86, _ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
 _AVX2 = ("avx2", "fma", "f16c", "bmi2")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")
-_NAMED: dict[str, tuple[str, str, tuple[str, ...]]] = {
-    "x86-64-v3": (_X86, "x86-64-v3", _AVX2),
-    "x86-64-v4": (_X86, "x86-64-v4", _AVX512),
-    **{name: (_X86, name, _AVX2) for name in ("haswell", "broadwell", "skylake")},
-    **{name: (_X86, "haswell", _AVX2) for name in ("znver1", "znver2", "znver3")},
-    "alderlake": (_X86, "haswell", (*_AVX2, "avxvnni")),
-    "skylake-avx512": (_X86, "skylake-avx512", _AVX512),
+
+
+class _Model(NamedTuple):
+    triple: str
+    llvm_name: str
+    required: tuple[str, ...]
+
+
+_NAMED = {
+    "x86-64-v3": _Model(_X86, "x86-64-v3", _AVX2),
+    "x86-64-v4": _Model(_X86, "x86-64-v4", _AVX512),
+    **{name: _Model(_X86, name, _AVX2) for name in ("haswell", "broadwell", "skylake")},
+    **{name: _Model(_X86, "haswell", _AVX2) for name in ("znver1", "znver2", "znver3")},
+    "alderlake": _Model(_X86, "haswell", (*_AVX2, "avxvnni")),
+    "skylake-avx512": _Model(_X86, "skylake-avx512", _AVX512),
     **dict.fromkeys(
         ("cascadelake", "icelake-server", "sapphirerapids", "znver4", "znver5"),
-        (_X86, "cascadelake", (*_AVX512, "avx512vnni")),
+        _Model(_X86, "cascadelake", (*_AVX512, "avx512vnni")),
     ),
-    "aarch64": (_ARM, "generic", ("neon",)),
+    "aarch64": _Model(_ARM, "generic", ("neon",)),
 }
 """Several names share the instructions of the oldest CPU that has all that kernels use."""
 _BEST_FIRST = ("cascadelake", "x86-64-v4", "alderlake", "x86-64-v3", "aarch64")
+_LARGEST_L2_BYTES = 2 << 20
+"""A larger second-level cache is shared between cores, so a kernel cannot count on more."""
 
 
 class CpuidBit(NamedTuple):
@@ -92,7 +102,8 @@ def _host_features() -> dict[str, bool]:
 
 
 def _target_for(features: set[str]) -> Target:
-    name = "avx512" if features.issuperset(_AVX512) else "neon" if "neon" in features else "avx2"
+    on_x86 = "avx512" if features.issuperset(_AVX512) else "avx2"
+    name = "neon" if "neon" in features else on_x86
     return replace(TARGETS[name], features=tuple(feature for feature in NAMED_FEATURES if feature in features))
 
 
@@ -112,7 +123,7 @@ def host_cpu() -> Cpu:
     if triple == _X86 and (missing := [name for name in _AVX2 if name not in present]):
         raise unsupported(f"this CPU lacks {', '.join(missing)}")
     target = _target_for(present)
-    target = replace(target, l2_bytes=min(_second_level_cache() or target.l2_bytes, 2 << 20))
+    target = replace(target, l2_bytes=min(_second_level_cache() or target.l2_bytes, _LARGEST_L2_BYTES))
     features = binding.get_host_cpu_features().flatten()
     return Cpu("native", triple, binding.get_host_cpu_name(), features, (), target)
 
@@ -140,5 +151,5 @@ def portable_cpu(name: str | None) -> Cpu:
     cpu = selected_cpu() if name is None else named_cpu(name)
     if cpu.required:
         return cpu
-    best = named_cpu(next(kind for kind in _BEST_FIRST if all(map(_host_features().get, _NAMED[kind][2]))))
+    best = named_cpu(next(kind for kind in _BEST_FIRST if all(map(_host_features().get, _NAMED[kind].required))))
     return replace(best, target=replace(cpu.target, features=best.target.features))

@@ -9,7 +9,6 @@ import threading
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import astuple
 from functools import cache
-from typing import Any
 from weakref import WeakValueDictionary
 
 import llvmlite.binding as binding
@@ -17,6 +16,7 @@ import llvmlite.binding as binding
 from tensorscript.backend import cache as disk
 from tensorscript.backend.codegen import ObjectFile, compile_object, target_machine
 from tensorscript.backend.cpu import Cpu, host_cpu
+from tensorscript.backend.native.compiler import compile_runtime
 from tensorscript.dialects import abi
 
 _lock = threading.RLock()
@@ -24,7 +24,7 @@ _names = itertools.count()
 
 
 @cache
-def _jit() -> Any:
+def _jit() -> binding.LLJIT:
     # JITLink keeps the sections of an object together. The default linker maps each by itself, and aborts the
     # process when two end up more than 2 GiB apart.
     return binding.create_lljit_compiler(target_machine(host_cpu()), use_jit_link=True, suppress_errors=True)
@@ -68,8 +68,6 @@ def runtime_object(symbols: Sequence[str], present: Collection[str], cpu: Cpu) -
     """These functions of the runtime and all that they call, except what is `present`."""
 
     def make() -> ObjectFile:
-        from tensorscript.backend.native.compiler import compile_runtime
-
         return compile_object(compile_runtime(symbols, present, cpu.triple), cpu, optimize=True)
 
     return cached_object(disk.key_for("runtime", cpu, symbols, sorted(present)), make)

@@ -4,7 +4,13 @@ from __future__ import annotations
 
 import os
 import stat
+from contextlib import suppress
 from pathlib import Path
+
+# These modules exist on Unix alone, and the package must import elsewhere to say that it cannot run.
+with suppress(ImportError):
+    import grp
+    import pwd
 
 
 def _is_ours(status: os.stat_result) -> bool:
@@ -18,10 +24,6 @@ def is_trusted(status: os.stat_result) -> bool:
 
 def _is_private_group(group_id: int) -> bool:
     """Many systems give each user a group of their own, and let that group write to their folders."""
-    # These modules exist on Unix alone, and the package must import elsewhere to say that it cannot run.
-    import grp
-    import pwd
-
     try:
         group, user = grp.getgrgid(group_id), pwd.getpwuid(os.geteuid())
     except KeyError:

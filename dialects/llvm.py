@@ -1,152 +1,303 @@
-"""What this project adds to xDSL's `llvm` dialect."""
+"""MLIR's `llvm` dialect: xDSL's operations, and those that it lacks or defines too narrowly.
+
+Each operation here has the name, the properties and the syntax that it has upstream, so MLIR's own tools read it.
+"""
 
 from __future__ import annotations
 
-import re
+from collections.abc import Mapping
+from typing import ClassVar, Self
 
 from xdsl.dialects import llvm
-from xdsl.dialects.builtin import (
-    VectorType,
-    i64,
+from xdsl.dialects.builtin import AnyFloat, DenseArrayBase, IntegerAttr, IntegerType, VectorType, i1, i32, i64
+from xdsl.ir import Attribute, Dialect, Operation
+from xdsl.irdl import (
+    AnyAttr,
+    IRDLOperation,
+    ParsePropInAttrDict,
+    VarConstraint,
+    irdl_op_definition,
+    operand_def,
+    opt_prop_def,
+    prop_def,
+    result_def,
+    traits_def,
 )
-from xdsl.ir import Dialect, Operation, TypeAttribute
-from xdsl.irdl import irdl_op_definition, operand_def, prop_def, result_def, var_operand_def, var_result_def
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+from xdsl.traits import Pure
 
-from tensorscript.dialects.ir.base import CompactOp, expect
-from tensorscript.dialects.kernel import lanes_of
-from tensorscript.dialects.terms import TermAttr
+from tensorscript.dialects.ir.attributes import integer_attr, number_in
+from tensorscript.dialects.ir.base import expect
+from tensorscript.dialects.kernel import element_of, lanes_of, vector_type
 
 POINTER = llvm.LLVMPointerType()
 VOID = llvm.LLVMVoidType()
 TAGGED = llvm.LLVMStructType.from_type_list([i64, i64])
 """A tagged value: the tag, then the payload."""
-INTEGER_PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")
-FLOAT_PREDICATES = (
-    *("false", "oeq", "ogt", "oge", "olt", "ole", "one", "ord"),
-    *("ueq", "ugt", "uge", "ult", "ule", "une", "uno", "true"),
-)
-"""In the order in which `arith` numbers them."""
+WORD_BYTES = 8
+"""The size of a pointer, an `i64` and an `f64`."""
+TAGGED_BYTES = 2 * WORD_BYTES
+
+# MLIR holds an enum as its number. These give the keyword of each number; `arith` numbers its predicates alike.
+INTEGER_PREDICATES = dict(enumerate(flag.value for flag in llvm.ICmpPredicateFlag))
+FLOAT_PREDICATES = dict(enumerate(flag.value for flag in llvm.FCmpPredicateFlag))
+ATOMIC_OPERATIONS = {0: "xchg", 1: "add"}
+ORDERINGS = llvm.ATOMIC_ORDERING_KEYWORDS
+
+_ONE_DYNAMIC_INDEX = DenseArrayBase.from_list(i32, [llvm.GEP_USE_SSA_VAL])
+_NO_FLAGS = IntegerAttr(0, i32)
 
 
-class UnaryOp(CompactOp):
-    value = operand_def()
-    result = result_def()
+def enum_attr(keywords: Mapping[int, str], keyword: str) -> IntegerAttr:
+    return integer_attr(next(number for number, each in keywords.items() if each == keyword))
 
 
-def _conversion(name: str) -> type[Operation]:
-    members = {"name": f"llvm.{name}", "__doc__": f"LLVM's `{name}`, on a scalar or a vector."}
-    return irdl_op_definition(type(f"{name.title()}Op", (UnaryOp,), members))
+def _parse_enum(parser: Parser, keywords: Mapping[int, str], keyword: str) -> IntegerAttr:
+    if keyword not in keywords.values():
+        parser.raise_error(f"expected one of {', '.join(keywords.values())}, not '{keyword}'")
+    return enum_attr(keywords, keyword)
 
 
-# xDSL lacks half of these, and its others reject vectors.
-CONVERSIONS = {
-    name: _conversion(name)
-    for name in ("sext", "zext", "trunc", "fpext", "fptrunc", "sitofp", "uitofp", "fptosi", "fptoui", "freeze")
-}
+def ordering_of(access: Operation) -> str | None:
+    """The keyword of its ordering, or None if the access is not atomic."""
+    ordering = access.properties.get("ordering")
+    return None if ordering is None else ORDERINGS.get(number_in(ordering))
+
+
+def _print_end_of_access(printer: Printer, access: Operation) -> None:
+    """`{alignment = 8 : i64} : types of the operands`"""
+    printer.print_op_attributes(access.properties | access.attributes, reserved_attr_names=("bin_op", "ordering"))
+    printer.print_string(" : ")
+    printer.print_list(access.operand_types, printer.print_attribute)
+
+
+def _parse_end_of_access(
+    parser: Parser, properties: dict[str, Attribute]
+) -> tuple[dict[str, Attribute], list[Attribute]]:
+    """Adds the alignment to `properties`, and gives the other attributes and the types."""
+    attributes = parser.parse_optional_attr_dict()
+    if "alignment" in attributes:
+        properties["alignment"] = attributes.pop("alignment")
+    parser.parse_punctuation(":")
+    return attributes, parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_type)
 
 
 @irdl_op_definition
-class SelectOp(CompactOp):
-    """LLVM's `select`; the condition may be a vector."""
+class UIToFPOp(llvm.GenericCastOp):
+    """An unsigned integer as a float, or each lane of a vector."""
+
+    name = "llvm.uitofp"
+
+
+@irdl_op_definition
+class FPToSIOp(llvm.GenericCastOp):
+    """A float rounded towards zero to a signed integer; poison if it does not fit."""
+
+    name = "llvm.fptosi"
+
+
+@irdl_op_definition
+class FPToUIOp(llvm.GenericCastOp):
+    """A float rounded towards zero to an unsigned integer; poison if it does not fit."""
+
+    name = "llvm.fptoui"
+
+
+@irdl_op_definition
+class FreezeOp(IRDLOperation):
+    """Its operand, or some fixed value if that is poison."""
+
+    name = "llvm.freeze"
+    T: ClassVar = VarConstraint("T", AnyAttr())
+    value = operand_def(T)
+    result = result_def(T)
+    traits = traits_def(Pure())
+    assembly_format = "$value attr-dict `:` type($value)"
+
+
+@irdl_op_definition
+class SelectOp(IRDLOperation):
+    """One of two values. Unlike xDSL's, it takes a condition for each lane."""
 
     name = "llvm.select"
+    T: ClassVar = VarConstraint("T", AnyAttr())
     condition = operand_def()
-    chosen = operand_def()
-    otherwise = operand_def()
-    result = result_def()
-
-
-@irdl_op_definition
-class CompareOp(CompactOp):
-    """LLVM's `icmp` or `fcmp`, on scalars, pointers or vectors."""
-
-    name = "llvm.cmp"
-    predicate = prop_def(TermAttr)
-    left = operand_def()
-    right = operand_def()
-    result = result_def()
+    chosen = operand_def(T)
+    otherwise = operand_def(T)
+    result = result_def(T)
+    traits = traits_def(Pure())
+    assembly_format = "$condition `,` $chosen `,` $otherwise attr-dict `:` type($condition) `,` type($result)"
 
     def verify_(self) -> None:
-        expect(self.predicate.data in (*INTEGER_PREDICATES, *FLOAT_PREDICATES), f"there is no {self.predicate.text}")
-        expect(self.left.type == self.right.type, "compares values of one type")
+        conditions = (i1, vector_type(i1, lanes_of(self.result.type)))
+        expect(self.condition.type in conditions, "needs one i1 as its condition, or one for each lane")
+
+
+class CompareOp(IRDLOperation):
+    """What `icmp` and `fcmp` share. They are written `llvm.icmp "slt" %a, %b : i64`."""
+
+    PREDICATES: ClassVar[Mapping[int, str]]
+    T: ClassVar = VarConstraint("T", AnyAttr())
+    predicate = prop_def(IntegerAttr)
+    left = operand_def(T)
+    right = operand_def(T)
+    result = result_def()
+    traits = traits_def(Pure())
+
+    @property
+    def keyword(self) -> str:
+        return self.PREDICATES[number_in(self.predicate)]
+
+    def verify_(self) -> None:
+        expect(number_in(self.predicate) in self.PREDICATES, "has an unknown predicate")
+        is_float = isinstance(element_of(self.left.type), AnyFloat)
+        expect(is_float == (self.PREDICATES is FLOAT_PREDICATES), "fcmp compares floats, and icmp all else")
+        expect(self.result.type == vector_type(i1, lanes_of(self.left.type)), "gives one i1 for each lane")
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(f' "{self.keyword}" ')
+        printer.print_list(self.operands, printer.print_operand)
+        printer.print_op_attributes(self.attributes)
+        printer.print_string(" : ")
+        printer.print_attribute(self.left.type)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        predicate = _parse_enum(parser, cls.PREDICATES, parser.parse_str_literal())
+        operands = parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_unresolved_operand)
+        attributes = parser.parse_optional_attr_dict()
+        parser.parse_punctuation(":")
+        type_ = parser.parse_type()
+        return cls.create(
+            operands=[parser.resolve_operand(operand, type_) for operand in operands],
+            result_types=[vector_type(i1, lanes_of(type_))],
+            properties={"predicate": predicate},
+            attributes=attributes,
+        )
 
 
 @irdl_op_definition
-class ExtractElementOp(CompactOp):
+class ICmpOp(CompareOp):
+    """Compares integers. Unlike xDSL's, it takes pointers too."""
+
+    name = "llvm.icmp"
+    PREDICATES: ClassVar[Mapping[int, str]] = INTEGER_PREDICATES
+
+
+@irdl_op_definition
+class FCmpOp(CompareOp):
+    """Compares floats. Unlike xDSL's, it takes vectors too."""
+
+    name = "llvm.fcmp"
+    PREDICATES: ClassVar[Mapping[int, str]] = FLOAT_PREDICATES
+
+
+@irdl_op_definition
+class ExtractElementOp(IRDLOperation):
     """One lane of a vector."""
 
     name = "llvm.extractelement"
-    vector = operand_def()
-    position = operand_def()
+    T: ClassVar = VarConstraint("T", AnyAttr())
+    vector = operand_def(VectorType.constr(T))
+    position = operand_def(IntegerType)
+    result = result_def(T)
+    traits = traits_def(Pure())
+    assembly_format = "$vector `[` $position `:` type($position) `]` attr-dict `:` type($vector)"
+
+
+@irdl_op_definition
+class GEPOp(IRDLOperation):
+    """The address `index` elements after `base`. Unlike xDSL's, it takes a vector of indices and gives one of pointers.
+
+    Upstream's further indices, which lead into an element, are left out.
+    """
+
+    name = "llvm.getelementptr"
+    elem_type = prop_def()
+    rawConstantIndices = prop_def(_ONE_DYNAMIC_INDEX, default_value=_ONE_DYNAMIC_INDEX)
+    noWrapFlags = prop_def(_NO_FLAGS, default_value=_NO_FLAGS)
+    base = operand_def(llvm.LLVMPointerType)
+    index = operand_def()
     result = result_def()
-
-
-@irdl_op_definition
-class PointersOp(CompactOp):
-    """`getelementptr` with a vector of offsets."""
-
-    name = "llvm.pointers"
-    element = prop_def(TypeAttribute)
-    base = operand_def()
-    offsets = operand_def(VectorType)
-    result = result_def(VectorType)
-
-
-@irdl_op_definition
-class VectorConstantOp(CompactOp):
-    """A constant vector, from its lanes or from one number for all of them."""
-
-    name = "llvm.mlir.vector"
-    lanes = prop_def(TermAttr)
-    result = result_def(VectorType)
+    traits = traits_def(Pure())
+    irdl_options = (ParsePropInAttrDict(),)
+    assembly_format = "$base `[` $index `]` attr-dict `:` functional-type(operands, results) `,` $elem_type"
 
     def verify_(self) -> None:
-        lanes = self.lanes.data
-        expect(isinstance(lanes, tuple) and len(lanes) in (1, lanes_of(self.result.type)), "needs one number or all")
+        expect(isinstance(element_of(self.index.type), IntegerType), "needs integers as indices")
+        expect(self.result.type == vector_type(POINTER, lanes_of(self.index.type)), "gives one pointer for each index")
 
 
 @irdl_op_definition
-class DataOp(CompactOp):
-    """A global: `count` times the bytes that `content` gives in hexadecimal. It is "constant" or "shared"."""
+class StoreOp(IRDLOperation):
+    """Writes a value to memory. Unlike xDSL's, its text keeps the ordering of an atomic store."""
 
-    name = "llvm.mlir.data"
-    symbol = prop_def(TermAttr)
-    access = prop_def(TermAttr)
-    content = prop_def(TermAttr)
-    count = prop_def(TermAttr)
+    name = "llvm.store"
+    ordering = opt_prop_def(IntegerAttr)
+    alignment = opt_prop_def(IntegerAttr)
+    value = operand_def()
+    address = operand_def(llvm.LLVMPointerType)
 
-    def verify_(self) -> None:
-        expect(self.access.data in ("constant", "shared"), "is constant or shared")
-        expect(re.fullmatch(r'"([0-9a-f]{2})*"', self.content.text), "expected bytes in hexadecimal")
+    def print(self, printer: Printer) -> None:
+        printer.print_string(" ")
+        printer.print_list(self.operands, printer.print_operand)
+        if ordering := ordering_of(self):
+            printer.print_string(f" atomic {ordering}")
+        _print_end_of_access(printer, self)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        operands = parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_unresolved_operand)
+        properties: dict[str, Attribute] = {}
+        if parser.parse_optional_keyword("atomic"):
+            properties["ordering"] = _parse_enum(parser, ORDERINGS, parser.parse_identifier())
+        attributes, types = _parse_end_of_access(parser, properties)
+        resolved = parser.resolve_operands(operands, types, parser.pos)
+        return cls.create(operands=resolved, properties=properties, attributes=attributes)
 
 
 @irdl_op_definition
-class AtomicOp(CompactOp):
-    """A sequentially consistent `load`, `store`, or read-modify-write (`add`, `xchg`); gives the old value."""
+class AtomicRMWOp(IRDLOperation):
+    """Exchanges a value with memory, or adds it, in one step. It gives what was there before."""
 
-    name = "llvm.atomic"
-    operation = prop_def(TermAttr)
-    address = operand_def()
-    values = var_operand_def()
-    outputs = var_result_def()
+    name = "llvm.atomicrmw"
+    T: ClassVar = VarConstraint("T", AnyAttr())
+    bin_op = prop_def(IntegerAttr)
+    ordering = prop_def(IntegerAttr)
+    alignment = opt_prop_def(IntegerAttr)
+    address = operand_def(llvm.LLVMPointerType)
+    value = operand_def(T)
+    result = result_def(T)
 
     def verify_(self) -> None:
-        counts = {"load": (0, 1), "store": (1, 0), "add": (1, 1), "xchg": (1, 1)}.get(self.operation.data)
-        expect(counts == (len(self.values), len(self.outputs)), "is a load, store, add or xchg, with what that needs")
+        expect(number_in(self.bin_op) in ATOMIC_OPERATIONS, "only exchanges or adds")
+        expect(number_in(self.ordering) in ORDERINGS, "has an unknown ordering")
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(f" {ATOMIC_OPERATIONS[number_in(self.bin_op)]} ")
+        printer.print_list(self.operands, printer.print_operand)
+        printer.print_string(f" {ordering_of(self)}")
+        _print_end_of_access(printer, self)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        properties: dict[str, Attribute] = {"bin_op": _parse_enum(parser, ATOMIC_OPERATIONS, parser.parse_identifier())}
+        operands = parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_unresolved_operand)
+        properties["ordering"] = _parse_enum(parser, ORDERINGS, parser.parse_identifier())
+        attributes, types = _parse_end_of_access(parser, properties)
+        return cls.create(
+            operands=parser.resolve_operands(operands, types, parser.pos),
+            result_types=types[-1:],
+            properties=properties,
+            attributes=attributes,
+        )
 
 
-_ADDED: list[type[Operation]] = [
-    *CONVERSIONS.values(),
-    SelectOp,
-    CompareOp,
-    ExtractElementOp,
-    PointersOp,
-    VectorConstantOp,
-    DataOp,
-    AtomicOp,
+_DEFINED_HERE: list[type[Operation]] = [
+    *(UIToFPOp, FPToSIOp, FPToUIOp, FreezeOp, SelectOp, ICmpOp, FCmpOp),
+    *(ExtractElementOp, GEPOp, StoreOp, AtomicRMWOp),
 ]
-Llvm = Dialect(
-    "llvm",
-    [op for op in llvm.LLVM.operations if op.name not in {added.name for added in _ADDED}] + _ADDED,
-    list(llvm.LLVM.attributes),
-)
+OPERATIONS = {op.name.removeprefix("llvm."): op for op in (*llvm.LLVM.operations, *_DEFINED_HERE)}
+"""By their names without the prefix. One that is defined here takes the place of xDSL's."""
+Llvm = Dialect("llvm", list(OPERATIONS.values()), list(llvm.LLVM.attributes))

@@ -9,7 +9,7 @@ from importlib import import_module
 from pathlib import Path
 
 from xdsl.ir import Attribute, Operation, TypeAttribute
-from xdsl.irdl import OptionalDef, VariadicDef
+from xdsl.irdl import IRDLOperation, OptionalDef, VariadicDef
 from xdsl.traits import IsTerminator, Pure
 
 from tensorscript.dialects.ir.base import CallLikeOp, CompactOp, ReadOnly
@@ -63,10 +63,11 @@ def _names(definitions: Iterable[tuple[str, object]]) -> str:
 
 
 def _operation(op: type[Operation]) -> list[str]:
-    assert issubclass(op, CompactOp)
+    assert issubclass(op, IRDLOperation)
     definition = op.get_irdl_definition()
+    properties = op.property_classes() if issubclass(op, CompactOp) else definition.properties
     # Labels are written among the operands.
-    names = [name for name in op.property_classes() if name != "labels" or not issubclass(op, CallLikeOp)]
+    names = [name for name in properties if name != "labels" or not issubclass(op, CallLikeOp)]
     regions = f"; regions: {_names(definition.regions)}" * bool(definition.regions)
     traits = "".join(f" *{name.capitalize()}.*" for name, trait in _TRAITS.items() if op.has_trait(trait))
     return [

@@ -20,6 +20,7 @@ LOADED_LATE = (
     "tensorscript.script_module",
     # A process that finds its code in the cache needs none of these.
     "tensorscript.passes.",
+    "tensorscript.dialects.operators",
 )
 
 

@@ -11,7 +11,8 @@ import pytest
 from tensorscript.backend import runtime
 from tensorscript.backend.llvm_text import to_llvm
 from tensorscript.backend.native import layout
-from tensorscript.backend.native.compiler import PACKAGE, compile_runtime
+from tensorscript.backend.native.compiler import compile_runtime
+from tensorscript.backend.native.unit import PACKAGE
 from tensorscript.backend.runtime.structs import Call, Tensor
 from tensorscript.dialects import abi
 from tensorscript.dialects.routines import Routine

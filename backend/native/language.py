@@ -54,13 +54,13 @@ class Value(NamedTuple):
 class Shared:
     """A global struct, all zeros at first."""
 
-    def __init__(self, kind: type, module: str, name: str) -> None:
-        self.kind, self.module, self.name = kind, module, name
+    def __init__(self, kind: type) -> None:
+        self.kind = kind
 
 
 def shared(kind: type[T]) -> T:
     """One instance for the process. There can be one of each class."""
-    return Shared(kind, kind.__module__, kind.__name__)  # type: ignore[return-value]
+    return Shared(kind)  # type: ignore[return-value]
 
 
 def extern(function: F) -> F:

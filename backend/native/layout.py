@@ -6,79 +6,140 @@ import collections.abc
 import struct
 import types
 import typing
+from dataclasses import dataclass
+from enum import Enum, auto
 from functools import cache
-from typing import Any, TypeAlias
+from typing import NamedTuple, TypeAlias
 
-from xdsl.dialects import builtin
+from xdsl.dialects.builtin import f64, i1, i64
 from xdsl.ir import Attribute
 
-from tensorscript.backend.native.language import Array, Bytes, Struct, Value
-from tensorscript.dialects import dtypes
-from tensorscript.dialects.llvm import POINTER, TAGGED
-
-Type: TypeAlias = Any
-"""`int`, `float`, `bool`, `Value`, a `Struct`, an `Array[...]`, a `Callable[...]`, or a `DType` for a narrow number."""
+from tensorscript.backend.native.language import Array, Struct, Value
+from tensorscript.dialects.dtypes import BY_SHORT_NAME, DType
+from tensorscript.dialects.llvm import POINTER, TAGGED, TAGGED_BYTES, VOID, WORD_BYTES
 
 
-def origin_of(hint: Any) -> Any:
-    return typing.get_origin(hint)
+class Plain(Enum):
+    """The types that have no parameters."""
+
+    INT = auto()
+    FLOAT = auto()
+    BOOL = auto()
+    VALUE = auto()
+    NONE = auto()
 
 
-def resolve(hint: Any) -> Type:
-    if origin_of(hint) in (typing.Union, types.UnionType):
-        return Bytes
-    if origin_of(hint) is typing.Annotated and isinstance(hint.__metadata__[0], str):
-        return dtypes.BY_SHORT_NAME[hint.__metadata__[0]]
-    return type(None) if hint is None else hint
+INT, FLOAT, BOOL, VALUE, NONE = Plain
+
+
+@dataclass(frozen=True)
+class StructPointer:
+    struct: type
+
+
+@dataclass(frozen=True)
+class ArrayPointer:
+    element: Type
+
+
+@dataclass(frozen=True)
+class FunctionPointer:
+    parameters: tuple[Type, ...]
+    result: Type
+
+
+@dataclass(frozen=True)
+class InlineArray:
+    """A field that holds its elements itself. Reading it gives a pointer to them."""
+
+    element: Type
+    length: int
+
+
+Pointer: TypeAlias = StructPointer | ArrayPointer | FunctionPointer
+Type: TypeAlias = Plain | DType | Pointer | InlineArray
+"""A `DType` is how a narrow number is stored or passed."""
+
+BYTES = ArrayPointer(BY_SHORT_NAME["u8"])
+_ANNOTATED: dict[object, Plain] = {int: INT, float: FLOAT, bool: BOOL, Value: VALUE, None: NONE, types.NoneType: NONE}
+_IR_TYPES: dict[Plain, Attribute] = {INT: i64, FLOAT: f64, BOOL: i1, VALUE: TAGGED, NONE: VOID}
+_SIZES: dict[Type, int] = {BOOL: 1, VALUE: TAGGED_BYTES}
+
+
+class Field(NamedTuple):
+    offset: int
+    type: Type
+
+
+class Layout(NamedTuple):
+    fields: dict[str, Field]
+    size: int
+
+
+def resolve(annotation: object) -> Type:
+    """The type that an annotation of the runtime stands for."""
+    origin, parts = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin in (typing.Union, types.UnionType):
+        return BYTES
+    if origin is typing.Annotated:
+        base, detail = parts
+        return BY_SHORT_NAME[detail] if isinstance(detail, str) else InlineArray(element_of(resolve(base)), detail)
+    if origin is Array:
+        return ArrayPointer(resolve(parts[0]))
+    if origin is collections.abc.Callable:
+        parameters, result = parts
+        return FunctionPointer(tuple(map(resolve, parameters)), resolve(result))
+    if isinstance(annotation, type) and issubclass(annotation, Struct):
+        return StructPointer(annotation)
+    if annotation not in _ANNOTATED:
+        raise TypeError(f"the runtime's language has no type {annotation}")
+    return _ANNOTATED[annotation]
 
 
 def element_of(array: Type) -> Type:
-    assert origin_of(array) is Array, f"{array} is no array"
-    return resolve(typing.get_args(array)[0])
-
-
-def is_pointer(type_: Type) -> bool:
-    is_struct = isinstance(type_, type) and issubclass(type_, Struct)
-    return is_struct or origin_of(type_) in (Array, collections.abc.Callable)
+    assert isinstance(array, ArrayPointer), f"{array} is no array"
+    return array.element
 
 
 def ir_type(type_: Type) -> Attribute:
-    if isinstance(type_, dtypes.DType):
+    if isinstance(type_, DType):
         return type_.ir_type
-    return (
-        POINTER if is_pointer(type_) else {int: builtin.i64, float: builtin.f64, bool: builtin.i1, Value: TAGGED}[type_]
-    )
-
-
-def in_place(type_: Type) -> tuple[Type, int] | None:
-    """The array type and length of a field that holds its elements."""
-    return (type_.__origin__, type_.__metadata__[0]) if origin_of(type_) is typing.Annotated else None
+    return _IR_TYPES[type_] if isinstance(type_, Plain) else POINTER
 
 
 def size_of(type_: Type) -> int:
     """Of a value of this type, in a field or an array."""
-    if (array := in_place(type_)) is not None:
-        return size_of(element_of(array[0])) * array[1]
-    return type_.itemsize if isinstance(type_, dtypes.DType) else 16 if type_ is Value else 1 if type_ is bool else 8
+    if isinstance(type_, InlineArray):
+        return size_of(type_.element) * type_.length
+    return type_.itemsize if isinstance(type_, DType) else _SIZES.get(type_, WORD_BYTES)
+
+
+def _alignment_of(type_: Type) -> int:
+    return min(size_of(type_.element if isinstance(type_, InlineArray) else type_), WORD_BYTES)
+
+
+def _round_up(size: int, alignment: int) -> int:
+    return size + -size % alignment
 
 
 @cache
-def fields_of(kind: type) -> tuple[dict[str, tuple[int, Type]], int]:
-    """The offset and type of each field, and the size of the struct."""
+def fields_of(kind: type) -> Layout:
+    """The fields of a `Struct`, laid out as in C. Its size is a whole number of words."""
     fields, end = {}, 0
-    for name, hint in typing.get_type_hints(kind, include_extras=True).items():
-        type_ = resolve(hint)
-        array = in_place(type_)
-        alignment = min(size_of(type_ if array is None else element_of(array[0])), 8)
-        fields[name] = (-(-end // alignment) * alignment, type_)
-        end = fields[name][0] + size_of(type_)
-    return fields, -(-end // 8) * 8
+    for name, annotation in typing.get_type_hints(kind, include_extras=True).items():
+        type_ = resolve(annotation)
+        fields[name] = Field(_round_up(end, _alignment_of(type_)), type_)
+        end = fields[name].offset + size_of(type_)
+    return Layout(fields, _round_up(end, WORD_BYTES))
+
+
+def offset_of(kind: type, field: str) -> int:
+    return fields_of(kind).fields[field].offset
 
 
 def pack(kind: type, **values: int) -> bytes:
     """The bytes of a struct whose given fields are ints or pointers; the others are zero."""
-    fields, size = fields_of(kind)
-    data = bytearray(size)
+    data = bytearray(fields_of(kind).size)
     for name, value in values.items():
-        struct.pack_into("<q", data, fields[name][0], value)
+        struct.pack_into("<q", data, offset_of(kind, name), value)
     return bytes(data)

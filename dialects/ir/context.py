@@ -13,6 +13,7 @@ from xdsl.dialects.builtin import Builtin, LocationAttr, ModuleOp
 from xdsl.ir import Dialect, Operation
 from xdsl.printer import Printer
 
+from tensorscript.dialects import aten
 from tensorscript.dialects.errors import Place
 from tensorscript.dialects.ir.internals import SeekingParser
 from tensorscript.dialects.terms import parse_optional_string
@@ -31,11 +32,27 @@ def load_dialect(name: str) -> Dialect:
     return dialect
 
 
+def complete_dialect(name: str) -> Dialect:
+    """A dialect for xDSL's own context, which needs each operation in advance. So `aten` lists its operators."""
+    dialect = load_dialect(name)
+    if dialect is not aten.Aten:
+        return dialect
+    from tensorscript.dialects import operators
+
+    # A method and a function of `torch.nn.functional` need no definition of their own.
+    names = {f"aten.{form}{each}" for each in operators.all_operators() for form in ("", "tensor.", "functional.")}
+    names.difference_update(op.name for op in dialect.operations)
+    calls = [aten.operator_op(each) for each in sorted(names)]
+    return Dialect(name, [*dialect.operations, *calls], list(dialect.attributes))
+
+
 class _Context(Context):
+    """Makes the operation of an operator, such as `aten.relu`, when it is first read."""
+
     def get_optional_op(self, name: str, *, dialect_stack: Sequence[str] = ()) -> type[Operation] | None:
         found = super().get_optional_op(name, dialect_stack=dialect_stack)
         if found is None and name.startswith("aten."):
-            from tensorscript.dialects import aten, operators
+            from tensorscript.dialects import operators
 
             return aten.operator_op(name) if operators.find(name) else None
         return found

@@ -28,27 +28,48 @@ class _Approximation:
     """A vector with a lane outside it is left to the C library."""
 
 
-_FITTED = {name: _Approximation(getattr(approximations, name)) for name in ("exp", "tanh", "log", "log1p", "erf")}
-_DOMAINS: dict[str, Callable[..., Expr] | None] = {
-    **dict.fromkeys(("exp", "exp2", "expm1", "tanh", "log", "log2", "log10", "log1p", "asin", "acos", "atanh")),
-    **dict.fromkeys(("sin", "cos", "tan"), series.is_moderate_angle),
-    **dict.fromkeys(("atan", "atan2"), series.are_moderate),
-    **dict.fromkeys(("sinh", "cosh"), series.has_finite_exp),
-    **dict.fromkeys(("asinh", "acosh"), series.has_finite_square),
+_FITTED = {
+    Op.EXP: _Approximation(approximations.exp),
+    Op.TANH: _Approximation(approximations.tanh),
+    Op.LOG: _Approximation(approximations.log),
+    Op.LOG1P: _Approximation(approximations.log1p),
+    Op.ERF: _Approximation(approximations.erf),
 }
-_SERIES = {name: _Approximation(getattr(series, name), domain) for name, domain in _DOMAINS.items()}
+"""For float32, on scalars too."""
+_SERIES = {
+    Op.EXP: _Approximation(series.exp),
+    Op.EXP2: _Approximation(series.exp2),
+    Op.EXPM1: _Approximation(series.expm1),
+    Op.LOG: _Approximation(series.log),
+    Op.LOG2: _Approximation(series.log2),
+    Op.LOG10: _Approximation(series.log10),
+    Op.LOG1P: _Approximation(series.log1p),
+    Op.SIN: _Approximation(series.sin, series.is_moderate_angle),
+    Op.COS: _Approximation(series.cos, series.is_moderate_angle),
+    Op.TAN: _Approximation(series.tan, series.is_moderate_angle),
+    Op.ASIN: _Approximation(series.asin),
+    Op.ACOS: _Approximation(series.acos),
+    Op.ATAN: _Approximation(series.atan, series.are_moderate),
+    Op.ATAN2: _Approximation(series.atan2, series.are_moderate),
+    Op.SINH: _Approximation(series.sinh, series.has_finite_exp),
+    Op.COSH: _Approximation(series.cosh, series.has_finite_exp),
+    Op.TANH: _Approximation(series.tanh),
+    Op.ASINH: _Approximation(series.asinh, series.has_finite_square),
+    Op.ACOSH: _Approximation(series.acosh, series.has_finite_square),
+    Op.ATANH: _Approximation(series.atanh),
+}
 _SINGLES_ONLY = {
-    "erfc": _Approximation(approximations.erfc),
-    "pow": _Approximation(series.single_power, series.is_plain_power),
-    "lgamma": _Approximation(series.single_lgamma, series.is_moderate_and_not_negative),
-    "hypot": _Approximation(series.single_hypot, series.are_moderate),
+    Op.ERFC: _Approximation(approximations.erfc),
+    Op.POW: _Approximation(series.single_power, series.is_plain_power),
+    Op.LGAMMA: _Approximation(series.single_lgamma, series.is_moderate_and_not_negative),
+    Op.HYPOT: _Approximation(series.single_hypot, series.are_moderate),
 }
 _ON_VECTORS = {FLOAT32: _SERIES | _SINGLES_ONLY | _FITTED, FLOAT64: _SERIES}
 
 
 def _approximation_of(op: Operation) -> _Approximation | None:
     name = op.function.data if isinstance(op, kernel.ApplyOp) else scalars.FUNCTION_OF.get(type(op))
-    if name not in _ON_VECTORS[FLOAT32]:
+    if name is None or name not in _ON_VECTORS[FLOAT32]:
         return None
     dtype = dtypes.from_ir_type(kernel.element_of(op.results[0].type))
     if kernel.lanes_of(op.results[0].type) is None:
@@ -95,6 +116,7 @@ def _emit(builder: Builder, function: Callable[..., Expr], ops: Sequence[Operati
 
 
 def _expand_within(op: Operation, formula: Callable[..., Expr], domain: Callable[..., Expr]) -> None:
+    """The formula if every lane lies in its domain, and else the operation as it was."""
     builder = Builder.at(op)
     every = {"kind": vector.CombiningKindAttr(vector.CombiningKindFlag.AND)}
     is_inside = builder.value(vector.ReductionOp, _emit(builder, domain, [op]), i1, **every)
@@ -110,16 +132,18 @@ def _expand(ops: Sequence[Operation], approximation: _Approximation) -> None:
         for op in ops:
             _expand_within(op, approximation.formula, approximation.domain)
         return
-    sums = [user for op in ops if approximation is _FITTED["exp"] and (user := _sum_with_one(op))]
-    adds_one = len(sums) == len(ops)
-    values = _emit(Builder.at(ops[0]), approximations.one_plus_exp if adds_one else approximation.formula, ops)
-    for op, value in zip(sums if adds_one else ops, values):
+    sums = [user for op in ops if approximation is _FITTED[Op.EXP] and (user := _sum_with_one(op))]
+    if len(sums) == len(ops):
+        for op, total, value in zip(ops, sums, _emit(Builder.at(ops[0]), approximations.one_plus_exp, ops)):
+            replace(total, [value])
+            erase(op)
+        return
+    for op, value in zip(ops, _emit(Builder.at(ops[0]), approximation.formula, ops)):
         replace(op, [value])
-    for op in ops if adds_one else ():
-        erase(op)
 
 
 def _continues(run: Sequence[Operation], op: Operation) -> bool:
+    """Whether it directly follows a run of operations and needs none of them, so their steps can be interleaved."""
     is_alike = op.prev_op is run[-1] and op.result_types == run[-1].result_types
     return is_alike and not any(operand.owner in run for operand in op.operands)
 
@@ -128,7 +152,21 @@ def _continues(run: Sequence[Operation], op: Operation) -> bool:
 class ApproximateMath(ModulePass):
     """Writes `exp`, `log`, `sin` and their like as polynomials. LLVM would call the C library for each lane.
 
-    A float64 scalar keeps the library's function, and so gives what Python's `math` does.
+    A float64 scalar keeps the library's function, and so gives what Python's `math` does. Where a polynomial
+    holds only for some arguments, a test chooses between the two:
+
+        %y = math.sin %x : vector<8xf32>
+
+    becomes
+
+        %is_moderate = vector.reduction <and>, %lane_is_moderate : vector<8xi1> into i1
+        %y = scf.if %is_moderate -> (vector<8xf32>) {
+          ...
+          scf.yield %polynomial : vector<8xf32>
+        } else {
+          %exact = math.sin %x : vector<8xf32>
+          scf.yield %exact : vector<8xf32>
+        }
     """
 
     name = "approximate-math"

@@ -20,6 +20,8 @@ _EXP = (1.0, 0.999999702, 0.499991506, 0.166676372, 0.0418979749, 0.00829030573)
 _EXPM1 = (0.693147182, 0.240226492, 0.0555035733, 0.00961823761, 0.00133907469, 0.000154035122)
 """(2^r - 1) / r, for |r| <= 1/2."""
 _BIAS = 127
+_SQRT_HALF_BITS = 0x3F3504F3
+"""Taking these from the bits of a float32 leaves the exponent for which its mantissa lies around 1."""
 
 
 def _exp_parts(x: Expr, bias: int, factor: int = 1) -> tuple[Expr, Expr]:
@@ -36,7 +38,7 @@ def exp(x: Expr) -> Expr:
 
 
 def one_plus_exp(x: Expr) -> Expr:
-    """The heart of the logistic function, in which tiny terms are lost anyway."""
+    """The denominator of the logistic function. Adding 1 loses tiny powers anyway, so one factor is enough."""
     rest, bits = _exp_parts(minimum(maximum(x, -87.0), 89.0), _BIAS - 1, factor=2)
     return fma(rest, FloatFormat(x).power_of_two(bits), 1.0)
 
@@ -71,7 +73,7 @@ _LOG = (
 def log(x: Expr) -> Expr:
     is_subnormal = x < 2.0**-126
     bits = bitcast(select(is_subnormal, x * 2.0**23, x), INT32)
-    exponent = (bits - 0x3F3504F3) >> 23
+    exponent = (bits - _SQRT_HALF_BITS) >> 23
     f = bitcast(bits - (exponent << 23), FLOAT32) - 1
     n = cast(exponent, FLOAT32) - select(is_subnormal, cast(23, FLOAT32), 0)
     result = fma(n, _LN2_HIGH, fma(n, _LN2_LOW, fma(f * f, polynomial(f, _LOG), f)))

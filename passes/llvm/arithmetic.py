@@ -6,156 +6,193 @@ import math
 from collections.abc import Sequence
 
 from xdsl.dialects import arith, llvm
-from xdsl.dialects.builtin import i1, i64
+from xdsl.dialects.builtin import FloatAttr, IntegerAttr, i1, i64
 from xdsl.ir import Operation, SSAValue
 
 from tensorscript.dialects import dtypes, kernel
 from tensorscript.dialects.dtypes import DType
-from tensorscript.dialects.llvm import FLOAT_PREDICATES, INTEGER_PREDICATES
+from tensorscript.dialects.errors import CompileError
+from tensorscript.dialects.formula import Op
+from tensorscript.dialects.llvm import FLOAT_PREDICATES, INTEGER_PREDICATES, WORD_BYTES
 from tensorscript.passes import scalars
-from tensorscript.passes.llvm.converter import Converter, converts, lanes_like, llvm_type
+from tensorscript.passes.llvm.converter import Converter, Rules, lanes_like, llvm_type
 from tensorscript.passes.llvm.dot_products import dot4
 
-_FLOAT_INSTRUCTIONS = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv", "rem": "frem"}
+RULES = Rules[Converter]()
+
+_FLOAT_INSTRUCTIONS = {Op.ADD: "fadd", Op.SUB: "fsub", Op.MUL: "fmul", Op.DIV: "fdiv", Op.REM: "frem"}
+_FLOAT_COMPARISONS = {Op.LT: "olt", Op.LE: "ole", Op.EQ: "oeq"}
 _FLOAT_INTRINSICS = {
-    "abs": "fabs",
-    "fma": "fmuladd",
-    **{n: n for n in ("sqrt", "floor", "ceil", "trunc", "roundeven", "copysign")},
+    Op.ABS: "fabs",
+    Op.FMA: "fmuladd",
+    **{same: same.value for same in (Op.SQRT, Op.FLOOR, Op.CEIL, Op.TRUNC, Op.ROUNDEVEN, Op.COPYSIGN)},
 }
+_OVERFLOW_INTRINSICS = {
+    Op.ADD_OVERFLOWS: "sadd.with.overflow",
+    Op.SUB_OVERFLOWS: "ssub.with.overflow",
+    Op.MUL_OVERFLOWS: "smul.with.overflow",
+}
+_QUOTIENTS = (Op.UDIV, Op.FLOORDIV, Op.TRUNCDIV)
 
 
-def _by_lane(c: Converter, callee: str, operands: Sequence[SSAValue]) -> SSAValue:
+def _by_lane(code: Converter, callee: str, operands: Sequence[SSAValue]) -> SSAValue:
     """Call a scalar function, in a loop over the lanes if there are any."""
     type_, lanes = operands[0].type, kernel.lanes_of(operands[0].type)
     if lanes is None:
-        return c.call(callee, operands, type_).results[0]
+        return code.call(callee, operands, type_).results[0]
     element = kernel.element_of(type_)
-    arrays = [c.entry.alloca(8 * lanes) for _ in operands]
+    arrays = [code.entry.alloca(WORD_BYTES * lanes) for _ in operands]
     for operand, array in zip(operands, arrays):
-        c.store(operand, array)
-    done, turn = c.new_block(), c.new_block(i64)
-    c.jump(turn, [c.constant(0)])
-    c.block = turn
-    places = [c.offset(array, turn.args[0], element) for array in arrays]
-    c.store(c.call(callee, [c.load(place, element) for place in places], element).results[0], places[0])
-    following = c.binary("add", turn.args[0], 1)
-    c.branch(c.compare("slt", following, lanes), turn, done, [following], [])
-    c.block = done
-    return c.load(arrays[0], type_)
+        code.store(operand, array)
+    done, iteration = code.new_block(), code.new_block(i64)
+    code.jump(iteration, [code.constant(0)])
+    code.block = iteration
+    places = [code.offset(array, iteration.args[0], element) for array in arrays]
+    code.store(code.call(callee, [code.load(place, element) for place in places], element).results[0], places[0])
+    following = code.binary("add", iteration.args[0], 1)
+    code.branch(code.compare("slt", following, lanes), iteration, done, [following], [])
+    code.block = done
+    return code.load(arrays[0], type_)
 
 
-def _float_extreme(c: Converter, name: str, a: SSAValue, b: SSAValue) -> SSAValue:
+def _float_extreme(code: Converter, function: Op, a: SSAValue, b: SSAValue) -> SSAValue:
     """Written so that x86 needs one instruction where a bound is constant, as in ReLU."""
-    beyond = "ogt" if name == "maximum" else "olt"
-    if a in c.known and not math.isnan(c.known[a]):
+    beyond = "ogt" if function is Op.MAXIMUM else "olt"
+    if a in code.known and not math.isnan(code.known[a]):
         a, b = b, a
-    picked = c.select(c.compare(beyond, b, a), b, a)
-    return picked if b in c.known and not math.isnan(c.known[b]) else c.select(c.compare("uno", b, b), b, picked)
+    picked = code.select(code.compare(beyond, b, a), b, a)
+    if b in code.known and not math.isnan(code.known[b]):
+        return picked
+    return code.select(code.compare("uno", b, b), b, picked)
 
 
-def _on_floats(c: Converter, name: str, dtype: DType, operands: Sequence[SSAValue]) -> SSAValue:
+def _on_floats(code: Converter, function: Op, dtype: DType, operands: Sequence[SSAValue]) -> SSAValue:
     a, b = operands[0], operands[-1]
-    if name in ("lt", "le", "eq"):
-        return c.compare(f"o{name}", a, b)
-    if name in ("maximum", "minimum"):
-        return _float_extreme(c, name, a, b)
-    if name in _FLOAT_INSTRUCTIONS:
-        return c.binary(_FLOAT_INSTRUCTIONS[name], a, b)
-    if name in _FLOAT_INTRINSICS:
-        return c.intrinsic(_FLOAT_INTRINSICS[name], operands, a.type).results[0]
-    return (
-        c.value(llvm.FNegOp, [a], a.type) if name == "neg" else _by_lane(c, name + "f" * (dtype.bits == 32), operands)
-    )
+    if function in _FLOAT_INSTRUCTIONS:
+        return code.binary(_FLOAT_INSTRUCTIONS[function], a, b)
+    if function in _FLOAT_INTRINSICS:
+        return code.intrinsic(_FLOAT_INTRINSICS[function], operands, a.type).results[0]
+    if function in _FLOAT_COMPARISONS:
+        return code.compare(_FLOAT_COMPARISONS[function], a, b)
+    if function in (Op.MAXIMUM, Op.MINIMUM):
+        return _float_extreme(code, function, a, b)
+    if function is Op.NEG:
+        return code.value(llvm.FNegOp, [a], a.type)
+    in_c_library = f"{function}f" if dtype is dtypes.FLOAT32 else function.value
+    return _by_lane(code, in_c_library, operands)
 
 
-def _divide(c: Converter, name: str, is_signed: bool, a: SSAValue, b: SSAValue) -> SSAValue:
-    """Never traps: a divisor of 0, or one that would overflow, is replaced."""
-    one, is_quotient = c.constant(1, b.type), name in ("udiv", "floordiv", "truncdiv")
-    is_safe = c.known.get(b, 0) > 0
-    if not is_signed:
-        divisor = b if is_safe else c.intrinsic("umax", (b, one), b.type).results[0]
-        result = c.binary("udiv" if is_quotient else "urem", a, divisor)
-        # LLVM would recompute addresses from such a division inside inner loops, and then not dare to hoist them.
-        return result if is_safe else c.convert("freeze", result, result.type)
-    divisor = b if is_safe else c.select(c.compare("ule", c.binary("add", b, 1), 1), one, b)
-    quotient, rest = c.binary("sdiv", a, divisor), c.binary("srem", a, divisor)
+def _divide_unsigned(code: Converter, function: Op, a: SSAValue, b: SSAValue) -> SSAValue:
+    """Never traps: a divisor of 0 is replaced by 1."""
+    instruction = "udiv" if function in _QUOTIENTS else "urem"
+    if code.known.get(b, 0) > 0:
+        return code.binary(instruction, a, b)
+    divisor = code.intrinsic("umax", (b, code.constant(1, b.type)), b.type).results[0]
+    # LLVM would recompute addresses from such a division inside inner loops, and then not dare to hoist them.
+    return code.freeze(code.binary(instruction, a, divisor))
+
+
+def _divide_signed(code: Converter, function: Op, a: SSAValue, b: SSAValue) -> SSAValue:
+    """Never traps: a divisor of 0, or of -1, which can overflow, is replaced by 1."""
+    is_safe = code.known.get(b, 0) > 0
+    divisor = b
     if not is_safe:
-        quotient = c.select(c.compare("eq", b, -1), c.binary("sub", c.constant(0, a.type), a), quotient)
-    if name in ("truncdiv", "rem"):
-        return quotient if is_quotient else rest
-    is_rounded_up = c.binary("and", c.compare("ne", rest, 0), c.compare("slt", c.binary("xor", rest, b), 0))
-    adjusted = c.binary("sub", quotient, 1) if is_quotient else c.binary("add", rest, b)
-    return c.select(is_rounded_up, adjusted, quotient if is_quotient else rest)
+        is_zero_or_minus_one = code.compare("ule", code.binary("add", b, 1), 1)
+        divisor = code.select(is_zero_or_minus_one, code.constant(1, b.type), b)
+    quotient, rest = code.binary("sdiv", a, divisor), code.binary("srem", a, divisor)
+    if not is_safe:
+        quotient = code.select(code.compare("eq", b, -1), code.binary("sub", code.constant(0, a.type), a), quotient)
+    if function in (Op.TRUNCDIV, Op.REM):
+        return quotient if function is Op.TRUNCDIV else rest
+    # LLVM rounds towards zero, and Python down: -7 / 2 is -3 with a rest of -1, and must become -4 with a rest of 1.
+    is_inexact = code.compare("ne", rest, 0)
+    is_rounded_up = code.binary("and", is_inexact, code.compare("slt", code.binary("xor", rest, b), 0))
+    if function is Op.FLOORDIV:
+        return code.select(is_rounded_up, code.binary("sub", quotient, 1), quotient)
+    return code.select(is_rounded_up, code.binary("add", rest, b), rest)
 
 
-def _shift(c: Converter, name: str, dtype: DType, a: SSAValue, b: SSAValue) -> SSAValue:
-    instruction = "shl" if name == "shl" else "ashr" if dtype.is_signed else "lshr"
-    if 0 <= c.known.get(b, -1) < dtype.bits:
-        return c.binary(instruction, a, b)
-    beyond = c.binary("ashr", a, dtype.bits - 1) if instruction == "ashr" else c.constant(0, a.type)
-    return c.select(c.compare("ult", b, dtype.bits), c.binary(instruction, a, b), beyond)
+def _shift(code: Converter, instruction: str, dtype: DType, a: SSAValue, b: SSAValue) -> SSAValue:
+    """A count beyond the width shifts everything out, where LLVM's instruction would give poison."""
+    if 0 <= code.known.get(b, -1) < dtype.bits:
+        return code.binary(instruction, a, b)
+    beyond = code.binary("ashr", a, dtype.bits - 1) if instruction == "ashr" else code.constant(0, a.type)
+    return code.select(code.compare("ult", b, dtype.bits), code.binary(instruction, a, b), beyond)
 
 
-def _power(c: Converter, dtype: DType, a: SSAValue, b: SSAValue) -> SSAValue:
-    wide = [c.convert("sext" if dtype.is_signed else "zext", value, lanes_like(a, i64)) for value in (a, b)]
-    return c.convert("trunc", _by_lane(c, "ts.numerals.power", wide), a.type)
+def _power(code: Converter, dtype: DType, a: SSAValue, b: SSAValue) -> SSAValue:
+    wide = [code.convert("sext" if dtype.is_signed else "zext", value, lanes_like(a, i64)) for value in (a, b)]
+    return code.convert("trunc", _by_lane(code, "ts.numerals.power", wide), a.type)
 
 
-def _on_integers(c: Converter, name: str, dtype: DType, operands: Sequence[SSAValue]) -> SSAValue:
+def _on_integers(code: Converter, function: Op, dtype: DType, operands: Sequence[SSAValue]) -> SSAValue:
     a, b, sign = operands[0], operands[-1], "s" if dtype.is_signed else "u"
-    match name:
-        case "lt" | "eq":
-            return c.compare("eq" if name == "eq" else f"{sign}lt", a, b)
-        case "maximum" | "minimum":
-            return c.intrinsic(sign + name[:3], operands, a.type).results[0]
-        case "neg":
-            return c.binary("sub", c.constant(0, a.type), a)
-        case "abs":
-            return c.intrinsic("abs", (a, c.constant(0, i1)), a.type).results[0] if dtype.is_signed else a
-        case "not":
-            return c.binary("xor", a, -1)
-        case "udiv" | "urem" | "floordiv" | "mod" | "truncdiv" | "rem":
-            return _divide(c, name, dtype.is_signed and name[0] != "u", a, b)
-        case "shl" | "shr":
-            return _shift(c, name, dtype, a, b)
-        case "dot4":
-            return dot4(c, *operands)
-        case "pow":
-            return _power(c, dtype, a, b)
-        case "add_overflows" | "sub_overflows" | "mul_overflows":
+    match function:
+        case Op.ADD | Op.SUB | Op.MUL | Op.AND | Op.OR | Op.XOR:
+            return code.binary(function.value, a, b)
+        case Op.EQ:
+            return code.compare("eq", a, b)
+        case Op.LT:
+            return code.compare(f"{sign}lt", a, b)
+        case Op.MAXIMUM:
+            return code.intrinsic(f"{sign}max", operands, a.type).results[0]
+        case Op.MINIMUM:
+            return code.intrinsic(f"{sign}min", operands, a.type).results[0]
+        case Op.NEG:
+            return code.binary("sub", code.constant(0, a.type), a)
+        case Op.ABS:
+            return code.intrinsic("abs", (a, code.constant(0, i1)), a.type).results[0] if dtype.is_signed else a
+        case Op.NOT:
+            return code.binary("xor", a, -1)
+        case Op.FLOORDIV | Op.MOD | Op.TRUNCDIV | Op.REM if dtype.is_signed:
+            return _divide_signed(code, function, a, b)
+        case Op.FLOORDIV | Op.MOD | Op.TRUNCDIV | Op.REM | Op.UDIV | Op.UREM:
+            return _divide_unsigned(code, function, a, b)
+        case Op.SHL:
+            return _shift(code, "shl", dtype, a, b)
+        case Op.SHR:
+            return _shift(code, "ashr" if dtype.is_signed else "lshr", dtype, a, b)
+        case Op.DOT4:
+            return dot4(code, *operands)
+        case Op.POW:
+            return _power(code, dtype, a, b)
+        case Op.ADD_OVERFLOWS | Op.SUB_OVERFLOWS | Op.MUL_OVERFLOWS:
             pair = llvm.LLVMStructType.from_type_list([a.type, i1])
-            return c.field(c.intrinsic(f"s{name[:3]}.with.overflow", operands, pair).results[0], 1, i1)
-    return c.binary(name, a, b)
+            return code.field(code.intrinsic(_OVERFLOW_INTRINSICS[function], operands, pair).results[0], 1, i1)
+    raise CompileError(f"'{function}' of integers cannot be converted to the llvm dialect")
 
 
-def apply_function(c: Converter, name: str, dtype: DType, operands: Sequence[SSAValue]) -> SSAValue:
-    return (_on_floats if dtype.is_floating_point else _on_integers)(c, name, dtype, operands)
+def _apply_function(code: Converter, function: Op, dtype: DType, operands: Sequence[SSAValue]) -> SSAValue:
+    if dtype.is_floating_point:
+        return _on_floats(code, function, dtype, operands)
+    return _on_integers(code, function, dtype, operands)
 
 
-@converts(*scalars.FUNCTION_OF)
-def _standard(c: Converter, op: Operation, operands: list[SSAValue]) -> SSAValue:
-    return apply_function(
-        c, scalars.FUNCTION_OF[type(op)], dtypes.from_ir_type(kernel.element_of(op.results[0].type)), operands
-    )
+@RULES.converts(*scalars.FUNCTION_OF)
+def _standard(code: Converter, op: Operation, operands: list[SSAValue]) -> SSAValue:
+    dtype = dtypes.from_ir_type(kernel.element_of(op.results[0].type))
+    return _apply_function(code, scalars.FUNCTION_OF[type(op)], dtype, operands)
 
 
-@converts(kernel.ApplyOp)
-def _apply(c: Converter, op: kernel.ApplyOp, operands: list[SSAValue]) -> SSAValue:
-    return apply_function(c, op.function.data, op.dtype.data, operands)
+@RULES.converts(kernel.ApplyOp)
+def _apply(code: Converter, op: kernel.ApplyOp, operands: list[SSAValue]) -> SSAValue:
+    return _apply_function(code, op.function.data, op.dtype.data, operands)
 
 
-@converts(arith.ConstantOp)
-def _constant(c: Converter, op: arith.ConstantOp, operands: list[SSAValue]) -> SSAValue:
-    return c.constant(op.value.value.data, llvm_type(op.result.type))  # type: ignore[union-attr]
+@RULES.converts(arith.ConstantOp)
+def _constant(code: Converter, op: arith.ConstantOp, operands: list[SSAValue]) -> SSAValue:
+    if not isinstance(op.value, IntegerAttr | FloatAttr):
+        raise CompileError(f"only a scalar arith.constant can be converted to the llvm dialect, not {op.value}")
+    return code.constant(op.value.value.data, llvm_type(op.result.type))
 
 
-@converts(arith.CmpiOp, arith.CmpfOp)
-def _compare(c: Converter, op: Operation, operands: list[SSAValue]) -> SSAValue:
+@RULES.converts(arith.CmpiOp, arith.CmpfOp)
+def _compare(code: Converter, op: Operation, operands: list[SSAValue]) -> SSAValue:
     assert isinstance(op, arith.CmpiOp | arith.CmpfOp)
     predicates = INTEGER_PREDICATES if isinstance(op, arith.CmpiOp) else FLOAT_PREDICATES
-    return c.compare(predicates[op.predicate.value.data], *operands)
+    return code.compare(predicates[op.predicate.value.data], *operands)
 
 
-@converts(arith.SelectOp, kernel.SelectOp)
-def _select(c: Converter, op: Operation, operands: list[SSAValue]) -> SSAValue:
-    return c.select(*operands)
+@RULES.converts(arith.SelectOp, kernel.SelectOp)
+def _select(code: Converter, op: Operation, operands: list[SSAValue]) -> SSAValue:
+    return code.select(*operands)

@@ -13,23 +13,35 @@ from tensorscript.dialects import rt
 from tensorscript.dialects.interface import extend_interface
 from tensorscript.dialects.target import target_of
 from tensorscript.passes.analysis.functions import host_blocks, host_functions, kernel_functions
-from tensorscript.passes.llvm import arithmetic, casts, memory, vectors  # noqa: F401 (they register their handlers)
-from tensorscript.passes.llvm.control import convert_kernel
+from tensorscript.passes.llvm import arithmetic, casts, control, memory, vectors
 from tensorscript.passes.llvm.converter import Output
 from tensorscript.passes.llvm.host import convert_host
+
+_RULES = {**arithmetic.RULES, **casts.RULES, **control.RULES, **memory.RULES, **vectors.RULES}
+"""Those for any function. Host functions have more, in `host`."""
 
 
 @dataclass(frozen=True)
 class ConvertToLlvm(ModulePass):
     """Converts every function to the `llvm` dialect, and numbers the slots.
 
-    The interface lists them: first those that change from call to call, then the constants.
+    The interface lists the slots: first those that change from call to call, then the constants. A memref becomes a
+    bare pointer, and structured control flow becomes branches. In a kernel,
+
+        %x = memref.load %source[%i] : memref<?xf32>
+        %y = arith.mulf %x, %x : f32
+
+    becomes
+
+        %address = llvm.getelementptr %source[%i] : (!llvm.ptr, i64) -> !llvm.ptr, f32
+        %x = llvm.load %address {alignment = 1 : i64} : !llvm.ptr -> f32
+        %y = llvm.fmul %x, %x : f32
     """
 
     name = "convert-to-llvm"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        output = Output(target_of(op))
+        output = Output(target_of(op), _RULES)
         users = [
             inner
             for block in host_blocks(op)
@@ -43,7 +55,7 @@ class ConvertToLlvm(ModulePass):
         for function in host_functions(op):
             convert_host(output, function)
         for function in kernel_functions(op):
-            convert_kernel(output, function)
+            control.convert_kernel(output, function)
         op.detach_region(op.body)
         op.add_region(Region(Block(output.ops + output.declarations())))
         extend_interface(op, slots=tuple(changing), constants=tuple(constants))

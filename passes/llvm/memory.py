@@ -12,7 +12,13 @@ from xdsl.ir import Attribute, Operation, SSAValue
 from tensorscript.dialects import abi, dtypes, kernel
 from tensorscript.dialects.ir.attributes import number_in
 from tensorscript.dialects.routines import Routine
-from tensorscript.passes.llvm.converter import Converter, converts, llvm_type
+from tensorscript.passes.llvm.converter import Converter, Rules, llvm_type
+
+RULES = Rules[Converter]()
+
+_PREFETCH_FOR_READING, _PREFETCH_DATA = 0, 1
+_LOCALITY = {1: 3, 2: 2, 3: 1}
+"""How `llvm.prefetch` names each level of the cache."""
 
 
 def _element(memory: SSAValue) -> Attribute:
@@ -21,76 +27,85 @@ def _element(memory: SSAValue) -> Attribute:
     return element
 
 
-def _address(c: Converter, memory: SSAValue, index: SSAValue) -> SSAValue:
-    pointer = c.values[memory]
-    is_start = c.known.get(index) == 0 and kernel.lanes_of(index.type) is None
-    return pointer if is_start else c.offset(pointer, index, llvm_type(_element(memory)))
+def _address(code: Converter, memory: SSAValue, index: SSAValue) -> SSAValue:
+    """The address of an element, from two values of the old function."""
+    pointer, index = code.values[memory], code.values[index]
+    is_start = code.known.get(index) == 0 and kernel.lanes_of(index.type) is None
+    return pointer if is_start else code.offset(pointer, index, llvm_type(_element(memory)))
 
 
-@converts(kernel.OffsetOp)
-def _offset(c: Converter, op: kernel.OffsetOp, operands: list[SSAValue]) -> SSAValue:
-    return _address(c, op.source, operands[1])
+def _itemsize(memory: SSAValue) -> int:
+    return dtypes.from_ir_type(_element(memory)).itemsize
 
 
-@converts(memref.LoadOp, vector.LoadOp)
-def _load(c: Converter, op: Operation, operands: list[SSAValue]) -> SSAValue:
-    return c.load(_address(c, op.operands[0], operands[1]), llvm_type(op.results[0].type))
+@RULES.converts(kernel.OffsetOp)
+def _offset(code: Converter, op: kernel.OffsetOp, operands: list[SSAValue]) -> SSAValue:
+    return _address(code, op.source, op.offset)
 
 
-@converts(memref.StoreOp, vector.StoreOp)
-def _store(c: Converter, op: Operation, operands: list[SSAValue]) -> None:
-    c.store(operands[0], _address(c, op.operands[1], operands[2]))
+@RULES.converts(memref.LoadOp, vector.LoadOp)
+def _load(code: Converter, op: Operation, operands: list[SSAValue]) -> SSAValue:
+    memory, index = op.operands
+    return code.load(_address(code, memory, index), llvm_type(op.results[0].type))
 
 
-@converts(vector.MaskedLoadOp, kernel.GatherOp)
-def _masked_load(c: Converter, op: Operation, operands: list[SSAValue]) -> SSAValue:
+@RULES.converts(memref.StoreOp, vector.StoreOp)
+def _store(code: Converter, op: Operation, operands: list[SSAValue]) -> None:
+    value, memory, index = op.operands
+    code.store(code.values[value], _address(code, memory, index))
+
+
+@RULES.converts(vector.MaskedLoadOp, kernel.GatherOp)
+def _masked_load(code: Converter, op: Operation, operands: list[SSAValue]) -> SSAValue:
+    (memory, index, _, _), (_, _, mask, other) = op.operands, operands
     name = "masked.gather" if isinstance(op, kernel.GatherOp) else "masked.load"
-    return c.intrinsic(name, (_address(c, op.operands[0], operands[1]), *operands[2:]), operands[3].type).results[0]
+    return code.intrinsic(name, (_address(code, memory, index), mask, other), other.type).results[0]
 
 
-@converts(vector.MaskedStoreOp, kernel.ScatterOp)
-def _masked_store(c: Converter, op: Operation, operands: list[SSAValue]) -> None:
+@RULES.converts(vector.MaskedStoreOp, kernel.ScatterOp)
+def _masked_store(code: Converter, op: Operation, operands: list[SSAValue]) -> None:
+    (memory, index, _, _), (_, _, mask, values) = op.operands, operands
     name = "masked.scatter" if isinstance(op, kernel.ScatterOp) else "masked.store"
-    c.intrinsic(name, (operands[3], _address(c, op.operands[0], operands[1]), operands[2]))
+    code.intrinsic(name, (values, _address(code, memory, index), mask))
 
 
-@converts(kernel.CheckOp)
-def _check(c: Converter, op: kernel.CheckOp, operands: list[SSAValue]) -> SSAValue:
-    (memory, offset, start, end), itemsize = operands, dtypes.from_ir_type(_element(op.source)).itemsize
-    arguments = (memory, c.binary("mul", offset, itemsize), c.constant(number_in(op.count) * itemsize), start, end)
-    return c.runtime(Routine.CHECKS_ACCESS, arguments, memory.type)  # type: ignore[no-any-return]
+@RULES.converts(kernel.CheckOp)
+def _check(code: Converter, op: kernel.CheckOp, operands: list[SSAValue]) -> SSAValue:
+    (memory, offset, start, end), itemsize = operands, _itemsize(op.source)
+    first_byte, size = code.binary("mul", offset, itemsize), code.constant(number_in(op.count) * itemsize)
+    return code.runtime_value(Routine.CHECKS_ACCESS, (memory, first_byte, size, start, end), memory.type)
 
 
-@converts(kernel.CheckLanesOp)
-def _check_lanes(c: Converter, op: kernel.CheckLanesOp, operands: list[SSAValue]) -> SSAValue:
-    (memory, offsets, mask), lanes = operands[:3], kernel.lanes_of(op.mask.type) or 1
+@RULES.converts(kernel.CheckLanesOp)
+def _check_lanes(code: Converter, op: kernel.CheckLanesOp, operands: list[SSAValue]) -> SSAValue:
+    (memory, offsets, mask, *bounds), lanes = operands, kernel.lanes_of(op.mask.type) or 1
     if kernel.lanes_of(offsets.type) is None:
-        offsets = c.binary("add", c.splat(offsets, lanes), c.counting(i64, lanes))
-    base, start, end = (c.splat(c.convert("ptrtoint", pointer, i64), lanes) for pointer in (memory, *operands[3:]))
-    addresses = c.binary("add", base, c.binary("mul", offsets, dtypes.from_ir_type(_element(op.source)).itemsize))
-    is_outside = c.binary("or", c.compare("ult", addresses, start), c.compare("uge", addresses, end))
-    faulty = c.binary("and", mask, is_outside)
-    c.runtime(Routine.CHECKS_FLAG_FAULT, c.intrinsic("vector.reduce.or", [faulty], i1).results)
-    return c.binary("xor", mask, faulty)
+        offsets = code.binary("add", code.splat(offsets, lanes), code.counting(i64, lanes))
+    base, start, end = (code.splat(code.convert("ptrtoint", pointer, i64), lanes) for pointer in (memory, *bounds))
+    addresses = code.binary("add", base, code.binary("mul", offsets, _itemsize(op.source)))
+    is_outside = code.binary("or", code.compare("ult", addresses, start), code.compare("uge", addresses, end))
+    faulty = code.binary("and", mask, is_outside)
+    code.runtime(Routine.CHECKS_FLAG_FAULT, code.intrinsic("vector.reduce.or", [faulty], i1).results)
+    return code.binary("xor", mask, faulty)
 
 
-@converts(kernel.PrefetchOp)
-def _prefetch(c: Converter, op: kernel.PrefetchOp, operands: list[SSAValue]) -> None:
-    for_reading, locality, of_data = (c.constant(number, i32) for number in (0, 4 - number_in(op.level), 1))
-    c.intrinsic("prefetch", (_address(c, op.source, operands[1]), for_reading, locality, of_data))
+@RULES.converts(kernel.PrefetchOp)
+def _prefetch(code: Converter, op: kernel.PrefetchOp, operands: list[SSAValue]) -> None:
+    options = (_PREFETCH_FOR_READING, _LOCALITY[number_in(op.level)], _PREFETCH_DATA)
+    code.intrinsic("prefetch", (_address(code, op.source, op.offset), *(code.constant(n, i32) for n in options)))
 
 
-@converts(kernel.FilledOp)
-def _filled(c: Converter, op: kernel.FilledOp, operands: list[SSAValue]) -> SSAValue:
+@RULES.converts(kernel.FilledOp)
+def _filled(code: Converter, op: kernel.FilledOp, operands: list[SSAValue]) -> SSAValue:
     dtype, value = dtypes.from_ir_type(_element(op.result)), op.value.data
     if value == 0 or not dtype.is_floating_point:
         content = (int(value) % (1 << 8 * dtype.itemsize)).to_bytes(dtype.itemsize, "little")
     else:
         content = np.array(value, dtype.name).tobytes()
-    return c.data(content, number_in(op.count))
+    return code.data(content, number_in(op.count))
 
 
-@converts(memref.AllocaOp)
-def _alloca(c: Converter, op: memref.AllocaOp, operands: list[SSAValue]) -> SSAValue:
-    size = math.prod(op.memref.type.get_shape()) * dtypes.from_ir_type(_element(op.memref)).itemsize
-    return c.entry.alloca(size, abi.ALIGNMENT)
+@RULES.converts(memref.AllocaOp)
+def _alloca(code: Converter, op: memref.AllocaOp, operands: list[SSAValue]) -> SSAValue:
+    size = math.prod(op.memref.type.get_shape()) * _itemsize(op.memref)
+    return code.entry.alloca(size, abi.ALIGNMENT)

@@ -15,6 +15,8 @@ _LN10 = Fraction("2.302585092994045684017991454684364207601101488628772976033328
 
 
 class FloatFormat:
+    """The layout of the bits of a float32 or a float64, and the tricks that rest on it."""
+
     def __init__(self, x: Expr) -> None:
         self.dtype, self.is_single = x.dtype, x.dtype is FLOAT32
         self.bits, self.fraction, self.bias = (INT32, 23, 127) if self.is_single else (INT64, 52, 1023)
@@ -23,12 +25,17 @@ class FloatFormat:
         return range(single if self.is_single else double)
 
     def nearest(self, x: Expr, factor: Expr | float, bias: int = 0) -> tuple[Expr, Expr]:
-        """The integer nearest to a product, and bits whose lowest hold it plus `bias`."""
+        """The integer nearest to a product, and bits whose lowest hold it plus `bias`.
+
+        Floats near 1.5 * 2^23 are 1 apart in float32, so adding that number rounds: 2.7 gives 12582915, which is it
+        plus 3, and whose lowest bits are 3.
+        """
         rounding = 1.5 * 2**self.fraction + bias
         shifted = fma(x, factor, rounding)
         return shifted - rounding, bitcast(shifted, self.bits)
 
     def less_multiple(self, x: Expr, n: Expr, unit: Fraction, parts: int) -> Expr:
+        """x - n * unit. The unit is taken in several parts, each with what rounding the earlier ones lost."""
         for _ in range(parts):
             part = const(float(unit), self.dtype).data
             x, unit = fma(n, -part, x), unit - Fraction(part)

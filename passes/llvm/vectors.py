@@ -9,8 +9,12 @@ from xdsl.ir import SSAValue
 
 from tensorscript.dialects import kernel
 from tensorscript.dialects.kernel import vector_type
-from tensorscript.passes.llvm.converter import Converter, converts, llvm_type
+from tensorscript.passes.llvm.converter import Converter, Rules, llvm_type
 
+RULES = Rules[Converter]()
+
+_WIDEST_MASK = 64
+"""LLVM reduces a mask by comparing it as one integer, and for x86 aborts on a wider one."""
 _REDUCTIONS = {
     "maxsi": "smax",
     "minsi": "smin",
@@ -21,44 +25,42 @@ _REDUCTIONS = {
 }
 
 
-@converts(vector.BroadcastOp)
-def _broadcast(c: Converter, op: vector.BroadcastOp, operands: list[SSAValue]) -> SSAValue:
-    type_ = llvm_type(op.results[0].type)
-    return (
-        c.constant(c.known[operands[0]], type_)
-        if operands[0] in c.known
-        else c.splat(operands[0], kernel.lanes_of(type_) or 1)
-    )
+@RULES.converts(vector.BroadcastOp)
+def _broadcast(code: Converter, op: vector.BroadcastOp, operands: list[SSAValue]) -> SSAValue:
+    (value,), type_ = operands, llvm_type(op.results[0].type)
+    if value in code.known:
+        return code.constant(code.known[value], type_)
+    return code.splat(value, kernel.lanes_of(type_) or 1)
 
 
-@converts(vector.ShuffleOp)
-def _shuffle(c: Converter, op: vector.ShuffleOp, operands: list[SSAValue]) -> SSAValue:
-    return c.shuffle(operands[0], operands[1], op.mask.get_values())
+@RULES.converts(vector.ShuffleOp)
+def _shuffle(code: Converter, op: vector.ShuffleOp, operands: list[SSAValue]) -> SSAValue:
+    first, second = operands
+    return code.shuffle(first, second, op.mask.get_values())
 
 
-@converts(kernel.StepOp)
-def _step(c: Converter, op: kernel.StepOp, operands: list[SSAValue]) -> SSAValue:
-    return c.counting(i64, kernel.lanes_of(op.result.type) or 1)
+@RULES.converts(kernel.StepOp)
+def _step(code: Converter, op: kernel.StepOp, operands: list[SSAValue]) -> SSAValue:
+    return code.counting(i64, kernel.lanes_of(op.result.type) or 1)
 
 
-@converts(vector.CreateMaskOp)
-def _create_mask(c: Converter, op: vector.CreateMaskOp, operands: list[SSAValue]) -> SSAValue:
+@RULES.converts(vector.CreateMaskOp)
+def _create_mask(code: Converter, op: vector.CreateMaskOp, operands: list[SSAValue]) -> SSAValue:
     lanes, count = kernel.lanes_of(op.results[0].type) or 1, operands[0]
     for name, bound in (("smax", 0), ("smin", lanes)):
-        count = c.intrinsic(name, (count, c.constant(bound)), i64).results[0]
-    return c.compare("slt", c.counting(i32, lanes), c.splat(c.convert("trunc", count, i32), lanes))
+        count = code.intrinsic(name, (count, code.constant(bound)), i64).results[0]
+    return code.compare("slt", code.counting(i32, lanes), code.splat(code.convert("trunc", count, i32), lanes))
 
 
-@converts(vector.ReductionOp)
-def _reduction(c: Converter, op: vector.ReductionOp, operands: list[SSAValue]) -> SSAValue:
+@RULES.converts(vector.ReductionOp)
+def _reduction(code: Converter, op: vector.ReductionOp, operands: list[SSAValue]) -> SSAValue:
     kind, element = op.kind.data.value, llvm_type(op.results[0].type)
-    if element == i1 and (lanes := kernel.lanes_of(operands[0].type) or 1) > 64:
-        # LLVM would compare the mask as one integer of 128 bits or more, and aborts on that for x86.
-        wide = c.convert("zext", operands[0], vector_type(i8, lanes))
-        return c.compare("ne", c.intrinsic(f"vector.reduce.{kind}", [wide], i8).results[0], 0)
+    if element == i1 and (lanes := kernel.lanes_of(operands[0].type) or 1) > _WIDEST_MASK:
+        wide = code.convert("zext", operands[0], vector_type(i8, lanes))
+        return code.compare("ne", code.intrinsic(f"vector.reduce.{kind}", [wide], i8).results[0], 0)
     if isinstance(element, IntegerType) or kind in _REDUCTIONS:
-        return c.intrinsic(f"vector.reduce.{_REDUCTIONS.get(kind, kind)}", operands[:1], element).results[0]
-    start = c.constant(-0.0 if kind == "add" else 1.0, element)
-    call = c.intrinsic(f"vector.reduce.f{kind}", (start, operands[0]), element)
+        return code.intrinsic(f"vector.reduce.{_REDUCTIONS.get(kind, kind)}", operands[:1], element).results[0]
+    start = code.constant(-0.0 if kind == "add" else 1.0, element)
+    call = code.intrinsic(f"vector.reduce.f{kind}", (start, operands[0]), element)
     call.properties["fastmathFlags"] = llvm.FastMathAttr([FastMathFlag.REASSOC])
     return call.results[0]

@@ -1,22 +1,58 @@
 // RUN: tsopt %s -p approximate-math | filecheck %s
 
-// float32 becomes a polynomial; float64 keeps the function of the C library.
-// CHECK-NOT: math.exp %single
-// CHECK:     fma{{.*}}vector<8xf32>
-// CHECK:     math.exp %double : f64
-func.func @f(%single: vector<8xf32>, %double: f64) -> (vector<8xf32>, f64) {
-  %a = math.exp %single : vector<8xf32>
-  %b = math.exp %double : f64
-  func.return %a, %b : vector<8xf32>, f64
-}
-
-// The logistic function adds 1, which a shorter polynomial takes in.
+// exp(x) is 2^n exp(r), where x = n ln 2 + r. The logistic function adds 1, which the last step takes in.
 // CHECK-LABEL: @logistic
-// CHECK-NOT:   arith.addf
-// CHECK:       func.return
+// CHECK:       %[[LEAST:\w+]] = arith.constant -8.700000e+01 : f32
+// CHECK-NEXT:  %[[RAISED:\w+]] = arith.maximumf %x, %[[LEAST]]
+// CHECK-NEXT:  %[[MOST:\w+]] = arith.constant 8.900000e+01 : f32
+// CHECK-NEXT:  %[[X:\w+]] = arith.minimumf %[[RAISED]], %[[MOST]]
+// CHECK-NEXT:  %[[LOG2_E:\w+]] = arith.constant 1.44269502 : f32
+// CHECK-NEXT:  %[[ROUNDING:\w+]] = arith.constant 0x4B40007E : f32
+// CHECK-NEXT:  %[[SHIFTED:\w+]] = math.fma %[[X]], %[[LOG2_E]], %[[ROUNDING]]
+// CHECK-NEXT:  %[[N:\w+]] = arith.subf %[[SHIFTED]], %[[ROUNDING]]
+// CHECK-NEXT:  %[[LOW:\w+]] = arith.constant -1.42860677e-06 : f32
+// CHECK-NEXT:  %[[HIGH:\w+]] = arith.constant -0.693145752 : f32
+// CHECK-NEXT:  %[[ROUGH:\w+]] = math.fma %[[N]], %[[HIGH]], %[[X]]
+// CHECK-NEXT:  %[[R:\w+]] = math.fma %[[N]], %[[LOW]], %[[ROUGH]]
+// CHECK:       %[[TWO:\w+]] = arith.constant 2.000000e+00 : f32
+// CHECK-NEXT:  %[[POLYNOMIAL:\w+]] = math.fma %{{\w+}}, %[[R]], %[[TWO]]
+// CHECK-NEXT:  %[[BITS:\w+]] = kernel.convert "bitcast" (%[[SHIFTED]]) : i32
+// CHECK-NEXT:  %[[FRACTION:\w+]] = arith.constant 23 : i32
+// CHECK-NEXT:  %[[EXPONENT:\w+]] = kernel.apply "shl", "i32" (%[[BITS]], %[[FRACTION]])
+// CHECK-NEXT:  %[[POWER:\w+]] = kernel.convert "bitcast" (%[[EXPONENT]]) : f32
+// CHECK-NEXT:  %[[ONE:\w+]] = arith.constant 1.000000e+00 : f32
+// CHECK-NEXT:  %[[SUM:\w+]] = math.fma %[[POLYNOMIAL]], %[[POWER]], %[[ONE]]
+// CHECK-NEXT:  func.return %[[SUM]]
 func.func @logistic(%x: f32) -> f32 {
   %one = arith.constant 1.0 : f32
   %power = math.exp %x : f32
   %sum = arith.addf %one, %power : f32
   func.return %sum : f32
+}
+
+// A vector with a large angle in any lane is left to the C library.
+// CHECK-LABEL: @sine
+// CHECK-NEXT:  %[[SIZE:\w+]] = math.absf %x
+// CHECK-NEXT:  %[[LIMIT:\w+]] = arith.constant 1.000000e+05 : f32
+// CHECK-NEXT:  %[[LIMITS:\w+]] = vector.broadcast %[[LIMIT]]
+// CHECK-NEXT:  %[[EACH:\w+]] = kernel.apply "lt", "f32" (%[[SIZE]], %[[LIMITS]])
+// CHECK-NEXT:  %[[ALL:\w+]] = vector.reduction <and>, %[[EACH]]
+// CHECK-NEXT:  %[[Y:\w+]] = scf.if %[[ALL]]
+// CHECK-NOT:   math.sin
+// CHECK:       } else {
+// CHECK-NEXT:  %[[EXACT:\w+]] = math.sin %x
+// CHECK-NEXT:  scf.yield %[[EXACT]]
+// CHECK:       func.return %[[Y]]
+func.func @sine(%x: vector<8xf32>) -> vector<8xf32> {
+  %y = math.sin %x : vector<8xf32>
+  func.return %y : vector<8xf32>
+}
+
+// A float64 scalar keeps the function of the C library.
+// CHECK-LABEL: @double
+// CHECK-NEXT:  %[[Y:\w+]] = math.exp %x : f64
+// CHECK-NEXT:  func.return %[[Y]]
+func.func @double(%x: f64) -> f64 {
+  %y = math.exp %x : f64
+  func.return %y : f64
 }

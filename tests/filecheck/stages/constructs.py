@@ -65,10 +65,10 @@ def exception(x):
 # MODULE: %column = prim.getitem(%x,
 # MODULE: prim.iadd(%column,
 # ATEN:   %[[X:\w+]] = rt.input "x" : !aten.tensor<16x4xf32, numpy>
-# ATEN:   aten.write "add_", {{.*}}True, i0, 1"> (%[[X]]
+# ATEN:   aten.write "numpy.operator.add_", {{.*}}True, i0, 1"> (%[[X]]
 # ATEN:   aten.view {{.*}} (%[[X]]) : !aten.tensor<16xf32, strides [4], numpy>
 # TENSOR: %[[X:\w+]] = rt.input "x" : !aten.tensor<16x4xf32, numpy>
-# TENSOR: aten.launch @{{\w+}}, "add_" (%[[X]])
+# TENSOR: aten.launch @{{\w+}}, "numpy.operator.add_" (%[[X]])
 # TENSOR: aten.view {{.*}} (%[[X]])
 # TENSOR: kernel.update
 # LOOPS:  rt.call "tensors.view"
