@@ -14,7 +14,7 @@ from torch import nn
 
 import tensorscript as ts
 from tensorscript.dialects.target import TARGETS
-from tensorscript.passes.tensor import block_rows, share_reductions
+from tensorscript.passes.tensor import chains, share_reductions
 
 
 class Residual(nn.Sequential):
@@ -64,7 +64,7 @@ def try_seed(seed, patch):
     patch.setenv("TENSORSCRIPT_CHECKED", "1")
     patch.setenv("TENSORSCRIPT_CACHE_DIR", "")
     patch.setitem(TARGETS, name, dataclasses.replace(TARGETS[name], l2_bytes=draw.choice([1 << 13, 1 << 15, 1 << 16])))
-    patch.setattr(block_rows, "SPILL_CYCLES", 100)
+    patch.setattr(chains, "SPILL_CYCLES", 100)
     patch.setattr(share_reductions, "FEWEST_TERMS", 100)
     for _ in range(draw.randint(3, 5)):
         made, channels = layer(draw, channels)

@@ -1,7 +1,7 @@
 """How many cycles a nest takes on one core.
 
-The estimate is rough. It serves to compare a kernel with the cost of waking a thread or of missing the cache, and
-those are a hundred times apart. For `y[i] = exp(x[i])` over 4096 elements, with 8 lanes:
+The estimate is rough. `parallelize` compares it with the cost of waking a thread, and `block-rows` with that of
+missing the cache. For `y[i] = exp(x[i])` over 4096 elements, with 8 lanes:
 
     computing   4096 * (16 for exp + 1 load) / 8 lanes / 2 a cycle = 4352
     moving      (4096 read + 4096 written) / 8 a cycle             = 1024
@@ -15,12 +15,22 @@ from collections.abc import Callable, Iterable
 from tensorscript.dialects.formula import Expr, Op, nodes
 from tensorscript.dialects.kernel import Schedule
 from tensorscript.dialects.target import Target
-from tensorscript.passes.analysis.nests import Nest, arithmetic_cost, guess, loads_in, points, reductions_in
+from tensorscript.passes.analysis.nests import (
+    Contraction,
+    Nest,
+    arithmetic_cost,
+    guess,
+    loads_in,
+    points,
+    reductions_in,
+)
 
 INSTRUCTIONS_PER_CYCLE = 2
 """A core has two vector units, and two ports for loads."""
 ELEMENTS_PER_CYCLE = 8
 """What the second-level cache delivers or takes: 32 bytes of float32."""
+SHARE_OF_PEAK = 0.8
+"""What a well-scheduled kernel reaches."""
 MOST_READS_PER_RESULT = 64
 """A tensor counts as at most this many times the result. The arithmetic of a long reduction hides the other reads."""
 
@@ -28,15 +38,19 @@ Count = Callable[[Iterable[Expr]], int]
 """Estimates how many combinations of values some loops have, as `points` does."""
 
 
-def computing_cycles(nest: Nest, target: Target, count: Count = points) -> float:
-    """The time that the instructions of a nest take, if it is vectorised and its operands are in the nearest cache."""
+def _computing_cycles(nest: Nest, target: Target, count: Count, tiled: Contraction | None = None) -> float:
+    """The time that the instructions of a nest take at the core's peak, if it is vectorised."""
 
-    def cost(formula: Expr, evaluations: int) -> float:
+    def instructions(formula: Expr, evaluations: int) -> int:
         loads = sum(part.op is Op.LOAD for part in nodes(formula, enter=lambda part: part.op is not Op.REDUCE))
-        own = evaluations * (arithmetic_cost(formula) + loads) / INSTRUCTIONS_PER_CYCLE / target.lanes()
-        return own + sum(cost(total.body, count({*total.variables, *total.taps})) for total in reductions_in(formula))
+        found = evaluations * (arithmetic_cost(formula) + loads)
+        for total in reductions_in(formula):
+            terms = count({*total.variables, *total.taps})
+            # A register tile uses each load many times, which leaves one fused multiply-add for each term.
+            found += terms if tiled is not None and total is tiled.total else instructions(total.body, terms)
+        return found
 
-    return cost(nest.value, count(nest.loops))
+    return instructions(nest.value, count(nest.loops)) / target.lanes() / INSTRUCTIONS_PER_CYCLE
 
 
 def _moving_cycles(nest: Nest) -> float:
@@ -46,9 +60,14 @@ def _moving_cycles(nest: Nest) -> float:
 
 
 def cycles(nest: Nest, target: Target) -> int:
-    """The time to compute a nest and to move its data, apart from its rare reductions."""
+    """The time to compute a nest, however it is scheduled, and to move its data. Rare reductions do not count."""
     usual = nest.usual()
-    return int(computing_cycles(usual, target) + _moving_cycles(usual))
+    return int(_computing_cycles(usual, target, points) + _moving_cycles(usual))
+
+
+def cycles_in_cache(nest: Nest, target: Target, count: Count) -> float:
+    """The time of a large nest whose data is at hand, and whose product, if it has one, runs in register tiles."""
+    return _computing_cycles(nest, target, count, Contraction.within(nest)) / SHARE_OF_PEAK
 
 
 def cycles_of_task(nest: Nest, schedule: Schedule, target: Target) -> int:

@@ -30,6 +30,11 @@ _PLAIN = {
 """The operations that take one instruction."""
 
 
+def divided_up(count: int, size: int) -> int:
+    """How many parts of `size` it takes to hold `count`."""
+    return -(-count // size)
+
+
 def guess(size: Size, typical: int = TYPICAL_SIZE) -> int:
     """A size, or a typical value for it."""
     if isinstance(size, int):

@@ -1,1 +1,1 @@
-"""From the `module` stage to the `aten` stage."""
+"""Passes that tidy the `aten` stage, once `specialize` has produced it."""

@@ -17,8 +17,8 @@ from tensorscript.passes.analysis.dead_code import remove_dead_code
 from tensorscript.passes.analysis.functions import host_functions
 
 
-def _after(op: Operation) -> set[Operation]:
-    """What may run later in the same function."""
+def _may_run_from(op: Operation) -> set[Operation]:
+    """An operation, and all that may run after it in the same function."""
     assert op.parent is not None
     ops = list(op.parent.ops)
     found, seen, pending = set(ops[ops.index(op) :]), set[Block](), successors(op.parent)
@@ -38,8 +38,8 @@ def _linked(tensor: SSAValue, pairs: list[tuple[SSAValue, ...]]) -> list[SSAValu
     return found
 
 
-def _can_tell(sources: list[SSAValue], copies: list[SSAValue], later: set[Operation]) -> bool:
-    """Whether a store to one side could be looked for on the other, in this call or after it."""
+def _differs_from_view(sources: list[SSAValue], copies: list[SSAValue], later: set[Operation]) -> bool:
+    """Whether a store to one side could be observed through the other, in this call or after it."""
 
     def escapes(side: list[SSAValue]) -> bool:
         return not all(map(is_private, side))
@@ -56,12 +56,14 @@ def _can_tell(sources: list[SSAValue], copies: list[SSAValue], later: set[Operat
 
 
 def _settle(body: Region) -> None:
-    pairs = {op: tuple(op.apart) for b in body.blocks for op in b.ops if isinstance(op, rt.AssumeOp) and op.apart}
+    assumptions = (op for block in body.blocks for op in block.ops if isinstance(op, rt.AssumeOp))
+    pairs = {op: tuple(op.apart) for op in assumptions if op.apart}
+    # These uses would make the tensors look as if they escaped.
     for op in pairs:
         op.operands = [op.condition, op.found]
     for op, (source, copy) in pairs.items():
         others = [pair for other, pair in pairs.items() if other is not op]
-        if not _can_tell(_linked(source, others), _linked(copy, others), _after(op)):
+        if not _differs_from_view(_linked(source, others), _linked(copy, others), _may_run_from(op)):
             erase(op)
     if pairs:
         remove_dead_code(body)
@@ -71,8 +73,17 @@ def _settle(body: Region) -> None:
 class SettleCopies(ModulePass):
     """Drops the assumption that `reshape` or `contiguous` copies, where a view would give the same results.
 
-    Eager gives a view for some values of dynamic sizes, such as 1. Code for both cases cannot be fused, and most
-    programs only read the result.
+    Eager gives a view for some values of dynamic sizes, such as 1. Code for both cases could not be fused, so
+    `specialize` assumes a copy, and names the two tensors. Most programs only read them:
+
+        %y = aten.compute "reshape", <"i0 < 64; a0[i0]"> (%x)
+        rt.assume "site" (%differs, %found, %x, %y)
+
+    becomes
+
+        %y = aten.compute "reshape", <"i0 < 64; a0[i0]"> (%x)
+
+    If the program writes to one and then uses the other, the `rt.assume` stays, without its last two operands.
     """
 
     name = "settle-copies"

@@ -15,7 +15,7 @@ from tensorscript.passes.analysis.control_flow import reverse_postorder
 from tensorscript.passes.analysis.functions import host_functions
 
 
-def simplify(body: Region) -> None:
+def _simplify(body: Region) -> None:
     order = reverse_postorder(body)
     reachable = set(order)
     for block in list(body.blocks):
@@ -39,11 +39,22 @@ def simplify(body: Region) -> None:
 
 @dataclass(frozen=True)
 class SimplifyCfg(ModulePass):
-    """Joins blocks that always run one after the other, since fusion works within a block, and drops those
-    that never run. Blocks end up in an order in which every value is defined before it is used."""
+    """Joins blocks that always run one after the other, and drops those that never run.
+
+          cf.br ^next(%n : index)
+        ^next(%passed: index):
+          rt.check "ValueError", "{}" (%flag, %passed)
+
+    becomes
+
+          rt.check "ValueError", "{}" (%flag, %n)
+
+    Fusion works within a block, so it then sees more. The blocks end up in an order in which every value is defined
+    before it is used.
+    """
 
     name = "simplify-cfg"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in host_functions(op):
-            simplify(function.body)
+            _simplify(function.body)

@@ -19,6 +19,16 @@ from tensorscript.passes.module.classes import next_version
 class CloneClasses(ModulePass):
     """Replaces each class of a module instance by a new one, which the instances that shared it share again.
 
+        module.class @Leaf, ...
+        module.instance @a, @Leaf, []
+        module.instance @b, @Leaf, []
+
+    becomes
+
+        module.class @Leaf.1, ...
+        module.instance @a, @Leaf.1, []
+        module.instance @b, @Leaf.1, []
+
     Every use goes through one table, be it in a slot, a signature, a body or an instance, so none can be left
     naming an old type. Interfaces stay, since other programs' modules conform to them too.
     """

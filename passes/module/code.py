@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from itertools import takewhile
+from typing import TypeVar
 
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
@@ -11,6 +13,8 @@ from tensorscript.dialects.ir.base import CallLikeOp
 from tensorscript.dialects.ir.builder import Builder, erase, replace
 from tensorscript.dialects.terms import Term
 
+BuiltinKind = type[prim.BuiltinOp]
+OpT = TypeVar("OpT", bound=Operation)
 Argument = tuple[str, SSAValue]
 """A keyword, or "" for a positional argument, and the value."""
 
@@ -27,16 +31,23 @@ def call_method(builder: Builder, receiver: SSAValue, name: str, *arguments: SSA
     return builder.value(module.CallMethodOp, [receiver, *arguments], prim.ANY, target=name)
 
 
-def call(builder: Builder, name: str, *arguments: SSAValue | Argument) -> SSAValue:
-    """An operation such as `aten.relu` or `prim.getitem`."""
-    kind = aten.operator_op(name) if name.startswith("aten.") else prim.BUILTIN_OPS[name.removeprefix("prim.")]
+def builtin(name: str) -> BuiltinKind:
+    """The class of an operation such as `aten.relu` or `prim.getitem`. These classes are made from tables."""
+    return aten.operator_op(name) if name.startswith("aten.") else prim.BUILTIN_OPS[name.removeprefix("prim.")]
+
+
+GETITEM, SETITEM = builtin("prim.getitem"), builtin("prim.setitem")
+MAKE_LIST, MAKE_TUPLE = builtin("prim.make_list"), builtin("prim.make_tuple")
+
+
+def call(builder: Builder, kind: BuiltinKind, *arguments: SSAValue | Argument) -> SSAValue:
     labels, values = zip(*[given if isinstance(given, tuple) else ("", given) for given in arguments])
     return builder.value(kind, values, prim.ANY, labels=labels if any(labels) else None)
 
 
-def made_by(value: SSAValue, name: str) -> Operation | None:
-    """The operation that gives a value, if it has this name."""
-    return value.owner if isinstance(value.owner, Operation) and value.owner.name == name else None
+def made_by(value: SSAValue, *kinds: type[OpT]) -> OpT | None:
+    """The operation that gives a value, if it is of one of these kinds."""
+    return value.owner if isinstance(value.owner, kinds) else None
 
 
 def operand_index(op: CallLikeOp, position: int, keyword: str) -> int | None:
@@ -44,7 +55,16 @@ def operand_index(op: CallLikeOp, position: int, keyword: str) -> int | None:
     labels = [label for label, _ in op.labelled_operands]
     if any(label.startswith("*") for label in labels):
         return None
-    return position if position < labels.count("") else labels.index(keyword) if keyword in labels else None
+    if position < labels.count(""):
+        return position
+    return labels.index(keyword) if keyword in labels else None
+
+
+def given_index(op: CallLikeOp, position: int, keyword: str) -> int:
+    """The same for an argument that is known to be given."""
+    index = operand_index(op, position, keyword)
+    assert index is not None
+    return index
 
 
 def return_if(builder: Builder, condition: SSAValue) -> Builder:
@@ -55,22 +75,24 @@ def return_if(builder: Builder, condition: SSAValue) -> Builder:
     return taken
 
 
-def erase_unused(values: Iterable[SSAValue], names: Iterable[str]) -> None:
-    """Remove what leads only to these values, as far as it consists of operations with one of the names."""
+def erase_unused(values: Iterable[SSAValue], kinds: tuple[type[Operation], ...]) -> None:
+    """Remove what leads only to these values, as far as it consists of operations of these kinds."""
     for value in values:
         op = value.owner
-        if isinstance(op, Operation) and op.parent is not None and op.name in names and not value.uses:
+        if isinstance(op, kinds) and op.parent is not None and not value.uses:
             operands = list(op.operands)
             erase(op)
-            erase_unused(operands, names)
+            erase_unused(operands, kinds)
 
 
 def bind(function: module.FunctionLikeOp, op: CallLikeOp) -> dict[str, SSAValue] | None:
     """What a call gives for each parameter. None if it is wrong, or passes or collects a varying number."""
-    arguments, names = op.labelled_operands[isinstance(op, prim.CallOp) :], function.parameter_names
+    # The first operand of a `prim.call` is the function.
+    arguments = op.labelled_operands[1:] if isinstance(op, prim.CallOp) else op.labelled_operands
+    names = function.parameter_names
     declared: tuple[str, ...] = function.parameters.data
     positional = [value for label, value in arguments if not label]
-    most = len([name for name in declared[: (*declared, "*").index("*")] if name != "/"])
+    most = sum(name != "/" for name in takewhile(lambda name: name != "*", declared))
     keywords = {label: value for label, value in arguments if label}
     if any(name[0] == "*" for name in names) or len(positional) > most or set(keywords) - set(names[len(positional) :]):
         return None
@@ -85,6 +107,7 @@ def can_inline(function: module.FunctionLikeOp) -> bool:
 
 
 def inline(op: CallLikeOp, function: module.FunctionLikeOp) -> None:
+    """Replace a call by the body, in a `prim.loop` that each return breaks out of. A tail call needs no loop."""
     builder, body, given = Builder.at(op), function.body.clone(), bind(function, op)
     assert given is not None
     block, defaults = body.block, dict(function.defaults.data)

@@ -31,20 +31,49 @@ def _parse(entry: str) -> tuple[str, Config | None]:
 
 
 def _changed_slots(classes: Classes) -> dict[module.InstanceOp, set[str]]:
-    """These stay float, which is no reason for the same slot of other instances to."""
+    """The slots that the program writes to. They stay float, but the same slot of another instance need not."""
     found = defaultdict(set)
     for op in (op for method in classes.methods() for op in method.walk() if isinstance(op, module.GetAttrOp)):
-        for instance in classes.instances_at(op.object) if may_change(op.result) else ():
-            found[instance].add(op.member.data)
+        if may_change(op.result):
+            for instance in classes.instances_at(op.object):
+                found[instance].add(op.member.data)
     return found
+
+
+def _nearest_configs(
+    paths: dict[str, module.InstanceOp], given: dict[str, Config | None]
+) -> dict[module.InstanceOp, Config | None]:
+    """For each module, the config of its nearest ancestor that has one. A shared module has several lines of them."""
+    chosen: dict[module.InstanceOp, Config | None] = {}
+    distances: dict[module.InstanceOp, int] = {}
+    for path, instance in paths.items():
+        parts = path.split(".") if path else []
+        for distance in range(len(parts) + 1):
+            above = ".".join(parts[: len(parts) - distance])
+            if above in given and (instance not in distances or distance < distances[instance]):
+                chosen[instance], distances[instance] = given[above], distance
+    return chosen
 
 
 @dataclass(frozen=True)
 class SplitByConfig(ModulePass):
     """Gives each module the quantization config of the nearest path, and modules that differ in it their own classes.
 
-    The passes that follow can then rewrite a class without regard to its instances. An entry of `configs` is
-    `encoder.fc=minmax/per_channel` or `encoder.fc=none`; the path of the root is empty.
+    An entry of `configs` is `encoder.fc=minmax/per_channel` or `encoder.fc=none`; the path of the root is empty.
+    With `=minmax/per_tensor` and `b=none`,
+
+        module.class @Linear { ... }
+        module.instance @self.a, @Linear, [...]
+        module.instance @self.b, @Linear, [...]
+
+    becomes
+
+        module.class @Linear { ... module.class_attr "_qconfig", ["minmax", "per_tensor"] }
+        module.class @Linear.1 { ... module.class_attr "_qconfig", none }
+        module.instance @self.a, @Linear, [...]
+        module.instance @self.b, @Linear.1, [...]
+
+    The passes that follow can then rewrite a class without regard to its instances.
     """
 
     name = "split-by-config"
@@ -58,19 +87,11 @@ class SplitByConfig(ModulePass):
         paths = dict(classes.paths(self.root))
         if unknown := [path for path in given if path not in paths]:
             raise CompileError(unknown_path(unknown[0], list(paths)))
-        # A module with several paths takes the config that is given nearest to it by any of them.
-        nearest: dict[module.InstanceOp, tuple[int, Config | None]] = {}
-        for path, instance in paths.items():
-            parts = path.split(".") if path else []
-            for distance in range(len(parts) + 1):
-                above = ".".join(parts[: len(parts) - distance])
-                if above in given and (instance not in nearest or distance < nearest[instance][0]):
-                    nearest[instance] = distance, given[above]
-        chosen = {instance: config for instance, (_, config) in nearest.items()}
-        changed = _changed_slots(classes)
+        chosen, changed = _nearest_configs(paths, given), _changed_slots(classes)
         classes.split(lambda instance: (chosen.get(instance), frozenset(changed[instance])))
         for cls, (instance, *_) in classes.instances.items():
             remove_config(cls)
             if cls.is_module:
-                value = (config := chosen.get(instance)) and tuple(config)
+                config = chosen.get(instance)
+                value = None if config is None else tuple(config)
                 cls.body.block.add_op(create(module.ClassAttrOp, member=CONFIG, value=value))

@@ -6,44 +6,53 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
 from tensorscript.dialects import aten, rt
-from tensorscript.dialects.interface import (
-    Effect,
-    extend_interface,
-)
+from tensorscript.dialects.interface import Effect, extend_interface
 from tensorscript.dialects.routines import EFFECTS, Changes
 from tensorscript.passes.analysis.aliasing import is_exposed
 from tensorscript.passes.analysis.functions import host_blocks
 
 
-def _origin(tensor: SSAValue) -> SSAValue:
-    while isinstance(tensor.owner, aten.ViewOp | rt.CastOp):
-        tensor = tensor.owner.operands[0]
-    return tensor
+def _written_inputs(ops: list[Operation]) -> list[str]:
+    """The slots of the inputs whose elements may change."""
+    targets = [op.operands[0] for op in ops if isinstance(op, aten.WriteOp)]
+    targets += [op.operands[-1] for op in ops if isinstance(op, rt.CallOp) and op.routine.changes is Changes.TENSORS]
+    roots = set(map(aten.family_of, targets))
+    # A tensor that came through a branch, a call or a container may be any input that was passed on.
+    tensors = (root for root in roots if isinstance(root.type, aten.TensorType))
+    writes_anywhere = any(not isinstance(tensor.owner, aten.NewTensorOp | rt.InputOp) for tensor in tensors)
+    inputs = [op for op in ops if isinstance(op, rt.InputOp) and rt.is_counted(op.result.type)]
+    return [op.slot.data for op in inputs if op.result in roots or (writes_anywhere and is_exposed(op.result))]
+
+
+def _effects(ops: list[Operation]) -> list[Effect]:
+    effects = [EFFECTS[op.routine] for op in ops if isinstance(op, rt.CallOp) and op.routine in EFFECTS]
+    if any(isinstance(op, rt.AssumeOp) for op in ops):
+        effects.append(Effect.DEOPTIMIZES)
+    return effects
 
 
 @dataclass(frozen=True)
 class DeclareEffects(ModulePass):
     """Tells the caller what a call may do besides giving a result.
 
-    The interface then lists the inputs whose elements it may change, and its other effects.
+    The code stays as it is. A program with
+
+        %x = rt.input "x"
+        rt.assume "site" (%expected, %found)
+        aten.write "zero_", <"i0 < 64; f32(0.0), True, i0"> (%x)
+
+    gains the attribute
+
+        rt.interface = #rt.interface<written = ["x"], effects = ["deoptimizes"]>
     """
 
     name = "declare-effects"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         ops = [inner for block in host_blocks(op) for inner in block.ops]
-        targets = {_origin(inner.operands[0]) for inner in ops if isinstance(inner, aten.WriteOp)}
-        calls = [inner for inner in ops if isinstance(inner, rt.CallOp)]
-        targets.update(_origin(call.operands[-1]) for call in calls if call.routine.changes is Changes.TENSORS)
-        tensors = [target for target in targets if isinstance(target.type, aten.TensorType)]
-        writes_anywhere = any(not isinstance(target.owner, aten.NewTensorOp | rt.InputOp) for target in tensors)
-        inputs = [inner for inner in ops if isinstance(inner, rt.InputOp) and rt.is_counted(inner.result.type)]
-        written = [i.slot.data for i in inputs if i.result in targets or (writes_anywhere and is_exposed(i.result))]
-        effects = [EFFECTS[call.routine] for call in calls if call.routine in EFFECTS]
-        if any(isinstance(inner, rt.AssumeOp) for inner in ops):
-            effects.append(Effect.DEOPTIMIZES)
-        extend_interface(op, written=tuple(dict.fromkeys(written)), effects=tuple(dict.fromkeys(effects)))
+        written, effects = dict.fromkeys(_written_inputs(ops)), dict.fromkeys(_effects(ops))
+        extend_interface(op, written=tuple(written), effects=tuple(effects))

@@ -6,39 +6,31 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Operation
+from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
 from tensorscript.dialects import aten
-from tensorscript.dialects.formula import TRUE, same
 from tensorscript.dialects.ir.builder import Builder, erase
 from tensorscript.passes.analysis.functions import host_blocks
-from tensorscript.passes.analysis.statements import read, sizes_of, statements, whole
+from tensorscript.passes.analysis.statements import covers, read, statements, stores_at_its_loops
 
 
-def _forward(block: Block) -> None:
-    position: dict[Operation, int] = {op: number for number, op in enumerate(block.ops)}
-    for op in statements(block):
-        target = op.operands[0] if isinstance(op, aten.WriteOp) else None
-        if target is None or not isinstance(target.owner, aten.NewTensorOp) or target.owner.parent is not block:
-            continue
-        now = position[op]
-        earlier = {use.operation for use in target.uses if position.get(use.operation, now + 1) <= now}
-        if not all(isinstance(user, aten.ComputeOp | aten.WriteOp | aten.ScalarOp) for user in earlier):
-            continue
-        nest, sizes = read(op), sizes_of(target) or []
-        covers = len(nest.loops) == len(sizes) and all(same(loop.extent, size) for loop, size in zip(nest.loops, sizes))
-        if (
-            covers
-            and nest.mask is TRUE
-            and nest.combine is None
-            and all(a is b for a, b in zip(whole(nest.loops), nest.position))
-        ):
-            new = aten.ComputeOp.emit(Builder.at(op), nest.loops, [nest.value], [target.type], origins=op.origins.data)
-            position[new] = now
-            erase(op)
-            for use in [use for use in target.uses if use.operation is not new and use.operation not in earlier]:
-                use.operation.operands[use.index] = new.result
+def _forward(op: aten.WriteOp, position: dict[Operation, int]) -> None:
+    target, now = op.operands[0], position[op]
+    if not isinstance(target.owner, aten.NewTensorOp) or target.owner.parent is not op.parent:
+        return
+    # Users in other blocks run later. An earlier one that does more than touch elements may have made an alias.
+    earlier = {use.operation for use in target.uses if use.operation in position and position[use.operation] <= now}
+    if not all(isinstance(user, aten.ComputeOp | aten.WriteOp | aten.ScalarOp) for user in earlier):
+        return
+    nest = read(op)
+    if nest.combine is not None or not stores_at_its_loops(nest) or not covers(nest.loops, target):
+        return
+    new = aten.ComputeOp.emit(Builder.at(op), nest.loops, [nest.value], [target.type], origins=op.origins.data)
+    position[new] = now
+    erase(op)
+    for use in [use for use in target.uses if use.operation is not new and use.operation not in earlier]:
+        use.operation.operands[use.index] = new.result
 
 
 @dataclass(frozen=True)
@@ -46,10 +38,21 @@ class ForwardWrites(ModulePass):
     """Turns a write over all of a tensor that has no alias yet into a new tensor, which can be fused.
 
     That is what `relu_` and `+=` in a network are.
+
+        %y = aten.compute "exp", <"i0 < 64; exp(a0[i0])"> (%x)
+        aten.write "neg_", <"i0 < 64; neg(a0[i0]), True, i0"> (%y)
+
+    becomes the following, and later operations use `%z` in place of `%y`.
+
+        %y = aten.compute "exp", <"i0 < 64; exp(a0[i0])"> (%x)
+        %z = aten.compute "neg_", <"i0 < 64; neg(a0[i0])"> (%y)
     """
 
     name = "forward-writes"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for block in host_blocks(op):
-            _forward(block)
+            position = {inner: number for number, inner in enumerate(block.ops)}
+            for statement in statements(block):
+                if isinstance(statement, aten.WriteOp):
+                    _forward(statement, position)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -13,19 +14,23 @@ from xdsl.passes import ModulePass
 
 from tensorscript.dialects import abi, aten, prim, rt
 from tensorscript.dialects.formula import syntax
-from tensorscript.dialects.interface import (
-    extend_interface,
-)
+from tensorscript.dialects.interface import extend_interface
 from tensorscript.dialects.ir.builder import Builder, erase
 from tensorscript.passes.analysis.aliasing import is_exposed
-from tensorscript.passes.analysis.functions import host_functions
+from tensorscript.passes.analysis.control_flow import NaturalLoop, natural_loops
+from tensorscript.passes.analysis.functions import host_functions, host_ops
 from tensorscript.passes.analysis.invariants import Invariants, is_movable
+
+DIGEST_LENGTH = 16
+"""In hexadecimal digits: 64 bits, so that two constants of one model do not get one name by chance."""
 
 
 class _Initializer:
+    """The body of `@initialize`, which computes constants and stores them in slots."""
+
     def __init__(self) -> None:
         self.builder = Builder(Block())
-        self.copies: dict[object, SSAValue] = {}
+        self.copies: dict[Hashable, SSAValue] = {}
         self.slots: dict[SSAValue, str] = {}
         self.digests: dict[SSAValue, str] = {}
         """Slots are named by how they are computed, so that variants of a program can share them."""
@@ -41,7 +46,7 @@ class _Initializer:
             copy = self.copies[key] = self.builder.value(type(op), operands, tensor.type, **op.properties)
             recipe = op.slot.data if isinstance(op, rt.InputOp) else syntax.to_text(op.closed)
             parts = (recipe, str(tensor.type), *(self.digests[operand] for operand in operands))
-            self.digests[copy] = hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
+            self.digests[copy] = hashlib.sha256(repr(parts).encode()).hexdigest()[:DIGEST_LENGTH]
         return self.copies[key]
 
     def slot_of(self, tensor: SSAValue) -> str:
@@ -54,37 +59,55 @@ class _Initializer:
         return self.slots[copy]
 
 
+def _hoist_frozen(function: func.FuncOp, initializer: _Initializer) -> None:
+    invariants, entry = Invariants(function), function.body.blocks[0]
+    computed = (op for block in function.body.blocks for op in block.ops if isinstance(op, aten.ComputeOp))
+    frozen = [op for op in computed if invariants.is_frozen(op.result)]
+    moved = set(frozen)
+    needed = [op.result for op in frozen if any(use.operation not in moved for use in op.result.uses)]
+    # All are copied before any is replaced, since one may be computed from another.
+    slots = list(map(initializer.slot_of, needed))
+    for tensor, slot in zip(needed, slots):
+        constant = Builder(entry, entry.first_op).value(rt.InputOp, (), tensor.type, slot=slot, frozen=True)
+        tensor.replace_all_uses_with(constant)
+    for op in reversed(frozen):
+        erase(op)
+
+
+def _hoist_from_loop(function: func.FuncOp, loop: NaturalLoop) -> None:
+    if (entry := loop.entry) is None or entry.last_op is None:
+        return
+    for block in [block for block in function.body.blocks if block in loop.blocks]:
+        for op in list(block.ops):
+            if is_movable(op) and all(Invariants.is_fixed_in(loop, operand) for operand in op.operands):
+                entry.insert_op_before(block.detach_op(op), entry.last_op)
+
+
 @dataclass(frozen=True)
 class HoistFrozen(ModulePass):
     """Moves all that depends on frozen weights alone into `@initialize`, which runs once.
 
-    Folded normalisation and packed weights come about this way, and the code stays independent of their values.
-    The interface lists as `thawed` the frozen inputs that the program may change after all.
+        %w = rt.input "w", frozen
+        %scale = aten.compute "exp", <"i0 < 64; exp(a0[i0])"> (%w)
+
+    becomes
+
+        %scale = rt.input "constant 5f0c...", frozen
+
+    and `@initialize` computes the tensor and stores it in that slot. Folded normalisation and packed weights come about
+    this way, and the code stays independent of their values. The interface lists as `thawed` the frozen inputs that
+    the program may change after all.
     """
 
     name = "hoist-frozen"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        initializer, thawed = _Initializer(), dict[str, None]()
-        for function in host_functions(op):
-            invariants = Invariants(function)
-            ops = [inner for block in function.body.blocks for inner in block.ops]
-            inputs = [inner for inner in ops if isinstance(inner, rt.InputOp) and inner.frozen is not None]
-            thawed.update({inner.slot.data: None for inner in inputs if is_exposed(inner.result)})
-            frozen = [
-                inner for inner in ops if isinstance(inner, aten.ComputeOp) and invariants.is_frozen(inner.result)
-            ]
-            moved = set(frozen)
-            kept = [inner for inner in frozen if any(use.operation not in moved for use in inner.result.uses)]
-            slots = [initializer.slot_of(inner.result) for inner in kept]
-            first = function.body.blocks[0]
-            for inner, slot in zip(kept, slots):
-                reader = Builder(first, first.first_op).value(rt.InputOp, (), inner.result.type, slot=slot, frozen=True)
-                inner.result.replace_all_uses_with(reader)
-            for inner in reversed(frozen):
-                erase(inner)
-        if thawed:
+        frozen = [each for each in host_ops(op, rt.InputOp) if each.frozen is not None]
+        if thawed := dict.fromkeys(each.slot.data for each in frozen if is_exposed(each.result)):
             extend_interface(op, thawed=tuple(thawed))
+        initializer = _Initializer()
+        for function in host_functions(op):
+            _hoist_frozen(function, initializer)
         if initializer.slots:
             initializer.builder.op(func.ReturnOp)
             op.body.block.add_op(func.FuncOp(rt.INITIALIZER, ((), ()), Region(initializer.builder.block)))
@@ -92,18 +115,22 @@ class HoistFrozen(ModulePass):
 
 @dataclass(frozen=True)
 class HoistFromLoops(ModulePass):
-    """Computes before a loop the tensors that would be the same in every turn, such as packed weights."""
+    """Computes before a loop the tensors that would be the same in every iteration, such as packed weights.
+
+          cf.br ^loop
+        ^loop:
+          %scale = aten.compute "exp", <"i0 < 64; exp(a0[i0])"> (%w)
+
+    becomes, if nothing in the loop may change `%w`,
+
+          %scale = aten.compute "exp", <"i0 < 64; exp(a0[i0])"> (%w)
+          cf.br ^loop
+        ^loop:
+    """
 
     name = "hoist-from-loops"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in host_functions(op):
-            for loop in Invariants(function).loops:
-                if (entry := loop.entry) is None or entry.last_op is None:
-                    continue
-                for block in [block for block in function.body.blocks if block in loop.blocks]:
-                    for inner in list(block.ops):
-                        if is_movable(inner) and all(
-                            Invariants.is_fixed_in(loop, operand) for operand in inner.operands
-                        ):
-                            entry.insert_op_before(block.detach_op(inner), entry.last_op)
+            for loop in natural_loops(function.body):
+                _hoist_from_loop(function, loop)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -13,12 +13,8 @@ from xdsl.passes import ModulePass
 from tensorscript.dialects import aten, rt
 from tensorscript.dialects.dtypes import INDEX
 from tensorscript.dialects.errors import Place
-from tensorscript.dialects.formula import Size, as_expr, minimum, product
-from tensorscript.dialects.interface import (
-    TimedKernel,
-    extend_interface,
-    options_of,
-)
+from tensorscript.dialects.formula import Expr, Size, as_expr, minimum, product
+from tensorscript.dialects.interface import TimedKernel, extend_interface, options_of
 from tensorscript.dialects.ir.builder import Builder
 from tensorscript.dialects.routines import Routine
 from tensorscript.passes.analysis.functions import host_functions
@@ -26,21 +22,36 @@ from tensorscript.passes.analysis.nests import Contraction, Nest, arithmetic_cos
 from tensorscript.passes.analysis.statements import Statement, launches, read, sizes_of, tensor_of
 
 
-def _count(variables: object) -> Size:
-    return product(v.extent for v in variables if v.extent.is_uniform)  # type: ignore[attr-defined]
+def _count(loops: Iterable[Expr]) -> Size:
+    return product(loop.extent for loop in loops if loop.extent.is_uniform)
 
 
-def _work(nest: Nest) -> tuple[Size, Size]:
-    """Arithmetic operations, and bytes that must be read or written at least once."""
+def _operations(nest: Nest) -> Size:
+    """As is usual, a term of a product counts twice, and any other formula once for each element or term."""
     reductions = reductions_in(nest.value)
-    operations: Size = 0 if reductions else _count(nest.loops) * min(arithmetic_cost(nest.value), 1)
-    for reduction in reductions:
-        operations += _count({*reduction.variables, *reduction.args[1:]}) * (2 if Contraction.of(reduction) else 1)
+    if not reductions:
+        return _count(nest.loops) if arithmetic_cost(nest.value) else 0
+    return sum(_count({*total.variables, *total.taps}) * (2 if Contraction.of(total) else 1) for total in reductions)
+
+
+def _traffic(nest: Nest) -> Size:
+    """The bytes that must be read or written at least once."""
     traffic: Size = _count(nest.loops) * nest.target.dtype.itemsize
-    for access in {access.args[0]: access for access in loads_in(*nest.formulas)}.values():
+    for access in {access.tensor: access for access in loads_in(*nest.formulas)}.values():
         sizes, touched = sizes_of(tensor_of(access)), _count(access.variables)
         traffic += (touched if sizes is None else minimum(touched, product(sizes))) * access.dtype.itemsize
-    return operations, traffic
+    return traffic
+
+
+def _time(members: Sequence[Statement], number: int) -> None:
+    """Read the clock before a launch, and record afterwards how long it took and how much it did."""
+    last, nests = members[-1], [read(member).usual() for member in members]
+    assert last.parent is not None
+    before, after = Builder.at(last), Builder(last.parent, last.next_op)
+    figures = [as_expr(figure) for figure in (number, sum(map(_operations, nests)), sum(map(_traffic, nests)))]
+    values = aten.ScalarOp.emit(before, (), figures, [INDEX.ir_type] * len(figures)).results
+    start = before.value(rt.CallOp, (), INDEX.ir_type, callee=Routine.LIBC_NANOSECONDS)
+    after.op(rt.CallOp, [start, *values], callee=Routine.CALLS_RECORD)
 
 
 def _description(members: Sequence[Statement]) -> TimedKernel:
@@ -53,7 +64,19 @@ def _description(members: Sequence[Statement]) -> TimedKernel:
 
 @dataclass(frozen=True)
 class Instrument(ModulePass):
-    """Times each kernel, if the options of the program ask for a profile. Its interface then describes them."""
+    """Times each kernel, if the options of the program ask for a profile.
+
+        %y = aten.compute "exp", <"i0 < 64; exp(a0[i0])"> (%x)
+
+    becomes
+
+        %kernel, %operations, %bytes = aten.scalar <"; 0, 64, 512"> ()
+        %start = rt.call "libc.nanoseconds" ()
+        %y = aten.compute "exp", <"i0 < 64; exp(a0[i0])"> (%x)
+        rt.call "calls.record" (%start, %kernel, %operations, %bytes)
+
+    The program's interface then describes the kernels, in the order of their numbers.
+    """
 
     name = "instrument"
 
@@ -62,15 +85,11 @@ class Instrument(ModulePass):
             return
         kernels: list[TimedKernel] = []
         for function in host_functions(op):
-            for block in function.body.blocks if function.sym_name.data != rt.INITIALIZER else ():
+            if function.sym_name.data == rt.INITIALIZER:
+                continue
+            for block in function.body.blocks:
                 for members in launches(block):
-                    statement = members[-1]
-                    work = [sum(figures) for figures in zip(*(_work(read(member).usual()) for member in members))]
-                    before, after = Builder.at(statement), Builder(block, statement.next_op)
-                    numbers = [as_expr(number) for number in (len(kernels), *work)]
-                    facts = aten.ScalarOp.emit(before, (), numbers, [INDEX.ir_type] * 3).results
-                    start = before.value(rt.CallOp, (), INDEX.ir_type, callee=Routine.LIBC_NANOSECONDS)
-                    after.op(rt.CallOp, [start, *facts], callee=Routine.CALLS_RECORD)
+                    _time(members, len(kernels))
                     kernels.append(_description(members))
                 if isinstance(block.last_op, func.ReturnOp) and function.sym_name.data == rt.MAIN:
                     Builder.at(block.last_op).op(rt.CallOp, callee=Routine.CALLS_REPORT)

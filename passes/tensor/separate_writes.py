@@ -22,21 +22,29 @@ def _separate(op: aten.WriteOp) -> None:
     if not overlaps_target(nest):
         return
 
-    def ahead(formula: Expr) -> Expr:
+    def read_first(formula: Expr) -> Expr:
         if not any(may_alias(tensor_of(access), op.operands[0]) for access in loads_in(formula)):
             return formula
-        stored = formula if formula.dtype is not INDEX else cast(formula, INT64)
+        # No tensor has the element type `index`.
+        stored = cast(formula, INT64) if formula.dtype is INDEX else formula
         loops = [loop for loop in nest.loops if loop in formula.free]
         return cast(stash(Builder.at(op), loops, stored, op.origins.data), formula.dtype)
 
-    rewrite(op, nest.mapped(ahead))
+    rewrite(op, nest.mapped(read_first))
 
 
 @dataclass(frozen=True)
 class SeparateWrites(ModulePass):
     """Where a write reads memory that it may also change, reads it into a temporary first.
 
-    Afterwards every loop nest can run in place.
+    Afterwards every loop nest can run in place, and in any order. `x[1:] = x[:-1]`:
+
+        aten.write "copy_", <"i0 < 63; a0[i0], True, i0 + 1"> (%x)
+
+    becomes
+
+        %t = aten.compute "copy_", <"i0 < 63; a0[i0]"> (%x)
+        aten.write "copy_", <"i0 < 63; a1[i0], True, i0 + 1"> (%x, %t)
     """
 
     name = "separate-writes"

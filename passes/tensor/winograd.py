@@ -15,7 +15,6 @@ from xdsl.passes import ModulePass
 
 from tensorscript.dialects.dtypes import FLOAT32
 from tensorscript.dialects.formula import (
-    TRUE,
     Expr,
     Op,
     Size,
@@ -23,7 +22,6 @@ from tensorscript.dialects.formula import (
     all_of,
     as_expr,
     as_size,
-    const,
     load,
     maximum,
     minimum,
@@ -31,22 +29,21 @@ from tensorscript.dialects.formula import (
     plain,
     product,
     reduce,
-    same,
     select,
     substitute,
     transform,
     unravel,
     variable,
 )
-from tensorscript.dialects.formula.index import ONE, opaque
+from tensorscript.dialects.formula.index import opaque
 from tensorscript.dialects.formula.rewrite import conjuncts, masked
 from tensorscript.dialects.ir.builder import Builder
 from tensorscript.dialects.operators.core.primitives import choose
 from tensorscript.dialects.origins import Origins, Role
 from tensorscript.dialects.target import Target, target_of
-from tensorscript.passes.analysis.invariants import Invariants, statements_of_a_call
+from tensorscript.passes.analysis.invariants import statements_of_a_call
 from tensorscript.passes.analysis.nests import Contraction, Nest, guess, points, points_in_batch
-from tensorscript.passes.analysis.products import column_loop, with_unit_depth
+from tensorscript.passes.analysis.products import with_unit_depth
 from tensorscript.passes.analysis.statements import (
     Statement,
     dimension_sizes,
@@ -60,82 +57,47 @@ from tensorscript.passes.analysis.statements import (
     whole,
 )
 from tensorscript.passes.tensor.winograd_checks import is_drowned, is_uneven, largest_magnitude
+from tensorscript.passes.tensor.winograd_planning import (
+    FEWEST_BLOCKED_ROWS,
+    FEWEST_BLOCKED_TILES,
+    Convolution,
+    tiles_per_block,
+)
 from tensorscript.passes.tensor.winograd_transforms import TAPS, Winograd, on_both_axes
-
-FEWEST_CHANNELS = 16
-FEWEST_BLOCKED_ROWS = 96
-TRANSFORM_COST = 40
-"""Of moving one element through a transform, in multiplications and additions of the tuned kernel."""
-
-
-@dataclass(frozen=True, eq=False)
-class _Axis:
-    dimension: int
-    """Of the input."""
-    loop: Expr
-    tap: Expr
-
-
-def _axes(nest: Nest, contraction: Contraction) -> list[_Axis]:
-    """The last two dimensions along which a window of three moves one element at a time."""
-    index, found = contraction.left.position, []
-    rows = contraction.own_loops(contraction.left, nest.long_loops)
-    for dimension, loop, tap in itertools.product(range(len(index)), rows, contraction.taps):
-        is_alone = not any({loop, tap} & other.free for d, other in enumerate(index) if d != dimension)
-        if same(tap.extent, TAPS) and (index[dimension] - loop - tap).op is Op.CONST and is_alone:
-            found.append(_Axis(dimension, loop, tap))
-    return found[-2:]
-
-
-def _choose(nest: Nest, contraction: Contraction, axes: list[_Axis], column: Expr, target: Target, lasts: bool) -> int:
-    """The number of outputs along each axis of a tile, or 0 if the direct form is quickest."""
-    window = {axis.loop for axis in axes} | {axis.tap for axis in axes}
-    images = points_in_batch(set(contraction.own_loops(contraction.left, nest.long_loops)) - window)
-    depth, columns = points(set(contraction.taps) - window), guess(column.extent)
-    # At batch 1 the larger weights of a Winograd layer come from memory, which may take longer than the products.
-    per_byte = target.vector_bytes / 5
-
-    def cost(outputs: int) -> float:
-        size = outputs + TAPS - 1 if outputs else TAPS
-        tiles = images
-        for axis in axes:
-            tiles *= -(-guess(axis.loop.extent) // max(outputs, 1))
-        weights = size * size * depth * columns
-        computing, fetching = 2 * tiles * weights, 4 * weights * per_byte * (1 if lasts else 4)
-        moved = tiles * size * size * (guess(contraction.taps[-1].extent) + columns) * bool(outputs)
-        return max(computing, fetching) + min(computing, fetching) / 4 + moved * TRANSFORM_COST
-
-    return min((0, 2, 4), key=lambda outputs: cost(outputs) * (1.15 if outputs else 1))
 
 
 def _pick(square: Sequence[Sequence[Expr]], row: Expr, column: Expr) -> Expr:
+    """`square[row][column]`. The choice costs nothing, since the loops over a square are unrolled."""
     return choose(row, [choose(column, line) for line in square])
 
 
 class _Layer:
-    def __init__(
-        self, op: Statement, nest: Nest, axes: list[_Axis], column: Expr, outputs: int, target: Target
-    ) -> None:
+    """Rewrites one convolution. The *spectrum* is the square of numbers that a tile has between the transforms."""
+
+    def __init__(self, op: Statement, convolution: Convolution, outputs: int, target: Target) -> None:
+        nest, axes = with_unit_depth(op, convolution.nest, convolution.contraction), convolution.axes
         contraction = Contraction.within(nest)
         assert contraction is not None
         self.op, self.builder, self.nest, self.contraction = op, Builder.at(op), nest, contraction
-        self.axes, self.column, self.scheme = axes, column, Winograd(outputs)
+        self.axes, self.column, self.scheme = axes, convolution.column, Winograd(outputs)
         index = contraction.left.position
         rows = contraction.own_loops(contraction.left, nest.long_loops)
         rows = [loop for loop in rows if all(loop is not axis.loop for axis in axes)]
         self.images = [loop for loop in rows if any(loop is i for i in index)]
-        """Loops, such as that over the batch, whose turns share no input. They are tiled along with the axes."""
+        """Loops, such as that over the batch, whose iterations share no input. They are tiled along with the axes."""
         self.layers = [loop for loop in rows if loop not in set(self.images)]
         """The others, such as the depth of a video."""
         self.taps = [tap for tap in contraction.taps if all(tap is not axis.tap for axis in axes)]
         self.grid = [plain(loop.extent) for loop in self.images]
         self.grid += [as_size((axis.loop.extent + outputs - 1) // outputs) for axis in axes]
+        """How many tiles there are along each image loop and each axis."""
         self.count = as_size(product(self.grid))
         self.height = self._block_height(target)
         self.block = variable(1 if self.height is None else (self.count + self.height - 1) // self.height)
         self.tile = variable(self.count if self.height is None else self.height)
         self.spectrum = [variable(self.scheme.size) for _ in axes]
         self.members: list[Operation] = []
+        """The steps that run block by block."""
 
     def _block_height(self, target: Target) -> int | None:
         """How many tiles one thread takes through all three steps while they are in its cache; None for all."""
@@ -143,24 +105,14 @@ class _Layer:
         if any(loop.extent.op is not Op.CONST for loop in (*self.layers, *self.taps, self.column)):
             return None
         tiles = points_in_batch(self.images) * math.prod(map(guess, self.grid[len(self.images) :]))
-        if tiles * layers < FEWEST_BLOCKED_ROWS or tiles < 8:
+        if tiles * layers < FEWEST_BLOCKED_ROWS or tiles < FEWEST_BLOCKED_TILES:
             return None
-        depth, columns, square = points(self.taps), guess(self.column.extent), self.scheme.size**2
-        fits = target.l2_bytes // 3 // (4 * square * (depth + columns))
-        # Each block reads all weights, so it needs enough rows to make up for where they come from.
-        rows = min(max(fits, 12 if 4 * square * depth * columns < target.l2_bytes else 24), 48)
-        if not isinstance(self.count, int):
-            return max(rows // 6 * 6 // layers, 1)
-        count = self.count
-        options = range(max(rows * 3 // 4 // layers, 1), max(rows * 3 // 2 // layers, 1) + 1)
+        depth, columns = points(self.taps), guess(self.column.extent)
+        spectrum_bytes = self.scheme.size**2 * FLOAT32.itemsize
+        tile_bytes, weight_bytes = spectrum_bytes * (depth + columns), spectrum_bytes * depth * columns
+        return tiles_per_block(self.count, layers, tile_bytes, weight_bytes, target)
 
-        def padded(height: int) -> float:
-            blocks = -(-count // height)
-            return (blocks + blocks % 2) * (min(-(-height * layers // n) * (n + 0.5) for n in (5, 6)) + 1)
-
-        return min(options, key=padded)
-
-    def _origin(self) -> tuple[dict[Expr, Expr], list[Expr]]:
+    def _tile_start(self) -> tuple[dict[Expr, Expr], list[Expr]]:
         """The values of the image loops in a tile, and where it starts along each axis."""
         block, tile = whole([self.block, self.tile])
         number = tile if self.height is None else block * self.height + tile
@@ -178,33 +130,34 @@ class _Layer:
         return self.op.origins.data.helper(role)
 
     def _stage(self, loops: Sequence[Expr], value: Expr, role: Role) -> Expr:
+        """Add a step that runs for each tile, and give its tensor."""
         tensor = new_tensor(self.builder, [self.block, self.tile, *loops], value, self._helper(role))
         assert isinstance(tensor.owner, Operation)
         self.members.append(tensor.owner)
         return symbol_of(tensor)
 
     def _transformed_input(self) -> Expr:
-        """A load of it, for the product."""
-        left, (images, starts) = self.contraction.left, self._origin()
+        """Add the step that transforms each tile of the input, and give the load of its result for the product."""
+        left, (images, starts) = self.contraction.left, self._tile_start()
         tiled = {*self.images, *(axis.loop for axis in self.axes)}
         kept = [d for d, i in enumerate(left.position) if i.variables and tiled.isdisjoint(i.free)]
-        kept.sort(key=lambda d: self.taps[-1] in left.args[3 + d].free)
+        kept.sort(key=lambda d: self.taps[-1] in left.position[d].free)
         sizes = dimension_sizes(self.builder, tensor_of(left))
         own = {d: variable(sizes[d]) for d in kept}
-        guards = conjuncts(left.args[1])
+        guards = conjuncts(left.mask)
 
         def element(offsets: Sequence[int]) -> Expr:
             at = {axis.loop: start + offset for axis, start, offset in zip(self.axes, starts, offsets)}
             moved = Substitution({**images, **at, **{axis.tap: as_expr(0) for axis in self.axes}})
             index = [own.get(d, moved(i)) for d, i in enumerate(left.position)]
             inside = all_of((index[a.dimension] >= 0) & (index[a.dimension] < sizes[a.dimension]) for a in self.axes)
-            return load(left.args[0], index, inside)
+            return load(left.tensor, index, inside)
 
         span = range(self.scheme.size)
         square = on_both_axes(self.scheme.inputs, [[element((y, x)) for x in span] for y in span])
         outer, inner = [own[d] for d in kept[:-1]], own[kept[-1]]
         tensor = self._stage([*outer, *self.spectrum, inner], _pick(square, *self.spectrum), Role.WINOGRAD_INPUT)
-        index = [left.args[3 + d] for d in kept]
+        index = [left.position[d] for d in kept]
         position = [*whole([self.block, self.tile]), *index[:-1], *self.spectrum, index[-1]]
         return load(tensor, position, all_of(part for part in guards if tiled.isdisjoint(part.free)))
 
@@ -232,10 +185,10 @@ class _Layer:
 
     def _is_uneven(self, skips_pixels: Expr) -> Expr:
         """A load of whether some window of a tile holds nothing near the tile's largest input."""
-        left, (images, starts) = self.contraction.left, self._origin()
+        left, (images, starts) = self.contraction.left, self._tile_start()
         sizes = dimension_sizes(self.builder, tensor_of(left))
         tiled = {*self.images, *(axis.loop for axis in self.axes)}
-        guard = all_of(part for part in conjuncts(left.args[1]) if tiled.isdisjoint(part.free))
+        guard = all_of(part for part in conjuncts(left.mask) if tiled.isdisjoint(part.free))
 
         def largest(offsets: Sequence[Size], loops: Sequence[Expr] = ()) -> Expr:
             at = {axis.loop: start + offset for axis, start, offset in zip(self.axes, starts, offsets)}
@@ -245,7 +198,7 @@ class _Layer:
             # For a pixel of the padding stands the nearest of the image, which any window with both kinds holds too.
             for d in (axis.dimension for axis in self.axes):
                 index[d], exists = maximum(minimum(index[d], sizes[d] - 1), 0), exists & (sizes[d] > 0)
-            return largest_magnitude(load(left.args[0], index, exists), [*loops, *fresh.values()])
+            return largest_magnitude(load(left.tensor, index, exists), [*loops, *fresh.values()])
 
         # Reductions over the same variables share their loops.
         shared = {tap: variable(tap.extent) for tap in self.taps}
@@ -257,18 +210,27 @@ class _Layer:
         value = is_uneven(largest(everywhere, everywhere), [*map(largest, centres), least])
         return load(self._stage(self.layers, value, Role.WINOGRAD_RANGE), whole([self.block, self.tile, *self.layers]))
 
-    def emit(self, group: int) -> None:
-        left, right, taps = self.contraction.left, self.contraction.right, self.contraction.taps
+    def emit(self, group: str) -> None:
+        right, taps = self.contraction.right, self.contraction.taps
         weight = stash(self.builder, [*taps, self.column], right, self._helper(Role.PACK))
         transformed, skips_pixels = self._transformed_weight(weight), self._skips_pixels(weight)
         total = reduce(Op.ADD, self._transformed_input() * transformed, self.taps)
         is_doubtful = self._is_uneven(skips_pixels)
         products = self._stage([*self.layers, *self.spectrum, self.column], total, Role.WINOGRAD_PRODUCT)
+        origins = self._helper(Role.WINOGRAD_OUTPUT) + self.op.origins.data.rest
+        self.members.append(rewrite(self.op, self._output(products, weight, is_doubtful), origins))
+        if self.height is not None:
+            for member in self.members:
+                join_group(member, group)
+
+    def _output(self, products: Expr, weight: Expr, is_doubtful: Expr) -> Nest:
+        """The last step: transform the products back, or sum a doubtful tile directly, and apply the epilogue."""
+        left, taps = self.contraction.left, self.contraction.taps
         leading, span = whole([self.block, self.tile, *self.layers]), range(self.scheme.size)
         square = [[load(products, [*leading, y, x, self.column]) for x in span] for y in span]
         results = on_both_axes(self.scheme.results, square)
         offsets = [variable(self.scheme.outputs) for _ in self.axes]
-        images, starts = self._origin()
+        images, starts = self._tile_start()
         pixel = {axis.loop: start + offset for axis, start, offset in zip(self.axes, starts, offsets)}
         exists = all_of(index < loop.extent for loop, index in pixel.items())
         outputs = [
@@ -279,56 +241,44 @@ class _Layer:
         is_doubtful = is_doubtful | is_drowned(self.scheme, square, outputs)
         term = masked(substitute(left, {**images, **pixel}), exists, within=set(offsets)) * weight
         result = select(is_doubtful, reduce(Op.ADD, term, [only_if(is_doubtful), *taps]), _pick(results, *offsets))
+        # The result already is in terms of the new loops, so a placeholder stands for it while the rest is reindexed.
         placeholder = load(products, [0] * len(square[0][0].position))
         nest = self.nest.mapped(transform(lambda part: placeholder if part is self.contraction.total else part))
         loops: list[Expr] = [self.block, self.tile, *self.layers, *offsets, self.column]
         moved: dict[Expr, Size] = {**images, **pixel}
         nest = nest.reindexed(loops, moved).mapped(lambda formula: masked(formula, exists, within=set(offsets)))
         nest = nest.mapped(transform(lambda part: result if part is placeholder else part, within=products))
-        origins = self._helper(Role.WINOGRAD_OUTPUT) + self.op.origins.data.rest
-        self.members.append(rewrite(self.op, replace(nest, mask=nest.mask & exists), origins))
-        for member in self.members if self.height is not None else ():
-            join_group(member, f"winograd{group}")
-
-
-def _convert(op: Statement, target: Target, invariants: Invariants, group: int) -> bool:
-    nest = read(op)
-    contraction = Contraction.within(nest)
-    if contraction is None or nest.reads_target or len(nest.independent_loops()) < len(nest.long_loops):
-        return False
-    left, right, column = contraction.left, contraction.right, column_loop(nest, contraction)
-    axes = _axes(nest, contraction)
-    is_plain = all(side.dtype is FLOAT32 for side in (left, right, contraction.total))
-    if (
-        not is_plain
-        or len(axes) < 2
-        or column is None
-        or right.args[1] is not TRUE
-        or left.args[2] is not const(0, FLOAT32)
-    ):
-        return False
-    depth = contraction.taps[-1]
-    is_dense = right.variables == {column, *contraction.taps} and any(depth is i for i in left.position)
-    if not is_dense or min(guess(depth.extent), guess(column.extent)) < FEWEST_CHANNELS or depth.extent is ONE:
-        return False
-    outputs = _choose(nest, contraction, axes, column, target, invariants.outlasts(tensor_of(right), op))
-    if outputs:
-        _Layer(op, with_unit_depth(op, nest, contraction), axes, column, outputs, target).emit(group)
-    return bool(outputs)
+        return replace(nest, mask=nest.mask & exists)
 
 
 @dataclass(frozen=True)
 class UseWinograd(ModulePass):
     """Computes 3x3 convolutions with up to a quarter of the multiplications, where a cost model says that it pays.
 
-    A layer becomes a transform of its input, a batch of products, and a transform back that takes over the
-    epilogue. That last step also finds the tiles whose rounding would show (see `winograd_checks`), and computes
-    those in the direct form.
+        %y = aten.compute "conv2d+relu", <...> (%x, %w) : 1x64x56x56
+
+    becomes, for 196 tiles of 4x4 outputs in 8 blocks of 25,
+
+        %p = aten.compute "conv2d:pack", <...> (%w) : 3x3x64x64
+        %u = aten.compute "conv2d:winograd_weight", <...> (%p) : 6x6x64x64
+        %s = aten.compute "conv2d:winograd_taps", <...> (%p) : 64
+        %v = aten.compute "conv2d:winograd_input", <...> (%x) : 8x25x6x6x64
+        %r = aten.compute "conv2d:winograd_range", <...> (%x, %s) : 8x25
+        %m = aten.compute "conv2d:winograd_product", <...> (%v, %u) : 8x25x6x6x64
+        %y = aten.allocate <...> : 1x64x56x56
+        aten.write "conv2d:winograd_output+relu", <...> (%y, %r, %m, %x, %p)
+
+    The last step transforms back and takes over the epilogue. It also finds the tiles whose rounding would show (see
+    `winograd_checks`), and computes those in the direct form.
     """
 
     name = "use-winograd"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        converted = 0
+        target, numbers = target_of(op), itertools.count()
         for statement, invariants in statements_of_a_call(op):
-            converted += _convert(statement, target_of(op), invariants, converted)
+            if (convolution := Convolution.within(read(statement))) is None:
+                continue
+            is_packed_once = invariants.outlasts(tensor_of(convolution.contraction.right), statement)
+            if (outputs := convolution.best_outputs(target, is_packed_once)) is not None:
+                _Layer(statement, convolution, outputs, target).emit(f"winograd{next(numbers)}")

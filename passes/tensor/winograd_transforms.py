@@ -38,6 +38,8 @@ def _by_parity(weights: Sequence[float], values: Sequence[Expr]) -> Expr:
 
 
 class Winograd:
+    """For `size` inputs `x` and 3 taps `w`, the outputs are `results(inputs(x) * weights(w))`, element by element."""
+
     def __init__(self, outputs: int) -> None:
         self.outputs, self.size = outputs, outputs + TAPS - 1
         self.points = [0.0, *(sign * magnitude for magnitude in _MAGNITUDES[outputs] for sign in (1, -1))]
@@ -66,5 +68,6 @@ class Winograd:
 
 
 def on_both_axes(transform: Transform, square: Sequence[Sequence[Expr]]) -> list[list[Expr]]:
+    """Apply a transform to the columns of a square, and then to the rows of that."""
     columns = [transform(column) for column in zip(*square)]
     return [transform(row) for row in zip(*columns)]
