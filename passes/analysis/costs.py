@@ -29,7 +29,7 @@ INSTRUCTIONS_PER_CYCLE = 2
 """A core has two vector units, and two ports for loads."""
 ELEMENTS_PER_CYCLE = 8
 """What the second-level cache delivers or takes: 32 bytes of float32."""
-SHARE_OF_PEAK = 0.8
+SHARE_OF_PEAK = 0.78
 """What a well-scheduled kernel reaches."""
 MOST_READS_PER_RESULT = 64
 """A tensor counts as at most this many times the result. The arithmetic of a long reduction hides the other reads."""
