@@ -65,7 +65,7 @@ def _parallelize(kernel: Kernel, schedule: Schedule, target: Target) -> Schedule
 class Parallelize(ModulePass):
     """Shares the outer loops of each kernel among threads, where there is enough work to pay for that.
 
-    For `exp` of a 64x1024 tensor, each row becomes a task:
+    For `exp` of a transposed tensor, with a result of 128x1024, each row becomes a task:
 
         kernel.schedule = #kernel.schedule<vector = [1, 8]>
 

@@ -46,7 +46,11 @@ DEQUANTIZE_WEIGHT = builtin("aten.quant.dequantize_weight")
 PLUMBING = (FOLD, GETITEM, MAKE_LIST, MAKE_TUPLE, prim.CastOp)
 """What may stand between a weight and the operator that uses it."""
 
-_UPDATES = (SETITEM, module.SetAttrOp, *(builtin(f"prim.i{name}") for name in prim.BINARY_OPERATORS))
+_UPDATES: tuple[type[Operation], ...] = (
+    SETITEM,
+    module.SetAttrOp,
+    *(builtin(f"prim.i{name}") for name in prim.BINARY_OPERATORS),
+)
 """They change their first operand, as do the methods and operators whose names end in an underscore."""
 _ALIASING_MEMBERS = ("data", "detach", "view")
 
@@ -140,7 +144,7 @@ def factors(op: Operation) -> list[SSAValue]:
     if isinstance(op, RECURRENT):
         lists = (made_by(value, MAKE_LIST, MAKE_TUPLE) for value in op.operands[1:])
         return [value for made in lists if made is not None for value in made.operands]
-    if not isinstance(op, (LINEAR, *CONVOLUTIONS)):
+    if not isinstance(op, prim.BuiltinOp) or type(op) not in (LINEAR, *CONVOLUTIONS):
         return []
     if (position := operand_index(op, 1, "weight")) is None or operand_index(op, 0, "input") is None:
         return []

@@ -203,15 +203,17 @@ class _Rewriter:
 class BlockRows(ModulePass):
     """Takes a band of rows through a chain of kernels, so that the large tensors between them stay in the cache.
 
-        %t = aten.compute "widen", <"i0 < 1024, i1 < 4096; a0[i0]"> (%x)
-        %y = aten.compute "total", <"i0 < 1024; sum([i1 < 4096], a0[i0, i1])"> (%t)
+        %t = aten.compute "widen", <"i0 < 1024, i1 < 16, i2 < 256; a0[i0, i1]"> (%x)
+        %y = aten.compute "total", <"i0 < 1024, i1 < 16; sum([i2 < 256], a0[i0, i1, i2])"> (%t)
 
     becomes a group of 64 blocks of 16 rows. `outline-kernels` then gives `%t` room for just one block in each thread.
 
-        %t = aten.allocate <"i0 < 64, i1 < 16, i2 < 4096">
-        aten.write "widen", <"i0 < 64, i1 < 16, i2 < 4096; a1[16 * i0 + i1], True, i0, i1, i2"> (%t, %x) {rows0}
-        %y = aten.allocate <"i0 < 1024">
-        aten.write "total", <"i0 < 64, i1 < 16; sum([i2 < 4096], a1[i0, i1, i2]), True, 16 * i0 + i1"> (%y, %t) {rows0}
+        %t = aten.allocate <"i0 < 64, i1 < 16, i2 < 16, i3 < 256">
+        aten.write "widen", <"i0 < 64, i1 < 16, i2 < 16, i3 < 256; a1[16 * i0 + i1, i2], True, i0, i1, i2, i3">
+            (%t, %x) attributes {aten.group = #aten.group<["rows0", 1]>}
+        %y = aten.allocate <"i0 < 1024, i1 < 16">
+        aten.write "total", <"i0 < 64, i1 < 16, i2 < 16; sum([i3 < 256], a1[i0, i1, i2, i3]), True, 16 * i0 + i1, i2">
+            (%y, %t) attributes {aten.group = #aten.group<["rows0", 1]>}
 
     Such chains are a 1x1, a depthwise and a 1x1 convolution, whose bands overlap; the two layers of an MLP; and
     attention, of whose scores only a few rows then exist at a time, also if its length is not known yet.

@@ -1,25 +1,56 @@
-// RUN: tsopt --split-input-file %s -p lower-to-tensor,vectorize,tile,parallelize | filecheck %s
+// RUN: tsopt %s -p parallelize | filecheck %s
 
-// CHECK: aten.launch @[[KERNEL:\w+]], "linear"
-// CHECK: func.func private @[[KERNEL]]({{.*}}parallel = {{[1-9]}}
-func.func @main() {
-  %x = rt.input "x" : !aten.tensor<96x128xf32>
-  %w = rt.input "w" : !aten.tensor<256x128xf32>
-  %y = aten.compute "linear", #aten.formula<"a0: f32[], a1: f32[]; i0 < 96, i1 < 256; sum([i2 < 128], a0[i0, i2] * a1[i1, i2])"> (%x, %w) : !aten.tensor<96x256xf32>
-  %result = rt.box 9 (%y) : !prim.any
-  rt.store "result" (%result)
-  func.return
+// Each row is a task, and there are enough of them.
+func.func private @rows(%y: tensor<128x1024xf32>, %x: tensor<1024x128xf32>) -> tensor<128x1024xf32> attributes {kernel.schedule = #kernel.schedule<vector = [1, 8]>} {
+  %result = linalg.generic {indexing_maps = [affine_map<(d0, d1) -> (d1, d0)>, affine_map<(d0, d1) -> (d0, d1)>], iterator_types = ["parallel", "parallel"]} ins(%x : tensor<1024x128xf32>) outs(%y : tensor<128x1024xf32>) {
+  ^body(%element: f32, %old: f32):
+    %new = math.exp %element : f32
+    linalg.yield %new : f32
+  } -> tensor<128x1024xf32>
+  func.return %result : tensor<128x1024xf32>
 }
+// CHECK: func.func private @rows({{.*}} attributes {kernel.schedule = #kernel.schedule<vector = [1, 8], order = {{\[\[}}0, 1], [1, 1]], parallel = 1>} {
 
-// -----
+// Short rows are bundled into tasks of about 1000 cycles.
+func.func private @short_rows(%y: tensor<4096x64xf32>, %x: tensor<64x4096xf32>) -> tensor<4096x64xf32> attributes {kernel.schedule = #kernel.schedule<vector = [1, 8]>} {
+  %result = linalg.generic {indexing_maps = [affine_map<(d0, d1) -> (d1, d0)>, affine_map<(d0, d1) -> (d0, d1)>], iterator_types = ["parallel", "parallel"]} ins(%x : tensor<64x4096xf32>) outs(%y : tensor<4096x64xf32>) {
+  ^body(%element: f32, %old: f32):
+    %new = math.exp %element : f32
+    linalg.yield %new : f32
+  } -> tensor<4096x64xf32>
+  func.return %result : tensor<4096x64xf32>
+}
+// CHECK: func.func private @short_rows({{.*}} attributes {kernel.schedule = #kernel.schedule<vector = [1, 8], order = {{\[\[}}0, 11], [0, 1], [1, 1]], parallel = 1>} {
+
+// Two rows are too few tasks, so bundles of their vectors are shared out too.
+func.func private @few_rows(%y: tensor<2x65536xf32>, %x: tensor<65536x2xf32>) -> tensor<2x65536xf32> attributes {kernel.schedule = #kernel.schedule<vector = [1, 8]>} {
+  %result = linalg.generic {indexing_maps = [affine_map<(d0, d1) -> (d1, d0)>, affine_map<(d0, d1) -> (d0, d1)>], iterator_types = ["parallel", "parallel"]} ins(%x : tensor<65536x2xf32>) outs(%y : tensor<2x65536xf32>) {
+  ^body(%element: f32, %old: f32):
+    %new = math.exp %element : f32
+    linalg.yield %new : f32
+  } -> tensor<2x65536xf32>
+  func.return %result : tensor<2x65536xf32>
+}
+// CHECK: func.func private @few_rows({{.*}} attributes {kernel.schedule = #kernel.schedule<vector = [1, 8], order = {{\[\[}}0, 1], [1, 95], [1, 1]], parallel = 2>} {
 
 // Too little work to wake a thread for.
-// CHECK:     aten.launch @{{\w+}}, "relu"
-// CHECK-NOT: parallel = {{[1-9]}}
-func.func @main() {
-  %x = rt.input "x" : !aten.tensor<64xf32>
-  %y = aten.compute "relu", #aten.formula<"a0: f32[]; i0 < 64; maximum(a0[i0], f32(0.0))"> (%x) : !aten.tensor<64xf32>
-  %result = rt.box 9 (%y) : !prim.any
-  rt.store "result" (%result)
-  func.return
+func.func private @small(%y: tensor<8x1024xf32>, %x: tensor<1024x8xf32>) -> tensor<8x1024xf32> attributes {kernel.schedule = #kernel.schedule<vector = [1, 8]>} {
+  %result = linalg.generic {indexing_maps = [affine_map<(d0, d1) -> (d1, d0)>, affine_map<(d0, d1) -> (d0, d1)>], iterator_types = ["parallel", "parallel"]} ins(%x : tensor<1024x8xf32>) outs(%y : tensor<8x1024xf32>) {
+  ^body(%element: f32, %old: f32):
+    %new = math.exp %element : f32
+    linalg.yield %new : f32
+  } -> tensor<8x1024xf32>
+  func.return %result : tensor<8x1024xf32>
 }
+// CHECK: func.func private @small({{.*}} attributes {kernel.schedule = #kernel.schedule<vector = [1, 8]>} {
+
+// The threads already share out the blocks that this is a step of.
+func.func private @step_of_block(%y: tensor<128x1024xf32>, %x: tensor<1024x128xf32>) -> tensor<128x1024xf32> attributes {kernel.schedule = #kernel.schedule<vector = [1, 8]>, kernel.serial} {
+  %result = linalg.generic {indexing_maps = [affine_map<(d0, d1) -> (d1, d0)>, affine_map<(d0, d1) -> (d0, d1)>], iterator_types = ["parallel", "parallel"]} ins(%x : tensor<1024x128xf32>) outs(%y : tensor<128x1024xf32>) {
+  ^body(%element: f32, %old: f32):
+    %new = math.exp %element : f32
+    linalg.yield %new : f32
+  } -> tensor<128x1024xf32>
+  func.return %result : tensor<128x1024xf32>
+}
+// CHECK: func.func private @step_of_block({{.*}} attributes {kernel.schedule = #kernel.schedule<vector = [1, 8]>, kernel.serial} {

@@ -1,5 +1,5 @@
 // RUN: tsopt -p clone-classes %s | filecheck %s
-// RUN: tsopt -p clone-classes,clone-classes %s | filecheck %s --check-prefix=TWICE
+// RUN: tsopt -p clone-classes %s | tsopt -p clone-classes | filecheck %s --check-prefix=TWICE
 
 module.class @Leaf, "m:Leaf", ["torch.nn.modules.module:Module"] {
   module.method "forward", "method" (%self: !module.object<@Leaf>, %x: !prim.tensor) -> !prim.tensor parameters ["self", "x"] {
@@ -18,6 +18,11 @@ module.class @Pair, "m:Pair", ["torch.nn.modules.module:Module"] {
 module.instance @a, @Leaf, []
 module.instance @b, @Leaf, []
 module.instance @pair, @Pair, [["a", @a], ["b", @b]]
+// A class that is no module stays.
+module.class @Plain, "m:Plain", [] {
+  module.slot "n", "attribute", !prim.int
+}
+module.instance @plain, @Plain, [["n", 1]]
 
 // CHECK:      module.class @Leaf.1, "m:Leaf"
 // CHECK-NEXT:   (%self: !module.object<@Leaf.1>,
@@ -31,5 +36,7 @@ module.instance @pair, @Pair, [["a", @a], ["b", @b]]
 // CHECK:      module.instance @a, @Leaf.1,
 // CHECK-NEXT: module.instance @b, @Leaf.1,
 // CHECK-NEXT: module.instance @pair, @Pair.1,
+// CHECK-NEXT: module.class @Plain,
+// CHECK:      module.instance @plain, @Plain,
 
 // TWICE:      module.instance @pair, @Pair.2,

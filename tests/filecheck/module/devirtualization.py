@@ -1,5 +1,5 @@
-# RUN: tsopt %s | filecheck %s --check-prefix MODULE
-# RUN: tsopt %s -p lower-to-aten | filecheck %s --check-prefix ATEN
+# RUN: tsopt %s | tee %t | filecheck %s --check-prefix MODULE && \
+# RUN:   tsopt %t -p lower-to-aten | filecheck %s --check-prefix ATEN
 # A call through an interface is inlined where the instance is known, and a branch on the class where it is not.
 
 import torch

@@ -11,7 +11,7 @@ module.func @folded (%x: !prim.any, %levels: !prim.any, %w: !prim.any, %scale: !
   prim.return(%y)
 }
 // CHECK-LABEL: module.func @folded
-// CHECK-NEXT:    aten.quant.fold_norm(%scale,
+// CHECK-NEXT:    %both = aten.quant.fold_norm(%scale, %n, %n, %n, %n, %n, %n)
 // CHECK-NOT:     quantize
 // CHECK:         aten.quant.conv2d(%x, %levels, %w, %first, "stride" = %n)
 

@@ -13,7 +13,9 @@ module.instance @a, @Static, [["w", input<"a.w", !aten.tensor<4x4xf32>>]]
 module.instance @b, @Static, [["w", input<"b.w", !aten.tensor<4x4xf32>>]]
 // CHECK:      module.slot "w_input_extremes", "buffer"
 // CHECK-NEXT: module.slot "w_input_histogram", "buffer"
-// CHECK:      %[[SEEN:.*]] = aten.quant.observe(%x, %{{.*}}, %{{.*}})
+// CHECK:      %[[EXTREMES:.*]] = module.get_attr "w_input_extremes" (%self)
+// CHECK-NEXT: %[[HISTOGRAM:.*]] = module.get_attr "w_input_histogram" (%self)
+// CHECK-NEXT: %[[SEEN:.*]] = aten.quant.observe(%x, %[[EXTREMES]], %[[HISTOGRAM]])
 // CHECK-NEXT: aten.linear("weight" = %w, "input" = %[[SEEN]])
 // CHECK:      module.instance @a, {{.*}}input<"a.w_input_extremes", !aten.tensor<2xf32>>
 // CHECK:      module.instance @b, {{.*}}input<"b.w_input_extremes", !aten.tensor<2xf32>>
@@ -30,3 +32,4 @@ module.class @Dynamic, "m:Layer", ["torch.nn.modules.module:Module"] {
 module.instance @c, @Dynamic, [["w", input<"c.w", !aten.tensor<4x4xf32>>]]
 // CHECK:      module.class @Dynamic
 // CHECK-NOT:  observe
+// CHECK:      aten.linear(%x, %w)

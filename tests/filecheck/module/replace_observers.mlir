@@ -22,8 +22,12 @@ module.instance @b, @Layer, [["w", input<"b.w", !aten.tensor<3x4xf32>>], ["w_inp
 // CHECK-NEXT:   module.slot "w_input_levels", "attribute"
 // CHECK-NEXT:   module.slot "w_input_calibration", "buffer"
 // CHECK-NEXT:   module.method "forward"
-// CHECK:        %[[WEIGHT:.*]] = aten.quant.dequantize_weight(
-// CHECK:        %[[LEVELS:.*]] = aten.quant.levels(
+// CHECK-NEXT:   %[[INT8:.*]] = module.get_attr "w_int8" (%self)
+// CHECK-NEXT:   %[[SCALE:.*]] = module.get_attr "w_int8_scale" (%self)
+// CHECK-NEXT:   %[[WEIGHT:.*]] = aten.quant.dequantize_weight(%[[INT8]], %[[SCALE]])
+// CHECK-NEXT:   %[[CHOSEN:.*]] = module.get_attr "w_input_levels" (%self)
+// CHECK-NEXT:   %[[CALIBRATION:.*]] = module.get_attr "w_input_calibration" (%self)
+// CHECK-NEXT:   %[[LEVELS:.*]] = aten.quant.levels(%[[CHOSEN]], %[[CALIBRATION]])
 // CHECK-NEXT:   %[[BYTES:.*]] = aten.quant.quantize(%x, %[[LEVELS]])
 // CHECK-NEXT:   %[[INPUT:.*]] = aten.quant.dequantize(%[[BYTES]], %[[LEVELS]])
 // CHECK-NEXT:   aten.linear(%[[INPUT]], %[[WEIGHT]])

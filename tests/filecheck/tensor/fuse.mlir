@@ -1,30 +1,137 @@
-// RUN: tsopt --split-input-file %s -p fuse | filecheck %s
+// RUN: tsopt %s -p fuse | filecheck %s
 
-// CHECK:      rt.input "w"
-// CHECK-NEXT: aten.compute "conv2d+relu", {{.*}}maximum(sum({{.*}} (%x, %w)
-// CHECK-NEXT: rt.box
-func.func @main() {
-  %x = rt.input "x" : !aten.tensor<1x32x16x16xf32>
-  %w = rt.input "w" : !aten.tensor<64x32x3x3xf32>
-  %y = aten.compute "conv2d", #aten.formula<"a0: f32[], a1: f32[]; i0 < 1, i1 < 64, i2 < 14, i3 < 14; sum([i4 < 3, i5 < 3, i6 < 32], a0[0, i6, i2 + i4, i3 + i5] * a1[i1, i6, i4, i5])"> (%x, %w) : !aten.tensor<1x64x14x14xf32>
-  %z = aten.compute "relu", #aten.formula<"a0: f32[]; i0 < 1, i1 < 64, i2 < 14, i3 < 14; maximum(a0[0, i1, i2, i3], f32(0.0))"> (%y) : !aten.tensor<1x64x14x14xf32>
+// An elementwise chain becomes one formula.
+func.func @chain() {
+  %x = rt.input "x" : !aten.tensor<64xf32>
+  %y = aten.compute "exp", #aten.formula<"a0: f32[]; i0 < 64; exp(a0[i0])"> (%x) : !aten.tensor<64xf32>
+  %z = aten.compute "neg", #aten.formula<"a0: f32[]; i0 < 64; neg(a0[i0])"> (%y) : !aten.tensor<64xf32>
   %result = rt.box 9 (%z) : !prim.any
   rt.store "result" (%result)
   func.return
 }
+// CHECK-LABEL: func.func @chain() {
+// CHECK:       rt.input "x"
+// CHECK-NEXT:  %z = aten.compute "exp+neg", {{.*}}; i0 < 64; neg(exp(a0[i0]))"> (%x) : !aten.tensor<64xf32>
+// CHECK-NEXT:  %result = rt.box 9 (%z) : !prim.any
 
-// -----
+// A product gains its activation, and its name stays first.
+func.func @epilogue() {
+  %x = rt.input "x" : !aten.tensor<16x32xf32>
+  %w = rt.input "w" : !aten.tensor<64x32xf32>
+  %y = aten.compute "linear", #aten.formula<"a0: f32[], a1: f32[]; i0 < 16, i1 < 64; sum([i2 < 32], a0[i0, i2] * a1[i1, i2])"> (%x, %w) : !aten.tensor<16x64xf32>
+  %z = aten.compute "relu", #aten.formula<"a0: f32[]; i0 < 16, i1 < 64; maximum(a0[i0, i1], f32(0.0))"> (%y) : !aten.tensor<16x64xf32>
+  %result = rt.box 9 (%z) : !prim.any
+  rt.store "result" (%result)
+  func.return
+}
+// CHECK-LABEL: func.func @epilogue() {
+// CHECK:       rt.input "w"
+// CHECK-NEXT:  %z = aten.compute "linear+relu", {{.*}}; i0 < 16, i1 < 64; maximum(sum([i2 < 32], a0[i0, i2] * a1[i1, i2]), f32(0.0))"> (%x, %w) : !aten.tensor<16x64xf32>
+// CHECK-NEXT:  %result = rt.box 9 (%z) : !prim.any
+
+// A transpose becomes the position at which a product reads.
+func.func @view() {
+  %x = rt.input "x" : !aten.tensor<32x16xf32>
+  %w = rt.input "w" : !aten.tensor<64x32xf32>
+  %t = aten.compute "transpose", #aten.formula<"a0: f32[]; i0 < 16, i1 < 32; a0[i1, i0]"> (%x) : !aten.tensor<16x32xf32>
+  %y = aten.compute "linear", #aten.formula<"a0: f32[], a1: f32[]; i0 < 16, i1 < 64; sum([i2 < 32], a0[i0, i2] * a1[i1, i2])"> (%t, %w) : !aten.tensor<16x64xf32>
+  %result = rt.box 9 (%y) : !prim.any
+  rt.store "result" (%result)
+  func.return
+}
+// CHECK-LABEL: func.func @view() {
+// CHECK:       rt.input "w"
+// CHECK-NEXT:  %y = aten.compute "linear", {{.*}}; i0 < 16, i1 < 64; sum([i2 < 32], a0[i2, i0] * a1[i1, i2])"> (%x, %w) : !aten.tensor<16x64xf32>
+// CHECK-NEXT:  %result = rt.box 9 (%y) : !prim.any
+
+// The sum of a row joins the loop that uses it.
+func.func @statistic() {
+  %x = rt.input "x" : !aten.tensor<16x64xf32>
+  %y = aten.compute "sum", #aten.formula<"a0: f32[]; i0 < 16; sum([i1 < 64], a0[i0, i1])"> (%x) : !aten.tensor<16xf32>
+  %z = aten.compute "div", #aten.formula<"a0: f32[], a1: f32[]; i0 < 16, i1 < 64; a0[i0, i1] / a1[i0]"> (%x, %y) : !aten.tensor<16x64xf32>
+  %result = rt.box 9 (%z) : !prim.any
+  rt.store "result" (%result)
+  func.return
+}
+// CHECK-LABEL: func.func @statistic() {
+// CHECK:       rt.input "x"
+// CHECK-NEXT:  %z = aten.compute "sum+div", {{.*}}; i0 < 16, i1 < 64; a0[i0, i1] / sum([i2 < 64], a0[i0, i2])"> (%x) : !aten.tensor<16x64xf32>
+// CHECK-NEXT:  %result = rt.box 9 (%z) : !prim.any
+
+// A cheap formula is computed twice.
+func.func @cheap() {
+  %x = rt.input "x" : !aten.tensor<64xf32>
+  %y = aten.compute "neg", #aten.formula<"a0: f32[]; i0 < 64; neg(a0[i0])"> (%x) : !aten.tensor<64xf32>
+  %z = aten.compute "sub", #aten.formula<"a0: f32[]; i0 < 63; a0[i0 + 1] - a0[i0]"> (%y) : !aten.tensor<63xf32>
+  %result = rt.box 9 (%z) : !prim.any
+  rt.store "result" (%result)
+  func.return
+}
+// CHECK-LABEL: func.func @cheap() {
+// CHECK:       rt.input "x"
+// CHECK-NEXT:  %z = aten.compute "neg+sub", {{.*}}; i0 < 63; neg(a0[i0 + 1]) - neg(a0[i0])"> (%x) : !aten.tensor<63xf32>
+// CHECK-NEXT:  %result = rt.box 9 (%z) : !prim.any
+
+// A costly one is not.
+func.func @costly() {
+  %x = rt.input "x" : !aten.tensor<64xf32>
+  %y = aten.compute "exp", #aten.formula<"a0: f32[]; i0 < 64; exp(a0[i0])"> (%x) : !aten.tensor<64xf32>
+  %z = aten.compute "sub", #aten.formula<"a0: f32[]; i0 < 63; a0[i0 + 1] - a0[i0]"> (%y) : !aten.tensor<63xf32>
+  %result = rt.box 9 (%z) : !prim.any
+  rt.store "result" (%result)
+  func.return
+}
+// CHECK-LABEL: func.func @costly() {
+// CHECK:       rt.input "x"
+// CHECK-NEXT:  %y = aten.compute "exp", {{.*}}; i0 < 64; exp(a0[i0])"> (%x) : !aten.tensor<64xf32>
+// CHECK-NEXT:  %z = aten.compute "sub", {{.*}}; i0 < 63; a0[i0 + 1] - a0[i0]"> (%y) : !aten.tensor<63xf32>
+// CHECK-NEXT:  %result = rt.box 9 (%z) : !prim.any
+
+// A product needs plain loads.
+func.func @before_product() {
+  %x = rt.input "x" : !aten.tensor<16x32xf32>
+  %w = rt.input "w" : !aten.tensor<64x32xf32>
+  %t = aten.compute "neg", #aten.formula<"a0: f32[]; i0 < 16, i1 < 32; neg(a0[i0, i1])"> (%x) : !aten.tensor<16x32xf32>
+  %y = aten.compute "linear", #aten.formula<"a0: f32[], a1: f32[]; i0 < 16, i1 < 64; sum([i2 < 32], a0[i0, i2] * a1[i1, i2])"> (%t, %w) : !aten.tensor<16x64xf32>
+  %result = rt.box 9 (%y) : !prim.any
+  rt.store "result" (%result)
+  func.return
+}
+// CHECK-LABEL: func.func @before_product() {
+// CHECK:       rt.input "w"
+// CHECK-NEXT:  %t = aten.compute "neg", {{.*}}; i0 < 16, i1 < 32; neg(a0[i0, i1])"> (%x) : !aten.tensor<16x32xf32>
+// CHECK-NEXT:  %y = aten.compute "linear", {{.*}}; i0 < 16, i1 < 64; sum([i2 < 32], a0[i0, i2] * a1[i1, i2])"> (%t, %w) : !aten.tensor<16x64xf32>
+// CHECK-NEXT:  %result = rt.box 9 (%y) : !prim.any
+
+// Work on a frozen weight is left to be done once.
+func.func @frozen() {
+  %x = rt.input "x" : !aten.tensor<64xf32>
+  %w = rt.input "w", frozen : !aten.tensor<64xf32>
+  %y = aten.compute "exp", #aten.formula<"a0: f32[]; i0 < 64; exp(a0[i0])"> (%w) : !aten.tensor<64xf32>
+  %z = aten.compute "mul", #aten.formula<"a0: f32[], a1: f32[]; i0 < 64; a0[i0] * a1[i0]"> (%x, %y) : !aten.tensor<64xf32>
+  %result = rt.box 9 (%z) : !prim.any
+  rt.store "result" (%result)
+  func.return
+}
+// CHECK-LABEL: func.func @frozen() {
+// CHECK:       rt.input "w"
+// CHECK-NEXT:  %y = aten.compute "exp", {{.*}}; i0 < 64; exp(a0[i0])"> (%w) : !aten.tensor<64xf32>
+// CHECK-NEXT:  %z = aten.compute "mul", {{.*}}; i0 < 64; a0[i0] * a1[i0]"> (%x, %y) : !aten.tensor<64xf32>
+// CHECK-NEXT:  %result = rt.box 9 (%z) : !prim.any
 
 // Nothing is fused across a write to what it reads.
-// CHECK:      aten.compute "exp"
-// CHECK-NEXT: aten.write "zero_"
-// CHECK-NEXT: aten.compute "relu"
-func.func @main() {
+func.func @across_write() {
   %x = rt.input "x" : !aten.tensor<64xf32>
   %y = aten.compute "exp", #aten.formula<"a0: f32[]; i0 < 64; exp(a0[i0])"> (%x) : !aten.tensor<64xf32>
   aten.write "zero_", #aten.formula<"a0: f32[]; i0 < 64; f32(0.0), True, i0"> (%x)
-  %z = aten.compute "relu", #aten.formula<"a0: f32[]; i0 < 64; maximum(a0[i0], f32(0.0))"> (%y) : !aten.tensor<64xf32>
+  %z = aten.compute "neg", #aten.formula<"a0: f32[]; i0 < 64; neg(a0[i0])"> (%y) : !aten.tensor<64xf32>
   %result = rt.box 9 (%z) : !prim.any
   rt.store "result" (%result)
   func.return
 }
+// CHECK-LABEL: func.func @across_write() {
+// CHECK:       rt.input "x"
+// CHECK-NEXT:  %y = aten.compute "exp", {{.*}}; i0 < 64; exp(a0[i0])"> (%x) : !aten.tensor<64xf32>
+// CHECK-NEXT:  aten.write "zero_", {{.*}}; i0 < 64; f32(0.0), True, i0"> (%x)
+// CHECK-NEXT:  %z = aten.compute "neg", {{.*}}; i0 < 64; neg(a0[i0])"> (%y) : !aten.tensor<64xf32>
+// CHECK-NEXT:  %result = rt.box 9 (%z) : !prim.any

@@ -1,28 +1,74 @@
-// RUN: tsopt -p lower-to-aten,forward-writes,keep-int8,remove-dead-code %s | filecheck %s
+// RUN: tsopt %s -p keep-int8 | filecheck %s
 
-module.func @f (%given: !prim.any) -> !prim.any parameters ["given"] {
-  %levels = prim.constant [0.5, 3] : !prim.any
-  %two = prim.constant 2 : !prim.int
-  %x = aten.sin(%given) : !prim.any
-  %first = aten.quant.quantize(%x, %levels) : !prim.any
-  %again = aten.quant.quantize(%x, %levels) : !prim.any
-  %other = aten.cos(%given) : !prim.any
-  %sum = aten.add(%other, %x) : !prim.any
-  %parts = prim.make_list(%sum, %other) : !prim.any
-  %joined = aten.cat(%parts) : !prim.any
-  %pooled = aten.max_pool1d(%joined, %two) : !prim.any
-  %last = aten.quant.quantize(%pooled, %levels) : !prim.any
-  %all = prim.make_tuple(%last, %first) : !prim.any
-  prim.return(%all)
+// The rounding moves ahead of a max pool, which then compares bytes. The float result is left for `fuse` to drop.
+func.func @pool() {
+  %x = rt.input "x" : !aten.tensor<64xf32>
+  %y = aten.compute "exp", #aten.formula<"a0: f32[]; i0 < 64; exp(a0[i0])"> (%x) : !aten.tensor<64xf32>
+  %p = aten.compute "max_pool1d:pool", #aten.formula<"a0: f32[]; i0 < 32; max([i1 < 2], a0[2 * i0 + i1])"> (%y) : !aten.tensor<32xf32>
+  %q = aten.compute "linear:quantize", #aten.formula<"a0: f32[]; i0 < 32; u8(minimum(bitcast(fma(maximum(a0[i0], f32(-1.5)), f32(2.0), f32(8388611.0)), i32), i32(1258291455)))"> (%p) : !aten.tensor<32xu8>
+  %result = rt.box 9 (%q) : !prim.any
+  rt.store "result" (%result)
+  func.return
 }
-module.entry @f, [input<"given", !aten.tensor<4x8xf32>>]
+// CHECK-LABEL: func.func @pool() {
+// CHECK:       rt.input "x"
+// CHECK-NEXT:  %y = aten.compute "exp", {{.*}}; i0 < 64; exp(a0[i0])"> (%x) : !aten.tensor<64xf32>
+// CHECK-NEXT:  %[[QUANTIZE:\w+]] = aten.compute "max_pool1d:quantize", {{.*}}; i0 < 64; u8(minimum(bitcast(fma(maximum(a0[i0], f32(-1.5)), f32(2.0), f32(8388611.0)), i32), i32(1258291455)))"> (%y) : !aten.tensor<64xu8>
+// CHECK-NEXT:  %q = aten.compute "max_pool1d:pool", {{.*}}; i0 < 32; max([i1 < 2], a0[2 * i0 + i1])"> (%[[QUANTIZE]]) : !aten.tensor<32xu8>
+// CHECK-NEXT:  %p = aten.compute "max_pool1d:dequantize", {{.*}}; i0 < 32; f32(i32(a0[i0]) - i32(3)) * f32(0.5)"> (%q) : !aten.tensor<32xf32>
+// CHECK-NEXT:  %result = rt.box 9 (%q) : !prim.any
 
-// The add reads the bytes of its operand, the parts of the cat are written as bytes, and the pool compares bytes.
-// CHECK:      %[[BYTES:.*]] = aten.compute "{{[a-z0-9_.]*}}:quantize"
-// CHECK-NOT:  "{{[a-z0-9_.]*}}:quantize"
-// CHECK:      aten.compute "add", {{.*}}u8[]{{.*}}%[[BYTES]]
-// CHECK-NEXT: %[[JOINED:.*]] = aten.allocate {{.*}} : !aten.tensor<8x8xu8>
-// CHECK-NEXT: aten.write "cat"
-// CHECK-NEXT: aten.write "cat"
-// CHECK-NEXT: aten.compute "max_pool1d:pool", {{.*}} (%[[JOINED]]) : !aten.tensor<8x4xu8>
-// CHECK-NOT:  aten.compute
+// Two equal roundings become one, and the add reads its bytes.
+func.func @residual() {
+  %x = rt.input "x" : !aten.tensor<64xf32>
+  %y = aten.compute "exp", #aten.formula<"a0: f32[]; i0 < 64; exp(a0[i0])"> (%x) : !aten.tensor<64xf32>
+  %first = aten.compute "linear:quantize", #aten.formula<"a0: f32[]; i0 < 64; u8(minimum(bitcast(fma(maximum(a0[i0], f32(-1.5)), f32(2.0), f32(8388611.0)), i32), i32(1258291455)))"> (%y) : !aten.tensor<64xu8>
+  %again = aten.compute "linear:quantize", #aten.formula<"a0: f32[]; i0 < 64; u8(minimum(bitcast(fma(maximum(a0[i0], f32(-1.5)), f32(2.0), f32(8388611.0)), i32), i32(1258291455)))"> (%y) : !aten.tensor<64xu8>
+  %sum = aten.compute "add", #aten.formula<"a0: f32[], a1: f32[]; i0 < 64; a0[i0] + a1[i0]"> (%x, %y) : !aten.tensor<64xf32>
+  %q = aten.compute "linear:quantize", #aten.formula<"a0: f32[]; i0 < 64; u8(minimum(bitcast(fma(maximum(a0[i0], f32(-1.5)), f32(2.0), f32(8388611.0)), i32), i32(1258291455)))"> (%sum) : !aten.tensor<64xu8>
+  %result = rt.box 9 (%again) : !prim.any
+  rt.store "result" (%result)
+  func.return
+}
+// CHECK-LABEL: func.func @residual() {
+// CHECK:       rt.input "x"
+// CHECK-NEXT:  %y = aten.compute "exp", {{.*}}; i0 < 64; exp(a0[i0])"> (%x) : !aten.tensor<64xf32>
+// CHECK-NEXT:  %first = aten.compute "linear:quantize", {{.*}}; i0 < 64; u8(minimum(bitcast(fma(maximum(a0[i0], f32(-1.5)), f32(2.0), f32(8388611.0)), i32), i32(1258291455)))"> (%y) : !aten.tensor<64xu8>
+// CHECK-NEXT:  %sum = aten.compute "add", {{.*}}; i0 < 64; fma(f32(i32(a0[i0]) - i32(3)), f32(0.5), a1[i0])"> (%first, %x) : !aten.tensor<64xf32>
+// CHECK-NEXT:  %q = aten.compute "linear:quantize", {{.*}}; i0 < 64; u8(minimum(bitcast(fma(maximum(a0[i0], f32(-1.5)), f32(2.0), f32(8388611.0)), i32), i32(1258291455)))"> (%sum) : !aten.tensor<64xu8>
+// CHECK-NEXT:  %result = rt.box 9 (%first) : !prim.any
+
+// The parts of a concatenation are written as bytes.
+func.func @joined() {
+  %x = rt.input "x" : !aten.tensor<64xf32>
+  %joined = aten.allocate #aten.formula<"; i0 < 128; "> () : !aten.tensor<128xf32>
+  aten.write "cat", #aten.formula<"a0: f32[], a1: f32[]; i0 < 64; a1[i0], True, i0"> (%joined, %x)
+  aten.write "cat", #aten.formula<"a0: f32[], a1: f32[]; i0 < 64; a1[i0], True, i0 + 64"> (%joined, %x)
+  %q = aten.compute "linear:quantize", #aten.formula<"a0: f32[]; i0 < 128; u8(minimum(bitcast(fma(maximum(a0[i0], f32(-1.5)), f32(2.0), f32(8388611.0)), i32), i32(1258291455)))"> (%joined) : !aten.tensor<128xu8>
+  %result = rt.box 9 (%q) : !prim.any
+  rt.store "result" (%result)
+  func.return
+}
+// CHECK-LABEL: func.func @joined() {
+// CHECK:       rt.input "x"
+// CHECK-NEXT:  %q = aten.allocate {{.*}}; i0 < 128; "> () : !aten.tensor<128xu8>
+// CHECK-NEXT:  aten.write "cat", {{.*}}; i0 < 64; u8(minimum(bitcast(fma(maximum(a1[i0], f32(-1.5)), f32(2.0), f32(8388611.0)), i32), i32(1258291455))), True, i0"> (%q, %x)
+// CHECK-NEXT:  aten.write "cat", {{.*}}; i0 < 64; u8(minimum(bitcast(fma(maximum(a1[i0], f32(-1.5)), f32(2.0), f32(8388611.0)), i32), i32(1258291455))), True, i0 + 64"> (%q, %x)
+// CHECK-NEXT:  %result = rt.box 9 (%q) : !prim.any
+
+// The caller gets the pool's floats, so it must not read bytes.
+func.func @needed_as_floats() {
+  %x = rt.input "x" : !aten.tensor<64xf32>
+  %y = aten.compute "exp", #aten.formula<"a0: f32[]; i0 < 64; exp(a0[i0])"> (%x) : !aten.tensor<64xf32>
+  %p = aten.compute "max_pool1d:pool", #aten.formula<"a0: f32[]; i0 < 32; max([i1 < 2], a0[2 * i0 + i1])"> (%y) : !aten.tensor<32xf32>
+  %q = aten.compute "linear:quantize", #aten.formula<"a0: f32[]; i0 < 32; u8(minimum(bitcast(fma(maximum(a0[i0], f32(-1.5)), f32(2.0), f32(8388611.0)), i32), i32(1258291455)))"> (%p) : !aten.tensor<32xu8>
+  %result = rt.box 9 (%p) : !prim.any
+  rt.store "result" (%result)
+  func.return
+}
+// CHECK-LABEL: func.func @needed_as_floats() {
+// CHECK:       rt.input "x"
+// CHECK-NEXT:  %y = aten.compute "exp", {{.*}}; i0 < 64; exp(a0[i0])"> (%x) : !aten.tensor<64xf32>
+// CHECK-NEXT:  %p = aten.compute "max_pool1d:pool", {{.*}}; i0 < 32; max([i1 < 2], a0[2 * i0 + i1])"> (%y) : !aten.tensor<32xf32>
+// CHECK-NEXT:  %q = aten.compute "linear:quantize", {{.*}}; i0 < 32; u8(minimum(bitcast(fma(maximum(a0[i0], f32(-1.5)), f32(2.0), f32(8388611.0)), i32), i32(1258291455)))"> (%p) : !aten.tensor<32xu8>
+// CHECK-NEXT:  %result = rt.box 9 (%p) : !prim.any
