@@ -6,6 +6,7 @@ import ast
 import dataclasses
 import types
 from collections.abc import Mapping, Sequence
+from typing import Self
 
 from xdsl.ir import Attribute, Block, Region, SSAValue
 
@@ -70,12 +71,17 @@ class FunctionTranslator(StatementTranslator):
             self.leave(Static(None))
         return Region(block)
 
+    def for_nested(self, scope: Scope, block: Block) -> Self:
+        """A translator for a function that is defined inside this one."""
+        inner = type(self)(self.program, self.function, scope, block)
+        inner.imports = self.imports
+        return inner
+
     def closure(self, definition: Definition) -> SSAValue:
         scope, a = self.scope.nested[definition], definition.args
         captured = sorted(scope.free & self.cells.keys())
         block = Block(arg_types=[prim.CELL] * len(captured) + [prim.ANY] * len(parameters_of(definition)))
-        inner = type(self)(self.program, self.function, scope, block)
-        inner.imports = self.imports
+        inner = self.for_nested(scope, block)
         inner.type_parameters = self.type_parameters | {each.name for each in getattr(definition, "type_params", ())}
         ref = Ref(self.program.new_symbol(f"{self.function.__name__}.{getattr(definition, 'name', 'lambda')}"))
         parameters = (*(f"{name}.cell" for name in captured), *parameter_list(definition))

@@ -7,6 +7,7 @@ import builtins
 import math
 import types
 from collections.abc import Sequence
+from typing import Self
 
 from xdsl.ir import Attribute, Block, Region, SSAValue
 
@@ -35,6 +36,11 @@ _IMPLICIT = {"int": "torchscript.int", "float": "float", "number": "torchscript.
 class ArchiveTranslator(FunctionTranslator):
     archive: Archive
     variable_types: dict[str, ast.expr]
+
+    def for_nested(self, scope: Scope, block: Block) -> Self:
+        inner = super().for_nested(scope, block)
+        inner.archive, inner.variable_types = self.archive, self.variable_types
+        return inner
 
     def global_name(self, node: ast.expr) -> str:
         """The dotted name that an expression is, unless it starts with a variable."""
