@@ -28,9 +28,11 @@ func.func @main() {
 
 // The program writes to this weight, so it is not frozen after all.
 func.func @main() {
+  %x = rt.input "x" : !aten.tensor<64xf32>
   %w = rt.input "w", frozen : !aten.tensor<64xf32>
-  %y = aten.compute "exp", #aten.formula<"a0: f32[]; i0 < 64; exp(a0[i0])"> (%w) : !aten.tensor<64xf32>
+  %scale = aten.compute "exp", #aten.formula<"a0: f32[]; i0 < 64; exp(a0[i0])"> (%w) : !aten.tensor<64xf32>
   aten.write "zero_", #aten.formula<"a0: f32[]; i0 < 64; f32(0.0), True, i0"> (%w)
+  %y = aten.compute "mul", #aten.formula<"a0: f32[], a1: f32[]; i0 < 64; a0[i0] * a1[i0]"> (%x, %scale) : !aten.tensor<64xf32>
   %result = rt.box 9 (%y) : !prim.any
   rt.store "result" (%result)
   func.return
@@ -38,7 +40,8 @@ func.func @main() {
 // CHECK:       builtin.module attributes {rt.interface = #rt.interface<thawed = ["w"]>} {
 // CHECK-NEXT:  func.func @main() {
 // CHECK:       rt.input "w"
-// CHECK-NEXT:  %y = aten.compute "exp", {{.*}}; i0 < 64; exp(a0[i0])"> (%w) : !aten.tensor<64xf32>
+// CHECK-NEXT:  %scale = aten.compute "exp", {{.*}}; i0 < 64; exp(a0[i0])"> (%w) : !aten.tensor<64xf32>
 // CHECK-NEXT:  aten.write "zero_", {{.*}}; i0 < 64; f32(0.0), True, i0"> (%w)
+// CHECK-NEXT:  %y = aten.compute "mul", {{.*}}; i0 < 64; a0[i0] * a1[i0]"> (%x, %scale) : !aten.tensor<64xf32>
 // CHECK-NEXT:  %result = rt.box 9 (%y) : !prim.any
 // CHECK-NOT:   @initialize
