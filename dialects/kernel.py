@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import dataclass
 from enum import StrEnum, auto
 from functools import cache
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from xdsl.dialects.builtin import IntegerAttr, MemRefType, TensorType, VectorType, i1
 from xdsl.ir import Attribute, Dialect
@@ -20,7 +21,7 @@ from xdsl.irdl import (
 )
 from xdsl.traits import Pure
 
-from tensorscript.dialects.dtypes import BY_SHORT_NAME, INDEX, DType
+from tensorscript.dialects.dtypes import BY_SHORT_NAME, INDEX, DType, from_ir_type
 from tensorscript.dialects.formula.ops import ARITHMETIC, COMBINERS, MATH_FUNCTIONS, Op
 from tensorscript.dialects.ir.attributes import (
     Fields,
@@ -52,6 +53,29 @@ class Conversion(StrEnum):
     TRUNCF = auto()
     BITCAST = auto()
 
+    def fits(self, source: Attribute, result: Attribute) -> bool:
+        """Whether it converts between these types. An index counts as an integer of 64 bits."""
+        try:
+            old, new = from_ir_type(source), from_ir_type(result)
+        except KeyError:
+            return False
+        if self is Conversion.BITCAST:
+            return old.bits == new.bits
+        return self in (Conversion.between(old, new, is_signed=True), Conversion.between(old, new, is_signed=False))
+
+    @staticmethod
+    def between(source: DType, result: DType, is_signed: bool) -> Conversion:
+        """The one that keeps the value, if integers are taken with that sign."""
+        if source.is_floating_point and result.is_floating_point:
+            return Conversion.EXTF if result.bits > source.bits else Conversion.TRUNCF
+        if source.is_floating_point:
+            return Conversion.FPTOSI if is_signed else Conversion.FPTOUI
+        if result.is_floating_point:
+            return Conversion.SITOFP if is_signed else Conversion.UITOFP
+        if result.bits > source.bits:
+            return Conversion.EXTSI if is_signed else Conversion.EXTUI
+        return Conversion.TRUNCI if result.bits < source.bits else Conversion.INDEX_CAST
+
 
 class Merge(NamedTuple):
     combiner: Op
@@ -59,8 +83,15 @@ class Merge(NamedTuple):
     """What it takes its operands as, since IR integers carry no sign."""
 
 
-Tiling: TypeAlias = tuple[int, int]
-"""The position of a loop in its nest, and a size."""
+class Tiling(NamedTuple):
+    loop: int
+    """Its position in the nest."""
+    size: int
+
+
+def one_by_one(*loops: int) -> tuple[Tiling, ...]:
+    """Levels of an order, each of which takes one tile of its loop in each iteration."""
+    return tuple(Tiling(loop, 1) for loop in loops)
 
 
 @dataclass(frozen=True)
@@ -80,8 +111,18 @@ class Schedule:
     shorter: tuple[int, ...] = ()
     """Lesser heights, in falling order, for the last tile of the first unrolled loop."""
 
+    @property
+    def in_registers(self) -> tuple[Tiling, ...]:
+        """The sides of the register tile."""
+        return self.unroll if self.vector is None else (*self.unroll, self.vector)
+
     def step_of(self, loop: int) -> int:
-        return self.vector[1] if self.vector and self.vector[0] == loop else dict(self.unroll).get(loop, 1)
+        """How many iterations of a loop one tile holds."""
+        return dict(self.in_registers).get(loop, 1)
+
+    def levels(self, loops: int) -> tuple[Tiling, ...]:
+        """The order for a nest of so many loops. If none is given, it is the nest's own."""
+        return self.order or one_by_one(*range(loops))
 
 
 @irdl_attr_definition
@@ -91,12 +132,18 @@ class ScheduleAttr(Fields[Schedule]):
     name = SCHEDULE
 
     def check(self) -> None:
-        schedule = self.data
-        in_registers = [*schedule.unroll, *([schedule.vector] if schedule.vector else [])]
+        schedule, in_registers = self.data, self.data.in_registers
         if any(loop < 0 or size < 1 for loop, size in (*in_registers, *schedule.order)):
             raise Misfit("a loop's position must not be negative, and a size must be positive")
         if len({loop for loop, _ in in_registers}) < len(in_registers):
             raise Misfit("a loop is vectorised or unrolled once at most")
+        if schedule.parallel < 0:
+            raise Misfit("the number of parallel levels must not be negative")
+        if schedule.prefetch and schedule.vector is None:
+            raise Misfit("only a vectorised kernel can prefetch")
+        heights = [schedule.unroll[0].size if schedule.unroll else 1, *schedule.shorter, 0]
+        if any(height <= lower for height, lower in itertools.pairwise(heights)):
+            raise Misfit("the shorter heights must be positive, and fall from that of the first unrolled loop")
 
 
 @irdl_attr_definition
@@ -189,6 +236,7 @@ class ApplyOp(CompactOp):
 
     def verify_(self) -> None:
         expect(len({argument.type for argument in self.arguments}) == 1, "needs operands of one type")
+        expect(element_of(self.arguments[0].type) == self.dtype.data.ir_type, "needs operands of its dtype")
 
 
 @irdl_op_definition
@@ -203,6 +251,8 @@ class ConvertOp(CompactOp):
 
     def verify_(self) -> None:
         expect(lanes_of(self.value.type) == lanes_of(self.result.type), "cannot change the number of lanes")
+        source, result = element_of(self.value.type), element_of(self.result.type)
+        expect(self.conversion.data.fits(source, result), f"cannot take {source} to {result} by that conversion")
 
 
 @irdl_op_definition
@@ -241,6 +291,11 @@ class MaskedExtractOp(CompactOp):
     result = result_def()
     traits = traits_def(Pure())
 
+    def verify_(self) -> None:
+        assert isinstance(self.tensor.type, TensorType)
+        expect(len(self.position) == self.tensor.type.get_num_dims(), "needs an index for each dimension")
+        expect(self.other.type == self.result.type == self.tensor.type.element_type, "must give the element type")
+
 
 @irdl_op_definition
 class UpdateOp(CompactOp):
@@ -258,6 +313,12 @@ class UpdateOp(CompactOp):
     def verify_(self) -> None:
         assert isinstance(self.destination.type, TensorType)
         expect(len(self.position) == self.destination.type.get_num_dims(), "needs positions for each dimension")
+        element, merge = self.destination.type.element_type, self.combine.data
+        found = [type_.element_type for type_ in self.operand_types if isinstance(type_, TensorType)]
+        wanted = [element, element, i1, *(INDEX.ir_type for _ in self.position)]
+        expect(found == wanted, "needs values of the destination's element type, a mask of i1 and positions of index")
+        expect(self.result.type == self.destination.type, "must give the type of its destination")
+        expect(merge is None or merge.dtype.ir_type == element, "must merge in the destination's element type")
 
 
 @irdl_op_definition
@@ -284,7 +345,7 @@ class FilledOp(CompactOp):
 
 @irdl_op_definition
 class ScratchOp(CompactOp):
-    """The `size` bytes that the thread has to itself during a turn of `scf.parallel`. All turns have one size."""
+    """The `size` bytes that the thread has to itself during an iteration of `scf.parallel`, the same in all."""
 
     name = "kernel.scratch"
     size = operand_def(INDEX.ir_type)
@@ -330,7 +391,7 @@ class PrefetchOp(CompactOp):
 class CheckOp(CompactOp):
     """`source`, if `count` elements from `offset` on lie between `start` and `end`.
 
-    If not, the fault is noted, and the result is memory in which that access does no harm.
+    If not, the fault is recorded, and the result is memory in which that access does no harm.
     """
 
     name = "kernel.check"

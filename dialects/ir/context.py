@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import bisect
 import importlib
 import re
 from collections.abc import Sequence
-from functools import partial
+from functools import cached_property, partial
 from io import StringIO
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import Builtin, LocationAttr, ModuleOp
+from xdsl.dialects.builtin import Builtin, LocationAttr, ModuleOp, UnknownLoc
 from xdsl.ir import Dialect, Operation
 from xdsl.printer import Printer
 
@@ -20,6 +21,8 @@ from tensorscript.dialects.terms import parse_optional_string
 
 STAGES = ("module", "aten", "tensor", "loops", "llvm")
 _PLAIN_LOCATION = re.compile(r'loc\("([^"\\\n]*)":([0-9]+):([0-9]+)\)')
+_LOCATED_BY_TEXT = ("func.", "linalg.", "tensor.", "arith.", "math.", "scf.", "memref.", "kernel.", "aten.launch")
+"""The locations of other operations are lines of Python, which reach the messages of a program's own errors."""
 DIALECTS = {
     **{name: f"tensorscript.dialects.{name}" for name in ("module", "prim", "aten", "rt", "kernel", "llvm")},
     **{name: f"xdsl.dialects.{name}" for name in ("func", "cf", "arith", "math", "tensor", "linalg")},
@@ -72,6 +75,19 @@ class UnicodeParser(SeekingParser):
 
     def parse_optional_str_literal(self) -> str | None:
         return parse_optional_string(self)
+
+    @cached_property
+    def _line_starts(self) -> list[int]:
+        return [0, *(found.end() for found in re.finditer("\n", self.lexer.input.content))]
+
+    def parse_operation(self) -> Operation:
+        """As in MLIR, an operation of a kernel that states no location gets its own place in the text."""
+        start = self.pos
+        op = super().parse_operation()
+        if op.name.startswith(_LOCATED_BY_TEXT) and isinstance(op.location, UnknownLoc):
+            line = bisect.bisect_right(self._line_starts, start)
+            op.location = Place(self.lexer.input.name, line, start - self._line_starts[line - 1]).location
+        return op
 
     def parse_optional_location(self) -> LocationAttr | None:
         """Locations are half of the tokens of a saved module, so the usual kind is read at once."""

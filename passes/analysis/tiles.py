@@ -6,17 +6,33 @@ from dataclasses import replace
 
 from tensorscript.dialects.formula import Expr, Op
 from tensorscript.dialects.target import Target
+from tensorscript.passes.analysis.nests import divided_up
 
 BUSY_ACCUMULATORS = 8
 """Two units of four cycles' latency each need this many independent sums."""
 ANY_HEIGHT = 840
-"""A number of rows that tiles of every height divide."""
+"""A number of rows that tiles of every height up to 8 divide."""
+TALLEST_TILE = 14
+"""Two vectors of so many rows fill 32 registers."""
+POINTER_REGISTERS = 8
+"""Rows that do not lie a constant apart need a register each for their address, and so many are free."""
+PANEL_VECTORS = (1, 2, 3, 4, 6, 8)
+"""The widths to try for a panel. With 5 or 7 vectors, it would seldom divide the columns."""
+LOAD_COST = 0.3
+"""What a load adds to the time of the inner loop even if it is not the bottleneck, where a product takes 1."""
+TILE_OVERHEAD = 2
+"""Starting a tile costs about as much as so many of its points."""
+PANEL_CACHE_SHARE, SPILLED_PANEL_SPEED = 0.7, 0.8
+"""A panel is read again for each tile of rows. If it takes more than this share of the second-level cache, the product
+runs at this share of its speed."""
+DOT4_TEMPORARIES = 2
+"""Without VNNI, `dot4` takes three instructions, which need so many registers."""
 
 
 def left_by(target: Target, total: Expr) -> Target:
-    """The target with the registers that a sum leaves to its tile. Without VNNI, `dot4` needs two of its own."""
-    is_in_steps = total.args[0].op is Op.DOT4 and not any("vnni" in feature for feature in target.features)
-    return replace(target, registers=target.registers - 2) if is_in_steps else target
+    """The target with the registers that a sum leaves to its tile."""
+    is_in_steps = total.body.op is Op.DOT4 and not any("vnni" in feature for feature in target.features)
+    return replace(target, registers=target.registers - DOT4_TEMPORARIES) if is_in_steps else target
 
 
 def most_rows(target: Target, vectors: int) -> int:
@@ -26,15 +42,16 @@ def most_rows(target: Target, vectors: int) -> int:
 
 def _efficiency(rows: int, vectors: int) -> float:
     """The share of peak that the inner loop can reach, by its latency, its loads and its overhead."""
-    products = rows * vectors
-    return products / (max(products, BUSY_ACCUMULATORS, rows + vectors) + 0.3 * (rows + vectors))
+    products, loads = rows * vectors, rows + vectors
+    return products / (max(products, BUSY_ACCUMULATORS, loads) + LOAD_COST * loads)
 
 
 def _used(count: int, size: int) -> float:
-    return count / (-(-count // size) * size) if count else 1.0
+    """The share of the work that is not repeated: tiles of 4 compute 12 points to cover 10."""
+    return count / (divided_up(count, size) * size) if count else 1.0
 
 
-def tile_rows(target: Target, count: int, vectors: int, limit: int = 14) -> int:
+def tile_rows(target: Target, count: int, vectors: int, limit: int = TALLEST_TILE) -> int:
     """How many of `count` rows a tile takes. The last tile overlaps the one before it."""
     options = range(1, min(most_rows(target, vectors), limit, max(count, 1)) + 1)
     return max(options, key=lambda rows: _efficiency(rows, vectors) * _used(max(count, 1), rows))
@@ -45,17 +62,18 @@ def panels_abreast(target: Target, panels: int, rows: int, vectors: int) -> int:
     if rows * vectors >= BUSY_ACCUMULATORS:
         return 1
     options = [n for n in range(1, panels + 1) if n == 1 or (rows + 1) * n * vectors <= target.registers]
-    return max(options, key=lambda n: min(rows * n * vectors, BUSY_ACCUMULATORS) * _used(panels, n))
+    return max(options, key=lambda n: min(rows * n * vectors, BUSY_ACCUMULATORS) * _used(panels, n), default=1)
 
 
 def panel_width(target: Target, columns: int, rows: int, depth: int, itemsize: int) -> int:
+    """How many columns a tile takes."""
     lanes = target.lanes(itemsize)
 
-    def score(vectors: int) -> float:
-        height = tile_rows(target, rows, vectors, limit=8)
-        # A panel is read again for each tile of rows, so it should stay in the second-level cache.
-        fits = rows <= height or depth * vectors * lanes * itemsize <= target.l2_bytes * 0.7
+    def speed(vectors: int) -> float:
+        height = tile_rows(target, rows, vectors, limit=POINTER_REGISTERS)
+        fits = rows <= height or depth * vectors * lanes * itemsize <= target.l2_bytes * PANEL_CACHE_SHARE
         used = _used(columns, vectors * lanes) * _used(max(rows, 1), height)
-        return _efficiency(height, vectors) * used * (1 if fits else 0.8)
+        return _efficiency(height, vectors) * used * (1 if fits else SPILLED_PANEL_SPEED)
 
-    return lanes * max((1, 2, 3, 4, 6, 8), key=lambda vectors: score(vectors) if 2 * vectors <= target.registers else 0)
+    # Each vector needs a register for its weights, and at least one for its sums.
+    return lanes * max((vectors for vectors in PANEL_VECTORS if 2 * vectors <= target.registers), key=speed)

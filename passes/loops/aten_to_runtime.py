@@ -17,23 +17,22 @@ from tensorscript.dialects.dtypes import INDEX, UINT8
 from tensorscript.dialects.formula import Expr, Op, Size, linear_index, load, plain, symbol, transform
 from tensorscript.dialects.formula.expr import SIZE_RANGE
 from tensorscript.dialects.formula.index import ONE, ZERO
-from tensorscript.dialects.ir.attributes import (
-    number_in,
-)
+from tensorscript.dialects.ir.attributes import number_in
 from tensorscript.dialects.ir.builder import Builder, erase, replace, segments
 from tensorscript.dialects.origins import Origins, OriginsAttr
 from tensorscript.dialects.routines import Routine
-from tensorscript.dialects.rt import ARENA, OFFSET
+from tensorscript.dialects.rt import ARENA
 from tensorscript.dialects.target import Target, target_of
 from tensorscript.dialects.terms import Ref
 from tensorscript.passes.analysis.functions import host_blocks, host_functions
 from tensorscript.passes.analysis.statements import tensor_of
 from tensorscript.passes.loops.emitter import memory_type
-from tensorscript.passes.loops.plan_memory import is_planned, scale_of
+from tensorscript.passes.loops.plan_memory import is_planned, offset_of, scale_of
 from tensorscript.passes.loops.reductions import ReducingEmitter
 from tensorscript.passes.tensor.outline import strides_of
 
 LARGEST_ON_STACK = 1 << 15
+"""In bytes, for all arenas of a function. A thread of the caller may have a small stack."""
 
 
 def _call(builder: Builder, callee: Ref, origins: Origins, operands: Sequence[SSAValue]) -> None:
@@ -49,24 +48,28 @@ class _Function:
         self.emitter = ReducingEmitter(self.builder, self.leaf, target)
         self.arenas: dict[SSAValue | None, SSAValue] = {}
         """By the size that each grows with."""
-        # Other functions may be recursive.
-        self.stack_left = LARGEST_ON_STACK * (function.sym_name.data in (rt.MAIN, rt.INITIALIZER))
+        self.replacements: list[tuple[Operation, Sequence[SSAValue]]] = []
+        may_recurse = function.sym_name.data not in (rt.MAIN, rt.INITIALIZER)
+        self.stack_left = 0 if may_recurse else LARGEST_ON_STACK
         if ARENA in function.attributes:
             self.make_arena(function)
 
     def on_stack(self, size: int) -> SSAValue:
         self.stack_left -= size
-        properties = {"alignment": IntegerAttr(abi.ALIGNMENT, i64), "operandSegmentSizes": segments(0, 0)}
-        return self.builder.value(memref.AllocaOp, (), MemRefType(i8, [size]), **properties)
+        alignment = IntegerAttr(abi.ALIGNMENT, i64)
+        return self.builder.value(
+            memref.AllocaOp, (), MemRefType(i8, [size]), alignment=alignment, operandSegmentSizes=segments(0, 0)
+        )
 
     def make_arena(self, holder: Operation) -> None:
+        """The arena that `plan-memory` has asked for on the function, or on the size that it grows with."""
         size, scale = number_in(holder.attributes.pop(ARENA)), next(iter(holder.results), None)
         may_use_stack = size <= self.stack_left
         if scale is None and may_use_stack:
             self.arenas[None] = self.on_stack(size)
             return
         count = ONE if scale is None else symbol(scale, INDEX, SIZE_RANGE)
-        room = self.stack_left * may_use_stack
+        room = self.stack_left if may_use_stack else 0
         arena = self.arenas[scale] = self.builder.value(
             rt.CallOp,
             [self.numbers([count, size, room]), self.on_stack(room)],
@@ -82,10 +85,10 @@ class _Function:
         type_ = memory_type(info.dtype)
         if not is_planned(tensor):
             return self.builder.value(rt.BufferOp, [tensor], type_, offset=0)
-        offset, scale = number_in(tensor.owner.attributes[OFFSET]), scale_of(tensor)  # type: ignore[union-attr]
+        offset, scale = offset_of(tensor), scale_of(tensor)
         if scale is None:
-            place = {"offset": offset, "count": math.prod(size or 0 for size in info.shape)}
-            return self.builder.value(rt.BufferOp, [self.arenas[None]], type_, **place)
+            count = math.prod(size or 0 for size in info.shape)
+            return self.builder.value(rt.BufferOp, [self.arenas[None]], type_, offset=offset, count=count)
         start = self.emitter.value(symbol(scale, INDEX, SIZE_RANGE) * (offset // info.dtype.itemsize))
         whole = self.builder.value(rt.BufferOp, [self.arenas[scale]], type_, offset=0)
         return self.builder.value(kernel.OffsetOp, (whole, start), type_)
@@ -107,9 +110,8 @@ class _Function:
     def flat(self, part: Expr) -> Expr:
         if part.op is not Op.LOAD:
             return part
-        return load(
-            part.args[0], [linear_index(part.position, strides_of(self.builder, tensor_of(part)))], *part.args[1:3]
-        )
+        address = linear_index(part.position, strides_of(self.builder, tensor_of(part)))
+        return load(part.tensor, [address], part.mask, part.other)
 
     def passed(self, operands: Sequence[SSAValue]) -> list[SSAValue]:
         return [self.memory(value) if isinstance(value.type, aten.TensorType) else value for value in operands]
@@ -144,12 +146,13 @@ class _Function:
             self.replace_later(op, [self.new_tensor(op.result.type, [loop.extent for loop in op.open()[0]])])
         elif isinstance(op, aten.ViewOp):
             description = self.numbers([aten.info_of(op.result).rank, *op.open()[1]])
-            properties = {"callee": Routine.TENSORS_VIEW}
-            self.replace_later(
-                op, [self.builder.value(rt.CallOp, [op.operands[0], description], op.result.type, **properties)]
+            view = self.builder.op(
+                rt.CallOp, [op.operands[0], description], op.result_types, callee=Routine.TENSORS_VIEW
             )
+            self.replace_later(op, view.results)
         elif isinstance(op, aten.ScalarOp):
             formulas = list(map(transform(self.flat), op.open()[1]))
+            # What is read from memory holds only here, so later operations must not reuse it.
             known = self.emitter.levels[0].known
             kept = dict(known) if any(formula.reads_memory for formula in formulas) else known
             self.replace_later(op, [self.emitter.value(formula) for formula in formulas])
@@ -160,7 +163,6 @@ class _Function:
         self.replacements.append((op, values))
 
     def run(self) -> None:
-        self.replacements: list[tuple[Operation, Sequence[SSAValue]]] = []
         blocks: list[Block] = list(self.function.body.blocks)
         for block in blocks:
             self.emitter.levels[0].known = {}
@@ -171,7 +173,9 @@ class _Function:
             replace(op, values)
         for op in [op for block in blocks for op in block.ops]:
             if isinstance(op, aten.DimensionOp):
-                position = number_in(op.dimension) + aten.info_of(op.tensor).rank * isinstance(op, aten.StrideOp)
+                # A tensor's layout lists its sizes, and then its strides.
+                first = aten.info_of(op.tensor).rank if isinstance(op, aten.StrideOp) else 0
+                position = first + number_in(op.dimension)
                 replace(op, [Builder.at(op).value(rt.LayoutOp, op.operands, op.result.type, position=position)])
             elif isinstance(op, aten.EmptyOp):
                 erase(op)
@@ -179,7 +183,17 @@ class _Function:
 
 @dataclass(frozen=True)
 class ConvertAtenToRuntime(ModulePass):
-    """Turns what is left of `aten` into arithmetic, calls of kernels on memrefs, and calls of the runtime."""
+    """Turns what is left of `aten` into arithmetic, calls of kernels on memrefs, and calls of the runtime.
+
+        %y = aten.allocate #aten.formula<"; i0 < 64; "> () attributes {rt.offset = 256 : i64} : !aten.tensor<64xf32>
+        aten.launch @negate, "neg" (%y, %x)
+
+    becomes
+
+        %0 = rt.buffer 256, 64 (%arena) : memref<?xf32>
+        %1 = rt.buffer 0 (%x) : memref<?xf32>
+        func.call @negate(%0, %1) {aten.origins = #aten.origins<"neg">} : (memref<?xf32>, memref<?xf32>) -> ()
+    """
 
     name = "convert-aten-to-runtime"
 

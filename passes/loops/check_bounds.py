@@ -14,12 +14,8 @@ from tensorscript.dialects import dtypes, kernel, rt
 from tensorscript.dialects.dtypes import INDEX
 from tensorscript.dialects.errors import Place
 from tensorscript.dialects.formula import Op
-from tensorscript.dialects.interface import (
-    options_of,
-)
-from tensorscript.dialects.ir.attributes import (
-    number_in,
-)
+from tensorscript.dialects.interface import options_of
+from tensorscript.dialects.ir.attributes import number_in
 from tensorscript.dialects.ir.builder import Builder
 from tensorscript.dialects.origins import OriginsAttr
 from tensorscript.dialects.routines import Routine
@@ -78,17 +74,20 @@ class _Bounds:
                 self.known[memory] = memory, block.insert_arg(memory.type, len(block.args))
 
     def check(self, op: Operation) -> bool:
-        """Tell whether the operation touches memory."""
+        """Guard an operation if it touches memory, and tell whether it does."""
         before, operands = Builder.at(op), tuple(op.operands)
         if isinstance(op, func.CallOp) and OriginsAttr.name in op.attributes:
             op.operands = [*operands, *(self.of(memory)[1] for memory in _memrefs(operands))]
         elif isinstance(op, _MASKED):
-            op.operands[2] = before.value(kernel.CheckLanesOp, (*operands[:3], *self.of(operands[0])), operands[2].type)
+            memory, offsets, mask, *rest = operands
+            inside = before.value(kernel.CheckLanesOp, (memory, offsets, mask, *self.of(memory)), mask.type)
+            op.operands = [memory, offsets, inside, *rest]
         elif (position := _PLAIN.get(type(op))) is not None:
             memory, index = operands[position : position + 2]
-            count = {"count": kernel.lanes_of((operands[0] if position else op.results[0]).type) or 1}
+            data = op.results[0] if op.results else operands[0]
+            count = kernel.lanes_of(data.type) or 1
             op.operands[position] = before.value(
-                kernel.CheckOp, (memory, index, *self.of(memory)), memory.type, **count
+                kernel.CheckOp, (memory, index, *self.of(memory)), memory.type, count=count
             )
         else:
             return False
@@ -107,7 +106,14 @@ def _stop_on_fault(op: Operation, callee: Routine, operands: list[SSAValue], wha
 class CheckBounds(ModulePass):
     """Checks every load, store and view against the tensor that it belongs to, if the options ask for that.
 
-    A kernel cannot raise. So an access that is out of bounds is noted and left out, and the host raises afterwards.
+    A kernel cannot raise. So an access that is out of bounds is recorded and skipped, and the host raises afterwards.
+
+        %read = vector.load %x[%at] : memref<?xf32>, vector<8xf32>
+
+    becomes, in a kernel that now takes the end of `%x` too,
+
+        %safe = kernel.check 8 (%x, %at, %x, %end) : memref<?xf32>
+        %read = vector.load %safe[%at] : memref<?xf32>, vector<8xf32>
     """
 
     name = "check-bounds"

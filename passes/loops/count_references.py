@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from xdsl.context import Context
 from xdsl.dialects import cf, func
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from tensorscript.dialects import rt
@@ -25,19 +25,22 @@ def is_owned(value: SSAValue) -> bool:
     return rt.is_counted(value.type) and not (is_parameter or rt.is_borrowed(value) or is_planned(value))
 
 
-def _count(block: Block, live: Live) -> None:
-    last = block.last_op
-    assert last is not None
-    needed = {value for following in successors(block) for value in live[following]}
-    passes_on = isinstance(last, cf.BranchOp | func.ReturnOp)
-    handed = [value for value in last.operands if passes_on and rt.is_counted(value.type)]
-    moved = [value for value in dict.fromkeys(handed) if is_owned(value) and value not in needed]
-    body = list(block.ops)[:-1]
+def _hand_on(terminator: Operation, needed: set[SSAValue]) -> None:
+    """A jump or a return hands on a reference with each operand: its own if that is not needed later, or a new one."""
+    retained = [value for value in terminator.operands if rt.is_counted(value.type)]
+    moved = [value for value in dict.fromkeys(retained) if is_owned(value) and value not in needed]
     for value in moved:
-        handed.remove(value)
-    for kind, values in ((rt.RetainOp, handed), (rt.MoveOp, moved)):
+        retained.remove(value)
+    for kind, values in ((rt.RetainOp, retained), (rt.MoveOp, moved)):
         for value in values:
-            Builder.at(last).op(kind, [value])
+            Builder.at(terminator).op(kind, [value])
+
+
+def _count(block: Block, live: Live) -> None:
+    *body, last = block.ops
+    needed = {value for following in successors(block) for value in live[following]}
+    if isinstance(last, cf.BranchOp | func.ReturnOp):
+        _hand_on(last, needed)
     needed.update(last.operands)
     for op in reversed(body):
         for value in dict.fromkeys((*op.results, *op.operands)):
@@ -57,6 +60,13 @@ class CountReferences(ModulePass):
     """Releases each string, container and tensor after its last use.
 
     Each way out of a conditional branch must be a block that nothing else leads to, as `specialize` makes them.
+
+        %joined = rt.call "strings.concatenate" (%text, %text) : !prim.str
+        %length = rt.call "strings.length" (%joined) : index
+
+    is followed by
+
+        rt.release(%joined)
     """
 
     name = "count-references"

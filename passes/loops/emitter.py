@@ -7,10 +7,12 @@ register tile is.
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
+from typing import NamedTuple
 
 from xdsl.dialects import arith, memref, scf, vector
 from xdsl.dialects.builtin import DYNAMIC_INDEX, DenseArrayBase, MemRefType, i1, i8, i64
@@ -27,6 +29,7 @@ from tensorscript.passes import scalars
 from tensorscript.passes.analysis.stepping import straight_pieces
 
 LONGEST_FILL = 1 << 14
+"""In elements: the most memory that is filled with a constant for masked loads to read in place of their tensor."""
 
 
 @cache
@@ -43,17 +46,37 @@ def _is_prefix(mask: Expr, lane: Expr) -> bool:
     return mask.op is Op.LT and mask.args[0].dtype is INDEX and slope(mask.args[0] - mask.args[1], lane) is ONE
 
 
+def _constant_fill(other: Expr, stored: DType) -> Expr | None:
+    """The constant that a masked load gives at first. None for half precision, which formulas have no constants of."""
+    if other.op is Op.CONST:
+        return const(other.data, stored)
+    return const(0, stored) if stored.computed_as is stored else None
+
+
+class _Access(NamedTuple):
+    """The address and the mask of a load, each split into what all lanes share and what they do not."""
+
+    start: Expr
+    varying: Expr
+    guard: Expr
+    by_lane: Expr
+
+
 @dataclass
 class Level:
+    """The body of one loop or condition, and the values that have been emitted into it."""
+
     builder: Builder
     known: dict[object, SSAValue] = field(default_factory=dict)
 
 
-class Emitter:
+class Emitter(ABC):
     def __init__(self, builder: Builder, leaf: Callable[[Expr], SSAValue]) -> None:
+        """`leaf` gives the value of a symbol, and the memory of a tensor."""
         self.levels = [Level(builder)]
         self.leaf = leaf
         self.depths: dict[Expr, int] = {}
+        """The level of each loop variable."""
         self.lanes: set[Expr] = set()
         self.changing: dict[Expr, int] = {}
         """The level at which a tensor is written, above which it must not be read."""
@@ -73,6 +96,7 @@ class Emitter:
         return next((lane for formula in formulas for lane in self.lanes & formula.free), None)
 
     def depth_of(self, formula: Expr) -> int:
+        """The outermost level at which a formula can be computed."""
         depth = 0
         for leaf in formula.free:
             found = max(self.guarded, self.changing.get(leaf, 0)) if leaf.op is Op.TENSOR else self.depths.get(leaf, 0)
@@ -93,7 +117,7 @@ class Emitter:
     def loop(
         self, counter: Expr, start: Sequence[SSAValue], body: Callable[[Sequence[SSAValue]], Sequence[SSAValue]]
     ) -> Sequence[SSAValue]:
-        """Run `body` for each value of a variable, carrying values from turn to turn."""
+        """Run `body` for each value of a variable, carrying values from one iteration to the next."""
         bounds = [self.value(ZERO), self.value(counter.extent), self.value(ONE)]
         types = [value.type for value in start]
         block = Block(arg_types=[INDEX.ir_type, *types])
@@ -131,7 +155,7 @@ class Emitter:
         return found
 
     def in_step(self, *formulas: Expr) -> None:
-        """Emit the arithmetic of like formulas by turns, so that each fills the waits of the others."""
+        """Emit the arithmetic of like formulas interleaved, so that each hides the latencies of the others."""
         steps: dict[Expr, int] = {}
 
         def step_of(part: Expr) -> int:
@@ -186,8 +210,9 @@ class Emitter:
                 )
         return scalars.emit_node(builder, node, [self.spread(arg, lane) for arg in node.args])
 
+    @abstractmethod
     def reductions(self, nodes: Sequence[Expr]) -> None:
-        raise NotImplementedError
+        """Emit reductions that run over the same variables, in one set of loops."""
 
     def _split(self, node: Expr) -> tuple[Op, tuple[Expr, Expr]]:
         """A polynomial as an operation on two, of which the first belongs to outer loops as far as possible."""
@@ -208,6 +233,7 @@ class Emitter:
     # Memory
 
     def _parts(self, address: Expr, is_first: Callable[[Expr], bool]) -> tuple[Expr, Expr]:
+        """An address as the sum of some of its terms, and of the others."""
         found = terms_of(address)
         first = from_terms({monomial: c for monomial, c in found.items() if is_first(monomial)})
         return first, address - first
@@ -219,8 +245,11 @@ class Emitter:
         def make(builder: Builder) -> SSAValue:
             if guard is TRUE:
                 return builder.value(kernel.OffsetOp, (self.value(tensor), self.value(start)), type_)
-            filling = {"value": other.data, "count": count}
-            filled = self.cached((type_, other, count), 0, lambda top: top.value(kernel.FilledOp, (), type_, **filling))
+            filled = self.cached(
+                (type_, other, count),
+                0,
+                lambda top: top.value(kernel.FilledOp, (), type_, value=other.data, count=count),
+            )
             return builder.value(arith.SelectOp, (self.value(guard), self._from(tensor, start), filled), type_)
 
         if start is ZERO and guard is TRUE:
@@ -238,6 +267,7 @@ class Emitter:
         return all_of(p for p in parts if lane not in p.free), all_of(p for p in parts if lane in p.free)
 
     def in_any_lane(self, mask: Expr) -> Expr:
+        """A formula without lanes, which says whether a mask holds in any of them."""
         if self.lane_of(mask) is None:
             return mask
         flag = variable(2)
@@ -249,65 +279,68 @@ class Emitter:
         return flag > 0
 
     def _load(self, node: Expr, lane: Expr | None, builder: Builder) -> SSAValue:
-        tensor, mask, other, address = node.args
+        start, varying = self._parts(recombine(node.address), lambda monomial: lane not in monomial.free)
+        guard, by_lane = self._masks(node.mask, lane)
+        access = _Access(start, varying, guard, by_lane)
+        if lane is not None and node.other.op is Op.CONST:
+            shuffled = self._load_by_shuffles(node, access, lane, builder)
+            if shuffled is not None:
+                return shuffled
         stored = UINT8 if node.dtype is BOOL else node.dtype
-        width = None if lane is None else lane.extent.data
-        type_ = vector_type(stored.ir_type, width)
-        address, varying = self._parts(recombine(address), lambda monomial: lane not in monomial.free)
-        guard, by_lane = self._masks(mask, lane)
-        if lane is not None and other.op is Op.CONST:
-            last = lane.extent.data - 1
-            if len(pieces := straight_pieces(varying, lane) or ()) > 1:
-                chosen = other
-                for condition, offset in pieces:
-                    piece = load(tensor, [address + offset], mask & condition, other)
-                    chosen = piece if chosen is other else select(condition, piece, chosen)
-                return self.spread(chosen, lane)
-            if varying is ZERO:
-                shared = load(tensor, [address], guard & self.in_any_lane(by_lane), other)
-                return self.spread(select(by_lane, shared, other), lane)
-            if varying is -lane:
-                mirrored = load(tensor, [address - last + lane], substitute(mask, {lane: last - lane}), other)
-                forward = self.spread(mirrored, lane)
-                return shuffle(builder, forward, forward, range(last, -1, -1))
-            if varying is 2 * lane and by_lane is TRUE:
-                # The two overlap, so that nothing is read beyond the last element.
-                low, high = (self.value(load(tensor, [address + start + lane], mask, other)) for start in (0, last))
-                return shuffle(builder, low, high, [2 * i + (2 * i > last) for i in range(last + 1)])
-        fill = (
-            const(other.data, stored)
-            if other.op is Op.CONST
-            else const(0, stored)
-            if stored.computed_as is stored
-            else None
-        )
+        type_ = vector_type(stored.ir_type, None if lane is None else lane.extent.data)
+        fill = _constant_fill(node.other, stored)
         if lane is not None and (varying is not lane or by_lane is not TRUE or (guard is not TRUE and fill is None)):
-            memory = self._from(tensor, address)
-            operands = [self.spread(mask, lane), self.spread(other if node.dtype is not BOOL else fill, lane)]  # type: ignore[arg-type]
+            memory, mask = self._from(node.tensor, start), self.spread(node.mask, lane)
+            other = self.spread(fill if node.dtype is BOOL and fill is not None else node.other, lane)
             if varying is lane:
-                result = builder.value(vector.MaskedLoadOp, [memory, self.value(ZERO), *operands], type_)
+                result = builder.value(vector.MaskedLoadOp, [memory, self.value(ZERO), mask, other], type_)
             else:
-                result = builder.value(kernel.GatherOp, [memory, self.spread(varying, lane), *operands], type_)
+                result = builder.value(kernel.GatherOp, [memory, self.spread(varying, lane), mask, other], type_)
         else:
-            if guard is TRUE:
-                memory, index = self._locate(tensor, address, self.depth_of(node))
-            else:
-                start, rest = self._parts(address, lambda monomial: self.depth_of(monomial) <= self.depth_of(guard))
-                if rest.low < 0 or rest.high >= LONGEST_FILL:
-                    start, rest = address, ZERO
-                count = 1 << (rest.high + (width or 1)).bit_length()
-                memory, index = (
-                    self._from(tensor, start, guard, fill if fill is not None else ZERO, count),
-                    self.value(rest),
-                )
-            result = builder.value(memref.LoadOp if lane is None else vector.LoadOp, [memory, index], type_)
+            place = self._locate_guarded(node, access, ZERO if fill is None else fill, kernel.lanes_of(type_) or 1)
+            result = builder.value(memref.LoadOp if lane is None else vector.LoadOp, place, type_)
         if node.dtype is BOOL:
             result = scalars.emit_function(builder, Op.LT, UINT8, (self.spread(const(0, UINT8), lane), result), BOOL)
-        if mask is not TRUE and other.op is not Op.CONST:
-            kind = kernel.SelectOp if lane in mask.free else arith.SelectOp
-            test = self.value(mask)
-            result = builder.value(kind, (test, result, self.spread(other, lane)), result.type)
+        if node.mask is not TRUE and node.other.op is not Op.CONST:
+            kind = kernel.SelectOp if lane in node.mask.free else arith.SelectOp
+            result = builder.value(kind, (self.value(node.mask), result, self.spread(node.other, lane)), result.type)
         return result
+
+    def _load_by_shuffles(self, node: Expr, access: _Access, lane: Expr, builder: Builder) -> SSAValue | None:
+        """A vector that is not contiguous, made of some that are. None if it is contiguous, or needs a gather."""
+        tensor, mask, other, last = node.tensor, node.mask, node.other, lane.extent.data - 1
+        start, varying, guard, by_lane = access
+        pieces = straight_pieces(varying, lane)
+        if pieces is not None and len(pieces) > 1:
+            chosen = other
+            for condition, offset in pieces:
+                piece = load(tensor, [start + offset], mask & condition, other)
+                chosen = piece if chosen is other else select(condition, piece, chosen)
+            return self.spread(chosen, lane)
+        if varying is ZERO:
+            shared = load(tensor, [start], guard & self.in_any_lane(by_lane), other)
+            return self.spread(select(by_lane, shared, other), lane)
+        if varying is -lane:
+            mirrored = load(tensor, [start - last + lane], substitute(mask, {lane: last - lane}), other)
+            forward = self.spread(mirrored, lane)
+            return shuffle(builder, forward, forward, range(last, -1, -1))
+        if varying is 2 * lane and by_lane is TRUE:
+            # The two overlap, so that nothing is read beyond the last element: [0 1 2 3], [3 4 5 6] give [0 2 4 6].
+            low, high = (self.value(load(tensor, [start + first + lane], mask, other)) for first in (0, last))
+            return shuffle(builder, low, high, [at if at <= last else at + 1 for at in range(0, 2 * last + 1, 2)])
+        return None
+
+    def _locate_guarded(self, node: Expr, access: _Access, fill: Expr, width: int) -> tuple[SSAValue, SSAValue]:
+        """Memory and an index for a load. Where its guard is false, as in padding, the memory is full of `fill`."""
+        if access.guard is TRUE:
+            return self._locate(node.tensor, access.start, self.depth_of(node))
+        # The memory is chosen as far out as the guard allows, if the filled one can cover what inner loops add.
+        depth = self.depth_of(access.guard)
+        start, rest = self._parts(access.start, lambda monomial: self.depth_of(monomial) <= depth)
+        if rest.low < 0 or rest.high >= LONGEST_FILL:
+            start, rest = access.start, ZERO
+        count = 1 << (rest.high + width).bit_length()
+        return self._from(node.tensor, start, access.guard, fill, count), self.value(rest)
 
     def store(self, tensor: Expr, address: Expr, value: Expr, mask: Expr, tests_mask: bool = False) -> None:
         """With `tests_mask`, a vector all of whose lanes exist is stored plainly."""
@@ -318,7 +351,7 @@ class Emitter:
         data = self.spread(value, lane)
         if value.dtype is BOOL:
             wide: Attribute = vector_type(i8, kernel.lanes_of(data.type))
-            data = self.builder.value(kernel.ConvertOp, [data], wide, conversion="extui")
+            data = self.builder.value(kernel.ConvertOp, [data], wide, conversion=kernel.Conversion.EXTUI)
 
         def emit() -> None:
             if lane is not None and varying is not lane:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -10,7 +11,7 @@ from functools import partial
 from xdsl.context import Context
 from xdsl.dialects import func, scf
 from xdsl.dialects.builtin import ModuleOp, TensorType
-from xdsl.ir import Attribute, Block, Region
+from xdsl.ir import Attribute, Block, Region, SSAValue
 from xdsl.passes import ModulePass
 
 from tensorscript.dialects import dtypes
@@ -29,14 +30,13 @@ from tensorscript.dialects.formula import (
     minimum,
     plain,
     product,
+    substitute,
     unravel,
     variable,
 )
 from tensorscript.dialects.formula.index import ONE, ZERO, opaque
 from tensorscript.dialects.formula.rewrite import masked, slope
-from tensorscript.dialects.ir.attributes import (
-    integer_attr,
-)
+from tensorscript.dialects.ir.attributes import integer_attr
 from tensorscript.dialects.ir.builder import Builder, erase, segments
 from tensorscript.dialects.kernel import TASK_CYCLES, Schedule
 from tensorscript.dialects.operators.core.layout import dense_strides
@@ -46,14 +46,19 @@ from tensorscript.passes.analysis.functions import kernel_functions
 from tensorscript.passes.analysis.nests import Contraction, Nest, arithmetic_cost, reductions_in
 from tensorscript.passes.loops.emitter import Level, memory_type
 from tensorscript.passes.loops.kernels import is_on_tensors, read_kernel, schedule_of
+from tensorscript.passes.loops.launches import bind_launches
 from tensorscript.passes.loops.reductions import ReducingEmitter
 from tensorscript.passes.loops.transposes import SIDE, load_squares
 
-CACHE_LINE, WRITE_AHEAD = 64, 2048
+CACHE_LINE = 64
+WRITE_AHEAD = 2048
+"""In bytes: far enough for a line to arrive from main memory before the stores reach it."""
+MASK_REGISTER_BYTES = 64
+"""Only CPUs with vectors this wide have mask registers. Elsewhere a masked store takes as long as a small product."""
 LONG_CHAIN, CHAINS_ABREAST = 16, 3
 """In instructions. A CPU does not look far enough ahead to overlap longer ones by itself."""
 Tiles = dict[int, Expr]
-"""For each loop that has been entered, the number of its first tile in the present turn."""
+"""For each loop that has been entered, the number of its first tile in the present iteration."""
 
 
 def _ceiling(count: Expr, size: int) -> Expr:
@@ -63,29 +68,32 @@ def _ceiling(count: Expr, size: int) -> Expr:
 class _NestEmitter:
     def __init__(self, emitter: ReducingEmitter, nest: Nest, schedule: Schedule) -> None:
         self.emitter, self.nest, self.schedule = emitter, nest, schedule
-        self.order = schedule.order or tuple((position, 1) for position in range(len(nest.loops)))
+        self.order = schedule.levels(len(nest.loops))
         # LLVM takes a vector apart into scalars unless its length is a power of two, so 48 lanes are three of 16.
-        self.lane = emitter.new_lane(schedule.vector[1] & -schedule.vector[1]) if schedule.vector else None
+        self.lane = emitter.new_lane(math.gcd(schedule.vector.size, MAX_SIZE)) if schedule.vector else None
 
     def tile_count(self, position: int) -> Expr:
         return _ceiling(self.nest.loops[position].extent, self.schedule.step_of(position))
 
-    def turns(self, level: int, tiles: Tiles) -> Expr:
+    def iterations(self, level: int, tiles: Tiles) -> Expr:
+        """The trip count of a level: with 10 tiles and the order `[[0, 4], [0, 1]]`, 3 outside and 4, 4, 2 inside."""
         position, size = self.order[level]
-        outer = [blocks for other, blocks in self.order[:level] if other == position]
+        blocks = [block for loop, block in self.order[:level] if loop == position]
         count = self.tile_count(position)
-        if outer and count % outer[-1] is not ZERO:
-            count = opaque(minimum(outer[-1], count - tiles[position]), (0, outer[-1]))
-        return _ceiling(as_expr(outer[-1]) if outer and count % outer[-1] is ZERO else count, size)
+        if not blocks:
+            return _ceiling(count, size)
+        if count % blocks[-1] is ZERO:
+            return _ceiling(as_expr(blocks[-1]), size)
+        return _ceiling(opaque(minimum(blocks[-1], count - tiles[position]), (0, blocks[-1])), size)
 
-    def entered(self, level: int, tiles: Tiles, turn: Expr) -> Tiles:
+    def entered(self, level: int, tiles: Tiles, iteration: Expr) -> Tiles:
         position, size = self.order[level]
-        return {**tiles, position: tiles.get(position, ZERO) + turn * size}
+        return {**tiles, position: tiles.get(position, ZERO) + iteration * size}
 
     def emit(self) -> None:
         emitter, shared = self.emitter, self.schedule.parallel
         is_nonempty = all_of(loop.extent > 0 for loop in self.nest.loops)
-        counts = [plain(self.turns(level, {})) for level in range(shared)]
+        counts = [plain(self.iterations(level, {})) for level in range(shared)]
         task = variable(product(counts))
 
         def in_parallel() -> None:
@@ -96,8 +104,8 @@ class _NestEmitter:
             emitter.levels = [Level(Builder(block, location=outer[0].builder.location))]
             emitter.depths[task], emitter.levels[0].known[task] = 0, block.args[0]
             tiles: Tiles = {}
-            for level, turn in enumerate(unravel(task, counts)):
-                tiles = self.entered(level, tiles, turn)
+            for level, iteration in enumerate(unravel(task, counts)):
+                tiles = self.entered(level, tiles, iteration)
             self.descend(shared, tiles)
             emitter.builder.op(scf.ReduceOp)
             emitter.levels = outer
@@ -109,14 +117,19 @@ class _NestEmitter:
         emitter.when(is_nonempty, in_parallel if shared and task.extent is not ONE else lambda: self.descend(0, {}))
 
     def descend(self, level: int, tiles: Tiles) -> None:
+        """Emit the loops from this level inwards."""
         if level == len(self.order):
-            return self.body(tiles)
-        count = self.turns(level, tiles)
-        if count is ONE:
-            return self.descend(level + 1, self.entered(level, tiles, ZERO))
-        turn = variable(count)
-        self.emitter.loop(turn, (), lambda _: self.descend(level + 1, self.entered(level, tiles, turn)) or ())  # type: ignore[func-returns-value]
-        return None
+            self.body(tiles)
+        elif (count := self.iterations(level, tiles)) is ONE:
+            self.descend(level + 1, self.entered(level, tiles, ZERO))
+        else:
+            counter = variable(count)
+
+            def inside(carried: Sequence[SSAValue]) -> Sequence[SSAValue]:
+                self.descend(level + 1, self.entered(level, tiles, counter))
+                return carried
+
+            self.emitter.loop(counter, (), inside)
 
     def start_of(self, position: int, tile: Expr) -> Expr:
         return opaque(tile, (0, max(self.tile_count(position).high - 1, 0))) * self.schedule.step_of(position)
@@ -128,11 +141,12 @@ class _NestEmitter:
         """
         extent, size = self.nest.loops[position].extent, self.schedule.step_of(position)
         first = self.start_of(position, tile)
-        is_vector = self.schedule.vector is not None and self.schedule.vector[0] == position
+        is_vector = self.schedule.vector is not None and self.schedule.vector.loop == position
         heights = heights or range(1, size + 1)
         offsets = list(map(as_expr, range(heights[-1])))
         if is_vector and self.lane is not None:
             offsets = [self.lane + start for start in range(0, size, self.lane.extent.data)]
+        # Computing a point twice is harmless, unless it reads what the first time stored.
         if extent % size is not ZERO and extent.low >= size and not self.nest.reads_target:
             first = minimum(first, extent - heights[-1])
         elif extent % size is not ZERO and not is_vector:
@@ -141,14 +155,15 @@ class _NestEmitter:
         return [first + offset for offset in offsets]
 
     def body(self, tiles: Tiles) -> None:
+        """One register tile, or a choice among tiles of several heights."""
         if not self.schedule.shorter:
-            return self.tile(tiles, {})
+            self.tile(tiles, {})
+            return
         position, full = self.schedule.unroll[0]
         remaining = minimum(self.nest.loops[position].extent - self.start_of(position, tiles[position]), full)
         for height, lower in itertools.pairwise((full, *self.schedule.shorter, 0)):
             emit = partial(self.tile, tiles, {position: range(lower + 1, height + 1)})
             self.emitter.when((remaining > lower) & (remaining <= height), emit)
-        return None
 
     def tile(self, tiles: Tiles, heights: dict[int, range]) -> None:
         nest, emitter = self.nest, self.emitter
@@ -168,18 +183,21 @@ class _NestEmitter:
             emitter.each_step = self.prefetcher(copies[0], tiles)
         elif self.schedule.prefetch:
             self.fetch_destination(copies[0])
-        if exists[-1] is TRUE or Contraction.within(copies[0]):
-            return self.store(copies, exists)
-        is_full = Substitution({self.lane: self.lane.extent - 1})(exists[-1])  # type: ignore[dict-item, union-attr]
-        emitter.together(*[formula for copy in copies for formula in _without(copy, self.lane)])
+        if self.lane is None or exists[-1] is TRUE or Contraction.within(copies[0]):
+            self.store(copies, exists)
+            return
+        # Only the last vector needs masks, so the others get code of their own. Both share what has no lanes.
+        is_full = substitute(exists[-1], {self.lane: self.lane.extent - 1})
+        reductions = [reduction for copy in copies for reduction in reductions_in(*copy.formulas)]
+        emitter.together(*[reduction for reduction in reductions if self.lane not in reduction.free])
         emitter.when(is_full, lambda: self.store(copies, [TRUE] * len(copies)))
-        return emitter.when(~is_full, lambda: self.store(copies, exists))
+        emitter.when(~is_full, lambda: self.store(copies, exists))
 
     def prefetcher(self, copy: Nest, tiles: Tiles) -> Callable[[Substitution], None]:
         """The tiles of rows that use one panel of the weight fetch the next, each a part, from start to end."""
         contraction = Contraction.within(copy)
         assert contraction is not None and self.lane is not None and self.schedule.vector is not None
-        tensor, width, row = contraction.right.args[0], self.schedule.vector[1], self.order[-1][0]
+        tensor, width, row = contraction.right.tensor, self.schedule.vector.size, self.order[-1].loop
         panel = Substitution(dict.fromkeys((self.lane, *contraction.taps), ZERO))(contraction.right.address)
         extents = [plain(tap.extent) for tap in contraction.taps]
         depth, step = product(extents), linear_index(contraction.taps, dense_strides(extents))
@@ -198,7 +216,7 @@ class _NestEmitter:
 
         def fetch(taps: Substitution) -> None:
             for start in range(0, share.high, per_line):
-                self.emitter.prefetch(tensor, taps(ahead) + start, 2)
+                self.emitter.prefetch(tensor, taps(ahead) + start, level=2)
 
         return fetch
 
@@ -206,10 +224,11 @@ class _NestEmitter:
         """A store must first read its line, and a CPU fetches ahead for stores far less than for loads."""
         assert self.lane is not None and self.schedule.vector is not None
         start, itemsize = Substitution({self.lane: ZERO})(copy.position[0]), copy.target.dtype.itemsize
-        for offset in range(0, self.schedule.vector[1] * itemsize, CACHE_LINE):
-            self.emitter.prefetch(copy.target, start + (WRITE_AHEAD + offset) // itemsize, 1)
+        for offset in range(0, self.schedule.vector.size * itemsize, CACHE_LINE):
+            self.emitter.prefetch(copy.target, start + (WRITE_AHEAD + offset) // itemsize, level=1)
 
     def store(self, copies: Sequence[Nest], masks: Sequence[Expr]) -> None:
+        """Emit the points of a tile, each where its mask holds."""
         stores = []
         for copy, exists in zip(copies, masks):
             guarded = copy.mapped(partial(masked, mask=exists, within=self.emitter.lanes))
@@ -220,14 +239,15 @@ class _NestEmitter:
                 value = apply(copy.combine, cast(old, wide), cast(value, wide))
             stores.append((guarded.position[0], cast(value, copy.target.dtype), mask))
         self.emitter.together(*[formula for store in stores for formula in store])
-        # What is read back from the target must not be kept from an earlier turn.
+        # What is read back from the target must not be kept from an earlier iteration.
         self.emitter.changing = {self.nest.target: len(self.emitter.levels) - 1}
         if self.lane is not None and self.schedule.unroll and self.lane.extent.data == SIDE:
             load_squares(self.emitter, [value for _, value, _ in stores], self.lane)
         is_long = not self.nest.reads_target and arithmetic_cost(self.nest.value) > LONG_CHAIN
         abreast = CHAINS_ABREAST if is_long else 1
-        # Without AVX-512's mask registers, a masked store takes as long as a small product.
-        tests_mask = self.emitter.target.vector_bytes < 64 and Contraction.within(self.nest) is not None
+        tests_mask = (
+            self.emitter.target.vector_bytes < MASK_REGISTER_BYTES and Contraction.within(self.nest) is not None
+        )
         for start in range(0, len(stores), abreast):
             group = stores[start : start + abreast]
             if len(group) > 1:
@@ -236,34 +256,45 @@ class _NestEmitter:
                 self.emitter.store(self.nest.target, *store, tests_mask)
 
 
-def _without(copy: Nest, lane: Expr | None) -> list[Expr]:
-    return [reduction for reduction in reductions_in(*copy.formulas) if lane not in reduction.free]
-
-
 def memory_argument(type_: Attribute) -> Attribute:
     return memory_type(dtypes.from_ir_type(type_.element_type)) if isinstance(type_, TensorType) else type_
 
 
-def _lower(kernel: func.FuncOp, target: Target) -> func.FuncOp:
-    block = Block(arg_types=list(map(memory_argument, kernel.function_type.inputs)))
-    builder = Builder(block, location=kernel.location)
-    emitter = ReducingEmitter(builder, lambda leaf: block.args[leaf.data[0]], target)
-    _NestEmitter(emitter, read_kernel(kernel).nest, schedule_of(kernel)).emit()
+def _lower(function: func.FuncOp, target: Target) -> func.FuncOp:
+    kernel, given = read_kernel(function), function.function_type.inputs.data
+    block = Block(arg_types=[*map(memory_argument, given), *(size.dtype.ir_type for size in kernel.implicit_sizes)])
+    sizes = dict(zip(kernel.implicit_sizes, block.args[len(given) :]))
+    builder = Builder(block, location=function.location)
+    emitter = ReducingEmitter(builder, lambda leaf: sizes[leaf] if leaf in sizes else block.args[leaf.data[0]], target)
+    _NestEmitter(emitter, kernel.nest, schedule_of(function)).emit()
     builder.op(func.ReturnOp)
-    lowered = func.FuncOp(kernel.sym_name.data, (block.arg_types, ()), Region(block), "private")
-    return lowered
+    return func.FuncOp(function.sym_name.data, (block.arg_types, ()), Region(block), "private")
 
 
 @dataclass(frozen=True)
 class ConvertLinalgToLoops(ModulePass):
     """Emits each kernel as loops over memory, by the schedule that `vectorize`, `tile` and `parallelize` left on it.
 
-    Intermediate tensors never come to exist: a reduction is computed where it is used, in registers.
+    Intermediate tensors never come to exist: a reduction is computed where it is used, in registers. The pass also
+    checks each launch against its kernel. A negation of `tensor<64xf32>` with `vector = [0, 8]`,
+
+        %y = linalg.generic {...} ins(%x : tensor<64xf32>) outs(%out : tensor<64xf32>) { ... arith.negf ... }
+
+    becomes
+
+        scf.for %tile = %c0 to %c8 step %c1 {
+          %at = arith.muli %c8, %tile : index
+          %read = vector.load %x[%at] : memref<?xf32>, vector<8xf32>
+          %negated = arith.negf %read : vector<8xf32>
+          vector.store %negated, %out[%at] : memref<?xf32>, vector<8xf32>
+        }
     """
 
     name = "convert-linalg-to-loops"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for kernel in filter(is_on_tensors, kernel_functions(op)):
-            Builder.at(kernel).insert(_lower(kernel, target_of(op)))
-            erase(kernel)
+        kernels = {function.sym_name.data: function for function in kernel_functions(op) if is_on_tensors(function)}
+        bind_launches(op, kernels)
+        for function in kernels.values():
+            Builder.at(function).insert(_lower(function, target_of(op)))
+            erase(function)

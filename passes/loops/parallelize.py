@@ -9,7 +9,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from tensorscript.dialects.formula import Expr, Op, nodes
-from tensorscript.dialects.kernel import SERIAL, Schedule
+from tensorscript.dialects.kernel import SERIAL, Schedule, Tiling
 from tensorscript.dialects.target import Target, target_of
 from tensorscript.passes.analysis.costs import cycles
 from tensorscript.passes.analysis.functions import kernel_functions
@@ -40,7 +40,7 @@ def _parallelize(kernel: Kernel, schedule: Schedule, target: Target) -> Schedule
     work, is_static = cycles(nest, target), _has_static_sizes(nest)
     if is_static and work < WORTH_THREADS:
         return schedule
-    order = list(schedule.order or [(position, 1) for position in range(len(nest.loops))])
+    order = list(schedule.levels(len(nest.loops)))
     reductions = reductions_in(*nest.formulas)
     tasks, shared = 1, list[int]()
     for position, tiles in order:
@@ -53,7 +53,7 @@ def _parallelize(kernel: Kernel, schedule: Schedule, target: Target) -> Schedule
         if bundle > 1 and tiles == 1:
             # A new level runs over the bundles, unless one bundle is known to hold the whole loop.
             if bundle < iterations or not is_static:
-                order.insert(len(shared), (position, bundle))
+                order.insert(len(shared), Tiling(position, bundle))
                 shared.append(position)
             break
         tasks *= iterations

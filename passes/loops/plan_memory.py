@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from xdsl.context import Context
 from xdsl.dialects import func
@@ -13,21 +15,33 @@ from xdsl.passes import ModulePass
 
 from tensorscript.dialects import abi, aten
 from tensorscript.dialects.formula import Op
-from tensorscript.dialects.ir.attributes import (
-    integer_attr,
-)
+from tensorscript.dialects.ir.attributes import integer_attr, number_in
 from tensorscript.dialects.rt import ARENA, OFFSET
 from tensorscript.passes.analysis.aliasing import is_private
 from tensorscript.passes.analysis.control_flow import live_in, successors
 from tensorscript.passes.analysis.functions import host_functions
 
 LARGEST_PLANNED = 1 << 30
+"""In bytes. An arena lasts for the whole call, so a larger tensor is better freed after its last use."""
 SCALED_BYTES = range(abi.ALIGNMENT // 2, 1 << 13)
 """For each unit of a size. Alignment would waste too much on less, and more make allocation negligible."""
 
 
+class _Span(NamedTuple):
+    """Of time or of memory."""
+
+    start: int
+    stop: int
+
+
 def is_planned(value: SSAValue) -> bool:
     return isinstance(value.owner, aten.EmptyOp) and OFFSET in value.owner.attributes
+
+
+def offset_of(value: SSAValue) -> int:
+    """Where a planned tensor starts in its arena, in bytes."""
+    assert isinstance(value.owner, aten.EmptyOp)
+    return number_in(value.owner.attributes[OFFSET])
 
 
 def scale_of(value: SSAValue) -> SSAValue | None:
@@ -60,33 +74,38 @@ def _plan(function: func.FuncOp) -> None:
     for scale, sizes in arenas.items():
         holder = function if scale is None else scale.owner
         assert isinstance(holder, Operation)
-        holder.attributes[ARENA] = integer_attr(_place(function, ops, sizes))
+        holder.attributes[ARENA] = integer_attr(_place(sizes, _lifetimes(function, ops, sizes)))
 
 
-def _place(function: func.FuncOp, ops: list[Operation], sizes: dict[OpResult, int]) -> int:
-    """Give each tensor its offset, and tell the size of the arena."""
+def _lifetimes(function: func.FuncOp, ops: list[Operation], tensors: Collection[OpResult]) -> dict[SSAValue, _Span]:
+    """From the first to the last position in `ops` at which each tensor is live, also around loops."""
     time: dict[Operation | None, int] = {op: number for number, op in enumerate(ops)}
     moments: dict[SSAValue, list[int]] = {
-        value: [time[use.operation] for use in value.uses] + [time[value.op]] for value in sizes
+        value: [time[value.op], *(time[use.operation] for use in value.uses)] for value in tensors
     }
-    live = live_in(function.body, sizes.__contains__)
+    live = live_in(function.body, moments.__contains__)
     for block in function.body.blocks:
         for value in live[block]:
             moments[value].append(time[block.first_op])
         for value in (value for following in successors(block) for value in live[following]):
             moments[value].append(time[block.last_op])
-    active: list[tuple[int, int, int]] = []
+    return {value: _Span(min(times), max(times) + 1) for value, times in moments.items()}
+
+
+def _place(sizes: dict[OpResult, int], lifetimes: dict[SSAValue, _Span]) -> int:
+    """Give each tensor the first gap that it fits into when it is made, and return the size of the arena."""
+    places: dict[OpResult, _Span] = {}
     total = 0
-    for value in sorted(sizes, key=lambda value: min(moments[value])):
-        active = sorted(entry for entry in active if entry[2] >= min(moments[value]))
+    for value in sorted(sizes, key=lambda value: lifetimes[value].start):
+        places = {other: place for other, place in places.items() if lifetimes[other].stop > lifetimes[value].start}
         offset = 0
-        for start, end, _ in active:
-            if start - offset >= sizes[value]:
+        for taken in sorted(places.values()):
+            if taken.start - offset >= sizes[value]:
                 break
-            offset = max(offset, end)
-        active.append((offset, offset + sizes[value], max(moments[value])))
+            offset = max(offset, taken.stop)
+        places[value] = _Span(offset, offset + sizes[value])
         value.op.attributes[OFFSET] = integer_attr(offset)
-        total = max(total, offset + sizes[value])
+        total = max(total, places[value].stop)
     return total
 
 
@@ -96,6 +115,12 @@ class PlanMemory(ModulePass):
 
     Memory is reused as soon as it is free, lowest address first, so the working set stays in the caches. Small tensors
     that grow with one size of an input, such as the batch, share an arena that grows with it.
+
+        %a = aten.allocate #aten.formula<"; i0 < 64; "> () : !aten.tensor<64xf32>
+
+    becomes, if another such tensor is still in use, and with `rt.arena = 512` on the function,
+
+        %a = aten.allocate #aten.formula<"; i0 < 64; "> () attributes {rt.offset = 256 : i64} : !aten.tensor<64xf32>
     """
 
     name = "plan-memory"

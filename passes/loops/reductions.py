@@ -18,6 +18,7 @@ from tensorscript.dialects.formula import (
     as_expr,
     cast,
     condition_of,
+    maximum,
     minimum,
     nodes,
     select,
@@ -30,7 +31,7 @@ from tensorscript.dialects.formula.rewrite import masked
 from tensorscript.dialects.ir.builder import Builder
 from tensorscript.dialects.target import Target
 from tensorscript.passes import scalars
-from tensorscript.passes.analysis.nests import Contraction, guess, reductions_in
+from tensorscript.passes.analysis.nests import Contraction, reductions_in
 from tensorscript.passes.analysis.stepping import best_tap
 from tensorscript.passes.loops.emitter import Emitter
 from tensorscript.passes.loops.kernels import flat_address
@@ -39,26 +40,49 @@ from tensorscript.passes.loops.vectorize import native_lanes
 UNROLLED_STEPS = 56
 """The innermost loops of a reduction are unrolled while they take no more accumulating steps than this."""
 LONGEST_UNROLLED = 7
+"""The widest common window. A longer loop has little overhead."""
+UNROLLED_NODES = 40 * UNROLLED_STEPS
+"""The most nodes that unrolling may make, since large terms gain little by it and take long to compile."""
+INDEPENDENT_SUMS = 4
+"""So many vectors of partial sums hide the latency of an addition."""
 SUM_BLOCKS = (16, 32, 64)
 """A running total loses more of each term as it grows. So, as in eager, a sum of floats adds so many terms, then so
 many of those sums, and so on."""
 PRODUCT_BLOCKS = (256,)
 """The same for a matrix product, which has no registers to spare for a second set of sums."""
+_FUSED_STEPS = {(Op.ADD, Op.MUL, True): Op.FMA, (Op.ADD, Op.DOT4, False): Op.DOT4}
+"""By the combiner, the kind of term and whether it is a float: one instruction that computes a term and adds it."""
 Sums = Sequence[SSAValue]
 Body = Callable[[Expr, Sums], Sums]
 
 
-def _lane_kind(reduction: Expr) -> str:
-    kind = scalars.combiner_of(reduction)
-    if kind not in (Op.MAXIMUM, Op.MINIMUM):
-        return kind
-    return f"{kind}f" if reduction.dtype.is_floating_point else kind[:3] + ("si" if reduction.dtype.is_signed else "ui")
+def _across_lanes(reduction: Expr) -> vector.CombiningKindAttr:
+    """How `vector.reduction` combines the lanes of a partial result."""
+    kind: str = scalars.combiner_of(reduction)
+    if kind in (Op.MAXIMUM, Op.MINIMUM):
+        if reduction.dtype.is_floating_point:
+            kind += "f"
+        else:
+            kind = kind.removesuffix("imum") + ("si" if reduction.dtype.is_signed else "ui")
+    return vector.CombiningKindAttr(vector.CombiningKindFlag(kind))
+
+
+def _width_along(tap: Expr, lanes: int, members: int) -> int:
+    """How many lanes run along a tap: a power of two, and several registers if there are few reductions to overlap."""
+    if tap.extent.op is not Op.CONST:
+        return 2 * lanes if members == 1 else lanes
+    count: int = tap.extent.data
+    if count < lanes:
+        return 1 << (count - 1).bit_length()
+    registers = max(min(INDEPENDENT_SUMS // members, count // (2 * lanes)), 1)
+    return lanes << (registers.bit_length() - 1)
 
 
 def _blocks_of(total: Expr) -> tuple[int, ...]:
-    term = total.args[0]
+    """The sizes of the blocks in which a sum is added up; none where rounding errors cannot grow large."""
+    term = total.body
     is_widened = term.op is Op.CAST and term.dtype is FLOAT64 and term.args[0].dtype is FLOAT32
-    is_window = not all(tap.extent.is_uniform for tap in total.args[1:])
+    is_window = not all(tap.extent.is_uniform for tap in total.taps)
     if not total.dtype.is_floating_point or is_widened or is_window:
         return ()
     product = Contraction.of(total)
@@ -79,7 +103,7 @@ class ReducingEmitter(Emitter):
         for reduction in reductions_in(*formulas):
             depth = self.depth_of(reduction)
             if self.find(reduction) is None:
-                key = (depth, id(self.lane_of(reduction)), *map(id, reduction.args[1:]))
+                key = (depth, id(self.lane_of(reduction)), *map(id, reduction.taps))
                 groups.setdefault(key, []).append(reduction)
         for group in groups.values():
             self.reductions(group)
@@ -89,6 +113,7 @@ class ReducingEmitter(Emitter):
         group = [node for node in nodes if self.find(node) is None]
         if not group:
             return
+        # The loops of a reduction go at its own level, outside any loops that it does not depend on.
         inner = self.levels[depth + 1 :]
         del self.levels[depth + 1 :]
         try:
@@ -98,40 +123,34 @@ class ReducingEmitter(Emitter):
 
 
 class _Group:
+    """Reductions over the same variables, which share their loops."""
+
     def __init__(self, emitter: ReducingEmitter, members: Sequence[Expr]) -> None:
         self.emitter, self.members = emitter, members
         first = members[0]
-        self.taps = list(first.args[1:])
+        self.taps = list(first.taps)
         self.blocks = _blocks_of(first) if all(node.combiner is Op.ADD for node in members) else ()
         self.lane = emitter.lane_of(first)
         self.across: Expr | None = None
         """The variable that lanes run along, if the results are scalars."""
         if self.lane is None:
-            lanes = native_lanes(emitter.target, first.args[0])
+            lanes = native_lanes(emitter.target, first.body)
             self.across, _ = best_tap(first, lanes, flat_address)
             if self.across is not None:
-                count, is_static = guess(self.across.extent), self.across.extent.op is Op.CONST
-                copies = max(min(4 // len(members), count // (2 * lanes)), 1) if is_static else 1 + (len(members) == 1)
-                is_short = is_static and count < lanes
-                self.lane = emitter.new_lane(
-                    1 << (count - 1).bit_length() if is_short else lanes << copies.bit_length() - 1
-                )
+                self.lane = emitter.new_lane(_width_along(self.across, lanes, len(members)))
                 self.taps = [tap for tap in self.taps if tap is not self.across] + [self.across]
 
     def start(self) -> Sums:
-        return [self.emitter.spread(identity_of(node.data, node.dtype), self.lane) for node in self.members]
+        return [self.emitter.spread(identity_of(node.combiner, node.dtype), self.lane) for node in self.members]
 
     def emit(self) -> list[SSAValue]:
         emitter = self.emitter
         results = self.walk(self.taps, {}, self.start())
         if self.across is None:
             return list(results)
-        kinds = [
-            {"kind": vector.CombiningKindAttr(vector.CombiningKindFlag(_lane_kind(node)))} for node in self.members
-        ]
         return [
-            emitter.builder.value(vector.ReductionOp, [v], n.dtype.ir_type, **k)
-            for v, n, k in zip(results, self.members, kinds)
+            emitter.builder.value(vector.ReductionOp, [lanes], node.dtype.ir_type, kind=_across_lanes(node))
+            for lanes, node in zip(results, self.members)
         ]
 
     def is_unrolled(self, taps: Sequence[Expr]) -> bool:
@@ -140,18 +159,17 @@ class _Group:
             if tap.extent.op is not Op.CONST or tap.extent.data > LONGEST_UNROLLED or tap is self.across:
                 return False
             steps *= tap.extent.data
-        return steps <= UNROLLED_STEPS and steps * sum(1 for _ in nodes(self.members[0].args[0])) <= 40 * UNROLLED_STEPS
+        return steps <= UNROLLED_STEPS and steps * sum(1 for _ in nodes(self.members[0].body)) <= UNROLLED_NODES
 
-    def walk(
-        self, taps: Sequence[Expr], bound: dict[Expr, Expr], sums: Sequence[SSAValue], valid: Expr | None = None
-    ) -> Sequence[SSAValue]:
+    def walk(self, taps: Sequence[Expr], bound: dict[Expr, Expr], sums: Sums, valid: Expr | None = None) -> Sums:
+        """Emit the loops over `taps`. `bound` has the values of the outer taps, and `valid` the lanes that exist."""
         emitter = self.emitter
         if not taps:
             return self.step(Substitution(bound), sums, valid)
         tap, rest = taps[0], taps[1:]
         extent = Substitution(bound)(tap.extent)
 
-        def at(position: Size, carried: Sequence[SSAValue], valid: Expr | None = None) -> Sequence[SSAValue]:
+        def at(position: Size, carried: Sums, valid: Expr | None = None) -> Sums:
             return self.walk(rest, {**bound, tap: as_expr(position)}, carried, valid)
 
         if (condition := condition_of(tap)) is not None and emitter.lane_of(condition) is not None:
@@ -159,9 +177,12 @@ class _Group:
         if tap is self.across:
             assert self.lane is not None
             lane, width = self.lane, self.lane.extent.data
-            turns = extent // width
-            sums = self.in_blocks(turns, lambda turn, carried: at(turn * width + lane, carried), sums, self.blocks)
-            last = extent // width * width + lane
+            vectors = extent // width
+            sums = self.in_blocks(
+                vectors, lambda number, carried: at(number * width + lane, carried), sums, self.blocks
+            )
+            # A loop whose extent is negative has no last vector either.
+            last = maximum(vectors, 0) * width + lane
             return sums if extent % width is ZERO else at(last, sums, last < extent)
         if self.is_unrolled(taps):
             for position in range(extent.data):
@@ -183,36 +204,37 @@ class _Group:
         return self.emitter.loop(counter, sums, lambda values: body(counter, values))
 
     def in_blocks(self, count: Expr, body: Body, sums: Sums, blocks: Sequence[int], additions: int = 1) -> Sums:
-        """A loop, each turn of which makes some additions. A long one adds up blocks of turns, each from zero."""
+        """A loop whose iterations each make some additions. A long one adds up blocks of them, each from zero."""
         if not blocks or count.high * additions <= 2 * blocks[0]:
             return self.counted(count, body, sums)
         size = max(blocks[0] // additions, 1)
 
         def block(number: Expr, carried: Sums) -> Sums:
             length = as_expr(size) if count % size is ZERO else opaque(minimum(size, count - number * size), (0, size))
-            parts = self.counted(length, lambda turn, inner: body(number * size + turn, inner), self.start())
+            parts = self.counted(length, lambda offset, inner: body(number * size + offset, inner), self.start())
             pairs = zip(self.members, zip(carried, parts))
             return [scalars.emit_function(self.emitter.builder, Op.ADD, node.dtype, pair) for node, pair in pairs]
 
         return self.in_blocks((count + (size - 1)) // size, block, sums, blocks[1:])
 
     def where(self, condition: Expr, body: Body, sums: Sums) -> Sums:
-        """A turn that only some lanes take. It is skipped if none does."""
+        """An iteration that only some lanes take. It is skipped if none does."""
         emitter = self.emitter
 
-        def turn(_: Expr, carried: Sums) -> Sums:
+        def iteration(_: Expr, carried: Sums) -> Sums:
             pairs = zip(body(ZERO, carried), carried)
             test = emitter.value(condition)
             return [emitter.builder.value(kernel.SelectOp, (test, new, old), old.type) for new, old in pairs]
 
-        return self.counted(cast(emitter.in_any_lane(condition), INDEX), turn, sums)
+        return self.counted(cast(emitter.in_any_lane(condition), INDEX), iteration, sums)
 
-    def step(self, substitution: Substitution, sums: Sequence[SSAValue], valid: Expr | None) -> list[SSAValue]:
+    def step(self, substitution: Substitution, sums: Sums, valid: Expr | None) -> list[SSAValue]:
+        """Combine one term into each sum."""
         emitter, lane = self.emitter, self.lane
-        terms = [substitution(node.args[0]) for node in self.members]
+        terms = [substitution(node.body) for node in self.members]
         if valid is not None:
             terms = [
-                select(valid, masked(term, valid, within=emitter.lanes), identity_of(n.data, n.dtype))
+                select(valid, masked(term, valid, within=emitter.lanes), identity_of(n.combiner, n.dtype))
                 for term, n in zip(terms, self.members)
             ]
         hook, emitter.each_step = emitter.each_step, None
@@ -222,13 +244,10 @@ class _Group:
             hook(substitution)
         results = []
         for node, term, total in zip(self.members, terms, sums):
-            if node.combiner is Op.ADD and term.op == (Op.MUL if node.dtype.is_floating_point else Op.DOT4):
-                name: Op = Op.FMA if term.op is Op.MUL else term.op
-                operands = [*(emitter.spread(factor, lane) for factor in term.args), total]
+            fused = _FUSED_STEPS.get((node.combiner, term.op, node.dtype.is_floating_point))
+            if fused is not None:
+                name, operands = fused, [*(emitter.spread(factor, lane) for factor in term.args), total]
             else:
-                name, operands = (
-                    scalars.combiner_of(node),
-                    [total, emitter.spread(term, lane)],
-                )
+                name, operands = scalars.combiner_of(node), [total, emitter.spread(term, lane)]
             results.append(scalars.emit_function(emitter.builder, name, node.dtype, operands))
         return results

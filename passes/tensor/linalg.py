@@ -2,23 +2,17 @@
 
 Its first argument is the destination, and it returns that updated. Each reduction over fixed extents is a
 `linalg.generic` of its own. A load that an affine map describes is an input; any other is extracted in the body.
+`docs/kernels.md` specifies what the next stage reads back.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import reduce
+from typing import NamedTuple
 
 from xdsl.dialects import func, scf, tensor
-from xdsl.dialects.builtin import (
-    DYNAMIC_INDEX,
-    AffineMapAttr,
-    ArrayAttr,
-    IntegerAttr,
-    LocationAttr,
-    TensorType,
-    i64,
-)
+from xdsl.dialects.builtin import DYNAMIC_INDEX, AffineMapAttr, ArrayAttr, LocationAttr, TensorType
 from xdsl.dialects.linalg import attrs as linalg_attrs
 from xdsl.dialects.linalg import ops as linalg
 from xdsl.ir import Block, Region, SSAValue
@@ -30,6 +24,7 @@ from tensorscript.dialects.formula import TRUE, Expr, Op, const, nodes
 from tensorscript.dialects.formula.build import identity_of
 from tensorscript.dialects.formula.closed import Formula
 from tensorscript.dialects.formula.index import ONE, ZERO, factors_of, terms_of
+from tensorscript.dialects.ir.attributes import integer_attr
 from tensorscript.dialects.ir.builder import Builder, segments
 from tensorscript.passes import scalars
 
@@ -45,11 +40,35 @@ def _affine(index: Expr, dimensions: dict[Expr, int]) -> AffineExpr | None:
     """A sum of loop indices with constant factors, as an affine expression."""
     parts = []
     for monomial, c in terms_of(index).items():
-        if monomial is not ONE and monomial not in dimensions:
+        if monomial is ONE:
+            parts.append(AffineExpr.constant(c))
+        elif monomial in dimensions:
+            dimension = AffineExpr.dimension(dimensions[monomial])
+            parts.append(dimension if c == 1 else dimension * c)
+        else:
             return None
-        part = AffineExpr.constant(c) if monomial is ONE else AffineExpr.dimension(dimensions[monomial])
-        parts.append(part if monomial is ONE or c == 1 else part * c)
     return reduce(lambda a, b: a + b, parts) if parts else AffineExpr.constant(0)
+
+
+def _type_of(value: SSAValue) -> TensorType:
+    assert isinstance(value.type, TensorType)
+    return value.type
+
+
+def _factors(monomial: Expr, coefficient: int) -> tuple[Expr, ...]:
+    factors = factors_of(monomial)
+    return factors if factors and coefficient == 1 else (*factors, const(coefficient))
+
+
+class _Operand(NamedTuple):
+    """An operand of `linalg.generic`, with the results of its indexing map."""
+
+    tensor: SSAValue
+    index: tuple[AffineExpr, ...]
+
+    @staticmethod
+    def along(tensor: SSAValue, loops: Sequence[Expr], dimensions: dict[Expr, int]) -> _Operand:
+        return _Operand(tensor, tuple(AffineExpr.dimension(dimensions[loop]) for loop in loops))
 
 
 class _Body:
@@ -63,6 +82,11 @@ class _Body:
             self.known[node] = self._emit(node)
         return self.known[node]
 
+    def step(self, reduction: Expr, accumulator: SSAValue) -> SSAValue:
+        """The accumulator, combined with one term of a reduction."""
+        operands = (accumulator, self.value(reduction.body))
+        return scalars.emit_function(self.builder, scalars.combiner_of(reduction), reduction.dtype, operands)
+
     def _combine(self, name: Op, parts: Sequence[SSAValue]) -> SSAValue:
         return reduce(lambda a, b: scalars.emit_function(self.builder, name, INDEX, (a, b)), parts)
 
@@ -72,14 +96,14 @@ class _Body:
             case Op.CONST:
                 return scalars.constant(builder, node.data, node.dtype)
             case Op.TERMS | Op.PRODUCT:
-                products = [[*factors_of(m), *[const(c)] * (c != 1 or m is ONE)] for m, c in terms_of(node).items()]
+                products = [_factors(*term) for term in terms_of(node).items()]
                 return self._combine(Op.ADD, [self._combine(Op.MUL, list(map(self.value, p))) for p in products])
-            case Op.LOAD if node.args[1] is TRUE:
-                return builder.value(tensor.ExtractOp, list(map(self.value, (node.args[0], *node.position))), type_)
+            case Op.LOAD if node.mask is TRUE:
+                return builder.value(tensor.ExtractOp, list(map(self.value, (node.tensor, *node.position))), type_)
             case Op.LOAD:
                 return builder.value(kernel.MaskedExtractOp, list(map(self.value, node.args)), type_)
             case Op.REDUCE:
-                return self._loop(node, node.args[1:], self.value(identity_of(node.data, node.dtype)))
+                return self._loop(node, node.taps, self.value(identity_of(node.combiner, node.dtype)))
         return scalars.emit_node(builder, node, list(map(self.value, node.args)))
 
     def _loop(self, reduction: Expr, taps: Sequence[Expr], start: SSAValue) -> SSAValue:
@@ -90,8 +114,7 @@ class _Body:
         if len(taps) > 1:
             result = inner._loop(reduction, taps[1:], block.args[1])
         else:
-            operands = (block.args[1], inner.value(reduction.args[0]))
-            result = scalars.emit_function(inner.builder, scalars.combiner_of(reduction), reduction.dtype, operands)
+            result = inner.step(reduction, block.args[1])
         inner.builder.op(scf.YieldOp, [result])
         return self.builder.op(scf.ForOp, [*bounds, start], [start.type], [Region(block)]).results[0]
 
@@ -110,67 +133,85 @@ class _Kernel:
         return self.builder.value(tensor.EmptyOp, sizes, _tensor_type(dtype, shape))
 
     def is_generic(self, part: Expr) -> bool:
-        is_regular = part.op is Op.REDUCE and all(tap.extent.is_uniform for tap in part.args[1:])
+        """Whether a node is a reduction that a `linalg.generic` of its own can compute."""
+        is_regular = part.op is Op.REDUCE and all(tap.extent.is_uniform for tap in part.taps)
         return is_regular and part.variables <= set(self.loops)
 
     def reduction(self, node: Expr) -> tuple[SSAValue, list[Expr]]:
+        """The tensor of a reduction's results, and the loops that index it."""
         if node not in self.reduced:
             loops = [loop for loop in self.loops if loop in node.free]
-            start = self.outside.value(identity_of(node.data, node.dtype))
+            start = self.outside.value(identity_of(node.combiner, node.dtype))
             empty = self.empty(loops, node.dtype)
             filled = self.builder.insert(linalg.FillOp([start], [empty], [empty.type])).results[0]
-            self.reduced[node] = (self.generic(loops, node.args[0], filled, node), loops)
+            self.reduced[node] = (self.generic(loops, node.body, filled, node), loops)
         return self.reduced[node]
 
-    def generic(self, loops: Sequence[Expr], result: Expr, output: SSAValue, reduction: Expr | None = None) -> SSAValue:
-        taps = reduction.args[1:] if reduction is not None else ()
-        dimensions = {loop: position for position, loop in enumerate((*loops, *taps))}
-        inputs: dict[Expr, tuple[SSAValue, Sequence[AffineExpr]]] = {}
-        parts = list(nodes(result, enter=lambda part: not self.is_generic(part)))
-        for part in parts:
+    def as_input(self, access: Expr, dimensions: dict[Expr, int]) -> _Operand | None:
+        """A load as an operand, if an indexing map can describe it."""
+        argument = self.outside.value(access.tensor)
+        sizes = _type_of(argument).get_shape()
+        if access.mask is not TRUE or not access.variables or DYNAMIC_INDEX in sizes:
+            return None
+        index = []
+        for position, size in zip(access.position, sizes):
+            affine = _affine(position, dimensions)
+            # In `linalg`, a loop that indexes a dimension directly takes its extent from it.
+            if affine is None or (position.op is Op.VARIABLE and position.extent is not const(size)):
+                return None
+            index.append(affine)
+        return _Operand(argument, tuple(index))
+
+    def inputs(self, result: Expr, dimensions: dict[Expr, int]) -> dict[Expr, _Operand]:
+        """The parts of a formula that become operands."""
+        found = {}
+        for part in nodes(result, enter=lambda part: not self.is_generic(part)):
             if self.is_generic(part):
-                value, over = self.reduction(part)
-                inputs[part] = (value, [AffineExpr.dimension(dimensions[loop]) for loop in over])
-            elif part.op is Op.LOAD and part.args[1] is TRUE:
-                indices = [_affine(index, dimensions) for index in part.position]
-                sizes = self.outside.value(part.args[0]).type.get_shape()  # type: ignore[attr-defined]
-                # In `linalg`, a loop that indexes a dimension directly takes its extent from it.
-                spans = all(i.op is not Op.VARIABLE or i.extent.data == size for i, size in zip(part.position, sizes))
-                if None not in indices and part.variables and spans and DYNAMIC_INDEX not in sizes:
-                    inputs[part] = (self.outside.value(part.args[0]), indices)  # type: ignore[assignment]
+                found[part] = _Operand.along(*self.reduction(part), dimensions)
+            elif part.op is Op.LOAD and (operand := self.as_input(part, dimensions)) is not None:
+                found[part] = operand
+        return found
+
+    def generic(self, loops: Sequence[Expr], result: Expr, output: SSAValue, reduction: Expr | None = None) -> SSAValue:
+        """`result` at each point of the loops. With `reduction`, that is its term, and `output` its initial value."""
+        taps = () if reduction is None else reduction.taps
+        dimensions = {loop: position for position, loop in enumerate((*loops, *taps))}
+        inputs = self.inputs(result, dimensions)
         operands = list(inputs.values())
         if reduction is not None:
             # As for `linalg`'s pooling, an operand that is never read gives the extents of the window.
-            operands.append(
-                (self.empty(taps, reduction.dtype), [AffineExpr.dimension(dimensions[tap]) for tap in taps])
-            )
-        own = [AffineExpr.dimension(position) for position in range(len(loops))]
-        maps = [indices for _, indices in operands] + [own]
-        values = [value for value, _ in operands] + [output]
-        block = Block(arg_types=[value.type.element_type for value in values])  # type: ignore[attr-defined]
+            operands.append(_Operand.along(self.empty(taps, reduction.dtype), taps, dimensions))
+        operands.append(_Operand.along(output, loops, dimensions))
+
+        block = Block(arg_types=[_type_of(operand.tensor).element_type for operand in operands])
         outer = {leaf: value for leaf, value in self.outside.known.items() if leaf.op in (Op.SYMBOL, Op.TENSOR)}
         body = _Body(block, {**outer, **dict(zip(inputs, block.args))})
         for part in nodes(result, enter=lambda part: part not in inputs and part not in dimensions):
             if part in dimensions:
                 body.known[part] = body.builder.value(
-                    linalg.IndexOp, (), INDEX.ir_type, dim=IntegerAttr(dimensions[part], i64)
+                    linalg.IndexOp, (), INDEX.ir_type, dim=integer_attr(dimensions[part])
                 )
-        yielded = [body.value(result)]
-        if reduction is not None:
-            yielded = [
-                scalars.emit_function(
-                    body.builder, scalars.combiner_of(reduction), reduction.dtype, (block.args[-1], yielded[0])
-                )
-            ]
-        body.builder.op(linalg.YieldOp, yielded)
-        properties = {
-            "indexing_maps": ArrayAttr(
-                [AffineMapAttr(AffineMap(len(dimensions), 0, tuple(indices))) for indices in maps]
-            ),
-            "iterator_types": ArrayAttr([_PARALLEL] * len(loops) + [_REDUCTION] * len(taps)),
-            "operandSegmentSizes": segments(len(operands), 1),
-        }
-        return self.builder.op(linalg.GenericOp, values, [output.type], [Region(block)], **properties).results[0]
+        yielded = body.value(result) if reduction is None else body.step(reduction, block.args[-1])
+        body.builder.op(linalg.YieldOp, [yielded])
+        return self.builder.op(
+            linalg.GenericOp,
+            [operand.tensor for operand in operands],
+            [output.type],
+            [Region(block)],
+            indexing_maps=ArrayAttr([AffineMapAttr(AffineMap(len(dimensions), 0, index)) for _, index in operands]),
+            iterator_types=ArrayAttr([_PARALLEL] * len(loops) + [_REDUCTION] * len(taps)),
+            operandSegmentSizes=segments(len(operands) - 1, 1),
+        ).results[0]
+
+
+def _covering_loops(loops: Sequence[Expr], position: Sequence[Expr], shape: Shape) -> list[Expr] | None:
+    """The loops in the order of the destination's dimensions, if they run over exactly all its elements."""
+    spare = [loop for loop in loops if loop.extent is ONE]
+    ordered = [spare.pop() if index is ZERO and spare else index for index in position]
+    if len(ordered) != len(loops) or set(ordered) != set(loops):
+        return None
+    is_whole = all(size is not None and loop.extent is const(size) for loop, size in zip(ordered, shape))
+    return ordered if is_whole else None
 
 
 def kernel_function(
@@ -181,17 +222,8 @@ def kernel_function(
     block = Block(arg_types=[*types, *(leaf.dtype.ir_type for leaf in formula.inputs[len(shapes) :])])
     writer, (value, mask, *position) = _Kernel(block, formula), formula.results
     writer.builder.location = location
-    # The same loops in the order of the destination's dimensions, if they run over just those.
-    spare = [loop for loop in formula.loops if loop.extent is ONE]
-    ordered = [spare.pop() if index is ZERO and spare else index for index in position]
-    is_whole = set(ordered) == set(formula.loops) and len(ordered) == len(formula.loops)
-    if (
-        is_whole
-        and mask is TRUE
-        and combine is None
-        and all(loop.extent.data == n for loop, n in zip(ordered, shapes[0]))
-        and None not in shapes[0]
-    ):
+    ordered = _covering_loops(formula.loops, position, shapes[0])
+    if ordered is not None and mask is TRUE and combine is None:
         result = writer.generic(ordered, value, block.args[0])
     else:
         stored = [

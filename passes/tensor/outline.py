@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp, UnitAttr
@@ -51,23 +50,28 @@ from tensorscript.passes.analysis.statements import (
 )
 from tensorscript.passes.tensor.linalg import Shape, kernel_function
 
+_FLAT: Shape = (None,)
 _BLOCK = symbol(-1, INDEX, SIZE_RANGE)
+"""The number of the block that a step of a group works on. No SSA value stands for it."""
 
 
 def memory_shape(tensor: SSAValue) -> Shape:
     """How a kernel sees a tensor: its sizes in memory order, or flat if its strides are not constants."""
     info = aten.info_of(tensor)
-    shape = tuple(info.shape[d] for d in info.order or ())
-    return (None,) if info.order is None or None in shape[1:] else shape
+    if info.order is None:
+        return _FLAT
+    shape = tuple(info.shape[d] for d in info.order)
+    return _FLAT if None in shape[1:] else shape
 
 
 def _block_shape(tensor: SSAValue) -> Shape:
     """How a kernel sees a tensor of which only one block exists."""
     inner = aten.info_of(tensor).shape[1:]
-    return (None,) if None in inner else (1, *memory_shape(tensor)[1:])
+    return _FLAT if None in inner else (1, *memory_shape(tensor)[1:])
 
 
 def strides_of(builder: Builder, tensor: SSAValue) -> Sequence[Size]:
+    """In elements. Those that are not constants are read or computed at the builder's place."""
     info = aten.info_of(tensor)
     if info.strides is not None:
         return [read_layout(builder, aten.StrideOp, tensor, d) if s is None else s for d, s in enumerate(info.strides)]
@@ -77,6 +81,8 @@ def strides_of(builder: Builder, tensor: SSAValue) -> Sequence[Size]:
 
 
 def _in_memory_order(builder: Builder, nest: Nest) -> Nest:
+    """The nest with each index as `memory_shape` has it."""
+
     def locate(tensor: SSAValue, index: Sequence[Expr]) -> tuple[Expr, ...]:
         order = aten.info_of(tensor).order
         if order is not None and len(memory_shape(tensor)) == len(order):
@@ -84,13 +90,12 @@ def _in_memory_order(builder: Builder, nest: Nest) -> Nest:
         return (linear_index(index, strides_of(builder, tensor)),)
 
     def reorder(part: Expr) -> Expr:
-        return (
-            load(part.args[0], locate(tensor_of(part), part.position), *part.args[1:3]) if part.op is Op.LOAD else part
-        )
+        if part.op is not Op.LOAD:
+            return part
+        return load(part.tensor, locate(tensor_of(part), part.position), part.mask, part.other)
 
     moved = nest.mapped(transform(reorder))
-    position = locate(tensor_of(nest.target), moved.position)
-    return Nest(moved.target, moved.loops, moved.value, position, moved.mask, moved.combine)
+    return replace(moved, position=locate(tensor_of(nest.target), moved.position))
 
 
 def _lift_sizes(builder: Builder, loops: Sequence[Expr], results: Sequence[Expr]) -> tuple[list[Expr], list[Expr]]:
@@ -121,6 +126,30 @@ def _lift_sizes(builder: Builder, loops: Sequence[Expr], results: Sequence[Expr]
     return list(map(visit, loops)), list(map(visit, results))
 
 
+def _lay_out_scratch(builder: Builder, tensors: Sequence[SSAValue]) -> tuple[dict[SSAValue, Size], Size]:
+    """Where one block of each tensor starts, in its own elements, and how many bytes they take together."""
+    starts: dict[SSAValue, Size] = {}
+    size: Size = 0
+    for tensor in tensors:
+        itemsize = aten.info_of(tensor).dtype.itemsize
+        starts[tensor] = size // itemsize
+        needed = product(dimension_sizes(builder, tensor)[1:]) * itemsize
+        size += (needed + ALIGNMENT - 1) // ALIGNMENT * ALIGNMENT
+    return starts, size
+
+
+def _one_block(nest: Nest, counts: Sequence[Expr], scratch: Collection[SSAValue]) -> Nest:
+    """The iteration `_BLOCK` of a nest's first loops, which have these extents. Scratch tensors hold only that."""
+
+    def first_block(part: Expr) -> Expr:
+        is_scratch = part.op is Op.LOAD and tensor_of(part) in scratch
+        return load(part.tensor, [0, *part.position[1:]], part.mask, part.other) if is_scratch else part
+
+    fixed = {loop: opaque(index, (0, loop.high)) for loop, index in zip(nest.loops, unravel(_BLOCK, counts))}
+    step = nest.mapped(transform(first_block)).reindexed(nest.loops[len(counts) :], fixed)
+    return replace(step, position=(ZERO, *step.position[1:])) if tensor_of(nest.target) in scratch else step
+
+
 class _Outliner:
     def __init__(self, program: ModuleOp) -> None:
         self.program = program
@@ -128,12 +157,12 @@ class _Outliner:
 
     def kernel(
         self, builder: Builder, nest: Nest, scratch: Collection[SSAValue] | None = None
-    ) -> tuple[Ref, list[Any]]:
+    ) -> tuple[Ref, list[SSAValue | aten.Implicit]]:
         """The kernel of a nest, and what to call it with. Of the `scratch` tensors it sees one block."""
         nest = _in_memory_order(builder, nest)
         formula, sources = Formula.close(*_lift_sizes(builder, nest.loops, nest.formulas), [nest.target])
         tensors = [source for source, leaf in zip(sources, formula.inputs) if leaf.op is Op.TENSOR]
-        shapes = tuple(_block_shape(t) if t in (scratch or ()) else memory_shape(t) for t in tensors)
+        shapes = tuple(_block_shape(t) if scratch is not None and t in scratch else memory_shape(t) for t in tensors)
         key = (formula, shapes, nest.combine, scratch is None)
         if key not in self.names:
             text = repr((syntax.to_text(formula), *key[1:], target_of(self.program)))
@@ -142,50 +171,39 @@ class _Outliner:
             if scratch is not None:
                 function.attributes[SERIAL] = UnitAttr()
             self.program.body.block.add_op(function)
-        return Ref(self.names[key]), sources
+        return Ref(self.names[key]), [s if isinstance(s, SSAValue) else aten.Implicit.BLOCK for s in sources]
 
     def single(self, statement: Statement) -> None:
         builder = Builder.at(statement)
         kernel, sources = self.kernel(builder, read(statement))
+        operands = [source for source in sources if isinstance(source, SSAValue)]
         if isinstance(statement, aten.ComputeOp):
-            sources[0] = aten.EmptyOp.emit(builder, statement.open()[0], (), statement.result_types).result
-            statement.result.replace_all_uses_with(sources[0])
-        builder.op(aten.LaunchOp, sources, kernel=kernel, origins=statement.origins.data)
+            operands[0] = aten.EmptyOp.emit(builder, statement.open()[0], (), statement.result_types).result
+            statement.result.replace_all_uses_with(operands[0])
+        builder.op(aten.LaunchOp, operands, kernel=kernel, origins=statement.origins.data)
         erase(statement)
 
     def group(self, members: Sequence[Statement]) -> None:
-        """Statements that share their first loops. What only they use needs room for one turn of those."""
+        """Statements that share their first loops. What only they use needs room for one iteration of those."""
         builder, nests = Builder.at(members[-1]), list(map(read, members))
-        starts: dict[SSAValue, Size] = {}
-        size: Size = 0
-        for tensor in (tensor_of(nest.target) for nest in nests[:-1]):
-            if all(use.operation in members for use in tensor.uses):
-                itemsize = aten.info_of(tensor).dtype.itemsize
-                starts[tensor] = size // itemsize
-                needed = product(dimension_sizes(builder, tensor)[1:]) * itemsize
-                size += (needed + ALIGNMENT - 1) // ALIGNMENT * ALIGNMENT
+        targets = [tensor_of(nest.target) for nest in nests[:-1]]
+        private = [tensor for tensor in targets if all(use.operation in members for use in tensor.uses)]
+        starts, size = _lay_out_scratch(builder, private)
         counts = [loop.extent for loop in nests[0].loops[: shared_loops(members[0])]]
         numbers = [as_expr(number) for number in (product(counts), size, *starts.values())]
         count, room, *offsets = aten.ScalarOp.emit(builder, (), numbers, [INDEX.ir_type] * len(numbers)).results
         arguments: dict[SSAValue, int] = {offset: position for position, offset in enumerate(offsets)}
         scratch = {t: aten.Scratch(position, aten.info_of(t).dtype) for position, t in enumerate(starts)}
 
-        def first_block(part: Expr) -> Expr:
-            is_scratch = part.op is Op.LOAD and tensor_of(part) in scratch
-            return load(part.args[0], [0, *part.args[4:]], *part.args[1:3]) if is_scratch else part
+        def place_of(source: SSAValue | aten.Implicit) -> int | aten.Scratch | aten.Implicit:
+            if isinstance(source, aten.Implicit):
+                return source
+            return scratch[source] if source in scratch else arguments.setdefault(source, len(arguments))
 
         steps = []
         for member, nest in zip(members, nests):
-            turns = {loop: opaque(turn, (0, loop.high)) for loop, turn in zip(nest.loops, unravel(_BLOCK, counts))}
-            step = nest.mapped(transform(first_block)).reindexed(nest.loops[len(counts) :], turns)
-            if tensor_of(nest.target) in scratch:
-                step = replace(step, position=(ZERO, *step.position[1:]))
-            kernel, sources = self.kernel(builder, step, scratch)
-            places = [
-                scratch.get(s) or arguments.setdefault(s, len(arguments)) if s != -1 else aten.Implicit.BLOCK
-                for s in sources
-            ]
-            steps.append(aten.Step(kernel, member.origins.data, tuple(places)))
+            kernel, sources = self.kernel(builder, _one_block(nest, counts, scratch), scratch)
+            steps.append(aten.Step(kernel, member.origins.data, tuple(map(place_of, sources))))
         builder.op(aten.LaunchBlocksOp, [count, room, *arguments], steps=tuple(steps))
         for member in reversed(members):
             erase(member)
@@ -193,7 +211,20 @@ class _Outliner:
 
 @dataclass(frozen=True)
 class OutlineKernels(ModulePass):
-    """Makes each fused group a function in `linalg`, named by its hash, so that equal ones compile once."""
+    """Makes each fused group a function in `linalg`, named by its hash, so that equal ones compile once.
+
+        %y = aten.compute "neg", #aten.formula<"a0: f32[]; i0 < 64; -a0[i0]"> (%x) : !aten.tensor<64xf32>
+
+    becomes
+
+        %y = aten.allocate #aten.formula<"; i0 < 64; "> () : !aten.tensor<64xf32>
+        aten.launch @kernel_0, "neg" (%y, %x)
+        ...
+        func.func private @kernel_0(%0: tensor<64xf32>, %1: tensor<64xf32>) -> tensor<64xf32> {
+          %2 = linalg.generic {...} ins(%1 : tensor<64xf32>) outs(%0 : tensor<64xf32>) { ... arith.negf ... }
+          func.return %2 : tensor<64xf32>
+        }
+    """
 
     name = "outline-kernels"
 
