@@ -127,7 +127,8 @@ class RandomGeneric:
         a, b, last = self.grid[i], self.grid[j], max(self.extents[i] - 1, 0)
         others = [(f"d{i} * 2 + d{j} + 1", a * 2 + b + 1), (f"{last} - d{i}", last - a), ("1", a * 0 + 1)]
         others += [(f"d{i} floordiv 2", a // 2), (f"d{i} ceildiv 3", -(-a // 3)), (f"d{i} mod 3", a % 3)]
-        if self.rng.random() < 0.7:
+        # xDSL's verifier takes the last iteration of an empty loop to be -1, and refuses what it then finds negative.
+        if self.rng.random() < 0.7 or 0 in self.extents:
             return f"d{i}", a, self.extents[i]
         text, values = self.rng.choice(others)
         return text, values, max(values.max(initial=0), 2) + 1
@@ -433,8 +434,8 @@ REFUSED = [
 
 
 def refusal_of(text):
+    """Without xDSL's verifier, which finds some of these too."""
     program = parse(text, "kernel.mlir")
-    program.verify()
     with pytest.raises(CompileError) as raised:
         ConvertLinalgToLoops().apply(make_context(), program)
     return raised.value

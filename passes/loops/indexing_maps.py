@@ -116,7 +116,7 @@ def _check_output(
 
 
 def space_of(op: linalg.GenericOp, shape_of: Callable[[SSAValue], list[Expr]], require: Require) -> Space:
-    """Also checks all that xDSL's verifier leaves out."""
+    """Refuses an operation whose maps and shapes do not fit together, also where its sizes are dynamic."""
     _check_structure(op)
     shapes = [shape_of(operand) if isinstance(operand.type, TensorType) else [] for operand in op.operands]
     for attribute, shape in zip(op.indexing_maps, shapes):

@@ -64,7 +64,7 @@ class _Operand(NamedTuple):
     """An operand of `linalg.generic`, with the results of its indexing map."""
 
     tensor: SSAValue
-    index: tuple[AffineExpr, ...]
+    indices: tuple[AffineExpr, ...]
 
     @staticmethod
     def along(tensor: SSAValue, loops: Sequence[Expr], dimensions: dict[Expr, int]) -> _Operand:

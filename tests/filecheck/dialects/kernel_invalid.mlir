@@ -81,3 +81,74 @@ func.func @f(%x: f32) {
   %y = kernel.apply "load", "f32" (%x) : f32
   func.return
 }
+
+// -----
+
+// expected-error {{parallel levels must not be negative}}
+func.func private @f(tensor<4xf32>) attributes {kernel.schedule = #kernel.schedule<parallel = -1>}
+
+// -----
+
+// expected-error {{only a vectorised kernel can prefetch}}
+func.func private @f(tensor<4xf32>) attributes {kernel.schedule = #kernel.schedule<prefetch = true>}
+
+// -----
+
+// expected-error {{the shorter heights must be positive, and fall}}
+func.func private @f(tensor<4xf32>) attributes {kernel.schedule = #kernel.schedule<unroll = [[0, 4]], shorter = [2, 3]>}
+
+// -----
+
+// expected-error {{needs operands of its dtype}}
+func.func @f(%x: f32) {
+  %y = kernel.apply "exp", "f64" (%x) : f32
+  func.return
+}
+
+// -----
+
+// expected-error {{cannot take f32 to i32 by that conversion}}
+func.func @f(%x: f32) {
+  %y = kernel.convert "extsi" (%x) : i32
+  func.return
+}
+
+// -----
+
+// expected-error {{needs an index for each dimension}}
+func.func @f(%t: tensor<4xf32>, %inside: i1, %other: f32, %at: index) {
+  %y = kernel.masked_extract(%t, %inside, %other, %at, %at) : f32
+  func.return
+}
+
+// -----
+
+// expected-error {{must give the element type}}
+func.func @f(%t: tensor<4xf32>, %inside: i1, %other: f32, %at: index) {
+  %y = kernel.masked_extract(%t, %inside, %other, %at) : f64
+  func.return
+}
+
+// -----
+
+// expected-error {{a mask of i1 and positions of index}}
+func.func @f(%t: tensor<4xf32>, %where: tensor<4xindex>, %chosen: tensor<4xi1>) {
+  %y = kernel.update none (%t, %t, %t, %where) : tensor<4xf32>
+  func.return
+}
+
+// -----
+
+// expected-error {{must give the type of its destination}}
+func.func @f(%t: tensor<4xf32>, %where: tensor<4xindex>, %chosen: tensor<4xi1>) {
+  %y = kernel.update none (%t, %t, %chosen, %where) : tensor<5xf32>
+  func.return
+}
+
+// -----
+
+// expected-error {{must merge in the destination's element type}}
+func.func @f(%t: tensor<4xf32>, %where: tensor<4xindex>, %chosen: tensor<4xi1>) {
+  %y = kernel.update ["add", int32] (%t, %t, %chosen, %where) : tensor<4xf32>
+  func.return
+}

@@ -7,7 +7,7 @@ builtin.module attributes {rt.options = #rt.options<checked = true>} {
   // CHECK-NEXT: vector.load %[[SAFE]][%at]
   // CHECK-NEXT: %[[INSIDE:\w+]] = kernel.check_lanes(%out, %at, %mask, %out, %[[END]])
   // CHECK-NEXT: vector.maskedstore %out[%at], %[[INSIDE]], %read
-  func.func private @kernel(%out: memref<?xf32>, %at: index, %mask: vector<8xi1>) attributes {kernel.kernel} {
+  func.func private @kernel(%out: memref<?xf32>, %at: index, %mask: vector<8xi1>) {
     %rest = kernel.offset(%out, %at) : memref<?xf32>
     %read = vector.load %rest[%at] : memref<?xf32>, vector<8xf32>
     vector.maskedstore %out[%at], %mask, %read : memref<?xf32>, vector<8xi1>, vector<8xf32>
@@ -19,7 +19,7 @@ builtin.module attributes {rt.options = #rt.options<checked = true>} {
   // CHECK-NEXT: %[[LAST:\w+]] = kernel.offset(%memory, %[[SPAN]])
   // CHECK-NEXT: func.call @kernel(%memory, %at, %mask, %[[LAST]])
   // CHECK-NEXT: %[[FINE:\w+]] = rt.call "checks.passed"
-  // CHECK-NEXT: rt.check "InternalError", "{{.*}}an access of relu is out of bounds" (%[[FINE]])
+  // CHECK-NEXT: rt.check "InternalError", "{{.*}}an access of relu is out of bounds{{.*}}check_bounds.mlir:{{[0-9]+}}" (%[[FINE]])
   func.func @main(%at: index, %mask: vector<8xi1>) {
     %x = rt.input "x" : !aten.tensor<?xf32>
     %memory = rt.buffer 0 (%x) : memref<?xf32>

@@ -1,28 +1,86 @@
-// RUN: tsopt %s --split-input-file -p outline-kernels,vectorize,convert-linalg-to-loops | filecheck %s
+// RUN: tsopt --split-input-file %s -p convert-linalg-to-loops | filecheck %s
 
-// Each block of terms is summed from zero, and only then added to the total.
-// CHECK:      scf.for {{.*}} iter_args(%[[TOTAL:.*]] = %[[ZERO:.*]]) -> (vector<8xf32>) {
-// CHECK:        %[[BLOCK:.*]] = scf.for {{.*}} iter_args(%{{.*}} = %[[ZERO]]) -> (vector<8xf32>) {
-// CHECK:          vector.load
-// CHECK:        }
-// CHECK-NEXT:   %[[NEXT:.*]] = arith.addf %[[TOTAL]], %[[BLOCK]]
-// CHECK-NEXT:   scf.yield %[[NEXT]]
-func.func @main() {
-  %x = rt.input "x" : !aten.tensor<256x8xf32>
-  %y = aten.compute "sum", #aten.formula<"a0: f32[]; i0 < 8; sum([i1 < 256], a0[i1, i0])"> (%x) : !aten.tensor<8xf32>
-  func.return
+// Each block of 16 terms is summed from zero, and only then added to the total.
+// CHECK:      func.func private @long(%[[OUT:\w+]]: memref<?xf32>, %[[X:\w+]]: memref<?xf32>) {
+// CHECK-NEXT: %[[F0:\w+]] = arith.constant 0.000000e+00 : f32
+// CHECK-NEXT: %[[BROADCAST:\w+]] = vector.broadcast %[[F0]] : f32 to vector<8xf32>
+// CHECK-NEXT: %[[C0:\w+]] = arith.constant 0 : index
+// CHECK-NEXT: %[[C16:\w+]] = arith.constant 16 : index
+// CHECK-NEXT: %[[C1:\w+]] = arith.constant 1 : index
+// CHECK-NEXT: %[[C128:\w+]] = arith.constant 128 : index
+// CHECK-NEXT: %[[C8:\w+]] = arith.constant 8 : index
+// CHECK-NEXT: %[[TOTAL:\w+]] = scf.for %[[BLOCK:\w+]] = %[[C0]] to %[[C16]] step %[[C1]] iter_args(%[[OLD_TOTAL:\w+]] = %[[BROADCAST]]) -> (vector<8xf32>) {
+// CHECK-NEXT: %[[MULI:\w+]] = arith.muli %[[C128]], %[[BLOCK]] : index
+// CHECK-NEXT: %[[OFFSET:\w+]] = kernel.offset(%[[X]], %[[MULI]]) : memref<?xf32>
+// CHECK-NEXT: %[[PART:\w+]] = scf.for %[[ROW:\w+]] = %[[C0]] to %[[C16]] step %[[C1]] iter_args(%[[OLD_PART:\w+]] = %[[BROADCAST]]) -> (vector<8xf32>) {
+// CHECK-NEXT: %[[MULI_2:\w+]] = arith.muli %[[C8]], %[[ROW]] : index
+// CHECK-NEXT: %[[LOAD:\w+]] = vector.load %[[OFFSET]][%[[MULI_2]]] : memref<?xf32>, vector<8xf32>
+// CHECK-NEXT: %[[ADDF:\w+]] = arith.addf %[[OLD_PART]], %[[LOAD]] : vector<8xf32>
+// CHECK-NEXT: scf.yield %[[ADDF]] : vector<8xf32>
+// CHECK-NEXT: }
+// CHECK-NEXT: %[[ADDF_2:\w+]] = arith.addf %[[OLD_TOTAL]], %[[PART]] : vector<8xf32>
+// CHECK-NEXT: scf.yield %[[ADDF_2]] : vector<8xf32>
+// CHECK-NEXT: }
+// CHECK-NEXT: vector.store %[[TOTAL]], %[[OUT]][%[[C0]]] : memref<?xf32>, vector<8xf32>
+func.func private @long(%out: tensor<8xf32>, %x: tensor<256x8xf32>) -> tensor<8xf32> attributes {kernel.schedule = #kernel.schedule<vector = [0, 8]>} {
+  %start = arith.constant 0.0 : f32
+  %filled = linalg.fill ins(%start : f32) outs(%out : tensor<8xf32>) -> tensor<8xf32>
+  %result = linalg.generic {indexing_maps = [affine_map<(d0, d1) -> (d1, d0)>, affine_map<(d0, d1) -> (d0)>], iterator_types = ["parallel", "reduction"]}
+      ins(%x : tensor<256x8xf32>) outs(%filled : tensor<8xf32>) {
+  ^bb0(%a: f32, %sum: f32):
+    %next = arith.addf %sum, %a : f32
+    linalg.yield %next : f32
+  } -> tensor<8xf32>
+  func.return %result : tensor<8xf32>
 }
 
 // -----
 
 // A sum under a condition runs once if any lane needs it, and the other lanes keep their zero.
-// CHECK:      %[[NEEDS:.*]] = kernel.apply "lt"
-// CHECK:      vector.reduction <or>, %[[NEEDS]]
-// CHECK:      scf.for {{.*}} iter_args(%[[OLD:.*]] = %{{.*}}) -> (vector<8xf32>) {
-// CHECK:        %[[NEW:.*]] = scf.for
-// CHECK:        kernel.select(%[[NEEDS]], %[[NEW]], %[[OLD]])
-func.func @main() {
-  %x = rt.input "x" : !aten.tensor<20x8xf32>
-  %y = aten.compute "sum", #aten.formula<"a0: f32[]; i0 < 8; sum([i1 < index(a0[0, i0] < f32(0.0)), i2 < 20], a0[i2, i0])"> (%x) : !aten.tensor<8xf32>
-  func.return
+// CHECK:      func.func private @rare(%[[OUT:\w+]]: memref<?xf32>, %[[FLAGS:\w+]]: memref<?xf32>, %[[X:\w+]]: memref<?xf32>) {
+// CHECK-NEXT: %[[F0:\w+]] = arith.constant 0.000000e+00 : f32
+// CHECK-NEXT: %[[BROADCAST:\w+]] = vector.broadcast %[[F0]] : f32 to vector<8xf32>
+// CHECK-NEXT: %[[C0:\w+]] = arith.constant 0 : index
+// CHECK-NEXT: %[[LOAD:\w+]] = vector.load %[[FLAGS]][%[[C0]]] : memref<?xf32>, vector<8xf32>
+// CHECK-NEXT: %[[APPLY:\w+]] = kernel.apply "lt", "f32" (%[[LOAD]], %[[BROADCAST]]) : vector<8xi1>
+// CHECK-NEXT: %[[REDUCTION:\w+]] = vector.reduction <or>, %[[APPLY]] : vector<8xi1> into i1
+// CHECK-NEXT: %[[C1:\w+]] = arith.constant 1 : index
+// CHECK-NEXT: %[[SELECT:\w+]] = arith.select %[[REDUCTION]], %[[C1]], %[[C0]] : index
+// CHECK-NEXT: %[[CMPI:\w+]] = arith.cmpi slt, %[[C0]], %[[SELECT]] : index
+// CHECK-NEXT: %[[CONVERT:\w+]] = kernel.convert "extui" (%[[CMPI]]) : index
+// CHECK-NEXT: %[[C20:\w+]] = arith.constant 20 : index
+// CHECK-NEXT: %[[C8:\w+]] = arith.constant 8 : index
+// CHECK-NEXT: %[[TOTAL:\w+]] = scf.for %[[ONCE:\w+]] = %[[C0]] to %[[CONVERT]] step %[[C1]] iter_args(%[[OLD:\w+]] = %[[BROADCAST]]) -> (vector<8xf32>) {
+// CHECK-NEXT: %[[SUM:\w+]] = scf.for %[[ROW:\w+]] = %[[C0]] to %[[C20]] step %[[C1]] iter_args(%[[PARTIAL:\w+]] = %[[OLD]]) -> (vector<8xf32>) {
+// CHECK-NEXT: %[[MULI:\w+]] = arith.muli %[[C8]], %[[ROW]] : index
+// CHECK-NEXT: %[[LOAD_2:\w+]] = vector.load %[[X]][%[[MULI]]] : memref<?xf32>, vector<8xf32>
+// CHECK-NEXT: %[[ADDF:\w+]] = arith.addf %[[PARTIAL]], %[[LOAD_2]] : vector<8xf32>
+// CHECK-NEXT: scf.yield %[[ADDF]] : vector<8xf32>
+// CHECK-NEXT: }
+// CHECK-NEXT: %[[SELECT_2:\w+]] = kernel.select(%[[APPLY]], %[[SUM]], %[[OLD]]) : vector<8xf32>
+// CHECK-NEXT: scf.yield %[[SELECT_2]] : vector<8xf32>
+// CHECK-NEXT: }
+// CHECK-NEXT: vector.store %[[TOTAL]], %[[OUT]][%[[C0]]] : memref<?xf32>, vector<8xf32>
+func.func private @rare(%out: tensor<8xf32>, %flags: tensor<8xf32>, %x: tensor<20x8xf32>) -> tensor<8xf32> attributes {kernel.schedule = #kernel.schedule<vector = [0, 8]>} {
+  %result = linalg.generic {indexing_maps = [affine_map<(d0) -> (d0)>, affine_map<(d0) -> (d0)>], iterator_types = ["parallel"]}
+      ins(%flags : tensor<8xf32>) outs(%out : tensor<8xf32>) {
+  ^bb0(%flag: f32, %old: f32):
+    %zero = arith.constant 0.0 : f32
+    %c0 = arith.constant 0 : index
+    %c1 = arith.constant 1 : index
+    %c20 = arith.constant 20 : index
+    %column = linalg.index 0 : index
+    %needed = arith.cmpf olt, %flag, %zero : f32
+    %once = kernel.convert "extui" (%needed) : index
+    %total = scf.for %unused = %c0 to %once step %c1 iter_args(%outer = %zero) -> (f32) {
+      %inner = scf.for %row = %c0 to %c20 step %c1 iter_args(%sum = %outer) -> (f32) {
+        %term = tensor.extract %x[%row, %column] : tensor<20x8xf32>
+        %next = arith.addf %sum, %term : f32
+        scf.yield %next : f32
+      }
+      scf.yield %inner : f32
+    }
+    linalg.yield %total : f32
+  } -> tensor<8xf32>
+  func.return %result : tensor<8xf32>
 }
