@@ -340,7 +340,10 @@ def _runs_in_place(nest: Nest, independent: set[Expr]) -> bool:
     if not nest.loops or not any(nest.target in formula.free for formula in nest.formulas):
         return True
     addresses = {access.address for access in loads_in(*nest.formulas) if access.tensor is nest.target}
-    return addresses == {nest.position[0]} and len(independent) == len(nest.loops)
+    # A loop that the position ignores may be a dimension of stride 0, whose size the host has found to be at most 1.
+    repeating = [loop for loop in nest.loops if loop not in independent]
+    repeats = any(nest.position[0].reads_memory or loop.extent.op is Op.CONST for loop in repeating)
+    return addresses == {nest.position[0]} and not repeats
 
 
 def read_linalg(function: func.FuncOp) -> Reading:
