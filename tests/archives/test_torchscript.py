@@ -357,7 +357,7 @@ def test_a_frozen_archive_is_frozen_but_for_its_state():
     ours.scale.mul_(2), theirs.scale.mul_(2)
     agree((resaved(ours), copy.deepcopy(theirs)), (X,))
     agree((ours, theirs), (X,))
-    assert '"CONSTANTS.c0", true' in str(ts.lower(resaved(ours), X, stage="aten"))
+    assert '"CONSTANTS.c0", frozen' in str(ts.lower(resaved(ours), X, stage="aten"))
 
 
 def total_of(parts: List[Tensor]):
