@@ -27,6 +27,8 @@ class Space(NamedTuple):
     extents: list[Expr]
     reduced: list[int]
     """The positions of the reduction loops."""
+    inputs: int
+    """How many of the operands are inputs. xDSL takes long to tell."""
 
 
 def evaluate(affine: AffineExpr, point: Sequence[Expr]) -> Size:
@@ -72,16 +74,13 @@ def _bounds(op: linalg.GenericOp, affine: AffineExpr, extents: Sequence[Size]) -
     raise refusal(op, f"has the index {affine}: only loops and constants can be used, and divisors must be positive")
 
 
-def _check_structure(op: linalg.GenericOp) -> None:
-    if not op.outputs or op.result_types != op.outputs.types:
+def _check_structure(op: linalg.GenericOp, outputs: Sequence[SSAValue]) -> None:
+    """What xDSL's verifier leaves out."""
+    types = [output.type for output in outputs]
+    if not types or [result.type for result in op.results] != types:
         raise refusal(op, "needs a result for each of its `outs`, of the same type")
-    if len(op.indexing_maps) != len(op.operands):
-        raise refusal(op, "needs an indexing map for each operand")
-    elements = tuple(type_.element_type if isinstance(type_, TensorType) else type_ for type_ in op.operand_types)
-    if op.body.block.arg_types != elements:
-        raise refusal(op, "needs a block argument for each operand, of its element type")
-    last = op.body.block.last_op
-    if not isinstance(last, linalg.YieldOp) or last.operand_types != elements[len(op.inputs) :]:
+    last, accumulators = op.body.block.last_op, op.body.block.arg_types[-len(types) :]
+    if not isinstance(last, linalg.YieldOp) or last.operand_types != accumulators:
         raise refusal(op, "must yield an element for each of its `outs`")
     if any(kind.data not in (IteratorType.PARALLEL, IteratorType.REDUCTION) for kind in op.iterator_types):
         raise refusal(op, "can have only parallel and reduction iterators")
@@ -117,7 +116,9 @@ def _check_output(
 
 def space_of(op: linalg.GenericOp, shape_of: Callable[[SSAValue], list[Expr]], require: Require) -> Space:
     """Refuses an operation whose maps and shapes do not fit together, also where its sizes are dynamic."""
-    _check_structure(op)
+    outputs = op.outputs
+    _check_structure(op, outputs)
+    inputs = len(op.operands) - len(outputs)
     shapes = [shape_of(operand) if isinstance(operand.type, TensorType) else [] for operand in op.operands]
     for attribute, shape in zip(op.indexing_maps, shapes):
         found = attribute.data
@@ -129,7 +130,7 @@ def space_of(op: linalg.GenericOp, shape_of: Callable[[SSAValue], list[Expr]], r
 
     reduced = [loop for loop, kind in enumerate(op.iterator_types) if kind.data == IteratorType.REDUCTION]
     parallel = [loop for loop in range(len(extents)) if loop not in reduced]
-    for index, shape in zip(maps[len(op.inputs) :], shapes[len(op.inputs) :]):
+    for index, shape in zip(maps[inputs:], shapes[inputs:]):
         _check_output(op, index, shape, parallel)
 
     counts: list[Size] = [plain(extent) for extent in extents]
@@ -140,4 +141,4 @@ def space_of(op: linalg.GenericOp, shape_of: Callable[[SSAValue], list[Expr]], r
                 continue
             is_inside = (as_expr(low) >= 0) & (as_expr(high) < size)
             require(is_inside | any_of(extent < 1 for extent in extents), f"goes out of bounds at the index {affine}")
-    return Space(maps, extents, reduced)
+    return Space(maps, extents, reduced, inputs)

@@ -20,14 +20,19 @@ def _variables_in_arithmetic(*formulas: Expr) -> list[Expr]:
     return [part for part in parts if part.op is Op.VARIABLE]
 
 
-def _can_merge(outer: Expr, inner: Expr, formulas: Sequence[Expr], addresses: Sequence[Expr]) -> bool:
-    """Whether every address runs on from one iteration of the outer loop to the next, and nothing else uses the two."""
-    for address in addresses:
-        far, near = slope(address, outer), slope(address, inner)
-        if far is None or near is None or far is not near * inner.extent:
-            return False
+def _runs_on(address: Expr, outer: Expr, inner: Expr) -> bool:
+    """Whether a step of the outer loop takes an address to where one more step of the inner would."""
+    far, near = slope(address, outer), slope(address, inner)
+    return far is not None and near is not None and far is near * inner.extent
+
+
+def _can_merge(outer: Expr, inner: Expr, formulas: Sequence[Expr]) -> bool:
+    """Whether the address of every load runs on, and nothing else uses the two loops."""
+    accesses = loads_in(*formulas)
+    if not all(_runs_on(access.address, outer, inner) for access in accesses):
+        return False
     elsewhere = _variables_in_arithmetic(*formulas)
-    elsewhere += [part for access in loads_in(*formulas) for part in (access.mask, access.other)]
+    elsewhere += [part for access in accesses for part in (access.mask, access.other)]
     for reduction in (part for part in nodes(*formulas) if part.op is Op.REDUCE):
         if (outer in reduction.free) != (inner in reduction.free):
             return False
@@ -45,7 +50,7 @@ def _merge_taps(part: Expr) -> Expr:
         may_be_negative = outer.extent.low < 0 and inner.extent.low < 0
         if may_be_negative or any(outer in tap.extent.free or inner in tap.extent.free for tap in taps):
             continue
-        if _can_merge(outer, inner, [body], [access.address for access in loads_in(body)]):
+        if _can_merge(outer, inner, [body]):
             both = variable(outer.extent * inner.extent)
             body = substitute(body, {outer: ZERO, inner: both})
             taps[position - 1 : position + 1] = [both]
@@ -54,7 +59,9 @@ def _merge_taps(part: Expr) -> Expr:
 
 def merge_loops(nest: Nest, independent: Set[Expr]) -> tuple[Nest, tuple[int, ...]]:
     """The new nest, and the positions of its independent loops."""
-    nest, loops, free = nest.mapped(transform(_merge_taps)), list(nest.loops), set(independent)
+    if any(part.op is Op.REDUCE and len(part.taps) > 1 for part in nodes(*nest.formulas)):
+        nest = nest.mapped(transform(_merge_taps))
+    loops, free = list(nest.loops), set(independent)
 
     def stride(loop: Expr) -> float:
         step = slope(nest.position[0], loop)
@@ -64,9 +71,9 @@ def merge_loops(nest: Nest, independent: Set[Expr]) -> tuple[Nest, tuple[int, ..
         loops.sort(key=stride, reverse=True)
     for position in reversed(range(1, len(loops))):
         outer, inner = loops[position - 1 : position + 1]
-        addresses = [nest.position[0], *(access.address for access in loads_in(*nest.formulas))]
-        formulas = (nest.value, nest.mask, *loads_in(*nest.position))
-        if {outer, inner} <= free and _can_merge(outer, inner, formulas, addresses):
+        if not {outer, inner} <= free or not _runs_on(nest.position[0], outer, inner):
+            continue
+        if _can_merge(outer, inner, (nest.value, nest.mask, *loads_in(*nest.position))):
             both = variable(outer.extent * inner.extent)
             loops[position - 1 : position + 1] = [both]
             nest = nest.reindexed(loops, {outer: ZERO, inner: both})

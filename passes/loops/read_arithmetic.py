@@ -124,7 +124,10 @@ def read_arithmetic(op: Operation, operands: Sequence[Expr]) -> Expr:
     kind, dtype = type(op), scalar_dtype(op, op.results[0].type)
     if isinstance(op, kernel.ApplyOp):
         return _apply(op, operands)
-    signed = [cast(value, scalar_dtype(op, ssa.type)) for value, ssa in zip(operands, op.operands)]
+    signed = [
+        value if value.dtype.kind == "float" else cast(value, scalar_dtype(op, ssa.type))
+        for value, ssa in zip(operands, op.operands)
+    ]
     if (function := _FUNCTIONS.get(kind)) is not None:
         if function in _BITWISE:
             return apply(function, *signed)

@@ -25,6 +25,7 @@ from tensorscript.dialects.formula import (
     TRUE,
     Expr,
     Op,
+    Size,
     apply,
     as_expr,
     cast,
@@ -110,6 +111,7 @@ class _Reader:
         self.spaces: dict[Operation, Space] = {}
         self.taps: dict[Operation, list[Expr]] = {}
         self.elements: dict[tuple[SSAValue, tuple[Expr, ...]], Expr] = {}
+        self.strides: dict[SSAValue, Sequence[Size]] = {}
         self.dimensions: dict[Expr, Dimension] = {}
         self.requirements: list[Requirement] = []
 
@@ -152,6 +154,7 @@ class _Reader:
                 self.dimensions[shape[-1]] = Dimension(argument.index, position)
             else:
                 shape.append(const(size))
+        self.strides[argument] = dense_strides([1 if size is ZERO else plain(size) for size in shape])
 
     def declare_tensors(self, op: Operation) -> None:
         """Check an operation that makes tensors, and note their shapes. Elements are read only when asked for."""
@@ -166,12 +169,12 @@ class _Reader:
                 assert isinstance(filled, TensorType)
                 if op.operand_types != (filled.element_type, filled):
                     raise refusal(op, "needs one value, of the element type of its one result")
-                shapes = [self.shapes[op.outputs[0]]]
+                shapes = [self.shapes[op.operands[1]]]
             case linalg.GenericOp():
-                self.spaces[op] = space_of(op, self.shapes.__getitem__, partial(self.require, op))
-                shapes = [self.shapes[output] for output in op.outputs]
+                space = self.spaces[op] = space_of(op, self.shapes.__getitem__, partial(self.require, op))
+                shapes = [self.shapes[output] for output in tuple(op.operands)[space.inputs :]]
             case kernel.UpdateOp():
-                for part in op.operands[2:]:
+                for part in (op.mask, *op.position):
                     self.require_same_shape(op, part, op.values, "needs values, a mask and positions of one shape")
                 shapes = [self.shapes[op.destination]]
             case _:
@@ -189,7 +192,8 @@ class _Reader:
         if len(self.shapes[first]) != len(self.shapes[second]):
             raise refusal(op, complaint)
         for size, other in zip(self.shapes[first], self.shapes[second]):
-            self.require(op, size == other, complaint)
+            if size is not other:
+                self.require(op, size == other, complaint)
 
     def store(self, result: SSAValue, destination: SSAValue, last: Operation) -> Reading:
         """The nest that leaves `result` in the memory of `destination`."""
@@ -223,15 +227,14 @@ class _Reader:
     # Elements of tensors
 
     def offset(self, argument: SSAValue, index: Sequence[Expr]) -> Expr:
-        sizes = [ONE if size is ZERO else size for size in self.shapes[argument]]
-        return linear_index(index, dense_strides([plain(size) for size in sizes]))
+        return linear_index(index, self.strides[argument])
 
     def element(self, value: SSAValue, index: Sequence[Expr], user: Operation) -> Expr:
         op = value.owner
         if isinstance(op, Block):
             return load(self.tensors[value], [self.offset(value, index)])
         if isinstance(op, linalg.FillOp):
-            return self.scalars[op.inputs[0]]
+            return self.scalars[op.operands[0]]
         if isinstance(op, tensor.EmptyOp):
             raise refusal(user, "reads a tensor.empty, whose elements are not set")
         if not isinstance(op, linalg.GenericOp):
@@ -243,7 +246,8 @@ class _Reader:
 
     def generic(self, op: linalg.GenericOp, number: int, index: Sequence[Expr]) -> Expr:
         """One element of the result with this number."""
-        space, block, output = self.spaces[op], op.body.block, len(op.inputs) + number
+        space, block, operands = self.spaces[op], op.body.block, tuple(op.operands)
+        output = space.inputs + number
         if op not in self.taps:
             # Reductions over the same variables are emitted in one loop.
             self.taps[op] = [variable(space.extents[loop]) for loop in space.reduced]
@@ -252,13 +256,13 @@ class _Reader:
         point = [loops[position] for position in range(len(loops))]
 
         def operand_at(position: int) -> Expr:
-            operand = op.operands[position]
+            operand = operands[position]
             if not isinstance(operand.type, TensorType):
                 return self.scalars[operand]
             return self.element(operand, [as_expr(evaluate(affine, point)) for affine in space.maps[position]], op)
 
         # In a reduction, the arguments for the `outs` are the accumulators.
-        given = block.args[: len(op.inputs)] if space.reduced else block.args
+        given = block.args[: space.inputs] if space.reduced else block.args
         scope = self.scalars | {argument: operand_at(argument.index) for argument in given if argument.uses}
         if space.reduced:
             return self.accumulations(block, scope, point, self.taps[op])[number].starting_from(operand_at(output))
@@ -347,5 +351,5 @@ def _runs_in_place(nest: Nest, independent: set[Expr]) -> bool:
 
 
 def read_linalg(function: func.FuncOp) -> Reading:
-    """Raises `CompileError` for what lies outside the subset."""
+    """Raises `CompileError` if a function, which xDSL's verifier must accept, lies outside the subset."""
     return _Reader(function).read()
