@@ -25,7 +25,9 @@ from tensorscript.frontend.python.source import definition_of
 from tensorscript.frontend.python.statements import StatementTranslator
 from tensorscript.frontend.python.translator import Static, Value
 
+StepKind = Literal["parameter", "captured", "call", "method", "get", "set", "guard", "return"]
 MOST_RUNS = 8
+"""Each run adds its steps to the method, and so to the time that it takes to compile."""
 CHANGED = "there has been "
 """The reason for a guard whose subject, if it is not as it was, says what has changed."""
 
@@ -52,10 +54,10 @@ class Step:
     An operand is a `Result`, a constant, or a tuple, list, dict or slice of operands.
     """
 
-    kind: Literal["parameter", "captured", "call", "method", "get", "set", "guard", "return"]
+    kind: StepKind
     target: Any
-    operands: tuple[Any, ...]
-    keywords: tuple[tuple[str, Any], ...]
+    operands: tuple[object, ...]
+    keywords: tuple[tuple[str, object], ...]
     place: Place
     is_pure: bool
     """Whether it may be left out if nothing uses its result."""
@@ -64,7 +66,7 @@ class Step:
 Run = tuple[Step, ...]
 
 
-def results_in(operand: Any) -> Iterator[Result]:
+def results_in(operand: object) -> Iterator[Result]:
     if isinstance(operand, Result):
         yield operand
     elif isinstance(operand, slice):
@@ -75,7 +77,7 @@ def results_in(operand: Any) -> Iterator[Result]:
 
 
 def unexplained_difference(one: Run, other: Run) -> Step | None:
-    """The step of `one` at which two runs part, unless that is a guard."""
+    """The step of `one` at which two runs diverge, unless that is a guard."""
     for ours, theirs in zip(one, other):
         if ours != theirs:
             is_branch = ours.kind == theirs.kind == "guard" and ours.operands[0] == theirs.operands[0]
@@ -92,7 +94,7 @@ def _needed(run: Run) -> set[int]:
     return needed
 
 
-def outline(value: Any, tensor_class: Any) -> Any:
+def outline(value: object, tensor_class: type) -> str | tuple[str, object]:
     """What a run takes for granted about a value that comes from outside. Recording and the code both call it."""
     if isinstance(value, tensor_class):
         return "a tensor"
@@ -110,7 +112,9 @@ def outline(value: Any, tensor_class: Any) -> Any:
         return "a float"
     if isinstance(value, str):
         return ("the string", value)
-    return "None" if value is None else "not given" if value is ... else "an object"
+    if value is None:
+        return "None"
+    return "not given" if value is ... else "an object"
 
 
 def have_same_elements(one: Any, other: Any) -> bool:
@@ -120,9 +124,9 @@ def have_same_elements(one: Any, other: Any) -> bool:
     return bool(((one == other) | ((one != one) & (other != other))).all())
 
 
-def assembled(cls: type, fields: dict[str, Any]) -> Any:
+def assembled(cls: type, fields: dict[str, object]) -> object:
     """An instance with these fields. Whatever its constructor did to them has been recorded already."""
-    made: Any = object.__new__(cls)
+    made: object = object.__new__(cls)
     for name, value in fields.items():
         object.__setattr__(made, name, value)
     return made
@@ -156,7 +160,7 @@ class TracedClass(PythonClass):
     def with_trace(self, method: str, trace: Trace) -> TracedClass:
         return TracedClass(self.cls, tuple({**dict(self.traces), method: trace}.items()))
 
-    def with_captured(self, replacements: dict[int, Any]) -> TracedClass:
+    def with_captured(self, replacements: dict[int, object]) -> TracedClass:
         """With other objects from outside in place of those that have these ids."""
 
         def moved(step: Step) -> Step:
@@ -181,6 +185,10 @@ class TracedClass(PythonClass):
             builder.program.later(lambda: builder.add(_Translator(builder, name, self.methods[name]).method()))
         elif not add_call(builder, name) and not self.methods.keys() >= set(self.entry_points()):
             super().add_member(builder, name)
+
+
+_UNUSED = Static(None)
+"""The value of a step that gives none, or that is left out."""
 
 
 class _Translator(StatementTranslator):
@@ -215,7 +223,7 @@ class _Translator(StatementTranslator):
     def expect(self, condition: Value, reason: Value) -> None:
         self.builtin("expect_as_traced", condition, reason, self.request)
 
-    def follow(self, runs: Sequence[Run], values: list[Any]) -> None:
+    def follow(self, runs: Sequence[Run], values: list[Value]) -> None:
         """Emit the rest of some runs that have been the same so far. `values` has one for each of those steps."""
         for position in range(len(values), max(map(len, runs))):
             step = runs[0][position]
@@ -224,23 +232,23 @@ class _Translator(StatementTranslator):
                 self.branch(step, [run for run in runs if all(run is not other for other in others)], values)
                 runs, step = others, others[0][position]
             is_needed = any(position in self.needed[id(run)] for run in runs)
-            values.append(self.step(step, values) if is_needed else None)
+            values.append(self.step(step, values) if is_needed else _UNUSED)
             if step.kind == "return":
                 return
 
-    def branch(self, guard: Step, runs: Sequence[Run], values: list[Any]) -> None:
+    def branch(self, guard: Step, runs: Sequence[Run], values: list[Value]) -> None:
         test, taken, skipped = self.holds(guard, values), Block(), Block()
-        self.inside(taken, lambda: self.follow(runs, [*values, None]))
+        self.inside(taken, lambda: self.follow(runs, [*values, _UNUSED]))
         self.inside(skipped, lambda: self.builder.op(prim.YieldOp))
         self.builder.op(prim.IfOp, [test], (), [Region(taken), Region(skipped)])
 
-    def holds(self, guard: Step, values: list[Any]) -> SSAValue:
+    def holds(self, guard: Step, values: list[Value]) -> SSAValue:
         subject, found = self.operand(guard.operands[0], values), guard.operands[1]
         return self.builtin("ne", subject, subject) if found != found else self.builtin("eq", subject, Static(found))
 
-    def operand(self, operand: Any, values: list[Any]) -> Value:
+    def operand(self, operand: object, values: list[Value]) -> Value:
         if isinstance(operand, Result):
-            return values[operand.position]  # type: ignore[no-any-return]
+            return values[operand.position]
         if isinstance(operand, slice):
             kind, parts = "slice", [operand.start, operand.stop, operand.step]
         elif isinstance(operand, dict):
@@ -253,13 +261,13 @@ class _Translator(StatementTranslator):
         is_constant = kind == "make_tuple" and all(isinstance(item, Static) for item in items)
         return Static(operand) if is_constant else self.builtin(kind, *items)
 
-    def step(self, step: Step, values: list[Any]) -> Value | None:
+    def step(self, step: Step, values: list[Value]) -> Value:
         if step.kind == "guard":
             reason: Value = Static(step.target)
             if step.target == CHANGED:
                 reason = self.builtin("make_string", reason, self.operand(step.operands[0], values))
             self.expect(self.holds(step, values), reason)
-            return None
+            return _UNUSED
         operands = [self.operand(operand, values) for operand in step.operands]
         arguments = [("", each) for each in operands] + [(key, self.operand(v, values)) for key, v in step.keywords]
         match step.kind:
@@ -281,4 +289,4 @@ class _Translator(StatementTranslator):
                 self.set_attribute(operands[0], step.target, operands[1])
             case "return":
                 self.builder.op(prim.ReturnOp, [self.ssa(operands[0])])
-        return None
+        return _UNUSED

@@ -20,7 +20,7 @@ from tensorscript.jit.module_copies import redirect
 from tensorscript.script_module import ScriptModule
 from tensorscript.scripting import script
 from tensorscript.tools.differences import differences
-from tensorscript.tracing.shadows import python_state
+from tensorscript.tracing.replicas import python_state
 from tensorscript.tracing.traced_module import trace
 
 T = TypeVar("T")

@@ -20,10 +20,14 @@ BY_NAME = ("getattr", "hasattr")
 _WITHOUT_EFFECT = ("EXTENDED_ARG", "NOP", "NOT_TAKEN", "PRECALL", "PUSH_NULL")
 
 
-def is_users(variables: dict[str, object]) -> bool:
+def is_user_code(variables: dict[str, object]) -> bool:
     """Whether these are the globals of a model's code, as against those of Python, torch or this compiler."""
     home = str(variables.get("__name__"))
     return library.is_compiled_source(home) and home.partition(".")[0] not in ("torch", "tensorscript")
+
+
+def package_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
 
 
 @dataclass(frozen=True)
@@ -76,7 +80,9 @@ def value_of(expression: Expression, frame: FrameType) -> object:
 
 
 @dataclass
-class Facts:
+class CodeInfo:
+    """The names and comparisons in the code of one function."""
+
     globals: dict[str, int] = field(default_factory=dict)
     """Those that it reads or assigns, each with its first line."""
     attributes: dict[str, int] = field(default_factory=dict)
@@ -89,11 +95,11 @@ class Facts:
 
     @property
     def may_test_for_numbers(self) -> bool:
-        """As by `type(n) is int`, to which a traced size is none."""
+        """Whether it may ask `type(n) is int`, which is false for a traced size."""
         return "type" in self.globals and ("int" in self.globals or "float" in self.globals)
 
 
-def _follow(stack: list[Expression], instruction: dis.Instruction) -> None:
+def _simulate(stack: list[Expression], instruction: dis.Instruction) -> None:
     """Do to the known top of the stack what an instruction does. One that is not understood leaves nothing known."""
     name, argument = instruction.opname, instruction.argval
 
@@ -118,25 +124,27 @@ def _follow(stack: list[Expression], instruction: dis.Instruction) -> None:
 
 
 @functools.lru_cache(maxsize=4096)
-def facts_of(code: CodeType) -> Facts:
-    facts, computed_names = Facts(), 0
+def analyze(code: CodeType) -> CodeInfo:
+    # Each `getattr` counts as computing its name, until its call is seen to have a constant for that.
+    info, computed_names = CodeInfo(), 0
     stack: list[Expression] = []
     for instruction in dis.get_instructions(code):
         name, argument = instruction.opname, instruction.argval
-        line = (instruction.positions and instruction.positions.lineno) or code.co_firstlineno
+        line = getattr(instruction.positions, "lineno", None) or code.co_firstlineno
         if instruction.is_jump_target:
             stack.clear()
         if name.endswith("_GLOBAL"):
-            facts.globals.setdefault(argument, line)
-            computed_names += argument in BY_NAME
+            info.globals.setdefault(argument, line)
+            if argument in BY_NAME:
+                computed_names += 1
         elif name == "IMPORT_NAME":
-            facts.imports.add(argument)
+            info.imports.add(argument)
         elif instruction.opcode in dis.hasname or instruction.opcode in dis.hasfree:
-            facts.attributes.setdefault(argument, line)
+            info.attributes.setdefault(argument, line)
         elif name == "LOAD_CONST":
             for constant in argument if isinstance(argument, tuple | frozenset) else [argument]:
                 if isinstance(constant, str):
-                    facts.attributes.setdefault(constant, line)
+                    info.attributes.setdefault(constant, line)
         elif name == "CALL" and 2 <= argument < len(stack):
             function, _, attribute, *_ = stack[-argument - 1 :]
             if isinstance(function, _Variable) and function.name in BY_NAME and isinstance(attribute, _Constant):
@@ -144,7 +152,7 @@ def facts_of(code: CodeType) -> Facts:
         elif name == "IS_OP":
             left, right = [None, None, *stack][-2:]
             if not isinstance(left, _Constant) and not isinstance(right, _Constant):
-                facts.comparisons[instruction.offset] = left, right
-        _follow(stack, instruction)
-    facts.is_reflective = computed_names > 0 or not _REFLECTION.isdisjoint(code.co_names)
-    return facts
+                info.comparisons[instruction.offset] = left, right
+        _simulate(stack, instruction)
+    info.is_reflective = computed_names > 0 or not _REFLECTION.isdisjoint(code.co_names)
+    return info

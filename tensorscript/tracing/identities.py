@@ -9,16 +9,13 @@ from __future__ import annotations
 import itertools
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import TYPE_CHECKING, Any
 
 import torch
 
 from tensorscript.dialects.terms import Builtin
 from tensorscript.frontend.trace.traces import Result
 from tensorscript.tracing.bytecode import UNKNOWN
-
-if TYPE_CHECKING:
-    from tensorscript.tracing.recorder import Recorder
+from tensorscript.tracing.tape import Tape
 
 
 class Sharing(IntEnum):
@@ -34,51 +31,59 @@ class _Input:
     """A tensor, list or dict among the arguments and attributes."""
 
     original: object
-    twin: object
+    copy: object
+    """What the run gets in its place."""
     result: Result
 
 
 class Identities:
-    def __init__(self, recorder: Recorder, sharing: Sharing) -> None:
-        self.recorder, self.sharing = recorder, sharing
+    def __init__(self, tape: Tape, sharing: Sharing) -> None:
+        self.tape, self.sharing = tape, sharing
         self.needed = Sharing.NOWHERE
         self.latest: object = None
         """The tensor that the last operator gave."""
         self._by_original: dict[int, _Input] = {}
-        self._by_twin: dict[int, _Input] = {}
+        self._by_copy: dict[int, _Input] = {}
         self._compared_kinds: tuple[type, ...] = ()
 
-    def guard(self, one: Any, other: Any, are_same: bool) -> None:
-        test = self.recorder.add("call", Builtin("is"), one, other, is_pure=True)
-        self.recorder.guard(
-            test, are_same, f"Python asked whether two objects are one, which they were{'' if are_same else ' not'}"
-        )
+    def guard(self, one: object, other: object, are_same: bool) -> None:
+        test = self.tape.add("call", Builtin("is"), one, other, is_pure=True)
+        answer = "were" if are_same else "were not"
+        self.tape.guard(test, are_same, f"Python asked whether two objects are one, which they {answer}")
 
-    def earlier_twin(self, value: object, result: Result) -> object | None:
+    def earlier_copy(self, value: object, result: Result) -> object | None:
         """What the run has got for an input that it meets again."""
         if self.sharing is Sharing.NOWHERE or (earlier := self._by_original.get(id(value))) is None:
             return None
         self.guard(result, earlier.result, True)
-        return earlier.twin
+        return earlier.copy
 
-    def note_input(self, value: object, twin: object, result: Result) -> None:
-        self._by_original[id(value)] = self._by_twin[id(twin)] = _Input(value, twin, result)
+    def add_input(self, value: object, copy: object, result: Result) -> None:
+        self._by_original[id(value)] = self._by_copy[id(copy)] = _Input(value, copy, result)
 
-    def _operand(self, value: object) -> Any:
+    @property
+    def originals(self) -> list[object]:
+        return [each.original for each in self._by_copy.values()]
+
+    def is_input(self, value: object) -> bool:
+        return id(value) in self._by_copy
+
+    def _operand(self, value: object) -> object:
         """None for an object that is the same in every call."""
-        if id(value) in self._by_twin:
-            return self._by_twin[id(value)].result
-        return self.recorder.operand(value) if isinstance(value, torch.Tensor) else None
+        if id(value) in self._by_copy:
+            return self._by_copy[id(value)].result
+        return self.tape.operand(value) if isinstance(value, torch.Tensor) else None
 
     def compare(self, one: object, other: object) -> None:
         """The run is about to find out `one is other`. Either may be UNKNOWN."""
         known = [value for value in (one, other) if value is not UNKNOWN]
-        if not all(isinstance(value, torch.Tensor) or id(value) in self._by_twin for value in known):
+        if not all(isinstance(value, torch.Tensor) or id(value) in self._by_copy for value in known):
             return
         if not known:
             self.compare_inputs()
             return
-        candidates = known[1:] or [self.latest, *(each.twin for each in self._by_twin.values())]
+        # An operand that is not known may be the latest result, as in `x is x.float()`, or any input.
+        candidates = known[1:] if len(known) == 2 else [self.latest, *(each.copy for each in self._by_copy.values())]
         for candidate in candidates:
             if candidate is known[0]:
                 self.needed = Sharing.EVERYWHERE
@@ -92,6 +97,6 @@ class Identities:
 
     def finish(self) -> None:
         for kind in dict.fromkeys(self._compared_kinds):
-            results = [each.result for each in self._by_twin.values() if isinstance(each.twin, kind)]
+            results = [each.result for each in self._by_copy.values() if isinstance(each.copy, kind)]
             for one, other in itertools.combinations(results, 2):
                 self.guard(one, other, False)

@@ -8,33 +8,46 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from enum import Enum, auto
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 import torch
+from numpy.typing import DTypeLike, NDArray
 
 from tensorscript.dialects import prim
 from tensorscript.dialects.terms import Builtin
 from tensorscript.frontend.trace.traces import Result
 
-if TYPE_CHECKING:
-    from tensorscript.tracing.recorder import Recorder
+T = TypeVar("T")
 
 
-class Numbers(Enum):
+class NumberMode(Enum):
     """What a run gets for sizes and other numbers. If it raises `TypeError` on one kind, it is tried on the next."""
 
     UNHASHABLE = auto()
-    """As torch's symbolic numbers are. Libraries such as einops then do without their caches, which would fix them."""
+    """As torch's symbolic numbers are. Libraries such as einops then skip their caches, whose keys need guards."""
     HASHABLE = auto()
     PLAIN = auto()
     """Python's own, each of which is guarded."""
 
 
+class NumberRecorder(Protocol):
+    """What a traced number needs of its run."""
+
+    numbers: NumberMode
+
+    @property
+    def is_running(self) -> bool: ...
+
+    def guard(self, subject: Result, found: T, reason: str) -> T: ...
+
+    def compute(self, function: Callable[..., object], target: object, operands: Sequence[object]) -> object: ...
+
+
 class TracedNumber:
-    def __init__(self, value: Any, result: Result, recorder: Recorder) -> None:
+    def __init__(self, value: float, result: Result, recorder: NumberRecorder) -> None:
         self.value, self.result, self.recorder = value, result, recorder
 
     @property  # type: ignore[misc]
@@ -42,7 +55,7 @@ class TracedNumber:
         """For `isinstance(size, int)`."""
         return type(self.value)
 
-    def fixed(self) -> Any:
+    def specialize(self) -> float:
         """The plain number, which the trace from now on depends on."""
         return self.recorder.guard(self.result, self.value, f"Python used this number, which was {self.value}")
 
@@ -51,39 +64,40 @@ class TracedNumber:
 
     def __int__(self) -> int:
         whole = math.trunc(self)
-        return whole.fixed() if isinstance(whole, TracedNumber) else whole  # type: ignore[no-any-return]
+        return int(whole.specialize() if isinstance(whole, TracedNumber) else whole)
 
     def __float__(self) -> float:
-        return float(self.fixed())
+        return float(self.specialize())
 
     def __hash__(self) -> int:
-        if self.recorder.is_running and self.recorder.numbers is Numbers.UNHASHABLE:
+        if self.recorder.is_running and self.recorder.numbers is NumberMode.UNHASHABLE:
             raise TypeError("unhashable type: a traced number")
-        return hash(self.fixed())
+        return hash(self.specialize())
 
     def __repr__(self) -> str:
-        return repr(self.fixed())
+        return repr(self.specialize())
 
     def __format__(self, specification: str) -> str:
-        return format(self.fixed(), specification)
+        return format(self.specialize(), specification)
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
-        return np.array(self.fixed(), dtype)
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[np.generic]:
+        return np.array(self.specialize(), dtype)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self.value), (self.fixed(),)
+    def __reduce__(self) -> tuple[type, tuple[float]]:
+        return type(self.value), (self.specialize(),)
 
     def __deepcopy__(self, memo: object) -> TracedNumber:
         return self
 
     def __getattr__(self, name: str) -> Any:
+        # An attribute that numbers lack must raise without adding a guard.
         getattr(self.value, name)
-        return getattr(self.fixed(), name)
+        return getattr(self.specialize(), name)
 
-    def __divmod__(self, other: Any) -> Any:
+    def __divmod__(self, other: Any) -> tuple[object, object]:
         return self // other, self % other
 
-    def __rdivmod__(self, other: Any) -> Any:
+    def __rdivmod__(self, other: Any) -> tuple[object, object]:
         return other // self, other % self
 
     @property
@@ -97,17 +111,17 @@ class _Node:
     def __init__(self, number: TracedNumber) -> None:
         self.number = number
 
-    def __getattr__(self, name: str) -> Callable[..., Any]:
+    def __getattr__(self, name: str) -> Callable[..., object]:
         if name.startswith("is_"):
             return lambda: name in ("is_constant", f"is_{type(self.number.value).__name__}")
         if name == "nested_int":
             return lambda: None
-        return lambda *_: self.number.fixed()
+        return lambda *_: self.number.specialize()
 
 
 class TracedInt(TracedNumber, torch.SymInt):  # type: ignore[misc]
     def __index__(self) -> int:
-        return self.fixed()  # type: ignore[no-any-return]
+        return int(self.specialize())
 
 
 class TracedFloat(TracedNumber, torch.SymFloat):  # type: ignore[misc]
@@ -115,8 +129,10 @@ class TracedFloat(TracedNumber, torch.SymFloat):  # type: ignore[misc]
         return self % 1 == 0
 
 
-def _recorded(function: Callable[..., Any], target: Any, is_reflected: bool = False) -> Callable[..., Any]:
-    def method(self: TracedNumber, *others: Any) -> Any:
+def _recorded(function: Callable[..., object], target: object, is_reflected: bool = False) -> Callable[..., object]:
+    """The special method of a traced number that computes `function`, and records a call of `target`."""
+
+    def method(self: TracedNumber, *others: object) -> object:
         others = tuple(other.item() if isinstance(other, np.generic) else other for other in others)
         if not all(isinstance(other, int | float) for other in others):
             return NotImplemented

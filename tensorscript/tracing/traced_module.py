@@ -6,22 +6,23 @@ import inspect
 import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
 
 from tensorscript.dialects.errors import CompileError, Place
 from tensorscript.frontend.class_types import HOOKS, SOURCE, slot_values
-from tensorscript.frontend.trace.premises import PREMISES, Premises
+from tensorscript.frontend.trace.preconditions import PRECONDITIONS, TracedStates
 from tensorscript.frontend.trace.traces import MOST_RUNS, Trace, TracedClass
 from tensorscript.functions import ScriptFunction, compiled_method
 from tensorscript.jit.locks import LOCK
 from tensorscript.script_module import ORIGINAL, ScriptModule, script_module
+from tensorscript.tracing.replicas import PYTHON_ONLY, VERSION, is_layer, is_plain
 from tensorscript.tracing.runs import ADVICE, Call
-from tensorscript.tracing.shadows import PYTHON_ONLY, VERSION, is_layer, is_plain
 
 _HOOK_TABLES = (*HOOKS, *HOOKS.values(), "_forward_hooks_always_called")
+_NO_HOOKS = "a traced module cannot take hooks: register them before tracing"
 _ANY_CALL = inspect.signature(lambda *args, **kwargs: None)
 TOLERANCE = 1e-5
 """By how much the results of two runs of a call may differ, if one of them has filled a cache."""
@@ -30,7 +31,7 @@ TOLERANCE = 1e-5
 class TracedModule(ScriptModule):
     """A compiled module whose methods are traces. A call that they do not cover is traced in turn."""
 
-    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+    def __new__(cls, *args: object, **kwargs: object) -> Any:
         """A slice of a container is made by calling its class, and is an ordinary compiled module."""
         return cls.__bases__[-1](*args, **kwargs)
 
@@ -43,7 +44,7 @@ class TracedModule(ScriptModule):
         kept = vars(self).get(PYTHON_ONLY, {})
         return kept[name] if name in kept else super().__getattr__(name)
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         was_guarded = name not in self._modules and hasattr(self, name) and is_plain(before := getattr(self, name))
         stays_guarded = was_guarded and is_plain(value) and (value is None) == (before is None)
         version = vars(self)[VERSION]
@@ -53,6 +54,11 @@ class TracedModule(ScriptModule):
         vars(self)[PYTHON_ONLY].pop(name, None)
         _set_aside(self, only=name)
 
+    def __delattr__(self, name: str) -> None:
+        if name in vars(self)[PYTHON_ONLY] and name not in _HOOK_TABLES:
+            self.__dict__[name] = vars(self)[PYTHON_ONLY].pop(name)
+        super().__delattr__(name)
+
     def _on_change(self, name: str | None) -> None:
         if name is not None:
             identity, _, changes = vars(self)[VERSION].rpartition("#")
@@ -60,24 +66,29 @@ class TracedModule(ScriptModule):
         super()._on_change(name)
 
     def _watch_hooks(self) -> None:
-        raise RuntimeError("a traced module cannot take hooks: register them before tracing")
+        raise RuntimeError(_NO_HOOKS)
+
+    def _refuse_backward_hook(self, hook: object, prepend: bool = False) -> NoReturn:
+        raise RuntimeError(_NO_HOOKS)
+
+    register_backward_hook = register_full_backward_hook = register_full_backward_pre_hook = _refuse_backward_hook
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), PYTHON_ONLY: vars(self)[PYTHON_ONLY]}
 
-    def __deepcopy__(self, memo: dict[Any, Any]) -> ScriptModule:
-        """The traces of a copy rest on the copies of what its attributes hold."""
+    def __deepcopy__(self, memo: dict[int, object]) -> ScriptModule:
+        """The traces of a copy guard the copies of what its attributes hold."""
         twin = super().__deepcopy__(memo)
         own = twin.__dict__
-        if (premises := own.get(PREMISES)) is not None:
-            own[PREMISES] = premises.moved(lambda value: memo.get(id(value), value))
-            inside = {id(each) for state in premises.states for each in state.captured}
+        if (preconditions := own.get(PRECONDITIONS)) is not None:
+            own[PRECONDITIONS] = preconditions.moved(lambda value: memo.get(id(value), value))
+            inside = {id(each) for state in preconditions.states for each in state.captured}
             copies = {key: memo[key] for key in inside if key in memo}
             if copies and isinstance(own[SOURCE], TracedClass):
                 own[SOURCE] = own[SOURCE].with_captured(copies)
         return twin
 
-    def _tensorscript_trace_again(self, method: str, values: Sequence[Any], reason: str) -> bool:
+    def _tensorscript_trace_again(self, method: str, values: Sequence[object], reason: str) -> bool:
         """Trace the call whose parameters had these values; tell whether that is possible."""
         source = vars(self)[SOURCE]
         if not isinstance(source, TracedClass):
@@ -95,22 +106,39 @@ class TracedModule(ScriptModule):
 class _Function(torch.nn.Module):  # type: ignore[misc]
     """A traced function is a module, so that it can be saved."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., object]) -> None:
         super().__init__()
         self.function, self.training = function, False
 
-    def forward(self, *args: Any, **kwargs: Any) -> Any:
+    def forward(self, *args: object, **kwargs: object) -> object:
         return self.function(*args, **kwargs)
 
 
-def _set_aside(module: Any, only: str | None = None) -> None:
-    own = vars(module)
+class _Overridden:
+    """A member of the original class, over which some traced module has set aside an attribute of its own."""
+
+    def __init__(self, cls: type, name: str) -> None:
+        self.cls, self.name = cls, name
+
+    def __get__(self, module: TracedModule | None, owner: type) -> object:
+        if module is not None and self.name in vars(module)[PYTHON_ONLY]:
+            return vars(module)[PYTHON_ONLY][self.name]
+        return getattr(super(self.cls, owner if module is None else module), self.name)
+
+
+def _set_aside(module: torch.nn.Module, only: str | None = None) -> None:
+    """Move the attributes that only Python can use out of the compiler's sight."""
+    own, cls = vars(module), type(module)
     for name, kind, value in list(slot_values(module)):
         if kind == "attribute" and only in (None, name) and not is_plain(value):
             own[PYTHON_ONLY][name] = own.pop(name)
+            # `__getattr__` is not asked for a name that the class has.
+            member = inspect.getattr_static(cls, name, None)
+            if member is not None and member is inspect.getattr_static(own[SOURCE].cls, name, None):
+                setattr(cls, name, _Overridden(cls, name))
 
 
-def _traced_twin(original: Any, methods: Sequence[str]) -> TracedModule:
+def _traced_copy(original: torch.nn.Module, methods: Sequence[str]) -> TracedModule:
     compiled_before = {
         id(part) for top in original.modules() if isinstance(top, ScriptModule) for part in top.modules()
     }
@@ -123,22 +151,27 @@ def _traced_twin(original: Any, methods: Sequence[str]) -> TracedModule:
         compiled: Any = type(module)
         cls = own[SOURCE].cls
         if not path or compiled not in classes:
-            members = {name: compiled_method(name, getattr(cls, name)) for name in (() if path else methods)}
+            members = {} if path else {name: compiled_method(name, getattr(cls, name)) for name in methods}
             members |= {"__module__": cls.__module__, ORIGINAL: cls}
             classes[compiled] = type(compiled)(cls.__name__, (TracedModule, compiled), members)
         own[PYTHON_ONLY] = {name: own[name] for name in _HOOK_TABLES}
         own.update({name: OrderedDict() for name in _HOOK_TABLES})
         own.update({SOURCE: TracedClass(cls), VERSION: f"{'self.' + path if path else 'root'}: {cls.__name__}#0"})
-        _set_aside(module)
         object.__setattr__(module, "__class__", classes[compiled])
+        _set_aside(module)
     return root  # type: ignore[no-any-return]
 
 
-def _python_method(module: Any, method: str) -> Any:
+def _python_method(module: torch.nn.Module, method: str) -> Callable[..., object]:
     cls = vars(module)[SOURCE].cls
+    function: Callable[..., object]
     if cls is _Function:
-        return module.function
-    return vars(module)[PYTHON_ONLY].get(method) or getattr(cls, method).__get__(module)
+        function = module.function
+    elif method in vars(module)[PYTHON_ONLY]:
+        function = vars(module)[PYTHON_ONLY][method]
+    else:
+        function = getattr(cls, method).__get__(module)
+    return function
 
 
 def _declared(signature: inspect.Signature) -> Trace:
@@ -155,11 +188,11 @@ def _declared(signature: inspect.Signature) -> Trace:
     return Trace(tuple(filter(None, str(bare)[1:-1].split(", "))), tuple(defaults))
 
 
-def _signature_of(module: Any, method: str, trace: Trace) -> inspect.Signature:
+def _signature_of(module: torch.nn.Module, method: str, trace: Trace) -> inspect.Signature:
     return _ANY_CALL if trace.parameters == Trace.parameters else inspect.signature(_python_method(module, method))
 
 
-def _first_trace(module: Any, method: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Trace:
+def _first_trace(module: torch.nn.Module, method: str, args: Sequence[object], kwargs: Mapping[str, object]) -> Trace:
     try:
         signature = inspect.signature(_python_method(module, method))
         signature.bind(*args, **kwargs)
@@ -169,7 +202,9 @@ def _first_trace(module: Any, method: str, args: Sequence[Any], kwargs: Mapping[
     return Trace() if "self" in signature.parameters else _declared(signature)
 
 
-def _trace_call(module: Any, method: str, args: Sequence[Any], kwargs: Mapping[str, Any], tolerance: float) -> None:
+def _trace_call(
+    module: torch.nn.Module, method: str, args: Sequence[object], kwargs: Mapping[str, object], tolerance: float
+) -> None:
     own = vars(module)
     with own[LOCK]:
         trace = dict(own[SOURCE].traces).get(method) or _first_trace(module, method, args, kwargs)
@@ -178,7 +213,7 @@ def _trace_call(module: Any, method: str, args: Sequence[Any], kwargs: Mapping[s
         start = Place(code.co_filename, code.co_firstlineno) if code else Place("<builtin>", 1)
         call = Call(module, method, lambda: signature.bind(*args, **kwargs), dict(trace.defaults), start)
         recording = call.record(tolerance)
-        own[PREMISES] = own.get(PREMISES, Premises()).with_state(recording.state)
+        own[PRECONDITIONS] = own.get(PRECONDITIONS, TracedStates()).with_state(recording.state)
         own[SOURCE] = own[SOURCE].with_trace(method, trace.with_run(recording.steps))
 
 
@@ -191,16 +226,16 @@ def _as_call(example: Any, is_by_keyword: bool) -> tuple[Sequence[Any], Mapping[
 
 
 def trace_module(
-    mod: Any,
+    mod: torch.nn.Module,
     inputs: Mapping[str, Any],
-    optimize: Any = None,
+    optimize: object = None,
     check_trace: bool = True,
     check_inputs: Sequence[Mapping[str, Any]] | None = None,
     check_tolerance: float = TOLERANCE,
     strict: bool = True,
     _force_outplace: bool = False,
-    _module_class: Any = None,
-    _compilation_unit: Any = None,
+    _module_class: object = None,
+    _compilation_unit: object = None,
     example_inputs_is_kwarg: bool = False,
     _store_inputs: bool = True,
 ) -> Any:
@@ -211,8 +246,8 @@ def trace_module(
         raise AttributeError("expected a dictionary of (method_name, input) pairs")
     if isinstance(mod, ScriptModule):
         return mod
-    traced = _traced_twin(mod, list(inputs))
-    for examples in [inputs, *(check_inputs or ())]:
+    traced = _traced_copy(mod, list(inputs))
+    for examples in [inputs] if check_inputs is None else [inputs, *check_inputs]:
         for method, example in examples.items():
             _trace_call(traced, method, *_as_call(example, example_inputs_is_kwarg), check_tolerance)
     return traced
@@ -221,14 +256,14 @@ def trace_module(
 def trace(
     func: Any,
     example_inputs: Any = None,
-    optimize: Any = None,
+    optimize: object = None,
     check_trace: bool = True,
     check_inputs: Sequence[Any] | None = None,
     check_tolerance: float = TOLERANCE,
     strict: bool = True,
     _force_outplace: bool = False,
-    _module_class: Any = None,
-    _compilation_unit: Any = None,
+    _module_class: object = None,
+    _compilation_unit: object = None,
     example_kwarg_inputs: Mapping[str, Any] | None = None,
     _store_inputs: bool = True,
 ) -> Any:
@@ -253,6 +288,6 @@ def trace(
         {"forward": example_kwarg_inputs if example_inputs is None else example_inputs},
         check_trace=check_trace,
         check_tolerance=check_tolerance,
-        check_inputs=[{"forward": example} for example in check_inputs or ()],
+        check_inputs=None if check_inputs is None else [{"forward": example} for example in check_inputs],
         example_inputs_is_kwarg=example_inputs is None,
     )

@@ -3,37 +3,42 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
 from tensorscript.tracing.numbers import TracedNumber
 
+Container = tuple[object, ...] | list[object] | dict[object, object]
+T = TypeVar("T")
 
-def items_of(container: Any) -> dict[Any, Any]:
+
+def items_of(container: Container) -> dict[object, object]:
     """By key or by position."""
     return dict(container if isinstance(container, dict) else enumerate(container))
 
 
-def rebuilt(container: Any, items: Sequence[Any]) -> Any:
+def rebuilt(container: Container, items: Sequence[object]) -> Container:
     """A tuple or list of the same class, or a dict with the same keys, with other items."""
     if isinstance(container, dict):
         return dict(zip(container, items))
-    return getattr(container, "_make", type(container))(items)
+    made: Container = getattr(container, "_make", type(container))(items)
+    return made
 
 
-def concrete(value: Any) -> Any:
-    """A value with plain numbers in place of traced ones."""
+def concrete(value: T) -> T:
+    """The same value with plain numbers in place of traced ones, which pass for `int` and `float`."""
+    plain: Any = value
     if isinstance(value, TracedNumber):
-        return value.value
-    if isinstance(value, slice):
-        return slice(*concrete([value.start, value.stop, value.step]))
-    if isinstance(value, tuple | list) or type(value) is dict:
-        return rebuilt(value, [concrete(item) for item in items_of(value).values()])
-    return value
+        plain = value.value
+    elif isinstance(value, slice):
+        plain = slice(*concrete([value.start, value.stop, value.step]))
+    elif isinstance(value, tuple | list) or type(value) is dict:
+        plain = rebuilt(plain, [concrete(item) for item in items_of(plain).values()])
+    return plain  # type: ignore[no-any-return]
 
 
-def leaves_of(value: Any) -> Iterator[Any]:
+def leaves_of(value: object) -> Iterator[object]:
     if isinstance(value, slice):
         yield from (value.start, value.stop, value.step)
     elif isinstance(value, tuple | list | dict):
@@ -43,5 +48,5 @@ def leaves_of(value: Any) -> Iterator[Any]:
         yield value
 
 
-def tensors_in(value: Any) -> Iterator[Any]:
+def tensors_in(value: object) -> Iterator[torch.Tensor]:
     return (leaf for leaf in leaves_of(value) if isinstance(leaf, torch.Tensor))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import NamedTuple
 
 import torch
 
@@ -12,78 +12,94 @@ from tensorscript.dialects.terms import Builtin
 from tensorscript.frontend.containers import refill
 from tensorscript.frontend.trace.traces import Result
 from tensorscript.tracing.numbers import TracedNumber
-from tensorscript.tracing.values import concrete, items_of, rebuilt
-
-if TYPE_CHECKING:
-    from tensorscript.tracing.recorder import Recorder
+from tensorscript.tracing.tape import Tape
+from tensorscript.tracing.values import Container, concrete, items_of, rebuilt
 
 _LEFT = "a call left an item of its argument as it was"
 
 
-@dataclass
-class _Loan:
-    """A list or dict among the arguments."""
+class _Argument(NamedTuple):
+    plain: object
+    """What the callee gets now, with plain numbers."""
+    operand: object
+    """What the step gets."""
 
-    original: Any
-    copy: Any
-    """What the callee gets, with plain numbers."""
-    before: dict[Any, Any]
+
+@dataclass
+class _MutableArgument:
+    """A list or dict. The callee gets a copy, whose changes are then written back."""
+
+    original: list[object] | dict[object, object]
+    copy: Container
+    before: dict[object, object]
     result: Result
 
 
 class WholeCall:
     """The callee has control flow: in another run it may give another kind of result, or change a list otherwise."""
 
-    def __init__(self, recorder: Recorder) -> None:
-        self.recorder = recorder
-        self._loans: dict[int, _Loan] = {}
+    def __init__(self, tape: Tape, follow: Callable[[object, Result], object]) -> None:
+        """`follow` guards the kind of a value that the callee has made, and gives what the run goes on with."""
+        self.tape, self.follow = tape, follow
+        self._mutable: dict[int, _MutableArgument] = {}
 
     def record(
-        self, step: tuple[Any, ...], run: Callable[..., Any], arguments: Sequence[Any], keywords: Mapping[str, Any]
-    ) -> Any:
-        plain, operands = self._lend((*arguments, *keywords.values()))
-        count = len(arguments)
-        with self.recorder.calling(arguments, keywords, by_elements=True):
-            value = run(*plain[:count], **dict(zip(keywords, plain[count:])))
-        result = self.recorder.add(*step, *operands[:count], keywords=dict(zip(keywords, operands[count:])))
-        for loan in self._loans.values():
-            self._take_back(loan)
-        return self.recorder.follow(value, result, may_differ=True)
+        self,
+        callee: object,
+        method: str | None,
+        run: Callable[..., object],
+        arguments: Sequence[object],
+        keywords: Mapping[str, object],
+    ) -> object:
+        positional = [self._argument(value) for value in arguments]
+        named = {name: self._argument(value) for name, value in keywords.items()}
+        with self.tape.calling(arguments, keywords, by_elements=True):
+            value = run(*(each.plain for each in positional), **{name: each.plain for name, each in named.items()})
+        operands = [each.operand for each in positional]
+        named_operands = {name: each.operand for name, each in named.items()}
+        if method is None:
+            result = self.tape.add("call", callee, *operands, keywords=named_operands)
+        else:
+            result = self.tape.add("method", method, callee, *operands, keywords=named_operands)
+        for argument in self._mutable.values():
+            self._write_back(argument)
+        return self.follow(value, result)
 
-    def _lend(self, value: Any) -> tuple[Any, Any]:
-        """What the callee gets, and what the step does."""
+    def _argument(self, value: object) -> _Argument:
         if not isinstance(value, tuple | list | dict) or isinstance(value, torch.Size):
-            return concrete(value), value
-        if id(value) not in self._loans:
-            lent = {key: self._lend(item) for key, item in items_of(value).items()}
-            plain, operands = ([pair[side] for pair in lent.values()] for side in (0, 1))
+            return _Argument(concrete(value), value)
+        if id(value) not in self._mutable:
+            items = [self._argument(item) for item in items_of(value).values()]
+            copy, operands = rebuilt(value, [item.plain for item in items]), [item.operand for item in items]
             if isinstance(value, tuple):
-                return rebuilt(value, plain), rebuilt(value, operands)
-            kind, operand = ("dict", dict(zip(lent, operands))) if isinstance(value, dict) else ("list", operands)
-            copy, result = rebuilt(value, plain), self.recorder.add("call", Builtin(kind), operand)
-            self._loans[id(value)] = _Loan(value, copy, items_of(copy), result)
-        return self._loans[id(value)].copy, self._loans[id(value)].result
+                return _Argument(copy, rebuilt(value, operands))
+            if isinstance(value, dict):
+                result = self.tape.add("call", Builtin("dict"), dict(zip(value, operands)))
+            else:
+                result = self.tape.add("call", Builtin("list"), operands)
+            self._mutable[id(value)] = _MutableArgument(value, copy, items_of(copy), result)
+        return _Argument(self._mutable[id(value)].copy, self._mutable[id(value)].result)
 
-    def _take_back(self, loan: _Loan) -> None:
-        recorder, items, theirs = self.recorder, items_of(loan.copy), items_of(loan.original)
-        recorder.guard_outline(loan.copy, loan.result, "after a call, its argument")
+    def _write_back(self, argument: _MutableArgument) -> None:
+        tape, items, theirs = self.tape, items_of(argument.copy), items_of(argument.original)
+        tape.guard_outline(argument.copy, argument.result, "after a call, its argument")
         for key, item in items.items():
             # A variable number may only happen to be the same.
-            if key in loan.before and item is loan.before[key] and not isinstance(theirs[key], TracedNumber):
+            if key in argument.before and item is argument.before[key] and not isinstance(theirs[key], TracedNumber):
                 items[key] = theirs[key]
-                self._expect_same(theirs[key], recorder.item(loan.result, key))
+                self._expect_same(theirs[key], tape.item(argument.result, key))
             else:
-                items[key] = recorder.follow(item, recorder.item(loan.result, key), may_differ=True)
+                items[key] = self.follow(item, tape.item(argument.result, key))
         if [*items] != [*theirs] or any(items[key] is not theirs[key] for key in items):
-            refill(loan.original, items if isinstance(loan.original, dict) else items.values())
+            refill(argument.original, items if isinstance(argument.original, dict) else items.values())
 
-    def _expect_same(self, item: Any, now: Result) -> None:
-        recorder = self.recorder
+    def _expect_same(self, item: object, now: Result) -> None:
+        tape = self.tape
         if isinstance(item, tuple):
-            recorder.guard_outline(item, now, "after a call, an item of its argument")
+            tape.guard_outline(item, now, "after a call, an item of its argument")
             for position, part in enumerate(item):
-                self._expect_same(part, recorder.item(now, position))
+                self._expect_same(part, tape.item(now, position))
         elif isinstance(item, torch.Tensor | list | dict | None):
-            recorder.guard(recorder.add("call", Builtin("is"), now, self._lend(item)[1]), True, _LEFT)
+            tape.guard(tape.add("call", Builtin("is"), now, self._argument(item).operand), True, _LEFT)
         elif isinstance(item, int | float | str) and concrete(item) == concrete(item):
-            recorder.guard(recorder.add("call", Builtin("eq"), now, item), True, _LEFT)
+            tape.guard(tape.add("call", Builtin("eq"), now, item), True, _LEFT)

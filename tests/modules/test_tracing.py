@@ -353,6 +353,95 @@ def test_hooks_are_traced_with_their_modules():
     traced = agrees(model, *rows(3), compile=traced_on(torch.randn(2, 4)))
     with pytest.raises(RuntimeError, match="before tracing"):
         traced[0].register_forward_hook(print)
+    with pytest.raises(RuntimeError, match="before tracing"):
+        traced[0].register_full_backward_hook(print)
+
+
+class Reversal(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        return x
+
+    @staticmethod
+    def backward(context, gradient):
+        return -gradient
+
+
+class ReversalInPlace(Reversal):
+    @staticmethod
+    def forward(context, x):
+        context.mark_dirty(x)
+        return x.mul_(1)
+
+
+class ReversalByAnotherName(Reversal):
+    forward = staticmethod(lambda x: x[:])
+    setup_context = staticmethod(lambda context, inputs, output: None)
+
+
+def hooked(tensor, method="register_hook"):
+    if tensor.requires_grad:
+        getattr(tensor, method)(*([] if method == "retain_grad" else [torch.neg]))
+    return tensor
+
+
+class Passes(nn.Module):
+    def forward(self, x):
+        return x
+
+
+def with_backward_hook(module):
+    module.register_full_backward_hook(lambda module, inputs, outputs: (-inputs[0],))
+    return nn.Sequential(module)
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        lambda x: Reversal.apply(x),
+        lambda x: ReversalInPlace.apply(x),
+        lambda x: ReversalByAnotherName.apply(x),
+        lambda x: hooked(x.view(-1)),
+        lambda x: hooked(x.view(-1), "retain_grad"),
+        with_backward_hook(nn.Identity()),
+        with_backward_hook(Passes()),
+    ],
+    ids=["function", "in place", "lambda", "hook", "retain_grad", "layer", "module"],
+)
+def test_a_gradient_does_not_slip_past_a_custom_backward_or_a_hook(program):
+    with torch.no_grad():
+        traced = ts.trace(program, torch.ones(2))
+    result = traced(torch.ones(2, requires_grad=True) * 2)
+    assert result.tolist() == [2, 2]
+    with pytest.raises(RuntimeError, match="no backward pass"):
+        result.sum().backward()
+
+
+@pytest.mark.parametrize(
+    "function",
+    [hooked, lambda x: hooked(x.float(), "retain_grad"), lambda x: x.grad_fn.register_prehook(print) and x],
+    ids=["hook", "retain_grad", "grad_fn"],
+)
+def test_a_hook_on_an_argument_is_refused(function):
+    with pytest.raises(ts.CompileError, match=r"\(\) on an argument or a weight(.|\n)*test_tracing.py"):
+        ts.trace(function, torch.ones(2, requires_grad=True) * 2)
+
+
+def test_a_method_can_be_overridden_on_the_instance_and_restored():
+    class Outer(Passes):
+        def forward(self, x):
+            return self.step(x) + 1
+
+        def step(self, x):
+            return x
+
+    traced = ts.trace(Outer(), ONES)
+    traced.step = torch.neg
+    assert_close([traced(ONES), traced.step(ONES)], [0 * ONES, -ONES])
+    del traced.step
+    assert_close([traced(ONES), traced.step(ONES)], [2 * ONES, ONES])
+    with pytest.raises(AttributeError):
+        del traced.step
 
 
 def test_trace_module_and_keywords():

@@ -1,12 +1,17 @@
 """What a traced call reads and does outside its tensors is guarded, repeated or refused."""
 
+import array
+import configparser
 import contextvars
 import copy
 import datetime
+import functools
 import gc
+import glob
 import io
 import itertools
 import logging
+import operator
 import os
 import random
 import sys
@@ -90,6 +95,92 @@ def test_a_trace_follows_every_change_to_what_it_read():
             assert not torch.equal(model(X), before), name
             assert_close(traced(X), model(X), where=name)
         assert_close(traced(X), model(X), where=f"after {name}")
+
+
+def follows(function, *changes):
+    traced = ts.trace(function, X)
+    for number, change in enumerate(changes):
+        before = traced(X)
+        change()
+        assert not torch.equal(function(X), before), number
+        assert_close(traced(X), function(X), where=f"change {number}")
+
+
+@pytest.mark.parametrize("size", [None, 1, 8])
+def test_settings_behind_a_cache_are_followed(size):
+    @functools.lru_cache(size)
+    def get_settings(profile, version):
+        return Config()
+
+    def change():
+        get_settings("fast", 1).temperature = 2.0
+
+    def renew():
+        get_settings.cache_clear()
+        get_settings("fast", 1)
+
+    follows(lambda x: x / get_settings("fast", 1).temperature, change, renew)
+
+
+def test_a_cache_may_grow_or_be_too_small():
+    small, large = (functools.lru_cache(size)(lambda n: [n]) for size in (1, 8))
+    traced = ts.trace(lambda x: x * small(2)[0] * small(3)[0] * large(4)[0], X)
+    small(5), large(5)
+    assert_close(reloaded(traced)(X), X * 24)
+
+
+def test_settings_behind_other_wrappers_are_followed():
+    table, config, numbers = {"scale": 1.0}, Config(), array.array("f", [1])
+    proxy, power_of = types.MappingProxyType(table), operator.attrgetter("inner.power")
+    parser = configparser.ConfigParser()
+    parser["model"] = {"shift": "0"}
+    follows(
+        lambda x: x ** power_of(config) * proxy["scale"] * numbers[0] + parser.getint("model", "shift"),
+        lambda: table.update(scale=2.0),
+        lambda: setattr(config.inner, "power", 2),
+        lambda: numbers.insert(0, 3),
+        lambda: parser.set("model", "shift", "1"),
+    )
+
+
+class Tagged(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight, self.tensors = nn.Parameter(torch.ones(2)), types.SimpleNamespace(outside=torch.ones(2))
+        self.weight.gain = 1.0
+
+    def forward(self, x):
+        return x * self.weight.gain * getattr(self.tensors.outside, "gain", 1.0)
+
+
+def test_attributes_of_tensors_are_followed_or_refused():
+    model = Tagged()
+    tags = [(model.weight, 2.0), (model.tensors.outside, 3.0), (model.tensors.outside, 4.0)]
+    follows(model, *(functools.partial(setattr, tensor, "gain", gain) for tensor, gain in tags))
+    with pytest.raises(ts.CompileError, match="the attribute gain of a tensor that it is given"):
+        ts.trace(lambda x: x * getattr(x, "gain", 1.0), model.weight)
+
+
+def test_what_the_file_system_said_is_asked_again(tmp_path):
+    flag, folder = tmp_path / "flag", tmp_path / "folder"
+    follows(lambda x: x + os.path.exists(flag) + 2 * folder.is_dir(), flag.touch, folder.mkdir, flag.unlink)
+
+
+def test_settings_of_torch_are_asked_again():
+    def function(x):
+        settings = torch.is_inference_mode_enabled(), torch.are_deterministic_algorithms_enabled()
+        return x + settings[0] + 2 * settings[1] + 4 * torch.backends.mkldnn.enabled
+
+    traced = ts.trace(function, X)
+    try:
+        for setting in (torch.inference_mode(), torch.backends.mkldnn.flags(enabled=False, allow_tf32=None)):
+            with setting:
+                assert_close(traced(X), function(X))
+        torch._C._set_deterministic_algorithms(True)
+        assert_close(traced(X), function(X))
+    finally:
+        torch._C._set_deterministic_algorithms(False)
+    assert_close(traced(X), function(X))
 
 
 def test_a_copy_follows_its_own_attributes_and_a_saved_trace_needs_none(monkeypatch):
@@ -220,6 +311,8 @@ REFUSED = {
     "first call": (first_is_special, "something else each time"),
     "thread": (in_another_thread, "another thread"),
     "seed": (seeds, "seeds torch's"),
+    "folder": (lambda x: x * len(os.listdir()), "the file system"),
+    "pattern": (lambda x: x * len(glob.glob("*")), "the file system"),
     "file": (lambda x: x * len(open(__file__).read()), "a file"),
 }
 
@@ -229,7 +322,7 @@ REFUSED = {
 def test_what_compiled_code_cannot_repeat_is_refused_at_its_line(name):
     function, reason = REFUSED[name]
     hooks = sys.gettrace(), sys.getprofile(), print, time.time
-    with pytest.raises(ts.CompileError, match=rf"{reason}(.|\n)*test_trace_surroundings.py:\d+"):
+    with pytest.raises(ts.CompileError, match=rf"{reason}(.|\n)*test_trace_dependencies.py:\d+"):
         ts.trace(function, X)
     assert hooks == (sys.gettrace(), sys.getprofile(), print, time.time)
 

@@ -1,13 +1,17 @@
 """All that a run may have read outside its arguments and the plain attributes of its modules.
 
-Python does not tell what it reads. But the code that ran names it, so the search starts at the globals of that code and
-at the attributes that were read, and follows every name that the code has. To find too much costs only time.
+Python does not report reads. But code that reads `CONFIG.optim.scale` has those three names in its bytecode. So the
+search starts at the globals of the code that ran, and from each object follows the attributes that this code names.
+Each thing that it finds becomes an assumption, which is checked before every call. To find too much costs only time.
 """
 
 from __future__ import annotations
 
+import array
 import contextvars
 import functools
+import gc
+import operator
 import os
 import pickle
 import random
@@ -16,39 +20,44 @@ import types
 import weakref
 from collections import OrderedDict, deque
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from tensorscript.dialects.terms import UNDEFINED
+from tensorscript.frontend import library
 from tensorscript.frontend.assumptions import Assumption, Assumptions, Contents, Look, is_mutable, item_of, table_of
 from tensorscript.frontend.class_types import HOOKS, SOURCE, is_compiled_class
 from tensorscript.frontend.contents import Entries, Items, Summary
 from tensorscript.frontend.fields import SCALARS, items_in, own_fields, slot_descriptors, slot_fields
 from tensorscript.frontend.patches import function_in, home_of
-from tensorscript.tracing.bytecode import BY_NAME, Facts, facts_of, is_users
-from tensorscript.tracing.observing import Observations
-from tensorscript.tracing.shadows import is_shadow
+from tensorscript.tracing.bytecode import BY_NAME, CodeInfo, analyze, is_user_code
+from tensorscript.tracing.observer import READ_LIBRARIES, Observations
+from tensorscript.tracing.queries import Cache, CachedResults, answer_to
+from tensorscript.tracing.replicas import is_replica
+from tensorscript.tracing.values import leaves_of
 
 UNNAMED_DEPTH = 2
 """How far the search follows attributes that no code names, if some code computes names. Settings nest that deep,
 while beyond lie a trainer's optimizer and data."""
-_HOLDERS = ("types", "argparse", "collections", "_thread", "functools")
+_HOLDERS = ("types", "argparse", "_thread", "functools", *READ_LIBRARIES)
 """The modules of Python whose objects only hold what they are given."""
 _GENERATORS = (random.Random, np.random.RandomState, np.random.Generator)
+_INTERPRETER_STATE = (types.CodeType, types.FrameType, types.TracebackType)
+"""These lead to all the variables of the program, and hold no settings."""
 _ALWAYS_READ = {"forward", "__call__", "__wrapped__"}
 _BOOKKEEPING = ("__name__", "__module__", "__doc__", "__dict__", "__weakref__", "__class__")
 
 
-def _state_of(generator: Any) -> list[object]:
+def _state_of(generator: random.Random | np.random.RandomState | np.random.Generator) -> list[object]:
     if isinstance(generator, np.random.Generator):
         return [pickle.dumps(generator.bit_generator.state)]
     return [pickle.dumps(generator.getstate() if isinstance(generator, random.Random) else generator.get_state(False))]
 
 
-def _elements_of(array: Any) -> list[object]:
-    return [array.dtype.str, array.shape, array.tobytes()] if isinstance(array, np.ndarray) else [bytes(array)]
+def _elements_of(buffer: NDArray[np.generic] | bytearray | array.array[int] | memoryview) -> list[object]:
+    return [buffer.dtype.str, buffer.shape, buffer.tobytes()] if isinstance(buffer, np.ndarray) else [bytes(buffer)]
 
 
 def _slots_of(obj: object) -> list[object]:
@@ -68,42 +77,55 @@ def _is_own(cls: type) -> bool:
     return str(cls.__module__).startswith("tensorscript.")
 
 
-class Search:
+class DependencySearch:
     def __init__(self, seen: Observations, texts: Iterable[str]) -> None:
         """`texts` are strings that the code has at hand, and may use as names."""
         self.seen, self.texts = seen, frozenset(texts)
-        self.names = self.texts.union(_ALWAYS_READ, *(facts.attributes for facts in seen.facts()))
-        self.is_reflective = any(facts.is_reflective for facts in seen.facts(users_only=True))
+        self.names = self.texts.union(_ALWAYS_READ, seen.getter_names, *(info.attributes for info in seen.infos()))
+        self.is_reflective = any(info.is_reflective for info in seen.infos(users_only=True))
         self.assumed = Assumptions()
-        self.undisturbed = Assumptions()
+        self.random_states = Assumptions()
         """What the run must not change, though others may: the states of random generators."""
         self.iterators: list[str] = []
-        """The names of those that were found, whose state cannot be seen."""
+        """The names of the iterators that were found, whose state cannot be seen."""
         self.captured: list[object] = []
         """What steps may refer to."""
         self._visited: dict[tuple[int, int], object] = {}
-        self._pending: deque[tuple[Any, str, int]] = deque()
+        self._pending: deque[tuple[object, str, int]] = deque()
 
     def from_code(self) -> None:
         for (code, _), variables in list(self.seen.read.items()):
-            facts, is_users_code = facts_of(code), is_users(variables)
-            for name in facts.globals:
+            info, is_users = analyze(code), is_user_code(variables)
+            for name in info.globals:
                 value = item_of(variables, name)
-                if is_users_code and value is UNDEFINED:
+                if is_users and value is UNDEFINED:
                     self.assumed.item(variables, name)
-                    self._item(table_of(sys.modules["builtins"]), name, facts)
-                elif value is not UNDEFINED and (is_users_code or not isinstance(value, types.ModuleType)):
-                    self._item(variables, name, facts)
+                    self._item(table_of(sys.modules["builtins"]), name, info)
+                elif value is not UNDEFINED and (is_users or not isinstance(value, types.ModuleType)):
+                    self._item(variables, name, info)
                 elif value is not UNDEFINED:
-                    self._module(value, facts)
-            for name in facts.imports & sys.modules.keys():
-                self._module(sys.modules[name.partition(".")[0]], facts)
-                self._module(sys.modules[name], facts)
-            if "globals" in facts.globals:
+                    self._module(value, info)
+            for name in info.imports & sys.modules.keys():
+                self._module(sys.modules[name.partition(".")[0]], info)
+                self._module(sys.modules[name], info)
+            if "globals" in info.globals:
                 self._settings_of(variables)
         if names := tuple(sorted(self.seen.environment)):
             self._contents(names, "an environment variable", Summary(_environment, []))
+        for title, ask in self.seen.queries.items():
+            self._contents(ask, title, Summary(answer_to, []))
         self.from_values([(torch.Tensor, "Tensor")])
+
+    def from_weights(self, module: torch.nn.Module) -> None:
+        """The attributes that Python has put on a module's tensors, as by `self.weight.scale = 2`."""
+        for table in (vars(module), module._parameters, module._buffers):
+            for name, value in table.items():
+                if isinstance(value, torch.Tensor) and self.fields_read(value):
+                    self.from_values([(self.assumed.item(table, name), name)])
+
+    def fields_read(self, obj: object) -> list[str]:
+        """Those of its own attributes that the code names."""
+        return sorted(self.names.intersection(own_fields(obj)))
 
     def from_values(self, values: Iterable[tuple[object, str]]) -> None:
         """Each with the name by which it is known."""
@@ -114,42 +136,42 @@ class Search:
                 self._visited[id(value), depth] = value
                 self._visit(value, name, depth)
 
-    def _item(self, table: dict[str, Any], name: str, facts: Facts | None) -> None:
+    def _item(self, table: dict[str, object], name: str, info: CodeInfo | None) -> None:
         if isinstance(value := self.assumed.item(table, name), types.ModuleType):
-            self._module(value, facts)
+            self._module(value, info)
         else:
             self._pending.append((value, name, 0))
 
-    def _settings_of(self, variables: dict[str, Any]) -> None:
+    def _settings_of(self, variables: dict[str, object]) -> None:
         for name, value in list(variables.items()):
             if type(value) in SCALARS and not name.startswith("_"):
                 self.assumed.item(variables, name)
 
-    def _module(self, module: types.ModuleType, facts: Facts | None) -> None:
-        """`facts` are those of the code that names the module, if any does."""
-        if (id(module), id(facts)) in self._visited:
+    def _module(self, module: types.ModuleType, info: CodeInfo | None) -> None:
+        """`info` are those of the code that names the module, if any does."""
+        if (id(module), id(info)) in self._visited:
             return
-        self._visited[id(module), id(facts)] = module
+        self._visited[id(module), id(info)] = module
         table = table_of(module)
-        names = self.names if facts is None else self.texts.union(facts.attributes)
+        names = self.names if info is None else self.texts.union(info.attributes)
         for name in sorted((names & table.keys()).difference(_BOOKKEEPING)):
             value = item_of(table, name)
             # The data of a library, such as `sys.modules`, changes all the time and is no setting of the model.
-            if is_users(table) or callable(value) or type(value) in SCALARS:
-                self._item(table, name, facts)
+            if is_user_code(table) or callable(value) or type(value) in SCALARS:
+                self._item(table, name, info)
             elif isinstance(value, types.ModuleType) and value.__name__.startswith(f"{module.__name__}."):
-                self._module(value, facts)
-        if is_users(table) and facts is not None:
-            if not set(BY_NAME).isdisjoint(facts.globals):
-                for name in sorted(facts.attributes.keys() - table.keys()):
+                self._module(value, info)
+        if is_user_code(table) and info is not None:
+            if not set(BY_NAME).isdisjoint(info.globals):
+                for name in sorted(info.attributes.keys() - table.keys()):
                     self.assumed.item(table, name)
-            if facts.is_reflective:
+            if info.is_reflective:
                 self._settings_of(table)
 
     def _contents(self, holder: object, name: str, empty: Contents, among: Assumptions | None = None) -> None:
-        (among or self.assumed).add(Assumption(holder, Look.CONTENTS, name, empty.renewed(holder)))
+        (self.assumed if among is None else among).add(Assumption(holder, Look.CONTENTS, name, empty.renewed(holder)))
 
-    def _visit(self, value: Any, name: str, depth: int) -> None:
+    def _visit(self, value: object, name: str, depth: int) -> None:
         cls = type(value)
         if isinstance(value, types.ModuleType):
             self._module(value, None)
@@ -157,18 +179,19 @@ class Search:
             self._class(value)
         elif isinstance(value, torch.Tensor):
             self.captured.append(value)
+            self._fields(value, depth)
         elif isinstance(value, types.FunctionType):
             self._function(value)
         elif isinstance(value, _GENERATORS) and not isinstance(value, random.SystemRandom):
-            self._contents(value, name, Summary(_state_of, []), self.undisturbed)
-        elif isinstance(value, np.ndarray | bytearray):
+            self._contents(value, name, Summary(_state_of, []), self.random_states)
+        elif isinstance(value, np.ndarray | bytearray | array.array | memoryview):
             self._contents(value, name, Summary(_elements_of, []))
-        elif not (SOURCE in own_fields(value) or _is_own(cls) or is_shadow(value)):
+        elif not (SOURCE in own_fields(value) or _is_own(cls) or is_replica(value)):
             self._pending += ((part, name, depth) for part in self._parts(value, name))
             if cls is not OrderedDict and (is_compiled_class(cls) or cls.__module__ in _HOLDERS):
                 self._object(value, depth)
 
-    def _parts(self, value: Any, name: str) -> Iterator[object]:
+    def _parts(self, value: object, name: str) -> Iterator[object]:
         """What a builtin object holds."""
         if isinstance(value, dict):
             self._contents(value, name, Entries(self.names, [], []))
@@ -189,19 +212,45 @@ class Search:
         elif isinstance(value, weakref.ref):
             yield value()
         elif isinstance(value, types.GeneratorType):
-            self.iterators += [name] if value.gi_code in self.seen.entered else []
-        elif not is_compiled_class(type(value)) and hasattr(type(value), "__next__"):
-            self.iterators += [name] if self.seen.calls_next else []
-        elif not is_compiled_class(type(value)) and callable(value):
+            if value.gi_code in self.seen.entered:
+                self.iterators.append(name)
+        elif isinstance(value, Cache):
+            yield from self._cached_results(value, name)
+        elif not is_compiled_class(type(value)):
+            yield from self._opaque_parts(value, name)
+
+    def _cached_results(self, cache: Cache[object], name: str) -> Iterable[object]:
+        """The function behind a cache does not run again, so only the cache leads to what `get_settings()` gave."""
+        cached = CachedResults([], {}).renewed(cache)
+        if not cached.results or not library.is_compiled_source(cache.__module__):
+            return ()
+        self.assumed.add(Assumption(cache, Look.CONTENTS, f"the cache of {name}", cached))
+        return cached.results.values()
+
+    def _opaque_parts(self, value: object, name: str) -> Iterable[object]:
+        """What any other object of Python or of a C extension leads to."""
+        cls = type(value)
+        if hasattr(cls, "__next__"):
+            if self.seen.calls_next:
+                self.iterators.append(name)
+            return ()
+        if callable(value) and hasattr(value, "__self__"):
             # A bound method, be it one of Python, of C or of Cython.
-            parts = (getattr(value, "__self__", None), getattr(value, "__func__", None))
-            yield from (part for part in parts if not isinstance(part, types.ModuleType))
+            parts = [value.__self__, getattr(value, "__func__", None)]
+        elif is_mutable(cls) or cls.__dictoffset__ or cls in _INTERPRETER_STATE:
+            return ()
+        else:
+            # A wrapper that is written in C, such as a `MappingProxyType`, shows the garbage collector what it holds.
+            parts = [part for part in gc.get_referents(value) if part is not cls]
+        if cls in (operator.attrgetter, operator.methodcaller):
+            self.seen.getter_names.update(leaf for leaf in leaves_of(parts) if isinstance(leaf, str))
+        return [part for part in parts if not isinstance(part, types.ModuleType)]
 
     def _function(self, function: types.FunctionType) -> None:
         is_operator = home_of(function) in ("torch.nn.functional", "torch.functional")
         if function.__code__ not in self.seen.entered and not is_operator:
             return
-        if is_users(function.__globals__) or is_operator:
+        if is_user_code(function.__globals__) or is_operator:
             self.assumed.function(function)
             self._pending += ((default, "a default", 0) for default in (function.__defaults__, function.__kwdefaults__))
             for name in sorted(self.names & vars(function).keys()):
@@ -209,9 +258,9 @@ class Search:
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
             assumption = Assumption(cell, Look.ATTRIBUTE, "cell_contents", None).renewed()
             # A library's decorator matters only for what it leads to.
-            if is_users(function.__globals__):
+            if is_user_code(function.__globals__):
                 self.assumed.add(assumption)
-            if is_users(function.__globals__) or callable(assumption.value):
+            if is_user_code(function.__globals__) or callable(assumption.value):
                 self._pending.append((assumption.value, name, 0))
 
     def _class(self, cls: type) -> None:
@@ -237,9 +286,12 @@ class Search:
 
     def _object(self, obj: object, depth: int) -> None:
         self._pending.append((type(obj), type(obj).__name__, 0))
+        self._fields(obj, depth)
+
+    def _fields(self, obj: object, depth: int) -> None:
         fields = own_fields(obj)
         is_module = isinstance(obj, torch.nn.Module)
-        is_whole = self.is_reflective and not is_module
+        is_whole = self.is_reflective and not is_module and not isinstance(obj, torch.Tensor)
         if type(obj).__dictoffset__ or fields:
             self.assumed.names(obj, None if is_whole else self.names)
         if slot_descriptors(type(obj)):

@@ -13,8 +13,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from types import CodeType, FrameType
-from typing import Any
+from types import BuiltinFunctionType, CodeType, FrameType
+from typing import Any, TextIO, TypeAlias
 
 import numpy as np
 import torch
@@ -25,23 +25,22 @@ from tensorscript.frontend import library
 from tensorscript.frontend.standins.autograd import restore_grad_mode, set_grad_mode
 from tensorscript.frontend.trace.traces import Result
 from tensorscript.jit.garbage import without_collection
-from tensorscript.tracing.bytecode import Facts, facts_of, is_users, value_of
-from tensorscript.tracing.custom_functions import CustomFunctions
-from tensorscript.tracing.interception import active
+from tensorscript.tracing.bytecode import CodeInfo, analyze, is_user_code, package_of, value_of
+from tensorscript.tracing.interception import Patch, active
+from tensorscript.tracing.queries import FILE_SYSTEM_CALLS, PATH_PACKAGES, is_torch_query, path_query, torch_query
 from tensorscript.tracing.recorder import Recorder
 
+TraceFunction: TypeAlias = "Callable[[FrameType, str, object], TraceFunction | None]"
 _CLOCKS = ("time", "monotonic", "perf_counter", "process_time", "thread_time")
 _READS_CLOCK = {*_CLOCKS, *(f"{name}_ns" for name in _CLOCKS), "clock_gettime", "localtime", "gmtime", "strftime"}
-_PASSING_ON = ("random", "secrets", "uuid", "datetime", "_pydatetime", "pathlib", "numpy")
+_PASSING_ON = ("random", "secrets", "uuid", "datetime", "_pydatetime", "numpy", "glob", *PATH_PACKAGES)
 """Libraries that do what they are asked by the user's code. Others, as `logging`, read the clock for themselves."""
 _RANDOM = "a random number of Python or NumPy, which would be the same in every call: use torch's"
 _TIME = "the time, which would be the same in every call"
 _GRAD_MODES = (torch.no_grad, torch.enable_grad, torch.inference_mode, torch.set_grad_enabled)
+READ_LIBRARIES = ("collections", "configparser")
+"""Python's own modules whose code reads settings from objects, as the user's code does."""
 _LOOK_UP_VARIABLE = os.environ.__getitem__.__code__
-
-
-def _package_of(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__")).partition(".")[0]
 
 
 @dataclass
@@ -49,48 +48,56 @@ class Observations:
     """What the runs of one call have done, all taken together."""
 
     entered: set[CodeType] = field(default_factory=set)
-    read: dict[tuple[CodeType, int], dict[str, Any]] = field(default_factory=dict)
+    read: dict[tuple[CodeType, int], dict[str, object]] = field(default_factory=dict)
     """The code whose names count, with its globals."""
     environment: set[str] = field(default_factory=set)
     """The environment variables that were looked up."""
+    queries: dict[str, Callable[[], object]] = field(default_factory=dict)
+    """By title, what was asked of torch's settings and of the file system."""
+    getter_names: set[str] = field(default_factory=set)
+    """The attributes that objects such as `operator.attrgetter("scale")` read, which no bytecode names."""
     calls_next: bool = False
 
     @property
     def size(self) -> int:
-        return len(self.read) + len(self.environment) + self.calls_next
+        """It grows whenever something new is observed."""
+        return sum(map(len, (self.read, self.environment, self.queries, self.getter_names))) + int(self.calls_next)
 
-    def facts(self, users_only: bool = False) -> list[Facts]:
-        return [facts_of(code) for (code, _), table in self.read.items() if not users_only or is_users(table)]
+    def infos(self, users_only: bool = False) -> list[CodeInfo]:
+        return [analyze(code) for (code, _), table in self.read.items() if not users_only or is_user_code(table)]
 
-    def place_of(self, name: object) -> Place | None:
+    def place_of(self, name: str) -> Place | None:
         """A line of the user's that has this name."""
         for (code, _), table in reversed(self.read.items()):
-            lines: dict[Any, int] = facts_of(code).attributes | facts_of(code).globals
-            if name in lines and is_users(table):
+            lines = analyze(code).attributes | analyze(code).globals
+            if name in lines and is_user_code(table):
                 return Place(code.co_filename, lines[name])
         return None
 
 
-def _unrepeatable(function: Any, frame: FrameType) -> str | None:
+def _unrepeatable(function: BuiltinFunctionType, frame: FrameType) -> str | None:
     """What a call of a builtin function does that compiled code would not."""
     owner, name = function.__self__, function.__name__
     if name in ("urandom", "getrandom") or (name == "seed" and frame.f_locals.get("a", 0) is None):
         return f"it uses {_RANDOM}"
     if owner is time or (isinstance(owner, type) and issubclass(owner, datetime.date)):
         return f"it uses {_TIME}" if name in (*_READS_CLOCK, "now", "utcnow", "today") else None
+    if function in FILE_SYSTEM_CALLS:
+        return f"it looks at the file system by {name}(), which compiled code would not"
     if function is open or function is input or (isinstance(owner, io.IOBase) and hasattr(owner, "name")):
         return "it uses a file, which compiled code would not" if name not in ("flush", "isatty") else None
     return None
 
 
 class _Observer:
+    """`on_call` is the function for `sys.settrace`, and `on_builtin` that for `sys.setprofile`."""
+
     def __init__(self, recorder: Recorder, seen: Observations) -> None:
         self.recorder, self.seen = recorder, seen
-        self._functions = CustomFunctions(recorder)
         self._modes: dict[int, Result] = {}
         """By the id of a context such as `no_grad` that is in force, the step that gave the mode before it."""
 
-    def on_call(self, frame: FrameType, event: str, argument: object) -> Any:
+    def on_call(self, frame: FrameType, event: str, argument: object) -> TraceFunction | None:
         recorder, code = self.recorder, frame.f_code
         if recorder.is_paused or recorder.is_importing:
             return None
@@ -104,9 +111,9 @@ class _Observer:
             self.on_grad_mode(frame)
         elif code is _LOOK_UP_VARIABLE and isinstance(key := frame.f_locals["key"], str):
             self.seen.environment.add(key)
-        elif _package_of(frame) != "tensorscript" and (library.is_compiled_source(home) or home == "collections"):
+        elif package_of(frame) != "tensorscript" and (library.is_compiled_source(home) or home in READ_LIBRARIES):
             self.seen.read[code, id(frame.f_globals)] = frame.f_globals
-            if facts_of(code).comparisons and is_users(frame.f_globals):
+            if analyze(code).comparisons and is_user_code(frame.f_globals):
                 frame.f_trace, frame.f_trace_opcodes = self.on_instruction, True
                 return self.on_instruction
         return None
@@ -126,14 +133,14 @@ class _Observer:
             elif name == "__exit__" and id(context) in self._modes:
                 self.recorder.add("call", restore_grad_mode, self._modes.pop(id(context)))
 
-    def in_import(self, frame: FrameType, event: str, argument: object) -> Any:
+    def in_import(self, frame: FrameType, event: str, argument: object) -> TraceFunction | None:
         """What a module does while it is first imported is no part of any call."""
         if event == "return":
             self.recorder.is_importing = False
         return self.in_import
 
-    def on_instruction(self, frame: FrameType, event: str, argument: object) -> Any:
-        if event == "opcode" and (operands := facts_of(frame.f_code).comparisons.get(frame.f_lasti)):
+    def on_instruction(self, frame: FrameType, event: str, argument: object) -> TraceFunction | None:
+        if event == "opcode" and (operands := analyze(frame.f_code).comparisons.get(frame.f_lasti)):
             with self.recorder.paused():
                 self.recorder.identities.compare(*(value_of(operand, frame) for operand in operands))
         return self.on_instruction
@@ -142,16 +149,28 @@ class _Observer:
         recorder = self.recorder
         if recorder.is_paused or recorder.is_importing:
             return
-        self._functions.on_event(frame, event, function)
+        recorder.gradients.on_profile_event(frame, event, function)
         if event != "c_call":
             return
         if function.__self__ is torch.default_generator and function.__name__ in ("manual_seed", "seed"):
             recorder.cannot_repeat("it seeds torch's random numbers: do that before the call")
-        caller = frame
-        while _package_of(caller) in _PASSING_ON and caller.f_back is not None:
-            caller = caller.f_back
-        if not is_users(caller.f_globals):
-            return
+        if function is not torch.is_grad_enabled:
+            self.on_torch_query(function, frame)
+        # `callee` is the function that the user's code called, which has led to the builtin.
+        callee = caller = frame
+        while package_of(caller) in _PASSING_ON and caller.f_back is not None:
+            callee, caller = caller, caller.f_back
+        if is_user_code(caller.f_globals):
+            self.on_builtin_of_user(function, frame, callee)
+
+    def on_torch_query(self, function: BuiltinFunctionType, frame: FrameType) -> None:
+        if is_torch_query(function):
+            with self.recorder.paused():
+                if query := torch_query(function, frame):
+                    self.seen.queries[query.title] = query.ask
+
+    def on_builtin_of_user(self, function: BuiltinFunctionType, frame: FrameType, callee: FrameType) -> None:
+        recorder = self.recorder
         if function is id:
             recorder.identities.compare_inputs()
         elif function is torch.is_grad_enabled:
@@ -160,6 +179,8 @@ class _Observer:
                 recorder.guard(recorder.add("call", function), mode, f"grad was {'enabled' if mode else 'disabled'}")
         elif function is next:
             self.seen.calls_next = True
+        elif function in FILE_SYSTEM_CALLS and (query := path_query(callee)):
+            self.seen.queries.setdefault(query.title, query.ask)
         elif reason := _unrepeatable(function, frame):
             recorder.cannot_repeat(reason)
 
@@ -188,27 +209,27 @@ def observed(recorder: Recorder, seen: Observations) -> Iterator[None]:
 def _recorder_of_caller() -> Recorder | None:
     """The active one, if it is the user's code that has called the function which asks."""
     recorder = active()
-    return recorder if recorder and not recorder.is_importing and is_users(sys._getframe(2).f_globals) else None
+    return recorder if recorder and not recorder.is_importing and is_user_code(sys._getframe(2).f_globals) else None
 
 
-def _giving_unknown(original: Callable[..., Any], what: str, most_arguments: int = 0) -> Callable[..., Any]:
+def _giving_unusable(original: Callable[..., object], what: str, most_arguments: int = 0) -> Callable[..., object]:
     """Models draw a number for a branch that only training takes, or time themselves. That is harmless until used."""
 
     @functools.wraps(original)
-    def call(*arguments: Any, **keywords: Any) -> Any:
+    def call(*arguments: object, **keywords: object) -> object:
         is_scalar = not keywords and len(arguments) <= most_arguments and all(map(np.isscalar, arguments))
         if is_scalar and (recorder := _recorder_of_caller()):
-            return recorder.unknown_number(f"it uses {what}")
+            return recorder.unusable_number(f"it uses {what}")
         return original(*arguments, **keywords)
 
     return call
 
 
-def replacements() -> Iterator[tuple[Any, str, Any]]:
+def patches() -> Iterator[Patch]:
     show = print
 
     @functools.wraps(print)
-    def traced_print(*values: Any, file: Any = None, flush: bool = False, **keywords: Any) -> None:
+    def traced_print(*values: object, file: TextIO | None = None, flush: bool = False, **keywords: Any) -> None:
         if (recorder := _recorder_of_caller()) is None or isinstance(file, io.StringIO):
             show(*values, file=file, flush=flush, **keywords)
         elif file is None or file is sys.stdout:
@@ -220,10 +241,10 @@ def replacements() -> Iterator[tuple[Any, str, Any]]:
         else:
             recorder.cannot_repeat("it prints to a file, which compiled code would not")
 
-    yield builtins, "print", traced_print
+    yield Patch(builtins, "print", traced_print)
     for name in _CLOCKS:
-        yield time, name, _giving_unknown(getattr(time, name), _TIME)
+        yield Patch(time, name, _giving_unusable(getattr(time, name), _TIME))
     for home, name in ((random, "random"), (np.random, "random"), (np.random, "rand")):
-        yield home, name, _giving_unknown(getattr(home, name), _RANDOM)
+        yield Patch(home, name, _giving_unusable(getattr(home, name), _RANDOM))
     for home in (random, np.random):
-        yield home, "uniform", _giving_unknown(home.uniform, _RANDOM, most_arguments=2)
+        yield Patch(home, "uniform", _giving_unusable(home.uniform, _RANDOM, most_arguments=2))

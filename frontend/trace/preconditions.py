@@ -1,20 +1,21 @@
 """The states of Python under which a module was traced: its globals, code, and the insides of its attributes.
 
-A traced module keeps them in the slot `PREMISES`. Compiled code sees there the name of the state that holds, and each
-run starts with a guard on that. So a saved module has a plain string in the slot, and needs none of the objects.
+A traced module keeps them in the slot `PRECONDITIONS`. Compiled code sees there the name of the state that holds, and
+each run starts with a guard on that. So a saved module has a plain string in the slot, and needs none of the objects.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
 from tensorscript.frontend.assumptions import Assumption, Assumptions, Look
 from tensorscript.frontend.snapshot import Preconditions
 
-PREMISES = "_traced_premises"
+PRECONDITIONS = "_traced_premises"
+"""Saved files have the slot under this name."""
 MOST_STATES = 8
+"""As many as a method keeps runs: an older state would have none left."""
 
 
 def _joined(*groups: Iterable[Assumption]) -> tuple[Assumption, ...]:
@@ -36,6 +37,8 @@ def title_of(assumption: Assumption) -> str:
 
 @dataclass(frozen=True, eq=False)
 class State:
+    """What Python's objects were like when some calls were traced."""
+
     number: int
     own: tuple[Assumption, ...] = ()
     """About what the module's attributes hold, which a copy of the module has copies of."""
@@ -53,13 +56,16 @@ class State:
     def broken(self, exactly: bool) -> Assumption | None:
         return next((each for each in self if not each.holds(exactly)), None)
 
+    def moved(self, move: Callable[[object], object]) -> State:
+        return replace(self, own=tuple(each.moved(move) for each in self.own), captured=tuple(map(move, self.captured)))
+
     def with_more(self, own: Iterable[Assumption], shared: Iterable[Assumption], captured: Iterable[object]) -> State:
         by_id = {id(each): each for each in (*self.captured, *captured)}
         return State(self.number, _joined(self.own, own), _joined(self.shared, shared), tuple(by_id.values()))
 
 
 @dataclass(frozen=True, eq=False)
-class Premises(Preconditions):
+class TracedStates(Preconditions):
     states: tuple[State, ...] = ()
     """The latest comes last."""
 
@@ -70,9 +76,9 @@ class Premises(Preconditions):
         """The state that a call which is traced now belongs to."""
         return self.holding() or State(1 + max((state.number for state in self.states), default=0))
 
-    def with_state(self, state: State) -> Premises:
+    def with_state(self, state: State) -> TracedStates:
         others = [each for each in self.states if each.number != state.number]
-        return Premises((*others, state)[-MOST_STATES:])
+        return TracedStates((*others, state)[-MOST_STATES:])
 
     def verdict(self, exactly: bool) -> str:
         """The name of the state that holds, or else what has changed."""
@@ -86,13 +92,6 @@ class Premises(Preconditions):
         for state in [state for state in self.states if state.name == verdict] or self.states:
             yield from (each if each.holds() else each.renewed() for each in state)
 
-    def moved(self, move: Callable[[Any], Any]) -> Premises:
+    def moved(self, move: Callable[[object], object]) -> TracedStates:
         """Those of a copy of the module."""
-        return Premises(
-            tuple(
-                replace(
-                    state, own=tuple(each.moved(move) for each in state.own), captured=(*map(move, state.captured),)
-                )
-                for state in self.states
-            )
-        )
+        return TracedStates(tuple(state.moved(move) for state in self.states))
