@@ -66,7 +66,7 @@ def configuration_of(seed):
 
 
 def family_of(seed):
-    """Each gets all the configurations in its turn. The widest, `programs`, has every second turn."""
+    """Each family gets a block of seeds with all the configurations. The widest, `programs`, gets every second."""
     return ("programs", "numbers", "programs", "sessions")[seed // len(CONFIGURATIONS) % 4]
 
 
@@ -162,18 +162,31 @@ def _prepare():
     gc.freeze()
 
 
+def cause_of_death(exit_code):
+    if exit_code >= 0:
+        return f"the process exited with status {exit_code}"
+    if exit_code == -signal.SIGPROF:
+        return f"SIGPROF: the program took more than {LONGEST_SECONDS} s of CPU time"
+    return f"{signal.Signals(-exit_code).name} killed the process"
+
+
 class Judge:
     """`judge`, in a process that lives until a program kills it."""
 
-    pool = None
+    pool = worker = None
 
     def __call__(self, source, configuration):
-        self.pool = self.pool or ProcessPoolExecutor(1, multiprocessing.get_context("fork"), _prepare)
+        if self.pool is None:
+            others = set(multiprocessing.active_children())
+            self.pool = ProcessPoolExecutor(1, multiprocessing.get_context("fork"), _prepare)
+            self.pool.submit(int).result()
+            (self.worker,) = set(multiprocessing.active_children()) - others
         try:
             return self.pool.submit(judge, source, configuration).result()
         except BrokenProcessPool:
+            self.pool.shutdown()
             self.pool = None
-            return "crash", "the process died, or took too long"
+            return "crash", cause_of_death(self.worker.exitcode)
 
 
 def _kind(verdict):

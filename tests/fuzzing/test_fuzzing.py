@@ -55,6 +55,12 @@ def test_another_family_finds_a_planted_difference(tmp_path, family, slip, messa
     assert done.returncode == 1 and message in done.stdout
 
 
+def test_a_crash_is_reported_with_its_signal(tmp_path):
+    (tmp_path / "dies.py").write_text(sessions.generate(0) + "import signal\nsignal.raise_signal(signal.SIGTERM)\n")
+    done = fuzz(tmp_path, 0, 1, "--file", tmp_path / "dies.py", "--shrink", 0)
+    assert done.returncode == 1 and "crash: SIGTERM killed the process" in done.stdout, done.stdout + done.stderr
+
+
 def with_slip(source):
     return source.replace("n: int):\n", "n: int):\n        self.first.uses += 2 * (3 * torch.jit.is_scripting())\n")
 
