@@ -111,7 +111,8 @@ class CachedResults(Contents):
     everything: list[object]
     results: dict[object, object]
 
-    def fits(self, holder: Cache[object]) -> bool:
+    def fits(self, holder: object) -> bool:
+        assert isinstance(holder, Cache)
         everything = _everything_in(holder)
         if len(everything) == len(self.everything) and all(map(operator.is_, everything, self.everything)):
             return True
@@ -123,5 +124,6 @@ class CachedResults(Contents):
         self.everything[:] = everything
         return True
 
-    def renewed(self, holder: Cache[object]) -> CachedResults:
+    def renewed(self, holder: object) -> CachedResults:
+        assert isinstance(holder, Cache)
         return CachedResults(_everything_in(holder), _results_in(holder))

@@ -93,6 +93,7 @@ class TracedModule(ScriptModule):
         source = vars(self)[SOURCE]
         if not isinstance(source, TracedClass):
             return False
+        _adopt_eager_children(self)
         trace = source.methods[method]
         if len(trace.runs) == MOST_RUNS:
             warnings.warn(f"{reason}\nIt is being traced again and again. {ADVICE}", torch.jit.TracerWarning, 5)
@@ -112,6 +113,15 @@ class _Function(torch.nn.Module):  # type: ignore[misc]
 
     def forward(self, *args: object, **kwargs: object) -> object:
         return self.function(*args, **kwargs)
+
+
+def _adopt_eager_children(module: torch.nn.Module) -> None:
+    """A child that was put straight into `_modules` has not been compiled, as an assigned one is."""
+    for name, child in list(module._modules.items()):
+        if isinstance(child, ScriptModule):
+            _adopt_eager_children(child)
+        elif child is not None:
+            setattr(module, name, child)
 
 
 class _Overridden:

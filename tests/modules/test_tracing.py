@@ -321,6 +321,14 @@ def test_changes_to_a_traced_module_are_seen():
     assert_close(traced(x), model(x))
 
 
+def test_a_child_that_was_put_into_the_registry_is_traced_too():
+    model, (x,) = Block().eval(), rows(3)[0]
+    traced = ts.trace(model, x)
+    for module in (model, traced):
+        module._modules["norm"], module.scale = nn.Tanh(), 3.0
+    assert_close(traced(x), model(x))
+
+
 def test_torchs_layers_follow_the_mode_after_saving():
     model = Block()
     loaded, (x,) = saved_after(torch.randn(2, 4))(model), rows(3)[0]
