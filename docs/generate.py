@@ -15,6 +15,7 @@ from xdsl.traits import IsTerminator, Pure
 from tensorscript.dialects.ir.base import CallLikeOp, CompactOp, ReadOnly
 from tensorscript.dialects.ir.context import DIALECTS, load_dialect
 from tensorscript.dialects.operators.core.registry import Operator, Overload, all_operators
+from tensorscript.dialects.routines import Routine
 
 _NOTE = "`python docs/generate.py` writes this page from the definitions."
 _DIALECTS_HEAD = f"""# Dialects
@@ -29,9 +30,20 @@ An operation is written `name property, ... (operand, ...) : result types`, and 
 %sum = prim.call(%function, %x, *%rest, "key" = %y) : !prim.any
 ```
 
-In the tables, `?` marks what may be left out and `...` what may be repeated. A *pure* operation depends on its
-operands alone, a *read-only* one changes nothing and cannot fail, and a *terminator* ends its block.
+In the tables, `?` marks what may be left out and `...` what may be repeated. Each property is followed by the
+attribute that holds it: one without a dialect's prefix, such as `#string`, is MLIR's own. A *pure* operation depends on
+its operands alone, a *read-only* one changes nothing and cannot fail, and a *terminator* ends its block.
 `tests/filecheck/dialects/` has examples for each dialect.
+"""
+_ROUTINES_HEAD = """## Runtime routines
+
+The functions of the native runtime that compiled code calls, as `dialects/routines.py` declares them. A `value` is
+tagged with its type. A `sequence` is a list, a tuple or the fields of an object, and a `table` is a dict or a set.
+
+A routine without a result only tells whether it had enough memory, and the call ends if it had not. One whose result
+is `void` cannot fail. A routine changes *nothing*, so that a call whose result is unused may be dropped; or *state*,
+which is its first operand or something outside the program; or *tensors*: its last operand, and perhaps any tensor
+that code outside the program can reach.
 """
 _OPERATORS_HEAD = f"""# Operators
 
@@ -41,6 +53,7 @@ NumPy's. {_NOTE}
 A plain name is `torch.<name>`, and serves as the `Tensor` method and the function of `torch.nn.functional` too.
 `linalg_norm` is `torch.linalg.norm`. An operator whose name is followed by (`_`) also has its in-place form.
 `schema.<name>` is the dispatcher's operator of that name, which [TorchScript's archives](migrating.md#archives) call.
+`complex.<name>` is used in place of `<name>` when an argument is complex.
 """
 _TRAITS = {"pure": Pure, "read-only": ReadOnly, "terminator": IsTerminator}
 _PREFIXES = {"tensor": "Tensor", "property": "Tensor", "functional": "F"}
@@ -55,28 +68,51 @@ def _meaning(kind: type) -> str:
     return " ".join((kind.__doc__ or "").split())
 
 
+def _marked(name: str, definition: object) -> str:
+    if isinstance(definition, OptionalDef):
+        return f"{name}?"
+    return f"{name}..." if isinstance(definition, VariadicDef) else name
+
+
 def _names(definitions: Iterable[tuple[str, object]]) -> str:
-    return ", ".join(
-        name + ("?" if isinstance(part, OptionalDef) else "..." if isinstance(part, VariadicDef) else "")
-        for name, part in definitions
-    )
+    return ", ".join(_marked(name, definition) for name, definition in definitions)
+
+
+def _attribute_name(kind: type[Attribute]) -> str:
+    if kind is TypeAttribute:
+        return "a type"
+    return f"`{'!' if issubclass(kind, TypeAttribute) else '#'}{kind.name}`"
+
+
+def _property_classes(op: type[IRDLOperation]) -> dict[str, type[Attribute]]:
+    if issubclass(op, CompactOp):
+        return op.property_classes()
+    declared = op.get_irdl_definition().properties
+    return {name: min(each.constr.get_bases() or {TypeAttribute}, key=str) for name, each in declared.items()}
 
 
 def _operation(op: type[Operation]) -> list[str]:
     assert issubclass(op, IRDLOperation)
     definition = op.get_irdl_definition()
-    properties = op.property_classes() if issubclass(op, CompactOp) else definition.properties
-    # Labels are written among the operands.
-    names = [name for name in properties if name != "labels" or not issubclass(op, CallLikeOp)]
-    regions = f"; regions: {_names(definition.regions)}" * bool(definition.regions)
-    traits = "".join(f" *{name.capitalize()}.*" for name, trait in _TRAITS.items() if op.has_trait(trait))
-    return [
-        f"`{op.name}`",
-        _names((name, definition.properties[name]) for name in names),
-        (_names(definition.operands) + regions).removeprefix("; "),
-        _names(definition.results),
-        _meaning(op) + traits,
+    properties = [
+        f"{_marked(name, definition.properties[name])}: {_attribute_name(kind)}"
+        for name, kind in _property_classes(op).items()
+        # Labels are written among the operands.
+        if name != "labels" or not issubclass(op, CallLikeOp)
     ]
+    operands = _names(definition.operands)
+    if definition.regions:
+        operands = f"{operands}; regions: {_names(definition.regions)}".removeprefix("; ")
+    traits = "".join(f" *{name.capitalize()}.*" for name, trait in _TRAITS.items() if op.has_trait(trait))
+    return [f"`{op.name}`", ", ".join(properties), operands, _names(definition.results), _meaning(op) + traits]
+
+
+def _routines() -> list[str]:
+    rows = [
+        (f"`{routine}`", ", ".join(routine.parameters), routine.result or "", routine.changes.name.lower())
+        for routine in Routine
+    ]
+    return [_ROUTINES_HEAD, _table(("Routine", "Parameters", "Result", "Changes"), rows)]
 
 
 def _is_ours(kind: type[Operation] | type[Attribute]) -> bool:
@@ -91,22 +127,27 @@ def dialects_page() -> str:
         dialect = load_dialect(name)
         parts += [f"## {name}\n", f"{inspect.getdoc(import_module(path))}\n"]
         if kinds := list(filter(_is_ours, dialect.attributes)):
-            rows = [(f"`{'!' if issubclass(k, TypeAttribute) else '#'}{k.name}`", _meaning(k)) for k in kinds]
+            rows = [(_attribute_name(kind), _meaning(kind)) for kind in kinds]
             parts.append(_table(("Type or attribute", "Meaning"), rows))
         columns = ("Operation", "Properties", "Operands", "Results", "Meaning")
         parts.append(_table(columns, map(_operation, filter(_is_ours, dialect.operations))))
-    return "\n".join(parts)
+    return "\n".join([*parts, *_routines()])
 
 
-def _parameters(overload: Overload) -> str:
-    bare = [parameter.replace(annotation=parameter.empty) for parameter in overload.signature.parameters.values()]
-    return f"`{inspect.Signature(bare)}`"
+def _without_annotations(signature: inspect.Signature) -> inspect.Signature:
+    return inspect.Signature([each.replace(annotation=each.empty) for each in signature.parameters.values()])
+
+
+def _parameters(overloads: Sequence[Overload]) -> str:
+    signatures = (signature for overload in overloads for signature in overload.public_signatures)
+    return " or ".join(f"`{_without_annotations(signature)}`" for signature in signatures)
 
 
 def _title(name: str, table: dict[str, Operator]) -> str:
     space, _, short = name.rpartition(".")
+    title = f"`{_PREFIXES.get(space, space)}.{short}`" if space else f"`{short}`"
     has_in_place = f"{name}_" in table and table[f"{name}_"].in_place
-    return f"`{f'{_PREFIXES.get(space, space)}.' * bool(space)}{short}`" + " (`_`)" * bool(has_in_place)
+    return f"{title} (`_`)" if has_in_place else title
 
 
 def operators_page() -> str:
@@ -122,7 +163,7 @@ def operators_page() -> str:
         rows = [
             (
                 ", ".join(_title(name, table) for name in names),
-                "attribute" if all(n.startswith("property.") for n in names) else " or ".join(map(_parameters, bodies)),
+                "attribute" if all(name.startswith("property.") for name in names) else _parameters(bodies),
             )
             for bodies, names in groups.items()
         ]

@@ -16,6 +16,7 @@ from tensorscript.dialects.formula import (
     unravel,
     variable,
 )
+from tensorscript.dialects.formula.syntax import from_text, to_text
 
 OPERATIONS = [operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod]
 
@@ -51,3 +52,14 @@ def test_a_reshape_and_its_inverse_cancel_at_unknown_sizes():
     flat, row, column = variable(3 * width * 5), variable(3), variable(width)
     assert linear_index(unravel(flat, [3, width, 5]), [5 * width, 5, 1]) is flat
     assert all(a is b for a, b in zip(unravel(row * width + column, [3, width]), (row, column)))
+
+
+def test_each_kind_of_node_names_its_parts():
+    text = "a0: f32[], a1: size; i0 < a1; sum([i1 < 4], masked(a0[2 * i0 + i1 + 5], i1 < a1, f32(-0.0)))"
+    formula = from_text(text)
+    assert to_text(formula) == text
+    (total,) = formula.results
+    element, (tap,) = total.body, total.taps
+    assert (total.combiner, tap.number, tap.extent.integer) == ("add", 1, 4)
+    assert (element.tensor.input_number, str(element.other.value)) == (0, "-0.0")
+    assert (element.address.coefficients, element.address.constant_term) == ((2, 1), 5)

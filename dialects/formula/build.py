@@ -141,7 +141,8 @@ def _logic(op: Op, args: tuple[Expr, ...]) -> Expr:
     if op is Op.XOR and b.op is _CONST:
         return ~a if b.value else a
     if op in (Op.AND, Op.OR) and (b.op is _CONST or a is b):
-        return b if b is (FALSE if op is Op.AND else TRUE) else a
+        absorbing = FALSE if op is Op.AND else TRUE
+        return b if b is absorbing else a
     return node(op, BOOL, (a, b))
 
 

@@ -29,6 +29,7 @@ from tensorscript.dialects.operators.core.registry import (
     forward,
     named_result,
     operator,
+    record,
     signatures_of,
 )
 from tensorscript.dialects.operators.core.shapes import (
@@ -87,6 +88,7 @@ __all__ = [
     "per_dimension",
     "pointwise",
     "promote_types",
+    "record",
     "replaced",
     "require",
     "require_factor",

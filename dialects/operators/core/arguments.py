@@ -66,7 +66,7 @@ def members_of(hint: object) -> tuple[object, ...]:
     if hint is None:
         return (types.NoneType,)
     members = typing.get_args(hint) if typing.get_origin(hint) in (types.UnionType, typing.Union) else (hint,)
-    return tuple([object if type(member) is _ANNOTATED or member is Any else member for member in members])
+    return tuple([object if type(member) is _ANNOTATED else member for member in members])
 
 
 def describe(hint: object) -> str:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from tensorscript.dialects.dtypes import FLOAT32, FLOAT64, DType
+from tensorscript.dialects.operators.core.tensor import Tensor
 from tensorscript.dialects.terms import Builtin, Token
 
 COMPLEX_TENSOR, COMPLEX_NUMBER = Builtin("torch.complex"), Builtin("complex")
@@ -33,7 +35,7 @@ class Complex:
     def conjugate(self) -> Complex:
         return Complex(self.real, -self.imag)
 
-    def each(self, function: Any) -> Complex:
+    def each(self, function: Callable[[Tensor], Tensor]) -> Complex:
         return Complex(function(self.real), function(self.imag))
 
 
@@ -47,7 +49,7 @@ class Conjugate:
         return self.stored.conjugate()
 
 
-def involves_complex(value: Any) -> bool:
+def involves_complex(value: object) -> bool:
     if isinstance(value, tuple | list):
         return any(map(involves_complex, value))
     return isinstance(value, Complex | Conjugate) or (isinstance(value, Token) and value in COMPLEX_DTYPES)

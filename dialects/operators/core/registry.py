@@ -135,7 +135,7 @@ def _store_out(out: object, result: Result) -> Result:
     if not (isinstance(out, tuple | list) and isinstance(parts, tuple | list) and len(out) == len(parts)):
         raise Unsupported("`out` must have one tensor for each result")
     stored = tuple(map(_store_out, out, parts))
-    return _record(result.cls, *stored) if isinstance(result, Record) else stored
+    return record(result.cls, *stored) if isinstance(result, Record) else stored
 
 
 def _store_tensor(out: Tensor, result: Tensor) -> Tensor:
@@ -242,8 +242,8 @@ def alias(name: str, *others: str) -> None:
                 _operators[other + suffix] = _operators[name + suffix]
 
 
-def _record(cls: Ref | Builtin, *items: Result) -> Record:
-    # While a program is compiled, a record holds its values as well as terms.
+def record(cls: Ref | Builtin, *items: Result) -> Record:
+    """A named tuple. While a program is compiled, one holds tensors and formulas as well as terms."""
     return Record(cls, typing.cast("tuple[Term, ...]", items))
 
 
@@ -251,7 +251,7 @@ def named_result(operator_name: str, *fields: str) -> Callable[..., Record]:
     """The constructor of `torch.return_types.<operator_name>`."""
     cls = Builtin(f"torch.return_types.{operator_name}")
     RESULT_FIELDS[cls.name] = fields
-    return partial(_record, cls)
+    return partial(record, cls)
 
 
 @cache

@@ -7,7 +7,7 @@ as a Python int: it is then compiled for the values that calls meet. `require` a
 from __future__ import annotations
 
 import typing
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Protocol, TypeVar
 
@@ -16,13 +16,14 @@ from xdsl.ir import Operation, SSAValue
 from tensorscript.dialects.dtypes import DType
 from tensorscript.dialects.formula import Expr, Op, Size
 from tensorscript.dialects.formula.expr import ORACLE, Oracle
-from tensorscript.dialects.operators.core.tensor import Number, Reader, Tensor
+from tensorscript.dialects.operators.core.tensor import Number, Reader, Tensor, Value
 from tensorscript.dialects.operators.core.values import Result
 from tensorscript.dialects.origins import Origins, Role
 from tensorscript.dialects.routines import Routine
 from tensorscript.dialects.terms import Opaque
 
-Carried = TypeVar("Carried", bound=Result)
+Carried = TypeVar("Carried", bound=tuple[Value, ...])
+"""What one iteration of a loop hands to the next."""
 
 
 class Raise(Exception):
@@ -64,7 +65,7 @@ class Stage(Oracle, Reader, Protocol):
     def evaluate(self, formula: Expr) -> Expr:
         """The value that a formula has now, as a symbol."""
 
-    def repeat(self, count: Size, body: Callable[..., Sequence[Carried]], /, *carried: Carried) -> Sequence[Carried]:
+    def repeat(self, count: Size, body: Callable[..., Carried], /, *carried: Value) -> Carried:
         """`for i in range(count): carried = body(i, *carried)`, as a loop of the compiled program."""
 
     def collect(self, count: Size, make: Callable[[Size], Result], kind: str = "tuple") -> Result:

@@ -194,16 +194,13 @@ class Tensor:
         return aten.ViewOp.emit(_reader().builder, (), numbers, [aten.TensorType(self.info)], first).results[0]
 
     def __getattr__(self, name: str) -> Callable[..., Tensor]:
-        """Any method that gives one tensor. Those that give something else are spelled out below."""
+        """Any method that gives one tensor. For one that gives several, use `call_for_tuple`."""
         if name.startswith("_"):
             raise AttributeError(name)
         return partial(Tensor.dispatch, f"tensor.{name}", self)
 
     def item(self) -> Number:
         return typing.cast(Number, Tensor.dispatch("tensor.item", self))
-
-    def chunk(self, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
-        return typing.cast("tuple[Tensor, ...]", Tensor.dispatch("tensor.chunk", self, chunks, dim))
 
     def __getitem__(self, key: Subscript) -> Tensor:
         return Tensor.dispatch("getitem", self, key)

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import operator
-from typing import Any
-
 import numpy as np
 
 from tensorscript.dialects.dtypes import BOOL, FLOAT64, INDEX, INT64, DType
@@ -14,6 +11,7 @@ from tensorscript.dialects.operators.core import (
     Number,
     Raise,
     Tensor,
+    Unchecked,
     Value,
     broadcast_to,
     call,
@@ -54,20 +52,20 @@ def asarray(a: ArrayLike, dtype: DTypeLike = None) -> Tensor:
 
 
 @function()
-def ascontiguousarray(a: ArrayLike, dtype: DTypeLike = None) -> Any:
+def ascontiguousarray(a: ArrayLike, dtype: DTypeLike = None) -> Tensor:
     result = asarray(a, dtype)
     return result.contiguous() if result.rank else result.unsqueeze(0)
 
 
 @function("array")
-def array_(object: ArrayLike, dtype: DTypeLike = None, *, copy: bool | None = True) -> Any:
+def array_(object: ArrayLike, dtype: DTypeLike = None, *, copy: bool | None = True) -> Tensor:
     result = asarray(object, dtype)
     require(copy is not False or result is object, "Unable to avoid copy while creating an array as requested.")
     return result.clone() if copy and result is object else result
 
 
 @function()
-def copy_(a: ArrayLike) -> Any:
+def copy_(a: ArrayLike) -> Tensor:
     return array_(a)
 
 
@@ -81,7 +79,7 @@ def copy_method(a: Tensor) -> Tensor:
 
 
 @function(method=True)
-def astype(x: Tensor, dtype: DTypeLike, *, copy: bool = True) -> Any:
+def astype(x: Tensor, dtype: DTypeLike, *, copy: bool = True) -> Tensor:
     return _scalar_if(x, x.to(as_dtype(dtype), copy=copy))
 
 
@@ -98,7 +96,7 @@ def dtype_(dtype: DTypeLike) -> DType:
 
 
 @function()
-def result_type(*arrays_and_dtypes: Any) -> DType:
+def result_type(*arrays_and_dtypes: Unchecked[Value | DTypeLike]) -> DType:
     values = [
         operand(given) if isinstance(given, Tensor) or is_number(given) else empty([], as_dtype(given))
         for given in arrays_and_dtypes
@@ -110,7 +108,7 @@ def result_type(*arrays_and_dtypes: Any) -> DType:
 def finfo(dtype: DTypeLike) -> Record:
     chosen = as_dtype(dtype)
     require(chosen.is_floating_point, f"data type {chosen.name} not inexact")
-    limits = np.finfo(to_numpy(chosen))
+    limits = np.finfo(to_numpy(chosen).name)
     return _FINFO(chosen.bits, *[construct(chosen, float(getattr(limits, name))) for name in _FLOAT_LIMITS])
 
 
@@ -159,10 +157,12 @@ def _filler(name: str, value: int | None) -> None:
         return _filled_like(array(a), value, dtype, shape)
 
 
-def _scalar_arithmetic(name: str, a: Value, b: Value) -> Any:
+def _scalar_arithmetic(name: str, a: Value, b: Value) -> Value:
     if isinstance(a, Tensor) or isinstance(b, Tensor):
         return call(f"numpy.operator.{name}", a, b)
-    return apply(Op.DIV, cast(a, FLOAT64), b) if name == "truediv" else getattr(operator, name)(a, b)
+    if name == "truediv":
+        return apply(Op.DIV, cast(a, FLOAT64), b)
+    return a + b if name == "add" else a - b
 
 
 def _float_count(steps: Number) -> Size:
@@ -173,7 +173,8 @@ def _float_count(steps: Number) -> Size:
 
 @function()
 def arange(start: Value | None = None, stop: Value | None = None, step: Value = 1, dtype: DTypeLike = None) -> Tensor:
-    first, last = (0, start) if stop is None else (0 if start is None else start, stop)
+    first, last = (None, start) if stop is None else (start, stop)
+    first = 0 if first is None else first
     if last is None:
         raise Raise("TypeError", "arange() requires stop to be specified.")
     given = (first, last, step)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import typing
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -14,15 +15,26 @@ from tensorscript.dialects.dtypes import BOOL, FLOAT32, DType, numpy_dtype
 from tensorscript.dialects.errors import AXIS_ERROR, LINALG_ERROR, NUMPY_LINALG_ERROR
 from tensorscript.dialects.formula import Expr, Size, all_of
 from tensorscript.dialects.formula.expr import ORACLE
-from tensorscript.dialects.operators.core import InPlace, Raise, Tensor, Unsupported, copy, require, show, stage
+from tensorscript.dialects.operators.core import (
+    InPlace,
+    Raise,
+    Result,
+    Tensor,
+    Unsupported,
+    Value,
+    copy,
+    require,
+    show,
+    stage,
+)
 from tensorscript.dialects.operators.core.arguments import Mismatch
 from tensorscript.dialects.operators.core.registry import Operator, Overload, register
 from tensorscript.dialects.operators.core.shapes import DimensionOutOfRange
-from tensorscript.dialects.operators.core.stage import Stage
+from tensorscript.dialects.operators.core.stage import Carried, Stage
 from tensorscript.dialects.operators.numpy.layouts import like_input
 from tensorscript.dialects.operators.numpy.promotion import to_numpy
 
-Body = TypeVar("Body", bound=Callable[..., Any])
+Body = TypeVar("Body", bound=Callable[..., Result])
 READ_ONLY: Flavor = "numpy_read_only"
 """Views inherit it, and copies do not."""
 _DELEGATING = (
@@ -46,20 +58,19 @@ class _NumpyStage:
     def __init__(self, inner: Stage) -> None:
         self._inner = inner
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         return getattr(self._inner, name)
 
     def require(self, condition: Expr, message: str, exception: str) -> None:
         self._inner.require(condition, message, _numpy_exception(exception))
 
-    def repeat(self, count: Size, turn: Callable[..., Sequence[Any]], *carried: Any) -> Sequence[Any]:
-        return self._inner.repeat(count, _numpy_errors()(turn), *carried)
+    def repeat(self, count: Size, body: Callable[..., Carried], /, *carried: Value) -> Carried:
+        return self._inner.repeat(count, _numpy_errors()(body), *carried)
 
 
 @contextmanager
 def _numpy_errors() -> Iterator[None]:
-    proxy: Any = _NumpyStage(stage())
-    token = ORACLE.set(proxy)
+    token = ORACLE.set(typing.cast(Stage, _NumpyStage(stage())))
     try:
         yield
     except DimensionOutOfRange as error:
@@ -82,7 +93,7 @@ def scalar_or_array(result: Tensor) -> Tensor:
     return result.with_flavor("numpy" if result.rank else "numpy_scalar")
 
 
-def _as_numpy(result: Any, gives_scalars: bool) -> Any:
+def _as_numpy(result: Result, gives_scalars: bool) -> Result:
     if isinstance(result, tuple | list):
         return type(result)([_as_numpy(part, gives_scalars) for part in result])
     if isinstance(result, DType):
@@ -102,10 +113,12 @@ def _wrapped_by_torch(result: Tensor) -> Tensor:
     return tensor.byte() if tensor.dtype is BOOL else tensor
 
 
-def _store(target: Any, result: Tensor, ufunc: np.ufunc | None) -> Tensor:
+def _store(target: object, result: Result, ufunc: np.ufunc | None) -> Tensor:
     """Finish `out=` or an augmented assignment. Only a ufunc casts, and only an elementwise one broadcasts."""
     if not isinstance(target, Tensor) or target.flavor == "numpy_scalar":
         raise Raise("TypeError", "return arrays must be of ArrayType")
+    if not isinstance(result, Tensor):
+        raise Unsupported("`out` is supported only where the result is one array")
     require_writable(target)
     if ufunc is None and target.dtype is not result.dtype:
         # Some functions then compute in that dtype, some cast their result to it, and others raise.
@@ -124,7 +137,7 @@ class NumpyOperator(Operator):
     ufunc: np.ufunc | None = None
     """NumPy's own, if it is one."""
 
-    def run(self, arguments: tuple[Any, ...], keywords: dict[str, Any], is_torchs: bool = False) -> Any:
+    def run(self, arguments: tuple[object, ...], keywords: dict[str, object], is_torchs: bool = False) -> Result:
         out = arguments[0] if self.in_place else keywords.pop("out", None)
         (overload,) = self.overloads
         try:
@@ -141,7 +154,9 @@ class NumpyOperator(Operator):
             if out is not None:
                 return _store(out, result, self.ufunc)
             result = like_input(name.removeprefix("tensor."), result, bound.arguments)
-            return _wrapped_by_torch(result) if is_wrapped else _as_numpy(result, self.gives_scalars)
+            if is_wrapped and isinstance(result, Tensor):
+                return _wrapped_by_torch(result)
+            return _as_numpy(result, self.gives_scalars)
 
 
 def function(
@@ -157,7 +172,7 @@ def function(
         overloads, given = [Overload(body)], names or (body.__name__.rstrip("_"),)
         original = getattr(np, like or given[0], None)
         ufunc = original if isinstance(original, np.ufunc) else None
-        for name in (*given, *[f"tensor.{given[0]}"] * method):
+        for name in (*given, f"tensor.{given[0]}") if method else given:
             register(NumpyOperator(f"numpy.{name}", overloads, None, scalars, ufunc))
             if in_place and name.startswith("operator."):
                 register(NumpyOperator(f"numpy.{name}_", overloads, InPlace.ELEMENTS, ufunc=ufunc))

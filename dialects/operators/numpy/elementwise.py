@@ -5,13 +5,23 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from tensorscript.dialects.dtypes import BOOL, FLOAT16, FLOAT64, INT64, UINT64, DType
 from tensorscript.dialects.formula import Expr, Op, Operand, apply, cast, maximum, minimum, select
-from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported, Value, call, likely, pointwise, require
+from tensorscript.dialects.operators.core import (
+    Number,
+    Raise,
+    Tensor,
+    Unsupported,
+    Value,
+    call,
+    call_for_tuple,
+    likely,
+    pointwise,
+    require,
+)
 from tensorscript.dialects.operators.numpy.definition import function, scalar_or_array
 from tensorscript.dialects.operators.numpy.promotion import (
     ArrayLike,
@@ -52,11 +62,11 @@ def _remainder(a: Expr, b: Expr) -> Expr:
 
 def _power(a: Expr, b: Expr) -> Expr:
     # torch takes this one as 1 / sqrt, which differs at -0 and -inf.
-    return apply(Op.POW, a, b) if b.op is Op.CONST and b.data == -0.5 else arithmetic.power(a, b)
+    return apply(Op.POW, a, b) if b.op is Op.CONST and b.value == -0.5 else arithmetic.power(a, b)
 
 
-def _rounding(name: str, x: Expr) -> Expr:
-    return apply(Op(name), x) if _is_float(x) else x
+def _rounding(function: Op, x: Expr) -> Expr:
+    return apply(function, x) if _is_float(x) else x
 
 
 def _logaddexp(a: Expr, b: Expr) -> Expr:
@@ -72,15 +82,19 @@ def _is_finite(x: Expr) -> Operand:
 
 
 _SAME_NAME = (
-    *("sqrt", "cbrt", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "hypot", "copysign"),
-    *("sin", "cos", "tan", "sinh", "cosh", "tanh", "maximum", "minimum"),
+    *(Op.SQRT, Op.CBRT, Op.EXP, Op.EXP2, Op.EXPM1, Op.LOG, Op.LOG2, Op.LOG10, Op.LOG1P, Op.HYPOT, Op.COPYSIGN),
+    *(Op.SIN, Op.COS, Op.TAN, Op.SINH, Op.COSH, Op.TANH, Op.MAXIMUM, Op.MINIMUM),
 )
+_INVERSES = (Op.ASIN, Op.ACOS, Op.ATAN, Op.ASINH, Op.ACOSH, Op.ATANH, Op.ATAN2)
 _FORMULAS: dict[str, Callable[..., Operand]] = {
-    **{name: partial(apply, Op(name)) for name in _SAME_NAME},
-    **{f"arc{name}": partial(apply, Op(f"a{name}")) for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "tan2")},
-    **{name: partial(_rounding, name) for name in ("floor", "ceil", "trunc")},
-    **{f"bitwise_{name}": partial(apply, Op(name)) for name in ("and", "or", "xor")},
-    **{name: partial(apply, Op(_COMPARISONS[name])) for name in ("equal", "not_equal", "less", "less_equal")},
+    **{op.value: partial(apply, op) for op in _SAME_NAME},
+    **{f"arc{op.removeprefix('a')}": partial(apply, op) for op in _INVERSES},
+    **{op.value: partial(_rounding, op) for op in (Op.FLOOR, Op.CEIL, Op.TRUNC)},
+    **{f"bitwise_{op}": partial(apply, op) for op in (Op.AND, Op.OR, Op.XOR)},
+    "equal": partial(apply, Op.EQ),
+    "not_equal": partial(apply, Op.NE),
+    "less": partial(apply, Op.LT),
+    "less_equal": partial(apply, Op.LE),
     "greater": lambda a, b: a > b,
     "greater_equal": lambda a, b: a >= b,
     "add": partial(apply, Op.ADD),
@@ -119,7 +133,7 @@ _FORMULAS: dict[str, Callable[..., Operand]] = {
 def _loop(name: str, values: list[Value], wanted: DType | None) -> tuple[DType, DType]:
     """The dtype that a ufunc converts these operands to, and that of its result."""
     weak: dict[DType, type] = {INT64: int, FLOAT64: float} if any(isinstance(v, Tensor) for v in values) else {}
-    given: list[Any] = [
+    given: list[object] = [
         to_numpy(v.dtype) if isinstance(v, Tensor) else weak.get(own_dtype(v), to_numpy(own_dtype(v))) for v in values
     ]
     signature = {"signature": (*[None] * len(values), to_numpy(wanted))} if wanted else {}
@@ -177,7 +191,7 @@ def power_operator(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
 
 
 @function()
-def where(condition: ArrayLike, /, *choices: ArrayLike) -> Any:
+def where(condition: ArrayLike, /, *choices: ArrayLike) -> Tensor | tuple[Tensor, ...]:
     if not choices:
         return nonzero(condition)
     require(len(choices) == 2, "either both or neither of x and y should be given")
@@ -187,15 +201,20 @@ def where(condition: ArrayLike, /, *choices: ArrayLike) -> Any:
 
 
 @function(method=True)
-def nonzero(a: ArrayLike) -> Any:
+def nonzero(a: ArrayLike) -> tuple[Tensor, ...]:
     source = array(a)
     require(source.rank > 0, "Calling nonzero on 0d arrays is not allowed")
-    return call("nonzero", source, as_tuple=True)
+    return call_for_tuple("nonzero", source, as_tuple=True)
 
 
 @function(method=True, scalars=True)
 def clip(
-    a: ArrayLike, a_min: ArrayLike = None, a_max: ArrayLike = None, *, min: ArrayLike = None, max: ArrayLike = None
+    a: ArrayLike,
+    a_min: ArrayLike | None = None,
+    a_max: ArrayLike | None = None,
+    *,
+    min: ArrayLike | None = None,
+    max: ArrayLike | None = None,
 ) -> Tensor:
     result = array(a)
     bounds = {"maximum": min if a_min is None else a_min, "minimum": max if a_max is None else a_max}
@@ -234,7 +253,7 @@ def nan_to_num(x: ArrayLike, *, nan: float = 0.0, posinf: float | None = None, n
     source = array(x)
     if not source.dtype.is_floating_point:
         return array(source.clone())
-    largest = float(np.finfo(to_numpy(source.dtype)).max)
+    largest = source.dtype.largest
     high, low = largest if posinf is None else posinf, -largest if neginf is None else neginf
     return pointwise(lambda v: select(v != v, nan, select(v == math.inf, high, select(v == -math.inf, low, v))), source)
 
@@ -252,12 +271,12 @@ def isclose(a: ArrayLike, b: ArrayLike, rtol: float = 1e-5, atol: float = 1e-8, 
 
 
 @function()
-def allclose(a: ArrayLike, b: ArrayLike, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Any:
+def allclose(a: ArrayLike, b: ArrayLike, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Number:
     return isclose(a, b, rtol, atol, equal_nan).all().item()
 
 
 @function()
-def array_equal(a1: ArrayLike, a2: ArrayLike) -> Any:
+def array_equal(a1: ArrayLike, a2: ArrayLike) -> Number:
     left, right = array(a1), array(a2)
     is_alike = left.rank == right.rank and all(ours == theirs for ours, theirs in zip(left.shape, right.shape))
     return is_alike and ufunc("equal", left, right).all().item()

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any
+import typing
 
 from tensorscript.dialects.dtypes import BOOL, INT64
 from tensorscript.dialects.formula import Size, as_size, maximum, minimum, same, select
 from tensorscript.dialects.operators.core import (
+    Argument,
+    Raise,
     Tensor,
     Value,
     broadcast_to,
     call,
+    call_for_tuple,
     compute,
     is_runtime_list,
     likely,
@@ -23,9 +26,9 @@ from tensorscript.dialects.operators.numpy.shapes import along, backwards, resha
 from tensorscript.dialects.operators.torch import indexing
 
 
-def _as_index(part: Any) -> Any:
+def _as_index(part: Argument) -> Argument:
     if isinstance(part, list | tuple) or is_runtime_list(part):
-        part = array(part)
+        part = array(typing.cast(ArrayLike, part))
         part = array(part, INT64) if same(part.count, 0) else part
     if isinstance(part, Tensor) and part.dtype is not BOOL:
         require(part.dtype.is_integer, "arrays used as indices must be of integer (or boolean) type", "IndexError")
@@ -33,27 +36,27 @@ def _as_index(part: Any) -> Any:
     return array(part) if is_number(part) and own_dtype(part) is BOOL else part
 
 
-def _is_array(part: Any) -> bool:
+def _is_array(part: Argument) -> bool:
     return isinstance(part, Tensor) and (part.rank > 0 or part.dtype is BOOL)
 
 
-def _is_position(part: Any) -> bool:
+def _is_position(part: Argument) -> bool:
     return not _is_array(part) and (isinstance(part, Tensor) or (is_number(part) and own_dtype(part) is INT64))
 
 
-def _bounds(part: slice) -> Any:
+def _bounds(part: slice) -> list[Size | None]:
     try:
         return [convert(number, Size | None) for number in (part.start, part.stop, part.step)]
     except Mismatch:
-        require(False, "slice indices must be integers or None", "TypeError")
+        raise Raise("TypeError", "slice indices must be integers or None") from None
 
 
-def _is_parted_by_ellipsis(parts: list[Any]) -> bool:
+def _is_separated_by_ellipsis(parts: list[Argument]) -> bool:
     places = [place for place, part in enumerate(parts) if _is_array(part)]
     return any(part is ... for part in parts[places[0] : places[-1]])
 
 
-def _for_torch(source: Tensor, key: Any) -> tuple[Tensor, tuple[Any, ...]]:
+def _for_torch(source: Tensor, key: Argument) -> tuple[Tensor, tuple[Argument, ...]]:
     """An array and a key that select the same by torch's rules."""
     parts = [_as_index(part) for part in (key if isinstance(key, tuple) else [key])]
     require(sum(part is ... for part in parts) < 2, "an index can only have a single ellipsis", "IndexError")
@@ -66,18 +69,18 @@ def _for_torch(source: Tensor, key: Any) -> tuple[Tensor, tuple[Any, ...]]:
             require(step is None or step != 0, "slice step cannot be zero")
             if step is not None and not likely(step > 0):
                 source, parts[place] = backwards(source, axis, start, stop, int(step)), slice(None)
-        elif is_advanced and _is_position(part):
+        elif is_advanced and isinstance(part, Value) and _is_position(part):
             # Beside an array a single position is one too, which decides where the new dimensions go.
             parts[place] = reshape(part, 1)
         axis += skipped if part is ... else indexing.consumed_dimensions(part)
-    if is_advanced and not skipped and _is_parted_by_ellipsis(parts):
-        # Even one that stands for no axis parts the arrays, and that sends their dimensions to the front.
+    if is_advanced and not skipped and _is_separated_by_ellipsis(parts):
+        # Even one that stands for no axis separates the arrays, and that sends their dimensions to the front.
         return source.unsqueeze(0), (array([0]), *parts)
     return source, tuple(parts)
 
 
 @function("operator.getitem")
-def getitem(a: Tensor, key: Any) -> Tensor:
+def getitem(a: Tensor, key: Argument) -> Tensor:
     source, parts = _for_torch(a, key)
     result = indexing.getitem(source, parts)
     if result.rank == 0 and not any(part is ... for part in parts):
@@ -90,7 +93,7 @@ def getitem(a: Tensor, key: Any) -> Tensor:
 
 
 @function("operator.setitem")
-def setitem(a: Tensor, key: Any, value: ArrayLike) -> None:
+def setitem(a: Tensor, key: Argument, value: ArrayLike) -> None:
     require(a.flavor != "numpy_scalar", "a NumPy scalar does not support item assignment", "TypeError")
     require_writable(a)
     source, parts = _for_torch(a, key)
@@ -125,12 +128,12 @@ def take_along_axis(arr: Tensor, indices: Tensor, axis: int | None = -1) -> Tens
 
 
 @function()
-def flatnonzero(a: ArrayLike) -> Any:
-    return call("nonzero", along(a, None)[0], as_tuple=True)[0]
+def flatnonzero(a: ArrayLike) -> Tensor:
+    return call_for_tuple("nonzero", along(a, None)[0], as_tuple=True)[0]
 
 
 @function()
-def argwhere(a: ArrayLike) -> Any:
+def argwhere(a: ArrayLike) -> Tensor:
     return call("nonzero", array(a))
 
 

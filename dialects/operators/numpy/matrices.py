@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from tensorscript.dialects.dtypes import FLOAT16, FLOAT64
 from tensorscript.dialects.errors import NUMPY_LINALG_ERROR
 from tensorscript.dialects.operators.core import Tensor, call, require
@@ -24,22 +22,22 @@ def _inexact(source: Tensor) -> Tensor:
 
 
 @function("linalg.inv")
-def inv(a: ArrayLike) -> Any:
+def inv(a: ArrayLike) -> Tensor:
     return call("linalg_inv", _square(a)).contiguous()
 
 
 @function("linalg.det", scalars=True)
-def det(a: ArrayLike) -> Any:
+def det(a: ArrayLike) -> Tensor:
     return call("linalg_det", _square(a))
 
 
 @function("linalg.cholesky")
-def cholesky(a: ArrayLike, /, *, upper: bool = False) -> Any:
+def cholesky(a: ArrayLike, /, *, upper: bool = False) -> Tensor:
     return call("linalg_cholesky", _square(a), upper).contiguous()
 
 
 @function("linalg.solve")
-def solve(a: ArrayLike, b: ArrayLike) -> Any:
+def solve(a: ArrayLike, b: ArrayLike) -> Tensor:
     matrices, right = alike(_square(a), _inexact(array(b)))
     # Unlike torch, NumPy never takes more than one dimension for a batch of vectors.
     return call(

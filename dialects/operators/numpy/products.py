@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 from tensorscript.dialects.dtypes import BOOL, INT64
 from tensorscript.dialects.formula import product, same
-from tensorscript.dialects.operators.core import Tensor, Unsupported, call, require, show
+from tensorscript.dialects.operators.core import Argument, Tensor, Unchecked, Unsupported, call, require, show
 from tensorscript.dialects.operators.numpy.definition import function
 from tensorscript.dialects.operators.numpy.elementwise import ufunc
 from tensorscript.dialects.operators.numpy.indexing import diagonal_of
@@ -71,13 +70,13 @@ def trace(a: ArrayLike, offset: int = 0) -> Tensor:
 
 
 @function(scalars=True)
-def einsum(subscripts: str, *operands: ArrayLike, optimize: Any = False) -> Any:
+def einsum(subscripts: str, *operands: ArrayLike, optimize: Argument = False) -> Tensor:
     require(len(operands) > 0, "must specify at least one operand")
     return _sum_of_products(partial(call, "einsum", subscripts), *operands)
 
 
 @function()
-def tensordot(a: ArrayLike, b: ArrayLike, axes: int | Sequence[Any] = 2) -> Tensor:
+def tensordot(a: ArrayLike, b: ArrayLike, axes: int | Sequence[Unchecked[int | Sequence[int]]] = 2) -> Tensor:
     left, right = array(a), array(b)
     pairs = [list(range(-axes, 0)), list(range(axes))] if isinstance(axes, int) else [listed(part) for part in axes]
     for ours, theirs in zip(*pairs):
@@ -87,12 +86,12 @@ def tensordot(a: ArrayLike, b: ArrayLike, axes: int | Sequence[Any] = 2) -> Tens
 
 
 @function(scalars=True)
-def kron(a: ArrayLike, b: ArrayLike) -> Any:
+def kron(a: ArrayLike, b: ArrayLike) -> Tensor:
     return call("kron", *alike(a, b))
 
 
 @function()
-def cross(a: ArrayLike, b: ArrayLike) -> Any:
+def cross(a: ArrayLike, b: ArrayLike) -> Tensor:
     left, right = alike(a, b)
     if any(part.rank and same(part.shape[-1], 2) for part in (left, right)):
         raise Unsupported("numpy.cross of vectors with two elements is not supported")

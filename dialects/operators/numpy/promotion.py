@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
@@ -12,9 +12,12 @@ from tensorscript.dialects.dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType
 from tensorscript.dialects.formula import Expr, cast
 from tensorscript.dialects.formula.build import natural_dtype
 from tensorscript.dialects.operators.core import (
+    Argument,
     Number,
     Raise,
+    RuntimeList,
     Tensor,
+    Unchecked,
     Unsupported,
     Value,
     call,
@@ -28,18 +31,21 @@ from tensorscript.dialects.operators.core.promotion import category
 from tensorscript.dialects.operators.torch.creation import from_data
 from tensorscript.dialects.terms import Builtin
 
-ArrayLike: TypeAlias = Any
+if TYPE_CHECKING:
+    from typing_extensions import TypeIs
+
+ArrayLike: TypeAlias = Unchecked[Value | RuntimeList | Sequence["ArrayLike"]]
 """An array, a number, or nested sequences of them."""
 DTypeLike: TypeAlias = DType | str | Builtin | None
 
 
-def to_numpy(dtype: DType) -> np.dtype[Any]:
+def to_numpy(dtype: DType) -> np.dtype[np.generic]:
     if dtype is dtypes.BFLOAT16:
         raise Raise("TypeError", "NumPy has no bfloat16")
     return np.dtype(dtype.name)
 
 
-def from_numpy(dtype: np.dtype[Any]) -> DType:
+def from_numpy(dtype: np.dtype[np.generic]) -> DType:
     if dtype.name not in dtypes.BY_NAME or not dtype.isnative:
         raise Unsupported(f"the dtype {dtype} is not supported")
     return dtypes.BY_NAME[dtype.name]
@@ -55,7 +61,7 @@ def as_dtype(given: DTypeLike, default: DType = FLOAT64) -> DType:
         raise Raise("TypeError", f"data type '{name}' not understood") from None
 
 
-def is_number(value: Any) -> bool:
+def is_number(value: object) -> TypeIs[Number]:
     return isinstance(value, Expr | int | float)
 
 
@@ -85,26 +91,27 @@ def element(number: Number, dtype: DType) -> Expr:
     return cast(number, dtype)
 
 
-def _leaves(data: Any) -> Iterator[Any]:
+def _leaves(data: Argument) -> Iterator[Value]:
     """The numbers and arrays in nested sequences; of a list of unknown length, the first."""
     if isinstance(data, tuple | list):
         for part in data:
             yield from _leaves(part)
     elif is_runtime_list(data):
-        yield from _leaves(data.item(0)) if likely(data.length > 0) else ()
+        if likely(data.length > 0):
+            yield from _leaves(data.item(0))
     elif isinstance(data, Tensor) or is_number(data):
         yield data
     else:
         raise Unsupported(f"an array of {type_name(data)} is not supported")
 
 
-def _checked(data: Any, dtype: DType) -> Any:
+def _checked(data: ArrayLike, dtype: DType) -> ArrayLike:
     if isinstance(data, tuple | list):
         return [_checked(part, dtype) for part in data]
     return element(data, dtype) if is_number(data) else data
 
 
-def _from_sequence(data: Any, dtype: DType | None) -> Tensor:
+def _from_sequence(data: Sequence[ArrayLike] | RuntimeList, dtype: DType | None) -> Tensor:
     leaves = list(_leaves(data))
     if any(isinstance(leaf, Tensor) and leaf.rank for leaf in leaves):
         if is_runtime_list(data):
@@ -112,7 +119,8 @@ def _from_sequence(data: Any, dtype: DType | None) -> Tensor:
         return array(call("stack", alike(*[array(part, dtype) for part in data])))
     if dtype is None:
         found = [own_dtype(leaf) for leaf in leaves]
-        found += [FLOAT64 if d is FLOAT32 else d for d in data.number_dtypes()] if is_runtime_list(data) else []
+        if is_runtime_list(data):
+            found += [FLOAT64 if d is FLOAT32 else d for d in data.number_dtypes()]
         dtype = promote(*found) if found else FLOAT64
     try:
         return from_data(_checked(data, dtype), dtype)
@@ -123,8 +131,7 @@ def _from_sequence(data: Any, dtype: DType | None) -> Tensor:
 def array(data: ArrayLike, dtype: DType | None = None) -> Tensor:
     """`np.asarray`, but for the flavor."""
     if isinstance(data, Tensor):
-        converted: Tensor = data.to(dtype)
-        return converted
+        return data.to(dtype)
     if is_number(data):
         value = element(data, dtype or own_dtype(data))
         return compute([], value.dtype, lambda _: value)

@@ -4,12 +4,21 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from tensorscript.dialects.dtypes import BOOL, FLOAT64, INT64, UINT8, UINT64, DType
 from tensorscript.dialects.errors import AXIS_ERROR
 from tensorscript.dialects.formula import Op, Size, product
-from tensorscript.dialects.operators.core import Tensor, Unsupported, call, copy, fold, require, wrap_dims
+from tensorscript.dialects.operators.core import (
+    Tensor,
+    Unsupported,
+    call,
+    call_for_tuple,
+    copy,
+    fold,
+    require,
+    wrap_dims,
+)
 from tensorscript.dialects.operators.numpy.definition import function, require_writable
 from tensorscript.dialects.operators.numpy.elementwise import ufunc
 from tensorscript.dialects.operators.numpy.promotion import ArrayLike, DTypeLike, array, as_dtype
@@ -124,20 +133,20 @@ def norm(x: ArrayLike, ord: float | str | None = None, axis: Axes = None, keepdi
 
 def _running(name: str) -> None:
     @function(name, method=True)
-    def body(a: ArrayLike, axis: int | None = None, dtype: DTypeLike = None) -> Any:
+    def body(a: ArrayLike, axis: int | None = None, dtype: DTypeLike = None) -> Tensor:
         source, d = along(a, axis)
         return call(name, source, d, dtype=_accumulated(source, dtype))
 
 
 @function()
-def diff(a: ArrayLike, n: int = 1, axis: int = -1) -> Any:
+def diff(a: ArrayLike, n: int = 1, axis: int = -1) -> Tensor:
     return call("diff", array(a), n, axis) if n else array(a)
 
 
 @function()
-def sort(a: ArrayLike, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None) -> Any:
+def sort(a: ArrayLike, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None) -> Tensor:
     require(axis is None or array(a).rank > 0, "a 0-d array has no axis to sort", AXIS_ERROR)
-    return call("sort", *along(a, axis), stable=True)[0]
+    return call_for_tuple("sort", *along(a, axis), stable=True)[0]
 
 
 @function("tensor.sort")
@@ -147,7 +156,7 @@ def sort_in_place(a: Tensor, axis: int = -1, kind: str | None = None, *, stable:
 
 
 @function(method=True)
-def argsort(a: ArrayLike, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None) -> Any:
+def argsort(a: ArrayLike, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None) -> Tensor:
     return call("argsort", *along(a, axis), stable=True).contiguous()
 
 

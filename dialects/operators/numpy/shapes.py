@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import typing
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import Any, TypeAlias
+from typing import TypeAlias, TypeVar
 
 from tensorscript.dialects.errors import AXIS_ERROR
 from tensorscript.dialects.formula import Expr, Size, as_size, maximum, minimum, plain, select
@@ -15,6 +16,7 @@ from tensorscript.dialects.operators.core import (
     Tensor,
     Unsupported,
     call,
+    call_for_tuple,
     compute,
     copy,
     is_runtime_list,
@@ -27,10 +29,11 @@ from tensorscript.dialects.operators.numpy.layouts import common_order, laid_out
 from tensorscript.dialects.operators.numpy.promotion import ArrayLike, alike, array, common_dtype, operand
 from tensorscript.dialects.operators.torch import views
 
+T = TypeVar("T", int, Size)
 Shape: TypeAlias = Size | Sequence[Size]
 
 
-def listed(value: Any) -> list[Any]:
+def listed(value: T | Sequence[T]) -> list[T]:
     """What is given as one number or as several."""
     return list(value) if isinstance(value, Sequence) else [value]
 
@@ -80,7 +83,9 @@ def transpose(a: ArrayLike, axes: Sequence[int] | None = None) -> Tensor:
 
 @function("tensor.transpose")
 def transpose_method(a: Tensor, *axes: int | Sequence[int] | None) -> Tensor:
-    return transpose(a, None if axes in ((), (None,)) else views.unpacked(axes))
+    if axes in ((), (None,)):
+        return transpose(a)
+    return transpose(a, views.unpacked(typing.cast("Sequence[int | Sequence[int]]", axes)))
 
 
 @function("matrix_transpose", "property.mT")
@@ -110,8 +115,9 @@ def expand_dims(a: ArrayLike, axis: int | Sequence[int]) -> Tensor:
 @function(method=True)
 def squeeze(a: ArrayLike, axis: int | Sequence[int] | None = None) -> Tensor:
     source = array(a)
-    for d in () if axis is None else wrap_dims(axis, source.rank):
-        require(source.shape[d] == 1, "cannot select an axis to squeeze out which has size not equal to one")
+    if axis is not None:
+        for d in wrap_dims(axis, source.rank):
+            require(source.shape[d] == 1, "cannot select an axis to squeeze out which has size not equal to one")
     return views.squeeze(source, dim=axis)
 
 
@@ -141,7 +147,7 @@ def backwards(source: Tensor, axis: int, start: Size | None, stop: Size | None, 
     """A slice with a negative step."""
     size = source.shape[axis]
 
-    def bound(position: Size) -> Any:
+    def bound(position: Size) -> Size:
         return plain(minimum(maximum(views.wrap_position(position, size), -1), size - 1))
 
     first = size - 1 if start is None else bound(start)
@@ -157,7 +163,10 @@ def flip(m: ArrayLike, axis: int | Sequence[int] | None = None) -> Tensor:
     return result if result.rank else result.clone()
 
 
-def _joined(name: str, parts: Any, axis: int, prepare: Callable[[Any], Tensor] = array) -> Any:
+Arrays: TypeAlias = Sequence[ArrayLike] | RuntimeList | Tensor
+
+
+def _joined(name: str, parts: Arrays, axis: int, prepare: Callable[[ArrayLike], Tensor] = array) -> Tensor:
     if is_runtime_list(parts):
         require(parts.length > 0, "need at least one array to concatenate")
         if prepare is array and not isinstance(parts.item(0), Tensor):
@@ -166,7 +175,7 @@ def _joined(name: str, parts: Any, axis: int, prepare: Callable[[Any], Tensor] =
             return call(name, parts, axis)
         else:
             raise Unsupported("of the ways to join a list of unknown length, concatenate and stack are supported")
-    arrays = [prepare(part) for part in (views.unbind(parts) if isinstance(parts, Tensor) else parts)]
+    arrays = [prepare(part) for part in (call_for_tuple("unbind", parts) if isinstance(parts, Tensor) else parts)]
     require(len(arrays) > 0, "need at least one array to concatenate")
     require(len({part.rank for part in arrays}) == 1, "all the input arrays must have same number of dimensions")
     if name == "stack":
@@ -175,11 +184,8 @@ def _joined(name: str, parts: Any, axis: int, prepare: Callable[[Any], Tensor] =
     return laid_out(joined, common_order(arrays))
 
 
-Arrays: TypeAlias = Sequence[Any] | RuntimeList | Tensor
-
-
 @function()
-def concatenate(arrays: Arrays, axis: int | None = 0) -> Any:
+def concatenate(arrays: Arrays, axis: int | None = 0) -> Tensor:
     if axis is not None:
         return _joined("cat", arrays, axis)
     if isinstance(arrays, Sequence) and arrays:
@@ -189,28 +195,28 @@ def concatenate(arrays: Arrays, axis: int | None = 0) -> Any:
 
 
 @function()
-def stack(arrays: Arrays, axis: int = 0) -> Any:
+def stack(arrays: Arrays, axis: int = 0) -> Tensor:
     return _joined("stack", arrays, axis)
 
 
 @function()
-def vstack(tup: Sequence[Any]) -> Any:
+def vstack(tup: Sequence[ArrayLike]) -> Tensor:
     return _joined("cat", tup, 0, atleast_2d)
 
 
 @function()
-def hstack(tup: Sequence[Any]) -> Any:
+def hstack(tup: Sequence[ArrayLike]) -> Tensor:
     parts = [atleast_1d(part) for part in tup]
     return _joined("cat", parts, int(bool(parts) and parts[0].rank > 1))
 
 
 @function()
-def column_stack(tup: Sequence[Any]) -> Any:
+def column_stack(tup: Sequence[ArrayLike]) -> Tensor:
     return _joined("cat", tup, 1, lambda part: array(part) if array(part).rank > 1 else reshape(part, [-1, 1]))
 
 
 @function()
-def append(arr: ArrayLike, values: ArrayLike, axis: int | None = None) -> Any:
+def append(arr: ArrayLike, values: ArrayLike, axis: int | None = None) -> Tensor:
     return concatenate([array(arr), array(values)], axis)
 
 
@@ -244,7 +250,7 @@ def tile(A: ArrayLike, reps: Shape) -> Tensor:
 
 
 @function(method=True)
-def repeat(a: ArrayLike, repeats: Any, axis: int | None = None) -> Any:
+def repeat(a: ArrayLike, repeats: ArrayLike, axis: int | None = None) -> Tensor:
     source, d = along(a, axis)
     if not isinstance(repeats, int | Expr):
         is_float_array = isinstance(repeats, Tensor) and repeats.rank and repeats.dtype.is_floating_point
@@ -255,7 +261,7 @@ def repeat(a: ArrayLike, repeats: Any, axis: int | None = None) -> Any:
 
 
 @function()
-def roll(a: ArrayLike, shift: Shape, axis: int | Sequence[int] | None = None) -> Any:
+def roll(a: ArrayLike, shift: Shape, axis: int | Sequence[int] | None = None) -> Tensor:
     source = array(a)
     if axis is None:
         return reshape(roll(ravel(source), shift, 0), source.shape)
@@ -273,9 +279,10 @@ def _padding_origin(mode: str, position: Size, size: Size) -> Size:
         return minimum(maximum(position, 0), size - 1)
     if mode == "wrap":
         return position % maximum(size, 1)
-    turn = 2 * size - (2 if mode == "reflect" else 1)
-    place = position % maximum(turn + (mode == "symmetric"), 1)
-    return select(place < size, place, turn - place)
+    # Position `size + k` mirrors `size - 2 - k`, or `size - 1 - k` where the edge is repeated.
+    period, mirror = (2 * size - 2, 2 * size - 2) if mode == "reflect" else (2 * size, 2 * size - 1)
+    place = position % maximum(period, 1)
+    return select(place < size, place, mirror - place)
 
 
 @function()

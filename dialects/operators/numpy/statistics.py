@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from tensorscript.dialects.dtypes import BOOL, FLOAT64, INT64
 from tensorscript.dialects.formula import Expr, Op, maximum, product, same, select
-from tensorscript.dialects.operators.core import Index, Tensor, call, compute, empty, replaced, require
+from tensorscript.dialects.operators.core import Index, Tensor, call, call_for_tuple, compute, empty, replaced, require
 from tensorscript.dialects.operators.numpy.definition import function, require_shape
 from tensorscript.dialects.operators.numpy.elementwise import ufunc
 from tensorscript.dialects.operators.numpy.promotion import ArrayLike, alike, array, promote
@@ -38,19 +36,21 @@ def ptp(a: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
 
 
 @function()
-def unique(ar: ArrayLike, return_index: bool = False, return_inverse: bool = False, return_counts: bool = False) -> Any:
+def unique(
+    ar: ArrayLike, return_index: bool = False, return_inverse: bool = False, return_counts: bool = False
+) -> Tensor | tuple[Tensor, ...]:
     source = array(ar)
-    ordered, origins = call("sort", ravel(source), stable=True)
+    ordered, origins = call_for_tuple("sort", ravel(source), stable=True)
     size = ordered.shape[0]
 
     def starts_run(index: Index) -> Expr:
         # All NaNs count as one value.
         here, before = ordered.at(index), ordered.at([maximum(index[0] - 1, 0)])
-        differs: Expr = (here != before) & (before == before)
+        differs = (here != before) & (before == before)
         return differs | (index[0] == 0)
 
     is_first = compute([size], BOOL, starts_run)
-    (firsts,) = call("nonzero", is_first, as_tuple=True)
+    (firsts,) = call_for_tuple("nonzero", is_first, as_tuple=True)
     results = [ordered[firsts]]
     if return_index:
         results.append(origins[firsts])
@@ -73,14 +73,16 @@ def searchsorted(a: ArrayLike, v: ArrayLike, side: str = "left") -> Tensor:
 
 
 @function()
-def bincount(x: ArrayLike, /, weights: ArrayLike = None, minlength: int = 0) -> Any:
+def bincount(x: ArrayLike, /, weights: ArrayLike | None = None, minlength: int = 0) -> Tensor:
     values = array(x)
     require(not values.dtype.is_floating_point or same(values.count, 0), "bincount counts integers", "TypeError")
     return call("bincount", array(values, INT64), None if weights is None else array(weights, FLOAT64), minlength)
 
 
 @function(scalars=True)
-def average(a: ArrayLike, axis: int | None = None, weights: ArrayLike = None, *, keepdims: bool = False) -> Tensor:
+def average(
+    a: ArrayLike, axis: int | None = None, weights: ArrayLike | None = None, *, keepdims: bool = False
+) -> Tensor:
     source = array(a)
     if weights is None:
         return mean(source, axis, keepdims=keepdims)
@@ -100,7 +102,7 @@ def average(a: ArrayLike, axis: int | None = None, weights: ArrayLike = None, *,
 
 
 @function()
-def isin(element: ArrayLike, test_elements: ArrayLike, assume_unique: bool = False, invert: bool = False) -> Any:
+def isin(element: ArrayLike, test_elements: ArrayLike, assume_unique: bool = False, invert: bool = False) -> Tensor:
     return call("isin", *alike(element, test_elements), invert=invert)
 
 

@@ -1,60 +1,86 @@
 """Operators of torch's dispatcher that no Python function spells alike. TorchScript's archives call them."""
 
-# mypy: warn-return-any=False
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from inspect import Parameter, Signature
 
 from tensorscript.dialects.dtypes import BOOL, DType
 from tensorscript.dialects.formula import Size
 from tensorscript.dialects.operators.core import (
+    Argument,
     Number,
+    Result,
     Tensor,
+    Unchecked,
     Unsupported,
     Value,
     broadcast_shapes,
     call,
+    call_for_tuple,
     default_dtype,
+    forward,
     operator,
     require,
     result_type,
+    signatures_of,
 )
+from tensorscript.dialects.operators.core.arguments import convert
 from tensorscript.dialects.operators.torch.activations import exponential_unit
 from tensorscript.dialects.operators.torch.pooling import unpooled
 
 _REDUCTIONS = ("none", "mean", "sum")
 
 
-def _spelling(name: str, target: str, *parameters: str, **fixed: Any) -> None:
-    """`target` of the same arguments. The last ones are called `parameters` there, if they are given."""
-    leading = parameters.count("")
+_LEGACY_OPTIONS = ("size_average", "reduce")
+"""Python's losses still take these, and the dispatcher's never did."""
 
-    @operator(f"schema.{name}")
-    def body(*arguments: Any, **keywords: Any) -> Any:
-        named = dict(zip(parameters[leading:], arguments[leading:])) if parameters else {}
+
+def _spelling(name: str, target: str, leading: int | None = None, *named: str, **fixed: Argument) -> None:
+    """`target` under another name, with the `fixed` arguments.
+
+    The `leading` arguments are passed on in their places, and the next ones as the keywords `named`. Any others are
+    dropped. Without `leading`, all keep their places.
+    """
+
+    def reorder(signature: Signature) -> Signature:
+        if leading is None and not fixed:
+            return signature
+        known = dict(signature.parameters)
         if "reduction" in named:
-            named["reduction"] = _REDUCTIONS[named["reduction"]]
-        return call(target, *arguments[: leading or None], **fixed, **named, **keywords)
+            known["reduction"] = known["reduction"].replace(default=_REDUCTIONS.index("mean"))
+        count = min(map(list(known).index, fixed)) if leading is None else leading
+        positional = [*list(known)[:count], *named]
+        others = [each for each in known if each not in (*positional, *fixed, *_LEGACY_OPTIONS)]
+        keywords = [known[each].replace(kind=Parameter.KEYWORD_ONLY) for each in others]
+        return Signature([known[each] for each in positional] + keywords)
+
+    @operator(f"schema.{name}", takes=lambda: [reorder(signature) for signature in signatures_of(target)()])
+    def body(*arguments: Argument, **keywords: Argument) -> Result:
+        options = dict(zip(named, arguments[leading:]))
+        if "reduction" in options:
+            options["reduction"] = _REDUCTIONS[convert(options["reduction"], int)]
+        return forward(target, *arguments[:leading], **fixed, **options, **keywords)
 
 
-for _name, _parameters in {
-    **dict.fromkeys(["l1_loss", "mse_loss", "soft_margin_loss", "multilabel_margin_loss"], ",,reduction"),
-    "smooth_l1_loss": ",,reduction,beta",
-    "huber_loss": ",,reduction,delta",
-    "kl_div": ",,reduction",
-    "binary_cross_entropy": ",,weight,reduction",
-    "binary_cross_entropy_with_logits": ",,weight,pos_weight,reduction",
-    "poisson_nll_loss": ",,log_input,full,eps,reduction",
-    "hinge_embedding_loss": ",,margin,reduction",
-    "margin_ranking_loss": ",,,margin,reduction",
-    "cosine_embedding_loss": ",,,margin,reduction",
-    "triplet_margin_loss": ",,,margin,p,eps,swap,reduction",
-    "ctc_loss": ",,,,blank,reduction,zero_infinity",
-    "multi_margin_loss": ",,p,margin,weight,reduction",
-}.items():
-    _spelling(_name, f"functional.{_name}", *_parameters.split(","))
+def _loss(name: str, tensors: int, *named: str) -> None:
+    _spelling(name, f"functional.{name}", tensors, *named)
+
+
+for _name in ("l1_loss", "mse_loss", "soft_margin_loss", "multilabel_margin_loss", "kl_div"):
+    _loss(_name, 2, "reduction")
+_loss("smooth_l1_loss", 2, "reduction", "beta")
+_loss("huber_loss", 2, "reduction", "delta")
+_loss("binary_cross_entropy", 2, "weight", "reduction")
+_loss("binary_cross_entropy_with_logits", 2, "weight", "pos_weight", "reduction")
+_loss("poisson_nll_loss", 2, "log_input", "full", "eps", "reduction")
+_loss("hinge_embedding_loss", 2, "margin", "reduction")
+_loss("margin_ranking_loss", 3, "margin", "reduction")
+_loss("cosine_embedding_loss", 3, "margin", "reduction")
+_loss("triplet_margin_loss", 3, "margin", "p", "eps", "swap", "reduction")
+_loss("ctc_loss", 4, "blank", "reduction", "zero_infinity")
+_loss("multi_margin_loss", 2, "p", "margin", "weight", "reduction")
 for _name, _target in {
     "__interpolate": "functional.interpolate",
     "pad_sequence": "functional.pad_sequence",
@@ -73,14 +99,14 @@ for _name, _target in {
 }.items():
     _spelling(_name, _target)
 for _name in ("_softmax", "_log_softmax"):
-    _spelling(_name, _name[1:], "", "")
+    _spelling(_name, _name[1:], 2)
 for _name in ("Byte", "Char", "Double", "Float", "Half", "Int", "Long", "Short"):
-    _spelling(f"_cast_{_name}", f"tensor.{_name.lower()}", "")
-_spelling("_pad_circular", "functional.pad", "", "", mode="circular")
+    _spelling(f"_cast_{_name}", f"tensor.{_name.lower()}", 1)
+_spelling("_pad_circular", "functional.pad", 2, mode="circular")
 _spelling("__upsample_nearest", "functional.interpolate", mode="nearest")
 _spelling("__upsample_bilinear", "functional.interpolate", mode="bilinear", align_corners=True)
-_spelling("frobenius_norm", "linalg_vector_norm", "", "dim", "keepdim")
-_spelling("cdist", "cdist", "", "", "p", "compute_mode")
+_spelling("frobenius_norm", "linalg_vector_norm", 1, "dim", "keepdim")
+_spelling("cdist", "cdist", 2, "p", "compute_mode")
 
 
 @operator("schema.elu", in_place=True)
@@ -94,7 +120,7 @@ def add_relu(input: Tensor, other: Value, *, alpha: Number = 1) -> Tensor:
 
 
 @operator("schema.einsum")
-def einsum(equation: str, tensors: Sequence[Tensor], *, path: Any = None) -> Tensor:
+def einsum(equation: str, tensors: Sequence[Tensor], *, path: Argument = None) -> Tensor:
     return call("einsum", equation, tensors)
 
 
@@ -109,13 +135,13 @@ def cartesian_prod(tensors: Sequence[Tensor]) -> Tensor:
 
 
 @operator("schema.unique_dim")
-def unique_dim(input: Tensor, dim: int, sorted: bool = True, inverse: bool = False, counts: bool = False) -> Any:
-    return call("unique", input, sorted, True, True, dim)
+def unique_dim(input: Tensor, dim: int, sorted: bool = True, inverse: bool = False, counts: bool = False) -> Result:
+    return forward("unique", input, sorted, True, True, dim)
 
 
 @operator("schema.unique_consecutive")
-def unique_consecutive(input: Tensor, inverse: bool = False, counts: bool = False, dim: int | None = None) -> Any:
-    return call("unique_consecutive", input, True, True, dim)
+def unique_consecutive(input: Tensor, inverse: bool = False, counts: bool = False, dim: int | None = None) -> Result:
+    return forward("unique_consecutive", input, True, True, dim)
 
 
 @operator("schema.embedding_renorm_", "schema._no_grad_embedding_renorm_")
@@ -124,8 +150,14 @@ def embedding_renorm_(weight: Tensor, indices: Tensor, max_norm: Number, norm_ty
     return weight
 
 
-@operator("schema.stft")
-def stft(input: Tensor, n_fft: int, *options: Any) -> Any:
+def _stft_signatures() -> list[Signature]:
+    (padding,) = signatures_of("stft")()
+    rest = [each for each in padding.parameters.values() if each.name not in ("center", "pad_mode")]
+    return [Signature(rest), padding]
+
+
+@operator("schema.stft", takes=_stft_signatures)
+def stft(input: Tensor, n_fft: int, *options: Argument) -> Result:
     """Python's function has centred the signal already. Only the overload with a `pad_mode` does that itself."""
     pads = any(isinstance(option, str) for option in options)
     windows, rest = (
@@ -134,7 +166,7 @@ def stft(input: Tensor, n_fft: int, *options: Any) -> Any:
     )
     if len(rest) > 5 and rest[5]:
         raise Unsupported("stft does not support align_to_window")
-    return call("stft", input, n_fft, *windows, *rest[:5])
+    return forward("stft", input, n_fft, *windows, *rest[:5])
 
 
 @operator("schema.tensordot")
@@ -143,12 +175,12 @@ def tensordot(a: Tensor, b: Tensor, dims_self: Sequence[int], dims_other: Sequen
 
 
 @operator("schema._infer_size")
-def infer_size(a: Sequence[Size], b: Sequence[Size]) -> Any:
+def infer_size(a: Sequence[Size], b: Sequence[Size]) -> tuple[Size, ...]:
     return tuple(broadcast_shapes(a, b))
 
 
-@operator("schema._convolution_mode")
-def convolution_mode(input: Tensor, weight: Tensor, *options: Any) -> Tensor:
+@operator("schema._convolution_mode", takes=signatures_of("conv2d"))
+def convolution_mode(input: Tensor, weight: Tensor, *options: Argument) -> Tensor:
     return call(f"conv{weight.rank - 2}d", input, weight, *options)
 
 
@@ -182,7 +214,7 @@ def embedding_bag(
     per_sample_weights: Tensor | None = None,
     include_last_offset: bool = False,
     padding_idx: int | None = None,
-) -> Any:
+) -> tuple[Tensor, None, None, None]:
     """The other results serve the backward pass only."""
     options = (("sum", "mean", "max")[mode], sparse, per_sample_weights, include_last_offset, padding_idx)
     return call("functional.embedding_bag", indices, weight, offsets, None, 2.0, False, *options), None, None, None
@@ -190,13 +222,18 @@ def embedding_bag(
 
 def _pooling(n: int) -> None:
     @operator(f"schema.max_unpool{n}d")
-    def unpool(input: Tensor, indices: Tensor, output_size: Sequence[Size], *windows: Any) -> Tensor:
+    def unpool(input: Tensor, indices: Tensor, output_size: Sequence[Size], *windows: Argument) -> Tensor:
         return unpooled(input, indices, output_size)
 
     @operator(f"schema.fractional_max_pool{n}d")
-    def fractional(input: Tensor, kernel_size: Any, output_size: Any, random_samples: Tensor) -> Any:
+    def fractional(
+        input: Tensor,
+        kernel_size: Unchecked[Sequence[int]],
+        output_size: Unchecked[Sequence[Size]],
+        random_samples: Tensor,
+    ) -> Result:
         name = f"functional.fractional_max_pool{n}d_with_indices"
-        return call(name, input, kernel_size, output_size, _random_samples=random_samples)
+        return forward(name, input, kernel_size, output_size, _random_samples=random_samples)
 
 
 _pooling(2)
@@ -221,15 +258,14 @@ def multi_head_attention(
     need_weights: bool = True,
     average_attn_weights: bool = True,
     mask_type: int | None = None,
-) -> Any:
+) -> tuple[Tensor, Tensor | None]:
     """A mask hides the places where it is not zero. Type 1 has one row for each sequence."""
     require(query.rank == 3, f"expected 3-D `query`, got {query.rank}-D tensor")
     if query is key is value:
-        projected = call("linear", query, qkv_weight, qkv_bias).chunk(3, -1)
+        projected = call_for_tuple("chunk", call("linear", query, qkv_weight, qkv_bias), 3, -1)
     else:
-        projected = [
-            call("linear", *parts) for parts in zip((query, key, value), qkv_weight.chunk(3), qkv_bias.chunk(3))
-        ]
+        matrices, biases = (call_for_tuple("chunk", whole, 3) for whole in (qkv_weight, qkv_bias))
+        projected = tuple(call("linear", *parts) for parts in zip((query, key, value), matrices, biases))
     q, k, v = (part.unflatten(-1, [num_head, embed_dim // num_head]).transpose(1, 2) for part in projected)
     scores = q.matmul(k.transpose(-2, -1)) / math.sqrt(embed_dim // num_head)
     if mask is not None:
@@ -237,7 +273,9 @@ def multi_head_attention(
         scores = scores.masked_fill(hidden.unsqueeze(1).unsqueeze(1) if mask_type == 1 else hidden, -math.inf)
     weights = scores.softmax(-1)
     output = call("linear", weights.matmul(v).transpose(1, 2).flatten(2), proj_weight, proj_bias)
-    return output, (weights.mean(1) if average_attn_weights else weights) if need_weights else None
+    if not need_weights:
+        return output, None
+    return output, weights.mean(1) if average_attn_weights else weights
 
 
 @operator("schema._transformer_encoder_layer_fwd")

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import typing
 from collections.abc import Sequence
-from typing import Any
 
 from tensorscript.dialects.formula import Size
 from tensorscript.dialects.operators.core import Number, Tensor, call, operator, require
@@ -26,7 +26,7 @@ def convolution(
     output_padding: Ints,
     groups: int,
     *backend_options: bool,
-) -> Any:
+) -> Tensor:
     n = weight.rank - 2
     require(n in (1, 2, 3), "weight should have three to five dimensions")
     if transposed:
@@ -35,7 +35,7 @@ def convolution(
 
 
 @operator()
-def conv_tbc(input: Tensor, weight: Tensor, bias: Tensor, pad: int = 0) -> Any:
+def conv_tbc(input: Tensor, weight: Tensor, bias: Tensor, pad: int = 0) -> Tensor:
     return call("conv1d", input.permute(1, 2, 0), weight.permute(2, 1, 0), bias, 1, pad).permute(2, 0, 1).contiguous()
 
 
@@ -53,9 +53,15 @@ def _padding(name: str, mode: str) -> None:
 
 
 def _upsampling(names: Sequence[str], mode: str, antialias: bool = False) -> None:
-    def resize(input: Tensor, size: Sequence[Size] | None, corners: bool | None, factors: Sequence[Any]) -> Tensor:
+    def resize(
+        input: Tensor,
+        size: Sequence[Size] | None,
+        corners: bool | None,
+        factors: Sequence[Sequence[Number] | Number | None],
+    ) -> Tensor:
         """The factors come as one list without a size, or one by one beside it."""
-        given = factors[0] if len(factors) == 1 and isinstance(factors[0], Sequence) else factors
+        is_list = len(factors) == 1 and isinstance(factors[0], Sequence)
+        given = typing.cast("Sequence[Number]", factors[0] if is_list else factors)
         if all(factor is None for factor in given):
             return interpolate(input, size, None, mode, corners, None, antialias)
         if size is None:

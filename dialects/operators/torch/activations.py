@@ -196,7 +196,9 @@ def along(input: Tensor, dim: int, kind: Op) -> Tensor:
 
 def _softmax(input: Tensor, dim: int | None, dtype: DType | None, logarithm: bool) -> Tensor:
     result = floating(input if dtype is None else input.to(dtype), "softmax").dtype
-    axis = wrap_dim((0 if input.rank in (0, 1, 3) else 1) if dim is None else dim, input.rank)
+    if dim is None:
+        dim = 0 if input.rank in (0, 1, 3) else 1
+    axis = wrap_dim(dim, input.rank)
     scores = input.to(result).to(result.computed_as).reshape(input.shape or [1])
     shifted = scores - along(scores, axis, Op.MAXIMUM)
     weights = shifted.exp()
@@ -205,7 +207,7 @@ def _softmax(input: Tensor, dim: int | None, dtype: DType | None, logarithm: boo
 
     def element(index: Index) -> Expr:
         row = factor.at(replaced(index or [0], {axis: 0}))
-        return shifted.at(index or [0]) - row if logarithm else weights.at(index or [0]) * row  # type: ignore[no-any-return]
+        return shifted.at(index or [0]) - row if logarithm else weights.at(index or [0]) * row
 
     return compute(input.shape, result, element)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 from tensorscript.dialects.dtypes import BOOL, UINT8, DType
 from tensorscript.dialects.formula import Expr, Op, Operand, apply, as_expr, cast, maximum, minimum, select
@@ -50,12 +51,12 @@ def of_two_tensors(name: str, function: Callable[[Expr, Expr], Operand], result:
         return pointwise(function, input, other, result=result)
 
 
-def float_function(*names: str, function: Callable[[Expr], Operand] | None = None) -> None:
-    """An operator of one tensor, which turns integers into floats. By default it is the formula of that name."""
+def float_function(*names: str, function: Callable[[Expr], Operand]) -> None:
+    """An operator of one tensor, which turns integers into floats."""
 
     @operator(*names, in_place=True)
     def body(input: Tensor) -> Tensor:
-        return pointwise(function or (lambda x: apply(Op(names[0]), x)), input, dtype=as_float(input.dtype))
+        return pointwise(function, input, dtype=as_float(input.dtype))
 
 
 def any_element(tensor: Tensor, test: Callable[[Expr], Expr]) -> Number:
@@ -94,7 +95,7 @@ def _integer_division(function: Callable[[Expr, Expr], Expr], input: Value, othe
         return cast(divisor, dtype) == 0
 
     has_zero = any_element(other, is_zero) if isinstance(other, Tensor) else is_zero(other)
-    require((cast(has_zero, BOOL) == False) | (result.count == 0), "ZeroDivisionError")  # noqa: E712
+    require(~cast(has_zero, BOOL) | (result.count == 0), "ZeroDivisionError")
     return result
 
 
@@ -145,14 +146,14 @@ def fmod(input: Value, other: Value) -> Tensor:
 
 
 def power(base: Expr, exponent: Expr) -> Expr:
-    if exponent.op is Op.CONST and exponent.data in (0, 1, 2, 3, 4):
+    if exponent.op is Op.CONST and exponent.value in (0, 1, 2, 3, 4):
         square = base * base
-        return [cast(1, base.dtype), base, square, square * base, square * square][int(exponent.data)]
+        return [cast(1, base.dtype), base, square, square * base, square * square][int(exponent.value)]
     if not base.dtype.is_floating_point:
         return apply(Op.POW, base, exponent)
-    if exponent.op is Op.CONST and exponent.data in (0.5, -0.5, -1, -2):
-        positive = apply(Op.SQRT, base) if abs(exponent.data) == 0.5 else power(base, -exponent)
-        return positive if exponent.data > 0 else 1 / positive
+    if exponent.op is Op.CONST and exponent.value in (0.5, -0.5, -1, -2):
+        positive = apply(Op.SQRT, base) if abs(exponent.value) == 0.5 else power(base, -exponent)
+        return positive if exponent.value > 0 else 1 / positive
     return apply(Op.POW, base, exponent)
 
 
@@ -227,8 +228,9 @@ def where(condition: Tensor, input: Value, other: Value) -> Tensor:
         condition.dtype in (BOOL, UINT8), f"where expected condition to be a boolean tensor, but got {condition.dtype}"
     )
     dtype = result_type(input, other)
-    for option in (input, other) if dtype.is_integer else ():
-        require_representable(option, dtype)
+    if dtype.is_integer:
+        require_representable(input, dtype)
+        require_representable(other, dtype)
     shape = broadcast_shapes(*[value.shape for value in (condition, input, other) if isinstance(value, Tensor)])
     spread = [broadcast_to(value, shape) if isinstance(value, Tensor) else value for value in (condition, input, other)]
 
@@ -266,10 +268,10 @@ def masked_fill_(input: Tensor, mask: Tensor, value: Value) -> Tensor:
     return store_result(input, masked_fill(input, mask, value))
 
 
-def _rounding(name: str, function: str) -> None:
-    @operator(name, in_place=True)
+def _rounding(function: Op) -> None:
+    @operator(function.value, in_place=True)
     def body(input: Tensor) -> Tensor:
-        return pointwise(lambda x: apply(Op(function), x) if input.dtype.is_floating_point else x, numeric(input, name))
+        return pointwise(lambda x: apply(function, x) if input.dtype.is_floating_point else x, numeric(input, function))
 
 
 @operator("round", in_place=True)
@@ -283,13 +285,13 @@ def round_(input: Tensor, *, decimals: int = 0) -> Tensor:
     return pointwise(rounded if input.dtype.is_floating_point else lambda x: x, input)
 
 
-def _bitwise(name: str, function: str) -> None:
+def _bitwise(name: str, function: Op) -> None:
     @operator(f"bitwise_{name}", in_place=True)
     def body(input: Value, other: Value) -> Tensor:
         dtype = result_type(input, other)
         has_bits = dtype.is_integer or (dtype is BOOL and "shift" not in name)
         require_implemented(has_bits, f"bitwise_{name}", dtype, input, other)
-        return pointwise(lambda a, b: apply(Op(function), a, b), input, other)
+        return pointwise(lambda a, b: apply(function, a, b), input, other)
 
 
 @operator(in_place=True)
@@ -318,15 +320,19 @@ _comparison("ge", "greater_equal", function=lambda a, b: a >= b)
 of_two_tensors("logical_and", function=lambda a, b: (a != 0) & (b != 0), result=BOOL)
 of_two_tensors("logical_or", function=lambda a, b: (a != 0) | (b != 0), result=BOOL)
 of_two_tensors("logical_xor", function=lambda a, b: (a != 0) ^ (b != 0), result=BOOL)
-for _name, _function in {"and": "and", "or": "or", "xor": "xor", "left_shift": "shl", "right_shift": "shr"}.items():
-    _bitwise(_name, _function)
-for _name in ("floor", "ceil", "trunc"):
-    _rounding(_name, _name)
-for _name in ("sqrt", "exp", "expm1", "exp2", "log", "log1p", "log2", "log10", "erf", "erfc", "lgamma"):
-    float_function(_name)
-for _name in ("sin", "cos", "tan", "sinh", "cosh", "tanh"):
-    float_function(_name)
-    float_function(f"a{_name}", f"arc{_name}")
+for _function in (Op.AND, Op.OR, Op.XOR):
+    _bitwise(_function.value, _function)
+_bitwise("left_shift", Op.SHL)
+_bitwise("right_shift", Op.SHR)
+for _function in (Op.FLOOR, Op.CEIL, Op.TRUNC):
+    _rounding(_function)
+for _function in (
+    *(Op.SQRT, Op.EXP, Op.EXPM1, Op.EXP2, Op.LOG, Op.LOG1P, Op.LOG2, Op.LOG10, Op.ERF, Op.ERFC, Op.LGAMMA),
+    *(Op.SIN, Op.COS, Op.TAN, Op.SINH, Op.COSH, Op.TANH),
+):
+    float_function(_function.value, function=partial(apply, _function))
+for _function in (Op.ASIN, Op.ACOS, Op.ATAN, Op.ASINH, Op.ACOSH, Op.ATANH):
+    float_function(_function.value, f"arc{_function.removeprefix('a')}", function=partial(apply, _function))
 float_function("rsqrt", function=lambda x: 1 / apply(Op.SQRT, x))
 float_function("reciprocal", function=lambda x: 1 / x)
 float_function("sigmoid", "special_expit", function=logistic)

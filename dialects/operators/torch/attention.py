@@ -29,8 +29,7 @@ def _for_each_head(shared: Tensor, query: Tensor) -> Tensor:
     heads = query.shape[-3]
     require(groups > 0, "key and value must have at least one head")
     require(heads % groups == 0, "Number of heads in key and value must divide the number of heads in query")
-    output: Tensor = shared.unsqueeze(-3).expand([*batch, groups, heads // groups, length, width]).flatten(-4, -3)
-    return output
+    return shared.unsqueeze(-3).expand([*batch, groups, heads // groups, length, width]).flatten(-4, -3)
 
 
 @operator()
@@ -71,5 +70,4 @@ def scaled_dot_product_attention(
     weights = (scores - pointwise(lambda x: select(x == -math.inf, 0, x), along(scores, last, Op.MAXIMUM))).exp()
     share = pointwise(lambda total: select(total == 0, 0, 1 / total), along(weights, last, Op.ADD))
     # Scaling the result spares a pass over the weights, which are many more.
-    output: Tensor = (matmul(drop(weights, dropout_p, True), value.to(dtype)) * share).to(query.dtype)
-    return output
+    return (matmul(drop(weights, dropout_p, True), value.to(dtype)) * share).to(query.dtype)

@@ -29,7 +29,7 @@ def is_leaf(input: Tensor) -> Number:
     if (tracked := requires_grad(input)) is False:
         return True
     if input.is_view:
-        return plain(~as_expr(tracked))  # type: ignore[no-any-return]
+        return plain(~as_expr(tracked))
     return stage().is_leaf(input)
 
 

@@ -4,17 +4,20 @@
 from __future__ import annotations
 
 import math
+import typing
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 from tensorscript.dialects.dtypes import BOOL, FLOAT32, FLOAT64, DType
-from tensorscript.dialects.formula import Expr, Op, apply, cast, plain, same, select
+from tensorscript.dialects.formula import Expr, Op, Size, apply, cast, plain, same, select
 from tensorscript.dialects.operators.core import (
+    Argument,
     Index,
     Number,
     Raise,
+    Result,
     Tensor,
+    Unchecked,
     Unsupported,
     Value,
     as_float,
@@ -22,10 +25,12 @@ from tensorscript.dialects.operators.core import (
     call,
     copy,
     empty,
+    forward,
     operator,
     pointwise,
     require,
     result_type,
+    signatures_of,
 )
 from tensorscript.dialects.operators.core.complex import COMPLEX_DTYPES, Complex, Conjugate, involves_complex
 from tensorscript.dialects.operators.core.registry import find, store_result
@@ -39,7 +44,7 @@ _ON_EACH_PART = (
     *("repeat_interleave", "index_select", "gather", "fft_fftshift", "fft_ifftshift", "sum", "mean", "cumsum", "T"),
     *("mT", "data", "zero_", "slice", "index"),
 )
-_OF_EITHER_PART = (*("shape", "size", "dim", "ndim", "numel", "device", "is_cuda", "requires_grad"),)
+_OF_EITHER_PART = ("shape", "size", "dim", "ndim", "numel", "device", "is_cuda", "requires_grad")
 _PRODUCTS = ("matmul", "mm", "bmm", "outer", "einsum")
 
 
@@ -106,14 +111,16 @@ def polar(abs: Tensor, angle: Tensor) -> Complex:
     return from_parts(abs * angle.cos(), abs * angle.sin())
 
 
-def _unary(*names: str, function: Callable[[Any, Any], Any]) -> None:
+def _unary(*names: str, function: Callable[[Tensor, Tensor], Result]) -> None:
     @operator(*[f"complex.{name}" for name in names])
-    def body(input: Complex) -> Any:
+    def body(input: Complex) -> Result:
         return function(input.real, input.imag)
 
 
-def _length(real: Any, imag: Any) -> Any:
-    return call("hypot", real, imag) if isinstance(real, Tensor) else plain(apply(Op.HYPOT, real * 1.0, imag * 1.0))
+def _length(real: Value, imag: Value) -> Value:
+    if isinstance(real, Tensor) or isinstance(imag, Tensor):
+        return call("hypot", real, imag)
+    return plain(apply(Op.HYPOT, real * 1.0, imag * 1.0))
 
 
 def _smith_quotient(a: Expr, b: Expr, c: Expr, d: Expr) -> tuple[Expr, Expr]:
@@ -128,8 +135,9 @@ def _smith_quotient(a: Expr, b: Expr, c: Expr, d: Expr) -> tuple[Expr, Expr]:
 
 def _elementwise(function: Callable[..., tuple[Expr, Expr]], *parts: Value) -> Complex:
     """A function from the real and imaginary parts of its operands to those of its result."""
-    if not any(isinstance(part, Tensor) for part in parts):
-        return Complex(*map(plain, function(*[cast(part, FLOAT64) for part in parts])))  # type: ignore[arg-type]
+    numbers = [part for part in parts if not isinstance(part, Tensor)]
+    if len(numbers) == len(parts):
+        return Complex(*map(plain, function(*[cast(part, FLOAT64) for part in numbers])))
     dtype = as_float(result_type(*parts))
     real = pointwise(lambda *elements: function(*elements)[0], *parts, dtype=dtype)
     return Complex(real, pointwise(lambda *elements: function(*elements)[1], *parts, dtype=dtype))
@@ -182,17 +190,22 @@ def _binary(name: str, function: Callable[[Complex, Complex], Complex]) -> None:
 def power(input: Complex, exponent: int) -> Complex:
     if exponent < 1:
         raise Unsupported("a complex tensor can be raised to a positive int only")
-    half = power(input * input, exponent // 2) if exponent > 1 else None
-    return interleaved(input if half is None else half * input if exponent % 2 else half)
+    if exponent == 1:
+        return interleaved(input)
+    even = power(input * input, exponent // 2)
+    return interleaved(even * input if exponent % 2 else even)
 
 
-def _joined(real: Any, imag: Any) -> Any:
-    if not isinstance(real, Tensor):
-        return type(real)(map(_joined, real, imag))
-    return Complex(real, imag)
+def _joined(real: Result, imag: Result) -> Complex | tuple[Complex, ...]:
+    """The result of an operator, from its results for the two parts."""
+    if isinstance(real, Tensor):
+        return Complex(real, imag)
+    if isinstance(real, tuple) and isinstance(imag, tuple):
+        return tuple(map(Complex, real, imag))
+    raise Unsupported("a complex tensor can be split only into a small number of parts that is known when compiling")
 
 
-def _conjugate_of(result: Complex | Sequence[Complex], source: Conjugate) -> object:
+def _conjugate_of(result: Complex | Sequence[Complex], source: Conjugate) -> Result:
     """The result of a linear operator on `source`, from that on its memory. A view stays one."""
     if not isinstance(result, Complex):
         return tuple(_conjugate_of(part, source) for part in result)
@@ -202,24 +215,29 @@ def _conjugate_of(result: Complex | Sequence[Complex], source: Conjugate) -> obj
 def _on_each_part(name: str) -> None:
     target = f"property.{name}" if name in ("T", "mT", "data") else f"tensor.{name}"
 
-    @operator(f"complex.{name}")
-    def body(input: Complex | Conjugate, *arguments: Any, **keywords: Any) -> Any:
-        if isinstance(input, Conjugate):
-            return _conjugate_of(body(input.stored, *arguments, **keywords), input)
+    def on_parts(input: Complex, *arguments: Argument, **keywords: Argument) -> Complex | tuple[Complex, ...]:
         if any(isinstance(value, DType) for value in (*arguments, *keywords.values())):
             raise Unsupported(f"{name} of a complex tensor cannot take a real dtype")
         arguments = tuple(value.real if isinstance(value, Complex) else value for value in arguments)
-        parts = [call(target, part, *arguments, **keywords) for part in (input.real, input.imag)]
+        parts = [forward(target, part, *arguments, **keywords) for part in (input.real, input.imag)]
         if parts[0] is input.real:
             return input
         is_copy = isinstance(parts[0], Tensor) and parts[0].base is not input.real.base
         return interleaved(Complex(*parts)) if is_copy else _joined(*parts)
 
+    @operator(f"complex.{name}", takes=signatures_of(target))
+    def body(input: Complex | Conjugate, *arguments: Argument, **keywords: Argument) -> Result:
+        if isinstance(input, Conjugate):
+            return _conjugate_of(on_parts(input.stored, *arguments, **keywords), input)
+        return on_parts(input, *arguments, **keywords)
+
 
 def _of_either_part(name: str) -> None:
-    @operator(f"complex.{name}")
-    def body(input: Complex, *arguments: Any, **keywords: Any) -> Any:
-        found = find(f"property.{name}") or find(name)
+    target = name if name in ("size", "dim", "numel") else f"property.{name}"
+
+    @operator(f"complex.{name}", takes=signatures_of(target))
+    def body(input: Complex, *arguments: Argument, **keywords: Argument) -> Result:
+        found = find(target)
         assert found is not None
         return found(input.real, *arguments, **keywords)
 
@@ -239,7 +257,7 @@ def multiplied(product: Callable[[Tensor, Tensor], Tensor], a: Complex, b: Compl
 
 
 def _product(name: str) -> None:
-    @operator(f"complex.{name}")
+    @operator(f"complex.{name}", takes=signatures_of(name))
     def body(*arguments: Complex | Sequence[Complex] | str) -> Complex:
         flat = [part for value in arguments for part in (value if isinstance(value, list) else [value])]
         factors = [value.each(lambda part: part.contiguous()) for value in flat if isinstance(value, Complex)]
@@ -249,7 +267,7 @@ def _product(name: str) -> None:
 
 
 @operator("complex.setitem")
-def setitem(input: Complex | Conjugate, key: Any, value: Complex | Value) -> None:
+def setitem(input: Complex | Conjugate, key: Argument, value: Complex | Value) -> None:
     target, source = _as_stored(input, interleaved(as_complex(value)))
     target.real[key], target.imag[key] = source.real, source.imag
 
@@ -287,18 +305,23 @@ def imaginary_part(input: Complex | Conjugate) -> Value:
 
 
 @operator("complex.pad")
-def pad(input: Complex, pad: Any, mode: str = "constant", value: Number | None = None) -> Complex:
+def pad(input: Complex, pad: Unchecked[Sequence[Size]], mode: str = "constant", value: Number | None = None) -> Complex:
     return interleaved(Complex(call("pad", input.real, pad, mode, value), call("pad", input.imag, pad, mode)))
 
 
+def _dtype_of_parts(option: Argument) -> DType:
+    """`option` is a complex tensor or a complex dtype."""
+    return option.real.dtype if isinstance(option, Complex) else COMPLEX_DTYPES[typing.cast(Token, option)]
+
+
 @operator("complex.to", "complex.type_as", "complex.type")
-def to(input: Complex | Conjugate | Tensor, *options: Any, dtype: DType | Token | None = None) -> object:
+def to(input: Complex | Conjugate | Tensor, *options: Argument, dtype: DType | Token | None = None) -> Result:
     """A real dtype other than bool drops the imaginary part."""
     if isinstance(input, Conjugate):
         result = to(input.stored, *options, dtype=dtype)
         return _conjugate_of(result, input) if isinstance(result, Complex) else result
-    given: list[Any] = [option for option in (*options, dtype) if option is not None]
-    wanted = [o.real.dtype if isinstance(o, Complex) else COMPLEX_DTYPES[o] for o in given if involves_complex(o)]
+    given = [option for option in (*options, dtype) if option is not None]
+    wanted = [_dtype_of_parts(option) for option in given if involves_complex(option)]
     source, rest = as_complex(input), [option for option in given if not involves_complex(option)]
     real = source.real.to(*rest, *wanted)
     if not wanted and any(isinstance(option, Tensor | DType) for option in rest):
@@ -307,15 +330,16 @@ def to(input: Complex | Conjugate | Tensor, *options: Any, dtype: DType | Token 
 
 
 @operator("complex.cfloat")
-def cfloat(input: Complex | Conjugate) -> object:
+def cfloat(input: Complex | Conjugate) -> Result:
     return to(input, dtype=Token("complex_dtype", "complex64"))
 
 
 def _filler(name: str) -> None:
-    @operator(f"complex.{name}")
-    def body(*arguments: Any, dtype: DType | Token | None = None, **keywords: Any) -> Complex | Tensor:
+    @operator(f"complex.{name}", takes=signatures_of(name))
+    def body(*arguments: Argument, dtype: DType | Token | None = None, **keywords: Argument) -> Complex | Tensor:
         reals = [value.real if isinstance(value, Complex) else value for value in arguments]
-        real = call(name, *reals, dtype=COMPLEX_DTYPES.get(dtype, dtype), **keywords)  # type: ignore[arg-type]
+        of_parts = COMPLEX_DTYPES.get(dtype, dtype) if isinstance(dtype, Token) else dtype
+        real = call(name, *reals, dtype=of_parts, **keywords)
         return real if isinstance(dtype, DType) else interleaved(as_complex(real))
 
 

@@ -1,6 +1,5 @@
 """`einsum`, and the other products that multiply along some dimensions and add along others."""
 
-# mypy: warn-return-any=False
 from __future__ import annotations
 
 import string
@@ -46,7 +45,7 @@ def _labels(subscripts: str, covered: int) -> list[Label]:
     require(
         all(letter in string.ascii_letters for letter in before + after), f"einsum(): invalid subscript '{subscripts}'"
     )
-    return [*before, *(range(-covered, 0) if dots else ()), *after]
+    return [*before, *range(-covered, 0), *after] if dots else [*before]
 
 
 def _contract(

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from tensorscript.dialects import dtypes
 from tensorscript.dialects.dtypes import DType
 from tensorscript.dialects.formula import as_expr
 from tensorscript.dialects.operators.core import (
+    Argument,
     Raise,
     Tensor,
     Value,
@@ -38,7 +37,7 @@ def order_like(input: Tensor, memory_format: Token | None = None) -> tuple[int, 
     """The order of the dimensions in a copy of `input`."""
     if memory_format is not None and memory_format.name != "preserve_format":
         return order_of(memory_format, input.rank)
-    return result_order(input.shape, [input.strides] * input.has_known_strides)
+    return result_order(input.shape, [input.strides] if input.has_known_strides else [])
 
 
 @operator()
@@ -57,7 +56,7 @@ def contiguous(input: Tensor, *, memory_format: Token | None = None) -> Tensor:
     return copy_unless(is_dense & (input.count != 0), input, order) or input
 
 
-def _dtype_named_by(option: Any) -> DType:
+def _dtype_named_by(option: Argument) -> DType:
     try:
         dtype: DType = option.dtype if isinstance(option, Tensor) else convert(option, DType)
     except Mismatch:
@@ -76,7 +75,11 @@ def _resembles(input: Tensor, memory_format: Token | None) -> bool:
 
 @operator("tensor.to")
 def to(
-    input: Tensor, *options: Any, dtype: DType | None = None, copy: bool = False, memory_format: Token | None = None
+    input: Tensor,
+    *options: Argument,
+    dtype: DType | None = None,
+    copy: bool = False,
+    memory_format: Token | None = None,
 ) -> Tensor:
     flags = [option for option in options if isinstance(option, bool)]
     for option in options:

@@ -142,7 +142,7 @@ def convolve(
     if isinstance(padding, str):
         require(padding in ("same", "valid"), f"Invalid padding string: '{padding}'")
         require(padding == "valid" or set(strides) == {1}, "padding='same' is not supported for strided convolutions")
-        totals = [d * (taps - 1) * (padding == "same") for d, taps in zip(dilations, weight.shape[2:])]
+        totals = [d * (taps - 1) if padding == "same" else 0 for d, taps in zip(dilations, weight.shape[2:])]
         pads = [(total // 2, total - total // 2) for total in totals]
     else:
         pads = [(pad, pad) for pad in per_dimension(padding, dimensions, "padding")]

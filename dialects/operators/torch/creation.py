@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import typing
 from collections.abc import Sequence
 from functools import reduce
-from typing import Any
 
 from tensorscript.dialects.dtypes import BOOL, FLOAT64, INDEX, INT64, DType
 from tensorscript.dialects.formula import Expr, Op, Size, apply, cast, maximum, plain, select
 from tensorscript.dialects.formula.build import natural_dtype
 from tensorscript.dialects.operators.core import (
+    Argument,
     Index,
     Number,
     Raise,
+    RuntimeList,
     Tensor,
     Value,
     compute,
@@ -93,7 +95,8 @@ def _as_bounds(dtype: DType, *numbers: Number) -> list[Number]:
 def arange(
     start: Number | None = None, end: Number | None = None, step: Number = 1, *, dtype: DType | None = None
 ) -> Tensor:
-    first, last = (0, start) if end is None else (start if start is not None else 0, end)
+    first, last = (None, start) if end is None else (start, end)
+    first = 0 if first is None else first
     if last is None:
         raise Raise("TypeError", "arange() needs an end")
     is_float = any(natural_dtype(number) is FLOAT64 for number in (first, last, step))
@@ -143,7 +146,7 @@ def logspace(start: Number, end: Number, steps: Size, base: Number = 10.0, *, dt
     return pointwise(lambda x: apply(Op.POW, base, x), exponents, result=dtype or default_dtype())
 
 
-def _survey(data: Any, found: set[DType]) -> list[Size]:
+def _survey(data: Argument, found: set[DType]) -> list[Size]:
     """The shape of nested sequences, by their first items. Adds the dtypes met to `found`."""
     if isinstance(data, tuple | list):
         shapes = [_survey(part, found) for part in data]
@@ -165,39 +168,47 @@ def _element(data: Value, dtype: DType) -> Number:
     return data.at([0] * data.rank)
 
 
-def _require_length(data: Any, size: Size) -> None:
-    is_sequence = isinstance(data, tuple | list) or is_runtime_list(data)
-    require(is_sequence, "not a sequence", "TypeError")
+def _of_length(data: Argument, size: Size) -> Sequence[Argument] | RuntimeList:
+    """`data`, once it is seen to be a sequence of that many items."""
+    if not (isinstance(data, tuple | list) or is_runtime_list(data)):
+        raise Raise("TypeError", "not a sequence")
     length = data.length if is_runtime_list(data) else len(data)
     require(length == size, f"expected sequence of length {size} (got {length})", "ValueError")
+    return data
 
 
-def _flatten(data: Any, shape: Sequence[Size], dtype: DType) -> list[Number]:
+def _flatten(data: Argument, shape: Sequence[Size], dtype: DType) -> list[Number]:
     if not shape:
         require(not isinstance(data, tuple | list), "a sequence stands where a number is expected", "TypeError")
-        return [_element(data, dtype)]
-    _require_length(data, shape[0])
-    return [element for part in data for element in _flatten(part, shape[1:], dtype)]
+        return [_element(typing.cast(Value, data), dtype)]
+    parts = _of_length(data, shape[0])
+    assert isinstance(parts, Sequence), "a list of unknown length is stored by `_fill`"
+    return [element for part in parts for element in _flatten(part, shape[1:], dtype)]
 
 
-def _is_static(data: Any) -> bool:
+def _is_static(data: Argument) -> bool:
     return all(map(_is_static, data)) if isinstance(data, tuple | list) else not is_runtime_list(data)
 
 
-def _fill(target: Tensor, data: Any) -> None:
+def _fill(target: Tensor, data: Argument) -> None:
     if _is_static(data):
         copy(target, constant_tensor(_flatten(data, target.shape, target.dtype), target.dtype).view(target.shape))
         return
     require(target.rank > 0, "a sequence stands where a number is expected", "TypeError")
-    _require_length(data, target.shape[0])
-    if is_runtime_list(data):
-        stage().repeat(data.length, lambda i: _fill(take_position(target, 0, i), data.item(i)) or ())  # type: ignore[func-returns-value]
-    else:
-        for position, part in enumerate(data):
+    parts = _of_length(data, target.shape[0])
+    if not is_runtime_list(parts):
+        for position, part in enumerate(parts):
             _fill(take_position(target, 0, position), part)
+        return
+
+    def fill_part(position: Size) -> tuple[()]:
+        _fill(take_position(target, 0, position), parts.item(position))
+        return ()
+
+    stage().repeat(parts.length, fill_part)
 
 
-def from_data(data: Any, dtype: DType | None) -> Tensor:
+def from_data(data: Argument, dtype: DType | None) -> Tensor:
     """A tensor of a number, or of nested sequences of them."""
     found: set[DType] = set()
     shape = _survey(data, found)
@@ -219,24 +230,24 @@ def scalar_tensor(s: Number, *, dtype: DType | None = None) -> Tensor:
 
 
 @operator()
-def tensor(data: Any, dtype: DType | None = None) -> Tensor:
+def tensor(data: Argument, dtype: DType | None = None) -> Tensor:
     return data.detached().to(dtype, copy=True) if isinstance(data, Tensor) else from_data(data, dtype)
 
 
 @operator()
-def as_tensor(data: Any, dtype: DType | None = None, device: Any = None) -> Tensor:
+def as_tensor(data: Argument, dtype: DType | None = None, device: Argument = None) -> Tensor:
     return data.to(dtype).with_flavor("torch") if isinstance(data, Tensor) else from_data(data, dtype)
 
 
 @operator()
-def asarray(obj: Any, *, dtype: DType | None = None, copy: bool | None = None) -> Tensor:
+def asarray(obj: Argument, *, dtype: DType | None = None, copy: bool | None = None) -> Tensor:
     is_shared = isinstance(obj, Tensor) and dtype in (None, obj.dtype)
     require(is_shared or copy is not False, "asarray cannot make this tensor without a copy", "ValueError")
-    return as_tensor(obj, dtype).to(copy=bool(copy))  # type: ignore[no-any-return]
+    return as_tensor(obj, dtype).to(copy=bool(copy))
 
 
 @operator()
-def new_tensor(input: Tensor, data: Any, *, dtype: DType | None = None) -> Tensor:
+def new_tensor(input: Tensor, data: Argument, *, dtype: DType | None = None) -> Tensor:
     return tensor(data, dtype or input.dtype)
 
 

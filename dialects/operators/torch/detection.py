@@ -6,7 +6,6 @@ import itertools
 import math
 from collections.abc import Callable
 from functools import reduce
-from typing import Any
 
 from tensorscript.dialects.dtypes import BOOL, FLOAT32, FLOAT64, INDEX, INT32, INT64
 from tensorscript.dialects.formula import Expr, Op, Size, all_of, apply, cast, maximum, minimum, select, unravel
@@ -15,6 +14,7 @@ from tensorscript.dialects.operators.core import (
     Number,
     Tensor,
     call,
+    call_for_tuple,
     compute,
     empty,
     floating,
@@ -37,12 +37,11 @@ def torchvision_nms(dets: Tensor, scores: Tensor, iou_threshold: Number) -> Tens
     require(dets.rank == 2 and dets.shape[1] == 4, f"boxes should have the shape [N, 4], got {show(dets.shape)}")
     require(scores.rank == 1 and scores.shape[0] == dets.shape[0], "boxes and scores should have the same length")
     require_same_dtype(floating(dets, "nms"), scores)
-    _, order = call("sort", scores, dim=0, descending=True, stable=True)
+    _, order = call_for_tuple("sort", scores, dim=0, descending=True, stable=True)
     boxes = compute(dets.shape, FLOAT64, lambda index: dets.at([order.at(index[:1]), index[1]]))
     kept = empty(scores.shape, BOOL)
     stage().routine(Routine.BOXES_SUPPRESS, boxes, cast(iou_threshold, FLOAT64), int(dets.dtype is not FLOAT64), kept)
-    output: Tensor = order[kept]
-    return output
+    return order[kept]
 
 
 def _neighbours(coordinate: Expr, size: Size) -> tuple[Expr, list[tuple[Expr, Expr]]]:
@@ -61,7 +60,7 @@ def _samples_of(input: Tensor, rois: Tensor) -> Tensor:
     require(rois.rank == 2 and rois.shape[1] == 5, "rois must have shape as Tensor[K, 5]")
     require_same_dtype(floating(input, "pooling of regions"), rois)
     require((input.shape[2] > 0) & (input.shape[3] > 0), f"the input of size {show(input.shape)} has no pixels")
-    samples: Tensor = rois[:, 0].to(INT64)
+    samples = rois[:, 0].to(INT64)
     require_in_range(samples, input.shape[0], "RuntimeError")
     return samples
 
@@ -78,10 +77,11 @@ def torchvision_roi_align(
 ) -> Tensor:
     samples, real = _samples_of(input, rois), input.dtype.computed_as
     _, channels, height, width = input.shape
+    shift = 0.5 if aligned else 0.0
 
     def span(roi: Size, column: int, bins: Size) -> tuple[Expr, Expr, Size]:
         """Where the bins start, their size, and how many samples each takes."""
-        start, end = (rois.at([roi, c]) * cast(spatial_scale, real) - 0.5 * aligned for c in (column, column + 2))
+        start, end = (rois.at([roi, c]) * cast(spatial_scale, real) - shift for c in (column, column + 2))
         step = (end - start if aligned else maximum(end - start, 1)) / cast(bins, real)
         needed = select(abs(step) < 2.0**31, apply(Op.CEIL, step), 0)
         return start, step, sampling_ratio if sampling_ratio > 0 else maximum(cast(needed, INDEX), 0)
@@ -162,7 +162,7 @@ def torchvision_deform_conv2d(
     groups: int,
     offset_groups: int,
     use_mask: bool,
-) -> Any:
+) -> Tensor:
     """The displaced taps are gathered as channels, which a 1x1 convolution then mixes."""
     require(input.rank == weight.rank == offset.rank == 4, "expected input, weight and offset of 4 dimensions")
     require_same_dtype(floating(input, "deform_conv2d"), weight, offset, mask)
@@ -172,7 +172,7 @@ def torchvision_deform_conv2d(
     require((channels % offset_groups == 0) & (channels > 0), f"{channels} channels do not fit {offset_groups} groups")
     sizes = [(n + 2 * p - d * (k - 1) - 1) // s + 1 for n, k, s, p, d in zip(image, window, strides, pads, dilations)]
     taps = window[0] * window[1]
-    for field, depth in [(offset, 2), (mask, 1)][: 1 + use_mask]:
+    for field, depth in [(offset, 2), (mask, 1)] if use_mask else [(offset, 2)]:
         wanted = [batch, offset_groups * taps * depth, *sizes]
         fits = field.rank == 4 and all_of(a == b for a, b in zip(field.shape, wanted))
         require(fits, f"expected an offset or mask of size {show(wanted)}, but got {show(field.shape)}")

@@ -46,6 +46,7 @@ def _lengths(differences: Tensor, p: float) -> Tensor:
 
 
 MOST_ROWS_BY_DIFFERENCES = 25
+"""For more rows, eager takes Euclidean distances from a matrix product."""
 _CDIST_MODES = ("use_mm_for_euclid_dist_if_necessary", "use_mm_for_euclid_dist", "donot_use_mm_for_euclid_dist")
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import NamedTuple
 
 from tensorscript.dialects.dtypes import UINT64, DType
 from tensorscript.dialects.operators.core import (
@@ -16,28 +16,41 @@ from tensorscript.dialects.operators.core import (
     result_type,
 )
 from tensorscript.dialects.operators.core.promotion import category
+from tensorscript.dialects.terms import Record
 
 _FINFO = named_result("finfo", "bits", "eps", "max", "min", "tiny", "smallest_normal", "resolution")
 _IINFO = named_result("iinfo", "bits", "max", "min")
+
+
+class _FloatFormat(NamedTuple):
+    fraction_bits: int
+    least_exponent: int
+    decimal_digits: int
+
+
 _FLOAT_FORMATS = {
-    "float16": (10, -14, 3),
-    "bfloat16": (7, -126, 2),
-    "float32": (23, -126, 6),
-    "float64": (52, -1022, 15),
+    "float16": _FloatFormat(10, -14, 3),
+    "bfloat16": _FloatFormat(7, -126, 2),
+    "float32": _FloatFormat(23, -126, 6),
+    "float64": _FloatFormat(52, -1022, 15),
 }
-"""Bits of the fraction, the least exponent, and decimal digits."""
+
+
+def epsilon(dtype: DType) -> float:
+    """The distance from 1 to the next float."""
+    return 2.0 ** -_FLOAT_FORMATS[dtype.name].fraction_bits
 
 
 @operator()
-def finfo(type: DType | None = None) -> Any:
+def finfo(type: DType | None = None) -> Record:
     type = type or default_dtype()
     require(type.is_floating_point, "torch.finfo() requires a floating point input type.", "TypeError")
-    (fraction, exponent, digits), largest = _FLOAT_FORMATS[type.name], type.largest
-    return _FINFO(type.bits, 2.0**-fraction, largest, -largest, 2.0**exponent, 2.0**exponent, 10.0**-digits)
+    (_, exponent, digits), largest = _FLOAT_FORMATS[type.name], type.largest
+    return _FINFO(type.bits, epsilon(type), largest, -largest, 2.0**exponent, 2.0**exponent, 10.0**-digits)
 
 
 @operator()
-def iinfo(type: DType) -> Any:
+def iinfo(type: DType) -> Record:
     require(type.is_integer, "torch.iinfo() requires an integer input type.", "TypeError")
     if type is UINT64:
         raise Unsupported("the greatest uint64 does not fit the integers of compiled code")

@@ -1,17 +1,24 @@
 """The functions of the einops package, whose own source keeps caches and looks up backends."""
 
-# mypy: warn-return-any=False
 from __future__ import annotations
 
 import re
 import string
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 from tensorscript.dialects.formula import Size, plain, product
-from tensorscript.dialects.operators.core import Tensor, Unsupported, call, likely, operator, require
+from tensorscript.dialects.operators.core import (
+    Tensor,
+    Unchecked,
+    Unsupported,
+    call,
+    call_for_tuple,
+    likely,
+    operator,
+    require,
+)
 from tensorscript.dialects.operators.core.arguments import convert
-from tensorscript.dialects.operators.torch.properties import SIZE
+from tensorscript.dialects.operators.torch.properties import torch_size
 from tensorscript.dialects.terms import Record
 
 Groups = list[list[str]]
@@ -20,14 +27,16 @@ _REDUCTIONS = {"min": "amin", "max": "amax", **{name: name for name in ("sum", "
 
 
 def _groups(side: str, unnamed: Sequence[str], lengths: dict[str, Size]) -> Groups:
-    """`unnamed` are the axes that an ellipsis stands for. A number becomes an axis of its own, noted in `lengths`."""
+    """`unnamed` are the axes that an ellipsis stands for. A number becomes a new axis, added to `lengths`."""
 
     def axes(word: str) -> Sequence[str]:
         if word.isdecimal() and word != "1":
             lengths[name := f"{len(lengths)}#"] = int(word)
             return [name]
         require(word in ("1", "...") or word.isidentifier(), f"Invalid axis identifier: {word}")
-        return unnamed if word == "..." else [word] * (word != "1")
+        if word == "1":
+            return []
+        return unnamed if word == "..." else [word]
 
     groups: Groups = []
     for inner, word in re.findall(r"\(([^()]*)\)|([^\s()]+|\S)", side):
@@ -48,7 +57,7 @@ def _infer_lengths(tensor: Tensor, groups: Groups, lengths: dict[str, Size]) -> 
         lengths.update(dict.fromkeys(unknown, plain(whole // known)))
 
 
-def _transform(given: Tensor | Sequence[Tensor], pattern: str, how: str, options: dict[str, Any]) -> Tensor:
+def _transform(given: Tensor | Sequence[Tensor], pattern: str, how: str, options: Mapping[str, Size]) -> Tensor:
     tensor = given if isinstance(given, Tensor) else call("stack", given)
     if tensor.flavor != "torch":
         raise Unsupported("einops is supported on torch's tensors only")
@@ -77,17 +86,19 @@ def _transform(given: Tensor | Sequence[Tensor], pattern: str, how: str, options
 
 
 @operator("einops.rearrange")
-def rearrange(tensor: Tensor | Sequence[Tensor], pattern: str, **axes_lengths: Any) -> Tensor:
+def rearrange(tensor: Tensor | Sequence[Tensor], pattern: str, **axes_lengths: Unchecked[Size]) -> Tensor:
     return _transform(tensor, pattern, "rearrange", axes_lengths)
 
 
 @operator("einops.repeat")
-def repeat(tensor: Tensor | Sequence[Tensor], pattern: str, **axes_lengths: Any) -> Tensor:
+def repeat(tensor: Tensor | Sequence[Tensor], pattern: str, **axes_lengths: Unchecked[Size]) -> Tensor:
     return _transform(tensor, pattern, "repeat", axes_lengths)
 
 
 @operator("einops.reduce")
-def reduce(tensor: Tensor | Sequence[Tensor], pattern: str, reduction: Any, **axes_lengths: Any) -> Tensor:
+def reduce(
+    tensor: Tensor | Sequence[Tensor], pattern: str, reduction: Unchecked[str], **axes_lengths: Unchecked[Size]
+) -> Tensor:
     if reduction not in _REDUCTIONS:
         raise Unsupported(f"the reduction must be one of {', '.join(_REDUCTIONS)}")
     return _transform(tensor, pattern, reduction, axes_lengths)
@@ -108,11 +119,11 @@ def _around_star(pattern: str) -> tuple[int, int]:
 
 
 @operator("einops.pack")
-def pack(tensors: Sequence[Tensor], pattern: str) -> tuple[Tensor, list[Any]]:
+def pack(tensors: Sequence[Tensor], pattern: str) -> tuple[Tensor, list[Record]]:
     before, after = _around_star(pattern)
     require(all(part.rank >= before + after for part in tensors), f"a tensor has too few dimensions for '{pattern}'")
     flat = [part.reshape([*part.shape[:before], -1, *part.shape[part.rank - after :]]) for part in tensors]
-    shapes = [Record(SIZE, part.shape[before : part.rank - after]) for part in tensors]
+    shapes = [torch_size(part.shape[before : part.rank - after]) for part in tensors]
     return call("cat", flat, before), shapes
 
 
@@ -123,7 +134,8 @@ def unpack(tensor: Tensor, packed_shapes: Sequence[Sequence[Size]], pattern: str
     is_open = [any(not likely(n != -1) for n in shape) for shape in packed_shapes]
     require(sum(is_open) < 2, "only one of the packed shapes can be inferred")
     rest = tensor.shape[before] - sum(product(shape) for shape, opened in zip(packed_shapes, is_open) if not opened)
-    parts = tensor.split([rest if opened else product(shape) for shape, opened in zip(packed_shapes, is_open)], before)
+    sizes = [rest if opened else product(shape) for shape, opened in zip(packed_shapes, is_open)]
+    parts = call_for_tuple("tensor.split", tensor, sizes, before)
     return [
         part.reshape([*part.shape[:before], *shape, *part.shape[before + 1 :]])
         for part, shape in zip(parts, packed_shapes)

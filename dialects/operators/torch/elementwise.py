@@ -1,12 +1,10 @@
 """Elementwise functions that are composed of the basic ones."""
 
-# mypy: warn-return-any=False
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 from tensorscript.dialects.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64
 from tensorscript.dialects.formula import Expr, Op, Operand, apply, bitcast, cast, maximum, minimum, select
@@ -17,6 +15,7 @@ from tensorscript.dialects.operators.core import (
     Value,
     as_float,
     call,
+    call_for_tuple,
     compute,
     default_dtype,
     floating,
@@ -32,6 +31,7 @@ from tensorscript.dialects.operators.core import (
 )
 from tensorscript.dialects.operators.torch.arithmetic import float_function, of_two_tensors, power
 from tensorscript.dialects.routines import Routine
+from tensorscript.dialects.terms import Record
 
 
 def is_finite(x: Expr) -> Expr:
@@ -190,7 +190,9 @@ def nextafter(input: Tensor, other: Tensor) -> Tensor:
 def gcd(input: Tensor, other: Tensor) -> Tensor:
     dtype = result_type(input, other)
     require_implemented(dtype.is_integer, "gcd", dtype, input, other)
-    numbers, others = (compute(part.shape, INT64, part.at) for part in call("broadcast_tensors", input, other))
+    numbers, others = (
+        compute(part.shape, INT64, part.at) for part in call_for_tuple("broadcast_tensors", input, other)
+    )
     stage().routine(Routine.DIVISORS_GREATEST_COMMON, others, numbers)
     return pointwise(abs, numbers, result=dtype)
 
@@ -223,7 +225,7 @@ _FREXP = named_result("frexp", "mantissa", "exponent")
 
 
 @operator()
-def frexp(input: Tensor) -> Any:
+def frexp(input: Tensor) -> Record:
     require(input.dtype.is_floating_point, "torch.frexp() only supports floating-point dtypes")
 
     def parts(x: Expr) -> tuple[Expr, Expr]:

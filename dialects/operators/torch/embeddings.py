@@ -73,7 +73,7 @@ def _bounds(input: Tensor, offsets: Tensor | None, include_last_offset: bool) ->
     def element(index: Index) -> Expr:
         return select(index[0] < given, cast(offsets.at(index, index[0] < given), INDEX), count)
 
-    bounds = compute([given + (not include_last_offset)], INT64, element)
+    bounds = compute([given if include_last_offset else given + 1], INT64, element)
     require(bounds[1:].ge(bounds[:-1]).all().item(), "offsets must not decrease")
     return bounds
 
@@ -110,7 +110,9 @@ def embedding_bag(
         if not likely(bounds[-1].item() == input.count):
             raise Unsupported("with include_last_offset, the last offset must be the number of indices")
     _prepare(input, weight, padding_idx, max_norm, norm_type)
-    skipped: Size = -1 if padding_idx is None else padding_idx + weight.shape[0] * (padding_idx < 0)
+    skipped: Size = -1
+    if padding_idx is not None:
+        skipped = padding_idx + weight.shape[0] if padding_idx < 0 else padding_idx
 
     def element(index: Index) -> Expr:
         start, end = (cast(bounds.at([index[0] + side]), INDEX) for side in (0, 1))

@@ -1,14 +1,13 @@
 """Fourier transforms. A length is split into short factors, each of which is a matrix product."""
 
-# mypy: warn-return-any=False
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import partial
 
 from tensorscript.dialects.dtypes import FLOAT32, FLOAT64, DType
-from tensorscript.dialects.formula import Op, Size, apply, cast, minimum, select
+from tensorscript.dialects.formula import Expr, Op, Size, apply, cast, minimum, select
 from tensorscript.dialects.operators.core import (
     Index,
     Number,
@@ -24,6 +23,7 @@ from tensorscript.dialects.operators.core import (
 )
 from tensorscript.dialects.operators.core.complex import Complex
 from tensorscript.dialects.operators.torch.complex_numbers import as_complex, interleaved, multiplied, view_as_real
+from tensorscript.dialects.operators.torch.views import movedim
 
 LONGEST_FACTOR = 64
 """Up to here, one matrix product is faster than two and the passes between them."""
@@ -35,10 +35,10 @@ def _roots(shape: Sequence[int], power: Callable[[Index], Size], n: int, dtype: 
     """Powers of exp(-2 pi i / n). Those on the axes are exact, which the angle of a real result depends on."""
 
     def part(function: Op, zero_at: int) -> Tensor:
-        def element(index: Index) -> Any:
-            turns = power(index) % n
-            value = apply(function, cast(turns, FLOAT64) * (-2 * math.pi / n))
-            return select(4 * turns % (2 * n) == zero_at, 0.0, value)
+        def element(index: Index) -> Expr:
+            exponent = power(index) % n
+            value = apply(function, cast(exponent, FLOAT64) * (-2 * math.pi / n))
+            return select(4 * exponent % (2 * n) == zero_at, 0.0, value)
 
         return compute(shape, dtype, element)
 
@@ -69,8 +69,8 @@ def _forward(rows: Complex, n: int) -> Complex:
         return _by_convolution(rows, n)
     a, b = factors[-1], n // factors[-1]
     columns = _forward(rows.each(lambda part: part.unflatten(-1, [a, b]).transpose(-2, -1)), a)
-    turned = columns * _roots([b, a], lambda i: i[0] * i[1], n, dtype)
-    done = _forward(turned.each(lambda part: part.transpose(-2, -1)), b)
+    twiddled = columns * _roots([b, a], lambda i: i[0] * i[1], n, dtype)
+    done = _forward(twiddled.each(lambda part: part.transpose(-2, -1)), b)
     return done.each(lambda part: part.transpose(-2, -1).flatten(-2))
 
 
@@ -79,6 +79,16 @@ def _with_mirror(half: Complex, n: int) -> Complex:
     half = _resized(half, n // 2 + 1)
     mirror = half.conjugate().each(lambda part: part[..., 1 : (n + 1) // 2].flip(-1))
     return Complex(call("cat", [half.real, mirror.real], -1), call("cat", [half.imag, mirror.imag], -1))
+
+
+def _scale(norm: str | None, n: int, is_inverse: bool) -> float:
+    if norm == "ortho":
+        return float(n**-0.5)
+    return 1 / n if (norm == "forward") != is_inverse else 1
+
+
+def _put_back(kept: int, scale: float, dim: int, rows: Tensor) -> Tensor:
+    return (rows[..., :kept] * scale).movedim(-1, dim)
 
 
 def _transform(
@@ -98,14 +108,15 @@ def _transform(
     # The halved dimension is the first to be transformed, and the last to be transformed back.
     for d, given in steps if is_inverse else reversed(steps):
         is_halved, size = is_real and d == chosen[-1], value.real.shape[d]
-        n = given if given != -1 else int(2 * (size - 1) if is_halved and is_inverse else size)
+        n = given
+        if given == -1:
+            n = int(2 * (size - 1) if is_halved and is_inverse else size)
         require(n > 0, f"Invalid number of data points ({n}) specified")
-        rows = value.each(lambda part, d=d: part.movedim(d, -1))
+        rows = value.each(partial(movedim, source=d, destination=-1))
         rows = _with_mirror(rows, n) if is_halved and is_inverse else _resized(rows, n)
         rows = _forward(rows.conjugate(), n).conjugate() if is_inverse else _forward(rows, n)
-        scale = n**-0.5 if norm == "ortho" else 1 / n if (norm == "forward") != is_inverse else 1
         kept = n // 2 + 1 if is_halved and not is_inverse else n
-        value = rows.each(lambda part, d=d, scale=scale, kept=kept: (part[..., :kept] * scale).movedim(-1, d))
+        value = rows.each(partial(_put_back, kept, _scale(norm, n, is_inverse), d))
     # A zero has eager's sign, so that a negative real result has the angle pi.
     return value.real.contiguous() if kind == "irfft" else interleaved(Complex(value.real, value.imag + 0.0))
 
@@ -115,7 +126,7 @@ def _define(kind: str) -> None:
         return f"fft_{kind}{suffix}", f"complex.fft_{kind}{suffix}"
 
     @operator(*names(""))
-    def one(input: Complex | Tensor, n: int | None = None, dim: int = -1, norm: str | None = None) -> Any:
+    def one(input: Complex | Tensor, n: int | None = None, dim: int = -1, norm: str | None = None) -> Complex | Tensor:
         require(n != -1, "Invalid number of data points (-1) specified")
         return _transform(input, None if n is None else [n], [dim], norm, kind)
 
@@ -125,7 +136,7 @@ def _define(kind: str) -> None:
         s: int | Sequence[int] | None = None,
         dim: int | Sequence[int] | None = None,
         norm: str | None = None,
-    ) -> Any:
+    ) -> Complex | Tensor:
         return _transform(input, [s] if isinstance(s, int) else s, [dim] if isinstance(dim, int) else dim, norm, kind)
 
     @operator(*names("2"))
@@ -134,7 +145,7 @@ def _define(kind: str) -> None:
         s: int | Sequence[int] | None = None,
         dim: int | Sequence[int] = (-2, -1),
         norm: str | None = None,
-    ) -> Any:
+    ) -> Complex | Tensor:
         return several(input, s, dim, norm)
 
 
@@ -170,7 +181,7 @@ def stft(
     normalized: bool = False,
     onesided: bool | None = None,
     return_complex: bool | None = None,
-) -> Any:
+) -> Complex | Tensor:
     require(return_complex is not None, "stft requires the return_complex parameter be given for real inputs")
     require(input.rank in (1, 2) and input.dtype.is_floating_point, "stft expects a 1D or 2D tensor of floats")
     signal = call("pad", input.unsqueeze(0), [n_fft // 2] * 2, pad_mode).squeeze(0) if center else input
@@ -204,7 +215,7 @@ def istft(
     require(0 < hop <= (win_length or n_fft), "expected 0 < hop_length <= win_length")
     weights = _centred_window(window, win_length, n_fft, input.real.dtype).unsqueeze(-1)
     frames = _transform(input, [n_fft], [-2], "ortho" if normalized else None, "irfft")
-    total, start = n_fft + hop * (count - 1), n_fft // 2 * center
+    total, start = n_fft + hop * (count - 1), n_fft // 2 if center else 0
     end = total - start if length is None else start + length
 
     def overlapped(columns: Tensor) -> Tensor:

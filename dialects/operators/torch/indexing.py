@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import typing
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import combinations
-from typing import Any, TypeVar
+from types import EllipsisType
+from typing import TypeAlias, TypeVar
 
 from tensorscript.dialects.dtypes import BOOL, INDEX, INT32, INT64, UINT8
 from tensorscript.dialects.formula import Expr, Op, Size, all_of, as_expr, as_size, cast, product, same, select
 from tensorscript.dialects.formula.index import ZERO
 from tensorscript.dialects.operators.core import (
+    Argument,
     Index,
     Number,
     Raise,
@@ -19,6 +22,7 @@ from tensorscript.dialects.operators.core import (
     broadcast_shapes,
     broadcast_to,
     call,
+    call_for_tuple,
     compute,
     copy,
     empty,
@@ -41,6 +45,8 @@ from tensorscript.dialects.operators.torch.creation import from_data
 from tensorscript.dialects.operators.torch.views import take_position, unsqueeze
 from tensorscript.dialects.routines import Routine
 
+Part: TypeAlias = Tensor | Size | slice | EllipsisType | None
+"""One item of a subscript, after lists and bools have become tensors."""
 Stored = TypeVar("Stored", bound=Value)
 
 
@@ -65,20 +71,21 @@ def require_in_range(
 
 
 @operator("nonzero")
-def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
-    flags = compute(input.shape or ([1] * as_tuple), BOOL, lambda index: input.at(index[: input.rank]) != 0)
-    count = as_size(item(flags.sum().at([])))  # type: ignore[arg-type]
+def nonzero(input: Tensor, *, as_tuple: bool = False) -> Tensor | tuple[Tensor, ...]:
+    shape = (1,) if as_tuple and not input.rank else input.shape
+    flags = compute(shape, BOOL, lambda index: input.at(index[: input.rank]) != 0)
+    count = as_size(typing.cast(Size, item(flags.sum().at([]))))
     positions = empty([count, flags.rank], INT64)
     stage().routine(Routine.SELECTION_NONZERO, flags, positions)
     if as_tuple:
-        return positions.unbind(1)
+        return call_for_tuple("unbind", positions, 1)
     # Eager stores them by columns, which decides whether a reshape of them is a view.
     return positions if flags.rank < 2 else compute(positions.shape, INT64, positions.at, (1, 0))
 
 
 @operator("where")
-def where_true(condition: Tensor) -> Any:
-    return nonzero(condition, as_tuple=True)
+def where_true(condition: Tensor) -> tuple[Tensor, ...]:
+    return call_for_tuple("nonzero", condition, as_tuple=True)
 
 
 @dataclass
@@ -96,7 +103,7 @@ class Selection:
         for dim, index in self.indices.items():
             if index.dtype is BOOL:
                 self._require_mask_fits(dim, index)
-                indices.update(enumerate(nonzero(index, as_tuple=True), dim))
+                indices.update(enumerate(where_true(index), dim))
             else:
                 require(index.dtype.is_integer, "tensors used as indices must be integers or bool", "IndexError")
                 indices[dim] = index.to(INT64)
@@ -145,7 +152,7 @@ class Selection:
         return mask.remap(self.view.shape, [0] * self.view.rank, lambda index: index[dim : dim + mask.rank])
 
 
-def _as_index(part: Any) -> Any:
+def _as_index(part: Argument) -> Part:
     if isinstance(part, list | tuple) or is_runtime_list(part):
         part = from_data(part, None)
         return part.to(INT64) if same(part.count, 0) else part
@@ -160,13 +167,19 @@ def _as_index(part: Any) -> Any:
     )
 
 
-def consumed_dimensions(part: Any) -> int:
+def consumed_dimensions(part: Argument) -> int:
     return part.rank if isinstance(part, Tensor) and part.dtype is BOOL else int(part is not None and part is not ...)
 
 
-def subscript(input: Tensor, key: Any) -> Selection:
-    is_nested = isinstance(key, list) and any(isinstance(part, list | tuple | slice | Tensor | None) for part in key)
-    parts = [_as_index(part) for part in (key if isinstance(key, tuple) or is_nested else [key])]
+def _items_of(key: Argument) -> Sequence[Argument]:
+    """A list counts as a tuple if it holds more than numbers, as in `x[[rows, None]]`."""
+    if isinstance(key, list) and any(isinstance(part, list | tuple | slice | Tensor | None) for part in key):
+        return key
+    return key if isinstance(key, tuple) else [key]
+
+
+def subscript(input: Tensor, key: Argument) -> Selection:
+    parts = [_as_index(part) for part in _items_of(key)]
     skipped = input.rank - sum(map(consumed_dimensions, parts))
     require(skipped >= 0, f"too many indices for tensor of dimension {input.rank}", "IndexError")
     view, dim, indices = input.alias(), 0, {}
@@ -191,7 +204,7 @@ def subscript(input: Tensor, key: Any) -> Selection:
 
 
 @operator()
-def getitem(input: Tensor, key: Any) -> Tensor:
+def getitem(input: Tensor, key: Argument) -> Tensor:
     selection = subscript(input, key)
     if not selection.indices:
         return selection.view
@@ -248,7 +261,7 @@ def put(selection: Selection, value: Value, combine: Op | None = None) -> None:
 
 
 @operator()
-def setitem(input: Tensor, key: Any, value: Value) -> None:
+def setitem(input: Tensor, key: Argument, value: Value) -> None:
     selection = subscript(input, key)
     if isinstance(value, Tensor) and type_name(key) == "bool":
         # Eager takes `x[True] = y` for a plain copy, which converts and checks no positions.

@@ -124,8 +124,12 @@ def stack(tensors: Sequence[Tensor] | RuntimeList, dim: int = 0) -> Tensor:
     if d == tensors[0].rank:
         return _concatenate(parts, d, _common_order(parts))
     # Eager joins them along `d`, and then splits that dimension.
-    order = [n for axis in _common_order(tensors) or () for n in ((d, d + 1) if axis == d else (axis + (axis > d),))]
-    return _concatenate(parts, d, order or None)
+    joined = _common_order(tensors)
+    if joined is None:
+        return _concatenate(parts, d, None)
+    order = [axis + 1 if axis > d else axis for axis in joined]
+    order.insert(order.index(d) + 1, d + 1)
+    return _concatenate(parts, d, order)
 
 
 @operator("functional.pad_sequence")

@@ -1,16 +1,16 @@
 """Older spellings: tensor classes, resizing, and factors that stand first."""
 
-# mypy: warn-return-any=False
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from tensorscript.dialects.dtypes import INT64, DType
 from tensorscript.dialects.formula import Size, product, same
 from tensorscript.dialects.operators.core import (
+    Argument,
     Number,
     Tensor,
+    Unchecked,
     Unsupported,
     call,
     constant_tensor,
@@ -37,7 +37,7 @@ TENSOR_CLASSES = {
 }
 
 
-def _construct(dtype: DType, arguments: Sequence[Any]) -> Tensor:
+def _construct(dtype: DType, arguments: Sequence[Argument]) -> Tensor:
     """Integers and a `torch.Size` are sizes; any other sequence is data."""
     first = arguments[0] if arguments else 0
     if len(arguments) == 1 and isinstance(first, Tensor):
@@ -52,27 +52,29 @@ def _construct(dtype: DType, arguments: Sequence[Any]) -> Tensor:
 
 def _tensor_class(name: str, dtype: DType) -> None:
     @operator(name)
-    def body(*arguments: Any) -> Tensor:
-        return _construct(dtype, arguments)
+    def body(*sizes_or_data: Argument) -> Tensor:
+        return _construct(dtype, sizes_or_data)
 
 
 @operator("Tensor")
-def default_class(*arguments: Any, volatile: bool = False) -> Tensor:
-    """`Variable` is this too."""
-    if arguments and isinstance(arguments[0], Tensor) and arguments[0].flavor == "torch":
-        if all(isinstance(flag, bool) for flag in arguments[1:]):
-            leaf = arguments[0].detached()
-            return leaf.requires_grad_() if any(arguments[1:2]) else leaf
-    return _construct(default_dtype(), arguments)
+def default_class(*sizes_or_data: Argument, volatile: bool = False) -> Tensor:
+    """`Variable(tensor, requires_grad)` is this too."""
+    match sizes_or_data:
+        case [Tensor(flavor="torch") as source, *flags] if all(isinstance(flag, bool) for flag in flags):
+            leaf = source.detached()
+            return leaf.requires_grad_() if any(flags[:1]) else leaf
+    return _construct(default_dtype(), sizes_or_data)
 
 
 @operator("tensor.new")
-def new(input: Tensor, *arguments: Any) -> Tensor:
-    return _construct(input.dtype, arguments)
+def new(input: Tensor, *sizes_or_data: Argument) -> Tensor:
+    return _construct(input.dtype, sizes_or_data)
 
 
 @operator("tensor.type")
-def type_(input: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
+def type_(
+    input: Tensor, dtype: Unchecked[DType | Builtin | str | None] = None, non_blocking: bool = False
+) -> Tensor | str:
     if dtype is None:
         name = next((name for name, known in TENSOR_CLASSES.items() if known is input.dtype), None)
         return f"torch.{name or input.dtype.name.title().replace('Ui', 'UI') + 'Tensor'}"

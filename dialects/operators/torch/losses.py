@@ -13,7 +13,7 @@ from tensorscript.dialects.operators.core import (
     Tensor,
     Value,
     as_float,
-    call,
+    call_for_tuple,
     compute,
     floating,
     fold,
@@ -38,7 +38,9 @@ NONE, MEAN, SUM = range(3)
 
 
 def reduced(losses: Tensor, reduction: int) -> Tensor:
-    return mean(losses) if reduction == MEAN else sum_(losses) if reduction == SUM else losses
+    if reduction == MEAN:
+        return mean(losses)
+    return sum_(losses) if reduction == SUM else losses
 
 
 def _loss(function: Callable[..., Operand], reduction: int, *operands: Value) -> Tensor:
@@ -52,15 +54,16 @@ def _require_same_shape(input: Tensor, other: Tensor, exception: str = "RuntimeE
         require(ours == theirs, message, exception)
 
 
-def _paired(input: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+def _paired(input: Tensor, target: Tensor) -> tuple[Tensor, ...]:
     """Eager broadcasts first, so that a 0-d tensor counts in full for the dtype of the result."""
-    pair: tuple[Tensor, Tensor] = call("broadcast_tensors", input, target)
-    return pair
+    return call_for_tuple("broadcast_tensors", input, target)
 
 
 def reduction_of(size_average: bool | None, reduce: bool | None, reduction: str) -> int:
     if size_average is not None or reduce is not None:
-        return NONE if reduce is False else SUM if size_average is False else MEAN
+        if reduce is False:
+            return NONE
+        return SUM if size_average is False else MEAN
     names = {"none": NONE, "mean": MEAN, "elementwise_mean": MEAN, "sum": SUM}
     require(reduction in names, f"{reduction} is not a valid value for reduction", "ValueError")
     return names[reduction]
@@ -297,7 +300,7 @@ def triplet_margin_loss(
 def _class_weights(input: Tensor, weight: Tensor | None) -> Callable[[Expr], Operand]:
     if weight is None:
         return lambda _: 1
-    classes = input.shape[input.rank > 1] if input.rank else 1
+    classes = input.shape[min(input.rank - 1, 1)] if input.rank else 1
     require_same_dtype(input, weight)
     require(weight.rank < 2 and weight.count == classes, f"weight tensor should be defined for all {classes} classes")
     return lambda label: weight.at([label][: weight.rank])

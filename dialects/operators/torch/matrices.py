@@ -1,6 +1,5 @@
 """Triangles and diagonals."""
 
-# mypy: warn-return-any=False
 from __future__ import annotations
 
 from collections.abc import Callable
@@ -12,6 +11,7 @@ from tensorscript.dialects.operators.core import (
     Number,
     Tensor,
     call,
+    call_for_tuple,
     compute,
     copy,
     default_dtype,
@@ -114,11 +114,13 @@ def block_diag(*tensors: Tensor) -> Tensor:
     require(
         all(tensor.rank <= 2 for tensor in tensors), "torch.block_diag: Input tensors must have 2 or fewer dimensions"
     )
-    blocks = call("atleast_2d", list(tensors))
+    blocks = call_for_tuple("atleast_2d", list(tensors))
     if not blocks:
         return empty([1, 0], default_dtype())
     shape = [sum(block.shape[d] for block in blocks) for d in (0, 1)]
-    result, row, column = compute(shape, result_type(*blocks), lambda _: 0), 0, 0
+    result = compute(shape, result_type(*blocks), lambda _: 0)
+    row: Size = 0
+    column: Size = 0
     for block in blocks:
         copy(take_range(take_range(result, 0, row, block.shape[0]), 1, column, block.shape[1]), block)
         row, column = row + block.shape[0], column + block.shape[1]

@@ -1,6 +1,5 @@
 """Normalisation layers."""
 
-# mypy: warn-return-any=False
 from __future__ import annotations
 
 from collections.abc import Sequence
@@ -34,7 +33,9 @@ def per_channel(values: Tensor, input: Tensor, name: str) -> Tensor:
 def _affine(normalized: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
     if weight is not None and bias is not None:
         return pointwise(fma, normalized, weight, bias)
-    return normalized * weight if weight is not None else normalized + bias if bias is not None else normalized
+    if weight is not None:
+        return normalized * weight
+    return normalized if bias is None else normalized + bias
 
 
 def _has_a_memory_format(input: Tensor) -> bool:
@@ -153,7 +154,7 @@ def rms_norm(
     values = input.to(input.dtype.computed_as)
     if eps is None:
         eps = 2.0**-52 if input.dtype is FLOAT64 else 2.0**-23
-    output: Tensor = _affine(values * (values.square().mean(dims, True) + eps).rsqrt(), weight, None).to(input.dtype)
+    output = _affine(values * (values.square().mean(dims, True) + eps).rsqrt(), weight, None).to(input.dtype)
     return _in_a_memory_format(output)
 
 
@@ -236,8 +237,7 @@ def torch_instance_norm(
 def norm_except_dim(v: Tensor, pow: int = 2, dim: int = 0) -> Tensor:
     powers = v.to(v.dtype.computed_as).abs() ** pow
     others = [d for d in range(v.rank) if dim == -1 or d != wrap_dim(dim, v.rank)]
-    output: Tensor = ((powers.sum(others, dim != -1) if others else powers) ** (1 / pow)).to(v.dtype)
-    return output
+    return ((powers.sum(others, dim != -1) if others else powers) ** (1 / pow)).to(v.dtype)
 
 
 @operator("_weight_norm")

@@ -72,7 +72,7 @@ def pad(input: Tensor, pad: Sequence[Size], mode: str = "constant", value: Numbe
         require(all_of(size > 0 for size in planes), f"only the batch may be empty, but got {show(input.shape)}")
     for d, (before, after) in margins.items():
         size, widest = input.shape[d], maximum(before, after)
-        fits = widest < size if mode == "reflect" else widest <= size if mode == "circular" else size > 0
+        fits = {"reflect": widest < size, "circular": widest <= size, "replicate": size > 0}[mode]
         require(fits, f"padding ({before}, {after}) is too large for dimension {d} of input {show(input.shape)}")
         if mode == "circular":
             # This mode alone crops first, and then repeats what is left.

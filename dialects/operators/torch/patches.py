@@ -102,8 +102,7 @@ def unfold(input: Tensor, kernel_size: Ints, dilation: Ints = 1, padding: Ints =
         return input.at([*index[:-4], *pixel], inside(pixel, image))
 
     shape = [*input.shape[:-2], *(b.taps for b in blocks), *(b.count for b in blocks)]
-    output: Tensor = compute(shape, input.dtype, element).flatten(-2).flatten(-4, -2)
-    return output
+    return compute(shape, input.dtype, element).flatten(-2).flatten(-4, -2)
 
 
 @operator("functional.fold")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from tensorscript.dialects.dtypes import INDEX, INT64, DType
 from tensorscript.dialects.formula import (
@@ -65,7 +64,7 @@ def _sliding(size: Size, taps: Size, stride: Size, padding: int, dilation: int, 
     require((taps > 0) & (stride > 0) & (dilation > 0), "kernel size, stride and dilation must be positive")
     reach = dilation * (taps - 1) + 1
     require((padding >= 0) & (2 * padding <= taps), f"pad should be at most half of kernel size, but got pad={padding}")
-    count = (size + 2 * padding - reach + (stride - 1) * ceil_mode) // stride + 1
+    count = (size + 2 * padding - reach + (stride - 1 if ceil_mode else 0)) // stride + 1
     if ceil_mode:
         count = plain(minimum(count, (size + padding - 1) // stride + 1))
     require((count > 0) & (size > 0), f"Output size is too small for an input of size {size}")
@@ -92,17 +91,22 @@ def _image(input: Tensor, dimensions: int) -> Sequence[Size]:
 
 
 def _windows(
-    input: Tensor, n: int, kernel: Size | Sequence[Size], stride: Any, padding: Ints, dilation: Ints, ceil_mode: bool
+    input: Tensor,
+    n: int,
+    kernel: Size | Sequence[Size],
+    stride: Size | Sequence[Size] | None,
+    padding: Ints,
+    dilation: Ints,
+    ceil_mode: bool,
 ) -> list[Window]:
     image = _image(input, n)
     require(input.shape[-n - 1] > 0, f"expected an input with channels, but got {show(input.shape)}")
-    options: tuple[Any, ...] = (
-        per_dimension(kernel, n, "kernel_size"),
-        per_dimension(kernel if stride is None or (isinstance(stride, list) and not stride) else stride, n, "stride"),
-        per_dimension(padding, n, "padding"),
-        per_dimension(dilation, n, "dilation"),
-    )
-    return [_sliding(size, *option, ceil_mode) for size, *option in zip(image, *options)]  # type: ignore[call-arg]
+    if stride is None or (isinstance(stride, list) and not stride):
+        stride = kernel
+    taps: Sequence[Size] = per_dimension(kernel, n, "kernel_size")
+    strides: Sequence[Size] = per_dimension(stride, n, "stride")
+    pads, dilations = per_dimension(padding, n, "padding"), per_dimension(dilation, n, "dilation")
+    return [_sliding(*options, ceil_mode) for options in zip(image, taps, strides, pads, dilations)]
 
 
 def _order_of_result(input: Tensor, dimensions: int) -> tuple[int, ...] | None:
@@ -137,7 +141,9 @@ def _pool(
         return compute(shape, dtype or input.dtype, element, order)
 
 
-def max_pool(input: Tensor, windows: Sequence[Window], return_indices: bool, keeps_format: bool = True) -> Any:
+def max_pool(
+    input: Tensor, windows: Sequence[Window], return_indices: bool, keeps_format: bool = True
+) -> Tensor | tuple[Tensor, Tensor]:
     lead, sizes = input.rank - len(windows), [window.size for window in windows]
 
     def read(index: Index, pixel: Index) -> Expr:
@@ -167,7 +173,8 @@ def max_pool(input: Tensor, windows: Sequence[Window], return_indices: bool, kee
 def _fractional(input: Tensor, kernel: Sequence[int], counts: Sequence[Size], samples: Tensor | None) -> list[Window]:
     """Windows at uneven steps, which are shifted for each image and channel by a random sample."""
     n = len(kernel)
-    image, planes = _image(input, n), [*([1] * (input.rank == n + 1)), *input.shape[:-n]]
+    image = _image(input, n)
+    planes = (1, input.shape[0]) if input.rank == n + 1 else input.shape[:-n]
     shifts = compute([*planes, n], input.dtype, uniform([*planes, n], input.dtype)) if samples is None else samples
     require(shifts.rank == 3 and shifts.dtype is input.dtype, "expected 3D _random_samples of the input's dtype")
     require((shifts.shape[0] >= planes[0]) & (shifts.shape[1] == planes[1]) & (shifts.shape[2] == n), "bad samples")
@@ -208,7 +215,7 @@ def _define(n: int) -> None:
         dilation: Ints = 1,
         ceil_mode: bool = False,
         return_indices: bool = False,
-    ) -> Any:
+    ) -> Tensor | tuple[Tensor, Tensor]:
         windows = _windows(input, n, kernel_size, stride, padding, dilation, ceil_mode)
         return max_pool(numeric(input, "max_pool"), windows, return_indices, keeps_format=n > 1 or return_indices)
 
@@ -221,7 +228,7 @@ def _define(n: int) -> None:
         dilation: Ints = 1,
         ceil_mode: bool = False,
         return_indices: bool = True,
-    ) -> Any:
+    ) -> Tensor | tuple[Tensor, Tensor]:
         return maximum_of_windows(input, kernel_size, stride, padding, dilation, ceil_mode, True)
 
     @operator(f"avg_pool{n}d")
@@ -242,7 +249,7 @@ def _define(n: int) -> None:
         def average(index: Index, extents: Sequence[Size], source: Callable[[Index], list[Size]]) -> Expr:
             counts = []
             for window, first, extent in zip(windows, source([0] * n), extents):
-                margin = window.padding * count_include_pad
+                margin = window.padding if count_include_pad else 0
                 counts.append(minimum(first + extent, window.size + margin) - maximum(first, -margin))
             added = sum_over(extents, lambda k: input.at([*index[:-n], *source(k)], inside(source(k), sizes)))
             divisor = divisor_override or product(counts)
@@ -267,7 +274,7 @@ def _define(n: int) -> None:
     @operator(f"functional.adaptive_max_pool{n}d")
     def adaptive_maximum(
         input: Tensor, output_size: Size | Sequence[Size | None] | None, return_indices: bool = False
-    ) -> Any:
+    ) -> Tensor | tuple[Tensor, Tensor]:
         return max_pool(
             floating(input, "adaptive_max_pool"),
             adaptive_windows(input, output_size),
@@ -278,7 +285,7 @@ def _define(n: int) -> None:
     @operator(f"adaptive_max_pool{n}d", f"adaptive_max_pool{n}d_with_indices")
     def adaptive_maximum_and_position(
         input: Tensor, output_size: Size | Sequence[Size | None] | None, return_indices: bool = True
-    ) -> Any:
+    ) -> Tensor | tuple[Tensor, Tensor]:
         return adaptive_maximum(input, output_size, True)
 
     @operator(f"functional.max_unpool{n}d")
@@ -308,7 +315,7 @@ def _define(n: int) -> None:
         output_ratio: float | Sequence[float] | None = None,
         return_indices: bool = False,
         _random_samples: Tensor | None = None,
-    ) -> Any:
+    ) -> Tensor | tuple[Tensor, Tensor]:
         return fractional_maximum(input, kernel_size, output_size, output_ratio, True, _random_samples)
 
     @operator(f"functional.fractional_max_pool{n}d")
@@ -319,7 +326,7 @@ def _define(n: int) -> None:
         output_ratio: float | Sequence[float] | None = None,
         return_indices: bool = False,
         _random_samples: Tensor | None = None,
-    ) -> Any:
+    ) -> Tensor | tuple[Tensor, Tensor]:
         counts: Sequence[Size]
         if output_size is not None:
             counts = per_dimension(output_size, n, "output_size")

@@ -124,5 +124,4 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     product = unrounded_product(input, weight.t())
     # A vector is taken for a matrix of one row.
     spread = broadcast_to(bias.squeeze(0) if input.rank == 1 and bias.rank == 2 else bias, product.shape)
-    output: Tensor = (product + spread).to(input.dtype)
-    return output
+    return (product + spread).to(input.dtype)

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 from tensorscript.dialects.formula import Size, all_of, as_size, plain
 from tensorscript.dialects.operators.core import (
+    Argument,
     Number,
+    Result,
     Tensor,
     item,
     operator,
+    record,
     require,
     same_shape,
     stage,
@@ -21,11 +23,16 @@ from tensorscript.dialects.terms import Builtin, Record, Token
 
 SIZE = Builtin("torch.Size")
 CPU = Token("device", "cpu")
+_RANK_OF_FORMAT = {"channels_last": 4, "channels_last_3d": 5}
 
 
-def _property(name: str, value: Any) -> None:
+def torch_size(shape: Sequence[Size]) -> Record:
+    return record(SIZE, *shape)
+
+
+def _property(name: str, value: Callable[[Tensor], Result] | Token | bool) -> None:
     @operator(f"property.{name}")
-    def body(input: Tensor) -> Any:
+    def body(input: Tensor) -> Result:
         return value(input) if callable(value) else value
 
 
@@ -35,12 +42,12 @@ def _of_dimension(numbers: Sequence[Size], dim: int) -> Size:
 
 
 @operator()
-def size(input: Tensor, dim: int | None = None) -> Any:
-    return Record(SIZE, input.shape) if dim is None else _of_dimension(input.shape, dim)
+def size(input: Tensor, dim: int | None = None) -> Record | Size:
+    return torch_size(input.shape) if dim is None else _of_dimension(input.shape, dim)
 
 
 @operator()
-def stride(input: Tensor, dim: int | None = None) -> Any:
+def stride(input: Tensor, dim: int | None = None) -> tuple[Size, ...] | Size:
     return input.strides if dim is None else _of_dimension(input.strides, dim)
 
 
@@ -70,7 +77,7 @@ def is_complex(input: Tensor) -> bool:
 
 
 @operator()
-def is_tensor(obj: Any) -> bool:
+def is_tensor(obj: Argument) -> bool:
     return isinstance(obj, Tensor) and obj.flavor == "torch"
 
 
@@ -110,13 +117,11 @@ def order_of(memory_format: Token | None, rank: int) -> tuple[int, ...]:
 
 @operator()
 def is_contiguous(input: Tensor, *, memory_format: Token | None = None) -> Number:
-    if memory_format is not None and input.rank != {"channels_last": 4, "channels_last_3d": 5}.get(
-        memory_format.name, input.rank
-    ):
+    if memory_format is not None and input.rank != _RANK_OF_FORMAT.get(memory_format.name, input.rank):
         return False
     wanted = dense_strides(input.shape, order_of(memory_format, input.rank))
     dense = all_of((size == 1) | (a == b) for size, a, b in zip(input.shape, input.strides, wanted))
-    return plain(dense | (input.count == 0))  # type: ignore[no-any-return]
+    return plain(dense | (input.count == 0))
 
 
 @operator("item")
@@ -126,8 +131,8 @@ def item_(input: Tensor) -> Number:
 
 
 @operator()
-def tolist(input: Tensor) -> Any:
-    def rows(index: list[Size]) -> Any:
+def tolist(input: Tensor) -> Result:
+    def rows(index: list[Size]) -> Result:
         if len(index) == input.rank:
             return item(input.at(index))
         return stage().collect(input.shape[len(index)], lambda i: rows([*index, i]), "list")

@@ -1,11 +1,9 @@
 """Statistics of how values are ranked and how often they occur."""
 
-# mypy: warn-return-any=False
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 from tensorscript.dialects.abi import Ordering
 from tensorscript.dialects.dtypes import FLOAT32, FLOAT64, INDEX, INT64
@@ -16,6 +14,7 @@ from tensorscript.dialects.operators.core import (
     Tensor,
     Value,
     call,
+    call_for_tuple,
     compute,
     likely,
     named_result,
@@ -35,6 +34,7 @@ from tensorscript.dialects.operators.torch.sorting import (
     require_numbers,
 )
 from tensorscript.dialects.routines import Routine
+from tensorscript.dialects.terms import Record
 
 
 def _rows(input: Tensor, dim: int, name: str) -> Tensor:
@@ -51,8 +51,7 @@ def _reduced(parts: Sequence[Tensor], input: Tensor, dim: int, keepdim: bool) ->
 def _median(name: str, skips_nan: bool) -> None:
     pair = named_result(name, "values", "indices")
 
-    @operator(name)
-    def along(input: Tensor, dim: int, keepdim: bool = False) -> Any:
+    def find(input: Tensor, dim: int, keepdim: bool) -> list[Tensor]:
         require_numbers(input, name)
         rows = _rows(input, dim, name)
         size = rows.shape[-1]
@@ -65,7 +64,11 @@ def _median(name: str, skips_nan: bool) -> None:
         numbers = rows.eq(rows).sum(-1, True)
         positions = compute(numbers.shape, INT64, lambda index: rank(numbers.at(index)))
         stage().routine(Routine.SELECTION_LOCATE_RANKS, keys_of(rows), positions)
-        return pair(*_reduced([rows.gather(-1, positions), positions], input, dim, keepdim))
+        return _reduced([rows.gather(-1, positions), positions], input, dim, keepdim)
+
+    @operator(name)
+    def along(input: Tensor, dim: int, keepdim: bool = False) -> Record:
+        return pair(*find(input, dim, keepdim))
 
     @operator(name)
     def overall(input: Tensor) -> Tensor:
@@ -73,14 +76,14 @@ def _median(name: str, skips_nan: bool) -> None:
             # For integers eager converts a NaN, which x86 does through at least 32 bits.
             is_wide_integer = input.dtype.is_integer and input.dtype.bits >= 32
             return compute([], input.dtype, lambda _: input.dtype.lowest if is_wide_integer else math.nan)
-        return along(input.reshape(input.count), 0).items[0]
+        return find(input.reshape(input.count), 0, keepdim=False)[0]
 
 
 _MODE = named_result("mode", "values", "indices")
 
 
 @operator()
-def mode(input: Tensor, dim: int = -1, keepdim: bool = False) -> Any:
+def mode(input: Tensor, dim: int = -1, keepdim: bool = False) -> Record:
     values, positions = ordered(_rows(input, dim, "mode"), -1, method=Ordering.ALL)
     starts, ends = (insertion_points(keys_of(values), keys_of(values), right) for right in (False, True))
     # A NaN equals nothing, so it occurs once.
@@ -103,7 +106,7 @@ def _quantile(name: str, skips_nan: bool) -> None:
         fractions = call("as_tensor", q, input.dtype).double()
         require(fractions.rank < 2, f"{name}() q must be a scalar or 1D tensor")
         require(((fractions >= 0) & (fractions <= 1)).all().item(), f"{name}() q values must be in the range [0, 1]")
-        values, _ = _rows(input.reshape(input.count) if dim is None else input, dim or 0, name).sort()
+        values, _ = ordered(_rows(input.reshape(input.count) if dim is None else input, dim or 0, name), -1)
         numbers, last = values.eq(values).sum(-1, True), values.shape[-1] - 1
         ranks = (at_least_1d(fractions) * (numbers - 1)).clamp_min(0)
         if not skips_nan:
@@ -124,7 +127,7 @@ def histc(input: Tensor, bins: Size = 100, min: Number = 0, max: Number = 0) -> 
     require(bins > 0, "bins must be > 0")
     low, high = (cast(bound, input.dtype.computed_as) for bound in (min, max))
     if (low == high) & (input.count > 0):
-        low, high = (cast(bound.item(), low.dtype) for bound in input.aminmax())
+        low, high = (cast(bound.item(), low.dtype) for bound in call_for_tuple("aminmax", input))
     # Around a single value, the range is wider where adding 1 would be lost.
     margin = select(low == high, maximum(abs(low) * 2.0 ** (-52 if low.dtype is FLOAT64 else -23), 1), 0)
     low, high = low - margin, high + margin
@@ -138,7 +141,7 @@ def histc(input: Tensor, bins: Size = 100, min: Number = 0, max: Number = 0) -> 
     return counts.to(input.dtype)
 
 
-_median("median", False)
-_median("nanmedian", True)
-_quantile("quantile", False)
-_quantile("nanquantile", True)
+_median("median", skips_nan=False)
+_median("nanmedian", skips_nan=True)
+_quantile("quantile", skips_nan=False)
+_quantile("nanquantile", skips_nan=True)

@@ -11,7 +11,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from tensorscript.dialects import aten
 from tensorscript.dialects.dtypes import BOOL, FLOAT32, FLOAT64, INDEX, INT8, INT32, UINT8
@@ -19,6 +19,7 @@ from tensorscript.dialects.formula import (
     Expr,
     Op,
     Operand,
+    Size,
     all_of,
     apply,
     bitcast,
@@ -37,6 +38,7 @@ from tensorscript.dialects.operators.core import (
     Index,
     Number,
     Tensor,
+    Unchecked,
     compute,
     fold,
     item,
@@ -54,6 +56,7 @@ from tensorscript.dialects.operators.torch.convolution import Ints, convolve, co
 from tensorscript.dialects.operators.torch.elementwise import is_finite
 from tensorscript.dialects.origins import Role
 
+LayerResult: TypeAlias = Unchecked[Tensor | tuple[Tensor, ...]]
 Levels: TypeAlias = Sequence[Tensor | Number]
 PAIR_LIMIT = 128
 """The weights of inputs `2k` and `2k + 1` sum to no more than this in magnitude, as `dot4` needs."""
@@ -63,6 +66,7 @@ HISTOGRAM_SHIFT = 18
 """A histogram has a bin for each value of the bits of a float above these: 32 for each power of two."""
 HISTOGRAM_BINS = 1 << (32 - HISTOGRAM_SHIFT)
 SMALLEST_SCALE = 1e-37
+"""Its reciprocal still fits float32."""
 _WHOLE, _WHOLE_BITS = float(1 << 23), 0x4B000000
 """From this float on, the last bit counts ones: adding it rounds, and leaves the integer in the low bits."""
 
@@ -85,10 +89,12 @@ def from_level(level: Expr, scale: Operand, zero_point: Operand) -> Expr:
 
 def match_level(formula: Expr) -> tuple[Expr, float, int] | None:
     """The arguments of `to_level`, if it made this formula from constant levels."""
-    for part in nodes(formula) if formula.dtype is UINT8 else ():
+    if formula.dtype is not UINT8:
+        return None
+    for part in nodes(formula):
         is_scaling = part.op is Op.FMA and part.args[0].op is Op.MAXIMUM
-        if is_scaling and all(arg.op is Op.CONST and 0 < arg.data < math.inf for arg in part.args[1:]):
-            found = part.args[0].args[0], 1 / part.args[1].data, int(part.args[2].data - _WHOLE)
+        if is_scaling and all(arg.op is Op.CONST and 0 < arg.value < math.inf for arg in part.args[1:]):
+            found = part.args[0].args[0], 1 / part.args[1].value, int(part.args[2].value - _WHOLE)
             if to_level(*found) is formula:
                 return found
     return None
@@ -105,7 +111,7 @@ def _at_row(levels: Levels, index: Index) -> list[Operand]:
 
 @operator("quant.observe")
 def observe(input: Tensor, extremes: Tensor, histogram: Tensor | None = None) -> Tensor:
-    """Note the least and the greatest finite element, and count each in its bin."""
+    """Record the least and the greatest finite element, and count each in its bin."""
     require(extremes.rank == 1 and extremes.shape[0] == 2, "expected room for two extremes")
     values = input.detached().to(FLOAT32)
     for position, (kind, neutral) in enumerate(((Op.MINIMUM, math.inf), (Op.MAXIMUM, -math.inf))):
@@ -123,7 +129,7 @@ def observe(input: Tensor, extremes: Tensor, histogram: Tensor | None = None) ->
 
 
 @operator("quant.compare")
-def compare(exact: Any, rounded: Any, energies: Tensor) -> Any:
+def compare(exact: LayerResult, rounded: LayerResult, energies: Tensor) -> LayerResult:
     """Add up the squares of a layer's result, and of the error in it. A recurrent layer's is its first."""
     signal, other = (part if isinstance(part, Tensor) else part[0] for part in (exact, rounded))
     for position, values in enumerate((signal, other - signal)):
@@ -324,8 +330,18 @@ def linear(input: Tensor, levels: Levels, weight: Tensor, scale: Tensor, bias: T
         return matrix(weight, scale).linear(input, bias, levels)
 
 
-def _correlate(levels: Levels, scale: Tensor, input: Tensor, weight: Tensor, bias: Tensor | None, *rest: Any) -> Tensor:
-    sizes, strides, padding, dilations, groups = rest
+def _correlate(
+    levels: Levels,
+    scale: Tensor,
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    sizes: Sequence[Size],
+    strides: Sequence[int],
+    padding: Sequence[tuple[Size, Size]],
+    dilations: Sequence[int],
+    groups: int,
+) -> Tensor:
     zero_point, window = levels[1], (sizes, strides, padding, dilations, groups)
     assert not isinstance(zero_point, Tensor)
     if groups == 1 or weight.shape[1] % 4 == 0:

@@ -1,11 +1,9 @@
 """Copies that move or repeat elements, and views that windows and strides describe."""
 
-# mypy: warn-return-any=False
 from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from typing import Any
 
 from tensorscript.dialects import aten
 from tensorscript.dialects.dtypes import BOOL, INDEX, INT32, INT64
@@ -24,7 +22,9 @@ from tensorscript.dialects.formula import (
     select,
 )
 from tensorscript.dialects.operators.core import (
+    Argument,
     Index,
+    Number,
     Tensor,
     Unsupported,
     broadcast_shapes,
@@ -32,19 +32,21 @@ from tensorscript.dialects.operators.core import (
     call,
     compute,
     empty,
+    forward,
     item,
     likely,
     operator,
     replaced,
     require,
     show,
+    signatures_of,
     wrap_dim,
     wrap_dims,
 )
 from tensorscript.dialects.operators.torch.conversion import order_like
 from tensorscript.dialects.operators.torch.convolution import image_order
 from tensorscript.dialects.operators.torch.indexing import require_in_range
-from tensorscript.dialects.operators.torch.properties import SIZE
+from tensorscript.dialects.operators.torch.properties import torch_size
 from tensorscript.dialects.operators.torch.views import take_range, unpacked
 from tensorscript.dialects.terms import Record
 
@@ -84,8 +86,8 @@ def rot90(input: Tensor, k: int = 1, dims: Sequence[int] = (0, 1)) -> Tensor:
 @operator()
 def roll(input: Tensor, shifts: Size | Sequence[Size], dims: int | Sequence[int] | None = None) -> Tensor:
     amounts = shifts if isinstance(shifts, Sequence) else [shifts]
-    axes = [dims] if isinstance(dims, int) else dims
-    is_valid = len(amounts) == len(axes or [0]) and all(-input.rank <= dim < input.rank for dim in axes or ())
+    axes = [dims] if isinstance(dims, int) else list(dims or [])
+    is_valid = len(amounts) == max(len(axes), 1) and all(-input.rank <= dim < input.rank for dim in axes)
     if same(input.count, 0) or (not is_valid and input.count == 0):
         return input.clone()
     if not axes:
@@ -158,7 +160,7 @@ def repeat_interleave(
 
 
 @operator()
-def meshgrid(*tensors: Tensor | Sequence[Tensor], indexing: str | None = None) -> Any:
+def meshgrid(*tensors: Tensor | Sequence[Tensor], indexing: str | None = None) -> tuple[Tensor, ...]:
     axes = unpacked(tensors)
     require(indexing in (None, "ij", "xy"), f'torch.meshgrid: indexing must be "xy" or "ij", but received: {indexing}')
     require(len(axes) > 0 and all(axis.rank < 2 for axis in axes), "torch.meshgrid: Expected 0D or 1D tensors")
@@ -229,10 +231,12 @@ def tensor_split(
     *,
     sections: int | None = None,
     indices: Sequence[Size] | None = None,
-) -> Any:
+) -> tuple[Tensor, ...]:
     require(input.rank > 0, "tensor_split expected at least a 1-dimensional tensor")
     d = wrap_dim(dim, input.rank)
-    cuts: Any = next((given for given in (tensor_indices_or_sections, sections, indices) if given is not None), 0)
+    cuts: Tensor | int | Sequence[Number] = next(
+        (given for given in (tensor_indices_or_sections, sections, indices) if given is not None), 0
+    )
     if isinstance(cuts, Tensor):
         require(cuts.dtype is INT64 and cuts.rank < 2, "tensor_split expected a 0-d or 1-d tensor of dtype long")
         cuts = [item(cuts.at([i])) for i in range(cuts.shape[0])] if cuts.rank else int(item(cuts.at([])))
@@ -246,7 +250,7 @@ def tensor_split(
 
 def _even_split(name: str, least_rank: int, dim: int) -> None:
     @operator(name)
-    def body(input: Tensor, indices_or_sections: int | Sequence[Size]) -> Any:
+    def body(input: Tensor, indices_or_sections: int | Sequence[Size]) -> Tensor | tuple[Tensor, ...]:
         require(input.rank >= least_rank, f"torch.{name} requires a tensor with at least {least_rank} dimensions")
         d, cuts = min(dim, input.rank - 1), indices_or_sections
         if isinstance(cuts, int):
@@ -262,7 +266,7 @@ def _padded_rank(tensor: Tensor, rank: int) -> Tensor:
 
 def _at_least(rank: int) -> None:
     @operator(f"atleast_{rank}d")
-    def body(*tensors: Tensor | Sequence[Tensor]) -> Any:
+    def body(*tensors: Tensor | Sequence[Tensor]) -> Tensor | tuple[Tensor, ...]:
         padded = tuple(_padded_rank(tensor, rank) for tensor in unpacked(tensors))
         return padded[0] if len(tensors) == 1 and isinstance(tensors[0], Tensor) else padded
 
@@ -286,20 +290,22 @@ def ravel(input: Tensor) -> Tensor:
 
 
 @operator()
-def broadcast_tensors(*tensors: Tensor | Sequence[Tensor]) -> Any:
+def broadcast_tensors(*tensors: Tensor | Sequence[Tensor]) -> tuple[Tensor, ...]:
     shape = broadcast_shapes(*[tensor.shape for tensor in unpacked(tensors)])
     return tuple(broadcast_to(tensor, shape) for tensor in unpacked(tensors))
 
 
 @operator("broadcast_shapes")
-def broadcast_sizes(*shapes: Size | Sequence[Size]) -> Any:
-    return Record(SIZE, broadcast_shapes(*[shape if isinstance(shape, Sequence) else [shape] for shape in shapes]))
+def broadcast_sizes(*shapes: Size | Sequence[Size]) -> Record:
+    return torch_size(broadcast_shapes(*[shape if isinstance(shape, Sequence) else [shape] for shape in shapes]))
 
 
 def _copying(name: str) -> None:
-    @operator(f"{name}_copy")
-    def body(*arguments: Any, **keywords: Any) -> Any:
-        result = call("reshape" if name == "view" else f"tensor.{name}", *arguments, **keywords)
+    target = "reshape" if name == "view" else f"tensor.{name}"
+
+    @operator(f"{name}_copy", takes=signatures_of(target))
+    def body(*arguments: Argument, **keywords: Argument) -> Tensor | tuple[Tensor, ...]:
+        result = forward(target, *arguments, **keywords)
         if isinstance(result, Tensor):
             return compute(result.shape, result.dtype, result.at)
         if not isinstance(result, tuple):

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from tensorscript.dialects.dtypes import INDEX, INT64
 from tensorscript.dialects.formula import Expr, Op, Size, apply, as_size, cast, select
@@ -110,7 +109,7 @@ def _run(
         for target, source in (*zip(current, new), (take_range(output, 0, start, active), new[0])):
             copy(target, source)
 
-    def turn(position: Size, done: Size) -> tuple[Size]:
+    def iteration(position: Size, done: Size) -> tuple[Size]:
         time = count - 1 - position if back else position
         if not isinstance(steps, Tensor):
             advance(time * batch, batch)
@@ -120,7 +119,7 @@ def _run(
         advance(total - done - active if back else done, as_size(active))
         return (done + active,)
 
-    (done,) = stage().repeat(count, turn, 0)
+    (done,) = stage().repeat(count, iteration, 0)
     if isinstance(steps, Tensor):
         require(done == total, "batch_sizes does not fit the data")
 
@@ -163,7 +162,7 @@ def _define(name: str, cell: _Cell) -> None:
         w_hh: Tensor,
         b_ih: Tensor | None = None,
         b_hh: Tensor | None = None,
-    ) -> Any:
+    ) -> Tensor | tuple[Tensor, ...]:
         require(input.rank == w_ih.rank == w_hh.rank == 2, "expected the input and the weights to be matrices")
         state = cell.step(_linear(input, w_ih, b_ih), cell.unpack(hx, 2), w_hh, b_hh)
         return tuple(state) if cell.states > 1 else state[0]
@@ -231,8 +230,7 @@ def _longer_than(counts: Tensor) -> Tensor:
 
 
 def _first_rows(batch_sizes: Tensor) -> Tensor:
-    output: Tensor = batch_sizes.cumsum(0) - batch_sizes
-    return output
+    return batch_sizes.cumsum(0) - batch_sizes
 
 
 @operator("_pack_padded_sequence")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from tensorscript.dialects.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT8, DType
 from tensorscript.dialects.formula import Expr, Op, Operand, Size, cast, linear_index, product, select
@@ -20,6 +20,7 @@ from tensorscript.dialects.operators.core import (
     wrap_dims,
 )
 from tensorscript.dialects.operators.core.layout import dense_strides
+from tensorscript.dialects.terms import Record
 
 Dims: TypeAlias = int | Sequence[int] | None
 LONGEST_FLOAT32_SUM = 4096
@@ -129,11 +130,11 @@ def _extremes(name: str, kind: Op) -> None:
         return position_of(input, extreme(kind, input, dim, keepdim), dim, keepdim)
 
     @operator(name)
-    def of_two(input: Tensor, other: Tensor) -> Any:
+    def of_two(input: Tensor, other: Tensor) -> Tensor:
         return call(kind, input, other)
 
     @operator(name)
-    def along(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
+    def along(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor | Record:
         found = extreme(kind, input, dim, keepdim)
         return found if dim is None else pair(found, position_of(input, found, dim, keepdim))
 

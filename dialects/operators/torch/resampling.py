@@ -92,7 +92,7 @@ class _Axis:
             is_plain = self.factor is None or (not isinstance(self.factor, Expr) and self.factor == ratio)
             if is_plain and same(self.count, self.size * ratio):
                 return i // ratio
-        coordinate = cast(self.step * (cast(i, self.dtype) + 0.5 * exact), FLOAT32)
+        coordinate = cast(self.step * (cast(i, self.dtype) + (0.5 if exact else 0.0)), FLOAT32)
         found = clamped(whole(coordinate), self.size)
         if exact or self.factor is None:
             return found
@@ -193,8 +193,7 @@ def resample(
     is_known = n in (1, 2, 3) and (mode in (*_NEAREST, "area") or _DIMENSIONS.get(mode) == n)
     require(is_known, f"Got {input.rank}D input, which mode '{mode}' does not support", "NotImplementedError")
     if mode == "area":
-        output: Tensor = call(f"adaptive_avg_pool{n}d", input, counts)
-        return output
+        return call(f"adaptive_avg_pool{n}d", input, counts)
     for extent in (*input.shape[1:], *counts):
         require(extent > 0, f"Input and output sizes should be greater than 0: {show(input.shape)}, {show(counts)}")
     counts = [as_size(count) for count in counts]
@@ -209,8 +208,7 @@ def resample(
         for dim in (3, 2):
             axis = axes[dim - 2]
             result = result if axis.count == axis.size else _filtered(result, dim, axis, mode == "bicubic")
-        filtered: Tensor = result.to(input.dtype, copy=result is input)
-        return filtered
+        return result.to(input.dtype, copy=result is input)
     is_wide_channels_last = image_order(input) is not None and input.shape[1] > 3
     has_shortcuts = (n == 2 and counts[0] + counts[1] <= 128) | is_wide_channels_last
 

@@ -1,6 +1,5 @@
 """Random numbers. An element is a hash of its position and of a key that each call draws anew."""
 
-# mypy: warn-return-any=False
 from __future__ import annotations
 
 import math
@@ -17,6 +16,7 @@ from tensorscript.dialects.operators.core import (
     broadcast_shapes,
     broadcast_to,
     call,
+    call_for_tuple,
     compute,
     copy,
     default_dtype,
@@ -43,7 +43,9 @@ def _scramble(counter: Expr) -> Expr:
 
 def random_bits(shape: Sequence[Size]) -> Callable[[Index], Expr]:
     """A new source of 64 random bits for each index of `shape`."""
-    key = cast(stage().routine(Routine.CALLS_RANDOM_KEY), UINT64)
+    drawn = stage().routine(Routine.CALLS_RANDOM_KEY)
+    assert drawn is not None
+    key = cast(drawn, UINT64)
     strides = dense_strides(shape)
     return lambda index: _scramble(key + cast(linear_index(index, strides), UINT64) * cast(0x9E3779B97F4A7C15, UINT64))
 
@@ -217,7 +219,8 @@ def multinomial(input: Tensor, num_samples: Size, replacement: bool = False, *, 
     require((input > 0).any(-1).all().item(), "invalid multinomial distribution (sum of probabilities <= 0)")
     if not replacement:
         clock = _exponential(input.shape)
-        return compute(input.shape, FLOAT64, lambda i: input.at(i) / clock(i)).topk(num_samples)[1]
+        races = compute(input.shape, FLOAT64, lambda i: input.at(i) / clock(i))
+        return call_for_tuple("topk", races, num_samples)[1]
     bounds, shape = input.cumsum(-1, dtype=FLOAT64), [*input.shape[:-1], num_samples]
     return call("searchsorted", bounds, (1 - compute(shape, FLOAT64, uniform(shape, FLOAT64))) * bounds[..., -1:])
 

@@ -1,10 +1,8 @@
 """Running totals along a dimension, and differences, which undo them."""
 
-# mypy: warn-return-any=False
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from tensorscript.dialects.dtypes import BOOL, FLOAT64, INT64, UINT8, DType
 from tensorscript.dialects.formula import Expr, cast, product, select
@@ -27,6 +25,7 @@ from tensorscript.dialects.operators.core import (
 )
 from tensorscript.dialects.operators.torch.sorting import at_least_1d, keys_of, require_numbers, sort_key
 from tensorscript.dialects.routines import Routine
+from tensorscript.dialects.terms import Record
 
 
 def _blocks(dense: Tensor, dim: int) -> Tensor:
@@ -67,7 +66,7 @@ def _running_extreme(name: str, key: Callable[[Expr], Expr]) -> None:
     pair = named_result(name, "values", "indices")
 
     @operator(name)
-    def body(input: Tensor, dim: int) -> Any:
+    def body(input: Tensor, dim: int) -> Record:
         positions = empty(input.shape, INT64)
         stage().routine(Routine.SCANS_LOCATE_MAXIMA, _blocks(keys_of(input, key), dim), positions)
         return pair(input.gather(dim, positions), positions)
@@ -97,9 +96,10 @@ def gradient(
     spacing: Value | Sequence[Value] | None = None,
     dim: int | Sequence[int] | None = None,
     edge_order: int = 1,
-) -> Any:
+) -> tuple[Tensor, ...]:
     dims = wrap_dims(dim, input.rank)
-    steps = spacing if isinstance(spacing, Sequence) else [1 if spacing is None else spacing] * len(dims)
+    spacing = 1 if spacing is None else spacing
+    steps = spacing if isinstance(spacing, Sequence) else [spacing] * len(dims)
     require(len(steps) == len(dims), "torch.gradient expected one spacing for each dimension")
     require(input.dtype not in (BOOL, UINT8), f"torch.gradient does not support {input.dtype.name} input.")
     require(edge_order in (1, 2), "torch.gradient only supports edge_order=1 and edge_order=2.")

@@ -1,16 +1,15 @@
 """Operators that store at positions which a tensor gives, and the gathers that mirror them."""
 
-# mypy: warn-return-any=False
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import wraps
-from typing import Any
 
 from tensorscript.dialects.dtypes import BOOL, FLOAT32, FLOAT64, INDEX, INT64
 from tensorscript.dialects.formula import Op, Size, all_of, cast, maximum, same, select, unravel
 from tensorscript.dialects.formula.build import identity_of
 from tensorscript.dialects.operators.core import (
+    Argument,
     Number,
     Raise,
     Tensor,
@@ -18,6 +17,7 @@ from tensorscript.dialects.operators.core import (
     broadcast_shapes,
     broadcast_to,
     call,
+    call_for_tuple,
     compute,
     copy,
     fold,
@@ -45,6 +45,7 @@ from tensorscript.dialects.operators.torch.indexing import (
 )
 from tensorscript.dialects.operators.torch.sorting import at_least_1d
 
+_SCATTER_COMBINATIONS = {None: None, "add": Op.ADD, "multiply": Op.MUL}
 _COMBINATIONS = {"sum": Op.ADD, "mean": Op.ADD, "prod": Op.MUL, "amax": Op.MAXIMUM, "amin": Op.MINIMUM}
 
 
@@ -55,14 +56,15 @@ def storing(
 
     def define(body: Callable[..., None]) -> Callable[..., None]:
         @wraps(body)
-        def in_place(input: Tensor, *arguments: Any, **keywords: Any) -> Tensor:
-            for operand in (*arguments, *keywords.values()) if checks_overlap else ():
-                require_apart(input, operand)
+        def in_place(input: Tensor, *arguments: Argument, **keywords: Argument) -> Tensor:
+            if checks_overlap:
+                for operand in (*arguments, *keywords.values()):
+                    require_apart(input, operand)
             body(input, *arguments, **keywords)
             return input
 
         @wraps(body)
-        def on_copy(input: Tensor, *arguments: Any, **keywords: Any) -> Tensor:
+        def on_copy(input: Tensor, *arguments: Argument, **keywords: Argument) -> Tensor:
             fresh = input.clone() if keeps_layout else compute(input.shape, input.dtype, input.at)
             return in_place(fresh, *arguments, **keywords)
 
@@ -107,12 +109,12 @@ def scatter(
     value: Number | None = None,
     reduce: str | None = None,
 ) -> None:
-    require(reduce in (None, "add", "multiply"), "reduce argument must be either add or multiply.")
+    require(reduce in _SCATTER_COMBINATIONS, "reduce argument must be either add or multiply.")
     source = value if src is None else src
     if source is None:
         raise Raise("TypeError", "scatter() needs a src or a value")
     require_representable(source, input.dtype)
-    _scatter(input, dim, index, source, Op(reduce[:3]) if reduce else None)
+    _scatter(input, dim, index, source, _SCATTER_COMBINATIONS[reduce])
 
 
 @storing("scatter_add")
@@ -255,7 +257,7 @@ def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Te
 @operator()
 def masked_select(input: Tensor, mask: Tensor) -> Tensor:
     require(mask.dtype is BOOL, "masked_select: expected BoolTensor for mask")
-    source, chosen = call("broadcast_tensors", at_least_1d(input), mask)
+    source, chosen = call_for_tuple("broadcast_tensors", at_least_1d(input), mask)
     return source[chosen]
 
 
@@ -263,7 +265,7 @@ def masked_select(input: Tensor, mask: Tensor) -> Tensor:
 def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     require(mask.dtype is BOOL, "masked_scatter_ only supports boolean masks")
     _require_source_dtype(input, source)
-    target, chosen = call("broadcast_tensors", input, mask)
+    target, chosen = call_for_tuple("broadcast_tensors", input, mask)
     require(item(chosen.sum().at([])) <= source.count, "Number of elements of source < number of ones in mask")
     ranks, flat = chosen.reshape(chosen.count).cumsum(0).view(chosen.shape), source.reshape(source.count)
     return compute(
@@ -316,7 +318,9 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: Size = 0) 
         # Eager then gives counts, which are integers.
         weights = None
     greatest = compute([], INT64, lambda _: maximum(fold(Op.MAXIMUM, input.shape, positions.at), -1))
-    dtype = INT64 if weights is None else FLOAT32 if weights.dtype is FLOAT32 else FLOAT64
+    dtype = INT64
+    if weights is not None:
+        dtype = FLOAT32 if weights.dtype is FLOAT32 else FLOAT64
     result = compute([maximum(item(greatest.at([])) + 1, minlength)], dtype, lambda _: 0)
     require(weights is None or weights.count == input.count, "weights should have the same length as input")
     _scatter(result, 0, positions, 1 if weights is None else weights.to(dtype), Op.ADD)
@@ -324,7 +328,7 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: Size = 0) 
 
 
 @operator()
-def unravel_index(indices: Tensor, shape: Size | Sequence[Size]) -> Any:
+def unravel_index(indices: Tensor, shape: Size | Sequence[Size]) -> tuple[Tensor, ...]:
     require(indices.dtype.is_integer, f"expected 'indices' to be integer dtype, but got {indices.dtype}", "TypeError")
     sizes = shape if isinstance(shape, Sequence) else [shape]
     return tuple(indices.long().floor_divide(step).remainder(size) for step, size in zip(dense_strides(sizes), sizes))

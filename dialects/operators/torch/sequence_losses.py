@@ -31,7 +31,7 @@ def _log_sum(terms: Sequence[Expr]) -> Expr:
 
 
 def _lengths(given: Tensor | Sequence[Size], batch: Size, limit: Size) -> Tensor:
-    lengths: Tensor = given.reshape([-1]) if isinstance(given, Tensor) else constant_tensor(given, INT64)
+    lengths = given.reshape([-1]) if isinstance(given, Tensor) else constant_tensor(given, INT64)
     require(lengths.shape[0] == batch, "input_lengths and target_lengths must be of size batch_size")
     require_in_range(lengths, limit + 1, "RuntimeError")
     return lengths
@@ -77,7 +77,7 @@ def ctc_loss(
     def label(sample: Size, state: Size) -> Expr:
         return labels.at([sample, state // 2], (state % 2 == 1) & (state > 0), blank)
 
-    def turn(time: Size) -> tuple[()]:
+    def advance(time: Size) -> tuple[()]:
         def element(index: Index) -> Expr:
             sample, state = index
             may_skip = (state > 1) & (label(sample, state) != label(sample, state - 2))
@@ -95,6 +95,6 @@ def ctc_loss(
         return value / maximum(length, 1) if how == MEAN else value
 
     how = reduction_of(None, None, reduction)
-    stage().repeat(steps, turn)
+    stage().repeat(steps, advance)
     losses = compute([batch], scores.dtype, loss)
     return reduced(losses if log_probs.rank == 3 else losses[0], how)

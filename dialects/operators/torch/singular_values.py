@@ -1,9 +1,6 @@
 """What follows from singular values. Singular vectors are not offered: their signs would differ from LAPACK's."""
 
-# mypy: warn-return-any=False
 from __future__ import annotations
-
-from typing import Any
 
 from tensorscript.dialects.dtypes import FLOAT32, FLOAT64
 from tensorscript.dialects.errors import LINALG_ERROR
@@ -13,6 +10,7 @@ from tensorscript.dialects.operators.core import (
     Tensor,
     Value,
     call,
+    call_for_tuple,
     fold,
     likely,
     named_result,
@@ -20,10 +18,11 @@ from tensorscript.dialects.operators.core import (
     require,
     stage,
 )
+from tensorscript.dialects.operators.torch.dtype_rules import epsilon
 from tensorscript.dialects.operators.torch.reductions import reduction
 from tensorscript.dialects.operators.torch.solving import beside_identity, scale_of
 from tensorscript.dialects.routines import Routine
-from tensorscript.dialects.terms import Opaque
+from tensorscript.dialects.terms import Opaque, Record
 
 _VECTORS = Opaque("singular vectors and eigenvectors are not supported: their signs would differ from LAPACK's")
 _SVD, _LINALG_SVD = named_result("svd", "U", "S", "V"), named_result("linalg_svd", "U", "S", "Vh")
@@ -37,9 +36,10 @@ def _rotated(input: Tensor, name: str, keeps_rotation: bool = False) -> tuple[Te
     require(input.isfinite().all().item(), f"{name}: the input matrix contained non-finite values", LINALG_ERROR)
     size, length = input.shape[-2:]
     scale = scale_of(input)
-    work = beside_identity(input / scale, size * keeps_rotation)
+    columns = size if keeps_rotation else 0
+    work = beside_identity(input / scale, columns)
     stage().routine(Routine.MATRICES_ORTHOGONALIZE, length, work)
-    rows, rotation = work.split([length, size * keeps_rotation], -1)
+    rows, rotation = call_for_tuple("tensor.split", work, [length, columns], -1)
     return rows * scale, (rows.norm(2, -1, True) * scale).squeeze(-1), rotation
 
 
@@ -50,16 +50,16 @@ def _is_tall(input: Tensor) -> bool:
 @operator("linalg_svdvals")
 def singular_values(A: Tensor, *, driver: None = None) -> Tensor:
     _, lengths, _ = _rotated(A.transpose(-2, -1) if _is_tall(A) else A, "linalg.svdvals")
-    return lengths.sort(-1, True)[0].to(A.dtype)
+    return call_for_tuple("sort", lengths, descending=True)[0].to(A.dtype)
 
 
 @operator()
-def svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> Any:
+def svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> Record:
     return _SVD(_VECTORS, singular_values(input), _VECTORS)
 
 
 @operator()
-def linalg_svd(A: Tensor, full_matrices: bool = True, *, driver: None = None) -> Any:
+def linalg_svd(A: Tensor, full_matrices: bool = True, *, driver: None = None) -> Record:
     return _LINALG_SVD(_VECTORS, singular_values(A), _VECTORS)
 
 
@@ -77,7 +77,7 @@ def linalg_eigvalsh(input: Tensor, UPLO: str = "L") -> Tensor:
 
 
 @operator()
-def linalg_eigh(input: Tensor, UPLO: str = "L") -> Any:
+def linalg_eigh(input: Tensor, UPLO: str = "L") -> Record:
     return _EIGH(linalg_eigvalsh(input, UPLO), _VECTORS)
 
 
@@ -85,7 +85,7 @@ def _significant(values: Tensor, input: Tensor, atol: Value | None, rtol: Value 
     """Which singular values count as other than 0."""
     absolute = call("as_tensor", 0 if atol is None else atol, FLOAT64).unsqueeze(-1)
     if rtol is None:
-        rtol = (absolute[..., 0] <= 0).double() * (call("finfo", input.dtype)[1] * maximum(*input.shape[-2:]))
+        rtol = (absolute[..., 0] <= 0).double() * (epsilon(input.dtype) * maximum(*input.shape[-2:]))
     greatest = reduction(values, [values.rank - 1], True, FLOAT64, lambda n, read, _: fold(Op.MAXIMUM, n, read))
     return values > absolute.maximum(greatest * call("as_tensor", rtol, FLOAT64).unsqueeze(-1))
 

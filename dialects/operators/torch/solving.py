@@ -1,10 +1,9 @@
 """Linear systems, inverses and determinants, by elimination in float64."""
 
-# mypy: warn-return-any=False
 from __future__ import annotations
 
 import math
-from typing import Any
+import typing
 
 from tensorscript.dialects.dtypes import FLOAT32, FLOAT64, INT64, DType
 from tensorscript.dialects.errors import LINALG_ERROR
@@ -27,8 +26,10 @@ from tensorscript.dialects.operators.core import (
 from tensorscript.dialects.operators.torch.products import require_same_dtype
 from tensorscript.dialects.operators.torch.views import take_range
 from tensorscript.dialects.routines import Routine
+from tensorscript.dialects.terms import Record
 
 _TAYLOR_TERMS = 18
+"""For a matrix of norm 1, the next term is 1 / 19!, below the last place of a float64."""
 _EXPONENT_BITS, _LEAST_NORMAL_BITS = 0x7FF << 52, 1 << 52
 
 
@@ -133,16 +134,20 @@ def det(input: Tensor) -> Tensor:
 _SLOGDET = named_result("linalg_slogdet", "sign", "logabsdet")
 
 
-@operator("linalg_slogdet", "slogdet")
-def slogdet(input: Tensor) -> Any:
+def _sign_and_logarithm(input: Tensor) -> tuple[Tensor, Tensor]:
     _require_square(input, "linalg.slogdet")
     pivots, _ = _eliminated(input)
-    return _SLOGDET(pivots.sign().prod(-1).to(input.dtype), pivots.abs().log().sum(-1).to(input.dtype))
+    return pivots.sign().prod(-1).to(input.dtype), pivots.abs().log().sum(-1).to(input.dtype)
+
+
+@operator("linalg_slogdet", "slogdet")
+def slogdet(input: Tensor) -> Record:
+    return _SLOGDET(*_sign_and_logarithm(input))
 
 
 @operator()
 def logdet(input: Tensor) -> Tensor:
-    sign, logarithm = slogdet(input).items
+    sign, logarithm = _sign_and_logarithm(input)
     return logarithm.masked_fill(sign < 0, math.nan)
 
 
@@ -167,7 +172,7 @@ def cholesky(input: Tensor, upper: bool = False) -> Tensor:
 
 
 @operator()
-def linalg_cholesky_ex(input: Tensor, *, upper: bool = False, check_errors: bool = False) -> Any:
+def linalg_cholesky_ex(input: Tensor, *, upper: bool = False, check_errors: bool = False) -> Record:
     if check_errors:
         cholesky(input, upper)
     return _CHOLESKY(*_factored(input, upper))
@@ -207,16 +212,16 @@ def matrix_exp(input: Tensor) -> Tensor:
     halvings = work.abs().sum((-2, -1), True).nan_to_num(0, 0).log2().ceil().clamp_min(0)
     small, result = work / halvings.exp2(), _identity_like(work)
 
-    def add_term(turn: Size) -> tuple[()]:
-        copy(result, _identity_like(work) + small @ result / (_TAYLOR_TERMS - turn))
+    def add_term(iteration: Size) -> tuple[()]:
+        copy(result, _identity_like(work) + small @ result / (_TAYLOR_TERMS - iteration))
         return ()
 
-    def square(turn: Size) -> tuple[()]:
-        copy(result, (result @ result).where(halvings > turn, result))
+    def square(iteration: Size) -> tuple[()]:
+        copy(result, (result @ result).where(halvings > iteration, result))
         return ()
 
     stage().repeat(_TAYLOR_TERMS, add_term)
-    stage().repeat(halvings.max().long().item() if input.count > 0 else 0, square)
+    stage().repeat(typing.cast(Size, halvings.max().long().item()) if input.count > 0 else 0, square)
     return result.to(input.dtype)
 
 
@@ -224,13 +229,13 @@ _QR = named_result("linalg_qr", "Q", "R")
 
 
 @operator()
-def linalg_qr(A: Tensor, mode: str = "reduced") -> Any:
+def linalg_qr(A: Tensor, mode: str = "reduced") -> Record:
     require(mode in ("reduced", "complete", "r"), f"qr received unrecognized mode '{mode}'")
     require(A.dtype in (FLOAT32, FLOAT64), f"linalg.qr: Expected a float or double tensor. Got {A.dtype}")
     require(A.rank >= 2, "linalg.qr: The input tensor A must have at least 2 dimensions.")
     rows, columns = A.shape[-2:]
     scale = scale_of(A)
-    work = beside_identity(A / scale, rows * (mode != "r"))
+    work = beside_identity(A / scale, 0 if mode == "r" else rows)
     stage().routine(Routine.MATRICES_REFLECT, columns, work)
     kept = take_range(work, A.rank - 2, 0, rows if mode == "complete" else as_size(minimum(rows, columns)))
     q = empty([0], A.dtype) if mode == "r" else by_columns(kept[..., columns:].transpose(-2, -1), A.dtype)

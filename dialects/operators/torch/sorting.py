@@ -1,11 +1,9 @@
 """Operators that order elements. Each dtype is turned into int64 keys, so that one routine serves them all."""
 
-# mypy: warn-return-any=False
 from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from tensorscript.dialects.abi import Ordering
 from tensorscript.dialects.dtypes import BOOL, FLOAT64, INT32, INT64, UINT64
@@ -29,6 +27,7 @@ from tensorscript.dialects.operators.core import (
 )
 from tensorscript.dialects.operators.torch.views import take_position
 from tensorscript.dialects.routines import Routine
+from tensorscript.dialects.terms import Record
 
 
 def sort_key(x: Expr) -> Expr:
@@ -80,7 +79,7 @@ _SORT, _TOPK, _KTH = (named_result(name, "values", "indices") for name in ("sort
 
 
 @operator()
-def sort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool | None = None) -> Any:
+def sort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool | None = None) -> Record:
     return _SORT(*ordered(input, dim, descending))
 
 
@@ -95,7 +94,7 @@ def msort(input: Tensor) -> Tensor:
 
 
 @operator()
-def topk(input: Tensor, k: Size, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:
+def topk(input: Tensor, k: Size, dim: int = -1, largest: bool = True, sorted: bool = True) -> Record:
     size = at_least_1d(input).shape[wrap_dim(dim, input.rank)]
     require(input.dtype is not BOOL, "topk does not support bool dtypes on CPU")
     require((k >= 0) & (k <= size), "selected index k out of range")
@@ -104,13 +103,13 @@ def topk(input: Tensor, k: Size, dim: int = -1, largest: bool = True, sorted: bo
 
 
 @operator()
-def kthvalue(input: Tensor, k: Size, dim: int = -1, keepdim: bool = False) -> Any:
+def kthvalue(input: Tensor, k: Size, dim: int = -1, keepdim: bool = False) -> Record:
     d = wrap_dim(dim, input.rank)
     size = at_least_1d(input).shape[d]
     require(size > 0, f"kthvalue(): Expected reduction dim {d} to have non-zero size.", "IndexError")
     require((k >= 1) & (k <= size), f"kthvalue(): selected number k out of range for dimension {d}")
     require_numbers(input, "kthvalue")
-    parts = ordered(input, d, count=as_size(k), method=Ordering.KTH)
+    parts: Sequence[Tensor] = ordered(input, d, count=as_size(k), method=Ordering.KTH)
     if input.rank:
         parts = tuple((part.narrow(d, k - 1, 1) if keepdim else part.select(d, k - 1)).clone() for part in parts)
     return _KTH(*parts)
@@ -147,8 +146,8 @@ def _unique(input: Tensor, dim: int | None, sorts: bool) -> tuple[Tensor, Tensor
         table = rows.reshape(rows.shape[0], product(rows.shape[1:]))
         width, found = table.shape[1], call("arange", rows.shape[0])
 
-        def sort_by_column(turn: Size) -> tuple[()]:
-            column = take_position(table, 1, width - 1 - turn).index_select(0, found)
+        def sort_by_column(iteration: Size) -> tuple[()]:
+            column = take_position(table, 1, width - 1 - iteration).index_select(0, found)
             copy(found, found.index_select(0, ordered(column, 0)[1]))
             return ()
 
@@ -158,7 +157,7 @@ def _unique(input: Tensor, dim: int | None, sorts: bool) -> tuple[Tensor, Tensor
     return values.movedim(0, dim), inverse, counts
 
 
-def _requested(parts: Sequence[Tensor], inverse: bool, counts: bool) -> Any:
+def _requested(parts: Sequence[Tensor], inverse: bool, counts: bool) -> Tensor | tuple[Tensor, ...]:
     return tuple(itertools.compress(parts, (True, inverse, counts))) if inverse or counts else parts[0]
 
 
@@ -169,19 +168,21 @@ def unique(
     return_inverse: bool = False,
     return_counts: bool = False,
     dim: int | None = None,
-) -> Any:
+) -> Tensor | tuple[Tensor, ...]:
     return _requested(_unique(input, dim, True), return_inverse, return_counts)
 
 
 @operator()
 def unique_consecutive(
     input: Tensor, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None
-) -> Any:
+) -> Tensor | tuple[Tensor, ...]:
     return _requested(_unique(input, dim, False), return_inverse, return_counts)
 
 
 @operator("_unique2")
-def unique2(input: Tensor, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False) -> Any:
+def unique2(
+    input: Tensor, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False
+) -> tuple[Tensor, ...]:
     values, inverse, counts = _unique(input, None, True)
     wants_inverse = return_inverse or return_counts
     return values, inverse if wants_inverse else empty([0], INT64), counts if return_counts else empty([0], INT64)

@@ -1,16 +1,15 @@
 """`torch.special`, and window functions. What C's library lacks is computed in float64 and then rounded."""
 
-# mypy: warn-return-any=False
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
-from typing import Any
 
 from tensorscript.dialects.dtypes import FLOAT64, DType
 from tensorscript.dialects.formula import Expr, Op, Size, apply, as_expr, cast, maximum, minimum, select
 from tensorscript.dialects.operators.core import (
+    Argument,
     Tensor,
     as_float,
     call,
@@ -19,6 +18,7 @@ from tensorscript.dialects.operators.core import (
     operator,
     pointwise,
     require,
+    signatures_of,
 )
 from tensorscript.dialects.operators.torch.arithmetic import float_function
 
@@ -103,7 +103,7 @@ def _window(name: str, height: Callable[[Expr], Expr]) -> None:
     @operator(f"{name}_window")
     def body(window_length: Size, periodic: bool = True, *, dtype: DType | None = None) -> Tensor:
         require((dtype or default_dtype()).is_floating_point, f"{name}_window expects floating point dtypes")
-        span = cast(window_length - (not periodic), FLOAT64)
+        span = cast(window_length if periodic else window_length - 1, FLOAT64)
         return compute(
             [window_length], dtype or default_dtype(), lambda i: select(window_length == 1, 1.0, height(i[0] / span))
         )
@@ -114,8 +114,8 @@ def _cosines(*weights: float) -> Callable[[Expr], Expr]:
 
 
 def _synonym(name: str, target: str) -> None:
-    @operator(f"special_{name}")
-    def body(*arguments: Any, **keywords: Any) -> Any:
+    @operator(f"special_{name}", takes=signatures_of(target))
+    def body(*arguments: Argument, **keywords: Argument) -> Tensor:
         return call(target, *arguments, **keywords)
 
 

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-from tensorscript.dialects.operators.core import call, operator
+from tensorscript.dialects.operators.core import Argument, Result, Tensor, call, forward, operator, signatures_of
 
 
-def _special_method(name: str, target: str, reflected: bool = False) -> None:
-    @operator(f"tensor.__{name}__")
-    def body(*operands: Any) -> Any:
-        return call(target, *(reversed(operands) if reflected else operands))
+def _special_method(name: str, target: str) -> None:
+    @operator(f"tensor.__{name}__", takes=signatures_of(target))
+    def body(*operands: Argument) -> Result:
+        return forward(target, *operands)
+
+
+def _reflected_method(name: str, target: str) -> None:
+    @operator(f"tensor.__r{name}__")
+    def body(input: Argument, other: Argument) -> Tensor:
+        return call(target, other, input)
 
 
 for _name, _target in {
@@ -20,7 +24,7 @@ for _name, _target in {
     **{"lshift": "bitwise_left_shift", "rshift": "bitwise_right_shift"},
 }.items():
     _special_method(_name, _target)
-    _special_method(f"r{_name}", _target, reflected=True)
+    _reflected_method(_name, _target)
     if _name != "matmul":
         _special_method(f"i{_name}", f"{_target}_")
 for _name in ("eq", "ne", "lt", "le", "gt", "ge", "neg", "abs", "getitem", "setitem"):

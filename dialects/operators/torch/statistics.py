@@ -1,11 +1,9 @@
 """Norms, moments and other reductions that take more than one pass."""
 
-# mypy: warn-return-any=False
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from tensorscript.dialects.dtypes import BOOL, FLOAT64, DType
 from tensorscript.dialects.formula import Expr, Op, Size, all_of, apply, as_expr, cast, maximum, product, same, select
@@ -29,6 +27,7 @@ from tensorscript.dialects.operators.core import (
 from tensorscript.dialects.operators.torch.arithmetic import power
 from tensorscript.dialects.operators.torch.reductions import Dims, reduced_dims, reduction, summed_as, total
 from tensorscript.dialects.operators.torch.views import unpacked
+from tensorscript.dialects.terms import Record
 
 
 def _floating(input: Tensor, name: str, dtype: DType | None = None) -> Tensor:
@@ -75,7 +74,10 @@ def linalg_matrix_norm(
     rows, columns = wrap_dims(dim, input.rank)
     if ord in ("nuc", 2, -2):
         values = call("linalg_svdvals", input.to(dtype).movedim([rows, columns], [-2, -1]))
-        result = values.sum(-1) if ord == "nuc" else values[..., :1].sum(-1) if ord == 2 else values.amin(-1)
+        if ord == 2:
+            # The values descend, and an empty matrix has the norm 0.
+            values = values[..., :1]
+        result = values.amin(-1) if ord == -2 else values.sum(-1)
         return result.view(replaced(input.shape, {rows: 1, columns: 1})) if keepdim else result
     if ord == "fro":
         return linalg_vector_norm(input, 2, dim, keepdim, dtype=dtype)
@@ -182,7 +184,7 @@ def _spread(name: str, finish: Callable[[Expr], Expr], with_mean: bool) -> None:
         keepdim: bool = False,
         *,
         correction: Number | None = None,
-    ) -> Any:
+    ) -> Tensor | tuple[Tensor, Tensor]:
         if isinstance(dim, bool):
             dim, unbiased = None, dim
         lost = int(unbiased is not False) if correction is None else correction
@@ -221,7 +223,7 @@ _AMINMAX = named_result("aminmax", "min", "max")
 
 
 @operator()
-def aminmax(input: Tensor, *, dim: int | None = None, keepdim: bool = False) -> Any:
+def aminmax(input: Tensor, *, dim: int | None = None, keepdim: bool = False) -> Record:
     return _AMINMAX(input.amin(dim, keepdim), input.amax(dim, keepdim))
 
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import typing
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import Any
+from typing import TypeVar
 
 from tensorscript.dialects.dtypes import INDEX, INT64, DType
 from tensorscript.dialects.formula import (
@@ -27,6 +28,7 @@ from tensorscript.dialects.operators.core import (
     Index,
     InPlace,
     Number,
+    Result,
     RuntimeList,
     Tensor,
     Unsupported,
@@ -47,10 +49,13 @@ from tensorscript.dialects.operators.core import (
 from tensorscript.dialects.operators.core.arguments import convert
 from tensorscript.dialects.operators.core.layout import dense_strides, has_order
 
+T = TypeVar("T", int, Size, Tensor)
 
-def unpacked(values: Sequence[Any]) -> list[Any]:
+
+def unpacked(values: Sequence[T | Sequence[T]]) -> list[T]:
     """Sizes or dimensions that are given one by one, or as one sequence."""
-    return list(values[0] if len(values) == 1 and isinstance(values[0], list) else values)
+    is_packed = len(values) == 1 and isinstance(values[0], list)
+    return list(typing.cast("Sequence[T]", values[0] if is_packed else values))
 
 
 @operator()
@@ -130,7 +135,7 @@ def take_range(input: Tensor, dim: int, start: Size, length: Size, step: Size = 
 
 def wrap_position(position: Size, size: Size) -> Size:
     """A position counted from the front."""
-    return plain(if_else(position < 0, position + size, position))  # type: ignore[no-any-return]
+    return plain(if_else(position < 0, position + size, position))
 
 
 @operator()
@@ -151,7 +156,7 @@ def slice_(input: Tensor, dim: int = 0, start: Size | None = None, end: Size | N
     size = input.shape[d]
 
     def bound(position: Size) -> Size:
-        return plain(minimum(maximum(wrap_position(position, size), 0), size))  # type: ignore[no-any-return]
+        return plain(minimum(maximum(wrap_position(position, size), 0), size))
 
     first = 0 if start is None else bound(start)
     span = as_size(maximum((size if end is None else bound(end)) - first, 0))
@@ -313,13 +318,13 @@ def unflatten(input: Tensor, dim: int, sizes: Sequence[Size]) -> Tensor:
 
 
 @operator()
-def unbind(input: Tensor, dim: int = 0) -> Any:
+def unbind(input: Tensor, dim: int = 0) -> Result:
     require(input.rank > 0, "Dimension specified as 0 but tensor has no dimensions", "IndexError")
     d = wrap_dim(dim, input.rank)
     return stage().collect(input.shape[d], lambda position: take_position(input, d, position))
 
 
-def _split_by_list(input: Tensor, sizes: RuntimeList, dim: int) -> Any:
+def _split_by_list(input: Tensor, sizes: RuntimeList, dim: int) -> Result:
     total = input.shape[dim]
     message = f"split_with_sizes expects sizes that are not negative and sum exactly to {total}"
     starts = empty([sizes.length], INT64)
@@ -328,7 +333,7 @@ def _split_by_list(input: Tensor, sizes: RuntimeList, dim: int) -> Any:
         size: Size = convert(sizes.item(position), Size)
         return size
 
-    def note_start(position: Size, start: Size) -> tuple[Size]:
+    def store_start(position: Size, start: Size) -> tuple[Size]:
         size = size_at(position)
         require((size >= 0) & (size <= total - start), message)
         write(starts, [], lambda _: start, lambda _: [position])
@@ -338,19 +343,20 @@ def _split_by_list(input: Tensor, sizes: RuntimeList, dim: int) -> Any:
         size = as_size(size_at(position))
         return take_range(input, dim, as_size(cast(item(starts.at([position])), INDEX)), size)
 
-    (end,) = stage().repeat(sizes.length, note_start, 0)
+    (end,) = stage().repeat(sizes.length, store_start, 0)
     require(end == total, message)
     return stage().collect(sizes.length, part)
 
 
 @operator("split_with_sizes")
-def split_with_sizes(input: Tensor, split_sizes: Sequence[Size] | RuntimeList, dim: int = 0) -> Any:
+def split_with_sizes(input: Tensor, split_sizes: Sequence[Size] | RuntimeList, dim: int = 0) -> Result:
     require(input.rank > 0, "split expects at least a 1-dimensional tensor")
     d = wrap_dim(dim, input.rank)
     if not isinstance(split_sizes, Sequence):
         return _split_by_list(input, split_sizes, d)
     message = f"split_with_sizes expects sizes that sum exactly to {input.shape[d]}, but got {show(split_sizes)}"
-    parts, start = [], plain(0)
+    parts = []
+    start: Size = 0
     for size in split_sizes:
         require(size >= 0, message)
         parts.append(take_range(input, d, start, size))
@@ -360,7 +366,7 @@ def split_with_sizes(input: Tensor, split_sizes: Sequence[Size] | RuntimeList, d
 
 
 @operator("split", "unsafe_split")
-def split(tensor: Tensor, split_size_or_sections: Size | Sequence[Size] | RuntimeList, dim: int = 0) -> Any:
+def split(tensor: Tensor, split_size_or_sections: Size | Sequence[Size] | RuntimeList, dim: int = 0) -> Result:
     if not isinstance(split_size_or_sections, int | Expr):
         return split_with_sizes(tensor, split_size_or_sections, dim)
     require(tensor.rank > 0, "split expects at least a 1-dimensional tensor")
@@ -372,12 +378,12 @@ def split(tensor: Tensor, split_size_or_sections: Size | Sequence[Size] | Runtim
 
 
 @operator("tensor.split")
-def split_method(input: Tensor, split_size: Size | Sequence[Size] | RuntimeList, dim: int = 0) -> Any:
+def split_method(input: Tensor, split_size: Size | Sequence[Size] | RuntimeList, dim: int = 0) -> Result:
     return split(input, split_size, dim)
 
 
 @operator("chunk", "unsafe_chunk")
-def chunk(input: Tensor, chunks: int, dim: int = 0) -> Any:
+def chunk(input: Tensor, chunks: int, dim: int = 0) -> Result:
     require(input.rank > 0, "chunk expects at least a 1-dimensional tensor")
     require(chunks > 0, f"chunk expects `chunks` to be greater than 0, got: {chunks}")
     d = wrap_dim(dim, input.rank)
