@@ -294,8 +294,9 @@ def pad(
     *,
     constant_values: Number = 0,
 ) -> Tensor:
-    source, given = array(array_), listed(pad_width)
-    rows = [listed(row) for row in given] if any(isinstance(row, Sequence) for row in given) else [given]
+    source, given = array(array_), pad_width if isinstance(pad_width, Sequence) else [pad_width]
+    numbers = [row for row in given if not isinstance(row, Sequence)]
+    rows = [numbers] if len(numbers) == len(given) else [listed(row) for row in given]
     require(len(rows) in (1, source.rank) and all(len(row) in (1, 2) for row in rows), "pad_width does not fit")
     widths = [(row[0], row[-1]) for row in (rows if len(rows) > 1 else rows * source.rank)]
     for before, after in widths:
