@@ -9,7 +9,6 @@ import threading
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import astuple
 from functools import cache
-from weakref import WeakValueDictionary
 
 import llvmlite.binding as binding
 
@@ -52,8 +51,6 @@ class Library:
 
 _runtime: dict[str, Library] = {}
 """By symbol. The runtime is never unloaded: tensors that outlive their model are freed by it."""
-loaded_kernels: WeakValueDictionary[tuple[object, str], Library] = WeakValueDictionary()
-"""By CPU and name, for as long as some program uses them."""
 
 
 def cached_object(key: str, make: Callable[[], ObjectFile]) -> ObjectFile:

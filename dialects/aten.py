@@ -13,7 +13,7 @@ from enum import StrEnum, auto
 from functools import cache, partial
 from typing import Literal, NamedTuple, Self
 
-from xdsl.dialects.builtin import IntegerAttr
+from xdsl.dialects.builtin import IntegerAttr, UnitAttr
 from xdsl.ir import Attribute, Data, Dialect, Operation, SSAValue, TypeAttribute
 from xdsl.irdl import (
     irdl_attr_definition,
@@ -341,9 +341,13 @@ class StrideOp(DimensionOp):
 
 @irdl_op_definition
 class DetachOp(CompactOp):
-    """The same elements, as a tensor with a history of its own. That is empty unless this is `differentiable`."""
+    """The same elements, as a tensor with a history of its own. That is empty unless this is `differentiable`.
+
+    With `own_version` it is the tensor's `.data`, a write to which leaves the tensor's version counter alone.
+    """
 
     name = "aten.detach_history"
+    own_version = opt_prop_def(UnitAttr)
     tensor = operand_def(TensorType)
     result = result_def(TensorType)
     traits = traits_def(ReadOnly())

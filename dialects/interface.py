@@ -84,6 +84,8 @@ class Interface:
 
     written: tuple[str, ...] = ()
     """The inputs whose elements a call may change."""
+    unversioned: tuple[str, ...] = ()
+    """Inputs whose version counter a call leaves alone even so, since it writes to them through `.data`."""
     effects: tuple[Effect, ...] = ()
     thawed: tuple[str, ...] = ()
     """Frozen inputs that the program may change after all."""
@@ -97,6 +99,14 @@ class Interface:
     @property
     def assigned(self) -> list[Member]:
         return [Member(output.holder, output.attribute) for output in self.outputs if output.attribute is not None]
+
+    @property
+    def versioned(self) -> list[str]:
+        return [name for name in self.written if name not in self.unversioned]
+
+    @property
+    def slot_positions(self) -> dict[str, int]:
+        return {name: position for position, name in enumerate((*self.slots, *self.constants))}
 
     @property
     def is_pure(self) -> bool:

@@ -28,10 +28,7 @@ from tensorscript.dialects import aten, prim
 from tensorscript.dialects.dtypes import INDEX
 from tensorscript.dialects.interface import InterfaceAttr, OptionsAttr
 from tensorscript.dialects.ir import base
-from tensorscript.dialects.ir.attributes import (
-    Typed,
-    Word,
-)
+from tensorscript.dialects.ir.attributes import Typed, Word
 from tensorscript.dialects.ir.base import CompactOp, ReadOnly, expect
 from tensorscript.dialects.routines import ALLOCATORS, Changes, Passed, Routine
 from tensorscript.dialects.target import TargetAttr
@@ -40,7 +37,7 @@ MAIN, INITIALIZER, RESULT = "main", "initialize", "result"
 CONSTANT_SLOT = "constant "
 """How the names start of the slots that the initialiser fills."""
 UNTRACED = "untraced"
-"""The site of a miss where a call leaves the ways that have been traced."""
+"""The site at which a call is deoptimized when it leaves the paths that have been traced."""
 SEQUENCE = prim.ListType.of(prim.ANY)
 """A list, a tuple, or the fields of an object."""
 TABLE = prim.DictType.of(prim.ANY, prim.ANY)
@@ -235,7 +232,7 @@ class CheckOp(CompactOp):
 
 @irdl_op_definition
 class AssumeOp(CompactOp):
-    """Ends the call as a miss at `site` unless the first operand is true. The second is what was found.
+    """Deoptimizes the call at `site` unless the first operand is true. The second is what was found.
 
     `apart` is a tensor and its copy, if all that is assumed is that eager makes that copy too.
     """

@@ -7,10 +7,7 @@ from dataclasses import dataclass
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.irdl import irdl_attr_definition
 
-from tensorscript.dialects.ir.attributes import (
-    Fields,
-    Misfit,
-)
+from tensorscript.dialects.ir.attributes import Fields, Misfit
 
 
 @dataclass(frozen=True)

@@ -29,9 +29,11 @@ def all_passes() -> dict[str, type[ModulePass]]:
 
 
 def __getattr__(name: str) -> type[ModulePass]:
-    for found in all_passes().values() if name[0].isupper() else ():
-        if found.__name__ == name:
-            return found
+    # Python also asks here for a submodule that it is about to import, which must not load all the others.
+    if name[0].isupper():
+        for found in all_passes().values():
+            if found.__name__ == name:
+                return found
     raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
 
 

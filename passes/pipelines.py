@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tensorscript.passes.aten.dead_code import RemoveDeadCode
+from tensorscript.passes.aten.declare_versions import DeclareVersions
 from tensorscript.passes.aten.settle_copies import SettleCopies
 from tensorscript.passes.aten.simplify_cfg import SimplifyCfg
 from tensorscript.passes.autodiff.track_gradients import TrackGradients
@@ -44,7 +45,15 @@ class LowerToAten(Pipeline):
 
     name = "lower-to-aten"
     stage = "aten"
-    passes = (Specialize(), SimplifyCfg(), RemoveDeadCode(), TrackGradients(), SettleCopies(), CheckStage("aten"))
+    passes = (
+        Specialize(),
+        SimplifyCfg(),
+        RemoveDeadCode(),
+        DeclareVersions(),
+        TrackGradients(),
+        SettleCopies(),
+        CheckStage("aten"),
+    )
 
 
 @dataclass(frozen=True)

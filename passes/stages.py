@@ -26,7 +26,12 @@ _ALLOWED = {
 
 @dataclass(frozen=True)
 class CheckStage(ModulePass):
-    """Fails unless every operation belongs to `stage`, so that no pass can skip what it cannot lower."""
+    """Fails unless every operation belongs to `stage`, so that no pass can skip what it cannot lower.
+
+    It changes nothing. With `stage=llvm`:
+
+        %sum = arith.addi %a, %b : i64    =>    error: arith.addi does not belong to the llvm stage
+    """
 
     name = "check-stage"
     stage: str
@@ -34,14 +39,19 @@ class CheckStage(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if self.stage not in _ALLOWED:
             raise CompileError(f"there is no stage '{self.stage}': the stages are {', '.join(STAGES)}")
-        for name in {inner.name for inner in op.body.walk()}:
+        for name in dict.fromkeys(inner.name for inner in op.body.walk()):
             if not name.startswith(_ALLOWED[self.stage]):
                 raise CompileError(f"{name} does not belong to the {self.stage} stage")
 
 
 @dataclass(frozen=True)
 class SetTarget(ModulePass):
-    """Names the kind of CPU that later passes make their schedules for."""
+    """Names the kind of CPU that later passes make their schedules for.
+
+    With `target=avx512`:
+
+        builtin.module { ... }    =>    builtin.module attributes {rt.target = #rt.target<name = "avx512", ...>} { ... }
+    """
 
     name = "set-target"
     target: str = DEFAULT_TARGET

@@ -10,6 +10,7 @@ import textwrap
 import typing
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 from tensorscript.dialects.errors import CompileError
@@ -18,24 +19,31 @@ from tensorscript.functions import ScriptFunction
 Error = Exception
 """Compiled code raises an exception with its own class, where TorchScript wraps all in one."""
 
-# TorchScript's executor has these switches. They are remembered for whoever restores them, and change nothing.
-_switches: dict[str, Any] = {"onednn": False, "strategy": [("STATIC", 2), ("DYNAMIC", 10)]}
+
+@dataclass
+class _Switches:
+    """Those of TorchScript's executor. They are remembered for whoever restores them, and change nothing."""
+
+    onednn_fusion: bool = False
+    fusion_strategy: Sequence[tuple[str, int]] = (("STATIC", 2), ("DYNAMIC", 10))
+
+
+_switches = _Switches()
 
 
 def enable_onednn_fusion(enabled: bool) -> None:
     """No effect: operators are always fused."""
-    _switches["onednn"] = enabled
+    _switches.onednn_fusion = bool(enabled)
 
 
 def onednn_fusion_enabled() -> bool:
-    return bool(_switches["onednn"])
+    return _switches.onednn_fusion
 
 
 def set_fusion_strategy(strategy: Sequence[tuple[str, int]]) -> list[tuple[str, int]]:
     """No effect: a size is static until it changes. It gives the strategy that was set before."""
-    before: list[tuple[str, int]] = _switches["strategy"]
-    _switches["strategy"] = list(strategy)
-    return before
+    before, _switches.fusion_strategy = _switches.fusion_strategy, tuple(strategy)
+    return list(before)
 
 
 @contextmanager
@@ -68,7 +76,7 @@ class CompilationUnit:
         if lang is not None:
             self.define(lang)
 
-    def define(self, src: str, rcb: Any = None, _frames_up: int = 0) -> None:
+    def define(self, src: str, rcb: object = None, _frames_up: int = 0) -> None:
         """Add the functions of a text, which may call those that are here."""
         text = textwrap.dedent(src)
         file = f"<compilation unit {hash(text):x}>"

@@ -2,71 +2,77 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, TypeVar, cast
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
 
 import numpy as np
 
 from tensorscript.frontend import library
 from tensorscript.frontend.class_types import HOOKS, SOURCE, slot_values, source_of
+from tensorscript.frontend.fields import own_fields
 from tensorscript.frontend.stored import StoredClass
-from tensorscript.jit.frozen import FROZEN, Frozen, unfrozen_copy
+from tensorscript.jit.frozen import FROZEN, Frozen, Preserved, frozen_of, unfrozen_copy
 from tensorscript.jit.mapped_weights import MappedWeights
 from tensorscript.jit.memory_regions import copies_that_share
+from tensorscript.jit.objects import modules_in
 
 T = TypeVar("T")
 
 
-def _check_preserved(mod: Any, path: str) -> tuple[Any, str]:
+def _find_preserved(root: object, path: str) -> Preserved:
     *parents, name = path.split(".")
-    holder = mod
+    holder = root
     for parent in parents:
         holder = getattr(holder, parent, None)
     if not hasattr(holder, name):
         raise RuntimeError(f"preserved_attrs names '{path}', which the module does not have")
-    return holder, name
+    return Preserved(holder, name)
 
 
-def require_preserved(mod: Any, preserved_attrs: Sequence[str]) -> list[tuple[Any, str]]:
-    return [_check_preserved(mod, path) for path in preserved_attrs]
+def require_preserved(root: object, preserved_attrs: Sequence[str]) -> list[Preserved]:
+    return [_find_preserved(root, path) for path in preserved_attrs]
 
 
-def mark_frozen(mod: Any, preserved_attrs: Sequence[str] = (), mapped: MappedWeights | None = None) -> None:
+def _values_in(modules: Iterable[object]) -> list[object]:
+    return [value for module in modules for _, _, value in slot_values(module)]
+
+
+def mark_frozen(root: object, preserved_attrs: Sequence[str] = (), mapped: MappedWeights | None = None) -> None:
     """From now on, take the tensors and attributes of a tree of modules for granted."""
-    frozen, preserved = Frozen(mapped=mapped or MappedWeights()), require_preserved(mod, preserved_attrs)
-    frozen.kept = preserved
-    kept = [getattr(holder, name) for holder, name in preserved]
-    changing = {id(inner) for value in kept if hasattr(value, "_modules") for inner in value.modules()}
-    frozen.volatile.update((id(holder), name) for holder, name in preserved)
-    for module in mod.modules():
-        if id(module) not in changing:
+    frozen, modules = Frozen(mapped=mapped), modules_in(root)
+    frozen.preserved_attrs = require_preserved(root, preserved_attrs)
+    frozen.mark_volatile((id(holder), name) for holder, name in frozen.preserved_attrs)
+    preserved_values = [getattr(holder, name) for holder, name in frozen.preserved_attrs]
+    preserved_modules = {id(module): module for value in preserved_values for module in modules_in(value)}
+    for module in modules:
+        if id(module) not in preserved_modules:
             vars(module)[FROZEN] = frozen
             if any(vars(module).get(hooks) for hooks in HOOKS):
                 frozen.watch_hooks(module)
-            frozen.weights.add(value for _, _, value in slot_values(module))
-    slots = [(module, value) for module in mod.modules() for _, _, value in slot_values(module)]
-    frozen.weights.thaw(*kept, *(value for module, value in slots if id(module) in changing))
-    if isinstance(mod, library.torch_type("nn.Module")):
+            frozen.weights.add(_values_in([module]))
+    frozen.weights.thaw(*preserved_values, *_values_in(preserved_modules.values()))
+    if isinstance(root, library.torch_type("nn.Module")):
         # Nothing tells of a write to an array, so it is no constant, and nor is a tensor on the same memory.
-        frozen.weights.thaw(*(value for _, value in slots if isinstance(value, np.ndarray)))
+        frozen.weights.thaw(*(value for value in _values_in(modules) if isinstance(value, np.ndarray)))
     frozen.weights.stop_gradients()
-    for stored in {source.stored for module in mod.modules() if isinstance(source := source_of(module), StoredClass)}:
+    for stored in {source.stored for module in modules if isinstance(source := source_of(module), StoredClass)}:
         frozen.weights.add(stored.own_values())
     frozen.review()
 
 
-def freeze_like(original: Any, mod: T) -> T:
+def freeze_like(original: object, mod: T) -> T:
     """`mod`, which is made from `original`, frozen in the same way if that is."""
-    if (frozen := getattr(original, "__dict__", {}).get(FROZEN)) is not None:
+    if (frozen := frozen_of(original)) is not None:
         mark_frozen(mod, frozen.preserved(original))
     return mod
 
 
-def _snapshot(mod: T, preserved_attrs: Sequence[str], evaluates: bool = False) -> T:
-    mapped, modules = MappedWeights(), list(cast(Any, mod).modules())
-    copies = mapped.copies_of(value for inner in modules for _, _, value in slot_values(inner))
-    twin = unfrozen_copy(mod, copies | copies_that_share(modules))
-    mark_frozen(cast(Any, twin).eval() if evaluates else twin, preserved_attrs, mapped)
+def _frozen_copy(root: T, preserved_attrs: Sequence[str], sets_eval_mode: bool = False) -> T:
+    mapped, modules = MappedWeights(), modules_in(root)
+    twin = unfrozen_copy(root, mapped.copies_of(_values_in(modules)) | copies_that_share(modules))
+    if sets_eval_mode:
+        twin.eval()  # type: ignore[attr-defined]
+    mark_frozen(twin, preserved_attrs, mapped)
     return twin
 
 
@@ -75,15 +81,15 @@ def freeze(mod: T, preserved_attrs: Sequence[str] | None = None, optimize_numeri
 
     What its methods change stays state, and so do `preserved_attrs`.
     """
-    if SOURCE not in getattr(mod, "__dict__", ()):
+    if SOURCE not in own_fields(mod):
         raise RuntimeError("freeze takes a compiled module: pass it the result of script or trace")
     if getattr(mod, "training", False):
         raise RuntimeError("freeze takes a module in eval mode: call .eval() first")
-    return _snapshot(mod, preserved_attrs or ())
+    return _frozen_copy(mod, preserved_attrs or ())
 
 
 def optimize_for_inference(mod: T, other_methods: Sequence[str] | None = None) -> T:
     """`freeze`, of a copy that is first put into eval mode."""
-    if SOURCE not in getattr(mod, "__dict__", ()):
+    if SOURCE not in own_fields(mod):
         raise RuntimeError("optimize_for_inference takes a compiled module: pass it the result of script or trace")
-    return _snapshot(mod, other_methods or (), evaluates=True)
+    return _frozen_copy(mod, other_methods or (), sets_eval_mode=True)

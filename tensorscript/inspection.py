@@ -10,28 +10,29 @@ from tensorscript.backend.cpu import selected_cpu
 from tensorscript.dialects.ir.context import STAGES
 from tensorscript.frontend.signature import History
 from tensorscript.functions import ENGINE
-from tensorscript.jit.engine import Entry
+from tensorscript.jit.engine import Engine, Entry
 from tensorscript.jit.garbage import without_collection
 from tensorscript.jit.locks import compiling
-from tensorscript.jit.lowering import lowered
+from tensorscript.jit.lowering import Lowering
 
 
 def entry_of(compiled: Any, keywords: tuple[str, ...] = ()) -> Entry:
     """The entry point that calling something compiled, or one of its bound methods, goes through."""
     owner = getattr(compiled, "__self__", None)
     if hasattr(type(owner), ENGINE):
-        return owner._tensorscript_engine.entry(compiled.__name__, keywords)  # type: ignore[no-any-return, union-attr]
+        engine: Engine = getattr(owner, ENGINE)
+        return engine.entry(compiled.__name__, keywords)
     if not hasattr(type(compiled), "_tensorscript_call"):
         raise TypeError(f"expected the result of script, trace or load, not {type(compiled).__name__}")
     main: Entry = compiled._tensorscript_call
     return main.engine.entry(main.method, keywords)
 
 
-def lower(compiled: Any, *example_args: Any, stage: str = "llvm", **example_kwargs: Any) -> ModuleOp:
+def lower(compiled: object, *example_args: object, stage: str = "llvm", **example_kwargs: object) -> ModuleOp:
     """The program that a call with these arguments runs, at one of the stages module, aten, tensor, loops and llvm."""
     if stage not in STAGES:
         raise ValueError(f"there is no stage '{stage}': the stages are {', '.join(STAGES)}")
     entry = entry_of(compiled, tuple(example_kwargs))
     with compiling, without_collection():
         entry.describe((*example_args, *example_kwargs.values()), History())
-        return lowered(entry.engine.program.module, selected_cpu(), stage)
+        return Lowering().from_source(entry.engine.program.module, selected_cpu(), stage)

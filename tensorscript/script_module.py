@@ -9,10 +9,12 @@ import threading
 import types
 import weakref
 from collections import OrderedDict
-from typing import Any, TypeVar
+from collections.abc import Callable
+from typing import Any, Concatenate, ParamSpec, TypeVar
 from weakref import WeakKeyDictionary
 
 import torch
+from torch.utils.hooks import RemovableHandle
 from xdsl.dialects.builtin import ModuleOp
 
 import tensorscript
@@ -24,16 +26,17 @@ from tensorscript.frontend.class_types import SOURCE, ClassType, slot_values
 from tensorscript.frontend.python.classes import PythonClass, class_type_of
 from tensorscript.frontend.python.conformance import check_assignment
 from tensorscript.frontend.snapshot import TWIN_OF
-from tensorscript.functions import compiled_method
+from tensorscript.functions import File, compiled_method
 from tensorscript.jit.bridge import NO_MATCH
 from tensorscript.jit.engine import Engine, Entry
-from tensorscript.jit.frozen import FROZEN, pass_on_frozen
-from tensorscript.jit.locks import LOCK, compiling, state_held
+from tensorscript.jit.frozen import Memo, frozen_of, pass_on_frozen
+from tensorscript.jit.locks import LOCK, StateLock, compiling, state_held
 from tensorscript.jit.module_copies import deep_copy, redirect
 from tensorscript.jit.services import Deoptimization
 from tensorscript.tools.listing import dump
 from tensorscript.transforming import transformed
 
+P = ParamSpec("P")
 T = TypeVar("T")
 ORIGINAL = "_tensorscript_original"
 _PREPARE = "__prepare_scriptable__"
@@ -45,9 +48,11 @@ _REARRANGING = ("insert", "clear", "__delitem__")
 """The methods of torch's containers that go round `add_module` and `__setattr__`."""
 
 
-def _readmitting(method: Any) -> Any:
+def _readmitting(method: Callable[Concatenate[ScriptModule, P], T]) -> Callable[Concatenate[ScriptModule, P], T]:
+    """The same method, after which each child is compiled and checked as if it had been assigned."""
+
     @functools.wraps(method)
-    def rearrange(self: ScriptModule, /, *args: Any, **kwargs: Any) -> Any:
+    def rearrange(self: ScriptModule, /, *args: P.args, **kwargs: P.kwargs) -> T:
         result = method(self, *args, **kwargs)
         self._modules.update({name: self._admitted(name, child) for name, child in self._modules.items()})
         self._on_change(None)
@@ -56,19 +61,19 @@ def _readmitting(method: Any) -> Any:
     return rearrange
 
 
-def script_method(fn: T) -> T:
+def script_method(fn: Callable[P, T]) -> Callable[P, T]:
     """Compile this method of a `ScriptModule` subclass."""
-    return compiled_method(fn.__name__, markers.script_method(fn))  # type: ignore[attr-defined, no-any-return]
+    return compiled_method(fn.__name__, markers.script_method(fn))
 
 
 class ScriptModule(torch.nn.Module):  # type: ignore[misc]
     """A compiled module. Subclass it to mark methods with `script_method`, or get one from `script`."""
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, *args: object, **kwargs: object) -> None:
         self.__dict__.update({SOURCE: _source_for(type(self)), LOCK: threading.RLock()})
         super().__init__(*args, **kwargs)
 
-    def __init_subclass__(cls, **kwargs: Any) -> None:
+    def __init_subclass__(cls, **kwargs: object) -> None:
         super().__init_subclass__(**kwargs)
         for name, member in list(vars(cls).items()):
             is_exported = isinstance(member, types.FunctionType) and markers.modifier_of(member) == "export"
@@ -86,7 +91,7 @@ class ScriptModule(torch.nn.Module):  # type: ignore[misc]
     def _tensorscript_call(self) -> Entry:
         return self._tensorscript_engine.entry("__call__")
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: object, **kwargs: object) -> Any:
         entry = self._tensorscript_call
         if kwargs:
             return entry(*args, **kwargs)
@@ -97,7 +102,7 @@ class ScriptModule(torch.nn.Module):  # type: ignore[misc]
             result = NO_MATCH
         return entry.call_slowly(args) if result is NO_MATCH else result
 
-    def _admitted(self, name: str, value: Any) -> Any:
+    def _admitted(self, name: str, value: object) -> object:
         """What a slot holds once `value` is assigned to it."""
         value = _unwrapped(value)
         if isinstance(value, torch.nn.Module):
@@ -115,12 +120,12 @@ class ScriptModule(torch.nn.Module):  # type: ignore[misc]
                 raise
         return str(self.graph) if name == "code" else vars(self)[SOURCE].name
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         is_same = name in vars(self) and vars(self)[name] is value
         super().__setattr__(name, self._admitted(name, value))
         if name == "__class__":
             # This is how parametrizations come and go.
-            self.__dict__[SOURCE] = _source_for(value)
+            self.__dict__[SOURCE] = _source_for(type(self))
         if not is_same:
             self._on_change(name)
 
@@ -128,58 +133,57 @@ class ScriptModule(torch.nn.Module):  # type: ignore[misc]
         super().__delattr__(name)
         self._on_change(name)
 
-    def add_module(self, name: str, module: Any) -> None:
+    def add_module(self, name: str, module: torch.nn.Module | None) -> None:
         super().add_module(name, self._admitted(name, module))
         self._on_change(name)
 
-    def register_parameter(self, name: str, param: Any) -> None:
+    def register_parameter(self, name: str, param: torch.nn.Parameter | None) -> None:
         super().register_parameter(name, param)
         self._on_change(name)
 
-    def register_buffer(self, name: str, tensor: Any, persistent: bool = True) -> None:
+    def register_buffer(self, name: str, tensor: torch.Tensor | None, persistent: bool = True) -> None:
         super().register_buffer(name, tensor, persistent)
         self._on_change(name)
 
-    def register_forward_hook(self, *args: Any, **kwargs: Any) -> Any:
+    def register_forward_hook(self, *args: object, **kwargs: object) -> RemovableHandle:
         self._watch_hooks()
         return super().register_forward_hook(*args, **kwargs)
 
-    def register_forward_pre_hook(self, *args: Any, **kwargs: Any) -> Any:
+    def register_forward_pre_hook(self, *args: object, **kwargs: object) -> RemovableHandle:
         self._watch_hooks()
         return super().register_forward_pre_hook(*args, **kwargs)
 
-    def _apply(self, *args: Any, **kwargs: Any) -> Any:
+    def _apply(self, *args: object, **kwargs: object) -> object:
         self._on_change(None)
         return super()._apply(*args, **kwargs)
 
-    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+    def _load_from_state_dict(self, *args: object, **kwargs: object) -> None:
         self._on_change(None)
         super()._load_from_state_dict(*args, **kwargs)
 
     @functools.wraps(torch.nn.Module.load_state_dict)
-    def load_state_dict(self, *args: Any, **kwargs: Any) -> Any:
-        # A frozen module prepares its weights again under these locks, so no call finds some new and some old.
-        with state_held(self), compiling:
+    def load_state_dict(self, *args: object, **kwargs: object) -> Any:
+        # No call of a frozen module may find some weights new and some old.
+        frozen = frozen_of(self)
+        with state_held(self), compiling if frozen is None else frozen.calls_paused():
             return super().load_state_dict(*args, **kwargs)
 
     def _watch_hooks(self) -> None:
-        if (frozen := vars(self).get(FROZEN)) is not None:
+        if (frozen := frozen_of(self)) is not None:
             frozen.watch_hooks(self)
-            frozen.forget_code()
 
     def _on_change(self, name: str | None) -> None:
-        """Code for a frozen module has no guards that would notice."""
-        frozen = vars(self).get(FROZEN)
+        """An attribute changes; with None, any may. Code for a frozen module has no guard on it."""
+        frozen = frozen_of(self)
         if frozen is not None and (id(self), name) not in frozen.volatile:
-            frozen.weights.expect_changes()
-            frozen.forget_code()
+            frozen.announce_change()
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {
             name: value for name, value in vars(self).items() if name == SOURCE or not name.startswith("_tensorscript")
         }
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         # Dask hashes what it is about to send, so this is in time where it was imported after this file.
         have_dask_pickle(ScriptModule)
         return tensorscript._pickled(self)
@@ -189,7 +193,7 @@ class ScriptModule(torch.nn.Module):  # type: ignore[misc]
         twin.__dict__.update(self.__getstate__(), **{LOCK: vars(self)[LOCK]})
         return twin
 
-    def __deepcopy__(self, memo: dict[Any, Any]) -> ScriptModule:
+    def __deepcopy__(self, memo: Memo) -> ScriptModule:
         twin: ScriptModule = object.__new__(type(self))
         memo[id(self)] = twin
         state = self.__getstate__()
@@ -212,7 +216,7 @@ class ScriptModule(torch.nn.Module):  # type: ignore[misc]
         """Equal for instances that share their methods."""
         return class_type_of(self)
 
-    def save(self, f: Any, _extra_files: dict[str, str | bytes] | None = None) -> None:
+    def save(self, f: File, _extra_files: dict[str, str | bytes] | None = None) -> None:
         """`tensorscript.save`."""
         tensorscript.save(self, f, _extra_files)
 
@@ -245,16 +249,16 @@ def _source_for(cls: type) -> PythonClass:
     return PythonClass(vars(cls).get(ORIGINAL, cls))
 
 
-def _unwrapped(value: Any) -> Any:
-    is_wrapped = isinstance(value, markers.Attribute | torch.jit.Attribute)
-    return value.value if is_wrapped else value
+def _unwrapped(value: object) -> object:
+    return value.value if isinstance(value, (markers.Attribute, torch.jit.Attribute)) else value
 
 
-_compiled_classes: WeakKeyDictionary[type, Any] = WeakKeyDictionary()
+_compiled_classes: WeakKeyDictionary[type, weakref.ref[type[ScriptModule]]] = WeakKeyDictionary()
 
 
 def _compiled_class(original: type) -> type[ScriptModule]:
-    found = _compiled_classes.get(original, lambda: None)()
+    known = _compiled_classes.get(original)
+    found = None if known is None else known()
     if found is None:
         source = PythonClass(original)
         members = {name: compiled_method(name, getattr(original, name)) for name in source.entry_points()}
@@ -264,10 +268,10 @@ def _compiled_class(original: type) -> type[ScriptModule]:
             {**members, "__module__": original.__module__, ORIGINAL: original},
         )
         _compiled_classes[original] = weakref.ref(found)
-    return found  # type: ignore[no-any-return]
+    return found
 
 
-def _from_torchscript(module: Any) -> Any:
+def _from_torchscript(module: torch.jit.ScriptModule) -> torch.nn.Module:
     """A module that `torch.jit` has compiled has no source but its archive. Its tensors' memory is shared."""
     stream = io.BytesIO()
     try:
@@ -285,14 +289,14 @@ def _from_torchscript(module: Any) -> Any:
 class _Twins:
     """Makes the compiled twins of a tree of modules. A module that is used twice stays one module."""
 
-    def __init__(self, lock: Any, prepares: bool) -> None:
+    def __init__(self, lock: StateLock, prepares: bool) -> None:
         self.lock, self.prepares = lock, prepares
-        self.made: dict[int, Any] = {}
+        self.made: dict[int, object] = {}
         """By the id of the original."""
-        self._prepared: dict[int, Any] = {}
+        self._prepared: dict[int, torch.nn.Module] = {}
         """By a module's id, what its `__prepare_scriptable__` gave. Inside that, the module stands for itself."""
 
-    def of(self, module: Any) -> Any:
+    def of(self, module: torch.nn.Module) -> torch.nn.Module:
         if not self.prepares or isinstance(module, ScriptModule) or not hasattr(type(module), _PREPARE):
             return self._twin(module)
         if id(module) not in self._prepared:
@@ -305,7 +309,7 @@ class _Twins:
             self._prepared[id(module)] = prepared
         return self._twin(self._prepared[id(module)])
 
-    def _twin(self, module: Any) -> Any:
+    def _twin(self, module: torch.nn.Module) -> torch.nn.Module:
         if module is None or isinstance(module, ScriptModule):
             return module
         if id(module) in self.made:
@@ -324,7 +328,7 @@ class _Twins:
         return twin
 
 
-def script_module(module: Any, lock: Any = None, prepares: bool = True) -> Any:
+def script_module(module: torch.nn.Module, lock: StateLock | None = None, prepares: bool = True) -> torch.nn.Module:
     """The compiled twin of a tree of modules. If it `prepares`, a module's `__prepare_scriptable__` replaces it."""
     twins = _Twins(lock or threading.RLock(), prepares)
     root = twins.of(module)

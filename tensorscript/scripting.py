@@ -23,18 +23,20 @@ T = TypeVar("T")
 class _Module(Protocol):
     """An `nn.Module`, to a type checker that may not have torch."""
 
-    def named_modules(self) -> Any: ...
+    def named_modules(self) -> object: ...
 
 
 @overload
-def script(obj: type[T], optimize: Any = None, *, example_inputs: Any = None) -> type[T]: ...  # type: ignore[overload-overlap]
+def script(obj: type[T], optimize: object = None, *, example_inputs: object = None) -> type[T]: ...  # type: ignore[overload-overlap]
 @overload
-def script(obj: _Module, optimize: Any = None, *, example_inputs: Any = None) -> ScriptModule: ...
+def script(obj: _Module, optimize: object = None, *, example_inputs: object = None) -> ScriptModule: ...
 @overload
-def script(obj: Callable[P, R], optimize: Any = None, *, example_inputs: Any = None) -> ScriptFunction[P, R]: ...
+def script(obj: Callable[P, R], optimize: object = None, *, example_inputs: object = None) -> ScriptFunction[P, R]: ...
 @overload
-def script(obj: T, optimize: Any = None, *, example_inputs: Any = None) -> T: ...
-def script(obj: Any, optimize: Any = None, _frames_up: int = 0, _rcb: Any = None, example_inputs: Any = None) -> Any:
+def script(obj: T, optimize: object = None, *, example_inputs: object = None) -> T: ...
+def script(
+    obj: Any, optimize: object = None, _frames_up: int = 0, _rcb: object = None, example_inputs: object = None
+) -> Any:
     """Compile a module, a function, or an object with methods. Machine code is made at the first call.
 
     A module shares its weights with the original. A class comes back as it is: its instances are compiled

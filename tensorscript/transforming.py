@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 from xdsl.passes import ModulePass
 
-from tensorscript.dialects import make_context, module
+from tensorscript.dialects import module
 from tensorscript.frontend import library
 from tensorscript.frontend.class_types import HOOKS, SOURCE, slot_values
 from tensorscript.frontend.program import ROOT, Program
@@ -23,10 +23,12 @@ from tensorscript.jit.frozen import FROZEN, unfrozen_copy
 from tensorscript.jit.garbage import without_collection
 from tensorscript.jit.locks import compiling
 from tensorscript.jit.memory_regions import copies_that_share
-from tensorscript.jit.objects import is_module
+from tensorscript.jit.objects import is_module, modules_in
+from tensorscript.passes.manager import PassManager
 
 T = TypeVar("T")
-Supply = Callable[[Any, str], Any]
+Supply = Callable[[Any, str], object]
+"""From a module as it was, and the name of a slot that a pass has added to its class, the value of that slot."""
 
 
 def spelt_out(is_bare: bool) -> Describe:
@@ -35,7 +37,7 @@ def spelt_out(is_bare: bool) -> Describe:
     return lambda name, value: describe(name, value) if library.is_tensor(value) else None
 
 
-def program_of(root: Any) -> Program:
+def program_of(root: object) -> Program:
     """A program that holds an object as it is now, with every value but the tensors spelt out."""
     with compiling, without_collection():
         program = PythonProgram()
@@ -44,16 +46,16 @@ def program_of(root: Any) -> Program:
     return program
 
 
-def _lacking(obj: Any, cls: StoredClass, supply: Supply) -> dict[str, Any]:
+def _lacking(obj: object, cls: StoredClass, supply: Supply) -> dict[str, object]:
     present = {name for name, _, _ in slot_values(obj)}
     return {name: supply(obj, name) for name in cls.slots if name not in present}
 
 
-def _adopt(obj: Any, cls: StoredClass, added: dict[str, Any]) -> None:
+def _adopt(obj: object, cls: StoredClass, added: dict[str, object]) -> None:
     """Give a module a new class, and just the slots of that. Its registries may be those of its eager original."""
     own = vars(obj)
     if FROZEN in own:
-        own[FROZEN].forget_code()
+        own[FROZEN].announce_change()
     if ENGINE in own:
         own[ENGINE].forget_code()
     for name in (FROZEN, ENGINE, "_tensorscript_call"):
@@ -76,18 +78,17 @@ def transformed(root: T, passes: Sequence[ModulePass], supply: Supply = getattr,
     program = program_of(root)
     program.snapshot.require_premises()
     with compiling, without_collection():
-        for step in passes:
-            step.apply(make_context(), program.module)
+        PassManager().run(passes, program.module)
     stored, changes = StoredProgram.of(program, program.module), []
     for symbol, op in stored.symbols.items():
         obj = program.snapshot.objects.get(symbol)
         if isinstance(op, module.InstanceOp) and is_module(obj) and SOURCE in vars(obj):
             cls = StoredClass(stored, op.cls.data.symbol)
             changes.append((obj, cls, _lacking(obj, cls, supply)))
-    modules = list(root.modules())  # type: ignore[attr-defined]
+    modules = modules_in(root)
     copies = {id(obj): obj for obj in modules} if inplace else copies_that_share(modules)
     twin = unfrozen_copy(root, copies)
-    is_torch, tensors = isinstance(root, library.torch_type("nn.Module")), dict[int, Any]()
+    is_torch, tensors = isinstance(root, library.torch_type("nn.Module")), dict[int, object]()
     for obj, cls, added in changes:
         for name, value in added.items():
             if is_torch and isinstance(value, np.ndarray):

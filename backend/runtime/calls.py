@@ -10,7 +10,9 @@ from tensorscript.backend.runtime.structs import Call, Sequence, String
 from tensorscript.dialects.abi import Kind, Status
 
 FUEL = 1 << 12
+"""How much work loops do between two looks at the clock, which must cost little beside that."""
 POLL_NANOSECONDS = 20_000_000
+"""How often the host is asked whether to go on. That takes the GIL, and Ctrl-C still feels prompt."""
 STACK_BYTES = 1 << 21
 """How much stack recursion may use, if the thread has that much."""
 SURE_STACK, SPARE_STACK = 1 << 14, 1 << 16
@@ -98,7 +100,7 @@ def random_key(call: Call) -> int:
 
 
 def record(call: Call, start: int, kernel: int, operations: int, size: int) -> bool:
-    """Note that a kernel has run."""
+    """Add to the profile that a kernel has run."""
     numbers = stack(Array[int], 5)
     numbers[0], numbers[1], numbers[2], numbers[3], numbers[4] = start, libc.nanoseconds(), kernel, operations, size
     call.trace = call.trace if call.trace else lists.new()

@@ -23,7 +23,7 @@ def item_count(container: Value) -> int:
 
 
 def items_of(container: Value) -> Array[Value]:
-    """Those of a dict or set are its keys and values in turn."""
+    """Those of a dict or set are its keys and values alternately."""
     if not is_table(container):
         return reinterpret(Sequence, container.bits).items
     table = reinterpret(Table, container.bits)

@@ -45,7 +45,7 @@ def _container_at(table: Table, entry: int) -> Counted:
 
 
 def _count(graph: Table, item: Value) -> bool:
-    """Note one more reference to an item, if it is a container."""
+    """Count one more reference to an item, if it is a container."""
     if kind_of(item) < Kind.LIST:
         return True
     entry = dicts.find(graph, _key(item))

@@ -69,7 +69,9 @@ def _container_kind(kind: Object) -> int:
         return Kind.LIST
     if kind is api.dict_type or kind is api.ordered_dict_type or kind is api.dict_contents_type:
         return Kind.DICT
-    return Kind.TUPLE if kind is api.tuple_type else Kind.SET if kind is api.set_type else Kind.UNDEFINED
+    if kind is api.tuple_type:
+        return Kind.TUPLE
+    return Kind.SET if kind is api.set_type else Kind.UNDEFINED
 
 
 def _from_container(border: Border, item: Object, as_torch: bool, depth: int) -> Value:
@@ -125,6 +127,7 @@ def from_python(border: Border, item: Object, as_torch: bool, depth: int) -> Val
     array = call_quietly(api.as_array, item)
     if not array:
         return UNDEFINED
-    value = from_numpy(border, reinterpret(NdArray, array), NUMPY_SCALAR if is_scalar else TORCH if as_torch else NUMPY)
+    flavor = TORCH if as_torch else NUMPY
+    value = from_numpy(border, reinterpret(NdArray, array), NUMPY_SCALAR if is_scalar else flavor)
     py.Py_DecRef(array)
     return value

@@ -1,6 +1,7 @@
 """A call from Python: find the variant whose guards hold, run it without the GIL, and hand back what it did.
 
 The guards of a variant are a table of rows. A row fetches an object, or tests one that an earlier row fetched.
+`jit.guard_table` writes it, and shows an example.
 """
 
 from __future__ import annotations
@@ -20,8 +21,8 @@ from tensorscript.backend.runtime.structs import Call
 from tensorscript.backend.runtime.to_python import to_python, write_back
 from tensorscript.dialects.abi import Kind, Status
 
-ROW_LENGTH = 4
-"""The step, the row that it applies to, and two operands."""
+NO_SLOT = -1
+"""For an input that is only tested, since the code does not read it."""
 ON_STACK = 1024
 """In ints: scratch memory that small programs need not allocate."""
 
@@ -56,30 +57,72 @@ class Step(IntEnum):
     ADMIT_HISTORIES = 19
     """From now on, tensors say whether they require grad."""
     ANSWERS = 20
-    """That a C function gives a certain byte. The row holds its argument, its address, and that byte."""
+    """That a C function gives a certain byte."""
     ITEM_IS = 21
-    """That a dict holds a certain object, or none, under a key. The row holds these three, in one for speed."""
+    """That a dict holds a certain object, or none, under a key. It does the work of three rows, for speed."""
     HAS_LAYOUT = 22
     """That a set has the layout in these bytes."""
 
 
+class Row(Struct):
+    step: int
+    source: int
+    """The number of the row whose object it applies to."""
+    operand: int
+    """An object, a number or a pattern, by its step."""
+    second: int
+
+
 class Query(Struct):
+    """A row whose step is `ANSWERS`."""
+
+    step: int
+    argument: int
     function: Callable[[int], U8]
+    answer: int
+
+
+class Expectation(Struct):
+    """A row whose step is `ITEM_IS`."""
+
+    step: int
+    table: Object
+    key: Object
+    value: Object
+
+
+class Delivery(IntEnum):
+    """How the value in an output's slot reaches the kept object."""
+
+    CONTENTS = 0
+    """It is a container, which stands for that one from now on."""
+    ATTRIBUTE = 1
+    """The services assign it."""
+    TENSOR_DATA = 2
+    """As `ATTRIBUTE`, to the `.data` of a tensor."""
+
+
+class Output(Struct):
+    slot: int
+    delivery: int
+    kept: int
+    """The position of its holder among the kept objects."""
 
 
 class Plan(Struct):
+    """All that a call needs of one variant."""
+
     argument_count: int
     row_count: int
-    rows: Array[int]
+    rows: Bytes
     name_count: int
+    """How many named sizes the patterns have."""
     changing_count: int
     """How many slots belong to the call. The constants follow them."""
     slot_count: int
     constants: Array[Value]
     output_count: int
-    outputs: Array[int]
-    """Pairs: a slot, and the kept container that it stands for, or -1 if the helper is to store it.
-    -2 - n is as -1, for the `.data` of the kept tensor n."""
+    outputs: Bytes
     function: Callable[[Call, Bytes], bool]
     services: Object
     gives_numpy: int
@@ -118,10 +161,14 @@ def _is_unchanged(spans: Array[int]) -> bool:
     return True
 
 
-def _holds(border: Border, row: Array[int], item: Object, found: Array[Object]) -> bool:
-    step, operand = row[0], reinterpret(Object, row[2])
-    if step == Step.IS or step == Step.SAME_AS or step == Step.DIFFERS_FROM:
-        return (item is (operand if step == Step.IS else found[row[2]])) != (step == Step.DIFFERS_FROM)
+def _holds(border: Border, row: Row, item: Object, found: Array[Object]) -> bool:
+    step, operand = row.step, reinterpret(Object, row.operand)
+    if step == Step.IS:
+        return item is operand
+    if step == Step.SAME_AS:
+        return item is found[row.operand]
+    if step == Step.DIFFERS_FROM:
+        return item is not found[row.operand]
     if step == Step.NOTHING_TO_RECORD:
         return not python_autograd.would_record(border)
     if step == Step.ADMIT_HISTORIES:
@@ -133,7 +180,7 @@ def _holds(border: Border, row: Array[int], item: Object, found: Array[Object]) 
     if step == Step.HAS_TYPE:
         return item.type is operand
     if step == Step.HAS_LENGTH:
-        return py.PyObject_Size(item) == row[2]
+        return py.PyObject_Size(item) == row.operand
     if step == Step.HAS_KEYS:
         keys = py.PySequence_Tuple(item)
         is_same = _equals(keys, operand)
@@ -155,39 +202,41 @@ def _guards_hold(
     for name in range(plan.name_count):
         named[name] = patterns.ANY
     for number in range(plan.row_count):
-        row = plan.rows + ROW_LENGTH * number
-        step, operand = row[0], reinterpret(Object, row[2])
+        row = reinterpret(Row, plan.rows + number * size_of(Row))
+        step, operand = row.step, reinterpret(Object, row.operand)
         if step <= Step.ARGUMENT:
-            found[number] = operand if step == Step.CONSTANT else arguments[row[2]]
+            found[number] = operand if step == Step.CONSTANT else arguments[row.operand]
         elif step == Step.ITEM_IS:
-            if py.PyDict_GetItem(reinterpret(Object, row[1]), operand) is not reinterpret(Object, row[3]):
+            expected = reinterpret(Expectation, row)
+            if py.PyDict_GetItem(expected.table, expected.key) is not expected.value:
                 return False
         elif step == Step.ANSWERS:
-            if reinterpret(Query, row + 2).function(row[1]) != row[3]:
+            query = reinterpret(Query, row)
+            if query.function(query.argument) != query.answer:
                 return False
         elif step == Step.DICT_ITEM:
-            found[number] = py.PyDict_GetItem(found[row[1]], operand)
+            found[number] = py.PyDict_GetItem(found[row.source], operand)
         elif step == Step.SEQUENCE_ITEM:
-            found[number] = _unowned(py.PySequence_GetItem(found[row[1]], row[2]))
+            found[number] = _unowned(py.PySequence_GetItem(found[row.source], row.operand))
         elif step == Step.ATTRIBUTE:
-            found[number] = _unowned(py.PyObject_GetAttr(found[row[1]], operand))
+            found[number] = _unowned(py.PyObject_GetAttr(found[row.source], operand))
         elif step == Step.APPLY:
-            found[number] = py.PyObject_Vectorcall(operand, found + row[1], 1, NULL)
+            found[number] = py.PyObject_Vectorcall(operand, found + row.source, 1, NULL)
             is_kept = bool(found[number]) and _keep(border, found[number])
             py.Py_DecRef(found[number])
             if not is_kept:
                 return False
         elif step == Step.INPUT or step == Step.TORCH_INPUT:
-            if not found[row[1]]:
+            if not found[row.source]:
                 return False
-            value = from_python(border, found[row[1]], step == Step.TORCH_INPUT, 0)
-            is_fit = patterns.fits(value, reinterpret(Array[int], row[2]), named)
-            if row[3] >= 0:
-                values.assign(slots + row[3], value)
+            value = from_python(border, found[row.source], step == Step.TORCH_INPUT, 0)
+            is_fit = patterns.fits(value, reinterpret(Array[int], row.operand), named)
+            if row.second != NO_SLOT:
+                values.assign(slots + row.second, value)
             values.drop(value)
             if not is_fit:
                 return False
-        elif not _holds(border, row, found[row[1]], found):
+        elif not _holds(border, row, found[row.source], found):
             return False
     return True
 
@@ -212,21 +261,27 @@ def _ask_python(call: Call, request: int, argument: Value) -> Value:
     return answer
 
 
+def _output(plan: Plan, position: int) -> Output:
+    return reinterpret(Output, plan.outputs + position * size_of(Output))
+
+
 def _pass_on_changes(plan: Plan, border: Border, slots: Array[Value]) -> bool:
+    """Containers are linked to Python's first, since an assigned value may hold one. An empty slot means no change."""
     if not python_autograd.report_all(border):
         return False
     for position in range(plan.output_count):
-        value, container = slots[plan.outputs[2 * position]], plan.outputs[2 * position + 1]
-        if value.tag != Kind.UNDEFINED and container >= 0:
-            python.link(border, value, py.PyList_GetItem(border.kept, container))
-        elif value.tag != Kind.UNDEFINED and container < -1:
-            retire(border, py.PyList_GetItem(border.kept, -2 - container))
+        output = _output(plan, position)
+        if slots[output.slot].tag != Kind.UNDEFINED:
+            if output.delivery == Delivery.CONTENTS:
+                python.link(border, slots[output.slot], py.PyList_GetItem(border.kept, output.kept))
+            elif output.delivery == Delivery.TENSOR_DATA:
+                retire(border, py.PyList_GetItem(border.kept, output.kept))
     gives_numpy = border.gives_numpy
     for position in range(plan.output_count):
-        value = slots[plan.outputs[2 * position]]
-        if value.tag != Kind.UNDEFINED and plan.outputs[2 * position + 1] < 0:
+        output = _output(plan, position)
+        if slots[output.slot].tag != Kind.UNDEFINED and output.delivery != Delivery.CONTENTS:
             border.gives_numpy = False
-            done = serve(border, Service.STORE, py.PyLong_FromLong(position), to_python(border, value))
+            done = serve(border, Service.STORE, py.PyLong_FromLong(position), to_python(border, slots[output.slot]))
             border.gives_numpy = gives_numpy
             py.Py_DecRef(done)
             if not done:
@@ -235,10 +290,10 @@ def _pass_on_changes(plan: Plan, border: Border, slots: Array[Value]) -> bool:
 
 
 def _fail(call: Call, border: Border) -> Object:
-    """Let the helper raise."""
+    """Let the services raise."""
     message = values.tagged(Kind.STR, call.message) if call.message else values.NONE
     if call.status == Status.DEOPTIMIZED:
-        # A miss has no message. The next run must know how many reports this one has issued.
+        # A deoptimization has no message. The next run must know how many reports this one has issued.
         message = Value(Kind.INT, call.reports)
     name = py.PyUnicode_FromString(call.exception) if call.exception else owned(api.none)
     payload = values.NONE if call.payload.tag == Kind.UNDEFINED else call.payload
@@ -262,7 +317,7 @@ def _run(plan: Plan, border: Border, slots: Array[Value]) -> Object:
         _pass_on_changes(plan, border, slots)
         py.PyErr_Restore(pending[0], pending[1], pending[2])
         result = NULL if pending[0] else _fail(call, border)
-    # After a miss the call runs again, so it must leave no trace.
+    # A deoptimized call runs again, so it must leave no trace.
     elif call.status == Status.DEOPTIMIZED or _pass_on_changes(plan, border, slots):
         result = to_python(border, slots[0]) if call.status == Status.OK else _fail(call, border)
     calls.finish(call)
@@ -289,7 +344,7 @@ def _try(plan: Plan, border: Border, arguments: Array[Object]) -> Object:
 
 
 def dispatch(plans: Object, arguments: Array[Object], count: int) -> Object:
-    """A builtin method of a list of plans: tuples that start with the bytes of a `Plan`, and keep it valid."""
+    """A builtin method of a list of plans: each a `jit.variants.BoundPlan`."""
     border, result = stack(Border), owned(api.no_match)
     libc.memset(border, 0, size_of(Border))
     for position in range(py.PyList_Size(plans)):

@@ -18,6 +18,7 @@ from tensorscript.backend.native.language import (
 from tensorscript.backend.runtime import libc
 
 LARGE = 1 << 17
+"""From this size on, glibc's `malloc` would map and unmap each block."""
 HUGE_PAGE = 1 << 21
 KEPT_BLOCKS = 256
 FEWEST_KEPT_BYTES = 1 << 26

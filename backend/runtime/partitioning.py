@@ -70,9 +70,11 @@ def _partition(keys: Array[int], row: Array[int], length: int) -> int:
     """Split around the median of three keys, and give the length of the lesser part."""
     a, b, c = keys[row[1]], keys[row[length // 2]], keys[row[length - 1]]
     if a < b:
-        _swap(row, 0, length // 2 if b < c else length - 1 if a < c else 1)
+        other = length - 1 if a < c else 1
+        _swap(row, 0, length // 2 if b < c else other)
     else:
-        _swap(row, 0, 1 if a < c else length - 1 if b < c else length // 2)
+        other = length - 1 if b < c else length // 2
+        _swap(row, 0, 1 if a < c else other)
     pivot, low, high = keys[row[0]], 0, length
     while low < high:
         low, high = low + 1, high - 1

@@ -4,7 +4,7 @@ A pattern is an array of ints: a tag, its own length, and then
 
 | for a | what follows |
 |---|---|
-| tensor | 1 if it is dense, else 0; a rule for each size; its order if dense, else each stride or ANY |
+| tensor | IS_DENSE or IS_STRIDED; a rule for each size; its order if dense, else each stride or ANY |
 | list, set, dict, tuple | the patterns of its item; of its key; of its key and value; of each item |
 | UNION | the alternatives |
 
@@ -20,7 +20,10 @@ from tensorscript.backend.runtime.values import kind_of
 from tensorscript.dialects.abi import Kind
 
 UNION = 7
+HEADER = 2
+"""The tag and the length."""
 ANY, FIRST_NAME = -1, -2
+IS_STRIDED, IS_DENSE = 0, 1
 
 
 def _size_fits(size: int, rule: int, named: Array[int]) -> bool:
@@ -40,7 +43,9 @@ def _tensor_fits(tensor: Tensor, rules: Array[int], named: Array[int]) -> bool:
     step = 1
     for position in range(rank - 1, -1, -1):
         rule = rules[1 + rank + position]
-        dimension, stride = rule if rules[0] else position, step if rules[0] else rule
+        dimension, stride = position, rule
+        if rules[0] == IS_DENSE:
+            dimension, stride = rule, step
         if stride != ANY and sizes[dimension] > 1 and sizes[rank + dimension] != stride:
             return not tensors.count_of(tensor)
         step *= sizes[dimension]
@@ -49,9 +54,9 @@ def _tensor_fits(tensor: Tensor, rules: Array[int], named: Array[int]) -> bool:
 
 def fits(value: Value, pattern: Array[int], named: Array[int]) -> bool:
     """`named` holds the sizes that names have been found to stand for, and ANY for the others."""
-    part, kind = pattern + 2, kind_of(value)
+    part, kind = pattern + HEADER, kind_of(value)
     if pattern[0] == UNION:
-        position = 2
+        position = HEADER
         while position < pattern[1]:
             if fits(value, pattern + position, named):
                 return True

@@ -27,15 +27,18 @@ TORCH, NUMPY, NUMPY_SCALAR, NUMPY_READ_ONLY = range(4)
 
 
 class Service(IntEnum):
-    """What the plan's helper in Python is called for. It gets this, the kept objects, and two arguments."""
+    """What a variant's `jit.services.Services` is called for. It gets this, the kept objects, and two arguments."""
 
     CREATE = 0
     """An object of a tag, from a tuple of its items, or from None if it is mutable."""
     FILL = 1
     """Replace the contents of a container or object, given with its tag, by a tuple of items."""
     STORE = 2
+    """Assign an attribute: from the position of an output, and the value."""
     FAIL = 3
+    """Raise: from the status and the name of the exception, and from its message and its payload."""
     REQUEST = 4
+    """Answer a `Request` of the running code: from its kind, and its argument."""
     VIEW = 5
     """A view that torch makes: from a tensor and its storage, and from the sizes and strides and the offset."""
     ARRAY_VIEW = 6
@@ -63,7 +66,7 @@ class Border(Struct):
 
     services: Object
     kept: Object
-    """A list of the objects that the helper may need, or null."""
+    """A list of the objects that the services may need, or null."""
     crossed: Table
     """The containers that stand for Python's, by the address of that object, to which a reference is held."""
     borrowed: Sequence
@@ -82,7 +85,7 @@ def set_api(given: Api) -> None:
 
 
 def serve(border: Border, service: int, first: Object, second: Object) -> Object:
-    """Call the helper. The references to the arguments, which may be null after an error, are used up."""
+    """Call the services. The references to the arguments, which may be null after an error, are used up."""
     arguments = stack(Array[Object], 4)
     arguments[0], arguments[1] = py.PyLong_FromLong(service), border.kept if border.kept else api.none
     arguments[2], arguments[3] = first, second
@@ -125,7 +128,7 @@ def key_for(item: Object) -> Value:
 
 
 def link(border: Border, value: Value, item: Object) -> bool:
-    """Note that a container stands for a Python object."""
+    """Let a container stand for a Python object."""
     if not border.crossed:
         border.crossed = dicts.new()
     if not border.crossed:

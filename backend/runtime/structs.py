@@ -36,7 +36,7 @@ class Sequence(Container):
 
 
 class Table(Container):
-    """A dict or a set. `entries` holds keys and values in turn, in the order of insertion; `index` finds them."""
+    """A dict or a set. `entries` holds keys and values alternately, in the order of insertion; `index` finds them."""
 
     used: int
     """Entries, including removed ones, whose key is undefined."""
@@ -85,7 +85,7 @@ class Call(Struct):
     last_poll: int
     seed: int
     exception: Bytes
-    """The name of the class of what was raised, or the site of a miss."""
+    """The name of the class of what was raised, or the site of a deoptimization."""
     message: String
     payload: Value
     trace: Sequence

@@ -31,8 +31,11 @@ MOST_THREADS = 256
 LINE = 16
 """In ints: two cache lines, as they are fetched in pairs."""
 SPIN_NANOSECONDS = 300_000
+"""How long an idle worker spins before it sleeps: longer than the gap between two kernels of a model."""
+SPINS_PER_CLOCK_READ, SPINS_PER_YIELD = 256, 4096
+"""Both cost as much as many spins."""
 WORTH_THREADS = 8_000
-"""In cycles."""
+"""In cycles: a shorter loop is done before other threads could join it. Each gets at least half as much."""
 PIECES = 16
 """A share is taken in so many pieces."""
 
@@ -57,7 +60,7 @@ class Pool(Struct):
     mutex: Annotated[Array[int], 6]
     wake: Annotated[Array[int], 6]
     shares: Annotated[Array[int], LINE * MOST_THREADS]
-    """For each thread, the next turn and the end."""
+    """For each thread, its next iteration and the end of its share."""
 
 
 pool = shared(Pool)
@@ -94,7 +97,7 @@ def _next_epoch(last: int) -> int:
             return epoch
         pause()
         spins += 1
-        if spins % 256 == 0:
+        if spins % SPINS_PER_CLOCK_READ == 0:
             now = libc.nanoseconds()
             deadline = deadline if deadline else now + SPIN_NANOSECONDS
             if now > deadline:
@@ -127,7 +130,7 @@ def _start_workers(count: int) -> None:
 def share(
     task: Callable[[Bytes, int, int, Bytes], None], environment: Bytes, count: int, cycles: int, size: int
 ) -> bool:
-    """Run `task` over all turns up to `count`, each of which takes about `cycles`. A thread gets `size` bytes."""
+    """Run `task` over all iterations up to `count`, each of which takes about `cycles`. A thread gets `size` bytes."""
     threads = min(min(pool.wanted, count), int(min(float(count) * cycles / (WORTH_THREADS // 2), MOST_THREADS)))
     total = memory.rounded(max(threads, 1) * size + ALIGNMENT)
     block: Bytes = memory.allocate(total) if size else NULL
@@ -165,6 +168,6 @@ def _run_together(threads: int, count: int, cycles: int) -> None:
     while atomic_load(pool.working):
         pause()
         spins += 1
-        if spins % 4096 == 0:
+        if spins % SPINS_PER_YIELD == 0:
             libc.sched_yield()
     atomic_store(pool.is_busy, 0)

@@ -25,7 +25,7 @@ from tensorscript.dialects.abi import NUMBER_SHIFT, Kind
 
 
 def _items_of(border: Border, value: Value) -> Object:
-    """A tuple of what a container holds: keys and values in turn for a dict or set, and last any layout of a set."""
+    """A tuple of a container's items: keys and values alternately for a dict or set, and last any layout of a set."""
     items, count = containers.items_of(value), containers.item_count(value)
     if py.Py_EnterRecursiveCall(b" while converting a result"):
         return NULL
@@ -76,8 +76,10 @@ def to_python(border: Border, value: Value) -> Object:
     kind = kind_of(value)
     if kind == Kind.TENSOR:
         return python_tensors.to_object(border, value)
-    if kind == Kind.NONE or kind == Kind.BOOL:
-        return owned(api.none if kind == Kind.NONE else api.true if value.bits else api.false)
+    if kind == Kind.NONE:
+        return owned(api.none)
+    if kind == Kind.BOOL:
+        return owned(api.true if value.bits else api.false)
     if kind == Kind.INT:
         return py.PyLong_FromLong(value.bits)
     if kind == Kind.FLOAT:

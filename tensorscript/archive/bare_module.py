@@ -53,8 +53,8 @@ class BareModule:
     def __setattr__(self, name: str, value: object) -> None:
         check_assignment(vars(self)[SOURCE], name, value)
         frozen = vars(self).get(FROZEN)
-        if frozen is not None and frozen.trusts(self, name) and getattr(self, name, ...) is not value:
-            frozen.forget_code()
+        if frozen is not None and frozen.trusts(self) and getattr(self, name, ...) is not value:
+            frozen.announce_change()
         store_attribute(self, name, value)
 
     def __deepcopy__(self, memo: dict[int, object]) -> Self:

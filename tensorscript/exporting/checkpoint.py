@@ -1,13 +1,14 @@
-"""The state that a program starts from: what a new handle holds, and what a rehearsal goes back to."""
+"""The state that a program starts from: what a new handle holds, and what the search for variants goes back to."""
 
 from __future__ import annotations
 
 import copy
-from typing import Any
+import itertools
+from collections.abc import Iterable
 
 import numpy as np
 
-from tensorscript.dialects import module
+from tensorscript.dialects.interface import Member
 from tensorscript.dialects.terms import UNDEFINED, Container, Input, Term, subterms
 from tensorscript.frontend import library
 from tensorscript.frontend.class_types import HOOKS, slot_values
@@ -16,13 +17,10 @@ from tensorscript.frontend.signature import History
 from tensorscript.frontend.snapshot import Namespace
 from tensorscript.jit.engine import Engine
 from tensorscript.jit.memory_regions import regions_of
-from tensorscript.jit.objects import store_attribute
-
-Cell = tuple[str, str]
-"""An instance and one of its attributes."""
+from tensorscript.jit.objects import attribute_tables, store_attribute
 
 
-def _attributes(holder: Any) -> dict[str, Any]:
+def _attributes(holder: object) -> dict[str, object]:
     if isinstance(holder, Namespace):
         return {name: holder.read(name) for name in holder.used}
     return {name: value for name, kind, value in slot_values(holder) if kind != "constant" and name not in HOOKS}
@@ -49,10 +47,10 @@ class Checkpoint:
             if isinstance(term, Container) and not isinstance(self.objects[term.name], frozenset)
         }
 
-    def term_of(self, cell: Cell) -> Term:
-        return self.states[cell[0]].get(cell[1], UNDEFINED)
+    def term_of(self, cell: Member) -> Term:
+        return self.states[cell.holder].get(cell.name, UNDEFINED)
 
-    def tensors_beside(self, cells: set[Cell]) -> dict[int, Any]:
+    def tensors_beside(self, cells: set[Member]) -> dict[int, object]:
         """By id, the tensors that share no memory with anything in these cells."""
         held = {part.name for cell in cells for part in subterms(self.term_of(cell)) if isinstance(part, Input)}
         shared = {self.regions[name] for name in held}
@@ -64,9 +62,8 @@ class Checkpoint:
             for attribute, value in before.items():
                 if now.get(attribute, UNDEFINED) is not value and value is not UNDEFINED:
                     store_attribute(holder, attribute, value)
-            own = {} if isinstance(holder, Namespace) else getattr(holder, "__dict__", {})
-            for attribute in now.keys() - before.keys():
-                for table in (own, *(own.get(registry, {}) for registry in module.REGISTRIES.values())):
+            if not isinstance(holder, Namespace):
+                for attribute, table in itertools.product(now.keys() - before.keys(), attribute_tables(holder)):
                     table.pop(attribute, None)
         for name, contents in self._contents.items():
             if _identities(container := self.objects[name]) != _identities(contents):
@@ -77,5 +74,6 @@ class Checkpoint:
                 region.memory[:] = np.frombuffer(content, np.uint8)
 
 
-def _identities(container: Any) -> list[int]:
-    return [id(item) for item in (*container, *(container.values() if isinstance(container, dict) else ()))]
+def _identities(container: Iterable[object]) -> list[int]:
+    items = [*container, *container.values()] if isinstance(container, dict) else container
+    return [id(item) for item in items]

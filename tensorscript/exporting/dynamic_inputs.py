@@ -9,6 +9,7 @@ from tensorscript.dialects import prim
 from tensorscript.dialects.terms import Input, Term
 from tensorscript.frontend import library
 from tensorscript.frontend.signature import History
+from tensorscript.frontend.snapshot import Describe
 
 
 def _lies_in(name: str, holders: Collection[str]) -> bool:
@@ -16,6 +17,8 @@ def _lies_in(name: str, holders: Collection[str]) -> bool:
 
 
 class DynamicHistory(History):
+    """A history in which the chosen sizes and numbers have changed before the first call."""
+
     def __init__(self, dynamic_sizes: Mapping[str, Collection[int]], state: set[str], scalars: set[str]) -> None:
         """`state` names the attributes that change, and `scalars` whatever holds the numbers to leave open."""
         super().__init__()
@@ -43,9 +46,7 @@ class DynamicHistory(History):
             chosen.update(dimension for dimension, size in enumerate(shape) if size in self._dynamic_values)
         return chosen
 
-    def describer(
-        self, as_torch: Callable[[str], bool], is_frozen: Callable[[Any], bool]
-    ) -> Callable[[str, Any], Term]:
+    def describer(self, as_torch: Callable[[str], bool], is_frozen: Callable[[object], bool]) -> Describe:
         usual = super().describer(as_torch, is_frozen)
 
         def describe(name: str, value: Any) -> Term:

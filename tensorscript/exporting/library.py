@@ -9,7 +9,6 @@ import shutil
 import tempfile
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any
 
 from tensorscript.backend import shared_library
 from tensorscript.backend.atomic_files import replacing
@@ -25,14 +24,21 @@ from tensorscript.jit.garbage import without_collection
 from tensorscript.jit.locks import compiling
 
 
-def _examples(main: Entry, given: Any) -> list[Example]:
+def _calls_in(given: object) -> list[object]:
+    """A list of tuples is several calls. Anything else is the arguments of one."""
+    if isinstance(given, list) and given and all(type(call) is tuple for call in given):
+        return given
+    return [given]
+
+
+def _examples(main: Entry, given: object) -> list[Example]:
     main_name = "forward" if main.method in (None, "__call__") else str(main.method)
     examples = []
-    for name, calls in (given if isinstance(given, Mapping) else {main_name: given}).items():
+    by_method = given if isinstance(given, Mapping) else {main_name: given}
+    for name, calls in by_method.items():
         if name != main_name and not callable(getattr(main.engine.root, name, None)):
             raise AttributeError(f"there is no method '{name}' to export; a dict as an argument goes into a tuple")
-        are_several = isinstance(calls, list) and bool(calls) and all(type(call) is tuple for call in calls)
-        for call in calls if are_several else [calls]:
+        for call in _calls_in(calls):
             arguments = tuple(call) if isinstance(call, tuple | list) else (call,)
             examples.append(Example(name, main.method if name == main_name else name, arguments))
     if not examples:
@@ -59,8 +65,8 @@ def _require_replaceable(path: Path, start: bytes, mark: str = "") -> None:
 
 
 def export_library(
-    compiled: Any,
-    example_args: Any,
+    compiled: object,
+    example_args: object,
     path: str | os.PathLike[str],
     *,
     cpu: str | None = None,
@@ -88,17 +94,17 @@ def export_library(
     _require_replaceable(path, b"\x7fELF", LIBRARY_MARK)
     _require_replaceable(header_path, HEADER_START.encode())
     command = shared_library.find_linker(target, linker)
-    rehearsal = VariantSearch(main.engine, examples, dynamic_sizes or {}, target)
+    search = VariantSearch(main.engine, examples, dynamic_sizes or {}, target)
     with compiling, without_collection():
-        drafts = rehearsal.run()
-        image = ImageWriter(rehearsal.start, sorted(rehearsal.cells), target)
-        image.write(drafts)
+        variants = search.run()
+        image = ImageWriter(search.start, sorted(search.cells), target)
+        image.write(variants)
         public = {f"{prefix}_{name}": f"{abi.RUNTIME_PREFIX}exported.interface.{name}" for name in FUNCTIONS}
         with tempfile.TemporaryDirectory(prefix="tensorscript-") as folder:
             linked = shared_library.link(command, target, image.objects, image.data, public, Path(folder), path.name)
             # Neither file is replaced until both are written.
             with replacing(header_path) as text, replacing(path, 0o777) as library, linked.open("rb") as source:
-                text.write(header(prefix, target.name, signatures(drafts)).encode())
+                text.write(header(prefix, target.name, signatures(variants)).encode())
                 text.flush()
                 shutil.copyfileobj(source, library)
     return header_path

@@ -4,27 +4,34 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterable, Sequence
+from typing import TypeAlias
 
 from tensorscript.backend.assembly import Assembly, Word
 from tensorscript.backend.runtime.exported.image import STORAGE, Recipe
 from tensorscript.backend.runtime.exported.recipes import ORDERED_DICT
-from tensorscript.dialects import abi
+from tensorscript.dialects import abi, aten
 from tensorscript.dialects.abi import Kind
 from tensorscript.dialects.terms import Container, ContainerKind, Input, Record, Term
 from tensorscript.exporting.checkpoint import Checkpoint
 from tensorscript.jit.memory_regions import address_and_strides
 from tensorscript.passes.specialize.abstract.types import StaticType, number_of
 
+Composite: TypeAlias = tuple[Term, ...] | Record | Container
 
-def items_of(term: Term) -> Sequence[Term]:
-    """As the runtime holds them: for a dict or a set, keys and values in turn."""
-    if isinstance(term, Container) and term.kind != "list":
-        return [part for item in term.items for part in (item if term.kind == "dict" else (item, None))]
-    return term if isinstance(term, tuple) else term.items
+
+def items_of(term: Composite) -> Sequence[Term]:
+    """As the runtime holds them: for a dict or a set, keys and values alternately."""
+    if isinstance(term, tuple):
+        return term
+    if isinstance(term, Record) or term.kind is ContainerKind.LIST:
+        return term.items
+    if term.kind is ContainerKind.SET:
+        return [part for member in term.items for part in (member, None)]
+    return [part for pair in term.items if isinstance(pair, tuple) for part in pair]
 
 
 def _tag_of(term: Container) -> int:
-    return ORDERED_DICT if term.kind == "dict" and term.cls is not None else Kind[term.kind.upper()]
+    return ORDERED_DICT if term.kind is ContainerKind.DICT and term.cls is not None else Kind[term.kind.name]
 
 
 class Recipes:
@@ -36,8 +43,10 @@ class Recipes:
     def scalar(self, term: Term) -> tuple[Word, Word]:
         """The tag and the bits of a value that has no parts."""
         match term:
-            case bool() | int():
-                return Kind.BOOL if isinstance(term, bool) else Kind.INT, (term + (1 << 63)) % (1 << 64) - (1 << 63)
+            case bool():
+                return Kind.BOOL, int(term)
+            case int():
+                return Kind.INT, (term + (1 << 63)) % (1 << 64) - (1 << 63)
             case float():
                 return Kind.FLOAT, struct.unpack("q", struct.pack("d", term))[0]
             case str():
@@ -65,15 +74,17 @@ class Recipes:
             return self._container(abi.tuple_tag(len(items_of(term)), number), term)
         return self._add(*self.scalar(term))
 
-    def _container(self, tag: int, term: Term) -> int:
+    def _container(self, tag: int, term: Composite) -> int:
         items = [self._node(item) for item in items_of(term)]
         return self._add(tag, len(items), *items)
 
-    def _tensor(self, term: Term) -> int:
+    def _tensor(self, term: Input) -> int:
+        assert isinstance(term.type, aten.TensorType)
         info, region = term.type.data, self.start.regions[term.name]
         if region not in self._shared:
             content = self.start.bytes[region]
             self._shared[region] = self._add(STORAGE, self.data.constant(content), len(content))
-        address, strides = address_and_strides(self.start.tensors[term.name])
+        tensor = self.start.tensors[term.name]
+        address, strides = address_and_strides(tensor)
         tag = abi.tensor_tag(info.dtype, info.rank, info.flavor)
-        return self._add(tag, self._shared[region], address - region.start, *info.shape, *strides)
+        return self._add(tag, self._shared[region], address - region.start, *tensor.shape, *strides)

@@ -9,12 +9,12 @@ from collections.abc import Sequence
 from xdsl.ir import Attribute
 
 from tensorscript.backend.assembly import Word
-from tensorscript.backend.runtime.exported.image import Code, Row, Step
+from tensorscript.backend.runtime.exported.image import NOWHERE, Code, Row, Step
 from tensorscript.dialects import aten, prim
 from tensorscript.dialects.abi import Kind
-from tensorscript.dialects.terms import Container, Input, Record, Term, spell
-from tensorscript.exporting.checkpoint import Cell
-from tensorscript.exporting.recipes import Recipes, items_of
+from tensorscript.dialects.interface import Member
+from tensorscript.dialects.terms import Container, ContainerKind, Input, Record, Term, spell
+from tensorscript.exporting.recipes import Composite, Recipes, items_of
 from tensorscript.exporting.search import LoweredVariant
 from tensorscript.jit.patterns import pattern_of
 from tensorscript.passes.specialize.abstract.types import number_of
@@ -33,8 +33,9 @@ def shown(term: Term) -> str:
             return f"{term.name.removeprefix('prim.')}[{', '.join(map(shown, term.arguments))}]"
         case Attribute():
             return term.name.removeprefix("prim.")
-        case Container("dict"):
-            return f"{{{', '.join(f'{shown(key)}: {shown(item)}' for key, item in term.items)}}}"
+        case Container(ContainerKind.DICT):
+            items = list(map(shown, items_of(term)))
+            return "{" + ", ".join(f"{key}: {item}" for key, item in zip(items[::2], items[1::2])) + "}"
         case Container():
             return f"[{', '.join(map(shown, term.items))}]"
         case tuple() | Record():
@@ -43,20 +44,22 @@ def shown(term: Term) -> str:
 
 
 class GuardRows:
-    def __init__(self, draft: LoweredVariant, slots: dict[str, int], cells: Sequence[Cell], recipes: Recipes) -> None:
+    def __init__(
+        self, variant: LoweredVariant, slots: dict[str, int], cells: Sequence[Member], recipes: Recipes
+    ) -> None:
         self.slots, self.recipes = slots, recipes
         self.rows: list[Word] = []
         self.row_of: dict[str, int] = {}
         self.size_names: dict[str, int] = {}
         self._containers: list[int] = []
         self._code = Code.BAD_ARGUMENT
-        for position, (name, term) in enumerate(draft.arguments.items()):
+        for position, (name, term) in enumerate(variant.arguments.items()):
             self._value(self._add(Step.ARGUMENT, 0, position), name, term)
         self._code = Code.NOT_COMPILED
-        for cell in draft.interface.reads:
+        for cell in variant.interface.reads:
             if cell in cells:
-                self._value(self._add(Step.CELL, 0, cells.index(cell)), ".".join(cell), draft.term_of(cell))
-        known = [pair for pair in draft.interface.distinct if self.row_of.keys() >= set(pair)]
+                self._value(self._add(Step.CELL, 0, cells.index(cell)), ".".join(cell), variant.term_of(cell))
+        known = [pair for pair in variant.interface.distinct if self.row_of.keys() >= set(pair)]
         pairs = [(self.row_of[first], self.row_of[second]) for first, second in known]
         for first, second in [*pairs, *itertools.combinations(self._containers, 2)]:
             self._add(Step.DIFFERS_FROM, first, second, complaint="two parts of the state have become one object")
@@ -75,19 +78,19 @@ class GuardRows:
             self._add(Step.SAME_AS, row, self.row_of[term.name], complaint=f"{complaint}, the same as {term.name}")
         elif isinstance(term, Input):
             pattern = self.recipes.data.words(pattern_of(term, self.size_names))
-            self._add(Step.INPUT, row, pattern, self.slots.get(term.name, -1), complaint)
+            self._add(Step.INPUT, row, pattern, self.slots.get(term.name, NOWHERE), complaint)
         elif isinstance(term, tuple | Record | Container):
             self._container(row, name, term, complaint)
         else:
             self._add(Step.EQUALS, row, *self.recipes.scalar(term), complaint)
 
-    def _container(self, row: int, name: str, term: Term, complaint: str) -> None:
+    def _container(self, row: int, name: str, term: Composite, complaint: str) -> None:
         items, is_state = items_of(term), self._code == Code.NOT_COMPILED
         kind = Kind[term.kind.upper()] if isinstance(term, Container) else Kind.TUPLE
         is_table = kind in (Kind.DICT, Kind.SET)
-        self._add(Step.CONTAINER, row, kind, len(items) // (1 + is_table), complaint)
-        if is_state:
-            self._containers += [row] * isinstance(term, Container)
+        self._add(Step.CONTAINER, row, kind, len(items) // 2 if is_table else len(items), complaint)
+        if is_state and isinstance(term, Container):
+            self._containers.append(row)
         if is_state and kind is Kind.TUPLE:
             self._add(Step.CLASS, row, number_of(term.cls) if isinstance(term, Record) else 0, complaint=complaint)
         for position, item in enumerate(items):

@@ -1,7 +1,11 @@
-"""Finds the variants that a library needs, by playing the examples on a copy of the module.
+"""Finds the variants that a library needs, by calling the examples on a copy of the module.
 
-Playing shows which attributes are state and which values the code needs as constants. Either changes how the calls
-before should have been compiled, so the rehearsal starts over until a whole one teaches nothing.
+The calls show which attributes are state and which values the code needs as constants. Either changes how the calls
+before should have been compiled, so the search starts over until a whole one finds nothing new.
+
+Take a module that starts with `self.hidden = None`, and assigns a tensor to it in `forward`. The first call shows that
+`hidden` is state, so the search starts over. Now the first call gives a variant for None, and the second one for a
+tensor. Further calls need no other, and the library gets these two.
 """
 
 from __future__ import annotations
@@ -18,13 +22,9 @@ from xdsl.dialects.builtin import ModuleOp
 from tensorscript.backend.cpu import Cpu
 from tensorscript.dialects import rt, to_text
 from tensorscript.dialects.errors import CompileError, InternalError
-from tensorscript.dialects.interface import (
-    Effect,
-    Interface,
-    interface_of,
-)
+from tensorscript.dialects.interface import Effect, Interface, Member, interface_of
 from tensorscript.dialects.terms import UNDEFINED, Container, Input, Ref, Term, spell, subterms
-from tensorscript.exporting.checkpoint import Cell, Checkpoint
+from tensorscript.exporting.checkpoint import Checkpoint
 from tensorscript.exporting.dynamic_inputs import DynamicHistory
 from tensorscript.frontend import library
 from tensorscript.frontend.class_types import SOURCE
@@ -33,9 +33,9 @@ from tensorscript.frontend.snapshot import Snapshot
 from tensorscript.jit.engine import Engine
 from tensorscript.jit.frozen import Frozen, unfrozen_copy
 from tensorscript.jit.locks import compiling, state_held
-from tensorscript.jit.lowering import lowered
+from tensorscript.jit.lowering import Lowering
 from tensorscript.jit.memory_regions import copies_that_share
-from tensorscript.jit.objects import is_module
+from tensorscript.jit.objects import modules_in
 from tensorscript.jit.seals import Weights
 from tensorscript.passes.analysis.functions import host_ops
 
@@ -43,7 +43,8 @@ MOST_VARIANTS = 64
 SETTLED_AFTER = 2
 """So many calls in a row must need no new variant."""
 MOST_FALLBACK_ROUNDS = 4
-MOST_REHEARSALS = 4
+"""Code without one speculation may reach another."""
+MOST_SEARCHES = 4
 """Code may need as a constant a value that never stops changing, such as a counter."""
 
 
@@ -52,7 +53,7 @@ class Example:
     name: str
     """As C calls it."""
     method: str | None
-    arguments: tuple[Any, ...]
+    arguments: tuple[object, ...]
 
 
 @dataclass
@@ -69,12 +70,12 @@ class LoweredVariant:
     def interface(self) -> Interface:
         return interface_of(self.program)
 
-    def term_of(self, cell: Cell) -> Term:
-        return self.snapshot.states.get(cell[0], {}).get(cell[1], UNDEFINED)
+    def term_of(self, cell: Member) -> Term:
+        return self.snapshot.states.get(cell.holder, {}).get(cell.name, UNDEFINED)
 
     @property
     def conditions(self) -> str:
-        """Equal for drafts that take the same calls in the same states."""
+        """Equal for variants that take the same calls in the same states."""
         return spell((self.name, *self.arguments.values(), *map(self.term_of, self.interface.reads)))
 
     @property
@@ -82,12 +83,12 @@ class LoweredVariant:
         return host_ops(self.program, rt.AssumeOp)
 
 
-class _Unfit(CompileError):
+class _NotExportable(CompileError):
     """A program that runs from Python, and that a library cannot hold."""
 
 
-class _Learnt(Exception):
-    """The rehearsal must start over."""
+class _StartOver(Exception):
+    """Something was found that earlier variants do not allow for."""
 
 
 def _as_from_c(value: Any) -> Any:
@@ -117,14 +118,13 @@ class VariantSearch:
         self, original: Engine, examples: Sequence[Example], dynamic_sizes: Mapping[str, Collection[int]], cpu: Cpu
     ) -> None:
         with state_held(original.root, original.state_lock):
-            modules = original.root.modules() if is_module(original.root) else ()
-            twin = unfrozen_copy(original.root, copies_that_share(modules))
+            twin = unfrozen_copy(original.root, copies_that_share(modules_in(original.root)))
         self.engine = Engine(twin, arrays_are_tensors=original.arrays_are_tensors)
         self.examples, self.dynamic_sizes, self.cpu = examples, dynamic_sizes, cpu
         self.parameters = {example.method: set[str]() for example in examples}
-        self.cells: set[Cell] = set()
+        self.cells: set[Member] = set()
         """The attributes that a handle holds. All others are constants."""
-        self.drafts: list[LoweredVariant] = []
+        self.variants: list[LoweredVariant] = []
         self._programs: dict[str, ModuleOp] = {}
         self._histories: dict[str | None, DynamicHistory] = {}
         self._traces = 0
@@ -138,14 +138,14 @@ class VariantSearch:
         return Checkpoint(self.engine)
 
     def run(self) -> list[LoweredVariant]:
-        for _ in range(MOST_REHEARSALS):
+        for _ in range(MOST_SEARCHES):
             known = self._observed
             with contextlib.redirect_stdout(io.StringIO()):
                 while not self._attempt():
                     pass
             if known == self._observed:
                 break
-        return sorted(self.drafts, key=lambda draft: draft.is_fallback)
+        return sorted(self.variants, key=lambda variant: variant.is_fallback)
 
     @property
     def _sources(self) -> list[object]:
@@ -159,17 +159,18 @@ class VariantSearch:
     def _attempt(self) -> bool:
         self.engine.frozen = Frozen(Weights(self.start.tensors_beside(self.cells).values()))
         self.engine.forget_code()
-        self.drafts = []
+        self.variants = []
         self._histories = {method: self._history(names | self._state) for method, names in self.parameters.items()}
         try:
             for example in self.examples:
-                self._play(example)
+                self._call(example)
             self._check_dynamic_sizes()
             # A handle may get the calls in any order and number.
-            for first in range(len(self.examples) if self.cells else 0):
-                self.start.restore()
-                self._explore([*self.examples[first:], *self.examples[:first]])
-        except _Learnt:
+            if self.cells:
+                for first in range(len(self.examples)):
+                    self.start.restore()
+                    self._explore([*self.examples[first:], *self.examples[:first]])
+        except _StartOver:
             return False
         finally:
             # Also after an error, since globals are not copied.
@@ -191,22 +192,22 @@ class VariantSearch:
 
     def _explore(self, examples: Sequence[Example]) -> None:
         before = 0
-        while before < len(self.drafts):
-            before = len(self.drafts)
+        while before < len(self.variants):
+            before = len(self.variants)
             for example in examples:
                 settled = 0
-                while settled < SETTLED_AFTER and len(self.drafts) < MOST_VARIANTS:
-                    count = len(self.drafts)
-                    self._play(example, may_fail=True)
-                    settled = settled + 1 if count == len(self.drafts) else 0
+                while settled < SETTLED_AFTER and len(self.variants) < MOST_VARIANTS:
+                    count = len(self.variants)
+                    self._call(example, may_fail=True)
+                    settled = settled + 1 if count == len(self.variants) else 0
 
-    def _play(self, example: Example, may_fail: bool = False) -> None:
+    def _call(self, example: Example, may_fail: bool = False) -> None:
         entry = self.engine.entry(example.method)
         sources = self._sources
         try:
-            entry.history = self._draft_most_open(example)
+            entry.history = self._add_most_general(example)
             entry(*_as_from_c(example.arguments))
-        except (_Learnt, _Unfit, InternalError):
+        except (_StartOver, _NotExportable, InternalError):
             raise
         except Exception:
             if not may_fail:
@@ -217,20 +218,22 @@ class VariantSearch:
     def _start_with_new_code(self) -> NoReturn:
         self._traces += 1
         if self._traces > MOST_VARIANTS:
-            raise _Unfit("the examples are traced again and again: script the part of the model that looks at values")
+            raise _NotExportable(
+                "the examples are traced again and again: script the part of the model that looks at values"
+            )
         self.start.restore()
         self.start, self.cells = self._checkpoint(), set()
-        raise _Learnt
+        raise _StartOver
 
-    def _draft_most_open(self, example: Example) -> History:
+    def _add_most_general(self, example: Example) -> History:
         history = self._histories[example.method]
         try:
-            self._draft(example, history)
+            self._add_variant(example, history)
         except CompileError as error:
-            if isinstance(error, _Unfit | InternalError):
+            if isinstance(error, _NotExportable | InternalError):
                 raise
             # With less known, a branch may survive that cannot be compiled and that this call does not take.
-            self._draft(example, history := self._history(set()))
+            self._add_variant(example, history := self._history(set()))
         return history
 
     def _describe(self, example: Example, history: History) -> dict[str, Term]:
@@ -238,78 +241,80 @@ class VariantSearch:
 
     def _lower(self, example: Example, arguments: dict[str, Term], is_fallback: bool) -> LoweredVariant:
         source = self.engine.program
-        # `lowered` leaves a note in its source, so only the body counts.
+        # Lowering sets attributes on its source, so only the body counts.
         text = "\n".join(to_text(op) for op in source.module.body.block.ops)
         if text not in self._programs:
-            self._programs[text] = lowered(source.module, self.cpu, "tensor")
+            self._programs[text] = Lowering().from_source(source.module, self.cpu, "tensor")
         return LoweredVariant(example.name, arguments, source.snapshot, self._programs[text], is_fallback)
 
-    def _draft(self, example: Example, history: History) -> None:
+    def _add_variant(self, example: Example, history: History) -> None:
         arguments = self._describe(example, history)
-        for known in self.drafts:
+        for known in self.variants:
             now = replace(known, name=example.name, arguments=arguments, snapshot=self.engine.program.snapshot)
             if not known.is_fallback and now.conditions == known.conditions:
                 self._learn_from(now)
                 return
-        self._learn_from(draft := self._lower(example, arguments, is_fallback=False))
-        self.drafts.append(draft)
-        self._draft_fallback(example, history, draft)
+        self._learn_from(variant := self._lower(example, arguments, is_fallback=False))
+        self.variants.append(variant)
+        self._add_fallback(example, history, variant)
 
-    def _draft_fallback(self, example: Example, history: History, draft: LoweredVariant) -> None:
-        """Code may bet on what is likely, as that sizes are equal. Add some that does not."""
+    def _add_fallback(self, example: Example, history: History, variant: LoweredVariant) -> None:
+        """Code may speculate on what is likely, such as that sizes are equal. Add a variant that does not."""
         entry = self.engine.entry(example.method)
         observed = entry.observed
         try:
             for _ in range(MOST_FALLBACK_ROUNDS):
-                sites = {op.site.data for op in draft.assumptions}
-                bets = sorted(site for site in sites if site.startswith("likely"))
-                if not bets:
+                sites = {op.site.data for op in variant.assumptions}
+                speculations = sorted(site for site in sites if site.startswith("likely"))
+                if not speculations:
                     break
-                entry.observed = {**entry.observed, **dict.fromkeys(bets, (False,))}
-                draft = self._lower(example, self._describe(example, history), is_fallback=True)
+                entry.observed = {**entry.observed, **dict.fromkeys(speculations, (False,))}
+                variant = self._lower(example, self._describe(example, history), is_fallback=True)
         except CompileError:
             pass
         finally:
             entry.observed = observed
-        if draft.is_fallback:
-            self._learn_from(draft)
-            self.drafts.append(draft)
+        if variant.is_fallback:
+            self._learn_from(variant)
+            self.variants.append(variant)
 
-    def _check(self, draft: LoweredVariant) -> None:
-        if Effect.CALLS_PYTHON in draft.interface.effects:
-            raise _Unfit(f"'{draft.name}' calls a function that is marked `ignore`, and a library has no Python")
-        for holder, _ in draft.interface.assigned:
-            if holder not in draft.snapshot.states:
-                raise _Unfit(f"a library cannot change the shape or `.data` of {holder} in place: assign a new tensor")
-        reads = draft.interface.reads
-        named = [part.symbol for cell in reads for part in subterms(draft.term_of(cell)) if isinstance(part, Ref)]
+    def _check(self, variant: LoweredVariant) -> None:
+        if Effect.CALLS_PYTHON in variant.interface.effects:
+            raise _NotExportable(
+                f"'{variant.name}' calls a function that is marked `ignore`, and a library has no Python"
+            )
+        for holder, _ in variant.interface.assigned:
+            if holder not in variant.snapshot.states:
+                raise _NotExportable(
+                    f"a library cannot change the shape or `.data` of {holder} in place: assign a new tensor"
+                )
+        reads = variant.interface.reads
+        named = [part.symbol for cell in reads for part in subterms(variant.term_of(cell)) if isinstance(part, Ref)]
         for name in (*named, *(instance for instance, _ in reads)):
-            if name in draft.snapshot.states and (obj := draft.snapshot.objects[name]) is not self.start.objects.get(
-                name
-            ):
-                raise _Unfit(
+            obj = variant.snapshot.objects.get(name)
+            if name in variant.snapshot.states and obj is not self.start.objects.get(name):
+                raise _NotExportable(
                     f"{name} is given another {type(obj).__name__}, and a library cannot keep a new object from one "
                     "call to the next: assign to the attributes of the old one, or use a tuple, a list or a dict"
                 )
 
-    def _learn_from(self, draft: LoweredVariant) -> None:
-        self._check(draft)
-        cells = self.cells | set(draft.interface.assigned)
+    def _learn_from(self, variant: LoweredVariant) -> None:
+        self._check(variant)
+        cells = self.cells | set(variant.interface.assigned)
         cells.update(
             cell
-            for cell in draft.interface.reads
-            if any(isinstance(part, Input) and not part.frozen for part in subterms(draft.term_of(cell)))
+            for cell in variant.interface.reads
+            if any(isinstance(part, Input) and not part.frozen for part in subterms(variant.term_of(cell)))
         )
-        changing = {output.holder for output in draft.interface.outputs if output.attribute is None}
-        changing.update(
-            draft.interface.thawed, draft.interface.written, *(_held(draft.term_of(cell)) for cell in cells)
-        )
-        for instance, state in draft.snapshot.states.items():
+        changing = {output.holder for output in variant.interface.outputs if output.attribute is None}
+        changing.update(variant.interface.thawed, variant.interface.written)
+        changing.update(name for cell in cells for name in _held(variant.term_of(cell)))
+        for instance, state in variant.snapshot.states.items():
             if instance in self.start.states:
-                cells.update((instance, name) for name, term in state.items() if changing & _held(term))
+                cells.update(Member(instance, name) for name, term in state.items() if changing & _held(term))
         if cells != self.cells:
             self.cells = cells
-            raise _Learnt
+            raise _StartOver
 
 
 def _held(term: Term) -> set[str]:

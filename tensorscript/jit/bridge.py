@@ -6,9 +6,9 @@ import ctypes
 import os
 import sys
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from tensorscript.frontend.signature import is_plain_tensor, plain_array
 from tensorscript.jit import torch_layout
 
 NO_MATCH = object()
+"""What a dispatcher gives if the guards of all its variants fail."""
 _METH_FASTCALL = 0x80
 _NEW_FROM_DESCRIPTOR, _SET_BASE_OBJECT = 94, 282
 """Places in NumPy's table of C functions."""
@@ -39,6 +40,10 @@ _COMMON = ("threads.share", "tensors.new", "tensors.view", "values.unwind", "cal
 """What nearly every program needs, compiled along with the above since one larger compile is quicker."""
 _DESCRIPTORS = [None if dtype is dtypes.BFLOAT16 else np.dtype(dtype.name) for dtype in dtypes.TENSOR_DTYPES]
 _DESCRIPTOR_TABLE = (ctypes.c_void_p * len(_DESCRIPTORS))(*[None if d is None else id(d) for d in _DESCRIPTORS])
+
+
+class NativeCall(Protocol):
+    def __call__(self, *arguments: object) -> object: ...
 
 
 class _MethodDefinition(ctypes.Structure):
@@ -60,6 +65,7 @@ class _ExchangeTable(ctypes.Structure):
 
 
 def _python_function(name: str, result: Any, *parameters: Any) -> Any:
+    """A function of Python's C interface, with these types of `ctypes`."""
     return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
 
 
@@ -73,7 +79,7 @@ def address_of(data: bytes) -> int:
     return ctypes.cast(data, ctypes.c_void_p).value or 0  # type: ignore[arg-type]
 
 
-def _table_in(capsule: object, name: bytes | None) -> Any:
+def _table_in(capsule: object, name: bytes | None) -> ctypes._Pointer[ctypes.c_int64]:
     pointer = _python_function("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
         capsule, name
     )
@@ -104,8 +110,22 @@ def exchange_functions(tensor_type: type) -> dict[str, int]:
     )
 
 
+def _torch_fields(tensor_type: type) -> dict[str, int]:
+    torch = sys.modules["torch"]
+    objects = {
+        "tensor_type": tensor_type,
+        "parameter_type": torch.nn.Parameter,
+        "storage_of": torch.Tensor.untyped_storage,
+        "is_grad_enabled": torch.is_grad_enabled,
+        "is_plain_tensor": is_plain_tensor,
+        **{f"{name}_name": name for name in _ATTRIBUTE_NAMES},
+    }
+    return exchange_functions(tensor_type) | {name: id(item) for name, item in objects.items()}
+
+
 @cache
 def _introduce(tensor_type: type | None) -> None:
+    """Fill the runtime's `Api`. This is done once more when torch has been imported."""
     objects = {"none": None, "true": True, "false": False, "no_match": NO_MATCH, "as_array": plain_array}
     objects |= {f"{kind.__name__}_type": kind for kind in (int, float, str, tuple, list, dict, set)}
     objects |= {
@@ -118,13 +138,9 @@ def _introduce(tensor_type: type | None) -> None:
     table = _table_in(np._core._multiarray_umath._ARRAY_API, None)  # type: ignore[attr-defined]
     fields |= {"new_array": table[_NEW_FROM_DESCRIPTOR], "set_base": table[_SET_BASE_OBJECT]}
     if tensor_type is not None:
-        fields |= exchange_functions(tensor_type)
-        fields |= {"tensor_type": id(tensor_type), "storage_of": id(tensor_type.untyped_storage)}  # type: ignore[attr-defined]
-        fields |= {"is_grad_enabled": id(sys.modules["torch"].is_grad_enabled)}
-        fields |= {f"{name}_name": id(name) for name in _ATTRIBUTE_NAMES}
+        fields |= _torch_fields(tensor_type)
         measured = torch_layout.packed()
         native("torch_memory.set_layout", 1)(address_of(measured))
-        fields |= {"parameter_type": id(sys.modules["torch"].nn.Parameter), "is_plain_tensor": id(is_plain_tensor)}
     packed = layout.pack(Api, descriptors=ctypes.addressof(_DESCRIPTOR_TABLE), **fields)
     native("python.set_api", 1)(address_of(packed))
 
@@ -140,8 +156,8 @@ def live_allocations() -> int:
     return native("memory.count_live", 0)()
 
 
-def dispatcher(plans: list[Any]) -> Callable[..., Any]:
-    """A builtin function that runs the first of `plans` that fits its arguments, or gives NO_MATCH."""
+def dispatcher(plans: Sequence[tuple[object, ...]]) -> NativeCall:
+    """A builtin function that runs the first plan that fits its arguments. It sees later changes to the list."""
     connect()
     new = _python_function("PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
     return new(ctypes.addressof(_start()), plans, None)  # type: ignore[no-any-return]

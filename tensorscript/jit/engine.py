@@ -1,58 +1,57 @@
-"""Finds or makes the variant for a call."""
+"""Finds or makes the variant for a call. docs/runtime.md follows one."""
 
 from __future__ import annotations
 
-import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
 from tensorscript.backend.cpu import selected_cpu
 from tensorscript.dialects import module, rt
 from tensorscript.dialects.errors import CompileError, InternalError
-from tensorscript.dialects.interface import (
-    Effect,
-)
+from tensorscript.dialects.interface import Interface
 from tensorscript.dialects.terms import Builtin, Record, Ref, Term
 from tensorscript.frontend import library
 from tensorscript.frontend.program import ROOT
 from tensorscript.frontend.python.program import PythonProgram
 from tensorscript.frontend.signature import History, needs_copy
-from tensorscript.jit import arrays, bridge, callbacks
+from tensorscript.jit import arrays, bridge
 from tensorscript.jit.bridge import NO_MATCH
-from tensorscript.jit.compiler import Executable, executable_for
-from tensorscript.jit.frozen import FROZEN, Frozen
+from tensorscript.jit.callbacks import CallbackLog
+from tensorscript.jit.compiler import SHARED_COMPILER
+from tensorscript.jit.dispatch import Dispatcher
+from tensorscript.jit.frozen import frozen_of
 from tensorscript.jit.garbage import without_collection
-from tensorscript.jit.locks import Locks, compiling
-from tensorscript.jit.objects import is_module
-from tensorscript.jit.services import Deoptimization
-from tensorscript.jit.variants import Constants, Variant
+from tensorscript.jit.locks import Locks, StateLock, compiling
+from tensorscript.jit.objects import Array, is_module
+from tensorscript.jit.services import Deoptimization, RequestHandler
+from tensorscript.jit.variants import Constants, Observed, Variant
 
-MOST_VARIANTS = 64
 MOST_COMPILES_IN_VAIN = 16
 """New code does not fit its own call if another thread has meanwhile changed the state."""
 MOST_TRACES_IN_A_CALL = 8
+"""A new trace covers the call that asked for it, unless the model takes another path in each run."""
 
 
 class Engine:
     """The compiled side of one module, object or function."""
 
-    def __init__(self, root: Any, state_lock: Any = None, arrays_are_tensors: bool = False) -> None:
+    def __init__(self, root: object, state_lock: StateLock | None = None, arrays_are_tensors: bool = False) -> None:
+        self.root: Any = root
+        self.program, self.compiler = PythonProgram(), SHARED_COMPILER
         self.arrays_are_tensors = arrays_are_tensors
-        self.root, self.program = root, PythonProgram()
-        self.frozen: Frozen | None = getattr(root, "__dict__", {}).get(FROZEN)
+        """Whether NumPy's arrays follow torch's rules, as they do in a module that was loaded without torch."""
+        self.frozen = frozen_of(root)
         self.state_lock = state_lock or threading.RLock()
         """Held by calls that change state, which therefore happen one after another."""
         self.constants = Constants()
         self.entries: dict[tuple[str | None, tuple[str, ...]], Entry] = {}
-        self.on_request: dict[int, Callable[[Any], Any]] = {}
-        """How to answer what compiled code asks of Python, beyond what every helper does."""
+        self.on_request: dict[int, RequestHandler] = {}
+        """How to answer what compiled code asks of Python, beyond what `Services` does by itself."""
         if self.frozen is not None:
-            self.frozen.users.add(self)
+            self.frozen.engines.add(self)
 
     def entry(self, method: str | None, keywords: tuple[str, ...] = ()) -> Entry:
         """The calls of a method, or of the root itself, that give these keyword arguments."""
@@ -64,68 +63,58 @@ class Engine:
     def forget_code(self) -> None:
         self.constants = Constants()
         for entry in self.entries.values():
-            entry.pure.clear()
-            entry.impure.clear()
+            entry.drop_all()
 
     def renew_program(self) -> None:
         if self.program.is_outdated:
             self.program = PythonProgram()
 
-    def review_weights(self) -> bool:
-        """Take in what Python has done to frozen weights; tell whether their guard had ceased to hold."""
-        return self.frozen is not None and self.frozen.review()
+    def review_frozen(self) -> bool:
+        """Take in what Python has done to a frozen module; tell whether its guard had ceased to hold."""
+        return self.frozen is not None and self.frozen.review(self.root)
 
-    def is_frozen(self, tensor: Any) -> bool:
+    def is_frozen(self, tensor: object) -> bool:
         return self.frozen is not None and self.frozen.weights.is_constant(tensor)
 
     def graph(self) -> ModuleOp:
         """The `module` stage, without a call."""
         with compiling, without_collection():
             self.renew_program()
-            self.program.take_snapshot(
-                History().describer(lambda _: self.arrays_are_tensors, self.is_frozen), **{ROOT: self.root}
-            )
+            describe = History().describer(lambda _: self.arrays_are_tensors, self.is_frozen)
+            self.program.take_snapshot(describe, **{ROOT: self.root})
             return self.program.module.clone()
 
-    def learn_changes(self, executable: Executable) -> bool:
+    def learn_changes(self, interface: Interface) -> bool:
         """If code changes what a frozen module took for granted, stop doing that; tell whether to compile again."""
         if self.frozen is None:
             return False
-        objects, frozen = self.program.snapshot.objects, self.frozen
-        members = executable.interface.assigned
-        assigned = {(id(objects[holder]), name) for holder, name in members}
-        replaced = [holder for holder, _ in members if self.is_frozen(objects.get(holder))]
-        changed = (*executable.interface.thawed, *executable.interface.written, *replaced)
-        thawed = frozen.weights.thaw(*map(objects.get, changed))
-        if thawed or not assigned <= frozen.volatile:
-            frozen.volatile |= assigned
-            frozen.forget_code()
-        return thawed
+        objects = self.program.snapshot.objects
+        self.frozen.mark_volatile((id(objects[holder]), name) for holder, name in interface.assigned)
+        replaced = [holder for holder, _ in interface.assigned if self.is_frozen(objects.get(holder))]
+        has_thawed = self.frozen.weights.thaw(*map(objects.get, (*interface.thawed, *interface.written, *replaced)))
+        if has_thawed:
+            self.frozen.forget_code()
+        return has_thawed
 
 
-@contextmanager
-def _undone_on_miss(tensors: Sequence[Any]) -> Iterator[None]:
-    views = [tensor if isinstance(tensor, np.ndarray) else tensor.detach() for tensor in tensors]
-    copies = [view.copy() if isinstance(view, np.ndarray) else view.clone() for view in views]
-    try:
-        yield
-    except Deoptimization:
-        for view, saved in zip(views, copies):
-            view[...] = saved
-        raise
+class _Parameter(NamedTuple):
+    name: str
+    is_torch_tensor: bool
+    """Whether it is declared to be one."""
 
 
-class Entry:
+class Entry(Dispatcher):
+    """The calls of one method with one set of keywords. It compiles a variant whenever none fits."""
+
     def __init__(self, engine: Engine, method: str | None, keywords: tuple[str, ...]) -> None:
+        super().__init__()
         self.engine, self.method, self.keywords = engine, method, keywords
-        self.pure: list[tuple[Any, ...]] = []
-        self.impure: list[tuple[Variant, Callable[..., Any]]] = []
-        self.run_pure = bridge.dispatcher(self.pure)
         self.history = History()
-        self.observed: dict[str, tuple[Any, ...]] = {}
+        """The sizes and numbers of earlier calls. Those that have changed are compiled as unknown."""
+        self.observed: Observed = {}
         self.compiles = 0
 
-    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+    def __call__(self, /, *arguments: object, **keywords: object) -> Any:
         if keywords:
             return self.engine.entry(self.method, tuple(keywords))(*arguments, *keywords.values())
         try:
@@ -134,147 +123,121 @@ class Entry:
             result = NO_MATCH
         return self.call_slowly(arguments) if result is NO_MATCH else result
 
-    def call_slowly(self, arguments: Sequence[Any], parted: Sequence[Any] = ()) -> Any:
+    def call_slowly(self, arguments: Sequence[object], unaliased: Sequence[Array] = ()) -> object:
+        """Run, compile and run again, until a variant gets to the end."""
         if any(map(needs_copy, arguments)):
             with arrays.as_copies(arguments) as copied:
-                return self.call_slowly(*copied)
-        in_vain, traces, conversation = 0, 0, callbacks.Conversation(arguments)
+                return self.call_slowly(copied.arguments, copied.unaliased)
+        compiles_in_vain, traces, log = 0, 0, CallbackLog(arguments)
         while True:
             compiles = self.compiles
             try:
-                with conversation.next_run():
-                    result = self._run(arguments, conversation, parted)
-            except Deoptimization as miss:
-                if miss.site != rt.UNTRACED:
-                    self._learn(miss)
-                elif (traces := traces + 1) > MOST_TRACES_IN_A_CALL or not self._trace_again(*miss.found):
-                    raise RuntimeError(miss.found[0]) from None
-                in_vain = 0
+                with log.next_run():
+                    result = self.run(arguments, log, unaliased)
+            except Deoptimization as deoptimization:
+                if deoptimization.site == rt.UNTRACED:
+                    traces += 1
+                    self._trace_again(deoptimization, traces)
+                else:
+                    self._observe(deoptimization)
+                compiles_in_vain = 0
                 continue
             if result is not NO_MATCH:
                 return result
-            if in_vain > MOST_COMPILES_IN_VAIN:
+            if compiles_in_vain > MOST_COMPILES_IN_VAIN:
                 raise CompileError("an argument or attribute cannot be passed to compiled code")
             with compiling, without_collection():
-                if compiles == self.compiles and not self.engine.review_weights():
-                    in_vain += 1
-                    self._add(self._compile(arguments))
+                # Another thread's compile, or the review, may have made a variant fit.
+                if compiles == self.compiles and not self.engine.review_frozen():
+                    compiles_in_vain += 1
+                    self._install(self._compile(arguments))
 
-    def _run(self, arguments: Sequence[Any], conversation: callbacks.Conversation, parted: Sequence[Any]) -> Any:
-        result = self.run_pure(*arguments)
-        for variant, run in list(self.impure) if result is NO_MATCH else ():
-            calls_python = callbacks.are_needed(variant)
-            with variant.locks.held(), conversation.running(variant) if calls_python else nullcontext():
-                written = variant.written(arguments)
-                arrays.check_writable(written, parted)
-                if written and Effect.DEOPTIMIZES in variant.executable.interface.effects:
-                    with _undone_on_miss(list(written.values())):
-                        result = run(*arguments)
-                else:
-                    result = run(*arguments)
-            if result is not NO_MATCH:
-                arrays.note_written(written.values())
-                if (mode := variant.executable.interface.final_grad_mode) is not None and "torch" in sys.modules:
-                    sys.modules["torch"].set_grad_enabled(mode)
-                break
-        return result
-
-    def _learn(self, miss: Deoptimization) -> None:
-        """Note the value that was met, and drop the variant that did not expect it."""
+    def _observe(self, deoptimization: Deoptimization) -> None:
+        """Record the value that was met, and drop the variant that did not expect it."""
+        site, found = deoptimization.site, deoptimization.found
         with compiling:
-            seen = self.observed.get(miss.site, ())
-            variant = next((v for v in self.variants() if v.services is miss.services), None)
-            is_known = any(repr(value) == repr(miss.found) for value in seen)
-            if variant is not None and is_known and variant.observed == self.observed:
-                raise InternalError(
-                    f"internal error in tensorscript: {miss.found!r} is not taken where it was observed"
-                )
-            self.observed = {**self.observed, miss.site: seen + (miss.found,) * (not is_known)}
-            self.pure[:] = [plan for plan in self.pure if plan[-1] is not variant]
-            self.impure = [pair for pair in self.impure if pair[0] is not variant]
+            variant = next((each for each in self.variants() if each.services is deoptimization.services), None)
+            seen = self.observed.get(site, ())
+            if all(repr(value) != repr(found) for value in seen):
+                self.observed = {**self.observed, site: (*seen, found)}
+            elif variant is not None and variant.observed == self.observed:
+                raise InternalError(f"internal error in tensorscript: {found!r} is not taken where it was observed")
+            if variant is not None:
+                self.drop(variant)
 
-    def _trace_again(self, reason: str, request: tuple[Any, str, Sequence[Any]]) -> bool:
-        """Have a traced module cover the call that it did not; tell whether it can. A loaded one cannot."""
-        traced, method, values = request
-        is_covered = hasattr(traced, "_tensorscript_trace_again") and traced._tensorscript_trace_again(
-            method, values, reason
-        )
-        if is_covered:
-            self.pure.clear()
-            self.impure.clear()
-        return is_covered
+    def _trace_again(self, deoptimization: Deoptimization, attempt: int) -> None:
+        """Have a traced module cover the call that it did not. A loaded one cannot."""
+        reason, (traced, method, values) = deoptimization.found
+        can_trace = attempt <= MOST_TRACES_IN_A_CALL and hasattr(traced, "_tensorscript_trace_again")
+        if not can_trace or not traced._tensorscript_trace_again(method, values, reason):
+            raise RuntimeError(reason) from None
+        self.drop_all()
 
-    def variants(self) -> list[Variant]:
-        return [plan[-1] for plan in self.pure] + [variant for variant, _ in self.impure]
-
-    def _add(self, variant: Variant) -> None:
-        variant.observed = self.observed
-        variant.locks = Locks(self.engine.state_lock, filter(is_module, self.engine.program.snapshot.objects.values()))
-        variant.services.on_request.update(self.engine.on_request)
-        if callbacks.are_needed(variant):
-            callbacks.connect(variant.services)
-        if variant.executable.interface.is_pure:
-            self.pure[:] = [*self.pure[-MOST_VARIANTS:], variant.plan]
-        else:
-            self.impure = [*self.impure[-MOST_VARIANTS:], (variant, bridge.dispatcher([variant.plan]))]
+    def _install(self, variant: Variant) -> None:
+        engine = self.engine
+        variant.services.on_request.update(engine.on_request)
+        locks = Locks(engine.state_lock, filter(is_module, engine.program.snapshot.objects.values()))
+        self.add(variant, locks, None if engine.frozen is None else engine.frozen.live_calls)
         self.compiles += 1
 
-    def _parameters(self, root: Term, count: int) -> list[tuple[str, bool]]:
-        """For each argument, a name for it and whether it is declared a torch tensor."""
-        program = self.engine.program
-        symbols = module.symbol_table(program.module)
-        function: object = symbols.get(root.symbol) if isinstance(root, Ref) else None
-        if isinstance(function, module.InstanceOp):
-            cls = symbols[function.cls.data.symbol]
+    def _callee(self, root: Term) -> module.FunctionLikeOp | None:
+        """The function or method whose parameters name the arguments."""
+        symbols = module.symbol_table(self.engine.program.module)
+        found = symbols.get(root.symbol) if isinstance(root, Ref) else None
+        if isinstance(found, module.InstanceOp):
+            cls = symbols[found.cls.data.symbol]
             assert isinstance(cls, module.ClassOp)
-            function = cls.method("forward" if self.method == "__call__" and cls.is_module else str(self.method))
-        names: list[str] = (
-            function.parameter_names[isinstance(function, module.MethodOp) :]
-            if isinstance(function, module.FunctionLikeOp)
-            else []
-        )
-        given = [
-            names[i] if i < len(names) and not any(n[0] == "*" for n in names[: i + 1]) else f"argument{i}"
-            for i in range(count - len(self.keywords))
-        ]
-        return [
-            (name, name in program.torch_parameters.get(getattr(function, "body", None), ()))
-            for name in (*given, *self.keywords)
-        ]
+            return cls.method("forward" if self.method == "__call__" and cls.is_module else str(self.method))
+        return found if isinstance(found, module.FunctionLikeOp) else None
 
-    def describe(self, arguments: Sequence[Any], history: History) -> dict[str, Term]:
+    def _parameters(self, root: Term, count: int) -> list[_Parameter]:
+        """One for each argument. What falls to `*args` is named by its position."""
+        callee, names = self._callee(root), [f"argument{position}" for position in range(count - len(self.keywords))]
+        if callee is None:
+            return [_Parameter(name, False) for name in (*names, *self.keywords)]
+        declared = callee.parameter_names[1:] if isinstance(callee, module.MethodOp) else callee.parameter_names
+        for position, name in enumerate(declared[: len(names)]):
+            if name.startswith("*"):
+                break
+            names[position] = name
+        torch_names = self.engine.program.torch_parameters.get(callee.body, ())
+        return [_Parameter(name, name in torch_names) for name in (*names, *self.keywords)]
+
+    def describe(self, arguments: Sequence[object], history: History) -> dict[str, Term]:
         """Make the program hold this call, and give the terms of its arguments by name."""
         library.require_default_settings()
-        self.engine.renew_program()
-        self.engine.review_weights()
-        engine, program = self.engine, self.engine.program
-        torch_names: set[str] = set()
-        describe = history.describer(
-            lambda name: engine.arrays_are_tensors or name.split("[")[0].split(".")[0] in torch_names, engine.is_frozen
-        )
-        root = program.take_snapshot(describe, **{ROOT: engine.root})[ROOT]
+        engine = self.engine
+        engine.renew_program()
+        engine.review_frozen()
+        program, torch_names = engine.program, set[str]()
+
+        def follows_torch(name: str) -> bool:
+            parameter = name.split("[")[0].split(".")[0]
+            return engine.arrays_are_tensors or parameter in torch_names
+
+        root = program.take_snapshot(history.describer(follows_torch, engine.is_frozen), **{ROOT: engine.root})[ROOT]
         if self.method is not None and isinstance(root, Ref):
             program.by_symbol[program.snapshot.classes[root.symbol].symbol].need(self.method)
             program.extend_snapshot()
         parameters = self._parameters(root, len(arguments))
-        is_module = hasattr(engine.root, "_modules")
-        torch_names.update(name for name, is_torch in parameters if is_torch or is_module)
-        named = program.extend_snapshot(**{name: value for (name, _), value in zip(parameters, arguments)})
-        found = tuple(named.values())
-        split = len(found) - len(self.keywords)
+        torch_names.update(each.name for each in parameters if each.is_torch_tensor or is_module(engine.root))
+        named = program.extend_snapshot(**{each.name: value for each, value in zip(parameters, arguments)})
+        terms, split = tuple(named.values()), len(named) - len(self.keywords)
         callee = root if self.method is None else Record(Builtin("method"), (root, self.method))
-        program.set_entry(callee, found[:split], tuple(zip(self.keywords, found[split:])), tuple(self.observed.items()))
+        program.set_entry(callee, terms[:split], tuple(zip(self.keywords, terms[split:])), tuple(self.observed.items()))
         return named
 
-    def _compile_with(self, arguments: Sequence[Any], history: History) -> Variant:
+    def _compile_with(self, arguments: Sequence[object], history: History) -> Variant:
         engine = self.engine
         while True:
             terms = tuple(self.describe(arguments, history).values())
-            executable = executable_for(engine.program.module, selected_cpu())
-            if not engine.learn_changes(executable):
-                return Variant(executable, engine.program, terms, arguments, engine.frozen, engine.constants)
+            executable = engine.compiler.executable_for(engine.program.module, selected_cpu())
+            if not engine.learn_changes(executable.interface):
+                return Variant(
+                    executable, engine.program, terms, arguments, engine.frozen, engine.constants, self.observed
+                )
 
-    def _compile(self, arguments: Sequence[Any]) -> Variant:
+    def _compile(self, arguments: Sequence[object]) -> Variant:
         bridge.connect()
         history = self.history.copy()
         try:

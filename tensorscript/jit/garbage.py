@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from tensorscript.dialects.formula.index import forget_results
 
 MOST_UNCOLLECTED = 20_000
+"""New objects between two passes. Fewer take too little memory to be worth a collection."""
 
 
 @contextmanager
@@ -24,15 +25,19 @@ def without_collection() -> Iterator[None]:
             gc.enable()
 
 
-def collect(generation: int) -> None:
-    """Free what the compile has dropped so far. A process rarely gets back the memory of its peak."""
+def _collect(generation: int) -> None:
     forget_results()
     gc.collect(generation)
 
 
+def collect_recent() -> None:
+    """Free what the compile has dropped so far. A process rarely gets back the memory of its peak."""
+    _collect(1)
+
+
 def collect_if_crowded() -> None:
     if gc.get_count()[0] > MOST_UNCOLLECTED:
-        collect(0)
+        _collect(0)
 
 
 def trim_heap() -> None:

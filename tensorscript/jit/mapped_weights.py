@@ -7,7 +7,12 @@ import mmap
 import sys
 import tempfile
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING
+
+from tensorscript.jit.objects import is_torch_tensor
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 SMALLEST_WEIGHT, SMALLEST_FILE = 1 << 16, 1 << 24
 """In bytes. Less is not worth a page fault, or an open file."""
@@ -15,9 +20,9 @@ _PAGE_OUT = 21
 """Linux's MADV_PAGEOUT, which unlike MADV_DONTNEED keeps what was written to a page."""
 
 
-def _is_worth_mapping(value: Any) -> bool:
-    torch = sys.modules.get("torch")
-    if torch is None or type(value) is not torch.nn.Parameter or value.layout != torch.strided:
+def _is_worth_mapping(value: Tensor) -> bool:
+    torch = sys.modules["torch"]
+    if type(value) is not torch.nn.Parameter or value.layout != torch.strided:
         return False
     is_plain = value.is_cpu and value.is_contiguous() and not (value.is_quantized or value.is_complex())
     return is_plain and value.nbytes >= SMALLEST_WEIGHT
@@ -29,9 +34,10 @@ class MappedWeights:
     def __init__(self) -> None:
         self._memory: mmap.mmap | None = None
 
-    def copies_of(self, values: Iterable[Any]) -> dict[int, Any]:
+    def copies_of(self, values: Iterable[object]) -> dict[int, object]:
         """Copies of the large parameters, by the ids of the originals; none if the file cannot be written."""
-        weights = list({id(value): value for value in values if _is_worth_mapping(value)}.values())
+        tensors = {id(value): value for value in values if is_torch_tensor(value)}
+        weights = list(filter(_is_worth_mapping, tensors.values()))
         if sum(weight.nbytes for weight in weights) < SMALLEST_FILE:
             return {}
         torch, offsets = sys.modules["torch"], []
@@ -44,7 +50,7 @@ class MappedWeights:
                 self._memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
         except OSError:
             return {}
-        copies = {}
+        copies: dict[int, object] = {}
         for weight, offset in zip(weights, offsets):
             flat = torch.frombuffer(self._memory, dtype=weight.dtype, count=weight.numel(), offset=offset)
             copies[id(weight)] = torch.nn.Parameter(

@@ -15,22 +15,25 @@ from tensorscript.frontend import containers, library
 from tensorscript.frontend.assumptions import is_mutable
 from tensorscript.frontend.class_types import SOURCE, is_compiled_class, is_instance
 from tensorscript.frontend.fields import SCALARS, items_in, own_fields, slot_fields
+from tensorscript.jit.frozen import Memo
 
 _CONTAINERS = (dict, list, set, deque)
 _CALLABLES = (types.MethodType, types.FunctionType, types.CellType, functools.partial)
 _PLAIN_BASES = (object, tuple, OrderedDict, defaultdict, types.SimpleNamespace, Generic, abc.ABC, *_CONTAINERS)
 _COPYING = {"__deepcopy__", "__reduce__", "__reduce_ex__", "__getstate__", "__setstate__"}
 T = TypeVar("T")
+K = TypeVar("K")
+V = TypeVar("V")
 
 
-def _is_copyable(value: Any) -> bool:
+def _is_copyable(value: object) -> bool:
     if type(value) in (*containers.LIST_TYPES, *containers.DICT_TYPES, set) or isinstance(value, (tuple, *_CALLABLES)):
         return True
     is_unique = isinstance(value, enum.Enum) or hasattr(type(value), "__del__")
     return is_instance(value) and not is_unique and SOURCE not in own_fields(value)
 
 
-def _parts(value: Any) -> Iterable[Any]:
+def _parts(value: object) -> Iterable[object]:
     match value:
         case types.MethodType():
             return value.__func__, value.__self__
@@ -49,23 +52,23 @@ def _parts(value: Any) -> Iterable[Any]:
 class _Copier:
     """Copies an object part by part, without calling any method of its class."""
 
-    copies: dict[Any, Any]
+    copies: Memo
     """By the id of the original."""
 
-    def moved(self, value: Any) -> Any:
+    def moved(self, value: T) -> T:
         """What stands for a part in the copy."""
         raise NotImplementedError
 
-    def _table(self, table: dict[Any, Any]) -> dict[Any, Any]:
+    def _table(self, table: dict[K, V]) -> dict[K, V]:
         items = OrderedDict.items(table) if isinstance(table, OrderedDict) else dict.items(table)
         return {self.moved(key): self.moved(item) for key, item in items}
 
-    def _copy(self, value: Any) -> Any:
-        """What can be part of a cycle is noted before it is filled in."""
+    def _copy(self, value: object) -> Any:
+        """What can be part of a cycle is entered in `copies` before it is filled in."""
         new: Any
         match value:
             case types.MethodType():
-                return types.MethodType(*map(self.moved, _parts(value)))
+                return types.MethodType(self.moved(value.__func__), self.moved(value.__self__))
             case functools.partial():
                 return functools.partial(
                     self.moved(value.func), *map(self.moved, value.args), **self._table(value.keywords)
@@ -80,10 +83,12 @@ class _Copier:
             case types.FunctionType():
                 cells = tuple(map(self.moved, value.__closure__ or ()))
                 new = types.FunctionType(value.__code__, value.__globals__, value.__name__, None, cells)
-                if self.copies.setdefault(id(value), new) is not new:
+                # Its cells may have led back to it, and have had it copied by now.
+                if id(value) in self.copies:
                     return self.copies[id(value)]
-                for name in functools.WRAPPER_ASSIGNMENTS:
-                    setattr(new, name, getattr(value, name))
+                self.copies[id(value)] = new
+                for attribute in functools.WRAPPER_ASSIGNMENTS:
+                    setattr(new, attribute, getattr(value, attribute))
                 new.__defaults__ = tuple(map(self.moved, value.__defaults__ or ())) or None
                 new.__kwdefaults__ = self._table(value.__kwdefaults__ or {}) or None
             case _:
@@ -103,10 +108,10 @@ class _Copier:
 
 
 class _DeepCopier(_Copier):
-    def __init__(self, memo: dict[Any, Any]) -> None:
+    def __init__(self, memo: Memo) -> None:
         self.copies = memo
 
-    def moved(self, value: Any) -> Any:
+    def moved(self, value: object) -> Any:
         if id(value) in self.copies:
             return self.copies[id(value)]
         if isinstance(value, library.torch_type("jit.ScriptFunction")):
@@ -125,13 +130,14 @@ def _says_how_to_copy(cls: type) -> bool:
     return any(not is_mutable(base) or not is_compiled_class(base) or _COPYING & vars(base).keys() for base in bases)
 
 
-def deep_copy(value: T, memo: dict[Any, Any]) -> T:
+def deep_copy(value: T, memo: Memo) -> T:
     """`copy.deepcopy`, which would ask each object's `__getattr__` for `__deepcopy__`, and iterate over containers."""
-    return _DeepCopier(memo).moved(value)  # type: ignore[no-any-return]
+    copier: _Copier = _DeepCopier(memo)
+    return copier.moved(value)
 
 
 class _Redirector(_Copier):
-    def __init__(self, twins: dict[int, Any]) -> None:
+    def __init__(self, twins: dict[int, object]) -> None:
         self.twins = twins
         self.copies = dict(twins)
         self.seen = {id(twin): twin for twin in twins.values()}
@@ -139,7 +145,7 @@ class _Redirector(_Copier):
         self.stale: set[int] = set()
         """The values through which an original is reached."""
 
-    def explore(self, values: Iterable[Any], kinds: Any = object) -> None:
+    def explore(self, values: Iterable[object], kinds: type | tuple[type, ...] = object) -> None:
         pending = list(values)
         while pending:
             value = pending.pop()
@@ -158,13 +164,13 @@ class _Redirector(_Copier):
             self.stale |= found
             pending += found
 
-    def moved(self, value: Any) -> Any:
+    def moved(self, value: object) -> Any:
         if id(value) in self.stale and id(value) not in self.copies:
             self.copies.setdefault(id(value), self._copy(value))
         return self.copies.get(id(value), value)
 
 
-def redirect(twins: dict[int, Any]) -> None:
+def redirect(twins: dict[int, object]) -> None:
     """In the attributes of the twins, which are given by the ids of their originals, copy all that reaches an original.
 
     The objects that a hook alone refers to stay as they are, since its owner looks there for what it has recorded.

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from xdsl.ir import Attribute
 
-from tensorscript.backend.runtime.patterns import ANY, FIRST_NAME, UNION
+from tensorscript.backend.runtime.patterns import ANY, FIRST_NAME, HEADER, IS_DENSE, IS_STRIDED, UNION
 from tensorscript.dialects import abi, aten, prim
 from tensorscript.dialects.abi import Kind
 from tensorscript.dialects.terms import Input
@@ -18,28 +20,39 @@ _KINDS: dict[Attribute, int] = {
 }
 
 
-def _encode(type_: Attribute, rules: list[int]) -> list[int]:
+_GENERIC_TAGS: dict[type, int] = {
+    prim.ListType: Kind.LIST,
+    prim.DictType: Kind.DICT,
+    prim.SetType: Kind.SET,
+    prim.UnionType: UNION,
+}
+
+
+def _tensor_body(info: aten.TensorInfo, size_rules: Sequence[int]) -> list[int]:
+    named = iter(size_rules)
+    sizes = [next(named, ANY) if size is None else size for size in info.shape]
+    if info.order is not None:
+        return [IS_DENSE, *sizes, *info.order]
+    return [IS_STRIDED, *sizes, *(ANY if stride is None else stride for stride in info.strides or ())]
+
+
+def _encode(type_: Attribute, size_rules: Sequence[int] = ()) -> list[int]:
     if isinstance(type_, aten.TensorType):
-        info, named = type_.data, iter(rules)
-        tag = abi.tensor_tag(info.dtype, info.rank, info.flavor)
-        sizes = [next(named, ANY) if size is None else size for size in info.shape]
-        steps = (
-            info.order
-            if info.order is not None
-            else [ANY if stride is None else stride for stride in info.strides or ()]
-        )
-        body = [int(info.order is not None), *sizes, *steps]
+        info = type_.data
+        tag, body = abi.tensor_tag(info.dtype, info.rank, info.flavor), _tensor_body(info, size_rules)
     elif isinstance(type_, prim.GenericType):
-        tags = {prim.ListType: Kind.LIST, prim.DictType: Kind.DICT, prim.SetType: Kind.SET, prim.UnionType: UNION}
-        tag = tags.get(type(type_)) or abi.tuple_tag(len(type_.arguments))
-        body = [word for part in type_.arguments for word in _encode(part, [])]
+        tag = _GENERIC_TAGS.get(type(type_)) or abi.tuple_tag(len(type_.arguments))
+        body = [word for part in type_.arguments for word in _encode(part)]
     else:
         tag, body = _KINDS[type_], []
-    return [tag, 2 + len(body), *body]
+    return [tag, HEADER + len(body), *body]
+
+
+def _size_rule(name: str, numbers: dict[str, int]) -> int:
+    """A name that ends in `+` stands for a size of at least 2."""
+    return FIRST_NAME - 2 * numbers.setdefault(name, len(numbers)) - int(name.endswith("+"))
 
 
 def pattern_of(term: Input, names: dict[str, int]) -> list[int]:
     """`names` numbers the named sizes of one signature, and grows."""
-    return _encode(
-        term.type, [FIRST_NAME - 2 * names.setdefault(name, len(names)) - name.endswith("+") for name in term.sizes]
-    )
+    return _encode(term.type, [_size_rule(name, names) for name in term.sizes])

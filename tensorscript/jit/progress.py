@@ -8,15 +8,18 @@ import sys
 import time
 from typing import Self
 
+from tensorscript.passes.manager import Instrumentation
+
 QUIET_SECONDS = 2.0
 _CLEAR_LINE = "\r\x1b[K"
 
 
-class Progress:
+class Progress(Instrumentation):
     """Shows nothing during a short compile, or where standard error is no terminal, and leaves nothing behind."""
 
     def __init__(self) -> None:
         self.start, self.is_shown = time.monotonic(), False
+        self._names_passes = True
 
     def __enter__(self) -> Self:
         return self
@@ -25,10 +28,18 @@ class Progress:
         if self.is_shown:
             self._write("")
 
-    def show(self, step: str, done: int = 0, total: int = 0) -> None:
+    def before(self, step: str) -> None:
+        if self._names_passes:
+            self._show(step)
+
+    def show_share(self, step: str, share: float) -> None:
+        """For a step that runs many passes, whose names are not shown from here on."""
+        self._names_passes = False
+        self._show(f"{step} {share:.0%}")
+
+    def _show(self, text: str) -> None:
         if (seconds := time.monotonic() - self.start) >= QUIET_SECONDS:
-            share = f" {done / total:.0%}" if total else ""
-            self._write(f"tensorscript: compiling for {seconds:.0f} s: {step}{share}")
+            self._write(f"tensorscript: compiling for {seconds:.0f} s: {text}")
 
     def _write(self, text: str) -> None:
         # Standard error may be closed, or missing.

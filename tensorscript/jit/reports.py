@@ -11,13 +11,36 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
+
+
+class Report(NamedTuple):
+    """The fields are those of `abi.ReportField`."""
+
+    number: int
+    """Counts from 1 in each run of a call."""
+    level: int | None
+    """None for a warning."""
+    title: str
+    text: str
+    file: str
+    line: int
+    details: Any
+    """The last arguments of `_log`, or those of `_WarningDetails`."""
+
+
+class _WarningDetails(NamedTuple):
+    lineage: tuple[str, ...]
+    """The names of its class and of that one's bases."""
+    levels_outside: int
+    """How far `stacklevel` reaches beyond compiled code."""
+    may_be_caught: bool
 
 
 class _Thread(threading.local):
     def __init__(self) -> None:
-        self.missed_after = 0
-        """How many reports the run that has just missed had issued."""
+        self.deoptimized_after = 0
+        """How many reports the run that was just deoptimized had issued."""
         self.skipped = 0
         """How many reports earlier runs of the present call have issued."""
         self.raised: set[int] = set()
@@ -27,20 +50,22 @@ class _Thread(threading.local):
 _thread = _Thread()
 
 
-def note_miss(issued: int) -> None:
-    _thread.missed_after = issued
+def set_deoptimized_count(issued: int) -> None:
+    _thread.deoptimized_after = issued
 
 
-def take_missed() -> int:
-    issued, _thread.missed_after = _thread.missed_after, 0
+def take_deoptimized_count() -> int:
+    issued, _thread.deoptimized_after = _thread.deoptimized_after, 0
     return issued
 
 
 @contextmanager
 def skipping(count: int) -> Iterator[None]:
-    """With 0, for Python code that may call compiled code in its turn."""
+    """With 0, for Python code that may itself call compiled code."""
     outer = _thread.skipped, _thread.raised
-    _thread.skipped, _thread.raised = count, _thread.raised if count else set()
+    _thread.skipped = count
+    if not count:
+        _thread.raised = set()
     try:
         yield
     finally:
@@ -63,7 +88,8 @@ def _caller(depth: int) -> FrameType | None:
     while frame is not None and frame.f_globals.get("__name__", "").startswith("tensorscript."):
         frame = frame.f_back
     for _ in range(depth - 1):
-        frame = frame and frame.f_back
+        if frame is not None:
+            frame = frame.f_back
     return frame
 
 
@@ -93,25 +119,24 @@ def _log(level: int, text: str, file: str, line: int, function: str, arguments: 
         root.handle(root.makeRecord(root.name, level, file, line, text, arguments, None, function))
 
 
-def issue(report: tuple[Any, ...], classes: Mapping[str, type]) -> bool:
+def issue(report: Report, classes: Mapping[str, type]) -> bool:
     """Tell whether the program is to raise the warning, so that its own handlers see it."""
-    number, level, _, text, file, line, details = report
-    if number <= _thread.skipped:
-        return number in _thread.raised
-    if number == 1:
+    if report.number <= _thread.skipped:
+        return report.number in _thread.raised
+    if report.number == 1:
         _thread.raised.clear()
-    if level is not None:
+    if report.level is not None:
         with skipping(0):
-            _log(level, text, file, line, *details)
+            _log(report.level, report.text, report.file, report.line, *report.details)
         return False
-    lineage, levels_outside, may_be_caught = details
-    category = _category(lineage, classes)
+    details = _WarningDetails(*report.details)
+    category = _category(details.lineage, classes)
     try:
         with skipping(0):
-            _warn(text, category, file, line, levels_outside)
+            _warn(report.text, category, report.file, report.line, details.levels_outside)
     except category:
-        if not may_be_caught:
+        if not details.may_be_caught:
             raise
-        _thread.raised.add(number)
+        _thread.raised.add(report.number)
         return True
     return False

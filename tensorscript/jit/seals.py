@@ -11,8 +11,6 @@ which are simply made read-only.
 
 from __future__ import annotations
 
-import ctypes
-import struct
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
@@ -25,19 +23,21 @@ from tensorscript.backend.native import layout
 from tensorscript.backend.runtime.cpython import NdArray
 from tensorscript.frontend import library
 from tensorscript.frontend.signature import Unusable, tensor_info
-from tensorscript.jit.torch_layout import WORD, fields, word_at
+from tensorscript.jit.objects import Array, TensorOrArray, is_torch_tensor
+from tensorscript.jit.torch_layout import fields
+from tensorscript.jit.words import WORD, Span, expect_present, word_at
 
 if TYPE_CHECKING:
     from torch import Tensor, UntypedStorage
 
-Weight: TypeAlias = "Tensor | np.ndarray[tuple[int, ...], np.dtype[np.generic]] | np.generic"
-Span: TypeAlias = tuple[int, int]
-"""An address, and a number of words."""
+Weight: TypeAlias = "TensorOrArray | np.generic"
 
 SEAL = "_tensorscript_seal"
 """Where a storage keeps its `Seal`, which then lives as long as it does."""
 MOST_BREAKS = 3
 """Each break costs a new packing of the weights. One that keeps changing is cheaper to read in every call."""
+_ARRAY_FLAGS = layout.fields_of(NdArray)[0]["flags"][0]
+"""The offset of the word that says whether an array is writable."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -105,22 +105,19 @@ def _has_other_users(tensors: list[Tensor]) -> bool:
 def _tensor_spans(tensor: Tensor, is_sealed: bool) -> Iterator[Span]:
     """All that must stay as it is for what was decided about a tensor to hold."""
     at, storage = fields(), tensor.untyped_storage()._cdata
-    yield id(tensor) + at.implementation, 1
+    yield Span(id(tensor) + at.implementation)
     # Its storage, sizes, strides, offset and dtype lie between these two.
-    yield tensor._cdata + at.storage, (at.keys - at.storage) // WORD + 1
+    yield Span(tensor._cdata + at.storage, (at.keys - at.storage) // WORD + 1)
     if record := word_at(tensor._cdata + at.autograd).value:
-        yield record + at.requires_grad, 1
+        yield Span(record + at.requires_grad)
     if not is_sealed:
-        yield from ((storage + at.references, 1), (tensor._cdata + at.references, 1))
+        # When one of its other users goes, it may be possible to seal it.
+        yield from (Span(storage + at.references), Span(tensor._cdata + at.references))
         return
-    yield storage + at.context, 1
+    yield Span(storage + at.context)
     # A write that began before the sealing shows only when it ends.
     if counter := word_at(tensor._cdata + at.counter).value:
-        yield counter + at.version, 1
-
-
-def _encoded(spans: Iterable[Span]) -> bytes:
-    return b"".join(struct.pack("<2Q", at, count) + ctypes.string_at(at, count * WORD) for at, count in spans)
+        yield Span(counter + at.version)
 
 
 def _extent(weight: Weight) -> range:
@@ -149,8 +146,8 @@ class Weights:
     """The constants of one frozen tree of modules, which only its own code can reach. Hold the lock on compiling."""
 
     def __init__(self, values: Iterable[object] = ()) -> None:
-        self.watched = bytes(WORD)
-        """What `Step.UNCHANGED` compares in each call."""
+        self.spans = b""
+        """The words that tell of a change, as they were at the last review."""
         self._weights: dict[int, Weight] = {}
         self.add(values)
 
@@ -163,16 +160,18 @@ class Weights:
 
     def stop_gradients(self) -> None:
         for weight in self._weights.values():
-            if isinstance(weight, library.torch_type("Tensor")) and weight.is_leaf:
+            if is_torch_tensor(weight) and weight.is_leaf:
                 weight.requires_grad_(False)
 
     def thaw(self, *values: object) -> bool:
         """Never again take for constants these tensors, or those that share their memory; tell whether any was one."""
         tensors = list(filter(library.is_tensor, values))
+        if not tensors:
+            return False
         extents = list(map(_extent, tensors))
         found = [
             weight
-            for weight in (self._weights.values() if tensors else ())
+            for weight in self._weights.values()
             if any(weight is tensor for tensor in tensors) or _overlaps(_extent(weight), extents)
         ]
         for weight in found:
@@ -211,7 +210,7 @@ class SealedWeights(Weights):
         super()._give_up(weight)
         if isinstance(weight, np.ndarray) and id(weight) in self._made_read_only:
             weight.flags.writeable = True
-        elif isinstance(weight, library.torch_type("Tensor")) and _can_be_sealed(weight):
+        elif is_torch_tensor(weight) and _can_be_sealed(weight):
             _unseal(weight)
 
     def expect_changes(self) -> None:
@@ -224,32 +223,36 @@ class SealedWeights(Weights):
         return self._contents[id(weight)]
 
     def review(self) -> bool:
-        constants, spans, by_storage = dict[int, _Constant](), list[Span](), defaultdict[int, list["Tensor"]](list)
+        constants, spans = dict[int, _Constant](), list[bytes]()
+        by_storage: defaultdict[int, list[Tensor]] = defaultdict(list)
         for key, weight in self._weights.items():
             if isinstance(weight, np.ndarray):
-                if key not in self._constants and key not in self._made_read_only and weight.flags.writeable:
-                    weight.flags.writeable = False
-                    self._made_read_only.add(key)
-                spans.append((key + layout.fields_of(NdArray)[0]["flags"][0], 1))
+                self._make_read_only(weight)
+                spans.append(expect_present([Span(key + _ARRAY_FLAGS)]))
                 if not weight.flags.writeable:
                     constants[key] = _Constant(None, None)
             elif isinstance(weight, np.generic):
                 constants[key] = _Constant(None, None)
             elif _can_be_sealed(weight):
                 by_storage[weight.untyped_storage()._cdata].append(weight)
-        watched = [_encoded(spans)]
         for tensors in by_storage.values():
             seal = self._sealed(tensors)
             # These words are read first, so that a change from here on shows in the next call.
-            watched += [_encoded(_tensor_spans(tensor, seal is not None)) for tensor in tensors]
+            spans += [expect_present(_tensor_spans(tensor, seal is not None)) for tensor in tensors]
             if seal is not None and seal.holds(tensors[0].untyped_storage()):
                 constants.update({id(tensor): _Constant(seal, _description(tensor)) for tensor in tensors})
-        self.watched = b"".join(watched) + bytes(WORD)
+        self.spans = b"".join(spans)
         if constants == self._constants:
             return False
         self._constants = constants
         self._contents = {key: _contents(self._weights[key], constant.seal) for key, constant in constants.items()}
         return True
+
+    def _make_read_only(self, array: Array) -> None:
+        """Only once: whoever makes it writable again means to write to it."""
+        if id(array) not in self._constants and id(array) not in self._made_read_only and array.flags.writeable:
+            array.flags.writeable = False
+            self._made_read_only.add(id(array))
 
     def _sealed(self, tensors: list[Tensor]) -> Seal | None:
         if any(tensor.requires_grad for tensor in tensors):

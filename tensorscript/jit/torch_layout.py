@@ -7,7 +7,6 @@ assumed about their places: each is found in specimens whose values Python can t
 
 from __future__ import annotations
 
-import ctypes
 import struct
 import sys
 from collections.abc import Callable, Iterable
@@ -19,11 +18,11 @@ import numpy as np
 
 from tensorscript.backend.native import layout
 from tensorscript.backend.runtime.torch_memory import TorchLayout
+from tensorscript.jit.words import WORD, word_at
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-WORD = 8
 _TENSOR_WORDS, _STORAGE_WORDS, _AUTOGRAD_WORDS, _COUNTER_WORDS = 24, 12, 28, 3
 """How far into each kind of object to search: as far as its fields reach."""
 _UNUSUAL_COUNT = 1237
@@ -55,10 +54,6 @@ class Fields:
     """In that counter."""
     requires_grad: int
     """In what `autograd` points to."""
-
-
-def word_at(address: int) -> ctypes.c_uint64:
-    return ctypes.c_uint64.from_address(address)
 
 
 def _words(address: int, count: int) -> dict[int, int]:

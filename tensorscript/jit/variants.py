@@ -3,170 +3,206 @@
 from __future__ import annotations
 
 import ctypes
-import struct
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import NamedTuple, TypeAlias
 from weakref import WeakValueDictionary
 
 import numpy as np
 
 from tensorscript.backend.native import layout
-from tensorscript.backend.runtime.guards import ROW_LENGTH, Plan, Step
+from tensorscript.backend.native.language import Value
+from tensorscript.backend.runtime.guards import Delivery, Plan
 from tensorscript.dialects import rt
-from tensorscript.dialects.abi import Status
+from tensorscript.dialects.abi import Kind, Status
+from tensorscript.dialects.interface import Member
 from tensorscript.dialects.terms import Input, Ref, Term
 from tensorscript.frontend import library
 from tensorscript.frontend.program import Program
-from tensorscript.jit import bridge
-from tensorscript.jit.compiler import Executable
+from tensorscript.frontend.snapshot import Snapshot
+from tensorscript.jit import bridge, code_guards
+from tensorscript.jit.compilation import Executable
 from tensorscript.jit.frozen import Frozen
-from tensorscript.jit.guards import Guards, Reads
-from tensorscript.jit.locks import Locks
-from tensorscript.jit.objects import leaves
+from tensorscript.jit.guard_table import pack_words
+from tensorscript.jit.guards import Guards
+from tensorscript.jit.objects import TensorOrArray, tensors_in
 from tensorscript.jit.services import Services
+
+Words: TypeAlias = "ctypes.Array[ctypes.c_int64]"
+Observed: TypeAlias = dict[str, tuple[Term, ...]]
+"""By the site of a deoptimization, the values that were met there."""
+_EMPTY = Value(Kind.UNDEFINED, 0)
 
 
 class Constant:
-    """A tagged value of the runtime, which is released with this."""
+    """A tagged value of the runtime, which is released with this. It keeps alive the weight that it views."""
 
-    def __init__(self, tag: int, bits: int, source: object = None) -> None:
-        self.words, self.source = (tag, bits), source
+    def __init__(self, value: Value, weight: TensorOrArray | None) -> None:
+        self.value, self._weight = value, weight
         self._release = bridge.native("values.release", 1)
 
     def __del__(self) -> None:
-        self._release(self.words[1])
+        self._release(self.value.bits)
 
 
 Constants = WeakValueDictionary[str, Constant]
 """By the name of their slot, which says how they are made from the inputs of one engine."""
 
 
-def _words(numbers: Sequence[int]) -> Any:
+class _Output(NamedTuple):
+    """The fields of the runtime's `Output`."""
+
+    slot: int
+    delivery: Delivery
+    kept: int
+
+
+class BoundPlan(NamedTuple):
+    """What the runtime's `dispatch` takes. It holds this during a call, so the variant may be dropped meanwhile."""
+
+    packed: bytes
+    """The runtime's `Plan`. This field must be the first."""
+    memory: tuple[object, ...]
+    """All that `packed` points to."""
+    variant: Variant
+
+
+def _words(numbers: Sequence[int]) -> Words:
     return (ctypes.c_int64 * max(len(numbers), 1))(*numbers)
 
 
 class Variant:
-    locks: Locks
-
     def __init__(
         self,
         executable: Executable,
         program: Program,
         terms: Sequence[Term],
-        arguments: Sequence[Any],
+        arguments: Sequence[object],
         frozen: Frozen | None,
         shared: Constants,
+        observed: Observed,
     ) -> None:
-        self.executable, snapshot = executable, program.snapshot
-        changing, constant_names = executable.interface.slots, executable.interface.constants
-        self.slots = {name: position for position, name in enumerate((*changing, *constant_names))}
-        self.observed: dict[str, Any] = {}
+        """`program` holds the snapshot of a call with these arguments, which `terms` describe."""
+        self.executable, self.interface, self.observed = executable, executable.interface, observed
+        self.services = Services(program, self.interface.numbered)
         self.checked_callbacks: set[object] = set()
-        self.services = Services(program, executable.interface.numbered)
-        reads: Reads = {}
-        for instance, attribute in executable.interface.reads:
-            reads.setdefault(instance, []).append(attribute)
-        guards = self.guards = Guards(snapshot, self.slots, reads, frozen.trusts if frozen else lambda *_: False)
-        for position, (term, argument) in enumerate(zip(terms, arguments)):
-            guards.value(guards.add(Step.ARGUMENT, 0, position), term, argument)
-        if frozen is not None:
-            guards.unchanged(frozen.weights)
-        guards.code(program.assumed, any(attribute == "__call__" for _, attribute in executable.interface.reads))
-        guards.finish(executable.interface.distinct, changes_objects=bool(executable.interface.outputs))
-        guards.autograd(executable.interface.autograd)
-        outputs = self._outputs()
-        for meaning in self.services.meanings.values():
-            if isinstance(meaning, Ref) and meaning.symbol in snapshot.states:
-                self.services.kept[meaning.symbol] = guards.keep(meaning.symbol)
-        self.constants = self._constants(program, shared, frozen)
-        tensors = [leaf for leaf in leaves(tuple(arguments)) if library.is_tensor(leaf)]
-        gives_numpy = bool(tensors) and all(isinstance(tensor, np.ndarray | np.generic) for tensor in tensors)
-        values = [
-            word for name in self.slots for word in (self.constants[name].words if name in self.constants else (0, 0))
-        ]
-        self.plan = self._plan(guards, rt.MAIN, _words(values), len(arguments), outputs, gives_numpy)
-        guards.snapshot = None  # type: ignore[assignment]
+        """The `ignore`d functions that have run once, and changed nothing in place."""
+        self._slots = self.interface.slot_positions
 
-    def _outputs(self) -> list[int]:
-        pairs: list[int] = []
-        for slot, name, attribute in self.executable.interface.outputs:
-            if slot not in self.slots:
+        guards = Guards(program.snapshot, self._slots, self.interface.reads, frozen)
+        guards.arguments(terms, arguments)
+        argument_inputs = guards.input_count
+        self._guard_the_rest(guards, program)
+        self.reads_state = guards.input_count > argument_inputs
+        """Whether each call reads something anew besides its arguments, such as a weight that is no constant."""
+        self._table, self._row_of = guards.table, guards.row_of
+
+        outputs = self._outputs(guards, program.snapshot)
+        for entry in self.interface.numbered:
+            if isinstance(entry.meaning, Ref) and entry.meaning.symbol in program.snapshot.states:
+                self.services.kept[entry.meaning.symbol] = guards.keep(entry.meaning.symbol)
+        self._constants = self._prepare_constants(program.snapshot, shared, frozen)
+        values = [self._constants[name].value if name in self._constants else _EMPTY for name in self._slots]
+        slots = _words([word for value in values for word in value])
+        self.plan = self._plan(guards, rt.MAIN, slots, arguments, outputs)
+
+    def _guard_the_rest(self, guards: Guards, program: Program) -> None:
+        guards.frozen_state()
+        code_guards.guard_assumptions(guards.table, program.assumed)
+        code_guards.guard_torch_settings(guards.table)
+        if any(read.name == "__call__" for read in self.interface.reads):
+            code_guards.guard_no_global_hooks(guards.table)
+        guards.named_objects()
+        guards.distinct(self.interface.distinct, changes_objects=bool(self.interface.outputs))
+        guards.autograd(self.interface.autograd)
+
+    def _outputs(self, guards: Guards, snapshot: Snapshot) -> list[_Output]:
+        outputs: list[_Output] = []
+        for slot, holder, attribute in self.interface.outputs:
+            if slot not in self._slots:
                 continue
-            target = position = self.guards.keep(name)
+            kept, delivery = guards.keep(holder), Delivery.CONTENTS
             if attribute is not None:
-                self.services.kept[name] = position
-                self.services.attributes[len(pairs) // 2] = (name, attribute)
-                target = -2 - position if library.is_tensor(self.guards.snapshot.objects[name]) else -1
-            pairs += [self.slots[slot], target]
-        return pairs
+                self.services.kept[holder] = kept
+                self.services.assigned[len(outputs)] = Member(holder, attribute)
+                delivery = Delivery.TENSOR_DATA if library.is_tensor(snapshot.objects[holder]) else Delivery.ATTRIBUTE
+            outputs.append(_Output(self._slots[slot], delivery, kept))
+        return outputs
 
     def _plan(
         self,
         guards: Guards,
         function: str,
-        values: Any,
-        count: int = 0,
-        outputs: Sequence[int] = (),
-        gives_numpy: bool = False,
-    ) -> tuple[Any, ...]:
-        rows = struct.pack(f"{ROW_LENGTH * len(guards.rows)}q", *[word for row in guards.rows for word in row])
-        pairs = _words(outputs)
+        slots: Words,
+        arguments: Sequence[object] = (),
+        outputs: Sequence[_Output] = (),
+    ) -> BoundPlan:
+        rows, packed_outputs = guards.table.packed(), pack_words([word for output in outputs for word in output])
+        tensors = tensors_in(tuple(arguments))
         packed = layout.pack(
             Plan,
-            argument_count=count,
-            row_count=len(guards.rows),
+            argument_count=len(arguments),
+            row_count=len(guards.table.rows),
             rows=bridge.address_of(rows),
             name_count=len(guards.size_names),
-            changing_count=len(self.executable.interface.slots),
-            slot_count=len(self.slots),
-            constants=ctypes.addressof(values),
-            output_count=len(outputs) // 2,
-            outputs=ctypes.addressof(pairs),
+            changing_count=len(self.interface.slots),
+            slot_count=len(self._slots),
+            constants=ctypes.addressof(slots),
+            output_count=len(outputs),
+            outputs=bridge.address_of(packed_outputs),
             function=self.executable.address(function),
             services=id(self.services),
-            gives_numpy=gives_numpy,
+            gives_numpy=bool(tensors) and all(isinstance(tensor, np.ndarray | np.generic) for tensor in tensors),
         )
-        return packed, rows, values, pairs, guards.operands, self
+        return BoundPlan(packed, (rows, slots, packed_outputs, guards.table), self)
 
-    def _constants(self, program: Program, shared: Constants, frozen: Frozen | None) -> dict[str, Constant]:
+    def _prepare_constants(self, snapshot: Snapshot, shared: Constants, frozen: Frozen | None) -> dict[str, Constant]:
         """The frozen inputs, and what the initialiser makes of them. Variants share those that they have in common."""
-        names, snapshot = self.executable.interface.constants, program.snapshot
-        made = {name: constant for name in names if (constant := shared.get(name)) is not None}
-        if len(made) == len(names):
-            return made
-        contents: dict[str, object] = {}
-        guards = Guards(snapshot, self.slots, {}, lambda *_: False)
-        for name in (name for name in names if not name.startswith(rt.CONSTANT_SLOT)):
-            assert frozen is not None
-            term: Input = snapshot.seen[id(snapshot.objects[name])]
-            tensor = contents[name] = frozen.weights.contents_of(snapshot.objects[name])
-            guards.input(guards.add(Step.CONSTANT, 0, tensor), replace(term, frozen=False), tensor)
-        values, scratch = _words([0] * 2 * len(self.slots)), _words([0] * len(guards.rows))
-        plan = self._plan(guards, rt.INITIALIZER, values)
-        status = bridge.native("guards.prepare", 2)(bridge.address_of(plan[0]), ctypes.addressof(scratch))
-        fresh = {
-            name: Constant(values[2 * self.slots[name]], values[2 * self.slots[name] + 1], contents.get(name))
-            for name in names
-        }
+        names = self.interface.constants
+        constants = {name: constant for name in names if (constant := shared.get(name)) is not None}
+        if len(constants) < len(names):
+            constants = {
+                name: shared.setdefault(name, made) for name, made in self._initialize(snapshot, frozen).items()
+            }
+            bridge.native("memory.trim", 0)()
+            if frozen is not None:
+                frozen.mapped.page_out()
+        return constants
+
+    def _initialize(self, snapshot: Snapshot, frozen: Frozen | None) -> dict[str, Constant]:
+        """Run the initialiser. A table of guards fills its slots with the weights, as one does a call's."""
+        guards, weights = Guards(snapshot, self._slots), {}
+        for name in self.interface.constants:
+            if not name.startswith(rt.CONSTANT_SLOT):
+                term = snapshot.seen[id(snapshot.objects[name])]
+                assert frozen is not None and isinstance(term, Input)
+                weight = weights[name] = frozen.weights.contents_of(snapshot.objects[name])
+                guards.input(guards.table.constant(weight), replace(term, frozen=False), weight)
+        slots, scratch = _words([*_EMPTY] * len(self._slots)), _words([0] * len(guards.table.rows))
+        plan = self._plan(guards, rt.INITIALIZER, slots)
+        status = bridge.native("guards.prepare", 2)(bridge.address_of(plan.packed), ctypes.addressof(scratch))
+        values = dict(zip(self._slots, map(Value, slots[::2], slots[1::2])))
+        # These are made before the check, so that a failure releases what is there.
+        constants = {name: Constant(values[name], weights.get(name)) for name in self.interface.constants}
         if status != Status.OK:
             raise MemoryError("the weights of the frozen module could not be prepared")
-        kept = {name: shared.setdefault(name, constant) for name, constant in fresh.items()}
-        del fresh
-        bridge.native("memory.trim", 0)()
-        if frozen is not None:
-            frozen.mapped.page_out()
-        return kept
+        return constants
 
-    def written(self, arguments: Sequence[Any]) -> dict[str, Any]:
-        """The tensors that a call with these arguments may write to, if the variant fits it."""
+    def can_find(self, name: str) -> bool:
+        return name in self._row_of
+
+    def find(self, name: str, arguments: Sequence[object]) -> object:
+        """The object that has this name of the snapshot's, in a call with these arguments."""
+        return self._table.follow(self._row_of[name], arguments)
+
+    def tensors_of(self, names: Sequence[str], arguments: Sequence[object]) -> dict[str, TensorOrArray]:
+        """The tensors in these inputs, if the variant fits a call with these arguments. The keys are for messages."""
         found = {}
-        for name in self.executable.interface.written:
+        for name in names:
             try:
-                held = leaves(self.guards.follow(self.guards.row_of[name], arguments))
+                tensors = tensors_in(self.find(name, arguments))
             except (LookupError, AttributeError, TypeError):
                 continue
-            found.update(
-                {f"{name}{f'[{i}]' * bool(i)}": leaf for i, leaf in enumerate(held) if library.is_tensor(leaf)}
-            )
+            for position, tensor in enumerate(tensors):
+                found[f"{name}[{position}]" if position else name] = tensor
         return found

@@ -21,7 +21,7 @@ from tensorscript.dialects.ir.context import STAGES
 from tensorscript.inspection import lower
 from tensorscript.jit.garbage import without_collection
 from tensorscript.jit.locks import compiling
-from tensorscript.jit.lowering import lower_from
+from tensorscript.jit.lowering import Lowering
 from tensorscript.tools.profiler import profile
 
 CONTEXT_LINES = 3
@@ -82,7 +82,7 @@ def explore(
     program = lower(compiled, *args, stage="aten", **kwargs)
     with compiling, without_collection():
         for stage in STAGES[1:]:
-            lower_from(program, STAGES[max(STAGES.index(stage) - 1, 1)], stage)
+            Lowering().advance(program, STAGES[max(STAGES.index(stage) - 1, 1)], stage)
             listings[stage] = _Listing(program)
     kernels = profile(compiled, *args, repeat=repeat, **kwargs).kernels if repeat else ()
     # What the last stages point to is what matters most, so it comes first.

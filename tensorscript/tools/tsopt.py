@@ -6,31 +6,63 @@ import argparse
 import codecs
 import dataclasses
 import difflib
+import functools
 import inspect
 import re
 import runpy
 import sys
-import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 from xdsl.utils.arg_spec import parse_pipeline
 from xdsl.utils.exceptions import ArgSpecParseError, DiagnosticException, ParseError
 
+import tensorscript
 from tensorscript import dialects, passes
+from tensorscript.backend import codegen, llvm_text
 from tensorscript.backend.atomic_files import replacing
+from tensorscript.backend.cpu import Cpu, named_cpu, selected_cpu
 from tensorscript.dialects.errors import CompileError
+from tensorscript.dialects.target import set_target
+from tensorscript.passes.manager import Instrumentation, PassManager, Timing
+from tensorscript.passes.stages import CheckStage
 
 _SEPARATOR = re.compile(r"^// -----.*$", re.MULTILINE)
+_EXPECTED_ERROR = re.compile(r"expected-error\b[^{\n]*\{\{(.*?)\}\}")
+_LONGEST_QUOTE = 200
 _DIAGNOSTICS = (CompileError, ParseError, DiagnosticException)
 """What `--verify-diagnostics` prints and goes on from."""
 
 
 class UsageError(Exception):
     pass
+
+
+class _Input(NamedTuple):
+    """One program. It is read late, so that an error in it can be one that its text expects."""
+
+    text: str
+    read: Callable[[], ModuleOp]
+
+
+@dataclasses.dataclass
+class _Printer(Instrumentation):
+    """Prints to standard error what the options ask for after each pass."""
+
+    options: argparse.Namespace
+
+    def after(self, timing: Timing, program: ModuleOp) -> None:
+        if self.options.timing:
+            print(f"{1000 * timing.seconds:9.1f} ms  {timing.step}", file=sys.stderr)
+        if self.options.print_after_all:
+            print(f"// after {timing.step}\n{_text(program, self.options)}", file=sys.stderr)
+
+
+def _text(program: ModuleOp, options: argparse.Namespace) -> str:
+    return dialects.to_text(program, options.print_locations, options.generic)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -83,7 +115,7 @@ def _passes(specifications: Sequence[str]) -> list[ModulePass]:
             made = known[specification.name].from_spec(specification)
         except ValueError as error:
             raise UsageError(str(error)) from None
-        chosen += getattr(made, "passes", [made])
+        chosen.append(made)
     return chosen
 
 
@@ -95,23 +127,19 @@ def _decode(data: bytes) -> str:
         raise UsageError(f"the input is not UTF-8: line {data.count(bytes([10]), 0, error.start) + 1}") from None
 
 
-def _cpu(options: argparse.Namespace) -> Any:
-    from tensorscript.backend.cpu import named_cpu, selected_cpu
-
+def _cpu(options: argparse.Namespace) -> Cpu:
     try:
         return named_cpu(options.cpu) if options.cpu else selected_cpu()
     except ValueError as error:
         raise UsageError(str(error)) from None
 
 
-def _examples(options: argparse.Namespace) -> Iterator[tuple[str, Any]]:
+def _examples(options: argparse.Namespace) -> Iterator[_Input]:
     """A Python file defines `examples`: tuples of a module or function, and the arguments to call it with."""
-    from tensorscript import lower, script
-    from tensorscript.dialects.target import set_target
 
-    def translate(program: Any, *arguments: Any) -> ModuleOp:
+    def translate(program: object, *arguments: object) -> ModuleOp:
         try:
-            module = lower(script(program), *arguments, stage="module")
+            module = tensorscript.lower(tensorscript.script(program), *arguments, stage="module")
         except TypeError as error:
             raise UsageError(f"an example of {options.input} cannot be compiled: {error}") from None
         set_target(module, _cpu(options).target)
@@ -127,59 +155,43 @@ def _examples(options: argparse.Namespace) -> Iterator[tuple[str, Any]]:
     if not isinstance(examples, list | tuple) or not all(isinstance(e, tuple) and e for e in examples):
         raise UsageError(f"{options.input} must define `examples = [(module_or_function, *arguments), ...]`")
     for example in examples:
-        yield "", lambda example=example: translate(*example)
+        yield _Input("", functools.partial(translate, *example))
 
 
-def _inputs(options: argparse.Namespace) -> Iterator[tuple[str, Any]]:
-    """The text of each part, and a function that reads it."""
+def _inputs(options: argparse.Namespace) -> Iterator[_Input]:
     if options.input.lower().endswith(".py"):
         yield from _examples(options)
         return
     text, line = _decode(sys.stdin.buffer.read() if options.input == "-" else Path(options.input).read_bytes()), 0
     if not text.strip():
         raise UsageError("the input is empty")
+    name = "<stdin>" if options.input == "-" else options.input
     for part in _SEPARATOR.split(text) if options.split_input_file else [text]:
-        name = "<stdin>" if options.input == "-" else options.input
-        yield part, lambda padded="\n" * line + part, name=name: dialects.parse(padded, name)
+        # The empty lines give each part the line numbers that it has in the file.
+        yield _Input(part, functools.partial(dialects.parse, "\n" * line + part, name))
         line += part.count("\n")
 
 
 def _process(program: ModuleOp, steps: Sequence[ModulePass], options: argparse.Namespace) -> str:
-    from tensorscript.passes.manager import deep_recursion
-
-    context = dialects.make_context()
     program.verify()
-    for step in steps:
-        start = time.perf_counter()
-        with deep_recursion():
-            step.apply(context, program)
-        if options.timing:
-            print(f"{1000 * (time.perf_counter() - start):9.1f} ms  {step.name}", file=sys.stderr)
-        if options.print_after_all:
-            print(
-                f"// after {step.name}\n{dialects.to_text(program, options.print_locations, options.generic)}",
-                file=sys.stderr,
-            )
-        program.verify()
+    PassManager(verifies_passes=True, instrumentations=[_Printer(options)]).run(steps, program)
     if options.emit == "ir":
-        return dialects.to_text(program, options.print_locations, options.generic) + "\n"
-    from tensorscript.backend import codegen, llvm_text
-    from tensorscript.passes.stages import CheckStage
-
-    CheckStage("llvm").apply(context, program)
+        return _text(program, options) + "\n"
+    PassManager().run([CheckStage("llvm")], program)
     ops = list(program.body.block.ops)
     return llvm_text.to_llvm(ops)[0] if options.emit == "llvm" else codegen.to_assembly(ops, _cpu(options))
 
 
-def _message(error: Exception) -> str:
-    """xDSL attaches the whole program to an error: keep the lines around the operation that it marks."""
-    if isinstance(error, CompileError | ParseError | UsageError | OSError):
+def _message(error: BaseException) -> str:
+    """xDSL attaches the whole program to an error: keep the line of the operation that it marks."""
+    if isinstance(error, CompileError | ParseError | UsageError | OSError | ArgSpecParseError):
         return str(error).strip()
     if not isinstance(error, DiagnosticException):
         return f"internal error: {type(error).__name__}: {error}"
     lines = "\n".join(getattr(error, "__notes__", ())).splitlines()
     marked = next((number for number, line in enumerate(lines) if line.lstrip().startswith("^^^")), None)
-    return str(error).strip() + ("" if not marked else f"\n  in {lines[marked - 1].strip()[:200]}")
+    where = f"\n  in {lines[marked - 1].strip()[:_LONGEST_QUOTE]}" if marked else ""
+    return str(error).strip() + where
 
 
 def _run(options: argparse.Namespace) -> tuple[str, int]:
@@ -187,18 +199,19 @@ def _run(options: argparse.Namespace) -> tuple[str, int]:
         return "".join(f"{_summary(kind)}\n" for kind in passes.all_passes().values()), 0
     steps, outputs, status = _passes(options.passes), [], 0
     for text, read in _inputs(options):
-        expected, problem = re.findall(r"expected-error\b[^{\n]*\{\{(.*?)\}\}", text), None
+        problem = ""
         try:
             outputs.append(_process(read(), steps, options))
-        except Exception as error:
-            if not options.verify_diagnostics or not isinstance(error, _DIAGNOSTICS):
+        except _DIAGNOSTICS as error:
+            if not options.verify_diagnostics:
                 raise
             problem = _message(error)
             outputs.append(f"error: {problem}\n")
-        for wanted in expected if options.verify_diagnostics else ():
-            if problem is None or wanted not in problem:
-                print(f"tsopt: the expected error was not produced: {wanted}", file=sys.stderr)
-                status = 1
+        if options.verify_diagnostics:
+            for wanted in _EXPECTED_ERROR.findall(text):
+                if not problem or wanted not in problem:
+                    print(f"tsopt: the expected error was not produced: {wanted}", file=sys.stderr)
+                    status = 1
     return "// -----\n".join(outputs), status
 
 
@@ -222,9 +235,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         else:
             sys.stdout.write(text)
     except (Exception, ArgSpecParseError) as error:
-        print(
-            f"tsopt: error: {_message(error) if not isinstance(error, ArgSpecParseError) else error}", file=sys.stderr
-        )
+        print(f"tsopt: error: {_message(error)}", file=sys.stderr)
         return 1
     finally:
         sys.path[:] = search_path

@@ -13,7 +13,7 @@ from torch import nn
 
 import tensorscript as ts
 from tensorscript import settings
-from tensorscript.jit import compiler
+from tensorscript.jit.compilation import Compilation
 
 EXAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "score_on_dask.py"))
 
@@ -40,9 +40,9 @@ def test_every_row_is_scored_though_a_worker_dies():
 
 
 def test_a_process_compiles_a_model_once_however_many_copies_arrive(monkeypatch):
-    compiles, lowered = [], compiler.lowered
+    compiles, run = [], Compilation.run
     monkeypatch.setenv("TENSORSCRIPT_CACHE_DIR", "")
-    monkeypatch.setattr(compiler, "lowered", lambda *arguments: compiles.append(1) or lowered(*arguments))
+    monkeypatch.setattr(Compilation, "run", lambda compilation: compiles.append(1) or run(compilation))
     model, x = nn.Sequential(nn.Linear(7, 13), nn.Softsign()).eval(), torch.randn(3, 7)
     message = pickle.dumps(frozen(model))
     copies = [pickle.loads(message) for _ in range(4)]

@@ -58,3 +58,12 @@ def test_large_frozen_weights_stay_whole_and_private(has_room, tmp_path, monkeyp
         model[0].weight[0, 0] = 7
         assert_close(compiled(x), model(x))
     assert_close(dict(compiled.state_dict()), dict(model.state_dict()), 0)
+
+
+def test_a_compile_records_how_long_each_step_took(monkeypatch):
+    monkeypatch.setenv("TENSORSCRIPT_CACHE_DIR", "")
+    compiled = ts.script(nn.Softsign())
+    compiled(torch.ones(41))
+    (variant,) = compiled._tensorscript_call.variants()
+    steps = [timing.step for timing in variant.executable.timings]
+    assert steps[0] == "specialize" and "fuse" in steps and steps[-1] == "machine code"

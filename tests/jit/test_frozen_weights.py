@@ -2,6 +2,7 @@
 
 import gc
 import threading
+import warnings
 
 import numpy as np
 import pytest
@@ -153,3 +154,69 @@ def test_saving_a_frozen_module_leaves_its_code_alone():
     variants = model._tensorscript_call.variants()
     model.save_to_buffer(), model(X)
     assert model._tensorscript_call.variants() == variants
+
+
+@pytest.mark.parametrize("is_reentrant", [False, True])
+def test_a_load_waits_for_a_call_that_reads_weights_which_are_not_sealed(is_reentrant):
+    """The handler of a warning stops a call between its two weights, and has new ones loaded."""
+    model = frozen(Interruptible().eval()).share_memory()
+    new = {"first": torch.full((2,), 10.0), "second": torch.full((2,), 20.0)}
+    loader = threading.Thread(target=model.load_state_dict, args=(new,), daemon=True)
+
+    def interrupt(*_):
+        warnings.simplefilter("ignore")
+        if is_reentrant:
+            # A thread cannot wait for its own call, as in a signal handler, and must not hang.
+            model.load_state_dict(new)
+        else:
+            loader.start()
+            loader.join(0.2)
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("always")
+        warnings.showwarning = interrupt
+        during = model(torch.zeros(2)).tolist()
+        if not is_reentrant:
+            loader.join()
+            assert during == [3, 3]
+        assert model(torch.zeros(2)).tolist() == [30, 30]
+
+
+class Interruptible(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = nn.Parameter(torch.ones(2)), nn.Parameter(torch.full((2,), 2.0))
+
+    def forward(self, x):
+        total = float((x + self.first).max())
+        warnings.warn(f"halfway at {total}", stacklevel=1)
+        return total + self.second
+
+
+def test_functional_call_reaches_a_frozen_module_and_then_needs_no_more_code():
+    eager = nn.Sequential(nn.Linear(32, 32), nn.Linear(32, 32)).eval().requires_grad_(False)
+    model, compiles = frozen(eager), []
+    for _ in range(3):
+        weights = {"1.weight": torch.randn(32, 32)}
+        assert_close(model(X), eager(X))
+        assert_close(torch.func.functional_call(model, weights, X), torch.func.functional_call(eager, weights, X))
+        compiles.append(model._tensorscript_call.compiles)
+    assert compiles[1] == compiles[2] and is_constant(model[0])
+
+
+DIRECT_WRITES = {
+    "_parameters": lambda m: m[0]._parameters.update(weight=nn.Parameter(torch.full((32,), 2.0))),
+    "_buffers": lambda m: m[0]._buffers.update(running_mean=torch.ones(32)),
+    "_modules": lambda m: m._modules.update({"1": nn.Tanh()}),
+    "__dict__": lambda m: vars(m[0]).update(eps=3.0),
+}
+
+
+@pytest.mark.parametrize("write", DIRECT_WRITES.values(), ids=DIRECT_WRITES)
+def test_a_write_that_goes_round_setattr_is_seen(write):
+    eager = nn.Sequential(nn.BatchNorm1d(32), nn.ReLU()).eval()
+    model = frozen(eager)
+    model(X)
+    write(eager), write(model)
+    with torch.no_grad():
+        assert_close(model(X), eager(X))

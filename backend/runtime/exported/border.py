@@ -52,7 +52,7 @@ class Border(Struct):
 
     variant: Variant
     copies: int
-    """Whether arguments are copied, since the state may keep them or a miss must undo what was written to them."""
+    """Whether arguments are copied, since the state may keep them or a deoptimization must undo writes to them."""
     tensors: Sequence
     """For each tensor among the arguments: itself, and the caller's address."""
     kept: Sequence
@@ -131,12 +131,17 @@ def _from_tensor(border: Border, given: CValue) -> Value:
     return value
 
 
+def _container_tag(given: CValue) -> int:
+    if given.kind == CKind.TUPLE:
+        return Kind.TUPLE | (given.length + 1) << 8
+    return Kind.DICT if given.kind == CKind.DICT else Kind.LIST
+
+
 def _from_container(border: Border, given: CValue, depth: int) -> Value:
     is_dict = given.kind == CKind.DICT
     if depth > MAX_DEPTH or (given.length and (not given.items or (is_dict and not given.keys))):
         return _refuse(border, b"a container has null for its items or keys, or is nested too deeply")
-    tag = Kind.DICT if is_dict else Kind.LIST if given.kind == CKind.LIST else Kind.TUPLE | (given.length + 1) << 8
-    container, pair = containers.new(tag), stack(Array[Value], 2)
+    container, pair = containers.new(_container_tag(given)), stack(Array[Value], 2)
     is_whole = bool(container.bits)
     for position in range(given.length if is_whole else 0):
         pair[0] = from_c(border, element(given.keys, position), depth + 1) if is_dict else values.NONE
@@ -256,7 +261,8 @@ def _to_container(border: Border, value: Value, is_shared: bool, made: CValue, d
     if depth > MAX_DEPTH:
         _refuse(border, b"the result is nested too deeply")
     has_keys = kind == Kind.DICT or kind == Kind.OBJECT
-    made.kind = CKind.DICT if has_keys else CKind.TUPLE if kind == Kind.TUPLE else CKind.LIST
+    sequence_kind = CKind.TUPLE if kind == Kind.TUPLE else CKind.LIST
+    made.kind = CKind.DICT if has_keys else sequence_kind
     made.items = _zeros(border, length * size_of(CValue))
     made.keys = _zeros(border, length * size_of(CValue)) if has_keys else NULL
     if border.complaint or not made.items or (has_keys and not made.keys):

@@ -26,7 +26,7 @@ class Step(IntEnum):
     ARGUMENT = 0
     CELL = 1
     ITEM = 2
-    """The items of a dict or set are its keys and values in turn."""
+    """The items of a dict or set are its keys and values alternately."""
     EQUALS = 3
     """`first` and `second` are a tag and bits."""
     CONTAINER = 4
@@ -35,7 +35,7 @@ class Step(IntEnum):
     SAME_AS = 6
     DIFFERS_FROM = 7
     INPUT = 8
-    """`first` is a pattern, and `second` the slot that takes the value, or -1."""
+    """`first` is a pattern, and `second` the slot that takes the value, or `NOWHERE`."""
 
 
 class Row(Struct):
@@ -73,6 +73,19 @@ class Meaning(Struct):
     fields: Array[Bytes]
 
 
+NOWHERE = -1
+
+
+class Output(Struct):
+    """Where the value in a slot goes when a call ends. One of the two places is `NOWHERE`."""
+
+    slot: int
+    cell: int
+    """The cell that takes it."""
+    row: int
+    """The row that fetched the container which it replaces."""
+
+
 class Variant(Struct):
     method: Bytes
     argument_count: int
@@ -89,7 +102,7 @@ class Variant(Struct):
     """For each slot after the changing ones, a position among the library's constants."""
     is_ready: int
     is_fallback: int
-    """Whether it runs only after another has missed, and so need not be ready before."""
+    """Whether it runs only after another was deoptimized, and so need not be ready before."""
     initializer: Callable[[Call, Bytes], bool]
     function: Callable[[Call, Bytes], bool]
     may_deoptimize: int
@@ -97,8 +110,7 @@ class Variant(Struct):
     """For each changing slot."""
     writes_arguments: int
     output_count: int
-    outputs: Array[int]
-    """Triples: a slot, and either the cell that takes it or the row of the container that it replaces, and -1."""
+    outputs: Array[Output]
     meaning_count: int
     meanings: Array[Meaning]
 

@@ -41,7 +41,7 @@ class Model(Struct):
 
 
 class Attempt(Border):
-    """One call, which may run several variants until one does not miss."""
+    """One call, which may run several variants until one is not deoptimized."""
 
     model: Model
     arguments: Sequence

@@ -1,11 +1,11 @@
-"""The state of a handle: whether a variant fits it, how a call changes it, and how a miss is undone."""
+"""The state of a handle: whether a variant fits it, how a call changes it, and how a deoptimized call is undone."""
 
 from __future__ import annotations
 
 from tensorscript.backend.native.language import NULL, Array, Bytes, Value, reinterpret
 from tensorscript.backend.runtime import containers, dicts, libc, lists, patterns, strings, tensors, values
 from tensorscript.backend.runtime.exported import recipes
-from tensorscript.backend.runtime.exported.image import Row, Step, Variant
+from tensorscript.backend.runtime.exported.image import NOWHERE, Row, Step, Variant
 from tensorscript.backend.runtime.structs import Container, Sequence, String, Table, Tensor
 from tensorscript.backend.runtime.values import kind_of
 from tensorscript.dialects.abi import MAX_DEPTH, NUMBER_SHIFT, Kind
@@ -23,7 +23,7 @@ def _holds(row: Row, value: Value, found: Array[Value], slots: Array[Value], nam
     if row.step == Step.CLASS:
         return value.tag >> NUMBER_SHIFT == row.first
     if row.step == Step.INPUT:
-        if row.second >= 0:
+        if row.second != NOWHERE:
             values.assign(slots + row.second, value)
         return patterns.fits(value, reinterpret(Array[int], row.first), named)
     other = found[row.first]
@@ -67,31 +67,31 @@ def _settle(items: Array[Value], count: int, depth: int) -> bool:
 def commit(variant: Variant, cells: Sequence, slots: Array[Value], found: Array[Value]) -> None:
     """Code works on its own copy of a container whose items it knew, and that copy takes the other's place."""
     for position in range(variant.output_count):
-        output = variant.outputs + 3 * position
-        if slots[output[0]].tag != Kind.UNDEFINED and output[2] >= 0:
-            reinterpret(Container, values.kept(found[output[2]]).bits).origin = reinterpret(
-                Bytes, slots[output[0]].bits
+        output = variant.outputs[position]
+        if slots[output.slot].tag != Kind.UNDEFINED and output.row != NOWHERE:
+            reinterpret(Container, values.kept(found[output.row]).bits).origin = reinterpret(
+                Bytes, slots[output.slot].bits
             )
     for position in range(variant.output_count):
-        output = variant.outputs + 3 * position
-        if slots[output[0]].tag != Kind.UNDEFINED and output[1] >= 0:
-            values.assign(cells.items + output[1], slots[output[0]])
+        output = variant.outputs[position]
+        if slots[output.slot].tag != Kind.UNDEFINED and output.cell != NOWHERE:
+            values.assign(cells.items + output.cell, slots[output.slot])
     _settle(cells.items, cells.length, 0)
     for position in range(variant.output_count):
-        output = variant.outputs + 3 * position
-        if slots[output[0]].tag != Kind.UNDEFINED and output[2] >= 0:
-            reinterpret(Container, found[output[2]].bits).origin = NULL
-            values.drop(found[output[2]])
+        output = variant.outputs[position]
+        if slots[output.slot].tag != Kind.UNDEFINED and output.row != NOWHERE:
+            reinterpret(Container, found[output.row].bits).origin = NULL
+            values.drop(found[output.row])
 
 
 def _owned_bytes(tensor: Tensor) -> int:
     return max(reinterpret(int, tensor) + tensor.block_size - reinterpret(int, tensor.data), 0)
 
 
-def _note(log: Sequence, original: Value, copy: Value) -> bool:
-    is_noted = bool(copy.bits) and lists.append(log, original) and lists.append(log, copy)
+def _log(log: Sequence, original: Value, copy: Value) -> bool:
+    is_logged = bool(copy.bits) and lists.append(log, original) and lists.append(log, copy)
     values.drop(copy)
-    return is_noted
+    return is_logged
 
 
 def remember(log: Sequence, value: Value, is_written: int) -> bool:
@@ -100,11 +100,11 @@ def remember(log: Sequence, value: Value, is_written: int) -> bool:
         tensor = reinterpret(Tensor, value.bits)
         root = tensors.owner_of(tensor)
         copy = recipes.tensor_of(recipes.BYTE, 0, root.data, _owned_bytes(root), True)
-        return _note(log, values.tagged(Kind.TENSOR, root), values.tagged(Kind.TENSOR, copy))
+        return _log(log, values.tagged(Kind.TENSOR, root), values.tagged(Kind.TENSOR, copy))
     if kind_of(value) < Kind.LIST:
         return True
     items, count, contents = containers.items_of(value), containers.item_count(value), containers.new(Kind.LIST)
-    if not _note(log, value, contents) or not containers.extend(contents, items, count):
+    if not _log(log, value, contents) or not containers.extend(contents, items, count):
         return False
     for position in range(count):  # noqa: SIM110
         if not remember(log, items[position], is_written):

@@ -178,11 +178,11 @@ class Tensor:
         """Another object for the same elements and the same history."""
         return replace(self, root=self.root or self)
 
-    def detached(self) -> Tensor:
+    def detached(self, own_version: bool = False) -> Tensor:
         """Another object for the same elements, which does not require grad."""
         if not self.dtype.is_floating_point:
             return self.alias()
-        base = _reader().builder.value(aten.DetachOp, (self.base,), self.base.type)
+        base = _reader().builder.value(aten.DetachOp, (self.base,), self.base.type, own_version=own_version)
         return replace(self, base=base, root=None if self.root is None else replace(self.root, base=base))
 
     def materialize(self) -> SSAValue:

@@ -7,9 +7,14 @@ from tensorscript.dialects.formula import as_expr, plain
 from tensorscript.dialects.operators.core import Number, Tensor, Unsupported, operator, require, stage
 
 
-@operator("detach", "property.data")
+@operator()
 def detach(input: Tensor) -> Tensor:
     return input.detached()
+
+
+@operator("property.data")
+def data(input: Tensor) -> Tensor:
+    return input.detached(own_version=True)
 
 
 @operator()

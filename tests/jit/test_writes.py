@@ -1,0 +1,58 @@
+"""What torch learns of the writes of compiled code."""
+
+import pytest
+import torch
+from oracle import assert_close
+
+import tensorscript as ts
+
+
+def through_data(x, y):
+    x.data[1:].mul_(0.5)
+    y.add_(1)
+    return x
+
+
+def through_detach(x, y):
+    x.detach().mul_(0.5)
+    y.data.add_(1)
+
+
+def through_both(x, y):
+    x.data.mul_(0.5)
+    x.add_(y)
+
+
+def and_then_raises(x, y):
+    x.add_(y)
+    raise ValueError("after the write")
+
+
+@pytest.mark.parametrize("function", [through_data, through_detach, through_both, and_then_raises])
+def test_a_version_changes_where_it_does_in_eager(function):
+    def outcome(run):
+        tensors = torch.ones(3), torch.ones(3)
+        try:
+            run(*tensors)
+        except ValueError:
+            assert function is and_then_raises
+        return tensors, [tensor._version > 0 for tensor in tensors]
+
+    assert_close(outcome(ts.script(function)), outcome(function))
+
+
+def doubled_if(x, flag):
+    if flag.item():
+        x.mul_(2)
+    return x + 1
+
+
+def test_an_inference_tensor_can_be_written_in_inference_mode_only():
+    compiled, yes, no = ts.script(doubled_if), torch.tensor(True), torch.tensor(False)
+    with torch.inference_mode():
+        x = torch.ones(2)
+        assert compiled(x, yes).tolist() == [3, 3]
+    assert compiled(x, no).tolist() == [3, 3]
+    for function in (doubled_if, compiled):
+        with pytest.raises(RuntimeError, match="Inplace update to inference tensor outside InferenceMode"):
+            function(x, yes)
