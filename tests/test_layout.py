@@ -18,6 +18,7 @@ LOADED_LATE = (
     # Optional packages, and the modules that import them.
     "torch",
     "tensorscript.script_module",
+    "tensorscript.jit.autograd",
     # A process that finds its code in the cache needs none of these.
     "tensorscript.passes.",
     "tensorscript.dialects.operators",

@@ -14,7 +14,7 @@ from tensorscript.dialects.abi import Kind
 from tensorscript.dialects.terms import Container, ContainerKind, Input, Record, Term
 from tensorscript.exporting.checkpoint import Checkpoint
 from tensorscript.jit.memory_regions import address_and_strides
-from tensorscript.passes.specialize.abstract.types import StaticType, number_of
+from tensorscript.passes.specialize.abstract.types import Named, StaticType, number_of
 
 Composite: TypeAlias = tuple[Term, ...] | Record | Container
 
@@ -51,6 +51,7 @@ class Recipes:
                 return Kind.FLOAT, struct.unpack("q", struct.pack("d", term))[0]
             case str():
                 return Kind.STR, self.data.constant(abi.constant_string(term), alignment=8)
+        assert isinstance(term, Named), f"{term} has parts"
         return StaticType(term).tag, 0
 
     def of_list(self, terms: Iterable[Term]) -> str:

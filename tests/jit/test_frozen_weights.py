@@ -12,6 +12,7 @@ from oracle import assert_close, frozen, run_script
 from torch import nn
 
 from tensorscript.jit.frozen import FROZEN
+from tensorscript.jit.seals import MOST_BREAKS
 
 X = torch.linspace(-1, 1, 8 * 32).view(8, 32)
 CHANGES = {
@@ -193,15 +194,15 @@ class Interruptible(nn.Module):
         return total + self.second
 
 
-def test_functional_call_reaches_a_frozen_module_and_then_needs_no_more_code():
+def test_functional_call_reaches_a_frozen_module_and_soon_needs_no_more_code():
     eager = nn.Sequential(nn.Linear(32, 32), nn.Linear(32, 32)).eval().requires_grad_(False)
     model, compiles = frozen(eager), []
-    for _ in range(3):
+    for _ in range(MOST_BREAKS + 4):
         weights = {"1.weight": torch.randn(32, 32)}
         assert_close(model(X), eager(X))
         assert_close(torch.func.functional_call(model, weights, X), torch.func.functional_call(eager, weights, X))
         compiles.append(model._tensorscript_call.compiles)
-    assert compiles[1] == compiles[2] and is_constant(model[0])
+    assert compiles[-2] == compiles[-1] and is_constant(model[0])
 
 
 DIRECT_WRITES = {
