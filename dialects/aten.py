@@ -19,6 +19,7 @@ from xdsl.irdl import (
     irdl_attr_definition,
     irdl_op_definition,
     operand_def,
+    opt_attr_def,
     opt_prop_def,
     prop_def,
     result_def,
@@ -347,7 +348,7 @@ class DetachOp(CompactOp):
     """
 
     name = "aten.detach_history"
-    own_version = opt_prop_def(UnitAttr)
+    own_version = opt_attr_def(UnitAttr)
     tensor = operand_def(TensorType)
     result = result_def(TensorType)
     traits = traits_def(ReadOnly())

@@ -39,8 +39,8 @@ def _version_holder(tensor: SSAValue) -> SSAValue:
 class DeclareVersions(ModulePass):
     """Tells the caller which inputs keep their version counter, since they are written through `.data` at most.
 
-        %x = rt.input "x"                                    the same, in a program with
-        %d = aten.detach_history own_version (%x)      =>    #rt.interface<unversioned = ["x"]>
+        %x = rt.input "x"                                              the same, in a program with
+        %d = aten.detach_history(%x) attributes {own_version}    =>    #rt.interface<unversioned = ["x"]>
         aten.write ... (%d)
 
     The caller bumps the version of every other input that a call may write to. If the program writes to a tensor

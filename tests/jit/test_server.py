@@ -207,6 +207,6 @@ def test_ctrl_c_during_a_compile_leaves_nothing_half_made(monkeypatch):
 
     compiled = ts.script(Account())
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("tensorscript.frontend.python.functions.translate", interrupt)
+        patch.setattr("tensorscript.frontend.python.program.translate", interrupt)
         compiled.add(1)
     assert compiled.add(1) == 1

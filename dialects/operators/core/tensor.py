@@ -9,6 +9,7 @@ from functools import cached_property, partial
 from types import EllipsisType
 from typing import ClassVar, Protocol, TypeAlias
 
+from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import SSAValue
 
 from tensorscript.dialects import aten
@@ -182,7 +183,9 @@ class Tensor:
         """Another object for the same elements, which does not require grad."""
         if not self.dtype.is_floating_point:
             return self.alias()
-        base = _reader().builder.value(aten.DetachOp, (self.base,), self.base.type, own_version=own_version)
+        base = _reader().builder.value(aten.DetachOp, (self.base,), self.base.type)
+        if own_version and isinstance(base.owner, aten.DetachOp):
+            base.owner.own_version = UnitAttr()
         return replace(self, base=base, root=None if self.root is None else replace(self.root, base=base))
 
     def materialize(self) -> SSAValue:

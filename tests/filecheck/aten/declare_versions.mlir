@@ -6,7 +6,7 @@ func.func @main() {
   %x = rt.input "x" : !aten.tensor<64xf32>
   %y = rt.input "y" : !aten.tensor<64xf32>
   %source = rt.input "source" : !aten.tensor<64xf32>
-  %data = aten.detach_history own_version (%x) : !aten.tensor<64xf32>
+  %data = aten.detach_history(%x) attributes {own_version} : !aten.tensor<64xf32>
   %detached = aten.detach_history(%y) : !aten.tensor<64xf32>
   aten.write "copy_", #aten.formula<"a0: f32[], a1: f32[]; i0 < 64; a1[i0], True, i0"> (%data, %source)
   aten.write "copy_", #aten.formula<"a0: f32[], a1: f32[]; i0 < 64; a1[i0], True, i0"> (%detached, %source)
@@ -22,7 +22,7 @@ func.func @main() {
   %x = rt.input "x" : !aten.tensor<64xf32>
   %boxed = rt.input "boxed" : !prim.any
   %unknown = rt.unbox(%boxed) : !aten.tensor<64xf32>
-  %data = aten.detach_history own_version (%x) : !aten.tensor<64xf32>
+  %data = aten.detach_history(%x) attributes {own_version} : !aten.tensor<64xf32>
   aten.write "copy_", #aten.formula<"a0: f32[], a1: f32[]; i0 < 64; a1[i0], True, i0"> (%data, %unknown)
   aten.write "copy_", #aten.formula<"a0: f32[], a1: f32[]; i0 < 64; a1[i0], True, i0"> (%unknown, %x)
   func.return
