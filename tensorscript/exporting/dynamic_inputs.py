@@ -27,12 +27,11 @@ class DynamicHistory(History):
         """The keys of `dynamic_sizes` that have named a tensor."""
         self._dynamic_values: set[int] = set()
         self._first_shapes: dict[tuple[str, int], tuple[int, ...]] = {}
-        self._opened: dict[tuple[str, int], set[int]] = {}
 
     def _dimensions(self, name: str, shape: tuple[int, ...]) -> set[int]:
         """Those to leave open. Each gets a name of its own, so none is taken to equal another, or to be over 1."""
         first = self._first_shapes.setdefault((name, len(shape)), shape)
-        chosen = self._opened[name, len(shape)] = set(self._opened.get((name, len(shape)), ()))
+        chosen = set(self._opened.get((name, len(shape)), ()))
         chosen.update(dimension for dimension, size in enumerate(shape) if size != first[dimension])
         for holder in (holder for holder in self.dynamic_sizes if _lies_in(name, [holder])):
             self.applied.add(holder)

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 import tensorscript as ts
-from tensorscript.dialects import rt
+from tensorscript.dialects.interface import interface_of
 
 
 class Drift(RuntimeWarning):
@@ -114,7 +114,7 @@ class Watcher(nn.Module):
 def test_a_module_that_warns_takes_no_lock_and_can_be_saved():
     compiled, x, file = ts.script(Watcher()), -torch.ones(2), io.BytesIO()
     expected = [each[:2] for each in issued(Watcher(), x)]
-    assert rt.get_note(ts.lower(compiled, x, stage="tensor"), "effects") == ()
+    assert interface_of(ts.lower(compiled, x, stage="tensor")).effects == ()
     ts.save(compiled, file)
     file.seek(0)
     assert [each[:2] for each in issued(ts.load(file), x)] == expected
