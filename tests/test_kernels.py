@@ -142,6 +142,15 @@ def test_winograd_keeps_zeros_and_keeps_outliers_in_their_windows(name, monkeypa
                 assert_accurate(compiled(case), layer, case, slack=WINOGRAD_SLACK)
 
 
+def test_not_even_rounding_reaches_a_causal_filter_from_the_pixels_that_it_masks():
+    layer, x = nn.Conv2d(32, 32, 3, padding=1).eval(), torch.randn(1, 32, 32, 32)
+    layer.weight.data[..., 2, :] = layer.weight.data[..., 1, 1:] = 0
+    compiled, other = frozen(layer), x.clone()
+    other[..., 14:, :] = torch.randn(1, 32, 18, 32)
+    assert "winograd_product" in str(ts.lower(compiled, x, stage="tensor"))
+    assert compiled(other)[..., :14, :].equal(compiled(x)[..., :14, :])
+
+
 def test_winograd_keeps_the_outlier_of_a_weight_from_outputs_that_it_does_not_enter():
     layer, x = nn.Conv2d(32, 32, 3, padding=1).eval(), torch.randn(1, 32, 32, 32).relu()
     layer.weight.data[5, 7, 1, 1] = 1e4

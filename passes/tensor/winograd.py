@@ -56,7 +56,7 @@ from tensorscript.passes.analysis.statements import (
     tensor_of,
     whole,
 )
-from tensorscript.passes.tensor.winograd_checks import is_drowned, is_uneven, largest_magnitude
+from tensorscript.passes.tensor.winograd_checks import WIDEST_RANGE, is_drowned, is_uneven, largest_magnitude
 from tensorscript.passes.tensor.winograd_planning import (
     FEWEST_BLOCKED_ROWS,
     FEWEST_BLOCKED_TILES,
@@ -166,17 +166,16 @@ class _Layer:
         span = list(map(as_expr, range(TAPS)))
         return [[substitute(weight, {first: y, second: x}) for x in span] for y in span]
 
-    def _skips_pixels(self, weight: Expr) -> Expr:
-        """Whether some filter all but ignores a pixel of its window, as a causal one does."""
+    def _weakest_tap(self, weight: Expr) -> Expr:
+        """A load of how much a filter makes of the pixel that it weighs least, beside the one that it weighs most."""
         sizes = [largest_magnitude(tap, self.taps) for line in self._at_each_tap(weight) for tap in line]
-        skips = stash(
-            self.builder,
-            [self.column],
-            is_uneven(functools.reduce(maximum, sizes), sizes),
-            self._helper(Role.WINOGRAD_TAPS),
-        )
+        share = functools.reduce(minimum, sizes) / functools.reduce(maximum, sizes)
+        return stash(self.builder, [self.column], share, self._helper(Role.WINOGRAD_TAPS))
+
+    def _skips_pixels(self, weakest_tap: Expr) -> Expr:
+        """Whether some filter all but ignores a pixel of its window."""
         each = variable(self.column.extent)
-        return reduce(Op.MAXIMUM, substitute(skips, {self.column: each}), [each])
+        return reduce(Op.MAXIMUM, substitute(weakest_tap, {self.column: each}) < 1 / WIDEST_RANGE, [each])
 
     def _transformed_weight(self, weight: Expr) -> Expr:
         loops = [*self.spectrum, *self.taps, self.column]
@@ -213,9 +212,10 @@ class _Layer:
     def emit(self, group: str) -> None:
         right, taps = self.contraction.right, self.contraction.taps
         weight = stash(self.builder, [*taps, self.column], right, self._helper(Role.PACK))
-        transformed, skips_pixels = self._transformed_weight(weight), self._skips_pixels(weight)
+        transformed, weakest_tap = self._transformed_weight(weight), self._weakest_tap(weight)
         total = reduce(Op.ADD, self._transformed_input() * transformed, self.taps)
-        is_doubtful = self._is_uneven(skips_pixels)
+        # A causal or heavily pruned filter does not see some pixels at all, so not even their rounding may reach it.
+        is_doubtful = self._is_uneven(self._skips_pixels(weakest_tap)) | (weakest_tap <= 0)
         products = self._stage([*self.layers, *self.spectrum, self.column], total, Role.WINOGRAD_PRODUCT)
         origins = self._helper(Role.WINOGRAD_OUTPUT) + self.op.origins.data.rest
         self.members.append(rewrite(self.op, self._output(products, weight, is_doubtful), origins))
@@ -266,7 +266,7 @@ class UseWinograd(ModulePass):
         %r = aten.compute "conv2d:winograd_range", <...> (%x, %s) : 8x25
         %m = aten.compute "conv2d:winograd_product", <...> (%v, %u) : 8x25x6x6x64
         %y = aten.allocate <...> : 1x64x56x56
-        aten.write "conv2d:winograd_output+relu", <...> (%y, %r, %m, %x, %p)
+        aten.write "conv2d:winograd_output+relu", <...> (%y, %r, %s, %m, %x, %p)
 
     The last step transforms back and takes over the epilogue. It also finds the tiles whose rounding would show (see
     `winograd_checks`), and computes those in the direct form.
