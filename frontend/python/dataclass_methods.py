@@ -21,7 +21,7 @@ _IF_SAME_TYPE = "if __type_of(other) is __type_of(self) else __not_implemented"
 
 
 def is_generated(cls: type, function: types.FunctionType) -> bool:
-    code = getattr(function, "__wrapped__", function).__code__
+    code = getattr(getattr(function, "__wrapped__", function), "__code__", function.__code__)
     return dataclasses.is_dataclass(cls) and code.co_filename == "<string>"
 
 
