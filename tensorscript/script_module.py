@@ -26,6 +26,7 @@ from tensorscript.frontend.class_types import SOURCE, ClassType, slot_values
 from tensorscript.frontend.python.classes import PythonClass, class_type_of
 from tensorscript.frontend.python.conformance import check_assignment
 from tensorscript.frontend.snapshot import TWIN_OF
+from tensorscript.frontend.standins.autograd import has_backward_hooks
 from tensorscript.functions import File, compiled_method
 from tensorscript.jit.bridge import NO_MATCH
 from tensorscript.jit.engine import Engine, Entry
@@ -59,6 +60,24 @@ def _readmitting(method: Callable[Concatenate[ScriptModule, P], T]) -> Callable[
         return result
 
     return rearrange
+
+
+def _announce_backward_hooks(module: ScriptModule) -> None:
+    """Calls check the tables of forward hooks anyway, so one of those stands for the backward hooks at no cost."""
+    own = vars(module)
+    is_hooked = own.get("_backward_hooks") or own.get("_backward_pre_hooks")
+    if is_hooked and has_backward_hooks not in module._forward_hooks.values():
+        ScriptModule.register_forward_hook(module, has_backward_hooks)
+
+
+def _announcing(register: Callable[Concatenate[ScriptModule, P], T]) -> Callable[Concatenate[ScriptModule, P], T]:
+    @functools.wraps(register)
+    def register_and_announce(self: ScriptModule, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        handle = register(self, *args, **kwargs)
+        _announce_backward_hooks(self)
+        return handle
+
+    return register_and_announce
 
 
 def script_method(fn: Callable[P, T]) -> Callable[P, T]:
@@ -152,6 +171,10 @@ class ScriptModule(torch.nn.Module):  # type: ignore[misc]
     def register_forward_pre_hook(self, *args: object, **kwargs: object) -> RemovableHandle:
         self._watch_hooks()
         return super().register_forward_pre_hook(*args, **kwargs)
+
+    register_backward_hook = _announcing(torch.nn.Module.register_backward_hook)
+    register_full_backward_hook = _announcing(torch.nn.Module.register_full_backward_hook)
+    register_full_backward_pre_hook = _announcing(torch.nn.Module.register_full_backward_pre_hook)
 
     def _apply(self, *args: object, **kwargs: object) -> object:
         self._on_change(None)
@@ -325,6 +348,7 @@ class _Twins:
             own[name] = copy.copy(value) if is_registry else _unwrapped(value)
         own.update({SOURCE: PythonClass(type(module)), LOCK: self.lock, TWIN_OF: weakref.ref(module)})
         own["_modules"] = {name: self.of(child) for name, child in module._modules.items()}
+        _announce_backward_hooks(twin)
         return twin
 
 

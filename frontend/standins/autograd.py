@@ -83,6 +83,17 @@ class Function:
         return tuple([finished(value) for value in result]) if isinstance(result, tuple) else finished(result)
 
 
+def has_backward_hooks(module: object, args: object, result: object) -> None:
+    """A forward hook that tells compiled code of a module's backward hooks. In Python, torch sees to those."""
+
+
+def _behind_backward_hooks(module: object, args: object, result: object) -> object:
+    """No result may be an input or a view of one, through which a gradient would pass without the hooks."""
+    if type(result) is tuple:
+        return tuple([_behind_backward_hooks(module, args, item) for item in result])
+    return with_history(result, (result,)) if isinstance(result, tensor_class) else result
+
+
 CLASSES: dict[str, type] = {"torch.autograd.function.Function": Function}
 GRAD_MODES: dict[str, type] = {
     "torch.autograd.grad_mode.no_grad": NoGrad,
@@ -90,4 +101,4 @@ GRAD_MODES: dict[str, type] = {
     "torch.autograd.grad_mode.inference_mode": InferenceMode,
     "torch.autograd.grad_mode.set_grad_enabled": SetGradEnabled,
 }
-FUNCTIONS: dict[str, Callable[..., object]] = {**GRAD_MODES}
+FUNCTIONS: dict[str, Callable[..., object]] = {**GRAD_MODES, f"{__name__}.has_backward_hooks": _behind_backward_hooks}

@@ -171,6 +171,21 @@ def test_backward_raises_on_every_path_through_compiled_code():
             loss.backward()
 
 
+@pytest.mark.parametrize("is_added_later", [False, True])
+@pytest.mark.parametrize("register", ["register_full_backward_hook", "register_full_backward_pre_hook"])
+def test_no_gradient_slips_past_the_backward_hook_of_a_module_that_returns_its_input(register, is_added_later):
+    model, x = nn.Sequential(nn.Identity()), leaf(2)
+    if is_added_later:
+        model = ts.script(model)
+        assert model(x) is x
+    getattr(model[0], register)(lambda module, gradients, *_: (gradients[0] * 0,))
+    compiled = ts.script(model)
+    for each in (compiled, ts.load(io.BytesIO(compiled.save_to_buffer()))):
+        assert each(x).equal(x)
+        with pytest.raises(RuntimeError, match="tensorscript has compiled"):
+            each(x).sum().backward()
+
+
 FORBIDDEN = [lambda x: x[0].add_(1), lambda x: x.numpy(), lambda x: torch.add(x, 1, out=torch.empty(2))]
 
 
