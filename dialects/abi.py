@@ -43,6 +43,10 @@ INT_LIMIT = 2.0**63
 """The least float that is greater than every int."""
 
 
+def kind_of_tag(tag: int) -> Kind:
+    return Kind(tag & 255)
+
+
 def tensor_tag(dtype: DType, rank: int, flavor: Flavor) -> int:
     return Kind.TENSOR | dtype.code << DTYPE_SHIFT | rank << RANK_SHIFT | FLAVORS.index(flavor) << FLAVOR_SHIFT
 
@@ -85,6 +89,32 @@ class Comparison(IntEnum):
     """The types have no order."""
     UNORDERED = 3
     """It is decided by a NaN."""
+
+
+class CharacterClass(IntEnum):
+    """The properties of a character that the methods of `str` test. Each is a bit."""
+
+    ALPHA = 1
+    DECIMAL = 2
+    DIGIT = 4
+    NUMERIC = 8
+    SPACE = 16
+    PRINTABLE = 32
+    LOWER = 64
+    UPPER = 128
+    TITLE = 256
+    IGNORABLE = 512
+    """Skipped in the search for the letters around a sigma."""
+    NAME_START = 1024
+    NAME_PART = 2048
+
+
+class Parsed(IntEnum):
+    """What `parsing.int_outcome` gives."""
+
+    NUMBER = 0
+    INVALID = 1
+    TOO_LARGE = 2
 
 
 class SetTable(IntEnum):

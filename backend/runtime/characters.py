@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from enum import IntEnum
 from functools import cached_property
 
 import numpy as np
@@ -11,27 +10,9 @@ import numpy as np
 from tensorscript.backend.native.language import NULL, U32, Array, Text, reinterpret
 from tensorscript.backend.runtime import strings
 from tensorscript.backend.runtime.structs import String
+from tensorscript.dialects.abi import CharacterClass
 
-
-class Class(IntEnum):
-    """Each is a bit."""
-
-    ALPHA = 1
-    DECIMAL = 2
-    DIGIT = 4
-    NUMERIC = 8
-    SPACE = 16
-    PRINTABLE = 32
-    LOWER = 64
-    UPPER = 128
-    TITLE = 256
-    IGNORABLE = 512
-    """Skipped in the search for the letters around a sigma."""
-    NAME_START = 1024
-    NAME_PART = 2048
-
-
-CASED = Class.LOWER | Class.UPPER | Class.TITLE
+CASED = CharacterClass.LOWER | CharacterClass.UPPER | CharacterClass.TITLE
 SIGMA, SMALL_SIGMA, FINAL_SIGMA = 0x3A3, 0x3C3, 0x3C2
 LONGEST_MAPPING = 3
 
@@ -52,14 +33,14 @@ class _Tables:
     def classes(self) -> bytes:
         """A row gives the classes of all characters up to the next row."""
         word = "a" + chr(SIGMA)
-        tests: dict[Class, Callable[[str], bool]] = {
-            Class.TITLE: lambda c: c.istitle() and not c.isupper(),
-            Class.IGNORABLE: lambda c: (word + c).lower()[1] != (word + c + "a").lower()[1],
-            Class.NAME_START: str.isidentifier,
-            Class.NAME_PART: lambda c: ("a" + c).isidentifier(),
+        tests: dict[CharacterClass, Callable[[str], bool]] = {
+            CharacterClass.TITLE: lambda c: c.istitle() and not c.isupper(),
+            CharacterClass.IGNORABLE: lambda c: (word + c).lower()[1] != (word + c + "a").lower()[1],
+            CharacterClass.NAME_START: str.isidentifier,
+            CharacterClass.NAME_PART: lambda c: ("a" + c).isidentifier(),
         }
         bits = np.zeros(len(self._characters), np.int64)
-        for member in Class:
+        for member in CharacterClass:
             test = tests.get(member) or getattr(str, f"is{member.name.lower()}")
             bits += np.frombuffer(bytes(map(test, self._characters)), np.uint8).astype(np.int64) * member
         starts = np.flatnonzero(np.diff(bits, prepend=-1))
@@ -112,7 +93,7 @@ def is_space(point: int) -> bool:
 def decimal_value(point: int) -> int:
     """-1 if it is no digit. Every script has its ten in a row."""
     row = _class_row(point)
-    return (point - row[0]) % 10 if row[1] & Class.DECIMAL else -1
+    return (point - row[0]) % 10 if row[1] & CharacterClass.DECIMAL else -1
 
 
 def all_in(text: String, start: int, classes: int) -> bool:
@@ -130,7 +111,11 @@ def is_ascii(text: String) -> bool:
 
 
 def is_identifier(text: String) -> bool:
-    return text.length > 0 and is_in(text.points[0], Class.NAME_START) and all_in(text, 1, Class.NAME_PART)
+    return (
+        text.length > 0
+        and is_in(text.points[0], CharacterClass.NAME_START)
+        and all_in(text, 1, CharacterClass.NAME_PART)
+    )
 
 
 def has_only_case(text: String, case: int) -> bool:
@@ -144,7 +129,7 @@ def is_title(text: String) -> bool:
     in_word, has_word = False, False
     for position in range(text.length):
         case = _class_row(text.points[position])[1] & CASED
-        if case and in_word != (case == Class.LOWER):
+        if case and in_word != (case == CharacterClass.LOWER):
             return False
         in_word, has_word = case != 0, has_word or case != 0
     return has_word
@@ -162,7 +147,7 @@ def _put_mapped(result: String, point: int, table: Text) -> None:
 
 def _has_cased_neighbour(text: String, position: int, step: int) -> bool:
     position += step
-    while 0 <= position < text.length and is_in(text.points[position], Class.IGNORABLE):
+    while 0 <= position < text.length and is_in(text.points[position], CharacterClass.IGNORABLE):
         position += step
     return 0 <= position < text.length and is_in(text.points[position], CASED)
 
@@ -220,9 +205,9 @@ def swapcase(text: String) -> String:
     result = strings.reserve(LONGEST_MAPPING * text.length)
     for position in range(text.length if result else 0):
         point = text.points[position]
-        if is_in(point, Class.UPPER):
+        if is_in(point, CharacterClass.UPPER):
             _put_lower(result, text, position)
-        elif is_in(point, Class.LOWER):
+        elif is_in(point, CharacterClass.LOWER):
             _put_mapped(result, point, TABLES.upper)
         else:
             strings.put(result, point)
@@ -255,7 +240,7 @@ def quote(text: String) -> String:
         point = text.points[position]
         if point == mark or point == BACKSLASH:
             strings.put(quoted, BACKSLASH)
-        if is_in(point, Class.PRINTABLE):
+        if is_in(point, CharacterClass.PRINTABLE):
             strings.put(quoted, point)
         else:
             _put_escape(quoted, point)

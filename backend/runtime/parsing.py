@@ -2,22 +2,15 @@
 
 from __future__ import annotations
 
-from enum import IntEnum
-
 from tensorscript.backend.native.language import NULL, Array, Bytes, Text, reinterpret, stack
 from tensorscript.backend.runtime import characters, libc, searching, strings, values
 from tensorscript.backend.runtime.structs import String
+from tensorscript.dialects.abi import Parsed
 
 PLUS, MINUS, UNDERSCORE, POINT, ZERO, NINE = b"+-_.09"
 LETTER_A, LETTER_B, LETTER_E, LETTER_O, LETTER_X, LETTER_Z, CAPITAL_A, CAPITAL_Z = b"abeoxzAZ"
 SMALLEST = -(1 << 63)
 NO_DIGIT = 99
-
-
-class Outcome(IntEnum):
-    NUMBER = 0
-    INVALID = 1
-    TOO_LARGE = 2
 
 
 def _is_separator(point: int) -> bool:
@@ -74,20 +67,20 @@ def _read_int(text: String, base: int, result: Array[int]) -> int:
     if base == announced:
         start += 2 + int(_at(text, start + 2) == UNDERSCORE)
     if start >= text.length or _after_digits(text, start, base) != text.length:
-        return Outcome.INVALID
+        return Parsed.INVALID
     # The negative ints reach one further than the positive ones.
     negated = 0
     for position in range(start, text.length):
         digit = _digit(text.points[position])
         if digit != NO_DIGIT:
             if must_be_zero and digit:
-                return Outcome.INVALID
+                return Parsed.INVALID
             if negated < (SMALLEST + digit) // base:
-                return Outcome.TOO_LARGE
+                return Parsed.TOO_LARGE
             negated = negated * base - digit
     is_negative = text.points[0] == MINUS
     result[0] = negated if is_negative else -negated
-    return Outcome.TOO_LARGE if negated == SMALLEST and not is_negative else Outcome.NUMBER
+    return Parsed.TOO_LARGE if negated == SMALLEST and not is_negative else Parsed.NUMBER
 
 
 def int_outcome(text: String, base: int) -> int:

@@ -119,6 +119,17 @@ class Deque(Container):
             raise IndexError("deque already at its maximum size")
         self._contents.insert(position, item)
 
+    def __iter__(self) -> Iterator[object]:
+        return self._items(len(self._contents))
+
+    def _items(self, size: int) -> Iterator[object]:
+        for item in self._contents:
+            if len(self._contents) != size:
+                break
+            yield item
+        if len(self._contents) != size:
+            raise RuntimeError("deque mutated during iteration")
+
     def popleft(self) -> Any:
         return self._contents.pop(0)
 

@@ -15,15 +15,14 @@ from tensorscript.dialects import aten, rt
 from tensorscript.dialects.dtypes import BOOL
 from tensorscript.dialects.formula import Expr, symbol
 from tensorscript.dialects.operators.core import Tensor, Unsupported
-from tensorscript.passes.specialize.abstract.facts import GRAD_MODE
 from tensorscript.passes.specialize.core.machine import Machine
 from tensorscript.passes.specialize.core.session import Restart
 
 
 def is_grad_enabled(m: Machine) -> bool:
-    if m.state.facts.get(GRAD_MODE) is None:
+    if (mode := m.grad_mode) is None:
         raise Unsupported("whether grad is enabled here depends on the path: use `with torch.no_grad()`")
-    return bool(m.state.facts[GRAD_MODE])
+    return mode
 
 
 def is_recording(m: Machine) -> bool:
@@ -42,7 +41,7 @@ def can_require_grad(value: SSAValue) -> bool:
 
 
 def record(m: Machine, op: Operation, target: SSAValue, sources: Iterable[SSAValue]) -> None:
-    """Note that `op` has computed elements of `target` from `sources`, of which it may have come to need only some."""
+    """Mark that `op` has computed elements of `target` from `sources`, of which it may have come to need only some."""
     if can_require_grad(target):
         op.attributes[aten.DIFFERENTIABLE] = UnitAttr()
         depend(m, target, [source for source in sources if source not in op.operands])

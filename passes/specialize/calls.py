@@ -2,31 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from tensorscript.dialects import module
 from tensorscript.dialects.dtypes import DType
 from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported
 from tensorscript.dialects.terms import UNDEFINED, Builtin, Opaque, Ref
 from tensorscript.passes.specialize import recursion, tensors
+from tensorscript.passes.specialize.abstract.program import ClassInfo
 from tensorscript.passes.specialize.abstract.values import (
     CLOSURE,
     FROZENSET,
     METHOD,
     PARTIAL,
     Heap,
+    Keywords,
     Object,
     Record,
     Value,
+    declared_class,
+    expect_tuple,
     kind_of,
 )
 from tensorscript.passes.specialize.core import inputs
 from tensorscript.passes.specialize.core.machine import Machine
-from tensorscript.passes.specialize.core.narrowing import narrow, observe
+from tensorscript.passes.specialize.core.narrowing import narrow, observe_str
 from tensorscript.passes.specialize.core.registry import BUILTINS
 from tensorscript.passes.specialize.language import exceptions, objects
 
-Keywords = Mapping[str, Value]
 _PLACEHOLDER = "functools._PlaceholderType"
 
 
@@ -45,7 +48,7 @@ def bind(
         if name == "*" and remaining:
             break
         if name.startswith("**"):
-            values.append(m.allocate("dict", {key: (key, value) for key, value in rest.items()}))
+            values.append(m.new_dict(rest.items()))
             rest = {}
         elif name.startswith("*") and name != "*":
             values.append(tuple(remaining))
@@ -94,18 +97,10 @@ def call(m: Machine, callee: Value, arguments: Sequence[Value], keywords: Keywor
             if isinstance(function := m.program.symbols[symbol], module.FuncOp):
                 return invoke(m, function, arguments, keywords)
             return call_builtin(m, "type.__call__", [callee, *arguments], keywords)
-        case Record(cls, (receiver, name)) if cls == METHOD:
-            return call_method(m, receiver, observe(m, name), arguments, keywords)
-        case Record(cls, (target, cells, defaults)) if cls in (CLOSURE, PARTIAL):
-            named = {observe(m, key): value for key, value in narrow(m, defaults)}
-            target, leading = narrow(m, target), [*narrow(m, cells), *arguments]
-            if cls == PARTIAL:
-                if any(isinstance(part, Opaque) and _PLACEHOLDER in part.description for part in leading):
-                    raise Unsupported("functools.Placeholder is not supported in compiled code: use a lambda")
-                return call(m, target, leading, {**named, **keywords})
-            function = m.program.symbols[target.symbol]
-            assert isinstance(function, module.FuncOp)
-            return invoke(m, function, leading, keywords, named)
+        case Record(cls, (receiver, member)) if cls == METHOD:
+            return call_method(m, receiver, observe_str(m, member), arguments, keywords)
+        case Record(cls) if cls in (CLOSURE, PARTIAL):
+            return _call_bound(m, callee, arguments, keywords)
         case Object() | Heap() | Record() if objects.class_of(m, callee):
             return call_method(m, callee, "__call__", arguments, keywords)
         case DType():
@@ -113,6 +108,28 @@ def call(m: Machine, callee: Value, arguments: Sequence[Value], keywords: Keywor
         case Opaque():
             raise Unsupported.of(callee)
     raise Raise("TypeError", f"'{objects.type_name(m, callee)}' object is not callable")
+
+
+def _call_bound(m: Machine, callee: Record, arguments: Sequence[Value], keywords: Keywords) -> Value:
+    """A closure and a `partial` both hold a function, its leading arguments, and values for some parameters."""
+    target, bound, defaults = callee.items
+    pairs = [expect_tuple(narrow(m, pair)) for pair in expect_tuple(narrow(m, defaults))]
+    named = {observe_str(m, key): value for key, value in pairs}
+    target, leading = narrow(m, target), [*expect_tuple(narrow(m, bound)), *arguments]
+    if callee.cls == PARTIAL:
+        if any(isinstance(part, Opaque) and _PLACEHOLDER in part.description for part in leading):
+            raise Unsupported("functools.Placeholder is not supported in compiled code: use a lambda")
+        return call(m, target, leading, {**named, **keywords})
+    assert isinstance(target, Ref)
+    function = m.program.symbols[target.symbol]
+    assert isinstance(function, module.FuncOp)
+    return invoke(m, function, leading, keywords, named)
+
+
+def _implicit_arguments(method: module.MethodOp, info: ClassInfo, receiver: Value) -> list[Value]:
+    if method.kind.data == "classmethod":
+        return [info.ref]
+    return [] if method.kind.data == "staticmethod" or isinstance(receiver, Ref) else [receiver]
 
 
 def call_method(
@@ -131,16 +148,15 @@ def call_method(
             name = name if name in info.methods else "forward"
         method = info.methods.get(name)
         if method is not None and method.kind.data != "property" and not objects.hides_method(m, receiver, name):
-            kind, is_class = method.kind.data, isinstance(receiver, Ref)
-            first = [info.ref] if kind == "classmethod" else [] if kind == "staticmethod" or is_class else [receiver]
-            return invoke(m, method, [*first, *arguments], keywords)
+            return invoke(m, method, [*_implicit_arguments(method, info, receiver), *arguments], keywords)
     if isinstance(receiver, Tensor) or find_method(receiver, name):
         return call_builtin_method(m, receiver, name, arguments, keywords)
     callee = call_builtin(m, "getattr", [receiver, name], {})
     return m.attempt(lambda: call(m, callee, arguments, keywords))
 
 
-def call_builtin(m: Machine, name: str, arguments: Sequence[Value], keywords: Mapping[str, Value]) -> Value:
+def call_builtin(m: Machine, name: str, arguments: Sequence[Value], keywords: Keywords) -> Value:
+    """An operator is named `aten.name`, and `method.name` is that method of whatever builtin type comes first."""
     if name.startswith("aten."):
         return tensors.call_operator(m, name, arguments, keywords)
     if name.startswith("method.") and arguments:
@@ -153,22 +169,23 @@ def call_builtin(m: Machine, name: str, arguments: Sequence[Value], keywords: Ma
     try:
         return BUILTINS[name](m, *arguments, **keywords)
     except TypeError as error:
+        # Only an error of the call itself, with no frame below this one, is the program's mistake.
         if error.__traceback__ is None or error.__traceback__.tb_next is not None:
             raise
         raise Raise("TypeError", f"{name}() does not take these {len(arguments) + len(keywords)} argument(s)") from None
 
 
 def find_method(receiver: Value, name: str) -> str | None:
-    if getattr(receiver, "cls", None) == FROZENSET and not hasattr(frozenset, name):
+    if declared_class(receiver) == FROZENSET and not hasattr(frozenset, name):
         return None
     if (qualified := f"{kind_of(receiver)}.{name}") in BUILTINS:
         return qualified
     found = tensors.operator_name(receiver, name)
-    return found and f"aten.{found}"
+    return None if found is None else f"aten.{found}"
 
 
 def call_builtin_method(
-    m: Machine, receiver: Value, name: str, arguments: Sequence[Value], keywords: Mapping[str, Value]
+    m: Machine, receiver: Value, name: str, arguments: Sequence[Value], keywords: Keywords
 ) -> Value:
     found = find_method(receiver, name)
     if found is None:

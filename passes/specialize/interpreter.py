@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NoReturn, TypeVar
 
 from xdsl.ir import Block, Operation
@@ -10,10 +11,11 @@ from xdsl.ir import Block, Operation
 from tensorscript.dialects import module, prim
 from tensorscript.dialects.ir.base import CallLikeOp
 from tensorscript.dialects.operators.core import Raise, Unsupported
-from tensorscript.dialects.terms import UNDEFINED, Builtin
+from tensorscript.dialects.terms import Builtin
 from tensorscript.passes.specialize import calls
-from tensorscript.passes.specialize.abstract.values import CELL, CLOSURE, Record, Value
+from tensorscript.passes.specialize.abstract.values import CELL, CLOSURE, Record, Value, expect_mutable, expect_tuple
 from tensorscript.passes.specialize.builtins import attributes, construction, dicts, general, unpacking
+from tensorscript.passes.specialize.builtins.identity import is_defined
 from tensorscript.passes.specialize.core import boxing, inputs, merging
 from tensorscript.passes.specialize.core.machine import Edge, Frame, Loop, Machine
 from tensorscript.passes.specialize.core.narrowing import narrow, observe
@@ -64,15 +66,15 @@ def run_block(m: Machine, frame: Frame, block: Block, arguments: Sequence[Value]
         operands = [values[operand] for operand in op.operands]
         if type(op) is prim.YieldOp:
             return tuple(operands)
-        handler = _HANDLERS.get(type(op), _builtin)
-
-        def evaluate(op: Operation = op, handler: Handler[Any] = handler, operands: list[Value] = operands) -> Value:
-            frame.op = op
-            return handler(m, frame, op, operands)
-
-        result = m.attempt(evaluate)
-        values.update(zip(op.results, result if op.regions else (result,)))
+        result = m.attempt(partial(_evaluate, m, frame, op, operands))
+        values.update(zip(op.results, expect_tuple(result) if op.regions else (result,)))
     raise AssertionError("a block ends in a terminator")
+
+
+def _evaluate(m: Machine, frame: Frame, op: Operation, operands: list[Value]) -> Value:
+    # The attempt may run this again, after the operations in a region of `op` have moved the frame on.
+    frame.op = op
+    return _HANDLERS.get(type(op), _builtin)(m, frame, op, operands)
 
 
 def _arguments(
@@ -137,7 +139,7 @@ def _unsupported(m: Machine, frame: Frame, op: prim.UnsupportedOp, operands: lis
 @_handles(prim.DefinedOp)
 def _defined(m: Machine, frame: Frame, op: prim.DefinedOp, operands: list[Value]) -> Value:
     message = f"cannot access local variable '{op.variable.data}' where it is not associated with a value"
-    exceptions.require(m, general.negate(general.is_(m, operands[0], UNDEFINED)), message, "UnboundLocalError")
+    exceptions.require(m, is_defined(m, operands[0]), message, "UnboundLocalError")
     return operands[0]
 
 
@@ -148,12 +150,12 @@ def _cell(m: Machine, frame: Frame, op: prim.CellOp, operands: list[Value]) -> V
 
 @_handles(prim.LoadOp)
 def _load(m: Machine, frame: Frame, op: prim.LoadOp, operands: list[Value]) -> Value:
-    return objects.get_field(m, narrow(m, operands[0]), "value")
+    return objects.get_field(m, expect_mutable(narrow(m, operands[0])), "value")
 
 
 @_handles(prim.StoreOp)
 def _store(m: Machine, frame: Frame, op: prim.StoreOp, operands: list[Value]) -> None:
-    objects.set_field(m, narrow(m, operands[0]), "value", operands[1])
+    objects.set_field(m, expect_mutable(narrow(m, operands[0])), "value", operands[1])
 
 
 @_handles(prim.ClosureOp)
@@ -173,7 +175,7 @@ def _if(m: Machine, frame: Frame, op: prim.IfOp, operands: list[Value]) -> Value
 
 @_handles(prim.LoopOp)
 def _loop(m: Machine, frame: Frame, op: prim.LoopOp, operands: list[Value]) -> Value:
-    def turn(loop: Loop, values: Sequence[Value]) -> None:
+    def body(loop: Loop, values: Sequence[Value]) -> None:
         frame.loops.append(loop)
         try:
             run_block(m, frame, op.body.block, values)
@@ -181,7 +183,7 @@ def _loop(m: Machine, frame: Frame, op: prim.LoopOp, operands: list[Value]) -> V
             frame.loops.pop()
             frame.op = op
 
-    return loops.run_loop(m, turn, operands)
+    return loops.run_loop(m, body, operands)
 
 
 @_handles(prim.TryOp)

@@ -27,6 +27,7 @@ from tensorscript.passes.specialize.language.loops import SETTLING_ROUNDS
 
 DEEPEST_INLINING = 24
 MOST_INLINED_RECURSIONS = 200
+"""A recursion that is decided when compiling is inlined within these limits. A tree of calls grows too fast beyond."""
 
 
 def _identity(values: Sequence[Value]) -> tuple[object, ...]:
@@ -41,6 +42,7 @@ def _is_another_closure(values: Sequence[Value], frame: Frame, stamp: int) -> bo
 
 
 def is_recursion(m: Machine, function: module.FunctionLikeOp, values: Sequence[Value]) -> bool:
+    """Whether this call needs a function of its own in the output, and cannot be inlined."""
     active = [frame for frame in m.frames if frame.function is function]
     active = [frame for frame in active if _identity(frame.arguments) == _identity(values)]
     if not active or all(_is_another_closure(values, frame, active[0].began) for frame in active):
@@ -53,7 +55,7 @@ def is_recursion(m: Machine, function: module.FunctionLikeOp, values: Sequence[V
 
 
 def call(m: Machine, function: module.FunctionLikeOp, values: Sequence[Value]) -> Value:
-    key = (function, _identity(values), m.state.facts.get(GRAD_MODE))
+    key = (function, _identity(values), m.grad_mode)
     if key not in m.session.recursive:
         m.session.recursive[key] = RecursiveFunction(
             f"recursive{len(m.session.recursive)}", Summary("object", None, BORN_OUTSIDE)
@@ -88,11 +90,11 @@ def _settle(m: Machine, compiled: RecursiveFunction, function: module.FunctionLi
 
 
 def _compile(caller: Machine, compiled: RecursiveFunction, function: module.FunctionLikeOp, count: int) -> None:
-    m, mode = type(caller)(caller.session, [prim.ANY] * count, is_main=False), caller.state.facts.get(GRAD_MODE)
+    m, mode = type(caller)(caller.session, [prim.ANY] * count, is_main=False), caller.grad_mode
     m.frames, m.state = list(caller.frames), State(facts={GRAD_MODE: mode}, forks=caller.state.forks + 1)
 
     def leave(part: str, value: Value) -> None:
-        if part == "result" and m.state.facts.get(GRAD_MODE) != mode:
+        if part == "result" and m.grad_mode != mode:
             raise Unsupported("a recursive function leaves the grad mode changed: use `with torch.no_grad()`")
         boxed = boxing.put(m, compiled.signature, part, value)
         m.builder.op(func.ReturnOp, (*m.numbers(part == "error"), boxed))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 
 from xdsl.context import Context
 from xdsl.dialects import func
@@ -18,9 +19,6 @@ from tensorscript.dialects.interface import (
     Numbered,
     set_interface,
 )
-from tensorscript.dialects.ir.attributes import (
-    bindings_in,
-)
 from tensorscript.passes.manager import deep_recursion
 from tensorscript.passes.specialize import autograd, calls, tensors
 from tensorscript.passes.specialize.abstract.program import Program
@@ -35,8 +33,9 @@ from tensorscript.passes.specialize.missing_operators import with_all_missing
 def _run_entry(m: Machine) -> None:
     entry = m.program.entry
     inputs.start_spills(m)
-    callee, arguments, keywords = inputs.value_of(m, (entry.callee.data, entry.arguments.data, entry.keyword_arguments))
-    result = m.attempt(lambda: calls.call(m, callee, arguments, dict(keywords)))
+    callee, arguments = inputs.value_of(m, entry.callee.data), inputs.values_of(m, entry.arguments.data)
+    keywords = {name: inputs.value_of(m, term) for name, term in entry.keyword_arguments}
+    result = m.attempt(lambda: calls.call(m, callee, arguments, keywords))
     if (mode := autograd.is_grad_enabled(m)) != m.program.is_grad_enabled:
         m.session.autograd.final_mode, m.session.autograd.is_consulted = mode, True
     m.builder.op(rt.StoreOp, (boxing.box(m, result),), slot=rt.RESULT)
@@ -77,11 +76,11 @@ def specialize(source: ModuleOp) -> ModuleOp:
     program, spilled = Program(source), set[AttributeKey]()
     found = Autograd(is_tracking=program.is_grad_enabled and bool(program.inputs_that_require_grad))
     while True:
-        session = Session(program, dict(bindings_in(program.entry.observed)), Sharing(Boundary(), spilled), found)
+        session = Session(program, Sharing(Boundary(), spilled), found)
         m = Interpreter(session)
         try:
             with deep_recursion(), tensors.staged(m):
-                m.attempt(lambda m=m: _run_entry(m))  # type: ignore[misc]
+                m.attempt(partial(_run_entry, m))
         except PathEnded:
             break
         except Restart:

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import typing
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
 
 from xdsl.ir import Operation, SSAValue
 
 from tensorscript.dialects import aten, operators, terms
 from tensorscript.dialects.dtypes import BOOL, FLOAT32, FLOAT64, INDEX, INT64, DType
-from tensorscript.dialects.formula import Expr, Op, Size, plain, symbol
+from tensorscript.dialects.formula import Expr, Op, Operand, Size, plain, symbol
 from tensorscript.dialects.formula.expr import ORACLE
 from tensorscript.dialects.ir.builder import Builder
-from tensorscript.dialects.operators.core import Number, Tensor, Unsupported, stage
+from tensorscript.dialects.operators.core import Number, Raise, Tensor, Unsupported, stage
 from tensorscript.dialects.operators.core.arguments import Shape
 from tensorscript.dialects.operators.core.complex import (
     COMPLEX_NUMBER,
@@ -23,6 +24,8 @@ from tensorscript.dialects.operators.core.complex import (
     Conjugate,
     involves_complex,
 )
+from tensorscript.dialects.operators.core.stage import Carried
+from tensorscript.dialects.operators.core.values import Result
 from tensorscript.dialects.operators.torch.properties import SIZE
 from tensorscript.dialects.origins import Origins
 from tensorscript.dialects.routines import Passed, Routine
@@ -33,12 +36,17 @@ from tensorscript.passes.specialize.abstract.values import (
     RANGE,
     SLICE,
     Heap,
+    Keywords,
     Object,
     Record,
     Tagged,
     Text,
     Value,
+    expect_number,
+    expect_size,
     is_complex,
+    is_numpy_scalar,
+    is_record,
     tuple_items,
 )
 from tensorscript.passes.specialize.core import boxing, inputs
@@ -47,20 +55,22 @@ from tensorscript.passes.specialize.core.narrowing import likely, narrow, observ
 from tensorscript.passes.specialize.core.registry import run_builtin
 from tensorscript.passes.specialize.language import exceptions, loops, objects
 
+_ELEMENT_DTYPES = {BOOL: BOOL, INDEX: INT64}
+"""The dtype of a tensor that is made of such numbers. Floats give float32."""
+
 
 @dataclass
 class _RuntimeList:
+    """A list or tuple whose items only the run knows, as the body of an operator sees it."""
+
     m: Machine
     heap: Heap
 
-    @property
+    @cached_property
     def length(self) -> Size:
+        return expect_size(run_builtin(self.m, "len", self.heap))
 
-        if not hasattr(self, "_length"):
-            self._length = run_builtin(self.m, "len", self.heap)
-        return self._length
-
-    def item(self, position: Size) -> Any:
+    def item(self, position: Size) -> object:
         return export(self.m, boxing.fetch(self.m, Routine.LISTS_GET, self.heap, position, "item"))
 
     def number_dtypes(self) -> list[DType]:
@@ -68,9 +78,9 @@ class _RuntimeList:
         pending, seen = [self.heap.summary.part("item")], set()
         while pending:
             type_ = pending.pop()
-            for member in () if isinstance(type_, types.Anything) else types.members_of(type_):
+            for member in types.known_members(type_):
                 if isinstance(member, types.NumberType):
-                    found.append(BOOL if member.dtype is BOOL else INT64 if member.dtype is INDEX else FLOAT32)
+                    found.append(_ELEMENT_DTYPES.get(member.dtype, FLOAT32))
                 elif isinstance(member, types.TupleType):
                     pending += member.items
                 elif isinstance(member, types.HeapType) and member.summary.root not in seen:
@@ -89,23 +99,29 @@ def _slice_bound(m: Machine, bound: Value) -> Value:
     return m.attempt(as_number) if isinstance(bound, Tagged) else bound
 
 
-def export(m: Machine, value: Value) -> Any:
+def _component(m: Machine, part: Value) -> Tensor | Operand:
+    """The real or the imaginary part of a complex number or tensor."""
+    part = narrow(m, part)
+    return part if isinstance(part, Tensor) else expect_number(part)
+
+
+def export(m: Machine, value: Value) -> object:
     """A value as the body of an operator sees it."""
 
     value = objects.contents_of(m, narrow(m, value))
     if (items := tuple_items(value)) is not None:
-        is_size = isinstance(value, Record) and value.cls == SIZE
-        return (Shape if is_size else tuple)([export(m, item) for item in items])
+        exported = tuple([export(m, item) for item in items])
+        return Shape(typing.cast("Sequence[Size]", exported)) if is_record(value, SIZE) else exported
     match value:
         case Record(cls, parts) if cls == SLICE:
             return slice(*[export(m, _slice_bound(m, part)) for part in parts])
         case Record(_, parts) if is_complex(value):
-            stored = Complex(*[export(m, part) for part in parts[:2]])
+            stored = Complex(_component(m, parts[0]), _component(m, parts[1]))
             return Conjugate(stored) if parts[2:] else stored
         case Record(cls) if cls == RANGE:
             return export(m, run_builtin(m, "list", value))
         case Object() | Heap() if value.kind in ("list", "tuple"):
-            contents = m.contents(value)
+            contents = m.items(value)
             if contents is None:
                 return _RuntimeList(m, boxing.materialize(m, value))
             return [export(m, item) for item in contents]
@@ -116,24 +132,27 @@ def export(m: Machine, value: Value) -> Any:
     return value
 
 
-def import_result(m: Machine, result: Any) -> Value:
+def import_result(m: Machine, result: object) -> Value:
     match result:
         case list():
             return m.allocate("list", tuple([import_result(m, item) for item in result]))
         case tuple():
             return tuple([import_result(m, item) for item in result])
         case terms.Record() | Record():
-            return Record(result.cls, import_result(m, result.items))
+            return Record(result.cls, tuple([import_result(m, item) for item in result.items]))
         case Complex(real, imag):
             return Record(COMPLEX_TENSOR if isinstance(real, Tensor) else COMPLEX_NUMBER, (plain(real), plain(imag)))
         case Conjugate(stored):
             return Record(COMPLEX_TENSOR, (stored.real, stored.imag, None))
         case _RuntimeList():
             return result.heap
-    return plain(result)
+    # Operators give tensors, numbers, dtypes and the like, or what they were given.
+    return typing.cast("Value", plain(result))
 
 
 class _Stage:
+    """The `Stage` through which the bodies of operators ask questions and emit code."""
+
     def __init__(self, m: Machine) -> None:
         self.m, self.origins = m, Origins()
         self._sources: dict[SSAValue, None] | None = None
@@ -150,8 +169,10 @@ class _Stage:
     def decide(self, condition: Expr) -> bool:
         return self.m.decide(condition)
 
-    def constant(self, value: Expr) -> Any:
-        return observe(self.m, value)
+    def constant(self, value: Expr) -> bool | int | float:
+        found = observe(self.m, value)
+        assert isinstance(found, int | float)
+        return found
 
     def mention(self, value: Expr) -> str:
         return exceptions.mention(self.m, value)
@@ -171,28 +192,32 @@ class _Stage:
         (ssa,) = aten.ScalarOp.emit(self.builder, (), [formula], [formula.dtype.ir_type]).results
         return symbol(ssa, formula.dtype, (formula.low, formula.high))
 
-    def repeat(self, count: Size, turn: Callable[..., Sequence[Any]], *carried: Any) -> Sequence[Any]:
+    def repeat(self, count: Size, body: Callable[..., Sequence[Carried]], /, *carried: Carried) -> Sequence[Carried]:
         m = self.m
-        results = loops.repeat(m, count, lambda *values: import_result(m, tuple(turn(*values))), *carried)
-        return [narrow(m, result) for result in results]
 
-    def collect(self, count: Size, make: Callable[[Size], Any], kind: str = "tuple") -> Any:
+        def step(*values: Value) -> list[Value]:
+            return [import_result(m, result) for result in body(*values)]
 
+        results = loops.repeat(m, count, step, *[import_result(m, value) for value in carried])
+        return typing.cast("Sequence[Carried]", [narrow(m, result) for result in results])
+
+    def collect(self, count: Size, make: Callable[[Size], Result], kind: str = "tuple") -> Result:
         m = self.m
         if isinstance(count, int) and count <= loops.UNROLLED_ITERATIONS:
             made = [make(position) for position in range(count)]
             return tuple(made) if kind == "tuple" else made
-        result = m.allocate("list", ())
-        loops.repeat(m, count, lambda i: run_builtin(m, "list.append", result, import_result(m, make(i))) or ())
-        return boxing.as_tuple(m, result) if kind == "tuple" else result
+        items = m.allocate("list", ())
+        loops.for_range(m, count, lambda i: run_builtin(m, "list.append", items, import_result(m, make(i))))
+        # The operator only returns it, and `import_result` then takes it as it is.
+        return typing.cast("Result", boxing.as_tuple(m, items) if kind == "tuple" else items)
 
-    def routine(self, routine: Routine, *arguments: Tensor | Number) -> Any:
+    def routine(self, routine: Routine, *arguments: Tensor | Number) -> Expr | None:
         operands = [boxing.lower(self.m, argument) for argument in arguments]
-        result = self.m.runtime(routine, operands)
-        if result is None:
+        if routine.result is None:
+            self.m.perform(routine, operands)
             self.record(self.m.builder.log[-1], operands[-1], ())
             return None
-        return symbol(result, INDEX if routine.result is Passed.INT else FLOAT64)
+        return symbol(self.m.runtime(routine, operands), INDEX if routine.result is Passed.INT else FLOAT64)
 
     def rebind(self, tensor: Tensor, replacement: Tensor) -> None:
         m = self.m
@@ -259,11 +284,11 @@ def staged(m: Machine) -> Iterator[None]:
 
 def plain_number(m: Machine, value: Value) -> Value:
     """To torch and to sequences, a NumPy scalar is a Python number."""
-    is_scalar = isinstance(value, Tensor) and value.flavor == "numpy_scalar"
+    is_scalar = is_numpy_scalar(value)
     return call_operator(m, "item", [value], {}) if is_scalar else value
 
 
-def call_operator(m: Machine, name: str, arguments: Sequence[Value], keywords: Mapping[str, Value]) -> Value:
+def call_operator(m: Machine, name: str, arguments: Sequence[Value], keywords: Keywords) -> Value:
     exported = [export(m, argument) for argument in arguments]
     named = {key: export(m, value) for key, value in keywords.items()}
     if involves_complex([*exported, *named.values()]):
@@ -272,12 +297,12 @@ def call_operator(m: Machine, name: str, arguments: Sequence[Value], keywords: M
     if operator is None:
         raise Unsupported.of(Opaque.of_operator(name.removeprefix("aten.")))
     if name.startswith("complex.") or any(isinstance(each, Tensor) and each.flavor == "torch" for each in exported):
-        exported = [plain_number(m, argument) for argument in exported]
-        named = {key: plain_number(m, value) for key, value in named.items()}
+        exported = [plain_number(m, each) if is_numpy_scalar(each) else each for each in exported]
+        named = {key: plain_number(m, each) if is_numpy_scalar(each) else each for key, each in named.items()}
     stage().origins = Origins.of(operator.name)
     if not name.startswith("property."):
         m.locate()
-    result = operator(*exported, **named)
+    result: object = operator(*exported, **named)
     if m.session.autograd.is_tracking and not autograd.is_grad_enabled(m):
         result = _without_history(m, result, [*exported, *named.values()])
     return import_result(m, result)
@@ -309,7 +334,9 @@ def operator_name(tensor: Value, member: str, kind: str = "tensor") -> str | Non
 
 def set_property(m: Machine, tensor: Tensor, name: str, value: Value) -> None:
     if name == "data":
-        stage().rebind(tensor, export(m, value))
+        if not isinstance(replacement := narrow(m, value), Tensor):
+            raise Raise("TypeError", f"Variable data has to be a tensor, but got {objects.type_name(m, replacement)}")
+        stage().rebind(tensor, replacement)
     elif name == "requires_grad":
         call_operator(m, "tensor.requires_grad_", [tensor, value], {})
     else:

@@ -1,5 +1,6 @@
 """What CPython decides in its own way, or differently from version to version. The one that runs is the oracle."""
 
+import collections
 import dataclasses
 import enum
 import functools
@@ -39,7 +40,7 @@ def test_large_ints_are_divided_with_one_rounding():
 def test_identity_of_numbers_strings_and_tuples():
     same(lambda a, b: a is b, (3, 3), (3, 4), (256, 256), (1000, 1001), (1, True), (1.5, 2.5), ("a", "b"), ((1,), (2,)))
     same(lambda pair: [pair][0] is pair, ((1, 2),))
-    for value in (1000, math.nan, "text"):
+    for value in (1000, math.nan, "some text"):
         refused(lambda a, b: a is b, value, value, match="one object: use `==`")
     refused(lambda a: (a, 1) is tuple([a, 1]), 5, match="one object")  # noqa: F632
 
@@ -209,3 +210,21 @@ Pair = namedtuple("Pair", "first second")
 @pytest.mark.skipif(not hasattr(functools, "Placeholder"), reason="new in Python 3.14")
 def test_a_placeholder_is_not_passed_as_an_argument():
     refused(lambda n: functools.partial(listed, functools.Placeholder, 3)(n), 1, match="Placeholder")
+
+
+DEFAULT = "default"
+
+
+def test_a_string_serves_as_a_sentinel():
+    same(lambda mode=DEFAULT: mode is DEFAULT, (), ("other",), (), (DEFAULT,), ("third",))
+    same(lambda a, b: a is b, ("text", "text"))
+    refused(lambda mode: mode.lower() is DEFAULT, "DEFAULT", match="one object")
+
+
+@cases(0, 2, 9)
+def test_a_deque_must_keep_its_length_while_it_is_iterated_over(limit):
+    queue = collections.deque([1, 2, 3])
+    for item in queue:
+        if item == limit:
+            queue.append(0)
+    return list(queue)

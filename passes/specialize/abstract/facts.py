@@ -1,48 +1,92 @@
 """What the branches and checks on a path have shown.
 
-Keys are conditions, with their truth; symbols, with the constant that they equal; and tagged values or
-tensors, with what they have been narrowed or rebound to. `("origins", symbol)` is for a number that paths merged.
+| Key | Value |
+|---|---|
+| a condition | its truth |
+| a symbol, or a `Text` | the constant that it equals |
+| a `Tagged` value | the value of one type that it has been narrowed to |
+| a tensor | the tensor that it has been rebound to, as by `unsqueeze_` |
+| `("origins", symbol)` | the `Origins` of a number that paths merged |
+| `GRAD_MODE`, `NARROWED` | see below |
 """
 
 from __future__ import annotations
 
-from typing import Any, TypeAlias
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import TypeAlias
 
 from tensorscript.dialects.dtypes import BOOL
 from tensorscript.dialects.formula import Expr, Op, const, substitute
+from tensorscript.passes.specialize.abstract.values import Value, is_same
 
-Facts: TypeAlias = dict[Any, Any]
-Origins: TypeAlias = tuple[tuple[Expr | None, Facts], ...]
-"""For each path that may have brought a number: the constant, if it brought one, and the conditions that held there."""
+GRAD_MODE = "grad mode"
+"""The fact that says whether grad is enabled. Paths that disagree on it drop it, like any other."""
+NARROWED = "narrowed"
+"""The fact that the path has picked one of several types or values, and so may be one that no run takes."""
+
+
+@dataclass(frozen=True, eq=False)
+class Origin:
+    """A path that may have brought a number to a merge."""
+
+    constant: Expr | None
+    """What it brought, if that is a constant."""
+    conditions: dict[Expr, bool]
+    """What held on it alone."""
+
+
+@dataclass(frozen=True)
+class Origins:
+    paths: tuple[Origin, ...]
+
+
+Facts: TypeAlias = dict[Hashable, Value | Origins]
+
+
+def agree(a: Value | Origins, b: Value | Origins) -> bool:
+    return a == b if isinstance(a, Origins) else is_same(a, b)
 
 
 def assume(facts: Facts, condition: Expr, truth: bool) -> Facts:
     learnt = dict(facts)
-
-    def note(part: Expr, holds: bool) -> None:
-        if part.op is Op.NOT:
-            return note(part.args[0], not holds)
-        learnt[part] = holds
-        if part.op == (Op.AND if holds else Op.OR):
-            for operand in part.args:
-                note(operand, holds)
-        elif part.op is Op.EQ and holds and part.args[0].op is Op.SYMBOL and part.args[1].op is Op.CONST:
-            if not part.args[0].dtype.is_floating_point:
-                learnt[part.args[0]] = part.args[1]
-        return None
-
-    note(condition, truth)
+    _learn(learnt, condition, truth)
     for leaf in condition.free:
-        # A test of a merged number can tell which path was taken, and so what held there.
-        origins: Origins = facts.get(("origins", leaf), ())
-        outcomes = [value if value is None else substitute(condition, {leaf: value}) for value, _ in origins]
-        left = [origin for origin, outcome in zip(origins, outcomes) if outcome is not const(not truth, BOOL)]
-        if left and len(left) < len(origins):
-            learnt["origins", leaf] = tuple(left)
-            for part, holds in left[0][1].items():
-                if all(held.get(part) is holds for _, held in left):
-                    note(part, holds)
+        if isinstance(origins := facts.get(("origins", leaf)), Origins):
+            _learn_from_origins(learnt, leaf, origins, condition, truth)
     return learnt
+
+
+def _learn(facts: Facts, condition: Expr, holds: bool) -> None:
+    if condition.op is Op.NOT:
+        _learn(facts, condition.args[0], not holds)
+        return
+    facts[condition] = holds
+    if condition.op == (Op.AND if holds else Op.OR):
+        for operand in condition.args:
+            _learn(facts, operand, holds)
+    elif condition.op is Op.EQ and holds:
+        left, right = condition.args
+        if left.op is Op.SYMBOL and right.op is Op.CONST and not left.dtype.is_floating_point:
+            facts[left] = right
+
+
+def _learn_from_origins(facts: Facts, number: Expr, origins: Origins, condition: Expr, truth: bool) -> None:
+    """A test of a merged number can tell which path was taken, and so what held there.
+
+    After `n = 0 if flag else len(x)`, a path on which `n != 0` also knows that `flag` is false.
+    """
+    refuted = const(not truth, BOOL)
+    left = [
+        origin
+        for origin in origins.paths
+        if origin.constant is None or substitute(condition, {number: origin.constant}) is not refuted
+    ]
+    if left and len(left) < len(origins.paths):
+        facts["origins", number] = Origins(tuple(left))
+        for part, holds in left[0].conditions.items():
+            if all(origin.conditions.get(part) is holds for origin in left):
+                _learn(facts, part, holds)
 
 
 def known(facts: Facts, condition: Expr) -> bool | None:
@@ -56,8 +100,12 @@ def known(facts: Facts, condition: Expr) -> bool | None:
     if condition.op in (Op.AND, Op.OR):
         decisive = condition.op is Op.OR
         parts = [known(facts, operand) for operand in condition.args]
-        return decisive if decisive in parts else None if None in parts else not decisive
-    pinned = {leaf: facts[leaf] for leaf in condition.free if leaf.dtype is not BOOL and leaf in facts}
+        if decisive in parts:
+            return decisive
+        return None if None in parts else not decisive
+    pinned = {
+        leaf: value for leaf in condition.free if leaf.dtype is not BOOL and isinstance(value := facts.get(leaf), Expr)
+    }
     if pinned and (settled := substitute(condition, pinned)).op is Op.CONST:
         return bool(settled.data)
     return None
@@ -72,7 +120,3 @@ def may_equal(facts: Facts, symbol: Expr, value: int) -> bool:
             if settled.op is Op.CONST and settled.data != truth:
                 return False
     return True
-
-
-GRAD_MODE = "grad mode"
-"""The fact that says whether grad is enabled. Paths that disagree on it drop it, like any other."""

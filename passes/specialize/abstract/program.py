@@ -32,6 +32,12 @@ class ClassInfo:
         self.methods = {method.member.data: method for method in methods if method.kind.data != "setter"}
         self.setters = {method.member.data: method for method in methods if method.kind.data == "setter"}
 
+    def names_in(self, attribute: str) -> tuple[str, ...]:
+        """A class attribute in which the frontend lists names, such as `_fields`. It may be missing."""
+        listed = self.attributes.get(attribute, ())
+        assert isinstance(listed, tuple)
+        return tuple(map(str, listed))
+
     @property
     def is_module(self) -> bool:
         return module.NN_MODULE in self.lineage
@@ -71,6 +77,12 @@ class Program:
     def modes(self) -> dict[str, Term]:
         return dict(bindings_in(self.entry.modes))
 
+    @cached_property
+    def observed(self) -> dict[str, tuple[Term, ...]]:
+        """By guard, the values on which earlier calls have failed it."""
+        cases = bindings_in(self.entry.observed)
+        return {site: found if isinstance(found, tuple) else (found,) for site, found in cases}
+
     @property
     def is_grad_enabled(self) -> bool:
         return bool(self.modes.get("grad", True))
@@ -99,7 +111,7 @@ class Program:
             self._classes[cls.symbol] = ClassInfo(op)
         return self._classes[cls.symbol]
 
-    def lineage(self, cls: Class) -> tuple[str, ...]:
+    def lineage(self, cls: Class | None) -> tuple[str, ...]:
         """The Python names of a class and of all that it derives from."""
         if isinstance(cls, Builtin):
             return _builtin_lineage(cls.name)

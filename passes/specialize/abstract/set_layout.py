@@ -6,11 +6,12 @@ want the same slot of eight, and `{8, 0}` gives 8 first. A `Layout` follows CPyt
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 
 from tensorscript.dialects.abi import EMPTY_SLOT, REMOVED_SLOT, SetTable
+from tensorscript.passes.specialize.abstract.values import Contents, Entries, Value
 
 _WORD = (1 << 64) - 1
 
@@ -106,25 +107,25 @@ class Layout:
         return layout.added(*other)
 
 
-class Members(dict[Hashable, object]):
+class Members(dict[Hashable, tuple[Value, Value]]):
     """The contents of a set whose order is known. They stand in the order of insertion, as those of a dict.
 
     A set with a member that has no fixed hash has a plain dict, and is gone through in the order of that. Python's
     own order is then random, and differs from one process to the next.
     """
 
-    def __init__(self, contents: Mapping[Hashable, object], layout: Layout) -> None:
+    def __init__(self, contents: Entries, layout: Layout) -> None:
         super().__init__(contents)
         self.layout = layout
 
 
-def layout_of(contents: object) -> Layout | None:
+def layout_of(contents: Contents) -> Layout | None:
     return contents.layout if isinstance(contents, Members) else None
 
 
-def laid_out(contents: dict[Hashable, object], layout: Layout | None) -> dict[Hashable, object]:
+def laid_out(contents: Entries, layout: Layout | None) -> Entries:
     return contents if layout is None else Members(contents, layout)
 
 
-def slots_of(contents: dict[Hashable, object]) -> Sequence[Hashable]:
+def slots_of(contents: dict[Hashable, tuple[Value, Value]]) -> Sequence[Hashable]:
     return contents.layout.slots if isinstance(contents, Members) else tuple(contents)

@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from types import EllipsisType
-from typing import Any, Protocol, TypeAlias
+from typing import Protocol, TypeAlias
 
 from xdsl.ir import Attribute
 
@@ -53,7 +53,9 @@ class NumberType:
 
     @property
     def tag(self) -> int:
-        return Kind.BOOL if self.dtype is BOOL else Kind.INT if self.dtype is INDEX else Kind.FLOAT
+        if self.dtype is BOOL:
+            return Kind.BOOL
+        return Kind.INT if self.dtype is INDEX else Kind.FLOAT
 
 
 @dataclass(frozen=True)
@@ -133,7 +135,7 @@ class Union:
 
 @dataclass(frozen=True)
 class Anything:
-    pass
+    """Nothing is known. A guard finds out the type when the program needs it."""
 
 
 Type: TypeAlias = Single | Union | Anything
@@ -163,6 +165,30 @@ class Summary:
 def members_of(type_: Type) -> tuple[Single, ...]:
     assert not isinstance(type_, Anything)
     return type_.members if isinstance(type_, Union) else (type_,)
+
+
+def known_members(type_: Type) -> tuple[Single, ...]:
+    return () if isinstance(type_, Anything) else members_of(type_)
+
+
+def parts_of(type_: Type) -> tuple[Type, ...]:
+    """The members of a union, or the items of a tuple."""
+    if isinstance(type_, Union):
+        return type_.members
+    return type_.items if isinstance(type_, TupleType) else ()
+
+
+def leaves_of(type_: Type) -> list[Type]:
+    """What is left when all unions and tuples are taken apart."""
+    if isinstance(type_, Union | TupleType):
+        return [leaf for part in parts_of(type_) for leaf in leaves_of(part)]
+    return [type_]
+
+
+def class_of_type(type_: Single) -> Class | None:
+    if isinstance(type_, HeapType):
+        return type_.summary.cls
+    return type_.cls if isinstance(type_, TupleType) else None
 
 
 def may_reach(type_: Type, summary: Summary) -> bool:
@@ -219,7 +245,7 @@ class Lattice:
         self.clock = 0
         self.changes: list[int] = []
         """The birth of each summary that changed, in order."""
-        self.numbered: dict[int, Any] = {}
+        self.numbered: dict[int, Class | StaticType] = {}
         """The classes and static values that tags refer to."""
         self.fields: dict[Class, list[str]] = {}
         """The order in which objects of the runtime hold their fields."""
@@ -233,7 +259,8 @@ class Lattice:
         """The tag of a type that values are given."""
         number = type_.tag >> abi.NUMBER_SHIFT
         if number and number not in self.numbered:
-            meaning = type_.summary.cls if isinstance(type_, HeapType) else getattr(type_, "cls", type_)
+            meaning = type_ if isinstance(type_, StaticType) else class_of_type(type_)
+            assert meaning is not None
             self.numbered[number] = meaning
             self.changes.append(0)
         return int(type_.tag)
@@ -254,7 +281,7 @@ class Lattice:
 
     def forget(self, type_: Type) -> Anything:
         """Values of this type are now also reached as `any`, through which anything can be put into them."""
-        for member in () if isinstance(type_, Anything) else members_of(type_):
+        for member in known_members(type_):
             if isinstance(member, HeapType):
                 self.unify(self.unknown(member.summary.kind, member.summary.cls), member.summary)
             elif isinstance(member, TupleType):
@@ -266,7 +293,8 @@ class Lattice:
         if a == b:
             return a
         if isinstance(a, Anything) or isinstance(b, Anything):
-            return self.forget(a) and self.forget(b)
+            self.forget(a)
+            return self.forget(b)
         by_tag = {member.tag: member for member in members_of(a)}
         for member in members_of(b):
             by_tag[member.tag] = self._join_alike(by_tag.get(member.tag, member), member)
@@ -341,7 +369,7 @@ def ir_type(type_: Type) -> Attribute:
 
 def _shown(member: Single) -> Attribute:
     if isinstance(member, NumberType):
-        return prim.BOOL if member.dtype is BOOL else prim.INT if member.dtype is INDEX else prim.FLOAT
+        return {BOOL: prim.BOOL, INDEX: prim.INT}.get(member.dtype, prim.FLOAT)
     if isinstance(member, TupleType):
         return prim.TupleType.of(*[prim.ANY] * len(member.items))
     return prim.NONE if member == StaticType(None) else ir_type(member)

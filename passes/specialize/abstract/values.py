@@ -13,29 +13,35 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias, TypeGuard
 
 from xdsl.ir import Operation, SSAValue
 
 from tensorscript.dialects.dtypes import BOOL, DType
-from tensorscript.dialects.formula import Expr
+from tensorscript.dialects.formula import Expr, Operand, Size
 from tensorscript.dialects.operators.core import Tensor
 from tensorscript.dialects.operators.core.complex import COMPLEX_NUMBER, COMPLEX_TENSOR
 from tensorscript.dialects.terms import UNDEFINED, Builtin, Opaque, Ref, Token
-from tensorscript.passes.specialize.abstract.types import Class, Summary, Type
+from tensorscript.passes.specialize.abstract.types import Class, Named, StaticType, Summary, Type
 
-Value: TypeAlias = Any
+if TYPE_CHECKING:
+    from typing_extensions import TypeIs
+
 SLICE, RANGE, METHOD = Builtin("slice"), Builtin("range"), Builtin("method")
 CLOSURE, PARTIAL, CELL = Builtin("closure"), Builtin("functools.partial"), Builtin("cell")
 ORDERED_DICT, FROZENSET = Builtin("collections.OrderedDict"), Builtin("frozenset")
 """The classes of a dict and a set that compiled code has made as such."""
+VIEW = Builtin("dict_view")
 NOT_IMPLEMENTED = Token("constant", "NotImplemented")
 _OPAQUE_RECORDS = {"slice", "range", "method", "closure", "functools.partial", "dict_view", "complex", "torch.complex"}
 
 
 @dataclass(frozen=True, eq=False)
 class Text:
+    """A string that only the run knows."""
+
     ssa: SSAValue
     free: frozenset[Expr] | None = None
     """The numbers that it was made from, if it was made from numbers and constants alone."""
@@ -53,13 +59,14 @@ class Record:
 class Object:
     """A mutable object that exists only in the compiler, until it has to enter the runtime.
 
-    Its contents depend on the path, so the machine holds them: a tuple for a list; for a dict or set,
-    `(key, value)` pairs by `key_of(key)`; for any other object, its fields by name.
+    Its `Contents` depend on the path, so the machine holds them.
     """
 
     kind: str
-    initial: Any
+    """One of "list", "dict", "set" or "object"."""
+    initial: Contents
     born: int
+    """The time on the clock of the lattice at which it was made."""
     cls: Class | None = None
     external: str | None = None
     """Its name, if it is the caller's. An instance's contents are only the fields assigned since."""
@@ -75,7 +82,7 @@ class Heap:
 
     ssa: SSAValue
     summary: Summary
-    started_as: Any = field(default=None, repr=False)
+    started_as: Contents | None = field(default=None, repr=False)
     """Its contents when it was made, which hold for as long as nothing like it is changed."""
 
     @property
@@ -89,11 +96,26 @@ class Heap:
 
 @dataclass(frozen=True, eq=False)
 class Tagged:
+    """A value of one of several types. `tag` says at run time which."""
+
     ssa: SSAValue
     type: Type
     tag: Expr
     sources: dict[int, Operation | None] = field(default_factory=dict, repr=False)
     """By tag, where in the program a value of that type came from."""
+
+
+String: TypeAlias = str | Text
+Mutable: TypeAlias = Object | Heap
+"""A container or an object. Only a `Heap` of the kind "tuple" cannot in fact be changed."""
+Value: TypeAlias = Named | Operand | String | Tensor | tuple["Value", ...] | Record | Mutable | Tagged
+
+Items: TypeAlias = tuple[Value, ...]
+Entries: TypeAlias = dict[Hashable, tuple[Value, Value]]
+"""The `(key, value)` pairs of a dict or set, by `key_of(key)`."""
+Fields: TypeAlias = dict[str, Value]
+Contents: TypeAlias = Items | Entries | Fields
+Keywords: TypeAlias = Mapping[str, Value]
 
 
 def is_static(value: Value) -> bool:
@@ -112,20 +134,42 @@ def is_plain(value: Value) -> bool:
     return value is None or isinstance(value, bool | int | float | str)
 
 
-def is_number(value: Value) -> bool:
+def is_number(value: Value) -> TypeIs[Operand]:
     return isinstance(value, bool | int | float | Expr)
 
 
-def is_integer(value: Value) -> bool:
+def is_integer(value: Value) -> TypeGuard[Size]:
     return isinstance(value, int) or (isinstance(value, Expr) and not value.dtype.is_floating_point)
 
 
-def is_complex(value: Value) -> bool:
+def is_complex(value: Value) -> TypeGuard[Record]:
     return isinstance(value, Record) and value.cls in (COMPLEX_NUMBER, COMPLEX_TENSOR)
 
 
-def is_string(value: Value) -> bool:
+def is_string(value: Value) -> TypeIs[String]:
     return isinstance(value, str | Text)
+
+
+def is_mutable(value: Value, *kinds: str) -> TypeGuard[Mutable]:
+    return isinstance(value, Object | Heap) and value.kind in kinds
+
+
+def is_record(value: Value, cls: Class) -> TypeGuard[Record]:
+    return isinstance(value, Record) and value.cls == cls
+
+
+def is_numpy_scalar(value: object) -> TypeGuard[Tensor]:
+    return isinstance(value, Tensor) and value.flavor == "numpy_scalar"
+
+
+def declared_class(value: Value) -> Class | None:
+    """The class of an object or a record. A plain list, dict or set has none."""
+    return value.cls if isinstance(value, Object | Heap | Record) else None
+
+
+def symbols_of(value: Value) -> frozenset[Expr] | None:
+    """The run-time numbers from which a number or a string is computed, if it is computed from nothing else."""
+    return value.free if isinstance(value, Expr | Text) else None
 
 
 def tuple_items(value: Value) -> tuple[Value, ...] | None:
@@ -135,26 +179,26 @@ def tuple_items(value: Value) -> tuple[Value, ...] | None:
     return value if isinstance(value, tuple) else None
 
 
-def is_same(a: Value, b: Value) -> bool:
+def is_same(a: object, b: object) -> bool:
     """Whether two abstract values are interchangeable."""
     if a is b:
         return True
     if type(a) is not type(b):
         return False
-    if isinstance(a, tuple):
+    if isinstance(a, tuple) and isinstance(b, tuple):
         return len(a) == len(b) and all(map(is_same, a, b))
-    if isinstance(a, Record):
+    if isinstance(a, Record) and isinstance(b, Record):
         return a.cls == b.cls and is_same(a.items, b.items)
-    if isinstance(a, float):
-        return a.hex() == float(b).hex()
-    return isinstance(a, bool | int | str | Token | Builtin | Ref | Opaque) and bool(a == b)
+    if isinstance(a, float) and isinstance(b, float):
+        return a.hex() == b.hex()
+    return isinstance(a, bool | int | str | Token | Builtin | Ref | Opaque) and a == b
 
 
 class DynamicKey(Exception):
     """The value of a key is not known yet."""
 
 
-def key_of(value: Value) -> Any:
+def key_of(value: Value) -> Hashable:
     """What a dict that exists only in the compiler files a key under."""
     if (items := tuple_items(value)) is not None:
         return tuple([key_of(item) for item in items])
@@ -166,8 +210,10 @@ def key_of(value: Value) -> Any:
 def kind_of(value: Value) -> str:
     """The name of the builtin type, or "object"."""
     match value:
+        case Expr() if value.dtype is BOOL:
+            return "bool"
         case Expr():
-            return "bool" if value.dtype is BOOL else "float" if value.dtype.is_floating_point else "int"
+            return "float" if value.dtype.is_floating_point else "int"
         case Text():
             return "str"
         case Tensor():
@@ -185,3 +231,48 @@ def kind_of(value: Value) -> str:
         case Ref() | Builtin():
             return "function"
     return type(value).__name__
+
+
+def static_value(type_: StaticType) -> Value:
+    """The one value of a type."""
+    assert isinstance(type_.value, Named | Object)
+    return type_.value
+
+
+def static_type(value: Value) -> StaticType:
+    assert isinstance(value, Named | Object)
+    return StaticType(value)
+
+
+# The functions below state what the evaluator itself has arranged, as when it reads the position of an iterator back
+# from a field. They are not for what the program passes: a builtin tests that, and raises TypeError.
+
+
+def expect_number(value: Value) -> Operand:
+    assert is_number(value), value
+    return value
+
+
+def expect_size(value: Value) -> Size:
+    assert isinstance(value, int | Expr), value
+    return value
+
+
+def expect_string(value: Value) -> String:
+    assert is_string(value), value
+    return value
+
+
+def expect_tuple(value: Value) -> Items:
+    assert isinstance(value, tuple), value
+    return value
+
+
+def expect_mutable(value: Value) -> Mutable:
+    assert isinstance(value, Object | Heap), value
+    return value
+
+
+def expect_object(value: Value) -> Object:
+    assert isinstance(value, Object), value
+    return value

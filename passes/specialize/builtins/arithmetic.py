@@ -8,9 +8,17 @@ from tensorscript.dialects import module, prim
 from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported
 from tensorscript.dialects.terms import Opaque
 from tensorscript.passes.specialize import calls, tensors
-from tensorscript.passes.specialize.abstract.values import NOT_IMPLEMENTED, Value, is_complex, is_number, kind_of
+from tensorscript.passes.specialize.abstract.values import (
+    NOT_IMPLEMENTED,
+    Value,
+    is_complex,
+    is_number,
+    is_numpy_scalar,
+    kind_of,
+)
 from tensorscript.passes.specialize.builtins import numbers
-from tensorscript.passes.specialize.builtins.general import has_method, is_
+from tensorscript.passes.specialize.builtins.general import has_method
+from tensorscript.passes.specialize.builtins.identity import is_
 from tensorscript.passes.specialize.calls import call_builtin
 from tensorscript.passes.specialize.core.machine import Machine
 from tensorscript.passes.specialize.core.narrowing import narrow
@@ -25,23 +33,22 @@ _TORCH_NAMES = {
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 
 
-def _is_scalar(value: Value) -> bool:
-    return isinstance(value, Tensor) and value.flavor == "numpy_scalar"
-
-
 def tensor_operation(m: Machine, name: str, operands: list[Value], in_place: bool = False) -> Value:
     """An operator of which an operand is a tensor. One torch tensor makes it torch's."""
     is_torch = any(is_complex(v) or (isinstance(v, Tensor) and v.flavor == "torch") for v in operands)
     operator = _TORCH_NAMES.get(name, name) if is_torch else f"numpy.operator.{name}"
-    can_store = in_place and isinstance(operands[0], Tensor) and operands[0].flavor != "numpy_scalar"
-    can_store |= in_place and kind_of(operands[0]) == "torch.complex"
-    return tensors.call_operator(m, operator + "_" * (can_store and (name != "matmul" or not is_torch)), operands, {})
+    target = operands[0]
+    can_store = (isinstance(target, Tensor) and target.flavor != "numpy_scalar") or kind_of(target) == "torch.complex"
+    # torch has no `matmul_`, so `a @= b` makes a new tensor.
+    if in_place and can_store and not (is_torch and name == "matmul"):
+        operator += "_"
+    return tensors.call_operator(m, operator, operands, {})
 
 
 def fits_tensor(a: Value, b: Value) -> bool:
     """Whether a binary operator on these is an operator on tensors."""
     if is_complex(a) or is_complex(b):
-        return all(is_complex(v) or is_number(v) or kind_of(v) == "Tensor" or _is_scalar(v) for v in (a, b))
+        return all(is_complex(v) or is_number(v) or kind_of(v) == "Tensor" or is_numpy_scalar(v) for v in (a, b))
     pair = [value for value in (a, b) if isinstance(value, Tensor)]
     accepted = ("list", "tuple") if pair and all(tensor.flavor != "torch" for tensor in pair) else ()
     return bool(pair) and all(isinstance(v, Tensor) or is_number(v) or kind_of(v) in accepted for v in (a, b))
@@ -59,10 +66,10 @@ def _goes_first(m: Machine, right: Value, left: Value, reflected: str) -> bool:
 def by_method(m: Machine, name: str, a: Value, b: Value, fallback: Callable[[], Value]) -> Value:
     """The result of `a.__name__(b)`, else of the reflected method of `b`, else `fallback()`."""
     reflected = _MIRRORED.get(name, f"r{name}")
-    options = [
-        (a, name, b),
-        *([] if name.removeprefix("i") in prim.BINARY_OPERATORS.keys() - {name} else [(b, reflected, a)]),
-    ]
+    options = [(a, name, b)]
+    is_in_place = name.startswith("i") and name.removeprefix("i") in prim.BINARY_OPERATORS
+    if not is_in_place:
+        options.append((b, reflected, a))
     options = [option for option in options if has_method(m, option[0], f"__{option[1]}__")]
     if len(options) == 2 and _goes_first(m, b, a, reflected):
         options.reverse()
@@ -87,8 +94,12 @@ def _builtin_binary(m: Machine, name: str, a: Value, b: Value, in_place: bool) -
             raise Unsupported(side.description)
         if (info := objects.class_of(m, side)) and "enum:Flag" in info.lineage:
             raise Unsupported(f"operators on the flags of {info.name} are not supported; use their values")
-    a, b = objects.enum_value(m, a), objects.enum_value(m, b) if kind_of(a) != "str" or name != "mod" else b
-    for receiver, method, other in [(a, f"i{name}", b)] * in_place + [(a, name, b), (b, f"r{name}", a)]:
+    is_formatting = kind_of(a) == "str" and name == "mod"
+    a, b = objects.enum_value(m, a), b if is_formatting else objects.enum_value(m, b)
+    options = [(a, name, b), (b, f"r{name}", a)]
+    if in_place:
+        options.insert(0, (a, f"i{name}", b))
+    for receiver, method, other in options:
         if is_builtin(implementation := f"{kind_of(receiver)}.__{method}__"):
             result = call_builtin(m, implementation, [receiver, other], {})
             if result is not NOT_IMPLEMENTED:
@@ -96,7 +107,7 @@ def _builtin_binary(m: Machine, name: str, a: Value, b: Value, in_place: bool) -
     left, right = (numbers.scalar(m, side) if objects.class_of(m, side) else side for side in (a, b))
     if is_number(left) and is_number(right):
         return numbers.binary(m, name, left, right)
-    sign = prim.BINARY_OPERATORS[name] + "=" * in_place
+    sign = prim.BINARY_OPERATORS[name] + ("=" if in_place else "")
     names = f"'{objects.type_name(m, a)}' and '{objects.type_name(m, b)}'"
     raise Raise("TypeError", f"unsupported operand type(s) for {sign}: {names}")
 

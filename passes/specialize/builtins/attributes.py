@@ -17,14 +17,20 @@ from tensorscript.passes.specialize.abstract.values import (
     METHOD,
     PARTIAL,
     Heap,
+    Mutable,
     Object,
     Record,
     Value,
+    declared_class,
+    is_mutable,
+    is_numpy_scalar,
+    is_record,
     is_static,
     kind_of,
 )
-from tensorscript.passes.specialize.builtins.general import attribute_name, has_method, is_, negate
-from tensorscript.passes.specialize.calls import find_method, find_property
+from tensorscript.passes.specialize.builtins.general import attribute_name, has_method
+from tensorscript.passes.specialize.builtins.identity import is_, is_defined
+from tensorscript.passes.specialize.calls import find_method
 from tensorscript.passes.specialize.core import boxing, inputs
 from tensorscript.passes.specialize.core.machine import Machine
 from tensorscript.passes.specialize.core.narrowing import narrow
@@ -39,18 +45,17 @@ def _registry(m: Machine, instance: Object, info: ClassInfo, name: str) -> Objec
     """`_modules`, `_parameters` or `_buffers`, which the class keeps as slots."""
     objects.depend_on(m, instance, name)
     members = [slot for slot, kind in info.slots.items() if kind == _REGISTRY_KINDS[name]]
-    assigned = m.stored(instance)
-    if not instance.is_instance and (name != "_modules" or isinstance(assigned, Heap)):
+    assigned = m.local_fields(instance)
+    if not instance.is_instance and (name != "_modules" or assigned is None):
         raise Unsupported(f"the {name[1:]} of a module that compiled code has made cannot be listed here")
-    if name == "_modules":
+    if name == "_modules" and assigned:
         members += [key for key, value in assigned.items() if key not in members and objects.is_module(m, value)]
-    return m.allocate("dict", {member: (member, objects.get_field(m, instance, member)) for member in members})
+    return m.new_dict((member, objects.get_field(m, instance, member)) for member in members)
 
 
 def _bound(member: Value, holder: Value) -> Value:
     """From Python 3.14 on, a `partial` in a class binds to an instance as a function does."""
-    is_partial = isinstance(member, Record) and member.cls == PARTIAL
-    if is_partial and sys.version_info >= (3, 14) and not isinstance(holder, Ref):
+    if is_record(member, PARTIAL) and sys.version_info >= (3, 14) and not isinstance(holder, Ref):
         return Record(PARTIAL, (member, (holder,), ()))
     return member
 
@@ -81,8 +86,8 @@ def _has_builtin_member(m: Machine, value: Value, name: str) -> bool:
     """Whether a value has this member in Python by its builtin class, be it one that compiled code lacks."""
     if name == "move_to_end" and kind_of(value) == "dict":
         return objects.is_ordered_dict(m, value)
-    is_scalar = isinstance(value, Tensor) and value.flavor == "numpy_scalar"
-    cls = np.generic if is_scalar else python_class(kind_of(value), getattr(value, "cls", None))
+    is_scalar = is_numpy_scalar(value)
+    cls = np.generic if is_scalar else python_class(kind_of(value), declared_class(value))
     return any(name in vars(base) for base in cls.__mro__) or (name == "__call__" and objects.is_module(m, value))
 
 
@@ -92,7 +97,11 @@ def _look_up(m: Machine, value: Value, name: str) -> Value:
         raise Unsupported(value.description)
     if isinstance(value, Record) and name in (fields := objects.record_fields(m, value)):
         return value.items[fields.index(name)]
-    if name in exceptions.CHAIN_DEFAULTS and kind_of(value) == "object" and exceptions.is_exception_class(m, value.cls):
+    if (
+        name in exceptions.CHAIN_DEFAULTS
+        and is_mutable(value, "object")
+        and exceptions.is_exception_class(m, value.cls)
+    ):
         link = objects.get_field(m, value, name)
         default = exceptions.CHAIN_DEFAULTS[name]
         return m.branch(is_(m, link, UNDEFINED), lambda: default, lambda: boxing.current(m, link))
@@ -102,7 +111,7 @@ def _look_up(m: Machine, value: Value, name: str) -> Value:
             return found
     elif isinstance(value, Object | Heap) and value.kind == "object" and objects.may_have_field(m, value, name):
         return objects.get_field(m, value, name)
-    if (found := find_property(m, value, name)) is not UNDEFINED:
+    if (found := calls.find_property(m, value, name)) is not UNDEFINED:
         return found
     if find_method(value, name):
         return Record(METHOD, (value, name))
@@ -189,12 +198,12 @@ def getattr_(m: Machine, value: Value, name: Value, default: Value = UNDEFINED) 
 
 @builtin("hasattr")
 def hasattr_(m: Machine, value: Value, name: Value) -> Operand:
-    value, name = narrow(m, value), attribute_name(m, name)
-    if _has_builtin_member(m, value, name) and not isinstance(value, Opaque):
+    value, member = narrow(m, value), attribute_name(m, name)
+    if _has_builtin_member(m, value, member) and not isinstance(value, Opaque):
         return True
     if kind_of(value) == "dict":
         return False
-    return negate(is_(m, _attribute_or_nothing(m, value, name), UNDEFINED))
+    return is_defined(m, _attribute_or_nothing(m, value, member))
 
 
 @builtin("setattr")
@@ -214,10 +223,10 @@ def set_directly(m: Machine, holder: Value, name: Value, value: Value) -> None:
 
 @builtin("object.set_field")
 def set_field(m: Machine, holder: Value, name: Value, value: Value) -> None:
-    objects.set_field(m, narrow(m, holder), attribute_name(m, name), value)
+    objects.set_field(m, _with_fields(m, holder), attribute_name(m, name), value)
 
 
-def _with_fields(m: Machine, value: Value) -> Object | Heap:
+def _with_fields(m: Machine, value: Value) -> Mutable:
     value = narrow(m, value)
     if not isinstance(value, Object | Heap) or objects.class_of(m, value) is None:
         raise Unsupported(f"the __dict__ of a {objects.type_name(m, value)} cannot be used in compiled code")
@@ -229,7 +238,7 @@ def has_field(m: Machine, holder: Value, name: Value) -> Operand:
     holder, name = _with_fields(m, holder), attribute_name(m, name)
     info = objects.class_of(m, holder)
     is_elsewhere = info is not None and info.slots.get(name) in module.REGISTRIES
-    return not is_elsewhere and negate(is_(m, objects.get_field(m, holder, name), UNDEFINED))
+    return not is_elsewhere and is_defined(m, objects.get_field(m, holder, name))
 
 
 @builtin("object.get_field")

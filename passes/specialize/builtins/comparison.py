@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
-import operator
 import sys
 from collections.abc import Sequence
+from functools import partial
 
 from tensorscript.dialects import prim
 from tensorscript.dialects.dtypes import BOOL, DType
-from tensorscript.dialects.formula import Expr, Operand, all_of, any_of, minimum, plain, select, symbol
+from tensorscript.dialects.formula import Operand, Size, all_of, any_of, minimum, plain, select, symbol
 from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported, require
 from tensorscript.dialects.routines import Routine
 from tensorscript.dialects.terms import UNDEFINED, Builtin, Opaque, Token
 from tensorscript.passes.specialize import calls
 from tensorscript.passes.specialize.abstract.program import ClassInfo
 from tensorscript.passes.specialize.abstract.values import (
+    Mutable,
     Object,
+    Record,
     Value,
+    expect_number,
+    expect_size,
     is_integer,
     is_number,
     is_plain,
@@ -26,7 +30,8 @@ from tensorscript.passes.specialize.abstract.values import (
 )
 from tensorscript.passes.specialize.builtins import dicts, iteration, numbers, sequences, unpacking
 from tensorscript.passes.specialize.builtins.arithmetic import by_method, fits_tensor, tensor_operation
-from tensorscript.passes.specialize.builtins.general import has_method, is_, negate, truth
+from tensorscript.passes.specialize.builtins.general import has_method, negate, truth
+from tensorscript.passes.specialize.builtins.identity import is_
 from tensorscript.passes.specialize.calls import call_builtin
 from tensorscript.passes.specialize.core import boxing
 from tensorscript.passes.specialize.core.machine import Loop, Machine
@@ -43,27 +48,27 @@ def _same_item(m: Machine, a: Value, b: Value) -> Operand:
         numbers.refuse_nan([left, right], "look for a NaN among NaNs: use `math.isnan`")
         return (left is right and isinstance(left, Tensor | Object)) or equal(m, left, right)
 
-    return m.attempt(narrowed)  # type: ignore[no-any-return]
+    return expect_number(m.attempt(narrowed))
 
 
 def _compare_sequences(m: Machine, name: str, a: Value, b: Value) -> Value:
     left, right = sequences.length(m, a), sequences.length(m, b)
-    by_length = plain(getattr(operator, name)(left, right))
-    known = [sequences.known_items(m, side) for side in (a, b)]
-    if name == "eq" and known[0] is not None and known[1] is not None:
-        if by_length is False or all(is_number(item) for item in (*known[0], *known[1])):
-            return by_length and plain(all_of([_same_item(m, x, y) for x, y in zip(*known)]))
+    by_length = plain(numbers.python_operator(name)(left, right))
+    ours, theirs = sequences.known_items(m, a), sequences.known_items(m, b)
+    if name == "eq" and ours is not None and theirs is not None:
+        if by_length is False or all(is_number(item) for item in (*ours, *theirs)):
+            return by_length and plain(all_of([_same_item(m, x, y) for x, y in zip(ours, theirs)]))
 
-    def turn(loop: Loop, values: Sequence[Value]) -> None:
-        (position,) = values
+    def body(loop: Loop, values: Sequence[Value]) -> None:
+        position = expect_size(values[0])
         shorter = plain(minimum(left, right))
-        loops.report_remaining(m, plain(shorter - position), must_unroll=known != [None, None])
-        m.branch(position < shorter, lambda: None, lambda: loop.leave(by_length))
-        x, y = (m.attempt(lambda side=side: sequences.item_at(m, side, position)) for side in (a, b))  # type: ignore[misc]
-        m.branch(_same_item(m, x, y), lambda: None, lambda: loop.leave(name != "eq" and compare(m, name, x, y)))
+        loops.report_remaining(m, plain(shorter - position), must_unroll=ours is not None or theirs is not None)
+        loop.leave_unless(position < shorter, by_length)
+        x, y = (m.attempt(partial(sequences.item_at, m, side, position)) for side in (a, b))
+        m.unless(_same_item(m, x, y), lambda: loop.leave(name != "eq" and compare(m, name, x, y)))
         loop.proceed(loops.successor(position))
 
-    return m.branch(name != "eq" or by_length, lambda: loops.run_loop(m, turn, [0])[0], lambda: False)
+    return m.branch(name != "eq" or by_length, lambda: loops.run_loop(m, body, [0])[0], lambda: False)
 
 
 def _refuse_numpy_comparison(a: Value, b: Value) -> None:
@@ -81,6 +86,10 @@ def _refuse_opaque(a: Value, b: Value, name: str) -> None:
         raise Unsupported(a.description)
 
 
+def _unwrapped(value: Value) -> Value:
+    return value.items if isinstance(value, Record) else value
+
+
 def _compare_builtin(m: Machine, name: str, a: Value, b: Value) -> Value:
     if fits_tensor(a, b):
         return tensor_operation(m, name, [a, b])
@@ -96,12 +105,12 @@ def _compare_builtin(m: Machine, name: str, a: Value, b: Value) -> Value:
     if is_number(a) and is_number(b):
         return numbers.compare(name, a, b)
     if is_plain(a) and is_plain(b) and not isinstance(a, tuple):
-        return fold(getattr(operator, name), a, b)
+        return fold(numbers.python_operator(name), a, b)
     if is_string(a) and is_string(b):
         texts = (boxing.lower(m, a), boxing.lower(m, b))
         if name == "eq":
             return symbol(m.runtime(Routine.STRINGS_EQUAL, texts), BOOL)
-        return getattr(operator, name)(symbol(m.runtime(Routine.STRINGS_COMPARE, texts)), 0)
+        return numbers.python_operator(name)(symbol(m.runtime(Routine.STRINGS_COMPARE, texts)), 0)
     if {kind_of(a), kind_of(b)} <= {"set", "dict_view"}:
         a, b = (side if kind_of(side) == "set" else call_builtin(m, "dict_view.as_set", [side], {}) for side in (a, b))
     if kind_of(a) == kind_of(b) == "range" and name == "eq":
@@ -110,7 +119,7 @@ def _compare_builtin(m: Machine, name: str, a: Value, b: Value) -> Value:
         return equal(m, *[unpacking.to_list(m, calls.call_method(m, side, "items")) for side in (a, b)])
     if kind_of(a) == kind_of(b):
         if kind_of(a) in ("list", "tuple") or (name == "eq" and kind_of(a) == "slice"):
-            return _compare_sequences(m, name, getattr(a, "items", a), getattr(b, "items", b))
+            return _compare_sequences(m, name, _unwrapped(a), _unwrapped(b))
         if is_builtin(implementation := f"{kind_of(a)}.__{name}__"):
             return call_builtin(m, implementation, [a, b], {})
     if name == "eq":
@@ -137,14 +146,14 @@ def contains(m: Machine, container: Value, item: Value) -> Operand:
     if has_method(m, container, "__contains__"):
         return truth(m, calls.call_method(m, container, "__contains__", [item]))
     if is_builtin(implementation := f"{kind_of(container)}.__contains__"):
-        return call_builtin(m, implementation, [container, item], {})  # type: ignore[no-any-return]
+        return expect_number(call_builtin(m, implementation, [container, item], {}))
     if isinstance(container, Tensor):
         return truth(m, calls.call_method(m, compare(m, "eq", container, item), "any"))
     if (info := m.program.class_info(container)) and info.is_enum:
         return _enum_contains(m, info, narrow(m, item))
     known = sequences.known_items(m, container)
     if known is not None and all(is_number(value) for value in (item, *known)):
-        return plain(any_of([_same_item(m, item, value) for value in known]))  # type: ignore[no-any-return]
+        return plain(any_of([_same_item(m, item, value) for value in known]))
     return find(m, container, item) >= 0
 
 
@@ -162,22 +171,23 @@ def _enum_contains(m: Machine, enum: ClassInfo, item: Value) -> Operand:
     return False
 
 
-def find(m: Machine, iterable: Value, item: Value) -> Expr | int:
+def find(m: Machine, iterable: Value, item: Value) -> Size:
     """The position of the first equal item, or -1."""
 
-    def step(loop: Loop, candidate: Value, position: Value) -> tuple[Value]:
-        m.branch(_same_item(m, candidate, item), lambda: loop.leave(position), lambda: None)
+    def step(loop: Loop, candidate: Value, position: Size) -> tuple[Size]:
+        loop.leave_if(_same_item(m, candidate, item), position)
         return (loops.successor(position),)
 
-    return iteration.for_each(m, iterable, step, 0, exhausted=lambda _: (-1,))[0]  # type: ignore[no-any-return]
+    return expect_size(iteration.for_each(m, iterable, step, 0, exhausted=lambda _: (-1,))[0])
 
 
 @builtin("list.index", "tuple.index")
 def index(m: Machine, sequence: Value, item: Value, start: Value = None, stop: Value = None, /) -> Value:
-    part, first = sequence, 0
+    part = sequence
+    first: Size = 0
     if start is not None:
         key = sequences.make_slice(m, start, stop)
-        first = sequences.slice_range(m, key, sequences.length(m, sequence)).items[0]
+        first, _, _ = sequences.range_parts(m, sequences.slice_range(m, key, sequences.length(m, sequence)))
         part = sequences.subscript(m, sequence, key)
     position = find(m, part, item)
     require(position >= 0, f"the value is not in the {kind_of(sequence)}", "ValueError")
@@ -185,34 +195,34 @@ def index(m: Machine, sequence: Value, item: Value, start: Value = None, stop: V
 
 
 @builtin("list.remove")
-def remove(m: Machine, sequence: Value, item: Value) -> None:
+def remove(m: Machine, sequence: Mutable, item: Value) -> None:
     position = index(m, sequence, item)
     m.attempt(lambda: sequences.pop(m, sequence, position))
 
 
 @builtin("list.count", "tuple.count")
 def count(m: Machine, sequence: Value, item: Value) -> Value:
-    def step(_: Loop, candidate: Value, total: Value) -> tuple[Value]:
+    def step(_: Loop, candidate: Value, total: Size) -> tuple[Operand]:
         return (numbers.arithmetic("add", total, _same_item(m, candidate, item)),)
 
     return iteration.for_each(m, sequence, step, 0)[0]
 
 
 @builtin("range.__contains__")
-def range_contains(m: Machine, positions: Value, item: Value) -> Value:
+def range_contains(m: Machine, positions: Record, item: Value) -> Value:
     if not is_integer(item := narrow(m, item)):
         return find(m, positions, item) >= 0
-    (start, stop, step), item = positions.items, numbers.index(m, item)
+    (start, stop, step), item = sequences.range_parts(m, positions), numbers.index(m, item)
     is_between = select(step > 0, (start <= item) & (item < stop), (stop < item) & (item <= start))
     return plain(is_between & (item % step == start % step))
 
 
 @builtin("dict.__eq__", "set.__eq__")
-def equal_tables(m: Machine, a: Value, b: Value) -> Value:
+def equal_tables(m: Machine, a: Mutable, b: Mutable) -> Value:
     def step(loop: Loop, key: Value) -> tuple[()]:
-        ours, theirs = (m.attempt(lambda side=side: dicts.get(m, side, key, UNDEFINED)) for side in (a, b))  # type: ignore[misc]
-        m.branch(is_(m, theirs, UNDEFINED), lambda: loop.leave(False), lambda: None)
-        m.branch(_same_item(m, ours, theirs), lambda: None, lambda: loop.leave(False))
+        ours, theirs = (m.attempt(partial(dicts.get, m, side, key, UNDEFINED)) for side in (a, b))
+        loop.leave_if(is_(m, theirs, UNDEFINED), False)
+        loop.leave_unless(_same_item(m, ours, theirs), False)
         return ()
 
     same_size = plain(sequences.length(m, a) == sequences.length(m, b))

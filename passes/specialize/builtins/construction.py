@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from tensorscript.dialects.operators.core import Raise, Unsupported
 from tensorscript.dialects.terms import Ref
 from tensorscript.passes.specialize import calls
 from tensorscript.passes.specialize.abstract.program import ClassInfo
-from tensorscript.passes.specialize.abstract.values import Record, Value
+from tensorscript.passes.specialize.abstract.values import Fields, Keywords, Record, Value, expect_tuple
 from tensorscript.passes.specialize.builtins.comparison import equal
 from tensorscript.passes.specialize.core import inputs
 from tensorscript.passes.specialize.core.machine import Machine
 from tensorscript.passes.specialize.core.narrowing import narrow
 from tensorscript.passes.specialize.core.registry import builtin
 from tensorscript.passes.specialize.language import exceptions, objects
+
+_UNSUPPORTED_BASES = {"builtins:int", "builtins:float", "builtins:str", "builtins:tuple", "builtins:set"}
 
 
 @builtin("type.__call__")
@@ -36,9 +38,7 @@ def construct(m: Machine, cls: Ref, /, *arguments: Value, **keywords: Value) -> 
     return created
 
 
-def _initialise(
-    m: Machine, wanted: ClassInfo, created: Value, arguments: Sequence[Value], keywords: Mapping[str, Value]
-) -> None:
+def _initialise(m: Machine, wanted: ClassInfo, created: Value, arguments: Sequence[Value], keywords: Keywords) -> None:
     info = objects.class_of(m, created)
     if info is None or wanted.python_name not in info.lineage:
         return
@@ -48,27 +48,25 @@ def _initialise(
         raise Unsupported(f"a {info.name} cannot be created here in compiled code")
 
 
-def _allocate(m: Machine, info: ClassInfo, arguments: Sequence[Value], keywords: Mapping[str, Value]) -> Value:
+def _allocate(m: Machine, info: ClassInfo, arguments: Sequence[Value], keywords: Keywords) -> Value:
     """What the `__new__` of a builtin base class does."""
     if "_has_finalizer" in info.attributes:
         raise Unsupported(f"a {info.name} cannot be created in compiled code, which would not call its __del__")
     if "_fields" in info.attributes:
         return _named_tuple(m, info, arguments, keywords)
-    if not {"builtins:int", "builtins:float", "builtins:str", "builtins:tuple", "builtins:set"}.isdisjoint(
-        info.lineage
-    ):
+    if not _UNSUPPORTED_BASES.isdisjoint(info.lineage):
         raise Unsupported(f"a {info.name} cannot be created in compiled code: it derives from a builtin type")
-    return m.allocate(
-        "object", {"args": tuple(arguments)} if "builtins:BaseException" in info.lineage else {}, info.ref
-    )
+    fields: Fields = {"args": tuple(arguments)} if "builtins:BaseException" in info.lineage else {}
+    return m.allocate("object", fields, info.ref)
 
 
-def _named_tuple(m: Machine, info: ClassInfo, arguments: Sequence[Value], keywords: Mapping[str, Value]) -> Record:
-    fields: tuple[str, ...] = info.attributes["_fields"]
+def _named_tuple(m: Machine, info: ClassInfo, arguments: Sequence[Value], keywords: Keywords) -> Record:
+    fields = info.names_in("_fields")
     given = dict(zip(fields, arguments))
     if len(arguments) > len(fields) or any(name in given or name not in fields for name in keywords):
         raise Raise("TypeError", f"{info.name}() takes the arguments {', '.join(fields)}")
-    given = {**dict(inputs.value_of(m, info.attributes.get("_field_default_pairs", ()))), **given, **keywords}
+    defaults = expect_tuple(inputs.value_of(m, info.attributes.get("_field_default_pairs", ())))
+    given = {**{str(name): value for name, value in map(expect_tuple, defaults)}, **given, **keywords}
     if missing := [name for name in fields if name not in given]:
         raise Raise("TypeError", f"{info.name}() missing a required argument: '{missing[0]}'")
     return Record(info.ref, tuple(given[name] for name in fields))

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import sys
-from typing import Any
+from collections.abc import Callable
+from functools import partial
 
 from tensorscript.dialects.abi import has_fixed_hash
 from tensorscript.dialects.formula import Expr, Operand, Size, plain, symbol
@@ -17,32 +18,49 @@ from tensorscript.passes.specialize.abstract.values import (
     FROZENSET,
     NOT_IMPLEMENTED,
     ORDERED_DICT,
+    VIEW,
     DynamicKey,
+    Entries,
+    Items,
+    Mutable,
     Object,
     Record,
-    Text,
     Value,
+    declared_class,
+    expect_mutable,
+    expect_number,
+    expect_object,
+    expect_tuple,
     is_number,
     is_string,
     key_of,
     kind_of,
+    static_value,
+    symbols_of,
     tuple_items,
 )
 from tensorscript.passes.specialize.builtins import general, iteration, numbers, sequences, unpacking
-from tensorscript.passes.specialize.calls import call_builtin
+from tensorscript.passes.specialize.builtins.iteration import field_of, position_of
 from tensorscript.passes.specialize.core import boxing
-from tensorscript.passes.specialize.core.machine import MOST_FORCED_ITERATIONS, Loop, Machine
+from tensorscript.passes.specialize.core.machine import MOST_FORCED_ITERATIONS, Machine
 from tensorscript.passes.specialize.core.narrowing import narrow
-from tensorscript.passes.specialize.core.registry import builtin
+from tensorscript.passes.specialize.core.registry import builtin, run_builtin
 from tensorscript.passes.specialize.language import exceptions, loops, objects
 
-VIEW = Builtin("dict_view")
-_DYNAMIC = object()
+
+def editable(m: Machine, table: Mutable) -> Entries | None:
+    """The entries of a dict or set that may be changed in the compiler."""
+    return m.entries(table) if sequences.is_editable(m, table) else None
+
+
+def store(m: Machine, table: Mutable, entries: Entries) -> None:
+    """Change a table that is `editable`."""
+    m.store(expect_object(table), entries)
 
 
 def _hashable(m: Machine, key: Value) -> Value:
     key = narrow(m, key)
-    if getattr(key, "cls", None) == FROZENSET:
+    if declared_class(key) == FROZENSET:
         raise Unsupported("a frozenset cannot be a key in compiled code: use a sorted tuple")
     if kind_of(key) == "slice" and sys.version_info >= (3, 12):
         raise Unsupported("a slice cannot be a key in compiled code: use a tuple")
@@ -54,24 +72,30 @@ def _hashable(m: Machine, key: Value) -> Value:
     return tuple(items) if isinstance(key, tuple) else key
 
 
-def _key_for(m: Machine, table: Value, key: Value, is_stored: bool = False) -> Value:
+def _held_keys(m: Machine, table: Mutable) -> tuple[list[Value], bool]:
+    """The keys that the compiler knows the table may hold, and whether it may hold numbers or strings."""
+    if (entries := m.entries(table)) is not None:
+        held = [key for key, _ in entries.values()]
+        return held, any(is_number(key) or is_string(key) for key in held)
+    options = types.known_members(boxing.materialize(m, table).summary.part("key"))
+    statics = [static_value(option) for option in options if isinstance(option, types.StaticType)]
+    return statics, any(isinstance(option, types.NumberType | types.StringType) for option in options)
+
+
+def _key_for(m: Machine, table: Mutable, key: Value, is_stored: bool = False) -> Value:
     """The key as this table would hold it: a member of an IntEnum or a StrEnum equals its value."""
-    key, contents = _hashable(m, key), m.contents(table)
-    for part in (tuple_items(key) or [key]) if is_stored else ():
-        numbers.refuse_nan([part], "use NaN as a key")
-    if contents is not None:
-        held = [other for other, _ in contents.values()]
-        has_plain = any(is_number(other) or is_string(other) for other in held)
-    else:
-        part = boxing.materialize(m, table).summary.part("key")
-        options = () if isinstance(part, types.Anything) else types.members_of(part)
-        held = [option.value for option in options if isinstance(option, types.StaticType)]
-        has_plain = any(isinstance(option, types.NumberType | types.StringType) for option in options)
+    key = _hashable(m, key)
+    if is_stored:
+        for part in tuple_items(key) or [key]:
+            numbers.refuse_nan([part], "use NaN as a key")
+    held, has_plain = _held_keys(m, table)
     # What compiled code cannot use may equal a number or a string.
-    rivals = [key] if has_plain else []
-    for rival in [*rivals, *(held if is_number(key) or is_string(key) else ())]:
-        if isinstance(rival, Opaque):
-            raise Unsupported(rival.description)
+    if has_plain and isinstance(key, Opaque):
+        raise Unsupported(key.description)
+    if is_number(key) or is_string(key):
+        for rival in held:
+            if isinstance(rival, Opaque):
+                raise Unsupported(rival.description)
     members = [other for other in held if isinstance(other, Object) and objects.enum_value(m, other) is not other]
     value = objects.enum_value(m, key)
     if not (members or value is not key) or not (is_number(value) or is_string(value)):
@@ -79,93 +103,90 @@ def _key_for(m: Machine, table: Value, key: Value, is_stored: bool = False) -> V
     if has_plain and (members or is_stored):
         raise Unsupported("members of an enum and the plain values that they equal cannot be keys of one dict or set")
     for member in members:
-        if key is member or m.decide(call_builtin(m, "eq", [member, value], {})):
+        if key is member or m.decide(expect_number(run_builtin(m, "eq", member, value))):
             return member
     return value if has_plain else key
 
 
-def _filed_under(m: Machine, key: Value, contents: Any) -> Any:
-    """The key of a dict that exists only in the compiler, or _DYNAMIC if the runtime must look."""
+def _is_decided_now(m: Machine, key: Value, entries: Entries) -> bool:
+    """Whether the compiler can look the key up in these entries. If not, the runtime must."""
     try:
-        return key_of(key) if contents is not None else _DYNAMIC
+        key_of(key)
     except DynamicKey:
-        values = [value for _, value in contents.values()]
-        m.needs_constant(
-            key.free if isinstance(key, Expr | Text) else None,
-            MOST_FORCED_ITERATIONS if sequences.is_varied(values) else sequences.SHORT,
-        )
-        return _DYNAMIC
+        is_varied = sequences.is_varied([value for _, value in entries.values()])
+        m.needs_constant(symbols_of(key), MOST_FORCED_ITERATIONS if is_varied else sequences.SHORT)
+        return False
+    return True
 
 
-def _find(m: Machine, table: Value, key: Value) -> Any:
+def _find(m: Machine, table: Mutable, key: Value) -> Expr:
+    """The number of the key's entry in the runtime, or -1."""
     operands = (boxing.materialize(m, table).ssa, boxing.box(m, key))
     return symbol(m.runtime(Routine.DICTS_FIND, operands))
 
 
-@builtin("dict.get")
-def get(m: Machine, table: Value, key: Value, default: Value = None) -> Value:
-    key, contents = _key_for(m, table, key), m.contents(table)
-    if (filed := _filed_under(m, key, contents)) is not _DYNAMIC:
-        return contents[filed][1] if filed in contents else default
-    entry = _find(m, table, key)
-    heap = boxing.materialize(m, table)
-    return m.branch(entry >= 0, lambda: boxing.fetch(m, Routine.DICTS_VALUE_OF, heap, entry, "value"), lambda: default)
-
-
-def _missing(m: Machine, key: Value) -> Value:
-    return exceptions.throw(m, exceptions.new_exception(m, "KeyError", key))
-
-
-@builtin("dict.__getitem__")
-def subscript(m: Machine, table: Value, key: Value) -> Value:
-    key, contents = _key_for(m, table, key), m.contents(table)
-    if (filed := _filed_under(m, key, contents)) is not _DYNAMIC:
-        return contents[filed][1] if filed in contents else _missing(m, key)
-    entry = _find(m, table, key)
-    heap = boxing.materialize(m, table)
+def _look_up(m: Machine, table: Mutable, key: Value, if_missing: Callable[[Value], Value]) -> Value:
+    key, entries = _key_for(m, table, key), m.entries(table)
+    if entries is not None and _is_decided_now(m, key, entries):
+        return entries[filed][1] if (filed := key_of(key)) in entries else if_missing(key)
+    entry, heap = _find(m, table, key), boxing.materialize(m, table)
     return m.branch(
-        entry >= 0, lambda: boxing.fetch(m, Routine.DICTS_VALUE_OF, heap, entry, "value"), lambda: _missing(m, key)
+        entry >= 0, lambda: boxing.fetch(m, Routine.DICTS_VALUE_OF, heap, entry, "value"), lambda: if_missing(key)
     )
 
 
+@builtin("dict.get")
+def get(m: Machine, table: Mutable, key: Value, default: Value = None) -> Value:
+    return _look_up(m, table, key, lambda _: default)
+
+
+@builtin("dict.__getitem__")
+def subscript(m: Machine, table: Mutable, key: Value) -> Value:
+    return _look_up(m, table, key, lambda lost: exceptions.throw(m, exceptions.new_exception(m, "KeyError", lost)))
+
+
 @builtin("dict.__contains__", "set.__contains__")
-def contains(m: Machine, table: Value, key: Value) -> Operand:
-    key, contents = _key_for(m, table, key), m.contents(table)
-    filed = _filed_under(m, key, contents)
-    return _find(m, table, key) >= 0 if filed is _DYNAMIC else filed in contents
+def contains(m: Machine, table: Mutable, key: Value) -> Operand:
+    key, entries = _key_for(m, table, key), m.entries(table)
+    return (
+        key_of(key) in entries
+        if entries is not None and _is_decided_now(m, key, entries)
+        else _find(m, table, key) >= 0
+    )
 
 
 @builtin("dict.__setitem__", "set.add")
-def assign(m: Machine, table: Value, key: Value, value: Value = None) -> None:
-    key, contents = _key_for(m, table, key, is_stored=True), sequences.editable(m, table)
-    if (filed := _filed_under(m, key, contents)) is not _DYNAMIC:
-        layout = layout_of(contents)
-        stored = {**contents, filed: (contents[filed][0] if filed in contents else key, value)}
-        m.store(table, laid_out(stored, layout.added(filed) if layout and has_fixed_hash(filed) else None))
+def assign(m: Machine, table: Mutable, key: Value, value: Value = None) -> None:
+    key, entries = _key_for(m, table, key, is_stored=True), editable(m, table)
+    if entries is not None and _is_decided_now(m, key, entries):
+        filed, layout = key_of(key), layout_of(entries)
+        # A table keeps the key that came first: 1 stays 1 when 1.0 is assigned.
+        stored = {**entries, filed: (entries[filed][0] if filed in entries else key, value)}
+        store(m, table, laid_out(stored, layout.added(filed) if layout and has_fixed_hash(filed) else None))
         return
     heap = sequences.mutable(m, table)
     operands = (heap.ssa, boxing.put(m, heap.summary, "key", key), boxing.put(m, heap.summary, "value", value))
-    m.runtime(Routine.DICTS_SET, operands)
+    m.perform(Routine.DICTS_SET, operands)
 
 
 @builtin("set.discard")
-def discard(m: Machine, table: Value, key: Value) -> None:
-    key, contents = _key_for(m, table, key), sequences.editable(m, table)
-    if (filed := _filed_under(m, key, contents)) is not _DYNAMIC:
-        if filed in contents:
-            layout, left = layout_of(contents), {other: pair for other, pair in contents.items() if other != filed}
-            m.store(table, laid_out(left, layout and layout.removed(filed)))
-    else:
-        m.runtime(Routine(f"{table.kind}s.discard"), (sequences.mutable(m, table).ssa, boxing.box(m, key)))
+def discard(m: Machine, table: Mutable, key: Value) -> None:
+    key, entries = _key_for(m, table, key), editable(m, table)
+    if entries is None or not _is_decided_now(m, key, entries):
+        routine = Routine.SETS_DISCARD if table.kind == "set" else Routine.DICTS_DISCARD
+        m.perform(routine, (sequences.mutable(m, table).ssa, boxing.box(m, key)))
+    elif (filed := key_of(key)) in entries:
+        layout, left = layout_of(entries), {other: pair for other, pair in entries.items() if other != filed}
+        store(m, table, laid_out(left, layout and layout.removed(filed)))
 
 
 @builtin("dict.__delitem__", "set.remove")
-def delete(m: Machine, table: Value, key: Value) -> None:
+def delete(m: Machine, table: Mutable, key: Value) -> None:
     pop(m, table, key)
 
 
 @builtin("dict.pop")
-def pop(m: Machine, table: Value, key: Value, default: Value = UNDEFINED) -> Value:
+def pop(m: Machine, table: Mutable, key: Value, default: Value = UNDEFINED) -> Value:
     key = _key_for(m, table, key)
     value = subscript(m, table, key) if default is UNDEFINED else get(m, table, key, default)
     discard(m, table, key)
@@ -173,16 +194,17 @@ def pop(m: Machine, table: Value, key: Value, default: Value = UNDEFINED) -> Val
 
 
 @builtin("dict.popitem")
-def popitem(m: Machine, table: Value, last: Value = True) -> Value:
+def popitem(m: Machine, table: Mutable, last: Value = True) -> Value:
     size = length(m, table)
     require(size > 0, "popitem(): dictionary is empty", "KeyError")
-    pair = _entry(m, table, plain(size - 1) if m.decide(general.truth(m, last)) else 0, "items")
-    m.attempt(lambda: discard(m, table, pair[0]))
-    return pair
+    position = plain(size - 1) if m.decide(general.truth(m, last)) else 0
+    key, value = expect_tuple(_entry(m, table, position, "items"))
+    m.attempt(lambda: discard(m, table, key))
+    return key, value
 
 
 @builtin("dict.move_to_end")
-def move_to_end(m: Machine, table: Value, key: Value, last: Value = True) -> None:
+def move_to_end(m: Machine, table: Mutable, key: Value, last: Value = True) -> None:
     to_front = not m.decide(general.truth(m, last))
     value = m.attempt(lambda: pop(m, table, key))
     others = to_dict(m, table) if to_front else ()
@@ -193,44 +215,45 @@ def move_to_end(m: Machine, table: Value, key: Value, last: Value = True) -> Non
 
 
 @builtin("dict.setdefault")
-def setdefault(m: Machine, table: Value, key: Value, default: Value = None) -> Value:
+def setdefault(m: Machine, table: Mutable, key: Value, default: Value = None) -> Value:
     key = _hashable(m, key)
-    return m.branch(
-        contains(m, table, key), lambda: subscript(m, table, key), lambda: assign(m, table, key, default) or default
-    )
+
+    def add() -> Value:
+        assign(m, table, key, default)
+        return default
+
+    return m.branch(contains(m, table, key), lambda: subscript(m, table, key), add)
 
 
 @builtin("dict.clear", "set.clear")
-def clear(m: Machine, table: Value) -> None:
-    if (contents := sequences.editable(m, table)) is not None:
+def clear(m: Machine, table: Mutable) -> None:
+    if (contents := editable(m, table)) is not None:
         finger = (layout_of(contents) or Layout()).finger
-        m.store(table, Members({}, Layout(finger=finger)) if table.kind == "set" else {})
+        store(m, table, Members({}, Layout(finger=finger)) if table.kind == "set" else {})
     else:
-        m.runtime(Routine.DICTS_CLEAR, (sequences.mutable(m, table).ssa,))
+        m.perform(Routine.DICTS_CLEAR, (sequences.mutable(m, table).ssa,))
 
 
 @builtin("dict.__len__", "set.__len__")
-def length(m: Machine, table: Value) -> Size:
-    contents = m.contents(table)
+def length(m: Machine, table: Mutable) -> Size:
+    contents = m.entries(table)
     return sequences.runtime_size(m, Routine.DICTS_LENGTH, table) if contents is None else len(contents)
 
 
-def _entry(m: Machine, table: Value, position: Size, what: str) -> Value:
-    contents = m.contents(table)
-    if contents is not None and isinstance(position, int):
-        key, value = list(contents.values())[position]
-        return (key, value) if what == "items" else key if what == "keys" else value
-    heap = boxing.materialize(m, table)
-    parts = [
-        boxing.fetch(m, Routine(f"dicts.{part}_at"), heap, position, part)
-        for part in ("key", "value")
-        if what in (f"{part}s", "items")
-    ]
-    return tuple(parts) if what == "items" else parts[0]
+def _entry(m: Machine, table: Mutable, position: Size, what: str) -> Value:
+    """The item at a position of the table's "keys", "values" or "items"."""
+    if what == "items":
+        return _entry(m, table, position, "keys"), _entry(m, table, position, "values")
+    entries = m.entries(table)
+    if entries is not None and isinstance(position, int):
+        key, value = list(entries.values())[position]
+        return key if what == "keys" else value
+    routine, part = (Routine.DICTS_KEY_AT, "key") if what == "keys" else (Routine.DICTS_VALUE_AT, "value")
+    return boxing.fetch(m, routine, boxing.materialize(m, table), position, part)
 
 
 @builtin("dict.__iter__")
-def iterate(m: Machine, table: Value, what: str = "keys") -> Value:
+def iterate(m: Machine, table: Mutable, what: str = "keys") -> Value:
     return iteration.new_iterator(m, f"dict_{what}", table=table, position=0, size=length(m, table))
 
 
@@ -238,41 +261,57 @@ def _define_view(what: str) -> None:
     builtin(f"dict.{what}")(lambda m, table: Record(VIEW, (table, Builtin(what))))
 
     @builtin(f"dict_{what}.has_next")
-    def has_next(m: Machine, iterator: Value) -> Operand:
-        table, position, size = iteration.fields_of(m, iterator, "table", "position", "size")
-        require(length(m, table) == size, f"{kind_of(table)} changed size during iteration")
-        loops.report_remaining(m, plain(size - position), must_unroll=m.contents(table) is not None)
-        return plain(position < size)  # type: ignore[no-any-return]
+    def has_next(m: Machine, iterator: Mutable) -> Operand:
+        table, position, size = table_of(m, iterator), position_of(m, iterator), position_of(m, iterator, "size")
+        require(length(m, table) == size, f"{table.kind} changed size during iteration")
+        loops.report_remaining(m, plain(size - position), must_unroll=m.entries(table) is not None)
+        return plain(position < size)
 
     @builtin(f"dict_{what}.advance")
-    def advance(m: Machine, iterator: Value) -> Value:
-        table, position = iteration.fields_of(m, iterator, "table", "position")
+    def advance(m: Machine, iterator: Mutable) -> Value:
+        table, position = table_of(m, iterator), position_of(m, iterator)
         objects.set_field(m, iterator, "position", loops.successor(position))
         return _entry(m, table, position, what)
 
 
+def table_of(m: Machine, iterator: Mutable) -> Mutable:
+    return expect_mutable(field_of(m, iterator, "table"))
+
+
+def viewed_table(m: Machine, view: Record) -> Mutable:
+    return expect_mutable(narrow(m, view.items[0]))
+
+
+def viewed_part(m: Machine, view: Record) -> str:
+    """One of "keys", "values" and "items"."""
+    part = narrow(m, view.items[1])
+    assert isinstance(part, Builtin)
+    return part.name
+
+
 @builtin("dict_view.__iter__")
 def iterate_view(m: Machine, view: Record) -> Value:
-    return iterate(m, narrow(m, view.items[0]), narrow(m, view.items[1]).name)
+    return iterate(m, viewed_table(m, view), viewed_part(m, view))
 
 
 @builtin("dict_view.__len__")
 def view_length(m: Machine, view: Record) -> Size:
-    return length(m, narrow(m, view.items[0]))
+    return length(m, viewed_table(m, view))
 
 
 @builtin("dict.update", "dict.__init__")
-def update(m: Machine, table: Value, source: Value = (), /, **keywords: Value) -> None:
+def update(m: Machine, table: Mutable, source: Value = (), /, **keywords: Value) -> None:
     source = narrow(m, source)
     is_mapping = general.has_method(m, source, "keys")
 
-    def step(_: Loop, item: Value) -> tuple[()]:
+    def add(item: Value) -> None:
         key, value = (item, sequences.getitem(m, source, item)) if is_mapping else unpacking.unpack(m, item, 2)
         m.attempt(lambda: assign(m, table, key, value))
-        return ()
 
-    listing = "keys" if is_mapping else "items" if kind_of(source) == "dict" else None
-    iteration.for_each(m, calls.call_method(m, source, listing) if listing else source, step)
+    if is_mapping or kind_of(source) == "dict":
+        iteration.visit(m, calls.call_method(m, source, "keys" if is_mapping else "items"), add)
+    else:
+        iteration.visit(m, source, add)
     for key, value in keywords.items():
         assign(m, table, key, value)
 
@@ -290,35 +329,36 @@ def to_ordered_dict(m: Machine, source: Value = (), /, **keywords: Value) -> Obj
 
 
 @builtin("dict.copy")
-def copy(m: Machine, table: Value) -> Object:
+def copy(m: Machine, table: Mutable) -> Object:
     return to_ordered_dict(m, table) if objects.is_ordered_dict(m, table) else to_dict(m, table)
 
 
 @builtin("make_dict")
-def make_dict(m: Machine, *pairs: Value) -> Object:
+def make_dict(m: Machine, *pairs: tuple[Value, Value]) -> Object:
     table = m.allocate("dict", {})
     for key, value in pairs:
-        m.attempt(lambda key=key, value=value: assign(m, table, key, value))  # type: ignore[misc]
+        m.attempt(partial(assign, m, table, key, value))
     return table
 
 
 @builtin("dict.__ior__")
-def merge_in_place(m: Machine, table: Value, other: Value) -> Value:
+def merge_in_place(m: Machine, table: Mutable, other: Value) -> Value:
     update(m, table, other)
     return table
 
 
 @builtin("dict.__or__")
-def merge(m: Machine, a: Value, b: Value) -> Value:
+def merge(m: Machine, a: Mutable, b: Value) -> Value:
     if kind_of(b) != "dict":
         return NOT_IMPLEMENTED
     is_ordered = objects.is_ordered_dict(m, a) or objects.is_ordered_dict(m, b)
     return merge_in_place(m, to_ordered_dict(m, a) if is_ordered else to_dict(m, a), b)
 
 
-def static_pairs(m: Machine, mapping: Value) -> list[tuple[Value, Value]]:
+def static_pairs(m: Machine, mapping: Value) -> list[Items]:
     """The entries of `**mapping`."""
-    return unpacking.static_items(m, call_builtin(m, "method.items", [to_dict(m, mapping)], {}))
+    pairs = unpacking.static_items(m, run_builtin(m, "dict.items", to_dict(m, mapping)))
+    return [expect_tuple(narrow(m, pair)) for pair in pairs]
 
 
 for _what in ("keys", "values", "items"):

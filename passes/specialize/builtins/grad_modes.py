@@ -25,7 +25,7 @@ def is_enabled(m: Machine) -> bool:
 @builtin("autograd.set_mode")
 def set_mode(m: Machine, mode: Value) -> Token:
     """Gives what `restore_mode` takes."""
-    previous, is_on = m.state.facts.get(GRAD_MODE), m.decide(general.truth(m, mode))
+    previous, is_on = m.grad_mode, m.decide(general.truth(m, mode))
     if is_on:
         autograd.start_tracking(m)
     m.learn(GRAD_MODE, is_on)
@@ -53,4 +53,4 @@ def with_history(m: Machine, result: Value, arguments: tuple[Value, ...]) -> Val
 
 
 def _parts(value: Value) -> list[Tensor]:
-    return [part for part in (value.items if is_complex(value) else [value]) if isinstance(part, Tensor)]
+    return [part for part in (value.items if is_complex(value) else (value,)) if isinstance(part, Tensor)]

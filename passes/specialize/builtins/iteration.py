@@ -7,14 +7,27 @@ An iterator is an object like any other, so its position becomes a run-time valu
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import TypeGuard
 
-from tensorscript.dialects.formula import Operand
+from tensorscript.dialects.formula import Operand, Size
 from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported, require
 from tensorscript.dialects.terms import UNDEFINED, Builtin, Opaque
 from tensorscript.passes.specialize import calls
-from tensorscript.passes.specialize.abstract.values import NOT_IMPLEMENTED, Heap, Object, Value, kind_of
+from tensorscript.passes.specialize.abstract.values import (
+    NOT_IMPLEMENTED,
+    Heap,
+    Mutable,
+    Object,
+    Value,
+    declared_class,
+    expect_number,
+    expect_size,
+    expect_tuple,
+    kind_of,
+)
 from tensorscript.passes.specialize.builtins import general
 from tensorscript.passes.specialize.builtins.general import has_method, truth
+from tensorscript.passes.specialize.builtins.identity import is_
 from tensorscript.passes.specialize.calls import call_builtin
 from tensorscript.passes.specialize.core.machine import Loop, Machine
 from tensorscript.passes.specialize.core.narrowing import narrow
@@ -27,12 +40,16 @@ def new_iterator(m: Machine, kind: str, **fields: Value) -> Object:
     return m.allocate("object", fields, Builtin(kind))
 
 
-def fields_of(m: Machine, iterator: Value, *names: str) -> list[Value]:
-    return [narrow(m, objects.get_field(m, iterator, name)) for name in names]
+def field_of(m: Machine, iterator: Mutable, name: str) -> Value:
+    return narrow(m, objects.get_field(m, iterator, name))
 
 
-def _is_iterator(value: Value) -> bool:
-    cls = getattr(value, "cls", None)
+def position_of(m: Machine, iterator: Mutable, name: str = "position") -> Size:
+    return expect_size(field_of(m, iterator, name))
+
+
+def _is_iterator(value: Value) -> TypeGuard[Mutable]:
+    cls = declared_class(value)
     return isinstance(value, Object | Heap) and isinstance(cls, Builtin) and is_builtin(f"{cls.name}.advance")
 
 
@@ -65,14 +82,16 @@ def _wrap(m: Machine, iterator: Value) -> Value:
 def _dispatch(m: Machine, iterator: Value, method: str) -> Value:
     def narrowed() -> Value:
         found = narrow(m, iterator)
-        return call_builtin(m, f"{found.cls.name}.{method}", [found], {})
+        cls = declared_class(found)
+        assert isinstance(cls, Builtin)
+        return call_builtin(m, f"{cls.name}.{method}", [found], {})
 
     return m.attempt(narrowed)
 
 
 @builtin("has_next")
 def has_next(m: Machine, iterator: Value) -> Operand:
-    return _dispatch(m, iterator, "has_next")  # type: ignore[no-any-return]
+    return expect_number(_dispatch(m, iterator, "has_next"))
 
 
 @builtin("advance")
@@ -113,23 +132,46 @@ def for_each(
     """`for item in iterable: carried = step(loop, item, *carried)`, and then `exhausted(*carried)`."""
     iterator = m.attempt(lambda: iterate(m, iterable))
 
-    def turn(loop: Loop, values: Sequence[Value]) -> None:
-        m.branch(has_next(m, iterator), lambda: None, lambda: loop.leave(*exhausted(*values)))
+    def body(loop: Loop, values: Sequence[Value]) -> None:
+        m.unless(has_next(m, iterator), lambda: loop.leave(*exhausted(*values)))
         item = advance(m, iterator)
-        loop.proceed(*m.attempt(lambda: tuple(step(loop, item, *values))))
+        loop.proceed(*expect_tuple(m.attempt(lambda: tuple(step(loop, item, *values)))))
 
-    return loops.run_loop(m, turn, carried)
+    return loops.run_loop(m, body, carried)
 
 
-def _quantifier(name: str, decisive: bool) -> None:
-    @builtin(name)
-    def function(m: Machine, iterable: Value) -> Value:
-        def step(loop: Loop, item: Value) -> tuple[()]:
-            found = truth(m, item)
-            m.branch(found if decisive else general.negate(found), lambda: loop.leave(decisive), lambda: None)
-            return ()
+def visit(m: Machine, iterable: Value, action: Callable[[Value], object]) -> None:
+    """`for item in iterable: action(item)`."""
 
-        return for_each(m, iterable, step, exhausted=lambda: [not decisive])[0]
+    def step(_: Loop, item: Value) -> tuple[()]:
+        action(item)
+        return ()
+
+    for_each(m, iterable, step)
+
+
+def holds_for_all(m: Machine, iterable: Value, test: Callable[[Value], Operand]) -> Operand:
+    """`all(test(item) for item in iterable)`."""
+
+    def step(loop: Loop, item: Value) -> tuple[()]:
+        loop.leave_unless(test(item), False)
+        return ()
+
+    return expect_number(for_each(m, iterable, step, exhausted=lambda: [True])[0])
+
+
+@builtin("all")
+def all_(m: Machine, iterable: Value, /) -> Operand:
+    return holds_for_all(m, iterable, lambda item: truth(m, item))
+
+
+@builtin("any")
+def any_(m: Machine, iterable: Value, /) -> Value:
+    def step(loop: Loop, item: Value) -> tuple[()]:
+        loop.leave_if(truth(m, item), True)
+        return ()
+
+    return for_each(m, iterable, step, exhausted=lambda: [False])[0]
 
 
 @builtin("functools.reduce")
@@ -137,10 +179,6 @@ def reduce(m: Machine, function: Value, iterable: Value, initial: Value = UNDEFI
     iterator = iterate(m, iterable)
     if initial is UNDEFINED:
         initial = next_(m, iterator, NOT_IMPLEMENTED)
-        is_empty = general.is_(m, initial, NOT_IMPLEMENTED)
+        is_empty = is_(m, initial, NOT_IMPLEMENTED)
         require(general.negate(is_empty), "reduce() of empty iterable with no initial value", "TypeError")
     return for_each(m, iterator, lambda _, item, total: [calls.call(m, function, [total, item], {})], initial)[0]
-
-
-_quantifier("any", True)
-_quantifier("all", False)

@@ -5,15 +5,15 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from tensorscript.dialects.abi import INT_LIMIT, LARGEST_EXACT_INT
-from tensorscript.dialects.dtypes import BOOL, FLOAT64, INDEX, INT64
+from tensorscript.dialects.dtypes import BOOL, FLOAT64, INDEX, INT64, DType
 from tensorscript.dialects.errors import REFUSAL
 from tensorscript.dialects.formula import (
     Expr,
     Op,
     Operand,
+    Size,
     any_of,
     apply,
     as_expr,
@@ -25,29 +25,51 @@ from tensorscript.dialects.formula import (
 )
 from tensorscript.dialects.formula.expr import INT_RANGE
 from tensorscript.dialects.formula.index import factors_of, opaque, terms_of
-from tensorscript.dialects.formula.ops import MATH_FUNCTIONS
 from tensorscript.dialects.operators.core import Raise, Tensor, require, stage
 from tensorscript.dialects.operators.torch.arithmetic import float_floor_division, float_remainder
 from tensorscript.dialects.routines import Routine
 from tensorscript.passes.specialize import calls, tensors
-from tensorscript.passes.specialize.abstract.values import Text, Value, is_integer, is_number, kind_of
+from tensorscript.passes.specialize.abstract.values import (
+    Text,
+    Value,
+    expect_number,
+    expect_size,
+    is_integer,
+    is_mutable,
+    is_number,
+    is_numpy_scalar,
+    kind_of,
+)
 from tensorscript.passes.specialize.builtins.general import has_method
 from tensorscript.passes.specialize.calls import call_builtin
 from tensorscript.passes.specialize.core.machine import Machine
-from tensorscript.passes.specialize.core.narrowing import narrow, observe
-from tensorscript.passes.specialize.core.registry import builtin, fold
+from tensorscript.passes.specialize.core.narrowing import narrow, observe, observe_int
+from tensorscript.passes.specialize.core.registry import builtin, fold, run_builtin
 from tensorscript.passes.specialize.language import objects
 
 OVERFLOW = "the result does not fit in the 64 bits of a compiled int"
 _COMPLEX_POWER = "a negative number to a fractional power is complex, which is not supported"
 DEEPEST_FORMULA = 40
+"""A deeper formula is computed on the spot, so that an unrolled loop does not make formulas ever larger."""
+_UNROLLED_POWER = 4
+"""Up to this exponent, a power is a product, which stays open to algebra."""
+_HUGE_EXPONENT = 4096
+"""Python would take long over a result that is far beyond 64 bits anyway."""
+_INT_DIGITS = 19
+"""Every int of 64 bits has at most so many decimal digits."""
+
+
+def python_operator(name: str) -> Callable[..., Operand]:
+    """Such as `operator.lt`. It works on constants and on formulas."""
+    function: Callable[..., Operand] = getattr(operator, f"__{name}__")
+    return function
 
 
 def _fits(value: Expr) -> bool:
     return INT_RANGE[0] <= value.low and value.high <= INT_RANGE[1]
 
 
-def as_number(value: Operand, dtype: Any) -> Expr:
+def as_number(value: Operand, dtype: DType) -> Expr:
     require(not isinstance(value, int) or dtype is FLOAT64 or _fits(as_expr(value, INDEX)), OVERFLOW, "OverflowError")
     return cast(fold(float, value) if dtype is FLOAT64 and isinstance(value, int) else value, dtype)
 
@@ -63,13 +85,13 @@ def _checked(name: str, a: Expr, b: Expr) -> Expr:
 
 
 def _integer_power(a: Expr, b: Expr) -> Expr:
-    if b.op is Op.CONST and 0 <= b.data <= 4:
+    if b.op is Op.CONST and 0 <= b.data <= _UNROLLED_POWER:
         result = as_expr(1)
         for _ in range(b.data):
             result = _checked("mul", result, a)
         return result
     if b < 0:
-        return _float_operation("pow", cast(a, FLOAT64), cast(b, FLOAT64))
+        return float_operation("pow", cast(a, FLOAT64), cast(b, FLOAT64))
     estimate, exact = apply(Op.POW, cast(a, FLOAT64), b), cast(apply(Op.POW, cast(a, INT64), b), INDEX)
     require(abs(estimate - cast(exact, FLOAT64)) < 2.0**62, OVERFLOW, "OverflowError")
     return exact
@@ -98,15 +120,16 @@ def _integer_operation(name: str, a: Expr, b: Expr) -> Expr:
 
 def refuse_nan(values: Sequence[Value], action: str) -> None:
     """Where all of these are NaN, Python's result depends on which objects they are, or on its algorithm."""
-    if all(kind_of(value) == "float" for value in values):
-        require(any_of(value == value for value in values), f"compiled code cannot {action}", REFUSAL)
+    floats = [value for value in values if is_number(value) and kind_of(value) == "float"]
+    if len(floats) == len(values):
+        require(any_of(value == value for value in floats), f"compiled code cannot {action}", REFUSAL)
 
 
 def is_finite(x: Expr) -> Expr:
     return abs(x) < math.inf
 
 
-def _float_operation(name: str, a: Expr, b: Expr) -> Expr:
+def float_operation(name: str, a: Expr, b: Expr) -> Expr:
     if name in ("truediv", "floordiv", "mod"):
         require(b != 0, "division by zero", "ZeroDivisionError")
         if name == "mod":
@@ -122,16 +145,22 @@ def _float_operation(name: str, a: Expr, b: Expr) -> Expr:
     return result
 
 
-def _settled(value: Expr) -> Value:
+def _settled(value: Expr) -> Operand:
     return plain(stage().evaluate(value) if value.depth > DEEPEST_FORMULA else value)
 
 
-def arithmetic(name: str, a: Operand, b: Operand) -> Value:
+def arithmetic(name: str, a: Operand, b: Operand) -> Operand:
     """A binary operator on two numbers."""
     if not isinstance(a, Expr) and not isinstance(b, Expr):
-        is_huge = name in ("pow", "lshift") and isinstance(a, int) and isinstance(b, int) and b > 4096 and abs(a) > 1
+        is_huge = (
+            name in ("pow", "lshift")
+            and isinstance(a, int)
+            and isinstance(b, int)
+            and b > _HUGE_EXPONENT
+            and abs(a) > 1
+        )
         require(not is_huge, OVERFLOW, "OverflowError")
-        result = fold(getattr(operator, f"__{name}__"), a, b)
+        result = fold(python_operator(name), a, b)
         require(not isinstance(result, complex), _COMPLEX_POWER, REFUSAL)
         return result
     is_bitwise = name in ("and", "or", "xor", "lshift", "rshift")
@@ -141,7 +170,7 @@ def arithmetic(name: str, a: Operand, b: Operand) -> Value:
         return _settled(apply(Op(name), a, b))
     if is_integer(a) and is_integer(b) and name != "truediv":
         return _settled(_integer_operation(name, as_number(a, INDEX), as_number(b, INDEX)))
-    return _settled(_float_operation(name, as_number(a, FLOAT64), as_number(b, FLOAT64)))
+    return _settled(float_operation(name, as_number(a, FLOAT64), as_number(b, FLOAT64)))
 
 
 def _is_exact_as_float(number: Operand) -> bool:
@@ -151,7 +180,7 @@ def _is_exact_as_float(number: Operand) -> bool:
     return bool(low >= -LARGEST_EXACT_INT and high <= LARGEST_EXACT_INT)
 
 
-def binary(m: Machine, name: str, a: Operand, b: Operand) -> Value:
+def binary(m: Machine, name: str, a: Operand, b: Operand) -> Operand:
     """As `arithmetic`, but ints that no float holds are divided without being rounded first."""
     is_dynamic_ratio = name == "truediv" and is_integer(a) and is_integer(b) and Expr in (type(a), type(b))
     if not is_dynamic_ratio or (_is_exact_as_float(a) and _is_exact_as_float(b)):
@@ -161,9 +190,9 @@ def binary(m: Machine, name: str, a: Operand, b: Operand) -> Value:
     return symbol(m.runtime(Routine.NUMERALS_DIVIDE, m.numbers(dividend, divisor)), FLOAT64)
 
 
-def compare(name: str, a: Operand, b: Operand) -> Value:
+def compare(name: str, a: Operand, b: Operand) -> Operand:
     """A comparison of two numbers. As in Python, an int is not rounded to be compared with a float."""
-    holds = getattr(operator, name)
+    holds = python_operator(name)
     if is_integer(a) == is_integer(b) or Expr not in (type(a), type(b)):
         return plain(fold(holds, a, b))
     whole, real = (a, b) if is_integer(a) else (b, a)
@@ -181,9 +210,9 @@ def compare(name: str, a: Operand, b: Operand) -> Value:
     return plain(holds(left, right) if is_integer(a) else holds(right, left))
 
 
-def unary(name: str, value: Operand) -> Value:
+def unary(name: str, value: Operand) -> Operand:
     if not isinstance(value, Expr):
-        return fold(getattr(operator, name), value)
+        return fold(python_operator(name), value)
     if name == "invert" and not is_integer(value):
         raise Raise("TypeError", "bad operand type for unary ~: 'float'")
     number = cast(value, INDEX) if value.dtype is BOOL else value
@@ -203,8 +232,11 @@ def scalar(m: Machine, value: Value, *methods: str) -> Value:
     for name in methods:
         if has_method(m, value, name):
             return calls.call_method(m, value, name)
-    info = objects.class_of(m, value)
-    if info is not None and info.is_enum and "builtins:int" in info.lineage:
+    if (
+        is_mutable(value, "object")
+        and objects.is_enum_member(m, value)
+        and "builtins:int" in m.program.lineage(value.cls)
+    ):
         return objects.get_field(m, value, "value")
     return value
 
@@ -213,74 +245,73 @@ def real(m: Machine, value: Value) -> Operand:
     number = scalar(m, value, "__float__", "__index__")
     if not is_number(number):
         raise Raise("TypeError", f"must be real number, not {objects.type_name(m, number)}")
-    return number  # type: ignore[no-any-return]
+    return number
 
 
 @builtin("operator.index")
-def index(m: Machine, value: Value) -> Any:
+def index(m: Machine, value: Value) -> Size:
     number = scalar(m, value, "__index__")
     if not is_integer(number):
         raise Raise("TypeError", f"'{objects.type_name(m, number)}' object cannot be interpreted as an integer")
     return plain(cast(number, INDEX)) if isinstance(number, Expr) else int(number)
 
 
-def _to_integer(number: Operand, rounding: str) -> Value:
+def to_integer(number: Operand, rounding: str) -> Size:
     if not isinstance(number, Expr):
-        return fold({"roundeven": round}.get(rounding) or getattr(math, rounding), number)
+        function: Callable[[float], int] = round if rounding == "roundeven" else getattr(math, rounding)
+        return fold(function, number)
     if is_integer(number):
         return cast(number, INDEX)
     require(number == number, "cannot convert float NaN to integer", "ValueError")
     require(
         (number >= -(2.0**63)) & (number < 2.0**63), "cannot convert this float to a 64-bit integer", "OverflowError"
     )
-    return _settled(cast(apply(Op(rounding), number), INDEX))
+    return expect_size(_settled(cast(apply(Op(rounding), number), INDEX)))
 
 
 @builtin("int")
-def int_(m: Machine, value: Value = 0, base: Value = 10) -> Value:
+def int_(m: Machine, value: Value = 0, base: Value = 10) -> Size:
     number = scalar(m, value, "__int__", "__index__")
     if isinstance(number, str):
         return fold(int, number, observe(m, base))
     if isinstance(number, Text):
-        return call_builtin(m, "str.to_int", [number, base], {})
-    return _to_integer(real(m, number), "trunc")
+        return expect_size(run_builtin(m, "str.to_int", number, base))
+    return to_integer(real(m, number), "trunc")
 
 
 @builtin("float")
-def float_(m: Machine, value: Value = 0.0) -> Value:
+def float_(m: Machine, value: Value = 0.0) -> Operand:
     number = scalar(m, value, "__float__")
     if isinstance(number, Text):
-        return call_builtin(m, "str.to_float", [number], {})
-    return (
-        cast(number, FLOAT64)
-        if isinstance(number, Expr)
-        else fold(float, number if isinstance(number, str) else real(m, number))
-    )
+        return expect_number(run_builtin(m, "str.to_float", number))
+    if isinstance(number, Expr):
+        return cast(number, FLOAT64)
+    return fold(float, number if isinstance(number, str) else real(m, number))
 
 
-def _round_integer(number: Operand, digits: int) -> Value:
+def _round_integer(number: Operand, digits: int) -> Operand:
     """Halves go to the even multiple."""
     if digits >= 0:
         return number
-    unit = 10 ** min(-digits, 19)
+    unit = 10 ** min(-digits, _INT_DIGITS)
     quotient, remainder = arithmetic("floordiv", number, unit), arithmetic("mod", number, unit)
     rounds_up = remainder + quotient % 2 > unit // 2
     return arithmetic("mul", arithmetic("add", quotient, rounds_up), unit)
 
 
 @builtin("int.bit_length", "bool.bit_length")
-def bit_length(m: Machine, number: Value) -> Value:
+def bit_length(m: Machine, number: Size) -> Operand:
     if not isinstance(number, Expr):
         return number.bit_length()
     return symbol(m.runtime(Routine.NUMERALS_BIT_LENGTH, m.numbers(index(m, number))), INDEX, (0, 64))
 
 
 @builtin("float.is_integer", *(("int.is_integer", "bool.is_integer") if hasattr(int, "is_integer") else ()))
-def has_no_fraction(m: Machine, number: Value) -> Value:
+def has_no_fraction(m: Machine, number: Operand) -> Operand:
     if is_integer(number):
         return True
     if not isinstance(number, Expr):
-        return number.is_integer()
+        return float(number).is_integer()
     return is_finite(number) & (apply(Op.FLOOR, number) == number)
 
 
@@ -289,60 +320,18 @@ def round_(m: Machine, number: Value, ndigits: Value = None) -> Value:
     number, digits = narrow(m, number), narrow(m, ndigits)
     if has_method(m, number, "__round__"):
         return calls.call_method(m, number, "__round__", [] if digits is None else [digits])
-    if digits is not None and isinstance(number, Tensor) and number.flavor == "numpy_scalar":
+    if digits is not None and is_numpy_scalar(number):
         return tensors.call_operator(m, "numpy.round", [number, digits], {})
     value = real(m, number)
     if digits is None:
-        return _to_integer(value, "roundeven")
+        return to_integer(value, "roundeven")
     if not isinstance(value, Expr) and not isinstance(digits, Expr):
-        return fold(round, value, digits)
+        return expect_number(fold(round, value, digits))
     if is_integer(value):
-        return _round_integer(index(m, value), observe(m, index(m, digits)))
+        return _round_integer(index(m, value), observe_int(m, index(m, digits)))
     return stage().routine(Routine.NUMERALS_ROUND, value, index(m, digits))
 
 
 @builtin("divmod")
 def divmod_(m: Machine, a: Value, b: Value) -> tuple[Value, Value]:
     return call_builtin(m, "floordiv", [a, b], {}), call_builtin(m, "mod", [a, b], {})
-
-
-def _math(name: str, dynamic: Callable[..., Operand]) -> None:
-    @builtin(f"math.{name}")
-    def function(m: Machine, *arguments: Value) -> Value:
-        numbers = [real(m, argument) for argument in arguments]
-        if not any(isinstance(number, Expr) for number in numbers):
-            return fold(getattr(math, name), *numbers)
-        return plain(dynamic(*numbers))
-
-
-def _c_function(name: str, *numbers: Operand) -> Expr:
-    """As Python wraps C: NaN or infinity from ordinary operands is an error."""
-    operands = [as_number(number, FLOAT64) for number in numbers]
-    if name == "log" and len(operands) == 2:
-        return _float_operation("truediv", *[_c_function("log", operand) for operand in operands])
-    if name == "hypot" and len(operands) != 2:
-        return _c_function(name, _c_function(name, *operands[:-1]) if len(operands) > 2 else 0.0, operands[-1])
-    if name == "pow":
-        require((operands[0] != 0) | ~(operands[1] < 0) | ~is_finite(operands[1]), "math domain error", "ValueError")
-    result = stage().evaluate(apply(Op({"fabs": "abs", "gamma": "tgamma", "fmod": "rem"}.get(name, name)), *operands))
-    require(
-        (result == result) | (operands[0] != operands[0]) | (operands[-1] != operands[-1]),
-        "math domain error",
-        "ValueError",
-    )
-    is_range = name in ("exp", "exp2", "expm1", "sinh", "cosh", "pow", "hypot")
-    message, error = ("math range error", "OverflowError") if is_range else ("math domain error", "ValueError")
-    require(is_finite(result) | ~is_finite(operands[0]) | ~is_finite(operands[-1]), message, error)
-    return result
-
-
-for _name in (*MATH_FUNCTIONS, "fabs", "gamma", "fmod"):
-    if _name in ("floor", "ceil", "trunc"):
-        _math(_name, lambda x, rounding=_name: _to_integer(x, rounding))
-    elif hasattr(math, _name):
-        _math(_name, lambda *numbers, name=_name: _c_function(name, *numbers))
-_math("isnan", lambda x: x != x)
-_math("isinf", lambda x: abs(cast(x, FLOAT64)) == math.inf)
-_math("isfinite", lambda x: is_finite(cast(x, FLOAT64)))
-_math("degrees", lambda x: cast(x, FLOAT64) * (180 / math.pi))
-_math("radians", lambda x: cast(x, FLOAT64) * (math.pi / 180))

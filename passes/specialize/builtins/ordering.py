@@ -12,10 +12,21 @@ from tensorscript.dialects.routines import Routine
 from tensorscript.dialects.terms import UNDEFINED
 from tensorscript.passes.specialize import calls
 from tensorscript.passes.specialize.abstract import types
-from tensorscript.passes.specialize.abstract.values import Object, Value, is_number, is_plain, kind_of
+from tensorscript.passes.specialize.abstract.values import (
+    Items,
+    Mutable,
+    Object,
+    Value,
+    expect_size,
+    expect_tuple,
+    is_number,
+    is_plain,
+    kind_of,
+)
 from tensorscript.passes.specialize.builtins import iteration, iterators, numbers, sequences, set_order, unpacking
 from tensorscript.passes.specialize.builtins.comparison import compare
-from tensorscript.passes.specialize.builtins.general import is_, negate, truth
+from tensorscript.passes.specialize.builtins.general import truth
+from tensorscript.passes.specialize.builtins.identity import is_, is_defined
 from tensorscript.passes.specialize.core import boxing
 from tensorscript.passes.specialize.core.machine import Loop, Machine
 from tensorscript.passes.specialize.core.narrowing import narrow
@@ -38,23 +49,29 @@ def _extreme(name: str, better: str) -> None:
     def function(m: Machine, *values: Value, key: Value = None, default: Value = UNDEFINED) -> Value:
         rank = _key_function(m, key)
 
-        def step(_: Loop, item: Value, best: Value, best_rank: Value) -> Value:
-            pair = (item, rank(item))
+        def step(_: Loop, item: Value, best: Value, best_rank: Value) -> Items:
+            new = (item, rank(item))
 
             def challenge() -> Value:
                 old = (boxing.current(m, best), boxing.current(m, best_rank))
-                wins = truth(m, compare(m, better, pair[1], old[1]))
-                if isinstance(wins, Expr) and all(is_number(a) and kind_of(a) == kind_of(b) for a, b in zip(pair, old)):
-                    return tuple(_choose(wins, a, b, name if key is None else None) for a, b in zip(pair, old))
-                return m.branch(wins, lambda: pair, lambda: old)
+                wins = truth(m, compare(m, better, new[1], old[1]))
+                return _winner(m, wins, new, old, name if key is None else None)
 
-            return m.branch(is_(m, best, UNDEFINED), lambda: pair, challenge)
+            return expect_tuple(m.branch(is_(m, best, UNDEFINED), lambda: new, challenge))
 
         items = values[0] if len(values) == 1 else values
         best, _ = iteration.for_each(m, _to_be_ordered(m, items, key), step, UNDEFINED, UNDEFINED)
         if default is UNDEFINED:
-            require(negate(is_(m, best, UNDEFINED)), f"{name}() arg is an empty sequence", "ValueError")
+            require(is_defined(m, best), f"{name}() arg is an empty sequence", "ValueError")
         return m.branch(is_(m, best, UNDEFINED), lambda: default, lambda: boxing.current(m, best))
+
+
+def _winner(m: Machine, wins: Operand, new: Items, old: Items, extreme: str | None) -> Value:
+    """Between numbers of one type it takes no branch, so that `max(size, 1)` stays a formula."""
+    pairs = [(a, b) for a, b in zip(new, old) if is_number(a) and is_number(b) and kind_of(a) == kind_of(b)]
+    if isinstance(wins, Expr) and len(pairs) == len(new):
+        return tuple(_choose(wins, a, b, extreme) for a, b in pairs)
+    return m.branch(wins, lambda: new, lambda: old)
 
 
 def _choose(wins: Expr, new: Operand, old: Operand, extreme: str | None) -> Value:
@@ -62,23 +79,27 @@ def _choose(wins: Expr, new: Operand, old: Operand, extreme: str | None) -> Valu
 
 
 @builtin("list.sort")
-def sort(m: Machine, items: Value, *, key: Value = None, reverse: Value = False) -> None:
+def sort(m: Machine, items: Mutable, *, key: Value = None, reverse: Value = False) -> None:
+    """Python sorts by keys that are constants, compiled code by keys that are objects, and the runtime by the rest."""
     rank, descending = _key_function(m, key), m.decide(truth(m, reverse))
     ranks = m.allocate("list", ())
 
-    def note(_: Loop, item: Value) -> tuple[()]:
+    def add_rank(item: Value) -> None:
         ranked = rank(item)
         m.attempt(lambda: sequences.append(m, ranks, _comparable(m, ranked)))
-        return ()
 
-    iteration.for_each(m, items, note)
-    known, known_ranks = m.contents(items), m.contents(ranks)
+    iteration.visit(m, items, add_rank)
+    known, known_ranks = m.items(items), m.items(ranks)
     if known is not None and known_ranks is not None and is_plain(known_ranks) and not _holds_nan(known_ranks):
-        order = fold(sorted, range(len(known)), key=known_ranks.__getitem__, reverse=descending)
+        order: list[int] = fold(sorted, range(len(known)), key=known_ranks.__getitem__, reverse=descending)
         sequences.replace_items(m, items, [known[position] for position in order])
-        return
-    if _holds_objects(boxing.materialize(m, ranks).summary.part("item")):
-        return _insertion_sort(m, items, ranks, descending)
+    elif _holds_objects(boxing.materialize(m, ranks).summary.part("item")):
+        _insertion_sort(m, items, ranks, descending)
+    else:
+        _sort_in_runtime(m, items, ranks, descending)
+
+
+def _sort_in_runtime(m: Machine, items: Mutable, ranks: Mutable, descending: bool) -> None:
     heap = sequences.mutable(m, items, resized=False)
     operands = (heap.ssa, boxing.materialize(m, ranks).ssa, *m.numbers(descending))
     failure = symbol(m.runtime(Routine.ORDERING_SORT, operands))
@@ -91,32 +112,34 @@ def _holds_nan(rank: Value) -> bool:
 
 
 def _holds_objects(type_: types.Type) -> bool:
-    if isinstance(type_, types.TupleType | types.Union):
-        return any(map(_holds_objects, type_.items if isinstance(type_, types.TupleType) else type_.members))
-    if isinstance(type_, types.StaticType):
-        return isinstance(type_.value, Object)
-    return isinstance(type_, types.HeapType) and type_.summary.kind in ("object", "set")
+    return any(
+        (isinstance(leaf, types.StaticType) and isinstance(leaf.value, Object))
+        or (isinstance(leaf, types.HeapType) and leaf.summary.kind in ("object", "set"))
+        for leaf in types.leaves_of(type_)
+    )
 
 
-def _insertion_sort(m: Machine, items: Value, ranks: Value, descending: bool) -> None:
+def _insertion_sort(m: Machine, items: Mutable, ranks: Mutable, descending: bool) -> None:
     """For keys that the program itself compares. Bisection keeps those comparisons few."""
     placed, placed_ranks = m.allocate("list", ()), m.allocate("list", ())
 
-    def place(_: Loop, pair: Value) -> tuple[()]:
+    def place(pair: Value) -> None:
+        item, rank = expect_tuple(pair)
+
         def bisect(loop: Loop, bounds: Sequence[Value]) -> None:
-            low, high = bounds
-            m.branch(low < high, lambda: None, lambda: loop.leave(low))
+            low, high = map(expect_size, bounds)
+            loop.leave_unless(low < high, low)
             middle = as_size(plain((low + high) // 2))
             other = m.attempt(lambda: sequences.item_at(m, placed_ranks, middle))
-            is_before = truth(m, compare(m, "lt", *((other, pair[1]) if descending else (pair[1], other))))
-            loop.proceed(*m.branch(is_before, lambda: (low, middle), lambda: (loops.successor(middle), high)))
+            is_before = truth(m, compare(m, "lt", *((other, rank) if descending else (rank, other))))
+            half = m.branch(is_before, lambda: (low, middle), lambda: (loops.successor(middle), high))
+            loop.proceed(*expect_tuple(half))
 
         (position,) = loops.run_loop(m, bisect, [0, sequences.length(m, placed)])
-        sequences.insert(m, placed, position, pair[0])
-        sequences.insert(m, placed_ranks, position, pair[1])
-        return ()
+        sequences.insert(m, placed, position, item)
+        sequences.insert(m, placed_ranks, position, rank)
 
-    iteration.for_each(m, iterators.zip_(m, items, ranks), place)
+    iteration.visit(m, iterators.zip_(m, items, ranks), place)
     sequences.clear(m, items)
     sequences.extend(m, items, placed)
 

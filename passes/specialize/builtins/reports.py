@@ -12,11 +12,20 @@ from tensorscript.dialects.routines import Routine
 from tensorscript.dialects.terms import Builtin, Ref
 from tensorscript.passes.specialize import calls
 from tensorscript.passes.specialize.abstract.types import Class
-from tensorscript.passes.specialize.abstract.values import Value, is_number, is_string, kind_of
-from tensorscript.passes.specialize.builtins import formatting, strings
+from tensorscript.passes.specialize.abstract.values import (
+    Items,
+    Value,
+    declared_class,
+    expect_tuple,
+    is_mutable,
+    is_number,
+    is_string,
+    kind_of,
+)
+from tensorscript.passes.specialize.builtins import formatting, general, strings
 from tensorscript.passes.specialize.core import boxing
 from tensorscript.passes.specialize.core.machine import Machine
-from tensorscript.passes.specialize.core.narrowing import narrow, observe
+from tensorscript.passes.specialize.core.narrowing import narrow, observe, observe_int
 from tensorscript.passes.specialize.core.registry import builtin
 from tensorscript.passes.specialize.language import exceptions, objects
 
@@ -33,55 +42,63 @@ def _place(m: Machine, stacklevel: int) -> tuple[Place, int]:
 
 def _issue(m: Machine, level: int | None, title: str, text: Value, place: Place, *details: Value) -> None:
     report = (0, level, title, text, place.file, place.line, details)
-    m.runtime(Routine.REPORTS_ISSUE, (boxing.box(m, report),))
+    m.perform(Routine.REPORTS_ISSUE, (boxing.box(m, report),))
 
 
 def _category(m: Machine, message: Value, category: Value) -> Class:
-    if kind_of(message) == "object" and "builtins:Warning" in m.program.lineage(message.cls):
-        return message.cls  # type: ignore[no-any-return]
+    if (
+        is_mutable(message, "object")
+        and message.cls is not None
+        and "builtins:Warning" in m.program.lineage(message.cls)
+    ):
+        return message.cls
     if category is None:
         return _USER_WARNING
     # The bases of a library's own class are not known here.
-    is_from_library = isinstance(category, Builtin) and "." in category.name
-    if not is_from_library and not (
-        isinstance(category, Builtin | Ref) and "builtins:Warning" in m.program.lineage(category)
-    ):
-        raise Raise("TypeError", f"category must be a Warning subclass, not '{objects.type_name(m, category)}'")
-    return category  # type: ignore[no-any-return]
+    if isinstance(category, Builtin) and "." in category.name:
+        return category
+    if isinstance(category, Builtin | Ref) and "builtins:Warning" in m.program.lineage(category):
+        return category
+    raise Raise("TypeError", f"category must be a Warning subclass, not '{objects.type_name(m, category)}'")
+
+
+def _open_filters(m: Machine) -> Items:
+    return expect_tuple(m.fact(_FILTERS, ()))
 
 
 @builtin("warnings.warn")
 def warn(m: Machine, message: Value, category: Value = None, stacklevel: Value = 1, source: Value = None) -> None:
     message = narrow(m, message)
     cls = _category(m, message, narrow(m, category))
-    place, levels_outside = _place(m, observe(m, stacklevel))
+    place, levels_outside = _place(m, observe_int(m, stacklevel))
     lineage = m.program.lineage(cls)
 
     def throw() -> None:
-        exceptions.throw(m, message if getattr(message, "cls", None) == cls else calls.call(m, cls, [message], {}))
+        exceptions.throw(m, message if declared_class(message) == cls else calls.call(m, cls, [message], {}))
 
-    for action, chosen in m.state.facts.get(_FILTERS, ()):
-        if chosen == _WARNING or m.program.lineage(chosen)[0] in lineage:
+    for action, chosen in map(expect_tuple, _open_filters(m)):
+        if chosen == _WARNING or (isinstance(chosen, Builtin | Ref) and general.python_name(m, chosen) in lineage):
             if action not in ("ignore", "error"):
                 raise Unsupported("in compiled code, the action of catch_warnings must be 'ignore' or 'error'")
-            return None if action == "ignore" else throw()
+            if action == "error":
+                throw()
+            return
     may_be_caught = exceptions.is_exception_class(m, cls) and not m.fallbacks.issuperset(m.handlers)
     text = m.attempt(lambda: strings.to_str(m, message))
     _issue(m, None, objects.class_name(m, cls), text, place, lineage, levels_outside, may_be_caught)
     if may_be_caught:
-        m.branch(symbol(m.runtime(Routine.REPORTS_IS_RAISED, ()), BOOL), throw, lambda: None)
-    return None
+        m.when(symbol(m.runtime(Routine.REPORTS_IS_RAISED, ()), BOOL), throw)
 
 
 @builtin("warnings.open_filter")
 def open_filter(m: Machine, *, action: Value, category: Value = _WARNING) -> None:
     opened = (observe(m, action), narrow(m, category))
-    m.learn(_FILTERS, (opened, *m.state.facts.get(_FILTERS, ())))
+    m.learn(_FILTERS, (opened, *_open_filters(m)))
 
 
 @builtin("warnings.close_filter")
 def close_filter(m: Machine) -> None:
-    m.learn(_FILTERS, m.state.facts[_FILTERS][1:])
+    m.learn(_FILTERS, _open_filters(m)[1:])
 
 
 def _define_logging(name: str) -> None:
@@ -90,7 +107,7 @@ def _define_logging(name: str) -> None:
     @builtin(f"logging.{name}")
     def log(m: Machine, msg: Value, *args: Value, stacklevel: Value = 1) -> None:
         arguments = tuple(narrow(m, argument) for argument in args)
-        place, _ = _place(m, observe(m, stacklevel))
+        place, _ = _place(m, observe_int(m, stacklevel))
         text = m.attempt(lambda: strings.to_str(m, msg))
         # Python formats a record only if it is wanted. One that an exported library shows has to be formatted here.
         is_simple = all(is_number(each) or is_string(each) or isinstance(each, Tensor) for each in arguments)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
+from functools import partial
 
 from tensorscript.dialects.dtypes import INDEX
-from tensorscript.dialects.formula import Expr, Size, as_size, maximum, minimum, plain, select, symbol
+from tensorscript.dialects.formula import Expr, Operand, Size, as_expr, as_size, maximum, minimum, plain, select, symbol
 from tensorscript.dialects.formula.expr import SIZE_RANGE
 from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported, require
 from tensorscript.dialects.operators.torch.properties import SIZE
@@ -19,14 +20,23 @@ from tensorscript.passes.specialize.abstract.values import (
     RANGE,
     SLICE,
     Heap,
+    Items,
+    Mutable,
     Object,
     Record,
     Value,
+    declared_class,
+    expect_mutable,
+    expect_object,
+    expect_size,
     is_complex,
     is_integer,
+    is_mutable,
     is_number,
+    is_record,
     is_static,
     kind_of,
+    symbols_of,
     tuple_items,
 )
 from tensorscript.passes.specialize.builtins import iteration, numbers
@@ -41,13 +51,16 @@ from tensorscript.passes.specialize.language import loops, objects
 SHORT = 64
 """A loop over a sequence of up to so many known items is unrolled."""
 LONGEST_KNOWN = 4096
+"""A longer container goes into the runtime, since the compiler copies its contents at each change."""
+MOST_SELECTED = 8
+"""Among so few numbers, a run-time position chooses by comparisons, and no list is made."""
 LONGEST_LIST = 1 << 34
 """A list grows item by item, so the system would end the process before an allocation failed."""
 
 
 def known_items(m: Machine, value: Value) -> tuple[Value, ...] | None:
     if isinstance(value, Object | Heap):
-        return m.contents(value) if value.kind in ("list", "tuple") else None
+        return m.items(value) if value.kind in ("list", "tuple") else None
     return tuple_items(value)
 
 
@@ -64,10 +77,11 @@ def is_varied(items: Sequence[Value]) -> bool:
 def length(m: Machine, value: Value) -> Size:
     value = narrow(m, value)
     if has_method(m, value, "__len__"):
-        return calls.call_method(m, value, "__len__")  # type: ignore[no-any-return]
+        size = calls.call_method(m, value, "__len__")
+        return expect_size(m.attempt(lambda: numbers.index(m, size)))
     if (items := known_items(m, value)) is not None:
         return len(items)
-    if kind_of(value) in ("list", "tuple"):
+    if is_mutable(value, "list", "tuple"):
         heap = boxing.materialize(m, value)
         fixed = heap.summary.root.length
         return runtime_size(m, Routine.LISTS_LENGTH, heap) if fixed is None else fixed
@@ -78,7 +92,7 @@ def length(m: Machine, value: Value) -> Size:
         return value.shape[0]
     if (info := m.program.class_info(value)) and info.is_enum:
         return len(objects.enum_members(m, info))
-    return _special(m, value, "__len__", "has no len()")  # type: ignore[no-any-return]
+    return expect_size(_special(m, value, "__len__", "has no len()"))
 
 
 def _special(m: Machine, value: Value, name: str, complaint: str, *arguments: Value) -> Value:
@@ -140,13 +154,23 @@ def make_range(m: Machine, first: Value, /, *rest: Value) -> Record:
     return Record(RANGE, (start, stop, step))
 
 
+def range_parts(m: Machine, positions: Record) -> list[Size]:
+    """Its start, stop and step."""
+    return [expect_size(narrow(m, part)) for part in positions.items]
+
+
+def known_range(positions: Record) -> range | None:
+    parts = [part for part in positions.items if isinstance(part, int)]
+    return range(*parts) if len(parts) == len(positions.items) else None
+
+
 @builtin("range.__len__")
 def range_length(m: Machine, value: Record) -> Size:
-    start, stop, step = value.items
-    if all(isinstance(part, int) for part in value.items):
+    start, stop, step = range_parts(m, value)
+    if isinstance(start, int) and isinstance(stop, int) and isinstance(step, int):
         return max(-((start - stop) // step), 0)
     span = plain(select(step > 0, stop - start, start - stop))
-    return plain(maximum((span - 1) // abs(step) + 1, 0))  # type: ignore[no-any-return]
+    return plain(maximum((span - 1) // abs(as_expr(step)) + 1, 0))
 
 
 def slice_range(m: Machine, key: Record, size: Size) -> Record:
@@ -158,7 +182,7 @@ def slice_range(m: Machine, key: Record, size: Size) -> Record:
     low, high = (-1, size - 1) if is_backward else (0, size)
 
     def bound(position: Size | None, default: Size) -> Size:
-        return plain(default if position is None else minimum(maximum(wrap_position(position, size), low), high))  # type: ignore[no-any-return]
+        return plain(default if position is None else minimum(maximum(wrap_position(position, size), low), high))
 
     return Record(RANGE, (bound(start, high if is_backward else low), bound(stop, low if is_backward else high), step))
 
@@ -171,21 +195,27 @@ def checked_position(m: Machine, key: Value, size: Size, what: str) -> Size:
 
 def item_at(m: Machine, sequence: Value, position: Size) -> Value:
     """An item whose position is known to be in bounds."""
-    if kind_of(sequence) == "range":
-        return plain(sequence.items[0] + position * sequence.items[2])
+    if is_record(sequence, RANGE):
+        start, _, step = range_parts(m, sequence)
+        return plain(start + position * step)
     items = known_items(m, sequence)
     if items is not None:
         if isinstance(position, int):
             # The test that guards a position may have been made at run time, on a path that no run takes.
             return items[position] if position < len(items) else boxing.unreachable(m)
         m.needs_constant(position.free, MOST_FORCED_ITERATIONS if is_varied(items) else SHORT)
-        if len(items) <= 8 and all(is_number(item) and kind_of(item) == kind_of(items[0]) for item in items):
-            chosen = items[-1] if items else boxing.unreachable(m)
-            for candidate in reversed(range(len(items) - 1)):
-                chosen = select(position == candidate, items[candidate], chosen)
-            return plain(chosen)
+        alike = [item for item in items if is_number(item) and kind_of(item) == kind_of(items[0])]
+        if len(alike) == len(items) <= MOST_SELECTED:
+            return _select_number(alike, position) if alike else boxing.unreachable(m)
         sequence = sequence if isinstance(sequence, Object | Heap) else m.allocate("list", items)
-    return boxing.fetch(m, Routine.LISTS_GET, boxing.materialize(m, sequence), position, "item")
+    return boxing.fetch(m, Routine.LISTS_GET, boxing.materialize(m, expect_mutable(sequence)), position, "item")
+
+
+def _select_number(options: Sequence[Operand], position: Expr) -> Operand:
+    chosen = options[-1]
+    for candidate in reversed(range(len(options) - 1)):
+        chosen = select(position == candidate, options[candidate], chosen)
+    return plain(chosen)
 
 
 def like(m: Machine, model: Value, items: Object) -> Value:
@@ -193,43 +223,48 @@ def like(m: Machine, model: Value, items: Object) -> Value:
     if kind_of(model) == "list":
         return items
     result = boxing.as_tuple(m, items)
-    return Record(SIZE, result) if getattr(model, "cls", None) == SIZE and isinstance(result, tuple) else result
+    return Record(SIZE, result) if declared_class(model) == SIZE and isinstance(result, tuple) else result
 
 
 @builtin("list.__getitem__", "tuple.__getitem__", "range.__getitem__")
 def subscript(m: Machine, sequence: Value, key: Value) -> Value:
     key, size = narrow(m, key), length(m, sequence)
-    if kind_of(key) != "slice":
+    if not is_record(key, SLICE):
         return item_at(m, sequence, checked_position(m, key, size, kind_of(sequence)))
     positions = slice_range(m, key, size)
-    if kind_of(sequence) == "range":
-        start, _, step = sequence.items
-        first, last, stride = positions.items
+    first, last, stride = range_parts(m, positions)
+    if is_record(sequence, RANGE):
+        start, _, step = range_parts(m, sequence)
         return Record(RANGE, (plain(start + first * step), plain(start + last * step), plain(stride * step)))
     known = known_items(m, sequence)
-    if known is not None and all(isinstance(part, int) for part in positions.items):
-        return like(m, sequence, m.allocate("list", tuple(known[i] for i in range(*positions.items))))
+    if known is not None and (chosen := known_range(positions)) is not None:
+        return like(m, sequence, m.allocate("list", tuple(known[i] for i in chosen)))
     for part in positions.items:
-        m.needs_constant(getattr(part, "free", None), SHORT * (known is not None))
+        m.needs_constant(symbols_of(part), 0 if known is None else SHORT)
     result = m.allocate("list", ())
 
-    def step_(turn: Size) -> tuple[()]:
-        append(m, result, item_at(m, sequence, as_size(item_at(m, positions, turn))))
-        return ()
+    def take(number: Size) -> None:
+        append(m, result, item_at(m, sequence, as_size(plain(first + number * stride))))
 
-    loops.repeat(m, range_length(m, positions), step_)
+    loops.for_range(m, range_length(m, positions), take)
     return like(m, sequence, result)
 
 
-def editable(m: Machine, container: Value) -> Value:
-    """The contents of a container that may be changed in the compiler; else None."""
+def is_editable(m: Machine, container: Mutable) -> bool:
+    """Whether a container may be changed in the compiler."""
     if not isinstance(container, Object) or container.external is not None:
-        return None
+        return False
     contents = m.stored(container)
-    return None if isinstance(contents, Heap) or len(contents) >= LONGEST_KNOWN else contents
+    return not isinstance(contents, Heap) and len(contents) < LONGEST_KNOWN
 
 
-def mutable(m: Machine, container: Object | Heap, resized: bool = True) -> Heap:
+def _items(m: Machine, items: Mutable) -> Items:
+    known = m.items(items)
+    assert known is not None
+    return known
+
+
+def mutable(m: Machine, container: Mutable, resized: bool = True) -> Heap:
     """The runtime's container, which is about to be changed."""
     heap = boxing.materialize(m, container)
     m.lattice.mark_changed(heap.summary, resized=resized)
@@ -237,121 +272,136 @@ def mutable(m: Machine, container: Object | Heap, resized: bool = True) -> Heap:
 
 
 @builtin("list.append")
-def append(m: Machine, items: Value, item: Value) -> None:
-    if (known := editable(m, items)) is not None:
-        m.store(items, (*known, item))
+def append(m: Machine, items: Mutable, item: Value) -> None:
+    if is_editable(m, items):
+        known = _items(m, items)
+        m.store(expect_object(items), (*known, item))
     else:
         heap = mutable(m, items)
-        m.runtime(Routine.LISTS_APPEND, (heap.ssa, boxing.put(m, heap.summary, "item", item)))
+        m.perform(Routine.LISTS_APPEND, (heap.ssa, boxing.put(m, heap.summary, "item", item)))
 
 
 @builtin("list.clear")
-def clear(m: Machine, items: Value) -> None:
-    if editable(m, items) is not None:
-        m.store(items, ())
+def clear(m: Machine, items: Mutable) -> None:
+    if is_editable(m, items):
+        m.store(expect_object(items), ())
     else:
-        m.runtime(Routine.LISTS_CLEAR, (mutable(m, items).ssa,))
+        m.perform(Routine.LISTS_CLEAR, (mutable(m, items).ssa,))
 
 
-def replace_items(m: Machine, items: Value, replacement: Sequence[Value]) -> None:
+def replace_items(m: Machine, items: Mutable, replacement: Sequence[Value]) -> None:
     clear(m, items)
     for item in replacement:
         append(m, items, item)
 
 
 @builtin("list.extend", "list.__init__")
-def extend(m: Machine, items: Value, iterable: Value) -> None:
+def extend(m: Machine, items: Mutable, iterable: Value) -> None:
 
     iterable = narrow(m, iterable)
-    if (added := known_items(m, iterable)) is not None and (known := editable(m, items)) is not None:
-        m.store(items, known + added)
+    if (added := known_items(m, iterable)) is not None and is_editable(m, items):
+        known = _items(m, items)
+        m.store(expect_object(items), known + added)
     elif kind_of(iterable) in ("list", "tuple"):
-        loops.repeat(m, length(m, iterable), lambda i: append(m, items, item_at(m, iterable, i)) or ())
+        loops.for_range(m, length(m, iterable), lambda i: append(m, items, item_at(m, iterable, i)))
     else:
-        iteration.for_each(m, iterable, lambda _, item: append(m, items, item) or ())
+        iteration.visit(m, iterable, lambda item: append(m, items, item))
 
 
 @builtin("list.__iadd__")
-def add_in_place(m: Machine, items: Value, iterable: Value) -> Value:
+def add_in_place(m: Machine, items: Mutable, iterable: Value) -> Value:
     extend(m, items, iterable)
     return items
 
 
 @builtin("list.insert")
-def insert(m: Machine, items: Value, key: Value, item: Value) -> None:
+def insert(m: Machine, items: Mutable, key: Value, item: Value) -> None:
     size = length(m, items)
     position = plain(minimum(maximum(wrap_position(numbers.index(m, key), size), 0), size))
-    if isinstance(position, int) and (known := editable(m, items)) is not None:
-        m.store(items, (*known[:position], item, *known[position:]))
+    if isinstance(position, int) and is_editable(m, items):
+        known = _items(m, items)
+        m.store(expect_object(items), (*known[:position], item, *known[position:]))
     else:
         heap = mutable(m, items)
         operands = (heap.ssa, *m.numbers(position), boxing.put(m, heap.summary, "item", item))
-        m.runtime(Routine.LISTS_INSERT, operands)
+        m.perform(Routine.LISTS_INSERT, operands)
 
 
 @builtin("list.pop")
-def pop(m: Machine, items: Value, key: Value = -1) -> Value:
+def pop(m: Machine, items: Mutable, key: Value = -1) -> Value:
     position = checked_position(m, key, length(m, items), "pop")
     item = item_at(m, items, position)
-    if isinstance(position, int) and (known := editable(m, items)) is not None:
-        m.store(items, known[:position] + known[position + 1 :])
+    if isinstance(position, int) and is_editable(m, items):
+        known = _items(m, items)
+        m.store(expect_object(items), known[:position] + known[position + 1 :])
     else:
-        m.runtime(Routine.LISTS_DELETE, (mutable(m, items).ssa, *m.numbers(position)))
+        m.perform(Routine.LISTS_DELETE, (mutable(m, items).ssa, *m.numbers(position)))
     return item
 
 
-def _assign_slice(m: Machine, items: Value, key: Record, iterable: Value | None) -> None:
-    """`items[key] = iterable`, or `del items[key]`."""
+def _assign_slice(m: Machine, items: Mutable, key: Record, iterable: Value) -> None:
+    """`items[key] = iterable`."""
     positions = slice_range(m, key, length(m, items))
-    start, _, step = positions.items
+    start, _, step = range_parts(m, positions)
     count, is_run = range_length(m, positions), m.decide(step == 1)
-    new = None if iterable is None else joined(m, iterable)
-    if new is not None and not is_run:
-        require(
-            length(m, new) == count, "attempt to assign a sequence of another size to an extended slice", "ValueError"
-        )
-        loops.repeat(m, count, lambda i: assign(m, items, plain(start + i * step), item_at(m, new, i)) or ())
-        return
+    new = joined(m, iterable)
+    if is_run:
+        _delete_range(m, items, positions)
+        loops.for_range(m, length(m, new), lambda i: insert(m, items, plain(start + i), item_at(m, new, i)))
+    else:
+        message = "attempt to assign a sequence of another size to an extended slice"
+        require(length(m, new) == count, message, "ValueError")
+        loops.for_range(m, count, lambda i: assign(m, items, plain(start + i * step), item_at(m, new, i)))
+
+
+def _delete_range(m: Machine, items: Mutable, positions: Record) -> None:
+    start, _, step = range_parts(m, positions)
+    count = range_length(m, positions)
     lowest = plain(select(step > 0, start, start + (count - 1) * step))
-    loops.repeat(m, count, lambda i: (pop(m, items, plain(lowest + i * (abs(step) - 1))),)[:0])
-    if new is not None:
-        loops.repeat(m, length(m, new), lambda i: insert(m, items, plain(start + i), item_at(m, new, i)) or ())
+    # Each deletion moves the later items down by one.
+    loops.for_range(m, count, lambda i: pop(m, items, plain(lowest + i * (abs(step) - 1))))
 
 
 @builtin("list.__setitem__")
-def assign(m: Machine, items: Value, key: Value, item: Value) -> None:
-    if kind_of(key := narrow(m, key)) == "slice":
-        return _assign_slice(m, items, key, item)
+def assign(m: Machine, items: Mutable, key: Value, item: Value) -> None:
+    key = narrow(m, key)
+    if is_record(key, SLICE):
+        _assign_slice(m, items, key, item)
+        return
     position = checked_position(m, key, length(m, items), "list assignment")
-    if (known := editable(m, items)) is not None:
+    if is_editable(m, items):
+        known = _items(m, items)
         if isinstance(position, int):
-            return m.store(items, (*known[:position], item, *known[position + 1 :]))
+            m.store(expect_object(items), (*known[:position], item, *known[position + 1 :]))
+            return
         m.needs_constant(position.free, SHORT)
     heap = mutable(m, items, resized=False)
     operands = (heap.ssa, *m.numbers(position), boxing.put(m, heap.summary, "item", item))
-    return m.runtime(Routine.LISTS_SET_FIELD, operands)  # type: ignore[no-any-return]
+    m.perform(Routine.LISTS_SET_FIELD, operands)
 
 
 @builtin("list.__delitem__")
-def delete(m: Machine, items: Value, key: Value) -> None:
-    if kind_of(key := narrow(m, key)) == "slice":
-        _assign_slice(m, items, key, None)
+def delete(m: Machine, items: Mutable, key: Value) -> None:
+    key = narrow(m, key)
+    if is_record(key, SLICE):
+        _delete_range(m, items, slice_range(m, key, length(m, items)))
     else:
         pop(m, items, key)
 
 
 @builtin("list.reverse")
-def reverse(m: Machine, items: Value) -> None:
-    if (known := editable(m, items)) is not None:
-        m.store(items, known[::-1])
+def reverse(m: Machine, items: Mutable) -> None:
+    if is_editable(m, items):
+        known = _items(m, items)
+        m.store(expect_object(items), known[::-1])
     else:
-        m.runtime(Routine.LISTS_REVERSE, (mutable(m, items, resized=False).ssa,))
+        m.perform(Routine.LISTS_REVERSE, (mutable(m, items, resized=False).ssa,))
 
 
 def joined(m: Machine, *parts: Value) -> Object:
     result = m.allocate("list", ())
     for part in parts:
-        m.attempt(lambda part=part: extend(m, result, part))  # type: ignore[misc]
+        m.attempt(partial(extend, m, result, part))
     return result
 
 
@@ -362,7 +412,7 @@ builtin("list.copy")(joined)
 def add(m: Machine, a: Value, b: Value) -> Value:
     if kind_of(a) != kind_of(b):
         return NOT_IMPLEMENTED
-    return like(m, b if getattr(b, "cls", None) == SIZE else a, joined(m, a, b))
+    return like(m, b if declared_class(b) == SIZE else a, joined(m, a, b))
 
 
 @builtin("list.__mul__", "tuple.__mul__", "list.__rmul__", "tuple.__rmul__")
@@ -374,12 +424,12 @@ def multiply(m: Machine, sequence: Value, count: Value) -> Value:
         return like(m, sequence, m.allocate("list", known * count))
     result, count = m.allocate("list", ()), numbers.index(m, count)
     require(count <= LONGEST_LIST // maximum(length(m, sequence), 1), "the list is too long", "MemoryError")
-    loops.repeat(m, count, lambda _: extend(m, result, sequence) or ())
+    loops.for_range(m, count, lambda _: extend(m, result, sequence))
     return like(m, sequence, result)
 
 
 @builtin("list.__imul__")
-def multiply_in_place(m: Machine, items: Value, count: Value) -> Value:
+def multiply_in_place(m: Machine, items: Mutable, count: Value) -> Value:
     if (repeated := multiply(m, items, count)) is NOT_IMPLEMENTED:
         return repeated
     clear(m, items)
@@ -401,12 +451,10 @@ def replace_fields(m: Machine, record: Record, **changes: Value) -> Record:
 
 @builtin("tuple._asdict")
 def as_dict(m: Machine, record: Record) -> Object:
-    return m.allocate(
-        "dict", {name: (name, item) for name, item in zip(objects.record_fields(m, record), record.items)}
-    )
+    return m.new_dict(zip(objects.record_fields(m, record), record.items))
 
 
-def iterated_item(m: Machine, items: Value, position: Value) -> Value:
+def iterated_item(m: Machine, items: Value, position: Size) -> Value:
     if kind_of(items) in ("list", "tuple", "range") and not has_method(m, items, "__getitem__"):
         return item_at(m, items, position)
     return getitem(m, items, position)

@@ -3,27 +3,43 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import TypeGuard
 
 from tensorscript.dialects.formula import Operand, plain
 from tensorscript.dialects.operators.core import Unsupported
 from tensorscript.passes.specialize.abstract.types import Class
-from tensorscript.passes.specialize.abstract.values import FROZENSET, NOT_IMPLEMENTED, Object, Record, Value, kind_of
+from tensorscript.passes.specialize.abstract.values import (
+    FROZENSET,
+    NOT_IMPLEMENTED,
+    VIEW,
+    Mutable,
+    Object,
+    Record,
+    Value,
+    declared_class,
+    expect_mutable,
+    expect_number,
+    is_mutable,
+    is_record,
+    kind_of,
+)
 from tensorscript.passes.specialize.builtins import dicts, iteration, sequences, set_order
 from tensorscript.passes.specialize.builtins.comparison import contains
-from tensorscript.passes.specialize.builtins.general import is_, negate
-from tensorscript.passes.specialize.core.machine import Loop, Machine
+from tensorscript.passes.specialize.builtins.general import negate
+from tensorscript.passes.specialize.builtins.identity import is_
+from tensorscript.passes.specialize.core.machine import Machine
 from tensorscript.passes.specialize.core.narrowing import narrow
 from tensorscript.passes.specialize.core.registry import builtin
 
-Operation = Callable[[Machine, Value, Value], Value]
+SetOperation = Callable[[Machine, Mutable, Value], Value]
 
 
-def _is_plain_dict(value: Value) -> bool:
-    return kind_of(value) == "dict" and value.cls is None
+def _is_plain_dict(value: Value) -> TypeGuard[Mutable]:
+    return is_mutable(value, "dict") and value.cls is None
 
 
-def _update(m: Machine, members: Value, iterable: Value) -> None:
-    if kind_of(iterable) == "set":
+def _update(m: Machine, members: Mutable, iterable: Value) -> None:
+    if is_mutable(iterable, "set"):
         set_order.merge(m, members, iterable)
         return
     if _is_plain_dict(iterable):
@@ -31,8 +47,8 @@ def _update(m: Machine, members: Value, iterable: Value) -> None:
     set_order.add_each(m, members, iterable)
 
 
-def _apply(m: Machine, operation: Operation, members: Value, other: Value) -> Value:
-    return m.attempt(lambda: operation(m, narrow(m, members), narrow(m, other)))
+def _apply(m: Machine, operation: SetOperation, members: Value, other: Value) -> Value:
+    return m.attempt(lambda: operation(m, expect_mutable(narrow(m, members)), narrow(m, other)))
 
 
 def _made_of(m: Machine, iterable: Value, cls: Class | None = None) -> Object:
@@ -48,11 +64,11 @@ def to_set(m: Machine, iterable: Value = (), /) -> Object:
 @builtin(FROZENSET.name)
 def to_frozenset(m: Machine, iterable: Value = (), /) -> Value:
     iterable = narrow(m, iterable)
-    return iterable if getattr(iterable, "cls", None) == FROZENSET else _made_of(m, iterable, FROZENSET)
+    return iterable if declared_class(iterable) == FROZENSET else _made_of(m, iterable, FROZENSET)
 
 
 @builtin("set.copy")
-def copy(m: Machine, members: Value) -> Value:
+def copy(m: Machine, members: Mutable) -> Value:
     return members if members.cls == FROZENSET else _made_of(m, members)
 
 
@@ -62,9 +78,9 @@ def make_set(m: Machine, *items: Value) -> Object:
 
 
 def _part_viewed(m: Machine, view: Record) -> str:
-    if (part := narrow(m, view.items[1]).name) == "values":
+    if (part := dicts.viewed_part(m, view)) == "values":
         raise Unsupported("the values of a dict are no set; make a list or a set of them")
-    return str(part)
+    return part
 
 
 @builtin("dict_view.as_set")
@@ -74,108 +90,104 @@ def view_as_set(m: Machine, view: Record) -> Object:
 
 def _as_set(m: Machine, iterable: Value) -> Value:
     iterable = narrow(m, iterable)
-    return iterable if kind_of(iterable) == "set" else _made_of(m, iterable)
+    return iterable if is_mutable(iterable, "set") else _made_of(m, iterable)
 
 
-def _holds(m: Machine, members: Value, item: Value, wanted: bool) -> Operand:
-    found: Operand = m.attempt(lambda: contains(m, members, item))
+def _holds(m: Machine, container: Value, item: Value, wanted: bool) -> Operand:
+    found = expect_number(m.attempt(lambda: contains(m, container, item)))
     return found if wanted else negate(found)
 
 
-def _select(m: Machine, result: Value, items: Value, members: Value, inside: bool) -> None:
-    def step(_: Loop, item: Value) -> tuple[()]:
-        m.branch(_holds(m, members, item, inside), lambda: dicts.assign(m, result, item), lambda: None)
-        return ()
+def _select(m: Machine, result: Mutable, items: Value, container: Value, inside: bool) -> None:
+    """Add to `result` the items that are inside the container, or those that are not."""
 
-    iteration.for_each(m, set_order.members_of(m, items), step)
+    def consider(item: Value) -> None:
+        m.when(_holds(m, container, item, inside), lambda: dicts.assign(m, result, item))
 
-
-def _all(m: Machine, items: Value, members: Value, inside: bool) -> Value:
-    def step(loop: Loop, item: Value) -> tuple[()]:
-        m.branch(_holds(m, members, item, inside), lambda: None, lambda: loop.leave(False))
-        return ()
-
-    return iteration.for_each(m, set_order.in_any_order(m, items), step, exhausted=lambda: (True,))[0]
+    iteration.visit(m, set_order.members_of(m, items), consider)
 
 
-def _union(m: Machine, a: Value, b: Value) -> Object:
+def _all(m: Machine, items: Value, container: Value, inside: bool) -> Operand:
+    return iteration.holds_for_all(m, set_order.in_any_order(m, items), lambda item: _holds(m, container, item, inside))
+
+
+def _union(m: Machine, a: Mutable, b: Value) -> Object:
     result = _made_of(m, a, a.cls)
-    m.branch(is_(m, a, b), lambda: None, lambda: _apply(m, _update, result, b))
+    m.unless(is_(m, a, b), lambda: _apply(m, _update, result, b))
     return result
 
 
-def _intersection(m: Machine, a: Value, b: Value) -> Object:
+def _intersection(m: Machine, a: Mutable, b: Value) -> Object:
     result = set_order.new(m, a.cls)
 
     def from_smaller() -> None:
-        is_b_larger = kind_of(b) == "set" and plain(dicts.length(m, b) > dicts.length(m, a))
+        is_b_larger = is_mutable(b, "set") and plain(dicts.length(m, b) > dicts.length(m, a))
         m.branch(is_b_larger, lambda: _select(m, result, a, b, True), lambda: _select(m, result, b, a, True))
 
     m.branch(is_(m, a, b), lambda: set_order.merge(m, result, a), from_smaller)
     return result
 
 
-def _intersect(m: Machine, members: Value, other: Value) -> None:
+def _intersect(m: Machine, members: Mutable, other: Value) -> None:
     set_order.take_over(m, members, _intersection(m, members, other))
 
 
-def _subtract(m: Machine, members: Value, other: Value) -> None:
+def _subtract(m: Machine, members: Mutable, other: Value) -> None:
     def remove_each() -> None:
-        iteration.for_each(m, set_order.members_of(m, other), lambda _, item: dicts.discard(m, members, item) or ())
+        iteration.visit(m, set_order.members_of(m, other), lambda item: dicts.discard(m, members, item))
         set_order.purge(m, members)
 
     m.branch(is_(m, members, other), lambda: dicts.clear(m, members), remove_each)
 
 
-def _difference(m: Machine, a: Value, b: Value) -> Object:
+def _difference(m: Machine, a: Mutable, b: Value) -> Object:
     result = set_order.new(m, a.cls)
 
     def from_copy() -> None:
         set_order.merge(m, result, a)
         _apply(m, _subtract, result, b)
 
-    is_searchable = kind_of(b) == "set" or _is_plain_dict(b)
-    removes_few = not is_searchable or plain(dicts.length(m, a) // 4 > dicts.length(m, b))
+    is_searchable = is_mutable(b, "set") or _is_plain_dict(b)
+    removes_few = not is_searchable or plain(dicts.length(m, a) // 4 > sequences.length(m, b))
     m.branch(removes_few, from_copy, lambda: _select(m, result, a, b, False))
     return result
 
 
-def _toggle(m: Machine, members: Value, other: Value) -> None:
-    def step(_: Loop, item: Value) -> tuple[()]:
+def _toggle(m: Machine, members: Mutable, other: Value) -> None:
+    def toggle(item: Value) -> None:
         is_held = dicts.contains(m, members, item)
         m.branch(is_held, lambda: dicts.discard(m, members, item), lambda: dicts.assign(m, members, item))
-        return ()
 
     def toggle_each() -> None:
-        iteration.for_each(m, other if _is_plain_dict(other) else set_order.members_of(m, _as_set(m, other)), step)
+        iteration.visit(m, other if _is_plain_dict(other) else set_order.members_of(m, _as_set(m, other)), toggle)
 
     m.branch(is_(m, members, other), lambda: dicts.clear(m, members), toggle_each)
 
 
-def _symmetric_difference(m: Machine, a: Value, b: Value) -> Object:
+def _symmetric_difference(m: Machine, a: Mutable, b: Value) -> Object:
     _apply(m, _toggle, result := _made_of(m, b, a.cls), a)
     return result
 
 
 def _view_intersection(m: Machine, a: Value, b: Value) -> Value:
-    view, other = (a, b) if kind_of(a) == "dict_view" else (b, a)
+    view, other = (a, b) if is_record(a, VIEW) else (b, a)
     result, size = set_order.new(m), sequences.length(m, view)
     follows_view: Operand = False
-    if kind_of(other) == "dict_view":
+    if is_record(other, VIEW):
         follows_view = plain(sequences.length(m, other) > size)
-    elif kind_of(other) == "set" and other.cls is None:
+    elif is_mutable(other, "set") and other.cls is None:
         follows_view = plain(dicts.length(m, other) >= size)
 
     def select(items: Value, holder: Value) -> None:
-        _select(m, result, items, view_as_set(m, holder) if kind_of(holder) == "dict_view" else holder, True)
+        _select(m, result, items, view_as_set(m, holder) if is_record(holder, VIEW) else holder, True)
 
     m.branch(follows_view, lambda: select(view, other), lambda: select(other, view))
     return result
 
 
-def _on_view(m: Machine, in_place: Operation, a: Value, b: Value) -> Value:
+def _on_view(m: Machine, in_place: SetOperation, a: Value, b: Value) -> Value:
     """An operator of which one side, or both, is the keys or the items of a dict."""
-    parts = [_part_viewed(m, side) for side in (a, b) if kind_of(side) == "dict_view"]
+    parts = [_part_viewed(m, side) for side in (a, b) if is_record(side, VIEW)]
     if in_place is _intersect:
         return _view_intersection(m, a, b)
     if in_place is _toggle and parts == ["items", "items"]:
@@ -183,20 +195,20 @@ def _on_view(m: Machine, in_place: Operation, a: Value, b: Value) -> Value:
         _select(m, result, b, a, False)
         _select(m, result, a, b, False)
         return result
-    _apply(m, in_place, result := view_as_set(m, a) if kind_of(a) == "dict_view" else _made_of(m, a), b)
+    _apply(m, in_place, result := view_as_set(m, a) if is_record(a, VIEW) else _made_of(m, a), b)
     return result
 
 
-def _define(method: str, update: str, operator: str, combine: Operation, in_place: Operation) -> None:
+def _define(method: str, update: str, operator: str, combine: SetOperation, in_place: SetOperation) -> None:
     @builtin(f"set.{method}")
-    def new(m: Machine, members: Value, /, *others: Value) -> Value:
+    def new(m: Machine, members: Mutable, /, *others: Value) -> Value:
         result = _apply(m, combine, members, others[0]) if others else _made_of(m, members, members.cls)
         for other in others[1:]:
             _apply(m, in_place, result, other)
         return result
 
     @builtin(f"set.{update}")
-    def change(m: Machine, members: Value, /, *others: Value) -> None:
+    def change(m: Machine, members: Mutable, /, *others: Value) -> None:
         if in_place is _intersect and not others:
             set_order.take_over(m, members, _made_of(m, members))
         for other in others:
@@ -206,10 +218,10 @@ def _define(method: str, update: str, operator: str, combine: Operation, in_plac
     def binary(m: Machine, a: Value, b: Value) -> Value:
         if "dict_view" in (kind_of(a), kind_of(b)):
             return _on_view(m, in_place, a, b)
-        return new(m, a, b) if kind_of(b) == "set" else NOT_IMPLEMENTED
+        return new(m, expect_mutable(a), b) if is_mutable(b, "set") else NOT_IMPLEMENTED
 
     @builtin(f"set.__i{operator}__")
-    def augmented(m: Machine, a: Value, b: Value) -> Value:
+    def augmented(m: Machine, a: Mutable, b: Value) -> Value:
         if kind_of(b) != "set" or a.cls == FROZENSET:
             return NOT_IMPLEMENTED
         change(m, a, b)
@@ -236,12 +248,12 @@ def is_superset(m: Machine, a: Value, b: Value) -> Value:
 
 
 @builtin("set.__lt__")
-def is_proper_subset(m: Machine, a: Value, b: Value) -> Value:
+def is_proper_subset(m: Machine, a: Mutable, b: Mutable) -> Value:
     return m.branch(dicts.length(m, a) < dicts.length(m, b), lambda: is_subset(m, a, b), lambda: False)
 
 
 @builtin("set.__gt__")
-def is_proper_superset(m: Machine, a: Value, b: Value) -> Value:
+def is_proper_superset(m: Machine, a: Mutable, b: Mutable) -> Value:
     return is_proper_subset(m, b, a)
 
 

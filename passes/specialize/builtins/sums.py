@@ -6,7 +6,7 @@ import sys
 
 from tensorscript.dialects.dtypes import FLOAT64
 from tensorscript.dialects.formula import Operand, plain, select
-from tensorscript.passes.specialize.abstract.values import Value, is_number, kind_of
+from tensorscript.passes.specialize.abstract.values import Value, expect_number, is_number, kind_of
 from tensorscript.passes.specialize.builtins import iteration, numbers
 from tensorscript.passes.specialize.calls import call_builtin
 from tensorscript.passes.specialize.core.machine import Loop, Machine
@@ -24,8 +24,8 @@ def _accumulate(m: Machine, operator: str, iterable: Value, start: Value) -> Val
     return iteration.for_each(m, iterable, step, start)[0]
 
 
-def _add_compensated(total: Operand, lost: Operand, item: Operand) -> tuple[Value, Value]:
-    """Neumaier's step."""
+def _add_compensated(total: Operand, lost: Operand, item: Operand) -> tuple[Operand, Operand]:
+    """Neumaier's step: the rounded sum, and all that rounding has lost so far."""
     a, b = numbers.as_number(total, FLOAT64), numbers.as_number(item, FLOAT64)
     rounded = numbers.arithmetic("add", plain(a), plain(b))
     error = select(abs(a) >= abs(b), (a - rounded) + b, (b - rounded) + a)
@@ -33,7 +33,7 @@ def _add_compensated(total: Operand, lost: Operand, item: Operand) -> tuple[Valu
 
 
 def _corrected(total: Value, lost: Operand) -> Value:
-    if kind_of(total) != "float":
+    if not is_number(total) or kind_of(total) != "float":
         return total
     error = numbers.as_number(lost, FLOAT64)
     return plain(select((error != 0) & numbers.is_finite(error), total + error, total))
@@ -44,16 +44,16 @@ def sum_(m: Machine, iterable: Value, /, start: Value = 0) -> Value:
     if not _COMPENSATES_FLOATS:
         return _accumulate(m, "add", iterable, start)
 
-    def step(_: Loop, item: Value, total: Value, lost: Value) -> tuple[Value, Value]:
+    def step(_: Loop, item: Value, total: Value, lost: Operand) -> tuple[Value, Value]:
         item, total = narrow(m, item), narrow(m, total)
-        if kind_of(total) != "float" or not is_number(item):
+        if not is_number(total) or kind_of(total) != "float" or not is_number(item):
             return call_builtin(m, "add", [_corrected(total, lost), item], {}), 0.0
         if kind_of(item) == "float" or _COMPENSATES_INTS:
             return _add_compensated(total, lost, item)
         return numbers.arithmetic("add", total, item), lost
 
     total, lost = iteration.for_each(m, iterable, step, start, 0.0)
-    return m.attempt(lambda: _corrected(narrow(m, total), lost))
+    return m.attempt(lambda: _corrected(narrow(m, total), expect_number(lost)))
 
 
 @builtin("math.prod")

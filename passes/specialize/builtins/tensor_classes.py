@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tensorscript.dialects.dtypes import DType
+from tensorscript.dialects.operators.core import Tensor
 from tensorscript.dialects.operators.torch.legacy import TENSOR_CLASSES
 from tensorscript.dialects.terms import Builtin
 from tensorscript.passes.specialize import tensors
@@ -19,7 +20,9 @@ def construct(m: Machine, /, *arguments: Value, **keywords: Value) -> Value:
 
 @builtin("as_parameter")
 def as_parameter(m: Machine, tensor: Value) -> Value:
-    m.inputs.new_parameters.add(tensor := narrow(m, tensor))
+    tensor = narrow(m, tensor)
+    if isinstance(tensor, Tensor):
+        m.inputs.new_parameters.add(tensor)
     return tensor
 
 
@@ -36,9 +39,14 @@ def is_scalar_instance(dtype: DType, classes: Value) -> bool:
     if (options := tuple_items(classes)) is not None:
         return any(is_scalar_instance(dtype, option) for option in options)
     bases = ["object", "numpy.generic"]
-    bases += ["numpy.number", "numbers.Number", "numbers.Real"] * (dtype.kind != "bool")
-    bases += ["numpy.integer", "numbers.Integral"] * dtype.is_integer + ["numpy.floating"] * dtype.is_floating_point
-    bases += ["float"] * (dtype.name == "float64")
+    if dtype.kind != "bool":
+        bases += ["numpy.number", "numbers.Number", "numbers.Real"]
+    if dtype.is_integer:
+        bases += ["numpy.integer", "numbers.Integral"]
+    if dtype.is_floating_point:
+        bases.append("numpy.floating")
+    if dtype.name == "float64":
+        bases.append("float")
     if isinstance(classes, DType):
         return classes.name == dtype.name
     return isinstance(classes, Builtin) and classes.name in bases

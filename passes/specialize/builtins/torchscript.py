@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from tensorscript.dialects import aten, dtypes
 from tensorscript.dialects.dtypes import FLOAT64, DType
@@ -14,6 +14,7 @@ from tensorscript.dialects.terms import Builtin, Ref, Token
 from tensorscript.passes.specialize import calls, tensors
 from tensorscript.passes.specialize.abstract.values import (
     RANGE,
+    Items,
     Record,
     Tagged,
     Value,
@@ -33,10 +34,11 @@ from tensorscript.passes.specialize.builtins import (
     structures,
     unpacking,
 )
+from tensorscript.passes.specialize.builtins.identity import is_
 from tensorscript.passes.specialize.calls import call_builtin
 from tensorscript.passes.specialize.core import boxing
 from tensorscript.passes.specialize.core.machine import Machine
-from tensorscript.passes.specialize.core.narrowing import narrow, observe
+from tensorscript.passes.specialize.core.narrowing import narrow, observe, observe_int, observe_str
 from tensorscript.passes.specialize.core.registry import builtin
 from tensorscript.passes.specialize.language import exceptions, objects
 from tensorscript.passes.specialize.language.texts import concatenate
@@ -81,7 +83,7 @@ def named(m: Machine, kind: str, value: Value) -> Value:
     """The dtype, layout or memory format that has this number."""
     if not is_integer(value := narrow(m, value)):
         return value
-    if (number := observe(m, value)) not in _NUMBERED[kind]:
+    if (number := observe_int(m, value)) not in _NUMBERED[kind]:
         raise Unsupported(f"the {kind} that torch numbers {number} is not supported")
     return _NUMBERED[kind][number]
 
@@ -182,8 +184,8 @@ def range_length(m: Machine, start: Value, stop: Value, step: Value) -> Value:
 
 
 @builtin("torchscript.derive_index")
-def derive_index(m: Machine, turn: Value, start: Value, step: Value) -> Value:
-    return _call(m, "add", start, _call(m, "mul", turn, step))
+def derive_index(m: Machine, number: Value, start: Value, step: Value) -> Value:
+    return _call(m, "add", start, _call(m, "mul", number, step))
 
 
 @builtin("torchscript.number")
@@ -197,8 +199,10 @@ def number(m: Machine, value: Value) -> Value:
 
 def _remembered(m: Machine, value: Value) -> Operand | None:
     """The number in a tensor, if nothing can have changed it."""
-    found: Operand | None = m.state.facts.get(("size", value)) if isinstance(value, Tensor) else None
-    if found is None or any(frame.loops for frame in m.frames):
+    if not isinstance(value, Tensor):
+        return None
+    found = m.fact(("size", value))
+    if not is_number(found) or any(frame.loops for frame in m.frames):
         return None
     return found if all(isinstance(use.operation, aten.ComputeOp) for use in value.base.uses) else None
 
@@ -246,7 +250,7 @@ def on_sizes(m: Machine, name: str, callee: Value, /, *arguments: Value, **keywo
 @builtin("torchscript.format")
 def format_(m: Machine, text: Value, *arguments: Value) -> Value:
     """Only `{}` is a field."""
-    first, *rest = observe(m, text).split("{}")
+    first, *rest = observe_str(m, text).split("{}")
     require(len(rest) <= len(arguments), f"Too few arguments for format string: {first}")
     filled = [part for argument, piece in zip(arguments, rest) for part in (strings.to_str(m, argument), piece)]
     return concatenate(m, [first, *filled])
@@ -270,7 +274,7 @@ def sort(m: Machine, items: Value, reverse: Value = False) -> Value:
 
 @builtin("torchscript.unwrap")
 def unwrap(m: Machine, optional: Value) -> Value:
-    require(general.negate(general.is_(m, optional, None)), "Unwrapping null optional")
+    require(general.negate(is_(m, optional, None)), "Unwrapping null optional")
     return optional
 
 
@@ -306,7 +310,7 @@ def wait(m: Machine, future: Value) -> Value:
 _NUMBER_TYPES = {Builtin("int"), Builtin("float"), Builtin("bool")}
 
 
-def _generic_argument(m: Machine, value: Value, kind: str, parts: tuple[Any, ...], with_floats: Value) -> Value:
+def _generic_argument(m: Machine, value: Value, kind: str, parts: Items, with_floats: Value) -> Value:
     if kind != "dict" and kind_of(value) in ("range", "set"):
         value = _call(m, "list", value)
     elif kind != "dict" and isinstance(value, Tensor) and value.rank == 1 and _NUMBER_TYPES.issuperset(parts):
@@ -318,7 +322,7 @@ def _generic_argument(m: Machine, value: Value, kind: str, parts: tuple[Any, ...
     if items is None:
         value = value if kind_of(value) == kind else _call(m, kind, value)
         holds_floats = kind != "tuple" and parts[-1] == Builtin("float")
-        return calls.call(m, with_floats, [value], {}) if with_floats and holds_floats else value
+        return calls.call(m, with_floats, [value], {}) if with_floats is not None and holds_floats else value
     wanted = parts * len(items) if kind == "list" else parts
     require(len(wanted) == len(items), f"expected a tuple of {len(wanted)} items, not {len(items)}")
     converted = tuple(argument(m, item, part, with_floats) for item, part in zip(items, wanted))
@@ -400,5 +404,5 @@ def parameter(m: Machine, value: Value, wanted: Value, described: str, with_floa
     def refuse() -> NoReturn:
         raise Raise("TypeError", f"{described}, which this {objects.type_name(m, value)} is not")
 
-    m.branch(structures.matches_type(m, converted, _accepted(m, wanted)), lambda: None, refuse)
+    m.unless(structures.matches_type(m, converted, _accepted(m, wanted)), refuse)
     return converted

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tensorscript.dialects import rt
+from tensorscript.dialects.formula import Operand
 from tensorscript.dialects.operators.core import Raise
 from tensorscript.passes.specialize.abstract.values import Value
 from tensorscript.passes.specialize.core import boxing
@@ -11,10 +12,10 @@ from tensorscript.passes.specialize.core.registry import builtin
 
 
 @builtin("expect_as_traced")
-def expect_as_traced(m: Machine, condition: Value, reason: str, request: Value) -> None:
-    """A guard that fails is a miss, so the call leaves no trace. `request` is what Python needs to trace it."""
+def expect_as_traced(m: Machine, condition: Operand, reason: str, request: Value) -> None:
+    """A call that fails the guard is undone. `request` is what Python needs to trace it."""
     if m.decide(condition):
         return
     message = f"the trace does not cover this call: {reason}{m.whereabouts()}"
     m.builder.op(rt.AssumeOp, (*m.numbers(False), boxing.box(m, (message, request))), site=rt.UNTRACED)
-    raise Raise("RuntimeError", "a miss does not go on")
+    raise Raise("RuntimeError", "the call has failed a guard")

@@ -6,8 +6,7 @@ import collections.abc
 import numbers
 from collections.abc import Sequence
 
-from tensorscript.dialects import module
-from tensorscript.dialects.abi import Kind
+from tensorscript.dialects import abi, module
 from tensorscript.dialects.dtypes import DType
 from tensorscript.dialects.formula import Operand
 from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported
@@ -20,8 +19,10 @@ from tensorscript.passes.specialize.abstract.values import (
     Record,
     Tagged,
     Value,
+    is_numpy_scalar,
     is_same,
     kind_of,
+    static_value,
     tuple_items,
 )
 from tensorscript.passes.specialize.builtins.general import CLASS_NAMES, class_of, python_name, tag_test
@@ -47,7 +48,9 @@ _STANDARD = {
 def _is_abstract_base(m: Machine, abstract: type, cls: Class, kind: str) -> bool:
     info = m.program.class_info(cls)
     bases = [_STANDARD[name] for name in _bases(m, cls) if name in _STANDARD]
-    methods = {*info.methods, *["__call__"] * info.is_module} if info else set()
+    methods = set(info.methods) if info else set()
+    if info and info.is_module:
+        methods.add("__call__")
     if abstract is collections.abc.Hashable and (info or kind in ("Tensor", "dict_view")):
         raise Unsupported("whether this value is Hashable is not known in compiled code")
     wanted = getattr(abstract, "__abstractmethods__", ())
@@ -58,12 +61,12 @@ def _is_abstract_base(m: Machine, abstract: type, cls: Class, kind: str) -> bool
 def _class_of_type(member: Single) -> tuple[Class, str]:
     """The class of the values of a type, and their builtin kind."""
     if isinstance(member, StaticType):
-        return class_of(member.value), kind_of(member.value)
+        return class_of(static_value(member)), kind_of(static_value(member))
     if isinstance(member, types.TensorType):
         kind = "Tensor" if member.info.flavor == "torch" else "ndarray"
     else:
-        kind = Kind(member.tag & 255).name.lower()
-    cls = member.summary.cls if isinstance(member, types.HeapType) else getattr(member, "cls", None)
+        kind = abi.kind_of_tag(member.tag).name.lower()
+    cls = types.class_of_type(member)
     if isinstance(member, types.TupleType) and cls is not None:
         kind = kind_of(Record(cls, ()))
     return cls or Builtin(CLASS_NAMES.get(kind, kind)), kind
@@ -86,7 +89,7 @@ def _derives_from_any(m: Machine, cls: Class, kind: str, options: Sequence[Value
 def _bases(m: Machine, cls: Class) -> tuple[str, ...]:
     """The lineage of a class, and the classes that it is registered with or stands in for."""
     info = m.program.class_info(cls)
-    return (*m.program.lineage(cls), *(info.attributes.get(module.VIRTUAL_BASES, ()) if info else ()))
+    return (*m.program.lineage(cls), *(info.names_in(module.VIRTUAL_BASES) if info else ()))
 
 
 def _derives(m: Machine, cls: Class, kind: str, wanted: Value) -> bool:
@@ -139,7 +142,7 @@ def isinstance_(m: Machine, value: Value, cls: Value) -> Operand:
         raise Unsupported(value.description)
     if is_same(cls, Builtin("type")):
         return m.program.class_info(value) is not None
-    if isinstance(value, Tensor) and value.flavor == "numpy_scalar":
+    if is_numpy_scalar(value):
         return is_scalar_instance(value.dtype, narrow(m, cls))
     if _derives(m, class_of(value), kind_of(value), cls):
         return True
@@ -148,7 +151,8 @@ def isinstance_(m: Machine, value: Value, cls: Value) -> Operand:
 
 @builtin("issubclass")
 def issubclass_(m: Machine, cls: Value, wanted: Value) -> bool:
-    return _derives(m, narrow(m, cls), "object", wanted)
+    cls = narrow(m, cls)
+    return isinstance(cls, Ref | Builtin) and _derives(m, cls, "object", wanted)
 
 
 @builtin("callable")

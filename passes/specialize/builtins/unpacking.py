@@ -11,7 +11,7 @@ from tensorscript.passes.specialize.abstract.values import Object, Record, Value
 from tensorscript.passes.specialize.builtins import iteration, numbers, sequences
 from tensorscript.passes.specialize.core import boxing
 from tensorscript.passes.specialize.core.machine import Machine
-from tensorscript.passes.specialize.core.narrowing import narrow, observe
+from tensorscript.passes.specialize.core.narrowing import narrow, observe_int
 from tensorscript.passes.specialize.core.registry import builtin
 
 
@@ -43,7 +43,9 @@ def _indexable(m: Machine, iterable: Value) -> Value:
 def static_items(m: Machine, iterable: Value) -> list[Value]:
     """The items, where the code must know how many there are."""
     items = _indexable(m, iterable)
-    return [sequences.iterated_item(m, items, position) for position in range(observe(m, sequences.length(m, items)))]
+    return [
+        sequences.iterated_item(m, items, position) for position in range(observe_int(m, sequences.length(m, items)))
+    ]
 
 
 @builtin("torch.Size")
@@ -63,7 +65,7 @@ def _take_exactly(m: Machine, iterable: Value, count: int) -> tuple[Value, ...]:
         iteration.advance(m, iterator)
         require(False, f"too many values to unpack (expected {count})", "ValueError")
 
-    m.branch(iteration.ask_once(m, iterator), too_many, lambda: None)
+    m.when(iteration.ask_once(m, iterator), too_many)
     return tuple(items)
 
 

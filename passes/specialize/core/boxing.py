@@ -1,15 +1,14 @@
-"""Moving values into the runtime and back, and finding out what a tagged value is."""
+"""Moving values into the runtime and back. `box` pairs a value with the tag of its type, and `adopt` is its inverse."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
-from typing import Any, NoReturn
+from typing import NoReturn
 
-from xdsl.ir import SSAValue
+from xdsl.ir import Attribute, SSAValue
 
 from tensorscript.dialects import abi, prim, rt
 from tensorscript.dialects.dtypes import INDEX
-from tensorscript.dialects.formula import MAX_SIZE, Expr, Operand, as_expr, symbol
+from tensorscript.dialects.formula import MAX_SIZE, Expr, Operand, Size, as_expr, symbol
 from tensorscript.dialects.formula.expr import INT_RANGE, SIZE_RANGE
 from tensorscript.dialects.interface import Output
 from tensorscript.dialects.ir.builder import Builder
@@ -31,13 +30,18 @@ from tensorscript.passes.specialize.abstract.types import (
 )
 from tensorscript.passes.specialize.abstract.values import (
     ORDERED_DICT,
+    Entries,
     Heap,
+    Mutable,
     Object,
     Record,
     Tagged,
     Text,
     Value,
+    expect_mutable,
     is_static,
+    static_type,
+    static_value,
 )
 from tensorscript.passes.specialize.core.machine import Machine, PathEnded
 from tensorscript.passes.specialize.core.session import container_slot
@@ -60,35 +64,37 @@ def type_of(m: Machine, value: Value) -> Type:
             return TupleType(None, tuple([type_of(m, item) for item in value]))
         case Record():
             return TupleType(value.cls, tuple([type_of(m, item) for item in value.items]))
-    return StaticType(value) if is_static(value) else HeapType(materialize(m, value).summary)
+        case Object() | Heap() if not is_static(value):
+            return HeapType(materialize(m, value).summary)
+    return static_type(value)
 
 
 def symbols_in(type_: Type) -> frozenset[Expr]:
     """What the formulas for the sizes of the tensors in a type are made of."""
-    if isinstance(type_, TensorType):
-        return frozenset(leaf for size in type_.sizes if isinstance(size, Expr) for leaf in size.free)
-    parts = type_.items if isinstance(type_, TupleType) else type_.members if isinstance(type_, Union) else ()
-    return frozenset(leaf for part in parts for leaf in symbols_in(part))
+    sizes = [size for leaf in types.leaves_of(type_) if isinstance(leaf, TensorType) for size in leaf.sizes]
+    return frozenset(leaf for size in sizes if isinstance(size, Expr) for leaf in size.free)
 
 
 def lasting(m: Machine, type_: Type, shared: frozenset[Expr] = frozenset()) -> Type:
     """A type without the formulas that hold on this path only. The symbols in `shared` are known to outlast it."""
-    match type_:
-        case TensorType():
-            first = m.prologue.block if m.is_main else None
+    if isinstance(type_, Union):
+        return Union(tuple(_lasting_single(m, member, shared) for member in type_.members))
+    return type_ if isinstance(type_, Anything) else _lasting_single(m, type_, shared)
 
-            def lasts(size: Expr) -> bool:
-                owners = [leaf.data[0].owner for leaf in size.free - shared]
-                return all(getattr(owner, "parent", None) is first is not None for owner in owners)
 
-            return TensorType(
-                type_.info, tuple(n if not isinstance(n, Expr) or lasts(n) else None for n in type_.sizes)
-            )
-        case TupleType():
-            return TupleType(type_.cls, tuple(lasting(m, item, shared) for item in type_.items))
-        case Union():
-            return Union(tuple(lasting(m, member, shared) for member in type_.members))  # type: ignore[misc]
+def _lasting_single(m: Machine, type_: Single, shared: frozenset[Expr]) -> Single:
+    def lasts(size: Size | None) -> bool:
+        return not isinstance(size, Expr) or all(_is_read_at_start(m, leaf) for leaf in size.free - shared)
+
+    if isinstance(type_, TensorType):
+        return TensorType(type_.info, tuple(size if lasts(size) else None for size in type_.sizes))
+    if isinstance(type_, TupleType):
+        return TupleType(type_.cls, tuple(lasting(m, item, shared) for item in type_.items))
     return type_
+
+
+def _is_read_at_start(m: Machine, leaf: Expr) -> bool:
+    return m.is_main and leaf.data[0].owner.parent is m.prologue.block
 
 
 def put(m: Machine, summary: Summary, part: str, value: Value) -> SSAValue:
@@ -99,44 +105,54 @@ def put(m: Machine, summary: Summary, part: str, value: Value) -> SSAValue:
     # Attributes of instances and the parameters of recursive functions have summaries too, but are no containers.
     is_container = summary.kind != "object" or summary.cls is not None
     if is_container and types.may_reach(type_, summary):
-        m.runtime(Routine.CYCLES_WATCH, (boxed,))
+        m.perform(Routine.CYCLES_WATCH, (boxed,))
     return boxed
 
 
-def materialize(m: Machine, value: Object | Heap) -> Heap:
+def materialize(m: Machine, value: Mutable) -> Heap:
     """The runtime's copy of an object, which is the object from now on."""
-    contents = value if isinstance(value, Heap) else m.stored(value)
+    if isinstance(value, Heap):
+        return value
+    contents = m.stored(value)
     if isinstance(contents, Heap):
         return contents
-    assert isinstance(value, Object) and not value.is_instance
-    is_table = value.kind in ("dict", "set")
-    length = len(contents) if value.kind == "list" else None
-    summary = Summary(value.kind, value.cls, m.lattice.tick(), length)
-    ssa = m.runtime(Routine.DICTS_NEW, ()) if is_table else m.runtime(Routine.LISTS_NEW, ())
+    assert not value.is_instance
+    summary = Summary(value.kind, value.cls, m.lattice.tick(), len(contents) if value.kind == "list" else None)
+    ssa = m.runtime(Routine.DICTS_NEW if value.kind in ("dict", "set") else Routine.LISTS_NEW, ())
     heap = Heap(ssa, summary, contents)
     m.materializations += 1
+    # It is stored before it is filled, since it may hold itself.
     m.store(value, heap)
-    if value.kind == "object":
-        for name, field in contents.items():
-            (position,) = m.numbers(m.lattice.field_position(value.cls, name))
-            m.runtime(Routine.LISTS_SET_FIELD, (ssa, position, put(m, summary, name, field)))
-    for item in contents.values() if is_table else contents if value.kind == "list" else ():
-        parts = zip(("key", "value"), item) if is_table else [("item", item)]
-        boxed = [put(m, summary, *part) for part in parts]
-        m.runtime(Routine.DICTS_SET if is_table else Routine.LISTS_APPEND, (ssa, *boxed))
-    if value.kind == "set":
-        _pass_on_layout(m, ssa, contents)
+    _fill(m, heap)
     if value.external is not None and value.cls == ORDERED_DICT:
         # In an exported library it stays in the state, where a later call may take it as an input.
-        m.runtime(Routine.DICTS_MARK_ORDERED_DICT, (ssa,))
+        m.perform(Routine.DICTS_MARK_ORDERED_DICT, (ssa,))
     if value.external is not None:
         _attach(m, value.external, heap)
     return heap
 
 
+def _fill(m: Machine, heap: Heap) -> None:
+    """Put into a new container of the runtime what it held in the compiler."""
+    ssa, summary = heap.ssa, heap.summary
+    if heap.kind == "object":
+        for name, field in (m.fields(heap) or {}).items():
+            (position,) = m.numbers(m.lattice.field_position(heap.cls, name))
+            m.perform(Routine.LISTS_SET_FIELD, (ssa, position, put(m, summary, name, field)))
+    elif heap.kind == "list":
+        for item in m.items(heap) or ():
+            m.perform(Routine.LISTS_APPEND, (ssa, put(m, summary, "item", item)))
+    else:
+        entries = m.entries(heap) or {}
+        for key, value in entries.values():
+            m.perform(Routine.DICTS_SET, (ssa, put(m, summary, "key", key), put(m, summary, "value", value)))
+        if heap.kind == "set":
+            _pass_on_layout(m, ssa, entries)
+
+
 def as_tuple(m: Machine, items: Object) -> Value:
     """A list that nothing else refers to, as a tuple."""
-    if (known := m.contents(items)) is not None:
+    if (known := m.items(items)) is not None:
         return known
     heap = materialize(m, items)
     summary = Summary("tuple", None, m.lattice.tick(), heap.summary.root.length)
@@ -149,20 +165,20 @@ def _attach(m: Machine, name: str, heap: Heap) -> None:
     slot = container_slot(name)
     m.boundary.outputs[slot] = Output(slot, name, None)
     m.sharing.attach_container(name)
-    m.runtime(Routine.LISTS_MARK_CLEAN, (box(m, heap),))
+    m.perform(Routine.LISTS_MARK_CLEAN, (box(m, heap),))
     m.builder.op(rt.StoreOp, (box(m, heap),), slot=slot)
 
 
-def _pass_on_layout(m: Machine, table: SSAValue, contents: Mapping[Hashable, object]) -> None:
+def _pass_on_layout(m: Machine, table: SSAValue, contents: Entries) -> None:
     """Give a new set of the runtime the order that it had in the compiler, unless its members alone lead to that."""
     if (layout := layout_of(contents)) is None:
         if contents and abi.has_fixed_hash(tuple(contents)):
-            m.runtime(Routine.SETS_START_LAYOUT, (table, *m.numbers(0, 0)))
+            m.perform(Routine.SETS_START_LAYOUT, (table, *m.numbers(0, 0)))
     elif layout != Layout().added(*contents):
-        m.runtime(Routine.SETS_START_LAYOUT, (table, *m.numbers(len(layout.slots), layout.finger)))
+        m.perform(Routine.SETS_START_LAYOUT, (table, *m.numbers(len(layout.slots), layout.finger)))
         for slot, position in enumerate(layout.positions(contents)):
             if position != abi.EMPTY_SLOT:
-                m.runtime(Routine.SETS_PLACE, (table, *m.numbers(slot, position)))
+                m.perform(Routine.SETS_PLACE, (table, *m.numbers(slot, position)))
 
 
 def lower(m: Machine, value: Value) -> SSAValue:
@@ -182,11 +198,11 @@ def lower(m: Machine, value: Value) -> SSAValue:
         case Tensor():
             return value.materialize()
         case tuple() | Record():
-            sequence: SSAValue = m.runtime(Routine.LISTS_NEW, ())
+            sequence = m.runtime(Routine.LISTS_NEW, ())
             for item in value if isinstance(value, tuple) else value.items:
-                m.runtime(Routine.LISTS_APPEND, (sequence, box(m, item)))
+                m.perform(Routine.LISTS_APPEND, (sequence, box(m, item)))
             return sequence
-    return materialize(m, value).ssa
+    return materialize(m, expect_mutable(value)).ssa
 
 
 def box(m: Machine, value: Value, as_type: Type = types.ANYTHING) -> SSAValue:
@@ -208,7 +224,7 @@ def convert(m: Machine, value: Value, type_: Type) -> SSAValue:
     return ssa if ssa.type == wanted else m.builder.value(rt.CastOp, (ssa,), wanted)
 
 
-def passed_as(type_: Type) -> Any:
+def passed_as(type_: Type) -> Attribute:
     """The IR type that `convert` gives."""
     return prim.ANY if isinstance(type_, TupleType) else types.ir_type(type_)
 
@@ -221,7 +237,7 @@ def adopt(m: Machine, ssa: SSAValue, type_: Type, builder: Builder | None = None
     if isinstance(type_, Union | Anything):
         return Tagged(ssa, type_, symbol(builder.value(rt.TagOp, (ssa,), INDEX.ir_type)))
     if isinstance(type_, StaticType):
-        return type_.value
+        return static_value(type_)
     if rt.is_tagged(ssa.type):
         ssa = builder.value(rt.UnboxOp, (ssa,), types.ir_type(type_))
     match type_:
@@ -256,6 +272,7 @@ def possible_types(m: Machine, value: Tagged) -> tuple[Single, ...]:
 
 
 def settle(m: Machine, value: Tagged, type_: Single) -> Value:
+    """A tagged value as the type that this path has shown it to have."""
     settled = adopt(m, value.ssa, type_)
     m.learn(value, settled)
     return settled
@@ -264,11 +281,11 @@ def settle(m: Machine, value: Tagged, type_: Single) -> Value:
 def current(m: Machine, value: Value) -> Value:
     """A value as far as this path knows it, without asking."""
     if isinstance(value, Tensor):
-        return m.state.facts.get(value, value)
+        return m.fact(value, value)
     if not isinstance(value, Tagged):
         return value
     if value in m.state.facts:
-        return current(m, m.state.facts[value])
+        return current(m, m.fact(value))
     if isinstance(value.type, Union) and len(possible := possible_types(m, value)) == 1:
         return settle(m, value, possible[0])
     return value

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from xdsl.ir import Attribute
 
 from tensorscript.dialects import aten, module, prim, rt, terms
@@ -9,12 +11,21 @@ from tensorscript.dialects.formula import MAX_SIZE, symbol
 from tensorscript.dialects.interface import (
     Output,
 )
-from tensorscript.dialects.operators.core import Tensor
-from tensorscript.dialects.terms import UNDEFINED, Builtin, Container, Input, Ref, Term
+from tensorscript.dialects.operators.core import Tensor, Unsupported
+from tensorscript.dialects.terms import UNDEFINED, Builtin, Container, Input, Ref, Term, spell
 from tensorscript.passes.specialize.abstract import types
 from tensorscript.passes.specialize.abstract.set_layout import Layout, Members
-from tensorscript.passes.specialize.abstract.types import HeapType, StaticType, Summary, Type
-from tensorscript.passes.specialize.abstract.values import Object, Record, Value, key_of
+from tensorscript.passes.specialize.abstract.types import BORN_OUTSIDE, HeapType, Named, StaticType, Summary, Type
+from tensorscript.passes.specialize.abstract.values import (
+    Entries,
+    Fields,
+    Items,
+    Object,
+    Record,
+    Value,
+    expect_tuple,
+    key_of,
+)
 from tensorscript.passes.specialize.core import boxing
 from tensorscript.passes.specialize.core.machine import Machine
 from tensorscript.passes.specialize.core.session import attribute_slot
@@ -26,35 +37,56 @@ _SCALARS: dict[Attribute, Type] = {
 
 
 def value_of(m: Machine, term: Term) -> Value:
+    """The value that a term stands for. An input is read on its first use, in the prologue of the output function."""
     match term:
         case tuple():
-            return tuple([value_of(m, part) for part in term])
-        case terms.Record(Builtin("variable"), (holder, name)):
-            return read_attribute(m, value_of(m, holder), name)
+            return values_of(m, term)
+        case terms.Record(Builtin("variable"), (Ref() as holder, str(name))):
+            return read_attribute(m, instance_named(m, holder.symbol), name)
         case terms.Record():
-            return Record(term.cls, value_of(m, term.items))
-        case Ref(name) if isinstance(op := m.program.symbols.get(name), module.InstanceOp):
-            if name not in m.boundary.instances:
-                m.boundary.instances[name] = Object("object", {}, 0, op.cls.data, name)
-            return m.boundary.instances[name]
+            return Record(term.cls, values_of(m, term.items))
+        case Ref(name) if isinstance(m.program.symbols.get(name), module.InstanceOp):
+            return instance_named(m, name)
         case Container() | Input():
             if term.name not in m.inputs.values:
                 m.inputs.values[term.name] = _read(m, term) if isinstance(term, Input) else _container(m, term)
             return m.inputs.values[term.name]
+        case str():
+            # So `is` can tell a string that Python has supplied from one that the evaluator has computed.
+            return m.session.supplied.setdefault(term, term)
+    if not isinstance(term, int | float | Named):
+        raise Unsupported(f"{spell(term)} is no value that a program can use")
     return term
 
 
+def values_of(m: Machine, parts: Iterable[Term]) -> Items:
+    return tuple([value_of(m, part) for part in parts])
+
+
+def _instance_op(m: Machine, name: str) -> module.InstanceOp:
+    op = m.program.symbols[name]
+    assert isinstance(op, module.InstanceOp)
+    return op
+
+
+def instance_named(m: Machine, name: str) -> Object:
+    if name not in m.boundary.instances:
+        m.boundary.instances[name] = Object("object", {}, 0, _instance_op(m, name).cls.data, name)
+    return m.boundary.instances[name]
+
+
 def _container(m: Machine, term: Container) -> Object:
-    items = value_of(m, term.items)
-    if term.kind != "list":
-        pairs = items if term.kind == "dict" else [(item, None) for item in items]
-        items = {key_of(pair[0]): pair for pair in pairs}
-    if term.layout is not None:
-        items = Members(items, Layout.of(list(items), *term.layout))
-    container = Object(term.kind, items, 0, term.cls, term.name)
+    items = values_of(m, term.items)
+    container = Object(term.kind, items if term.kind == "list" else _entries(term, items), 0, term.cls, term.name)
     if not m.is_main:
         m.sharing.share_container(term.name)
     return container
+
+
+def _entries(term: Container, items: Items) -> Entries:
+    pairs = [expect_tuple(item) if term.kind == "dict" else (item, None) for item in items]
+    entries = {key_of(key): (key, value) for key, value in pairs}
+    return entries if term.layout is None else Members(entries, Layout.of(list(entries), *term.layout))
 
 
 def _declared_type(m: Machine, declared: Attribute, name: str) -> Type:
@@ -69,7 +101,7 @@ def _declared_type(m: Machine, declared: Attribute, name: str) -> Type:
         return types.TupleType(None, tuple(parts))
     if name not in m.boundary.summaries:
         kind = declared.name.removeprefix("prim.")
-        summary = m.boundary.summaries[name] = Summary(kind, None, 1)
+        summary = m.boundary.summaries[name] = Summary(kind, None, BORN_OUTSIDE)
         summary.parts = dict(zip(("item",) if kind == "list" else ("key", "value"), [*parts, StaticType(None)]))
     return HeapType(m.boundary.summaries[name])
 
@@ -86,7 +118,7 @@ def _read(m: Machine, term: Input) -> Value:
         if name and name not in m.inputs.sizes:
             read = m.prologue.value(aten.SizeOp, (ssa,), types.INTEGER.dtype.ir_type, dimension=dimension)
             # A size that is named with "+" is at least 2: 0 and 1 broadcast and reshape differently.
-            m.inputs.sizes[name] = symbol(read, bounds=(2 * name.endswith("+"), MAX_SIZE))
+            m.inputs.sizes[name] = symbol(read, bounds=(2 if name.endswith("+") else 0, MAX_SIZE))
         sizes.append(m.inputs.sizes.get(name))
     tensor = Tensor.of(ssa, m.prologue, sizes)
     m.inputs.names[tensor] = term.name
@@ -96,10 +128,13 @@ def _read(m: Machine, term: Input) -> Value:
 def state_of(m: Machine, instance: Object) -> dict[str, Term]:
     name = str(instance.external)
     if name not in m.inputs.states:
-        op = m.program.symbols[name]
-        assert isinstance(op, module.InstanceOp)
-        m.inputs.states[name] = dict(op.state.data)
+        m.inputs.states[name] = dict(_instance_op(m, name).state.data)
     return m.inputs.states[name]
+
+
+def assigned_to(m: Machine, instance: Object) -> Fields:
+    """The attributes of an instance that this path has assigned."""
+    return m.fields(instance) or {}
 
 
 def initial_attribute(m: Machine, instance: Object, name: str) -> Value:
@@ -117,7 +152,7 @@ def read_attribute(m: Machine, instance: Object, name: str) -> Value:
         slot = attribute_slot(*key)
         return boxing.adopt(m, m.builder.value(rt.LoadOp, (), prim.ANY, slot=slot), _spill(m, slot).part(""))
     m.sharing.use_attribute(key, is_written=False, in_main=m.is_main)
-    assigned = m.stored(instance)
+    assigned = assigned_to(m, instance)
     return assigned[name] if name in assigned else initial_attribute(m, instance, name)
 
 
@@ -130,7 +165,7 @@ def write_attribute(m: Machine, instance: Object, name: str, value: Value) -> No
         boxed = boxing.put(m, _spill(m, slot), "", value)
     else:
         m.sharing.use_attribute(key, is_written=True, in_main=m.is_main)
-        m.store(instance, {**m.stored(instance), name: value})
+        m.store(instance, {**assigned_to(m, instance), name: value})
         boxed = boxing.box(m, value)
     m.builder.op(rt.StoreOp, (boxed,), slot=slot)
 
@@ -152,10 +187,11 @@ def keep_replaced_apart(m: Machine) -> None:
 
 
 def _spill(m: Machine, slot: str) -> Summary:
-    return m.boundary.summaries.setdefault(slot, Summary("object", None, 1))
+    return m.boundary.summaries.setdefault(slot, Summary("object", None, BORN_OUTSIDE))
 
 
 def start_spills(m: Machine) -> None:
+    """Put the first value of each spilled attribute into its slot."""
     for instance, name in sorted(m.sharing.spilled):
-        holder = value_of(m, Ref(instance))
+        holder = instance_named(m, instance)
         write_attribute(m, holder, name, initial_attribute(m, holder, name))

@@ -7,11 +7,12 @@ same code again in the other block, where the answer is False, and merges the re
 
 from __future__ import annotations
 
+import typing
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from xdsl.dialects import cf
 from xdsl.dialects.builtin import NameLoc, StringAttr
@@ -24,9 +25,19 @@ from tensorscript.dialects.ir.builder import Builder, OpT, erase, segments
 from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported
 from tensorscript.dialects.routines import Changes, Routine
 from tensorscript.dialects.terms import Term
-from tensorscript.passes.specialize.abstract.facts import GRAD_MODE, Facts, assume, known
+from tensorscript.passes.specialize.abstract.facts import GRAD_MODE, Facts, Origins, assume, known
 from tensorscript.passes.specialize.abstract.types import Class
-from tensorscript.passes.specialize.abstract.values import Heap, Object, Tagged, Value
+from tensorscript.passes.specialize.abstract.values import (
+    Contents,
+    Entries,
+    Fields,
+    Heap,
+    Items,
+    Mutable,
+    Object,
+    Tagged,
+    Value,
+)
 from tensorscript.passes.specialize.core.plans import Plan
 from tensorscript.passes.specialize.core.session import AttributeKey, Session
 
@@ -53,7 +64,7 @@ class _DecideFirst(Exception):
 class State:
     """What differs between paths. Its dicts are never changed, only replaced."""
 
-    heap: dict[Object, Any] = field(default_factory=dict)
+    heap: dict[Object, Contents | Heap] = field(default_factory=dict)
     facts: Facts = field(default_factory=dict)
     forks: int = 0
     """How many run-time decisions led here."""
@@ -73,20 +84,23 @@ class Edge:
 
 @dataclass(eq=False)
 class Loop:
+    """A loop that is being evaluated. `language.loops` decides whether to unroll it."""
+
     m: Machine
     exit: object = field(default_factory=object)
     remaining: int | None = None
-    """As the iterator reported at the start of this turn."""
+    """How many items are left, as the iterator reported at the start of this iteration."""
     must_unroll: bool = False
     is_pulling: bool = False
     """Whether it is running a generator for its next item."""
     should_unroll: bool = False
     """Whether its items come, through a generator, from a loop that must be unrolled."""
     starts_generator: bool = False
-    """Then its first turn stands before it, so that the generator's variables exist on every path to its head."""
+    """Then its first iteration stands before it, so that the generator's variables exist on every path to its head."""
     could_unroll: int = 0
-    """While it is being rolled: how many turns unrolling is expected to take, if that would end."""
-    carried: frozenset[object] = frozenset()
+    """While it is being rolled: how many iterations unrolling is expected to take, if that would end."""
+    carried: frozenset[SSAValue] = frozenset()
+    """While it is being rolled: the arguments of its head."""
     began: int = 0
     plans: dict[object, Plan] = field(default_factory=dict)
     """What the loops inside this one last settled on. Starting from that keeps nested loops from multiplying rounds."""
@@ -97,9 +111,17 @@ class Loop:
     def leave(self, *values: Value) -> NoReturn:
         self.m.jump(self.exit, *values)
 
+    def leave_if(self, condition: Operand, *values: Value) -> None:
+        self.m.when(condition, lambda: self.leave(*values))
+
+    def leave_unless(self, condition: Operand, *values: Value) -> None:
+        self.m.unless(condition, lambda: self.leave(*values))
+
 
 @dataclass(eq=False)
 class Frame:
+    """A call that is being evaluated in place. `op` is where it has got to."""
+
     function: module.FunctionLikeOp
     receiver: Value
     forks: int
@@ -119,6 +141,8 @@ class Frame:
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A moment to which `roll_back` can return. The numbers are the lengths of the machine's lists."""
+
     block: Block
     state: State
     ops: int
@@ -130,9 +154,11 @@ class Checkpoint:
 class _Attempt:
     start: Checkpoint
     answers: list[bool] = field(default_factory=list)
+    """What `decide` answers in this run of the body, in order."""
     asked: int = 0
     observed: int = 0
     waiting: list[tuple[Block, list[bool]]] = field(default_factory=list)
+    """The blocks that have yet to be filled, each with the answers that lead to it."""
 
 
 class _LoggingBuilder(Builder):
@@ -237,24 +263,56 @@ class Machine(ABC):
 
     # The heap
 
-    def allocate(self, kind: str, contents: Any, cls: Class | None = None) -> Object:
+    def allocate(self, kind: str, contents: Contents, cls: Class | None = None) -> Object:
         return Object(kind, contents, self.lattice.tick(), cls)
 
-    def stored(self, item: Object) -> Any:
+    def new_dict(self, pairs: Iterable[tuple[str, Value]]) -> Object:
+        entries: Entries = {key: (key, value) for key, value in pairs}
+        return self.allocate("dict", entries)
+
+    def stored(self, item: Object) -> Contents | Heap:
         """The contents of an object, or the `Heap` that it has become."""
         return self.state.heap.get(item, item.initial)
 
-    def contents(self, value: Object | Heap) -> Any:
+    def contents(self, value: Mutable) -> Contents | None:
         """The contents of an object, or None if only the runtime knows them."""
         found = self.stored(value) if isinstance(value, Object) else value
         if isinstance(found, Heap):
             return None if found.summary.root.is_mutated else found.started_as
         return found
 
-    def store(self, item: Object, contents: Any) -> None:
+    # An object's kind decides the form of its contents, and the callers of these three know the kind.
+
+    def items(self, sequence: Mutable) -> Items | None:
+        return typing.cast("Items | None", self.contents(sequence))
+
+    def entries(self, table: Mutable) -> Entries | None:
+        return typing.cast("Entries | None", self.contents(table))
+
+    def fields(self, holder: Mutable) -> Fields | None:
+        return typing.cast("Fields | None", self.contents(holder))
+
+    def local_fields(self, holder: Object) -> Fields | None:
+        """The fields of an object that has not entered the runtime. Of an instance, only those that were assigned."""
+        return None if isinstance(self.stored(holder), Heap) else self.fields(holder)
+
+    def store(self, item: Object, contents: Contents | Heap) -> None:
         self.state = State({**self.state.heap, item: contents}, self.state.facts, self.state.forks)
 
-    def learn(self, key: Any, value: Any) -> None:
+    # Facts
+
+    @property
+    def grad_mode(self) -> bool | None:
+        """None if it depends on the path that led here."""
+        mode = self.state.facts.get(GRAD_MODE)
+        return mode if isinstance(mode, bool) else None
+
+    def fact(self, key: Hashable, default: Value = None) -> Value:
+        found = self.state.facts.get(key, default)
+        assert not isinstance(found, Origins)
+        return found
+
+    def learn(self, key: Hashable, value: Value | Origins) -> None:
         self.state = State(self.state.heap, {**self.state.facts, key: value}, self.state.forks)
 
     def assume(self, condition: Expr, truth: bool, forked: bool = False) -> None:
@@ -272,11 +330,15 @@ class Machine(ABC):
             return [formula.data[0] for formula in formulas]
         return aten.ScalarOp.emit(self.builder, (), formulas, [formula.dtype.ir_type for formula in formulas]).results
 
-    def runtime(self, routine: Routine, arguments: Sequence[SSAValue], result: Attribute | None = None) -> Any:
-        """Call the runtime. `result` is a narrower type than the one that the routine declares."""
-        types = () if routine.result is None else (result or rt.type_for(routine.result),)
-        op = self.builder.op(rt.CallOp, arguments, types, callee=routine)
-        return op.results[0] if types else None
+    def runtime(self, routine: Routine, arguments: Sequence[SSAValue], result: Attribute | None = None) -> SSAValue:
+        """Call the runtime for its result. `result` is a narrower type than the one that the routine declares."""
+        assert routine.result is not None
+        return self.builder.value(rt.CallOp, arguments, result or rt.type_for(routine.result), callee=routine)
+
+    def perform(self, routine: Routine, arguments: Sequence[SSAValue]) -> None:
+        """Call a routine of the runtime that has no result."""
+        assert routine.result is None
+        self.builder.op(rt.CallOp, arguments, (), callee=routine)
 
     # Paths
 
@@ -358,6 +420,7 @@ class Machine(ABC):
             self.refuse(str(error), error.operator)
 
     def decide(self, condition: Operand) -> bool:
+        """The truth of a condition on this path. If only the run knows it, the path forks."""
         if (truth := self.known(condition)) is not None:
             return truth
         assert isinstance(condition, Expr)
@@ -402,15 +465,23 @@ class Machine(ABC):
             raise UnrollNeeded(loops[0])
 
     def branch(self, condition: Operand, if_true: Callable[[], Value], if_false: Callable[[], Value]) -> Value:
+        """An `if` whose two paths meet again right after it."""
         if (truth := self.known(condition)) is not None:
             return if_true() if truth else if_false()
         return self.attempt(lambda: self.attempt(if_true if self.decide(condition) else if_false))
+
+    def when(self, condition: Operand, action: Callable[[], Value]) -> None:
+        self.branch(condition, action, lambda: None)
+
+    def unless(self, condition: Operand, action: Callable[[], Value]) -> None:
+        self.branch(condition, lambda: None, action)
 
 
 def _changes_older_state(op: Operation, recent: set[Operation]) -> bool:
     if (
         isinstance(op, rt.CallOp)
         and op.routine.changes is not Changes.NOTHING
+        # This one only tells the runtime of a store that may close a cycle. The program cannot see its effect.
         and op.routine is not Routine.CYCLES_WATCH
     ):
         changed = op.operands[-1:] if op.routine.changes is Changes.TENSORS else op.operands[:1]

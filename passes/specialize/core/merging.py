@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from functools import partial
+from typing import TypeVar
 
 from xdsl.dialects import cf
 from xdsl.ir import Block, Operation, SSAValue
@@ -11,23 +12,28 @@ from xdsl.ir import Block, Operation, SSAValue
 from tensorscript.dialects.formula import Expr, Op, const
 from tensorscript.dialects.operators.core import Tensor, Unsupported
 from tensorscript.dialects.terms import UNDEFINED
+from tensorscript.passes.specialize.abstract.facts import Facts, Origin, Origins, agree
 from tensorscript.passes.specialize.abstract.set_layout import laid_out, layout_of
 from tensorscript.passes.specialize.abstract.types import Anything, NumberType, StaticType, Type, Union, members_of
 from tensorscript.passes.specialize.abstract.values import (
+    Contents,
     Heap,
     Object,
     Record,
     Tagged,
     Value,
+    expect_mutable,
+    expect_object,
     is_number,
     is_same,
     is_static,
 )
 from tensorscript.passes.specialize.core import boxing, inputs
 from tensorscript.passes.specialize.core.machine import Edge, Machine, PathEnded, State
-from tensorscript.passes.specialize.core.plans import Fresh, Keep, Parts, Pass, Plan, Shape
+from tensorscript.passes.specialize.core.plans import Fresh, Keep, Outline, Parts, Pass, Plan, Shape
 
 T = TypeVar("T")
+Argument = TypeVar("Argument")
 
 
 def on(m: Machine, edge: Edge, action: Callable[[], T]) -> T:
@@ -38,38 +44,39 @@ def on(m: Machine, edge: Edge, action: Callable[[], T]) -> T:
     return result
 
 
-def _outline(value: Value) -> Any:
-    if isinstance(value, tuple | Record):
-        return ("tuple", getattr(value, "cls", None), len(value if isinstance(value, tuple) else value.items))
-    return None
+def _outline(value: Value) -> Outline | None:
+    if isinstance(value, Record):
+        return Outline("tuple", value.cls, len(value.items))
+    return Outline("tuple", None, len(value)) if isinstance(value, tuple) else None
 
 
-def _children(m: Machine, holder: Value, outline: Any) -> Sequence[Value]:
-    if outline[0] == "tuple":
-        return holder.items if isinstance(holder, Record) else holder
-    contents = m.stored(holder)
-    if outline[0] == "list":
-        return contents  # type: ignore[no-any-return]
-    if outline[0] == "object":
-        missing = (
-            (lambda name: inputs.initial_attribute(m, holder, name)) if holder.is_instance else lambda _: UNDEFINED
-        )
-        return [contents[name] if name in contents else missing(name) for name in outline[1]]
-    return [part for pair in contents.values() for part in pair]
+def _children(m: Machine, holder: Value, outline: Outline) -> Sequence[Value]:
+    if isinstance(holder, tuple):
+        return holder
+    if isinstance(holder, Record):
+        return holder.items
+    item = expect_object(holder)
+    if outline.kind == "list":
+        return m.items(item) or ()
+    if outline.kind != "object":
+        return [part for pair in (m.entries(item) or {}).values() for part in pair]
+    fields = m.fields(item) or {}
+    if item.is_instance:
+        return [fields[name] if name in fields else inputs.initial_attribute(m, item, name) for name in outline.names]
+    return [fields.get(name, UNDEFINED) for name in outline.names]
 
 
-def _assemble(outline: Any, parts: list[Value]) -> Any:
-    if outline[0] == "tuple":
-        return tuple(parts) if outline[1] is None else Record(outline[1], tuple(parts))
-    if outline[0] == "list":
+def _assemble(outline: Outline, parts: list[Value]) -> Contents:
+    """The inverse of `_children`, for the contents of an object."""
+    if outline.kind == "list":
         return tuple(parts)
-    if outline[0] == "object":
-        return dict(zip(outline[1], parts))
-    return laid_out(dict(zip(outline[1], zip(parts[::2], parts[1::2]))), outline[2])
+    if outline.kind == "object":
+        return dict(zip(outline.names, parts))
+    return laid_out(dict(zip(outline.keys, zip(parts[::2], parts[1::2]))), outline.layout)
 
 
 class _Analysis:
-    """Finds the plan for some edges. `stamp` is the time at which they parted, or an earlier one."""
+    """Finds the plan for some edges. `stamp` is the time at which they diverged, or an earlier one."""
 
     def __init__(self, m: Machine, edges: Sequence[Edge], stamp: int) -> None:
         self.m, self.edges, self.stamp = m, edges, stamp
@@ -78,8 +85,9 @@ class _Analysis:
         self.fresh: dict[tuple[Object, ...], Fresh] = {}
         self.partners: dict[Object, tuple[Object, ...]] = {}
 
-    def each(self, action: Callable[..., T], *arguments: Sequence[Any]) -> list[T]:
-        return [on(self.m, edge, lambda row=row: action(*row)) for edge, *row in zip(self.edges, *arguments)]  # type: ignore[misc]
+    def each(self, action: Callable[[Argument], T], arguments: Sequence[Argument]) -> list[T]:
+        """Do something at the end of each path, with the argument that belongs to that path."""
+        return [on(self.m, edge, partial(action, argument)) for edge, argument in zip(self.edges, arguments)]
 
     def plan(self) -> Plan:
         values = [self.shape(column) for column in zip(*(edge.values for edge in self.edges))]
@@ -103,7 +111,7 @@ class _Analysis:
             self.claim(group)
             stored = self.each(self.m.stored, group)
             if value.born > self.stamp or any(contents is not stored[0] for contents in stored):
-                self.objects[value] = self.contents(group) or self.passed(group, keep_if_same=True)
+                self.objects[value] = self.contents(group) or self.moved_to_runtime(group)
 
     def claim(self, group: tuple[Object, ...]) -> None:
         """An object that would stand for two different ones after the merge must live in the runtime."""
@@ -113,32 +121,42 @@ class _Analysis:
                     self.each(lambda each: boxing.materialize(self.m, each), objects)
 
     def contents(self, group: Sequence[Object]) -> Parts | None:
+        """How to merge the contents of these objects part by part, if that can be done."""
         stored, kind = self.each(self.m.stored, group), group[0].kind
-        if any(isinstance(contents, Heap) for contents in stored):
+        known = [contents for contents in stored if not isinstance(contents, Heap)]
+        if len(known) < len(stored):
             return None
         if kind == "object":
-            outline: Any = (kind, tuple(dict.fromkeys(name for fields in stored for name in fields)))
-        elif len(outlines := {(len(c) if kind == "list" else tuple(c), layout_of(c)) for c in stored}) == 1:
-            outline = (kind, *outlines.pop())
+            names = dict.fromkeys(str(name) for fields in known for name in fields)
+            return self.parts(group, Outline(kind, names=tuple(names)))
+        if kind == "list":
+            outlines = {Outline(kind, length=len(items)) for items in known}
         else:
-            return None
-        return self.parts(group, outline)
+            outlines = {Outline(kind, keys=tuple(entries), layout=layout_of(entries)) for entries in known}
+        return self.parts(group, outlines.pop()) if len(outlines) == 1 else None
 
-    def parts(self, holders: Sequence[Value], outline: Any) -> Parts:
+    def parts(self, holders: Sequence[Value], outline: Outline) -> Parts:
         rows = self.each(lambda holder: _children(self.m, holder, outline), holders)
         return Parts(outline, [self.shape(column) for column in zip(*rows)])
 
-    def passed(self, values: Sequence[Value], keep_if_same: bool = False) -> Shape:
+    def common_type(self, values: Sequence[Value]) -> tuple[Type, list[Type]]:
+        """The type that holds all these values in the runtime, and the type of each."""
         types = self.each(lambda value: boxing.type_of(self.m, value), values)
         # A member of a union may come from one path alone, whose symbols are not defined where the paths meet.
         shared = frozenset.intersection(*map(boxing.symbols_in, types))
-        type_ = boxing.lasting(self.m, self.m.lattice.join_all(types), shared)
-        if not keep_if_same:
-            return Pass(type_, sources=self.sources(values, types) if isinstance(type_, Union) else {})
-        heaps = self.each(self.m.stored, values)
-        if all(heap is heaps[0] for heap in heaps):
-            return Keep(heaps[0])
-        return Pass(type_, heaps[0].started_as if all(h.started_as is heaps[0].started_as for h in heaps) else None)
+        return boxing.lasting(self.m, self.m.lattice.join_all(types), shared), types
+
+    def passed(self, values: Sequence[Value]) -> Pass:
+        type_, types = self.common_type(values)
+        return Pass(type_, sources=self.sources(values, types) if isinstance(type_, Union) else {})
+
+    def moved_to_runtime(self, group: Sequence[Object]) -> Shape:
+        """For one object whose contents differ in outline between the paths."""
+        type_, _ = self.common_type(group)
+        first, *others = self.each(lambda item: boxing.materialize(self.m, item), group)
+        if all(heap is first for heap in others):
+            return Keep(first)
+        return Pass(type_, first.started_as if all(heap.started_as is first.started_as for heap in others) else None)
 
     def sources(self, values: Sequence[Value], types: Sequence[Type]) -> dict[int, Operation | None]:
         found: dict[int, Operation | None] = {}
@@ -158,23 +176,24 @@ class _Analysis:
             return Keep(first)
         if (outline := _outline(first)) and all(_outline(value) == outline for value in values):
             return self.parts(values, outline)
-        if all(self.is_fresh(value) and (value.kind, value.cls) == (first.kind, first.cls) for value in values):
-            group = tuple(values)
-            if group not in self.fresh:
-                self.claim(group)
-                fresh = self.fresh[group] = Fresh(first)
-                fresh.contents = self.contents(group)
-                if fresh.contents is None:
-                    del self.fresh[group]
-            if group in self.fresh:
-                return self.fresh[group]
-        return self.passed(values)
+        return self.fresh_object(values) or self.passed(values)
 
-    def is_fresh(self, value: Value) -> bool:
-        return isinstance(value, Object) and value.born > self.stamp and value.external is None
+    def fresh_object(self, values: Sequence[Value]) -> Fresh | None:
+        """One object to stand for those that the paths have each made, if they are alike."""
+        group = tuple(v for v in values if isinstance(v, Object) and v.born > self.stamp and v.external is None)
+        if len(group) < len(values) or any((item.kind, item.cls) != (group[0].kind, group[0].cls) for item in group):
+            return None
+        if group not in self.fresh:
+            self.claim(group)
+            fresh = self.fresh[group] = Fresh(group[0])
+            fresh.contents = self.contents(group)
+            if fresh.contents is None:
+                del self.fresh[group]
+        return self.fresh.get(group)
 
 
 def make_plan(m: Machine, edges: Sequence[Edge], stamp: int) -> Plan:
+    """Planning can move an object into the runtime, which outdates what has been planned for it. So it repeats."""
     while True:
         before = m.materializations
         plan = _Analysis(m, edges, stamp).plan()
@@ -197,8 +216,8 @@ def guess_plan(m: Machine, earlier: Plan, values: Sequence[Value], stamp: int) -
 
     objects: dict[Object, Shape] = {}
     for item, shape in earlier.objects.items():
-        fields = m.stored(item) if item.born <= stamp and item.kind == "object" and not item.is_instance else None
-        if isinstance(shape, Parts) and isinstance(fields, dict) and tuple(fields) == shape.outline[1]:
+        fields = m.local_fields(item) if item.born <= stamp and item.kind == "object" and not item.is_instance else None
+        if isinstance(shape, Parts) and fields is not None and tuple(fields) == shape.outline.names:
             objects[item] = Parts(shape.outline, list(map(guess, shape.parts, fields.values())))
     return Plan(list(map(guess, earlier.values, values)), objects)
 
@@ -230,28 +249,45 @@ def enter(m: Machine, plan: Plan, block: Block, state: State) -> tuple[Value, ..
     arguments = dict(zip(_passes(plan), block.args))
     made: dict[Fresh, Object] = {}
 
-    def build(shape: Shape) -> Any:
+    def build(shape: Shape) -> Value:
         if isinstance(shape, Keep):
             return shape.value
         if isinstance(shape, Parts):
-            return _assemble(shape.outline, [build(part) for part in shape.parts])
+            items = tuple([build(part) for part in shape.parts])
+            return items if shape.outline.cls is None else Record(shape.outline.cls, items)
         if isinstance(shape, Pass):
-            value = boxing.adopt(m, arguments[shape], shape.type)
-            if isinstance(value, Tagged):
-                value.sources.update(shape.sources)
-            return value if shape.started_as is None else Heap(value.ssa, value.summary, shape.started_as)
+            return _received(m, shape, arguments[shape])
         if shape not in made and shape.contents:
-            made[shape] = m.allocate(shape.like.kind, None, shape.like.cls)
-            made[shape].initial = build(shape.contents)
+            # It is made before its contents, which may refer to it.
+            made[shape] = m.allocate(shape.like.kind, (), shape.like.cls)
+            made[shape].initial = build_contents(shape.contents)
         return made[shape]
 
+    def build_contents(shape: Parts) -> Contents:
+        return _assemble(shape.outline, [build(part) for part in shape.parts])
+
     values = tuple([build(shape) for shape in plan.values])
-    heap = {item: build(shape) for item, shape in plan.objects.items()}
-    m.state = State({**state.heap, **heap}, m.state.facts, state.forks)
+    heap = dict(state.heap)
+    for item, shape in plan.objects.items():
+        if isinstance(shape, Parts):
+            heap[item] = build_contents(shape)
+        else:
+            heap[item] = boxing.materialize(m, expect_mutable(build(shape)))
+    m.state = State(heap, m.state.facts, state.forks)
     return values
 
 
+def _received(m: Machine, shape: Pass, argument: SSAValue) -> Value:
+    value = boxing.adopt(m, argument, shape.type)
+    if isinstance(value, Tagged):
+        value.sources.update(shape.sources)
+    if isinstance(value, Heap) and shape.started_as is not None:
+        return Heap(value.ssa, value.summary, shape.started_as)
+    return value
+
+
 def connect(m: Machine, plan: Plan, edge: Edge, block: Block) -> None:
+    """End a path with a branch to the block, which passes what the plan says."""
     m.resume(edge)
     arguments: dict[Pass, SSAValue] = {}
     seen: set[Fresh] = set()
@@ -267,18 +303,20 @@ def connect(m: Machine, plan: Plan, edge: Edge, block: Block) -> None:
         elif isinstance(shape, Pass):
             arguments[shape] = boxing.convert(m, value, shape.type)
 
-    for shape, value in (*zip(plan.values, edge.values), *((shape, item) for item, shape in plan.objects.items())):
+    for shape, value in zip(plan.values, edge.values):
         send(shape, value)
+    for item, shape in plan.objects.items():
+        send(shape, item)
     m.builder.op(cf.BranchOp, [arguments[shape] for shape in _passes(plan)], (), (), [block])
 
 
-def common_facts(edges: Sequence[Edge]) -> dict[Any, Any]:
+def common_facts(edges: Sequence[Edge]) -> Facts:
     facts = edges[0].state.facts
     for edge in edges[1:]:
         if (other := edge.state.facts) is not facts:
             if any(isinstance(key, Tensor) and other.get(key) is not facts.get(key) for key in (*facts, *other)):
                 raise Unsupported("the shape of a tensor is changed in place on only some paths")
-            facts = {key: value for key, value in facts.items() if key in other and is_same(other[key], value)}
+            facts = {key: value for key, value in facts.items() if key in other and agree(other[key], value)}
     return facts
 
 
@@ -295,11 +333,11 @@ def merge(m: Machine, edges: Sequence[Edge], stamp: int) -> tuple[Value, ...]:
     for edge in edges:
         connect(m, plan, edge, block)
     merged = enter(m, plan, block, state)
-    _note_origins(m, edges, merged)
+    _remember_origins(m, edges, merged)
     return merged
 
 
-def _note_origins(m: Machine, edges: Sequence[Edge], merged: Sequence[Value]) -> None:
+def _remember_origins(m: Machine, edges: Sequence[Edge], merged: Sequence[Value]) -> None:
     """For each number that some paths brought as a constant, remember what those paths alone knew."""
     common = m.state.facts
 
@@ -310,4 +348,4 @@ def _note_origins(m: Machine, edges: Sequence[Edge], merged: Sequence[Value]) ->
     for number, brought in zip(merged, zip(*(edge.values for edge in edges))):
         if isinstance(number, Expr) and number.op is Op.SYMBOL and any(isinstance(value, int) for value in brought):
             constants = [const(value, number.dtype) if isinstance(value, int) else None for value in brought]
-            m.learn(("origins", number), tuple(zip(constants, map(own_conditions, edges))))
+            m.learn(("origins", number), Origins(tuple(map(Origin, constants, map(own_conditions, edges)))))

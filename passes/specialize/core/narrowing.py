@@ -1,29 +1,32 @@
 """Finding out more about a value than its type says: by a branch where the options are known, else by a guard.
 
 A guard is an `rt.assume`. A call that fails one is undone, and the caller compiles again with the offending value added
-to `Session.observed`. So each guard comes to cover the cases that really occur.
+to `Program.observed`. So each guard comes to cover the cases that really occur.
 """
 
 from __future__ import annotations
 
 import math
-from typing import Any
+from collections.abc import Sequence
+from typing import TypeVar
 
 from xdsl.ir import BlockArgument, OpResult, SSAValue
 
 from tensorscript.dialects import abi, aten, rt
 from tensorscript.dialects.abi import Kind
 from tensorscript.dialects.dtypes import BOOL, INDEX
-from tensorscript.dialects.formula import Expr, Op, Operand, as_expr, substitute, symbol
-from tensorscript.dialects.operators.core import Unsupported
+from tensorscript.dialects.formula import Expr, Op, Operand, as_expr, plain, substitute, symbol
+from tensorscript.dialects.operators.core import Raise, Unsupported
 from tensorscript.dialects.routines import Routine
 from tensorscript.dialects.terms import UNDEFINED
 from tensorscript.passes.specialize.abstract import types
+from tensorscript.passes.specialize.abstract.facts import NARROWED
 from tensorscript.passes.specialize.abstract.types import Anything, HeapType, Single, StaticType, TensorType, TupleType
-from tensorscript.passes.specialize.abstract.values import Tagged, Text, Value
+from tensorscript.passes.specialize.abstract.values import Tagged, Text, Value, expect_number, kind_of
 from tensorscript.passes.specialize.core import boxing
 from tensorscript.passes.specialize.core.machine import Machine
 
+Case = TypeVar("Case")
 MOST_MERGED_CONSTANTS = 3
 """Up to so many known values of a number get a branch each. More would multiply the code that follows."""
 
@@ -39,7 +42,7 @@ def narrow(m: Machine, value: Value) -> Value:
     for member in possible:
         if member is possible[-1] or m.decide(value.tag == member.tag):
             m.assume(value.tag == member.tag, True)
-            m.learn("narrowed", True)
+            m.learn(NARROWED, True)
             if m.frames:
                 m.frames[-1].split = (m.frames[-1].op, value)
             return boxing.settle(m, value, member)
@@ -47,10 +50,12 @@ def narrow(m: Machine, value: Value) -> Value:
 
 
 def _type_of_tag(m: Machine, tag: int) -> Single | None:
-    kind, number = Kind(tag & 255), tag >> abi.NUMBER_SHIFT
+    kind, number = abi.kind_of_tag(tag), tag >> abi.NUMBER_SHIFT
     if number and number not in m.lattice.numbered:
         return None
     meaning = m.lattice.numbered.get(number)
+    if isinstance(meaning, StaticType):
+        return meaning
     if kind is Kind.TENSOR:
         dtype, rank, flavor = abi.decode_tensor_tag(tag)
         return TensorType(aten.TensorInfo(dtype, (None,) * rank, None, (None,) * rank, flavor), (None,) * rank)
@@ -59,34 +64,36 @@ def _type_of_tag(m: Machine, tag: int) -> Single | None:
     if kind in types.CONTAINER_KINDS.values():
         return HeapType(m.lattice.unknown(kind.name.lower(), meaning))
     simple = (types.BOOLEAN, types.INTEGER, types.REAL, types.STRING, StaticType(None), StaticType(UNDEFINED))
-    return next((type_ for type_ in simple if type_.tag == tag), meaning)
+    return next((type_ for type_ in simple if type_.tag == tag), None)
 
 
 def _observe_type(m: Machine, value: Tagged) -> Single:
     site = m.site("type")
-    seen = {tag: type_ for tag in m.session.observed.get(site, ()) if (type_ := _type_of_tag(m, tag))}
+    tags = [tag for tag in m.program.observed.get(site, ()) if isinstance(tag, int)]
+    seen = {tag: type_ for tag in tags if (type_ := _type_of_tag(m, tag))}
     return seen[_one_of(m, site, value.tag, [(tag, value.tag == tag) for tag in seen])]
 
 
-def _one_of(m: Machine, site: str, value: Value, cases: list[tuple[Any, Operand]]) -> Any:
+def _one_of(m: Machine, site: str, value: Value, cases: Sequence[tuple[Case, Operand]]) -> Case:
     """The case whose condition holds. If none does, the guard fails, and the caller compiles again."""
     for case, condition in cases[:-1]:
         if m.decide(condition):
             return case
-    case, condition = cases[-1] if cases else (None, False)
+    condition = cases[-1][1] if cases else False
     if m.known(condition) is not True:
         m.builder.op(rt.AssumeOp, (*m.numbers(condition), boxing.box(m, value)), site=site)
         if m.known(condition) is False:
             boxing.unreachable(m)
         m.assume(as_expr(condition), True)
-    return case
+    return cases[-1][0]
 
 
 def likely(m: Machine, condition: Expr, apart: tuple[SSAValue, ...] = ()) -> bool:
+    """As `decide`, but the false case is compiled only once a call has met it. See `rt.assume` for `apart`."""
     site = m.site("likely")
     if (truth := m.known(condition)) is not None:
         return truth
-    if site in m.session.observed:
+    if site in m.program.observed:
         return m.decide(condition)
     m.builder.op(rt.AssumeOp, (*m.numbers(condition), boxing.box(m, False), *apart), site=site)
     if not apart:
@@ -120,27 +127,27 @@ def _choose_among_merged(m: Machine, value: Expr) -> Expr | None:
         return None
     chosen = next((case for case in cases[:-1] if m.decide(leaf == case)), cases[-1])
     m.assume(leaf == chosen, True)
-    m.learn("narrowed", True)
+    m.learn(NARROWED, True)
     result = substitute(value, {leaf: chosen})
     return result if result.op is Op.CONST else None
 
 
-def observe(m: Machine, value: Value) -> Any:
+def observe(m: Machine, value: Value) -> Value:
     """A number or string as a constant: the code is compiled for each value that a call has met here."""
-
     value = narrow(m, value)
-    if not isinstance(value, Expr | Text) or (isinstance(value, Expr) and value.op is Op.CONST):
-        return value.data if isinstance(value, Expr) else value
+    if not isinstance(value, Expr | Text):
+        return value
+    if isinstance(value, Expr) and value.op is Op.CONST:
+        return plain(value)
     if isinstance(value, Expr) and value.dtype is BOOL:
         return m.decide(value)
     site = m.site("str" if isinstance(value, Text) else value.dtype.short)
     if value in m.state.facts:
-        found = m.state.facts[value]
-        return found.data if isinstance(found, Expr) else found
+        return plain(m.fact(value))
     m.needs_constant(value.free)
     if isinstance(value, Expr) and (chosen := _choose_among_merged(m, value)) is not None:
-        return chosen.data
-    seen = m.session.observed.get(site, ())
+        return plain(chosen)
+    seen = [case for case in m.program.observed.get(site, ()) if isinstance(case, int | float | str)]
     if any(isinstance(case, float) and math.isnan(case) for case in seen):
         raise Unsupported("this value must be known when compiling, and it is NaN")
     result = _one_of(m, site, value, [(case, _equals(m, value, case)) for case in seen])
@@ -149,7 +156,19 @@ def observe(m: Machine, value: Value) -> Any:
     return result
 
 
-def _equals(m: Machine, value: Expr | Text, case: Any) -> Expr:
+def observe_int(m: Machine, value: Value) -> int:
+    if not isinstance(found := observe(m, value), int):
+        raise Raise("TypeError", f"'{kind_of(found)}' object cannot be interpreted as an integer")
+    return found
+
+
+def observe_str(m: Machine, value: Value, what: str = "argument") -> str:
+    if not isinstance(found := observe(m, value), str):
+        raise Raise("TypeError", f"{what} must be string, not {kind_of(found)}")
+    return found
+
+
+def _equals(m: Machine, value: Expr | Text, case: float | str) -> Expr:
     if isinstance(value, Expr):
-        return value == case  # type: ignore[no-any-return]
+        return value == expect_number(case)
     return symbol(m.runtime(Routine.STRINGS_EQUAL, (value.ssa, boxing.lower(m, case))), BOOL)

@@ -2,17 +2,35 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from xdsl.ir import Operation
 
-from tensorscript.passes.specialize.abstract.types import Type
-from tensorscript.passes.specialize.abstract.values import Object, Value, is_same
+from tensorscript.passes.specialize.abstract.set_layout import Layout
+from tensorscript.passes.specialize.abstract.types import Class, Type
+from tensorscript.passes.specialize.abstract.values import Contents, Object, Value, is_same
+
+
+class Outline(NamedTuple):
+    """What a tuple, or the contents of an object, must have in common on all paths to be merged part by part."""
+
+    kind: str
+    cls: Class | None = None
+    length: int = 0
+    """Of a tuple or a list."""
+    names: tuple[str, ...] = ()
+    """The fields of an object."""
+    keys: tuple[Hashable, ...] = ()
+    """Of a dict or a set."""
+    layout: Layout | None = None
 
 
 @dataclass(eq=False)
 class Keep:
+    """All paths have this value."""
+
     value: Value
 
 
@@ -21,15 +39,13 @@ class Pass:
     """Passed as an argument of the block."""
 
     type: Type
-    started_as: Any = None
+    started_as: Contents | None = None
     sources: dict[int, Operation | None] = field(default_factory=dict)
 
 
 @dataclass(eq=False)
 class Parts:
-    """A tuple, or the contents of an object, which has the same outline on all paths."""
-
-    outline: Any
+    outline: Outline
     parts: list[Shape]
 
 
@@ -48,6 +64,7 @@ Shape: TypeAlias = Keep | Pass | Parts | Fresh
 class Plan:
     values: list[Shape]
     objects: dict[Object, Shape]
+    """Those whose contents differ between the paths."""
 
 
 def same_shape(a: Shape, b: Shape) -> bool:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from tensorscript.dialects.operators.core import Raise
 from tensorscript.passes.specialize.abstract.values import Value
 from tensorscript.passes.specialize.core.machine import Machine
 
+T = TypeVar("T")
 Implementation = TypeVar("Implementation", bound=Callable[..., Value])
 BUILTINS: dict[str, Callable[..., Value]] = {}
 
@@ -16,7 +17,8 @@ BUILTINS: dict[str, Callable[..., Value]] = {}
 def builtin(*names: str) -> Callable[[Implementation], Implementation]:
     """Implement builtins. A method is named `kind.name`, and an attribute `kind:name`.
 
-    The function gets the machine and then the arguments, which may still be tagged.
+    The function gets the machine and then the arguments, which may be of any type and may still be tagged. Only the
+    receiver of a method is known to be of its kind.
     """
 
     def register(implementation: Implementation) -> Implementation:
@@ -26,7 +28,7 @@ def builtin(*names: str) -> Callable[[Implementation], Implementation]:
     return register
 
 
-def fold(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+def fold(function: Callable[..., T], *arguments: object, **keywords: object) -> T:
     """Let Python compute with constants; what it raises, the program raises."""
     try:
         return function(*arguments, **keywords)

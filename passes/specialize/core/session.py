@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, NoReturn, TypeAlias
+from typing import NamedTuple, NoReturn, TypeAlias
 
 from xdsl.dialects import func
 from xdsl.ir import Operation
@@ -134,8 +134,6 @@ class Session:
     """What the machines of all output functions share."""
 
     program: Program
-    observed: dict[str, tuple[Any, ...]]
-    """By guard, the values on which earlier calls have failed it."""
     sharing: Sharing
     autograd: Autograd
     lattice: Lattice = field(default_factory=Lattice)
@@ -144,3 +142,5 @@ class Session:
     """The run-time numbers that messages refer to."""
     recursive: dict[Hashable, RecursiveFunction] = field(default_factory=dict)
     inlined_recursions: int = 0
+    supplied: dict[str, str] = field(default_factory=dict)
+    """One object for each string that is a constant of the program or of the call."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import NoReturn
 
 from tensorscript.dialects import rt
@@ -12,8 +13,20 @@ from tensorscript.dialects.errors import REFUSAL, CompileError, Place, compile_e
 from tensorscript.dialects.formula import Expr, Operand
 from tensorscript.dialects.operators.core import Raise
 from tensorscript.dialects.terms import UNDEFINED, Builtin, Ref
+from tensorscript.passes.specialize.abstract.facts import NARROWED
 from tensorscript.passes.specialize.abstract.types import members_of
-from tensorscript.passes.specialize.abstract.values import Heap, Object, Value, is_string, kind_of
+from tensorscript.passes.specialize.abstract.values import (
+    Fields,
+    Mutable,
+    Object,
+    String,
+    Value,
+    expect_mutable,
+    expect_number,
+    is_mutable,
+    is_string,
+    kind_of,
+)
 from tensorscript.passes.specialize.core import boxing, merging
 from tensorscript.passes.specialize.core.machine import Edge, Machine, PathEnded
 from tensorscript.passes.specialize.core.narrowing import narrow
@@ -35,12 +48,15 @@ def mention(m: Machine, value: Expr) -> str:
     return f"\0{len(m.session.mentions) - 1}\0"
 
 
-def _pieces(m: Machine, message: str) -> list[Value]:
-    return [m.session.mentions[int(part)] if i % 2 else part for i, part in enumerate(_MENTION.split(message))]
+def _split(m: Machine, message: str) -> tuple[list[str], list[Expr]]:
+    """The literal parts of a message, and the run-time numbers that stand between them."""
+    pieces = _MENTION.split(message)
+    return pieces[::2], [m.session.mentions[int(number)] for number in pieces[1::2]]
 
 
 def new_exception(m: Machine, name: str, *arguments: Value) -> Object:
-    return m.allocate("object", {"args": arguments}, Builtin(name))
+    fields: Fields = {"args": arguments}
+    return m.allocate("object", fields, Builtin(name))
 
 
 def require(m: Machine, condition: Operand, message: str, exception: str) -> None:
@@ -49,21 +65,23 @@ def require(m: Machine, condition: Operand, message: str, exception: str) -> Non
     if truth:
         return
     assert isinstance(condition, Expr)
-    pieces = _pieces(m, message)
-    numbers = pieces[1::2]
+    literals, numbers = _split(m, message)
     if ((m.handlers or m.handling) and exception != REFUSAL) or any(number.dtype is not INDEX for number in numbers):
-        m.branch(condition, lambda: None, lambda: raise_builtin(m, exception, message))
+        m.unless(condition, lambda: raise_builtin(m, exception, message))
         return
-    pieces[-1] += m.whereabouts()
-    template = "{}".join(text.replace("{", "{{") for text in pieces[::2])
+    literals[-1] += m.whereabouts()
+    template = "{}".join(text.replace("{", "{{") for text in literals)
     m.builder.op(rt.CheckOp, m.numbers(condition, *numbers), exception=exception, message=template)
     m.assume(condition, True)
 
 
 def _conflict(m: Machine) -> str:
     """If this operation fails on one of the types of a value, where each of those comes from."""
-    op, value = (m.frames and m.frames[-1].split) or (None, None)
-    if value is None or op is not m.frames[-1].op:
+    split = m.frames[-1].split if m.frames else None
+    if split is None:
+        return ""
+    op, value = split
+    if op is not m.frames[-1].op:
         return ""
     places = {
         objects.describe_type(m, member): Place.of(source.location)
@@ -71,7 +89,9 @@ def _conflict(m: Machine) -> str:
         if (source := value.sources.get(member.tag)) is not None
     }
     listed = "".join(f"\n{name} from\n{place.excerpt(caret=False)}" for name, place in places.items() if place)
-    return listed and f"\nThe value has several types; tell them apart with `isinstance` or `is None`:{listed}"
+    if not listed:
+        return ""
+    return f"\nThe value has several types; tell them apart with `isinstance` or `is None`:{listed}"
 
 
 def raise_builtin(m: Machine, name: str, message: str) -> NoReturn:
@@ -82,7 +102,10 @@ def raise_builtin(m: Machine, name: str, message: str) -> NoReturn:
         if not m.state.forks:
             raise error
         _leave(m, f"{REFUSAL}:{name}", str(error))
-    pieces = [piece if isinstance(piece, str) else texts.number_text(m, piece) for piece in _pieces(m, message)]
+    literals, numbers = _split(m, message)
+    pieces: list[String] = [literals[0]]
+    for number, literal in zip(numbers, literals[1:]):
+        pieces += [texts.number_text(m, number), literal]
     throw(m, new_exception(m, name, texts.concatenate(m, pieces)))
 
 
@@ -96,11 +119,11 @@ def refuse(m: Machine, reason: str, operator: str = "") -> NoReturn:
         _leave(m, REFUSAL, str(error))
     finally:
         # A path that picked one type of several may be one that no run takes, so it fails only if one does.
-        if "narrowed" not in m.state.facts:
+        if NARROWED not in m.state.facts:
             m.session.refusals.append(Refusal(m.builder.log[-1], error, operator))
 
 
-def _leave(m: Machine, exception: str, message: Value, payload: Value = None) -> NoReturn:
+def _leave(m: Machine, exception: str, message: String, payload: Value = None) -> NoReturn:
     m.builder.op(rt.RaiseOp, (boxing.lower(m, message), boxing.box(m, payload)), exception=exception)
     raise PathEnded
 
@@ -109,34 +132,36 @@ def is_exception_class(m: Machine, cls: Value) -> bool:
     return isinstance(cls, Builtin | Ref) and "builtins:BaseException" in m.program.lineage(cls)
 
 
-def _is_of(m: Machine, exception: Value, name: str) -> bool:
+def _is_of(m: Machine, exception: Mutable, name: str) -> bool:
     return f"builtins:{name}" in m.program.lineage(exception.cls)
 
 
-def instance_of(m: Machine, value: Value) -> Object | Heap:
+def instance_of(m: Machine, value: Value) -> Mutable:
     exception = narrow(m, value)
-    if not isinstance(exception, Object | Heap) or not is_exception_class(m, exception.cls):
+    if not is_mutable(exception, "object") or not is_exception_class(m, exception.cls):
         raise Raise("TypeError", f"exceptions must derive from BaseException, not {kind_of(exception)}")
     return exception
 
 
-def set_cause(m: Machine, exception: Object | Heap, cause: Value) -> None:
+def set_cause(m: Machine, exception: Mutable, cause: Value) -> None:
     objects.set_field(m, exception, CAUSE, cause)
     objects.set_field(m, exception, SUPPRESS_CONTEXT, True)
 
 
-def _set_context(m: Machine, exception: Object | Heap, handled: Value) -> None:
-    def is_raised(other: Value) -> Value:
-        return run_builtin(m, "is", other, exception)
-
+def _set_context(m: Machine, exception: Mutable, handled: Value) -> None:
     def link() -> None:
-        earlier = narrow(m, handled)
+        earlier = expect_mutable(narrow(m, handled))
         # As in Python, two exceptions are never each other's context.
-        is_circular = is_raised(objects.get_field(m, earlier, CONTEXT))
-        m.branch(is_circular, lambda: objects.set_field(m, earlier, CONTEXT, None), lambda: None)
+        is_circular = _are_identical(m, objects.get_field(m, earlier, CONTEXT), exception)
+        m.when(is_circular, lambda: objects.set_field(m, earlier, CONTEXT, None))
         objects.set_field(m, exception, CONTEXT, earlier)
 
-    m.branch(m.attempt(lambda: is_raised(handled)), lambda: None, lambda: m.attempt(link))
+    is_raised_again = expect_number(m.attempt(lambda: _are_identical(m, handled, exception)))
+    m.unless(is_raised_again, lambda: m.attempt(link))
+
+
+def _are_identical(m: Machine, a: Value, b: Value) -> Operand:
+    return expect_number(run_builtin(m, "is", a, b))
 
 
 def throw(m: Machine, value: Value) -> NoReturn:
@@ -151,8 +176,8 @@ def throw_on(m: Machine, value: Value) -> NoReturn:
     """Raise what a recursive function has raised, which did not know what its caller was handling."""
     exception = instance_of(m, value)
     if m.handling:
-        lacks_context = run_builtin(m, "is", objects.get_field(m, exception, CONTEXT), UNDEFINED)
-        m.branch(lacks_context, lambda: _set_context(m, exception, m.handling[-1]), lambda: None)
+        lacks_context = _are_identical(m, objects.get_field(m, exception, CONTEXT), UNDEFINED)
+        m.when(lacks_context, lambda: _set_context(m, exception, m.handling[-1]))
     propagate(m, exception)
 
 
@@ -171,7 +196,7 @@ def propagate(m: Machine, value: Value) -> NoReturn:
     raise PathEnded
 
 
-def _report(m: Machine, exception: Object | Heap) -> NoReturn:
+def _report(m: Machine, exception: Mutable) -> NoReturn:
     """End the call with an exception that nothing caught."""
     arguments = narrow(m, objects.get_field(m, exception, "args"))
     where = narrow(m, objects.get_field(m, exception, WHERE))
@@ -214,7 +239,7 @@ def catch(m: Machine, body: Callable[[], Value], name: str, instead: Callable[[]
     """What `body` gives, or `instead` if it raises a builtin exception of this name."""
 
     def handle(error: Value) -> Value:
-        caught = narrow(m, error)
+        caught = expect_mutable(narrow(m, error))
         return instead() if _is_of(m, caught, name) else propagate(m, caught)
 
     return run_try(m, lambda: m.attempt(body), lambda error: m.attempt(lambda: handle(error)))
@@ -246,7 +271,7 @@ def run_finally(m: Machine, body: Callable[[], Value], cleanup: Callable[[], Val
                 values = merging.merge(m, edges, stamp)
                 if target is caught:
                     while_handling(m, values[0], cleanup)
-                    m.attempt(lambda values=values: propagate(m, values[0]))  # type: ignore[misc]
+                    m.attempt(partial(propagate, m, values[0]))
                 cleanup()
                 m.jump(target, *values)
             except PathEnded:

@@ -1,4 +1,4 @@
-"""Loops: unrolled where that is short or where the code needs it, else compiled once for all turns."""
+"""Loops: unrolled where that is short or where the code needs it, else compiled once for all iterations."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from tensorscript.dialects.formula.expr import SIZE_RANGE
 from tensorscript.dialects.formula.index import as_index, opaque
 from tensorscript.dialects.operators.core import Unsupported
 from tensorscript.passes.specialize.abstract.facts import GRAD_MODE
-from tensorscript.passes.specialize.abstract.values import Value
+from tensorscript.passes.specialize.abstract.values import Value, expect_size, expect_tuple
 from tensorscript.passes.specialize.core import merging
 from tensorscript.passes.specialize.core.machine import (
     MOST_FORCED_ITERATIONS,
@@ -27,8 +27,15 @@ from tensorscript.passes.specialize.core.plans import Keep, Plan, same_shape
 UNROLLED_OPERATIONS = 160
 """A loop is unrolled while it emits no more than this."""
 UNROLLED_ITERATIONS = 256
+"""And while it has no more iterations than this, which take time to evaluate even if they emit nothing."""
+ALWAYS_UNROLLED = 2
+"""Finding the types of a rolled loop evaluates its body about as often as this anyway."""
+MOST_REQUIRED_ITERATIONS = MOST_FORCED_ITERATIONS + (1 << 20)
+"""For a loop over items that are all known, which ends by itself."""
 SETTLING_ROUNDS = 64
+"""Types widen only a few times each. This limit is a safeguard against evaluating for ever."""
 TENSOR_LOOP_FUEL = 256
+"""An iteration with tensors counts as so many plain ones towards the next check for an interrupt."""
 
 
 Body = Callable[[Loop, Sequence[Value]], object]
@@ -44,22 +51,23 @@ def report_remaining(m: Machine, count: Size, must_unroll: bool = False) -> None
             outer.should_unroll |= must_unroll and outer.is_pulling
 
 
-def _run_iteration(loop: Loop, turn: Body, values: Sequence[Value]) -> list[Edge]:
+def _run_iteration(loop: Loop, body: Body, values: Sequence[Value]) -> list[Edge]:
     since = len(loop.m.edges)
     try:
-        turn(loop, values)
+        body(loop, values)
     except PathEnded:
         pass
     return loop.m.take_edges(loop, since)
 
 
-def _unroll(loop: Loop, turn: Body, values: Sequence[Value], forced: bool) -> bool:
+def _unroll(loop: Loop, body: Body, values: Sequence[Value], forced: bool) -> bool:
     """Whether the loop came to its end within the limits."""
     m = loop.m
     start = len(m.builder.log)
-    for done in range(1, MOST_FORCED_ITERATIONS + 1 + (1 << 20) * loop.must_unroll):
+    limit = MOST_REQUIRED_ITERATIONS if loop.must_unroll else MOST_FORCED_ITERATIONS
+    for done in range(1, limit + 1):
         stamp, since, loop.remaining = m.lattice.clock, len(m.edges), None
-        again = _run_iteration(loop, turn, values)
+        again = _run_iteration(loop, body, values)
         if not again:
             return True
         left = loop.remaining
@@ -69,16 +77,17 @@ def _unroll(loop: Loop, turn: Body, values: Sequence[Value], forced: bool) -> bo
         total = done if left is None else done + left - 1
         loop.could_unroll = total
         cost = (len(m.builder.log) - start) * total // done
-        is_cheap = total <= UNROLLED_ITERATIONS and (cost <= UNROLLED_OPERATIONS or (left is not None and total <= 2))
+        is_short = left is not None and total <= ALWAYS_UNROLLED
+        is_cheap = total <= UNROLLED_ITERATIONS and (cost <= UNROLLED_OPERATIONS or is_short)
         if not (forced or loop.must_unroll or is_cheap or (loop.should_unroll and total <= UNROLLED_ITERATIONS)):
             return False
         values = merging.merge(m, again, stamp)
     return False
 
 
-def _peel(loop: Loop, turn: Body, values: Sequence[Value]) -> Sequence[Value]:
+def _peel(loop: Loop, body: Body, values: Sequence[Value]) -> Sequence[Value]:
     stamp = loop.m.lattice.clock
-    return merging.merge(loop.m, _run_iteration(loop, turn, values), stamp)
+    return merging.merge(loop.m, _run_iteration(loop, body, values), stamp)
 
 
 def _is_settled(old: Plan, new: Plan) -> bool:
@@ -86,7 +95,7 @@ def _is_settled(old: Plan, new: Plan) -> bool:
     return all(a is not None and same_shape(a, b) for a, b in pairs)
 
 
-def _roll(loop: Loop, turn: Body, values: Sequence[Value]) -> None:
+def _roll(loop: Loop, body: Body, values: Sequence[Value]) -> None:
     """Evaluate the body until the types at its head stop widening."""
     m = loop.m
     entry = m.edge(loop, *values)
@@ -104,7 +113,7 @@ def _roll(loop: Loop, turn: Body, values: Sequence[Value]) -> None:
         state = State(entry.state.heap, entry.state.facts, entry.state.forks + 1)
         carried = merging.enter(m, plan, head, state)
         assumed = m.edge(loop, *carried)
-        again = _run_iteration(loop, turn, carried)
+        again = _run_iteration(loop, body, carried)
         if merging.common_facts([assumed, *again]).get(GRAD_MODE) != entry.state.facts.get(GRAD_MODE):
             raise Unsupported("an iteration of this loop leaves the grad mode changed: use `with torch.no_grad()`")
         wider = merging.make_plan(m, [entry, assumed, *again], stamp) if again else plan
@@ -124,20 +133,21 @@ def _roll(loop: Loop, turn: Body, values: Sequence[Value]) -> None:
     raise Unsupported("the types of the variables of this loop do not settle")
 
 
-def run_loop(m: Machine, turn: Body, values: Sequence[Value] = ()) -> tuple[Value, ...]:
-    """Evaluate a loop whose `turn` ends in `proceed` or `leave`; gives what it is left with."""
+def run_loop(m: Machine, body: Body, values: Sequence[Value] = ()) -> tuple[Value, ...]:
+    """Evaluate a loop whose `body` ends in `proceed` or `leave`; gives what it is left with."""
     loop = Loop(m, began=m.lattice.clock)
 
-    def body() -> None:
+    def unroll_or_roll() -> None:
         start = m.checkpoint()
         for forced in (False, True):
             loop.carried = frozenset()
-            if _unroll(loop, turn, values, forced):
+            if _unroll(loop, body, values, forced):
                 return
             m.roll_back(start)
-            loop.could_unroll *= not forced
+            if forced:
+                loop.could_unroll = 0
             try:
-                return _roll(loop, turn, _peel(loop, turn, values) if loop.starts_generator else values)
+                return _roll(loop, body, _peel(loop, body, values) if loop.starts_generator else values)
             except UnrollNeeded as request:
                 if request.loop is not loop:
                     raise
@@ -145,24 +155,34 @@ def run_loop(m: Machine, turn: Body, values: Sequence[Value] = ()) -> tuple[Valu
 
     m.loops.append(loop)
     try:
-        return m.gather(loop.exit, body)
+        return m.gather(loop.exit, unroll_or_roll)
     finally:
         m.loops.pop()
 
 
 def successor(position: Size) -> Size:
     """The next position in a sequence, which no sequence is long enough to overflow."""
-    return plain(opaque(as_index(position + 1), SIZE_RANGE))  # type: ignore[no-any-return]
+    return plain(opaque(as_index(position + 1), SIZE_RANGE))
 
 
 def repeat(m: Machine, count: Size, step: Callable[..., Sequence[Value]], *carried: Value) -> tuple[Value, ...]:
     """`for i in range(count): carried = step(i, *carried)`."""
 
-    def turn(loop: Loop, values: Sequence[Value]) -> None:
-        position, *rest = values
+    def body(loop: Loop, values: Sequence[Value]) -> None:
+        position, rest = expect_size(values[0]), values[1:]
         report_remaining(m, plain(count - position))
-        m.branch(position < count, lambda: None, lambda: loop.leave(*rest))
+        loop.leave_unless(position < count, *rest)
         results = m.attempt(lambda: tuple(step(position, *[narrow(m, value) for value in rest])))
-        loop.proceed(successor(position), *results)
+        loop.proceed(successor(position), *expect_tuple(results))
 
-    return run_loop(m, turn, (0, *carried))
+    return run_loop(m, body, (0, *carried))
+
+
+def for_range(m: Machine, count: Size, action: Callable[[Size], object]) -> None:
+    """`for i in range(count): action(i)`."""
+
+    def step(position: Size) -> tuple[()]:
+        action(position)
+        return ()
+
+    repeat(m, count, step)

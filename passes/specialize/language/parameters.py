@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tensorscript.dialects import aten, module
 from tensorscript.dialects.operators.core import Tensor, Unsupported
-from tensorscript.dialects.terms import Input, Ref
+from tensorscript.dialects.terms import Input
 from tensorscript.passes.specialize.abstract.values import Value, tuple_items
 from tensorscript.passes.specialize.core import inputs
 from tensorscript.passes.specialize.core.machine import Machine
@@ -21,16 +21,20 @@ def names_parameter(m: Machine, classes: Value) -> bool:
 def is_parameter(m: Machine, tensor: Tensor) -> bool:
     if tensor in m.inputs.new_parameters:
         return True
-    if tensor not in m.inputs.names:
-        if tensor.is_view or isinstance(tensor.base.owner, aten.NewTensorOp):
-            return False
-    else:
-        for op in m.program.symbols.values():
-            if not isinstance(op, module.InstanceOp):
-                continue
-            info = m.program.class_info(op.cls.data)
-            for name, term in op.state.data if info is not None and info.is_module else ():
-                if isinstance(term, Input) and term.name == m.inputs.names[tensor] and info is not None:
-                    inputs.initial_attribute(m, inputs.value_of(m, Ref(op.symbol)), name)
-                    return info.slots[name] == "parameter"
+    if tensor in m.inputs.names:
+        if (kind := _slot_kind(m, m.inputs.names[tensor])) is not None:
+            return kind == "parameter"
+    elif tensor.is_view or isinstance(tensor.base.owner, aten.NewTensorOp):
+        return False
     raise Unsupported("whether a tensor is an nn.Parameter is known only for one that is read from a module")
+
+
+def _slot_kind(m: Machine, input_name: str) -> str | None:
+    """The kind of the first slot of a module that holds this input. The code then depends on that slot."""
+    for op in m.program.symbols.values():
+        if isinstance(op, module.InstanceOp) and (info := m.program.class_info(op.cls.data)) and info.is_module:
+            for name, term in op.state.data:
+                if isinstance(term, Input) and term.name == input_name:
+                    inputs.initial_attribute(m, inputs.instance_named(m, op.symbol), name)
+                    return info.slots[name]
+    return None

@@ -2,32 +2,42 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from tensorscript.dialects.dtypes import BOOL
-from tensorscript.dialects.formula import Expr
+from tensorscript.dialects.formula import Expr, Operand
 from tensorscript.dialects.routines import Routine
-from tensorscript.passes.specialize.abstract.values import Text, Value
+from tensorscript.passes.specialize.abstract.values import String, Text, expect_string
 from tensorscript.passes.specialize.core import boxing
 from tensorscript.passes.specialize.core.machine import Machine
 
 
-def concatenate(m: Machine, parts: Sequence[Value]) -> str | Text:
-    result: str | Text = ""
+def concatenate(m: Machine, parts: Sequence[String]) -> String:
+    result: String = ""
     for part in parts:
         if isinstance(result, str) and isinstance(part, str):
             result += part
-        elif result == "" or part == "":
-            result = part if result == "" else result
-        else:
-            sources: list[Value] = [getattr(side, "free", frozenset()) for side in (result, part)]
+        elif result == "":
+            result = part
+        elif part != "":
+            left, right = _sources(result), _sources(part)
             joined = m.runtime(Routine.STRINGS_CONCATENATE, (boxing.lower(m, result), boxing.lower(m, part)))
-            result = Text(joined, None if None in sources else sources[0] | sources[1])
+            result = Text(joined, None if left is None or right is None else left | right)
     return result
 
 
-def number_text(m: Machine, number: Expr) -> Value:
+def _sources(text: String) -> frozenset[Expr] | None:
+    return frozenset() if isinstance(text, str) else text.free
+
+
+def choose_text(
+    m: Machine, condition: Operand, if_true: Callable[[], String], if_false: Callable[[], String]
+) -> String:
+    return expect_string(m.branch(condition, if_true, if_false))
+
+
+def number_text(m: Machine, number: Expr) -> String:
     if number.dtype is BOOL:
-        return m.branch(number, lambda: "True", lambda: "False")
+        return choose_text(m, number, lambda: "True", lambda: "False")
     function = Routine.NUMERALS_FROM_FLOAT if number.dtype.is_floating_point else Routine.NUMERALS_FROM_INT
     return Text(m.runtime(function, m.numbers(number)), number.free)
