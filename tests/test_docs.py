@@ -5,6 +5,7 @@
 | python PATH | stands in that file |
 | c | is saved as main.c |
 | sh | runs, except for the lines that install, test or measure; the files that those name must exist |
+| sh, with `python3` | runs this interpreter, whereas a line that starts with `python` does not run |
 | mlir STAGE | is part of examples/block.py at that stage |
 """
 
@@ -55,6 +56,7 @@ def run_commands(text):
             line
         )
     functions = [f'{name}() {{ {shlex.quote(sys.executable)} -m {home} "$@"; }}' for name, home in COMMANDS.items()]
+    functions.append(f'python3() {{ {shlex.quote(sys.executable)} "$@"; }}')
     script = "\n".join([*functions, *(line for line in lines if not line.startswith(NOT_RUN))])
     done = subprocess.run(["bash", "-e", "-c", script], capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stderr[-3000:]
@@ -79,6 +81,11 @@ def test_the_examples_of_a_page_run(page, tmp_path, monkeypatch, capsys):
         elif language == "sh":
             run_commands(text)
         printed = capsys.readouterr().out
+
+
+def test_the_reference_has_every_public_name():
+    page = (ROOT / "docs" / "api.md").read_text()
+    assert [name for name in (*ts.__all__, *ts.quantization.__all__) if not re.search(rf"`{name}[`(]", page)] == []
 
 
 def test_the_pass_for_contributors_passes_its_test(tmp_path):
