@@ -124,3 +124,13 @@ def test_a_returned_view_outlives_the_data_of_its_argument():
     x.data = torch.zeros(1)
     torch.zeros(1 << 20)
     assert half.sum() == 1 << 19
+
+
+@pytest.mark.filterwarnings("ignore:.*nuclear_norm is deprecated")
+def test_nuclear_norm():
+    def norms(x):
+        return torch.nuclear_norm(x), torch.nuclear_norm(x, True), torch.nuclear_norm(x, (1, 0), keepdim=True)
+
+    x = torch.randn(2, 3, 4)
+    agrees(norms, (x,), (x[0, 0],), (x.long(),), (x.half(),), (x * torch.nan,))
+    agrees(lambda x, dim: torch.nuclear_norm(x, dim), (x, 1), (x, (1, 1)), (x, (0,)), (x, (1, 5)))

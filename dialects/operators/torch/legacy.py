@@ -124,6 +124,17 @@ def frobenius_norm(input: Tensor, dim: int | Sequence[int], keepdim: bool = Fals
     return input.norm(2, dim, keepdim)
 
 
+@operator()
+def nuclear_norm(input: Tensor, keepdim: bool = False) -> Tensor:
+    return call("linalg_matrix_norm", input, "nuc", keepdim=keepdim)
+
+
+@operator("nuclear_norm")
+def nuclear_norm_over(input: Tensor, dim: int | Sequence[int], keepdim: bool = False) -> Tensor:
+    # torch repeats a single number, and then objects that the two are the same.
+    return call("linalg_matrix_norm", input, "nuc", (dim, dim) if isinstance(dim, int) else dim, keepdim)
+
+
 @operator("tensor.resize_as_")
 def resize_as_(input: Tensor, the_template: Tensor) -> Tensor:
     return resize_(input, *the_template.shape)
