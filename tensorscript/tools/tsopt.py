@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 from xdsl.utils.arg_spec import parse_pipeline
 from xdsl.utils.exceptions import ArgSpecParseError, DiagnosticException, ParseError
@@ -25,7 +26,7 @@ from tensorscript import dialects, passes
 from tensorscript.backend import codegen, llvm_text
 from tensorscript.backend.atomic_files import replacing
 from tensorscript.backend.cpu import Cpu, named_cpu, selected_cpu
-from tensorscript.dialects.errors import CompileError
+from tensorscript.dialects.errors import CompileError, Place
 from tensorscript.dialects.target import set_target
 from tensorscript.passes.manager import Instrumentation, PassManager, Timing
 from tensorscript.passes.stages import CheckStage
@@ -172,9 +173,32 @@ def _inputs(options: argparse.Namespace) -> Iterator[_Input]:
         line += part.count("\n")
 
 
+def _is_rejected(op: Operation, error: DiagnosticException) -> bool:
+    """xDSL's errors do not hold their operation. It is the first one whose verifier gives the same error again."""
+    try:
+        op.verify(verify_nested_ops=False)
+    except DiagnosticException as again:
+        return str(again) == str(error)
+    return False
+
+
+def _source_line(rejected: Operation | None) -> str:
+    """Host code that was read from text has no locations, so the nearest operation around it stands in."""
+    op = rejected
+    while op is not None:
+        if place := Place.of(op.location):
+            return f"\n  at {place}" if op is rejected else f"\n  inside the {op.name} at {place}"
+        op = op.parent_op()
+    return ""
+
+
 def _process(program: ModuleOp, steps: Sequence[ModulePass], options: argparse.Namespace) -> str:
-    program.verify()
-    PassManager(verifies_passes=True, instrumentations=[_Printer(options)]).run(steps, program)
+    try:
+        program.verify()
+        PassManager(verifies_passes=True, instrumentations=[_Printer(options)]).run(steps, program)
+    except DiagnosticException as error:
+        rejected = next((op for op in program.walk(region_first=True) if _is_rejected(op, error)), None)
+        raise CompileError(_message(error) + _source_line(rejected)) from error
     if options.emit == "ir":
         return _text(program, options) + "\n"
     PassManager().run([CheckStage("llvm")], program)

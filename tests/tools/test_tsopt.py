@@ -17,6 +17,17 @@ PROGRAM = """func.func @main() {
 }
 """
 INVALID = 'func.func @f(%n: index) {\n  rt.store "slot" (%n)\n  func.return\n}\n'
+MISMATCH = """func.func @f(%x: tensor<4xf32>, %y: tensor<8xf32>) -> tensor<8xf32> {
+  %unused = arith.constant 0 : index
+  %copy = linalg.generic {
+    indexing_maps = [affine_map<(i) -> (i)>, affine_map<(i) -> (i)>], iterator_types = ["parallel"]
+  } ins(%x : tensor<4xf32>) outs(%y : tensor<8xf32>) {
+  ^bb0(%a: f32, %b: f32):
+    linalg.yield %a : f32
+  } -> tensor<8xf32>
+  func.return %copy : tensor<8xf32>
+}
+"""
 TO_LLVM = "--pass=lower-to-tensor,lower-to-loops,lower-to-llvm"
 
 
@@ -156,6 +167,20 @@ def test_bad_flags(tsopt, flags, message):
 )
 def test_bad_input(tsopt, name, source, message):
     assert_complains(tsopt(source=source, name=name), message)
+
+
+@pytest.mark.parametrize(
+    "source, where",
+    [
+        (MISMATCH, "at {}:3"),
+        (MISMATCH.replace("} -> tensor<8xf32>", '} -> tensor<8xf32> loc("model.py":7:1)'), "at model.py:7"),
+        ("func.func @f() {\n  %last = arith.constant 0 : index\n}", "at {}:2"),
+        (f"\n{INVALID}", "inside the func.func at {}:2"),
+    ],
+    ids=["shapes", "stated location", "no terminator", "host code"],
+)
+def test_what_a_verifier_rejects_has_its_line(tsopt, tmp_path, source, where):
+    assert_complains(tsopt(source=source), f"\n  {where.format(tmp_path / 'input.mlir')}\n")
 
 
 def test_a_missing_file_in_a_process_of_its_own(tmp_path):
