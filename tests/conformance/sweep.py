@@ -67,4 +67,6 @@ def main(entries, check, for_layouts=None):
     names = [
         name for name in entries(options.dtype) if any(fnmatch.fnmatch(name, pattern) for pattern in options.patterns)
     ]
+    if not names:
+        parser.error(f"torch has no samples under the name {' or '.join(options.patterns)}")
     return report(verdicts(check, names, options.samples, options.seed, options.dtype, options.dynamic))
