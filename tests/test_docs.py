@@ -91,7 +91,7 @@ def test_the_reference_has_every_public_name():
 def test_the_pass_for_contributors_passes_its_test(tmp_path):
     (source,), (test,) = blocks("CONTRIBUTING.md", "python"), blocks("CONTRIBUTING.md", "mlir lit")
     exec(source, names := {"__name__": __name__})
-    names["RemoveChecks"]().apply(ts.dialects.make_context(), program := ts.dialects.parse(test))
+    names["RemoveRepeatedChecks"]().apply(ts.dialects.make_context(), program := ts.dialects.parse(test))
     (tmp_path / "test.mlir").write_text(test)
     subprocess.run([sys.executable, "-m", "filecheck", tmp_path / "test.mlir"], input=str(program).encode(), check=True)
 
@@ -106,4 +106,4 @@ def test_links_and_paths_lead_somewhere(page):
         headings = re.findall(r"^#+ (.*)", file.read_text(), re.MULTILINE) if anchor else [""]
         assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
     for path in re.findall(r"`((?:backend|benchmarks|dialects|examples|frontend|passes|tests)/[\w/.]*)`", prose):
-        assert (ROOT / path).exists() or "remove_checks" in path, path
+        assert (ROOT / path).exists() or "repeated_checks" in path, path
