@@ -258,7 +258,8 @@ def test_a_task_is_estimated_alike_for_a_fixed_and_for_any_number_of_rows():
     for rows in (600, 601):
         compiled(x := torch.randn(rows, 512))
         loops = ts.lower(compiled, x, stage="loops")
-        estimates += [max(op.attributes[TASK_CYCLES].data for op in loops.walk() if TASK_CYCLES in op.attributes)]
+        tasks = [op for op in loops.walk() if TASK_CYCLES in op.attributes]
+        estimates += [max(op.attributes[TASK_CYCLES].value.data for op in tasks)]
     assert 0.5 < estimates[0] / estimates[1] < 2
 
 

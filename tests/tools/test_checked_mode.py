@@ -8,12 +8,14 @@ from oracle import agrees
 
 import tensorscript as ts
 from tensorscript import live_allocations
-from tensorscript.dialects.operators.core import Tensor, compute, registry
+from tensorscript.dialects.dtypes import INDEX
+from tensorscript.dialects.formula import cast
+from tensorscript.dialects.operators.core import Tensor, compute, registry, stage
 
 SLIPS = {
-    "past the end": lambda i: i + 1,
-    "before the start": lambda i: i - 1,
-    "gathered": lambda i: i * 2,
+    "past the end": lambda i, one: i + one,
+    "before the start": lambda i, one: i - one,
+    "gathered": lambda i, one: i * (one + 1),
 }
 
 
@@ -21,7 +23,9 @@ SLIPS = {
 @pytest.mark.parametrize("slip", SLIPS)
 def test_a_read_out_of_bounds_raises_and_names_the_operator(slip, size, monkeypatch):
     def faulty(input: Tensor) -> Tensor:
-        return compute(input.shape, input.dtype, lambda index: input.at([SLIPS[slip](index[0])]))
+        # Only the run knows this number. A slip that the compiler can see is refused without any checks.
+        one = stage().evaluate(cast(input.at([0]) < 100, INDEX))
+        return compute(input.shape, input.dtype, lambda index: input.at([SLIPS[slip](index[0], one)]))
 
     monkeypatch.setitem(registry.all_operators(), "neg", registry.Operator("neg", [registry.Overload(faulty)]))
     monkeypatch.setenv("TENSORSCRIPT_CACHE_DIR", "")
