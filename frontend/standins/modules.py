@@ -2,9 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import (
+    Callable,
+    ItemsView,
+    Iterable,
+    Iterator,
+    KeysView,
+    Mapping,
+    ValuesView,
+)
 from functools import cache
-from typing import Any
+from typing import Any, Self
 
 from tensorscript.dialects.module import REGISTER
 from tensorscript.dialects.terms import Builtin
@@ -16,6 +24,13 @@ from tensorscript.frontend.standins.objects import (
     refuse,
     tensor_class,
 )
+from tensorscript.frontend.standins.protocols import (
+    CallableModule,
+    Function,
+    FunctionModule,
+    ParametrizedModule,
+    Tensor,
+)
 
 CALL = "_call_impl"
 """The method of a module that runs its hooks and `forward`."""
@@ -25,20 +40,20 @@ as_parameter: Any = Builtin("as_parameter")
 PARAMETRIZED = "torch.nn.utils.parametrize._inject_property.<locals>.get_parametrized"
 
 
-def call_module(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+def call_module(self: CallableModule, /, *args: object, **kwargs: object) -> object:
     return self._call_impl(*args, **kwargs)
 
 
-def call_forward(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+def call_forward(self: CallableModule, /, *args: object, **kwargs: object) -> object:
     return self.forward(*args, **kwargs)
 
 
-def call_function(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+def call_function(self: FunctionModule, /, *args: object, **kwargs: object) -> object:
     """The `forward` of a function that is saved as a module."""
     return self.function(*args, **kwargs)
 
 
-def find_registered(self: Any, name: str) -> Any:
+def find_registered(self: Module, name: str) -> object:
     """`nn.Module.__getattr__`."""
     if is_made_here(self):
         return get_field(self, name) if has_field(self, name) else find_nothing(self, name)
@@ -49,17 +64,17 @@ def find_registered(self: Any, name: str) -> Any:
 
 
 class HookedCall:
-    """One call of a module with hooks, and how far it has got."""
+    """One call of a module with hooks. `started` counts the forward hooks that have been called."""
 
-    def __init__(self, module: Any, args: Any, kwargs: Any) -> None:
+    def __init__(self, module: CallableModule, args: Iterable[object], kwargs: Mapping[str, object]) -> None:
         self.module, self.args, self.kwargs = module, args, kwargs
-        self.result: Any = None
+        self.result: object = None
         self.started = 0
 
     def run(self) -> None:
         module = self.module
         for hook, takes_keywords, _ in module._forward_pre_hooks:
-            changed = hook(module, self.args, self.kwargs) if takes_keywords else hook(module, self.args)
+            changed: Any = hook(module, self.args, self.kwargs) if takes_keywords else hook(module, self.args)
             if changed is not None and takes_keywords:
                 self.args, self.kwargs = changed
             elif changed is not None:
@@ -69,7 +84,8 @@ class HookedCall:
             self.started += 1
             self.show(hook, takes_keywords)
 
-    def show(self, hook: Any, takes_keywords: bool) -> None:
+    def show(self, hook: Function, takes_keywords: bool) -> None:
+        """Call a forward hook, which may replace the result."""
         if takes_keywords:
             changed = hook(self.module, self.args, self.kwargs, self.result)
         else:
@@ -78,7 +94,7 @@ class HookedCall:
             self.result = changed
 
 
-def call_with_hooks(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+def call_with_hooks(self: CallableModule, /, *args: object, **kwargs: object) -> object:
     call = HookedCall(self, args, kwargs)
     if not any(is_always_called for _, _, is_always_called in self._forward_hooks):
         call.run()
@@ -97,7 +113,7 @@ def call_with_hooks(self: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 @cache
-def parametrized(name: str) -> Callable[[Any], Any]:
+def parametrized(name: str) -> Callable[[ParametrizedModule], Tensor]:
     return lambda self: self.parametrizations[name]()
 
 
@@ -109,13 +125,13 @@ class Module:
     def __init__(self) -> None:
         self.training = True
 
-    def register_parameter(self, name: str, param: Any) -> None:
+    def register_parameter(self, name: str, param: Tensor | None) -> None:
         object.__setattr__(self, name, param)
 
-    def add_module(self, name: str, module: Any) -> None:
+    def add_module(self, name: str, module: Module | None) -> None:
         object.__setattr__(self, name, module)
 
-    def to(self, *args: Any, **kwargs: Any) -> Any:
+    def to(self, *args: object, **kwargs: object) -> Self:
         for holder in self.modules():
             is_new = is_made_here(holder)
             for value in (vars(holder) if is_new else {**holder._parameters, **holder._buffers}).values():
@@ -124,61 +140,63 @@ class Module:
                     refuse("compiled code cannot convert the weights of a module")
         return self
 
-    def cpu(self) -> Any:
+    def cpu(self) -> Self:
         return self
 
-    def named_children(self) -> Iterator[tuple[str, Any]]:
-        found: list[tuple[str, Any]] = []
+    def named_children(self) -> Iterator[tuple[str, Module]]:
+        found: list[tuple[str, Module]] = []
         for name, child in self._modules.items():
             if child is not None and not any(child is other for _, other in found):
                 found.append((name, child))
         return iter(found)
 
-    def children(self) -> Iterator[Any]:
+    def children(self) -> Iterator[Module]:
         return iter([child for _, child in self.named_children()])
 
-    def modules(self) -> Iterator[Any]:
+    def modules(self) -> Iterator[Module]:
         return iter([inner for _, inner in self.named_modules()])
 
-    def named_modules(self, memo: None = None, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    def named_modules(self, memo: None = None, prefix: str = "") -> Iterator[tuple[str, Module]]:
         found = [(prefix, self)]
         for name, child in self.named_children():
             inner = child.named_modules(None, f"{prefix}.{name}" if prefix else name)
             found += [pair for pair in inner if not any(pair[1] is other for _, other in found)]
         return iter(found)
 
-    def _named_tensors(self, registry: str, prefix: str, recurse: bool) -> Iterator[tuple[str, Any]]:
-        found: list[tuple[str, Any]] = []
+    def _named_tensors(self, registry: str, prefix: str, recurse: bool) -> Iterator[tuple[str, Tensor]]:
+        found: list[tuple[str, Tensor]] = []
         for path, holder in self.named_modules(None, prefix) if recurse else [(prefix, self)]:
             for name, tensor in getattr(holder, registry).items():
                 if tensor is not None and not any(tensor is other for _, other in found):
                     found.append((f"{path}.{name}" if path else name, tensor))
         return iter(found)
 
-    def named_parameters(self, prefix: str = "", recurse: bool = True) -> Iterator[tuple[str, Any]]:
+    def named_parameters(self, prefix: str = "", recurse: bool = True) -> Iterator[tuple[str, Tensor]]:
         return self._named_tensors("_parameters", prefix, recurse)
 
-    def named_buffers(self, prefix: str = "", recurse: bool = True) -> Iterator[tuple[str, Any]]:
+    def named_buffers(self, prefix: str = "", recurse: bool = True) -> Iterator[tuple[str, Tensor]]:
         return self._named_tensors("_buffers", prefix, recurse)
 
-    def buffers(self, recurse: bool = True) -> Iterator[Any]:
+    def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
         return iter([buffer for _, buffer in self.named_buffers("", recurse)])
 
-    def get_submodule(self, target: str) -> Any:
+    def get_submodule(self, target: str) -> Module:
+        if not target:
+            return self
         found = self
-        for name in target.split(".") if target else ():
+        for name in target.split("."):
             found = getattr(found, name)
         return found
 
-    def parameters(self, recurse: bool = True) -> Iterator[Any]:
+    def parameters(self, recurse: bool = True) -> Iterator[Tensor]:
         return iter([parameter for _, parameter in self.named_parameters("", recurse)])
 
-    def register_buffer(self, name: str, tensor: Any, persistent: bool = True) -> None:
+    def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
         object.__setattr__(self, name, tensor)
         if not is_made_here(self) and name not in self._buffers:
             object.__setattr__(self, REGISTER + name, "buffer" if persistent else "transient")
 
-    def get_parameter(self, target: str) -> Any:
+    def get_parameter(self, target: str) -> object:
         return self.get_submodule(target)
 
     get_buffer = get_parameter
@@ -186,53 +204,53 @@ class Module:
     def _get_name(self) -> str:
         return type(self).__name__
 
-    def apply(self, fn: Any) -> Any:
+    def apply(self, fn: Callable[[Module], object]) -> Self:
         for child in self.children():
             child.apply(fn)
         fn(self)
         return self
 
-    def train(self, mode: bool = True) -> Any:
+    def train(self, mode: bool = True) -> Self:
         self.training = mode
         for child in self.children():
             child.train(mode)
         return self
 
-    def eval(self) -> Any:
+    def eval(self) -> Self:
         return self.train(False)
 
 
 class Parameter:
-    def __new__(cls, data: Any, requires_grad: bool = True) -> Any:
+    def __new__(cls, data: Tensor, requires_grad: bool = True) -> Any:
         return as_parameter(data.detach().requires_grad_(requires_grad))
 
 
 class Chain(Module):
     """A slice of a `Sequential` or a `ModuleList`."""
 
-    def __init__(self, steps: list[Any], has_own_forward: bool = False) -> None:
+    def __init__(self, steps: list[Function], has_own_forward: bool = False) -> None:
         self.steps, self.has_own_forward = steps, has_own_forward
 
     @property
-    def _modules(self) -> dict[str, Any]:  # type: ignore[override]
+    def _modules(self) -> dict[str, Function]:  # type: ignore[override]
         return {str(position): step for position, step in enumerate(self.steps)}
 
-    def __add__(self, other: Any) -> Chain:
+    def __add__(self, other: Iterable[Function]) -> Chain:
         return Chain([*self.steps, *other])
 
     def __len__(self) -> int:
         return len(self.steps)
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Function]:
         return iter(self.steps)
 
-    def __reversed__(self) -> Iterator[Any]:
+    def __reversed__(self) -> Iterator[Function]:
         return iter(self.steps[::-1])
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: int | slice) -> Function:
         return Chain(self.steps[key], self.has_own_forward) if isinstance(key, slice) else self.steps[key]
 
-    def __call__(self, input: Any) -> Any:
+    def __call__(self, input: object) -> object:
         if self.has_own_forward:
             refuse("a slice of a container that has its own `forward` cannot be called: loop over it")
         for step in self.steps:
@@ -243,24 +261,25 @@ class Chain(Module):
 
 
 class ModuleList(Module):
-    def __init__(self, modules: Any = None) -> None:
+    def __init__(self, modules: Iterable[Module] | None = None) -> None:
         self.training = True
-        for position, module in enumerate(modules or ()):
-            setattr(self, str(position), module)
+        if modules:
+            for position, module in enumerate(modules):
+                setattr(self, str(position), module)
 
     def __len__(self) -> int:
         return len(self._modules)
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Function]:
         return iter(self._modules.values())
 
-    def __reversed__(self) -> Iterator[Any]:
+    def __reversed__(self) -> Iterator[Function]:
         return iter(list(self._modules.values())[::-1])
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: int | slice) -> Function:
         return Chain(list(self._modules.values()), hasattr(self, "_tensorscript_own_forward"))[key]
 
-    def __add__(self, other: Any) -> Chain:
+    def __add__(self, other: Iterable[Function]) -> Chain:
         return Chain([*self, *other])
 
 
@@ -271,7 +290,7 @@ class Sequential(ModuleList):
         for name, step in steps[0].items() if is_named else enumerate(steps):
             setattr(self, str(name), step)
 
-    def forward(self, input: Any) -> Any:
+    def forward(self, input: object) -> object:
         for module in self:
             input = module(input)
         return input
@@ -287,25 +306,25 @@ class ModuleDict(Module):
     def __contains__(self, key: str) -> bool:
         return key in self._modules
 
-    def __getitem__(self, key: str) -> Any:
+    def __getitem__(self, key: str) -> object:
         return self._modules[key]
 
-    def keys(self) -> Any:
+    def keys(self) -> KeysView[str]:
         return self._modules.keys()
 
-    def values(self) -> Any:
+    def values(self) -> ValuesView[Module]:
         return self._modules.values()
 
-    def items(self) -> Any:
+    def items(self) -> ItemsView[str, Module]:
         return self._modules.items()
 
 
 class ParametrizationList(ModuleList):
     is_tensor: bool
     ntensors: int
-    original: Any
+    original: object
 
-    def forward(self) -> Any:
+    def forward(self) -> object:
         values = [self.original] if self.is_tensor else [getattr(self, f"original{i}") for i in range(self.ntensors)]
         for step in self:
             values = [step(*values)]
@@ -315,26 +334,26 @@ class ParametrizationList(ModuleList):
 class ParameterList(Module):
     _size: int
 
-    def _listed(self) -> list[Any]:
+    def _listed(self) -> list[object]:
         return [getattr(self, str(position)) for position in range(self._size)]
 
     def __len__(self) -> int:
         return self._size
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[object]:
         return iter(self._listed())
 
-    def __reversed__(self) -> Iterator[Any]:
+    def __reversed__(self) -> Iterator[object]:
         return iter(self._listed()[::-1])
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: int | slice) -> object:
         return self._listed()[key]
 
 
 class ParameterDict(Module):
     _keys: dict[str, None]
 
-    def _table(self) -> dict[str, Any]:
+    def _table(self) -> dict[str, object]:
         return {key: getattr(self, key) for key in self._keys}
 
     def __len__(self) -> int:
@@ -349,23 +368,23 @@ class ParameterDict(Module):
     def __contains__(self, key: str) -> bool:
         return key in self._keys
 
-    def __getitem__(self, key: str) -> Any:
+    def __getitem__(self, key: str) -> object:
         return getattr(self, key)
 
-    def get(self, key: str, default: Any = None) -> Any:
+    def get(self, key: str, default: object = None) -> object:
         return getattr(self, key) if key in self._keys else default
 
-    def keys(self) -> Any:
+    def keys(self) -> KeysView[str]:
         return self._keys.keys()
 
-    def values(self) -> Any:
+    def values(self) -> ValuesView[object]:
         return self._table().values()
 
-    def items(self) -> Any:
+    def items(self) -> ItemsView[str, object]:
         return self._table().items()
 
 
-FUNCTIONS: dict[str, Callable[..., Any]] = {
+FUNCTIONS: dict[str, Function] = {
     "torch.nn.modules.module.__getattr__": find_registered,
     "torch.nn.modules.module._wrapped_call_impl": call_module,
 }

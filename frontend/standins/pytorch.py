@@ -2,13 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import (
+    Callable,
+    Iterable,
+    Sequence,
+)
 from typing import Any
 
 from tensorscript.dialects.terms import Builtin
 from tensorscript.frontend import markers
 from tensorscript.frontend.standins.modules import Chain
 from tensorscript.frontend.standins.objects import has_field, refuse, tensor_class
+from tensorscript.frontend.standins.protocols import (
+    Distribution,
+    Function,
+    R,
+    T,
+    Tensor,
+)
 
 DIVERGENCE = "_tensorscript_divergence"
 """The method of a distribution that is torch's `kl_divergence` from another of its class."""
@@ -16,34 +27,40 @@ as_size: Any = Builtin("torch.Size")
 
 
 class Autocast:
-    """One that changes nothing on the CPU."""
+    """`torch.autocast`, where it is disabled or is for another device than the CPU."""
 
-    def __init__(self, device_type: str, dtype: Any = None, enabled: bool = True, cache_enabled: Any = None) -> None:
+    def __init__(
+        self, device_type: str, dtype: object = None, enabled: bool = True, cache_enabled: object = None
+    ) -> None:
         if enabled and device_type == "cpu":
             refuse("autocast on the CPU is not supported: convert the model and its inputs")
 
     def __enter__(self) -> Autocast:
         return self
 
-    def __exit__(self, *details: Any) -> None:
+    def __exit__(self, *details: object) -> None:
         pass
 
 
-def cuda_autocast(enabled: bool = True, dtype: Any = None, cache_enabled: Any = None) -> Autocast:
+def cuda_autocast(enabled: bool = True, dtype: object = None, cache_enabled: object = None) -> Autocast:
     return Autocast("cuda")
 
 
-def start_distribution(self: Any, batch_shape: Any = (), event_shape: Any = (), validate_args: Any = None) -> None:
+def start_distribution(
+    self: Distribution, batch_shape: Sequence[int] = (), event_shape: Sequence[int] = (), validate_args: object = None
+) -> None:
     self._batch_shape, self._event_shape = as_size(batch_shape), as_size(event_shape)
     if validate_args is not None:
         self._validate_args = validate_args
-    for name, constraint in self.arg_constraints.items() if self._validate_args else ():
+    if not self._validate_args:
+        return
+    for name, constraint in self.arg_constraints.items():
         is_checkable = has_field(self, name) and "Dependent" not in type(constraint).__name__
         if is_checkable and not constraint.check(getattr(self, name)).all():
             raise ValueError(f"the parameter {name} of the distribution {type(self).__name__} has invalid values")
 
 
-def validate_sample(self: Any, value: Any) -> None:
+def validate_sample(self: Distribution, value: Tensor) -> None:
     if not isinstance(value, tensor_class):
         raise ValueError("The value argument to log_prob must be a Tensor")
     if value.shape[value.dim() - len(self._event_shape) :] != self._event_shape:
@@ -55,53 +72,55 @@ def validate_sample(self: Any, value: Any) -> None:
         raise ValueError(f"a value is not within the support of the distribution {type(self).__name__}")
 
 
-def kl_divergence(p: Any, q: Any) -> Any:
+def kl_divergence(p: Distribution, q: Distribution) -> Tensor:
     if type(p) is not type(q) or not hasattr(p, "_tensorscript_divergence"):
         refuse("kl_divergence needs two distributions of one class, for which it is registered")
     return p._tensorscript_divergence(q)
 
 
 def checkpoint(
-    function: Any,
-    *args: Any,
-    use_reentrant: Any = None,
+    function: Callable[..., R],
+    *args: object,
+    use_reentrant: object = None,
     preserve_rng_state: bool = True,
-    context_fn: Any = None,
-    determinism_check: Any = None,
+    context_fn: object = None,
+    determinism_check: object = None,
     debug: bool = False,
     early_stop: bool = True,
-    **kwargs: Any,
-) -> Any:
+    **kwargs: object,
+) -> R:
     return function(*args, **kwargs)
 
 
-def checkpoint_sequential(functions: Any, segments: int, input: Any, use_reentrant: Any = None, **kwargs: Any) -> Any:
+def checkpoint_sequential(
+    functions: Iterable[Function], segments: int, input: object, use_reentrant: object = None, **kwargs: object
+) -> object:
     return Chain(list(functions))(input)
 
 
-def check(condition: Any, message: str) -> None:
+def check(condition: object, message: str) -> None:
     if not condition:
         raise AssertionError(message)
 
 
-def second(first: Any, value: Any) -> Any:
+def second(first: object, value: T) -> T:
     return value
 
 
-def as_tuple(value: Any, count: int) -> tuple[Any, ...]:
+def as_tuple(value: object, count: int) -> tuple[object, ...]:
     return tuple(value) if isinstance(value, Iterable) else (value,) * count
 
 
 def triplet_loss(
-    anchor: Any,
-    positive: Any,
-    negative: Any,
+    anchor: Tensor,
+    positive: Tensor,
+    negative: Tensor,
     *,
-    distance_function: Any = None,
+    distance_function: Callable[[Tensor, Tensor], Tensor] | None = None,
     margin: float = 1.0,
     swap: bool = False,
     reduction: str = "mean",
-) -> Any:
+) -> Tensor:
     """Torch's own function refuses to be scripted."""
     if reduction not in ("mean", "sum", "none") or margin <= 0:
         raise ValueError("the reduction must be mean, sum or none, and the margin greater than 0")
@@ -112,10 +131,12 @@ def triplet_loss(
     if swap:
         apart = apart.minimum(distance(positive, negative))
     losses = (margin + distance(anchor, positive) - apart).clamp_min(0)
-    return losses if reduction == "none" else losses.sum() if reduction == "sum" else losses.mean()
+    if reduction == "none":
+        return losses
+    return losses.sum() if reduction == "sum" else losses.mean()
 
 
-FUNCTIONS: dict[str, Callable[..., Any]] = {
+FUNCTIONS: dict[str, Function] = {
     "torch.amp.autocast_mode.autocast": Autocast,
     "torch.cuda.amp.autocast_mode.autocast": cuda_autocast,
     "torch.distributions.distribution.__init__": start_distribution,

@@ -5,44 +5,64 @@ from __future__ import annotations
 import collections
 import math
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import (
+    Callable,
+    Iterable,
+    Iterator,
+    MutableSequence,
+    Sequence,
+)
 from typing import Any
 
-Items = Iterator[Any]
+from tensorscript.frontend.standins.protocols import (
+    Function,
+    Indexable,
+    K,
+    OrderedT,
+    R,
+    T,
+)
+
+_MIN_EXPONENT, _MAX_EXPONENT = -1022, 1023
+"""The powers of two that are normal floats."""
+_STEP_DOWN = _MIN_EXPONENT + 53
+"""A step that leaves room for the 53 bits of a float's precision."""
+_SATURATING_EXPONENT = 2200
+"""Scaling by more than this takes every float to infinity or to zero."""
 
 
-def better(choose: Any, best: Any, item: Any) -> Any:
+def better(choose: Callable[[T, T], T], best: T, item: T) -> T:
     """A step of `min` or `max`. Before the first, `best` is NotImplemented."""
     return item if best is NotImplemented else choose(best, item)
 
 
-def filter_(function: Any, iterable: Any, /) -> Items:
+def filter_(function: Callable[[T], object] | None, iterable: Iterable[T], /) -> Iterator[T]:
     return (item for item in iterable if (item if function is None else function(item)))
 
 
-def filterfalse(function: Any, iterable: Any, /) -> Items:
+def filterfalse(function: Callable[[T], object] | None, iterable: Iterable[T], /) -> Iterator[T]:
     return (item for item in iterable if not (item if function is None else function(item)))
 
 
-def from_iterable(iterables: Any, /) -> Items:
+def from_iterable(iterables: Iterable[Iterable[T]], /) -> Iterator[T]:
     return (item for iterable in iterables for item in iterable)
 
 
-def chain(*iterables: Any) -> Items:
+def chain(*iterables: Iterable[T]) -> Iterator[T]:
     return from_iterable(iterables)
 
 
-def count(start: Any = 0, step: Any = 1) -> Items:
+def count(start: Any = 0, step: Any = 1) -> Iterator[Any]:
     while True:
         yield start
         start = start + step
 
 
-def repeat(object: Any, times: int | None = None) -> Items:
+def repeat(object: T, times: int | None = None) -> Iterator[T]:
     return (object for _ in (count() if times is None else range(times)))
 
 
-def cycle(iterable: Any, /) -> Items:
+def cycle(iterable: Iterable[T], /) -> Iterator[T]:
     seen = []
     for item in iterable:
         seen.append(item)
@@ -51,13 +71,13 @@ def cycle(iterable: Any, /) -> Items:
         yield from seen
 
 
-def _window(source: Items, start: int, stop: int | None, step: int) -> Items:
+def _window(source: Iterator[T], start: int, stop: int | None, step: int) -> Iterator[T]:
     for position, item in zip(count() if stop is None else range(max(start, stop)), source):
         if position >= start and (position - start) % step == 0:
             yield item
 
 
-def islice(iterable: Any, /, *bounds: int | None) -> Items:
+def islice(iterable: Iterable[T], /, *bounds: int | None) -> Iterator[T]:
     wanted = slice(*bounds)
     start, step = wanted.start or 0, 1 if wanted.step is None else wanted.step
     if start < 0 or step < 1 or (wanted.stop is not None and wanted.stop < 0):
@@ -65,14 +85,14 @@ def islice(iterable: Any, /, *bounds: int | None) -> Items:
     return _window(iter(iterable), start, wanted.stop, step)
 
 
-def takewhile(predicate: Any, iterable: Any, /) -> Items:
+def takewhile(predicate: Callable[[T], object], iterable: Iterable[T], /) -> Iterator[T]:
     for item in iterable:
         if not predicate(item):
             return
         yield item
 
 
-def dropwhile(predicate: Any, iterable: Any, /) -> Items:
+def dropwhile(predicate: Callable[[T], object], iterable: Iterable[T], /) -> Iterator[T]:
     has_begun = False
     for item in iterable:
         if has_begun or not predicate(item):
@@ -80,33 +100,38 @@ def dropwhile(predicate: Any, iterable: Any, /) -> Items:
             yield item
 
 
-def starmap(function: Any, iterable: Any, /) -> Items:
+def starmap(function: Callable[..., R], iterable: Iterable[Iterable[object]], /) -> Iterator[R]:
     return (function(*arguments) for arguments in iterable)
 
 
-def compress(data: Any, selectors: Any) -> Items:
+def compress(data: Iterable[T], selectors: Iterable[object]) -> Iterator[T]:
     return (item for item, is_chosen in zip(data, selectors) if is_chosen)
 
 
-def accumulate(iterable: Any, func: Any = None, *, initial: Any = None) -> Items:
+def accumulate(iterable: Iterable[T], func: Callable[[T, T], T] | None = None, *, initial: Any = None) -> Iterator[T]:
     total, has_begun = initial, initial is not None
     if has_begun:
         yield total
     for item in iterable:
-        total = item if not has_begun else total + item if func is None else func(total, item)
+        if not has_begun:
+            total = item
+        elif func is None:
+            total = total + item
+        else:
+            total = func(total, item)
         has_begun = True
         yield total
 
 
-def pairwise(iterable: Any, /) -> Items:
-    previous: tuple[Any, ...] = ()
+def pairwise(iterable: Iterable[T], /) -> Iterator[tuple[T, T]]:
+    previous: tuple[T, ...] = ()
     for item in iterable:
         if previous:
             yield previous[0], item
         previous = (item,)
 
 
-def zip_longest(*iterables: Any, fillvalue: Any = None) -> Items:
+def zip_longest(*iterables: Iterable[T], fillvalue: T | None = None) -> Iterator[tuple[T | None, ...]]:
     sources = [((item,) for item in iterable) for iterable in iterables]
     while True:
         row = [next(source, ()) for source in sources]
@@ -115,22 +140,22 @@ def zip_longest(*iterables: Any, fillvalue: Any = None) -> Items:
         yield tuple([found[0] if found else fillvalue for found in row])
 
 
-def _rows(pools: tuple[Any, ...]) -> Items:
-    """The positions in each pool are the digits of the number of the row."""
+def _rows(pools: tuple[Sequence[T], ...]) -> Iterator[tuple[T, ...]]:
+    """The digits of a row's number index the pools: for pools of 2 and 3 items, row 5 takes the items 1 and 2."""
     for number in range(math.prod([len(pool) for pool in pools])):
-        row: tuple[Any, ...] = ()
+        row: tuple[T, ...] = ()
         for pool in pools[::-1]:
             row, number = (pool[number % len(pool)], *row), number // len(pool)
         yield row
 
 
-def product(*iterables: Any, repeat: int = 1) -> Items:
+def product(*iterables: Iterable[T], repeat: int = 1) -> Iterator[tuple[T, ...]]:
     if repeat < 0:
         raise ValueError("repeat argument cannot be negative")
     return _rows(tuple([list(iterable) for iterable in iterables]) * repeat)
 
 
-def _arrangements(pool: list[Any], size: int, allows: Callable[[tuple[int, ...], int], bool]) -> Items:
+def _arrangements(pool: list[T], size: int, allows: Callable[[tuple[int, ...], int], bool]) -> Iterator[tuple[T, ...]]:
     if size < 0:
         raise ValueError("r must be non-negative")
     rows: list[tuple[int, ...]] = [()]
@@ -139,19 +164,19 @@ def _arrangements(pool: list[Any], size: int, allows: Callable[[tuple[int, ...],
     return iter([tuple([pool[position] for position in row]) for row in rows])
 
 
-def combinations(iterable: Any, r: int) -> Items:
+def combinations(iterable: Iterable[T], r: int) -> Iterator[tuple[T, ...]]:
     return _arrangements(list(iterable), r, lambda row, position: not row or position > row[-1])
 
 
-def permutations(iterable: Any, r: int | None = None) -> Items:
+def permutations(iterable: Iterable[T], r: int | None = None) -> Iterator[tuple[T, ...]]:
     pool = list(iterable)
     return _arrangements(pool, len(pool) if r is None else r, lambda row, position: position not in row)
 
 
-def groupby(iterable: Any, key: Any = None) -> Items:
+def groupby(iterable: Iterable[T], key: Callable[[T], object] | None = None) -> Iterator[tuple[object, Iterator[T]]]:
     source = ((item if key is None else key(item), item) for item in iterable)
     # The entry that has been read and not yet given out, and the number of the group that may still read.
-    ahead: list[Any] = []
+    ahead: list[tuple[object, T]] = []
     current = 0
 
     def has_more() -> bool:
@@ -159,7 +184,7 @@ def groupby(iterable: Any, key: Any = None) -> Items:
             ahead.append(entry)
         return len(ahead) > 0
 
-    def members(label: Any, number: int) -> Items:
+    def members(label: object, number: int) -> Iterator[T]:
         while number == current and has_more() and ahead[0][0] == label:
             yield ahead.pop()[1]
 
@@ -171,14 +196,14 @@ def groupby(iterable: Any, key: Any = None) -> Items:
             ahead.pop()
 
 
-def _rise(heap: list[Any], item: Any, position: int, top: int) -> None:
+def _rise(heap: list[OrderedT], item: OrderedT, position: int, top: int) -> None:
     """Put an item into the hole at `position`, or as far above it as it belongs."""
     while position > top and item < heap[(position - 1) // 2]:
         heap[position], position = heap[(position - 1) // 2], (position - 1) // 2
     heap[position] = item
 
 
-def _sink(heap: list[Any], item: Any, top: int) -> None:
+def _sink(heap: list[OrderedT], item: OrderedT, top: int) -> None:
     """The hole goes all the way down first, as in Python, so that the list ends up in the same order."""
     position = top
     while (child := 2 * position + 1) < len(heap):
@@ -188,40 +213,42 @@ def _sink(heap: list[Any], item: Any, top: int) -> None:
     _rise(heap, item, position, top)
 
 
-def heappush(heap: list[Any], item: Any, /) -> None:
+def heappush(heap: list[OrderedT], item: OrderedT, /) -> None:
     heap.append(item)
     _rise(heap, item, len(heap) - 1, 0)
 
 
-def heapreplace(heap: list[Any], item: Any, /) -> Any:
+def heapreplace(heap: list[OrderedT], item: OrderedT, /) -> OrderedT:
     least = heap[0]
     _sink(heap, item, 0)
     return least
 
 
-def heappop(heap: list[Any], /) -> Any:
+def heappop(heap: list[OrderedT], /) -> OrderedT:
     last = heap.pop()
     return heapreplace(heap, last) if heap else last
 
 
-def heappushpop(heap: list[Any], item: Any, /) -> Any:
+def heappushpop(heap: list[OrderedT], item: OrderedT, /) -> OrderedT:
     return heapreplace(heap, item) if heap and heap[0] < item else item
 
 
-def heapify(heap: list[Any], /) -> None:
+def heapify(heap: list[OrderedT], /) -> None:
     for top in reversed(range(len(heap) // 2)):
         _sink(heap, heap[top], top)
 
 
-def nsmallest(n: int, iterable: Any, key: Any = None) -> list[Any]:
+def nsmallest(n: int, iterable: Iterable[T], key: Any = None) -> list[T]:
     return sorted(iterable, key=key)[: max(n, 0)]
 
 
-def nlargest(n: int, iterable: Any, key: Any = None) -> list[Any]:
+def nlargest(n: int, iterable: Iterable[T], key: Any = None) -> list[T]:
     return sorted(iterable, key=key, reverse=True)[: max(n, 0)]
 
 
-def _first_where(a: Any, low: int, high: int | None, key: Any, holds: Callable[[Any], Any]) -> int:
+def _first_where(
+    a: Sequence[object], low: int, high: int | None, key: Callable[[Any], object] | None, holds: Callable[[Any], object]
+) -> int:
     if low < 0:
         raise ValueError("lo must be non-negative")
     high = len(a) if high is None else high
@@ -234,45 +261,53 @@ def _first_where(a: Any, low: int, high: int | None, key: Any, holds: Callable[[
     return low
 
 
-def bisect_left(a: Any, x: Any, lo: int = 0, hi: int | None = None, *, key: Any = None) -> int:
+def bisect_left(
+    a: Sequence[object], x: Any, lo: int = 0, hi: int | None = None, *, key: Callable[[Any], object] | None = None
+) -> int:
     return _first_where(a, lo, hi, key, lambda item: not item < x)
 
 
-def bisect_right(a: Any, x: Any, lo: int = 0, hi: int | None = None, *, key: Any = None) -> int:
+def bisect_right(
+    a: Sequence[object], x: Any, lo: int = 0, hi: int | None = None, *, key: Callable[[Any], object] | None = None
+) -> int:
     return _first_where(a, lo, hi, key, lambda item: x < item)
 
 
-def insort_left(a: Any, x: Any, lo: int = 0, hi: int | None = None, *, key: Any = None) -> None:
+def insort_left(
+    a: MutableSequence[T], x: T, lo: int = 0, hi: int | None = None, *, key: Callable[[T], object] | None = None
+) -> None:
     a.insert(bisect_left(a, x if key is None else key(x), lo, hi, key=key), x)
 
 
-def insort_right(a: Any, x: Any, lo: int = 0, hi: int | None = None, *, key: Any = None) -> None:
+def insort_right(
+    a: MutableSequence[T], x: T, lo: int = 0, hi: int | None = None, *, key: Callable[[T], object] | None = None
+) -> None:
     a.insert(bisect_right(a, x if key is None else key(x), lo, hi, key=key), x)
 
 
 class _Compared:
-    def __init__(self, compare: Any, obj: Any) -> None:
+    def __init__(self, compare: Callable[[T, T], float], obj: T) -> None:
         self.compare, self.obj = compare, obj
 
-    def __lt__(self, other: _Compared) -> Any:
+    def __lt__(self, other: _Compared) -> object:
         return self.compare(self.obj, other.obj) < 0
 
 
-def cmp_to_key(mycmp: Any) -> Callable[[Any], _Compared]:
+def cmp_to_key(mycmp: Callable[[T, T], float]) -> Callable[[T], _Compared]:
     return lambda obj: _Compared(mycmp, obj)
 
 
-def wraps(wrapped: Any) -> Callable[[Any], Any]:
+def wraps(wrapped: object) -> Callable[[T], T]:
     """A closure of compiled code has no attributes to copy."""
     return lambda wrapper: wrapper
 
 
-def itemgetter(key: Any, /, *more: Any) -> Callable[[Any], Any]:
+def itemgetter(key: K, /, *more: K) -> Callable[[Indexable[K, T]], T | tuple[T, ...]]:
     return lambda holder: tuple([holder[each] for each in (key, *more)]) if more else holder[key]
 
 
-def attrgetter(path: str, /, *more: str) -> Callable[[Any], Any]:
-    def follow(holder: Any, dotted: str) -> Any:
+def attrgetter(path: str, /, *more: str) -> Callable[[object], object]:
+    def follow(holder: object, dotted: str) -> object:
         for name in dotted.split("."):
             holder = getattr(holder, name)
         return holder
@@ -280,11 +315,11 @@ def attrgetter(path: str, /, *more: str) -> Callable[[Any], Any]:
     return lambda holder: tuple([follow(holder, each) for each in (path, *more)]) if more else follow(holder, path)
 
 
-def is_not(a: Any, b: Any, /) -> bool:
+def is_not(a: object, b: object, /) -> bool:
     return a is not b
 
 
-def fromkeys(iterable: Any, value: Any = None, /) -> dict[Any, Any]:
+def fromkeys(iterable: Iterable[K], value: T | None = None, /) -> dict[K, T | None]:
     return {key: value for key in iterable}
 
 
@@ -360,9 +395,9 @@ def modf(x: float, /) -> tuple[float, float]:
 
 def scaled(x: float, exponent: int, /) -> float:
     """`x * 2**exponent`, rounded once. The steps are such that only the last can round to anything but 0."""
-    result, rest = x * 1.0, max(min(operator.index(exponent), 2200), -2200)
-    while not -1022 <= rest <= 1023:
-        step = 1023 if rest > 0 else -969
+    result, rest = x * 1.0, max(min(operator.index(exponent), _SATURATING_EXPONENT), -_SATURATING_EXPONENT)
+    while not _MIN_EXPONENT <= rest <= _MAX_EXPONENT:
+        step = _MAX_EXPONENT if rest > 0 else _STEP_DOWN
         result, rest = result * 2.0**step, rest - step
     return result * 2.0**rest
 
@@ -388,7 +423,7 @@ _ITERTOOLS = (
     *(groupby, permutations, product, repeat, starmap, takewhile, zip_longest),
 )
 _MATH = (comb, factorial, frexp, gcd, isclose, isqrt, lcm, ldexp, modf, perm)
-FUNCTIONS: dict[str, Callable[..., Any]] = {
+FUNCTIONS: dict[str, Function] = {
     "builtins.filter": filter_,
     "builtins.pow": power,
     "dict.fromkeys": fromkeys,

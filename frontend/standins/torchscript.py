@@ -3,11 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import (
+    Iterable,
+    MutableMapping,
+)
+
+from tensorscript.frontend.standins.protocols import (
+    Function,
+    K,
+    T,
+    Tensor,
+)
 
 
-def popitem(table: Any) -> Any:
+def popitem(table: MutableMapping[K, T]) -> object:
     """The first item, where Python takes the last."""
     if not table:
         raise KeyError("popitem(): dictionary is empty")
@@ -43,7 +52,7 @@ def list_with_default(sizes: list[int], defaults: list[int]) -> list[int]:
     return sizes
 
 
-def with_floats(items: Any) -> Any:
+def with_floats(items: Iterable[float]) -> Iterable[object]:
     """A list or dict of numbers whose ints have become floats. If it has none, it stays the same object."""
     has_int = False
     for item in items.values() if isinstance(items, dict) else items:
@@ -53,22 +62,22 @@ def with_floats(items: Any) -> Any:
     return {key: float(item) for key, item in items.items()} if isinstance(items, dict) else [*map(float, items)]
 
 
-def _packed(valid: Any) -> Any:
+def _packed(valid: Tensor) -> Tensor:
     """The positions that a nested tensor would hold: in each row the first ones, as many as are valid."""
     return valid.new_ones(valid.shape).cumsum(1) <= valid.sum(1, keepdim=True)
 
 
-def _nested_tensor_from_mask_left_aligned(source: Any, valid: Any) -> bool:
+def _nested_tensor_from_mask_left_aligned(source: Tensor, valid: Tensor) -> bool:
     if source.dim() != 3 or valid.shape != source.shape[:2]:
         raise RuntimeError("Mask size should match input size")
     return bool((_packed(valid) == valid).all())
 
 
-def padding_mask(source: Any, valid: Any) -> Any:
+def padding_mask(source: Tensor, valid: Tensor) -> Tensor:
     return source.new_zeros(valid.shape).masked_fill(~_packed(valid), -math.inf)
 
 
-def padded(output: Any, padding: Any, value: float, sizes: list[int] | None = None) -> Any:
+def padded(output: Tensor, padding: Tensor | None, value: float, sizes: list[int] | None = None) -> Tensor:
     """Without `sizes`, it is as long as the longest sequence."""
     if padding is None:
         raise RuntimeError("to_padded_tensor takes a nested tensor")
@@ -76,7 +85,7 @@ def padded(output: Any, padding: Any, value: float, sizes: list[int] | None = No
     return filled if sizes is not None else filled[:, : int((padding == 0).sum(1).max())]
 
 
-BUILTINS: dict[str, Callable[..., Any]] = {
+BUILTINS: dict[str, Function] = {
     function.__name__: function
     for function in (
         *(popitem, rsplit, strip, lstrip, rstrip, zfill, list_with_default),

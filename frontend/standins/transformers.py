@@ -9,18 +9,23 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
-# The frontend cannot import torch, not even for its types. `stand_in_for` supplies it once the user has imported it.
+from tensorscript.frontend.standins.protocols import (
+    Attention,
+    Encoder,
+    EncoderLayer,
+    Function,
+    Tensor,
+)
+
+# The frontend cannot import torch. `stand_in_for` supplies it once the user has imported it.
 torch: Any = None
-Tensor: TypeAlias = Any
-Module: TypeAlias = Any
 _WEIGHTS = ("weight", "bias", "in_proj_weight", "in_proj_bias")
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks")
 
 
-def _allows_fast_path(input: Tensor, modules: tuple[Module, ...]) -> bool:
+def _allows_fast_path(input: Tensor, modules: tuple[object, ...]) -> bool:
     if not torch.backends.mha._is_fastpath_enabled or input.dim() != 3:
         return False
     if not torch.is_grad_enabled():
@@ -29,15 +34,16 @@ def _allows_fast_path(input: Tensor, modules: tuple[Module, ...]) -> bool:
     return not any(tensor is not None and tensor.requires_grad for tensor in [input, *weights])
 
 
-def _parts(layer: Module) -> tuple[Module, ...]:
+def _parts(layer: EncoderLayer) -> tuple[object, ...]:
     return layer.self_attn, layer.self_attn.out_proj, layer.norm1, layer.norm2, layer.linear1, layer.linear2
 
 
 def _additive(mask: Tensor | None, name: str, input: Tensor) -> Tensor | None:
-    return torch.nn.functional._canonical_mask(mask, name, None, "", input.dtype, check_other=False)
+    additive: Tensor | None = torch.nn.functional._canonical_mask(mask, name, None, "", input.dtype, check_other=False)
+    return additive
 
 
-def _attention_is_fast(self: Module, query: Tensor, key: Tensor, value: Tensor) -> bool:
+def _attention_is_fast(self: Attention, query: Tensor, key: Tensor, value: Tensor) -> bool:
     if self.training or not self.batch_first or self.num_heads % 2 or not self._qkv_same_embed_dim:
         return False
     if self.in_proj_bias is None or self.bias_k is not None or self.bias_v is not None or self.add_zero_attn:
@@ -56,7 +62,7 @@ def _sees_no_key(query: Tensor, attn_mask: Tensor | None, key_padding_mask: Tens
 
 
 def attention(
-    self: Module,
+    self: Attention,
     query: Tensor,
     key: Tensor,
     value: Tensor,
@@ -109,7 +115,7 @@ def attention(
     return output.contiguous(), weights
 
 
-def _layer_is_fast(self: Module, src: Tensor) -> bool:
+def _layer_is_fast(self: EncoderLayer, src: Tensor) -> bool:
     heads = self.self_attn
     if self.training or not heads.batch_first or heads.in_proj_bias is None or not heads._qkv_same_embed_dim:
         return False
@@ -120,7 +126,7 @@ def _layer_is_fast(self: Module, src: Tensor) -> bool:
 
 
 def encoder_layer(
-    self: Module,
+    self: EncoderLayer,
     src: Tensor,
     src_mask: Tensor | None = None,
     src_key_padding_mask: Tensor | None = None,
@@ -139,7 +145,7 @@ def encoder_layer(
     return self.norm2(x + self._ff_block(x))
 
 
-def _dropped_positions(self: Module, padding: Tensor) -> tuple[Tensor, Tensor]:
+def _dropped_positions(self: Encoder, padding: Tensor) -> tuple[Tensor, Tensor]:
     """The positions that eager leaves out of its nested tensor, and the mask that hides just what eager hides."""
     is_kept = padding == 0
     dropped = is_kept.new_ones(is_kept.shape).cumsum(1) > is_kept.sum(1, keepdim=True)
@@ -154,7 +160,7 @@ def _dropped_positions(self: Module, padding: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def encoder(
-    self: Module,
+    self: Encoder,
     src: Tensor,
     mask: Tensor | None = None,
     src_key_padding_mask: Tensor | None = None,
@@ -177,14 +183,14 @@ def encoder(
     return output if self.norm is None else self.norm(output)
 
 
-_METHODS: dict[str, Callable[..., object]] = {
+_METHODS: dict[str, Function] = {
     "torch.nn.modules.activation.MultiheadAttention.forward": attention,
     "torch.nn.modules.transformer.TransformerEncoderLayer.forward": encoder_layer,
     "torch.nn.modules.transformer.TransformerEncoder.forward": encoder,
 }
 
 
-def stand_in_for(name: str) -> Callable[..., object] | None:
+def stand_in_for(name: str) -> Function | None:
     """What is compiled in place of the method with this qualified name, if anything is."""
     global torch
     if name in _METHODS:
