@@ -58,6 +58,7 @@ def _compiler_identity() -> str:
     """Changes with any file of the compiler, so a checkout never runs the code of its own past."""
     root = Path(__file__).parent.parent
     files = [file for part in ("dialects", "passes", "backend") for file in sorted((root / part).rglob("*.py"))]
+    files.append(root / "passes" / "specialize" / "prelude.mlir")
     stamps = [(file.name, (status := file.stat()).st_size, status.st_mtime_ns) for file in files]
     return repr((llvmlite.__version__, sys.version_info[:2], stamps))
 

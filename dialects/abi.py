@@ -34,6 +34,8 @@ class Kind(IntEnum):
 
 COUNTED_BIT = 8
 DTYPE_SHIFT, RANK_SHIFT, FLAVOR_SHIFT, NUMBER_SHIFT = 8, 16, 24, 32
+LENGTH_SHIFT = 8
+"""Where the tag of a tuple holds its length plus one."""
 MAX_RANK = 32
 MAX_DEPTH = 64
 """Of the containers that a caller passes."""
@@ -56,11 +58,11 @@ def decode_tensor_tag(tag: int) -> tuple[DType, int, Flavor]:
 
 
 def tuple_tag(length: int | None, number: int = 0) -> int:
-    return Kind.TUPLE | (0 if length is None else length + 1) << 8 | number << NUMBER_SHIFT
+    return Kind.TUPLE | (0 if length is None else length + 1) << LENGTH_SHIFT | number << NUMBER_SHIFT
 
 
 def decode_tuple_length(tag: int) -> int | None:
-    field = tag >> 8 & 0xFFFFFF
+    field = tag >> LENGTH_SHIFT & 0xFFFFFF
     return field - 1 if field else None
 
 

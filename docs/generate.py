@@ -1,4 +1,4 @@
-"""Writes dialects.md and operators.md from the definitions: `python docs/generate.py`."""
+"""Writes dialects.md, operators.md and the evaluator's prelude.mlir from the definitions: `python docs/generate.py`."""
 
 from __future__ import annotations
 
@@ -13,9 +13,12 @@ from xdsl.irdl import IRDLOperation, OptionalDef, VariadicDef
 from xdsl.traits import IsTerminator, Pure
 
 from tensorscript.dialects.ir.base import CallLikeOp, CompactOp, ReadOnly
-from tensorscript.dialects.ir.context import DIALECTS, load_dialect
+from tensorscript.dialects.ir.context import DIALECTS, load_dialect, to_text
 from tensorscript.dialects.operators.core.registry import Operator, Overload, all_operators
 from tensorscript.dialects.routines import Routine
+from tensorscript.frontend.python.program import PythonProgram
+from tensorscript.frontend.standins.prelude import FUNCTIONS
+from tensorscript.passes.specialize import prelude
 
 _NOTE = "`python docs/generate.py` writes this page from the definitions."
 _DIALECTS_HEAD = f"""# Dialects
@@ -171,6 +174,14 @@ def operators_page() -> str:
     return "\n".join(parts)
 
 
+def prelude_text() -> str:
+    program = PythonProgram()
+    program.take_snapshot(lambda name, value: None, functions=FUNCTIONS)
+    head = "// `python docs/generate.py` writes this file from frontend/standins/prelude.py."
+    return f"{head}\n{to_text(program.module)}\n"
+
+
 if __name__ == "__main__":
     for page, text in {"dialects.md": dialects_page(), "operators.md": operators_page()}.items():
         Path(__file__).with_name(page).write_text(text, encoding="utf-8")
+    prelude.FILE.write_text(prelude_text(), encoding="utf-8")

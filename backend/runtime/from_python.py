@@ -25,7 +25,7 @@ from tensorscript.backend.runtime.python import (
 from tensorscript.backend.runtime.python_tensors import from_numpy, from_torch
 from tensorscript.backend.runtime.structs import Sequence, Table
 from tensorscript.backend.runtime.values import UNDEFINED, kind_of
-from tensorscript.dialects.abi import MAX_DEPTH, Kind
+from tensorscript.dialects.abi import LENGTH_SHIFT, MAX_DEPTH, Kind
 
 
 def _is_plain_tensor(item: Object) -> bool:
@@ -80,7 +80,8 @@ def _from_container(border: Border, item: Object, as_torch: bool, depth: int) ->
         return dicts.value_of(border.crossed, entry)
     kind = _container_kind(item.type)
     if kind == Kind.TUPLE or kind == Kind.LIST:
-        value = values.tagged(kind | (py.PyObject_Size(item) + 1 << 8 if kind == Kind.TUPLE else 0), lists.new())
+        length_bits = (py.PyObject_Size(item) + 1) << LENGTH_SHIFT if kind == Kind.TUPLE else 0
+        value = values.tagged(kind | length_bits, lists.new())
     else:
         value = values.tagged(kind, dicts.new())
     is_linked = bool(value.bits) and (kind_of(value) == Kind.TUPLE or link(border, value, item))

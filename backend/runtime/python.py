@@ -21,9 +21,11 @@ from tensorscript.backend.runtime.cpython import Api, Object
 from tensorscript.backend.runtime.structs import Container, Sequence, Table, Tensor
 from tensorscript.backend.runtime.torch_memory import Pin
 from tensorscript.dialects.abi import Kind
+from tensorscript.dialects.aten import FLAVORS
 
 api = shared(Api)
-TORCH, NUMPY, NUMPY_SCALAR, NUMPY_READ_ONLY = range(4)
+TORCH, NUMPY = FLAVORS.index("torch"), FLAVORS.index("numpy")
+NUMPY_SCALAR, NUMPY_READ_ONLY = FLAVORS.index("numpy_scalar"), FLAVORS.index("numpy_read_only")
 
 
 class Service(IntEnum):

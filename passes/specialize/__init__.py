@@ -12,7 +12,7 @@ Each layer imports only those that are listed before it:
 | `core/` | the machine; boxing, narrowing and merging; the caller's inputs; the registry of builtins |
 | `language/` | fields, strings, exceptions and loops |
 | `autograd`, `tensors` | running the bodies of operators |
-| `recursion`, `calls` | calling functions, methods and builtins |
+| `recursion`, `calls`, `prelude` | calling functions, methods, builtins, and the algorithms in plain Python |
 | `builtins/` | Python's builtin functions, operators and methods |
 | `interpreter`, `specialize` | the operations of `prim` and `module`, and the pass |
 

@@ -127,9 +127,9 @@ def _call_bound(m: Machine, callee: Record, arguments: Sequence[Value], keywords
 
 
 def _implicit_arguments(method: module.MethodOp, info: ClassInfo, receiver: Value) -> list[Value]:
-    if method.kind.data == "classmethod":
+    if method.kind.data is module.MethodKind.CLASSMETHOD:
         return [info.ref]
-    return [] if method.kind.data == "staticmethod" or isinstance(receiver, Ref) else [receiver]
+    return [] if method.kind.data is module.MethodKind.STATICMETHOD or isinstance(receiver, Ref) else [receiver]
 
 
 def call_method(
@@ -147,7 +147,11 @@ def call_method(
             objects.depend_on(m, receiver, "__call__")
             name = name if name in info.methods else "forward"
         method = info.methods.get(name)
-        if method is not None and method.kind.data != "property" and not objects.hides_method(m, receiver, name):
+        if (
+            method is not None
+            and method.kind.data is not module.MethodKind.PROPERTY
+            and not objects.hides_method(m, receiver, name)
+        ):
             return invoke(m, method, [*_implicit_arguments(method, info, receiver), *arguments], keywords)
     if isinstance(receiver, Tensor) or find_method(receiver, name):
         return call_builtin_method(m, receiver, name, arguments, keywords)

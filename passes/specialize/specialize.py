@@ -99,6 +99,28 @@ def specialize(source: ModuleOp) -> ModuleOp:
 class Specialize(ModulePass):
     """Evaluates the entry point on what is known of its arguments and state.
 
+        module.func @f (%x: !prim.any) -> !prim.any parameters ["x"] {
+          %rank = module.get_attr "ndim" (%x) : !prim.any
+          %y = prim.mul(%x, %rank) : !prim.any
+          prim.return(%y)
+        }
+        module.entry @f, [input<"x", !aten.tensor<2x3xf32>>], [], []
+
+    becomes
+
+        func.func @main() {
+          %x = rt.input "x" : !aten.tensor<2x3xf32>
+          cf.br ^body
+        ^body:
+          %y = aten.compute "mul", #aten.formula<"a0: f32[]; i0 < 2, i1 < 3; a0[i0, i1] * f32(2.0)"> (%x)
+              : !aten.tensor<2x3xf32>
+          %boxed = rt.box 133897 (%y) : !prim.any
+          rt.store "result" (%boxed)
+          func.return
+        }
+
+    The number in `rt.box` is the tag of a float32 tensor of rank 2.
+
     Calls are inlined and devirtualised, constants folded, and types and shapes inferred, all at once, since
     each needs the others: a size decides a branch, which decides a type, which decides a callee.
     """

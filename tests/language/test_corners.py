@@ -6,8 +6,11 @@ import enum
 import functools
 import math
 
+import pytest
 import torch
 from exact import cases
+
+import tensorscript as ts
 
 COUNTS = (1, 2, 0, 3, 6)
 
@@ -318,6 +321,42 @@ class Ranked:
 def test_objects_sort_stably_by_their_own_order(n):
     items = [Ranked((i * 5 + n) % 3, i) for i in range(n)]
     return sorted(items), sorted(items, reverse=True), sorted([Ranked(n, 0), Ranked(1, 1)])
+
+
+@cases(*COUNTS)
+def test_reduce(n):
+    def row(total, i):
+        return total + functools.reduce(lambda a, b: a * 2 + b + i, range(n), i)
+
+    return (
+        functools.reduce(row, range(n), 0),
+        functools.reduce(lambda a, b: (a, b), (1, "a", None)),
+        functools.reduce(lambda a, b: b, [NotImplemented, n]),
+        functools.reduce(lambda a, b: a, range(n), None),
+        functools.reduce(lambda a, b: a - b, (i * i for i in range(n))),
+    )
+
+
+@cases(*COUNTS)
+def test_recursion_through_reduce(n):
+    def count(depth):
+        return functools.reduce(lambda total, i: total + count(i), range(depth), 1)
+
+    return count(n)
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        lambda n: functools.reduce(max, range(n)),
+        lambda n: functools.reduce(n, (1, 2)),
+        lambda n: sorted([Node(n), Node(1)]),
+    ],
+)
+def test_an_error_in_the_prelude_names_the_line_of_its_caller(program):
+    with pytest.raises(TypeError, match=f"test_corners.py:{program.__code__.co_firstlineno}") as raised:
+        ts.script(program)(0)
+    assert "prelude.py" not in str(raised.value) and "prelude.mlir" not in str(raised.value)
 
 
 @cases(*COUNTS)

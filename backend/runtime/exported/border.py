@@ -10,7 +10,7 @@ from tensorscript.backend.runtime.exported import recipes
 from tensorscript.backend.runtime.exported.image import Meaning, Variant
 from tensorscript.backend.runtime.structs import Counted, Sequence, String, Tensor
 from tensorscript.backend.runtime.values import UNDEFINED, kind_of
-from tensorscript.dialects.abi import MAX_DEPTH, MAX_RANK, NUMBER_SHIFT, Kind
+from tensorscript.dialects.abi import LENGTH_SHIFT, MAX_DEPTH, MAX_RANK, NUMBER_SHIFT, Kind
 from tensorscript.dialects.dtypes import TENSOR_DTYPES
 
 DTYPE_COUNT = len(TENSOR_DTYPES)
@@ -133,7 +133,7 @@ def _from_tensor(border: Border, given: CValue) -> Value:
 
 def _container_tag(given: CValue) -> int:
     if given.kind == CKind.TUPLE:
-        return Kind.TUPLE | (given.length + 1) << 8
+        return Kind.TUPLE | (given.length + 1) << LENGTH_SHIFT
     return Kind.DICT if given.kind == CKind.DICT else Kind.LIST
 
 

@@ -8,7 +8,7 @@ from tensorscript.backend.runtime.exported import recipes
 from tensorscript.backend.runtime.exported.image import NOWHERE, Row, Step, Variant
 from tensorscript.backend.runtime.structs import Container, Sequence, String, Table, Tensor
 from tensorscript.backend.runtime.values import kind_of
-from tensorscript.dialects.abi import MAX_DEPTH, NUMBER_SHIFT, Kind
+from tensorscript.dialects.abi import LENGTH_SHIFT, MAX_DEPTH, NUMBER_SHIFT, Kind
 
 CLASS_BITS = -1 << NUMBER_SHIFT
 
@@ -57,7 +57,9 @@ def _settle(items: Array[Value], count: int, depth: int) -> bool:
         if container.origin:
             values.assign(items + position, Value(item.tag, reinterpret(int, container.origin)))
         elif kind_of(item) == Kind.TUPLE:
-            items[position] = Value(item.tag & CLASS_BITS | Kind.TUPLE | (container.length + 1) << 8, item.bits)
+            items[position] = Value(
+                item.tag & CLASS_BITS | Kind.TUPLE | (container.length + 1) << LENGTH_SHIFT, item.bits
+            )
         item = items[position]
         if depth > MAX_DEPTH or not _settle(containers.items_of(item), containers.item_count(item), depth + 1):
             return False

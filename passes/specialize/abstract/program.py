@@ -26,11 +26,15 @@ class ClassInfo:
         self.python_name: str = op.python_name.data
         self.lineage: tuple[str, ...] = (self.python_name, *op.bases.data)
         self.name = self.python_name.split("#")[0].rsplit(".", 1)[-1].rsplit(":", 1)[-1]
-        self.slots: dict[str, str] = {slot.member.data: slot.kind.data for slot in op.members(module.SlotOp)}
+        self.slots = {slot.member.data: slot.kind.data for slot in op.members(module.SlotOp)}
         self.attributes: dict[str, Term] = {a.member.data: a.value.data for a in op.members(module.ClassAttrOp)}
         methods = list(op.members(module.MethodOp))
-        self.methods = {method.member.data: method for method in methods if method.kind.data != "setter"}
-        self.setters = {method.member.data: method for method in methods if method.kind.data == "setter"}
+        self.methods = {
+            method.member.data: method for method in methods if method.kind.data is not module.MethodKind.SETTER
+        }
+        self.setters = {
+            method.member.data: method for method in methods if method.kind.data is module.MethodKind.SETTER
+        }
 
     def names_in(self, attribute: str) -> tuple[str, ...]:
         """A class attribute in which the frontend lists names, such as `_fields`. It may be missing."""

@@ -62,7 +62,7 @@ def _bound(member: Value, holder: Value) -> Value:
 
 def _member(m: Machine, value: Value, info: ClassInfo, name: str) -> Value:
     method = info.methods.get(name)
-    if method is not None and method.kind.data == "property" and not isinstance(value, Ref):
+    if method is not None and method.kind.data is module.MethodKind.PROPERTY and not isinstance(value, Ref):
         return calls.invoke(m, method, [value], {})
     if isinstance(value, Object | Heap):
         field = boxing.current(m, objects.get_field(m, value, name))
@@ -173,9 +173,9 @@ def set_attribute(m: Machine, holder: Value, name: str, value: Value, is_direct:
         raise Unsupported(f"cannot assign to '{name}' of a class, a function or an object that is not compiled")
     elif not isinstance(holder, Object | Heap) or holder.kind != "object":
         raise Raise("AttributeError", f"cannot set '{name}' on a '{objects.type_name(m, holder)}' object")
-    elif info is not None and name in info.methods and info.methods[name].kind.data == "property":
+    elif info is not None and name in info.methods and info.methods[name].kind.data is module.MethodKind.PROPERTY:
         raise Raise("AttributeError", f"property '{name}' of '{info.name}' object has no setter")
-    elif info is not None and info.slots.get(name) == "constant":
+    elif info is not None and info.slots.get(name) is module.SlotKind.CONSTANT:
         raise Unsupported(f"'{name}' is a constant of {info.name}, and cannot be assigned")
     else:
         objects.set_field(m, holder, name, value)

@@ -10,11 +10,10 @@ from collections.abc import Callable, Sequence
 from typing import TypeGuard
 
 from tensorscript.dialects.formula import Operand, Size
-from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported, require
+from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported
 from tensorscript.dialects.terms import UNDEFINED, Builtin, Opaque
-from tensorscript.passes.specialize import calls
+from tensorscript.passes.specialize import calls, prelude
 from tensorscript.passes.specialize.abstract.values import (
-    NOT_IMPLEMENTED,
     Heap,
     Mutable,
     Object,
@@ -25,9 +24,7 @@ from tensorscript.passes.specialize.abstract.values import (
     expect_tuple,
     kind_of,
 )
-from tensorscript.passes.specialize.builtins import general
 from tensorscript.passes.specialize.builtins.general import has_method, truth
-from tensorscript.passes.specialize.builtins.identity import is_
 from tensorscript.passes.specialize.calls import call_builtin
 from tensorscript.passes.specialize.core.machine import Loop, Machine
 from tensorscript.passes.specialize.core.narrowing import narrow
@@ -176,9 +173,4 @@ def any_(m: Machine, iterable: Value, /) -> Value:
 
 @builtin("functools.reduce")
 def reduce(m: Machine, function: Value, iterable: Value, initial: Value = UNDEFINED) -> Value:
-    iterator = iterate(m, iterable)
-    if initial is UNDEFINED:
-        initial = next_(m, iterator, NOT_IMPLEMENTED)
-        is_empty = is_(m, initial, NOT_IMPLEMENTED)
-        require(general.negate(is_empty), "reduce() of empty iterable with no initial value", "TypeError")
-    return for_each(m, iterator, lambda _, item, total: [calls.call(m, function, [total, item], {})], initial)[0]
+    return prelude.call(m, "reduce", function, iterable, () if initial is UNDEFINED else (initial,))

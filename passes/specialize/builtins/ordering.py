@@ -2,28 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from tensorscript.dialects.abi import Comparison
 from tensorscript.dialects.errors import REFUSAL
-from tensorscript.dialects.formula import Expr, Op, Operand, apply, as_size, plain, select, symbol
+from tensorscript.dialects.formula import Expr, Op, Operand, apply, plain, select, symbol
 from tensorscript.dialects.operators.core import Tensor, require
 from tensorscript.dialects.routines import Routine
 from tensorscript.dialects.terms import UNDEFINED
-from tensorscript.passes.specialize import calls
+from tensorscript.passes.specialize import calls, prelude
 from tensorscript.passes.specialize.abstract import types
 from tensorscript.passes.specialize.abstract.values import (
     Items,
     Mutable,
     Object,
     Value,
-    expect_size,
     expect_tuple,
     is_number,
     is_plain,
     kind_of,
 )
-from tensorscript.passes.specialize.builtins import iteration, iterators, numbers, sequences, set_order, unpacking
+from tensorscript.passes.specialize.builtins import iteration, numbers, sequences, set_order, unpacking
 from tensorscript.passes.specialize.builtins.comparison import compare
 from tensorscript.passes.specialize.builtins.general import truth
 from tensorscript.passes.specialize.builtins.identity import is_, is_defined
@@ -31,7 +30,7 @@ from tensorscript.passes.specialize.core import boxing
 from tensorscript.passes.specialize.core.machine import Loop, Machine
 from tensorscript.passes.specialize.core.narrowing import narrow
 from tensorscript.passes.specialize.core.registry import builtin, fold
-from tensorscript.passes.specialize.language import loops, objects
+from tensorscript.passes.specialize.language import objects
 
 
 def _key_function(m: Machine, key: Value) -> Callable[[Value], Value]:
@@ -94,7 +93,7 @@ def sort(m: Machine, items: Mutable, *, key: Value = None, reverse: Value = Fals
         order: list[int] = fold(sorted, range(len(known)), key=known_ranks.__getitem__, reverse=descending)
         sequences.replace_items(m, items, [known[position] for position in order])
     elif _holds_objects(boxing.materialize(m, ranks).summary.part("item")):
-        _insertion_sort(m, items, ranks, descending)
+        prelude.call(m, "insertion_sort", items, ranks, descending)
     else:
         _sort_in_runtime(m, items, ranks, descending)
 
@@ -117,31 +116,6 @@ def _holds_objects(type_: types.Type) -> bool:
         or (isinstance(leaf, types.HeapType) and leaf.summary.kind in ("object", "set"))
         for leaf in types.leaves_of(type_)
     )
-
-
-def _insertion_sort(m: Machine, items: Mutable, ranks: Mutable, descending: bool) -> None:
-    """For keys that the program itself compares. Bisection keeps those comparisons few."""
-    placed, placed_ranks = m.allocate("list", ()), m.allocate("list", ())
-
-    def place(pair: Value) -> None:
-        item, rank = expect_tuple(pair)
-
-        def bisect(loop: Loop, bounds: Sequence[Value]) -> None:
-            low, high = map(expect_size, bounds)
-            loop.leave_unless(low < high, low)
-            middle = as_size(plain((low + high) // 2))
-            other = m.attempt(lambda: sequences.item_at(m, placed_ranks, middle))
-            is_before = truth(m, compare(m, "lt", *((other, rank) if descending else (rank, other))))
-            half = m.branch(is_before, lambda: (low, middle), lambda: (loops.successor(middle), high))
-            loop.proceed(*expect_tuple(half))
-
-        (position,) = loops.run_loop(m, bisect, [0, sequences.length(m, placed)])
-        sequences.insert(m, placed, position, item)
-        sequences.insert(m, placed_ranks, position, rank)
-
-    iteration.visit(m, iterators.zip_(m, items, ranks), place)
-    sequences.clear(m, items)
-    sequences.extend(m, items, placed)
 
 
 def _comparable(m: Machine, value: Value) -> Value:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 
+from tensorscript.dialects.abi import ReportField
 from tensorscript.dialects.dtypes import BOOL
 from tensorscript.dialects.errors import Place
 from tensorscript.dialects.formula import symbol
@@ -41,7 +42,16 @@ def _place(m: Machine, stacklevel: int) -> tuple[Place, int]:
 
 
 def _issue(m: Machine, level: int | None, title: str, text: Value, place: Place, *details: Value) -> None:
-    report = (0, level, title, text, place.file, place.line, details)
+    fields: dict[ReportField, Value] = {
+        ReportField.NUMBER: 0,  # The runtime fills this in.
+        ReportField.LEVEL: level,
+        ReportField.TITLE: title,
+        ReportField.TEXT: text,
+        ReportField.FILE: place.file,
+        ReportField.LINE: place.line,
+        ReportField.DETAILS: details,
+    }
+    report = tuple(fields[field] for field in sorted(ReportField))
     m.perform(Routine.REPORTS_ISSUE, (boxing.box(m, report),))
 
 

@@ -23,7 +23,7 @@ def is_parameter(m: Machine, tensor: Tensor) -> bool:
         return True
     if tensor in m.inputs.names:
         if (kind := _slot_kind(m, m.inputs.names[tensor])) is not None:
-            return kind == "parameter"
+            return kind == module.SlotKind.PARAMETER
     elif tensor.is_view or isinstance(tensor.base.owner, aten.NewTensorOp):
         return False
     raise Unsupported("whether a tensor is an nn.Parameter is known only for one that is read from a module")
