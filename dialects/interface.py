@@ -22,6 +22,16 @@ class Member(NamedTuple):
     name: str
 
 
+class Sentinel(NamedTuple):
+    """A string that the code compares with `is`, and where it first does."""
+
+    text: str
+    file: str
+    line: int
+    column: int
+    function: str
+
+
 class Output(NamedTuple):
     """A slot through which a change reaches one of the caller's objects, if the call stores into it."""
 
@@ -74,6 +84,8 @@ class Interface:
     """The attributes that the code was specialised on, and that the caller must guard."""
     distinct: tuple[tuple[str, str], ...] = ()
     """Pairs of input tensors that the code takes to be different objects."""
+    sentinels: tuple[Sentinel, ...] = ()
+    """The code takes all strings with such a text that the caller supplies to be the interned one."""
     outputs: tuple[Output, ...] = ()
     numbered: tuple[Numbered, ...] = ()
     autograd: AutogradUse = AutogradUse.NONE

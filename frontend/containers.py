@@ -9,6 +9,8 @@ from collections import OrderedDict, defaultdict, deque
 from typing import Any
 
 CONTENTS = "_contents"
+CHANGES = "_changes"
+"""The slot in which a deque counts its changes, for its iterators. It starts at 0 in each call."""
 
 
 class ListContents(list[Any]):
@@ -41,7 +43,7 @@ def builtin_fields(obj: object) -> dict[str, object]:
     contents = DictContents(base.items(obj)) if isinstance(obj, dict) else ListContents(base.__iter__(obj))
     contents.owner = obj
     if isinstance(obj, deque):
-        return {CONTENTS: contents, "maxlen": obj.maxlen}
+        return {CONTENTS: contents, "maxlen": obj.maxlen, CHANGES: 0}
     if isinstance(obj, defaultdict):
         return {CONTENTS: contents, "default_factory": obj.default_factory}
     return {CONTENTS: contents}
@@ -68,5 +70,5 @@ def set_field(obj: object, name: str, value: Any) -> None:
         refill(obj, value)
     elif name == "maxlen" and isinstance(obj, deque):
         deque.__init__(obj, list(deque.__iter__(obj)), value)
-    else:
+    elif name != CHANGES or not isinstance(obj, deque):
         object.__setattr__(obj, name, value)

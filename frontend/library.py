@@ -62,7 +62,7 @@ _ALWAYS: dict[str, Term] = {
     "torch._C._get_tracing_state": None,
     **dict.fromkeys(
         [
-            # A tensor with a `__torch_function__` of its own is refused as an input.
+            # A tensor with a `__torch_function__` of its own is refused as an input, and so is a call under a mode.
             *(f"torch._C._has_torch_function{suffix}" for suffix in ("", "_unary", "_variadic")),
             # `require_default_settings` refuses a call under torch's tracer and its exporters.
             *("torch.jit._trace.is_tracing", "torchvision._is_tracing", "torch.onnx.is_in_onnx_export"),
@@ -124,6 +124,20 @@ def proxy_mode() -> object:
     return internals._get_dispatch_mode(internals._TorchDispatchModeKey.PROXY)
 
 
+def function_mode() -> object:
+    """An active `TorchFunctionMode` that may change what eager computes, or None."""
+    torch = sys.modules["torch"]
+    if not torch._C._is_torch_function_mode_enabled():
+        return None
+    for mode in torch.overrides._get_current_function_mode_stack():
+        name = qualified_name(type(mode))
+        selects_cpu = name == "torch.utils._device.DeviceContext" and mode.device.type == "cpu"
+        # Our tracer's mode only records.
+        if not selects_cpu and not name.startswith("tensorscript.tracing."):
+            return mode
+    return None
+
+
 def modes() -> tuple[tuple[str, Term], ...]:
     """Those of torch's settings that code is compiled for."""
     torch = sys.modules.get("torch")
@@ -141,6 +155,11 @@ def require_default_settings() -> None:
         raise CompileError(
             "compiled code cannot be called under torch.jit.trace, the ONNX exporter or make_fx, which "
             "would take its result for a constant: give them the original module or function"
+        )
+    if torch is not None and (mode := function_mode()) is not None:
+        raise CompileError(
+            f"compiled code cannot be called under the TorchFunctionMode {type(mode).__name__}, which would not see "
+            "its operators: leave the mode or the default device first, or call the original module or function"
         )
     if torch is not None and torch.autograd.forward_ad._current_level >= 0:
         raise CompileError("compiled code cannot be called under forward-mode AD, since it would drop the tangents")

@@ -63,6 +63,7 @@ def _interface(session: Session) -> Interface:
     return Interface(
         reads=tuple(Member(*key) for key in boundary.reads),
         distinct=tuple(boundary.distinct),
+        sentinels=tuple(boundary.sentinels.values()),
         outputs=tuple(boundary.outputs.values()),
         numbered=tuple(numbered),
         autograd=use,

@@ -184,6 +184,9 @@ class Instances:
 
     def value(self, term: Term) -> Any:
         match term:
+            case str():
+                # As a literal is, so that it still serves as a sentinel for `is`.
+                return sys.intern(str(term))
             case tuple():
                 return tuple(map(self.value, term))
             case Ref(symbol):

@@ -95,6 +95,8 @@ def guard_torch_settings(table: GuardTable) -> None:
         table.add_number(Step.ANSWERS, query.argument, query.address, query.answer())
     if torch._C._len_torch_dispatch_stack():
         table.add(Step.GIVES, table.constant(None), library.proxy_mode)
+    if torch._C._is_torch_function_mode_enabled():
+        table.add(Step.GIVES, table.constant(None), library.function_mode)
 
 
 def guard_no_global_hooks(table: GuardTable) -> None:

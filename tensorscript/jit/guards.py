@@ -15,7 +15,7 @@ from xdsl.ir import Attribute
 
 from tensorscript.backend.runtime.guards import NO_SLOT, Step
 from tensorscript.dialects import aten, module, prim
-from tensorscript.dialects.interface import AutogradUse, Member
+from tensorscript.dialects.interface import AutogradUse, Member, Sentinel
 from tensorscript.dialects.operators.core.complex import COMPLEX_NUMBER, COMPLEX_TENSOR
 from tensorscript.dialects.terms import (
     UNDEFINED,
@@ -37,6 +37,7 @@ from tensorscript.jit.frozen import Frozen
 from tensorscript.jit.guard_table import GuardTable, pack_words
 from tensorscript.jit.objects import is_module, is_torch_tensor, leaves
 from tensorscript.jit.patterns import pattern_of
+from tensorscript.jit.sentinels import Sentinels
 
 _ACCESSORS = ("__getattr__", "__getattribute__")
 _RECORD_FIELDS: dict[Term, tuple[str, ...]] = {
@@ -74,9 +75,15 @@ class Guards:
     """Adds rows to a table, walking each term of a snapshot beside the value that it describes."""
 
     def __init__(
-        self, snapshot: Snapshot, slots: Mapping[str, int], reads: Iterable[Member] = (), frozen: Frozen | None = None
+        self,
+        snapshot: Snapshot,
+        slots: Mapping[str, int],
+        reads: Iterable[Member] = (),
+        frozen: Frozen | None = None,
+        sentinels: Iterable[Sentinel] = (),
     ) -> None:
         self.table = GuardTable()
+        self.sentinels = Sentinels(self.table, sentinels)
         self.row_of: dict[str, int] = {}
         """By the name of an object in the snapshot."""
         self.size_names: dict[str, int] = {}
@@ -147,6 +154,8 @@ class Guards:
         step = Step.TORCH_INPUT if as_torch else Step.INPUT
         self.table.add_input(step, row, pattern_of(term, self.size_names), self._slots.get(term.name, NO_SLOT))
         self.input_count += 1
+        if isinstance(value, str):
+            self.sentinels.guard_input(row, value)
         if is_torch_tensor(value) and value.is_floating_point():
             self._float_tensors.append((row, term))
 
@@ -174,6 +183,8 @@ class Guards:
             table.add(Step.HAS_TYPE, row, type(value))
         elif isinstance(value, int | float | str) or library.builtin_term(value):
             table.add(Step.EQUALS, row, value)
+            if isinstance(value, str):
+                self.sentinels.guard_constant(row, value)
         else:
             table.add(Step.IS, row, value)
 
@@ -223,6 +234,7 @@ class Guards:
             self._sequence(row, term.items, held)
             return
         table.add(Step.HAS_KEYS, row, tuple(held))
+        self.sentinels.guard_keys(row, tuple(held))
         if term.layout is not None:
             positions, finger = term.layout
             table.add(Step.HAS_LAYOUT, row, pack_words([finger, *positions]))
@@ -243,6 +255,7 @@ class Guards:
         for attribute in self._unguarded.pop(name):
             term, content = state.get(attribute, UNDEFINED), self._snapshot.contents[name].get(attribute, UNDEFINED)
             if attribute == "__class__" or isinstance(obj, enum.Enum) or (is_trusted and _is_fixed(term)):
+                self.sentinels.check(content)
                 continue
             if isinstance(obj, Namespace):
                 self._value(self._variable(obj, attribute), term, content)

@@ -14,6 +14,7 @@ from typing import NamedTuple
 _DEFAULT_DTYPE = "_ZN3c1031get_default_dtype_as_scalartypeEv"
 _IS_INCLUDED = "_ZN3c104impl28tls_is_dispatch_key_includedENS_11DispatchKeyE"
 _IS_EXCLUDED = "_ZN3c104impl28tls_is_dispatch_key_excludedENS_11DispatchKeyE"
+_HAS_FUNCTION_MODE = "_ZN2at4impl27torch_function_mode_enabledEv"
 
 
 class Query(NamedTuple):
@@ -28,9 +29,10 @@ class Query(NamedTuple):
 
 @cache
 def queries() -> tuple[Query, ...]:
-    """The default dtype, and whether this thread is under autocast, torch's tracer or a dispatch mode."""
+    """The default dtype, and whether this thread is under autocast, torch's tracer or a mode."""
     torch = sys.modules["torch"]
-    library = ctypes.CDLL(str(Path(torch.__path__[0], "lib", "libc10.so")))
+    # A search of this library also finds the symbols of libc10, on which it depends.
+    library = ctypes.CDLL(str(Path(torch.__path__[0], "lib", "libtorch_cpu.so")))
 
     def query(symbol: str, key: str = "Undefined") -> Query:
         address = ctypes.cast(getattr(library, symbol), ctypes.c_void_p).value
@@ -38,4 +40,4 @@ def queries() -> tuple[Query, ...]:
         return Query(address, int(torch._C._dispatch_key_parse(key)))
 
     under = query(_IS_EXCLUDED, "AutocastCPU"), query(_IS_INCLUDED, "Tracer"), query(_IS_INCLUDED, "Python")
-    return query(_DEFAULT_DTYPE), *under
+    return query(_DEFAULT_DTYPE), query(_HAS_FUNCTION_MODE), *under

@@ -89,7 +89,7 @@ class Variant:
         """The `ignore`d functions that have run once, and changed nothing in place."""
         self._slots = self.interface.slot_positions
 
-        guards = Guards(program.snapshot, self._slots, self.interface.reads, frozen)
+        guards = Guards(program.snapshot, self._slots, self.interface.reads, frozen, self.interface.sentinels)
         guards.arguments(terms, arguments)
         argument_inputs = guards.input_count
         self._guard_the_rest(guards, program)
@@ -109,6 +109,7 @@ class Variant:
     def _guard_the_rest(self, guards: Guards, program: Program) -> None:
         guards.frozen_state()
         code_guards.guard_assumptions(guards.table, program.assumed)
+        guards.sentinels.check([assumed.value for assumed in program.assumed])
         code_guards.guard_torch_settings(guards.table)
         if any(read.name == "__call__" for read in self.interface.reads):
             code_guards.guard_no_global_hooks(guards.table)

@@ -4,12 +4,15 @@ import collections
 import dataclasses
 import enum
 import functools
+import io
 import itertools
+import json
 import math
 import random
 from collections import Counter, OrderedDict, deque, namedtuple
 
 import pytest
+import torch
 from exact import cases, same
 
 import tensorscript as ts
@@ -219,6 +222,136 @@ def test_a_string_serves_as_a_sentinel():
     same(lambda mode=DEFAULT: mode is DEFAULT, (), ("other",), (), (DEFAULT,), ("third",))
     same(lambda a, b: a is b, ("text", "text"))
     refused(lambda mode: mode.lower() is DEFAULT, "DEFAULT", match="one object")
+
+
+def copied(text):
+    return json.loads(json.dumps(text))
+
+
+def test_a_copy_of_a_sentinel_is_refused():
+    compiled = ts.script(lambda mode: mode is DEFAULT)
+    for mode in (DEFAULT, copied("other"), DEFAULT):  # After the first, the code takes any string.
+        assert compiled(mode) == (mode is DEFAULT)
+        with pytest.raises(ts.CompileError, match=r"(?s)not interned.*test_follows_python.py"):
+            compiled(copied(DEFAULT))
+    by_key = same(lambda table: [key is DEFAULT for key in table], ({DEFAULT: 1},))
+    with pytest.raises(ts.CompileError, match="not interned"):
+        by_key(copied({DEFAULT: 1}))
+    copy = copied(DEFAULT)
+    refused(lambda mode=copy: mode is DEFAULT, match="not interned")
+    refused(lambda: copy is DEFAULT, match="not interned")
+    same(lambda mode: mode == DEFAULT, (DEFAULT,), (copy,))
+
+
+class Switch(torch.nn.Module):
+    def __init__(self, mode):
+        super().__init__()
+        self.mode = mode
+
+    def forward(self, mode=DEFAULT):
+        return self.mode is DEFAULT, mode is DEFAULT
+
+
+def test_a_sentinel_in_a_module():
+    compiled = ts.script(Switch(DEFAULT).eval())
+    for each in (compiled, ts.freeze(compiled), ts.load(io.BytesIO(compiled.save_to_buffer()))):
+        assert (each(), each("other"), each(DEFAULT)) == ((True, True), (True, False), (True, True))
+    compiled.mode = copied(DEFAULT)
+    for each in (compiled, ts.freeze(compiled)):
+        with pytest.raises(ts.CompileError, match="not interned"):
+            each()
+
+
+def change_deque(queue, how):
+    if how == 0:
+        queue.rotate(0)
+    elif how == 1:
+        queue.append(7)
+    elif how == 2:
+        queue.appendleft(queue.pop())
+    elif how == 3:
+        queue.reverse()
+    elif how == 4:
+        queue.clear()
+    elif how == 5:
+        del queue[0]
+    elif how == 6:
+        queue.remove(0)
+    else:
+        queue[-1] = 9
+
+
+@cases(([(how, size, at) for how in range(8) for size in (1, 2, 3) for at in range(3)],))
+def test_a_deque_must_not_change_while_it_is_iterated_over(trials):
+    log = []
+    for how, size, at in trials:
+        for is_reversed in (False, True):
+            queue = deque(range(size), maxlen=size)
+            try:
+                for item in reversed(queue) if is_reversed else iter(queue):
+                    log.append(item)
+                    if item == at:
+                        change_deque(queue, how)
+            except RuntimeError:
+                log.append(-1)
+    return log
+
+
+@cases((deque([1, 2, 3], 3), 0), (deque([1, 2, 3], 3), 2))
+def test_a_deque_of_the_caller_must_not_change_either(queue, at):
+    for item in queue:
+        if item == at:
+            queue.rotate()
+    queue.append(4)
+    return queue
+
+
+@cases(0, 2)
+def test_a_deque_is_extended_item_by_item(n):
+    queue = deque(range(n))
+    queue.extend(queue)
+    queue.extendleft(len(queue) for _ in range(n))
+    try:
+        queue.extend(item for item in queue)
+    except RuntimeError:
+        queue.append(-1)
+    return queue
+
+
+class Miswritten:
+    def __init__(self, result):
+        self.result = result
+
+    def __repr__(self):
+        return self.result
+
+    def __str__(self):
+        return self.result
+
+    def __format__(self, spec):
+        return self.result
+
+    def __len__(self):
+        return self.result
+
+
+@pytest.mark.parametrize(
+    ("use", "wrong", "message"),
+    [
+        (repr, 1, "__repr__ returned non-string"),
+        (str, None, "__str__ returned non-string"),
+        (format, 1, "__format__"),
+        (len, 1.5, "integer"),
+        (len, "2", "integer"),
+    ],
+)
+def test_a_special_method_that_returns_the_wrong_type(use, wrong, message):
+    def program(result):
+        return use(Miswritten(result))
+
+    for function in (program, ts.script(program)):
+        with pytest.raises(TypeError, match=message):
+            function(wrong)
 
 
 @cases(0, 2, 9)

@@ -52,3 +52,19 @@ def test_a_machine_with_a_gpu_says_so(monkeypatch):
     monkeypatch.setattr(torch.cuda, "_device_count_nvml", lambda: 1)
     assert torch.cuda.is_available()
     assert compiled("cpu") == Asks()("cpu")
+
+
+class Doubling(torch.overrides.TorchFunctionMode):
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **(kwargs or {}))
+        return result * 2 if function is torch.neg else result
+
+
+def test_a_call_under_a_function_mode_is_refused():
+    compiled, x = ts.script(lambda x: torch.neg(x)), torch.ones(1)
+    for harmless in (torch.no_grad(), torch.device("cpu")):
+        with harmless:
+            assert compiled(x).item() == -1
+        for mode in (Doubling(), torch.device("meta")):
+            with mode, pytest.raises(ts.CompileError, match="under the TorchFunctionMode"):
+                compiled(x)

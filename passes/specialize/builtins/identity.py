@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from tensorscript.dialects import aten, rt
 from tensorscript.dialects.dtypes import BOOL
-from tensorscript.dialects.errors import REFUSAL
+from tensorscript.dialects.errors import REFUSAL, Place
 from tensorscript.dialects.formula import Expr, Op, Operand, Size, all_of, any_of, plain, symbol
+from tensorscript.dialects.interface import Sentinel
 from tensorscript.dialects.operators.core import Tensor, require
 from tensorscript.dialects.routines import Routine
 from tensorscript.dialects.terms import UNDEFINED, Builtin, Ref
@@ -74,17 +75,29 @@ def _is_supplied(m: Machine, value: Value) -> bool:
     return isinstance(value, str) and m.session.supplied.get(value) is value
 
 
-def _is_sentinel(m: Machine, value: Value, other: Value) -> bool:
+def _is_sentinel(m: Machine, value: str, other: Value) -> bool:
     """As in `mode is DEFAULT`. CPython interns the literals that look like names, so equal ones are one object."""
-    is_name = isinstance(value, str) and value.isascii() and value.replace("_", "a").isalnum()
+    is_name = value.isascii() and value.replace("_", "a").isalnum()
     return is_name and _is_supplied(m, value) and _is_supplied(m, other)
+
+
+def _assume_interned(m: Machine, text: str) -> None:
+    """Have the caller guard that it supplies no copy of this string."""
+    chain = m.chain()
+    users = [place for place in chain if not place.is_library]
+    place = next(reversed(users or chain), Place("<unknown>", 0))
+    m.boundary.sentinels.setdefault(text, Sentinel(text, place.file, place.line, place.column, place.function))
 
 
 def _is_same_immutable(m: Machine, a: Value, b: Value) -> Operand:
     """Compiled code copies numbers, strings and tuples, so it knows only that different ones are not one object."""
     are_alike, kind = _are_alike(m, a, b), kind_of(a)
-    if kind == "bool" or _is_sentinel(m, a, b) or _is_sentinel(m, b, a):
+    if kind == "bool" or are_alike is False:
         return are_alike
+    for value, other in ((a, b), (b, a)):
+        if isinstance(value, str) and _is_sentinel(m, value, other):
+            _assume_interned(m, value)
+            return are_alike
     is_unique: Operand = False
     if is_integer(a):
         is_unique = (a >= _SMALL_INTS[0]) & (a <= _SMALL_INTS[-1])

@@ -11,7 +11,7 @@ from xdsl.ir import Operation
 
 from tensorscript.dialects.errors import CompileError
 from tensorscript.dialects.formula import Expr
-from tensorscript.dialects.interface import Output
+from tensorscript.dialects.interface import Output, Sentinel
 from tensorscript.dialects.operators.core import Unsupported
 from tensorscript.dialects.terms import spell
 from tensorscript.passes.specialize.abstract.program import Program
@@ -43,6 +43,8 @@ class Boundary:
     outputs: dict[str, Output] = field(default_factory=dict)
     distinct: dict[tuple[str, str], None] = field(default_factory=dict)
     """Pairs of input tensors that the code takes to be different objects."""
+    sentinels: dict[str, Sentinel] = field(default_factory=dict)
+    """By their text, the strings that the code takes to be interned."""
     instances: dict[str, Object] = field(default_factory=dict)
     summaries: dict[str, Summary] = field(default_factory=dict)
 
