@@ -73,9 +73,16 @@ VIRTUAL_BASES = "_virtual_bases"
 CACHED = ".cached"
 """Ends the name of the method that computes an attribute when it is first read."""
 REGISTER = "register "
-"""Assigning "parameter", "buffer" or "transient" to this and a name makes the attribute of that name one."""
+"""Assigning a `Registration` to this and a name makes the attribute of that name one."""
 CALLBACK = "callback"
 """The kind of the `Token` that names a function which is left to Python."""
+
+
+class Registration(StrEnum):
+    PARAMETER = auto()
+    BUFFER = auto()
+    TRANSIENT = auto()
+    """A buffer that `state_dict` leaves out."""
 
 
 class SlotKind(StrEnum):

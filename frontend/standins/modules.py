@@ -14,7 +14,7 @@ from collections.abc import (
 from functools import cache
 from typing import Any, Self
 
-from tensorscript.dialects.module import REGISTER
+from tensorscript.dialects.module import REGISTER, Registration
 from tensorscript.dialects.terms import Builtin
 from tensorscript.frontend.standins.objects import (
     find_nothing,
@@ -32,6 +32,7 @@ from tensorscript.frontend.standins.protocols import (
     Tensor,
 )
 
+_BUFFER, _TRANSIENT = Registration.BUFFER.value, Registration.TRANSIENT.value
 CALL = "_call_impl"
 """The method of a module that runs its hooks and `forward`."""
 OWN_FORWARD = "_tensorscript_own_forward"
@@ -194,7 +195,7 @@ class Module:
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
         object.__setattr__(self, name, tensor)
         if not is_made_here(self) and name not in self._buffers:
-            object.__setattr__(self, REGISTER + name, "buffer" if persistent else "transient")
+            object.__setattr__(self, REGISTER + name, _BUFFER if persistent else _TRANSIENT)
 
     def get_parameter(self, target: str) -> object:
         return self.get_submodule(target)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
 import numpy as np
 
 from tensorscript.dialects import module
+from tensorscript.dialects.module import Registration
 from tensorscript.dialects.terms import UNDEFINED
 from tensorscript.frontend import containers, library
 from tensorscript.frontend.fields import items_in, own_fields
@@ -65,12 +66,12 @@ def read_attribute(holder: object, name: str) -> object:
 def _register(holder: object, name: str, kind: object) -> None:
     """Finish a `register_parameter` or `register_buffer`, whose tensor is already stored as a plain attribute."""
     own = vars(holder)
-    registry = own["_parameters" if kind == "parameter" else "_buffers"]
+    registry = own["_parameters" if kind == Registration.PARAMETER else "_buffers"]
     tensor = own.pop(name, registry.get(name))
-    if kind == "parameter" and is_torch_tensor(tensor):
+    if kind == Registration.PARAMETER and is_torch_tensor(tensor):
         tensor = library.torch_type("nn.Parameter")(tensor, tensor.is_floating_point())
     registry[name] = tensor
-    if kind == "transient":
+    if kind == Registration.TRANSIENT:
         own["_non_persistent_buffers_set"].add(name)
 
 

@@ -254,11 +254,11 @@ def test_names_of_functions_and_a_tensor_as_a_key(x):
     return doubled(1), named(abs)(-1), {x: 1}[x], x + 0 in {x: 1}
 
 
-class Described:
+class Shouter:
     @functools.wraps(str.upper)
     def shout(self, word):
         return word + "!"
 
 
 def test_a_method_that_borrows_the_description_of_a_builtin():
-    assert ts.script(lambda word: Described().shout(word))("go") == "go!"
+    assert ts.script(lambda word: Shouter().shout(word))("go") == "go!"
