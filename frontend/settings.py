@@ -26,7 +26,8 @@ class Setting:
     """The function of torch that answers, with a bool or a small int. Guards hold no reference to such an answer."""
 
     def read(self) -> bool | int:
-        answer: bool | int = attrgetter(self.question)(sys.modules["torch"])() if "torch" in sys.modules else False
+        torch = sys.modules.get("torch")
+        answer: bool | int = attrgetter(self.question)(torch)() if torch else False
         return answer
 
 

@@ -101,7 +101,7 @@ def _run_impure(
     variant, interface = impure.variant, impure.variant.interface
     with log.running(variant) if callbacks.are_needed(variant) else nullcontext():
         result = _run_writing(impure, arguments, unaliased) if interface.written else impure.run(*arguments)
-    if result is not NO_MATCH and interface.final_grad_mode is not None and "torch" in sys.modules:
+    if result is not NO_MATCH and interface.final_grad_mode is not None and sys.modules.get("torch"):
         sys.modules["torch"].set_grad_enabled(interface.final_grad_mode)
     return result
 

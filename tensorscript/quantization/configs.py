@@ -37,7 +37,7 @@ def _choice(path: str, role: str, given: object, names: tuple[str, ...]) -> str:
     if isinstance(given, str) and given in names:
         return given
     start = f"the config of '{path}' has {role}="
-    if not callable(given) or "torch" not in sys.modules:
+    if not callable(given) or not sys.modules.get("torch"):
         raise ValueError(f"{start}{given!r}: expected one of {', '.join(names)}, or an observer of torch")
     observer = given()
     kind, dtype = type(observer).__name__, str(getattr(observer, "dtype", None)).removeprefix("torch.")

@@ -4,6 +4,7 @@ import io
 
 import pytest
 import torch
+from oracle import run_script
 from torch import nn
 
 import tensorscript as ts
@@ -68,3 +69,15 @@ def test_a_call_under_a_function_mode_is_refused():
         for mode in (Doubling(), torch.device("meta")):
             with mode, pytest.raises(ts.CompileError, match="under the TorchFunctionMode"):
                 compiled(x)
+
+
+class AsksAboutAutocast(nn.Module):
+    def forward(self, x: int) -> int:
+        return 0 if torch.is_autocast_enabled() else x
+
+
+@pytest.mark.filterwarnings("ignore:.*is deprecated")
+def test_an_archive_asks_where_torch_cannot_be_imported(tmp_path):
+    torch.jit.save(torch.jit.script(AsksAboutAutocast()), tmp_path / "asks.pt")
+    source = "import tensorscript as ts; print(ts.load(sys.argv[1])(7))"
+    assert run_script(tmp_path, source, tmp_path / "asks.pt", hide_torch=True) == "7\n"

@@ -131,7 +131,7 @@ def set_field(m: Machine, holder: Mutable, name: str, value: Value) -> None:
         inputs.write_attribute(m, holder, name, value)
         is_parameter = isinstance(value, Tensor) and value in m.inputs.new_parameters
         if is_parameter and (info := class_of(m, holder)) and info.is_module:
-            inputs.write_attribute(m, holder, module.REGISTER + name, module.SlotKind.PARAMETER.value)
+            inputs.write_attribute(m, holder, module.REGISTER + name, module.Registration.PARAMETER.value)
     elif isinstance(holder, Object) and (fields := m.local_fields(holder)) is not None:
         m.store(holder, {**fields, name: value})
     else:
