@@ -74,7 +74,9 @@ def _pass_sizes(launch: aten.LaunchOp, function: func.FuncOp, kernel: Kernel) ->
         return symbol(launch.operands[leaf.data[0]], leaf.dtype)
 
     for condition, message in kernel.requirements:
-        test = substitute(condition, {leaf: in_host(leaf) for leaf in condition.free})
+        # The order in which symbols are made decides how a formula is printed, and that of a set varies between runs.
+        leaves = sorted(condition.free, key=lambda leaf: leaf.order)
+        test = substitute(condition, {leaf: in_host(leaf) for leaf in leaves})
         holds = aten.ScalarOp.emit(builder, (), [test], [BOOL.ir_type]).results
         builder.op(rt.CheckOp, holds, exception="RuntimeError", message=message)
     launch.operands = [*launch.operands, *(sizes[size] for size in kernel.implicit_sizes)]
