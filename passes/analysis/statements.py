@@ -12,7 +12,7 @@ from dataclasses import replace
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
-from tensorscript.dialects import aten
+from tensorscript.dialects import aten, rt
 from tensorscript.dialects.dtypes import INDEX, DType
 from tensorscript.dialects.formula import TRUE, Expr, Op, Size, load, plain, same, symbol, tensor_symbol
 from tensorscript.dialects.formula.expr import SIZE_RANGE
@@ -158,14 +158,22 @@ def sizes_of(tensor: SSAValue) -> list[Size] | None:
 def read_layout(builder: Builder, kind: type[aten.DimensionOp], tensor: SSAValue, dimension: int) -> Expr:
     """A size or stride of a tensor that came from elsewhere: the symbol that formulas already use, if there is one."""
     home = tensor.owner.parent if isinstance(tensor.owner, Operation) else tensor.owner
-    readers = (use.operation for use in tensor.uses)
-    found = next(
-        (op for op in readers if isinstance(op, kind) and op.parent is home and number_in(op.dimension) == dimension),
-        None,
-    )
-    if found is None:
-        assert home is not None
-        after = tensor.owner.next_op if isinstance(tensor.owner, Operation) else home.first_op
+    assert home is not None
+    after = tensor.owner.next_op if isinstance(tensor.owner, Operation) else home.first_op
+    users = (use.operation for use in tensor.uses)
+    readers = [
+        op for op in users if isinstance(op, kind) and op.parent is home and number_in(op.dimension) == dimension
+    ]
+    # Only a reader that comes before all other code is sure to dominate the place where the symbol is used.
+    leading = after
+    while isinstance(leading, aten.DimensionOp | rt.InputOp) and leading not in readers:
+        leading = leading.next_op
+    if isinstance(leading, kind) and leading in readers:
+        found = leading
+    elif readers:
+        home.detach_op(found := readers[-1])
+        Builder(home, after, found.location).insert(found)
+    else:
         found = Builder(home, after, builder.location).op(kind, (tensor,), (INDEX.ir_type,), dimension=dimension)
     return symbol(found.result, INDEX, SIZE_RANGE)
 

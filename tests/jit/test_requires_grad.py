@@ -5,7 +5,7 @@ import io
 
 import pytest
 import torch
-from oracle import assert_close, frozen, raised_by
+from oracle import agrees, assert_close, frozen, raised_by
 from torch import nn
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._pytree import tree_leaves
@@ -251,3 +251,8 @@ def test_tracing_gives_no_history_to_a_buffer():
 def test_statistics_and_renormalised_rows_have_no_history():
     norm = nn.InstanceNorm1d(2, affine=True, track_running_stats=True)
     same_flags(nn.Sequential(nn.Embedding(5, 3, max_norm=1.0), norm), (torch.tensor([[0, 4]]),))
+
+
+def test_a_detached_input_of_any_size_beside_kernels_that_read_it():
+    calls = [(torch.randn(4, rows).t(),) for rows in (3, 5, 6)]
+    agrees(lambda x: (x * 2, x.detach()), *calls)
