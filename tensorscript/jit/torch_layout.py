@@ -94,22 +94,28 @@ def _measure() -> Fields:
     context = data + WORD + _holding("context", storage + data + WORD, 2, tensor.data_ptr())
     deleter = 2 * data + 3 * WORD - context
     size = _holding("size", storage, _STORAGE_WORDS, tensor.nbytes)
+    # The padding beside a flag holds whatever was there before, so only one object can be compared with itself.
+    earlier = _words(_storage_address(other), _STORAGE_WORDS)
     flags = _changed_by("resizable flag", _storage_address(other), _STORAGE_WORDS, lambda: other.numpy() is None)
     own, others, foreigners = (_words(_storage_address(each), _STORAGE_WORDS) for each in (tensor, other, foreign))
-    resizable = flags + (own[flags] ^ others[flags]).bit_length() // 8
+    resizable = flags + (earlier[flags] ^ others[flags]).bit_length() // 8
     allocator = _first("allocator", (at for at in own if at > flags and own[at] == others[at] != foreigners[at] == 0))
 
     # Both aliases share all with the tensor, but only `detach` shares the version counter too.
     aliases = (tensor, tensor.detach(), tensor.data)
     whole, detached, apart = (_words(each._cdata, _TENSOR_WORDS) for each in aliases)
     counter = _first("version counter", (at for at in whole if at > WORD and whole[at] == detached[at] != apart[at]))
+    # Unused room for sizes comes before the keys, so a second tensor with other keys must agree.
+    negated = tensor._neg_view()
+    marked, marked_keys = _words(negated._cdata, _TENSOR_WORDS), torch._C._dispatch_keys(negated).raw_repr()
+    keys = _first("dispatch keys", (at for at in whole if (whole[at], marked[at]) == (plain_keys, marked_keys)))
     autograd = _changed_by("autograd record", tensor._cdata, _TENSOR_WORDS, tensor.requires_grad_)
     record = word_at(tensor._cdata + autograd).value
     return Fields(
         implementation=_holding("tensor", id(tensor), torch._C.TensorBase.__basicsize__ // WORD, tensor._cdata),
         storage=_holding("storage", tensor._cdata, _TENSOR_WORDS, storage),
         autograd=autograd,
-        keys=_holding("dispatch keys", tensor._cdata, _TENSOR_WORDS, plain_keys),
+        keys=keys,
         data=data,
         context=context,
         deleter=deleter,

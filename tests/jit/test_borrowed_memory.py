@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import random
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ import torch
 from oracle import assert_close, run_script
 
 import tensorscript as ts
-from tensorscript.jit import bridge
+from tensorscript.jit import bridge, torch_layout
 
 MOVES = {
     "shared": lambda x: x.share_memory_(),
@@ -156,3 +157,15 @@ def test_a_view_of_the_whole_is_another_tensor():
     x = torch.ones(2, 3)
     for view in ts.script(lambda x: (x[...], x.view(2, 3), x.squeeze(), x.expand(2, 3)))(x):
         assert view._base is x and view.unsqueeze_(0).dim() == x.dim() + 1
+
+
+def test_what_lay_in_memory_before_does_not_change_the_layout_that_is_measured():
+    libc, numbers, found = ctypes.CDLL(None), random.Random(0), set()
+    libc.malloc.restype = ctypes.c_void_p
+    for _ in range(20):
+        blocks = [(ctypes.c_void_p(libc.malloc(size)), size) for size in range(32, 256, 16) for _ in range(16)]
+        for block, size in blocks:
+            ctypes.memmove(block, numbers.randbytes(size), size)
+            libc.free(block)
+        found.add(torch_layout.fields.__wrapped__())
+    assert found == {torch_layout.fields()}
