@@ -158,6 +158,10 @@ class History(IntEnum):
     """It views the memory of its base, and does not share that one's history."""
 
 
+NAME_COUNTERS = 16
+"""Each order of derivative names tensors with two counters of its own."""
+
+
 class ReportField(IntEnum):
     """The items of the tuple that tells the host of a warning or a log record."""
 
@@ -190,7 +194,7 @@ class Status(IntEnum):
 CALL_SLOTS = 0
 CALL_FUEL = 16
 TENSOR_DATA = 16
-TENSOR_SIZES = 72
+TENSOR_SIZES = 80
 """The strides follow the sizes."""
 ALIGNMENT = 64
 IMMORTAL = -1

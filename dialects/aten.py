@@ -22,6 +22,7 @@ from xdsl.irdl import (
     opt_attr_def,
     opt_prop_def,
     prop_def,
+    region_def,
     result_def,
     traits_def,
     var_operand_def,
@@ -29,7 +30,7 @@ from xdsl.irdl import (
 )
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
-from xdsl.traits import Pure
+from xdsl.traits import IsTerminator, Pure
 
 from tensorscript.dialects import prim
 from tensorscript.dialects.dtypes import BOOL, BY_SHORT_NAME, INDEX, DType
@@ -53,6 +54,8 @@ Flavor = Literal["torch", "numpy", "numpy_scalar", "numpy_read_only"]
 FLAVORS: tuple[Flavor, ...] = ("torch", "numpy", "numpy_scalar", "numpy_read_only")
 DIFFERENTIABLE = "differentiable"
 """Marks an operation that autograd records: what it computes requires grad if a tensor that it reads does."""
+CHECKPOINTED = "checkpointed"
+"""Marks a statement that a reverse sweep is to run again, so that its result need not be kept."""
 
 
 @dataclass(frozen=True)
@@ -196,6 +199,11 @@ class FormulaOp(CompactOp):
         if getattr(self, "_opened_on", None) != operands:
             self._opened_on, self._opened = operands, self.closed.open(operands)
         return self._opened
+
+    def set_formula(self, loops: Sequence[Expr], results: Sequence[Expr], first: Sequence[Expr] = ()) -> None:
+        """Change what the operation computes. Its results stay the same SSA values."""
+        formula, operands = Formula.close(loops, results, first)
+        self.operands, self.properties["formula"], self._opened_on = operands, FormulaAttr(formula), None
 
     @classmethod
     def emit(
@@ -398,6 +406,83 @@ class IsLeafOp(CompactOp):
     traits = traits_def(ReadOnly())
 
 
+@irdl_op_definition
+class GradientOp(CompactOp):
+    """`torch.autograd.grad`. The operands are `count` outputs, a seed for each, and then the inputs.
+
+    The results are a gradient for each input, and then for each whether the outputs depend on it; if not, it is zero.
+    """
+
+    name = "aten.gradient"
+    count = prop_def(IntegerAttr)
+    tensors = var_operand_def(TensorType)
+    found = var_result_def()
+    traits = traits_def(ReadOnly())
+
+    @property
+    def outputs(self) -> Sequence[SSAValue]:
+        return self.tensors[: number_in(self.count)]
+
+    @property
+    def seeds(self) -> Sequence[SSAValue]:
+        return self.tensors[number_in(self.count) : 2 * number_in(self.count)]
+
+    @property
+    def inputs(self) -> Sequence[SSAValue]:
+        return self.tensors[2 * number_in(self.count) :]
+
+    @property
+    def gradients(self) -> Sequence[SSAValue]:
+        return self.found[: len(self.inputs)]
+
+    def verify_(self) -> None:
+        fits = 0 <= 2 * number_in(self.count) <= len(self.tensors) and len(self.found) == 2 * len(self.inputs)
+        expect(fits, "needs a seed for each output, and two results for each input")
+
+
+@irdl_op_definition
+class CustomGradientOp(CompactOp):
+    """Gives the first `count` tensors, which are new, a history: they depend on the others as the rule says.
+
+    The rule gets the gradient of each, and may use any value that is defined here.
+    """
+
+    name = "aten.custom_gradient"
+    count = prop_def(IntegerAttr)
+    tensors = var_operand_def(TensorType)
+    rule = region_def()
+
+    @property
+    def targets(self) -> Sequence[SSAValue]:
+        return self.tensors[: number_in(self.count)]
+
+    @property
+    def sources(self) -> Sequence[SSAValue]:
+        return self.tensors[number_in(self.count) :]
+
+    def verify_(self) -> None:
+        arguments = self.rule.blocks[0].arg_types if self.rule.blocks else None
+        expect(arguments == tuple(target.type for target in self.targets), "the rule takes a gradient for each result")
+
+
+@irdl_op_definition
+class YieldGradientsOp(CompactOp):
+    """Ends a rule, with a gradient for each source and then for each whether it is given or only a placeholder."""
+
+    name = "aten.yield_gradients"
+    values = var_operand_def()
+    traits = traits_def(IsTerminator())
+
+    def verify_(self) -> None:
+        holder = self.parent_op()
+        fits = isinstance(holder, CustomGradientOp) and len(self.values) == 2 * len(holder.sources)
+        expect(fits, "must end a rule, with two values for each of its sources")
+
+
+BOOKKEEPING = (DependOp, RequiresGradOp, IsLeafOp, SetRequiresGradOp, DetachOp, GradientOp, CustomGradientOp)
+"""The operations that only autograd needs. `differentiate` and `track-gradients` leave none."""
+
+
 def family_of(tensor: SSAValue) -> SSAValue:
     """The tensor that this one is a view or a cast of. They share their history."""
     while isinstance(op := tensor.owner, Operation) and (isinstance(op, ViewOp) or op.name == "rt.cast"):
@@ -473,6 +558,7 @@ Aten = Dialect(
     [
         *(ComputeOp, EmptyOp, WriteOp, ViewOp, ScalarOp, SizeOp, StrideOp, LaunchOp, LaunchBlocksOp),
         *(DetachOp, DependOp, SetRequiresGradOp, RequiresGradOp, IsLeafOp),
+        *(GradientOp, CustomGradientOp, YieldGradientsOp),
     ],
     [TensorType, FormulaAttr, OriginsAttr, CombinerAttr, GroupAttr, StepsAttr],
 )

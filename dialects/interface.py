@@ -76,6 +76,16 @@ class AutogradUse(StrEnum):
     """It follows which tensors require grad."""
 
 
+class BackwardForm(StrEnum):
+    """How torch's autograd gets the gradients of a call."""
+
+    NONE = "none"
+    TAPED = "taped"
+    """The call saves what `@backward` needs."""
+    REPLAYED = "replayed"
+    """It saves nothing but its inputs. Another program runs it again, and then its reverse."""
+
+
 @dataclass(frozen=True)
 class Interface:
     """`specialize` fills the first group of fields, and later passes the others."""
@@ -94,6 +104,9 @@ class Interface:
     final_grad_mode: bool | None = None
     """The grad mode that a call leaves behind, if that is another than it began with."""
 
+    backward: BackwardForm = BackwardForm.NONE
+    saved: tuple[str, ...] = ()
+    """The inputs that `@backward` reads."""
     written: tuple[str, ...] = ()
     """The inputs whose elements a call may change."""
     unversioned: tuple[str, ...] = ()
@@ -133,6 +146,10 @@ class Options:
     """Test the bounds of every access."""
     profile: bool = False
     """Time every kernel."""
+    backward: BackwardForm = BackwardForm.NONE
+    """What to provide for torch's autograd. A program that cannot be replayed is taped."""
+    replays: int = 0
+    """Compile, in place of the program, the replay that gives its derivatives of this order."""
 
 
 @irdl_attr_definition

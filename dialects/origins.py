@@ -29,6 +29,10 @@ class Role(StrEnum):
     PAD = "pad"
     TRANSPOSE = "transpose"
     WINDOWS = "windows"
+    GRADIENT = "gradient"
+    """It belongs to the reverse sweep."""
+    SNAPSHOT = "snapshot"
+    """It keeps, for the reverse sweep, elements that are about to be overwritten."""
     WINOGRAD_WEIGHT = "winograd_weight"
     WINOGRAD_TAPS = "winograd_taps"
     """It finds the filters that all but ignore a pixel."""
@@ -48,6 +52,8 @@ class Origin(NamedTuple):
     def title(self) -> str:
         """For people."""
         short = self.operator.rsplit(".", 1)[-1]
+        if self.role is Role.GRADIENT:
+            return f"{short}_backward" if short else "backward"
         if self.role is Role.INT8:
             return f"int8_{short}"
         return short if self.role in (None, Role.POOL) else str(self.role)

@@ -72,6 +72,7 @@ class Routine(StrEnum):
     CALLS_FAIL = "calls.fail", (POINTER, POINTER, POINTER), VOID, Changes.STATE
     CALLS_HAS_STACK = "calls.has_stack", (), BOOL
     CALLS_DEOPTIMIZE = "calls.deoptimize", (POINTER, VALUE), VOID, Changes.STATE
+    CALLS_NAME_TENSOR = "calls.name_tensor", (TENSOR, INT), None, Changes.STATE
     CALLS_RANDOM_KEY = "calls.random_key", (), INT, Changes.STATE
     CALLS_RECORD = "calls.record", (INT, INT, INT, INT), None, Changes.STATE
     CALLS_REFUEL = "calls.refuel", (), None, Changes.STATE
@@ -119,6 +120,7 @@ class Routine(StrEnum):
     GRADIENTS_DETACH = "gradients.detach", (TENSOR,), None, Changes.STATE
     GRADIENTS_IS_LEAF = "gradients.is_leaf", (TENSOR,), BOOL
     GRADIENTS_IS_TRACKED_LEAF = "gradients.is_tracked_leaf", (TENSOR,), BOOL
+    GRADIENTS_IS_VIEW = "gradients.is_view", (TENSOR,), BOOL
     GRADIENTS_RECORD = "gradients.record", (TENSOR, BOOL), None, Changes.STATE
     GRADIENTS_REQUIRES_GRAD = "gradients.requires_grad", (TENSOR,), BOOL
     GRADIENTS_SET_REQUIRES_GRAD = "gradients.set_requires_grad", (TENSOR, BOOL), None, Changes.STATE
@@ -136,6 +138,7 @@ class Routine(StrEnum):
     LISTS_NEW = "lists.new", (), SEQUENCE
     LISTS_REVERSE = "lists.reverse", (SEQUENCE,), None, Changes.STATE
     LISTS_SET_FIELD = "lists.set_field", (SEQUENCE, INT, VALUE), None, Changes.STATE
+    LISTS_TAKE = "lists.take", (SEQUENCE, INT), VALUE, Changes.STATE
 
     MATRICES_CHOLESKY = "matrices.cholesky", (TENSOR,), None, Changes.TENSORS
     MATRICES_ELIMINATE = "matrices.eliminate", (TENSOR,), None, Changes.TENSORS
@@ -191,6 +194,20 @@ class Routine(StrEnum):
     SETS_RESERVE = "sets.reserve", (TABLE, INT), None, Changes.STATE
     SETS_SLOT_TO_POP = "sets.slot_to_pop", (TABLE,), INT, Changes.STATE
     SETS_START_LAYOUT = "sets.start_layout", (TABLE, INT, INT), None, Changes.STATE
+
+    SHADOWS_DESCRIBE = "shadows.describe", (TENSOR,), TENSOR
+    SHADOWS_DISCARD = "shadows.discard", (TABLE, TENSOR), None, Changes.STATE
+    SHADOWS_FINISH = "shadows.finish", (TABLE, TABLE), None, Changes.STATE
+    SHADOWS_GIVE = "shadows.give", (TABLE, INT, TENSOR, BOOL), None, Changes.STATE
+    SHADOWS_HAS = "shadows.has", (TABLE, TENSOR), BOOL
+    SHADOWS_IS_ANY_WANTED = "shadows.is_any_wanted", (TABLE,), BOOL
+    SHADOWS_IS_WANTED = "shadows.is_wanted", (TABLE, TENSOR), BOOL
+    SHADOWS_KEEP = "shadows.keep", (TABLE, TABLE, TENSOR, BOOL), None, Changes.STATE
+    SHADOWS_NAME_OF = "shadows.name_of", (TENSOR,), INT
+    SHADOWS_START = "shadows.start", (TABLE, BOOL), TABLE
+    SHADOWS_TAKE = "shadows.take", (TABLE, TABLE, TENSOR), TENSOR, Changes.STATE
+    SHADOWS_VIEW = "shadows.view", (TABLE, TENSOR, BOOL), TENSOR, Changes.STATE
+    SHADOWS_WANT = "shadows.want", (TABLE, TENSOR), None, Changes.STATE
 
     SORTING_ORDER = "sorting.order", (TENSOR, TENSOR), None, Changes.TENSORS
     SORTING_SEARCH = "sorting.search", (TENSOR, INT, TENSOR), None, Changes.TENSORS

@@ -33,7 +33,11 @@ from tensorscript.dialects.ir.base import CompactOp, ReadOnly, expect
 from tensorscript.dialects.routines import ALLOCATORS, Changes, Passed, Routine
 from tensorscript.dialects.target import TargetAttr
 
-MAIN, INITIALIZER, RESULT = "main", "initialize", "result"
+MAIN, INITIALIZER, BACKWARD = "main", "initialize", "backward"
+ENTRY_POINTS = (MAIN, INITIALIZER, BACKWARD)
+RESULT, SAVED = "result", "saved values"
+"""The slots of what an entry point returns, and of what `@main` leaves for `@backward`."""
+_SEEDS = "seeds of order "
 CONSTANT_SLOT = "constant "
 """How the names start of the slots that the initialiser fills."""
 UNTRACED = "untraced"
@@ -274,6 +278,13 @@ class PollOp(CompactOp):
     fuel = prop_def(IntegerAttr)
 
 
+@irdl_op_definition
+class SuspendOp(CompactOp):
+    """The call returns here. What follows runs when its gradients are asked for, and Python may have run meanwhile."""
+
+    name = "rt.suspend"
+
+
 class CountOp(CompactOp):
     value = operand_def()
 
@@ -342,6 +353,21 @@ class LayoutOp(CompactOp):
     traits = traits_def(Pure())
 
 
+def seeds_slot(order: int) -> str:
+    """Where a backward pass finds the gradients of the outputs."""
+    return f"{_SEEDS}{order}"
+
+
+def is_seeds(op: InputOp) -> bool:
+    return op.slot.data.startswith(_SEEDS)
+
+
+def is_shadow(tensor: SSAValue) -> bool:
+    """Whether a tensor is, or views, a gradient that is still being summed. No other tensor shares that memory."""
+    owner = aten.family_of(tensor).owner
+    return isinstance(owner, CallOp) and owner.routine is Routine.SHADOWS_VIEW
+
+
 def is_removable(op: Operation) -> bool:
     return op.routine.changes is Changes.NOTHING if isinstance(op, CallOp) else base.is_removable(op)
 
@@ -366,7 +392,7 @@ Rt = Dialect(
     "rt",
     [
         *(InputOp, LoadOp, StoreOp, StringOp, BoxOp, UnboxOp, CastOp, TagOp, CallOp),
-        *(CheckOp, AssumeOp, RaiseOp, UnreachableOp, PollOp, RetainOp, ReleaseOp, MoveOp),
+        *(CheckOp, AssumeOp, RaiseOp, UnreachableOp, PollOp, SuspendOp, RetainOp, ReleaseOp, MoveOp),
         *(BufferOp, NumbersOp, LayoutOp),
     ],
     [RoutineAttr, NumbersAttr, InterfaceAttr, OptionsAttr, TargetAttr],

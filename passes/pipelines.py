@@ -8,6 +8,8 @@ from tensorscript.passes.aten.dead_code import RemoveDeadCode
 from tensorscript.passes.aten.declare_versions import DeclareVersions
 from tensorscript.passes.aten.settle_copies import SettleCopies
 from tensorscript.passes.aten.simplify_cfg import SimplifyCfg
+from tensorscript.passes.autodiff.differentiate import Differentiate
+from tensorscript.passes.autodiff.split_backward import SplitBackward
 from tensorscript.passes.autodiff.track_gradients import TrackGradients
 from tensorscript.passes.llvm.approximate_math import ApproximateMath
 from tensorscript.passes.llvm.convert import ConvertToLlvm
@@ -50,6 +52,7 @@ class LowerToAten(Pipeline):
         SimplifyCfg(),
         RemoveDeadCode(),
         DeclareVersions(),
+        Differentiate(),
         TrackGradients(),
         SettleCopies(),
         CheckStage("aten"),
@@ -81,6 +84,7 @@ class LowerToTensor(Pipeline):
         Instrument(),
         OutlineKernels(),
         RemoveDeadCode(),
+        SplitBackward(),
         CheckStage("tensor"),
     )
 

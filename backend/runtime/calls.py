@@ -5,9 +5,9 @@ from __future__ import annotations
 from enum import IntEnum
 
 from tensorscript.backend.native.language import Array, Bytes, Value, reinterpret, size_of, stack
-from tensorscript.backend.runtime import cycles, libc, lists, strings, values
-from tensorscript.backend.runtime.structs import Call, Sequence, String
-from tensorscript.dialects.abi import Kind, Status
+from tensorscript.backend.runtime import cycles, gradients, libc, lists, strings, values
+from tensorscript.backend.runtime.structs import Call, Sequence, String, Tensor
+from tensorscript.dialects.abi import NAME_COUNTERS, Kind, Status
 
 FUEL = 1 << 12
 """How much work loops do between two looks at the clock, which must cost little beside that."""
@@ -94,9 +94,18 @@ def refuel(call: Call) -> bool:
 def random_key(call: Call) -> int:
     """A new key for each random operator. The first comes from the host, so that its seed is followed."""
     if not call.seed:
-        call.seed = ask(call, Request.SEED, values.NONE).bits | 1
+        call.first_seed = ask(call, Request.SEED, values.NONE).bits | 1
+        call.seed = call.first_seed
     call.seed *= 0x5851F42D4C957F2D
     return call.seed ^ call.seed >> 31
+
+
+def name_tensor(call: Call, tensor: Tensor, counter: int) -> bool:
+    root = gradients.root_of(tensor)
+    if not root.name:
+        call.names[counter] += 1
+        root.name = call.names[counter] * NAME_COUNTERS + counter
+    return True
 
 
 def record(call: Call, start: int, kernel: int, operations: int, size: int) -> bool:

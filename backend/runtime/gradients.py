@@ -18,6 +18,10 @@ def detach(view: Tensor) -> bool:
     return True
 
 
+def is_view(tensor: Tensor) -> bool:
+    return root_of(tensor) is not tensor
+
+
 def requires_grad(tensor: Tensor) -> bool:
     return root_of(tensor).history & History.REQUIRES_GRAD != 0
 

@@ -20,6 +20,13 @@ def get(sequence: Sequence, position: int) -> Value:
     return values.kept(sequence.items[position])
 
 
+def take(sequence: Sequence, position: int) -> Value:
+    """Hand over the list's own reference."""
+    item = sequence.items[position]
+    sequence.items[position] = values.UNDEFINED
+    return item
+
+
 def field(sequence: Sequence, position: int) -> Value:
     return get(sequence, position) if position < sequence.length else values.UNDEFINED
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Annotated
 
 from tensorscript.backend.native.language import U32, Array, Bytes, Struct, Value
+from tensorscript.dialects.abi import NAME_COUNTERS
 
 
 class Counted(Struct):
@@ -71,6 +72,8 @@ class Tensor(Counted):
     """What it stands for in the host during a call."""
     history: int
     """Bits of `abi.History`."""
+    name: int
+    """Under which its gradient is kept, if it is the root of a family that may get one. Negative for the host's."""
     layout: Annotated[Array[int], 0]
     """The sizes, and then the strides."""
 
@@ -84,6 +87,10 @@ class Call(Struct):
     stack_limit: int
     last_poll: int
     seed: int
+    first_seed: int
+    """What the host gave, so that a replay of the call can draw the same numbers."""
+    names: Annotated[Array[int], NAME_COUNTERS]
+    """For each counter, how many tensors it has named."""
     exception: Bytes
     """The name of the class of what was raised, or the site of a deoptimization."""
     message: String

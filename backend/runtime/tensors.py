@@ -46,6 +46,7 @@ def header(dtype: int, rank: int, data_size: int) -> Tensor:
         return NULL
     tensor.references, tensor.kind, tensor.dtype, tensor.rank = 1, Kind.TENSOR, dtype, rank
     tensor.base, tensor.origin, tensor.block_size, tensor.history = NULL, NULL, size, 0
+    tensor.name = 0
     tensor.data = reinterpret(Bytes, (reinterpret(int, tensor) + header_size + ALIGNMENT - 1) & -ALIGNMENT)
     return tensor
 

@@ -180,6 +180,22 @@ def bitcast(value: Expr, dtype: DType) -> Expr:
     return value if value.dtype is dtype else node(Op.BITCAST, dtype, (value,))
 
 
+def derived(value: Expr, *pairs: tuple[Expr, Operand]) -> Expr:
+    """`value`, whose derivative is not that of its formula: each pair is an operand and the derivative by that.
+
+    `derived(maximum(x, 0), (x, x > 0))` is a ReLU whose slope at 0 is 0. Without pairs the value counts as a constant.
+    """
+    if not value.dtype.is_floating_point or value.op is Op.CONST:
+        return value
+    parts = [(operand, as_expr(partial)) for operand, partial in pairs if operand.reads_memory]
+    factors = [(x, select(d, cast(1, x.dtype), 0) if d.dtype is BOOL else cast(d, x.dtype)) for x, d in parts]
+    return node(Op.DERIVED, value.dtype, (value, *(part for pair in factors for part in pair)))
+
+
+def derivative_pairs(node: Expr) -> list[tuple[Expr, Expr]]:
+    return list(zip(node.args[1::2], node.args[2::2]))
+
+
 def select(condition: Operand, chosen: Operand, otherwise: Operand) -> Expr:
     """Both sides are evaluated, so a load that may be out of bounds needs a mask of its own."""
     test = cast(condition, BOOL)

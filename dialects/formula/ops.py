@@ -23,6 +23,8 @@ class Op(StrEnum):
     CAST = auto()
     BITCAST = auto()
     SELECT = auto()
+    DERIVED = auto()
+    """A value with a derivative of its own: see `build.derived`. None is left after the `aten` stage."""
 
     NEG = auto()
     ABS = auto()

@@ -60,6 +60,8 @@ def rebuild(old: Expr, args: Sequence[Expr]) -> Expr:
             return build.cast(args[0], old.dtype)
         case Op.BITCAST:
             return build.bitcast(args[0], old.dtype)
+        case Op.DERIVED:
+            return build.derived(args[0], *zip(args[1::2], args[2::2]))
         case Op.SELECT:
             return build.select(*args)
     return build.apply(op, *args)

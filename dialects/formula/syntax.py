@@ -108,6 +108,9 @@ class _Reader:
                 return index.as_index(index.as_size(self.read(value)))
             case "opaque", [value, bounds]:
                 return index.opaque(self.read(value), ast.literal_eval(bounds))
+            case "derived", [value, *rest] if len(rest) % 2 == 0:
+                parts = list(map(self.read, rest))
+                return build.derived(self.read(value), *zip(parts[::2], parts[1::2]))
             case "bitcast", [value, ast.Name(dtype)]:
                 return build.bitcast(self.read(value), BY_SHORT_NAME[dtype])
             case "select", [condition, chosen, otherwise]:

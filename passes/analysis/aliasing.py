@@ -42,6 +42,8 @@ def is_exposed(tensor: SSAValue) -> bool:
 def may_alias(a: SSAValue, b: SSAValue) -> bool:
     if a is b or is_private(a) or is_private(b):
         return a is b
+    if rt.is_shadow(a) != rt.is_shadow(b):
+        return False
     for view, other in ((a, b), (b, a)):
         if isinstance(view.owner, aten.ViewOp):
             return may_alias(view.owner.operands[0], other)
@@ -61,7 +63,7 @@ def may_change_tensors(op: Operation) -> bool:
     """Whether an operation may change any tensor at all."""
     if isinstance(op, rt.CallOp):
         return op.routine.changes is Changes.TENSORS
-    return isinstance(op, aten.WriteOp | func.CallOp)
+    return isinstance(op, aten.WriteOp | func.CallOp | rt.SuspendOp)
 
 
 def overlaps_target(nest: Nest) -> bool:

@@ -4,8 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
 
+from xdsl.dialects import cf
 from xdsl.ir import Block, Region, SSAValue
+
+from tensorscript.dialects.ir.builder import erase
 
 
 def successors(block: Block) -> list[Block]:
@@ -76,3 +80,49 @@ def live_in(body: Region, is_tracked: Callable[[SSAValue], bool]) -> dict[Block,
                     live[user][value] = None
                     pending += predecessors(user)
     return live
+
+
+def dominators_of(block: Block) -> list[Block]:
+    """The blocks that every path to this one goes through, from the entry to the block itself."""
+    assert block.parent is not None
+    order = reverse_postorder(block.parent)
+    position, parents = {each: number for number, each in enumerate(order)}, {order[0]: order[0]}
+
+    def meet(first: Block, second: Block) -> Block:
+        while first is not second:
+            first, second = (parents[first], second) if position[first] > position[second] else (first, parents[second])
+        return first
+
+    has_changed = True
+    while has_changed:
+        has_changed = False
+        for each in order[1:]:
+            parent = reduce(meet, [earlier for earlier in predecessors(each) if earlier in parents])
+            has_changed |= parents.get(each) is not parent
+            parents[each] = parent
+    chain = [block]
+    while chain[-1] is not order[0]:
+        chain.append(parents[chain[-1]])
+    return chain[::-1]
+
+
+def simplify(body: Region) -> None:
+    order = reverse_postorder(body)
+    reachable = set(order)
+    for block in list(body.blocks):
+        body.detach_block(block)
+        if block not in reachable:
+            block.drop_all_references()
+    absorbed = set()
+    for block in order:
+        if block in absorbed:
+            continue
+        body.add_block(block)
+        while isinstance(jump := block.last_op, cf.BranchOp) and jump.successor.has_one_use():
+            following = jump.successor
+            for argument, value in zip(following.args, jump.operands):
+                argument.replace_all_uses_with(value)
+            erase(jump)
+            for op in list(following.ops):
+                block.add_op(following.detach_op(op))
+            absorbed.add(following)

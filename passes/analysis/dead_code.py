@@ -28,6 +28,8 @@ def _needed(ops: list[Operation]) -> tuple[set[Operation], set[SSAValue]]:
             # What a jump passes is needed only if the argument that receives it is.
             if not isinstance(op, cf.BranchOp):
                 pending.extend(op.operands)
+            for region in op.regions:
+                pending.extend(value for inner in region.walk() for value in inner.operands)
 
     for op in ops:
         if (filled := _filled(op)) is not None:

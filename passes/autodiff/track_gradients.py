@@ -14,7 +14,18 @@ from xdsl.passes import ModulePass
 from tensorscript.dialects import aten, rt
 from tensorscript.dialects.dtypes import BOOL
 from tensorscript.dialects.errors import Place
-from tensorscript.dialects.formula import FALSE, TRUE, Expr, any_of, as_expr, symbol, tensor_symbol
+from tensorscript.dialects.formula import (
+    FALSE,
+    TRUE,
+    Expr,
+    Op,
+    any_of,
+    as_expr,
+    nodes,
+    symbol,
+    tensor_symbol,
+    transform,
+)
 from tensorscript.dialects.formula.index import as_index
 from tensorscript.dialects.interface import (
     interface_of,
@@ -23,10 +34,10 @@ from tensorscript.dialects.ir.builder import Builder, erase, replace
 from tensorscript.dialects.operators.core import Tensor
 from tensorscript.dialects.routines import Changes, Routine
 from tensorscript.passes.analysis.dead_code import remove_dead_code
-from tensorscript.passes.analysis.functions import host_functions
+from tensorscript.passes.analysis.functions import host_functions, host_ops
+from tensorscript.passes.analysis.statements import symbol_of
 
 _LEAF_WRITTEN = "a leaf Variable that requires grad is being used in an in-place operation."
-_BOOKKEEPING = (aten.DependOp, aten.RequiresGradOp, aten.IsLeafOp, aten.SetRequiresGradOp, aten.DetachOp)
 
 
 def _is_float(value: SSAValue) -> bool:
@@ -36,7 +47,7 @@ def _is_float(value: SSAValue) -> bool:
 def _lets_out(op: Operation) -> bool:
     """Whether an operation hands its tensors to where other names can reach them."""
     is_routine = isinstance(op, rt.CallOp) and op.routine.changes is Changes.TENSORS
-    return not is_routine and not isinstance(op, (aten.FormulaOp, aten.DimensionOp, rt.CastOp, *_BOOKKEEPING))
+    return not is_routine and not isinstance(op, (aten.FormulaOp, aten.DimensionOp, rt.CastOp, *aten.BOOKKEEPING))
 
 
 def _changed_by(op: Operation) -> SSAValue | None:
@@ -211,6 +222,14 @@ def _lower_detach(op: aten.DetachOp, is_tracking: bool) -> None:
     replace(op, [view])
 
 
+def _drop_derivatives(op: aten.FormulaOp) -> None:
+    if any(part.op is Op.DERIVED for part in nodes(*op.closed.results)):
+        loops, results = op.open()
+        plain = transform(lambda part: part.args[0] if part.op is Op.DERIVED else part)
+        first = [symbol_of(op.operands[0])] if isinstance(op, aten.WriteOp) else []
+        op.set_formula(loops, list(map(plain, results)), first)
+
+
 def _changes_unseen(ops: Sequence[Operation]) -> bool:
     """Whether the flags of some tensor are changed under a name that does not tell which tensor it is."""
     roots = [aten.family_of(changed).owner for op in ops if (changed := _changed_by(op)) is not None]
@@ -234,9 +253,13 @@ class TrackGradients(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         bodies = [function.body for function in host_functions(op)]
+        for rule in host_ops(op, aten.CustomGradientOp):
+            for target in rule.targets:
+                Builder.at(rule).op(aten.DependOp, (target, *rule.sources))
+            erase(rule)
         ops = [inner for body in bodies for block in body.blocks for inner in block.ops]
         is_tracking = any(aten.DIFFERENTIABLE in inner.attributes or _changed_by(inner) is not None for inner in ops)
-        if not is_tracking and not any(isinstance(inner, _BOOKKEEPING) for inner in ops):
+        if not is_tracking and not any(isinstance(inner, aten.BOOKKEEPING) for inner in ops):
             return
         given, changes_unseen = frozenset(interface_of(op).requires_grad), _changes_unseen(ops)
         clears_flags = any(isinstance(inner, aten.SetRequiresGradOp) and not inner.flag.data for inner in ops)
@@ -244,6 +267,9 @@ class TrackGradients(ModulePass):
             _Tracker(body, given, changes_unseen, clears_flags).run()
         for inner in ops:
             inner.attributes.pop(aten.DIFFERENTIABLE, None)
+            inner.attributes.pop(aten.CHECKPOINTED, None)
+            if isinstance(inner, aten.FormulaOp) and inner.parent is not None:
+                _drop_derivatives(inner)
             if isinstance(inner, aten.DependOp | aten.SetRequiresGradOp):
                 erase(inner)
         for body in bodies:

@@ -319,4 +319,4 @@ def convert_host(output: Output, function: func.FuncOp) -> None:
         for argument in block.args:
             code.hold(argument)
         code.convert_ops(block.ops)
-    code.finish(i1, "external" if function.sym_name.data in (rt.MAIN, rt.INITIALIZER) else "internal")
+    code.finish(i1, "external" if function.sym_name.data in rt.ENTRY_POINTS else "internal")

@@ -49,7 +49,7 @@ class _Function:
         self.arenas: dict[SSAValue | None, SSAValue] = {}
         """By the size that each grows with."""
         self.replacements: list[tuple[Operation, Sequence[SSAValue]]] = []
-        may_recurse = function.sym_name.data not in (rt.MAIN, rt.INITIALIZER)
+        may_recurse = function.sym_name.data not in rt.ENTRY_POINTS
         self.stack_left = 0 if may_recurse else LARGEST_ON_STACK
         if ARENA in function.attributes:
             self.make_arena(function)

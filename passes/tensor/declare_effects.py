@@ -20,7 +20,7 @@ def _written_inputs(ops: list[Operation]) -> list[str]:
     """The slots of the inputs whose elements may change."""
     targets = [op.operands[0] for op in ops if isinstance(op, aten.WriteOp)]
     targets += [op.operands[-1] for op in ops if isinstance(op, rt.CallOp) and op.routine.changes is Changes.TENSORS]
-    roots = set(map(aten.family_of, targets))
+    roots = {aten.family_of(target) for target in targets if not rt.is_shadow(target)}
     # A tensor that came through a branch, a call or a container may be any input that was passed on.
     tensors = (root for root in roots if isinstance(root.type, aten.TensorType))
     writes_anywhere = any(not isinstance(tensor.owner, aten.NewTensorOp | rt.InputOp) for tensor in tensors)

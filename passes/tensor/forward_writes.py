@@ -6,31 +6,9 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
-from tensorscript.dialects import aten
-from tensorscript.dialects.ir.builder import Builder, erase
-from tensorscript.passes.analysis.functions import host_blocks
-from tensorscript.passes.analysis.statements import covers, read, statements, stores_at_its_loops
-
-
-def _forward(op: aten.WriteOp, position: dict[Operation, int]) -> None:
-    target, now = op.operands[0], position[op]
-    if not isinstance(target.owner, aten.NewTensorOp) or target.owner.parent is not op.parent:
-        return
-    # Users in other blocks run later. An earlier one that does more than touch elements may have made an alias.
-    earlier = {use.operation for use in target.uses if use.operation in position and position[use.operation] <= now}
-    if not all(isinstance(user, aten.ComputeOp | aten.WriteOp | aten.ScalarOp) for user in earlier):
-        return
-    nest = read(op)
-    if nest.combine is not None or not stores_at_its_loops(nest) or not covers(nest.loops, target):
-        return
-    new = aten.ComputeOp.emit(Builder.at(op), nest.loops, [nest.value], [target.type], origins=op.origins.data)
-    position[new] = now
-    erase(op)
-    for use in [use for use in target.uses if use.operation is not new and use.operation not in earlier]:
-        use.operation.operands[use.index] = new.result
+from tensorscript.passes.analysis.covering_writes import forward_writes
 
 
 @dataclass(frozen=True)
@@ -51,8 +29,4 @@ class ForwardWrites(ModulePass):
     name = "forward-writes"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for block in host_blocks(op):
-            position = {inner: number for number, inner in enumerate(block.ops)}
-            for statement in statements(block):
-                if isinstance(statement, aten.WriteOp):
-                    _forward(statement, position)
+        forward_writes(op)

@@ -108,7 +108,7 @@ def remember(log: Sequence, value: Value, is_written: int) -> bool:
     items, count, contents = containers.items_of(value), containers.item_count(value), containers.new(Kind.LIST)
     if not _log(log, value, contents) or not containers.extend(contents, items, count):
         return False
-    for position in range(count):  # noqa: SIM110
+    for position in range(count):
         if not remember(log, items[position], is_written):
             return False
     return True
