@@ -10,19 +10,29 @@ from collections.abc import Callable
 from enum import IntEnum
 
 from tensorscript.backend.native.language import NULL, U8, Array, Bytes, Struct, Value, reinterpret, size_of, stack
-from tensorscript.backend.runtime import calls, libc, patterns, python, python_autograd, python_sets, values
+from tensorscript.backend.runtime import (
+    calls,
+    dicts,
+    libc,
+    lists,
+    patterns,
+    python,
+    python_autograd,
+    python_records,
+    python_sets,
+    values,
+)
 from tensorscript.backend.runtime import cpython as py
 from tensorscript.backend.runtime.calls import Request
 from tensorscript.backend.runtime.cpython import Object, SetObject
 from tensorscript.backend.runtime.from_python import from_python
 from tensorscript.backend.runtime.python import Border, Service, api, owned, pair, serve
+from tensorscript.backend.runtime.python_records import NO_SLOT
 from tensorscript.backend.runtime.python_tensors import retire
-from tensorscript.backend.runtime.structs import Call
+from tensorscript.backend.runtime.structs import Call, Tensor
 from tensorscript.backend.runtime.to_python import to_python, write_back
 from tensorscript.dialects.abi import Kind, Status
 
-NO_SLOT = -1
-"""For an input that is only tested, since the code does not read it."""
 ON_STACK = 1024
 """In ints: scratch memory that small programs need not allocate."""
 
@@ -62,6 +72,10 @@ class Step(IntEnum):
     """That a dict holds a certain object, or none, under a key. It does the work of three rows, for speed."""
     HAS_LAYOUT = 22
     """That a set has the layout in these bytes."""
+    UNCHECKED_INPUT = 23
+    """Convert it for a slot, whatever it is."""
+    RESUME = 24
+    """Fill the slots from the record of an earlier call: see `python_records.resume`."""
 
 
 class Row(Struct):
@@ -126,6 +140,11 @@ class Plan(Struct):
     function: Callable[[Call, Bytes], bool]
     services: Object
     gives_numpy: int
+    needed_inputs: Array[int]
+    """Null unless the call may be differentiated. A count, and the positions of the inputs that `@backward` reads."""
+    saved_slot: int
+    order: int
+    """Of the derivative that the call computes."""
 
 
 def _equals(item: Object, expected: Object) -> bool:
@@ -226,15 +245,21 @@ def _guards_hold(
             py.Py_DecRef(found[number])
             if not is_kept:
                 return False
-        elif step == Step.INPUT or step == Step.TORCH_INPUT:
+        elif step == Step.INPUT or step == Step.TORCH_INPUT or step == Step.UNCHECKED_INPUT:
             if not found[row.source]:
                 return False
             value = from_python(border, found[row.source], step == Step.TORCH_INPUT, 0)
-            is_fit = patterns.fits(value, reinterpret(Array[int], row.operand), named)
+            is_fit = not operand or patterns.fits(value, reinterpret(Array[int], row.operand), named)
+            if border.inputs and not lists.append(border.inputs, value):
+                is_fit = False
             if row.second != NO_SLOT:
                 values.assign(slots + row.second, value)
             values.drop(value)
             if not is_fit:
+                return False
+        elif step == Step.RESUME:
+            places = reinterpret(Array[int], row.operand)
+            if not python_records.resume(border, found[row.source], found[row.second], slots, places):
                 return False
         elif not _holds(border, row, found[row.source], found):
             return False
@@ -265,9 +290,30 @@ def _output(plan: Plan, position: int) -> Output:
     return reinterpret(Output, plan.outputs + position * size_of(Output))
 
 
+def _report_new_leaves(plan: Plan, border: Border, slots: Array[Value]) -> bool:
+    """torch must have these before the tensors that depend on them."""
+    seen, found = dicts.new(), lists.new()
+    is_done = bool(seen) and bool(found) and python_records.gather_tensors(slots[0], seen, found, 0)
+    for position in range(plan.output_count):
+        is_done = is_done and python_records.gather_tensors(slots[_output(plan, position).slot], seen, found, 0)
+    if border.borrowed:
+        is_done = is_done and python_records.gather_tensors(values.tagged(Kind.LIST, border.borrowed), seen, found, 0)
+    if not is_done:
+        py.PyErr_NoMemory()
+    for position in range(found.length if is_done else 0):
+        tensor = reinterpret(Tensor, found.items[position].bits)
+        if is_done and python_records.is_new_leaf(tensor):
+            item = to_python(border, found.items[position])
+            is_done = bool(item) and python_autograd.report(border, tensor, item)
+            py.Py_DecRef(item)
+    values.release(seen)
+    values.release(found)
+    return is_done
+
+
 def _pass_on_changes(plan: Plan, border: Border, slots: Array[Value]) -> bool:
     """Containers are linked to Python's first, since an assigned value may hold one. An empty slot means no change."""
-    if not python_autograd.report_all(border):
+    if border.sources and not (_report_new_leaves(plan, border, slots) and python_autograd.report_all(border)):
         return False
     for position in range(plan.output_count):
         output = _output(plan, position)
@@ -307,6 +353,7 @@ def _run(plan: Plan, border: Border, slots: Array[Value]) -> Object:
     call.host, call.ask_host = reinterpret(Bytes, border), _ask_python
     # From here on, Python code may change the sizes of a tensor.
     border.reusable = 0
+    call.seed, call.first_seed = border.seed, border.seed
     border.thread = py.PyEval_SaveThread()
     plan.function(call, NULL)
     py.PyEval_RestoreThread(border.thread)
@@ -320,6 +367,11 @@ def _run(plan: Plan, border: Border, slots: Array[Value]) -> Object:
     # A deoptimized call runs again, so it must leave no trace.
     elif call.status == Status.DEOPTIMIZED or _pass_on_changes(plan, border, slots):
         result = to_python(border, slots[0]) if call.status == Status.OK else _fail(call, border)
+    if border.recording and result:
+        saved = values.UNDEFINED if plan.saved_slot == NO_SLOT else slots[plan.saved_slot]
+        if not python_records.seal(border, saved, plan.needed_inputs, call.first_seed):
+            py.Py_DecRef(result)
+            result = NULL
     calls.finish(call)
     return result
 
@@ -332,7 +384,11 @@ def _try(plan: Plan, border: Border, arguments: Array[Object]) -> Object:
     slots = reinterpret(Array[Value], memory)
     libc.memmove(slots, plan.constants, plan.slot_count * size_of(Value))
     border.services, border.gives_numpy = plan.services, plan.gives_numpy
-    if _guards_hold(plan, border, arguments, slots, memory + 2 * plan.slot_count):
+    if plan.needed_inputs:
+        border.inputs, border.order = lists.new(), plan.order
+    if plan.needed_inputs and not border.inputs:
+        result = py.PyErr_NoMemory()
+    elif _guards_hold(plan, border, arguments, slots, memory + 2 * plan.slot_count):
         result = _run(plan, border, slots)
     else:
         result = NULL if py.PyErr_Occurred() else owned(api.no_match)

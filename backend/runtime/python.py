@@ -48,7 +48,11 @@ class Service(IntEnum):
     TRACKED_VIEW = 8
     """One of a tensor that the call has given a history, perhaps under an `enable_grad` of its own."""
     SET_HISTORY = 9
-    """Tell autograd of a tensor, given with its `History`. The call's `sources` are the second argument."""
+    """Tell autograd of a tensor: from the recording and the tensor, its `History` and its name; and the sources."""
+    RECORD = 10
+    """The `jit.autograd.Recording` of this call."""
+    SEAL = 11
+    """End a recording: from that and its record, and from the tensors that the sweeps need."""
 
 
 class Origin(Struct):
@@ -61,6 +65,10 @@ class Origin(Struct):
     start: int
     """Where its bytes were when they were pinned."""
     pin: Pin
+    is_lent: int
+    """Whether the object was made for the tensor, and not the tensor for the object."""
+    is_needed: int
+    """Whether the reverse sweep reads its memory."""
 
 
 class Border(Struct):
@@ -79,6 +87,16 @@ class Border(Struct):
     gives_numpy: int
     sources: Object
     """A list of the tensors that required grad when they came in, or null if the code does not ask."""
+    names: Object
+    """A list of their names."""
+    recording: Object
+    """Null until a tensor gets a history."""
+    inputs: Sequence
+    """All that the guards have taken, if the call may be differentiated."""
+    order: int
+    """Of the derivative that the call computes."""
+    seed: int
+    """For the random numbers of a replay."""
     thread: Bytes
 
 
@@ -150,8 +168,13 @@ def rewind(border: Border) -> None:
         py.Py_DecRef(reinterpret(Object, border.crossed.entries[2 * entry].bits))
     values.release(border.crossed)
     py.Py_DecRef(border.kept)
-    py.Py_DecRef(border.sources)
-    border.crossed, border.kept, border.sources = NULL, NULL, NULL
+    border.crossed, border.kept = NULL, NULL
+    if border.inputs or border.sources:
+        values.release(border.inputs)
+        py.Py_DecRef(border.sources)
+        py.Py_DecRef(border.names)
+        py.Py_DecRef(border.recording)
+        border.inputs, border.sources, border.names, border.recording = NULL, NULL, NULL, NULL
     border.reused, border.reusable = 0, border.borrowed.length if border.borrowed else 0
 
 

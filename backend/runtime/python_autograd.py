@@ -8,7 +8,7 @@ from tensorscript.backend.runtime import torch_memory
 from tensorscript.backend.runtime.cpython import Object
 from tensorscript.backend.runtime.python import Border, Origin, Service, api, owned, pair, serve
 from tensorscript.backend.runtime.structs import Tensor
-from tensorscript.dialects.abi import History
+from tensorscript.dialects.abi import NAME_COUNTERS, History
 
 
 def _is_true(answer: Object) -> bool:
@@ -42,29 +42,43 @@ def would_record(border: Border) -> bool:
     return False
 
 
-def admit(border: Border, tensor: Tensor) -> bool:
-    """Give a borrowed tensor its `History`, if the code asks for those. False if memory has run out."""
-    if not border.sources or not _may_require_grad(tensor) or not _has(tensor, api.requires_grad_name):
+def admit(border: Border, position: int) -> bool:
+    """Give a borrowed tensor its name and its `History`, if the code asks for those. False if memory has run out."""
+    tensor = _borrowed(border, position)
+    if not border.sources:
+        return True
+    tensor.name = -(position + 1) * NAME_COUNTERS - border.order
+    if not _may_require_grad(tensor) or not _has(tensor, api.requires_grad_name):
         return True
     tensor.history = History.REQUIRES_GRAD | (0 if _has(tensor, api.is_leaf_name) else History.COMPUTED)
-    return not py.PyList_Append(border.sources, reinterpret(Origin, tensor.origin).item)
+    name = py.PyLong_FromLong(tensor.name)
+    is_added = bool(name) and not py.PyList_Append(border.names, name)
+    py.Py_DecRef(name)
+    return is_added and not py.PyList_Append(border.sources, reinterpret(Origin, tensor.origin).item)
 
 
 def admit_all(border: Border) -> bool:
-    border.sources = py.PyList_New(0)
-    for position in range(border.borrowed.length if border.borrowed and border.sources else 0):
-        if not admit(border, _borrowed(border, position)):
+    border.sources, border.names = py.PyList_New(0), py.PyList_New(0)
+    if not border.sources or not border.names:
+        return False
+    for position in range(border.borrowed.length if border.borrowed else 0):
+        if not admit(border, position):
             return False
-    return bool(border.sources)
+    return True
 
 
 def report(border: Border, tensor: Tensor, item: Object) -> bool:
     """Tell torch what the call has done to the history of a tensor, for which `item` stands. False if it raises."""
-    if not tensor.history & History.CHANGED:
+    if not tensor.history & History.CHANGED or not border.sources:
         return True
     tensor.history = tensor.history & ~History.CHANGED | History.REPORTED
-    subject = pair(owned(item), py.PyLong_FromLong(tensor.history))
-    done = serve(border, Service.SET_HISTORY, subject, owned(border.sources if border.sources else api.none))
+    if not border.recording:
+        border.recording = serve(border, Service.RECORD, owned(api.none), owned(api.none))
+        if not border.recording:
+            return False
+    numbers = pair(py.PyLong_FromLong(tensor.history), py.PyLong_FromLong(tensor.name))
+    subject = pair(pair(owned(border.recording), owned(item)), numbers)
+    done = serve(border, Service.SET_HISTORY, subject, pair(owned(border.sources), owned(border.names)))
     py.Py_DecRef(done)
     return bool(done)
 

@@ -59,6 +59,7 @@ def _associate(border: Border, value: Value, item: Object) -> bool:
         libc.free(origin)
         return False
     origin.item, origin.storage, origin.pin = owned(item), NULL, NULL
+    origin.is_lent, origin.is_needed = False, False
     reinterpret(Tensor, value.bits).origin = reinterpret(Bytes, origin)
     return True
 
@@ -114,7 +115,11 @@ def from_torch(border: Border, item: Object) -> Value:
         return UNDEFINED
     for dimension in range(seen.rank):
         tensor.layout[dimension], tensor.layout[seen.rank + dimension] = seen.sizes[dimension], seen.strides[dimension]
-    if _hold_storage(origin_of(tensor)) and _fits_storage(tensor) and python_autograd.admit(border, tensor):
+    if (
+        _hold_storage(origin_of(tensor))
+        and _fits_storage(tensor)
+        and python_autograd.admit(border, border.borrowed.length - 1)
+    ):
         return value
     values.release(tensor)
     return UNDEFINED
@@ -229,6 +234,8 @@ def _torch_view(border: Border, tensor: Tensor, root: Origin, service: int) -> O
 def _remember(border: Border, value: Value, item: Object) -> bool:
     """If a tensor is met again in this call, it is the same object."""
     is_held = _associate(border, value, item)
+    if is_held:
+        origin_of(reinterpret(Tensor, value.bits)).is_lent = True
     if is_held and item.type is not api.array_type:
         is_held = _hold_storage(origin_of(reinterpret(Tensor, value.bits)))
     if not is_held:

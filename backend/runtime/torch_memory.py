@@ -128,6 +128,12 @@ def pin(storage: Bytes) -> Pin:
     return made
 
 
+def share(pin: Pin) -> None:
+    """One more borrower, who will unpin it."""
+    if pin:
+        atomic_add(pin.references, 1)
+
+
 def unpin(storage: Bytes, pin: Pin) -> None:
     """The last borrower gives the storage its own deleter back, or frees the memory that the storage has left."""
     context = _field(storage, layout.context)

@@ -1,36 +1,266 @@
-"""Gives the tensors that leave compiled code their place in torch's autograd."""
+"""Gives the tensors that leave compiled code their place in torch's autograd.
+
+A call is one node of the graph, whose `backward` runs the compiled reverse sweep. But torch must know a tensor's history
+as soon as the tensor exists, and results are made one after another. So the first result brings the `_Call` node, and
+each further one a `_Part` node, which hands its gradient to the call and makes sure, through a token, that this runs.
+
+The runtime and this file know a tensor by its *name*, a number (see `passes.autodiff.shadows`).
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import NoReturn
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol, TypeAlias
 
 import torch
 
 from tensorscript.dialects.abi import History
 
+Gradients: TypeAlias = "dict[int, torch.Tensor | None]"
+"""By name."""
+_TOKEN = torch.empty(0)
 
-class CompiledCode(torch.autograd.Function):  # type: ignore[misc]
+
+class Sweeps(Protocol):
+    """The reverse sweeps of one order of one program."""
+
+    def is_replayed(self, creates_graph: bool) -> bool:
+        """Whether the sweep runs the call again, and so needs all its inputs as they were."""
+
+    def run(self, record: object, seeds: Gradients, earlier: Continuation | None, keeps_record: bool) -> Gradients:
+        """With `earlier`, the gradients get a history of their own."""
+
+
+class Continuation(NamedTuple):
+    """Through this, the gradient of a gradient reaches the inputs of the first call, which nothing else holds on to."""
+
+    node: _Node
+    token: torch.Tensor
+
+
+class _Watched(NamedTuple):
+    tensor: torch.Tensor
+    version: int
+
+
+def _watch(tensors: Iterable[torch.Tensor]) -> list[_Watched]:
+    """An alias shares the version. The tensor itself may come to depend on this call, unless it is a weight."""
+    return [
+        _Watched(tensor if tensor.requires_grad and tensor.is_leaf else tensor.detach(), tensor._version)
+        for tensor in tensors
+        if not tensor.is_inference()
+    ]
+
+
+def _require_unchanged(watched: Iterable[_Watched]) -> None:
+    for tensor, version in watched:
+        if tensor._version != version:
+            raise RuntimeError(
+                "one of the variables needed for gradient computation has been modified by an inplace operation: "
+                f"[{tensor.type()} {list(tensor.shape)}], which a compiled call has used, is at version "
+                f"{tensor._version}; expected version {version} instead"
+            )
+
+
+def _add(gradients: Gradients, name: int, gradient: torch.Tensor | None) -> None:
+    if gradient is not None:
+        earlier = gradients.get(name)
+        gradients[name] = gradient if earlier is None else earlier + gradient
+
+
+class _Result(NamedTuple):
+    name: int
+    strides: tuple[int, ...]
+
+    def laid_out(self, gradient: torch.Tensor) -> torch.Tensor:
+        """The sweep reads a gradient as it would read the result itself."""
+        if gradient.stride() == self.strides and not gradient.is_neg() and not gradient._is_zerotensor():
+            return gradient
+        return torch.empty_strided(gradient.shape, self.strides, dtype=gradient.dtype).copy_(gradient)
+
+
+@dataclass
+class _Arrived:
+    """What has reached a node in one run of torch's engine."""
+
+    seeds: Gradients = field(default_factory=dict)
+    """For the results."""
+    passed: Gradients = field(default_factory=dict)
+    """For the sources, from derivatives of a higher order."""
+
+
+class _Node:
+    """The state of one `_Call`."""
+
+    def __init__(self, recording: Recording, names: Sequence[int]) -> None:
+        self.recording, self.names = recording, names
+        self.is_spent = False
+        self._arrived: defaultdict[int, _Arrived] = defaultdict(_Arrived)
+        """By the number of the engine's run: several threads may go through one graph."""
+
+    def arrived(self) -> _Arrived:
+        return self._arrived[torch._C._current_graph_task_id()]
+
+    def seed(self, result: _Result, gradient: torch.Tensor | None) -> None:
+        if gradient is not None:
+            self.arrived().seeds[result.name] = result.laid_out(gradient)
+
+    def backward(self, context: _Context) -> list[torch.Tensor | None]:
+        """The gradient of each source."""
+        arrived = self._arrived.pop(torch._C._current_graph_task_id(), None) or _Arrived()
+        gradients = self.recording.sweep(self, arrived.seeds, context) if arrived.seeds else {}
+        for name, gradient in arrived.passed.items():
+            _add(gradients, name, gradient)
+        found = [gradients.pop(name, None) for name in self.names]
+        if (earlier := self.recording.earlier) is None:
+            return found
+        for name, gradient in gradients.items():
+            _add(earlier.arrived().passed, name, gradient)
+        return [*found, _TOKEN]
+
+
+class _Context(Protocol):
+    node: _Node
+    result: _Result
+    saved_tensors: tuple[torch.Tensor, ...]
+
+    def save_for_backward(self, *tensors: torch.Tensor) -> None: ...
+
+    def set_materialize_grads(self, value: bool) -> None: ...
+
+
+class _Arrival(NamedTuple):
+    """A result on its way into a node. Inside this, torch takes it for a new tensor and not for an argument."""
+
+    tensor: torch.Tensor
+    name: int
+    node: _Node
+
+    def note_in(self, context: _Context) -> None:
+        context.set_materialize_grads(False)
+        context.node, context.result = self.node, _Result(self.name, self.tensor.stride())
+
+
+class _Call(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
-    def forward(ctx: torch.autograd.function.FunctionCtx, tensor: torch.Tensor, *sources: torch.Tensor) -> torch.Tensor:
-        ctx.mark_dirty(tensor)
-        return tensor
+    def forward(context: _Context, arrival: _Arrival, *sources: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        arrival.note_in(context)
+        context.save_for_backward(token := torch.empty(0))
+        return arrival.tensor, token
 
     @staticmethod
-    def backward(ctx: object, gradient: torch.Tensor) -> NoReturn:
-        raise RuntimeError(
-            "a gradient was asked for through code that tensorscript has compiled, which has no backward pass: call "
-            "that code under torch.no_grad() or detach its result, or train the original module"
-        )
+    def backward(context: _Context, gradient: torch.Tensor | None, _: object) -> tuple[torch.Tensor | None, ...]:
+        context.node.seed(context.result, gradient)
+        return None, *context.node.backward(context)
 
 
-def set_history(tensor: torch.Tensor, history: int, sources: Sequence[torch.Tensor]) -> None:
-    """`sources` are all the tensors that required grad when they entered the call."""
-    if not history & History.REQUIRES_GRAD:
-        tensor.detach_()
-    elif not history & History.COMPUTED:
-        tensor.requires_grad_()
-    else:
-        # The program may have enabled grad by itself, and made its own leaves.
-        with torch.enable_grad():
-            CompiledCode.apply(tensor, *(sources or [torch.empty(0, requires_grad=True)]))
+class _Part(torch.autograd.Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(context: _Context, arrival: _Arrival, token: torch.Tensor) -> torch.Tensor:
+        arrival.note_in(context)
+        return arrival.tensor
+
+    @staticmethod
+    def backward(context: _Context, gradient: torch.Tensor | None) -> tuple[None, torch.Tensor]:
+        context.node.seed(context.result, gradient)
+        return None, _TOKEN
+
+
+class Recording:
+    """One call that has given some tensor a history."""
+
+    def __init__(self, sweeps: Sweeps, earlier: Continuation | None) -> None:
+        """`earlier` is given if the call is itself a reverse sweep."""
+        self._sweeps, self._earlier_token = sweeps, None if earlier is None else earlier.token
+        self.earlier = None if earlier is None else earlier.node
+        # The record of a sweep borrows from that of the call, whether or not that is still of use.
+        self._lender: object = None if earlier is None else earlier.node.recording._kept()
+        self._latest: Continuation | None = None
+        self._unspent = 0
+        self._reported: set[int] = set()
+        self._is_reported_twice = False
+        self._record: object = None
+        self._needed: list[_Watched] = []
+        self._other_inputs: list[_Watched] = []
+
+    def _kept(self) -> object:
+        return self._record, self._lender
+
+    def set_history(
+        self, tensor: torch.Tensor, history: int, name: int, sources: list[torch.Tensor], names: list[int]
+    ) -> None:
+        """`sources` are the tensors that have entered the call with a history, or that it has made leaves."""
+        if not history & History.REQUIRES_GRAD:
+            tensor.detach_()
+        elif not history & History.COMPUTED:
+            sources.append(tensor.requires_grad_())
+            names.append(name)
+        else:
+            self._is_reported_twice |= name in self._reported
+            self._reported.add(name)
+            # The program may have enabled grad by itself.
+            with torch.enable_grad():
+                if name < 0 or tensor.requires_grad:
+                    # The call has changed it in place. Copying it onto itself moves no element, and tells its views.
+                    tensor.copy_(self._attach(tensor.detach(), name, sources, names))
+                else:
+                    self._attach(tensor, name, sources, names)
+
+    def _attach(self, tensor: torch.Tensor, name: int, sources: list[torch.Tensor], names: list[int]) -> torch.Tensor:
+        if self._latest is not None and len(self._latest.node.names) >= len(names):
+            return _Part.apply(_Arrival(tensor, name, self._latest.node), self._latest.token)
+        # A callback may have brought more sources since the last node was made.
+        if self._earlier_token is not None:
+            given = [*sources, self._earlier_token]
+        elif sources:
+            given = sources
+        else:
+            # It depends on leaves that the program has made and kept to itself.
+            given, names = [torch.empty(0, requires_grad=True)], [0]
+        node = _Node(self, tuple(names))
+        self._unspent += 1
+        result, token = _Call.apply(_Arrival(tensor, name, node), *given)
+        self._latest = Continuation(node, token)
+        return result
+
+    def seal(self, record: object, needed: Sequence[torch.Tensor], other_inputs: Sequence[torch.Tensor]) -> None:
+        """The call has ended. A taped sweep reads the `needed` tensors."""
+        self._latest = self._earlier_token = None
+        if any(tensor.is_inference() for tensor in needed):
+            raise RuntimeError(
+                "Inference tensors cannot be saved for backward. You can make a clone to get a normal tensor and use "
+                "it in autograd."
+            )
+        self._record, self._needed, self._other_inputs = record, _watch(needed), _watch(other_inputs)
+        if self.earlier is not None:
+            self._other_inputs += self.earlier.recording._other_inputs + self.earlier.recording._needed
+
+    def accept_versions(self) -> None:
+        """The call's own writes have just been counted."""
+        for watched in (self._needed, self._other_inputs):
+            watched[:] = [_Watched(tensor, tensor._version) for tensor, _ in watched]
+
+    def sweep(self, node: _Node, seeds: Gradients, context: _Context) -> Gradients:
+        # If the graph has been freed, torch raises here as it does for any node.
+        (token,) = context.saved_tensors
+        if self._record is None:
+            raise RuntimeError("the gradients of a compiled call can be computed only once it has returned")
+        if self._is_reported_twice:
+            raise NotImplementedError(
+                "a gradient cannot pass a tensor that compiled code changes in place after Python has seen it: clone it"
+            )
+        creates_graph = torch.is_grad_enabled()
+        _require_unchanged(self._needed)
+        if self._sweeps.is_replayed(creates_graph):
+            _require_unchanged(self._other_inputs)
+        if not torch._C._autograd._get_current_graph_task_keep_graph() and not node.is_spent:
+            node.is_spent = True
+            self._unspent -= 1
+        try:
+            earlier = Continuation(node, token) if creates_graph else None
+            return self._sweeps.run(self._record, seeds, earlier, keeps_record=self._unspent > 0)
+        finally:
+            if not self._unspent:
+                self._record, self._lender, self._needed, self._other_inputs = None, None, [], []

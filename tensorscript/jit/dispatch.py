@@ -113,6 +113,7 @@ def _run_writing(impure: _Impure, arguments: Sequence[object], unaliased: Sequen
     writes.check_writable(written, unaliased)
     read_only = writes.back_up_inference_tensors(written.values())
     backups = writes.back_up(written.values()) if Effect.DEOPTIMIZES in interface.effects else []
+    recordings = variant.services.sealed = []
     try:
         result = impure.run(*arguments)
     except Deoptimization:
@@ -121,7 +122,11 @@ def _run_writing(impure: _Impure, arguments: Sequence[object], unaliased: Sequen
     except BaseException:
         writes.bump_versions(versioned.values())
         raise
+    finally:
+        variant.services.sealed = None
     if result is not NO_MATCH:
         writes.bump_versions(versioned.values())
+        for recording in recordings:
+            recording.accept_versions()
         writes.require_unchanged(read_only)
     return result

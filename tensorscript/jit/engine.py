@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
@@ -11,13 +12,14 @@ from xdsl.dialects.builtin import ModuleOp
 from tensorscript.backend.cpu import selected_cpu
 from tensorscript.dialects import module, rt
 from tensorscript.dialects.errors import CompileError, InternalError
-from tensorscript.dialects.interface import Interface
+from tensorscript.dialects.interface import BackwardForm, Interface, options_of, set_options
 from tensorscript.dialects.terms import Builtin, Record, Ref, Term
 from tensorscript.frontend import library
 from tensorscript.frontend.program import ROOT
 from tensorscript.frontend.python.program import PythonProgram
 from tensorscript.frontend.signature import History, needs_copy
 from tensorscript.jit import arrays, bridge
+from tensorscript.jit.binding import Constants
 from tensorscript.jit.bridge import NO_MATCH
 from tensorscript.jit.callbacks import CallbackLog
 from tensorscript.jit.compiler import SHARED_COMPILER
@@ -27,7 +29,7 @@ from tensorscript.jit.garbage import without_collection
 from tensorscript.jit.locks import Locks, StateLock, compiling
 from tensorscript.jit.objects import Array, is_module
 from tensorscript.jit.services import Deoptimization, RequestHandler
-from tensorscript.jit.variants import Constants, Observed, Variant
+from tensorscript.jit.variants import Observed, Variant
 
 MOST_COMPILES_IN_VAIN = 16
 """New code does not fit its own call if another thread has meanwhile changed the state."""
@@ -113,6 +115,7 @@ class Entry(Dispatcher):
         """The sizes and numbers of earlier calls. Those that have changed are compiled as unknown."""
         self.observed: Observed = {}
         self.compiles = 0
+        self._is_differentiated = False
 
     def __call__(self, /, *arguments: object, **keywords: object) -> Any:
         if keywords:
@@ -227,14 +230,36 @@ class Entry(Dispatcher):
         program.set_entry(callee, terms[:split], tuple(zip(self.keywords, terms[split:])), tuple(self.observed.items()))
         return named
 
+    def _backward_form(self) -> BackwardForm:
+        """A module in eval mode is seldom differentiated, so it pays nothing for that until it is."""
+        is_training = not is_module(self.engine.root) or getattr(self.engine.root, "training", False)
+        has_sources = any(term.requires_grad for term in self.engine.program.snapshot.inputs().values())
+        is_taped = self._is_differentiated or (is_training and has_sources)
+        return BackwardForm.TAPED if is_taped else BackwardForm.REPLAYED
+
+    def _start_taping(self) -> None:
+        self._is_differentiated = True
+        for variant in self.variants():
+            if variant.interface.backward is BackwardForm.REPLAYED:
+                self.drop(variant)
+
     def _compile_with(self, arguments: Sequence[object], history: History) -> Variant:
         engine = self.engine
         while True:
             terms = tuple(self.describe(arguments, history).values())
-            executable = engine.compiler.executable_for(engine.program.module, selected_cpu())
+            source = engine.program.module
+            set_options(source, replace(options_of(source), backward=self._backward_form()))
+            executable = engine.compiler.executable_for(source, selected_cpu())
             if not engine.learn_changes(executable.interface):
                 return Variant(
-                    executable, engine.program, terms, arguments, engine.frozen, engine.constants, self.observed
+                    executable,
+                    engine.program,
+                    terms,
+                    arguments,
+                    engine.frozen,
+                    engine.constants,
+                    self.observed,
+                    self._start_taping,
                 )
 
     def _compile(self, arguments: Sequence[object]) -> Variant:

@@ -6,16 +6,15 @@ import enum
 import itertools
 import sys
 import types
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from operator import attrgetter, methodcaller
 from typing import Any
 
-import numpy as np
-from xdsl.ir import Attribute
-
-from tensorscript.backend.runtime.guards import NO_SLOT, Step
-from tensorscript.dialects import aten, module, prim
-from tensorscript.dialects.interface import AutogradUse, Member, Sentinel
+from tensorscript.backend.runtime.guards import Step
+from tensorscript.backend.runtime.python_records import NO_SLOT
+from tensorscript.dialects import module
+from tensorscript.dialects.interface import AutogradUse, Member
+from tensorscript.dialects.interface import Sentinel
 from tensorscript.dialects.operators.core.complex import COMPLEX_NUMBER, COMPLEX_TENSOR
 from tensorscript.dialects.terms import (
     UNDEFINED,
@@ -35,8 +34,8 @@ from tensorscript.frontend.fields import own_fields, slot_descriptors, slot_fiel
 from tensorscript.frontend.snapshot import ClassNamespace, Namespace, Snapshot, record_parts
 from tensorscript.jit.frozen import Frozen
 from tensorscript.jit.guard_table import GuardTable, pack_words
-from tensorscript.jit.objects import is_module, is_torch_tensor, leaves
-from tensorscript.jit.patterns import pattern_of
+from tensorscript.jit.objects import is_module, is_torch_tensor
+from tensorscript.jit.patterns import input_step, pattern_of
 from tensorscript.jit.sentinels import Sentinels
 
 _ACCESSORS = ("__getattr__", "__getattribute__")
@@ -63,14 +62,6 @@ def _is_fixed(term: Term) -> bool:
     )
 
 
-def _tensor_types_in(type_: Attribute) -> Iterator[aten.TensorType]:
-    if isinstance(type_, aten.TensorType):
-        yield type_
-    elif isinstance(type_, prim.GenericType):
-        for argument in type_.arguments:
-            yield from _tensor_types_in(argument)
-
-
 class Guards:
     """Adds rows to a table, walking each term of a snapshot beside the value that it describes."""
 
@@ -87,8 +78,8 @@ class Guards:
         self.row_of: dict[str, int] = {}
         """By the name of an object in the snapshot."""
         self.size_names: dict[str, int] = {}
-        self.input_count = 0
-        """How many values so far are read anew in each call."""
+        self.input_names: list[str] = []
+        """Of the values that are read anew in each call, in the order of their rows."""
         self._snapshot, self._slots, self._frozen = snapshot, slots, frozen
         self._unguarded: dict[str, list[str]] = {}
         """By instance, the attributes that the code was specialised on and that have no rows yet."""
@@ -147,13 +138,11 @@ class Guards:
         if term.frozen:
             self.table.add(Step.IS, row, value)
             return
-        has_array = any(isinstance(leaf, np.ndarray) for leaf in leaves(value))
-        as_torch = has_array and all(each.data.flavor != "numpy" for each in _tensor_types_in(term.type))
-        if as_torch and library.is_tensor(value):
+        step = input_step(term, value)
+        if step is Step.TORCH_INPUT and library.is_tensor(value):
             self.table.add(Step.HAS_TYPE, row, type(value))
-        step = Step.TORCH_INPUT if as_torch else Step.INPUT
         self.table.add_input(step, row, pattern_of(term, self.size_names), self._slots.get(term.name, NO_SLOT))
-        self.input_count += 1
+        self.input_names.append(term.name)
         if isinstance(value, str):
             self.sentinels.guard_input(row, value)
         if is_torch_tensor(value) and value.is_floating_point():

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
+import numpy as np
 from xdsl.ir import Attribute
 
+from tensorscript.backend.runtime.guards import Step
 from tensorscript.backend.runtime.patterns import ANY, FIRST_NAME, HEADER, IS_DENSE, IS_STRIDED, UNION
 from tensorscript.dialects import abi, aten, prim
 from tensorscript.dialects.abi import Kind
 from tensorscript.dialects.terms import Input
+from tensorscript.jit.objects import leaves
 
 _KINDS: dict[Attribute, int] = {
     prim.NONE: Kind.NONE,
@@ -56,3 +59,18 @@ def _size_rule(name: str, numbers: dict[str, int]) -> int:
 def pattern_of(term: Input, names: dict[str, int]) -> list[int]:
     """`names` numbers the named sizes of one signature, and grows."""
     return _encode(term.type, [_size_rule(name, names) for name in term.sizes])
+
+
+def _tensor_types_in(type_: Attribute) -> Iterator[aten.TensorType]:
+    if isinstance(type_, aten.TensorType):
+        yield type_
+    elif isinstance(type_, prim.GenericType):
+        for argument in type_.arguments:
+            yield from _tensor_types_in(argument)
+
+
+def input_step(term: Input, value: object) -> Step:
+    """Whether the arrays in a value follow torch's rules or NumPy's."""
+    has_array = any(isinstance(leaf, np.ndarray) for leaf in leaves(value))
+    as_torch = has_array and all(each.data.flavor != "numpy" for each in _tensor_types_in(term.type))
+    return Step.TORCH_INPUT if as_torch else Step.INPUT

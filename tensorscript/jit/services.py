@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -21,6 +21,9 @@ from tensorscript.frontend.program import Program
 from tensorscript.frontend.standins.objects import Variables
 from tensorscript.jit import reports, results, sets
 from tensorscript.jit.objects import store_attribute
+
+if TYPE_CHECKING:
+    from tensorscript.jit.autograd import Continuation, Recording, Sweeps
 
 RequestHandler: TypeAlias = Callable[[Any], object]
 """It answers one kind of `Request`, from whatever compiled code has sent with it."""
@@ -65,6 +68,14 @@ class Services:
             Request.DESCRIBE: _describe,
             Request.REPORT: lambda report: reports.issue(reports.Report(*report), program.python_classes),
         }
+        self.sealed: list[Recording] | None = None
+        """If this is a list, the recordings of calls are added to it."""
+        self._sweeps: Sweeps | None = None
+        self._earlier: Callable[[], Continuation | None] = lambda: None
+
+    def differentiate_by(self, sweeps: Sweeps, earlier: Callable[[], Continuation | None] = lambda: None) -> None:
+        """If the calls are reverse sweeps themselves, `earlier` tells of which call the present one is."""
+        self._sweeps, self._earlier = sweeps, earlier
 
     def __call__(self, service: int, kept: list[object], first: Any, second: Any) -> object:
         """`Service` says what the two arguments are."""
@@ -90,11 +101,19 @@ class Services:
             case Service.TRACKED_VIEW:
                 with sys.modules["torch"].enable_grad():
                     return results.view(*first, *second)
-            case Service.SET_HISTORY:
-                from tensorscript.jit.autograd import set_history
+            case Service.RECORD:
+                from tensorscript.jit.autograd import Recording
 
-                tensor, history = first
-                set_history(tensor, history, second)
+                assert self._sweeps is not None
+                return Recording(self._sweeps, self._earlier())
+            case Service.SET_HISTORY:
+                (recording, tensor), (history, name) = first
+                recording.set_history(tensor, history, name, *second)
+            case Service.SEAL:
+                recording, record = first
+                recording.seal(record, *second)
+                if self.sealed is not None:
+                    self.sealed.append(recording)
         return None
 
     def _create(self, kept: list[object], tag: int, items: Any) -> object:

@@ -1,0 +1,144 @@
+"""Machine code together with its constants, from which plans for the runtime are made."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple, TypeAlias
+from weakref import WeakValueDictionary
+
+from tensorscript.backend.native import layout
+from tensorscript.backend.native.language import Value
+from tensorscript.backend.runtime.guards import Delivery, Plan
+from tensorscript.backend.runtime.python_records import NO_SLOT
+from tensorscript.dialects import rt
+from tensorscript.dialects.abi import Kind, Status
+from tensorscript.dialects.interface import BackwardForm
+from tensorscript.dialects.terms import Input
+from tensorscript.jit import bridge
+from tensorscript.jit.compilation import Executable
+from tensorscript.jit.guard_table import GuardTable, pack_words
+from tensorscript.jit.objects import TensorOrArray
+from tensorscript.jit.patterns import input_step, pattern_of
+from tensorscript.jit.services import Services
+
+Words: TypeAlias = "ctypes.Array[ctypes.c_int64]"
+_EMPTY = Value(Kind.UNDEFINED, 0)
+
+
+class Constant:
+    """A tagged value of the runtime, which is released with this. It keeps alive the weight that it views."""
+
+    def __init__(self, value: Value, weight: TensorOrArray | None) -> None:
+        self.value, self._weight = value, weight
+        self._release = bridge.native("values.release", 1)
+
+    def __del__(self) -> None:
+        self._release(self.value.bits)
+
+
+Constants = WeakValueDictionary[str, Constant]
+"""By the name of their slot, which says how they are made from the inputs of one engine."""
+
+
+class Weight(NamedTuple):
+    """A frozen input."""
+
+    term: Input
+    contents: TensorOrArray
+
+
+class Output(NamedTuple):
+    """The fields of the runtime's `Output`."""
+
+    slot: int
+    delivery: Delivery
+    kept: int
+
+
+class Packed(NamedTuple):
+    """The runtime's `Plan`, and all that it points to."""
+
+    plan: bytes
+    memory: tuple[object, ...]
+
+
+def _words(numbers: Sequence[int]) -> Words:
+    return (ctypes.c_int64 * max(len(numbers), 1))(*numbers)
+
+
+class BoundCode:
+    def __init__(
+        self, executable: Executable, services: Services, weights: Mapping[str, Weight], shared: Constants
+    ) -> None:
+        """Programs share the constants that they have in common."""
+        self.executable, self.interface, self.services = executable, executable.interface, services
+        self.slots = self.interface.slot_positions
+        names = self.interface.constants
+        self._constants = {name: constant for name in names if (constant := shared.get(name)) is not None}
+        self.has_read_weights = len(self._constants) < len(names)
+        if self.has_read_weights:
+            self._constants = {name: shared.setdefault(name, made) for name, made in self._initialize(weights).items()}
+            bridge.native("memory.trim", 0)()
+
+    def plan(
+        self,
+        function: str,
+        table: GuardTable,
+        argument_count: int,
+        *,
+        name_count: int = 0,
+        outputs: Sequence[Output] = (),
+        gives_numpy: bool = False,
+        recorded_inputs: Sequence[str] | None = None,
+        order: int = 0,
+        slots: Words | None = None,
+    ) -> Packed:
+        """If the call may be differentiated, `recorded_inputs` names all that the table takes. `order` is that of the
+        derivative which the call computes."""
+        if slots is None:
+            values = [self._constants[name].value if name in self._constants else _EMPTY for name in self.slots]
+            slots = _words([word for value in values for word in value])
+        rows, packed_outputs = table.packed(), pack_words([word for output in outputs for word in output])
+        is_taped = self.interface.backward is BackwardForm.TAPED
+        needed = [at for at, name in enumerate(recorded_inputs or ()) if is_taped and name in self.interface.saved]
+        needed_inputs = pack_words([len(needed), *needed])
+        plan = layout.pack(
+            Plan,
+            argument_count=argument_count,
+            row_count=len(table.rows),
+            rows=bridge.address_of(rows),
+            name_count=name_count,
+            changing_count=len(self.interface.slots),
+            slot_count=len(self.slots),
+            constants=ctypes.addressof(slots),
+            output_count=len(outputs),
+            outputs=bridge.address_of(packed_outputs),
+            function=self.executable.address(function),
+            services=id(self.services),
+            gives_numpy=gives_numpy,
+            needed_inputs=0 if recorded_inputs is None else bridge.address_of(needed_inputs),
+            saved_slot=self.slots.get(rt.SAVED, NO_SLOT),
+            order=order,
+        )
+        return Packed(plan, (rows, slots, packed_outputs, needed_inputs, table, self))
+
+    def _initialize(self, weights: Mapping[str, Weight]) -> dict[str, Constant]:
+        """Run the initialiser. A table of guards fills its slots with the weights, as one does a call's."""
+        table, names, read = GuardTable(), dict[str, int](), dict[str, TensorOrArray]()
+        for name in self.interface.constants:
+            if not name.startswith(rt.CONSTANT_SLOT):
+                term, read[name] = weights[name]
+                step = input_step(term, read[name])
+                pattern = pattern_of(replace(term, frozen=False), names)
+                table.add_input(step, table.constant(read[name]), pattern, self.slots[name])
+        slots, scratch = _words([*_EMPTY] * len(self.slots)), _words([0] * len(table.rows))
+        packed = self.plan(rt.INITIALIZER, table, 0, slots=slots)
+        status = bridge.native("guards.prepare", 2)(bridge.address_of(packed.plan), ctypes.addressof(scratch))
+        values = dict(zip(self.slots, map(Value, slots[::2], slots[1::2])))
+        # These are made before the check, so that a failure releases what is there.
+        constants = {name: Constant(values[name], read.get(name)) for name in self.interface.constants}
+        if status != Status.OK:
+            raise MemoryError("the weights of the frozen module could not be prepared")
+        return constants
