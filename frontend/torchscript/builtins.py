@@ -13,6 +13,7 @@ from tensorscript.dialects import operators
 from tensorscript.dialects.terms import Builtin, Opaque, Term
 from tensorscript.frontend import settings
 from tensorscript.frontend.standins import torchscript as standins
+from tensorscript.frontend.standins.gradients import torchscript_grad
 from tensorscript.frontend.standins.stdlib import scaled
 
 Meaning = str | Callable[..., object]
@@ -51,7 +52,7 @@ PYTHON: dict[str, Meaning] = {
     **{name: "torchscript.int" for name in ("Int", "IntImplicit")},
     **{name: "float" for name in ("Float", "FloatImplicit")},
     **{"warn": "torchscript.warn", "retain_grad": "nothing", "is_autocast_enabled": settings.is_autocast_enabled},
-    **{"set_grad_enabled": "autograd.set_mode", "is_grad_enabled": "autograd.is_enabled"},
+    **{"set_grad_enabled": "autograd.set_mode", "is_grad_enabled": "autograd.is_enabled", "grad": torchscript_grad},
     **{name: "torchscript.unwrap" for name in ("_unwrap_optional", "prim.unchecked_unwrap_optional")},
     **{"Bool": "bool", "__not__": "not", "_set_item": "setitem", "Delete": "delitem", "Size": "list"},
     **{"device": "torch.device", "divmod": "torchscript.divmod", "ScalarImplicit": "torchscript.number"},

@@ -32,6 +32,7 @@ from tensorscript.dialects.interface import (
 )
 from tensorscript.dialects.ir.builder import Builder, erase, replace
 from tensorscript.dialects.operators.core import Tensor
+from tensorscript.dialects.origins import OriginsAttr
 from tensorscript.dialects.routines import Changes, Routine
 from tensorscript.passes.analysis.dead_code import remove_dead_code
 from tensorscript.passes.analysis.functions import host_functions, host_ops
@@ -268,6 +269,7 @@ class TrackGradients(ModulePass):
         for inner in ops:
             inner.attributes.pop(aten.DIFFERENTIABLE, None)
             inner.attributes.pop(aten.CHECKPOINTED, None)
+            inner.attributes.pop(OriginsAttr.name, None)
             if isinstance(inner, aten.FormulaOp) and inner.parent is not None:
                 _drop_derivatives(inner)
             if isinstance(inner, aten.DependOp | aten.SetRequiresGradOp):

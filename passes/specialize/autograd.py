@@ -74,3 +74,29 @@ def set_requires_grad(m: Machine, tensor: Tensor, flag: bool) -> None:
         raise Restart
     start_tracking(m)
     m.builder.op(aten.SetRequiresGradOp, (tensor.base,), flag=flag)
+
+
+def as_whole(m: Machine, view: Tensor) -> Tensor:
+    """A view as an SSA value with a gradient of its own, which is then passed on to its base."""
+    whole = m.builder.value(aten.DetachOp, (view.materialize(),), aten.TensorType(view.info))
+    assert isinstance(whole.owner, Operation)
+    record(m, whole.owner, whole, ())
+    return Tensor(whole, view.dtype, view.shape, view.strides)
+
+
+def on_view(m: Machine, view: Tensor, position: int) -> Tensor:
+    """An operator has made a view, as its result at this position."""
+    site = (*(frame.op for frame in m.frames), position)
+    if site in m.session.autograd.whole_views:
+        return as_whole(m, view)
+    m.session.autograd.view_sites[view] = site
+    return view
+
+
+def require_whole(m: Machine, tensor: Tensor) -> None:
+    """A view is otherwise only a way to index its base, and the gradients of the two cannot be told apart."""
+    if tensor.is_view:
+        if (site := m.session.autograd.view_sites.get(tensor)) is None:
+            raise Unsupported("a gradient cannot be taken by a view that comes out of a loop or a branch: clone it")
+        m.session.autograd.whole_views.add(site)
+        raise Restart

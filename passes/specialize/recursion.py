@@ -43,7 +43,7 @@ def _is_another_closure(values: Sequence[Value], frame: Frame, stamp: int) -> bo
 
 def is_recursion(m: Machine, function: module.FunctionLikeOp, values: Sequence[Value]) -> bool:
     """Whether this call needs a function of its own in the output, and cannot be inlined."""
-    active = [frame for frame in m.frames if frame.function is function]
+    active = [frame for frame in m.frames[max(m.rule_starts, default=0) :] if frame.function is function]
     active = [frame for frame in active if _identity(frame.arguments) == _identity(values)]
     if not active or all(_is_another_closure(values, frame, active[0].began) for frame in active):
         return False
@@ -55,6 +55,8 @@ def is_recursion(m: Machine, function: module.FunctionLikeOp, values: Sequence[V
 
 
 def call(m: Machine, function: module.FunctionLikeOp, values: Sequence[Value]) -> Value:
+    if m.rule_starts:
+        raise Unsupported("the `backward` of an autograd.Function cannot call a function that recurses at run time")
     key = (function, _identity(values), m.grad_mode)
     if key not in m.session.recursive:
         m.session.recursive[key] = RecursiveFunction(

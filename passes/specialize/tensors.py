@@ -27,10 +27,10 @@ from tensorscript.dialects.operators.core.complex import (
 from tensorscript.dialects.operators.core.stage import Carried
 from tensorscript.dialects.operators.core.values import Result
 from tensorscript.dialects.operators.torch.properties import SIZE
-from tensorscript.dialects.origins import Origins
+from tensorscript.dialects.origins import Origins, OriginsAttr
 from tensorscript.dialects.routines import Passed, Routine
 from tensorscript.dialects.terms import Opaque
-from tensorscript.passes.specialize import autograd
+from tensorscript.passes.specialize import autograd, rules
 from tensorscript.passes.specialize.abstract import types
 from tensorscript.passes.specialize.abstract.values import (
     RANGE,
@@ -215,7 +215,9 @@ class _Stage:
         operands = [boxing.lower(self.m, argument) for argument in arguments]
         if routine.result is None:
             self.m.perform(routine, operands)
-            self.record(self.m.builder.log[-1], operands[-1], ())
+            self.record(op := self.m.builder.log[-1], operands[-1], ())
+            if aten.DIFFERENTIABLE in op.attributes:
+                op.attributes[OriginsAttr.name] = OriginsAttr(self.origins)
             return None
         return symbol(self.m.runtime(routine, operands), INDEX if routine.result is Passed.INT else FLOAT64)
 
@@ -259,6 +261,15 @@ class _Stage:
             yield
         finally:
             self._is_paused = outer
+
+    def attach_rule(
+        self, targets: Sequence[Tensor], sources: Sequence[Tensor], rule: Callable[..., Sequence[Tensor]]
+    ) -> None:
+        def differentiate(*seeds: Tensor) -> list[tuple[Tensor, bool]]:
+            gradients = zip(rule(*seeds), sources, strict=True)
+            return [(source.new_empty(source.shape).copy_(gradient), True) for gradient, source in gradients]
+
+        rules.attach(self.m, targets, sources, differentiate)
 
     def is_recording(self) -> bool:
         return not self._is_paused and autograd.is_recording(self.m)
@@ -305,7 +316,18 @@ def call_operator(m: Machine, name: str, arguments: Sequence[Value], keywords: K
     result: object = operator(*exported, **named)
     if m.session.autograd.is_tracking and not autograd.is_grad_enabled(m):
         result = _without_history(m, result, [*exported, *named.values()])
+    elif m.session.autograd.is_tracking:
+        result = _with_views_noted(m, result, exported)
     return import_result(m, result)
+
+
+def _with_views_noted(m: Machine, result: object, arguments: Sequence[object], position: int = 0) -> object:
+    if type(result) is tuple or type(result) is list:
+        return type(result)(_with_views_noted(m, item, arguments, at) for at, item in enumerate(result))
+    is_view = isinstance(result, Tensor) and result.is_view and not any(result is argument for argument in arguments)
+    if isinstance(result, Tensor) and is_view and autograd.can_require_grad(result.base):
+        return autograd.on_view(m, result, position)
+    return result
 
 
 def _without_history(m: Machine, result: object, arguments: Sequence[object]) -> object:

@@ -1,7 +1,7 @@
 """Gives the tensors that leave compiled code their place in torch's autograd.
 
-A call is one node of the graph, whose `backward` runs the compiled reverse sweep. But torch must know a tensor's history
-as soon as the tensor exists, and results are made one after another. So the first result brings the `_Call` node, and
+A call is one node of the graph, whose `backward` runs the compiled reverse sweep. But torch must know a tensor's
+history as soon as the tensor exists, and results are made one by one. So the first result brings the `_Call` node, and
 each further one a `_Part` node, which hands its gradient to the call and makes sure, through a token, that this runs.
 
 The runtime and this file know a tensor by its *name*, a number (see `passes.autodiff.shadows`).

@@ -7,7 +7,7 @@ as a Python int: it is then compiled for the values that calls meet. `require` a
 from __future__ import annotations
 
 import typing
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Protocol, TypeVar
 
@@ -85,6 +85,11 @@ class Stage(Oracle, Reader, Protocol):
 
     def no_grad(self) -> AbstractContextManager[None]:
         """For what an operator does that autograd does not record, such as updating running statistics."""
+
+    def attach_rule(
+        self, targets: Sequence[Tensor], sources: Sequence[Tensor], rule: Callable[..., Sequence[Tensor]]
+    ) -> None:
+        """See `derivatives.with_gradient`."""
 
     def is_recording(self) -> bool:
         """Whether grad is enabled, and any tensor may require it."""

@@ -60,8 +60,9 @@ def requires_grad_(input: Tensor, requires_grad: bool = True) -> Tensor:
     target = input
     if input.is_view:
         # A view becomes a leaf by itself, and its base is left as it is.
-        target = input.detached()
-        stage().record(target.base.op, target.base, ())  # type: ignore[attr-defined]
+        whole = stage().builder.op(aten.DetachOp, (input.materialize(),), [aten.TensorType(input.info)])
+        stage().record(whole, whole.result, ())
+        target = Tensor(whole.result, input.dtype, input.shape, input.strides)
         stage().rebind(input, target)
     stage().set_requires_grad(target, True)
     return input

@@ -13,6 +13,7 @@ from tensorscript.passes.specialize.builtins import (  # noqa: F401
     formatting,
     general,
     grad_modes,
+    gradients,
     identity,
     iteration,
     iterators,

@@ -1,12 +1,11 @@
-"""What the stand-ins of torch's grad modes and of `autograd.Function` are written with."""
+"""What the stand-ins of torch's grad modes are written with."""
 
 from __future__ import annotations
 
-from tensorscript.dialects.operators.core import Tensor
 from tensorscript.dialects.terms import Token
-from tensorscript.passes.specialize import autograd, tensors
+from tensorscript.passes.specialize import autograd
 from tensorscript.passes.specialize.abstract.facts import GRAD_MODE
-from tensorscript.passes.specialize.abstract.values import Value, is_complex
+from tensorscript.passes.specialize.abstract.values import Value
 from tensorscript.passes.specialize.builtins import general
 from tensorscript.passes.specialize.core.machine import Machine
 from tensorscript.passes.specialize.core.narrowing import narrow
@@ -36,21 +35,3 @@ def set_mode(m: Machine, mode: Value) -> Token:
 def restore_mode(m: Machine, saved: Value) -> None:
     token = narrow(m, saved)
     m.learn(GRAD_MODE, next(mode for mode, known in _SAVED_MODES.items() if known == token))
-
-
-@builtin("autograd.with_history")
-def with_history(m: Machine, result: Value, arguments: tuple[Value, ...]) -> Value:
-    """A result of an `autograd.Function`, which requires grad if any of its arguments does."""
-    if not autograd.is_recording(m):
-        return result
-    given = [narrow(m, argument) for argument in arguments]
-    sources = [part.base for value in given for part in _parts(value)]
-    made = tensors.call_operator(m, "aten.clone", [result], {})
-    for part in _parts(made):
-        if autograd.can_require_grad(part.base):
-            autograd.depend(m, part.base, sources)
-    return made
-
-
-def _parts(value: Value) -> list[Tensor]:
-    return [part for part in (value.items if is_complex(value) else (value,)) if isinstance(part, Tensor)]

@@ -207,6 +207,8 @@ class Machine(ABC):
         self.generators: list[int] = []
         """For each generator that is running, how many of the handlers are outside it."""
         self.loops: list[Loop] = []
+        self.rule_starts: tuple[int, ...] = ()
+        """For each custom derivative that is being evaluated, how many of the frames are outside it."""
         self.materializations = 0
         self._attempts: list[_Attempt] = []
 

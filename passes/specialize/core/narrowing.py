@@ -76,6 +76,8 @@ def _observe_type(m: Machine, value: Tagged) -> Single:
 
 def _one_of(m: Machine, site: str, value: Value, cases: Sequence[tuple[Case, Operand]]) -> Case:
     """The case whose condition holds. If none does, the guard fails, and the caller compiles again."""
+    if m.rule_starts:
+        raise Unsupported("in the `backward` of an autograd.Function, this value must be known when compiling")
     for case, condition in cases[:-1]:
         if m.decide(condition):
             return case
@@ -93,7 +95,8 @@ def likely(m: Machine, condition: Expr, apart: tuple[SSAValue, ...] = ()) -> boo
     site = m.site("likely")
     if (truth := m.known(condition)) is not None:
         return truth
-    if site in m.program.observed:
+    # A reverse sweep cannot be undone and compiled again.
+    if site in m.program.observed or m.rule_starts:
         return m.decide(condition)
     m.builder.op(rt.AssumeOp, (*m.numbers(condition), boxing.box(m, False), *apart), site=site)
     if not apart:

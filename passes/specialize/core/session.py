@@ -12,7 +12,7 @@ from xdsl.ir import Operation
 from tensorscript.dialects.errors import CompileError
 from tensorscript.dialects.formula import Expr
 from tensorscript.dialects.interface import Output, Sentinel
-from tensorscript.dialects.operators.core import Unsupported
+from tensorscript.dialects.operators.core import Tensor, Unsupported
 from tensorscript.dialects.terms import spell
 from tensorscript.passes.specialize.abstract.program import Program
 from tensorscript.passes.specialize.abstract.types import Lattice, Summary
@@ -117,6 +117,10 @@ class Autograd:
     is_tracking: bool
     """Whether any tensor may come to require grad. If not, nothing is recorded."""
     clears_flags: bool = False
+    view_sites: dict[Tensor, Hashable] = field(default_factory=dict)
+    """Where each view was made."""
+    whole_views: set[Hashable] = field(default_factory=set)
+    """The sites of the views that a gradient is taken by. Each of those must be a tensor of its own in the IR."""
     is_consulted: bool = False
     """Whether the code depends on the grad mode of the call, or on which of its inputs require grad."""
     final_mode: bool | None = None
