@@ -52,7 +52,11 @@ PYTHON: dict[str, Meaning] = {
     **{name: "torchscript.int" for name in ("Int", "IntImplicit")},
     **{name: "float" for name in ("Float", "FloatImplicit")},
     **{"warn": "torchscript.warn", "retain_grad": "nothing", "is_autocast_enabled": settings.is_autocast_enabled},
-    **{"set_grad_enabled": "autograd.set_mode", "is_grad_enabled": "autograd.is_enabled", "grad": torchscript_grad},
+    **{
+        "set_grad_enabled": "autograd.set_mode",
+        "is_grad_enabled": "autograd.is_enabled",
+        "autograd.grad": torchscript_grad,
+    },
     **{name: "torchscript.unwrap" for name in ("_unwrap_optional", "prim.unchecked_unwrap_optional")},
     **{"Bool": "bool", "__not__": "not", "_set_item": "setitem", "Delete": "delitem", "Size": "list"},
     **{"device": "torch.device", "divmod": "torchscript.divmod", "ScalarImplicit": "torchscript.number"},

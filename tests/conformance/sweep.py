@@ -27,7 +27,11 @@ def larger(tensor):
 
 
 def verdict_on(error):
-    return "refused" if isinstance(error, ts.CompileError) and not isinstance(error, InternalError) else "wrong"
+    return (
+        "refused"
+        if isinstance(error, ts.CompileError | NotImplementedError) and not isinstance(error, InternalError)
+        else "wrong"
+    )
 
 
 def verdicts(check, names, *options):
@@ -52,7 +56,7 @@ def report(results):
     return counts["wrong"] > 0
 
 
-def main(entries, check, for_layouts=None):
+def main(entries, check, for_layouts=None, for_derivatives=None):
     parser = argparse.ArgumentParser(description=sys.modules["__main__"].__doc__)
     parser.add_argument("patterns", nargs="*", default=["*"], help="names of entries, with shell wildcards")
     parser.add_argument("--samples", type=int, help="at most so many samples of each entry")
@@ -61,7 +65,11 @@ def main(entries, check, for_layouts=None):
     parser.add_argument("--dynamic", action="store_true", help="call with other sizes first, so that they vary")
     if for_layouts:
         parser.add_argument("--layouts", action="store_true", help="check only that contiguous results are so too")
+    if for_derivatives:
+        parser.add_argument("--order", type=int, help="compare the derivatives of this order, and not the results")
     options = parser.parse_args()
+    if getattr(options, "order", None):
+        check = partial(check, compare=partial(for_derivatives, order=options.order))
     check = partial(check, compare=for_layouts) if getattr(options, "layouts", False) else check
     torch.set_num_threads(1)
     names = [

@@ -8,6 +8,7 @@ from tensorscript.dialects.operators.core.checks import (
     require_representable,
     same_shape,
 )
+from tensorscript.dialects.operators.core.derivatives import root_of, with_derivative, with_gradient
 from tensorscript.dialects.operators.core.primitives import (
     compute,
     constant_tensor,
@@ -95,11 +96,14 @@ __all__ = [
     "require_implemented",
     "require_representable",
     "result_type",
+    "root_of",
     "same_shape",
     "show",
     "signatures_of",
     "stage",
     "sum_over",
+    "with_derivative",
+    "with_gradient",
     "wrap_dim",
     "wrap_dims",
     "write",

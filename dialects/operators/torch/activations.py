@@ -21,6 +21,8 @@ from tensorscript.dialects.operators.core import (
     replaced,
     require,
     require_representable,
+    stage,
+    with_derivative,
     wrap_dim,
 )
 from tensorscript.dialects.operators.torch.arithmetic import logistic
@@ -30,12 +32,25 @@ SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
 
 def _limit(x: Expr, low: Number, high: Number) -> Expr:
-    return minimum(maximum(x, cast(low, x.dtype)), cast(high, x.dtype))
+    """Its slope at either limit is 0."""
+    lowest, highest = cast(low, x.dtype), cast(high, x.dtype)
+    limited = minimum(maximum(x, lowest), highest)
+    return with_derivative(limited, (x, ~((limited <= lowest) | (limited >= highest))))
+
+
+def _rectified(x: Expr) -> Expr:
+    # The slope is told by the result, which the next layer keeps anyway.
+    rectified = maximum(x, 0)
+    return with_derivative(rectified, (x, ~(rectified <= 0)))
+
+
+def _silu(x: Expr) -> Expr:
+    return with_derivative(x / (1 + apply(Op.EXP, -x)), (x, logistic(x) * fma(x, 1 - logistic(x), 1)))
 
 
 @operator(in_place=True)
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
-    return pointwise(lambda x: maximum(x, 0), numeric(input, "relu"))
+    return pointwise(_rectified, numeric(input, "relu"))
 
 
 @operator(in_place=True)
@@ -80,7 +95,7 @@ def leaky_relu(input: Tensor, negative_slope: Number = 0.01, inplace: bool = Fal
 
 @operator(in_place=True)
 def silu(input: Tensor, inplace: bool = False) -> Tensor:
-    return pointwise(lambda x: x / (1 + apply(Op.EXP, -x)), floating(input, "silu"))
+    return pointwise(_silu, floating(input, "silu"))
 
 
 @operator(in_place=True)
@@ -138,7 +153,7 @@ def mish(input: Tensor, inplace: bool = False) -> Tensor:
 
 
 def log_logistic(x: Expr) -> Expr:
-    return minimum(x, 0) - apply(Op.LOG1P, apply(Op.EXP, -abs(x)))
+    return with_derivative(minimum(x, 0) - apply(Op.LOG1P, apply(Op.EXP, -abs(x))), (x, logistic(-x)))
 
 
 @operator()
@@ -154,7 +169,11 @@ def hardshrink(input: Tensor, lambd: Number = 0.5) -> Tensor:
 @operator()
 def softshrink(input: Tensor, lambd: Number = 0.5) -> Tensor:
     require(lambd >= 0, f"lambda must be greater or equal to 0, but found to be {lambd}.")
-    return pointwise(lambda x: x - _limit(x, -lambd, lambd), floating(input, "softshrink"))
+
+    def element(x: Expr) -> Expr:
+        return with_derivative(x - _limit(x, -lambd, lambd), (x, ~(abs(x) <= lambd)))
+
+    return pointwise(element, floating(input, "softshrink"))
 
 
 @operator(in_place=True)
@@ -194,13 +213,19 @@ def along(input: Tensor, dim: int, kind: Op) -> Tensor:
     )
 
 
+def peak_along(scores: Tensor, dim: int) -> Tensor:
+    """What a softmax subtracts so that nothing overflows. It cancels out, so it needs no gradient."""
+    with stage().no_grad():
+        return along(scores, dim, Op.MAXIMUM)
+
+
 def _softmax(input: Tensor, dim: int | None, dtype: DType | None, logarithm: bool) -> Tensor:
     result = floating(input if dtype is None else input.to(dtype), "softmax").dtype
     if dim is None:
         dim = 0 if input.rank in (0, 1, 3) else 1
     axis = wrap_dim(dim, input.rank)
     scores = input.to(result).to(result.computed_as).reshape(input.shape or [1])
-    shifted = scores - along(scores, axis, Op.MAXIMUM)
+    shifted = scores - peak_along(scores, axis)
     weights = shifted.exp()
     total = along(weights, axis, Op.ADD)
     factor = total.log() if logarithm else total.reciprocal()

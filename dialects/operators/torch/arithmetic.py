@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 
 from tensorscript.dialects.dtypes import BOOL, UINT8, DType
-from tensorscript.dialects.formula import Expr, Op, Operand, apply, as_expr, cast, maximum, minimum, select
+from tensorscript.dialects.formula import Expr, Op, Operand, all_of, apply, as_expr, cast, maximum, minimum, select
 from tensorscript.dialects.operators.core import (
     Index,
     Number,
@@ -29,6 +29,7 @@ from tensorscript.dialects.operators.core import (
     require_representable,
     result_type,
     stage,
+    with_derivative,
 )
 from tensorscript.dialects.operators.core.checks import require_filler
 from tensorscript.dialects.operators.core.layout import result_order
@@ -198,9 +199,19 @@ def clamp(input: Tensor, min: Value | None = None, max: Value | None = None) -> 
         require_implemented(dtype is not BOOL, "clamp", dtype)
         for bound in bounds:
             require_representable(bound, dtype)
-    if len(bounds) == 1:
-        return pointwise(minimum if min is None else maximum, input, *bounds)
-    return pointwise(lambda x, low, high: minimum(maximum(x, low), high), input, *bounds)
+    has_numbers = not any(isinstance(bound, Tensor) for bound in bounds)
+
+    def element(x: Expr, *limits: Expr) -> Expr:
+        value = x if min is None else maximum(x, limits[0])
+        value = value if max is None else minimum(value, limits[-1])
+        if has_numbers:
+            return with_derivative(value, (x, all_of(value != limit for limit in limits) & (x == x)))
+        if len(limits) == 1 or not stage().is_recording():
+            return value
+        # At a tensor's bound, eager gives half of the gradient to each, unless both bounds are there.
+        return select((x == limits[0]) & (x == limits[1]), x, value)
+
+    return pointwise(element, input, *bounds)
 
 
 @operator("clamp_", "clip_")
@@ -306,7 +317,8 @@ def logical_not(input: Tensor) -> Tensor:
 
 
 def logistic(x: Expr) -> Expr:
-    return 1 / (1 + apply(Op.EXP, -x))
+    value = 1 / (1 + apply(Op.EXP, -x))
+    return with_derivative(value, (x, value * (1 - value)))
 
 
 of_two_tensors("maximum", function=maximum)
@@ -327,7 +339,7 @@ _bitwise("right_shift", Op.SHR)
 for _function in (Op.FLOOR, Op.CEIL, Op.TRUNC):
     _rounding(_function)
 for _function in (
-    *(Op.SQRT, Op.EXP, Op.EXPM1, Op.EXP2, Op.LOG, Op.LOG1P, Op.LOG2, Op.LOG10, Op.ERF, Op.ERFC, Op.LGAMMA),
+    *(Op.SQRT, Op.EXP, Op.EXPM1, Op.EXP2, Op.LOG, Op.LOG1P, Op.LOG2, Op.LOG10, Op.ERF, Op.ERFC),
     *(Op.SIN, Op.COS, Op.TAN, Op.SINH, Op.COSH, Op.TANH),
 ):
     float_function(_function.value, function=partial(apply, _function))

@@ -17,7 +17,7 @@ from tensorscript.dialects.operators.core import (
     pointwise,
     require,
 )
-from tensorscript.dialects.operators.torch.activations import along
+from tensorscript.dialects.operators.torch.activations import along, peak_along
 from tensorscript.dialects.operators.torch.dropout import drop
 from tensorscript.dialects.operators.torch.products import matmul, require_same_dtype
 
@@ -67,7 +67,7 @@ def scaled_dot_product_attention(
 
     scores, last = compute(products.shape, dtype, score), products.rank - 1
     # A row that is all minus infinity gives zeros.
-    weights = (scores - pointwise(lambda x: select(x == -math.inf, 0, x), along(scores, last, Op.MAXIMUM))).exp()
+    weights = (scores - pointwise(lambda x: select(x == -math.inf, 0, x), peak_along(scores, last))).exp()
     share = pointwise(lambda total: select(total == 0, 0, 1 / total), along(weights, last, Op.ADD))
     # Scaling the result spares a pass over the weights, which are many more.
     return (matmul(drop(weights, dropout_p, True), value.to(dtype)) * share).to(query.dtype)

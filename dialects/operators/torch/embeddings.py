@@ -17,7 +17,9 @@ from tensorscript.dialects.operators.core import (
     likely,
     operator,
     require,
+    stage,
     sum_over,
+    with_derivative,
     write,
 )
 from tensorscript.dialects.operators.torch.indexing import require_in_range
@@ -44,6 +46,19 @@ def _prepare(input: Tensor, weight: Tensor, padding_idx: int | None, max_norm: N
         )
 
 
+def _gradient_shares(input: Tensor, weight: Tensor, padding_idx: int | None, by_frequency: bool) -> Tensor | None:
+    """For each row, how much of its gradient it gets. None if all get all."""
+    if not stage().is_recording() or (padding_idx is None and not by_frequency):
+        return None
+    rows, dtype = weight.shape[0], weight.dtype.computed_as
+    shares = compute([rows], dtype, lambda index: padding_idx is None or index[0] != padding_idx % rows)
+    if not by_frequency:
+        return shares
+    counts = compute([rows], dtype, lambda _: 0)
+    write(counts, input.shape, lambda _: 1, lambda index: [input.at(index)], combine=Op.ADD)
+    return shares / counts.clamp_min(1)
+
+
 @operator("functional.embedding")
 def embedding(
     input: Tensor,
@@ -55,7 +70,13 @@ def embedding(
     sparse: bool = False,
 ) -> Tensor:
     _prepare(input, weight, padding_idx, max_norm, norm_type)
-    return compute([*input.shape, weight.shape[1]], weight.dtype, lambda i: weight.at([input.at(i[:-1]), i[-1]]))
+    shares = _gradient_shares(input, weight, padding_idx, scale_grad_by_freq)
+
+    def element(index: Index) -> Expr:
+        value = weight.at([row := input.at(index[:-1]), index[-1]])
+        return value if shares is None else with_derivative(value, (value, shares.at([row])))
+
+    return compute([*input.shape, weight.shape[1]], weight.dtype, element)
 
 
 def _bounds(input: Tensor, offsets: Tensor | None, include_last_offset: bool) -> Tensor:
@@ -109,6 +130,8 @@ def embedding_bag(
     if include_last_offset and (mode != "sum" or weight.dtype is FLOAT64 or padding_idx is not None):
         if not likely(bounds[-1].item() == input.count):
             raise Unsupported("with include_last_offset, the last offset must be the number of indices")
+    if scale_grad_by_freq and stage().is_recording():
+        raise Unsupported("embedding_bag has no gradient with scale_grad_by_freq: call it under torch.no_grad()")
     _prepare(input, weight, padding_idx, max_norm, norm_type)
     skipped: Size = -1
     if padding_idx is not None:

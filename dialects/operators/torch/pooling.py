@@ -34,7 +34,9 @@ from tensorscript.dialects.operators.core import (
     require,
     same_shape,
     show,
+    stage,
     sum_over,
+    with_derivative,
     write,
 )
 from tensorscript.dialects.operators.core.layout import dense_strides
@@ -152,8 +154,9 @@ def max_pool(
     def largest(index: Index, extents: Sequence[Size], source: Callable[[Index], list[Size]]) -> Expr:
         return fold(Op.MAXIMUM, extents, lambda k: read(index, source(k)))
 
-    values = _pool(input, windows, largest, keeps_format)
-    if not return_indices:
+    with stage().no_grad():
+        values = _pool(input, windows, largest, keeps_format)
+    if not return_indices and not stage().is_recording():
         return values
 
     def position(index: Index, extents: Sequence[Size], source: Callable[[Index], list[Size]]) -> Expr:
@@ -167,7 +170,19 @@ def max_pool(
         best = fold(Op.MINIMUM, extents, candidate)
         return select(best < 0, -1 - best, best)
 
-    return values, _pool(input, windows, position, keeps_format, INT64)
+    positions = _pool(input, windows, position, keeps_format, INT64)
+
+    def picked(index: Index, extents: Sequence[Size], source: Callable[[Index], list[Size]]) -> Expr:
+        """Only the winner gets a gradient. As a sum over the window, that becomes a gather and no scatter."""
+
+        def term(k: Index) -> Expr:
+            is_winner = linear_index(source(k), dense_strides(sizes)) == positions.at(index)
+            return select(is_winner, input.at([*index[:lead], *source(k)], inside(source(k), sizes)), 0)
+
+        return with_derivative(values.at(index), (sum_over(extents, term), 1))
+
+    result = _pool(input, windows, picked, keeps_format) if stage().is_recording() else values
+    return (result, positions) if return_indices else result
 
 
 def _fractional(input: Tensor, kernel: Sequence[int], counts: Sequence[Size], samples: Tensor | None) -> list[Window]:

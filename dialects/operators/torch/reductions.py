@@ -17,6 +17,7 @@ from tensorscript.dialects.operators.core import (
     operator,
     replaced,
     require,
+    stage,
     wrap_dims,
 )
 from tensorscript.dialects.operators.core.layout import dense_strides
@@ -116,6 +117,13 @@ def position_of(input: Tensor, found: Tensor, dim: int | None, keepdim: bool) ->
     return reduction(input, reduced_dims(input, dim), keepdim, INT64, first)
 
 
+def _elements_at(input: Tensor, positions: Tensor, dim: int, keepdim: bool) -> Tensor:
+    def pick(extents: Sequence[Size], read: Callable[[Index], Expr], index: Index) -> Expr:
+        return read([positions.at(index)] if extents else [])
+
+    return reduction(input, reduced_dims(input, dim), keepdim, input.dtype, pick)
+
+
 def _extremes(name: str, kind: Op) -> None:
     pair = named_result(name, "values", "indices")
 
@@ -136,7 +144,11 @@ def _extremes(name: str, kind: Op) -> None:
     @operator(name)
     def along(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor | Record:
         found = extreme(kind, input, dim, keepdim)
-        return found if dim is None else pair(found, position_of(input, found, dim, keepdim))
+        if dim is None:
+            return found
+        positions = position_of(input, found, dim, keepdim)
+        # Of equal extremes, only the first gets a gradient.
+        return pair(_elements_at(input, positions, dim, keepdim) if stage().is_recording() else found, positions)
 
 
 def _quantifier(name: str, kind: Op) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from tensorscript.dialects.dtypes import BOOL, FLOAT64, INT64, UINT8, DType
-from tensorscript.dialects.formula import Expr, cast, product, select
+from tensorscript.dialects.formula import Expr, Size, cast, product, select
 from tensorscript.dialects.operators.core import (
     Number,
     Tensor,
@@ -20,6 +20,7 @@ from tensorscript.dialects.operators.core import (
     replaced,
     require,
     stage,
+    with_gradient,
     wrap_dim,
     wrap_dims,
 )
@@ -34,8 +35,32 @@ def _blocks(dense: Tensor, dim: int) -> Tensor:
     return dense.view(product(shape[:d]), shape[d], product(shape[d + 1 :]))
 
 
+def _carried_back(terms: Tensor, factors: Tensor) -> Tensor:
+    """`sums[k] = terms[k] + factors[k] * sums[k + 1]`, along the middle one of three dimensions."""
+    sums, steps = terms.clone(), factors.shape[1]
+
+    def step(iteration: Size) -> tuple[()]:
+        k = steps - 1 - iteration
+        copy(sums.select(1, k), terms.select(1, k) + factors.select(1, k) * sums.select(1, k + 1))
+        return ()
+
+    stage().repeat(steps, step)
+    return sums
+
+
 def _accumulation(name: str, multiplies: bool) -> None:
     def accumulate(input: Tensor, dim: int, dtype: DType) -> Tensor:
+        def rule(gradient: Tensor, totals: Tensor) -> list[Tensor]:
+            if not multiplies:
+                return [gradient.flip(dim).cumsum(dim).flip(dim)]
+            # Nothing is divided, so zeros need no care.
+            factors, products = _blocks(input.to(dtype).contiguous(), dim), _blocks(totals, dim)
+            before = call("cat", [factors.new_ones(factors[:, :1].shape), products[:, :-1]], 1)
+            return [(before * _carried_back(_blocks(gradient, dim), factors[:, 1:])).view(input.shape)]
+
+        return with_gradient(lambda: scan(input, dim, dtype), [input], rule)
+
+    def scan(input: Tensor, dim: int, dtype: DType) -> Tensor:
         stored = dtype.computed_as if dtype.is_floating_point else INT64
         if input.dtype is dtype is stored and input.order == tuple(range(input.rank)):
             terms, totals = input, empty(input.shape, stored)
@@ -57,9 +82,18 @@ def _accumulation(name: str, multiplies: bool) -> None:
 @operator()
 def logcumsumexp(input: Tensor, dim: int) -> Tensor:
     require(input.dtype.is_floating_point, f"logcumsumexp is not implemented for {input.dtype}")
-    totals = compute(input.shape, FLOAT64, input.at)
-    stage().routine(Routine.SCANS_ACCUMULATE_LOGARITHMS, _blocks(totals, dim))
-    return totals.to(input.dtype)
+
+    def scan() -> Tensor:
+        totals = compute(input.shape, FLOAT64, input.at)
+        stage().routine(Routine.SCANS_ACCUMULATE_LOGARITHMS, _blocks(totals, dim))
+        return totals.to(input.dtype)
+
+    def rule(gradient: Tensor, result: Tensor) -> list[Tensor]:
+        totals = _blocks(result, dim)
+        sums = _carried_back(_blocks(gradient, dim), (totals[:, :-1] - totals[:, 1:]).exp())
+        return [(input - result).exp() * sums.view(input.shape)]
+
+    return with_gradient(scan, [input], rule)
 
 
 def _running_extreme(name: str, key: Callable[[Expr], Expr]) -> None:

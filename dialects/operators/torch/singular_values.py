@@ -17,6 +17,7 @@ from tensorscript.dialects.operators.core import (
     operator,
     require,
     stage,
+    with_gradient,
 )
 from tensorscript.dialects.operators.torch.dtype_rules import epsilon
 from tensorscript.dialects.operators.torch.reductions import reduction
@@ -49,7 +50,13 @@ def _is_tall(input: Tensor) -> bool:
 
 @operator("linalg_svdvals")
 def singular_values(A: Tensor, *, driver: None = None) -> Tensor:
-    _, lengths, _ = _rotated(A.transpose(-2, -1) if _is_tall(A) else A, "linalg.svdvals")
+    wide = A.transpose(-2, -1) if _is_tall(A) else A
+
+    def rule(gradient: Tensor, _: Tensor) -> list[Tensor]:
+        rows, lengths, rotation = _rotated(wide, "linalg.svdvals", keeps_rotation=True)
+        return [rotation.transpose(-2, -1) @ (rows * (gradient / lengths).where(lengths > 0, 0).unsqueeze(-1))]
+
+    lengths = with_gradient(lambda: _rotated(wide, "linalg.svdvals")[1], [wide], rule)
     return call_for_tuple("sort", lengths, descending=True)[0].to(A.dtype)
 
 
@@ -91,7 +98,8 @@ def _significant(values: Tensor, input: Tensor, atol: Value | None, rtol: Value 
 
 
 def _symmetric(input: Tensor) -> Tensor:
-    return input.tril() + input.tril(-1).transpose(-2, -1)
+    """As in eager, both triangles get their share of a gradient, though only one is read."""
+    return with_gradient(lambda: input.tril() + input.tril(-1).transpose(-2, -1), [input], lambda given, _: [given])
 
 
 @operator()
@@ -118,9 +126,21 @@ def linalg_pinv(
 ) -> Tensor:
     if not likely(input.count > 0):
         return input.transpose(-2, -1).clone()
+
+    def rule(gradient: Tensor, result: Tensor) -> list[Tensor]:
+        given, inverse = gradient.transpose(-2, -1), result.transpose(-2, -1)
+        beside_columns, beside_rows = given - input @ (result @ given), given - given @ result @ input
+        return [beside_columns @ result @ inverse + inverse @ result @ beside_rows - inverse @ gradient @ inverse]
+
+    return with_gradient(
+        lambda: _pseudoinverse(input, hermitian, atol, rtol if rcond is None else rcond), [input], rule
+    )
+
+
+def _pseudoinverse(input: Tensor, hermitian: bool, atol: Value | None, rtol: Value | None) -> Tensor:
     source, is_tall = _symmetric(input) if hermitian else input, _is_tall(input)
     rows, lengths, rotation = _rotated(source.transpose(-2, -1) if is_tall else source, "linalg.pinv", True)
-    kept = _significant(lengths, input, atol, rtol if rcond is None else rcond)
+    kept = _significant(lengths, input, atol, rtol)
     scales = lengths.reciprocal().where(kept, 0).unsqueeze(-1)
     result = ((rows * scales * scales).transpose(-2, -1) @ rotation).to(input.dtype)
     return (result.transpose(-2, -1) if is_tall else result).contiguous()

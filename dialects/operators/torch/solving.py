@@ -22,6 +22,7 @@ from tensorscript.dialects.operators.core import (
     operator,
     require,
     stage,
+    with_gradient,
 )
 from tensorscript.dialects.operators.torch.products import require_same_dtype
 from tensorscript.dialects.operators.torch.views import take_range
@@ -86,10 +87,21 @@ def _solved(matrices: Tensor, right: Tensor, left: bool = True, checked: bool = 
         return _solved(matrices.transpose(-2, -1), right.transpose(-2, -1), checked=checked).transpose(-2, -1)
     require_same_dtype(matrices, right)
     require(right.rank >= 2 and right.shape[-2] == matrices.shape[-1], "Incompatible shapes of A and B for AX = B")
-    pivots, solutions = _eliminated(matrices, right)
-    if checked:
-        require(pivots.ne(0).all().item(), "The solver failed because the input matrix is singular.", LINALG_ERROR)
-    return by_columns(solutions, matrices.dtype)
+
+    def solve() -> Tensor:
+        pivots, solutions = _eliminated(matrices, right)
+        if checked:
+            require(pivots.ne(0).all().item(), "The solver failed because the input matrix is singular.", LINALG_ERROR)
+        return by_columns(solutions, matrices.dtype)
+
+    def rule(gradient: Tensor, solutions: Tensor) -> list[Tensor]:
+        of_right = _solved(matrices.transpose(-2, -1), gradient, checked=False)
+        return [
+            -(of_right @ solutions.transpose(-2, -1)).sum_to_size(matrices.shape),
+            of_right.sum_to_size(right.shape),
+        ]
+
+    return with_gradient(solve, [matrices, right], rule)
 
 
 def _identity_like(matrices: Tensor) -> Tensor:
@@ -100,6 +112,19 @@ def _identity_like(matrices: Tensor) -> Tensor:
 def inverse(input: Tensor) -> Tensor:
     _require_square(input, "linalg.inv")
     return _solved(input, _identity_like(input))
+
+
+_INVERSE = named_result("linalg_inv_ex", "inverse", "info")
+
+
+@operator()
+def linalg_inv_ex(A: Tensor, *, check_errors: bool = False) -> Record:
+    """`info` counts from 1 to the first pivot that is zero, and is 0 if none is."""
+    _require_square(A, "linalg.inv_ex")
+    with stage().no_grad():
+        good = _eliminated(A)[0].ne(0).cumprod(-1).sum(-1)
+    info = (good + 1).where(good < A.shape[-1], 0).int()
+    return _INVERSE(_solved(A, _identity_like(A), checked=check_errors), info)
 
 
 @operator()
@@ -128,7 +153,16 @@ def linalg_solve_triangular(
 @operator("linalg_det", "det")
 def det(input: Tensor) -> Tensor:
     _require_square(input, "linalg.det")
-    return _eliminated(input)[0].prod(-1).to(input.dtype)
+    return with_gradient(
+        lambda: _eliminated(input)[0].prod(-1).to(input.dtype),
+        [input],
+        lambda gradient, result: [_by_logarithm(input, gradient * result)],
+    )
+
+
+def _by_logarithm(matrices: Tensor, gradient: Tensor) -> Tensor:
+    """The gradient of the matrices, from that of the logarithm of their determinants."""
+    return gradient.unsqueeze(-1).unsqueeze(-1) * inverse(matrices).transpose(-2, -1)
 
 
 _SLOGDET = named_result("linalg_slogdet", "sign", "logabsdet")
@@ -136,8 +170,14 @@ _SLOGDET = named_result("linalg_slogdet", "sign", "logabsdet")
 
 def _sign_and_logarithm(input: Tensor) -> tuple[Tensor, Tensor]:
     _require_square(input, "linalg.slogdet")
-    pivots, _ = _eliminated(input)
-    return pivots.sign().prod(-1).to(input.dtype), pivots.abs().log().sum(-1).to(input.dtype)
+    with stage().no_grad():
+        pivots, _ = _eliminated(input)
+    logarithm = with_gradient(
+        lambda: pivots.abs().log().sum(-1).to(input.dtype),
+        [input],
+        lambda gradient, _: [_by_logarithm(input, gradient)],
+    )
+    return pivots.sign().prod(-1).to(input.dtype), logarithm
 
 
 @operator("linalg_slogdet", "slogdet")
@@ -148,7 +188,7 @@ def slogdet(input: Tensor) -> Record:
 @operator()
 def logdet(input: Tensor) -> Tensor:
     sign, logarithm = _sign_and_logarithm(input)
-    return logarithm.masked_fill(sign < 0, math.nan)
+    return logarithm + sign.new_zeros([]).masked_fill(sign < 0, math.nan)
 
 
 _CHOLESKY = named_result("linalg_cholesky_ex", "L", "info")
@@ -157,11 +197,22 @@ _CHOLESKY = named_result("linalg_cholesky_ex", "L", "info")
 def _factored(input: Tensor, upper: bool) -> tuple[Tensor, Tensor]:
     """The factor, and the order of the first leading minor that is not positive-definite, or 0."""
     _require_square(input, "linalg.cholesky")
-    work = compute(input.shape, FLOAT64, (input.transpose(-2, -1) if upper else input).at)
-    stage().routine(Routine.MATRICES_CHOLESKY, work)
+    with stage().no_grad():
+        work = compute(input.shape, FLOAT64, (input.transpose(-2, -1) if upper else input).at)
+        stage().routine(Routine.MATRICES_CHOLESKY, work)
     good = (work.diagonal(0, -2, -1) > 0).cumprod(-1).sum(-1)
     factor = work.tril().transpose(-2, -1) if upper else work.tril()
-    return by_columns(factor, input.dtype), (good + 1).where(good < input.shape[-1], 0).int()
+
+    def rule(gradient: Tensor, result: Tensor) -> list[Tensor]:
+        """As in eager, both triangles of the input get their share, though only one is read."""
+        lower, given = (each.transpose(-2, -1) if upper else each for each in (result, gradient))
+        inner = (lower.transpose(-2, -1) @ given).tril()
+        inner = (inner + inner.tril(-1).transpose(-2, -1)) * 0.5
+        halfway = linalg_solve_triangular(lower.transpose(-2, -1), inner, upper=True)
+        return [linalg_solve_triangular(lower, halfway, upper=False, left=False)]
+
+    result = with_gradient(lambda: by_columns(factor, input.dtype), [input], rule)
+    return result, (good + 1).where(good < input.shape[-1], 0).int()
 
 
 @operator("linalg_cholesky", "cholesky")

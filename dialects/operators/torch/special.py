@@ -19,6 +19,7 @@ from tensorscript.dialects.operators.core import (
     pointwise,
     require,
     signatures_of,
+    with_derivative,
 )
 from tensorscript.dialects.operators.torch.arithmetic import float_function
 
@@ -44,6 +45,10 @@ def _digamma(x: Expr) -> Expr:
     value = series - sum(1 / (mirrored + k) for k in range(1, _SHIFT)) - 1 / mirrored
     fraction = x - apply(Op.TRUNC, x)
     return select(x < 0, select(fraction == 0, math.nan, value - math.pi / apply(Op.TAN, math.pi * fraction)), value)
+
+
+def _log_gamma(x: Expr) -> Expr:
+    return with_derivative(apply(Op.LGAMMA, x), (x, _digamma(cast(x, FLOAT64))))
 
 
 def _erfcx_far(x: Expr) -> Expr:
@@ -93,7 +98,7 @@ def mvlgamma(input: Tensor, p: int) -> Tensor:
     require(p >= 1, "p has to be greater than or equal to 1")
     constant = p * (p - 1) / 4 * math.log(math.pi)
     return pointwise(
-        lambda x: sum(apply(Op.LGAMMA, x - k / 2) for k in range(p)) + constant, input, dtype=as_float(input.dtype)
+        lambda x: sum(_log_gamma(x - k / 2) for k in range(p)) + constant, input, dtype=as_float(input.dtype)
     )
 
 
@@ -119,6 +124,7 @@ def _synonym(name: str, target: str) -> None:
         return call(target, *arguments, **keywords)
 
 
+float_function("lgamma", function=_log_gamma)
 _in_float64("digamma", "special_digamma", "special_psi", function=_digamma)
 _in_float64("erfinv", "special_erfinv", function=lambda x: apply(Op.COPYSIGN, _inverse_error(abs(x), 1 - abs(x)), x))
 _in_float64("special_erfcx", function=_erfcx)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from tensorscript.dialects.dtypes import BOOL, FLOAT64, DType
-from tensorscript.dialects.formula import Expr, Op, Size, all_of, apply, as_expr, cast, maximum, product, same, select
+from tensorscript.dialects.formula import Expr, Op, Size, all_of, as_expr, cast, maximum, product, same, select
 from tensorscript.dialects.operators.core import (
     Index,
     Number,
@@ -20,7 +20,10 @@ from tensorscript.dialects.operators.core import (
     promote_types,
     replaced,
     require,
+    root_of,
     show,
+    stage,
+    with_derivative,
     wrap_dim,
     wrap_dims,
 )
@@ -39,6 +42,14 @@ def _widened(input: Tensor) -> Tensor:
     return input.to(as_float(input.dtype).computed_as)
 
 
+def flat_power(size: Expr, exponent: float) -> Expr:
+    """A power in a norm. Where its slope at 0 is infinite, eager takes it to be 0."""
+    value = power(size, cast(exponent, size.dtype))
+    if exponent >= 1:
+        return value
+    return with_derivative(value, (size, select(size == 0, 0, value / size * exponent)))
+
+
 @operator()
 def linalg_vector_norm(
     input: Tensor, ord: float = 2.0, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None
@@ -55,8 +66,9 @@ def linalg_vector_norm(
         wide = source.dtype.computed_as
         if ord == 0:
             return total(extents, lambda k: read(k) != 0, wide)
-        summed = total(extents, lambda k: power(abs(read(k)), cast(ord, wide)), wide)
-        return power(summed, cast(1 / ord, summed.dtype))
+        if ord == 2:
+            return root_of(total(extents, lambda k: power(read(k), cast(2, wide)), wide))
+        return flat_power(total(extents, lambda k: flat_power(abs(read(k)), ord), wide), 1 / ord)
 
     return reduction(source, dims, keepdim, source.dtype, combine)
 
@@ -143,18 +155,21 @@ def moments(input: Tensor, dims: Sequence[int], dtype: DType, lost: Number = 0) 
 
         return reduction(input, dims, True, dtype, combine)
 
-    def squared(deviation: Expr) -> Expr:
-        return deviation * deviation
+    def squared(x: Expr, mean: Expr) -> Expr:
+        # The deviations add up to zero, so nothing need flow to the mean.
+        deviation = x - mean
+        return with_derivative(deviation * deviation, (x, deviation * 2))
 
     rough = average(lambda x, _: x, count)
     freedom = maximum(count - lost, 0)
     if summed_as(count, dtype).bits > input.dtype.computed_as.bits:
-        return rough, average(lambda x, index: squared(x - rough.at(index)), freedom)
+        return rough, average(lambda x, index: squared(x, rough.at(index)), freedom)
     # A sum is off by a few of its last places, which may be more than the elements differ. Their deviations from that
     # mean are small, and so tell by how much it is off.
-    error = average(lambda x, index: x - rough.at(index), count)
+    with stage().no_grad():
+        error = average(lambda x, index: x - rough.at(index), count)
     mean = pointwise(lambda m, e: select(abs(e) < math.inf, m + e, m), rough, error)
-    return mean, average(lambda x, index: squared(x - mean.at(index)), freedom)
+    return mean, average(lambda x, index: squared(x, mean.at(index)), freedom)
 
 
 def without_dims(statistic: Tensor, dims: Sequence[int]) -> Tensor:
@@ -198,7 +213,8 @@ def _spread(name: str, finish: Callable[[Expr], Expr], with_mean: bool) -> None:
 @operator("logsumexp", "special_logsumexp")
 def logsumexp(input: Tensor, dim: int | Sequence[int], keepdim: bool = False) -> Tensor:
     source, dims = _widened(input), reduced_dims(input, dim)
-    peak = reduction(source, dims, True, source.dtype, lambda extents, read, _: fold(Op.MAXIMUM, extents, read))
+    with stage().no_grad():
+        peak = reduction(source, dims, True, source.dtype, lambda extents, read, _: fold(Op.MAXIMUM, extents, read))
     shift = pointwise(lambda x: select(abs(x) == math.inf, 0, x), peak)
     sums = (source - shift).exp().sum(dims, keepdim)
     return (sums.log() + shift.view(sums.shape)).to(as_float(input.dtype))
@@ -271,4 +287,4 @@ def sum_to_size(input: Tensor, *sizes: Size | Sequence[Size]) -> Tensor:
 
 for _suffix in ("", "_mean"):
     _spread(f"var{_suffix}", lambda x: x, bool(_suffix))
-    _spread(f"std{_suffix}", lambda x: apply(Op.SQRT, x), bool(_suffix))
+    _spread(f"std{_suffix}", root_of, bool(_suffix))
