@@ -1,0 +1,120 @@
+"""A compiled call is a node of torch's graph like any other."""
+
+import gc
+
+import pytest
+import torch
+from derivatives import leaf, same_derivatives
+from oracle import assert_close
+from torch import nn
+
+import tensorscript as ts
+
+
+@pytest.fixture(autouse=True)
+def with_grad():
+    with torch.enable_grad():
+        yield
+
+
+def gate(x):
+    return (x * x.sigmoid()).exp()
+
+
+def test_a_graph_is_freed_unless_it_is_retained():
+    x = leaf(3)
+    loss = ts.script(gate)(x).sum()
+    assert_close(torch.autograd.grad(loss, x, retain_graph=True), torch.autograd.grad(loss, x))
+    with pytest.raises(RuntimeError, match="second time"):
+        loss.backward()
+
+
+@pytest.mark.parametrize("changed", ["input", "result"])
+def test_a_saved_tensor_that_was_changed_is_an_error(changed):
+    x = leaf(3) * 1
+    y = ts.script(gate)(x)
+    {"input": x, "result": y}[changed].mul_(2)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        y.sum().backward()
+
+
+def test_an_input_whose_memory_is_moved_before_backward():
+    x = leaf(300)
+    (want,), y = torch.autograd.grad(gate(x).sum(), x), ts.script(gate)(x)
+    x.share_memory_()
+    litter = [torch.ones_like(x) for _ in range(8)]
+    assert_close(torch.autograd.grad(y, x, litter[0])[0], want)
+
+
+def test_an_input_that_the_call_changes_in_place():
+    def through(scale):
+        def program(x, y):
+            z = x * 1
+            return scale(z[1:], y), z
+
+        return program
+
+    def scale(z, y):
+        z.mul_(y)
+        return z.sin()
+
+    same_derivatives(through(scale), (leaf(4), leaf(3)), orders=(1,), compile=lambda _: through(ts.script(scale)))
+
+
+def test_a_module_in_eval_mode_replays_once_and_then_keeps_a_tape():
+    model = nn.Sequential(nn.Linear(3, 2), nn.Tanh()).double().eval()
+    same_derivatives(model, (leaf(2, 3),), orders=(1, 1, 2))
+
+
+def test_a_replay_draws_the_same_random_numbers():
+    x = torch.ones(200, requires_grad=True)
+    y = ts.script(lambda x: nn.functional.dropout(x) ** 2)(x)
+    assert_close(torch.autograd.grad(y.sum(), x, create_graph=True)[0], 2 * y)
+
+
+def test_a_leaf_that_the_program_makes_and_returns():
+    def start(x):
+        x = x.clone().requires_grad_()
+        return x.sin(), x
+
+    y, x = ts.script(start)(torch.ones(2))
+    y.sum().backward()
+    assert_close(x.grad, torch.ones(2).cos())
+
+
+@ts.ignore
+def in_python(x):
+    return x.cos()
+
+
+def test_through_a_function_that_is_left_to_python():
+    same_derivatives(lambda x: in_python(x * x) * x, (leaf(3),), orders=(1,))
+
+
+def test_an_expanded_input_in_a_list():
+    def total(xs, count: int):
+        return sum([xs[i].sin() for i in range(count)])
+
+    def through(function):
+        return lambda x, count: function([x.expand(2, 3)] * 40, count)
+
+    compiled = through(ts.script(total))
+    same_derivatives(through(total), (leaf(3), 2), (leaf(3), 35), orders=(1,), compile=lambda _: compiled)
+
+
+def test_nothing_is_left_once_the_results_are_gone():
+    compiled, x = ts.script(gate), leaf(3)
+
+    def step():
+        compiled(x)
+        torch.autograd.grad(compiled(x).sum(), x, create_graph=True)[0].sum().backward()
+
+    step()
+    gc.collect()
+    gc.disable()
+    try:
+        before = ts.live_allocations()
+        step()
+        assert ts.live_allocations() == before
+    finally:
+        gc.enable()
