@@ -1,4 +1,4 @@
-"""The parts of torch beside `nn.Module` and autograd: autocast, distributions, checkpoints and small helpers."""
+"""The parts of torch beside `nn.Module` and autograd: autocast, distributions and small helpers."""
 
 from __future__ import annotations
 
@@ -11,12 +11,10 @@ from typing import Any
 
 from tensorscript.dialects.terms import Builtin
 from tensorscript.frontend import markers
-from tensorscript.frontend.standins.modules import Chain
 from tensorscript.frontend.standins.objects import has_field, refuse, tensor_class
 from tensorscript.frontend.standins.protocols import (
     Distribution,
     Function,
-    R,
     T,
     Tensor,
 )
@@ -78,26 +76,6 @@ def kl_divergence(p: Distribution, q: Distribution) -> Tensor:
     return p._tensorscript_divergence(q)
 
 
-def checkpoint(
-    function: Callable[..., R],
-    *args: object,
-    use_reentrant: object = None,
-    preserve_rng_state: bool = True,
-    context_fn: object = None,
-    determinism_check: object = None,
-    debug: bool = False,
-    early_stop: bool = True,
-    **kwargs: object,
-) -> R:
-    return function(*args, **kwargs)
-
-
-def checkpoint_sequential(
-    functions: Iterable[Function], segments: int, input: object, use_reentrant: object = None, **kwargs: object
-) -> object:
-    return Chain(list(functions))(input)
-
-
 def check(condition: object, message: str) -> None:
     if not condition:
         raise AssertionError(message)
@@ -145,8 +123,6 @@ FUNCTIONS: dict[str, Function] = {
     "torch.overrides.is_tensor_like": lambda value: isinstance(value, tensor_class),
     "torch._assert": check,
     "torch.jit.annotate": second,
-    "torch.utils.checkpoint.checkpoint": checkpoint,
-    "torch.utils.checkpoint.checkpoint_sequential": checkpoint_sequential,
     "torch.nn.functional.triplet_margin_with_distance_loss": triplet_loss,
     "typing.cast": second,
     "torch.nn.modules.utils._single": lambda x: as_tuple(x, 1),

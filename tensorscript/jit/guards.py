@@ -13,8 +13,7 @@ from typing import Any
 from tensorscript.backend.runtime.guards import Step
 from tensorscript.backend.runtime.python_records import NO_SLOT
 from tensorscript.dialects import module
-from tensorscript.dialects.interface import AutogradUse, Member
-from tensorscript.dialects.interface import Sentinel
+from tensorscript.dialects.interface import AutogradUse, Member, Sentinel
 from tensorscript.dialects.operators.core.complex import COMPLEX_NUMBER, COMPLEX_TENSOR
 from tensorscript.dialects.terms import (
     UNDEFINED,

@@ -73,7 +73,9 @@ def test_a_function_is_differentiated_by_its_own_rule():
 
 
 def test_a_checkpoint_changes_no_gradient():
-    same_derivatives(lambda x, w: checkpoint(lambda y: (y @ w).tanh() @ w, x, use_reentrant=False), (leaf(2, 3), leaf(3, 3)))
+    same_derivatives(
+        lambda x, w: checkpoint(lambda y: (y @ w).tanh() @ w, x, use_reentrant=False), (leaf(2, 3), leaf(3, 3))
+    )
 
 
 def transforms(xs, weight):
