@@ -200,6 +200,7 @@ class Routine(StrEnum):
     SHADOWS_FINISH = "shadows.finish", (TABLE, TABLE), None, Changes.STATE
     SHADOWS_GIVE = "shadows.give", (TABLE, INT, TENSOR, BOOL), None, Changes.STATE
     SHADOWS_HAS = "shadows.has", (TABLE, TENSOR), BOOL
+    SHADOWS_IS_AMBIGUOUS = "shadows.is_ambiguous", (TABLE,), BOOL
     SHADOWS_IS_ANY_WANTED = "shadows.is_any_wanted", (TABLE,), BOOL
     SHADOWS_IS_WANTED = "shadows.is_wanted", (TABLE, TENSOR), BOOL
     SHADOWS_KEEP = "shadows.keep", (TABLE, TABLE, TENSOR, BOOL), None, Changes.STATE

@@ -16,6 +16,9 @@ from tensorscript.dialects.abi import History, Kind
 from tensorscript.dialects.dtypes import INT64
 
 WANTED = Value(Kind.BOOL, 1)
+AMBIGUOUS = Value(Kind.INT, 0)
+"""A key that is no name. It is set once a gradient has reached a view that does not tell which elements it shows."""
+ROOT, UNPLACED = -1, -2
 HANDLE_DTYPE = INT64.code
 
 
@@ -24,7 +27,7 @@ class Handle(Struct):
     """0 for a tensor that has no history."""
     dtype: int
     offset: int
-    """In bytes, from the first element of the root. -1 for the root itself."""
+    """In bytes, from the first element of the root; or `ROOT`; or `UNPLACED`, if the root overlaps itself."""
     rank: int
     root_rank: int
     layouts: Annotated[Array[int], 0]
@@ -32,6 +35,26 @@ class Handle(Struct):
 
 def name_of(tensor: Tensor) -> int:
     return gradients.root_of(tensor).name
+
+
+def _overlaps_itself(tensor: Tensor) -> bool:
+    """Whether several indices may name one element: some stride does not exceed the span of the lesser ones."""
+    sizes, strides = tensor.layout, tensor.layout + tensor.rank
+    for dimension in range(tensor.rank):
+        span = 0
+        for other in range(tensor.rank):
+            if other != dimension and strides[other] <= strides[dimension]:
+                span += (sizes[other] - 1) * strides[other]
+        if sizes[dimension] > 1 and strides[dimension] <= span:
+            return _bytes_spanned(tensor.dtype, tensor.rank, tensor.layout) > 0
+    return False
+
+
+def _make_contiguous(rank: int, layout: Array[int]) -> None:
+    stride = 1
+    for dimension in range(rank - 1, -1, -1):
+        layout[rank + dimension] = stride
+        stride *= layout[dimension]
 
 
 def describe(tensor: Tensor) -> Tensor:
@@ -43,9 +66,13 @@ def describe(tensor: Tensor) -> Tensor:
     result.layout[0], result.layout[1] = size // size_of(int), 1
     handle = reinterpret(Handle, result.data)
     handle.name, handle.dtype, handle.rank, handle.root_rank = root.name, tensor.dtype, tensor.rank, root.rank
-    handle.offset = -1 if root is tensor else reinterpret(int, tensor.data) - reinterpret(int, root.data)
+    handle.offset = ROOT if root is tensor else reinterpret(int, tensor.data) - reinterpret(int, root.data)
     libc.memmove(handle.layouts, tensor.layout, 2 * tensor.rank * size_of(int))
     libc.memmove(handle.layouts + 2 * tensor.rank, root.layout, 2 * root.rank * size_of(int))
+    if _overlaps_itself(root):
+        # Each index of an expanded input has a gradient of its own.
+        _make_contiguous(root.rank, handle.layouts + 2 * tensor.rank)
+        handle.offset = ROOT if root is tensor else UNPLACED
     return result
 
 
@@ -75,17 +102,16 @@ def _like(dtype: int, rank: int, layout: Array[int]) -> Tensor:
     return result
 
 
-def _zeros(handle: Handle) -> Tensor:
-    layout = handle.layouts + 2 * handle.rank
-    result = _like(handle.dtype, handle.root_rank, layout)
+def _zeros(dtype: int, rank: int, layout: Array[int]) -> Tensor:
+    result = _like(dtype, rank, layout)
     if result:
-        libc.memset(result.data, 0, _bytes_spanned(handle.dtype, handle.root_rank, layout))
+        libc.memset(result.data, 0, _bytes_spanned(dtype, rank, layout))
     return result
 
 
 def _part_of(root: Tensor, handle: Handle) -> Tensor:
     """Takes over the caller's reference to the root."""
-    if not root or handle.offset < 0:
+    if not root or handle.offset == ROOT:
         return root
     result = tensors.header(handle.dtype, handle.rank, 0)
     if not result:
@@ -102,13 +128,21 @@ def has(table: Table, handle: Tensor) -> bool:
 
 def view(table: Table, handle: Tensor, is_reached: bool) -> Tensor:
     found, described = _at(table, _key(handle)), reinterpret(Handle, handle.data)
+    if described.offset == UNPLACED:
+        if is_reached and described.name and not dicts.set(table, AMBIGUOUS, values.NONE):
+            return NULL
+        return _zeros(described.dtype, described.rank, described.layouts)
     if values.kind_of(found) == Kind.TENSOR:
         return _part_of(reinterpret(Tensor, values.kept(found).bits), described)
-    root = _zeros(described)
+    root = _zeros(described.dtype, described.root_rank, described.layouts + 2 * described.rank)
     if root and is_reached and described.name and not dicts.set(table, _key(handle), tensors.tagged(root, 0)):
         values.release(root)
         return NULL
     return _part_of(root, described)
+
+
+def is_ambiguous(table: Table) -> bool:
+    return dicts.find(table, AMBIGUOUS) >= 0
 
 
 def discard(table: Table, handle: Tensor) -> bool:

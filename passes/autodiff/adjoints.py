@@ -44,7 +44,7 @@ from tensorscript.passes.analysis.statements import (
 )
 from tensorscript.passes.autodiff import transposition
 from tensorscript.passes.autodiff.emitting import Emitter
-from tensorscript.passes.autodiff.shadows import Shadows, describe
+from tensorscript.passes.autodiff.shadows import Shadows, describe, has_distinct_elements
 
 Reach: TypeAlias = tuple[Expr, ...]
 """A gradient reaches a tensor if any of these conditions holds. Where none does, its elements mean nothing."""
@@ -82,19 +82,6 @@ class _Sum:
 def _innermost(tensor: SSAValue) -> int | None:
     info = aten.info_of(tensor)
     return next((d for d in reversed(info.order or range(info.rank)) if info.shape[d] != 1), None)
-
-
-def _has_distinct_elements(info: aten.TensorInfo) -> bool:
-    if info.strides is None:
-        return True
-    span = 0
-    dimensions = [(stride, size) for stride, size in zip(info.strides, info.shape) if size != 1]
-    for stride, size in sorted(dimensions, key=lambda dimension: dimension[0] or 0):
-        if stride is None or stride <= span:
-            return False
-        # Only the outermost size may be unknown.
-        span += stride * (size - 1) if size is not None else 1 << 62
-    return True
 
 
 class Adjoints:
@@ -164,7 +151,7 @@ class Adjoints:
         shadow = self.shadows.view(builder, self.handle(tensor), tensor, is_reached)
         self.shadows.is_written = True
         nest, sizes = replace(nest, target=symbol_of(shadow), mask=nest.mask & is_reached), self._sizes(tensor)
-        if _has_distinct_elements(aten.info_of(tensor)):
+        if has_distinct_elements(aten.info_of(tensor)):
             self.emitter.store(transposition.stored(nest, sizes, _innermost(tensor)))
             return
         # Several indices may name one element, as after `expand`. Only the place in memory shows that.

@@ -19,7 +19,7 @@ from tensorscript.passes.autodiff.adjoints import ALWAYS, Adjoint, Adjoints
 from tensorscript.passes.autodiff.emitting import Emitter, ask, call, check, jump, number, tell
 from tensorscript.passes.autodiff.overwrites import Overwrites
 from tensorscript.passes.autodiff.reversal import Reverser, Sweep
-from tensorscript.passes.autodiff.shadows import Shadows, describe
+from tensorscript.passes.autodiff.shadows import Shadows, describe, shadow_type
 from tensorscript.passes.autodiff.sweeps import Scope
 from tensorscript.passes.autodiff.tape import block_of
 
@@ -119,7 +119,7 @@ class _Expansion:
         for tensor, handle in self.handles.items():
             tell(builder, Routine.SHADOWS_KEEP, shadows.table, shadows.results, handle, True)
             is_reached = ask(builder, Routine.SHADOWS_HAS, shadows.results, handle)
-            view = call(builder, Routine.SHADOWS_VIEW, shadows.results, handle, False, result=tensor.type)
+            view = call(builder, Routine.SHADOWS_VIEW, shadows.results, handle, False, result=shadow_type(tensor))
             self.found[tensor] = Adjoint(view, (is_reached,))
         gradients, flags = [], []
         for tensor, result in zip(self.op.inputs, self.op.gradients):

@@ -8,6 +8,7 @@ which holds the name and the layout, and none of the elements.
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import cached_property
 
 from xdsl.ir import Block, Operation, SSAValue
@@ -17,9 +18,32 @@ from tensorscript.dialects.dtypes import INT64
 from tensorscript.dialects.formula import Expr
 from tensorscript.dialects.ir.builder import Builder
 from tensorscript.dialects.routines import Routine
-from tensorscript.passes.autodiff.emitting import ask, call, number, tell
+from tensorscript.passes.autodiff.emitting import ask, call, check, number, tell
 
 HANDLE = aten.TensorType(aten.TensorInfo(INT64, (None,), (0,)))
+_AMBIGUOUS = (
+    "a gradient cannot reach an expanded input through a view that passes a container, a loop or a branch: "
+    "call contiguous() on the input"
+)
+
+
+def has_distinct_elements(info: aten.TensorInfo) -> bool:
+    if info.strides is None:
+        return True
+    span = 0
+    dimensions = [(stride, size) for stride, size in zip(info.strides, info.shape) if size != 1]
+    for stride, size in sorted(dimensions, key=lambda dimension: dimension[0] or 0):
+        if stride is None or stride <= span:
+            return False
+        # Only the outermost size may be unknown.
+        span += stride * (size - 1) if size is not None else 1 << 62
+    return True
+
+
+def shadow_type(tensor: SSAValue) -> aten.TensorType:
+    """That of the tensor, unless it may overlap itself. The runtime then chooses the strides."""
+    info = aten.info_of(tensor)
+    return aten.TensorType(info if has_distinct_elements(info) else replace(info, strides=(None,) * info.rank))
 
 
 def after_definition(value: SSAValue) -> Builder:
@@ -63,9 +87,13 @@ class Shadows:
         """The final gradients, by name."""
         return call(self._start, Routine.DICTS_NEW)
 
-    def finish(self) -> None:
-        """The caller's seeds are copied if the sweep may write to them."""
-        if self._seeds is not None and self.is_written:
+    def finish(self, builder: Builder) -> None:
+        """At the end of the sweep."""
+        if not self.is_written:
+            return
+        check(builder, ~ask(builder, Routine.SHADOWS_IS_AMBIGUOUS, self.table), _AMBIGUOUS, "NotImplementedError")
+        if self._seeds is not None:
+            # The caller's seeds must be copied.
             start = self.table.owner
             assert isinstance(start, Operation)
             start.operands[1] = number(Builder.at(start), True)
@@ -82,11 +110,11 @@ class Shadows:
 
     def view(self, builder: Builder, handle: SSAValue, tensor: SSAValue, is_reached: Expr) -> SSAValue:
         """The shadow, which starts as zeros. Unless it `is_reached`, a new one is not put into the table."""
-        return call(builder, Routine.SHADOWS_VIEW, self.table, handle, is_reached, result=tensor.type)
+        return call(builder, Routine.SHADOWS_VIEW, self.table, handle, is_reached, result=shadow_type(tensor))
 
     def take(self, builder: Builder, handle: SSAValue, tensor: SSAValue) -> SSAValue:
         """The sweep has come to where the tensor was made, so its shadow is complete and leaves the table."""
-        return call(builder, Routine.SHADOWS_TAKE, self.table, self.results, handle, result=tensor.type)
+        return call(builder, Routine.SHADOWS_TAKE, self.table, self.results, handle, result=shadow_type(tensor))
 
 
 def describe(builder: Builder, tensor: SSAValue) -> SSAValue:

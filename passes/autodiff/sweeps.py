@@ -251,7 +251,7 @@ def reverse(
     if records is not None:
         records.unwind(taped)
     outermost.run()
-    sweep.shadows.finish()
+    sweep.shadows.finish(emitter.builder)
 
     def complete() -> None:
         region = scope.blocks[0].parent

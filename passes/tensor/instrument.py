@@ -91,6 +91,7 @@ class Instrument(ModulePass):
                 for members in launches(block):
                     _time(members, len(kernels))
                     kernels.append(_description(members))
-                if isinstance(block.last_op, func.ReturnOp) and function.sym_name.data == rt.MAIN:
-                    Builder.at(block.last_op).op(rt.CallOp, callee=Routine.CALLS_REPORT)
+                for end in [end for end in block.ops if isinstance(end, func.ReturnOp | rt.SuspendOp)]:
+                    if function.sym_name.data == rt.MAIN:
+                        Builder.at(end).op(rt.CallOp, callee=Routine.CALLS_REPORT)
         extend_interface(op, kernels=tuple(kernels))

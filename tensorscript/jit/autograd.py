@@ -94,8 +94,10 @@ class _Arrived:
 class _Node:
     """The state of one `_Call`."""
 
-    def __init__(self, recording: Recording, names: Sequence[int]) -> None:
+    def __init__(self, recording: Recording, names: Sequence[int], sources: Sequence[torch.Tensor]) -> None:
         self.recording, self.names = recording, names
+        self.identities = list(map(id, sources))
+        """Of the sources, which live as long as the call runs."""
         self.is_spent = False
         self._arrived: defaultdict[int, _Arrived] = defaultdict(_Arrived)
         """By the number of the engine's run: several threads may go through one graph."""
@@ -219,11 +221,19 @@ class Recording:
         else:
             # It depends on leaves that the program has made and kept to itself.
             given, names = [torch.empty(0, requires_grad=True)], [0]
-        node = _Node(self, tuple(names))
+        node = _Node(self, tuple(names), sources)
         self._unspent += 1
         result, token = _Call.apply(_Arrival(tensor, name, node), *given)
         self._latest = Continuation(node, token)
         return result
+
+    def adopt(self, node: _Node, counterpart: _Node) -> bool:
+        """Take over a node of a run that was deoptimized, if its counterpart in this run has all its sources."""
+        names = dict(zip(counterpart.identities, counterpart.names))
+        if node.recording is not self and all(identity in names for identity in node.identities):
+            node.recording, node.names = self, [names[identity] for identity in node.identities] or node.names
+            self._unspent += 1
+        return node.recording is self
 
     def seal(self, record: object, needed: Sequence[torch.Tensor], other_inputs: Sequence[torch.Tensor]) -> None:
         """The call has ended. A taped sweep reads the `needed` tensors."""
@@ -246,7 +256,7 @@ class Recording:
         # If the graph has been freed, torch raises here as it does for any node.
         (token,) = context.saved_tensors
         if self._record is None:
-            raise RuntimeError("the gradients of a compiled call can be computed only once it has returned")
+            raise RuntimeError("a gradient cannot pass a tensor from a compiled call that has not run to its end")
         if self._is_reported_twice:
             raise NotImplementedError(
                 "a gradient cannot pass a tensor that compiled code changes in place after Python has seen it: clone it"
@@ -264,3 +274,27 @@ class Recording:
         finally:
             if not self._unspent:
                 self._record, self._lender, self._needed, self._other_inputs = None, None, [], []
+
+
+def _context_of(tensor: torch.Tensor) -> _Context | None:
+    """That of the node which gave a tensor, or its base, a history, if compiled code did."""
+    function = (tensor if tensor._base is None else tensor._base).grad_fn
+    return function if isinstance(getattr(function, "node", None), _Node) else None
+
+
+def redirect(old: torch.Tensor, new: torch.Tensor) -> None:
+    """A callback got `old` from a run that was then deoptimized. Its gradient now goes to the next run's `new`."""
+    if (stale := _context_of(old)) is not None and (fresh := _context_of(new)) is not None:
+        if fresh.node.recording.adopt(stale.node, fresh.node):
+            stale.result = fresh.result
+
+
+def sweep_alone(results: Iterable[torch.Tensor]) -> None:
+    """Run the reverse sweep of one call from seeds of ones, and drop the gradients before they reach anything else."""
+    contexts = {tensor: context for tensor in results if (context := _context_of(tensor)) is not None}
+    if contexts:
+        context = max(contexts.values(), key=lambda each: len(each.node.names))
+        bases = {each.result: tensor if tensor._base is None else tensor._base for tensor, each in contexts.items()}
+        seeds: Gradients = {result.name: result.laid_out(torch.ones_like(base)) for result, base in bases.items()}
+        with torch.no_grad():
+            context.node.recording.sweep(context.node, seeds, context)

@@ -12,9 +12,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tensorscript.backend.runtime.calls import Request
-from tensorscript.dialects.interface import Options, set_options
+from tensorscript.dialects.interface import BackwardForm, Options, set_options
 from tensorscript.inspection import entry_of
 from tensorscript.jit.engine import Engine
+from tensorscript.jit.objects import is_torch_tensor, tensors_in
 
 _NANOSECOND = 1e-9
 
@@ -117,16 +118,26 @@ def _by_kernel(runs: Sequence[_Run]) -> defaultdict[int, list[_Run]]:
 
 
 def profile(compiled: object, *args: object, repeat: int = 10, **kwargs: object) -> Profile:
-    """Call something compiled `repeat` times and once more before, and give the median time of each kernel."""
+    """Call something compiled `repeat` times and once more before, and give the median time of each kernel.
+
+    A call that keeps a tape for `backward` is followed by its reverse sweep. No `.grad` is changed.
+    """
     original = entry_of(compiled, tuple(kwargs))
     engine = Engine(original.engine.root, original.engine.state_lock, original.engine.arrays_are_tensors)
     set_options(engine.program.module, Options(profile=True))
-    calls: list[list[_Run]] = []
-    engine.on_request[Request.PROFILE] = lambda words: calls.append(_runs_in(words))
+    reports: list[list[_Run]] = []
+    engine.on_request[Request.PROFILE] = lambda words: reports.append(_runs_in(words))
     entry = engine.entry(original.method, original.keywords)
     entry.history, entry.observed = original.history.copy(), original.observed
+    calls: list[list[_Run]] = []
     for _ in range(max(repeat, 1) + 1):
-        entry(*args, *kwargs.values())
+        result = entry(*args, *kwargs.values())
+        if entry.variants()[-1].interface.backward is BackwardForm.TAPED:
+            from tensorscript.jit.autograd import sweep_alone
+
+            sweep_alone(filter(is_torch_tensor, tensors_in(result)))
+        calls.append([run for report in reports for run in report])
+        reports.clear()
     descriptions = entry.variants()[-1].executable.interface.kernels
     # The first call compiles, and fills the CPU's caches.
     timed = [_by_kernel(runs) for runs in calls[1:]]

@@ -118,3 +118,35 @@ def test_nothing_is_left_once_the_results_are_gone():
         assert ts.live_allocations() == before
     finally:
         gc.enable()
+
+
+def test_a_view_of_an_expanded_input_that_passes_a_loop_is_refused():
+    def pick(x, count: int):
+        row = x[0]
+        for i in range(count):
+            row = x[i % 2]
+        return row * 2
+
+    compiled, x = ts.script(pick), leaf(3).expand(2, 3)
+    compiled(x, 100)
+    with pytest.raises(NotImplementedError, match="expanded input"):
+        compiled(x, 101).sum().backward()
+
+
+def test_an_expanded_state_has_a_gradient_for_each_of_its_rows():
+    def run(state, xs):
+        for x in xs:
+            state = (state * x).sin()
+        return state
+
+    compiled, state = ts.script(run), leaf(3).expand(2, 3)
+    for xs in (leaf(4, 2, 3), leaf(60, 2, 3), leaf(0, 2, 3)):
+        got, want = (torch.autograd.grad(f(state, xs).square().sum(), state) for f in (compiled, run))
+        assert_close(got, want)
+
+
+def test_a_profile_shows_the_reverse_sweep_and_leaves_no_gradient():
+    model = ts.script(nn.Sequential(nn.Linear(3, 4), nn.Tanh()))
+    kernels = ts.profile(model, torch.randn(2, 3), repeat=1).kernels
+    assert any("linear_backward" in kernel.operators for kernel in kernels) and all(kernel.runs == 1 for kernel in kernels)
+    assert all(parameter.grad is None for parameter in model.parameters())

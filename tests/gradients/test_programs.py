@@ -54,7 +54,14 @@ def test_an_item_that_is_not_reached_gets_no_gradient():
 
 
 def test_a_network_in_training_mode():
-    layers = nn.Conv2d(3, 4, 3, 2, 1), nn.BatchNorm2d(4), nn.ReLU(), nn.MaxPool2d(2, 1), nn.Flatten(), nn.Linear(16, 2)
+    layers = (
+        nn.Conv2d(3, 4, 3, 2, 1, bias=False),
+        nn.BatchNorm2d(4),
+        nn.ReLU(),
+        nn.MaxPool2d(2, 1),
+        nn.Flatten(),
+        nn.Linear(16, 2),
+    )
     same_derivatives(nn.Sequential(*layers).double(), (leaf(2, 3, 6, 6),), orders=(1,))
 
 
