@@ -7,8 +7,9 @@ import copy
 import random
 import sys
 import warnings
-from functools import cache
+from functools import cache, partial
 
+import sample_derivatives
 import sweep
 import torch
 from oracle import assert_close, raised_by
@@ -22,6 +23,10 @@ def entries(dtype):
     from torch.testing._internal.common_modules import module_db
 
     return {entry.name: entry for entry in module_db if dtype in entry.supported_dtypes("cpu")}
+
+
+def built(entry, sample, dtype, training):
+    return entry.module_cls(*sample.constructor_input.args, **sample.constructor_input.kwargs).to(dtype).train(training)
 
 
 def compare(module, call, dynamic):
@@ -54,13 +59,36 @@ def check(name, limit=None, seed=0, dtype=torch.float32, dynamic=False):
         ]
         chosen = random.Random(seed).sample(samples, min(limit or len(samples), len(samples)))
         for sample, training in chosen:
-            module = entry.module_cls(*sample.constructor_input.args, **sample.constructor_input.kwargs)
-            module.to(dtype).train(training)
-            if error := raised_by(compare, module, sample.forward_input, dynamic):
+            if error := raised_by(compare, built(entry, sample, dtype, training), sample.forward_input, dynamic):
                 verdict = sweep.verdict_on(error)
                 return verdict, f"{type(error).__name__}: {' '.join(str(error).split())[:240]} | {sample.desc}"
     return "passed", f"{len(chosen)} samples"
 
 
+def prepared(module, call, compile):
+    module, (args, kwargs) = copy.deepcopy(module), sample_derivatives.copied((call.args, call.kwargs))
+    leaves = [x for x in sample_derivatives.tensors_in([args, kwargs, *module.parameters()]) if x.requires_grad]
+    return sample_derivatives.on_clones(compile(module), args, kwargs), leaves
+
+
+def check_derivatives(name, limit=None, seed=0, dtype=torch.float64, order=2):
+    """By the inputs and the parameters."""
+    entry = entries(dtype)[name]
+    with warnings.catch_warnings(action="ignore"), torch.enable_grad():
+        torch.manual_seed(seed)
+        samples = [
+            (sample, training)
+            for training in ((False, True) if entry.train_and_eval_differ else (True,))
+            for sample in entry.module_inputs_func(entry, "cpu", dtype, True, training)
+        ]
+        random.Random(seed).shuffle(samples)
+        samples.sort(key=lambda pair: sample_derivatives.is_trivial(pair[0].forward_input.args[:1]))
+        calls = (
+            (f"{sample.desc} {training=}", partial(prepared, built(entry, sample, dtype, training), sample.forward_input))
+            for sample, training in samples
+        )
+        return sample_derivatives.check(calls, limit, dtype, order)
+
+
 if __name__ == "__main__":
-    sys.exit(sweep.main(entries, check))
+    sys.exit(sweep.main(entries, check, for_derivatives=check_derivatives))

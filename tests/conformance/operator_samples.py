@@ -6,9 +6,10 @@ import runpy
 import sys
 import tempfile
 import warnings
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from pathlib import Path
 
+import sample_derivatives
 import sweep
 import torch
 from oracle import assert_close, raised_by
@@ -92,37 +93,6 @@ def compare(name, program, arguments, dynamic):
         assert_close(*([x for x in tree_leaves(side) if torch.is_tensor(x)] for side in (ours, theirs)))
 
 
-def derivatives(program, arguments, order):
-    """Of this order, along fixed random directions, by all float arguments. None if eager has none to give."""
-    arguments = tree_map_only(
-        torch.Tensor, lambda x: x.detach().clone().requires_grad_(x.is_floating_point()), arguments
-    )
-    inputs = [x for x in tree_leaves(arguments) if torch.is_tensor(x) and x.requires_grad]
-    # Not leaves, so that an operator may write to them.
-    found = program(*tree_map_only(torch.Tensor, torch.clone, arguments))
-    for step in range(order):
-        numbers, found = torch.Generator().manual_seed(step), [y for y in tree_leaves(found) if torch.is_tensor(y)]
-        found = [torch.view_as_real(y.resolve_conj()) if y.is_complex() else y for y in found]
-        pairs = [(y, torch.randn(y.shape, generator=numbers).to(y.dtype)) for y in found if y.is_floating_point()]
-        pairs = [(y, seed) for y, seed in pairs if y.requires_grad]
-        if not pairs:
-            return [torch.zeros_like(x) for x in inputs]
-        outputs, seeds = zip(*pairs)
-        found = torch.autograd.grad(outputs, inputs, seeds, create_graph=step < order - 1, materialize_grads=True)
-    return [y.detach().to_dense() for y in found]
-
-
-def compare_derivatives(name, program, arguments, dynamic, order):
-    with torch.enable_grad():
-        before, want = torch.get_rng_state(), []
-        if raised_by(lambda: want.extend(derivatives(program, arguments, order))):
-            return
-        is_arbitrary = name.startswith(UNINITIALISED) or not torch.equal(before, torch.get_rng_state())
-        got = derivatives(ts.script(program), arguments, order)
-    if not is_arbitrary:
-        assert_close(got, want, 1e-4)
-
-
 def check(full_name, limit=None, seed=0, dtype=torch.float32, dynamic=False, compare=compare):
     """The verdict on an entry, and the reason for it."""
     entry, checked = entries(dtype)[full_name], 0
@@ -142,5 +112,33 @@ def check(full_name, limit=None, seed=0, dtype=torch.float32, dynamic=False, com
     return ("passed", f"{checked} samples") if checked else ("refused", "no sample is a plain call of this name")
 
 
+def prepared(program, arguments, compile):
+    arguments = sample_derivatives.copied(arguments)
+    leaves = [x for x in sample_derivatives.tensors_in(arguments) if x.requires_grad]
+    return sample_derivatives.on_clones(compile(program), arguments, {}), leaves
+
+
+def check_derivatives(full_name, limit=None, seed=0, dtype=torch.float64, order=2):
+    entry, spelled = entries(dtype)[full_name], []
+
+    def calls(samples, folder):
+        for sample in samples:
+            for call, program, arguments in programs(entry.name, sample, folder):
+                prepare = partial(prepared, program, arguments)
+                if not raised_by(lambda: prepare(lambda program: program)[0]()):  # noqa: B023
+                    spelled.append(call)
+                    yield f"{call} {tree_map_only(torch.Tensor, lambda x: list(x.shape), arguments)}", prepare
+                    break
+
+    with warnings.catch_warnings(action="ignore"), torch.enable_grad(), tempfile.TemporaryDirectory() as folder:
+        samples = list(entry.sample_inputs("cpu", dtype, requires_grad=True))
+        random.Random(seed).shuffle(samples)
+        samples.sort(key=lambda sample: sample_derivatives.is_trivial(sample.input))
+        samples = samples if entry.supports_autograd else samples[:limit]
+        is_arbitrary = entry.name.startswith(UNINITIALISED)
+        verdict = sample_derivatives.check(calls(samples, Path(folder)), limit, dtype, order, is_arbitrary)
+    return verdict if spelled else ("no forward", "no sample is a plain call of this name", 1)
+
+
 if __name__ == "__main__":
-    sys.exit(sweep.main(entries, check, compare_layouts, compare_derivatives))
+    sys.exit(sweep.main(entries, check, compare_layouts, check_derivatives))

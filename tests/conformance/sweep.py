@@ -46,14 +46,23 @@ def verdicts(check, names, *options):
             yield name, "wrong", "the process crashed"
 
 
-def report(results):
-    """Print the verdicts as they come, and tell whether one is wrong."""
-    counts = collections.Counter(passed=0, refused=0, wrong=0)
-    for name, verdict, reason in results:
-        counts[verdict] += 1
-        print(f"{verdict:8}{name}: {reason}", flush=True)
-    print(f"{counts.total()} entries: " + ", ".join(f"{count} {verdict}" for verdict, count in counts.items()))
-    return counts["wrong"] > 0
+def report(results, order=None):
+    """Print the verdicts as they come, and tell whether one is wrong.
+
+    A verdict on derivatives may name the order from which it holds, and then the lower ones have passed.
+    """
+    totals = [collections.Counter(passed=0, refused=0, wrong=0) for _ in range(order or 1)]
+    for name, verdict, reason, *start in results:
+        for each, counts in enumerate(totals, 1):
+            counts[verdict if each >= max(start, default=1) else "passed"] += 1
+        print(f"{verdict:7} {name}: {reason}", flush=True)
+    for each, counts in enumerate(totals, 1):
+        line = f"{counts.total()} entries: " + ", ".join(f"{count} {verdict}" for verdict, count in counts.items())
+        if order:
+            judged = counts["passed"] + counts["refused"] + counts["wrong"]
+            line = f"order {each}, {line}; {counts['passed'] / max(judged, 1):.1%} of {judged} pass"
+        print(line)
+    return totals[-1]["wrong"] > 0
 
 
 def main(entries, check, for_layouts=None, for_derivatives=None):
@@ -66,10 +75,12 @@ def main(entries, check, for_layouts=None, for_derivatives=None):
     if for_layouts:
         parser.add_argument("--layouts", action="store_true", help="check only that contiguous results are so too")
     if for_derivatives:
-        parser.add_argument("--order", type=int, help="compare the derivatives of this order, and not the results")
+        parser.add_argument("--order", type=int, help="compare the derivatives up to this order")
     options = parser.parse_args()
-    if getattr(options, "order", None):
-        check = partial(check, compare=partial(for_derivatives, order=options.order))
+    if order := getattr(options, "order", None):
+        if options.dynamic or getattr(options, "layouts", False):
+            parser.error("--order goes with neither --dynamic nor --layouts")
+        check = partial(for_derivatives, order=order)
     check = partial(check, compare=for_layouts) if getattr(options, "layouts", False) else check
     torch.set_num_threads(1)
     names = [
@@ -77,4 +88,5 @@ def main(entries, check, for_layouts=None, for_derivatives=None):
     ]
     if not names:
         parser.error(f"torch has no samples under the name {' or '.join(options.patterns)}")
-    return report(verdicts(check, names, options.samples, options.seed, options.dtype, options.dynamic))
+    check = partial(check, dynamic=True) if options.dynamic else check
+    return report(verdicts(check, names, options.samples, options.seed, options.dtype), order)
