@@ -82,9 +82,12 @@ def check_derivatives(name, limit=None, seed=0, dtype=torch.float64, order=2):
             for sample in entry.module_inputs_func(entry, "cpu", dtype, True, training)
         ]
         random.Random(seed).shuffle(samples)
-        samples.sort(key=lambda pair: sample_derivatives.is_trivial(pair[0].forward_input.args[:1]))
+        samples.sort(key=lambda pair: sample_derivatives.is_trivial(pair[0].forward_input.args))
         calls = (
-            (f"{sample.desc} {training=}", partial(prepared, built(entry, sample, dtype, training), sample.forward_input))
+            (
+                f"{sample.desc} {training=}",
+                partial(prepared, built(entry, sample, dtype, training), sample.forward_input),
+            )
             for sample, training in samples
         )
         return sample_derivatives.check(calls, limit, dtype, order)

@@ -133,7 +133,7 @@ def check_derivatives(full_name, limit=None, seed=0, dtype=torch.float64, order=
     with warnings.catch_warnings(action="ignore"), torch.enable_grad(), tempfile.TemporaryDirectory() as folder:
         samples = list(entry.sample_inputs("cpu", dtype, requires_grad=True))
         random.Random(seed).shuffle(samples)
-        samples.sort(key=lambda sample: sample_derivatives.is_trivial(sample.input))
+        samples.sort(key=lambda sample: sample_derivatives.is_trivial([sample.input, sample.args]))
         samples = samples if entry.supports_autograd else samples[:limit]
         is_arbitrary = entry.name.startswith(UNINITIALISED)
         verdict = sample_derivatives.check(calls(samples, Path(folder)), limit, dtype, order, is_arbitrary)

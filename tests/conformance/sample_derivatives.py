@@ -27,9 +27,10 @@ def floats_in(value):
     return [x for x in parts if x.is_floating_point()]
 
 
-def is_trivial(input):
+def is_trivial(arguments):
     """Such samples come last, since they would show too little if only a few are taken."""
-    return all(x.numel() < 2 for x in tensors_in(input))
+    sizes = [x.numel() for x in tensors_in(arguments)]
+    return 0 in sizes or max(sizes, default=0) < 2
 
 
 def copied(arguments):

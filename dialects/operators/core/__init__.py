@@ -8,7 +8,14 @@ from tensorscript.dialects.operators.core.checks import (
     require_representable,
     same_shape,
 )
-from tensorscript.dialects.operators.core.derivatives import root_of, with_derivative, with_gradient
+from tensorscript.dialects.operators.core.derivatives import (
+    as_constant,
+    root_of,
+    with_derivative,
+    with_gradient,
+    with_no_gradient,
+    with_zero_gradient,
+)
 from tensorscript.dialects.operators.core.primitives import (
     compute,
     constant_tensor,
@@ -66,6 +73,7 @@ __all__ = [
     "Unsupported",
     "Value",
     "alias",
+    "as_constant",
     "as_float",
     "broadcast_shapes",
     "broadcast_to",
@@ -104,6 +112,8 @@ __all__ = [
     "sum_over",
     "with_derivative",
     "with_gradient",
+    "with_no_gradient",
+    "with_zero_gradient",
     "wrap_dim",
     "wrap_dims",
     "write",

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from xdsl.ir import Operation
+
 from tensorscript.dialects.formula import Expr, Op, Operand, apply, derived, select
+from tensorscript.dialects.operators.core.primitives import compute
 from tensorscript.dialects.operators.core.stage import stage
-from tensorscript.dialects.operators.core.tensor import Tensor
+from tensorscript.dialects.operators.core.tensor import Index, Tensor
 
 
 def with_derivative(value: Expr, *pairs: tuple[Expr, Operand]) -> Expr:
@@ -21,6 +24,35 @@ def root_of(square: Expr) -> Expr:
     """The square root in a norm or a deviation, whose slope at 0 eager takes to be 0."""
     root = apply(Op.SQRT, square)
     return with_derivative(root, (square, select(root == 0, 0, 0.5 / root)))
+
+
+def as_constant(value: Expr) -> Expr:
+    """Inside a formula: `value`, with the slope 0 by everything."""
+    return with_derivative(value)
+
+
+def with_zero_gradient(result: Tensor, *sources: Tensor) -> Tensor:
+    """For a new tensor that eager has depend on sources whose elements it does not read, as when they are empty."""
+    if not stage().is_recording():
+        return result
+
+    def element(index: Index) -> Expr:
+        for source in sources:
+            stage().note_read(source.base)
+        return result.at(index)
+
+    return compute(result.shape, result.dtype, element, result.order)
+
+
+def with_no_gradient(result: Tensor, source: Tensor) -> Tensor:
+    """A copy that requires grad if the source does, and yet leaves the source's gradient None."""
+    if not stage().is_recording():
+        return result
+    made = result.clone()
+    assert isinstance(made.base.owner, Operation)
+    cut = made.detached()
+    stage().record(made.base.owner, cut.base, [source.base])
+    return cut
 
 
 def with_gradient(

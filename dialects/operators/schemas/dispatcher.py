@@ -25,6 +25,7 @@ from tensorscript.dialects.operators.core import (
     require,
     result_type,
     signatures_of,
+    stage,
 )
 from tensorscript.dialects.operators.core.arguments import convert
 from tensorscript.dialects.operators.torch.activations import exponential_unit
@@ -64,6 +65,15 @@ def _spelling(name: str, target: str, leading: int | None = None, *named: str, *
         return forward(target, *arguments[:leading], **fixed, **options, **keywords)
 
 
+def _unrecorded(name: str) -> None:
+    """What `torch.nn.init` does to a parameter."""
+
+    @operator(f"schema._no_grad_{name}", takes=signatures_of(name))
+    def body(input: Tensor, *arguments: Argument, **keywords: Argument) -> Tensor:
+        with stage().no_grad():
+            return call(name, input, *arguments, **keywords)
+
+
 def _loss(name: str, tensors: int, *named: str) -> None:
     _spelling(name, f"functional.{name}", tensors, *named)
 
@@ -87,10 +97,6 @@ for _name, _target in {
     "_unsafe_view": "reshape",
     "_adaptive_avg_pool2d": "adaptive_avg_pool2d",
     "_adaptive_avg_pool3d": "adaptive_avg_pool3d",
-    "_no_grad_fill_": "fill_",
-    "_no_grad_zero_": "zero_",
-    "_no_grad_normal_": "normal_",
-    "_no_grad_uniform_": "uniform_",
     "_tensor_to_list": "tolist",
     "_list_to_tensor": "tensor",
     "lift_fresh": "alias",
@@ -98,6 +104,8 @@ for _name, _target in {
     "unsafe_split_with_sizes": "split_with_sizes",
 }.items():
     _spelling(_name, _target)
+for _name in ("fill_", "zero_", "normal_", "uniform_"):
+    _unrecorded(_name)
 for _name in ("_softmax", "_log_softmax"):
     _spelling(_name, _name[1:], 2)
 for _name in ("Byte", "Char", "Double", "Float", "Half", "Int", "Long", "Short"):
@@ -217,7 +225,8 @@ def embedding_bag(
 ) -> tuple[Tensor, None, None, None]:
     """The other results serve the backward pass only."""
     options = (("sum", "mean", "max")[mode], sparse, per_sample_weights, include_last_offset, padding_idx)
-    return call("functional.embedding_bag", indices, weight, offsets, None, 2.0, False, *options), None, None, None
+    bags = call("functional.embedding_bag", indices, weight, offsets, None, 2.0, scale_grad_by_freq, *options)
+    return bags, None, None, None
 
 
 def _pooling(n: int) -> None:

@@ -38,10 +38,10 @@ def _limit(x: Expr, low: Number, high: Number) -> Expr:
     return with_derivative(limited, (x, ~((limited <= lowest) | (limited >= highest))))
 
 
-def _rectified(x: Expr) -> Expr:
+def rectified(x: Expr) -> Expr:
     # The slope is told by the result, which the next layer keeps anyway.
-    rectified = maximum(x, 0)
-    return with_derivative(rectified, (x, ~(rectified <= 0)))
+    value = maximum(x, 0)
+    return with_derivative(value, (x, ~(value <= 0)))
 
 
 def _silu(x: Expr) -> Expr:
@@ -50,7 +50,7 @@ def _silu(x: Expr) -> Expr:
 
 @operator(in_place=True)
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
-    return pointwise(_rectified, numeric(input, "relu"))
+    return pointwise(rectified, numeric(input, "relu"))
 
 
 @operator(in_place=True)
@@ -112,7 +112,10 @@ def gelu(input: Tensor, approximate: str = "none") -> Tensor:
 
 def exponential_unit(input: Tensor, alpha: Number, scale: Number = 1, input_scale: Number = 1) -> Tensor:
     def element(x: Expr) -> Expr:
-        return select(x > 0, x * scale, apply(Op.EXPM1, x * input_scale) * (alpha * scale))
+        # At 0 eager takes the slope from the left, and the curvature from the right.
+        exponent = x * input_scale
+        curve = with_derivative(apply(Op.EXPM1, exponent), (exponent, select(x == 0, 1, apply(Op.EXP, exponent))))
+        return select(x > 0, x * scale, curve * (alpha * scale))
 
     return pointwise(element, floating(input, "elu"))
 

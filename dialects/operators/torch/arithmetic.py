@@ -13,6 +13,7 @@ from tensorscript.dialects.operators.core import (
     Tensor,
     Value,
     alias,
+    as_constant,
     as_float,
     broadcast_shapes,
     broadcast_to,
@@ -125,7 +126,7 @@ def div(input: Value, other: Value, *, rounding_mode: str | None = None) -> Tens
         name = Op.FLOORDIV if rounding_mode == "floor" else Op.TRUNCDIV
         return _integer_division(lambda a, b: apply(name, a, b), input, other)
     quotient = float_floor_division if rounding_mode == "floor" else lambda a, b: apply(Op.TRUNC, a / b)
-    return pointwise(quotient, input, other, dtype=dtype)
+    return pointwise(lambda a, b: as_constant(quotient(a, b)), input, other, dtype=dtype)
 
 
 @operator(in_place=True)

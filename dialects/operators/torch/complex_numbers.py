@@ -31,6 +31,7 @@ from tensorscript.dialects.operators.core import (
     require,
     result_type,
     signatures_of,
+    with_derivative,
 )
 from tensorscript.dialects.operators.core.complex import COMPLEX_DTYPES, Complex, Conjugate, involves_complex
 from tensorscript.dialects.operators.core.registry import find, store_result
@@ -117,9 +118,15 @@ def _unary(*names: str, function: Callable[[Tensor, Tensor], Result]) -> None:
         return function(input.real, input.imag)
 
 
+def _modulus(real: Expr, imag: Expr) -> Expr:
+    """Unlike that of `hypot`, its slope at 0 is 0."""
+    length = apply(Op.HYPOT, real, imag)
+    return with_derivative(length, *[(part, select(length == 0, 0, part / length)) for part in (real, imag)])
+
+
 def _length(real: Value, imag: Value) -> Value:
     if isinstance(real, Tensor) or isinstance(imag, Tensor):
-        return call("hypot", real, imag)
+        return pointwise(_modulus, real, imag)
     return plain(apply(Op.HYPOT, real * 1.0, imag * 1.0))
 
 
@@ -161,8 +168,9 @@ def _sum(sign: float, a: Complex, b: Complex) -> Complex:
 def _exponential(real: Expr, imag: Expr) -> tuple[Expr, Expr]:
     length = apply(Op.EXP, real)
     has_no_angle = (abs(real) == math.inf) & ~(abs(imag) < math.inf)
-    sine = select((imag == 0) | (length == 0), 0, length * apply(Op.SIN, imag))
-    return select(has_no_angle, length, length * apply(Op.COS, imag)), sine
+    sine, cosine = length * apply(Op.SIN, imag), length * apply(Op.COS, imag)
+    exact_sine = with_derivative(select((imag == 0) | (length == 0), 0, sine), (sine, 1))
+    return select(has_no_angle, length, cosine), exact_sine
 
 
 def _as_stored(target: Complex | Conjugate, value: Complex) -> tuple[Complex, Complex]:

@@ -165,7 +165,7 @@ def _element(data: Value, dtype: DType) -> Number:
             require_representable(data, dtype)
         return data
     require(data.count == 1, "only one element tensors can be converted to Python scalars", "ValueError")
-    return data.at([0] * data.rank)
+    return data.detached().at([0] * data.rank)
 
 
 def _of_length(data: Argument, size: Size) -> Sequence[Argument] | RuntimeList:

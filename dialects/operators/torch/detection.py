@@ -24,6 +24,7 @@ from tensorscript.dialects.operators.core import (
     show,
     stage,
     sum_over,
+    with_derivative,
 )
 from tensorscript.dialects.operators.torch.convolution import inside
 from tensorscript.dialects.operators.torch.indexing import require_in_range
@@ -77,7 +78,7 @@ def torchvision_roi_align(
 ) -> Tensor:
     samples, real = _samples_of(input, rois), input.dtype.computed_as
     _, channels, height, width = input.shape
-    shift = 0.5 if aligned else 0.0
+    shift, rois = 0.5 if aligned else 0.0, rois.detached()
 
     def span(roi: Size, column: int, bins: Size) -> tuple[Expr, Expr, Size]:
         """Where the bins start, their size, and how many samples each takes."""
@@ -108,7 +109,7 @@ def torchvision_roi_align(
 def torchvision_roi_pool(
     input: Tensor, rois: Tensor, spatial_scale: Number, pooled_height: Size, pooled_width: Size
 ) -> tuple[Tensor, Tensor]:
-    samples, real = _samples_of(input, rois), input.dtype.computed_as
+    samples, real, rois = _samples_of(input, rois), input.dtype.computed_as, rois.detached()
     _, channels, height, width = input.shape
 
     def corner(roi: Size, column: int) -> Expr:
@@ -142,8 +143,17 @@ def torchvision_roi_pool(
         return select(found < height * width, found, -1)
 
     shape = [rois.shape[0], channels, pooled_height, pooled_width]
-    values = compute(shape, input.dtype, largest)
-    return values, compute(shape, INT32, position)
+    with stage().no_grad():
+        values = compute(shape, input.dtype, largest)
+    places = compute(shape, INT32, position)
+
+    def at_place(index: Index) -> Expr:
+        """Of equal maxima, only the first gets a gradient."""
+        place = cast(places.at(index), INDEX)
+        pixel = input.at([samples.at(index[:1]), index[1], place // width, place % width], place >= 0)
+        return with_derivative(values.at(index), (pixel, 1))
+
+    return compute(shape, input.dtype, at_place) if stage().is_recording() else values, places
 
 
 @operator()

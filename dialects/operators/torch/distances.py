@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from tensorscript.dialects.dtypes import FLOAT64, INDEX
 from tensorscript.dialects.formula import Expr, Op, apply, cast, maximum, minimum
 from tensorscript.dialects.operators.core import (
@@ -17,6 +19,10 @@ from tensorscript.dialects.operators.core import (
     pointwise,
     require,
     result_type,
+    root_of,
+    with_derivative,
+    with_gradient,
+    with_zero_gradient,
 )
 from tensorscript.dialects.operators.torch.products import linear, require_same_dtype
 from tensorscript.dialects.operators.torch.reductions import sum_
@@ -34,15 +40,29 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: Number = 1e-8) 
     require(dtype.is_floating_point, f"expected common dtype to be floating point, yet common dtype is {dtype}")
     require(eps >= 0, "eps must be non-negative")
     sides = [broadcast_to(side.to(dtype), shape) for side in (x1, x2)]
-    first, second = (
-        pointwise(lambda x, n: x / maximum(n, eps), side, linalg_vector_norm(side, 2, dim, True)) for side in sides
-    )
+
+    def normalized(x: Expr, length: Expr) -> Expr:
+        # Eager raises a length to `eps` unseen by autograd.
+        return x / with_derivative(maximum(length, eps), (length, 1))
+
+    first, second = (pointwise(normalized, side, linalg_vector_norm(side, 2, dim, True)) for side in sides)
     return sum_(first * second, dim)
 
 
 def _lengths(differences: Tensor, p: float) -> Tensor:
     """Vectors without elements are at no distance, whatever the norm."""
-    return linalg_vector_norm(differences, p if likely(differences.shape[-1] > 0) else 1, -1)
+    if not likely(differences.shape[-1] > 0):
+        return linalg_vector_norm(differences, 1, -1)
+    if p == 0:
+        return with_zero_gradient(linalg_vector_norm(differences, p, -1), differences)
+    if p != math.inf:
+        return linalg_vector_norm(differences, p, -1)
+
+    def rule(gradient: Tensor, lengths: Tensor) -> list[Tensor]:
+        """Unlike in a norm, each of several greatest differences gets the whole gradient."""
+        return [differences.sign() * differences.abs().eq(lengths.unsqueeze(-1)) * gradient.unsqueeze(-1)]
+
+    return with_gradient(lambda: linalg_vector_norm(differences, p, -1), [differences], rule)
 
 
 MOST_ROWS_BY_DIFFERENCES = 25
@@ -63,7 +83,7 @@ def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str | int | None
         # As in eager, this is faster, and loses the small distances of long vectors.
         first, second = sum_(x1 * x1, -1, True), sum_(x2 * x2, -1, True).transpose(-1, -2)
         products = x1 @ x2.transpose(-1, -2)
-        return pointwise(lambda ab, a, b: apply(Op.SQRT, maximum(a + b - 2 * ab, 0)), products, first, second)
+        return pointwise(lambda ab, a, b: root_of(maximum(a + b - 2 * ab, 0)), products, first, second)
     return _lengths(x1.unsqueeze(-2) - x2.unsqueeze(-3), p)
 
 

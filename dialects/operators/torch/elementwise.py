@@ -13,6 +13,7 @@ from tensorscript.dialects.operators.core import (
     Tensor,
     Unsupported,
     Value,
+    as_constant,
     as_float,
     call,
     call_for_tuple,
@@ -28,8 +29,9 @@ from tensorscript.dialects.operators.core import (
     result_type,
     same_shape,
     stage,
+    with_derivative,
 )
-from tensorscript.dialects.operators.torch.arithmetic import float_function, of_two_tensors, power
+from tensorscript.dialects.operators.torch.arithmetic import float_function, logistic, of_two_tensors, power
 from tensorscript.dialects.routines import Routine
 from tensorscript.dialects.terms import Record
 
@@ -163,7 +165,9 @@ def isin(elements: Value, test_elements: Value, *, assume_unique: bool = False, 
 def logit(input: Tensor, eps: float | None = None) -> Tensor:
     def odds(x: Expr) -> Expr:
         p = x if eps is None or eps < 0 else select(x < eps, eps, minimum(x, 1 - cast(eps, x.dtype)))
-        return apply(Op.LOG, p / (1 - p))
+        low, outside = (0.0, math.nan) if eps is None or eps < 0 else (eps, 0.0)
+        slope = select((x < low) | (x > 1 - cast(low, x.dtype)), outside, 1 / (x * (1 - x)))
+        return with_derivative(apply(Op.LOG, p / (1 - p)), (x, slope))
 
     return pointwise(odds, input, dtype=as_float(input.dtype))
 
@@ -233,7 +237,9 @@ def frexp(input: Tensor) -> Record:
         bits = bitcast(select(is_tiny, x * 2.0**64, x), INT64)
         exponent = ((bits >> 52) & 0x7FF) - select(is_tiny, 1022 + 64, 1022)
         mantissa = bitcast((bits & ~(0x7FF << 52)) | (1022 << 52), FLOAT64)
-        return select(is_ordinary, mantissa, x), select(is_ordinary, exponent, 0)
+        exponent = select(is_ordinary, exponent, 0)
+        slope = apply(Op.EXP2, -cast(exponent, FLOAT64))
+        return with_derivative(select(is_ordinary, mantissa, x), (x, slope)), exponent
 
     mantissas = pointwise(lambda x: parts(x)[0], input, dtype=FLOAT64, result=input.dtype)
     return _FREXP(mantissas, pointwise(lambda x: parts(x)[1], input, dtype=FLOAT64, result=INT32))
@@ -241,11 +247,21 @@ def frexp(input: Tensor) -> Record:
 
 def _log_of_sum(a: Expr, b: Expr, scale: float = 1.0) -> Expr:
     gap = select(a == b, 0, -abs(a - b))
-    return maximum(a, b) + apply(Op.LOG1P, apply(Op.EXP, gap * scale)) / scale
+    value = maximum(a, b) + apply(Op.LOG1P, apply(Op.EXP, gap * scale)) / scale
+    return with_derivative(value, (a, logistic((a - b) * scale)), (b, logistic((b - a) * scale)))
 
 
-def _times_logarithm(name: Op) -> Callable[[Expr, Expr], Expr]:
-    return lambda x, y: select((x == 0) & (y == y), 0, x * apply(name, y))
+def times_logarithm(x: Expr, y: Expr, name: Op = Op.LOG) -> Expr:
+    logarithm, argument = apply(name, y), y if name is Op.LOG else y + 1
+    value = select((x == 0) & (y == y), 0, x * logarithm)
+    return with_derivative(value, (x, select((x == 0) & (argument <= 0), 0, logarithm)), (y, x / argument))
+
+
+def _extreme_number(beats: Callable[[Expr, Expr], Expr], a: Expr, b: Expr) -> Expr:
+    """The gradient is shared as that of `maximum` is, so a NaN gets it too."""
+    share = select(a == b, 0.5, 1.0)
+    value = select(beats(a, b) | (b != b), a, b)
+    return with_derivative(value, (a, select(beats(b, a), 0, share)), (b, select(beats(a, b), 0, share)))
 
 
 _predicate("isnan", lambda x: x != x)
@@ -254,16 +270,16 @@ _predicate("isposinf", lambda x: x == math.inf)
 _predicate("isneginf", lambda x: x == -math.inf)
 _predicate("isfinite", is_finite, of_integers=True)
 _predicate("isreal", lambda _: True, of_integers=True)
-of_two_tensors("fmax", function=lambda a, b: select((a > b) | (b != b), a, b))
-of_two_tensors("fmin", function=lambda a, b: select((a < b) | (b != b), a, b))
+of_two_tensors("fmax", function=partial(_extreme_number, lambda a, b: a > b))
+of_two_tensors("fmin", function=partial(_extreme_number, lambda a, b: a < b))
 _float_binary("atan2", "arctan2", function=partial(apply, Op.ATAN2))
 _float_binary("copysign", function=partial(apply, Op.COPYSIGN), takes_numbers=True)
 _float_binary("hypot", function=partial(apply, Op.HYPOT), takes_integers=False)
 _float_binary("logaddexp", function=_log_of_sum, takes_integers=False)
 _float_binary("logaddexp2", function=partial(_log_of_sum, scale=math.log(2)), takes_integers=False)
-_float_binary("xlogy", "special_xlogy", function=_times_logarithm(Op.LOG), takes_numbers=True)
-_float_binary("special_xlog1py", function=_times_logarithm(Op.LOG1P), takes_numbers=True)
+_float_binary("xlogy", "special_xlogy", function=times_logarithm, takes_numbers=True)
+_float_binary("special_xlog1py", function=partial(times_logarithm, name=Op.LOG1P), takes_numbers=True)
 float_function("deg2rad", function=lambda x: x * (math.pi / 180))
 float_function("rad2deg", function=lambda x: x * (180 / math.pi))
-float_function("angle", function=lambda x: select(x != x, x, cast(x < 0, x.dtype) * math.pi))
+float_function("angle", function=lambda x: as_constant(select(x != x, x, cast(x < 0, x.dtype) * math.pi)))
 float_function("sinc", "special_sinc", function=lambda x: select(x == 0, 1, apply(Op.SIN, x * math.pi) / (x * math.pi)))

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from tensorscript.dialects.dtypes import BOOL, FLOAT64, INDEX, INT64
-from tensorscript.dialects.formula import Expr, Op, Size, cast, maximum, select
+from tensorscript.dialects.formula import Expr, Op, Operand, Size, cast, maximum, select
 from tensorscript.dialects.operators.core import (
     Index,
     Number,
@@ -18,7 +20,6 @@ from tensorscript.dialects.operators.core import (
     operator,
     require,
     stage,
-    sum_over,
     with_derivative,
     write,
 )
@@ -137,22 +138,41 @@ def embedding_bag(
     if padding_idx is not None:
         skipped = padding_idx + weight.shape[0] if padding_idx < 0 else padding_idx
 
-    def element(index: Index) -> Expr:
+    def over_bag(index: Index, kind: Op, term: Callable[[Expr, Expr], Operand], neutral: Operand) -> Expr:
+        """`term(element, position)`, combined over the members of a bag."""
         start, end = (cast(bounds.at([index[0] + side]), INDEX) for side in (0, 1))
-        extents = [maximum(end - start, 0)]
 
-        def counts(k: Index) -> Expr:
-            return cast(labels.at([start + k[0]]), INDEX) != skipped
+        def member(k: Index) -> Expr:
+            position = start + k[0]
+            value = weight.at([labels.at([position]), index[1]])
+            value = value if scales is None else value * scales.at([position])
+            return select(cast(labels.at([position]), INDEX) != skipped, term(value, position), neutral)
 
-        def term(k: Index) -> Expr:
-            value = weight.at([labels.at([start + k[0]]), index[1]])
-            value = value if scales is None else value * scales.at([start + k[0]])
-            return select(counts(k), value, value.dtype.lowest if mode == "max" else 0)
+        return fold(kind, [maximum(end - start, 0)], member)
 
-        combined = fold(Op.MAXIMUM if mode == "max" else Op.ADD, extents, term)
+    def element(index: Index) -> Expr:
+        real = weight.dtype.computed_as
+        kind, neutral = (Op.MAXIMUM, real.lowest) if mode == "max" else (Op.ADD, 0)
+        combined = over_bag(index, kind, lambda value, _: value, neutral)
         if mode == "sum":
             return combined
-        members = sum_over(extents, lambda k: cast(counts(k), combined.dtype))
+        members = over_bag(index, Op.ADD, lambda *_: cast(1, real), 0)
         return select(members == 0, 0, combined if mode == "max" else combined / members)
 
-    return compute([bounds.shape[0] - 1, weight.shape[1]], weight.dtype, element)
+    result = compute([bounds.shape[0] - 1, weight.shape[1]], weight.dtype, element)
+    if mode != "max" or not stage().is_recording():
+        return result
+
+    # Of equal maxima, only the first gets a gradient.
+    def first_position(index: Index) -> Expr:
+        def candidate(value: Expr, position: Expr) -> Expr:
+            return select((value == result.at(index)) | (value != value), position, labels.count)
+
+        return over_bag(index, Op.MINIMUM, candidate, labels.count)
+
+    def first_maximum(index: Index) -> Expr:
+        exists = positions.at(index) < labels.count
+        return weight.at([labels.at([positions.at(index)], exists), index[1]], exists)
+
+    positions = compute(result.shape, INT64, first_position)
+    return compute(result.shape, weight.dtype, first_maximum)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tensorscript.dialects.dtypes import FLOAT32
 from tensorscript.dialects.formula import Expr, Op, Operand, apply, cast, minimum, select
-from tensorscript.dialects.operators.core import Number, Tensor, floating, operator, pointwise, require
+from tensorscript.dialects.operators.core import Number, Tensor, floating, operator, pointwise, require, with_derivative
 
 
 def _on_grid(x: Expr, scale: Operand, zero_point: Operand, low: int, high: int, has_fraction: bool = False) -> Expr:
@@ -12,7 +12,9 @@ def _on_grid(x: Expr, scale: Operand, zero_point: Operand, low: int, high: int, 
     scaled, zero = x * cast(1 / step, x.dtype), cast(zero_point, x.dtype)
     level = apply(Op.ROUNDEVEN, scaled + zero) if has_fraction else apply(Op.ROUNDEVEN, scaled) + zero
     # NaN goes to the lowest level.
-    return (cast(minimum(select(level > low, level, low), high), FLOAT32) - cast(zero_point, FLOAT32)) * step
+    value = (cast(minimum(select(level > low, level, low), high), FLOAT32) - cast(zero_point, FLOAT32)) * step
+    # The gradient passes straight through the rounding, but not through the clipping.
+    return with_derivative(cast(value, x.dtype), (x, (level >= low) & (level <= high)))
 
 
 @operator()

@@ -35,6 +35,7 @@ from tensorscript.dialects.operators.core import (
     require_representable,
     show,
     stage,
+    with_zero_gradient,
     wrap_dim,
     write,
 )
@@ -296,7 +297,7 @@ def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False)
     d = wrap_dim(dim, input.rank)
     source, positions = input.reshape(input.shape or [1]), index.reshape(index.shape or [1])
     if is_unused(index, source.rank == positions.rank):
-        return empty(index.shape, input.dtype)
+        return with_zero_gradient(empty(index.shape, input.dtype), input)
     require(source.rank == positions.rank, "Index tensor must have the same number of dimensions as input tensor")
     fits = all_of(a == d or ours <= theirs for a, (ours, theirs) in enumerate(zip(positions.shape, source.shape)))
     require(fits | (index.count == 0), f"Expected index {show(index.shape)} to fit {show(input.shape)}")

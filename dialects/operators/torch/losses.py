@@ -24,11 +24,13 @@ from tensorscript.dialects.operators.core import (
     result_type,
     show,
     sum_over,
+    with_derivative,
 )
 from tensorscript.dialects.operators.core.checks import require_castable
-from tensorscript.dialects.operators.torch.activations import log_logistic, log_softmax
+from tensorscript.dialects.operators.torch.activations import log_logistic, log_softmax, rectified
 from tensorscript.dialects.operators.torch.arithmetic import any_element
 from tensorscript.dialects.operators.torch.distances import pairwise_distance
+from tensorscript.dialects.operators.torch.elementwise import times_logarithm
 from tensorscript.dialects.operators.torch.indexing import require_in_range
 from tensorscript.dialects.operators.torch.products import require_same_dtype
 from tensorscript.dialects.operators.torch.reductions import mean, sum_
@@ -108,7 +110,7 @@ def smooth_l1_loss(
 
     def element(x: Expr, y: Expr) -> Expr:
         error = abs(x - y)
-        return select(error < beta, 0.5 * error * error / beta, error - 0.5 * beta)
+        return select(error < beta, 0.5 * (x - y) * (x - y) / beta, error - 0.5 * beta)
 
     how, pair = reduction_of(size_average, reduce, reduction), _paired(input, target)
     require_implemented(result_type(*pair).is_floating_point, "smooth_l1_loss", result_type(*pair))
@@ -123,7 +125,7 @@ def huber_loss(
 
     def element(x: Expr, y: Expr) -> Expr:
         error = abs(x - y)
-        return select(error < delta, 0.5 * error * error, delta * (error - 0.5 * delta))
+        return select(error < delta, 0.5 * (x - y) * (x - y), delta * (error - 0.5 * delta))
 
     if weight is not None:
         _require_same_shape(input, weight, "ValueError")
@@ -158,7 +160,10 @@ def binary_cross_entropy(
         require(strays == 0, f"all elements of {name} should be between 0 and 1")
 
     def element(x: Expr, y: Expr, scale: Expr) -> Expr:
-        return ((y - 1) * maximum(apply(Op.LOG1P, -x), -100) - y * maximum(apply(Op.LOG, x), -100)) * scale
+        of_yes, of_no = apply(Op.LOG, x), apply(Op.LOG1P, -x)
+        loss = (y - 1) * maximum(of_no, -100) - y * maximum(of_yes, -100)
+        # A prediction that is sure and wrong has a steep slope, though its loss is clipped.
+        return with_derivative(loss, (x, (x - y) / maximum((1 - x) * x, 1e-12)), (y, of_no - of_yes)) * scale
 
     losses = pointwise(element, input, target, 1 if weight is None else weight, dtype=input.dtype)
     _require_same_shape(input, losses)
@@ -196,7 +201,7 @@ def kl_div(
     log_target: bool = False,
 ) -> Tensor:
     def element(x: Expr, y: Expr) -> Expr:
-        return apply(Op.EXP, y) * (y - x) if log_target else select(y == 0, 0, y * apply(Op.LOG, y)) - y * x
+        return apply(Op.EXP, y) * (y - x) if log_target else times_logarithm(y, y) - y * x
 
     how = reduction_of(size_average, reduce, "sum" if reduction == "batchmean" else reduction)
     require(input.dtype.is_floating_point and target.dtype.is_floating_point, "kl_div takes no integral inputs")
@@ -233,7 +238,7 @@ def hinge_embedding_loss(
     reduction: str = "mean",
 ) -> Tensor:
     def element(x: Expr, y: Expr) -> Expr:
-        return select(y != 1, maximum(margin - x, 0), 0) + select(y != -1, x, 0)
+        return select(y != 1, rectified(margin - x), 0) + select(y != -1, x, 0)
 
     return reduced(pointwise(element, input, target, result=input.dtype), reduction_of(size_average, reduce, reduction))
 
@@ -251,7 +256,7 @@ def margin_ranking_loss(
     require(input1.rank == input2.rank == target.rank, "margin_ranking_loss: all tensors should have the same rank")
     how = reduction_of(size_average, reduce, reduction)
     # Integers wrap in their own dtype before the margin makes floats of them.
-    return _loss(lambda gap: maximum(gap + margin, 0), how, -target * (input1 - input2))
+    return _loss(lambda gap: rectified(gap + margin), how, -target * (input1 - input2))
 
 
 @operator("functional.cosine_embedding_loss")
@@ -270,7 +275,7 @@ def cosine_embedding_loss(
     cosine = sum_(input1 * input2, -1) / (first * second).sqrt()
 
     def element(c: Expr, y: Expr) -> Expr:
-        return select(y == 1, 1 - c, select(y == -1, maximum(c - margin, 0), 0))
+        return select(y == 1, 1 - c, select(y == -1, rectified(c - margin), 0))
 
     return reduced(
         pointwise(element, cosine, target, result=cosine.dtype), reduction_of(size_average, reduce, reduction)
@@ -294,7 +299,7 @@ def triplet_margin_loss(
     require(anchor.rank == positive.rank == negative.rank, "anchor, positive and negative must have the same rank")
     near, far = (pairwise_distance(anchor, other, p, eps) for other in (positive, negative))
     far = far.minimum(pairwise_distance(positive, negative, p, eps)) if swap else far
-    return _loss(lambda a, b: maximum(margin + a - b, 0), reduction_of(size_average, reduce, reduction), near, far)
+    return _loss(lambda a, b: rectified(margin + a - b), reduction_of(size_average, reduce, reduction), near, far)
 
 
 def _class_weights(input: Tensor, weight: Tensor | None) -> Callable[[Expr], Operand]:

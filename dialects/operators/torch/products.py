@@ -16,6 +16,7 @@ from tensorscript.dialects.operators.core import (
     pointwise,
     require,
     sum_over,
+    with_zero_gradient,
 )
 
 
@@ -98,7 +99,7 @@ def add_scaled(input: Tensor, product: Tensor, beta: Number, alpha: Number, *, f
         return select(a == 0, 0, p * a) if ignores_product else p * a
 
     if beta == 0:
-        return pointwise(scaled, product, alpha, dtype=input.dtype)
+        return with_zero_gradient(pointwise(scaled, product, alpha, dtype=input.dtype), input)
     return pointwise(lambda p, a, x, b: scaled(p, a) + x * b, product, alpha, spread, beta, dtype=input.dtype)
 
 

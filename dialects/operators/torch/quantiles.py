@@ -21,6 +21,8 @@ from tensorscript.dialects.operators.core import (
     operator,
     require,
     stage,
+    with_gradient,
+    with_zero_gradient,
     wrap_dim,
     wrap_dims,
     write,
@@ -75,8 +77,15 @@ def _median(name: str, skips_nan: bool) -> None:
         if not likely(input.count > 0):
             # For integers eager converts a NaN, which x86 does through at least 32 bits.
             is_wide_integer = input.dtype.is_integer and input.dtype.bits >= 32
-            return compute([], input.dtype, lambda _: input.dtype.lowest if is_wide_integer else math.nan)
-        return find(input.reshape(input.count), 0, keepdim=False)[0]
+            filler = input.dtype.lowest if is_wide_integer else math.nan
+            return with_zero_gradient(compute([], input.dtype, lambda _: filler), input)
+
+        def rule(gradient: Tensor, median: Tensor) -> list[Tensor]:
+            """All elements that equal the median share its gradient."""
+            is_median = input.eq(median) | (input.isnan() & median.isnan())
+            return [(gradient / is_median.sum()).where(is_median, 0)]
+
+        return with_gradient(lambda: find(input.reshape(input.count), 0, keepdim=False)[0], [input], rule)
 
 
 _MODE = named_result("mode", "values", "indices")

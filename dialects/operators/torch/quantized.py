@@ -37,6 +37,7 @@ from tensorscript.dialects.formula.index import as_index
 from tensorscript.dialects.operators.core import (
     Index,
     Number,
+    Raise,
     Tensor,
     Unchecked,
     compute,
@@ -49,6 +50,7 @@ from tensorscript.dialects.operators.core import (
     require,
     stage,
     sum_over,
+    with_gradient,
     write,
 )
 from tensorscript.dialects.operators.core.stage import in_role
@@ -103,6 +105,15 @@ def match_level(formula: Expr) -> tuple[Expr, float, int] | None:
 def _require_float(*tensors: Tensor | None) -> None:
     for tensor in tensors:
         require(tensor is None or tensor.dtype is FLOAT32, f"a quantized layer takes float32, not {tensor!r}")
+
+
+def _without_derivative(layer: Callable[[], Tensor], input: Tensor, bias: Tensor | None) -> Tensor:
+    """The formulas would pass a gradient to the levels alone, which is not that of the layer."""
+
+    def refuse(gradient: Tensor, result: Tensor) -> list[Tensor]:
+        raise Raise("NotImplementedError", "tensorscript has no derivative for a layer that is quantized to int8")
+
+    return with_gradient(layer, [input] if bias is None else [input, bias], refuse)
 
 
 def _at_row(levels: Levels, index: Index) -> list[Operand]:
@@ -299,6 +310,9 @@ class Int8Matrix(Tensor):
     sums: Tensor
 
     def linear(self, input: Tensor, bias: Tensor | None, levels: Levels | None = None) -> Tensor:
+        return _without_derivative(lambda: self._product(input, bias, levels), input, bias)
+
+    def _product(self, input: Tensor, bias: Tensor | None, levels: Levels | None) -> Tensor:
         require(input.rank > 0, "both arguments to linear need to be at least 1D")
         outputs, inputs = self.shape
         message = f"mat1 and mat2 shapes cannot be multiplied ({input.shape[-1]} columns and {inputs}x{outputs})"
@@ -371,8 +385,9 @@ def _convolution(dimensions: int) -> None:
     ) -> Tensor:
         _require_weight(weight, scale)
         options = (stride, padding, dilation, groups)
+        layer = partial(convolve, dimensions, input, weight, bias, *options, sums=partial(_correlate, levels, scale))
         with in_role(Role.INT8):
-            return convolve(dimensions, input, weight, bias, *options, sums=partial(_correlate, levels, scale))
+            return _without_derivative(layer, input, bias)
 
 
 for _dimensions in (1, 2, 3):

@@ -13,6 +13,7 @@ from tensorscript.dialects.operators.core import (
     Number,
     Tensor,
     Value,
+    as_constant,
     broadcast_shapes,
     broadcast_to,
     call,
@@ -191,9 +192,8 @@ def normal(
     require(is_valid, "normal expects all elements of std >= 0.0")
     shape = broadcast_shapes(size or (), *[part.shape for part in (mean, std) if isinstance(part, Tensor)])
     result = dtype or next((part.dtype for part in (mean, std) if isinstance(part, Tensor)), default_dtype())
-    return pointwise(
-        lambda z, m, s: z * s + m, compute(shape, result, _gaussian(shape, result)), mean, std, dtype=result
-    )
+    noise = compute(shape, result, _gaussian(shape, result))
+    return pointwise(lambda z, m, s: as_constant(z * s + m), noise, mean, std, dtype=result)
 
 
 @operator()

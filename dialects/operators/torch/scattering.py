@@ -30,6 +30,9 @@ from tensorscript.dialects.operators.core import (
     require_representable,
     same_shape,
     show,
+    stage,
+    with_gradient,
+    with_zero_gradient,
     wrap_dim,
     write,
 )
@@ -84,11 +87,18 @@ def _require_int64(index: Tensor, name: str, exception: str = "RuntimeError") ->
     require(index.dtype is INT64, f"{name}(): expected an index of dtype int64, but got {index.dtype}", exception)
 
 
+def _leave_unchanged(input: Tensor, source: Value) -> None:
+    """Though nothing of the source is stored, the tensor comes to depend on it."""
+    if isinstance(source, Tensor) and stage().is_recording():
+        copy(input, with_zero_gradient(input, source))
+
+
 def _scatter(input: Tensor, dim: int, index: Tensor, src: Value, combine: Op | None) -> None:
     d, target, positions = wrap_dim(dim, input.rank), at_least_1d(input), at_least_1d(index)
     _require_source_dtype(input, src)
     source = at_least_1d(src) if isinstance(src, Tensor) else positions
     if is_unused(index, target.rank == positions.rank == source.rank):
+        _leave_unchanged(input, src)
         return
     require(target.rank == positions.rank == source.rank, "Index tensor must have as many dimensions as self and src")
     fits = all_of((n <= source.shape[a]) & (a == d or n <= target.shape[a]) for a, n in enumerate(positions.shape))
@@ -122,12 +132,61 @@ def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> None:
     _scatter(input, dim, index, src, Op.ADD)
 
 
+def _shares_of_extremes(
+    start: Tensor, dim: int, index: Tensor, terms: Tensor, gradient: Tensor, result: Tensor
+) -> list[Tensor]:
+    """Equal extremes share the gradient. As in eager, an equal element of `start` counts even if it is left out."""
+    is_start, is_term = start.eq(result), terms.eq(result.gather(dim, index))
+    share = gradient / is_start.long().scatter_add(dim, index, is_term.long())
+    return [is_start * share, is_term * share.gather(dim, index)]
+
+
+def _shares_of_products(start: Tensor, dim: int, index: Tensor, terms: Tensor, gradient: Tensor) -> list[Tensor]:
+    """Each factor gets the product of the others. The zeros are kept apart, so that nothing is divided by one."""
+    is_zero = terms.eq(0)
+    factors, zeros = terms.masked_fill(is_zero, 1), terms.where(is_zero, 0)
+    products = start.new_ones(start.shape).scatter_reduce(dim, index, factors, "prod") * gradient
+    counts, sums = (part.new_zeros(start.shape).scatter_add(dim, index, part) for part in (is_zero.long(), zeros))
+
+    def product_of_zeros(count: Tensor, total: Tensor) -> Tensor:
+        """That of one zero is that very element, whose slope the second derivative needs."""
+        return total.where(count.eq(1), count.eq(0).to(total.dtype))
+
+    of_others = product_of_zeros(counts.gather(dim, index) - is_zero.long(), sums.gather(dim, index) - zeros)
+    return [products * product_of_zeros(counts, sums), (products * start).gather(dim, index) / factors * of_others]
+
+
+def _combine_with_gradient(
+    input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, include_self: bool
+) -> None:
+    """A store that multiplies or compares has no derivative of its own."""
+    start = input.clone()
+
+    def rule(gradient: Tensor, result: Tensor) -> list[Tensor]:
+        fits = same_shape(index.shape, src.shape)
+        require(fits, f"scatter_reduce has no gradient for a src of size {show(src.shape)}, unlike that of its index")
+        if reduce == "prod":
+            first = start if include_self else start.scatter(dim, index, 1)
+            of_start, of_terms = _shares_of_products(first, dim, index, src, gradient)
+        else:
+            of_start, of_terms = _shares_of_extremes(start, dim, index, src, gradient, result)
+        return [of_start if include_self else of_start.scatter(dim, index, 0), of_terms]
+
+    def combined() -> Tensor:
+        return start.scatter_reduce(dim, index, src, reduce, include_self=include_self)
+
+    copy(input, with_gradient(combined, [start, src], rule))
+
+
 @storing("scatter_reduce")
 def scatter_reduce(
     input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True
 ) -> None:
     require(reduce in _COMBINATIONS, f"reduce argument must be either sum, prod, mean, amax or amin, got {reduce}")
     kind = _COMBINATIONS[reduce]
+    if kind is not Op.ADD and input.dtype.is_floating_point and src.dtype is input.dtype and stage().is_recording():
+        _combine_with_gradient(input, dim, index, src, reduce, include_self)
+        return
     if not include_self:
         _scatter(input, dim, index, identity_of(kind, input.dtype.computed_as), None)
     _scatter(input, dim, index, src, kind)
@@ -162,6 +221,7 @@ def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: 
     if input.rank > 1 and input.count == 0:
         # Eager then checks the shapes, but not the positions.
         _indexed_shape(input, dim, index, source)
+        _leave_unchanged(input, source)
         return
     positions = _spread_index(input, dim, index, source, "IndexError" if input.rank < 2 else "RuntimeError")
     _scatter(input, dim, positions, pointwise(lambda x: x * cast(alpha, x.dtype), source), Op.ADD)
@@ -180,6 +240,12 @@ def index_fill(input: Tensor, dim: int, index: Tensor, value: Value) -> None:
     _require_int64(index, "index_fill", "IndexError")
     size = at_least_1d(input).shape[wrap_dim(dim, input.rank)]
     positions = _spread_index(input, dim, _wrapped(index, size), None, "IndexError")
+    if isinstance(value, Tensor) and stage().is_recording():
+        # A position that is named twice gives the value its gradient only once.
+        is_filled = compute(input.shape, BOOL, lambda _: False)
+        _scatter(is_filled, dim, positions, True, None)
+        input.masked_fill_(is_filled, value)
+        return
     source = value.to(input.dtype).expand(positions.shape) if isinstance(value, Tensor) else value
     _scatter(input, dim, positions, source, None)
 
@@ -224,7 +290,9 @@ def put_flat(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = Fa
         "IndexError",
     )
     positions, values = _wrapped(index, input.count).reshape(index.count), source.reshape(index.count)
-    if not same(input.count, 0):
+    if same(input.count, 0):
+        _leave_unchanged(input, source)
+    else:
         combine = Op.ADD if accumulate else None
         write(
             input,

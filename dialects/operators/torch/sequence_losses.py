@@ -19,6 +19,8 @@ from tensorscript.dialects.operators.core import (
     operator,
     require,
     stage,
+    with_derivative,
+    with_gradient,
 )
 from tensorscript.dialects.operators.torch.indexing import require_in_range
 from tensorscript.dialects.operators.torch.losses import MEAN, reduced, reduction_of
@@ -27,7 +29,24 @@ from tensorscript.dialects.operators.torch.losses import MEAN, reduced, reductio
 def _log_sum(terms: Sequence[Expr]) -> Expr:
     largest = reduce(maximum, terms)
     shift = select(largest == -math.inf, 0, largest)
-    return apply(Op.LOG, reduce(Expr.__add__, [apply(Op.EXP, term - shift) for term in terms])) + shift
+    total = apply(Op.LOG, reduce(Expr.__add__, [apply(Op.EXP, term - shift) for term in terms])) + shift
+    shares = [select(largest == -math.inf, 0, apply(Op.EXP, term - total)) for term in terms]
+    return with_derivative(total, *zip(terms, shares))
+
+
+def _as_if_normalized(losses: Tensor, scores: Tensor, durations: Tensor, zero_infinity: bool) -> Tensor:
+    """Eager's gradient is that by the input of a `log_softmax`, which has the probabilities as one more term."""
+
+    def rule(gradient: Tensor, result: Tensor) -> list[Tensor]:
+        def element(index: Index) -> Expr:
+            time, sample, _ = index
+            term = apply(Op.EXP, scores.at(index)) * gradient.at([sample])
+            term = select(result.at([sample]) == math.inf, 0 if zero_infinity else math.nan, term)
+            return select(time < durations.at([sample]), term, 0)
+
+        return [gradient, compute(scores.shape, scores.dtype, element)]
+
+    return with_gradient(lambda: losses, [losses, scores], rule)
 
 
 def _lengths(given: Tensor | Sequence[Size], batch: Size, limit: Size) -> Tensor:
@@ -88,13 +107,17 @@ def ctc_loss(
         copy(paths, compute(shape, real, element))
         return ()
 
-    def loss(index: Index) -> Expr:
+    def negative_likelihood(index: Index) -> Expr:
         length = cast(lengths.at(index), INDEX)
-        value = -_log_sum([paths.at([*index, 2 * length]), paths.at([*index, 2 * length - 1], length > 0, -math.inf)])
+        return -_log_sum([paths.at([*index, 2 * length]), paths.at([*index, 2 * length - 1], length > 0, -math.inf)])
+
+    def loss(index: Index) -> Expr:
+        value = found.at(index)
         value = select(value == math.inf, 0, value) if zero_infinity else value
-        return value / maximum(length, 1) if how == MEAN else value
+        return value / maximum(cast(lengths.at(index), INDEX), 1) if how == MEAN else value
 
     how = reduction_of(None, None, reduction)
     stage().repeat(steps, advance)
+    found = _as_if_normalized(compute([batch], real, negative_likelihood), scores, durations, zero_infinity)
     losses = compute([batch], scores.dtype, loss)
     return reduced(losses if log_probs.rank == 3 else losses[0], how)

@@ -77,8 +77,12 @@ def linalg_eigvalsh(input: Tensor, UPLO: str = "L") -> Tensor:
     require(input.dtype in (FLOAT32, FLOAT64), f"linalg.eigh: Expected a float or double tensor. Got {input.dtype}")
     require(input.rank >= 2 and input.shape[-1] == input.shape[-2], "linalg.eigh: A must be batches of square matrices")
     matrices = _symmetric(input if UPLO.upper() == "L" else input.transpose(-2, -1)).to(FLOAT64)
-    scale = scale_of(matrices)
-    shift = ((matrices / scale).square().sum((-2, -1), True).sqrt() * scale).squeeze(-1)
+    with stage().no_grad():
+        scale = scale_of(matrices)
+        shift = ((matrices / scale).square().sum((-2, -1), True).sqrt() * scale).squeeze(-1)
+    if stage().is_recording():
+        # A singular value of 0 has no gradient, so none may be shifted to there.
+        shift = (shift * 1.5).masked_fill(shift.eq(0), 1)
     shifted = matrices + shift.unsqueeze(-1) * call("eye", input.shape[-1], dtype=FLOAT64)
     return (singular_values(shifted).flip(-1) - shift).to(input.dtype)
 

@@ -7,13 +7,14 @@ import typing
 
 from tensorscript.dialects.dtypes import FLOAT32, FLOAT64, INT64, DType
 from tensorscript.dialects.errors import LINALG_ERROR
-from tensorscript.dialects.formula import Expr, Op, Size, all_of, as_size, bitcast, maximum, minimum
+from tensorscript.dialects.formula import Expr, Op, Size, all_of, as_expr, as_size, bitcast, maximum, minimum
 from tensorscript.dialects.operators.core import (
     Index,
     Tensor,
     Unsupported,
     Value,
     broadcast_shapes,
+    call,
     compute,
     copy,
     empty,
@@ -23,6 +24,8 @@ from tensorscript.dialects.operators.core import (
     require,
     stage,
     with_gradient,
+    with_no_gradient,
+    with_zero_gradient,
 )
 from tensorscript.dialects.operators.torch.products import require_same_dtype
 from tensorscript.dialects.operators.torch.views import take_range
@@ -153,16 +156,23 @@ def linalg_solve_triangular(
 @operator("linalg_det", "det")
 def det(input: Tensor) -> Tensor:
     _require_square(input, "linalg.det")
-    return with_gradient(
-        lambda: _eliminated(input)[0].prod(-1).to(input.dtype),
-        [input],
-        lambda gradient, result: [_by_logarithm(input, gradient * result)],
-    )
+
+    def rule(gradient: Tensor, result: Tensor) -> list[Tensor]:
+        if input.shape[-1] == 1:
+            return [gradient[..., None, None]]
+        # Eager gives a singular matrix the gradient 0, but its cofactors if the gradient is to have a history.
+        is_singular, scaled = result.eq(0), gradient * result
+        has_history = as_expr(stage().requires_grad(scaled))
+        message = "the determinant of a singular matrix has no gradient with create_graph=True in compiled code"
+        require(~(has_history & is_singular.any().item()), message, "NotImplementedError")
+        return [_by_logarithm(_identity_like(input).where(is_singular[..., None, None], input), scaled)]
+
+    return with_gradient(lambda: _eliminated(input)[0].prod(-1).to(input.dtype), [input], rule)
 
 
 def _by_logarithm(matrices: Tensor, gradient: Tensor) -> Tensor:
     """The gradient of the matrices, from that of the logarithm of their determinants."""
-    return gradient.unsqueeze(-1).unsqueeze(-1) * inverse(matrices).transpose(-2, -1)
+    return gradient[..., None, None] * _solved(matrices.transpose(-2, -1), _identity_like(matrices), checked=False)
 
 
 _SLOGDET = named_result("linalg_slogdet", "sign", "logabsdet")
@@ -177,7 +187,7 @@ def _sign_and_logarithm(input: Tensor) -> tuple[Tensor, Tensor]:
         [input],
         lambda gradient, _: [_by_logarithm(input, gradient)],
     )
-    return pivots.sign().prod(-1).to(input.dtype), logarithm
+    return with_no_gradient(pivots.sign().prod(-1).to(input.dtype), input), logarithm
 
 
 @operator("linalg_slogdet", "slogdet")
@@ -188,7 +198,7 @@ def slogdet(input: Tensor) -> Record:
 @operator()
 def logdet(input: Tensor) -> Tensor:
     sign, logarithm = _sign_and_logarithm(input)
-    return logarithm + sign.new_zeros([]).masked_fill(sign < 0, math.nan)
+    return logarithm.masked_fill(sign < 0, math.nan)
 
 
 _CHOLESKY = named_result("linalg_cholesky_ex", "L", "info")
@@ -231,9 +241,20 @@ def linalg_cholesky_ex(input: Tensor, *, upper: bool = False, check_errors: bool
 
 @operator()
 def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor:
-    lower = input2.transpose(-2, -1) if upper else input2
-    halfway = linalg_solve_triangular(lower, input, upper=False)
-    return linalg_solve_triangular(lower.transpose(-2, -1), halfway, upper=True)
+    def solve() -> Tensor:
+        lower = input2.transpose(-2, -1) if upper else input2
+        halfway = linalg_solve_triangular(lower, input, upper=False)
+        return linalg_solve_triangular(lower.transpose(-2, -1), halfway, upper=True)
+
+    def rule(gradient: Tensor, solutions: Tensor) -> list[Tensor]:
+        """As in eager, both triangles of the factor get their share, though only one is read."""
+        of_right = cholesky_solve(gradient, input2, upper)
+        half = of_right @ solutions.transpose(-2, -1)
+        of_matrix = -(half + half.transpose(-2, -1))
+        of_factor = input2 @ of_matrix if upper else of_matrix @ input2
+        return [of_right.sum_to_size(input.shape), of_factor.sum_to_size(input2.shape)]
+
+    return with_gradient(solve, [input, input2], rule)
 
 
 @operator()
@@ -248,7 +269,7 @@ def matrix_power(input: Tensor, n: int) -> Tensor:
     if n < 0:
         return matrix_power(inverse(input), -n)
     if n < 2:
-        return input.clone() if n else _identity_like(input)
+        return input.clone() if n else with_zero_gradient(_identity_like(input), input)
     even = matrix_power(input @ input, n // 2)
     return even @ input if n % 2 else even
 
@@ -260,7 +281,7 @@ def matrix_exp(input: Tensor) -> Tensor:
         raise Unsupported("matrix_exp in half precision is not supported")
     _require_square(input, "linalg.matrix_exp")
     work = input.to(FLOAT64)
-    halvings = work.abs().sum((-2, -1), True).nan_to_num(0, 0).log2().ceil().clamp_min(0)
+    halvings = work.detached().abs().sum((-2, -1), True).nan_to_num(0, 0).log2().ceil().clamp_min(0)
     small, result = work / halvings.exp2(), _identity_like(work)
 
     def add_term(iteration: Size) -> tuple[()]:
@@ -276,6 +297,31 @@ def matrix_exp(input: Tensor) -> Tensor:
     return result.to(input.dtype)
 
 
+def _reflected(A: Tensor, mode: str) -> tuple[Tensor, Tensor]:
+    rows, columns = A.shape[-2:]
+    scale = scale_of(A)
+    work = beside_identity(A / scale, 0 if mode == "r" else rows)
+    stage().routine(Routine.MATRICES_REFLECT, columns, work)
+    kept = take_range(work, A.rank - 2, 0, rows if mode == "complete" else as_size(minimum(rows, columns)))
+    q = empty([0], A.dtype) if mode == "r" else by_columns(kept[..., columns:].transpose(-2, -1), A.dtype)
+    return q, by_columns(kept[..., :columns].triu() * scale, A.dtype)
+
+
+def _gradient_of_qr(A: Tensor, q: Tensor, r: Tensor, of_q: Tensor, of_r: Tensor, mode: str) -> Tensor:
+    """The leading columns of a wide matrix decide Q, which then only turns the others."""
+    rows, columns = A.shape[-2:]
+    require(mode != "r", "The derivative of linalg.qr depends on Q, which is not computed when mode='r'.")
+    message = "The QR decomposition is not differentiable when mode='complete' and nrows > ncols."
+    require(mode != "complete" or rows <= columns, message)
+    size = q.shape[-1]
+    square, of_square, of_rest = r[..., :size], of_r[..., :size], of_r[..., size:]
+    of_q = of_q + A[..., size:] @ of_rest.transpose(-2, -1)
+    inner = (square @ of_square.transpose(-2, -1) - of_q.transpose(-2, -1) @ q).tril()
+    turned = of_q + q @ (inner + inner.tril(-1).transpose(-2, -1))
+    leading = linalg_solve_triangular(square.transpose(-2, -1), turned, upper=False, left=False)
+    return call("cat", [leading, q @ of_rest], -1)
+
+
 _QR = named_result("linalg_qr", "Q", "R")
 
 
@@ -284,10 +330,8 @@ def linalg_qr(A: Tensor, mode: str = "reduced") -> Record:
     require(mode in ("reduced", "complete", "r"), f"qr received unrecognized mode '{mode}'")
     require(A.dtype in (FLOAT32, FLOAT64), f"linalg.qr: Expected a float or double tensor. Got {A.dtype}")
     require(A.rank >= 2, "linalg.qr: The input tensor A must have at least 2 dimensions.")
-    rows, columns = A.shape[-2:]
-    scale = scale_of(A)
-    work = beside_identity(A / scale, 0 if mode == "r" else rows)
-    stage().routine(Routine.MATRICES_REFLECT, columns, work)
-    kept = take_range(work, A.rank - 2, 0, rows if mode == "complete" else as_size(minimum(rows, columns)))
-    q = empty([0], A.dtype) if mode == "r" else by_columns(kept[..., columns:].transpose(-2, -1), A.dtype)
-    return _QR(q, by_columns(kept[..., :columns].triu() * scale, A.dtype))
+    with stage().no_grad():
+        q, r = _reflected(A, mode)
+    if stage().is_recording():
+        stage().attach_rule([q, r], [A], lambda of_q, of_r: [_gradient_of_qr(A, q, r, of_q, of_r, mode)])
+    return _QR(q, r)

@@ -19,6 +19,7 @@ from tensorscript.dialects.operators.core import (
     pointwise,
     require,
     signatures_of,
+    stage,
     with_derivative,
 )
 from tensorscript.dialects.operators.torch.arithmetic import float_function
@@ -70,8 +71,19 @@ def _inverse_error(x: Expr, tail: Expr) -> Expr:
     return select(tail == 0, math.inf, y)
 
 
+def _erfinv(x: Expr) -> Expr:
+    y = apply(Op.COPYSIGN, _inverse_error(abs(x), 1 - abs(x)), x)
+    return with_derivative(y, (x, apply(Op.EXP, y * y) * (math.sqrt(math.pi) / 2)))
+
+
 def _ndtri(p: Expr) -> Expr:
-    return apply(Op.COPYSIGN, math.sqrt(2) * _inverse_error(abs(2 * p - 1), 2 * minimum(p, 1 - p)), p - 0.5)
+    y = apply(Op.COPYSIGN, math.sqrt(2) * _inverse_error(abs(2 * p - 1), 2 * minimum(p, 1 - p)), p - 0.5)
+    return with_derivative(y, (p, apply(Op.EXP, y * y / 2) * math.sqrt(math.tau)))
+
+
+def _entropy(x: Expr) -> Expr:
+    logarithm = apply(Op.LOG, x)
+    return with_derivative(select(x < 0, -math.inf, select(x == 0, 0, -x * logarithm)), (x, -1 - logarithm))
 
 
 def _log_ndtr(x: Expr) -> Expr:
@@ -79,18 +91,27 @@ def _log_ndtr(x: Expr) -> Expr:
     return select(x < -1, apply(Op.LOG, _erfcx(-t) / 2) - t * t, apply(Op.LOG1P, -apply(Op.ERFC, t) / 2))
 
 
-def _scaled_bessel(x: Expr, order: int) -> Expr:
-    """exp(-|x|) I(order, x), by the power series near 0 and by the asymptotic one elsewhere."""
+def _bessel(x: Expr, order: int, is_scaled: bool = False) -> Expr:
+    """I(order, x), times exp(-|x|) if scaled: by the power series near 0 and by the asymptotic one elsewhere.
+
+    The power series is in x and not in |x|, so that its derivatives hold at 0.
+    """
     size = abs(x)
     near = [1 / (math.factorial(k) * math.factorial(k + order)) for k in range(40)]
     far = [math.prod(((2 * j - 1) ** 2 - 4 * order) / (8 * j) for j in range(1, k + 1)) for k in range(20)]
-    small = _polynomial(x * x / 4, near) * (size / 2 if order else 1) * apply(Op.EXP, -size)
-    value = select(size < 20, small, _polynomial(1 / size, far) / apply(Op.SQRT, 2 * math.pi * size))
-    return apply(Op.COPYSIGN, value, x) if order else value
+    small = _polynomial(x * x / 4, near) * (x / 2 if order else 1)
+    large = _polynomial(1 / size, far) / apply(Op.SQRT, 2 * math.pi * size)
+    large = apply(Op.COPYSIGN, large, x) if order else large
+    if is_scaled:
+        return select(size < 20, small * apply(Op.EXP, -size), large)
+    return select(size < 20, small, large * apply(Op.EXP, size))
 
 
-def _bessel(x: Expr, order: int) -> Expr:
-    return _scaled_bessel(x, order) * apply(Op.EXP, abs(x))
+def _not_differentiable(name: str, function: Callable[[Expr], Expr]) -> None:
+    @operator(f"special_{name}")
+    def body(input: Tensor) -> Tensor:
+        with stage().no_grad():
+            return pointwise(function, input, dtype=as_float(input.dtype))
 
 
 @operator("mvlgamma", "special_multigammaln", in_place=True)
@@ -126,19 +147,20 @@ def _synonym(name: str, target: str) -> None:
 
 float_function("lgamma", function=_log_gamma)
 _in_float64("digamma", "special_digamma", "special_psi", function=_digamma)
-_in_float64("erfinv", "special_erfinv", function=lambda x: apply(Op.COPYSIGN, _inverse_error(abs(x), 1 - abs(x)), x))
+_in_float64("erfinv", "special_erfinv", function=_erfinv)
 _in_float64("special_erfcx", function=_erfcx)
 float_function("special_ndtr", function=lambda x: (1 + apply(Op.ERF, x * math.sqrt(0.5))) / 2)
 _in_float64("special_ndtri", function=_ndtri)
 _in_float64("special_log_ndtr", function=_log_ndtr)
-_in_float64("i0", "special_i0", "special_modified_bessel_i0", function=partial(_bessel, order=0))
-_in_float64("special_i1", "special_modified_bessel_i1", function=partial(_bessel, order=1))
-_in_float64("special_i0e", function=partial(_scaled_bessel, order=0))
-_in_float64("special_i1e", function=partial(_scaled_bessel, order=1))
-float_function("special_entr", function=lambda x: select(x < 0, -math.inf, select(x == 0, 0, -x * apply(Op.LOG, x))))
-float_function(
-    "special_spherical_bessel_j0",
-    function=lambda x: select(x == 0, 1, select(abs(x) == math.inf, 0, apply(Op.SIN, x) / x)),
+_in_float64("i0", "special_i0", function=partial(_bessel, order=0))
+_in_float64("special_i1", function=partial(_bessel, order=1))
+_in_float64("special_i0e", function=partial(_bessel, order=0, is_scaled=True))
+_in_float64("special_i1e", function=partial(_bessel, order=1, is_scaled=True))
+float_function("special_entr", function=_entropy)
+_not_differentiable("modified_bessel_i0", lambda x: _bessel(cast(x, FLOAT64), 0))
+_not_differentiable("modified_bessel_i1", lambda x: _bessel(cast(x, FLOAT64), 1))
+_not_differentiable(
+    "spherical_bessel_j0", lambda x: select(x == 0, 1, select(abs(x) == math.inf, 0, apply(Op.SIN, x) / x))
 )
 _window("hann", _cosines(0.5, -0.5))
 _window("hamming", _cosines(0.54, -0.46))

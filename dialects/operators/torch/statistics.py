@@ -14,6 +14,7 @@ from tensorscript.dialects.operators.core import (
     as_float,
     call,
     fold,
+    likely,
     named_result,
     operator,
     pointwise,
@@ -24,6 +25,7 @@ from tensorscript.dialects.operators.core import (
     show,
     stage,
     with_derivative,
+    with_no_gradient,
     wrap_dim,
     wrap_dims,
 )
@@ -70,7 +72,15 @@ def linalg_vector_norm(
             return root_of(total(extents, lambda k: power(read(k), cast(2, wide)), wide))
         return flat_power(total(extents, lambda k: flat_power(abs(read(k)), ord), wide), 1 / ord)
 
-    return reduction(source, dims, keepdim, source.dtype, combine)
+    norms = reduction(source, dims, keepdim, source.dtype, combine)
+    return with_no_gradient(norms, source) if ord == 0 else norms
+
+
+def _greatest(norms: Tensor, dims: Sequence[int], keepdim: bool) -> Tensor:
+    """Of no norms it is 0, which does not require grad."""
+    if stage().is_recording() and not likely(product([norms.shape[d] for d in dims]) > 0):
+        norms = norms.detached()
+    return reduction(norms, dims, keepdim, norms.dtype, lambda n, read, _: maximum(fold(Op.MAXIMUM, n, read), 0))
 
 
 @operator()
@@ -87,19 +97,15 @@ def linalg_matrix_norm(
     if ord in ("nuc", 2, -2):
         values = call("linalg_svdvals", input.to(dtype).movedim([rows, columns], [-2, -1]))
         if ord == 2:
-            # The values descend, and an empty matrix has the norm 0.
-            values = values[..., :1]
-        result = values.amin(-1) if ord == -2 else values.sum(-1)
+            result = _greatest(values, [values.rank - 1], False)
+        else:
+            result = values.amin(-1) if ord == -2 else values.sum(-1)
         return result.view(replaced(input.shape, {rows: 1, columns: 1})) if keepdim else result
     if ord == "fro":
         return linalg_vector_norm(input, 2, dim, keepdim, dtype=dtype)
     require(ord in (1, -1, math.inf, -math.inf), f"linalg.matrix_norm: Order {ord} not supported.")
     sums = linalg_vector_norm(input, 1, rows if ord in (1, -1) else columns, True, dtype=dtype)
-    if float(ord) < 0:
-        return sums.amin(dim, keepdim)
-    return reduction(
-        sums, (rows, columns), keepdim, sums.dtype, lambda n, read, _: maximum(fold(Op.MAXIMUM, n, read), 0)
-    )
+    return sums.amin(dim, keepdim) if float(ord) < 0 else _greatest(sums, (rows, columns), keepdim)
 
 
 @operator()

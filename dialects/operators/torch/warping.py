@@ -8,7 +8,16 @@ from functools import reduce
 
 from tensorscript.dialects.dtypes import DType
 from tensorscript.dialects.formula import Expr, Op, Size, all_of, apply, cast, maximum, minimum, select
-from tensorscript.dialects.operators.core import Index, Tensor, compute, floating, operator, require, show
+from tensorscript.dialects.operators.core import (
+    Index,
+    Tensor,
+    compute,
+    floating,
+    operator,
+    require,
+    show,
+    with_derivative,
+)
 from tensorscript.dialects.operators.torch.convolution import inside
 from tensorscript.dialects.operators.torch.products import require_same_dtype
 from tensorscript.dialects.operators.torch.resampling import Taps, cubic_taps, whole
@@ -32,7 +41,8 @@ def _confined(coordinate: Expr, size: Size, padding: str, align_corners: bool, d
         distance = abs(_rounded(coordinate - low, dtype))
         rest = distance - apply(Op.TRUNC, distance / period) * period
         coordinate = _rounded(minimum(rest, period - rest) + low, dtype)
-    return select(coordinate > 0, minimum(coordinate, last), 0)
+    confined = select(coordinate > 0, minimum(coordinate, last), 0)
+    return with_derivative(confined, (coordinate, (coordinate > 0) & (coordinate < last)))
 
 
 def _cubic_weights_in(dtype: DType, coordinate: Expr) -> list[Expr]:
