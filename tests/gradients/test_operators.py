@@ -165,7 +165,9 @@ def test_regions_of_an_image():
 
 
 def test_a_quantized_layer_refuses_a_gradient():
-    model = ts.quantization.quantize_dynamic_jit(ts.script(nn.Sequential(nn.Linear(4, 2)).eval()))
+    model = ts.quantization.quantize_dynamic_jit(
+        ts.script(nn.Linear(4, 2).eval()), {"": ts.quantization.default_dynamic_qconfig}
+    )
     result = model(torch.randn(3, 4, requires_grad=True))
     with pytest.raises(NotImplementedError, match="quantized"):
         result.sum().backward()
