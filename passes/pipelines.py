@@ -32,6 +32,7 @@ from tensorscript.passes.tensor.hoist import HoistFromLoops, HoistFrozen
 from tensorscript.passes.tensor.instrument import Instrument
 from tensorscript.passes.tensor.keep_int8 import KeepInt8
 from tensorscript.passes.tensor.layout import ChooseLayouts
+from tensorscript.passes.tensor.merge_reductions import MergeReductions
 from tensorscript.passes.tensor.orient_products import OrientProducts
 from tensorscript.passes.tensor.outline import OutlineKernels
 from tensorscript.passes.tensor.pack import PackOperands
@@ -71,6 +72,7 @@ class LowerToTensor(Pipeline):
         SeparateWrites(),
         DeclareEffects(),
         KeepInt8(),
+        MergeReductions(),
         Fuse(),
         OrientProducts(),
         ChooseLayouts(),

@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
-from tensorscript.dialects.dtypes import BOOL, FLOAT64, INDEX, DType
+from tensorscript.dialects.dtypes import BOOL, FLOAT32, FLOAT64, INDEX, DType
 from tensorscript.dialects.formula import index
 from tensorscript.dialects.formula.expr import (
     FALSE,
@@ -146,6 +146,10 @@ def _logic(op: Op, args: tuple[Expr, ...]) -> Expr:
     return node(op, BOOL, (a, b))
 
 
+def _is_widened(value: Expr) -> bool:
+    return value.op is _CAST and value.dtype is FLOAT64 and value.args[0].dtype is FLOAT32
+
+
 def cast(value: Operand, dtype: DType) -> Expr:
     """Convert as C does; a float that no integer of `dtype` can hold gives an arbitrary one."""
     if not isinstance(value, Expr):
@@ -163,11 +167,12 @@ def cast(value: Operand, dtype: DType) -> Expr:
     if dtype is BOOL:
         return value != 0
     if value.op is _CAST and value.args[0].dtype is dtype:
-        is_lossless = source is dtype.computed_as or (
-            source.is_integer and dtype.is_integer and source.bits >= dtype.bits
-        )
-        if is_lossless:
+        is_same_kind = (source.is_integer and dtype.is_integer) or source.kind == dtype.kind == "float"
+        if is_same_kind and source.bits >= dtype.bits:
             return value.args[0]
+    if value.op is _MUL and dtype is FLOAT32 and all(_is_widened(factor) for factor in value.args):
+        # The wide product is exact, so both round once.
+        return apply(_MUL, *[factor.args[0] for factor in value.args])
     if dtype is INDEX and source.kind != "float" and source.bits < 64:
         return node(Op.CAST, dtype, (value,), None, (int(source.lowest), int(source.highest)))
     return node(Op.CAST, dtype, (value,))

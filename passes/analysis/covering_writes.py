@@ -17,10 +17,11 @@ def _forward(op: aten.WriteOp, position: dict[Operation, int]) -> None:
         return
     # Users in other blocks run later. An earlier one that does more than touch elements may have made an alias.
     earlier = {use.operation for use in target.uses if use.operation in position and position[use.operation] <= now}
-    if not all(isinstance(user, aten.ComputeOp | aten.WriteOp | aten.ScalarOp) for user in earlier):
+    if not all(isinstance(user, aten.ComputeOp | aten.WriteOp | aten.ScalarOp | aten.DependOp) for user in earlier):
         return
     is_recorded = aten.DIFFERENTIABLE in op.attributes
-    has_history = any(aten.DIFFERENTIABLE in each.attributes for each in (target.owner, *earlier) if each is not op)
+    others = [each for each in (target.owner, *earlier) if each is not op]
+    has_history = any(aten.DIFFERENTIABLE in each.attributes or isinstance(each, aten.DependOp) for each in others)
     is_in_rule = any(isinstance(use.operation.parent_op(), aten.CustomGradientOp) for use in target.uses)
     if is_in_rule or (has_history and not is_recorded):
         return
@@ -30,7 +31,8 @@ def _forward(op: aten.WriteOp, position: dict[Operation, int]) -> None:
     new = aten.ComputeOp.emit(Builder.at(op), nest.loops, [nest.value], [target.type], origins=op.origins.data)
     new.attributes, position[new] = op.attributes, now
     if has_history and target not in new.operands:
-        earlier.add(Builder.at(op).op(aten.DependOp, [new.result, target]))
+        earlier.add(link := Builder.at(op).op(aten.DependOp, [new.result, target]))
+        position[link] = now
     erase(op)
     for use in [use for use in target.uses if use.operation is not new and use.operation not in earlier]:
         use.operation.operands[use.index] = new.result

@@ -47,6 +47,23 @@ def column_loop(nest: Nest, contraction: Contraction) -> Expr | None:
     return max(reversed(columns), key=lambda loop: min(guess(loop.extent), MOST_LANES), default=None)
 
 
+def has_channels(contraction: Contraction) -> bool:
+    """Whether the depth is the one dimension that is summed over whole, as the channels of a convolution are.
+
+    The gradient of a weight has no such depth: it sums over the samples and the pixels.
+    """
+    taps = frozenset(contraction.taps)
+    sliding = {tap for index in contraction.left.position if index.variables - taps for tap in index.variables}
+    return len(taps) == 1 or taps - sliding == {contraction.depth}
+
+
+def adjacent_row(nest: Nest, contraction: Contraction) -> Expr | None:
+    """A long loop over rows along which the left side is consecutive, so that a tile finds its rows side by side."""
+    left = contraction.left
+    rows = (row for row in contraction.own_loops(left, nest.long_loops) if row not in left.mask.free)
+    return next((row for row in rows if step(left, row) is ONE and guess(row.extent) >= FEW_ROWS), None)
+
+
 def with_load(nest: Nest, old: Expr, new: Expr) -> Nest:
     """A nest that evaluates `new` wherever it had the load `old`."""
     return nest.mapped(transform(lambda part: new if part is old else part, within=old.tensor))

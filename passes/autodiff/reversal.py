@@ -115,12 +115,19 @@ class Reverser:
             self.emitter.origins = _origins_of(op).helper(Role.GRADIENT)
             if op in steps:
                 self._reverse(op, steps[op])
+                self._hand_over_complete(op, steps[op])
             elif isinstance(op, aten.SetRequiresGradOp):
                 self._reverse_event(op)
             for tensor in [tensor for tensor in op.results if tensor in self._unseen]:
                 self._settled(tensor)
         for tensor in [tensor for tensor in self.arguments if tensor in self._unseen]:
             self._settled(tensor)
+
+    def _hand_over_complete(self, op: Operation, step: Step) -> None:
+        """At its first use, the gradient of a weight is complete. Computing it later would keep its operands alive."""
+        for tensor in [tensor for tensor in dict.fromkeys(step.sources) if tensor in self._unseen]:
+            if tensor in self.adjoints.local and not self.sweep.is_shared(tensor) and self.sweep.users[tensor][0] is op:
+                self._settled(tensor)
 
     def _settled(self, tensor: SSAValue, to_change: bool = False) -> Adjoint | None:
         """The first time is at the tensor's last change, so that is the gradient which was asked for."""

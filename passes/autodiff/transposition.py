@@ -89,24 +89,39 @@ def _is_one_to_one(nest: Nest, sizes: Sequence[Size]) -> bool:
     return all(index.variables <= told for index in nest.position)
 
 
-def _summed(value: Expr, mask: Expr, taps: Sequence[Expr], inner: Expr | None) -> Expr:
+def _oriented(value: Expr, taps: Sequence[Expr], inner: Expr | None) -> list[Expr]:
+    """The sides of a product, left and right. It is vectorised along a loop that only the right one has.
+
+    An image, which has a window or more loops of its own, goes left, as it does in a convolution.
+    """
+
+    def fits_right(side: Expr) -> tuple[bool, int, bool]:
+        slides = any(not index.free.isdisjoint(taps) and index.variables.difference(taps) for index in side.position)
+        return not slides, -len(side.variables.difference(taps)), inner in side.free
+
+    return sorted(value.args, key=fits_right)
+
+
+def _summed(value: Expr, mask: Expr, taps: Sequence[Expr], inner: Expr | None, stash: Stash | None = None) -> Expr:
     """The sum over `taps` of a value that counts where the mask holds. `inner` is the target's innermost loop."""
     tests = [test for test in conjuncts(mask) if not test.free.isdisjoint(taps)]
+    if taps and value.op is Op.NEG:
+        return -_summed(value.args[0], mask, taps, inner, stash)
+    if taps and value.op is Op.MUL and not tests:
+        # What does not change from term to term is multiplied once.
+        varying, factor = sorted(value.args, key=lambda side: side.free.isdisjoint(taps))
+        if factor.free.isdisjoint(taps):
+            return _summed(varying, mask, taps, inner, stash) * factor
     if taps and value.op is Op.MUL and all(side.op is Op.LOAD for side in value.args):
-        left, right = value.args
-        # A product is vectorised along the loops of its right side.
-        if inner is not None and inner in left.free and inner not in right.free:
-            left, right = right, left
+        left, right = _oriented(value, taps, inner)
         padded = [side for side in (left, right) if side.other.op is Op.CONST and side.other.value == 0]
         if set(tests) <= {test for side in padded for test in conjuncts(side.mask)}:
             return reduce(Op.ADD, left * right, taps)
-    factor = None
-    if taps and not tests and value.op is Op.MUL:
-        # What does not change from term to term is multiplied once, and sums that differ only in it are then shared.
-        varying, factor = sorted(value.args, key=lambda side: side.free.isdisjoint(taps))
-        value, factor = (varying, factor) if factor.free.isdisjoint(taps) else (value, None)
     total = reduce(Op.ADD, select(all_of(tests), value, 0), taps)
-    return total if factor is None else total * factor
+    if stash is None or total.op is not Op.REDUCE or value.op is not Op.LOAD or mask is not TRUE:
+        return total
+    # A bias and a mean need the same sum. As a statement of its own, `merge-reductions` finds it.
+    return stash(sorted(total.variables, key=lambda loop: loop.order), total)
 
 
 @dataclass
@@ -196,7 +211,7 @@ def gathered(nest: Nest, sizes: Sequence[Size], inner: int | None, stash: Stash)
     bounds = {test for i, size in zip(nest.position, sizes) for test in (i >= 0, i < size)}
     value, mask = _guarded(nest.value, solver, all_of(test for test in conjuncts(nest.mask) if test not in bounds))
     taps = [*solver.windows, *solver.unknown]
-    total = _summed(value, mask, taps, None if inner is None else loops[inner])
+    total = _summed(value, mask, taps, None if inner is None else loops[inner], stash)
     total = select(all_of(test for test in conjuncts(mask) if test.free.isdisjoint(taps)), total, 0)
     if not phases:
         return loops, total

@@ -9,7 +9,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import replace
 
-from tensorscript.dialects.formula import TRUE, Op, const
+from tensorscript.dialects.formula import Op, const
+from tensorscript.dialects.formula.index import ONE
 from tensorscript.dialects.formula.rewrite import slope
 from tensorscript.dialects.kernel import Schedule, Tiling, one_by_one
 from tensorscript.dialects.target import Target
@@ -42,6 +43,8 @@ class _Product:
         self.nest, self.contraction, self.target = nest, contraction, target
         left, right = (set(contraction.own_loops(side, nest.loops)) for side in (contraction.left, contraction.right))
         self.rows = [position for position, loop in enumerate(nest.loops) if loop in left]
+        # The last row is unrolled: the longest of those along which the left side is consecutive, if there is one.
+        self.rows.sort(key=lambda at: self.count(at) if slope(contraction.left.address, nest.loops[at]) is ONE else 0)
         self.columns = [position for position, loop in enumerate(nest.loops) if loop in right]
         self.batch = [position for position in range(len(nest.loops)) if position not in self.rows + self.columns]
         self.room = left_by(target, contraction.total)
@@ -88,7 +91,12 @@ class _Product:
         """Unroll the innermost row loop."""
         row, left = self.rows[-1], self.contraction.left
         step = slope(left.address, self.nest.loops[row])
-        is_regular = step is not None and step.op is Op.CONST and left.mask is TRUE and self.is_static(row)
+        is_regular = (
+            step is not None
+            and step.op is Op.CONST
+            and self.nest.loops[row] not in left.mask.free
+            and self.is_static(row)
+        )
         height = tile_rows(self.room, self.expected_rows(), vectors, TALLEST_TILE if is_regular else POINTER_REGISTERS)
         schedule = replace(schedule, unroll=(Tiling(row, height),))
         if self.is_static(row) or self.count(row) > TYPICAL_SIZE or height <= 2:

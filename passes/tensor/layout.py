@@ -19,7 +19,7 @@ from tensorscript.dialects.ir.internals import set_type
 from tensorscript.dialects.target import target_of
 from tensorscript.passes.analysis.aliasing import is_private
 from tensorscript.passes.analysis.nests import Contraction, Nest, guess, is_window, loads_in, points, reductions_in
-from tensorscript.passes.analysis.products import FEW_CHANNELS, FEW_COLUMNS, column_loop
+from tensorscript.passes.analysis.products import FEW_CHANNELS, FEW_COLUMNS, column_loop, has_channels
 from tensorscript.passes.analysis.statements import all_statements, read, tensor_of
 from tensorscript.passes.analysis.stepping import (
     split_divided_loops,
@@ -46,8 +46,8 @@ def _dimension_along(position: Sequence[Expr], loop: Expr) -> int | None:
 
 
 def _wish_for(vector_loop: Expr | None, access: Expr, channel: Expr) -> _Wishes:
-    has_channels = guess(channel.extent) >= FEW_CHANNELS
-    return _Wishes(vector_loop, tensor_of(access), _dimension_along(access.position, channel) if has_channels else None)
+    is_wide = guess(channel.extent) >= FEW_CHANNELS
+    return _Wishes(vector_loop, tensor_of(access), _dimension_along(access.position, channel) if is_wide else None)
 
 
 def _wishes_of_window(nest: Nest) -> _Wishes | None:
@@ -63,13 +63,14 @@ def _wishes_of_window(nest: Nest) -> _Wishes | None:
 
 def _wishes(nest: Nest) -> _Wishes:
     contraction = Contraction.within(nest)
-    if contraction is not None:
-        column = column_loop(nest, contraction)
-        if column is not None and guess(column.extent) >= FEW_COLUMNS:
-            return _wish_for(column, contraction.left, contraction.depth)
-    if (wishes := _wishes_of_window(nest)) is not None:
+    column = None if contraction is None else column_loop(nest, contraction)
+    if column is not None and guess(column.extent) < FEW_COLUMNS:
+        column = None
+    if column is None and (wishes := _wishes_of_window(nest)) is not None:
         return wishes
-    return _Wishes() if contraction is None else _wish_for(None, contraction.left, contraction.depth)
+    if contraction is None or not has_channels(contraction):
+        return _Wishes(column)
+    return _wish_for(column, contraction.left, contraction.depth)
 
 
 def _innermost_like_input(nest: Nest, lanes: int) -> int | None:

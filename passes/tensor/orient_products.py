@@ -9,14 +9,19 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from tensorscript.dialects import aten
-from tensorscript.dialects.formula import TRUE, Op, reduce, transform
+from tensorscript.dialects.formula import TRUE, Expr, Op, load, reduce, transform
 from tensorscript.dialects.formula.index import ONE
+from tensorscript.dialects.ir.builder import Builder
+from tensorscript.dialects.origins import Role
 from tensorscript.passes.analysis.aliasing import is_private
 from tensorscript.passes.analysis.invariants import Invariants, statements_of_a_call
-from tensorscript.passes.analysis.nests import Contraction, guess, points
-from tensorscript.passes.analysis.products import MOST_DOTTED_ROWS
-from tensorscript.passes.analysis.statements import read, rewrite, tensor_of
+from tensorscript.passes.analysis.nests import Contraction, Nest, guess, points
+from tensorscript.passes.analysis.products import MOST_DOTTED_ROWS, column_loop, has_channels
+from tensorscript.passes.analysis.statements import Statement, read, rewrite, stash, tensor_of
 from tensorscript.passes.analysis.stepping import step
+
+SHORTEST_DETACHED = 32
+"""In terms. A shorter sum takes less time than a second pass over its result."""
 
 
 def _orient(op: aten.ComputeOp, invariants: Invariants) -> None:
@@ -35,6 +40,26 @@ def _orient(op: aten.ComputeOp, invariants: Invariants) -> None:
         rewrite(op, nest.mapped(transform(lambda part: swapped if part is found.total else part)))
 
 
+def _suits_tiles(nest: Nest, contraction: Contraction, column: Expr) -> bool:
+    """Whether register tiles can store a product well: they neither update their target, nor scatter a gradient."""
+    if nest.reads_target:
+        return points(contraction.taps) < SHORTEST_DETACHED
+    is_consecutive = step(load(nest.target, nest.position), column) is ONE
+    return is_consecutive or has_channels(contraction) or is_private(tensor_of(nest.target))
+
+
+def _detach(op: Statement) -> None:
+    """Give a product a tensor of its own, if its target does not suit it."""
+    nest = read(op)
+    if (found := Contraction.within(nest)) is None or (column := column_loop(nest, found)) is None:
+        return
+    if nest.mask is TRUE and not _suits_tiles(nest, found, column):
+        loops = [loop for loop in nest.loops if loop in found.total.free]
+        stored = stash(Builder.at(op), loops, found.total, op.origins.data)
+        rest = nest.mapped(transform(lambda part: stored if part is found.total else part))
+        rewrite(op, rest, op.origins.data.rest + op.origins.data.helper(Role.TRANSPOSE))
+
+
 @dataclass(frozen=True)
 class OrientProducts(ModulePass):
     """Swaps the sides of a product whose weight would be packed in every call, so that its smaller input is instead.
@@ -45,7 +70,8 @@ class OrientProducts(ModulePass):
 
         %y = aten.compute "linear", <"i0 < 64, i1 < 256; sum([i2 < 128], a0[i1, i2] * a1[i0, i2])"> (%w, %x)
 
-    `pack-operands` always packs the right side.
+    `pack-operands` always packs the right side. A product also gets a tensor of its own, which is then copied, where it
+    would add to its target, or where it is the gradient of a weight whose layout runs across the vectors.
     """
 
     name = "orient-products"
@@ -54,3 +80,5 @@ class OrientProducts(ModulePass):
         for statement, invariants in statements_of_a_call(op):
             if isinstance(statement, aten.ComputeOp):
                 _orient(statement, invariants)
+        for statement, _ in statements_of_a_call(op):
+            _detach(statement)

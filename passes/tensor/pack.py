@@ -37,13 +37,15 @@ from tensorscript.dialects.ir.builder import Builder
 from tensorscript.dialects.origins import Role
 from tensorscript.dialects.target import Target, target_of
 from tensorscript.passes.analysis.invariants import Invariants, statements_of_a_call
-from tensorscript.passes.analysis.nests import Contraction, Nest, guess, is_indirect, loads_in, points
+from tensorscript.passes.analysis.nests import Contraction, Nest, guess, is_indirect, is_window, loads_in, points
 from tensorscript.passes.analysis.products import (
     FEW_CHANNELS,
     FEW_COLUMNS,
     FEW_ROWS,
     MOST_DOTTED_ROWS,
+    adjacent_row,
     column_loop,
+    has_channels,
     loops_of,
     with_copy,
     with_load,
@@ -77,6 +79,8 @@ LARGEST_TAILORED_WEIGHT = 1 << 16
 """In bytes. A larger frozen weight is packed alike for any number of rows, so that the code for all sizes shares it."""
 SMALL_WEIGHTS_PER_CACHE = 8
 """A weight of which so many fit into the second-level cache stays there in any order, and needs no panels."""
+FARTHEST_TERMS = 1024
+"""In bytes. Terms that lie further apart fall into too few sets of the cache."""
 STRIDED_STORE_PENALTY = 2
 """The factor on the cost of vectorising along a loop whose stores are not consecutive."""
 
@@ -176,11 +180,18 @@ class _Product:
         return nest.mapped(transform(lambda part: dot if part is total else part, within=left.tensor))
 
     def _for_tiles(self, column: Expr) -> Nest:
-        nest = _with_one_row_loop(self._with_prepared_left(), self.rows)
+        nest = self.nest if self._has_adjacent_rows() else _with_one_row_loop(self._with_prepared_left(), self.rows)
         contraction = Contraction.within(nest)
         if contraction is None or not self._pays_to_pack(column):
             return nest
         return _with_panels(self.op, nest, contraction, column, self._panel_width(column, contraction.total))
+
+    def _has_adjacent_rows(self) -> bool:
+        """Whether a tile can read the left side as it is, one cache line for each term, as for a weight's gradient."""
+        left, stride = self.contraction.left, step(self.contraction.left, self.contraction.depth)
+        if stride is None or stride is ONE or adjacent_row(self.nest, self.contraction) is None:
+            return False
+        return is_window(left, self.contraction.total) or guess(stride) * left.dtype.itemsize <= FARTHEST_TERMS
 
     def _with_prepared_left(self) -> Nest:
         """A tile reads the left side one element at a time: best consecutive ones, and without a mask."""
@@ -188,7 +199,8 @@ class _Product:
         is_worth_copying = self.has_many_rows or step(left, depth) is None
         if not is_worth_copying or is_made_in_group(tensor_of(left), self.op):
             return self.nest
-        if guess(depth.extent) >= FEW_CHANNELS:
+        is_channel = has_channels(self.contraction) or not is_window(left, self.contraction.total)
+        if guess(depth.extent) >= FEW_CHANNELS and is_channel:
             return with_unit_depth(self.op, self.nest, self.contraction)
         padded = None if left.mask is TRUE else _padded_copy(self.op, left)
         return self.nest if padded is None else with_load(self.nest, left, padded)
@@ -201,7 +213,13 @@ class _Product:
         # Every block of a group reads the weight again, and a length that is not known yet may be long.
         may_be_long = bool(shared_loops(self.op)) and any(tap.extent.op is not Op.CONST for tap in taps)
         is_fine_as_it_is = is_small and not may_be_long and step(self.contraction.right, column) is ONE
-        return self.has_many_rows and not is_fine_as_it_is
+        return self.has_many_rows and not is_fine_as_it_is and not self._is_one_panel(column)
+
+    def _is_one_panel(self, column: Expr) -> bool:
+        """Whether packing would only copy the weight."""
+        right, total = self.contraction.right, self.contraction.total
+        is_dense = step(right, column) is ONE and step(right, self.contraction.depth) is column.extent
+        return is_dense and same(column.extent, self._panel_width(column, total))
 
     def _panel_width(self, column: Expr, total: Expr) -> int:
         right = self.contraction.right

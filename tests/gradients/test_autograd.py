@@ -148,5 +148,7 @@ def test_an_expanded_state_has_a_gradient_for_each_of_its_rows():
 def test_a_profile_shows_the_reverse_sweep_and_leaves_no_gradient():
     model = ts.script(nn.Sequential(nn.Linear(3, 4), nn.Tanh()))
     kernels = ts.profile(model, torch.randn(2, 3), repeat=1).kernels
-    assert any("linear_backward" in kernel.operators for kernel in kernels) and all(kernel.runs == 1 for kernel in kernels)
+    assert any("linear_backward" in kernel.operators for kernel in kernels) and all(
+        kernel.runs == 1 for kernel in kernels
+    )
     assert all(parameter.grad is None for parameter in model.parameters())
