@@ -197,7 +197,7 @@ class Routine(StrEnum):
 
     SHADOWS_DESCRIBE = "shadows.describe", (TENSOR,), TENSOR
     SHADOWS_DISCARD = "shadows.discard", (TABLE, TENSOR), None, Changes.STATE
-    SHADOWS_FINISH = "shadows.finish", (TABLE, TABLE), None, Changes.STATE
+    SHADOWS_FINISH = "shadows.finish", (TABLE, TABLE), SEQUENCE, Changes.STATE
     SHADOWS_GIVE = "shadows.give", (TABLE, INT, TENSOR, BOOL), None, Changes.STATE
     SHADOWS_HAS = "shadows.has", (TABLE, TENSOR), BOOL
     SHADOWS_IS_AMBIGUOUS = "shadows.is_ambiguous", (TABLE,), BOOL

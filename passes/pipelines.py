@@ -38,6 +38,7 @@ from tensorscript.passes.tensor.outline import OutlineKernels
 from tensorscript.passes.tensor.pack import PackOperands
 from tensorscript.passes.tensor.separate_writes import SeparateWrites
 from tensorscript.passes.tensor.share_reductions import ShareLongReductions
+from tensorscript.passes.tensor.share_scatters import ShareScatters
 from tensorscript.passes.tensor.split_products import SplitDeepProducts
 from tensorscript.passes.tensor.winograd import UseWinograd
 
@@ -79,6 +80,7 @@ class LowerToTensor(Pipeline):
         UseWinograd(),
         BlockRows(),
         ShareLongReductions(),
+        ShareScatters(),
         PackOperands(),
         SplitDeepProducts(),
         HoistFrozen(),

@@ -10,8 +10,8 @@ from __future__ import annotations
 from typing import Annotated
 
 from tensorscript.backend.native.language import NULL, Array, Struct, Value, reinterpret, size_of
-from tensorscript.backend.runtime import dicts, gradients, libc, tensors, values
-from tensorscript.backend.runtime.structs import Table, Tensor
+from tensorscript.backend.runtime import dicts, gradients, libc, lists, tensors, values
+from tensorscript.backend.runtime.structs import Sequence, Table, Tensor
 from tensorscript.dialects.abi import History, Kind
 from tensorscript.dialects.dtypes import INT64
 
@@ -214,11 +214,17 @@ def start(seeds: Table, are_written: bool) -> Table:
     return table
 
 
-def finish(table: Table, results: Table) -> bool:
-    """The names of the caller's tensors are negative. What is left for those is complete."""
+def finish(table: Table, results: Table) -> Sequence:
+    """The names and the gradients in turn. What is left for the caller's tensors, of negative names, is complete."""
     for entry in range(table.used):
         key = table.entries[2 * entry]
         if key.tag == Kind.INT and key.bits < 0:
             if not give(results, key.bits, reinterpret(Tensor, table.entries[2 * entry + 1].bits), True):
-                return False
-    return True
+                return NULL
+    found = lists.new()
+    dicts.compact(results)
+    for position in range(2 * results.used if found else 0):
+        if not lists.append(found, results.entries[position]):
+            values.release(found)
+            return NULL
+    return found

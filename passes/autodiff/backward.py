@@ -1,7 +1,7 @@
 """The backward pass of a whole program, which torch's autograd calls.
 
-The caller passes a table with the gradients of the outputs, and gets one with those of the inputs. Both are keyed by
-the names of `shadows`. The sweep comes in two forms:
+The caller passes a table with the gradients of the outputs, keyed by the names of `shadows`, and gets a list with the
+name and the gradient of each input. The sweep comes in two forms:
 
 - *taped*: it stands behind `rt.suspend`, and uses the values that the call has computed;
 - *replayed*: it follows a second run of the program, which has no effects. That is a program like any other, so it can
@@ -160,8 +160,8 @@ class Backward:
         ]
         sweep = Sweep(activity, overwrites, shadows, sweeps.stretches(scope, activity), kept, self._give, False)
         complete = sweeps.reverse(scope, sweep, emitter, f"tape of order {self.order}", lambda _: None)
-        tell(emitter.builder, Routine.SHADOWS_FINISH, shadows.table, shadows.results)
-        emitter.builder.op(rt.StoreOp, [tape.boxed(emitter.builder, shadows.results)], slot=rt.RESULT)
+        found = call(emitter.builder, Routine.SHADOWS_FINISH, shadows.table, shadows.results)
+        emitter.builder.op(rt.StoreOp, [tape.boxed(emitter.builder, found)], slot=rt.RESULT)
         emitter.builder.op(func.ReturnOp)
         complete()
 

@@ -268,6 +268,9 @@ class Reverser:
         copies = {value: overwrites.copy(op, value) for value in captured if overwrites.after(op, value)}
         body = Region()
         op.rule.clone_into(body, 0, dict(copies))
+        for inner in body.walk():
+            if isinstance(inner, Statement):
+                inner.origins = OriginsAttr(inner.origins.data.helper(Role.GRADIENT))
         blocks = list(body.blocks)
         for argument, seed in zip(blocks[0].args, seeds, strict=True):
             argument.replace_all_uses_with(seed)

@@ -10,7 +10,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from tensorscript.dialects.formula import Expr
+from tensorscript.dialects.formula import Expr, Op
 from tensorscript.dialects.formula.index import ONE
 from tensorscript.dialects.formula.rewrite import slope
 from tensorscript.dialects.kernel import Schedule, Tiling, one_by_one
@@ -24,6 +24,8 @@ from tensorscript.passes.loops.transposes import SIDE, crossing_loop
 
 NARROW_WINDOW, NARROW_WINDOWS_TOGETHER = 3, 4
 """Windows up to this width share so few loads that more of them together would only make the code longer."""
+SCATTERED_COLUMNS = 64
+"""So many elements of a row repay the reading of its position."""
 STREAMING_CACHES = 4
 """An output of more than so many second-level caches is taken to go to main memory."""
 
@@ -72,6 +74,16 @@ def _streams_out(nest: Nest, schedule: Schedule, target: Target) -> bool:
     return most_bytes > STREAMING_CACHES * target.l2_bytes and slope(nest.position[0], nest.loops[vector.loop]) is ONE
 
 
+def _blocks_of_columns(kernel: Kernel, schedule: Schedule) -> Tiling | None:
+    """For a scatter of long rows: an outermost level over parts of the rows, which threads can share."""
+    vector = schedule.vector
+    if vector is None or 0 in kernel.independent or reductions_in(*kernel.nest.formulas):
+        return None
+    extent = kernel.nest.loops[vector.loop].extent
+    is_wide = extent.op is Op.CONST and extent.integer >= 2 * SCATTERED_COLUMNS
+    return Tiling(vector.loop, divided_up(SCATTERED_COLUMNS, vector.size)) if is_wide else None
+
+
 def _tile(kernel: Kernel, schedule: Schedule, target: Target) -> Schedule:
     nest, order = kernel.nest, list(range(len(kernel.nest.loops)))
     if kernel.is_independent:
@@ -86,6 +98,8 @@ def _tile(kernel: Kernel, schedule: Schedule, target: Target) -> Schedule:
         # A reduction runs where its last loop does, so the loops that it does not depend on go inside.
         reductions = reductions_in(*nest.formulas)
         order.sort(key=lambda position: sum(nest.loops[position] not in reduction.free for reduction in reductions))
+    elif (columns := _blocks_of_columns(kernel, schedule)) is not None:
+        return replace(schedule, order=(columns, *one_by_one(*order)))
     schedule = replace(schedule, order=one_by_one(*order))
     return _tile_window(kernel, replace(schedule, prefetch=_streams_out(nest, schedule, target)), target)
 

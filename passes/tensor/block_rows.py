@@ -115,7 +115,9 @@ class _Planner:
         members = {member.op for member in chain.members}
         owners = {operand.owner for op in members for operand in op.operands} - members
         for op in sorted(filter(self._is_available, owners), key=lambda op: -self.position[op]):
-            if self._can_wait_for(op, chain.last.op) and (longer := chain.with_producer(op)) is not None:
+            others = [use.operation for use in op.result.uses if use.operation not in members]
+            is_in_time = all(self.position.get(other, -1) > self.position[chain.last.op] for other in others)
+            if is_in_time and self._can_wait_for(op, chain.last.op) and (longer := chain.with_producer(op)) is not None:
                 return longer
         return None
 
@@ -156,17 +158,24 @@ class _Rewriter:
 
     def run(self, group: str) -> None:
         last, *producers = self.chain.members
+        kept: dict[SSAValue, Expr] = {}
         for member in reversed(producers):
             # Beside the last statement, since the sizes of that may be read only after the others.
             builder = Builder.at(last.op)
             builder.location = member.op.location
             nest = self._in_blocks(member)
-            tensor = self._allocate(builder, member)
-            self.scratch[nest.target] = tensor, member
-            nest = replace(nest, position=tuple(self._position_in_scratch(member, nest.position)))
+            if member.is_kept:
+                whole_tensor = aten.EmptyOp.emit(builder, member.op.open()[0], (), member.op.result_types).result
+                tensor = kept[member.op.result] = symbol_of(whole_tensor)
+            else:
+                tensor = self._allocate(builder, member)
+                self.scratch[nest.target] = tensor, member
+                nest = replace(nest, position=tuple(self._position_in_scratch(member, nest.position)))
             write = aten.WriteOp.emit(builder, nest.loops, nest.formulas, (), [tensor], origins=member.op.origins.data)
             join_group(write, group, len(self.shared))
         join_group(rewrite(last.op, self._in_blocks(last)), group, len(self.shared))
+        for old, new in kept.items():
+            old.replace_all_uses_with(tensor_of(new))
         for member in producers:
             erase(member.op)
 

@@ -59,6 +59,8 @@ class Member:
     op: aten.ComputeOp
     nest: Nest
     cut: Cut
+    is_kept: bool = False
+    """Whether statements behind the chain read its tensor too, which then exists whole."""
 
     @property
     def outer_loops(self) -> list[Expr]:
@@ -153,17 +155,19 @@ class _Work(NamedTuple):
 
 
 class Chain:
-    """A statement, and producers whose tensors only the chain reads. The last to run comes first."""
+    """A statement, and producers whose large tensors only the chain reads. The last to run comes first."""
 
     def __init__(self, members: Sequence[Member], target: Target) -> None:
         self.members, self.target, self.last = members, target, members[0]
         self.band = self.last.cut.band
 
     def with_producer(self, op: aten.ComputeOp) -> Chain | None:
-        """The chain with one more member, if all its readers need the same part of its tensor."""
+        """The chain with one more member, if all its readers need the same part of its tensor.
+
+        Only a statistic of the rows may have later readers as well, as the gradient of a softmax is.
+        """
         sizes, tensor = result_sizes(op), symbol_of(op.result)
-        if not {use.operation for use in op.result.uses} <= {member.op for member in self.members}:
-            return None
+        is_kept = not {use.operation for use in op.result.uses} <= {member.op for member in self.members}
         cuts = set[Cut | None]()
         for member in self.members:
             if member.contraction is not None and member.contraction.right.tensor is tensor:
@@ -171,7 +175,9 @@ class Chain:
             cuts |= {member.cut_of(access, sizes) for access in loads_in(member.nest.value) if access.tensor is tensor}
         if len(cuts) != 1 or (cut := cuts.pop()) is None:
             return None
-        producer = Member(op, split_divided_loops(read(op)), cut)
+        producer = Member(op, split_divided_loops(read(op)), cut, is_kept)
+        if is_kept and (cut.band is not self.band or set(producer.nest.long_loops) != set(producer.cut_loops)):
+            return None
         is_sized = isinstance(cut.band, DynamicBand) or not producer.dynamic_sizes
         return Chain([*self.members, producer], self.target) if is_sized and producer.is_divisible else None
 

@@ -20,6 +20,7 @@ from tensorscript.dialects.formula import (
     Size,
     Substitution,
     all_of,
+    any_of,
     as_expr,
     as_size,
     load,
@@ -136,15 +137,23 @@ class _Layer:
         self.members.append(tensor.owner)
         return symbol_of(tensor)
 
+    def _is_untiled(self, formula: Expr) -> bool:
+        return formula.free.isdisjoint([*self.images, *(axis.loop for axis in self.axes)])
+
+    def _untiled_dimensions(self) -> list[int]:
+        """Those of the input of which a tile has all, with the channels last."""
+        position = self.contraction.left.position
+        found = [d for d, index in enumerate(position) if index.variables and self._is_untiled(index)]
+        return sorted(found, key=lambda d: self.taps[-1] in position[d].free)
+
+    def _untiled_mask(self) -> Expr:
+        return all_of(filter(self._is_untiled, conjuncts(self.contraction.left.mask)))
+
     def _transformed_input(self) -> Expr:
         """Add the step that transforms each tile of the input, and give the load of its result for the product."""
         left, (images, starts) = self.contraction.left, self._tile_start()
-        tiled = {*self.images, *(axis.loop for axis in self.axes)}
-        kept = [d for d, i in enumerate(left.position) if i.variables and tiled.isdisjoint(i.free)]
-        kept.sort(key=lambda d: self.taps[-1] in left.position[d].free)
-        sizes = dimension_sizes(self.builder, tensor_of(left))
+        kept, sizes = self._untiled_dimensions(), dimension_sizes(self.builder, tensor_of(left))
         own = {d: variable(sizes[d]) for d in kept}
-        guards = conjuncts(left.mask)
 
         def element(offsets: Sequence[int]) -> Expr:
             at = {axis.loop: start + offset for axis, start, offset in zip(self.axes, starts, offsets)}
@@ -159,7 +168,7 @@ class _Layer:
         tensor = self._stage([*outer, *self.spectrum, inner], _pick(square, *self.spectrum), Role.WINOGRAD_INPUT)
         index = [left.position[d] for d in kept]
         position = [*whole([self.block, self.tile]), *index[:-1], *self.spectrum, index[-1]]
-        return load(tensor, position, all_of(part for part in guards if tiled.isdisjoint(part.free)))
+        return load(tensor, position, self._untiled_mask())
 
     def _at_each_tap(self, weight: Expr) -> list[list[Expr]]:
         first, second = (axis.tap for axis in self.axes)
@@ -184,30 +193,35 @@ class _Layer:
 
     def _is_uneven(self, skips_pixels: Expr) -> Expr:
         """A load of whether some window of a tile holds nothing near the tile's largest input."""
-        left, (images, starts) = self.contraction.left, self._tile_start()
+        left, (images, starts), depth = self.contraction.left, self._tile_start(), self.taps[-1]
         sizes = dimension_sizes(self.builder, tensor_of(left))
-        tiled = {*self.images, *(axis.loop for axis in self.axes)}
-        guard = all_of(part for part in conjuncts(left.mask) if tiled.isdisjoint(part.free))
+        # Each frame of a video is looked at once, for all the windows that hold it.
+        frames = {d: variable(sizes[d]) for d in self._untiled_dimensions()[:-1]}
 
         def largest(offsets: Sequence[Size], loops: Sequence[Expr] = ()) -> Expr:
             at = {axis.loop: start + offset for axis, start, offset in zip(self.axes, starts, offsets)}
-            fresh = {tap: variable(tap.extent) for tap in self.taps} if loops else shared
-            moved = Substitution({**images, **at, **fresh, **{axis.tap: as_expr(0) for axis in self.axes}})
-            index, exists = list(map(moved, left.position)), moved(guard)
+            channel = variable(depth.extent) if loops else shared
+            moved = Substitution({**images, **at, depth: channel, **{axis.tap: as_expr(0) for axis in self.axes}})
+            index = [frames.get(d, moved(i)) for d, i in enumerate(left.position)]
             # For a pixel of the padding stands the nearest of the image, which any window with both kinds holds too.
-            for d in (axis.dimension for axis in self.axes):
-                index[d], exists = maximum(minimum(index[d], sizes[d] - 1), 0), exists & (sizes[d] > 0)
-            return largest_magnitude(load(left.tensor, index, exists), [*loops, *fresh.values()])
+            for axis in self.axes:
+                index[axis.dimension] = maximum(minimum(index[axis.dimension], sizes[axis.dimension] - 1), 0)
+            exists = all_of(sizes[axis.dimension] > 0 for axis in self.axes)
+            return largest_magnitude(load(left.tensor, index, exists), [*loops, channel])
 
         # Reductions over the same variables share their loops.
-        shared = {tap: variable(tap.extent) for tap in self.taps}
+        shared = variable(depth.extent)
         everywhere = [variable(self.scheme.size) for _ in self.axes]
         centres = itertools.product(range(1, self.scheme.size - 1, TAPS), repeat=len(self.axes))
         # Each window holds one of these centres. If a filter may skip that, every pixel must be looked at.
         anywhere = [variable(self.scheme.size) for _ in self.axes]
         least = reduce(Op.MINIMUM, largest(anywhere), [only_if(skips_pixels), *anywhere])
         value = is_uneven(largest(everywhere, everywhere), [*map(largest, centres), least])
-        return load(self._stage(self.layers, value, Role.WINOGRAD_RANGE), whole([self.block, self.tile, *self.layers]))
+        tensor = self._stage(list(frames.values()), value, Role.WINOGRAD_RANGE)
+        position = [*whole([self.block, self.tile]), *(left.position[d] for d in frames)]
+        found = load(tensor, position, self._untiled_mask())
+        each = itertools.product(*(map(as_expr, range(tap.extent.integer)) for tap in self.taps[:-1]))
+        return any_of(substitute(found, dict(zip(self.taps, values))) for values in each)
 
     def emit(self, group: str) -> None:
         right, taps = self.contraction.right, self.contraction.taps

@@ -9,7 +9,7 @@ from tensorscript.dialects.dtypes import FLOAT32
 from tensorscript.dialects.formula import TRUE, Expr, Op, Size, const, same
 from tensorscript.dialects.target import Target
 from tensorscript.passes.analysis.nests import Contraction, Nest, divided_up, guess, points, points_in_batch
-from tensorscript.passes.analysis.products import column_loop
+from tensorscript.passes.analysis.products import column_loop, has_channels
 from tensorscript.passes.tensor.winograd_transforms import TAPS
 
 FEWEST_CHANNELS = 16
@@ -83,7 +83,9 @@ class Convolution:
         if len(axes) < 2 or column is None or min(guess(depth.extent), guess(column.extent)) < FEWEST_CHANNELS:
             return None
         is_dense = right.variables == {column, *contraction.taps} and any(depth is index for index in left.position)
-        return Convolution(nest, contraction, axes, column) if is_dense else None
+        is_static = all(tap.extent.op is Op.CONST for tap in contraction.taps[:-1])
+        is_fit = is_dense and is_static and has_channels(contraction)
+        return Convolution(nest, contraction, axes, column) if is_fit else None
 
     def best_outputs(self, target: Target, is_packed_once: bool) -> int | None:
         """The number of outputs along each side of a tile. None if the direct form is quickest."""

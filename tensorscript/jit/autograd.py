@@ -12,6 +12,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import filterfalse
 from typing import NamedTuple, Protocol, TypeAlias
 
 import torch
@@ -40,18 +41,13 @@ class Continuation(NamedTuple):
     token: torch.Tensor
 
 
-class _Watched(NamedTuple):
-    tensor: torch.Tensor
-    version: int
+_Watched: TypeAlias = "tuple[torch.Tensor, int]"
+"""A tensor and its version."""
 
 
 def _watch(tensors: Iterable[torch.Tensor]) -> list[_Watched]:
     """An alias shares the version. The tensor itself may come to depend on this call, unless it is a weight."""
-    return [
-        _Watched(tensor if tensor.requires_grad and tensor.is_leaf else tensor.detach(), tensor._version)
-        for tensor in tensors
-        if not tensor.is_inference()
-    ]
+    return [(each if each.requires_grad and each.is_leaf else each.detach(), each._version) for each in tensors]
 
 
 def _require_unchanged(watched: Iterable[_Watched]) -> None:
@@ -200,7 +196,7 @@ class Recording:
             sources.append(tensor.requires_grad_())
             names.append(name)
         else:
-            self._is_reported_twice |= name in self._reported
+            self._is_reported_twice |= name != 0 and name in self._reported
             self._reported.add(name)
             # The program may have enabled grad by itself.
             with torch.enable_grad():
@@ -238,19 +234,20 @@ class Recording:
     def seal(self, record: object, needed: Sequence[torch.Tensor], other_inputs: Sequence[torch.Tensor]) -> None:
         """The call has ended. A taped sweep reads the `needed` tensors."""
         self._latest = self._earlier_token = None
-        if any(tensor.is_inference() for tensor in needed):
+        if any(map(torch.is_inference, needed)):
             raise RuntimeError(
                 "Inference tensors cannot be saved for backward. You can make a clone to get a normal tensor and use "
                 "it in autograd."
             )
-        self._record, self._needed, self._other_inputs = record, _watch(needed), _watch(other_inputs)
+        self._record, self._needed = record, _watch(needed)
+        self._other_inputs = _watch(filterfalse(torch.is_inference, other_inputs))
         if self.earlier is not None:
             self._other_inputs += self.earlier.recording._other_inputs + self.earlier.recording._needed
 
     def accept_versions(self) -> None:
         """The call's own writes have just been counted."""
         for watched in (self._needed, self._other_inputs):
-            watched[:] = [_Watched(tensor, tensor._version) for tensor, _ in watched]
+            watched[:] = [(tensor, tensor._version) for tensor, _ in watched]
 
     def sweep(self, node: _Node, seeds: Gradients, context: _Context) -> Gradients:
         # If the graph has been freed, torch raises here as it does for any node.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import ctypes
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -81,6 +82,11 @@ class BoundCode:
         if self.has_read_weights:
             self._constants = {name: shared.setdefault(name, made) for name, made in self._initialize(weights).items()}
             bridge.native("memory.trim", 0)()
+
+    def served_by(self, services: Services) -> BoundCode:
+        twin = copy.copy(self)
+        twin.services = services
+        return twin
 
     def plan(
         self,

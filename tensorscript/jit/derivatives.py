@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, cast
@@ -10,11 +11,12 @@ from typing import TYPE_CHECKING, cast
 from xdsl.dialects.builtin import ModuleOp
 
 from tensorscript.backend.cpu import selected_cpu
+from tensorscript.backend.runtime.calls import Request
 from tensorscript.backend.runtime.guards import Step
 from tensorscript.backend.runtime.python_records import NO_SLOT
 from tensorscript.dialects import rt
 from tensorscript.dialects.abi import NAME_COUNTERS
-from tensorscript.dialects.interface import BackwardForm, options_of, set_options
+from tensorscript.dialects.interface import BackwardForm, Interface, options_of, set_options
 from tensorscript.frontend.program import Program
 from tensorscript.jit import bridge
 from tensorscript.jit.binding import BoundCode, Constants, Weight
@@ -44,6 +46,15 @@ class Differentiable:
     on_replay: Callable[[], None]
     """Called when a call that saved nothing is differentiated after all."""
 
+    def __post_init__(self) -> None:
+        # The program's snapshot holds tensors whose history may lead here, by a way that the collector cannot see.
+        self.program = weakref.proxy(self.program)
+
+    def services_for(self, interface: Interface) -> Services:
+        services = Services(self.program, interface.numbered)
+        services.on_request[Request.PRINT] = lambda line: print(line[0], end="", flush=line[1])
+        return services
+
 
 class _Sweeping(threading.local):
     earlier: Continuation | None = None
@@ -53,7 +64,9 @@ class Sweeps:
     """Those that give the derivatives of one order."""
 
     def __init__(self, differentiable: Differentiable, taped: BoundCode | None = None, order: int = 1) -> None:
-        self._differentiable, self._taped, self._order = differentiable, taped, order
+        self._differentiable, self._order = differentiable, order
+        self._taped = None if taped is None else taped.served_by(differentiable.services_for(taped.interface))
+        self._forward = None if taped is None else weakref.ref(taped.services)
         self._inputs = [*differentiable.inputs, *map(rt.seeds_slot, range(1, order))]
         self._calls: dict[bool, NativeCall] = {}
         """By whether they create a graph."""
@@ -69,13 +82,17 @@ class Sweeps:
                 self._calls[creates_graph] = self._prepare(creates_graph)
         self._sweeping.earlier = earlier
         try:
-            return cast("Gradients", self._calls[creates_graph](record, keeps_record, seeds))
+            found = cast("list[object]", self._calls[creates_graph](record, keeps_record, seeds))
+            return cast("Gradients", dict(zip(found[::2], found[1::2])))
         finally:
             self._sweeping.earlier = None
 
     def _prepare(self, creates_graph: bool) -> NativeCall:
         if self._taped is not None and not creates_graph:
             code, function = self._taped, rt.BACKWARD
+            forward = None if self._forward is None else self._forward()
+            if forward is not None and Request.PROFILE in forward.on_request:
+                code.services.on_request[Request.PROFILE] = forward.on_request[Request.PROFILE]
         else:
             code, function = self._replay(creates_graph), rt.MAIN
         table, seeds = GuardTable(), rt.seeds_slot(self._order)
@@ -95,7 +112,7 @@ class Sweeps:
         form = BackwardForm.REPLAYED if creates_graph else BackwardForm.NONE
         set_options(given.source, replace(options_of(given.source), replays=self._order, backward=form))
         executable = SHARED_COMPILER.executable_for(given.source, selected_cpu())
-        services = Services(given.program, executable.interface.numbered)
+        services = given.services_for(executable.interface)
         if creates_graph:
             higher, sweeping = Sweeps(given, order=self._order + 1), self._sweeping
             services.differentiate_by(higher, lambda: sweeping.earlier)

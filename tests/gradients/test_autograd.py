@@ -1,6 +1,7 @@
 """A compiled call is a node of torch's graph like any other."""
 
 import gc
+import weakref
 
 import pytest
 import torch
@@ -152,3 +153,30 @@ def test_a_profile_shows_the_reverse_sweep_and_leaves_no_gradient():
         kernel.runs == 1 for kernel in kernels
     )
     assert all(parameter.grad is None for parameter in model.parameters())
+
+
+class Remembers(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight, self.memory = nn.Parameter(torch.ones(3)), torch.ones(3)
+
+    def forward(self, x):
+        self.memory = (self.memory * self.weight + x).sin()
+        return self.memory
+
+
+def test_a_module_whose_state_has_a_history_is_freed():
+    compiled = ts.script(Remembers())
+    compiled(leaf(3).float())
+    compiled(leaf(3).float())
+    weight = weakref.ref(compiled.weight)
+    del compiled
+    gc.collect()
+    assert weight() is None
+
+
+def test_backward_outlives_the_compiled_function():
+    x = leaf(3)
+    y = ts.script(lambda x: gate(x))(x)
+    gc.collect()
+    assert_close(*(torch.autograd.grad(result.sum(), x, create_graph=True) for result in (y, gate(x))))

@@ -3,27 +3,36 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Sequence
 
-from tensorscript.dialects.dtypes import FLOAT64
-from tensorscript.dialects.formula import Expr, Operand, cast, select
+from tensorscript.dialects.dtypes import FLOAT64, DType
+from tensorscript.dialects.formula import Expr, Size, cast, select
 from tensorscript.dialects.operators.core import Index, Number, Tensor, compute, floating, operator, require
 from tensorscript.dialects.operators.torch.activations import SELU_ALPHA, SELU_SCALE, leaky_relu
 from tensorscript.dialects.operators.torch.sampling import uniform
 
 
+def _require_probability(p: Number) -> None:
+    require((p >= 0) & (p <= 1), "dropout probability has to be between 0 and 1", "ValueError")
+
+
+def dropout_factors(shape: Sequence[Size], p: Number, dtype: DType) -> Callable[[Index], Expr] | None:
+    """A new draw of what each element is multiplied by. None if nothing is dropped."""
+    _require_probability(p)
+    if p == 0:
+        return None
+    draw, scale = uniform(shape), select(p < 1, 1 / (1 - cast(p, FLOAT64)), 0.0)
+    return lambda index: select(draw(index) >= p, cast(scale, dtype), 0)
+
+
 def drop(input: Tensor, p: Number, training: bool, shared_from: int | None = None) -> Tensor:
     """Dropout, with one draw for all dimensions from `shared_from` on."""
-    require((p >= 0) & (p <= 1), "dropout probability has to be between 0 and 1", "ValueError")
-    if not training or p == 0:
+    _require_probability(p)
+    factors = dropout_factors(input.shape[:shared_from], p, input.dtype.computed_as) if training else None
+    if factors is None:
         return input
-    draw = uniform(input.shape[:shared_from])
-
-    def element(index: Index) -> Operand:
-        value = input.at(index)
-        scale = select(p < 1, 1 / (1 - cast(p, FLOAT64)), 0.0)
-        return value * select(draw(index[:shared_from]) >= p, cast(scale, value.dtype), 0)
-
-    return compute(input.shape, floating(input, "dropout").dtype, element)
+    dtype = floating(input, "dropout").dtype
+    return compute(input.shape, dtype, lambda index: input.at(index) * factors(index[:shared_from]))
 
 
 @operator("functional.dropout")
