@@ -9,6 +9,7 @@ from tensorscript.passes.aten.declare_versions import DeclareVersions
 from tensorscript.passes.aten.settle_copies import SettleCopies
 from tensorscript.passes.aten.simplify_cfg import SimplifyCfg
 from tensorscript.passes.autodiff.differentiate import Differentiate
+from tensorscript.passes.autodiff.recompute import RecomputeActivations
 from tensorscript.passes.autodiff.split_backward import SplitBackward
 from tensorscript.passes.autodiff.track_gradients import TrackGradients
 from tensorscript.passes.llvm.approximate_math import ApproximateMath
@@ -77,6 +78,7 @@ class LowerToTensor(Pipeline):
         Fuse(),
         OrientProducts(),
         ChooseLayouts(),
+        RecomputeActivations(),
         UseWinograd(),
         BlockRows(),
         ShareLongReductions(),

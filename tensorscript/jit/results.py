@@ -112,8 +112,14 @@ def _complex_tensor(real: torch.Tensor, imag: torch.Tensor) -> torch.Tensor:
     torch = sys.modules["torch"]
     are_pairs = real.untyped_storage() is imag.untyped_storage() and real.stride() == imag.stride()
     are_pairs &= imag.storage_offset() == real.storage_offset() + 1
+    whole = real
+    if real.requires_grad or imag.requires_grad:
+        # Autograd would give a view of the real part no gradient for the imaginary one.
+        are_pairs &= real._base is not None and real._base is imag._base
+        if are_pairs:
+            whole = torch.view_as_real(real._base) if real._base.is_complex() else real._base
     if are_pairs and not any(step % 2 for step in (real.storage_offset(), *real.stride())):
-        return torch.view_as_complex(real.as_strided((*real.shape, 2), (*real.stride(), 1)))
+        return torch.view_as_complex(whole.as_strided((*real.shape, 2), (*real.stride(), 1), real.storage_offset()))
     return torch.complex(real, imag)
 
 
