@@ -28,6 +28,8 @@ from tensorscript.frontend.containers import DICT_TYPES, LIST_TYPES
 
 LONGEST_FIXED_CONTAINER = 64
 """A longer one is an input from the start: each item that is fixed takes a guard in every call."""
+MOST_RECORD_OUTLINES = 4
+"""So many sets of keys of a dict of unlike tensors get variants of their own, since one type for all says little."""
 _DEEPEST_TYPE = 8
 """Ends the search for a type in a container that holds itself."""
 _HARMLESS = {"__new__", "__init__", "__deepcopy__", "__reduce_ex__", "__repr__", "__torch_function__"}
@@ -112,6 +114,13 @@ def _requires_grad(value: object) -> bool:
     return isinstance(value, library.torch_type("Tensor")) and bool(value.requires_grad)
 
 
+def _is_record(container: object) -> bool:
+    """Whether this is a dict whose names stand for tensors of several dtypes or ranks."""
+    if not isinstance(container, dict) or not all(isinstance(key, str) for key in container):
+        return False
+    return len({(value.dtype, value.ndim) for value in container.values() if library.is_tensor(value)}) > 1
+
+
 def _all_known(types: list[Attribute | None]) -> list[Attribute] | None:
     known = [each for each in types if each is not None]
     return known if len(known) == len(types) else None
@@ -128,7 +137,7 @@ class History:
         self._shapes: dict[object, tuple[int | None, ...]] = {}
         self._strides: dict[object, tuple[int | None, ...]] = {}
         self._opened: dict[tuple[str, int], frozenset[int]] = {}
-        self._values: dict[str, object] = {}
+        self._values: dict[str, frozenset[object]] = {}
         self._changed: set[str] = set()
 
     def copy(self) -> History:
@@ -136,9 +145,11 @@ class History:
         twin.__dict__ = {name: table.copy() for name, table in vars(self).items()}
         return twin
 
-    def _varies(self, name: str, summary: object) -> bool:
-        if self._values.setdefault(name, summary) != summary:
-            self._changed.add(name)
+    def _varies(self, name: str, summary: object, most: int = 1) -> bool:
+        if name not in self._changed:
+            self._values[name] = self._values.get(name, frozenset()) | {summary}
+            if len(self._values[name]) > most:
+                self._changed.add(name)
         return name in self._changed
 
     def open_sizes(self, name: str, rank: int, dimensions: Iterable[int]) -> None:
@@ -221,7 +232,8 @@ class History:
                     fits = not isinstance(value, int) or -(1 << 63) <= value < 1 << 63
                     return Input(name, prim.SCALAR_TYPES[type(value)]) if is_open and fits else None
                 outline = len(value) if isinstance(value, list) else tuple(value)
-                if self._varies(name, outline) or len(value) > LONGEST_FIXED_CONTAINER:
+                most = MOST_RECORD_OUTLINES if _is_record(value) else 1
+                if self._varies(name, outline, most) or len(value) > LONGEST_FIXED_CONTAINER:
                     found = self._alike_type(name, [value], as_torch(name), 0)
                     return None if found is None else Input(name, found, requires_grad=_requires_grad(value))
             except Unusable as error:

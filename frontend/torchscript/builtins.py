@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from tensorscript.dialects import operators
+from tensorscript.dialects import aten, operators
 from tensorscript.dialects.terms import Builtin, Opaque, Term
 from tensorscript.frontend import settings
 from tensorscript.frontend.standins import torchscript as standins
@@ -148,7 +148,9 @@ def operator_term(name: str, version: int) -> Term:
     old = [f"schema.old_{name}"] if version < OLD_MEANINGS.get(name, 0) else []
     for candidate in (*old, f"schema.{name}", name.replace(".", "_"), f"tensor.{name}"):
         if (found := operators.find(candidate)) is not None:
-            return Builtin(f"aten.{found.name}")
+            # In the text of the IR, `aten.view` is an operation of the next stage.
+            is_taken = any(op.name == f"aten.{found.name}" for op in aten.Aten.operations)
+            return Builtin(f"aten.tensor.{found.name}" if is_taken else f"aten.{found.name}")
     if "quantize" in name:
         return Opaque(f"{name} is an operator of a quantized TorchScript archive, which is not supported")
     return Opaque.of_operator(name)

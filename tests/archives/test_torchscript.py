@@ -563,3 +563,9 @@ def test_an_argument_is_converted_to_its_declared_type_or_refused(declared):
             theirs(value)
         with pytest.raises(TypeError, match=r"forward\(\) takes .* for 'value'"):
             ours(value)
+
+
+def test_an_archive_that_calls_view_can_be_saved_again():
+    ours, theirs = both(torch.jit.trace(lambda x: x.view(3, 2) + 1, X))
+    ts.save(ours, stream := io.BytesIO())
+    agree((ts.load(io.BytesIO(stream.getvalue())), theirs), (X,))

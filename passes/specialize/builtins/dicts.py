@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 from tensorscript.dialects.abi import has_fixed_hash
@@ -21,6 +22,7 @@ from tensorscript.passes.specialize.abstract.values import (
     VIEW,
     DynamicKey,
     Entries,
+    Heap,
     Items,
     Mutable,
     Object,
@@ -155,6 +157,27 @@ def contains(m: Machine, table: Mutable, key: Value) -> Operand:
     )
 
 
+def _about_to_change(m: Machine, table: Mutable, key: Value, change: Callable[[Entries], Entries]) -> Heap:
+    """The runtime's table, in which the entry of one key is about to be changed.
+
+    The caller's dict must be current whenever the call ends, so it is changed in the runtime. The compiler follows
+    that change, and so goes on knowing the type and the sizes of each value, and not just what all have in common.
+    """
+    entries = m.entries(table)
+    if not isinstance(table, Object) or table.external is None or table.kind != "dict" or entries is None:
+        return sequences.mutable(m, table)
+    if not isinstance(key, str) or len(entries) >= sequences.SHORT:
+        return sequences.mutable(m, table)
+    # Any other name for this dict knows nothing of its entries, and a change through one marks the summary.
+    heap = replace(boxing.materialize(m, table), started_as=change(entries))
+    m.store(table, heap)
+    return heap
+
+
+def _without(entries: Entries, key: Value) -> Entries:
+    return {filed: pair for filed, pair in entries.items() if filed != key_of(key)}
+
+
 @builtin("dict.__setitem__", "set.add")
 def assign(m: Machine, table: Mutable, key: Value, value: Value = None) -> None:
     key, entries = _key_for(m, table, key, is_stored=True), editable(m, table)
@@ -164,7 +187,7 @@ def assign(m: Machine, table: Mutable, key: Value, value: Value = None) -> None:
         stored = {**entries, filed: (entries[filed][0] if filed in entries else key, value)}
         store(m, table, laid_out(stored, layout.added(filed) if layout and has_fixed_hash(filed) else None))
         return
-    heap = sequences.mutable(m, table)
+    heap = _about_to_change(m, table, key, lambda known: {**known, key_of(key): (key, value)})
     operands = (heap.ssa, boxing.put(m, heap.summary, "key", key), boxing.put(m, heap.summary, "value", value))
     m.perform(Routine.DICTS_SET, operands)
 
@@ -174,10 +197,11 @@ def discard(m: Machine, table: Mutable, key: Value) -> None:
     key, entries = _key_for(m, table, key), editable(m, table)
     if entries is None or not _is_decided_now(m, key, entries):
         routine = Routine.SETS_DISCARD if table.kind == "set" else Routine.DICTS_DISCARD
-        m.perform(routine, (sequences.mutable(m, table).ssa, boxing.box(m, key)))
+        heap = _about_to_change(m, table, key, lambda known: _without(known, key))
+        m.perform(routine, (heap.ssa, boxing.box(m, key)))
     elif (filed := key_of(key)) in entries:
-        layout, left = layout_of(entries), {other: pair for other, pair in entries.items() if other != filed}
-        store(m, table, laid_out(left, layout and layout.removed(filed)))
+        layout = layout_of(entries)
+        store(m, table, laid_out(_without(entries, key), layout and layout.removed(filed)))
 
 
 @builtin("dict.__delitem__", "set.remove")
