@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import sys
+from dataclasses import replace
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
 from tensorscript.backend.cpu import selected_cpu
+from tensorscript.dialects.interface import BackwardForm, options_of, set_options
 from tensorscript.dialects.ir.context import STAGES
 from tensorscript.frontend.signature import History
 from tensorscript.functions import ENGINE
@@ -28,11 +31,20 @@ def entry_of(compiled: Any, keywords: tuple[str, ...] = ()) -> Entry:
     return main.engine.entry(main.method, keywords)
 
 
-def lower(compiled: object, *example_args: object, stage: str = "llvm", **example_kwargs: object) -> ModuleOp:
-    """The program that a call with these arguments runs, at one of the stages module, aten, tensor, loops and llvm."""
+def lower(
+    compiled: object, *example_args: object, stage: str = "llvm", backward: bool = False, **example_kwargs: object
+) -> ModuleOp:
+    """The program that a call with these arguments runs, at one of the stages module, aten, tensor, loops and llvm.
+
+    With `backward`, it is the program that trains: it saves what its reverse sweep needs, and holds that sweep too.
+    """
     if stage not in STAGES:
         raise ValueError(f"there is no stage '{stage}': the stages are {', '.join(STAGES)}")
     entry = entry_of(compiled, tuple(example_kwargs))
     with compiling, without_collection():
         entry.describe((*example_args, *example_kwargs.values()), History())
-        return Lowering().from_source(entry.engine.program.module, selected_cpu(), stage)
+        source = entry.engine.program.module
+        if backward and not (entry.has_gradient_sources() and sys.modules["torch"].is_grad_enabled()):
+            raise ValueError("there is a backward only if grad is enabled, and an argument or a weight requires grad")
+        set_options(source, replace(options_of(source), backward=BackwardForm.TAPED if backward else BackwardForm.NONE))
+        return Lowering().from_source(source, selected_cpu(), stage)

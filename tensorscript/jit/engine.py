@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import threading
+import weakref
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
@@ -103,6 +105,12 @@ class _Parameter(NamedTuple):
     name: str
     is_torch_tensor: bool
     """Whether it is declared to be one."""
+
+
+def _start_taping(reference: weakref.ref[Entry]) -> None:
+    """torch's graph holds this. Python cannot collect a cycle through that, as from a state that has a history."""
+    if (entry := reference()) is not None:
+        entry.start_taping()
 
 
 class Entry(Dispatcher):
@@ -230,14 +238,17 @@ class Entry(Dispatcher):
         program.set_entry(callee, terms[:split], tuple(zip(self.keywords, terms[split:])), tuple(self.observed.items()))
         return named
 
+    def has_gradient_sources(self) -> bool:
+        """Whether any input of the call that was last described requires grad."""
+        return any(term.requires_grad for term in self.engine.program.snapshot.inputs().values())
+
     def _backward_form(self) -> BackwardForm:
         """A module in eval mode is seldom differentiated, so it pays nothing for that until it is."""
         is_training = not is_module(self.engine.root) or getattr(self.engine.root, "training", False)
-        has_sources = any(term.requires_grad for term in self.engine.program.snapshot.inputs().values())
-        is_taped = self._is_differentiated or (is_training and has_sources)
+        is_taped = self._is_differentiated or (is_training and self.has_gradient_sources())
         return BackwardForm.TAPED if is_taped else BackwardForm.REPLAYED
 
-    def _start_taping(self) -> None:
+    def start_taping(self) -> None:
         self._is_differentiated = True
         for variant in self.variants():
             if variant.interface.backward is BackwardForm.REPLAYED:
@@ -259,7 +270,7 @@ class Entry(Dispatcher):
                     engine.frozen,
                     engine.constants,
                     self.observed,
-                    self._start_taping,
+                    partial(_start_taping, weakref.ref(self)),
                 )
 
     def _compile(self, arguments: Sequence[object]) -> Variant:

@@ -20,6 +20,13 @@ from tensorscript.jit.module_copies import redirect
 from tensorscript.script_module import ScriptModule
 from tensorscript.scripting import script
 from tensorscript.tools.differences import differences
+from tensorscript.tools.gradient_checks import (
+    CopyingHistories,
+    Gradients,
+    gradient_differences,
+    gradients_of,
+    requiring_grad,
+)
 from tensorscript.tracing.replicas import python_state
 from tensorscript.tracing.traced_module import trace
 
@@ -58,8 +65,6 @@ def _copied(value: T) -> T:
     """`deepcopy`, also of the tensors that were computed with gradients, and without what `check` has put in."""
     modules = list(value.modules()) if isinstance(value, torch.nn.Module) else []
     held = [item for module in modules for item in vars(module).values()]
-    if isinstance(value, _Call):
-        held += [*value.args, *value.kwargs.values()]
     copies = {id(item): item.detach().clone() for item in held if torch.is_tensor(item) and not item.is_leaf}
     twin = unfrozen_copy(value, copies | copies_that_share(modules))
     if isinstance(twin, torch.nn.Module):
@@ -86,19 +91,35 @@ def _eager(program: Any) -> Any:
     return twins[id(copied)]
 
 
-def _run(program: Runnable, call: _Call) -> dict[str, object]:
+class _Run(NamedTuple):
+    found: dict[str, object]
     """All that a call gives and changes, by a name for each."""
-    args, kwargs = _copied(call)
+    sources: dict[str, torch.Tensor]
+    """The leaves behind its arguments, and its parameters, as far as they require grad."""
+
+    def gradients(self) -> Gradients | Exception:
+        return gradients_of(self.found, self.sources)
+
+
+def _run(program: Runnable, call: _Call) -> _Run:
+    with CopyingHistories() as histories:
+        args, kwargs = _copied(call)
+    arguments = {f"the argument {name}": value for name, value in (*enumerate(args), *kwargs.items())}
+    weights = dict(program.named_parameters()) if isinstance(program, torch.nn.Module) else {}
+    sources = {
+        path: histories.leaves.get(id(tensor), tensor)
+        for name, value in (arguments | weights).items()
+        for path, tensor in requiring_grad(value, name)
+    }
     try:
         with torch.random.fork_rng(devices=[]):
             found = {"the result": program(*args, **kwargs)}
     except CompileError:
         raise
     except Exception as error:
-        return {"raised": error}
-    found |= {f"the argument {name}": value for name, value in (*enumerate(args), *kwargs.items())}
+        return _Run({"raised": error}, {})
     state = program.state_dict() if isinstance(program, torch.nn.Module) else {}
-    return found | {f"the state {name}": value for name, value in state.items()}
+    return _Run(found | arguments | {f"the state {name}": value for name, value in state.items()}, sources)
 
 
 class _Search:
@@ -106,13 +127,16 @@ class _Search:
         self.tolerance, self.compile_part = tolerance, compile_part
 
     def difference(self, eager: Runnable, compiled: Runnable, call: _Call) -> str | None:
-        want, got = _run(_eager(eager), call), _run(compiled, call)
+        expected, actual = _run(_eager(eager), call), _run(compiled, call)
+        want, got = expected.found, actual.found
         if "raised" in want or "raised" in got:
             ours, theirs = (f"raises {run['raised']!r}" if "raised" in run else "returns" for run in (got, want))
             is_alike = type(got.get("raised")) is type(want.get("raised"))
             return None if is_alike else f"compiled code {ours}, and eager {theirs}"
         found = (text for name in want for text in differences(got.get(name), want[name], name, self.tolerance))
-        return next(found, None)
+        if (difference := next(found, None)) is not None or not torch.is_grad_enabled():
+            return difference
+        return next(gradient_differences(actual.gradients(), expected.gradients(), self.tolerance), None)
 
     def compare(self, path: str, eager: Runnable, compiled: Runnable, call: _Call) -> Comparison:
         if (difference := self.difference(eager, compiled, call)) is None:
@@ -154,7 +178,8 @@ def check(module: Any, /, *args: object, tolerance: float = 1e-4, **kwargs: obje
     """Call a module or function in eager PyTorch and in compiled form, and find the first submodule that diverges.
 
     It may be eager, scripted, traced or frozen. Both calls are made on copies. Floats may differ by `tolerance` times
-    the largest one in their tensor.
+    the largest one in their tensor. If grad is enabled, the gradients by the arguments and parameters that require it
+    are compared too. The norm of their difference may be the square root of `tolerance` times their own.
     """
     own = getattr(module, "__dict__", {})
 
@@ -173,5 +198,5 @@ def check(module: Any, /, *args: object, tolerance: float = 1e-4, **kwargs: obje
 
     with torch.no_grad():
         eager = _eager(module)
-        compiled = script(_copied(module) if isinstance(module, torch.nn.Module) else module)
-        return _Search(tolerance, compile_part).compare("", eager, freeze_like(module, compiled), _Call(args, kwargs))
+        compiled = freeze_like(module, script(_copied(module) if isinstance(module, torch.nn.Module) else module))
+    return _Search(tolerance, compile_part).compare("", eager, compiled, _Call(args, kwargs))

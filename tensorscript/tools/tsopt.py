@@ -89,6 +89,7 @@ def _parser() -> argparse.ArgumentParser:
         action="store_true",
         help="print errors as the output, and fail only if that of an `expected-error {{text}}` comment is missing",
     )
+    add("--backward", action="store_true", help="give the programs of a Python file their reverse sweep")
     add("--print-locations", action="store_true", help="show the source line of each operation")
     add("--generic", action="store_true", help="print operations in MLIR's generic form")
     add("--emit", choices=("ir", "llvm", "asm"), default="ir", help="llvm and asm need the llvm stage")
@@ -140,8 +141,10 @@ def _examples(options: argparse.Namespace) -> Iterator[_Input]:
 
     def translate(program: object, *arguments: object) -> ModuleOp:
         try:
-            module = tensorscript.lower(tensorscript.script(program), *arguments, stage="module")
-        except TypeError as error:
+            module = tensorscript.lower(
+                tensorscript.script(program), *arguments, stage="module", backward=options.backward
+            )
+        except (TypeError, ValueError) as error:
             raise UsageError(f"an example of {options.input} cannot be compiled: {error}") from None
         set_target(module, _cpu(options).target)
         return module
@@ -163,6 +166,8 @@ def _inputs(options: argparse.Namespace) -> Iterator[_Input]:
     if options.input.lower().endswith(".py"):
         yield from _examples(options)
         return
+    if options.backward:
+        raise UsageError("--backward needs a Python file: IR says in its options whether it has a backward")
     text, line = _decode(sys.stdin.buffer.read() if options.input == "-" else Path(options.input).read_bytes()), 0
     if not text.strip():
         raise UsageError("the input is empty")

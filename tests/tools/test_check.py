@@ -88,3 +88,53 @@ def test_a_loaded_module_has_no_eager_side():
     ts.save(ts.script(nn.ReLU()), stream)
     with pytest.raises(TypeError, match="Python code"):
         ts.check(ts.load(io.BytesIO(stream.getvalue())), torch.ones(2))
+
+
+class Slope(nn.Module):
+    def __init__(self, how):
+        super().__init__()
+        self.how, self.weight = how, nn.Parameter(torch.rand(4))
+
+    def forward(self, x):
+        weight = self.weight.detach() if self.how == "dropped" and ts.is_scripting() else self.weight
+        if self.how == "doubled" and ts.is_scripting():
+            x = 2 * x - x.detach()
+        return x * weight
+
+
+@pytest.mark.parametrize(
+    "how, text",
+    [("doubled", "the gradient by the argument 0 differs"), ("dropped", "the gradient by weight is None")],
+)
+def test_the_submodule_whose_gradient_differs_is_named(how, text):
+    model, x = nn.Sequential(nn.Linear(4, 4), nn.Sequential(Slope(None), Slope(how))), torch.randn(2, 4)
+    assert f"in 1.1 (Slope): {text}" in str(ts.check(model, x))
+    with torch.no_grad():
+        assert ts.check(model, x)
+
+
+def test_gradients_and_state_are_left_as_they_were():
+    # The bias has a gradient of 0, of which only rounding is left.
+    model, x = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4)), torch.randn(8, 4, requires_grad=True)
+    model[0].weight.grad, stream = torch.ones(4, 4), torch.get_rng_state()
+    assert ts.check(model, x)
+    assert x.grad is None and model[0].bias.grad is None and model[0].weight.grad.eq(1).all()
+    assert model[1].num_batches_tracked == 0 and torch.equal(stream, torch.get_rng_state())
+
+
+def test_an_argument_with_a_history_inside_a_container():
+    def function(data):
+        x = data["x"].mul_(2)
+        return x.detach() + 0 * x if ts.is_scripting() else x
+
+    leaf = torch.ones(2, requires_grad=True)
+    assert "the gradient by the argument 0['x'] differs" in str(ts.check(function, {"x": leaf * 2}))
+    assert leaf.grad is None
+
+
+def test_a_gradient_inside_the_program_is_compared():
+    def function(x):
+        x = x.detach().requires_grad_()
+        return torch.autograd.grad((x * x).sum() * (1 + ts.is_scripting()), x)
+
+    assert "the result[0] differs" in str(ts.check(function, torch.ones(2)))

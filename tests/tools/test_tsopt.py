@@ -188,3 +188,12 @@ def test_a_missing_file_in_a_process_of_its_own(tmp_path):
         [sys.executable, "-m", "tensorscript.tools.tsopt", tmp_path / "no.mlir"], capture_output=True, text=True
     )
     assert_complains((done.returncode, done.stdout, done.stderr), "No such file")
+
+
+def test_a_python_file_is_shown_with_its_backward(tsopt):
+    source = "import torch\nexamples = [(lambda x: x.sin(), torch.ones(3, requires_grad=True))]\n"
+    flags = ["--pass=lower-to-aten,lower-to-tensor"]
+    assert "@backward" not in tsopt(*flags, source=source, name="input.py")[1]
+    assert "@backward" in tsopt(*flags, "--backward", source=source, name="input.py")[1]
+    assert "requires grad" in tsopt("--backward", source=source.replace("True", "False"), name="input.py")[2]
+    assert "needs a Python file" in tsopt("--backward")[2]
