@@ -41,6 +41,7 @@ _RENAMED = {
     AXIS_ERROR: AXIS_ERROR,
     "torch.is_grad_enabled": "autograd.is_enabled",
     "torch._C._set_grad_enabled": "autograd.set_mode",
+    "torch.autograd.backward": "autograd.backward",
     "torch.Size": "torch.Size",
     "torch.device": "torch.device",
     "torch.dtype": "torch.dtype",

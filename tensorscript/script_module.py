@@ -26,9 +26,10 @@ from tensorscript.frontend.class_types import SOURCE, ClassType, slot_values
 from tensorscript.frontend.python.classes import PythonClass, class_type_of
 from tensorscript.frontend.python.conformance import check_assignment
 from tensorscript.frontend.snapshot import TWIN_OF
-from tensorscript.frontend.standins.autograd import has_backward_hooks
+from tensorscript.frontend.standins.autograd import backward_hook_marker
 from tensorscript.functions import File, compiled_method
 from tensorscript.jit.bridge import NO_MATCH
+from tensorscript.jit.code_guards import BACKWARD_HOOKS
 from tensorscript.jit.engine import Engine, Entry
 from tensorscript.jit.frozen import Memo, frozen_of, pass_on_frozen
 from tensorscript.jit.locks import LOCK, StateLock, compiling, state_held
@@ -62,22 +63,28 @@ def _readmitting(method: Callable[Concatenate[ScriptModule, P], T]) -> Callable[
     return rearrange
 
 
-def _announce_backward_hooks(module: ScriptModule) -> None:
-    """Calls check the tables of forward hooks anyway, so one of those stands for the backward hooks at no cost."""
-    own = vars(module)
-    is_hooked = own.get("_backward_hooks") or own.get("_backward_pre_hooks")
-    if is_hooked and has_backward_hooks not in module._forward_hooks.values():
-        ScriptModule.register_forward_hook(module, has_backward_hooks)
+def backward_hook_keys(module: torch.nn.Module) -> list[int]:
+    return [key for table in BACKWARD_HOOKS for key in vars(module).get(table, ())]
 
 
-def _announcing(register: Callable[Concatenate[ScriptModule, P], T]) -> Callable[Concatenate[ScriptModule, P], T]:
+def _mark_backward_hooks(module: ScriptModule) -> None:
+    """Calls check the table of forward hooks anyway, so a marker there stands for each backward hook at no cost."""
+    module._forward_hooks.update(dict.fromkeys(backward_hook_keys(module), backward_hook_marker))
+
+
+def _marking(
+    register: Callable[Concatenate[ScriptModule, P], RemovableHandle],
+) -> Callable[Concatenate[ScriptModule, P], RemovableHandle]:
     @functools.wraps(register)
-    def register_and_announce(self: ScriptModule, /, *args: P.args, **kwargs: P.kwargs) -> T:
+    def register_and_mark(self: ScriptModule, /, *args: P.args, **kwargs: P.kwargs) -> RemovableHandle:
+        self._watch_hooks()
         handle = register(self, *args, **kwargs)
-        _announce_backward_hooks(self)
+        _mark_backward_hooks(self)
+        # The marker has the hook's key, so the handle removes both.
+        handle.extra_dict_ref += (weakref.ref(self._forward_hooks),)
         return handle
 
-    return register_and_announce
+    return register_and_mark
 
 
 def script_method(fn: Callable[P, T]) -> Callable[P, T]:
@@ -172,9 +179,9 @@ class ScriptModule(torch.nn.Module):  # type: ignore[misc]
         self._watch_hooks()
         return super().register_forward_pre_hook(*args, **kwargs)
 
-    register_backward_hook = _announcing(torch.nn.Module.register_backward_hook)
-    register_full_backward_hook = _announcing(torch.nn.Module.register_full_backward_hook)
-    register_full_backward_pre_hook = _announcing(torch.nn.Module.register_full_backward_pre_hook)
+    register_backward_hook = _marking(torch.nn.Module.register_backward_hook)
+    register_full_backward_hook = _marking(torch.nn.Module.register_full_backward_hook)
+    register_full_backward_pre_hook = _marking(torch.nn.Module.register_full_backward_pre_hook)
 
     def _apply(self, *args: object, **kwargs: object) -> object:
         self._on_change(None)
@@ -348,7 +355,7 @@ class _Twins:
             own[name] = copy.copy(value) if is_registry else _unwrapped(value)
         own.update({SOURCE: PythonClass(type(module)), LOCK: self.lock, TWIN_OF: weakref.ref(module)})
         own["_modules"] = {name: self.of(child) for name, child in module._modules.items()}
-        _announce_backward_hooks(twin)
+        _mark_backward_hooks(twin)
         return twin
 
 

@@ -65,6 +65,8 @@ def _wrapped_by(function: object) -> object | None:
     if code.co_filename.endswith("torch/utils/_contextlib.py"):
         # Python runs a function that is marked `ignore`, and so needs its wrapper.
         return None if markers.modifier_of(function) is markers.Modifier.IGNORE else _in_its_grad_mode(function)
+    if code.co_qualname == "once_differentiable.<locals>.wrapper":
+        return standins.autograd.once_differentiable(vars(function)["__wrapped__"])
     # `generators` sees the decorator `contextmanager` in the source.
     if _is_idle_autocast(function) or code.co_qualname == "contextmanager.<locals>.helper":
         return cast(object, vars(function)["__wrapped__"])

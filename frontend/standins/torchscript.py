@@ -85,10 +85,10 @@ def padded(output: Tensor, padding: Tensor | None, value: float, sizes: list[int
     return filled if sizes is not None else filled[:, : int((padding == 0).sum(1).max())]
 
 
-BUILTINS: dict[str, Function] = {
+BUILTINS: dict[str, Function | str] = {
     function.__name__: function
     for function in (
         *(popitem, rsplit, strip, lstrip, rstrip, zfill, list_with_default),
         *(_nested_tensor_from_mask_left_aligned, padding_mask, padded),
     )
-}
+} | dict.fromkeys(["backward", "autograd.backward"], "autograd.backward")

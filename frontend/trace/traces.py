@@ -40,6 +40,13 @@ class Result:
 
 
 @dataclass(frozen=True)
+class Code:
+    """A function as an operand. It is compiled from its source."""
+
+    function: object
+
+
+@dataclass(frozen=True)
 class Step:
     """
     | `kind` | `target` | `operands` |
@@ -51,7 +58,7 @@ class Step:
     | `guard` | why the value matters | the value, and the constant that it was |
     | `return` | | the result |
 
-    An operand is a `Result`, a constant, or a tuple, list, dict or slice of operands.
+    An operand is a `Result`, a constant, `Code`, or a tuple, list, dict or slice of operands.
     """
 
     kind: StepKind
@@ -249,6 +256,8 @@ class _Translator(StatementTranslator):
     def operand(self, operand: object, values: list[Value]) -> Value:
         if isinstance(operand, Result):
             return values[operand.position]
+        if isinstance(operand, Code):
+            return Static(operand.function)
         if isinstance(operand, slice):
             kind, parts = "slice", [operand.start, operand.stop, operand.step]
         elif isinstance(operand, dict):

@@ -11,7 +11,8 @@ Each layer imports only those that are listed before it:
 | `abstract/` | values, types, the facts of a path, and the index of the program |
 | `core/` | the machine; boxing, narrowing and merging; the caller's inputs; the registry of builtins |
 | `language/` | fields, strings, exceptions and loops |
-| `autograd`, `tensors` | running the bodies of operators |
+| `grads`, `rules`, `autograd`, `obstacles` | what autograd keeps and records |
+| `tensors` | running the bodies of operators |
 | `recursion`, `calls`, `prelude` | calling functions, methods, builtins, and the algorithms in plain Python |
 | `builtins/` | Python's builtin functions, operators and methods |
 | `interpreter`, `specialize` | the operations of `prim` and `module`, and the pass |

@@ -15,6 +15,7 @@ from tensorscript.dialects import aten, rt
 from tensorscript.dialects.dtypes import BOOL
 from tensorscript.dialects.formula import Expr, symbol
 from tensorscript.dialects.operators.core import Tensor, Unsupported
+from tensorscript.passes.specialize import grads
 from tensorscript.passes.specialize.core.machine import Machine
 from tensorscript.passes.specialize.core.session import Restart
 
@@ -33,6 +34,18 @@ def start_tracking(m: Machine) -> None:
     """Some tensor may come to require grad. What has been evaluated so far took none to, and may run again later."""
     if not m.session.autograd.is_tracking:
         m.session.autograd.is_tracking = True
+        raise Restart
+
+
+def start_keeping_grads(m: Machine) -> None:
+    """The program uses `grad`, so each leaf needs a cell from when it is made."""
+    if not m.is_main or m.rule_starts:
+        raise Unsupported(
+            "`grad` and `backward` cannot be used in a recursive function, or in the `backward` of an "
+            "autograd.Function: use torch.autograd.grad"
+        )
+    if not m.session.autograd.keeps_grads:
+        m.session.autograd.keeps_grads = m.session.autograd.is_tracking = True
         raise Restart
 
 
@@ -73,6 +86,8 @@ def set_requires_grad(m: Machine, tensor: Tensor, flag: bool) -> None:
         m.session.autograd.clears_flags = m.session.autograd.is_tracking = True
         raise Restart
     start_tracking(m)
+    if m.session.autograd.keeps_grads:
+        grads.note_flag(m, tensor, flag)
     m.builder.op(aten.SetRequiresGradOp, (tensor.base,), flag=flag)
 
 

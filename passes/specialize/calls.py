@@ -200,7 +200,8 @@ def call_builtin_method(
 
 
 def find_property(m: Machine, value: Value, name: str) -> Value:
-    if operator := tensors.operator_name(value, name, "property"):
+    own = BUILTINS.get(f"{kind_of(value)}:{name}")
+    if own is None and (operator := tensors.operator_name(value, name, "property")):
         return tensors.call_operator(m, operator, [value], {})
-    found = BUILTINS.get(f"{kind_of(value)}:{name}") or BUILTINS.get(f":{name}")
+    found = own or BUILTINS.get(f":{name}")
     return UNDEFINED if found is None else found(m, value)

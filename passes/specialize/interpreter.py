@@ -12,7 +12,7 @@ from tensorscript.dialects import module, prim
 from tensorscript.dialects.ir.base import CallLikeOp
 from tensorscript.dialects.operators.core import Raise, Unsupported
 from tensorscript.dialects.terms import Builtin
-from tensorscript.passes.specialize import calls
+from tensorscript.passes.specialize import calls, obstacles
 from tensorscript.passes.specialize.abstract.values import CELL, CLOSURE, Record, Value, expect_mutable, expect_tuple
 from tensorscript.passes.specialize.builtins import attributes, construction, dicts, general, unpacking
 from tensorscript.passes.specialize.builtins.identity import is_defined
@@ -40,7 +40,8 @@ class Interpreter(Machine):
         frame = Frame(function, receiver, self.state.forks, function, values, self.lattice.clock)
         self.frames.append(frame)
         try:
-            return self.gather(frame, lambda: run_block(self, frame, function.body.block, values))[0]
+            result = self.gather(frame, lambda: run_block(self, frame, function.body.block, values))[0]
+            return obstacles.on_return(self, result)
         finally:
             self.frames.pop()
 

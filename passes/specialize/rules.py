@@ -12,11 +12,13 @@ from typing import TypeAlias
 from xdsl.ir import Block, Region
 
 from tensorscript.dialects import aten, rt
+from tensorscript.dialects.formula import Operand
 from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported, stage
 from tensorscript.passes.specialize.abstract.facts import GRAD_MODE
+from tensorscript.passes.specialize.abstract.values import Value, expect_number, expect_tuple
 from tensorscript.passes.specialize.core.machine import Machine, PathEnded, State
 
-Rule: TypeAlias = Callable[..., Sequence[tuple[Tensor, object]]]
+Rule: TypeAlias = Callable[..., Sequence[tuple[Tensor, Operand]]]
 """From the gradient of each target, for each source its gradient and whether that is more than a placeholder."""
 DEEPEST_RULES = 3
 """A rule may use a function with a rule, often its own. Each level gives one more order of derivatives."""
@@ -38,7 +40,7 @@ def _apart(m: Machine, entry: Block) -> Iterator[None]:
 
 
 def _evaluate(m: Machine, rule: Rule, seeds: Sequence[Tensor]) -> None:
-    def body() -> tuple[object, ...]:
+    def body() -> Value:
         if len(m.rule_starts) > DEEPEST_RULES:
             raise Raise("NotImplementedError", f"a custom derivative nests only {DEEPEST_RULES} deep in compiled code")
         start = len(m.builder.log)
@@ -48,10 +50,9 @@ def _evaluate(m: Machine, rule: Rule, seeds: Sequence[Tensor]) -> None:
         return tuple(part for pair in given for part in pair)
 
     def finish() -> None:
-        parts = m.attempt(body)  # type: ignore[arg-type]
-        assert isinstance(parts, tuple)
+        parts = expect_tuple(m.attempt(body))
         gradients = [part.materialize() for part in parts[::2] if isinstance(part, Tensor)]
-        m.builder.op(aten.YieldGradientsOp, (*gradients, *m.numbers(*parts[1::2])))  # type: ignore[arg-type]
+        m.builder.op(aten.YieldGradientsOp, (*gradients, *m.numbers(*map(expect_number, parts[1::2]))))
 
     try:
         m.attempt(finish)

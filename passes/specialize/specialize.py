@@ -20,7 +20,7 @@ from tensorscript.dialects.interface import (
     set_interface,
 )
 from tensorscript.passes.manager import deep_recursion
-from tensorscript.passes.specialize import autograd, calls, tensors
+from tensorscript.passes.specialize import autograd, calls, grads, tensors
 from tensorscript.passes.specialize.abstract.program import Program
 from tensorscript.passes.specialize.abstract.types import StaticType
 from tensorscript.passes.specialize.core import boxing, inputs
@@ -38,7 +38,9 @@ def _run_entry(m: Machine) -> None:
     result = m.attempt(lambda: calls.call(m, callee, arguments, keywords))
     if (mode := autograd.is_grad_enabled(m)) != m.program.is_grad_enabled:
         m.session.autograd.final_mode, m.session.autograd.is_consulted = mode, True
+    grads.require_leaves_kept(m)
     m.builder.op(rt.StoreOp, (boxing.box(m, result),), slot=rt.RESULT)
+    grads.hand_over(m)
     m.builder.op(func.ReturnOp)
     raise PathEnded
 
@@ -77,6 +79,7 @@ def specialize(source: ModuleOp) -> ModuleOp:
     program, spilled = Program(source), set[AttributeKey]()
     found = Autograd(is_tracking=program.is_grad_enabled and bool(program.inputs_that_require_grad))
     while True:
+        found.cells, found.former_leaves = {}, []
         session = Session(program, Sharing(Boundary(), spilled), found)
         m = Interpreter(session)
         try:
@@ -91,6 +94,7 @@ def specialize(source: ModuleOp) -> ModuleOp:
     if m.inputs.replaced and functions:
         raise CompileError("a program that recurses cannot change the shape or `.data` of an argument or attribute")
     inputs.keep_replaced_apart(m)
+    grads.keep_owners_apart(m)
     output = ModuleOp([func.FuncOp(rt.MAIN, ((), ()), m.finish()), *functions], dict(source.attributes))
     set_interface(output, _interface(session))
     return output

@@ -12,10 +12,11 @@ from xdsl.ir import Operation, SSAValue
 
 from tensorscript.dialects import aten, operators, terms
 from tensorscript.dialects.dtypes import BOOL, FLOAT32, FLOAT64, INDEX, INT64, DType
-from tensorscript.dialects.formula import Expr, Op, Operand, Size, plain, symbol
+from tensorscript.dialects.errors import REFUSAL
+from tensorscript.dialects.formula import Expr, Op, Operand, Size, all_of, plain, symbol
 from tensorscript.dialects.formula.expr import ORACLE
 from tensorscript.dialects.ir.builder import Builder
-from tensorscript.dialects.operators.core import Number, Raise, Tensor, Unsupported, stage
+from tensorscript.dialects.operators.core import Number, Raise, Tensor, Unsupported, require, stage
 from tensorscript.dialects.operators.core.arguments import Shape
 from tensorscript.dialects.operators.core.complex import (
     COMPLEX_NUMBER,
@@ -30,7 +31,7 @@ from tensorscript.dialects.operators.torch.properties import SIZE
 from tensorscript.dialects.origins import Origins, OriginsAttr
 from tensorscript.dialects.routines import Passed, Routine
 from tensorscript.dialects.terms import Opaque
-from tensorscript.passes.specialize import autograd, rules
+from tensorscript.passes.specialize import autograd, grads, obstacles, rules
 from tensorscript.passes.specialize.abstract import types
 from tensorscript.passes.specialize.abstract.values import (
     RANGE,
@@ -223,15 +224,10 @@ class _Stage:
 
     def rebind(self, tensor: Tensor, replacement: Tensor) -> None:
         m = self.m
-        original = next(
-            (key for key, value in m.state.facts.items() if value is tensor and isinstance(key, Tensor)), tensor
-        )
+        original = grads.original_of(m, tensor)
         is_input = original in m.inputs.names and m.is_main
-        is_made = isinstance(original.base.owner, aten.NewTensorOp | aten.DetachOp)
-        is_own = is_input or original.is_view or is_made
-        has_left = not original.is_view and any(
-            not use.operation.name.startswith("aten.") for use in original.base.uses
-        )
+        is_own = is_input or original.is_view or grads.is_made(original)
+        has_left = not original.is_view and grads.has_escaped(original.base)
         if not is_own or has_left:
             raise Unsupported("the shape or `.data` of a tensor that a container holds cannot be changed in place")
         if is_input:
@@ -251,7 +247,7 @@ class _Stage:
             self._sources = outer
 
     def record(self, op: Operation, target: SSAValue, sources: Iterable[SSAValue]) -> None:
-        if self.is_recording():
+        if self.is_recording() and not obstacles.is_unrecorded_update(self.m, target):
             autograd.record(self.m, op, target, sources)
 
     @contextmanager
@@ -275,7 +271,7 @@ class _Stage:
         return not self._is_paused and autograd.is_recording(self.m)
 
     def requires_grad(self, tensor: Tensor) -> bool | Expr:
-        return autograd.requires_grad(self.m, tensor)
+        return not obstacles.hides_flags(self.m) and autograd.requires_grad(self.m, tensor)
 
     def is_leaf(self, tensor: Tensor) -> Expr:
         return symbol(self.builder.value(aten.IsLeafOp, (tensor.base,), BOOL.ir_type), BOOL)
@@ -313,12 +309,15 @@ def call_operator(m: Machine, name: str, arguments: Sequence[Value], keywords: K
     stage().origins = Origins.of(operator.name)
     if not name.startswith("property."):
         m.locate()
+    start = len(m.builder.log)
     result: object = operator(*exported, **named)
     if m.session.autograd.is_tracking and not autograd.is_grad_enabled(m):
         result = _without_history(m, result, [*exported, *named.values()])
     elif m.session.autograd.is_tracking:
         result = _with_views_noted(m, result, exported)
-    return import_result(m, result)
+    imported = import_result(m, result)
+    obstacles.after_operator(m, start, imported)
+    return imported
 
 
 def _with_views_noted(m: Machine, result: object, arguments: Sequence[object], position: int = 0) -> object:
@@ -354,11 +353,38 @@ def operator_name(tensor: Value, member: str, kind: str = "tensor") -> str | Non
     return name if operators.find(name) else None
 
 
+def _set_data(m: Machine, tensor: Tensor, data: Tensor) -> None:
+    """The tensor gets other elements, and keeps its place in autograd."""
+    source = data.base.owner
+    if isinstance(source, aten.DetachOp) and source.tensor is tensor.base and not (data.is_view or tensor.is_view):
+        # This is the end of `weight.data -= step`.
+        return
+    if not m.session.autograd.is_tracking or not autograd.can_require_grad(data.base):
+        stage().rebind(tensor, data)
+        return
+    original = grads.original_of(m, tensor)
+    stage().rebind(tensor, data.detached())
+    if autograd.requires_grad(m, tensor) is False:
+        return
+
+    def pass_on(seed: Tensor) -> list[tuple[Tensor, bool]]:
+        message = "a gradient cannot pass a tensor whose `.data` compiled code has given another shape"
+        is_alike = seed.rank == tensor.rank and all_of([a == b for a, b in zip(seed.shape, tensor.shape)])
+        require(is_alike, message, REFUSAL)
+        return [(tensor.new_empty(tensor.shape).copy_(seed), True)]
+
+    alias = m.builder.value(aten.DetachOp, (data.materialize(),), aten.TensorType(data.info))
+    rules.attach(m, [whole := Tensor(alias, data.dtype, data.shape, data.strides)], [tensor], pass_on)
+    m.learn(original, autograd.as_whole(m, whole))
+
+
 def set_property(m: Machine, tensor: Tensor, name: str, value: Value) -> None:
     if name == "data":
         if not isinstance(replacement := narrow(m, value), Tensor):
             raise Raise("TypeError", f"Variable data has to be a tensor, but got {objects.type_name(m, replacement)}")
-        stage().rebind(tensor, replacement)
+        _set_data(m, tensor, replacement)
+    elif name == "grad":
+        run_builtin(m, "autograd.set_grad", tensor, value)
     elif name == "requires_grad":
         call_operator(m, "tensor.requires_grad_", [tensor, value], {})
     else:

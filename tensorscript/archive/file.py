@@ -13,7 +13,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import IO, Any
 
-from tensorscript.archive import torchscript, weights
+from tensorscript.archive import format_1, torchscript, weights
 from tensorscript.archive.bare_module import CompiledModule
 from tensorscript.archive.container import CHECKPOINT, CODE, EXTRA, LARGEST_TEXT, MANIFEST, WEIGHTS, Container, File
 from tensorscript.archive.instances import Instances
@@ -39,7 +39,7 @@ from tensorscript.jit.objects import is_module
 from tensorscript.scripting import script
 from tensorscript.transforming import program_of
 
-FORMAT = 1
+FORMAT = 2
 _LONGEST_QUOTE = 500
 """Of another error's text in a message. It may quote a whole member of the file."""
 _OTHER_ZIP_FILES = {
@@ -110,6 +110,8 @@ def _read_own(container: Container, attributes: PickledAttributes | None = None)
     manifest = Manifest(**fields)
     with compiling, without_collection():
         stored = StoredProgram(parse_module_stage(container.texts(CODE)[0], CODE))
+        if found == 1:
+            format_1.upgrade(stored.code)
     with container.open(WEIGHTS) as stream:
         tensors = weights.read(stream, container.size(WEIGHTS), manifest.views, manifest.orders, manifest.arrays)
     instances = Instances(stored, tensors, manifest)

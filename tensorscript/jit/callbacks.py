@@ -113,6 +113,11 @@ class _Record:
         for assignment in self._assigned:
             _write(*assignment)
         now = {id(old): new for old, new in zip(self._given, given) if library.is_tensor(old)}
+        for old, new in zip(tensors_in(self._given), tensors_in(given)):
+            if is_torch_tensor(old) and is_torch_tensor(new) and old.requires_grad:
+                from tensorscript.jit.autograd import redirect
+
+                redirect(old, new)
 
         def substituted(value: object) -> object:
             return tuple(map(substituted, value)) if type(value) is tuple else now.get(id(value), value)

@@ -19,6 +19,9 @@ from tensorscript.jit import torch_state
 from tensorscript.jit.guard_table import GuardTable
 from tensorscript.jit.words import END_OF_SPANS, address_of_field, expect_word
 
+BACKWARD_HOOKS = ("_backward_hooks", "_backward_pre_hooks")
+"""A module's tables of them."""
+
 
 def guard_assumptions(table: GuardTable, assumptions: Iterable[Assumption]) -> None:
     """Add rows that hold for as long as things are just as now, which may be with the tracer's patches in place."""
@@ -99,10 +102,10 @@ def guard_torch_settings(table: GuardTable) -> None:
         table.add(Step.GIVES, table.constant(None), library.function_mode)
 
 
-def guard_no_global_hooks(table: GuardTable) -> None:
+def guard_no_global_hooks(table: GuardTable, records_gradients: bool) -> None:
     if (home := sys.modules.get("torch.nn.modules.module")) is None:
         return
-    for name in HOOKS:
+    for name in (*HOOKS, *BACKWARD_HOOKS) if records_gradients else HOOKS:
         if hooks := getattr(home, f"_global{name}"):
             raise CompileError("global module hooks cannot run in compiled code: register them on each module")
         table.has_keys(table.constant(hooks), ())

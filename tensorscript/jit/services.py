@@ -16,10 +16,10 @@ from tensorscript.dialects.errors import CompileError
 from tensorscript.dialects.interface import Member, Numbered
 from tensorscript.dialects.operators.core.complex import COMPLEX_NUMBER, COMPLEX_TENSOR
 from tensorscript.dialects.terms import UNDEFINED, Ref, Term
-from tensorscript.frontend import containers
+from tensorscript.frontend import containers, library
 from tensorscript.frontend.program import Program
 from tensorscript.frontend.standins.objects import Variables
-from tensorscript.jit import reports, results, sets
+from tensorscript.jit import grads, reports, results, sets
 from tensorscript.jit.objects import store_attribute
 
 if TYPE_CHECKING:
@@ -63,6 +63,7 @@ class Services:
         """Where in the list of kept objects each instance is."""
         self.assigned: dict[int, Member] = {}
         """By position among the outputs."""
+        self.new_leaves: grads.NewLeaves | None = None
         self.on_request: dict[int, RequestHandler] = {
             Request.SEED: _draw_seed,
             Request.DESCRIBE: _describe,
@@ -86,9 +87,10 @@ class Services:
                 item, tag = first
                 self._fill(item, tag, second)
             case Service.STORE:
-                holder, name = self.assigned[first]
-                store_attribute(kept[self.kept[holder]], name, second)
+                self._store(kept, first, second)
             case Service.FAIL:
+                if self.new_leaves is not None:
+                    self.new_leaves.forget()
                 raise self._failure(*first, *second)
             case Service.REQUEST:
                 return self.on_request[first](second)
@@ -109,12 +111,24 @@ class Services:
             case Service.SET_HISTORY:
                 (recording, tensor), (history, name) = first
                 recording.set_history(tensor, history, name, *second)
+                if self.new_leaves is not None:
+                    self.new_leaves.note(tensor)
             case Service.SEAL:
                 recording, record = first
                 recording.seal(record, *second)
                 if self.sealed is not None:
                     self.sealed.append(recording)
         return None
+
+    def _store(self, kept: list[object], position: int, value: Any) -> None:
+        if self.new_leaves is not None and position == self.new_leaves.position:
+            self.new_leaves.deliver(value)
+            return
+        holder, name = self.assigned[position]
+        if name == "grad" and library.is_tensor(owner := kept[self.kept[holder]]):
+            grads.assign(owner, value)
+        else:
+            store_attribute(kept[self.kept[holder]], name, value)
 
     def _create(self, kept: list[object], tag: int, items: Any) -> object:
         kind, numbered = Kind(tag & _KIND_MASK), self._numbered.get(tag >> abi.NUMBER_SHIFT)

@@ -14,7 +14,7 @@ from tensorscript.dialects.terms import Ref, Term
 from tensorscript.frontend import library
 from tensorscript.frontend.program import Program
 from tensorscript.frontend.snapshot import Snapshot
-from tensorscript.jit import code_guards
+from tensorscript.jit import code_guards, grads
 from tensorscript.jit.binding import BoundCode, Constants, Output, Weight
 from tensorscript.jit.compilation import Executable
 from tensorscript.jit.derivatives import Differentiable, Sweeps
@@ -22,6 +22,7 @@ from tensorscript.jit.frozen import Frozen
 from tensorscript.jit.guards import Guards
 from tensorscript.jit.objects import TensorOrArray, tensors_in
 from tensorscript.jit.services import Services
+from tensorscript.passes.specialize.slots import NEW_LEAVES
 
 Observed: TypeAlias = dict[str, tuple[Term, ...]]
 """By the site of a deoptimization, the values that were met there."""
@@ -102,21 +103,27 @@ class Variant:
         guards.sentinels.check([assumed.value for assumed in program.assumed])
         code_guards.guard_torch_settings(guards.table)
         if any(read.name == "__call__" for read in self.interface.reads):
-            code_guards.guard_no_global_hooks(guards.table)
+            code_guards.guard_no_global_hooks(guards.table, self.interface.autograd is AutogradUse.TRACKING)
         guards.named_objects()
         guards.distinct(self.interface.distinct, changes_objects=bool(self.interface.outputs))
         guards.autograd(self.interface.autograd)
+        grads.supply(guards, program.snapshot, self._slots)
 
     def _outputs(self, guards: Guards, snapshot: Snapshot) -> list[Output]:
         outputs: list[Output] = []
         for slot, holder, attribute in self.interface.outputs:
             if slot not in self._slots:
                 continue
+            if slot == NEW_LEAVES:
+                self.services.new_leaves = grads.NewLeaves(len(outputs))
+                outputs.append(Output(self._slots[slot], Delivery.ATTRIBUTE, 0))
+                continue
             kept, delivery = guards.keep(holder), Delivery.CONTENTS
             if attribute is not None:
                 self.services.kept[holder] = kept
                 self.services.assigned[len(outputs)] = Member(holder, attribute)
-                delivery = Delivery.TENSOR_DATA if library.is_tensor(snapshot.objects[holder]) else Delivery.ATTRIBUTE
+                is_data = library.is_tensor(snapshot.objects[holder]) and attribute == "data"
+                delivery = Delivery.TENSOR_DATA if is_data else Delivery.ATTRIBUTE
             outputs.append(Output(self._slots[slot], delivery, kept))
         return outputs
 

@@ -1,8 +1,8 @@
 """What a run does for the sake of its backward pass: `autograd.Function`s and hooks.
 
-Compiled code has no backward pass, so `backward` raises at any tensor that it has computed. But an input or a view of
-one is returned as it is, and a gradient would pass through it without the user's `backward` or hook. Such a tensor gets
-a `with_history` step, after which it counts as computed.
+The `forward` of a function is traced like other code. Its `backward` does not run while tracing, so it is compiled from
+its source, and gets a context with the tensors and numbers that the run has put there. Compiled code cannot run hooks,
+so a gradient that may have to meet one raises.
 """
 
 from __future__ import annotations
@@ -10,21 +10,34 @@ from __future__ import annotations
 import inspect
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from types import CodeType, FrameType
+from types import FrameType, FunctionType
 
+import numpy as np
 import torch
+from torch.autograd.function import FunctionCtx
 
-from tensorscript.frontend.standins.autograd import restore_grad_mode, set_grad_mode, with_history
-from tensorscript.frontend.trace.traces import Result
-from tensorscript.tracing.bytecode import UNKNOWN
+from tensorscript.frontend.standins.autograd import (
+    after_traced_forward,
+    behind_backward_hooks,
+    obstruct,
+    restore_grad_mode,
+    set_grad_mode,
+    with_history,
+)
+from tensorscript.frontend.trace.traces import Code, Result
+from tensorscript.tracing.bytecode import UNKNOWN, is_user_code
 from tensorscript.tracing.identities import Identities
-from tensorscript.tracing.shared_memory import address_of
-from tensorscript.tracing.tape import Tape
-from tensorscript.tracing.values import rebuilt, tensors_in
+from tensorscript.tracing.numbers import TracedNumber
+from tensorscript.tracing.tape import CONSTANTS, Tape
+from tensorscript.tracing.values import leaves_of, rebuilt
 
 TENSOR_HOOKS = ("register_hook", "register_post_accumulate_grad_hook", "retain_grad")
-_MARK_NON_DIFFERENTIABLE = torch.autograd.function.FunctionCtx.mark_non_differentiable.__code__
-_MARK_DIRTY = torch.autograd.function.FunctionCtx.mark_dirty.__code__
+_CONTEXT_FIELDS = {
+    FunctionCtx.save_for_backward.__code__: "saved_tensors",
+    FunctionCtx.mark_non_differentiable.__code__: "_non_differentiable",
+    FunctionCtx.mark_dirty.__code__: "_dirty",
+}
+"""By the method that sets it, the field of the stand-in's context."""
 _HOOK_ON_INPUT = "{}() on an argument or a weight, which compiled code would not repeat: do that outside the call"
 
 
@@ -38,80 +51,103 @@ def without_history(tensor: torch.Tensor) -> torch.Tensor:
     """The same elements, `requires_grad` and `is_leaf`, outside the autograd graph that the tensor is part of."""
     leaf = tensor.detach().requires_grad_(tensor.requires_grad)
     if tensor.is_leaf:
+        leaf.grad = tensor.grad
         return leaf
     with torch.enable_grad():
         return _Computed.apply(leaf)
 
 
-def has_backward_hooks(module: torch.nn.Module) -> bool:
-    own, shared = vars(module), vars(torch.nn.modules.module)
-    return any(own.get(table) or shared[f"_global{table}"] for table in ("_backward_hooks", "_backward_pre_hooks"))
-
-
-def _is_among(tensor: torch.Tensor, others: Iterable[torch.Tensor]) -> bool:
+def _is_among(tensor: object, others: Iterable[object]) -> bool:
     return any(tensor is other for other in others)
 
 
-def _arguments_of(frame: FrameType) -> list[object]:
-    names, rest, keywords, values = inspect.getargvalues(frame)
-    return [values[name] for name in (*names, rest, keywords) if name is not None]
+def _positional_arguments(frame: FrameType) -> tuple[object, ...]:
+    names, rest, _, values = inspect.getargvalues(frame)
+    return (*(values[name] for name in names[: frame.f_code.co_argcount]), *(values[rest] if rest else ()))
+
+
+def _is_operand(value: object) -> bool:
+    return all(isinstance(leaf, (torch.Tensor, TracedNumber, np.generic, *CONSTANTS)) for leaf in leaves_of(value))
+
+
+def _tensors_only(values: Iterable[object]) -> tuple[torch.Tensor | None, ...]:
+    """To autograd, anything else is as good as None, even a list of tensors."""
+    return tuple(value if isinstance(value, torch.Tensor) else None for value in values)
 
 
 @dataclass
 class _Application:
     """A call of `Function.apply` that has not returned yet."""
 
-    forward: CodeType | None
+    function: type[torch.autograd.Function]
     frame: FrameType | None = None
     """That of `forward`, once it has started."""
     previous_mode: Result | None = None
-    sources: list[torch.Tensor] = field(default_factory=list)
-    results: list[torch.Tensor] = field(default_factory=list)
-    constants: list[torch.Tensor] = field(default_factory=list)
-    dirty: list[torch.Tensor] = field(default_factory=list)
+    context: FunctionCtx | None = None
+    arguments: tuple[torch.Tensor | None, ...] = ()
+    results: tuple[torch.Tensor | None, ...] = ()
+    fields: dict[str, tuple[object, ...] | bool] = field(default_factory=dict)
+    """What the methods of the context have been given."""
     views: list[tuple[torch.Tensor, torch.Tensor]] = field(default_factory=list)
     """What `view_as` was called on, and what it gave."""
+
+    @property
+    def backward(self) -> object:
+        is_inherited = self.function.backward is torch.autograd.Function.backward
+        return self.function.vjp if is_inherited else self.function.backward
+
+    def has_marked(self, name: str, tensor: torch.Tensor) -> bool:
+        return _is_among(tensor, leaves_of(self.fields.get(name, ())))
 
 
 class Gradients:
     def __init__(self, tape: Tape, identities: Identities) -> None:
         self.tape, self.identities = tape, identities
         self._applications: list[_Application] = []
-        self._hooked: list[torch.Tensor] = []
-
-    def _with_history(self, tensor: torch.Tensor, sources: Iterable[torch.Tensor]) -> Result:
-        return self.tape.add("call", with_history, tensor, tuple(sources), is_pure=True)
 
     # `autograd.Function`. Its `apply` is C, which only a profile function can see.
 
     def on_profile_event(self, frame: FrameType, event: str, argument: object) -> None:
         if event.startswith("c_"):
-            self._on_builtin(event, getattr(argument, "__self__", None), getattr(argument, "__name__", ""))
+            self._on_builtin(frame, event, getattr(argument, "__self__", None), getattr(argument, "__name__", ""))
         elif self._applications:
             with self.tape.paused():
                 self._on_frame(self._applications[-1], frame, event, argument)
 
-    def _on_builtin(self, event: str, owner: object, name: str) -> None:
+    def _on_builtin(self, frame: FrameType, event: str, owner: object, name: str) -> None:
         if name == "apply" and isinstance(owner, type) and issubclass(owner, torch.autograd.Function):
             if event == "c_call":
-                self._applications.append(_Application(getattr(getattr(owner, "forward", None), "__code__", None)))
+                self._applications.append(_Application(owner))
             else:
                 with self.tape.paused():
                     self._finish_application(self._applications.pop(), has_raised=event == "c_exception")
-        elif event == "c_call" and name.startswith("register_") and type(owner) is _Computed._backward_cls:
-            self.tape.cannot_repeat(_HOOK_ON_INPUT.format(f"grad_fn.{name}"))
+        elif event == "c_call" and name.startswith("register_") and isinstance(owner, torch.autograd.graph.Node):
+            if type(owner) is _Computed._backward_cls or type(owner).__name__ == "AccumulateGrad":
+                self.tape.cannot_repeat(_HOOK_ON_INPUT.format(f"grad_fn.{name}"))
+            if is_user_code(frame.f_globals):
+                with self.tape.paused():
+                    self._obstruct(f"grad_fn.{name}")
 
     def _on_frame(self, application: _Application, frame: FrameType, event: str, returned: object) -> None:
         if event == "return":
             if frame is application.frame:
-                application.results = list(tensors_in(returned))
-        elif application.frame is None and frame.f_code is application.forward:
-            application.frame, application.sources = frame, list(tensors_in(_arguments_of(frame)))
+                application.results = _tensors_only(returned if isinstance(returned, tuple) else (returned,))
+            return
+        given, code = _positional_arguments(frame), frame.f_code
+        if given and type(given[0]) is application.function._backward_cls:
+            application.context, given = given[0], given[1:]
+        if application.frame is None and code is getattr(application.function.forward, "__code__", None):
+            application.frame, application.arguments = frame, _tensors_only(given)
             application.previous_mode = self.tape.add("call", set_grad_mode, False)
-        elif frame.f_code is _MARK_NON_DIFFERENTIABLE:
-            application.constants = list(tensors_in(_arguments_of(frame)))
-        elif frame.f_code is _MARK_DIRTY:
-            application.dirty = list(tensors_in(_arguments_of(frame)))
+        elif code in _CONTEXT_FIELDS:
+            application.fields[_CONTEXT_FIELDS[code]] = given
+        elif code is FunctionCtx.set_materialize_grads.__code__:
+            application.fields["_materializes"] = bool(given[0])
+        if "needs_input_grad" in code.co_names:
+            for tensor in application.arguments:
+                if tensor is not None:
+                    flag = self.tape.add("get", "requires_grad", tensor)
+                    self.tape.guard(flag, tensor.requires_grad, "an autograd.Function looked at needs_input_grad")
 
     def on_view(self, base: torch.Tensor, view: torch.Tensor) -> None:
         """If `forward` returns its argument `x`, then `apply` calls `x.view_as(x)` and returns that instead."""
@@ -120,25 +156,43 @@ class Gradients:
 
     def _finish_application(self, application: _Application, has_raised: bool) -> None:
         """`forward` was recorded under `no_grad`. Its results now get a history of their own."""
-        tape, sources = self.tape, application.sources
+        tape = self.tape
         if application.previous_mode is None:
             if not has_raised:
                 tape.cannot_repeat("the forward of this autograd.Function is no Python function")
             return
         tape.add("call", restore_grad_mode, application.previous_mode)
-        for tensor in application.results:
-            if has_raised or _is_among(tensor, application.constants):
-                continue
-            if _is_among(tensor, application.dirty):
-                # The caller's tensor, and each view of it, must get the history too.
-                tape.add("method", "copy_", tensor, self._with_history(tensor, sources))
-                continue
-            result = self._with_history(tensor, sources)
-            if not _is_among(tensor, sources):
+        if has_raised:
+            return
+        for tensor, result in self._with_histories(application):
+            if not _is_among(tensor, application.arguments):
                 tape.know(tensor, result)
             for base, view in application.views:
                 if base is tensor:
                     tape.know(view, result)
+
+    def _with_histories(self, application: _Application) -> list[tuple[torch.Tensor, Result]]:
+        """Each result of `forward` that is a tensor, with the step that gives it as `apply` does."""
+        tape, own = self.tape, {} if application.context is None else vars(application.context)
+        fields = {name: Code(value) if isinstance(value, FunctionType) else value for name, value in own.items()}
+        unusable = [name for name, value in fields.items() if not (isinstance(value, Code) or _is_operand(value))]
+        tensors = [(position, tensor) for position, tensor in enumerate(application.results) if tensor is not None]
+        if not unusable:
+            operands = Code(application.backward), application.arguments, application.results
+            applied = tape.add("call", after_traced_forward, *operands, {**fields, **application.fields})
+            return [(tensor, tape.item(applied, position)) for position, tensor in tensors]
+        reason = (
+            f"the `backward` of {application.function.__name__} cannot be compiled, since a trace cannot follow the "
+            f"{type(own[unusable[0]]).__name__} in `ctx.{unusable[0]}`"
+        )
+        found = []
+        for _, tensor in tensors:
+            if not application.has_marked("_non_differentiable", tensor):
+                found.append((tensor, tape.add("call", with_history, tensor, application.arguments, reason)))
+                if application.has_marked("_dirty", tensor):
+                    # The caller's tensor, and each view of it, must get the history too.
+                    tape.add("method", "copy_", *found[-1])
+        return found
 
     # Hooks
 
@@ -149,7 +203,7 @@ class Gradients:
         if not isinstance(returned, torch.Tensor):
             return returned
         view = torch.ops.aten.alias(returned)
-        self.tape.know(view, self._with_history(returned, [returned]))
+        self.tape.know(view, self.tape.add("call", behind_backward_hooks, None, None, returned, is_pure=True))
         return view
 
     def on_tensor_hook(self, tensor: torch.Tensor, method: str) -> None:
@@ -163,12 +217,9 @@ class Gradients:
             raise tape.refusal(_HOOK_ON_INPUT.format(method))
         # In another call it may be an input, as `x.float()` may.
         self.identities.compare(tensor, UNKNOWN)
-        self._hooked.append(tensor)
+        self._obstruct(method)
 
-    def finish(self, results: object) -> None:
-        """A result that shares memory with a hooked tensor may be a view of an input, in this call or another."""
-        if self._hooked:
-            addresses = set(map(address_of, self._hooked))
-            for tensor in tensors_in(results):
-                if address_of(tensor) in addresses and not self.identities.is_input(tensor):
-                    self.tape.know(tensor, self._with_history(tensor, [tensor]))
+    def _obstruct(self, method: str) -> None:
+        """A hook also sees the gradients from earlier uses of its tensor, so none may pass any part of the trace."""
+        reason = f"a gradient cannot pass a trace that calls {method}(), which compiled code cannot repeat"
+        self.tape.add("call", obstruct, reason)

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.checkpoint import CheckpointFunction
 
 from tensorscript.dialects import prim
 from tensorscript.dialects.terms import Builtin
@@ -47,11 +48,11 @@ _PLAIN_RESULTS = (
 """These give a number that Python insists on, or that is of no use unless it is known."""
 _QUERIES = ("shape", "size", "stride", "numel", "dtype", *_PLAIN_RESULTS)
 _UNRECORDED = {
-    *("device", "layout", "grad", "_version", "_base"),
+    *("device", "layout", "_version", "_base"),
     *("is_cpu", "is_cuda", "is_meta", "is_mps", "is_xpu", "is_xla", "is_nested", "is_sparse", "is_quantized"),
     *("get_device", "__dir__"),
 }
-_ESCAPES = ("data_ptr", "untyped_storage", "storage", "__dlpack__", "__reduce_ex__", "backward", "apply_", "map_")
+_ESCAPES = ("data_ptr", "untyped_storage", "storage", "__dlpack__", "__reduce_ex__", "apply_", "map_")
 _OTHER_KIND = "Python took numbers of another type from this tensor"
 _patching = threading.RLock()
 
@@ -101,6 +102,8 @@ class _TorchCall:
 def _record(recorder: Recorder, call: _TorchCall) -> object:
     """Make a call, record it, and give what the run goes on with."""
     kind, name = call.classify()
+    if name == "backward" or (kind, name) == ("set", "grad"):
+        raise recorder.refusal("it changes the `grad` of a tensor: script it, or use torch.autograd.grad")
     if kind != "call" and _is_left_to_python(recorder, call.arguments[0], name):
         return call.run()
     if name in ("numpy", "__array__"):
@@ -125,7 +128,7 @@ def _record(recorder: Recorder, call: _TorchCall) -> object:
         return value
     if name in ("item", "tolist"):
         recorder.guard(recorder.add("method", "is_floating_point", given[0]), given[0].is_floating_point(), _OTHER_KIND)
-    followed = recorder.follow(value, result)
+    followed = recorder.follow(value, result, may_differ=name == "grad")
     if name == "view_as":
         recorder.gradients.on_view(given[0], followed)
     return followed
@@ -254,6 +257,7 @@ def _whole_call(original: Callable[..., object], callee_of: Callable[[Any], tupl
 def _make_subclass(original: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
     """No mode sees this function, which `nn.Parameter` calls."""
 
+    @functools.wraps(original)
     def call(cls: type, data: torch.Tensor, *arguments: object, **keywords: object) -> torch.Tensor:
         if (recorder := active()) is None:
             return original(cls, data, *arguments, **keywords)
@@ -278,6 +282,15 @@ def _as_subclass(
     return call
 
 
+def _checkpoint(original: Callable[..., object]) -> Callable[..., object]:
+    """The reentrant checkpoint's `backward` cannot be compiled. What it wraps is traced as ordinary code."""
+
+    def call(function: Callable[..., object], preserves_rng_state: bool, *arguments: object) -> object:
+        return function(*arguments) if active() else original(function, preserves_rng_state, *arguments)
+
+    return call
+
+
 def _patches() -> Iterator[Patch]:
     length, was_tracing, torch_script = len, torch._C._is_tracing, torch.jit._trace.script
 
@@ -298,6 +311,7 @@ def _patches() -> Iterator[Patch]:
     yield Patch(torch.Tensor, "as_subclass", _as_subclass(torch.Tensor.as_subclass))
     yield Patch(torch._C, "_is_tracing", lambda: active() is not None or was_tracing())
     yield Patch(torch.jit._trace, "script", script)
+    yield Patch(CheckpointFunction, "apply", staticmethod(_checkpoint(CheckpointFunction.apply)))
     callees: dict[type, Callable[[Any], tuple[object, str | None]]] = {
         Entry: lambda entry: (entry.engine.root, entry.method),
         ScriptModule: lambda module: (module, "__call__"),

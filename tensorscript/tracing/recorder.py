@@ -201,7 +201,6 @@ class Recorder(Tape):
         if changed:
             self.identities.compare_inputs((list, dict))
         self.identities.finish()
-        self.gradients.finish((returned, [container.copy for container in changed]))
         for copy, result, _ in changed:
             self.effects.add(type(copy))
             self.add("method", "clear", result)

@@ -18,8 +18,8 @@ from tensorscript.frontend.fields import modules_in, own_fields
 from tensorscript.frontend.python.classes import PythonClass
 from tensorscript.frontend.trace.traces import TracedClass
 from tensorscript.jit.module_copies import redirect
+from tensorscript.script_module import backward_hook_keys
 from tensorscript.tracing.attribute_changes import AttributeMonitor, is_singleton
-from tensorscript.tracing.gradients import has_backward_hooks
 from tensorscript.tracing.interception import Patch, active, preserve_state
 from tensorscript.tracing.numbers import TracedNumber
 from tensorscript.tracing.recorder import Recorder
@@ -106,7 +106,7 @@ def patches() -> Iterator[Patch]:
         else:
             result, called = call(self, *args, **kwargs), [self]
         with recorder.paused():
-            return recorder.gradients.after_hooked_module(result) if any(map(has_backward_hooks, called)) else result
+            return recorder.gradients.after_hooked_module(result) if any(map(backward_hook_keys, called)) else result
 
     yield Patch(cls, "__getattribute__", get_guarded)
     yield Patch(cls, "__setattr__", assign_recorded)

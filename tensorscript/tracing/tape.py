@@ -18,6 +18,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from tensorscript.dialects.errors import READ_SOURCES, CompileError, Place
 from tensorscript.dialects.terms import Builtin
 from tensorscript.frontend.trace.traces import (
+    Code,
     Result,
     Step,
     StepKind,
@@ -253,7 +254,7 @@ class Tape:
             return value.result if value.recorder is self else value.value  # type: ignore[comparison-overlap]
         if isinstance(value, np.generic):
             return value.item()
-        if isinstance(value, (Result, torch.memory_format, *CONSTANTS)):
+        if isinstance(value, (Result, Code, torch.memory_format, *CONSTANTS)):
             return value
         if isinstance(value, torch.Tensor | torch.nn.Module):
             return self.result_of(value)

@@ -5,6 +5,7 @@ import io
 from pathlib import Path
 from typing import NamedTuple
 
+import pytest
 import torch
 from oracle import assert_close
 from torch import Tensor, nn
@@ -63,6 +64,18 @@ def test_it_loads_and_computes_what_it_did():
     assert_close(dict(loaded.state_dict()), dict(model.state_dict()))
     loaded.reset()
     assert loaded.calls == 0 and loaded.first.weight is loaded.second.weight and extra == {"labels.txt": b"cat"}
+
+
+def test_no_gradient_passes_the_users_code_also_when_saved_again():
+    loaded = ts.load(FILE)
+    for model in (loaded, ts.load(io.BytesIO(loaded.save_to_buffer()))):
+        with pytest.raises(NotImplementedError, match="Model.forward.*format 1.*save the model again from its source"):
+            model(torch.ones(2, 3))[0].sum().backward()
+
+
+def test_torchs_own_layers_have_lost_nothing():
+    layers = ts.load(FILE).first, Model().first
+    assert_close(*(torch.autograd.grad(each(torch.ones(3)).sin().sum(), each.weight) for each in layers))
 
 
 if __name__ == "__main__":

@@ -27,6 +27,23 @@ def test_it_gives_the_same_results_also_when_saved_again(kind):
     assert_close(model(torch.from_numpy(known["x1"])), torch.from_numpy(known["y1"]))
 
 
+@pytest.mark.parametrize("kind", ["scripted", "traced", "converted"])
+def test_a_gradient_through_code_that_may_have_lost_something_raises(kind):
+    model, known = ts.load(FOLDER / f"{kind}.ts"), np.load(FOLDER / f"{kind}.npz")
+    result = model(torch.from_numpy(known["x0"]))
+    assert_close(result, torch.from_numpy(known["y0"]))
+    with pytest.raises(NotImplementedError, match="format 1"):
+        result.sum().backward()
+
+
+def test_a_frozen_network_of_torchs_layers_has_its_gradient():
+    model, x = ts.load(FOLDER / "frozen.ts"), torch.from_numpy(np.load(FOLDER / "frozen.npz")["x0"])
+    (gradient,) = torch.autograd.grad(model(x.requires_grad_()).sum(), x)
+    step = 1e-3 * gradient / gradient.norm()
+    with torch.no_grad():
+        assert_close((model(x + step) - model(x - step)).sum() / 2, (gradient * step).sum(), 5e-2)
+
+
 def test_each_gives_the_same_results_without_torch(tmp_path):
     source = """
         import json, numpy as np, tensorscript as ts

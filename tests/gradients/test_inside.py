@@ -4,6 +4,7 @@ import pytest
 import torch
 from derivatives import leaf, same_derivatives
 from oracle import assert_close
+from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import tensorscript as ts
@@ -90,3 +91,55 @@ def transforms(xs, weight):
 def test_functional_transforms():
     arguments = torch.randn(4, 3), torch.randn(3, 2)
     assert_close(ts.script(transforms)(*arguments), transforms(*arguments))
+
+
+def nested(xs, ys):
+    return torch.vmap(torch.vmap(lambda x, y: (x * y).sum(), (None, 1)), (0, None), 1)(xs, ys)
+
+
+def test_nested_maps_and_an_empty_batch():
+    compiled, ys = ts.script(nested), torch.randn(3, 2)
+    for xs in (torch.randn(4, 3), torch.randn(0, 3)):
+        assert_close(compiled(xs, ys), (xs @ ys).t())
+
+
+def test_a_map_draws_random_numbers_only_if_asked_to():
+    def noisy(xs, randomness):
+        return torch.vmap(lambda x: x + torch.rand(()), randomness=randomness)(xs)
+
+    compiled, xs = ts.script(noisy), torch.zeros(3)
+    assert len(compiled(xs, "different").unique()) == 3
+    for randomness in ("error", "same"):
+        with pytest.raises(RuntimeError, match="randomness"):
+            compiled(xs, randomness)
+
+
+class PerSample(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.net = nn.Sequential(nn.Linear(2, 2), nn.Tanh(), nn.Linear(2, 2, bias=False))
+        self.net[2].weight = self.net[0].weight
+
+    def forward(self, xs):
+        def loss(weights, x):
+            return torch.func.functional_call(self.net, weights, (x,)).square().sum()
+
+        weights = {name: each.detach() for name, each in self.net.named_parameters()}
+        return torch.vmap(torch.func.grad(loss), (None, 0))(weights, xs)
+
+
+def test_gradients_for_each_sample():
+    model, xs = PerSample(), torch.randn(5, 2)
+    before = list(model.parameters())
+    assert_close(ts.script(model)(xs), model(xs))
+    assert all(now is then for now, then in zip(model.parameters(), before, strict=True))
+
+
+def curvature(x):
+    return torch.func.hessian(lambda v: v.sin().prod())(x), torch.func.jacfwd(lambda v: v.cos() * v.sum())(x)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_hessian_and_jacfwd():
+    x = torch.randn(3)
+    assert_close(ts.script(curvature)(x), curvature(x))

@@ -163,12 +163,12 @@ def test_a_function_that_is_left_to_python():
     same_flags(calls_python, (leaf(2),))
 
 
-def test_backward_raises_on_every_path_through_compiled_code():
-    gate, layer = ts.script(lambda x: x * x.sigmoid()), nn.Linear(2, 2)
-    y = layer(torch.ones(2))
-    for loss in ((y + gate(y)).sum(), ts.script(layer)(torch.ones(2))[0]):
-        with pytest.raises(RuntimeError, match="tensorscript has compiled"):
-            loss.backward()
+def test_a_gradient_takes_every_path_through_compiled_code():
+    def gate(x):
+        return x * x.sigmoid()
+
+    x = leaf(2)
+    assert_close(*(torch.autograd.grad((x + each(x)).sum(), x) for each in (ts.script(gate), gate)))
 
 
 @pytest.mark.parametrize("is_added_later", [False, True])
@@ -182,8 +182,31 @@ def test_no_gradient_slips_past_the_backward_hook_of_a_module_that_returns_its_i
     compiled = ts.script(model)
     for each in (compiled, ts.load(io.BytesIO(compiled.save_to_buffer()))):
         assert each(x).equal(x)
-        with pytest.raises(RuntimeError, match="tensorscript has compiled"):
+        with pytest.raises(RuntimeError, match="backward hooks"):
             each(x).sum().backward()
+
+
+def test_a_backward_hook_that_is_removed_leaves_nothing_behind():
+    model, x = ts.script(nn.Sequential(nn.Tanh())), leaf(2)
+    first, second = (model[0].register_full_backward_hook(print) for _ in range(2))
+    first.remove()
+    with pytest.raises(RuntimeError, match="backward hooks"):
+        model(x).sum().backward()
+    second.remove()
+    assert not model[0]._forward_hooks
+    assert_close(torch.autograd.grad(model(x).sum(), x), torch.autograd.grad(x.tanh().sum(), x))
+
+
+@pytest.mark.parametrize("kind", ["full_backward_hook", "full_backward_pre_hook"])
+def test_a_global_backward_hook_is_refused_where_it_would_run(kind, monkeypatch):
+    monkeypatch.setattr(nn.modules.module, "_global_is_full_backward_hook", None)
+    model = ts.script(nn.Linear(2, 2))
+    model(torch.ones(2))
+    with getattr(nn.modules.module, f"register_module_{kind}")(print):
+        with pytest.raises(ts.CompileError, match="global module hooks"):
+            model(torch.ones(2))
+        with torch.no_grad():
+            model(torch.ones(2))
 
 
 FORBIDDEN = [lambda x: x[0].add_(1), lambda x: x.numpy(), lambda x: torch.add(x, 1, out=torch.empty(2))]

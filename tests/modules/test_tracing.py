@@ -403,25 +403,40 @@ def with_backward_hook(module):
     return nn.Sequential(module)
 
 
+@pytest.mark.parametrize("function", [Reversal, ReversalInPlace, ReversalByAnotherName])
+def test_a_function_that_returns_its_argument_keeps_its_backward(function):
+    with torch.no_grad():
+        traced = ts.trace(lambda x: function.apply(x), torch.ones(2))
+    x = torch.ones(2, requires_grad=True)
+    result = traced(x * 2)
+    result.sum().backward()
+    assert result.tolist() == [2, 2] and x.grad.tolist() == [-2, -2]
+
+
+def hooked_after_use(x):
+    hidden = x * 1
+    result = hidden * 1
+    hooked(hidden)
+    return result
+
+
 @pytest.mark.parametrize(
-    "program",
+    ("program", "message"),
     [
-        lambda x: Reversal.apply(x),
-        lambda x: ReversalInPlace.apply(x),
-        lambda x: ReversalByAnotherName.apply(x),
-        lambda x: hooked(x.view(-1)),
-        lambda x: hooked(x.view(-1), "retain_grad"),
-        with_backward_hook(nn.Identity()),
-        with_backward_hook(Passes()),
+        (lambda x: hooked(x.view(-1)), "register_hook"),
+        (hooked_after_use, "register_hook"),
+        (lambda x: hooked(x * 1, "retain_grad"), "retain_grad"),
+        (with_backward_hook(nn.Identity()), "backward hooks"),
+        (with_backward_hook(Passes()), "backward hooks"),
     ],
-    ids=["function", "in place", "lambda", "hook", "retain_grad", "layer", "module"],
+    ids=["view", "after use", "retain_grad", "layer", "module"],
 )
-def test_a_gradient_does_not_slip_past_a_custom_backward_or_a_hook(program):
+def test_a_gradient_does_not_slip_past_a_hook(program, message):
     with torch.no_grad():
         traced = ts.trace(program, torch.ones(2))
     result = traced(torch.ones(2, requires_grad=True) * 2)
     assert result.tolist() == [2, 2]
-    with pytest.raises(RuntimeError, match="no backward pass"):
+    with pytest.raises(NotImplementedError, match=message):
         result.sum().backward()
 
 

@@ -34,6 +34,8 @@ CLOSURE, PARTIAL, CELL = Builtin("closure"), Builtin("functools.partial"), Built
 ORDERED_DICT, FROZENSET = Builtin("collections.OrderedDict"), Builtin("frozenset")
 """The classes of a dict and a set that compiled code has made as such."""
 VIEW = Builtin("dict_view")
+GRAD_CELL = Builtin("grad_cell")
+"""The class of what holds the `grad` of one tensor. The program never gets to see such an object."""
 NOT_IMPLEMENTED = Token("constant", "NotImplemented")
 _OPAQUE_RECORDS = {"slice", "range", "method", "closure", "functools.partial", "dict_view", "complex", "torch.complex"}
 

@@ -6,6 +6,7 @@ Each works now on what is known now, and emits code for the rest. Importing this
 from tensorscript.passes.specialize.builtins import (  # noqa: F401
     arithmetic,
     attributes,
+    backward,
     callbacks,
     comparison,
     construction,

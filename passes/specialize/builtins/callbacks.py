@@ -6,6 +6,7 @@ from functools import partial
 from typing import TypeGuard
 
 from tensorscript.dialects import rt
+from tensorscript.dialects.operators.core import Unsupported
 from tensorscript.dialects.routines import Routine
 from tensorscript.dialects.terms import Builtin
 from tensorscript.passes.specialize import autograd, calls
@@ -64,6 +65,8 @@ def _changed_containers(m: Machine) -> tuple[tuple[str, Value], ...]:
 
 @builtin("call_python")
 def call_python(m: Machine, function: Value, arguments: Value, keywords: Value) -> Value:
+    if m.session.autograd.keeps_grads:
+        raise Unsupported("a program that uses `grad` or `backward` cannot call a function that is left to Python")
     spilled = m.sharing.spilled
     assigned = _assigned_by_python(m)
     m.sharing.calls_python = True

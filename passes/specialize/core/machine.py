@@ -162,12 +162,14 @@ class _Attempt:
 
 
 class _LoggingBuilder(Builder):
-    def __init__(self, block: Block) -> None:
+    def __init__(self, block: Block, on_insert: Callable[[Operation], None]) -> None:
         super().__init__(block)
         self.log: list[Operation] = []
+        self._on_insert = on_insert
 
     def insert(self, op: OpT) -> OpT:
         self.log.append(op)
+        self._on_insert(op)
         return super().insert(op)
 
 
@@ -195,7 +197,7 @@ class Machine(ABC):
         self.prologue = Builder(Block(arg_types=argument_types))
         """The first block, for what is read from the caller: it dominates every path."""
         self.blocks = [Block()]
-        self.builder = _LoggingBuilder(self.blocks[0])
+        self.builder = _LoggingBuilder(self.blocks[0], self._note_birth)
         self.state = State(facts={GRAD_MODE: self.program.is_grad_enabled})
         self.edges: list[Edge] = []
         self.frames: list[Frame] = []
@@ -211,6 +213,7 @@ class Machine(ABC):
         """For each custom derivative that is being evaluated, how many of the frames are outside it."""
         self.materializations = 0
         self._attempts: list[_Attempt] = []
+        self._births: dict[Operation | Block, int] = {}
 
     @abstractmethod
     def inline(self, function: module.FunctionLikeOp, values: Sequence[Value]) -> Value:
@@ -234,7 +237,16 @@ class Machine(ABC):
 
     def new_block(self, *argument_types: Attribute) -> Block:
         self.blocks.append(Block(arg_types=argument_types))
+        self._note_birth(self.blocks[-1])
         return self.blocks[-1]
+
+    def _note_birth(self, owner: Operation | Block) -> None:
+        if self.session.autograd.keeps_grads:
+            self._births[owner] = self.lattice.tick()
+
+    def birth_of(self, value: SSAValue) -> int:
+        """When it was defined, on the clock that dates objects. It is known in a program that keeps grads."""
+        return self._births.get(value.owner, 0)
 
     # Where we are
 

@@ -16,6 +16,7 @@ from tensorscript.passes.specialize.abstract.facts import Facts, Origin, Origins
 from tensorscript.passes.specialize.abstract.set_layout import laid_out, layout_of
 from tensorscript.passes.specialize.abstract.types import Anything, NumberType, StaticType, Type, Union, members_of
 from tensorscript.passes.specialize.abstract.values import (
+    GRAD_CELL,
     Contents,
     Heap,
     Object,
@@ -105,6 +106,10 @@ class _Analysis:
         if outline := _outline(value):
             for part in _children(self.m, value, outline):
                 self.keep(part)
+        elif isinstance(value, Tensor) and value.base in self.m.session.autograd.cells:
+            _, cell = self.m.session.autograd.cells[value.base]
+            if any(cell in edge.state.heap for edge in self.edges):
+                self.keep(cell)
         elif isinstance(value, Object) and value not in self.kept:
             self.kept.add(value)
             group = (value,) * len(self.edges)
@@ -328,7 +333,11 @@ def merge(m: Machine, edges: Sequence[Edge], stamp: int) -> tuple[Value, ...]:
         m.resume(edges[0])
         return edges[0].values
     plan = make_plan(m, edges, stamp)
-    state = State(edges[0].state.heap, common_facts(edges), max(edge.state.forks for edge in edges))
+    heap = edges[0].state.heap
+    if m.session.autograd.keeps_grads:
+        # Cells are found by a search of the heap. The plan brings back those whose tensors outlast the merge.
+        heap = {item: held for item, held in heap.items() if item.cls != GRAD_CELL or item.born <= stamp}
+    state = State(heap, common_facts(edges), max(edge.state.forks for edge in edges))
     block = open_block(m, plan)
     for edge in edges:
         connect(m, plan, edge, block)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, NoReturn, TypeAlias
 
 from xdsl.dialects import func
-from xdsl.ir import Operation
+from xdsl.ir import Operation, SSAValue
 
 from tensorscript.dialects.errors import CompileError
 from tensorscript.dialects.formula import Expr
@@ -110,6 +110,14 @@ class RecursiveFunction:
         return self.op is not None and all(born > clock for born in lattice.changes[seen:])
 
 
+class Obstacle(NamedTuple):
+    """Why no gradient may pass what a function computes."""
+
+    reason: str
+    predates_autograd: bool
+    """Whether it was translated when `no_grad` left no trace, and no tensor required grad."""
+
+
 @dataclass
 class Autograd:
     """What evaluation has found out about the program's use of autograd."""
@@ -125,6 +133,14 @@ class Autograd:
     """Whether the code depends on the grad mode of the call, or on which of its inputs require grad."""
     final_mode: bool | None = None
     """The grad mode that a call leaves behind, if that is another than it began with."""
+    keeps_grads: bool = False
+    """Whether the program uses the attribute `grad`, or `backward`."""
+    cells: dict[SSAValue, tuple[Tensor, Object]] = field(default_factory=dict)
+    """What holds the `grad` of each tensor. Unlike the fields above, this and the next do not outlast a restart."""
+    former_leaves: list[Tensor] = field(default_factory=list)
+    """The tensors that had a `grad` when they ceased to require one."""
+    obstacles: dict[Operation, Obstacle] = field(default_factory=dict)
+    """By function."""
 
 
 class Refusal(NamedTuple):

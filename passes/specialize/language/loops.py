@@ -107,7 +107,7 @@ def _roll(loop: Loop, body: Body, values: Sequence[Value]) -> None:
     for _ in range(SETTLING_ROUNDS):
         m.resume(entry)
         start, entry_heap = m.checkpoint(), entry.state.heap
-        clock, changes = m.lattice.clock, len(m.lattice.changes)
+        clock, changes, inputs = m.lattice.clock, len(m.lattice.changes), len(m.inputs.values)
         head = merging.open_block(m, plan)
         loop.carried = frozenset(head.args)
         state = State(entry.state.heap, entry.state.facts, entry.state.forks + 1)
@@ -118,6 +118,8 @@ def _roll(loop: Loop, body: Body, values: Sequence[Value]) -> None:
             raise Unsupported("an iteration of this loop leaves the grad mode changed: use `with torch.no_grad()`")
         wider = merging.make_plan(m, [entry, assumed, *again], stamp) if again else plan
         is_quiet = all(born > clock for born in m.lattice.changes[changes:])
+        # A `backward` in the body must know of the inputs that are first read after it.
+        is_quiet &= not m.session.autograd.keeps_grads or len(m.inputs.values) == inputs
         if entry.state.heap is entry_heap and is_quiet and _is_settled(plan, wider):
             has_tensors = any(isinstance(op, aten.NewTensorOp | aten.WriteOp) for op in m.builder.log[start.ops :])
             for edge in again:
