@@ -12,7 +12,8 @@ from __future__ import annotations
 
 import contextlib
 import io
-from collections.abc import Collection, Mapping, Sequence
+import sys
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
@@ -22,7 +23,15 @@ from xdsl.dialects.builtin import ModuleOp
 from tensorscript.backend.cpu import Cpu
 from tensorscript.dialects import rt, to_text
 from tensorscript.dialects.errors import CompileError, InternalError
-from tensorscript.dialects.interface import Effect, Interface, Member, interface_of
+from tensorscript.dialects.interface import (
+    BackwardForm,
+    Effect,
+    Interface,
+    Member,
+    interface_of,
+    options_of,
+    set_options,
+)
 from tensorscript.dialects.terms import UNDEFINED, Container, Input, Ref, Term, spell, subterms
 from tensorscript.exporting.checkpoint import Checkpoint
 from tensorscript.exporting.dynamic_inputs import DynamicHistory
@@ -35,7 +44,7 @@ from tensorscript.jit.frozen import Frozen, unfrozen_copy
 from tensorscript.jit.locks import compiling, state_held
 from tensorscript.jit.lowering import Lowering
 from tensorscript.jit.memory_regions import copies_that_share
-from tensorscript.jit.objects import modules_in
+from tensorscript.jit.objects import is_torch_tensor, leaves, modules_in
 from tensorscript.jit.seals import Weights
 from tensorscript.passes.analysis.functions import host_ops
 
@@ -91,6 +100,16 @@ class _StartOver(Exception):
     """Something was found that earlier variants do not allow for."""
 
 
+@contextlib.contextmanager
+def _as_called_from_c() -> Iterator[None]:
+    """C has no grad mode. A call starts with grad enabled, which costs nothing unless the program makes use of it."""
+    if (torch := sys.modules.get("torch")) is None:
+        yield
+    else:
+        with torch.inference_mode(False), torch.enable_grad():
+            yield
+
+
 def _as_from_c(value: Any) -> Any:
     """A copy in which tensors are contiguous and nothing is shared."""
     if library.is_tensor(value) and "complex" in str(value.dtype):
@@ -114,6 +133,7 @@ def _as_from_c(value: Any) -> Any:
 
 
 class VariantSearch:
+    @_as_called_from_c()
     def __init__(
         self, original: Engine, examples: Sequence[Example], dynamic_sizes: Mapping[str, Collection[int]], cpu: Cpu
     ) -> None:
@@ -137,6 +157,7 @@ class VariantSearch:
             self.parameters[example.method].update(self._describe(example, History()))
         return Checkpoint(self.engine)
 
+    @_as_called_from_c()
     def run(self) -> list[LoweredVariant]:
         for _ in range(MOST_SEARCHES):
             known = self._observed
@@ -201,6 +222,7 @@ class VariantSearch:
                     self._call(example, may_fail=True)
                     settled = settled + 1 if count == len(self.variants) else 0
 
+    @_as_called_from_c()
     def _call(self, example: Example, may_fail: bool = False) -> None:
         entry = self.engine.entry(example.method)
         sources = self._sources
@@ -209,8 +231,10 @@ class VariantSearch:
             entry(*_as_from_c(example.arguments))
         except (_StartOver, _NotExportable, InternalError):
             raise
-        except Exception:
+        except Exception as error:
             if not may_fail:
+                if any(is_torch_tensor(leaf) and leaf.requires_grad for leaf in leaves(example.arguments)):
+                    error.add_note("No argument from C requires grad: call `requires_grad_()` on it inside the model.")
                 raise
         if self._sources != sources:
             self._start_with_new_code()
@@ -244,6 +268,8 @@ class VariantSearch:
         # Lowering sets attributes on its source, so only the body counts.
         text = "\n".join(to_text(op) for op in source.module.body.block.ops)
         if text not in self._programs:
+            # A call of the search has asked for a backward, which only torch's autograd could run.
+            set_options(source.module, replace(options_of(source.module), backward=BackwardForm.NONE))
             self._programs[text] = Lowering().from_source(source.module, self.cpu, "tensor")
         return LoweredVariant(example.name, arguments, source.snapshot, self._programs[text], is_fallback)
 
