@@ -47,14 +47,19 @@ def column_loop(nest: Nest, contraction: Contraction) -> Expr | None:
     return max(reversed(columns), key=lambda loop: min(guess(loop.extent), MOST_LANES), default=None)
 
 
+def sliding_taps(contraction: Contraction) -> set[Expr]:
+    """The variables of the sum that run across a window, which moves with the rows."""
+    taps = set(contraction.taps)
+    rows = contraction.left.variables - contraction.right.variables - taps
+    return {tap for index in contraction.left.position if index.variables & rows for tap in index.variables & taps}
+
+
 def has_channels(contraction: Contraction) -> bool:
     """Whether the depth is the one dimension that is summed over whole, as the channels of a convolution are.
 
     The gradient of a weight has no such depth: it sums over the samples and the pixels.
     """
-    taps = frozenset(contraction.taps)
-    sliding = {tap for index in contraction.left.position if index.variables - taps for tap in index.variables}
-    return len(taps) == 1 or taps - sliding == {contraction.depth}
+    return len(contraction.taps) == 1 or set(contraction.taps) - sliding_taps(contraction) == {contraction.depth}
 
 
 def adjacent_row(nest: Nest, contraction: Contraction) -> Expr | None:

@@ -53,7 +53,7 @@ def _detach(op: Statement) -> None:
     nest = read(op)
     if (found := Contraction.within(nest)) is None or (column := column_loop(nest, found)) is None:
         return
-    if nest.mask is TRUE and not _suits_tiles(nest, found, column):
+    if not _suits_tiles(nest, found, column):
         loops = [loop for loop in nest.loops if loop in found.total.free]
         stored = stash(Builder.at(op), loops, found.total, op.origins.data)
         rest = nest.mapped(transform(lambda part: stored if part is found.total else part))

@@ -37,7 +37,7 @@ from tensorscript.dialects.ir.builder import Builder
 from tensorscript.dialects.origins import Role
 from tensorscript.dialects.target import Target, target_of
 from tensorscript.passes.analysis.invariants import Invariants, statements_of_a_call
-from tensorscript.passes.analysis.nests import Contraction, Nest, guess, is_indirect, is_window, loads_in, points
+from tensorscript.passes.analysis.nests import Contraction, Nest, guess, is_indirect, loads_in, points
 from tensorscript.passes.analysis.products import (
     FEW_CHANNELS,
     FEW_COLUMNS,
@@ -45,8 +45,8 @@ from tensorscript.passes.analysis.products import (
     MOST_DOTTED_ROWS,
     adjacent_row,
     column_loop,
-    has_channels,
     loops_of,
+    sliding_taps,
     with_copy,
     with_load,
     with_unit_depth,
@@ -191,7 +191,7 @@ class _Product:
         left, stride = self.contraction.left, step(self.contraction.left, self.contraction.depth)
         if stride is None or stride is ONE or adjacent_row(self.nest, self.contraction) is None:
             return False
-        return is_window(left, self.contraction.total) or guess(stride) * left.dtype.itemsize <= FARTHEST_TERMS
+        return bool(sliding_taps(self.contraction)) or guess(stride) * left.dtype.itemsize <= FARTHEST_TERMS
 
     def _with_prepared_left(self) -> Nest:
         """A tile reads the left side one element at a time: best consecutive ones, and without a mask."""
@@ -199,7 +199,7 @@ class _Product:
         is_worth_copying = self.has_many_rows or step(left, depth) is None
         if not is_worth_copying or is_made_in_group(tensor_of(left), self.op):
             return self.nest
-        is_channel = has_channels(self.contraction) or not is_window(left, self.contraction.total)
+        is_channel = depth not in sliding_taps(self.contraction)
         if guess(depth.extent) >= FEW_CHANNELS and is_channel:
             return with_unit_depth(self.op, self.nest, self.contraction)
         padded = None if left.mask is TRUE else _padded_copy(self.op, left)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -11,10 +13,13 @@ from xdsl.passes import ModulePass
 from tensorscript.dialects.formula import (
     Expr,
     Op,
+    Size,
+    as_expr,
     as_size,
     maximum,
     minimum,
     nodes,
+    product,
     reduce,
     same,
     select,
@@ -30,6 +35,7 @@ from tensorscript.passes.analysis.nests import Contraction, Nest, divided_up, gu
 from tensorscript.passes.analysis.products import column_loop, has_channels
 from tensorscript.passes.analysis.statements import Statement, all_statements, read, rewrite, shared_loops, stash, whole
 from tensorscript.passes.analysis.stepping import step
+from tensorscript.passes.tensor.chains import size_if_long
 
 PARTS = 16
 """It does not depend on the number of threads, so that the rounding does not either."""
@@ -71,35 +77,49 @@ def _lanes_of(nest: Nest, total: Expr) -> Expr | None:
     return max(loops, key=lambda loop: guess(loop.extent), default=None)
 
 
-def _rows_in_part(total: Expr) -> int | None:
+def _count(loops: Iterable[Expr]) -> Expr:
+    return as_expr(product(loop.extent for loop in loops))
+
+
+def _part_count(total: Expr, count: Callable[[Iterable[Expr]], Expr]) -> Expr:
+    """For a sum of rows. The partial results of a product are at most half as many as the elements that it reads."""
+    terms, results = count(total.taps), maximum(count(total.variables), 1)
+    contraction = Contraction.of(total)
+    if contraction is not None and contraction.right.variables - contraction.left.variables:
+        operands = count(contraction.left.variables) + count(contraction.right.variables)
+        most = minimum(terms // TERMS_OF_PRODUCT, operands // results // 2)
+    else:
+        most = minimum(terms // TERMS_OF_ROWS, PARTS)
+    return maximum(minimum(minimum(most, terms * results // FEWEST_IN_PART), count(total.taps[:1])), 1)
+
+
+def _part_length(total: Expr) -> Size | None:
     """How many values of the outermost variable make one part of a sum of rows. None if it is better left whole."""
-    outer = total.taps[0]
-    terms, results = points(total.taps), points(total.variables)
-    read = sum(points(access.variables) for access in loads_in(total))
-    product = Contraction.of(total)
-    is_tiled = product is not None and bool(product.right.variables - product.left.variables)
-    most = min(terms // (TERMS_OF_PRODUCT if is_tiled else TERMS_OF_ROWS), terms * results // FEWEST_IN_PART)
-    parts = min(most, guess(outer.extent), max(read // max(results, 1) // 2, 1), most if is_tiled else PARTS)
-    if parts < 2:
+    if _part_count(total, lambda loops: as_expr(math.prod(map(size_if_long, loops)))) is ONE:
         return None
-    count = guess(outer.extent)
-    wanted = divided_up(count, parts)
-    divisors = [length for length in range(wanted, min(2 * wanted, count)) if count % length == 0]
-    return divisors[0] if divisors else wanted
+    outer = total.taps[0]
+    rows, parts = outer.extent, _part_count(total, _count)
+    if rows.op is not Op.CONST and Contraction.of(total):
+        # Parts of one image need no mask, which is worth half their length.
+        of_four = _part_count(total, lambda loops: _count(variable(4) if loop is outer else loop for loop in loops))
+        if of_four.low >= 2:
+            return 1
+    length = as_size(maximum((rows + parts - 1) // parts, 1))
+    if not isinstance(length, int) or rows.op is not Op.CONST:
+        return length
+    return next((even for even in range(length, min(2 * length, rows.integer)) if rows.integer % even == 0), length)
 
 
 def _rows_in_parts(op: Statement, nest: Nest, total: Expr) -> Expr:
     """The same for a sum of rows. All parts have one length, which a register tile needs, and the last is masked."""
     lanes = _lanes_of(nest, total)
-    if lanes is None or (longest := _rows_in_part(total)) is None:
+    if lanes is None or (length := _part_length(total)) is None:
         return total
     outer, *inner = total.taps
-    count = as_size((outer.extent + longest - 1) // longest)
-    length = longest if outer.extent.op is Op.CONST else as_size((outer.extent + count - 1) // maximum(count, 1))
-    part, tap = variable(count), variable(1 if longest == 1 else length)
-    position = part * tap.extent + whole([tap])[0]
+    part, tap = variable(as_size((outer.extent + length - 1) // length)), variable(length)
+    position = part * length + whole([tap])[0]
     term = substitute(total.body, {outer: position})
-    if longest > 1 and not same(outer.extent % longest, 0):
+    if not same(outer.extent % length, 0):
         term = masked(term, exists := position < outer.extent, within={part})
         term = term if Contraction.of(total) else select(exists, term, identity_of(total.combiner, total.dtype))
     loops = [*(loop for loop in nest.loops if loop in total.free and loop is not lanes), lanes]
@@ -128,6 +148,9 @@ class ShareLongReductions(ModulePass):
 
         %p = aten.compute "sum", <"i0 < 16; sum([i1 < 65536], a0[65536 * i0 + i1])"> (%x)
         %y = aten.compute "sum", <"; sum([i0 < 16], a0[i0])"> (%p)
+
+    It does the same for a sum of many rows, such as the mean of each channel or the gradient of a weight. Each thread
+    then reads whole rows, and a part of a product stays in the cache.
     """
 
     name = "share-long-reductions"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from tensorscript.dialects.dtypes import INDEX, INT64, DType
+from tensorscript.dialects.dtypes import INDEX, INT32, INT64, DType
 from tensorscript.dialects.formula import (
     Expr,
     Op,
@@ -156,33 +156,40 @@ def max_pool(
 
     with stage().no_grad():
         values = _pool(input, windows, largest, keeps_format)
-    if not return_indices and not stage().is_recording():
-        return values
 
-    def position(index: Index, extents: Sequence[Size], source: Callable[[Index], list[Size]]) -> Expr:
-        # The first of equal elements wins, but the last NaN.
-        def candidate(k: Index) -> Expr:
-            pixel = source(k)
-            element, flat = read(index, pixel), linear_index(pixel, dense_strides(sizes))
-            ranked = select(element != element, -1 - flat, flat)
-            return select(inside(pixel, sizes) & ~(element < values.at(index)), ranked, INT64.highest)
+    def winners(number: Callable[[Sequence[Size], Index, Index], Size], dtype: DType) -> Tensor:
+        """The `number` that each window's winner has, by the window's extents, its place there and its pixel."""
 
-        best = fold(Op.MINIMUM, extents, candidate)
-        return select(best < 0, -1 - best, best)
+        def winner(index: Index, extents: Sequence[Size], source: Callable[[Index], list[Size]]) -> Expr:
+            # The first of equal elements wins, but the last NaN.
+            def candidate(k: Index) -> Expr:
+                pixel = source(k)
+                element, own = read(index, pixel), cast(number(extents, k, pixel), dtype)
+                ranked = select(element != element, -1 - own, own)
+                return select(inside(pixel, sizes) & ~(element < values.at(index)), ranked, dtype.highest)
 
-    positions = _pool(input, windows, position, keeps_format, INT64)
+            best = fold(Op.MINIMUM, extents, candidate)
+            return select(best < 0, -1 - best, best)
+
+        return _pool(input, windows, winner, keeps_format, dtype)
 
     def picked(index: Index, extents: Sequence[Size], source: Callable[[Index], list[Size]]) -> Expr:
         """Only the winner gets a gradient. As a sum over the window, that becomes a gather and no scatter."""
 
         def term(k: Index) -> Expr:
-            is_winner = linear_index(source(k), dense_strides(sizes)) == positions.at(index)
+            is_winner = cast(linear_index(k, dense_strides(extents)), taps.dtype) == taps.at(index)
             return select(is_winner, input.at([*index[:lead], *source(k)], inside(source(k), sizes)), 0)
 
         return with_derivative(values.at(index), (sum_over(extents, term), 1))
 
-    result = _pool(input, windows, picked, keeps_format) if stage().is_recording() else values
-    return (result, positions) if return_indices else result
+    result = values
+    if stage().is_recording():
+        is_small = all(isinstance(window.length(0), int) for window in windows)
+        taps = winners(lambda extents, k, _: linear_index(k, dense_strides(extents)), INT32 if is_small else INT64)
+        result = _pool(input, windows, picked, keeps_format)
+    if not return_indices:
+        return result
+    return result, winners(lambda _, k, pixel: linear_index(pixel, dense_strides(sizes)), INT64)
 
 
 def _fractional(input: Tensor, kernel: Sequence[int], counts: Sequence[Size], samples: Tensor | None) -> list[Window]:

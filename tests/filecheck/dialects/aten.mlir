@@ -22,6 +22,11 @@ func.func @primitives(%x: !aten.tensor<?x4xf32>, %scale: f64) {
   aten.set_requires_grad true (%cut)
   %tracked = aten.has_requires_grad(%cut) : i1
   %leaf = aten.has_no_history(%cut) : i1
+  %gradient, %reached = aten.gradient 1 (%sums, %sums, %x) : !aten.tensor<?x4xf32>, i1
+  aten.custom_gradient 1 (%sums, %x) {
+  ^bb0(%seed: !aten.tensor<?xf32>):
+    aten.yield_gradients(%gradient, %reached)
+  }
   aten.launch @kernel, "relu" (%fresh, %x)
   aten.launch_blocks [[@first, "a", [[2, float32], 1, "block"]], [@second, "b", [0, [2, float32]]]] (%rows, %twice, %fresh, %x, %stride)
   func.return
@@ -49,6 +54,11 @@ func.func @primitives(%x: !aten.tensor<?x4xf32>, %scale: f64) {
 // CHECK-NEXT:   aten.set_requires_grad true (%cut)
 // CHECK-NEXT:   %tracked = aten.has_requires_grad(%cut) : i1
 // CHECK-NEXT:   %leaf = aten.has_no_history(%cut) : i1
+// CHECK-NEXT:   %gradient, %reached = aten.gradient 1 (%sums, %sums, %x) : !aten.tensor<?x4xf32>, i1
+// CHECK-NEXT:   aten.custom_gradient 1 (%sums, %x) {
+// CHECK-NEXT:   ^bb0(%seed: !aten.tensor<?xf32>):
+// CHECK-NEXT:     aten.yield_gradients(%gradient, %reached)
+// CHECK-NEXT:   }
 // CHECK-NEXT:   aten.launch @kernel, "relu" (%fresh, %x)
 // CHECK-NEXT:   aten.launch_blocks [[@first, "a", [[2, float32], 1, "block"]], [@second, "b", [0, [2, float32]]]] (%rows, %twice, %fresh, %x, %stride)
 // CHECK-NEXT:   func.return

@@ -189,3 +189,33 @@ func.func @f() {
   %y = aten.compute "relu:lazy", #aten.formula<"; i0 < 4; f32(0.0)"> () : !aten.tensor<4xf32>
   func.return
 }
+
+// -----
+
+// expected-error {{needs a seed for each output, and two results for each input}}
+func.func @f(%x: !aten.tensor<2xf32>) {
+  %gradient = aten.gradient 1 (%x, %x, %x) : !aten.tensor<2xf32>
+  func.return
+}
+
+// -----
+
+// expected-error {{the rule takes a gradient for each result}}
+func.func @f(%x: !aten.tensor<2xf32>, %given: i1) {
+  aten.custom_gradient 1 (%x, %x) {
+  ^bb0(%seed: !aten.tensor<3xf32>):
+    aten.yield_gradients(%x, %given)
+  }
+  func.return
+}
+
+// -----
+
+// expected-error {{must end a rule, with two values for each of its sources}}
+func.func @f(%x: !aten.tensor<2xf32>) {
+  aten.custom_gradient 1 (%x, %x) {
+  ^bb0(%seed: !aten.tensor<2xf32>):
+    aten.yield_gradients(%seed)
+  }
+  func.return
+}

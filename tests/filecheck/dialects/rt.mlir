@@ -17,6 +17,7 @@ func.func @main() {
   rt.check "IndexError", "index {} is too large" (%fine, %count)
   rt.assume "site" (%fine, %stored)
   rt.poll 16
+  rt.suspend
   rt.retain(%x)
   rt.move(%x)
   rt.release(%stored)
@@ -46,6 +47,7 @@ func.func @never() {
 // CHECK-NEXT:   rt.check "IndexError", "index {} is too large" (%fine, %count)
 // CHECK-NEXT:   rt.assume "site" (%fine, %stored)
 // CHECK-NEXT:   rt.poll 16
+// CHECK-NEXT:   rt.suspend
 // CHECK-NEXT:   rt.retain(%x)
 // CHECK-NEXT:   rt.move(%x)
 // CHECK-NEXT:   rt.release(%stored)

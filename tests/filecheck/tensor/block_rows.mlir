@@ -92,3 +92,24 @@ func.func @small() {
 // CHECK-NEXT:  %t = aten.compute "widen", {{.*}}; i0 < 256, i1 < 256; a0[i0]"> (%x) : !aten.tensor<256x256xf32>
 // CHECK-NEXT:  %y = aten.compute "total", {{.*}}; i0 < 256; sum([i1 < 256], a0[i0, i1])"> (%t) : !aten.tensor<256xf32>
 // CHECK-NEXT:  %result = rt.box 9 (%y) : !prim.any
+
+// A statistic of the rows that is read again later exists whole, while the matrix does not.
+func.func @kept() {
+  %x = rt.input "x" : !aten.tensor<2048x16xf32>
+  %t = aten.compute "outer", #aten.formula<"a0: f32[]; i0 < 2048, i1 < 2048; exp(a0[i0, 0] * a0[i1, 1])"> (%x) : !aten.tensor<2048x2048xf32>
+  %s = aten.compute "sum", #aten.formula<"a0: f32[]; i0 < 2048; sum([i1 < 2048], a0[i0, i1])"> (%t) : !aten.tensor<2048xf32>
+  %y = aten.compute "matmul", #aten.formula<"a0: f32[], a1: f32[], a2: f32[]; i0 < 2048, i1 < 16; sum([i2 < 2048], a0[i0, i2] * a1[i2, i1]) / a2[i0]"> (%t, %x, %s) : !aten.tensor<2048x16xf32>
+  %later = aten.compute "flip", #aten.formula<"a0: f32[]; i0 < 2048; a0[2047 - i0]"> (%s) : !aten.tensor<2048xf32>
+  %result = rt.box 9 (%y) : !prim.any
+  func.return
+}
+// CHECK-LABEL: func.func @kept() {
+// CHECK:       %[[V0:\w+]] = aten.allocate {{.*}}; i0 < 128, i1 < 16, i2 < 2048; "> () : !aten.tensor<128x16x2048xf32>
+// CHECK-NEXT:  aten.write "outer", {{.*}}; i0 < 128, i1 < 16, i2 < 2048; exp(a1[i1 + opaque(16 * i0, (0, 2032)), 0] * a1[i2, 1]), True, i0, i1, i2"> (%[[V0]], %x) attributes {aten.group = #aten.group<["rows0", 1]>}
+// CHECK-NEXT:  %s = aten.allocate {{.*}}; i0 < 2048; "> () : !aten.tensor<2048xf32>
+// CHECK-NEXT:  aten.write "sum", {{.*}}; i0 < 128, i1 < 16; sum([i2 < 2048], a1[i0, i1, i2]), True, i1 + opaque(16 * i0, (0, 2032))"> (%s, %[[V0]]) attributes {aten.group = #aten.group<["rows0", 1]>}
+// CHECK-NEXT:  %y = aten.allocate {{.*}}; i0 < 2048, i1 < 16; "> () : !aten.tensor<2048x16xf32>
+// CHECK-NEXT:  aten.write "matmul", {{.*}}; i0 < 128, i1 < 16, i2 < 16; sum([i3 < 2048], a1[i0, i1, i3] * a2[i3, i2]) / a3[(v0 := i1 + opaque(16 * i0, (0, 2032)))], True, v0, i2"> (%y, %[[V0]], %x, %s) attributes {aten.group = #aten.group<["rows0", 1]>}
+// CHECK-NEXT:  %later = aten.compute "flip", {{.*}}; i0 < 2048; a0[-1 * i0 + 2047]"> (%s) : !aten.tensor<2048xf32>
+// CHECK-NEXT:  %result = rt.box 9 (%y) : !prim.any
+// CHECK-NEXT:  func.return

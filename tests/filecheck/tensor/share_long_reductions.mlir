@@ -53,3 +53,26 @@ func.func @rows() {
 // CHECK:       rt.input "x"
 // CHECK-NEXT:  %y = aten.compute "sum", {{.*}}; i0 < 4; sum([i1 < 1048576], a0[i0, i1])"> (%x) : !aten.tensor<4xf32>
 // CHECK-NEXT:  %result = rt.box 9 (%y) : !prim.any
+
+// The mean of each channel, in parts of whole rows.
+func.func @channels() {
+  %x = rt.input "x" : !aten.tensor<1009x64xf32>
+  %y = aten.compute "sum", #aten.formula<"a0: f32[]; i0 < 64; sum([i1 < 1009], a0[i1, i0])"> (%x) : !aten.tensor<64xf32>
+  func.return
+}
+// CHECK-LABEL: func.func @channels() {
+// CHECK:       %[[V0:\w+]] = aten.compute "sum", {{.*}}; i0 < 7, i1 < 64; sum([i2 < 145], select((v0 := (145 * i0 + i2) < 1009), masked(a0[145 * i0 + i2, i1], v0, f32(0.0)), f32(0.0)))"> (%x) : !aten.tensor<7x64xf32>
+// CHECK-NEXT:  %y = aten.compute "sum", {{.*}}; i0 < 64; sum([i1 < 7], a0[i1, i0])"> (%[[V0]]) : !aten.tensor<64xf32>
+// CHECK-NEXT:  func.return
+
+// The gradient of a weight, in parts that are products again.
+func.func @weight() {
+  %g = rt.input "g" : !aten.tensor<2048x32xf32>
+  %x = rt.input "x" : !aten.tensor<2048x48xf32>
+  %y = aten.compute "linear", #aten.formula<"a0: f32[], a1: f32[]; i0 < 32, i1 < 48; sum([i2 < 2048], a0[i2, i0] * a1[i2, i1])"> (%g, %x) : !aten.tensor<32x48xf32>
+  func.return
+}
+// CHECK-LABEL: func.func @weight() {
+// CHECK:       %[[V0:\w+]] = aten.compute "linear", {{.*}}; i0 < 4, i1 < 32, i2 < 48; sum([i3 < 512], a0[512 * i0 + i3, i1] * a1[512 * i0 + i3, i2])"> (%g, %x) : !aten.tensor<4x32x48xf32>
+// CHECK-NEXT:  %y = aten.compute "linear", {{.*}}; i0 < 32, i1 < 48; sum([i2 < 4], a0[i2, i0, i1])"> (%[[V0]]) : !aten.tensor<32x48xf32>
+// CHECK-NEXT:  func.return
