@@ -110,7 +110,7 @@ class Activity:
         """`blocks` are all that may run between the making of the inputs and the gradient, in order."""
         self.blocks, self._taken_as_direct = set(blocks), set(taken_as_direct)
         self.ordered_blocks, self._seen_by_caller = blocks, set(seen_by_caller)
-        self._region = blocks[0].parent
+        self.outputs, self._region = set(outputs), blocks[0].parent
         self._has_calls = any(block.parent is not self._region for block in blocks)
         self._escapes: dict[SSAValue, list[Operation]] = {}
         steps = {op: step for block in blocks for op in block.ops if (step := step_of(op)) is not None}

@@ -23,6 +23,7 @@ from tensorscript.passes.autodiff.emitting import Emitter, ask, check, jump, num
 from tensorscript.passes.autodiff.overwrites import Overwrites, Snapshots
 from tensorscript.passes.autodiff.shadows import Shadows
 from tensorscript.passes.autodiff.tangents import USES_RESULT, NoDerivative
+from tensorscript.passes.autodiff.tape import block_of
 from tensorscript.passes.autodiff.transposition import are_disjoint
 
 Keep = Callable[[Adjoints, SSAValue, Adjoint | None], None]
@@ -78,7 +79,9 @@ class Sweep:
         """Whether code outside the tensor's own stretch may add to its gradient."""
         home = self.stretch(tensor.owner)
         is_reachable = bool(self.activity.escapes(tensor)) and OPAQUE in self.activity.useful
-        return is_reachable or any(self.stretch(op) != home for op in self.users[tensor])
+        # The seeds are added by the outermost stretch.
+        is_seeded_outside = home != 0 and tensor in self.activity.outputs
+        return is_reachable or is_seeded_outside or any(self.stretch(op) != home for op in self.users[tensor])
 
     def is_local(self, tensor: SSAValue) -> bool:
         """Whether all that is added to its shadow comes after its last write, so that the order does not matter."""
@@ -92,23 +95,24 @@ class Sweep:
             return False
         if escapes and self.activity.writes_opaque:
             return False
-        return not any(self.overwrites.may_precede(escape, write, tensor) for escape in escapes for write in writes)
+        elsewhere = [*escapes, *(op for op in self.users[tensor] if self.stretch(op) != home)]
+        return not any(self.overwrites.may_precede(op, write, tensor) for op in elsewhere for write in writes)
 
 
 class Reverser:
     def __init__(self, sweep: Sweep, emitter: Emitter, blocks: Sequence[Block]) -> None:
         self.sweep, self.emitter = sweep, emitter
-        self.ops = [op for block in blocks for op in block.ops]
-        self.arguments = [tensor for block in blocks for tensor in block.args if tensor in sweep.users]
-        self.made = {*self.arguments, *(tensor for op in self.ops for tensor in op.results if tensor in sweep.users)}
+        self.ops = {block: list(block.ops) for block in blocks}
+        self.made = {tensor for tensor in sweep.users if block_of(tensor) in self.ops}
         local = set(filter(sweep.is_local, self.made))
         shared = set(filter(sweep.is_shared, local))
         self.adjoints = Adjoints(emitter, sweep.shadows, local, shared, sweep.users)
         self._unseen = {tensor for tensor in sweep.kept if tensor in self.made}
 
-    def run(self) -> None:
+    def run(self, block: Block) -> None:
+        """The last block comes first."""
         steps = self.sweep.activity.steps
-        for op in reversed(self.ops):
+        for op in reversed(self.ops[block]):
             if op not in steps and op not in self.sweep.events and self._unseen.isdisjoint(op.results):
                 continue
             self.adjoints.forward, self.emitter.builder.location = op, op.location
@@ -120,7 +124,7 @@ class Reverser:
                 self._reverse_event(op)
             for tensor in [tensor for tensor in op.results if tensor in self._unseen]:
                 self._settled(tensor)
-        for tensor in [tensor for tensor in self.arguments if tensor in self._unseen]:
+        for tensor in [tensor for tensor in block.args if tensor in self._unseen]:
             self._settled(tensor)
 
     def _hand_over_complete(self, op: Operation, step: Step) -> None:

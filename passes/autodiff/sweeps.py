@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeGuard
 
@@ -76,12 +76,21 @@ class Scope:
 
     def repeats(self, block: Block) -> bool:
         """Whether a block can run twice without the start between."""
+        return block in self.behind(block, self.blocks[:1])
+
+    def run_once(self) -> list[Block]:
+        """The blocks that need no tape, since their values are at hand at the end. Recursion leaves only the start."""
+        has_calls = any(block.parent is not self.blocks[0].parent for block in self.blocks)
+        return self.blocks[:1] if has_calls else [block for block in self.spine if not self.repeats(block)]
+
+    def behind(self, block: Block, stops: Collection[Block]) -> list[Block]:
+        """The blocks that can run after one and before the next of `stops`, and those of the functions."""
         found, pending = set[Block](), successors(block)
         while pending:
-            if (other := pending.pop()) not in found and other is not self.blocks[0]:
+            if (other := pending.pop()) not in found and other not in stops:
                 found.add(other)
                 pending += successors(other)
-        return block in found
+        return [other for other in self.blocks if other in found or other.parent is not block.parent]
 
     def is_straight(self, activity: Activity) -> bool:
         """Whether the last run of each block of the spine is all that the gradient passes through."""
@@ -187,7 +196,7 @@ class _Tape:
             other = emitter.fork(symbol(tag, INDEX) == position) if block is not blocks[-1] else done
             inner = Emitter(Builder(emitter.new_block()), emitter.is_recorded)
             jump(emitter.builder, inner.builder.block)
-            Reverser(self.sweep, inner, [block]).run()
+            Reverser(self.sweep, inner, [block]).run(block)
             back = jump(inner.builder, self.head, [self.head.args[0]])
             self.records.append(_Record(block, inner.blocks, back))
             emitter.builder.block = other
@@ -197,10 +206,10 @@ class _Tape:
 
     def fill_records(self) -> None:
         """Once dead code is gone, it is plain what each record must hold."""
-        earlier, forward = set(dominators_of(self.scope.blocks[0])), set(self.scope.blocks)
+        taped = {block for block, stretch in self.sweep.stretch_of.items() if stretch}
 
         def is_at_hand(value: SSAValue) -> bool:
-            return (home := tape.block_of(value)) in earlier or home not in forward
+            return tape.block_of(value) not in taped
 
         for tag, record in enumerate(self.records):
             self._fill(record, tag, is_at_hand)
@@ -235,30 +244,32 @@ def stretches(scope: Scope, activity: Activity) -> dict[Block, int]:
     """By block, a number that is the same for blocks that are reversed as one."""
     if scope.is_straight(activity):
         return dict.fromkeys(scope.spine, 0)
-    return {block: position for position, block in enumerate(scope.blocks)}
+    return {block: position for position, block in enumerate(scope.blocks)} | dict.fromkeys(scope.run_once(), 0)
 
 
 def reverse(
     scope: Scope, sweep: Sweep, emitter: Emitter, slot: str, seed: Callable[[Reverser], None]
 ) -> Callable[[], None]:
     """Emit the sweep. `seed` adds the gradients of the outputs. Gives what to call once the function is whole again."""
-    first = [block for block in scope.blocks if sweep.stretch_of.get(block) == 0]
-    outermost = Reverser(sweep, emitter, first)
+    untaped = [block for block in scope.spine if sweep.stretch_of.get(block) == 0]
+    outermost = Reverser(sweep, emitter, untaped)
     seed(outermost)
-    homes = {op.parent for op in (*sweep.activity.steps, *sweep.events)}
-    taped = [block for block in scope.blocks if block in homes and block not in first]
-    records = _Tape(scope, sweep, emitter, slot) if taped else None
-    if records is not None:
-        records.unwind(taped)
-    outermost.run()
+    homes = {op.parent for op in (*sweep.activity.steps, *sweep.events)}.difference(untaped)
+    between = [[other for other in scope.behind(block, untaped) if other in homes] for block in untaped]
+    tapes: list[_Tape] = []
+    for block, taped in reversed(list(zip(untaped, between))):
+        if taped:
+            tapes.append(_Tape(scope, sweep, emitter, slot))
+            tapes[-1].unwind(taped)
+        outermost.run(block)
     sweep.shadows.finish(emitter.builder)
 
     def complete() -> None:
         region = scope.blocks[0].parent
         assert region is not None
         remove_dead_code(region)
-        if records is not None:
-            records.fill_records()
+        for each in tapes:
+            each.fill_records()
         _repeat_checkpointed(emitter.blocks, sweep.overwrites)
 
     return complete

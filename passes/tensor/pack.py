@@ -191,7 +191,8 @@ class _Product:
         left, stride = self.contraction.left, step(self.contraction.left, self.contraction.depth)
         if stride is None or stride is ONE or adjacent_row(self.nest, self.contraction) is None:
             return False
-        return bool(sliding_taps(self.contraction)) or guess(stride) * left.dtype.itemsize <= FARTHEST_TERMS
+        is_pixel = self.contraction.depth in sliding_taps(self.contraction)
+        return is_pixel or guess(stride) * left.dtype.itemsize <= FARTHEST_TERMS
 
     def _with_prepared_left(self) -> Nest:
         """A tile reads the left side one element at a time: best consecutive ones, and without a mask."""

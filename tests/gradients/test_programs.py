@@ -90,3 +90,23 @@ def test_routines_have_rules():
     same_derivatives(linear_algebra, (leaf(3, 3), leaf(3, 2)))
     spectral = lambda a: (torch.linalg.svdvals(a), torch.linalg.pinv(a), torch.linalg.eigvalsh(a[:3]))
     same_derivatives(spectral, (leaf(4, 3),), orders=(1,))
+
+
+def between_loops(x, weight, count: int):
+    kept = (x * weight).sin()
+    y = kept
+    for _ in range(count):
+        y = (y * kept).cos()
+    kept = kept * 1
+    scale = y.exp()
+    for _ in range(count):
+        y = y * scale + kept
+    kept[0] = y[1] * weight[0]
+    if y.sum() > 0:
+        y = y * kept
+    return y * scale + kept
+
+
+def test_straight_code_between_loops_and_branches():
+    calls = [(leaf(3), leaf(3), count) for count in (2, 3, 0, 4)]
+    same_derivatives(between_loops, *calls, orders=(1,))

@@ -32,21 +32,21 @@ func.func @last_panel() {
 // CHECK-NEXT:  aten.write "linear", {{.*}}; i0 < 96, i1 < 2, i2 < 16; sum([i3 < 128], a1[i0, i3] * a2[i1, i3, i2]), (16 * i1 + i2) < 30, i0, 16 * i1 + i2"> (%y, %x, %[[PACK]])
 // CHECK-NEXT:  %result = rt.box 9 (%y) : !prim.any
 
-// The left side is copied too, if its depth is not innermost.
+// The left side is copied too, if its depth is not innermost and its terms lie far apart.
 func.func @transposed() {
-  %x = rt.input "x" : !aten.tensor<96x128xf32, order [1, 0]>
+  %x = rt.input "x" : !aten.tensor<384x128xf32, order [1, 0]>
   %w = rt.input "w" : !aten.tensor<256x128xf32>
-  %y = aten.compute "linear", #aten.formula<"a0: f32[], a1: f32[]; i0 < 96, i1 < 256; sum([i2 < 128], a0[i0, i2] * a1[i1, i2])"> (%x, %w) : !aten.tensor<96x256xf32>
+  %y = aten.compute "linear", #aten.formula<"a0: f32[], a1: f32[]; i0 < 384, i1 < 256; sum([i2 < 128], a0[i0, i2] * a1[i1, i2])"> (%x, %w) : !aten.tensor<384x256xf32>
   %result = rt.box 9 (%y) : !prim.any
   rt.store "result" (%result)
   func.return
 }
 // CHECK-LABEL: func.func @transposed() {
 // CHECK:       rt.input "w"
-// CHECK-NEXT:  %[[TRANSPOSE:\w+]] = aten.compute "linear:transpose", {{.*}}; i0 < 96, i1 < 128; a0[i0, i1]"> (%x) : !aten.tensor<96x128xf32>
+// CHECK-NEXT:  %[[TRANSPOSE:\w+]] = aten.compute "linear:transpose", {{.*}}; i0 < 384, i1 < 128; a0[i0, i1]"> (%x) : !aten.tensor<384x128xf32>
 // CHECK-NEXT:  %[[PACK:\w+]] = aten.compute "linear:pack", {{.*}}; i0 < 16, i1 < 128, i2 < 16; a0[16 * i0 + i2, i1]"> (%w) : !aten.tensor<16x128x16xf32>
-// CHECK-NEXT:  %y = aten.allocate {{.*}}; i0 < 96, i1 < 256; "> () : !aten.tensor<96x256xf32>
-// CHECK-NEXT:  aten.write "linear", {{.*}}; i0 < 96, i1 < 16, i2 < 16; sum([i3 < 128], a1[i0, i3] * a2[i1, i3, i2]), True, i0, 16 * i1 + i2"> (%y, %[[TRANSPOSE]], %[[PACK]])
+// CHECK-NEXT:  %y = aten.allocate {{.*}}; i0 < 384, i1 < 256; "> () : !aten.tensor<384x256xf32>
+// CHECK-NEXT:  aten.write "linear", {{.*}}; i0 < 384, i1 < 16, i2 < 16; sum([i3 < 128], a1[i0, i3] * a2[i1, i3, i2]), True, i0, 16 * i1 + i2"> (%y, %[[TRANSPOSE]], %[[PACK]])
 // CHECK-NEXT:  %result = rt.box 9 (%y) : !prim.any
 
 // With few channels the border is copied into the input, so that the product needs no mask.
@@ -124,3 +124,20 @@ func.func @reused() {
 // CHECK-NEXT:  %[[PACK:\w+]] = aten.compute "mul:pack", {{.*}}; i0 < 32; a0[i0, 1]"> (%w) : !aten.tensor<32xf32>
 // CHECK-NEXT:  %y = aten.compute "mul", {{.*}}; i0 < 64, i1 < 32; a0[i0, i1] * a1[i1]"> (%x, %[[PACK]]) : !aten.tensor<64x32xf32>
 // CHECK-NEXT:  %result = rt.box 9 (%y) : !prim.any
+
+// Rows that lie side by side are read as they are.
+func.func @adjacent_rows() {
+  %x = rt.input "x" : !aten.tensor<96x128xf32, order [1, 0]>
+  %w = rt.input "w" : !aten.tensor<256x128xf32>
+  %y = aten.compute "linear", #aten.formula<"a0: f32[], a1: f32[]; i0 < 96, i1 < 256; sum([i2 < 128], a0[i0, i2] * a1[i1, i2])"> (%x, %w) : !aten.tensor<96x256xf32>
+  %result = rt.box 9 (%y) : !prim.any
+  rt.store "result" (%result)
+  func.return
+}
+// CHECK-LABEL: func.func @adjacent_rows() {
+// CHECK:       %[[V0:\w+]] = aten.compute "linear:pack", {{.*}}; i0 < 16, i1 < 128, i2 < 16; a0[16 * i0 + i2, i1]"> (%w) : !aten.tensor<16x128x16xf32>
+// CHECK-NEXT:  %y = aten.allocate {{.*}}; i0 < 96, i1 < 256; "> () : !aten.tensor<96x256xf32>
+// CHECK-NEXT:  aten.write "linear", {{.*}}; i0 < 96, i1 < 16, i2 < 16; sum([i3 < 128], a1[i0, i3] * a2[i1, i3, i2]), True, i0, 16 * i1 + i2"> (%y, %x, %[[V0]])
+// CHECK-NEXT:  %result = rt.box 9 (%y) : !prim.any
+// CHECK-NEXT:  rt.store "result" (%result)
+// CHECK-NEXT:  func.return
