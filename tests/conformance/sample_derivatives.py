@@ -44,7 +44,7 @@ def on_clones(program, args, kwargs):
 
 
 def derivatives(call, inputs):
-    """The results, and then their derivatives of each order along fixed random directions, for as long as there are any.
+    """The results, and then their derivatives of each order along fixed random directions, if any result requires grad.
 
     The directions are differentiated by too, so that even a linear operator has a second derivative to get wrong.
     """
@@ -56,7 +56,8 @@ def derivatives(call, inputs):
         # Whether a higher derivative is None or zero depends on how an operator is put together.
         gradients = partial(torch.autograd.grad, outputs, inputs, used, retain_graph=True, allow_unused=True)
         yield [*earlier, *gradients(materialize_grads=bool(earlier))]
-        found = earlier = gradients(create_graph=True, materialize_grads=True)
+        earlier = gradients(create_graph=True, materialize_grads=True)
+        found = [each if each.requires_grad else each.detach().requires_grad_() for each in earlier]
         inputs = [*inputs, *seeds]
 
 

@@ -49,16 +49,17 @@ def test_ties_in_reductions():
         return x.median(), torch.linalg.matrix_norm(matrix, 2), torch.pdist(points, inf), bags
 
     arguments = at(1, 2, 2, 3), at([1, 0], [0, 1]), at([1, 1], [0, 0]), at([1, 2], [1, 0], [0, 2])
-    same_derivatives(program, arguments, orders=FIRST)
+    zero = (arguments[0], at([0, 0], [0, 0]), *arguments[2:])
+    same_derivatives(program, arguments, zero, orders=FIRST)
 
 
 def test_losses_at_their_kinks():
-    def program(a, b, c, sure):
-        signs = torch.tensor([1.0, -1.0], dtype=a.dtype)
-        ranking, hinge = F.margin_ranking_loss(a, b, signs), F.hinge_embedding_loss(c, signs)
+    def program(a, b, c, sure, labels):
+        signs = labels.detach()
+        ranking, hinge = F.margin_ranking_loss(a, b, signs), F.hinge_embedding_loss(c, labels)
         return ranking, hinge, F.binary_cross_entropy(sure, (signs + 1) / 2)
 
-    same_derivatives(program, (*each_at(3, 1, 1), at(0, 0.3)), orders=FIRST)
+    same_derivatives(program, (*each_at(3, 1, 1), at(0, 0.3), at(1, -1)), orders=FIRST)
 
 
 def test_lengths_of_zero():
@@ -68,6 +69,13 @@ def test_lengths_of_zero():
         return distances, F.cosine_similarity(y[0], y[1], 0, eps=1.0), z.abs(), z.exp().imag
 
     same_derivatives(program, (at([1, 2], [3, 5]), at([0.3, 0.4], [1, 2]), at(0, 1), at(0, 0)), orders=FIRST)
+
+
+def test_a_complex_result_passes_on_both_parts():
+    def in_parts(transform):
+        return lambda x: torch.view_as_real(transform(x))
+
+    same_derivatives(in_parts(torch.fft.rfft), (leaf(5),), compile=lambda _: in_parts(ts.script(torch.fft.rfft)))
 
 
 def test_a_grid_on_the_border():

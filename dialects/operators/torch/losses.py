@@ -240,7 +240,8 @@ def hinge_embedding_loss(
     def element(x: Expr, y: Expr) -> Expr:
         return select(y != 1, rectified(margin - x), 0) + select(y != -1, x, 0)
 
-    return reduced(pointwise(element, input, target, result=input.dtype), reduction_of(size_average, reduce, reduction))
+    losses = pointwise(element, input, target.detached(), result=input.dtype)
+    return reduced(losses, reduction_of(size_average, reduce, reduction))
 
 
 @operator("functional.margin_ranking_loss")
@@ -277,9 +278,8 @@ def cosine_embedding_loss(
     def element(c: Expr, y: Expr) -> Expr:
         return select(y == 1, 1 - c, select(y == -1, rectified(c - margin), 0))
 
-    return reduced(
-        pointwise(element, cosine, target, result=cosine.dtype), reduction_of(size_average, reduce, reduction)
-    )
+    losses = pointwise(element, cosine, target.detached(), result=cosine.dtype)
+    return reduced(losses, reduction_of(size_average, reduce, reduction))
 
 
 @operator("functional.triplet_margin_loss")

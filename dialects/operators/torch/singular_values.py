@@ -54,7 +54,11 @@ def singular_values(A: Tensor, *, driver: None = None) -> Tensor:
 
     def rule(gradient: Tensor, _: Tensor) -> list[Tensor]:
         rows, lengths, rotation = _rotated(wide, "linalg.svdvals", keeps_rotation=True)
-        return [rotation.transpose(-2, -1) @ (rows * (gradient / lengths).where(lengths > 0, 0).unsqueeze(-1))]
+        directions = (rows / lengths.unsqueeze(-1)).where(lengths.unsqueeze(-1) > 0, 0)
+        # Any vectors would do for a matrix of zeros, and LAPACK takes the axes.
+        axes = call("eye", *wide.shape[-2:], dtype=FLOAT64)
+        directions = directions.where(lengths.any(-1)[..., None, None], axes)
+        return [rotation.transpose(-2, -1) @ (directions * gradient.unsqueeze(-1))]
 
     lengths = with_gradient(lambda: _rotated(wide, "linalg.svdvals")[1], [wide], rule)
     return call_for_tuple("sort", lengths, descending=True)[0].to(A.dtype)
