@@ -144,6 +144,12 @@ def test_cofactors_of_a_singular_matrix_are_refused():
     with pytest.raises(NotImplementedError, match="singular matrix"):
         torch.autograd.grad(ts.script(torch.det)(singular), singular, create_graph=True)
 
+    def program(x):
+        return torch.autograd.grad(x.det(), x, create_graph=True)
+
+    with pytest.raises(NotImplementedError, match="singular matrix"):
+        ts.script(program)(singular)
+
 
 @pytest.mark.filterwarnings("ignore:Converting a tensor")
 def test_what_requires_grad_and_what_is_reached():

@@ -218,7 +218,7 @@ def _spread_index(input: Tensor, dim: int, index: Tensor, source: Tensor | None,
 def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1) -> None:
     wrap_dim(dim, input.rank)
     require(source.rank == input.rank, f"expected a source of {input.rank} dimensions, but got {show(source.shape)}")
-    if input.rank > 1 and input.count == 0:
+    if input.rank > 1 and not likely((input.count != 0) | (index.count == 0)):
         # Eager then checks the shapes, but not the positions.
         _indexed_shape(input, dim, index, source)
         _leave_unchanged(input, source)

@@ -19,6 +19,7 @@ from tensorscript.dialects.operators.core import (
     copy,
     empty,
     fold,
+    likely,
     named_result,
     operator,
     require,
@@ -156,18 +157,23 @@ def linalg_solve_triangular(
 @operator("linalg_det", "det")
 def det(input: Tensor) -> Tensor:
     _require_square(input, "linalg.det")
+    with stage().no_grad():
+        value = _eliminated(input)[0].prod(-1).to(input.dtype)
+    if not stage().is_recording():
+        return value
+    if not likely(input.shape[-1] != 1):
+        return input[..., 0, 0].clone()
 
-    def rule(gradient: Tensor, result: Tensor) -> list[Tensor]:
-        if input.shape[-1] == 1:
-            return [gradient[..., None, None]]
-        # Eager gives a singular matrix the gradient 0, but its cofactors if the gradient is to have a history.
-        is_singular, scaled = result.eq(0), gradient * result
-        has_history = as_expr(stage().requires_grad(scaled))
+    def rule(gradient: Tensor, _: Tensor) -> list[Tensor]:
+        """Eager gives a singular matrix the gradient 0, but its cofactors if the gradient is to have a history."""
+        is_singular, has_history = value.eq(0), as_expr(stage().requires_grad(gradient))
         message = "the determinant of a singular matrix has no gradient with create_graph=True in compiled code"
         require(~(has_history & is_singular.any().item()), message, "NotImplementedError")
-        return [_by_logarithm(_identity_like(input).where(is_singular[..., None, None], input), scaled)]
+        return [_by_logarithm(_identity_like(input).where(is_singular[..., None, None], input), gradient)]
 
-    return with_gradient(lambda: _eliminated(input)[0].prod(-1).to(input.dtype), [input], rule)
+    # How much the logarithm has changed is 0, but has the derivatives. Through `exp`, the gradient that reaches the
+    # rule depends on the input, and so has a history whenever one is asked for.
+    return value * with_gradient(lambda: value.new_zeros(value.shape), [input], rule).exp()
 
 
 def _by_logarithm(matrices: Tensor, gradient: Tensor) -> Tensor:

@@ -80,7 +80,12 @@ def _greatest(norms: Tensor, dims: Sequence[int], keepdim: bool) -> Tensor:
     """Of no norms it is 0, which does not require grad."""
     if stage().is_recording() and not likely(product([norms.shape[d] for d in dims]) > 0):
         norms = norms.detached()
-    return reduction(norms, dims, keepdim, norms.dtype, lambda n, read, _: maximum(fold(Op.MAXIMUM, n, read), 0))
+
+    def combine(extents: Sequence[Size], read: Callable[[Index], Expr], _: Index) -> Expr:
+        greatest = fold(Op.MAXIMUM, extents, read)
+        return with_derivative(maximum(greatest, 0), (greatest, 1))
+
+    return reduction(norms, dims, keepdim, norms.dtype, combine)
 
 
 @operator()
