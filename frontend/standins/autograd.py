@@ -7,7 +7,7 @@ from functools import cache
 from typing import cast
 
 from tensorscript.dialects.terms import Builtin
-from tensorscript.frontend.standins.objects import tensor_class
+from tensorscript.frontend.standins.objects import refuse, tensor_class
 from tensorscript.frontend.standins.protocols import Tensor
 
 set_grad_mode = cast("Callable[[object], object]", Builtin("autograd.set_mode"))
@@ -50,7 +50,7 @@ class SetGradEnabled(NoGrad):
 
 
 class Context:
-    """What the `forward` of an `autograd.Function` leaves for its `backward`. Any plain name is the user's to assign."""
+    """What the `forward` of an `autograd.Function` leaves for its `backward`. Plain names are the user's."""
 
     def __init__(self, arguments: tuple[object, ...]) -> None:
         self._arguments = arguments
@@ -103,6 +103,8 @@ class Function:
                 result = cls.forward(context, *args, **kwargs)
         if not is_recording():
             return result
+        if any([isinstance(each, tensor_class) for each in kwargs.values()]):
+            refuse("in compiled code, an autograd.Function takes its tensors by position")
         results = _with_backward(cls.backward, context, result if isinstance(result, tuple) else (result,))
         return results if isinstance(result, tuple) else results[0]
 

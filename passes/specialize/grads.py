@@ -18,7 +18,7 @@ from xdsl.ir import SSAValue
 from tensorscript.dialects import aten, prim, rt
 from tensorscript.dialects.dtypes import BOOL
 from tensorscript.dialects.errors import REFUSAL
-from tensorscript.dialects.formula import Expr, as_expr, symbol
+from tensorscript.dialects.formula import TRUE, Expr, as_expr, symbol
 from tensorscript.dialects.interface import Output
 from tensorscript.dialects.operators.core import Tensor, Unsupported, require
 from tensorscript.dialects.terms import UNDEFINED
@@ -94,25 +94,30 @@ def with_cells(m: Machine) -> list[Tensor]:
     return [tensor for tensor, cell in m.session.autograd.cells.values() if cell in m.state.heap]
 
 
+def is_leaf(m: Machine, tensor: Tensor) -> Expr:
+    return symbol(m.builder.value(aten.IsLeafOp, (tensor.base,), BOOL.ir_type), BOOL)
+
+
 def _is_tracked(m: Machine, tensor: Tensor) -> Expr:
     return symbol(m.builder.value(aten.RequiresGradOp, (tensor.base,), BOOL.ir_type), BOOL)
 
 
 def note_flag(m: Machine, tensor: Tensor, flag: bool) -> None:
     """`requires_grad` is about to be set."""
-    use, tensor = m.session.autograd, owner_of(m, tensor)
+    if owner_of(m, tensor) is not tensor:
+        raise Unsupported("a program that uses `grad` must set `requires_grad` before it changes a shape or `.data`")
     if not flag:
         if has_cell(m, tensor) and field(m, tensor, "grad") is not None and input_name(tensor) is None:
-            use.former_leaves.append(tensor)
+            m.session.autograd.former_leaves.append(tensor)
     elif is_made(tensor) or input_name(tensor) or has_cell(m, tensor):
         update(m, tensor)
     else:
-        is_leaf = symbol(m.builder.value(aten.IsLeafOp, (tensor.base,), BOOL.ir_type), BOOL)
-        require(~(is_leaf & _is_tracked(m, tensor)), _UNNAMED, REFUSAL)
+        require(~(is_leaf(m, tensor) & _is_tracked(m, tensor)), _UNNAMED, REFUSAL)
         update(m, tensor, grad=None)
 
 
-def require_no_hooks(m: Machine, tensor: Tensor, is_reached: Expr) -> None:
+def require_no_hooks(m: Machine, tensor: Tensor, is_reached: Expr = TRUE) -> None:
+    """Of a tensor that a gradient is taken by."""
     if (name := input_name(tensor)) is not None:
         if (slot := hooks_slot(name)) not in m.inputs.values:
             m.inputs.values[slot] = symbol(m.prologue.value(rt.InputOp, (), BOOL.ir_type, slot=slot), BOOL)

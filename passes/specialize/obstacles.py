@@ -81,7 +81,8 @@ def after_operator(m: Machine, start: int, result: Value) -> None:
     if not (recorded := [op for op in recent if aten.DIFFERENTIABLE in op.attributes]):
         return
     written = [op.operands[0] for op in recorded if isinstance(op, aten.WriteOp) and op.operands[0].owner not in recent]
-    for tensor in dict.fromkeys([*written, *(each.base for each in _tensors_in(m, result))]):
+    results = [each.base for each in _tensors_in(m, result) if not isinstance(each.base.owner, rt.InputOp)]
+    for tensor in dict.fromkeys([*written, *results]):
         if not isinstance(tensor.owner, aten.DetachOp):
             _block(m, tensor, obstacle.reason)
 

@@ -14,5 +14,5 @@ def grad_slot(tensor: str) -> str:
 
 
 def hooks_slot(tensor: str) -> str:
-    """For whether one of the caller's tensors has hooks."""
+    """For whether one of the caller's tensors has hooks. It also tells that a gradient is taken by that one."""
     return f"hooks {spell(tensor)}"

@@ -274,7 +274,7 @@ class _Stage:
         return not obstacles.hides_flags(self.m) and autograd.requires_grad(self.m, tensor)
 
     def is_leaf(self, tensor: Tensor) -> Expr:
-        return symbol(self.builder.value(aten.IsLeafOp, (tensor.base,), BOOL.ir_type), BOOL)
+        return grads.is_leaf(self.m, tensor)
 
     def set_requires_grad(self, tensor: Tensor, flag: bool) -> None:
         autograd.set_requires_grad(self.m, tensor, flag)

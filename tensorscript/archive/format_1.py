@@ -37,8 +37,9 @@ def _may_have_lost(function: module.FunctionLikeOp) -> bool:
 def _obstruct(function: module.FunctionLikeOp) -> None:
     first = function.body.block.first_op
     assert first is not None
-    builder = Builder.at(first)
-    terms: list[Term] = [Builtin("autograd.obstruct"), _REASON.format(function.title), True]
+    builder, owner = Builder.at(first), function.parent_op()
+    name = f"{owner.symbol}.{function.title}" if isinstance(owner, module.TypeOp) else function.title
+    terms: list[Term] = [Builtin("autograd.obstruct"), _REASON.format(name), True]
     builder.op(prim.CallOp, [builder.value(prim.ConstantOp, (), prim.ANY, value=term) for term in terms], [prim.ANY])
 
 

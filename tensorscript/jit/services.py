@@ -17,7 +17,7 @@ from tensorscript.dialects.interface import Member, Numbered
 from tensorscript.dialects.operators.core.complex import COMPLEX_NUMBER, COMPLEX_TENSOR
 from tensorscript.dialects.terms import UNDEFINED, Ref, Term
 from tensorscript.frontend import containers, library
-from tensorscript.frontend.program import Program
+from tensorscript.frontend.program import ROOT, Program
 from tensorscript.frontend.standins.objects import Variables
 from tensorscript.jit import grads, reports, results, sets
 from tensorscript.jit.objects import store_attribute
@@ -126,6 +126,8 @@ class Services:
             return
         holder, name = self.assigned[position]
         if name == "grad" and library.is_tensor(owner := kept[self.kept[holder]]):
+            if isinstance(owner, np.ndarray) and value is not None and holder.startswith(f"{ROOT}."):
+                raise CompileError(f"without torch, {holder} is an array, and cannot keep a `grad` for the next call")
             grads.assign(owner, value)
         else:
             store_attribute(kept[self.kept[holder]], name, value)

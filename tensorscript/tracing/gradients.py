@@ -133,6 +133,9 @@ class Gradients:
             if frame is application.frame:
                 application.results = _tensors_only(returned if isinstance(returned, tuple) else (returned,))
             return
+        if frame.f_code.co_flags & inspect.CO_GENERATOR:
+            # When it is resumed, its parameters may hold anything.
+            return
         given, code = _positional_arguments(frame), frame.f_code
         if given and type(given[0]) is application.function._backward_cls:
             application.context, given = given[0], given[1:]

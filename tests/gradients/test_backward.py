@@ -123,6 +123,40 @@ def test_assigning_data_keeps_a_tensor_in_the_graph():
     same_derivatives(binarized, (leaf(3), leaf(3)), orders=(1,))
 
 
+def projected(x):
+    step = torch.zeros_like(x, requires_grad=True)
+    for _ in range(2):
+        (x + step).sin().sum().backward()
+        step.data = (step + 0.1 * step.grad).clamp(-0.15, 0.15)
+        step.grad.zero_()
+    return step.detach()
+
+
+def test_a_leaf_stays_one_when_its_data_is_assigned():
+    same_grads(projected, (torch.randn(3),))
+
+
+def product(a, b):
+    (a * b.sin()).sum().backward()
+
+
+def test_a_tensor_that_is_given_twice_has_one_grad_which_is_changed_in_place():
+    compiled, x = ts.script(product), leaf(2)
+    compiled(leaf(2), leaf(2))
+    x.grad = grad = torch.ones_like(x)
+    compiled(x, x)
+    assert x.grad is grad and grad._version
+    assert_close(grad, 1 + x.sin() + x * x.cos())
+
+
+def test_a_gradient_by_an_input_does_not_miss_the_way_through_another():
+    compiled = ts.script(lambda x, y: torch.autograd.grad((x * y).sum(), x)[0])
+    for x in (leaf(2), leaf(2) * 2):
+        assert_close(compiled(x, y := leaf(2) * 2), y)
+        with pytest.raises(ts.CompileError, match="by x, and cannot follow it through y"):
+            compiled(x, x.sin() + 1)
+
+
 def total(x):
     x.square().sum().backward()
 

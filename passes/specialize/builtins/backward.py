@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from functools import partial
 
 from tensorscript.dialects import rt
 from tensorscript.dialects.errors import REFUSAL
-from tensorscript.dialects.formula import Expr, as_expr, plain, same
+from tensorscript.dialects.formula import as_expr, plain, same
 from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported, require
 from tensorscript.passes.specialize import autograd, grads, tensors
 from tensorscript.passes.specialize.abstract.values import Value, expect_number, is_complex, kind_of
 from tensorscript.passes.specialize.builtins import general, gradients, unpacking
+from tensorscript.passes.specialize.core.inputs import initial_attribute, instance_named
 from tensorscript.passes.specialize.core.machine import Machine
 from tensorscript.passes.specialize.core.narrowing import narrow
 from tensorscript.passes.specialize.core.registry import builtin
@@ -55,18 +55,16 @@ def set_grad(m: Machine, tensor: Tensor, value: Value) -> None:
     grads.write(m, _owner(m, tensor), given)
 
 
-def _is_leaf(m: Machine, tensor: Tensor) -> Expr:
-    return as_expr(expect_number(tensors.call_operator(m, "property.is_leaf", [tensor], {})))
-
-
 @builtin("Tensor.retain_grad")
 def retain_grad(m: Machine, tensor: Tensor) -> None:
     require(autograd.requires_grad(m, tensor), "can't retain_grad on Tensor that has requires_grad=False")
     owner = _owner(m, tensor)
     if grads.input_name(owner) is not None:
-        require(_is_leaf(m, owner), "retain_grad() on an argument would outlive the call: call it outside", REFUSAL)
+        require(
+            grads.is_leaf(m, owner), "retain_grad() on an argument would outlive the call: call it outside", REFUSAL
+        )
     else:
-        grads.update(m, owner, retains=plain(~_is_leaf(m, owner)))
+        grads.update(m, owner, retains=plain(~grads.is_leaf(m, owner)))
 
 
 def _listed(m: Machine, value: Value) -> list[Value]:
@@ -84,6 +82,9 @@ def _seed(m: Machine, output: Tensor, given: Value) -> Value:
 
 def _callers_sources(m: Machine) -> list[Tensor]:
     """The inputs that have been read so far, and that required grad when the call began."""
+    for holder, name in sorted(m.sharing.shared):
+        # A recursive function has read it.
+        initial_attribute(m, instance_named(m, holder), name)
     given, named = m.program.inputs_that_require_grad, set(m.inputs.names.values())
     if hidden := sorted(name for name in given - named if name in m.inputs.values):
         raise Unsupported(
@@ -104,35 +105,27 @@ def _accumulate(m: Machine, tensor: Tensor, gradient: Tensor, creates_graph: boo
     m.attempt(lambda: grads.write(m, tensor, gradients.as_tensor(m, total)))
 
 
-def _deliver(m: Machine, tensor: Tensor, found: gradients.Gradient, is_asked: bool | None, creates_graph: bool) -> None:
-    """`is_asked` tells whether the tensor is among the `inputs`, and is None if there are none."""
-    is_reached, is_leaf = found.is_reached & as_expr(autograd.requires_grad(m, tensor)), _is_leaf(m, tensor)
-    if not is_asked and (name := grads.input_name(tensor)) is not None:
-        message = (
-            f"`backward` in compiled code cannot go on into the history of {name}: detach that, or call it outside"
-        )
-        require(is_leaf | ~is_reached, message, REFUSAL)
-    if is_asked is False:
-        return
-    if is_asked is None:
+def _deliver(m: Machine, tensor: Tensor, found: gradients.Gradient, is_chosen: bool, creates_graph: bool) -> None:
+    is_reached = found.is_reached & as_expr(autograd.requires_grad(m, tensor))
+    if not is_chosen:
+        is_leaf = grads.is_leaf(m, tensor)
+        if (name := grads.input_name(tensor)) is not None:
+            message = f"`backward` in compiled code cannot go on into the history of {name}: detach that first"
+            require(is_leaf | ~is_reached, message, REFUSAL)
         is_reached &= is_leaf | as_expr(expect_number(grads.field(m, tensor, "retains")))
-    grads.require_no_hooks(m, tensor, is_reached)
+        grads.require_no_hooks(m, tensor, is_reached)
     m.when(is_reached, lambda: _accumulate(m, tensor, found.tensor, creates_graph))
 
 
-def _targets(m: Machine, inputs: Value) -> Sequence[tuple[Tensor, bool | None]]:
-    if (inputs := narrow(m, inputs)) is None:
-        found = {tensor.base: tensor for tensor in (*_callers_sources(m), *grads.with_cells(m))}
-        return [(tensor, None) for tensor in found.values()]
-    asked = {(owner := _owner(m, gradients.as_tensor(m, each))).base: owner for each in _listed(m, inputs)}
-    require(bool(asked), "`inputs` argument to `backward()` cannot be empty.")
-    for tensor in asked.values():
+def _chosen(m: Machine, inputs: Value) -> list[Tensor]:
+    chosen = [_owner(m, gradients.as_tensor(m, each)) for each in _listed(m, inputs)]
+    require(bool(chosen), "`inputs` argument to `backward()` cannot be empty.")
+    for tensor in chosen:
         require(autograd.requires_grad(m, tensor), "can't retain_grad on Tensor that has requires_grad=False")
+        grads.require_no_hooks(m, tensor)
         if grads.is_made(tensor):
             grads.update(m, tensor)
-    # The history of one of the caller's tensors may lead to another.
-    others = _callers_sources(m) if any(map(grads.input_name, asked.values())) else []
-    return [(tensor, tensor.base in asked) for tensor in (*asked.values(), *(t for t in others if t.base not in asked))]
+    return chosen
 
 
 @builtin("autograd.backward")
@@ -152,14 +145,16 @@ def backward(
     given = narrow(m, grad_variables if grad_tensors is None else grad_tensors)
     seeds = [None for _ in outputs] if given is None else _listed(m, given)
     require(len(seeds) == len(outputs), "there must be as many grad_tensors as tensors")
-    targets = _targets(m, inputs)
-    seeds = [gradients.as_tensor(m, _seed(m, output, seed)) for output, seed in zip(outputs, seeds)]
+    is_chosen = narrow(m, inputs) is not None
+    listed = _chosen(m, inputs) if is_chosen else [*_callers_sources(m), *grads.with_cells(m)]
+    targets = {tensor.base: tensor for tensor in listed}
+    starts = [gradients.as_tensor(m, _seed(m, output, seed)) for output, seed in zip(outputs, seeds)]
     if targets:
-        found = gradients.sweep(m, outputs, seeds, [tensor for tensor, _ in targets], creates_graph)
-        for (tensor, is_asked), gradient in zip(targets, found):
-            m.attempt(partial(_deliver, m, tensor, gradient, is_asked, creates_graph))
-    if any(is_asked for _, is_asked in targets):
-        grads.forget_retained(m, {tensor.base for tensor, is_asked in targets if is_asked})
+        found = gradients.sweep(m, outputs, starts, list(targets.values()), creates_graph)
+        for tensor, gradient in zip(targets.values(), found):
+            m.attempt(partial(_deliver, m, tensor, gradient, is_chosen, creates_graph))
+    if is_chosen:
+        grads.forget_retained(m, targets)
 
 
 @builtin("Tensor.backward")

@@ -96,13 +96,10 @@ def gradient(m: Machine, outputs: Value, seeds: Value, inputs: Value, create_gra
     """For each input its gradient, and whether the outputs depend on it."""
     autograd.start_tracking(m)
     found, given, by = (_tensors(m, values) for values in (outputs, seeds, inputs))
-    gradients = sweep(m, found, given, by, m.decide(general.truth(m, create_graph)))
-
-    def check_hooks() -> None:
-        for tensor, each in zip(by, gradients):
-            grads.require_no_hooks(m, tensor, each.is_reached)
-
-    m.attempt(check_hooks)
+    is_recorded = m.decide(general.truth(m, create_graph))
+    for tensor in by:
+        grads.require_no_hooks(m, tensor)
+    gradients = sweep(m, found, given, by, is_recorded)
     grads.forget_retained(m)
     return tuple([(each.tensor, each.is_reached) for each in gradients])
 

@@ -320,7 +320,10 @@ def common_facts(edges: Sequence[Edge]) -> Facts:
     for edge in edges[1:]:
         if (other := edge.state.facts) is not facts:
             if any(isinstance(key, Tensor) and other.get(key) is not facts.get(key) for key in (*facts, *other)):
-                raise Unsupported("the shape of a tensor is changed in place on only some paths")
+                raise Unsupported(
+                    "the shape of a tensor is changed in place on only some paths, or its `.data` is assigned there: "
+                    "use `.data.copy_()`"
+                )
             facts = {key: value for key, value in facts.items() if key in other and agree(other[key], value)}
     return facts
 
