@@ -123,9 +123,9 @@ def test_assigning_data_keeps_a_tensor_in_the_graph():
     same_derivatives(binarized, (leaf(3), leaf(3)), orders=(1,))
 
 
-def projected(x):
+def projected(x, steps: int):
     step = torch.zeros_like(x, requires_grad=True)
-    for _ in range(2):
+    for _ in range(steps):
         (x + step).sin().sum().backward()
         step.data = (step + 0.1 * step.grad).clamp(-0.15, 0.15)
         step.grad.zero_()
@@ -133,7 +133,36 @@ def projected(x):
 
 
 def test_a_leaf_stays_one_when_its_data_is_assigned():
-    same_grads(projected, (torch.randn(3),))
+    same_grads(projected, (torch.randn(3), 2))
+
+
+def winding(x, weight):
+    x = x.detach()
+    if x.sum() > 0:
+        x.requires_grad_()
+    hidden = x * weight.exp()
+    while hidden.abs().sum() < 20:
+        hidden = hidden * 2 + x
+    hidden.sum().backward()
+    if x.sum() > 1:
+        weight.grad = None
+    return x.grad
+
+
+def test_grads_that_depend_on_the_path():
+    same_grads(winding, *[(torch.full((2,), value).double(), leaf(2)) for value in (1.0, 0.2, -1.0)])
+
+
+class Recursive(nn.Linear):
+    def grow(self, x):
+        return x if x.abs().sum() > 9 else self.grow(x * 2 + self.bias.abs())
+
+    def forward(self, x):
+        self.grow(x).sum().backward()
+
+
+def test_a_weight_that_only_a_recursive_function_reads():
+    same_grads(Recursive(2, 2), (torch.ones(2),))
 
 
 def product(a, b):
@@ -184,6 +213,7 @@ def collected(x):
 
 
 REFUSED = {
+    "data.copy_": lambda: ts.script(projected)(torch.ones(2), 300),
     "history of x": lambda: ts.script(total)(leaf(2) * 2),
     "hooks of x": lambda: ts.script(total)(hooked()),
     "length varies": lambda: ts.script(lambda xs: xs[0].sum().backward())([leaf(1) for _ in range(70)]),

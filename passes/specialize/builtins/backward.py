@@ -60,9 +60,7 @@ def retain_grad(m: Machine, tensor: Tensor) -> None:
     require(autograd.requires_grad(m, tensor), "can't retain_grad on Tensor that has requires_grad=False")
     owner = _owner(m, tensor)
     if grads.input_name(owner) is not None:
-        require(
-            grads.is_leaf(m, owner), "retain_grad() on an argument would outlive the call: call it outside", REFUSAL
-        )
+        require(grads.is_leaf(m, owner), "retain_grad() on an argument must be called outside", REFUSAL)
     else:
         grads.update(m, owner, retains=plain(~grads.is_leaf(m, owner)))
 

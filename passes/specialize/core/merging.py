@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
@@ -10,7 +11,7 @@ from xdsl.dialects import cf
 from xdsl.ir import Block, Operation, SSAValue
 
 from tensorscript.dialects.formula import Expr, Op, const
-from tensorscript.dialects.operators.core import Tensor, Unsupported
+from tensorscript.dialects.operators.core import Tensor
 from tensorscript.dialects.terms import UNDEFINED
 from tensorscript.passes.specialize.abstract.facts import Facts, Origin, Origins, agree
 from tensorscript.passes.specialize.abstract.set_layout import laid_out, layout_of
@@ -315,15 +316,24 @@ def connect(m: Machine, plan: Plan, edge: Edge, block: Block) -> None:
     m.builder.op(cf.BranchOp, [arguments[shape] for shape in _passes(plan)], (), (), [block])
 
 
+REBOUND_ON_SOME_PATHS = (
+    "the shape of a tensor is changed in place on only some paths, or its `.data` is assigned: use `.data.copy_()`"
+)
+
+
+def rebind_alike(edges: Sequence[Edge]) -> bool:
+    """Whether the paths agree on the tensors whose shape or `.data` has been changed in place."""
+    first = edges[0].state.facts
+    others = [edge.state.facts for edge in edges if edge.state.facts is not first]
+    return all(
+        other.get(key) is first.get(key) for other in others for key in (*first, *other) if isinstance(key, Tensor)
+    )
+
+
 def common_facts(edges: Sequence[Edge]) -> Facts:
     facts = edges[0].state.facts
     for edge in edges[1:]:
         if (other := edge.state.facts) is not facts:
-            if any(isinstance(key, Tensor) and other.get(key) is not facts.get(key) for key in (*facts, *other)):
-                raise Unsupported(
-                    "the shape of a tensor is changed in place on only some paths, or its `.data` is assigned there: "
-                    "use `.data.copy_()`"
-                )
             facts = {key: value for key, value in facts.items() if key in other and agree(other[key], value)}
     return facts
 
@@ -335,6 +345,12 @@ def merge(m: Machine, edges: Sequence[Edge], stamp: int) -> tuple[Value, ...]:
     if len(edges) == 1:
         m.resume(edges[0])
         return edges[0].values
+    if not rebind_alike(edges):
+        for edge in edges:
+            m.resume(edge)
+            with suppress(PathEnded):
+                m.refuse(REBOUND_ON_SOME_PATHS, "")
+        raise PathEnded
     plan = make_plan(m, edges, stamp)
     heap = edges[0].state.heap
     if m.session.autograd.keeps_grads:

@@ -95,6 +95,15 @@ def _is_settled(old: Plan, new: Plan) -> bool:
     return all(a is not None and same_shape(a, b) for a, b in pairs)
 
 
+def _lasting_change(edges: Sequence[Edge]) -> str | None:
+    """What an iteration changes that cannot be passed to the next. The first edge is its start."""
+    if not merging.rebind_alike(edges):
+        return merging.REBOUND_ON_SOME_PATHS
+    if merging.common_facts(edges).get(GRAD_MODE) != edges[0].state.facts.get(GRAD_MODE):
+        return "an iteration of this loop leaves the grad mode changed: use `with torch.no_grad()`"
+    return None
+
+
 def _roll(loop: Loop, body: Body, values: Sequence[Value]) -> None:
     """Evaluate the body until the types at its head stop widening."""
     m = loop.m
@@ -114,8 +123,9 @@ def _roll(loop: Loop, body: Body, values: Sequence[Value]) -> None:
         carried = merging.enter(m, plan, head, state)
         assumed = m.edge(loop, *carried)
         again = _run_iteration(loop, body, carried)
-        if merging.common_facts([assumed, *again]).get(GRAD_MODE) != entry.state.facts.get(GRAD_MODE):
-            raise Unsupported("an iteration of this loop leaves the grad mode changed: use `with torch.no_grad()`")
+        if (reason := _lasting_change([assumed, *again])) is not None:
+            m.roll_back(start)
+            raise Unsupported(reason)
         wider = merging.make_plan(m, [entry, assumed, *again], stamp) if again else plan
         is_quiet = all(born > clock for born in m.lattice.changes[changes:])
         # A `backward` in the body must know of the inputs that are first read after it.
