@@ -15,6 +15,8 @@ from unittest import mock
 import torch
 
 import tensorscript as ts
+from tensorscript.jit.bridge import native
+from tensorscript.jit.garbage import trim_heap
 
 Call = Callable[[], Any]
 warnings.simplefilter("ignore")
@@ -102,6 +104,16 @@ def memory_status(field: str) -> float:
     """One of the kernel's figures for this process, in MiB."""
     status = dict(line.split(":") for line in Path("/proc/self/status").read_text().splitlines())
     return int(status[field].split()[0]) / 1024
+
+
+def working_mebibytes(call: Call) -> float:
+    """How far one call raises the resident memory, when no spare block is at hand."""
+    native("memory.trim", 0)()
+    trim_heap()
+    Path("/proc/self/clear_refs").write_text("5")
+    before = memory_status("VmRSS")
+    call()
+    return memory_status("VmHWM") - before
 
 
 def time_together(calls: dict[Any, Call], rounds: int = 4, seconds: float = 0.4) -> dict[Any, float]:

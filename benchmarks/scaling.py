@@ -5,16 +5,13 @@ import copy
 import statistics
 import time
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
-from engines import Call, check_result, cpu_name, memory_status
+from engines import Call, check_result, cpu_name, working_mebibytes
 from models import make
 
 import tensorscript as ts
-from tensorscript.jit.bridge import native
-from tensorscript.jit.garbage import trim_heap
 
 CASES = [
     *((name, "batch", 0, 4) for name in ("resnet18", "resnet50", "mobilenet_v2", "efficientnet_b0")),
@@ -51,16 +48,6 @@ def time_ratio(first: Call, second: Call, seconds: float = 5) -> float:
     while len(ratios) < 7 or time.perf_counter() < deadline:
         ratios.append(seconds_of(first) / seconds_of(second))
     return statistics.median(ratios)
-
-
-def working_mebibytes(call: Call) -> float:
-    """How far one call raises the resident memory, when no spare block is at hand."""
-    native("memory.trim", 0)()
-    trim_heap()
-    Path("/proc/self/clear_refs").write_text("5")
-    before = memory_status("VmRSS")
-    call()
-    return memory_status("VmHWM") - before
 
 
 def main() -> None:

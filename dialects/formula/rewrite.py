@@ -27,6 +27,10 @@ def reduce(kind: Op, body: Expr, variables: Sequence[Expr]) -> Expr:
     if any(v.extent is index.ZERO for v in variables):
         return build.identity_of(kind, body.dtype)
     single = {v: index.ZERO for v in variables if v.extent is index.ONE}
+    if kind in (Op.MAXIMUM, Op.MINIMUM):
+        # Repeating a term changes no extreme.
+        used = body.free.union(*(v.extent.free for v in variables))
+        single |= {v: index.ZERO for v in variables if v not in used and v.extent.low > 0}
     loops = tuple(v for v in variables if v not in single)
     if single:
         body = substitute(body, single)

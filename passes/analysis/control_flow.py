@@ -9,7 +9,12 @@ from functools import reduce
 from xdsl.dialects import cf
 from xdsl.ir import Block, Region, SSAValue
 
-from tensorscript.dialects.ir.builder import erase
+from tensorscript.dialects import aten
+from tensorscript.dialects.formula import Expr, Op
+from tensorscript.dialects.ir.builder import Builder, erase
+
+DEEPEST_CONSTANT = 4
+"""In operations, from a condition to the constants that it is made of."""
 
 
 def successors(block: Block) -> list[Block]:
@@ -106,7 +111,27 @@ def dominators_of(block: Block) -> list[Block]:
     return chain[::-1]
 
 
+def _constant(value: SSAValue, depth: int = DEEPEST_CONSTANT) -> Expr | None:
+    if not isinstance(op := value.owner, aten.ScalarOp) or not depth:
+        return None
+    operands = [found for operand in op.operands if (found := _constant(operand, depth - 1)) is not None]
+    if len(operands) < len(op.operands):
+        return None
+    result = op.closed.at(operands)[op.results.index(value)]
+    return result if result.op is Op.CONST else None
+
+
+def _fold_branches(body: Region) -> None:
+    """The evaluator leaves none on a constant, but whether a tensor requires grad is worked out after it."""
+    for op in [block.last_op for block in body.blocks]:
+        if isinstance(op, cf.ConditionalBranchOp) and (known := _constant(op.cond)) is not None:
+            target, values = (op.then_block, op.then_arguments) if known.value else (op.else_block, op.else_arguments)
+            Builder.at(op).op(cf.BranchOp, values, (), (), [target])
+            erase(op)
+
+
 def simplify(body: Region) -> None:
+    _fold_branches(body)
     order = reverse_postorder(body)
     reachable = set(order)
     for block in list(body.blocks):

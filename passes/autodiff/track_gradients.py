@@ -34,6 +34,7 @@ from tensorscript.dialects.ir.builder import Builder, erase, replace
 from tensorscript.dialects.operators.core import Tensor
 from tensorscript.dialects.origins import OriginsAttr
 from tensorscript.dialects.routines import Changes, Routine
+from tensorscript.passes.analysis.control_flow import simplify
 from tensorscript.passes.analysis.dead_code import remove_dead_code
 from tensorscript.passes.analysis.functions import host_functions, host_ops
 from tensorscript.passes.analysis.statements import symbol_of
@@ -279,3 +280,5 @@ class TrackGradients(ModulePass):
         for inner in reversed(ops):
             if isinstance(inner, aten.DetachOp) and inner.parent is not None:
                 _lower_detach(inner, is_tracking)
+        for body in bodies:
+            simplify(body)

@@ -230,8 +230,8 @@ class _BlockFusion:
         most_loads = CHEAP_LOADS_IF_BROADCAST if is_broadcast else CHEAP_LOADS
         if arithmetic_cost(producer.value) > CHEAP_INSTRUCTIONS or len(sources) > most_loads:
             return False
-        # It is better as the epilogue of what it reads, as a `relu` is after a convolution.
-        return not any(self._has_one_user(tensor_of(access)) for access in sources)
+        # It is better as the epilogue of what it reads, as a `relu` is after a convolution. A gather cannot be one.
+        return not any(self._has_one_user(tensor_of(access)) for access in sources if not is_indirect(access))
 
     def _has_one_user(self, tensor: SSAValue) -> bool:
         """Whether a tensor is computed in every call for a single statement, into which it might yet be fused."""

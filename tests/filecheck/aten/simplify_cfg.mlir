@@ -35,3 +35,21 @@ func.func @branch() {
 // CHECK-NEXT:  cf.br ^end
 // CHECK-NEXT:  ^end:
 // CHECK-NEXT:  func.return
+
+// A branch on a constant goes one way.
+func.func @constant(%fine: i1) {
+  %true = aten.scalar #aten.formula<"; ; True"> () : i1
+  %false = aten.scalar #aten.formula<"a0: bool; ; ~a0"> (%true) : i1
+  cf.cond_br %false, ^never, ^always
+^never:
+  rt.check "ValueError", "never" (%fine)
+  func.return
+^always:
+  rt.check "ValueError", "always" (%fine)
+  func.return
+}
+// CHECK-LABEL: func.func @constant(
+// CHECK:       %false = aten.scalar
+// CHECK-NEXT:  rt.check "ValueError", "always" (%fine)
+// CHECK-NEXT:  func.return
+// CHECK-NEXT:  }
