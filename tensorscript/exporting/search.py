@@ -47,6 +47,7 @@ from tensorscript.jit.memory_regions import copies_that_share
 from tensorscript.jit.objects import is_torch_tensor, leaves, modules_in
 from tensorscript.jit.seals import Weights
 from tensorscript.passes.analysis.functions import host_ops
+from tensorscript.passes.specialize.slots import NEW_LEAVES
 
 MOST_VARIANTS = 64
 SETTLED_AFTER = 2
@@ -77,7 +78,11 @@ class LoweredVariant:
 
     @property
     def interface(self) -> Interface:
-        return interface_of(self.program)
+        """A library's tensors have no `grad`, so nothing is delivered to one that an argument or a result has."""
+        found = interface_of(self.program)
+        given = {part.name for part in subterms(tuple(self.arguments.values())) if isinstance(part, Input)}
+        dropped = {(NEW_LEAVES, None), *((name, "grad") for name in given)}
+        return replace(found, outputs=tuple(out for out in found.outputs if (out.holder, out.attribute) not in dropped))
 
     def term_of(self, cell: Member) -> Term:
         return self.snapshot.states.get(cell.holder, {}).get(cell.name, UNDEFINED)
@@ -309,7 +314,9 @@ class VariantSearch:
             raise _NotExportable(
                 f"'{variant.name}' calls a function that is marked `ignore`, and a library has no Python"
             )
-        for holder, _ in variant.interface.assigned:
+        for holder, name in variant.interface.assigned:
+            if holder not in variant.snapshot.states and name == "grad":
+                raise _NotExportable(f"a library cannot keep the `grad` of {holder}: use torch.autograd.grad")
             if holder not in variant.snapshot.states:
                 raise _NotExportable(
                     f"a library cannot change the shape or `.data` of {holder} in place: assign a new tensor"

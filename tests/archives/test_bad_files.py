@@ -77,7 +77,7 @@ CODE = "__torch__/fuzz_readers.py"
 DEEP = b"]" * 100_000 + b"a" * 99_999
 DOUBLING = b")" + b"q\x00h\x00\x86" * 60
 EDITS = {
-    "format 2, newer": ("own", "tensorscript.json", b'"format": 1', b'"format": 2'),
+    "format 3, newer": ("own", "tensorscript.json", b'"format": 2', b'"format": 3'),
     "version 11, newer": ("jit", "/version", None, b"11\n"),
     "row reaches outside its storage": ("own", "tensorscript.json", b"2, [2], [1]", b"3, [2], [1]"),
     "offsets of self.row are not counts": ("own", "tensorscript.json", b"2, [2], [1]", b"2, [2], [-1]"),

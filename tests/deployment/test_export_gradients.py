@@ -92,3 +92,18 @@ def test_a_model_in_training_gets_no_backward(tmp_path):
 def test_c_cannot_pass_a_tensor_that_requires_grad(tmp_path):
     with pytest.raises(RuntimeError, match="call `requires_grad_\\(\\)` on it inside"):
         exported(tmp_path, lambda x: torch.autograd.grad(x.sin().sum(), x), torch.rand(3, requires_grad=True))
+
+
+def pushed(x, steps: int):
+    x.requires_grad_()
+    x.sin().sum().backward()
+    y = x.grad.clone()
+    while y.sum() < steps:
+        y.requires_grad = True
+        y.square().sum().backward()
+        y = (y + y.grad).detach()
+    return y
+
+
+def test_backward_and_grad(tmp_path):
+    assert_close(exported(tmp_path, pushed, (torch.ones(2), 9))(torch.ones(2), 9), pushed(torch.ones(2), 9))

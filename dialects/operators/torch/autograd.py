@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tensorscript.dialects import aten
 from tensorscript.dialects.formula import as_expr, plain
-from tensorscript.dialects.operators.core import Number, Tensor, Unsupported, operator, require, stage
+from tensorscript.dialects.operators.core import Number, Tensor, operator, require, stage
 
 
 @operator()
@@ -41,12 +41,6 @@ def is_leaf(input: Tensor) -> Number:
 @operator("property.grad_fn")
 def grad_fn(input: Tensor) -> None:
     require(is_leaf(input), "compiled code cannot look at the `grad_fn` of a tensor that has one", "CompileError")
-
-
-@operator("property.grad")
-def grad(input: Tensor) -> None:
-    if not input.is_view and not isinstance(input.base.owner, aten.NewTensorOp | aten.DetachOp):
-        raise Unsupported("compiled code cannot read the `grad` of a tensor that it has not made")
 
 
 @operator("tensor.requires_grad_")
