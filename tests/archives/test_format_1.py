@@ -2,6 +2,7 @@
 
 import enum
 import io
+import zipfile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -76,6 +77,39 @@ def test_no_gradient_passes_the_users_code_also_when_saved_again():
 def test_torchs_own_layers_have_lost_nothing():
     layers = ts.load(FILE).first, Model().first
     assert_close(*(torch.autograd.grad(each(torch.ones(3)).sin().sum(), each.weight) for each in layers))
+
+
+class Passes(nn.Module):
+    """What that format made of a gradient reversal."""
+
+    def forward(self, x):
+        return x.view_as(x)
+
+
+class Clamps(nn.Linear):
+    """And of an update under `no_grad`."""
+
+    def forward(self, x):
+        self.weight.clamp_(-0.1, 0.1)
+        return super().forward(x) * (2 if x.requires_grad else 1)
+
+
+def in_format_1(model):
+    saved, edited = zipfile.ZipFile(io.BytesIO(ts.script(model).save_to_buffer())), io.BytesIO()
+    with zipfile.ZipFile(edited, "w") as archive:
+        for name in saved.namelist():
+            archive.writestr(name, saved.read(name).replace(b'"format": 2', b'"format": 1'))
+    return ts.load(io.BytesIO(edited.getvalue()))
+
+
+@pytest.mark.parametrize("layers", [[Passes()], [nn.Tanh(), Passes()], [Clamps(2, 2)]], ids=["input", "view", "update"])
+def test_with_grad_enabled_it_computes_what_it_did_and_lets_no_gradient_slip(layers):
+    model, x = nn.Sequential(*layers), torch.ones(2, requires_grad=True)
+    result = in_format_1(model)(x)
+    with torch.no_grad():
+        assert_close(result, model(x.detach()))
+    with pytest.raises(NotImplementedError, match="format 1"):
+        result.sum().backward()
 
 
 if __name__ == "__main__":
