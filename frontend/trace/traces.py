@@ -267,8 +267,10 @@ class _Translator(StatementTranslator):
         else:
             return Static(operand)
         items = [self.operand(part, values) for part in parts]
-        is_constant = kind == "make_tuple" and all(isinstance(item, Static) for item in items)
-        return Static(operand) if is_constant else self.builtin(kind, *items)
+        constants = tuple(item.value for item in items if isinstance(item, Static))
+        return (
+            Static(constants) if kind == "make_tuple" and len(constants) == len(items) else self.builtin(kind, *items)
+        )
 
     def step(self, step: Step, values: list[Value]) -> Value:
         if step.kind == "guard":

@@ -89,6 +89,10 @@ def has_cell(m: Machine, tensor: Tensor) -> bool:
     return not tensor.is_view and _cell(m, tensor) in m.state.heap
 
 
+def _is_named(m: Machine, tensor: Tensor) -> bool:
+    return is_made(tensor) or input_name(tensor) is not None or has_cell(m, tensor)
+
+
 def with_cells(m: Machine) -> list[Tensor]:
     """Those that have one on this path."""
     return [tensor for tensor, cell in m.session.autograd.cells.values() if cell in m.state.heap]
@@ -109,7 +113,7 @@ def note_flag(m: Machine, tensor: Tensor, flag: bool) -> None:
     if not flag:
         if has_cell(m, tensor) and field(m, tensor, "grad") is not None and input_name(tensor) is None:
             m.session.autograd.former_leaves.append(tensor)
-    elif is_made(tensor) or input_name(tensor) or has_cell(m, tensor):
+    elif _is_named(m, tensor):
         update(m, tensor)
     else:
         require(~(is_leaf(m, tensor) & _is_tracked(m, tensor)), _UNNAMED, REFUSAL)
@@ -141,7 +145,7 @@ def _from_before(m: Machine, tensor: Tensor) -> Value:
 
 
 def read(m: Machine, tensor: Tensor) -> Value:
-    if not (is_made(tensor) or input_name(tensor) or has_cell(m, tensor)):
+    if not _is_named(m, tensor):
         raise Unsupported(_UNNAMED)
     if not has_cell(m, tensor) and is_made(tensor):
         # It may have become a leaf under another name.
@@ -160,7 +164,7 @@ def read(m: Machine, tensor: Tensor) -> Value:
 
 
 def write(m: Machine, tensor: Tensor, gradient: Tensor | None) -> None:
-    if not (is_made(tensor) or input_name(tensor) or has_cell(m, tensor)):
+    if not _is_named(m, tensor):
         raise Unsupported(_UNNAMED)
     update(m, tensor, grad=gradient)
     if (name := input_name(tensor)) is not None:
@@ -203,11 +207,16 @@ def hand_over(m: Machine) -> None:
     m.builder.op(rt.StoreOp, (boxing.box(m, tuple(listed)),), slot=NEW_LEAVES)
 
 
-def keep_owners_apart(m: Machine) -> None:
-    """An input that is given under two names must not get two cells."""
-    owners = [tensor for tensor in m.inputs.names if tensor.base in m.session.autograd.cells]
-    for position, one in enumerate(owners):
-        for other in owners[:position]:
-            sizes = zip(one.info.shape, other.info.shape)
-            if one.rank == other.rank and all(a is None or b is None or a == b for a, b in sizes):
-                m.boundary.distinct[m.inputs.names[one], m.inputs.names[other]] = None
+def _may_be_one(one: Tensor, other: Tensor) -> bool:
+    sizes = zip(one.info.shape, other.info.shape)
+    is_alike = (one.dtype, one.rank) == (other.dtype, other.rank)
+    return is_alike and all(a is None or b is None or a == b for a, b in sizes)
+
+
+def keep_variables_apart(m: Machine) -> None:
+    """An input that a gradient is taken by, or whose `grad` is used, must not also come under another name."""
+    names, cells = m.inputs.names, m.session.autograd.cells
+    for one, name in names.items():
+        if one.base in cells or hooks_slot(name) in m.inputs.values:
+            pairs = [sorted((name, names[other])) for other in names if other is not one and _may_be_one(one, other)]
+            m.boundary.distinct.update({(first, second): None for first, second in pairs})

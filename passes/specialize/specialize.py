@@ -94,7 +94,7 @@ def specialize(source: ModuleOp) -> ModuleOp:
     if m.inputs.replaced and functions:
         raise CompileError("a program that recurses cannot change the shape or `.data` of an argument or attribute")
     inputs.keep_replaced_apart(m)
-    grads.keep_owners_apart(m)
+    grads.keep_variables_apart(m)
     output = ModuleOp([func.FuncOp(rt.MAIN, ((), ()), m.finish()), *functions], dict(source.attributes))
     set_interface(output, _interface(session))
     return output

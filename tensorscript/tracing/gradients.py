@@ -10,7 +10,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from types import FrameType, FunctionType
+from types import BuiltinFunctionType, FrameType, FunctionType, ModuleType
 
 import numpy as np
 import torch
@@ -66,7 +66,17 @@ def _positional_arguments(frame: FrameType) -> tuple[object, ...]:
     return (*(values[name] for name in names[: frame.f_code.co_argcount]), *(values[rest] if rest else ()))
 
 
+def _is_timeless(value: object, inside: tuple[object, ...] = ()) -> bool:
+    """Whether it serves every call. A function's closure may hold what belongs to this run, such as its tensors."""
+    if not isinstance(value, FunctionType):
+        return isinstance(value, (ModuleType, BuiltinFunctionType, *CONSTANTS)) and not isinstance(value, TracedNumber)
+    held = leaves_of(inspect.getclosurevars(value).nonlocals)
+    return value in inside or all(_is_timeless(each, (*inside, value)) for each in held)
+
+
 def _is_operand(value: object) -> bool:
+    if isinstance(value, FunctionType):
+        return _is_timeless(value)
     return all(isinstance(leaf, (torch.Tensor, TracedNumber, np.generic, *CONSTANTS)) for leaf in leaves_of(value))
 
 
@@ -178,16 +188,18 @@ class Gradients:
         """Each result of `forward` that is a tensor, with the step that gives it as `apply` does."""
         tape, own = self.tape, {} if application.context is None else vars(application.context)
         fields = {name: Code(value) if isinstance(value, FunctionType) else value for name, value in own.items()}
-        unusable = [name for name, value in fields.items() if not (isinstance(value, Code) or _is_operand(value))]
+        unusable = [
+            f"the {type(value).__name__} in `ctx.{name}`" for name, value in own.items() if not _is_operand(value)
+        ]
+        if not _is_timeless(application.backward):
+            unusable.append("the variables of its closure")
         tensors = [(position, tensor) for position, tensor in enumerate(application.results) if tensor is not None]
         if not unusable:
             operands = Code(application.backward), application.arguments, application.results
             applied = tape.add("call", after_traced_forward, *operands, {**fields, **application.fields})
             return [(tensor, tape.item(applied, position)) for position, tensor in tensors]
-        reason = (
-            f"the `backward` of {application.function.__name__} cannot be compiled, since a trace cannot follow the "
-            f"{type(own[unusable[0]]).__name__} in `ctx.{unusable[0]}`"
-        )
+        name = application.function.__name__
+        reason = f"the `backward` of {name} cannot be compiled, since a trace cannot follow {unusable[0]}"
         found = []
         for _, tensor in tensors:
             if not application.has_marked("_non_differentiable", tensor):

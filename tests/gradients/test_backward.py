@@ -178,6 +178,12 @@ def test_a_tensor_that_is_given_twice_has_one_grad_which_is_changed_in_place():
     assert_close(grad, 1 + x.sin() + x * x.cos())
 
 
+def test_a_gradient_by_a_tensor_that_is_given_twice_takes_both_ways():
+    compiled, x = ts.script(lambda a, b: torch.autograd.grad((a * b).sum(), a)[0]), leaf(2)
+    compiled(leaf(2), leaf(2))
+    assert_close(compiled(x, x), 2 * x)
+
+
 def test_a_gradient_by_an_input_does_not_miss_the_way_through_another():
     compiled = ts.script(lambda x, y: torch.autograd.grad((x * y).sum(), x)[0])
     for x in (leaf(2), leaf(2) * 2):

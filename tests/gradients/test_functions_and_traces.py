@@ -102,6 +102,24 @@ def test_a_backward_that_cannot_be_compiled_raises_only_if_it_is_reached(state, 
         result.sum().backward()
 
 
+class Mapped(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, function):
+        ctx.function = function
+        return x * 2
+
+    @staticmethod
+    def vjp(ctx, gradient):
+        return ctx.function(gradient), None
+
+
+def test_a_function_in_a_traced_context_is_compiled_unless_it_holds_a_tensor_of_the_run():
+    compile = traced_on(torch.ones(2))
+    same_derivatives(lambda x: Mapped.apply(x, lambda g: g**3).sin(), (leaf(2),), orders=(1,), compile=compile)
+    with pytest.raises(NotImplementedError, match=r"ctx\.function"):
+        compile(lambda x: Mapped.apply(x, lambda g: g * x))(leaf(2)).sum().backward()
+
+
 class Potential(nn.Module):
     def __init__(self):
         super().__init__()
