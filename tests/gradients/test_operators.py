@@ -43,6 +43,20 @@ def test_equal_operands():
     same_derivatives(program, (at(1, 2, 3), at(1, 0, 3.5)))
 
 
+def test_equal_bounds_and_a_polar_length_of_zero():
+    def program(x, low, high, length):
+        return x.clamp(low, high), torch.polar(length, low).real
+
+    same_derivatives(program, (at(0, 1, 2), *each_at(2, 1, 1, 1), at(0, 1, 2)), orders=FIRST)
+
+
+def test_an_empty_part_of_a_concatenation_is_reached():
+    def program(nothing, other, x, count):
+        return torch.cat([nothing, x], 1), torch.cat([other] + [x] * count, 1)
+
+    same_derivatives(program, *[(leaf(0), leaf(0), leaf(2, 2), count) for count in (1, 2)], orders=FIRST)
+
+
 def test_ties_in_reductions():
     def program(x, matrix, points, table):
         bags = F.embedding_bag(torch.tensor([[1, 0, 2]]), table, mode="max")

@@ -10,6 +10,7 @@ from tensorscript.dialects.operators.core.checks import (
 )
 from tensorscript.dialects.operators.core.derivatives import (
     as_constant,
+    depend_on,
     root_of,
     with_derivative,
     with_gradient,
@@ -84,6 +85,7 @@ __all__ = [
     "copy",
     "copy_unless",
     "default_dtype",
+    "depend_on",
     "empty",
     "floating",
     "fold",

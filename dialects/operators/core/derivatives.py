@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from xdsl.ir import Operation
 
 from tensorscript.dialects.formula import Expr, Op, Operand, apply, derived, select
-from tensorscript.dialects.operators.core.primitives import compute
+from tensorscript.dialects.operators.core.primitives import compute, write
 from tensorscript.dialects.operators.core.stage import stage
-from tensorscript.dialects.operators.core.tensor import Index, Tensor
+from tensorscript.dialects.operators.core.tensor import Index, Tensor, Value
 
 
 def with_derivative(value: Expr, *pairs: tuple[Expr, Operand]) -> Expr:
@@ -42,6 +42,12 @@ def with_zero_gradient(result: Tensor, *sources: Tensor) -> Tensor:
         return result.at(index)
 
     return compute(result.shape, result.dtype, element, result.order)
+
+
+def depend_on(target: Tensor, source: Value) -> None:
+    """As `with_zero_gradient`, in place: a store of no elements."""
+    if isinstance(source, Tensor) and stage().is_recording():
+        write(target, [0], lambda _: source.at([0] * source.rank, False), lambda _: [0] * target.rank)
 
 
 def with_no_gradient(result: Tensor, source: Tensor) -> Tensor:

@@ -209,8 +209,9 @@ def clamp(input: Tensor, min: Value | None = None, max: Value | None = None) -> 
             return with_derivative(value, (x, all_of(value != limit for limit in limits) & (x == x)))
         if len(limits) == 1 or not stage().is_recording():
             return value
-        # At a tensor's bound, eager gives half of the gradient to each, unless both bounds are there.
-        return select((x == limits[0]) & (x == limits[1]), x, value)
+        # At a tensor's bound, eager gives half of the gradient to each, unless the bounds are equal.
+        low, high = limits
+        return select(low == high, select(x < low, low, select(x > high, high, x)), value)
 
     return pointwise(element, input, *bounds)
 

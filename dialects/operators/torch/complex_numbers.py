@@ -109,7 +109,9 @@ def from_parts(real: Tensor, imag: Tensor) -> Complex:
 @operator()
 def polar(abs: Tensor, angle: Tensor) -> Complex:
     require(abs.dtype is angle.dtype, "Expected both inputs to be floats of one dtype")
-    return from_parts(abs * angle.cos(), abs * angle.sin())
+    # Eager takes the slope by the length from the direction of the result, which at 0 has none.
+    length = pointwise(lambda x: with_derivative(x, (x, select(x > 0, 1.0, select(x < 0, -1.0, 0.0)))), abs)
+    return from_parts(length * angle.cos(), length * angle.sin())
 
 
 def _unary(*names: str, function: Callable[[Tensor, Tensor], Result]) -> None:

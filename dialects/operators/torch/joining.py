@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import reduce
 
+from tensorscript.dialects.dtypes import DType
 from tensorscript.dialects.formula import Size, as_expr, as_size, maximum, same
 from tensorscript.dialects.operators.core import (
     Number,
@@ -13,6 +14,7 @@ from tensorscript.dialects.operators.core import (
     Tensor,
     compute,
     copy,
+    depend_on,
     empty,
     likely,
     operator,
@@ -51,8 +53,14 @@ def _concatenate(parts: Sequence[Tensor], dim: int, order: Sequence[int] | None)
     dtype = reduce(promote_types, [part.dtype for part in parts])
     rank = max(part.rank for part in parts)
     present = [part for part in parts if not _is_ignored(part, rank, dim)]
-    if not present:
-        return empty([0], dtype)
+    result = _side_by_side(present, dim, dtype, order) if present else empty([0], dtype)
+    for part in parts:
+        if part not in present:
+            depend_on(result, part)
+    return result
+
+
+def _side_by_side(present: Sequence[Tensor], dim: int, dtype: DType, order: Sequence[int] | None) -> Tensor:
     d = wrap_dim(dim, present[0].rank)
     for part in present[1:]:
         _require_fit(part, present[0], d)
@@ -88,6 +96,7 @@ def _concatenate_list(parts: RuntimeList, dim: int, stacked: bool) -> Tensor:
     def place(position: Size, start: Size) -> tuple[Size]:
         part = fetch(position)
         if part.rank != result.rank or _is_ignored(part, result.rank, dim):
+            depend_on(result, part)
             return (start,)
         target = take_range(result, d, start, part.shape[d])
         copy(target, part.remap(target.shape, part.strides, lambda index: index))

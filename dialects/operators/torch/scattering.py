@@ -20,6 +20,7 @@ from tensorscript.dialects.operators.core import (
     call_for_tuple,
     compute,
     copy,
+    depend_on,
     fold,
     item,
     likely,
@@ -32,7 +33,6 @@ from tensorscript.dialects.operators.core import (
     show,
     stage,
     with_gradient,
-    with_zero_gradient,
     wrap_dim,
     write,
 )
@@ -87,18 +87,12 @@ def _require_int64(index: Tensor, name: str, exception: str = "RuntimeError") ->
     require(index.dtype is INT64, f"{name}(): expected an index of dtype int64, but got {index.dtype}", exception)
 
 
-def _leave_unchanged(input: Tensor, source: Value) -> None:
-    """Though nothing of the source is stored, the tensor comes to depend on it."""
-    if isinstance(source, Tensor) and stage().is_recording():
-        copy(input, with_zero_gradient(input, source))
-
-
 def _scatter(input: Tensor, dim: int, index: Tensor, src: Value, combine: Op | None) -> None:
     d, target, positions = wrap_dim(dim, input.rank), at_least_1d(input), at_least_1d(index)
     _require_source_dtype(input, src)
     source = at_least_1d(src) if isinstance(src, Tensor) else positions
     if is_unused(index, target.rank == positions.rank == source.rank):
-        _leave_unchanged(input, src)
+        depend_on(input, src)
         return
     require(target.rank == positions.rank == source.rank, "Index tensor must have as many dimensions as self and src")
     fits = all_of((n <= source.shape[a]) & (a == d or n <= target.shape[a]) for a, n in enumerate(positions.shape))
@@ -221,7 +215,7 @@ def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: 
     if input.rank > 1 and not likely((input.count != 0) | (index.count == 0)):
         # Eager then checks the shapes, but not the positions.
         _indexed_shape(input, dim, index, source)
-        _leave_unchanged(input, source)
+        depend_on(input, source)
         return
     positions = _spread_index(input, dim, index, source, "IndexError" if input.rank < 2 else "RuntimeError")
     _scatter(input, dim, positions, pointwise(lambda x: x * cast(alpha, x.dtype), source), Op.ADD)
@@ -291,7 +285,7 @@ def put_flat(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = Fa
     )
     positions, values = _wrapped(index, input.count).reshape(index.count), source.reshape(index.count)
     if same(input.count, 0):
-        _leave_unchanged(input, source)
+        depend_on(input, source)
     else:
         combine = Op.ADD if accumulate else None
         write(
