@@ -26,6 +26,7 @@ from tensorscript.dialects.formula import (
     cast,
     linear_index,
     load,
+    nodes,
     same,
     select,
     variable,
@@ -43,6 +44,7 @@ from tensorscript.passes.analysis.statements import (
     whole,
 )
 from tensorscript.passes.autodiff import transposition
+from tensorscript.passes.autodiff.activity import is_float
 from tensorscript.passes.autodiff.emitting import Emitter
 from tensorscript.passes.autodiff.shadows import Shadows, describe, has_distinct_elements
 
@@ -137,6 +139,10 @@ class Adjoints:
         else:
             total.parts.append(Adjoint(self._tensor_of(tensor, *dense), reach))
             total.is_own = False
+            if self.emitter.is_recorded and any(loop.extent is ZERO for loop in nest.loops):
+                # The formula has been simplified away, but the gradient still requires grad if what it read does.
+                read = [tensor_of(leaf) for leaf in nodes(nest.value) if leaf.op is Op.TENSOR]
+                self.emitter.builder.op(aten.DependOp, [total.parts[-1].tensor, *filter(is_float, read)])
 
     def _tensor_of(self, like: SSAValue, loops: Sequence[Expr], value: Expr) -> SSAValue:
         value = cast(value, aten.info_of(like).dtype)

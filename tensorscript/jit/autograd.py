@@ -90,8 +90,8 @@ class _Arrived:
 class _Node:
     """The state of one `_Call`."""
 
-    def __init__(self, recording: Recording, names: Sequence[int], sources: Sequence[torch.Tensor]) -> None:
-        self.recording, self.names = recording, names
+    def __init__(self, history: _History, names: Sequence[int], sources: Sequence[torch.Tensor]) -> None:
+        self.history, self.names = history, names
         self.identities = list(map(id, sources))
         """Of the sources, which live as long as the call runs."""
         self.is_spent = False
@@ -102,17 +102,18 @@ class _Node:
         return self._arrived[torch._C._current_graph_task_id()]
 
     def seed(self, result: _Result, gradient: torch.Tensor | None) -> None:
-        if gradient is not None:
+        # A result without a name depends only on leaves that the program has kept to itself.
+        if gradient is not None and result.name:
             self.arrived().seeds[result.name] = result.laid_out(gradient)
 
     def backward(self, context: _Context) -> list[torch.Tensor | None]:
         """The gradient of each source."""
         arrived = self._arrived.pop(torch._C._current_graph_task_id(), None) or _Arrived()
-        gradients = self.recording.sweep(self, arrived.seeds, context) if arrived.seeds else {}
+        gradients = self.history.sweep(self, arrived.seeds, context) if arrived.seeds else {}
         for name, gradient in arrived.passed.items():
             _add(gradients, name, gradient)
         found = [gradients.pop(name, None) for name in self.names]
-        if (earlier := self.recording.earlier) is None:
+        if (earlier := self.history.earlier) is None:
             return found
         for name, gradient in gradients.items():
             _add(earlier.arrived().passed, name, gradient)
@@ -166,25 +167,76 @@ class _Part(torch.autograd.Function):  # type: ignore[misc]
         return None, _TOKEN
 
 
-class Recording:
-    """One call that has given some tensor a history."""
+class _History:
+    """What the nodes of one call share."""
 
-    def __init__(self, sweeps: Sweeps, earlier: Continuation | None) -> None:
-        """`earlier` is given if the call is itself a reverse sweep."""
-        self._sweeps, self._earlier_token = sweeps, None if earlier is None else earlier.token
-        self.earlier = None if earlier is None else earlier.node
+    def __init__(self, sweeps: Sweeps, earlier: _Node | None) -> None:
+        self._sweeps, self.earlier = sweeps, earlier
         # The record of a sweep borrows from that of the call, whether or not that is still of use.
-        self._lender: object = None if earlier is None else earlier.node.recording._kept()
-        self._latest: Continuation | None = None
-        self._unspent = 0
-        self._reported: set[int] = set()
-        self._is_reported_twice = False
+        self._lender: object = None if earlier is None else (earlier.history._record, earlier.history._lender)
+        self.unspent = 0
+        """How many nodes may still ask for a sweep."""
+        self.is_reported_twice = False
         self._record: object = None
         self._needed: list[_Watched] = []
         self._other_inputs: list[_Watched] = []
 
-    def _kept(self) -> object:
-        return self._record, self._lender
+    def adopt(self, node: _Node, counterpart: _Node) -> bool:
+        """Take over a node of a run that was deoptimized, if its counterpart in this run has all its sources."""
+        names = dict(zip(counterpart.identities, counterpart.names))
+        if node.history is not self and all(identity in names for identity in node.identities):
+            node.history, node.names = self, [names[identity] for identity in node.identities] or node.names
+            self.unspent += 1
+        return node.history is self
+
+    def seal(self, record: object, needed: Sequence[torch.Tensor], other_inputs: Sequence[torch.Tensor]) -> None:
+        if any(map(torch.is_inference, needed)):
+            raise RuntimeError(
+                "Inference tensors cannot be saved for backward. You can make a clone to get a normal tensor and use "
+                "it in autograd."
+            )
+        self._record, self._needed = record, _watch(needed)
+        self._other_inputs = _watch(filterfalse(torch.is_inference, other_inputs))
+        if self.earlier is not None:
+            self._other_inputs += self.earlier.history._other_inputs + self.earlier.history._needed
+
+    def accept_versions(self) -> None:
+        for watched in (self._needed, self._other_inputs):
+            watched[:] = [(tensor, tensor._version) for tensor, _ in watched]
+
+    def sweep(self, node: _Node, seeds: Gradients, context: _Context) -> Gradients:
+        # If the graph has been freed, torch raises here as it does for any node.
+        (token,) = context.saved_tensors
+        if self._record is None:
+            raise RuntimeError("a gradient cannot pass a tensor from a compiled call that has not run to its end")
+        if self.is_reported_twice:
+            raise NotImplementedError(
+                "a gradient cannot pass a tensor that compiled code changes in place after Python has seen it: clone it"
+            )
+        creates_graph = torch.is_grad_enabled()
+        _require_unchanged(self._needed)
+        if self._sweeps.is_replayed(creates_graph):
+            _require_unchanged(self._other_inputs)
+        if not torch._C._autograd._get_current_graph_task_keep_graph() and not node.is_spent:
+            node.is_spent = True
+            self.unspent -= 1
+        try:
+            earlier = Continuation(node, token) if creates_graph else None
+            return self._sweeps.run(self._record, seeds, earlier, keeps_record=self.unspent > 0)
+        finally:
+            if not self.unspent:
+                self._record, self._lender, self._needed, self._other_inputs = None, None, [], []
+
+
+class Recording:
+    """A running call that has given some tensor a history. No node holds this, as it holds a tensor of the graph."""
+
+    def __init__(self, sweeps: Sweeps, earlier: Continuation | None) -> None:
+        """`earlier` is given if the call is itself a reverse sweep."""
+        self._history = _History(sweeps, None if earlier is None else earlier.node)
+        self._earlier_token = None if earlier is None else earlier.token
+        self._latest: Continuation | None = None
+        self._reported: set[int] = set()
 
     def set_history(
         self, tensor: torch.Tensor, history: int, name: int, sources: list[torch.Tensor], names: list[int]
@@ -196,7 +248,7 @@ class Recording:
             sources.append(tensor.requires_grad_())
             names.append(name)
         else:
-            self._is_reported_twice |= name != 0 and name in self._reported
+            self._history.is_reported_twice |= name != 0 and name in self._reported
             self._reported.add(name)
             # The program may have enabled grad by itself.
             with torch.enable_grad():
@@ -217,60 +269,19 @@ class Recording:
         else:
             # It depends on leaves that the program has made and kept to itself.
             given, names = [torch.empty(0, requires_grad=True)], [0]
-        node = _Node(self, tuple(names), sources)
-        self._unspent += 1
+        node = _Node(self._history, tuple(names), sources)
+        self._history.unspent += 1
         result, token = _Call.apply(_Arrival(tensor, name, node), *given)
         self._latest = Continuation(node, token)
         return result
 
-    def adopt(self, node: _Node, counterpart: _Node) -> bool:
-        """Take over a node of a run that was deoptimized, if its counterpart in this run has all its sources."""
-        names = dict(zip(counterpart.identities, counterpart.names))
-        if node.recording is not self and all(identity in names for identity in node.identities):
-            node.recording, node.names = self, [names[identity] for identity in node.identities] or node.names
-            self._unspent += 1
-        return node.recording is self
-
     def seal(self, record: object, needed: Sequence[torch.Tensor], other_inputs: Sequence[torch.Tensor]) -> None:
         """The call has ended. A taped sweep reads the `needed` tensors."""
-        self._latest = self._earlier_token = None
-        if any(map(torch.is_inference, needed)):
-            raise RuntimeError(
-                "Inference tensors cannot be saved for backward. You can make a clone to get a normal tensor and use "
-                "it in autograd."
-            )
-        self._record, self._needed = record, _watch(needed)
-        self._other_inputs = _watch(filterfalse(torch.is_inference, other_inputs))
-        if self.earlier is not None:
-            self._other_inputs += self.earlier.recording._other_inputs + self.earlier.recording._needed
+        self._history.seal(record, needed, other_inputs)
 
     def accept_versions(self) -> None:
         """The call's own writes have just been counted."""
-        for watched in (self._needed, self._other_inputs):
-            watched[:] = [(tensor, tensor._version) for tensor, _ in watched]
-
-    def sweep(self, node: _Node, seeds: Gradients, context: _Context) -> Gradients:
-        # If the graph has been freed, torch raises here as it does for any node.
-        (token,) = context.saved_tensors
-        if self._record is None:
-            raise RuntimeError("a gradient cannot pass a tensor from a compiled call that has not run to its end")
-        if self._is_reported_twice:
-            raise NotImplementedError(
-                "a gradient cannot pass a tensor that compiled code changes in place after Python has seen it: clone it"
-            )
-        creates_graph = torch.is_grad_enabled()
-        _require_unchanged(self._needed)
-        if self._sweeps.is_replayed(creates_graph):
-            _require_unchanged(self._other_inputs)
-        if not torch._C._autograd._get_current_graph_task_keep_graph() and not node.is_spent:
-            node.is_spent = True
-            self._unspent -= 1
-        try:
-            earlier = Continuation(node, token) if creates_graph else None
-            return self._sweeps.run(self._record, seeds, earlier, keeps_record=self._unspent > 0)
-        finally:
-            if not self._unspent:
-                self._record, self._lender, self._needed, self._other_inputs = None, None, [], []
+        self._history.accept_versions()
 
 
 def _context_of(tensor: torch.Tensor) -> _Context | None:
@@ -282,7 +293,7 @@ def _context_of(tensor: torch.Tensor) -> _Context | None:
 def redirect(old: torch.Tensor, new: torch.Tensor) -> None:
     """A callback got `old` from a run that was then deoptimized. Its gradient now goes to the next run's `new`."""
     if (stale := _context_of(old)) is not None and (fresh := _context_of(new)) is not None:
-        if fresh.node.recording.adopt(stale.node, fresh.node):
+        if fresh.node.history.adopt(stale.node, fresh.node):
             stale.result = fresh.result
 
 
@@ -294,4 +305,4 @@ def sweep_alone(results: Iterable[torch.Tensor]) -> None:
         bases = {each.result: tensor if tensor._base is None else tensor._base for tensor, each in contexts.items()}
         seeds: Gradients = {result.name: result.laid_out(torch.ones_like(base)) for result, base in bases.items()}
         with torch.no_grad():
-            context.node.recording.sweep(context.node, seeds, context)
+            context.node.history.sweep(context.node, seeds, context)

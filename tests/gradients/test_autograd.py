@@ -180,3 +180,38 @@ def test_backward_outlives_the_compiled_function():
     y = ts.script(lambda x: gate(x))(x)
     gc.collect()
     assert_close(*(torch.autograd.grad(result.sum(), x, create_graph=True) for result in (y, gate(x))))
+
+
+def test_a_result_that_depends_only_on_a_leaf_of_the_program():
+    def apart(x, y, count: int):
+        own = x.detach().clone().requires_grad_()
+        for _ in range(count):
+            y = y[1:] * 2
+        return own * 2, y
+
+    same_derivatives(apart, *[(leaf(2), leaf(5), count) for count in (1, 2)], orders=(1,))
+
+
+def test_the_gradient_of_an_empty_tensor_has_a_history():
+    def slope(x):
+        x = x.detach().requires_grad_()
+        return torch.autograd.grad((x * x).sum(), x, create_graph=True)[0]
+
+    assert ts.script(slope)(torch.ones(0, 3)).requires_grad
+
+
+def test_a_call_that_raises_leaves_nothing():
+    def fails(x):
+        x.mul_(2)
+        assert x.sum() > 100
+
+    compiled, source = ts.script(fails), leaf(3)
+    with pytest.raises(AssertionError):
+        compiled(source * 1)
+    source = leaf(3)
+    with pytest.raises(AssertionError):
+        compiled(source * 1)
+    reference = weakref.ref(source)
+    del source
+    gc.collect()
+    assert reference() is None
