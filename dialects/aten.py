@@ -203,7 +203,8 @@ class FormulaOp(CompactOp):
     def set_formula(self, loops: Sequence[Expr], results: Sequence[Expr], first: Sequence[Expr] = ()) -> None:
         """Change what the operation computes. Its results stay the same SSA values."""
         formula, operands = Formula.close(loops, results, first)
-        self.operands, self.properties["formula"], self._opened_on = operands, FormulaAttr(formula), None
+        self.operands, self.properties["formula"] = operands, FormulaAttr(formula)
+        vars(self).pop("_opened_on", None)
 
     @classmethod
     def emit(

@@ -26,7 +26,6 @@ from tensorscript.dialects.formula import (
     cast,
     linear_index,
     load,
-    nodes,
     same,
     select,
     variable,
@@ -44,7 +43,6 @@ from tensorscript.passes.analysis.statements import (
     whole,
 )
 from tensorscript.passes.autodiff import transposition
-from tensorscript.passes.autodiff.activity import is_float
 from tensorscript.passes.autodiff.emitting import Emitter
 from tensorscript.passes.autodiff.shadows import Shadows, describe, has_distinct_elements
 
@@ -139,10 +137,6 @@ class Adjoints:
         else:
             total.parts.append(Adjoint(self._tensor_of(tensor, *dense), reach))
             total.is_own = False
-            if self.emitter.is_recorded and any(loop.extent is ZERO for loop in nest.loops):
-                # The formula has been simplified away, but the gradient still requires grad if what it read does.
-                read = [tensor_of(leaf) for leaf in nodes(nest.value) if leaf.op is Op.TENSOR]
-                self.emitter.builder.op(aten.DependOp, [total.parts[-1].tensor, *filter(is_float, read)])
 
     def _tensor_of(self, like: SSAValue, loops: Sequence[Expr], value: Expr) -> SSAValue:
         value = cast(value, aten.info_of(like).dtype)
@@ -223,7 +217,11 @@ class Adjoints:
             is_always = set(part.reach) == set(total.reach)
             terms.append(part.at(whole(loops)) if is_always else select(any_of(part.reach), part.at(whole(loops)), 0))
         value = fold(lambda a, b: a + b, terms) if terms else as_expr(0, dtype)
-        return self.emitter.tensor(loops, cast(value, dtype), self.type_like(tensor, loops))
+        result = self.emitter.tensor(loops, cast(value, dtype), self.type_like(tensor, loops))
+        if self.emitter.is_recorded and 0 in aten.info_of(tensor).shape:
+            # No formula is left of an empty tensor, and its gradient may yet be differentiated again.
+            self.emitter.builder.op(aten.DependOp, [result, tensor])
+        return result
 
     def copy_as(self, adjoint: Adjoint | None, like: SSAValue, type_: aten.TensorType | None = None) -> SSAValue:
         """A new tensor with a gradient, or with zeros where none has arrived."""

@@ -124,8 +124,8 @@ class Reverser:
                 self._reverse_event(op)
             for tensor in [tensor for tensor in op.results if tensor in self._unseen]:
                 self._settled(tensor)
-        for tensor in [tensor for tensor in block.args if tensor in self._unseen]:
-            self._settled(tensor)
+        for argument in [argument for argument in block.args if argument in self._unseen]:
+            self._settled(argument)
 
     def _hand_over_complete(self, op: Operation, step: Step) -> None:
         """At its first use, the gradient of a weight is complete. Computing it later would keep its operands alive."""

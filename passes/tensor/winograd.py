@@ -147,7 +147,7 @@ class _Layer:
         return sorted(found, key=lambda d: self.taps[-1] in position[d].free)
 
     def _untiled_mask(self) -> Expr:
-        return all_of(filter(self._is_untiled, conjuncts(self.contraction.left.mask)))
+        return all_of(part for part in conjuncts(self.contraction.left.mask) if self._is_untiled(part))
 
     def _transformed_input(self) -> Expr:
         """Add the step that transforms each tile of the input, and give the load of its result for the product."""

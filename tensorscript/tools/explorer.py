@@ -78,8 +78,8 @@ def explore(
 
     The profile makes the call `repeat` times and once more; with 0 nothing is called.
     """
-    listings = {"module": _Listing(lower(compiled, *args, stage="module", **kwargs))}
-    program = lower(compiled, *args, stage="aten", **kwargs)
+    listings = {"module": _Listing(lower(compiled, *args, stage="module", backward=False, **kwargs))}
+    program = lower(compiled, *args, stage="aten", backward=False, **kwargs)
     with compiling, without_collection():
         for stage in STAGES[1:]:
             Lowering().advance(program, STAGES[max(STAGES.index(stage) - 1, 1)], stage)
