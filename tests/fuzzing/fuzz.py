@@ -3,6 +3,7 @@
     python tests/fuzzing/fuzz.py 0 5000             the seeds from 0 up to 5000
     python tests/fuzzing/fuzz.py 17 18 --show       print a program
     python tests/fuzzing/fuzz.py 17 18 --file F     try a file, in the configuration of that seed
+    python tests/fuzzing/fuzz.py 0 100 --gradients  compare gradients for every program, and not only for some
 
 The seed decides the family of the program, the program, and how it is compiled. A range can be run in parts, also at the same time.
 """
@@ -25,16 +26,18 @@ import traceback
 import warnings
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import nullcontext
 from pathlib import Path
 
 sys.path.append(str(Path(__file__).parent.parent))
 
+import drawn_gradients
 import hard_numbers
 import programs
 import sessions
 import torch
 from oracle import assert_close
-from programs import assert_same_requires_grad, is_fair
+from programs import assert_same_requires_grad, is_fair, tensors_in
 from shrinking import shrink
 
 import tensorscript as ts
@@ -98,14 +101,46 @@ def _state(model):
     return dict(model.state_dict()), model.count, model.memory, model.history, model.first.uses
 
 
-def _compare_program(names, way):
+class _Side:
+    """A model, eager or compiled, and what its gradients are taken by."""
+
+    def __init__(self, model):
+        self.model = model
+        weights = dict(model.named_parameters()) if isinstance(model, torch.nn.Module) else {}
+        self.sources = [weights[name] for name in sorted(weights) if weights[name].requires_grad]
+
+    def call(self, arguments):
+        # The state may carry a history from one call into the next, so earlier arguments stay among the sources.
+        self.sources += drawn_gradients.sources_in(tensors_in(arguments))
+        result = _outcome(self.model, *arguments)
+        self.reached = tensors_in([result, arguments, self.model.total, self.model.memory])
+        return result
+
+
+def _compare_gradients(ours, theirs, order, is_last, tolerance):
+    try:
+        with drawn_gradients.saving_copies():
+            want = drawn_gradients.gradients(theirs.reached, theirs.sources, order, is_last)
+    except RuntimeError:
+        # Eager lacks some derivatives, most of them of the second order.
+        return
+    got = drawn_gradients.compiled_gradients(ours.reached, ours.sources, order, is_last)
+    drawn_gradients.assert_same_gradients(got, want, tolerance)
+
+
+def _compare_program(names, way, tolerance):
     eager, compiled = names["make"](), _outcome(WAYS[way], names["make"](), names["calls"]()[0])
     # The weights of a frozen module are constants.
     eager.requires_grad_(way != "freeze")
-    for theirs, ours in zip(names["calls"](), names["calls"]()):
-        with UndoFailedStores():
-            want = _outcome(eager, *theirs)
-        got = compiled if isinstance(compiled, Exception) else _outcome(compiled, *ours)
+    sides, order, refusal = (_Side(compiled), _Side(eager)), names["ORDER"], None
+    calls, kinks = list(zip(names["calls"](), names["calls"]())), drawn_gradients.Kinks()
+    for number, (theirs, ours) in enumerate(calls, 1):
+        with UndoFailedStores(), kinks, drawn_gradients.saving_copies() if order else nullcontext():
+            want = sides[1].call(theirs)
+        if isinstance(want, Exception) and not is_fair(want):
+            # Eager can take a view for a leaf, unless something has looked at it, as happens when a program is drawn.
+            return
+        got = compiled if isinstance(compiled, Exception) else sides[0].call(ours)
         if not isinstance(want, Exception) and not isinstance(got, Exception):
             assert_close(got, want)
             assert_same_requires_grad((got, ours), (want, theirs))
@@ -117,6 +152,18 @@ def _compare_program(names, way):
                 return
         assert_close(ours, theirs, where="arguments")
         assert_close(_state(compiled), _state(eager), where="state")
+        if isinstance(want, Exception) or kinks.is_met:
+            # Compiled code gives no gradient through a call that has raised.
+            order = 0
+        # Where the second order is refused, the first must still be right.
+        for attempt in range(order, 0, -1):
+            try:
+                _compare_gradients(*sides, attempt, number == len(calls) and order == 1, tolerance)
+                break
+            except drawn_gradients.Refused as error:
+                refusal = str(error)
+    if refusal is not None:
+        raise drawn_gradients.Refused(refusal)
 
 
 def _compare(file, way):
@@ -127,7 +174,7 @@ def _compare(file, way):
         sessions.compare(runpy.run_path(str(file)), names, WAYS[way], way)
     else:
         with torch.set_grad_enabled(names["WITH_GRAD"]):
-            _compare_program(names, way)
+            _compare_program(names, way, drawn_gradients.tolerance_for(file.read_text()))
 
 
 def judge(source, configuration):
@@ -143,7 +190,9 @@ def judge(source, configuration):
         except AssertionError as error:
             verdict = "wrong", str(error)
         except Exception as error:
-            is_refusal = isinstance(error, ts.CompileError) and "internal error" not in str(error)
+            is_refusal = isinstance(error, (ts.CompileError, drawn_gradients.Refused)) and "internal error" not in str(
+                error
+            )
             cause = traceback.format_exception(error.__cause__ or error)
             verdict = ("refused", str(error)) if is_refusal else ("internal", "".join([cause[-1], *cause[-4:-1]]))
         else:
@@ -200,6 +249,7 @@ def main():
     parser.add_argument("stop", type=int)
     parser.add_argument("--show", action="store_true")
     parser.add_argument("--family", choices=FAMILIES, help="make every program of this one")
+    parser.add_argument("--gradients", action="store_true", help="compare the gradients of every program")
     parser.add_argument("--file", type=Path)
     parser.add_argument(
         "--failures", type=Path, default=Path("build/fuzz"), help="where to write the programs that fail"
@@ -211,7 +261,7 @@ def main():
     torch.set_num_threads(1)
     for seed in range(options.start, options.stop):
         family, configuration = FAMILIES[options.family or family_of(seed)], configuration_of(seed)
-        source = options.file.read_text() if options.file else family.generate(seed)
+        source = options.file.read_text() if options.file else family.generate(seed, options.gradients)
         if options.show:
             print(source)
             continue

@@ -6,14 +6,16 @@ Each program is the text of a file that defines `make()` and `calls()`. `accurac
 import random
 import textwrap
 
+import torch
 from accuracy import SLACK, WINOGRAD_SLACK, assert_accurate
+from drawn_gradients import compiled_gradients, draw_order
 
 PRELUDE = """\
 import torch
 import torch.nn.functional as F
 from torch import nn
 
-FAMILY, SLACK = "numbers", {slack}
+FAMILY, SLACK, WITH_GRADIENT = "numbers", {slack}, {with_gradient}
 
 
 def data(seed, shape, mean, spread, flaws, layout):
@@ -88,6 +90,7 @@ OF_IMAGES = ["F.instance_norm(x)", "F.adaptive_avg_pool2d(x, 1)", "F.avg_pool2d(
 SCALES = [(0, 1), (0, 1), (0, 1), (0, 1e-12), (0, 1e9), (1000, 0.01), (1.7e9, 3600), (0.1, 0), (2024.3, 0)]
 """Means and spreads."""
 FLAWS = ["relu", "mask", "hole", "loud patch", "sparse", "constant channel", "1e3", "-1e6", "1e9", "inf", "nan"]
+GRADIENT_SHARE = 0.1
 FILTERS = ["dense", "dense", "dense", "ones", "pruned", "causal", "one channel", "dead", "outlier"]
 
 
@@ -116,7 +119,7 @@ def _convolution(draw):
     return shape, layer, [draw.choice(["self.layer(x)", "self.layer(x)", "self.layer(x.relu())"])], -1, WINOGRAD_SLACK
 
 
-def generate(seed):
+def generate(seed, with_gradients=False):
     draw = random.Random(seed)
     shape, layer, results, growing, slack = draw.choice([_statistics, _convolution])(draw)
     shapes, layout = [shape] * 3, draw.choice(["dense", "dense", "transposed"])
@@ -129,7 +132,8 @@ def generate(seed):
         (mean, spread), flaws = draw.choice(SCALES), draw.sample(FLAWS, draw.randrange(3))
         calls.append(f"(data({draw.randrange(99)}, {each}, {mean}, {spread}, {flaws}, {layout!r}),)")
     body = textwrap.indent("\n".join(f"out.append({result})" for result in results), " " * 8)
-    return PRELUDE.format(slack=slack, layer=layer, body=body, calls=", ".join(calls))
+    with_gradient = with_gradients or draw_order(seed, GRADIENT_SHARE) > 0
+    return PRELUDE.format(slack=slack, with_gradient=with_gradient, layer=layer, body=body, calls=", ".join(calls))
 
 
 def eager_error(source):
@@ -144,7 +148,23 @@ def eager_error(source):
     return None
 
 
+class Gradient(torch.nn.Module):
+    """Gives the gradient of a model's results by its argument."""
+
+    def __init__(self, model):
+        super().__init__()
+        self.model = model
+
+    @torch.enable_grad()
+    def forward(self, x):
+        x = x.detach().requires_grad_()
+        return [found for (found,) in compiled_gradients(self.model(x), [x], 1)]
+
+
 def compare(names, compile):
     eager, compiled = names["make"](), compile(names["make"](), names["calls"]()[0])
     for call in names["calls"]():
         assert_accurate(compiled(*call), eager, *call, slack=names["SLACK"])
+    for call in names["calls"]() if names["WITH_GRADIENT"] else ():
+        if call[0].isfinite().all():
+            assert_accurate(Gradient(compiled)(*call), Gradient(eager), *call, slack=names["SLACK"])

@@ -11,13 +11,14 @@ import textwrap
 import warnings
 
 import torch
+from drawn_gradients import draw_order
 
 PRELUDE = """\
 import torch
 import torch.nn.functional as F
 from torch import nn
 
-FAMILY, C, WITH_GRAD = "programs", {channels}, {with_grad}
+FAMILY, C, WITH_GRAD, ORDER = "programs", {channels}, {with_grad}, {order}
 
 
 def data(seed, shape, dtype=torch.float32, layout="dense", special=False):
@@ -26,7 +27,7 @@ def data(seed, shape, dtype=torch.float32, layout="dense", special=False):
     x = (x / 2 if dtype.is_floating_point else x > 0 if dtype is torch.bool else x).to(dtype)
     if special and dtype.is_floating_point and x.numel():
         x.view(-1)[torch.randint(x.numel(), (3,), generator=numbers)] = torch.tensor([torch.nan, torch.inf, -torch.inf]).to(dtype)
-    if WITH_GRAD and dtype.is_floating_point and seed % 3 == 0:
+    if WITH_GRAD and dtype.is_floating_point and seed % 3 <= (ORDER > 0):
         # No leaf, so that it may be written to.
         with torch.enable_grad():
             x = x.requires_grad_().clone()
@@ -76,6 +77,9 @@ def make():
         values = data(seed, tensor.shape, tensor.dtype)
         if name.startswith(("net", "rnn")) and tensor.dim() > 1:
             values /= tensor[0].numel() ** 0.5
+        if name.startswith(("net", "conv", "norm")) and ORDER and values.is_floating_point():
+            # Sums of round numbers cancel, and then rounding decides on which side of a kink they fall.
+            values = values + torch.rand(values.shape, generator=torch.Generator().manual_seed(seed)) / 64
         tensor.copy_(values.abs() + 1 if name.endswith("_var") else values)
     return model
 
@@ -191,6 +195,14 @@ EMPHASES = [
     "a = <N>; b = <V>; <V>.add_(<N>); <V>[<S>] = <N>",
     "",
 ]
+VARIABLE = ["w = x.detach().float().clone().requires_grad_()", "a = w.clone()"]
+GRADIENT = [
+    "loss = (a.float() * a).sum() + b.float().sin().sum() + sum([t.float().sum() for t in out + items]) + w[:1].sum()",
+    "out.append(torch.autograd.grad(loss, w, retain_graph=True, create_graph={})[0] + 3.3)",
+]
+"""The lines around the statements of a program that takes a gradient itself."""
+GRADIENT_SHARE, INNER_GRADIENT_SHARE = 0.4, 0.1
+"""Of the programs that run with grad enabled."""
 JUMPS = ["if <Q>: break", "if <Q>: continue"]
 COMPOUNDS = [
     ["if <Q>:"],
@@ -333,6 +345,8 @@ def eager_error(source):
                     *exact, inexact = model(*call)
                 if not all(map(_is_exact, tensors_in([exact, call, model.total, model.memory]))):
                     return ValueError("rounding may matter")
+                if any(each.requires_grad and not each.is_floating_point() for each in tensors_in([exact, call])):
+                    return ValueError("a store through a view has made eager give integers a history")
                 if sum(tensor.numel() for tensor in tensors_in(inexact)) > 500_000:
                     return ValueError("too large")
     except Exception as error:
@@ -344,7 +358,7 @@ def is_fair(error):
     return error is None or bool(_FAIR_ERRORS.search(str(error)))
 
 
-def generate(seed):
+def generate(seed, with_gradients=False):
     draw = random.Random(seed)
     channels = draw.choice([1, 3, 4, 7, 16, 19, 35, 64])
     layers = {name: draw.choice(options) for name, options in LAYERS.items()} | {"net": _network(draw, channels)}
@@ -353,9 +367,15 @@ def generate(seed):
         "maybe": draw.choice(["None", "Part(None)"]),
     }
     calls, dialect = _calls(draw, channels), Dialect(draw)
-    fixed["with_grad"] = draw.random() < 0.4
+    fixed["with_grad"] = draw.random() < 0.4 or with_gradients
+    fixed["order"] = draw_order(seed, 1 if with_gradients else GRADIENT_SHARE * fixed["with_grad"])
+    inner_share = 0.25 if with_gradients else INNER_GRADIENT_SHARE * fixed["with_grad"]
+    # It is compared as a result is, NaN for NaN, so the data must be finite.
+    has_inner_gradient = draw_order(f"inner {seed}", inner_share) and "True)" not in calls
 
     def program(lines):
+        if has_inner_gradient:
+            lines = [*VARIABLE, *lines, *[line.format(fixed["order"] == 1) for line in GRADIENT]]
         body = "\n".join(lines)
         made = "\n".join(f"self.{name} = {layer}" for name, layer in layers.items() if f"self.{name}" in body)
         indented = {"body": textwrap.indent(body, " " * 8), "layers": textwrap.indent(made, " " * 8)}

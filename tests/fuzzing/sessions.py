@@ -12,6 +12,7 @@ import time
 import warnings
 
 import torch
+from drawn_gradients import draw_order
 from oracle import assert_close
 from programs import assert_same_requires_grad
 
@@ -40,6 +41,13 @@ def states(module, seed):
 def resized(tensor, *shape):
     assert not tensor.is_shared(), "torch crashes when it grows shared memory"
     return tensor.resize_(*shape)
+
+
+def gradients(m, x, y):
+    sources = [tensor for tensor in (x, y, *m.parameters()) if tensor.requires_grad]
+    with torch.enable_grad():
+        losses = [result.square().sum() for result in m(x, y) if result.requires_grad]
+        return torch.autograd.grad(losses, sources, allow_unused=True) if losses else ()
 
 
 def shifted(x):
@@ -119,6 +127,7 @@ ON_MODULES = [
 ON_GLOBALS = ["SCALE = -SCALE", "shifted = torch.neg", "Model.factor += 1"]
 """A file keeps the values that these had."""
 CALLS = ["r = m(x, y)", "r = m(x, y)", "with torch.enable_grad(): r = m(x, y)", "r = race(lambda: m(x, y), {t})"]
+GRADIENT, GRADIENT_SHARE = "g = gradients(m, x.requires_grad_(), y)", 0.1
 SWAPS = 12
 
 
@@ -155,13 +164,13 @@ def _start(names, is_frozen=False):
         return part.requires_grad_(not is_frozen)
 
     scope = names["make"].__globals__
-    scope.update(m=scope["make"](), x=scope["data"](1, 3, scope["C"]), y=scope["data"](2, scope["C"]), r=[])
+    scope.update(m=scope["make"](), x=scope["data"](1, 3, scope["C"]), y=scope["data"](2, scope["C"]), r=[], g=())
     scope.update(own=own, race=call_then_swap)
     return scope
 
 
 def _seen(scope):
-    return {name: scope[name] for name in ("x", "y", "r")} | {"state": dict(scope["m"].state_dict())}
+    return {name: scope[name] for name in ("x", "y", "r", "g")} | {"state": dict(scope["m"].state_dict())}
 
 
 def eager_error(source):
@@ -178,7 +187,7 @@ def eager_error(source):
     return None
 
 
-def generate(seed):
+def generate(seed, with_gradients=False):
     draw = random.Random(seed)
     channels, results = draw.choice([3, 16, 40, 130]), draw.sample(VALUES, 3) + draw.sample(VIEWS, draw.randrange(3))
     body = textwrap.indent("\n".join(f"out.append({result})" for result in results), " " * 8)
@@ -204,6 +213,8 @@ def generate(seed):
                 statements, draw.choice([ON_TENSORS, ON_TENSORS, ON_ARGUMENTS, ON_MODULES + ON_GLOBALS])
             )
         statements = extend(statements, calls)
+        if with_gradients or draw_order(seed, GRADIENT_SHARE):
+            statements = extend(statements, [GRADIENT])
     return program(statements)
 
 

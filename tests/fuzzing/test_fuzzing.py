@@ -7,6 +7,7 @@ import sys
 from contextlib import nullcontext
 from pathlib import Path
 
+import drawn_gradients
 import hard_numbers
 import pytest
 import sessions
@@ -14,7 +15,7 @@ import torch
 import torch.nn.functional as F
 from fuzz import CONFIGURATIONS
 from oracle import agrees, raised_by
-from programs import OnlyDefined, eager_error, generate
+from programs import PRELUDE, OnlyDefined, eager_error, generate
 from shrinking import shrink
 
 import tensorscript as ts
@@ -69,6 +70,31 @@ def test_a_planted_difference_is_found(tmp_path):
     (tmp_path / "planted.py").write_text(with_slip(generate(0)))
     done = fuzz(tmp_path, 0, 1, "--file", tmp_path / "planted.py", "--shrink", 0)
     assert done.returncode == 1 and "wrong: state[4] is" in done.stdout and (tmp_path / "seed_0.py").exists()
+
+
+@pytest.mark.parametrize(
+    "result, order, message",
+    [
+        ("2 * w - w.detach() if ts.is_scripting() else w * 1", 1, "of order 1: Tensor-likes are not close"),
+        ("w.detach() + 0 * self.second.weight if ts.is_scripting() else w + 0 * self.second.weight", 1, "is None"),
+        ("w + ts.is_scripting() * (w - w.detach()) ** 2", 2, "of order 2"),
+    ],
+)
+def test_a_planted_gradient_is_found(tmp_path, result, order, message):
+    body = f"        w = self.first.weight\n        out.append({result})"
+    calls = "(data(2, (2, C)), data(2, (C,)), data(2, (C,)), 1)"
+    parts = {"channels": 3, "with_grad": True, "second": "Part(None)", "maybe": None, "layers": ""}
+    source = PRELUDE.format(order=order, body=body, calls=calls, **parts)
+    (tmp_path / "planted.py").write_text("import tensorscript as ts\n" + source)
+    done = fuzz(tmp_path, 0, 1, "--file", tmp_path / "planted.py", "--shrink", 0)
+    assert done.returncode == 1 and message in done.stdout, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("x, is_met", [(0.0, False), (1e-9, True), (6 - 1e-7, True), (0.1, False), (math.nan, True)])
+def test_a_slope_within_rounding_of_a_kink_is_not_compared(x, is_met):
+    with drawn_gradients.Kinks() as kinks:
+        torch.nn.ReLU6()(torch.tensor([x, 1], dtype=torch.float64, requires_grad=True))
+    assert kinks.is_met == is_met
 
 
 def test_shrinking_leaves_what_matters():
