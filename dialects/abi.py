@@ -160,6 +160,10 @@ class History(IntEnum):
 
 NAME_COUNTERS = 16
 """Each order of derivative names tensors with two counters of its own."""
+NAME_SITES = 1 << 24
+"""A name is `(serial * NAME_SITES + site) * NAME_COUNTERS + counter`. `passes.autodiff.lineage` says what a site is."""
+CUT = 1 << 62
+"""A seed under a name with this bit asks for that tensor's gradient, which the sweep then takes no further."""
 
 
 class ReportField(IntEnum):

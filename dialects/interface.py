@@ -57,6 +57,13 @@ class TimedKernel(NamedTuple):
     source: str
 
 
+class Lineage(NamedTuple):
+    """What the tensors of one site may be computed from, without passing another site. Site 0 is any opaque tensor."""
+
+    inputs: tuple[str, ...]
+    sites: tuple[int, ...]
+
+
 class Effect(StrEnum):
     """What a call may do beyond computing."""
 
@@ -107,6 +114,12 @@ class Interface:
     backward: BackwardForm = BackwardForm.NONE
     saved: tuple[str, ...] = ()
     """The inputs that `@backward` reads."""
+    lineages: tuple[Lineage, ...] = ()
+    """By site: see `passes.autodiff.lineage`."""
+    copied: tuple[str, ...] = ()
+    """Inputs that a call changes, and of which its record must keep copies."""
+    can_drop_tape: bool = False
+    """Whether a replay can take the place of `@backward`."""
     written: tuple[str, ...] = ()
     """The inputs whose elements a call may change."""
     unversioned: tuple[str, ...] = ()
@@ -150,6 +163,8 @@ class Options:
     """What to provide for torch's autograd. A program that cannot be replayed is taped."""
     replays: int = 0
     """Compile, in place of the program, the replay that gives its derivatives of this order."""
+    cuts: bool = False
+    """Let the first replay stop at the results that its seeds name, and give their gradients."""
 
 
 @irdl_attr_definition

@@ -202,6 +202,7 @@ class Routine(StrEnum):
     SHADOWS_HAS = "shadows.has", (TABLE, TENSOR), BOOL
     SHADOWS_IS_AMBIGUOUS = "shadows.is_ambiguous", (TABLE,), BOOL
     SHADOWS_IS_ANY_WANTED = "shadows.is_any_wanted", (TABLE,), BOOL
+    SHADOWS_IS_CUT = "shadows.is_cut", (TABLE, TENSOR), BOOL
     SHADOWS_IS_WANTED = "shadows.is_wanted", (TABLE, TENSOR), BOOL
     SHADOWS_KEEP = "shadows.keep", (TABLE, TABLE, TENSOR, BOOL), None, Changes.STATE
     SHADOWS_NAME_OF = "shadows.name_of", (TENSOR,), INT

@@ -164,6 +164,11 @@ def require_default_settings() -> None:
         )
     if torch is not None and torch.autograd.forward_ad._current_level >= 0:
         raise CompileError("compiled code cannot be called under forward-mode AD, since it would drop the tangents")
+    if torch is not None and torch._C._are_functorch_transforms_active():
+        raise CompileError(
+            "compiled code cannot be called under a transform of torch.func, such as grad or vmap: compile the "
+            "function that calls the transform"
+        )
     if torch is not None and torch.is_autocast_enabled("cpu"):
         raise CompileError("compiled code cannot be called under autocast: convert the model and its inputs")
 

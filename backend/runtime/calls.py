@@ -7,7 +7,7 @@ from enum import IntEnum
 from tensorscript.backend.native.language import Array, Bytes, Value, reinterpret, size_of, stack
 from tensorscript.backend.runtime import cycles, gradients, libc, lists, strings, values
 from tensorscript.backend.runtime.structs import Call, Sequence, String, Tensor
-from tensorscript.dialects.abi import NAME_COUNTERS, Kind, Status
+from tensorscript.dialects.abi import NAME_COUNTERS, NAME_SITES, Kind, Status
 
 FUEL = 1 << 12
 """How much work loops do between two looks at the clock, which must cost little beside that."""
@@ -100,11 +100,12 @@ def random_key(call: Call) -> int:
     return call.seed ^ call.seed >> 31
 
 
-def name_tensor(call: Call, tensor: Tensor, counter: int) -> bool:
-    root = gradients.root_of(tensor)
+def name_tensor(call: Call, tensor: Tensor, stamp: int) -> bool:
+    """`stamp` is all of the name but its serial number."""
+    root, counter = gradients.root_of(tensor), stamp % NAME_COUNTERS
     if not root.name:
         call.names[counter] += 1
-        root.name = call.names[counter] * NAME_COUNTERS + counter
+        root.name = call.names[counter] * NAME_SITES * NAME_COUNTERS + stamp
     return True
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from enum import IntEnum
 
-from tensorscript.backend.native.language import NULL, U8, Array, Bytes, Struct, Value, reinterpret, size_of, stack
+from tensorscript.backend.native.language import I32, NULL, U8, Array, Bytes, Struct, Value, reinterpret, size_of, stack
 from tensorscript.backend.runtime import (
     calls,
     dicts,
@@ -29,7 +29,7 @@ from tensorscript.backend.runtime.from_python import from_python
 from tensorscript.backend.runtime.python import Border, Service, api, owned, pair, serve
 from tensorscript.backend.runtime.python_records import NO_SLOT
 from tensorscript.backend.runtime.python_tensors import retire
-from tensorscript.backend.runtime.structs import Call, Tensor
+from tensorscript.backend.runtime.structs import Call, Sequence, Tensor
 from tensorscript.backend.runtime.to_python import to_python, write_back
 from tensorscript.dialects.abi import Kind, Status
 
@@ -73,7 +73,7 @@ class Step(IntEnum):
     HAS_LAYOUT = 22
     """That a set has the layout in these bytes."""
     UNCHECKED_INPUT = 23
-    """Convert it for a slot, whatever it is."""
+    """Convert it for a slot, if that can be done at all."""
     RESUME = 24
     """Fill the slots from the record of an earlier call: see `python_records.resume`."""
 
@@ -142,6 +142,8 @@ class Plan(Struct):
     gives_numpy: int
     needed_inputs: Array[int]
     """Null unless the call may be differentiated. A count, and the positions of the inputs that `@backward` reads."""
+    copied_inputs: Array[int]
+    """Likewise those of which the record keeps copies."""
     saved_slot: int
     order: int
     """Of the derivative that the call computes."""
@@ -249,7 +251,9 @@ def _guards_hold(
             if not found[row.source]:
                 return False
             value = from_python(border, found[row.source], step == Step.TORCH_INPUT, 0)
-            is_fit = not operand or patterns.fits(value, reinterpret(Array[int], row.operand), named)
+            is_fit = value.tag != Kind.UNDEFINED
+            if operand:
+                is_fit = patterns.fits(value, reinterpret(Array[int], row.operand), named)
             if border.inputs and not lists.append(border.inputs, value):
                 is_fit = False
             if row.second != NO_SLOT:
@@ -290,30 +294,55 @@ def _output(plan: Plan, position: int) -> Output:
     return reinterpret(Output, plan.outputs + position * size_of(Output))
 
 
-def _report_new_leaves(plan: Plan, border: Border, slots: Array[Value]) -> bool:
+def _report_new_leaves(border: Border, found: Sequence) -> bool:
     """torch must have these before the tensors that depend on them."""
-    seen, found = dicts.new(), lists.new()
-    is_done = bool(seen) and bool(found) and python_records.gather_tensors(slots[0], seen, found, 0)
-    for position in range(plan.output_count):
-        is_done = is_done and python_records.gather_tensors(slots[_output(plan, position).slot], seen, found, 0)
-    if border.borrowed:
-        is_done = is_done and python_records.gather_tensors(values.tagged(Kind.LIST, border.borrowed), seen, found, 0)
-    if not is_done:
-        py.PyErr_NoMemory()
-    for position in range(found.length if is_done else 0):
+    is_done = True
+    for position in range(found.length):
         tensor = reinterpret(Tensor, found.items[position].bits)
         if is_done and python_records.is_new_leaf(tensor):
             item = to_python(border, found.items[position])
             is_done = bool(item) and python_autograd.report(border, tensor, item)
             py.Py_DecRef(item)
+    return is_done
+
+
+def _report_in_order(border: Border, results: Sequence) -> bool:
+    """torch must have a result before those that were computed from it."""
+    order = python_autograd.announce(border, results)
+    is_done = bool(order)
+    for place in range(py.PyList_Size(order) if order else 0):
+        if is_done:
+            position = py.PyLong_AsLongAndOverflow(py.PyList_GetItem(order, place), stack(Array[I32], 1))
+            item = to_python(border, results.items[position])
+            is_done = bool(item)
+            py.Py_DecRef(item)
+    py.Py_DecRef(order)
+    return is_done
+
+
+def _report_histories(plan: Plan, border: Border, slots: Array[Value]) -> bool:
+    seen, found, results = dicts.new(), lists.new(), lists.new()
+    is_done = bool(seen) and bool(found) and bool(results) and python_records.gather_tensors(slots[0], seen, found, 0)
+    for position in range(plan.output_count):
+        is_done = is_done and python_records.gather_tensors(slots[_output(plan, position).slot], seen, found, 0)
+    if border.borrowed:
+        is_done = is_done and python_records.gather_tensors(values.tagged(Kind.LIST, border.borrowed), seen, found, 0)
+    for position in range(found.length if is_done and not border.gives_numpy else 0):
+        if python_records.has_new_history(reinterpret(Tensor, found.items[position].bits)):
+            is_done = is_done and lists.append(results, found.items[position])
+    if not is_done:
+        py.PyErr_NoMemory()
+    is_done = is_done and _report_new_leaves(border, found)
+    is_done = is_done and (results.length < 2 or _report_in_order(border, results))
     values.release(seen)
     values.release(found)
-    return is_done
+    values.release(results)
+    return is_done and python_autograd.report_all(border)
 
 
 def _pass_on_changes(plan: Plan, border: Border, slots: Array[Value]) -> bool:
     """Containers are linked to Python's first, since an assigned value may hold one. An empty slot means no change."""
-    if border.sources and not (_report_new_leaves(plan, border, slots) and python_autograd.report_all(border)):
+    if border.sources and not _report_histories(plan, border, slots):
         return False
     for position in range(plan.output_count):
         output = _output(plan, position)
@@ -369,7 +398,7 @@ def _run(plan: Plan, border: Border, slots: Array[Value]) -> Object:
         result = to_python(border, slots[0]) if call.status == Status.OK else _fail(call, border)
     if border.recording and result:
         saved = values.UNDEFINED if plan.saved_slot == NO_SLOT else slots[plan.saved_slot]
-        if not python_records.seal(border, saved, plan.needed_inputs, call.first_seed):
+        if not python_records.seal(border, saved, plan.needed_inputs, plan.copied_inputs, call.first_seed):
             py.Py_DecRef(result)
             result = NULL
     calls.finish(call)
@@ -389,7 +418,8 @@ def _try(plan: Plan, border: Border, arguments: Array[Object]) -> Object:
     if plan.needed_inputs and not border.inputs:
         result = py.PyErr_NoMemory()
     elif _guards_hold(plan, border, arguments, slots, memory + 2 * plan.slot_count):
-        result = _run(plan, border, slots)
+        is_ready = not plan.needed_inputs or python_records.keep_originals(border, plan.copied_inputs)
+        result = _run(plan, border, slots) if is_ready else py.PyErr_NoMemory()
     else:
         result = NULL if py.PyErr_Occurred() else owned(api.no_match)
     values.drop_all(slots, plan.changing_count)

@@ -50,9 +50,11 @@ class Service(IntEnum):
     SET_HISTORY = 9
     """Tell autograd of a tensor: from the recording and the tensor, its `History` and its name; and the sources."""
     RECORD = 10
-    """The `jit.autograd.Recording` of this call."""
+    """The `jit.autograd.Recording` of this call, from the names of its inputs."""
     SEAL = 11
-    """End a recording: from that and its record, and from the tensors that the sweeps need."""
+    """End a recording: from that and its record, and from the tensors that the sweeps need. True drops the tape."""
+    ANNOUNCE = 12
+    """In which order to report some results: from the recording and their names, and from the sources."""
 
 
 class Origin(Struct):
@@ -69,6 +71,8 @@ class Origin(Struct):
     """Whether the object was made for the tensor, and not the tensor for the object."""
     is_needed: int
     """Whether the reverse sweep reads its memory."""
+    is_copied: int
+    """Whether the record of the call has a copy of it for a replay."""
 
 
 class Border(Struct):
@@ -93,6 +97,8 @@ class Border(Struct):
     """Null until a tensor gets a history."""
     inputs: Sequence
     """All that the guards have taken, if the call may be differentiated."""
+    originals: Sequence
+    """The same, with copies in place of the state that the call is about to change."""
     order: int
     """Of the derivative that the call computes."""
     seed: int
@@ -171,6 +177,8 @@ def rewind(border: Border) -> None:
     border.crossed, border.kept = NULL, NULL
     if border.inputs or border.sources:
         values.release(border.inputs)
+        values.release(border.originals)
+        border.originals = NULL
         py.Py_DecRef(border.sources)
         py.Py_DecRef(border.names)
         py.Py_DecRef(border.recording)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from tensorscript.backend.native.language import NULL, reinterpret
+from tensorscript.backend.native.language import NULL, Value, reinterpret
 from tensorscript.backend.runtime import cpython as py
-from tensorscript.backend.runtime import torch_memory
+from tensorscript.backend.runtime import gradients, torch_memory
 from tensorscript.backend.runtime.cpython import Object
 from tensorscript.backend.runtime.python import Border, Origin, Service, api, owned, pair, serve
-from tensorscript.backend.runtime.structs import Tensor
-from tensorscript.dialects.abi import NAME_COUNTERS, History
+from tensorscript.backend.runtime.structs import Sequence, Tensor
+from tensorscript.backend.runtime.values import kind_of
+from tensorscript.dialects.abi import NAME_COUNTERS, History, Kind
 
 
 def _is_true(answer: Object) -> bool:
@@ -67,15 +68,38 @@ def admit_all(border: Border) -> bool:
     return True
 
 
+def name_of(value: Value) -> int:
+    return gradients.root_of(reinterpret(Tensor, value.bits)).name if kind_of(value) == Kind.TENSOR else 0
+
+
+def _names_in(items: Sequence) -> Object:
+    names = py.PyTuple_New(items.length if items else 0)
+    for position in range(items.length if items and names else 0):
+        py.PyTuple_SetItem(names, position, py.PyLong_FromLong(name_of(items.items[position])))
+    return names
+
+
+def _start_recording(border: Border) -> bool:
+    if not border.recording:
+        border.recording = serve(border, Service.RECORD, _names_in(border.inputs), owned(api.none))
+    return bool(border.recording)
+
+
+def announce(border: Border, results: Sequence) -> Object:
+    """Tell torch that these tensors are about to get a history. Gives their positions, in the order to report them."""
+    if not _start_recording(border):
+        return NULL
+    subject = pair(owned(border.recording), _names_in(results))
+    return serve(border, Service.ANNOUNCE, subject, pair(owned(border.sources), owned(border.names)))
+
+
 def report(border: Border, tensor: Tensor, item: Object) -> bool:
     """Tell torch what the call has done to the history of a tensor, for which `item` stands. False if it raises."""
     if not tensor.history & History.CHANGED or not border.sources:
         return True
     tensor.history = tensor.history & ~History.CHANGED | History.REPORTED
-    if not border.recording:
-        border.recording = serve(border, Service.RECORD, owned(api.none), owned(api.none))
-        if not border.recording:
-            return False
+    if not _start_recording(border):
+        return False
     numbers = pair(py.PyLong_FromLong(tensor.history), py.PyLong_FromLong(tensor.name))
     subject = pair(pair(owned(border.recording), owned(item)), numbers)
     done = serve(border, Service.SET_HISTORY, subject, pair(owned(border.sources), owned(border.names)))

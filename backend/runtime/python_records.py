@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tensorscript.backend.native.language import NULL, Array, Struct, Value, reinterpret, size_of
-from tensorscript.backend.runtime import containers, dicts, libc, lists, torch_memory, values
+from tensorscript.backend.runtime import containers, dicts, gradients, libc, lists, shadows, torch_memory, values
 from tensorscript.backend.runtime import cpython as py
 from tensorscript.backend.runtime.cpython import Object
 from tensorscript.backend.runtime.python import Border, Origin, Service, api, owned, pair, serve
@@ -18,6 +18,8 @@ NO_SLOT = -1
 class Record(Struct):
     inputs: Sequence
     """In the order in which the guards took them."""
+    originals: Sequence
+    """The same for a replay, which needs the state as it was before the call."""
     saved: Value
     """The list that `@main` left for `@backward`, if it did."""
     seed: int
@@ -70,6 +72,7 @@ def _mark_needed(border: Border, saved: Value, positions: Array[int]) -> bool:
 def _delete(capsule: Object) -> None:
     record = reinterpret(Record, py.PyCapsule_GetPointer(capsule, NULL))
     values.release(record.inputs)
+    values.release(record.originals)
     values.drop(record.saved)
     for position in range(record.lender_count):
         lender = record.lenders[position]
@@ -104,6 +107,8 @@ def _capsule_for(border: Border, saved: Value, seed: int) -> Object:
         libc.free(record)
         return py.PyErr_NoMemory()
     values.retain(border.inputs)
+    values.retain(border.originals)
+    record.originals = border.originals
     record.inputs, record.saved, record.seed, record.lender_count = border.inputs, values.kept(saved), seed, 0
     record.lenders = reinterpret(Array[Origin], reinterpret(int, record) + size_of(Record))
     for position in range(count):
@@ -118,22 +123,53 @@ def _watched(border: Border, is_needed: bool) -> Object:
     found = py.PyList_New(0)
     for position in range(border.borrowed.length if border.borrowed and found else 0):
         origin = _origin(border, position)
-        is_listed = bool(origin.is_needed) if is_needed else not origin.is_needed and not origin.is_lent
+        is_listed = (
+            bool(origin.is_needed) if is_needed else not (origin.is_needed or origin.is_lent or origin.is_copied)
+        )
         if is_listed and origin.storage and py.PyList_Append(found, origin.item):
             py.Py_DecRef(found)
             return NULL
     return found
 
 
-def seal(border: Border, saved: Value, needed_inputs: Array[int], seed: int) -> bool:
+def _put_copies(inputs: Sequence, positions: Array[int]) -> bool:
+    for entry in range(positions[0]):
+        value = inputs.items[positions[1 + entry]]
+        tensor = reinterpret(Tensor, value.bits)
+        copy = shadows.copy_of(tensor)
+        if not copy:
+            return False
+        if tensor.origin:
+            reinterpret(Origin, tensor.origin).is_copied = True
+        values.assign(inputs.items + positions[1 + entry], values.tagged(value.tag, copy))
+        values.release(copy)
+    return True
+
+
+def keep_originals(border: Border, copied_inputs: Array[int]) -> bool:
+    """Before the call runs. False if memory has run out."""
+    inputs = values.tagged(Kind.LIST, border.inputs)
+    originals = _copy_of(inputs) if copied_inputs[0] else values.kept(inputs)
+    border.originals = reinterpret(Sequence, originals.bits)
+    return bool(border.originals) and _put_copies(border.originals, copied_inputs)
+
+
+def seal(border: Border, saved: Value, needed_inputs: Array[int], copied_inputs: Array[int], seed: int) -> bool:
     """Hand the call's `Recording` its record. False with an exception set."""
-    if not _mark_needed(border, saved, needed_inputs):
+    # The next call may change the state again before this one's reverse sweep reads it.
+    if not _put_copies(border.inputs, copied_inputs) or not _mark_needed(border, saved, needed_inputs):
         py.PyErr_NoMemory()
         return False
-    subject = pair(owned(border.recording), _capsule_for(border, saved, seed))
-    done = serve(border, Service.SEAL, subject, pair(_watched(border, True), _watched(border, False)))
-    py.Py_DecRef(done)
-    return bool(done)
+    capsule = _capsule_for(border, saved, seed)
+    subject = pair(owned(border.recording), owned(capsule))
+    drops_tape = serve(border, Service.SEAL, subject, pair(_watched(border, True), _watched(border, False)))
+    if drops_tape is api.true:
+        record = reinterpret(Record, py.PyCapsule_GetPointer(capsule, NULL))
+        values.drop(record.saved)
+        record.saved = values.UNDEFINED
+    py.Py_DecRef(drops_tape)
+    py.Py_DecRef(capsule)
+    return bool(drops_tape)
 
 
 def _copy_of(saved: Value) -> Value:
@@ -154,8 +190,9 @@ def resume(border: Border, capsule: Object, keeps: Object, slots: Array[Value], 
         if slots[places[0]].tag == Kind.UNDEFINED:
             py.PyErr_NoMemory()
             return False
-    for position in range(record.inputs.length):
-        value = record.inputs.items[position]
+    inputs = record.originals if places[0] == NO_SLOT else record.inputs
+    for position in range(inputs.length):
+        value = inputs.items[position]
         if places[1 + position] != NO_SLOT:
             values.assign(slots + places[1 + position], value)
         if border.inputs and not lists.append(border.inputs, value):
@@ -168,3 +205,9 @@ def is_new_leaf(tensor: Tensor) -> bool:
     """Whether the call has made a tensor require grad, and Python has yet to learn that."""
     flags = tensor.history & (History.CHANGED | History.REQUIRES_GRAD | History.COMPUTED)
     return flags == History.CHANGED | History.REQUIRES_GRAD
+
+
+def has_new_history(tensor: Tensor) -> bool:
+    """Whether the call has computed a tensor from some that require grad, and Python has yet to learn that."""
+    flags = History.CHANGED | History.COMPUTED
+    return gradients.root_of(tensor).history & flags == flags

@@ -59,7 +59,7 @@ def _associate(border: Border, value: Value, item: Object) -> bool:
         libc.free(origin)
         return False
     origin.item, origin.storage, origin.pin = owned(item), NULL, NULL
-    origin.is_lent, origin.is_needed = False, False
+    origin.is_lent, origin.is_needed, origin.is_copied = False, False, False
     reinterpret(Tensor, value.bits).origin = reinterpret(Bytes, origin)
     return True
 

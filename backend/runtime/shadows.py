@@ -12,7 +12,7 @@ from typing import Annotated
 from tensorscript.backend.native.language import NULL, Array, Struct, Value, reinterpret, size_of
 from tensorscript.backend.runtime import dicts, gradients, libc, lists, tensors, values
 from tensorscript.backend.runtime.structs import Sequence, Table, Tensor
-from tensorscript.dialects.abi import History, Kind
+from tensorscript.dialects.abi import CUT, History, Kind
 from tensorscript.dialects.dtypes import INT64
 
 WANTED = Value(Kind.BOOL, 1)
@@ -164,6 +164,11 @@ def is_wanted(results: Table, handle: Tensor) -> bool:
     return _at(results, _key(handle)).tag == WANTED.tag
 
 
+def is_cut(table: Table, handle: Tensor) -> bool:
+    name = reinterpret(Handle, handle.data).name
+    return name > 0 and dicts.find(table, Value(Kind.INT, name | CUT)) >= 0
+
+
 def want(results: Table, handle: Tensor) -> bool:
     return dicts.set(results, _key(handle), WANTED)
 
@@ -191,12 +196,19 @@ def give(results: Table, name: int, gradient: Tensor, is_reached: bool) -> bool:
     return dicts.set(results, key, tensors.tagged(gradient, 0))
 
 
-def _copy_of(seed: Tensor) -> Tensor:
-    """It has the name and the history of the seed, so a higher derivative takes the two for one tensor."""
-    copy = _like(seed.dtype, seed.rank, seed.layout)
+def copy_of(tensor: Tensor) -> Tensor:
+    """It has the layout of the tensor, and its name and history, so a derivative takes the two for one."""
+    copy = _like(tensor.dtype, tensor.rank, tensor.layout)
     if copy:
-        libc.memmove(copy.data, seed.data, _bytes_spanned(seed.dtype, seed.rank, seed.layout))
-        copy.name, copy.history = seed.name, seed.history | History.COMPUTED
+        libc.memmove(copy.data, tensor.data, _bytes_spanned(tensor.dtype, tensor.rank, tensor.layout))
+        copy.name, copy.history = tensor.name, tensor.history
+    return copy
+
+
+def _copy_of_seed(seed: Tensor) -> Tensor:
+    copy = copy_of(seed)
+    if copy:
+        copy.history |= History.COMPUTED
     return copy
 
 
@@ -205,7 +217,9 @@ def start(seeds: Table, are_written: bool) -> Table:
     table = dicts.new()
     for entry in range(seeds.used if table else 0):
         seed = reinterpret(Tensor, seeds.entries[2 * entry + 1].bits)
-        own = _copy_of(seed) if are_written else reinterpret(Tensor, values.kept(seeds.entries[2 * entry + 1]).bits)
+        own = (
+            _copy_of_seed(seed) if are_written else reinterpret(Tensor, values.kept(seeds.entries[2 * entry + 1]).bits)
+        )
         is_set = bool(own) and dicts.set(table, seeds.entries[2 * entry], tensors.tagged(own, 0))
         values.release(own)
         if not is_set:

@@ -111,7 +111,7 @@ class Activity:
         self.blocks, self._taken_as_direct = set(blocks), set(taken_as_direct)
         self.ordered_blocks, self._seen_by_caller = blocks, set(seen_by_caller)
         self.outputs, self._region = set(outputs), blocks[0].parent
-        self._has_calls = any(block.parent is not self._region for block in blocks)
+        self.has_calls = any(block.parent is not self._region for block in blocks)
         self._escapes: dict[SSAValue, list[Operation]] = {}
         steps = {op: step for block in blocks for op in block.ops if (step := step_of(op)) is not None}
         self.writes_opaque = any(is_write(op) and not self.is_direct(s.targets[0]) for op, s in steps.items())
@@ -156,7 +156,7 @@ class Activity:
             found = [op for op in escapes_of(tensor) if is_older or op.parent in self.blocks]
             if isinstance(owner, rt.InputOp) and owner.frozen is not None:
                 found = []
-            elif isinstance(owner, rt.InputOp) and (self._has_calls or tensor in self._seen_by_caller):
+            elif isinstance(owner, rt.InputOp) and (self.has_calls or tensor in self._seen_by_caller):
                 found.append(owner)
             self._escapes[tensor] = found
         return self._escapes[tensor]

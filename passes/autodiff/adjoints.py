@@ -210,6 +210,12 @@ class Adjoints:
             self._settled.add(result.tensor)
         return result
 
+    def restrict(self, tensor: SSAValue, condition: Expr) -> None:
+        """A gradient that has just been settled goes further only if a condition holds."""
+        total = self._sums[tensor]
+        total.reach = only_where(total.reach, condition)
+        total.parts = [part._replace(reach=total.reach) for part in total.parts]
+
     def _summed(self, tensor: SSAValue, total: _Sum) -> SSAValue:
         loops, dtype = [variable(size) for size in self._sizes(tensor)], aten.info_of(tensor).dtype
         terms = []

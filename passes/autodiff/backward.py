@@ -10,6 +10,9 @@ name and the gradient of each input. The sweep comes in two forms:
 
 from __future__ import annotations
 
+import math
+from collections.abc import Collection
+
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
@@ -17,13 +20,13 @@ from xdsl.ir import Block, Operation, SSAValue
 from tensorscript.dialects import aten, prim, rt
 from tensorscript.dialects.errors import CompileError, Place
 from tensorscript.dialects.formula import any_of, load, variable
-from tensorscript.dialects.interface import interface_of
+from tensorscript.dialects.interface import Lineage, interface_of, options_of
 from tensorscript.dialects.ir.builder import Builder, erase
 from tensorscript.dialects.routines import Changes, Routine
 from tensorscript.passes.analysis.dead_code import remove_dead_code
 from tensorscript.passes.analysis.functions import host_blocks, host_functions, host_ops
 from tensorscript.passes.analysis.statements import dimension_sizes, symbol_of, whole
-from tensorscript.passes.autodiff import sweeps, tape
+from tensorscript.passes.autodiff import lineage, sweeps, tape
 from tensorscript.passes.autodiff.activity import OPAQUE, Activity, Node, is_float, is_recorded
 from tensorscript.passes.autodiff.adjoints import ALWAYS, Adjoint, Adjoints
 from tensorscript.passes.autodiff.emitting import Emitter, call, jump, tell
@@ -34,6 +37,9 @@ from tensorscript.passes.autodiff.sweeps import Scope
 
 _OUTPUT = (Routine.CALLS_WRITE, Routine.REPORTS_ISSUE)
 _CONTAINER_ROUTINES = ("lists.", "dicts.", "sets.", "ordering.")
+
+LARGEST_COPY = 1 << 20
+"""In elements. Statistics and counters are far smaller, and a cache of keys is too large to copy in each call."""
 
 
 def _main(program: ModuleOp) -> func.FuncOp:
@@ -62,6 +68,11 @@ def written_inputs(program: ModuleOp) -> dict[SSAValue, Operation]:
     return {storage: op for storage, op in stores if storage is not None and isinstance(storage.owner, rt.InputOp)}
 
 
+def _slot_of(tensor: SSAValue) -> str:
+    assert isinstance(tensor.owner, rt.InputOp)
+    return tensor.owner.slot.data
+
+
 def obstacle_to_replay(program: ModuleOp) -> tuple[Operation, str] | None:
     """What may change the inputs unseen, or give other results in a second run."""
     inputs = [op.result for op in host_ops(program, rt.InputOp) if op.frozen is None and not rt.is_seeds(op)]
@@ -84,7 +95,10 @@ def obstacle_to_replay(program: ModuleOp) -> tuple[Operation, str] | None:
 
 
 def _refuse_replay(op: Operation, deed: str) -> CompileError:
-    reason = f"create_graph=True needs to run the compiled call again, and cannot, since it {deed}"
+    reason = (
+        "create_graph=True, and a hook or gradient on a result that others are computed from, need to run the "
+        f"compiled call again. That cannot be done, since it {deed}"
+    )
     return CompileError(reason, [place] if (place := Place.of(op.location)) else [])
 
 
@@ -94,10 +108,18 @@ class Backward:
     def __init__(self, program: ModuleOp, order: int) -> None:
         self.program, self.order, self.main = program, order, _main(program)
         self.end = _single_exit(self.main)
+        self.sites: dict[SSAValue, int] = {}
+        self.lineages: tuple[Lineage, ...] = ()
+        self.copied: list[str] = []
+        """The inputs that the call changes, and that a replay gets as they were."""
         if self.end is not None:
             self._analyse(self.end)
+            if order == 1:
+                self.sites = lineage.sites_of(self.activity)
+                self.lineages = lineage.lineages(self.activity, self.sites)
+                self.copied = self._small_state()
             # Names that cross the border must be the same in a replay, so no others come from their counter.
-            sweeps.name_escaping(self.activity, 2 * order - 1)
+            sweeps.name_escaping(self.activity, 2 * order - 1, self.sites)
 
     def _analyse(self, end: Block) -> None:
         self.scope = Scope.between(self.program, self.main.body.blocks[0], end)
@@ -118,6 +140,19 @@ class Backward:
         changed = [op.operands[0] for op in ops if isinstance(op, aten.WriteOp) and is_recorded(op)]
         seen_by_caller = [tensor for tensor in changed if isinstance(tensor.owner, rt.InputOp)]
         self.activity = Activity(self.scope.blocks, self.sources, [OPAQUE], seen_by_caller=seen_by_caller)
+
+    def _small_state(self) -> list[str]:
+        def is_small(tensor: SSAValue) -> bool:
+            sizes = aten.info_of(tensor).shape
+            return None not in sizes and math.prod(size or 0 for size in sizes) <= LARGEST_COPY
+
+        written = [tensor for tensor in written_inputs(self.program) if self.activity.is_direct(tensor)]
+        return [_slot_of(tensor) for tensor in written if is_small(tensor) and not self.activity.is_active(tensor)]
+
+    @property
+    def can_be_replayed(self) -> bool:
+        is_all_copied = all(_slot_of(tensor) in self.copied for tensor in written_inputs(self.program))
+        return is_all_copied and obstacle_to_replay(self.program) is None
 
     @property
     def is_needed(self) -> bool:
@@ -158,7 +193,9 @@ class Backward:
             for node in dict.fromkeys(self.sources)
             if node is not OPAQUE and activity.is_direct(node) and activity.is_active(node)
         ]
-        sweep = Sweep(activity, overwrites, shadows, sweeps.stretches(scope, activity), kept, self._give, False)
+        cuttable = self.sites if options_of(self.program).cuts else ()
+        stretches = sweeps.stretches(scope, activity)
+        sweep = Sweep(activity, overwrites, shadows, stretches, kept, self._give, False, cuttable)
         complete = sweeps.reverse(scope, sweep, emitter, f"tape of order {self.order}", lambda _: None)
         found = call(emitter.builder, Routine.SHADOWS_FINISH, shadows.table, shadows.results)
         emitter.builder.op(rt.StoreOp, [tape.boxed(emitter.builder, found)], slot=rt.RESULT)
@@ -181,11 +218,11 @@ class Backward:
         self._sweep(is_suspended=False, is_recorded=is_recorded)
         for op in stores:
             erase(op)
-        _drop_writes_to_inputs(program)
+        _drop_writes_to_inputs(program, self.copied)
 
 
-def _drop_writes_to_inputs(program: ModuleOp) -> None:
-    """The first run has made them. That is harmless for an input, such as a running mean, that no gradient needs."""
+def _drop_writes_to_inputs(program: ModuleOp, as_they_were: Collection[str]) -> None:
+    """The first run has made them. That is harmless for an input that it has copied, or that no gradient needs."""
     copies: dict[SSAValue, Operation] = {}
     for tensor, write in written_inputs(program).items():
         users = [(use.operation, use.index) for use in tensor.uses if not isinstance(use.operation, aten.DimensionOp)]
@@ -194,7 +231,8 @@ def _drop_writes_to_inputs(program: ModuleOp) -> None:
         copy = emitter.tensor(loops, load(symbol_of(tensor), whole(loops)))
         for user, index in users:
             user.operands[index] = copy
-        copies[copy] = write
+        if _slot_of(tensor) not in as_they_were:
+            copies[copy] = write
     for function in host_functions(program):
         remove_dead_code(function.body)
     for copy, write in copies.items():

@@ -59,8 +59,9 @@ def _add_backward(program: ModuleOp, slots: itertools.count[int]) -> None:
         form = BackwardForm.NONE
     elif form is BackwardForm.TAPED or written_inputs(program) or obstacle_to_replay(program):
         form = BackwardForm.TAPED
+        extend_interface(program, copied=tuple(backward.copied), can_drop_tape=backward.can_be_replayed)
         backward.append_taped()
-    extend_interface(program, backward=form)
+    extend_interface(program, backward=form, lineages=backward.lineages)
     _tidy(program)
     _expand_gradients(program, slots)
 

@@ -43,6 +43,8 @@ class Sweep:
     """Takes the gradient of one of those."""
     may_want_any: bool
     """Whether a gradient is asked for by name, as that of an opaque tensor must be."""
+    cuttable: Collection[SSAValue] = ()
+    """The direct tensors at which the seeds may ask the sweep to stop. `keep` then takes their gradients too."""
 
     def __post_init__(self) -> None:
         activity = self.activity
@@ -108,6 +110,7 @@ class Reverser:
         shared = set(filter(sweep.is_shared, local))
         self.adjoints = Adjoints(emitter, sweep.shadows, local, shared, sweep.users)
         self._unseen = {tensor for tensor in sweep.kept if tensor in self.made}
+        self._uncut = {tensor for tensor in sweep.cuttable if tensor in self.made}
 
     def run(self, block: Block) -> None:
         """The last block comes first."""
@@ -135,10 +138,19 @@ class Reverser:
 
     def _settled(self, tensor: SSAValue, to_change: bool = False) -> Adjoint | None:
         """The first time is at the tensor's last change, so that is the gradient which was asked for."""
+        if tensor in self._uncut:
+            self._uncut.remove(tensor)
+            self._cut(tensor)
         if tensor in self._unseen:
             self._unseen.remove(tensor)
             self.sweep.keep(self.adjoints, tensor, self.adjoints.settle(tensor))
         return self.adjoints.settle(tensor, to_change)
+
+    def _cut(self, tensor: SSAValue) -> None:
+        if (gradient := self.adjoints.settle(tensor)) is not None:
+            is_cut = self.sweep.shadows.is_cut(self.emitter.builder, self.adjoints.handle(tensor))
+            self.sweep.keep(self.adjoints, tensor, gradient._replace(reach=only_where(gradient.reach, is_cut)))
+            self.adjoints.restrict(tensor, ~is_cut)
 
     def _reverse(self, op: Operation, step: Step) -> None:
         match op:
@@ -202,6 +214,17 @@ class Reverser:
             isinstance(each, aten.WriteOp) and are_disjoint(read(each).position, nest.position) for each in stores
         )
 
+    def _require_unwanted(self, tensor: SSAValue) -> None:
+        """The sweep cannot tell which of the writes to this tensor was the last."""
+        builder, shadows, is_wanted = self.emitter.builder, self.sweep.shadows, FALSE
+        if self.sweep.may_want_any:
+            is_wanted = ask(builder, Routine.SHADOWS_IS_WANTED, shadows.results, self.adjoints.handle(tensor))
+        elif self.sweep.cuttable:
+            is_wanted = shadows.is_cut(builder, self.adjoints.handle(tensor))
+        if is_wanted is not FALSE:
+            message = "a gradient cannot be taken by a tensor that was changed in place in a loop or a branch: clone it"
+            check(builder, ~is_wanted, message, "NotImplementedError")
+
     def _reverse_write(self, op: aten.WriteOp, step: Step) -> None:
         tensor, nest, adjoints = op.operands[0], read(op), self.adjoints
         clears = nest.combine is None and not self._hides_nothing(op, nest)
@@ -209,12 +232,8 @@ class Reverser:
         gradient = self._settled(tensor, to_change=clears) if is_local else adjoints.shadow(tensor)
         if gradient is None:
             return
-        if not is_local and self.sweep.may_want_any:
-            is_wanted = ask(
-                self.emitter.builder, Routine.SHADOWS_IS_WANTED, self.sweep.shadows.results, adjoints.handle(tensor)
-            )
-            message = "a gradient cannot be taken by a tensor that was changed in place in a loop or a branch: clone it"
-            check(self.emitter.builder, ~is_wanted, message, "NotImplementedError")
+        if not is_local:
+            self._require_unwanted(tensor)
         as_it_was = Snapshots(self.sweep.overwrites, op, {})
         position, mask = [as_it_was(index) for index in nest.position], as_it_was(nest.mask)
         seed = gradient.at(position, mask)

@@ -14,6 +14,7 @@ from functools import cached_property
 from xdsl.ir import Block, Operation, SSAValue
 
 from tensorscript.dialects import aten
+from tensorscript.dialects.abi import NAME_COUNTERS
 from tensorscript.dialects.dtypes import INT64
 from tensorscript.dialects.formula import Expr
 from tensorscript.dialects.ir.builder import Builder
@@ -46,11 +47,11 @@ def shadow_type(tensor: SSAValue) -> aten.TensorType:
     return aten.TensorType(info if has_distinct_elements(info) else replace(info, strides=(None,) * info.rank))
 
 
-def after_definition(value: SSAValue) -> Builder:
-    """Behind the naming of a tensor too, if that follows it."""
+def after_definition(value: SSAValue, before_naming: bool = False) -> Builder:
+    """By default behind the naming of a tensor too, if that follows it."""
     owner = value.owner
     block, following = (owner, owner.first_op) if isinstance(owner, Block) else (owner.parent, owner.next_op)
-    while following is not None and is_naming(following):
+    while not before_naming and following is not None and is_naming(following):
         following = following.next_op
     assert block is not None
     return Builder(block, following) if isinstance(owner, Block) else Builder(block, following, owner.location)
@@ -62,9 +63,9 @@ def is_naming(op: Operation) -> bool:
     return getattr(op, "routine", None) is Routine.CALLS_NAME_TENSOR
 
 
-def give_name(builder: Builder, tensor: SSAValue, counter: int) -> None:
+def give_name(builder: Builder, tensor: SSAValue, counter: int, site: int = 0) -> None:
     """A tensor that has a name keeps it. Names from different counters differ, and do not depend on each other."""
-    tell(builder, Routine.CALLS_NAME_TENSOR, tensor, counter)
+    tell(builder, Routine.CALLS_NAME_TENSOR, tensor, site * NAME_COUNTERS + counter)
 
 
 class Shadows:
@@ -107,6 +108,9 @@ class Shadows:
 
     def has(self, builder: Builder, handle: SSAValue) -> Expr:
         return ask(builder, Routine.SHADOWS_HAS, self.table, handle)
+
+    def is_cut(self, builder: Builder, handle: SSAValue) -> Expr:
+        return ask(builder, Routine.SHADOWS_IS_CUT, self.table, handle)
 
     def view(self, builder: Builder, handle: SSAValue, tensor: SSAValue, is_reached: Expr) -> SSAValue:
         """The shadow, which starts as zeros. Unless it `is_reached`, a new one is not put into the table."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeGuard
 
@@ -102,8 +102,9 @@ class Scope:
         return not carries_state or not any(self.repeats(block) for block in self.spine if block in homes)
 
 
-def name_escaping(activity: Activity, counter: int) -> None:
-    """Name each active tensor before it can be met as an opaque one."""
+def name_escaping(activity: Activity, counter: int, sites: Mapping[SSAValue, int] | None = None) -> None:
+    """Name each active tensor before it can be met as an opaque one. A name with a site precedes any other."""
+    sites = sites or {}
     if OPAQUE not in activity.useful:
         return
     for block in activity.ordered_blocks:
@@ -115,7 +116,7 @@ def name_escaping(activity: Activity, counter: int) -> None:
                 give_name(Builder.at(op), changed, counter)
             for tensor in op.results:
                 if activity.is_direct(tensor) and activity.is_active(tensor) and activity.escapes(tensor):
-                    give_name(after_definition(tensor), tensor, counter)
+                    give_name(after_definition(tensor, tensor in sites), tensor, counter, sites.get(tensor, 0))
 
 
 def keep_reductions(activity: Activity) -> bool:

@@ -1,129 +1,34 @@
 """Gives the tensors that leave compiled code their place in torch's autograd.
 
-A call is one node of the graph, whose `backward` runs the compiled reverse sweep. But torch must know a tensor's
-history as soon as the tensor exists, and results are made one by one. So the first result brings the `_Call` node, and
-each further one a `_Part` node, which hands its gradient to the call and makes sure, through a token, that this runs.
+torch runs, and frees, every node that an edge leads to, and shows a hook only what arrives along edges. So a result has
+edges to what it was computed from, and to nothing else. A call with one result is one node. With several:
 
-The runtime and this file know a tensor by its *name*, a number (see `passes.autodiff.shadows`).
+    result -> the groups of the sources that it depends on. The same results depend on all sources of one group.
+    result -> feeder -> each other result that it is computed from.
+
+Edges within a call carry empty *tokens*. `jit.histories` passes the gradients. The runtime and these files know a
+tensor by its *name*, a number (see `passes.autodiff.shadows`).
 """
 
 from __future__ import annotations
 
+import weakref
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from itertools import filterfalse
-from typing import NamedTuple, Protocol, TypeAlias
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple, Protocol
 
 import torch
 
 from tensorscript.dialects.abi import History
-
-Gradients: TypeAlias = "dict[int, torch.Tensor | None]"
-"""By name."""
-_TOKEN = torch.empty(0)
-
-
-class Sweeps(Protocol):
-    """The reverse sweeps of one order of one program."""
-
-    def is_replayed(self, creates_graph: bool) -> bool:
-        """Whether the sweep runs the call again, and so needs all its inputs as they were."""
-
-    def run(self, record: object, seeds: Gradients, earlier: Continuation | None, keeps_record: bool) -> Gradients:
-        """With `earlier`, the gradients get a history of their own."""
-
-
-class Continuation(NamedTuple):
-    """Through this, the gradient of a gradient reaches the inputs of the first call, which nothing else holds on to."""
-
-    node: _Node
-    token: torch.Tensor
-
-
-_Watched: TypeAlias = "tuple[torch.Tensor, int]"
-"""A tensor and its version."""
-
-
-def _watch(tensors: Iterable[torch.Tensor]) -> list[_Watched]:
-    """An alias shares the version. The tensor itself may come to depend on this call, unless it is a weight."""
-    return [(each if each.requires_grad and each.is_leaf else each.detach(), each._version) for each in tensors]
-
-
-def _require_unchanged(watched: Iterable[_Watched]) -> None:
-    for tensor, version in watched:
-        if tensor._version != version:
-            raise RuntimeError(
-                "one of the variables needed for gradient computation has been modified by an inplace operation: "
-                f"[{tensor.type()} {list(tensor.shape)}], which a compiled call has used, is at version "
-                f"{tensor._version}; expected version {version} instead"
-            )
-
-
-def _add(gradients: Gradients, name: int, gradient: torch.Tensor | None) -> None:
-    if gradient is not None:
-        earlier = gradients.get(name)
-        gradients[name] = gradient if earlier is None else earlier + gradient
-
-
-class _Result(NamedTuple):
-    name: int
-    strides: tuple[int, ...]
-
-    def laid_out(self, gradient: torch.Tensor) -> torch.Tensor:
-        """The sweep reads a gradient as it would read the result itself."""
-        if gradient.stride() == self.strides and not gradient.is_neg() and not gradient._is_zerotensor():
-            return gradient
-        return torch.empty_strided(gradient.shape, self.strides, dtype=gradient.dtype).copy_(gradient)
-
-
-@dataclass
-class _Arrived:
-    """What has reached a node in one run of torch's engine."""
-
-    seeds: Gradients = field(default_factory=dict)
-    """For the results."""
-    passed: Gradients = field(default_factory=dict)
-    """For the sources, from derivatives of a higher order."""
-
-
-class _Node:
-    """The state of one `_Call`."""
-
-    def __init__(self, history: _History, names: Sequence[int], sources: Sequence[torch.Tensor]) -> None:
-        self.history, self.names = history, names
-        self.identities = list(map(id, sources))
-        """Of the sources, which live as long as the call runs."""
-        self.is_spent = False
-        self._arrived: defaultdict[int, _Arrived] = defaultdict(_Arrived)
-        """By the number of the engine's run: several threads may go through one graph."""
-
-    def arrived(self) -> _Arrived:
-        return self._arrived[torch._C._current_graph_task_id()]
-
-    def seed(self, result: _Result, gradient: torch.Tensor | None) -> None:
-        # A result without a name depends only on leaves that the program has kept to itself.
-        if gradient is not None and result.name:
-            self.arrived().seeds[result.name] = result.laid_out(gradient)
-
-    def backward(self, context: _Context) -> list[torch.Tensor | None]:
-        """The gradient of each source."""
-        arrived = self._arrived.pop(torch._C._current_graph_task_id(), None) or _Arrived()
-        gradients = self.history.sweep(self, arrived.seeds, context) if arrived.seeds else {}
-        for name, gradient in arrived.passed.items():
-            _add(gradients, name, gradient)
-        found = [gradients.pop(name, None) for name in self.names]
-        if (earlier := self.history.earlier) is None:
-            return found
-        for name, gradient in gradients.items():
-            _add(earlier.arrived().passed, name, gradient)
-        return [*found, _TOKEN]
+from tensorscript.jit.ancestry import Ancestry
+from tensorscript.jit.histories import CallHistory, Continuation, Gradients, Link, Node, Result, Saved, Sweeps
+from tensorscript.jit.memory_regions import regions_of
 
 
 class _Context(Protocol):
-    node: _Node
-    result: _Result
+    node: Node
     saved_tensors: tuple[torch.Tensor, ...]
+    needs_input_grad: tuple[bool, ...]
 
     def save_for_backward(self, *tensors: torch.Tensor) -> None: ...
 
@@ -133,115 +38,107 @@ class _Context(Protocol):
 class _Arrival(NamedTuple):
     """A result on its way into a node. Inside this, torch takes it for a new tensor and not for an argument."""
 
-    tensor: torch.Tensor
-    name: int
-    node: _Node
-
-    def note_in(self, context: _Context) -> None:
-        context.set_materialize_grads(False)
-        context.node, context.result = self.node, _Result(self.name, self.tensor.stride())
+    tensor: torch.Tensor | None
+    node: Node
 
 
 class _Call(torch.autograd.Function):  # type: ignore[misc]
+    """Its inputs are the node's sources, and then tokens. It gives the result, and a token if it has sources."""
+
     @staticmethod
-    def forward(context: _Context, arrival: _Arrival, *sources: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        arrival.note_in(context)
-        context.save_for_backward(token := torch.empty(0))
-        return arrival.tensor, token
+    def forward(context: _Context, arrival: _Arrival, *_: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        tensor, node = arrival
+        context.set_materialize_grads(False)
+        context.node, node.context = node, weakref.ref(context)
+        token = torch.empty(0) if node.names else None
+        if token is not None and tensor is not None:
+            context.save_for_backward(token)
+        return tensor, token
 
     @staticmethod
     def backward(context: _Context, gradient: torch.Tensor | None, _: object) -> tuple[torch.Tensor | None, ...]:
-        context.node.seed(context.result, gradient)
-        return None, *context.node.backward(context)
+        own_token = context.saved_tensors if gradient is not None and torch.is_grad_enabled() else ()
+        found = context.node.history.backward(context.node, gradient, own_token)
+        return None, *found, *[None] * (len(context.needs_input_grad) - 1 - len(found))
 
 
-class _Part(torch.autograd.Function):  # type: ignore[misc]
+def _note_hooks(context: _Context, tensor: torch.Tensor) -> None:
+    """`Tensor.register_hook` calls this. The hooks may outlive the tensor, and a node cannot be asked for them."""
+    context.node.hooks = weakref.ref(tensor._backward_hooks)
+    torch._C._FunctionBase._register_hook_dict(context, tensor)
+
+
+_Call._backward_cls._register_hook_dict = _note_hooks
+
+
+class _Feeder(torch.autograd.Function):  # type: ignore[misc]
+    """Its inputs are a result, and the token of the feeder before it for the same site, as in a loop."""
+
     @staticmethod
-    def forward(context: _Context, arrival: _Arrival, token: torch.Tensor) -> torch.Tensor:
-        arrival.note_in(context)
-        return arrival.tensor
+    def forward(context: _Context, node: Node, *_: torch.Tensor | None) -> torch.Tensor:
+        context.set_materialize_grads(False)
+        context.node, node.feeder = node, weakref.ref(context)
+        return torch.empty(0)
 
     @staticmethod
-    def backward(context: _Context, gradient: torch.Tensor | None) -> tuple[None, torch.Tensor]:
-        context.node.seed(context.result, gradient)
-        return None, _TOKEN
+    def backward(context: _Context, _: object) -> tuple[None, torch.Tensor | None, None]:
+        return None, context.node.history.feed(context.node), None
 
 
-class _History:
-    """What the nodes of one call share."""
+def _root_of(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor if tensor._base is None else tensor._base
 
-    def __init__(self, sweeps: Sweeps, earlier: _Node | None) -> None:
-        self._sweeps, self.earlier = sweeps, earlier
-        # The record of a sweep borrows from that of the call, whether or not that is still of use.
-        self._lender: object = None if earlier is None else (earlier.history._record, earlier.history._lender)
-        self.unspent = 0
-        """How many nodes may still ask for a sweep."""
-        self.is_reported_twice = False
-        self._record: object = None
-        self._needed: list[_Watched] = []
-        self._other_inputs: list[_Watched] = []
 
-    def adopt(self, node: _Node, counterpart: _Node) -> bool:
-        """Take over a node of a run that was deoptimized, if its counterpart in this run has all its sources."""
-        names = dict(zip(counterpart.identities, counterpart.names))
-        if node.history is not self and all(identity in names for identity in node.identities):
-            node.history, node.names = self, [names[identity] for identity in node.identities] or node.names
-            self.unspent += 1
-        return node.history is self
-
-    def seal(self, record: object, needed: Sequence[torch.Tensor], other_inputs: Sequence[torch.Tensor]) -> None:
-        if any(map(torch.is_inference, needed)):
-            raise RuntimeError(
-                "Inference tensors cannot be saved for backward. You can make a clone to get a normal tensor and use "
-                "it in autograd."
-            )
-        self._record, self._needed = record, _watch(needed)
-        self._other_inputs = _watch(filterfalse(torch.is_inference, other_inputs))
-        if self.earlier is not None:
-            self._other_inputs += self.earlier.history._other_inputs + self.earlier.history._needed
-
-    def accept_versions(self) -> None:
-        for watched in (self._needed, self._other_inputs):
-            watched[:] = [(tensor, tensor._version) for tensor, _ in watched]
-
-    def sweep(self, node: _Node, seeds: Gradients, context: _Context) -> Gradients:
-        # If the graph has been freed, torch raises here as it does for any node.
-        (token,) = context.saved_tensors
-        if self._record is None:
-            raise RuntimeError("a gradient cannot pass a tensor from a compiled call that has not run to its end")
-        if self.is_reported_twice:
-            raise NotImplementedError(
-                "a gradient cannot pass a tensor that compiled code changes in place after Python has seen it: clone it"
-            )
-        creates_graph = torch.is_grad_enabled()
-        _require_unchanged(self._needed)
-        if self._sweeps.is_replayed(creates_graph):
-            _require_unchanged(self._other_inputs)
-        if not torch._C._autograd._get_current_graph_task_keep_graph() and not node.is_spent:
-            node.is_spent = True
-            self.unspent -= 1
-        try:
-            earlier = Continuation(node, token) if creates_graph else None
-            return self._sweeps.run(self._record, seeds, earlier, keeps_record=self.unspent > 0)
-        finally:
-            if not self.unspent:
-                self._record, self._lender, self._needed, self._other_inputs = None, None, [], []
+def _require_apart(changed: torch.Tensor, inputs: Iterable[torch.Tensor]) -> None:
+    """Compiled code takes each input for a tensor of its own, and misses the history that a write gives another."""
+    for other in inputs:
+        if other is not changed and _root_of(other) is _root_of(changed):
+            regions = regions_of({"changed": changed, "other": other})
+            if regions["changed"] is regions["other"]:
+                raise NotImplementedError(
+                    "compiled code has written values that require grad into an input that overlaps another, through "
+                    "which their gradient would be lost: pass the whole tensor alone, and take the view inside"
+                )
 
 
 class Recording:
-    """A running call that has given some tensor a history. No node holds this, as it holds a tensor of the graph."""
+    """A running call that has given some tensor a history. No node holds this, as it holds tensors of the graph.
 
-    def __init__(self, sweeps: Sweeps, earlier: Continuation | None) -> None:
+    In its methods, `sources` are the tensors that have entered the call with a history, or that it has made leaves.
+    """
+
+    def __init__(self, sweeps: Sweeps, earlier: Continuation | None, input_names: Sequence[int]) -> None:
         """`earlier` is given if the call is itself a reverse sweep."""
-        self._history = _History(sweeps, None if earlier is None else earlier.node)
-        self._earlier_token = None if earlier is None else earlier.token
-        self._latest: Continuation | None = None
+        self._sweeps, self._input_names = sweeps, input_names
+        self._saved = Saved(None if earlier is None else earlier.saved)
+        self._history = CallHistory(sweeps, self._saved, None if earlier is None else earlier.history)
+        self._earlier_tokens = () if earlier is None else earlier.tokens
+        self._groups: list[Link] = []
+        self._grouped: set[int] = set()
+        self._unfed: dict[int, list[tuple[torch.Tensor, Node]]] = {}
+        self._feeders: dict[int, torch.Tensor] = {}
+        """By site: the results that have no feeder yet, and the token of the latest feeder."""
         self._reported: set[int] = set()
+        self._changed: list[torch.Tensor] = []
+
+    def announce(self, results: Sequence[int], sources: list[torch.Tensor], names: list[int]) -> list[int]:
+        """Group the sources for results of these names. Gives the positions of the new ones, ancestors first."""
+        ancestries = {name: self._sweeps.ancestries.of(name) for name in results}
+        unreached = [self._unreached(each) for each in set(ancestries.values()) if each.unreached]
+        groups = defaultdict[tuple[bool, ...], dict[int, torch.Tensor]](dict)
+        for name, source in zip(names, sources):
+            if name not in self._grouped:
+                groups[tuple(name in each for each in unreached)][name] = source
+        with torch.enable_grad():
+            for group in groups.values():
+                self._add_node(None, 0, group, [], [])
+        new = [position for position, name in enumerate(results) if name > 0]
+        return sorted(new, key=lambda position: (ancestries[results[position]].depth, results[position]))
 
     def set_history(
         self, tensor: torch.Tensor, history: int, name: int, sources: list[torch.Tensor], names: list[int]
     ) -> None:
-        """`sources` are the tensors that have entered the call with a history, or that it has made leaves."""
+        self._history.names = names
         if not history & History.REQUIRES_GRAD:
             tensor.detach_()
         elif not history & History.COMPUTED:
@@ -254,55 +151,95 @@ class Recording:
             with torch.enable_grad():
                 if name < 0 or tensor.requires_grad:
                     # The call has changed it in place. Copying it onto itself moves no element, and tells its views.
-                    tensor.copy_(self._attach(tensor.detach(), name, sources, names))
+                    self._attach(alias := tensor.detach(), name, sources, names)
+                    self._changed.append(tensor.copy_(alias))
                 else:
                     self._attach(tensor, name, sources, names)
 
-    def _attach(self, tensor: torch.Tensor, name: int, sources: list[torch.Tensor], names: list[int]) -> torch.Tensor:
-        if self._latest is not None and len(self._latest.node.names) >= len(names):
-            return _Part.apply(_Arrival(tensor, name, self._latest.node), self._latest.token)
-        # A callback may have brought more sources since the last node was made.
-        if self._earlier_token is not None:
-            given = [*sources, self._earlier_token]
-        elif sources:
-            given = sources
-        else:
-            # It depends on leaves that the program has made and kept to itself.
-            given, names = [torch.empty(0, requires_grad=True)], [0]
-        node = _Node(self._history, tuple(names), sources)
-        self._history.unspent += 1
-        result, token = _Call.apply(_Arrival(tensor, name, node), *given)
-        self._latest = Continuation(node, token)
-        return result
+    def _unreached(self, ancestry: Ancestry) -> set[int]:
+        """The names of the sources that a result does not depend on."""
+        return {self._input_names[position] for position in ancestry.unreached} - {0}
 
-    def seal(self, record: object, needed: Sequence[torch.Tensor], other_inputs: Sequence[torch.Tensor]) -> None:
-        """The call has ended. A taped sweep reads the `needed` tensors."""
-        self._history.seal(record, needed, other_inputs)
+    def _attach(self, tensor: torch.Tensor, name: int, sources: list[torch.Tensor], names: list[int]) -> None:
+        ancestry = self._sweeps.ancestries.of(name)
+        unreached = self._unreached(ancestry)
+        links = [link for link in self._groups if not unreached.issuperset(link.node.names)]
+        # A callback may have brought more sources since the last node was made.
+        own = dict(zip(names, sources)) if len(names) > len(self._grouped) else {}
+        for other in (*unreached, *self._grouped) if own else ():
+            own.pop(other, None)
+        feeders = [self._feeder_for(site) for site in self._unfed if site in ancestry.sites]
+        node = self._add_node(tensor, name, own, links, feeders)
+        if ancestry.site:
+            self._unfed.setdefault(ancestry.site, []).append((tensor, node))
+
+    def _feeder_for(self, site: int) -> torch.Tensor:
+        for tensor, node in self._unfed[site]:
+            node.tensor = weakref.ref(tensor)
+            self._history.ancestors.append(weakref.ref(node))
+            self._feeders[site] = _Feeder.apply(node, tensor, self._feeders.get(site))
+        self._unfed[site].clear()
+        return self._feeders[site]
+
+    def _add_node(
+        self,
+        tensor: torch.Tensor | None,
+        name: int,
+        sources: Mapping[int, torch.Tensor],
+        links: Sequence[Link],
+        feeders: Sequence[torch.Tensor],
+    ) -> Node:
+        names, given = list(sources), list(sources.values())
+        node = Node(self._history, names, given, links)
+        node.result = None if tensor is None else Result(name, tensor.stride())
+        self._grouped.update(names)
+        if not names and not links:
+            # It depends on leaves that the program has made and kept to itself, or only on an earlier call.
+            node.names, given = [0], [torch.empty(0, requires_grad=True)]
+        tokens = [*(link.token for link in links), *feeders, *(self._earlier_tokens if node.names else ())]
+        _, token = _Call.apply(_Arrival(tensor, node), *given, *tokens)
+        if node.names:
+            node.saved = self._saved
+        if names or (node.names and self._earlier_tokens):
+            self._groups.append(Link(node, token))
+        return node
+
+    def seal(self, record: object, needed: Sequence[torch.Tensor], other_inputs: Sequence[torch.Tensor]) -> bool:
+        """The call has ended. A taped sweep reads the `needed` tensors. Tells whether to drop the tape."""
+        for changed in self._changed:
+            _require_apart(changed, (*needed, *other_inputs))
+        # Such hooks, as those of `checkpoint`, are there to save memory, and cannot see into a tape.
+        drops_tape = self._sweeps.can_drop_tape and bool(torch._C._autograd._top_saved_tensors_default_hooks(False))
+        if drops_tape:
+            needed = [
+                tensor for tensor in needed if (node := _node_of(tensor)) is None or node.history is not self._history
+            ]
+        self._saved.fill(record, needed, other_inputs)
+        self._saved.has_tape = self._sweeps.has_tape and not drops_tape
+        return drops_tape
 
     def accept_versions(self) -> None:
         """The call's own writes have just been counted."""
-        self._history.accept_versions()
+        self._saved.accept_versions()
 
 
-def _context_of(tensor: torch.Tensor) -> _Context | None:
-    """That of the node which gave a tensor, or its base, a history, if compiled code did."""
-    function = (tensor if tensor._base is None else tensor._base).grad_fn
-    return function if isinstance(getattr(function, "node", None), _Node) else None
+def _node_of(tensor: torch.Tensor) -> Node | None:
+    """That which gave a tensor, or its base, a history, if compiled code did."""
+    node = getattr(_root_of(tensor).grad_fn, "node", None)
+    return node if isinstance(node, Node) else None
 
 
 def redirect(old: torch.Tensor, new: torch.Tensor) -> None:
     """A callback got `old` from a run that was then deoptimized. Its gradient now goes to the next run's `new`."""
-    if (stale := _context_of(old)) is not None and (fresh := _context_of(new)) is not None:
-        if fresh.node.history.adopt(stale.node, fresh.node):
-            stale.result = fresh.result
+    if (stale := _node_of(old)) is not None and (fresh := _node_of(new)) is not None:
+        fresh.history.adopt(stale, fresh)
 
 
 def sweep_alone(results: Iterable[torch.Tensor]) -> None:
     """Run the reverse sweep of one call from seeds of ones, and drop the gradients before they reach anything else."""
-    contexts = {tensor: context for tensor in results if (context := _context_of(tensor)) is not None}
-    if contexts:
-        context = max(contexts.values(), key=lambda each: len(each.node.names))
-        bases = {each.result: tensor if tensor._base is None else tensor._base for tensor, each in contexts.items()}
-        seeds: Gradients = {result.name: result.laid_out(torch.ones_like(base)) for result, base in bases.items()}
-        with torch.no_grad():
-            context.node.history.sweep(context.node, seeds, context)
+    seeds = defaultdict[CallHistory, Gradients](dict)
+    for tensor in results:
+        if (node := _node_of(tensor)) is not None and node.result is not None:
+            seeds[node.history][node.result.name] = node.result.laid_out(torch.ones_like(_root_of(tensor)))
+    for history, given in seeds.items():
+        history.sweep_alone(given)

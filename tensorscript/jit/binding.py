@@ -109,7 +109,8 @@ class BoundCode:
         rows, packed_outputs = table.packed(), pack_words([word for output in outputs for word in output])
         is_taped = self.interface.backward is BackwardForm.TAPED
         needed = [at for at, name in enumerate(recorded_inputs or ()) if is_taped and name in self.interface.saved]
-        needed_inputs = pack_words([len(needed), *needed])
+        copied = [at for at, name in enumerate(recorded_inputs or ()) if name in self.interface.copied]
+        needed_inputs, copied_inputs = pack_words([len(needed), *needed]), pack_words([len(copied), *copied])
         plan = layout.pack(
             Plan,
             argument_count=argument_count,
@@ -125,10 +126,11 @@ class BoundCode:
             services=id(self.services),
             gives_numpy=gives_numpy,
             needed_inputs=0 if recorded_inputs is None else bridge.address_of(needed_inputs),
+            copied_inputs=bridge.address_of(copied_inputs),
             saved_slot=self.slots.get(rt.SAVED, NO_SLOT),
             order=order,
         )
-        return Packed(plan, (rows, slots, packed_outputs, needed_inputs, table, self))
+        return Packed(plan, (rows, slots, packed_outputs, needed_inputs, copied_inputs, table, self))
 
     def _initialize(self, weights: Mapping[str, Weight]) -> dict[str, Constant]:
         """Run the initialiser. A table of guards fills its slots with the weights, as one does a call's."""

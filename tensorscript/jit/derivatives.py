@@ -6,7 +6,7 @@ import threading
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -19,8 +19,9 @@ from tensorscript.dialects.abi import NAME_COUNTERS
 from tensorscript.dialects.interface import BackwardForm, Interface, options_of, set_options
 from tensorscript.frontend.program import Program
 from tensorscript.jit import bridge
+from tensorscript.jit.ancestry import Ancestries
 from tensorscript.jit.binding import BoundCode, Constants, Weight
-from tensorscript.jit.bridge import NativeCall
+from tensorscript.jit.bridge import NO_MATCH, NativeCall
 from tensorscript.jit.compiler import SHARED_COMPILER
 from tensorscript.jit.garbage import without_collection
 from tensorscript.jit.guard_table import GuardTable
@@ -28,7 +29,7 @@ from tensorscript.jit.locks import compiling
 from tensorscript.jit.services import Services
 
 if TYPE_CHECKING:
-    from tensorscript.jit.autograd import Continuation, Gradients
+    from tensorscript.jit.histories import Continuation, Gradients
 
 HIGHEST_ORDER = (NAME_COUNTERS - 1) // 2
 
@@ -60,41 +61,61 @@ class _Sweeping(threading.local):
     earlier: Continuation | None = None
 
 
+class _Form(NamedTuple):
+    is_taped: bool
+    creates_graph: bool
+    cuts: bool
+
+
 class Sweeps:
     """Those that give the derivatives of one order."""
 
-    def __init__(self, differentiable: Differentiable, taped: BoundCode | None = None, order: int = 1) -> None:
-        self._differentiable, self._order = differentiable, order
+    def __init__(
+        self,
+        differentiable: Differentiable,
+        ancestries: Ancestries,
+        taped: BoundCode | None = None,
+        order: int = 1,
+        follows_cuts: bool = False,
+    ) -> None:
+        """`follows_cuts` tells whether the first derivative, which these differentiate again, stopped at results."""
+        self._differentiable, self.ancestries = differentiable, ancestries
+        self._order, self._follows_cuts = order, follows_cuts
         self._taped = None if taped is None else taped.served_by(differentiable.services_for(taped.interface))
         self._forward = None if taped is None else weakref.ref(taped.services)
+        self.has_tape, self.can_drop_tape = taped is not None, taped is not None and taped.interface.can_drop_tape
         self._inputs = [*differentiable.inputs, *map(rt.seeds_slot, range(1, order))]
-        self._calls: dict[bool, NativeCall] = {}
-        """By whether they create a graph."""
+        self._calls: dict[_Form, NativeCall] = {}
         self._sweeping = _Sweeping()
 
-    def is_replayed(self, creates_graph: bool) -> bool:
-        return creates_graph or self._taped is None
+    def unwind(self, record: object, seeds: Gradients, keeps_tape: bool) -> Gradients:
+        return self._run(_Form(True, False, False), record, keeps_tape, seeds)
 
-    def run(self, record: object, seeds: Gradients, earlier: Continuation | None, keeps_record: bool) -> Gradients:
-        creates_graph = earlier is not None
-        if creates_graph not in self._calls:
-            with compiling, without_collection():
-                self._calls[creates_graph] = self._prepare(creates_graph)
+    def replay(self, record: object, seeds: Gradients, earlier: Continuation | None, cuts: bool) -> Gradients:
         self._sweeping.earlier = earlier
         try:
-            found = cast("list[object]", self._calls[creates_graph](record, keeps_record, seeds))
-            return cast("Gradients", dict(zip(found[::2], found[1::2])))
+            return self._run(_Form(False, earlier is not None, cuts or self._follows_cuts), record, True, seeds)
         finally:
             self._sweeping.earlier = None
 
-    def _prepare(self, creates_graph: bool) -> NativeCall:
-        if self._taped is not None and not creates_graph:
+    def _run(self, form: _Form, record: object, keeps_tape: bool, seeds: Gradients) -> Gradients:
+        if form not in self._calls:
+            with compiling, without_collection():
+                self._calls[form] = self._prepare(form)
+        if (found := self._calls[form](record, keeps_tape, seeds)) is NO_MATCH:
+            raise NotImplementedError("compiled code takes a gradient only as a plain tensor on the CPU")
+        items = cast("list[object]", found)
+        return cast("Gradients", dict(zip(items[::2], items[1::2])))
+
+    def _prepare(self, form: _Form) -> NativeCall:
+        creates_graph = form.creates_graph
+        if self._taped is not None and form.is_taped:
             code, function = self._taped, rt.BACKWARD
             forward = None if self._forward is None else self._forward()
             if forward is not None and Request.PROFILE in forward.on_request:
                 code.services.on_request[Request.PROFILE] = forward.on_request[Request.PROFILE]
         else:
-            code, function = self._replay(creates_graph), rt.MAIN
+            code, function = self._compile_replay(creates_graph, form.cuts), rt.MAIN
         table, seeds = GuardTable(), rt.seeds_slot(self._order)
         record, keeps, given = (table.add_number(Step.ARGUMENT, 0, position) for position in range(3))
         places = [code.slots.get(name, NO_SLOT) for name in (rt.SAVED, *self._inputs)]
@@ -105,16 +126,17 @@ class Sweeps:
         recorded = [*self._inputs, seeds] if creates_graph else None
         return bridge.dispatcher([code.plan(function, table, 3, recorded_inputs=recorded, order=self._order)])
 
-    def _replay(self, creates_graph: bool) -> BoundCode:
+    def _compile_replay(self, creates_graph: bool, cuts: bool) -> BoundCode:
         if self._order > HIGHEST_ORDER:
             raise NotImplementedError(f"compiled code has derivatives up to the order {HIGHEST_ORDER}")
         given = self._differentiable
         form = BackwardForm.REPLAYED if creates_graph else BackwardForm.NONE
-        set_options(given.source, replace(options_of(given.source), replays=self._order, backward=form))
+        set_options(given.source, replace(options_of(given.source), replays=self._order, backward=form, cuts=cuts))
         executable = SHARED_COMPILER.executable_for(given.source, selected_cpu())
         services = given.services_for(executable.interface)
         if creates_graph:
-            higher, sweeping = Sweeps(given, order=self._order + 1), self._sweeping
+            ancestries, sweeping = Ancestries(executable.interface, ()), self._sweeping
+            higher = Sweeps(given, ancestries, order=self._order + 1, follows_cuts=cuts)
             services.differentiate_by(higher, lambda: sweeping.earlier)
         elif self._order == 1:
             given.on_replay()

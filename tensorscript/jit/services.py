@@ -23,7 +23,8 @@ from tensorscript.jit import grads, reports, results, sets
 from tensorscript.jit.objects import store_attribute
 
 if TYPE_CHECKING:
-    from tensorscript.jit.autograd import Continuation, Recording, Sweeps
+    from tensorscript.jit.autograd import Recording
+    from tensorscript.jit.histories import Continuation, Sweeps
 
 RequestHandler: TypeAlias = Callable[[Any], object]
 """It answers one kind of `Request`, from whatever compiled code has sent with it."""
@@ -107,7 +108,10 @@ class Services:
                 from tensorscript.jit.autograd import Recording
 
                 assert self._sweeps is not None
-                return Recording(self._sweeps, self._earlier())
+                return Recording(self._sweeps, self._earlier(), first)
+            case Service.ANNOUNCE:
+                recording, names = first
+                return recording.announce(names, *second)
             case Service.SET_HISTORY:
                 (recording, tensor), (history, name) = first
                 recording.set_history(tensor, history, name, *second)
@@ -115,9 +119,9 @@ class Services:
                     self.new_leaves.note(tensor)
             case Service.SEAL:
                 recording, record = first
-                recording.seal(record, *second)
                 if self.sealed is not None:
                     self.sealed.append(recording)
+                return recording.seal(record, *second)
         return None
 
     def _store(self, kept: list[object], position: int, value: Any) -> None:

@@ -15,6 +15,7 @@ from tensorscript.frontend import library
 from tensorscript.frontend.program import Program
 from tensorscript.frontend.snapshot import Snapshot
 from tensorscript.jit import code_guards, grads
+from tensorscript.jit.ancestry import Ancestries
 from tensorscript.jit.binding import BoundCode, Constants, Output, Weight
 from tensorscript.jit.compilation import Executable
 from tensorscript.jit.derivatives import Differentiable, Sweeps
@@ -84,7 +85,8 @@ class Variant:
             recorded = guards.input_names
             differentiable = Differentiable(program.module.clone(), program, recorded, weights, shared, on_replay)
             is_taped = self.interface.backward is BackwardForm.TAPED
-            self.services.differentiate_by(Sweeps(differentiable, code if is_taped else None))
+            ancestries = Ancestries(self.interface, recorded)
+            self.services.differentiate_by(Sweeps(differentiable, ancestries, code if is_taped else None))
         tensors = tensors_in(tuple(arguments))
         packed = code.plan(
             rt.MAIN,

@@ -1,0 +1,319 @@
+"""What the nodes of one compiled call share, and how they run its reverse sweep together. `jit.autograd` makes them.
+
+A node has a result, or some of the call's sources, or both. A result's node only notes its seed. The first node that
+must give gradients then sweeps from all the seeds so far, and leaves the others' gradients for them to fetch. torch
+runs younger nodes first, so one sweep is the rule.
+"""
+
+from __future__ import annotations
+
+import sys
+import weakref
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from itertools import filterfalse
+from types import FrameType
+from typing import NamedTuple, Protocol, TypeAlias
+
+import torch
+
+from tensorscript.dialects.abi import CUT
+from tensorscript.dialects.errors import InternalError
+from tensorscript.jit.ancestry import Ancestries
+
+Gradients: TypeAlias = "dict[int, torch.Tensor | None]"
+"""By name."""
+_NOTHING = torch.empty(0)
+_ENGINE_INPUTS = 3
+"""The position of `inputs` among the arguments that torch passes on to its engine."""
+
+
+class Sweeps(Protocol):
+    """The reverse sweeps of one order of one program."""
+
+    ancestries: Ancestries
+    has_tape: bool
+    can_drop_tape: bool
+
+    def unwind(self, record: object, seeds: Gradients, keeps_tape: bool) -> Gradients:
+        """From the tape."""
+
+    def replay(self, record: object, seeds: Gradients, earlier: Continuation | None, cuts: bool) -> Gradients:
+        """From the inputs, which must all be as they were. With `earlier`, the gradients get a history of their own."""
+
+
+class Continuation(NamedTuple):
+    """Through this, the gradient of a gradient reaches the inputs of the first call, which nothing else holds on to."""
+
+    history: CallHistory
+    saved: Saved
+    tokens: Sequence[torch.Tensor]
+
+
+_Watched: TypeAlias = "tuple[torch.Tensor, int]"
+"""A tensor and its version."""
+
+
+def _watch(tensors: Iterable[torch.Tensor]) -> list[_Watched]:
+    """An alias shares the version. The tensor itself may come to depend on this call, unless it is a weight."""
+    return [(each if each.requires_grad and each.is_leaf else each.detach(), each._version) for each in tensors]
+
+
+def _require_unchanged(watched: Iterable[_Watched], advice: str = "") -> None:
+    for tensor, version in watched:
+        if tensor._version != version:
+            raise RuntimeError(
+                "one of the variables needed for gradient computation has been modified by an inplace operation: "
+                f"[{tensor.type()} {list(tensor.shape)}], which a compiled call has used, is at version "
+                f"{tensor._version}; expected version {version} instead{advice}"
+            )
+
+
+def _add(gradients: Gradients, name: int, gradient: torch.Tensor | None) -> None:
+    if gradient is not None:
+        earlier = gradients.get(name)
+        gradients[name] = gradient if earlier is None else earlier + gradient
+
+
+class Result(NamedTuple):
+    name: int
+    strides: tuple[int, ...]
+
+    def laid_out(self, gradient: torch.Tensor) -> torch.Tensor:
+        """The sweep reads a gradient as it would read the result itself."""
+        if gradient.layout is not torch.strided:
+            gradient = gradient.to_dense()
+        if not torch._C._has_storage(gradient):
+            raise NotImplementedError(
+                "a batch of gradients cannot pass a compiled call: use `is_grads_batched=False` or `vectorize=False`, "
+                "or call torch.func.jacrev inside the compiled code"
+            )
+        if gradient.stride() == self.strides and not gradient.is_neg() and not gradient._is_zerotensor():
+            return gradient
+        return torch.empty_strided(gradient.shape, self.strides, dtype=gradient.dtype).copy_(gradient)
+
+
+class Saved:
+    """What a call keeps for its sweeps. It lives as long as some node with sources has not been spent."""
+
+    def __init__(self, lender: Saved | None) -> None:
+        """The record of a sweep borrows from that of the call."""
+        self.lender = lender
+        self.record: object = None
+        self.has_tape, self.is_used_up = False, False
+        self.needed: list[_Watched] = []
+        self.other_inputs: list[_Watched] = []
+
+    def fill(self, record: object, needed: Sequence[torch.Tensor], other_inputs: Sequence[torch.Tensor]) -> None:
+        if any(map(torch.is_inference, needed)):
+            raise RuntimeError(
+                "Inference tensors cannot be saved for backward. You can make a clone to get a normal tensor and use "
+                "it in autograd."
+            )
+        self.record, self.needed = record, _watch(needed)
+        self.other_inputs = _watch(filterfalse(torch.is_inference, other_inputs))
+        if self.lender is not None:
+            self.other_inputs += self.lender.other_inputs + self.lender.needed
+
+    def accept_versions(self) -> None:
+        for watched in (self.needed, self.other_inputs):
+            watched[:] = [(tensor, tensor._version) for tensor, _ in watched]
+
+
+class Node:
+    """The state of one node of torch's graph."""
+
+    result: Result | None = None
+    context: weakref.ref[object]
+    feeder: weakref.ref[object]
+    tensor: weakref.ref[torch.Tensor]
+    """These two are set if other results may be computed from this one."""
+    hooks: weakref.ref[Collection[object]] | None = None
+
+    def __init__(
+        self, history: CallHistory, names: Sequence[int], sources: Sequence[torch.Tensor], links: Sequence[Link]
+    ) -> None:
+        """`links` lead to the other nodes that have sources of its result. A source named 0 gets no gradient."""
+        self.history, self.names, self.links = history, names, links
+        self.identities = list(map(id, sources))
+        """Of the sources, which live as long as the call runs."""
+        self.saved: Saved | None = None
+        history.nodes.append(weakref.ref(self))
+
+    def groups(self) -> list[Node]:
+        """The nodes that have the sources of its result."""
+        return [self, *(link.node for link in self.links)]
+
+
+class Link(NamedTuple):
+    node: Node
+    token: torch.Tensor
+
+
+def _live(references: Iterable[weakref.ref[Node]]) -> list[Node]:
+    return [node for reference in references if (node := reference()) is not None]
+
+
+def _will_run(reference: weakref.ref[object]) -> bool:
+    return (context := reference()) is not None and bool(torch._C._will_engine_execute_node(context))
+
+
+@dataclass
+class _Run:
+    """What has happened to a call in one run of torch's engine."""
+
+    seeds: Gradients = field(default_factory=dict)
+    seeded: list[Node] = field(default_factory=list)
+    tokens: list[torch.Tensor] = field(default_factory=list)
+    """These three are for the next sweep."""
+    gradients: Gradients = field(default_factory=dict)
+    """Those that no node has fetched yet."""
+    visited: set[Node] = field(default_factory=set)
+    fed: set[Node] = field(default_factory=set)
+    saved: Saved | None = None
+
+    @cached_property
+    def asked(self) -> Collection[object] | None:
+        """The nodes of the tensors that the gradient is taken by, or None if they may be any.
+
+        The engine does not tell. But on the CPU it runs in the thread that called it, whose stack has the arguments.
+        """
+        if torch.autograd._is_checkpoint_valid():
+            return ()
+        frame: FrameType | None = sys._getframe(1)
+        while frame is not None and frame.f_code is not torch.autograd.graph._engine_run_backward.__code__:
+            frame = frame.f_back
+        if frame is None:
+            return None
+        inputs = frame.f_locals["args"][_ENGINE_INPUTS]
+        return {each.grad_fn if isinstance(each, torch.Tensor) else each.node for each in inputs}
+
+    def observes(self, node: Node) -> bool:
+        """Whether something sees the gradient of a result, or may change it."""
+        if (node.hooks is not None and node.hooks()) or ((tensor := node.tensor()) is not None and tensor.retains_grad):
+            return True
+        return self.asked is None or node.context() in self.asked
+
+
+class CallHistory:
+    def __init__(self, sweeps: Sweeps, saved: Saved, earlier: CallHistory | None) -> None:
+        self._sweeps, self._saved, self._earlier = sweeps, weakref.ref(saved), earlier
+        self.nodes: list[weakref.ref[Node]] = []
+        self.ancestors: list[weakref.ref[Node]] = []
+        """The nodes of the results from which others may be computed."""
+        self.names: Sequence[int] = ()
+        """Of all sources."""
+        self.is_reported_twice = False
+        self._runs: dict[int, weakref.ref[_Run]] = {}
+        """By the number of the engine's run: several threads may go through one graph."""
+
+    def adopt(self, node: Node, counterpart: Node) -> None:
+        """Take over a result of a run that was deoptimized, if its counterpart in this run has all its sources."""
+        names = {key: name for group in counterpart.groups() for key, name in zip(group.identities, group.names)}
+        strangers = [group for group in node.groups() if group.history is not self]
+        if all(identity in names for group in strangers for identity in group.identities):
+            for group in strangers:
+                group.history, group.names = self, [names[identity] for identity in group.identities] or group.names
+                group.saved = group.saved and self._saved()
+                self.nodes.append(weakref.ref(group))
+            node.result = counterpart.result
+
+    def _run(self, is_shared: bool = True) -> _Run:
+        task = torch._C._current_graph_task_id()
+        if task in self._runs and (run := self._runs[task]()) is not None:
+            return run
+        run = _Run(saved=self._saved())
+        if is_shared:
+            # The engine owns it, so it goes even if `backward` raises.
+            self._runs[task] = weakref.ref(run)
+            torch.autograd.Variable._execution_engine.queue_callback(partial(self._runs.pop, task, run))
+        return run
+
+    def backward(
+        self, node: Node, gradient: torch.Tensor | None, own_token: Sequence[torch.Tensor]
+    ) -> list[torch.Tensor | None]:
+        """The gradient of each source of a node, from that of its result."""
+        run = self._run(is_shared=len(self.nodes) > 1)
+        run.visited.add(node)
+        # A result without a name depends only on leaves that the program has kept to itself.
+        if gradient is not None and node.result is not None and node.result.name:
+            _add(run.seeds, node.result.name, node.result.laid_out(gradient))
+            run.seeded.append(node)
+            run.tokens += [*own_token, *(link.token for link in node.links)]
+        if not torch._C._autograd._get_current_graph_task_keep_graph():
+            node.saved = None
+        if not node.names:
+            return []
+        if run.seeds:
+            self._sweep(run)
+        if self._earlier is not None:
+            passed = self._earlier._run().gradients
+            for name in run.gradients.keys() - self.names:
+                _add(passed, name, run.gradients.pop(name))
+        return [run.gradients.pop(name, None) for name in node.names]
+
+    def feed(self, node: Node) -> torch.Tensor | None:
+        """The gradient that a result gets from those computed from it. Unless observed, it stays in the sweep."""
+        assert node.result is not None
+        run = self._run()
+        if run.seeds and run.observes(node):
+            self._sweep(run)
+        run.fed.add(node)
+        return run.gradients.pop(node.result.name, None)
+
+    def _may_sweep_again(self, run: _Run) -> bool:
+        nodes = _live(self.nodes)
+        if any(node.saved is not None for node in nodes):
+            return True
+        return any(node.result is not None and node not in run.visited and _will_run(node.context) for node in nodes)
+
+    def _cuts(self, run: _Run) -> Gradients:
+        waiting = [node for node in _live(self.ancestors) if node not in run.fed and run.observes(node)]
+        return {node.result.name | CUT: _NOTHING for node in waiting if node.result and _will_run(node.feeder)}
+
+    def _sweep(self, run: _Run) -> None:
+        groups = {group for node in run.seeded for group in node.groups()}
+        keeps_graph = torch._C._autograd._get_current_graph_task_keep_graph()
+        for group in () if keeps_graph else groups:
+            group.saved = None
+        seeds, tokens, cuts = run.seeds, run.tokens, self._cuts(run) if self.ancestors else {}
+        run.seeds, run.seeded, run.tokens = {}, [], []
+        found = self._gradients(run.saved, seeds, cuts, tokens, keeps_graph or self._may_sweep_again(run))
+        if run.saved is not None and run.saved.is_used_up:
+            run.saved = None
+        if sum(len(group.identities) for group in groups) < len(self.names):
+            unreached = set(self.names).difference(*(group.names for group in groups))
+            if any(found.get(name) is not None for name in unreached):
+                raise InternalError("internal error in tensorscript: a gradient has no edge to its tensor")
+        for name, gradient in found.items():
+            _add(run.gradients, name, gradient)
+
+    def _gradients(
+        self, saved: Saved | None, seeds: Gradients, cuts: Gradients, tokens: Sequence[torch.Tensor], keeps: bool
+    ) -> Gradients:
+        if saved is None or saved.is_used_up:
+            raise RuntimeError(
+                "Trying to backward through the graph a second time: a compiled call has freed the values that it "
+                "saved for all its results. Specify retain_graph=True the first time"
+            )
+        if saved.record is None:
+            raise RuntimeError("a gradient cannot pass a tensor from a compiled call that has not run to its end")
+        if self.is_reported_twice:
+            raise NotImplementedError(
+                "a gradient cannot pass a tensor that compiled code changes in place after Python has seen it: clone it"
+            )
+        creates_graph = torch.is_grad_enabled()
+        is_taped = saved.has_tape and not creates_graph and not cuts
+        _require_unchanged(saved.needed)
+        if not is_taped:
+            _require_unchanged(saved.other_inputs, ". This gradient runs the call again: give it a clone")
+        saved.is_used_up = not keeps
+        if is_taped:
+            return self._sweeps.unwind(saved.record, seeds, keeps)
+        earlier = Continuation(self, saved, tokens) if creates_graph else None
+        return self._sweeps.replay(saved.record, seeds | cuts, earlier, bool(cuts))
+
+    def sweep_alone(self, seeds: Gradients) -> None:
+        with torch.no_grad():
+            self._gradients(self._saved(), seeds, {}, (), keeps=False)
