@@ -17,7 +17,7 @@ from tensorscript.dialects.formula import Expr, symbol
 from tensorscript.dialects.operators.core import Tensor, Unsupported
 from tensorscript.passes.specialize import grads
 from tensorscript.passes.specialize.core.machine import Machine
-from tensorscript.passes.specialize.core.session import Restart
+from tensorscript.passes.specialize.core.session import Restart, ViewUse
 
 
 def is_grad_enabled(m: Machine) -> bool:
@@ -104,14 +104,14 @@ def on_view(m: Machine, view: Tensor, position: int) -> Tensor:
     site = (*(frame.op for frame in m.frames), position)
     if site in m.session.autograd.whole_views:
         return as_whole(m, view)
-    m.session.autograd.view_sites[view] = site
+    m.session.views[view] = ViewUse(site, len(m.builder.log))
     return view
 
 
 def require_whole(m: Machine, tensor: Tensor) -> None:
     """A view is otherwise only a way to index its base, and the gradients of the two cannot be told apart."""
     if tensor.is_view:
-        if (site := m.session.autograd.view_sites.get(tensor)) is None:
+        if (use := m.session.views.get(tensor)) is None:
             raise Unsupported("a gradient cannot be taken by a view that comes out of a loop or a branch: clone it")
-        m.session.autograd.whole_views.add(site)
+        m.session.autograd.whole_views.add(use.site)
         raise Restart

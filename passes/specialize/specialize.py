@@ -20,7 +20,7 @@ from tensorscript.dialects.interface import (
     set_interface,
 )
 from tensorscript.passes.manager import deep_recursion
-from tensorscript.passes.specialize import autograd, calls, grads, tensors
+from tensorscript.passes.specialize import autograd, calls, grads, shown_views, tensors
 from tensorscript.passes.specialize.abstract.program import Program
 from tensorscript.passes.specialize.abstract.types import StaticType
 from tensorscript.passes.specialize.core import boxing, inputs
@@ -40,6 +40,7 @@ def _run_entry(m: Machine) -> None:
         m.session.autograd.final_mode, m.session.autograd.is_consulted = mode, True
     grads.require_leaves_kept(m)
     m.builder.op(rt.StoreOp, (boxing.box(m, result),), slot=rt.RESULT)
+    shown_views.separate(m)
     grads.hand_over(m)
     m.builder.op(func.ReturnOp)
     raise PathEnded

@@ -31,7 +31,7 @@ from tensorscript.dialects.operators.torch.properties import SIZE
 from tensorscript.dialects.origins import Origins, OriginsAttr
 from tensorscript.dialects.routines import Passed, Routine
 from tensorscript.dialects.terms import Opaque
-from tensorscript.passes.specialize import autograd, grads, obstacles, rules
+from tensorscript.passes.specialize import autograd, grads, obstacles, rules, shown_views
 from tensorscript.passes.specialize.abstract import types
 from tensorscript.passes.specialize.abstract.values import (
     RANGE,
@@ -314,6 +314,7 @@ def call_operator(m: Machine, name: str, arguments: Sequence[Value], keywords: K
     if m.session.autograd.is_tracking and not autograd.is_grad_enabled(m):
         result = _without_history(m, result, [*exported, *named.values()])
     elif m.session.autograd.is_tracking:
+        shown_views.note_reads(m, [*exported, *named.values()])
         result = _with_views_noted(m, result, exported)
     imported = import_result(m, result)
     obstacles.after_operator(m, start, imported)

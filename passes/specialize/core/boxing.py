@@ -196,7 +196,10 @@ def lower(m: Machine, value: Value) -> SSAValue:
             # Only the caller, which gets it once the entry point has returned, can take negative strides.
             raise Unsupported("a reversed view cannot be stored, or carried out of a branch or loop: use .copy()")
         case Tensor():
-            return value.materialize()
+            ssa = value.materialize()
+            if value in m.session.views:
+                m.session.views[value].values.append(ssa)
+            return ssa
         case tuple() | Record():
             sequence = m.runtime(Routine.LISTS_NEW, ())
             for item in value if isinstance(value, tuple) else value.items:

@@ -125,10 +125,8 @@ class Autograd:
     is_tracking: bool
     """Whether any tensor may come to require grad. If not, nothing is recorded."""
     clears_flags: bool = False
-    view_sites: dict[Tensor, Hashable] = field(default_factory=dict)
-    """Where each view was made."""
     whole_views: set[Hashable] = field(default_factory=set)
-    """The sites of the views that a gradient is taken by. Each of those must be a tensor of its own in the IR."""
+    """The sites of the views that a gradient may be taken by. Each of those must be a tensor of its own in the IR."""
     is_consulted: bool = False
     """Whether the code depends on the grad mode of the call, or on which of its inputs require grad."""
     final_mode: bool | None = None
@@ -141,6 +139,19 @@ class Autograd:
     """The tensors that had a `grad` when they ceased to require one."""
     obstacles: dict[Operation, Obstacle] = field(default_factory=dict)
     """By function."""
+
+
+@dataclass
+class ViewUse:
+    """What has become of a view that may require grad."""
+
+    site: Hashable
+    """Where it was made."""
+    made: int
+    """How many operations had been emitted by then."""
+    is_read: bool = False
+    values: list[SSAValue] = field(default_factory=list)
+    """Those that stand for it in the runtime."""
 
 
 class Refusal(NamedTuple):
@@ -160,6 +171,7 @@ class Session:
     autograd: Autograd
     lattice: Lattice = field(default_factory=Lattice)
     refusals: list[Refusal] = field(default_factory=list)
+    views: dict[Tensor, ViewUse] = field(default_factory=dict)
     mentions: list[Expr] = field(default_factory=list)
     """The run-time numbers that messages refer to."""
     recursive: dict[Hashable, RecursiveFunction] = field(default_factory=dict)

@@ -13,7 +13,7 @@ builtin.module attributes {rt.interface = #rt.interface<autograd = "tracking", r
 // CHECK-LABEL: func.func @main() {
 // CHECK:       %[[V0:\w+]] = rt.call "shadows.name_of" (%x) : index
 // CHECK-NEXT:  %y = aten.compute "exp", {{.*}}; i0 < 4; exp(a0[i0])"> (%x) attributes {differentiable} : !aten.tensor<4xf32>
-// CHECK-NEXT:  %[[V1:\w+]] = aten.scalar {{.*}}; ; 1"> () : index
+// CHECK-NEXT:  %[[V1:\w+]] = aten.scalar {{.*}}; ; 17"> () : index
 // CHECK-NEXT:  rt.call "calls.name_tensor" (%y, %[[V1]])
 // CHECK-NEXT:  %[[V2:\w+]] = aten.scalar {{.*}}; ; 2"> () : index
 // CHECK-NEXT:  rt.call "calls.name_tensor" (%y, %[[V2]])
@@ -70,7 +70,7 @@ builtin.module attributes {rt.interface = #rt.interface<autograd = "tracking", r
 // CHECK-NEXT:  ^body:
 // CHECK-NEXT:  %[[V5:\w+]] = rt.call "shadows.describe" (%state) : !aten.tensor<?xi64>
 // CHECK-NEXT:  %next = aten.compute "sin", {{.*}}; ; sin(a0[()])"> (%state) attributes {differentiable} : !aten.tensor<f32>
-// CHECK-NEXT:  %[[V6:\w+]] = aten.scalar {{.*}}; ; 1"> () : index
+// CHECK-NEXT:  %[[V6:\w+]] = aten.scalar {{.*}}; ; 17"> () : index
 // CHECK-NEXT:  rt.call "calls.name_tensor" (%next, %[[V6]])
 // CHECK-NEXT:  %[[V7:\w+]] = aten.scalar {{.*}}; ; 2"> () : index
 // CHECK-NEXT:  rt.call "calls.name_tensor" (%next, %[[V7]])
