@@ -20,6 +20,7 @@ from typing import NamedTuple, Protocol
 import torch
 
 from tensorscript.dialects.abi import History
+from tensorscript.frontend import library
 from tensorscript.jit.ancestry import Ancestry
 from tensorscript.jit.histories import CallHistory, Continuation, Gradients, Link, Node, Result, Saved, Sweeps
 from tensorscript.jit.memory_regions import regions_of
@@ -85,6 +86,10 @@ class _Feeder(torch.autograd.Function):  # type: ignore[misc]
         return None, context.node.history.feed(context.node), None
 
 
+# `Function.apply` wraps these in a search of all arguments for torch.func's tensors, which cannot enter compiled code.
+_apply_call, _apply_feeder = (super(torch.autograd.Function, each).apply for each in (_Call, _Feeder))
+
+
 def _root_of(tensor: torch.Tensor) -> torch.Tensor:
     return tensor if tensor._base is None else tensor._base
 
@@ -109,6 +114,8 @@ class Recording:
 
     def __init__(self, sweeps: Sweeps, earlier: Continuation | None, input_names: Sequence[int]) -> None:
         """`earlier` is given if the call is itself a reverse sweep."""
+        if torch._C._are_functorch_transforms_active():
+            library.require_default_settings()
         self._sweeps, self._input_names = sweeps, input_names
         self._saved = Saved(None if earlier is None else earlier.saved)
         self._history = CallHistory(sweeps, self._saved, None if earlier is None else earlier.history)
@@ -129,11 +136,12 @@ class Recording:
         for name, source in zip(names, sources):
             if name not in self._grouped:
                 groups[tuple(name in each for each in unreached)][name] = source
+        new = [position for position, name in enumerate(results) if name > 0]
+        new.sort(key=lambda position: (ancestries[results[position]].depth, results[position]))
         with torch.enable_grad():
             for group in groups.values():
                 self._add_node(None, 0, group, [], [])
-        new = [position for position, name in enumerate(results) if name > 0]
-        return sorted(new, key=lambda position: (ancestries[results[position]].depth, results[position]))
+        return new
 
     def set_history(
         self, tensor: torch.Tensor, history: int, name: int, sources: list[torch.Tensor], names: list[int]
@@ -161,14 +169,16 @@ class Recording:
         return {self._input_names[position] for position in ancestry.unreached} - {0}
 
     def _attach(self, tensor: torch.Tensor, name: int, sources: list[torch.Tensor], names: list[int]) -> None:
-        ancestry = self._sweeps.ancestries.of(name)
-        unreached = self._unreached(ancestry)
-        links = [link for link in self._groups if not unreached.issuperset(link.node.names)]
+        ancestry, links = self._sweeps.ancestries.of(name), self._groups.copy()
         # A callback may have brought more sources since the last node was made.
         own = dict(zip(names, sources)) if len(names) > len(self._grouped) else {}
-        for other in (*unreached, *self._grouped) if own else ():
-            own.pop(other, None)
-        feeders = [self._feeder_for(site) for site in self._unfed if site in ancestry.sites]
+        if own and self._grouped:
+            own = {other: source for other, source in own.items() if other not in self._grouped}
+        if ancestry.unreached:
+            unreached = self._unreached(ancestry)
+            own = {other: source for other, source in own.items() if other not in unreached}
+            links = [link for link in links if not unreached.issuperset(link.node.names)]
+        feeders = list(map(self._feeder_for, filter(ancestry.sites.__contains__, self._unfed)))
         node = self._add_node(tensor, name, own, links, feeders)
         if ancestry.site:
             self._unfed.setdefault(ancestry.site, []).append((tensor, node))
@@ -177,7 +187,7 @@ class Recording:
         for tensor, node in self._unfed[site]:
             node.tensor = weakref.ref(tensor)
             self._history.ancestors.append(weakref.ref(node))
-            self._feeders[site] = _Feeder.apply(node, tensor, self._feeders.get(site))
+            self._feeders[site] = _apply_feeder(node, tensor, self._feeders.get(site))
         self._unfed[site].clear()
         return self._feeders[site]
 
@@ -196,8 +206,8 @@ class Recording:
         if not names and not links:
             # It depends on leaves that the program has made and kept to itself, or only on an earlier call.
             node.names, given = [0], [torch.empty(0, requires_grad=True)]
-        tokens = [*(link.token for link in links), *feeders, *(self._earlier_tokens if node.names else ())]
-        _, token = _Call.apply(_Arrival(tensor, node), *given, *tokens)
+        tokens = [*node.tokens, *feeders, *(self._earlier_tokens if node.names else ())]
+        _, token = _apply_call(_Arrival(tensor, node), *given, *tokens)
         if node.names:
             node.saved = self._saved
         if names or (node.names and self._earlier_tokens):

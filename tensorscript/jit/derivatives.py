@@ -67,6 +67,9 @@ class _Form(NamedTuple):
     cuts: bool
 
 
+_TAPED = _Form(is_taped=True, creates_graph=False, cuts=False)
+
+
 class Sweeps:
     """Those that give the derivatives of one order."""
 
@@ -89,7 +92,7 @@ class Sweeps:
         self._sweeping = _Sweeping()
 
     def unwind(self, record: object, seeds: Gradients, keeps_tape: bool) -> Gradients:
-        return self._run(_Form(True, False, False), record, keeps_tape, seeds)
+        return self._run(_TAPED, record, keeps_tape, seeds)
 
     def replay(self, record: object, seeds: Gradients, earlier: Continuation | None, cuts: bool) -> Gradients:
         self._sweeping.earlier = earlier

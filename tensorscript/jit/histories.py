@@ -10,7 +10,6 @@ from __future__ import annotations
 import sys
 import weakref
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import filterfalse
 from types import FrameType
@@ -135,7 +134,8 @@ class Node:
         self, history: CallHistory, names: Sequence[int], sources: Sequence[torch.Tensor], links: Sequence[Link]
     ) -> None:
         """`links` lead to the other nodes that have sources of its result. A source named 0 gets no gradient."""
-        self.history, self.names, self.links = history, names, links
+        self.history, self.names = history, names
+        self.linked, self.tokens = zip(*links) if links else ((), ())
         self.identities = list(map(id, sources))
         """Of the sources, which live as long as the call runs."""
         self.saved: Saved | None = None
@@ -143,7 +143,7 @@ class Node:
 
     def groups(self) -> list[Node]:
         """The nodes that have the sources of its result."""
-        return [self, *(link.node for link in self.links)]
+        return [self, *self.linked]
 
 
 class Link(NamedTuple):
@@ -159,19 +159,19 @@ def _will_run(reference: weakref.ref[object]) -> bool:
     return (context := reference()) is not None and bool(torch._C._will_engine_execute_node(context))
 
 
-@dataclass
 class _Run:
     """What has happened to a call in one run of torch's engine."""
 
-    seeds: Gradients = field(default_factory=dict)
-    seeded: list[Node] = field(default_factory=list)
-    tokens: list[torch.Tensor] = field(default_factory=list)
-    """These three are for the next sweep."""
-    gradients: Gradients = field(default_factory=dict)
-    """Those that no node has fetched yet."""
-    visited: set[Node] = field(default_factory=set)
-    fed: set[Node] = field(default_factory=set)
-    saved: Saved | None = None
+    def __init__(self, saved: Saved | None) -> None:
+        self.saved = saved
+        self.seeds: Gradients = {}
+        self.groups: set[Node] = set()
+        self.tokens: list[torch.Tensor] = []
+        """For the next sweep: its seeds, and the nodes and tokens that lead to their sources."""
+        self.gradients: Gradients = {}
+        """Those that no node has fetched yet."""
+        self.visited: set[Node] = set()
+        self.fed: set[Node] = set()
 
     @cached_property
     def asked(self) -> Collection[object] | None:
@@ -223,7 +223,7 @@ class CallHistory:
         task = torch._C._current_graph_task_id()
         if task in self._runs and (run := self._runs[task]()) is not None:
             return run
-        run = _Run(saved=self._saved())
+        run = _Run(self._saved())
         if is_shared:
             # The engine owns it, so it goes even if `backward` raises.
             self._runs[task] = weakref.ref(run)
@@ -239,8 +239,8 @@ class CallHistory:
         # A result without a name depends only on leaves that the program has kept to itself.
         if gradient is not None and node.result is not None and node.result.name:
             _add(run.seeds, node.result.name, node.result.laid_out(gradient))
-            run.seeded.append(node)
-            run.tokens += [*own_token, *(link.token for link in node.links)]
+            run.groups.update(node.groups())
+            run.tokens += (*own_token, *node.tokens)
         if not torch._C._autograd._get_current_graph_task_keep_graph():
             node.saved = None
         if not node.names:
@@ -263,22 +263,22 @@ class CallHistory:
         return run.gradients.pop(node.result.name, None)
 
     def _may_sweep_again(self, run: _Run) -> bool:
-        nodes = _live(self.nodes)
-        if any(node.saved is not None for node in nodes):
-            return True
-        return any(node.result is not None and node not in run.visited and _will_run(node.context) for node in nodes)
+        for node in _live(self.nodes):
+            if node.saved is not None or (node.result and node not in run.visited and _will_run(node.context)):
+                return True
+        return False
 
     def _cuts(self, run: _Run) -> Gradients:
         waiting = [node for node in _live(self.ancestors) if node not in run.fed and run.observes(node)]
         return {node.result.name | CUT: _NOTHING for node in waiting if node.result and _will_run(node.feeder)}
 
     def _sweep(self, run: _Run) -> None:
-        groups = {group for node in run.seeded for group in node.groups()}
+        groups = run.groups
         keeps_graph = torch._C._autograd._get_current_graph_task_keep_graph()
         for group in () if keeps_graph else groups:
             group.saved = None
         seeds, tokens, cuts = run.seeds, run.tokens, self._cuts(run) if self.ancestors else {}
-        run.seeds, run.seeded, run.tokens = {}, [], []
+        run.seeds, run.groups, run.tokens = {}, set(), []
         found = self._gradients(run.saved, seeds, cuts, tokens, keeps_graph or self._may_sweep_again(run))
         if run.saved is not None and run.saved.is_used_up:
             run.saved = None
@@ -286,8 +286,9 @@ class CallHistory:
             unreached = set(self.names).difference(*(group.names for group in groups))
             if any(found.get(name) is not None for name in unreached):
                 raise InternalError("internal error in tensorscript: a gradient has no edge to its tensor")
-        for name, gradient in found.items():
-            _add(run.gradients, name, gradient)
+        for name, gradient in run.gradients.items():
+            _add(found, name, gradient)
+        run.gradients = found
 
     def _gradients(
         self, saved: Saved | None, seeds: Gradients, cuts: Gradients, tokens: Sequence[torch.Tensor], keeps: bool

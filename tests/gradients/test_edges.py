@@ -188,6 +188,9 @@ def test_what_cannot_pass_a_call_is_named():
         torch.autograd.functional.jacobian(compiled, leaf(3), vectorize=True)
     with pytest.raises(ts.CompileError, match=r"under a transform of torch\.func"):
         torch.func.vmap(compiled)(leaf(2, 3))
+    weight = leaf(3)
+    with pytest.raises(ts.CompileError, match=r"under a transform of torch\.func"):
+        torch.func.grad(lambda x: (x * compiled(weight)).sum())(leaf(3))
 
 
 def test_a_write_with_a_history_into_overlapping_inputs_is_refused():
