@@ -135,7 +135,8 @@ class Node:
     ) -> None:
         """`links` lead to the other nodes that have sources of its result. A source named 0 gets no gradient."""
         self.history, self.names = history, names
-        self.linked, self.tokens = zip(*links) if links else ((), ())
+        self.linked: list[Node] = [link.node for link in links]
+        self.tokens: list[torch.Tensor] = [link.token for link in links]
         self.identities = list(map(id, sources))
         """Of the sources, which live as long as the call runs."""
         self.saved: Saved | None = None
