@@ -103,6 +103,8 @@ class Interface:
     """Pairs of input tensors that the code takes to be different objects."""
     sentinels: tuple[Sentinel, ...] = ()
     """The code takes all strings with such a text that the caller supplies to be the interned one."""
+    places: tuple[tuple[str, str], ...] = ()
+    """Each site at which a call may be deoptimized, with the user's line."""
     outputs: tuple[Output, ...] = ()
     numbered: tuple[Numbered, ...] = ()
     autograd: AutogradUse = AutogradUse.NONE

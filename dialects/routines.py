@@ -117,6 +117,8 @@ class Routine(StrEnum):
 
     DIVISORS_GREATEST_COMMON = "divisors.greatest_common", (TENSOR, TENSOR), None, Changes.TENSORS
 
+    FOURIER_TRANSFORM = "fourier.transform", (TENSOR, INT, TENSOR), None, Changes.TENSORS
+
     GRADIENTS_DETACH = "gradients.detach", (TENSOR,), None, Changes.STATE
     GRADIENTS_IS_LEAF = "gradients.is_leaf", (TENSOR,), BOOL
     GRADIENTS_IS_TRACKED_LEAF = "gradients.is_tracked_leaf", (TENSOR,), BOOL

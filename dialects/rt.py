@@ -42,6 +42,8 @@ CONSTANT_SLOT = "constant "
 """How the names start of the slots that the initialiser fills."""
 UNTRACED = "untraced"
 """The site at which a call is deoptimized when it leaves the paths that have been traced."""
+ASSIGNED_BY_PYTHON = "assigned by Python"
+"""What is observed at this site are the attributes, as pairs of instance and name, that a callback has assigned."""
 SEQUENCE = prim.ListType.of(prim.ANY)
 """A list, a tuple, or the fields of an object."""
 TABLE = prim.DictType.of(prim.ANY, prim.ANY)

@@ -11,10 +11,13 @@ open from there on, so the number of variants is bounded while that which never 
 
 from __future__ import annotations
 
+import copy
+import re
 import sys
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from xdsl.ir import Attribute
@@ -25,11 +28,17 @@ from tensorscript.dialects.operators.core.layout import dense_order
 from tensorscript.dialects.terms import Input, Opaque, Term
 from tensorscript.frontend import library
 from tensorscript.frontend.containers import DICT_TYPES, LIST_TYPES
+from tensorscript.frontend.dynamic_sizes import DynamicSizes, dynamic_dimensions
 
 LONGEST_FIXED_CONTAINER = 64
 """A longer one is an input from the start: each item that is fixed takes a guard in every call."""
 MOST_RECORD_OUTLINES = 4
 """So many sets of keys of a dict of unlike tensors get variants of their own, since one type for all says little."""
+MOST_CHANNELS = 4
+"""A tensor of rank 3 whose first size is at most this may be an image."""
+_REMEMBERED_SHAPES = 32
+"""Of each tensor, to tell which sizes have always been equal. Few entry points compile more often."""
+_POSITION = re.compile(r"\[\d+\]")
 _DEEPEST_TYPE = 8
 """Ends the search for a type in a container that holds itself."""
 _HARMLESS = {"__new__", "__init__", "__deepcopy__", "__reduce_ex__", "__repr__", "__torch_function__"}
@@ -130,20 +139,63 @@ def _common(old: Iterable[int | None], new: Iterable[int | None]) -> tuple[int |
     return tuple(a if a == b else None for a, b in zip(old, new))
 
 
+def _is_image(value: Any) -> bool:
+    return library.is_tensor(value) and value.ndim == 3 and value.shape[0] <= MOST_CHANNELS
+
+
+def _family(name: str) -> str:
+    """What the items of a sequence have in common: `xs[]` for `xs[0]` and `xs[1]`."""
+    return _POSITION.sub("[]", name)
+
+
+_Past: TypeAlias = dict[int, int]
+"""By the number of a call, what one size was in it."""
+
+
+class _SizeNames:
+    """Names the open sizes of one call. Those that have always been equal share a name, and are guarded to stay so."""
+
+    def __init__(self) -> None:
+        self._by_size: defaultdict[int, dict[str, _Past]] = defaultdict(dict)
+
+    def name_for(self, own: str, size: int, past: _Past) -> str:
+        names = self._by_size[size]
+        fitting = (name for name, other in names.items() if all(other.get(call, n) == n for call, n in past.items()))
+        name = next(fitting, own)
+        names.setdefault(name, {}).update(past)
+        return name
+
+
 class History:
     """What the inputs of one entry point have been."""
 
+    anticipates_batches = True
+    """Whether a list of images that is seen to change in one way is expected to change in the other too."""
+
     def __init__(self) -> None:
-        self._shapes: dict[object, tuple[int | None, ...]] = {}
-        self._strides: dict[object, tuple[int | None, ...]] = {}
-        self._opened: dict[tuple[str, int], frozenset[int]] = {}
+        self.dynamic_sizes: DynamicSizes = {}
+        self.singles_out_ones = True
+        """0 and 1 broadcast and reshape unlike other sizes, so at first they keep variants of their own."""
+        self._calls, self._names = 0, _SizeNames()
+        self._shapes: dict[tuple[str, int], tuple[int | None, ...]] = {}
+        self._past: dict[tuple[str, int], tuple[tuple[int, tuple[int, ...]], ...]] = {}
+        self._strides: dict[tuple[str, int], tuple[int | None, ...]] = {}
         self._values: dict[str, frozenset[object]] = {}
         self._changed: set[str] = set()
+        self._ragged: set[str] = set()
+        """The families of the sequences whose length changes. What changes in one item is open in all."""
+        self._changed_in_family: set[tuple[object, ...]] = set()
+        """A family with the type of a scalar, or with the rank and a dimension of a tensor."""
+        self._batches: set[str] = set()
+        """The lists of images that may have any number of any size."""
 
     def copy(self) -> History:
         twin = object.__new__(type(self))
-        twin.__dict__ = {name: table.copy() for name, table in vars(self).items()}
+        twin.__dict__ = {name: copy.copy(table) for name, table in vars(self).items()}
         return twin
+
+    def declare(self, dynamic_sizes: DynamicSizes) -> None:
+        self.dynamic_sizes = {**dynamic_sizes, **self.dynamic_sizes}
 
     def _varies(self, name: str, summary: object, most: int = 1) -> bool:
         if name not in self._changed:
@@ -152,31 +204,87 @@ class History:
                 self._changed.add(name)
         return name in self._changed
 
-    def open_sizes(self, name: str, rank: int, dimensions: Iterable[int]) -> None:
-        """Treat these sizes as if they had been seen to change."""
-        self._opened[name, rank] = frozenset(dimensions)
+    def _is_in_ragged(self, name: str) -> bool:
+        return any(_family(name).startswith(f"{holder}[]") for holder in self._ragged)
 
-    def _tensor(self, name: str, info: TensorInfo, exact_ones: bool) -> tuple[TensorInfo, tuple[str, ...]]:
-        key = (name, info.rank)
-        seen = self._shapes[key] = _common(self._shapes.get(key, info.shape), info.shape)
-        shape: list[int | None] = []
+    def _scalar_varies(self, name: str, value: object) -> bool:
+        if self._varies(f"{name}:{type(value)}", repr(value)):
+            self._changed_in_family.add((_family(name), type(value)))
+            return True
+        return self._is_in_ragged(name) and (_family(name), type(value)) in self._changed_in_family
+
+    def _changed_dimensions(self, name: str, shape: tuple[int, ...]) -> set[int]:
+        key = (name, len(shape))
+        seen = self._shapes[key] = _common(self._shapes.get(key, shape), shape)
+        changed = {dimension for dimension, size in enumerate(seen) if size is None}
+        self._changed_in_family.update((_family(name), len(shape), dimension) for dimension in changed)
+        return changed
+
+    def _free_dimensions(self, name: str, shape: tuple[int, ...]) -> set[int]:
+        """Those that take any size: none is taken to equal another, or to be over 1."""
+        rank = len(shape)
+        free = dynamic_dimensions(self.dynamic_sizes, name, rank)
+        if self._is_in_ragged(name):
+            free.update(d for d in range(rank) if (_family(name), rank, d) in self._changed_in_family)
+        if rank == 3 and name.removesuffix("/0[]") in self._batches:
+            free.update((1, 2))
+        return free
+
+    def _tensor(self, name: str, info: TensorInfo, is_item: bool = False) -> tuple[TensorInfo, tuple[str, ...]]:
+        """Its type, and the names of its open sizes. An item of a container of any length has no use for those."""
+        key, sizes = (name, info.rank), tuple(size or 0 for size in info.shape)
+        changed, free = self._changed_dimensions(name, sizes), self._free_dimensions(name, sizes)
+        if is_item or not self.singles_out_ones:
+            free |= changed
+        past = self._past[key] = (*self._past.get(key, ())[-_REMEMBERED_SHAPES:], (self._calls, sizes))
+        shape: list[int | None] = list(sizes)
         names: list[str] = []
-        for dimension, (size, common) in enumerate(zip(info.shape, seen)):
-            # 0 and 1 broadcast and reshape unlike other sizes, so they keep variants of their own.
-            is_special = exact_ones and size in (0, 1)
-            if dimension in self._opened.get(key, ()):
-                shape.append(None)
+        for dimension, size in enumerate(sizes):
+            if dimension in free:
+                shape[dimension] = None
                 names.append(f"{name}/{dimension}")
-            elif common is None and not is_special:
-                # Sizes that are equal now get one name, and are guarded to stay equal. "+" means at least 2.
-                shape.append(None)
-                names.append(f"{size}+" if exact_ones else f"{size}")
-            else:
-                shape.append(size)
+            elif dimension in changed and size > 1:
+                shape[dimension] = None
+                earlier = {call: each[dimension] for call, each in past if each[dimension] > 1}
+                # "+" means at least 2.
+                names.append(self._names.name_for(f"{name}/{dimension}+", size, earlier))
         if info.strides is not None:
             self._strides[key] = _common(self._strides.get(key, info.strides), info.strides)
             info = replace(info, strides=self._strides[key])
         return replace(info, shape=tuple(shape)), tuple(names)
+
+    def _note_length(self, name: str, items: Sequence[Any]) -> None:
+        """For a sequence that is compiled for each length."""
+        if self._varies(f"{name}:length", len(items)):
+            self._ragged.add(_family(name))
+            # The first item must already know what changes in the last.
+            for position, item in enumerate(items):
+                if isinstance(item, int | float | str):
+                    self._scalar_varies(f"{name}[{position}]", item)
+                elif library.is_tensor(item) and not getattr(item, "is_nested", False):
+                    self._changed_dimensions(f"{name}[{position}]", tuple(item.shape))
+
+    def _is_batch(self, name: str, items: Any, has_changed: bool) -> bool:
+        """Whether this is an argument like a detector's, which would otherwise compile for its length and its sizes."""
+        is_argument = self.anticipates_batches and not name.startswith("self.")
+        if not (is_argument and isinstance(items, list) and items and all(map(_is_image, items))):
+            return False
+        first, shape = f"{name}[0]", tuple(items[0].shape)
+        if has_changed or (
+            len(items) == 1 and (self._changed_dimensions(first, shape) or self._free_dimensions(first, shape))
+        ):
+            self._batches.add(name)
+        return name in self._batches
+
+    def _container(self, name: str, value: Any, as_torch: bool) -> Input | None:
+        outline = len(value) if isinstance(value, list) else tuple(value)
+        has_changed = self._varies(name, outline, MOST_RECORD_OUTLINES if _is_record(value) else 1)
+        is_open = self._is_batch(name, value, has_changed) or has_changed or len(value) > LONGEST_FIXED_CONTAINER
+        if is_open and (found := self._alike_type(name, [value], as_torch, 0)) is not None:
+            return Input(name, found, requires_grad=_requires_grad(value))
+        if isinstance(value, list):
+            self._note_length(name, value)
+        return None
 
     def _item_type(self, name: str, values: Iterable[Any], as_torch: bool, depth: int = 0) -> Attribute | None:
         """One type for all items of a container, if they are made of scalars, tensors and containers alone."""
@@ -194,7 +302,7 @@ class History:
         first = alike[0]
         if library.is_tensor(first):
             infos = [tensor_info(tensor, as_torch) for tensor in alike]
-            info = [self._tensor(f"{name}[]", each, exact_ones=False)[0] for each in infos][-1]
+            info = [self._tensor(f"{name}[]", each, is_item=True)[0] for each in infos][-1]
             if any(each.order is None or each.order != info.order for each in infos):
                 info = replace(info, order=None, strides=(None,) * info.rank)
             return aten.TensorType(info)
@@ -218,6 +326,7 @@ class History:
         self, as_torch: Callable[[str], bool], is_frozen: Callable[[object], bool]
     ) -> Callable[[str, object], Term]:
         """For `Snapshot`. `as_torch` tells, by its name, an array that follows torch's rules."""
+        self._calls, self._names = self._calls + 1, _SizeNames()
 
         def describe(name: str, value: Any) -> Term:
             try:
@@ -225,17 +334,15 @@ class History:
                     info = tensor_info(value, as_torch(name))
                     if is_frozen(value):
                         return Input(name, aten.TensorType(info), frozen=True)
-                    info, sizes = self._tensor(name, info, exact_ones=True)
+                    info, sizes = self._tensor(name, info)
                     return Input(name, aten.TensorType(info), sizes, requires_grad=_requires_grad(value))
                 if isinstance(value, bool | int | float | str):
-                    is_open = not isinstance(value, bool) and self._varies(f"{name}:{type(value)}", repr(value))
+                    is_open = not isinstance(value, bool) and self._scalar_varies(name, value)
                     fits = not isinstance(value, int) or -(1 << 63) <= value < 1 << 63
                     return Input(name, prim.SCALAR_TYPES[type(value)]) if is_open and fits else None
-                outline = len(value) if isinstance(value, list) else tuple(value)
-                most = MOST_RECORD_OUTLINES if _is_record(value) else 1
-                if self._varies(name, outline, most) or len(value) > LONGEST_FIXED_CONTAINER:
-                    found = self._alike_type(name, [value], as_torch(name), 0)
-                    return None if found is None else Input(name, found, requires_grad=_requires_grad(value))
+                if not isinstance(value, tuple):
+                    return self._container(name, value, as_torch(name))
+                self._note_length(name, value)
             except Unusable as error:
                 return Opaque(f"{name} {error}") if library.is_tensor(value) else None
             return None

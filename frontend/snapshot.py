@@ -268,6 +268,9 @@ class Snapshot:
         if isinstance(value, int | float | str) and not isinstance(value, enum.Enum):
             return self._scalar(value, name)
         if isinstance(value, tuple):
+            if type(value) is tuple:
+                # Its length is always fixed, but whether that has changed bears on how its items are described.
+                self.describe(name, value)
             items = self._items(tuple_items(value), name)
             return items if type(value) is tuple else Record(self._tuple_class(type(value)), items)
         if type(value) in _CONTAINERS:

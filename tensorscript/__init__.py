@@ -22,6 +22,7 @@ _HOMES = {
     "tensorscript.functions": ("ScriptFunction",),
     "tensorscript.inspection": ("lower",),
     "tensorscript.tools.checker": ("check",),
+    "tensorscript.tools.explanation": ("explain",),
     "tensorscript.tools.explorer": ("explore",),
     "tensorscript.tools.profiler": ("profile",),
     "tensorscript.settings": ("get_num_threads", "set_num_threads"),
@@ -107,6 +108,7 @@ if TYPE_CHECKING:
     from tensorscript.settings import get_num_threads as get_num_threads
     from tensorscript.settings import set_num_threads as set_num_threads
     from tensorscript.tools.checker import check as check
+    from tensorscript.tools.explanation import explain as explain
     from tensorscript.tools.explorer import explore as explore
     from tensorscript.tools.profiler import profile as profile
     from tensorscript.tracing.traced_module import trace as trace

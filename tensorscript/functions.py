@@ -7,19 +7,23 @@ import functools
 import os
 import sys
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import IO, Any, ClassVar, Generic, ParamSpec, SupportsIndex, TypeAlias, TypeVar, cast
 
 from xdsl.dialects.builtin import ModuleOp
 
 import tensorscript
 from tensorscript.frontend.class_types import SOURCE, slot_values
+from tensorscript.frontend.dynamic_sizes import DYNAMIC_SIZES, DynamicSizes, require_parameters
+from tensorscript.frontend.fields import own_fields
 from tensorscript.frontend.python.classes import PythonClass
 from tensorscript.frontend.python.conformance import check_assignment
 from tensorscript.jit.engine import Engine, Entry
+from tensorscript.jit.objects import is_module
 
 P = ParamSpec("P")
 R = TypeVar("R")
+T = TypeVar("T")
 File: TypeAlias = str | os.PathLike[str] | IO[bytes]
 ENGINE = "_tensorscript_engine"
 """Where everything compiled keeps its `Engine`."""
@@ -28,10 +32,10 @@ ENGINE = "_tensorscript_engine"
 class ScriptFunction(Generic[P, R]):
     """A compiled function. Inside other compiled code it is that function again."""
 
-    def __init__(self, function: Callable[P, R]) -> None:
+    def __init__(self, function: Callable[P, R], dynamic_sizes: DynamicSizes | None = None) -> None:
         functools.update_wrapper(self, function, updated=())
         self._tensorscript_inline = function
-        self._tensorscript_engine = Engine(function)
+        self._tensorscript_engine = Engine(function, dynamic_sizes=dynamic_sizes)
 
     @functools.cached_property
     def _tensorscript_call(self) -> Entry:
@@ -44,7 +48,9 @@ class ScriptFunction(Generic[P, R]):
         """By name, as Python's functions pickle: its own if it has taken the function's, as a decorator does."""
         name = getattr(self, "__qualname__", "")
         is_named = getattr(sys.modules.get(self.__module__), name, None) is self
-        return name if is_named else (ScriptFunction, (self._tensorscript_inline,))
+        return (
+            name if is_named else (ScriptFunction, (self._tensorscript_inline, self._tensorscript_engine.dynamic_sizes))
+        )
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -86,11 +92,11 @@ class ScriptObject:
         super().__setattr__(name, value)
 
     def __copy__(self) -> ScriptObject:
-        return script_object(copy.copy(self._tensorscript_engine.root))
+        return script_object(copy.copy(self._tensorscript_engine.root), self._tensorscript_engine.dynamic_sizes)
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[object, ...]:
         """The class of a compiled object is its own, and runs on its state: a copy needs another."""
-        return script_object, (self._tensorscript_engine.root,)
+        return script_object, (self._tensorscript_engine.root, self._tensorscript_engine.dynamic_sizes)
 
     @property
     def graph(self) -> ModuleOp:
@@ -98,9 +104,9 @@ class ScriptObject:
         return self._tensorscript_engine.graph()
 
 
-def script_object(obj: object) -> ScriptObject:
+def script_object(obj: object, dynamic_sizes: DynamicSizes | None = None) -> ScriptObject:
     """An object of a new subclass, with the same `__dict__`."""
-    source, engine = PythonClass(type(obj)), Engine(obj)
+    source, engine = PythonClass(type(obj)), Engine(obj, dynamic_sizes=dynamic_sizes)
     for name, _, value in slot_values(obj):
         check_assignment(source, name, value)
     members = {name: source.find(name)[1] for name in dir(type(obj)) if not name.startswith("_") or name == "__call__"}
@@ -115,4 +121,26 @@ def script_object(obj: object) -> ScriptObject:
     extras = {ENGINE: engine, SOURCE: source, "_tensorscript_call": property(lambda _: engine.entry(main))}
     compiled: ScriptObject = object.__new__(type(source.name, (ScriptObject, type(obj)), {**methods, **extras}))
     object.__setattr__(compiled, "__dict__", vars(obj))
+    return compiled
+
+
+def compiled_methods(compiled: object) -> list[str]:
+    """The names of those that a compiled module or object has."""
+    members = (pair for cls in type(compiled).__mro__ for pair in vars(cls).items())
+    return sorted({name for name, member in members if "_tensorscript_inline" in own_fields(member)})
+
+
+def with_dynamic_sizes(compiled: T, declared: DynamicSizes, functions: Iterable[Callable[..., object]] = ()) -> T:
+    """Declare them for something compiled. `functions` have its parameters, if its own methods do not show them."""
+    if not declared:
+        return compiled
+    if isinstance(compiled, ScriptFunction):
+        functions = [compiled._tensorscript_inline]
+    elif not hasattr(type(compiled), ENGINE) or isinstance(compiled, type):
+        raise TypeError(f"dynamic_sizes is for a module, a function or an object with methods, not {compiled!r}")
+    require_parameters(declared, functions or [getattr(compiled, name) for name in compiled_methods(compiled)])
+    engine: Engine = getattr(compiled, ENGINE)
+    engine.dynamic_sizes = {**engine.dynamic_sizes, **declared}
+    if is_module(compiled):
+        vars(compiled)[DYNAMIC_SIZES] = engine.dynamic_sizes
     return compiled

@@ -23,6 +23,7 @@ from tensorscript.dialects.errors import CompileError
 from tensorscript.freezing import freeze_like
 from tensorscript.frontend import markers
 from tensorscript.frontend.class_types import SOURCE, ClassType, slot_values
+from tensorscript.frontend.dynamic_sizes import DYNAMIC_SIZES
 from tensorscript.frontend.python.classes import PythonClass, class_type_of
 from tensorscript.frontend.python.conformance import check_assignment
 from tensorscript.frontend.snapshot import TWIN_OF
@@ -35,6 +36,7 @@ from tensorscript.jit.frozen import Memo, frozen_of, pass_on_frozen
 from tensorscript.jit.locks import LOCK, StateLock, compiling, state_held
 from tensorscript.jit.module_copies import deep_copy, redirect
 from tensorscript.jit.services import Deoptimization
+from tensorscript.jit.warmed import FILE_IDENTITY
 from tensorscript.tools.listing import dump
 from tensorscript.transforming import transformed
 
@@ -209,9 +211,8 @@ class ScriptModule(torch.nn.Module):  # type: ignore[misc]
             frozen.announce_change()
 
     def __getstate__(self) -> dict[str, object]:
-        return {
-            name: value for name, value in vars(self).items() if name == SOURCE or not name.startswith("_tensorscript")
-        }
+        kept = (SOURCE, DYNAMIC_SIZES, FILE_IDENTITY)
+        return {name: each for name, each in vars(self).items() if name in kept or not name.startswith("_tensorscript")}
 
     def __reduce__(self) -> tuple[object, ...]:
         # Dask hashes what it is about to send, so this is in time where it was imported after this file.

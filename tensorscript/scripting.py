@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar, overload
 from tensorscript.dialects.errors import CompileError
 from tensorscript.frontend import library
 from tensorscript.frontend.class_types import is_instance
+from tensorscript.frontend.dynamic_sizes import DynamicSizes, checked_sizes
 from tensorscript.frontend.python.source import NoSource, definition_of
 from tensorscript.frontend.python.wrappers import unwrap
-from tensorscript.functions import ENGINE, P, R, ScriptFunction, script_object
+from tensorscript.functions import ENGINE, P, R, ScriptFunction, script_object, with_dynamic_sizes
 
 if TYPE_CHECKING:
     from tensorscript.script_module import ScriptModule
@@ -29,19 +30,41 @@ class _Module(Protocol):
 @overload
 def script(obj: type[T], optimize: object = None, *, example_inputs: object = None) -> type[T]: ...  # type: ignore[overload-overlap]
 @overload
-def script(obj: _Module, optimize: object = None, *, example_inputs: object = None) -> ScriptModule: ...
-@overload
-def script(obj: Callable[P, R], optimize: object = None, *, example_inputs: object = None) -> ScriptFunction[P, R]: ...
-@overload
-def script(obj: T, optimize: object = None, *, example_inputs: object = None) -> T: ...
 def script(
-    obj: Any, optimize: object = None, _frames_up: int = 0, _rcb: object = None, example_inputs: object = None
+    obj: _Module, optimize: object = None, *, example_inputs: object = None, dynamic_sizes: DynamicSizes | None = None
+) -> ScriptModule: ...
+@overload
+def script(
+    obj: Callable[P, R],
+    optimize: object = None,
+    *,
+    example_inputs: object = None,
+    dynamic_sizes: DynamicSizes | None = None,
+) -> ScriptFunction[P, R]: ...
+@overload
+def script(
+    obj: T, optimize: object = None, *, example_inputs: object = None, dynamic_sizes: DynamicSizes | None = None
+) -> T: ...
+def script(
+    obj: Any,
+    optimize: object = None,
+    _frames_up: int = 0,
+    _rcb: object = None,
+    example_inputs: object = None,
+    *,
+    dynamic_sizes: DynamicSizes | None = None,
 ) -> Any:
     """Compile a module, a function, or an object with methods. Machine code is made at the first call.
 
     A module shares its weights with the original. A class comes back as it is: its instances are compiled
-    wherever compiled code uses them. The other parameters are those of `torch.jit.script`, and have no effect.
+    wherever compiled code uses them. `dynamic_sizes` lists, by the name of a parameter, the dimensions that take any
+    size from the first compile on. The other parameters are those of `torch.jit.script`, and have no effect.
     """
+    declared = checked_sizes(dynamic_sizes)
+    return with_dynamic_sizes(_scripted(obj), declared)
+
+
+def _scripted(obj: Any) -> Any:
     if isinstance(obj, type):
         return obj
     if isinstance(obj, library.torch_type("nn.Module")):

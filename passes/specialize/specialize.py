@@ -67,6 +67,7 @@ def _interface(session: Session) -> Interface:
         reads=tuple(Member(*key) for key in boundary.reads),
         distinct=tuple(boundary.distinct),
         sentinels=tuple(boundary.sentinels.values()),
+        places=tuple(boundary.places.items()),
         outputs=tuple(boundary.outputs.values()),
         numbered=tuple(numbered),
         autograd=use,

@@ -14,6 +14,7 @@ import tensorscript
 from tensorscript.archive.container import Array, File
 from tensorscript.dialects.module import REGISTRIES
 from tensorscript.frontend.class_types import HOOKS, SOURCE, ClassType
+from tensorscript.frontend.dynamic_sizes import DYNAMIC_SIZES
 from tensorscript.frontend.python.classes import class_type_of
 from tensorscript.frontend.python.conformance import check_assignment
 from tensorscript.jit.engine import Engine, Entry
@@ -21,6 +22,7 @@ from tensorscript.jit.frozen import FROZEN, pass_on_frozen
 from tensorscript.jit.locks import LOCK
 from tensorscript.jit.memory_regions import copies_that_share
 from tensorscript.jit.objects import store_attribute
+from tensorscript.jit.warmed import FILE_IDENTITY
 
 if TYPE_CHECKING:
     from tensorscript.script_module import ScriptModule
@@ -61,7 +63,10 @@ class BareModule:
         memo.update(copies_that_share(self.modules()) | memo)
         twin = memo[id(self)] = object.__new__(type(self))
         state = {name: value for name, value in vars(self).items() if not name.startswith("_tensorscript")}
-        twin.__dict__.update(copy.deepcopy(state, memo), **{name: vars(self)[name] for name in (SOURCE, LOCK)})
+        shared = {
+            name: value for name, value in vars(self).items() if name in (SOURCE, LOCK, DYNAMIC_SIZES, FILE_IDENTITY)
+        }
+        twin.__dict__.update(copy.deepcopy(state, memo), **shared)
         pass_on_frozen(self, twin, memo)
         return twin
 

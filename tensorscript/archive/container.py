@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import io
 import os
 import re
@@ -73,6 +74,8 @@ class Container:
             raise LoadError("the file is damaged: the sizes of its members do not add up")
         if (unpacked := sum(entry.file_size for entry in listed)) > GREATEST_RATIO * size + FREE_UNPACKED:
             raise LoadError(f"the file of {size:,} bytes would unpack to {unpacked:,}, which is beyond the limit")
+        self.identity = hashlib.sha256(repr([(e.filename, e.CRC, e.file_size) for e in listed]).encode()).hexdigest()
+        """The same for every copy of the file. It serves to find things, and proves nothing."""
         # torch can be told not to compute checksums, and then leaves all of them zero.
         if not any(entry.CRC for entry in listed):
             for entry in listed:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import inspect
 import io
 import json
 import os
@@ -29,6 +30,7 @@ from tensorscript.dialects.terms import Opaque, subterms
 from tensorscript.freezing import mark_frozen
 from tensorscript.frontend import library
 from tensorscript.frontend.class_types import SOURCE
+from tensorscript.frontend.dynamic_sizes import DYNAMIC_SIZES, checked_sizes, parameter_of
 from tensorscript.frontend.program import Program
 from tensorscript.frontend.standins.modules import call_function
 from tensorscript.frontend.stored import StoredProgram
@@ -36,6 +38,7 @@ from tensorscript.functions import ScriptFunction
 from tensorscript.jit.garbage import without_collection
 from tensorscript.jit.locks import compiling, state_held
 from tensorscript.jit.objects import is_module
+from tensorscript.jit.warmed import FILE_IDENTITY
 from tensorscript.scripting import script
 from tensorscript.transforming import program_of
 
@@ -49,13 +52,23 @@ _OTHER_ZIP_FILES = {
 }
 
 
+def _also_by_position(function: ScriptFunction[..., object]) -> dict[str, list[int]]:
+    """The dynamic sizes of a function, for a `forward` that takes `*args` and `**kwargs`."""
+    declared = checked_sizes(function._tensorscript_engine.dynamic_sizes)
+    parameters = list(inspect.signature(function._tensorscript_inline).parameters) if declared else []
+    for name, dimensions in list(declared.items()):
+        if (parameter := parameter_of(name)) in parameters:
+            declared[f"argument{parameters.index(parameter)}{name.removeprefix(parameter)}"] = dimensions
+    return declared
+
+
 def _as_module(function: ScriptFunction[..., object]) -> object:
     base = library.torch_type("nn.Module")
     if not base or any(op.name.startswith("aten.numpy.") for op in function.graph.walk()):
         raise TypeError("a function of NumPy arrays cannot be saved: in a module, arrays follow torch's rules")
     module = type("Function", (base,), {"forward": call_function, "__module__": call_function.__module__})()
     module.function = function
-    return script(module.eval())
+    return script(module.eval(), dynamic_sizes=_also_by_position(function))
 
 
 def _write(root: object, stream: IO[bytes], extra_files: Mapping[str, str | bytes]) -> Program:
@@ -118,6 +131,10 @@ def _read_own(container: Container, attributes: PickledAttributes | None = None)
     root = instances.make()
     if not is_module(root):
         raise LoadError("the file is damaged: its root is no module")
+    for symbol, declared in manifest.dynamic_sizes.items():
+        if not is_module(stored.objects[symbol]):
+            raise LoadError("the file is damaged: it has dynamic sizes for what is no module")
+        vars(stored.objects[symbol])[DYNAMIC_SIZES] = checked_sizes(declared)
     if attributes is not None:
         attributes.restore(instances)
     # Whatever the code refers to must be there: that is a fault of the file, and not of the first call.
@@ -154,6 +171,7 @@ def _read(stream: IO[bytes], extra_files: dict[str, Any]) -> CompiledModule:
         raise LoadError(
             f"the file {next(kinds, 'is a zip file, but neither a saved module nor a TorchScript archive')}"
         )
+    vars(root)[FILE_IDENTITY] = container.identity
     members = {name: f"{top}{EXTRA}{name}" for name in extra_files}
     extra_files.update({name: container.read(member) for name, member in members.items() if member in names})
     return root

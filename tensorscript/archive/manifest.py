@@ -10,9 +10,10 @@ from tensorscript.dialects import aten, module
 from tensorscript.dialects.terms import Input, Record, Term
 from tensorscript.frontend import library
 from tensorscript.frontend.class_types import SOURCE, SlotValue, slot_values
-from tensorscript.frontend.fields import own_fields
+from tensorscript.frontend.dynamic_sizes import checked_sizes, declared_for
 from tensorscript.frontend.program import Program
 from tensorscript.frontend.snapshot import Snapshot
+from tensorscript.functions import compiled_methods
 from tensorscript.jit.frozen import FROZEN
 from tensorscript.jit.objects import is_module
 
@@ -33,6 +34,8 @@ class Manifest:
     """None unless it is frozen."""
     views: weights.Views = field(default_factory=dict)
     orders: weights.Orders = field(default_factory=dict)
+    dynamic_sizes: dict[str, dict[str, list[int]]] = field(default_factory=dict)
+    """By module, for those that have declared any."""
 
 
 def tensors_in(snapshot: Snapshot) -> dict[str, weights.Tensor]:
@@ -55,11 +58,6 @@ def registered_tensors(snapshot: Snapshot) -> Iterator[tuple[SlotValue, Term]]:
                     yield slot, state[slot.name]
 
 
-def _entry_points(obj: object) -> list[str]:
-    members = (pair for cls in type(obj).__mro__ for pair in vars(cls).items())
-    return sorted({name for name, member in members if "_tensorscript_inline" in own_fields(member)})
-
-
 def _parameters(snapshot: Snapshot, tensors: Mapping[str, object]) -> dict[str, bool]:
     found = {name: each for name, each in tensors.items() if isinstance(each, library.torch_type("nn.Parameter"))}
     # Without torch, a parameter is an array that is registered as one.
@@ -78,11 +76,12 @@ def manifest_of(root: object, program: Program, views: weights.Views) -> Manifes
     flavors = {term.name: term.type.data.flavor for term in inputs if isinstance(term.type, aten.TensorType)}
     return Manifest(
         root=snapshot.symbol_of(root),
-        entry_points={program.class_of(obj).python_name.data: _entry_points(obj) for obj in compiled},
+        entry_points={program.class_of(obj).python_name.data: compiled_methods(obj) for obj in compiled},
         parameters=_parameters(snapshot, tensors),
         arrays={name: flavor for name, flavor in flavors.items() if flavor != "torch"},
         not_persistent={name: sorted(obj._non_persistent_buffers_set) for name, obj in modules.items()},
         preserved_attrs=None if frozen is None else frozen.preserved(root),
         views=views,
         orders=weights.orders_of(tensors, views),
+        dynamic_sizes={name: checked_sizes(declared_for(obj)) for name, obj in modules.items() if declared_for(obj)},
     )

@@ -20,9 +20,10 @@ from tensorscript.dialects.ir.builder import erase, set_properties
 from tensorscript.dialects.terms import UNDEFINED, Builtin, Input, Ref, Term, Token, subterms
 from tensorscript.exporting.checkpoint import Checkpoint
 from tensorscript.exporting.recipes import Recipes
-from tensorscript.exporting.rows import GuardRows, shown
+from tensorscript.exporting.rows import GuardRows
 from tensorscript.exporting.search import LoweredVariant
 from tensorscript.jit.lowering import Lowering
+from tensorscript.jit.showing import shown
 from tensorscript.passes.analysis.functions import kernel_functions
 
 LIBRARY_MARK = "the library was compiled for "

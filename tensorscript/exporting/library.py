@@ -7,7 +7,7 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 from tensorscript.backend import shared_library
@@ -18,6 +18,7 @@ from tensorscript.dialects import abi
 from tensorscript.exporting.header import HEADER_START, header
 from tensorscript.exporting.image import LIBRARY_MARK, ImageWriter, signatures
 from tensorscript.exporting.search import Example, VariantSearch
+from tensorscript.frontend.dynamic_sizes import DynamicSizes, checked_sizes
 from tensorscript.inspection import entry_of
 from tensorscript.jit.engine import Entry
 from tensorscript.jit.garbage import without_collection
@@ -70,7 +71,7 @@ def export_library(
     path: str | os.PathLike[str],
     *,
     cpu: str | None = None,
-    dynamic_sizes: Mapping[str, Collection[int]] | None = None,
+    dynamic_sizes: DynamicSizes | None = None,
     prefix: str | None = None,
     linker: str | None = None,
 ) -> Path:
@@ -83,9 +84,7 @@ def export_library(
     """
     path, main = Path(path), entry_of(compiled)
     target, prefix, examples = portable_cpu(cpu), _prefix_for(path, prefix), _examples(main, example_args)
-    for name, dimensions in (dynamic_sizes or {}).items():
-        if not isinstance(dimensions, Collection) or not all(isinstance(each, int) for each in dimensions):
-            raise TypeError(f"dynamic_sizes must give a list of dimensions for '{name}', not {dimensions!r}")
+    dynamic_sizes = checked_sizes(dynamic_sizes)
     if path.is_dir():
         raise IsADirectoryError(f"{path} is a folder: name the library, such as {path / 'libnet.so'}")
     header_path = path.with_name(re.sub(r"(\.so(\.\d+)*)?\Z", "", path.name, count=1) + ".h")
@@ -94,7 +93,7 @@ def export_library(
     _require_replaceable(path, b"\x7fELF", LIBRARY_MARK)
     _require_replaceable(header_path, HEADER_START.encode())
     command = shared_library.find_linker(target, linker)
-    search = VariantSearch(main.engine, examples, dynamic_sizes or {}, target)
+    search = VariantSearch(main.engine, examples, dynamic_sizes, target)
     with compiling, without_collection():
         variants = search.run()
         image = ImageWriter(search.start, sorted(search.cells), target)

@@ -3,44 +3,18 @@
 from __future__ import annotations
 
 import itertools
-import reprlib
 from collections.abc import Sequence
-
-from xdsl.ir import Attribute
 
 from tensorscript.backend.assembly import Word
 from tensorscript.backend.runtime.exported.image import NOWHERE, Code, Row, Step
-from tensorscript.dialects import aten, prim
 from tensorscript.dialects.abi import Kind
 from tensorscript.dialects.interface import Member
-from tensorscript.dialects.terms import Container, ContainerKind, Input, Record, Term, spell
+from tensorscript.dialects.terms import Container, Input, Record, Term
 from tensorscript.exporting.recipes import Composite, Recipes, items_of
 from tensorscript.exporting.search import LoweredVariant
 from tensorscript.jit.patterns import pattern_of
+from tensorscript.jit.showing import shown
 from tensorscript.passes.specialize.abstract.types import number_of
-
-
-def shown(term: Term) -> str:
-    """What a variant takes, for people."""
-    match term:
-        case Input():
-            return shown(term.type)
-        case aten.TensorType():
-            return f"{term.data.dtype.name}[{', '.join('?' if n is None else str(n) for n in term.data.shape)}]"
-        case prim.UnionType():
-            return " | ".join(map(shown, term.arguments))
-        case prim.GenericType():
-            return f"{term.name.removeprefix('prim.')}[{', '.join(map(shown, term.arguments))}]"
-        case Attribute():
-            return term.name.removeprefix("prim.")
-        case Container(ContainerKind.DICT):
-            items = list(map(shown, items_of(term)))
-            return "{" + ", ".join(f"{key}: {item}" for key, item in zip(items[::2], items[1::2])) + "}"
-        case Container():
-            return f"[{', '.join(map(shown, term.items))}]"
-        case tuple() | Record():
-            return f"({', '.join(map(shown, items_of(term)))})"
-    return reprlib.repr(term) if isinstance(term, int | float | str | None) else spell(term)
 
 
 class GuardRows:

@@ -13,7 +13,7 @@ from __future__ import annotations
 import contextlib
 import io
 import sys
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
@@ -37,6 +37,7 @@ from tensorscript.exporting.checkpoint import Checkpoint
 from tensorscript.exporting.dynamic_inputs import DynamicHistory
 from tensorscript.frontend import library
 from tensorscript.frontend.class_types import SOURCE
+from tensorscript.frontend.dynamic_sizes import DynamicSizes, holds_no_tensor
 from tensorscript.frontend.signature import History
 from tensorscript.frontend.snapshot import Snapshot
 from tensorscript.jit.engine import Engine
@@ -139,12 +140,10 @@ def _as_from_c(value: Any) -> Any:
 
 class VariantSearch:
     @_as_called_from_c()
-    def __init__(
-        self, original: Engine, examples: Sequence[Example], dynamic_sizes: Mapping[str, Collection[int]], cpu: Cpu
-    ) -> None:
+    def __init__(self, original: Engine, examples: Sequence[Example], dynamic_sizes: DynamicSizes, cpu: Cpu) -> None:
         with state_held(original.root, original.state_lock):
             twin = unfrozen_copy(original.root, copies_that_share(modules_in(original.root)))
-        self.engine = Engine(twin, arrays_are_tensors=original.arrays_are_tensors)
+        self.engine = Engine(twin, None, original.arrays_are_tensors, original.dynamic_sizes)
         self.examples, self.dynamic_sizes, self.cpu = examples, dynamic_sizes, cpu
         self.parameters = {example.method: set[str]() for example in examples}
         self.cells: set[Member] = set()
@@ -213,8 +212,7 @@ class VariantSearch:
     def _check_dynamic_sizes(self) -> None:
         for name in self.dynamic_sizes:
             if not any(name in history.applied for history in self._histories.values()):
-                known = ", ".join(sorted(set().union(*self.parameters.values())))
-                raise ValueError(f"dynamic_sizes names '{name}', which holds no tensor: the parameters are {known}")
+                raise holds_no_tensor(name, set().union(*self.parameters.values()))
 
     def _explore(self, examples: Sequence[Example]) -> None:
         before = 0

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import time
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -22,16 +23,25 @@ from tensorscript.jit import bridge
 from tensorscript.jit.ancestry import Ancestries
 from tensorscript.jit.binding import BoundCode, Constants, Weight
 from tensorscript.jit.bridge import NO_MATCH, NativeCall
+from tensorscript.jit.compile_log import CompileLog
 from tensorscript.jit.compiler import SHARED_COMPILER
-from tensorscript.jit.garbage import without_collection
+from tensorscript.jit.forking import long_compile
 from tensorscript.jit.guard_table import GuardTable
-from tensorscript.jit.locks import compiling
 from tensorscript.jit.services import Services
 
 if TYPE_CHECKING:
     from tensorscript.jit.histories import Continuation, Gradients
 
 HIGHEST_ORDER = (NAME_COUNTERS - 1) // 2
+
+
+class Owner(NamedTuple):
+    """What the sweeps know of the entry point that their variant belongs to."""
+
+    log: CompileLog
+    title: str
+    on_replay: Callable[[], None]
+    """Called when a call that saved nothing is differentiated after all."""
 
 
 @dataclass
@@ -44,8 +54,7 @@ class Differentiable:
     """In the order of a call's record."""
     weights: Mapping[str, Weight]
     constants: Constants
-    on_replay: Callable[[], None]
-    """Called when a call that saved nothing is differentiated after all."""
+    owner: Owner
 
     def __post_init__(self) -> None:
         # The program's snapshot holds tensors whose history may lead here, by a way that the collector cannot see.
@@ -103,7 +112,7 @@ class Sweeps:
 
     def _run(self, form: _Form, record: object, keeps_tape: bool, seeds: Gradients) -> Gradients:
         if form not in self._calls:
-            with compiling, without_collection():
+            with long_compile():
                 self._calls[form] = self._prepare(form)
         if (found := self._calls[form](record, keeps_tape, seeds)) is NO_MATCH:
             raise NotImplementedError("compiled code takes a gradient only as a plain tensor on the CPU")
@@ -135,12 +144,16 @@ class Sweeps:
         given = self._differentiable
         form = BackwardForm.REPLAYED if creates_graph else BackwardForm.NONE
         set_options(given.source, replace(options_of(given.source), replays=self._order, backward=form, cuts=cuts))
+        start = time.perf_counter()
         executable = SHARED_COMPILER.executable_for(given.source, selected_cpu())
+        title = "backward" if self._order == 1 else f"backward of order {self._order}"
+        reason = "a gradient that has a graph of its own" if creates_graph else "a gradient of a call that kept no tape"
+        given.owner.log.add(f"{title} of {given.owner.title}", [reason], executable, start)
         services = given.services_for(executable.interface)
         if creates_graph:
             ancestries, sweeping = Ancestries(executable.interface, ()), self._sweeping
             higher = Sweeps(given, ancestries, order=self._order + 1, follows_cuts=cuts)
             services.differentiate_by(higher, lambda: sweeping.earlier)
         elif self._order == 1:
-            given.on_replay()
+            given.owner.on_replay()
         return BoundCode(executable, services, given.weights, given.constants)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import threading
+import time
 import weakref
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -17,36 +19,52 @@ from tensorscript.dialects.errors import CompileError, InternalError
 from tensorscript.dialects.interface import BackwardForm, Interface, options_of, set_options
 from tensorscript.dialects.terms import Builtin, Record, Ref, Term
 from tensorscript.frontend import library
+from tensorscript.frontend.dynamic_sizes import DynamicSizes, MissingDimension, declared_for, parameter_of
 from tensorscript.frontend.program import ROOT
 from tensorscript.frontend.python.program import PythonProgram
 from tensorscript.frontend.signature import History, needs_copy
-from tensorscript.jit import arrays, bridge
+from tensorscript.jit import arrays, bridge, causes, warmed
 from tensorscript.jit.binding import Constants
 from tensorscript.jit.bridge import NO_MATCH
 from tensorscript.jit.callbacks import CallbackLog
+from tensorscript.jit.compilation import Executable
+from tensorscript.jit.compile_log import CompileLog, Recompiles
 from tensorscript.jit.compiler import SHARED_COMPILER
+from tensorscript.jit.derivatives import Owner
 from tensorscript.jit.dispatch import Dispatcher
+from tensorscript.jit.forking import fork_barrier, long_compile
 from tensorscript.jit.frozen import frozen_of
 from tensorscript.jit.garbage import without_collection
 from tensorscript.jit.locks import Locks, StateLock, compiling
 from tensorscript.jit.objects import Array, is_module
 from tensorscript.jit.services import Deoptimization, RequestHandler
+from tensorscript.jit.showing import shown
 from tensorscript.jit.variants import Observed, Variant
 
 MOST_COMPILES_IN_VAIN = 16
 """New code does not fit its own call if another thread has meanwhile changed the state."""
 MOST_TRACES_IN_A_CALL = 8
 """A new trace covers the call that asked for it, unless the model takes another path in each run."""
+MOST_EXACT_VARIANTS = 8
+"""From so many variants on, sizes of 0 and 1 get no code of their own: each further such size would double them."""
 
 
 class Engine:
     """The compiled side of one module, object or function."""
 
-    def __init__(self, root: object, state_lock: StateLock | None = None, arrays_are_tensors: bool = False) -> None:
+    def __init__(
+        self,
+        root: object,
+        state_lock: StateLock | None = None,
+        arrays_are_tensors: bool = False,
+        dynamic_sizes: DynamicSizes | None = None,
+    ) -> None:
         self.root: Any = root
         self.program, self.compiler = PythonProgram(), SHARED_COMPILER
         self.arrays_are_tensors = arrays_are_tensors
         """Whether NumPy's arrays follow torch's rules, as they do in a module that was loaded without torch."""
+        self.dynamic_sizes = dynamic_sizes or declared_for(root)
+        self.log = CompileLog()
         self.frozen = frozen_of(root)
         self.state_lock = state_lock or threading.RLock()
         """Held by calls that change state, which therefore happen one after another."""
@@ -67,6 +85,8 @@ class Engine:
     def forget_code(self) -> None:
         self.constants = Constants()
         for entry in self.entries.values():
+            if entry.variants():
+                entry.recompiles.pending = causes.FROZEN_CHANGED
             entry.drop_all()
 
     def renew_program(self) -> None:
@@ -75,7 +95,8 @@ class Engine:
 
     def review_frozen(self) -> bool:
         """Take in what Python has done to a frozen module; tell whether its guard had ceased to hold."""
-        return self.frozen is not None and self.frozen.review(self.root)
+        with fork_barrier:
+            return self.frozen is not None and self.frozen.review(self.root)
 
     def is_frozen(self, tensor: object) -> bool:
         return self.frozen is not None and self.frozen.weights.is_constant(tensor)
@@ -123,7 +144,16 @@ class Entry(Dispatcher):
         """The sizes and numbers of earlier calls. Those that have changed are compiled as unknown."""
         self.observed: Observed = {}
         self.compiles = 0
+        self.recompiles = Recompiles(self._title())
+        self.new_recipes: list[warmed.Recipe] | None = None
+        """If this is a list, no warmed program is used, and the recipe of each new one is added."""
         self._is_differentiated = False
+
+    def _title(self) -> str:
+        root = self.engine.root
+        if self.method is None:
+            return str(getattr(root, "__name__", type(root).__name__))
+        return f"{type(root).__name__}.{'forward' if self.method == '__call__' and is_module(root) else self.method}"
 
     def __call__(self, /, *arguments: object, **keywords: object) -> Any:
         if keywords:
@@ -157,17 +187,22 @@ class Entry(Dispatcher):
                 return result
             if compiles_in_vain > MOST_COMPILES_IN_VAIN:
                 raise CompileError("an argument or attribute cannot be passed to compiled code")
-            with compiling, without_collection():
+            with long_compile():
                 # Another thread's compile, or the review, may have made a variant fit.
                 if compiles == self.compiles and not self.engine.review_frozen():
                     compiles_in_vain += 1
                     self._install(self._compile(arguments))
+            self.recompiles.warn_of_storm()
 
     def _observe(self, deoptimization: Deoptimization) -> None:
         """Record the value that was met, and drop the variant that did not expect it."""
         site, found = deoptimization.site, deoptimization.found
         with compiling:
             variant = next((each for each in self.variants() if each.services is deoptimization.services), None)
+            self.recompiles.pending = causes.met_value(site, found, None if variant is None else variant.interface)
+            if variant is not None:
+                # A warmed program knows values that this process has not met.
+                self.observed = {**variant.observed, **self.observed}
             seen = self.observed.get(site, ())
             if all(repr(value) != repr(found) for value in seen):
                 self.observed = {**self.observed, site: (*seen, found)}
@@ -182,14 +217,16 @@ class Entry(Dispatcher):
         can_trace = attempt <= MOST_TRACES_IN_A_CALL and hasattr(traced, "_tensorscript_trace_again")
         if not can_trace or not traced._tensorscript_trace_again(method, values, reason):
             raise RuntimeError(reason) from None
+        self.recompiles.pending = causes.Cause("", " ".join(reason.split()))
         self.drop_all()
 
     def _install(self, variant: Variant) -> None:
         engine = self.engine
         variant.services.on_request.update(engine.on_request)
         locks = Locks(engine.state_lock, filter(is_module, engine.program.snapshot.objects.values()))
-        self.add(variant, locks, None if engine.frozen is None else engine.frozen.live_calls)
-        self.compiles += 1
+        with fork_barrier:
+            self.add(variant, locks, None if engine.frozen is None else engine.frozen.live_calls)
+            self.compiles += 1
 
     def _callee(self, root: Term) -> module.FunctionLikeOp | None:
         """The function or method whose parameters name the arguments."""
@@ -214,17 +251,19 @@ class Entry(Dispatcher):
         torch_names = self.engine.program.torch_parameters.get(callee.body, ())
         return [_Parameter(name, name in torch_names) for name in (*names, *self.keywords)]
 
-    def describe(self, arguments: Sequence[object], history: History) -> dict[str, Term]:
+    def describe(
+        self, arguments: Sequence[object], history: History, observed: Observed | None = None
+    ) -> dict[str, Term]:
         """Make the program hold this call, and give the terms of its arguments by name."""
         library.require_default_settings()
         engine = self.engine
         engine.renew_program()
         engine.review_frozen()
+        history.declare(engine.dynamic_sizes)
         program, torch_names = engine.program, set[str]()
 
         def follows_torch(name: str) -> bool:
-            parameter = name.split("[")[0].split(".")[0]
-            return engine.arrays_are_tensors or parameter in torch_names
+            return engine.arrays_are_tensors or parameter_of(name) in torch_names
 
         root = program.take_snapshot(history.describer(follows_torch, engine.is_frozen), **{ROOT: engine.root})[ROOT]
         if self.method is not None and isinstance(root, Ref):
@@ -235,7 +274,8 @@ class Entry(Dispatcher):
         named = program.extend_snapshot(**{each.name: value for each, value in zip(parameters, arguments)})
         terms, split = tuple(named.values()), len(named) - len(self.keywords)
         callee = root if self.method is None else Record(Builtin("method"), (root, self.method))
-        program.set_entry(callee, terms[:split], tuple(zip(self.keywords, terms[split:])), tuple(self.observed.items()))
+        met = tuple((self.observed if observed is None else observed).items())
+        program.set_entry(callee, terms[:split], tuple(zip(self.keywords, terms[split:])), met)
         return named
 
     def has_gradient_sources(self) -> bool:
@@ -252,36 +292,66 @@ class Entry(Dispatcher):
         self._is_differentiated = True
         for variant in self.variants():
             if variant.interface.backward is BackwardForm.REPLAYED:
+                self.recompiles.pending = causes.DIFFERENTIATED
                 self.drop(variant)
 
-    def _compile_with(self, arguments: Sequence[object], history: History) -> Variant:
+    def _executable_for(self, named: dict[str, Term], start: float) -> Executable:
+        """For the call that was last described."""
+        engine, source = self.engine, self.engine.program.module
+        set_options(source, replace(options_of(source), backward=self._backward_form()))
+        executable = engine.compiler.executable_for(source, selected_cpu())
+        title = f"{self.recompiles.title}({', '.join(f'{name}: {shown(term)}' for name, term in named.items())})"
+        reasons = self.recompiles.reasons(named, engine.program.snapshot, executable.interface)
+        engine.log.add(title, reasons, executable, start)
+        return executable
+
+    def _compile_with(self, arguments: Sequence[object], history: History, observed: Observed) -> Variant:
         engine = self.engine
         while True:
-            terms = tuple(self.describe(arguments, history).values())
-            source = engine.program.module
-            set_options(source, replace(options_of(source), backward=self._backward_form()))
-            executable = engine.compiler.executable_for(source, selected_cpu())
-            if not engine.learn_changes(executable.interface):
-                return Variant(
-                    executable,
-                    engine.program,
-                    terms,
-                    arguments,
-                    engine.frozen,
-                    engine.constants,
-                    self.observed,
-                    partial(_start_taping, weakref.ref(self)),
-                )
+            start = time.perf_counter()
+            named = self.describe(arguments, history, observed)
+            executable = self._executable_for(named, start)
+            if self.new_recipes is not None:
+                fingerprint = warmed.fingerprint_of(named, engine.program.snapshot)
+                self.new_recipes.append(warmed.Recipe(history.copy(), observed, fingerprint))
+            with fork_barrier:
+                if not engine.learn_changes(executable.interface):
+                    break
+            self.recompiles.pending = causes.STATE_FOUND
+        return Variant(
+            executable,
+            engine.program,
+            tuple(named.values()),
+            arguments,
+            engine.frozen,
+            engine.constants,
+            observed,
+            Owner(engine.log, self.recompiles.title, partial(_start_taping, weakref.ref(self))),
+        )
+
+    def _warmed_recipe(self, arguments: Sequence[object]) -> warmed.Recipe | None:
+        key = warmed.index_key(self.engine.root, self.method, self.keywords)
+        for recipe in () if key is None or self.new_recipes is not None else warmed.read_recipes(key):
+            # A call of another rank lacks a dimension that the recipe leaves open.
+            with suppress(MissingDimension):
+                if recipe.covers(self.observed):
+                    named = self.describe(arguments, recipe.history.copy(), recipe.observed)
+                    if warmed.fingerprint_of(named, self.engine.program.snapshot) == recipe.fingerprint:
+                        return recipe
+        return None
 
     def _compile(self, arguments: Sequence[object]) -> Variant:
         bridge.connect()
+        if (recipe := self._warmed_recipe(arguments)) is not None:
+            return self._compile_with(arguments, recipe.history, recipe.observed)
         history = self.history.copy()
+        history.singles_out_ones &= len(self.variants()) < MOST_EXACT_VARIANTS
         try:
-            variant = self._compile_with(arguments, history)
+            variant = self._compile_with(arguments, history, self.observed)
         except CompileError as error:
             if isinstance(error, InternalError) or not self.compiles:
                 raise
             # With less known, a branch may survive that cannot be compiled and that this call does not take.
-            return self._compile_with(arguments, History())
+            return self._compile_with(arguments, History(), self.observed)
         self.history = history
         return variant

@@ -19,8 +19,7 @@ LOCK = "_tensorscript_lock"
 POLL_SECONDS = 0.0005
 """Short beside the packing of weights that follows a wait. Polling spares each call the cost of a notification."""
 compiling = threading.RLock()
-"""One compile at a time: they share the interned formulas, and LLVM."""
-os.register_at_fork(before=compiling.acquire, after_in_parent=compiling.release, after_in_child=compiling.release)
+"""One compile at a time: they share the interned formulas, and LLVM. `forking` sees to it in a child process."""
 
 _locks_in_use: WeakSet[StateLock] = WeakSet()
 _all_running_calls: WeakSet[RunningCalls] = WeakSet()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -18,7 +18,7 @@ from tensorscript.jit import code_guards, grads
 from tensorscript.jit.ancestry import Ancestries
 from tensorscript.jit.binding import BoundCode, Constants, Output, Weight
 from tensorscript.jit.compilation import Executable
-from tensorscript.jit.derivatives import Differentiable, Sweeps
+from tensorscript.jit.derivatives import Differentiable, Owner, Sweeps
 from tensorscript.jit.frozen import Frozen
 from tensorscript.jit.guards import Guards
 from tensorscript.jit.objects import TensorOrArray, tensors_in
@@ -56,7 +56,7 @@ class Variant:
         frozen: Frozen | None,
         shared: Constants,
         observed: Observed,
-        on_replay: Callable[[], None],
+        owner: Owner,
     ) -> None:
         """`program` holds the snapshot of a call with these arguments, which `terms` describe."""
         self.executable, self.interface, self.observed = executable, executable.interface, observed
@@ -83,7 +83,7 @@ class Variant:
             frozen.mapped.page_out()
         if self.interface.autograd is AutogradUse.TRACKING:
             recorded = guards.input_names
-            differentiable = Differentiable(program.module.clone(), program, recorded, weights, shared, on_replay)
+            differentiable = Differentiable(program.module.clone(), program, recorded, weights, shared, owner)
             is_taped = self.interface.backward is BackwardForm.TAPED
             ancestries = Ancestries(self.interface, recorded)
             self.services.differentiate_by(Sweeps(differentiable, ancestries, code if is_taped else None))

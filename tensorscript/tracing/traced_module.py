@@ -13,9 +13,10 @@ import torch
 
 from tensorscript.dialects.errors import CompileError, Place
 from tensorscript.frontend.class_types import HOOKS, SOURCE, slot_values
+from tensorscript.frontend.dynamic_sizes import DynamicSizes, checked_sizes
 from tensorscript.frontend.trace.preconditions import PRECONDITIONS, TracedStates
 from tensorscript.frontend.trace.traces import MOST_RUNS, Trace, TracedClass
-from tensorscript.functions import ScriptFunction, compiled_method
+from tensorscript.functions import ScriptFunction, compiled_method, with_dynamic_sizes
 from tensorscript.jit.locks import LOCK
 from tensorscript.script_module import ORIGINAL, ScriptModule, script_module
 from tensorscript.tracing.replicas import PYTHON_ONLY, VERSION, is_layer, is_plain
@@ -248,15 +249,19 @@ def trace_module(
     _compilation_unit: object = None,
     example_inputs_is_kwarg: bool = False,
     _store_inputs: bool = True,
+    *,
+    dynamic_sizes: DynamicSizes | None = None,
 ) -> Any:
     """Trace methods of a module. `inputs` has the example arguments of each, by its name. See `trace`."""
     if not isinstance(mod, torch.nn.Module):
         raise AttributeError("expected torch.nn.Module as the first argument")
     if not isinstance(inputs, dict):
         raise AttributeError("expected a dictionary of (method_name, input) pairs")
+    declared = checked_sizes(dynamic_sizes)
     if isinstance(mod, ScriptModule):
-        return mod
+        return with_dynamic_sizes(mod, declared)
     traced = _traced_copy(mod, list(inputs))
+    with_dynamic_sizes(traced, declared, [_python_method(traced, method) for method in inputs])
     for examples in [inputs] if check_inputs is None else [inputs, *check_inputs]:
         for method, example in examples.items():
             _trace_call(traced, method, *_as_call(example, example_inputs_is_kwarg), check_tolerance)
@@ -276,15 +281,18 @@ def trace(
     _compilation_unit: object = None,
     example_kwarg_inputs: Mapping[str, Any] | None = None,
     _store_inputs: bool = True,
+    *,
+    dynamic_sizes: DynamicSizes | None = None,
 ) -> Any:
     """Compile what a module or function does when it runs on an example. Its source is not needed.
 
     The trace serves other sizes too. Wherever Python looked at a size or an element it is checked at run time, and
     a call that goes another way, or that finds a global or a setting changed, is traced in turn. The `check_inputs`
     are traced too. Each call runs at least twice. `check_trace`, `strict` and the private parameters have no effect.
+    `dynamic_sizes` is as for `script`.
     """
     if isinstance(func, ScriptModule | ScriptFunction):
-        return func
+        return with_dynamic_sizes(func, checked_sizes(dynamic_sizes))
     if (example_inputs is None) == (example_kwarg_inputs is None):
         raise RuntimeError("trace needs either example_inputs or example_kwarg_inputs")
     if isinstance(owner := getattr(func, "__self__", None), torch.nn.Module):
@@ -300,4 +308,5 @@ def trace(
         check_tolerance=check_tolerance,
         check_inputs=None if check_inputs is None else [{"forward": example} for example in check_inputs],
         example_inputs_is_kwarg=example_inputs is None,
+        dynamic_sizes=dynamic_sizes,
     )

@@ -1,6 +1,7 @@
 """What a compile costs the process, and what it shows meanwhile."""
 
 import gc
+import io
 import os
 import pty
 import sys
@@ -41,6 +42,16 @@ def test_a_long_compile_shows_progress_on_a_terminal_only(is_terminal, monkeypat
         while not shown.endswith(b"end"):
             shown += screen.read(4096)
     assert b"machine code" in shown and shown.endswith(b"\r\x1b[Kend") if is_terminal else shown == b"end"
+
+
+def test_a_long_compile_shows_progress_in_a_notebook(monkeypatch):
+    stream = type("OutStream", (io.StringIO,), {"__module__": "ipykernel.iostream"})()
+    monkeypatch.setenv("TENSORSCRIPT_CACHE_DIR", "")
+    monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(sys, "stderr", stream)
+    ts.script(nn.Softsign())(torch.ones(39))
+    *lines, blank, rest = stream.getvalue().split("\r")
+    assert "compiling" in lines[-1] and blank == " " * max(map(len, lines)) and not rest
 
 
 @pytest.mark.parametrize("has_room", [True, False])

@@ -152,6 +152,30 @@ def test_a_forked_or_spawned_child_goes_on_while_another_thread_is_in_a_call(tmp
     assert run_script(tmp_path, source).split() == ["0", "0"]
 
 
+def test_a_fork_does_not_wait_for_another_threads_compile(tmp_path):
+    source = """
+        import gc, os, threading, numpy as np, tensorscript as ts
+        from tensorscript.jit.progress import Progress
+
+        inside, forked = threading.Event(), threading.Event()
+
+        def stall(self, step):
+            if step == "fuse" and not inside.is_set():
+                inside.set()
+                forked.wait()
+
+        Progress.before, compiled = stall, ts.script(lambda x: x * 2)
+        thread = threading.Thread(target=lambda: print(compiled(np.ones(3)).sum(), flush=True))
+        thread.start(), inside.wait()
+        if not os.fork():
+            os._exit(compiled(np.ones(3)).sum() != 6 or not gc.isenabled())
+        print(os.wait()[1], flush=True)
+        forked.set(), thread.join()
+    """
+    found = run_script(tmp_path, source, hide_torch=True, environment={"TENSORSCRIPT_CACHE_DIR": ""}, timeout=60)
+    assert found.split() == ["0", "6.0"]
+
+
 def test_memory_is_flat_over_calls_and_models(tmp_path):
     source = """
         import gc, numpy as np, tensorscript as ts

@@ -1,4 +1,7 @@
-"""Fourier transforms. A length is split into short factors, each of which is a matrix product."""
+"""Fourier transforms. A known length is split into short factors, each of which is a matrix product.
+
+A length that only the run knows goes to the runtime, so that one program serves all.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +10,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from tensorscript.dialects.dtypes import FLOAT32, FLOAT64, DType
-from tensorscript.dialects.formula import Expr, Op, Size, apply, cast, minimum, select
+from tensorscript.dialects.formula import Expr, Op, Size, apply, cast, minimum, plain, product, select
 from tensorscript.dialects.operators.core import (
     Index,
     Number,
@@ -17,13 +20,18 @@ from tensorscript.dialects.operators.core import (
     call,
     compute,
     default_dtype,
+    empty,
+    likely,
     operator,
     require,
+    stage,
+    with_gradient,
     wrap_dims,
 )
 from tensorscript.dialects.operators.core.complex import Complex
 from tensorscript.dialects.operators.torch.complex_numbers import as_complex, interleaved, multiplied, view_as_real
 from tensorscript.dialects.operators.torch.views import movedim
+from tensorscript.dialects.routines import Routine
 
 LONGEST_FACTOR = 64
 """Up to here, one matrix product is faster than two and the passes between them."""
@@ -74,25 +82,49 @@ def _forward(rows: Complex, n: int) -> Complex:
     return done.each(lambda part: part.transpose(-2, -1).flatten(-2))
 
 
-def _with_mirror(half: Complex, n: int) -> Complex:
+def _in_runtime(pairs: Tensor, is_inverse: bool) -> Tensor:
+    """The unscaled transform of a tensor of the shape [rows, n, 2]."""
+
+    def transform() -> Tensor:
+        result = empty(pairs.shape, pairs.dtype)
+        stage().routine(Routine.FOURIER_TRANSFORM, compute(pairs.shape, pairs.dtype, pairs.at), int(is_inverse), result)
+        return result
+
+    return with_gradient(transform, [pairs], lambda gradient, _: [_in_runtime(gradient, not is_inverse)])
+
+
+def _of_any_length(rows: Complex, n: Size, is_inverse: bool, is_of_real: bool) -> Complex:
+    leading, dtype = rows.real.shape[:-1], rows.real.dtype
+    pairs = compute([*leading, n, 2], dtype, lambda i: select(i[-1] == 0, rows.real.at(i[:-1]), rows.imag.at(i[:-1])))
+    done = _in_runtime(pairs.view([product(leading), n, 2]), is_inverse).view([*leading, n, 2])
+    imag = done[..., 1]
+    if not is_of_real:
+        return Complex(done[..., 0], imag)
+    # The two bins that are real must be so exactly, since their angle depends on it.
+    return Complex(
+        done[..., 0], compute(imag.shape, dtype, lambda i: select((i[-1] == 0) | (2 * i[-1] == n), 0.0, imag.at(i)))
+    )
+
+
+def _with_mirror(half: Complex, n: Size) -> Complex:
     """The whole spectrum of a real signal."""
     half = _resized(half, n // 2 + 1)
     mirror = half.conjugate().each(lambda part: part[..., 1 : (n + 1) // 2].flip(-1))
     return Complex(call("cat", [half.real, mirror.real], -1), call("cat", [half.imag, mirror.imag], -1))
 
 
-def _scale(norm: str | None, n: int, is_inverse: bool) -> float:
+def _scale(norm: str | None, n: Size, is_inverse: bool) -> Number:
     if norm == "ortho":
-        return float(n**-0.5)
-    return 1 / n if (norm == "forward") != is_inverse else 1
+        return float(n**-0.5) if isinstance(n, int) else 1 / apply(Op.SQRT, cast(n, FLOAT64))
+    return plain(1 / cast(n, FLOAT64)) if (norm == "forward") != is_inverse else 1
 
 
-def _put_back(kept: int, scale: float, dim: int, rows: Tensor) -> Tensor:
+def _put_back(kept: Size, scale: Number, dim: int, rows: Tensor) -> Tensor:
     return (rows[..., :kept] * scale).movedim(-1, dim)
 
 
 def _transform(
-    input: Complex | Tensor, sizes: Sequence[int] | None, dims: Sequence[int] | None, norm: str | None, kind: str
+    input: Complex | Tensor, sizes: Sequence[Size] | None, dims: Sequence[int] | None, norm: str | None, kind: str
 ) -> Complex | Tensor:
     """`kind` is "fft" or "rfft", with an "i" before it for the inverse."""
     is_inverse, is_real = kind.startswith("i"), kind.endswith("rfft")
@@ -109,12 +141,15 @@ def _transform(
     for d, given in steps if is_inverse else reversed(steps):
         is_halved, size = is_real and d == chosen[-1], value.real.shape[d]
         n = given
-        if given == -1:
-            n = int(2 * (size - 1) if is_halved and is_inverse else size)
+        if not likely(given != -1):
+            n = 2 * (size - 1) if is_halved and is_inverse else size
         require(n > 0, f"Invalid number of data points ({n}) specified")
         rows = value.each(partial(movedim, source=d, destination=-1))
         rows = _with_mirror(rows, n) if is_halved and is_inverse else _resized(rows, n)
-        rows = _forward(rows.conjugate(), n).conjugate() if is_inverse else _forward(rows, n)
+        if isinstance(n, int):
+            rows = _forward(rows.conjugate(), n).conjugate() if is_inverse else _forward(rows, n)
+        else:
+            rows = _of_any_length(rows, n, is_inverse, isinstance(input, Tensor) and len(steps) == 1)
         kept = n // 2 + 1 if is_halved and not is_inverse else n
         value = rows.each(partial(_put_back, kept, _scale(norm, n, is_inverse), d))
     # A zero has eager's sign, so that a negative real result has the angle pi.
@@ -126,23 +161,25 @@ def _define(kind: str) -> None:
         return f"fft_{kind}{suffix}", f"complex.fft_{kind}{suffix}"
 
     @operator(*names(""))
-    def one(input: Complex | Tensor, n: int | None = None, dim: int = -1, norm: str | None = None) -> Complex | Tensor:
+    def one(input: Complex | Tensor, n: Size | None = None, dim: int = -1, norm: str | None = None) -> Complex | Tensor:
         require(n != -1, "Invalid number of data points (-1) specified")
         return _transform(input, None if n is None else [n], [dim], norm, kind)
 
     @operator(*names("n"))
     def several(
         input: Complex | Tensor,
-        s: int | Sequence[int] | None = None,
+        s: Size | Sequence[Size] | None = None,
         dim: int | Sequence[int] | None = None,
         norm: str | None = None,
     ) -> Complex | Tensor:
-        return _transform(input, [s] if isinstance(s, int) else s, [dim] if isinstance(dim, int) else dim, norm, kind)
+        return _transform(
+            input, [s] if isinstance(s, int | Expr) else s, [dim] if isinstance(dim, int) else dim, norm, kind
+        )
 
     @operator(*names("2"))
     def two(
         input: Complex | Tensor,
-        s: int | Sequence[int] | None = None,
+        s: Size | Sequence[Size] | None = None,
         dim: int | Sequence[int] = (-2, -1),
         norm: str | None = None,
     ) -> Complex | Tensor:

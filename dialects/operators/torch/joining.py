@@ -141,17 +141,45 @@ def stack(tensors: Sequence[Tensor] | RuntimeList, dim: int = 0) -> Tensor:
     return _concatenate(parts, d, order)
 
 
+def _sequence(part: object) -> Tensor:
+    if not isinstance(part, Tensor):
+        raise Raise("TypeError", f"expected a Tensor as a sequence, but got {type_name(part)}")
+    require(part.rank > 0, "a sequence must have a dimension", "IndexError")
+    return part
+
+
 @operator("functional.pad_sequence")
 def pad_sequence(
-    sequences: Sequence[Tensor], batch_first: bool = False, padding_value: Number = 0.0, padding_side: str = "right"
+    sequences: Sequence[Tensor] | RuntimeList,
+    batch_first: bool = False,
+    padding_value: Number = 0.0,
+    padding_side: str = "right",
 ) -> Tensor:
-    require(len(sequences) > 0, "received an empty list of sequences")
-    require(padding_side in ("left", "right"), f"Expected padding_side to be left or right, but got {padding_side}.")
-    require(all(part.rank for part in sequences), "a sequence must have a dimension", "IndexError")
-    longest = as_size(reduce(maximum, [as_expr(part.shape[0]) for part in sequences]))
-    leading = [len(sequences), longest] if batch_first else [longest, len(sequences)]
-    result = compute([*leading, *sequences[0].shape[1:]], sequences[0].dtype, lambda _: padding_value)
-    for position, part in enumerate(sequences):
+    def fetch(position: Size) -> Tensor:
+        return _sequence(sequences[position] if isinstance(sequences, Sequence) else sequences.item(position))
+
+    def measure(position: Size, longest: Size) -> tuple[Size]:
+        return (as_size(maximum(longest, fetch(position).shape[0])),)
+
+    def place(position: Size) -> tuple[()]:
+        part = fetch(position)
         start = longest - part.shape[0] if padding_side == "left" else 0
         copy(take_range(take_position(result, int(not batch_first), position), 0, start, part.shape[0]), part)
+        return ()
+
+    count = len(sequences) if isinstance(sequences, Sequence) else sequences.length
+    require(count > 0, "received an empty list of sequences")
+    require(padding_side in ("left", "right"), f"Expected padding_side to be left or right, but got {padding_side}.")
+    first = fetch(0)
+    if isinstance(sequences, Sequence):
+        longest = as_size(reduce(maximum, [as_expr(_sequence(part).shape[0]) for part in sequences]))
+    else:
+        (longest,) = stage().repeat(count, measure, first.shape[0])
+    leading = [count, longest] if batch_first else [longest, count]
+    result = compute([*leading, *first.shape[1:]], first.dtype, lambda _: padding_value)
+    if isinstance(sequences, Sequence):
+        for position in range(len(sequences)):
+            place(position)
+    else:
+        stage().repeat(count, place)
     return result

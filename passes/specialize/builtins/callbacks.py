@@ -18,10 +18,6 @@ from tensorscript.passes.specialize.core.machine import Machine
 from tensorscript.passes.specialize.core.registry import builtin
 from tensorscript.passes.specialize.core.session import AttributeKey
 
-SITE = "assigned by Python"
-"""What is observed here are the attributes, as pairs of instance and name, that a callback has assigned."""
-
-
 DEEPEST_COPY = 8
 """Containers can hold themselves, so copying has to stop somewhere."""
 
@@ -47,7 +43,9 @@ def _copied(m: Machine, value: Value, depth: int = DEEPEST_COPY) -> Value:
 
 def _assigned_by_python(m: Machine) -> list[AttributeKey]:
     """The attributes that callbacks have assigned in earlier calls."""
-    reports = [expect_tuple(report) for report in inputs.values_of(m, m.program.observed.get(SITE, ()))]
+    reports = [
+        expect_tuple(report) for report in inputs.values_of(m, m.program.observed.get(rt.ASSIGNED_BY_PYTHON, ()))
+    ]
     keys = {(str(holder), str(name)) for report in reports for holder, name in map(expect_tuple, report)}
     return sorted(key for key in keys if key[0] in m.program.symbols)
 
@@ -84,7 +82,7 @@ def call_python(m: Machine, function: Value, arguments: Value, keywords: Value) 
         for position in range(2 + len(assigned))
     )
     as_expected = m.numbers(is_(m, unexpected, None))
-    m.builder.op(rt.AssumeOp, (*as_expected, boxing.box(m, unexpected)), site=SITE)
+    m.builder.op(rt.AssumeOp, (*as_expected, boxing.box(m, unexpected)), site=rt.ASSIGNED_BY_PYTHON)
     for key, value in zip(assigned, values):
         inputs.write_attribute(m, holders[key], key[1], value)
     return result

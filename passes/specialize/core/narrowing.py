@@ -74,6 +74,12 @@ def _observe_type(m: Machine, value: Tagged) -> Single:
     return seen[_one_of(m, site, value.tag, [(tag, value.tag == tag) for tag in seen])]
 
 
+def _guard(m: Machine, site: str, condition: Operand, found: Value, apart: tuple[SSAValue, ...] = ()) -> None:
+    m.builder.op(rt.AssumeOp, (*m.numbers(condition), boxing.box(m, found), *apart), site=site)
+    if site not in m.boundary.places and (users := [place for place in m.chain() if not place.is_library]):
+        m.boundary.places[site] = str(users[-1])
+
+
 def _one_of(m: Machine, site: str, value: Value, cases: Sequence[tuple[Case, Operand]]) -> Case:
     """The case whose condition holds. If none does, the guard fails, and the caller compiles again."""
     if m.rule_starts:
@@ -83,7 +89,7 @@ def _one_of(m: Machine, site: str, value: Value, cases: Sequence[tuple[Case, Ope
             return case
     condition = cases[-1][1] if cases else False
     if m.known(condition) is not True:
-        m.builder.op(rt.AssumeOp, (*m.numbers(condition), boxing.box(m, value)), site=site)
+        _guard(m, site, condition, value)
         if m.known(condition) is False:
             boxing.unreachable(m)
         m.assume(as_expr(condition), True)
@@ -98,7 +104,7 @@ def likely(m: Machine, condition: Expr, apart: tuple[SSAValue, ...] = ()) -> boo
     # A reverse sweep cannot be undone and compiled again.
     if site in m.program.observed or m.rule_starts:
         return m.decide(condition)
-    m.builder.op(rt.AssumeOp, (*m.numbers(condition), boxing.box(m, False), *apart), site=site)
+    _guard(m, site, condition, False, apart)
     if not apart:
         # The other kind may yet be dropped, so nothing may be concluded from it.
         m.assume(condition, True)

@@ -45,6 +45,8 @@ class Boundary:
     """Pairs of input tensors that the code takes to be different objects."""
     sentinels: dict[str, Sentinel] = field(default_factory=dict)
     """By their text, the strings that the code takes to be interned."""
+    places: dict[str, str] = field(default_factory=dict)
+    """By the site of a guard, the user's line."""
     instances: dict[str, Object] = field(default_factory=dict)
     summaries: dict[str, Summary] = field(default_factory=dict)
 

@@ -1,8 +1,9 @@
-"""Looks into, runs, times, converts and exports saved models and TorchScript's archives. It needs no torch."""
+"""Looks into, runs, times, warms, converts and exports saved models and TorchScript's archives. It needs no torch."""
 
 from __future__ import annotations
 
 import argparse
+import contextlib
 import importlib
 import re
 import statistics
@@ -15,13 +16,16 @@ from typing import Any
 import tensorscript as ts
 from tensorscript.archive.bare_module import CompiledModule
 from tensorscript.archive.file import extra_files_in
+from tensorscript.backend.cache import cache_folder
 from tensorscript.backend.cpu import selected_cpu
 from tensorscript.dialects import to_text
 from tensorscript.frontend.signature import History
 from tensorscript.inspection import entry_of
+from tensorscript.jit.frozen import frozen_of
 from tensorscript.tools.command.outputs import is_numpy_file, is_saved_module, require_no_input, require_replaceable
 from tensorscript.tools.command.summary import entry_points, summary
 from tensorscript.tools.command.values import Call, UsageError, naming_dtypes, parse_call, parts_of, write_result
+from tensorscript.tools.command.warming import warm
 
 _ARGUMENTS = """Each argument is an .npy file; an .npz file, whose arrays are passed by their names; a Python literal;
 or a type such as 'float32[1,3,224,224]', for a tensor of random floats or of zeros. NAME=ARGUMENT is by name."""
@@ -113,6 +117,20 @@ def _bench(options: argparse.Namespace) -> None:
         print(_printable(ts.profile(method, *call.arguments, **call.keywords).table(limit=_LISTED_KERNELS)))
 
 
+def _warm(options: argparse.Namespace) -> None:
+    """A server may freeze the model or not, and call it in either grad mode. Each has its own code."""
+    call, count = parse_call(options.arguments), 0
+    grad_modes = [importlib.import_module("torch").enable_grad, sys.modules["torch"].no_grad] if options.torch else []
+    for grad_mode in grad_modes or [contextlib.nullcontext]:
+        # Calls may change the state, so each form starts from the file.
+        model = _load(options)
+        can_freeze = frozen_of(model) is None and not getattr(model, "training", False)
+        for form in [ts.freeze(model), model] if can_freeze else [model]:
+            with grad_mode(), naming_dtypes(call, form.parameters()):
+                count += warm(_method(form, options.method), call)
+    print(f"{count} program{'' if count == 1 else 's'} in {cache_folder()}")
+
+
 def _convert(options: argparse.Namespace) -> None:
 
     require_no_input(options.output, [options.model])
@@ -132,8 +150,8 @@ def _export(options: argparse.Namespace) -> None:
         everything.files |= call.files
         examples.setdefault(method, []).append(tuple(call.arguments))
         names = list(entry.describe(call.arguments, History()))
-        for position, dimensions in call.dynamic_sizes.items():
-            dynamic_sizes.setdefault(names[position], []).extend(dimensions)
+        for name, dimensions in call.named_sizes(names).items():
+            dynamic_sizes.setdefault(name, []).extend(dimensions)
     settings = {name: getattr(options, name) for name in ("cpu", "prefix", "linker")}
     require_no_input(options.output, [options.model, *everything.files])
     with naming_dtypes(everything, model.parameters()):
@@ -168,6 +186,7 @@ def _parser() -> argparse.ArgumentParser:
     add = command("bench", _bench, "time the model", calls=True)
     add("--seconds", type=float, default=2.0, help="how long to measure")
     add("--profile", action="store_true", help="list the slowest kernels")
+    command("warm", _warm, "fill the cache for such calls; in a type, ? or 512? is any size", calls=True)
     add = command("convert", _convert, "write a model, with its extra files, in tensorscript's format")
     add("output", type=Path)
     add("--freeze", action="store_true")

@@ -33,10 +33,14 @@ class UsageError(Exception):
 class Call:
     arguments: list[object] = field(default_factory=list)
     keywords: dict[str, Any] = field(default_factory=dict)
-    dynamic_sizes: dict[int, list[int]] = field(default_factory=dict)
-    """By the position of the argument."""
+    dynamic_sizes: dict[int | str, list[int]] = field(default_factory=dict)
+    """By the position of the argument, or by its keyword."""
     files: dict[str, list[np.dtype[np.generic]]] = field(default_factory=dict)
     """The files that were read, with the dtypes of their arrays."""
+
+    def named_sizes(self, parameters: Sequence[str]) -> dict[str, list[int]]:
+        """`dynamic_sizes` by name."""
+        return {key if isinstance(key, str) else parameters[key]: each for key, each in self.dynamic_sizes.items()}
 
     def add_keywords(self, values: Mapping[str, object]) -> None:
         if repeated := self.keywords.keys() & values.keys():
@@ -106,8 +110,8 @@ def parse_call(words: Sequence[str]) -> Call:
         name, _, rest = word.partition("=")
         is_keyword = name.isidentifier() and bool(rest) and not os.path.isfile(word)
         value, dynamic = _value(rest if is_keyword else word, call)
-        if dynamic and not is_keyword:
-            call.dynamic_sizes[len(call.arguments)] = dynamic
+        if dynamic:
+            call.dynamic_sizes[name if is_keyword else len(call.arguments)] = dynamic
         if is_keyword:
             call.add_keywords({name: value})
         elif word.lower().endswith(".npz") and isinstance(value, dict):
