@@ -13,6 +13,8 @@ from tensorscript.dialects.ir.attributes import AnyTerm, Fields, Misfit
 
 INTERFACE, OPTIONS = "rt.interface", "rt.options"
 """The attributes of a program that hold them."""
+IS_FIRST = "is first"
+"""The slot that says whether the state is as when compiling, and not as `Interface.anticipated` has it."""
 
 
 class Member(NamedTuple):
@@ -47,6 +49,14 @@ class Numbered(NamedTuple):
     number: int
     meaning: AnyTerm
     fields: tuple[str, ...]
+
+
+class Anticipated(NamedTuple):
+    """What an attribute is expected to hold once a call has assigned it."""
+
+    holder: str
+    name: str
+    later: AnyTerm
 
 
 class TimedKernel(NamedTuple):
@@ -112,6 +122,13 @@ class Interface:
     """The inputs that the code takes to require grad."""
     final_grad_mode: bool | None = None
     """The grad mode that a call leaves behind, if that is another than it began with."""
+    anticipated: tuple[Anticipated, ...] = ()
+    """If there are any, the code also serves calls that find this later state. The slot `IS_FIRST` tells which it is.
+
+    An object that the first call makes is a holder too, whose `__class__` is listed before its fields.
+    """
+    first_outputs: tuple[str, ...] = ()
+    """The slots of the outputs that no call in the later state stores into."""
 
     backward: BackwardForm = BackwardForm.NONE
     saved: tuple[str, ...] = ()
@@ -163,6 +180,8 @@ class Options:
     """Time every kernel."""
     backward: BackwardForm = BackwardForm.NONE
     """What to provide for torch's autograd. A program that cannot be replayed is taped."""
+    anticipates: bool = False
+    """Also serve the state that the call leaves behind, if that takes little more code."""
     replays: int = 0
     """Compile, in place of the program, the replay that gives its derivatives of this order."""
     cuts: bool = False

@@ -46,5 +46,6 @@ def lower(
         source = entry.engine.program.module
         if backward and not (entry.has_gradient_sources() and sys.modules["torch"].is_grad_enabled()):
             raise ValueError("there is a backward only if grad is enabled, and an argument or a weight requires grad")
-        set_options(source, replace(options_of(source), backward=BackwardForm.TAPED if backward else BackwardForm.NONE))
+        form = BackwardForm.TAPED if backward else BackwardForm.NONE
+        set_options(source, replace(options_of(source), backward=form, anticipates=False))
         return Lowering().from_source(source, selected_cpu(), stage)

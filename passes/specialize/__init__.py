@@ -15,6 +15,7 @@ Each layer imports only those that are listed before it:
 | `tensors` | running the bodies of operators |
 | `recursion`, `calls`, `prelude` | calling functions, methods, builtins, and the algorithms in plain Python |
 | `builtins/` | Python's builtin functions, operators and methods |
+| `forecast`, `first_call` | one program for the state before and after a first call |
 | `interpreter`, `specialize` | the operations of `prim` and `module`, and the pass |
 
 Evaluation is recursive: a builtin calls the program's methods, which call builtins. A lower layer reaches a higher one

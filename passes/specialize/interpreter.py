@@ -12,7 +12,7 @@ from tensorscript.dialects import module, prim
 from tensorscript.dialects.ir.base import CallLikeOp
 from tensorscript.dialects.operators.core import Raise, Unsupported
 from tensorscript.dialects.terms import Builtin
-from tensorscript.passes.specialize import calls, obstacles
+from tensorscript.passes.specialize import calls, first_call, obstacles
 from tensorscript.passes.specialize.abstract.values import CELL, CLOSURE, Record, Value, expect_mutable, expect_tuple
 from tensorscript.passes.specialize.builtins import attributes, construction, dicts, general, unpacking
 from tensorscript.passes.specialize.builtins.identity import is_defined
@@ -57,19 +57,24 @@ class Interpreter(Machine):
 
 def run_block(m: Machine, frame: Frame, block: Block, arguments: Sequence[Value] = ()) -> tuple[Value, ...]:
     """Evaluate a block up to its `prim.yield`, and give what that yields."""
-    values = frame.values
-    values.update(zip(block.args, arguments))
-    for op in block.ops:
-        if type(op) is prim.ConstantOp:
-            values[op.results[0]] = inputs.value_of(m, op.value.data)
-            continue
-        frame.op = op
-        operands = [values[operand] for operand in op.operands]
+    frame.values.update(zip(block.args, arguments))
+    ops, run = iter(block.ops), partial(_run_op, m, frame)
+    for op in ops if m.session.anticipation is None else first_call.outside_spans(m, frame, ops, run):
         if type(op) is prim.YieldOp:
-            return tuple(operands)
-        result = m.attempt(partial(_evaluate, m, frame, op, operands))
-        values.update(zip(op.results, expect_tuple(result) if op.regions else (result,)))
+            frame.op = op
+            return tuple([frame.values[operand] for operand in op.operands])
+        run(op)
     raise AssertionError("a block ends in a terminator")
+
+
+def _run_op(m: Machine, frame: Frame, op: Operation) -> None:
+    values = frame.values
+    if type(op) is prim.ConstantOp:
+        values[op.results[0]] = inputs.value_of(m, op.value.data)
+        return
+    frame.op = op
+    result = m.attempt(partial(_evaluate, m, frame, op, [values[operand] for operand in op.operands]))
+    values.update(zip(op.results, expect_tuple(result) if op.regions else (result,)))
 
 
 def _evaluate(m: Machine, frame: Frame, op: Operation, operands: list[Value]) -> Value:

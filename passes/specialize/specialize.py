@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -17,20 +18,33 @@ from tensorscript.dialects.interface import (
     Interface,
     Member,
     Numbered,
+    options_of,
     set_interface,
 )
 from tensorscript.passes.manager import deep_recursion
-from tensorscript.passes.specialize import autograd, calls, grads, shown_views, tensors
+from tensorscript.passes.specialize import autograd, calls, first_call, grads, shown_views, tensors
 from tensorscript.passes.specialize.abstract.program import Program
 from tensorscript.passes.specialize.abstract.types import StaticType
 from tensorscript.passes.specialize.core import boxing, inputs
 from tensorscript.passes.specialize.core.machine import Machine, PathEnded
-from tensorscript.passes.specialize.core.session import AttributeKey, Autograd, Boundary, Restart, Session, Sharing
+from tensorscript.passes.specialize.core.session import (
+    Anticipation,
+    AttributeKey,
+    Autograd,
+    Boundary,
+    CannotAnticipate,
+    Forecast,
+    Restart,
+    Session,
+    Sharing,
+)
+from tensorscript.passes.specialize.forecast import forecast
 from tensorscript.passes.specialize.interpreter import Interpreter
 from tensorscript.passes.specialize.missing_operators import with_all_missing
 
 
-def _run_entry(m: Machine) -> None:
+def _run_entry(m: Machine, forecasts: list[Forecast]) -> None:
+    """If the session asks for a forecast and there is one, it is added to the list."""
     entry = m.program.entry
     inputs.start_spills(m)
     callee, arguments = inputs.value_of(m, entry.callee.data), inputs.values_of(m, entry.arguments.data)
@@ -38,6 +52,9 @@ def _run_entry(m: Machine) -> None:
     result = m.attempt(lambda: calls.call(m, callee, arguments, keywords))
     if (mode := autograd.is_grad_enabled(m)) != m.program.is_grad_enabled:
         m.session.autograd.final_mode, m.session.autograd.is_consulted = mode, True
+    if m.session.accesses is not None and first_call.is_simple(m.session):
+        with suppress(CannotAnticipate):
+            forecasts.append(forecast(m, m.session.accesses))
     grads.require_leaves_kept(m)
     m.builder.op(rt.StoreOp, (boxing.box(m, result),), slot=rt.RESULT)
     shown_views.separate(m)
@@ -76,29 +93,46 @@ def _interface(session: Session) -> Interface:
     )
 
 
-def specialize(source: ModuleOp) -> ModuleOp:
-    """The `aten` stage of a program, which itself is left as it is."""
-    program, spilled = Program(source), set[AttributeKey]()
+def _evaluate(program: Program, given: Forecast | None = None) -> tuple[Machine, Forecast | None]:
+    """The machine at its end. Unless it is given a forecast, it makes one if the options ask for that."""
+    spilled, makes_forecast = set[AttributeKey](), given is None and options_of(program.source).anticipates
     found = Autograd(is_tracking=program.is_grad_enabled and bool(program.inputs_that_require_grad))
     while True:
         found.cells, found.former_leaves = {}, []
-        session = Session(program, Sharing(Boundary(), spilled), found)
-        m = Interpreter(session)
+        anticipation = None if given is None else Anticipation(given)
+        session = Session(program, Sharing(Boundary(), spilled), found, anticipation, {} if makes_forecast else None)
+        m, forecasts = Interpreter(session), list[Forecast]()
         try:
             with deep_recursion(), tensors.staged(m):
-                m.attempt(partial(_run_entry, m))
+                m.attempt(partial(_run_entry, m, forecasts))
         except PathEnded:
             break
         except Restart:
             continue
     _refuse(session)
+    return m, forecasts[0] if len(forecasts) == 1 else None
+
+
+def specialize(source: ModuleOp) -> ModuleOp:
+    """The `aten` stage of a program, which itself is left as it is."""
+    program = Program(source)
+    m, expected = _evaluate(program)
+    if expected is not None:
+        first_call.add_objects(program, expected)
+        # If the later state cannot be compiled, that is for the call which meets it to say.
+        with suppress(CannotAnticipate, CompileError):
+            both, _ = _evaluate(program, expected)
+            first_call.require_no_worse(both, m, expected)
+            m = both
+    session = m.session
     functions = [each.op for each in session.recursive.values() if each.op is not None]
     if m.inputs.replaced and functions:
         raise CompileError("a program that recurses cannot change the shape or `.data` of an argument or attribute")
     inputs.keep_replaced_apart(m)
     grads.keep_variables_apart(m)
     output = ModuleOp([func.FuncOp(rt.MAIN, ((), ()), m.finish()), *functions], dict(source.attributes))
-    set_interface(output, _interface(session))
+    interface, anticipation = _interface(session), session.anticipation
+    set_interface(output, interface if anticipation is None else first_call.declared(interface, anticipation))
     return output
 
 

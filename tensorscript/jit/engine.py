@@ -35,6 +35,7 @@ from tensorscript.jit.dispatch import Dispatcher
 from tensorscript.jit.forking import fork_barrier, long_compile
 from tensorscript.jit.frozen import frozen_of
 from tensorscript.jit.garbage import without_collection
+from tensorscript.jit.later_state import AnticipatedState
 from tensorscript.jit.locks import Locks, StateLock, compiling
 from tensorscript.jit.objects import Array, is_module
 from tensorscript.jit.services import Deoptimization, RequestHandler
@@ -208,8 +209,9 @@ class Entry(Dispatcher):
                 self.observed = {**self.observed, site: (*seen, found)}
             elif variant is not None and variant.observed == self.observed:
                 raise InternalError(f"internal error in tensorscript: {found!r} is not taken where it was observed")
-            if variant is not None:
-                self.drop(variant)
+            for each in self.variants():
+                if variant is not None and each.executable is variant.executable:
+                    self.drop(each)
 
     def _trace_again(self, deoptimization: Deoptimization, attempt: int) -> None:
         """Have a traced module cover the call that it did not. A loaded one cannot."""
@@ -220,12 +222,14 @@ class Entry(Dispatcher):
         self.recompiles.pending = causes.Cause("", " ".join(reason.split()))
         self.drop_all()
 
-    def _install(self, variant: Variant) -> None:
+    def _install(self, variants: Sequence[Variant]) -> None:
+        """These have one program."""
         engine = self.engine
-        variant.services.on_request.update(engine.on_request)
         locks = Locks(engine.state_lock, filter(is_module, engine.program.snapshot.objects.values()))
         with fork_barrier:
-            self.add(variant, locks, None if engine.frozen is None else engine.frozen.live_calls)
+            for variant in variants:
+                variant.services.on_request.update(engine.on_request)
+                self.add(variant, locks, None if engine.frozen is None else engine.frozen.live_calls)
             self.compiles += 1
 
     def _callee(self, root: Term) -> module.FunctionLikeOp | None:
@@ -298,14 +302,14 @@ class Entry(Dispatcher):
     def _executable_for(self, named: dict[str, Term], start: float) -> Executable:
         """For the call that was last described."""
         engine, source = self.engine, self.engine.program.module
-        set_options(source, replace(options_of(source), backward=self._backward_form()))
+        set_options(source, replace(options_of(source), backward=self._backward_form(), anticipates=True))
         executable = engine.compiler.executable_for(source, selected_cpu())
         title = f"{self.recompiles.title}({', '.join(f'{name}: {shown(term)}' for name, term in named.items())})"
         reasons = self.recompiles.reasons(named, engine.program.snapshot, executable.interface)
         engine.log.add(title, reasons, executable, start)
         return executable
 
-    def _compile_with(self, arguments: Sequence[object], history: History, observed: Observed) -> Variant:
+    def _compile_with(self, arguments: Sequence[object], history: History, observed: Observed) -> list[Variant]:
         engine = self.engine
         while True:
             start = time.perf_counter()
@@ -318,16 +322,12 @@ class Entry(Dispatcher):
                 if not engine.learn_changes(executable.interface):
                     break
             self.recompiles.pending = causes.STATE_FOUND
-        return Variant(
-            executable,
-            engine.program,
-            tuple(named.values()),
-            arguments,
-            engine.frozen,
-            engine.constants,
-            observed,
-            Owner(engine.log, self.recompiles.title, partial(_start_taping, weakref.ref(self))),
-        )
+        program, terms, interface = engine.program, tuple(named.values()), executable.interface
+        owner = Owner(engine.log, self.recompiles.title, partial(_start_taping, weakref.ref(self)))
+        bind = partial(Variant, executable, program, terms, arguments, engine.frozen, engine.constants, observed, owner)
+        if not interface.anticipated:
+            return [bind()]
+        return [bind(AnticipatedState(program, interface, is_first)) for is_first in (False, True)]
 
     def _warmed_recipe(self, arguments: Sequence[object]) -> warmed.Recipe | None:
         key = warmed.index_key(self.engine.root, self.method, self.keywords)
@@ -340,18 +340,18 @@ class Entry(Dispatcher):
                         return recipe
         return None
 
-    def _compile(self, arguments: Sequence[object]) -> Variant:
+    def _compile(self, arguments: Sequence[object]) -> list[Variant]:
         bridge.connect()
         if (recipe := self._warmed_recipe(arguments)) is not None:
             return self._compile_with(arguments, recipe.history, recipe.observed)
         history = self.history.copy()
         history.singles_out_ones &= len(self.variants()) < MOST_EXACT_VARIANTS
         try:
-            variant = self._compile_with(arguments, history, self.observed)
+            variants = self._compile_with(arguments, history, self.observed)
         except CompileError as error:
             if isinstance(error, InternalError) or not self.compiles:
                 raise
             # With less known, a branch may survive that cannot be compiled and that this call does not take.
             return self._compile_with(arguments, History(), self.observed)
         self.history = history
-        return variant
+        return variants

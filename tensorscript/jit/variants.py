@@ -21,6 +21,7 @@ from tensorscript.jit.compilation import Executable
 from tensorscript.jit.derivatives import Differentiable, Owner, Sweeps
 from tensorscript.jit.frozen import Frozen
 from tensorscript.jit.guards import Guards
+from tensorscript.jit.later_state import AnticipatedState
 from tensorscript.jit.objects import TensorOrArray, tensors_in
 from tensorscript.jit.services import Services
 from tensorscript.passes.specialize.slots import NEW_LEAVES
@@ -57,27 +58,30 @@ class Variant:
         shared: Constants,
         observed: Observed,
         owner: Owner,
+        state: AnticipatedState | None = None,
     ) -> None:
         """`program` holds the snapshot of a call with these arguments, which `terms` describe."""
-        self.executable, self.interface, self.observed = executable, executable.interface, observed
+        self.executable, self.observed = executable, observed
+        self.interface = executable.interface if state is None else state.interface
+        snapshot = program.snapshot if state is None else state.snapshot
         self.services = Services(program, self.interface.numbered)
         self.checked_callbacks: set[object] = set()
         """The `ignore`d functions that have run once, and changed nothing in place."""
         self._slots = self.interface.slot_positions
 
-        guards = Guards(program.snapshot, self._slots, self.interface.reads, frozen, self.interface.sentinels)
+        guards = Guards(snapshot, self._slots, self.interface.reads, frozen, self.interface.sentinels)
         guards.arguments(terms, arguments)
         argument_inputs = len(guards.input_names)
-        self._guard_the_rest(guards, program)
+        self._guard_the_rest(guards, program, state)
         self.reads_state = len(guards.input_names) > argument_inputs
         """Whether each call reads something anew besides its arguments, such as a weight that is no constant."""
         self._table, self._row_of = guards.table, guards.row_of
 
-        outputs = self._outputs(guards, program.snapshot)
+        outputs = self._outputs(guards, snapshot)
         for entry in self.interface.numbered:
-            if isinstance(entry.meaning, Ref) and entry.meaning.symbol in program.snapshot.states:
+            if isinstance(entry.meaning, Ref) and entry.meaning.symbol in snapshot.states:
                 self.services.kept[entry.meaning.symbol] = guards.keep(entry.meaning.symbol)
-        weights = _weights_in(program.snapshot, frozen)
+        weights = _weights_in(snapshot, frozen)
         code, recorded = BoundCode(executable, self.services, weights, shared), None
         if frozen is not None and code.has_read_weights:
             frozen.mapped.page_out()
@@ -99,7 +103,7 @@ class Variant:
         )
         self.plan = BoundPlan(*packed, self)
 
-    def _guard_the_rest(self, guards: Guards, program: Program) -> None:
+    def _guard_the_rest(self, guards: Guards, program: Program, state: AnticipatedState | None) -> None:
         guards.frozen_state()
         code_guards.guard_assumptions(guards.table, program.assumed)
         guards.sentinels.check([assumed.value for assumed in program.assumed])
@@ -107,6 +111,8 @@ class Variant:
         if any(read.name == "__call__" for read in self.interface.reads):
             code_guards.guard_no_global_hooks(guards.table, self.interface.autograd is AutogradUse.TRACKING)
         guards.named_objects()
+        if state is not None:
+            state.supply(guards)
         guards.distinct(self.interface.distinct, changes_objects=bool(self.interface.outputs))
         guards.autograd(self.interface.autograd)
         grads.supply(guards, program.snapshot, self._slots)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import textwrap
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -13,10 +14,12 @@ from xdsl.ir import SSAValue
 from tensorscript.dialects import prim
 from tensorscript.dialects.errors import Place
 from tensorscript.dialects.interface import BackwardForm
+from tensorscript.dialects.terms import UNDEFINED, Builtin, Term
+from tensorscript.frontend.assumptions import Assumption, Look
 from tensorscript.frontend.class_types import SOURCE
 from tensorscript.frontend.fields import own_fields
 from tensorscript.frontend.stored import StoredClass
-from tensorscript.frontend.trace.preconditions import PRECONDITIONS, TracedStates, title_of
+from tensorscript.frontend.trace.preconditions import PRECONDITIONS, TracedStates
 from tensorscript.functions import ENGINE
 from tensorscript.inspection import entry_of
 from tensorscript.jit.compile_log import ProgramRecord
@@ -29,7 +32,7 @@ MOST_REASONS = 4
 SLOWEST_STEPS = 3
 LONGEST_TITLE = 200
 MOST_NAMES = 12
-"""Of the globals and attributes that a trace depends on."""
+"""Of the globals that a trace depends on."""
 
 
 class Section(NamedTuple):
@@ -82,9 +85,15 @@ def _python_functions(engines: Sequence[Engine]) -> Iterator[str]:
     return (f"{name}, which is marked `ignore`" for name in sorted(names))
 
 
-def _text_of(value: SSAValue) -> str | None:
-    held = value.owner.value.data if isinstance(value.owner, prim.ConstantOp) else None
-    return held if isinstance(held, str) else None
+def _constant(value: SSAValue) -> Term:
+    return value.owner.value.data if isinstance(value.owner, prim.ConstantOp) else None
+
+
+def _is_users_global(assumption: Assumption) -> bool:
+    """A trace also depends on much of torch's own code, which is not worth listing."""
+    home = assumption.holder.get("__name__") if assumption.look is Look.ITEM else None
+    is_library = not isinstance(home, str) or home.split(".")[0] in ("torch", "tensorscript", *sys.stdlib_module_names)
+    return not is_library and assumption.value is not UNDEFINED
 
 
 def _trace_guards(engines: Sequence[Engine]) -> Iterator[str]:
@@ -97,16 +106,18 @@ def _trace_guards(engines: Sequence[Engine]) -> Iterator[str]:
         programs.append(root.graph())
     found: dict[str, None] = {}
     for op in (op for program in programs for op in program.walk()):
-        if isinstance(op, prim.BuiltinOp) and op.builtin == "expect_as_traced":
-            place, reason = Place.of(op.location), _text_of(op.operands[1])
-            if place is not None and reason is not None:
+        if isinstance(op, prim.CallOp) and _constant(op.callee) == Builtin("expect_as_traced"):
+            place, reason = Place.of(op.location), _constant(op.arguments[1])
+            if place is not None and isinstance(reason, str):
                 found[f"{place}: {reason}"] = None
     yield from found
     states = [
         state for own in traced if isinstance(own[PRECONDITIONS], TracedStates) for state in own[PRECONDITIONS].states
     ]
-    if names := list(dict.fromkeys(title_of(assumption) for state in states for assumption in state)):
-        yield f"that these stay as they were: {', '.join(_first(names, MOST_NAMES))}"
+    if names := list(dict.fromkeys(str(each.key) for state in states for each in state if _is_users_global(each))):
+        yield f"the globals {', '.join(_first(names, MOST_NAMES))}"
+    if states:
+        yield "the functions that ran, and what they read of other Python objects"
 
 
 SECTIONS: dict[str, Callable[[Sequence[Engine]], Iterator[str]]] = {

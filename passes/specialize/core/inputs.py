@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import Literal
 
 from xdsl.ir import Attribute
 
 from tensorscript.dialects import aten, module, prim, rt, terms
-from tensorscript.dialects.formula import MAX_SIZE, symbol
-from tensorscript.dialects.interface import (
-    Output,
-)
+from tensorscript.dialects.formula import MAX_SIZE, Operand, symbol
+from tensorscript.dialects.interface import IS_FIRST, Output
 from tensorscript.dialects.operators.core import Tensor, Unsupported
 from tensorscript.dialects.terms import UNDEFINED, Builtin, Container, Input, Ref, Term, spell
 from tensorscript.passes.specialize.abstract import types
@@ -23,12 +22,13 @@ from tensorscript.passes.specialize.abstract.values import (
     Object,
     Record,
     Value,
+    expect_number,
     expect_tuple,
     key_of,
 )
 from tensorscript.passes.specialize.core import boxing
 from tensorscript.passes.specialize.core.machine import Machine
-from tensorscript.passes.specialize.core.session import attribute_slot
+from tensorscript.passes.specialize.core.session import Access, AttributeKey, CannotAnticipate, attribute_slot
 
 _SCALARS: dict[Attribute, Type] = {
     **{prim.BOOL: types.BOOLEAN, prim.INT: types.INTEGER, prim.FLOAT: types.REAL},
@@ -137,9 +137,30 @@ def assigned_to(m: Machine, instance: Object) -> Fields:
     return m.fields(instance) or {}
 
 
+def is_first(m: Machine) -> Operand:
+    """In a run with a forecast: whether the call finds the state as it was when compiling."""
+    return expect_number(value_of(m, Input(IS_FIRST, prim.BOOL)))
+
+
+def _note_access(m: Machine, key: AttributeKey, kind: Literal["initial", "assigned", "write"]) -> None:
+    if (accesses := m.session.accesses) is not None:
+        accesses.setdefault(key, []).append(Access(tuple([frame.op for frame in m.frames]), len(m.builder.log), kind))
+    if (anticipation := m.session.anticipation) is not None:
+        if key in anticipation.retired:
+            raise CannotAnticipate
+        anticipation.used.add(key)
+
+
 def initial_attribute(m: Machine, instance: Object, name: str) -> Value:
     """What an attribute held when the call began; UNDEFINED if there was none."""
     key = (str(instance.external), name)
+    _note_access(m, key, "initial")
+    if (anticipation := m.session.anticipation) is not None and key in anticipation.forecast.later:
+        if (is_as_compiled := m.known(is_first(m))) is None:
+            raise CannotAnticipate
+        if not is_as_compiled:
+            m.boundary.reads[key] = None
+            return value_of(m, anticipation.forecast.later[key])
     if key not in m.inputs.values:
         m.boundary.reads[key] = None
         m.inputs.values[key] = value_of(m, state_of(m, instance).get(name, UNDEFINED))
@@ -153,7 +174,10 @@ def read_attribute(m: Machine, instance: Object, name: str) -> Value:
         return boxing.adopt(m, m.builder.value(rt.LoadOp, (), prim.ANY, slot=slot), _spill(m, slot).part(""))
     m.sharing.use_attribute(key, is_written=False, in_main=m.is_main)
     assigned = assigned_to(m, instance)
-    return assigned[name] if name in assigned else initial_attribute(m, instance, name)
+    if name not in assigned:
+        return initial_attribute(m, instance, name)
+    _note_access(m, key, "assigned")
+    return assigned[name]
 
 
 def write_attribute(m: Machine, instance: Object, name: str, value: Value) -> None:
@@ -161,6 +185,9 @@ def write_attribute(m: Machine, instance: Object, name: str, value: Value) -> No
     slot = attribute_slot(*key)
     m.boundary.outputs[slot] = Output(slot, *key)
     m.boundary.reads[key[0], "__class__"] = None
+    _note_access(m, key, "write")
+    if m.session.anticipation is not None and m.known(is_first(m)) is not True:
+        m.session.anticipation.later_outputs.add(slot)
     if key in m.sharing.spilled:
         boxed = boxing.put(m, _spill(m, slot), "", value)
     else:

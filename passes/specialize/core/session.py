@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple, NoReturn, TypeAlias
+from typing import Literal, NamedTuple, NoReturn, TypeAlias
 
 from xdsl.dialects import func
 from xdsl.ir import Operation, SSAValue
@@ -13,7 +13,7 @@ from tensorscript.dialects.errors import CompileError
 from tensorscript.dialects.formula import Expr
 from tensorscript.dialects.interface import Output, Sentinel
 from tensorscript.dialects.operators.core import Tensor, Unsupported
-from tensorscript.dialects.terms import spell
+from tensorscript.dialects.terms import Ref, Term, spell
 from tensorscript.passes.specialize.abstract.program import Program
 from tensorscript.passes.specialize.abstract.types import Lattice, Summary
 from tensorscript.passes.specialize.abstract.values import Object
@@ -24,6 +24,10 @@ AttributeKey: TypeAlias = tuple[str, str]
 
 class Restart(Exception):
     """The session has learnt something that makes earlier code wrong, so evaluation starts over."""
+
+
+class CannotAnticipate(Exception):
+    """One program cannot serve both the first call's state and the later one, or not as well as two."""
 
 
 def attribute_slot(instance: str, name: str) -> str:
@@ -164,6 +168,42 @@ class Refusal(NamedTuple):
     """The one that has no definition, if that is the reason."""
 
 
+class Access(NamedTuple):
+    """A use of one of the caller's attributes."""
+
+    calls: tuple[Operation, ...]
+    """Where each frame had got to."""
+    emitted: int
+    """How many operations the output had by then."""
+    kind: Literal["initial", "assigned", "write"]
+    """A read of the value that the call began with, a read of another, or an assignment."""
+
+
+@dataclass
+class Forecast:
+    """The state that a call leaves behind. `first_call` explains it."""
+
+    later: dict[AttributeKey, Term] = field(default_factory=dict)
+    objects: dict[str, tuple[Ref, dict[str, Term]]] = field(default_factory=dict)
+    """By name, the class and the fields of the objects that the call makes for that state."""
+    spans: dict[Operation, Operation] = field(default_factory=dict)
+    """The first and the last operation of each."""
+    unmerged: set[AttributeKey] = field(default_factory=set)
+    """The attributes whose span covers all their uses."""
+
+
+@dataclass
+class Anticipation:
+    """What a run with a forecast keeps track of."""
+
+    forecast: Forecast
+    used: set[AttributeKey] = field(default_factory=set)
+    retired: set[AttributeKey] = field(default_factory=set)
+    """The unmerged attributes whose span has ended."""
+    later_outputs: set[str] = field(default_factory=set)
+    """The slots of the attributes that a call in the later state may assign."""
+
+
 @dataclass
 class Session:
     """What the machines of all output functions share."""
@@ -171,6 +211,9 @@ class Session:
     program: Program
     sharing: Sharing
     autograd: Autograd
+    anticipation: Anticipation | None = None
+    accesses: dict[AttributeKey, list[Access]] | None = None
+    """None unless a forecast is to be made."""
     lattice: Lattice = field(default_factory=Lattice)
     refusals: list[Refusal] = field(default_factory=list)
     views: dict[Tensor, ViewUse] = field(default_factory=dict)
