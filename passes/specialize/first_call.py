@@ -15,28 +15,33 @@ The caller makes two variants of the program. That of the later state has no out
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import TypeAlias
 
 from xdsl.ir import Operation, SSAValue
 
-from tensorscript.dialects import aten, module, rt
+from tensorscript.dialects import aten, module, prim, rt
 from tensorscript.dialects.interface import Anticipated, Interface
 from tensorscript.dialects.ir.builder import create
 from tensorscript.dialects.routines import EFFECTS
 from tensorscript.dialects.terms import Container, Input, Ref, subterms
 from tensorscript.passes.specialize.abstract.program import Program
-from tensorscript.passes.specialize.abstract.values import Value, expect_tuple
+from tensorscript.passes.specialize.abstract.values import Heap, Mutable, Object, Record, Value, expect_tuple, is_static
 from tensorscript.passes.specialize.core import inputs
 from tensorscript.passes.specialize.core.machine import Frame, Machine
 from tensorscript.passes.specialize.core.session import (
     Anticipation,
+    AttributeKey,
     CannotAnticipate,
     Forecast,
     Session,
     attribute_slot,
 )
 from tensorscript.passes.specialize.forecast import most_repeated
+
+Runner: TypeAlias = Callable[[Operation], None]
+"""Evaluates one operation."""
 
 
 def is_simple(session: Session) -> bool:
@@ -63,10 +68,34 @@ def _used_after(span: Sequence[Operation]) -> list[SSAValue]:
     return [result for op in span for result in op.results if any(use.operation not in inside for use in result.uses)]
 
 
-def _run_span(
-    m: Machine, anticipation: Anticipation, frame: Frame, span: Sequence[Operation], run: Callable[[Operation], None]
-) -> None:
-    escaping, unmerged = _used_after(span), anticipation.forecast.unmerged
+def _mutables_in(m: Machine, values: Iterable[Value]) -> set[Mutable]:
+    """The containers and objects that these values are or hold, as far as that is known. Instances do not count."""
+    found, pending = set[Mutable](), list(values)
+    while pending:
+        value = pending.pop()
+        if isinstance(value, tuple | Record):
+            pending += value if isinstance(value, tuple) else value.items
+        elif isinstance(value, Object | Heap) and not is_static(value) and value not in found:
+            found.add(value)
+            contents = m.contents(value) or ()
+            pending += contents.values() if isinstance(contents, dict) else contents
+    return found
+
+
+def _extend(m: Machine, frame: Frame, span: list[Operation], keys: Iterable[AttributeKey], run: Runner) -> None:
+    """Go on for as long as a variable that is still used holds a container or an object of these attributes."""
+    state = _mutables_in(
+        m, [inputs.assigned_to(m, inputs.instance_named(m, holder)).get(name) for holder, name in keys]
+    )
+    while state and state & _mutables_in(m, [frame.values[result] for result in _used_after(span)]):
+        if (op := span[-1].next_op) is None or isinstance(op, prim.YieldOp):
+            return
+        span.append(op)
+        run(op)
+
+
+def _run_span(m: Machine, anticipation: Anticipation, frame: Frame, span: list[Operation], run: Runner) -> None:
+    unmerged = anticipation.forecast.unmerged
     anticipation.used.clear()
 
     def in_one_state() -> Value:
@@ -74,6 +103,8 @@ def _run_span(
         try:
             for op in span:
                 run(op)
+            if is_first:
+                _extend(m, frame, span, unmerged & anticipation.used, run)
         finally:
             # Effects are declared for the whole program, so later calls would take a lock for them.
             if is_first and any(map(_has_effect, m.builder.log[start:])):
@@ -81,17 +112,16 @@ def _run_span(
         for holder, name in unmerged & anticipation.used:
             instance = inputs.instance_named(m, holder)
             m.store(instance, {key: value for key, value in inputs.assigned_to(m, instance).items() if key != name})
-        return tuple([frame.values[result] for result in escaping])
+        return tuple([frame.values[result] for result in _used_after(span)])
 
     try:
-        frame.values.update(zip(escaping, expect_tuple(m.attempt(in_one_state))))
+        merged = expect_tuple(m.attempt(in_one_state))
+        frame.values.update(zip(_used_after(span), merged, strict=True))
     finally:
         anticipation.retired |= unmerged & anticipation.used
 
 
-def outside_spans(
-    m: Machine, frame: Frame, ops: Iterator[Operation], run: Callable[[Operation], None]
-) -> Iterator[Operation]:
+def outside_spans(m: Machine, frame: Frame, ops: Iterator[Operation], run: Runner) -> Iterator[Operation]:
     """The operations of a block, except those of its spans. Each of those is evaluated here, by `run`, in its turn."""
     anticipation = m.session.anticipation
     assert anticipation is not None
@@ -102,7 +132,10 @@ def outside_spans(
         span = [op]
         while span[-1] is not last:
             span.append(next(ops))
+        planned = len(span)
         _run_span(m, anticipation, frame, span, run)
+        for _ in span[planned:]:
+            next(ops)
 
 
 def _has_open_sizes(m: Machine) -> bool:

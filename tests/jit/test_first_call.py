@@ -76,8 +76,8 @@ class Levels(Stateful):
         if self.table is None:
             self.table = [x[0].clone(), x[:2] + 1], OrderedDict(scale=x.max().item())
             self.mapper = Mapper(x.mean().item(), torch.float64)
-        anchors, options = self.table
-        return [self.mapper(x[:2] + each) * options["scale"] for each in anchors]
+        (anchors, options), mapper = self.table, self.mapper
+        return [mapper(x[:2] + each) * options["scale"] for each in anchors]
 
 
 class Counter(Stateful):
