@@ -26,7 +26,7 @@ from tensorscript.dialects import aten, dtypes, prim
 from tensorscript.dialects.aten import TensorInfo
 from tensorscript.dialects.operators.core.layout import dense_order
 from tensorscript.dialects.terms import Input, Opaque, Term
-from tensorscript.frontend import library
+from tensorscript.frontend import fields, library
 from tensorscript.frontend.containers import DICT_TYPES, LIST_TYPES
 from tensorscript.frontend.dynamic_sizes import DynamicSizes, dynamic_dimensions
 
@@ -195,7 +195,9 @@ class History:
         return twin
 
     def declare(self, dynamic_sizes: DynamicSizes) -> None:
-        self.dynamic_sizes = {**dynamic_sizes, **self.dynamic_sizes}
+        """Leave these open too."""
+        joined = {name: {*added, *self.dynamic_sizes.get(name, ())} for name, added in dynamic_sizes.items()}
+        self.dynamic_sizes = {**self.dynamic_sizes, **joined}
 
     def _varies(self, name: str, summary: object, most: int = 1) -> bool:
         if name not in self._changed:
@@ -277,7 +279,8 @@ class History:
         return name in self._batches
 
     def _container(self, name: str, value: Any, as_torch: bool) -> Input | None:
-        outline = len(value) if isinstance(value, list) else tuple(value)
+        # Keys are kept as text, since `warm` stores a history.
+        outline = len(value) if isinstance(value, list) else tuple(map(fields.describe, value))
         has_changed = self._varies(name, outline, MOST_RECORD_OUTLINES if _is_record(value) else 1)
         is_open = self._is_batch(name, value, has_changed) or has_changed or len(value) > LONGEST_FIXED_CONTAINER
         if is_open and (found := self._alike_type(name, [value], as_torch, 0)) is not None:

@@ -137,7 +137,7 @@ class _Describer:
             raise CannotAnticipate
         old = first if isinstance(first, Container) and (first.kind, first.cls) == (value.kind, value.cls) else None
         if is_mutable(value, "list"):
-            items = self._items(m.items(value) or (), old and old.items, name, depth)
+            items = self._items(m.items(value) or (), old.items if old else None, name, depth)
             return first if old and items is old.items else Container(ContainerKind.LIST, name, items)
         if is_mutable(value, "dict") and not isinstance(value.cls, Ref):
             entries = list((m.entries(value) or {}).values())

@@ -27,7 +27,9 @@ FIRST_CALL = Cause("", "the first call")
 DIFFERENTIATED = Cause("", "a result was differentiated, so calls now keep what `backward` needs")
 FROZEN_CHANGED = Cause("", "a weight or an attribute of the frozen module has changed")
 STATE_FOUND = Cause("", "the code changes what was taken to be frozen")
-UNKNOWN = Cause("", "a function, a submodule, a hook or a setting of torch has changed")
+UNKNOWN = Cause(
+    "code", "a function, a module, a hook or a setting of torch has changed", "Use the same ones in each call."
+)
 
 
 def met_value(site: str, found: object, interface: Interface | None) -> Cause:

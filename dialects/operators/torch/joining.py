@@ -156,7 +156,7 @@ def pad_sequence(
     padding_side: str = "right",
 ) -> Tensor:
     def fetch(position: Size) -> Tensor:
-        return _sequence(sequences[position] if isinstance(sequences, Sequence) else sequences.item(position))
+        return _sequence(sequences[int(position)] if isinstance(sequences, Sequence) else sequences.item(position))
 
     def measure(position: Size, longest: Size) -> tuple[Size]:
         return (as_size(maximum(longest, fetch(position).shape[0])),)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import io
+import itertools
 from collections.abc import Callable
 
 import numpy as np
@@ -28,7 +29,7 @@ def _with_ones(call: Call) -> list[object]:
             value = np.asarray(value).take([0], dimension)
         return value
 
-    return [cut(*pair) for pair in (*enumerate(call.arguments), *call.keywords.items())]
+    return [*itertools.starmap(cut, enumerate(call.arguments)), *itertools.starmap(cut, call.keywords.items())]
 
 
 def _call_until_settled(entry: Entry, arguments: list[object]) -> None:
