@@ -6,6 +6,7 @@ An entry is unpickled and run, so it is read only if no one but this user or roo
 from __future__ import annotations
 
 import contextlib
+import glob
 import hashlib
 import logging
 import os
@@ -14,6 +15,7 @@ from functools import cache
 from pathlib import Path
 
 import llvmlite
+import xdsl
 
 from tensorscript.backend.atomic_files import new_file
 from tensorscript.backend.trust import is_trusted, untrusted_part
@@ -53,14 +55,20 @@ def _is_usable(folder: Path) -> bool:
     return untrusted is None
 
 
+def digest_of_sources(*patterns: str) -> str:
+    """Of the compiler's files, by content alone, so that two installs agree wherever and whenever they were made."""
+    root, digest = Path(__file__).parent.parent, hashlib.sha256()
+    for name in sorted(name for pattern in patterns for name in glob.glob(pattern, root_dir=root, recursive=True)):
+        content = (root / name).read_bytes()
+        digest.update(f"{Path(name).as_posix()} {len(content)} ".encode() + content)
+    return digest.hexdigest()
+
+
 @cache
 def _compiler_identity() -> str:
     """Changes with any file of the compiler, so a checkout never runs the code of its own past."""
-    root = Path(__file__).parent.parent
-    files = [file for part in ("dialects", "passes", "backend") for file in sorted((root / part).rglob("*.py"))]
-    files.append(root / "passes" / "specialize" / "prelude.mlir")
-    stamps = [(file.name, (status := file.stat()).st_size, status.st_mtime_ns) for file in files]
-    return repr((llvmlite.__version__, sys.version_info[:2], stamps))
+    sources = digest_of_sources("dialects/**/*.py", "passes/**/*.py", "passes/**/*.mlir", "backend/**/*.py")
+    return repr((llvmlite.__version__, str(xdsl.__version__), sys.version_info[:2], sources))
 
 
 def key_for(*parts: object) -> str:

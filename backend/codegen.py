@@ -3,29 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from functools import cache
+from enum import Enum, auto
 
 import llvmlite.binding as binding
 from xdsl.ir import Operation
 
 from tensorscript.backend.cpu import Cpu
 from tensorscript.backend.llvm_text import to_llvm
-
-
-@dataclass(frozen=True)
-class ObjectFile:
-    code: bytes
-    defines: tuple[str, ...]
-    needs: tuple[str, ...]
-
-
-@cache
-def target_machine(cpu: Cpu, level: int = 2) -> binding.TargetMachine:
-    binding.initialize_all_targets()
-    binding.initialize_all_asmprinters()
-    target = binding.Target.from_triple(cpu.triple)
-    return target.create_target_machine(cpu.model, cpu.features, opt=level, reloc="pic", codemodel="small")
+from tensorscript.backend.objects import ObjectFile, target_machine
 
 
 def _module(text: str, cpu: Cpu, optimize: bool) -> binding.ModuleRef:
@@ -40,15 +25,25 @@ def _module(text: str, cpu: Cpu, optimize: bool) -> binding.ModuleRef:
     return module
 
 
-def compile_object(ops: Iterable[Operation], cpu: Cpu, optimize: bool = False) -> ObjectFile:
-    """Kernels arrive as they are meant to run, and LLVM's optimiser would only take time; the runtime needs it."""
-    return object_job(ops, cpu, optimize)()
+class Effort(Enum):
+    """How hard LLVM works."""
+
+    QUICK = auto()
+    """A tenth of the time of `USUAL`, for code that keeps its values on the stack."""
+    USUAL = auto()
+    """Kernels arrive as they are meant to run, and the optimiser would only take time."""
+    OPTIMIZED = auto()
+    """The runtime needs the optimiser."""
 
 
-def object_job(ops: Iterable[Operation], cpu: Cpu, optimize: bool = False) -> Callable[[], ObjectFile]:
+def compile_object(ops: Iterable[Operation], cpu: Cpu, effort: Effort = Effort.USUAL) -> ObjectFile:
+    return object_job(ops, cpu, effort)()
+
+
+def object_job(ops: Iterable[Operation], cpu: Cpu, effort: Effort = Effort.USUAL) -> Callable[[], ObjectFile]:
     """LLVM's part of `compile_object`. It needs neither the IR nor the GIL, so another thread can do it."""
     text, defines, needs = to_llvm(ops)
-    machine = target_machine(cpu)
+    machine, optimize = target_machine(cpu, 0 if effort is Effort.QUICK else 2), effort is Effort.OPTIMIZED
     return lambda: ObjectFile(machine.emit_object(_module(text, cpu, optimize)), tuple(defines), tuple(needs))
 
 

@@ -142,6 +142,11 @@ def named_cpu(name: str) -> Cpu:
     )
 
 
+def oldest_host_cpu() -> Cpu:
+    """The oldest CPU of this machine's architecture on which anything can be compiled and run."""
+    return named_cpu("x86-64-v3" if host_cpu().triple == _X86 else "aarch64")
+
+
 def selected_cpu() -> Cpu:
     return named_cpu(os.environ.get("TENSORSCRIPT_CPU") or "native")
 

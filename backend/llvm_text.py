@@ -8,12 +8,23 @@ from functools import cache, lru_cache, singledispatch
 from typing import NamedTuple
 
 from xdsl.dialects import llvm as xdsl_llvm
-from xdsl.dialects.builtin import AnyFloat, DenseIntOrFPElementsAttr, Float32Type, IntegerType, VectorType, i8
+from xdsl.dialects.builtin import (
+    AnyFloat,
+    DenseArrayBase,
+    DenseIntOrFPElementsAttr,
+    Float32Type,
+    FloatAttr,
+    IntegerAttr,
+    IntegerType,
+    VectorType,
+    i8,
+)
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from tensorscript.dialects import llvm
 from tensorscript.dialects.ir.attributes import number_in
-from tensorscript.dialects.ir.internals import operands_of
+from tensorscript.dialects.ir.identity import remembered_by_identity
+from tensorscript.dialects.ir.internals import operands_of, ops_in
 from tensorscript.dialects.terms import quote
 
 _FLOATS = {"f16": "half", "f32": "float", "f64": "double"}
@@ -56,17 +67,30 @@ def _number_text(value: float, type_: Attribute) -> str:
     return "0x" + struct.pack(">d", value).hex()
 
 
-@lru_cache(maxsize=1 << 10)
 def _vector_text(vector: DenseIntOrFPElementsAttr[IntegerType] | DenseIntOrFPElementsAttr[AnyFloat]) -> str:
     element = vector.get_element_type()
     lanes = [f"{_type_text(element)} {_number_text(lane, element)}" for lane in vector.get_values()]
     return f"splat ({lanes[0]})" if len(set(lanes)) == 1 else f"<{', '.join(lanes)}>"
 
 
+@remembered_by_identity
+def _constant_text(value: Attribute) -> str:
+    if isinstance(value, DenseIntOrFPElementsAttr):
+        return _vector_text(value)
+    assert isinstance(value, IntegerAttr | FloatAttr)
+    return _number_text(value.value.data, value.type)
+
+
+@remembered_by_identity
+def _integers(array: DenseArrayBase[IntegerType]) -> tuple[int, ...]:
+    return tuple(array.get_values())
+
+
 def _bytes_text(content: bytes) -> str:
     return 'c"\\' + content.hex("\\").upper() + '"'
 
 
+@lru_cache(maxsize=1 << 10)
 def _global_name(name: str) -> str:
     return f"@{quote(name)}"
 
@@ -116,11 +140,9 @@ class _Writer:
 
     def literal(self, op: Operation) -> str | None:
         """The text of an operation that LLVM writes in place of its uses."""
+        if type(op) is xdsl_llvm.ConstantOp:
+            return _constant_text(op.properties["value"])
         match op:
-            case xdsl_llvm.ConstantOp(value=value):
-                if isinstance(value, DenseIntOrFPElementsAttr):
-                    return _vector_text(value)
-                return _number_text(value.value.data, op.results[0].type)
             case xdsl_llvm.AddressOfOp():
                 name = op.global_name.root_reference.data
                 self.declarations.setdefault(name, f"{_global_name(name)} = external global i8")
@@ -156,8 +178,10 @@ class _Writer:
             if block.args and block is not entry:
                 self.write_phis(block)
             for inner in ops:
-                text = _instruction(inner, self)
-                self.lines.append(f"  {self.names[inner.results[0]]} = {text}" if inner.results else f"  {text}")
+                text = _writer_of(type(inner))(inner, self)
+                for value in inner.results:
+                    text = f"{self.names[value]} = {text}"
+                self.lines.append(f"  {text}")
         self.lines.append("}")
 
     def name_values(self, block: Block) -> list[Operation]:
@@ -166,12 +190,12 @@ class _Writer:
         names[block] = f"b{len(names)}"
         for argument in block.args:
             names[argument] = f"%v{len(names)}"
-        for op in block.ops:
+        for op in ops_in(block):
             literal = None if operands_of(op) else self.literal(op)
             if literal is None:
                 instructions.append(op)
-            if op.results:
-                names[op.results[0]] = literal or f"%v{len(names)}"
+            for result in op.results:
+                names[result] = literal or f"%v{len(names)}"
         return instructions
 
     def write_phis(self, block: Block) -> None:
@@ -232,7 +256,7 @@ def _compare(op: llvm.CompareOp, writer: _Writer) -> str:
 
 @_instruction.register(xdsl_llvm.ShuffleVectorOp)
 def _shuffle(op: xdsl_llvm.ShuffleVectorOp, writer: _Writer) -> str:
-    lanes = op.mask.get_values()
+    lanes = _integers(op.mask)
     mask = f"<{', '.join(f'i32 {lane}' for lane in lanes)}>" if any(lanes) else "zeroinitializer"
     return f"shufflevector {writer.operands(op)}, <{len(lanes)} x i32> {mask}"
 
@@ -240,7 +264,7 @@ def _shuffle(op: xdsl_llvm.ShuffleVectorOp, writer: _Writer) -> str:
 @_instruction.register(xdsl_llvm.ExtractValueOp)
 @_instruction.register(xdsl_llvm.InsertValueOp)
 def _field(op: xdsl_llvm.ExtractValueOp | xdsl_llvm.InsertValueOp, writer: _Writer) -> str:
-    return f"{_keyword(op)} {writer.operands(op)}, {', '.join(map(str, op.position.get_values()))}"
+    return f"{_keyword(op)} {writer.operands(op)}, {', '.join(map(str, _integers(op.position)))}"
 
 
 @_instruction.register(llvm.GEPOp)
@@ -308,6 +332,9 @@ def _branch(op: xdsl_llvm.CondBrOp, writer: _Writer) -> str:
 @_instruction.register(xdsl_llvm.ReturnOp)
 def _return(op: xdsl_llvm.ReturnOp, writer: _Writer) -> str:
     return f"ret {writer.operands(op) or 'void'}"
+
+
+_writer_of = cache(_instruction.dispatch)
 
 
 def to_llvm(ops: Iterable[Operation]) -> LlvmText:

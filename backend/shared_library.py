@@ -11,9 +11,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from tensorscript.backend.assembly import Assembly
-from tensorscript.backend.codegen import ObjectFile
 from tensorscript.backend.cpu import Cpu
-from tensorscript.backend.linker import runtime_object
+from tensorscript.backend.objects import ObjectFile
+from tensorscript.backend.runtime_objects import runtime_object
 from tensorscript.dialects import abi
 
 _ASKING_THE_CPU = {

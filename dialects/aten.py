@@ -47,6 +47,7 @@ from tensorscript.dialects.ir.attributes import (
 )
 from tensorscript.dialects.ir.base import CompactOp, ReadOnly, expect
 from tensorscript.dialects.ir.builder import Builder
+from tensorscript.dialects.ir.internals import operands_of
 from tensorscript.dialects.origins import Origins, OriginsAttr
 from tensorscript.dialects.terms import Ref, spell
 
@@ -133,8 +134,9 @@ class TensorType(Data[TensorInfo], TypeAttribute):
 
 
 def info_of(value: SSAValue) -> TensorInfo:
-    assert isinstance(value.type, TensorType), value.type
-    return value.type.data
+    type_ = value.type
+    assert type(type_) is TensorType, type_
+    return type_.data
 
 
 @irdl_attr_definition
@@ -190,12 +192,12 @@ class FormulaOp(CompactOp):
     @property
     def closed(self) -> Formula:
         formula = self.properties["formula"]
-        assert isinstance(formula, FormulaAttr)
+        assert type(formula) is FormulaAttr
         return formula.data
 
     def open(self) -> tuple[list[Expr], list[Expr]]:
         """The loops and the results of the formula, over this operation's SSA operands."""
-        operands = tuple(self.operands)
+        operands = operands_of(self)
         if getattr(self, "_opened_on", None) != operands:
             self._opened_on, self._opened = operands, self.closed.open(operands)
         return self._opened
@@ -217,7 +219,7 @@ class FormulaOp(CompactOp):
         **properties: object,
     ) -> Self:
         formula, operands = Formula.close(loops, results, first)
-        return builder.op(cls, operands, result_types, formula=FormulaAttr(formula), **properties)
+        return builder.op(cls, operands, result_types, formula=FormulaAttr.new(formula), **properties)
 
     def verify_(self) -> None:
         formula = self.closed

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum, auto
 from functools import cache
@@ -30,6 +31,7 @@ from tensorscript.dialects.ir.attributes import (
     Word,
 )
 from tensorscript.dialects.ir.base import CompactOp, ReadOnly, expect
+from tensorscript.dialects.ir.identity import remembered_by_identity
 from tensorscript.dialects.terms import Term, spell
 
 SIZES, SCHEDULE = "kernel.sizes", "kernel.schedule"
@@ -206,18 +208,24 @@ class NumberAttr(Typed[bool | int | float]):
     name = "kernel.number"
 
 
+@remembered_by_identity
 def lanes_of(type_: Attribute) -> int | None:
     return type_.get_shape()[0] if isinstance(type_, VectorType) else None
 
 
+@remembered_by_identity
 def element_of(type_: Attribute) -> Attribute:
     return type_.element_type if isinstance(type_, VectorType) else type_
 
 
-@cache
+@remembered_by_identity
+def _vectors_of(element: Attribute) -> Callable[[int], Attribute]:
+    return cache(lambda lanes: VectorType(element, [lanes]))
+
+
 def vector_type(element: Attribute, lanes: int | None) -> Attribute:
     """A vector of `element`, or `element` itself if there are no lanes."""
-    return element if lanes is None else VectorType(element, [lanes])
+    return element if lanes is None else _vectors_of(element)(lanes)
 
 
 @irdl_op_definition

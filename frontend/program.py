@@ -160,6 +160,8 @@ class Program(ABC):
         self.by_symbol: dict[str, ClassBuilder] = {}
         self.python_classes: dict[str, type] = {}
         self.functions: dict[object, Ref] = {}
+        self.syntaxes: dict[object, object] = {}
+        """By function, what its translator has found in its source."""
         self.torch_parameters: dict[Region | None, list[str]] = {}
         """By the body of a function, the parameters that are annotated with `torch.Tensor`."""
         self.callbacks: dict[str, Any] = {}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 
 from xdsl.dialects import arith, math
 from xdsl.dialects.builtin import AnyFloat, FloatAttr, IndexType, IntegerAttr, IntegerType, i64
@@ -54,10 +54,17 @@ def _integer(value: int, dtype: DType) -> Attribute:
     return IntegerAttr(value, type_, truncate_bits=True)
 
 
+@lru_cache(maxsize=1 << 10)
+def _float(value: str, dtype: DType) -> Attribute:
+    """The value comes in hexadecimal, since Python holds 0.0 and -0.0 equal."""
+    assert isinstance(dtype.ir_type, AnyFloat)
+    return FloatAttr(float.fromhex(value), dtype.ir_type)
+
+
 def constant(builder: Builder, value: float, dtype: DType) -> SSAValue:
     """An integer that does not fit wraps around."""
     type_ = dtype.ir_type
-    attribute = FloatAttr(float(value), type_) if isinstance(type_, AnyFloat) else _integer(int(value), dtype)
+    attribute = _float(float(value).hex(), dtype) if dtype.is_floating_point else _integer(int(value), dtype)
     return builder.value(arith.ConstantOp, (), type_, value=attribute)
 
 

@@ -10,6 +10,7 @@ from xdsl.passes import ModulePass
 
 from tensorscript.dialects.errors import CompileError
 from tensorscript.dialects.ir.context import STAGES
+from tensorscript.dialects.ir.internals import all_ops_in
 from tensorscript.dialects.target import DEFAULT_TARGET, TARGETS, set_target
 
 _HOST = ("func.", "cf.", "rt.")
@@ -39,7 +40,7 @@ class CheckStage(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if self.stage not in _ALLOWED:
             raise CompileError(f"there is no stage '{self.stage}': the stages are {', '.join(STAGES)}")
-        for name in dict.fromkeys(inner.name for inner in op.body.walk()):
+        for name in dict.fromkeys([inner.name for inner in all_ops_in(op.body)]):
             if not name.startswith(_ALLOWED[self.stage]):
                 raise CompileError(f"{name} does not belong to the {self.stage} stage")
 

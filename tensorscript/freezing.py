@@ -7,6 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from tensorscript.collector import without_collection
 from tensorscript.frontend import library
 from tensorscript.frontend.class_types import HOOKS, SOURCE, slot_values, source_of
 from tensorscript.frontend.fields import own_fields
@@ -67,6 +68,7 @@ def freeze_like(original: object, mod: T) -> T:
     return mod
 
 
+@without_collection()
 def _frozen_copy(root: T, preserved_attrs: Sequence[str], sets_eval_mode: bool = False) -> T:
     mapped, modules = MappedWeights(), modules_in(root)
     twin = unfrozen_copy(root, mapped.copies_of(_values_in(modules)) | copies_that_share(modules))

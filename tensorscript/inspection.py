@@ -9,12 +9,12 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 
 from tensorscript.backend.cpu import selected_cpu
+from tensorscript.collector import without_collection
 from tensorscript.dialects.interface import BackwardForm, options_of, set_options
 from tensorscript.dialects.ir.context import STAGES
 from tensorscript.frontend.signature import History
 from tensorscript.functions import ENGINE
 from tensorscript.jit.engine import Engine, Entry
-from tensorscript.jit.garbage import without_collection
 from tensorscript.jit.locks import compiling
 from tensorscript.jit.lowering import Lowering
 

@@ -7,6 +7,7 @@ import types
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, overload
 
+from tensorscript.collector import without_collection
 from tensorscript.dialects.errors import CompileError
 from tensorscript.frontend import library
 from tensorscript.frontend.class_types import is_instance
@@ -68,9 +69,10 @@ def _scripted(obj: Any) -> Any:
     if isinstance(obj, type):
         return obj
     if isinstance(obj, library.torch_type("nn.Module")):
-        from tensorscript.script_module import script_module
+        with without_collection():
+            from tensorscript.script_module import script_module
 
-        return script_module(obj)
+            return script_module(obj)
     if isinstance(obj, types.FunctionType) and "__prepare_scriptable__" in vars(obj):
         obj = vars(obj)["__prepare_scriptable__"]()
     elif is_instance(obj) and hasattr(type(obj), "__prepare_scriptable__") and not hasattr(type(obj), ENGINE):

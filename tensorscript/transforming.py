@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 from xdsl.passes import ModulePass
 
+from tensorscript.collector import without_collection
 from tensorscript.dialects import module
 from tensorscript.frontend import library
 from tensorscript.frontend.class_types import HOOKS, SOURCE, slot_values
@@ -20,7 +21,6 @@ from tensorscript.frontend.snapshot import Describe
 from tensorscript.frontend.stored import StoredClass, StoredProgram
 from tensorscript.functions import ENGINE
 from tensorscript.jit.frozen import FROZEN, unfrozen_copy
-from tensorscript.jit.garbage import without_collection
 from tensorscript.jit.locks import compiling
 from tensorscript.jit.memory_regions import copies_that_share
 from tensorscript.jit.objects import is_module, modules_in

@@ -22,6 +22,9 @@ LOADED_LATE = (
     # A process that finds its code in the cache needs none of these.
     "tensorscript.passes.",
     "tensorscript.dialects.operators",
+    "tensorscript.backend.codegen",
+    "tensorscript.backend.native.compiler",
+    "tensorscript.jit.compilation",
 )
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import importlib
 import inspect
+import pkgutil
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cache
 from types import FunctionType
@@ -146,6 +147,15 @@ class _FunctionCompiler(ExpressionCompiler):
             body,
             step=lambda: self.assign(target, Typed(self.binary("add", self.expression(target).ssa, step), INT)),
         )
+
+
+def all_symbols() -> list[str]:
+    """Of the functions that a process may need: all but those of exported libraries."""
+    modules = [
+        each.name for each in pkgutil.iter_modules(importlib.import_module(PACKAGE[:-1]).__path__) if not each.ispkg
+    ]
+    functions = [(module, name) for module in modules for name in _definitions(PACKAGE + module)]
+    return [f"{abi.RUNTIME_PREFIX}{module}.{name}" for module, name in functions]
 
 
 def compile_runtime(symbols: Iterable[str], present: Collection[str], triple: str) -> list[Operation]:

@@ -62,6 +62,8 @@ def natural_dtype(value: Operand) -> DType:
 
 
 def as_expr(value: Operand, dtype: DType | None = None) -> Expr:
+    if dtype is None and type(value) is Expr:
+        return value
     return cast(value, dtype or natural_dtype(value))
 
 
@@ -81,6 +83,10 @@ def _unify(operands: tuple[Operand, ...]) -> tuple[Expr, ...]:
     first, last = operands[0], operands[-1]
     if len(operands) < 3 and type(first) is Expr and type(last) is Expr and first.dtype is last.dtype:
         return (first, last) if len(operands) == 2 else (first,)
+    if len(operands) == 2 and type(first) is Expr and first.dtype is INDEX and type(last) is int:
+        return first, const(last)
+    if len(operands) == 2 and type(last) is Expr and last.dtype is INDEX and type(first) is int:
+        return const(first), last
     dtype = natural_dtype(operands[0])
     if any(natural_dtype(operand) is not dtype for operand in operands):
         dtype = _common_dtype(operands)
@@ -91,18 +97,18 @@ def apply(op: Op, *operands: Operand) -> Expr:
     """One of `ARITHMETIC` or `MATH_FUNCTIONS`."""
     args = _unify(operands)
     dtype = args[0].dtype
+    if dtype is INDEX and (on_indices := _ON_INDICES.get(op)) is not None:
+        return on_indices(*args)
     if op is _NE:
         return ~apply(Op.EQ, *args)
     if op is _LE and dtype.kind != "float":
         return ~apply(Op.LT, args[1], args[0])
-    if dtype is INDEX and op in _ON_INDICES:
-        return _ON_INDICES[op](*args)
     if op in _ON_FLOATS_ONLY and dtype.kind != "float":
         return apply(op, *[cast(arg, FLOAT64) for arg in args])
     if dtype is BOOL:
         return _logic(_ON_BOOLS.get(op, op), args)
     result = BOOL if op in _PREDICATES else dtype
-    if op in _FOLDS and all(arg.op is _CONST for arg in args):
+    if args[0].op is _CONST and op in _FOLDS and all(arg.op is _CONST for arg in args):
         return const(_FOLDS[op](*[arg.value for arg in args]), result)
     if (op is _MUL or op is _DIV) and args[1].op is _CONST and args[1].value == 1:
         return args[0]

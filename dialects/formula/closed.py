@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from xdsl.ir import SSAValue
 
@@ -12,6 +13,8 @@ from tensorscript.dialects.formula.expr import INT_RANGE, SIZE_RANGE, Expr, symb
 from tensorscript.dialects.formula.ops import Op
 from tensorscript.dialects.formula.rewrite import Substitution, rebuild
 from tensorscript.dialects.formula.tree import MAX_SIZE, Source, nodes
+
+_VARIABLE, _TENSOR, _SYMBOL = Op.VARIABLE, Op.TENSOR, Op.SYMBOL
 
 
 def _like(leaf: Expr, source: Source) -> Expr:
@@ -29,12 +32,13 @@ def _rename(roots: Sequence[Expr], leaves: dict[Expr, Expr], numbers: dict[Expr,
     def visit(old: Expr) -> Expr:
         new = done.get(old)
         if new is None:
-            args = [visit(arg) for arg in old.args]
-            new = variable(args[0], numbers.get(old)) if old.op is Op.VARIABLE else rebuild(old, args)
-            done[old] = new
+            if not old.args:
+                return old
+            args = list(map(visit, old.args))
+            new = done[old] = variable(args[0], numbers.get(old)) if old.op is _VARIABLE else rebuild(old, args)
         return new
 
-    return [visit(root) for root in roots]
+    return list(map(visit, roots))
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,25 +50,30 @@ class Formula:
     loops: tuple[Expr, ...]
     results: tuple[Expr, ...]
 
+    @cached_property
     def _key(self) -> tuple[int, ...]:
         return (len(self.inputs), len(self.loops), *map(id, self.inputs + self.loops + self.results))
 
+    @cached_property
+    def has_reductions(self) -> bool:
+        return any(part.op is Op.REDUCE for part in nodes(*self.results))
+
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Formula) and self._key() == other._key()
+        return isinstance(other, Formula) and self._key == other._key
 
     def __hash__(self) -> int:
-        return hash(self._key())
+        return hash(self._key)
 
     @staticmethod
     def close(
         loops: Sequence[Expr], results: Sequence[Expr], first: Sequence[Expr] = ()
     ) -> tuple[Formula, list[SSAValue]]:
         """The formula, and what its inputs stood for. The leaves in `first` become the first inputs."""
-        parts = list(nodes(*first, *loops, *results))
-        leaves = [part for part in parts if part.op is Op.TENSOR]
-        leaves += [part for part in parts if part.op is Op.SYMBOL]
+        parts = nodes(*first, *loops, *results)
+        leaves = [part for part in parts if part.op is _TENSOR]
+        leaves += [part for part in parts if part.op is _SYMBOL]
         inputs = {leaf: _like(leaf, position) for position, leaf in enumerate(leaves)}
-        variables = dict.fromkeys([*loops, *(part for part in parts if part.op is Op.VARIABLE)])
+        variables = dict.fromkeys([*loops, *(part for part in parts if part.op is _VARIABLE)])
         renamed = _rename([*loops, *results], inputs, {v: number for number, v in enumerate(variables)})
         formula = Formula(tuple(inputs.values()), tuple(renamed[: len(loops)]), tuple(renamed[len(loops) :]))
         return formula, [leaf.source for leaf in leaves]

@@ -8,9 +8,7 @@ import struct
 from collections.abc import Callable, Hashable
 from contextvars import ContextVar
 from typing import Protocol, TypeAlias, TypeVar, overload
-from weakref import WeakKeyDictionary, WeakValueDictionary
-
-from xdsl.ir import SSAValue
+from weakref import ref
 
 from tensorscript.dialects.dtypes import BOOL, FLOAT32, INDEX, DType
 from tensorscript.dialects.formula.ops import Op
@@ -60,7 +58,7 @@ OPERATORS: dict[Op, Callable[..., Expr]] = {}
 
 def _operator(name: Op, reflected: bool = False) -> Callable[[Expr, Expr | float], Expr]:
     def method(self: Expr, other: Expr | float) -> Expr:
-        if not isinstance(other, Expr | int | float):
+        if not isinstance(other, (Expr, int, float)):
             return NotImplemented
         return OPERATORS[name](other, self) if reflected else OPERATORS[name](self, other)
 
@@ -122,13 +120,18 @@ Size: TypeAlias = int | Expr
 """An integer that may be known only at run time."""
 Operand: TypeAlias = Expr | bool | int | float
 
-_interned: WeakValueDictionary[Hashable, Expr] = WeakValueDictionary()
-_serials: WeakKeyDictionary[SSAValue, int] = WeakKeyDictionary()
+_interned: dict[Hashable, ref[Expr]] = {}
+"""A `WeakValueDictionary` would run Python code for each node that is made, found or freed."""
+_FEWEST_SWEPT = 1 << 14
+_sweep_at = _FEWEST_SWEPT
+"""The size of the table at which the entries of freed nodes are next removed."""
+_indices: dict[int, Expr] = {}
+_KEPT_INDICES = 1 << 12
+"""So many constant indices are kept at hand. They are the most frequent nodes."""
+_SERIAL = "_formula_serial"
 _counter = itertools.count(1 << 20)
 """Numbers fresh variables and SSA values, above any number that a closed formula uses."""
 _NOTHING: frozenset[Expr] = frozenset()
-_LEAVES = {Op.VARIABLE: 0, Op.SYMBOL: 1, Op.TENSOR: 2, Op.CONST: 3}
-"""Where each kind of leaf sorts among operands. All other nodes come after them."""
 
 
 def node(
@@ -150,8 +153,8 @@ def node(
     else:
         mark = data
     key = (op, dtype, mark, *map(id, args))
-    found = _interned.get(key)
-    if found is not None:
+    entry = _interned.get(key)
+    if entry is not None and (found := entry()) is not None:
         return found
     assert type(op) is Op, "nodes are told apart by the identity of their kind"
     new = Expr()
@@ -159,25 +162,39 @@ def node(
     new.low, new.high = bounds
     free, depth = _NOTHING, 0
     for arg in args:
-        if not arg.free <= free:
-            free = free | arg.free if free else arg.free
-        depth = max(depth, arg.depth)
-    leaf = _LEAVES.get(op)
+        theirs = arg.free
+        if not theirs <= free:
+            free = theirs if free <= theirs else free | theirs
+        if arg.depth > depth:
+            depth = arg.depth
     if op is _REDUCE:
         free = free.difference(args[1:])
-    elif leaf is not None and op is not _CONST:
+    elif op is _VARIABLE or op is _SYMBOL or op is _TENSOR:
         free = free | {new}
-    new.free, new.depth = free, depth + 1
-    new.order = (4, op, tuple([arg.order for arg in args]), rank) if leaf is None else (leaf, rank)
-    _interned[key] = new
+    new.free, new.depth, new.tiebreak, new.known_order = free, depth + 1, rank, None
+    _interned[key] = ref(new)
+    if len(_interned) > _sweep_at:
+        _sweep()
     return new
+
+
+def _sweep() -> None:
+    """Remove the entries of the nodes that have been freed."""
+    global _sweep_at
+    for key, entry in _interned.copy().items():
+        if entry() is None and _interned.get(key) is entry:
+            del _interned[key]
+    _sweep_at = max(_FEWEST_SWEPT, 3 * len(_interned))
 
 
 def const(value: float, dtype: DType = INDEX) -> Expr:
     """A constant, rounded or wrapped as `dtype` would hold it."""
     if dtype is INDEX:
-        value = int(value)
-        return node(_CONST, dtype, (), value, (value, value), value)
+        if (found := _indices.get(value := int(value))) is None:
+            if len(_indices) > _KEPT_INDICES:
+                _indices.clear()
+            found = _indices[value] = node(_CONST, dtype, (), value, (value, value), value)
+        return found
     if dtype.kind == "float":
         value = _round_to_float32(value) if dtype is FLOAT32 else float(value)
     elif dtype is BOOL:
@@ -200,9 +217,9 @@ TRUE, FALSE = const(True, BOOL), const(False, BOOL)
 def _serial(source: Source) -> int:
     if isinstance(source, int):
         return source
-    if source not in _serials:
-        _serials[source] = next(_counter)
-    return _serials[source]
+    # On the value itself, since a table of weak references is slow.
+    serial: int = vars(source).get(_SERIAL) or vars(source).setdefault(_SERIAL, next(_counter))
+    return serial
 
 
 def symbol(source: Source, dtype: DType = INDEX, bounds: Bounds = INT_RANGE) -> Expr:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
+from operator import attrgetter
 from typing import NamedTuple, ParamSpec, TypeVar, cast
 
 from tensorscript.dialects.dtypes import BOOL, INDEX
@@ -29,6 +30,7 @@ T = TypeVar("T")
 # A global is read faster than a member of an enum, and building formulas is the hottest code of a compile.
 _CONST, _TERMS, _PRODUCT = Op.CONST, Op.TERMS, Op.PRODUCT
 ZERO, ONE = const(0), const(1)
+_ORDER = attrgetter("order")
 Terms = dict[Expr, int]
 """Coefficients by monomial; the constant is the coefficient of ONE."""
 _CACHED_RESULTS = 2048
@@ -69,17 +71,20 @@ def terms_of(value: Expr) -> Terms:
 
 def from_terms(terms: Terms) -> Expr:
     constant = terms.get(ONE, 0)
-    monomials = sorted((m for m, c in terms.items() if c and m is not ONE), key=lambda m: m.order)
-    if not monomials:
+    monomials = [m for m, c in terms.items() if c and m is not ONE]
+    if len(monomials) > 1:
+        monomials.sort(key=_ORDER)
+    elif not monomials:
         return const(constant)
-    coefficients = tuple([terms[m] for m in monomials])
-    if not constant and coefficients == (1,):
+    elif not constant and terms[monomials[0]] == 1:
         return monomials[0]
     low = high = constant
-    for monomial, c in zip(monomials, coefficients):
+    coefficients = []
+    for monomial in monomials:
+        coefficients.append(c := terms[monomial])
         low += c * (monomial.low if c > 0 else monomial.high)
         high += c * (monomial.high if c > 0 else monomial.low)
-    data = (constant, coefficients)
+    data = (constant, tuple(coefficients))
     return node(_TERMS, INDEX, tuple(monomials), data, (low, high), data)
 
 
@@ -96,14 +101,22 @@ def from_factors(factors: Sequence[Expr]) -> Expr:
     for factor in factors:
         corners = (low * factor.low, low * factor.high, high * factor.low, high * factor.high)
         low, high = min(corners), max(corners)
-    return node(_PRODUCT, INDEX, tuple(sorted(factors, key=lambda f: f.order)), None, (low, high))
+    return node(_PRODUCT, INDEX, tuple(sorted(factors, key=_ORDER)), None, (low, high))
 
 
 def weighted_sum(parts: Iterable[tuple[Expr, int]]) -> Expr:
     total: Terms = {}
+    constant = 0
     for part, weight in parts:
-        for monomial, c in terms_of(part).items():
-            total[monomial] = total.get(monomial, 0) + c * weight
+        if part.op is _CONST:
+            constant += part.data * weight
+        elif part.op is _TERMS:
+            constant += part.data[0] * weight
+            for monomial, c in zip(part.args, part.data[1]):
+                total[monomial] = total.get(monomial, 0) + c * weight
+        else:
+            total[part] = total.get(part, 0) + weight
+    total[ONE] = constant
     return from_terms(total)
 
 
@@ -133,6 +146,10 @@ def multiply(a: Expr, b: Expr) -> Expr:
 
 def _without(monomial: Expr, divisor: Expr) -> Expr | None:
     """`monomial / divisor`, if that is a monomial."""
+    if divisor is ONE or divisor is monomial:
+        return monomial if divisor is ONE else ONE
+    if monomial.op is not _PRODUCT:
+        return None
     rest = list(factors_of(monomial))
     for factor in factors_of(divisor):
         position = next((i for i, other in enumerate(rest) if other is factor), None)
@@ -149,6 +166,8 @@ def split_multiples(value: Expr, divisor: Expr) -> tuple[Expr, Expr]:
     if len(divisor_terms) != 1:
         return (ONE, ZERO) if value is divisor else (ZERO, value)
     ((base, scale),) = divisor_terms.items()
+    if not base.free <= value.free:
+        return ZERO, value
     quotient: Terms = {}
     rest: Terms = {}
     for monomial, c in terms_of(value).items():
@@ -284,6 +303,8 @@ def extreme(op: Op, a: Expr, b: Expr) -> Expr:
 
 @remembered
 def less(a: Expr, b: Expr) -> Expr:
+    if a.high < b.low:
+        return TRUE
     if never_negative(subtract(a, b)):
         return FALSE
     if never_negative(weighted_sum([(b, 1), (a, -1), (ONE, -1)])):

@@ -7,7 +7,7 @@ from operator import is_
 
 from tensorscript.dialects.dtypes import INDEX, INT64
 from tensorscript.dialects.formula import build, index
-from tensorscript.dialects.formula.expr import SIZE_RANGE, Expr, node, variable
+from tensorscript.dialects.formula.expr import SIZE_RANGE, TRUE, Expr, node, variable
 from tensorscript.dialects.formula.ops import ARITHMETIC, COMBINERS, MATH_FUNCTIONS, Op
 
 # A global is read faster than a member of an enum, and `rebuild` runs for every node that a pass changes.
@@ -46,6 +46,8 @@ def rebuild(old: Expr, args: Sequence[Expr]) -> Expr:
         return index.weighted_sum([*zip(args, old.coefficients), (index.ONE, old.constant_term)])
     if op is _LOAD:
         tensor, mask, other, *position = args
+        if mask is TRUE is old.args[1] and tensor.dtype is old.dtype and all([i.dtype is INDEX for i in position]):
+            return node(_LOAD, old.dtype, tuple(args))
         return build.load(tensor, position, mask, other)
     if op is _PRODUCT:
         return index.as_index(index.product(args))
@@ -83,7 +85,7 @@ class Substitution:
         if result is None:
             if self._replaced.isdisjoint(formula.free):
                 return formula
-            result = self._done[formula] = rebuild(formula, [self(arg) for arg in formula.args])
+            result = self._done[formula] = rebuild(formula, list(map(self, formula.args)))
         return result
 
 
@@ -102,7 +104,7 @@ def transform(
             return formula
         result = done.get(formula)
         if result is None:
-            result = done[formula] = rule(rebuild(formula, [visit(arg) for arg in formula.args]))
+            result = done[formula] = rule(rebuild(formula, list(map(visit, formula.args))))
         return result
 
     return visit

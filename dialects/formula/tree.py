@@ -5,7 +5,7 @@ Nothing here builds a node. `Expr` adds that, and is the class that the rest of 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable
 from typing import Any, Self, TypeAlias, TypeVar
 
 from xdsl.ir import SSAValue
@@ -25,6 +25,8 @@ SIZE_RANGE: Bounds = (0, MAX_SIZE)
 
 # A global is read faster than a member of an enum, and building formulas is the hottest code of a compile.
 _VARIABLE, _SYMBOL, _TENSOR = Op.VARIABLE, Op.SYMBOL, Op.TENSOR
+_LEAVES = {Op.VARIABLE: 0, Op.SYMBOL: 1, Op.TENSOR: 2, Op.CONST: 3}
+"""Where each kind of leaf sorts among operands. All other nodes come after them."""
 
 
 class Node:
@@ -42,7 +44,19 @@ class Node:
     | any other | the operands | |
     """
 
-    __slots__ = ("__weakref__", "args", "data", "depth", "dtype", "free", "high", "low", "op", "order")
+    __slots__ = (
+        "__weakref__",
+        "args",
+        "data",
+        "depth",
+        "dtype",
+        "free",
+        "high",
+        "known_order",
+        "low",
+        "op",
+        "tiebreak",
+    )
 
     op: Op
     dtype: DType
@@ -55,8 +69,19 @@ class Node:
     high: int
     """Inclusive bounds of an index."""
     depth: int
-    order: tuple[object, ...]
-    """Sorts operands the same way in every run."""
+    tiebreak: Hashable
+    """Orders nodes that differ in `data` alone."""
+    known_order: tuple[object, ...] | None
+
+    @property
+    def order(self) -> tuple[object, ...]:
+        """Sorts operands the same way in every run."""
+        if self.known_order is None:
+            if (leaf := _LEAVES.get(self.op)) is not None:
+                self.known_order = (leaf, self.tiebreak)
+            else:
+                self.known_order = (len(_LEAVES), self.op, tuple([arg.order for arg in self.args]), self.tiebreak)
+        return self.known_order
 
     @property
     def value(self) -> bool | int | float:
@@ -169,14 +194,14 @@ class Node:
 N = TypeVar("N", bound=Node)
 
 
-def nodes(*roots: N, enter: Callable[[N], bool] | None = None) -> Iterator[N]:
+def nodes(*roots: N, enter: Callable[[N], bool] | None = None) -> list[N]:
     """Each distinct node once, left to right, users before their operands."""
-    seen: set[N] = set()
-    stack = list(reversed(roots))
+    seen: dict[N, None] = {}
+    stack = list(roots[::-1])
     while stack:
         current = stack.pop()
         if current not in seen:
-            seen.add(current)
-            yield current
-            if enter is None or enter(current):
-                stack.extend(reversed(current.args))
+            seen[current] = None
+            if current.args and (enter is None or enter(current)):
+                stack += current.args[::-1]
+    return list(seen)

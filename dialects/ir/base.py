@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABCMeta
 from collections.abc import Sequence
 from functools import cache
 from typing import ClassVar, Self
@@ -22,9 +23,14 @@ class ReadOnly(OpTrait):
     """The operation changes nothing and cannot fail, but what it gives depends on when it runs."""
 
 
+@cache
+def _has_no_effect(kind: type[Operation]) -> bool:
+    return kind.has_trait(ReadOnly) or kind.has_trait(Pure)
+
+
 def is_removable(op: Operation) -> bool:
     """Whether an operation matters only for its results."""
-    return op.has_trait(ReadOnly) or op.has_trait(Pure)
+    return _has_no_effect(type(op))
 
 
 def expect(condition: object, message: str) -> None:
@@ -83,7 +89,14 @@ def spell_property(op: Operation, name: str) -> str:
     return name if isinstance(attribute, UnitAttr) else spell(term_of_attribute(attribute))
 
 
-class CompactOp(IRDLOperation):
+class _Concrete(ABCMeta):
+    """xDSL's classes are abstract ones, for which `isinstance` runs Python code. Nothing registers with ours."""
+
+    __instancecheck__ = type.__instancecheck__
+    __subclasscheck__ = type.__subclasscheck__
+
+
+class CompactOp(IRDLOperation, metaclass=_Concrete):
     """An operation that is written `name property, ... (operands) : result types regions`.
 
     A property is spelt as a term, since its declared class says what it is, and a flag by its name. Optional properties

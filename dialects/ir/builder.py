@@ -12,7 +12,7 @@ from xdsl.irdl import IRDLOperation
 
 from tensorscript.dialects.ir.attributes import wrapper_for
 from tensorscript.dialects.ir.base import CompactOp
-from tensorscript.dialects.ir.internals import new_operation
+from tensorscript.dialects.ir.internals import insert_into, new_operation
 
 OpT = TypeVar("OpT", bound=Operation)
 
@@ -32,9 +32,10 @@ def _declared(kind: type[Operation]) -> tuple[dict[str, Attribute], Wrappers]:
 
 def _fill(into: dict[str, Attribute], wrappers: Wrappers, properties: Mapping[str, object]) -> None:
     for name, value in properties.items():
-        attribute = value if isinstance(value, Attribute) else wrappers[name](value)
+        # `isinstance` with an abstract class takes ten times as long.
+        attribute = value if Attribute in type(value).__mro__ else wrappers[name](value)
         if attribute is not None:
-            into[name] = attribute
+            into[name] = attribute  # type: ignore[assignment]
 
 
 def create(
@@ -49,7 +50,8 @@ def create(
     """A new operation. Those of this project take plain values for their properties: `slot="x", frozen=True`."""
     defaults, wrappers = _declared(kind)
     op = new_operation(kind, operands, result_types, dict(defaults))
-    _fill(op.properties, wrappers, properties)
+    if properties:
+        _fill(op.properties, wrappers, properties)
     for region in regions:
         op.add_region(region)
     if successors:
@@ -95,10 +97,7 @@ class Builder:
 
     def insert(self, op: OpT) -> OpT:
         op.location = self.location
-        if self.before is None:
-            self.block.add_op(op)
-        else:
-            self.block.insert_op_before(op, self.before)
+        insert_into(self.block, op, self.before)
         return op
 
     def op(
@@ -116,4 +115,9 @@ class Builder:
     def value(
         self, kind: type[Operation], operands: Sequence[SSAValue], result_type: Attribute, /, **properties: object
     ) -> SSAValue:
-        return self.insert(create(kind, operands, (result_type,), **properties)).results[0]
+        defaults, wrappers = _declared(kind)
+        op = new_operation(kind, operands, (result_type,), defaults.copy())
+        if properties:
+            _fill(op.properties, wrappers, properties)
+        (result,) = self.insert(op).results
+        return result

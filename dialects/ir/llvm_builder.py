@@ -55,8 +55,10 @@ def _integer_vector(lanes: tuple[int, ...], element: IntegerType) -> Attribute:
 
 
 @_remembered
-def _float_splat(value: str, element: AnyFloat, lanes: int) -> Attribute:
+def _float(value: str, element: AnyFloat, lanes: int | None) -> Attribute:
     """The value comes in hexadecimal, since Python holds 0.0 and -0.0 equal."""
+    if lanes is None:
+        return FloatAttr(float.fromhex(value), element)
     return DenseIntOrFPElementsAttr.from_list(VectorType(element, [lanes]), [float.fromhex(value)] * lanes)
 
 
@@ -66,7 +68,7 @@ def _number(value: float, type_: Attribute) -> Attribute | None:
     if isinstance(element, IntegerType):
         return _integer(int(value), element) if lanes is None else _integer_vector((int(value),) * lanes, element)
     if isinstance(element, AnyFloat):
-        return FloatAttr(float(value), element) if lanes is None else _float_splat(float(value).hex(), element, lanes)
+        return _float(float(value).hex(), element, lanes)
     return None
 
 

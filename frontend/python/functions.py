@@ -6,7 +6,7 @@ import ast
 import dataclasses
 import types
 from collections.abc import Mapping, Sequence
-from typing import Self
+from typing import NamedTuple, Self, cast
 
 from xdsl.ir import Attribute, Block, Region, SSAValue
 
@@ -163,6 +163,26 @@ def _refused(function: object, reason: str) -> Translation:
     return Translation(Region(block), ("*args", "**kwargs"))
 
 
+class _Syntax(NamedTuple):
+    """What translation needs of a function, whichever class it is a method of."""
+
+    definition: Definition
+    scope: Scope
+    imports: Mapping[str, Import]
+    hints: Mapping[str, object]
+
+
+def _read(function: types.FunctionType, definition: Definition) -> _Syntax:
+    return _Syntax(definition, Scope(definition), only_imported(definition), annotations_of(function))
+
+
+def _read_once(program: Program, function: types.FunctionType) -> _Syntax:
+    """Each size of a layer is a class type of its own, for which its methods are translated again."""
+    if function not in program.syntaxes:
+        program.syntaxes[function] = _read(function, _definition(function))
+    return cast(_Syntax, program.syntaxes[function])
+
+
 def translate(
     program: Program,
     function: object,
@@ -176,10 +196,10 @@ def translate(
     if not is_own_code(function):
         program.assume.function(vars(function).get(COPY_OF, function))
     try:
-        definition = definition or _definition(function)
+        definition, scope, imports, hints = _read(function, definition) if definition else _read_once(program, function)
     except NoSource as error:
         return _refused(function, str(error))
-    hints, names = annotations_of(function), parameter_list(definition)
+    names = parameter_list(definition)
     declared = {name: program.ir_type(declared_type(hint)) for name, hint in hints.items()}
     parameters = parameters_of(definition)
     types_ = [declared.get(p.arg, prim.ANY) if p.arg in names else prim.ANY for p in parameters]
@@ -190,8 +210,8 @@ def translate(
         Builder(block).op(prim.UnreachableOp)
         body = Region(block)
     else:
-        translator = FunctionTranslator(program, function, Scope(definition), block)
-        translator.imports = only_imported(definition)
+        translator = FunctionTranslator(program, function, scope, block)
+        translator.imports = imports
         body = translator.run(definition)
     program.torch_parameters[body] = [name for name, hint in hints.items() if "torch.Tensor" in repr(hint)]
     defaults = _defaults(program, function, names)

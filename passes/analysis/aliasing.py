@@ -9,19 +9,19 @@ from xdsl.dialects import func
 from xdsl.ir import Operation, SSAValue
 
 from tensorscript.dialects import aten, rt
+from tensorscript.dialects.ir.internals import users_of
 from tensorscript.dialects.routines import Changes
 from tensorscript.passes.analysis.nests import Nest
 from tensorscript.passes.analysis.statements import is_same_position, tensor_of, writes_to
 
 _ELEMENT_USERS = (aten.ComputeOp, aten.WriteOp, aten.ScalarOp)
 """The operations that only read or write the elements of their operands, and make no alias of them."""
-_KERNEL_USERS = (*_ELEMENT_USERS, aten.LaunchOp, aten.LaunchBlocksOp)
+_KERNEL_USERS: set[type[Operation]] = {*_ELEMENT_USERS, aten.LaunchOp, aten.LaunchBlocksOp}
 
 
 def is_private(tensor: SSAValue) -> bool:
     """Whether a tensor is new and only formulas use it, so that nothing aliases it and its layout is free."""
-    is_new = isinstance(tensor.owner, aten.NewTensorOp)
-    return is_new and all(isinstance(use.operation, _KERNEL_USERS) for use in tensor.uses)
+    return isinstance(tensor.owner, aten.NewTensorOp) and _KERNEL_USERS.issuperset(map(type, users_of(tensor)))
 
 
 def is_written(tensor: SSAValue) -> bool:

@@ -8,6 +8,8 @@ from xdsl.dialects import func
 from xdsl.dialects.builtin import MemRefType, ModuleOp, TensorType
 from xdsl.ir import Block, Operation
 
+from tensorscript.dialects.ir.internals import ops_in
+
 OpT = TypeVar("OpT", bound=Operation)
 
 
@@ -36,4 +38,4 @@ def host_blocks(program: ModuleOp) -> list[Block]:
 
 def host_ops(program: ModuleOp, kind: type[OpT]) -> list[OpT]:
     """A list, so that they can be erased or replaced on the way."""
-    return [op for block in host_blocks(program) for op in block.ops if isinstance(op, kind)]
+    return [op for block in host_blocks(program) for op in ops_in(block) if isinstance(op, kind)]

@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 from xdsl.dialects import func
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
 from tensorscript.dialects import aten, rt
-from tensorscript.passes.analysis.aliasing import is_exposed, is_temporary, may_change
+from tensorscript.passes.analysis.aliasing import is_exposed, is_private, is_temporary, may_change, may_change_tensors
 from tensorscript.passes.analysis.control_flow import NaturalLoop, natural_loops
-from tensorscript.passes.analysis.functions import host_functions
 from tensorscript.passes.analysis.nests import loads_in, points
-from tensorscript.passes.analysis.statements import Statement, statements
+from tensorscript.passes.analysis.statements import writes_to
 
 LARGEST_CONSTANT = 1 << 20
 """In elements, for a tensor that is made from no weight: keeping a larger one costs more than making it."""
@@ -36,6 +32,7 @@ class Invariants:
     def __init__(self, function: func.FuncOp) -> None:
         self.loops = natural_loops(function.body)
         self._frozen: dict[SSAValue, bool] = {}
+        self._changes: dict[int, list[Operation]] = {}
 
     def is_frozen(self, tensor: SSAValue) -> bool:
         """Whether a tensor depends on frozen weights alone."""
@@ -53,24 +50,25 @@ class Invariants:
             return all(map(self.is_frozen, op.operands))
         return points(op.closed.loops) <= LARGEST_CONSTANT
 
-    @staticmethod
-    def is_fixed_in(loop: NaturalLoop, tensor: SSAValue) -> bool:
+    def is_fixed_in(self, loop: NaturalLoop, tensor: SSAValue) -> bool:
         """Whether a tensor is made before a loop, and nothing in the loop changes it."""
         owner = tensor.owner
         home = owner.parent if isinstance(owner, Operation) else owner
-        return home not in loop.blocks and not any(may_change(op, tensor) for block in loop.blocks for op in block.ops)
+        if home in loop.blocks or any(write.parent in loop.blocks for write in writes_to(tensor)):
+            return False
+        return is_private(tensor) or not any(may_change(op, tensor) for op in self._changes_in(loop))
+
+    def _changes_in(self, loop: NaturalLoop) -> list[Operation]:
+        """The operations that may change a tensor under another name. Those that a pass has replaced are found anew."""
+        found = self._changes.get(id(loop))
+        if found is None or any(op.parent is None for op in found):
+            changing = (op for block in loop.blocks for op in block.ops if may_change_tensors(op))
+            found = [op for op in changing if not (isinstance(op, aten.WriteOp) and is_private(op.operands[0]))]
+            self._changes[id(loop)] = found
+        return found
 
     def outlasts(self, tensor: SSAValue, user: Operation) -> bool:
         """Whether what is computed from this tensor alone can be reused by many runs of `user`."""
         loop = next((loop for loop in self.loops if user.parent in loop.blocks), None)
         is_static = None not in aten.info_of(tensor).shape
         return self.is_frozen(tensor) or (is_static and loop is not None and self.is_fixed_in(loop, tensor))
-
-
-def statements_of_a_call(module: ModuleOp) -> Iterator[tuple[Statement, Invariants]]:
-    """The statements that run in every call, each with the invariants of its function. They may be rewritten."""
-    for function in host_functions(module):
-        invariants = Invariants(function)
-        for statement in [statement for block in function.body.blocks for statement in statements(block)]:
-            if not (statement.results and invariants.is_frozen(statement.results[0])):
-                yield statement, invariants

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from tensorscript.dialects.formula import TRUE, Expr, Op, Size, Substitution, as_expr, condition_of, nodes, transform
 from tensorscript.dialects.formula.build import identity_of
-from tensorscript.dialects.formula.index import ONE, factors_of, terms_of
+from tensorscript.dialects.formula.index import ONE, factors_of, remembered, terms_of
 from tensorscript.dialects.formula.rewrite import slope
 
 TYPICAL_SIZE = 64
@@ -29,6 +29,8 @@ _PLAIN = {
 }
 """The operations that take one instruction."""
 
+_LOAD, _REDUCE = Op.LOAD, Op.REDUCE
+
 
 def divided_up(count: int, size: int) -> int:
     """How many parts of `size` it takes to hold `count`."""
@@ -39,6 +41,8 @@ def guess(size: Size, typical: int = TYPICAL_SIZE) -> int:
     """A size, or a typical value for it."""
     if isinstance(size, int):
         return size
+    if size.low == size.high:
+        return abs(size.low)
     total = 0
     for monomial, coefficient in terms_of(size).items():
         total += coefficient * math.prod(min(typical, max(factor.high, 1)) for factor in factors_of(monomial))
@@ -55,13 +59,15 @@ def points_in_batch(variables: Iterable[Expr]) -> int:
     return math.prod(guess(variable.extent, TYPICAL_BATCH) for variable in variables)
 
 
-def loads_in(*formulas: Expr) -> list[Expr]:
-    return [part for part in nodes(*formulas) if part.op is Op.LOAD]
+@remembered
+def loads_in(*formulas: Expr) -> Sequence[Expr]:
+    return [part for part in nodes(*formulas) if part.op is _LOAD]
 
 
-def reductions_in(*formulas: Expr) -> list[Expr]:
+@remembered
+def reductions_in(*formulas: Expr) -> Sequence[Expr]:
     """The outermost ones."""
-    return [part for part in nodes(*formulas, enter=lambda part: part.op is not Op.REDUCE) if part.op is Op.REDUCE]
+    return [part for part in nodes(*formulas, enter=lambda part: part.op is not _REDUCE) if part.op is _REDUCE]
 
 
 def is_indirect(access: Expr) -> bool:
@@ -118,14 +124,13 @@ class Nest:
         return [loop for loop in self.loops if loop.extent is not ONE]
 
     def mapped(self, change: Callable[[Expr], Expr]) -> Nest:
-        return replace(
-            self, value=change(self.value), mask=change(self.mask), position=tuple(map(change, self.position))
-        )
+        value, mask, position = change(self.value), change(self.mask), tuple(map(change, self.position))
+        return Nest(self.target, self.loops, value, position, mask, self.combine)
 
     def reindexed(self, loops: Sequence[Expr], old: Mapping[Expr, Size]) -> Nest:
         """The same stores over other loops, in terms of which `old` gives the present ones."""
-        changed = self.mapped(Substitution({loop: as_expr(index) for loop, index in old.items()}))
-        return replace(changed, loops=tuple(loops))
+        moved = self.mapped(Substitution({loop: as_expr(index) for loop, index in old.items()}))
+        return Nest(self.target, tuple(loops), moved.value, moved.position, moved.mask, self.combine)
 
     def usual(self) -> Nest:
         """Without its rare reductions: what it costs nearly everywhere."""

@@ -19,6 +19,7 @@ from tensorscript.dialects.formula.expr import SIZE_RANGE
 from tensorscript.dialects.formula.index import ONE, ZERO
 from tensorscript.dialects.ir.attributes import number_in
 from tensorscript.dialects.ir.builder import Builder, erase
+from tensorscript.dialects.ir.internals import ops_in
 from tensorscript.dialects.operators.core.layout import dense_strides
 from tensorscript.dialects.origins import Origins
 from tensorscript.passes.analysis.functions import host_blocks
@@ -50,7 +51,7 @@ def is_made_in_group(tensor: SSAValue, reader: Operation) -> bool:
 
 
 def statements(block: Block) -> list[Statement]:
-    return [op for op in block.ops if isinstance(op, Statement)]
+    return [op for op in ops_in(block) if isinstance(op, Statement)]
 
 
 def launches(block: Block) -> list[list[Statement]]:

@@ -11,10 +11,11 @@ from xdsl.passes import ModulePass
 
 from tensorscript.dialects import rt
 from tensorscript.dialects.ir.builder import erase
-from tensorscript.passes.analysis.aliasing import is_private, may_change
+from tensorscript.passes.analysis.aliasing import is_private, may_change, may_change_tensors
 from tensorscript.passes.analysis.control_flow import successors
 from tensorscript.passes.analysis.dead_code import remove_dead_code
 from tensorscript.passes.analysis.functions import host_functions
+from tensorscript.passes.analysis.statements import writes_to
 
 
 def _may_run_from(op: Operation) -> set[Operation]:
@@ -48,7 +49,9 @@ def _differs_from_view(sources: list[SSAValue], copies: list[SSAValue], later: s
         return escapes(side) or any(use.operation in later for tensor in side for use in tensor.uses)
 
     def changes(side: list[SSAValue]) -> bool:
-        return any(may_change(op, tensor) for op in later for tensor in side)
+        if not escapes(side):
+            return any(write in later for tensor in side for write in writes_to(tensor))
+        return any(may_change(op, tensor) for op in filter(may_change_tensors, later) for tensor in side)
 
     if not (is_used(sources) and is_used(copies)):
         return False

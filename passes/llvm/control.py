@@ -11,6 +11,7 @@ from xdsl.ir import Block, Region, SSAValue
 from tensorscript.dialects import kernel
 from tensorscript.dialects.errors import CompileError
 from tensorscript.dialects.ir.attributes import number_in
+from tensorscript.dialects.ir.internals import all_ops_in, operands_of, ops_in
 from tensorscript.dialects.llvm import POINTER, VOID, WORD_BYTES
 from tensorscript.dialects.routines import Routine
 from tensorscript.passes.llvm.converter import Converter, Output, Rules, llvm_type
@@ -25,7 +26,7 @@ LONG_TASK_CYCLES = 1 << 20
 def _inline(code: Converter, block: Block, arguments: Sequence[SSAValue]) -> list[SSAValue]:
     """Convert the body of a region here; give what it yields."""
     code.values.update(zip(block.args, arguments))
-    code.convert_ops(list(block.ops)[:-1])
+    code.convert_ops(ops_in(block)[:-1])
     assert block.last_op is not None
     return [code.values[operand] for operand in block.last_op.operands]
 
@@ -72,10 +73,12 @@ def _if(code: Converter, op: scf.IfOp, operands: list[SSAValue]) -> Sequence[SSA
 def _captured(region: Region) -> list[SSAValue]:
     """The values from outside a region that it uses."""
     inside: set[SSAValue] = set(region.block.args)
-    for op in region.walk():
+    ops = all_ops_in(region)
+    for op in ops:
         inside.update(op.results)
-        inside.update(argument for inner in op.regions for block in inner.blocks for argument in block.args)
-    return list(dict.fromkeys(value for op in region.walk() for value in op.operands if value not in inside))
+        for inner in op.regions:
+            inside.update(argument for block in inner.blocks for argument in block.args)
+    return list(dict.fromkeys([value for op in ops for value in operands_of(op) if value not in inside]))
 
 
 @RULES.converts(scf.ParallelOp)
@@ -96,7 +99,7 @@ def _parallel(code: Converter, op: scf.ParallelOp, operands: list[SSAValue]) -> 
     task.finish(VOID, "internal")
     estimate = op.attributes.get(kernel.TASK_CYCLES)
     cycles = code.constant(LONG_TASK_CYCLES if estimate is None else number_in(estimate))
-    scratch = next((inner for inner in op.body.walk() if isinstance(inner, kernel.ScratchOp)), None)
+    scratch = next((inner for inner in all_ops_in(op.body) if type(inner) is kernel.ScratchOp), None)
     size = code.constant(0) if scratch is None else code.values[scratch.size]
     has_run = code.runtime_value(Routine.THREADS_SHARE, (code.address_of(task.name), memory, count, cycles, size), i1)
     if scratch is not None:

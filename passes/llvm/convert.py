@@ -11,6 +11,7 @@ from xdsl.passes import ModulePass
 
 from tensorscript.dialects import rt
 from tensorscript.dialects.interface import extend_interface
+from tensorscript.dialects.ir.internals import dismantle_region
 from tensorscript.dialects.target import target_of
 from tensorscript.passes.analysis.functions import host_blocks, host_functions, kernel_functions
 from tensorscript.passes.llvm import arithmetic, casts, control, memory, vectors
@@ -56,6 +57,6 @@ class ConvertToLlvm(ModulePass):
             convert_host(output, function)
         for function in kernel_functions(op):
             control.convert_kernel(output, function)
-        op.detach_region(op.body)
+        dismantle_region(op.detach_region(op.body))
         op.add_region(Region(Block(output.ops + output.declarations())))
         extend_interface(op, slots=tuple(changing), constants=tuple(constants))

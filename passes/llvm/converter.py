@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cache
 from typing import NamedTuple, TypeAlias, TypeVar, cast
 
 from xdsl.dialects.builtin import IndexType, MemRefType, VectorType, bf16, f16, i16, i64
-from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+from xdsl.ir import Attribute, Block, Operation, OpResult, Region, SSAValue
 
 from tensorscript.dialects import abi, kernel, llvm, rt
 from tensorscript.dialects.errors import CompileError
+from tensorscript.dialects.ir.identity import remembered_by_identity
 from tensorscript.dialects.ir.internals import operands_of
 from tensorscript.dialects.ir.llvm_builder import LlvmBuilder, llvm_function, llvm_global
 from tensorscript.dialects.llvm import POINTER, TAGGED
@@ -37,7 +37,7 @@ class Rules(dict[type[Operation], Rule[ConverterT, Operation]]):
         return add
 
 
-@cache
+@remembered_by_identity
 def llvm_type(type_: Attribute) -> Attribute:
     """Half-precision numbers are only loaded, converted and stored, so they are held as their bits."""
     if isinstance(type_, VectorType):
@@ -129,7 +129,10 @@ class Converter(LlvmBuilder):
         for op in ops:
             self.location = op.location
             result = self.apply_rule(op, [values[operand] for operand in operands_of(op)])
-            if result is not None:
+            if type(result) is OpResult:
+                for old in op.results:
+                    values[old] = result
+            elif result is not None:
                 values.update(zip(op.results, (result,) if isinstance(result, SSAValue) else result))
             self.after(op)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from xdsl.context import Context
 from xdsl.dialects import func, memref, scf
@@ -34,9 +35,11 @@ from tensorscript.passes.tensor.outline import strides_of
 LARGEST_ON_STACK = 1 << 15
 """In bytes, for all arenas of a function. A thread of the caller may have a small stack."""
 
+_symbol = lru_cache(maxsize=1 << 10)(SymbolRefAttr)
+
 
 def _call(builder: Builder, callee: Ref, origins: Origins, operands: Sequence[SSAValue]) -> None:
-    call = builder.op(func.CallOp, operands, callee=SymbolRefAttr(callee.symbol))
+    call = builder.op(func.CallOp, operands, callee=_symbol(callee.symbol))
     call.attributes[OriginsAttr.name] = OriginsAttr.of(origins)
 
 

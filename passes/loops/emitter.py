@@ -37,8 +37,13 @@ def memory_type(dtype: DType) -> MemRefType:
     return MemRefType(i8 if dtype is BOOL else dtype.ir_type, [DYNAMIC_INDEX])
 
 
+@cache
+def _lane_mask(*lanes: int) -> DenseArrayBase:
+    return DenseArrayBase.from_list(i64, lanes)
+
+
 def shuffle(builder: Builder, first: SSAValue, second: SSAValue, lanes: Sequence[int]) -> SSAValue:
-    return builder.value(vector.ShuffleOp, (first, second), first.type, mask=DenseArrayBase.from_list(i64, lanes))
+    return builder.value(vector.ShuffleOp, (first, second), first.type, mask=_lane_mask(*lanes))
 
 
 def _is_prefix(mask: Expr, lane: Expr) -> bool:

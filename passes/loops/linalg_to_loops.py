@@ -37,7 +37,8 @@ from tensorscript.dialects.formula import (
 from tensorscript.dialects.formula.index import ONE, ZERO, opaque
 from tensorscript.dialects.formula.rewrite import masked, slope
 from tensorscript.dialects.ir.attributes import integer_attr
-from tensorscript.dialects.ir.builder import Builder, erase, segments
+from tensorscript.dialects.ir.builder import Builder, segments
+from tensorscript.dialects.ir.internals import dismantle
 from tensorscript.dialects.kernel import TASK_CYCLES, Schedule
 from tensorscript.dialects.operators.core.layout import dense_strides
 from tensorscript.dialects.target import Target, target_of
@@ -297,4 +298,4 @@ class ConvertLinalgToLoops(ModulePass):
         bind_launches(op, kernels)
         for function in kernels.values():
             Builder.at(function).insert(_lower(function, target_of(op)))
-            erase(function)
+            dismantle(op.body.block.detach_op(function))

@@ -6,7 +6,7 @@ import typing
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 from xdsl.ir import Operation, SSAValue
 
@@ -31,7 +31,7 @@ from tensorscript.dialects.operators.torch.properties import SIZE
 from tensorscript.dialects.origins import Origins, OriginsAttr
 from tensorscript.dialects.routines import Passed, Routine
 from tensorscript.dialects.terms import Opaque
-from tensorscript.passes.specialize import autograd, grads, obstacles, rules, shown_views
+from tensorscript.passes.specialize import autograd, grads, obstacles, replays, rules, shown_views
 from tensorscript.passes.specialize.abstract import types
 from tensorscript.passes.specialize.abstract.values import (
     RANGE,
@@ -310,7 +310,7 @@ def call_operator(m: Machine, name: str, arguments: Sequence[Value], keywords: K
     if not name.startswith("property."):
         m.locate()
     start = len(m.builder.log)
-    result: object = operator(*exported, **named)
+    result = replays.run_or_replay(m, name, exported, named, partial(operator, *exported, **named))
     if m.session.autograd.is_tracking and not autograd.is_grad_enabled(m):
         result = _without_history(m, result, [*exported, *named.values()])
     elif m.session.autograd.is_tracking:

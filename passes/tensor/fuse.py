@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left, bisect_right
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -166,7 +167,7 @@ class _BlockFusion:
             return
         fused = {user: _inline(producer, self.nests[user]) for user in users}
         for user, nest in fused.items():
-            is_too_large = sum(1 for _ in nodes(*nest.formulas)) > LARGEST_FORMULA
+            is_too_large = len(nodes(*nest.formulas)) > LARGEST_FORMULA
             if is_too_large or (isinstance(user, aten.WriteOp) and overlaps_target(nest)):
                 return
         for user, nest in fused.items():
@@ -187,7 +188,8 @@ class _BlockFusion:
     def _can_wait_for(self, op: aten.ComputeOp, users: list[Statement]) -> bool:
         """Whether nothing changes what a statement reads before the last of its users has run."""
         start, end = self.position[op], max(self.position[user] for user in users)
-        between = [other for other in self.barriers if start < self.position[other] < end]
+        first = bisect_right(self.barriers, start, key=self.position.__getitem__)
+        between = self.barriers[first : bisect_left(self.barriers, end, key=self.position.__getitem__)]
         sources = [tensor_of(leaf) for leaf in self.nests[op].value.free if leaf.op is Op.TENSOR]
         return not any(may_change(other, source) for other in between for source in sources)
 

@@ -17,7 +17,7 @@ from tensorscript.dialects.formula import syntax
 from tensorscript.dialects.interface import extend_interface
 from tensorscript.dialects.ir.builder import Builder, erase
 from tensorscript.passes.analysis.aliasing import is_exposed
-from tensorscript.passes.analysis.control_flow import NaturalLoop, natural_loops
+from tensorscript.passes.analysis.control_flow import NaturalLoop
 from tensorscript.passes.analysis.functions import host_functions, host_ops
 from tensorscript.passes.analysis.invariants import Invariants, is_movable
 
@@ -74,12 +74,12 @@ def _hoist_frozen(function: func.FuncOp, initializer: _Initializer) -> None:
         erase(op)
 
 
-def _hoist_from_loop(function: func.FuncOp, loop: NaturalLoop) -> None:
+def _hoist_from_loop(function: func.FuncOp, loop: NaturalLoop, invariants: Invariants) -> None:
     if (entry := loop.entry) is None or entry.last_op is None:
         return
     for block in [block for block in function.body.blocks if block in loop.blocks]:
         for op in list(block.ops):
-            if is_movable(op) and all(Invariants.is_fixed_in(loop, operand) for operand in op.operands):
+            if is_movable(op) and all(invariants.is_fixed_in(loop, operand) for operand in op.operands):
                 entry.insert_op_before(block.detach_op(op), entry.last_op)
 
 
@@ -132,5 +132,6 @@ class HoistFromLoops(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in host_functions(op):
-            for loop in natural_loops(function.body):
-                _hoist_from_loop(function, loop)
+            invariants = Invariants(function)
+            for loop in invariants.loops:
+                _hoist_from_loop(function, loop, invariants)

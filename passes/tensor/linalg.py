@@ -29,6 +29,8 @@ from tensorscript.dialects.ir.builder import Builder, segments
 from tensorscript.passes import scalars
 
 Shape = tuple[int | None, ...]
+FLAT: Shape = (None,)
+"""The shape of memory in which a kernel finds the elements itself."""
 _PARALLEL, _REDUCTION = linalg_attrs.IteratorTypeAttr.parallel(), linalg_attrs.IteratorTypeAttr.reduction()
 
 

@@ -14,9 +14,10 @@ from tensorscript.dialects.formula.index import ONE
 from tensorscript.dialects.ir.builder import Builder
 from tensorscript.dialects.origins import Role
 from tensorscript.passes.analysis.aliasing import is_private
-from tensorscript.passes.analysis.invariants import Invariants, statements_of_a_call
+from tensorscript.passes.analysis.invariants import Invariants
 from tensorscript.passes.analysis.nests import Contraction, Nest, guess, points
 from tensorscript.passes.analysis.products import MOST_DOTTED_ROWS, column_loop, has_channels
+from tensorscript.passes.analysis.repeats import rewrite_statements
 from tensorscript.passes.analysis.statements import Statement, read, rewrite, stash, tensor_of
 from tensorscript.passes.analysis.stepping import step
 
@@ -24,7 +25,9 @@ SHORTEST_DETACHED = 32
 """In terms. A shorter sum takes less time than a second pass over its result."""
 
 
-def _orient(op: aten.ComputeOp, invariants: Invariants) -> None:
+def _orient(op: Statement, invariants: Invariants) -> None:
+    if not isinstance(op, aten.ComputeOp):
+        return
     nest = read(op)
     found = Contraction.within(nest)
     if found is None or found.total.body.op is not Op.MUL or len(found.taps) > 1 or found.left.mask is not TRUE:
@@ -77,8 +80,5 @@ class OrientProducts(ModulePass):
     name = "orient-products"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for statement, invariants in statements_of_a_call(op):
-            if isinstance(statement, aten.ComputeOp):
-                _orient(statement, invariants)
-        for statement, _ in statements_of_a_call(op):
-            _detach(statement)
+        rewrite_statements(op, _orient, only_reductions=True)
+        rewrite_statements(op, lambda statement, _: _detach(statement), only_reductions=True)

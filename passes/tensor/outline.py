@@ -5,13 +5,15 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from xdsl.context import Context
+from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp, UnitAttr
 from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
-from tensorscript.dialects import aten
+from tensorscript.dialects import aten, rt
 from tensorscript.dialects.abi import ALIGNMENT
 from tensorscript.dialects.dtypes import INDEX
 from tensorscript.dialects.formula import (
@@ -32,13 +34,15 @@ from tensorscript.dialects.formula.closed import Formula
 from tensorscript.dialects.formula.expr import INT_RANGE, SIZE_RANGE
 from tensorscript.dialects.formula.index import ZERO, opaque
 from tensorscript.dialects.formula.rewrite import rebuild
+from tensorscript.dialects.formula.tree import Source
 from tensorscript.dialects.ir.builder import Builder, erase
 from tensorscript.dialects.kernel import SERIAL
 from tensorscript.dialects.operators.core.layout import dense_strides
 from tensorscript.dialects.target import target_of
 from tensorscript.dialects.terms import Ref
-from tensorscript.passes.analysis.functions import host_blocks
+from tensorscript.passes.analysis.functions import host_functions
 from tensorscript.passes.analysis.nests import Nest
+from tensorscript.passes.analysis.repeats import Repeats
 from tensorscript.passes.analysis.statements import (
     Statement,
     dimension_sizes,
@@ -48,9 +52,9 @@ from tensorscript.passes.analysis.statements import (
     shared_loops,
     tensor_of,
 )
-from tensorscript.passes.tensor.linalg import Shape, kernel_function
+from tensorscript.passes.tensor.linalg import FLAT, Shape, kernel_function
+from tensorscript.passes.tensor.parameters import Parameters
 
-_FLAT: Shape = (None,)
 _BLOCK = symbol(-1, INDEX, SIZE_RANGE)
 """The number of the block that a step of a group works on. No SSA value stands for it."""
 
@@ -59,15 +63,15 @@ def memory_shape(tensor: SSAValue) -> Shape:
     """How a kernel sees a tensor: its sizes in memory order, or flat if its strides are not constants."""
     info = aten.info_of(tensor)
     if info.order is None:
-        return _FLAT
+        return FLAT
     shape = tuple(info.shape[d] for d in info.order)
-    return _FLAT if None in shape[1:] else shape
+    return FLAT if None in shape[1:] else shape
 
 
 def _block_shape(tensor: SSAValue) -> Shape:
     """How a kernel sees a tensor of which only one block exists."""
     inner = aten.info_of(tensor).shape[1:]
-    return _FLAT if None in inner else (1, *memory_shape(tensor)[1:])
+    return FLAT if None in inner else (1, *memory_shape(tensor)[1:])
 
 
 def strides_of(builder: Builder, tensor: SSAValue) -> Sequence[Size]:
@@ -98,7 +102,7 @@ def _in_memory_order(builder: Builder, nest: Nest) -> Nest:
     return replace(moved, position=locate(tensor_of(nest.target), moved.position))
 
 
-def _lift_sizes(builder: Builder, loops: Sequence[Expr], results: Sequence[Expr]) -> tuple[list[Expr], list[Expr]]:
+def _lift_sizes(builder: Builder, nest: Nest) -> Nest:
     """Compute derived sizes in the caller, so that layers that differ only in those share a kernel."""
 
     def is_derived(part: Expr) -> bool:
@@ -109,9 +113,12 @@ def _lift_sizes(builder: Builder, loops: Sequence[Expr], results: Sequence[Expr]
             and part.op not in (Op.SYMBOL, Op.TERMS, Op.PRODUCT)
         )
 
-    derived = [part for part in nodes(*loops, *results, enter=lambda part: not is_derived(part)) if is_derived(part)]
+    roots = (*nest.loops, *nest.formulas)
+    if not any(leaf.op is Op.SYMBOL for root in roots for leaf in root.free):
+        return nest
+    derived = [part for part in nodes(*roots, enter=lambda part: not is_derived(part)) if is_derived(part)]
     if not derived:
-        return list(loops), list(results)
+        return nest
     values = aten.ScalarOp.emit(builder, (), derived, [part.dtype.ir_type for part in derived]).results
     done = {
         part: symbol(value, part.dtype, SIZE_RANGE if part.dtype is INDEX and part.low >= 0 else INT_RANGE)
@@ -123,7 +130,7 @@ def _lift_sizes(builder: Builder, loops: Sequence[Expr], results: Sequence[Expr]
             done[part] = rebuild(part, [visit(arg) for arg in part.args])
         return done[part]
 
-    return list(map(visit, loops)), list(map(visit, results))
+    return replace(nest.mapped(visit), loops=tuple(map(visit, nest.loops)))
 
 
 def _lay_out_scratch(builder: Builder, tensors: Sequence[SSAValue]) -> tuple[dict[SSAValue, Size], Size]:
@@ -154,15 +161,31 @@ class _Outliner:
     def __init__(self, program: ModuleOp) -> None:
         self.program = program
         self.names: dict[object, str] = {}
+        self.runs_once = False
+
+    def outline(self, function: func.FuncOp) -> None:
+        self.runs_once, repeats = function.sym_name.data == rt.INITIALIZER, Repeats()
+        for block in function.body.blocks:
+            for members in launches(block):
+                is_group = shared_loops(members[0])
+                repeats.rewrite(members, partial(self.group, members) if is_group else partial(self.single, members[0]))
 
     def kernel(
         self, builder: Builder, nest: Nest, scratch: Collection[SSAValue] | None = None
     ) -> tuple[Ref, list[SSAValue | aten.Implicit]]:
         """The kernel of a nest, and what to call it with. Of the `scratch` tensors it sees one block."""
-        nest = _in_memory_order(builder, nest)
-        formula, sources = Formula.close(*_lift_sizes(builder, nest.loops, nest.formulas), [nest.target])
+        nest = _lift_sizes(builder, _in_memory_order(builder, nest))
+        leaves = {leaf for part in (nest.target, *nest.formulas) for leaf in part.free if leaf.op is Op.TENSOR}
+        whole = {leaf: memory_shape(leaf.source) for leaf in leaves if scratch is None or leaf.source not in scratch}
+        parameters = Parameters(nest, whole)
+        if self.runs_once:
+            parameters.open_sizes()
+        else:
+            parameters.open_places()
+        nest, shape_of = parameters.nest, {leaf.source: shape for leaf, shape in parameters.shapes.items()}
+        formula, sources = Formula.close(nest.loops, nest.formulas, [nest.target])
         tensors = [source for source, leaf in zip(sources, formula.inputs) if leaf.op is Op.TENSOR]
-        shapes = tuple(_block_shape(t) if scratch is not None and t in scratch else memory_shape(t) for t in tensors)
+        shapes = tuple(shape_of[tensor] if tensor in shape_of else _block_shape(tensor) for tensor in tensors)
         key = (formula, shapes, nest.combine, scratch is None)
         if key not in self.names:
             text = repr((syntax.to_text(formula), *key[1:], target_of(self.program)))
@@ -171,7 +194,12 @@ class _Outliner:
             if scratch is not None:
                 function.attributes[SERIAL] = UnitAttr()
             self.program.body.block.add_op(function)
-        return Ref(self.names[key]), [s if isinstance(s, SSAValue) else aten.Implicit.BLOCK for s in sources]
+        given: dict[Source, SSAValue | aten.Implicit] = {_BLOCK.input_number: aten.Implicit.BLOCK}
+        if parameters.values:
+            numbers = list(map(as_expr, parameters.values.values()))
+            values = aten.ScalarOp.emit(builder, (), numbers, [INDEX.ir_type] * len(numbers)).results
+            given.update(zip(parameters.values, values))
+        return Ref(self.names[key]), [given.get(source, source) for source in sources]
 
     def single(self, statement: Statement) -> None:
         builder = Builder.at(statement)
@@ -230,9 +258,5 @@ class OutlineKernels(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         outliner = _Outliner(op)
-        for block in host_blocks(op):
-            for members in launches(block):
-                if shared_loops(members[0]):
-                    outliner.group(members)
-                else:
-                    outliner.single(members[0])
+        for function in host_functions(op):
+            outliner.outline(function)

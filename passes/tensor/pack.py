@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 from xdsl.context import Context
@@ -36,7 +37,7 @@ from tensorscript.dialects.formula.rewrite import masked, slope
 from tensorscript.dialects.ir.builder import Builder
 from tensorscript.dialects.origins import Role
 from tensorscript.dialects.target import Target, target_of
-from tensorscript.passes.analysis.invariants import Invariants, statements_of_a_call
+from tensorscript.passes.analysis.invariants import Invariants
 from tensorscript.passes.analysis.nests import Contraction, Nest, guess, is_indirect, loads_in, points
 from tensorscript.passes.analysis.products import (
     FEW_CHANNELS,
@@ -51,6 +52,7 @@ from tensorscript.passes.analysis.products import (
     with_load,
     with_unit_depth,
 )
+from tensorscript.passes.analysis.repeats import rewrite_statements
 from tensorscript.passes.analysis.statements import (
     Statement,
     is_made_in_group,
@@ -299,22 +301,43 @@ def _likely_vector_loop(op: Statement, nest: Nest, target: Target) -> Expr | Non
     return min((loop for loop in vectorizable_loops(usual) if loop not in shared), key=cost, default=None)
 
 
+def _is_one_run(access: Expr) -> bool:
+    """Whether a load moves along a single variable, with stride 1. No loop can then read it with a stride."""
+    return len(access.variables) == 1 and step(access, next(iter(access.variables))) is ONE
+
+
 def _with_reused_operands_packed(op: Statement, nest: Nest, target: Target) -> Nest:
     """Copy the operands that are read many times, and with a stride, into the order of the loops."""
-    lead = _likely_vector_loop(op, nest, target)
-    if lead is None:
-        return nest
-    for access, within in list(nest.usual().accesses()):
+
+    def is_reused(access: Expr, within: Sequence[Expr]) -> bool:
         reads = points({*within[-1].variables, *within[-1].taps} if within else nest.loops)
-        is_reused = points(access.variables) * REUSE <= reads
+        return points(access.variables) * REUSE <= reads
+
+    reused = [each for each in nest.usual().accesses() if each.load.variables and is_reused(*each)]
+    # Choosing the loop takes longer than all the rest.
+    if all(_is_one_run(access) for access, _ in reused) or (lead := _likely_vector_loop(op, nest, target)) is None:
+        return nest
+    for access, within in reused:
         is_regular = not is_indirect(access) and all(loop.extent.is_uniform for loop in access.variables)
         stride = step(access, lead)
         is_complete = access.tensor is not nest.target and not is_made_in_group(tensor_of(access), op)
-        if is_reused and is_regular and is_complete and stride is not ONE and stride is not ZERO:
+        if is_regular and is_complete and stride is not ONE and stride is not ZERO:
             taps = [tap for reduction in within for tap in reduction.taps]
             outer = [loop for loop in loops_of(access, nest, taps) if loop is not lead]
             nest = with_copy(op, nest, access, [*outer, lead], Role.PACK)
     return nest
+
+
+def _pack(statement: Statement, invariants: Invariants, target: Target) -> None:
+    original = read(statement)
+    nest = original if shared_loops(statement) else split_divided_loops(original)
+    packed = None
+    if nest.combine is None and (contraction := Contraction.within(nest)) is not None:
+        packed = _Product(statement, nest, contraction, target, invariants).prepared()
+    if packed is None:
+        packed = _with_reused_operands_packed(statement, nest, target)
+    if packed is not original:
+        rewrite(statement, packed)
 
 
 @dataclass(frozen=True)
@@ -339,14 +362,4 @@ class PackOperands(ModulePass):
     name = "pack-operands"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        target = target_of(op)
-        for statement, invariants in statements_of_a_call(op):
-            original = read(statement)
-            nest = original if shared_loops(statement) else split_divided_loops(original)
-            packed = None
-            if nest.combine is None and (contraction := Contraction.within(nest)) is not None:
-                packed = _Product(statement, nest, contraction, target, invariants).prepared()
-            if packed is None:
-                packed = _with_reused_operands_packed(statement, nest, target)
-            if packed is not original:
-                rewrite(statement, packed)
+        rewrite_statements(op, partial(_pack, target=target_of(op)))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -31,9 +32,19 @@ from tensorscript.dialects.formula.build import identity_of
 from tensorscript.dialects.formula.index import ONE
 from tensorscript.dialects.formula.rewrite import masked
 from tensorscript.dialects.ir.builder import Builder
+from tensorscript.passes.analysis.functions import host_functions
 from tensorscript.passes.analysis.nests import Contraction, Nest, divided_up, guess, loads_in, points, reductions_in
 from tensorscript.passes.analysis.products import column_loop, has_channels
-from tensorscript.passes.analysis.statements import Statement, all_statements, read, rewrite, shared_loops, stash, whole
+from tensorscript.passes.analysis.repeats import Repeats
+from tensorscript.passes.analysis.statements import (
+    Statement,
+    read,
+    rewrite,
+    shared_loops,
+    stash,
+    statements,
+    whole,
+)
 from tensorscript.passes.analysis.stepping import step
 from tensorscript.passes.tensor.chains import size_if_long
 
@@ -56,9 +67,9 @@ def _in_parts(op: Statement, total: Expr) -> Expr:
     length = divided_up(count, PARTS)
     part = variable(divided_up(count, length))
     tap = variable(length if count % length == 0 else minimum(length, count - part * length))
-    partial = reduce(total.combiner, substitute(total.body, {outer: part * length + tap}), [tap, *inner])
+    of_part = reduce(total.combiner, substitute(total.body, {outer: part * length + tap}), [tap, *inner])
     loops = sorted(total.variables, key=lambda loop: loop.order)
-    stored, each = stash(Builder.at(op), [*loops, part], partial, op.origins.data), variable(part.extent)
+    stored, each = stash(Builder.at(op), [*loops, part], of_part, op.origins.data), variable(part.extent)
     return reduce(total.combiner, substitute(stored, {part: each}), [each])
 
 
@@ -123,8 +134,8 @@ def _rows_in_parts(op: Statement, nest: Nest, total: Expr) -> Expr:
         term = masked(term, exists := position < outer.extent, within={part})
         term = term if Contraction.of(total) else select(exists, term, identity_of(total.combiner, total.dtype))
     loops = [*(loop for loop in nest.loops if loop in total.free and loop is not lanes), lanes]
-    partial = reduce(total.combiner, term, [tap, *inner])
-    stored, each = stash(Builder.at(op), [part, *loops], partial, op.origins.data), variable(part.extent)
+    of_part = reduce(total.combiner, term, [tap, *inner])
+    stored, each = stash(Builder.at(op), [part, *loops], of_part, op.origins.data), variable(part.extent)
     return reduce(total.combiner, substitute(stored, {part: each}), [each])
 
 
@@ -156,5 +167,8 @@ class ShareLongReductions(ModulePass):
     name = "share-long-reductions"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for statement in [statement for statement in all_statements(op) if not shared_loops(statement)]:
-            _share(statement)
+        for function in host_functions(op):
+            repeats = Repeats()
+            for statement in [statement for block in function.body.blocks for statement in statements(block)]:
+                if statement.closed.has_reductions and not shared_loops(statement):
+                    repeats.rewrite([statement], partial(_share, statement))

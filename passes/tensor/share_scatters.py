@@ -92,5 +92,6 @@ class ShareScatters(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for statement in list(all_statements(op)):
-            if isinstance(statement, aten.WriteOp) and _is_serial_sum(nest := read(statement)):
+            is_sum = isinstance(statement, aten.WriteOp) and statement.combiner is Op.ADD
+            if isinstance(statement, aten.WriteOp) and is_sum and _is_serial_sum(nest := read(statement)):
                 _share(statement, nest)

@@ -12,9 +12,9 @@ from tensorscript.dialects.formula import Expr, Op, Substitution, reduce, substi
 from tensorscript.dialects.formula.index import ONE
 from tensorscript.dialects.ir.builder import Builder
 from tensorscript.dialects.target import Target, target_of
-from tensorscript.passes.analysis.invariants import statements_of_a_call
 from tensorscript.passes.analysis.nests import Contraction, guess, points, points_in_batch
 from tensorscript.passes.analysis.products import FEW_ROWS
+from tensorscript.passes.analysis.repeats import rewrite_statements
 from tensorscript.passes.analysis.statements import Statement, read, rewrite, shared_loops, stash
 from tensorscript.passes.analysis.stepping import step
 
@@ -44,6 +44,8 @@ def _parts(total: Expr, most: int) -> tuple[list[Expr], Expr]:
 
 
 def _split(op: Statement, target: Target) -> None:
+    if shared_loops(op):
+        return
     nest = read(op)
     contraction = Contraction.within(nest)
     if contraction is None or not nest.loops or any(tap.extent.op is not Op.CONST for tap in contraction.taps):
@@ -91,6 +93,5 @@ class SplitDeepProducts(ModulePass):
     name = "split-deep-products"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for statement, _ in statements_of_a_call(op):
-            if not shared_loops(statement):
-                _split(statement, target_of(op))
+        target = target_of(op)
+        rewrite_statements(op, lambda statement, _: _split(statement, target), only_reductions=True)

@@ -42,9 +42,10 @@ from tensorscript.dialects.ir.builder import Builder
 from tensorscript.dialects.operators.core.primitives import choose
 from tensorscript.dialects.origins import Origins, Role
 from tensorscript.dialects.target import Target, target_of
-from tensorscript.passes.analysis.invariants import statements_of_a_call
+from tensorscript.passes.analysis.invariants import Invariants
 from tensorscript.passes.analysis.nests import Contraction, Nest, guess, points, points_in_batch
 from tensorscript.passes.analysis.products import with_unit_depth
+from tensorscript.passes.analysis.repeats import rewrite_statements
 from tensorscript.passes.analysis.statements import (
     Statement,
     dimension_sizes,
@@ -290,9 +291,12 @@ class UseWinograd(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         target, numbers = target_of(op), itertools.count()
-        for statement, invariants in statements_of_a_call(op):
+
+        def convert(statement: Statement, invariants: Invariants) -> None:
             if (convolution := Convolution.within(read(statement))) is None:
-                continue
+                return
             is_packed_once = invariants.outlasts(tensor_of(convolution.contraction.right), statement)
             if (outputs := convolution.best_outputs(target, is_packed_once)) is not None:
                 _Layer(statement, convolution, outputs, target).emit(f"winograd{next(numbers)}")
+
+        rewrite_statements(op, convert, only_reductions=True)

@@ -24,6 +24,7 @@ from tensorscript.archive.pickled_attributes import PickledAttributes, pickle_at
 from tensorscript.archive.python_values import keep_python_values
 from tensorscript.archive.source_paths import remove_folders, source_files
 from tensorscript.backend.atomic_files import replacing
+from tensorscript.collector import without_collection
 from tensorscript.dialects import to_text
 from tensorscript.dialects.errors import CompileError, LoadError
 from tensorscript.dialects.terms import Opaque, subterms
@@ -35,7 +36,6 @@ from tensorscript.frontend.program import Program
 from tensorscript.frontend.standins.modules import call_function
 from tensorscript.frontend.stored import StoredProgram
 from tensorscript.functions import ScriptFunction
-from tensorscript.jit.garbage import without_collection
 from tensorscript.jit.locks import compiling, state_held
 from tensorscript.jit.objects import is_module
 from tensorscript.jit.warmed import FILE_IDENTITY

@@ -15,6 +15,7 @@ from tensorscript.archive.container import Container, read_array
 from tensorscript.archive.instances import Instances
 from tensorscript.archive.manifest import Manifest, tensor_name, tensors_in
 from tensorscript.archive.pickles import Global, unpickle
+from tensorscript.collector import without_collection
 from tensorscript.dialects.errors import LoadError
 from tensorscript.freezing import mark_frozen
 from tensorscript.frontend.class_types import SOURCE
@@ -25,7 +26,6 @@ from tensorscript.frontend.torchscript.code import Code
 from tensorscript.frontend.torchscript.definitions import ENUM, MODULE, Archive, ArchiveClass, device
 from tensorscript.frontend.torchscript.program import ArchiveProgram
 from tensorscript.jit.engine import Engine
-from tensorscript.jit.garbage import without_collection
 from tensorscript.jit.locks import compiling
 from tensorscript.transforming import spelt_out
 

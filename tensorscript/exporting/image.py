@@ -9,8 +9,9 @@ from xdsl.dialects.builtin import StringAttr
 
 from tensorscript.archive.source_paths import remove_folders, source_files
 from tensorscript.backend.assembly import Assembly, Word
-from tensorscript.backend.codegen import ObjectFile, compile_object
+from tensorscript.backend.codegen import compile_object
 from tensorscript.backend.cpu import CPUID, Cpu
+from tensorscript.backend.objects import ObjectFile
 from tensorscript.backend.runtime.exported.image import NOWHERE, Feature, Image, Meaning, Output, Variant
 from tensorscript.dialects import aten, rt
 from tensorscript.dialects.dtypes import DType

@@ -14,6 +14,7 @@ from tensorscript.backend import shared_library
 from tensorscript.backend.atomic_files import replacing
 from tensorscript.backend.cpu import portable_cpu
 from tensorscript.backend.runtime.exported.interface import FUNCTIONS
+from tensorscript.collector import without_collection
 from tensorscript.dialects import abi
 from tensorscript.exporting.header import HEADER_START, header
 from tensorscript.exporting.image import LIBRARY_MARK, ImageWriter, signatures
@@ -21,7 +22,6 @@ from tensorscript.exporting.search import Example, VariantSearch
 from tensorscript.frontend.dynamic_sizes import DynamicSizes, checked_sizes
 from tensorscript.inspection import entry_of
 from tensorscript.jit.engine import Entry
-from tensorscript.jit.garbage import without_collection
 from tensorscript.jit.locks import compiling
 
 

@@ -18,7 +18,7 @@ from tensorscript.dialects.abi import Kind, Status
 from tensorscript.dialects.interface import BackwardForm
 from tensorscript.dialects.terms import Input
 from tensorscript.jit import bridge
-from tensorscript.jit.compilation import Executable
+from tensorscript.jit.executables import Executable
 from tensorscript.jit.guard_table import GuardTable, pack_words
 from tensorscript.jit.objects import TensorOrArray
 from tensorscript.jit.patterns import input_step, pattern_of

@@ -18,7 +18,7 @@ from tensorscript.dialects.terms import Term
 from tensorscript.frontend.snapshot import Snapshot
 from tensorscript.jit import causes
 from tensorscript.jit.causes import Cause, Conditions
-from tensorscript.jit.compilation import Executable
+from tensorscript.jit.executables import Executable
 from tensorscript.passes.manager import Timing
 
 KEPT_RECORDS = 200

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
-import pickle
 from collections import OrderedDict
 from dataclasses import replace
 
@@ -11,11 +9,10 @@ from xdsl.dialects.builtin import ModuleOp
 
 from tensorscript.backend import cache
 from tensorscript.backend.cpu import Cpu
-from tensorscript.backend.linker import Library
-from tensorscript.dialects import to_text
 from tensorscript.dialects.interface import options_of
-from tensorscript.jit.compilation import Compilation, Executable, LoadedKernels
-from tensorscript.jit.garbage import collect_recent, trim_heap
+from tensorscript.dialects.ir.digests import digest_of
+from tensorscript.jit.executables import Executable, Kernels, read_executable, write_executable
+from tensorscript.jit.garbage import trim_heap
 from tensorscript.jit.lowering import configure
 
 KEPT_EXECUTABLES = 8
@@ -26,7 +23,7 @@ class Compiler:
     """Owns the code that programs share. Hold the lock on compiling."""
 
     def __init__(self) -> None:
-        self._kernels = LoadedKernels()
+        self._kernels = Kernels()
         self._recent: OrderedDict[str, Executable] = OrderedDict()
         """By cache key, the least recently used first."""
 
@@ -36,28 +33,19 @@ class Compiler:
         if options_of(source).checked:
             # Checked kernels have the same names as others, and must not be taken for them.
             cpu = replace(cpu, name=f"{cpu.name}, checked")
-        digest = hashlib.sha256(to_text(source, locations=True).encode("utf-8", "surrogatepass")).hexdigest()
+        digest = digest_of(source)
         key = cache.key_for("program", cpu, digest)
-        executable = self._recent.pop(key, None) or self._read(key, cpu)
+        executable = self._recent.pop(key, None) or read_executable(key, cpu, self._kernels)
         if executable is None:
+            from tensorscript.jit.compilation import Compilation
+
             executable = Compilation(source, cpu, f"program-{digest[:8]}", self._kernels).run()
-            collect_recent()
             trim_heap()
-            self._write(key, executable)
+            write_executable(key, executable)
         self._recent[key] = executable
         if len(self._recent) > KEPT_EXECUTABLES:
             self._recent.popitem(last=False)
         return executable
-
-    def _write(self, key: str, executable: Executable) -> None:
-        host, kernels = executable.library.file, [provider.file for provider in executable.library.providers]
-        cache.write(key, pickle.dumps((executable.interface, host, kernels)))
-
-    def _read(self, key: str, cpu: Cpu) -> Executable | None:
-        if (stored := cache.read(key)) is None:
-            return None
-        interface, host, kernels = pickle.loads(stored)
-        return Executable(Library(host, [self._kernels.load(file, cpu) for file in kernels]), interface)
 
 
 SHARED_COMPILER = Compiler()

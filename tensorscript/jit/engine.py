@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from xdsl.dialects.builtin import ModuleOp
 
 from tensorscript.backend.cpu import selected_cpu
+from tensorscript.collector import without_collection
 from tensorscript.dialects import module, rt
 from tensorscript.dialects.errors import CompileError, InternalError
 from tensorscript.dialects.interface import BackwardForm, Interface, options_of, set_options
@@ -27,14 +28,13 @@ from tensorscript.jit import arrays, bridge, causes, warmed
 from tensorscript.jit.binding import Constants
 from tensorscript.jit.bridge import NO_MATCH
 from tensorscript.jit.callbacks import CallbackLog
-from tensorscript.jit.compilation import Executable
 from tensorscript.jit.compile_log import CompileLog, Recompiles
 from tensorscript.jit.compiler import SHARED_COMPILER
 from tensorscript.jit.derivatives import Owner
 from tensorscript.jit.dispatch import Dispatcher
+from tensorscript.jit.executables import Executable
 from tensorscript.jit.forking import fork_barrier, long_compile
 from tensorscript.jit.frozen import frozen_of
-from tensorscript.jit.garbage import without_collection
 from tensorscript.jit.later_state import AnticipatedState
 from tensorscript.jit.locks import Locks, StateLock, compiling
 from tensorscript.jit.objects import Array, is_module

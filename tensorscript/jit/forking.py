@@ -21,7 +21,7 @@ from typing import NamedTuple
 from llvmlite.binding import ffi
 
 from tensorscript.backend import linker
-from tensorscript.jit.garbage import without_collection
+from tensorscript.collector import without_collection
 from tensorscript.jit.locks import POLL_SECONDS, compiling
 
 fork_barrier = threading.RLock()

@@ -4,40 +4,30 @@ from __future__ import annotations
 
 import ctypes
 import gc
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from tensorscript.dialects.formula.index import forget_results
 
-MOST_UNCOLLECTED = 20_000
-"""New objects between two passes. Fewer take too little memory to be worth a collection."""
+MOST_UNCOLLECTED = 1_000_000
+"""New objects, which take about 100 MB. Each collection looks at those that are still in use, in vain."""
 
 
-@contextmanager
-def without_collection() -> Iterator[None]:
-    """A compile makes a great many objects, and each full collection would go through all of torch's too."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
+class Garbage:
+    """Of one compile, during which the collector is paused."""
 
+    def __init__(self) -> None:
+        self._generation = 0
+        """The oldest that may hold some of it."""
 
-def _collect(generation: int) -> None:
-    forget_results()
-    gc.collect(generation)
+    def collect_if_crowded(self) -> None:
+        if gc.get_count()[0] > MOST_UNCOLLECTED:
+            forget_results()
+            gc.collect(0)
+            self._generation = 1
 
-
-def collect_recent() -> None:
-    """Free what the compile has dropped so far. A process rarely gets back the memory of its peak."""
-    _collect(1)
-
-
-def collect_if_crowded() -> None:
-    if gc.get_count()[0] > MOST_UNCOLLECTED:
-        _collect(0)
+    def collect(self) -> None:
+        """A process rarely gets back the memory of its peak, so this frees it before the weights are packed."""
+        forget_results()
+        gc.collect(self._generation)
 
 
 def trim_heap() -> None:

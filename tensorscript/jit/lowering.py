@@ -16,8 +16,7 @@ from tensorscript.dialects.errors import CompileError, InternalError
 from tensorscript.dialects.interface import options_of, set_options
 from tensorscript.dialects.ir.context import STAGES
 from tensorscript.dialects.target import set_target
-from tensorscript.jit.garbage import collect_if_crowded
-from tensorscript.passes.manager import Instrumentation, PassManager, Timing, write_program
+from tensorscript.passes.manager import Instrumentation, PassManager, write_program
 
 
 def configure(source: ModuleOp, cpu: Cpu) -> None:
@@ -27,17 +26,12 @@ def configure(source: ModuleOp, cpu: Cpu) -> None:
     set_options(source, replace(options_of(source), checked=is_checked))
 
 
-class _CollectGarbage(Instrumentation):
-    def after(self, timing: Timing, program: ModuleOp) -> None:
-        collect_if_crowded()
-
-
 class Lowering:
     """One program's way through the stages. Its dumps are called `name`."""
 
     def __init__(self, name: str = "program", *instrumentations: Instrumentation) -> None:
         self.name = name
-        self.passes = PassManager.from_environment(_CollectGarbage(), *instrumentations)
+        self.passes = PassManager.from_environment(*instrumentations)
 
     def from_source(self, source: ModuleOp, cpu: Cpu, stage: str) -> ModuleOp:
         """A new program at a stage, from one at the `module` stage whose code stays as it is."""

@@ -17,8 +17,8 @@ from tensorscript.frontend.snapshot import Snapshot
 from tensorscript.jit import code_guards, grads
 from tensorscript.jit.ancestry import Ancestries
 from tensorscript.jit.binding import BoundCode, Constants, Output, Weight
-from tensorscript.jit.compilation import Executable
 from tensorscript.jit.derivatives import Differentiable, Owner, Sweeps
+from tensorscript.jit.executables import Executable
 from tensorscript.jit.frozen import Frozen
 from tensorscript.jit.guards import Guards
 from tensorscript.jit.later_state import AnticipatedState

@@ -16,10 +16,10 @@ from xdsl.ir import Operation
 from xdsl.printer import Printer
 
 from tensorscript.backend.cpu import selected_cpu
+from tensorscript.collector import without_collection
 from tensorscript.dialects.errors import READ_SOURCES, Place
 from tensorscript.dialects.ir.context import STAGES
 from tensorscript.inspection import lower
-from tensorscript.jit.garbage import without_collection
 from tensorscript.jit.locks import compiling
 from tensorscript.jit.lowering import Lowering
 from tensorscript.tools.profiler import profile

@@ -19,12 +19,12 @@ from typing import Any, TextIO, TypeAlias
 import numpy as np
 import torch
 
+from tensorscript.collector import without_collection
 from tensorscript.dialects.errors import Place
 from tensorscript.dialects.terms import Builtin
 from tensorscript.frontend import library
 from tensorscript.frontend.standins.autograd import restore_grad_mode, set_grad_mode
 from tensorscript.frontend.trace.traces import Result
-from tensorscript.jit.garbage import without_collection
 from tensorscript.tracing.bytecode import CodeInfo, analyze, is_user_code, package_of, value_of
 from tensorscript.tracing.interception import Patch, active
 from tensorscript.tracing.queries import FILE_SYSTEM_CALLS, PATH_PACKAGES, is_torch_query, path_query, torch_query

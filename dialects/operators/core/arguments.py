@@ -21,6 +21,7 @@ from tensorscript.dialects import dtypes
 from tensorscript.dialects.dtypes import BOOL, DType
 from tensorscript.dialects.formula import Expr, Size, cast, plain, same
 from tensorscript.dialects.formula.build import natural_dtype
+from tensorscript.dialects.ir.identity import remembered_by_identity
 from tensorscript.dialects.operators.core.complex import Conjugate
 from tensorscript.dialects.operators.core.primitives import item
 from tensorscript.dialects.operators.core.stage import likely
@@ -61,6 +62,7 @@ def type_name(value: object) -> str:
     return "None" if value is None else type(value).__name__
 
 
+@remembered_by_identity
 def members_of(hint: object) -> tuple[object, ...]:
     """The types that an annotation admits. One that is `Unchecked` counts as `object`."""
     if hint is None:

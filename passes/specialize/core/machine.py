@@ -15,13 +15,16 @@ from dataclasses import dataclass, field
 from typing import NoReturn
 
 from xdsl.dialects import cf
-from xdsl.dialects.builtin import NameLoc, StringAttr
+from xdsl.dialects.builtin import FileLineColLoc, LocationAttr
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from tensorscript.dialects import aten, module, rt
 from tensorscript.dialects.errors import Place
 from tensorscript.dialects.formula import Expr, Op, Operand, as_expr
+from tensorscript.dialects.ir.attributes import string_attr
 from tensorscript.dialects.ir.builder import Builder, OpT, erase, segments
+from tensorscript.dialects.ir.identity import remembered_by_identity
+from tensorscript.dialects.ir.internals import new_named_location
 from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported
 from tensorscript.dialects.routines import Changes, Routine
 from tensorscript.dialects.terms import Term
@@ -43,6 +46,13 @@ from tensorscript.passes.specialize.core.session import AttributeKey, Session
 
 MOST_FORCED_ITERATIONS = 4096
 """The limit for unrolling a loop whose body needs to know which iteration it is."""
+
+
+@remembered_by_identity
+def _source_line(location: LocationAttr) -> tuple[FileLineColLoc, bool] | None:
+    """The line that a location names, and whether that lies in a library."""
+    place = Place.of(location)
+    return None if place is None else (place.location, place.is_library)
 
 
 class PathEnded(Exception):
@@ -212,6 +222,10 @@ class Machine(ABC):
         self.rule_starts: tuple[int, ...] = ()
         """For each custom derivative that is being evaluated, how many of the frames are outside it."""
         self.materializations = 0
+        self.questions = 0
+        """How often the course of evaluation has depended on a run-time value."""
+        self.replays: dict[Hashable, object] = {}
+        """See `replays`."""
         self._attempts: list[_Attempt] = []
         self._births: dict[Operation | Block, int] = {}
 
@@ -261,17 +275,23 @@ class Machine(ABC):
 
     def locate(self) -> None:
         """Give what is emitted next the user's line and the path of the module that runs."""
-        chain = self.chain()
-        place = next((place for place in reversed(chain) if not place.is_library), chain[-1] if chain else None)
+        innermost = place = None
+        for frame in reversed(self.frames):
+            if (found := _source_line(frame.op.location)) is not None:
+                innermost = innermost or found[0]
+                if not found[1]:
+                    place = found[0]
+                    break
         receivers = (frame.receiver for frame in reversed(self.frames))
         path = next((r.external for r in receivers if isinstance(r, Object) and r.external), None)
-        if place is not None:
-            self.builder.location = NameLoc(StringAttr(path), place.location) if path else place.location
+        if (place := place or innermost) is not None:
+            self.builder.location = new_named_location(string_attr(path), place) if path else place
 
     def site(self, kind: str) -> str:
         """A name for the question being asked, which is the same in the next compile."""
         attempt = self._attempts[-1]
         attempt.observed += 1
+        self.questions += 1
         path = [(f.place and f.place.function, self.program.position(f.function, f.op)) for f in self.frames]
         return f"{kind}.{zlib.crc32(repr(path).encode()):08x}.{attempt.observed}"
 
@@ -439,6 +459,7 @@ class Machine(ABC):
             return truth
         assert isinstance(condition, Expr)
         attempt = self._attempts[-1]
+        self.questions += 1
         if attempt.asked == len(attempt.answers):
             self._check_repeatable(attempt, condition)
             (test,) = self.numbers(condition)
