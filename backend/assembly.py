@@ -6,8 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from tensorscript.backend.native import layout
-from tensorscript.dialects.abi import ALIGNMENT
-from tensorscript.dialects.llvm import WORD_BYTES
+from tensorscript.dialects.abi import ALIGNMENT, WORD_BYTES
 
 Word = int | str
 """A number, or the label of an address."""

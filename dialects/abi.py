@@ -9,6 +9,10 @@ from enum import IntEnum
 from tensorscript.dialects.aten import FLAVORS, Flavor
 from tensorscript.dialects.dtypes import TENSOR_DTYPES, DType
 
+WORD_BYTES = 8
+"""The size of a pointer, an `i64` and an `f64`."""
+TAGGED_BYTES = 2 * WORD_BYTES
+
 
 class Kind(IntEnum):
     """The low byte of a tag. A tagged value is a tag and 64 bits, which from STR on are a counted pointer."""

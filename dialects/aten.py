@@ -493,6 +493,33 @@ def family_of(tensor: SSAValue) -> SSAValue:
     return tensor
 
 
+@irdl_attr_definition
+class ShapesAttr(Typed[tuple[tuple[int | None, ...], ...]]):
+    """How a kernel sees its tensors: the sizes of each, in the order of its memory."""
+
+    name = "aten.shapes"
+
+
+@irdl_op_definition
+class KernelOp(CompactOp):
+    """A kernel that is not written out in `linalg` yet. The inputs of its formula are its arguments.
+
+    As for `aten.write`, the formula gives a value, a mask and a position in the first of them.
+    """
+
+    name = "aten.kernel"
+    sym = prop_def(SymbolAttr)
+    formula = prop_def(FormulaAttr)
+    shapes = prop_def(ShapesAttr)
+    combine = opt_prop_def(CombinerAttr)
+
+    def verify_(self) -> None:
+        formula, shapes = self.formula.data, self.shapes.data
+        count = sum(leaf.op is Op.TENSOR for leaf in formula.inputs)
+        expect(0 < count == len(shapes), "needs a shape for each tensor of its formula")
+        expect(len(formula.results) == 2 + len(shapes[0]), "must give a value, a mask and a position")
+
+
 @irdl_op_definition
 class LaunchOp(CompactOp):
     """Runs a kernel, which fills or updates the first operand."""
@@ -559,9 +586,9 @@ def operator_op(name: str) -> type[prim.BuiltinOp]:
 Aten = Dialect(
     "aten",
     [
-        *(ComputeOp, EmptyOp, WriteOp, ViewOp, ScalarOp, SizeOp, StrideOp, LaunchOp, LaunchBlocksOp),
+        *(ComputeOp, EmptyOp, WriteOp, ViewOp, ScalarOp, SizeOp, StrideOp, KernelOp, LaunchOp, LaunchBlocksOp),
         *(DetachOp, DependOp, SetRequiresGradOp, RequiresGradOp, IsLeafOp),
         *(GradientOp, CustomGradientOp, YieldGradientsOp),
     ],
-    [TensorType, FormulaAttr, OriginsAttr, CombinerAttr, GroupAttr, StepsAttr],
+    [TensorType, FormulaAttr, OriginsAttr, CombinerAttr, GroupAttr, ShapesAttr, StepsAttr],
 )

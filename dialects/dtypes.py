@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 from xdsl.dialects import builtin
@@ -34,7 +35,7 @@ class DType:
     def __reduce__(self) -> str:
         return self.name.upper()
 
-    @property
+    @cached_property
     def is_floating_point(self) -> bool:
         return self.kind == "float"
 
@@ -46,11 +47,11 @@ class DType:
     def is_signed(self) -> bool:
         return self.kind in ("signed", "float")
 
-    @property
+    @cached_property
     def itemsize(self) -> int:
         return max(self.bits // 8, 1)
 
-    @property
+    @cached_property
     def computed_as(self) -> DType:
         """Half-precision values are stored as such and computed in float32."""
         return FLOAT32 if self.kind == "float" and self.bits == 16 else self

@@ -35,9 +35,6 @@ POINTER = llvm.LLVMPointerType()
 VOID = llvm.LLVMVoidType()
 TAGGED = llvm.LLVMStructType.from_type_list([i64, i64])
 """A tagged value: the tag, then the payload."""
-WORD_BYTES = 8
-"""The size of a pointer, an `i64` and an `f64`."""
-TAGGED_BYTES = 2 * WORD_BYTES
 
 # MLIR holds an enum as its number. These give the keyword of each number; `arith` numbers its predicates alike.
 INTEGER_PREDICATES = dict(enumerate(flag.value for flag in llvm.ICmpPredicateFlag))

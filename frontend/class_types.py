@@ -7,7 +7,7 @@ import enum
 import types
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, Protocol
 from weakref import WeakKeyDictionary
 
@@ -150,6 +150,14 @@ _INITIALISERS = ("__init__", "__post_init__", "__setstate__")
 _assigned: WeakKeyDictionary[type, frozenset[str]] = WeakKeyDictionary()
 
 
+@lru_cache(maxsize=1 << 12)
+def _stored_by(code: types.CodeType) -> list[str]:
+    """The attributes that some code assigns. Disassembling is slow, and most methods assign none."""
+    if dis.opmap["STORE_ATTR"] not in code.co_code[::2]:
+        return []
+    return [instruction.argval for instruction in dis.get_instructions(code) if instruction.opname == "STORE_ATTR"]
+
+
 def assigned_attributes(cls: type, after_init: bool = True) -> frozenset[str]:
     """The attribute names that the methods of a class assign."""
     if after_init and cls in _assigned:
@@ -161,7 +169,7 @@ def assigned_attributes(cls: type, after_init: bool = True) -> frozenset[str]:
         for name, member in list(vars(owner).items()):
             function = member.fset if isinstance(member, property) else member
             if isinstance(function, types.FunctionType) and not (after_init and name in _INITIALISERS):
-                names.update(i.argval for i in dis.get_instructions(function.__code__) if i.opname == "STORE_ATTR")
+                names.update(_stored_by(function.__code__))
     if after_init:
         _assigned[cls] = frozenset(names)
     return frozenset(names)

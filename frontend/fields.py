@@ -13,10 +13,11 @@ SCALARS = (types.NoneType, bool, int, float, str, bytes)
 def own_fields(obj: object) -> dict[str, Any]:
     """Its `__dict__`, or an empty one."""
     for cls in type(obj).__mro__:
-        if type(look_up := vars(cls).get("__getattribute__")) is types.WrapperDescriptorType:
-            with suppress(AttributeError):
+        if type(look_up := cls.__dict__.get("__getattribute__")) is types.WrapperDescriptorType:
+            try:
                 return look_up(obj, "__dict__")  # type: ignore[no-any-return]
-            break
+            except AttributeError:
+                break
     return {}
 
 

@@ -12,6 +12,8 @@ import numbers
 import sys
 import types
 import typing
+from functools import cache
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -95,7 +97,7 @@ def qualified_name(obj: object) -> str:
 
 def is_compiled_source(module_name: str | None) -> bool:
     """Whether functions and classes of this module are compiled from their source."""
-    root = (module_name or "").split(".")[0]
+    root = (module_name or "").partition(".")[0]
     if root == "torch":
         return f"{module_name}.".startswith(_COMPILED_TORCH)
     if root == "tensorscript":
@@ -107,12 +109,15 @@ def is_compiled_source(module_name: str | None) -> bool:
     return root != "numpy"
 
 
+_attribute_getter = cache(attrgetter)
+
+
 def torch_type(name: str) -> Any:
     """A class of torch for `isinstance`, or no classes at all if torch is not imported."""
-    found: Any = sys.modules.get("torch")
-    for part in name.split("."):
-        found = getattr(found, part, ())
-    return found
+    try:
+        return _attribute_getter(name)(sys.modules.get("torch"))
+    except AttributeError:
+        return ()
 
 
 def is_tensor(obj: object) -> bool:

@@ -33,6 +33,7 @@ from tensorscript.passes.tensor.hoist import HoistFromLoops, HoistFrozen
 from tensorscript.passes.tensor.instrument import Instrument
 from tensorscript.passes.tensor.keep_int8 import KeepInt8
 from tensorscript.passes.tensor.layout import ChooseLayouts
+from tensorscript.passes.tensor.linalg import ConvertKernelsToLinalg
 from tensorscript.passes.tensor.merge_reductions import MergeReductions
 from tensorscript.passes.tensor.orient_products import OrientProducts
 from tensorscript.passes.tensor.outline import OutlineKernels
@@ -62,37 +63,41 @@ class LowerToAten(Pipeline):
     )
 
 
+TO_KERNELS = (
+    ForwardWrites(),
+    RemoveDeadCode(),
+    SeparateWrites(),
+    DeclareEffects(),
+    KeepInt8(),
+    MergeReductions(),
+    Fuse(),
+    OrientProducts(),
+    ChooseLayouts(),
+    RecomputeActivations(),
+    UseWinograd(),
+    BlockRows(),
+    ShareLongReductions(),
+    ShareScatters(),
+    PackOperands(),
+    SplitDeepProducts(),
+    HoistFrozen(),
+    HoistFromLoops(),
+    Instrument(),
+    OutlineKernels(),
+    RemoveDeadCode(),
+    SplitBackward(),
+)
+"""From operators to host code and the formulas of its kernels."""
+TO_LINALG = (ConvertKernelsToLinalg(), CheckStage("tensor"))
+
+
 @dataclass(frozen=True)
 class LowerToTensor(Pipeline):
     """From operators to fused kernels in `linalg`."""
 
     name = "lower-to-tensor"
     stage = "tensor"
-    passes = (
-        ForwardWrites(),
-        RemoveDeadCode(),
-        SeparateWrites(),
-        DeclareEffects(),
-        KeepInt8(),
-        MergeReductions(),
-        Fuse(),
-        OrientProducts(),
-        ChooseLayouts(),
-        RecomputeActivations(),
-        UseWinograd(),
-        BlockRows(),
-        ShareLongReductions(),
-        ShareScatters(),
-        PackOperands(),
-        SplitDeepProducts(),
-        HoistFrozen(),
-        HoistFromLoops(),
-        Instrument(),
-        OutlineKernels(),
-        RemoveDeadCode(),
-        SplitBackward(),
-        CheckStage("tensor"),
-    )
+    passes = (*TO_KERNELS, *TO_LINALG)
 
 
 @dataclass(frozen=True)

@@ -16,11 +16,12 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 
 from tensorscript.backend.native import layout
 from tensorscript.backend.native.expressions import ExpressionCompiler, Place, Typed
-from tensorscript.backend.native.layout import BOOL, INT, NONE, ir_type, resolve
+from tensorscript.backend.native.ir_types import ir_type
+from tensorscript.backend.native.layout import BOOL, INT, NONE, resolve
 from tensorscript.backend.native.unit import PACKAGE, Unit
 from tensorscript.dialects import abi
+from tensorscript.dialects.abi import WORD_BYTES
 from tensorscript.dialects.ir.llvm_builder import llvm_function
-from tensorscript.dialects.llvm import WORD_BYTES
 
 
 @cache

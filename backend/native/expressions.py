@@ -16,6 +16,7 @@ from xdsl.dialects.llvm import LLVMFunctionType
 from xdsl.ir import Block, SSAValue
 
 from tensorscript.backend.native import language, layout
+from tensorscript.backend.native.ir_types import ir_type
 from tensorscript.backend.native.language import Shared, Value
 from tensorscript.backend.native.layout import (
     BOOL,
@@ -30,7 +31,6 @@ from tensorscript.backend.native.layout import (
     Pointer,
     StructPointer,
     Type,
-    ir_type,
     resolve,
 )
 from tensorscript.backend.native.unit import Unit

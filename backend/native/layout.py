@@ -11,12 +11,9 @@ from enum import Enum, auto
 from functools import cache
 from typing import NamedTuple, TypeAlias
 
-from xdsl.dialects.builtin import f64, i1, i64
-from xdsl.ir import Attribute
-
 from tensorscript.backend.native.language import Array, Struct, Value
+from tensorscript.dialects.abi import TAGGED_BYTES, WORD_BYTES
 from tensorscript.dialects.dtypes import BY_SHORT_NAME, DType
-from tensorscript.dialects.llvm import POINTER, TAGGED, TAGGED_BYTES, VOID, WORD_BYTES
 
 
 class Plain(Enum):
@@ -62,7 +59,6 @@ Type: TypeAlias = Plain | DType | Pointer | InlineArray
 
 BYTES = ArrayPointer(BY_SHORT_NAME["u8"])
 _ANNOTATED: dict[object, Plain] = {int: INT, float: FLOAT, bool: BOOL, Value: VALUE, None: NONE, types.NoneType: NONE}
-_IR_TYPES: dict[Plain, Attribute] = {INT: i64, FLOAT: f64, BOOL: i1, VALUE: TAGGED, NONE: VOID}
 _SIZES: dict[Type, int] = {BOOL: 1, VALUE: TAGGED_BYTES}
 
 
@@ -99,12 +95,6 @@ def resolve(annotation: object) -> Type:
 def element_of(array: Type) -> Type:
     assert isinstance(array, ArrayPointer), f"{array} is no array"
     return array.element
-
-
-def ir_type(type_: Type) -> Attribute:
-    if isinstance(type_, DType):
-        return type_.ir_type
-    return _IR_TYPES[type_] if isinstance(type_, Plain) else POINTER
 
 
 def size_of(type_: Type) -> int:

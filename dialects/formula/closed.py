@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -25,20 +25,17 @@ def _like(leaf: Expr, source: Source) -> Expr:
     return symbol(source, leaf.dtype, SIZE_RANGE if is_size else INT_RANGE)
 
 
-def _rename(roots: Sequence[Expr], leaves: dict[Expr, Expr], numbers: dict[Expr, int | None]) -> list[Expr]:
-    """Replace `leaves`, and give every variable, bound ones included, its new number."""
-    done = dict(leaves)
-
-    def visit(old: Expr) -> Expr:
-        new = done.get(old)
-        if new is None:
-            if not old.args:
-                return old
-            args = list(map(visit, old.args))
-            new = done[old] = variable(args[0], numbers.get(old)) if old.op is _VARIABLE else rebuild(old, args)
-        return new
-
-    return list(map(visit, roots))
+def _rename(parts: Sequence[Expr], done: dict[Expr, Expr], numbers: Mapping[Expr, int]) -> list[Expr]:
+    """Replace the leaves in `done`, and give every variable, bound ones included, its new number."""
+    renamed = []
+    for old in parts:
+        if (new := done.get(old)) is None:
+            new = old
+            if old.args:
+                args = _rename(old.args, done, numbers)
+                new = done[old] = variable(args[0], numbers.get(old)) if old.op is _VARIABLE else rebuild(old, args)
+        renamed.append(new)
+    return renamed
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +55,9 @@ class Formula:
     def has_reductions(self) -> bool:
         return any(part.op is Op.REDUCE for part in nodes(*self.results))
 
+    def __reduce__(self) -> tuple[type[Formula], tuple[object, ...]]:
+        return Formula, (self.inputs, self.loops, self.results)
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Formula) and self._key == other._key
 
@@ -74,7 +74,7 @@ class Formula:
         leaves += [part for part in parts if part.op is _SYMBOL]
         inputs = {leaf: _like(leaf, position) for position, leaf in enumerate(leaves)}
         variables = dict.fromkeys([*loops, *(part for part in parts if part.op is _VARIABLE)])
-        renamed = _rename([*loops, *results], inputs, {v: number for number, v in enumerate(variables)})
+        renamed = _rename([*loops, *results], dict(inputs), {v: number for number, v in enumerate(variables)})
         formula = Formula(tuple(inputs.values()), tuple(renamed[: len(loops)]), tuple(renamed[len(loops) :]))
         return formula, [leaf.source for leaf in leaves]
 

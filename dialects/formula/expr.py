@@ -74,6 +74,10 @@ class Expr(Node):
     def __repr__(self) -> str:
         return describe(self)
 
+    def __reduce__(self) -> tuple[Callable[..., Expr], tuple[object, ...]]:
+        """Unlike its text, this gives the very same node in another process, with nothing simplified again."""
+        return node, (self.op, self.dtype, self.args, self.data, (self.low, self.high), self.tiebreak)
+
     def __format__(self, spec: str) -> str:
         """In the message of an error, a run-time value is filled in when the error happens."""
         oracle = ORACLE.get(None)

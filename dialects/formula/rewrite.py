@@ -11,7 +11,8 @@ from tensorscript.dialects.formula.expr import SIZE_RANGE, TRUE, Expr, node, var
 from tensorscript.dialects.formula.ops import ARITHMETIC, COMBINERS, MATH_FUNCTIONS, Op
 
 # A global is read faster than a member of an enum, and `rebuild` runs for every node that a pass changes.
-_TERMS, _PRODUCT, _LOAD = Op.TERMS, Op.PRODUCT, Op.LOAD
+_CONST, _TERMS, _PRODUCT, _LOAD, _VARIABLE = Op.CONST, Op.TERMS, Op.PRODUCT, Op.LOAD, Op.VARIABLE
+_ON_TWO_FLOATS = frozenset([Op.ADD, Op.SUB, Op.MUL, Op.MAXIMUM, Op.MINIMUM])
 _APPLIED = frozenset(ARITHMETIC | MATH_FUNCTIONS)
 
 
@@ -51,11 +52,16 @@ def rebuild(old: Expr, args: Sequence[Expr]) -> Expr:
         return build.load(tensor, position, mask, other)
     if op is _PRODUCT:
         return index.as_index(index.product(args))
+    if op in _ON_TWO_FLOATS and old.dtype.kind == "float":
+        left, right = args
+        # Nothing simplifies without a constant.
+        if left.dtype is right.dtype is old.dtype and left.op is not _CONST and right.op is not _CONST:
+            return node(op, old.dtype, (left, right))
     if op in _APPLIED:
         return build.apply(op, *args)
+    if op is _VARIABLE:
+        return variable(args[0], old.number)
     match op:
-        case Op.VARIABLE:
-            return variable(args[0], old.number)
         case Op.OPAQUE if old.promised == SIZE_RANGE:
             return index.as_index(index.as_size(args[0]))
         case Op.OPAQUE:
@@ -81,11 +87,17 @@ class Substitution:
         self._done = dict(replacements)
 
     def __call__(self, formula: Expr) -> Expr:
-        result = self._done.get(formula)
-        if result is None:
-            if self._replaced.isdisjoint(formula.free):
-                return formula
-            result = self._done[formula] = rebuild(formula, list(map(self, formula.args)))
+        if (result := self._done.get(formula)) is not None:
+            return result
+        return formula if self._replaced.isdisjoint(formula.free) else self._rebuilt(formula)
+
+    def _rebuilt(self, formula: Expr) -> Expr:
+        done, is_apart, args = self._done, self._replaced.isdisjoint, []
+        for arg in formula.args:
+            if (new := done.get(arg)) is None:
+                new = arg if is_apart(arg.free) else self._rebuilt(arg)
+            args.append(new)
+        result = done[formula] = rebuild(formula, args)
         return result
 
 
@@ -93,21 +105,27 @@ def substitute(formula: Expr, replacements: Mapping[Expr, Expr]) -> Expr:
     return Substitution(replacements)(formula)
 
 
+class _Transform:
+    """A recursive closure would be a cycle, and keep all its nodes until the next garbage collection."""
+
+    def __init__(self, rule: Callable[[Expr], Expr], within: Expr | None, done: dict[Expr, Expr]) -> None:
+        self._rule, self._within, self._done = rule, within, done
+
+    def visit(self, formula: Expr) -> Expr:
+        if self._within is not None and self._within not in formula.free:
+            return formula
+        result = self._done.get(formula)
+        if result is None:
+            rebuilt = rebuild(formula, list(map(self.visit, formula.args))) if formula.args else formula
+            result = self._done[formula] = self._rule(rebuilt)
+        return result
+
+
 def transform(
     rule: Callable[[Expr], Expr], within: Expr | None = None, kept: frozenset[Expr] = frozenset()
 ) -> Callable[[Expr], Expr]:
     """A function that applies `rule` to every node (that depends on the leaf `within`) not `kept`, operands first."""
-    done = {part: part for part in kept}
-
-    def visit(formula: Expr) -> Expr:
-        if within is not None and within not in formula.free:
-            return formula
-        result = done.get(formula)
-        if result is None:
-            result = done[formula] = rule(rebuild(formula, list(map(visit, formula.args))))
-        return result
-
-    return visit
+    return _Transform(rule, within, {part: part for part in kept}).visit
 
 
 def conjuncts(condition: Expr) -> list[Expr]:

@@ -26,10 +26,11 @@ from xdsl.dialects.builtin import (
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from tensorscript.dialects import abi, llvm
+from tensorscript.dialects.abi import WORD_BYTES
 from tensorscript.dialects.ir.attributes import UNIT, integer_attr, string_attr
 from tensorscript.dialects.ir.builder import Builder, create, segments
 from tensorscript.dialects.kernel import element_of, lanes_of, vector_type
-from tensorscript.dialects.llvm import POINTER, TAGGED, WORD_BYTES
+from tensorscript.dialects.llvm import POINTER, TAGGED
 
 STACK_ALIGNMENT = 16
 """What the calling conventions keep the stack at, so it costs nothing."""

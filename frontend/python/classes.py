@@ -103,8 +103,11 @@ class PythonClass:
 
     def entry_points(self) -> list[str]:
         """The methods that Python's calls reach in compiled form."""
-        names = dict.fromkeys(name for owner in self.cls.__mro__ for name in vars(owner))
+        own = [vars(owner) for owner in self.cls.__mro__]
         marked = (markers.Modifier.EXPORT, markers.Modifier.SCRIPT_METHOD)
+        # Looking a name up takes long, so only those are tried that some class has marked.
+        likely = {name for table in own for name, member in table.items() if markers.modifier_of(member) in marked}
+        names = dict.fromkeys(name for table in own for name in table if name == "forward" or name in likely)
         return [name for name in names if name == "forward" or markers.modifier_of(self.find(name).value) in marked]
 
     def start(self, builder: ClassBuilder) -> None:

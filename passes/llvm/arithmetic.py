@@ -10,10 +10,11 @@ from xdsl.dialects.builtin import FloatAttr, IntegerAttr, i1, i64
 from xdsl.ir import Operation, SSAValue
 
 from tensorscript.dialects import dtypes, kernel
+from tensorscript.dialects.abi import WORD_BYTES
 from tensorscript.dialects.dtypes import DType
 from tensorscript.dialects.errors import CompileError
 from tensorscript.dialects.formula import Op
-from tensorscript.dialects.llvm import FLOAT_PREDICATES, INTEGER_PREDICATES, WORD_BYTES
+from tensorscript.dialects.llvm import FLOAT_PREDICATES, INTEGER_PREDICATES
 from tensorscript.passes import scalars
 from tensorscript.passes.llvm.converter import Converter, Rules, lanes_like, llvm_type
 from tensorscript.passes.llvm.dot_products import dot4

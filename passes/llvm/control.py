@@ -9,10 +9,11 @@ from xdsl.dialects.builtin import i1
 from xdsl.ir import Block, Region, SSAValue
 
 from tensorscript.dialects import kernel
+from tensorscript.dialects.abi import WORD_BYTES
 from tensorscript.dialects.errors import CompileError
 from tensorscript.dialects.ir.attributes import number_in
 from tensorscript.dialects.ir.internals import all_ops_in, operands_of, ops_in
-from tensorscript.dialects.llvm import POINTER, VOID, WORD_BYTES
+from tensorscript.dialects.llvm import POINTER, VOID
 from tensorscript.dialects.routines import Routine
 from tensorscript.passes.llvm.converter import Converter, Output, Rules, llvm_type
 from tensorscript.passes.llvm.host import HostConverter

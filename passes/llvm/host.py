@@ -15,8 +15,9 @@ from xdsl.dialects.builtin import f64, i1, i8, i64
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from tensorscript.dialects import abi, aten, rt
+from tensorscript.dialects.abi import TAGGED_BYTES, WORD_BYTES
 from tensorscript.dialects.ir.attributes import number_in
-from tensorscript.dialects.llvm import POINTER, TAGGED, TAGGED_BYTES, WORD_BYTES
+from tensorscript.dialects.llvm import POINTER, TAGGED
 from tensorscript.dialects.routines import Routine
 from tensorscript.passes.llvm.converter import Converter, Output, Result, Rules, llvm_type
 from tensorscript.passes.loops.count_references import is_owned

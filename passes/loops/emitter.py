@@ -31,6 +31,8 @@ from tensorscript.passes.analysis.stepping import straight_pieces
 LONGEST_FILL = 1 << 14
 """In elements: the most memory that is filled with a constant for masked loads to read in place of their tensor."""
 
+_SYMBOL, _TENSOR = Op.SYMBOL, Op.TENSOR
+
 
 @cache
 def memory_type(dtype: DType) -> MemRefType:
@@ -98,14 +100,18 @@ class Emitter(ABC):
         return lane
 
     def lane_of(self, *formulas: Expr) -> Expr | None:
-        return next((lane for formula in formulas for lane in self.lanes & formula.free), None)
+        for formula in formulas:
+            for lane in self.lanes & formula.free:
+                return lane
+        return None
 
     def depth_of(self, formula: Expr) -> int:
         """The outermost level at which a formula can be computed."""
         depth = 0
         for leaf in formula.free:
-            found = max(self.guarded, self.changing.get(leaf, 0)) if leaf.op is Op.TENSOR else self.depths.get(leaf, 0)
-            depth = max(depth, found)
+            found = max(self.guarded, self.changing.get(leaf, 0)) if leaf.op is _TENSOR else self.depths.get(leaf, 0)
+            if found > depth:
+                depth = found
         return depth
 
     @contextmanager
@@ -151,7 +157,7 @@ class Emitter(ABC):
         return level.known[key]
 
     def value(self, node: Expr) -> SSAValue:
-        if node.op in (Op.SYMBOL, Op.TENSOR):
+        if node.op is _SYMBOL or node.op is _TENSOR:
             return self.leaf(node)
         found = self.find(node)
         if found is None:

@@ -38,7 +38,7 @@ SCRATCH_SHARE = 0.5
 """Of the second-level cache: what the bands of one block may take."""
 USABLE_SHARE = 0.75
 """Of the second-level cache: if bands and weights together take more, the weights do not stay in it."""
-HUGE_BYTES, HUGE_RATIO = 1 << 27, 32
+HUGE_BYTES, HUGE_RATIO = 1 << 24, 32
 """Tensors of so many bytes, and so many times the chain's result, are cut to save memory, even if that is slower."""
 HOLD_CYCLES = 10
 """What it is worth not to hold one byte of such a tensor."""

@@ -1,4 +1,4 @@
-"""A kernel as a function over tensors, in `linalg`.
+"""The `convert-kernels-to-linalg` pass, which writes a kernel as a function over tensors.
 
 Its first argument is the destination, and it returns that updated. Each reduction over fixed extents is a
 `linalg.generic` of its own. A load that an affine map describes is an input; any other is extracted in the body.
@@ -8,24 +8,27 @@ Its first argument is the destination, and it returns that updated. Each reducti
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import reduce
 from typing import NamedTuple
 
+from xdsl.context import Context
 from xdsl.dialects import func, scf, tensor
-from xdsl.dialects.builtin import DYNAMIC_INDEX, AffineMapAttr, ArrayAttr, LocationAttr, TensorType
+from xdsl.dialects.builtin import DYNAMIC_INDEX, AffineMapAttr, ArrayAttr, LocationAttr, ModuleOp, TensorType
 from xdsl.dialects.linalg import attrs as linalg_attrs
 from xdsl.dialects.linalg import ops as linalg
 from xdsl.ir import Block, Region, SSAValue
 from xdsl.ir.affine import AffineExpr, AffineMap
+from xdsl.passes import ModulePass
 
-from tensorscript.dialects import kernel
+from tensorscript.dialects import aten, kernel
 from tensorscript.dialects.dtypes import INDEX, DType
 from tensorscript.dialects.formula import TRUE, Expr, Op, const, nodes
 from tensorscript.dialects.formula.build import identity_of
 from tensorscript.dialects.formula.closed import Formula
 from tensorscript.dialects.formula.index import ONE, ZERO, factors_of, terms_of
 from tensorscript.dialects.ir.attributes import integer_attr
-from tensorscript.dialects.ir.builder import Builder, segments
+from tensorscript.dialects.ir.builder import Builder, erase, segments
 from tensorscript.passes import scalars
 
 Shape = tuple[int | None, ...]
@@ -216,7 +219,7 @@ def _covering_loops(loops: Sequence[Expr], position: Sequence[Expr], shape: Shap
     return ordered if is_whole else None
 
 
-def kernel_function(
+def _kernel_function(
     name: str, formula: Formula, shapes: Sequence[Shape], combine: Op | None, location: LocationAttr
 ) -> func.FuncOp:
     """`formula` gives a value, a mask and a position in its first input, for each point of its loops."""
@@ -242,3 +245,32 @@ def kernel_function(
         function.attributes[kernel.SIZES] = kernel.SizesAttr.of(sizes)
     function.location = location
     return function
+
+
+@dataclass(frozen=True)
+class ConvertKernelsToLinalg(ModulePass):
+    """Writes out each kernel in `linalg`.
+
+        aten.kernel @kernel_0, #aten.formula<"a0: f32[], a1: f32[]; i0 < 64; -a1[i0], True, i0">, [[64], [64]]
+
+    becomes
+
+        func.func private @kernel_0(%0: tensor<64xf32>, %1: tensor<64xf32>) -> tensor<64xf32> {
+          %2 = linalg.generic {...} ins(%1 : tensor<64xf32>) outs(%0 : tensor<64xf32>) { ... arith.negf ... }
+          func.return %2 : tensor<64xf32>
+        }
+
+    This is a pass of its own so that the JIT can first take out the kernels that it has, and share out the others.
+    """
+
+    name = "convert-kernels-to-linalg"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for each in [each for each in op.body.block.ops if isinstance(each, aten.KernelOp)]:
+            combine = None if each.combine is None else each.combine.data
+            function = _kernel_function(
+                each.sym.data.symbol, each.formula.data, each.shapes.data, combine, each.location
+            )
+            function.attributes.update(each.attributes)
+            Builder.at(each).insert(function)
+            erase(each)

@@ -52,7 +52,7 @@ from tensorscript.passes.analysis.statements import (
     shared_loops,
     tensor_of,
 )
-from tensorscript.passes.tensor.linalg import FLAT, Shape, kernel_function
+from tensorscript.passes.tensor.linalg import FLAT, Shape
 from tensorscript.passes.tensor.parameters import Parameters
 
 _BLOCK = symbol(-1, INDEX, SIZE_RANGE)
@@ -190,10 +190,11 @@ class _Outliner:
         if key not in self.names:
             text = repr((syntax.to_text(formula), *key[1:], target_of(self.program)))
             name = self.names[key] = f"kernel_{hashlib.sha256(text.encode()).hexdigest()[:20]}"
-            function = kernel_function(name, formula, shapes, nest.combine, builder.location)
+            declared = Builder(self.program.body.block, location=builder.location).op(
+                aten.KernelOp, sym=Ref(name), formula=aten.FormulaAttr(formula), shapes=shapes, combine=nest.combine
+            )
             if scratch is not None:
-                function.attributes[SERIAL] = UnitAttr()
-            self.program.body.block.add_op(function)
+                declared.attributes[SERIAL] = UnitAttr()
         given: dict[Source, SSAValue | aten.Implicit] = {_BLOCK.input_number: aten.Implicit.BLOCK}
         if parameters.values:
             numbers = list(map(as_expr, parameters.values.values()))
@@ -239,7 +240,7 @@ class _Outliner:
 
 @dataclass(frozen=True)
 class OutlineKernels(ModulePass):
-    """Makes each fused group a function in `linalg`, named by its hash, so that equal ones compile once.
+    """Makes each fused statement a kernel, named by its hash, so that equal ones compile once.
 
         %y = aten.compute "neg", #aten.formula<"a0: f32[]; i0 < 64; -a0[i0]"> (%x) : !aten.tensor<64xf32>
 
@@ -248,10 +249,9 @@ class OutlineKernels(ModulePass):
         %y = aten.allocate #aten.formula<"; i0 < 64; "> () : !aten.tensor<64xf32>
         aten.launch @kernel_0, "neg" (%y, %x)
         ...
-        func.func private @kernel_0(%0: tensor<64xf32>, %1: tensor<64xf32>) -> tensor<64xf32> {
-          %2 = linalg.generic {...} ins(%1 : tensor<64xf32>) outs(%0 : tensor<64xf32>) { ... arith.negf ... }
-          func.return %2 : tensor<64xf32>
-        }
+        aten.kernel @kernel_0, #aten.formula<"a0: f32[], a1: f32[]; i0 < 64; -a1[i0], True, i0">, [[64], [64]]
+
+    `parameters` says which constants become arguments, so that more kernels are equal.
     """
 
     name = "outline-kernels"

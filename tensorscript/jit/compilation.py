@@ -3,29 +3,33 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation
 
+from tensorscript import settings
 from tensorscript.backend.codegen import Effort, object_job
 from tensorscript.backend.cpu import Cpu
 from tensorscript.backend.linker import Library
 from tensorscript.backend.objects import ObjectFile
 from tensorscript.dialects import aten, rt
-from tensorscript.dialects.interface import interface_of
+from tensorscript.dialects.interface import interface_of, options_of
+from tensorscript.dialects.ir.builder import erase
 from tensorscript.dialects.ir.internals import dismantle
+from tensorscript.jit.batches import Batch, Kernel, in_batches
 from tensorscript.jit.executables import Executable, Kernels
 from tensorscript.jit.garbage import Garbage
 from tensorscript.jit.lowering import Lowering
 from tensorscript.jit.progress import Progress
+from tensorscript.jit.workers import Workers
 from tensorscript.passes.analysis.control_flow import natural_loops
-from tensorscript.passes.analysis.functions import host_blocks, host_functions, kernel_functions
+from tensorscript.passes.analysis.functions import host_blocks, host_functions
+from tensorscript.passes.analysis.statements import all_statements
 from tensorscript.passes.manager import Timing
+from tensorscript.passes.pipelines import TO_KERNELS, TO_LINALG
 
-KERNELS_AT_ONCE = 8
-"""Enough that starting LLVM costs little beside them, and few enough that their IR takes little memory."""
+STATEMENTS_PER_WORKER, MOST_WORKERS = 100, 7
+"""A smaller program is compiled by the time that a worker is ready. Each takes 100 MB."""
 MANY_LAUNCHES = 100
 """A program of fewer may be so quick that the time between its kernels shows."""
 MACHINE_CODE = "machine code"
@@ -54,56 +58,65 @@ class Compilation:
         self._lowering = Lowering(name, self._progress)
 
     def run(self) -> Executable:
-        with self._progress, self._lowering.reporting_faults(self._source):
-            program = self._lowering.from_source(self._source, self._cpu, "tensor")
-            reused = self._drop_known_kernels(program)
-            batches, effort = self._take_kernels(program), _host_effort(program)
-            # LLVM works on one batch while the next is lowered, and each reuses the memory of the last.
+        lowering = self._lowering
+        with self._progress, lowering.reporting_faults(self._source), Workers() as workers:
+            program = lowering.from_source(self._source, self._cpu, "aten")
+            workers.start(self._worker_count(program))
+            lowering.passes.run(TO_KERNELS, program)
+            if lowering.passes.dump_folder is not None or lowering.passes.verifies_stages:
+                lowering.passes.run(TO_LINALG, whole := program.clone())
+                lowering.passes.end_stage("tensor", whole, lowering.name)
+            reused, batches = self._take_kernels(program)
+            workers.share(batches)
+            # LLVM works on one file while the next is lowered.
             with ThreadPoolExecutor(1) as llvm:
-                jobs = self._lower_kernels(batches, llvm)
-                self._lowering.advance(program, "tensor", "llvm")
-                start = time.perf_counter()
-                host_job = llvm.submit(object_job(program.body.block.ops, self._cpu, effort))
-                interface = interface_of(program)
+                effort = _host_effort(program)
+                lowering.advance(program, "tensor", "llvm")
+                host, interface = (
+                    llvm.submit(object_job(program.body.block.ops, self._cpu, effort)),
+                    interface_of(program),
+                )
                 dismantle(program)
                 self._garbage.collect()
-                compiled = [self._keep(job.result()) for job in jobs]
-                host = host_job.result()
-            library = Library(host, [*reused, *compiled])
+                jobs = self._lower_kernels(workers, len(batches), llvm)
+                start = time.perf_counter()
+                files = [*workers.files, *(job.result() for job in jobs)]
+            compiled = [self._keep(file) for file in sorted(files, key=lambda file: file.defines)]
+            library = Library(host.result(), [*reused, *compiled])
         waited = Timing(MACHINE_CODE, time.perf_counter() - start)
-        return Executable(library, interface, (*self._lowering.passes.timings, waited))
+        return Executable(library, interface, (*lowering.passes.timings, waited))
+
+    def _worker_count(self, program: ModuleOp) -> int:
+        if self._lowering.passes.dump_folder is not None:
+            return 0
+        wanted = sum(1 for _ in all_statements(program)) // STATEMENTS_PER_WORKER
+        return min(wanted, settings.get_num_threads() - 1, MOST_WORKERS)
+
+    def _take_kernels(self, program: ModuleOp) -> tuple[list[Library], list[Batch]]:
+        """Take out all kernels. Gives the libraries that hold some already, and the others in batches."""
+        libraries: dict[Library, None] = {}
+        new = []
+        for op in [op for op in program.body.block.ops if isinstance(op, aten.KernelOp)]:
+            if (library := self._kernels.find(op.sym.data.symbol, self._cpu)) is None:
+                new.append(Kernel.of(op))
+            else:
+                libraries[library] = None
+            erase(op)
+        is_dumped = self._lowering.passes.dump_folder is not None and new
+        groups = [new] if is_dumped else in_batches(new)
+        return list(libraries), [Batch(kernels, self._cpu, options_of(program)) for kernels in groups]
+
+    def _lower_kernels(self, workers: Workers, count: int, llvm: ThreadPoolExecutor) -> list[Future[ObjectFile]]:
+        jobs: list[Future[ObjectFile]] = []
+        while (batch := workers.take()) is not None:
+            self._progress.show_share(MACHINE_CODE, (len(jobs) + len(workers.files)) / count)
+            jobs.append(llvm.submit(batch.lower(self._lowering)))
+            self._garbage.collect_if_crowded()
+            # If LLVM falls behind, the workers had better take what is left.
+            if len(jobs) > 1:
+                jobs[-2].result()
+        return jobs
 
     def _keep(self, file: ObjectFile) -> Library:
         self._kernels.store(file, self._cpu)
         return self._kernels.load(file, self._cpu)
-
-    def _drop_known_kernels(self, program: ModuleOp) -> list[Library]:
-        """Erase the kernels that need no compiling, and give the libraries that hold them."""
-        libraries = []
-        for kernel in kernel_functions(program):
-            if (library := self._kernels.find(kernel.sym_name.data, self._cpu)) is not None:
-                libraries.append(library)
-                dismantle(program.body.block.detach_op(kernel))
-        return list(dict.fromkeys(libraries))
-
-    def _take_kernels(self, program: ModuleOp) -> list[ModuleOp]:
-        """Move the kernels into programs of their own; into one, if it is to be dumped."""
-        kernels: Sequence[Operation] = kernel_functions(program)
-        size = KERNELS_AT_ONCE if self._lowering.passes.dump_folder is None else max(len(kernels), 1)
-        for kernel in kernels:
-            program.body.block.detach_op(kernel)
-        return [ModuleOp(list(kernels[at : at + size]), program.attributes) for at in range(0, len(kernels), size)]
-
-    def _lower_kernels(self, batches: list[ModuleOp], llvm: ThreadPoolExecutor) -> list[Future[ObjectFile]]:
-        """This empties the list, so that each batch is freed once it is done."""
-        jobs: list[Future[ObjectFile]] = []
-        parts = len(batches) + 1  # The host code is the last.
-        while batches:
-            self._progress.show_share(MACHINE_CODE, len(jobs) / parts)
-            batch = batches.pop()
-            self._lowering.advance(batch, "tensor", "llvm", ".kernels")
-            jobs.append(llvm.submit(object_job(batch.body.block.ops, self._cpu)))
-            dismantle(batch)
-            self._garbage.collect_if_crowded()
-        self._progress.show_share(MACHINE_CODE, len(jobs) / parts)
-        return jobs

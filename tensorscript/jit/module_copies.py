@@ -112,8 +112,14 @@ class _DeepCopier(_Copier):
         self.copies = memo
 
     def moved(self, value: object) -> Any:
+        if type(value) in SCALARS:
+            return value
         if id(value) in self.copies:
             return self.copies[id(value)]
+        if type(value) in (dict, OrderedDict, set) and not value and not own_fields(value):
+            # Each module has a dozen empty tables of hooks.
+            self.copies.setdefault(id(self.copies), []).append(value)
+            return self.copies.setdefault(id(value), type(value)())
         if isinstance(value, library.torch_type("jit.ScriptFunction")):
             # It cannot be copied, and no more needs to be than any other function.
             return value
