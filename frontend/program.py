@@ -5,18 +5,20 @@ from __future__ import annotations
 import ast
 import itertools
 import re
+import types
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol, cast
 
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import UNKNOWN_LOC, LocationAttr, ModuleOp
 from xdsl.ir import Attribute, Block, Operation, Region
 
-from tensorscript.dialects import module, prim
+from tensorscript.dialects import deferred, module, prim
 from tensorscript.dialects.ir.attributes import Bindings
-from tensorscript.dialects.ir.builder import create, erase, set_properties
+from tensorscript.dialects.ir.builder import Builder, create, erase, set_properties
 from tensorscript.dialects.module import MethodKind
 from tensorscript.dialects.terms import Builtin, Container, Input, Record, Ref, Term, Token, subterms
 from tensorscript.frontend import library
@@ -28,6 +30,8 @@ from tensorscript.frontend.standins import modules
 
 ROOT = "self"
 """The name of the module, object or function that is compiled."""
+EAGER_FUNCTIONS = 100
+"""So many of the user's functions are translated as soon as they can be reached. Few models have more."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,18 @@ class Translation:
 
     def as_method(self, name: str, kind: MethodKind) -> module.MethodOp:
         return create(module.MethodOp, (), (), [self.body], member=name, kind=kind, **self._signature())
+
+    def fill(self, stub: module.FunctionLikeOp) -> None:
+        stub.detach_region(stub.body)
+        stub.add_region(self.body)
+        set_properties(stub, **self._signature())
+        del stub.attributes[deferred.STUB]
+
+    @staticmethod
+    def refusing(reason: str, location: LocationAttr = UNKNOWN_LOC) -> Translation:
+        builder = Builder(Block(arg_types=[prim.ANY] * 2), location=location)
+        builder.op(prim.ReturnOp, [builder.value(prim.UnsupportedOp, (), prim.ANY, reason=reason)])
+        return Translation(Region(builder.block), ("*args", "**kwargs"))
 
     def _signature(self) -> dict[str, object]:
         return {"parameters": self.parameters, "defaults": self.defaults, "returns": self.returns}
@@ -115,11 +131,13 @@ class ClassBuilder:
         receiver = self.self_type if kind.takes_instance else None
         is_declaration = isinstance(self.op, module.InterfaceOp)
 
-        def run() -> None:
-            translation = self.program.translate_method(function, receiver, definition, is_declaration)
-            self.add(translation.as_method(name, kind))
+        translate = partial(self.program.translate_method, function, receiver, definition, is_declaration)
 
-        self.program.later(run)
+        def add(translation: Translation) -> module.MethodOp:
+            self.add(method := translation.as_method(name, kind))
+            return method
+
+        self.program.translate_later(function, translate, add)
 
     def need(self, name: str) -> bool:
         """Make sure that the class has this member if its source does; tell whether it has."""
@@ -150,8 +168,14 @@ class Program(ABC):
     only the instances and the entry are replaced.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, defers: bool = False) -> None:
+        """With `defers`, it may hold the stubs of `dialects.deferred`. Such a program cannot be saved."""
         self.module = ModuleOp([])
+        self._eager: set[int] | None = set() if defers else None
+        """The ids of the user's functions that have been translated without being asked for."""
+        self._stubs: list[tuple[module.FunctionLikeOp, Callable[[], Translation]]] = []
+        self.filled: list[int] = []
+        self._entry: tuple[Term, Term, Term, Term] | None = None
         self.code_symbols: set[str] = set()
         self.super_members: dict[str, tuple[type, str]] = {}
         """By the name of a member such as `super(Owner).forward`, that owner and the plain name."""
@@ -203,6 +227,52 @@ class Program(ABC):
     def later(self, work: Callable[[], object]) -> None:
         """Queue some translation. Code may be recursive, so a symbol is given out before its definition exists."""
         self._work.append(work)
+
+    def translate_later(
+        self,
+        function: object,
+        translate: Callable[[], Translation],
+        add: Callable[[Translation], module.FunctionLikeOp],
+    ) -> None:
+        """`add` puts a translation into the module. Beyond the budget, it gets a stub."""
+
+        def run() -> None:
+            if self._is_within_budget(function):
+                add(translate())
+                return
+            stub = add(
+                Translation.refusing("this function was left out, since the call that was compiled never runs it")
+            )
+            deferred.mark_stub(stub, len(self._stubs))
+            deferred.set_stubs(self.module, self)
+            self._stubs.append((stub, translate))
+
+        self.later(run)
+
+    def _is_within_budget(self, function: object) -> bool:
+        home = function.__module__ if isinstance(function, types.FunctionType) else None
+        if self._eager is None or home is None or home.startswith(("torch.", "tensorscript.")):
+            return True
+        if len(self._eager) < EAGER_FUNCTIONS:
+            self._eager.add(id(function))
+        return id(function) in self._eager
+
+    def fill(self, number: int) -> None:
+        """Translate a stub."""
+        if number >= len(self._stubs) or deferred.stub_number(self._stubs[number][0]) is None:
+            return
+        stub, translate = self._stubs[number]
+        sizes = {name: len(state) for name, state in self.snapshot.states.items()}
+        self._is_whole = False
+        translate().fill(stub)
+        self.filled.append(number)
+        self._work_off()
+        if sizes != {name: len(state) for name, state in self.snapshot.states.items()}:
+            self._write_instances()
+            if self._entry is not None:
+                self.set_entry(*self._entry)
+        self.patches.require_own_operators()
+        self._is_whole = True
 
     def new_symbol(self, wanted: str, separator: str = "_") -> str:
         base = re.sub(r"[^A-Za-z0-9_.]", "", wanted) or "anonymous"
@@ -274,8 +344,9 @@ class Program(ABC):
             name += "#"
         return Token(module.CALLBACK, name)
 
-    def add_function(self, ref: Ref, translation: Translation) -> None:
-        self.module.body.block.add_op(translation.as_function(ref))
+    def add_function(self, ref: Ref, translation: Translation) -> module.FuncOp:
+        self.module.body.block.add_op(function := translation.as_function(ref))
+        return function
 
     def pin(self, obj: object, name: str) -> Ref:
         """A reference to an object that stays valid in later snapshots."""
@@ -335,7 +406,7 @@ class Program(ABC):
 
     def take_snapshot(self, describe: Describe, /, **values: object) -> dict[str, Term]:
         """Make the program hold the present state of some values and of all that they reach; give their terms."""
-        self.snapshot = Snapshot(self, describe)
+        self.snapshot, self._entry = Snapshot(self, describe), None
         self.snapshot.twins = twins_in(values.get(ROOT))
         return self.extend_snapshot(**values)
 
@@ -344,17 +415,21 @@ class Program(ABC):
         found = {name: snapshot.term(value, name) for name, value in values.items()}
         for obj in list(self._pinned_objects):
             snapshot.term(obj, self.pinned[id(obj)])
-        while True:
-            while self._work:
-                self._work.popleft()()
-            pending = list(snapshot.pending_variables())
-            if not pending:
-                break
-            for name, namespace, variable in pending:
-                snapshot.add_slot(name, variable, namespace.read(variable))
+        self._work_off()
         self._write_instances()
         self._is_whole = True
         return found
+
+    def _work_off(self) -> None:
+        """Translate all that is queued, and read the variables that it uses."""
+        while True:
+            while self._work:
+                self._work.popleft()()
+            pending = list(self.snapshot.pending_variables())
+            if not pending:
+                break
+            for name, namespace, variable in pending:
+                self.snapshot.add_slot(name, variable, namespace.read(variable))
 
     def _write_instances(self) -> None:
         for op in self._state_ops:
@@ -376,4 +451,5 @@ class Program(ABC):
             module.EntryOp, callee=callee, arguments=arguments, keywords=keywords, observed=observed, modes=modes
         )
         self._state_ops.append(entry)
+        self._entry = (callee, arguments, keywords, observed)
         self.module.body.block.add_op(entry)

@@ -8,6 +8,7 @@ import types
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Self, cast
 
+from xdsl.dialects.builtin import UNKNOWN_LOC
 from xdsl.ir import Attribute, Block, Region, SSAValue
 
 from tensorscript.dialects import prim
@@ -155,12 +156,9 @@ def _is_mutable(value: object) -> bool:
 
 
 def _refused(function: object, reason: str) -> Translation:
-    block, code = Block(arg_types=[prim.ANY] * 2), getattr(function, "__code__", None)
-    builder = Builder(block)
-    if code is not None:
-        builder.location = Place(code.co_filename, code.co_firstlineno).location
-    builder.op(prim.ReturnOp, [builder.value(prim.UnsupportedOp, (), prim.ANY, reason=reason)])
-    return Translation(Region(block), ("*args", "**kwargs"))
+    code = getattr(function, "__code__", None)
+    location = UNKNOWN_LOC if code is None else Place(code.co_filename, code.co_firstlineno).location
+    return Translation.refusing(reason, location)
 
 
 class _Syntax(NamedTuple):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import types
 from dataclasses import dataclass
+from functools import partial
 
 from xdsl.ir import Attribute
 
@@ -99,7 +100,11 @@ class PythonProgram(Program):
     def _function_ref(self, function: types.FunctionType) -> Ref:
         if function not in self.functions:
             ref = self.functions[function] = Ref(self.new_symbol(function.__name__, "."))
-            self.later(lambda: self.add_function(ref, translate(self, function, None, _calling_back(function))))
+            self.translate_later(
+                function,
+                lambda: translate(self, function, None, _calling_back(function)),
+                partial(self.add_function, ref),
+            )
         return self.functions[function]
 
     def python_object(self, symbol: str) -> object:

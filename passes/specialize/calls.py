@@ -28,6 +28,7 @@ from tensorscript.passes.specialize.core import inputs
 from tensorscript.passes.specialize.core.machine import Machine
 from tensorscript.passes.specialize.core.narrowing import narrow, observe_str
 from tensorscript.passes.specialize.core.registry import BUILTINS
+from tensorscript.passes.specialize.core.session import Restart
 from tensorscript.passes.specialize.language import exceptions, objects
 
 _PLACEHOLDER = "functools._PlaceholderType"
@@ -75,6 +76,14 @@ def bind(
     return values
 
 
+def _fill_stub(m: Machine, function: module.FunctionLikeOp) -> None:
+    sources = m.program.inputs_that_require_grad
+    if m.program.fill(function) and m.program.inputs_that_require_grad != sources:
+        # It reads a global tensor that requires grad.
+        m.session.autograd.is_tracking |= m.program.is_grad_enabled
+        raise Restart
+
+
 def invoke(
     m: Machine,
     function: module.FunctionLikeOp,
@@ -82,6 +91,8 @@ def invoke(
     keywords: Keywords,
     defaults: Keywords | None = None,
 ) -> Value:
+    if function.attributes:
+        _fill_stub(m, function)
     values = bind(m, function, arguments, keywords, defaults or {})
     if recursion.is_recursion(m, function, values):
         return recursion.call(m, function, values)

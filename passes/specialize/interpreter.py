@@ -10,6 +10,7 @@ from xdsl.ir import Block, Operation
 
 from tensorscript.dialects import module, prim
 from tensorscript.dialects.ir.base import CallLikeOp
+from tensorscript.dialects.ir.internals import operands_of, ops_in
 from tensorscript.dialects.operators.core import Raise, Unsupported
 from tensorscript.dialects.terms import Builtin
 from tensorscript.passes.specialize import calls, first_call, obstacles
@@ -58,11 +59,11 @@ class Interpreter(Machine):
 def run_block(m: Machine, frame: Frame, block: Block, arguments: Sequence[Value] = ()) -> tuple[Value, ...]:
     """Evaluate a block up to its `prim.yield`, and give what that yields."""
     frame.values.update(zip(block.args, arguments))
-    ops, run = iter(block.ops), partial(_run_op, m, frame)
+    ops, run = iter(ops_in(block)), partial(_run_op, m, frame)
     for op in ops if m.session.anticipation is None else first_call.outside_spans(m, frame, ops, run):
         if type(op) is prim.YieldOp:
             frame.op = op
-            return tuple([frame.values[operand] for operand in op.operands])
+            return tuple([frame.values[operand] for operand in operands_of(op)])
         run(op)
     raise AssertionError("a block ends in a terminator")
 
@@ -70,10 +71,11 @@ def run_block(m: Machine, frame: Frame, block: Block, arguments: Sequence[Value]
 def _run_op(m: Machine, frame: Frame, op: Operation) -> None:
     values = frame.values
     if type(op) is prim.ConstantOp:
-        values[op.results[0]] = inputs.value_of(m, op.value.data)
+        (constant,) = op.results
+        values[constant] = inputs.value_of(m, op.value.data)
         return
     frame.op = op
-    result = m.attempt(partial(_evaluate, m, frame, op, [values[operand] for operand in op.operands]))
+    result = m.attempt(partial(_evaluate, m, frame, op, [values[operand] for operand in operands_of(op)]))
     values.update(zip(op.results, expect_tuple(result) if op.regions else (result,)))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import marshal
 from collections import OrderedDict
 from dataclasses import replace
 
@@ -9,6 +10,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from tensorscript.backend import cache
 from tensorscript.backend.cpu import Cpu
+from tensorscript.dialects import deferred
 from tensorscript.dialects.interface import options_of
 from tensorscript.dialects.ir.digests import digest_of
 from tensorscript.jit.executables import Executable, Kernels, read_executable, write_executable
@@ -33,7 +35,14 @@ class Compiler:
         if options_of(source).checked:
             # Checked kernels have the same names as others, and must not be taken for them.
             cpu = replace(cpu, name=f"{cpu.name}, checked")
-        digest = digest_of(source)
+        first = digest = digest_of(source)
+        stubs = deferred.stubs_of(source)
+        filled_before = 0 if stubs is None else len(stubs.filled)
+        if stubs is not None and (stored := cache.read(cache.key_for("stubs", cpu, first))) is not None:
+            # The key must cover the functions that the evaluator will ask for.
+            for number in marshal.loads(stored):
+                stubs.fill(number)
+            digest = digest_of(source)
         key = cache.key_for("program", cpu, digest)
         executable = self._recent.pop(key, None) or read_executable(key, cpu, self._kernels)
         if executable is None:
@@ -41,6 +50,9 @@ class Compiler:
 
             executable = Compilation(source, cpu, f"program-{digest[:8]}", self._kernels).run()
             trim_heap()
+            if stubs is not None and (filled := stubs.filled[filled_before:]):
+                cache.write(cache.key_for("stubs", cpu, first), marshal.dumps(filled))
+                key = cache.key_for("program", cpu, digest_of(source))
             write_executable(key, executable)
         self._recent[key] = executable
         if len(self._recent) > KEPT_EXECUTABLES:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
 from xdsl.dialects.builtin import ModuleOp
 
 from tensorscript.backend.cpu import Cpu
+from tensorscript.dialects import deferred
 from tensorscript.dialects.errors import CompileError, InternalError
 from tensorscript.dialects.interface import options_of, set_options
 from tensorscript.dialects.ir.context import STAGES
@@ -39,6 +40,10 @@ class Lowering:
         from tensorscript.passes.specialize.specialize import specialize
 
         configure(source, cpu)
+        if deferred.stubs_of(source) is not None and (stage == "module" or self.passes.dump_folder is not None):
+            # A copy of the program must hold all that its call runs.
+            with suppress(CompileError):
+                specialize(source)
         self.passes.dump("module", source, self.name)
         if stage == "module":
             return source.clone()

@@ -8,7 +8,7 @@ from functools import cache, cached_property
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
-from tensorscript.dialects import module
+from tensorscript.dialects import deferred, module
 from tensorscript.dialects.dtypes import FLOAT32, DType
 from tensorscript.dialects.errors import LIBRARY_ERRORS, CompileError
 from tensorscript.dialects.ir.attributes import (
@@ -68,6 +68,7 @@ class Program:
         self.source = source
         self.symbols = module.symbol_table(source)
         self._classes: dict[str, ClassInfo] = {}
+        self._states: dict[str, dict[str, Term]] = {}
         self._positions: dict[Operation, int] = {}
 
     @cached_property
@@ -103,6 +104,24 @@ class Program:
         states = [op.state.data for op in self.symbols.values() if isinstance(op, module.InstanceOp)]
         parts = subterms((self.entry.arguments.data, self.entry.keyword_arguments, self.entry.callee.data, *states))
         return frozenset(part.name for part in parts if isinstance(part, Input) and part.requires_grad)
+
+    def fill(self, function: module.FunctionLikeOp) -> bool:
+        """Have a function translated if it is a stub. Tells whether it was."""
+        if (number := deferred.stub_number(function)) is None or (stubs := deferred.stubs_of(self.source)) is None:
+            return False
+        stubs.fill(number)
+        self.symbols.update(module.symbol_table(self.source))
+        self._classes.clear()
+        self._states.clear()
+        vars(self).pop("inputs_that_require_grad", None)
+        return True
+
+    def state_of(self, instance: str) -> dict[str, Term]:
+        if instance not in self._states:
+            op = self.symbols[instance]
+            assert isinstance(op, module.InstanceOp)
+            self._states[instance] = dict(op.state.data)
+        return self._states[instance]
 
     def class_info(self, cls: object) -> ClassInfo | None:
         """The class or interface that a value refers to, if it does."""

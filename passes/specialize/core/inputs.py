@@ -126,10 +126,7 @@ def _read(m: Machine, term: Input) -> Value:
 
 
 def state_of(m: Machine, instance: Object) -> dict[str, Term]:
-    name = str(instance.external)
-    if name not in m.inputs.states:
-        m.inputs.states[name] = dict(_instance_op(m, name).state.data)
-    return m.inputs.states[name]
+    return m.program.state_of(str(instance.external))
 
 
 def assigned_to(m: Machine, instance: Object) -> Fields:

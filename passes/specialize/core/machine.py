@@ -27,7 +27,6 @@ from tensorscript.dialects.ir.identity import remembered_by_identity
 from tensorscript.dialects.ir.internals import new_named_location
 from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported
 from tensorscript.dialects.routines import Changes, Routine
-from tensorscript.dialects.terms import Term
 from tensorscript.passes.specialize.abstract.facts import GRAD_MODE, Facts, Origins, assume, known
 from tensorscript.passes.specialize.abstract.types import Class
 from tensorscript.passes.specialize.abstract.values import (
@@ -190,7 +189,6 @@ class Inputs:
     values: dict[str | AttributeKey, Value] = field(default_factory=dict)
     """Inputs and containers by name, and attributes as they were when the call began."""
     sizes: dict[str, Expr] = field(default_factory=dict)
-    states: dict[str, dict[str, Term]] = field(default_factory=dict)
     names: dict[Tensor, str] = field(default_factory=dict)
     new_parameters: set[Tensor] = field(default_factory=set)
     replaced: set[Tensor] = field(default_factory=set)

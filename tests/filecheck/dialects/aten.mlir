@@ -31,6 +31,7 @@ func.func @primitives(%x: !aten.tensor<?x4xf32>, %scale: f64) {
   aten.launch_blocks [[@first, "a", [[2, float32], 1, "block"]], [@second, "b", [0, [2, float32]]]] (%rows, %twice, %fresh, %x, %stride)
   func.return
 }
+aten.kernel @kernel, #aten.formula<"a0: f32[], a1: f32[]; i0 < 4; a1[0, i0], True, i0">, [[4], [none, 4]], "add"
 
 // CHECK:      func.func private @types(!aten.tensor<f32>, !aten.tensor<?x0x3xbf16>, !aten.tensor<2x3xu8, order [1, 0]>, !aten.tensor<2x?xi64, strides [none, 2]>, !aten.tensor<4xbool, numpy>, !aten.tensor<f64, numpy_scalar>) -> ()
 // CHECK-NEXT: func.func @operators(%x: !prim.any, %rest: !prim.any) {
@@ -63,6 +64,7 @@ func.func @primitives(%x: !aten.tensor<?x4xf32>, %scale: f64) {
 // CHECK-NEXT:   aten.launch_blocks [[@first, "a", [[2, float32], 1, "block"]], [@second, "b", [0, [2, float32]]]] (%rows, %twice, %fresh, %x, %stride)
 // CHECK-NEXT:   func.return
 // CHECK-NEXT: }
+// CHECK-NEXT: aten.kernel @kernel, #aten.formula<"a0: f32[], a1: f32[]; i0 < 4; a1[0, i0], True, i0">, [[4], [none, 4]], "add"
 
 // -----
 

@@ -219,3 +219,13 @@ func.func @f(%x: !aten.tensor<2xf32>) {
   }
   func.return
 }
+
+// -----
+
+// expected-error {{needs a shape for each tensor of its formula}}
+aten.kernel @kernel, #aten.formula<"a0: f32[], a1: f32[]; i0 < 4; a1[i0], True, i0">, [[4]]
+
+// -----
+
+// expected-error {{must give a value, a mask and a position}}
+aten.kernel @kernel, #aten.formula<"a0: f32[], a1: f32[]; i0 < 4; a1[i0], True, i0">, [[4, 1], [4]]
