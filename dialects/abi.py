@@ -70,6 +70,11 @@ def decode_tuple_length(tag: int) -> int | None:
     return field - 1 if field else None
 
 
+DIGIT_BITS, DIGIT_ZERO = 13, ord("0")
+"""A table of constants is a string, in which a number is a fixed count of such digits. None is a surrogate."""
+WORD_DIGITS, PLACE_DIGITS = 5, 3
+
+
 def constant_string(text: str) -> bytes:
     """A string of the runtime that is never freed."""
     return struct.pack("<3q", IMMORTAL, Kind.STR, len(text)) + text.encode("utf-32-le", "surrogatepass")

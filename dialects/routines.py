@@ -101,6 +101,7 @@ class Routine(StrEnum):
     CHECKS_PASSED = "checks.passed", (), BOOL, Changes.STATE
     CHECKS_SPAN = "checks.span", (TENSOR,), INT
 
+    CONSTANTS_EXTEND = "constants.extend", (SEQUENCE, STRING, INT, INT), None, Changes.STATE
     CYCLES_WATCH = "cycles.watch", (VALUE,), None, Changes.STATE
 
     DICTS_CLEAR = "dicts.clear", (TABLE,), None, Changes.STATE
@@ -242,7 +243,7 @@ class Routine(StrEnum):
 
 ALLOCATORS = (Routine.LISTS_NEW, Routine.DICTS_NEW, Routine.TENSORS_NEW)
 """These give a new object, to which nothing else refers."""
-FILLERS = (Routine.LISTS_APPEND, Routine.LISTS_SET_FIELD, Routine.DICTS_SET)
+FILLERS = (Routine.CONSTANTS_EXTEND, Routine.LISTS_APPEND, Routine.LISTS_SET_FIELD, Routine.DICTS_SET)
 """These only put something into their first operand."""
 EFFECTS = {
     Routine.CALLS_CALL_PYTHON: Effect.CALLS_PYTHON,

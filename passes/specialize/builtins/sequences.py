@@ -46,6 +46,7 @@ from tensorscript.passes.specialize.core import boxing
 from tensorscript.passes.specialize.core.machine import MOST_FORCED_ITERATIONS, Machine
 from tensorscript.passes.specialize.core.narrowing import narrow, observe
 from tensorscript.passes.specialize.core.registry import builtin, is_builtin
+from tensorscript.passes.specialize.core.tables import Table
 from tensorscript.passes.specialize.language import loops, objects
 
 SHORT = 64
@@ -204,6 +205,9 @@ def item_at(m: Machine, sequence: Value, position: Size) -> Value:
             # The test that guards a position may have been made at run time, on a path that no run takes.
             return items[position] if position < len(items) else boxing.unreachable(m)
         m.needs_constant(position.free, MOST_FORCED_ITERATIONS if is_varied(items) else SHORT)
+        if isinstance(sequence, tuple) and (table := Table.of(m, items)) is not None:
+            table.append_to(single := m.runtime(Routine.LISTS_NEW, ()), position, 1)
+            return boxing.adopt(m, m.runtime(Routine.LISTS_GET, (single, *m.numbers(0))), table.item_type)
         alike = [item for item in items if is_number(item) and kind_of(item) == kind_of(items[0])]
         if len(alike) == len(items) <= MOST_SELECTED:
             return _select_number(alike, position) if alike else boxing.unreachable(m)

@@ -45,6 +45,7 @@ from tensorscript.passes.specialize.abstract.values import (
 )
 from tensorscript.passes.specialize.core.machine import Machine, PathEnded
 from tensorscript.passes.specialize.core.session import container_slot
+from tensorscript.passes.specialize.core.tables import Table
 
 
 def type_of(m: Machine, value: Value) -> Type:
@@ -139,6 +140,9 @@ def _fill(m: Machine, heap: Heap) -> None:
         for name, field in (m.fields(heap) or {}).items():
             (position,) = m.numbers(m.lattice.field_position(heap.cls, name))
             m.perform(Routine.LISTS_SET_FIELD, (ssa, position, put(m, summary, name, field)))
+    elif heap.kind == "list" and (table := Table.of(m, m.items(heap) or ())) is not None:
+        m.lattice.widen(summary, "item", table.item_type)
+        table.append_to(ssa)
     elif heap.kind == "list":
         for item in m.items(heap) or ():
             m.perform(Routine.LISTS_APPEND, (ssa, put(m, summary, "item", item)))
@@ -202,7 +206,11 @@ def lower(m: Machine, value: Value) -> SSAValue:
             return ssa
         case tuple() | Record():
             sequence = m.runtime(Routine.LISTS_NEW, ())
-            for item in value if isinstance(value, tuple) else value.items:
+            items = value if isinstance(value, tuple) else value.items
+            if (table := Table.of(m, items)) is not None:
+                table.append_to(sequence)
+                return sequence
+            for item in items:
                 m.perform(Routine.LISTS_APPEND, (sequence, box(m, item)))
             return sequence
     return materialize(m, expect_mutable(value)).ssa

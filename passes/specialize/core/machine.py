@@ -224,6 +224,8 @@ class Machine(ABC):
         """How often the course of evaluation has depended on a run-time value."""
         self.replays: dict[Hashable, object] = {}
         """See `replays`."""
+        self.tables: dict[int, tuple[object, object]] = {}
+        """By the id of a long sequence: that sequence, and what `tables` has made of it."""
         self._attempts: list[_Attempt] = []
         self._births: dict[Operation | Block, int] = {}
 
