@@ -93,7 +93,7 @@ def dismantle(op: Operation) -> None:
         dismantle_region(region)
     for use in (*op._operand_uses, *op._successor_uses):
         use._prev_use = use._next_use = None
-    op._operands = op.results = _NO_VALUES
+    op._operands, op.results = SSAValues(), _NO_VALUES
     op._operand_uses = op._successor_uses = op._successors = op.regions = ()
     op.parent = op._prev_op = op._next_op = None
 

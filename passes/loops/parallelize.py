@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from xdsl.context import Context
@@ -29,7 +30,7 @@ def _has_static_sizes(nest: Nest) -> bool:
     return all(leaf.op is not Op.SYMBOL for loop in loops for leaf in loop.free)
 
 
-def _would_repeat_work(loop: Expr, reductions: list[Expr]) -> bool:
+def _would_repeat_work(loop: Expr, reductions: Sequence[Expr]) -> bool:
     """Whether the iterations of a loop share a reduction, which each task would then compute again."""
     return guess(loop.extent) > 1 and any(loop not in reduction.free for reduction in reductions)
 
