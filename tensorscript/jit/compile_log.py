@@ -92,8 +92,8 @@ class Recompiles:
             found.insert(0, self.pending)
         found = found or [causes.UNKNOWN if self._earlier else causes.FIRST_CALL]
         self._earlier.append(conditions)
-        self.pending = None
-        for cause in found:
+        counted, self.pending = found if self.pending is None else found[:1], None
+        for cause in counted:
             self._counts[cause.subject] += 1
             if cause.remedy and self._counts[cause.subject] >= STORM:
                 self._storm = self._storm or cause
