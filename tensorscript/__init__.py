@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 if (Path(__file__).parent.parent / "dialects" / "prim.py").exists():
     __path__.append(str(Path(__file__).parent.parent))
 
-from tensorscript.collector import without_collection
+from tensorscript.collector import import_lasting
 from tensorscript.version import VERSION
 
 __version__ = VERSION
@@ -126,8 +126,7 @@ else:
             return importlib.import_module(f"{__name__}.{name}")
         if name not in _HOME_OF:
             raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
-        with without_collection():
-            found = globals()[name] = getattr(importlib.import_module(_HOME_OF[name]), _DEFINED_AS.get(name, name))
+        found = globals()[name] = getattr(import_lasting(_HOME_OF[name]), _DEFINED_AS.get(name, name))
         return found
 
 

@@ -1,10 +1,13 @@
-"""Pauses Python's garbage collector. This file imports nothing else, so that importing the rest can be covered too."""
+"""Keeps Python's garbage collector from looking, in vain, at the many objects that the compiler makes."""
 
 from __future__ import annotations
 
 import gc
+import importlib
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import ModuleType
 
 
 @contextmanager
@@ -17,3 +20,19 @@ def without_collection() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+def import_lasting(name: str) -> ModuleType:
+    """Import a module of the compiler. Its objects last, so they go straight to the collector's oldest generation.
+
+    On their way there each would be looked at twice, and so many would then set off a full collection.
+    """
+    # Unfreezing would undo what a server has frozen on purpose.
+    if name in sys.modules or gc.get_freeze_count():
+        return importlib.import_module(name)
+    with without_collection():
+        gc.collect(1)
+        module = importlib.import_module(name)
+        gc.freeze()
+        gc.unfreeze()
+    return module

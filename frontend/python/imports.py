@@ -54,7 +54,10 @@ def only_imported(definition: ast.AST) -> dict[str, Import]:
     """The names that a function and those nested in it bind to one import, and to nothing else."""
     found: dict[str, Import] = {}
     others: set[object] = set()
-    for node in ast.walk(definition):
+    nodes = list(ast.walk(definition))
+    if not any(type(node) in (ast.Import, ast.ImportFrom) for node in nodes):
+        return found
+    for node in nodes:
         for name, binding in bindings(node):
             if found.setdefault(name, binding).target != binding.target:
                 others.add(name)

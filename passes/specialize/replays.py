@@ -1,12 +1,11 @@
 """A network calls the same operators on the same shapes in layer after layer. Only the first such call runs its body.
 
-If that call just added statements, and asked nothing that only a run can tell, later ones copy those statements.
+If that call at most added statements, and asked nothing that only a run can tell, later ones copy those statements.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from xdsl.ir import Attribute, Operation, SSAValue
@@ -33,8 +32,8 @@ class _Statement(NamedTuple):
 class _Recording(NamedTuple):
     bases: list[SSAValue]
     statements: list[_Statement]
-    result: Tensor | int
-    """A new tensor, or the position of the argument that the call gives back."""
+    tensors: list[Tensor]
+    result: Tensor | tuple[Tensor, ...]
     kept: object
     """All that the key holds the id of."""
 
@@ -98,7 +97,8 @@ def run_or_replay(
     if not call.is_plain:
         return run()
     state, block, start, questions = m.state, m.builder.block, len(m.builder.log), m.questions
-    key = (name, id(state.facts), *keywords, *call.parts)
+    # Facts are about run-time numbers.
+    key = (name, id(state.facts) if call.formulas else None, *keywords, *call.parts)
     if isinstance(recording := m.replays.get(key), _Recording):
         return _replay(m, recording, call)
     result = run()
@@ -108,26 +108,39 @@ def run_or_replay(
 
 
 def _record(call: _Call, ops: Sequence[Operation], result: object, kept: object) -> _Recording | None:
-    if not ops or not isinstance(result, Tensor) or not all(isinstance(op, _STATEMENTS) for op in ops):
+    results = result if type(result) is tuple else (result,)
+    tensors = tuple([each for each in results if isinstance(each, Tensor)])
+    if len(tensors) < len(results) or not all(isinstance(op, _STATEMENTS) for op in ops):
         return None
     made = {value for op in ops for value in op.results}
     known = {*made, *call.bases, *(leaf.source for formula in call.formulas for leaf in formula.free)}
     if any(op.attributes or not known.issuperset(operands_of(op)) for op in ops):
         return None
-    given = next((position for position, tensor in enumerate(call.tensors) if tensor is result), None)
-    if given is None and result.base not in made:
+    if not all(tensor.base in known for tensor in tensors):
         return None
     statements = [_Statement(type(op), tuple(operands_of(op)), tuple(op.results), dict(op.properties)) for op in ops]
-    return _Recording(list(call.bases), statements, result if given is None else given, kept)
+    return _Recording(
+        list(call.bases), statements, call.tensors, result if isinstance(result, Tensor) else tensors, kept
+    )
 
 
-def _replay(m: Machine, recording: _Recording, call: _Call) -> Tensor:
+def _replay(m: Machine, recording: _Recording, call: _Call) -> Tensor | tuple[Tensor, ...]:
     values = dict(zip(recording.bases, call.bases))
     for kind, operands, results, properties in recording.statements:
         given = [values.get(operand, operand) for operand in operands]
         op = m.builder.insert(new_operation(kind, given, [result.type for result in results], dict(properties)))
         values.update(zip(results, op.results))
-    if isinstance(result := recording.result, int):
-        return call.tensors[result]
-    base = values[result.base]
-    return replace(result, base=base, root=None if result.root is None else replace(result.root, base=base))
+    twins: dict[Tensor, Tensor] = {}
+    for old, new in zip(recording.tensors, call.tensors):
+        twins[old], twins[old.root or old] = new, new.root or new
+
+    def twin_of(old: Tensor) -> Tensor:
+        """A view locates its elements without regard to its base, so it serves any base of the same layout."""
+        if old not in twins:
+            root = None if old.root is None else twin_of(old.root)
+            base = values[old.base]
+            twins[old] = Tensor(base, old.dtype, old.shape, old.strides, old.flavor, old.offset, old.locate, root)
+        return twins[old]
+
+    result = recording.result
+    return twin_of(result) if isinstance(result, Tensor) else tuple(map(twin_of, result))

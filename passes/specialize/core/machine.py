@@ -65,6 +65,13 @@ class UnrollNeeded(Exception):
         self.loop = loop
 
 
+class RollNeeded(Exception):
+    """Abandons the unrolled form of a loop within its first iteration, which may hold a whole network."""
+
+    def __init__(self, loop: Loop) -> None:
+        self.loop = loop
+
+
 class _DecideFirst(Exception):
     """A question came after an effect, which a second run must not repeat."""
 
@@ -100,6 +107,12 @@ class Loop:
     remaining: int | None = None
     """How many items are left, as the iterator reported at the start of this iteration."""
     must_unroll: bool = False
+    is_trying_first_iteration: bool = False
+    forks: int = 0
+    start: int = 0
+    """How many run-time decisions led to the loop, and how many operations were emitted before it."""
+    has_open_length: bool = False
+    """Whether an iterator has reported a number of items that only the run knows."""
     is_pulling: bool = False
     """Whether it is running a generator for its next item."""
     should_unroll: bool = False
@@ -118,6 +131,13 @@ class Loop:
         self.m.jump(self, *values)
 
     def leave(self, *values: Value) -> NoReturn:
+        if (
+            self.is_trying_first_iteration
+            and self.has_open_length
+            and self.remaining is None
+            and self.m.state.forks > self.forks
+        ):
+            raise RollNeeded(self)
         self.m.jump(self.exit, *values)
 
     def leave_if(self, condition: Operand, *values: Value) -> None:

@@ -18,6 +18,7 @@ from tensorscript.passes.specialize.core.machine import (
     Loop,
     Machine,
     PathEnded,
+    RollNeeded,
     State,
     UnrollNeeded,
 )
@@ -43,7 +44,9 @@ Body = Callable[[Loop, Sequence[Value]], object]
 
 def report_remaining(m: Machine, count: Size, must_unroll: bool = False) -> None:
     """An iterator tells the loop that asks it how many items are left."""
-    if m.loops and isinstance(count, int):
+    if m.loops and not isinstance(count, int):
+        m.loops[-1].has_open_length = True
+    elif m.loops and isinstance(count, int):
         loop = m.loops[-1]
         loop.remaining = count if loop.remaining is None else min(loop.remaining, count)
         loop.must_unroll |= must_unroll
@@ -60,6 +63,17 @@ def _run_iteration(loop: Loop, body: Body, values: Sequence[Value]) -> list[Edge
     return loop.m.take_edges(loop, since)
 
 
+def _give_up_outer_loops(m: Machine) -> None:
+    """Stop trying to unroll a loop whose first iteration is too long already."""
+    for loop in m.loops[:-1]:
+        is_optional = loop.is_trying_first_iteration and not (loop.must_unroll or loop.should_unroll or loop.is_pulling)
+        has_many = loop.remaining is not None and loop.remaining > ALWAYS_UNROLLED
+        # An inner loop that is being tried may yet be rolled, and leave less.
+        if is_optional and has_many and all(inner.must_unroll for inner in m.loops[m.loops.index(loop) + 1 :]):
+            if len(m.builder.log) - loop.start > UNROLLED_OPERATIONS:
+                raise RollNeeded(loop)
+
+
 def _unroll(loop: Loop, body: Body, values: Sequence[Value], forced: bool) -> bool:
     """Whether the loop came to its end within the limits."""
     m = loop.m
@@ -67,7 +81,16 @@ def _unroll(loop: Loop, body: Body, values: Sequence[Value], forced: bool) -> bo
     limit = MOST_REQUIRED_ITERATIONS if loop.must_unroll else MOST_FORCED_ITERATIONS
     for done in range(1, limit + 1):
         stamp, since, loop.remaining = m.lattice.clock, len(m.edges), None
-        again = _run_iteration(loop, body, values)
+        loop.is_trying_first_iteration = done == 1 and not forced
+        try:
+            again = _run_iteration(loop, body, values)
+        except RollNeeded as request:
+            if request.loop is not loop:
+                raise
+            loop.could_unroll = loop.remaining or 0
+            return False
+        finally:
+            loop.is_trying_first_iteration = False
         if not again:
             return True
         left = loop.remaining
@@ -82,6 +105,7 @@ def _unroll(loop: Loop, body: Body, values: Sequence[Value], forced: bool) -> bo
         if not (forced or loop.must_unroll or is_cheap or (loop.should_unroll and total <= UNROLLED_ITERATIONS)):
             return False
         values = merging.merge(m, again, stamp)
+        _give_up_outer_loops(m)
     return False
 
 
@@ -147,7 +171,7 @@ def _roll(loop: Loop, body: Body, values: Sequence[Value]) -> None:
 
 def run_loop(m: Machine, body: Body, values: Sequence[Value] = ()) -> tuple[Value, ...]:
     """Evaluate a loop whose `body` ends in `proceed` or `leave`; gives what it is left with."""
-    loop = Loop(m, began=m.lattice.clock)
+    loop = Loop(m, forks=m.state.forks, start=len(m.builder.log), began=m.lattice.clock)
 
     def unroll_or_roll() -> None:
         start = m.checkpoint()
