@@ -94,16 +94,11 @@ def _root_of(tensor: torch.Tensor) -> torch.Tensor:
     return tensor if tensor._base is None else tensor._base
 
 
-def _require_apart(changed: torch.Tensor, inputs: Iterable[torch.Tensor]) -> None:
+def _overlaps_another(changed: torch.Tensor, inputs: Iterable[torch.Tensor]) -> bool:
     """Compiled code takes each input for a tensor of its own, and misses the history that a write gives another."""
-    for other in inputs:
-        if other is not changed and _root_of(other) is _root_of(changed):
-            regions = regions_of({"changed": changed, "other": other})
-            if regions["changed"] is regions["other"]:
-                raise NotImplementedError(
-                    "compiled code has written values that require grad into an input that overlaps another, through "
-                    "which their gradient would be lost: pass the whole tensor alone, and take the view inside"
-                )
+    siblings = (other for other in inputs if other is not changed and _root_of(other) is _root_of(changed))
+    pairs = (regions_of({"changed": changed, "other": other}) for other in siblings)
+    return any(regions["changed"] is regions["other"] for regions in pairs)
 
 
 class Recording:
@@ -216,8 +211,8 @@ class Recording:
 
     def seal(self, record: object, needed: Sequence[torch.Tensor], other_inputs: Sequence[torch.Tensor]) -> bool:
         """The call has ended. A taped sweep reads the `needed` tensors. Tells whether to drop the tape."""
-        for changed in self._changed:
-            _require_apart(changed, (*needed, *other_inputs))
+        inputs = (*needed, *other_inputs)
+        self._history.wrote_overlapping = any(_overlaps_another(changed, inputs) for changed in self._changed)
         # Such hooks, as those of `checkpoint`, are there to save memory, and cannot see into a tape.
         drops_tape = self._sweeps.can_drop_tape and bool(torch._C._autograd._top_saved_tensors_default_hooks(False))
         if drops_tape:

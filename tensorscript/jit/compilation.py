@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import threading
 import time
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable
+from concurrent.futures import Future
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -49,6 +51,20 @@ def _host_effort(program: ModuleOp) -> Effort:
     return Effort.QUICK if only_launches and sum(launching.values()) >= MANY_LAUNCHES else Effort.USUAL
 
 
+def _in_thread(job: Callable[[], ObjectFile]) -> Future[ObjectFile]:
+    """LLVM works on one file while the next is lowered. An executor would refuse once the main thread has ended."""
+    future = Future[ObjectFile]()
+
+    def run() -> None:
+        try:
+            future.set_result(job())
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, name="tensorscript LLVM").start()
+    return future
+
+
 class Compilation:
     """The state of one compile. `run` it once, with the lock on compiling."""
 
@@ -68,19 +84,14 @@ class Compilation:
                 lowering.passes.end_stage("tensor", whole, lowering.name)
             reused, batches = self._take_kernels(program)
             workers.share(batches)
-            # LLVM works on one file while the next is lowered.
-            with ThreadPoolExecutor(1) as llvm:
-                effort = _host_effort(program)
-                lowering.advance(program, "tensor", "llvm")
-                host, interface = (
-                    llvm.submit(object_job(program.body.block.ops, self._cpu, effort)),
-                    interface_of(program),
-                )
-                dismantle(program)
-                self._garbage.collect()
-                jobs = self._lower_kernels(workers, len(batches), llvm)
-                start = time.perf_counter()
-                files = [*workers.files, *(job.result() for job in jobs)]
+            effort = _host_effort(program)
+            lowering.advance(program, "tensor", "llvm")
+            interface, host = interface_of(program), _in_thread(object_job(program.body.block.ops, self._cpu, effort))
+            dismantle(program)
+            self._garbage.collect()
+            jobs = self._lower_kernels(workers, len(batches))
+            start = time.perf_counter()
+            files = [*workers.files, *(job.result() for job in jobs)]
             compiled = [self._keep(file) for file in sorted(files, key=lambda file: file.defines)]
             library = Library(host.result(), [*reused, *compiled])
         waited = Timing(MACHINE_CODE, time.perf_counter() - start)
@@ -106,11 +117,11 @@ class Compilation:
         groups = [new] if is_dumped else in_batches(new)
         return list(libraries), [Batch(kernels, self._cpu, options_of(program)) for kernels in groups]
 
-    def _lower_kernels(self, workers: Workers, count: int, llvm: ThreadPoolExecutor) -> list[Future[ObjectFile]]:
+    def _lower_kernels(self, workers: Workers, count: int) -> list[Future[ObjectFile]]:
         jobs: list[Future[ObjectFile]] = []
         while (batch := workers.take()) is not None:
             self._progress.show_share(MACHINE_CODE, (len(jobs) + len(workers.files)) / count)
-            jobs.append(llvm.submit(batch.lower(self._lowering)))
+            jobs.append(_in_thread(batch.lower(self._lowering)))
             self._garbage.collect_if_crowded()
             # If LLVM falls behind, the workers had better take what is left.
             if len(jobs) > 1:

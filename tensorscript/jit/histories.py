@@ -205,7 +205,7 @@ class CallHistory:
         """The nodes of the results from which others may be computed."""
         self.names: Sequence[int] = ()
         """Of all sources."""
-        self.is_reported_twice = False
+        self.is_reported_twice, self.wrote_overlapping = False, False
         self._runs: dict[int, weakref.ref[_Run]] = {}
         """By the number of the engine's run: several threads may go through one graph."""
 
@@ -281,6 +281,11 @@ class CallHistory:
         seeds, tokens, cuts = run.seeds, run.tokens, self._cuts(run) if self.ancestors else {}
         run.seeds, run.groups, run.tokens = {}, set(), []
         found = self._gradients(run.saved, seeds, cuts, tokens, keeps_graph or self._may_sweep_again(run))
+        if self.wrote_overlapping:
+            raise NotImplementedError(
+                "compiled code has written values that require grad into an input that overlaps another, through "
+                "which their gradient would be lost: pass the whole tensor alone, and take the view inside"
+            )
         if run.saved is not None and run.saved.is_used_up:
             run.saved = None
         if sum(len(group.identities) for group in groups) < len(self.names):

@@ -1,5 +1,6 @@
 """The gradients that the fuzzer draws, and how they are compared with eager's."""
 
+import contextlib
 import random
 
 import torch
@@ -76,14 +77,20 @@ def gradients(results, sources, order, is_last=True):
     return found
 
 
-def compiled_gradients(*arguments):
+@contextlib.contextmanager
+def naming_refusals():
     try:
-        return gradients(*arguments)
+        yield
     except RuntimeError as error:
         is_named = isinstance(error, NotImplementedError) or any(words in str(error) for words in _REFUSALS)
         if is_named and "internal error" not in str(error):
             raise Refused(str(error)) from error
         raise
+
+
+def compiled_gradients(*arguments):
+    with naming_refusals():
+        return gradients(*arguments)
 
 
 def assert_same_gradients(got, want, tolerance):

@@ -8,7 +8,7 @@ import textwrap
 
 import torch
 from accuracy import SLACK, WINOGRAD_SLACK, assert_accurate
-from drawn_gradients import compiled_gradients, draw_order
+from drawn_gradients import draw_order, naming_refusals
 
 PRELUDE = """\
 import torch
@@ -149,16 +149,21 @@ def eager_error(source):
 
 
 class Gradient(torch.nn.Module):
-    """Gives the gradient of a model's results by its argument."""
+    """Gives the gradient of a model's results by its argument. The seeds are inputs too, and round like any."""
 
     def __init__(self, model):
         super().__init__()
         self.model = model
 
     @torch.enable_grad()
-    def forward(self, x):
+    def forward(self, x, *seeds):
         x = x.detach().requires_grad_()
-        return [found for (found,) in compiled_gradients(self.model(x), [x], 1)]
+        seeded = [(result, seed) for result, seed in zip(self.model(x), seeds) if result.requires_grad]
+        if not seeded:
+            return []
+        results = [result for result, _ in seeded]
+        with naming_refusals():
+            return list(torch.autograd.grad(results, x, [seed.to(result.dtype) for result, seed in seeded]))
 
 
 def compare(names, compile):
@@ -167,4 +172,6 @@ def compare(names, compile):
         assert_accurate(compiled(*call), eager, *call, slack=names["SLACK"])
     for call in names["calls"]() if names["WITH_GRADIENT"] else ():
         if call[0].isfinite().all():
-            assert_accurate(Gradient(compiled)(*call), Gradient(eager), *call, slack=names["SLACK"])
+            numbers = torch.Generator().manual_seed(0)
+            given = (*call, *(torch.randn(result.shape, generator=numbers) for result in eager(*call)))
+            assert_accurate(Gradient(compiled)(*given), Gradient(eager), *given, slack=names["SLACK"])

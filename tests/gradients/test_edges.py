@@ -196,5 +196,6 @@ def test_what_cannot_pass_a_call_is_named():
 def test_a_write_with_a_history_into_overlapping_inputs_is_refused():
     compiled, whole = ts.script(lambda part, other, weight: (part.add_(weight), other * other)), leaf(4) * 1
     compiled(whole[:2], whole[2:], leaf(2))
+    _, squares = compiled(whole[:2], whole[1:3], leaf(2))
     with pytest.raises(NotImplementedError, match="overlaps another"):
-        compiled(whole[:2], whole[1:3], leaf(2))
+        squares.sum().backward()

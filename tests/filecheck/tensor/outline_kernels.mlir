@@ -84,11 +84,11 @@ func.func @main() {
 // -----
 
 // A kernel that runs once takes its sizes and strides as arguments. Its loops are known to have 8 iterations or more.
-// CHECK:      %[[A:\w+]], %[[B:\w+]], %[[C:\w+]], %[[D:\w+]] = aten.scalar #aten.formula<"; ; 20, 30, 22, 12">
-// CHECK:      aten.launch @[[KERNEL:\w+]], "t" (%y, %v, %[[C]], %[[D]], %[[B]], %[[A]])
-// CHECK:      aten.scalar #aten.formula<"; ; 50, 40, 32, 42">
+// CHECK:      %[[A:\w+]], %[[B:\w+]], %[[C:\w+]], %[[D:\w+]] = aten.scalar #aten.formula<"; ; 20, 30, 12, 22">
+// CHECK:      aten.launch @[[KERNEL:\w+]], "t" (%y, %v, %[[D]], %[[C]], %[[B]], %[[A]])
+// CHECK:      aten.scalar #aten.formula<"; ; 50, 40, 42, 32">
 // CHECK:      aten.launch @[[KERNEL]], "t" (%z, %w,
-// CHECK:      aten.kernel @[[KERNEL]], #aten.formula<"a0: f32[], a1: f32[], a2: size, a3: size, a4: size, a5: size; i0 < a2 + 8, i1 < a3 + 8; a1[i0 + i1 * a4], True, i1 + i0 * a5">, {{.}}[none], [none]{{.}}
+// CHECK:      aten.kernel @[[KERNEL]], #aten.formula<"a0: f32[], a1: f32[], a2: size, a3: size, a4: size, a5: size; i0 < (a2 + 8), i1 < (a3 + 8); a1[i0 + i1 * a4], True, i1 + i0 * a5">, {{.}}[none], [none]{{.}}
 // CHECK-NOT:  aten.kernel
 func.func @initialize() {
   %v = rt.input "v", frozen : !aten.tensor<20x30xf32>

@@ -225,3 +225,21 @@ def test_a_long_tuple_is_indexed_at_run_time():
         assert compiled(i, j) == looked_up(i, j)
     with pytest.raises(IndexError):
         compiled(50_000, 0)
+
+
+def test_a_thread_compiles_after_the_main_thread_has_ended(tmp_path):
+    source = """
+        import threading
+        import numpy as np
+        import tensorscript as ts
+
+        def f(x):
+            return x * 3
+
+        def later():
+            threading.main_thread().join()
+            print(ts.script(f)(np.ones(1)))
+
+        threading.Thread(target=later).start()
+    """
+    assert run_script(tmp_path, source, hide_torch=True, environment={"TENSORSCRIPT_CACHE_DIR": ""}) == "[3.]\n"
