@@ -11,6 +11,7 @@ import hashlib
 import logging
 import os
 import sys
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 
@@ -97,6 +98,16 @@ def read(key: str) -> bytes | None:
 
 
 def write(key: str, content: bytes) -> None:
+    write_all({key: content})
+    is_due = int(key[:2], 16) < 256 // _WRITES_PER_TRIM or len(content) > _LARGE_ENTRY
+    if is_due and (folder := cache_folder()) is not None:
+        with contextlib.suppress(OSError):
+            if _is_usable(folder):
+                trim(folder)
+
+
+def write_all(entries: Mapping[str, bytes]) -> None:
+    """For the parts of something that `write` stores next, and so without trimming."""
     if (folder := cache_folder()) is None:
         return
     with contextlib.suppress(OSError):
@@ -107,15 +118,14 @@ def write(key: str, content: bytes) -> None:
         if not _is_usable(folder):
             return
         # The folder decides who may read, so root can fill a cache for others.
-        with new_file(folder / f"{key}.entry", 0o644) as file:
-            file.writelines((_seal(key, content), content))
-        if int(key[:2], 16) < 256 // _WRITES_PER_TRIM or len(content) > _LARGE_ENTRY:
-            trim(folder)
+        for key, content in entries.items():
+            with new_file(folder / f"{key}.entry", 0o644) as file:
+                file.writelines((_seal(key, content), content))
 
 
 def trim(folder: Path, limit: int = LARGEST_CACHE) -> None:
     """Remove the entries that were used longest ago, until the rest fit."""
-    entries = sorted((file.stat().st_mtime, file.stat().st_size, file) for file in folder.glob("*.entry"))
+    entries = sorted(((status := file.stat()).st_mtime, status.st_size, file) for file in folder.glob("*.entry"))
     excess = sum(size for _, size, _ in entries) - limit
     for _, size, file in entries:
         if excess <= 0:

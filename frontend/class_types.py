@@ -196,8 +196,13 @@ def _code_in(value: object) -> Hashable:
 class Typer:
     """Finds the class types of a graph of objects."""
 
-    def __init__(self, source_of_class: Callable[[type], ClassSource]) -> None:
-        self._source_of_class = source_of_class
+    def __init__(
+        self,
+        source_of_class: Callable[[type], ClassSource],
+        overlooks_constants: Callable[[ClassSource], bool] = lambda _: False,
+    ) -> None:
+        """`overlooks_constants` tells the classes whose instances get one type though their constants differ."""
+        self._source_of_class, self._overlooks_constants = source_of_class, overlooks_constants
         self._types: dict[int, tuple[object, ClassType | None]] = {}
         self._interned: dict[ClassType, ClassType] = {}
 
@@ -226,7 +231,8 @@ class Typer:
             and source.is_constant(name)
             and _plain_type(value) not in (prim.ANY, prim.TENSOR)
         ):
-            return Slot(name, SlotKind.CONSTANT, _plain_type(value), describe(value))
+            fixed = None if self._overlooks_constants(source) else describe(value)
+            return Slot(name, SlotKind.CONSTANT, _plain_type(value), fixed)
         if name in HOOKS:
             return Slot(
                 name, kind, prim.ANY, _code_in(tuple(hook if _code_in(hook) else type(hook) for hook, *_ in value))

@@ -168,10 +168,10 @@ class Program(ABC):
     only the instances and the entry are replaced.
     """
 
-    def __init__(self, defers: bool = False) -> None:
-        """With `defers`, it may hold the stubs of `dialects.deferred`. Such a program cannot be saved."""
-        self.module = ModuleOp([])
-        self._eager: set[int] | None = set() if defers else None
+    def __init__(self, is_transient: bool = False) -> None:
+        """A transient program is only compiled, never saved. So it may hold stubs, and merge some class types."""
+        self.module, self.is_transient = ModuleOp([]), is_transient
+        self._eager: set[int] = set()
         """The ids of the user's functions that have been translated without being asked for."""
         self._stubs: list[tuple[module.FunctionLikeOp, Callable[[], Translation]]] = []
         self.filled: list[int] = []
@@ -209,6 +209,10 @@ class Program(ABC):
     @abstractmethod
     def source_of_class(self, cls: type) -> MemberSource:
         """The source for the instances of a Python class, unless they name another."""
+
+    @abstractmethod
+    def overlooks_constants(self, source: ClassSource) -> bool:
+        """Whether instances of a class share their code here, though their constants differ."""
 
     @abstractmethod
     def code_term(self, obj: object) -> Term:
@@ -251,7 +255,7 @@ class Program(ABC):
 
     def _is_within_budget(self, function: object) -> bool:
         home = function.__module__ if isinstance(function, types.FunctionType) else None
-        if self._eager is None or home is None or home.startswith(("torch.", "tensorscript.")):
+        if not self.is_transient or home is None or home.startswith(("torch.", "tensorscript.")):
             return True
         if len(self._eager) < EAGER_FUNCTIONS:
             self._eager.add(id(function))

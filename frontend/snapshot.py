@@ -154,6 +154,8 @@ class Symbols(Protocol):
 
     def source_of_class(self, cls: type) -> ClassSource: ...
 
+    def overlooks_constants(self, source: ClassSource) -> bool: ...
+
     def code_term(self, obj: object) -> Term: ...
 
     def class_ref(self, cls: type) -> Ref: ...
@@ -211,7 +213,7 @@ class Snapshot:
 
     def __init__(self, program: Symbols, describe: Describe) -> None:
         self.program, self.describe = program, describe
-        self.typer = Typer(program.source_of_class)
+        self.typer = Typer(program.source_of_class, program.overlooks_constants)
         self.objects: dict[str, Any] = {}
         """By the name that an instance, container or input has in the IR."""
         self.classes: dict[str, Ref] = {}

@@ -30,8 +30,11 @@ def import_lasting(name: str) -> ModuleType:
     # Unfreezing would undo what a server has frozen on purpose.
     if name in sys.modules or gc.get_freeze_count():
         return importlib.import_module(name)
+    was_collecting = gc.isenabled()
     with without_collection():
-        gc.collect(1)
+        # The caller's garbage must not go there too. Within a pause, the young objects are the compiler's own.
+        if was_collecting:
+            gc.collect(1)
         module = importlib.import_module(name)
         gc.freeze()
         gc.unfreeze()

@@ -175,7 +175,7 @@ def _read(function: types.FunctionType, definition: Definition) -> _Syntax:
 
 
 def _read_once(program: Program, function: types.FunctionType) -> _Syntax:
-    """Each size of a layer is a class type of its own, for which its methods are translated again."""
+    """A method is translated again for each type of its class."""
     if function not in program.syntaxes:
         program.syntaxes[function] = _read(function, _definition(function))
     return cast(_Syntax, program.syntaxes[function])

@@ -12,7 +12,14 @@ from xdsl.ir import Attribute
 from tensorscript.dialects.operators.core.complex import COMPLEX_NUMBER
 from tensorscript.dialects.terms import Builtin, Record, Ref, Term
 from tensorscript.frontend import library, markers
-from tensorscript.frontend.class_types import SOURCE, ClassType, Slot, assigned_attributes, is_compiled_class
+from tensorscript.frontend.class_types import (
+    SOURCE,
+    ClassSource,
+    ClassType,
+    Slot,
+    assigned_attributes,
+    is_compiled_class,
+)
 from tensorscript.frontend.patches import is_disguised
 from tensorscript.frontend.program import Program, Translation
 from tensorscript.frontend.python.classes import PythonClass
@@ -47,6 +54,10 @@ class PythonProgram(Program):
 
     def source_of_class(self, cls: type) -> PythonClass:
         return PythonClass(cls)
+
+    def overlooks_constants(self, source: ClassSource) -> bool:
+        """The sizes of torch's layers are constants, so each `Conv2d` would have its methods translated again."""
+        return self.is_transient and isinstance(source, PythonClass) and source.cls.__module__.startswith("torch.")
 
     def translate_method(
         self, function: object, receiver: Attribute | None, definition: ast.FunctionDef | None, is_declaration: bool

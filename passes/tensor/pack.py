@@ -309,19 +309,19 @@ def _is_one_run(access: Expr) -> bool:
 def _with_reused_operands_packed(op: Statement, nest: Nest, target: Target) -> Nest:
     """Copy the operands that are read many times, and with a stride, into the order of the loops."""
 
-    def is_reused(access: Expr, within: Sequence[Expr]) -> bool:
+    def may_pay(access: Expr, within: Sequence[Expr]) -> bool:
         reads = points({*within[-1].variables, *within[-1].taps} if within else nest.loops)
-        return points(access.variables) * REUSE <= reads
+        if not access.variables or points(access.variables) * REUSE > reads or _is_one_run(access):
+            return False
+        is_regular = not is_indirect(access) and all(loop.extent.is_uniform for loop in access.variables)
+        return is_regular and access.tensor is not nest.target and not is_made_in_group(tensor_of(access), op)
 
-    reused = [each for each in nest.usual().accesses() if each.load.variables and is_reused(*each)]
+    reused = [each for each in nest.usual().accesses() if may_pay(*each)]
     # Choosing the loop takes longer than all the rest.
-    if all(_is_one_run(access) for access, _ in reused) or (lead := _likely_vector_loop(op, nest, target)) is None:
+    if not reused or (lead := _likely_vector_loop(op, nest, target)) is None:
         return nest
     for access, within in reused:
-        is_regular = not is_indirect(access) and all(loop.extent.is_uniform for loop in access.variables)
-        stride = step(access, lead)
-        is_complete = access.tensor is not nest.target and not is_made_in_group(tensor_of(access), op)
-        if is_regular and is_complete and stride is not ONE and stride is not ZERO:
+        if (stride := step(access, lead)) is not ONE and stride is not ZERO:
             taps = [tap for reduction in within for tap in reduction.taps]
             outer = [loop for loop in loops_of(access, nest, taps) if loop is not lead]
             nest = with_copy(op, nest, access, [*outer, lead], Role.PACK)

@@ -14,7 +14,7 @@ from tensorscript.backend.codegen import Effort, object_job
 from tensorscript.backend.cpu import Cpu
 from tensorscript.backend.linker import Library
 from tensorscript.backend.objects import ObjectFile
-from tensorscript.dialects import aten, rt
+from tensorscript.dialects import aten, module, rt
 from tensorscript.dialects.interface import interface_of, options_of
 from tensorscript.dialects.ir.builder import erase
 from tensorscript.dialects.ir.internals import dismantle
@@ -32,6 +32,8 @@ from tensorscript.passes.pipelines import TO_KERNELS, TO_LINALG
 
 STATEMENTS_PER_WORKER, MOST_WORKERS = 100, 7
 """A smaller program is compiled by the time that a worker is ready. Each takes 100 MB."""
+STATEMENTS_PER_INSTANCE = 2
+"""A guess for a module, by which workers can start before there are statements."""
 MANY_LAUNCHES = 100
 """A program of fewer may be so quick that the time between its kernels shows."""
 MACHINE_CODE = "machine code"
@@ -76,8 +78,10 @@ class Compilation:
     def run(self) -> Executable:
         lowering = self._lowering
         with self._progress, lowering.reporting_faults(self._source), Workers() as workers:
+            instances = sum(isinstance(op, module.InstanceOp) for op in self._source.body.block.ops)
+            workers.start(self._worker_count(instances * STATEMENTS_PER_INSTANCE))
             program = lowering.from_source(self._source, self._cpu, "aten")
-            workers.start(self._worker_count(program))
+            workers.start(self._worker_count(sum(1 for _ in all_statements(program))))
             lowering.passes.run(TO_KERNELS, program)
             if lowering.passes.dump_folder is not None or lowering.passes.verifies_stages:
                 lowering.passes.run(TO_LINALG, whole := program.clone())
@@ -97,10 +101,8 @@ class Compilation:
         waited = Timing(MACHINE_CODE, time.perf_counter() - start)
         return Executable(library, interface, (*lowering.passes.timings, waited))
 
-    def _worker_count(self, program: ModuleOp) -> int:
-        if self._lowering.passes.dump_folder is not None:
-            return 0
-        wanted = sum(1 for _ in all_statements(program)) // STATEMENTS_PER_WORKER
+    def _worker_count(self, statements: int) -> int:
+        wanted = statements // STATEMENTS_PER_WORKER if self._lowering.passes.dump_folder is None else 0
         return min(wanted, settings.get_num_threads() - 1, MOST_WORKERS)
 
     def _take_kernels(self, program: ModuleOp) -> tuple[list[Library], list[Batch]]:

@@ -10,6 +10,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from tensorscript.backend import cache
 from tensorscript.backend.cpu import Cpu
+from tensorscript.collector import import_lasting
 from tensorscript.dialects import deferred
 from tensorscript.dialects.interface import options_of
 from tensorscript.dialects.ir.digests import digest_of
@@ -46,6 +47,7 @@ class Compiler:
         key = cache.key_for("program", cpu, digest)
         executable = self._recent.pop(key, None) or read_executable(key, cpu, self._kernels)
         if executable is None:
+            import_lasting("tensorscript.jit.compilation")
             from tensorscript.jit.compilation import Compilation
 
             executable = Compilation(source, cpu, f"program-{digest[:8]}", self._kernels).run()

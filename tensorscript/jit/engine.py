@@ -61,7 +61,7 @@ class Engine:
         dynamic_sizes: DynamicSizes | None = None,
     ) -> None:
         self.root: Any = root
-        self.program, self.compiler = PythonProgram(defers=True), SHARED_COMPILER
+        self.program, self.compiler = PythonProgram(is_transient=True), SHARED_COMPILER
         self.arrays_are_tensors = arrays_are_tensors
         """Whether NumPy's arrays follow torch's rules, as they do in a module that was loaded without torch."""
         self.dynamic_sizes = dynamic_sizes or declared_for(root)
@@ -92,7 +92,7 @@ class Engine:
 
     def renew_program(self) -> None:
         if self.program.is_outdated:
-            self.program = PythonProgram(defers=True)
+            self.program = PythonProgram(is_transient=True)
 
     def review_frozen(self) -> bool:
         """Take in what Python has done to a frozen module; tell whether its guard had ceased to hold."""

@@ -44,9 +44,9 @@ class Kernels:
         return None if stored is None else self.load(ObjectFile.from_bytes(stored), cpu)
 
     def store(self, file: ObjectFile, cpu: Cpu) -> None:
-        cache.write(file_key := cache.key_for("kernels", cpu, file.defines), file.to_bytes())
-        for name in file.defines:
-            cache.write(cache.key_for("kernel", cpu, name), file_key.encode())
+        file_key = cache.key_for("kernels", cpu, file.defines)
+        names = {cache.key_for("kernel", cpu, name): file_key.encode() for name in file.defines}
+        cache.write_all({file_key: file.to_bytes(), **names})
 
     def load(self, file: ObjectFile, cpu: Cpu) -> Library:
         library = self._libraries.get((cpu, file.defines[0]))

@@ -74,10 +74,10 @@ class Workers:
                 pass
 
     def start(self, count: int) -> None:
-        """They take most of a second to be ready, so start them well before the kernels exist."""
+        """Make them this many. They take most of a second to be ready, so start them well before the kernels exist."""
         command = [sys.executable, "-P", "-m", __name__]
         environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
-        for _ in range(count if _can_start_python() else 0):
+        for _ in range(count - len(self._processes) if _can_start_python() else 0):
             try:
                 process = subprocess.Popen(
                     command,

@@ -72,6 +72,13 @@ def test_layers_of_any_width_share_the_kernels_that_pack_their_weights():
     assert len(packs) == 4 and len(set(packs)) < 4
 
 
+def test_torchs_layers_of_any_size_are_translated_once():
+    compiled = ts.script(nn.Sequential(nn.Linear(2, 3), nn.Linear(3, 4)))
+    classes = [op for op in ts.lower(compiled, torch.ones(2), stage="module").ops if op.name == "module.class"]
+    assert sum("Linear" in op.python_name.data for op in classes) == 1
+    assert compiled[0].class_type != compiled[1].class_type
+
+
 def test_an_edited_model_compiles_only_its_new_kernels(tmp_path):
     source = """
         import sys
