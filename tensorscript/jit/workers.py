@@ -76,7 +76,9 @@ class Workers:
     def start(self, count: int) -> None:
         """Make them this many. They take most of a second to be ready, so start them well before the kernels exist."""
         command = [sys.executable, "-P", "-m", __name__]
-        environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+        # Imports skip what is no string. A relative entry stays so, since the working directory may have been deleted.
+        path = os.pathsep.join(entry for entry in sys.path if isinstance(entry, str))
+        environment = {**os.environ, "PYTHONPATH": path}
         for _ in range(count - len(self._processes) if _can_start_python() else 0):
             try:
                 process = subprocess.Popen(

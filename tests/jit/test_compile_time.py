@@ -167,6 +167,16 @@ def test_the_parent_compiles_what_a_broken_worker_does_not(worker, lowered, tmp_
     assert len(lowered) == 18
 
 
+def test_a_compile_needs_neither_a_working_directory_nor_a_tidy_path(tmp_path, monkeypatch):
+    (folder := tmp_path / "deleted").mkdir()
+    monkeypatch.chdir(folder)
+    folder.rmdir()
+    monkeypatch.setattr(sys, "path", ["", *sys.path, None])
+    with workers.Workers() as pool:
+        pool.start(1)
+        assert len(pool._processes) == 1
+
+
 def test_a_worker_ends_when_its_parent_is_killed(tmp_path):
     code = (
         "import os; from tensorscript.jit.workers import Workers; w = Workers(); w.start(1); "
@@ -232,6 +242,19 @@ def test_a_long_tuple_is_indexed_at_run_time():
         assert compiled(i, j) == looked_up(i, j)
     with pytest.raises(IndexError):
         compiled(50_000, 0)
+
+
+FEWER_NUMBERS = NUMBERS[:4000]
+
+
+def is_listed(i: int):
+    return i in FEWER_NUMBERS, i / 2 not in FEWER_NUMBERS
+
+
+def test_a_long_tuple_is_searched_at_run_time():
+    compiled = ts.script(is_listed)
+    for i in (0, -7, -8, 3992, 3993):
+        assert compiled(i) == is_listed(i)
 
 
 def test_a_thread_compiles_after_the_main_thread_has_ended(tmp_path):

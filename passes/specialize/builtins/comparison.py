@@ -37,6 +37,7 @@ from tensorscript.passes.specialize.core import boxing
 from tensorscript.passes.specialize.core.machine import Loop, Machine
 from tensorscript.passes.specialize.core.narrowing import narrow
 from tensorscript.passes.specialize.core.registry import builtin, fold, is_builtin
+from tensorscript.passes.specialize.core.tables import Table
 from tensorscript.passes.specialize.language import loops, objects
 
 
@@ -153,7 +154,9 @@ def contains(m: Machine, container: Value, item: Value) -> Operand:
         return _enum_contains(m, info, narrow(m, item))
     known = sequences.known_items(m, container)
     if known is not None and all(is_number(value) for value in (item, *known)):
-        return plain(any_of([_same_item(m, item, value) for value in known]))
+        # A long sequence of constants is searched as data: a comparison with each would nest too deeply.
+        if is_static(item) or Table.of(m, known) is None:
+            return plain(any_of([_same_item(m, item, value) for value in known]))
     return find(m, container, item) >= 0
 
 
