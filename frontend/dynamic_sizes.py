@@ -28,7 +28,12 @@ def checked_sizes(given: DynamicSizes | None) -> dict[str, list[int]]:
     for name, dimensions in given.items():
         if not isinstance(dimensions, Collection) or not all(isinstance(each, int) for each in dimensions):
             raise TypeError(f"dynamic_sizes must give a list of dimensions for '{name}', not {dimensions!r}")
-    return {name: list(dimensions) for name, dimensions in given.items()}
+    return {_with_plain_keys(name): list(dimensions) for name, dimensions in given.items()}
+
+
+def _with_plain_keys(name: str) -> str:
+    """Inputs are named with the `repr` of each key, so `batch["image"]` is `batch['image']`."""
+    return re.sub(r'\["([^"\\]*)"\]', lambda key: f"[{key[1]!r}]", name)
 
 
 def declared_for(module: object) -> DynamicSizes:

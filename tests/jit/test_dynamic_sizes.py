@@ -69,11 +69,12 @@ def test_functions_objects_and_traces_take_them(make):
     assert_one_program(make({"scale": [-2]}), scale)
 
 
-def test_they_reach_into_containers_and_an_optional_argument_may_be_missing():
+@pytest.mark.parametrize("part", ["batch['xs']", 'batch["xs"]'])
+def test_they_reach_into_containers_and_an_optional_argument_may_be_missing(part):
     def total(batch, mask=None):
         return sum(x.sum(0) for x in batch["xs"])
 
-    compiled = ts.script(total, dynamic_sizes={"batch['xs']": [0], "mask": [0]})
+    compiled = ts.script(total, dynamic_sizes={part: [0], "mask": [0]})
     for sizes in ((2, 2), (1, 7)):
         batch = {"xs": [torch.randn(size, 3) for size in sizes]}
         assert_close(compiled(batch), total(batch))
