@@ -45,6 +45,7 @@ SIMPLE += [
 SIMPLE += ["log.append(U)", "log.append(u)", "if C: return U", "assert C", "del ys[I:]", "b = (lambda k: k + a)(I)"]
 SIMPLE += ["box.held = U", "u = box.held", "box = Box(U)", "log.append(box)", "a = next(source, I)", "source = iter(L)"]
 SIMPLE += ["source = (x + a for x in L[:])", "b = fill(ys, I % 3)", "u = (u, xs)", "log = log[:2] if C else log"]
+SIMPLE += ["ys = refit(box, I)"]
 JUMPS = ["if C: break", "if C: continue"]
 COMPOUND = [["if C:"], ["if C:", "else:"], ["for i in range(I % 4):"], ["for b in list(L):", "else:"]]
 COMPOUND += [["try:", "except (LookupError, ArithmeticError):"], ["try:", "finally:"], ["for a in (x for x in L[:]):"]]
@@ -58,6 +59,13 @@ class Box:
 def fill(items, n):
     items.append(n)
     return len(items) // (items[0] + 1) if n == 0 else fill(items, n - 1)
+
+def refit(box, n):
+    box.held = fresh = [n]
+    if n % 2:
+        fresh[0] += 1
+        return [n]
+    return fresh
 
 def program(a, b, s, xs, d, t):
     u, ys, v, log = None, [b], t[1], []

@@ -72,6 +72,8 @@ class Object:
     cls: Class | None = None
     external: str | None = None
     """Its name, if it is the caller's. An instance's contents are only the fields assigned since."""
+    changed: int = 0
+    """The time at which some path last changed it. It holds no object that was born later, unless from the start."""
 
     @property
     def is_instance(self) -> bool:

@@ -351,6 +351,7 @@ class Machine(ABC):
         return None if isinstance(self.stored(holder), Heap) else self.fields(holder)
 
     def store(self, item: Object, contents: Contents | Heap) -> None:
+        item.changed = self.lattice.clock
         self.state = State({**self.state.heap, item: contents}, self.state.facts, self.state.forks)
 
     # Facts

@@ -100,6 +100,11 @@ class _Analysis:
                 for item in changed + [item for item in first if item not in heap]:
                     if item.born <= self.stamp:
                         self.keep(item)
+        for item, contents in first.items():
+            if item.born <= self.stamp < item.changed and item not in self.objects and not isinstance(contents, Heap):
+                # It is the same on all paths, but what it was given before they diverged need not be.
+                for part in contents if isinstance(contents, tuple) else contents.values():
+                    self.keep(part)
         return Plan(values, self.objects)
 
     def keep(self, value: Value) -> None:
@@ -276,7 +281,7 @@ def enter(m: Machine, plan: Plan, block: Block, state: State) -> tuple[Value, ..
     heap = dict(state.heap)
     for item, shape in plan.objects.items():
         if isinstance(shape, Parts):
-            heap[item] = build_contents(shape)
+            heap[item], item.changed = build_contents(shape), m.lattice.clock
         else:
             heap[item] = boxing.materialize(m, expect_mutable(build(shape)))
     m.state = State(heap, m.state.facts, state.forks)
