@@ -13,7 +13,7 @@ from __future__ import annotations
 import contextlib
 import io
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
@@ -138,12 +138,23 @@ def _as_from_c(value: Any) -> Any:
     )
 
 
+class _SearchEngine(Engine):
+    """It lets the search look at each new program before that runs."""
+
+    after_compile: Callable[[], None]
+
+    def learn_changes(self, interface: Interface) -> bool:
+        self.after_compile()
+        return super().learn_changes(interface)
+
+
 class VariantSearch:
     @_as_called_from_c()
     def __init__(self, original: Engine, examples: Sequence[Example], dynamic_sizes: DynamicSizes, cpu: Cpu) -> None:
         with state_held(original.root, original.state_lock):
             twin = unfrozen_copy(original.root, copies_that_share(modules_in(original.root)))
-        self.engine = Engine(twin, None, original.arrays_are_tensors, original.dynamic_sizes)
+        self.engine = _SearchEngine(twin, None, original.arrays_are_tensors, original.dynamic_sizes)
+        self.engine.after_compile = self._take_in_filled_stubs
         self.examples, self.dynamic_sizes, self.cpu = examples, dynamic_sizes, cpu
         self.parameters = {example.method: set[str]() for example in examples}
         self.cells: set[Member] = set()
@@ -156,10 +167,16 @@ class VariantSearch:
             self.start = self._checkpoint()
 
     def _checkpoint(self) -> Checkpoint:
-        # This translates each method, and so finds every global that is read.
+        # This translates each method, and so finds every global that is read, except by stubs.
         for example in self.examples:
             self.parameters[example.method].update(self._describe(example, History()))
+        self._filled = len(self.engine.program.filled)
         return Checkpoint(self.engine)
+
+    def _take_in_filled_stubs(self) -> None:
+        """A function that was translated on demand may use globals which the checkpoint lacks."""
+        if len(self.engine.program.filled) > self._filled:
+            self._start_with_new_code()
 
     @_as_called_from_c()
     def run(self) -> list[LoweredVariant]:
@@ -276,6 +293,7 @@ class VariantSearch:
                 source.module, replace(options_of(source.module), backward=BackwardForm.NONE, anticipates=False)
             )
             self._programs[text] = Lowering().from_source(source.module, self.cpu, "tensor")
+            self._take_in_filled_stubs()
         return LoweredVariant(example.name, arguments, source.snapshot, self._programs[text], is_fallback)
 
     def _add_variant(self, example: Example, history: History) -> None:

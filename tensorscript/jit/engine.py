@@ -15,7 +15,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from tensorscript.backend.cpu import selected_cpu
 from tensorscript.collector import without_collection
-from tensorscript.dialects import module, rt
+from tensorscript.dialects import deferred, module, rt
 from tensorscript.dialects.errors import CompileError, InternalError
 from tensorscript.dialects.interface import BackwardForm, Interface, options_of, set_options
 from tensorscript.dialects.terms import Builtin, Record, Ref, Term
@@ -247,6 +247,8 @@ class Entry(Dispatcher):
         callee, names = self._callee(root), [f"argument{position}" for position in range(count - len(self.keywords))]
         if callee is None:
             return [_Parameter(name, False) for name in (*names, *self.keywords)]
+        if (number := deferred.stub_number(callee)) is not None:
+            self.engine.program.fill(number)
         declared = callee.parameter_names[1:] if isinstance(callee, module.MethodOp) else callee.parameter_names
         for position, name in enumerate(declared[: len(names)]):
             if name.startswith("*"):

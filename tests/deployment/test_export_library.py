@@ -299,12 +299,14 @@ def test_random_numbers_follow_the_seed(export):
 HISTORY = []
 
 
-def test_a_global_is_state_of_the_handle_and_is_left_as_it_was(export):
+@pytest.mark.parametrize("eager_functions", [100, 1])
+def test_a_global_is_state_of_the_handle_and_is_left_as_it_was(export, monkeypatch, eager_functions):
     def remember(n: int):
         HISTORY.append(n)
         return sum(HISTORY)
 
-    handle = export(remember, (1,))
+    monkeypatch.setattr("tensorscript.frontend.program.EAGER_FUNCTIONS", eager_functions)
+    handle = export(lambda n: remember(n), (1,))
     assert HISTORY == [] and [handle(n) for n in (3, 4, 5)] == [3, 7, 12]
 
 

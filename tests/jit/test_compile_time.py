@@ -226,6 +226,15 @@ def test_beyond_the_budget_a_function_is_translated_when_it_runs(monkeypatch):
         compiled(x[None])
 
 
+def test_a_method_beyond_the_budget_has_the_names_of_its_parameters(monkeypatch):
+    monkeypatch.setattr(program, "EAGER_FUNCTIONS", 0)
+    compiled = ts.script(Chooser(), dynamic_sizes={"x": [0]})
+    with torch.no_grad():
+        for size in (3, 5):
+            assert torch.equal(compiled(torch.ones(size)), torch.full((size,), 3.0))
+    assert ts.explain(compiled).compiles == 1
+
+
 NUMBERS = tuple(range(-7, 49_993))
 MIXED = tuple((i * 2**53, f"\U0001f600{i}", (i / 3, None, i % 2 == 0)) for i in range(-300, 300)) + (
     (0, "", (math.inf, None, True)),
