@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from enum import Enum, auto
 
 import llvmlite.binding as binding
@@ -13,16 +14,22 @@ from tensorscript.backend.llvm_text import to_llvm
 from tensorscript.backend.objects import ObjectFile, target_machine
 
 
-def _module(text: str, cpu: Cpu, optimize: bool) -> binding.ModuleRef:
+def _optimize(module: binding.ModuleRef, machine: binding.TargetMachine) -> None:
+    builder = binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(speed_level=1))
+    builder.getModulePassManager().run(module, builder)
+
+
+@contextmanager
+def _module(text: str, cpu: Cpu, optimize: bool) -> Iterator[binding.ModuleRef]:
     machine = target_machine(cpu)
     header = f'target triple = "{cpu.triple}"\ntarget datalayout = "{machine.target_data}"\n'
-    # A context of its own, or every type and constant would be kept for good.
-    module = binding.parse_assembly(header + text, binding.create_context())
-    module.verify()
-    if optimize:
-        builder = binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(speed_level=1))
-        builder.getModulePassManager().run(module, builder)
-    return module
+    # A context of its own, or every type and constant would be kept for good. The module must be freed first, and the
+    # collector keeps no order if a traceback holds both.
+    with binding.create_context() as context, binding.parse_assembly(header + text, context) as module:
+        module.verify()
+        if optimize:
+            _optimize(module, machine)
+        yield module
 
 
 class Effort(Enum):
@@ -44,8 +51,14 @@ def object_job(ops: Iterable[Operation], cpu: Cpu, effort: Effort = Effort.USUAL
     """LLVM's part of `compile_object`. It needs neither the IR nor the GIL, so another thread can do it."""
     text, defines, needs = to_llvm(ops)
     machine, optimize = target_machine(cpu, 0 if effort is Effort.QUICK else 2), effort is Effort.OPTIMIZED
-    return lambda: ObjectFile(machine.emit_object(_module(text, cpu, optimize)), tuple(defines), tuple(needs))
+
+    def job() -> ObjectFile:
+        with _module(text, cpu, optimize) as module:
+            return ObjectFile(machine.emit_object(module), tuple(defines), tuple(needs))
+
+    return job
 
 
 def to_assembly(ops: Iterable[Operation], cpu: Cpu) -> str:
-    return str(target_machine(cpu).emit_assembly(_module(to_llvm(ops).text, cpu, optimize=False)))
+    with _module(to_llvm(ops).text, cpu, optimize=False) as module:
+        return str(target_machine(cpu).emit_assembly(module))

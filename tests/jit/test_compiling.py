@@ -13,6 +13,8 @@ from oracle import assert_close, frozen
 from torch import nn
 
 import tensorscript as ts
+from tensorscript.backend import codegen
+from tensorscript.backend.cpu import selected_cpu
 from tensorscript.dialects import aten
 from tensorscript.jit import progress
 
@@ -78,3 +80,14 @@ def test_a_compile_records_how_long_each_step_took(monkeypatch):
     (variant,) = compiled._tensorscript_call.variants()
     steps = [timing.step for timing in variant.executable.timings]
     assert steps[0] == "specialize" and "fuse" in steps and steps[-1] == "machine code"
+
+
+def test_code_that_llvm_rejects_is_freed_at_once(monkeypatch):
+    """Left to the collector, a module could be freed after its context, which crashes the process."""
+    made, parse = [], codegen.binding.parse_assembly
+    monkeypatch.setattr(codegen.binding, "parse_assembly", lambda *given: made.append(parse(*given)) or made[0])
+    text = "define i64 @f() {\n  %a = add i64 %a, 1\n  ret i64 %a\n}"
+    monkeypatch.setattr(codegen, "to_llvm", lambda _: (text, ["f"], []))
+    with pytest.raises(RuntimeError, match="own value"):
+        codegen.compile_object([], selected_cpu())
+    assert made[0].closed
