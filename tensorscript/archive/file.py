@@ -64,7 +64,9 @@ def _also_by_position(function: ScriptFunction[..., object]) -> dict[str, list[i
 
 def _as_module(function: ScriptFunction[..., object]) -> object:
     base = library.torch_type("nn.Module")
-    if not base or any(op.name.startswith("aten.numpy.") for op in function.graph.walk()):
+    # `function.graph` may hold stubs.
+    code = program_of(function._tensorscript_engine.root).module
+    if not base or any(op.name.startswith("aten.numpy.") for op in code.walk()):
         raise TypeError("a function of NumPy arrays cannot be saved: in a module, arrays follow torch's rules")
     module = type("Function", (base,), {"forward": call_function, "__module__": call_function.__module__})()
     module.function = function

@@ -315,12 +315,13 @@ def test_an_ignored_method_that_compiled_code_does_not_need():
     assert_close(reloaded(ts.script(Shows()))(X), X + 1)
 
 
-def test_a_function_is_saved_as_a_module():
+def test_a_function_is_saved_as_a_module(monkeypatch):
     def scaled(x, gain=2):
         return x.relu() * gain
 
     loaded = reloaded(ts.script(scaled))
     assert_close((loaded(X), loaded(X, gain=3)), (scaled(X), scaled(X, 3)))
+    monkeypatch.setattr("tensorscript.frontend.program.EAGER_FUNCTIONS", 0)
     with pytest.raises(TypeError, match="NumPy"):
         saved(ts.script(lambda x: np.exp(x)))
 
