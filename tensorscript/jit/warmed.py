@@ -7,8 +7,11 @@ loaded module describes its call by each recipe in turn, and takes the first tha
 
 from __future__ import annotations
 
+import functools
 import hashlib
+import inspect
 import pickle
+import sys
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
@@ -41,13 +44,22 @@ def fingerprint_of(arguments: Mapping[str, Term], snapshot: Snapshot) -> str:
     return hashlib.sha256(spell((tuple(arguments.values()), states)).encode()).hexdigest()
 
 
+@functools.cache
+def _recipe_format() -> str:
+    """A recipe is pickled, and these files of its classes are not among those that machine code depends on."""
+    sources = (inspect.getsource(sys.modules[cls.__module__]) for cls in (Recipe, History))
+    return hashlib.sha256("".join(sources).encode()).hexdigest()
+
+
 def index_key(root: object, method: str | None, keywords: tuple[str, ...]) -> str | None:
     """Of the recipes for an entry point, under torch's present settings. None unless the root was loaded."""
     if (identity := own_fields(root).get(FILE_IDENTITY)) is None:
         return None
     is_frozen, has_torch = frozen_of(root) is not None, isinstance(root, library.torch_type("nn.Module"))
     modes = spell(library.modes())
-    return cache.key_for("warmed", identity, method, keywords, is_frozen, has_torch, modes, selected_cpu())
+    return cache.key_for(
+        "warmed", _recipe_format(), identity, method, keywords, is_frozen, has_torch, modes, selected_cpu()
+    )
 
 
 def read_recipes(key: str) -> list[Recipe]:

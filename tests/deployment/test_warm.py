@@ -8,6 +8,7 @@ from oracle import run_script
 from torch import nn
 
 import tensorscript as ts
+from tensorscript.jit import warmed
 from tensorscript.tools.command.main import main
 
 SERVER = """
@@ -52,6 +53,15 @@ def test_a_call_gets_the_warmed_program_that_fits_it_best(tmp_path):
             torch.testing.assert_close(model(x), nn.Softsign()(x))
         (program,) = ts.explain(model).programs
         assert taken in program.title
+
+
+def test_recipes_of_a_release_with_other_classes_are_not_read(tmp_path, monkeypatch):
+    ts.save(ts.script(nn.Softshrink().eval()), file := str(tmp_path / "m.ts"))
+    assert main(["warm", file, "float32[?,4]", "--torch"]) == 0
+    monkeypatch.setattr(warmed, "_recipe_format", lambda: "edited")
+    with torch.no_grad():
+        (model := ts.load(file))(torch.randn(7, 4))
+    assert "[7, 4]" in ts.explain(model).programs[0].title
 
 
 @pytest.mark.parametrize(("folder", "message"), [("", "no cache to warm"), ("m.ts/cache", "cannot be written")])
