@@ -15,14 +15,14 @@ from __future__ import annotations
 import weakref
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import Protocol, TypeAlias
 
 import torch
 
 from tensorscript.dialects.abi import History
 from tensorscript.frontend import library
 from tensorscript.jit.ancestry import Ancestry
-from tensorscript.jit.histories import CallHistory, Continuation, Gradients, Link, Node, Result, Saved, Sweeps
+from tensorscript.jit.histories import NOTHING, CallHistory, Continuation, Gradients, Link, Node, Result, Saved, Sweeps
 from tensorscript.jit.memory_regions import regions_of
 
 
@@ -36,11 +36,8 @@ class _Context(Protocol):
     def set_materialize_grads(self, value: bool) -> None: ...
 
 
-class _Arrival(NamedTuple):
-    """A result on its way into a node. Inside this, torch takes it for a new tensor and not for an argument."""
-
-    tensor: torch.Tensor | None
-    node: Node
+_Arrival: TypeAlias = "tuple[torch.Tensor | None, Node]"
+"""A result on its way into a node. Inside a tuple, torch takes it for a new tensor and not for an argument."""
 
 
 class _Call(torch.autograd.Function):  # type: ignore[misc]
@@ -51,7 +48,7 @@ class _Call(torch.autograd.Function):  # type: ignore[misc]
         tensor, node = arrival
         context.set_materialize_grads(False)
         context.node, node.context = node, weakref.ref(context)
-        token = torch.empty(0) if node.names else None
+        token = NOTHING.detach() if node.names else None
         if token is not None and tensor is not None:
             context.save_for_backward(token)
         return tensor, token
@@ -70,6 +67,8 @@ def _note_hooks(context: _Context, tensor: torch.Tensor) -> None:
 
 
 _Call._backward_cls._register_hook_dict = _note_hooks
+# The engine calls `apply`, which otherwise looks up `backward` and its options each time.
+_Call._backward_cls.apply = _Call.backward
 
 
 class _Feeder(torch.autograd.Function):  # type: ignore[misc]
@@ -147,17 +146,19 @@ class Recording:
         elif not history & History.COMPUTED:
             sources.append(tensor.requires_grad_())
             names.append(name)
+        elif not torch.is_grad_enabled():
+            # The program has enabled grad by itself.
+            with torch.enable_grad():
+                self.set_history(tensor, history, name, sources, names)
         else:
             self._history.is_reported_twice |= name != 0 and name in self._reported
             self._reported.add(name)
-            # The program may have enabled grad by itself.
-            with torch.enable_grad():
-                if name < 0 or tensor.requires_grad:
-                    # The call has changed it in place. Copying it onto itself moves no element, and tells its views.
-                    self._attach(alias := tensor.detach(), name, sources, names)
-                    self._changed.append(tensor.copy_(alias))
-                else:
-                    self._attach(tensor, name, sources, names)
+            if name < 0 or tensor.requires_grad:
+                # The call has changed it in place. Copying it onto itself moves no element, and tells its views.
+                self._attach(alias := tensor.detach(), name, sources, names)
+                self._changed.append(tensor.copy_(alias))
+            else:
+                self._attach(tensor, name, sources, names)
 
     def _unreached(self, ancestry: Ancestry) -> set[int]:
         """The names of the sources that a result does not depend on."""
@@ -172,8 +173,8 @@ class Recording:
         if ancestry.unreached:
             unreached = self._unreached(ancestry)
             own = {other: source for other, source in own.items() if other not in unreached}
-            links = [link for link in links if not unreached.issuperset(link.node.names)]
-        feeders = list(map(self._feeder_for, filter(ancestry.sites.__contains__, self._unfed)))
+            links = [(group, token) for group, token in links if not unreached.issuperset(group.names)]
+        feeders = list(map(self._feeder_for, filter(ancestry.sites.__contains__, self._unfed))) if self._unfed else ()
         node = self._add_node(tensor, name, own, links, feeders)
         if ancestry.site:
             self._unfed.setdefault(ancestry.site, []).append((tensor, node))
@@ -201,18 +202,18 @@ class Recording:
         if not names and not links:
             # It depends on leaves that the program has made and kept to itself, or only on an earlier call.
             node.names, given = [0], [torch.empty(0, requires_grad=True)]
-        tokens = [*node.tokens, *feeders, *(self._earlier_tokens if node.names else ())]
-        _, token = _apply_call(_Arrival(tensor, node), *given, *tokens)
+        tokens = [*node.links.values(), *feeders, *(self._earlier_tokens if node.names else ())]
+        _, token = _apply_call((tensor, node), *given, *tokens)
         if node.names:
             node.saved = self._saved
         if names or (node.names and self._earlier_tokens):
-            self._groups.append(Link(node, token))
+            self._groups.append((node, token))
         return node
 
     def seal(self, record: object, needed: Sequence[torch.Tensor], other_inputs: Sequence[torch.Tensor]) -> bool:
         """The call has ended. A taped sweep reads the `needed` tensors. Tells whether to drop the tape."""
-        inputs = (*needed, *other_inputs)
-        self._history.wrote_overlapping = any(_overlaps_another(changed, inputs) for changed in self._changed)
+        for changed in self._changed:
+            self._history.wrote_overlapping |= _overlaps_another(changed, (*needed, *other_inputs))
         # Such hooks, as those of `checkpoint`, are there to save memory, and cannot see into a tape.
         drops_tape = self._sweeps.can_drop_tape and bool(torch._C._autograd._top_saved_tensors_default_hooks(False))
         if drops_tape:

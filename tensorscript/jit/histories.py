@@ -9,9 +9,8 @@ from __future__ import annotations
 
 import sys
 import weakref
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property, partial
-from itertools import filterfalse
 from types import FrameType
 from typing import NamedTuple, Protocol, TypeAlias
 
@@ -23,7 +22,7 @@ from tensorscript.jit.ancestry import Ancestries
 
 Gradients: TypeAlias = "dict[int, torch.Tensor | None]"
 """By name."""
-_NOTHING = torch.empty(0)
+NOTHING = torch.empty(0)
 _ENGINE_INPUTS = 3
 """The position of `inputs` among the arguments that torch passes on to its engine."""
 
@@ -55,8 +54,16 @@ _Watched: TypeAlias = "tuple[torch.Tensor, int]"
 
 
 def _watch(tensors: Iterable[torch.Tensor]) -> list[_Watched]:
-    """An alias shares the version. The tensor itself may come to depend on this call, unless it is a weight."""
-    return [(each if each.requires_grad and each.is_leaf else each.detach(), each._version) for each in tensors]
+    """All but inference tensors, which have no version."""
+    watched = []
+    for tensor in tensors:
+        try:
+            version = tensor._version
+        except RuntimeError:
+            continue
+        # An alias shares the version. The tensor itself may come to depend on this call, unless it is a weight.
+        watched.append((tensor if tensor.requires_grad and tensor.is_leaf else tensor.detach(), version))
+    return watched
 
 
 def _require_unchanged(watched: Iterable[_Watched], advice: str = "") -> None:
@@ -105,13 +112,13 @@ class Saved:
         self.other_inputs: list[_Watched] = []
 
     def fill(self, record: object, needed: Sequence[torch.Tensor], other_inputs: Sequence[torch.Tensor]) -> None:
-        if any(map(torch.is_inference, needed)):
+        self.needed, self.other_inputs = _watch(needed), _watch(other_inputs)
+        if len(self.needed) < len(needed):
             raise RuntimeError(
                 "Inference tensors cannot be saved for backward. You can make a clone to get a normal tensor and use "
                 "it in autograd."
             )
-        self.record, self.needed = record, _watch(needed)
-        self.other_inputs = _watch(filterfalse(torch.is_inference, other_inputs))
+        self.record = record
         if self.lender is not None:
             self.other_inputs += self.lender.other_inputs + self.lender.needed
 
@@ -135,8 +142,7 @@ class Node:
     ) -> None:
         """`links` lead to the other nodes that have sources of its result. A source named 0 gets no gradient."""
         self.history, self.names = history, names
-        self.linked: list[Node] = [link.node for link in links]
-        self.tokens: list[torch.Tensor] = [link.token for link in links]
+        self.links = dict(links)
         self.identities = list(map(id, sources))
         """Of the sources, which live as long as the call runs."""
         self.saved: Saved | None = None
@@ -144,16 +150,15 @@ class Node:
 
     def groups(self) -> list[Node]:
         """The nodes that have the sources of its result."""
-        return [self, *self.linked]
+        return [self, *self.links]
 
 
-class Link(NamedTuple):
-    node: Node
-    token: torch.Tensor
+Link: TypeAlias = "tuple[Node, torch.Tensor]"
+"""A node with sources, and its token."""
 
 
-def _live(references: Iterable[weakref.ref[Node]]) -> list[Node]:
-    return [node for reference in references if (node := reference()) is not None]
+def _live(references: Iterable[weakref.ref[Node]]) -> Iterator[Node]:
+    return filter(None, map(weakref.ref.__call__, references))
 
 
 def _will_run(reference: weakref.ref[object]) -> bool:
@@ -241,7 +246,7 @@ class CallHistory:
         if gradient is not None and node.result is not None and node.result.name:
             _add(run.seeds, node.result.name, node.result.laid_out(gradient))
             run.groups.update(node.groups())
-            run.tokens += (*own_token, *node.tokens)
+            run.tokens += (*own_token, *node.links.values())
         if not torch._C._autograd._get_current_graph_task_keep_graph():
             node.saved = None
         if not node.names:
@@ -271,7 +276,7 @@ class CallHistory:
 
     def _cuts(self, run: _Run) -> Gradients:
         waiting = [node for node in _live(self.ancestors) if node not in run.fed and run.observes(node)]
-        return {node.result.name | CUT: _NOTHING for node in waiting if node.result and _will_run(node.feeder)}
+        return {node.result.name | CUT: NOTHING for node in waiting if node.result and _will_run(node.feeder)}
 
     def _sweep(self, run: _Run) -> None:
         groups = run.groups

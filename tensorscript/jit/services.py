@@ -82,6 +82,24 @@ class Services:
     def __call__(self, service: int, kept: list[object], first: Any, second: Any) -> object:
         """`Service` says what the two arguments are."""
         match service:
+            case Service.RECORD:
+                from tensorscript.jit.autograd import Recording
+
+                assert self._sweeps is not None
+                return Recording(self._sweeps, self._earlier(), first)
+            case Service.ANNOUNCE:
+                recording, names = first
+                return recording.announce(names, *second)
+            case Service.SET_HISTORY:
+                (recording, tensor), (history, name) = first
+                recording.set_history(tensor, history, name, *second)
+                if self.new_leaves is not None:
+                    self.new_leaves.note(tensor)
+            case Service.SEAL:
+                recording, record = first
+                if self.sealed is not None:
+                    self.sealed.append(recording)
+                return recording.seal(record, *second)
             case Service.CREATE:
                 return self._create(kept, first, second)
             case Service.FILL:
@@ -104,24 +122,6 @@ class Services:
             case Service.TRACKED_VIEW:
                 with sys.modules["torch"].enable_grad():
                     return results.view(*first, *second)
-            case Service.RECORD:
-                from tensorscript.jit.autograd import Recording
-
-                assert self._sweeps is not None
-                return Recording(self._sweeps, self._earlier(), first)
-            case Service.ANNOUNCE:
-                recording, names = first
-                return recording.announce(names, *second)
-            case Service.SET_HISTORY:
-                (recording, tensor), (history, name) = first
-                recording.set_history(tensor, history, name, *second)
-                if self.new_leaves is not None:
-                    self.new_leaves.note(tensor)
-            case Service.SEAL:
-                recording, record = first
-                if self.sealed is not None:
-                    self.sealed.append(recording)
-                return recording.seal(record, *second)
         return None
 
     def _store(self, kept: list[object], position: int, value: Any) -> None:
