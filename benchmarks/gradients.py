@@ -108,8 +108,7 @@ def work(model: nn.Module, arguments: tuple[Tensor, ...], is_training: bool) -> 
     weights = list(model.parameters())
 
     def step() -> list[Tensor]:
-        found = torch.autograd.grad(model(*arguments).square().mean(), weights, allow_unused=True)
-        return [gradient for gradient in found if gradient is not None]
+        return list(torch.autograd.grad(model(*arguments).square().mean(), weights, materialize_grads=True))
 
     return step if is_training else lambda: [model(*arguments)]
 

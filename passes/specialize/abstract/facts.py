@@ -45,7 +45,7 @@ Facts: TypeAlias = dict[Hashable, Value | Origins]
 
 
 def agree(a: Value | Origins, b: Value | Origins) -> bool:
-    return a == b if isinstance(a, Origins) else is_same(a, b)
+    return a is b or (a == b if isinstance(a, Origins) else is_same(a, b))
 
 
 def assume(facts: Facts, condition: Expr, truth: bool) -> Facts:
