@@ -41,15 +41,15 @@ _Arrival: TypeAlias = "tuple[torch.Tensor | None, Node]"
 
 
 class _Call(torch.autograd.Function):  # type: ignore[misc]
-    """Its inputs are the node's sources, and then tokens. It gives the result, and a token if it has sources."""
+    """Its inputs are the node's sources, and then tokens. It gives the result, if it has one, and a token."""
 
     @staticmethod
     def forward(context: _Context, arrival: _Arrival, *_: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         tensor, node = arrival
         context.set_materialize_grads(False)
         context.node, node.context = node, weakref.ref(context)
-        token = NOTHING.detach() if node.names else None
-        if token is not None and tensor is not None:
+        token = NOTHING.detach()
+        if tensor is not None:
             context.save_for_backward(token)
         return tensor, token
 
@@ -181,7 +181,6 @@ class Recording:
 
     def _feeder_for(self, site: int) -> torch.Tensor:
         for tensor, node in self._unfed[site]:
-            node.tensor = weakref.ref(tensor)
             self._history.ancestors.append(weakref.ref(node))
             self._feeders[site] = _apply_feeder(node, tensor, self._feeders.get(site))
         self._unfed[site].clear()
@@ -197,7 +196,8 @@ class Recording:
     ) -> Node:
         names, given = list(sources), list(sources.values())
         node = Node(self._history, names, given, links)
-        node.result = None if tensor is None else Result(name, tensor.stride())
+        if tensor is not None:
+            node.result, node.tensor = Result(name, tensor.stride()), weakref.ref(tensor)
         self._grouped.update(names)
         if not names and not links:
             # It depends on leaves that the program has made and kept to itself, or only on an earlier call.

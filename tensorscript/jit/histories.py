@@ -132,9 +132,10 @@ class Node:
 
     result: Result | None = None
     context: weakref.ref[object]
-    feeder: weakref.ref[object]
     tensor: weakref.ref[torch.Tensor]
-    """These two are set if other results may be computed from this one."""
+    """It is set if the node has a result."""
+    feeder: weakref.ref[object]
+    """It is set if other results may be computed from this one."""
     hooks: weakref.ref[Collection[object]] | None = None
 
     def __init__(
@@ -199,7 +200,10 @@ class _Run:
         """Whether something sees the gradient of a result, or may change it."""
         if (node.hooks is not None and node.hooks()) or ((tensor := node.tensor()) is not None and tensor.retains_grad):
             return True
-        return self.asked is None or node.context() in self.asked
+        return node.context() in (self.asked or ())
+
+    def may_observe(self, node: Node) -> bool:
+        return self.observes(node) or self.asked is None
 
 
 class CallHistory:
@@ -263,7 +267,7 @@ class CallHistory:
         """The gradient that a result gets from those computed from it. Unless observed, it stays in the sweep."""
         assert node.result is not None
         run = self._run()
-        if run.seeds and run.observes(node):
+        if run.seeds and run.may_observe(node):
             self._sweep(run)
         run.fed.add(node)
         return run.gradients.pop(node.result.name, None)
@@ -275,10 +279,22 @@ class CallHistory:
         return False
 
     def _cuts(self, run: _Run) -> Gradients:
-        waiting = [node for node in _live(self.ancestors) if node not in run.fed and run.observes(node)]
+        waiting = [node for node in _live(self.ancestors) if node not in run.fed and run.may_observe(node)]
         return {node.result.name | CUT: NOTHING for node in waiting if node.result and _will_run(node.feeder)}
 
+    def _require_unobserved(self, run: _Run) -> None:
+        """A later sweep goes straight to the inputs, past the results that this call's own sweep has read."""
+        if any(node.result and run.observes(node) and _will_run(node.context) for node in _live(self.nodes)):
+            raise NotImplementedError(
+                "a second derivative cannot be taken by a result of a compiled call, nor shown to its hooks or "
+                "`retain_grad`: take it by an input of the call, or remove the hook first"
+            )
+        if self._earlier is not None:
+            self._earlier._require_unobserved(run)
+
     def _sweep(self, run: _Run) -> None:
+        if self._earlier is not None:
+            self._earlier._require_unobserved(run)
         groups = run.groups
         keeps_graph = torch._C._autograd._get_current_graph_task_keep_graph()
         for group in () if keeps_graph else groups:

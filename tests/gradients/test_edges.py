@@ -129,6 +129,19 @@ def test_a_result_gets_the_gradient_from_those_computed_from_it(program):
         loss.backward()
 
 
+@pytest.mark.parametrize("observer", ["asked", "hook", "retain_grad"])
+@pytest.mark.parametrize("position", [0, 1])
+def test_a_second_derivative_by_a_result_is_refused(observer, position):
+    results = ts.script(features)(x := leaf(2, 2), leaf(2, 2))
+    penalty = torch.autograd.grad(results[0], x, create_graph=True)[0].square().sum()
+    if observer == "hook":
+        results[position].register_hook(torch.neg)
+    elif observer == "retain_grad":
+        results[position].retain_grad()
+    with pytest.raises(NotImplementedError, match="a second derivative cannot be taken by a result"):
+        torch.autograd.grad(penalty + results[position].sum(), results[position] if observer == "asked" else x)
+
+
 def test_a_gradient_that_no_one_observes_needs_no_replay():
     compiled, x = ts.script(lambda x, count: (found := x.sin(), found.sum() * count.add_(x.sum()))), leaf(3)
     found, loss = compiled(x, torch.zeros((), dtype=torch.float64))
