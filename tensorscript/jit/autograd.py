@@ -22,7 +22,7 @@ import torch
 from tensorscript.dialects.abi import History
 from tensorscript.frontend import library
 from tensorscript.jit.ancestry import Ancestry
-from tensorscript.jit.histories import NOTHING, CallHistory, Continuation, Gradients, Link, Node, Result, Saved, Sweeps
+from tensorscript.jit.histories import CallHistory, Continuation, Gradients, Link, Node, Result, Saved, Sweeps
 from tensorscript.jit.memory_regions import regions_of
 
 
@@ -48,7 +48,7 @@ class _Call(torch.autograd.Function):  # type: ignore[misc]
         tensor, node = arrival
         context.set_materialize_grads(False)
         context.node, node.context = node, weakref.ref(context)
-        token = NOTHING.detach()
+        token = torch.empty(0)
         if tensor is not None:
             context.save_for_backward(token)
         return tensor, token

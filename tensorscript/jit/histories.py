@@ -22,7 +22,7 @@ from tensorscript.jit.ancestry import Ancestries
 
 Gradients: TypeAlias = "dict[int, torch.Tensor | None]"
 """By name."""
-NOTHING = torch.empty(0)
+_NOTHING = torch.empty(0)
 _ENGINE_INPUTS = 3
 """The position of `inputs` among the arguments that torch passes on to its engine."""
 
@@ -280,7 +280,7 @@ class CallHistory:
 
     def _cuts(self, run: _Run) -> Gradients:
         waiting = [node for node in _live(self.ancestors) if node not in run.fed and run.may_observe(node)]
-        return {node.result.name | CUT: NOTHING for node in waiting if node.result and _will_run(node.feeder)}
+        return {node.result.name | CUT: _NOTHING for node in waiting if node.result and _will_run(node.feeder)}
 
     def _require_unobserved(self, run: _Run) -> None:
         """A later sweep goes straight to the inputs, past the results that this call's own sweep has read."""

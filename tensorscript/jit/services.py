@@ -81,6 +81,7 @@ class Services:
 
     def __call__(self, service: int, kept: list[object], first: Any, second: Any) -> object:
         """`Service` says what the two arguments are."""
+        # Cases are tried in order, and every step of training takes the first ones.
         match service:
             case Service.RECORD:
                 from tensorscript.jit.autograd import Recording

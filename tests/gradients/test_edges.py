@@ -5,7 +5,7 @@ import threading
 import pytest
 import torch
 from derivatives import leaf
-from oracle import assert_close
+from oracle import assert_close, run_script
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
@@ -212,3 +212,17 @@ def test_a_write_with_a_history_into_overlapping_inputs_is_refused():
     _, squares = compiled(whole[:2], whole[1:3], leaf(2))
     with pytest.raises(NotImplementedError, match="overlaps another"):
         squares.sum().backward()
+
+
+def test_training_after_the_machinery_was_imported_in_inference_mode(tmp_path):
+    script = """
+        import torch, tensorscript as ts
+
+        with torch.inference_mode():
+            import tensorscript.jit.autograd
+        x = torch.ones(2, requires_grad=True)
+        with torch.enable_grad():
+            ts.script(torch.nn.Softsign())(x).sum().backward()
+        print(x.grad.tolist())
+    """
+    assert run_script(tmp_path, script).strip() == "[0.25, 0.25]"
