@@ -372,10 +372,11 @@ class DetachOp(CompactOp):
 class DependOp(CompactOp):
     """Makes the first tensor require grad if any of the others does, though none of their elements reaches it.
 
-    One that has just been detached stays a leaf: that is a view made under `no_grad`.
+    With `as_leaf` it passes no gradient on. It has then just been detached, and is a view made under `no_grad`.
     """
 
     name = "aten.depend"
+    as_leaf = opt_attr_def(UnitAttr)
     tensor = operand_def(TensorType)
     sources = var_operand_def(TensorType)
 

@@ -46,10 +46,7 @@ class Step(NamedTuple):
 def step_of(op: Operation) -> Step | None:
     match op:
         case aten.DependOp():
-            source = op.tensor.owner
-            # A view that was made under `no_grad` requires grad, and yet passes none on.
-            is_cut = isinstance(source, aten.DetachOp) and not is_recorded(source)
-            return None if is_cut else Step([op.tensor], op.sources)
+            return Step([op.tensor], op.sources) if op.as_leaf is None else None
         case aten.CustomGradientOp():
             return Step(op.targets, op.sources)
         case aten.GradientOp() if is_recorded(op):

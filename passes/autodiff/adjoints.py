@@ -6,7 +6,8 @@ other tensor is added to its shadow at once.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import reduce as fold
 from typing import NamedTuple, TypeAlias
@@ -97,6 +98,7 @@ class Adjoints:
         self.emitter, self.shadows, self.local, self.direct = emitter, shadows, local, direct
         self._shared = shared
         self._sums: dict[SSAValue, _Sum] = {}
+        self._apart: dict[SSAValue, _Sum] = {}
         self._taken: set[SSAValue] = set()
         self._settled: set[SSAValue] = set()
         self._handles: dict[SSAValue, SSAValue] = {}
@@ -121,9 +123,14 @@ class Adjoints:
     def add(self, nest: Nest, reach: Reach) -> None:
         tensor = tensor_of(nest.target)
         sizes, is_local = self._sizes(tensor), tensor in self.local
+        nest = transposition.with_padded_gradient(nest, lambda access: self._sizes(tensor_of(access)))
         dense = None
         if not transposition.is_sparse(nest, sizes):
             dense = transposition.gathered(nest, sizes, _innermost(tensor), self.emitter.stash)
+        if dense is not None and (apart := self._apart.get(tensor)) is not None:
+            apart.reach = either(apart.reach, reach)
+            apart.parts.append(Adjoint(self._tensor_of(tensor, *dense), reach))
+            return
         if dense is not None and not is_local:
             loops, value = dense
             nest = Nest(nest.target, tuple(loops), value, whole(loops), combine=Op.ADD)
@@ -137,6 +144,23 @@ class Adjoints:
         else:
             total.parts.append(Adjoint(self._tensor_of(tensor, *dense), reach))
             total.is_own = False
+
+    def add_whole(self, gradient: Adjoint, tensor: SSAValue) -> None:
+        loops = tuple(variable(size) for size in self._sizes(tensor))
+        self.add(
+            Nest(symbol_of(tensor), loops, gradient.at(whole(loops)), whole(loops), combine=Op.ADD), gradient.reach
+        )
+
+    @contextmanager
+    def summing_apart(self, tensors: Iterable[SSAValue]) -> Iterator[None]:
+        """Sum what these tensors get meanwhile, and only then add it to their gradients."""
+        self._apart = apart = {tensor: _Sum() for tensor in tensors}
+        yield
+        self._apart = {}
+        for tensor, total in apart.items():
+            if total.parts:
+                self._settled.add(summed := self._summed(tensor, total))
+                self.add_whole(Adjoint(summed, total.reach), tensor)
 
     def _tensor_of(self, like: SSAValue, loops: Sequence[Expr], value: Expr) -> SSAValue:
         value = cast(value, aten.info_of(like).dtype)

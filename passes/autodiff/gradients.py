@@ -110,7 +110,7 @@ class _Expansion:
             tell(builder, Routine.SHADOWS_WANT, self.shadows.results, handle)
         for output, seed in zip(self.op.outputs, self.op.seeds):
             if self.sweep.activity.is_active(output):
-                reverser.pass_on(Adjoint(seed, ALWAYS), output)
+                reverser.adjoints.add_whole(Adjoint(seed, ALWAYS), output)
 
     def run(self) -> None:
         complete = sweeps.reverse(self.scope, self.sweep, self.emitter, self.slot, self._seed)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
@@ -10,12 +12,12 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 from tensorscript.dialects import aten
 from tensorscript.dialects.dtypes import BOOL
 from tensorscript.dialects.errors import CompileError, Place
-from tensorscript.dialects.formula import FALSE, TRUE, Expr, Op, any_of, as_expr, load, symbol, variable
+from tensorscript.dialects.formula import FALSE, TRUE, Expr, Op, any_of, as_expr, load, symbol
 from tensorscript.dialects.ir.builder import Builder, erase
 from tensorscript.dialects.origins import Origins, OriginsAttr, Role
 from tensorscript.dialects.routines import Routine
 from tensorscript.passes.analysis.nests import Nest
-from tensorscript.passes.analysis.statements import Statement, dimension_sizes, read, symbol_of, whole
+from tensorscript.passes.analysis.statements import Statement, read, symbol_of
 from tensorscript.passes.autodiff.activity import OPAQUE, Activity, Step, is_write
 from tensorscript.passes.autodiff.adjoints import Adjoint, Adjoints, Reach, either, only_where
 from tensorscript.passes.autodiff.contributions import Differentiator
@@ -115,20 +117,44 @@ class Reverser:
     def run(self, block: Block) -> None:
         """The last block comes first."""
         steps = self.sweep.activity.steps
-        for op in reversed(self.ops[block]):
-            if op not in steps and op not in self.sweep.events and self._unseen.isdisjoint(op.results):
-                continue
-            self.adjoints.forward, self.emitter.builder.location = op, op.location
-            self.emitter.origins = _origins_of(op).helper(Role.GRADIENT)
-            if op in steps:
-                self._reverse(op, steps[op])
+        relevant = [op for op in self.ops[block] if op in steps or op in self.sweep.events or self._makes_unseen(op)]
+        for _, group in itertools.groupby(reversed(relevant), key=lambda op: (op.location, _origins_of(op))):
+            ops = list(group)
+            with self.adjoints.summing_apart(self._read_repeatedly(ops)):
+                for op in ops:
+                    self._visit(op)
+            for op in filter(steps.__contains__, ops):
+                self._attribute_to(op)
                 self._hand_over_complete(op, steps[op])
-            elif isinstance(op, aten.SetRequiresGradOp):
-                self._reverse_event(op)
-            for tensor in [tensor for tensor in op.results if tensor in self._unseen]:
-                self._settled(tensor)
         for argument in [argument for argument in block.args if argument in self._unseen]:
             self._settled(argument)
+
+    def _makes_unseen(self, op: Operation) -> bool:
+        return not self._unseen.isdisjoint(op.results)
+
+    def _read_repeatedly(self, ops: Sequence[Operation]) -> list[SSAValue]:
+        """The operands of one operator that several of its statements read.
+
+        Their contributions may be large and cancel, as a norm's do. Added one by one, they would round away the others.
+        """
+        steps = self.sweep.activity.steps
+        if not all(isinstance(op, aten.ComputeOp) and op in steps for op in ops):
+            return []
+        counts = Counter(source for op in ops for source in dict.fromkeys(steps[op].sources))
+        return [source for source, count in counts.items() if count > 1 and source.owner not in ops]
+
+    def _attribute_to(self, op: Operation) -> None:
+        self.adjoints.forward, self.emitter.builder.location = op, op.location
+        self.emitter.origins = _origins_of(op).helper(Role.GRADIENT)
+
+    def _visit(self, op: Operation) -> None:
+        self._attribute_to(op)
+        if (step := self.sweep.activity.steps.get(op)) is not None:
+            self._reverse(op, step)
+        elif isinstance(op, aten.SetRequiresGradOp):
+            self._reverse_event(op)
+        for tensor in [tensor for tensor in op.results if tensor in self._unseen]:
+            self._settled(tensor)
 
     def _hand_over_complete(self, op: Operation, step: Step) -> None:
         """At its first use, the gradient of a weight is complete. Computing it later would keep its operands alive."""
@@ -245,17 +271,12 @@ class Reverser:
             self.emitter.store(Nest(symbol_of(gradient.tensor), nest.loops, zero, tuple(position), mask))
         self._propagate(op, step, nest, seed, gradient.reach)
 
-    def pass_on(self, gradient: Adjoint, source: SSAValue) -> None:
-        loops = tuple(variable(size) for size in dimension_sizes(self.emitter.builder, source))
-        nest = Nest(symbol_of(source), loops, gradient.at(whole(loops)), whole(loops), combine=Op.ADD)
-        self.adjoints.add(nest, gradient.reach)
-
     def _reverse_alias(self, op: aten.DetachOp) -> None:
         if (gradient := self._settled(op.result)) is None:
             return
         if self.sweep.overwrites.changes_history(op, op.tensor):
             self._refuse(op, gradient.reach, "a view that a gradient is taken by, once its base is changed in place")
-        self.pass_on(gradient, op.tensor)
+        self.adjoints.add_whole(gradient, op.tensor)
 
     def _reverse_event(self, op: aten.SetRequiresGradOp) -> None:
         builder, shadows = self.emitter.builder, self.sweep.shadows
@@ -279,7 +300,7 @@ class Reverser:
         count = len(given) // 2
         for source, tensor, is_given in zip(op.sources, given[:count], given[count:]):
             if self.sweep.activity.is_active(source) and (reached := only_where(reach, _condition(is_given))):
-                self.pass_on(Adjoint(tensor, reached), source)
+                self.adjoints.add_whole(Adjoint(tensor, reached), source)
 
     def _inline(self, op: aten.CustomGradientOp, seeds: Sequence[SSAValue], is_reached: Expr) -> Sequence[SSAValue]:
         """Run the rule here, and give what it yields. One that may raise or loop is skipped unless it is reached."""

@@ -111,7 +111,7 @@ class _Tracker:
             return [op.result]
         elif isinstance(op, aten.SetRequiresGradOp):
             self.set_requires_grad(builder, op.tensor, op.flag.data)
-        elif isinstance(op, aten.DependOp) and isinstance(op.tensor.owner, aten.DetachOp):
+        elif isinstance(op, aten.DependOp) and op.as_leaf is not None:
             self.known[op.tensor] = _Flags(self.any_requires_grad(builder, op.sources))
         elif (changed := _changed_by(op)) is not None:
             if isinstance(op, aten.WriteOp):

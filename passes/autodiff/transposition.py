@@ -10,6 +10,7 @@ in a fixed order, so that each run gives the same bits.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -114,7 +115,7 @@ def _summed(value: Expr, mask: Expr, taps: Sequence[Expr], inner: Expr | None, s
             return _summed(varying, mask, taps, inner, stash) * factor
     if taps and value.op is Op.MUL and all(side.op is Op.LOAD for side in value.args):
         left, right = _oriented(value, taps, inner)
-        padded = [side for side in (left, right) if side.other.op is Op.CONST and side.other.value == 0]
+        padded = filter(_is_zero_padded, (left, right))
         if set(tests) <= {test for side in padded for test in conjuncts(side.mask)}:
             return reduce(Op.ADD, left * right, taps)
     total = reduce(Op.ADD, select(all_of(tests), value, 0), taps)
@@ -222,6 +223,43 @@ def gathered(nest: Nest, sizes: Sequence[Size], inner: int | None, stash: Stash)
     for loop, (quotient, phase) in phases.items():
         parts |= {quotient: whole([loop])[0] // phase.extent, phase: whole([loop])[0] % phase.extent}
     return loops, Substitution(parts)(stored)
+
+
+def _slides_backwards(index: Expr, nest: Nest) -> bool:
+    """Whether a window moves up this index while the nest's position moves down."""
+    slopes = [(slope(index, tap), slope(place, tap)) for place in nest.position for tap in place.variables]
+    return any(a is not None and b is not None and (a * b).high < 0 for a, b in slopes)
+
+
+def _is_zero_padded(side: Expr) -> bool:
+    return side.op is Op.LOAD and side.other.op is Op.CONST and side.other.value == 0
+
+
+def with_padded_gradient(nest: Nest, sizes_of: Callable[[Expr], Sequence[Size]]) -> Nest:
+    """For the weight of a convolution that `gathered` has made, slide the window over the gradient instead.
+
+        for j, b:  gw[2 - b] += g[j] * x[j + b - 1]      =>      for i, b:  gw[2 - b] += g[i - b + 1] * x[i]
+
+    The zero padding then meets the elements that it meets in eager, which shows if some are not finite.
+    """
+    if nest.value.op is not Op.MUL or not all(map(_is_zero_padded, nest.value.args)):
+        return nest
+    fixed = nest.mask.variables.union(*(index.variables for index in nest.position))
+    for image, gradient in itertools.permutations(nest.value.args):
+        for dimension, index in enumerate(image.position):
+            if len(moving := index.variables - fixed) != 1 or not _slides_backwards(index, nest):
+                continue
+            (old,) = moving
+            is_alone = sum(old in each.free for each in image.position) == 1
+            if is_alone and old in image.mask.free and old in gradient.free and slope(index, old) is ONE:
+                new = variable(sizes_of(image)[dimension])
+                solved = whole([new])[0] - (index - old)
+                moved = Substitution({old: solved})
+                exists = moved(gradient.mask) & (solved >= 0) & (solved < old.extent)
+                value = load(gradient.tensor, list(map(moved, gradient.position)), exists) * moved(image)
+                loops = tuple(new if loop is old else loop for loop in nest.loops)
+                return with_padded_gradient(replace(nest, loops=loops, value=value), sizes_of)
+    return nest
 
 
 def is_sparse(nest: Nest, sizes: Sequence[Size]) -> bool:

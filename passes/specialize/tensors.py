@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
 
+from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import Operation, SSAValue
 
 from tensorscript.dialects import aten, operators, terms
@@ -338,7 +339,7 @@ def _without_history(m: Machine, result: object, arguments: Sequence[object]) ->
         is_view = any(isinstance(argument, Tensor) and argument.base is result.base for argument in arguments)
         if is_view and autograd.can_require_grad(result.base):
             detached = result.detached()
-            autograd.depend(m, detached.base, [result.base])
+            m.builder.op(aten.DependOp, (detached.base, result.base)).as_leaf = UnitAttr()
             return detached
     return result
 

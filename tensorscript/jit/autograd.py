@@ -125,11 +125,12 @@ class Recording:
     def announce(self, results: Sequence[int], sources: list[torch.Tensor], names: list[int]) -> list[int]:
         """Group the sources for results of these names. Gives the positions of the new ones, ancestors first."""
         ancestries = {name: self._sweeps.ancestries.of(name) for name in results}
-        unreached = [self._unreached(each) for each in set(ancestries.values()) if each.unreached]
+        unreached = [self._unreached(each) for each in set(ancestries.values())]
         groups = defaultdict[tuple[bool, ...], dict[int, torch.Tensor]](dict)
         for name, source in zip(names, sources):
-            if name not in self._grouped:
-                groups[tuple(name in each for each in unreached)][name] = source
+            # torch refuses an edge to some tensors, such as a stale view, which is harmless as long as it is unused.
+            if name not in self._grouped and not all(pattern := tuple(name in each for each in unreached)):
+                groups[pattern][name] = source
         new = [position for position, name in enumerate(results) if name > 0]
         new.sort(key=lambda position: (ancestries[results[position]].depth, results[position]))
         with torch.enable_grad():

@@ -62,7 +62,9 @@ def _watch(tensors: Iterable[torch.Tensor]) -> list[_Watched]:
         except RuntimeError:
             continue
         # An alias shares the version. The tensor itself may come to depend on this call, unless it is a weight.
-        watched.append((tensor if tensor.requires_grad and tensor.is_leaf else tensor.detach(), version))
+        # Asking a stale view whether it is a leaf would raise.
+        is_weight = tensor.requires_grad and tensor._base is None and tensor.is_leaf
+        watched.append((tensor if is_weight else tensor.detach(), version))
     return watched
 
 

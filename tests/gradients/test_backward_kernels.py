@@ -83,3 +83,27 @@ def test_attention_never_holds_its_whole_matrix():
         kernels = ts.profile(compiled, *torch.randn(3, 2, 2048, 16, requires_grad=True), repeat=1).kernels
     assert any("backward" in kernel.operators for kernel in kernels)
     assert all(kernel.shape.count(2048) < 2 for kernel in kernels)
+
+
+def test_the_terms_of_a_norm_cancel_before_they_meet_those_of_other_operators():
+    def both(x):
+        return F.group_norm(x, 2, eps=1e-12).sum() + x.sin().sum()
+
+    with torch.enable_grad():
+        x = leaf(3, 2).float()
+        assert_close(torch.autograd.grad(ts.script(both)(x), x)[0], x.cos(), 1e-6)
+
+
+def test_padding_spreads_no_nan_into_the_second_derivative_of_a_convolution():
+    def second(program):
+        torch.manual_seed(0)
+        x, weight, seed = leaf(1, 2, 6, 5), leaf(3, 2, 3, 3), torch.randn(1, 2, 6, 5).double()
+        seed[0, 0, 0, 0] = torch.nan
+        (first,) = torch.autograd.grad(program(x, weight).sum(), x, create_graph=True)
+        return torch.autograd.grad(first, weight, seed)
+
+    def convolve(x, weight):
+        return F.conv2d(x, weight, padding=1)
+
+    with torch.enable_grad():
+        assert_close(second(ts.script(convolve)), second(convolve), 1e-8)

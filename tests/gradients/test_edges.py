@@ -226,3 +226,30 @@ def test_training_after_the_machinery_was_imported_in_inference_mode(tmp_path):
         print(x.grad.tolist())
     """
     assert run_script(tmp_path, script).strip() == "[0.25, 0.25]"
+
+
+def test_a_detached_tensor_that_gets_a_history_from_an_empty_write_is_no_leaf():
+    def write(x, y):
+        cut = x.detach()
+        cut[2:1] -= y
+        cut[:2] *= 2
+        return cut.sum() + y
+
+    def gradients(program):
+        y = leaf(1)
+        return torch.autograd.grad(program(leaf(3), y), y)
+
+    as_in_eager(write, gradients)
+
+
+def test_an_unused_input_may_be_a_view_that_torch_cannot_differentiate():
+    def two(x, unused):
+        return x.sin(), x.cos()
+
+    def gradients(program):
+        x, base = leaf(3), leaf(2, 3)
+        with torch.no_grad():
+            stale = base[0].neg_()
+        return torch.autograd.grad(sum(program(x, stale)).sum(), x)
+
+    as_in_eager(two, gradients)

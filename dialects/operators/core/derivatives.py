@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from xdsl.ir import Operation
+from xdsl.dialects.builtin import UnitAttr
 
+from tensorscript.dialects import aten
 from tensorscript.dialects.formula import Expr, Op, Operand, apply, derived, select
 from tensorscript.dialects.operators.core.primitives import compute, write
 from tensorscript.dialects.operators.core.stage import stage
@@ -54,10 +55,14 @@ def with_no_gradient(result: Tensor, source: Tensor) -> Tensor:
     """A copy that requires grad if the source does, and yet leaves the source's gradient None."""
     if not stage().is_recording():
         return result
-    made = result.clone()
-    assert isinstance(made.base.owner, Operation)
-    cut = made.detached()
-    stage().record(made.base.owner, cut.base, [source.base])
+    return cut_off(result.clone(), source)
+
+
+def cut_off(tensor: Tensor, source: Tensor) -> Tensor:
+    """The same elements as a leaf, which requires grad if the source does."""
+    cut = tensor.detached()
+    if cut.dtype.is_floating_point and source.dtype.is_floating_point:
+        stage().builder.op(aten.DependOp, (cut.base, source.base)).as_leaf = UnitAttr()
     return cut
 
 

@@ -18,7 +18,7 @@ func.func @primitives(%x: !aten.tensor<?x4xf32>, %scale: f64) {
   %column = aten.view #aten.formula<"a0: f32[], a1: size; ; 1, a1, 4"> (%x, %rows) : !aten.tensor<?xf32, strides [4]>
   %element, %twice = aten.scalar #aten.formula<"a0: f32[], a1: size; ; f64(a0[0, 0]), 2 * a1"> (%x, %rows) : f64, index
   %cut = aten.detach_history(%x) attributes {differentiable} : !aten.tensor<?x4xf32>
-  aten.depend(%cut, %x, %sums)
+  aten.depend(%cut, %x, %sums) attributes {as_leaf}
   aten.set_requires_grad true (%cut)
   %tracked = aten.has_requires_grad(%cut) : i1
   %leaf = aten.has_no_history(%cut) : i1
@@ -51,7 +51,7 @@ aten.kernel @kernel, #aten.formula<"a0: f32[], a1: f32[]; i0 < 4; a1[0, i0], Tru
 // CHECK-NEXT:   %column = aten.view #aten.formula<"a0: f32[], a1: size; ; 1, a1, 4"> (%x, %rows) : !aten.tensor<?xf32, strides [4]>
 // CHECK-NEXT:   %element, %twice = aten.scalar #aten.formula<"a0: f32[], a1: size; ; f64(a0[0, 0]), 2 * a1"> (%x, %rows) : f64, index
 // CHECK-NEXT:   %cut = aten.detach_history(%x) attributes {differentiable} : !aten.tensor<?x4xf32>
-// CHECK-NEXT:   aten.depend(%cut, %x, %sums)
+// CHECK-NEXT:   aten.depend(%cut, %x, %sums) attributes {as_leaf}
 // CHECK-NEXT:   aten.set_requires_grad true (%cut)
 // CHECK-NEXT:   %tracked = aten.has_requires_grad(%cut) : i1
 // CHECK-NEXT:   %leaf = aten.has_no_history(%cut) : i1
