@@ -214,3 +214,7 @@ IMMORTAL = -1
 """The count of references of a constant, which is never changed."""
 RUNTIME_PREFIX = "ts."
 """A function of the runtime has the symbol `ts.<module>.<function>`."""
+
+
+NOWHERE = -1
+"""In a journal of writes, the offset of an element that the mask leaves out."""

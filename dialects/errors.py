@@ -99,5 +99,13 @@ class InternalError(CompileError):
     """A fault of the compiler, not of the program."""
 
 
+class MissingOperator(CompileError):
+    """An operator that has no definition."""
+
+
+class NotTraced(CompileError):
+    """The call is sure to fail a guard of its trace. So it is traced first, and compiled only then."""
+
+
 class LoadError(RuntimeError):
     """A file that is damaged, or is no saved module."""

@@ -141,6 +141,8 @@ class Interface:
     """Whether a replay can take the place of `@backward`."""
     written: tuple[str, ...] = ()
     """The inputs whose elements a call may change."""
+    backed_up: tuple[str, ...] = ()
+    """Those of which the caller must keep a copy, and put that back if the call is deoptimized."""
     unversioned: tuple[str, ...] = ()
     """Inputs whose version counter a call leaves alone even so, since it writes to them through `.data`."""
     effects: tuple[Effect, ...] = ()
@@ -182,6 +184,8 @@ class Options:
     """What to provide for torch's autograd. A program that cannot be replayed is taped."""
     anticipates: bool = False
     """Also serve the state that the call leaves behind, if that takes little more code."""
+    can_trace: bool = False
+    """The entry is a trace that can be extended, so a call that is sure to fail a guard needs no code."""
     replays: int = 0
     """Compile, in place of the program, the replay that gives its derivatives of this order."""
     cuts: bool = False

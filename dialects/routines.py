@@ -63,7 +63,7 @@ class Routine(StrEnum):
     @property
     def takes_call(self) -> bool:
         """Whether the record of the call comes before its parameters."""
-        return self.startswith(("calls.", "cycles.", "reports."))
+        return self.startswith(("calls.", "cycles.", "journal.", "reports."))
 
     BOXES_SUPPRESS = "boxes.suppress", (TENSOR, FLOAT, INT, TENSOR), None, Changes.TENSORS
 
@@ -128,6 +128,7 @@ class Routine(StrEnum):
     GRADIENTS_REQUIRES_GRAD = "gradients.requires_grad", (TENSOR,), BOOL
     GRADIENTS_SET_REQUIRES_GRAD = "gradients.set_requires_grad", (TENSOR, BOOL), None, Changes.STATE
 
+    JOURNAL_ADD = "journal.add", (TENSOR, TENSOR, TENSOR), None, Changes.STATE
     LIBC_NANOSECONDS = "libc.nanoseconds", (), INT, Changes.STATE
 
     LISTS_APPEND = "lists.append", (SEQUENCE, VALUE), None, Changes.STATE

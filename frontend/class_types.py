@@ -15,7 +15,7 @@ from xdsl.ir import Attribute
 
 from tensorscript.dialects import module, prim
 from tensorscript.dialects.module import SlotKind
-from tensorscript.frontend import containers, library, standins
+from tensorscript.frontend import containers, library, markers, standins
 from tensorscript.frontend.fields import describe, own_fields, slot_fields, tuple_items
 
 SOURCE = "_tensorscript_source"
@@ -169,7 +169,7 @@ def assigned_attributes(cls: type, after_init: bool = True) -> frozenset[str]:
         for name, member in list(vars(owner).items()):
             function = member.fset if isinstance(member, property) else member
             if isinstance(function, types.FunctionType) and not (after_init and name in _INITIALISERS):
-                names.update(_stored_by(function.__code__))
+                names.update(_stored_by(vars(function).get(markers.IGNORED, function).__code__))
     if after_init:
         _assigned[cls] = frozenset(names)
     return frozenset(names)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import threading
+import types
 import typing
 from collections.abc import Callable
 from enum import StrEnum, auto
@@ -13,6 +14,8 @@ from tensorscript.frontend.fields import own_fields
 
 T = TypeVar("T")
 P = ParamSpec("P")
+IGNORED = "_tensorscript_ignored"
+"""Where the wrapper of a function that is marked `ignore` keeps it."""
 _MODIFIER, _INTERFACE = "_tensorscript_modifier", "__torch_script_interface__"
 
 
@@ -56,15 +59,34 @@ def unused(fn: T) -> T:
     return _mark(fn, Modifier.UNUSED)
 
 
+def _left_to_python(member: T) -> T:
+    """Marks a function, and wraps it so that a trace does not look inside."""
+    made: object
+    if isinstance(member, property):
+        made = property(_left_to_python(member.fget), _left_to_python(member.fset), member.fdel, member.__doc__)
+    elif isinstance(member, staticmethod | classmethod):
+        made = type(member)(_left_to_python(member.__func__))
+    elif isinstance(member, types.FunctionType):
+
+        @functools.wraps(_mark(member, Modifier.IGNORE))
+        def made(*args: object, **kwargs: object) -> object:
+            return tracing.recorder.call_python(member, args, kwargs) if is_tracing() else member(*args, **kwargs)
+
+        vars(made)[IGNORED] = member
+    else:
+        made = member and _mark(member, Modifier.IGNORE)
+    return typing.cast(T, made)
+
+
 @overload
 def ignore(drop: bool = False, **kwargs: object) -> Callable[[T], T]: ...
 @overload
 def ignore(drop: T) -> T: ...
 def ignore(drop: object = False, **kwargs: object) -> object:
-    """Leave this function to Python: compiled code calls back into it."""
+    """Leave this function to Python: compiled code, be it scripted or traced, calls back into it."""
     if not isinstance(drop, bool):
-        return _mark(drop, Modifier.IGNORE)
-    return lambda fn: _mark(fn, Modifier.UNUSED if drop or kwargs.get("drop_on_export") else Modifier.IGNORE)
+        return _left_to_python(drop)
+    return unused if drop or kwargs.get("drop_on_export") else _left_to_python
 
 
 def interface(obj: T) -> T:

@@ -21,7 +21,7 @@ from tensorscript.dialects.ir.attributes import Bindings
 from tensorscript.dialects.ir.builder import Builder, create, erase, set_properties
 from tensorscript.dialects.module import MethodKind
 from tensorscript.dialects.terms import Builtin, Container, Input, Record, Ref, Term, Token, subterms
-from tensorscript.frontend import library
+from tensorscript.frontend import coded_weights, library
 from tensorscript.frontend.assumptions import Assumption, Assumptions
 from tensorscript.frontend.class_types import HOOKS, ClassSource, ClassType, Slot
 from tensorscript.frontend.patches import TorchPatches
@@ -144,8 +144,14 @@ class ClassBuilder:
         if name not in self._needed:
             self._needed.add(name)
             if name not in self._members:
-                self.source.add_member(self, name)
+                self._add_member(name)
         return name in self._members or name in self.slots
+
+    def _add_member(self, name: str) -> None:
+        if name not in self.slots and all(name + ending in self.slots for ending in coded_weights.ENDINGS):
+            self.add(coded_weights.decoding_property(name, self.self_type))
+        else:
+            self.source.add_member(self, name)
 
 
 def add_call(builder: ClassBuilder, name: str) -> bool:
@@ -219,7 +225,7 @@ class Program(ABC):
         """The term for a function, a class or a constant of a library."""
 
     @abstractmethod
-    def class_ref(self, cls: type) -> Ref:
+    def class_ref(self, cls: type, is_constructible: bool = True) -> Ref:
         """A class as a value: to make instances of, or to test for."""
 
     @abstractmethod

@@ -17,7 +17,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from xdsl.ir import Attribute
@@ -148,6 +148,14 @@ def _family(name: str) -> str:
     return _POSITION.sub("[]", name)
 
 
+class Growth(NamedTuple):
+    """A size of the tensor in some field, or the int in it, that calls are known to change."""
+
+    field: str
+    rank: int | None = None
+    dimension: int | None = None
+
+
 _Past: TypeAlias = dict[int, int]
 """By the number of a call, what one size was in it."""
 
@@ -174,6 +182,7 @@ class History:
 
     def __init__(self) -> None:
         self.dynamic_sizes: DynamicSizes = {}
+        self.growth: frozenset[Growth] = frozenset()
         self.singles_out_ones = True
         """0 and 1 broadcast and reshape unlike other sizes, so at first they keep variants of their own."""
         self._calls, self._names = 0, _SizeNames()
@@ -209,7 +218,12 @@ class History:
     def _is_in_ragged(self, name: str) -> bool:
         return any(_family(name).startswith(f"{holder}[]") for holder in self._ragged)
 
+    def _grows(self, name: str, rank: int | None = None, dimension: int | None = None) -> bool:
+        return not name.startswith("self.") and Growth(name.rpartition(".")[2], rank, dimension) in self.growth
+
     def _scalar_varies(self, name: str, value: object) -> bool:
+        if type(value) is int and self._grows(name):
+            return True
         if self._varies(f"{name}:{type(value)}", repr(value)):
             self._changed_in_family.add((_family(name), type(value)))
             return True
@@ -245,7 +259,10 @@ class History:
             if dimension in free:
                 shape[dimension] = None
                 names.append(f"{name}/{dimension}")
-            elif dimension in changed and size > 1:
+            elif size <= 1 and self._grows(name, info.rank, dimension):
+                shape[dimension] = None
+                names.append(self._names.name_for(f"{name}/{dimension}", size, {}))
+            elif size > 1 and (dimension in changed or self._grows(name, info.rank, dimension)):
                 shape[dimension] = None
                 earlier = {call: each[dimension] for call, each in past if each[dimension] > 1}
                 # "+" means at least 2.

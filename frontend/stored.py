@@ -9,6 +9,9 @@ from __future__ import annotations
 import builtins
 import collections
 import dataclasses
+import sys
+import types
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -38,6 +41,17 @@ _CONTAINER_CLASSES: dict[str, type] = {
         collections.Counter,
     )
 }
+
+
+def imported_class(python_names: Sequence[str], base: type) -> type | None:
+    """The first of these that the process has already. Only dicts are read, so nothing is imported and no code runs."""
+    for home, _, path in (name.partition(":") for name in python_names):
+        found: Any = sys.modules.get(home)
+        for part in path.split("."):
+            found = vars(found).get(part) if issubclass(type(found), types.ModuleType | type) else None
+        if issubclass(type(found), type) and issubclass(found, base):
+            return found  # type: ignore[no-any-return]
+    return None
 
 
 @dataclass(eq=False)
@@ -120,6 +134,13 @@ class StoredClass(StoredCode):
                 members["__deepcopy__"] = lambda member, memo: member
             self.stored.made_classes[self.symbol] = type(self.name, self._builtin_bases(), members)
         return self.stored.made_classes[self.symbol]
+
+    @property
+    def result_class(self) -> type:
+        """The original, if it is a dataclass that the process has imported: that is data, whose making runs no code."""
+        found = imported_class([self.op.python_name.data], object)
+        is_data = found is not None and dataclasses.is_dataclass(found) and not hasattr(found, "__del__")
+        return found if found is not None and is_data and not self.is_module else self.python_class
 
     def _builtin_bases(self) -> tuple[type, ...]:
         """The named tuple, the exception or the container that the class derives from, if any."""

@@ -31,10 +31,12 @@ from tensorscript.passes.tensor.forward_writes import ForwardWrites
 from tensorscript.passes.tensor.fuse import Fuse
 from tensorscript.passes.tensor.hoist import HoistFromLoops, HoistFrozen
 from tensorscript.passes.tensor.instrument import Instrument
+from tensorscript.passes.tensor.journal_writes import JournalWrites
 from tensorscript.passes.tensor.keep_int8 import KeepInt8
 from tensorscript.passes.tensor.layout import ChooseLayouts
 from tensorscript.passes.tensor.linalg import ConvertKernelsToLinalg
 from tensorscript.passes.tensor.merge_reductions import MergeReductions
+from tensorscript.passes.tensor.multiply_codes import MultiplyCodes
 from tensorscript.passes.tensor.orient_products import OrientProducts
 from tensorscript.passes.tensor.outline import OutlineKernels
 from tensorscript.passes.tensor.pack import PackOperands
@@ -68,6 +70,7 @@ TO_KERNELS = (
     RemoveDeadCode(),
     SeparateWrites(),
     DeclareEffects(),
+    JournalWrites(),
     KeepInt8(),
     MergeReductions(),
     Fuse(),
@@ -78,6 +81,7 @@ TO_KERNELS = (
     BlockRows(),
     ShareLongReductions(),
     ShareScatters(),
+    MultiplyCodes(),
     PackOperands(),
     SplitDeepProducts(),
     HoistFrozen(),

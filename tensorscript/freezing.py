@@ -69,7 +69,7 @@ def freeze_like(original: object, mod: T) -> T:
 
 
 @without_collection()
-def _frozen_copy(root: T, preserved_attrs: Sequence[str], sets_eval_mode: bool = False) -> T:
+def frozen_copy(root: T, preserved_attrs: Sequence[str], sets_eval_mode: bool = False) -> T:
     mapped, modules = MappedWeights(), modules_in(root)
     twin = unfrozen_copy(root, mapped.copies_of(_values_in(modules)) | copies_that_share(modules))
     if sets_eval_mode:
@@ -87,11 +87,11 @@ def freeze(mod: T, preserved_attrs: Sequence[str] | None = None, optimize_numeri
         raise RuntimeError("freeze takes a compiled module: pass it the result of script or trace")
     if getattr(mod, "training", False):
         raise RuntimeError("freeze takes a module in eval mode: call .eval() first")
-    return _frozen_copy(mod, preserved_attrs or ())
+    return frozen_copy(mod, preserved_attrs or ())
 
 
 def optimize_for_inference(mod: T, other_methods: Sequence[str] | None = None) -> T:
     """`freeze`, of a copy that is first put into eval mode."""
     if SOURCE not in own_fields(mod):
         raise RuntimeError("optimize_for_inference takes a compiled module: pass it the result of script or trace")
-    return _frozen_copy(mod, other_methods or (), sets_eval_mode=True)
+    return frozen_copy(mod, other_methods or (), sets_eval_mode=True)

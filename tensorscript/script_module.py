@@ -23,6 +23,7 @@ from tensorscript.dialects.errors import CompileError
 from tensorscript.freezing import freeze_like
 from tensorscript.frontend import markers
 from tensorscript.frontend.class_types import SOURCE, ClassType, slot_values
+from tensorscript.frontend.coded_weights import coded_names
 from tensorscript.frontend.dynamic_sizes import DYNAMIC_SIZES
 from tensorscript.frontend.python.classes import PythonClass, class_type_of
 from tensorscript.frontend.python.conformance import check_assignment
@@ -31,6 +32,7 @@ from tensorscript.frontend.standins.autograd import backward_hook_marker
 from tensorscript.functions import File, compiled_method
 from tensorscript.jit.bridge import NO_MATCH
 from tensorscript.jit.code_guards import BACKWARD_HOOKS
+from tensorscript.jit.decoding import decoded_weight
 from tensorscript.jit.engine import Engine, Entry
 from tensorscript.jit.frozen import Memo, frozen_of, pass_on_frozen
 from tensorscript.jit.locks import LOCK, StateLock, compiling, state_held
@@ -143,6 +145,8 @@ class ScriptModule(torch.nn.Module):  # type: ignore[misc]
         try:
             return super().__getattr__(name)
         except AttributeError:
+            if name in coded_names(vars(self)):
+                return decoded_weight(self, name)
             # These are no properties, which would hide a submodule of the same name.
             if name not in ("code", "original_name"):
                 raise

@@ -5,7 +5,7 @@ from __future__ import annotations
 from enum import IntEnum
 
 from tensorscript.backend.native.language import Array, Bytes, Value, reinterpret, size_of, stack
-from tensorscript.backend.runtime import cycles, gradients, libc, lists, strings, values
+from tensorscript.backend.runtime import cycles, gradients, journal, libc, lists, strings, values
 from tensorscript.backend.runtime.structs import Call, Sequence, String, Tensor
 from tensorscript.dialects.abi import NAME_COUNTERS, NAME_SITES, Kind, Status
 
@@ -46,6 +46,8 @@ def finish(call: Call) -> None:
     values.release(call.message)
     values.drop(call.payload)
     values.release(call.trace)
+    values.release(call.journal)
+    values.release(call.copied_whole)
 
 
 def ask(call: Call, request: int, argument: Value) -> Value:
@@ -150,4 +152,5 @@ def fail(call: Call, exception: Bytes, template: Bytes, numbers: Array[int]) -> 
 
 def deoptimize(call: Call, site: Bytes, found: Value) -> None:
     """End the call because it has met a value that its code was not compiled for."""
+    journal.undo(call)
     call.status, call.exception, call.payload = Status.DEOPTIMIZED, site, values.kept(found)

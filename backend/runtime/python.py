@@ -55,6 +55,8 @@ class Service(IntEnum):
     """End a recording: from that and its record, and from the tensors that the sweeps need. True drops the tape."""
     ANNOUNCE = 12
     """In which order to report some results: from the recording and their names, and from the sources."""
+    LEARN_BFLOAT16 = 13
+    """Fill in the descriptor of that dtype, which NumPy does not have by itself."""
 
 
 class Origin(Struct):

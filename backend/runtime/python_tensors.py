@@ -31,8 +31,10 @@ from tensorscript.backend.runtime.python import (
 from tensorscript.backend.runtime.structs import Counted, Tensor
 from tensorscript.backend.runtime.values import UNDEFINED
 from tensorscript.dialects.abi import FLAVOR_SHIFT, MAX_RANK, History
+from tensorscript.dialects.dtypes import BFLOAT16
 
 LETTER_B, LETTER_I, LETTER_U, LETTER_F, BIG_ENDIAN = b"biuf>"
+BFLOAT16_CODE = BFLOAT16.code
 
 
 class Export(DlManaged):
@@ -137,6 +139,8 @@ def from_numpy(border: Border, array: NdArray, flavor: int) -> Value:
     """Undefined for what must be copied first: another byte order, or strides that are negative or uneven."""
     size = array.descriptor.item_size
     dtype = -1 if array.descriptor.byte_order == BIG_ENDIAN else _dtype(_dlpack_code(array.descriptor.kind), size)
+    if reinterpret(Object, array.descriptor) is api.descriptors[BFLOAT16_CODE]:
+        dtype = BFLOAT16_CODE
     for dimension in range(array.rank if dtype >= 0 else 0):
         if array.sizes[dimension] > 1 and (array.strides[dimension] < 0 or array.strides[dimension] % size):
             return UNDEFINED
@@ -285,9 +289,12 @@ def _new_torch_tensor(border: Border, tensor: Tensor) -> Object:
 def to_object(border: Border, value: Value) -> Object:
     """A new reference, or null with an exception set."""
     tensor, flavor = reinterpret(Tensor, value.bits), value.tag >> FLAVOR_SHIFT & 255
-    if not api.descriptors[tensor.dtype] and not api.tensor_type:
-        return serve(border, Service.CREATE, py.PyLong_FromLong(value.tag), owned(api.none))
     is_numpy = flavor != TORCH or bool(border.gives_numpy) or not api.tensor_type
+    if not api.tensor_type and not api.descriptors[tensor.dtype]:
+        done = serve(border, Service.LEARN_BFLOAT16, owned(api.none), owned(api.none))
+        if not done:
+            return NULL
+        py.Py_DecRef(done)
     is_numpy = is_numpy and bool(api.descriptors[tensor.dtype])
     origin = origin_of(tensor)
     if (

@@ -96,6 +96,10 @@ class Call(Struct):
     message: String
     payload: Value
     trace: Sequence
+    journal: Sequence
+    journal_bytes: int
+    copied_whole: Sequence
+    """These three are for `journal`."""
     reports: int
     """How many warnings and log records it has issued."""
     is_report_raised: int

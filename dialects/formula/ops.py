@@ -60,6 +60,11 @@ class Op(StrEnum):
     DOT4 = auto()
     """Sums the products of the unsigned bytes of one i32 with the signed bytes of another. It is defined only where
     the products of each half sum to what 16 bits hold."""
+    DOT2 = auto()
+    """Sums the products of the signed halves of two i32."""
+    SHL_HALVES = auto()
+    SHR_HALVES = auto()
+    """These two shift each signed half of an i32 by itself, by a count below 16."""
 
     SQRT = auto()
     FLOOR = auto()
@@ -102,7 +107,8 @@ ARITHMETIC: dict[Op, int] = {
     **dict.fromkeys([Op.NEG, Op.ABS, Op.NOT], 1),
     **dict.fromkeys([Op.ADD, Op.SUB, Op.MUL, Op.DIV, Op.FLOORDIV, Op.MOD, Op.TRUNCDIV, Op.REM], 2),
     **dict.fromkeys([Op.MAXIMUM, Op.MINIMUM, Op.AND, Op.OR, Op.XOR, Op.SHL, Op.SHR, Op.LT, Op.LE, Op.EQ, Op.NE], 2),
-    **dict.fromkeys([Op.ADD_OVERFLOWS, Op.SUB_OVERFLOWS, Op.MUL_OVERFLOWS, Op.DOT4], 2),
+    **dict.fromkeys([Op.ADD_OVERFLOWS, Op.SUB_OVERFLOWS, Op.MUL_OVERFLOWS], 2),
+    **dict.fromkeys([Op.DOT4, Op.DOT2, Op.SHL_HALVES, Op.SHR_HALVES], 2),
 }
 """With their numbers of operands."""
 MATH_FUNCTIONS: dict[Op, int] = {

@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import MutableMapping
+from typing import TypeAlias
 
 from xdsl.dialects.builtin import FileLineColLoc, ModuleOp
-from xdsl.ir import Attribute, Block, Operation, SSAValue
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
+from tensorscript.dialects import module
 from tensorscript.dialects.errors import Place
 from tensorscript.dialects.ir.attributes import Typed
 from tensorscript.dialects.ir.internals import operands_of, ops_in
 from tensorscript.dialects.terms import TermAttr
+
+KnownDigests: TypeAlias = MutableMapping[Region, str]
+"""By the body of a function, which must not change afterwards."""
 
 
 def _file_name(file: str) -> str:
@@ -22,7 +28,8 @@ def _file_name(file: str) -> str:
 
 
 class _Words:
-    def __init__(self) -> None:
+    def __init__(self, known: KnownDigests) -> None:
+        self._known = known
         self.words: list[object] = []
         self._numbers: dict[SSAValue | Block, int] = {}
         self._texts: dict[int, str] = {}
@@ -52,15 +59,33 @@ class _Words:
         for value in op.results:
             words += (numbers.setdefault(value, len(numbers)), text(value.type))
         for region in op.regions:
-            for block in region.blocks:
-                words.append([(numbers.setdefault(value, len(numbers)), text(value.type)) for value in block.args])
-                for inner in ops_in(block):
-                    self.add(inner)
-            words.append(None)
+            if isinstance(op, module.FunctionLikeOp):
+                words.append(self._digest_of_body(region))
+            else:
+                self._add_region(region)
+
+    def _add_region(self, region: Region) -> None:
+        numbers, text = self._numbers, self._text
+        for block in region.blocks:
+            self.words.append([(numbers.setdefault(value, len(numbers)), text(value.type)) for value in block.args])
+            for inner in ops_in(block):
+                self.add(inner)
+        self.words.append(None)
+
+    def _digest_of_body(self, body: Region) -> str:
+        if body not in self._known:
+            inner = _Words(self._known)
+            inner._texts = self._texts
+            inner._add_region(body)
+            self._known[body] = inner.digest()
+        return self._known[body]
+
+    def digest(self) -> str:
+        return hashlib.sha256(ascii(self.words).encode()).hexdigest()
 
 
-def digest_of(program: ModuleOp) -> str:
+def digest_of(program: ModuleOp, known: KnownDigests) -> str:
     """Of a program at the `module` stage, which has no jumps. Its locations count, since errors name them."""
-    found = _Words()
+    found = _Words(known)
     found.add(program)
-    return hashlib.sha256(ascii(found.words).encode()).hexdigest()
+    return found.digest()

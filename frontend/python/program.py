@@ -65,7 +65,7 @@ class PythonProgram(Program):
         function = unwrap(function)
         return translate(self, function, receiver, definition or _calling_back(function), is_declaration)
 
-    def class_ref(self, cls: type) -> Ref:
+    def class_ref(self, cls: type, is_constructible: bool = True) -> Ref:
         if isinstance(given := vars(cls).get(SOURCE), StoredClass):
             return Importer(self, given.stored).ref(given.symbol)
         source = PythonClass(cls)
@@ -73,7 +73,7 @@ class PythonProgram(Program):
             return self.class_builder(ClassType(source)).ref
         names = () if source.is_module else sorted({*assigned_attributes(cls, after_init=False), *annotations_of(cls)})
         slots = tuple(Slot(name) for name in names if not isinstance(getattr(cls, name, None), property))
-        return self.class_builder(ClassType(source, slots), is_constructible=True).ref
+        return self.class_builder(ClassType(source, slots), is_constructible).ref
 
     def code_term(self, obj: object) -> Term:
         if isinstance(obj, StoredCode):
@@ -122,5 +122,5 @@ class PythonProgram(Program):
         found = super().python_object(symbol)
         if found is None and symbol in self.by_symbol:
             if isinstance(source := self.by_symbol[symbol].source, StoredClass):
-                return source.python_class
+                return source.result_class
         return found

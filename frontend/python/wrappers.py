@@ -17,7 +17,7 @@ GRAD_MODE = "_tensorscript_grad_mode"
 """Where a function says in which grad mode its body runs."""
 COPY_OF = "_tensorscript_copy_of"
 """Where such a function, which is a copy, keeps the one that Python runs."""
-_WRAPPED_UNDER = ("__original_fn", "_torchdynamo_inline", "_tensorscript_inline")
+_WRAPPED_UNDER = ("__original_fn", "_torchdynamo_inline", "_tensorscript_inline", markers.IGNORED)
 """Where `torch.jit`, Dynamo and this package keep the function that one of their wrappers stands for."""
 _REPLACEABLE = ("__code__", "__defaults__", "__kwdefaults__")
 _copies: WeakKeyDictionary[types.FunctionType, types.FunctionType] = WeakKeyDictionary()

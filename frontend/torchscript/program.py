@@ -38,8 +38,8 @@ class ArchiveProgram(PythonProgram):
             self.later(lambda: self.add_function(ref, translate(self, self.archive, obj)))
         return self.functions[obj]
 
-    def class_ref(self, cls: type) -> Ref:
+    def class_ref(self, cls: type, is_constructible: bool = True) -> Ref:
         if not isinstance(source := vars(cls).get(SOURCE), ArchiveClass):
-            return super().class_ref(cls)
+            return super().class_ref(cls, is_constructible)
         slots = () if source.base else tuple(map(Slot, source.fields))
         return self.class_builder(ClassType(source, slots), is_constructible=not source.is_interface).ref

@@ -7,6 +7,7 @@ found different values, so the runs of one method form a tree, and that tree is 
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,7 +18,7 @@ from xdsl.ir import Attribute, Block, Region, SSAValue
 from tensorscript.dialects import module, prim
 from tensorscript.dialects.errors import Place
 from tensorscript.dialects.ir.builder import create
-from tensorscript.dialects.terms import Builtin
+from tensorscript.dialects.terms import Builtin, Term, spell
 from tensorscript.frontend.program import ClassBuilder, add_call
 from tensorscript.frontend.python.classes import PythonClass
 from tensorscript.frontend.python.scopes import Scope
@@ -28,8 +29,8 @@ from tensorscript.frontend.python.translator import Static, Value
 StepKind = Literal["parameter", "captured", "call", "method", "get", "set", "guard", "return"]
 MOST_RUNS = 8
 """Each run adds its steps to the method, and so to the time that it takes to compile."""
-CHANGED = "there has been "
-"""The reason for a guard whose subject, if it is not as it was, says what has changed."""
+CHANGED, FOUND_MODULE = "there has been ", "a module has been changed or replaced, and is now "
+"""The reasons for guards whose subjects, if they are not as they were, say what has changed."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,13 @@ class Code:
 
 
 @dataclass(frozen=True)
+class Class:
+    """A class as an operand. Its constructor is not compiled, since a trace has recorded what that did."""
+
+    cls: type
+
+
+@dataclass(frozen=True)
 class Step:
     """
     | `kind` | `target` | `operands` |
@@ -58,7 +66,7 @@ class Step:
     | `guard` | why the value matters | the value, and the constant that it was |
     | `return` | | the result |
 
-    An operand is a `Result`, a constant, `Code`, or a tuple, list, dict or slice of operands.
+    An operand is a `Result`, a constant, `Code`, a `Class`, or a tuple, list, dict or slice of operands.
     """
 
     kind: StepKind
@@ -105,6 +113,8 @@ def outline(value: object, tensor_class: type) -> str | tuple[str, object]:
     """What a run takes for granted about a value that comes from outside. Recording and the code both call it."""
     if isinstance(value, tensor_class):
         return "a tensor"
+    if isinstance(value, (dict, list)) and hasattr(value, "_contents"):
+        return "an object"
     if isinstance(value, dict):
         return ("a dict with the keys", tuple(value))
     if isinstance(value, list):
@@ -131,14 +141,6 @@ def have_same_elements(one: Any, other: Any) -> bool:
     return bool(((one == other) | ((one != one) & (other != other))).all())
 
 
-def assembled(cls: type, fields: dict[str, object]) -> object:
-    """An instance with these fields. Whatever its constructor did to them has been recorded already."""
-    made: object = object.__new__(cls)
-    for name, value in fields.items():
-        object.__setattr__(made, name, value)
-    return made
-
-
 @dataclass(frozen=True, eq=False)
 class Trace:
     """A method as far as it has been traced."""
@@ -147,6 +149,9 @@ class Trace:
     """As `module.method` has them, without `self`."""
     defaults: tuple[tuple[str, Any], ...] = ()
     runs: tuple[Run, ...] = ()
+
+    def is_contradicted_by(self, run: Run) -> bool:
+        return any(unexplained_difference(run, old) for old in self.runs)
 
     def with_run(self, run: Run) -> Trace:
         """Older runs make way for it if they contradict it, or if there are too many."""
@@ -159,13 +164,17 @@ class TracedClass(PythonClass):
     """A `ClassSource` whose methods are traces. Its source is compiled only for methods that are marked `export`."""
 
     traces: tuple[tuple[str, Trace], ...] = ()
+    edition: object = dataclasses.field(default_factory=object, compare=False)
+    """It stays the same while runs are only added, since the code for the earlier ones is then still right."""
 
     @cached_property
     def methods(self) -> dict[str, Trace]:
         return {"forward": Trace(), **dict(self.traces)}
 
-    def with_trace(self, method: str, trace: Trace) -> TracedClass:
-        return TracedClass(self.cls, tuple({**dict(self.traces), method: trace}.items()))
+    def with_run(self, method: str, trace: Trace, run: Run) -> TracedClass:
+        """`trace` is that of the method so far."""
+        traces = tuple({**dict(self.traces), method: trace.with_run(run)}.items())
+        return TracedClass(self.cls, traces, object() if trace.is_contradicted_by(run) else self.edition)
 
     def with_captured(self, replacements: dict[int, object]) -> TracedClass:
         """With other objects from outside in place of those that have these ids."""
@@ -207,6 +216,8 @@ class _Translator(StatementTranslator):
         super().__init__(cls.program, outline, Scope(definition_of(outline)), self.block)  # type: ignore[arg-type]
         self.needed = {id(run): _needed(run) for run in trace.runs}
         self.captured: dict[int, str] = {}
+        self.preamble = Block()
+        self.constants: dict[str, SSAValue] = {}
         self.namespace = self.program.namespace(f"{cls.ref.symbol}.{name}.captured", {})
 
     def method(self) -> module.MethodOp:
@@ -219,6 +230,10 @@ class _Translator(StatementTranslator):
         else:
             self.expect(Static(False), Static("this submodule was traced only as a part of its parent"))
             self.dead_end()
+        assert self.block.first_op is not None
+        self.block.insert_ops_before(
+            [self.preamble.detach_op(op) for op in list(self.preamble.ops)], self.block.first_op
+        )
         signature = {
             "parameters": ("self", *self.trace.parameters),
             "defaults": self.trace.defaults,
@@ -226,6 +241,12 @@ class _Translator(StatementTranslator):
         }
         properties = {**{"member": self.name, "kind": "method"}, **signature}
         return create(module.MethodOp, (), (), [Region(self.block)], **properties)
+
+    def constant(self, term: Term) -> SSAValue:
+        """Each stands once, at the top. They would otherwise be half of a long trace."""
+        if (text := spell(term)) not in self.constants:
+            self.constants[text] = self.inside(self.preamble, functools.partial(super().constant, term))
+        return self.constants[text]
 
     def expect(self, condition: Value, reason: Value) -> None:
         self.builtin("expect_as_traced", condition, reason, self.request)
@@ -251,6 +272,8 @@ class _Translator(StatementTranslator):
 
     def holds(self, guard: Step, values: list[Value]) -> SSAValue:
         subject, found = self.operand(guard.operands[0], values), guard.operands[1]
+        if isinstance(found, Class | Code):
+            return self.builtin("is", subject, self.operand(found, values))
         return self.builtin("ne", subject, subject) if found != found else self.builtin("eq", subject, Static(found))
 
     def operand(self, operand: object, values: list[Value]) -> Value:
@@ -258,6 +281,8 @@ class _Translator(StatementTranslator):
             return values[operand.position]
         if isinstance(operand, Code):
             return Static(operand.function)
+        if isinstance(operand, Class):
+            return self.constant(self.program.class_ref(operand.cls, is_constructible=False))
         if isinstance(operand, slice):
             kind, parts = "slice", [operand.start, operand.stop, operand.step]
         elif isinstance(operand, dict):
@@ -275,7 +300,7 @@ class _Translator(StatementTranslator):
     def step(self, step: Step, values: list[Value]) -> Value:
         if step.kind == "guard":
             reason: Value = Static(step.target)
-            if step.target == CHANGED:
+            if step.target in (CHANGED, FOUND_MODULE):
                 reason = self.builtin("make_string", reason, self.operand(step.operands[0], values))
             self.expect(self.holds(step, values), reason)
             return _UNUSED

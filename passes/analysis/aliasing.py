@@ -5,6 +5,8 @@ Answers err on the safe side: a `may_` function says False, and `is_private` say
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from xdsl.dialects import func
 from xdsl.ir import Operation, SSAValue
 
@@ -85,3 +87,17 @@ def overlaps_target(nest: Nest) -> bool:
             if within or not (is_in_place and stores_each_once):
                 return True
     return False
+
+
+def written_inputs(writers: Sequence[Operation], ops: Sequence[Operation]) -> list[str]:
+    """The slots of the inputs among `ops` whose elements any of the `writers` may change."""
+    targets = [op.operands[0] for op in writers if isinstance(op, aten.WriteOp)]
+    targets += [
+        op.operands[-1] for op in writers if isinstance(op, rt.CallOp) and op.routine.changes is Changes.TENSORS
+    ]
+    roots = {aten.family_of(target) for target in targets if not rt.is_shadow(target)}
+    # A tensor that came through a branch, a call or a container may be any input that was passed on.
+    tensors = (root for root in roots if isinstance(root.type, aten.TensorType))
+    writes_anywhere = any(not isinstance(tensor.owner, aten.NewTensorOp | rt.InputOp) for tensor in tensors)
+    inputs = [op for op in ops if isinstance(op, rt.InputOp) and rt.is_counted(op.result.type)]
+    return [op.slot.data for op in inputs if op.result in roots or (writes_anywhere and is_exposed(op.result))]

@@ -67,7 +67,7 @@ def cycles(nest: Nest, target: Target) -> int:
 
 def cycles_in_cache(nest: Nest, target: Target, count: Count) -> float:
     """The time of a large nest whose data is at hand, and whose product, if it has one, runs in register tiles."""
-    return _computing_cycles(nest, target, count, Contraction.within(nest)) / SHARE_OF_PEAK
+    return _computing_cycles(nest, target, count, Contraction.to_schedule(nest)) / SHARE_OF_PEAK
 
 
 def cycles_of_task(nest: Nest, schedule: Schedule, target: Target) -> int:

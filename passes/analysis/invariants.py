@@ -9,7 +9,7 @@ from tensorscript.dialects import aten, rt
 from tensorscript.passes.analysis.aliasing import is_exposed, is_private, is_temporary, may_change, may_change_tensors
 from tensorscript.passes.analysis.control_flow import NaturalLoop, natural_loops
 from tensorscript.passes.analysis.nests import loads_in, points
-from tensorscript.passes.analysis.statements import writes_to
+from tensorscript.passes.analysis.statements import is_decoded, writes_to
 
 LARGEST_CONSTANT = 1 << 20
 """In elements, for a tensor that is made from no weight: keeping a larger one costs more than making it."""
@@ -17,7 +17,7 @@ LARGEST_CONSTANT = 1 << 20
 
 def is_movable(op: Operation) -> bool:
     """Whether an operation may run early, ahead of the checks that lead to it."""
-    if not isinstance(op, aten.ComputeOp) or not is_temporary(op.result):
+    if not isinstance(op, aten.ComputeOp) or not is_temporary(op.result) or is_decoded(op.result):
         return False
     # With static sizes and no index from memory, it cannot read out of bounds.
     is_static = all(isinstance(v.type, aten.TensorType) and None not in v.type.data.shape for v in op.operands)
@@ -71,4 +71,8 @@ class Invariants:
         """Whether what is computed from this tensor alone can be reused by many runs of `user`."""
         loop = next((loop for loop in self.loops if user.parent in loop.blocks), None)
         is_static = None not in aten.info_of(tensor).shape
-        return self.is_frozen(tensor) or (is_static and loop is not None and self.is_fixed_in(loop, tensor))
+        return (
+            self.is_frozen(tensor)
+            or is_decoded(tensor)
+            or (is_static and loop is not None and self.is_fixed_in(loop, tensor))
+        )

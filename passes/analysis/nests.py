@@ -7,10 +7,23 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tensorscript.dialects.formula import TRUE, Expr, Op, Size, Substitution, as_expr, condition_of, nodes, transform
+from tensorscript.dialects.formula import (
+    TRUE,
+    Expr,
+    Op,
+    Size,
+    Substitution,
+    as_expr,
+    condition_of,
+    load,
+    nodes,
+    select,
+    substitute,
+    transform,
+)
 from tensorscript.dialects.formula.build import identity_of
 from tensorscript.dialects.formula.index import ONE, factors_of, remembered, terms_of
-from tensorscript.dialects.formula.rewrite import slope
+from tensorscript.dialects.formula.rewrite import masked, slope
 
 TYPICAL_SIZE = 64
 """What heuristics take a size to be that is not known yet."""
@@ -24,7 +37,7 @@ _COSTS = {Op.DIV: 6, Op.SQRT: 6, Op.FLOORDIV: 4, Op.MOD: 4, Op.REM: 20, Op.TRUNC
 """In instructions, for the operations that take several."""
 _PLAIN = {
     *(Op.ADD, Op.SUB, Op.MUL, Op.NEG, Op.ABS, Op.FMA, Op.MAXIMUM, Op.MINIMUM, Op.SELECT, Op.CAST, Op.BITCAST),
-    *(Op.LT, Op.LE, Op.EQ, Op.AND, Op.OR, Op.XOR, Op.NOT, Op.SHL, Op.SHR),
+    *(Op.LT, Op.LE, Op.EQ, Op.AND, Op.OR, Op.XOR, Op.NOT, Op.SHL, Op.SHR, Op.SHL_HALVES, Op.SHR_HALVES, Op.DOT2),
     *(Op.FLOOR, Op.CEIL, Op.TRUNC, Op.ROUNDEVEN, Op.COPYSIGN, Op.TERMS, Op.PRODUCT),
 }
 """The operations that take one instruction."""
@@ -201,6 +214,21 @@ class Contraction:
         return Contraction(reduction, *sides) if is_direct and is_regular and sides[0] is not sides[1] else None
 
     @staticmethod
+    def of_groups(reduction: Expr) -> Contraction | None:
+        """A sum, each term of which scales a sum of `dot2`. `multiply-codes` makes these in their final form."""
+        inner = reductions_in(reduction.body)
+        if reduction.combiner is not Op.ADD or len(inner) != 1 or inner[0].body.op is not Op.DOT2:
+            return None
+        left, right = (loads_in(side) for side in inner[0].body.args)
+        return Contraction(reduction, *left, *right) if len(left) == len(right) == 1 else None
+
+    @staticmethod
+    def to_schedule(nest: Nest) -> Contraction | None:
+        """As `within`, but also one of groups, which gets a register tile and is not otherwise to be changed."""
+        found = reductions_in(*nest.formulas)
+        return Contraction.of(found[0]) or Contraction.of_groups(found[0]) if len(found) == 1 else None
+
+    @staticmethod
     def within(nest: Nest) -> Contraction | None:
         """The contraction of a nest that has one and no other reduction."""
         found = reductions_in(*nest.formulas)
@@ -208,7 +236,12 @@ class Contraction:
 
     @property
     def taps(self) -> tuple[Expr, ...]:
-        return self.total.taps
+        inner = (tap for group in reductions_in(self.total.body) for tap in group.taps if tap in self.right.free)
+        return (*self.total.taps, *inner)
+
+    @property
+    def has_groups(self) -> bool:
+        return bool(reductions_in(self.total.body))
 
     @property
     def depth(self) -> Expr:
@@ -219,3 +252,17 @@ class Contraction:
         """The loops along which only this side changes."""
         other = self.right if side is self.left else self.left
         return [loop for loop in loops if loop in side.free and loop not in other.free]
+
+
+def inlined(producer: Nest, consumer: Nest) -> Nest:
+    """The consumer, with the formula of the producer in place of each load of its result."""
+
+    def expand(part: Expr) -> Expr:
+        if part.op is not Op.LOAD or part.tensor is not producer.target:
+            return part
+        value = substitute(producer.value, dict(zip(producer.loops, part.position)))
+        if value.op is Op.LOAD and value.mask is TRUE and not is_indirect(value):
+            return load(value.tensor, value.position, part.mask, part.other)
+        return value if part.mask is TRUE else select(part.mask, masked(value, part.mask), part.other)
+
+    return consumer.mapped(transform(expand, within=producer.target))

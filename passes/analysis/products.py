@@ -11,13 +11,28 @@ the innermost variable of the sum (`k`). A product runs in one of two forms:
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
-from tensorscript.dialects.formula import Expr, load, transform, variable
+from tensorscript.dialects.formula import (
+    TRUE,
+    Expr,
+    Op,
+    as_expr,
+    as_size,
+    load,
+    nodes,
+    plain,
+    product,
+    same,
+    transform,
+    unravel,
+    variable,
+)
 from tensorscript.dialects.formula.index import ONE
-from tensorscript.dialects.formula.rewrite import rebuild
+from tensorscript.dialects.formula.rewrite import masked, rebuild
 from tensorscript.dialects.ir.builder import Builder
 from tensorscript.dialects.origins import Role
-from tensorscript.passes.analysis.nests import Contraction, Nest, guess
+from tensorscript.passes.analysis.nests import Contraction, Nest, guess, loads_in
 from tensorscript.passes.analysis.statements import (
     Statement,
     dimension_sizes,
@@ -100,3 +115,56 @@ def with_unit_depth(op: Statement, nest: Nest, contraction: Contraction) -> Nest
     order = (*(dimension for dimension in range(len(loops)) if dimension != channel), channel)
     copy = new_tensor(builder, loops, load(left.tensor, whole(loops)), op.origins.data.helper(Role.TRANSPOSE), order)
     return with_load(nest, left, rebuild(left, (symbol_of(copy), left.mask, left.other, *left.position)))
+
+
+def merged_loop(loops: Sequence[Expr]) -> tuple[Expr, dict[Expr, Expr]]:
+    """One variable that runs over all combinations of some loops, and each of those in terms of it."""
+    extents = [plain(loop.extent) for loop in loops]
+    merged = variable(as_size(product(extents)))
+    return merged, {loop: as_expr(index) for loop, index in zip(loops, unravel(merged, extents))}
+
+
+def with_one_row_loop(nest: Nest, rows: list[Expr]) -> Nest:
+    """One loop over all rows, so that a register tile need not end where a row of an image does."""
+    if len(rows) < 2:
+        return nest
+    row, parts = merged_loop(rows)
+    outer_rows = set(rows[:-1])
+    return nest.reindexed([row if loop is rows[-1] else loop for loop in nest.loops if loop not in outer_rows], parts)
+
+
+@dataclass(frozen=True, eq=False)
+class Panels:
+    """The loop over a product's columns as two: one over panels, and one over the lanes of a panel."""
+
+    column: Expr
+    panel: Expr
+    lane: Expr
+
+    @staticmethod
+    def of(column: Expr, width: int) -> Panels:
+        return Panels(column, variable((column.extent + width - 1) // width), variable(width))
+
+    @property
+    def index(self) -> Expr:
+        return whole([self.panel])[0] * self.lane.extent + self.lane
+
+    @property
+    def exists(self) -> Expr:
+        """False for the lanes that fill up the last panel."""
+        return TRUE if same(self.column.extent % self.lane.extent, 0) else self.index < self.column.extent
+
+    def split(self, nest: Nest) -> Nest:
+        """A nest whose sum reads packed panels already, over the two loops."""
+        loops, exists = [*(loop for loop in nest.loops if loop is not self.column), self.panel, self.lane], self.exists
+        nest = nest.reindexed(loops, {self.column: self.index})
+        if exists is TRUE:
+            return nest
+        # The last panel is filled up with zeros, so only the epilogue and the store must avoid the missing columns.
+        summed = set(loads_in(*(part for part in nodes(nest.value) if part.op is Op.REDUCE)))
+
+        def guard(part: Expr) -> Expr:
+            return masked(part, exists) if part.op is Op.LOAD and part not in summed else part
+
+        guarded = nest.mapped(transform(guard, within=self.lane))
+        return replace(guarded, mask=guarded.mask & exists)

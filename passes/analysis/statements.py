@@ -21,7 +21,7 @@ from tensorscript.dialects.ir.attributes import number_in
 from tensorscript.dialects.ir.builder import Builder, erase
 from tensorscript.dialects.ir.internals import ops_in
 from tensorscript.dialects.operators.core.layout import dense_strides
-from tensorscript.dialects.origins import Origins
+from tensorscript.dialects.origins import Origins, Role
 from tensorscript.passes.analysis.functions import host_blocks
 from tensorscript.passes.analysis.nests import TYPICAL_SIZE, Nest
 
@@ -41,6 +41,12 @@ def shared_loops(op: Operation) -> int:
 
 def writes_to(tensor: SSAValue) -> list[aten.WriteOp]:
     return [use.operation for use in tensor.uses if isinstance(use.operation, aten.WriteOp) and use.index == 0]
+
+
+def is_decoded(tensor: SSAValue) -> bool:
+    """Whether a tensor is a weight that is kept as codes."""
+    op = tensor.owner
+    return isinstance(op, aten.ComputeOp) and [part.role for part in op.origins.data.parts] == [Role.DECODE]
 
 
 def is_made_in_group(tensor: SSAValue, reader: Operation) -> bool:

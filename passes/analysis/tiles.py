@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from tensorscript.dialects.formula import Expr, Op
 from tensorscript.dialects.target import Target
-from tensorscript.passes.analysis.nests import divided_up
+from tensorscript.passes.analysis.nests import Contraction, divided_up
 
 BUSY_ACCUMULATORS = 8
 """Two units of four cycles' latency each need this many independent sums."""
@@ -27,10 +27,14 @@ PANEL_CACHE_SHARE, SPILLED_PANEL_SPEED = 0.7, 0.8
 runs at this share of its speed."""
 DOT4_TEMPORARIES = 2
 """Without VNNI, `dot4` takes three instructions, which need so many registers."""
+DECODING_TEMPORARIES = 2
+"""For a product of codes: the words that they are taken from, and a product on its way to the sum."""
 
 
 def left_by(target: Target, total: Expr) -> Target:
     """The target with the registers that a sum leaves to its tile."""
+    if Contraction.of_groups(total) is not None:
+        return replace(target, registers=target.registers - DECODING_TEMPORARIES)
     is_in_steps = total.body.op is Op.DOT4 and not any("vnni" in feature for feature in target.features)
     return replace(target, registers=target.registers - DOT4_TEMPORARIES) if is_in_steps else target
 

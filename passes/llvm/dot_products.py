@@ -1,7 +1,8 @@
-"""`dot4`, by the best instructions that the CPU has."""
+"""`dot4` and `dot2`, by the best instructions that the CPU has."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from xdsl.dialects.builtin import i8, i16
@@ -35,21 +36,58 @@ def _portable(code: Converter, unsigned: SSAValue, signed: SSAValue, total: SSAV
     return total
 
 
+def _steps_by_lanes(code: Converter) -> dict[int, _TwoSteps]:
+    return {count: steps for count, steps in _BY_LANES.items() if steps.feature in code.output.target.features}
+
+
+def _has_vnni(code: Converter, lanes: int) -> bool:
+    features = code.output.target.features
+    return "avx512vnni" in features or ("avxvnni" in features and lanes < 16)
+
+
+def _in_two_parts(code: Converter, dot: Callable[..., SSAValue], *operands: SSAValue) -> SSAValue:
+    """LLVM splits its own operations on wide vectors, but not a CPU's intrinsics."""
+    lanes = kernel.lanes_of(operands[0].type) or 1
+    halves = (range(lanes // 2), range(lanes // 2, lanes))
+    first, second = (dot(code, *[code.shuffle(each, each, half) for each in operands]) for half in halves)
+    return code.shuffle(first, second, range(lanes))
+
+
 def dot4(code: Converter, unsigned: SSAValue, signed: SSAValue, total: SSAValue | None = None) -> SSAValue:
     """`total`, plus the four products of the bytes of two words."""
-    features, lanes, type_ = code.output.target.features, kernel.lanes_of(signed.type) or 1, signed.type
+    lanes, type_, available = kernel.lanes_of(signed.type) or 1, signed.type, _steps_by_lanes(code)
     total = code.constant(0, type_) if total is None else total
-    available = {count: steps for count, steps in _BY_LANES.items() if steps.feature in features}
     if lanes > max(available, default=lanes):
-        # LLVM splits its own operations on wide vectors, but not a CPU's intrinsics.
-        halves = (range(lanes // 2), range(lanes // 2, lanes))
-        first, second = (dot4(code, *[code.shuffle(v, v, half) for v in (unsigned, signed, total)]) for half in halves)
-        return code.shuffle(first, second, range(lanes))
+        return _in_two_parts(code, dot4, unsigned, signed, total)
     if lanes not in available:
         return _portable(code, unsigned, signed, total)
     factors = [code.convert("bitcast", words, vector_type(i8, 4 * lanes)) for words in (unsigned, signed)]
-    if "avx512vnni" in features or ("avxvnni" in features and lanes < 16):
+    if _has_vnni(code, lanes):
         return code.intrinsic(f"x86.avx512.vpdpbusd.{32 * lanes}", (total, *factors), type_).results[0]
     _, on_bytes, on_pairs = available[lanes]
     pairs = code.intrinsic(on_bytes, factors, vector_type(i16, 2 * lanes)).results[0]
     return code.binary("add", total, code.intrinsic(on_pairs, (pairs, code.constant(1, pairs.type)), type_).results[0])
+
+
+def _halves(code: Converter, words: SSAValue) -> SSAValue:
+    return code.convert("bitcast", words, vector_type(i16, 2 * (kernel.lanes_of(words.type) or 1)))
+
+
+def dot2(code: Converter, left: SSAValue, right: SSAValue, total: SSAValue | None = None) -> SSAValue:
+    """`total`, plus the two products of the halves of two words. With VNNI, LLVM makes that one instruction."""
+    lanes, type_, available = kernel.lanes_of(right.type) or 1, right.type, _steps_by_lanes(code)
+    total = code.constant(0, type_) if total is None else total
+    if lanes > max(available, default=lanes):
+        return _in_two_parts(code, dot2, left, right, total)
+    if lanes in available:
+        factors = [_halves(code, words) for words in (left, right)]
+        return code.binary("add", total, code.intrinsic(available[lanes].on_pairs, factors, type_).results[0])
+    for shift in (16, 0):
+        a, b = (code.binary("ashr", code.binary("shl", words, shift), 16) for words in (left, right))
+        total = code.binary("add", total, code.binary("mul", a, b))
+    return total
+
+
+def shift_halves(code: Converter, instruction: str, words: SSAValue, count: SSAValue) -> SSAValue:
+    in_both = code.binary("mul", code.binary("and", count, 15), 0x10001)
+    return code.convert("bitcast", code.binary(instruction, _halves(code, words), _halves(code, in_both)), words.type)

@@ -180,11 +180,11 @@ class _NestEmitter:
             extent = nest.loops[position].extent
             if extent % width is not ZERO and (extent.low < width or nest.reads_target):
                 exists = [point[position] < extent for point in points]
-        if self.schedule.prefetch and Contraction.within(nest):
+        if self.schedule.prefetch and Contraction.to_schedule(nest):
             emitter.each_step = self.prefetcher(copies[0], tiles)
         elif self.schedule.prefetch:
             self.fetch_destination(copies[0])
-        if self.lane is None or exists[-1] is TRUE or Contraction.within(copies[0]):
+        if self.lane is None or exists[-1] is TRUE or Contraction.to_schedule(copies[0]):
             self.store(copies, exists)
             return
         # Only the last vector needs masks, so the others get code of their own. Both share what has no lanes.
@@ -196,7 +196,7 @@ class _NestEmitter:
 
     def prefetcher(self, copy: Nest, tiles: Tiles) -> Callable[[Substitution], None]:
         """The tiles of rows that use one panel of the weight fetch the next, each a part, from start to end."""
-        contraction = Contraction.within(copy)
+        contraction = Contraction.to_schedule(copy)
         assert contraction is not None and self.lane is not None and self.schedule.vector is not None
         tensor, width, row = contraction.right.tensor, self.schedule.vector.size, self.order[-1].loop
         panel = Substitution(dict.fromkeys((self.lane, *contraction.taps), ZERO))(contraction.right.address)
@@ -208,7 +208,7 @@ class _NestEmitter:
         if share.op is not Op.CONST:
             share = opaque(minimum(share, per_line), (0, per_line))
         # Where a sum has been split, the other parts of this panel lie between it and the next.
-        whole = Contraction.within(self.nest)
+        whole = Contraction.to_schedule(self.nest)
         assert whole is not None
         outer = [self.nest.loops[position] for position, _ in self.order[-3:-2]]
         distances = [slope(whole.right.address, loop) for loop in whole.own_loops(whole.right, outer)]
@@ -247,7 +247,7 @@ class _NestEmitter:
         is_long = not self.nest.reads_target and arithmetic_cost(self.nest.value) > LONG_CHAIN
         abreast = CHAINS_ABREAST if is_long else 1
         tests_mask = (
-            self.emitter.target.vector_bytes < MASK_REGISTER_BYTES and Contraction.within(self.nest) is not None
+            self.emitter.target.vector_bytes < MASK_REGISTER_BYTES and Contraction.to_schedule(self.nest) is not None
         )
         for start in range(0, len(stores), abreast):
             group = stores[start : start + abreast]

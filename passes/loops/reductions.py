@@ -50,7 +50,7 @@ SUM_BLOCKS = (16, 32, 64)
 many of those sums, and so on."""
 PRODUCT_BLOCKS = (256,)
 """The same for a matrix product, which has no registers to spare for a second set of sums."""
-_FUSED_STEPS = {(Op.ADD, Op.MUL, True): Op.FMA, (Op.ADD, Op.DOT4, False): Op.DOT4}
+_FUSED_STEPS = {(Op.ADD, Op.MUL, True): Op.FMA, **{(Op.ADD, dot, False): dot for dot in (Op.DOT4, Op.DOT2)}}
 """By the combiner, the kind of term and whether it is a float: one instruction that computes a term and adds it."""
 Sums = Sequence[SSAValue]
 Body = Callable[[Expr, Sums], Sums]
@@ -85,9 +85,14 @@ def _blocks_of(total: Expr) -> tuple[int, ...]:
     is_window = not all(tap.extent.is_uniform for tap in total.taps)
     if not total.dtype.is_floating_point or is_widened or is_window:
         return ()
-    product = Contraction.of(total)
+    product = Contraction.of(total) or Contraction.of_groups(total)
     is_product = product is not None and product.left.variables != product.right.variables
     return PRODUCT_BLOCKS if is_product else SUM_BLOCKS
+
+
+def _counts_shifts(tap: Expr, total: Expr) -> bool:
+    """Whether a variable picks one of the few fields of a word. Only a shift by a constant is quick."""
+    return any(part.op is Op.SHL_HALVES and tap in part.args[1].free for part in nodes(total.body))
 
 
 class ReducingEmitter(Emitter):
@@ -154,6 +159,8 @@ class _Group:
         ]
 
     def is_unrolled(self, taps: Sequence[Expr]) -> bool:
+        if len(taps) == 1 and taps[0].extent.op is Op.CONST and _counts_shifts(taps[0], self.members[0]):
+            return True
         steps = len(self.members)
         for tap in taps:
             if tap.extent.op is not Op.CONST or tap.extent.data > LONGEST_UNROLLED or tap is self.across:

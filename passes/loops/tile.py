@@ -87,7 +87,7 @@ def _blocks_of_columns(kernel: Kernel, schedule: Schedule) -> Tiling | None:
 def _tile(kernel: Kernel, schedule: Schedule, target: Target) -> Schedule:
     nest, order = kernel.nest, list(range(len(kernel.nest.loops)))
     if kernel.is_independent:
-        contraction = Contraction.within(nest)
+        contraction = Contraction.to_schedule(nest)
         if contraction is not None and (tiled := tile_product(nest, contraction, schedule, target)):
             return tiled
         if choosing := set(nest.choosing_loops()):

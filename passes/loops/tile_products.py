@@ -74,7 +74,9 @@ class _Product:
         schedule = replace(schedule, order=one_by_one(*self.batch, *panels, *self.rows))
         if self.nest.reads_target:
             return schedule
-        if len(panels) > 1 and all(map(self.is_static, range(len(self.nest.loops)))):
+        # Sums of integers do not wait for one another.
+        is_waiting = not self.contraction.has_groups and len(panels) > 1
+        if is_waiting and all(map(self.is_static, range(len(self.nest.loops)))):
             abreast = panels_abreast(self.room, self.count(panels[-2]), self.points(self.rows), vectors)
             if abreast > 1:
                 all_rows = [Tiling(position, self.count(position)) for position in self.rows]
@@ -110,7 +112,7 @@ class _Product:
         (row, height), outer = schedule.unroll[0], [*self.batch, *self.rows[:-1]]
         is_packed = slope(weight.address, taps[-1]) is const(width)
         is_distant = points(weight.variables) * weight.dtype.itemsize > self.block_bytes
-        prefetch = is_packed and is_distant
+        prefetch = is_packed and is_distant and not self.contraction.has_groups
         bytes_per_batch = self.points(self.columns) * points(taps) * weight.dtype.itemsize
         is_resident = bytes_per_batch <= self.target.l2_bytes * RESIDENT_SHARE
         if is_resident and not (prefetch and self.expected_rows() <= FEW_TILES * height):

@@ -106,7 +106,7 @@ def _choose(kernel: Kernel, target: Target) -> Tiling | None:
     independent = tuple(nest.loops[position] for position in kernel.independent)
     loops = vectorizable_loops(replace(nest, combine=None, position=independent))
     loops = [loop for loop in loops if loop not in kernel.bounding_loops]
-    contraction = Contraction.within(nest)
+    contraction = Contraction.to_schedule(nest)
     if contraction is not None and (column := _contiguous_column(contraction, loops)) is not None:
         chosen = column
         width = _fitted(_product_width(nest, contraction, column, lanes, target), column.extent, lanes, is_product=True)

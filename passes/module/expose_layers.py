@@ -17,6 +17,7 @@ from tensorscript.dialects.terms import Container, Input, Ref
 from tensorscript.passes.module.classes import Classes, state_of, uncast
 from tensorscript.passes.module.code import MAKE_LIST, bind, builtin, call, can_inline, get, inline, made_by
 from tensorscript.passes.module.layers import CONVOLUTIONS, RECURRENT, applies, config_of, factors, weight_read
+from tensorscript.passes.module.products import write_as_linear
 
 DEEPEST_INLINING = 4
 """In calls, from where a weight is read to its operator. The limit also ends the search in recursive functions."""
@@ -127,7 +128,8 @@ class ExposeLayers(ModulePass):
         prim.return(%y)
 
     It inlines the functions and methods that a weight is handed to, such as `_conv_forward` and torch's attention,
-    and spells out the list in which a recurrent layer keeps its weights a second time.
+    and spells out the list in which a recurrent layer keeps its weights a second time. `addmm`, `mm` and `matmul`
+    with a weight become `linear`.
     """
 
     name = "expose-layers"
@@ -138,3 +140,4 @@ class ExposeLayers(ModulePass):
             _inline_calls(classes, method)
             _name_convolutions(classes, method)
         _spell_out_lists(classes)
+        write_as_linear(classes)

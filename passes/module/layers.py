@@ -30,6 +30,7 @@ CONFIG = "_qconfig"
 # The slots that a weight gains are named after it, with these endings.
 EXTREMES, HISTOGRAM = "_input_extremes", "_input_histogram"
 BYTES, SCALE, ENERGIES = "_int8", "_int8_scale", "_int8_energies"
+TRANSPOSED = "_transposed"
 LEVELS, CALIBRATION = "_input_levels", "_input_calibration"
 
 LINEAR = builtin("aten.linear")

@@ -7,7 +7,7 @@ import sys
 from xdsl.ir import Operation
 
 from tensorscript.dialects import module, operators, prim
-from tensorscript.dialects.errors import CompileError, Place
+from tensorscript.dialects.errors import CompileError, MissingOperator, Place
 from tensorscript.passes.specialize.abstract.program import Program
 from tensorscript.passes.specialize.core.registry import BUILTINS
 
@@ -31,6 +31,5 @@ def with_all_missing(error: CompileError, first: str, program: Program) -> Compi
     members.update(name.partition(".")[2] for name in BUILTINS)
     users = (op for op in ops if (place := Place.of(op.location)) and not place.is_library)
     missing = {first, *filter(None, (_missing_at(op, members) for op in users))}
-    if len(missing) == 1:
-        return error
-    return CompileError(f"{error.reason}. The program lacks: {', '.join(sorted(missing))}", error.chain)
+    others = f". The program lacks: {', '.join(sorted(missing))}" if len(missing) > 1 else ""
+    return MissingOperator(error.reason + others, error.chain)

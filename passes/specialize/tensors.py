@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
 
-from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import Operation, SSAValue
 
 from tensorscript.dialects import aten, operators, terms
@@ -26,6 +25,7 @@ from tensorscript.dialects.operators.core.complex import (
     Conjugate,
     involves_complex,
 )
+from tensorscript.dialects.operators.core.derivatives import cut_off
 from tensorscript.dialects.operators.core.stage import Carried
 from tensorscript.dialects.operators.core.values import Result
 from tensorscript.dialects.operators.torch.properties import SIZE
@@ -338,9 +338,7 @@ def _without_history(m: Machine, result: object, arguments: Sequence[object]) ->
     if isinstance(result, Tensor) and not any(result is argument for argument in arguments):
         is_view = any(isinstance(argument, Tensor) and argument.base is result.base for argument in arguments)
         if is_view and autograd.can_require_grad(result.base):
-            detached = result.detached()
-            m.builder.op(aten.DependOp, (detached.base, result.base)).as_leaf = UnitAttr()
-            return detached
+            return cut_off(result, result)
     return result
 
 

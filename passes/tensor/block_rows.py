@@ -23,6 +23,7 @@ from tensorscript.passes.analysis.functions import host_functions
 from tensorscript.passes.analysis.invariants import Invariants
 from tensorscript.passes.analysis.nests import Nest, loads_in, points_in_batch
 from tensorscript.passes.analysis.statements import (
+    is_decoded,
     join_group,
     read,
     rewrite,
@@ -85,6 +86,8 @@ class _Planner:
     def _is_available(self, op: Operation | Block) -> TypeGuard[aten.ComputeOp]:
         """Whether something is a statement of this block that runs in every call, and is in no group yet."""
         if not isinstance(op, aten.ComputeOp) or op not in self.position:
+            return False
+        if any(map(is_decoded, (op.result, *op.operands))):
             return False
         return not shared_loops(op) and not self.invariants.is_frozen(op.result)
 

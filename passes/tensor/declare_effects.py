@@ -9,23 +9,11 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
-from tensorscript.dialects import aten, rt
+from tensorscript.dialects import rt
 from tensorscript.dialects.interface import Effect, extend_interface
-from tensorscript.dialects.routines import EFFECTS, Changes
-from tensorscript.passes.analysis.aliasing import is_exposed
+from tensorscript.dialects.routines import EFFECTS
+from tensorscript.passes.analysis.aliasing import written_inputs
 from tensorscript.passes.analysis.functions import host_blocks
-
-
-def _written_inputs(ops: list[Operation]) -> list[str]:
-    """The slots of the inputs whose elements may change."""
-    targets = [op.operands[0] for op in ops if isinstance(op, aten.WriteOp)]
-    targets += [op.operands[-1] for op in ops if isinstance(op, rt.CallOp) and op.routine.changes is Changes.TENSORS]
-    roots = {aten.family_of(target) for target in targets if not rt.is_shadow(target)}
-    # A tensor that came through a branch, a call or a container may be any input that was passed on.
-    tensors = (root for root in roots if isinstance(root.type, aten.TensorType))
-    writes_anywhere = any(not isinstance(tensor.owner, aten.NewTensorOp | rt.InputOp) for tensor in tensors)
-    inputs = [op for op in ops if isinstance(op, rt.InputOp) and rt.is_counted(op.result.type)]
-    return [op.slot.data for op in inputs if op.result in roots or (writes_anywhere and is_exposed(op.result))]
 
 
 def _effects(ops: list[Operation]) -> list[Effect]:
@@ -54,5 +42,5 @@ class DeclareEffects(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         ops = [inner for block in host_blocks(op) for inner in block.ops]
-        written, effects = dict.fromkeys(_written_inputs(ops)), dict.fromkeys(_effects(ops))
+        written, effects = dict.fromkeys(written_inputs(ops, ops)), dict.fromkeys(_effects(ops))
         extend_interface(op, written=tuple(written), effects=tuple(effects))

@@ -12,8 +12,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from tensorscript.dialects import aten
-from tensorscript.dialects.formula import TRUE, Expr, Op, load, nodes, select, substitute, transform
-from tensorscript.dialects.formula.rewrite import masked
+from tensorscript.dialects.formula import TRUE, Expr, Op, nodes
 from tensorscript.dialects.ir.builder import erase
 from tensorscript.dialects.origins import Origins
 from tensorscript.passes.analysis.aliasing import (
@@ -29,13 +28,15 @@ from tensorscript.passes.analysis.nests import (
     Contraction,
     Nest,
     arithmetic_cost,
+    inlined,
     is_indirect,
     is_window,
     loads_in,
     points,
     reductions_in,
 )
-from tensorscript.passes.analysis.statements import Statement, read, rewrite, statements, tensor_of
+from tensorscript.passes.analysis.statements import Statement, is_decoded, read, rewrite, statements, tensor_of
+from tensorscript.passes.analysis.stepping import split_divided_loops
 
 LARGEST_FORMULA = 240
 """In nodes: beyond it a kernel runs out of registers, and takes long to compile."""
@@ -88,6 +89,15 @@ def _is_strided_view(value: Expr) -> bool:
     return value.op is Op.LOAD and value.mask is TRUE and _is_affine(value)
 
 
+def _repeats_matrices(producer: Nest, reads: list[_Read]) -> bool:
+    """Whether it only repeats the matrices of a batch, as for heads of attention that share their keys."""
+    split = split_divided_loops(producer)
+    if not _is_strided_view(split.value) or split.value.variables >= set(split.long_loops):
+        return False
+    divided = [position for position, loop in enumerate(producer.loops) if loop not in set(split.loops)]
+    return all(each.load.position[position] in set(each.nest.loops) for each in reads for position in divided)
+
+
 def _repeats_work(producer: Nest, reads: list[_Read]) -> bool:
     return sum(each.evaluations for each in reads) > points(producer.loops)
 
@@ -98,18 +108,6 @@ def _is_epilogue(producer: Nest, reads: list[_Read]) -> bool:
     if others or only.evaluations != points(producer.loops):
         return False
     return _is_affine(only.load) and not reductions_in(*only.nest.formulas)
-
-
-def _inline(producer: Nest, consumer: Nest) -> Nest:
-    def expand(part: Expr) -> Expr:
-        if part.op is not Op.LOAD or part.tensor is not producer.target:
-            return part
-        value = substitute(producer.value, dict(zip(producer.loops, part.position)))
-        if value.op is Op.LOAD and value.mask is TRUE and not is_indirect(value):
-            return load(value.tensor, value.position, part.mask, part.other)
-        return value if part.mask is TRUE else select(part.mask, masked(value, part.mask), part.other)
-
-    return consumer.mapped(transform(expand, within=producer.target))
 
 
 class _BlockFusion:
@@ -165,7 +163,7 @@ class _BlockFusion:
         users = self._users(tensor)
         if users and not (self._pays(op, users) and self._can_wait_for(op, users)):
             return
-        fused = {user: _inline(producer, self.nests[user]) for user in users}
+        fused = {user: inlined(producer, self.nests[user]) for user in users}
         for user, nest in fused.items():
             is_too_large = len(nodes(*nest.formulas)) > LARGEST_FORMULA
             if is_too_large or (isinstance(user, aten.WriteOp) and overlaps_target(nest)):
@@ -204,7 +202,7 @@ class _BlockFusion:
             if access.tensor is producer.target
         ]
         if any(each.within and _is_product(each.nest) for each in reads):
-            return _is_strided_view(producer.value)
+            return _is_strided_view(producer.value) or _repeats_matrices(producer, reads)
         if reductions_in(producer.value):
             return self._pays_for_reduction(producer, reads)
         return (
@@ -231,6 +229,8 @@ class _BlockFusion:
         is_broadcast = any(points(each.nest.loops) > points(producer.loops) for each in reads)
         most_loads = CHEAP_LOADS_IF_BROADCAST if is_broadcast else CHEAP_LOADS
         if arithmetic_cost(producer.value) > CHEAP_INSTRUCTIONS or len(sources) > most_loads:
+            return False
+        if any(is_decoded(tensor_of(access)) for access in sources):
             return False
         # It is better as the epilogue of what it reads, as a `relu` is after a convolution. A gather cannot be one.
         return not any(self._has_one_user(tensor_of(access)) for access in sources if not is_indirect(access))

@@ -26,12 +26,20 @@ def _count(loops: Iterable[Expr]) -> Size:
     return product(loop.extent for loop in loops if loop.extent.is_uniform)
 
 
+def _operations_of(total: Expr) -> Size:
+    terms = _count({*total.variables, *total.taps})
+    if Contraction.of_groups(total) is not None:
+        # Each `dot2` is two terms.
+        return 4 * terms * _count(reductions_in(total.body)[0].taps)
+    return terms * (2 if Contraction.of(total) else 1)
+
+
 def _operations(nest: Nest) -> Size:
     """As is usual, a term of a product counts twice, and any other formula once for each element or term."""
     reductions = reductions_in(nest.value)
     if not reductions:
         return _count(nest.loops) if arithmetic_cost(nest.value) else 0
-    return sum(_count({*total.variables, *total.taps}) * (2 if Contraction.of(total) else 1) for total in reductions)
+    return sum(map(_operations_of, reductions))
 
 
 def _traffic(nest: Nest) -> Size:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -19,17 +19,12 @@ from tensorscript.dialects.formula import (
     Op,
     Size,
     all_of,
-    as_expr,
-    as_size,
+    cast,
     load,
-    nodes,
-    plain,
-    product,
     reduce,
     same,
     substitute,
     transform,
-    unravel,
     variable,
 )
 from tensorscript.dialects.formula.index import ONE, ZERO
@@ -38,18 +33,22 @@ from tensorscript.dialects.ir.builder import Builder
 from tensorscript.dialects.origins import Role
 from tensorscript.dialects.target import Target, target_of
 from tensorscript.passes.analysis.invariants import Invariants
-from tensorscript.passes.analysis.nests import Contraction, Nest, guess, is_indirect, loads_in, points
+from tensorscript.passes.analysis.nests import Contraction, Nest, guess, is_indirect, is_window, points
 from tensorscript.passes.analysis.products import (
     FEW_CHANNELS,
     FEW_COLUMNS,
     FEW_ROWS,
     MOST_DOTTED_ROWS,
+    MOST_LANES,
+    Panels,
     adjacent_row,
     column_loop,
     loops_of,
+    merged_loop,
     sliding_taps,
     with_copy,
     with_load,
+    with_one_row_loop,
     with_unit_depth,
 )
 from tensorscript.passes.analysis.repeats import rewrite_statements
@@ -77,12 +76,16 @@ from tensorscript.passes.analysis.tiles import ANY_HEIGHT, left_by, panel_width
 
 SHORTEST_DOT_PRODUCT = 128
 """Adding up the lanes at the end of a dot product is a small share of one that is so long."""
+SHORTEST_FOR_FEW_ROWS = 32
+"""With few rows, as for one query and a cache of keys, reading the weight across its rows costs more still."""
 LARGEST_TAILORED_WEIGHT = 1 << 16
 """In bytes. A larger frozen weight is packed alike for any number of rows, so that the code for all sizes shares it."""
 SMALL_WEIGHTS_PER_CACHE = 8
 """A weight of which so many fit into the second-level cache stays there in any order, and needs no panels."""
 FARTHEST_TERMS = 1024
 """In bytes. Terms that lie further apart fall into too few sets of the cache."""
+CONVERTED_VECTORS = 2
+"""The width of a panel of half precision. A tile converts each of its vectors, and so is best narrow and tall."""
 STRIDED_STORE_PENALTY = 2
 """The factor on the cost of vectorising along a loop whose stores are not consecutive."""
 
@@ -94,13 +97,6 @@ class _DotProducts(NamedTuple):
     """Whether the weight is copied so that its depth has stride 1."""
     window_taps: tuple[Expr, ...] = ()
     """If the windows of a convolution are gathered: its taps, in the order in which the weight stores them."""
-
-
-def _merged(loops: Sequence[Expr]) -> tuple[Expr, dict[Expr, Expr]]:
-    """One variable that runs over all combinations of some loops, and each of those in terms of it."""
-    extents = [plain(loop.extent) for loop in loops]
-    merged = variable(as_size(product(extents)))
-    return merged, {loop: as_expr(index) for loop, index in zip(loops, unravel(merged, extents))}
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,7 +145,7 @@ class _Product:
             return _DotProducts(copies_weight=can_copy and not is_right_ready)
         if self.is_packed_once:
             return None
-        is_long = guess(depth.extent) >= SHORTEST_DOT_PRODUCT
+        is_long = guess(depth.extent) >= (SHORTEST_DOT_PRODUCT if self.has_many_rows else SHORTEST_FOR_FEW_ROWS)
         if is_long and is_left_ready and is_right_ready and left.mask is TRUE and points(self.rows) <= MOST_DOTTED_ROWS:
             return _DotProducts()
         if not self.has_many_rows and not shared_loops(self.op) and (taps := self._taps_of_whole_filters()):
@@ -164,7 +160,7 @@ class _Product:
         if len(strides) < 2 or len(known) < len(strides) or not left.variables <= {*self.rows, *self.contraction.taps}:
             return ()
         taps = tuple(sorted(known, key=lambda tap: -known[tap]))
-        merged, parts = _merged(taps)
+        merged, parts = merged_loop(taps)
         return taps if step(substitute(right, parts), merged) is ONE else ()
 
     def _for_dot_products(self, plan: _DotProducts) -> Nest:
@@ -174,7 +170,7 @@ class _Product:
             return with_copy(self.op, nest, right, loops_of(right, nest, total.taps), Role.PACK)
         if not plan.window_taps:
             return nest
-        merged, parts = _merged(plan.window_taps)
+        merged, parts = merged_loop(plan.window_taps)
         origins = self.op.origins.data.helper(Role.WINDOWS)
         windows = stash(Builder.at(self.op), [*self.rows, *plan.window_taps], left, origins)
         term = transform(lambda part: windows if part is left else part, within=left.tensor)(total.body)
@@ -182,7 +178,8 @@ class _Product:
         return nest.mapped(transform(lambda part: dot if part is total else part, within=left.tensor))
 
     def _for_tiles(self, column: Expr) -> Nest:
-        nest = self.nest if self._has_adjacent_rows() else _with_one_row_loop(self._with_prepared_left(), self.rows)
+        nest = self.nest if self._has_adjacent_rows() else with_one_row_loop(self._with_prepared_left(), self.rows)
+        nest = _with_wide_left(self.op, nest)
         contraction = Contraction.within(nest)
         if contraction is None or not self._pays_to_pack(column):
             return nest
@@ -226,6 +223,8 @@ class _Product:
 
     def _panel_width(self, column: Expr, total: Expr) -> int:
         right = self.contraction.right
+        if right.dtype.computed_as is not right.dtype and guess(column.extent) >= CONVERTED_VECTORS * MOST_LANES:
+            return CONVERTED_VECTORS * self.target.lanes(total.dtype.itemsize)
         is_large = points(right.variables) * right.dtype.itemsize > LARGEST_TAILORED_WEIGHT
         rows = ANY_HEIGHT if is_large and self.invariants.is_frozen(tensor_of(right)) else points(self.rows)
         depth = points(self.contraction.taps)
@@ -259,34 +258,25 @@ def _padded_copy(op: Statement, access: Expr) -> Expr | None:
     return load(symbol_of(copy), [index + margin for index, margin in zip(access.position, margins)])
 
 
-def _with_one_row_loop(nest: Nest, rows: list[Expr]) -> Nest:
-    """One loop over all rows, so that a register tile need not end where a row of an image does."""
-    if len(rows) < 2:
-        return nest
-    row, parts = _merged(rows)
-    outer_rows = set(rows[:-1])
-    return nest.reindexed([row if loop is rows[-1] else loop for loop in nest.loops if loop not in outer_rows], parts)
-
-
 def _with_panels(op: Statement, nest: Nest, contraction: Contraction, column: Expr, width: int) -> Nest:
     """Store the weight in panels of `width` columns, in just the order in which a register tile reads it."""
-    panel, lane = variable((column.extent + width - 1) // width), variable(width)
-    index = whole([panel])[0] * width + lane
-    exists = TRUE if same(column.extent % width, 0) else index < column.extent
-    right = contraction.right
+    panels, right = Panels.of(column, width), contraction.right
     outer = [loop for loop in nest.loops if loop in right.free and loop is not column]
-    source = masked(substitute(right, {column: index}), exists)
-    packed = stash(Builder.at(op), [*outer, panel, *contraction.taps, lane], source, op.origins.data.helper(Role.PACK))
-    loops = [*(loop for loop in nest.loops if loop is not column), panel, lane]
-    nest = with_load(nest, right, packed).reindexed(loops, {column: index})
-    if exists is TRUE:
+    source = masked(substitute(right, {column: panels.index}), panels.exists)
+    loops = [*outer, panels.panel, *contraction.taps, panels.lane]
+    return panels.split(with_load(nest, right, stash(Builder.at(op), loops, source, op.origins.data.helper(Role.PACK))))
+
+
+def _with_wide_left(op: Statement, nest: Nest) -> Nest:
+    """Convert a left side of half precision beforehand. A tile would convert each element by itself, for each panel."""
+    contraction = Contraction.within(nest)
+    if contraction is None or (left := contraction.left).dtype.computed_as is left.dtype:
         return nest
-    # The last panel is filled up with zeros, so only the epilogue and the store must avoid the missing columns.
-    summed = set(loads_in(*(part for part in nodes(nest.value) if part.op is Op.REDUCE)))
-    guarded = nest.mapped(
-        transform(lambda part: masked(part, exists) if part.op is Op.LOAD and part not in summed else part, within=lane)
-    )
-    return replace(guarded, mask=guarded.mask & exists)
+    if is_window(left, contraction.total) or shared_loops(op):
+        return nest
+    narrow, origins = cast(left, contraction.total.dtype), op.origins.data.helper(Role.PACK)
+    wide = stash(Builder.at(op), loops_of(left, nest, contraction.taps), narrow, origins)
+    return nest.mapped(transform(lambda part: wide if part is narrow else part, within=left.tensor))
 
 
 def _likely_vector_loop(op: Statement, nest: Nest, target: Target) -> Expr | None:

@@ -98,7 +98,7 @@ class Parameters:
     def open_sizes(self) -> None:
         """Give up the sizes of the tensors and the extents of the loops, but for those of windows and panels."""
         nest = self.nest
-        if nest.reads_target or Contraction.within(nest) is not None:
+        if nest.reads_target or Contraction.to_schedule(nest) is not None:
             return
         positions = self._positions()
         panels, lanes = _split_loops(nest, [position for each in positions.values() for position in each])

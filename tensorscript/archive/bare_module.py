@@ -14,9 +14,11 @@ import tensorscript
 from tensorscript.archive.container import Array, File
 from tensorscript.dialects.module import REGISTRIES
 from tensorscript.frontend.class_types import HOOKS, SOURCE, ClassType
+from tensorscript.frontend.coded_weights import coded_names
 from tensorscript.frontend.dynamic_sizes import DYNAMIC_SIZES
 from tensorscript.frontend.python.classes import class_type_of
 from tensorscript.frontend.python.conformance import check_assignment
+from tensorscript.jit.decoding import decoded_weight
 from tensorscript.jit.engine import Engine, Entry
 from tensorscript.jit.frozen import FROZEN, pass_on_frozen
 from tensorscript.jit.locks import LOCK
@@ -50,6 +52,8 @@ class BareModule:
         for registry in REGISTRIES.values():
             if name in vars(self).get(registry, ()):
                 return vars(self)[registry][name]
+        if name in coded_names(vars(self)):
+            return decoded_weight(self, name)
         raise AttributeError(f"'{type(self).__name__}' object has no attribute '{name}'")
 
     def __setattr__(self, name: str, value: object) -> None:

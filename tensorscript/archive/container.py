@@ -7,6 +7,7 @@ import io
 import os
 import re
 import zipfile
+from collections.abc import Iterator
 from typing import IO, Any, TypeAlias
 
 import numpy as np
@@ -107,13 +108,17 @@ class Container:
         return [self.read(name) for name in names]
 
 
+def pieces_of(stream: IO[bytes], size: int) -> Iterator[bytes]:
+    """The next bytes of a member. They come in pieces, so that loading takes no second copy of the weights."""
+    for start in range(0, size, MIB):
+        if len(piece := stream.read(min(MIB, size - start))) < min(MIB, size - start):
+            raise LoadError("the file is damaged: a tensor ends early")
+        yield piece
+
+
 def read_array(stream: IO[bytes], count: int, dtype: DTypeLike) -> Array:
-    """The next elements of a member. They are read in pieces, so that loading takes no second copy of the weights."""
     array = np.empty(count, dtype)
     raw = array.view(np.uint8)
-    for start in range(0, len(raw), MIB):
-        piece = stream.read(min(MIB, len(raw) - start))
-        if len(piece) < min(MIB, len(raw) - start):
-            raise LoadError("the file is damaged: a tensor ends early")
-        raw[start : start + MIB] = np.frombuffer(piece, np.uint8)
+    for number, piece in enumerate(pieces_of(stream, len(raw))):
+        raw[number * MIB : (number + 1) * MIB] = np.frombuffer(piece, np.uint8)
     return array

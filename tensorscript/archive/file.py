@@ -37,6 +37,7 @@ from tensorscript.frontend.standins.modules import call_function
 from tensorscript.frontend.stored import StoredProgram
 from tensorscript.functions import ScriptFunction
 from tensorscript.jit.locks import compiling, state_held
+from tensorscript.jit.mapped_weights import MappedWeights
 from tensorscript.jit.objects import is_module
 from tensorscript.jit.warmed import FILE_IDENTITY
 from tensorscript.scripting import script
@@ -127,8 +128,10 @@ def _read_own(container: Container, attributes: PickledAttributes | None = None)
         stored = StoredProgram(parse_module_stage(container.texts(CODE)[0], CODE))
         if found == 1:
             format_1.upgrade(stored.code)
+    mapped = None if manifest.preserved_attrs is None else MappedWeights()
     with container.open(WEIGHTS) as stream:
-        tensors = weights.read(stream, container.size(WEIGHTS), manifest.views, manifest.orders, manifest.arrays)
+        size = container.size(WEIGHTS)
+        tensors = weights.read(stream, size, manifest.views, manifest.orders, manifest.arrays, mapped)
     instances = Instances(stored, tensors, manifest)
     root = instances.make()
     if not is_module(root):
@@ -142,7 +145,7 @@ def _read_own(container: Container, attributes: PickledAttributes | None = None)
     # Whatever the code refers to must be there: that is a fault of the file, and not of the first call.
     program_of(root)
     if manifest.preserved_attrs is not None:
-        mark_frozen(root, manifest.preserved_attrs)
+        mark_frozen(root, manifest.preserved_attrs, mapped)
     return root
 
 

@@ -24,7 +24,7 @@ from tensorscript.dialects.terms import Builtin, Container, ContainerKind, Input
 from tensorscript.frontend import containers, settings
 from tensorscript.frontend.class_types import HOOKS, SOURCE
 from tensorscript.frontend.snapshot import Namespace, settings_namespace
-from tensorscript.frontend.stored import StoredClass, StoredCode, StoredConstant, StoredProgram
+from tensorscript.frontend.stored import StoredClass, StoredCode, StoredConstant, StoredProgram, imported_class
 from tensorscript.frontend.torchscript.code import ROOT as ARCHIVE_ROOT
 from tensorscript.functions import compiled_method
 from tensorscript.jit.locks import LOCK
@@ -42,17 +42,6 @@ _CONTAINERS: dict[ContainerKind, Callable[[Iterable[Any]], object]] = {
     ContainerKind.DICT: dict,
     ContainerKind.SET: set,
 }
-
-
-def _imported_class(python_names: Sequence[str], base: type) -> type | None:
-    """The first of these that the process has already. Only dicts are read, so nothing is imported and no code runs."""
-    for home, _, path in (name.partition(":") for name in python_names):
-        found: Any = sys.modules.get(home)
-        for part in path.split("."):
-            found = vars(found).get(part) if issubclass(type(found), types.ModuleType | type) else None
-        if issubclass(type(found), type) and issubclass(found, base):
-            return found  # type: ignore[no-any-return]
-    return None
 
 
 class _KeepsAside:
@@ -136,7 +125,7 @@ class Instances:
             vars(obj)["_non_persistent_buffers_set"].update(self.manifest.not_persistent.get(op.symbol, ()))
             return obj
         names = (source.op.python_name.data, *source.op.bases.data[:1])
-        members = vars(_imported_class(names, enum.Enum) or object).get("_member_map_", {})
+        members = vars(imported_class(names, enum.Enum) or object).get("_member_map_", {})
         name, cls = dict(op.state.data).get("name"), source.python_class
         return members[name] if members and name in members else cls.__new__(cls)  # type: ignore[call-overload]
 
@@ -156,7 +145,7 @@ class Instances:
         from tensorscript.script_module import ScriptModule
 
         name, nn_module = source.op.python_name.data, self.torch.nn.Module
-        original = _imported_class((name, *source.op.bases.data), nn_module) or nn_module
+        original = imported_class((name, *source.op.bases.data), nn_module) or nn_module
         bases: tuple[type, ...]
         if issubclass(original, ScriptModule):
             bases = (original,)

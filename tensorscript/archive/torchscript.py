@@ -140,7 +140,7 @@ class _Reader:
                 self.memory[member][: count * element.itemsize].view(element).byteswap(inplace=True)
         if (member, dtype) not in self.storages:
             raw = self.memory[member][: count * element.itemsize].view(element)
-            self.storages[member, dtype] = _Storage(member, weights.as_tensor(member, raw, dtype))
+            self.storages[member, dtype] = _Storage(member, weights.as_tensor(raw, dtype))
         return self.storages[member, dtype]
 
     def tensor(

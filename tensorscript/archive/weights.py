@@ -7,14 +7,16 @@ import math
 import sys
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import IO, TYPE_CHECKING, TypeAlias
+from typing import IO, TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from tensorscript.archive.container import LARGEST_TEXT, MIB, Array, read_array
+from tensorscript.archive.container import LARGEST_TEXT, MIB, Array, pieces_of, read_array
 from tensorscript.dialects.errors import LoadError
 from tensorscript.frontend.signature import TrueArray, tensor_info
+from tensorscript.jit.bridge import bfloat16_of_arrays
+from tensorscript.jit.mapped_weights import SMALLEST_FILE, MappedWeights
 from tensorscript.jit.memory_regions import Region, address_and_strides, regions_of
 
 if TYPE_CHECKING:
@@ -38,7 +40,7 @@ Orders = dict[str, list[int]]
 
 
 def element_type(dtype: str) -> np.dtype[np.generic]:
-    """NumPy has no bfloat16, which is handled as its bits."""
+    """torch takes no array of bfloat16, which is therefore handled as its bits."""
     return np.dtype("int16" if dtype == "bfloat16" else dtype)
 
 
@@ -126,15 +128,15 @@ def view(name: str, flat: Tensor, offset: int, sizes: Sequence[int], strides: Se
     return np.ndarray(sizes, flat.dtype, flat, offset * flat.itemsize, [stride * flat.itemsize for stride in strides])
 
 
-def as_tensor(name: str, array: Array, dtype: str) -> Tensor:
+def as_tensor(array: Array, dtype: str) -> Tensor:
     """What a loaded module holds as a tensor, for an array of `element_type(dtype)`."""
     library = sys.modules.get("torch")
-    if not library and dtype == "bfloat16":
-        raise LoadError(f"{name} is a bfloat16 tensor, which needs torch to be imported before loading")
     if dtype == "bool":
         # Compiled code takes for granted that these bytes are 0 or 1.
         np.minimum(array.view(np.uint8), 1, out=array.view(np.uint8))
-    return library.from_numpy(array).view(getattr(library, dtype)) if library else array
+    if library:
+        return library.from_numpy(array).view(getattr(library, dtype))
+    return array.view(bfloat16_of_arrays()) if dtype == "bfloat16" else array
 
 
 def joined(real: Tensor, imag: Tensor) -> Tensor:
@@ -165,26 +167,55 @@ def _joined_tensors(real: torch.Tensor, imag: torch.Tensor, are_adjacent: bool) 
     return library.complex(real, imag)
 
 
-def read(stream: IO[bytes], size: int, views: Views, orders: Orders, flavors: dict[str, str]) -> dict[str, Tensor]:
-    """The tensors in a stream of `size` bytes."""
+class _Entry(NamedTuple):
+    name: str
+    dtype: str
+    shape: list[int]
+    size: int
+    """In bytes."""
+
+
+def _entries(stream: IO[bytes], size: int) -> list[_Entry]:
+    """Read the header. The elements follow it in the order of the result."""
     length = int.from_bytes(stream.read(_LENGTH_BYTES), "little")
     if length > min(size - _LENGTH_BYTES, LARGEST_TEXT):
         raise LoadError("the file is damaged: the header of the weights is larger than they are, or than the limit")
-    header, used = json.loads(stream.read(length)), 0
-    arrays, storages = {}, {}
+    header, used, found = json.loads(stream.read(length)), 0, []
     header.pop("__metadata__", None)
     for name, entry in sorted(header.items(), key=lambda item: item[1]["data_offsets"]):
         dtype, shape, (begin, end) = _NAMES[entry["dtype"]], entry["shape"], entry["data_offsets"]
         _expect_counts(name, begin, end, *shape)
-        element, count = element_type(dtype), math.prod(shape[: MOST_DIMENSIONS + 1])
-        if begin != used or end - begin != count * element.itemsize or _LENGTH_BYTES + length + end > size:
+        needed = math.prod(shape[: MOST_DIMENSIONS + 1]) * element_type(dtype).itemsize
+        if begin != used or end - begin != needed or _LENGTH_BYTES + length + end > size:
             raise LoadError(f"the file is damaged: {name} does not fit its place among the weights")
-        arrays[name], used = read_array(stream, count, element).reshape(shape), end
-        if name in orders:
-            arrays[name] = arrays[name].transpose(orders[name]).copy().transpose(np.argsort(orders[name]))
-        storages[name] = as_tensor(name, arrays[name], dtype)
+        found.append(_Entry(name, dtype, shape, needed))
+        used = end
     if _LENGTH_BYTES + length + used != size:
         raise LoadError("the file is damaged: the weights hold more than their header lists")
+    return found
+
+
+def _contents(stream: IO[bytes], entries: Sequence[_Entry], mapped: MappedWeights | None) -> Sequence[Array]:
+    """The bytes of each entry."""
+    start = stream.tell()
+    if mapped is not None and sum(entry.size for entry in entries) >= SMALLEST_FILE:
+        try:
+            return mapped.hold(pieces_of(stream, entry.size) for entry in entries)
+        except OSError:
+            stream.seek(start)
+    return [read_array(stream, entry.size, np.uint8) for entry in entries]
+
+
+def read(
+    stream: IO[bytes], size: int, views: Views, orders: Orders, flavors: dict[str, str], mapped: MappedWeights | None
+) -> dict[str, Tensor]:
+    """The tensors in a stream of `size` bytes. Those of a frozen module are `mapped`, since its code packs them."""
+    found, arrays, storages = _entries(stream, size), {}, {}
+    for (name, dtype, shape, _), content in zip(found, _contents(stream, found, mapped)):
+        arrays[name] = content.view(element_type(dtype)).reshape(shape)
+        if name in orders:
+            arrays[name] = arrays[name].transpose(orders[name]).copy().transpose(np.argsort(orders[name]))
+        storages[name] = as_tensor(arrays[name], dtype)
     entries = {name: arrays[name] if name in flavors else storages[name] for name in arrays}
     entries |= {name: arrays[name][()] for name, flavor in flavors.items() if flavor == "numpy_scalar"}
     for name, (viewed, offset, sizes, strides) in views.items():

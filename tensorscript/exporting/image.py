@@ -166,7 +166,7 @@ class ImageWriter:
             initializer=symbols.get(rt.INITIALIZER, 0),
             function=symbols[rt.MAIN],
             may_deoptimize=Effect.DEOPTIMIZES in variant.interface.effects,
-            is_written=data.words(slot in written for slot in changing),
+            is_backed_up=data.words(slot in variant.interface.backed_up for slot in changing),
             writes_arguments=bool(given & written),
             output_count=len(outputs),
             outputs=data.words(outputs),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import importlib
 import os
 import sys
 from collections import OrderedDict
@@ -149,6 +150,8 @@ def connect() -> None:
     """Make sure that the runtime is there, and that it knows torch if that has been imported by now."""
     _start()
     _introduce(getattr(sys.modules.get("torch"), "Tensor", None))
+    if "ml_dtypes" in sys.modules:
+        bfloat16_of_arrays()
 
 
 def live_allocations() -> int:
@@ -161,3 +164,10 @@ def dispatcher(plans: Sequence[tuple[object, ...]]) -> NativeCall:
     connect()
     new = _python_function("PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
     return new(ctypes.addressof(_start()), plans, None)  # type: ignore[no-any-return]
+
+
+def bfloat16_of_arrays() -> np.dtype[np.generic]:
+    """From now on, arrays of this dtype cross the border. Its import is slow, and so waits until one is needed."""
+    found: np.dtype[np.generic] = np.dtype(importlib.import_module("ml_dtypes").bfloat16)
+    _DESCRIPTORS[dtypes.BFLOAT16.code], _DESCRIPTOR_TABLE[dtypes.BFLOAT16.code] = found, id(found)
+    return found

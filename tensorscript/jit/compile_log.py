@@ -104,10 +104,10 @@ class Recompiles:
             return
         self._has_warned = True
         message = f"{self.title} is compiled again and again: {self._storm.text}. {self._storm.remedy}"
-        warnings.warn(f"{message} tensorscript.explain lists each compile.", RuntimeWarning, _users_level())
+        warnings.warn(f"{message} tensorscript.explain lists each compile.", RuntimeWarning, users_stack_level())
 
 
-def _users_level() -> int:
+def users_stack_level() -> int:
     """The `stacklevel`, for the caller of this, of the first frame outside the package."""
     frames = enumerate(traceback.walk_stack(sys._getframe(1)), 1)
     return next((level for level, (frame, _) in frames if not frame.f_code.co_filename.startswith(_PACKAGE)), 1)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import marshal
 from collections import OrderedDict
 from dataclasses import replace
+from weakref import WeakKeyDictionary
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -13,7 +14,7 @@ from tensorscript.backend.cpu import Cpu
 from tensorscript.collector import import_lasting
 from tensorscript.dialects import deferred
 from tensorscript.dialects.interface import options_of
-from tensorscript.dialects.ir.digests import digest_of
+from tensorscript.dialects.ir.digests import KnownDigests, digest_of
 from tensorscript.jit.executables import Executable, Kernels, read_executable, write_executable
 from tensorscript.jit.garbage import trim_heap
 from tensorscript.jit.lowering import configure
@@ -27,6 +28,7 @@ class Compiler:
 
     def __init__(self) -> None:
         self._kernels = Kernels()
+        self._digests: KnownDigests = WeakKeyDictionary()
         self._recent: OrderedDict[str, Executable] = OrderedDict()
         """By cache key, the least recently used first."""
 
@@ -36,14 +38,14 @@ class Compiler:
         if options_of(source).checked:
             # Checked kernels have the same names as others, and must not be taken for them.
             cpu = replace(cpu, name=f"{cpu.name}, checked")
-        first = digest = digest_of(source)
+        first = digest = digest_of(source, self._digests)
         stubs = deferred.stubs_of(source)
         filled_before = 0 if stubs is None else len(stubs.filled)
         if stubs is not None and (stored := cache.read(cache.key_for("stubs", cpu, first))) is not None:
             # The key must cover the functions that the evaluator will ask for.
             for number in marshal.loads(stored):
                 stubs.fill(number)
-            digest = digest_of(source)
+            digest = digest_of(source, self._digests)
         key = cache.key_for("program", cpu, digest)
         executable = self._recent.pop(key, None) or read_executable(key, cpu, self._kernels)
         if executable is None:
@@ -54,7 +56,7 @@ class Compiler:
             trim_heap()
             if stubs is not None and (filled := stubs.filled[filled_before:]):
                 cache.write(cache.key_for("stubs", cpu, first), marshal.dumps(filled))
-                key = cache.key_for("program", cpu, digest_of(source))
+                key = cache.key_for("program", cpu, digest_of(source, self._digests))
             write_executable(key, executable)
         self._recent[key] = executable
         if len(self._recent) > KEPT_EXECUTABLES:

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import NamedTuple
 
-from tensorscript.dialects.interface import Effect
 from tensorscript.jit import bridge, callbacks, writes
 from tensorscript.jit.bridge import NO_MATCH, NativeCall
 from tensorscript.jit.locks import Locks, RunningCalls
@@ -112,7 +111,7 @@ def _run_writing(impure: _Impure, arguments: Sequence[object], unaliased: Sequen
     versioned = variant.tensors_of(interface.versioned, arguments) if interface.unversioned else written
     writes.check_writable(written, unaliased)
     read_only = writes.back_up_inference_tensors(written.values())
-    backups = writes.back_up(written.values()) if Effect.DEOPTIMIZES in interface.effects else []
+    backups = writes.back_up(variant.tensors_of(interface.backed_up, arguments).values())
     recordings = variant.services.sealed = []
     try:
         result = impure.run(*arguments)

@@ -16,14 +16,17 @@ from xdsl.dialects.builtin import ModuleOp
 from tensorscript.backend.cpu import selected_cpu
 from tensorscript.collector import without_collection
 from tensorscript.dialects import deferred, module, rt
-from tensorscript.dialects.errors import CompileError, InternalError
+from tensorscript.dialects.errors import CompileError, InternalError, NotTraced
 from tensorscript.dialects.interface import BackwardForm, Interface, options_of, set_options
 from tensorscript.dialects.terms import Builtin, Record, Ref, Term
 from tensorscript.frontend import library
+from tensorscript.frontend.class_types import source_of
 from tensorscript.frontend.dynamic_sizes import DynamicSizes, MissingDimension, declared_for, parameter_of
 from tensorscript.frontend.program import ROOT
+from tensorscript.frontend.python.classes import PythonClass
 from tensorscript.frontend.python.program import PythonProgram
-from tensorscript.frontend.signature import History, needs_copy
+from tensorscript.frontend.signature import Growth, History, needs_copy
+from tensorscript.frontend.trace.traces import TracedClass
 from tensorscript.jit import arrays, bridge, causes, warmed
 from tensorscript.jit.binding import Constants
 from tensorscript.jit.bridge import NO_MATCH
@@ -65,6 +68,8 @@ class Engine:
         self.arrays_are_tensors = arrays_are_tensors
         """Whether NumPy's arrays follow torch's rules, as they do in a module that was loaded without torch."""
         self.dynamic_sizes = dynamic_sizes or declared_for(root)
+        self.growth: frozenset[Growth] = frozenset()
+        """What tracing has seen calls change in their arguments."""
         self.log = CompileLog()
         self.frozen = frozen_of(root)
         self.state_lock = state_lock or threading.RLock()
@@ -115,7 +120,8 @@ class Engine:
         if self.frozen is None:
             return False
         objects = self.program.snapshot.objects
-        self.frozen.mark_volatile((id(objects[holder]), name) for holder, name in interface.assigned)
+        assigned = ((objects[holder], name) for holder, name in interface.assigned)
+        self.frozen.mark_volatile((id(holder), name) for holder, name in assigned if is_module(holder))
         replaced = [holder for holder, _ in interface.assigned if self.is_frozen(objects.get(holder))]
         has_thawed = self.frozen.weights.thaw(*map(objects.get, (*interface.thawed, *interface.written, *replaced)))
         if has_thawed:
@@ -188,11 +194,15 @@ class Entry(Dispatcher):
                 return result
             if compiles_in_vain > MOST_COMPILES_IN_VAIN:
                 raise CompileError("an argument or attribute cannot be passed to compiled code")
-            with long_compile():
-                # Another thread's compile, or the review, may have made a variant fit.
-                if compiles == self.compiles and not self.engine.review_frozen():
-                    compiles_in_vain += 1
-                    self._install(self._compile(arguments))
+            try:
+                with long_compile():
+                    # Another thread's compile, or the review, may have made a variant fit.
+                    if compiles == self.compiles and not self.engine.review_frozen():
+                        self._install(self._compile(arguments))
+                        compiles_in_vain += 1
+            except NotTraced as failed_guard:
+                traces += 1
+                self._trace_call(arguments, failed_guard.reason, traces)
             self.recompiles.warn_of_storm()
 
     def _observe(self, deoptimization: Deoptimization) -> None:
@@ -220,7 +230,18 @@ class Entry(Dispatcher):
         if not can_trace or not traced._tensorscript_trace_again(method, values, reason):
             raise RuntimeError(reason) from None
         self.recompiles.pending = causes.Cause("", " ".join(reason.split()))
-        self.drop_all()
+        for variant in self.variants():
+            if variant.services is deoptimization.services:
+                self.drop(variant)
+
+    def _trace_call(self, arguments: Sequence[object], reason: str, attempt: int) -> None:
+        """The same for the root, and a call that has needed no code to show that it is not covered."""
+        if attempt > MOST_TRACES_IN_A_CALL:
+            raise RuntimeError(reason) from None
+        split, method = len(arguments) - len(self.keywords), "forward" if self.method == "__call__" else self.method
+        keywords = dict(zip(self.keywords, arguments[split:]))
+        self.engine.root._tensorscript_trace_call(method, arguments[:split], keywords, reason)
+        self.recompiles.pending = causes.Cause("", " ".join(reason.split()))
 
     def _install(self, variants: Sequence[Variant]) -> None:
         """These have one program."""
@@ -266,6 +287,7 @@ class Entry(Dispatcher):
         engine.renew_program()
         engine.review_frozen()
         history.declare(engine.dynamic_sizes)
+        history.growth |= engine.growth
         program, torch_names = engine.program, set[str]()
 
         def follows_torch(name: str) -> bool:
@@ -304,7 +326,9 @@ class Entry(Dispatcher):
     def _executable_for(self, named: dict[str, Term], start: float) -> Executable:
         """For the call that was last described."""
         engine, source = self.engine, self.engine.program.module
-        set_options(source, replace(options_of(source), backward=self._backward_form(), anticipates=True))
+        can_trace = isinstance(source_of(engine.root), TracedClass)
+        options = replace(options_of(source), backward=self._backward_form(), anticipates=True, can_trace=can_trace)
+        set_options(source, options)
         executable = engine.compiler.executable_for(source, selected_cpu())
         title = f"{self.recompiles.title}({', '.join(f'{name}: {shown(term)}' for name, term in named.items())})"
         reasons = self.recompiles.reasons(named, engine.program.snapshot, executable.interface)
@@ -342,6 +366,12 @@ class Entry(Dispatcher):
                         return recipe
         return None
 
+    def _advise_tracing(self, error: CompileError) -> None:
+        """Tracing is a way round Python that cannot be compiled, but not round a mistake or a missing operator."""
+        root = self.engine.root
+        if is_module(root) and type(source_of(root)) is PythonClass and type(error) is CompileError and error.chain:
+            error.args = (f"{error}\nA model that cannot be scripted may be traced: use tensorscript.trace.",)
+
     def _compile(self, arguments: Sequence[object]) -> list[Variant]:
         bridge.connect()
         if (recipe := self._warmed_recipe(arguments)) is not None:
@@ -351,7 +381,8 @@ class Entry(Dispatcher):
         try:
             variants = self._compile_with(arguments, history, self.observed)
         except CompileError as error:
-            if isinstance(error, InternalError) or not self.compiles:
+            if isinstance(error, InternalError | NotTraced) or not self.compiles:
+                self._advise_tracing(error)
                 raise
             # With less known, a branch may survive that cannot be compiled and that this call does not take.
             return self._compile_with(arguments, History(), self.observed)

@@ -28,9 +28,10 @@ from tensorscript.dialects.terms import (
     subterms,
 )
 from tensorscript.frontend import containers, library
-from tensorscript.frontend.class_types import HOOKS, SOURCE
+from tensorscript.frontend.class_types import HOOKS, SOURCE, source_of
 from tensorscript.frontend.fields import own_fields, slot_descriptors, slot_fields, tuple_items
-from tensorscript.frontend.snapshot import ClassNamespace, Namespace, Snapshot, record_parts
+from tensorscript.frontend.snapshot import ClassNamespace, Namespace, Preconditions, Snapshot, record_parts
+from tensorscript.frontend.trace.traces import TracedClass
 from tensorscript.jit.frozen import Frozen
 from tensorscript.jit.guard_table import GuardTable, pack_words
 from tensorscript.jit.objects import is_module, is_torch_tensor
@@ -239,9 +240,15 @@ class Guards:
         is_trusted = self._frozen is not None and self._frozen.trusts(obj)
         if is_module(obj) and SOURCE in vars(obj) and not is_trusted:
             # A transformation in place gives the same module other code.
-            table.add(Step.IS, table.item(table.constant(vars(obj)), SOURCE), vars(obj)[SOURCE])
+            source, found = vars(obj)[SOURCE], table.item(table.constant(vars(obj)), SOURCE)
+            if isinstance(source, TracedClass):
+                source, found = source.edition, table.attribute(found, "edition")
+            table.add(Step.IS, found, source)
         for attribute in self._unguarded.pop(name):
             term, content = state.get(attribute, UNDEFINED), self._snapshot.contents[name].get(attribute, UNDEFINED)
+            if isinstance(content, Preconditions) and isinstance(source_of(obj), TracedClass):
+                # A new run replaces them. What this code depends on is among the snapshot's assumptions.
+                continue
             if attribute == "__class__" or isinstance(obj, enum.Enum) or (is_trusted and _is_fixed(term)):
                 self.sentinels.check(content)
                 continue

@@ -9,12 +9,15 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from tensorscript.frontend.trace.preconditions import PRECONDITIONS
 from tensorscript.jit.objects import attribute_tables
 from tensorscript.jit.words import expect_present, version_of
 
+_BOOKKEEPING = ("_tensorscript", PRECONDITIONS)
+
 
 def _entries(table: dict[str, object]) -> list[tuple[str, object]]:
-    return [(name, value) for name, value in list(table.items()) if not str(name).startswith("_tensorscript")]
+    return [(name, value) for name, value in list(table.items()) if not str(name).startswith(_BOOKKEEPING)]
 
 
 class _Table:

@@ -19,7 +19,7 @@ from tensorscript.dialects.terms import UNDEFINED, Ref, Term
 from tensorscript.frontend import containers, library
 from tensorscript.frontend.program import ROOT, Program
 from tensorscript.frontend.standins.objects import Variables
-from tensorscript.jit import grads, reports, results, sets
+from tensorscript.jit import bridge, grads, reports, results, sets
 from tensorscript.jit.objects import store_attribute
 
 if TYPE_CHECKING:
@@ -114,6 +114,8 @@ class Services:
                 raise self._failure(*first, *second)
             case Service.REQUEST:
                 return self.on_request[first](second)
+            case Service.LEARN_BFLOAT16:
+                bridge.bfloat16_of_arrays()
             case Service.VIEW:
                 return results.view(*first, *second)
             case Service.ARRAY_VIEW:
@@ -140,8 +142,6 @@ class Services:
     def _create(self, kept: list[object], tag: int, items: Any) -> object:
         kind, numbered = Kind(tag & _KIND_MASK), self._numbered.get(tag >> abi.NUMBER_SHIFT)
         if kind is Kind.TENSOR:
-            if items is None:
-                raise TypeError("a bfloat16 tensor cannot be returned without torch: NumPy has no such dtype")
             return items[()]  # NumPy's scalar, from an array without dimensions.
         if numbered is None:
             if kind is Kind.DICT:

@@ -1,4 +1,4 @@
-"""Quantization to int8, with the interface of torch's graph mode. docs/quantization.md is the manual."""
+"""Quantization: to int8 as in torch's graph mode, or of the weights alone. docs/quantization.md is the manual."""
 
 from tensorscript.quantization.configs import (
     QConfig,
@@ -17,6 +17,7 @@ from tensorscript.quantization.conversion import (
     quantize_jit,
 )
 from tensorscript.quantization.reporting import report
+from tensorscript.quantization.weights import quantize_weights
 
 __all__ = [
     "QConfig",
@@ -31,5 +32,6 @@ __all__ = [
     "prepare_jit",
     "quantize_dynamic_jit",
     "quantize_jit",
+    "quantize_weights",
     "report",
 ]

@@ -30,6 +30,7 @@ from tensorscript.passes.module.layers import (
     HISTOGRAM,
     LEVELS,
     SCALE,
+    TRANSPOSED,
     Config,
     config_of,
     is_prepared,
@@ -64,12 +65,12 @@ def _is_prepared(model: CompiledModule) -> bool:
     return any(isinstance(source, StoredClass) and is_prepared(source.op) for source in sources)
 
 
-def _require_compiled(model: object) -> None:
+def require_compiled(model: object) -> None:
     if SOURCE not in getattr(model, "__dict__", ()) or not is_module(model):
         raise TypeError(f"quantization takes a compiled module, not {type(model).__name__}: pass the result of script")
 
 
-def _in_eval_mode(model: Model) -> Model:
+def in_eval_mode(model: Model) -> Model:
     """A model's own `train` may do more than set the flags, which a trace would take for a change."""
     if any(module.training for module in model.modules()):
         model.eval()
@@ -90,12 +91,16 @@ def _has_seen_data(extremes: Array) -> bool:
     return bool(low <= high)
 
 
-def _empty_record(module: object, slot: str) -> Array:
+def _prepared_slot(module: object, slot: str) -> Array:
+    """The value of a slot that preparing adds: the transpose of a weight, or an empty record."""
+    if slot.endswith(TRANSPOSED):
+        weight = getattr(module, slot.removesuffix(TRANSPOSED))
+        return np.ascontiguousarray(as_array(weight).T)
     return np.array([np.inf, -np.inf], np.float32) if slot.endswith(EXTREMES) else np.zeros(HISTOGRAM_BINS, np.int64)
 
 
 def _prepare(model: Model, configs: dict[str, Config | None], inplace: bool) -> Model:
-    _require_compiled(model)
+    require_compiled(model)
     if _is_prepared(model):
         raise ValueError("the module has been prepared already: convert it, or prepare its original")
     for path in configs:
@@ -105,7 +110,7 @@ def _prepare(model: Model, configs: dict[str, Config | None], inplace: bool) -> 
                 raise ValueError(unknown_path(path, [known for known, _ in model.named_modules()]))
     entries = tuple(f"{path}={'/'.join(config) if config else 'none'}" for path, config in configs.items())
     steps = [SplitByConfig(entries), ExposeLayers(), FoldBatchNorm(), InsertObservers()]
-    return transformed(model, steps, _empty_record, inplace)
+    return transformed(model, steps, _prepared_slot, inplace)
 
 
 def prepare_jit(model: Model, qconfig_dict: Mapping[str, QConfig | None], inplace: bool = False) -> Model:
@@ -177,11 +182,11 @@ class _NewSlots:
 
 def with_rounded_weights(model: Model, inplace: bool, compare: bool, then: Sequence[ModulePass]) -> Model:
     """A prepared module with int8 weights. With `compare`, it also records each layer's error. `then` runs last."""
-    _require_compiled(model)
+    require_compiled(model)
     if not _is_prepared(model):
         raise ValueError("the module has not been prepared: pass the result of prepare_jit")
     steps = [ReplaceObservers(_unreached(model), compare), *then]
-    return _in_eval_mode(transformed(model, steps, _NewSlots(model), inplace))
+    return in_eval_mode(transformed(model, steps, _NewSlots(model), inplace))
 
 
 def _unshare(model: CompiledModule) -> None:
@@ -221,7 +226,7 @@ def quantize_jit(
     debug: bool = False,
 ) -> Model:
     """Prepare, calibrate in eval mode by `run_fn(prepared, *run_args)`, and convert."""
-    prepared = _in_eval_mode(prepare_jit(model, qconfig_dict, inplace))
+    prepared = in_eval_mode(prepare_jit(model, qconfig_dict, inplace))
     run_fn(prepared, *run_args)
     return convert_jit(prepared, inplace=True, debug=debug)
 

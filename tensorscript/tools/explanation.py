@@ -17,7 +17,9 @@ from tensorscript.dialects.interface import BackwardForm
 from tensorscript.dialects.terms import UNDEFINED, Builtin, Term
 from tensorscript.frontend.assumptions import Assumption, Look
 from tensorscript.frontend.class_types import SOURCE
+from tensorscript.frontend.coded_weights import CODES
 from tensorscript.frontend.fields import own_fields
+from tensorscript.frontend.signature import tensor_info
 from tensorscript.frontend.stored import StoredClass
 from tensorscript.frontend.trace.preconditions import PRECONDITIONS, TracedStates
 from tensorscript.functions import ENGINE
@@ -25,7 +27,8 @@ from tensorscript.inspection import entry_of
 from tensorscript.jit.compile_log import ProgramRecord
 from tensorscript.jit.engine import Engine
 from tensorscript.jit.locks import compiling
-from tensorscript.jit.objects import modules_in
+from tensorscript.jit.objects import is_module, modules_in
+from tensorscript.passes.module.layers import BYTES
 
 MOST_REASONS = 4
 """For one program. A change of dtype, say, gives a reason for each weight."""
@@ -120,10 +123,26 @@ def _trace_guards(engines: Sequence[Engine]) -> Iterator[str]:
         yield "the functions that ran, and what they read of other Python objects"
 
 
+def _float_weights(engines: Sequence[Engine]) -> Iterator[str]:
+    """Of a quantized module. Vectors, such as biases, always stay float."""
+    root = engines[0].root
+    modules = dict(root.named_modules()) if is_module(root) else {}
+    if not any(name.endswith((CODES, BYTES)) for module in modules.values() for name in module._buffers):
+        return
+    weights = {
+        f"{path}.{name}".lstrip("."): tensor_info(weight)
+        for path, module in modules.items()
+        for name, weight in module._parameters.items()
+        if weight is not None and weight.ndim > 1
+    }
+    yield from (f"{name}: {info.dtype.name}{list(info.shape)}" for name, info in weights.items())
+
+
 SECTIONS: dict[str, Callable[[Sequence[Engine]], Iterator[str]]] = {
     "Programs": _programs,
     "Runs in Python": _python_functions,
     "The trace guards": _trace_guards,
+    "Weights that stayed float": _float_weights,
 }
 """By title, what gives the lines of a section. It gets the root's engine, and then those of submodules that Python has
 called by themselves. A section without lines is left out."""
@@ -132,7 +151,7 @@ called by themselves. A section without lines is left out."""
 def explain(compiled: object) -> Explanation:
     """An account of each program that was compiled or loaded for something compiled: why, and how long that took.
 
-    It also says what runs in Python, and what a trace guards.
+    It also says what runs in Python, what a trace guards, and which weights of a quantized module stayed float.
     """
     root = entry_of(compiled).engine
     below = (own_fields(module).get(ENGINE) for module in modules_in(root.root))

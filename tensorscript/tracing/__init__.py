@@ -10,6 +10,7 @@ From the top down:
 | `replicas`, `attribute_changes` | the eager copies of the modules that a run works on |
 | `observer`, `interception`, `gradients` | notice what a run does, and tell the recorder |
 | `recorder`, `whole_calls`, `identities` | give the run values that remember the step which they came from |
+| `structures`, `python_calls` | what goes in and out: lists, dicts and objects; and the answers of ignored functions |
 | `tape` | the list of steps |
 | `numbers`, `values`, `shared_memory`, `bytecode` | what those are built on |
 """

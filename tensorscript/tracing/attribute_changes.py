@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import enum
-import types
 from collections import deque
 from typing import Any, NamedTuple
 
@@ -12,15 +10,7 @@ import torch
 from tensorscript.frontend.class_types import HOOKS, is_instance, slot_values
 from tensorscript.frontend.fields import items_in, own_fields
 
-_SINGLETONS = (torch.dtype, torch.device, type, types.FunctionType, types.BuiltinFunctionType, enum.Enum)
-
-
 Table = list[object] | dict[Any, object] | set[object] | deque[object]
-
-
-def is_singleton(value: object) -> bool:
-    """Whether a value is the same object in every call, as a dtype is. Assigning it once is as good as each time."""
-    return isinstance(value, _SINGLETONS)
 
 
 def _table_in(value: object) -> Table | None:

@@ -6,7 +6,7 @@ stays two parameters. Only if the code is seen to ask does it get one object for
 
 from __future__ import annotations
 
-import itertools
+from collections import defaultdict
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -16,6 +16,7 @@ from tensorscript.dialects.terms import Builtin
 from tensorscript.frontend.trace.traces import Result
 from tensorscript.tracing.bytecode import UNKNOWN
 from tensorscript.tracing.tape import Tape
+from tensorscript.tracing.values import is_object
 
 
 class Sharing(IntEnum):
@@ -28,7 +29,7 @@ class Sharing(IntEnum):
 
 @dataclass
 class _Input:
-    """A tensor, list or dict among the arguments and attributes."""
+    """A tensor, list, dict or object among the arguments and attributes."""
 
     original: object
     copy: object
@@ -44,7 +45,7 @@ class Identities:
         """The tensor that the last operator gave."""
         self._by_original: dict[int, _Input] = {}
         self._by_copy: dict[int, _Input] = {}
-        self._compared_kinds: tuple[type, ...] = ()
+        self._compares_tensors = self._compares_structures = False
 
     def guard(self, one: object, other: object, are_same: bool) -> None:
         test = self.tape.add("call", Builtin("is"), one, other, is_pure=True)
@@ -53,7 +54,9 @@ class Identities:
 
     def earlier_copy(self, value: object, result: Result) -> object | None:
         """What the run has got for an input that it meets again."""
-        if self.sharing is Sharing.NOWHERE or (earlier := self._by_original.get(id(value))) is None:
+        earlier = self._by_original.get(id(value))
+        # An object may hold itself.
+        if earlier is None or (self.sharing is Sharing.NOWHERE and not is_object(value)):
             return None
         self.guard(result, earlier.result, True)
         return earlier.copy
@@ -90,13 +93,28 @@ class Identities:
             elif candidate is not None:
                 self.guard(self._operand(known[0]), self._operand(candidate), False)
 
-    def compare_inputs(self, kinds: tuple[type, ...] = (torch.Tensor, list, dict)) -> None:
-        """The run may depend on which of its inputs of these kinds are one object."""
+    def result_of(self, copy: object) -> Result | None:
+        """The step that gave an input."""
+        return self._by_copy[id(copy)].result if id(copy) in self._by_copy else None
+
+    def compare_inputs(self, of_tensors: bool = True) -> None:
+        """The run may depend on which of its lists, dicts and objects are one, and perhaps on which tensors are."""
         self.needed = max(self.needed, Sharing.INPUTS)
-        self._compared_kinds += kinds
+        self._compares_structures = True
+        self._compares_tensors |= of_tensors
 
     def finish(self) -> None:
-        for kind in dict.fromkeys(self._compared_kinds):
-            results = [each.result for each in self._by_copy.values() if isinstance(each.copy, kind)]
-            for one, other in itertools.combinations(results, 2):
-                self.guard(one, other, False)
+        by_class = defaultdict[type, list[Result]](list)
+        for each in self._by_copy.values():
+            if self._compares_tensors if isinstance(each.copy, torch.Tensor) else self._compares_structures:
+                by_class[_kind_of(each.copy)].append(each.result)
+        for results in [results for results in by_class.values() if len(results) > 1]:
+            test = self.tape.add("call", Builtin("are_distinct"), *results, is_pure=True)
+            self.tape.guard(test, True, "it matters whether two objects are one, which they were not")
+
+
+def _kind_of(value: object) -> type:
+    """Inputs of two kinds cannot be one object, since their outlines are guarded."""
+    if is_object(value):
+        return type(value)
+    return next(kind for kind in (torch.Tensor, list, dict) if isinstance(value, kind))

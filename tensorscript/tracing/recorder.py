@@ -3,55 +3,73 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack
 from types import FrameType
-from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from tensorscript.dialects.errors import Place
 from tensorscript.dialects.terms import Builtin
-from tensorscript.frontend.trace.traces import Result, Run, outline
+from tensorscript.frontend.signature import Growth
+from tensorscript.frontend.trace.traces import Result, Run
 from tensorscript.tracing.gradients import Gradients, without_history
 from tensorscript.tracing.identities import Identities, Sharing
 from tensorscript.tracing.numbers import NumberMode, TracedFloat, TracedInt
+from tensorscript.tracing.python_calls import PythonCalls, modules_among
+from tensorscript.tracing.structures import Given, Handover
 from tensorscript.tracing.tape import CONSTANTS, Captured, Tape
-from tensorscript.tracing.values import Container, concrete, items_of, rebuilt
-from tensorscript.tracing.whole_calls import WholeCall
+from tensorscript.tracing.values import (
+    Field,
+    blank_like,
+    concrete,
+    fill,
+    is_object,
+    is_singleton,
+    is_structure,
+    items_of,
+    rebuilt,
+)
+from tensorscript.tracing.whole_calls import Originals, WholeCall
 
 
-def _contents(container: Container) -> list[object]:
-    return [*container, *container.values()] if isinstance(container, dict) else list(container)
-
-
-class _InputContainer(NamedTuple):
-    """A list or dict among the arguments and attributes. The run has a copy, whose changes become steps at the end."""
-
-    copy: Container
-    result: Result
-    before: list[object]
-
-    @property
-    def has_changed(self) -> bool:
-        return list(map(id, _contents(self.copy))) != list(map(id, self.before))
+def _can_be_guarded(value: object) -> bool:
+    is_plain = isinstance(value, torch.Tensor | np.ndarray | np.generic | int | float | str | None) or value is ...
+    return is_plain or is_structure(value) or (is_singleton(value) and not getattr(value, "__closure__", None))
 
 
 class Recorder(Tape):
-    def __init__(self, start: Place, entry: FrameType, undo: ExitStack, numbers: NumberMode, sharing: Sharing) -> None:
+    def __init__(
+        self,
+        start: Place,
+        entry: FrameType,
+        undo: ExitStack,
+        numbers: NumberMode,
+        sharing: Sharing,
+        python_calls: PythonCalls,
+    ) -> None:
         super().__init__(start, entry, undo)
+        self.python_calls = python_calls
+        python_calls.start_run()
+        self.on_assigned: Callable[[torch.nn.Module, str], None] = lambda module, name: None
+        """Is told of each attribute that a function which is left to Python has assigned."""
         self.numbers = numbers
         self.identities = Identities(self, sharing)
         self.gradients = Gradients(self, self.identities)
         self.assigned_to: list[object] = []
         """The objects from outside in which each call stores a tensor."""
-        self._containers: list[_InputContainer] = []
+        self.unguarded: dict[str, str] = {}
+        """By their names, the fields of its inputs that hold what compiled code cannot see, each with a description."""
+        self.growth: set[Growth] = set()
+        self.left: list[object] = []
+        """The structures that it has handed back, other than those that it was given."""
+        self._given: list[Given] = []
         self._computed: dict[tuple[object, str], object] = {}
 
     def _end(self) -> None:
         super()._end()
-        self._containers, self.identities = [], Identities(self, Sharing.NOWHERE)
+        self._given, self.identities = [], Identities(self, Sharing.NOWHERE)
         self.gradients = Gradients(self, self.identities)
 
     def unusable_number(self, reason: str) -> TracedFloat:
@@ -83,13 +101,25 @@ class Recorder(Tape):
     ) -> object:
         """Record as one step a call whose callee is compiled from its source. `run` makes the call."""
         with self.paused():
-            call = WholeCall(self, functools.partial(self.follow, may_differ=True))
+            call = WholeCall(self, lambda value, result, own: self.follow(value, result, True, own))
             return call.record(callee, method, run, arguments, keywords)
 
     def call_scripted(
         self, function: Callable[..., object], arguments: Sequence[object], keywords: Mapping[str, object]
     ) -> object:
         return self.call_whole(function, None, function, arguments, keywords)
+
+    def call_python(
+        self, function: Callable[..., object], arguments: Sequence[object], keywords: Mapping[str, object]
+    ) -> object:
+        """For a function that is marked `ignore`."""
+        run = functools.partial(self.python_calls.answer, function)
+        result = self.call_whole(function, None, run, arguments, keywords)
+        with self.paused():
+            modules = modules_among([*arguments, *keywords.values()])
+            for position, name, _ in self.python_calls.assignments:
+                self.on_assigned(modules[position], name)
+        return result
 
     def call_layer(
         self,
@@ -106,8 +136,14 @@ class Recorder(Tape):
 
     # Results
 
-    def follow(self, value: object, result: Result, may_differ: bool = False) -> object:
-        """What the run goes on with, in place of the value that a step gave, whose kind `may_differ` between runs."""
+    def follow(self, value: object, result: Result, may_differ: bool = False, own: Originals | None = None) -> object:
+        """What the run goes on with, in place of the value that a step gave, whose kind `may_differ` between runs.
+
+        The value may hold copies of some structures that are the run's `own`.
+        """
+        if own is not None and id(value) in own:
+            self.identities.guard(result, own[id(value)].result, True)
+            return own[id(value)].original
         if may_differ:
             self.guard_outline(value, result, "the result of a call")
         if isinstance(value, torch.Tensor):
@@ -117,14 +153,14 @@ class Recorder(Tape):
             return self.guard(result, value, f"Python used a value here, which was {value!r}")
         if isinstance(value, int | float):
             return (TracedInt if isinstance(value, int) else TracedFloat)(value, result, self)
-        if isinstance(value, tuple | list):
+        if isinstance(value, tuple | list) and not is_object(value):
             length = self.add("call", Builtin("len"), result, is_pure=True)
             what = "dimensions" if isinstance(value, torch.Size) else "items"
             self.guard(length, len(value), f"there were {len(value)} {what} here")
-        if isinstance(value, tuple | list | dict):
-            items = [self.follow(item, self.item(result, key), may_differ) for key, item in items_of(value).items()]
-            return rebuilt(value, items)
-        if isinstance(value, CONSTANTS):
+        if is_structure(value):
+            parts = items_of(value).items()
+            return rebuilt(value, [self.follow(item, self.item(result, key), may_differ, own) for key, item in parts])
+        if isinstance(value, CONSTANTS) or is_singleton(value):
             return value
         raise self.refusal(f"the result is a {type(value).__name__}")
 
@@ -147,8 +183,8 @@ class Recorder(Tape):
         """Like `follow`, for an argument or an attribute, which may be anything in another call."""
         if isinstance(value, np.ndarray | np.generic):
             value = torch.from_numpy(np.asarray(value))
-        if outline(value, torch.Tensor) == "an object":
-            raise self.refusal(f"{name} is a {type(value).__name__}; pass tensors, numbers, strings and containers")
+        if not _can_be_guarded(value):
+            raise self.refusal(f"{name} is a {type(value).__name__}; pass tensors, numbers, strings and their holders")
         self.guard_outline(value, result, name)
         if (copy := self.identities.earlier_copy(value, result)) is not None:
             return copy
@@ -156,9 +192,7 @@ class Recorder(Tape):
             return self._admit_tensor(value, result)
         if isinstance(value, int | float) and not isinstance(value, bool):
             return self.follow(value, result) if numbers_vary else self.guard(result, value, f"{name} was {value}")
-        if isinstance(value, tuple | list | dict):
-            return self._admit_container(value, result, name, numbers_vary)
-        return value
+        return self._admit_structure(value, result, name, numbers_vary) if is_structure(value) else value
 
     def _admit_tensor(self, tensor: torch.Tensor, result: Result) -> torch.Tensor:
         self.preserve(tensor)
@@ -168,17 +202,24 @@ class Recorder(Tape):
         self.identities.add_input(tensor, copy, result)
         return copy
 
-    def _admit_container(self, container: Container, result: Result, name: str, numbers_vary: bool) -> Container:
-        if fields := getattr(container, "_fields", None):
-            self.guard(self.add("call", getattr, result, "_fields", fields), fields, f"{name} had the fields {fields}")
-        items = [
-            self.admit(item, self.item(result, key), f"{name}[{key!r}]", numbers_vary)
-            for key, item in items_of(container).items()
-        ]
-        copy = rebuilt(container, items)
-        if not isinstance(container, tuple):
-            self._containers.append(_InputContainer(copy, result, _contents(copy)))
-            self.identities.add_input(container, copy, result)
+    def _admit_structure(self, value: object, result: Result, name: str, numbers_vary: bool) -> object:
+        def admitted(key: object, item: object) -> object:
+            if not isinstance(key, Field):
+                return self.admit(item, self.item(result, key), f"{name}[{key!r}]", numbers_vary)
+            if not _can_be_guarded(item):
+                self.unguarded[key.name] = f"{name}.{key.name}, a {type(item).__name__}"
+                return item
+            return self.admit(item, self.item(result, key), f"{name}.{key.name}", numbers_vary)
+
+        if isinstance(value, tuple):
+            if fields := getattr(value, "_fields", None):
+                found = self.add("call", getattr, result, "_fields", fields)
+                self.guard(found, fields, f"{name} had the fields {fields}")
+            return rebuilt(value, [admitted(*pair) for pair in items_of(value).items()])
+        copy = blank_like(value)
+        self.identities.add_input(value, copy, result)
+        fill(copy, {key: admitted(key, item) for key, item in items_of(value).items()})
+        self._given.append(Given(copy, result, items_of(copy), name))
         return copy
 
     # The end of the run
@@ -195,15 +236,16 @@ class Recorder(Tape):
         self.log, self.effects = self.log[:logged], effects
         self.assigned_to.append(holder)
 
-    def finish(self, returned: object) -> Run:
+    def finish(self, returned: object, older: Collection[int]) -> Run:
+        """`older` has the ids of what earlier runs have `left`."""
         self.record_writes_of_numpy(self.shared_memory.tensors)
-        changed = [container for container in self._containers if container.has_changed]
-        if changed:
-            self.identities.compare_inputs((list, dict))
+        if changed := [each for each in self._given if each.has_changed]:
+            self.identities.compare_inputs(of_tensors=False)
         self.identities.finish()
-        for copy, result, _ in changed:
-            self.effects.add(type(copy))
-            self.add("method", "clear", result)
-            self.add("method", "update" if isinstance(copy, dict) else "extend", result, copy)
-        self.add("return", None, returned)
+        handover = Handover(self, self.identities, older)
+        for given in changed:
+            handover.write_back(given)
+            self.growth.update(given.growth())
+        self.add("return", None, handover.operand(returned))
+        self.left = handover.kept
         return tuple(self.steps)

@@ -14,25 +14,30 @@ import torch
 
 from tensorscript.dialects.terms import Builtin
 from tensorscript.frontend.class_types import HOOKS, SOURCE, assigned_attributes, slot_values
+from tensorscript.frontend.coded_weights import coded_names
 from tensorscript.frontend.fields import modules_in, own_fields
 from tensorscript.frontend.python.classes import PythonClass
-from tensorscript.frontend.trace.traces import TracedClass
+from tensorscript.frontend.trace.traces import FOUND_MODULE, TracedClass
+from tensorscript.jit.decoding import decoded_weight
 from tensorscript.jit.module_copies import redirect
+from tensorscript.jit.objects import read_attribute
 from tensorscript.script_module import backward_hook_keys
-from tensorscript.tracing.attribute_changes import AttributeMonitor, is_singleton
+from tensorscript.tracing.attribute_changes import AttributeMonitor
 from tensorscript.tracing.interception import Patch, active, preserve_state
 from tensorscript.tracing.numbers import TracedNumber
 from tensorscript.tracing.recorder import Recorder
 from tensorscript.tracing.tape import Owner
+from tensorscript.tracing.values import is_singleton
 
 PYTHON_ONLY = "_tensorscript_python"
 """Where a traced module keeps the attributes that compiled code has no use for, and its hooks."""
 VERSION = "_traced_version"
 """A string that changes when a traced module does, in any other way than that a guarded attribute gets a new value."""
+AFTER = ", after a change to its attribute "
 LARGEST_GUARDED = 64
 DEEPEST_GUARDED = 3
 """Each item of a container costs a guard in the code. Longer or deeper ones are compared in Python instead."""
-_UNREAD, _MONITOR = "_tensorscript_unread", "_tensorscript_monitor"
+_UNREAD, _MONITOR, _VOLATILE = "_tensorscript_unread", "_tensorscript_monitor", "_tensorscript_volatile"
 _CONTAINERS = (torch.nn.Sequential, torch.nn.ModuleList, torch.nn.ModuleDict)
 
 
@@ -119,9 +124,18 @@ def _accept(replica: torch.nn.Module, name: str, value: object) -> None:
         monitor.accept(name, value)
 
 
+def _read_anew(replica: torch.nn.Module, name: str) -> None:
+    """A function that is left to Python has assigned an attribute, and may give it another value in each call."""
+    if is_replica(replica):
+        vars(replica)[_UNREAD].add(name)
+        vars(replica).setdefault(_VOLATILE, set()).add(name)
+        _accept(replica, name, read_attribute(replica, name))
+
+
 def _read(recorder: Recorder, replica: torch.nn.Module, name: str) -> None:
     """Guard an attribute that the run reads for the first time."""
-    own, is_assigned = vars(replica), name in assigned_attributes(type(replica))
+    own = vars(replica)
+    is_assigned = name in assigned_attributes(type(replica)) or name in own.get(_VOLATILE, ())
     own[_UNREAD].remove(name)
     table = next((table for table in (own["_parameters"], own["_buffers"], own) if name in table), None)
     title = f"the attribute {name} of {type(replica).__name__}"
@@ -171,6 +185,8 @@ def _replica(
     own = vars(replica)
     own.update(python_state(module))
     own.update({name: copy.copy(own[name]) for name in ("_parameters", "_buffers", "_non_persistent_buffers_set")})
+    with recorder.paused():
+        own["_parameters"].update({name: decoded_weight(module, name) for name in coded_names(own)})
     # A traced module has set aside what was not plain. The lists and dicts that it kept may have grown since.
     kept = (list, dict) if VERSION in own else ()
     slots = ((name, value) for name, kind, value in slot_values(module) if kind != "submodule")
@@ -190,12 +206,13 @@ def replica_of(recorder: Recorder, root: torch.nn.Module) -> tuple[torch.nn.Modu
     replicas: dict[int, torch.nn.Module] = {}
     replica = _replica(recorder, root, replicas)
     recorder.know(replica, recorder.add("parameter", 0))
+    recorder.on_assigned = _read_anew
     redirect(replicas)
     modules = {id(module): module for module in modules_in(root)}
     for key, part in replicas.items():
         own = vars(part)
         if VERSION in own:
             version = recorder.add("call", Builtin("getattr"), part, VERSION, "")
-            recorder.guard(version, own[VERSION], f"a {type(part).__name__} has been changed or replaced")
+            recorder.guard(version, own[VERSION], FOUND_MODULE)
             own[_MONITOR] = AttributeMonitor(modules[key], part, own[_UNREAD])
     return replica, [vars(part)[_MONITOR] for part in replicas.values() if _MONITOR in vars(part)]

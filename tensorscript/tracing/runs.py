@@ -24,15 +24,16 @@ from tensorscript.frontend.trace.preconditions import PRECONDITIONS, State, Trac
 from tensorscript.frontend.trace.traces import CHANGED, Run
 from tensorscript.tools.differences import differences
 from tensorscript.tracing import observer, replicas
-from tensorscript.tracing.attribute_changes import AttributeMonitor, is_singleton
+from tensorscript.tracing.attribute_changes import AttributeMonitor
 from tensorscript.tracing.dependencies import DependencySearch
 from tensorscript.tracing.identities import Sharing
 from tensorscript.tracing.interception import intercepted
 from tensorscript.tracing.numbers import NumberMode
+from tensorscript.tracing.python_calls import PythonCalls
 from tensorscript.tracing.queries import CachedResults
 from tensorscript.tracing.recorder import Recorder
 from tensorscript.tracing.replicas import PYTHON_ONLY, python_state, replica_of
-from tensorscript.tracing.values import concrete
+from tensorscript.tracing.values import concrete, is_object, is_singleton
 
 MOST_ATTEMPTS = 3
 """A run with traced numbers may reach code, or fill a cache, that the one before it did not."""
@@ -80,6 +81,7 @@ class Call:
         """By the id of a module, the names of the attributes that were read."""
         self.earlier: list[Recorder] = []
         self.on_failure = ExitStack()
+        self.python_calls = PythonCalls()
 
     def record(self, tolerance: float) -> Recording:
         with self.on_failure:
@@ -154,7 +156,7 @@ class Call:
         known, state = self._knowledge(), vars(self.module).get(PRECONDITIONS, TracedStates()).current()
         sharing = self.sharing if self.earlier else Sharing.EVERYWHERE
         with ExitStack() as undo, torch.set_grad_enabled(torch.is_grad_enabled()), torch.random.fork_rng(devices=[]):
-            recorder = Recorder(self.start, sys._getframe(), undo, numbers, sharing)
+            recorder = Recorder(self.start, sys._getframe(), undo, numbers, sharing, self.python_calls)
             replica, monitors = replica_of(recorder, self.module)
             recorder.guard(recorder.add("get", PRECONDITIONS, replica), state.name, CHANGED)
             searches = own, shared, _ = self._search(monitors)
@@ -162,7 +164,7 @@ class Call:
             result = self._call(recorder, replica)
             self._repeat_assignments(recorder, own, shared)
             self._forget_changed_caches(searches)
-            steps = recorder.finish(result)
+            steps = recorder.finish(result, {id(each) for earlier in self.earlier for each in earlier.left})
             self.sharing = max(self.sharing, recorder.identities.needed)
             for monitor in monitors:
                 self.read.setdefault(id(monitor.module), set()).update(monitor.read)
@@ -231,6 +233,9 @@ class Call:
         for monitor in monitors:
             yield from self._changed_attributes(monitor)
         yield from self._attributes_of_arguments(recorder, searches.own)
+        for name in sorted(recorder.unguarded.keys() & searches.own.names):
+            if (place := self.seen.place_of(name)) is not None:
+                yield self._error(f"it may read {recorder.unguarded[name]}, which compiled code cannot see", place)
         yield from self._unexplained_values(recorder)
 
     def _changed_attributes(self, monitor: AttributeMonitor) -> Iterator[CompileError]:
@@ -257,7 +262,7 @@ class Call:
         for step in recorder.steps:
             if step.kind != "captured" or step.target.is_copy or id(step.target.value) in assigned_to:
                 continue
-            if not any(earlier.has_met(step.target.value) for earlier in self.earlier):
+            if not is_object(step.target.value) and not any(each.has_met(step.target.value) for each in self.earlier):
                 reason = "this value was made where a trace cannot see, as by another thread or a C extension"
                 yield self._error(reason, step.place)
 

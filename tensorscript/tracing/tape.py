@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import dataclasses
+import enum
 import math
 import sys
 from collections.abc import Iterable, Iterator, Mapping
@@ -17,20 +17,22 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from tensorscript.dialects.errors import READ_SOURCES, CompileError, Place
 from tensorscript.dialects.terms import Builtin
+from tensorscript.frontend.class_types import is_compiled_class
 from tensorscript.frontend.trace.traces import (
+    Class,
     Code,
     Result,
     Step,
     StepKind,
-    assembled,
     have_same_elements,
     outline,
     results_in,
 )
+from tensorscript.jit.seals import for_reading
 from tensorscript.tracing.bytecode import is_user_code
 from tensorscript.tracing.numbers import TracedNumber
 from tensorscript.tracing.shared_memory import SharedMemory, SharedTensor
-from tensorscript.tracing.values import concrete, leaves_of, tensors_in
+from tensorscript.tracing.values import Field, concrete, is_object, is_singleton, items_of, leaves_of, tensors_in
 
 T = TypeVar("T")
 CONSTANTS = (type(None), type(...), bool, int, float, str, type, torch.dtype, torch.device, torch.layout)
@@ -74,6 +76,10 @@ def _log_entry(step: Step, operands: object) -> LogEntry:
 
 def _raise(error: Exception) -> None:
     raise error from None
+
+
+def _bytes_of(tensor: torch.Tensor) -> torch.Tensor:
+    return torch.empty(0, dtype=torch.uint8).set_(tensor.untyped_storage())
 
 
 def _forget_history(tensor: torch.Tensor) -> None:
@@ -176,7 +182,14 @@ class Tape:
         return result
 
     def item(self, container: Result, key: object) -> Result:
+        if isinstance(key, Field):
+            return self.add("call", Builtin("object.get_field"), container, key.name, is_pure=True)
         return self.add("call", Builtin("getitem"), container, key, is_pure=True)
+
+    def assembled(self, cls: type, items: Mapping[object, object]) -> Result:
+        """A new object in each call, with these fields."""
+        fields = {field.name: value for field, value in items.items() if isinstance(field, Field)}
+        return self.add("call", Builtin("object.assemble"), Class(cls), keywords=fields, is_pure=True)
 
     def copy_of(self, tensor: torch.Tensor) -> Result:
         """A new tensor in each call, with the elements that this one has now."""
@@ -197,9 +210,25 @@ class Tape:
         return found
 
     def guard_outline(self, value: object, result: Result, name: str) -> None:
-        found = outline(value, torch.Tensor)
+        found = "an object" if is_object(value) else outline(value, torch.Tensor)
         described = found if isinstance(found, str) else f"{found[0]} {found[1]!r}"
-        self.guard(self.add("call", outline, result, torch.Tensor), found, f"{name} was {described}")
+        self.guard(self.add("call", outline, result, torch.Tensor, is_pure=True), found, f"{name} was {described}")
+        if found == "an object":
+            self._guard_object(value, result, name)
+
+    def _guard_object(self, value: object, result: Result, name: str) -> None:
+        cls, layout = type(value), self.add("call", Builtin("object.layout"), result, is_pure=True)
+        if is_object(value):
+            fields = tuple(sorted(field.name for field in items_of(value) if isinstance(field, Field)))
+            self.guard(layout, (cls.__name__, fields), f"{name} was a {cls.__name__} with the fields {list(fields)}")
+            kind = self.add("call", Builtin("type"), result, is_pure=True)
+            self.guard(kind, Class(cls), f"{name} was of another class called {cls.__name__}")
+        elif is_singleton(value):
+            self.guard(
+                result,
+                Class(value) if isinstance(value, type) and is_compiled_class(value) else value,
+                f"{name} was {value!r}",
+            )
 
     def guard_elements(self, tensor: torch.Tensor, reason: str) -> None:
         self.guard(self.add("call", have_same_elements, tensor, self.copy_of(tensor)), True, reason)
@@ -254,7 +283,7 @@ class Tape:
             return value.result if value.recorder is self else value.value  # type: ignore[comparison-overlap]
         if isinstance(value, np.generic):
             return value.item()
-        if isinstance(value, (Result, Code, torch.memory_format, *CONSTANTS)):
+        if isinstance(value, (Result, Code, Class, enum.Enum, torch.memory_format, *CONSTANTS)):
             return value
         if isinstance(value, torch.Tensor | torch.nn.Module):
             return self.result_of(value)
@@ -262,6 +291,10 @@ class Tape:
             return self.copy_of(torch.from_numpy(np.ascontiguousarray(value)).reshape(value.shape))
         if isinstance(value, slice):
             return slice(*map(self.operand, (value.start, value.stop, value.step)))
+        if is_singleton(value) and not getattr(value, "__closure__", None):
+            return Code(value)
+        if is_object(value):
+            return self.assembled(type(value), items_of(value))
         if isinstance(value, dict):
             return {self.operand(key): self.operand(item) for key, item in value.items()}
         if isinstance(value, tuple | list | range):
@@ -271,11 +304,7 @@ class Tape:
             if hasattr(value, "_make"):
                 return self.add("call", Builtin("object.__new__"), type(value), *items, is_pure=True)
             return tuple(items) if isinstance(value, tuple) else items
-        if dataclasses.is_dataclass(value):
-            names = (field.name for field in dataclasses.fields(value) if hasattr(value, field.name))
-            fields = {name: getattr(value, name) for name in (*names, *getattr(value, "__dict__", ()))}
-            return self.add("call", assembled, type(value), fields)
-        raise self.refusal(f"a {type(value).__name__} is neither a tensor, a number, a string nor a container of those")
+        raise self.refusal(f"a {type(value).__name__} is neither a tensor, a number, a string nor made of those")
 
     def _fetch(self, value: torch.Tensor | torch.nn.Module) -> None:
         if isinstance(value, torch.Tensor):
@@ -317,12 +346,13 @@ class Tape:
                 raise self.refusal("vmap and the other transforms of torch.func are not supported")
             if not tensor.requires_grad:
                 self.undo.callback(_forget_history, tensor)
-            if (storage := tensor.untyped_storage()).data_ptr() not in self._preserved:
-                self._preserved.add(storage.data_ptr())
-                memory = torch.empty(0, dtype=torch.uint8).set_(storage)
-                self.undo.callback(self._restore, memory, memory.clone())
+            if (storage := tensor.untyped_storage())._cdata not in self._preserved:
+                self._preserved.add(storage._cdata)
+                # A frozen weight is copied by whatever writes to it, and asking for its address counts as a write.
+                memory, sealed = _bytes_of(tensor), for_reading(tensor)
+                self.undo.callback(self._restore, memory, memory.clone() if sealed is tensor else _bytes_of(sealed))
 
     def _restore(self, memory: torch.Tensor, before: torch.Tensor) -> None:
-        if not torch.equal(memory, before):
-            self.effects.add(memory.data_ptr())
+        if memory.const_data_ptr() != before.const_data_ptr() and not torch.equal(memory, before):
+            self.effects.add(memory.untyped_storage()._cdata)
             memory.copy_(before)

@@ -17,9 +17,11 @@ from tensorscript.frontend.dynamic_sizes import DynamicSizes, checked_sizes
 from tensorscript.frontend.trace.preconditions import PRECONDITIONS, TracedStates
 from tensorscript.frontend.trace.traces import MOST_RUNS, Trace, TracedClass
 from tensorscript.functions import ScriptFunction, compiled_method, with_dynamic_sizes
+from tensorscript.jit.compile_log import users_stack_level
+from tensorscript.jit.frozen import frozen_of
 from tensorscript.jit.locks import LOCK
 from tensorscript.script_module import ORIGINAL, ScriptModule, script_module
-from tensorscript.tracing.replicas import PYTHON_ONLY, VERSION, is_layer, is_plain
+from tensorscript.tracing.replicas import AFTER, PYTHON_ONLY, VERSION, is_layer, is_plain
 from tensorscript.tracing.runs import ADVICE, Call
 
 _HOOK_TABLES = (*HOOKS, *HOOKS.values(), "_forward_hooks_always_called")
@@ -46,6 +48,8 @@ class TracedModule(ScriptModule):
         return kept[name] if name in kept else super().__getattr__(name)
 
     def __setattr__(self, name: str, value: object) -> None:
+        if name in vars(self)[PYTHON_ONLY] and vars(self)[PYTHON_ONLY][name] is value:
+            return
         was_guarded = name not in self._modules and hasattr(self, name) and is_plain(before := getattr(self, name))
         stays_guarded = was_guarded and is_plain(value) and (value is None) == (before is None)
         version = vars(self)[VERSION]
@@ -61,9 +65,10 @@ class TracedModule(ScriptModule):
         super().__delattr__(name)
 
     def _on_change(self, name: str | None) -> None:
-        if name is not None:
+        # What the setter of a property assigns comes here under its own name.
+        if name is not None and not isinstance(inspect.getattr_static(type(self), name, None), property):
             identity, _, changes = vars(self)[VERSION].rpartition("#")
-            self.__dict__[VERSION] = f"{identity}#{int(changes) + 1}"
+            self.__dict__[VERSION] = f"{identity.partition(AFTER)[0]}{AFTER}{name}#{int(changes) + 1}"
         super()._on_change(name)
 
     def _watch_hooks(self) -> None:
@@ -94,15 +99,20 @@ class TracedModule(ScriptModule):
         source = vars(self)[SOURCE]
         if not isinstance(source, TracedClass):
             return False
-        _adopt_eager_children(self)
-        trace = source.methods[method]
-        if len(trace.runs) == MOST_RUNS:
-            warnings.warn(f"{reason}\nIt is being traced again and again. {ADVICE}", torch.jit.TracerWarning, 5)
-        signature = _signature_of(self, method, trace)
+        signature = _signature_of(self, method, source.methods[method])
         given = {name: value for name, value in zip(signature.parameters, values) if value is not ...}
         bound = inspect.BoundArguments(signature, given)
-        _trace_call(self, method, bound.args, bound.kwargs, TOLERANCE)
+        self._tensorscript_trace_call(method, bound.args, bound.kwargs, reason)
         return True
+
+    def _tensorscript_trace_call(
+        self, method: str, args: Sequence[object], kwargs: Mapping[str, object], reason: str
+    ) -> None:
+        _adopt_eager_children(self)
+        if len(vars(self)[SOURCE].methods[method].runs) == MOST_RUNS:
+            message = f"{reason}\nIt is being traced again and again. {ADVICE}"
+            warnings.warn(message, torch.jit.TracerWarning, users_stack_level())
+        _trace_call(self, method, args, kwargs, TOLERANCE)
 
 
 class _Function(torch.nn.Module):  # type: ignore[misc]
@@ -225,7 +235,10 @@ def _trace_call(
         call = Call(module, method, lambda: signature.bind(*args, **kwargs), dict(trace.defaults), start)
         recording = call.record(tolerance)
         own[PRECONDITIONS] = own.get(PRECONDITIONS, TracedStates()).with_state(recording.state)
-        own[SOURCE] = own[SOURCE].with_trace(method, trace.with_run(recording.steps))
+        edition, own[SOURCE] = own[SOURCE].edition, own[SOURCE].with_run(method, trace, recording.steps)
+        module._tensorscript_engine.growth |= recording.recorder.growth
+        if own[SOURCE].edition is not edition and (frozen := frozen_of(module)) is not None:
+            frozen.forget_code()
 
 
 def _as_call(example: Any, is_by_keyword: bool) -> tuple[Sequence[Any], Mapping[str, Any]]:

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import torch
 
 from tensorscript.dialects.terms import Builtin
-from tensorscript.frontend.containers import refill
+from tensorscript.frontend.containers import DictContents, ListContents
 from tensorscript.frontend.trace.traces import Result
 from tensorscript.tracing.numbers import TracedNumber
 from tensorscript.tracing.tape import Tape
-from tensorscript.tracing.values import Container, concrete, items_of, rebuilt
+from tensorscript.tracing.values import concrete, fill, is_object, is_structure, items_of, rebuilt
 
 _LEFT = "a call left an item of its argument as it was"
 
@@ -27,18 +27,22 @@ class _Argument(NamedTuple):
 
 @dataclass
 class _MutableArgument:
-    """A list or dict. The callee gets a copy, whose changes are then written back."""
+    """A list, a dict or an object. The callee gets a copy, whose changes are then written back."""
 
-    original: list[object] | dict[object, object]
-    copy: Container
+    original: object
+    copy: object
     before: dict[object, object]
     result: Result
+
+
+Originals: TypeAlias = Mapping[int, _MutableArgument]
+"""By the id of the copy."""
 
 
 class WholeCall:
     """The callee has control flow: in another run it may give another kind of result, or change a list otherwise."""
 
-    def __init__(self, tape: Tape, follow: Callable[[object, Result], object]) -> None:
+    def __init__(self, tape: Tape, follow: Callable[[object, Result, Originals], object]) -> None:
         """`follow` guards the kind of a value that the callee has made, and gives what the run goes on with."""
         self.tape, self.follow = tape, follow
         self._mutable: dict[int, _MutableArgument] = {}
@@ -61,19 +65,26 @@ class WholeCall:
             result = self.tape.add("call", callee, *operands, keywords=named_operands)
         else:
             result = self.tape.add("method", method, callee, *operands, keywords=named_operands)
-        for argument in self._mutable.values():
-            self._write_back(argument)
-        return self.follow(value, result)
+        for argument in list(self._mutable.values()):
+            if not isinstance(argument.original, ListContents | DictContents):
+                self._write_back(argument)
+        return self.follow(value, result, self._originals)
+
+    @property
+    def _originals(self) -> Originals:
+        return {id(each.copy): each for each in self._mutable.values()}
 
     def _argument(self, value: object) -> _Argument:
-        if not isinstance(value, tuple | list | dict) or isinstance(value, torch.Size):
+        if not is_structure(value) or isinstance(value, torch.Size):
             return _Argument(concrete(value), value)
         if id(value) not in self._mutable:
             items = [self._argument(item) for item in items_of(value).values()]
             copy, operands = rebuilt(value, [item.plain for item in items]), [item.operand for item in items]
             if isinstance(value, tuple):
                 return _Argument(copy, rebuilt(value, operands))
-            if isinstance(value, dict):
+            if is_object(value):
+                result = self.tape.assembled(type(value), dict(zip(items_of(value), operands)))
+            elif isinstance(value, dict):
                 result = self.tape.add("call", Builtin("dict"), dict(zip(value, operands)))
             else:
                 result = self.tape.add("call", Builtin("list"), operands)
@@ -89,9 +100,9 @@ class WholeCall:
                 items[key] = theirs[key]
                 self._expect_same(theirs[key], tape.item(argument.result, key))
             else:
-                items[key] = self.follow(item, tape.item(argument.result, key))
+                items[key] = self.follow(item, tape.item(argument.result, key), self._originals)
         if [*items] != [*theirs] or any(items[key] is not theirs[key] for key in items):
-            refill(argument.original, items if isinstance(argument.original, dict) else items.values())
+            fill(argument.original, items)
 
     def _expect_same(self, item: object, now: Result) -> None:
         tape = self.tape
@@ -99,7 +110,7 @@ class WholeCall:
             tape.guard_outline(item, now, "after a call, an item of its argument")
             for position, part in enumerate(item):
                 self._expect_same(part, tape.item(now, position))
-        elif isinstance(item, torch.Tensor | list | dict | None):
+        elif isinstance(item, torch.Tensor | None) or is_structure(item):
             tape.guard(tape.add("call", Builtin("is"), now, self._argument(item).operand), True, _LEFT)
-        elif isinstance(item, int | float | str) and concrete(item) == concrete(item):
+        elif isinstance(item, int | float | str | torch.dtype) and concrete(item) == concrete(item):
             tape.guard(tape.add("call", Builtin("eq"), now, item), True, _LEFT)

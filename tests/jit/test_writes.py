@@ -56,3 +56,24 @@ def test_an_inference_tensor_can_be_written_in_inference_mode_only():
     for function in (doubled_if, compiled):
         with pytest.raises(RuntimeError, match="Inplace update to inference tensor outside InferenceMode"):
             function(x, yes)
+
+
+@pytest.mark.parametrize("steps", [1, 3, 200])
+def test_a_deoptimized_call_puts_back_only_what_it_has_written(steps):
+    """With many steps the journal grows as large as the cache, which it then copies."""
+
+    def decode(cache, weight, other, steps: int):
+        for step in range(steps):
+            cache[:, step % 7] += (cache[:, step % 5] @ weight).tanh()
+            cache.index_add_(1, torch.tensor([2, 2]), cache[:, :2])
+            cache[:, 2] /= 3
+        return cache[0, 0, : len(other) // 600] + other
+
+    compiled, weight = ts.script(decode, dynamic_sizes={"other": [0]}), torch.randn(512, 512) / 100
+    with torch.no_grad():
+        ours, theirs = (torch.arange(16 * 512.0).view(2, 8, 512).sin() for _ in range(2))
+        # Broadcasting is compiled only once it is met, which here is after all the writes.
+        got, want = (run(cache, weight, torch.ones(600), steps) for run, cache in ((compiled, ours), (decode, theirs)))
+        assert_close((got, ours), (want, theirs))
+    first, second = ts.explain(compiled).programs
+    assert first.interface.written == ("cache",) and not first.interface.backed_up and "rare" in second.reasons[0]

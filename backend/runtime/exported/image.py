@@ -106,7 +106,7 @@ class Variant(Struct):
     initializer: Callable[[Call, Bytes], bool]
     function: Callable[[Call, Bytes], bool]
     may_deoptimize: int
-    is_written: Array[int]
+    is_backed_up: Array[int]
     """For each changing slot."""
     writes_arguments: int
     output_count: int

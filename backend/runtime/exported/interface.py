@@ -99,7 +99,7 @@ def _run(attempt: Attempt, slots: Array[Value], found: Array[Value], log: Sequen
     if variant.writes_arguments and border.arguments_overlap(attempt):
         return fail(Code.BAD_ARGUMENT, variant.method, b"it may write to its arguments, so they must not overlap")
     for slot in range(variant.changing_count if log else 0):
-        if not state.remember(log, slots[slot], variant.is_written[slot]):
+        if not state.remember(log, slots[slot], variant.is_backed_up[slot]):
             return out_of_memory()
     calls.start(record, slots)
     record.host, record.ask_host, attempt.lines_met = reinterpret(Bytes, attempt), _serve, 0

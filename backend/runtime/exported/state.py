@@ -96,9 +96,9 @@ def _log(log: Sequence, original: Value, copy: Value) -> bool:
     return is_logged
 
 
-def remember(log: Sequence, value: Value, is_written: int) -> bool:
+def remember(log: Sequence, value: Value, is_backed_up: int) -> bool:
     """Add to the log what a call may change in place, each thing followed by a copy of its contents."""
-    if kind_of(value) == Kind.TENSOR and is_written:
+    if kind_of(value) == Kind.TENSOR and is_backed_up:
         tensor = reinterpret(Tensor, value.bits)
         root = tensors.owner_of(tensor)
         copy = recipes.tensor_of(recipes.BYTE, 0, root.data, _owned_bytes(root), True)
@@ -109,7 +109,7 @@ def remember(log: Sequence, value: Value, is_written: int) -> bool:
     if not _log(log, value, contents) or not containers.extend(contents, items, count):
         return False
     for position in range(count):
-        if not remember(log, items[position], is_written):
+        if not remember(log, items[position], is_backed_up):
             return False
     return True
 

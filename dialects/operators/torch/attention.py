@@ -23,7 +23,7 @@ from tensorscript.dialects.operators.core import (
 )
 from tensorscript.dialects.operators.torch.activations import along, peak_along
 from tensorscript.dialects.operators.torch.dropout import dropout_factors
-from tensorscript.dialects.operators.torch.products import matmul, require_same_dtype
+from tensorscript.dialects.operators.torch.products import mixed_product, require_same_dtype
 
 SHORTEST_RECOMPUTED = 256
 """With fewer queries or keys, the weights take little more memory than they do, and are kept."""
@@ -52,7 +52,7 @@ class _Attention:
         self, sources: Sequence[Tensor], mask: Tensor | None, dropout_p: Number, is_causal: bool, factor: Expr
     ) -> None:
         self.query, self.key, self.value = sources
-        products = matmul(self.query, self.key.transpose(-2, -1))
+        products = mixed_product(self.query, self.key.transpose(-2, -1))
         self.shape, self.dtype, self.is_causal, self.factor = products.shape, products.dtype, is_causal, factor
         self.mask = None if mask is None else broadcast_to(mask, self.shape)
         scores, last = compute(self.shape, self.dtype, lambda i: self._score(products.at(i), i)), products.rank - 1
@@ -74,7 +74,7 @@ class _Attention:
         if (kept := self.kept) is not None:
             weights = compute(self.shape, self.dtype, lambda index: self.weights.at(index) * kept(index))
         # Scaling the result spares a pass over the weights, which are many more.
-        return matmul(weights, self.value) * self.share
+        return mixed_product(weights, self.value) * self.share
 
     @property
     def is_large(self) -> bool:
@@ -89,7 +89,7 @@ class _Attention:
         return may_be_long and not is_broadcast and not has_learnt_mask
 
     def _softmax(self, rows: Tensor, columns: Tensor, place: Place) -> Tensor:
-        products = matmul(rows, columns.transpose(-2, -1))
+        products = mixed_product(rows, columns.transpose(-2, -1))
 
         def element(index: Index) -> Expr:
             row = [*place(index)[:-1], 0]
@@ -111,13 +111,13 @@ class _Attention:
                 change = self._dropped(changes.at(index), place(index)) - mean.at([*place(index)[:-1], 0])
                 return weights.at(index) * change * self.factor
 
-            return matmul(compute(weights.shape, self.dtype, element), columns).sum_to_size(rows.shape)
+            return mixed_product(compute(weights.shape, self.dtype, element), columns).sum_to_size(rows.shape)
 
-        of_query = through_scores(self.query, self.key, matmul(gradient, self.value.transpose(-2, -1)), list)
-        of_key = through_scores(self.key, self.query, matmul(self.value, gradient.transpose(-2, -1)), _swapped)
+        of_query = through_scores(self.query, self.key, mixed_product(gradient, self.value.transpose(-2, -1)), list)
+        of_key = through_scores(self.key, self.query, mixed_product(self.value, gradient.transpose(-2, -1)), _swapped)
         weights = self._softmax(self.key, self.query, _swapped)
         used = compute(weights.shape, self.dtype, lambda index: self._dropped(weights.at(index), _swapped(index)))
-        return [of_query, of_key, matmul(used, gradient).sum_to_size(self.value.shape)]
+        return [of_query, of_key, mixed_product(used, gradient).sum_to_size(self.value.shape)]
 
 
 @operator()
@@ -141,7 +141,7 @@ def scaled_dot_product_attention(
         scale = 1 / (math.sqrt(max(width, 1)) if isinstance(width, int) else apply(Op.SQRT, cast(width, FLOAT64)))
     if attn_mask is not None:
         require(attn_mask.dtype in (BOOL, FLOAT32, query.dtype), "Expected attn_mask dtype to be bool or float")
-    sources = [each.to(dtype) for each in (query, key, value)]
+    sources = [query.to(dtype), key, value]
     attention = _Attention(sources, attn_mask, dropout_p, is_causal, cast(scale, dtype))
     result = with_gradient(attention.result, sources, attention.gradients) if attention.is_large else attention.result()
     return result.to(query.dtype)

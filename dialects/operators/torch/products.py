@@ -39,7 +39,6 @@ def _shared_size(left: Tensor, right: Tensor) -> Size:
 
 def _product(input: Tensor, other: Tensor, dtype: DType) -> Tensor:
     require(input.rank and other.rank, "both arguments to matmul need to be at least 1D")
-    _require_no_promotion(input, other)
     left = input.unsqueeze(0) if input.rank == 1 else input
     right = other.unsqueeze(1) if other.rank == 1 else other
     inner = _shared_size(left, right)
@@ -59,11 +58,18 @@ def _product(input: Tensor, other: Tensor, dtype: DType) -> Tensor:
 
 @operator("matmul", "linalg_matmul")
 def matmul(input: Tensor, other: Tensor) -> Tensor:
+    _require_no_promotion(input, other)
     return _product(input, other, input.dtype)
 
 
 def unrounded_product(input: Tensor, other: Tensor) -> Tensor:
     """In float32 for half precision: eager adds a bias before it rounds, which shows where the two cancel."""
+    _require_no_promotion(input, other)
+    return _product(input, other, input.dtype.computed_as)
+
+
+def mixed_product(input: Tensor, other: Tensor) -> Tensor:
+    """Either side may have half precision where the other is float32. Converting it first would copy it."""
     return _product(input, other, input.dtype.computed_as)
 
 

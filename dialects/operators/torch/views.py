@@ -160,6 +160,9 @@ def slice_(input: Tensor, dim: int = 0, start: Size | None = None, end: Size | N
 
     first = 0 if start is None else bound(start)
     span = as_size(maximum((size if end is None else bound(end)) - first, 0))
+    if start is not None and end is not None and isinstance(most := plain(end - start), int) and most >= 0:
+        # This changes no value, but tells the schedules that `x[t : t + 1]` is short.
+        span = plain(minimum(span, most))
     return take_range(input, d, first, (span + step - 1) // step, step)
 
 

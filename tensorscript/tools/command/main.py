@@ -172,7 +172,7 @@ def _parser() -> argparse.ArgumentParser:
         own.set_defaults(action=action, output=None)
         own.add_argument("model", help="a file of tensorscript.save or of torch.jit.save")
         own.add_argument("--eval", action="store_true", help="put the model into eval mode")
-        own.add_argument("--torch", action="store_true", help="import torch first, as bfloat16 weights need")
+        own.add_argument("--torch", action="store_true", help="import torch first, so that tensors are torch's")
         if calls:
             own.add_argument("arguments", nargs="*", default=[], metavar="ARGUMENT")
             own.add_argument("--method", default="forward")

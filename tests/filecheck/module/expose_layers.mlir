@@ -114,3 +114,26 @@ module.instance @self, @Traced, [["w", input<"self.w", !aten.tensor<4x4x3xf32>>]
 // CHECK-NEXT:  %no = prim.constant false : !prim.bool
 // CHECK-NEXT:  %y = aten.conv1d(%x, %w, %b, %stride, %pad, %dilation, %groups)
 // CHECK-NEXT:  prim.return(%y)
+
+// -----
+
+// A product with a matrix becomes `linear` with its transpose, from which a property gives the matrix back.
+module.class @Product, "m:Product", ["torch.nn.modules.module:Module"] {
+  module.slot "w", "parameter", !prim.tensor
+  module.class_attr "_qconfig", ["minmax", "per_tensor"]
+  module.method "forward", "method" (%self: !module.object<@Product>, %x: !prim.any, %b: !prim.any) -> !prim.any parameters ["self", "x", "b"] {
+    %w = module.get_attr "w" (%self) : !prim.any
+    %y = aten.addmm(%b, %x, %w) : !prim.any
+    prim.return(%y)
+  }
+}
+module.instance @self, @Product, [["w", input<"self.w", !aten.tensor<4x6xf32>>]]
+// CHECK:       module.class @Product,
+// CHECK-NEXT:  module.slot "w_transposed", "buffer", !prim.tensor
+// CHECK:       module.method "forward",
+// CHECK-NEXT:  %[[MATRIX:\w+]] = module.get_attr "w_transposed" (%self)
+// CHECK-NEXT:  %y = aten.linear(%x, %[[MATRIX]], %b)
+// CHECK:       module.method "w", "property"
+// CHECK-NEXT:  %[[MATRIX:\w+]] = module.get_attr "w_transposed" (%self)
+// CHECK-NEXT:  module.call_method "t" (%[[MATRIX]])
+// CHECK:       input<"self.w_transposed", !aten.tensor<6x4xf32>>

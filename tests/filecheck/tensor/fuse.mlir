@@ -135,3 +135,17 @@ func.func @across_write() {
 // CHECK-NEXT:  aten.write "zero_", {{.*}}; i0 < 64; f32(0.0), True, i0"> (%x)
 // CHECK-NEXT:  %z = aten.compute "neg", {{.*}}; i0 < 64; neg(a0[i0])"> (%y) : !aten.tensor<64xf32>
 // CHECK-NEXT:  %result = rt.box 9 (%z) : !prim.any
+
+// Keys that several heads share are read where they are.
+func.func @repeated_matrices() {
+  %q = rt.input "q" : !aten.tensor<6x16x32xf32>
+  %k = rt.input "k" : !aten.tensor<2x16x32xf32>
+  %r = aten.compute "repeat", #aten.formula<"a0: f32[]; i0 < 6, i1 < 16, i2 < 32; a0[i0 // 3, i1, i2]"> (%k) : !aten.tensor<6x16x32xf32>
+  %y = aten.compute "bmm", #aten.formula<"a0: f32[], a1: f32[]; i0 < 6, i1 < 16, i2 < 16; sum([i3 < 32], a0[i0, i1, i3] * a1[i0, i2, i3])"> (%q, %r) : !aten.tensor<6x16x16xf32>
+  %result = rt.box 9 (%y) : !prim.any
+  rt.store "result" (%result)
+  func.return
+}
+// CHECK-LABEL: func.func @repeated_matrices() {
+// CHECK:       rt.input "k"
+// CHECK-NEXT:  %y = aten.compute "bmm", {{.*}}a1[i0 // 3, i2, i3])"> (%q, %k)
