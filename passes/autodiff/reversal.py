@@ -117,9 +117,10 @@ class Reverser:
     def run(self, block: Block) -> None:
         """The last block comes first."""
         steps = self.sweep.activity.steps
-        relevant = [op for op in self.ops[block] if op in steps or op in self.sweep.events or self._makes_unseen(op)]
-        for _, group in itertools.groupby(reversed(relevant), key=lambda op: (op.location, _origins_of(op))):
-            ops = list(group)
+        relevant = filter(self._is_relevant, reversed(self.ops[block]))
+        for _, group in itertools.groupby(relevant, key=lambda op: (op.location, _origins_of(op))):
+            # The first of a group was looked at before the last group had been reversed.
+            ops = list(filter(self._is_relevant, group))
             with self.adjoints.summing_apart(self._read_repeatedly(ops)):
                 for op in ops:
                     self._visit(op)
@@ -129,8 +130,8 @@ class Reverser:
         for argument in [argument for argument in block.args if argument in self._unseen]:
             self._settled(argument)
 
-    def _makes_unseen(self, op: Operation) -> bool:
-        return not self._unseen.isdisjoint(op.results)
+    def _is_relevant(self, op: Operation) -> bool:
+        return op in self.sweep.activity.steps or op in self.sweep.events or not self._unseen.isdisjoint(op.results)
 
     def _read_repeatedly(self, ops: Sequence[Operation]) -> list[SSAValue]:
         """The operands of one operator that several of its statements read.

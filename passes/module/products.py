@@ -71,6 +71,12 @@ def write_as_linear(classes: Classes) -> None:
     reads = [op for op in ops if isinstance(op, module.GetAttrOp)]
     changing = {weight_read(classes, op.result) for op in reads if may_change(op.result)}
     products = [found for op in ops if (found := _product_of(classes, op)) and found.weight not in changing]
+    # A weight that a linear layer takes stays as it lies.
+    layers = [op.operands[1] for op in ops if type(op) is LINEAR and len(op.operands) > 1]
+    staying = {weight_read(classes, uncast(each)) for each in layers} | {
+        p.weight for p in products if p.is_as_in_linear
+    }
+    products = [each for each in products if each.is_as_in_linear or each.weight not in staying]
     moved = dict.fromkeys(each.weight for each in products if not each.is_as_in_linear)
     for weight in moved:
         name = weight.name + TRANSPOSED

@@ -583,17 +583,12 @@ def test_lists_of_values_and_of_layers_may_grow():
     assert traced.history == eager.history
 
 
-@dataclasses.dataclass
-class Options:
-    scale: float
-
-
 def test_refusals_name_the_line_and_leave_python_as_it_was():
     length = len
     with pytest.raises(ts.CompileError, match=r"data_ptr(.|\n)*test_tracing.py"):
         ts.trace(lambda x: x + x.data_ptr(), torch.ones(2))
-    with pytest.raises(ts.CompileError, match="the argument options is a Options"):
-        ts.trace(lambda x, options: x * options.scale, (torch.ones(2), Options(2)))
+    with pytest.raises(ts.CompileError, match="the argument gains"):
+        ts.trace(lambda x, gains: x * max(gains), (torch.ones(2), {2, 3}))
     with pytest.raises(ts.CompileError, match="from C\\+\\+"):
         theirs = torch.jit.script(nn.ReLU())
         ts.trace(lambda x: theirs(x), torch.ones(2))
