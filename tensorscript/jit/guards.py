@@ -105,9 +105,12 @@ class Guards:
             self.row_of.setdefault(name, self.table.constant(self._snapshot.objects[name]))
             self._instance(name, None)
 
-    def distinct(self, inputs: Iterable[tuple[str, str]], changes_objects: bool) -> None:
+    def distinct(self, inputs: Sequence[tuple[str, str]], changes_objects: bool) -> None:
         """Guard that the objects which the code took to differ do. If it changes none, sharing them is harmless."""
-        pairs = [(self.row_of[a], self.row_of[b]) for a, b in inputs if a in self.row_of and b in self.row_of]
+        # An object without a row is one that the code names itself.
+        fixed = {name for pair in inputs for name in pair if name in self._snapshot.states} - self.row_of.keys()
+        rows = self.row_of | {name: self.table.constant(self._snapshot.objects[name]) for name in sorted(fixed)}
+        pairs = [(rows[a], rows[b]) for a, b in inputs if a in rows and b in rows]
         if changes_objects:
             pairs += itertools.combinations(self._mutable_rows, 2)
         for first, second in pairs:

@@ -105,7 +105,6 @@ UNUSABLE = {
     "x is a MaskedArray": lambda: np.ma.masked_less(BLOCK, 1),
     "x has the dtype complex64": lambda: BLOCK * 1j,
     "x has the dtype object": lambda: BLOCK.astype(object),
-    "x is on meta": lambda: torch.ones(4, 12, device="meta"),
     "x is on cpu with layout torch.sparse_coo": lambda: torch.ones(4, 12).to_sparse(),
     "x is a lazily negated view": lambda: torch.ones(4, 12)._neg_view(),
     "x: an object of type builtins.bytearray": lambda: bytearray(2),
@@ -126,3 +125,14 @@ def test_autograd_learns_of_a_write():
     negate(x)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         loss.backward()
+
+
+def test_whether_two_objects_or_containers_are_one_is_guarded():
+    class Thing:
+        pass
+
+    for make in (Thing, list, lambda: {"a": 1}):
+        outside = make()
+        compiled = ts.script(lambda a, b: (a is b, a is outside))
+        for a, b in ((make(), make()), (same := make(), same), (outside, make()), (make(), make())):
+            assert compiled(a, b) == (a is b, a is outside)

@@ -34,6 +34,7 @@ from tensorscript.passes.specialize.core import boxing
 from tensorscript.passes.specialize.core.machine import Machine
 from tensorscript.passes.specialize.core.narrowing import narrow
 from tensorscript.passes.specialize.core.registry import builtin, run_builtin
+from tensorscript.passes.specialize.language import objects
 
 _SMALL_INTS = range(-5, 257)
 """CPython has one object for each of these."""
@@ -112,6 +113,17 @@ def _ask_runtime(m: Machine, a: Value, b: Value) -> Expr:
     return symbol(m.runtime(Routine.VALUES_IDENTICAL, (boxing.box(m, a), boxing.box(m, b))), BOOL)
 
 
+def _note_distinct(m: Machine, a: Value, b: Value) -> None:
+    """If both are objects or containers of the caller's, the next call may give one for both."""
+    if objects.is_enum_member(m, a) or ((info := objects.class_of(m, a)) is not None and info.is_module):
+        # Their guards are on identity anyway.
+        return
+    given = (*m.boundary.instances.items(), *m.inputs.values.items())
+    names = {id(value): name for name, value in given if isinstance(name, str) and (value is a or value is b)}
+    if len(names) == 2:
+        m.boundary.distinct[names[id(a)], names[id(b)]] = None
+
+
 def _is_same_tensor(m: Machine, a: Tensor, b: Tensor) -> Operand:
     """For two tensors that the evaluator holds apart. One may yet be the other, if it came out of a container."""
     names = m.inputs.names
@@ -140,6 +152,8 @@ def is_(m: Machine, a: Value, b: Value) -> Operand:
     a, b = narrow(m, a), narrow(m, b)
     if isinstance(a, Ref | Builtin) and isinstance(b, Ref | Builtin):
         return a == b or (isinstance(a, Ref) == isinstance(b, Ref) and python_name(m, a) == python_name(m, b))
+    if isinstance(a, Object | Heap) and isinstance(b, Object | Heap) and a is not b and a.kind == b.kind:
+        _note_distinct(m, a, b)
     if kind_of(a) != kind_of(b) or is_static(a) or is_static(b):
         return is_same(a, b)
     if is_number(a) or is_string(a) or kind_of(a) == "tuple":
