@@ -19,6 +19,13 @@ import tensorscript as ts
 
 LITERALS = (bool, int, float, str, type(None), type(...), torch.dtype, torch.memory_format, torch.layout)
 HALVES = (torch.float16, torch.bfloat16)
+SIGNLESS = ("svd", "linalg.svd", "linalg.eigh")
+"""Each of their vectors may have either sign. `tests/operators/test_matrices.py` checks that they fit together."""
+DETERMINED = """
+def determined(parts, rank, ends_in_rows):
+    last = parts[-1].mT if ends_in_rows else parts[-1]
+    return [part[..., :rank].square() for part in (*parts[:-1], last)]
+"""
 UNINITIALISED = ("empty", "new_empty", "resize")
 
 
@@ -51,10 +58,15 @@ def programs(name, sample, folder):
     if callable(reduce(lambda owner, part: getattr(owner, part, None), name.split("."), torch)):
         calls.insert(0, f"torch.{name}({first}, {rest})")
         calls += [f"torch.{name}({rest}, {first})"] if sample.args and not sample.kwargs else []
+    if name in SIGNLESS:
+        # The vectors that only fill up a full matrix are not unique either.
+        calls = [f"determined({calls[0]}, min(x0.shape[-2:]), {name == 'linalg.svd'})"]
     for call in calls:
         parameters = ", ".join(f"x{position}" for position in range(len(arguments)))
         with tempfile.NamedTemporaryFile("w", suffix=".py", dir=folder, delete=False) as file:
-            file.write(f"from math import inf, nan\nimport torch\ndef program({parameters}):\n    return {call}\n")
+            file.write(
+                f"from math import inf, nan\nimport torch\ndef program({parameters}):\n    return {call}\n{DETERMINED}"
+            )
         yield call, runpy.run_path(file.name)["program"], arguments
 
 

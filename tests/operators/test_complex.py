@@ -110,3 +110,12 @@ def test_conjugates_as_arguments_and_attributes(tmp_path):
         assert compiled(given) == eager(given)
     ts.save(compiled, tmp_path / "mirrored")
     assert ts.load(tmp_path / "mirrored")(z) == eager(z)
+
+
+def selections(z, x):
+    chosen = torch.where(x > 0, z, 2.0), z.where(x > 0, x), z.masked_fill(x > 0, 1j), z.tril()
+    return *chosen, z.log(), z.square(), z.reciprocal(), z == z.T, z != 1, (z / x.round()).isfinite()
+
+
+def test_selections_and_tests():
+    agrees(selections, (torch.randn(3, 3, dtype=torch.complex64), torch.randn(3, 3)))

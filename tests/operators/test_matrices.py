@@ -1,6 +1,6 @@
 import pytest
 import torch
-from oracle import agrees
+from oracle import agrees, assert_close
 
 import tensorscript as ts
 
@@ -20,13 +20,28 @@ def test_factorisations():
     agrees(factorisations, (torch.randn(2, 5, 3),))
 
 
-def test_singular_vectors_are_refused_where_they_are_used():
-    def whitened(x):
-        u, _, _ = torch.svd(x)
-        return u @ x
+def whatever_the_signs(x):
+    u, s, vh = torch.linalg.svd(x, full_matrices=False)
+    values, vectors = torch.linalg.eigh(x @ x.mT + x[..., :1], "U")
+    return u.square(), s, u @ vh, values, vectors.square(), *torch.linalg.qr(x)
 
-    with pytest.raises(ts.CompileError, match="signs would differ"):
-        ts.script(whitened)(torch.eye(2))
+
+def test_singular_vectors_eigenvectors_and_their_gradients():
+    compiled = ts.script(whatever_the_signs)
+    for shape in ((2, 5, 3), (3, 4)):
+        x = torch.randn(shape, dtype=torch.float64, requires_grad=True)
+        got, want = compiled(x), whatever_the_signs(x)
+        seeds = [torch.randn_like(each) for each in want]
+        assert_close((got, torch.autograd.grad(got, x, seeds)), (want, torch.autograd.grad(want, x, seeds)), 1e-8)
+
+
+def test_singular_vectors_are_orthogonal_for_any_rank():
+    def errors(x):
+        u, s, v = torch.svd(x, some=False)
+        return u.mT @ u - torch.eye(4), v.mT @ v - torch.eye(3), u[..., :3] * s.unsqueeze(-2) @ v.mT - x
+
+    x = torch.stack([torch.zeros(4, 3), torch.ones(4, 3), torch.eye(4, 3), torch.randn(4, 3)])
+    assert all(error.abs().max() < 1e-5 for error in ts.script(errors)(x))
 
 
 def inverse_or_nothing(x):

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from tensorscript.dialects.dtypes import BOOL, FLOAT32, FLOAT64, DType
-from tensorscript.dialects.formula import Expr, Op, Size, apply, cast, plain, same, select
+from tensorscript.dialects.formula import Expr, Op, Size, apply, as_expr, cast, plain, same, select
 from tensorscript.dialects.operators.core import (
     Argument,
     Index,
@@ -43,7 +43,7 @@ _ON_EACH_PART = (
     *("swapaxes", "t", "movedim", "squeeze", "unsqueeze", "expand", "expand_as", "narrow", "select", "diagonal"),
     *("unbind", "split", "chunk", "detach", "cpu", "clone", "contiguous", "flip", "roll", "repeat", "tile"),
     *("repeat_interleave", "index_select", "gather", "fft_fftshift", "fft_ifftshift", "sum", "mean", "cumsum", "T"),
-    *("mT", "data", "zero_", "slice", "index"),
+    *("mT", "data", "zero_", "slice", "index", "tril", "triu", "unfold", "split_with_sizes", "alias"),
 )
 _OF_EITHER_PART = ("shape", "size", "dim", "ndim", "numel", "device", "is_cuda", "requires_grad")
 _PRODUCTS = ("matmul", "mm", "bmm", "outer", "einsum")
@@ -344,6 +344,40 @@ def cfloat(input: Complex | Conjugate) -> Result:
     return to(input, dtype=Token("complex_dtype", "complex64"))
 
 
+@operator("complex.where")
+def where(condition: Complex | Tensor, input: Complex | Value, other: Complex | Value) -> Complex:
+    """As a method, it has the condition second."""
+    if (
+        isinstance(input, Tensor)
+        and input.dtype is BOOL
+        and not (isinstance(condition, Tensor) and condition.dtype is BOOL)
+    ):
+        condition, input = input, condition
+    a, b = as_complex(input), as_complex(other)
+    return interleaved(Complex(call("where", condition, a.real, b.real), call("where", condition, a.imag, b.imag)))
+
+
+@operator("complex.masked_fill")
+def masked_fill(input: Complex, mask: Tensor, value: Complex | Value) -> Complex:
+    filling = as_complex(value)
+    return interleaved(Complex(input.real.masked_fill(mask, filling.real), input.imag.masked_fill(mask, filling.imag)))
+
+
+@operator("complex.eq")
+def equals(input: Complex | Value, other: Complex | Value) -> Value:
+    a, b = as_complex(input), as_complex(other)
+    if _are_numbers(a, b):
+        return plain(as_expr(a.real == b.real) & (a.imag == b.imag))
+    a, b = (a, b) if isinstance(a.real, Tensor) else (b, a)
+    return call("eq", a.real, b.real) & call("eq", a.imag, b.imag)
+
+
+@operator("complex.ne")
+def differs(input: Complex | Value, other: Complex | Value) -> Value:
+    same_parts = equals(input, other)
+    return ~same_parts if isinstance(same_parts, Tensor) else plain(~as_expr(same_parts))
+
+
 def _filler(name: str) -> None:
     @operator(f"complex.{name}", takes=signatures_of(name))
     def body(*arguments: Argument, dtype: DType | Token | None = None, **keywords: Argument) -> Complex | Tensor:
@@ -359,6 +393,12 @@ _unary("angle", function=lambda real, imag: call("atan2", imag, real))
 _unary("conj_physical", function=lambda real, imag: interleaved(Complex(real, -imag)))
 _unary("neg", function=lambda real, imag: interleaved(Complex(-real, -imag)))
 _unary("exp", function=lambda real, imag: interleaved(_elementwise(_exponential, real, imag)))
+_unary("log", function=lambda real, imag: interleaved(Complex(call("log", _length(real, imag)), imag.atan2(real))))
+_unary("square", function=lambda real, imag: interleaved(Complex(real, imag) * Complex(real, imag)))
+_unary("reciprocal", function=lambda real, imag: interleaved(_quotient(Complex(1.0, 0.0), Complex(real, imag))))
+_unary("isnan", function=lambda real, imag: real.isnan() | imag.isnan())
+_unary("isinf", function=lambda real, imag: real.isinf() | imag.isinf())
+_unary("isfinite", function=lambda real, imag: real.isfinite() & imag.isfinite())
 _unary("dtype", function=lambda real, _: next(token for token, dtype in COMPLEX_DTYPES.items() if dtype is real.dtype))
 _unary("is_complex", "is_tensor", function=lambda real, _: isinstance(real, Tensor))
 _unary("is_floating_point", function=lambda *_: False)

@@ -1,4 +1,4 @@
-"""What follows from singular values. Singular vectors are not offered: their signs would differ from LAPACK's."""
+"""What follows from singular values."""
 
 from __future__ import annotations
 
@@ -13,7 +13,6 @@ from tensorscript.dialects.operators.core import (
     call_for_tuple,
     fold,
     likely,
-    named_result,
     operator,
     require,
     stage,
@@ -23,14 +22,9 @@ from tensorscript.dialects.operators.torch.dtype_rules import epsilon
 from tensorscript.dialects.operators.torch.reductions import reduction
 from tensorscript.dialects.operators.torch.solving import beside_identity, scale_of
 from tensorscript.dialects.routines import Routine
-from tensorscript.dialects.terms import Opaque, Record
-
-_VECTORS = Opaque("singular vectors and eigenvectors are not supported: their signs would differ from LAPACK's")
-_SVD, _LINALG_SVD = named_result("svd", "U", "S", "V"), named_result("linalg_svd", "U", "S", "Vh")
-_EIGH = named_result("linalg_eigh", "eigenvalues", "eigenvectors")
 
 
-def _rotated(input: Tensor, name: str, keeps_rotation: bool = False) -> tuple[Tensor, Tensor, Tensor]:
+def rotated(input: Tensor, name: str, keeps_rotation: bool = False) -> tuple[Tensor, Tensor, Tensor]:
     """Orthogonal rows, their lengths, and the rotation that takes the input to them."""
     require(input.dtype in (FLOAT32, FLOAT64), f"{name}: Expected a float or double tensor. Got {input.dtype}")
     require(input.rank >= 2, f"{name}: The input tensor must have at least 2 dimensions.")
@@ -53,29 +47,18 @@ def singular_values(A: Tensor, *, driver: None = None) -> Tensor:
     wide = A.transpose(-2, -1) if _is_tall(A) else A
 
     def rule(gradient: Tensor, _: Tensor) -> list[Tensor]:
-        rows, lengths, rotation = _rotated(wide, "linalg.svdvals", keeps_rotation=True)
+        rows, lengths, rotation = rotated(wide, "linalg.svdvals", keeps_rotation=True)
         directions = (rows / lengths.unsqueeze(-1)).where(lengths.unsqueeze(-1) > 0, 0)
         # Any vectors would do for a matrix of zeros, and LAPACK takes the axes.
         axes = call("eye", *wide.shape[-2:], dtype=FLOAT64)
         directions = directions.where(lengths.any(-1)[..., None, None], axes)
         return [rotation.transpose(-2, -1) @ (directions * gradient.unsqueeze(-1))]
 
-    lengths = with_gradient(lambda: _rotated(wide, "linalg.svdvals")[1], [wide], rule)
+    lengths = with_gradient(lambda: rotated(wide, "linalg.svdvals")[1], [wide], rule)
     return call_for_tuple("sort", lengths, descending=True)[0].to(A.dtype)
 
 
-@operator()
-def svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> Record:
-    return _SVD(_VECTORS, singular_values(input), _VECTORS)
-
-
-@operator()
-def linalg_svd(A: Tensor, full_matrices: bool = True, *, driver: None = None) -> Record:
-    return _LINALG_SVD(_VECTORS, singular_values(A), _VECTORS)
-
-
-@operator()
-def linalg_eigvalsh(input: Tensor, UPLO: str = "L") -> Tensor:
+def shifted_symmetric(input: Tensor, UPLO: str) -> tuple[Tensor, Tensor]:
     """Shifted until none is negative, the eigenvalues of a symmetric matrix are its singular values."""
     require(UPLO.upper() in ("L", "U"), f"Expected UPLO argument to be 'L' or 'U', but got {UPLO}")
     require(input.dtype in (FLOAT32, FLOAT64), f"linalg.eigh: Expected a float or double tensor. Got {input.dtype}")
@@ -87,13 +70,13 @@ def linalg_eigvalsh(input: Tensor, UPLO: str = "L") -> Tensor:
     if stage().is_recording():
         # A singular value of 0 has no gradient, so none may be shifted to there.
         shift = (shift * 1.5).masked_fill(shift.eq(0), 1)
-    shifted = matrices + shift.unsqueeze(-1) * call("eye", input.shape[-1], dtype=FLOAT64)
-    return (singular_values(shifted).flip(-1) - shift).to(input.dtype)
+    return matrices + shift.unsqueeze(-1) * call("eye", input.shape[-1], dtype=FLOAT64), shift
 
 
 @operator()
-def linalg_eigh(input: Tensor, UPLO: str = "L") -> Record:
-    return _EIGH(linalg_eigvalsh(input, UPLO), _VECTORS)
+def linalg_eigvalsh(input: Tensor, UPLO: str = "L") -> Tensor:
+    shifted, shift = shifted_symmetric(input, UPLO)
+    return (singular_values(shifted).flip(-1) - shift).to(input.dtype)
 
 
 def _significant(values: Tensor, input: Tensor, atol: Value | None, rtol: Value | None) -> Tensor:
@@ -147,7 +130,7 @@ def linalg_pinv(
 
 def _pseudoinverse(input: Tensor, hermitian: bool, atol: Value | None, rtol: Value | None) -> Tensor:
     source, is_tall = _symmetric(input) if hermitian else input, _is_tall(input)
-    rows, lengths, rotation = _rotated(source.transpose(-2, -1) if is_tall else source, "linalg.pinv", True)
+    rows, lengths, rotation = rotated(source.transpose(-2, -1) if is_tall else source, "linalg.pinv", True)
     kept = _significant(lengths, input, atol, rtol)
     scales = lengths.reciprocal().where(kept, 0).unsqueeze(-1)
     result = ((rows * scales * scales).transpose(-2, -1) @ rotation).to(input.dtype)
