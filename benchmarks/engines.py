@@ -18,6 +18,9 @@ import tensorscript as ts
 from tensorscript.jit.bridge import native
 from tensorscript.jit.garbage import trim_heap
 
+# What is timed must be compiled.
+os.environ["TENSORSCRIPT_CALL_TORCH"] = "0"
+
 Call = Callable[[], Any]
 warnings.simplefilter("ignore")
 

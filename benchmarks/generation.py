@@ -14,6 +14,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -80,6 +81,11 @@ def generate(names: list[str]) -> None:
         print(f"{name}: eager {NEW_TOKENS / eager:.0f} tokens/s, " + ", ".join(cells), flush=True)
 
 
+def decode(generator: ts.ScriptModule) -> None:
+    generator.read(torch.arange(3, 5))
+    assert sum(len(generator(1, 0.0, 1)) for _ in range(NEW_TOKENS)) == NEW_TOKENS
+
+
 def loop(formats: list[str]) -> None:
     example = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "text_generation" / "build.py"))
     for form in formats or FORMATS:
@@ -88,16 +94,15 @@ def loop(formats: list[str]) -> None:
         model.generation_config.eos_token_id = -1
         generator, prompt = example["compile_generator"](model, CONTEXT, bits), torch.arange(3, 3 + PROMPT_TOKENS)
 
-        def decode(generator: ts.ScriptModule = generator, prompt: torch.Tensor = prompt) -> None:
-            generator.read(prompt[:2])
-            assert sum(len(generator(1, 0.0, 1)) for _ in range(NEW_TOKENS)) == NEW_TOKENS
-
         with tempfile.TemporaryDirectory() as folder:
             ts.save(generator, file := Path(folder, "generator.ts"))
             # The first process fills the cache.
             *_, added = (int(subprocess.check_output([sys.executable, "-c", MEMORY, file])) for _ in range(2))
-            size = file.stat().st_size
-        decoding, reading = least_seconds(decode, 4), least_seconds(lambda: generator.read(prompt), 4)  # noqa: B023
+            size, generator = file.stat().st_size, ts.load(file)
+        decoding, reading = (
+            least_seconds(partial(decode, generator), 8),
+            least_seconds(partial(generator.read, prompt), 8),
+        )
         rates = f"prompt {PROMPT_TOKENS / reading:.0f}, decoding {(NEW_TOKENS + 1) / decoding:.0f} tokens/s"
         print(f"{form}: {rates}; file {size / 1e6:.0f} MB, memory {added / size:.2f}x that", flush=True)
 

@@ -110,11 +110,15 @@ class Interface:
     reads: tuple[Member, ...] = ()
     """The attributes that the code was specialised on, and that the caller must guard."""
     distinct: tuple[tuple[str, str], ...] = ()
-    """Pairs of input tensors that the code takes to be different objects."""
+    """Pairs of the caller's tensors, containers or objects that the code takes to be different."""
     sentinels: tuple[Sentinel, ...] = ()
     """The code takes all strings with such a text that the caller supplies to be the interned one."""
     places: tuple[tuple[str, str], ...] = ()
     """Each site at which a call may be deoptimized, with the user's line."""
+    in_torch: tuple[str, ...] = ()
+    """The operators that have no definition, and that the code therefore calls in torch."""
+    calls_ignored: bool = False
+    """Whether it calls a function that is marked `ignore`, which may do anything."""
     outputs: tuple[Output, ...] = ()
     numbered: tuple[Numbered, ...] = ()
     autograd: AutogradUse = AutogradUse.NONE
@@ -168,6 +172,12 @@ class Interface:
         return {name: position for position, name in enumerate((*self.slots, *self.constants))}
 
     @property
+    def changes_state(self) -> bool:
+        """Whether calls must happen one after another. An operator of torch's only computes."""
+        is_loud = any(effect not in (Effect.DEOPTIMIZES, Effect.CALLS_PYTHON) for effect in self.effects)
+        return bool(self.outputs or self.written or self.calls_ignored or is_loud)
+
+    @property
     def is_pure(self) -> bool:
         """Whether a call leaves no trace, and so may run at any time and any number of times."""
         has_effects = any(effect is not Effect.DEOPTIMIZES for effect in self.effects)
@@ -178,6 +188,8 @@ class Interface:
 class Options:
     checked: bool = False
     """Test the bounds of every access."""
+    calls_torch: bool = False
+    """Leave an operator that has no definition to torch, instead of refusing it."""
     profile: bool = False
     """Time every kernel."""
     backward: BackwardForm = BackwardForm.NONE

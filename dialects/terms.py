@@ -96,7 +96,7 @@ class Opaque(Compound):
 
     @staticmethod
     def of_operator(name: str) -> Opaque:
-        return Opaque(f"the operator {name} is not supported", name)
+        return Opaque(f"the operator {name.removeprefix('aten.')} is not supported", name)
 
 
 @dataclass(frozen=True)

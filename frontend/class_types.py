@@ -20,6 +20,8 @@ from tensorscript.frontend.fields import describe, own_fields, slot_fields, tupl
 
 SOURCE = "_tensorscript_source"
 """Where a compiled module keeps the `ClassSource` that stands for its Python class."""
+SET_ASIDE = "_tensorscript_python"
+"""Where a traced module, and its unpickled copy, keep their hooks and the attributes that the trace has no use for."""
 HOOKS = {"_forward_pre_hooks": "_forward_pre_hooks_with_kwargs", "_forward_hooks": "_forward_hooks_with_kwargs"}
 """A module's tables of hooks, each with the table that tells which of them take keywords."""
 _BOOKKEEPING = (

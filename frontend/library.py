@@ -18,8 +18,8 @@ from typing import Any
 
 import numpy as np
 
-from tensorscript.dialects import dtypes, operators
-from tensorscript.dialects.errors import AXIS_ERROR, FROZEN_FIELD_ERROR, LINALG_ERROR, NUMPY_LINALG_ERROR, CompileError
+from tensorscript.dialects import aten, dtypes, operators
+from tensorscript.dialects.errors import AXIS_ERROR, FROZEN_FIELD_ERROR, LINALG_ERROR, NUMPY_LINALG_ERROR
 from tensorscript.dialects.operators.core.complex import COMPLEX_DTYPES
 from tensorscript.dialects.terms import Builtin, Opaque, Term, Token
 from tensorscript.frontend import markers
@@ -67,7 +67,7 @@ _ALWAYS: dict[str, Term] = {
         [
             # A tensor with a `__torch_function__` of its own is refused as an input, and so is a call under a mode.
             *(f"torch._C._has_torch_function{suffix}" for suffix in ("", "_unary", "_variadic")),
-            # `require_default_settings` refuses a call under torch's tracer and its exporters.
+            # Compiled code does not run under torch's tracer and its exporters.
             *("torch.jit._trace.is_tracing", "torchvision._is_tracing", "torch.onnx.is_in_onnx_export"),
             *("torch.compiler.is_compiling", "torch.compiler.is_dynamo_compiling", "torch.compiler.is_exporting"),
         ],
@@ -124,26 +124,6 @@ def is_tensor(obj: object) -> bool:
     return isinstance(obj, (np.ndarray, np.generic, torch_type("Tensor")))
 
 
-def proxy_mode() -> object:
-    """The dispatch mode by which `make_fx` records."""
-    internals = sys.modules["torch"]._C
-    return internals._get_dispatch_mode(internals._TorchDispatchModeKey.PROXY)
-
-
-def function_mode() -> object:
-    """An active `TorchFunctionMode` that may change what eager computes, or None."""
-    torch = sys.modules["torch"]
-    if not torch._C._is_torch_function_mode_enabled():
-        return None
-    for mode in torch.overrides._get_current_function_mode_stack():
-        name = qualified_name(type(mode))
-        selects_cpu = name == "torch.utils._device.DeviceContext" and mode.device.type == "cpu"
-        # Our tracer's mode only records.
-        if not selects_cpu and not name.startswith("tensorscript.tracing."):
-            return mode
-    return None
-
-
 def modes() -> tuple[tuple[str, Term], ...]:
     """Those of torch's settings that code is compiled for."""
     torch = sys.modules.get("torch")
@@ -152,30 +132,6 @@ def modes() -> tuple[tuple[str, Term], ...]:
     usual = {"grad": True, "default_dtype": dtypes.FLOAT32}
     current = {"grad": torch.is_grad_enabled(), "default_dtype": _constant(torch.get_default_dtype())}
     return tuple((name, value) for name, value in current.items() if value is not usual[name])
-
-
-def require_default_settings() -> None:
-    """Refuse the settings under which eager does more than compute with the dtypes of its inputs."""
-    torch = sys.modules.get("torch")
-    if torch is not None and (torch._C._is_tracing() or proxy_mode() is not None):
-        raise CompileError(
-            "compiled code cannot be called under torch.jit.trace, the ONNX exporter or make_fx, which "
-            "would take its result for a constant: give them the original module or function"
-        )
-    if torch is not None and (mode := function_mode()) is not None:
-        raise CompileError(
-            f"compiled code cannot be called under the TorchFunctionMode {type(mode).__name__}, which would not see "
-            "its operators: leave the mode or the default device first, or call the original module or function"
-        )
-    if torch is not None and torch.autograd.forward_ad._current_level >= 0:
-        raise CompileError("compiled code cannot be called under forward-mode AD, since it would drop the tangents")
-    if torch is not None and torch._C._are_functorch_transforms_active():
-        raise CompileError(
-            "compiled code cannot be called under a transform of torch.func, such as grad or vmap: compile the "
-            "function that calls the transform"
-        )
-    if torch is not None and torch.is_autocast_enabled("cpu"):
-        raise CompileError("compiled code cannot be called under autocast: convert the model and its inputs")
 
 
 def has_constant_result(function: object) -> bool:
@@ -191,12 +147,30 @@ def is_context_without_effect(function: object) -> bool:
     return qualified_name(function) in _CONTEXTS
 
 
+def dispatcher_name(obj: object) -> str:
+    """For a member of `torch.ops`, its name there, such as `aten.add` or `aten.add.Tensor`."""
+    if isinstance(obj, torch_type("_ops.HigherOrderOperator")):
+        return f"higher_order.{obj.name()}"
+    if isinstance(obj, torch_type("library.CustomOpDef")):
+        return str(obj._opoverload)
+    return str(obj) if isinstance(obj, (torch_type("_ops.OpOverload"), torch_type("_ops.OpOverloadPacket"))) else ""
+
+
+def dispatcher_term(full_name: str, preferred: str = "listed.") -> Builtin | Opaque:
+    """The operator that takes its arguments as the dispatcher's does. All overloads of a name are one operator here."""
+    space, name, *_ = full_name.split(".")
+    own = (f"schema.{preferred}{name}", f"schema.{name}", name, f"tensor.{name}")
+    for candidate in own if space == "aten" else [f"{space}_{name}"]:
+        if (found := operators.find(candidate)) is not None:
+            # In the text of the IR, `aten.view` is an operation of the next stage.
+            is_taken = any(op.name == f"aten.{found.name}" for op in aten.Aten.operations)
+            return Builtin(f"aten.tensor.{found.name}" if is_taken else f"aten.{found.name}")
+    return Opaque.of_operator(full_name.removesuffix(".default"))
+
+
 def _operator_name(obj: object, name: str) -> str | None:
     """The name that an operator for this function would have."""
     module, _, short = name.rpartition(".")
-    if type(obj).__module__ == "torch._ops" and callable(obj):
-        space, _, short = str(getattr(obj, "overloadpacket", obj)).partition(".")
-        return short if space == "aten" else f"{space}_{short}"
     if isinstance(obj, np.ufunc) or (callable(obj) and getattr(obj, "__module__", None) in ("numpy", "numpy.linalg")):
         return f"{getattr(obj, '__module__', 'numpy')}.{getattr(obj, '__name__', type(obj).__name__)}"
     if isinstance(obj, types.FunctionType) and module in ("einops.einops", "einops.packing"):
@@ -230,6 +204,8 @@ def builtin_term(obj: object) -> Term | None:
     """The term for an object that the compiler implements, or that it is known not to."""
     if obj is object.__new__ or typing.is_typeddict(obj):
         return Builtin("dict" if isinstance(obj, type) else "object.__new__")
+    if name := dispatcher_name(obj):
+        return dispatcher_term(name)
     name = qualified_name(obj)
     if name not in _RENAMED and (constant := _constant(obj)) is not None:
         return constant

@@ -29,6 +29,16 @@ ENGINE = "_tensorscript_engine"
 """Where everything compiled keeps its `Engine`."""
 
 
+def seen_by_dynamo_as(source: Callable[..., object]) -> Callable[[T], T]:
+    """Have Dynamo trace another function in place of the decorated one, at no cost to other calls."""
+
+    def mark(function: T) -> T:
+        vars(function)["_torchdynamo_inline"] = source
+        return function
+
+    return mark
+
+
 class ScriptFunction(Generic[P, R]):
     """A compiled function. Inside other compiled code it is that function again."""
 
@@ -41,6 +51,10 @@ class ScriptFunction(Generic[P, R]):
     def _tensorscript_call(self) -> Entry:
         return self._tensorscript_engine.entry(None)
 
+    def _call_source(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self._tensorscript_inline(*args, **kwargs)
+
+    @seen_by_dynamo_as(_call_source)
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         return self._tensorscript_call(*args, **kwargs)  # type: ignore[no-any-return]
 

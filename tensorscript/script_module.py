@@ -9,7 +9,7 @@ import threading
 import types
 import weakref
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Concatenate, ParamSpec, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -22,14 +22,14 @@ from tensorscript.dask_pickling import have_dask_pickle
 from tensorscript.dialects.errors import CompileError
 from tensorscript.freezing import freeze_like
 from tensorscript.frontend import markers
-from tensorscript.frontend.class_types import SOURCE, ClassType, slot_values
+from tensorscript.frontend.class_types import HOOKS, SET_ASIDE, SOURCE, ClassType, slot_values
 from tensorscript.frontend.coded_weights import coded_names
 from tensorscript.frontend.dynamic_sizes import DYNAMIC_SIZES
 from tensorscript.frontend.python.classes import PythonClass, class_type_of
 from tensorscript.frontend.python.conformance import check_assignment
 from tensorscript.frontend.snapshot import TWIN_OF
 from tensorscript.frontend.standins.autograd import backward_hook_marker
-from tensorscript.functions import File, compiled_method
+from tensorscript.functions import File, compiled_method, seen_by_dynamo_as
 from tensorscript.jit.bridge import NO_MATCH
 from tensorscript.jit.code_guards import BACKWARD_HOOKS
 from tensorscript.jit.decoding import decoded_weight
@@ -121,6 +121,13 @@ class ScriptModule(torch.nn.Module):  # type: ignore[misc]
     def _tensorscript_call(self) -> Entry:
         return self._tensorscript_engine.entry("__call__")
 
+    def _call_source(self, /, *args: object, **kwargs: object) -> object:
+        aside = getattr(self, SET_ASIDE, {})
+        if hasattr(self, ORIGINAL) and not any(aside.get(hooks) for hooks in HOOKS):
+            return super().__call__(*args, **kwargs)
+        return self._tensorscript_engine.entry("__call__")(*args, **kwargs)
+
+    @seen_by_dynamo_as(_call_source)
     def __call__(self, /, *args: object, **kwargs: object) -> Any:
         entry = self._tensorscript_call
         if kwargs:
@@ -291,12 +298,17 @@ def _unwrapped(value: object) -> object:
 _compiled_classes: WeakKeyDictionary[type, weakref.ref[type[ScriptModule]]] = WeakKeyDictionary()
 
 
+def methods_with_source(cls: type, names: Iterable[str]) -> dict[str, object]:
+    originals = {name: getattr(cls, name) for name in names}
+    return {name: seen_by_dynamo_as(each)(compiled_method(name, each)) for name, each in originals.items()}
+
+
 def _compiled_class(original: type) -> type[ScriptModule]:
     known = _compiled_classes.get(original)
     found = None if known is None else known()
     if found is None:
         source = PythonClass(original)
-        members = {name: compiled_method(name, getattr(original, name)) for name in source.entry_points()}
+        members = methods_with_source(original, source.entry_points())
         found = type(original)(
             original.__name__,
             (ScriptModule, original),
@@ -318,6 +330,20 @@ def _from_torchscript(module: torch.jit.ScriptModule) -> torch.nn.Module:
     originals = dict([*module.named_parameters(remove_duplicate=False), *module.named_buffers(remove_duplicate=False)])
     for name, tensor in (*twin.named_parameters(), *twin.named_buffers()):
         tensor.data = originals.get(name, tensor).data
+    return twin
+
+
+def from_exported(program: torch.export.ExportedProgram) -> torch.nn.Module:
+    """It is read as its file would be, and then given the program's own tensors."""
+    # Example inputs would only be pickled.
+    bare, stream = copy.copy(program), io.BytesIO()
+    bare._example_inputs = None
+    torch.export.save(bare, stream)
+    stream.seek(0)
+    twin = tensorscript.load(stream)
+    for path, tensor in (*program.state_dict.items(), *program.constants.items()):
+        holder, _, name = path.rpartition(".")
+        setattr(twin.get_submodule(holder), name, tensor)
     return twin
 
 
@@ -351,6 +377,9 @@ class _Twins:
             return self.made[id(module)]
         if isinstance(module, torch.jit.ScriptModule):
             return _from_torchscript(module)
+        if isinstance(module, torch.fx.GraphModule):
+            # Dynamo's graphs write their `forward` only when they are first asked for it.
+            _ = module.code
         if any(torch.nn.parameter.is_lazy(value) for _, _, value in slot_values(module)):
             raise CompileError(f"{type(module).__name__} is not initialised: call the lazy module once first")
         twin = self.made[id(module)] = object.__new__(_compiled_class(type(module)))

@@ -55,11 +55,12 @@ def script(
     *,
     dynamic_sizes: DynamicSizes | None = None,
 ) -> Any:
-    """Compile a module, a function, or an object with methods. Machine code is made at the first call.
+    """Compile a module, an exported program, a function, or an object with methods.
 
-    A module shares its weights with the original. A class comes back as it is: its instances are compiled
-    wherever compiled code uses them. `dynamic_sizes` lists, by the name of a parameter, the dimensions that take any
-    size from the first compile on. The other parameters are those of `torch.jit.script`, and have no effect.
+    Machine code is made at the first call. A module shares its weights with the original. A class comes back as it is:
+    its instances are compiled wherever compiled code uses them. `dynamic_sizes` lists, by the name of a parameter, the
+    dimensions that take any size from the first compile on. The other parameters are those of `torch.jit.script`, and
+    have no effect.
     """
     declared = checked_sizes(dynamic_sizes)
     return with_dynamic_sizes(_scripted(obj), declared)
@@ -68,6 +69,10 @@ def script(
 def _scripted(obj: Any) -> Any:
     if isinstance(obj, type):
         return obj
+    if isinstance(obj, library.torch_type("export.ExportedProgram")):
+        from tensorscript.script_module import from_exported
+
+        return from_exported(obj)
     if isinstance(obj, library.torch_type("nn.Module")):
         with without_collection():
             from tensorscript.script_module import script_module

@@ -8,6 +8,8 @@ import torch
 if "TENSORSCRIPT_CACHE_DIR" not in os.environ:
     _cache = tempfile.TemporaryDirectory(prefix="tensorscript-tests-")
     os.environ["TENSORSCRIPT_CACHE_DIR"] = _cache.name
+# An operator that lacks a definition must fail its test, and not quietly run in torch.
+os.environ["TENSORSCRIPT_CALL_TORCH"] = "0"
 
 
 @pytest.fixture(autouse=True)

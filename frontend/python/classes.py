@@ -194,7 +194,8 @@ class PythonClass:
                     return Member(definer, patch)
                 holders = standin.__mro__[:-1]
             else:
-                holders = (owner,) if library.is_compiled_source(owner.__module__) else ()
+                is_compiled = library.is_compiled_source(owner.__module__) or (name == "forward" and _is_graph(owner))
+                holders = (owner,) if is_compiled else ()
             for holder in holders:
                 if name in vars(holder):
                     return Member(owner, _standing_in(vars(holder)[name]))
@@ -265,7 +266,11 @@ def _is_users(cls: type | None) -> bool:
 
 def _may_change(cls: type) -> bool:
     """Whether compiled code uses the members of a class, and Python can replace them."""
-    return is_mutable(cls) and is_compiled_class(cls) and not cls.__module__.startswith("tensorscript.")
+    return (
+        is_mutable(cls)
+        and (is_compiled_class(cls) or _is_graph(cls))
+        and not cls.__module__.startswith("tensorscript.")
+    )
 
 
 def _patch_of(cls: type, name: str) -> object:
@@ -302,3 +307,8 @@ def _standing_in(member: object) -> object:
     if library.qualified_name(member.__objclass__) not in standins.CLASSES:
         return member
     return PythonClass(member.__objclass__).find(member.__name__).value or member
+
+
+def _is_graph(cls: type) -> bool:
+    """torch makes a class for each `GraphModule`, and writes its graph into that as `forward`."""
+    return issubclass(cls, library.torch_type("fx.GraphModule"))

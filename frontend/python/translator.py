@@ -133,8 +133,8 @@ class Translator:
         return self.call_term(Builtin(name), [("", value) for value in values])
 
     def call_term(self, callee: Term, arguments: Arguments) -> SSAValue:
-        if isinstance(callee, Opaque):
-            return self.unsupported(callee.description, callee.operator or None)
+        if isinstance(callee, Opaque) and not callee.operator:
+            return self.unsupported(callee.description)
         name = callee.name if isinstance(callee, Builtin) else ""
         if name and self.follows_patches:
             self.program.patches.use_builtin(name)
@@ -145,8 +145,8 @@ class Translator:
             return self.call_like(prim.BUILTIN_OPS[name], values, _result_type(name, values))
         return self.call_like(prim.CallOp, [("", self.constant(callee)), *arguments], _RESULT_TYPES.get(name, prim.ANY))
 
-    def unsupported(self, reason: str, operator: str | None = None) -> SSAValue:
-        return self.builder.value(prim.UnsupportedOp, (), prim.ANY, reason=reason, operator=operator)
+    def unsupported(self, reason: str) -> SSAValue:
+        return self.builder.value(prim.UnsupportedOp, (), prim.ANY, reason=reason)
 
     def inside(self, block: Block, emit: Callable[[], T]) -> T:
         outer, self.builder = self.builder, Builder(block, location=self.builder.location)

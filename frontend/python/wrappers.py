@@ -74,6 +74,8 @@ def _wrapped_by(function: object) -> object | None:
 
 
 def _stand_in_for(function: object) -> object | None:
+    if operator := library.dispatcher_name(function):
+        return standins.FUNCTIONS.get(f"torch.ops.{'.'.join(operator.split('.')[:2])}")
     if not isinstance(function, type | types.FunctionType | types.BuiltinFunctionType | types.MethodType):
         return None
     # The class method of a builtin class has no module.

@@ -105,7 +105,7 @@ class Function:
             return result
         if any([isinstance(each, tensor_class) for each in kwargs.values()]):
             refuse("in compiled code, an autograd.Function takes its tensors by position")
-        results = _with_backward(cls.backward, context, result if isinstance(result, tuple) else (result,))
+        results = with_backward(cls.backward, context, result if isinstance(result, tuple) else (result,))
         return results if isinstance(result, tuple) else results[0]
 
     @classmethod
@@ -129,12 +129,10 @@ def after_traced_forward(
     context = Context(arguments)
     for name, value in fields.items():
         setattr(context, name, value)
-    return _with_backward(backward, context, results)
+    return with_backward(backward, context, results)
 
 
-def _with_backward(
-    backward: Callable[..., object], context: Context, results: tuple[object, ...]
-) -> tuple[object, ...]:
+def with_backward(backward: Callable[..., object], context: Context, results: tuple[object, ...]) -> tuple[object, ...]:
     """The results of `forward`, with a history."""
     arguments = context._arguments
     are_tracked = [_may_have_history(each) and not _is_among(each, context._non_differentiable) for each in results]

@@ -7,7 +7,7 @@ from collections.abc import (
     Iterable,
     Sequence,
 )
-from typing import Any
+from typing import Any, cast
 
 from tensorscript.dialects.terms import Builtin
 from tensorscript.frontend import markers
@@ -22,6 +22,11 @@ from tensorscript.frontend.standins.protocols import (
 DIVERGENCE = "_tensorscript_divergence"
 """The method of a distribution that is torch's `kl_divergence` from another of its class."""
 as_size: Any = Builtin("torch.Size")
+
+
+def operator_named(name: str) -> Callable[..., Tensor]:
+    """For a stand-in, which must compile without torch."""
+    return cast("Callable[..., Tensor]", Builtin(f"aten.{name}"))
 
 
 class Autocast:

@@ -9,9 +9,9 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from tensorscript.dialects import aten, operators
-from tensorscript.dialects.terms import Builtin, Opaque, Term
-from tensorscript.frontend import settings
+from tensorscript.dialects.terms import Opaque, Term
+from tensorscript.frontend import library, settings
+from tensorscript.frontend.standins import quantized
 from tensorscript.frontend.standins import torchscript as standins
 from tensorscript.frontend.standins.gradients import torchscript_grad
 from tensorscript.frontend.standins.stdlib import scaled
@@ -49,6 +49,7 @@ PYTHON: dict[str, Meaning] = {
     **{name: name for name in ("len", "list", "dict", "sorted", "str", "ord", "chr", "bin", "hex", "oct", "neg")},
     **{name: getattr(math, name) for name in ("fabs", "degrees", "radians", "factorial", "modf", "gamma")},
     **standins.BUILTINS,
+    **quantized.BUILTINS,
     **{name: "torchscript.int" for name in ("Int", "IntImplicit")},
     **{name: "float" for name in ("Float", "FloatImplicit")},
     **{"warn": "torchscript.warn", "retain_grad": "nothing", "is_autocast_enabled": settings.is_autocast_enabled},
@@ -145,12 +146,8 @@ OLD_MEANINGS = {"div": 4, "div_": 4, "full": 5, "linspace": 8, "logspace": 9}
 
 def operator_term(name: str, version: int) -> Term:
     """The tensor operator for a name of the dispatcher, such as `conv2d` or `torchvision.nms`."""
-    old = [f"schema.old_{name}"] if version < OLD_MEANINGS.get(name, 0) else []
-    for candidate in (*old, f"schema.{name}", name.replace(".", "_"), f"tensor.{name}"):
-        if (found := operators.find(candidate)) is not None:
-            # In the text of the IR, `aten.view` is an operation of the next stage.
-            is_taken = any(op.name == f"aten.{found.name}" for op in aten.Aten.operations)
-            return Builtin(f"aten.tensor.{found.name}" if is_taken else f"aten.{found.name}")
-    if "quantize" in name:
-        return Opaque(f"{name} is an operator of a quantized TorchScript archive, which is not supported")
-    return Opaque.of_operator(name)
+    if name.startswith(("quantize", "q_", "int_repr")):
+        # torch's own would be given floats.
+        return Opaque(f"the operator {name} of a quantized TorchScript archive is not supported")
+    preferred = "old_" if version < OLD_MEANINGS.get(name, 0) else ""
+    return library.dispatcher_term(name if "." in name else f"aten.{name}", preferred)

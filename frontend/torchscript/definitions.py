@@ -28,6 +28,8 @@ from tensorscript.frontend.torchscript.code import ROOT, Code, File, dotted
 MODULE, ENUM, NAMED_TUPLE = "Module", "Enum", "NamedTuple"
 """The bases of classes, as an archive's code spells them. An interface has others, and a plain class has none."""
 _PYTHON_BASES = {MODULE: module.NN_MODULE, ENUM: "enum:Enum", NAMED_TUPLE: "builtins:tuple"}
+PACKED = re.compile(rf"{ROOT}\.torch\.classes\.(quantized\.(Linear|Conv[23]d)Packed|rnn\.Cell)ParamsBase")
+"""The C++ classes that hold the weights of quantized layers. Here their objects are lists."""
 _MANGLING = re.compile(r"\.___torch_mangle_\d+")
 
 
@@ -202,8 +204,7 @@ class Archive:
             return cls.members[member]
         if owner.startswith(f"{ROOT}.torch.classes."):
             what = name.removeprefix(f"{ROOT}.torch.classes.")
-            kind = "quantized, which is" if re.match(r"quantized|rnn\.Cell", what) else "tied to C++, which is"
-            raise LoadError(f"the TorchScript archive holds a {what}, so it is {kind} not supported")
+            raise LoadError(f"the TorchScript archive holds a {what}, which is tied to C++ and not supported")
         raise LoadError(f"the file is damaged: it uses {name}, which it does not define")
 
     def evaluate(self, node: ast.expr) -> Any:

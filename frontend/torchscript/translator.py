@@ -25,7 +25,7 @@ from tensorscript.frontend.standins.torchscript import with_floats
 from tensorscript.frontend.torchscript import builtins as table
 from tensorscript.frontend.torchscript import hints
 from tensorscript.frontend.torchscript.code import ROOT, dotted
-from tensorscript.frontend.torchscript.definitions import Archive, ArchiveFunction
+from tensorscript.frontend.torchscript.definitions import PACKED, Archive, ArchiveFunction
 from tensorscript.frontend.torchscript.nested import without_nested_tensors
 
 _NO_GRAD = f"{ROOT}.torch.autograd.grad_mode.no_grad.__new__"
@@ -62,6 +62,8 @@ class ArchiveTranslator(FunctionTranslator):
         raise CannotTranslate(f"'{name}' is not supported")
 
     def definition_term(self, name: str) -> Term:
+        if PACKED.fullmatch(name):
+            return Builtin("list")
         found = self.archive.definition(name)
         if isinstance(found, type | ArchiveFunction):
             return self.program.code_term(found)
@@ -193,6 +195,9 @@ class ArchiveTranslator(FunctionTranslator):
 
     def respelled(self, name: str, arguments: Arguments) -> Arguments:
         """The arguments as Python's function of the same name takes them."""
+        if name.startswith("quantized_"):
+            # It names the dtype of the weights, which are floats here.
+            return [pair for pair in arguments if pair[0] != "dtype"]
         found = []
         for position, (label, value) in enumerate(arguments):
             if not label and (name, position) in table.KEYWORDS:

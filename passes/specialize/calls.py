@@ -116,6 +116,8 @@ def call(m: Machine, callee: Value, arguments: Sequence[Value], keywords: Keywor
             return call_method(m, callee, "__call__", arguments, keywords)
         case DType():
             return call_builtin(m, "aten.numpy.operator.construct", [callee, *arguments], keywords)
+        case Opaque(_, operator) if operator:
+            return tensors.call_in_torch(m, callee, arguments, keywords)
         case Opaque():
             raise Unsupported.of(callee)
     raise Raise("TypeError", f"'{objects.type_name(m, callee)}' object is not callable")
@@ -205,7 +207,8 @@ def call_builtin_method(
     found = find_method(receiver, name)
     if found is None:
         if isinstance(receiver, Tensor):
-            raise Unsupported.of(Opaque.of_operator(f"{kind_of(receiver)}.{name}"))
+            missing = Opaque.of_operator(f"{kind_of(receiver)}.{name}")
+            return tensors.call_in_torch(m, missing, [receiver, *arguments], keywords)
         raise Raise("AttributeError", f"'{kind_of(receiver)}' object has no attribute '{name}'")
     return call_builtin(m, found, [receiver, *arguments], keywords)
 

@@ -47,7 +47,11 @@ Runner: TypeAlias = Callable[[Operation], None]
 def is_simple(session: Session) -> bool:
     """Whether the main function alone deals with the state."""
     return not (
-        session.sharing.calls_python or session.sharing.spilled or session.recursive or session.autograd.keeps_grads
+        session.sharing.calls_python
+        or session.sharing.boundary.in_torch
+        or session.sharing.spilled
+        or session.recursive
+        or session.autograd.keeps_grads
     )
 
 

@@ -85,6 +85,8 @@ def _interface(session: Session) -> Interface:
         distinct=tuple(boundary.distinct),
         sentinels=tuple(boundary.sentinels.values()),
         places=tuple(boundary.places.items()),
+        in_torch=tuple(boundary.in_torch),
+        calls_ignored=boundary.calls_ignored,
         outputs=tuple(boundary.outputs.values()),
         numbered=tuple(numbered),
         autograd=use,

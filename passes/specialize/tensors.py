@@ -296,14 +296,27 @@ def plain_number(m: Machine, value: Value) -> Value:
     return call_operator(m, "item", [value], {}) if is_scalar else value
 
 
+def call_in_torch(m: Machine, missing: Opaque, arguments: Sequence[Value], keywords: Keywords) -> Value:
+    return run_builtin(m, "call_torch", missing, tuple(arguments), tuple(keywords.items()))
+
+
+def _name_in_torch(name: str) -> str:
+    """For an operator that has a definition, but none for complex tensors."""
+    *homes, short = name.removeprefix("aten.").split(".")
+    spellings = {"": short, "schema": f"aten.{short}", "tensor": f"Tensor.{short}", "complex": f"Tensor.{short}"}
+    return spellings.get(homes[0] if homes else "", name)
+
+
 def call_operator(m: Machine, name: str, arguments: Sequence[Value], keywords: Keywords) -> Value:
     exported = [export(m, argument) for argument in arguments]
     named = {key: export(m, value) for key, value in keywords.items()}
+    called = name
     if involves_complex([*exported, *named.values()]):
         name = f"complex.{name.rsplit('.', 1)[-1]}"
     operator = operators.find(name)
     if operator is None:
-        raise Unsupported.of(Opaque.of_operator(name.removeprefix("aten.")))
+        missing = Opaque(Opaque.of_operator(name).description, _name_in_torch(called))
+        return call_in_torch(m, missing, arguments, keywords)
     if name.startswith("complex.") or any(isinstance(each, Tensor) and each.flavor == "torch" for each in exported):
         exported = [plain_number(m, each) if is_numpy_scalar(each) else each for each in exported]
         named = {key: plain_number(m, each) if is_numpy_scalar(each) else each for key, each in named.items()}

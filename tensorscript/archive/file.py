@@ -14,7 +14,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import IO, Any
 
-from tensorscript.archive import format_1, torchscript, weights
+from tensorscript.archive import exported, format_1, torchscript, weights
 from tensorscript.archive.bare_module import CompiledModule
 from tensorscript.archive.container import CHECKPOINT, CODE, EXTRA, LARGEST_TEXT, MANIFEST, WEIGHTS, Container, File
 from tensorscript.archive.instances import Instances
@@ -47,7 +47,7 @@ FORMAT = 2
 _LONGEST_QUOTE = 500
 """Of another error's text in a message. It may quote a whole member of the file."""
 _OTHER_ZIP_FILES = {
-    "/archive_format": "is a program of torch.export, which cannot be loaded: script or trace the model",
+    "serialized_exported_program.json": "is an exported program from before torch 2.8: save it with a later torch",
     "/model.json": "is a TorchScript archive from before torch 1.3: load and save it with a later torch",
     "/data.pkl": CHECKPOINT,
 }
@@ -169,6 +169,8 @@ def _read(stream: IO[bytes], extra_files: dict[str, Any]) -> CompiledModule:
         top, root = "", _read_own(container)
     elif top := torchscript.top_folder(container):
         root = _read_torchscript(container, top)
+    elif top := exported.top_folder(container):
+        root = exported.read(container, top)
     elif CODE in names or WEIGHTS in names or any("/code/__torch__" in name for name in names):
         raise LoadError("the file is damaged: it lacks a member")
     else:
@@ -185,7 +187,7 @@ def _read(stream: IO[bytes], extra_files: dict[str, Any]) -> CompiledModule:
 def load(
     f: File, map_location: object = None, _extra_files: dict[str, Any] | None = None, _restore_shapes: bool = False
 ) -> Any:
-    """Read a saved module or a TorchScript archive. It needs neither torch nor its source.
+    """Read a saved module, a TorchScript archive or a `.pt2` file. It needs neither torch nor its source.
 
     The values of `_extra_files` are filled in, as bytes. `_restore_shapes` has no effect.
     """
@@ -215,7 +217,8 @@ def extra_files_in(path: str | os.PathLike[str]) -> dict[str, str | bytes]:
     """All those of a file that `load` takes."""
     with open(path, "rb") as stream:
         container = Container(stream)
-        folder = EXTRA if MANIFEST in container.entries else torchscript.top_folder(container) + EXTRA
+        top = torchscript.top_folder(container) or exported.top_folder(container)
+        folder = EXTRA if MANIFEST in container.entries else top + EXTRA
         return {
             name.removeprefix(folder): container.read(name) for name in container.entries if name.startswith(folder)
         }

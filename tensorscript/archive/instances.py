@@ -22,7 +22,7 @@ from tensorscript.dialects.errors import LoadError
 from tensorscript.dialects.operators.core.complex import COMPLEX_TENSOR
 from tensorscript.dialects.terms import Builtin, Container, ContainerKind, Input, Opaque, Record, Ref, Term, Token
 from tensorscript.frontend import containers, settings
-from tensorscript.frontend.class_types import HOOKS, SOURCE
+from tensorscript.frontend.class_types import HOOKS, SET_ASIDE, SOURCE
 from tensorscript.frontend.snapshot import Namespace, settings_namespace
 from tensorscript.frontend.stored import StoredClass, StoredCode, StoredConstant, StoredProgram, imported_class
 from tensorscript.frontend.torchscript.code import ROOT as ARCHIVE_ROOT
@@ -30,8 +30,6 @@ from tensorscript.functions import compiled_method
 from tensorscript.jit.locks import LOCK
 from tensorscript.jit.memory_regions import address_and_strides
 
-SET_ASIDE = "_tensorscript_python"
-"""Where a traced module, and its unpickled copy, keep the attributes that the trace has no use for."""
 _MACHINERY = {*vars(BareModule()), "_call_impl", "_apply"}
 _PROTOCOLS = ("__array", "__copy", "__dlpack", "__getnewargs", "__prepare", "__setstate", "__torch", "__wrapped")
 """Libraries look for these on an instance. Other names with underscores, such as `__version__`, are plain data."""

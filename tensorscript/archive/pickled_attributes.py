@@ -15,13 +15,13 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
-from tensorscript.archive.instances import SET_ASIDE, Instances
+from tensorscript.archive.instances import Instances
 from tensorscript.archive.python_values import visit_values
 from tensorscript.dialects import module, prim
 from tensorscript.dialects.ir.attributes import term_of_attribute
 from tensorscript.dialects.terms import Builtin, Container, Input, Opaque, Record, Ref, Term, map_term, subterms
 from tensorscript.frontend import library
-from tensorscript.frontend.class_types import HOOKS, CodeValue
+from tensorscript.frontend.class_types import HOOKS, SET_ASIDE, CodeValue
 from tensorscript.frontend.program import Program
 from tensorscript.frontend.snapshot import Namespace
 from tensorscript.jit.objects import is_module

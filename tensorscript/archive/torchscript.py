@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorscript.archive import weights
+from tensorscript.archive import quantized, weights
 from tensorscript.archive.bare_module import CompiledModule
 from tensorscript.archive.container import Container, read_array
 from tensorscript.archive.instances import Instances
@@ -23,7 +24,7 @@ from tensorscript.frontend.program import ROOT
 from tensorscript.frontend.snapshot import DEEPEST_NESTING
 from tensorscript.frontend.stored import StoredConstant, StoredProgram
 from tensorscript.frontend.torchscript.code import Code
-from tensorscript.frontend.torchscript.definitions import ENUM, MODULE, Archive, ArchiveClass, device
+from tensorscript.frontend.torchscript.definitions import ENUM, MODULE, PACKED, Archive, ArchiveClass, device
 from tensorscript.frontend.torchscript.program import ArchiveProgram
 from tensorscript.jit.engine import Engine
 from tensorscript.jit.locks import compiling
@@ -31,14 +32,16 @@ from tensorscript.transforming import spelt_out
 
 NEWEST_VERSION = 10
 MOST_VALUES = 4_000_000
+MOST_USES = 16
+"""Each use of a quantized tensor makes floats of its own. On average, it may have so many."""
 _STORAGES = {
     **{"Float": "float32", "Double": "float64", "Half": "float16", "BFloat16": "bfloat16", "Bool": "bool"},
     **{"Long": "int64", "Int": "int32", "Short": "int16", "Char": "int8", "Byte": "uint8"},
     **{"UInt16": "uint16", "UInt32": "uint32", "UInt64": "uint64"},
+    **{"QInt8": "int8", "QUInt8": "uint8", "QInt32": "int32"},
     **{"ComplexFloat": "complex64", "ComplexDouble": "complex128"},
 }
 _TYPE_TAGS = {f"build_{kind}list" for kind in ("int", "double", "bool", "tensor")} | {"restore_type_tag"}
-_QUANTIZED = "the TorchScript archive is quantized, which is not supported: quantize its float original here"
 
 
 @dataclass(frozen=True)
@@ -80,6 +83,9 @@ class _Reader:
         self.need_grad: set[int] = set()
         self.states: dict[int, tuple[Any, Any]] = {}
         """Each object with its state, after those that it holds."""
+        self.packed: dict[int, tuple[list[object], str]] = {}
+        """Each packed layer that has not been given its state yet, with its class."""
+        self.room_for_floats = MOST_USES * sum(entry.file_size for entry in container.entries.values())
         self._measures: dict[int, _Extent] = {}
 
     def version(self) -> int:
@@ -127,7 +133,7 @@ class _Reader:
             raise LoadError("the file is damaged: a pickle refers to something that is no storage")
         dtype = _STORAGES.get(kind.name.removesuffix("Storage"))
         if dtype is None:
-            raise LoadError(_QUANTIZED if kind.name.startswith("Q") else f"tensors in a {kind} are not supported")
+            raise LoadError(f"tensors in a {kind} are not supported")
         if location == "meta":
             raise LoadError("the TorchScript archive holds a tensor of the meta device, which has no values")
         member, element = self.folder + key, weights.element_type(dtype)
@@ -178,6 +184,12 @@ class _Reader:
             self.need_grad.add(id(found))
         return found
 
+    def quantized(self, levels: weights.Tensor, scheme: Sequence[object]) -> weights.Tensor:
+        self.room_for_floats -= math.prod(levels.shape)
+        if self.room_for_floats < 0:
+            raise LoadError("the quantized tensors in the file have far more elements than it has bytes")
+        return quantized.dequantized(levels, scheme)
+
     def call(self, function: Global, arguments: Any) -> object:
         if function.module.partition(".")[0] == "__torch__":
             cls = _class_of(object.__new__(self.archive.definition(str(function))))
@@ -194,8 +206,8 @@ class _Reader:
                 return device(name)
             case "builtins", "complex", (float(real), float(imag)):
                 return complex(real, imag)
-            case "torch._utils", "_rebuild_qtensor", _:
-                raise LoadError(_QUANTIZED)
+            case "torch._utils", "_rebuild_qtensor", (_Storage() as storage, offset, sizes, strides, scheme, *_):
+                return self.quantized(self.tensor(storage, offset, sizes, strides, False), scheme)
             case "torch._utils", "_rebuild_sparse_tensor", _:
                 raise LoadError("the TorchScript archive holds a sparse tensor, which is not supported")
         raise LoadError(f"the file asks to call {function}, which is not supported; nothing was called")
@@ -203,9 +215,17 @@ class _Reader:
     def new(self, cls: Global) -> object:
         if cls.module.partition(".")[0] != "__torch__":
             raise LoadError(f"the file asks to make a {cls}, which is not supported; nothing was made")
+        if PACKED.fullmatch(str(cls)):
+            layer: list[object] = []
+            self.packed[id(layer)] = layer, cls.name
+            return layer
         return object.__new__(self.archive.definition(str(cls)))
 
     def build(self, obj: object, state: object) -> None:
+        if id(obj) in self.packed:
+            layer, name = self.packed.pop(id(obj))
+            layer.extend(quantized.unpacked(name, state))
+            return
         cls = _class_of(obj)
         if cls is None or cls.base not in ("", MODULE) or id(obj) in self.states:
             raise LoadError("the file is damaged: a pickle gives a state to something that takes none")

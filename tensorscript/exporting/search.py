@@ -25,7 +25,6 @@ from tensorscript.dialects import rt, to_text
 from tensorscript.dialects.errors import CompileError, InternalError
 from tensorscript.dialects.interface import (
     BackwardForm,
-    Effect,
     Interface,
     Member,
     interface_of,
@@ -328,7 +327,9 @@ class VariantSearch:
             self.variants.append(variant)
 
     def _check(self, variant: LoweredVariant) -> None:
-        if Effect.CALLS_PYTHON in variant.interface.effects:
+        if in_torch := variant.interface.in_torch:
+            raise _NotExportable(f"'{variant.name}' leaves {', '.join(in_torch)} to torch, and a library has no torch")
+        if variant.interface.calls_ignored:
             raise _NotExportable(
                 f"'{variant.name}' calls a function that is marked `ignore`, and a library has no Python"
             )

@@ -20,7 +20,7 @@ from typing import Protocol, TypeAlias
 import torch
 
 from tensorscript.dialects.abi import History
-from tensorscript.frontend import library
+from tensorscript.frontend import torch_modes
 from tensorscript.jit.ancestry import Ancestry
 from tensorscript.jit.histories import CallHistory, Continuation, Gradients, Link, Node, Result, Saved, Sweeps
 from tensorscript.jit.memory_regions import regions_of
@@ -109,7 +109,7 @@ class Recording:
     def __init__(self, sweeps: Sweeps, earlier: Continuation | None, input_names: Sequence[int]) -> None:
         """`earlier` is given if the call is itself a reverse sweep."""
         if torch._C._are_functorch_transforms_active():
-            library.require_default_settings()
+            torch_modes.require_default_settings()
         self._sweeps, self._input_names = sweeps, input_names
         self._saved = Saved(None if earlier is None else earlier.saved)
         self._history = CallHistory(sweeps, self._saved, None if earlier is None else earlier.history)

@@ -36,6 +36,7 @@ from tensorscript.jit.objects import (
     tensors_in,
 )
 from tensorscript.jit.services import Deoptimization, Services
+from tensorscript.jit.torch_calls import TorchCall
 from tensorscript.jit.variants import Variant
 
 EFFECTS = frozenset({Effect.CALLS_PYTHON, Effect.PRINTS})
@@ -104,8 +105,10 @@ class _Record:
         handed_over = tensors_in((result, [assignment.value for assignment in assigned]))
         self._contents = [(tensor, _copy(tensor)) for tensor in handed_over]
 
-    def replay(self, given: list[object]) -> object:
+    def replay(self, function: Callable[..., object], given: list[object]) -> object:
         """The result for another run, in which the arguments are other objects."""
+        if function != self.function:
+            raise CompileError(f"'{function.__name__}' was reached on another path when the call was run again")
         for tensor, saved in self._contents:
             is_own = not any(tensor is argument for argument in self._given)
             if is_own and not isinstance(tensor, np.generic) and bool((tensor != saved).any()):
@@ -147,7 +150,7 @@ class CallbackLog:
     @contextmanager
     def running(self, variant: Variant) -> Iterator[None]:
         outer, _current.log = getattr(_current, "log", None), self
-        self._variant, self._callbacks_met, self._lines_met, self._undo = variant, 0, 0, []
+        self._variant, self._callbacks_met, self._lines_met, self._undo, self._holders = variant, 0, 0, [], {}
         try:
             yield
         except Deoptimization:
@@ -177,8 +180,10 @@ class CallbackLog:
 
     def call(self, callback: Callback) -> tuple[object, ...]:
         """The attributes that were changed unexpectedly or None, the result, and the value of each reloaded one."""
+        if isinstance(callback.function, TorchCall):
+            return self._call_torch(callback)
         reads = [read for read in self._variant.interface.reads if self._variant.can_find(read.holder)]
-        if not self._callbacks_met:
+        if not self._holders:
             self._holders = {
                 name: self._variant.find(name, self._arguments) for name in {read.holder for read in reads}
             }
@@ -191,6 +196,17 @@ class CallbackLog:
         self._callbacks_met += 1
         unexpected = tuple(tuple(member) for member in changed if member not in callback.reloaded)
         return unexpected or None, result, *map(self._read, callback.reloaded)
+
+    def _call_torch(self, callback: Callback) -> tuple[object, ...]:
+        """An operator sees no attribute. It is recorded all the same, since it may draw random numbers."""
+        function, given = callback.function, leaves((callback.arguments, callback.keywords))
+        if self._callbacks_met < len(self._records):
+            answer = self._records[self._callbacks_met].replay(function, given)
+        else:
+            self._records.append(_Record(function, given, answer := _run(callback), []))
+        self._callbacks_met += 1
+        assert isinstance(answer, tuple)
+        return answer
 
     def _read(self, member: Member) -> object:
         holder, name = member
@@ -213,10 +229,7 @@ class CallbackLog:
     def _run_or_replay(self, callback: Callback, before: Mapping[Member, object]) -> object:
         function, given = callback.function, leaves((callback.arguments, callback.keywords))
         if self._callbacks_met < len(self._records):
-            record = self._records[self._callbacks_met]
-            if record.function is not function:
-                raise CompileError(f"'{function.__name__}' was reached on another path when the call was run again")
-            return record.replay(given)
+            return self._records[self._callbacks_met].replay(function, given)
         try:
             result = self._run_watched(callback, before)
         except BaseException:
@@ -256,7 +269,7 @@ def _run(callback: Callback) -> object:
         if not callback.is_in_try:
             raise
         reason = "raised inside a compiled `try`, which cannot handle Python's exceptions"
-        raise CompileError(f"'{callback.function.__name__}' is marked `ignore` and {reason}: {error!r}") from error
+        raise CompileError(f"'{callback.function.__name__}' runs in Python and {reason}: {error!r}") from error
 
 
 def are_needed(variant: Variant) -> bool:

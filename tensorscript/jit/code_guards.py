@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from tensorscript.backend.runtime.guards import Step
 from tensorscript.dialects.errors import CompileError
 from tensorscript.dialects.terms import UNDEFINED
-from tensorscript.frontend import containers, library
+from tensorscript.frontend import containers, torch_modes
 from tensorscript.frontend.assumptions import Assumption, Contents, Look, is_compared_by_value, is_replaced, table_of
 from tensorscript.frontend.class_types import HOOKS
 from tensorscript.frontend.contents import Entries, Items
@@ -97,9 +97,9 @@ def guard_torch_settings(table: GuardTable) -> None:
     for query in torch_state.queries():
         table.add_number(Step.ANSWERS, query.argument, query.address, query.answer())
     if torch._C._len_torch_dispatch_stack():
-        table.add(Step.GIVES, table.constant(None), library.proxy_mode)
+        table.add(Step.GIVES, table.constant(None), torch_modes.proxy_mode)
     if torch._C._is_torch_function_mode_enabled():
-        table.add(Step.GIVES, table.constant(None), library.function_mode)
+        table.add(Step.GIVES, table.constant(None), torch_modes.function_mode)
 
 
 def guard_no_global_hooks(table: GuardTable, records_gradients: bool) -> None:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
-from tensorscript.dialects.interface import Effect, Interface
+from tensorscript.dialects.interface import Interface
 from tensorscript.dialects.terms import Term
 from tensorscript.frontend.snapshot import Snapshot
 from tensorscript.jit import causes
@@ -69,7 +69,7 @@ class CompileLog:
 
     @property
     def calls_python(self) -> bool:
-        return any(Effect.CALLS_PYTHON in record.interface.effects for record in self.records)
+        return any(record.interface.calls_ignored for record in self.records)
 
 
 class Recompiles:

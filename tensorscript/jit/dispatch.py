@@ -21,7 +21,7 @@ MOST_VARIANTS = 64
 
 class _Impure(NamedTuple):
     variant: Variant
-    locks: Locks
+    locks: Locks | None
     run: NativeCall
 
 
@@ -50,7 +50,9 @@ class Dispatcher:
         if not variant.interface.is_pure:
             if callbacks.are_needed(variant):
                 callbacks.connect(variant.services)
-            self._impure = [*self._impure[-MOST_VARIANTS:], _Impure(variant, locks, bridge.dispatcher([variant.plan]))]
+            is_locked = variant.interface.changes_state or (live_calls is not None and variant.reads_state)
+            added = _Impure(variant, locks if is_locked else None, bridge.dispatcher([variant.plan]))
+            self._impure = [*self._impure[-MOST_VARIANTS:], added]
         elif live_calls is not None and variant.reads_state:
             self._live_threads, self.run_pure = live_calls.threads, self._run_pure_or_live
             self._live[:] = [*self._live[-MOST_VARIANTS:], variant.plan]
@@ -84,7 +86,7 @@ class Dispatcher:
         if result is not NO_MATCH:
             return result
         for impure in self._impure:
-            with impure.locks.held():
+            with nullcontext() if impure.locks is None else impure.locks.held():
                 # Whoever held the locks may have dropped it.
                 if (
                     impure in self._impure

@@ -5,8 +5,8 @@ from __future__ import annotations
 import threading
 import time
 import weakref
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -19,7 +19,7 @@ from tensorscript.dialects import deferred, module, rt
 from tensorscript.dialects.errors import CompileError, InternalError, NotTraced
 from tensorscript.dialects.interface import BackwardForm, Interface, options_of, set_options
 from tensorscript.dialects.terms import Builtin, Record, Ref, Term
-from tensorscript.frontend import library
+from tensorscript.frontend import torch_modes
 from tensorscript.frontend.class_types import source_of
 from tensorscript.frontend.dynamic_sizes import DynamicSizes, MissingDimension, declared_for, parameter_of
 from tensorscript.frontend.program import ROOT
@@ -27,7 +27,7 @@ from tensorscript.frontend.python.classes import PythonClass
 from tensorscript.frontend.python.program import PythonProgram
 from tensorscript.frontend.signature import Growth, History, needs_copy
 from tensorscript.frontend.trace.traces import TracedClass
-from tensorscript.jit import arrays, bridge, causes, warmed
+from tensorscript.jit import arrays, bridge, causes, eager, torch_calls, warmed
 from tensorscript.jit.binding import Constants
 from tensorscript.jit.bridge import NO_MATCH
 from tensorscript.jit.callbacks import CallbackLog
@@ -185,25 +185,45 @@ class Entry(Dispatcher):
             except Deoptimization as deoptimization:
                 if deoptimization.site == rt.UNTRACED:
                     traces += 1
-                    self._trace_again(deoptimization, traces)
+                    with self._effects_kept_on_error(arguments):
+                        self._trace_again(deoptimization, traces)
                 else:
                     self._observe(deoptimization)
                 compiles_in_vain = 0
                 continue
             if result is not NO_MATCH:
                 return result
+            if (original := eager.stand_in(self.engine.root, self.method, arguments)) is not None:
+                return self._call_with(original, arguments)
             if compiles_in_vain > MOST_COMPILES_IN_VAIN:
                 raise CompileError("an argument or attribute cannot be passed to compiled code")
             try:
                 with long_compile():
                     # Another thread's compile, or the review, may have made a variant fit.
                     if compiles == self.compiles and not self.engine.review_frozen():
-                        self._install(self._compile(arguments))
+                        self._install(eager.hidden_from_dynamo(self._compile)(arguments))
                         compiles_in_vain += 1
             except NotTraced as failed_guard:
                 traces += 1
-                self._trace_call(arguments, failed_guard.reason, traces)
+                with self._effects_kept_on_error(arguments):
+                    self._trace_call(arguments, failed_guard.reason, traces)
             self.recompiles.warn_of_storm()
+            torch_calls.warn_once(name for variant in self.variants() for name in variant.interface.in_torch)
+
+    def _call_with(self, function: Callable[..., object], arguments: Sequence[object]) -> object:
+        split = len(arguments) - len(self.keywords)
+        return function(*arguments[:split], **dict(zip(self.keywords, arguments[split:])))
+
+    @contextmanager
+    def _effects_kept_on_error(self, arguments: Sequence[object]) -> Iterator[None]:
+        """Tracing undoes all that it did. So if the user's code raises there, it runs once more, for real."""
+        try:
+            yield
+        except Exception as error:
+            is_users = not isinstance(error, CompileError) and not error.__suppress_context__
+            if is_users and (original := eager.source_function(self.engine.root, self.method)) is not None:
+                self._call_with(original, arguments)
+            raise
 
     def _observe(self, deoptimization: Deoptimization) -> None:
         """Record the value that was met, and drop the variant that did not expect it."""
@@ -282,7 +302,7 @@ class Entry(Dispatcher):
         self, arguments: Sequence[object], history: History, observed: Observed | None = None
     ) -> dict[str, Term]:
         """Make the program hold this call, and give the terms of its arguments by name."""
-        library.require_default_settings()
+        torch_modes.require_default_settings()
         engine = self.engine
         engine.renew_program()
         engine.review_frozen()

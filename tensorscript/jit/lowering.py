@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -24,7 +25,8 @@ def configure(source: ModuleOp, cpu: Cpu) -> None:
     """Record in a program how it is to be compiled."""
     set_target(source, cpu.target)
     is_checked = os.environ.get("TENSORSCRIPT_CHECKED", "") not in ("", "0")
-    set_options(source, replace(options_of(source), checked=is_checked))
+    calls_torch = os.environ.get("TENSORSCRIPT_CALL_TORCH") != "0" and "torch" in sys.modules
+    set_options(source, replace(options_of(source), checked=is_checked, calls_torch=calls_torch))
 
 
 class Lowering:

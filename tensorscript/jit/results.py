@@ -13,10 +13,12 @@ from numpy.typing import NDArray
 from tensorscript.dialects import module
 from tensorscript.dialects.dtypes import DType, NumpyDType
 from tensorscript.dialects.errors import LINALG_ERROR, CompileError, InternalError, compile_error_class
+from tensorscript.dialects.operators import in_torch
 from tensorscript.dialects.terms import Builtin, Ref, Term, Token
 from tensorscript.frontend import library
 from tensorscript.frontend.program import Program
 from tensorscript.jit.objects import Array
+from tensorscript.jit.torch_calls import TorchCall
 
 if TYPE_CHECKING:
     import torch
@@ -49,6 +51,8 @@ def python_object(term: Term, program: Program) -> object:
             return getattr(torch, term.name) if torch else np.dtype(term.name)
         case Token(module.CALLBACK, name):
             return program.callbacks[name]
+        case Token(in_torch.TOKEN, name):
+            return TorchCall(name)
         case Token("constant"):
             return NotImplemented
         case Token(kind, name) if torch:

@@ -60,7 +60,7 @@ def _round_to_4_bits(groups: Floats, extremes: Floats) -> tuple[Floats, Floats]:
 
     An error counts by the square of its element. Counting all alike gives a smaller error and yet a worse model.
     """
-    shares: Floats = groups / np.where(extremes == 0, 1, extremes)
+    shares = (groups / np.where(extremes == 0, 1, extremes)).astype(np.float32, copy=False)
     importance = np.square(shares)
     best, best_scales, least = shares, extremes, np.full_like(extremes, np.inf)
     for stretch in _STRETCHES:

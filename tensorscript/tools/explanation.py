@@ -85,7 +85,9 @@ def _programs(engines: Sequence[Engine]) -> Iterator[str]:
 
 def _python_functions(engines: Sequence[Engine]) -> Iterator[str]:
     names = {name.rstrip("#") for engine in engines if engine.log.calls_python for name in engine.program.callbacks}
-    return (f"{name}, which is marked `ignore`" for name in sorted(names))
+    yield from (f"{name}, which is marked `ignore`" for name in sorted(names))
+    operators = {name for record in _records(engines) for name in record.interface.in_torch}
+    yield from (f"{name}, an operator that has no definition here" for name in sorted(operators))
 
 
 def _constant(value: SSAValue) -> Term:

@@ -123,6 +123,11 @@ class DependencySearch:
                 if isinstance(value, torch.Tensor) and self.fields_read(value):
                     self.from_values([(self.assumed.item(table, name), name)])
 
+    @property
+    def found(self) -> dict[int, object]:
+        """All that it has reached, by id."""
+        return {key: value for (key, _), value in self._visited.items()}
+
     def fields_read(self, obj: object) -> list[str]:
         """Those of its own attributes that the code names."""
         return sorted(self.names.intersection(own_fields(obj)))

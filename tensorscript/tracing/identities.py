@@ -45,6 +45,8 @@ class Identities:
         """The tensor that the last operator gave."""
         self._by_original: dict[int, _Input] = {}
         self._by_copy: dict[int, _Input] = {}
+        self.compares_objects = False
+        """Whether it has asked if an object among its inputs is one that may come from outside."""
         self._compares_tensors = self._compares_structures = False
 
     def guard(self, one: object, other: object, are_same: bool) -> None:
@@ -68,6 +70,9 @@ class Identities:
     def originals(self) -> list[object]:
         return [each.original for each in self._by_copy.values()]
 
+    def original_of(self, copy: object) -> object:
+        return self._by_copy[id(copy)].original
+
     def is_input(self, value: object) -> bool:
         return id(value) in self._by_copy
 
@@ -80,6 +85,8 @@ class Identities:
     def compare(self, one: object, other: object) -> None:
         """The run is about to find out `one is other`. Either may be UNKNOWN."""
         known = [value for value in (one, other) if value is not UNKNOWN]
+        are_objects = all(map(is_object, known))
+        self.compares_objects |= are_objects and sum(id(value) in self._by_copy for value in known) < 2
         if not all(isinstance(value, torch.Tensor) or id(value) in self._by_copy for value in known):
             return
         if not known:

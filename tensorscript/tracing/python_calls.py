@@ -14,9 +14,10 @@ from typing import NamedTuple
 import torch
 
 from tensorscript.frontend.class_types import slot_values
+from tensorscript.frontend.containers import CONTENTS
 from tensorscript.frontend.fields import modules_in
 from tensorscript.jit.objects import store_attribute
-from tensorscript.tracing.values import concrete, items_of, rebuilt
+from tensorscript.tracing.values import Field, concrete, is_object, items_of, rebuilt
 
 
 class Assignment(NamedTuple):
@@ -69,6 +70,8 @@ class PythonCalls:
         self._counts = Counter[object]()
         self.assignments: list[Assignment] = []
         """Those of the latest call."""
+        self.changed_field = ""
+        """One that a function has assigned in an object that it was given, which compiled code would not see."""
 
     def start_run(self) -> None:
         self._counts.clear()
@@ -77,7 +80,12 @@ class PythonCalls:
         self._counts[function] += 1
         key = (function, self._counts[function])
         if key not in self._answers:
+            objects = [(each, items_of(each)) for each in (*arguments, *keywords.values()) if is_object(each)]
             self._answers[key] = _ask(function, arguments, keywords)
+            for each, before in objects:
+                for field, value in items_of(each).items():
+                    if isinstance(field, Field) and field.name != CONTENTS and before.get(field, each) is not value:
+                        self.changed_field = f"{type(each).__name__}.{field.name}"
         result, self.assignments = self._answers[key]
         modules = modules_among([*arguments, *keywords.values()])
         for position, name, value in self.assignments:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from types import FrameType
 
 import numpy as np
@@ -62,6 +62,8 @@ class Recorder(Tape):
         self.unguarded: dict[str, str] = {}
         """By their names, the fields of its inputs that hold what compiled code cannot see, each with a description."""
         self.growth: set[Growth] = set()
+        self.classes: dict[type, None] = {}
+        """Those of the objects that it has been given, or has got from calls."""
         self.left: list[object] = []
         """The structures that it has handed back, other than those that it was given."""
         self._given: list[Given] = []
@@ -115,6 +117,10 @@ class Recorder(Tape):
         """For a function that is marked `ignore`."""
         run = functools.partial(self.python_calls.answer, function)
         result = self.call_whole(function, None, run, arguments, keywords)
+        if changed := self.python_calls.changed_field:
+            raise self.refusal(
+                f"'{function.__name__}' is marked `ignore` and assigns {changed}: return the value instead"
+            )
         with self.paused():
             modules = modules_among([*arguments, *keywords.values()])
             for position, name, _ in self.python_calls.assignments:
@@ -158,6 +164,7 @@ class Recorder(Tape):
             what = "dimensions" if isinstance(value, torch.Size) else "items"
             self.guard(length, len(value), f"there were {len(value)} {what} here")
         if is_structure(value):
+            self.classes[type(value)] = None
             parts = items_of(value).items()
             return rebuilt(value, [self.follow(item, self.item(result, key), may_differ, own) for key, item in parts])
         if isinstance(value, CONSTANTS) or is_singleton(value):
@@ -211,6 +218,7 @@ class Recorder(Tape):
                 return item
             return self.admit(item, self.item(result, key), f"{name}.{key.name}", numbers_vary)
 
+        self.classes[type(value)] = None
         if isinstance(value, tuple):
             if fields := getattr(value, "_fields", None):
                 found = self.add("call", getattr, result, "_fields", fields)
@@ -225,16 +233,40 @@ class Recorder(Tape):
     # The end of the run
 
     def repeat_assignment(self, holder: object, name: str, tensor: torch.Tensor) -> None:
-        """Record that the run has replaced a tensor in an object from outside.
-
-        The warm-up run cannot know of such objects, so this stays out of the log by which runs are compared.
-        """
-        logged, effects = len(self.log), set(self.effects)
-        owner = self.add("captured", Captured(holder))
-        self.guard_outline(tensor, self.add("get", name, owner), f"the attribute {name} of {type(holder).__name__}")
-        self.add("call", object.__setattr__, owner, name, tensor)
-        self.log, self.effects = self.log[:logged], effects
+        """Record that the run has replaced a tensor in an object from outside."""
+        with self._unlogged():
+            owner = self.add("captured", Captured(holder))
+            title = f"the attribute {name} of {type(holder).__name__}"
+            self.guard_outline(tensor, self.add("get", name, owner), title)
+            self.add("call", object.__setattr__, owner, name, tensor)
         self.assigned_to.append(holder)
+
+    def keep_inputs_apart(self, outside: Mapping[int, object]) -> None:
+        """The run has had copies of its inputs. That shows if one of them is also among what it found `outside`."""
+        originals = {id(self.identities.original_of(each.copy)): each for each in self._given}
+        for key, given in originals.items():
+            if not given.has_changed and not (self.identities.compares_objects and is_object(given.copy)):
+                continue
+            if key in outside:
+                self.cannot_repeat(f"it also reaches {given.name} in another way, and changes or compares it")
+            with self._unlogged():
+                for other in outside.values():
+                    if type(other) is type(given.copy) and is_object(other):
+                        self.identities.guard(given.result, self.add("captured", Captured(other), is_pure=True), False)
+
+    def guard_order_of_fields(self) -> None:
+        with self._unlogged():
+            for given in (each for each in self._given if is_object(each.copy)):
+                names = tuple(field.name for field in given.before if isinstance(field, Field))
+                found = self.add("call", Builtin("object.has_order"), given.result, names, is_pure=True)
+                self.guard(found, True, f"the fields of {given.name} were in another order")
+
+    @contextmanager
+    def _unlogged(self) -> Iterator[None]:
+        """For steps that the warm-up run cannot know of. They stay out of the log by which runs are compared."""
+        logged, effects = len(self.log), set(self.effects)
+        yield
+        self.log, self.effects = self.log[:logged], effects
 
     def finish(self, returned: object, older: Collection[int]) -> Run:
         """`older` has the ids of what earlier runs have `left`."""

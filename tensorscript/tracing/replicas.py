@@ -13,7 +13,7 @@ from collections.abc import Iterator
 import torch
 
 from tensorscript.dialects.terms import Builtin
-from tensorscript.frontend.class_types import HOOKS, SOURCE, assigned_attributes, slot_values
+from tensorscript.frontend.class_types import HOOKS, SET_ASIDE, SOURCE, assigned_attributes, slot_values
 from tensorscript.frontend.coded_weights import coded_names
 from tensorscript.frontend.fields import modules_in, own_fields
 from tensorscript.frontend.python.classes import PythonClass
@@ -29,8 +29,6 @@ from tensorscript.tracing.recorder import Recorder
 from tensorscript.tracing.tape import Owner
 from tensorscript.tracing.values import is_singleton
 
-PYTHON_ONLY = "_tensorscript_python"
-"""Where a traced module keeps the attributes that compiled code has no use for, and its hooks."""
 VERSION = "_traced_version"
 """A string that changes when a traced module does, in any other way than that a guarded attribute gets a new value."""
 AFTER = ", after a change to its attribute "
@@ -51,7 +49,7 @@ def is_plain(value: object, depth: int = DEEPEST_GUARDED) -> bool:
 
 def python_state(module: torch.nn.Module) -> dict[str, object]:
     """The `__dict__` that the eager form of a compiled module has."""
-    state = {**vars(module), **vars(module).get(PYTHON_ONLY, {})}
+    state = {**vars(module), **vars(module).get(SET_ASIDE, {})}
     return {name: value for name, value in state.items() if not name.startswith("_tensorscript")}
 
 

@@ -18,7 +18,7 @@ import torch
 
 from tensorscript.dialects.errors import READ_SOURCES, CompileError, Place
 from tensorscript.frontend.assumptions import Assumptions, Look, is_same
-from tensorscript.frontend.class_types import HOOKS, SOURCE, is_instance
+from tensorscript.frontend.class_types import HOOKS, SET_ASIDE, SOURCE, is_instance
 from tensorscript.frontend.containers import refill
 from tensorscript.frontend.trace.preconditions import PRECONDITIONS, State, TracedStates, title_of
 from tensorscript.frontend.trace.traces import CHANGED, Run
@@ -32,7 +32,7 @@ from tensorscript.tracing.numbers import NumberMode
 from tensorscript.tracing.python_calls import PythonCalls
 from tensorscript.tracing.queries import CachedResults
 from tensorscript.tracing.recorder import Recorder
-from tensorscript.tracing.replicas import PYTHON_ONLY, python_state, replica_of
+from tensorscript.tracing.replicas import python_state, replica_of
 from tensorscript.tracing.values import concrete, is_object, is_singleton
 
 MOST_ATTEMPTS = 3
@@ -79,6 +79,7 @@ class Call:
         self.sharing = Sharing.NOWHERE
         self.read: dict[int, set[str]] = {}
         """By the id of a module, the names of the attributes that were read."""
+        self.classes: dict[type, None] = {}
         self.earlier: list[Recorder] = []
         self.on_failure = ExitStack()
         self.python_calls = PythonCalls()
@@ -135,7 +136,7 @@ class Call:
             # Before the warm-up it is not known which code runs.
             return Searches(own, shared, copied)
         for monitor in monitors:
-            kept, read = vars(monitor.module)[PYTHON_ONLY], self.read.get(id(monitor.module), set())
+            kept, read = vars(monitor.module)[SET_ASIDE], self.read.get(id(monitor.module), set())
             names = [name for name in kept if name in read or (name in own.names and "__dict__" in read)]
             # Nobody else can reach the tables of hooks, so only the hooks in them need guards.
             own.from_values((hook, "a hook") for table in HOOKS for hook in kept[table].values())
@@ -145,12 +146,13 @@ class Call:
             copies = {name: vars(monitor.replica)[name] for name in names}
             copied.from_values((value, name) for name, value in copies.items() if value is not kept[name])
             shared.from_values([(vars(monitor.module)[SOURCE].cls, "")])
+        shared.from_values((cls, "") for cls in self.classes)
         shared.from_code()
         return Searches(own, shared, copied)
 
-    def _knowledge(self) -> tuple[int, int, Sharing]:
+    def _knowledge(self) -> tuple[int, int, int, Sharing]:
         """If a run adds to this, the search before it was incomplete."""
-        return self.seen.size, sum(map(len, self.read.values())), self.sharing
+        return self.seen.size, sum(map(len, self.read.values())), len(self.classes), self.sharing
 
     def _run(self, numbers: NumberMode) -> Recording:
         known, state = self._knowledge(), vars(self.module).get(PRECONDITIONS, TracedStates()).current()
@@ -164,6 +166,12 @@ class Call:
             result = self._call(recorder, replica)
             self._repeat_assignments(recorder, own, shared)
             self._forget_changed_caches(searches)
+            recorder.keep_inputs_apart(own.found | shared.found)
+            if self.earlier and any(
+                "vars" in info.globals or "__dict__" in info.attributes for info in self.seen.infos()
+            ):
+                recorder.guard_order_of_fields()
+            self.classes |= recorder.classes
             steps = recorder.finish(result, {id(each) for earlier in self.earlier for each in earlier.left})
             self.sharing = max(self.sharing, recorder.identities.needed)
             for monitor in monitors:

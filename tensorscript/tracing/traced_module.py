@@ -12,16 +12,16 @@ import numpy as np
 import torch
 
 from tensorscript.dialects.errors import CompileError, Place
-from tensorscript.frontend.class_types import HOOKS, SOURCE, slot_values
+from tensorscript.frontend.class_types import HOOKS, SET_ASIDE, SOURCE, slot_values
 from tensorscript.frontend.dynamic_sizes import DynamicSizes, checked_sizes
 from tensorscript.frontend.trace.preconditions import PRECONDITIONS, TracedStates
 from tensorscript.frontend.trace.traces import MOST_RUNS, Trace, TracedClass
-from tensorscript.functions import ScriptFunction, compiled_method, with_dynamic_sizes
+from tensorscript.functions import ScriptFunction, with_dynamic_sizes
 from tensorscript.jit.compile_log import users_stack_level
 from tensorscript.jit.frozen import frozen_of
 from tensorscript.jit.locks import LOCK
-from tensorscript.script_module import ORIGINAL, ScriptModule, script_module
-from tensorscript.tracing.replicas import AFTER, PYTHON_ONLY, VERSION, is_layer, is_plain
+from tensorscript.script_module import ORIGINAL, ScriptModule, methods_with_source, script_module
+from tensorscript.tracing.replicas import AFTER, VERSION, is_layer, is_plain
 from tensorscript.tracing.runs import ADVICE, Call
 
 _HOOK_TABLES = (*HOOKS, *HOOKS.values(), "_forward_hooks_always_called")
@@ -44,24 +44,24 @@ class TracedModule(ScriptModule):
         return str(vars(self)[VERSION]).startswith("root")
 
     def __getattr__(self, name: str) -> Any:
-        kept = vars(self).get(PYTHON_ONLY, {})
+        kept = vars(self).get(SET_ASIDE, {})
         return kept[name] if name in kept else super().__getattr__(name)
 
     def __setattr__(self, name: str, value: object) -> None:
-        if name in vars(self)[PYTHON_ONLY] and vars(self)[PYTHON_ONLY][name] is value:
+        if name in vars(self)[SET_ASIDE] and vars(self)[SET_ASIDE][name] is value:
             return
         was_guarded = name not in self._modules and hasattr(self, name) and is_plain(before := getattr(self, name))
         stays_guarded = was_guarded and is_plain(value) and (value is None) == (before is None)
         version = vars(self)[VERSION]
         super().__setattr__(name, value)
-        if stays_guarded and name not in vars(self)[PYTHON_ONLY]:
+        if stays_guarded and name not in vars(self)[SET_ASIDE]:
             self.__dict__[VERSION] = version
-        vars(self)[PYTHON_ONLY].pop(name, None)
+        vars(self)[SET_ASIDE].pop(name, None)
         _set_aside(self, only=name)
 
     def __delattr__(self, name: str) -> None:
-        if name in vars(self)[PYTHON_ONLY] and name not in _HOOK_TABLES:
-            self.__dict__[name] = vars(self)[PYTHON_ONLY].pop(name)
+        if name in vars(self)[SET_ASIDE] and name not in _HOOK_TABLES:
+            self.__dict__[name] = vars(self)[SET_ASIDE].pop(name)
         super().__delattr__(name)
 
     def _on_change(self, name: str | None) -> None:
@@ -80,7 +80,7 @@ class TracedModule(ScriptModule):
     register_backward_hook = register_full_backward_hook = register_full_backward_pre_hook = _refuse_backward_hook
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), PYTHON_ONLY: vars(self)[PYTHON_ONLY]}
+        return {**super().__getstate__(), SET_ASIDE: vars(self)[SET_ASIDE]}
 
     def __deepcopy__(self, memo: dict[int, object]) -> ScriptModule:
         """The traces of a copy guard the copies of what its attributes hold."""
@@ -142,8 +142,8 @@ class _Overridden:
         self.cls, self.name = cls, name
 
     def __get__(self, module: TracedModule | None, owner: type) -> object:
-        if module is not None and self.name in vars(module)[PYTHON_ONLY]:
-            return vars(module)[PYTHON_ONLY][self.name]
+        if module is not None and self.name in vars(module)[SET_ASIDE]:
+            return vars(module)[SET_ASIDE][self.name]
         return getattr(super(self.cls, owner if module is None else module), self.name)
 
 
@@ -152,7 +152,7 @@ def _set_aside(module: torch.nn.Module, only: str | None = None) -> None:
     own, cls = vars(module), type(module)
     for name, kind, value in list(slot_values(module)):
         if kind == "attribute" and only in (None, name) and not is_plain(value):
-            own[PYTHON_ONLY][name] = own.pop(name)
+            own[SET_ASIDE][name] = own.pop(name)
             # `__getattr__` is not asked for a name that the class has.
             member = inspect.getattr_static(cls, name, None)
             if member is not None and member is inspect.getattr_static(own[SOURCE].cls, name, None):
@@ -172,10 +172,10 @@ def _traced_copy(original: torch.nn.Module, methods: Sequence[str]) -> TracedMod
         compiled: Any = type(module)
         cls = own[SOURCE].cls
         if not path or compiled not in classes:
-            members = {} if path else {name: compiled_method(name, getattr(cls, name)) for name in methods}
+            members = {} if path else methods_with_source(cls, methods)
             members |= {"__module__": cls.__module__, ORIGINAL: cls}
             classes[compiled] = type(compiled)(cls.__name__, (TracedModule, compiled), members)
-        own[PYTHON_ONLY] = {name: own[name] for name in _HOOK_TABLES}
+        own[SET_ASIDE] = {name: own[name] for name in _HOOK_TABLES}
         own.update({name: OrderedDict() for name in _HOOK_TABLES})
         own.update({SOURCE: TracedClass(cls), VERSION: f"{'self.' + path if path else 'root'}: {cls.__name__}#0"})
         object.__setattr__(module, "__class__", classes[compiled])
@@ -188,8 +188,8 @@ def _python_method(module: torch.nn.Module, method: str) -> Callable[..., object
     function: Callable[..., object]
     if cls is _Function:
         function = module.function
-    elif method in vars(module)[PYTHON_ONLY]:
-        function = vars(module)[PYTHON_ONLY][method]
+    elif method in vars(module)[SET_ASIDE]:
+        function = vars(module)[SET_ASIDE][method]
     else:
         function = getattr(cls, method).__get__(module)
     return function

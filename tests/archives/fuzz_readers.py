@@ -1,4 +1,4 @@
-"""Loads mutated archives of both kinds. Each must load or raise LoadError, under a cap on memory and time.
+"""Loads mutated archives of every kind. Each must load or raise LoadError, under a cap on memory and time.
 
     python tests/archives/fuzz_readers.py --count 20000
 
@@ -21,6 +21,7 @@ from typing import Dict, List, NamedTuple, Tuple
 import torch
 from mutations import members_of, mutated, zipped
 from torch import Tensor, nn
+from torch.ao.nn import quantized
 
 import tensorscript as ts
 
@@ -70,12 +71,23 @@ class Restored(nn.Module):
         return x * self.gain
 
 
+class Branching(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear = nn.Linear(2, 2)
+        self.register_buffer("calls", torch.zeros(()))
+
+    def forward(self, x):
+        self.calls += 1
+        return {"y": torch.cond(x.sum() > 0, torch.sin, torch.cos, (self.linear(x),)).view(-1)[1:]}
+
+
 def seeds():
     """Small archives of each kind, with how often to draw each."""
 
     def saved(library, module):
         stream = io.BytesIO()
-        library.save(module, stream, _extra_files={"note": "text"})
+        library.save(module, stream, **{"extra_files" if library is torch.export else "_extra_files": {"note": "text"}})
         kept = {name: data for name, data in members_of(stream.getvalue()).items() if "debug_pkl" not in name}
         kept = {name: data for name, data in kept.items() if "serialization_id" not in name}
         return zipped(kept), kept
@@ -85,8 +97,15 @@ def seeds():
         scripted, layer = torch.jit.script(Seed().eval()), nn.Linear(2, 2).eval()
         theirs = [scripted, torch.jit.freeze(scripted), torch.jit.trace(layer, X), torch.jit.script(Restored())]
         found = [saved(torch.jit, module) for module in theirs]
+        program = torch.export.export(Branching(), (torch.ones(3, 2),), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},))
+        small = torch.ao.quantization.quantize_dynamic(nn.Sequential(layer))
+        static = nn.Sequential(
+            quantized.Quantize(0.1, 3, torch.quint8), nn.Unflatten(0, (1, 2)), quantized.Conv1d(2, 2, 1)
+        )
+        others = [saved(torch.export, each) for each in (program, program.run_decompositions())]
+        others += [saved(torch.jit, each) for each in (torch.jit.script(small), torch.jit.trace(static, X))]
     found += [saved(ts, ts.script(Seed())), saved(ts, ts.freeze(ts.script(layer)))]
-    return found, [30, 12, 7, 1, 35, 15]
+    return [*found, *others], [30, 12, 7, 1, 35, 15, 20, 10, 10, 10]
 
 
 class Overdue(BaseException):

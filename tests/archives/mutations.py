@@ -110,7 +110,10 @@ def mutated(random, data, members):
     members = dict(members)
     for _ in range(random.choice([1, 1, 1, 2, 3])):
         names = list(members)
-        weights = [20 if name.endswith(("data.pkl", ".py", ".mlir")) else 8 if "." in name else 1 for name in names]
+        weights = [
+            20 if name.endswith(("data.pkl", ".py", ".mlir", "model.json")) else 8 if "." in name else 1
+            for name in names
+        ]
         name, other = random.choices(names, weights, k=2)
         if random.random() < 0.04:
             members[random.choice([other, name + "x", "../" + name])] = members.pop(name)

@@ -52,7 +52,7 @@ def test_other_kinds_of_file_are_named(tmp_path):
     refused(b"\x08\x0a\x12\x07pytorch\x1a\x062.14.1:\x00", "ONNX")
     refused(b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n", "Git LFS")
     refused(struct.pack("<q", 8) + b'{"a": 1}', "safetensors")
-    refused(zipped({"model/archive_format": b"pt2", "model/data/weights/data.pkl": b""}), "torch.export")
+    refused(zipped({"model/archive_format": b"pt2", "model/data/aotinductor/model/a.so": b""}), "AOTInductor")
     refused(zipped({"notes.txt": b""}), "zip file, but neither")
     refused(pickle.dumps(state), "is a pickle")
     refused(b"", "empty")

@@ -438,13 +438,6 @@ def test_errors_keep_their_class_and_quote_the_archive():
             ours(X, limit)
 
 
-@pytest.mark.filterwarnings("ignore")
-def test_a_quantized_archive_is_refused_by_name():
-    model = torch.ao.quantization.quantize_dynamic(nn.Sequential(nn.Linear(3, 3)))
-    with pytest.raises(ts.LoadError, match="quantized"):
-        ts.load(io.BytesIO(archived(torch.jit.script(model))))
-
-
 OLD_CODE = {
     "code/__torch__.py": b"""op_version_set = 1
 import __torch__.layers

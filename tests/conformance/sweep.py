@@ -7,6 +7,7 @@ import argparse
 import collections
 import fnmatch
 import multiprocessing
+import os
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
@@ -20,6 +21,8 @@ from tensorscript.dialects.errors import InternalError
 
 # The scripts beside this one run without pytest, which would put `oracle` on the path.
 sys.path.append(str(Path(__file__).parent.parent))
+# The counts are of what is compiled, unless `--call-torch` asks for the rest too.
+os.environ["TENSORSCRIPT_CALL_TORCH"] = "0"
 
 
 def larger(tensor):
@@ -72,11 +75,13 @@ def main(entries, check, for_layouts=None, for_derivatives=None):
     parser.add_argument("--seed", type=int, default=0, help="decides which samples those are")
     parser.add_argument("--dtype", type=partial(getattr, torch), default="float32", help="of the samples")
     parser.add_argument("--dynamic", action="store_true", help="call with other sizes first, so that they vary")
+    parser.add_argument("--call-torch", action="store_true", help="let operators without a definition run in torch")
     if for_layouts:
         parser.add_argument("--layouts", action="store_true", help="check only that contiguous results are so too")
     if for_derivatives:
         parser.add_argument("--order", type=int, help="compare the derivatives up to this order")
     options = parser.parse_args()
+    os.environ["TENSORSCRIPT_CALL_TORCH"] = str(int(options.call_torch))
     if order := getattr(options, "order", None):
         if options.dynamic or getattr(options, "layouts", False):
             parser.error("--order goes with neither --dynamic nor --layouts")

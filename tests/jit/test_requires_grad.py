@@ -7,7 +7,6 @@ import pytest
 import torch
 from oracle import agrees, assert_close, frozen, raised_by
 from torch import nn
-from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._pytree import tree_leaves
 
 import tensorscript as ts
@@ -226,22 +225,6 @@ def turns_grad_off(x):
 
 def test_a_mode_that_is_set_outlasts_the_call():
     assert not ts.script(turns_grad_off)(leaf(2)).requires_grad and not torch.is_grad_enabled()
-
-
-OBSERVERS = {
-    "torch.jit.trace": lambda function, x: torch.jit.trace(lambda v: v + function(v), x),
-    "make_fx": lambda function, x: make_fx(lambda v: function(v))(x),
-    "forward-mode": lambda function, x: torch.func.jvp(function, (x,), (x,)),
-    "torch.func": lambda function, x: torch.vmap(function)(x[None]),
-}
-
-
-@pytest.mark.parametrize("name", OBSERVERS)
-def test_what_would_take_a_result_for_a_constant_is_refused(name):
-    compiled, x = ts.script(lambda x: x * 2), torch.ones(2)
-    compiled(x)
-    with pytest.raises(ts.CompileError, match=name):
-        OBSERVERS[name](compiled, x)
 
 
 def asks_autograd(x):

@@ -6,6 +6,7 @@ import dataclasses
 import io
 import itertools
 import math
+import warnings
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 
@@ -285,8 +286,8 @@ def test_a_tensor_with_its_own_rules_is_refused_by_code_that_exists_too():
 def test_torchs_settings_are_checked_in_each_call():
     compiled, x = ts.script(lambda x: x @ torch.ones(2)), torch.ones(2)
     compiled(x)
-    with torch.autocast("cpu"), pytest.raises(ts.CompileError, match="autocast"):
-        compiled(x)
+    with torch.autocast("cpu"), warnings.catch_warnings(action="ignore"):
+        assert compiled(x[None]).dtype == (x[None] @ torch.ones(2)).dtype == torch.bfloat16
     assert compiled(x) == 2
 
 

@@ -61,14 +61,16 @@ class Doubling(torch.overrides.TorchFunctionMode):
         return result * 2 if function is torch.neg else result
 
 
-def test_a_call_under_a_function_mode_is_refused():
+@pytest.mark.filterwarnings("ignore:.*runs as eager")
+def test_a_function_mode_sees_the_operators():
     compiled, x = ts.script(lambda x: torch.neg(x)), torch.ones(1)
     for harmless in (torch.no_grad(), torch.device("cpu")):
         with harmless:
             assert compiled(x).item() == -1
-        for mode in (Doubling(), torch.device("meta")):
-            with mode, pytest.raises(ts.CompileError, match="under the TorchFunctionMode"):
-                compiled(x)
+        with Doubling():
+            assert compiled(x).item() == -2
+        with torch.device("meta"):
+            assert ts.script(lambda: torch.ones(1))().is_meta
 
 
 class AsksAboutAutocast(nn.Module):

@@ -229,3 +229,56 @@ def test_an_assignment_that_changes_nothing_keeps_a_saved_trace_whole():
     assert_close(ts.load(io.BytesIO(traced.eval().save_to_buffer()))(x), x * 2)
     traced.gain = 3.0
     assert_close(traced(x), x * 3)
+
+
+def test_the_members_of_an_argument_and_the_order_of_its_fields_are_guarded():
+    class Scaled(Box):
+        gain = 2
+
+        def joined(self):
+            return torch.cat(list(vars(self).values())) * self.gain
+
+    one, two = torch.ones(1), torch.full((1,), 2.0)
+    traced = ts.trace(lambda box: box.joined(), (Scaled(a=one, b=two),))
+    assert traced(Scaled(a=one, b=two)).tolist() == [2, 4] and traced(Scaled(b=two, a=one)).tolist() == [4, 2]
+    Scaled.gain = 3
+    assert traced(Scaled(a=one, b=two)).tolist() == [3, 6]
+    Scaled.joined = lambda self: -self.a
+    assert traced(Scaled(a=one, b=two)).tolist() == [-1]
+
+
+def test_an_argument_that_is_also_reached_from_outside():
+    outside = Box(x=torch.zeros(1))
+
+    def changes(box):
+        box.x = box.x + 1
+        return outside.x * 2
+
+    for function in (changes, lambda box: box.x + (box is outside)):
+        traced = ts.trace(function, (Box(x=torch.ones(1)),))
+        assert_close(traced(Box(x=torch.ones(1))), function(Box(x=torch.ones(1))))
+        with pytest.raises(ts.CompileError, match="also reaches the argument box"):
+            traced(outside)
+    assert ts.trace(lambda box: box.x + outside.x + 1, (outside,))(outside).item() == 1
+
+
+def test_a_new_branch_that_raises_keeps_its_effects():
+    def count(x, box):
+        box.calls += 1
+        if x.neg_().sum() > 0:
+            raise ValueError("negative")
+        return x * 2
+
+    traced, x, box = ts.trace(count, (torch.ones(1), Box(calls=0))), -torch.ones(1), Box(calls=0)
+    with pytest.raises(ValueError, match="negative"):
+        traced(x, box)
+    assert (x.item(), box.calls) == (1, 1)
+
+
+def test_an_ignored_function_cannot_assign_a_field():
+    @ts.ignore
+    def double(box):
+        box.x = box.x * 2
+
+    with pytest.raises(ts.CompileError, match=r"'double' is marked `ignore` and assigns Box\.x"):
+        ts.trace(lambda box: double(box) or box.x, (Box(x=torch.ones(1)),))

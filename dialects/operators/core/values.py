@@ -10,7 +10,7 @@ from tensorscript.dialects.dtypes import DType
 from tensorscript.dialects.formula import Size
 from tensorscript.dialects.operators.core.complex import Complex, Conjugate
 from tensorscript.dialects.operators.core.tensor import Value
-from tensorscript.dialects.terms import Builtin, Record, Token
+from tensorscript.dialects.terms import Builtin, Opaque, Record, Token
 
 if TYPE_CHECKING:
     from typing_extensions import TypeIs
@@ -38,7 +38,7 @@ def is_runtime_list(value: object) -> TypeIs[RuntimeList]:
     return hasattr(type(value), "length")
 
 
-_Single: TypeAlias = Value | Complex | Conjugate | str | DType | Token | Builtin | RuntimeList | None
+_Single: TypeAlias = Value | Complex | Conjugate | str | DType | Token | Builtin | Opaque | RuntimeList | None
 Argument: TypeAlias = Unchecked[_Single | slice | EllipsisType | Sequence["Argument"]]
 """What a program may pass to an operator."""
 Result: TypeAlias = _Single | Record | Sequence["Result"]

@@ -83,7 +83,10 @@ def to(
 ) -> Tensor:
     flags = [option for option in options if isinstance(option, bool)]
     for option in options:
-        if isinstance(option, Token | str) or type(option) is int:
+        if isinstance(option, Token) and option.kind == "memory_format":
+            # The dispatcher takes it by position.
+            memory_format = option
+        elif isinstance(option, Token | str) or type(option) is int:
             check_placement(option)
         elif option is not None and not isinstance(option, bool):
             dtype = _dtype_named_by(option)

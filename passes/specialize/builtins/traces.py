@@ -52,6 +52,14 @@ def layout(m: Machine, value: Value) -> tuple[str, tuple[str, ...]] | None:
     return info.name, tuple(names)
 
 
+@builtin("object.has_order")
+def has_order(m: Machine, value: Value, names: Value) -> bool:
+    """Whether the fields that an object is known to have stand in this order."""
+    value, wanted = narrow(m, value), expect_tuple(names)
+    assert isinstance(value, Object | Heap)
+    return tuple(name for name in objects.field_names(m, value) if name in wanted) == wanted
+
+
 @builtin("object.assemble")
 def assemble(m: Machine, cls: Value, /, **fields: Value) -> Value:
     """An instance with these fields. No code of its class runs."""

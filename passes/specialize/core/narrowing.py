@@ -31,13 +31,16 @@ MOST_MERGED_CONSTANTS = 3
 """Up to so many known values of a number get a branch each. More would multiply the code that follows."""
 
 
-def narrow(m: Machine, value: Value) -> Value:
-    """A value of one type. For a tagged value, the enclosing attempt runs once for each that it may have."""
+def narrow(m: Machine, value: Value, *expected: int) -> Value:
+    """A value of one type. For a tagged value, the enclosing attempt runs once for each that it may have.
+
+    One that may have any type is taken to have an `expected` tag, or one that a call has met.
+    """
     value = boxing.current(m, value)
     if not isinstance(value, Tagged):
         return value
     if isinstance(value.type, Anything):
-        return boxing.settle(m, value, _observe_type(m, value))
+        return boxing.settle(m, value, _observe_type(m, value, expected))
     possible = boxing.possible_types(m, value)
     for member in possible:
         if member is possible[-1] or m.decide(value.tag == member.tag):
@@ -67,9 +70,9 @@ def _type_of_tag(m: Machine, tag: int) -> Single | None:
     return next((type_ for type_ in simple if type_.tag == tag), None)
 
 
-def _observe_type(m: Machine, value: Tagged) -> Single:
+def _observe_type(m: Machine, value: Tagged, expected: Sequence[int]) -> Single:
     site = m.site("type")
-    tags = [tag for tag in m.program.observed.get(site, ()) if isinstance(tag, int)]
+    tags = [tag for tag in m.program.observed.get(site, ()) or expected if isinstance(tag, int)]
     seen = {tag: type_ for tag in tags if (type_ := _type_of_tag(m, tag))}
     return seen[_one_of(m, site, value.tag, [(tag, value.tag == tag) for tag in seen])]
 

@@ -46,11 +46,14 @@ class Boundary:
     """The attributes that the code was specialised on."""
     outputs: dict[str, Output] = field(default_factory=dict)
     distinct: dict[tuple[str, str], None] = field(default_factory=dict)
-    """Pairs of input tensors that the code takes to be different objects."""
+    """Pairs of the caller's tensors, containers or objects that the code takes to be different."""
     sentinels: dict[str, Sentinel] = field(default_factory=dict)
     """By their text, the strings that the code takes to be interned."""
     places: dict[str, str] = field(default_factory=dict)
     """By the site of a guard, the user's line."""
+    in_torch: dict[str, None] = field(default_factory=dict)
+    """The operators that are left to torch."""
+    calls_ignored: bool = False
     instances: dict[str, Object] = field(default_factory=dict)
     summaries: dict[str, Summary] = field(default_factory=dict)
 
