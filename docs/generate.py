@@ -51,10 +51,11 @@ that code outside the program can reach.
 _OPERATORS_HEAD = f"""# Operators
 
 The torch operators that compile, by the file of `dialects/operators/` that defines them. [numpy.md](numpy.md) has
-NumPy's. {_NOTE}
+NumPy's. Most others [run in torch](pytorch.md#operators-without-a-definition). {_NOTE}
 
 A plain name is `torch.<name>`, and serves as the `Tensor` method and the function of `torch.nn.functional` too.
-`linalg_norm` is `torch.linalg.norm`. An operator whose name is followed by (`_`) also has its in-place form.
+`linalg_norm` is `torch.linalg.norm`, `masked.sum` is `torch.masked.sum`, and `signal.hann` is
+`torch.signal.windows.hann`. An operator whose name is followed by (`_`) also has its in-place form.
 `schema.<name>` is the dispatcher's operator of that name, which [TorchScript's archives](migrating.md#archives) call.
 `complex.<name>` is used in place of `<name>` when an argument is complex.
 """

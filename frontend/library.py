@@ -82,6 +82,11 @@ _CONTEXTS = {
     *("torch.backends.cudnn.flags", "torch.backends.cuda.sdp_kernel", "torch.nn.attention.sdpa_kernel"),
 }
 """The context managers that change nothing about what compiled code computes."""
+_OPERATOR_SPACES = {
+    **dict.fromkeys(["einops.einops", "einops.packing"], "einops"),
+    **{"torch.masked._ops": "masked", "torch.signal.windows.windows": "signal"},
+}
+"""By Python module, the prefix of the operators that stand for its functions."""
 _COMPILED_TORCH = ("torch.nn.", "torch.functional", "torch.distributions.")
 _TOKEN_KINDS = {"torch.device": "device", "torch.memory_format": "memory_format", "torch.layout": "layout"}
 
@@ -173,8 +178,8 @@ def _operator_name(obj: object, name: str) -> str | None:
     module, _, short = name.rpartition(".")
     if isinstance(obj, np.ufunc) or (callable(obj) and getattr(obj, "__module__", None) in ("numpy", "numpy.linalg")):
         return f"{getattr(obj, '__module__', 'numpy')}.{getattr(obj, '__name__', type(obj).__name__)}"
-    if isinstance(obj, types.FunctionType) and module in ("einops.einops", "einops.packing"):
-        return f"einops.{short}"
+    if isinstance(obj, types.FunctionType) and module in _OPERATOR_SPACES:
+        return f"{_OPERATOR_SPACES[module]}.{short}"
     if isinstance(obj, type) and module == "torch" and operators.find(short):
         return short
     if isinstance(obj, types.BuiltinFunctionType) and module.split(".")[0] == "torch":

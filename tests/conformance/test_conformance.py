@@ -13,6 +13,11 @@ def test_a_seeded_part_of_torchs_samples():
     assert sum(verdict == "passed" for verdict, _ in verdicts.values()) >= 15
 
 
+def test_masked_reductions_and_signal_windows():
+    for name in ("masked.std", "masked.prod", "masked.softmin", "signal.windows.kaiser", "signal.windows.nuttall"):
+        assert operator_samples.check(name, limit=3)[0] == "passed", name
+
+
 def test_results_that_eager_makes_contiguous():
     for name in ("nn.functional.batch_norm", "nn.functional.instance_norm", "scatter_add", "renorm", "view_copy"):
         assert operator_samples.check(name, limit=2, compare=operator_samples.compare_layouts)[0] == "passed", name

@@ -34,7 +34,16 @@ Body = TypeVar("Body", bound=Callable[..., Result])
 _SYNONYMS = {"axis": "dim", "keepdims": "keepdim", "self": "input", "x": "input", "x1": "input", "x2": "other"}
 _COMMON_KEYWORDS = ("requires_grad", "pin_memory", "non_blocking", "device", "layout")
 """Keywords that any operator may be given, and that its body never sees."""
-_LENIENT = ("schema.", "quant.", "einops.", "torchvision_", "functional.max_unpool", "broadcast_shapes")
+_LENIENT = (
+    "schema.",
+    "quant.",
+    "einops.",
+    "masked.",
+    "signal.",
+    "torchvision_",
+    "functional.max_unpool",
+    "broadcast_shapes",
+)
 """The operators whose arguments do not go through the parser of torch's Python functions."""
 
 

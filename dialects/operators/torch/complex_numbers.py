@@ -339,9 +339,16 @@ def to(input: Complex | Conjugate | Tensor, *options: Argument, dtype: DType | T
     return input if real is source.real and source is input else interleaved(Complex(real, source.imag.to(real.dtype)))
 
 
-@operator("complex.cfloat")
-def cfloat(input: Complex | Conjugate) -> Result:
-    return to(input, dtype=Token("complex_dtype", "complex64"))
+def _cast_method(name: str, dtype: str) -> None:
+    @operator(f"complex.{name}", f"tensor.{name}")
+    def body(input: Complex | Conjugate | Tensor, *, memory_format: Token | None = None) -> Result:
+        if memory_format is not None and memory_format.name.startswith("channels_last"):
+            raise Unsupported("a complex tensor cannot have its channels last")
+        return to(input, dtype=Token("complex_dtype", dtype))
+
+
+_cast_method("cfloat", "complex64")
+_cast_method("cdouble", "complex128")
 
 
 @operator("complex.where")
