@@ -64,6 +64,7 @@ def run_commands(text):
 
 @pytest.mark.parametrize("page", PAGES)
 def test_the_examples_of_a_page_run(page, tmp_path, monkeypatch, capsys):
+    monkeypatch.delenv("TENSORSCRIPT_CALL_TORCH")
     monkeypatch.chdir(tmp_path)
     Path("examples").symlink_to(ROOT / "examples")
     names, printed = {"__name__": __name__, "torch": torch, "nn": torch.nn, "Tensor": torch.Tensor, "ts": ts}, None

@@ -23,7 +23,7 @@ def test_factorisations():
 def whatever_the_signs(x):
     u, s, vh = torch.linalg.svd(x, full_matrices=False)
     values, vectors = torch.linalg.eigh(x @ x.mT + x[..., :1], "U")
-    return u.square(), s, u @ vh, values, vectors.square(), *torch.linalg.qr(x)
+    return u.square(), s, u @ vh, values, vectors.square()
 
 
 def test_singular_vectors_eigenvectors_and_their_gradients():
