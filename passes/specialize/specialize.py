@@ -86,7 +86,7 @@ def _interface(session: Session) -> Interface:
         sentinels=tuple(boundary.sentinels.values()),
         places=tuple(boundary.places.items()),
         in_torch=tuple(boundary.in_torch),
-        calls_ignored=boundary.calls_ignored,
+        calls_ignored=session.sharing.calls_python,
         outputs=tuple(boundary.outputs.values()),
         numbered=tuple(numbered),
         autograd=use,

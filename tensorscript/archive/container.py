@@ -82,6 +82,11 @@ class Container:
             for entry in listed:
                 del entry.CRC
 
+    def folder_with(self, member: str) -> str:
+        """The outermost folder that has a member of this name, if any does."""
+        folders = (name.removesuffix(member) for name in self.entries if name.endswith(f"/{member}"))
+        return min(folders, key=len, default="")
+
     def size(self, name: str) -> int:
         if name not in self.entries:
             raise LoadError(f"the file is damaged: it lacks the member {name}")

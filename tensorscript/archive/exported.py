@@ -27,6 +27,7 @@ from tensorscript.jit.locks import compiling
 from tensorscript.transforming import spelt_out
 
 MARKER = "archive_format"
+"""A package has this member, in the folder that all others lie in."""
 SCHEMA = 8
 """The major version of the JSON that is known here."""
 _SUBMODULE = ExportedClass()
@@ -35,12 +36,6 @@ _SUBMODULE = ExportedClass()
 class _Stored(NamedTuple):
     tensor: weights.Tensor
     requires_grad: bool
-
-
-def top_folder(container: Container) -> str:
-    """The folder that all members lie in, if this is a package of `torch.export`."""
-    folders = (name.removesuffix(MARKER) for name in container.entries if name.endswith(f"/{MARKER}"))
-    return min(folders, key=len, default="")
 
 
 class _Package:

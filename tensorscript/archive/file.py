@@ -167,9 +167,9 @@ def _read(stream: IO[bytes], extra_files: dict[str, Any]) -> CompiledModule:
     names = list(container.entries)
     if MANIFEST in names:
         top, root = "", _read_own(container)
-    elif top := torchscript.top_folder(container):
+    elif top := container.folder_with(torchscript.MARKER):
         root = _read_torchscript(container, top)
-    elif top := exported.top_folder(container):
+    elif top := container.folder_with(exported.MARKER):
         root = exported.read(container, top)
     elif CODE in names or WEIGHTS in names or any("/code/__torch__" in name for name in names):
         raise LoadError("the file is damaged: it lacks a member")
@@ -217,7 +217,7 @@ def extra_files_in(path: str | os.PathLike[str]) -> dict[str, str | bytes]:
     """All those of a file that `load` takes."""
     with open(path, "rb") as stream:
         container = Container(stream)
-        top = torchscript.top_folder(container) or exported.top_folder(container)
+        top = container.folder_with(torchscript.MARKER) or container.folder_with(exported.MARKER)
         folder = EXTRA if MANIFEST in container.entries else top + EXTRA
         return {
             name.removeprefix(folder): container.read(name) for name in container.entries if name.startswith(folder)

@@ -30,6 +30,8 @@ from tensorscript.jit.engine import Engine
 from tensorscript.jit.locks import compiling
 from tensorscript.transforming import spelt_out
 
+MARKER = "constants.pkl"
+"""An archive has this member, in the folder that all others lie in."""
 NEWEST_VERSION = 10
 MOST_VALUES = 4_000_000
 MOST_USES = 16
@@ -260,12 +262,6 @@ class _Reader:
                 raise LoadError(f"the file is damaged: the attributes of a {cls.name} are not those of its class")
             cls.fill(obj, {name: state[name] for name in declared if name != "_is_full_backward_hook"})
         return pending
-
-
-def top_folder(container: Container) -> str:
-    """The folder that all members lie in, if this is a TorchScript archive."""
-    folders = (name.removesuffix("constants.pkl") for name in container.entries if name.endswith("/constants.pkl"))
-    return min(folders, key=len, default="")
 
 
 def read(container: Container, top: str) -> CompiledModule:

@@ -210,9 +210,14 @@ class Entry(Dispatcher):
             self.recompiles.warn_of_storm()
             torch_calls.warn_once(name for variant in self.variants() for name in variant.interface.in_torch)
 
-    def _call_with(self, function: Callable[..., object], arguments: Sequence[object]) -> object:
+    def _as_given(self, arguments: Sequence[object]) -> tuple[Sequence[object], dict[str, object]]:
+        """Those that came by position, and those that came by keyword."""
         split = len(arguments) - len(self.keywords)
-        return function(*arguments[:split], **dict(zip(self.keywords, arguments[split:])))
+        return arguments[:split], dict(zip(self.keywords, arguments[split:]))
+
+    def _call_with(self, function: Callable[..., object], arguments: Sequence[object]) -> object:
+        positional, keywords = self._as_given(arguments)
+        return function(*positional, **keywords)
 
     @contextmanager
     def _effects_kept_on_error(self, arguments: Sequence[object]) -> Iterator[None]:
@@ -258,9 +263,8 @@ class Entry(Dispatcher):
         """The same for the root, and a call that has needed no code to show that it is not covered."""
         if attempt > MOST_TRACES_IN_A_CALL:
             raise RuntimeError(reason) from None
-        split, method = len(arguments) - len(self.keywords), "forward" if self.method == "__call__" else self.method
-        keywords = dict(zip(self.keywords, arguments[split:]))
-        self.engine.root._tensorscript_trace_call(method, arguments[:split], keywords, reason)
+        method = "forward" if self.method == "__call__" else self.method
+        self.engine.root._tensorscript_trace_call(method, *self._as_given(arguments), reason)
         self.recompiles.pending = causes.Cause("", " ".join(reason.split()))
 
     def _install(self, variants: Sequence[Variant]) -> None:

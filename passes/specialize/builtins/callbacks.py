@@ -74,7 +74,7 @@ def call_python(m: Machine, function: Value, arguments: Value, keywords: Value) 
         raise Unsupported("a program that uses `grad` or `backward` cannot call a function that is left to Python")
     spilled = m.sharing.spilled
     assigned = _assigned_by_python(m)
-    m.sharing.calls_python = m.sharing.boundary.calls_ignored = True
+    m.sharing.calls_python = True
     # Python's results may require grad.
     autograd.start_tracking(m)
     if missing := {*assigned, *m.sharing.written} - spilled:

@@ -53,7 +53,6 @@ class Boundary:
     """By the site of a guard, the user's line."""
     in_torch: dict[str, None] = field(default_factory=dict)
     """The operators that are left to torch."""
-    calls_ignored: bool = False
     instances: dict[str, Object] = field(default_factory=dict)
     summaries: dict[str, Summary] = field(default_factory=dict)
 
