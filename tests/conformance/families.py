@@ -5,16 +5,21 @@ The verdicts are those of `sweep.py`. The weights are random, and scaled so that
 
 import argparse
 import fnmatch
+import pickle
 import sys
+import tempfile
 import time
 import warnings
+from pathlib import Path
 
+import numpy as np
 import sweep
 import torch
 import torch.nn.functional as F
 import torchvision
-from oracle import assert_close
+from oracle import assert_close, run_script
 from torch import nn
+from torch.utils._pytree import tree_map_only
 
 import tensorscript as ts
 
@@ -146,7 +151,48 @@ def as_in_eager(result):
     return getattr(result, "logits", result[1] if type(result) is tuple and result[0] == {} else result)
 
 
-def check(name, batch_sizes=(1,)):
+WITHOUT_TORCH = """
+import pickle, tensorscript as ts
+with open(sys.argv[1] + "/arguments", "rb") as file:
+    result = ts.load(sys.argv[1] + "/model.pt2")(*pickle.load(file))
+with open(sys.argv[1] + "/result", "wb") as file:
+    pickle.dump(result, file)
+"""
+
+
+class NotExported(Exception):
+    """torch itself cannot make the file."""
+
+
+def scripted(model):
+    compiled = ts.script(model)
+    return lambda *arguments: as_in_eager(compiled(*arguments))
+
+
+def through_the_backend(model):
+    torch._dynamo.reset()
+    return torch.compile(model, backend="tensorscript")
+
+
+def as_pt2_without_torch(model):
+    def call(*arguments):
+        with tempfile.TemporaryDirectory() as name:
+            folder = Path(name)
+            try:
+                torch.export.save(torch.export.export(model, arguments), folder / "model.pt2")
+            except Exception as error:
+                raise NotExported(str(error).partition("\n")[0]) from None
+            (folder / "arguments").write_bytes(pickle.dumps(tree_map_only(torch.Tensor, torch.Tensor.numpy, arguments)))
+            run_script(folder, WITHOUT_TORCH, folder, hide_torch=True)
+            return tree_map_only(np.ndarray, torch.from_numpy, pickle.loads((folder / "result").read_bytes()))
+
+    return call
+
+
+WAYS = {"script": scripted, "backend": through_the_backend, "pt2": as_pt2_without_torch}
+
+
+def check(name, batch_sizes=(1,), way="script"):
     """The verdict on a model, and the reason for it."""
     inputs, options = MODELS[name]
     with warnings.catch_warnings(), torch.no_grad():
@@ -156,13 +202,15 @@ def check(name, batch_sizes=(1,)):
         enliven(model, inputs(1))
         seconds = []
         try:
-            compiled = ts.script(model)
+            compiled = WAYS[way](model)
             for arguments in map(inputs, batch_sizes):
-                want, start = model(*arguments), time.process_time()
-                got = as_in_eager(compiled(*arguments))
-                seconds.append(f"{time.process_time() - start:.0f} s")
+                want, start = model(*arguments), time.perf_counter()
+                got = compiled(*arguments)
+                seconds.append(f"{time.perf_counter() - start:.0f} s")
                 assert inputs is not scenes or len(want[0]["boxes"]), "eager detects nothing"
                 assert_close(got, want, TOLERANCE)
+        except NotExported as error:
+            return "unexportable", str(error)[:200]
         except Exception as error:
             return sweep.verdict_on(error), f"{type(error).__name__}: {' '.join(str(error).split())[:600]}"
     return "passed", f"first call {', then '.join(seconds)}"
@@ -172,10 +220,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("patterns", nargs="*", default=["*"], help="names such as 'timm.*', with shell wildcards")
     parser.add_argument("--dynamic", action="store_true", help="call with a second batch size too")
+    parser.add_argument("--way", choices=WAYS, default="script", help="how the model reaches the compiler")
     options = parser.parse_args()
     torch.set_num_threads(1)
     names = [name for name in MODELS if any(fnmatch.fnmatch(name, pattern) for pattern in options.patterns)]
-    return sweep.report(sweep.verdicts(check, names, (1, 2) if options.dynamic else (1,)))
+    return sweep.report(sweep.verdicts(check, names, (1, 2) if options.dynamic else (1,), options.way))
 
 
 if __name__ == "__main__":
