@@ -57,7 +57,7 @@ A plain name is `torch.<name>`, and serves as the `Tensor` method and the functi
 `linalg_norm` is `torch.linalg.norm`, `masked.sum` is `torch.masked.sum`, and `signal.hann` is
 `torch.signal.windows.hann`. An operator whose name is followed by (`_`) also has its in-place form.
 `schema.<name>` is the dispatcher's operator of that name, which [TorchScript's archives](migrating.md#archives) call.
-`complex.<name>` is used in place of `<name>` when an argument is complex.
+`complex.<name>` is used in place of `<name>` when an argument is complex, and `sparse.<name>` when one is sparse.
 """
 _TRAITS = {"pure": Pure, "read-only": ReadOnly, "terminator": IsTerminator}
 _PREFIXES = {"tensor": "Tensor", "property": "Tensor", "functional": "F"}

@@ -17,6 +17,7 @@ from xdsl.dialects.builtin import ModuleOp
 from tensorscript.dialects import aten
 from tensorscript.dialects.errors import CompileError
 from tensorscript.dialects.operators.core.complex import COMPLEX_NUMBER, COMPLEX_TENSOR
+from tensorscript.dialects.operators.core.sparse import SPARSE_MATRIX
 from tensorscript.dialects.terms import (
     UNDEFINED,
     Builtin,
@@ -29,7 +30,7 @@ from tensorscript.dialects.terms import (
     Term,
     Undefined,
 )
-from tensorscript.frontend import library, sets, settings
+from tensorscript.frontend import library, sets, settings, sparse
 from tensorscript.frontend.assumptions import Assumption, Assumptions, Look, item_of
 from tensorscript.frontend.class_types import (
     ClassSource,
@@ -193,6 +194,8 @@ def _is_found_by_name(method: types.MethodType) -> bool:
 
 def record_parts(value: Any) -> tuple[Builtin, tuple[object, ...]] | None:
     """The builtin class and the items of an immutable value that is no tuple."""
+    if (parts := sparse.parts_of(value)) is not None:
+        return SPARSE_MATRIX, parts
     if isinstance(value, slice | range):
         return Builtin(type(value).__name__), (value.start, value.stop, value.step)
     if _is_complex(value) and isinstance(value, library.torch_type("Tensor")) and value.is_conj():
@@ -264,7 +267,7 @@ class Snapshot:
             return value
         if isinstance(value, Preconditions):
             return value.verdict(exactly=False)
-        if library.is_tensor(value) and not _is_complex(value):
+        if library.is_tensor(value) and record_parts(value) is None:
             name = self._unique(name)
             return self._remember(value, name, self.describe(name, value))
         if isinstance(value, int | float | str) and not isinstance(value, enum.Enum):

@@ -251,7 +251,10 @@ class ScriptModule(torch.nn.Module):  # type: ignore[misc]
     @property
     def graph(self) -> ModuleOp:
         """The `module` stage."""
-        return self._tensorscript_engine.graph()
+        graph = self._tensorscript_engine.graph()
+        # torch's ONNX exporter asks any `graph` for the names of these, if it was given none.
+        vars(graph).update(inputs=tuple, outputs=tuple)
+        return graph
 
     @property
     def class_type(self) -> ClassType:

@@ -62,7 +62,11 @@ PYTHON: dict[str, Meaning] = {
     **{"Bool": "bool", "__not__": "not", "_set_item": "setitem", "Delete": "delitem", "Size": "list"},
     **{"device": "torch.device", "divmod": "torchscript.divmod", "ScalarImplicit": "torchscript.number"},
     **{"prim.min": "torchscript.min", "prim.max": "torchscript.max", "prim.abs": "abs", "prim.rangelist": "range"},
-    **{"prim.dtype": "torchscript.dtype", "prim.NumToTensor": "torchscript.size_tensor"},
+    **{
+        "prim.dtype": "torchscript.dtype",
+        "prim.layout": "torchscript.layout",
+        "prim.NumToTensor": "torchscript.size_tensor",
+    },
     **{"prim.awaitable_wait": "torchscript.wait", "prim.awaitable_nowait": "make_tuple"},
 }
 """These mean the same whatever their arguments."""
@@ -81,7 +85,7 @@ COUNTERPARTS: dict[str, Meaning] = {
 
 ATTRIBUTES = {
     **{f"prim.is_{name}": f"is_{name}" for name in ("cpu", "cuda", "mps", "xpu", "meta")},
-    **{f"prim.is_{name}": f"is_{name}" for name in ("nested", "quantized", "sparse", "mkldnn")},
+    **{f"prim.is_{name}": f"is_{name}" for name in ("nested", "quantized", "sparse", "sparse_csr", "mkldnn")},
     **{f"prim.{name}": name for name in ("device", "type", "index", "data", "grad", "requires_grad")},
     **{
         "prim.shape": "shape",
@@ -97,9 +101,8 @@ ATTRIBUTES = {
 CONSTANT_RESULTS: dict[str, Term] = {
     "is_autocast_cpu_enabled": False,
     **dict.fromkeys(["has_torch_function", "_get_tracing_state", "is_inference"], False),
-    **dict.fromkeys([f"prim.is_{name}" for name in ("sparse_csr", "vulkan", "xla", "ipu", "mtia", "maia")], False),
+    **dict.fromkeys([f"prim.is_{name}" for name in ("vulkan", "xla", "ipu", "mtia", "maia")], False),
     "is_scripting": True,
-    "prim.layout": 0,
 }
 
 GIVE_LISTS = {

@@ -26,6 +26,7 @@ from tensorscript.dialects.operators.core.complex import (
     involves_complex,
 )
 from tensorscript.dialects.operators.core.derivatives import cut_off
+from tensorscript.dialects.operators.core.sparse import SPARSE_MATRIX, Sparse
 from tensorscript.dialects.operators.core.stage import Carried
 from tensorscript.dialects.operators.core.values import Result
 from tensorscript.dialects.operators.torch.properties import SIZE
@@ -47,6 +48,7 @@ from tensorscript.passes.specialize.abstract.values import (
     expect_number,
     expect_size,
     is_complex,
+    is_composite,
     is_numpy_scalar,
     is_record,
     tuple_items,
@@ -120,6 +122,9 @@ def export(m: Machine, value: Value) -> object:
         case Record(_, parts) if is_complex(value):
             stored = Complex(_component(m, parts[0]), _component(m, parts[1]))
             return Conjugate(stored) if parts[2:] else stored
+        case Record(cls, (indices, values, shape, *flags)) if cls == SPARSE_MATRIX:
+            fields = export(m, (indices, values, shape, *[observe(m, flag) for flag in flags]))
+            return Sparse(*fields)  # type: ignore[misc]
         case Record(cls) if cls == RANGE:
             return export(m, run_builtin(m, "list", value))
         case Object() | Heap() if value.kind in ("list", "tuple"):
@@ -146,6 +151,8 @@ def import_result(m: Machine, result: object) -> Value:
             return Record(COMPLEX_TENSOR if isinstance(real, Tensor) else COMPLEX_NUMBER, (plain(real), plain(imag)))
         case Conjugate(stored):
             return Record(COMPLEX_TENSOR, (stored.real, stored.imag, None))
+        case Sparse(indices, values, shape, is_coalesced, is_learnt):
+            return Record(SPARSE_MATRIX, (indices, values, tuple(map(plain, shape)), is_coalesced, is_learnt))
         case _RuntimeList():
             return result.heap
     # Operators give tensors, numbers, dtypes and the like, or what they were given.
@@ -301,9 +308,11 @@ def call_in_torch(m: Machine, missing: Opaque, arguments: Sequence[Value], keywo
 
 
 def _name_in_torch(name: str) -> str:
-    """For an operator that has a definition, but none for complex tensors."""
+    """For an operator that has a definition, but none for complex or sparse tensors."""
     *homes, short = name.removeprefix("aten.").split(".")
-    spellings = {"": short, "schema": f"aten.{short}", "tensor": f"Tensor.{short}", "complex": f"Tensor.{short}"}
+    spellings = {"": short, "schema": f"aten.{short}"} | dict.fromkeys(
+        ["tensor", "complex", "sparse"], f"Tensor.{short}"
+    )
     return spellings.get(homes[0] if homes else "", name)
 
 
@@ -311,7 +320,9 @@ def call_operator(m: Machine, name: str, arguments: Sequence[Value], keywords: K
     exported = [export(m, argument) for argument in arguments]
     named = {key: export(m, value) for key, value in keywords.items()}
     called = name
-    if involves_complex([*exported, *named.values()]):
+    if any(isinstance(each, Sparse) for each in (*exported, *named.values())):
+        name = f"sparse.{name.rsplit('.', 1)[-1]}"
+    elif involves_complex([*exported, *named.values()]):
         name = f"complex.{name.rsplit('.', 1)[-1]}"
     operator = operators.find(name)
     if operator is None:
@@ -357,9 +368,11 @@ def _without_history(m: Machine, result: object, arguments: Sequence[object]) ->
 
 def operator_name(tensor: Value, member: str, kind: str = "tensor") -> str | None:
     """The operator behind a method, or a "property", of a tensor, an array or a complex number."""
-    if is_complex(tensor):
+    if is_composite(tensor):
         is_property = operators.find(f"property.{member}") is not None
-        return f"complex.{member}" if is_property == (kind == "property") else None
+        return (
+            f"{'complex' if is_complex(tensor) else 'sparse'}.{member}" if is_property == (kind == "property") else None
+        )
     if not isinstance(tensor, Tensor):
         return None
     name = f"{kind}.{member}" if tensor.flavor == "torch" else f"numpy.{kind}.{member}"

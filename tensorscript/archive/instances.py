@@ -14,14 +14,15 @@ import numpy as np
 
 from tensorscript.archive import weights
 from tensorscript.archive.bare_module import BareModule, CompiledModule
-from tensorscript.archive.manifest import Manifest
+from tensorscript.archive.manifest import Manifest, tensor_name
 from tensorscript.archive.python_values import CONTAINER_CLASSES, NotSaved, from_record
 from tensorscript.dialects import module
 from tensorscript.dialects.dtypes import DType, NumpyDType
 from tensorscript.dialects.errors import LoadError
 from tensorscript.dialects.operators.core.complex import COMPLEX_TENSOR
+from tensorscript.dialects.operators.core.sparse import SPARSE_MATRIX
 from tensorscript.dialects.terms import Builtin, Container, ContainerKind, Input, Opaque, Record, Ref, Term, Token
-from tensorscript.frontend import containers, settings
+from tensorscript.frontend import containers, settings, sparse
 from tensorscript.frontend.class_types import HOOKS, SET_ASIDE, SOURCE
 from tensorscript.frontend.snapshot import Namespace, settings_namespace
 from tensorscript.frontend.stored import StoredClass, StoredCode, StoredConstant, StoredProgram, imported_class
@@ -222,6 +223,8 @@ class Instances:
                 return found
         items = self.value(term.items)
         match term.cls:
+            case cls if cls == SPARSE_MATRIX:
+                return self._sparse_matrix(term, sparse.Parts(*items))
             case Ref(symbol):
                 return tuple.__new__(StoredClass(self.stored, symbol).python_class, items)
             case Builtin("slice" | "range" as name):
@@ -248,6 +251,11 @@ class Instances:
         place = repr((address_and_strides(tensor), tensor.shape))
         held: weights.Tensor = self._values.setdefault(place, self._as_held(real.name, tensor))
         return held
+
+    def _sparse_matrix(self, term: Record, parts: sparse.Parts) -> object:
+        name = tensor_name(term)
+        assert name is not None
+        return self._as_held(name, sparse.matrix_of(parts._replace(values=self._tensors[name])))
 
     def _as_held(self, name: str, tensor: weights.Tensor) -> weights.Tensor:
         requires_grad = self.manifest.parameters.get(name)

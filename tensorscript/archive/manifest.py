@@ -44,9 +44,9 @@ def tensors_in(snapshot: Snapshot) -> dict[str, weights.Tensor]:
 
 
 def tensor_name(term: Term) -> str | None:
-    """None unless the term is a tensor. A complex one is known by its real part."""
-    real = term.items[0] if isinstance(term, Record) and term.items else term
-    return real.name if isinstance(real, Input) else None
+    """None unless the term is a tensor. A complex one is known by its real part, and a sparse one by its values."""
+    parts = term.items if isinstance(term, Record) else (term,)
+    return next((part.name for part in parts if isinstance(part, Input)), None)
 
 
 def registered_tensors(snapshot: Snapshot) -> Iterator[tuple[SlotValue, Term]]:

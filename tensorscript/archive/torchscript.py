@@ -19,6 +19,7 @@ from tensorscript.archive.pickles import Global, unpickle
 from tensorscript.collector import without_collection
 from tensorscript.dialects.errors import LoadError
 from tensorscript.freezing import mark_frozen
+from tensorscript.frontend import sparse
 from tensorscript.frontend.class_types import SOURCE
 from tensorscript.frontend.program import ROOT
 from tensorscript.frontend.snapshot import DEEPEST_NESTING
@@ -43,6 +44,8 @@ _STORAGES = {
     **{"QInt8": "int8", "QUInt8": "uint8", "QInt32": "int32"},
     **{"ComplexFloat": "complex64", "ComplexDouble": "complex128"},
 }
+_SPARSE_LAYOUTS = ((1, 1), (2, 2))
+"""torch's numbers for COO and CSR, each with its number of tensors of indices."""
 _TYPE_TAGS = {f"build_{kind}list" for kind in ("int", "double", "bool", "tensor")} | {"restore_type_tag"}
 
 
@@ -210,8 +213,10 @@ class _Reader:
                 return complex(real, imag)
             case "torch._utils", "_rebuild_qtensor", (_Storage() as storage, offset, sizes, strides, scheme, *_):
                 return self.quantized(self.tensor(storage, offset, sizes, strides, False), scheme)
-            case "torch._utils", "_rebuild_sparse_tensor", _:
-                raise LoadError("the TorchScript archive holds a sparse tensor, which is not supported")
+            case "torch._utils", "_rebuild_sparse_tensor", (int(layout), sizes, _, *indices, values, _):
+                if (layout, len(indices)) not in _SPARSE_LAYOUTS or len(sizes) != 2 or values.ndim != 1:
+                    raise LoadError("the TorchScript archive holds a sparse tensor that is no COO or CSR matrix")
+                return sparse.matrix_of(sparse.Parts(tuple(indices), values, tuple(sizes), len(indices) == 2))
         raise LoadError(f"the file asks to call {function}, which is not supported; nothing was called")
 
     def new(self, cls: Global) -> object:

@@ -106,7 +106,7 @@ def exchange_functions(tensor_type: type) -> dict[str, int]:
             return {"make_tensor": table.make_tensor, "view_tensor": table.view_tensor}
         address = table.older
     raise RuntimeError(
-        f"this torch does not offer version {_DLPACK_MAJOR} of DLPack's C interface: tensorscript needs torch 2.13 or "
+        f"this torch does not offer version {_DLPACK_MAJOR} of DLPack's C interface: tensorscript needs torch 2.10 or "
         "a later one that does"
     )
 

@@ -49,6 +49,15 @@ class ProgramRecord(NamedTuple):
     interface: Interface
 
 
+_warned_of: set[str] = set()
+
+
+def warn_once(message: str) -> None:
+    if message not in _warned_of:
+        _warned_of.add(message)
+        warnings.warn(message, RuntimeWarning, users_stack_level())
+
+
 class CompileLog:
     """Hold the lock on compiling to add to it."""
 

@@ -5,20 +5,20 @@ from __future__ import annotations
 import itertools
 import sys
 import types
-import warnings
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import ParamSpec, TypeVar
 
 from tensorscript.frontend import torch_modes
 from tensorscript.frontend.class_types import HOOKS, SET_ASIDE, source_of
 from tensorscript.frontend.fields import modules_in, own_fields
 from tensorscript.frontend.python.classes import PythonClass
-from tensorscript.jit.compile_log import users_stack_level
+from tensorscript.interpreter.machine import interpret
+from tensorscript.jit.compile_log import warn_once
 from tensorscript.jit.objects import is_module, is_torch_tensor, tensors_in
 
 P = ParamSpec("P")
 R = TypeVar("R")
-_warned_of: set[str] = set()
 
 
 def _has_hooks_aside(root: object) -> bool:
@@ -53,11 +53,12 @@ def stand_in(root: object, method: str | None, arguments: Sequence[object]) -> C
     """What to call instead of compiling, if anything."""
     mode = torch_modes.active_mode()
     cause = _other_device(root, arguments) if mode is None else mode.name
-    if cause is None or (function := source_function(root, method)) is None:
+    if cause is None:
         return None
-    if (mode is None or not mode.is_transform) and cause not in _warned_of:
-        _warned_of.add(cause)
-        warnings.warn(f"with {cause}, compiled code runs as eager PyTorch", RuntimeWarning, users_stack_level())
+    if (function := source_function(root, method)) is None:
+        return partial(interpret, root, method) if mode and mode.is_transform and method else None
+    if mode is None or not mode.is_transform:
+        warn_once(f"with {cause}, compiled code runs as eager PyTorch")
     return function
 
 

@@ -208,7 +208,7 @@ class Entry(Dispatcher):
                 with self._effects_kept_on_error(arguments):
                     self._trace_call(arguments, failed_guard.reason, traces)
             self.recompiles.warn_of_storm()
-            torch_calls.warn_once(name for variant in self.variants() for name in variant.interface.in_torch)
+            torch_calls.announce(name for variant in self.variants() for name in variant.interface.in_torch)
 
     def _as_given(self, arguments: Sequence[object]) -> tuple[Sequence[object], dict[str, object]]:
         """Those that came by position, and those that came by keyword."""

@@ -15,6 +15,7 @@ from tensorscript.backend.runtime.python_records import NO_SLOT
 from tensorscript.dialects import module
 from tensorscript.dialects.interface import AutogradUse, Member, Sentinel
 from tensorscript.dialects.operators.core.complex import COMPLEX_NUMBER, COMPLEX_TENSOR
+from tensorscript.dialects.operators.core.sparse import SPARSE_MATRIX
 from tensorscript.dialects.terms import (
     UNDEFINED,
     Builtin,
@@ -27,7 +28,7 @@ from tensorscript.dialects.terms import (
     Term,
     subterms,
 )
-from tensorscript.frontend import containers, library
+from tensorscript.frontend import containers, library, sparse
 from tensorscript.frontend.class_types import HOOKS, SOURCE, source_of
 from tensorscript.frontend.fields import own_fields, slot_descriptors, slot_fields, tuple_items
 from tensorscript.frontend.snapshot import ClassNamespace, Namespace, Preconditions, Snapshot, record_parts
@@ -169,6 +170,8 @@ class Guards:
             self._object(row, term.symbol, value)
         elif isinstance(value, tuple):
             self._tuple(row, term, value)
+        elif isinstance(term, Record) and term.cls == SPARSE_MATRIX:
+            self._value(table.apply(row, sparse.parts_of), term.items, sparse.parts_of(value))
         elif isinstance(term, Record) and term.cls in _RECORD_FIELDS:
             self._record(row, term, value)
         elif isinstance(term, Opaque) and not callable(value) and not library.is_tensor(value):

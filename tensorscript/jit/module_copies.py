@@ -123,6 +123,9 @@ class _DeepCopier(_Copier):
         if isinstance(value, library.torch_type("jit.ScriptFunction")):
             # It cannot be copied, and no more needs to be than any other function.
             return value
+        if isinstance(value, library.torch_type("Tensor")) and value.is_sparse_csr:
+            # torch cannot copy one deeply.
+            return self.copies.setdefault(id(value), value.detach().clone().requires_grad_(value.requires_grad))
         if isinstance(value, _CALLABLES) or not _is_copyable(value) or _says_how_to_copy(type(value)):
             return copy.deepcopy(value, self.copies)
         # As in `deepcopy`, the memo keeps alive what its ids stand for.

@@ -15,8 +15,9 @@ from tensorscript.dialects.abi import Kind, Status
 from tensorscript.dialects.errors import CompileError
 from tensorscript.dialects.interface import Member, Numbered
 from tensorscript.dialects.operators.core.complex import COMPLEX_NUMBER, COMPLEX_TENSOR
+from tensorscript.dialects.operators.core.sparse import SPARSE_MATRIX
 from tensorscript.dialects.terms import UNDEFINED, Ref, Term
-from tensorscript.frontend import containers, library
+from tensorscript.frontend import containers, library, sparse
 from tensorscript.frontend.program import ROOT, Program
 from tensorscript.frontend.standins.objects import Variables
 from tensorscript.jit import bridge, grads, reports, results, sets
@@ -154,6 +155,8 @@ class Services:
             return kept[self.kept[meaning.symbol]]
         if kind is Kind.TUPLE and meaning in (COMPLEX_NUMBER, COMPLEX_TENSOR):
             return results.complex_value(*items)
+        if kind is Kind.TUPLE and meaning == SPARSE_MATRIX:
+            return sparse.matrix_of(sparse.Parts(*items))
         return self._create_named(kind, meaning, items)
 
     def _create_named(self, kind: Kind, meaning: Term, items: Any) -> object:

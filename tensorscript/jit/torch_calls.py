@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import sys
-import warnings
 from collections.abc import Iterable, Sequence
 
 from tensorscript.dialects.errors import CompileError, MissingOperator
 from tensorscript.dialects.operators import in_torch
 from tensorscript.frontend.signature import Unusable, tensor_info
-from tensorscript.jit.compile_log import users_stack_level
+from tensorscript.jit.compile_log import warn_once
 from tensorscript.jit.objects import is_torch_tensor
-
-_warned_of: set[str] = set()
 
 
 def _for_the_border(name: str, result: object, complex_places: object) -> object:
@@ -57,8 +54,6 @@ class TorchCall:
         return _for_the_border(self.__name__, result, complex_places), *map(given.get, written)
 
 
-def warn_once(names: Iterable[str]) -> None:
-    if new := sorted(set(names) - _warned_of):
-        _warned_of.update(new)
-        message = f"{', '.join(new)} will run in torch: it is not compiled, and cannot be used without torch"
-        warnings.warn(message, RuntimeWarning, users_stack_level())
+def announce(names: Iterable[str]) -> None:
+    for name in names:
+        warn_once(f"{name} will run in torch: it is not compiled, and cannot be used without torch")

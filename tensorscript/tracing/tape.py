@@ -17,6 +17,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from tensorscript.dialects.errors import READ_SOURCES, CompileError, Place
 from tensorscript.dialects.terms import Builtin
+from tensorscript.frontend import sparse
 from tensorscript.frontend.class_types import is_compiled_class
 from tensorscript.frontend.trace.traces import (
     Class,
@@ -340,6 +341,10 @@ class Tape:
     def preserve(self, tensor: torch.Tensor) -> None:
         """Undo, when the run ends, whatever it has done to a tensor."""
         with self.paused():
+            if (parts := sparse.parts_of(tensor)) is not None:
+                for part in tensors_in(parts):
+                    self.preserve(part)
+                return
             if tensor.layout is not torch.strided or tensor.is_nested or not tensor.is_cpu:
                 raise self.refusal("only strided tensors on the CPU can be compiled")
             if torch._C._functorch.is_functorch_wrapped_tensor(tensor):

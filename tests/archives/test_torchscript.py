@@ -516,7 +516,7 @@ Z = X * 1j
 BEYOND_US = {
     "Float8_e5m2": X.to(torch.float8_e5m2),
     "meta device": X.to("meta"),
-    "sparse": X.to_sparse(),
+    "sparse": X.expand(2, *X.shape).to_sparse(),
     "conjugate or negative view": (Z, Z.conj()),
     "Tensor as a key": {X: 1},
 }

@@ -63,7 +63,7 @@ def test_each_tool_gets_the_right_graph(kind):
 
 
 def test_another_device_and_autocast_run_as_eager_and_say_so(monkeypatch):
-    monkeypatch.setattr("tensorscript.jit.eager._warned_of", set())
+    monkeypatch.setattr("tensorscript.jit.compile_log._warned_of", set())
     compiled, x = ts.script(nn.Linear(3, 2)), torch.ones(4, 3)
     elsewhere = copy.deepcopy(compiled).to("meta")
     with pytest.warns(RuntimeWarning, match="runs as eager") as caught:
@@ -73,12 +73,60 @@ def test_another_device_and_autocast_run_as_eager_and_say_so(monkeypatch):
     assert len(caught) == 2
 
 
-def test_code_without_source_says_that_it_cannot():
-    loaded, x = ts.load(io.BytesIO(ts.script(nn.Linear(3, 3)).save_to_buffer())), torch.ones(2, 3)
+class Gated(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.stem = nn.Sequential(nn.Conv1d(2, 4, 3, padding=1), nn.BatchNorm1d(4), nn.ELU(), nn.MaxPool1d(2))
+        self.blocks = nn.ModuleList([nn.Linear(12, 12), nn.LayerNorm(12)])
+
+    def forward(self, x, scale: float = 2.0):
+        h = self.stem(x).view(x.size(0), -1)
+        for block in self.blocks:
+            h = block(h).relu() + h
+        first, second = h.to(torch.float64).chunk(2, 1)
+        return torch.cat([first * scale, second[:, 1:].softmax(-1)], 1) if x.dim() == 3 else h
+
+
+def reopened(save, made):
+    save(made, file := io.BytesIO())
+    return ts.load(io.BytesIO(file.getvalue()))
+
+
+WITHOUT_SOURCE = {
+    "saved": lambda model, x: reopened(ts.save, ts.script(model)),
+    "saved trace": lambda model, x: reopened(ts.save, ts.trace(model, x)),
+    "scripted archive": lambda model, x: reopened(torch.jit.save, torch.jit.script(model)),
+    "traced archive": lambda model, x: reopened(torch.jit.save, torch.jit.trace(model, x)),
+    "pt2": lambda model, x: ts.script(torch.export.export(model, (x,), dynamic_shapes=({0: torch.export.Dim.AUTO},))),
+}
+
+
+@pytest.mark.parametrize("kind", WITHOUT_SOURCE)
+def test_the_tools_see_through_code_without_source_too(kind):
+    model, x, y = Gated().eval(), torch.randn(2, 2, 6), torch.randn(5, 2, 6)
+    loaded = WITHOUT_SOURCE[kind](model, x)
+    loaded(x)
+    assert_close(torch.jit.trace(loaded, x)(y), model(y))
+    for name in ("make_fx", "export", "jvp"):
+        assert_close(TOOLS[name](loaded, x)(y[:2]), TOOLS[name](model, x)(y[:2]), where=name)
+    assert_close(torch.vmap(loaded)(y.expand(3, -1, -1, -1)), model(y).expand(3, -1, -1))
+
+
+class Prying(nn.Module):
+    def forward(self, x):
+        return x.__class__.__init__
+
+
+def test_code_without_source_reaches_only_what_the_compiler_knows():
+    with pytest.raises(ts.CompileError, match="Tensor.__class__"):
+        torch.vmap(reopened(ts.save, ts.script(Prying())))(torch.ones(2))
+
+
+def test_code_without_source_says_that_it_cannot_leave_the_cpu():
+    loaded, x = reopened(ts.save, ts.script(nn.Linear(3, 3))), torch.ones(2, 3)
     want = loaded(x)
-    for name in ("torch.jit.trace", "make_fx", "vmap", "jvp"):
-        with pytest.raises(ts.CompileError, match="lacks its source"):
-            TOOLS[name](Outer(loaded), x)(x)
+    with torch.autocast("cpu"), pytest.raises(ts.CompileError, match="lacks its source"):
+        loaded(x)
     with pytest.raises(ts.CompileError, match="is on meta"):
         loaded(x.to("meta"))
     torch._dynamo.reset()

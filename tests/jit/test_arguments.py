@@ -105,7 +105,7 @@ UNUSABLE = {
     "x is a MaskedArray": lambda: np.ma.masked_less(BLOCK, 1),
     "x has the dtype complex64": lambda: BLOCK * 1j,
     "x has the dtype object": lambda: BLOCK.astype(object),
-    "x is on cpu with layout torch.sparse_coo": lambda: torch.ones(4, 12).to_sparse(),
+    "x is on cpu with layout torch.sparse_coo": lambda: torch.ones(4, 12).to_sparse(1),
     "x is a lazily negated view": lambda: torch.ones(4, 12)._neg_view(),
     "x: an object of type builtins.bytearray": lambda: bytearray(2),
 }

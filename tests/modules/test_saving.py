@@ -241,7 +241,7 @@ def test_save_names_what_it_takes_for_a_file(file):
         ts.save(ts.script(nn.ReLU()), file)
 
 
-@pytest.mark.parametrize("tensor", [torch.eye(2).to_sparse(), X.to(torch.float8_e5m2), (X * 1j).conj().imag])
+@pytest.mark.parametrize("tensor", [torch.eye(2).to_sparse(1), X.to(torch.float8_e5m2), (X * 1j).conj().imag])
 def test_a_buffer_that_the_format_cannot_hold_is_not_dropped(tensor):
     model = nn.Identity()
     model.register_buffer("table", tensor)

@@ -37,6 +37,7 @@ _COMMON_KEYWORDS = ("requires_grad", "pin_memory", "non_blocking", "device", "la
 _LENIENT = (
     "schema.",
     "quant.",
+    "sparse.",
     "einops.",
     "masked.",
     "signal.",

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Protocol, TypeAlias, TypeVar
 from tensorscript.dialects.dtypes import DType
 from tensorscript.dialects.formula import Size
 from tensorscript.dialects.operators.core.complex import Complex, Conjugate
+from tensorscript.dialects.operators.core.sparse import Sparse
 from tensorscript.dialects.operators.core.tensor import Value
 from tensorscript.dialects.terms import Builtin, Opaque, Record, Token
 
@@ -38,7 +39,7 @@ def is_runtime_list(value: object) -> TypeIs[RuntimeList]:
     return hasattr(type(value), "length")
 
 
-_Single: TypeAlias = Value | Complex | Conjugate | str | DType | Token | Builtin | Opaque | RuntimeList | None
+_Single: TypeAlias = Value | Complex | Conjugate | Sparse | str | DType | Token | Builtin | Opaque | RuntimeList | None
 Argument: TypeAlias = Unchecked[_Single | slice | EllipsisType | Sequence["Argument"]]
 """What a program may pass to an operator."""
 Result: TypeAlias = _Single | Record | Sequence["Result"]

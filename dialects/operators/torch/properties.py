@@ -147,6 +147,6 @@ _property("layout", Token("layout", "strided"))
 _property("T", lambda input: input.permute(list(reversed(range(input.rank)))))
 _property("nbytes", lambda input: input.count * input.dtype.itemsize)
 _property("is_cpu", True)
-for _name in ("cuda", "mps", "xpu", "meta", "nested", "quantized", "sparse", "mkldnn"):
+for _name in ("cuda", "mps", "xpu", "meta", "nested", "quantized", "sparse", "sparse_csr", "mkldnn"):
     _property(f"is_{_name}", False)
 _property("volatile", False)

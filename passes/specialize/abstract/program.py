@@ -14,6 +14,8 @@ from tensorscript.dialects.errors import LIBRARY_ERRORS, CompileError
 from tensorscript.dialects.ir.attributes import (
     bindings_in,
 )
+from tensorscript.dialects.operators.core.complex import COMPLEX_TENSOR
+from tensorscript.dialects.operators.core.sparse import SPARSE_MATRIX
 from tensorscript.dialects.terms import Builtin, Input, Ref, Term, subterms
 from tensorscript.passes.specialize.abstract.types import Class
 from tensorscript.passes.specialize.abstract.values import ORDERED_DICT
@@ -57,7 +59,7 @@ def _builtin_lineage(name: str) -> tuple[str, ...]:
         return (name, *[base for parent in LIBRARY_ERRORS[name] for base in _builtin_lineage(parent)])
     if name == ORDERED_DICT.name:
         return ("collections:OrderedDict", *_builtin_lineage("dict"))
-    if name == "torch.complex":
+    if name in (COMPLEX_TENSOR.name, SPARSE_MATRIX.name):
         return ("torch.Tensor",)
     cls = getattr(builtins, name, None)
     return tuple(f"builtins:{base.__name__}" for base in cls.__mro__) if isinstance(cls, type) else (name,)

@@ -23,6 +23,7 @@ from tensorscript.dialects.dtypes import BOOL, DType
 from tensorscript.dialects.formula import Expr, Operand, Size
 from tensorscript.dialects.operators.core import Tensor
 from tensorscript.dialects.operators.core.complex import COMPLEX_NUMBER, COMPLEX_TENSOR
+from tensorscript.dialects.operators.core.sparse import SPARSE_MATRIX
 from tensorscript.dialects.terms import UNDEFINED, Builtin, Opaque, Ref, Token
 from tensorscript.passes.specialize.abstract.types import Class, Named, StaticType, Summary, Type
 
@@ -37,7 +38,9 @@ VIEW = Builtin("dict_view")
 GRAD_CELL = Builtin("grad_cell")
 """The class of what holds the `grad` of one tensor. The program never gets to see such an object."""
 NOT_IMPLEMENTED = Token("constant", "NotImplemented")
-_OPAQUE_RECORDS = {"slice", "range", "method", "closure", "functools.partial", "dict_view", "complex", "torch.complex"}
+TENSOR_RECORDS = (COMPLEX_TENSOR.name, SPARSE_MATRIX.name)
+"""The kinds of record that the program sees as a `Tensor`."""
+_OPAQUE_RECORDS = {"slice", "range", "method", "closure", "functools.partial", "dict_view", "complex", *TENSOR_RECORDS}
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,6 +151,15 @@ def is_integer(value: Value) -> TypeGuard[Size]:
 
 def is_complex(value: Value) -> TypeGuard[Record]:
     return isinstance(value, Record) and value.cls in (COMPLEX_NUMBER, COMPLEX_TENSOR)
+
+
+def is_sparse(value: Value) -> TypeGuard[Record]:
+    return is_record(value, SPARSE_MATRIX)
+
+
+def is_composite(value: Value) -> TypeGuard[Record]:
+    """Whether it is a tensor or number that is held as several, and has operators of its own."""
+    return is_complex(value) or is_sparse(value)
 
 
 def is_string(value: Value) -> TypeIs[String]:

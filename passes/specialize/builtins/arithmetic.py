@@ -11,7 +11,7 @@ from tensorscript.passes.specialize import calls, tensors
 from tensorscript.passes.specialize.abstract.values import (
     NOT_IMPLEMENTED,
     Value,
-    is_complex,
+    is_composite,
     is_number,
     is_numpy_scalar,
     kind_of,
@@ -35,7 +35,7 @@ _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "
 
 def tensor_operation(m: Machine, name: str, operands: list[Value], in_place: bool = False) -> Value:
     """An operator of which an operand is a tensor. One torch tensor makes it torch's."""
-    is_torch = any(is_complex(v) or (isinstance(v, Tensor) and v.flavor == "torch") for v in operands)
+    is_torch = any(is_composite(v) or (isinstance(v, Tensor) and v.flavor == "torch") for v in operands)
     operator = _TORCH_NAMES.get(name, name) if is_torch else f"numpy.operator.{name}"
     target = operands[0]
     can_store = (isinstance(target, Tensor) and target.flavor != "numpy_scalar") or kind_of(target) == "torch.complex"
@@ -47,8 +47,8 @@ def tensor_operation(m: Machine, name: str, operands: list[Value], in_place: boo
 
 def fits_tensor(a: Value, b: Value) -> bool:
     """Whether a binary operator on these is an operator on tensors."""
-    if is_complex(a) or is_complex(b):
-        return all(is_complex(v) or is_number(v) or kind_of(v) == "Tensor" or is_numpy_scalar(v) for v in (a, b))
+    if is_composite(a) or is_composite(b):
+        return all(is_composite(v) or is_number(v) or kind_of(v) == "Tensor" or is_numpy_scalar(v) for v in (a, b))
     pair = [value for value in (a, b) if isinstance(value, Tensor)]
     accepted = ("list", "tuple") if pair and all(tensor.flavor != "torch" for tensor in pair) else ()
     return bool(pair) and all(isinstance(v, Tensor) or is_number(v) or kind_of(v) in accepted for v in (a, b))
@@ -132,7 +132,7 @@ def _define_unary(name: str) -> None:
     @builtin(name, f"operator.{name}")
     def unary(m: Machine, value: Value) -> Value:
         value = narrow(m, value)
-        if isinstance(value, Tensor) or is_complex(value):
+        if isinstance(value, Tensor) or is_composite(value):
             return tensor_operation(m, name, [value])
         if has_method(m, value, f"__{name}__"):
             return calls.call_method(m, value, f"__{name}__")

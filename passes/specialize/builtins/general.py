@@ -26,6 +26,7 @@ from tensorscript.passes.specialize.abstract.values import (
     is_number,
     is_numpy_scalar,
     is_same,
+    is_sparse,
     is_static,
     kind_of,
 )
@@ -60,6 +61,8 @@ def _truth(m: Machine, value: Value) -> Operand:
         return _truth(m, tensors.call_operator(m, "item", [value], {}))
     if is_complex(value):
         return plain(any_of([truth(m, part) for part in value.items[:2]]))
+    if is_sparse(value):
+        return _truth(m, tensors.call_operator(m, "to_dense", [value], {}))
     if has_method(m, value, "__bool__"):
         return truth(m, calls.call_method(m, value, "__bool__"))
     if kind_of(value) in _SIZED or has_method(m, value, "__len__"):

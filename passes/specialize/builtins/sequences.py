@@ -30,10 +30,12 @@ from tensorscript.passes.specialize.abstract.values import (
     expect_object,
     expect_size,
     is_complex,
+    is_composite,
     is_integer,
     is_mutable,
     is_number,
     is_record,
+    is_sparse,
     is_static,
     kind_of,
     symbols_of,
@@ -88,6 +90,8 @@ def length(m: Machine, value: Value) -> Size:
         return runtime_size(m, Routine.LISTS_LENGTH, heap) if fixed is None else fixed
     if is_complex(value):
         return length(m, value.items[0])
+    if is_sparse(value):
+        return expect_size(tensors.call_operator(m, "size", [value, 0], {}))
     if isinstance(value, Tensor):
         require(value.rank > 0, "len() of a 0-d tensor", "TypeError")
         return value.shape[0]
@@ -102,7 +106,7 @@ def _special(m: Machine, value: Value, name: str, complaint: str, *arguments: Va
     if isinstance(value, Tensor):
         prefix = "" if value.flavor == "torch" else "numpy.operator."
         return tensors.call_operator(m, prefix + name.strip("_"), [value, *arguments], {})
-    if is_complex(value):
+    if is_composite(value):
         return tensors.call_operator(m, name.strip("_"), [value, *arguments], {})
     if isinstance(value, Opaque):
         raise Unsupported(value.description)

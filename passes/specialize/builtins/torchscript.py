@@ -10,6 +10,7 @@ from tensorscript.dialects import aten, dtypes
 from tensorscript.dialects.dtypes import FLOAT64, DType
 from tensorscript.dialects.formula import Expr, Op, Operand, apply, cast, plain
 from tensorscript.dialects.operators.core import Raise, Tensor, Unsupported, require, stage
+from tensorscript.dialects.operators.schemas.numbered import NUMBERED
 from tensorscript.dialects.terms import Builtin, Ref, Token
 from tensorscript.passes.specialize import calls, tensors
 from tensorscript.passes.specialize.abstract.values import (
@@ -18,7 +19,7 @@ from tensorscript.passes.specialize.abstract.values import (
     Record,
     Tagged,
     Value,
-    is_complex,
+    is_composite,
     is_integer,
     is_number,
     is_string,
@@ -43,17 +44,7 @@ from tensorscript.passes.specialize.core.registry import builtin
 from tensorscript.passes.specialize.language import exceptions, objects
 from tensorscript.passes.specialize.language.texts import concatenate
 
-_DTYPES = {
-    **dict(enumerate(["uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64"])),
-    **{9: "complex64", 10: "complex128", 11: "bool", 15: "bfloat16", 27: "uint16", 28: "uint32", 29: "uint64"},
-}
-_FORMATS = ("contiguous_format", "preserve_format", "channels_last", "channels_last_3d")
-_NUMBERED: dict[str, dict[int, Value]] = {
-    "dtype": {number: dtypes.BY_NAME.get(name) or Token("complex_dtype", name) for number, name in _DTYPES.items()},
-    "layout": {0: Token("layout", "strided")},
-    "memory_format": {number: Token("memory_format", name) for number, name in enumerate(_FORMATS)},
-}
-_NUMBERS = {value: number for table in _NUMBERED.values() for number, value in table.items()}
+_NUMBERS = {value: number for table in NUMBERED.values() for number, value in table.items()}
 
 
 def _call(m: Machine, name: str, /, *arguments: Value, **keywords: Value) -> Value:
@@ -68,7 +59,7 @@ def either(m: Machine, operator: Value, counterpart: Value, /, *arguments: Value
     """The operator if the call is one on tensors, and else its counterpart."""
     leading = [narrow(m, argument) for argument in arguments[:2]]
     deciding = leading if leading and is_number(leading[0]) else leading[:1]
-    chosen = operator if any(isinstance(value, Tensor) or is_complex(value) for value in deciding) else counterpart
+    chosen = operator if any(isinstance(value, Tensor) or is_composite(value) for value in deciding) else counterpart
     return calls.call(m, chosen, [*leading, *arguments[2:]], keywords)
 
 
@@ -83,14 +74,19 @@ def named(m: Machine, kind: str, value: Value) -> Value:
     """The dtype, layout or memory format that has this number."""
     if not is_integer(value := narrow(m, value)):
         return value
-    if (number := observe_int(m, value)) not in _NUMBERED[kind]:
+    if (number := observe_int(m, value)) not in NUMBERED[kind]:
         raise Unsupported(f"the {kind} that torch numbers {number} is not supported")
-    return _NUMBERED[kind][number]
+    return NUMBERED[kind][number]
 
 
 @builtin("torchscript.dtype")
 def dtype_number(m: Machine, tensor: Value) -> int:
     return _NUMBERS[attributes.get_attribute(m, tensor, "dtype")]
+
+
+@builtin("torchscript.layout")
+def layout_number(m: Machine, tensor: Value) -> int:
+    return _NUMBERS[attributes.get_attribute(m, tensor, "layout")]
 
 
 @builtin("torchscript.to")

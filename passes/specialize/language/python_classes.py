@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorscript.dialects.terms import Builtin
 from tensorscript.passes.specialize.abstract.types import Class
-from tensorscript.passes.specialize.abstract.values import FROZENSET, ORDERED_DICT
+from tensorscript.passes.specialize.abstract.values import FROZENSET, ORDERED_DICT, TENSOR_RECORDS
 from tensorscript.passes.specialize.core.registry import is_builtin
 
 FUNCTION_KINDS = ("function", "method", "closure", "functools.partial")
@@ -32,7 +32,7 @@ _VARIETIES: dict[Class | None, type] = {ORDERED_DICT: collections.OrderedDict, F
 
 def python_class(kind: str, cls: Class | None) -> type:
     """`object` for an instance of a class of the program. Without torch, an array stands for a tensor."""
-    if kind in ("Tensor", "torch.complex"):
+    if kind in ("Tensor", *TENSOR_RECORDS):
         return getattr(sys.modules.get("torch"), "Tensor", np.ndarray)
     if isinstance(cls, Builtin) and is_builtin(f"{cls.name}.advance"):
         return types.GeneratorType if cls.name == "generator" else type(iter(()))
