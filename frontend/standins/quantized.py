@@ -2,6 +2,7 @@
 
 A quantized tensor is held as the floats that its levels stand for, and an operator rounds its result as torch's does.
 The packed parameters of a layer are a list: its weight, its bias, and for a convolution the rest of `convolution`'s.
+The weight is a pair of int8 codes and their scales, or else floats.
 """
 
 from __future__ import annotations
@@ -9,12 +10,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import cast
 
+from tensorscript.dialects.terms import Builtin
 from tensorscript.frontend.standins.objects import refuse
 from tensorscript.frontend.standins.protocols import Function, Tensor
 from tensorscript.frontend.standins.pytorch import operator_named
 
 Packed = Sequence[object]
 Ints = Sequence[int]
+Levels = tuple[float, int]
 QINT8, QUINT8 = 12, 13
 """torch's numbers for these dtypes."""
 LARGEST_HALF = 65504
@@ -23,6 +26,47 @@ LARGEST_HALF = 65504
 linear, convolution, cat, relu, hardswish = map(operator_named, ("linear", "convolution", "cat", "relu", "hardswish"))
 to_half = operator_named("tensor.half")
 rounded, clamp, lstm, gru, leaky_relu = map(operator_named, ("round", "clamp", "lstm", "gru", "leaky_relu"))
+int8_linear, int8_matrix, decode = map(operator_named, ("quant.linear", "quant.matrix", "quant.dequantize_weight"))
+int8_conv1d, int8_conv2d, int8_conv3d = (operator_named(f"quant.conv{n}d") for n in (1, 2, 3))
+with_levels = cast("Callable[[Tensor, Levels], Tensor]", Builtin("torchscript.with_levels"))
+levels_of = cast("Callable[[object], Levels | None]", Builtin("torchscript.levels_of"))
+"""None where the compiler has lost track. A layer then multiplies floats, with the same result."""
+
+KEEP_LEVELS = {
+    *("relu", "relu_", "max_pool1d", "max_pool2d", "max_pool3d", "dropout", "dropout_", "contiguous", "clone", "t"),
+    *(
+        "view",
+        "reshape",
+        "flatten",
+        "permute",
+        "transpose",
+        "squeeze",
+        "unsqueeze",
+        "select",
+        "slice",
+        "chunk",
+        "split",
+    ),
+    *("channel_shuffle", "pixel_shuffle", "upsample_nearest2d", "reflection_pad1d", "reflection_pad2d"),
+}
+"""The operators that pick among the elements of a tensor, and zero."""
+ROUND_TO_LEVELS: dict[str, Levels | None] = {
+    **dict.fromkeys(["avg_pool2d", "avg_pool3d", "adaptive_avg_pool2d", "adaptive_avg_pool3d", "mean", "hardtanh"]),
+    **{"upsample_bilinear2d": None, "sigmoid": (1 / 256, 0), "hardsigmoid": (1 / 256, 0), "tanh": (1 / 128, 128)},
+}
+"""Those that round their result: to these levels, or else to their input's."""
+
+
+def keeping_levels(result: Tensor, source: object) -> Tensor:
+    if (levels := levels_of(source)) is not None:
+        for part in result if isinstance(result, (list, tuple)) else (result,):
+            with_levels(part, levels)
+    return result
+
+
+def rounding_to_levels(result: Tensor, source: object, own: Levels | None) -> Tensor:
+    levels = levels_of(source)
+    return result if levels is None else quantize(result, *(own or levels))
 
 
 def quantize(values: Tensor, scale: float, zero_point: int, dtype: int = QUINT8) -> Tensor:
@@ -30,26 +74,35 @@ def quantize(values: Tensor, scale: float, zero_point: int, dtype: int = QUINT8)
         refuse("only tensors that are quantized to 8 bits are supported")
     lowest, highest = (0, 255) if dtype == QUINT8 else (-128, 127)
     step, zero = float(scale), int(zero_point)
-    return clamp(rounded(values.detach() * (1 / step)), lowest - zero, highest - zero) * step
+    result = clamp(rounded(values.detach() * (1 / step)), lowest - zero, highest - zero) * step
+    return with_levels(result, (step, zero - lowest))
 
 
-def quantize_dynamically(values: Tensor, reduce_range: bool) -> Tensor:
-    """To the levels that cover the whole tensor, and zero."""
-    if values.numel() == 0:
-        return values
-    highest, values = 127 if reduce_range else 255, values.detach()
-    low, high = clamp(values.min(), None, 0), clamp(values.max(), 0)
-    step = ((high - low) / highest).masked_fill(high == low, 0.1)
-    zero = rounded(low / step) * -1
-    return (clamp(rounded(values / step) + zero, 0, highest) - zero) * step
+def _floats(weight: object) -> object:
+    return decode(*weight) if isinstance(weight, tuple) else weight
+
+
+def _linear(x: Tensor, levels: Sequence[object] | None, packed: Packed) -> Tensor:
+    weight, bias = packed
+    if levels is None or not isinstance(weight, tuple):
+        return linear(x, _floats(weight), bias).detach()
+    return int8_linear(x, levels, *weight, bias, is_limited=False).detach()
 
 
 def static_linear(x: Tensor, packed: Packed, scale: float, zero_point: int) -> Tensor:
-    return quantize(linear(x, *packed), scale, zero_point)
+    return quantize(_linear(x, levels_of(x), packed), scale, zero_point)
 
 
 def dynamic_linear(x: Tensor, packed: Packed, reduce_range: bool = False) -> Tensor:
-    return linear(quantize_dynamically(x, reduce_range), *packed).detach()
+    """The input is rounded to the levels that cover all of it, and zero."""
+    if x.numel() == 0:
+        return _linear(x, None, packed)
+    highest, x = 127 if reduce_range else 255, x.detach()
+    low, high = clamp(x.min(), None, 0), clamp(x.max(), 0)
+    step = ((high - low) / highest).masked_fill(high == low, 0.1)
+    zero = rounded(low / step) * -1
+    levels = [each.expand(*x.shape[:-1], 1) for each in (step, zero)]
+    return _linear((clamp(rounded(x / step) + zero, 0, highest) - zero) * step, levels, packed)
 
 
 def half_linear(x: Tensor, packed: Packed) -> Tensor:
@@ -69,7 +122,7 @@ def static_leaky_relu(x: Tensor, slope: float, inplace: bool, scale: float, zero
 
 
 def relu6(x: Tensor, inplace: bool = False) -> Tensor:
-    return x.copy_(clamp(x, 0, 6)) if inplace else clamp(x, 0, 6)
+    return x.copy_(clamp(x, 0, 6)) if inplace else keeping_levels(clamp(x, 0, 6), x)
 
 
 def pack_linear(weight: Tensor, bias: Tensor | None = None) -> Packed:
@@ -93,10 +146,16 @@ def pack_transposed(
 
 
 def convolve(x: Tensor, packed: Packed, scale: float, zero_point: int) -> Tensor:
-    """torch packs a convolution in one dimension as one in two."""
-    if cast("Tensor", packed[0]).dim() > x.dim():
-        return quantize(convolution(x.unsqueeze(2), *packed).select(2, 0), scale, zero_point)
-    return quantize(convolution(x, *packed), scale, zero_point)
+    weight, bias, stride, padding, dilation, _, _, groups = packed
+    # torch packs a convolution in one dimension as one in two.
+    is_line, levels = len(cast("Ints", stride)) + 2 > x.dim(), levels_of(x)
+    x = x.unsqueeze(2) if is_line else x
+    if levels is None or not isinstance(weight, tuple):
+        result = convolution(x, _floats(weight), *packed[1:])
+    else:
+        layer = (int8_conv1d, int8_conv2d, int8_conv3d)[len(cast("Ints", stride)) - 1]
+        result = layer(x, levels, *weight, bias, stride, padding, dilation, groups, is_limited=False)
+    return quantize(result.select(2, 0) if is_line else result, scale, zero_point)
 
 
 def _recurrent(layer: Function) -> Function:
@@ -104,7 +163,8 @@ def _recurrent(layer: Function) -> Function:
         """A packed sequence has one more operand before the cells."""
         place = 2 if isinstance(operands[3], bool) else 3
         cells = cast("Sequence[Packed]", operands[place])
-        weights = [tensor for cell in cells for tensor in cell if tensor is not None]
+        given = [each for cell in cells for each in cell if each is not None]
+        weights = [int8_matrix(*each, is_limited=False) if isinstance(each, tuple) else each for each in given]
         return layer(*operands[:place], weights, *operands[place + 1 :])
 
     return run
@@ -112,7 +172,12 @@ def _recurrent(layer: Function) -> Function:
 
 def _then_relu(layer: Callable[..., Tensor]) -> Function:
     """Zero is one of the levels, so it makes no difference that the rounding comes first."""
-    return lambda *operands: relu(layer(*operands))
+
+    def run(*operands: object) -> Tensor:
+        result = layer(*operands)
+        return keeping_levels(relu(result), result)
+
+    return run
 
 
 _LAYERS: dict[str, Callable[..., Tensor]] = {

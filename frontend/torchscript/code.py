@@ -147,3 +147,7 @@ class Code:
     def has_size_tensors(self) -> bool:
         """A trace computes with sizes as tensors."""
         return self.mentions("NumToTensor")
+
+    @cached_property
+    def has_quantized_tensors(self) -> bool:
+        return self.mentions("quantize_per_tensor")

@@ -20,6 +20,7 @@ from tensorscript.frontend.python.functions import FunctionTranslator, parameter
 from tensorscript.frontend.python.scopes import Scope, parameters_of
 from tensorscript.frontend.python.translator import Arguments, CannotTranslate, Static, Value
 from tensorscript.frontend.python.trees import Given, located
+from tensorscript.frontend.standins import quantized
 from tensorscript.frontend.standins.autograd import NoGrad
 from tensorscript.frontend.standins.torchscript import with_floats
 from tensorscript.frontend.torchscript import builtins as table
@@ -146,9 +147,22 @@ class ArchiveTranslator(FunctionTranslator):
         if name in ("tensor", "as_tensor") and len(node.args) == 1:
             arguments = self.with_declared_dtype(node.args[0], arguments)
         result = self.operate(name, arguments)
+        if self.archive.code.has_quantized_tensors and arguments:
+            result = self.with_levels(name, result, arguments[0][1])
         if name in table.GIVE_DTYPES:
             return self.builtin("torchscript.argument", result, self.constant(Builtin("int")))
         return self.builtin("torchscript.listed", result) if name in table.GIVE_LISTS else result
+
+    def with_levels(self, name: str, result: Value, source: Value) -> Value:
+        operands = [("", result), ("", source)]
+        if name in quantized.ROUND_TO_LEVELS:
+            own = ("", self.constant(quantized.ROUND_TO_LEVELS[name]))
+            return self.call_term(self.meaning(quantized.rounding_to_levels), [*operands, own])
+        return (
+            self.call_term(self.meaning(quantized.keeping_levels), operands)
+            if name in quantized.KEEP_LEVELS
+            else result
+        )
 
     def with_declared_dtype(self, data: ast.expr, arguments: list[tuple[str, Value]]) -> list[tuple[str, Value]]:
         """The type of a list decides the dtype of its tensor, which shows when the list is empty."""

@@ -190,7 +190,7 @@ class Nest:
 
 @dataclass(frozen=True)
 class Contraction:
-    """A sum of products of two loads. For `dot4`, each is a word of four bytes."""
+    """A sum of products of two loads. For `dot4` and `dot2`, each is a word of several numbers."""
 
     total: Expr
     left: Expr
@@ -202,7 +202,7 @@ class Contraction:
     @staticmethod
     def of(reduction: Expr) -> Contraction | None:
         body = reduction.body
-        if reduction.combiner is not Op.ADD or body.op not in (Op.MUL, Op.DOT4):
+        if reduction.combiner is not Op.ADD or body.op not in (Op.MUL, Op.DOT4, Op.DOT2):
             return None
         sides = []
         for side in body.args:

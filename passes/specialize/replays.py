@@ -52,7 +52,7 @@ class _Call:
         kind = type(value)
         if kind in _SCALARS:
             self.parts.append((kind, value))
-        elif isinstance(value, Tensor):
+        elif type(value) is Tensor:
             self._add_tensor(value)
         elif isinstance(value, Expr):
             self.parts.append(id(value))
@@ -109,7 +109,7 @@ def run_or_replay(
 
 def _record(call: _Call, ops: Sequence[Operation], result: object, kept: object) -> _Recording | None:
     results = result if type(result) is tuple else (result,)
-    tensors = tuple([each for each in results if isinstance(each, Tensor)])
+    tensors = tuple([each for each in results if type(each) is Tensor])
     if len(tensors) < len(results) or not all(isinstance(op, _STATEMENTS) for op in ops):
         return None
     made = {value for op in ops for value in op.results}

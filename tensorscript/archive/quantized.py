@@ -9,20 +9,40 @@ import numpy as np
 from tensorscript.archive import weights
 from tensorscript.archive.pickles import Global
 from tensorscript.dialects.errors import LoadError
+from tensorscript.dialects.operators.torch.quantized import LONGEST_SUM
+
+_IS_TRANSPOSED = 5
+"""The place of that flag among the items of a packed convolution."""
 
 
-def dequantized(levels: weights.Tensor, scheme: Sequence[object]) -> weights.Tensor:
-    shape = [1] * levels.ndim
-    match scheme:
-        case Global("torch", "per_tensor_affine"), float() as scale, int() as zero_point:
-            scales, zero_points = np.array(scale), np.array(zero_point)
-        case Global("torch", "per_channel_affine"), given_scales, given_zero_points, int() as axis:
-            shape[axis] = levels.shape[axis]
-            scales, zero_points = np.asarray(given_scales), np.asarray(given_zero_points)
-        case _:
-            raise LoadError("the TorchScript archive has a tensor that is quantized in a way that is not supported")
-    centred = np.asarray(levels).astype(np.float32) - zero_points.reshape(shape).astype(np.float32)
-    return weights.as_tensor(centred * scales.reshape(shape).astype(np.float32), "float32")
+class QuantizedTensors:
+    """Those of one archive. Each becomes floats, and a layer that has one for its weight gets its codes back."""
+
+    def __init__(self) -> None:
+        self._codes: dict[int, tuple[weights.Tensor, tuple[weights.Tensor, weights.Tensor]]] = {}
+        """By the id of the floats: those, and the codes with a scale for each output."""
+
+    def dequantized(self, codes: weights.Tensor, scheme: Sequence[object]) -> weights.Tensor:
+        shape, axis = [1] * codes.ndim, 0
+        match scheme:
+            case Global("torch", "per_tensor_affine"), float() as scale, int() as zero_point:
+                scales, zero_points = np.array(scale), np.array(zero_point)
+            case Global("torch", "per_channel_affine"), given_scales, given_zero_points, int() as axis:
+                shape[axis] = codes.shape[axis]
+                scales, zero_points = np.asarray(given_scales), np.asarray(given_zero_points)
+            case _:
+                raise LoadError("the TorchScript archive has a tensor that is quantized in a way that is not supported")
+        array, scales = np.asarray(codes), scales.astype(np.float32)
+        centred = array.astype(np.float32) - zero_points.reshape(shape).astype(np.float32)
+        floats = weights.as_tensor(centred * scales.reshape(shape), "float32")
+        fits_kernels = array.dtype == np.int8 and array.ndim > 1 and 0 < array.size <= LONGEST_SUM * len(array)
+        if fits_kernels and axis == 0 and not zero_points.any():
+            self._codes[id(floats)] = floats, (codes, weights.as_tensor(np.resize(scales, len(array)), "float32"))
+        return floats
+
+    def restore_codes(self, layer: list[object]) -> None:
+        if layer[_IS_TRANSPOSED : _IS_TRANSPOSED + 1] != [True]:
+            layer[:] = [self._codes[id(item)][1] if id(item) in self._codes else item for item in layer]
 
 
 def _convolution(weight: object, bias: object, numbers: object) -> list[object]:

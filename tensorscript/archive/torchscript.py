@@ -90,6 +90,7 @@ class _Reader:
         """Each object with its state, after those that it holds."""
         self.packed: dict[int, tuple[list[object], str]] = {}
         """Each packed layer that has not been given its state yet, with its class."""
+        self.quantized_tensors = quantized.QuantizedTensors()
         self.room_for_floats = MOST_USES * sum(entry.file_size for entry in container.entries.values())
         self._measures: dict[int, _Extent] = {}
 
@@ -193,7 +194,7 @@ class _Reader:
         self.room_for_floats -= math.prod(levels.shape)
         if self.room_for_floats < 0:
             raise LoadError("the quantized tensors in the file have far more elements than it has bytes")
-        return quantized.dequantized(levels, scheme)
+        return self.quantized_tensors.dequantized(levels, scheme)
 
     def call(self, function: Global, arguments: Any) -> object:
         if function.module.partition(".")[0] == "__torch__":
@@ -232,6 +233,7 @@ class _Reader:
         if id(obj) in self.packed:
             layer, name = self.packed.pop(id(obj))
             layer.extend(quantized.unpacked(name, state))
+            self.quantized_tensors.restore_codes(layer)
             return
         cls = _class_of(obj)
         if cls is None or cls.base not in ("", MODULE) or id(obj) in self.states:
@@ -300,6 +302,8 @@ def read(container: Container, top: str) -> CompiledModule:
             Engine(obj, arrays_are_tensors=True).entry("__setstate__")(state)
         except Exception as error:
             raise LoadError(f"{type(obj).__name__}.__setstate__ failed: {type(error).__name__}: {error}") from error
+        if isinstance(layer := vars(obj).get("_packed_params"), list):
+            reader.quantized_tensors.restore_codes(layer)
     if "training" not in cls.fields:
         # Freezing removes that attribute, and leaves only those that were preserved or are changed by methods.
         mark_frozen(loaded, [name for name in cls.fields if not cls.is_constant(name)])

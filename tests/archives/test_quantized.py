@@ -42,6 +42,8 @@ def test_static_layers_are_within_one_level(is_traced):
     ours, theirs = both(torch.jit.trace(small, x) if is_traced else torch.jit.script(small))
     levels = (ours(x) - theirs(x)).abs() / small.linear.scale
     assert levels.max() < 1.01 and (levels < 0.01).float().mean() > 0.9
+    # The depthwise layer multiplies its integers as floats.
+    assert str(ts.lower(ours, x, stage="aten")).count("dot2(") == 2
 
 
 class Dynamic(nn.Module):
@@ -63,6 +65,7 @@ def test_dynamic_layers(dtype):
     assert_close(got[0], want[0])
     # torch also rounds each state to 7 bits.
     assert_close(got[1:], want[1:], 5e-2 if dtype is torch.qint8 else 1e-3)
+    assert ("dot2(" in str(ts.lower(ours, x, stage="aten"))) == (dtype is torch.qint8)
 
 
 def test_a_scripted_one_runs_without_torch(tmp_path):

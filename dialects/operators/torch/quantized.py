@@ -11,10 +11,10 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from tensorscript.dialects import aten
-from tensorscript.dialects.dtypes import BOOL, FLOAT32, FLOAT64, INDEX, INT8, INT32, UINT8
+from tensorscript.dialects.dtypes import BOOL, FLOAT32, FLOAT64, INDEX, INT8, INT16, INT32, UINT8, DType
 from tensorscript.dialects.formula import (
     Expr,
     Op,
@@ -71,6 +71,21 @@ SMALLEST_SCALE = 1e-37
 """Its reciprocal still fits float32."""
 _WHOLE, _WHOLE_BITS = float(1 << 23), 0x4B000000
 """From this float on, the last bit counts ones: adding it rounds, and leaves the integer in the low bits."""
+
+
+class Words(NamedTuple):
+    """How the factors of a product lie in words of 32 bits."""
+
+    count: int
+    activations: DType
+    multiply: Op
+
+    def repeated(self, level: Operand) -> Operand:
+        return plain(cast(level * sum(1 << shift for shift in range(0, 32, self.activations.bits)), INT32))
+
+
+_WORDS = {True: Words(4, UINT8, Op.DOT4), False: Words(2, INT16, Op.DOT2)}
+"""By whether the weight keeps to `PAIR_LIMIT`. One that torch has quantized need not."""
 
 
 def to_level(value: Expr, scale: Operand, zero_point: Operand) -> Expr:
@@ -213,7 +228,7 @@ def dequantize_weight(weight: Tensor, scale: Tensor) -> Tensor:
     return compute(weight.shape, FLOAT32, lambda index: cast(weight.at(index), FLOAT32) * scale.at(index[:1]))
 
 
-def _bytes(input: Tensor, levels: Levels, channel: int, multiple: int) -> Tensor:
+def _bytes(input: Tensor, levels: Levels, channel: int, multiple: int, dtype: DType = UINT8) -> Tensor:
     """The quantized input, with its channels innermost and filled up to a multiple."""
     _require_float(input)
     count = int(input.shape[channel])
@@ -224,49 +239,58 @@ def _bytes(input: Tensor, levels: Levels, channel: int, multiple: int) -> Tensor
         return to_level(input.at(index, index[channel] < count), *_at_row(levels, index))
 
     with in_role(Role.QUANTIZE):
-        return compute(shape, UINT8, element, order)
+        return compute(shape, dtype, element, order)
 
 
-def _words(source: Tensor, dim: int, byte: Callable[[Index, Expr], Expr], order: Sequence[int] | None = None) -> Tensor:
-    """Four neighbours along a dimension in each word. `byte` gets an index, and whether that exists."""
-    count = int(source.shape[dim])
+def _words(
+    source: Tensor, dim: int, form: Words, part: Callable[[Index, Expr], Expr], order: Sequence[int] | None = None
+) -> Tensor:
+    """Neighbours along a dimension share a word. `part` gets an index, and whether that exists."""
+    count, bits = int(source.shape[dim]), form.activations.bits
 
     def element(index: Index) -> Expr:
-        places = [as_index(4 * index[dim] + position) for position in range(4)]
-        parts = [cast(byte(replaced(index, {dim: place}), place < count), INT32) & 255 for place in places]
-        return parts[0] | parts[1] << 8 | parts[2] << 16 | parts[3] << 24
+        places = [as_index(form.count * index[dim] + position) for position in range(form.count)]
+        first, *rest = (cast(part(replaced(index, {dim: at}), at < count), INT32) & (1 << bits) - 1 for at in places)
+        for position, each in enumerate(rest, 1):
+            first |= each << position * bits
+        return first
 
-    return compute(replaced(source.shape, {dim: -(-count // 4)}), INT32, element, order)
+    return compute(replaced(source.shape, {dim: -(-count // form.count)}), INT32, element, order)
 
 
-def _activation_words(input: Tensor, levels: Levels, channel: int) -> Tensor:
+def _activation_words(input: Tensor, levels: Levels, channel: int, form: Words) -> Tensor:
     order = (*(d for d in range(input.rank) if d != channel), channel)
     is_given = not isinstance(input.base.owner, aten.NewTensorOp)
+
+    def level(index: Index, exists: Expr) -> Expr:
+        return to_level(input.at(index, exists), *_at_row(levels, index))
+
     if int(input.shape[channel]) < 4 or (is_given and not same(input.strides[channel], 1)):
         # An image comes plane by plane, so vectors run along its rows.
         _require_float(input)
         with in_role(Role.QUANTIZE):
-            return _words(input, channel, lambda i, exists: to_level(input.at(i, exists), *_at_row(levels, i)), order)
+            return _words(input, channel, form, level, order)
     # Else the kernel before can store bytes, and that memory is read as words.
-    source = _bytes(input, levels, channel, 4)
-    shape = replaced(source.shape, {channel: source.shape[channel] // 4})
+    source = _bytes(input, levels, channel, form.count, form.activations)
+    shape = replaced(source.shape, {channel: source.shape[channel] // form.count})
     strides = layout.dense_strides(shape, order)
     info = aten.TensorInfo(INT32, tuple(size if isinstance(size, int) else None for size in shape), order)
-    numbers, first = [as_index(number) for number in (0, *shape, *strides)], [tensor_symbol(source.base, UINT8)]
+    numbers, first = [as_index(number) for number in (0, *shape, *strides)], [tensor_symbol(source.base, source.dtype)]
     view = aten.ViewOp.emit(stage().builder, (), numbers, [aten.TensorType(info)], first)
     return Tensor(view.results[0], INT32, tuple(shape), strides)
 
 
-def _weight_words(weight: Tensor) -> Tensor:
-    """Four inputs' weights in each word, checked to be what `dot4` is defined for."""
-    words = _words(weight, 1, weight.at)
+def _weight_words(weight: Tensor, form: Words) -> Tensor:
+    """For `dot4`, they are checked to be what it is defined for."""
+    words = _words(weight, 1, form, weight.at)
 
     def largest_pair(index: Index) -> Expr:
         parts = [words.at(index) << shift >> 24 for shift in range(0, 32, 8)]
         return maximum(abs(parts[0] + parts[1]), abs(parts[2] + parts[3]))
 
-    fits = compute([], BOOL, lambda _: fold(Op.MAXIMUM, words.shape, largest_pair) <= PAIR_LIMIT)
-    require(item(fits.at([])), f"the int8 weights of two neighbouring inputs sum to more than {PAIR_LIMIT}")
+    if form.multiply is Op.DOT4:
+        fits = compute([], BOOL, lambda _: fold(Op.MAXIMUM, words.shape, largest_pair) <= PAIR_LIMIT)
+        require(item(fits.at([])), f"the int8 weights of two neighbouring inputs sum to more than {PAIR_LIMIT}")
     return words
 
 
@@ -306,6 +330,7 @@ class Int8Matrix(Tensor):
     """The weight of a linear layer, with what each of its products needs."""
 
     scale: Tensor
+    form: Words
     words: Tensor
     sums: Tensor
 
@@ -318,33 +343,38 @@ class Int8Matrix(Tensor):
         message = f"mat1 and mat2 shapes cannot be multiplied ({input.shape[-1]} columns and {inputs}x{outputs})"
         require(input.shape[-1] == inputs, message)
         levels, last = levels or row_levels(input), input.rank - 1
-        rows = _activation_words(input, levels, last)
+        rows = _activation_words(input, levels, last, self.form)
 
         def element(index: Index) -> Expr:
             *row, column = index
-            return sum_over(rows.shape[-1:], lambda k: apply(Op.DOT4, rows.at([*row, *k]), self.words.at([column, *k])))
+            dot = partial(apply, self.form.multiply)
+            return sum_over(rows.shape[-1:], lambda k: dot(rows.at([*row, *k]), self.words.at([column, *k])))
 
         products = compute([*input.shape[:-1], outputs], INT32, element)
         return _rescaled(products, last, levels, self.sums, self.scale, bias)
 
 
 @operator("quant.matrix")
-def matrix(weight: Tensor, scale: Tensor) -> Int8Matrix:
+def matrix(weight: Tensor, scale: Tensor, *, is_limited: bool = True) -> Int8Matrix:
     """A weight to give to a recurrent operator, which then quantizes each row that it multiplies by it."""
     _require_weight(weight, scale)
     require(weight.rank == 2, "expected a matrix")
     fields = (weight.base, INT8, weight.shape, weight.strides, weight.flavor, weight.offset, weight.locate, weight.root)
+    form = _WORDS[is_limited]
     with in_role(Role.PACK):
-        return Int8Matrix(*fields, scale=scale, words=_weight_words(weight), sums=_weight_sums(weight))
+        return Int8Matrix(*fields, scale=scale, form=form, words=_weight_words(weight, form), sums=_weight_sums(weight))
 
 
 @operator("quant.linear")
-def linear(input: Tensor, levels: Levels, weight: Tensor, scale: Tensor, bias: Tensor | None = None) -> Tensor:
+def linear(
+    input: Tensor, levels: Levels, weight: Tensor, scale: Tensor, bias: Tensor | None = None, *, is_limited: bool = True
+) -> Tensor:
     with in_role(Role.INT8):
-        return matrix(weight, scale).linear(input, bias, levels)
+        return matrix(weight, scale, is_limited=is_limited).linear(input, bias, levels)
 
 
 def _correlate(
+    form: Words,
     levels: Levels,
     scale: Tensor,
     input: Tensor,
@@ -358,10 +388,9 @@ def _correlate(
 ) -> Tensor:
     zero_point, window = levels[1], (sizes, strides, padding, dilations, groups)
     assert not isinstance(zero_point, Tensor)
-    if groups == 1 or weight.shape[1] % 4 == 0:
-        left, right = _activation_words(input, levels, 1), _weight_words(weight)
-        border = plain(cast(zero_point * 0x01010101, INT32))
-        products = correlate(left, right, None, *window, partial(apply, Op.DOT4), border)
+    if groups == 1 or weight.shape[1] % form.count == 0:
+        left, right = _activation_words(input, levels, 1, form), _weight_words(weight, form)
+        products = correlate(left, right, None, *window, partial(apply, form.multiply), form.repeated(zero_point))
     else:
         # No four bytes share a sum. Floats multiply faster than 32-bit integers, and hold short sums exactly.
         left, right = _bytes(input, levels, 1, 1), weight.to(FLOAT32)
@@ -382,10 +411,20 @@ def _convolution(dimensions: int) -> None:
         padding: Ints | str = 0,
         dilation: Ints = 1,
         groups: int = 1,
+        *,
+        is_limited: bool = True,
     ) -> Tensor:
         _require_weight(weight, scale)
         options = (stride, padding, dilation, groups)
-        layer = partial(convolve, dimensions, input, weight, bias, *options, sums=partial(_correlate, levels, scale))
+        layer = partial(
+            convolve,
+            dimensions,
+            input,
+            weight,
+            bias,
+            *options,
+            sums=partial(_correlate, _WORDS[is_limited], levels, scale),
+        )
         with in_role(Role.INT8):
             return _without_derivative(layer, input, bias)
 

@@ -240,6 +240,20 @@ def on_sizes(m: Machine, name: str, callee: Value, /, *arguments: Value, **keywo
     return calls.call(m, callee, arguments, keywords)
 
 
+# A quantized tensor is held as floats. Its scale and zero point are remembered, so that a layer can take its bytes.
+
+
+@builtin("torchscript.with_levels")
+def with_levels(m: Machine, tensor: Value, levels: Value) -> Value:
+    m.learn(("levels", tensor := narrow(m, tensor)), levels)
+    return tensor
+
+
+@builtin("torchscript.levels_of")
+def levels_of(m: Machine, value: Value) -> Value:
+    return m.fact(("levels", value)) if isinstance(value, Tensor) else None
+
+
 # Strings, containers and objects
 
 
