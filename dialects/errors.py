@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import builtins
 import linecache
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -12,6 +11,7 @@ from functools import cache
 from xdsl.dialects.builtin import FileLineColLoc, IntAttr, LocationAttr, NameLoc, StringAttr
 
 from tensorscript.dialects.ir.internals import new_location
+from tensorscript.dialects.torch_version import loaded_torch
 
 LINALG_ERROR, NUMPY_LINALG_ERROR = "torch.linalg.LinAlgError", "numpy.linalg.LinAlgError"
 FROZEN_FIELD_ERROR = "dataclasses.FrozenInstanceError"
@@ -51,7 +51,7 @@ class Place:
     def is_library(self) -> bool:
         """Whether this lies in PyTorch or in this compiler, where the user's mistake is not."""
         # A saved model names the files of another installation, and a user's own folder may be called torch.
-        homes = tuple(f"{home}/" for home in getattr(sys.modules.get("torch"), "__path__", ()))
+        homes = tuple(f"{home}/" for home in getattr(loaded_torch(), "__path__", ()))
         return "-packages/torch/" in self.file or self.file.startswith(homes) or "/frontend/standins" in self.file
 
     def __str__(self) -> str:

@@ -22,6 +22,7 @@ from tensorscript.dialects import aten, dtypes, operators
 from tensorscript.dialects.errors import AXIS_ERROR, FROZEN_FIELD_ERROR, LINALG_ERROR, NUMPY_LINALG_ERROR
 from tensorscript.dialects.operators.core.complex import COMPLEX_DTYPES
 from tensorscript.dialects.terms import Builtin, Opaque, Term, Token
+from tensorscript.dialects.torch_version import loaded_torch, old_torch
 from tensorscript.frontend import markers
 
 _BUILTIN_NAMES = {
@@ -120,9 +121,14 @@ _attribute_getter = cache(attrgetter)
 def torch_type(name: str) -> Any:
     """A class of torch for `isinstance`, or no classes at all if torch is not imported."""
     try:
-        return _attribute_getter(name)(sys.modules.get("torch"))
+        return _attribute_getter(name)(loaded_torch())
     except AttributeError:
         return ()
+
+
+def is_torchs(obj: object) -> bool:
+    """Whether its class derives from one of torch's, in whatever version."""
+    return any(cls.__module__.partition(".")[0] == "torch" for cls in type(obj).__mro__)
 
 
 def is_tensor(obj: object) -> bool:
@@ -131,7 +137,7 @@ def is_tensor(obj: object) -> bool:
 
 def modes() -> tuple[tuple[str, Term], ...]:
     """Those of torch's settings that code is compiled for."""
-    torch = sys.modules.get("torch")
+    torch = loaded_torch()
     if torch is None:
         return ()
     usual = {"grad": True, "default_dtype": dtypes.FLOAT32}
@@ -236,6 +242,8 @@ def builtin_term(obj: object) -> Term | None:
 
 def refusal(obj: object) -> Opaque:
     """The term for an object that compiled code cannot use."""
+    if is_torchs(obj) and (message := old_torch()):
+        return Opaque(message)
     if isinstance(obj, types.ModuleType):
         return Opaque(f"the module '{obj.__name__}' cannot be used as a value in compiled code")
     if name := qualified_name(obj):

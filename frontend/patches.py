@@ -14,6 +14,7 @@ import types
 from tensorscript.dialects import prim
 from tensorscript.dialects.errors import CompileError, Place
 from tensorscript.dialects.terms import UNDEFINED
+from tensorscript.dialects.torch_version import loaded_torch
 from tensorscript.frontend import library
 from tensorscript.frontend.assumptions import Assumptions, Look, item_of, table_of
 
@@ -129,7 +130,7 @@ class TorchPatches:
     def is_reached_by(self, function: types.FunctionType) -> bool:
         """Whether a function that is compiled as an operator would call a patch, as `F.relu` calls `torch.relu`."""
         self.assumed.assume(function, Look.ATTRIBUTE, "__code__")
-        torch, reaches = sys.modules.get("torch"), False
+        torch, reaches = loaded_torch(), False
         for holder, name in _attributes_read(function.__code__) if torch else ():
             if holder is None:
                 reaches |= self.member(name) is not None

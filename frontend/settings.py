@@ -6,11 +6,11 @@ specialised on the present value, and a guard compares that in each call. Code t
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from operator import attrgetter
 
+from tensorscript.dialects.torch_version import loaded_torch
 from tensorscript.frontend.standins.objects import refuse
 
 TITLE = "<torch.settings>"
@@ -26,7 +26,7 @@ class Setting:
     """The function of torch that answers, with a bool or a small int. Guards hold no reference to such an answer."""
 
     def read(self) -> bool | int:
-        torch = sys.modules.get("torch")
+        torch = loaded_torch()
         answer: bool | int = attrgetter(self.question)(torch)() if torch else False
         return answer
 

@@ -6,6 +6,7 @@ import sys
 from typing import NamedTuple
 
 from tensorscript.dialects.errors import CompileError
+from tensorscript.dialects.torch_version import loaded_torch
 from tensorscript.frontend.library import qualified_name
 
 
@@ -37,7 +38,7 @@ def function_mode() -> object:
 
 
 def active_mode() -> Mode | None:
-    torch = sys.modules.get("torch")
+    torch = loaded_torch()
     if torch is None:
         return None
     if torch._C._is_tracing() or proxy_mode() is not None or torch.compiler.is_exporting():

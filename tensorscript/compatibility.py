@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import linecache
 import math
-import sys
 import textwrap
 import typing
 from collections.abc import Iterator, Sequence
@@ -14,6 +13,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tensorscript.dialects.errors import CompileError
+from tensorscript.dialects.torch_version import loaded_torch
 from tensorscript.functions import ScriptFunction
 
 Error = Exception
@@ -70,7 +70,7 @@ class CompilationUnit:
     def __init__(self, lang: str | None = None, _frames_up: int = 0) -> None:
         self._names: dict[str, Any] = {name: getattr(typing, name) for name in typing.__all__}
         self._names.update(__name__="compilation_unit", math=math, inf=math.inf, nan=math.nan)
-        if torch := sys.modules.get("torch"):
+        if torch := loaded_torch():
             self._names.update(torch=torch, Tensor=torch.Tensor)
         self._functions: dict[str, ScriptFunction[..., Any]] = {}
         if lang is not None:

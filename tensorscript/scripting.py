@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar, overload
 
 from tensorscript.collector import without_collection
 from tensorscript.dialects.errors import CompileError
+from tensorscript.dialects.torch_version import old_torch
 from tensorscript.frontend import library
 from tensorscript.frontend.class_types import is_instance
 from tensorscript.frontend.dynamic_sizes import DynamicSizes, checked_sizes
@@ -69,6 +70,8 @@ def script(
 def _scripted(obj: Any) -> Any:
     if isinstance(obj, type):
         return obj
+    if library.is_torchs(obj) and (message := old_torch()):
+        raise CompileError(message)
     if isinstance(obj, library.torch_type("export.ExportedProgram")):
         from tensorscript.script_module import from_exported
 

@@ -18,6 +18,7 @@ from tensorscript.dialects.formula import Expr
 from tensorscript.dialects.operators.core import Tensor, named_result
 from tensorscript.dialects.operators.core.complex import Complex, Conjugate
 from tensorscript.dialects.terms import Builtin, Ref
+from tensorscript.dialects.torch_version import loaded_torch
 
 TOKEN = "torch_operator"
 """The kind of the token that stands for such an operator when compiled code calls it."""
@@ -90,7 +91,7 @@ class TorchOperator(NamedTuple):
         return any(result.alias_info is not None for result in self.schemas[0].returns)
 
     def result_kinds(self, arguments: Sequence[object], keywords: Mapping[str, object]) -> Kind:
-        """What its fake kernel gives. None if that fails, as it may for the sizes that are tried."""
+        """What its fake kernel gives. That may fail for the sizes that are tried, and then tensors have no kind."""
         library = sys.modules["torch"]
         sizes = importlib.import_module("torch.fx.experimental.symbolic_shapes").ShapeEnv()
         try:
@@ -98,7 +99,9 @@ class TorchOperator(NamedTuple):
                 named = {name: _sample(value) for name, value in keywords.items()}
                 return _kinds(self.function(*map(_sample, arguments), **named))
         except Exception:
-            return None
+            cls = getattr(library.return_types, self.name.rpartition(".")[2], None)
+            is_named = cls is not None and all(len(schema.returns) > 1 for schema in self.schemas)
+            return _kinds(cls([None] * cls.n_fields)) if cls and is_named and "aten." not in self.name else None
 
 
 def _sample(value: object) -> object:
@@ -132,7 +135,7 @@ def _gives_a_view(schema: _Schema) -> bool:
 
 def find(name: str) -> TorchOperator | None:
     """None unless torch is imported, has a kernel for it, and compiled code can stand its effects."""
-    library = sys.modules.get("torch")
+    library = loaded_torch()
     home, _, rest = name.partition(".") if "." in name else ("", "", name)
     short, _, overload = rest.partition(".")
     space = "aten" if home in ("", "Tensor") else home

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import sys
-
 from xdsl.ir import Operation
 
 from tensorscript.dialects import module, operators, prim
@@ -11,6 +9,7 @@ from tensorscript.dialects.errors import CompileError, MissingOperator, Place
 from tensorscript.dialects.interface import options_of
 from tensorscript.dialects.operators import in_torch
 from tensorscript.dialects.terms import Opaque
+from tensorscript.dialects.torch_version import loaded_torch
 from tensorscript.passes.specialize.abstract.program import Program
 from tensorscript.passes.specialize.core.registry import BUILTINS
 
@@ -23,7 +22,7 @@ def _missing_at(op: Operation, members: set[str]) -> str | None:
         return callee.value.data.operator if isinstance(callee.value.data, Opaque) else None
     if not isinstance(op, module.CallMethodOp) or (name := op.target.data) in members:
         return None
-    is_torchs = hasattr(getattr(sys.modules.get("torch"), "Tensor", None), name)
+    is_torchs = hasattr(getattr(loaded_torch(), "Tensor", None), name)
     return f"Tensor.{name}" if is_torchs and not operators.find(f"tensor.{name}") else None
 
 

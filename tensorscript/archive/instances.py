@@ -22,6 +22,7 @@ from tensorscript.dialects.errors import LoadError
 from tensorscript.dialects.operators.core.complex import COMPLEX_TENSOR
 from tensorscript.dialects.operators.core.sparse import SPARSE_MATRIX
 from tensorscript.dialects.terms import Builtin, Container, ContainerKind, Input, Opaque, Record, Ref, Term, Token
+from tensorscript.dialects.torch_version import loaded_torch
 from tensorscript.frontend import containers, settings, sparse
 from tensorscript.frontend.class_types import HOOKS, SET_ASIDE, SOURCE
 from tensorscript.frontend.snapshot import Namespace, settings_namespace
@@ -96,7 +97,7 @@ class Instances:
 
     def __init__(self, stored: StoredProgram, tensors: Mapping[str, weights.Tensor], manifest: Manifest) -> None:
         self.stored, self.manifest, self._tensors = stored, manifest, tensors
-        self.torch = sys.modules.get("torch")
+        self.torch = loaded_torch()
         self._lock = threading.RLock()
         self._values: dict[str, Any] = {}
         self._module_classes: dict[str, type] = {}

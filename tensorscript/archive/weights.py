@@ -14,6 +14,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from tensorscript.archive.container import LARGEST_TEXT, MIB, Array, pieces_of, read_array
 from tensorscript.dialects.errors import LoadError
+from tensorscript.dialects.torch_version import loaded_torch
 from tensorscript.frontend.signature import TrueArray, tensor_info
 from tensorscript.jit.bridge import bfloat16_of_arrays
 from tensorscript.jit.mapped_weights import SMALLEST_FILE, MappedWeights
@@ -130,7 +131,7 @@ def view(name: str, flat: Tensor, offset: int, sizes: Sequence[int], strides: Se
 
 def as_tensor(array: Array, dtype: str) -> Tensor:
     """What a loaded module holds as a tensor, for an array of `element_type(dtype)`."""
-    library = sys.modules.get("torch")
+    library = loaded_torch()
     if dtype == "bool":
         # Compiled code takes for granted that these bytes are 0 or 1.
         np.minimum(array.view(np.uint8), 1, out=array.view(np.uint8))
@@ -220,6 +221,6 @@ def read(
     entries |= {name: arrays[name][()] for name, flavor in flavors.items() if flavor == "numpy_scalar"}
     for name, (viewed, offset, sizes, strides) in views.items():
         entries[name] = view(name, (arrays if name in flavors else storages)[viewed], offset, sizes, strides)
-    if not sys.modules.get("torch"):
+    if not loaded_torch():
         entries |= {name: entries[name].view(TrueArray) for name, flavor in flavors.items() if flavor == "numpy"}
     return entries

@@ -12,7 +12,6 @@ from __future__ import annotations
 
 import contextlib
 import io
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
@@ -32,6 +31,7 @@ from tensorscript.dialects.interface import (
     set_options,
 )
 from tensorscript.dialects.terms import UNDEFINED, Container, Input, Ref, Term, spell, subterms
+from tensorscript.dialects.torch_version import loaded_torch
 from tensorscript.exporting.checkpoint import Checkpoint
 from tensorscript.exporting.dynamic_inputs import DynamicHistory
 from tensorscript.frontend import library
@@ -108,7 +108,7 @@ class _StartOver(Exception):
 @contextlib.contextmanager
 def _as_called_from_c() -> Iterator[None]:
     """C has no grad mode. A call starts with grad enabled, which costs nothing unless the program makes use of it."""
-    if (torch := sys.modules.get("torch")) is None:
+    if (torch := loaded_torch()) is None:
         yield
     else:
         with torch.inference_mode(False), torch.enable_grad():

@@ -18,6 +18,7 @@ from tensorscript.backend import linker
 from tensorscript.backend.native import layout
 from tensorscript.backend.runtime.cpython import Api
 from tensorscript.dialects import abi, dtypes
+from tensorscript.dialects.torch_version import loaded_torch
 from tensorscript.frontend.containers import DictContents, ListContents
 from tensorscript.frontend.signature import is_plain_tensor, plain_array
 from tensorscript.jit import torch_layout
@@ -149,7 +150,7 @@ def _introduce(tensor_type: type | None) -> None:
 def connect() -> None:
     """Make sure that the runtime is there, and that it knows torch if that has been imported by now."""
     _start()
-    _introduce(getattr(sys.modules.get("torch"), "Tensor", None))
+    _introduce(getattr(loaded_torch(), "Tensor", None))
     if "ml_dtypes" in sys.modules:
         bfloat16_of_arrays()
 

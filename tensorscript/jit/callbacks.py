@@ -7,7 +7,6 @@ callback gave, for the next run to replay, and what was changed for a callback's
 from __future__ import annotations
 
 import math
-import sys
 import threading
 import zlib
 from collections import deque
@@ -22,6 +21,7 @@ from tensorscript.backend.runtime.calls import Request
 from tensorscript.dialects.errors import CompileError
 from tensorscript.dialects.interface import Effect, Member
 from tensorscript.dialects.terms import UNDEFINED
+from tensorscript.dialects.torch_version import loaded_torch
 from tensorscript.frontend import library
 from tensorscript.frontend.containers import CONTENTS, refill
 from tensorscript.jit import reports
@@ -261,7 +261,7 @@ class CallbackLog:
 
 
 def _run(callback: Callback) -> object:
-    torch = sys.modules.get("torch")
+    torch = loaded_torch()
     try:
         with torch.set_grad_enabled(callback.grad_mode) if torch else nullcontext(), reports.skipping(0):
             return callback.function(*callback.arguments, **callback.keywords)

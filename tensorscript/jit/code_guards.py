@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from tensorscript.backend.runtime.guards import Step
 from tensorscript.dialects.errors import CompileError
 from tensorscript.dialects.terms import UNDEFINED
+from tensorscript.dialects.torch_version import loaded_torch
 from tensorscript.frontend import containers, torch_modes
 from tensorscript.frontend.assumptions import Assumption, Contents, Look, is_compared_by_value, is_replaced, table_of
 from tensorscript.frontend.class_types import HOOKS
@@ -92,7 +93,7 @@ def _guard_contents(table: GuardTable, holder: object, before: Contents) -> None
 
 
 def guard_torch_settings(table: GuardTable) -> None:
-    if (torch := sys.modules.get("torch")) is None:
+    if (torch := loaded_torch()) is None:
         return
     for query in torch_state.queries():
         table.add_number(Step.ANSWERS, query.argument, query.address, query.answer())

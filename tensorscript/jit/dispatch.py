@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import NamedTuple
 
+from tensorscript.dialects.torch_version import loaded_torch
 from tensorscript.jit import bridge, callbacks, writes
 from tensorscript.jit.bridge import NO_MATCH, NativeCall
 from tensorscript.jit.locks import Locks, RunningCalls
@@ -102,7 +103,7 @@ def _run_impure(
     variant, interface = impure.variant, impure.variant.interface
     with log.running(variant) if callbacks.are_needed(variant) else nullcontext():
         result = _run_writing(impure, arguments, unaliased) if interface.written else impure.run(*arguments)
-    if result is not NO_MATCH and interface.final_grad_mode is not None and sys.modules.get("torch"):
+    if result is not NO_MATCH and interface.final_grad_mode is not None and loaded_torch():
         sys.modules["torch"].set_grad_enabled(interface.final_grad_mode)
     return result
 

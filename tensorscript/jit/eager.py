@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import ParamSpec, TypeVar
 
+from tensorscript.dialects.torch_version import loaded_torch
 from tensorscript.frontend import torch_modes
 from tensorscript.frontend.class_types import HOOKS, SET_ASIDE, source_of
 from tensorscript.frontend.fields import modules_in, own_fields
@@ -64,5 +65,5 @@ def stand_in(root: object, method: str | None, arguments: Sequence[object]) -> C
 
 def hidden_from_dynamo(function: Callable[P, R]) -> Callable[P, R]:
     """After a graph break, Dynamo tries to compile each function that runs, which must not be the compiler's."""
-    torch = sys.modules.get("torch")
+    torch = loaded_torch()
     return torch.compiler.disable(function) if torch and "torch._dynamo.eval_frame" in sys.modules else function

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import enum
 import itertools
-import sys
 import types
 from collections.abc import Iterable, Mapping, Sequence
 from operator import attrgetter, methodcaller
@@ -28,6 +27,7 @@ from tensorscript.dialects.terms import (
     Term,
     subterms,
 )
+from tensorscript.dialects.torch_version import loaded_torch
 from tensorscript.frontend import containers, library, sparse
 from tensorscript.frontend.class_types import HOOKS, SOURCE, source_of
 from tensorscript.frontend.fields import own_fields, slot_descriptors, slot_fields, tuple_items
@@ -119,7 +119,7 @@ class Guards:
 
     def autograd(self, use: AutogradUse) -> None:
         """Guard what the code has taken for granted about gradients. This comes after all inputs."""
-        if (torch := sys.modules.get("torch")) is None:
+        if (torch := loaded_torch()) is None:
             return
         table = self.table
         if use is not AutogradUse.NONE:

@@ -7,7 +7,6 @@ reads all its inputs before it branches, so each variant also fills the slots of
 from __future__ import annotations
 
 import copy
-import sys
 from collections import OrderedDict
 from dataclasses import replace
 
@@ -16,6 +15,7 @@ import numpy as np
 from tensorscript.dialects import aten, prim
 from tensorscript.dialects.interface import IS_FIRST, Interface
 from tensorscript.dialects.terms import UNDEFINED, Container, ContainerKind, Input, Record, Ref, Term, subterms
+from tensorscript.dialects.torch_version import loaded_torch
 from tensorscript.frontend import containers
 from tensorscript.frontend.program import Program
 from tensorscript.frontend.signature import tensor_info
@@ -30,7 +30,7 @@ _OPEN_SIZE = 2
 def _made_up(term: Input) -> object:
     if not isinstance(term.type, aten.TensorType):
         return _SCALARS[term.type]
-    info, torch = term.type.data, sys.modules.get("torch")
+    info, torch = term.type.data, loaded_torch()
     shape = [_OPEN_SIZE if size is None else size for size in info.shape]
     if torch is not None and info.flavor == "torch":
         with torch.inference_mode(False):

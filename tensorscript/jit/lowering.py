@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -18,6 +17,7 @@ from tensorscript.dialects.errors import CompileError, InternalError
 from tensorscript.dialects.interface import options_of, set_options
 from tensorscript.dialects.ir.context import STAGES
 from tensorscript.dialects.target import set_target
+from tensorscript.dialects.torch_version import loaded_torch
 from tensorscript.passes.manager import Instrumentation, PassManager, write_program
 
 
@@ -25,7 +25,7 @@ def configure(source: ModuleOp, cpu: Cpu) -> None:
     """Record in a program how it is to be compiled."""
     set_target(source, cpu.target)
     is_checked = os.environ.get("TENSORSCRIPT_CHECKED", "") not in ("", "0")
-    calls_torch = os.environ.get("TENSORSCRIPT_CALL_TORCH") != "0" and "torch" in sys.modules
+    calls_torch = os.environ.get("TENSORSCRIPT_CALL_TORCH") != "0" and loaded_torch() is not None
     set_options(source, replace(options_of(source), checked=is_checked, calls_torch=calls_torch))
 
 

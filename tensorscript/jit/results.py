@@ -15,6 +15,7 @@ from tensorscript.dialects.dtypes import DType, NumpyDType
 from tensorscript.dialects.errors import LINALG_ERROR, CompileError, InternalError, compile_error_class
 from tensorscript.dialects.operators import in_torch
 from tensorscript.dialects.terms import Builtin, Ref, Term, Token
+from tensorscript.dialects.torch_version import loaded_torch
 from tensorscript.frontend import library
 from tensorscript.frontend.program import Program
 from tensorscript.jit.objects import Array
@@ -30,7 +31,7 @@ NOT_FOR_PYTHON = "this value cannot be handed from compiled code to Python"
 
 def _builtin_object(name: str) -> Any:
     """From a name such as `len` or `torch.Size`. Nothing is imported for it."""
-    if name == LINALG_ERROR and not sys.modules.get("torch"):
+    if name == LINALG_ERROR and not loaded_torch():
         return RuntimeError
     first, *path = name.split(".")
     found: object = sys.modules.get(first) if path else getattr(builtins, first, None)
@@ -43,7 +44,7 @@ def _builtin_object(name: str) -> Any:
 
 def python_object(term: Term, program: Program) -> object:
     """The Python counterpart of a class, a function or a constant of a library."""
-    torch = sys.modules.get("torch")
+    torch = loaded_torch()
     match term:
         case NumpyDType():
             return np.dtype(term.name).type if term.is_class else np.dtype(term.name)

@@ -17,6 +17,7 @@ from tensorscript.dialects.interface import Member, Numbered
 from tensorscript.dialects.operators.core.complex import COMPLEX_NUMBER, COMPLEX_TENSOR
 from tensorscript.dialects.operators.core.sparse import SPARSE_MATRIX
 from tensorscript.dialects.terms import UNDEFINED, Ref, Term
+from tensorscript.dialects.torch_version import loaded_torch
 from tensorscript.frontend import containers, library, sparse
 from tensorscript.frontend.program import ROOT, Program
 from tensorscript.frontend.standins.objects import Variables
@@ -45,7 +46,7 @@ class Deoptimization(Exception):
 
 
 def _draw_seed(_: None) -> int:
-    if (torch := sys.modules.get("torch")) is not None:
+    if (torch := loaded_torch()) is not None:
         return int(torch.empty((), dtype=torch.int64).random_())
     return int(np.random.randint(1 << 62))
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
+from tensorscript.dialects.torch_version import loaded_torch
 from tensorscript.passes.module.layers import ACTIVATIONS, WEIGHTS, Config
 
 
@@ -37,7 +37,7 @@ def _choice(path: str, role: str, given: object, names: tuple[str, ...]) -> str:
     if isinstance(given, str) and given in names:
         return given
     start = f"the config of '{path}' has {role}="
-    if not callable(given) or not sys.modules.get("torch"):
+    if not callable(given) or not loaded_torch():
         raise ValueError(f"{start}{given!r}: expected one of {', '.join(names)}, or an observer of torch")
     observer = given()
     kind, dtype = type(observer).__name__, str(getattr(observer, "dtype", None)).removeprefix("torch.")

@@ -14,3 +14,12 @@ From the top down:
 | `tape` | the list of steps |
 | `numbers`, `values`, `shared_memory`, `bytecode` | what those are built on |
 """
+
+import importlib
+
+from tensorscript.dialects.errors import CompileError
+from tensorscript.dialects.torch_version import old_torch
+
+importlib.import_module("torch")
+if _message := old_torch():
+    raise CompileError(_message)

@@ -53,11 +53,13 @@ def programs(name, sample, folder):
         return f"x{len(arguments) - 1}"
 
     first = spell(sample.input)
-    rest = ", ".join([*map(spell, sample.args), *(f"{key}={spell(value)}" for key, value in sample.kwargs.items())])
+    others, options = [*map(spell, sample.args)], [f"{key}={spell(value)}" for key, value in sample.kwargs.items()]
+    rest = ", ".join([*others, *options])
     calls = [f"({first}).{name}({rest})", f"({first}).{name}_({rest})", f"({first}).{name}"]
     if callable(reduce(lambda owner, part: getattr(owner, part, None), name.split("."), torch)):
         calls.insert(0, f"torch.{name}({first}, {rest})")
-        calls += [f"torch.{name}({rest}, {first})"] if sample.args and not sample.kwargs else []
+        calls += [f"torch.{name}({', '.join([*others, first, *options])})"] if others else []
+    calls.append(f"torch.ops.aten.{name}({first}, {rest})")
     if name in SIGNLESS:
         # The vectors that only fill up a full matrix are not unique either.
         calls = [f"determined({calls[0]}, min(x0.shape[-2:]), {name == 'linalg.svd'})"]

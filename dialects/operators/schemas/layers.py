@@ -52,12 +52,22 @@ def _padding(name: str, mode: str) -> None:
         return pad(input, padding, mode)
 
 
+Factor: typing.TypeAlias = Sequence[Number] | Number | None
+
+
+def _by_position(input: Tensor, factors: Sequence[Factor], named: dict[str, Factor]) -> Sequence[Factor]:
+    axes = ["scales"] if input.rank == 3 else ["scales_d", "scales_h", "scales_w"][5 - input.rank :]
+    names = (["scale_factors"] if "scale_factors" in named else axes)[len(factors) :]
+    require(named.keys() <= set(names), f"got an unexpected keyword argument among {sorted(named)}", "TypeError")
+    return [*factors, *map(named.get, names)] if named else factors
+
+
 def _upsampling(names: Sequence[str], mode: str, antialias: bool = False) -> None:
     def resize(
         input: Tensor,
         size: Sequence[Size] | None,
         corners: bool | None,
-        factors: Sequence[Sequence[Number] | Number | None],
+        factors: Sequence[Factor],
     ) -> Tensor:
         """The factors come as one list without a size, or one by one beside it."""
         is_list = len(factors) == 1 and isinstance(factors[0], Sequence)
@@ -68,18 +78,13 @@ def _upsampling(names: Sequence[str], mode: str, antialias: bool = False) -> Non
             return interpolate(input, None, given, mode, corners, None, antialias)
         return resample(input, size, [*given, *[None] * (len(size) - len(given))], mode, bool(corners), antialias)
 
-    def nearest(
-        input: Tensor, output_size: Sequence[Size] | None, *factors: Sequence[Number] | Number | None
-    ) -> Tensor:
-        return resize(input, output_size, None, factors)
+    def nearest(input: Tensor, output_size: Sequence[Size] | None, *factors: Factor, **named: Factor) -> Tensor:
+        return resize(input, output_size, None, _by_position(input, factors, named))
 
     def smooth(
-        input: Tensor,
-        output_size: Sequence[Size] | None,
-        align_corners: bool,
-        *factors: Sequence[Number] | Number | None,
+        input: Tensor, output_size: Sequence[Size] | None, align_corners: bool, *factors: Factor, **named: Factor
     ) -> Tensor:
-        return resize(input, output_size, align_corners, factors)
+        return resize(input, output_size, align_corners, _by_position(input, factors, named))
 
     operator(*names)(nearest if mode.startswith("nearest") else smooth)
 

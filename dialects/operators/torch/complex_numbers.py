@@ -35,6 +35,7 @@ from tensorscript.dialects.operators.core import (
 )
 from tensorscript.dialects.operators.core.complex import COMPLEX_DTYPES, Complex, Conjugate, involves_complex
 from tensorscript.dialects.operators.core.registry import find, store_result
+from tensorscript.dialects.operators.torch.properties import order_of
 from tensorscript.dialects.operators.torch.views import take_position
 from tensorscript.dialects.terms import Token
 
@@ -55,13 +56,13 @@ def _are_siblings(value: Complex) -> bool:
     return real.base is imag.base and same(imag.offset - real.offset, 1) and all(map(same, real.strides, imag.strides))
 
 
-def interleaved(value: Complex) -> Complex:
+def interleaved(value: Complex, order: Sequence[int] | None = None) -> Complex:
     """A result, laid out as eager's is, so that `view_as_real` can be a view."""
     if not isinstance(value.real, Tensor) and not isinstance(value.imag, Tensor):
         return value
     dtype = as_float(result_type(value.real, value.imag))
     shape = broadcast_shapes(*[part.shape for part in (value.real, value.imag) if isinstance(part, Tensor)])
-    result = view_as_complex(empty([*shape, 2], dtype))
+    result = view_as_complex(empty([*shape, 2], dtype, order and [*order, len(shape)]))
     return Complex(copy(result.real, value.real), copy(result.imag, value.imag))
 
 
@@ -342,9 +343,13 @@ def to(input: Complex | Conjugate | Tensor, *options: Argument, dtype: DType | T
 def _cast_method(name: str, dtype: str) -> None:
     @operator(f"complex.{name}", f"tensor.{name}")
     def body(input: Complex | Conjugate | Tensor, *, memory_format: Token | None = None) -> Result:
-        if memory_format is not None and memory_format.name.startswith("channels_last"):
-            raise Unsupported("a complex tensor cannot have its channels last")
-        return to(input, dtype=Token("complex_dtype", dtype))
+        result = to(input, dtype=Token("complex_dtype", dtype))
+        if memory_format is None or not memory_format.name.startswith("channels_last"):
+            return result
+        if result is input:
+            raise Unsupported("a complex tensor cannot be given another memory format without a change of its dtype")
+        source = typing.cast(Complex, result.resolved() if isinstance(result, Conjugate) else result)
+        return interleaved(source, order_of(memory_format, source.real.rank))
 
 
 _cast_method("cfloat", "complex64")

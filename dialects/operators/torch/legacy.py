@@ -135,7 +135,7 @@ def nuclear_norm_over(input: Tensor, dim: int | Sequence[int], keepdim: bool = F
     return call("linalg_matrix_norm", input, "nuc", (dim, dim) if isinstance(dim, int) else dim, keepdim)
 
 
-@operator("tensor.resize_as_")
+@operator("resize_as_")
 def resize_as_(input: Tensor, the_template: Tensor) -> Tensor:
     return resize_(input, *the_template.shape)
 

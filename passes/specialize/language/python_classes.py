@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import collections
-import sys
 import types
 
 import numpy as np
 
 from tensorscript.dialects.terms import Builtin
+from tensorscript.dialects.torch_version import loaded_torch
 from tensorscript.passes.specialize.abstract.types import Class
 from tensorscript.passes.specialize.abstract.values import FROZENSET, ORDERED_DICT, TENSOR_RECORDS
 from tensorscript.passes.specialize.core.registry import is_builtin
@@ -33,7 +33,7 @@ _VARIETIES: dict[Class | None, type] = {ORDERED_DICT: collections.OrderedDict, F
 def python_class(kind: str, cls: Class | None) -> type:
     """`object` for an instance of a class of the program. Without torch, an array stands for a tensor."""
     if kind in ("Tensor", *TENSOR_RECORDS):
-        return getattr(sys.modules.get("torch"), "Tensor", np.ndarray)
+        return getattr(loaded_torch(), "Tensor", np.ndarray)
     if isinstance(cls, Builtin) and is_builtin(f"{cls.name}.advance"):
         return types.GeneratorType if cls.name == "generator" else type(iter(()))
     return _VARIETIES.get(cls) or _BY_KIND.get(kind, object)
