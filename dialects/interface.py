@@ -119,6 +119,8 @@ class Interface:
     """The operators that have no definition, and that the code therefore calls in torch."""
     calls_ignored: bool = False
     """Whether it calls a function that is marked `ignore`, which may do anything."""
+    only_read: tuple[str, ...] = ()
+    """The containers among the inputs that calls may share, since none changes them or asks for their identity."""
     outputs: tuple[Output, ...] = ()
     numbered: tuple[Numbered, ...] = ()
     autograd: AutogradUse = AutogradUse.NONE
@@ -152,6 +154,8 @@ class Interface:
     effects: tuple[Effect, ...] = ()
     thawed: tuple[str, ...] = ()
     """Frozen inputs that the program may change after all."""
+    cached: tuple[str, ...] = ()
+    """The inputs that `@initialize` reads though they are not frozen."""
     kernels: tuple[TimedKernel, ...] = ()
     """If the program is profiled: what it times, by number."""
     slots: tuple[str, ...] = ()
@@ -198,6 +202,8 @@ class Options:
     """Also serve the state that the call leaves behind, if that takes little more code."""
     can_trace: bool = False
     """The entry is a trace that can be extended, so a call that is sure to fail a guard needs no code."""
+    weights: tuple[str, ...] = ()
+    """The inputs that seldom change, so that what is made of them may be kept from call to call."""
     replays: int = 0
     """Compile, in place of the program, the replay that gives its derivatives of this order."""
     cuts: bool = False

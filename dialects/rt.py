@@ -42,6 +42,8 @@ CONSTANT_SLOT = "constant "
 """How the names start of the slots that the initialiser fills."""
 UNTRACED = "untraced"
 """The site at which a call is deoptimized when it leaves the paths that have been traced."""
+STALE_WEIGHTS = "stale weights"
+"""The site at which a call ends, before its code has started, if one of the `cached` inputs has changed."""
 ASSIGNED_BY_PYTHON = "assigned by Python"
 """What is observed at this site are the attributes, as pairs of instance and name, that a callback has assigned."""
 SEQUENCE = prim.ListType.of(prim.ANY)
@@ -101,11 +103,15 @@ def _expect_tagged(value: SSAValue) -> None:
 
 @irdl_op_definition
 class InputOp(CompactOp):
-    """What the caller put into a slot, untagged. The caller keeps it alive. `frozen` if it never changes."""
+    """What the caller put into a slot, untagged. The caller keeps it alive. `frozen` if it never changes.
+
+    `cached` if the caller runs `@initialize` again whenever it has changed.
+    """
 
     name = "rt.input"
     slot = prop_def(StringAttr)
     frozen = opt_prop_def(UnitAttr)
+    cached = opt_prop_def(UnitAttr)
     result = result_def()
     traits = traits_def(Pure())
 

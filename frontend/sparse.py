@@ -5,17 +5,16 @@ from __future__ import annotations
 import sys
 import warnings
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tensorscript.frontend import library
 
-if TYPE_CHECKING:
-    import torch
-
-Dense: TypeAlias = "torch.Tensor | NDArray[np.generic]"
+TorchTensor: TypeAlias = Any
+"""This folder does not import torch."""
+Dense: TypeAlias = TorchTensor | NDArray[np.generic]
 
 
 class Parts(NamedTuple):
@@ -33,7 +32,7 @@ class SparseArrays:
     parts: Parts
 
 
-def _is_supported(tensor: torch.Tensor) -> bool:
+def _is_supported(tensor: TorchTensor) -> bool:
     is_matrix = (
         str(tensor.layout) in ("torch.sparse_coo", "torch.sparse_csr") and tensor.sparse_dim() == tensor.dim() == 2
     )
@@ -55,7 +54,7 @@ def parts_of(value: object) -> tuple[object, ...] | None:
     return (value._indices(),), value.values() if is_learnt else value._values(), shape, value.is_coalesced(), is_learnt
 
 
-def matrix_of(parts: Parts) -> torch.Tensor | SparseArrays:
+def matrix_of(parts: Parts) -> object:
     """torch trusts the indices of a sparse tensor, so they are checked here."""
     if isinstance(parts.values, np.ndarray):
         return SparseArrays(parts._replace(is_learnt=False))

@@ -26,6 +26,7 @@ from tensorscript.passes.manager import Pipeline
 from tensorscript.passes.specialize.specialize import Specialize
 from tensorscript.passes.stages import CheckStage
 from tensorscript.passes.tensor.block_rows import BlockRows
+from tensorscript.passes.tensor.cache_weights import CacheWeights
 from tensorscript.passes.tensor.declare_effects import DeclareEffects
 from tensorscript.passes.tensor.forward_writes import ForwardWrites
 from tensorscript.passes.tensor.fuse import Fuse
@@ -71,6 +72,7 @@ TO_KERNELS = (
     SeparateWrites(),
     DeclareEffects(),
     JournalWrites(),
+    CacheWeights(),
     KeepInt8(),
     MergeReductions(),
     Fuse(),

@@ -47,5 +47,13 @@ def lower(
         if backward and not (entry.has_gradient_sources() and sys.modules["torch"].is_grad_enabled()):
             raise ValueError("there is a backward only if grad is enabled, and an argument or a weight requires grad")
         form = BackwardForm.TAPED if backward else BackwardForm.NONE
-        set_options(source, replace(options_of(source), backward=form, anticipates=False))
+        set_options(
+            source,
+            replace(
+                options_of(source),
+                backward=form,
+                anticipates=False,
+                weights=entry.cached_weights.among(entry.engine.program.snapshot),
+            ),
+        )
         return Lowering().from_source(source, selected_cpu(), stage)

@@ -122,8 +122,8 @@ class ScriptModule(torch.nn.Module):  # type: ignore[misc]
         return self._tensorscript_engine.entry("__call__")
 
     def _call_source(self, /, *args: object, **kwargs: object) -> object:
-        aside = getattr(self, SET_ASIDE, {})
-        if hasattr(self, ORIGINAL) and not any(aside.get(hooks) for hooks in HOOKS):
+        aside = self.__dict__.get(SET_ASIDE, {})
+        if hasattr(type(self), ORIGINAL) and not any(aside.get(hooks) for hooks in HOOKS):
             return super().__call__(*args, **kwargs)
         return self._tensorscript_engine.entry("__call__")(*args, **kwargs)
 

@@ -11,7 +11,7 @@ from functools import cache
 from types import BuiltinFunctionType, FunctionType
 from typing import NamedTuple
 
-from xdsl.dialects.builtin import f64, i1, i64
+from xdsl.dialects.builtin import f64, i1, i64, i128
 from xdsl.dialects.llvm import LLVMFunctionType
 from xdsl.ir import Block, SSAValue
 
@@ -309,6 +309,10 @@ class ExpressionCompiler(LlvmBuilder):
             return Typed(self.aggregate(operands), VALUE)
         if name == "shift_right":
             return Typed(self.binary("lshr", *operands), INT)
+        if name == "folded_product":
+            product = self.binary("mul", *(self.convert("zext", operand, i128) for operand in operands))
+            halves = (self.convert("trunc", half, i64) for half in (product, self.binary("lshr", product, 64)))
+            return Typed(self.binary("xor", *halves), INT)
         if has_float:
             return Typed(self.intrinsic(_FLOAT_INTRINSICS[name], operands, f64).results[0], FLOAT)
         if name == "abs":

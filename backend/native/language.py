@@ -110,6 +110,11 @@ def shift_right(value: int, count: int) -> int:
     raise NotImplementedError
 
 
+def folded_product(first: int, second: int) -> int:
+    """The two halves of their product of 128 bits, without a sign, joined by exclusive or."""
+    raise NotImplementedError
+
+
 def pause() -> None:
     """Tell the CPU that this is a loop which waits."""
     raise NotImplementedError

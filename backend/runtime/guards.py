@@ -15,24 +15,29 @@ from tensorscript.backend.runtime import (
     dicts,
     libc,
     lists,
+    memos,
     patterns,
     python,
     python_autograd,
     python_records,
     python_sets,
     values,
+    weights,
 )
 from tensorscript.backend.runtime import cpython as py
 from tensorscript.backend.runtime.calls import Request
 from tensorscript.backend.runtime.cpython import Object, SetObject
 from tensorscript.backend.runtime.from_python import from_python
+from tensorscript.backend.runtime.memos import Memo
 from tensorscript.backend.runtime.python import Border, Service, api, owned, pair, serve
 from tensorscript.backend.runtime.python_records import NO_SLOT
 from tensorscript.backend.runtime.python_tensors import retire
 from tensorscript.backend.runtime.structs import Call, Sequence, Tensor
 from tensorscript.backend.runtime.to_python import to_python, write_back
+from tensorscript.dialects import rt
 from tensorscript.dialects.abi import Kind, Status
 
+STALE_WEIGHTS = rt.STALE_WEIGHTS.encode()
 ON_STACK = 1024
 """In ints: scratch memory that small programs need not allocate."""
 
@@ -57,7 +62,7 @@ class Step(IntEnum):
     TORCH_INPUT = 13
     KEEP = 14
     UNCHANGED = 15
-    """That memory holds what these bytes say: see `_is_unchanged`."""
+    """That memory holds what these bytes say: see `memos.is_unchanged`."""
     APPLY = 16
     """What a Python function makes of it, which is kept."""
     GIVES = 17
@@ -76,6 +81,8 @@ class Step(IntEnum):
     """Convert it for a slot, if that can be done at all."""
     RESUME = 24
     """Fill the slots from the record of an earlier call: see `python_records.resume`."""
+    SHARED_INPUT = 25
+    """As `INPUT`, with a `Memo` in place of the pattern. It keeps one object."""
 
 
 class Row(Struct):
@@ -147,6 +154,9 @@ class Plan(Struct):
     saved_slot: int
     order: int
     """Of the derivative that the call computes."""
+    cached_slots: Array[int]
+    """Null, or a count and the slots of the weights that constants were made from, though they are not frozen."""
+    cached_hashes: Array[int]
 
 
 def _equals(item: Object, expected: Object) -> bool:
@@ -167,19 +177,6 @@ def _unowned(item: Object) -> Object:
 def _keep(border: Border, item: Object) -> bool:
     border.kept = border.kept if border.kept else py.PyList_New(0)
     return bool(border.kept) and not py.PyList_Append(border.kept, item)
-
-
-def _is_unchanged(spans: Array[int]) -> bool:
-    """Each span is an address, a number of words, and those words. A null address ends them.
-
-    They are compared in order, since one may hold the pointer that keeps the memory of the next valid.
-    """
-    while spans[0]:
-        words, count = reinterpret(Array[int], spans[0]), spans[1]
-        if words[0] != spans[2] or (count > 1 and libc.memcmp(words, spans + 2, count * size_of(int)) != 0):
-            return False
-        spans += 2 + count
-    return True
 
 
 def _holds(border: Border, row: Row, item: Object, found: Array[Object]) -> bool:
@@ -212,8 +209,32 @@ def _holds(border: Border, row: Row, item: Object, found: Array[Object]) -> bool
     if step == Step.GIVES:
         return _unowned(py.PyObject_Vectorcall(operand, NULL, 0, NULL)) is item
     if step == Step.UNCHANGED:
-        return _is_unchanged(reinterpret(Array[int], py.PyBytes_AsString(item)))
+        return memos.is_unchanged(reinterpret(Array[int], py.PyBytes_AsString(item)))
     return _keep(border, item)
+
+
+def _supply(border: Border, row: Row, value: Value, slots: Array[Value]) -> bool:
+    if row.second != NO_SLOT:
+        values.assign(slots + row.second, value)
+    return not border.inputs or lists.append(border.inputs, value)
+
+
+def _take(border: Border, row: Row, item: Object, slots: Array[Value], named: Array[int]) -> bool:
+    value = from_python(border, item, row.step == Step.TORCH_INPUT, 0)
+    is_fit = value.tag != Kind.UNDEFINED
+    if row.operand:
+        is_fit = patterns.fits(value, reinterpret(Array[int], row.operand), named)
+    is_fit = _supply(border, row, value, slots) and is_fit
+    values.drop(value)
+    return is_fit
+
+
+def _take_shared(border: Border, row: Row, item: Object, slots: Array[Value]) -> bool:
+    memo, plain = reinterpret(Memo, row.operand), stack(Row)
+    if memos.recall(border, memo, item):
+        return _keep(border, memo.watch) and _supply(border, row, memo.value, slots)
+    plain.step, plain.operand, plain.second = Step.INPUT, reinterpret(int, memo.pattern), row.second
+    return not py.PyErr_Occurred() and _keep(border, api.none) and _take(border, plain, item, slots, NULL)
 
 
 def _guards_hold(
@@ -248,18 +269,10 @@ def _guards_hold(
             if not is_kept:
                 return False
         elif step == Step.INPUT or step == Step.TORCH_INPUT or step == Step.UNCHECKED_INPUT:
-            if not found[row.source]:
+            if not found[row.source] or not _take(border, row, found[row.source], slots, named):
                 return False
-            value = from_python(border, found[row.source], step == Step.TORCH_INPUT, 0)
-            is_fit = value.tag != Kind.UNDEFINED
-            if operand:
-                is_fit = patterns.fits(value, reinterpret(Array[int], row.operand), named)
-            if border.inputs and not lists.append(border.inputs, value):
-                is_fit = False
-            if row.second != NO_SLOT:
-                values.assign(slots + row.second, value)
-            values.drop(value)
-            if not is_fit:
+        elif step == Step.SHARED_INPUT:
+            if not found[row.source] or not _take_shared(border, row, found[row.source], slots):
                 return False
         elif step == Step.RESUME:
             places = reinterpret(Array[int], row.operand)
@@ -384,7 +397,10 @@ def _run(plan: Plan, border: Border, slots: Array[Value]) -> Object:
     border.reusable = 0
     call.seed, call.first_seed = border.seed, border.seed
     border.thread = py.PyEval_SaveThread()
-    plan.function(call, NULL)
+    if plan.cached_slots and not weights.are_unchanged(slots, plan.cached_slots, plan.cached_hashes):
+        call.status, call.exception = Status.DEOPTIMIZED, reinterpret(Bytes, STALE_WEIGHTS)
+    else:
+        plan.function(call, NULL)
     py.PyEval_RestoreThread(border.thread)
     result: Object = NULL
     if call.status == Status.INTERRUPTED:
@@ -450,13 +466,18 @@ def dispatch(plans: Object, arguments: Array[Object], count: int) -> Object:
 
 
 def prepare(plan: Plan, scratch: Array[int]) -> int:
-    """Fill a plan's constants: by its rows, whose objects the caller keeps alive, and then by its function."""
+    """Fill a plan's constants: by its rows, whose objects the caller keeps alive, and then by its function.
+
+    The hashes of its cached weights are filled first, so that a change meanwhile shows in the next call.
+    """
     border, call = stack(Border), stack(Call)
     libc.memset(border, 0, size_of(Border))
     border.services = plan.services
     calls.start(call, plan.constants)
     if not _guards_hold(plan, border, NULL, plan.constants, scratch):
         call.status = Status.DEOPTIMIZED
+    elif plan.cached_slots and not weights.hash_all(plan.constants, plan.cached_slots, plan.cached_hashes):
+        call.status = Status.OUT_OF_MEMORY
     elif plan.function:
         plan.function(call, NULL)
     python.close(border)

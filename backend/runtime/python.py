@@ -57,6 +57,8 @@ class Service(IntEnum):
     """In which order to report some results: from the recording and their names, and from the sources."""
     LEARN_BFLOAT16 = 13
     """Fill in the descriptor of that dtype, which NumPy does not have by itself."""
+    WATCH = 14
+    """A `jit.words.Watch` on a container, or None if its changes cannot be seen."""
 
 
 class Origin(Struct):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import cast
 
 from tensorscript.frontend.standins.autograd import Context, NoGrad, SetGradEnabled, is_recording, with_backward
@@ -64,6 +65,12 @@ def in_autocast(
     return body(*operands)
 
 
+def _for_tensors(backward: Function, are_tensors: Sequence[bool], count: int, *given: object) -> tuple[object, ...]:
+    """In torch 2.10 the graphs take a context, and `backward` gives a gradient for each of the user's arguments."""
+    gradients = [each for each, is_tensor in zip(_as_tuple(backward(None, *given)), are_tensors) if is_tensor]
+    return (*gradients, *[None] * (count - len(gradients)))
+
+
 def apply_function(
     forward: Callable[..., tuple[object, Sequence[object]]],
     backward: Function,
@@ -71,8 +78,11 @@ def apply_function(
     non_differentiable_idx: Sizes = (),
     saved_for_backward_idx: Sizes = (),
     dirty_idx: Sizes = (),
+    args_tensor_mask: Sequence[bool] | None = None,
 ) -> object:
     """An `autograd.Function`, whose two halves Dynamo has made graphs of."""
+    if args_tensor_mask is not None:
+        forward, backward = partial(forward, None), partial(_for_tensors, backward, args_tensor_mask, len(operands))
     context = Context(operands)
     with NoGrad():
         result, saved = forward(*operands)

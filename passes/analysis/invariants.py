@@ -35,7 +35,7 @@ class Invariants:
         self._changes: dict[int, list[Operation]] = {}
 
     def is_frozen(self, tensor: SSAValue) -> bool:
-        """Whether a tensor depends on frozen weights alone."""
+        """Whether a tensor depends on frozen or cached weights alone."""
         if tensor not in self._frozen:
             self._frozen[tensor] = self._comes_from_frozen(tensor)
         return self._frozen[tensor]
@@ -43,7 +43,7 @@ class Invariants:
     def _comes_from_frozen(self, tensor: SSAValue) -> bool:
         op = tensor.owner
         if isinstance(op, rt.InputOp):
-            return op.frozen is not None and not is_exposed(tensor)
+            return op.cached is not None or (op.frozen is not None and not is_exposed(tensor))
         if not isinstance(op, aten.ComputeOp) or not is_movable(op):
             return False
         if op.operands:

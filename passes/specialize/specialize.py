@@ -70,6 +70,15 @@ def _refuse(session: Session) -> None:
         raise with_all_missing(refusal.error, refusal.operator, session.program)
 
 
+def _only_read(session: Session) -> tuple[str, ...]:
+    """A change to any of the caller's containers of the same kind may be one to these, under another name."""
+    boundary = session.sharing.boundary
+    if session.sharing.calls_python or boundary.compares_containers:
+        return ()
+    changed = {summary.kind for summary in boundary.summaries.values() if summary.root.is_mutated}
+    return tuple(name for name, kinds in boundary.plain_containers.items() if kinds.isdisjoint(changed))
+
+
 def _interface(session: Session) -> Interface:
     boundary = session.sharing.boundary
     numbered = [
@@ -87,6 +96,7 @@ def _interface(session: Session) -> Interface:
         places=tuple(boundary.places.items()),
         in_torch=tuple(boundary.in_torch),
         calls_ignored=session.sharing.calls_python,
+        only_read=_only_read(session),
         outputs=tuple(boundary.outputs.values()),
         numbered=tuple(numbered),
         autograd=use,

@@ -96,7 +96,8 @@ class HoistFrozen(ModulePass):
 
     and `@initialize` computes the tensor and stores it in that slot. Folded normalisation and packed weights come about
     this way, and the code stays independent of their values. The interface lists as `thawed` the frozen inputs that
-    the program may change after all.
+    the program may change after all. The inputs that `cache-weights` has marked count as frozen, and it lists those
+    that `@initialize` reads as `cached`.
     """
 
     name = "hoist-frozen"
@@ -108,6 +109,9 @@ class HoistFrozen(ModulePass):
         initializer = _Initializer()
         for function in host_functions(op):
             _hoist_frozen(function, initializer)
+        inputs = (each for each in initializer.builder.block.ops if isinstance(each, rt.InputOp))
+        if cached := tuple(each.slot.data for each in inputs if each.cached is not None):
+            extend_interface(op, cached=cached)
         if initializer.slots:
             initializer.builder.op(func.ReturnOp)
             op.body.block.add_op(func.FuncOp(rt.INITIALIZER, ((), ()), Region(initializer.builder.block)))

@@ -39,12 +39,16 @@ class Constant:
         self._release(self.value.bits)
 
 
-Constants = WeakValueDictionary[str, Constant]
-"""By the name of their slot, which says how they are made from the inputs of one engine."""
+Constants = WeakValueDictionary[tuple[str, tuple[str, ...], bytes], Constant]
+"""Those of one engine: by the name of their slot, and the names and hashes of the program's cached weights."""
+
+
+class WeightsReplaced(Exception):
+    """Another thread has given a cached weight another type since the call was described."""
 
 
 class Weight(NamedTuple):
-    """A frozen input."""
+    """A frozen or cached input."""
 
     term: Input
     contents: TensorOrArray
@@ -75,13 +79,27 @@ class BoundCode:
     ) -> None:
         """Programs share the constants that they have in common."""
         self.executable, self.interface, self.services = executable, executable.interface, services
-        self.slots = self.interface.slot_positions
-        names = self.interface.constants
-        self._constants = {name: constant for name in names if (constant := shared.get(name)) is not None}
-        self.has_read_weights = len(self._constants) < len(names)
+        self.slots, cached = self.interface.slot_positions, self.interface.cached
+        self._cached_slots = _words([len(cached), *(self.slots[name] for name in cached)])
+        self._hashes = _words([0] * len(cached))
+        self._constants: dict[str, Constant] = {}
+        if cached:
+            self._prepare("", weights)
+        # A slot's name tells how it is made, but not from which contents.
+        keys = {name: (name, cached, bytes(self._hashes)) for name in self.interface.constants}
+        self._constants = {name: constant for name, key in keys.items() if (constant := shared.get(key)) is not None}
+        self.has_read_weights = len(self._constants) < len(keys)
         if self.has_read_weights:
-            self._constants = {name: shared.setdefault(name, made) for name, made in self._initialize(weights).items()}
+            made = self._prepare(rt.INITIALIZER, weights)
+            self._constants = {
+                name: shared.setdefault((name, cached, bytes(self._hashes)), each) for name, each in made.items()
+            }
             bridge.native("memory.trim", 0)()
+
+    @property
+    def hashes(self) -> dict[str, int]:
+        """Of the cached weights, as they were when the constants were made."""
+        return dict(zip(self.interface.cached, self._hashes))
 
     def served_by(self, services: Services) -> BoundCode:
         twin = copy.copy(self)
@@ -129,24 +147,30 @@ class BoundCode:
             copied_inputs=bridge.address_of(copied_inputs),
             saved_slot=self.slots.get(rt.SAVED, NO_SLOT),
             order=order,
+            cached_slots=ctypes.addressof(self._cached_slots) if self.interface.cached else 0,
+            cached_hashes=ctypes.addressof(self._hashes),
         )
         return Packed(plan, (rows, slots, packed_outputs, needed_inputs, copied_inputs, table, self))
 
-    def _initialize(self, weights: Mapping[str, Weight]) -> dict[str, Constant]:
-        """Run the initialiser. A table of guards fills its slots with the weights, as one does a call's."""
+    def _prepare(self, function: str, weights: Mapping[str, Weight]) -> dict[str, Constant]:
+        """Hash the cached weights, and run any function. A table of guards fills its slots with the weights, as one does a call's."""
         table, names, read = GuardTable(), dict[str, int](), dict[str, TensorOrArray]()
-        for name in self.interface.constants:
+        for name in (*self.interface.constants, *self.interface.cached):
             if not name.startswith(rt.CONSTANT_SLOT):
                 term, read[name] = weights[name]
                 step = input_step(term, read[name])
                 pattern = pattern_of(replace(term, frozen=False), names)
                 table.add_input(step, table.constant(read[name]), pattern, self.slots[name])
         slots, scratch = _words([*_EMPTY] * len(self.slots)), _words([0] * len(table.rows))
-        packed = self.plan(rt.INITIALIZER, table, 0, slots=slots)
+        packed = self.plan(function, table, 0, slots=slots)
         status = bridge.native("guards.prepare", 2)(bridge.address_of(packed.plan), ctypes.addressof(scratch))
         values = dict(zip(self.slots, map(Value, slots[::2], slots[1::2])))
         # These are made before the check, so that a failure releases what is there.
-        constants = {name: Constant(values[name], read.get(name)) for name in self.interface.constants}
+        constants = {
+            name: Constant(values[name], read.get(name)) for name in (*self.interface.constants, *self.interface.cached)
+        }
+        if status == Status.DEOPTIMIZED and self.interface.cached:
+            raise WeightsReplaced
         if status != Status.OK:
-            raise MemoryError("the weights of the frozen module could not be prepared")
-        return constants
+            raise MemoryError("the weights of the module could not be prepared")
+        return {name: constants[name] for name in self.interface.constants}

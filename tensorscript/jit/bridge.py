@@ -33,6 +33,7 @@ _ATTRIBUTE_NAMES = ("requires_grad", "is_leaf")
 _FUNCTIONS = (
     "guards.dispatch",
     "guards.prepare",
+    "memos.forget",
     "python.set_api",
     "torch_memory.set_layout",
     "threads.set_count",

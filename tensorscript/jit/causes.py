@@ -26,6 +26,7 @@ class Cause(NamedTuple):
 FIRST_CALL = Cause("", "the first call")
 DIFFERENTIATED = Cause("", "a result was differentiated, so calls now keep what `backward` needs")
 FROZEN_CHANGED = Cause("", "a weight or an attribute of the frozen module has changed")
+WEIGHTS_CHANGE = Cause("", "weights change so often that they are now packed in each call")
 STATE_FOUND = Cause("", "the code changes what was taken to be frozen")
 UNKNOWN = Cause(
     "code", "a function, a module, a hook or a setting of torch has changed", "Use the same ones in each call."

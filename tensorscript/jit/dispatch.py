@@ -60,6 +60,14 @@ class Dispatcher:
         else:
             self._pure[:] = [*self._pure[-MOST_VARIANTS:], variant.plan]
 
+    def take_new_plan(self, variant: Variant) -> None:
+        for plans in (self._pure, self._live):
+            plans[:] = [variant.plan if plan.variant is variant else plan for plan in plans]
+        self._impure = [
+            each._replace(run=bridge.dispatcher([variant.plan])) if each.variant is variant else each
+            for each in self._impure
+        ]
+
     def drop(self, variant: Variant) -> None:
         for plans in (self._pure, self._live):
             plans[:] = [plan for plan in plans if plan.variant is not variant]

@@ -28,8 +28,9 @@ from tensorscript.frontend.python.program import PythonProgram
 from tensorscript.frontend.signature import Growth, History, needs_copy
 from tensorscript.frontend.trace.traces import TracedClass
 from tensorscript.jit import arrays, bridge, causes, eager, torch_calls, warmed
-from tensorscript.jit.binding import Constants
+from tensorscript.jit.binding import Constants, WeightsReplaced
 from tensorscript.jit.bridge import NO_MATCH
+from tensorscript.jit.cached_weights import CachedWeights
 from tensorscript.jit.callbacks import CallbackLog
 from tensorscript.jit.compile_log import CompileLog, Recompiles
 from tensorscript.jit.compiler import SHARED_COMPILER
@@ -41,7 +42,7 @@ from tensorscript.jit.frozen import frozen_of
 from tensorscript.jit.later_state import AnticipatedState
 from tensorscript.jit.locks import Locks, StateLock, compiling
 from tensorscript.jit.objects import Array, is_module
-from tensorscript.jit.services import Deoptimization, RequestHandler
+from tensorscript.jit.services import Deoptimization, RequestHandler, Services
 from tensorscript.jit.showing import shown
 from tensorscript.jit.variants import Observed, Variant
 
@@ -155,6 +156,7 @@ class Entry(Dispatcher):
         self.new_recipes: list[warmed.Recipe] | None = None
         """If this is a list, no warmed program is used, and the recipe of each new one is added."""
         self._is_differentiated = False
+        self.cached_weights = CachedWeights()
 
     def _title(self) -> str:
         root = self.engine.root
@@ -176,7 +178,7 @@ class Entry(Dispatcher):
         if any(map(needs_copy, arguments)):
             with arrays.as_copies(arguments) as copied:
                 return self.call_slowly(copied.arguments, copied.unaliased)
-        compiles_in_vain, traces, log = 0, 0, CallbackLog(arguments)
+        compiles_in_vain, traces, renewals, log = 0, 0, 0, CallbackLog(arguments)
         while True:
             compiles = self.compiles
             try:
@@ -187,6 +189,9 @@ class Entry(Dispatcher):
                     traces += 1
                     with self._effects_kept_on_error(arguments):
                         self._trace_again(deoptimization, traces)
+                elif deoptimization.site == rt.STALE_WEIGHTS:
+                    renewals += 1
+                    self._renew_constants(deoptimization.services, arguments, renewals)
                 else:
                     self._observe(deoptimization)
                 compiles_in_vain = 0
@@ -203,6 +208,8 @@ class Entry(Dispatcher):
                     if compiles == self.compiles and not self.engine.review_frozen():
                         self._install(eager.hidden_from_dynamo(self._compile)(arguments))
                         compiles_in_vain += 1
+            except WeightsReplaced:
+                compiles_in_vain += 1
             except NotTraced as failed_guard:
                 traces += 1
                 with self._effects_kept_on_error(arguments):
@@ -229,6 +236,16 @@ class Entry(Dispatcher):
             if is_users and (original := eager.source_function(self.engine.root, self.method)) is not None:
                 self._call_with(original, arguments)
             raise
+
+    def _renew_constants(self, services: Services, arguments: Sequence[object], attempt: int) -> None:
+        # Another thread may have replaced a weight, and then the guards fail when the call runs again.
+        with compiling, suppress(WeightsReplaced, LookupError, AttributeError):
+            for variant in (each for each in self.variants() if each.services is services):
+                start, changed = time.perf_counter(), variant.renew_constants(arguments)
+                self.take_new_plan(variant)
+                if changed and self.cached_weights.gives_up(changed, start, time.perf_counter(), attempt):
+                    self.recompiles.pending = causes.WEIGHTS_CHANGE
+                    self.drop(variant)
 
     def _observe(self, deoptimization: Deoptimization) -> None:
         """Record the value that was met, and drop the variant that did not expect it."""
@@ -352,7 +369,7 @@ class Entry(Dispatcher):
         engine, source = self.engine, self.engine.program.module
         can_trace = isinstance(source_of(engine.root), TracedClass)
         options = replace(options_of(source), backward=self._backward_form(), anticipates=True, can_trace=can_trace)
-        set_options(source, options)
+        set_options(source, replace(options, weights=self.cached_weights.among(engine.program.snapshot)))
         executable = engine.compiler.executable_for(source, selected_cpu())
         title = f"{self.recompiles.title}({', '.join(f'{name}: {shown(term)}' for name, term in named.items())})"
         reasons = self.recompiles.reasons(named, engine.program.snapshot, executable.interface)

@@ -14,15 +14,18 @@ and `(2,)`, the table starts so:
 
 from __future__ import annotations
 
+import ctypes
 import struct
 import types
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+from tensorscript.backend.native import layout
 from tensorscript.backend.runtime.guards import Step
+from tensorscript.backend.runtime.memos import Memo
 from tensorscript.dialects.terms import UNDEFINED
 from tensorscript.frontend.fields import own_fields
-from tensorscript.jit.bridge import address_of
+from tensorscript.jit.bridge import address_of, native
 
 T = TypeVar("T")
 
@@ -45,6 +48,18 @@ def _address(subject: object) -> int:
 
 def pack_words(words: Sequence[int]) -> bytes:
     return struct.pack(f"{len(words)}q", *words)
+
+
+class _Memo:
+    """The runtime's `Memo`, whose contents are released with this."""
+
+    def __init__(self, pattern: Sequence[int]) -> None:
+        self._pattern, self._forget = pack_words(pattern), native("memos.forget", 1)
+        self._fields = ctypes.create_string_buffer(layout.pack(Memo, pattern=address_of(self._pattern)))
+        self.address = ctypes.addressof(self._fields)
+
+    def __del__(self) -> None:
+        self._forget(self.address)
 
 
 class GuardTable:
@@ -74,6 +89,11 @@ class GuardTable:
     def add_input(self, step: Step, source: int, pattern: Sequence[int], slot: int) -> None:
         packed = pack_words(pattern)
         self._append(Row(step, source, address_of(packed), slot, packed))
+
+    def add_shared_input(self, source: int, pattern: Sequence[int], slot: int) -> None:
+        memo = _Memo(pattern)
+        self._append(Row(Step.SHARED_INPUT, source, memo.address, slot, memo))
+        self._kept += 1
 
     def fetch(self, step: Step, source: int, subject: object) -> int:
         """As `add`, but an equal row is used again."""

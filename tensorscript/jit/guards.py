@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import itertools
 import types
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence, Sized
 from operator import attrgetter, methodcaller
 from typing import Any
 
@@ -31,6 +31,7 @@ from tensorscript.dialects.torch_version import loaded_torch
 from tensorscript.frontend import containers, library, sparse
 from tensorscript.frontend.class_types import HOOKS, SOURCE, source_of
 from tensorscript.frontend.fields import own_fields, slot_descriptors, slot_fields, tuple_items
+from tensorscript.frontend.signature import LONGEST_FIXED_CONTAINER
 from tensorscript.frontend.snapshot import ClassNamespace, Namespace, Preconditions, Snapshot, record_parts
 from tensorscript.frontend.trace.traces import TracedClass
 from tensorscript.jit.frozen import Frozen
@@ -78,6 +79,8 @@ class Guards:
         self.sentinels = Sentinels(self.table, sentinels)
         self.row_of: dict[str, int] = {}
         """By the name of an object in the snapshot."""
+        self.only_read: Collection[str] = ()
+        """The containers whose conversion may be kept from call to call."""
         self.size_names: dict[str, int] = {}
         self.input_names: list[str] = []
         """Of the values that are read anew in each call, in the order of their rows."""
@@ -145,7 +148,11 @@ class Guards:
         step = input_step(term, value)
         if step is Step.TORCH_INPUT and library.is_tensor(value):
             self.table.add(Step.HAS_TYPE, row, type(value))
-        self.table.add_input(step, row, pattern_of(term, self.size_names), self._slots.get(term.name, NO_SLOT))
+        pattern, slot = pattern_of(term, self.size_names), self._slots.get(term.name, NO_SLOT)
+        if term.name in self.only_read and isinstance(value, Sized) and len(value) > LONGEST_FIXED_CONTAINER:
+            self.table.add_shared_input(row, pattern, slot)
+        else:
+            self.table.add_input(step, row, pattern, slot)
         self.input_names.append(term.name)
         if isinstance(value, str):
             self.sentinels.guard_input(row, value)

@@ -120,14 +120,18 @@ def _tensor_spans(tensor: Tensor, is_sealed: bool) -> Iterator[Span]:
         yield Span(counter + at.version)
 
 
+def address_of_storage(tensor: Tensor) -> int:
+    """Asking torch for it would count as a write."""
+    return word_at(tensor.untyped_storage()._cdata + fields().data).value
+
+
 def _extent(weight: Weight) -> range:
     if isinstance(weight, np.ndarray | np.generic):
         return range(*np.lib.array_utils.byte_bounds(np.asarray(weight)))
     if not _can_be_sealed(weight):
         return range(0)
-    storage = weight.untyped_storage()
-    start = word_at(storage._cdata + fields().data).value
-    return range(start, start + storage.nbytes())
+    start = address_of_storage(weight)
+    return range(start, start + weight.untyped_storage().nbytes())
 
 
 def _overlaps(extent: range, others: Iterable[range]) -> bool:

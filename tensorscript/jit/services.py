@@ -21,7 +21,7 @@ from tensorscript.dialects.torch_version import loaded_torch
 from tensorscript.frontend import containers, library, sparse
 from tensorscript.frontend.program import ROOT, Program
 from tensorscript.frontend.standins.objects import Variables
-from tensorscript.jit import bridge, grads, reports, results, sets
+from tensorscript.jit import bridge, grads, reports, results, sets, words
 from tensorscript.jit.objects import store_attribute
 
 if TYPE_CHECKING:
@@ -118,6 +118,8 @@ class Services:
                 return self.on_request[first](second)
             case Service.LEARN_BFLOAT16:
                 bridge.bfloat16_of_arrays()
+            case Service.WATCH:
+                return words.watch(first)
             case Service.VIEW:
                 return results.view(*first, *second)
             case Service.ARRAY_VIEW:

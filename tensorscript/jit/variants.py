@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -47,6 +48,12 @@ def _weights_in(snapshot: Snapshot, frozen: Frozen | None) -> dict[str, Weight]:
     return {term.name: Weight(term, frozen.weights.contents_of(snapshot.objects[term.name])) for term in terms}
 
 
+def _bound_code(
+    executable: Executable, services: Services, frozen: dict[str, Weight], shared: Constants, cached: dict[str, Weight]
+) -> BoundCode:
+    return BoundCode(executable, services, frozen | cached, shared)
+
+
 class Variant:
     def __init__(
         self,
@@ -71,7 +78,7 @@ class Variant:
 
         guards = Guards(snapshot, self._slots, self.interface.reads, frozen, self.interface.sentinels)
         guards.arguments(terms, arguments)
-        argument_inputs = len(guards.input_names)
+        argument_inputs, guards.only_read = len(guards.input_names), self.interface.only_read
         self._guard_the_rest(guards, program, state)
         self.reads_state = len(guards.input_names) > argument_inputs
         """Whether each call reads something anew besides its arguments, such as a weight that is no constant."""
@@ -82,7 +89,13 @@ class Variant:
             if isinstance(entry.meaning, Ref) and entry.meaning.symbol in snapshot.states:
                 self.services.kept[entry.meaning.symbol] = guards.keep(entry.meaning.symbol)
         weights = _weights_in(snapshot, frozen)
-        code, recorded = BoundCode(executable, self.services, weights, shared), None
+        inputs = snapshot.inputs()
+        self._cached = {name: inputs[name] for name in self.interface.cached}
+        self._bind = partial(_bound_code, executable, self.services, weights, shared)
+        self._code = code = self._bind(
+            {name: Weight(term, snapshot.objects[name]) for name, term in self._cached.items()}
+        )
+        recorded = None
         if frozen is not None and code.has_read_weights:
             frozen.mapped.page_out()
         if self.interface.autograd is AutogradUse.TRACKING:
@@ -92,16 +105,24 @@ class Variant:
             ancestries = Ancestries(self.interface, recorded)
             self.services.differentiate_by(Sweeps(differentiable, ancestries, code if is_taped else None))
         tensors = tensors_in(tuple(arguments))
-        packed = code.plan(
-            rt.MAIN,
-            guards.table,
-            len(arguments),
+        self._plan_with = partial(
+            BoundCode.plan,
+            function=rt.MAIN,
+            table=guards.table,
+            argument_count=len(arguments),
             name_count=len(guards.size_names),
             outputs=outputs,
             gives_numpy=bool(tensors) and all(isinstance(tensor, np.ndarray | np.generic) for tensor in tensors),
             recorded_inputs=recorded,
         )
-        self.plan = BoundPlan(*packed, self)
+        self.plan = BoundPlan(*self._plan_with(code), self)
+
+    def renew_constants(self, arguments: Sequence[object]) -> list[str]:
+        """Make a new plan from the weights that this call finds, and give the names of those that have changed."""
+        before = self._code.hashes
+        self._code = self._bind({name: Weight(term, self.find(name, arguments)) for name, term in self._cached.items()})
+        self.plan = BoundPlan(*self._plan_with(self._code), self)
+        return [name for name, now in self._code.hashes.items() if now != before[name]]
 
     def _guard_the_rest(self, guards: Guards, program: Program, state: AnticipatedState | None) -> None:
         guards.frozen_state()

@@ -29,7 +29,7 @@ from tensorscript.frontend.trace.traces import (
     outline,
     results_in,
 )
-from tensorscript.jit.seals import for_reading
+from tensorscript.jit.seals import address_of_storage, for_reading
 from tensorscript.tracing.bytecode import is_user_code
 from tensorscript.tracing.numbers import TracedNumber
 from tensorscript.tracing.shared_memory import SharedMemory, SharedTensor
@@ -358,6 +358,6 @@ class Tape:
                 self.undo.callback(self._restore, memory, memory.clone() if sealed is tensor else _bytes_of(sealed))
 
     def _restore(self, memory: torch.Tensor, before: torch.Tensor) -> None:
-        if memory.const_data_ptr() != before.const_data_ptr() and not torch.equal(memory, before):
+        if address_of_storage(memory) != address_of_storage(before) and not torch.equal(memory, before):
             self.effects.add(memory.untyped_storage()._cdata)
             memory.copy_(before)

@@ -2,6 +2,8 @@ import pytest
 import torch
 from oracle import run_script
 
+import tensorscript as ts
+
 PROGRAM = """
     import os, platform, sys, sysconfig
     import llvmlite.binding

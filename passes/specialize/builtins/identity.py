@@ -162,7 +162,10 @@ def is_(m: Machine, a: Value, b: Value) -> Operand:
         return is_same(a, b)
     if isinstance(a, Tensor) and isinstance(b, Tensor):
         return _is_same_tensor(m, a, b)
-    return _ask_runtime(m, a, b) if _is_in_runtime(m, a) and _is_in_runtime(m, b) else a is b
+    if not (_is_in_runtime(m, a) and _is_in_runtime(m, b)):
+        return a is b
+    m.boundary.compares_containers = True
+    return _ask_runtime(m, a, b)
 
 
 def is_defined(m: Machine, value: Value) -> Operand:

@@ -106,9 +106,16 @@ def _declared_type(m: Machine, declared: Attribute, name: str) -> Type:
     return HeapType(m.boundary.summaries[name])
 
 
+def _kinds_in(declared: Attribute) -> set[str]:
+    parts = declared.arguments if isinstance(declared, prim.GenericType) else ()
+    return {declared.name.partition(".")[2]}.union(*map(_kinds_in, parts))
+
+
 def _read(m: Machine, term: Input) -> Value:
     type_ = _declared_type(m, term.type, term.name)
     ssa = m.prologue.value(rt.InputOp, (), types.ir_type(type_), slot=term.name, frozen=term.frozen)
+    if isinstance(type_, HeapType) and "tensor" not in (kinds := _kinds_in(term.type)):
+        m.boundary.plain_containers[term.name] = kinds
     if not isinstance(type_, types.TensorType):
         return boxing.adopt(m, ssa, type_, m.prologue)
     names = iter(term.sizes)

@@ -53,6 +53,10 @@ class Boundary:
     """By the site of a guard, the user's line."""
     in_torch: dict[str, None] = field(default_factory=dict)
     """The operators that are left to torch."""
+    plain_containers: dict[str, set[str]] = field(default_factory=dict)
+    """The inputs that are containers and hold no tensor, with the kinds of container that each is made of."""
+    compares_containers: bool = False
+    """Whether the code asks at run time if two containers are one object."""
     instances: dict[str, Object] = field(default_factory=dict)
     summaries: dict[str, Summary] = field(default_factory=dict)
 
