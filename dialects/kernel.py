@@ -112,6 +112,8 @@ class Schedule:
     """Whether to fetch ahead: in a product the next panel of its packed weight, and else the destination."""
     shorter: tuple[int, ...] = ()
     """Lesser heights, in falling order, for the last tile of the first unrolled loop."""
+    terms: int = 1
+    """How many terms of a product each iteration of its innermost loop adds, if that many divide them."""
 
     @property
     def in_registers(self) -> tuple[Tiling, ...]:
@@ -139,6 +141,8 @@ class ScheduleAttr(Fields[Schedule]):
             raise Misfit("a loop's position must not be negative, and a size must be positive")
         if len({loop for loop, _ in in_registers}) < len(in_registers):
             raise Misfit("a loop is vectorised or unrolled once at most")
+        if schedule.terms < 1:
+            raise Misfit("an iteration must add at least one term")
         if schedule.parallel < 0:
             raise Misfit("the number of parallel levels must not be negative")
         if schedule.prefetch and schedule.vector is None:

@@ -50,7 +50,9 @@ class Pool(Struct):
     scratch: Bytes
     scratch_size: int
     """Of each thread's part."""
-    padding: Annotated[Array[int], LINE - 7]
+    is_reversed: int
+    """Whether each share is taken from its end."""
+    padding: Annotated[Array[int], LINE - 8]
     working: int
     more_padding: Annotated[Array[int], LINE - 1]
     is_busy: int
@@ -60,7 +62,7 @@ class Pool(Struct):
     mutex: Annotated[Array[int], 6]
     wake: Annotated[Array[int], 6]
     shares: Annotated[Array[int], LINE * MOST_THREADS]
-    """For each thread, its next iteration and the end of its share."""
+    """For each thread, how many iterations of its share are taken, how many it has, and its first."""
 
 
 pool = shared(Pool)
@@ -81,11 +83,14 @@ def _work(thread: int) -> None:
     count, piece, task, environment = pool.taking_part, pool.piece, pool.task, pool.environment
     for offset in range(count):
         share = pool.shares + LINE * ((thread + offset) % count)
-        end = share[1]
-        while atomic_load(share[0]) < end:
+        size, first = share[1], share[2]
+        while atomic_load(share[0]) < size:
             begin = atomic_add(share[0], piece)
-            if begin < end:
-                task(environment, begin, min(begin + piece, end), pool.scratch + thread * pool.scratch_size)
+            end = min(begin + piece, size)
+            if begin < size:
+                if pool.is_reversed:
+                    begin, end = size - end, size - begin
+                task(environment, first + begin, first + end, pool.scratch + thread * pool.scratch_size)
 
 
 def _next_epoch(last: int) -> int:
@@ -141,6 +146,8 @@ def share(
     if threads < 2 or atomic_exchange(pool.is_busy, 1):
         task(environment, 0, count, scratch)
     else:
+        # A loop that runs again, as in a recurrent layer, starts with the data that it has just left in the cache.
+        pool.is_reversed = task is pool.task and not pool.is_reversed
         pool.task, pool.environment, pool.scratch, pool.scratch_size = task, environment, scratch, size
         _run_together(threads, count, cycles)
     if size:
@@ -153,10 +160,8 @@ def _run_together(threads: int, count: int, cycles: int) -> None:
     pool.taking_part = threads
     pool.piece = max(max(count // (threads * PIECES), WORTH_THREADS // 2 // cycles), 1)
     for thread in range(threads):
-        pool.shares[LINE * thread], pool.shares[LINE * thread + 1] = (
-            count * thread // threads,
-            count * (thread + 1) // threads,
-        )
+        share, first = pool.shares + LINE * thread, count * thread // threads
+        share[0], share[1], share[2] = 0, count * (thread + 1) // threads - first, first
     atomic_add(pool.epoch, 1)
     if atomic_load(pool.sleeping):
         libc.pthread_mutex_lock(pool.mutex)

@@ -69,7 +69,7 @@ def _ceiling(count: Expr, size: int) -> Expr:
 class _NestEmitter:
     def __init__(self, emitter: ReducingEmitter, nest: Nest, schedule: Schedule) -> None:
         self.emitter, self.nest, self.schedule = emitter, nest, schedule
-        self.order = schedule.levels(len(nest.loops))
+        self.order, emitter.terms = schedule.levels(len(nest.loops)), schedule.terms
         # LLVM takes a vector apart into scalars unless its length is a power of two, so 48 lanes are three of 16.
         self.lane = emitter.new_lane(math.gcd(schedule.vector.size, MAX_SIZE)) if schedule.vector else None
 

@@ -101,6 +101,8 @@ class ReducingEmitter(Emitter):
         self.target = target
         self.each_step: Callable[[Substitution], None] | None = None
         """Called in the innermost loop of a reduction, with the values that its variables have there."""
+        self.terms = 1
+        """As in a `Schedule`."""
 
     def together(self, *formulas: Expr) -> None:
         """Emit the reductions in some formulas, with one set of loops for those that run over the same variables."""
@@ -195,6 +197,15 @@ class _Group:
             for position in range(extent.data):
                 sums = at(position, sums)
             return sums
+        terms = 1 if rest or not Contraction.of(self.members[0]) else emitter.terms
+        if terms > 1 and extent % terms is ZERO:
+
+            def several(number: Expr, carried: Sums) -> Sums:
+                for offset in range(terms):
+                    carried = at(number * terms + offset, carried)
+                return carried
+
+            return self.in_blocks(extent // terms, several, sums, [size // terms for size in self.blocks])
         return self.in_blocks(extent, at, sums, self.blocks, self.additions(rest))
 
     def additions(self, taps: Sequence[Expr]) -> int:

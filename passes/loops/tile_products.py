@@ -36,6 +36,10 @@ FEW_TILES = 16
 """Up to so many tiles of rows, the first pass over a distant weight takes long enough to be worth prefetching."""
 SMALLEST_DYNAMIC_BLOCK = 8
 """In tiles. Fewer would not repay the fetching of a panel."""
+TERMS_AT_ONCE, SHORTEST_UNROLLED = 4, 32
+"""A CPU foresees the end of a loop only if that has few iterations."""
+FEWEST_TERMS_TO_UNROLL = 1 << 20
+"""In a whole kernel. A smaller one does not repay the longer compile."""
 
 
 class _Product:
@@ -83,7 +87,13 @@ class _Product:
                 return replace(schedule, unroll=(*all_rows, Tiling(panels[-2], abreast)))
         if not self.rows:
             return schedule
-        return self.with_order(self.with_height(schedule, vectors), panels, vector.size)
+        return self.with_terms(self.with_order(self.with_height(schedule, vectors), panels, vector.size))
+
+    def with_terms(self, schedule: Schedule) -> Schedule:
+        depth = self.contraction.depth.extent
+        is_long = depth.op is Op.CONST and depth.integer >= SHORTEST_UNROLLED and not self.contraction.has_groups
+        is_heavy = points({*self.nest.loops, *self.contraction.taps}) >= FEWEST_TERMS_TO_UNROLL
+        return replace(schedule, terms=TERMS_AT_ONCE) if is_long and is_heavy and not schedule.shorter else schedule
 
     def expected_rows(self) -> int:
         row = self.rows[-1]

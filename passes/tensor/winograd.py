@@ -58,7 +58,14 @@ from tensorscript.passes.analysis.statements import (
     tensor_of,
     whole,
 )
-from tensorscript.passes.tensor.winograd_checks import WIDEST_RANGE, is_drowned, is_uneven, largest_magnitude
+from tensorscript.passes.tensor.winograd_checks import (
+    ORDINARY_LENIENCY,
+    WIDEST_RANGE,
+    is_drowned,
+    is_ordinary,
+    is_uneven,
+    largest_magnitude,
+)
 from tensorscript.passes.tensor.winograd_planning import (
     FEWEST_BLOCKED_ROWS,
     FEWEST_BLOCKED_TILES,
@@ -182,6 +189,10 @@ class _Layer:
         share = functools.reduce(minimum, sizes) / functools.reduce(maximum, sizes)
         return stash(self.builder, [self.column], share, self._helper(Role.WINOGRAD_TAPS))
 
+    def _leniency(self, weight: Expr) -> Expr:
+        value = select(is_ordinary(weight, self.contraction.taps), as_expr(ORDINARY_LENIENCY, FLOAT32), 1)
+        return stash(self.builder, [self.column], value, self._helper(Role.WINOGRAD_TAPS))
+
     def _skips_pixels(self, weakest_tap: Expr) -> Expr:
         """Whether some filter all but ignores a pixel of its window."""
         each = variable(self.column.extent)
@@ -253,7 +264,7 @@ class _Layer:
             for y, line in enumerate(results)
             for x, result in enumerate(line)
         ]
-        is_doubtful = is_doubtful | is_drowned(self.scheme, square, outputs)
+        is_doubtful = is_doubtful | is_drowned(self.scheme, square, outputs, self._leniency(weight))
         term = masked(substitute(left, {**images, **pixel}), exists, within=set(offsets)) * weight
         result = select(is_doubtful, reduce(Op.ADD, term, [only_if(is_doubtful), *taps]), _pick(results, *offsets))
         # The result already is in terms of the new loops, so a placeholder stands for it while the rest is reindexed.

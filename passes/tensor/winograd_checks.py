@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from functools import reduce as fold
 
 from tensorscript.dialects.dtypes import FLOAT32, INT32
-from tensorscript.dialects.formula import Expr, Op, as_expr, bitcast, fma, minimum, reduce, select
+from tensorscript.dialects.formula import Expr, Op, as_expr, bitcast, cast, fma, minimum, product, reduce, select
 from tensorscript.passes.tensor.winograd_transforms import Winograd
 
 WIDEST_RANGE = 32
@@ -22,6 +22,10 @@ SMALL = {2: 2.0**-6, 4: 2.0**-12}
 """By the outputs along a tile's side: below this share of its terms, an output is smaller than most."""
 NOISE = {2: 2.0**-20, 4: 2.0**-22}
 """An output that should be zero stays below this share. By chance, one filter in some thousands has one as small."""
+ORDINARY_LENIENCY = 2.0**-10
+"""Under an ordinary filter one small output is mere chance, so it takes this much more evidence."""
+_LOW_BITS = 0xFF
+"""Of a weight. Sums of weights that lack these, such as whole numbers, may cancel exactly."""
 
 
 def largest_magnitude(element: Expr, loops: Sequence[Expr]) -> Expr:
@@ -29,12 +33,23 @@ def largest_magnitude(element: Expr, loops: Sequence[Expr]) -> Expr:
     return bitcast(reduce(Op.MAXIMUM, bitcast(abs(element), INT32), loops), FLOAT32)
 
 
+def is_ordinary(weight: Expr, taps: Sequence[Expr]) -> Expr:
+    """Whether a filter has no zero, is not made of round numbers, and is not dwarfed by a few of its weights."""
+    mean = reduce(Op.ADD, abs(weight), taps) / cast(product([tap.extent for tap in taps]), FLOAT32)
+    is_rounded = reduce(Op.MAXIMUM, bitcast(weight, INT32) & _LOW_BITS, taps) == 0
+    return (
+        (reduce(Op.MINIMUM, abs(weight), taps) > 0) & ~is_rounded & ~is_uneven(largest_magnitude(weight, taps), [mean])
+    )
+
+
 def is_uneven(largest: Expr, parts: Sequence[Expr]) -> Expr:
     """Whether the largest magnitude in a tile or a filter dwarfs the largest in one of its parts."""
     return largest > fold(minimum, parts) * WIDEST_RANGE
 
 
-def is_drowned(scheme: Winograd, products: Sequence[Sequence[Expr]], outputs: Sequence[tuple[Expr, Expr]]) -> Expr:
+def is_drowned(
+    scheme: Winograd, products: Sequence[Sequence[Expr]], outputs: Sequence[tuple[Expr, Expr]], leniency: Expr
+) -> Expr:
     """Whether a product is not finite, or outputs are too small beside the products to owe that to chance.
 
     Each output comes with whether it lies in the image. Those that are `SMALL` multiply their shortfalls, so one that
@@ -53,4 +68,4 @@ def is_drowned(scheme: Winograd, products: Sequence[Sequence[Expr]], outputs: Se
     for output, exists in outputs:
         share = abs(output) * per_small
         evidence = evidence * select(exists & (share < 1), share, 1)
-    return (evidence < NOISE[scheme.outputs] / small) | ~(bound < math.inf)
+    return (evidence < leniency * (NOISE[scheme.outputs] / small)) | ~(bound < math.inf)

@@ -288,9 +288,8 @@ class VariantSearch:
         text = "\n".join(to_text(op) for op in source.module.body.block.ops)
         if text not in self._programs:
             # A call of the search has asked for a backward, which only torch's autograd could run.
-            set_options(
-                source.module, replace(options_of(source.module), backward=BackwardForm.NONE, anticipates=False)
-            )
+            options = replace(options_of(source.module), backward=BackwardForm.NONE, anticipates=False, weights=())
+            set_options(source.module, options)
             self._programs[text] = Lowering().from_source(source.module, self.cpu, "tensor")
             self._take_in_filled_stubs()
         return LoweredVariant(example.name, arguments, source.snapshot, self._programs[text], is_fallback)

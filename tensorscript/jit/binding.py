@@ -153,7 +153,7 @@ class BoundCode:
         return Packed(plan, (rows, slots, packed_outputs, needed_inputs, copied_inputs, table, self))
 
     def _prepare(self, function: str, weights: Mapping[str, Weight]) -> dict[str, Constant]:
-        """Hash the cached weights, and run any function. A table of guards fills its slots with the weights, as one does a call's."""
+        """Hash the cached weights, and run any function. A table of guards fills its slots, as one does a call's."""
         table, names, read = GuardTable(), dict[str, int](), dict[str, TensorOrArray]()
         for name in (*self.interface.constants, *self.interface.cached):
             if not name.startswith(rt.CONSTANT_SLOT):
