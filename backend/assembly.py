@@ -47,11 +47,10 @@ class Assembly:
     def name(self, label: str, symbol: str) -> None:
         self._lines.append(f".globl {symbol}\n.set {symbol}, {label}")
 
-    def write(self, folder: Path) -> str:
+    def write(self, folder: Path, section: str) -> str:
         """Gives the name of the file to assemble in that folder."""
         with (folder / "constants.bin").open("wb") as file:
             file.writelines(self._blocks)
-        # The section for large data lies last, so it does not separate the code from the tables by more than 2 GiB.
-        constants = ['.section .lrodata, "a"', f".balign {ALIGNMENT}", ".Lconstants:", '.incbin "constants.bin"']
+        constants = [section, f".balign {ALIGNMENT}", ".Lconstants:", '.incbin "constants.bin"']
         (folder / "tables.s").write_text("\n".join([".data", ".balign 8", *self._lines, *constants, ""]))
         return "tables.s"

@@ -11,39 +11,25 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-_DESCRIPTORS = "/proc/self/fd"
-"""Without privileges, an unnamed file can be given a name only through this folder."""
-
-
-def _unnamed_file(folder: int, mode: int) -> int | None:
-    """None where there are no such files, as on NFS."""
-    if os.path.isdir(_DESCRIPTORS):
-        with suppress(OSError):
-            return os.open(".", os.O_TMPFILE | os.O_WRONLY, mode, dir_fd=folder)
-    return None
+from tensorscript.backend.systems import host_system
 
 
 @contextmanager
-def new_file(path: Path, mode: int) -> Iterator[IO[bytes]]:
-    """A file that appears under this name once it is whole. The umask applies to `mode`."""
-    folder = os.open(path.parent, os.O_PATH | os.O_DIRECTORY)
+def new_file(path: Path, mode: int, is_exact: bool = False) -> Iterator[IO[bytes]]:
+    """A file that appears under this name once it is whole. The umask applies to `mode`, unless that is exact."""
     # A link cannot replace a file, so even an unnamed one has this name for a moment.
     partial = path.with_name(f".{secrets.token_hex(8)}.partial")
     try:
-        unnamed = _unnamed_file(folder, mode)
-        descriptor = os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode) if unnamed is None else unnamed
-        with open(descriptor, "wb") as stream:
+        with host_system().file_named_later(partial, mode) as stream:
             yield stream
-            stream.flush()
-            if unnamed is not None:
-                os.link(f"{_DESCRIPTORS}/{unnamed}", partial.name, dst_dir_fd=folder)
+        if is_exact:
+            partial.chmod(mode)
         partial.replace(path)
     except OSError as error:
         if error.filename == str(partial):
             raise OSError(error.errno, error.strerror, str(path)) from None
         raise
     finally:
-        os.close(folder)
         with suppress(OSError):
             partial.unlink()
 
@@ -61,9 +47,8 @@ def replacing(target: str | os.PathLike[str], mode: int = 0o666) -> Iterator[IO[
     path = Path(target).resolve()
     if not path.parent.is_dir():
         raise FileNotFoundError(errno.ENOENT, "the folder to save to does not exist", str(path.parent))
-    with new_file(path, mode) as stream:
-        if path.exists():
-            os.fchmod(stream.fileno(), stat.S_IMODE(path.stat().st_mode))
+    exists = path.exists()
+    with new_file(path, stat.S_IMODE(path.stat().st_mode) if exists else mode, is_exact=exists) as stream:
         yield stream
         stream.flush()
         os.fsync(stream.fileno())

@@ -19,7 +19,7 @@ import llvmlite
 import xdsl
 
 from tensorscript.backend.atomic_files import new_file
-from tensorscript.backend.trust import is_trusted, untrusted_part
+from tensorscript.backend.systems import host_system
 
 LARGEST_CACHE = 512 << 20
 _WRITES_PER_TRIM = 32
@@ -34,9 +34,7 @@ def cache_folder() -> Path | None:
     chosen = os.environ.get("TENSORSCRIPT_CACHE_DIR")
     if chosen is not None:
         return Path(os.path.expanduser(chosen)) if chosen else None
-    # A relative path would find a cache in whatever folder the process starts in.
-    bases = (os.environ.get("XDG_CACHE_HOME", ""), os.path.expanduser("~/.cache"))
-    return next((Path(base) / "tensorscript" for base in bases if os.path.isabs(base)), None)
+    return None if (home := host_system().cache_home()) is None else home / "tensorscript"
 
 
 @cache
@@ -51,7 +49,7 @@ def _report_once(folder: Path, untrusted: Path) -> None:
 
 
 def _is_usable(folder: Path) -> bool:
-    if (untrusted := untrusted_part(folder)) is not None:
+    if (untrusted := host_system().untrusted_part(folder)) is not None:
         _report_once(folder, untrusted)
     return untrusted is None
 
@@ -59,9 +57,10 @@ def _is_usable(folder: Path) -> bool:
 def digest_of_sources(*patterns: str) -> str:
     """Of the compiler's files, by content alone, so that two installs agree wherever and whenever they were made."""
     root, digest = Path(__file__).parent.parent, hashlib.sha256()
-    for name in sorted(name for pattern in patterns for name in glob.glob(pattern, root_dir=root, recursive=True)):
+    names = (name for pattern in patterns for name in glob.glob(pattern, root_dir=root, recursive=True))
+    for name in sorted(name.replace(os.sep, "/") for name in names):
         content = (root / name).read_bytes()
-        digest.update(f"{Path(name).as_posix()} {len(content)} ".encode() + content)
+        digest.update(f"{name} {len(content)} ".encode() + content)
     return digest.hexdigest()
 
 
@@ -86,9 +85,7 @@ def read(key: str) -> bytes | None:
     try:
         if not _is_usable(folder):
             return None
-        with open(os.open(folder / f"{key}.entry", os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
-            if not is_trusted(os.fstat(file.fileno())):
-                return None
+        with host_system().open_trusted(folder / f"{key}.entry") as file:
             data = file.read()
     except OSError:
         return None

@@ -10,13 +10,20 @@ import llvmlite.binding as binding
 from xdsl.ir import Operation
 
 from tensorscript.backend.cpu import Cpu
-from tensorscript.backend.llvm_text import to_llvm
+from tensorscript.backend.llvm_text import FUNCTION_ATTRIBUTES, to_llvm
 from tensorscript.backend.objects import ObjectFile, target_machine
+
+# Without the two widths, LLVM splits vectors of 512 bits in halves on most CPUs that have them.
+_ATTRIBUTES = 'nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512"'
 
 
 def _optimize(module: binding.ModuleRef, machine: binding.TargetMachine) -> None:
     builder = binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(speed_level=1))
     builder.getModulePassManager().run(module, builder)
+
+
+def with_attributes(text: str, cpu: Cpu) -> str:
+    return f"{text}attributes {FUNCTION_ATTRIBUTES} = {{ {_ATTRIBUTES} {cpu.system.function_attributes} }}\n"
 
 
 @contextmanager
@@ -25,7 +32,10 @@ def _module(text: str, cpu: Cpu, optimize: bool) -> Iterator[binding.ModuleRef]:
     header = f'target triple = "{cpu.triple}"\ntarget datalayout = "{machine.target_data}"\n'
     # A context of its own, or every type and constant would be kept for good. The module must be freed first, and the
     # collector keeps no order if a traceback holds both.
-    with binding.create_context() as context, binding.parse_assembly(header + text, context) as module:
+    with (
+        binding.create_context() as context,
+        binding.parse_assembly(header + with_attributes(text, cpu), context) as module,
+    ):
         module.verify()
         if optimize:
             _optimize(module, machine)

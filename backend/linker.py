@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import itertools
 import threading
 from collections.abc import Iterable, Sequence
@@ -21,9 +20,15 @@ _names = itertools.count()
 
 @cache
 def _jit() -> binding.LLJIT:
-    # JITLink keeps the sections of an object together. The default linker maps each by itself, and aborts the
-    # process when two end up more than 2 GiB apart.
-    return binding.create_lljit_compiler(target_machine(host_cpu()), use_jit_link=True, suppress_errors=True)
+    # JITLink keeps the sections of an object together. The other linker maps each by itself, and so needs code
+    # that reaches further than 2 GiB.
+    cpu = host_cpu()
+    return binding.create_lljit_compiler(target_machine(cpu), use_jit_link=cpu.system.has_jitlink, suppress_errors=True)
+
+
+@cache
+def _system_function(name: str) -> int:
+    return host_cpu().system.address_of(name)
 
 
 class Library:
@@ -33,10 +38,11 @@ class Library:
         self.file, self.providers = file, providers
         known = {name: provider for provider in providers for name in provider.file.defines}
         load_runtime(name for name in file.needs if name.startswith(abi.RUNTIME_PREFIX))
+        # The process supplies what LLVM calls by itself, such as `memcpy`.
         builder = binding.JITLibraryBuilder().add_object_img(file.code).add_current_process()
         for name in file.needs:
-            if name in known or name in _runtime:
-                builder.import_symbol(name, (known.get(name) or _runtime[name])[name])
+            provider = known.get(name) or _runtime.get(name)
+            builder.import_symbol(name, _system_function(name) if provider is None else provider[name])
         for name in file.defines:
             builder.export_symbol(name)
         with _lock:
@@ -57,7 +63,6 @@ def _add_to_runtime(file: ObjectFile) -> None:
 
 @cache
 def _load_prebuilt() -> None:
-    ctypes.CDLL("libm.so.6", ctypes.RTLD_GLOBAL)
     if (file := prebuilt_runtime()) is not None:
         _add_to_runtime(file)
 

@@ -27,11 +27,9 @@ from tensorscript.dialects.ir.identity import remembered_by_identity
 from tensorscript.dialects.ir.internals import operands_of, ops_in
 from tensorscript.dialects.terms import quote
 
-_FLOATS = {"f16": "half", "f32": "float", "f64": "double"}
-# Without the two widths, LLVM splits vectors of 512 bits in halves on most CPUs that have them.
-_ATTRIBUTES = (
-    'attributes #0 = { nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512" "probe-stack"="inline-asm" }'
-)
+_FLOATS = {"bf16": "bfloat", "f16": "half", "f32": "float", "f64": "double"}
+FUNCTION_ATTRIBUTES = "#0"
+"""Every function has this group. What it holds depends on the system, so `codegen` adds that."""
 
 
 class LlvmText(NamedTuple):
@@ -172,7 +170,7 @@ class _Writer:
         instructions = {block: self.name_values(block) for block in op.body.blocks}
         linkage = "internal " if _is_local(op) else ""
         result, name = _type_text(op.function_type.output), _global_name(op.sym_name.data)
-        self.lines.append(f"define {linkage}{result} {name}({self.typed(entry.args)}) #0 {{")
+        self.lines.append(f"define {linkage}{result} {name}({self.typed(entry.args)}) {FUNCTION_ATTRIBUTES} {{")
         for block, ops in instructions.items():
             self.lines.append(f"{self.names[block]}:")
             if block.args and block is not entry:
@@ -349,5 +347,5 @@ def to_llvm(ops: Iterable[Operation]) -> LlvmText:
             raise ValueError(f"{op.name} is not of the llvm stage")
     defines = [name for name, op in writer.defined.items() if not _is_local(op)]
     needs = [name for name in writer.declarations if name not in writer.defined]
-    lines = [*writer.lines, *(writer.declarations[name] for name in needs), _ATTRIBUTES, ""]
+    lines = [*writer.lines, *(writer.declarations[name] for name in needs), ""]
     return LlvmText("\n".join(lines), defines, needs)

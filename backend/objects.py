@@ -30,4 +30,6 @@ def target_machine(cpu: Cpu, level: int = 2) -> binding.TargetMachine:
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
     target = binding.Target.from_triple(cpu.triple)
-    return target.create_target_machine(cpu.model, cpu.features, opt=level, reloc="pic", codemodel="small")
+    is_compact = cpu.is_for_library or cpu.system.has_jitlink
+    addressing, reach = ("pic", "small") if is_compact else ("static", "large")
+    return target.create_target_machine(cpu.model, cpu.features, opt=level, reloc=addressing, codemodel=reach)

@@ -10,7 +10,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from tensorscript.backend import cache
-from tensorscript.backend.cpu import Cpu, oldest_host_cpu
+from tensorscript.backend.cpu import Cpu, host_cpu
 from tensorscript.backend.objects import ObjectFile
 
 PREBUILT = Path(__file__).with_name("runtime.bin")
@@ -19,7 +19,7 @@ PREBUILT = Path(__file__).with_name("runtime.bin")
 def _stamp() -> bytes:
     """What the prebuilt file starts with. It changes with all that the runtime is made from."""
     sources = cache.digest_of_sources("backend/**/*.py", "dialects/*.py", "dialects/ir/*.py")
-    return f"{oldest_host_cpu().triple} {sys.version_info[:2]} {sources}\n".encode()
+    return f"{host_cpu().triple} {sys.version_info[:2]} {sources}\n".encode()
 
 
 def prebuilt_runtime() -> ObjectFile | None:
@@ -32,7 +32,7 @@ def _compile(symbols: Sequence[str] | None, present: Collection[str], cpu: Cpu) 
     from tensorscript.backend.codegen import Effort, compile_object
     from tensorscript.backend.native.compiler import all_symbols, compile_runtime
 
-    ops = compile_runtime(all_symbols() if symbols is None else symbols, present, cpu.triple)
+    ops = compile_runtime(all_symbols() if symbols is None else symbols, present, cpu)
     return compile_object(ops, cpu, Effort.OPTIMIZED)
 
 
@@ -47,4 +47,4 @@ def runtime_object(symbols: Sequence[str], present: Collection[str], cpu: Cpu) -
 
 
 if __name__ == "__main__":
-    Path(sys.argv[1]).write_bytes(_stamp() + _compile(None, (), oldest_host_cpu()).to_bytes())
+    Path(sys.argv[1]).write_bytes(_stamp() + _compile(None, (), host_cpu().oldest).to_bytes())

@@ -15,8 +15,8 @@ from unittest import mock
 import torch
 
 import tensorscript as ts
+from tensorscript.backend.systems import host_system
 from tensorscript.jit.bridge import native
-from tensorscript.jit.garbage import trim_heap
 
 # What is timed must be compiled.
 os.environ["TENSORSCRIPT_CALL_TORCH"] = "0"
@@ -112,7 +112,7 @@ def memory_status(field: str) -> float:
 def working_mebibytes(call: Call) -> float:
     """How far one call raises the resident memory, when no spare block is at hand."""
     native("memory.trim", 0)()
-    trim_heap()
+    host_system().trim_heap()
     Path("/proc/self/clear_refs").write_text("5")
     before = memory_status("VmRSS")
     call()

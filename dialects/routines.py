@@ -129,7 +129,7 @@ class Routine(StrEnum):
     GRADIENTS_SET_REQUIRES_GRAD = "gradients.set_requires_grad", (TENSOR, BOOL), None, Changes.STATE
 
     JOURNAL_ADD = "journal.add", (TENSOR, TENSOR, TENSOR), None, Changes.STATE
-    LIBC_NANOSECONDS = "libc.nanoseconds", (), INT, Changes.STATE
+    SYSTEM_NANOSECONDS = "system.nanoseconds", (), INT, Changes.STATE
 
     LISTS_APPEND = "lists.append", (SEQUENCE, VALUE), None, Changes.STATE
     LISTS_CLEAR = "lists.clear", (SEQUENCE,), None, Changes.STATE

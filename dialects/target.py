@@ -27,7 +27,7 @@ class Target:
         return self.vector_bytes // itemsize
 
 
-NAMED_FEATURES = ("avx2", "avxvnni", "avx512bw", "avx512vnni")
+NAMED_FEATURES = ("avx2", "avxvnni", "avx512bw", "avx512vnni", "dotprod", "i8mm", "bf16")
 """The extensions whose instructions kernels ask for by name, since LLVM would not find them."""
 TARGETS = {
     target.name: target

@@ -27,6 +27,7 @@ from tensorscript.passes.specialize.specialize import Specialize
 from tensorscript.passes.stages import CheckStage
 from tensorscript.passes.tensor.block_rows import BlockRows
 from tensorscript.passes.tensor.cache_weights import CacheWeights
+from tensorscript.passes.tensor.centre_bytes import CentreBytes
 from tensorscript.passes.tensor.declare_effects import DeclareEffects
 from tensorscript.passes.tensor.forward_writes import ForwardWrites
 from tensorscript.passes.tensor.fuse import Fuse
@@ -84,6 +85,7 @@ TO_KERNELS = (
     ShareLongReductions(),
     ShareScatters(),
     MultiplyCodes(),
+    CentreBytes(),
     PackOperands(),
     SplitDeepProducts(),
     HoistFrozen(),

@@ -2,37 +2,15 @@
 
 from __future__ import annotations
 
-import math
+import ctypes
 import operator
 import os
 from collections.abc import Callable
-from pathlib import Path
+
+from tensorscript.backend.linker import runtime_address
 
 _count: int | None = None
 listeners: list[Callable[[int], object]] = []
-_GROUPS, _OWN_GROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
-
-
-def _quota(*files: Path) -> float:
-    try:
-        quota, period = " ".join(file.read_text() for file in files).split()
-        return int(quota) / int(period) if int(quota) > 0 else math.inf
-    except (OSError, ValueError):
-        return math.inf
-
-
-def _container_limit() -> float:
-    """The CPU time, in cores, that the process's control group and those around it may use."""
-    lines = _OWN_GROUPS.read_text().splitlines() if _OWN_GROUPS.exists() else []
-    own = [Path(line.split(":", 2)[-1].lstrip("/")) for line in lines]
-    return min(
-        limit
-        for group in {Path(), *own, *(parent for path in own for parent in path.parents)}
-        for limit in (
-            _quota(_GROUPS / group / "cpu.max"),
-            _quota(*(_GROUPS / "cpu" / group / f"cpu.cfs_{part}_us" for part in ("quota", "period"))),
-        )
-    )
 
 
 def _is_count(text: str) -> bool:
@@ -47,7 +25,7 @@ def _default_count() -> int:
     chosen = chosen or os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if _is_count(chosen):
         return int(chosen)
-    return max(math.ceil(min(len(os.sched_getaffinity(0)), _container_limit())), 1)
+    return int(ctypes.CFUNCTYPE(ctypes.c_int64)(runtime_address("system.usable_cores"))())
 
 
 def get_num_threads() -> int:

@@ -9,11 +9,13 @@ import llvmlite.binding as binding
 import pytest
 
 from tensorscript.backend import runtime
+from tensorscript.backend.cpu import library_cpu
 from tensorscript.backend.llvm_text import to_llvm
 from tensorscript.backend.native import layout
 from tensorscript.backend.native.compiler import compile_runtime
 from tensorscript.backend.native.unit import PACKAGE
 from tensorscript.backend.runtime.structs import Call, Tensor
+from tensorscript.backend.systems import SYSTEMS
 from tensorscript.dialects import abi
 from tensorscript.dialects.routines import Routine
 
@@ -24,14 +26,15 @@ def test_generated_code_and_the_runtime_agree_on_offsets():
     assert (tensor["data"][0], tensor["layout"][0]) == (abi.TENSOR_DATA, abi.TENSOR_SIZES)
 
 
-def test_every_function_of_the_runtime_is_valid():
+@pytest.mark.parametrize(("system", "cpu"), [("Linux", "aarch64"), ("Windows", "haswell")])
+def test_every_function_of_the_runtime_is_valid(system, cpu):
     symbols = [
         f"{abi.RUNTIME_PREFIX}{found.name.removeprefix(PACKAGE)}.{name}"
         for found in pkgutil.walk_packages(runtime.__path__, PACKAGE)
         for name, function in inspect.getmembers(importlib.import_module(found.name), inspect.isfunction)
         if function.__module__ == found.name and not hasattr(function, "is_extern")
     ]
-    text, defined, _ = to_llvm(compile_runtime(symbols, (), "aarch64"))
+    text, defined, _ = to_llvm(compile_runtime(symbols, (), library_cpu(cpu, SYSTEMS[system])))
     binding.parse_assembly(text).verify()
     assert set(defined) >= set(symbols)
 

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from xdsl.dialects.llvm import UnreachableOp
 from xdsl.ir import Block, Operation, Region, SSAValue
 
+from tensorscript.backend.cpu import Cpu
 from tensorscript.backend.native import layout
 from tensorscript.backend.native.expressions import ExpressionCompiler, Place, Typed
 from tensorscript.backend.native.ir_types import ir_type
@@ -159,12 +160,12 @@ def all_symbols() -> list[str]:
     return [f"{abi.RUNTIME_PREFIX}{module}.{name}" for module, name in functions]
 
 
-def compile_runtime(symbols: Iterable[str], present: Collection[str], triple: str) -> list[Operation]:
+def compile_runtime(symbols: Iterable[str], present: Collection[str], cpu: Cpu) -> list[Operation]:
     """The functions with these symbols, and all that they use, except what is `present` already."""
-    unit = Unit(present, triple.startswith("x86"))
+    unit = Unit(present, cpu)
     for symbol in symbols:
         module, _, name = symbol.removeprefix(abi.RUNTIME_PREFIX).rpartition(".")
-        unit.function(getattr(importlib.import_module(PACKAGE + module), name))
+        unit.function(getattr(unit.module(module), name))
     while unit.pending:
         unit.ops.append(_FunctionCompiler(unit, unit.pending.pop()).compile())
     return unit.ops

@@ -291,6 +291,8 @@ class ExpressionCompiler(LlvmBuilder):
             case (("atomic_add" | "atomic_exchange"), [target, value]):
                 operation, address = "add" if name == "atomic_add" else "xchg", self.place(target).address
                 return Typed(self.atomic_update(operation, address, self.expression_as(value, INT)), INT)
+            case "is_x86", []:
+                return self.literal(self.unit.is_x86)
             case "pause", []:
                 if self.unit.is_x86:
                     self.intrinsic("x86.sse2.pause", ())

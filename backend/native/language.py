@@ -118,3 +118,8 @@ def folded_product(first: int, second: int) -> int:
 def pause() -> None:
     """Tell the CPU that this is a loop which waits."""
     raise NotImplementedError
+
+
+def is_x86() -> bool:
+    """Or else the code is for AArch64."""
+    raise NotImplementedError

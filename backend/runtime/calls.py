@@ -5,7 +5,7 @@ from __future__ import annotations
 from enum import IntEnum
 
 from tensorscript.backend.native.language import Array, Bytes, Value, reinterpret, size_of, stack
-from tensorscript.backend.runtime import cycles, gradients, journal, libc, lists, strings, values
+from tensorscript.backend.runtime import cycles, gradients, journal, libc, lists, strings, system, values
 from tensorscript.backend.runtime.structs import Call, Sequence, String, Tensor
 from tensorscript.dialects.abi import NAME_COUNTERS, NAME_SITES, Kind, Status
 
@@ -78,13 +78,13 @@ def describe(call: Call, subject: Value) -> String:
 def has_stack(call: Call) -> bool:
     here = reinterpret(int, stack(Bytes, 1))
     if here <= call.stack_limit and call.stack_limit == reinterpret(int, call) - SURE_STACK:
-        call.stack_limit = max(reinterpret(int, call) - STACK_BYTES, libc.end_of_stack() + SPARE_STACK) | 1
+        call.stack_limit = max(reinterpret(int, call) - STACK_BYTES, system.end_of_stack() + SPARE_STACK) | 1
     return here > call.stack_limit
 
 
 def refuel(call: Call) -> bool:
     call.fuel = FUEL
-    now = libc.nanoseconds()
+    now = system.nanoseconds()
     if not call.last_poll:
         call.last_poll = now
     if now - call.last_poll < POLL_NANOSECONDS:
@@ -114,7 +114,7 @@ def name_tensor(call: Call, tensor: Tensor, stamp: int) -> bool:
 def record(call: Call, start: int, kernel: int, operations: int, size: int) -> bool:
     """Add to the profile that a kernel has run."""
     numbers = stack(Array[int], 5)
-    numbers[0], numbers[1], numbers[2], numbers[3], numbers[4] = start, libc.nanoseconds(), kernel, operations, size
+    numbers[0], numbers[1], numbers[2], numbers[3], numbers[4] = start, system.nanoseconds(), kernel, operations, size
     call.trace = call.trace if call.trace else lists.new()
     for position in range(5):
         if not call.trace or not lists.append(call.trace, Value(Kind.INT, numbers[position])):
@@ -140,7 +140,7 @@ def fail(call: Call, exception: Bytes, template: Bytes, numbers: Array[int]) -> 
         return
     while position < size:
         if template[position] == OPEN_BRACE and template[position + 1] == CLOSE_BRACE:
-            length += libc.snprintf(buffer + length, 21, b"%ld", numbers[0])
+            length += system.print_words(buffer + length, 21, b"%lld", numbers[0], 0)
             numbers += 1
         else:
             buffer[length] = template[position]

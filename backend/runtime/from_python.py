@@ -111,7 +111,7 @@ def from_python(border: Border, item: Object, as_torch: bool, depth: int) -> Val
         return Value(Kind.BOOL, int(item is api.true))
     if kind is api.int_type:
         overflow = stack(Array[I32], 1)
-        number = py.PyLong_AsLongAndOverflow(item, overflow)
+        number = py.PyLong_AsLongLongAndOverflow(item, overflow)
         return UNDEFINED if overflow[0] else Value(Kind.INT, number)
     if kind is api.float_type:
         return Value(Kind.FLOAT, reinterpret(int, py.PyFloat_AsDouble(item)))

@@ -294,7 +294,7 @@ def _ask_python(call: Call, request: int, argument: Value) -> Value:
         gives_numpy = border.gives_numpy
         border.gives_numpy = False
         question: Object = to_python(border, argument) if python_autograd.report_all(border) else NULL
-        result = serve(border, Service.REQUEST, py.PyLong_FromLong(request), question)
+        result = serve(border, Service.REQUEST, py.PyLong_FromLongLong(request), question)
         border.gives_numpy = gives_numpy
         if result:
             answer = from_python(border, result, True, 0)
@@ -325,7 +325,7 @@ def _report_in_order(border: Border, results: Sequence) -> bool:
     is_done = bool(order)
     for place in range(py.PyList_Size(order) if order else 0):
         if is_done:
-            position = py.PyLong_AsLongAndOverflow(py.PyList_GetItem(order, place), stack(Array[I32], 1))
+            position = py.PyLong_AsLongLongAndOverflow(py.PyList_GetItem(order, place), stack(Array[I32], 1))
             item = to_python(border, results.items[position])
             is_done = bool(item)
             py.Py_DecRef(item)
@@ -369,7 +369,7 @@ def _pass_on_changes(plan: Plan, border: Border, slots: Array[Value]) -> bool:
         output = _output(plan, position)
         if slots[output.slot].tag != Kind.UNDEFINED and output.delivery != Delivery.CONTENTS:
             border.gives_numpy = False
-            done = serve(border, Service.STORE, py.PyLong_FromLong(position), to_python(border, slots[output.slot]))
+            done = serve(border, Service.STORE, py.PyLong_FromLongLong(position), to_python(border, slots[output.slot]))
             border.gives_numpy = gives_numpy
             py.Py_DecRef(done)
             if not done:
@@ -386,7 +386,7 @@ def _fail(call: Call, border: Border) -> Object:
     name = py.PyUnicode_FromString(call.exception) if call.exception else owned(api.none)
     payload = values.NONE if call.payload.tag == Kind.UNDEFINED else call.payload
     details = pair(to_python(border, message), to_python(border, payload))
-    return serve(border, Service.FAIL, pair(py.PyLong_FromLong(call.status), name), details)
+    return serve(border, Service.FAIL, pair(py.PyLong_FromLongLong(call.status), name), details)
 
 
 def _run(plan: Plan, border: Border, slots: Array[Value]) -> Object:

@@ -1,20 +1,14 @@
-"""What the runtime uses of the C library."""
+"""What the runtime uses of standard C, as far as every system has it under the same name."""
 
 # mypy: disable-error-code="empty-body"
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
-from tensorscript.backend.native.language import I32, Array, Bytes, Struct, Text, extern, stack
+from tensorscript.backend.native.language import I32, Array, Bytes, Text, extern
 
 Pointer = Bytes | Any
 """Any pointer."""
-
-
-class TimeSpec(Struct):
-    seconds: int
-    nanoseconds: int
 
 
 @extern
@@ -42,73 +36,4 @@ def putchar(byte: I32) -> I32: ...
 @extern
 def fflush(file: Pointer) -> I32: ...
 @extern
-def fopen(path: Text, mode: Text) -> Bytes: ...
-@extern
-def fgets(line: Bytes, size: I32, file: Bytes) -> Bytes: ...
-@extern
-def fclose(file: Bytes) -> I32: ...
-@extern
-def snprintf(buffer: Bytes, size: int, template: Text, *values: Any) -> I32: ...
-@extern
 def strtod(text: Text, end: Array[Bytes]) -> float: ...
-@extern
-def mmap(address: Pointer, size: int, protection: I32, flags: I32, file: I32, offset: int) -> int: ...
-@extern
-def munmap(address: int, size: int) -> I32: ...
-@extern
-def madvise(address: int, size: int, advice: I32) -> I32: ...
-@extern
-def clock_gettime(clock: I32, time: TimeSpec) -> I32: ...
-@extern
-def sched_yield() -> I32: ...
-@extern
-def pthread_create(thread: Array[int], attributes: Pointer, start: Callable[[int], int], argument: int) -> I32: ...
-@extern
-def sched_getaffinity(process: I32, size: int, mask: Bytes) -> I32: ...
-@extern
-def pthread_once(once: Pointer, start: Callable[[], None]) -> I32: ...
-@extern
-def pthread_atfork(before: Pointer, in_parent: Pointer, in_child: Callable[[], None]) -> I32: ...
-@extern
-def pthread_key_create(key: Pointer, destructor: Callable[[Bytes], None]) -> I32: ...
-@extern
-def pthread_getspecific(key: I32) -> Bytes: ...
-@extern
-def pthread_setspecific(key: I32, value: Pointer) -> I32: ...
-@extern
-def pthread_self() -> int: ...
-@extern
-def pthread_getattr_np(thread: int, attributes: Pointer) -> I32: ...
-@extern
-def pthread_attr_getstack(attributes: Pointer, lowest: Array[int], size: Array[int]) -> I32: ...
-@extern
-def pthread_attr_destroy(attributes: Pointer) -> I32: ...
-@extern
-def pthread_detach(thread: int) -> I32: ...
-@extern
-def pthread_mutex_lock(mutex: Pointer) -> I32: ...
-@extern
-def pthread_mutex_unlock(mutex: Pointer) -> I32: ...
-@extern
-def pthread_cond_wait(condition: Pointer, mutex: Pointer) -> I32: ...
-@extern
-def pthread_cond_broadcast(condition: Pointer) -> I32: ...
-
-
-CLOCK_MONOTONIC = 1
-
-
-def nanoseconds() -> int:
-    time = stack(TimeSpec)
-    clock_gettime(CLOCK_MONOTONIC, time)
-    return time.seconds * 1_000_000_000 + time.nanoseconds
-
-
-def end_of_stack() -> int:
-    """The lowest address of this thread's stack, or 0 if that is not known."""
-    attributes, bounds = stack(Array[int], 16), stack(Array[int], 2)
-    if pthread_getattr_np(pthread_self(), attributes):
-        return 0
-    pthread_attr_getstack(attributes, bounds, bounds + 1)
-    pthread_attr_destroy(attributes)
-    return bounds[0]

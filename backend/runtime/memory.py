@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Annotated
 
 from tensorscript.backend.native.language import (
-    NULL,
     Array,
     Bytes,
     Struct,
@@ -15,16 +14,14 @@ from tensorscript.backend.native.language import (
     reinterpret,
     shared,
 )
-from tensorscript.backend.runtime import libc
+from tensorscript.backend.runtime import libc, system
 
 LARGE = 1 << 17
 """From this size on, glibc's `malloc` would map and unmap each block."""
-HUGE_PAGE = 1 << 21
 KEPT_BLOCKS = 256
 FEWEST_KEPT_BYTES = 1 << 26
 MOST_KEPT_BYTES = 1 << 30
 """Between these, twice as much is kept as was ever in use at once."""
-READ_WRITE, PRIVATE_ANONYMOUS, ADVISE_HUGE_PAGES = 3, 0x22, 14
 
 
 class Spare(Struct):
@@ -77,20 +74,6 @@ def _take(position: int) -> int:
     return address
 
 
-def _map(size: int) -> int:
-    slack = HUGE_PAGE if size >= HUGE_PAGE else 0
-    start = libc.mmap(NULL, size + slack, READ_WRITE, PRIVATE_ANONYMOUS, -1, 0)
-    if start == -1:
-        return 0
-    if not slack:
-        return start
-    aligned = (start + HUGE_PAGE - 1) // HUGE_PAGE * HUGE_PAGE
-    libc.munmap(start, aligned - start)
-    libc.munmap(aligned + size, start + slack - aligned)
-    libc.madvise(aligned, size, ADVISE_HUGE_PAGES)
-    return aligned
-
-
 def allocate(size: int) -> Bytes:
     """`size` must have been `rounded`."""
     block = _find(size)
@@ -110,7 +93,7 @@ def _find(size: int) -> Bytes:
                 address = _take(position)
                 break
         atomic_store(spare.is_locked, 0)
-    address = address if address else _map(size)
+    address = address if address else system.map_pages(size)
     if address:
         spare.most_in_use = max(spare.most_in_use, atomic_add(spare.in_use, size) + size)
     return reinterpret(Bytes, address)
@@ -119,7 +102,7 @@ def _find(size: int) -> Bytes:
 def _shrink(count: int, total: int) -> None:
     while spare.count > count or (spare.count and spare.total > total):
         size = spare.sizes[0]
-        libc.munmap(_take(0), size)
+        system.unmap_pages(_take(0), size)
 
 
 def give_back(block: Bytes, size: int) -> None:
@@ -130,7 +113,7 @@ def give_back(block: Bytes, size: int) -> None:
     atomic_add(spare.in_use, -size)
     most = min(max(2 * spare.most_in_use, FEWEST_KEPT_BYTES), MOST_KEPT_BYTES)
     if size > most or atomic_exchange(spare.is_locked, 1):
-        libc.munmap(reinterpret(int, block), size)
+        system.unmap_pages(reinterpret(int, block), size)
     else:
         _shrink(KEPT_BLOCKS - 1, most - size)
         spare.addresses[spare.count], spare.sizes[spare.count] = reinterpret(int, block), size

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
-from tensorscript.backend.native.language import NULL, Bytes, shift_right, stack
-from tensorscript.backend.runtime import libc, strings
+from tensorscript.backend.native.language import NULL, Bytes, reinterpret, shift_right, stack
+from tensorscript.backend.runtime import libc, strings, system
 from tensorscript.backend.runtime.structs import String
 from tensorscript.dialects.abi import LARGEST_EXACT_INT
 
@@ -18,25 +18,26 @@ ENOUGH_QUOTIENT = 1 << 55
 
 def from_int(number: int) -> String:
     buffer = stack(Bytes, ROOM)
-    return strings.from_utf8(buffer, libc.snprintf(buffer, ROOM, b"%ld", number))
+    return strings.from_utf8(buffer, system.print_words(buffer, ROOM, b"%lld", number, 0))
 
 
 def from_float(number: float) -> String:
     """`repr`: the fewest digits that give the number back."""
     buffer = stack(Bytes, ROOM)
     if not abs(number) < math.inf:
-        return strings.from_utf8(buffer, libc.snprintf(buffer, ROOM, b"%f" if number == number else b"nan", number))
+        name = b"inf" if number > 0 else b"-inf" if number < 0 else b"nan"
+        return strings.from_utf8(reinterpret(Bytes, name), libc.strlen(name))
     decimals = 0
-    size = libc.snprintf(buffer, ROOM, b"%.*e", decimals, number)
+    size = system.print_float(buffer, ROOM, b"%.*e", decimals, number)
     while libc.strtod(buffer, NULL) != number:
         decimals += 1
-        size = libc.snprintf(buffer, ROOM, b"%.*e", decimals, number)
+        size = system.print_float(buffer, ROOM, b"%.*e", decimals, number)
     mark = size - 1
     while buffer[mark] != LETTER_E:
         mark -= 1
     exponent = int(libc.strtod(buffer + (mark + 1), NULL))
     if -4 <= exponent < 16:
-        size = libc.snprintf(buffer, ROOM, b"%.*f", max(decimals - exponent, 1), number)
+        size = system.print_float(buffer, ROOM, b"%.*f", max(decimals - exponent, 1), number)
     return strings.from_utf8(buffer, size)
 
 
@@ -52,12 +53,12 @@ def in_base(number: int, base: int) -> String:
 
 def _print_general(buffer: Bytes, room: int, number: float, precision: int, is_alternate: bool) -> int:
     """With a precision and no type: as `g`, but never without a point or an exponent."""
-    size = libc.snprintf(buffer, room, b"%#.*e", precision - 1, number)
+    size = system.print_float(buffer, room, b"%#.*e", precision - 1, number)
     mark = precision + 1
     exponent = int(libc.strtod(buffer + (mark + 1), NULL))
     is_fixed = -4 <= exponent < precision - 1
     if is_fixed:
-        size = libc.snprintf(buffer, room, b"%.*f", precision - 1 - exponent, number)
+        size = system.print_float(buffer, room, b"%.*f", precision - 1 - exponent, number)
         mark = size
     end = mark
     while not is_alternate and buffer[end - 1] == ZERO:
@@ -77,8 +78,8 @@ def with_precision(number: float, style: int, precision: int, is_alternate: bool
     if not buffer:
         return NULL
     if style:
-        libc.snprintf(template, 8, b"%%#.*%c" if is_alternate else b"%%.*%c", style)
-        size = libc.snprintf(buffer, room, template, precision, abs(number))
+        system.print_words(template, 8, b"%%#.*%c" if is_alternate else b"%%.*%c", style, 0)
+        size = system.print_float(buffer, room, template, precision, abs(number))
     else:
         size = _print_general(buffer, room, abs(number), max(precision, 1), is_alternate)
     text = strings.from_utf8(buffer, size)
@@ -113,9 +114,9 @@ def round(number: float, digits: int) -> float:
     if digits > 323 or not abs(number) < math.inf:
         return number
     if digits >= 0:
-        libc.snprintf(buffer, ROOM + 330, b"%.*f", digits, number)
+        system.print_float(buffer, ROOM + 330, b"%.*f", digits, number)
         return libc.strtod(buffer, NULL)
-    libc.snprintf(buffer, ROOM, b"1e%ld", min(-digits, 308))
+    system.print_words(buffer, ROOM, b"1e%lld", min(-digits, 308), 0)
     scale = libc.strtod(buffer, NULL)
     return round(number / scale, 0) * scale
 

@@ -117,7 +117,7 @@ def set_api(given: Api) -> None:
 def serve(border: Border, service: int, first: Object, second: Object) -> Object:
     """Call the services. The references to the arguments, which may be null after an error, are used up."""
     arguments = stack(Array[Object], 4)
-    arguments[0], arguments[1] = py.PyLong_FromLong(service), border.kept if border.kept else api.none
+    arguments[0], arguments[1] = py.PyLong_FromLongLong(service), border.kept if border.kept else api.none
     arguments[2], arguments[3] = first, second
     result: Object = py.PyObject_Vectorcall(border.services, arguments, 4, NULL) if first and second else NULL
     py.Py_DecRef(arguments[0])

@@ -52,7 +52,7 @@ def admit(border: Border, position: int) -> bool:
     if not _may_require_grad(tensor) or not _has(tensor, api.requires_grad_name):
         return True
     tensor.history = History.REQUIRES_GRAD | (0 if _has(tensor, api.is_leaf_name) else History.COMPUTED)
-    name = py.PyLong_FromLong(tensor.name)
+    name = py.PyLong_FromLongLong(tensor.name)
     is_added = bool(name) and not py.PyList_Append(border.names, name)
     py.Py_DecRef(name)
     return is_added and not py.PyList_Append(border.sources, reinterpret(Origin, tensor.origin).item)
@@ -75,7 +75,7 @@ def name_of(value: Value) -> int:
 def _names_in(items: Sequence) -> Object:
     names = py.PyTuple_New(items.length if items else 0)
     for position in range(items.length if items and names else 0):
-        py.PyTuple_SetItem(names, position, py.PyLong_FromLong(name_of(items.items[position])))
+        py.PyTuple_SetItem(names, position, py.PyLong_FromLongLong(name_of(items.items[position])))
     return names
 
 
@@ -100,7 +100,7 @@ def report(border: Border, tensor: Tensor, item: Object) -> bool:
     tensor.history = tensor.history & ~History.CHANGED | History.REPORTED
     if not _start_recording(border):
         return False
-    numbers = pair(py.PyLong_FromLong(tensor.history), py.PyLong_FromLong(tensor.name))
+    numbers = pair(py.PyLong_FromLongLong(tensor.history), py.PyLong_FromLongLong(tensor.name))
     subject = pair(pair(owned(border.recording), owned(item)), numbers)
     done = serve(border, Service.SET_HISTORY, subject, pair(owned(border.sources), owned(border.names)))
     py.Py_DecRef(done)

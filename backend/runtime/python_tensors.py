@@ -224,14 +224,14 @@ def _lend(tensor: Tensor, root: Origin, is_numpy: bool) -> Object:
 def _numbers(numbers: Array[int], count: int) -> Object:
     result = py.PyTuple_New(count)
     for position in range(count if result else 0):
-        py.PyTuple_SetItem(result, position, py.PyLong_FromLong(numbers[position]))
+        py.PyTuple_SetItem(result, position, py.PyLong_FromLongLong(numbers[position]))
     return result
 
 
 def _torch_view(border: Border, tensor: Tensor, root: Origin, service: int) -> Object:
     """torch makes the view itself, so that it follows its base wherever that is moved, and shares its version."""
     offset = (reinterpret(int, tensor.data) - root.start) // tensors.item_size(tensor.dtype)
-    geometry = pair(_numbers(tensor.layout, 2 * tensor.rank), py.PyLong_FromLong(offset))
+    geometry = pair(_numbers(tensor.layout, 2 * tensor.rank), py.PyLong_FromLongLong(offset))
     return serve(border, service, pair(owned(root.item), owned(root.storage)), geometry)
 
 
@@ -307,7 +307,7 @@ def to_object(border: Border, value: Value) -> Object:
     is_shared = atomic_load(tensor.references) > 1
     result = _new_array(border, tensor) if is_numpy else _new_torch_tensor(border, tensor)
     if flavor == NUMPY_SCALAR:
-        return serve(border, Service.CREATE, py.PyLong_FromLong(value.tag), result)
+        return serve(border, Service.CREATE, py.PyLong_FromLongLong(value.tag), result)
     if result and flavor == NUMPY_READ_ONLY:
         array = reinterpret(NdArray, result)
         array.flags = array.flags & (-1 - py.ARRAY_WRITEABLE)

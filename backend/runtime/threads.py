@@ -14,6 +14,7 @@ from tensorscript.backend.native.language import (
     Array,
     Bytes,
     Struct,
+    address_of,
     atomic_add,
     atomic_exchange,
     atomic_load,
@@ -22,9 +23,8 @@ from tensorscript.backend.native.language import (
     reinterpret,
     shared,
     size_of,
-    stack,
 )
-from tensorscript.backend.runtime import libc, memory
+from tensorscript.backend.runtime import libc, memory, system
 from tensorscript.dialects.abi import ALIGNMENT
 
 MOST_THREADS = 256
@@ -59,8 +59,7 @@ class Pool(Struct):
     wanted: int
     started: int
     sleeping: int
-    mutex: Annotated[Array[int], 6]
-    wake: Annotated[Array[int], 6]
+    last_padding: Annotated[Array[int], LINE - 4]
     shares: Annotated[Array[int], LINE * MOST_THREADS]
     """For each thread, how many iterations of its share are taken, how many it has, and its first."""
 
@@ -73,7 +72,7 @@ def set_count(count: int) -> None:
 
 
 def after_fork() -> None:
-    """The workers are gone, and may have held the mutex."""
+    """The workers are gone, and one may have been at work."""
     wanted = pool.wanted
     libc.memset(pool, 0, size_of(Pool))
     pool.wanted = wanted
@@ -103,15 +102,12 @@ def _next_epoch(last: int) -> int:
         pause()
         spins += 1
         if spins % SPINS_PER_CLOCK_READ == 0:
-            now = libc.nanoseconds()
+            now = system.nanoseconds()
             deadline = deadline if deadline else now + SPIN_NANOSECONDS
             if now > deadline:
-                libc.pthread_mutex_lock(pool.mutex)
                 atomic_add(pool.sleeping, 1)
-                if atomic_load(pool.epoch) == epoch:
-                    libc.pthread_cond_wait(pool.wake, pool.mutex)
+                system.wait(address_of(pool.epoch), epoch)
                 atomic_add(pool.sleeping, -1)
-                libc.pthread_mutex_unlock(pool.mutex)
                 deadline = 0
 
 
@@ -126,9 +122,7 @@ def _worker(thread: int) -> int:
 
 
 def _start_workers(count: int) -> None:
-    handle = stack(Array[int], 1)
-    while pool.started < count and not libc.pthread_create(handle, NULL, _worker, pool.started + 1):
-        libc.pthread_detach(handle[0])
+    while pool.started < count and system.start_thread(_worker, pool.started + 1):
         pool.started += 1
 
 
@@ -164,9 +158,7 @@ def _run_together(threads: int, count: int, cycles: int) -> None:
         share[0], share[1], share[2] = 0, count * (thread + 1) // threads - first, first
     atomic_add(pool.epoch, 1)
     if atomic_load(pool.sleeping):
-        libc.pthread_mutex_lock(pool.mutex)
-        libc.pthread_cond_broadcast(pool.wake)
-        libc.pthread_mutex_unlock(pool.mutex)
+        system.wake_all(address_of(pool.epoch))
     _work(0)
     atomic_add(pool.epoch, 1)
     spins = 0
@@ -174,5 +166,5 @@ def _run_together(threads: int, count: int, cycles: int) -> None:
         pause()
         spins += 1
         if spins % SPINS_PER_YIELD == 0:
-            libc.sched_yield()
+            system.yield_thread()
     atomic_store(pool.is_busy, 0)

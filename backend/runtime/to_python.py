@@ -52,7 +52,7 @@ def fill(border: Border, value: Value) -> bool:
         failed = py.PyList_SetSlice(item, 0, py.PyList_Size(item), parts)
         py.Py_DecRef(parts)
         return not failed
-    done = serve(border, Service.FILL, pair(owned(item), py.PyLong_FromLong(value.tag)), parts)
+    done = serve(border, Service.FILL, pair(owned(item), py.PyLong_FromLongLong(value.tag)), parts)
     py.Py_DecRef(done)
     return bool(done)
 
@@ -64,7 +64,7 @@ def _from_mutable(border: Border, value: Value) -> Object:
     if kind_of(value) == Kind.LIST:
         item = py.PyList_New(0)
     else:
-        item = serve(border, Service.CREATE, py.PyLong_FromLong(value.tag), owned(api.none))
+        item = serve(border, Service.CREATE, py.PyLong_FromLongLong(value.tag), owned(api.none))
     if item and not (link(border, value, item) and fill(border, value)):
         py.Py_DecRef(item)
         return NULL if py.PyErr_Occurred() else py.PyErr_NoMemory()
@@ -81,7 +81,7 @@ def to_python(border: Border, value: Value) -> Object:
     if kind == Kind.BOOL:
         return owned(api.true if value.bits else api.false)
     if kind == Kind.INT:
-        return py.PyLong_FromLong(value.bits)
+        return py.PyLong_FromLongLong(value.bits)
     if kind == Kind.FLOAT:
         return py.PyFloat_FromDouble(reinterpret(float, value.bits))
     if kind == Kind.STR:
@@ -91,10 +91,12 @@ def to_python(border: Border, value: Value) -> Object:
     if kind == Kind.TUPLE or (kind == Kind.SET and value.tag >> NUMBER_SHIFT != 0):
         items = _items_of(border, value)
         return (
-            serve(border, Service.CREATE, py.PyLong_FromLong(value.tag), items) if value.tag >> NUMBER_SHIFT else items
+            serve(border, Service.CREATE, py.PyLong_FromLongLong(value.tag), items)
+            if value.tag >> NUMBER_SHIFT
+            else items
         )
     if kind == Kind.STATIC or kind == Kind.UNDEFINED:
-        return serve(border, Service.CREATE, py.PyLong_FromLong(value.tag), owned(api.none))
+        return serve(border, Service.CREATE, py.PyLong_FromLongLong(value.tag), owned(api.none))
     return _from_mutable(border, value)
 
 

@@ -60,6 +60,8 @@ class Op(StrEnum):
     DOT4 = auto()
     """Sums the products of the unsigned bytes of one i32 with the signed bytes of another. It is defined only where
     the products of each half sum to what 16 bits hold."""
+    CENTRED_DOT4 = auto()
+    """The same, with 128 taken from each unsigned byte."""
     DOT2 = auto()
     """Sums the products of the signed halves of two i32."""
     SHL_HALVES = auto()
@@ -103,12 +105,13 @@ class Op(StrEnum):
     FMA = auto()
 
 
+DOTS = (Op.DOT4, Op.CENTRED_DOT4, Op.DOT2)
 ARITHMETIC: dict[Op, int] = {
     **dict.fromkeys([Op.NEG, Op.ABS, Op.NOT], 1),
     **dict.fromkeys([Op.ADD, Op.SUB, Op.MUL, Op.DIV, Op.FLOORDIV, Op.MOD, Op.TRUNCDIV, Op.REM], 2),
     **dict.fromkeys([Op.MAXIMUM, Op.MINIMUM, Op.AND, Op.OR, Op.XOR, Op.SHL, Op.SHR, Op.LT, Op.LE, Op.EQ, Op.NE], 2),
     **dict.fromkeys([Op.ADD_OVERFLOWS, Op.SUB_OVERFLOWS, Op.MUL_OVERFLOWS], 2),
-    **dict.fromkeys([Op.DOT4, Op.DOT2, Op.SHL_HALVES, Op.SHR_HALVES], 2),
+    **dict.fromkeys([*DOTS, Op.SHL_HALVES, Op.SHR_HALVES], 2),
 }
 """With their numbers of operands."""
 MATH_FUNCTIONS: dict[Op, int] = {

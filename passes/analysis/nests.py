@@ -23,6 +23,7 @@ from tensorscript.dialects.formula import (
 )
 from tensorscript.dialects.formula.build import identity_of
 from tensorscript.dialects.formula.index import ONE, factors_of, remembered, terms_of
+from tensorscript.dialects.formula.ops import DOTS
 from tensorscript.dialects.formula.rewrite import masked, slope
 
 TYPICAL_SIZE = 64
@@ -202,7 +203,7 @@ class Contraction:
     @staticmethod
     def of(reduction: Expr) -> Contraction | None:
         body = reduction.body
-        if reduction.combiner is not Op.ADD or body.op not in (Op.MUL, Op.DOT4, Op.DOT2):
+        if reduction.combiner is not Op.ADD or body.op not in (Op.MUL, *DOTS):
             return None
         sides = []
         for side in body.args:

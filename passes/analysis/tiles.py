@@ -25,8 +25,8 @@ TILE_OVERHEAD = 2
 PANEL_CACHE_SHARE, SPILLED_PANEL_SPEED = 0.7, 0.8
 """A panel is read again for each tile of rows. If it takes more than this share of the second-level cache, the product
 runs at this share of its speed."""
-DOT_TEMPORARIES = {Op.DOT4: 2, Op.DOT2: 1}
-"""Without VNNI, these take several instructions, which need so many registers."""
+DOT_TEMPORARIES = {Op.DOT4: 2, Op.CENTRED_DOT4: 1, Op.DOT2: 1}
+"""Without VNNI or `i8mm`, these take several instructions, which need so many registers."""
 DECODING_TEMPORARIES = 2
 """For a product of codes: the words that they are taken from, and a product on its way to the sum."""
 
@@ -35,7 +35,7 @@ def left_by(target: Target, total: Expr) -> Target:
     """The target with the registers that a sum leaves to its tile."""
     if Contraction.of_groups(total) is not None:
         return replace(target, registers=target.registers - DECODING_TEMPORARIES)
-    is_in_steps = not any("vnni" in feature for feature in target.features)
+    is_in_steps = not any("vnni" in feature or feature == "i8mm" for feature in target.features)
     return (
         replace(target, registers=target.registers - DOT_TEMPORARIES.get(total.body.op, 0)) if is_in_steps else target
     )

@@ -17,7 +17,7 @@ from tensorscript.dialects.formula import Op
 from tensorscript.dialects.llvm import FLOAT_PREDICATES, INTEGER_PREDICATES
 from tensorscript.passes import scalars
 from tensorscript.passes.llvm.converter import Converter, Rules, lanes_like, llvm_type
-from tensorscript.passes.llvm.dot_products import dot2, dot4, shift_halves
+from tensorscript.passes.llvm.dot_products import centred_dot4, dot2, dot4, shift_halves
 
 RULES = Rules[Converter]()
 
@@ -155,6 +155,8 @@ def _on_integers(code: Converter, function: Op, dtype: DType, operands: Sequence
             return _shift(code, "ashr" if dtype.is_signed else "lshr", dtype, a, b)
         case Op.DOT4:
             return dot4(code, *operands)
+        case Op.CENTRED_DOT4:
+            return centred_dot4(code, *operands)
         case Op.DOT2:
             return dot2(code, *operands)
         case Op.SHL_HALVES | Op.SHR_HALVES:

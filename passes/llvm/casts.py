@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from xdsl.dialects.builtin import BFloat16Type, Float16Type, IntegerType, f16, f32, i16, i32, i64
+from xdsl.dialects.builtin import BFloat16Type, Float16Type, IntegerType, bf16, f16, f32, i16, i32, i64
 from xdsl.ir import Attribute, SSAValue
 
 from tensorscript.dialects import kernel
@@ -27,7 +27,9 @@ _FLOAT32_NAN = 0x7FC00000
 
 
 def _to_bfloat16(code: Converter, value: SSAValue) -> SSAValue:
-    """Rounds to nearest, ties to even. LLVM would call a routine of compiler-rt, which is not there."""
+    """Rounds to nearest, ties to even. On most CPUs LLVM would call a routine of compiler-rt, which is not there."""
+    if "bf16" in code.output.target.features:
+        return code.convert("bitcast", code.convert("fptrunc", value, lanes_like(value, bf16)), lanes_like(value, i16))
     bits = code.convert("bitcast", value, lanes_like(value, i32))
     is_odd = code.binary("and", code.binary("lshr", bits, _DROPPED_BITS), 1)
     rounded = code.binary("add", bits, code.binary("add", is_odd, _UNDER_HALF))

@@ -1,4 +1,4 @@
-"""`dot4` and `dot2`, by the best instructions that the CPU has."""
+"""`dot4`, `centred_dot4` and `dot2`, by the best instructions that the CPU has."""
 
 from __future__ import annotations
 
@@ -26,6 +26,9 @@ _BY_LANES = {
     8: _TwoSteps("avx2", "x86.avx2.pmadd.ub.sw", "x86.avx2.pmadd.wd"),
     16: _TwoSteps("avx512bw", "x86.avx512.pmaddubs.w.512", "x86.avx512.pmaddw.d.512"),
 }
+_ARM_LANES = 4
+_TOP_BITS = -0x7F7F7F80
+"""Of each byte of a word."""
 
 
 def _portable(code: Converter, unsigned: SSAValue, signed: SSAValue, total: SSAValue) -> SSAValue:
@@ -53,10 +56,34 @@ def _in_two_parts(code: Converter, dot: Callable[..., SSAValue], *operands: SSAV
     return code.shuffle(first, second, range(lanes))
 
 
+def _on_arm(code: Converter, instruction: str, left: SSAValue, right: SSAValue, total: SSAValue) -> SSAValue:
+    if kernel.lanes_of(total.type) != _ARM_LANES:
+        return _in_two_parts(code, lambda _, *parts: _on_arm(code, instruction, *parts), left, right, total)
+    factors = [code.convert("bitcast", words, vector_type(i8, 4 * _ARM_LANES)) for words in (left, right)]
+    return code.intrinsic(f"aarch64.neon.{instruction}", (total, *factors), total.type).results[0]
+
+
+def _fills_arm_vectors(code: Converter, feature: str, words: SSAValue) -> bool:
+    return feature in code.output.target.features and (kernel.lanes_of(words.type) or 1) >= _ARM_LANES
+
+
+def centred_dot4(code: Converter, unsigned: SSAValue, signed: SSAValue, total: SSAValue | None = None) -> SSAValue:
+    total = code.constant(0, signed.type) if total is None else total
+    centred = code.binary("xor", unsigned, _TOP_BITS)
+    if _fills_arm_vectors(code, "dotprod", signed):
+        return _on_arm(code, "sdot", signed, centred, total)
+    for shift in range(0, 32, 8):
+        a, b = (code.binary("ashr", code.binary("shl", words, shift), 24) for words in (centred, signed))
+        total = code.binary("add", total, code.binary("mul", a, b))
+    return total
+
+
 def dot4(code: Converter, unsigned: SSAValue, signed: SSAValue, total: SSAValue | None = None) -> SSAValue:
     """`total`, plus the four products of the bytes of two words."""
     lanes, type_, available = kernel.lanes_of(signed.type) or 1, signed.type, _steps_by_lanes(code)
     total = code.constant(0, type_) if total is None else total
+    if _fills_arm_vectors(code, "i8mm", signed):
+        return _on_arm(code, "usdot", unsigned, signed, total)
     if lanes > max(available, default=lanes):
         return _in_two_parts(code, dot4, unsigned, signed, total)
     if lanes not in available:

@@ -27,6 +27,7 @@ from tensorscript.dialects.formula import (
 )
 from tensorscript.dialects.formula.build import identity_of
 from tensorscript.dialects.formula.index import ZERO, opaque
+from tensorscript.dialects.formula.ops import DOTS
 from tensorscript.dialects.formula.rewrite import masked
 from tensorscript.dialects.ir.builder import Builder
 from tensorscript.dialects.target import Target
@@ -50,7 +51,7 @@ SUM_BLOCKS = (16, 32, 64)
 many of those sums, and so on."""
 PRODUCT_BLOCKS = (256,)
 """The same for a matrix product, which has no registers to spare for a second set of sums."""
-_FUSED_STEPS = {(Op.ADD, Op.MUL, True): Op.FMA, **{(Op.ADD, dot, False): dot for dot in (Op.DOT4, Op.DOT2)}}
+_FUSED_STEPS = {(Op.ADD, Op.MUL, True): Op.FMA, **{(Op.ADD, dot, False): dot for dot in DOTS}}
 """By the combiner, the kind of term and whether it is a float: one instruction that computes a term and adds it."""
 Sums = Sequence[SSAValue]
 Body = Callable[[Expr, Sums], Sums]

@@ -58,7 +58,7 @@ def _time(members: Sequence[Statement], number: int) -> None:
     before, after = Builder.at(last), Builder(last.parent, last.next_op)
     figures = [as_expr(figure) for figure in (number, sum(map(_operations, nests)), sum(map(_traffic, nests)))]
     values = aten.ScalarOp.emit(before, (), figures, [INDEX.ir_type] * len(figures)).results
-    start = before.value(rt.CallOp, (), INDEX.ir_type, callee=Routine.LIBC_NANOSECONDS)
+    start = before.value(rt.CallOp, (), INDEX.ir_type, callee=Routine.SYSTEM_NANOSECONDS)
     after.op(rt.CallOp, [start, *values], callee=Routine.CALLS_RECORD)
 
 
@@ -79,7 +79,7 @@ class Instrument(ModulePass):
     becomes
 
         %kernel, %operations, %bytes = aten.scalar <"; 0, 64, 512"> ()
-        %start = rt.call "libc.nanoseconds" ()
+        %start = rt.call "system.nanoseconds" ()
         %y = aten.compute "exp", <"i0 < 64; exp(a0[i0])"> (%x)
         rt.call "calls.record" (%start, %kernel, %operations, %bytes)
 

@@ -1,4 +1,4 @@
-"""The C header of a library."""
+"""The header of a library, for C and C++."""
 
 from __future__ import annotations
 
@@ -27,8 +27,9 @@ def _members(numbers: Iterable[tuple[str, int]]) -> str:
 
 def header(prefix: str, cpu: str, signatures: Iterable[str]) -> str:
     """`prefix` must be a C identifier. The signatures hold names from the program, which may have come from a file."""
-    template = Template((resources.files("tensorscript.exporting") / "header.h.in").read_text())
-    return template.substitute(
+    templates = resources.files("tensorscript.exporting")
+    return Template((templates / "header.h.in").read_text("utf-8")).substitute(
+        cpp=(templates / "handles.hpp.in").read_text("utf-8"),
         prefix=prefix,
         cpu=cpu,
         signatures="\n".join(f" *   {_as_comment(signature)}" for signature in signatures),

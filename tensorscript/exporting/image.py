@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
-from xdsl.dialects import llvm
-from xdsl.dialects.builtin import StringAttr
+from xdsl.dialects.builtin import ModuleOp, StringAttr, SymbolRefAttr
 
 from tensorscript.archive.source_paths import remove_folders, source_files
 from tensorscript.backend.assembly import Assembly, Word
 from tensorscript.backend.codegen import compile_object
-from tensorscript.backend.cpu import CPUID, Cpu
+from tensorscript.backend.cpu import FEATURE_BITS, Cpu
 from tensorscript.backend.objects import ObjectFile
 from tensorscript.backend.runtime.exported.image import NOWHERE, Feature, Image, Meaning, Output, Variant
 from tensorscript.dialects import aten, rt
@@ -59,24 +58,44 @@ def _name_of(meaning: Term) -> str:
     return meaning.name if isinstance(meaning, Builtin | Token | DType) else shown(meaning)
 
 
+def _rename(program: ModuleOp, names: Mapping[str, str]) -> None:
+    for op in program.walk():
+        for key, value in op.properties.items():
+            if isinstance(value, SymbolRefAttr) and value.root_reference.data in names:
+                op.properties[key] = SymbolRefAttr(names[value.root_reference.data])
+            elif key == "sym_name" and isinstance(value, StringAttr) and value.data in names:
+                op.properties[key] = StringAttr(names[value.data])
+
+
 class ImageWriter:
-    def __init__(self, start: Checkpoint, cells: Sequence[Member], cpu: Cpu) -> None:
-        self.start, self.cells, self.cpu = start, cells, cpu
+    def __init__(self, start: Checkpoint, cells: Sequence[Member]) -> None:
+        self.start, self.cells = start, cells
         self.data = Assembly()
         self.objects: list[ObjectFile] = []
         self._recipes = Recipes(self.data, start)
         self._constants: dict[str, Term] = {}
 
-    def write(self, variants: Sequence[LoweredVariant]) -> None:
-        data, cpu = self.data, self.cpu
-        tables = [self._variant(variant, f"variant{number}") for number, variant in enumerate(variants)]
-        features = [
-            data.struct(Feature, name=data.text(f"this machine lacks {name}"), **CPUID[name]._asdict())
-            for name in cpu.required
-            if name in CPUID
+    def write(self, variants: Sequence[LoweredVariant], cpus: Sequence[Cpu]) -> None:
+        """The best CPU comes first."""
+        image: Word = 0
+        for number, cpu in reversed(list(enumerate(cpus))):
+            image = self._image([variant.lowered_for(cpu) for variant in variants], cpu, f"cpu{number}.", image)
+        self.data.name(str(image), "ts_image")
+
+    def _image(self, variants: Sequence[LoweredVariant], cpu: Cpu, prefix: str, alternative: Word) -> str:
+        data, self._constants = self.data, {}
+        tables = [
+            self._variant(variant, self._compile(variant, cpu, prefix, f"variant{number}."))
+            for number, variant in enumerate(variants)
         ]
-        image = data.struct(
+        features = [
+            data.struct(Feature, name=data.text(f"this machine lacks {name}"), **FEATURE_BITS[name]._asdict())
+            for name in cpu.required
+        ]
+        return data.struct(
             Image,
+            alternative=alternative,
+            cpu_name=data.text(cpu.name),
             cpu=data.text(LIBRARY_MARK + cpu.name),
             feature_count=len(features),
             features=data.words(features),
@@ -90,26 +109,26 @@ class ImageWriter:
             variant_count=len(tables),
             variants=data.words(tables),
         )
-        data.name(image, "ts_image")
 
-    def _compile(self, variant: LoweredVariant, prefix: str) -> dict[str, Word]:
-        """Takes the variant's program to the `llvm` stage. Gives the symbols of its entry points."""
+    def _compile(self, variant: LoweredVariant, cpu: Cpu, prefix: str, own: str) -> dict[str, Word]:
+        """Takes the variant's program to the `llvm` stage. Gives the symbols of its entry points.
+
+        All its symbols get the `prefix` of the CPU, and its entry points its `own` too. Variants share their kernels.
+        """
         for op in variant.assumptions:
             where = Place.of(op.location) or variant.name
             set_properties(op, site=f"{where} met a value that it was not compiled for: add an example of it")
         present = {name for file in self.objects for name in file.defines}
+        names = {kernel.sym_name.data: prefix + kernel.sym_name.data for kernel in kernel_functions(variant.program)}
         for kernel in kernel_functions(variant.program):
-            if kernel.sym_name.data in present:
+            if prefix + kernel.sym_name.data in present:
                 erase(kernel)
         remove_folders(variant.program, source_files(variant.snapshot.program.module))
         Lowering().advance(variant.program, "tensor", "llvm")
-        symbols: dict[str, Word] = {}
-        for function in variant.program.body.block.ops:
-            if isinstance(function, llvm.FuncOp) and (name := function.sym_name.data) in (rt.MAIN, rt.INITIALIZER):
-                symbols[name] = f"{prefix}.{name}"
-                function.sym_name = StringAttr(f"{prefix}.{name}")
-        self.objects.append(compile_object(variant.program.body.block.ops, self.cpu))
-        return symbols
+        names |= {name: prefix + own + name for name in (rt.MAIN, rt.INITIALIZER)}
+        _rename(variant.program, names)
+        self.objects.append(file := compile_object(variant.program.body.block.ops, cpu))
+        return {name: names[name] for name in (rt.MAIN, rt.INITIALIZER) if names[name] in file.defines}
 
     def _constant(self, variant: LoweredVariant, slot: str) -> int:
         """Its position among the library's constants, which all variants share."""
@@ -139,8 +158,8 @@ class ImageWriter:
         fields = data.words(list(map(data.text, entry.fields)))
         return data.struct(Meaning, number=entry.number, name=data.text(_name_of(entry.meaning)), fields=fields)
 
-    def _variant(self, variant: LoweredVariant, prefix: str) -> str:
-        data, symbols = self.data, self._compile(variant, prefix)
+    def _variant(self, variant: LoweredVariant, symbols: Mapping[str, Word]) -> str:
+        data = self.data
         changing, constants, written = (
             variant.interface.slots,
             variant.interface.constants,

@@ -30,6 +30,7 @@ from tensorscript.dialects.interface import (
     options_of,
     set_options,
 )
+from tensorscript.dialects.target import set_target, target_of
 from tensorscript.dialects.terms import UNDEFINED, Container, Input, Ref, Term, spell, subterms
 from tensorscript.dialects.torch_version import loaded_torch
 from tensorscript.exporting.checkpoint import Checkpoint
@@ -75,6 +76,16 @@ class LoweredVariant:
     snapshot: Snapshot
     program: ModuleOp
     is_fallback: bool
+    operators: ModuleOp
+    """The program at the `aten` stage, which is the same for every CPU."""
+
+    def lowered_for(self, cpu: Cpu) -> LoweredVariant:
+        """With a program that the caller may use up."""
+        if cpu.target == target_of(self.program):
+            return replace(self, program=self.program.clone())
+        set_target(program := self.operators.clone(), cpu.target)
+        Lowering().advance(program, "aten", "tensor")
+        return replace(self, program=program)
 
     @property
     def interface(self) -> Interface:
@@ -159,7 +170,7 @@ class VariantSearch:
         self.cells: set[Member] = set()
         """The attributes that a handle holds. All others are constants."""
         self.variants: list[LoweredVariant] = []
-        self._programs: dict[str, ModuleOp] = {}
+        self._programs: dict[str, tuple[ModuleOp, ModuleOp]] = {}
         self._histories: dict[str | None, DynamicHistory] = {}
         self._traces = 0
         with compiling:
@@ -290,9 +301,14 @@ class VariantSearch:
             # A call of the search has asked for a backward, which only torch's autograd could run.
             options = replace(options_of(source.module), backward=BackwardForm.NONE, anticipates=False, weights=())
             set_options(source.module, options)
-            self._programs[text] = Lowering().from_source(source.module, self.cpu, "tensor")
+            lowering = Lowering()
+            operators = lowering.from_source(source.module, self.cpu, "aten")
+            with lowering.reporting_faults(source.module):
+                lowering.advance(program := operators.clone(), "aten", "tensor")
+            self._programs[text] = program, operators
             self._take_in_filled_stubs()
-        return LoweredVariant(example.name, arguments, source.snapshot, self._programs[text], is_fallback)
+        program, operators = self._programs[text]
+        return LoweredVariant(example.name, arguments, source.snapshot, program, is_fallback, operators)
 
     def _add_variant(self, example: Example, history: History) -> None:
         arguments = self._describe(example, history)

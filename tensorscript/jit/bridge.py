@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import importlib
-import os
 import sys
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
@@ -17,6 +16,7 @@ from tensorscript import settings
 from tensorscript.backend import linker
 from tensorscript.backend.native import layout
 from tensorscript.backend.runtime.cpython import Api
+from tensorscript.backend.systems import at_fork
 from tensorscript.dialects import abi, dtypes
 from tensorscript.dialects.torch_version import loaded_torch
 from tensorscript.frontend.containers import DictContents, ListContents
@@ -36,6 +36,7 @@ _FUNCTIONS = (
     "memos.forget",
     "python.set_api",
     "torch_memory.set_layout",
+    "system.usable_cores",
     "threads.set_count",
     "threads.after_fork",
 )
@@ -94,7 +95,7 @@ def _start() -> _MethodDefinition:
     linker.load_runtime(abi.RUNTIME_PREFIX + name for name in (*_FUNCTIONS, *_COMMON))
     native("threads.set_count", 1)(settings.get_num_threads())
     settings.listeners.append(native("threads.set_count", 1))
-    os.register_at_fork(after_in_child=native("threads.after_fork", 0))
+    at_fork(after_in_child=native("threads.after_fork", 0))
     return _MethodDefinition(b"compiled", linker.runtime_address("guards.dispatch"), _METH_FASTCALL, None)
 
 

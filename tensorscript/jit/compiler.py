@@ -11,12 +11,12 @@ from xdsl.dialects.builtin import ModuleOp
 
 from tensorscript.backend import cache
 from tensorscript.backend.cpu import Cpu
+from tensorscript.backend.systems import host_system
 from tensorscript.collector import import_lasting
 from tensorscript.dialects import deferred
 from tensorscript.dialects.interface import options_of
 from tensorscript.dialects.ir.digests import KnownDigests, digest_of
 from tensorscript.jit.executables import Executable, Kernels, read_executable, write_executable
-from tensorscript.jit.garbage import trim_heap
 from tensorscript.jit.lowering import configure
 
 KEPT_EXECUTABLES = 8
@@ -53,7 +53,8 @@ class Compiler:
             from tensorscript.jit.compilation import Compilation
 
             executable = Compilation(source, cpu, f"program-{digest[:8]}", self._kernels).run()
-            trim_heap()
+            # The C library would keep what LLVM has freed.
+            host_system().trim_heap()
             if stubs is not None and (filled := stubs.filled[filled_before:]):
                 cache.write(cache.key_for("stubs", cpu, first), marshal.dumps(filled))
                 key = cache.key_for("program", cpu, digest_of(source, self._digests))

@@ -10,7 +10,6 @@ from __future__ import annotations
 import _imp
 import functools
 import gc
-import os
 import sys
 import threading
 import traceback
@@ -21,6 +20,7 @@ from typing import NamedTuple
 from llvmlite.binding import ffi
 
 from tensorscript.backend import linker
+from tensorscript.backend.systems import at_fork
 from tensorscript.collector import without_collection
 from tensorscript.jit.locks import POLL_SECONDS, compiling
 
@@ -110,4 +110,4 @@ def _in_child() -> None:
         gc.enable()
 
 
-os.register_at_fork(before=_before_fork, after_in_parent=lambda: _forking.held.close(), after_in_child=_in_child)
+at_fork(before=_before_fork, after_in_parent=lambda: _forking.held.close(), after_in_child=_in_child)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import gc
 
 from tensorscript.dialects.formula.index import forget_results
@@ -28,9 +27,3 @@ class Garbage:
         """A process rarely gets back the memory of its peak, so this frees it before the weights are packed."""
         forget_results()
         gc.collect(self._generation)
-
-
-def trim_heap() -> None:
-    """glibc would keep what LLVM has freed."""
-    if (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)) is not None:
-        trim(0)

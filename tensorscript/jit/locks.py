@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import threading
 import time
 from collections.abc import Iterable, Iterator
@@ -10,6 +9,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import TypeAlias
 from weakref import WeakSet
 
+from tensorscript.backend.systems import at_fork
 from tensorscript.frontend.fields import own_fields
 from tensorscript.jit.objects import modules_in
 
@@ -73,4 +73,4 @@ def _forget_other_threads() -> None:
         calls.threads[:] = [thread for thread in calls.threads if thread == threading.get_ident()]
 
 
-os.register_at_fork(after_in_child=_forget_other_threads)
+at_fork(after_in_child=_forget_other_threads)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import mmap
 import os
 import sys
@@ -13,6 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
+from tensorscript.backend.systems import host_system
 from tensorscript.dialects.abi import ALIGNMENT
 from tensorscript.jit.objects import is_torch_tensor
 
@@ -21,8 +21,6 @@ if TYPE_CHECKING:
 
 SMALLEST_WEIGHT, SMALLEST_FILE = 1 << 16, 1 << 24
 """In bytes. Less is not worth a page fault, or an open file."""
-_PAGE_OUT = 21
-"""Linux's MADV_PAGEOUT, which unlike MADV_DONTNEED keeps what was written to a page."""
 
 
 def _is_worth_mapping(value: Tensor) -> bool:
@@ -75,5 +73,4 @@ class MappedWeights:
     def page_out(self) -> None:
         """Give the pages back to the system. Those that are read again come back by themselves."""
         if self._memory is not None:
-            with contextlib.suppress(OSError):
-                self._memory.madvise(_PAGE_OUT)
+            host_system().page_out(self._memory)

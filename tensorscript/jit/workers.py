@@ -20,6 +20,7 @@ from typing import Self
 
 from tensorscript.backend import cache
 from tensorscript.backend.objects import ObjectFile
+from tensorscript.backend.systems import at_fork
 from tensorscript.jit.batches import Batch
 from tensorscript.jit.garbage import Garbage
 from tensorscript.jit.lowering import Lowering
@@ -37,7 +38,7 @@ def _forget_workers() -> None:
     _running.clear()
 
 
-os.register_at_fork(after_in_child=_forget_workers)
+at_fork(after_in_child=_forget_workers)
 
 
 def _can_start_python() -> bool:

@@ -208,7 +208,9 @@ def _process(program: ModuleOp, steps: Sequence[ModulePass], options: argparse.N
         return _text(program, options) + "\n"
     PassManager().run([CheckStage("llvm")], program)
     ops = list(program.body.block.ops)
-    return llvm_text.to_llvm(ops)[0] if options.emit == "llvm" else codegen.to_assembly(ops, _cpu(options))
+    if options.emit == "llvm":
+        return codegen.with_attributes(llvm_text.to_llvm(ops).text, _cpu(options))
+    return codegen.to_assembly(ops, _cpu(options))
 
 
 def _message(error: BaseException) -> str:

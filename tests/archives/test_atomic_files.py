@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from tensorscript.backend import atomic_files
+from tensorscript.backend.systems import linux
 
 KILLED = """
 import os, signal, sys
@@ -30,7 +31,7 @@ def test_a_killed_writer_leaves_only_the_old_file(tmp_path):
 
 
 def test_without_unnamed_files_a_file_is_still_replaced_whole_or_not_at_all(tmp_path, monkeypatch):
-    monkeypatch.setattr(atomic_files, "_unnamed_file", lambda folder, mode: None)
+    monkeypatch.setattr(linux, "_unnamed_file", lambda folder, mode: None)
     with atomic_files.replacing(tmp_path / "model.ts") as stream:
         stream.write(b"whole")
     with pytest.raises(KeyboardInterrupt), atomic_files.replacing(tmp_path / "model.ts") as stream:

@@ -4,7 +4,16 @@
 
 #include "libnet.h"
 
+#ifdef _WIN32
+#include <fcntl.h>
+#include <io.h>
+#endif
+
 int main(int argc, char **argv) {
+#ifdef _WIN32
+    for (int stream = 0; stream < 2; stream++) _setmode(stream, _O_BINARY);
+#endif
+    fprintf(stderr, "code for %s\n", net_cpu());
     int64_t sizes[8];
     size_t count = 1;
     for (int i = 1; i < argc; i++) count *= (size_t)(sizes[i - 1] = atoi(argv[i]));

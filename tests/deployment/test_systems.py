@@ -24,7 +24,7 @@ PROGRAM = """
 @pytest.mark.parametrize(
     ("pretence", "obstacle"),
     [
-        ("platform.system = lambda: 'Windows'; del os.register_at_fork, os.sched_getaffinity", "this is Windows on"),
+        ("platform.system = lambda: 'Darwin'; del os.sched_getaffinity", "use an Arm Linux container"),
         ("platform.machine = lambda: 'riscv64'", "this is Linux on riscv64"),
         ("platform.libc_ver = lambda: ('', '')", "another C library"),
         ("sysconfig.get_config_vars()['Py_GIL_DISABLED'] = 1", "free-threaded"),
@@ -33,7 +33,7 @@ PROGRAM = """
 )
 def test_an_unsupported_system_gets_a_message_and_keeps_eager_code(pretence, obstacle, tmp_path):
     printed = run_script(tmp_path, PROGRAM.format(pretence=pretence), hide_torch=True)
-    assert printed.startswith("4 tensorscript runs in 64-bit CPython on Linux") and obstacle in printed
+    assert printed.startswith("4 tensorscript runs in 64-bit CPython: on Linux") and obstacle in printed
 
 
 def test_beside_an_old_torch_arrays_work_and_tensors_get_a_message(tmp_path):

@@ -139,3 +139,10 @@ def test_control_flow_and_assertions():
     assert compiled(torch.ones(2), 7).tolist() == [-4, -4]
     with pytest.raises(RuntimeError, match="not finite"):
         compiled(torch.full((2,), torch.nan), 7)
+
+
+def test_a_device_as_dynamo_spells_it():
+    def program(x):
+        return x + torch.ones(2, device=torch.device(type="cpu")), torch.device("cpu", 0).index
+
+    assert_close(ts.script(program)(torch.ones(2)), program(torch.ones(2)))

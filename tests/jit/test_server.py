@@ -13,7 +13,7 @@ from oracle import run_script
 from torch import nn
 
 import tensorscript as ts
-from tensorscript import settings
+from tensorscript.jit import bridge
 
 
 class Tally(nn.Module):
@@ -210,19 +210,24 @@ def test_memory_is_flat_over_calls_and_models(tmp_path):
         ({"cpu.max": "250000 100000"}, 3),
         ({"cpu.max": "max 100000", "a/cpu.max": "200000 100000", "a/b/cpu.max": "max 100000"}, 2),
         ({"cpu/cpu.cfs_quota_us": "50000", "cpu/cpu.cfs_period_us": "100000"}, 1),
+        ({"a/b/cpu.max": "400000 100000", "c/cpu.max": "100000 100000"}, 4),
+        ({"cpu/a/b/cpu.cfs_quota_us": "200000", "cpu/a/b/cpu.cfs_period_us": "100000"}, 2),
         ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 8),
     ],
 )
-def test_the_default_number_of_threads_follows_affinity_and_quota(tmp_path, monkeypatch, files, want):
+def test_the_default_number_of_threads_follows_the_quotas_of_the_group_and_those_around_it(tmp_path, files, want):
     for name, text in {**files, "own": "0::/a/b\n"}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
+    paths = [bytes(tmp_path), bytes(tmp_path / "own")]
+    assert bridge.native("system.cores_within_quotas", 3)(8, *map(bridge.address_of, paths)) == want
+
+
+def test_the_default_number_of_threads_follows_affinity(tmp_path, monkeypatch):
     monkeypatch.delenv("TENSORSCRIPT_NUM_THREADS", raising=False)
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8))
-    for name, value in {"_count": None, "_GROUPS": tmp_path, "_OWN_GROUPS": tmp_path / "own"}.items():
-        monkeypatch.setattr(settings, name, value)
-    assert ts.get_num_threads() == want
+    source = "import os, tensorscript as ts; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); print(ts.get_num_threads())"
+    assert run_script(tmp_path, source).strip() == "1"
 
 
 def test_ctrl_c_during_a_compile_leaves_nothing_half_made(monkeypatch):

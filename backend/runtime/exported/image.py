@@ -116,7 +116,7 @@ class Variant(Struct):
 
 
 class Feature(Struct):
-    """Where `cpuid` reports a feature, and which registers the system must save for it."""
+    """A message, and the fields of a `FeatureBit`."""
 
     name: Bytes
     leaf: int
@@ -127,7 +127,13 @@ class Feature(Struct):
 
 
 class Image(Struct):
+    """The code for one CPU. All images of a library share its weights."""
+
+    alternative: Image
+    """For a lesser CPU."""
+    cpu_name: Bytes
     cpu: Bytes
+    """The start of the message that it cannot run."""
     feature_count: int
     features: Array[Feature]
     constants: Recipe
@@ -143,8 +149,8 @@ class Image(Struct):
 
 @extern
 def ts_image() -> None:
-    """No function, but the symbol of the `Image`."""
+    """No function, but the symbol of the `Image` for the best CPU."""
 
 
-def this_library() -> Image:
+def best_image() -> Image:
     return reinterpret(Image, ts_image)

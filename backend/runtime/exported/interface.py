@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Annotated
-
 from tensorscript.backend.native.language import (
     I32,
     NULL,
@@ -11,6 +9,7 @@ from tensorscript.backend.native.language import (
     Bytes,
     Struct,
     Value,
+    address_of,
     atomic_add,
     atomic_store,
     reinterpret,
@@ -18,16 +17,16 @@ from tensorscript.backend.native.language import (
     size_of,
     stack,
 )
-from tensorscript.backend.runtime import calls, cycles, libc, lists, threads, values
+from tensorscript.backend.runtime import calls, cycles, libc, lists, locks, system, threads, values
 from tensorscript.backend.runtime.calls import Request
 from tensorscript.backend.runtime.exported import border, machine, process, recipes, reports, state
 from tensorscript.backend.runtime.exported.border import Border, CKind, CValue, Result
-from tensorscript.backend.runtime.exported.image import Code, Row, Variant, this_library
-from tensorscript.backend.runtime.exported.process import fail, out_of_memory
+from tensorscript.backend.runtime.exported.image import Code, Row, Variant
+from tensorscript.backend.runtime.exported.process import fail, out_of_memory, this_library
 from tensorscript.backend.runtime.structs import Call, Sequence, String, Table
 from tensorscript.dialects.abi import Kind, Status
 
-FUNCTIONS = ("create", "destroy", "call", "release", "reset", "seed", "set_num_threads", "last_error")
+FUNCTIONS = ("create", "destroy", "call", "release", "reset", "seed", "set_num_threads", "cpu", "last_error")
 NO_FIT = -1
 
 
@@ -37,7 +36,7 @@ class Model(Struct):
     """Those that earlier calls have left in the state."""
     draws: int
     """Counts up from the seed."""
-    mutex: Annotated[Array[int], 6]
+    lock: int
 
 
 class Attempt(Border):
@@ -164,12 +163,12 @@ def _cannot_cross(attempt: Attempt, code: int) -> int:
 
 def _lock(model: Model) -> None:
     if this_library().changes_state:
-        libc.pthread_mutex_lock(model.mutex)
+        locks.acquire(address_of(model.lock))
 
 
 def _unlock(model: Model) -> None:
     if this_library().changes_state:
-        libc.pthread_mutex_unlock(model.mutex)
+        locks.release(address_of(model.lock))
 
 
 def _without_garbage(suspects: Table) -> Table:
@@ -232,28 +231,19 @@ def release(result: Result) -> None:
     border.release(result)
 
 
-def _check_cpu() -> int:
-    library, code = this_library(), int(Code.OK)
-    for position in range(library.feature_count):
-        if code == Code.OK and not machine.has(library.features[position]):
-            code = fail(Code.UNSUPPORTED_CPU, library.cpu, library.features[position].name)
-    return code
-
-
 def create(made: Array[Model]) -> I32:
     library = this_library()
     if not made:
         return fail(Code.BAD_ARGUMENT, b"the place for the model is null", b"")
     made[0] = NULL
-    process.start()
-    if _check_cpu() != Code.OK:
-        return Code.UNSUPPORTED_CPU
+    if machine.lacking(library):
+        return fail(Code.UNSUPPORTED_CPU, library.cpu, machine.lacking(library).name)
     for position in range(library.variant_count):
         if not library.variants[position].is_fallback and not process.prepare(library.variants[position]):
             return out_of_memory()
     model = reinterpret(Model, libc.calloc(1, size_of(Model)))
     if model:
-        model.cells, model.draws = recipes.follow(library.cells, library.writes_tensors), libc.nanoseconds()
+        model.cells, model.draws = recipes.follow(library.cells, library.writes_tensors), system.nanoseconds()
     if not model or not model.cells:
         destroy(model)
         return out_of_memory()
@@ -289,8 +279,12 @@ def seed(model: Model, number: int) -> None:
 
 
 def set_num_threads(count: I32) -> None:
-    process.start()
+    this_library()
     threads.set_count(count if count > 0 else machine.default_threads())
+
+
+def cpu() -> Bytes:
+    return this_library().cpu_name
 
 
 def last_error() -> Bytes:

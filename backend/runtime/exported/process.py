@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Annotated
-
 from tensorscript.backend.native.language import (
     NULL,
     Array,
@@ -17,53 +15,61 @@ from tensorscript.backend.native.language import (
     shared,
     stack,
 )
-from tensorscript.backend.runtime import calls, libc, memory, threads, values
+from tensorscript.backend.runtime import calls, libc, locks, memory, system, threads, values
 from tensorscript.backend.runtime.exported import machine, recipes
-from tensorscript.backend.runtime.exported.image import Code, Variant, this_library
+from tensorscript.backend.runtime.exported.image import Code, Image, Variant, best_image
 from tensorscript.backend.runtime.structs import Call, Sequence
 from tensorscript.dialects.abi import Kind, Status
 
 
 class Process(Struct):
-    once: int
+    image: Image
+    """Null until the library has been started."""
     error_key: int
-    mutex: Annotated[Array[int], 6]
+    lock: int
     constants: Sequence
 
 
 process = shared(Process)
 
 
-def _start() -> None:
-    libc.pthread_key_create(address_of(process.error_key), _forget_error)
-    libc.pthread_atfork(NULL, NULL, threads.after_fork)
-    threads.set_count(machine.default_threads())
-
-
 def _forget_error(message: Bytes) -> None:
     libc.free(message)
 
 
-def start() -> None:
-    libc.pthread_once(address_of(process.once), _start)
+def this_library() -> Image:
+    """The best image that this machine can run, or else the last. The first call starts the library."""
+    if not atomic_load(reinterpret(Array[int], address_of(process.image))[0]):
+        locks.acquire(address_of(process.lock))
+        if not process.image:
+            _start()
+        locks.release(address_of(process.lock))
+    return process.image
+
+
+def _start() -> None:
+    image, process.error_key = best_image(), system.new_thread_local(_forget_error)
+    while image.alternative and machine.lacking(image):
+        image = image.alternative
+    system.start_library(threads.after_fork)
+    threads.set_count(machine.default_threads())
+    atomic_store(reinterpret(Array[int], address_of(process.image))[0], reinterpret(int, image))
 
 
 def last_error() -> Bytes:
-    start()
-    message = libc.pthread_getspecific(process.error_key)
+    this_library()
+    message = system.thread_local(process.error_key)
     return message if message else reinterpret(Bytes, b"")
 
 
 def fail(code: int, subject: Text, complaint: Text) -> int:
     """Either text may be the last error."""
-    start()
-    size, old = libc.strlen(subject) + libc.strlen(complaint) + 3, libc.pthread_getspecific(process.error_key)
-    message = libc.malloc(size)
+    this_library()
+    size, old = libc.strlen(subject) + libc.strlen(complaint) + 3, system.thread_local(process.error_key)
+    message, template = libc.malloc(size), b"%s: %s" if libc.strlen(complaint) else b"%s"
     if message:
-        libc.snprintf(message, size, b"%s%s%s", subject, b": " if libc.strlen(complaint) else b"", complaint)
-    if libc.pthread_setspecific(process.error_key, message):
-        old = message
-    libc.free(old)
+        system.print_words(message, size, template, reinterpret(int, subject), reinterpret(int, complaint))
+    libc.free(old if system.set_thread_local(process.error_key, message) else message)
     return code
 
 
@@ -96,10 +102,10 @@ def prepare(variant: Variant) -> bool:
     """Fold and pack the weights that a variant needs, once."""
     if atomic_load(variant.is_ready):
         return True
-    libc.pthread_mutex_lock(process.mutex)
+    locks.acquire(address_of(process.lock))
     if not process.constants:
-        process.constants = recipes.follow(this_library().constants, False)
+        process.constants = recipes.follow(process.image.constants, False)
     if process.constants and not variant.is_ready and _initialize(variant):
         atomic_store(variant.is_ready, True)
-    libc.pthread_mutex_unlock(process.mutex)
+    locks.release(address_of(process.lock))
     return bool(atomic_load(variant.is_ready))

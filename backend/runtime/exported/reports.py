@@ -1,27 +1,25 @@
 """Warnings and log records in a library, which go to the standard error as Python's do by default."""
 
-# mypy: disable-error-code="empty-body"
 from __future__ import annotations
 
 import logging
 from typing import Annotated
 
 from tensorscript.backend.native.language import (
-    I32,
+    NULL,
     Array,
+    Bytes,
     Struct,
     Text,
     atomic_exchange,
-    extern,
     reinterpret,
     shared,
 )
-from tensorscript.backend.runtime import libc, ordering
+from tensorscript.backend.runtime import libc, ordering, system
 from tensorscript.backend.runtime.exported import border
 from tensorscript.backend.runtime.structs import Sequence, String
 from tensorscript.dialects.abi import Kind, ReportField
 
-STANDARD_ERROR = 2
 REMEMBERED = 1024
 """A warning whose place in the table another one has taken is shown again."""
 
@@ -33,8 +31,13 @@ class Shown(Struct):
 shown = shared(Shown)
 
 
-@extern
-def dprintf(file: I32, template: Text, *values: object) -> I32: ...
+def _write_both(template: Text, first: Bytes, second: int) -> None:
+    size = system.print_words(NULL, 0, template, reinterpret(int, first), second) + 1
+    text = libc.malloc(size)
+    if text:
+        system.print_words(text, size, template, reinterpret(int, first), second)
+        system.write_error(text)
+    libc.free(text)
 
 
 def _is_new(report: Sequence) -> bool:
@@ -52,10 +55,10 @@ def write(report: Sequence) -> None:
     title = border.utf8(reinterpret(String, report.items[ReportField.TITLE].bits))
     text = border.utf8(reinterpret(String, report.items[ReportField.TEXT].bits))
     file = border.utf8(reinterpret(String, report.items[ReportField.FILE].bits))
-    if title and text and file and is_warning:
-        dprintf(STANDARD_ERROR, b"%s:%ld: %s: %s\n", file, line, title, text)
-    elif title and text:
-        dprintf(STANDARD_ERROR, b"%s:root:%s\n", title, text)
+    if file and is_warning:
+        _write_both(b"%s:%lld: ", file, line)
+    if title and text:
+        _write_both(b"%s: %s\n" if is_warning else b"%s:root:%s\n", title, reinterpret(int, text))
     libc.free(title)
     libc.free(text)
     libc.free(file)

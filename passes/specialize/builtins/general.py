@@ -156,9 +156,9 @@ def name_of(m: Machine, value: Ref | Builtin) -> str:
 
 
 @builtin("torch.device")
-def device(m: Machine, name: Value, index: Value = None) -> Token:
-    name = observe(m, name)
-    return name if isinstance(name, Token) else Token("device", str(name))
+def device(m: Machine, type: Value, index: Value = None) -> Token:
+    name, index = observe(m, type), observe(m, index)
+    return name if isinstance(name, Token) else Token("device", f"{name}" if index is None else f"{name}:{index}")
 
 
 @builtin("device:type")

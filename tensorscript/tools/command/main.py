@@ -193,9 +193,9 @@ def _parser() -> argparse.ArgumentParser:
     add = command(
         "export", _export, "write a shared library and its C header; in a type, ? or 512? is any size", calls=True
     )
-    add("-o", "--output", type=Path, required=True, help="such as libnet.so")
+    add("-o", "--output", type=Path, required=True, help="such as libnet.so, or net.dll for Windows")
     add("--also", nargs="+", action="append", default=[], metavar=("METHOD", "ARGUMENT"), help="one more example")
-    add("--cpu", help="such as x86-64-v3, x86-64-v4 or aarch64; by default this machine's kind")
+    add("--cpu", type=lambda names: names.split(","), help="such as aarch64, or x86-64-v3,x86-64-v4")
     add("--prefix", help="of the C functions; by default from the file's name")
     add("--linker", help="the command of a C compiler")
     return parser

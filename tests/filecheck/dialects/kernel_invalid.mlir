@@ -84,6 +84,11 @@ func.func @f(%x: f32) {
 
 // -----
 
+// expected-error {{at least one term}}
+func.func private @f(tensor<4xf32>) attributes {kernel.schedule = #kernel.schedule<terms = 0>}
+
+// -----
+
 // expected-error {{parallel levels must not be negative}}
 func.func private @f(tensor<4xf32>) attributes {kernel.schedule = #kernel.schedule<parallel = -1>}
 

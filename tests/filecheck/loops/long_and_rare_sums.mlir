@@ -84,3 +84,24 @@ func.func private @rare(%out: tensor<8xf32>, %flags: tensor<8xf32>, %x: tensor<2
   } -> tensor<8xf32>
   func.return %result : tensor<8xf32>
 }
+
+// -----
+
+// Two terms in each of half as many iterations.
+// CHECK:         func.func private @unrolled(
+// CHECK:         %[[C4:\w+]] = arith.constant 4 : index
+// CHECK:         scf.for {{.*}} to %[[C4]] step
+// CHECK-COUNT-2: fma
+// CHECK-NEXT:    scf.yield
+func.func private @unrolled(%out: tensor<8xf32>, %x: tensor<8xf32>, %w: tensor<8x8xf32>) -> tensor<8xf32> attributes {kernel.schedule = #kernel.schedule<vector = [0, 8], terms = 2>} {
+  %start = arith.constant 0.0 : f32
+  %filled = linalg.fill ins(%start : f32) outs(%out : tensor<8xf32>) -> tensor<8xf32>
+  %result = linalg.generic {indexing_maps = [affine_map<(d0, d1) -> (d1)>, affine_map<(d0, d1) -> (d1, d0)>, affine_map<(d0, d1) -> (d0)>], iterator_types = ["parallel", "reduction"]}
+      ins(%x, %w : tensor<8xf32>, tensor<8x8xf32>) outs(%filled : tensor<8xf32>) {
+  ^bb0(%a: f32, %b: f32, %sum: f32):
+    %product = arith.mulf %a, %b : f32
+    %next = arith.addf %sum, %product : f32
+    linalg.yield %next : f32
+  } -> tensor<8xf32>
+  func.return %result : tensor<8xf32>
+}

@@ -2,7 +2,7 @@
 
 // Six rows of two vectors fill the registers. The weight stays in the cache, so the rows go outside.
 // CHECK-LABEL: @product(
-// CHECK-SAME{LITERAL}: #kernel.schedule<vector = [1, 16], unroll = [[0, 6]], order = [[0, 1], [1, 1]]>
+// CHECK-SAME{LITERAL}: #kernel.schedule<vector = [1, 16], unroll = [[0, 6]], order = [[0, 1], [1, 1]], terms = 4>
 func.func private @product(%out: tensor<96x256xf32>, %x: tensor<96x128xf32>, %w: tensor<128x256xf32>) -> tensor<96x256xf32> attributes {kernel.schedule = #kernel.schedule<vector = [1, 16]>} {
   %start = arith.constant 0.0 : f32
   %filled = linalg.fill ins(%start : f32) outs(%out : tensor<96x256xf32>) -> tensor<96x256xf32>
@@ -20,7 +20,7 @@ func.func private @product(%out: tensor<96x256xf32>, %x: tensor<96x128xf32>, %w:
 
 // A weight of 4 MiB does not: a block of 10 tiles of rows passes each panel, while the next is prefetched.
 // CHECK-LABEL: @packed(
-// CHECK-SAME{LITERAL}: #kernel.schedule<vector = [2, 16], unroll = [[0, 6]], order = [[0, 10], [1, 1], [2, 1], [0, 1]], prefetch = true>
+// CHECK-SAME{LITERAL}: #kernel.schedule<vector = [2, 16], unroll = [[0, 6]], order = [[0, 10], [1, 1], [2, 1], [0, 1]], prefetch = true, terms = 4>
 func.func private @packed(%out: tensor<600x64x16xf32>, %x: tensor<600x1024xf32>, %w: tensor<64x1024x16xf32>) -> tensor<600x64x16xf32> attributes {kernel.schedule = #kernel.schedule<vector = [2, 16]>} {
   %start = arith.constant 0.0 : f32
   %filled = linalg.fill ins(%start : f32) outs(%out : tensor<600x64x16xf32>) -> tensor<600x64x16xf32>

@@ -14,11 +14,11 @@ builtin.module attributes {rt.options = #rt.options<profile = true>} {
 // CHECK-NEXT:  func.func @main() {
 // CHECK:       rt.input "w"
 // CHECK-NEXT:  %[[SCALAR:\w+]], %[[SCALAR2:\w+]], %[[SCALAR3:\w+]] = aten.scalar {{.*}}; ; 0, 65536, 14336"> () : index, index, index
-// CHECK-NEXT:  %[[CALL:\w+]] = rt.call "libc.nanoseconds" () : index
+// CHECK-NEXT:  %[[CALL:\w+]] = rt.call "system.nanoseconds" () : index
 // CHECK-NEXT:  %y = aten.compute "linear", {{.*}}; i0 < 16, i1 < 64; sum([i2 < 32], a0[i0, i2] * a1[i1, i2])"> (%x, %w) : !aten.tensor<16x64xf32>
 // CHECK-NEXT:  rt.call "calls.record" (%[[CALL]], %[[SCALAR]], %[[SCALAR2]], %[[SCALAR3]])
 // CHECK-NEXT:  %[[SCALAR4:\w+]], %[[SCALAR5:\w+]], %[[SCALAR6:\w+]] = aten.scalar {{.*}}; ; 1, 1024, 8192"> () : index, index, index
-// CHECK-NEXT:  %[[CALL2:\w+]] = rt.call "libc.nanoseconds" () : index
+// CHECK-NEXT:  %[[CALL2:\w+]] = rt.call "system.nanoseconds" () : index
 // CHECK-NEXT:  %z = aten.compute "exp", {{.*}}; i0 < 16, i1 < 64; exp(a0[i0, i1])"> (%y) : !aten.tensor<16x64xf32>
 // CHECK-NEXT:  rt.call "calls.record" (%[[CALL2]], %[[SCALAR4]], %[[SCALAR5]], %[[SCALAR6]])
 // CHECK-NEXT:  rt.call "calls.report" ()

@@ -18,10 +18,11 @@ func.func @dense() {
 // CHECK-NEXT:  %[[INPUT:\w+]] = aten.compute "conv2d:winograd_input", {{.*}}; i0 < 8, i1 < 25, i2 < 6, i3 < 6, i4 < 64; {{.*}}"> (%x) attributes {aten.group = #aten.group<["winograd0", 1]>} : !aten.tensor<8x25x6x6x64xf32>
 // CHECK-NEXT:  %[[RANGE:\w+]] = aten.compute "conv2d:winograd_range", {{.*}}; i0 < 8, i1 < 25; {{.*}}"> (%x, %[[TAPS]]) attributes {aten.group = #aten.group<["winograd0", 1]>} : !aten.tensor<8x25xbool>
 // CHECK-NEXT:  %[[PRODUCT:\w+]] = aten.compute "conv2d:winograd_product", {{.*}}; i0 < 8, i1 < 25, i2 < 6, i3 < 6, i4 < 64; sum([i5 < 64], a0[i0, i1, i2, i3, i5] * a1[i2, i3, i5, i4])"> (%[[INPUT]], %[[WEIGHT]]) attributes {aten.group = #aten.group<["winograd0", 1]>} : !aten.tensor<8x25x6x6x64xf32>
+// CHECK-NEXT:  %[[LENIENCY:\w+]] = aten.compute "conv2d:winograd_taps", {{.*}}; i0 < 64; select({{.*}}"> (%[[PACK]])
 // CHECK-NEXT:  %y = aten.allocate {{.*}}; i0 < 1, i1 < 64, i2 < 56, i3 < 56; "> () : !aten.tensor<1x64x56x56xf32, order [0, 2, 3, 1]>
 // CHECK-NEXT:  aten.write "conv2d:winograd_output+relu", {{.*}}; i0 < 8, i1 < 25, i2 < 4, i3 < 4, i4 < 64; maximum(select((v[[DOUBT:[0-9]+]] :=
 // CHECK-SAME:  sum([i8 < index(v[[DOUBT]]), i6 < 3, i7 < 3, i5 < 64],
-// CHECK-SAME:  "> (%y, %[[RANGE]], %[[TAPS]], %[[PRODUCT]], %x, %[[PACK]]) attributes {aten.group = #aten.group<["winograd0", 1]>}
+// CHECK-SAME:  "> (%y, %[[RANGE]], %[[TAPS]], %[[PRODUCT]], %[[LENIENCY]], %x, %[[PACK]]) attributes {aten.group = #aten.group<["winograd0", 1]>}
 // CHECK-NEXT:  %result = rt.box 9 (%y) : !prim.any
 
 // A stride of 2 leaves nothing to share.
