@@ -21,7 +21,7 @@ class Assembly:
 
     def words(self, words: Iterable[Word]) -> str:
         """An array that can be written to."""
-        content = "".join(f"\n.8byte {word if isinstance(word, str) else int(word)}" for word in words)
+        content = "".join(f"\n.quad {word if isinstance(word, str) else int(word)}" for word in words)
         self._lines.append(f".L{len(self._lines)}:{content}")
         return f".L{len(self._lines) - 1}"
 

@@ -65,6 +65,17 @@ class TimedKernel(NamedTuple):
     """Of what it writes."""
     module: str
     source: str
+    symbols: tuple[str, ...] = ()
+    """The functions that it launches."""
+
+
+class Choice(NamedTuple):
+    kernel: str
+    alternative: str
+    """A member of `kernel.Alternative`."""
+
+
+EVERY_KERNEL = "*"
 
 
 class Lineage(NamedTuple):
@@ -204,6 +215,8 @@ class Options:
     """The entry is a trace that can be extended, so a call that is sure to fail a guard needs no code."""
     weights: tuple[str, ...] = ()
     """The inputs that seldom change, so that what is made of them may be kept from call to call."""
+    choices: tuple[Choice, ...] = ()
+    """The kernels that take another schedule than the cost model's."""
     replays: int = 0
     """Compile, in place of the program, the replay that gives its derivatives of this order."""
     cuts: bool = False

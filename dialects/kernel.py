@@ -96,6 +96,18 @@ def one_by_one(*loops: int) -> tuple[Tiling, ...]:
     return tuple(Tiling(loop, 1) for loop in loops)
 
 
+class Alternative(StrEnum):
+    """The schedules that tuning tries for a kernel."""
+
+    MODEL = auto()
+    SMALL_BLOCKS = auto()
+    LARGE_BLOCKS = auto()
+    SHORTER = auto()
+    TALLER = auto()
+    ROLLED = auto()
+    OTHER_PREFETCH = auto()
+
+
 @dataclass(frozen=True)
 class Schedule:
     """How to run a nest."""

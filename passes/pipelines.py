@@ -32,7 +32,7 @@ from tensorscript.passes.tensor.declare_effects import DeclareEffects
 from tensorscript.passes.tensor.forward_writes import ForwardWrites
 from tensorscript.passes.tensor.fuse import Fuse
 from tensorscript.passes.tensor.hoist import HoistFromLoops, HoistFrozen
-from tensorscript.passes.tensor.instrument import Instrument
+from tensorscript.passes.tensor.instrument import Instrument, NameTimedKernels
 from tensorscript.passes.tensor.journal_writes import JournalWrites
 from tensorscript.passes.tensor.keep_int8 import KeepInt8
 from tensorscript.passes.tensor.layout import ChooseLayouts
@@ -92,6 +92,7 @@ TO_KERNELS = (
     HoistFromLoops(),
     Instrument(),
     OutlineKernels(),
+    NameTimedKernels(),
     RemoveDeadCode(),
     SplitBackward(),
 )

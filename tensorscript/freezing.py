@@ -16,6 +16,7 @@ from tensorscript.jit.frozen import FROZEN, Frozen, Preserved, frozen_of, unfroz
 from tensorscript.jit.mapped_weights import MappedWeights
 from tensorscript.jit.memory_regions import copies_that_share
 from tensorscript.jit.objects import modules_in
+from tensorscript.tuning import tune
 
 T = TypeVar("T")
 
@@ -78,16 +79,28 @@ def frozen_copy(root: T, preserved_attrs: Sequence[str], sets_eval_mode: bool = 
     return twin
 
 
-def freeze(mod: T, preserved_attrs: Sequence[str] | None = None, optimize_numerics: bool = True) -> T:
+def freeze(
+    mod: T,
+    preserved_attrs: Sequence[str] | None = None,
+    optimize_numerics: bool = True,
+    *,
+    tune_for: tuple[object, ...] | None = None,
+) -> T:
     """A snapshot of a compiled module in eval mode, whose weights are folded and packed once.
 
-    What its methods change stays state, and so do `preserved_attrs`.
+    What its methods change stays state, and so do `preserved_attrs`. `tune_for` is the arguments of a call: each of
+    its kernels is then timed with several schedules, and keeps the fastest.
     """
     if SOURCE not in own_fields(mod):
         raise RuntimeError("freeze takes a compiled module: pass it the result of script or trace")
     if getattr(mod, "training", False):
         raise RuntimeError("freeze takes a module in eval mode: call .eval() first")
-    return frozen_copy(mod, preserved_attrs or ())
+    if tune_for is not None and not isinstance(tune_for, tuple):
+        raise TypeError(f"tune_for takes the arguments of a call as a tuple, and not a {type(tune_for).__name__}")
+    twin = frozen_copy(mod, preserved_attrs or ())
+    if tune_for is not None and (frozen := frozen_of(twin)) is not None:
+        frozen.choices = tune(twin, tune_for)
+    return twin
 
 
 def optimize_for_inference(mod: T, other_methods: Sequence[str] | None = None) -> T:

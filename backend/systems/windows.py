@@ -215,7 +215,7 @@ def _user() -> str:
     record, size = (ctypes.c_void_p * 16)(), ctypes.c_uint32()
     token = ctypes.c_void_p(_OWN_TOKEN)
     _library("advapi32").GetTokenInformation(token, _TOKEN_USER, record, ctypes.sizeof(record), ctypes.byref(size))
-    return _name_of(record[0])
+    return _name_of(record[0] or 0)
 
 
 def _writers(path: Path) -> Iterator[str]:

@@ -101,7 +101,7 @@ def dynamic_linear(x: Tensor, packed: Packed, reduce_range: bool = False) -> Ten
     low, high = clamp(x.min(), None, 0), clamp(x.max(), 0)
     step = ((high - low) / highest).masked_fill(high == low, 0.1)
     zero = rounded(low / step) * -1
-    levels = [each.expand(*x.shape[:-1], 1) for each in (step, zero)]
+    levels = [each.expand(*x.shape[:-1], 1) for each in (step, zero)]  # type: ignore[attr-defined]
     return _linear((clamp(rounded(x / step) + zero, 0, highest) - zero) * step, levels, packed)
 
 

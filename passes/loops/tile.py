@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -13,11 +14,13 @@ from xdsl.passes import ModulePass
 from tensorscript.dialects.formula import Expr, Op
 from tensorscript.dialects.formula.index import ONE
 from tensorscript.dialects.formula.rewrite import slope
-from tensorscript.dialects.kernel import Schedule, Tiling, one_by_one
+from tensorscript.dialects.interface import EVERY_KERNEL, options_of
+from tensorscript.dialects.kernel import Alternative, Schedule, Tiling, one_by_one
 from tensorscript.dialects.target import Target, target_of
 from tensorscript.passes.analysis.functions import kernel_functions
 from tensorscript.passes.analysis.nests import Contraction, Nest, divided_up, guess, loads_in, reductions_in
 from tensorscript.passes.analysis.tiles import TILE_OVERHEAD
+from tensorscript.passes.loops.alternatives import alternative_to
 from tensorscript.passes.loops.kernels import Kernel, is_on_tensors, read_kernel, schedule_of, set_schedule
 from tensorscript.passes.loops.tile_products import tile_product
 from tensorscript.passes.loops.transposes import SIDE, crossing_loop
@@ -115,10 +118,15 @@ class Tile(ModulePass):
     becomes tiles of 6 rows by 16 columns, each row of tiles in turn:
 
         #kernel.schedule<vector = [1, 16], unroll = [[0, 6]], order = [[0, 1], [1, 1]]>
+
+    The `choices` among the options, which tuning has made, ask for an alternative instead.
     """
 
     name = "tile"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        choices = dict(options_of(op).choices)
         for function in filter(is_on_tensors, kernel_functions(op)):
-            set_schedule(function, _tile(read_kernel(function), schedule_of(function), target_of(op)))
+            which = Alternative(choices.get(function.sym_name.data) or choices.get(EVERY_KERNEL, Alternative.MODEL))
+            tile = partial(_tile, kernel := read_kernel(function), schedule_of(function))
+            set_schedule(function, alternative_to(tile, kernel.nest, target_of(op), which))

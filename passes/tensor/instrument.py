@@ -14,10 +14,10 @@ from tensorscript.dialects import aten, rt
 from tensorscript.dialects.dtypes import INDEX
 from tensorscript.dialects.errors import Place
 from tensorscript.dialects.formula import Expr, Size, as_expr, minimum, product
-from tensorscript.dialects.interface import TimedKernel, extend_interface, options_of
+from tensorscript.dialects.interface import TimedKernel, extend_interface, interface_of, options_of
 from tensorscript.dialects.ir.builder import Builder
 from tensorscript.dialects.routines import Routine
-from tensorscript.passes.analysis.functions import host_functions
+from tensorscript.passes.analysis.functions import host_blocks, host_functions
 from tensorscript.passes.analysis.nests import Contraction, Nest, arithmetic_cost, loads_in, reductions_in
 from tensorscript.passes.analysis.statements import Statement, launches, read, sizes_of, tensor_of
 
@@ -103,3 +103,27 @@ class Instrument(ModulePass):
                     if function.sym_name.data == rt.MAIN:
                         Builder.at(end).op(rt.CallOp, callee=Routine.CALLS_REPORT)
         extend_interface(op, kernels=tuple(kernels))
+
+
+@dataclass(frozen=True)
+class NameTimedKernels(ModulePass):
+    """Adds to the description of each timed kernel the functions that it launches, once they are outlined."""
+
+    name = "name-timed-kernels"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        if not (kernels := interface_of(op).kernels):
+            return
+        launched: list[list[str]] = []
+        since_clock: list[str] = []
+        for each in (each for block in host_blocks(op) for each in block.ops):
+            if isinstance(each, aten.LaunchOp):
+                since_clock.append(each.kernel.data.symbol)
+            elif isinstance(each, aten.LaunchBlocksOp):
+                since_clock += [step.kernel.symbol for step in each.steps.data]
+            elif isinstance(each, rt.CallOp) and each.callee.data is Routine.SYSTEM_NANOSECONDS:
+                since_clock = []
+            elif isinstance(each, rt.CallOp) and each.callee.data is Routine.CALLS_RECORD:
+                launched.append([*since_clock])
+        named = (kernel._replace(symbols=tuple(symbols)) for kernel, symbols in zip(kernels, launched, strict=True))
+        extend_interface(op, kernels=tuple(named))

@@ -101,7 +101,7 @@ def builtin_member(value: object, name: str) -> object:
 
 def _slice_of_tensor(input: Sequence[object], dim: int = 0, *bounds: int | None) -> object:
     """As Python's subscript, whose bounds the tracer follows."""
-    return operator.getitem(input, (*[slice(None)] * (dim % input.ndim), slice(*(*bounds, None, None)[:3])))  # type: ignore[attr-defined, call-overload]
+    return operator.getitem(input, (*[slice(None)] * (dim % input.ndim), slice(*(*bounds, None, None)[:3])))  # type: ignore[attr-defined, misc]
 
 
 def _spellings(name: str) -> list[Function]:

@@ -95,7 +95,8 @@ def _size_tensor(number: object) -> object:
     if is_torch_tensor(number):
         return number
     torch = sys.modules["torch"]
-    tensor = torch.scalar_tensor(number, dtype={float: torch.float64, bool: torch.bool}.get(type(number), torch.int64))
+    dtypes: dict[type, object] = {float: torch.float64, bool: torch.bool}
+    tensor = torch.scalar_tensor(number, dtype=dtypes.get(type(number), torch.int64))
     vars(tensor)[_SIZE] = number
     return tensor
 

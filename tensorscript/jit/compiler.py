@@ -35,9 +35,9 @@ class Compiler:
     def executable_for(self, source: ModuleOp, cpu: Cpu) -> Executable:
         cpu.check_runnable()
         configure(source, cpu)
-        if options_of(source).checked:
-            # Checked kernels have the same names as others, and must not be taken for them.
-            cpu = replace(cpu, name=f"{cpu.name}, checked")
+        if (options := options_of(source)).checked or options.choices:
+            # Such kernels have the same names as others, and must not be taken for them.
+            cpu = replace(cpu, name=f"{cpu.name}, {cache.key_for(options.checked, options.choices)}")
         first = digest = digest_of(source, self._digests)
         stubs = deferred.stubs_of(source)
         filled_before = 0 if stubs is None else len(stubs.filled)

@@ -369,6 +369,7 @@ class Entry(Dispatcher):
         engine, source = self.engine, self.engine.program.module
         can_trace = isinstance(source_of(engine.root), TracedClass)
         options = replace(options_of(source), backward=self._backward_form(), anticipates=True, can_trace=can_trace)
+        options = replace(options, choices=options.choices or (engine.frozen.choices if engine.frozen else ()))
         set_options(source, replace(options, weights=self.cached_weights.among(engine.program.snapshot)))
         executable = engine.compiler.executable_for(source, selected_cpu())
         title = f"{self.recompiles.title}({', '.join(f'{name}: {shown(term)}' for name, term in named.items())})"

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 from weakref import WeakSet
 
+from tensorscript.dialects.interface import Choice
 from tensorscript.frontend.class_types import HOOKS, slot_values, source_of
 from tensorscript.frontend.fields import own_fields
 from tensorscript.frontend.snapshot import TWIN_OF, twins_in
@@ -47,6 +48,8 @@ class Frozen:
         self.volatile: set[tuple[int, str]] = set()
         """The attributes that are known to change, by the id of their module."""
         self.preserved_attrs: list[Preserved] = []
+        self.choices: tuple[Choice, ...] = ()
+        """What tuning has found."""
         self.engines: WeakSet[CodeOwner] = WeakSet()
         """Those whose code takes the rest for granted."""
         self.live_calls = RunningCalls()
@@ -129,7 +132,7 @@ def pass_on_frozen(module: object, twin: object, memo: Memo) -> None:
     if old is None or _UNFREEZE in memo:
         return
     new: Frozen = memo.setdefault(id(old), Frozen())
-    vars(twin)[FROZEN] = new
+    vars(twin)[FROZEN], new.choices = new, old.choices
     if volatile := [(id(twin), name) for holder, name in tuple(old.volatile) if holder == id(module)]:
         new.mark_volatile(volatile)
     new.preserved_attrs += [Preserved(twin, name) for holder, name in old.preserved_attrs if holder is module]

@@ -117,7 +117,7 @@ def _spans_of(container: Collection[object]) -> list[Span] | None:
         # The `__dict__` of an instance keeps its values elsewhere.
         return None
     # A small set has its array among its fields.
-    size = kind.__sizeof__(container) - type(container).__basicsize__  # type: ignore[arg-type, call-arg]
+    size = kind.__sizeof__(container) - type(container).__basicsize__
     words = len(container) if kind is list else size // WORD
     return [own, Span(word_at(array).value, words)] if words > 0 else [own]
 

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tensorscript.backend.runtime.calls import Request
-from tensorscript.dialects.interface import BackwardForm, Options, set_options
+from tensorscript.dialects.interface import BackwardForm, Choice, Options, TimedKernel, set_options
 from tensorscript.inspection import entry_of
-from tensorscript.jit.engine import Engine
+from tensorscript.jit.engine import Engine, Entry
 from tensorscript.jit.objects import is_torch_tensor, tensors_in
 
 _NANOSECOND = 1e-9
@@ -117,32 +117,53 @@ def _by_kernel(runs: Sequence[_Run]) -> defaultdict[int, list[_Run]]:
     return found
 
 
+class TimedEntry:
+    """A second engine for something compiled, whose code times each kernel."""
+
+    def __init__(
+        self,
+        compiled: object,
+        keywords: tuple[str, ...] = (),
+        choices: tuple[Choice, ...] = (),
+        like: TimedEntry | None = None,
+    ) -> None:
+        """It shares the packed weights of the one that it is `like`."""
+        original = entry_of(compiled, keywords)
+        engine = Engine(original.engine.root, original.engine.state_lock, original.engine.arrays_are_tensors)
+        set_options(engine.program.module, Options(profile=True, choices=choices))
+        self._runs: list[_Run] = []
+        engine.on_request[Request.PROFILE] = lambda words, runs=self._runs: runs.extend(_runs_in(words))
+        self._entry: Entry = engine.entry(original.method, original.keywords)
+        self._entry.history, self._entry.observed = original.history.copy(), original.observed
+        if like is not None:
+            engine.constants = like._entry.engine.constants
+
+    @property
+    def kernels(self) -> Sequence[TimedKernel]:
+        """Those of the last run."""
+        return self._entry.variants()[-1].executable.interface.kernels
+
+    def run(self, arguments: Sequence[object]) -> list[_Run]:
+        self._runs.clear()
+        result = self._entry(*arguments)
+        if self._entry.variants()[-1].interface.backward is BackwardForm.TAPED:
+            from tensorscript.jit.autograd import sweep_alone
+
+            sweep_alone(filter(is_torch_tensor, tensors_in(result)))
+        return list(self._runs)
+
+
 def profile(compiled: object, *args: object, repeat: int = 10, **kwargs: object) -> Profile:
     """Call something compiled `repeat` times and once more before, and give the median time of each kernel.
 
     A call that keeps a tape for `backward` is followed by its reverse sweep. No `.grad` is changed.
     """
-    original = entry_of(compiled, tuple(kwargs))
-    engine = Engine(original.engine.root, original.engine.state_lock, original.engine.arrays_are_tensors)
-    set_options(engine.program.module, Options(profile=True))
-    reports: list[list[_Run]] = []
-    engine.on_request[Request.PROFILE] = lambda words: reports.append(_runs_in(words))
-    entry = engine.entry(original.method, original.keywords)
-    entry.history, entry.observed = original.history.copy(), original.observed
-    calls: list[list[_Run]] = []
-    for _ in range(max(repeat, 1) + 1):
-        result = entry(*args, *kwargs.values())
-        if entry.variants()[-1].interface.backward is BackwardForm.TAPED:
-            from tensorscript.jit.autograd import sweep_alone
-
-            sweep_alone(filter(is_torch_tensor, tensors_in(result)))
-        calls.append([run for report in reports for run in report])
-        reports.clear()
-    descriptions = entry.variants()[-1].executable.interface.kernels
+    entry = TimedEntry(compiled, tuple(kwargs))
+    calls = [entry.run((*args, *kwargs.values())) for _ in range(max(repeat, 1) + 1)]
     # The first call compiles, and fills the CPU's caches.
     timed = [_by_kernel(runs) for runs in calls[1:]]
     kernels = []
-    for number, (operators, shape, module, source) in enumerate(descriptions):
+    for number, (operators, shape, module, source, _) in enumerate(entry.kernels):
         seconds = statistics.median(sum(run.end - run.start for run in call[number]) for call in timed) * _NANOSECOND
         last = timed[-1][number]
         operations, moved = sum(run.operations for run in last), sum(run.bytes for run in last)

@@ -76,7 +76,7 @@ _WHOLE, _WHOLE_BITS = float(1 << 23), 0x4B000000
 class Words(NamedTuple):
     """How the factors of a product lie in words of 32 bits."""
 
-    count: int
+    length: int
     activations: DType
     multiply: Op
 
@@ -249,13 +249,13 @@ def _words(
     count, bits = int(source.shape[dim]), form.activations.bits
 
     def element(index: Index) -> Expr:
-        places = [as_index(form.count * index[dim] + position) for position in range(form.count)]
+        places = [as_index(form.length * index[dim] + position) for position in range(form.length)]
         first, *rest = (cast(part(replaced(index, {dim: at}), at < count), INT32) & (1 << bits) - 1 for at in places)
         for position, each in enumerate(rest, 1):
             first |= each << position * bits
         return first
 
-    return compute(replaced(source.shape, {dim: -(-count // form.count)}), INT32, element, order)
+    return compute(replaced(source.shape, {dim: -(-count // form.length)}), INT32, element, order)
 
 
 def _activation_words(input: Tensor, levels: Levels, channel: int, form: Words) -> Tensor:
@@ -271,8 +271,8 @@ def _activation_words(input: Tensor, levels: Levels, channel: int, form: Words) 
         with in_role(Role.QUANTIZE):
             return _words(input, channel, form, level, order)
     # Else the kernel before can store bytes, and that memory is read as words.
-    source = _bytes(input, levels, channel, form.count, form.activations)
-    shape = replaced(source.shape, {channel: source.shape[channel] // form.count})
+    source = _bytes(input, levels, channel, form.length, form.activations)
+    shape = replaced(source.shape, {channel: source.shape[channel] // form.length})
     strides = layout.dense_strides(shape, order)
     info = aten.TensorInfo(INT32, tuple(size if isinstance(size, int) else None for size in shape), order)
     numbers, first = [as_index(number) for number in (0, *shape, *strides)], [tensor_symbol(source.base, source.dtype)]
@@ -388,7 +388,7 @@ def _correlate(
 ) -> Tensor:
     zero_point, window = levels[1], (sizes, strides, padding, dilations, groups)
     assert not isinstance(zero_point, Tensor)
-    if groups == 1 or weight.shape[1] % form.count == 0:
+    if groups == 1 or weight.shape[1] % form.length == 0:
         left, right = _activation_words(input, levels, 1, form), _weight_words(weight, form)
         products = correlate(left, right, None, *window, partial(apply, form.multiply), form.repeated(zero_point))
     else:

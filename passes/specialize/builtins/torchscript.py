@@ -44,7 +44,7 @@ from tensorscript.passes.specialize.core.registry import builtin
 from tensorscript.passes.specialize.language import exceptions, objects
 from tensorscript.passes.specialize.language.texts import concatenate
 
-_NUMBERS = {value: number for table in NUMBERED.values() for number, value in table.items()}
+_NUMBERS: dict[Value, int] = {value: number for table in NUMBERED.values() for number, value in table.items()}
 
 
 def _call(m: Machine, name: str, /, *arguments: Value, **keywords: Value) -> Value:

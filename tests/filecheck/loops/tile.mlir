@@ -116,3 +116,35 @@ func.func private @stream(%out: tensor<8000000xf32>, %x: tensor<8000000xf32>) ->
   } -> tensor<8000000xf32>
   func.return %result : tensor<8000000xf32>
 }
+
+// -----
+
+// Tuning has picked lower tiles for one of two equal kernels.
+// CHECK: @chosen{{.*}}unroll = {{\[\[}}0, 4]]
+// CHECK: @other{{.*}}unroll = {{\[\[}}0, 6]]
+builtin.module attributes {rt.options = #rt.options<choices = [["chosen", "shorter"]]>} {
+  func.func private @chosen(%out: tensor<96x256xf32>, %x: tensor<96x128xf32>, %w: tensor<128x256xf32>) -> tensor<96x256xf32> attributes {kernel.schedule = #kernel.schedule<vector = [1, 16]>} {
+    %zero = arith.constant 0.0 : f32
+    %filled = linalg.fill ins(%zero : f32) outs(%out : tensor<96x256xf32>) -> tensor<96x256xf32>
+    %result = linalg.generic {indexing_maps = [affine_map<(d0, d1, d2) -> (d0, d2)>, affine_map<(d0, d1, d2) -> (d2, d1)>, affine_map<(d0, d1, d2) -> (d0, d1)>], iterator_types = ["parallel", "parallel", "reduction"]}
+        ins(%x, %w : tensor<96x128xf32>, tensor<128x256xf32>) outs(%filled : tensor<96x256xf32>) {
+    ^bb0(%a: f32, %b: f32, %sum: f32):
+      %product = arith.mulf %a, %b : f32
+      %next = arith.addf %sum, %product : f32
+      linalg.yield %next : f32
+    } -> tensor<96x256xf32>
+    func.return %result : tensor<96x256xf32>
+  }
+  func.func private @other(%out: tensor<96x256xf32>, %x: tensor<96x128xf32>, %w: tensor<128x256xf32>) -> tensor<96x256xf32> attributes {kernel.schedule = #kernel.schedule<vector = [1, 16]>} {
+    %zero = arith.constant 0.0 : f32
+    %filled = linalg.fill ins(%zero : f32) outs(%out : tensor<96x256xf32>) -> tensor<96x256xf32>
+    %result = linalg.generic {indexing_maps = [affine_map<(d0, d1, d2) -> (d0, d2)>, affine_map<(d0, d1, d2) -> (d2, d1)>, affine_map<(d0, d1, d2) -> (d0, d1)>], iterator_types = ["parallel", "parallel", "reduction"]}
+        ins(%x, %w : tensor<96x128xf32>, tensor<128x256xf32>) outs(%filled : tensor<96x256xf32>) {
+    ^bb0(%a: f32, %b: f32, %sum: f32):
+      %product = arith.mulf %a, %b : f32
+      %next = arith.addf %sum, %product : f32
+      linalg.yield %next : f32
+    } -> tensor<96x256xf32>
+    func.return %result : tensor<96x256xf32>
+  }
+}

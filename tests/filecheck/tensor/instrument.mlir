@@ -10,7 +10,7 @@ builtin.module attributes {rt.options = #rt.options<profile = true>} {
     func.return
   }
 }
-// CHECK:       builtin.module attributes {rt.options = #rt.options<profile = true>, rt.interface = #rt.interface<kernels = {{\[\[}}"linear", [16, 64], "", ""], ["exp", [16, 64], "", ""]]>} {
+// CHECK:       builtin.module attributes {rt.options = #rt.options<profile = true>, rt.interface = #rt.interface<kernels = {{\[\[}}"linear", [16, 64], "", "", []], ["exp", [16, 64], "", "", []]]>} {
 // CHECK-NEXT:  func.func @main() {
 // CHECK:       rt.input "w"
 // CHECK-NEXT:  %[[SCALAR:\w+]], %[[SCALAR2:\w+]], %[[SCALAR3:\w+]] = aten.scalar {{.*}}; ; 0, 65536, 14336"> () : index, index, index
