@@ -40,6 +40,8 @@ def replacing(target: str | os.PathLike[str], mode: int = 0o666) -> Iterator[IO[
 
     A link stays one, and a device or a pipe is written to.
     """
+    if os.path.isdir(target):
+        raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), os.fspath(target))
     if os.path.exists(target) and not os.path.isfile(target):
         with open(target, "wb") as stream:
             yield stream

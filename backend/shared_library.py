@@ -27,7 +27,8 @@ def find_linker(cpu: Cpu, chosen: str | None) -> list[str]:
     program, *options = shlex.split(command.replace(os.sep, "/"))
     if (found := shutil.which(program)) is None:
         raise RuntimeError(
-            f"exporting a library needs a system linker, and '{program}' was not found: "
+            f"exporting a library for {cpu.system.name}, as its suffix asks, needs a system linker, and '{program}' "
+            "was not found: "
             f"install one (on Debian, {package}), or name another as `linker`"
         )
     return [os.path.abspath(found), *options]

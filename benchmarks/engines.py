@@ -3,7 +3,9 @@
 import io
 import os
 import statistics
+import subprocess
 import sys
+import tempfile
 import time
 import warnings
 from collections.abc import Callable
@@ -12,6 +14,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import numpy as np
 import torch
 
 import tensorscript as ts
@@ -67,8 +70,33 @@ def openvino_request(model: torch.nn.Module, arguments: tuple[Any, ...]) -> Call
     return lambda: request.infer(arrays, share_inputs=True, share_outputs=True)[0]
 
 
+def ncnn_net(model: torch.nn.Module, arguments: tuple[Any, ...]) -> Call:
+    import ncnn
+    import pnnx
+
+    net, (x,) = ncnn.Net(), arguments
+    net.opt.num_threads = ts.get_num_threads()
+    for option in ("fp16_packed", "fp16_storage", "fp16_arithmetic", "bf16_storage", "vulkan_compute"):
+        setattr(net.opt, f"use_{option}", False)
+    # It has no batches, so each image is a call.
+    with tempfile.TemporaryDirectory() as folder:
+        torch.jit.trace(model, x[:1] if x.ndim > 3 else x, check_trace=False).save(f"{folder}/net.pt")
+        shape = ",".join(map(str, (1, *x.shape[1:]) if x.ndim > 3 else x.shape))
+        command = [pnnx.EXEC_PATH, "net.pt", f"inputshape=[{shape}]", "fp16=0"]
+        subprocess.run(command, cwd=folder, check=True, capture_output=True)
+        if net.load_param(f"{folder}/net.ncnn.param") or net.load_model(f"{folder}/net.ncnn.bin"):
+            raise NotImplementedError("ncnn lacks a layer")
+    inputs, shape = x.numpy() if x.ndim > 3 else [x.squeeze().numpy()], model(x).shape
+
+    def run(array: np.ndarray) -> np.ndarray:
+        with net.create_extractor() as extractor:
+            extractor.input("in0", ncnn.Mat(array))
+            return np.array(extractor.extract("out0")[1])
+
+    return lambda: np.stack(list(map(run, inputs))).reshape(shape)
+
+
 def inductor(model: torch.nn.Module) -> Any:
-    torch._dynamo.reset()
     return torch.compile(model, options={"freezing": True})
 
 
@@ -80,6 +108,11 @@ def for_haswell(model: torch.nn.Module, arguments: tuple[Any, ...]) -> Call:
     return call
 
 
+def from_pt2(model: torch.nn.Module, arguments: tuple[Any, ...]) -> Call:
+    torch.export.save(torch.export.export(model, arguments), file := io.BytesIO())
+    return partial(ts.freeze(ts.load(io.BytesIO(file.getvalue())).eval()), *arguments)
+
+
 def wrapping(compiler: Callable[[Any], Any]) -> Callable[[Any, tuple[Any, ...]], Call]:
     return lambda model, arguments: partial(compiler(model), *arguments)
 
@@ -88,14 +121,19 @@ ENGINES: dict[str, Callable[[Any, tuple[Any, ...]], Call]] = {
     "tensorscript": wrapping(lambda model: ts.freeze(ts.script(model))),
     "unfrozen": wrapping(ts.script),
     "haswell": for_haswell,
+    "tuned": lambda model, arguments: partial(ts.freeze(ts.script(model), tune_for=arguments), *arguments),
+    "backend": wrapping(lambda model: torch.compile(model, backend="tensorscript")),
+    "pt2": from_pt2,
     "eager": wrapping(lambda model: model),
     "torchscript": wrapping(lambda model: torch.jit.freeze(torch.jit.script(model))),
     "torchscript_opt": wrapping(lambda model: torch.jit.optimize_for_inference(torch.jit.script(model))),
     "inductor": wrapping(inductor),
     "onnxruntime": lambda model, arguments: onnx_session(onnx_bytes(model, arguments), arguments),
     "openvino": openvino_request,
+    "ncnn": ncnn_net,
 }
-OURS, TRACING = ("tensorscript", "unfrozen", "haswell"), ("onnxruntime", "openvino")
+ON_REQUEST = ("haswell", "tuned", "backend", "pt2")
+OURS, TRACING = ("tensorscript", "unfrozen", *ON_REQUEST), ("onnxruntime", "openvino", "ncnn", "pt2")
 
 
 def check_result(got: Any, want: Any) -> None:

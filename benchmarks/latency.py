@@ -5,7 +5,7 @@ import copy
 import statistics
 
 import torch
-from engines import ENGINES, OURS, TRACING, check_result, cpu_name, time_together
+from engines import ENGINES, ON_REQUEST, OURS, TRACING, check_result, cpu_name, time_together
 from models import NETWORKS, PROGRAMS, UNTRACEABLE, make
 
 import tensorscript as ts
@@ -14,8 +14,9 @@ import tensorscript as ts
 def measure(name: str, engines: list[str]) -> dict[str, float]:
     model, arguments = make(name)
     want, calls = model(*arguments), {}
+    torch._dynamo.reset()
     for engine in engines:
-        if engine in TRACING and name in UNTRACEABLE:
+        if (engine in TRACING and name in UNTRACEABLE) or (engine == "ncnn" and name in PROGRAMS):
             continue
         try:
             call = ENGINES[engine](copy.deepcopy(model), arguments)
@@ -33,7 +34,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", default=[*NETWORKS, *PROGRAMS])
     parser.add_argument(
-        "--engines", default=",".join(name for name in ENGINES if name != "haswell"), help="separated by commas"
+        "--engines", default=",".join(name for name in ENGINES if name not in ON_REQUEST), help="separated by commas"
     )
     parser.add_argument("--threads", type=int, default=ts.get_num_threads())
     options = parser.parse_args()

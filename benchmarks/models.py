@@ -51,6 +51,32 @@ def encoder() -> Workload:
     )
 
 
+def vit() -> Workload:
+    model, arguments = vision("vit_b_32")
+    # Its head starts as zeros, which would hide a wrong result.
+    nn.init.normal_(model.heads.head.weight, std=0.02)
+    return model, arguments
+
+
+def _two_convolutions(inputs: int, outputs: int) -> nn.Module:
+    layers = [(nn.Conv2d(n, outputs, 3, padding=1), nn.BatchNorm2d(outputs), nn.ReLU()) for n in (inputs, outputs)]
+    return nn.Sequential(*layers[0], *layers[1])
+
+
+class UNet(nn.Module):
+    """One level, with all that lie below it."""
+
+    def __init__(self, inputs: int, width: int, depth: int) -> None:
+        super().__init__()
+        below = UNet(width, 2 * width, depth - 1) if depth > 1 else _two_convolutions(width, 2 * width)
+        self.down, self.up = _two_convolutions(inputs, width), _two_convolutions(2 * width, width)
+        self.below = nn.Sequential(nn.MaxPool2d(2), below, nn.ConvTranspose2d(2 * width, width, 2, 2))
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.down(x)
+        return self.up(torch.cat([x, self.below(x)], 1))
+
+
 def policy() -> Workload:
     sizes = [(32, 64, nn.Tanh()), (64, 64, nn.Tanh()), (64, 8, nn.Softmax(-1))]
     layers = [layer for fan_in, fan_out, activation in sizes for layer in (nn.Linear(fan_in, fan_out), activation)]
@@ -123,6 +149,9 @@ NETWORKS: dict[str, Callable[[], Workload]] = {
     "mobilenet_v2": lambda: vision("mobilenet_v2"),
     "efficientnet_b0": lambda: vision("efficientnet_b0"),
     "convnext_tiny": lambda: vision("convnext_tiny"),
+    "resnext50": lambda: vision("resnext50_32x4d"),
+    "vit_b_32": vit,
+    "unet": lambda: (nn.Sequential(UNet(3, 32, 4), nn.Conv2d(32, 2, 1)).eval(), (torch.randn(1, 3, 128, 128),)),
     "r3d_18": lambda: vision("r3d_18", 1, 3, 8, 112, 112),
     "encoder": encoder,
     "lstm": lambda: (First(nn.LSTM(128, 256, 2)).eval(), (torch.randn(100, 1, 128),)),

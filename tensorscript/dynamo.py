@@ -6,6 +6,9 @@ from collections.abc import Callable, Sequence
 
 import torch
 
+from tensorscript.dialects.errors import CompileError, InternalError
+from tensorscript.jit.compile_log import warn_once
+from tensorscript.jit.lowering import may_call_torch
 from tensorscript.scripting import script
 
 
@@ -22,4 +25,18 @@ def backend(graph: torch.fx.GraphModule, example_inputs: Sequence[object], **opt
     """
     open_sizes = {str(node.target): _symbolic_dimensions(node) for node in graph.graph.find_nodes(op="placeholder")}
     compiled: Callable[..., object] = script(graph, dynamic_sizes={n: dims for n, dims in open_sizes.items() if dims})
-    return compiled
+    runner = compiled
+
+    def call(*arguments: object) -> object:
+        nonlocal runner
+        try:
+            return runner(*arguments)
+        except CompileError as error:
+            if runner is not compiled or isinstance(error, InternalError) or not may_call_torch():
+                raise
+            # Nothing has run yet. Dynamo chose this graph, so its user cannot rewrite what is refused.
+            warn_once(f"a graph of torch.compile runs as eager PyTorch: {str(error).splitlines()[0]}")
+        runner = graph.forward
+        return runner(*arguments)
+
+    return call

@@ -19,6 +19,7 @@ LOADED_LATE = (
     "torch",
     "tensorscript.script_module",
     "tensorscript.jit.autograd",
+    "tensorscript.interpreter.aliases",
     # A process that finds its code in the cache needs none of these.
     "tensorscript.passes.",
     "tensorscript.dialects.operators",

@@ -104,12 +104,15 @@ class Query(Struct):
 
 
 class Expectation(Struct):
-    """A row whose step is `ITEM_IS`."""
+    """The operand of a row whose step is `ITEM_IS`."""
 
-    step: int
     table: Object
     key: Object
     value: Object
+    version: Array[int]
+    """The word that changes with each write to the dict, or null."""
+    version_seen: int
+    """What that held when the item was last found to be right."""
 
 
 class Delivery(IntEnum):
@@ -165,6 +168,15 @@ def _equals(item: Object, expected: Object) -> bool:
     if item.type is api.float_type:
         return reinterpret(int, py.PyFloat_AsDouble(item)) == reinterpret(int, py.PyFloat_AsDouble(expected))
     return py.PyObject_RichCompareBool(item, expected, py.EQUAL) == 1
+
+
+def _is_as_expected(expected: Expectation) -> bool:
+    version = expected.version[0] if expected.version else 0
+    if not version or version != expected.version_seen:
+        if py.PyDict_GetItem(expected.table, expected.key) is not expected.value:
+            return False
+        expected.version_seen = version
+    return True
 
 
 def _unowned(item: Object) -> Object:
@@ -249,8 +261,7 @@ def _guards_hold(
         if step <= Step.ARGUMENT:
             found[number] = operand if step == Step.CONSTANT else arguments[row.operand]
         elif step == Step.ITEM_IS:
-            expected = reinterpret(Expectation, row)
-            if py.PyDict_GetItem(expected.table, expected.key) is not expected.value:
+            if not _is_as_expected(reinterpret(Expectation, row.operand)):
                 return False
         elif step == Step.ANSWERS:
             query = reinterpret(Query, row)

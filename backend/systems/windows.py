@@ -251,9 +251,11 @@ class Windows(System):
         return "x86_64-w64-mingw32-gcc", "gcc-mingw-w64-x86-64"
 
     def link(self, job: LinkJob) -> None:
+        if not job.name.isascii():
+            raise ValueError(f"a program finds a DLL only by a name in ASCII, which {job.name} is not")
         jumps = "".join(f".globl {symbol}\n{symbol}: jmp {function}\n" for symbol, function in job.public.items())
         (job.folder / "entries.s").write_text(_ASKING_THE_CPU + jumps + _imports({*job.needs, *_CALLED_BY_LLVM}))
-        (job.folder / "library.def").write_text("\n".join([f'LIBRARY "{job.name}"', "EXPORTS", *job.public]), "utf-8")
+        (job.folder / "library.def").write_text("\n".join([f'LIBRARY "{job.name}"', "EXPORTS", *job.public]))
         options = "-Wl,--entry=0,--disable-auto-import,--no-insert-timestamp,--out-implib=library.lib"
         job.run("-shared", "-nostdlib", options, "-o", "library.dll", "library.def", "entries.s", *job.inputs)
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from xdsl.dialects import arith, llvm
-from xdsl.dialects.builtin import FloatAttr, IntegerAttr, i1, i64
+from xdsl.dialects.builtin import FloatAttr, IntegerAttr, f32, i1, i32, i64
 from xdsl.ir import Operation, SSAValue
 
 from tensorscript.dialects import dtypes, kernel
@@ -56,15 +56,26 @@ def _by_lane(code: Converter, callee: str, operands: Sequence[SSAValue]) -> SSAV
     return code.load(arrays[0], type_)
 
 
-def _float_extreme(code: Converter, function: Op, a: SSAValue, b: SSAValue) -> SSAValue:
+def _is_broadcast(value: SSAValue) -> bool:
+    return isinstance(value.owner, llvm.ShuffleVectorOp) and not any(value.owner.mask.get_values())
+
+
+def float_extreme(code: Converter, function: Op, a: SSAValue, b: SSAValue) -> SSAValue:
     """Written so that x86 needs one instruction where a bound is constant, as in ReLU."""
     beyond = "ogt" if function is Op.MAXIMUM else "olt"
-    if a in code.known and not math.isnan(code.known[a]):
+    # Only `b` is tested for NaN. That test leaves the loop if it is of a broadcast number.
+    if (a in code.known and not math.isnan(code.known[a])) or (_is_broadcast(a) and b not in code.known):
         a, b = b, a
     picked = code.select(code.compare(beyond, b, a), b, a)
     if b in code.known and not math.isnan(code.known[b]):
         return picked
-    return code.select(code.compare("uno", b, b), b, picked)
+    is_nan = code.compare("uno", b, b)
+    if kernel.lanes_of(b.type) is None:
+        return code.select(is_nan, b, picked)
+    # All ones is a NaN, and setting bits is cheaper than blending.
+    words = lanes_like(b, i32 if kernel.element_of(b.type) == f32 else i64)
+    marked = code.binary("or", code.convert("bitcast", picked, words), code.convert("sext", is_nan, words))
+    return code.convert("bitcast", marked, b.type)
 
 
 def _on_floats(code: Converter, function: Op, dtype: DType, operands: Sequence[SSAValue]) -> SSAValue:
@@ -76,7 +87,7 @@ def _on_floats(code: Converter, function: Op, dtype: DType, operands: Sequence[S
     if function in _FLOAT_COMPARISONS:
         return code.compare(_FLOAT_COMPARISONS[function], a, b)
     if function in (Op.MAXIMUM, Op.MINIMUM):
-        return _float_extreme(code, function, a, b)
+        return float_extreme(code, function, a, b)
     if function is Op.NEG:
         return code.value(llvm.FNegOp, [a], a.type)
     in_c_library = f"{function}f" if dtype is dtypes.FLOAT32 else function.value

@@ -8,7 +8,9 @@ from xdsl.dialects.utils import FastMathFlag
 from xdsl.ir import SSAValue
 
 from tensorscript.dialects import kernel
+from tensorscript.dialects.formula import Op
 from tensorscript.dialects.kernel import vector_type
+from tensorscript.passes.llvm.arithmetic import float_extreme
 from tensorscript.passes.llvm.converter import Converter, Rules, llvm_type
 
 RULES = Rules[Converter]()
@@ -20,9 +22,8 @@ _REDUCTIONS = {
     "minsi": "smin",
     "maxui": "umax",
     "minui": "umin",
-    "maximumf": "fmaximum",
-    "minimumf": "fminimum",
 }
+_EXTREMES = {"maximumf": Op.MAXIMUM, "minimumf": Op.MINIMUM}
 
 
 @RULES.converts(vector.BroadcastOp)
@@ -52,13 +53,23 @@ def _create_mask(code: Converter, op: vector.CreateMaskOp, operands: list[SSAVal
     return code.compare("slt", code.counting(i32, lanes), code.splat(code.convert("trunc", count, i32), lanes))
 
 
+def _extreme_lane(code: Converter, function: Op, lanes: SSAValue) -> SSAValue:
+    """By halves. LLVM's own reduction orders the two zeros, for which x86 needs a branch in each step."""
+    while (count := kernel.lanes_of(lanes.type) or 1) > 1:
+        halves = range((count + 1) // 2), range(count // 2, count)
+        lanes = float_extreme(code, function, *(code.shuffle(lanes, lanes, half) for half in halves))
+    return code.convert("bitcast", lanes, kernel.element_of(lanes.type))
+
+
 @RULES.converts(vector.ReductionOp)
 def _reduction(code: Converter, op: vector.ReductionOp, operands: list[SSAValue]) -> SSAValue:
     kind, element = op.kind.data.value, llvm_type(op.results[0].type)
     if element == i1 and (lanes := kernel.lanes_of(operands[0].type) or 1) > _WIDEST_MASK:
         wide = code.convert("zext", operands[0], vector_type(i8, lanes))
         return code.compare("ne", code.intrinsic(f"vector.reduce.{kind}", [wide], i8).results[0], 0)
-    if isinstance(element, IntegerType) or kind in _REDUCTIONS:
+    if kind in _EXTREMES:
+        return _extreme_lane(code, _EXTREMES[kind], operands[0])
+    if isinstance(element, IntegerType):
         return code.intrinsic(f"vector.reduce.{_REDUCTIONS.get(kind, kind)}", operands[:1], element).results[0]
     start = code.constant(-0.0 if kind == "add" else 1.0, element)
     call = code.intrinsic(f"vector.reduce.f{kind}", (start, operands[0]), element)

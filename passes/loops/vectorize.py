@@ -101,7 +101,8 @@ def _fitted(width: int, extent: Expr, lanes: int, is_product: bool) -> int:
 
 def _choose(kernel: Kernel, target: Target) -> Tiling | None:
     nest = kernel.nest.usual()
-    lanes = native_lanes(target, nest.value)
+    # The time goes into the reductions, so a wider result, such as the position of a maximum, does not count.
+    lanes = native_lanes(target, *(reductions_in(nest.value) or [nest.value]))
     # The flat position no longer shows which loops are independent, so this asks about a nest that stores along those.
     independent = tuple(nest.loops[position] for position in kernel.independent)
     loops = vectorizable_loops(replace(nest, combine=None, position=independent))

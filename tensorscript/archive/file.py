@@ -35,7 +35,7 @@ from tensorscript.frontend.dynamic_sizes import DYNAMIC_SIZES, checked_sizes, pa
 from tensorscript.frontend.program import Program
 from tensorscript.frontend.standins.modules import call_function
 from tensorscript.frontend.stored import StoredProgram
-from tensorscript.functions import ScriptFunction
+from tensorscript.functions import ScriptFunction, ScriptObject
 from tensorscript.jit.locks import compiling, state_held
 from tensorscript.jit.mapped_weights import MappedWeights
 from tensorscript.jit.objects import is_module
@@ -105,7 +105,8 @@ def save(m: object, f: File, _extra_files: dict[str, str | bytes] | None = None)
     """
     root = _as_module(m) if isinstance(m, ScriptFunction) else m
     if SOURCE not in getattr(root, "__dict__", ()) or not is_module(root):
-        raise TypeError(f"save takes a compiled module, not {type(root).__name__}: pass it the result of script")
+        advice = "make it an attribute of one" if isinstance(root, ScriptObject) else "pass it the result of script"
+        raise TypeError(f"save takes a compiled module, not {type(root).__name__}: {advice}")
     if not isinstance(f, str | os.PathLike) and (not hasattr(f, "write") or isinstance(f, io.TextIOBase)):
         raise TypeError(f"save takes a path or a file that is open in binary mode, not {type(f).__name__}")
     extra_files = _extra_files or {}

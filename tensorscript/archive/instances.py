@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import enum
 import functools
 import sys
@@ -29,6 +30,7 @@ from tensorscript.frontend.snapshot import Namespace, settings_namespace
 from tensorscript.frontend.stored import StoredClass, StoredCode, StoredConstant, StoredProgram, imported_class
 from tensorscript.frontend.torchscript.code import ROOT as ARCHIVE_ROOT
 from tensorscript.functions import compiled_method
+from tensorscript.interpreter.machine import signature_of
 from tensorscript.jit.locks import LOCK
 from tensorscript.jit.memory_regions import address_and_strides
 
@@ -62,11 +64,15 @@ def _plain_methods(base: type) -> type:
     return type("Plain", (), {name: each for name, each in vars(base).items() if isinstance(each, types.FunctionType)})
 
 
-def _stored_method(name: str) -> Callable[..., object]:
+def _stored_method(name: str, cls: module.TypeOp | None = None) -> Callable[..., object]:
     def method(*args: object, **kwargs: object) -> object:
         """A method of a loaded class."""
 
     method.__name__ = method.__qualname__ = name
+    if isinstance(cls, module.ClassOp) and (op := cls.method(name)) is not None:
+        # `torch.export` finds the dynamic sizes of an argument by it. A file may have names that Python cannot.
+        with contextlib.suppress(ValueError):
+            vars(method)["__signature__"] = signature_of(op, {each: ... for each, _ in op.defaults.data})
     compiled: Callable[..., object] = compiled_method(name, method)
     return compiled
 
@@ -134,7 +140,7 @@ class Instances:
         if name not in self._module_classes:
             listed = self.manifest.entry_points.get(name, ())
             entry_points = [each for each in listed if not _is_reserved(each) and not _is_special_method(each)]
-            members = {each: _stored_method(each) for each in entry_points}
+            members = {each: _stored_method(each, source.op) for each in entry_points}
             self._module_classes[name] = type(source.name, self._module_bases(source), members)
         return self._module_classes[name]
 

@@ -26,6 +26,7 @@ from tensorscript.inspection import entry_of
 from tensorscript.jit.engine import Entry
 from tensorscript.jit.locks import compiling
 
+_OTHER_KINDS = (".dylib", ".a", ".lib", ".o", ".h")
 _SUFFIX = r"(?i)(\.so(\.\d+)*|\.dll)?\Z"
 
 
@@ -72,6 +73,8 @@ def _require_replaceable(path: Path, start: bytes, mark: str = "") -> None:
 def _cpus(names: str | Sequence[str] | None, path: Path) -> list[Cpu]:
     """The best first. The suffix of the path tells their system."""
     by_suffix = {system.library_files[0].suffix: system for system in SYSTEMS.values()}
+    if path.suffix.lower() in _OTHER_KINDS:
+        raise ValueError(f"{path.name} would be misnamed: a library is a .so for Linux, or a .dll for Windows")
     system = by_suffix.get(path.suffix.lower(), host_cpu().system)
     listed = [names] if isinstance(names, str) else [host_cpu().oldest.name] if names is None else list(names)
     cpus = list(dict.fromkeys(library_cpu(name, system) for name in listed))

@@ -104,6 +104,11 @@ def _slice_of_tensor(input: Sequence[object], dim: int = 0, *bounds: int | None)
     return operator.getitem(input, (*[slice(None)] * (dim % input.ndim), slice(*(*bounds, None, None)[:3])))  # type: ignore[attr-defined, misc]
 
 
+def _copy(target: object, source: object, non_blocking: bool = False) -> object:
+    """The exporters of ONNX forget to broadcast."""
+    return target.copy_(source.expand_as(target) if is_torch_tensor(source) else source)  # type: ignore[attr-defined]
+
+
 def _spellings(name: str) -> list[Function]:
     """The functions of torch that an operator stands for. They differ in the arguments that they take."""
     torch, (home, _, short) = sys.modules["torch"], name.rpartition(".")
@@ -117,8 +122,8 @@ def _spellings(name: str) -> list[Function]:
     }
     if short.startswith("torchvision_"):
         return [getattr(torch.ops.torchvision, short.removeprefix("torchvision_"))]
-    if short == "slice":
-        return [_slice_of_tensor]
+    if short in ("slice", "copy_"):
+        return [_slice_of_tensor if short == "slice" else _copy]
     found = (getattr(each, short, None) for each in homes.get(home, ()))
     return [each for each in found if callable(each) and not isinstance(each, type)]
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 import inspect
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, cast
 
@@ -46,7 +47,7 @@ class _Instance:
         self.fields: dict[str, object] = {}
 
 
-def _signature(function: module.FunctionLikeOp, defaults: Mapping[str, object]) -> inspect.Signature:
+def signature_of(function: module.FunctionLikeOp, defaults: Mapping[str, object]) -> inspect.Signature:
     names, parameters = function.parameters.data, []
     kind: inspect._ParameterKind = _KINDS.POSITIONAL_ONLY if "/" in names else _KINDS.POSITIONAL_OR_KEYWORD
     for name in names:
@@ -235,7 +236,7 @@ class Machine:
         self, function: module.FunctionLikeOp, defaults: Mapping[str, object], /, *args: object, **kwargs: object
     ) -> object:
         declared = {name: self.value(term) for name, term in function.defaults.data}
-        bound = _signature(function, {**declared, **defaults}).bind(*args, **kwargs)
+        bound = signature_of(function, {**declared, **defaults}).bind(*args, **kwargs)
         bound.apply_defaults()
         return self._run(function.body.block, list(bound.arguments.values()), {}).values[0]
 
@@ -317,4 +318,10 @@ def for_python(value: object) -> object:
 
 def interpret(root: object, method: str, /, *args: object, **kwargs: object) -> object:
     machine = Machine(root)
-    return for_python(machine.call_method(machine.value(machine.root), method, args, kwargs))
+    if not sys.modules["torch"].jit.is_tracing() or not sys.modules["torch"].onnx.is_in_onnx_export():
+        return for_python(machine.call_method(machine.value(machine.root), method, args, kwargs))
+    from tensorscript.interpreter.aliases import ExplicitAliases
+
+    with ExplicitAliases() as aliases:
+        result = for_python(machine.call_method(machine.value(machine.root), method, args, kwargs))
+    return aliases.current(result)

@@ -21,11 +21,12 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from tensorscript.backend.native import layout
-from tensorscript.backend.runtime.guards import Step
+from tensorscript.backend.runtime.guards import Expectation, Step
 from tensorscript.backend.runtime.memos import Memo
 from tensorscript.dialects.terms import UNDEFINED
 from tensorscript.frontend.fields import own_fields
 from tensorscript.jit.bridge import address_of, native
+from tensorscript.jit.words import version_of
 
 T = TypeVar("T")
 
@@ -138,7 +139,10 @@ class GuardTable:
             self.add_number(Step.HAS_LENGTH, source, 0)
 
     def item_is(self, table: dict[str, object], key: str, value: object) -> None:
-        self._append(Row(Step.ITEM_IS, id(table), id(key), _address(value), (table, key, value)))
+        version = 0 if (span := version_of(table)) is None else span.address
+        packed = layout.pack(Expectation, table=id(table), key=id(key), value=_address(value), version=version)
+        fields = ctypes.create_string_buffer(packed)
+        self._append(Row(Step.ITEM_IS, 0, ctypes.addressof(fields), 0, (table, key, value, fields)))
 
     def follow(self, number: int, arguments: Sequence[object]) -> Any:
         """What a row fetches, found in Python."""

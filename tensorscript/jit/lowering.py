@@ -21,12 +21,15 @@ from tensorscript.dialects.torch_version import loaded_torch
 from tensorscript.passes.manager import Instrumentation, PassManager, write_program
 
 
+def may_call_torch() -> bool:
+    return os.environ.get("TENSORSCRIPT_CALL_TORCH") != "0" and loaded_torch() is not None
+
+
 def configure(source: ModuleOp, cpu: Cpu) -> None:
     """Record in a program how it is to be compiled."""
     set_target(source, cpu.target)
     is_checked = os.environ.get("TENSORSCRIPT_CHECKED", "") not in ("", "0")
-    calls_torch = os.environ.get("TENSORSCRIPT_CALL_TORCH") != "0" and loaded_torch() is not None
-    set_options(source, replace(options_of(source), checked=is_checked, calls_torch=calls_torch))
+    set_options(source, replace(options_of(source), checked=is_checked, calls_torch=may_call_torch()))
 
 
 class Lowering:

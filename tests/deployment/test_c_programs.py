@@ -149,9 +149,10 @@ def test_an_older_cpu_gets_a_message(cpu, machine, message, tmp_path):
         ([], "libnet.so", "one or more"),
         (["haswell", "aarch64"], "libnet.so", "one architecture"),
         ("aarch64", "net.dll", "Windows"),
+        ("haswell", "libnet.dylib", "misnamed"),
     ],
 )
-def test_cpus_that_do_not_go_together_are_refused(cpu, name, message, tmp_path):
+def test_cpus_and_names_that_do_not_go_together_are_refused(cpu, name, message, tmp_path):
     with pytest.raises(ValueError, match=message):
         ts.export_library(ts.script(nn.Tanh()), torch.zeros(4), tmp_path / name, cpu=cpu)
 

@@ -48,12 +48,12 @@ OWNERSHIP = """
 #include "libtwo.h"
 
 int main() {
-    float x[] = {1, -2};
+    const float x[] = {1, -2};
     ts::result kept(nullptr, nullptr);
     {
         ts::one_handle first;
         ts::one_handle moved = std::move(first);
-        kept = moved(ts::tensor<float>(x, {2}));
+        kept = moved(ts::tensor<const float>(x, {2}));
     }
     for (float each : ts::tensor<float>(*kept)) std::printf("%g ", each);
     try { ts::two_handle().call("absent"); } catch (const ts::error &error) { std::printf("%d %.6s ", error.code, error.what()); }

@@ -146,3 +146,16 @@ def test_a_device_as_dynamo_spells_it():
         return x + torch.ones(2, device=torch.device(type="cpu")), torch.device("cpu", 0).index
 
     assert_close(ts.script(program)(torch.ones(2)), program(torch.ones(2)))
+
+
+def test_a_graph_that_cannot_be_compiled_runs_as_eager_and_says_so(monkeypatch):
+    def step(weights):
+        weights[0].mul_(2)
+        torch._foreach_add_(weights, 1.0)
+
+    monkeypatch.delenv("TENSORSCRIPT_CALL_TORCH")
+    compiled, weights = torch.compile(step, backend="tensorscript"), [torch.ones(2), torch.ones(3)]
+    with pytest.warns(Warning, match="runs as eager PyTorch: .*_foreach_add_"):
+        compiled(weights)
+    compiled(weights)
+    assert_close(weights, [torch.full((2,), 7.0), torch.full((3,), 3.0)])

@@ -5,6 +5,7 @@ import io
 
 import pytest
 import torch
+from onnx.reference import ReferenceEvaluator
 from oracle import assert_close
 from torch import nn
 from torch.fx.experimental.proxy_tensor import make_fx
@@ -138,3 +139,29 @@ def test_dynamo_keeps_the_hooks_of_a_trace():
     model.inner.register_forward_hook(lambda module, args, result: result * 3)
     torch._dynamo.reset()
     assert_close(torch.compile(Outer(ts.trace(model, x)), backend="eager")(x), x + model(x))
+
+
+class Patched(nn.Module):
+    def forward(self, x):
+        y = x * 2
+        row, halves = y[1], y.chunk(2, 1)
+        y[:, 0] = 1.0
+        y[:, 1:] += x[:, :1]
+        halves[1].t()[0].mul_(3)
+        return y + row, halves[0]
+
+
+@pytest.mark.parametrize("kind", WITHOUT_SOURCE)
+def test_onnx_keeps_writes_through_views(kind):
+    x, y, file = torch.randn(2, 4), torch.randn(5, 4), io.BytesIO()
+    loaded = WITHOUT_SOURCE[kind](Patched(), x)
+    torch.onnx.export(loaded, (x,), file, dynamo=False, input_names=["x"], dynamic_axes={"x": [0]})
+    results = ReferenceEvaluator(file.getvalue()).run(None, {"x": y.numpy()})
+    assert_close(tuple(map(torch.from_numpy, results)), Patched()(y))
+
+
+@pytest.mark.parametrize("kind", WITHOUT_SOURCE)
+def test_export_finds_the_parameters_of_code_without_source(kind):
+    loaded, y = WITHOUT_SOURCE[kind](Patched(), torch.randn(2, 4)), torch.randn(5, 4)
+    for shapes in (({0: torch.export.Dim.AUTO},), {"x": {0: torch.export.Dim.AUTO}}):
+        assert_close(torch.export.export(loaded, (y[:3],), dynamic_shapes=shapes).module()(y), Patched()(y))

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from oracle import assert_close, frozen, run_script
+from oracle import agrees, assert_close, frozen, run_script
 from torch import nn
 
 from tensorscript.jit.frozen import FROZEN
@@ -221,3 +221,23 @@ def test_a_write_that_goes_round_setattr_is_seen(write):
     write(eager), write(model)
     with torch.no_grad():
         assert_close(model(X), eager(X))
+
+
+class Tokens(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table, self.cell, self.head = nn.Embedding(50, 8), nn.GRUCell(8, 8), nn.Linear(8, 3)
+
+    def forward(self, tokens):
+        first = self.table(tokens)
+        tokens[0] = 7
+        return self.head(first), self.cell(self.table(tokens[:, 0])), self.head(self.table(tokens).flip(2))
+
+
+def test_a_layer_after_an_embedding_follows_its_tokens():
+    agrees(
+        Tokens().eval(),
+        *[(torch.randint(50, (rows, 4)),) for rows in (2, 3, 5)],
+        (torch.full((2, 4), 50),),
+        compile=frozen,
+    )

@@ -9,6 +9,7 @@ import math
 import pytest
 import torch
 from exact import cases
+from oracle import agrees
 
 import tensorscript as ts
 
@@ -409,3 +410,11 @@ def test_closures_that_call_each_other(text):
         return product() + (total() if takes("+") else 0)
 
     return total()
+
+
+@pytest.mark.parametrize("function", [math.gamma, math.lgamma])
+def test_gamma_tells_a_pole_from_an_overflow(function):
+    def program(x: float):
+        return function(x)
+
+    agrees(program, *[(x,) for x in (0.3, 1.5, 200.0, 1e308, 1e-320, 0.0, -2.0, -2.5, math.inf, -math.inf, math.nan)])

@@ -35,13 +35,16 @@ def _c_function(name: str, *arguments: Operand) -> Expr:
         return _c_function(name, _c_function(name, *operands[:-1]) if len(operands) > 2 else 0.0, operands[-1])
     if name == "pow":
         require((operands[0] != 0) | ~(operands[1] < 0) | ~is_finite(operands[1]), "math domain error", "ValueError")
+    if name in ("gamma", "lgamma"):
+        is_pole = (operands[0] <= 0) & (apply(Op.FLOOR, operands[0]) == operands[0]) & is_finite(operands[0])
+        require(~is_pole, "math domain error", "ValueError")
     result = stage().evaluate(apply(Op({"fabs": "abs", "gamma": "tgamma", "fmod": "rem"}.get(name, name)), *operands))
     require(
         (result == result) | (operands[0] != operands[0]) | (operands[-1] != operands[-1]),
         "math domain error",
         "ValueError",
     )
-    is_range = name in ("exp", "exp2", "expm1", "sinh", "cosh", "pow", "hypot")
+    is_range = name in ("exp", "exp2", "expm1", "sinh", "cosh", "pow", "hypot", "gamma", "lgamma")
     message, error = ("math range error", "OverflowError") if is_range else ("math domain error", "ValueError")
     require(is_finite(result) | ~is_finite(operands[0]) | ~is_finite(operands[-1]), message, error)
     return result
