@@ -93,6 +93,7 @@ def atomic_load(place: int) -> int:
 
 
 def atomic_store(place: int, value: int) -> None:
+    """It follows all that came before, as the release of a lock must. A later load may pass it."""
     raise NotImplementedError
 
 

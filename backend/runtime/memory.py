@@ -1,18 +1,21 @@
-"""Memory for tensors. Large blocks are kept for reuse, since fresh pages cost a fault each."""
+"""Memory for tensors. Blocks are reused: fresh pages cost a fault each, and `malloc` as much as a tiny kernel."""
 
 from __future__ import annotations
 
 from typing import Annotated
 
 from tensorscript.backend.native.language import (
+    NULL,
     Array,
     Bytes,
     Struct,
     atomic_add,
     atomic_exchange,
     atomic_store,
+    folded_product,
     reinterpret,
     shared,
+    stack,
 )
 from tensorscript.backend.runtime import libc, system
 
@@ -22,6 +25,24 @@ KEPT_BLOCKS = 256
 FEWEST_KEPT_BYTES = 1 << 26
 MOST_KEPT_BYTES = 1 << 30
 """Between these, twice as much is kept as was ever in use at once."""
+SMALL, GRAIN, SMALL_SIZES = 1 << 10, 64, 17
+"""Sizes up to the first are multiples of the second."""
+SHELVES, SHELF_BYTES, SHELF_WORDS = 16, 1 << 18, 32
+STACK_SHIFT = 20
+"""The stacks of two threads differ in the bits of their addresses from here on."""
+
+
+class Shelf(Struct):
+    """The small blocks that one thread has freed, or a few threads."""
+
+    is_locked: int
+    total: int
+    first: Annotated[Array[Bytes], SMALL_SIZES]
+    """By size. The first word of each block points to the next."""
+
+
+class Shelves(Struct):
+    words: Annotated[Array[int], SHELVES * SHELF_WORDS]
 
 
 class Spare(Struct):
@@ -41,7 +62,7 @@ class Census(Struct):
     live: int
 
 
-spare, census = shared(Spare), shared(Census)
+shelves, spare, census = shared(Shelves), shared(Spare), shared(Census)
 
 
 def count_objects(change: int) -> None:
@@ -58,7 +79,7 @@ def count_live() -> int:
 def rounded(size: int) -> int:
     """Large sizes come in eight steps to a power of two, so that blocks fit other requests."""
     if size < LARGE:
-        return size
+        return size if size > SMALL else (size + GRAIN - 1) & -GRAIN
     step = LARGE // 8
     while step * 16 <= size:
         step *= 2
@@ -82,9 +103,37 @@ def allocate(size: int) -> Bytes:
     return block
 
 
+def _own_shelf() -> Shelf:
+    """Locked, or null if another thread has it."""
+    thread = folded_product(reinterpret(int, stack(Bytes)) >> STACK_SHIFT, 0x1E3779B97F4A7C15) >> 32
+    shelf = reinterpret(Shelf, shelves.words + (thread & SHELVES - 1) * SHELF_WORDS)
+    return shelf if not atomic_exchange(shelf.is_locked, 1) else NULL
+
+
+def _find_small(size: int) -> Bytes:
+    shelf = _own_shelf()
+    block: Bytes = shelf.first[size // GRAIN] if shelf else NULL
+    if block:
+        shelf.first[size // GRAIN], shelf.total = reinterpret(Array[Bytes], block)[0], shelf.total - size
+    if shelf:
+        atomic_store(shelf.is_locked, 0)
+    return block if block else libc.malloc(size)
+
+
+def _shelve(block: Bytes, size: int) -> bool:
+    shelf = _own_shelf()
+    has_room = bool(shelf) and shelf.total < SHELF_BYTES
+    if has_room:
+        reinterpret(Array[Bytes], block)[0] = shelf.first[size // GRAIN]
+        shelf.first[size // GRAIN], shelf.total = block, shelf.total + size
+    if shelf:
+        atomic_store(shelf.is_locked, 0)
+    return has_room
+
+
 def _find(size: int) -> Bytes:
     if size < LARGE:
-        return libc.malloc(size)
+        return libc.malloc(size) if size > SMALL else _find_small(size)
     address = 0
     # A thread that finds the list in use does without it.
     if not atomic_exchange(spare.is_locked, 1):
@@ -108,7 +157,8 @@ def _shrink(count: int, total: int) -> None:
 def give_back(block: Bytes, size: int) -> None:
     count_objects(-1)
     if size < LARGE:
-        libc.free(block)
+        if size > SMALL or not _shelve(block, size):
+            libc.free(block)
         return
     atomic_add(spare.in_use, -size)
     most = min(max(2 * spare.most_in_use, FEWEST_KEPT_BYTES), MOST_KEPT_BYTES)

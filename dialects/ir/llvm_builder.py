@@ -164,7 +164,7 @@ class LlvmBuilder(Builder):
         return self.value(xdsl_llvm.LoadOp, (pointer,), i64, **_ATOMIC)
 
     def atomic_store(self, value: SSAValue, pointer: SSAValue) -> None:
-        self.op(llvm.StoreOp, (value, pointer), **_ATOMIC)
+        self.op(llvm.StoreOp, (value, pointer), **_ATOMIC | {"ordering": llvm.enum_attr(llvm.ORDERINGS, "release")})
 
     def atomic_update(self, operation: str, pointer: SSAValue, value: SSAValue) -> SSAValue:
         """Gives what was there before."""

@@ -17,7 +17,7 @@ from tensorscript.dialects.formula import Op
 from tensorscript.dialects.llvm import FLOAT_PREDICATES, INTEGER_PREDICATES
 from tensorscript.passes import scalars
 from tensorscript.passes.llvm.converter import Converter, Rules, lanes_like, llvm_type
-from tensorscript.passes.llvm.dot_products import centred_dot4, dot2, dot4, shift_halves
+from tensorscript.passes.llvm.dot_products import centred_dot4, dot2, dot4, in_two_parts, shift_halves
 
 RULES = Rules[Converter]()
 
@@ -60,12 +60,26 @@ def _is_broadcast(value: SSAValue) -> bool:
     return isinstance(value.owner, llvm.ShuffleVectorOp) and not any(value.owner.mask.get_values())
 
 
+def _fills_avx2_vectors(code: Converter, value: SSAValue) -> bool:
+    target, lanes = code.output.target, kernel.lanes_of(value.type) or 1
+    return target.name == "avx2" and "avx2" in target.features and kernel.element_of(value.type) == f32 and lanes >= 8
+
+
+def _rectified(code: Converter, value: SSAValue, zero: SSAValue) -> SSAValue:
+    """In one instruction. For a bound of zero, LLVM would compare and mask."""
+    if kernel.lanes_of(value.type) != 8:
+        return in_two_parts(code, _rectified, value, zero)
+    return code.intrinsic("x86.avx.max.ps.256", (zero, value), value.type).results[0]
+
+
 def float_extreme(code: Converter, function: Op, a: SSAValue, b: SSAValue) -> SSAValue:
     """Written so that x86 needs one instruction where a bound is constant, as in ReLU."""
     beyond = "ogt" if function is Op.MAXIMUM else "olt"
     # Only `b` is tested for NaN. That test leaves the loop if it is of a broadcast number.
     if (a in code.known and not math.isnan(code.known[a])) or (_is_broadcast(a) and b not in code.known):
         a, b = b, a
+    if function is Op.MAXIMUM and code.known.get(b) == 0 and _fills_avx2_vectors(code, a):
+        return _rectified(code, a, b)
     picked = code.select(code.compare(beyond, b, a), b, a)
     if b in code.known and not math.isnan(code.known[b]):
         return picked

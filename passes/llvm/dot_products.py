@@ -48,7 +48,7 @@ def _has_vnni(code: Converter, lanes: int) -> bool:
     return "avx512vnni" in features or ("avxvnni" in features and lanes < 16)
 
 
-def _in_two_parts(code: Converter, dot: Callable[..., SSAValue], *operands: SSAValue) -> SSAValue:
+def in_two_parts(code: Converter, dot: Callable[..., SSAValue], *operands: SSAValue) -> SSAValue:
     """LLVM splits its own operations on wide vectors, but not a CPU's intrinsics."""
     lanes = kernel.lanes_of(operands[0].type) or 1
     halves = (range(lanes // 2), range(lanes // 2, lanes))
@@ -58,7 +58,7 @@ def _in_two_parts(code: Converter, dot: Callable[..., SSAValue], *operands: SSAV
 
 def _on_arm(code: Converter, instruction: str, left: SSAValue, right: SSAValue, total: SSAValue) -> SSAValue:
     if kernel.lanes_of(total.type) != _ARM_LANES:
-        return _in_two_parts(code, lambda _, *parts: _on_arm(code, instruction, *parts), left, right, total)
+        return in_two_parts(code, lambda _, *parts: _on_arm(code, instruction, *parts), left, right, total)
     factors = [code.convert("bitcast", words, vector_type(i8, 4 * _ARM_LANES)) for words in (left, right)]
     return code.intrinsic(f"aarch64.neon.{instruction}", (total, *factors), total.type).results[0]
 
@@ -85,7 +85,7 @@ def dot4(code: Converter, unsigned: SSAValue, signed: SSAValue, total: SSAValue 
     if _fills_arm_vectors(code, "i8mm", signed):
         return _on_arm(code, "usdot", unsigned, signed, total)
     if lanes > max(available, default=lanes):
-        return _in_two_parts(code, dot4, unsigned, signed, total)
+        return in_two_parts(code, dot4, unsigned, signed, total)
     if lanes not in available:
         return _portable(code, unsigned, signed, total)
     factors = [code.convert("bitcast", words, vector_type(i8, 4 * lanes)) for words in (unsigned, signed)]
@@ -105,7 +105,7 @@ def dot2(code: Converter, left: SSAValue, right: SSAValue, total: SSAValue | Non
     lanes, type_, available = kernel.lanes_of(right.type) or 1, right.type, _steps_by_lanes(code)
     total = code.constant(0, type_) if total is None else total
     if lanes > max(available, default=lanes):
-        return _in_two_parts(code, dot2, left, right, total)
+        return in_two_parts(code, dot2, left, right, total)
     if lanes in available:
         factors = [_halves(code, words) for words in (left, right)]
         return code.binary("add", total, code.intrinsic(available[lanes].on_pairs, factors, type_).results[0])
