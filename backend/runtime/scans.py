@@ -6,9 +6,11 @@ from __future__ import annotations
 from tensorscript.backend.native.language import F32, Array, Bytes, extern, reinterpret
 from tensorscript.backend.runtime import libc, rows
 from tensorscript.backend.runtime.structs import Tensor
-from tensorscript.dialects.dtypes import FLOAT32, INT64, TENSOR_DTYPES
+from tensorscript.dialects.dtypes import FLOAT32, FLOAT64, INT64, TENSOR_DTYPES
 
-SINGLES, INTS = TENSOR_DTYPES.index(FLOAT32), TENSOR_DTYPES.index(INT64)
+SINGLES, DOUBLES, INTS = (TENSOR_DTYPES.index(dtype) for dtype in (FLOAT32, FLOAT64, INT64))
+FEWEST_PAIRED = 16
+"""Fewer rows are better shared among threads."""
 STRIP = 512
 """So many columns are taken together."""
 
@@ -58,6 +60,17 @@ def _accumulate_row(source: Tensor, multiplies: int, result: Tensor, number: int
             _write(found, dtype, at, total)
 
 
+def _add_up_two_rows(source: Tensor, _: int, result: Tensor, number: int, __: Array[int]) -> None:
+    """One total is added while the other waits for its last addition. An odd row at the end pairs with itself."""
+    length = source.layout[1]
+    given, found = reinterpret(Array[float], source.data), reinterpret(Array[float], result.data)
+    first, second = 2 * number * length, min(2 * number + 1, source.layout[0] - 1) * length
+    upper, lower = 0.0, 0.0
+    for at in range(length):
+        upper, lower = upper + given[first + at], lower + given[second + at]
+        found[first + at], found[second + at] = upper, lower
+
+
 def _accumulate_strip(source: Tensor, multiplies: int, result: Tensor, number: int, wholes: Array[int]) -> None:
     """Some neighbouring columns of one block."""
     length, step, strips = source.layout[1], source.layout[2], _strips_of(source)
@@ -82,6 +95,8 @@ def _accumulate_strip(source: Tensor, multiplies: int, result: Tensor, number: i
 def accumulate(source: Tensor, multiplies: int, result: Tensor) -> bool:
     """Of float32, float64 or int64, into a tensor of the same dtype and size, which may be `source` itself."""
     blocks, length, step = source.layout[0], source.layout[1], source.layout[2]
+    if step == 1 and blocks >= FEWEST_PAIRED and source.dtype == DOUBLES and not multiplies:
+        return rows.share(_add_up_two_rows, source, 0, result, (blocks + 1) // 2, 4 * length, 0)
     if step == 1:
         return rows.share(_accumulate_row, source, multiplies, result, blocks, 4 * length, 0)
     count, cycles = blocks * _strips_of(source), 2 * length * min(step, STRIP)

@@ -18,7 +18,7 @@ from tensorscript.dialects.formula import Expr, Op, symbol
 from tensorscript.dialects.ir.builder import Builder, erase, replace
 from tensorscript.dialects.kernel import vector_type
 from tensorscript.passes import scalars
-from tensorscript.passes.llvm import approximations, series
+from tensorscript.passes.llvm import approximations, doubles, series
 
 
 @dataclass(frozen=True)
@@ -61,10 +61,16 @@ _SERIES = {
 _SINGLES_ONLY = {
     Op.ERFC: _Approximation(approximations.erfc),
     Op.POW: _Approximation(series.single_power, series.is_plain_power),
-    Op.LGAMMA: _Approximation(series.single_lgamma, series.is_moderate_and_not_negative),
+    Op.LGAMMA: _Approximation(series.single_lgamma, series.is_moderate),
     Op.HYPOT: _Approximation(series.single_hypot, series.are_moderate),
 }
-_ON_VECTORS = {FLOAT32: _SERIES | _SINGLES_ONLY | _FITTED, FLOAT64: _SERIES}
+_DOUBLES_ONLY = {
+    Op.ERF: _Approximation(doubles.erf),
+    Op.ERFC: _Approximation(doubles.erfc),
+    Op.POW: _Approximation(doubles.power, doubles.is_plain_power),
+    Op.HYPOT: _Approximation(doubles.hypot, doubles.have_plain_squares),
+}
+_ON_VECTORS = {FLOAT32: _SERIES | _SINGLES_ONLY | _FITTED, FLOAT64: _SERIES | _DOUBLES_ONLY}
 
 
 def _approximation_of(op: Operation) -> _Approximation | None:

@@ -10,7 +10,7 @@ from tensorscript.dialects.dtypes import FLOAT32, FLOAT64, INT32, INT64
 from tensorscript.dialects.formula import Expr, Op, apply, bitcast, cast, const, fma, maximum, minimum, select
 
 _HALF_PI = Fraction("1.570796326794896619231321691639751442098584699687552910487472")
-_LN2 = Fraction("0.693147180559945309417232121458176568075500134360255254120680")
+LN2 = Fraction("0.693147180559945309417232121458176568075500134360255254120680")
 _LN10 = Fraction("2.302585092994045684017991454684364207601101488628772976033328")
 
 
@@ -68,7 +68,7 @@ def exp(x: Expr) -> Expr:
     form = FloatFormat(x)
     x = minimum(maximum(x, -2 * form.bias * math.log(2)), (form.bias + 2) * math.log(2))
     n, bits = form.nearest(x, 1 / math.log(2), 2 * form.bias)
-    return _scaled(form, _expm1_near_zero(form.less_multiple(x, n, _LN2, 2)), bits)
+    return _scaled(form, _expm1_near_zero(form.less_multiple(x, n, LN2, 2)), bits)
 
 
 def exp2(x: Expr) -> Expr:
@@ -83,7 +83,7 @@ def expm1(x: Expr) -> Expr:
     limited = minimum(maximum(x, -40.0), (form.bias + 1.25) * math.log(2))
     n, bits = form.nearest(limited, 1 / math.log(2), form.bias - 1)
     half = form.power_of_two(bits)
-    result = fma(_expm1_near_zero(form.less_multiple(limited, n, _LN2, 2)), half, half - 0.5) * 2
+    result = fma(_expm1_near_zero(form.less_multiple(limited, n, LN2, 2)), half, half - 0.5) * 2
     return select(abs(x) < 2.0**-60, x, result)
 
 
@@ -106,7 +106,8 @@ def has_finite_exp(x: Expr) -> Expr:
     return abs(x) < FloatFormat(x).bias * math.log(2)
 
 
-def _logarithm(x: Expr, ln_base: Fraction) -> Expr:
+def around_one(x: Expr) -> tuple[Expr, Expr]:
+    """n and f, where x = 2^n (1 + f)."""
     form = FloatFormat(x)
     is_subnormal = x < 2.0 ** (1 - form.bias)
     bits = bitcast(select(is_subnormal, x * 2.0**form.fraction, x), form.bits)
@@ -114,10 +115,15 @@ def _logarithm(x: Expr, ln_base: Fraction) -> Expr:
     exponent = (bits - ((form.bias - 1 << form.fraction) + int((2**0.5 - 1) * 2**form.fraction))) >> form.fraction
     f = bitcast(bits - (exponent << form.fraction), x.dtype) - 1
     n = cast(cast(exponent, INT32), x.dtype) - select(is_subnormal, cast(form.fraction, x.dtype), 0)
+    return n, f
+
+
+def _logarithm(x: Expr, ln_base: Fraction) -> Expr:
+    form, (n, f) = FloatFormat(x), around_one(x)
     s = f / (f + 2)
     near_one = fma(s, fma(s * s, polynomial(s * s, [2 / (2 * k + 3) for k in form.terms(4, 10)]), -f), f)
-    high = const(float(_LN2 / ln_base), x.dtype).data
-    low, rest = float(_LN2 / ln_base - Fraction(high)), near_one if ln_base == 1 else near_one * float(1 / ln_base)
+    high = const(float(LN2 / ln_base), x.dtype).data
+    low, rest = float(LN2 / ln_base - Fraction(high)), near_one if ln_base == 1 else near_one * float(1 / ln_base)
     result = fma(n, high, fma(n, low, rest)) if low else fma(near_one, float(1 / ln_base), n)
     irregular = select(x == 0, cast(-math.inf, x.dtype), select(x < 0, math.nan, x))
     return select((x > 0) & (x < math.inf), result, irregular)
@@ -128,7 +134,7 @@ def log(x: Expr) -> Expr:
 
 
 def log2(x: Expr) -> Expr:
-    return _logarithm(x, _LN2)
+    return _logarithm(x, LN2)
 
 
 def log10(x: Expr) -> Expr:
@@ -245,16 +251,21 @@ _STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 /
 
 
 def single_lgamma(x: Expr) -> Expr:
-    """Stirling's series, eight steps further on. Float64 has the digits that stepping back cancels."""
-    wide = cast(x, FLOAT64)
+    """Stirling's series, eight steps further on, and reflected for x < 0. Float64 has the digits that cancel."""
+    wide = abs(cast(x, FLOAT64))
     far, steps = wide + 8, math.prod([wide + k for k in range(1, 8)], start=wide)
     inverse = 1 / far
     rest = fma(inverse, polynomial(inverse * inverse, _STIRLING), math.log(2 * math.pi) / 2)
-    return select((x == 1) | (x == 2), 0, cast(fma(far - 0.5, log(far), -far) - log(steps) + rest, FLOAT32))
+    turn = abs(wide - apply(Op.ROUNDEVEN, wide))
+    sine = turn * polynomial(turn * turn, [(-(math.pi**2)) ** k / math.factorial(2 * k + 1) for k in range(9)])
+    mirrored = select(x < 0, steps / (wide * sine), steps)
+    stirling = fma(far - 0.5, log(far), -far) + rest
+    result = cast(stirling - log(mirrored), FLOAT32)
+    return select((x == 1) | (x == 2), 0, select(x < 0, -result, result))
 
 
-def is_moderate_and_not_negative(x: Expr) -> Expr:
-    return (x >= 0) & (x < 1e30)
+def is_moderate(x: Expr) -> Expr:
+    return abs(x) < 1e30
 
 
 def is_plain_power(x: Expr, y: Expr) -> Expr:

@@ -9,6 +9,7 @@ from tensorscript.dialects.operators.core import (
     Index,
     Number,
     Tensor,
+    call,
     compute,
     operator,
     replaced,
@@ -19,7 +20,9 @@ from tensorscript.dialects.operators.core import (
 from tensorscript.dialects.operators.torch.conversion import order_like
 from tensorscript.dialects.operators.torch.convolution import image_order, inside
 
-_SOURCES: dict[str, Callable[[Size, Size], Size]] = {
+Source = Callable[[Size, Size], Size]
+_NARROWEST_SPLIT = 32
+_SOURCES: dict[str, Source] = {
     "reflect": lambda i, size: select(i < 0, -i, select(i < size, i, 2 * size - 2 - i)),
     "replicate": lambda i, size: minimum(maximum(i, 0), size - 1),
     "circular": lambda i, size: select(i < 0, i + size, select(i < size, i, i - size)),
@@ -57,6 +60,31 @@ def constant_pad_nd(input: Tensor, pad: Sequence[Size], value: Number = 0) -> Te
     return compute(_padded_shape(input, margins), input.dtype, element, order)
 
 
+def _with_margins(
+    input: Tensor, margins: dict[int, tuple[Size, Size]], source: Source, order: tuple[int, ...] | None
+) -> Tensor:
+    def part(shape: Sequence[Size], last_of: Callable[[Size], Size] | None = None) -> Tensor:
+        def element(index: Index) -> Expr:
+            places = {d: source(index[d] - before, input.shape[d]) for d, (before, _) in margins.items()}
+            return input.at(replaced(index, places | ({last: last_of(index[last])} if last_of else {})))
+
+        return compute(shape, input.dtype, element, order)
+
+    last, shape = input.rank - 1, _padded_shape(input, margins)
+    (before, after), width = margins.get(last, (0, 0)), input.shape[last]
+    is_along_rows = last in margins and (order is None or list(order) == sorted(order))
+    is_wide = not isinstance(width, int) or width >= _NARROWEST_SPLIT
+    if not (is_along_rows and is_wide and all(isinstance(each, int) and each >= 0 for each in (before, after))):
+        return part(shape)
+    # The middle of a row is then copied in vectors, and only its ends are gathered.
+    parts = [
+        part([*shape[:-1], before], lambda at: source(at - before, width)),
+        part([*shape[:-1], width], lambda at: at),
+        part([*shape[:-1], after], lambda at: source(at + width, width)),
+    ]
+    return call("cat", parts, last)
+
+
 @operator("functional.pad", "pad")
 def pad(input: Tensor, pad: Sequence[Size], mode: str = "constant", value: Number | None = None) -> Tensor:
     if mode == "constant":
@@ -82,9 +110,5 @@ def pad(input: Tensor, pad: Sequence[Size], mode: str = "constant", value: Numbe
         else:
             require(size + before + after > 0, f"the input {show(input.shape)} is too small for its padding")
 
-    def element(index: Index) -> Expr:
-        source = {d: _SOURCES[mode](index[d] - before, input.shape[d]) for d, (before, _) in margins.items()}
-        return input.at(replaced(index, source))
-
     order = None if mode == "circular" else image_order(input)
-    return compute(_padded_shape(input, margins), input.dtype, element, order)
+    return _with_margins(input, margins, _SOURCES[mode], order)
