@@ -26,8 +26,10 @@ def _key(kernel: str) -> str:
 
 def _times(entry: TimedEntry, arguments: Sequence[object]) -> Counter[str]:
     """Kernels that run together on blocks of rows each get the time of all."""
-    found = Counter[str]()
-    for run in entry.run(copy.deepcopy(arguments)):
+    found, first, second = Counter[str](), copy.deepcopy(arguments), copy.deepcopy(arguments)
+    # This wakes the threads.
+    entry.run(first)
+    for run in entry.run(second):
         found.update(dict.fromkeys(entry.kernels[run.kernel].symbols, run.end - run.start))
     return found
 

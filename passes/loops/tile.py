@@ -27,6 +27,8 @@ from tensorscript.passes.loops.transposes import SIDE, crossing_loop
 
 NARROW_WINDOW, NARROW_WINDOWS_TOGETHER = 3, 4
 """Windows up to this width share so few loads that more of them together would only make the code longer."""
+POOLED_TOGETHER = 3
+"""A maximum that keeps NaN takes more registers than a sum."""
 SCATTERED_COLUMNS = 64
 """So many elements of a row repay the reading of its position."""
 STREAMING_CACHES = 4
@@ -64,6 +66,8 @@ def _tile_window(kernel: Kernel, schedule: Schedule, target: Target) -> Schedule
         if position != schedule.vector.loop:
             count = guess(kernel.nest.loops[position].extent)
             together = _windows_together(count, guess(tap.extent), schedule.vector, target)
+            if any(each.combiner is Op.MAXIMUM for each in reductions_in(kernel.nest.value)):
+                together = min(together, POOLED_TOGETHER)
             return replace(schedule, unroll=(Tiling(position, together),))
     return schedule
 
