@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from tensorscript.dialects.dtypes import FLOAT32
 from tensorscript.dialects.formula import TRUE, Expr, Op, Size, const, same
+from tensorscript.dialects.operators.torch.quantized import PAIR_LIMIT
 from tensorscript.dialects.target import Target
 from tensorscript.passes.analysis.nests import Contraction, Nest, divided_up, guess, points, points_in_batch
 from tensorscript.passes.analysis.products import column_loop, has_channels
@@ -16,6 +17,8 @@ FEWEST_CHANNELS = 16
 """With fewer on either side, the transforms cost more than the products save."""
 OUTPUTS = (2, 4)
 """The sides of the tiles that are tried. Larger ones round too coarsely."""
+SPARE_BITS = {2: 2, 4: 6}
+"""In whole numbers the outputs come 4 or 576 times too large, and lose so many bits when that is divided out."""
 
 # Costs are in the multiplications and additions that the tuned kernel does in the same time.
 TRANSFORM_COST = 40
@@ -63,7 +66,7 @@ def sliding_axes(nest: Nest, contraction: Contraction) -> list[Axis]:
 
 @dataclass(frozen=True, eq=False)
 class Convolution:
-    """A dense float32 convolution with a 3x3 window and stride 1, padded with zeros if at all."""
+    """A dense convolution with a 3x3 window and stride 1: of float32, padded with zeros if at all, or of int8."""
 
     nest: Nest
     contraction: Contraction
@@ -77,7 +80,8 @@ class Convolution:
             return None
         left, right, depth = contraction.left, contraction.right, contraction.depth
         is_float = all(part.dtype is FLOAT32 for part in (left, right, contraction.total))
-        if not is_float or right.mask is not TRUE or left.other is not const(0, FLOAT32):
+        is_flat_int8 = contraction.total.body.op is Op.DOT4 and len(contraction.taps) == 3 and left.other.is_uniform
+        if not (is_flat_int8 or (is_float and left.other is const(0, FLOAT32))) or right.mask is not TRUE:
             return None
         axes, column = sliding_axes(nest, contraction), column_loop(nest, contraction)
         if len(axes) < 2 or column is None or min(guess(depth.extent), guess(column.extent)) < FEWEST_CHANNELS:
@@ -87,11 +91,28 @@ class Convolution:
         is_fit = is_dense and is_static and has_channels(contraction)
         return Convolution(nest, contraction, axes, column) if is_fit else None
 
+    @property
+    def is_of_bytes(self) -> bool:
+        return self.contraction.total.body.op is Op.DOT4
+
+    @property
+    def expansion(self) -> int:
+        """Four bytes become two words of two halves. Without VNNI those take as long as the one word did."""
+        return 2 if self.is_of_bytes else 1
+
+    def _is_exact(self, outputs: int) -> bool:
+        """Whether every sum of bytes, times the power of two that the transforms leave in it, fits 32 bits."""
+        largest_sum = 255 * PAIR_LIMIT * 2 * TAPS**2 * self.contraction.depth.extent.high
+        return largest_sum << SPARE_BITS[outputs] < 1 << 31
+
     def best_outputs(self, target: Target, is_packed_once: bool) -> int | None:
         """The number of outputs along each side of a tile. None if the direct form is quickest."""
-        costs = {outputs: self._cost(outputs, target, is_packed_once) * MARGIN for outputs in OUTPUTS}
-        best = min(OUTPUTS, key=costs.__getitem__)
-        return best if costs[best] < self._cost(1, target, is_packed_once) else None
+        if self.is_of_bytes and ("avx2" not in target.features or any("vnni" in each for each in target.features)):
+            return None
+        options = [outputs for outputs in OUTPUTS if not self.is_of_bytes or self._is_exact(outputs)]
+        costs = {outputs: self._cost(outputs, target, is_packed_once) * MARGIN for outputs in options}
+        best = min(options, key=costs.__getitem__, default=None)
+        return best if best and costs[best] < self._cost(1, target, is_packed_once) else None
 
     def _cost(self, outputs: int, target: Target, is_packed_once: bool) -> float:
         """Tiles of one output are the direct form, which has no transforms."""
@@ -102,12 +123,13 @@ class Convolution:
             tiles *= divided_up(guess(axis.loop.extent), outputs)
         columns = guess(self.column.extent)
         weights = square * points(set(contraction.taps) - window) * columns
-        computing = 2 * tiles * weights
+        computing, depth = 2 * tiles * weights * self.expansion, guess(contraction.depth.extent) * self.expansion
+        weights *= self.expansion if outputs > 1 else 1
         # At batch 1 the larger weights of a Winograd layer come from memory, which may take longer than the products.
         fetching = weights * FLOAT32.itemsize * (target.vector_bytes / FETCHED_BYTES)
         if not is_packed_once:
             fetching *= UNFROZEN_FETCHES
-        transformed = tiles * square * (guess(contraction.depth.extent) + columns) if outputs > 1 else 0
+        transformed = tiles * square * (depth + columns) if outputs > 1 else 0
         return max(computing, fetching) + min(computing, fetching) * UNHIDDEN_SHARE + transformed * TRANSFORM_COST
 
 
