@@ -91,7 +91,9 @@ class _Product:
 
     def with_terms(self, schedule: Schedule) -> Schedule:
         depth = self.contraction.depth.extent
-        is_long = depth.op is Op.CONST and depth.integer >= SHORTEST_UNROLLED and not self.contraction.has_groups
+        # LLVM would reorder the additions of integers, and run out of registers.
+        is_of_floats = self.contraction.total.dtype.is_floating_point and not self.contraction.has_groups
+        is_long = depth.op is Op.CONST and depth.integer >= SHORTEST_UNROLLED and is_of_floats
         is_heavy = points({*self.nest.loops, *self.contraction.taps}) >= FEWEST_TERMS_TO_UNROLL
         return replace(schedule, terms=TERMS_AT_ONCE) if is_long and is_heavy and not schedule.shorter else schedule
 

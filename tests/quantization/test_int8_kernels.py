@@ -1,5 +1,8 @@
 """int8 kernels against the same rounding in eager PyTorch, and recurrent layers and attention against float."""
 
+import copy
+import math
+
 import numpy as np
 import pytest
 import torch
@@ -10,6 +13,7 @@ from torch.testing import assert_close
 
 import tensorscript as ts
 from tensorscript.backend.cpu import host_cpu
+from tensorscript.passes.tensor import winograd_planning
 from tensorscript.quantization.rounding import round_weight
 
 CPUS = ["native", "neon", *["haswell"] * ("avx2" in host_cpu().target.features)]
@@ -117,3 +121,22 @@ def test_the_projections_of_attention_are_layers_too():
     converted = dynamic(layer)
     assert str(ts.lower(converted, x, stage="aten")).count("dot4") == len(int8_layers(converted)) == 4
     assert 30 < snr(converted(x), layer(x)) < 70
+
+
+@pytest.mark.skipif("haswell" not in CPUS, reason="other CPUs keep the direct form")
+@pytest.mark.parametrize(("channels", "side", "padding"), [(64, 22, 1), (228, 27, 0), (232, 13, 1)])
+@torch.no_grad()
+def test_winograd_gives_the_very_sums_of_the_direct_form(channels, side, padding, monkeypatch):
+    layer, x = nn.Conv2d(channels, 40, 3, padding=padding), torch.randn(2, channels, side, side)
+    # The largest sums of both signs, and the largest numbers in the transforms.
+    layer.weight[0], layer.weight[1], layer.weight[2, ::2], layer.weight[2, 1::2] = 1, -1, 1, -1
+    x[0], x[0, :, ::2, 10:], x[0, :, 10:, ::2] = 9, -9, -9
+    converted, results = q.convert_jit(calibrated(nn.Sequential(layer), x)), []
+    monkeypatch.setenv("TENSORSCRIPT_CPU", "haswell")
+    assert "winograd_product" in str(ts.lower(converted, x, stage="tensor"))
+    for cpu in ("haswell", "sse"):
+        monkeypatch.setenv("TENSORSCRIPT_CPU", cpu)
+        monkeypatch.setattr(winograd_planning, "MARGIN", 1.15 if cpu == "haswell" else math.inf)
+        model = copy.deepcopy(converted)
+        results.append([model(x), model(x[:1, :, 1:]), model(x[:, :, :3, :5])])
+    assert all(map(torch.equal, *results))
