@@ -23,8 +23,10 @@ def _default_count() -> int:
         raise ValueError(f"TENSORSCRIPT_NUM_THREADS must be a positive integer, not '{chosen}'")
     # OpenMP's variable may list a count for each level of nesting. It is not ours, so a bad value is no error.
     chosen = chosen or os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    if _is_count(chosen):
-        return int(chosen)
+    return int(chosen) if _is_count(chosen) else _usable_cores()
+
+
+def _usable_cores() -> int:
     return int(ctypes.CFUNCTYPE(ctypes.c_int64)(runtime_address("system.usable_cores"))())
 
 

@@ -72,7 +72,17 @@ class _FloatLayer(TiledLayer):
 
     def _leniency(self, weight: Expr) -> Expr:
         value = select(is_ordinary(weight, self.contraction.taps), as_expr(ORDINARY_LENIENCY, FLOAT32), 1)
-        return stash(self.builder, [self.column], value, self._helper(Role.WINOGRAD_TAPS))
+        role = self._helper(Role.WINOGRAD_TAPS)
+        return select(self._windows_meet_the_image(), stash(self.builder, [self.column], value, role), 1)
+
+    def _windows_meet_the_image(self) -> Expr:
+        """One that lies wholly in the padding gives zero under any filter."""
+        left, conditions = self.contraction.left, list[Expr]()
+        sizes = dimension_sizes(self.builder, tensor_of(left))
+        for axis in self.axes:
+            start = left.position[axis.dimension] - axis.loop - axis.tap
+            conditions += [start + TAPS > 0, start + axis.loop.extent <= sizes[axis.dimension]]
+        return all_of(conditions)
 
     def _skips_pixels(self, weakest_tap: Expr) -> Expr:
         """Whether some filter all but ignores a pixel of its window."""

@@ -85,9 +85,12 @@ class Engine:
     def entry(self, method: str | None, keywords: tuple[str, ...] = ()) -> Entry:
         """The calls of a method, or of the root itself, that give these keyword arguments."""
         if (method, keywords) not in self.entries:
-            with compiling:
-                self.entries.setdefault((method, keywords), Entry(self, method, keywords))
+            eager.hidden_from_dynamo(self._add_entry)(method, keywords)
         return self.entries[method, keywords]
+
+    def _add_entry(self, method: str | None, keywords: tuple[str, ...]) -> None:
+        with compiling:
+            self.entries.setdefault((method, keywords), Entry(self, method, keywords))
 
     def forget_code(self) -> None:
         self.constants = Constants()

@@ -83,6 +83,5 @@ def test_threads_follow_openmps_variable_where_ours_is_unset(own, openmp, count,
     monkeypatch.setenv("TENSORSCRIPT_NUM_THREADS", own)
     monkeypatch.setenv("OMP_NUM_THREADS", openmp)
     monkeypatch.setattr(settings, "_count", None)
-    monkeypatch.setattr(settings, "_container_limit", lambda: 7)
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8))
+    monkeypatch.setattr(settings, "_usable_cores", lambda: 7)
     assert ts.get_num_threads() == count

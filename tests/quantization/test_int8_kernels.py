@@ -124,10 +124,10 @@ def test_the_projections_of_attention_are_layers_too():
 
 
 @pytest.mark.skipif("haswell" not in CPUS, reason="other CPUs keep the direct form")
-@pytest.mark.parametrize(("channels", "side", "padding"), [(64, 22, 1), (228, 27, 0), (232, 13, 1)])
+@pytest.mark.parametrize(("channels", "side", "padding"), [(64, 22, 1), (228, 27, 0), (232, 15, 1)])
 @torch.no_grad()
 def test_winograd_gives_the_very_sums_of_the_direct_form(channels, side, padding, monkeypatch):
-    layer, x = nn.Conv2d(channels, 40, 3, padding=padding), torch.randn(2, channels, side, side)
+    layer, x = nn.Conv2d(channels, 72, 3, padding=padding), torch.randn(2, channels, side, side)
     # The largest sums of both signs, and the largest numbers in the transforms.
     layer.weight[0], layer.weight[1], layer.weight[2, ::2], layer.weight[2, 1::2] = 1, -1, 1, -1
     x[0], x[0, :, ::2, 10:], x[0, :, 10:, ::2] = 9, -9, -9

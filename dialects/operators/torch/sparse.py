@@ -18,6 +18,7 @@ from tensorscript.dialects.operators.core import (
     forward,
     operator,
     require,
+    signatures_of,
     stage,
     wrap_dim,
 )
@@ -248,7 +249,7 @@ def detach(input: Sparse) -> Sparse:
 
 
 def _on_the_values(name: str) -> None:
-    @operator(f"sparse.{name}")
+    @operator(f"sparse.{name}", takes=signatures_of(f"tensor.{name}"))
     def body(input: Sparse, *arguments: Argument, **keywords: Argument) -> Sparse:
         return replace(input, values=call(f"tensor.{name}", input.values, *arguments, **keywords))
 

@@ -10,7 +10,7 @@ builtin.module attributes {rt.target = #rt.target<name = "avx2", vector_bytes = 
 }
 // CHECK:      "int8_conv2d:winograd_input", {{.*}} : !aten.tensor<1x49x6x6x2x32xi32>
 // CHECK-NEXT: "int8_conv2d:winograd_product", {{.*}} dot2(
-// CHECK:      "int8_conv2d:winograd_output", {{.*}} >> i32(6)
+// CHECK:      "int8_conv2d:winograd_output", {{.*}} * i32(954437177), i32(6))
 
 // -----
 
