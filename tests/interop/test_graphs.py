@@ -159,3 +159,14 @@ def test_a_graph_that_cannot_be_compiled_runs_as_eager_and_says_so(monkeypatch):
         compiled(weights)
     compiled(weights)
     assert_close(weights, [torch.full((2,), 7.0), torch.full((3,), 3.0)])
+
+
+@torch.no_grad()
+def test_the_fast_paths_of_attention_through_the_backend():
+    layer, x = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).eval(), torch.randn(2, 5, 8)
+    padding = torch.arange(5) >= torch.tensor([[5], [3]])
+
+    def program(x):
+        return layer(x), layer(x, src_key_padding_mask=padding), layer.self_attn(x, x, x)
+
+    assert_close(torch.compile(program, backend="tensorscript")(x), program(x))

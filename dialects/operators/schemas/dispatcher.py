@@ -252,7 +252,7 @@ _pooling(3)
 # The fast paths of attention, which frozen and traced archives have taken for good.
 
 
-@operator("schema._native_multi_head_attention")
+@operator("schema._native_multi_head_attention", "_native_multi_head_attention")
 def multi_head_attention(
     query: Tensor,
     key: Tensor,
@@ -287,7 +287,7 @@ def multi_head_attention(
     return output, weights.mean(1) if average_attn_weights else weights
 
 
-@operator("schema._transformer_encoder_layer_fwd")
+@operator("schema._transformer_encoder_layer_fwd", "_transformer_encoder_layer_fwd")
 def encoder_layer(
     src: Tensor,
     embed_dim: int,
