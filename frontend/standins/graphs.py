@@ -67,7 +67,8 @@ def in_autocast(
 
 def _for_tensors(backward: Function, are_tensors: Sequence[bool], count: int, *given: object) -> tuple[object, ...]:
     """In torch 2.10 the graphs take a context, and `backward` gives a gradient for each of the user's arguments."""
-    gradients = [each for each, is_tensor in zip(backward(None, *given), are_tensors) if is_tensor]
+    found: Sequence[object] = backward(None, *given)  # type: ignore[assignment]
+    gradients = [each for each, is_tensor in zip(found, are_tensors) if is_tensor]
     return (*gradients, *[None] * (count - len(gradients)))
 
 

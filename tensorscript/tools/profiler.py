@@ -131,8 +131,8 @@ class TimedEntry:
         original = entry_of(compiled, keywords)
         engine = Engine(original.engine.root, original.engine.state_lock, original.engine.arrays_are_tensors)
         set_options(engine.program.module, Options(profile=True, choices=choices))
-        self._runs: list[_Run] = []
-        engine.on_request[Request.PROFILE] = lambda words, runs=self._runs: runs.extend(_runs_in(words))
+        runs = self._runs = list[_Run]()
+        engine.on_request[Request.PROFILE] = lambda words: runs.extend(_runs_in(words))
         self._entry: Entry = engine.entry(original.method, original.keywords)
         self._entry.history, self._entry.observed = original.history.copy(), original.observed
         if like is not None:
