@@ -67,8 +67,9 @@ def in_autocast(
 
 def _for_tensors(backward: Function, are_tensors: Sequence[bool], count: int, *given: object) -> tuple[object, ...]:
     """In torch 2.10 the graphs take a context, and `backward` gives a gradient for each of the user's arguments."""
-    found: Sequence[object] = backward(None, *given)  # type: ignore[assignment]
-    gradients = [each for each, is_tensor in zip(found, are_tensors) if is_tensor]
+    found = backward(None, *given)
+    listed = found if isinstance(found, tuple | list) else (found,)
+    gradients = [each for each, is_tensor in zip(listed, are_tensors) if is_tensor]
     return (*gradients, *[None] * (count - len(gradients)))
 
 
