@@ -23,6 +23,11 @@ class Target:
     features: tuple[str, ...] = ()
     """Those of `NAMED_FEATURES` that the CPU has. Without any, the code runs on every CPU."""
 
+    @property
+    def has_dot4(self) -> bool:
+        """Whether one instruction multiplies unsigned bytes by signed ones and adds them up."""
+        return not {"avxvnni", "avx512vnni", "i8mm"}.isdisjoint(self.features)
+
     def lanes(self, itemsize: int = 4) -> int:
         return self.vector_bytes // itemsize
 

@@ -35,10 +35,8 @@ def left_by(target: Target, total: Expr) -> Target:
     """The target with the registers that a sum leaves to its tile."""
     if Contraction.of_groups(total) is not None:
         return replace(target, registers=target.registers - DECODING_TEMPORARIES)
-    is_in_steps = not any("vnni" in feature or feature == "i8mm" for feature in target.features)
-    return (
-        replace(target, registers=target.registers - DOT_TEMPORARIES.get(total.body.op, 0)) if is_in_steps else target
-    )
+    temporaries = 0 if target.has_dot4 else DOT_TEMPORARIES.get(total.body.op, 0)
+    return replace(target, registers=target.registers - temporaries)
 
 
 def most_rows(target: Target, vectors: int) -> int:

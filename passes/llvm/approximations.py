@@ -122,8 +122,5 @@ _ERFC = (
 
 def erfc(x: Expr) -> Expr:
     a = minimum(abs(x), 10.5)
-    square, share = a * a, 1 / (a + 2)
-    factor = polynomial(a * share, _ERFC) * (share * 2)
-    # What rounding the square loses would be magnified by the power.
-    tail = series.exp(-square) * fma(factor, fma(-a, a, square), factor)
-    return select(x < 0, 2 - tail, tail)
+    share = 1 / (a + 2)
+    return series.gaussian_tail(x, a, polynomial(a * share, _ERFC) * (share * 2))

@@ -39,6 +39,14 @@ def _portable(code: Converter, unsigned: SSAValue, signed: SSAValue, total: SSAV
     return total
 
 
+def _portable_signed(code: Converter, bits: int, left: SSAValue, right: SSAValue, total: SSAValue) -> SSAValue:
+    """For words whose parts have so many bits."""
+    for shift in range(32 - bits, -1, -bits):
+        a, b = (code.binary("ashr", code.binary("shl", words, shift), 32 - bits) for words in (left, right))
+        total = code.binary("add", total, code.binary("mul", a, b))
+    return total
+
+
 def _steps_by_lanes(code: Converter) -> dict[int, _TwoSteps]:
     return {count: steps for count, steps in _BY_LANES.items() if steps.feature in code.output.target.features}
 
@@ -72,10 +80,7 @@ def centred_dot4(code: Converter, unsigned: SSAValue, signed: SSAValue, total: S
     centred = code.binary("xor", unsigned, _TOP_BITS)
     if _fills_arm_vectors(code, "dotprod", signed):
         return _on_arm(code, "sdot", signed, centred, total)
-    for shift in range(0, 32, 8):
-        a, b = (code.binary("ashr", code.binary("shl", words, shift), 24) for words in (centred, signed))
-        total = code.binary("add", total, code.binary("mul", a, b))
-    return total
+    return _portable_signed(code, 8, centred, signed, total)
 
 
 def dot4(code: Converter, unsigned: SSAValue, signed: SSAValue, total: SSAValue | None = None) -> SSAValue:
@@ -109,10 +114,7 @@ def dot2(code: Converter, left: SSAValue, right: SSAValue, total: SSAValue | Non
     if lanes in available:
         factors = [_halves(code, words) for words in (left, right)]
         return code.binary("add", total, code.intrinsic(available[lanes].on_pairs, factors, type_).results[0])
-    for shift in (16, 0):
-        a, b = (code.binary("ashr", code.binary("shl", words, shift), 16) for words in (left, right))
-        total = code.binary("add", total, code.binary("mul", a, b))
-    return total
+    return _portable_signed(code, 16, left, right, total)
 
 
 def shift_halves(code: Converter, instruction: str, words: SSAValue, count: SSAValue) -> SSAValue:

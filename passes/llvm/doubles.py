@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from fractions import Fraction
 
-from tensorscript.dialects.formula import Expr, Op, apply, fma, maximum, minimum, select
+from tensorscript.dialects.formula import Expr, Op, apply, fma, maximum, minimum
 from tensorscript.passes.llvm import series
 from tensorscript.passes.llvm.series import FloatFormat
 
@@ -78,10 +78,7 @@ def erf(x: Expr) -> Expr:
 
 def erfc(x: Expr) -> Expr:
     a = minimum(abs(x), 27.3)
-    square, factor = a * a, _polynomial((a - 4) / (a + 4), _ERFC) / fma(a, 2.0, 1.0)
-    # What rounding the square loses would be magnified by the power.
-    tail = series.exp(-square) * fma(factor, fma(-a, a, square), factor)
-    return select(x < 0, 2 - tail, tail)
+    return series.gaussian_tail(x, a, _polynomial((a - 4) / (a + 4), _ERFC) / fma(a, 2.0, 1.0))
 
 
 def hypot(x: Expr, y: Expr) -> Expr:

@@ -106,6 +106,14 @@ def has_finite_exp(x: Expr) -> Expr:
     return abs(x) < FloatFormat(x).bias * math.log(2)
 
 
+def gaussian_tail(x: Expr, a: Expr, factor: Expr) -> Expr:
+    """erfc(x), where `a` is its limited size and `factor` is erfc(a) exp(a^2)."""
+    square = a * a
+    # What rounding the square loses would be magnified by the power.
+    tail = exp(-square) * fma(factor, fma(-a, a, square), factor)
+    return select(x < 0, 2 - tail, tail)
+
+
 def around_one(x: Expr) -> tuple[Expr, Expr]:
     """n and f, where x = 2^n (1 + f)."""
     form = FloatFormat(x)

@@ -137,12 +137,7 @@ class _FloatLayer(TiledLayer):
             for x, result in enumerate(line)
         ]
         is_doubtful = is_doubtful | is_drowned(scheme, square, outputs, self._leniency(weight))
-        term = (
-            masked(
-                substitute(left, {loop: as_expr(value) for loop, value in moved.items()}), exists, within=set(offsets)
-            )
-            * weight
-        )
+        term = masked(substitute(left, moved), exists, within=set(offsets)) * weight
         result = select(is_doubtful, reduce(Op.ADD, term, [only_if(is_doubtful), *taps]), pick(results, *offsets))
         self._finish(result, square[0][0], place, group)
 

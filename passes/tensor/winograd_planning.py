@@ -107,7 +107,7 @@ class Convolution:
 
     def best_outputs(self, target: Target, is_packed_once: bool) -> int | None:
         """The number of outputs along each side of a tile. None if the direct form is quickest."""
-        if self.is_of_bytes and ("avx2" not in target.features or any("vnni" in each for each in target.features)):
+        if self.is_of_bytes and ("avx2" not in target.features or target.has_dot4):
             return None
         options = [outputs for outputs in OUTPUTS if not self.is_of_bytes or self._is_exact(outputs)]
         costs = {outputs: self._cost(outputs, target, is_packed_once) * MARGIN for outputs in options}

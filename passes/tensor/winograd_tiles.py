@@ -13,7 +13,6 @@ from tensorscript.dialects.dtypes import FLOAT32
 from tensorscript.dialects.formula import (
     Expr,
     Op,
-    Size,
     Substitution,
     all_of,
     as_expr,
@@ -65,7 +64,7 @@ class Place(NamedTuple):
     """Of an output in its tile."""
 
     offsets: list[Expr]
-    loops: dict[Expr, Size]
+    loops: dict[Expr, Expr]
     """The values of the convolution's own."""
     exists: Expr
 
