@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from xdsl.context import Context
-from xdsl.dialects import arith, scf, vector
+from xdsl.dialects import arith, math, scf, vector
 from xdsl.dialects.builtin import FloatAttr, ModuleOp, i1
 from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.passes import ModulePass
@@ -88,15 +88,20 @@ def _formula(function: Callable[..., Expr], arguments: int, dtype: DType) -> Exp
     return function(*(symbol(position, dtype) for position in range(arguments)))
 
 
-def _is_one(value: SSAValue) -> bool:
+def _is_constant(value: SSAValue, number: float) -> bool:
     op = value.owner.operands[0].owner if isinstance(value.owner, vector.BroadcastOp) else value.owner
-    return isinstance(op, arith.ConstantOp) and isinstance(op.value, FloatAttr) and op.value.value.data == 1
+    return isinstance(op, arith.ConstantOp) and isinstance(op.value, FloatAttr) and op.value.value.data == number
 
 
 def _sum_with_one(op: Operation) -> Operation | None:
     """The only use of an operation, if that adds 1 to it."""
     user = op.results[0].get_user_of_unique_use()
-    return user if isinstance(user, arith.AddfOp) and any(map(_is_one, user.operands)) else None
+    return user if isinstance(user, arith.AddfOp) and any(_is_constant(term, 1) for term in user.operands) else None
+
+
+def _is_averaged_with_one(op: Operation) -> bool:
+    user = op.results[0].get_user_of_unique_use()
+    return isinstance(user, math.FmaOp) and all(_is_constant(operand, 0.5) for operand in user.operands[1:])
 
 
 def _emit(builder: Builder, function: Callable[..., Expr], ops: Sequence[Operation]) -> list[SSAValue]:
@@ -144,7 +149,9 @@ def _expand(ops: Sequence[Operation], approximation: _Approximation) -> None:
             replace(total, [value])
             erase(op)
         return
-    for op, value in zip(ops, _emit(Builder.at(ops[0]), approximation.formula, ops)):
+    is_gelu = approximation is _FITTED[Op.ERF] and all(map(_is_averaged_with_one, ops))
+    formula = approximations.erf_beside_one if is_gelu else approximation.formula
+    for op, value in zip(ops, _emit(Builder.at(ops[0]), formula, ops)):
         replace(op, [value])
 
 

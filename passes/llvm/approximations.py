@@ -105,6 +105,19 @@ def erf(x: Expr) -> Expr:
     return apply(Op.COPYSIGN, fma(rest, -scale, 1 - scale), x)
 
 
+_ROOT_ABOVE = (1.0, -0.28381443, -0.0140912086, 0.00681699859)
+_ROOT_BELOW = (1.0, -0.00172002323, 0.104794212, 0.0206999779, -0.000272013509, 0.00216576946)
+"""Their quotient is the fourth root of erfc(a), for 0 <= a <= 4, fitted so that the absolute error of erfc is least."""
+
+
+def erf_beside_one(x: Expr) -> Expr:
+    """For GELU, which adds 1 and so loses the digits of a small result anyway. The two polynomials run side by side."""
+    a = minimum(abs(x), 4.0)
+    root = polynomial(a, _ROOT_ABOVE) / polynomial(a, _ROOT_BELOW)
+    square = root * root
+    return apply(Op.COPYSIGN, fma(square, -square, 1.0), x)
+
+
 _ERFC = (
     1.0,
     -1.25675609,

@@ -30,6 +30,20 @@ func.func @logistic(%x: f32) -> f32 {
   func.return %sum : f32
 }
 
+// The mean of erf and 1 needs no exponential.
+// CHECK-LABEL: @normal_share
+// CHECK-NOT:   bitcast
+// CHECK:       %[[ROOT:\w+]] = arith.divf
+// CHECK-NEXT:  arith.mulf %[[ROOT]], %[[ROOT]]
+// CHECK:       %[[ERF:\w+]] = math.copysign %{{\w+}}, %x
+// CHECK-NEXT:  math.fma %[[ERF]], %half, %half
+func.func @normal_share(%x: f32) -> f32 {
+  %half = arith.constant 0.5 : f32
+  %erf = math.erf %x : f32
+  %share = math.fma %erf, %half, %half : f32
+  func.return %share : f32
+}
+
 // A vector with a large angle in any lane is left to the C library.
 // CHECK-LABEL: @sine
 // CHECK-NEXT:  %[[SIZE:\w+]] = math.absf %x
