@@ -110,8 +110,8 @@ class Parameters:
                 args = list(map(opened, part.args))
                 if part.op is Op.VARIABLE and part.extent.op is Op.CONST and part not in kept:
                     done[part] = variable(self._extent(part.extent.integer, is_counted=part in panels))
-                elif part.op is Op.LT and args[1].dtype is INDEX and args[1].op is Op.CONST and args[0].free & panels:
-                    done[part] = args[0] < self._new(args[1].integer) if args[1].integer >= 0 else rebuild(part, args)
+                elif part.op is Op.LT and part.args[0].free & panels and _is_size(args[1]):
+                    done[part] = args[0] < self._new(args[1].integer)
                 else:
                     done[part] = rebuild(part, args)
             return done[part]
@@ -133,6 +133,10 @@ class Parameters:
         if is_counted and extent > 1:
             return self._new(extent)
         return extent if extent < SHORTEST_OPEN_LOOP else self._new(extent - SHORTEST_OPEN_LOOP) + SHORTEST_OPEN_LOOP
+
+
+def _is_size(number: Expr) -> bool:
+    return number.dtype is INDEX and number.op is Op.CONST and number.integer >= 0
 
 
 def _split_loops(nest: Nest, positions: Sequence[Sequence[Expr]]) -> tuple[set[Expr], set[Expr]]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import partial
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -32,17 +31,15 @@ from tensorscript.dialects.formula.build import identity_of
 from tensorscript.dialects.formula.index import ONE
 from tensorscript.dialects.formula.rewrite import masked
 from tensorscript.dialects.ir.builder import Builder
-from tensorscript.passes.analysis.functions import host_functions
 from tensorscript.passes.analysis.nests import Contraction, Nest, divided_up, guess, loads_in, points, reductions_in
 from tensorscript.passes.analysis.products import column_loop, has_channels
-from tensorscript.passes.analysis.repeats import Repeats
+from tensorscript.passes.analysis.repeats import rewrite_statements
 from tensorscript.passes.analysis.statements import (
     Statement,
     read,
     rewrite,
     shared_loops,
     stash,
-    statements,
     whole,
 )
 from tensorscript.passes.analysis.stepping import step
@@ -140,6 +137,8 @@ def _rows_in_parts(op: Statement, nest: Nest, total: Expr) -> Expr:
 
 
 def _share(op: Statement) -> None:
+    if shared_loops(op):
+        return
     nest, shared = read(op), dict[Expr, Expr]()
     for total in reductions_in(nest.value):
         is_flat = not any(part.op is Op.REDUCE for part in nodes(total.body))
@@ -167,8 +166,4 @@ class ShareLongReductions(ModulePass):
     name = "share-long-reductions"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for function in host_functions(op):
-            repeats = Repeats()
-            for statement in [statement for block in function.body.blocks for statement in statements(block)]:
-                if statement.closed.has_reductions and not shared_loops(statement):
-                    repeats.rewrite([statement], partial(_share, statement))
+        rewrite_statements(op, lambda statement, _: _share(statement), only_reductions=True)

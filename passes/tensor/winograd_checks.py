@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from functools import reduce as fold
 
 from tensorscript.dialects.dtypes import FLOAT32, INT32
-from tensorscript.dialects.formula import Expr, Op, as_expr, bitcast, cast, fma, minimum, product, reduce, select
+from tensorscript.dialects.formula import Expr, Op, as_expr, bitcast, cast, fma, minimum, reduce, select
 from tensorscript.passes.tensor.winograd_transforms import Winograd
 
 WIDEST_RANGE = 32
@@ -35,7 +35,8 @@ def largest_magnitude(element: Expr, loops: Sequence[Expr]) -> Expr:
 
 def is_ordinary(weight: Expr, taps: Sequence[Expr]) -> Expr:
     """Whether a filter has no zero, is not made of round numbers, and is not dwarfed by a few of its weights."""
-    mean = reduce(Op.ADD, abs(weight), taps) / cast(product([tap.extent for tap in taps]), FLOAT32)
+    # The weights are counted, so that layers of all sizes share one kernel.
+    mean = reduce(Op.ADD, abs(weight), taps) / reduce(Op.ADD, cast(weight != 0, FLOAT32), taps)
     is_rounded = reduce(Op.MAXIMUM, bitcast(weight, INT32) & _LOW_BITS, taps) == 0
     return (
         (reduce(Op.MINIMUM, abs(weight), taps) > 0) & ~is_rounded & ~is_uneven(largest_magnitude(weight, taps), [mean])
