@@ -91,6 +91,13 @@ class Tiling(NamedTuple):
     size: int
 
 
+class Fetch(NamedTuple):
+    """The tile that lies so many iterations further along a loop."""
+
+    loop: int
+    ahead: int
+
+
 def one_by_one(*loops: int) -> tuple[Tiling, ...]:
     """Levels of an order, each of which takes one tile of its loop in each iteration."""
     return tuple(Tiling(loop, 1) for loop in loops)
@@ -126,6 +133,8 @@ class Schedule:
     """Lesser heights, in falling order, for the last tile of the first unrolled loop."""
     terms: int = 1
     """How many terms of a product each iteration of its innermost loop adds, if that many divide them."""
+    fetch: Fetch | None = None
+    """The tile whose parts of large tensors are fetched before one is computed."""
 
     @property
     def in_registers(self) -> tuple[Tiling, ...]:
@@ -151,13 +160,15 @@ class ScheduleAttr(Fields[Schedule]):
         schedule, in_registers = self.data, self.data.in_registers
         if any(loop < 0 or size < 1 for loop, size in (*in_registers, *schedule.order)):
             raise Misfit("a loop's position must not be negative, and a size must be positive")
+        if schedule.fetch and min(schedule.fetch) < 0:
+            raise Misfit("neither the loop nor the distance of a fetch may be negative")
         if len({loop for loop, _ in in_registers}) < len(in_registers):
             raise Misfit("a loop is vectorised or unrolled once at most")
         if schedule.terms < 1:
             raise Misfit("an iteration must add at least one term")
         if schedule.parallel < 0:
             raise Misfit("the number of parallel levels must not be negative")
-        if schedule.prefetch and schedule.vector is None:
+        if (schedule.prefetch or schedule.fetch) and schedule.vector is None:
             raise Misfit("only a vectorised kernel can prefetch")
         heights = [schedule.unroll[0].size if schedule.unroll else 1, *schedule.shorter, 0]
         if any(height <= lower for height, lower in itertools.pairwise(heights)):

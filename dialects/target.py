@@ -9,6 +9,9 @@ from xdsl.irdl import irdl_attr_definition
 
 from tensorscript.dialects.ir.attributes import Fields, Misfit
 
+CACHE_LINE = 64
+"""In bytes."""
+
 
 @dataclass(frozen=True)
 class Target:

@@ -39,6 +39,7 @@ from tensorscript.passes.tensor.layout import ChooseLayouts
 from tensorscript.passes.tensor.linalg import ConvertKernelsToLinalg
 from tensorscript.passes.tensor.merge_reductions import MergeReductions
 from tensorscript.passes.tensor.multiply_codes import MultiplyCodes
+from tensorscript.passes.tensor.narrow_windows import NarrowWindows
 from tensorscript.passes.tensor.orient_products import OrientProducts
 from tensorscript.passes.tensor.outline import OutlineKernels
 from tensorscript.passes.tensor.pack import PackOperands
@@ -82,6 +83,7 @@ TO_KERNELS = (
     OrientProducts(),
     ChooseLayouts(),
     RecomputeActivations(),
+    NarrowWindows(),
     UseWinograd(),
     BlockRows(),
     ShareLongReductions(),

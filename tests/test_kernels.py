@@ -1,5 +1,6 @@
 """The tuned kernels, on the schedules of every target. LLVM splits wide vectors, so each runs on any machine."""
 
+import copy
 import math
 
 import pytest
@@ -31,6 +32,12 @@ LAYERS = {
     "grouped": lambda: between_layers(nn.Conv2d(32, 48, 3, padding=1, groups=4), 32),
     "depthwise": lambda: between_layers(nn.Conv2d(40, 40, 3, stride=2, padding=1, groups=40), 40),
     "depthwise_7x7": lambda: between_layers(nn.Conv2d(32, 32, 7, padding=3, groups=32), 32),
+    "depthwise_in_panels": lambda: between_layers(nn.Conv2d(96, 96, 5, padding=2, groups=96), 96),
+    "groups_of_four": lambda: between_layers(nn.Conv2d(64, 64, 3, stride=2, padding=1, groups=16), 64),
+    "dilated_groups": lambda: between_layers(nn.Conv2d(64, 64, 3, padding=2, dilation=2, groups=8), 64),
+    "wide_groups": lambda: between_layers(nn.Conv2d(66, 120, (3, 5), padding=2, dilation=(1, 2), groups=3), 66),
+    "dilated_beyond_the_image": lambda: between_layers(nn.Conv2d(24, 24, 3, padding=14, dilation=14), 24),
+    "aliasing_rows": lambda: between_layers(nn.Conv2d(256, 256, 1), 256),
     "multiplier": lambda: between_layers(nn.Conv2d(8, 16, 3, padding="same", groups=8), 8),
     "stem": lambda: nn.Sequential(nn.Conv2d(3, 32, 7, 2, 3), nn.BatchNorm2d(32), nn.ReLU(), nn.MaxPool2d(3, 2, 1)),
     "deep": lambda: between_layers(nn.Conv2d(320, 130, 3, stride=2, padding=1), 320),
@@ -76,6 +83,8 @@ WINOGRAD = {
     "blocked": (lambda: between_layers(nn.Conv2d(32, 48, 3, padding=1), 32), (2, 3, 30, 33)),
     "whole": (lambda: between_layers(nn.Conv2d(64, 40, 3), 64), (1, 3, 17, 20)),
     "video": (lambda: between_layers(nn.Conv3d(32, 32, 3, padding=1), 32, 3), (1, 3, 3, 24, 27)),
+    "one_frame": (lambda: between_layers(nn.Conv3d(32, 32, 3, padding=1), 32, 3), (1, 3, 1, 24, 27)),
+    "beyond_the_caches": (lambda: between_layers(nn.Conv2d(32, 32, 3, padding=1), 32), (3, 3, 99, 101)),
 }
 
 
@@ -226,13 +235,22 @@ def test_a_chain_whose_reader_pads_the_batch(monkeypatch):
 
 
 @pytest.mark.parametrize("groups", [1, 32])
-def test_an_infinite_weight_meets_the_zeros_of_the_padding(groups):
+def test_an_infinite_weight_on_the_padding_gives_one_of_the_results_of_eager(groups):
     """Eager's oneDNN kernels skip the padding. Its own kernels, which float64 takes, multiply it."""
     layer, x = nn.Conv2d(32, 32, 3, padding=1, groups=groups).eval(), torch.randn(2, 32, 30, 33)
     layer.weight.data[0, 0, 0, 0] = math.inf
-    got = frozen(layer)(x)
-    assert got[:, 0, 0].isnan().all()
-    assert_close(got, layer.double()(x.double()).float())
+    got, multiplied = frozen(layer)(x), copy.deepcopy(layer).double()(x.double()).float()
+    layer.weight.data[0, 0, 0, 0] = 0
+    assert_close(got, multiplied.where(~multiplied.isnan() | got.isnan(), layer(x)))
+
+
+def test_zeros_that_are_not_the_padding_of_a_convolution_are_multiplied():
+    def weighted(x, weight):
+        return (F.pad(x, (0, 0, 1, 1)) * weight).sum((1, 2)), F.conv1d(F.pad(x, (1, 1)), weight[None, 1:-1, :3])
+
+    weight = torch.randn(7, 64)
+    weight[:2, 0] = math.nan
+    agrees(weighted, (torch.randn(512, 5, 64), weight))
 
 
 def test_padding_is_not_multiplied_into_nan():
@@ -354,6 +372,14 @@ def test_polynomials_are_within_a_few_units_in_the_last_place():
     x = torch.cat([magnitudes, -magnitudes])
     for got, want in zip(ts.script(functions)(x), functions(x.double())):
         torch.testing.assert_close(got, want.float(), rtol=5e-7, atol=2e-38, equal_nan=True)
+
+
+def test_gelu_is_as_accurate_as_eager_and_exact_far_out():
+    compiled, x = ts.script(lambda x: F.gelu(x)), torch.linspace(-7, 7, 200_000)
+    errors = ((compiled(x) - F.gelu(x.double())) / x).abs()
+    assert errors.max() < 2.6e-7 and errors[x < -2].max() < 6e-8
+    far = torch.tensor([0, 6, 1e30, -6, -1e30, math.nan])
+    torch.testing.assert_close(compiled(far), far.relu(), rtol=0, atol=0, equal_nan=True)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])

@@ -221,6 +221,10 @@ def select(condition: Operand, chosen: Operand, otherwise: Operand) -> Expr:
     return node(Op.SELECT, a.dtype, (test, a, b), None, bounds)
 
 
+ABSENT = const(-0.0, FLOAT32)
+"""What a convolution reads in its padding. A sum may leave out its products with this, as eager's often does."""
+
+
 def load(tensor: Expr, position: Sequence[Size], mask: Operand = True, other: Operand = 0) -> Expr:
     """An element of a tensor, or `other` where `mask` is false, in which case nothing is read."""
     valid = cast(mask, BOOL)

@@ -21,10 +21,10 @@ from tensorscript.dialects.formula import (
     substitute,
     transform,
 )
-from tensorscript.dialects.formula.build import identity_of
+from tensorscript.dialects.formula.build import ABSENT, identity_of
 from tensorscript.dialects.formula.index import ONE, factors_of, remembered, terms_of
 from tensorscript.dialects.formula.ops import DOTS
-from tensorscript.dialects.formula.rewrite import masked, slope
+from tensorscript.dialects.formula.rewrite import conjuncts, masked, slope
 
 TYPICAL_SIZE = 64
 """What heuristics take a size to be that is not known yet."""
@@ -32,6 +32,8 @@ TYPICAL_BATCH = 3
 """The same for the size of a batch, which in inference is mostly small."""
 MOST_CHOICES = 36
 """How many formulas the loops of a nest may choose among and still be unrolled: the 6x6 of a Winograd tile."""
+FEWEST_TERMS_TO_SKIP = 1 << 16
+"""On small inputs eager multiplies the padding too."""
 _FUNCTION_COST = 16
 """In instructions, for a function such as `exp` that becomes a polynomial."""
 _COSTS = {Op.DIV: 6, Op.SQRT: 6, Op.FLOORDIV: 4, Op.MOD: 4, Op.REM: 20, Op.TRUNCDIV: 20}
@@ -241,6 +243,11 @@ class Contraction:
         return (*self.total.taps, *inner)
 
     @property
+    def padding(self) -> list[Expr]:
+        """The conditions without which a term lies in the padding of a convolution, and may be left out."""
+        return conjuncts(self.left.mask) if self.left.other is ABSENT else []
+
+    @property
     def has_groups(self) -> bool:
         return bool(reductions_in(self.total.body))
 
@@ -253,6 +260,12 @@ class Contraction:
         """The loops along which only this side changes."""
         other = self.right if side is self.left else self.left
         return [loop for loop in loops if loop in side.free and loop not in other.free]
+
+
+def is_worth_skipping(nest: Nest) -> bool:
+    """Whether a nest is a product with enough terms to leave out those in the padding."""
+    product = Contraction.within(nest)
+    return product is not None and points({*nest.loops, *product.taps}) >= FEWEST_TERMS_TO_SKIP
 
 
 def inlined(producer: Nest, consumer: Nest) -> Nest:

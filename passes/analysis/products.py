@@ -24,6 +24,7 @@ from tensorscript.dialects.formula import (
     plain,
     product,
     same,
+    substitute,
     transform,
     unravel,
     variable,
@@ -168,3 +169,12 @@ class Panels:
 
         guarded = nest.mapped(transform(guard, within=self.lane))
         return replace(guarded, mask=guarded.mask & exists)
+
+
+def with_panels(op: Statement, nest: Nest, contraction: Contraction, column: Expr, width: int) -> Nest:
+    """Store the weight in panels of `width` columns, in just the order in which a register tile reads it."""
+    panels, right = Panels.of(column, width), contraction.right
+    outer = [loop for loop in nest.loops if loop in right.free and loop is not column]
+    source = masked(substitute(right, {column: panels.index}), panels.exists)
+    loops = [*outer, panels.panel, *contraction.taps, panels.lane]
+    return panels.split(with_load(nest, right, stash(Builder.at(op), loops, source, op.origins.data.helper(Role.PACK))))

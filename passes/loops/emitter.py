@@ -142,13 +142,31 @@ class Emitter(ABC):
             if condition.data:
                 body()
             return
-        test, block, outer = self.value(condition), Block(), self.guarded
+
+        def effect() -> Sequence[SSAValue]:
+            body()
+            return ()
+
+        test = self.value(condition)
+        self.builder.op(scf.IfOp, [test], (), [self._branch(effect), Region()])
+
+    def changed_if(
+        self, condition: Expr, values: Sequence[SSAValue], change: Callable[[], Sequence[SSAValue]]
+    ) -> Sequence[SSAValue]:
+        """What `change` gives where a condition holds, and else the values as they are."""
+        if condition.op is Op.CONST:
+            return change() if condition.data else values
+        test, branches = self.value(condition), [self._branch(change), self._branch(lambda: values)]
+        return self.builder.op(scf.IfOp, [test], [value.type for value in values], branches).results
+
+    def _branch(self, body: Callable[[], Sequence[SSAValue]]) -> Region:
+        block, outer = Block(), self.guarded
         with self.inside(block):
             self.guarded = len(self.levels) - 1
-            body()
+            results = body()
             self.guarded = outer
-            self.builder.op(scf.YieldOp)
-        self.builder.op(scf.IfOp, [test], (), [Region(block), Region()])
+            self.builder.op(scf.YieldOp, results)
+        return Region(block)
 
     def cached(self, key: object, depth: int, make: Callable[[Builder], SSAValue]) -> SSAValue:
         level = self.levels[depth]

@@ -102,7 +102,7 @@ def _order_misfits(kernel: Kernel, schedule: Schedule) -> Iterator[str]:
 
 def _misfits(function: func.FuncOp, schedule: Schedule) -> Iterator[str]:
     kernel = read_kernel(function)
-    for loop, _ in (*schedule.in_registers, *schedule.order):
+    for loop, _ in (*schedule.in_registers, *schedule.order, *filter(None, [schedule.fetch])):
         if loop >= len(kernel.nest.loops):
             yield f"names loop {loop}, but the nest's loops have the extents {[v.extent for v in kernel.nest.loops]}"
     if schedule.parallel and SERIAL in function.attributes:

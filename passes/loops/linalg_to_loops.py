@@ -39,19 +39,20 @@ from tensorscript.dialects.formula.rewrite import masked, slope
 from tensorscript.dialects.ir.attributes import integer_attr
 from tensorscript.dialects.ir.builder import Builder, segments
 from tensorscript.dialects.ir.internals import dismantle
-from tensorscript.dialects.kernel import TASK_CYCLES, Schedule
+from tensorscript.dialects.kernel import TASK_CYCLES, Fetch, Schedule
 from tensorscript.dialects.operators.core.layout import dense_strides
-from tensorscript.dialects.target import Target, target_of
+from tensorscript.dialects.target import CACHE_LINE, Target, target_of
 from tensorscript.passes.analysis.costs import cycles_of_task
 from tensorscript.passes.analysis.functions import kernel_functions
-from tensorscript.passes.analysis.nests import Contraction, Nest, arithmetic_cost, reductions_in
+from tensorscript.passes.analysis.nests import Contraction, Nest, arithmetic_cost, is_worth_skipping, reductions_in
+from tensorscript.passes.analysis.windows import has_windows_in_groups
+from tensorscript.passes.loops.distant import distant_places
 from tensorscript.passes.loops.emitter import Level, memory_type
-from tensorscript.passes.loops.kernels import is_on_tensors, read_kernel, schedule_of
+from tensorscript.passes.loops.kernels import flat_address, is_on_tensors, read_kernel, schedule_of
 from tensorscript.passes.loops.launches import bind_launches
 from tensorscript.passes.loops.reductions import ReducingEmitter
 from tensorscript.passes.loops.transposes import SIDE, load_squares
 
-CACHE_LINE = 64
 WRITE_AHEAD = 2048
 """In bytes: far enough for a line to arrive from main memory before the stores reach it."""
 MASK_REGISTER_BYTES = 64
@@ -70,6 +71,7 @@ class _NestEmitter:
     def __init__(self, emitter: ReducingEmitter, nest: Nest, schedule: Schedule) -> None:
         self.emitter, self.nest, self.schedule = emitter, nest, schedule
         self.order, emitter.terms = schedule.levels(len(nest.loops)), schedule.terms
+        emitter.skips_padding, emitter.has_windows = is_worth_skipping(nest), has_windows_in_groups(nest, flat_address)
         # LLVM takes a vector apart into scalars unless its length is a power of two, so 48 lanes are three of 16.
         self.lane = emitter.new_lane(math.gcd(schedule.vector.size, MAX_SIZE)) if schedule.vector else None
 
@@ -184,6 +186,8 @@ class _NestEmitter:
             emitter.each_step = self.prefetcher(copies[0], tiles)
         elif self.schedule.prefetch:
             self.fetch_destination(copies[0])
+        if self.schedule.fetch is not None:
+            self.fetch_tile(points, self.schedule.fetch)
         if self.lane is None or exists[-1] is TRUE or Contraction.to_schedule(copies[0]):
             self.store(copies, exists)
             return
@@ -227,6 +231,19 @@ class _NestEmitter:
         start, itemsize = Substitution({self.lane: ZERO})(copy.position[0]), copy.target.dtype.itemsize
         for offset in range(0, self.schedule.vector.size * itemsize, CACHE_LINE):
             self.emitter.prefetch(copy.target, start + (WRITE_AHEAD + offset) // itemsize, level=1)
+
+    def fetch_tile(self, points: Sequence[Sequence[Expr]], fetch: Fetch) -> None:
+        """The lines then arrive during the arithmetic. The loads and stores would wait for one after another."""
+        assert self.lane is not None and self.schedule.vector is not None
+        nest, first, wanted = self.nest, Substitution({self.lane: ZERO}), dict[tuple[Expr, Expr], None]()
+        places = distant_places(nest, nest.loops[self.schedule.vector.loop], self.emitter.target)
+        for point in points:
+            values = dict(zip(nest.loops, map(first, point)))
+            values[nest.loops[fetch.loop]] += fetch.ahead
+            moved = Substitution(values)
+            wanted.update(dict.fromkeys((tensor, moved(address)) for tensor, address in places))
+        for tensor, address in wanted:
+            self.emitter.prefetch(tensor, address, level=2)
 
     def store(self, copies: Sequence[Nest], masks: Sequence[Expr]) -> None:
         """Emit the points of a tile, each where its mask holds."""

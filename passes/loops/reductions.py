@@ -34,14 +34,14 @@ from tensorscript.dialects.target import Target
 from tensorscript.passes import scalars
 from tensorscript.passes.analysis.nests import Contraction, reductions_in
 from tensorscript.passes.analysis.stepping import best_tap
+from tensorscript.passes.analysis.windows import LONGEST_WINDOW
 from tensorscript.passes.loops.emitter import Emitter
 from tensorscript.passes.loops.kernels import flat_address
 from tensorscript.passes.loops.vectorize import native_lanes
+from tensorscript.passes.loops.windows import by_input, skip_of
 
 UNROLLED_STEPS = 56
 """The innermost loops of a reduction are unrolled while they take no more accumulating steps than this."""
-LONGEST_UNROLLED = 7
-"""The widest common window. A longer loop has little overhead."""
 UNROLLED_NODES = 40 * UNROLLED_STEPS
 """The most nodes that unrolling may make, since large terms gain little by it and take long to compile."""
 INDEPENDENT_SUMS = 4
@@ -104,6 +104,9 @@ class ReducingEmitter(Emitter):
         """Called in the innermost loop of a reduction, with the values that its variables have there."""
         self.terms = 1
         """As in a `Schedule`."""
+        self.skips_padding = False
+        self.has_windows = False
+        """Whether a tile is of neighbouring windows of a depthwise or grouped convolution."""
 
     def together(self, *formulas: Expr) -> None:
         """Emit the reductions in some formulas, with one set of loops for those that run over the same variables."""
@@ -166,7 +169,7 @@ class _Group:
             return True
         steps = len(self.members)
         for tap in taps:
-            if tap.extent.op is not Op.CONST or tap.extent.data > LONGEST_UNROLLED or tap is self.across:
+            if tap.extent.op is not Op.CONST or tap.extent.data > LONGEST_WINDOW or tap is self.across:
                 return False
             steps *= tap.extent.data
         return steps <= UNROLLED_STEPS and steps * sum(1 for _ in nodes(self.members[0].body)) <= UNROLLED_NODES
@@ -176,7 +179,14 @@ class _Group:
         emitter = self.emitter
         if not taps:
             return self.step(Substitution(bound), sums, valid)
-        tap, rest = taps[0], taps[1:]
+        skip = skip_of(self.members, bound, {*taps, *emitter.lanes}) if emitter.skips_padding else None
+        if skip is None:
+            return self.over(taps, bound, sums)
+        return emitter.changed_if(skip.is_needed, sums, lambda: self.over(taps, {**bound, **skip.known}, sums))
+
+    def over(self, taps: Sequence[Expr], bound: dict[Expr, Expr], sums: Sums) -> Sums:
+        """Emit the loop over the first of `taps`."""
+        emitter, tap, rest = self.emitter, taps[0], taps[1:]
         extent = Substitution(bound)(tap.extent)
 
         def at(position: Size, carried: Sums, valid: Expr | None = None) -> Sums:
@@ -195,6 +205,8 @@ class _Group:
             last = maximum(vectors, 0) * width + lane
             return sums if extent % width is ZERO else at(last, sums, last < extent)
         if self.is_unrolled(taps):
+            if not rest and emitter.has_windows and self.across is None and all(map(Contraction.of, self.members)):
+                return self.slide([Substitution({**bound, tap: as_expr(n)}) for n in range(extent.data)], sums)
             for position in range(extent.data):
                 sums = at(position, sums)
             return sums
@@ -208,6 +220,12 @@ class _Group:
 
             return self.in_blocks(extent // terms, several, sums, [size // terms for size in self.blocks])
         return self.in_blocks(extent, at, sums, self.blocks, self.additions(rest))
+
+    def slide(self, places: Sequence[Substitution], sums: Sums) -> Sums:
+        sums = list(sums)
+        for number, term in by_input([[at(node.body) for at in places] for node in self.members]):
+            sums[number] = self.combined(self.members[number], term, sums[number])
+        return sums
 
     def additions(self, taps: Sequence[Expr]) -> int:
         """At most how many terms some loops add to one partial sum of a plain sum; a product counts each loop alone."""
@@ -249,7 +267,7 @@ class _Group:
 
     def step(self, substitution: Substitution, sums: Sums, valid: Expr | None) -> list[SSAValue]:
         """Combine one term into each sum."""
-        emitter, lane = self.emitter, self.lane
+        emitter = self.emitter
         terms = [substitution(node.body) for node in self.members]
         if valid is not None:
             terms = [
@@ -261,12 +279,13 @@ class _Group:
         emitter.each_step = hook
         if hook is not None:
             hook(substitution)
-        results = []
-        for node, term, total in zip(self.members, terms, sums):
-            fused = _FUSED_STEPS.get((node.combiner, term.op, node.dtype.is_floating_point))
-            if fused is not None:
-                name, operands = fused, [*(emitter.spread(factor, lane) for factor in term.args), total]
-            else:
-                name, operands = scalars.combiner_of(node), [total, emitter.spread(term, lane)]
-            results.append(scalars.emit_function(emitter.builder, name, node.dtype, operands))
-        return results
+        return [self.combined(node, term, total) for node, term, total in zip(self.members, terms, sums)]
+
+    def combined(self, node: Expr, term: Expr, total: SSAValue) -> SSAValue:
+        emitter, lane = self.emitter, self.lane
+        fused = _FUSED_STEPS.get((node.combiner, term.op, node.dtype.is_floating_point))
+        if fused is not None:
+            name, operands = fused, [*(emitter.spread(factor, lane) for factor in term.args), total]
+        else:
+            name, operands = scalars.combiner_of(node), [total, emitter.spread(term, lane)]
+        return scalars.emit_function(emitter.builder, name, node.dtype, operands)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -11,49 +11,41 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from tensorscript.dialects.formula import Expr, Op
+from tensorscript.dialects.formula import Op
 from tensorscript.dialects.formula.index import ONE
 from tensorscript.dialects.formula.rewrite import slope
 from tensorscript.dialects.interface import EVERY_KERNEL, options_of
 from tensorscript.dialects.kernel import Alternative, Schedule, Tiling, one_by_one
 from tensorscript.dialects.target import Target, target_of
 from tensorscript.passes.analysis.functions import kernel_functions
-from tensorscript.passes.analysis.nests import Contraction, Nest, divided_up, guess, loads_in, reductions_in
+from tensorscript.passes.analysis.nests import Contraction, Nest, divided_up, guess, points, reductions_in
 from tensorscript.passes.analysis.tiles import TILE_OVERHEAD
+from tensorscript.passes.analysis.windows import has_windows_in_groups, sliding_loops
 from tensorscript.passes.loops.alternatives import alternative_to
-from tensorscript.passes.loops.kernels import Kernel, is_on_tensors, read_kernel, schedule_of, set_schedule
+from tensorscript.passes.loops.distant import fetch_of_next_tile
+from tensorscript.passes.loops.kernels import (
+    Kernel,
+    flat_address,
+    is_on_tensors,
+    read_kernel,
+    schedule_of,
+    set_schedule,
+)
 from tensorscript.passes.loops.tile_products import tile_product
 from tensorscript.passes.loops.transposes import SIDE, crossing_loop
 
-NARROW_WINDOW, NARROW_WINDOWS_TOGETHER = 3, 4
-"""Windows up to this width share so few loads that more of them together would only make the code longer."""
 POOLED_TOGETHER = 3
-"""A maximum that keeps NaN takes more registers than a sum."""
+"""Pools have no weights to share, and a maximum that keeps NaN takes more registers than a sum."""
 SCATTERED_COLUMNS = 64
 """So many elements of a row repay the reading of its position."""
+NARROWEST_PANEL = 128
+"""In bytes: the pair of cache lines that a CPU fetches together."""
 STREAMING_CACHES = 4
 """An output of more than so many second-level caches is taken to go to main memory."""
 
 
-def _sliding_loops(kernel: Kernel) -> Iterator[tuple[int, Expr]]:
-    """Each loop that moves a window by less than its width, with the tap that runs across that window."""
-    for reduction in reductions_in(kernel.nest.value):
-        tap = reduction.taps[-1]
-        for access in loads_in(reduction):
-            if (spacing := slope(access.address, tap)) is None:
-                continue
-            for position in reversed(kernel.independent):
-                step = slope(access.address, kernel.nest.loops[position])
-                if step is not None and 0 < guess(spacing) <= guess(step) < guess(spacing) * guess(tap.extent):
-                    yield position, tap
-
-
-def _windows_together(count: int, window: int, vector: Tiling, target: Target) -> int:
+def _windows_together(count: int, most: int) -> int:
     """How many of `count` neighbouring windows to compute at once."""
-    most = NARROW_WINDOWS_TOGETHER
-    if window > NARROW_WINDOW:
-        # The sums take up to half of the registers, and the loads that they share take the others.
-        most = max(target.registers // 2 // divided_up(vector.size, target.lanes()) - 1, 1)
     options = range(1, min(most, max(count, 1)) + 1)
     return min(options, key=lambda size: divided_up(count, size) * (size + TILE_OVERHEAD))
 
@@ -62,14 +54,27 @@ def _tile_window(kernel: Kernel, schedule: Schedule, target: Target) -> Schedule
     """Neighbouring windows overlap, so computing a few together saves loads."""
     if schedule.vector is None or kernel.nest.reads_target:
         return schedule
-    for position, tap in _sliding_loops(kernel):
-        if position != schedule.vector.loop:
-            count = guess(kernel.nest.loops[position].extent)
-            together = _windows_together(count, guess(tap.extent), schedule.vector, target)
-            if any(each.combiner is Op.MAXIMUM for each in reductions_in(kernel.nest.value)):
-                together = min(together, POOLED_TOGETHER)
-            return replace(schedule, unroll=(Tiling(position, together),))
-    return schedule
+    nest, vector = kernel.nest, schedule.vector
+    positions = {nest.loops[position]: position for position in kernel.independent if position != vector.loop}
+    if (loop := next((loop for loop in sliding_loops(nest, flat_address) if loop in positions), None)) is None:
+        return schedule
+    # The sums take up to half of the registers, and the weights of one row of the window the others.
+    most = max(target.registers // 2 // divided_up(vector.size, target.lanes()) - 1, 1)
+    if Contraction.within(nest) is None:
+        most = POOLED_TOGETHER
+    together = _windows_together(guess(loop.extent), most)
+    return replace(schedule, unroll=(Tiling(positions[loop], together),), order=_by_panels(nest, schedule.order))
+
+
+def _by_panels(nest: Nest, order: tuple[Tiling, ...]) -> tuple[Tiling, ...]:
+    """Take each panel or group of channels over the rows and columns of an image, if it is wide enough."""
+    if (product := Contraction.within(nest)) is None:
+        return order
+    pixels = tuple(itertools.takewhile(lambda level: nest.loops[level.loop] not in product.right.free, order))
+    panels, inner = order[len(pixels) :][:1], order[len(pixels) + 1 :]
+    if points(nest.loops[loop] for loop, _ in inner) * product.left.dtype.itemsize < NARROWEST_PANEL:
+        return order
+    return (*pixels[:-2], *panels, *pixels[-2:], *inner)
 
 
 def _streams_out(nest: Nest, schedule: Schedule, target: Target) -> bool:
@@ -94,12 +99,13 @@ def _blocks_of_columns(kernel: Kernel, schedule: Schedule) -> Tiling | None:
 def _tile(kernel: Kernel, schedule: Schedule, target: Target) -> Schedule:
     nest, order = kernel.nest, list(range(len(kernel.nest.loops)))
     if kernel.is_independent:
-        contraction = Contraction.to_schedule(nest)
+        contraction = None if has_windows_in_groups(nest, flat_address) else Contraction.to_schedule(nest)
         if contraction is not None and (tiled := tile_product(nest, contraction, schedule, target)):
             return tiled
         if choosing := set(nest.choosing_loops()):
             unroll = [Tiling(at, guess(loop.extent)) for at, loop in enumerate(nest.loops) if loop in choosing]
-            return replace(schedule, unroll=tuple(unroll), order=one_by_one(*order))
+            fetch = schedule.vector and fetch_of_next_tile(nest, nest.loops[schedule.vector.loop], target)
+            return replace(schedule, unroll=tuple(unroll), order=one_by_one(*order), fetch=fetch)
         if schedule.vector is not None and (crossing := crossing_loop(nest, schedule.vector.loop)) is not None:
             return replace(schedule, vector=Tiling(schedule.vector.loop, SIDE), unroll=(Tiling(crossing, SIDE),))
         # A reduction runs where its last loop does, so the loops that it does not depend on go inside.

@@ -12,7 +12,7 @@ from dataclasses import replace
 from tensorscript.dialects.formula import Op, const
 from tensorscript.dialects.formula.index import ONE
 from tensorscript.dialects.formula.rewrite import slope
-from tensorscript.dialects.kernel import Schedule, Tiling, one_by_one
+from tensorscript.dialects.kernel import Fetch, Schedule, Tiling, one_by_one
 from tensorscript.dialects.target import Target
 from tensorscript.passes.analysis.nests import TYPICAL_SIZE, Contraction, Nest, divided_up, guess, points
 from tensorscript.passes.analysis.tiles import (
@@ -23,6 +23,7 @@ from tensorscript.passes.analysis.tiles import (
     panels_abreast,
     tile_rows,
 )
+from tensorscript.passes.loops.distant import distant_places
 
 DOT_COLUMNS = 4
 """How many columns a tile of dot products has."""
@@ -32,6 +33,8 @@ RESIDENT_SHARE = 1 / 4
 """A weight up to this share of the second-level cache stays there while the input and the output stream past it."""
 BLOCK_SHARE = 1 / 2
 """A block of rows may take this share of that cache. A larger weight comes from further away on each pass."""
+HALO = 2
+"""A block of a convolution reads so many times its own pixels, with the lines and frames around it."""
 FEW_TILES = 16
 """Up to so many tiles of rows, the first pass over a distant weight takes long enough to be worth prefetching."""
 SMALLEST_DYNAMIC_BLOCK = 8
@@ -87,6 +90,8 @@ class _Product:
                 return replace(schedule, unroll=(*all_rows, Tiling(panels[-2], abreast)))
         if not self.rows:
             return schedule
+        if distant_places(self.nest, self.nest.loops[vector.loop], self.target):
+            schedule = replace(schedule, fetch=Fetch(self.rows[-1], 0))
         return self.with_terms(self.with_order(self.with_height(schedule, vectors), panels, vector.size))
 
     def with_terms(self, schedule: Schedule) -> Schedule:
@@ -134,12 +139,19 @@ class _Product:
         order = (*one_by_one(*outer), *self.row_blocks(row, height), *one_by_one(*panels, row))
         return replace(schedule, order=order, prefetch=prefetch)
 
+    def distance(self, row: int) -> int:
+        """About how many elements of the left side a row adds to those before it; 0 if that is not known."""
+        address = self.contraction.left.address
+        if (step := slope(address, self.nest.loops[row])) is not None:
+            return guess(step)
+        is_one_image = len(self.contraction.taps) > 1 and all(map(self.is_static, self.rows)) and not self.batch
+        return (address.high - address.low) // max(self.points(self.rows), 1) * HALO if is_one_image else 0
+
     def row_blocks(self, row: int, height: int) -> list[Tiling]:
         """The level that splits the rows into equal blocks that fit the cache; none if they all fit."""
         left, taps = self.contraction.left, self.contraction.taps
-        step = slope(left.address, self.nest.loops[row])
         # Windows overlap, so a row adds no more than the distance to the next.
-        distance = 0 if step is None else min(points(taps), guess(step))
+        distance = min(points(taps), self.distance(row))
         tile_bytes = height * max(guess(taps[-1].extent), distance, 1) * left.dtype.itemsize
         if not self.is_static(row):
             return [Tiling(row, max(self.block_bytes // tile_bytes, SMALLEST_DYNAMIC_BLOCK))]

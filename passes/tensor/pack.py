@@ -28,7 +28,7 @@ from tensorscript.dialects.formula import (
     variable,
 )
 from tensorscript.dialects.formula.index import ONE, ZERO
-from tensorscript.dialects.formula.rewrite import masked, slope
+from tensorscript.dialects.formula.rewrite import slope
 from tensorscript.dialects.ir.builder import Builder
 from tensorscript.dialects.origins import Role
 from tensorscript.dialects.target import Target, target_of
@@ -40,7 +40,6 @@ from tensorscript.passes.analysis.products import (
     FEW_ROWS,
     MOST_DOTTED_ROWS,
     MOST_LANES,
-    Panels,
     adjacent_row,
     column_loop,
     loops_of,
@@ -49,6 +48,7 @@ from tensorscript.passes.analysis.products import (
     with_copy,
     with_load,
     with_one_row_loop,
+    with_panels,
     with_unit_depth,
 )
 from tensorscript.passes.analysis.repeats import rewrite_statements
@@ -73,6 +73,7 @@ from tensorscript.passes.analysis.stepping import (
     vectorizable_loops,
 )
 from tensorscript.passes.analysis.tiles import ANY_HEIGHT, left_by, panel_width
+from tensorscript.passes.tensor.pack_windows import for_depthwise, for_narrow_groups
 
 SHORTEST_DOT_PRODUCT = 128
 """Adding up the lanes at the end of a dot product is a small share of one that is so long."""
@@ -131,7 +132,11 @@ class _Product:
             column = None
         if (plan := self._choose_dot_products(can_tile=column is not None)) is not None:
             return self._for_dot_products(plan)
-        return None if column is None else self._for_tiles(column)
+        given = (self.op, self.nest, self.contraction)
+        if column is None:
+            return for_depthwise(*given, self.target) if self.has_many_rows else None
+        as_windows = for_narrow_groups(*given, column, self.target) if self.has_many_rows else None
+        return as_windows or self._for_tiles(column)
 
     def _choose_dot_products(self, can_tile: bool) -> _DotProducts | None:
         """Dot products are chosen where columns cannot fill a vector, or the weight would be packed for a few rows."""
@@ -183,7 +188,7 @@ class _Product:
         contraction = Contraction.within(nest)
         if contraction is None or not self._pays_to_pack(column):
             return nest
-        return _with_panels(self.op, nest, contraction, column, self._panel_width(column, contraction.total))
+        return with_panels(self.op, nest, contraction, column, self._panel_width(column, contraction.total))
 
     def _has_adjacent_rows(self) -> bool:
         """Whether a tile can read the left side as it is, one cache line for each term, as for a weight's gradient."""
@@ -256,15 +261,6 @@ def _padded_copy(op: Statement, access: Expr) -> Expr | None:
     value = load(access.tensor, source, _is_inside(source, sizes), access.other)
     copy = new_tensor(Builder.at(op), loops, value, op.origins.data.helper(Role.PAD), info.order)
     return load(symbol_of(copy), [index + margin for index, margin in zip(access.position, margins)])
-
-
-def _with_panels(op: Statement, nest: Nest, contraction: Contraction, column: Expr, width: int) -> Nest:
-    """Store the weight in panels of `width` columns, in just the order in which a register tile reads it."""
-    panels, right = Panels.of(column, width), contraction.right
-    outer = [loop for loop in nest.loops if loop in right.free and loop is not column]
-    source = masked(substitute(right, {column: panels.index}), panels.exists)
-    loops = [*outer, panels.panel, *contraction.taps, panels.lane]
-    return panels.split(with_load(nest, right, stash(Builder.at(op), loops, source, op.origins.data.helper(Role.PACK))))
 
 
 def _with_wide_left(op: Statement, nest: Nest) -> Nest:

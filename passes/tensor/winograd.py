@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -41,7 +42,6 @@ from tensorscript.passes.analysis.statements import (
     read,
     stash,
     tensor_of,
-    whole,
 )
 from tensorscript.passes.tensor.winograd_bytes import ByteLayer, WholeWinograd
 from tensorscript.passes.tensor.winograd_checks import (
@@ -67,7 +67,9 @@ class _FloatLayer(TiledLayer):
     def _weakest_tap(self, weight: Expr) -> Expr:
         """A load of how much a filter makes of the pixel that it weighs least, beside the one that it weighs most."""
         sizes = [largest_magnitude(tap, self.taps) for line in self._at_each_tap(weight) for tap in line]
-        share = functools.reduce(minimum, sizes) / functools.reduce(maximum, sizes)
+        largest = functools.reduce(maximum, sizes)
+        # A weight that is not finite may meet only frames of the padding, which the products skip.
+        share = select(largest < math.inf, functools.reduce(minimum, sizes) / largest, 0)
         return stash(self.builder, [self.column], share, self._helper(Role.WINOGRAD_TAPS))
 
     def _leniency(self, weight: Expr) -> Expr:
@@ -115,8 +117,8 @@ class _FloatLayer(TiledLayer):
         anywhere = [variable(self.scheme.size) for _ in self.axes]
         least = reduce(Op.MINIMUM, largest(anywhere), [only_if(skips_pixels), *anywhere])
         value = is_uneven(largest(everywhere, everywhere), [*map(largest, centres), least])
-        tensor = self._stage(list(frames.values()), value, Role.WINOGRAD_RANGE)
-        position = [*whole([self.block, self.tile]), *(left.position[d] for d in frames)]
+        tensor = self._stage(list(frames.values()), [], value, Role.WINOGRAD_RANGE)
+        position = self._in_stage([left.position[d] for d in frames])
         found = load(tensor, position, self._untiled_mask())
         each = itertools.product(*(map(as_expr, range(tap.extent.integer)) for tap in self.taps[:-1]))
         return any_of(substitute(found, dict(zip(self.taps, values))) for values in each)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from tensorscript.dialects.dtypes import FLOAT32
 from tensorscript.dialects.formula import TRUE, Expr, Op, Size, const, same
+from tensorscript.dialects.formula.build import ABSENT
 from tensorscript.dialects.operators.torch.quantized import PAIR_LIMIT
 from tensorscript.dialects.target import Target
 from tensorscript.passes.analysis.nests import Contraction, Nest, divided_up, guess, points, points_in_batch
@@ -81,7 +82,7 @@ class Convolution:
         left, right, depth = contraction.left, contraction.right, contraction.depth
         is_float = all(part.dtype is FLOAT32 for part in (left, right, contraction.total))
         is_flat_int8 = contraction.total.body.op is Op.DOT4 and len(contraction.taps) == 3 and left.other.is_uniform
-        if not (is_flat_int8 or (is_float and left.other is const(0, FLOAT32))) or right.mask is not TRUE:
+        if not (is_flat_int8 or (is_float and left.other in {ABSENT, const(0, FLOAT32)})) or right.mask is not TRUE:
             return None
         axes, column = sliding_axes(nest, contraction), column_loop(nest, contraction)
         if len(axes) < 2 or column is None or min(guess(depth.extent), guess(column.extent)) < FEWEST_CHANNELS:
@@ -147,4 +148,8 @@ def tiles_per_block(count: Size, rows_per_tile: int, tile_bytes: int, weight_byt
         return (blocks + blocks % 2) * (block + BLOCK_OVERHEAD)
 
     # From three quarters to one and a half of the size that suits the cache, whichever wastes least.
-    return min(range(max(rows * 3 // 4 // rows_per_tile, 1), max(rows * 3 // 2 // rows_per_tile, 1) + 1), key=time)
+    least, most = (max(rows * quarters // 4 // rows_per_tile, 1) for quarters in (3, 6))
+    if rows_per_tile * min(TILE_HEIGHTS) <= MOST_ROWS:
+        # In a short video, each register tile then has rows of one frame.
+        least = max(least, min(TILE_HEIGHTS))
+    return min(range(least, max(least, most) + 1), key=time)

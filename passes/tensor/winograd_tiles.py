@@ -9,10 +9,13 @@ from typing import NamedTuple, Protocol
 
 from xdsl.ir import Operation
 
+from tensorscript.dialects import aten
 from tensorscript.dialects.dtypes import FLOAT32
 from tensorscript.dialects.formula import (
+    TRUE,
     Expr,
     Op,
+    Size,
     Substitution,
     all_of,
     as_expr,
@@ -42,6 +45,7 @@ from tensorscript.passes.analysis.statements import (
     rewrite,
     symbol_of,
     tensor_of,
+    type_over,
     whole,
 )
 from tensorscript.passes.tensor.winograd_planning import (
@@ -133,12 +137,24 @@ class TiledLayer:
     def _helper(self, role: Role) -> Origins:
         return self.op.origins.data.helper(role)
 
-    def _stage(self, loops: Sequence[Expr], value: Expr, role: Role) -> Expr:
-        """Add a step that runs for each tile, and give its tensor."""
-        tensor = new_tensor(self.builder, [self.block, self.tile, *loops], value, self._helper(role))
-        assert isinstance(tensor.owner, Operation)
-        self.members.append(tensor.owner)
+    def _stage(self, frames: Sequence[Expr], loops: Sequence[Expr], value: Expr, role: Role) -> Expr:
+        """Add a step that runs for each tile of some frames, and give its tensor.
+
+        The frames come first, so that a register tile has rows of one, and can skip the padding of a video.
+        """
+        every = [self.block, *frames, self.tile, *loops]
+        order = list(range(len(every)))
+        if role is Role.WINOGRAD_PRODUCT:
+            # Each product then fills one run of memory.
+            order[1:-1] = [*order[-3:-1], *order[1:-3]]
+        tensor = aten.EmptyOp.emit(self.builder, every, (), [type_over(every, value.dtype, order)]).result
+        formulas, origins = [value, TRUE, *whole(every)], self._helper(role)
+        self.members.append(aten.WriteOp.emit(self.builder, every, formulas, (), [symbol_of(tensor)], origins=origins))
         return symbol_of(tensor)
+
+    def _in_stage(self, frames: Sequence[Expr], rest: Sequence[Size] = ()) -> list[Size]:
+        block, tile = whole([self.block, self.tile])
+        return [block, *frames, tile, *rest]
 
     def _is_untiled(self, formula: Expr) -> bool:
         return formula.free.isdisjoint([*self.images, *(axis.loop for axis in self.axes)])
@@ -171,10 +187,10 @@ class TiledLayer:
         span = range(self.scheme.size)
         square = transformed([[element((y, x)) for x in span] for y in span])
         outer, inner = [own[d] for d in kept[:-1]], own[kept[-1]]
-        tensor = self._stage([*outer, *self.spectrum, *parts, inner], pick(square, *self.spectrum), Role.WINOGRAD_INPUT)
+        tensor = self._stage(outer, [*self.spectrum, *parts, inner], pick(square, *self.spectrum), Role.WINOGRAD_INPUT)
         index = [left.position[d] for d in kept]
-        position = [*whole([self.block, self.tile]), *index[:-1], *self.spectrum, *parts, index[-1]]
-        return load(tensor, position, self._untiled_mask())
+        position = self._in_stage(index[:-1], [*self.spectrum, *parts, index[-1]])
+        return load(tensor, position, self._untiled_mask(), left.other)
 
     def _at_each_tap(self, weight: Expr) -> list[list[Expr]]:
         first, second = (axis.tap for axis in self.axes)
@@ -188,8 +204,8 @@ class TiledLayer:
 
     def _products(self, total: Expr) -> list[list[Expr]]:
         """Add the step that multiplies, and give the loads of a tile's spectrum."""
-        tensor = self._stage([*self.layers, *self.spectrum, self.column], total, Role.WINOGRAD_PRODUCT)
-        leading, span = whole([self.block, self.tile, *self.layers]), range(self.scheme.size)
+        tensor = self._stage(self.layers, [*self.spectrum, self.column], total, Role.WINOGRAD_PRODUCT)
+        leading, span = self._in_stage(whole(self.layers)), range(self.scheme.size)
         return [[load(tensor, [*leading, y, x, self.column]) for x in span] for y in span]
 
     def _place(self) -> Place:

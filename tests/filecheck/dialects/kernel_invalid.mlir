@@ -94,6 +94,11 @@ func.func private @f(tensor<4xf32>) attributes {kernel.schedule = #kernel.schedu
 
 // -----
 
+// expected-error {{neither the loop nor the distance of a fetch may be negative}}
+func.func private @f(tensor<4xf32>) attributes {kernel.schedule = #kernel.schedule<vector = [0, 4], fetch = [0, -1]>}
+
+// -----
+
 // expected-error {{only a vectorised kernel can prefetch}}
 func.func private @f(tensor<4xf32>) attributes {kernel.schedule = #kernel.schedule<prefetch = true>}
 

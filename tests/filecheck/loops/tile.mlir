@@ -19,8 +19,9 @@ func.func private @product(%out: tensor<96x256xf32>, %x: tensor<96x128xf32>, %w:
 // -----
 
 // A weight of 4 MiB does not: a block of 10 tiles of rows passes each panel, while the next is prefetched.
+// The result is as far away, so each tile fetches its own part of that.
 // CHECK-LABEL: @packed(
-// CHECK-SAME{LITERAL}: #kernel.schedule<vector = [2, 16], unroll = [[0, 6]], order = [[0, 10], [1, 1], [2, 1], [0, 1]], prefetch = true, terms = 4>
+// CHECK-SAME{LITERAL}: #kernel.schedule<vector = [2, 16], unroll = [[0, 6]], order = [[0, 10], [1, 1], [2, 1], [0, 1]], prefetch = true, terms = 4, fetch = [0, 0]>
 func.func private @packed(%out: tensor<600x64x16xf32>, %x: tensor<600x1024xf32>, %w: tensor<64x1024x16xf32>) -> tensor<600x64x16xf32> attributes {kernel.schedule = #kernel.schedule<vector = [2, 16]>} {
   %start = arith.constant 0.0 : f32
   %filled = linalg.fill ins(%start : f32) outs(%out : tensor<600x64x16xf32>) -> tensor<600x64x16xf32>
@@ -74,7 +75,7 @@ func.func private @dots(%out: tensor<3x40xf32>, %x: tensor<3x256xf32>, %w: tenso
 
 // Neighbouring windows share their loads.
 // CHECK-LABEL: @depthwise(
-// CHECK-SAME{LITERAL}: #kernel.schedule<vector = [1, 8], unroll = [[0, 4]], order = [[0, 1], [1, 1]]>
+// CHECK-SAME{LITERAL}: #kernel.schedule<vector = [1, 8], unroll = [[0, 6]], order = [[0, 1], [1, 1]]>
 func.func private @depthwise(%out: tensor<12x32xf32>, %x: tensor<14x32xf32>, %w: tensor<3x32xf32>) -> tensor<12x32xf32> attributes {kernel.schedule = #kernel.schedule<vector = [1, 8]>} {
   %start = arith.constant 0.0 : f32
   %filled = linalg.fill ins(%start : f32) outs(%out : tensor<12x32xf32>) -> tensor<12x32xf32>
@@ -86,6 +87,24 @@ func.func private @depthwise(%out: tensor<12x32xf32>, %x: tensor<14x32xf32>, %w:
     linalg.yield %next : f32
   } -> tensor<12x32xf32>
   func.return %result : tensor<12x32xf32>
+}
+
+// -----
+
+// So do those of a group, if its innermost sum runs along the window. Each wide group passes over the whole image.
+// CHECK-LABEL: @grouped(
+// CHECK-SAME{LITERAL}: #kernel.schedule<vector = [2, 8], unroll = [[0, 7]], order = [[1, 1], [0, 1], [2, 1]]>
+func.func private @grouped(%out: tensor<14x4x32xf32>, %x: tensor<16x4x32xf32>, %w: tensor<4x32x3x32xf32>) -> tensor<14x4x32xf32> attributes {kernel.schedule = #kernel.schedule<vector = [2, 8]>} {
+  %start = arith.constant 0.0 : f32
+  %filled = linalg.fill ins(%start : f32) outs(%out : tensor<14x4x32xf32>) -> tensor<14x4x32xf32>
+  %result = linalg.generic {indexing_maps = [affine_map<(x, g, j, k, t) -> (x + t, g, k)>, affine_map<(x, g, j, k, t) -> (g, k, t, j)>, affine_map<(x, g, j, k, t) -> (x, g, j)>], iterator_types = ["parallel", "parallel", "parallel", "reduction", "reduction"]}
+      ins(%x, %w : tensor<16x4x32xf32>, tensor<4x32x3x32xf32>) outs(%filled : tensor<14x4x32xf32>) {
+  ^bb0(%a: f32, %b: f32, %sum: f32):
+    %product = arith.mulf %a, %b : f32
+    %next = arith.addf %sum, %product : f32
+    linalg.yield %next : f32
+  } -> tensor<14x4x32xf32>
+  func.return %result : tensor<14x4x32xf32>
 }
 
 // -----

@@ -141,3 +141,25 @@ func.func @adjacent_rows() {
 // CHECK-NEXT:  %result = rt.box 9 (%y) : !prim.any
 // CHECK-NEXT:  rt.store "result" (%result)
 // CHECK-NEXT:  func.return
+
+// The weights of a depthwise convolution lie in panels of 32 channels.
+func.func @depthwise() {
+  %x = rt.input "x" : !aten.tensor<1x96x16xf32, order [0, 2, 1]>
+  %w = rt.input "w", frozen : !aten.tensor<96x1x3xf32>
+  %y = aten.compute "conv1d", #aten.formula<"a0: f32[], a1: f32[]; i0 < 1, i1 < 96, i2 < 14; sum([i3 < 3], a0[0, i1, i2 + i3] * a1[i1, 0, i3])"> (%x, %w) : !aten.tensor<1x96x14xf32, order [0, 2, 1]>
+  func.return
+}
+// CHECK-LABEL: func.func @depthwise() {
+// CHECK:       aten.compute "conv1d:pack", {{.*}}; i0 < 3, i1 < 3, i2 < 32; a0[32 * i0 + i2, 0, i1]"> (%w)
+// CHECK:       aten.write "conv1d", {{.*}}; i0 < 1, i1 < 14, i2 < 3, i3 < 32; sum([i4 < 3], a1[0, 32 * i2 + i3, i1 + i4] * a2[i2, i4, i3])
+
+// In narrow groups the sum runs along the window last, for one vector of filters.
+func.func @grouped() {
+  %x = rt.input "x" : !aten.tensor<1x64x16xf32, order [0, 2, 1]>
+  %w = rt.input "w", frozen : !aten.tensor<64x16x3xf32>
+  %y = aten.compute "conv1d", #aten.formula<"a0: f32[], a1: f32[]; i0 < 1, i1 < 64, i2 < 14; sum([i3 < 3, i4 < 16], a0[0, 16 * (i1 // 16) + i4, i2 + i3] * a1[i1, i4, i3])"> (%x, %w) : !aten.tensor<1x64x14xf32, order [0, 2, 1]>
+  func.return
+}
+// CHECK-LABEL: func.func @grouped() {
+// CHECK:       aten.compute "conv1d:pack", {{.*}} : !aten.tensor<4x2x16x3x8xf32>
+// CHECK:       aten.write "conv1d", {{.*}} sum([i5 < 16, i6 < 3], a1[0, 16 * i1 + i5, i2 + i6] * a2[i1, i3, i5, i6, i4])

@@ -8,8 +8,9 @@ builtin.module attributes {rt.target = #rt.target<name = "avx2", vector_bytes = 
     func.return
   }
 }
-// CHECK:      "int8_conv2d:winograd_input", {{.*}} : !aten.tensor<1x49x6x6x2x32xi32>
-// CHECK-NEXT: "int8_conv2d:winograd_product", {{.*}} dot2(
+// CHECK:      aten.allocate {{.*}} : !aten.tensor<1x49x6x6x2x32xi32>
+// CHECK-NEXT: "int8_conv2d:winograd_input"
+// CHECK:      "int8_conv2d:winograd_product", {{.*}} dot2(
 // CHECK:      "int8_conv2d:winograd_output", {{.*}} * i32(954437177), i32(6))
 
 // -----
@@ -23,7 +24,8 @@ builtin.module attributes {rt.target = #rt.target<name = "avx2", vector_bytes = 
     func.return
   }
 }
-// CHECK: "int8_conv2d:winograd_input", {{.*}}x4x4x2x64xi32>
+// CHECK:      aten.allocate {{.*}}x4x4x2x64xi32>
+// CHECK-NEXT: "int8_conv2d:winograd_input"
 
 // -----
 
