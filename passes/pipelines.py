@@ -46,6 +46,7 @@ from tensorscript.passes.tensor.pack import PackOperands
 from tensorscript.passes.tensor.separate_writes import SeparateWrites
 from tensorscript.passes.tensor.share_reductions import ShareLongReductions
 from tensorscript.passes.tensor.share_scatters import ShareScatters
+from tensorscript.passes.tensor.skew_rows import SkewRows
 from tensorscript.passes.tensor.split_products import SplitDeepProducts
 from tensorscript.passes.tensor.tabulate import TabulateProducts
 from tensorscript.passes.tensor.winograd import UseWinograd
@@ -95,6 +96,7 @@ TO_KERNELS = (
     HoistFrozen(),
     HoistFromLoops(),
     Instrument(),
+    SkewRows(),
     OutlineKernels(),
     NameTimedKernels(),
     RemoveDeadCode(),
