@@ -25,6 +25,7 @@ from tensorscript.passes.loops.vectorize import Vectorize
 from tensorscript.passes.manager import Pipeline
 from tensorscript.passes.specialize.specialize import Specialize
 from tensorscript.passes.stages import CheckStage
+from tensorscript.passes.tensor.batch_steps import BatchSteps
 from tensorscript.passes.tensor.block_rows import BlockRows
 from tensorscript.passes.tensor.cache_weights import CacheWeights
 from tensorscript.passes.tensor.centre_bytes import CentreBytes
@@ -81,6 +82,7 @@ TO_KERNELS = (
     MergeReductions(),
     Fuse(),
     TabulateProducts(),
+    BatchSteps(),
     OrientProducts(),
     ChooseLayouts(),
     RecomputeActivations(),

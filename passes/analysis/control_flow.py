@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import reduce
 
 from xdsl.dialects import cf
-from xdsl.ir import Block, Region, SSAValue
+from xdsl.ir import Block, Operation, Region, SSAValue
 
 from tensorscript.dialects import aten
 from tensorscript.dialects.formula import Expr, Op
@@ -52,6 +52,10 @@ class NaturalLoop:
         """The one block that leads into the loop and nowhere else, if there is one."""
         outside = [block for block in predecessors(self.head) if block not in self.blocks]
         return outside[0] if len(outside) == 1 and len(successors(outside[0])) == 1 else None
+
+    def defines(self, value: SSAValue) -> bool:
+        owner = value.owner
+        return (owner.parent if isinstance(owner, Operation) else owner) in self.blocks
 
 
 def natural_loops(body: Region) -> list[NaturalLoop]:

@@ -52,9 +52,7 @@ class Invariants:
 
     def is_fixed_in(self, loop: NaturalLoop, tensor: SSAValue) -> bool:
         """Whether a tensor is made before a loop, and nothing in the loop changes it."""
-        owner = tensor.owner
-        home = owner.parent if isinstance(owner, Operation) else owner
-        if home in loop.blocks or any(write.parent in loop.blocks for write in writes_to(tensor)):
+        if loop.defines(tensor) or any(write.parent in loop.blocks for write in writes_to(tensor)):
             return False
         return is_private(tensor) or not any(may_change(op, tensor) for op in self._changes_in(loop))
 
