@@ -88,8 +88,8 @@ def freeze(
 ) -> T:
     """A snapshot of a compiled module in eval mode, whose weights are folded and packed once.
 
-    What its methods change stays state, and so do `preserved_attrs`. `tune_for` is the arguments of a call: each of
-    its kernels is then timed with several schedules, and keeps the fastest.
+    What its methods change stays state, and so do `preserved_attrs`. `tune_for` is the arguments of a call without
+    effects: each of its kernels is then timed with several schedules, and keeps the fastest.
     """
     if SOURCE not in own_fields(mod):
         raise RuntimeError("freeze takes a compiled module: pass it the result of script or trace")

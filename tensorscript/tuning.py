@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import statistics
 import time
 from collections import Counter
@@ -11,8 +10,9 @@ from collections.abc import Sequence
 from tensorscript import settings
 from tensorscript.backend import cache
 from tensorscript.backend.cpu import selected_cpu
-from tensorscript.dialects.interface import EVERY_KERNEL, Choice
+from tensorscript.dialects.interface import EVERY_KERNEL, Choice, Interface, interface_of
 from tensorscript.dialects.kernel import Alternative
+from tensorscript.inspection import lower
 from tensorscript.tools.profiler import TimedEntry
 
 FEWEST_ROUNDS, SECONDS = 15, 3.0
@@ -26,10 +26,10 @@ def _key(kernel: str) -> str:
 
 def _times(entry: TimedEntry, arguments: Sequence[object]) -> Counter[str]:
     """Kernels that run together on blocks of rows each get the time of all."""
-    found, first, second = Counter[str](), copy.deepcopy(arguments), copy.deepcopy(arguments)
+    found = Counter[str]()
     # This wakes the threads.
-    entry.run(first)
-    for run in entry.run(second):
+    entry.run(arguments)
+    for run in entry.run(arguments):
         found.update(dict.fromkeys(entry.kernels[run.kernel].symbols, run.end - run.start))
     return found
 
@@ -56,13 +56,23 @@ def _measure(model: object, first: TimedEntry, arguments: Sequence[object], kern
     return {kernel: _winner(rounds, kernel).value for kernel in kernels}
 
 
+def _effects_of(interface: Interface) -> str:
+    if not interface.changes_state:
+        return ""
+    changed = [*interface.written, *(output.attribute for output in interface.outputs if output.attribute)]
+    if changed:
+        return f"changes {', '.join(changed)}"
+    return "changes a container, prints, draws random numbers or calls a function that is marked `ignore`"
+
+
 def tune(frozen: object, arguments: Sequence[object]) -> tuple[Choice, ...]:
     """The kernels of a call that are faster with another schedule. The cache keeps each kernel's winner."""
-    # The calls must not change the module's state.
-    first = TimedEntry(model := copy.deepcopy(frozen), choices=(Choice(EVERY_KERNEL, Alternative.MODEL),))
+    if effects := _effects_of(interface_of(lower(frozen, *arguments, stage="tensor"))):
+        raise ValueError(f"tune_for repeats a call thousands of times, so that must have no effects, but it {effects}")
+    first = TimedEntry(frozen, choices=(Choice(EVERY_KERNEL, Alternative.MODEL),))
     stored = {kernel: cache.read(_key(kernel)) for kernel in sorted(_times(first, arguments))}
     winners = {kernel: name.decode() for kernel, name in stored.items() if name is not None}
     if new := [kernel for kernel in stored if kernel not in winners]:
-        winners |= (measured := _measure(model, first, arguments, new))
+        winners |= (measured := _measure(frozen, first, arguments, new))
         cache.write_all({_key(kernel): name.encode() for kernel, name in measured.items()})
     return tuple(Choice(kernel, winners[kernel]) for kernel in stored if winners[kernel] != Alternative.MODEL)

@@ -146,6 +146,8 @@ class TimedEntry:
     def run(self, arguments: Sequence[object]) -> list[_Run]:
         self._runs.clear()
         result = self._entry(*arguments)
+        if not self._entry.variants():
+            raise RuntimeError("the call ran as eager PyTorch, as it does under autocast, so it has no kernels to time")
         if self._entry.variants()[-1].interface.backward is BackwardForm.TAPED:
             from tensorscript.jit.autograd import sweep_alone
 

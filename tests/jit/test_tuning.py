@@ -22,16 +22,8 @@ def test_every_alternative_gives_the_same_bits(which):
     assert torch.equal(other(x), usual(x))
 
 
-class Counting(nn.Linear):
-    calls = 0
-
-    def forward(self, x):
-        self.calls += 1
-        return super().forward(x.add_(1)), self.calls
-
-
 @torch.no_grad()
-def test_tuning_keeps_the_winners_and_changes_neither_state_nor_arguments(monkeypatch):
+def test_tuning_keeps_the_winners(monkeypatch):
     def times(entry, arguments, measure=tuning._times):
         found = measure(entry, arguments)
         trials.add(entry)
@@ -40,18 +32,59 @@ def test_tuning_keeps_the_winners_and_changes_neither_state_nor_arguments(monkey
     class Ordered(dict):
         add = dict.setdefault
 
-    trials, eager, x = Ordered(), Counting(40, 50).eval(), torch.zeros(30, 40)
+    trials, eager, x = Ordered(), nn.Linear(40, 50).eval(), torch.randn(30, 40)
     monkeypatch.setattr(tuning, "_times", times)
     monkeypatch.setattr(tuning, "SECONDS", 0)
     tuned = ts.freeze(ts.script(copy.deepcopy(eager)), tune_for=(x,))
-    assert not x.any() and {choice.alternative for choice in frozen_of(tuned).choices} == {list(Alternative)[3]}
-    assert_close(tuned(x.clone()), eager(x.clone()))
+    assert {choice.alternative for choice in frozen_of(tuned).choices} == {list(Alternative)[3]}
+    assert_close(tuned(x), eager(x))
 
     trials.clear()
-    again = ts.freeze(ts.script(Counting(40, 50).eval()), tune_for=(x,))
+    again = ts.freeze(ts.script(nn.Linear(40, 50).eval()), tune_for=(x,))
     assert len(trials) == 1 and frozen_of(copy.deepcopy(again)).choices == frozen_of(tuned).choices
 
 
 def test_the_arguments_come_as_a_tuple():
     with pytest.raises(TypeError, match="as a tuple"):
         ts.freeze(ts.script(nn.ReLU().eval()), tune_for=torch.ones(2))
+
+
+class Counting(nn.Module):
+    calls = 0
+
+    def forward(self, x):
+        self.calls += 1
+        return x * self.calls
+
+
+class Noisy(nn.Module):
+    def forward(self, x):
+        return x + torch.rand(3)
+
+
+@pytest.mark.parametrize(
+    "model, cause", [(Counting(), "changes calls"), (nn.ReLU(inplace=True), "changes input"), (Noisy(), "random")]
+)
+def test_a_call_with_effects_is_refused_before_it_runs(model, cause):
+    x, generator = -torch.ones(3), torch.get_rng_state()
+    with pytest.raises(ValueError, match=cause):
+        ts.freeze(ts.script(model.eval()), tune_for=(x,))
+    assert x.eq(-1).all() and torch.get_rng_state().equal(generator)
+
+
+def test_an_argument_may_have_a_history(monkeypatch):
+    monkeypatch.setattr(tuning, "SECONDS", 0)
+    leaf, model = torch.randn(4, 8, requires_grad=True), nn.Tanh().eval()
+    x = leaf * 2
+    assert_close(ts.freeze(ts.script(model), tune_for=(x,))(x), model(x))
+    assert leaf.grad is None
+
+
+@pytest.mark.filterwarnings("ignore:with .*autocast")
+def test_a_call_that_runs_as_eager_cannot_be_timed():
+    compiled, x = ts.script(nn.Linear(8, 8).eval()), torch.ones(8)
+    with torch.autocast("cpu"):
+        with pytest.raises(RuntimeError, match="under autocast"):
+            ts.freeze(compiled, tune_for=(x,))
+        with pytest.raises(RuntimeError, match="ran as eager"):
+            ts.profile(compiled, x)
