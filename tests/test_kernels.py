@@ -244,13 +244,15 @@ def test_an_infinite_weight_on_the_padding_gives_one_of_the_results_of_eager(gro
     assert_close(got, multiplied.where(~multiplied.isnan() | got.isnan(), layer(x)))
 
 
-def test_zeros_that_are_not_the_padding_of_a_convolution_are_multiplied():
-    def weighted(x, weight):
-        return (F.pad(x, (0, 0, 1, 1)) * weight).sum((1, 2)), F.conv1d(F.pad(x, (1, 1)), weight[None, 1:-1, :3])
+@pytest.mark.parametrize("zero", [0.0, -0.0, -1e-60])
+def test_zeros_that_are_not_the_padding_of_a_convolution_are_multiplied(zero):
+    def weighted(x, weight, given: float):
+        sums = [(F.pad(x, (0, 0, 1, 1), value=value) * weight).sum((1, 2)) for value in (zero, given)]
+        return sums, F.conv1d(F.pad(x, (1, 1), value=zero), weight[None, 1:-1, :3])
 
     weight = torch.randn(7, 64)
     weight[:2, 0] = math.nan
-    agrees(weighted, (torch.randn(512, 5, 64), weight))
+    agrees(weighted, (torch.randn(512, 5, 64), weight, zero))
 
 
 def test_padding_is_not_multiplied_into_nan():

@@ -25,9 +25,11 @@ from tensorscript.dialects.formula import (
     plain,
     product,
     same,
+    select,
     symbol,
     tensor_symbol,
 )
+from tensorscript.dialects.formula.build import ABSENT
 from tensorscript.dialects.formula.expr import ORACLE, SIZE_RANGE
 from tensorscript.dialects.formula.index import as_index
 from tensorscript.dialects.ir.builder import Builder
@@ -147,13 +149,23 @@ class Tensor:
         assert len(index) == self.rank, f"{self} indexed by {index}"
         return [cast(i, INDEX) for i in (index if self.locate is None else self.locate(index))]
 
-    def at(self, index: Index, mask: Operand = True, other: Operand = 0) -> Expr:
-        """An element, in the type that it is computed in. Where `mask` is false it is `other`, and is not read."""
+    def at(self, index: Index, mask: Operand = True, other: Operand | None = 0) -> Expr:
+        """An element, in the type that it is computed in. Where `mask` is false it is `other`, and is not read.
+
+        None stands for the padding of a convolution: a zero whose products a sum may leave out.
+        """
         _reader().note_read(self.base)
         if 0 in aten.info_of(self.base).shape or any(same(size, 0) for size in self.shape):
             # No iteration of a loop gets here, but a load that is the same in all of them would be moved ahead of it.
             mask = False
-        element = load(tensor_symbol(self.base, self.dtype), self.position(index), mask, other)
+        read = partial(load, tensor_symbol(self.base, self.dtype), self.position(index), mask)
+        if other is None:
+            element = read(ABSENT if self.dtype is ABSENT.dtype else 0)
+        elif (fill := cast(other, self.dtype)) is ABSENT or (fill.dtype is ABSENT.dtype and fill.free):
+            # As the fill of a load, a number that is -0.0, or turns out to be, would pass for such padding.
+            element = select(mask, read(), fill)
+        else:
+            element = read(fill)
         return cast(element, self.dtype.computed_as)
 
     def remap(

@@ -6,9 +6,7 @@ from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import TypeAlias
 
-from tensorscript.dialects.dtypes import FLOAT32
 from tensorscript.dialects.formula import Expr, Operand, Size, all_of, plain, same
-from tensorscript.dialects.formula.build import ABSENT
 from tensorscript.dialects.operators.core import (
     Index,
     Tensor,
@@ -99,7 +97,6 @@ def correlate(
 ) -> Tensor:
     """The sums of a convolution whose arguments have been checked. Padding holds `border`, and may be negative."""
     (batch, _, *image), (filters, group_channels, *window) = input.shape, weight.shape
-    zero = ABSENT if input.dtype is FLOAT32 else 0
 
     def element(index: Index) -> Expr:
         sample, filter_, *pixel = index
@@ -110,7 +107,7 @@ def correlate(
             padded = [d for d, pads in enumerate(padding) if not (same(pads[0], 0) and same(pads[1], 0))]
             valid = inside([source[d] for d in padded], [image[d] for d in padded])
             first = filter_ // (filters // groups) * group_channels
-            value = input.at([sample, first + channel, *source], valid, zero if border is None else border)
+            value = input.at([sample, first + channel, *source], valid, border)
             return multiply(value, weight.at([filter_, channel, *taps]))
 
         products = sum_over([*window, group_channels], term)
