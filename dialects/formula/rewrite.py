@@ -128,6 +128,11 @@ def transform(
     return _Transform(rule, within, {part: part for part in kept}).visit
 
 
+def with_part(formula: Expr, old: Expr, new: Expr) -> Expr:
+    """`formula` with `new` in place of the node `old`, over the same variables."""
+    return transform(lambda part: new if part is old else part, kept=formula.variables)(formula)
+
+
 def conjuncts(condition: Expr) -> list[Expr]:
     """`[a, b, c]` for `a & b & c`."""
     return [part for arg in condition.args for part in conjuncts(arg)] if condition.op is Op.AND else [condition]

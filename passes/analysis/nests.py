@@ -143,6 +143,11 @@ class Nest:
         value, mask, position = change(self.value), change(self.mask), tuple(map(change, self.position))
         return Nest(self.target, self.loops, value, position, mask, self.combine)
 
+    def replacing(self, old: Expr, new: Expr) -> Nest:
+        """With `new` wherever it had `old`, which is a load or a sum."""
+        tensor = next((leaf for leaf in old.free if leaf.op is Op.TENSOR), None)
+        return self.mapped(transform(lambda part: new if part is old else part, within=tensor))
+
     def reindexed(self, loops: Sequence[Expr], old: Mapping[Expr, Size]) -> Nest:
         """The same stores over other loops, in terms of which `old` gives the present ones."""
         moved = self.mapped(Substitution({loop: as_expr(index) for loop, index in old.items()}))

@@ -85,11 +85,6 @@ def adjacent_row(nest: Nest, contraction: Contraction) -> Expr | None:
     return next((row for row in rows if step(left, row) is ONE and guess(row.extent) >= FEW_ROWS), None)
 
 
-def with_load(nest: Nest, old: Expr, new: Expr) -> Nest:
-    """A nest that evaluates `new` wherever it had the load `old`."""
-    return nest.mapped(transform(lambda part: new if part is old else part, within=old.tensor))
-
-
 def loops_of(access: Expr, nest: Nest, taps: Sequence[Expr]) -> list[Expr]:
     """The loops and taps that a load depends on, from outermost to innermost."""
     return [loop for loop in (*nest.loops, *taps) if loop in access.free]
@@ -97,7 +92,7 @@ def loops_of(access: Expr, nest: Nest, taps: Sequence[Expr]) -> list[Expr]:
 
 def with_copy(op: Statement, nest: Nest, access: Expr, loops: Sequence[Expr], role: Role) -> Nest:
     """Copy what a load reads into a tensor that has one dimension for each of `loops`, and read that instead."""
-    return with_load(nest, access, stash(Builder.at(op), loops, access, op.origins.data.helper(role)))
+    return nest.replacing(access, stash(Builder.at(op), loops, access, op.origins.data.helper(role)))
 
 
 def with_unit_depth(op: Statement, nest: Nest, contraction: Contraction) -> Nest:
@@ -115,7 +110,7 @@ def with_unit_depth(op: Statement, nest: Nest, contraction: Contraction) -> Nest
     loops = [variable(size) for size in dimension_sizes(builder, tensor_of(left))]
     order = (*(dimension for dimension in range(len(loops)) if dimension != channel), channel)
     copy = new_tensor(builder, loops, load(left.tensor, whole(loops)), op.origins.data.helper(Role.TRANSPOSE), order)
-    return with_load(nest, left, rebuild(left, (symbol_of(copy), left.mask, left.other, *left.position)))
+    return nest.replacing(left, rebuild(left, (symbol_of(copy), left.mask, left.other, *left.position)))
 
 
 def merged_loop(loops: Sequence[Expr]) -> tuple[Expr, dict[Expr, Expr]]:
@@ -177,4 +172,4 @@ def with_panels(op: Statement, nest: Nest, contraction: Contraction, column: Exp
     outer = [loop for loop in nest.loops if loop in right.free and loop is not column]
     source = masked(substitute(right, {column: panels.index}), panels.exists)
     loops = [*outer, panels.panel, *contraction.taps, panels.lane]
-    return panels.split(with_load(nest, right, stash(Builder.at(op), loops, source, op.origins.data.helper(Role.PACK))))
+    return panels.split(nest.replacing(right, stash(Builder.at(op), loops, source, op.origins.data.helper(Role.PACK))))

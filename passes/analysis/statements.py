@@ -126,6 +126,17 @@ def new_tensor(
     return aten.ComputeOp.emit(builder, loops, [value], [type_over(loops, value.dtype, order)], origins=origins).result
 
 
+def allocate(builder: Builder, loops: Sequence[Expr], dtype: DType, order: Sequence[int] | None = None) -> Expr:
+    """The symbol of a new tensor, for statements to write."""
+    return symbol_of(aten.EmptyOp.emit(builder, loops, (), [type_over(loops, dtype, order)]).result)
+
+
+def write(builder: Builder, nest: Nest, origins: Origins) -> aten.WriteOp:
+    return aten.WriteOp.emit(
+        builder, nest.loops, nest.formulas, (), [nest.target], origins=origins, combine=nest.combine
+    )
+
+
 def stash(builder: Builder, loops: Sequence[Expr], value: Expr, origins: Origins) -> Expr:
     """Compute a formula for all values of `loops` now, and give the load that fetches it."""
     return load(symbol_of(new_tensor(builder, loops, value, origins)), whole(loops))
@@ -145,9 +156,7 @@ def rewrite(op: Statement, nest: Nest, origins: Origins | None = None) -> Statem
         empty = aten.EmptyOp.emit(builder, op.open()[0], (), op.result_types).result
         op.result.replace_all_uses_with(empty)
         nest = replace(nest, target=symbol_of(empty))
-    new = aten.WriteOp.emit(
-        builder, nest.loops, nest.formulas, (), [nest.target], origins=origins, combine=nest.combine
-    )
+    new = write(builder, nest, origins)
     new.attributes = op.attributes
     erase(op)
     return new

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from tensorscript.dialects.dtypes import BOOL, INDEX
 from tensorscript.dialects.formula import TRUE, Expr, Op, Size, linear_index, nodes, variable
 from tensorscript.dialects.formula.index import ONE, ZERO, split_multiples
-from tensorscript.dialects.formula.rewrite import slope, transform
+from tensorscript.dialects.formula.rewrite import slope, with_part
 from tensorscript.passes.analysis.nests import Nest, guess, points
 from tensorscript.passes.analysis.statements import tensor_of, typical_strides
 
@@ -40,10 +40,6 @@ def step(access: Expr, loop: Expr, address: Address = typical_address) -> Expr |
     return slope(address(access.tensor, access.position), loop)
 
 
-def _with_part(formula: Expr, old: Expr, new: Expr) -> Expr:
-    return transform(lambda part: new if part is old else part, kept=formula.variables)(formula)
-
-
 def straight_pieces(offset: Expr, loop: Expr) -> list[tuple[Expr, Expr]] | None:
     """An offset that is clamped, mirrored or wrapped along a loop, as the cases in which it steps by -1, 0 or 1.
 
@@ -60,7 +56,7 @@ def straight_pieces(offset: Expr, loop: Expr) -> list[tuple[Expr, Expr]] | None:
     test, *sides = _BENDS[bend.op](*bend.args)
     pieces = []
     for condition, side in zip((test, ~test), sides):
-        inner = straight_pieces(_with_part(offset, bend, side), loop)
+        inner = straight_pieces(with_part(offset, bend, side), loop)
         if inner is None:
             return None
         pieces += [(condition & rest, piece) for rest, piece in inner]

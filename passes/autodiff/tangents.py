@@ -16,9 +16,9 @@ from tensorscript.dialects.formula import (
     fma,
     nodes,
     select,
-    transform,
 )
 from tensorscript.dialects.formula.ops import ARITHMETIC, MATH_FUNCTIONS
+from tensorscript.dialects.formula.rewrite import with_part
 
 Rule = Callable[..., Expr]
 """From the change `t` of one operand, the result `y` and all the operands, to the change of the result."""
@@ -137,7 +137,7 @@ def _with_rule(node: Expr, partial: Expr) -> Expr:
     value = node.args[0]
     if not value.args or value.op is Op.LOAD or all(part is not value for part in nodes(partial)):
         return partial
-    return transform(lambda part: node if part is value else part, kept=partial.variables)(partial)
+    return with_part(partial, value, node)
 
 
 def _total(changes: Sequence[Expr | None]) -> Expr | None:

@@ -9,14 +9,13 @@ from xdsl.dialects import vector
 from xdsl.ir import SSAValue
 
 from tensorscript.dialects import kernel
-from tensorscript.dialects.dtypes import FLOAT32, FLOAT64, INDEX
+from tensorscript.dialects.dtypes import FLOAT32, FLOAT64
 from tensorscript.dialects.formula import (
     Expr,
     Op,
     Size,
     Substitution,
     as_expr,
-    cast,
     condition_of,
     maximum,
     minimum,
@@ -223,6 +222,9 @@ class _Group:
 
     def slide(self, places: Sequence[Substitution], sums: Sums) -> Sums:
         sums = list(sums)
+        if self.emitter.each_step is not None:
+            for at in places:
+                self.emitter.each_step(at)
         for number, term in by_input([[at(node.body) for at in places] for node in self.members]):
             sums[number] = self.combined(self.members[number], term, sums[number])
         return sums
@@ -258,12 +260,12 @@ class _Group:
         """An iteration that only some lanes take. It is skipped if none does."""
         emitter = self.emitter
 
-        def iteration(_: Expr, carried: Sums) -> Sums:
-            pairs = zip(body(ZERO, carried), carried)
+        def iteration() -> Sums:
+            pairs = zip(body(ZERO, sums), sums)
             test = emitter.value(condition)
             return [emitter.builder.value(kernel.SelectOp, (test, new, old), old.type) for new, old in pairs]
 
-        return self.counted(cast(emitter.in_any_lane(condition), INDEX), iteration, sums)
+        return emitter.changed_if(emitter.in_any_lane(condition), sums, iteration)
 
     def step(self, substitution: Substitution, sums: Sums, valid: Expr | None) -> list[SSAValue]:
         """Combine one term into each sum."""

@@ -21,27 +21,27 @@ from tensorscript.dialects.formula import (
     same,
     select,
     substitute,
-    transform,
     variable,
 )
 from tensorscript.dialects.formula.index import opaque
+from tensorscript.dialects.formula.rewrite import with_part
 from tensorscript.dialects.ir.builder import Builder, erase
 from tensorscript.passes.analysis.aliasing import is_private
 from tensorscript.passes.analysis.counted_loops import CountedLoop
 from tensorscript.passes.analysis.functions import host_functions
 from tensorscript.passes.analysis.invariants import Invariants
-from tensorscript.passes.analysis.nests import Contraction, is_indirect, points, points_in_batch
+from tensorscript.passes.analysis.nests import Contraction, Nest, is_indirect, points, points_in_batch
 from tensorscript.passes.analysis.products import FEW_ROWS
 from tensorscript.passes.analysis.statements import (
     Statement,
+    allocate,
     dimension_sizes,
     read,
     rewrite,
     statements,
-    symbol_of,
     tensor_of,
-    type_over,
     whole,
+    write,
     writes_to,
 )
 
@@ -87,8 +87,7 @@ def _joined_parts(op: Statement, product: Contraction) -> list[_Part]:
 
 
 def _sum_over(product: Contraction, left: Expr, terms: range) -> Expr:
-    tap, body = variable(len(terms)), product.total.body
-    body = transform(lambda part: left if part is product.left else part, within=product.left.tensor)(body)
+    tap, body = variable(len(terms)), with_part(product.total.body, product.left, left)
     return reduce(Op.ADD, substitute(body, {product.depth: tap + terms.start}), [tap])
 
 
@@ -127,7 +126,7 @@ class _Batcher:
         value = self._from_table(op, loops, product, part)
         if rest := (every[part.depth.stop :] or every[: part.depth.start]):
             value = value + _sum_over(product, left, rest)
-        rewrite(op, nest.mapped(transform(lambda each: value if each is total else each)))
+        rewrite(op, nest.replacing(total, value))
         if part.copy is not None:
             erase(part.copy)
 
@@ -142,11 +141,9 @@ class _Batcher:
             later = substitute(index, {counter: counter + ahead})
             position.append(index if later is index else minimum(maximum(later, 0), size - 1))
         sums = _sum_over(product, load(source.tensor, position), part.depth)
-        sizes = [variable(STEPS_AT_ONCE), *loops]
-        table = aten.EmptyOp.emit(Builder.at(self.loop.way_in), sizes, (), [type_over(sizes, sums.dtype)]).result
-        formulas, origins = [sums, TRUE, ahead, *whole(loops)], op.origins.data.first
-        aten.WriteOp.emit(builder, [ahead, *loops], formulas, (), [symbol_of(table)], origins=origins)
-        return load(symbol_of(table), [counter % STEPS_AT_ONCE, *whole(loops)])
+        table = allocate(Builder.at(self.loop.way_in), [variable(STEPS_AT_ONCE), *loops], sums.dtype)
+        write(builder, Nest(table, (ahead, *loops), sums, (ahead, *whole(loops))), op.origins.data.first)
+        return load(table, [counter % STEPS_AT_ONCE, *whole(loops)])
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ from tensorscript.passes.analysis.functions import host_functions
 from tensorscript.passes.analysis.invariants import Invariants
 from tensorscript.passes.analysis.nests import Nest, loads_in, points_in_batch
 from tensorscript.passes.analysis.statements import (
+    allocate,
     is_decoded,
     join_group,
     read,
@@ -30,8 +31,8 @@ from tensorscript.passes.analysis.statements import (
     shared_loops,
     symbol_of,
     tensor_of,
-    type_over,
     whole,
+    write,
 )
 from tensorscript.passes.analysis.stepping import split_divided_loops
 from tensorscript.passes.tensor.bands import Band, DynamicBand
@@ -174,8 +175,7 @@ class _Rewriter:
                 tensor = self._allocate(builder, member)
                 self.scratch[nest.target] = tensor, member
                 nest = replace(nest, position=tuple(self._position_in_scratch(member, nest.position)))
-            write = aten.WriteOp.emit(builder, nest.loops, nest.formulas, (), [tensor], origins=member.op.origins.data)
-            join_group(write, group, len(self.shared))
+            join_group(write(builder, replace(nest, target=tensor), member.op.origins.data), group, len(self.shared))
         join_group(rewrite(last.op, self._in_blocks(last)), group, len(self.shared))
         for old, new in kept.items():
             old.replace_all_uses_with(tensor_of(new))
@@ -208,7 +208,7 @@ class _Rewriter:
         sizes[member.cut.banded] = member.cut.band.height(self.height)
         shape = [as_size(product(self.counts)), *(sizes[dimension] for dimension in _inner_dimensions(member))]
         loops = [variable(size) for size in shape]
-        return symbol_of(aten.EmptyOp.emit(builder, loops, (), [type_over(loops, member.nest.target.dtype)]).result)
+        return allocate(builder, loops, member.nest.target.dtype)
 
 
 @dataclass(frozen=True)

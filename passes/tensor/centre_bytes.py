@@ -8,7 +8,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from tensorscript.dialects.formula import Op, apply, reduce, transform
+from tensorscript.dialects.formula import Op, apply, reduce
 from tensorscript.dialects.ir.builder import Builder
 from tensorscript.dialects.origins import Role
 from tensorscript.dialects.target import target_of
@@ -29,7 +29,7 @@ def _centre(op: Statement) -> None:
     columns = [loop for loop in nest.loops if loop in sums.free]
     lost = stash(Builder.at(op), columns, sums, op.origins.data.helper(Role.PACK))
     centred = reduce(Op.ADD, apply(Op.CENTRED_DOT4, unsigned, signed), total.taps) + lost
-    rewrite(op, nest.mapped(transform(lambda part: centred if part is total else part)))
+    rewrite(op, nest.replacing(total, centred))
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,6 @@ from tensorscript.dialects.formula import (
     maximum,
     reduce,
     substitute,
-    transform,
     variable,
 )
 from tensorscript.dialects.formula.rewrite import masked
@@ -182,7 +181,7 @@ def _multiply(decoding: aten.ComputeOp, op: Statement, target: Target) -> None:
     panels = Panels.of(column, PANEL_VECTORS * target.lanes())
     rows = [loop for loop in nest.loops if loop in other.free]
     value = _Product(op, weight, contraction.total, other).by_groups(rows, outer, panels, access.position[0])
-    nest = panels.split(nest.mapped(transform(lambda part: value if part is contraction.total else part)))
+    nest = panels.split(nest.replacing(contraction.total, value))
     rewrite(op, nest)
     erase(decoding)
 

@@ -8,7 +8,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from tensorscript.dialects.formula import FALSE, Op, all_of, as_expr, reduce, substitute, transform, variable
+from tensorscript.dialects.formula import FALSE, Op, all_of, as_expr, reduce, substitute, variable
 from tensorscript.passes.analysis.nests import Contraction, is_worth_skipping
 from tensorscript.passes.analysis.repeats import rewrite_statements
 from tensorscript.passes.analysis.statements import Statement, read, rewrite
@@ -30,7 +30,7 @@ def _narrow(op: Statement) -> None:
                 moved[tap] = taps[position] + places[0]
     if moved:
         total = reduce(Op.ADD, substitute(product.total.body, moved), taps)
-        rewrite(op, nest.mapped(transform(lambda part: total if part is product.total else part)))
+        rewrite(op, nest.replacing(product.total, total))
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from tensorscript.dialects import aten
-from tensorscript.dialects.formula import TRUE, Expr, Op, load, reduce, transform
+from tensorscript.dialects.formula import TRUE, Expr, Op, load, reduce
 from tensorscript.dialects.formula.index import ONE
 from tensorscript.dialects.ir.builder import Builder
 from tensorscript.dialects.origins import Role
@@ -40,7 +40,7 @@ def _orient(op: Statement, invariants: Invariants) -> None:
     if needs_tiles and points(rows) < points(columns) and step(found.right, found.depth) is ONE:
         left, right = found.total.body.args
         swapped = reduce(Op.ADD, right * left, found.taps)
-        rewrite(op, nest.mapped(transform(lambda part: swapped if part is found.total else part)))
+        rewrite(op, nest.replacing(found.total, swapped))
 
 
 def _suits_tiles(nest: Nest, contraction: Contraction, column: Expr) -> bool:
@@ -59,7 +59,7 @@ def _detach(op: Statement) -> None:
     if not _suits_tiles(nest, found, column):
         loops = [loop for loop in nest.loops if loop in found.total.free]
         stored = stash(Builder.at(op), loops, found.total, op.origins.data)
-        rest = nest.mapped(transform(lambda part: stored if part is found.total else part))
+        rest = nest.replacing(found.total, stored)
         rewrite(op, rest, op.origins.data.rest + op.origins.data.helper(Role.TRANSPOSE))
 
 

@@ -24,11 +24,10 @@ from tensorscript.dialects.formula import (
     reduce,
     same,
     substitute,
-    transform,
     variable,
 )
 from tensorscript.dialects.formula.index import ONE, ZERO
-from tensorscript.dialects.formula.rewrite import slope
+from tensorscript.dialects.formula.rewrite import slope, with_part
 from tensorscript.dialects.ir.builder import Builder
 from tensorscript.dialects.origins import Role
 from tensorscript.dialects.target import Target, target_of
@@ -46,7 +45,6 @@ from tensorscript.passes.analysis.products import (
     merged_loop,
     sliding_taps,
     with_copy,
-    with_load,
     with_one_row_loop,
     with_panels,
     with_unit_depth,
@@ -178,9 +176,9 @@ class _Product:
         merged, parts = merged_loop(plan.window_taps)
         origins = self.op.origins.data.helper(Role.WINDOWS)
         windows = stash(Builder.at(self.op), [*self.rows, *plan.window_taps], left, origins)
-        term = transform(lambda part: windows if part is left else part, within=left.tensor)(total.body)
+        term = with_part(total.body, left, windows)
         dot = reduce(Op.ADD, substitute(term, parts), [merged])
-        return nest.mapped(transform(lambda part: dot if part is total else part, within=left.tensor))
+        return nest.replacing(total, dot)
 
     def _for_tiles(self, column: Expr) -> Nest:
         nest = self.nest if self._has_adjacent_rows() else with_one_row_loop(self._with_prepared_left(), self.rows)
@@ -208,7 +206,7 @@ class _Product:
         if guess(depth.extent) >= FEW_CHANNELS and is_channel:
             return with_unit_depth(self.op, self.nest, self.contraction)
         padded = None if left.mask is TRUE else _padded_copy(self.op, left)
-        return self.nest if padded is None else with_load(self.nest, left, padded)
+        return self.nest if padded is None else self.nest.replacing(left, padded)
 
     def _pays_to_pack(self, column: Expr) -> bool:
         if self.is_packed_once:
@@ -272,7 +270,7 @@ def _with_wide_left(op: Statement, nest: Nest) -> Nest:
         return nest
     narrow, origins = cast(left, contraction.total.dtype), op.origins.data.helper(Role.PACK)
     wide = stash(Builder.at(op), loops_of(left, nest, contraction.taps), narrow, origins)
-    return nest.mapped(transform(lambda part: wide if part is narrow else part, within=left.tensor))
+    return nest.replacing(narrow, wide)
 
 
 def _likely_vector_loop(op: Statement, nest: Nest, target: Target) -> Expr | None:

@@ -6,7 +6,7 @@ their loads.
 
 from __future__ import annotations
 
-from tensorscript.dialects.formula import Expr, Op, reduce, transform
+from tensorscript.dialects.formula import Expr, Op, reduce
 from tensorscript.dialects.formula.index import ONE
 from tensorscript.dialects.target import Target
 from tensorscript.passes.analysis.nests import Contraction, Nest, guess, points
@@ -46,7 +46,7 @@ def for_narrow_groups(op: Statement, nest: Nest, product: Contraction, column: E
     if not (taps and is_grouped and is_plain and is_narrow and has_channels(product)):
         return None
     reordered = reduce(Op.ADD, total.body, [*taps[:-1], depth, taps[-1]])
-    nest = nest.mapped(transform(lambda part: reordered if part is total else part))
+    nest = nest.replacing(total, reordered)
     if not has_windows_in_groups(nest, typical_address):
         return None
     width = min(column.extent.integer, target.lanes(total.dtype.itemsize))

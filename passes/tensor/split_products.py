@@ -8,7 +8,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from tensorscript.dialects.formula import Expr, Op, Substitution, reduce, substitute, transform, variable
+from tensorscript.dialects.formula import Expr, Op, Substitution, reduce, substitute, variable
 from tensorscript.dialects.formula.index import ONE
 from tensorscript.dialects.ir.builder import Builder
 from tensorscript.dialects.target import Target, target_of
@@ -70,7 +70,7 @@ def _split(op: Statement, target: Target) -> None:
     stored = stash(Builder.at(op), [*parts, *loops], partial, op.origins.data.first)
     fresh = {part: variable(part.extent) for part in parts}
     gathered = reduce(Op.ADD, Substitution(fresh)(stored), list(fresh.values()))
-    rewrite(op, nest.mapped(transform(lambda node: gathered if node is total else node)))
+    rewrite(op, nest.replacing(total, gathered))
 
 
 @dataclass(frozen=True)

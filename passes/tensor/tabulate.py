@@ -10,7 +10,8 @@ from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
 from tensorscript.dialects import aten
-from tensorscript.dialects.formula import TRUE, Expr, Op, load, substitute, transform, variable
+from tensorscript.dialects.formula import TRUE, Expr, Op, load, substitute, variable
+from tensorscript.dialects.formula.rewrite import with_part
 from tensorscript.dialects.ir.builder import Builder, erase
 from tensorscript.dialects.origins import Role
 from tensorscript.passes.analysis.aliasing import is_temporary, may_change_tensors
@@ -54,14 +55,14 @@ def _tabulate(op: Statement, invariants: Invariants) -> None:
     if not rows or not picked.free.isdisjoint(found.taps):
         return
     row, left, total = variable(rows), found.left, found.total
-    of_row = transform(lambda part: load(source.tensor, [row, along]) if part is left else part)(total)
+    of_row = with_part(total, left, load(source.tensor, [row, along]))
     columns = [loop for loop in nest.loops if loop in of_row.free]
     is_static = all(leaf.op is not Op.SYMBOL for leaf in of_row.free) and picked.free.isdisjoint(columns)
     if not is_static or points([row, *columns]) > LARGEST_TABLE:
         return
     table = stash(Builder.at(op), [row, *columns], of_row, op.origins.data.helper(Role.PACK))
     looked_up, gather = load(table.tensor, [picked, *table.position[1:]]), tensor_of(left)
-    rewrite(op, nest.mapped(transform(lambda part: looked_up if part is total else part)))
+    rewrite(op, nest.replacing(total, looked_up))
     if not gather.uses and isinstance(gather.owner, Operation):
         erase(gather.owner)
 

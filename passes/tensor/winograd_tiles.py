@@ -9,10 +9,8 @@ from typing import NamedTuple, Protocol
 
 from xdsl.ir import Operation
 
-from tensorscript.dialects import aten
 from tensorscript.dialects.dtypes import FLOAT32
 from tensorscript.dialects.formula import (
-    TRUE,
     Expr,
     Op,
     Size,
@@ -25,7 +23,6 @@ from tensorscript.dialects.formula import (
     plain,
     product,
     substitute,
-    transform,
     unravel,
     variable,
 )
@@ -35,18 +32,19 @@ from tensorscript.dialects.ir.builder import Builder
 from tensorscript.dialects.operators.core.primitives import choose
 from tensorscript.dialects.origins import Origins, Role
 from tensorscript.dialects.target import Target
-from tensorscript.passes.analysis.nests import Contraction, guess, points, points_in_batch
+from tensorscript.passes.analysis.nests import Contraction, Nest, guess, points, points_in_batch
 from tensorscript.passes.analysis.products import with_unit_depth
 from tensorscript.passes.analysis.statements import (
     Statement,
+    allocate,
     dimension_sizes,
     join_group,
     new_tensor,
     rewrite,
     symbol_of,
     tensor_of,
-    type_over,
     whole,
+    write,
 )
 from tensorscript.passes.tensor.winograd_planning import (
     FEWEST_BLOCKED_ROWS,
@@ -137,20 +135,17 @@ class TiledLayer:
     def _helper(self, role: Role) -> Origins:
         return self.op.origins.data.helper(role)
 
-    def _stage(self, frames: Sequence[Expr], loops: Sequence[Expr], value: Expr, role: Role) -> Expr:
+    def _stage(self, frames: Sequence[Expr], loops: Sequence[Expr], value: Expr, role: Role, major: int = 0) -> Expr:
         """Add a step that runs for each tile of some frames, and give its tensor.
 
-        The frames come first, so that a register tile has rows of one, and can skip the padding of a video.
+        The frames come first, so that a register tile has rows of one, and can skip the padding of a video. In memory,
+        the first `major` of `loops` come before them.
         """
-        every = [self.block, *frames, self.tile, *loops]
-        order = list(range(len(every)))
-        if role is Role.WINOGRAD_PRODUCT:
-            # Each product then fills one run of memory.
-            order[1:-1] = [*order[-3:-1], *order[1:-3]]
-        tensor = aten.EmptyOp.emit(self.builder, every, (), [type_over(every, value.dtype, order)]).result
-        formulas, origins = [value, TRUE, *whole(every)], self._helper(role)
-        self.members.append(aten.WriteOp.emit(self.builder, every, formulas, (), [symbol_of(tensor)], origins=origins))
-        return symbol_of(tensor)
+        every, first = (self.block, *frames, self.tile, *loops), len(frames) + 2
+        order = [0, *range(first, first + major), *range(1, first), *range(first + major, len(every))]
+        tensor = allocate(self.builder, every, value.dtype, order)
+        self.members.append(write(self.builder, Nest(tensor, every, value, whole(every)), self._helper(role)))
+        return tensor
 
     def _in_stage(self, frames: Sequence[Expr], rest: Sequence[Size] = ()) -> list[Size]:
         block, tile = whole([self.block, self.tile])
@@ -204,7 +199,9 @@ class TiledLayer:
 
     def _products(self, total: Expr) -> list[list[Expr]]:
         """Add the step that multiplies, and give the loads of a tile's spectrum."""
-        tensor = self._stage(self.layers, [*self.spectrum, self.column], total, Role.WINOGRAD_PRODUCT)
+        # With the spectrum outermost, each product fills one run of memory.
+        loops = [*self.spectrum, self.column]
+        tensor = self._stage(self.layers, loops, total, Role.WINOGRAD_PRODUCT, major=len(self.spectrum))
         leading, span = self._in_stage(whole(self.layers)), range(self.scheme.size)
         return [[load(tensor, [*leading, y, x, self.column]) for x in span] for y in span]
 
@@ -218,10 +215,10 @@ class TiledLayer:
         offsets, moved, exists = place
         # The result already is in terms of the new loops, so a placeholder stands for it while the rest is reindexed.
         placeholder = load(product.tensor, [0] * len(product.position))
-        nest = self.nest.mapped(transform(lambda part: placeholder if part is self.contraction.total else part))
+        nest = self.nest.replacing(self.contraction.total, placeholder)
         loops: list[Expr] = [self.block, self.tile, *self.layers, *offsets, self.column]
         nest = nest.reindexed(loops, moved).mapped(lambda formula: masked(formula, exists, within=set(offsets)))
-        nest = nest.mapped(transform(lambda part: result if part is placeholder else part, within=product.tensor))
+        nest = nest.replacing(placeholder, result)
         origins = self._helper(Role.WINOGRAD_OUTPUT) + self.op.origins.data.rest
         self.members.append(rewrite(self.op, replace(nest, mask=nest.mask & exists), origins))
         if self.height is not None:

@@ -47,18 +47,19 @@ func.func private @long(%out: tensor<8xf32>, %x: tensor<256x8xf32>) -> tensor<8x
 // CHECK-NEXT: %[[C1:\w+]] = arith.constant 1 : index
 // CHECK-NEXT: %[[SELECT:\w+]] = arith.select %[[REDUCTION]], %[[C1]], %[[C0]] : index
 // CHECK-NEXT: %[[CMPI:\w+]] = arith.cmpi slt, %[[C0]], %[[SELECT]] : index
-// CHECK-NEXT: %[[CONVERT:\w+]] = kernel.convert "extui" (%[[CMPI]]) : index
 // CHECK-NEXT: %[[C20:\w+]] = arith.constant 20 : index
 // CHECK-NEXT: %[[C8:\w+]] = arith.constant 8 : index
-// CHECK-NEXT: %[[TOTAL:\w+]] = scf.for %[[ONCE:\w+]] = %[[C0]] to %[[CONVERT]] step %[[C1]] iter_args(%[[OLD:\w+]] = %[[BROADCAST]]) -> (vector<8xf32>) {
-// CHECK-NEXT: %[[SUM:\w+]] = scf.for %[[ROW:\w+]] = %[[C0]] to %[[C20]] step %[[C1]] iter_args(%[[PARTIAL:\w+]] = %[[OLD]]) -> (vector<8xf32>) {
+// CHECK-NEXT: %[[TOTAL:\w+]] = scf.if %[[CMPI]] -> (vector<8xf32>) {
+// CHECK-NEXT: %[[SUM:\w+]] = scf.for %[[ROW:\w+]] = %[[C0]] to %[[C20]] step %[[C1]] iter_args(%[[PARTIAL:\w+]] = %[[BROADCAST]]) -> (vector<8xf32>) {
 // CHECK-NEXT: %[[MULI:\w+]] = arith.muli %[[C8]], %[[ROW]] : index
 // CHECK-NEXT: %[[LOAD_2:\w+]] = vector.load %[[X]][%[[MULI]]] : memref<?xf32>, vector<8xf32>
 // CHECK-NEXT: %[[ADDF:\w+]] = arith.addf %[[PARTIAL]], %[[LOAD_2]] : vector<8xf32>
 // CHECK-NEXT: scf.yield %[[ADDF]] : vector<8xf32>
 // CHECK-NEXT: }
-// CHECK-NEXT: %[[SELECT_2:\w+]] = kernel.select(%[[APPLY]], %[[SUM]], %[[OLD]]) : vector<8xf32>
+// CHECK-NEXT: %[[SELECT_2:\w+]] = kernel.select(%[[APPLY]], %[[SUM]], %[[BROADCAST]]) : vector<8xf32>
 // CHECK-NEXT: scf.yield %[[SELECT_2]] : vector<8xf32>
+// CHECK-NEXT: } else {
+// CHECK-NEXT: scf.yield %[[BROADCAST]] : vector<8xf32>
 // CHECK-NEXT: }
 // CHECK-NEXT: vector.store %[[TOTAL]], %[[OUT]][%[[C0]]] : memref<?xf32>, vector<8xf32>
 func.func private @rare(%out: tensor<8xf32>, %flags: tensor<8xf32>, %x: tensor<20x8xf32>) -> tensor<8xf32> attributes {kernel.schedule = #kernel.schedule<vector = [0, 8]>} {
