@@ -40,7 +40,7 @@ class Role(StrEnum):
     """It finds the filters that all but ignore a pixel."""
     WINOGRAD_INPUT = "winograd_input"
     WINOGRAD_RANGE = "winograd_range"
-    """It finds the tiles whose inputs differ too much in size."""
+    """It finds how much the inputs of each tile differ in size."""
     WINOGRAD_PRODUCT = "winograd_product"
     WINOGRAD_OUTPUT = "winograd_output"
 

@@ -85,6 +85,11 @@ WINOGRAD = {
     "video": (lambda: between_layers(nn.Conv3d(32, 32, 3, padding=1), 32, 3), (1, 3, 3, 24, 27)),
     "one_frame": (lambda: between_layers(nn.Conv3d(32, 32, 3, padding=1), 32, 3), (1, 3, 1, 24, 27)),
     "beyond_the_caches": (lambda: between_layers(nn.Conv2d(32, 32, 3, padding=1), 32), (3, 3, 99, 101)),
+    "stem": (lambda: nn.Conv2d(3, 64, 7, 2, 3), (2, 3, 121, 118)),
+    "stem_of_a_video": (lambda: nn.Conv3d(3, 40, (3, 7, 7), (1, 2, 2), (1, 3, 3)), (1, 3, 3, 70, 81)),
+    "wide": (lambda: between_layers(nn.Conv2d(32, 48, 5, padding=2), 32), (1, 3, 30, 33)),
+    "along_rows": (lambda: between_layers(nn.Conv2d(64, 64, (1, 9), padding=(0, 4)), 64), (2, 3, 20, 33)),
+    "strided": (lambda: between_layers(nn.Conv2d(96, 128, 3, 2, 1), 96), (1, 3, 55, 56)),
 }
 
 
@@ -95,6 +100,32 @@ def test_winograd_at_fixed_and_then_any_size(name):
     assert "winograd_product" in str(ts.lower(frozen(model), x, stage="tensor"))
     others = [torch.randn(*shape[:-2], *size) for size in [(21, 10), (3, 5)]]
     agrees(model, (x,), *[(other,) for other in others], compile=frozen, tolerance=2e-5)
+
+
+@pytest.mark.parametrize("name", ["blocked", "stem", "wide"])
+def test_winograd_serves_images_whose_size_is_not_known(name):
+    make, shape = WINOGRAD[name]
+    compiled, x = frozen(make().eval()), torch.randn(shape)
+    compiled(x[..., 1:, 1:].contiguous())
+    compiled(x)
+    assert "winograd_product" in str(ts.profile(compiled, x))
+
+
+class Cropped(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.first, self.layer = nn.Conv2d(3, 64, 1), nn.Conv2d(64, 64, width, padding=width // 2)
+
+    def forward(self, x, margin: int):
+        y = self.first(x).relu()
+        return self.layer(y[..., 2:-3, 1:-2]), self.layer(y[..., margin:-1, :-margin])
+
+
+@pytest.mark.parametrize("width", [3, 5])
+def test_winograd_pads_a_cropped_tensor_with_zeros_and_not_with_what_was_cut_off(width):
+    model, x = Cropped(width).eval(), torch.randn(1, 3, 40, 37)
+    assert str(ts.lower(frozen(model), x, 3, stage="tensor")).count("winograd_product") == 2
+    agrees(model, (x, 3), (x, 4), (torch.randn(1, 3, 17, 22), 5), compile=frozen, tolerance=2e-5)
 
 
 def outside_the_windows(x, weight):
@@ -127,7 +158,7 @@ def with_zeros(x, weight):
 def with_irregular_weights(x, weight):
     for irregular in (1e6, math.nan):
         spoilt = weight.clone()
-        spoilt[5, 7].view(-1)[4] = irregular
+        spoilt[5, 2].view(-1)[4] = irregular
         yield x.relu(), spoilt
 
 
@@ -135,6 +166,9 @@ UNFROZEN_WINOGRAD = {
     "padded": (lambda: nn.Conv2d(32, 21, 3, padding=(1, 3), bias=False), (2, 32, 30, 33)),
     "unpadded": (lambda: nn.Conv2d(48, 48, 3, bias=False), (1, 48, 34, 37)),
     "video": (lambda: nn.Conv3d(32, 32, 3, padding=1, bias=False), (1, 32, 3, 24, 27)),
+    "line": (lambda: nn.Conv2d(24, 48, 5, padding=(2, 5), bias=False), (1, 24, 34, 37)),
+    "line_in_parts": (lambda: nn.Conv2d(8, 48, 7, 2, 3, bias=False), (1, 8, 94, 87)),
+    "line_of_few_channels": (lambda: nn.Conv2d(4, 48, 7, padding=3, bias=False), (1, 4, 64, 67)),
 }
 
 
@@ -151,13 +185,20 @@ def test_winograd_keeps_zeros_and_keeps_outliers_in_their_windows(name, monkeypa
                 assert_accurate(compiled(case), layer, case, slack=WINOGRAD_SLACK)
 
 
-def test_not_even_rounding_reaches_a_causal_filter_from_the_pixels_that_it_masks():
-    layer, x = nn.Conv2d(32, 32, 3, padding=1).eval(), torch.randn(1, 32, 32, 32)
-    layer.weight.data[..., 2, :] = layer.weight.data[..., 1, 1:] = 0
+def test_a_window_that_lies_wholly_in_the_padding_gives_zero():
+    layer, x = nn.Conv2d(64, 48, (1, 7), padding=(0, 7), bias=False).eval(), 1000 + torch.randn(2, 64, 33, 37) / 100
+    assert "winograd_product" in str(ts.lower(frozen(layer), x, stage="tensor"))
+    assert not frozen(layer)(x)[..., [0, -1]].any()
+
+
+@pytest.mark.parametrize("width", [3, 5])
+def test_not_even_rounding_reaches_a_causal_filter_from_the_pixels_that_it_masks(width):
+    layer, x = nn.Conv2d(32, 32, width, padding=width // 2).eval(), torch.randn(1, 32, 32, 32)
+    layer.weight.data.flatten(2)[..., width**2 // 2 :] = 0
     compiled, other = frozen(layer), x.clone()
-    other[..., 14:, :] = torch.randn(1, 32, 18, 32)
+    other.flatten(2)[..., 461:] = torch.randn(1, 32, 563)
     assert "winograd_product" in str(ts.lower(compiled, x, stage="tensor"))
-    assert compiled(other)[..., :14, :].equal(compiled(x)[..., :14, :])
+    assert compiled(other).flatten(2)[..., :462].equal(compiled(x).flatten(2)[..., :462])
 
 
 def test_winograd_keeps_the_outlier_of_a_weight_from_outputs_that_it_does_not_enter():

@@ -31,6 +31,7 @@ from tensorscript.dialects.formula.build import identity_of
 from tensorscript.dialects.formula.index import ONE
 from tensorscript.dialects.formula.rewrite import masked
 from tensorscript.dialects.ir.builder import Builder
+from tensorscript.dialects.origins import Role
 from tensorscript.passes.analysis.nests import Contraction, Nest, divided_up, guess, loads_in, points, reductions_in
 from tensorscript.passes.analysis.products import column_loop, has_channels
 from tensorscript.passes.analysis.repeats import rewrite_statements
@@ -137,7 +138,8 @@ def _rows_in_parts(op: Statement, nest: Nest, total: Expr) -> Expr:
 
 
 def _share(op: Statement) -> None:
-    if shared_loops(op):
+    # What is found out about a weight is mostly kept, and so not worth the compile of more kernels.
+    if shared_loops(op) or op.origins.data.has(Role.WINOGRAD_TAPS):
         return
     nest, shared = read(op), dict[Expr, Expr]()
     for total in reductions_in(nest.value):

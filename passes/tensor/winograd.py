@@ -13,17 +13,14 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from tensorscript.dialects.dtypes import FLOAT32
+from tensorscript.dialects.dtypes import INT32
 from tensorscript.dialects.formula import (
     Expr,
     Op,
     Size,
-    Substitution,
     all_of,
-    any_of,
     as_expr,
     load,
-    maximum,
     minimum,
     only_if,
     reduce,
@@ -32,22 +29,25 @@ from tensorscript.dialects.formula import (
     variable,
 )
 from tensorscript.dialects.formula.rewrite import masked
+from tensorscript.dialects.operators.core.primitives import choose
 from tensorscript.dialects.origins import Role
 from tensorscript.dialects.target import target_of
 from tensorscript.passes.analysis.invariants import Invariants
 from tensorscript.passes.analysis.repeats import rewrite_statements
 from tensorscript.passes.analysis.statements import (
     Statement,
-    dimension_sizes,
     read,
     stash,
     tensor_of,
 )
-from tensorscript.passes.tensor.winograd_bytes import ByteLayer, WholeWinograd
+from tensorscript.passes.tensor.winograd_bytes import ByteLayer
 from tensorscript.passes.tensor.winograd_checks import (
+    DISTRUST,
+    IGNORED_SHARE,
+    OCTAVE,
     ORDINARY_LENIENCY,
     WIDEST_RANGE,
-    is_drowned,
+    drowning,
     is_ordinary,
     is_uneven,
     largest_magnitude,
@@ -55,35 +55,35 @@ from tensorscript.passes.tensor.winograd_checks import (
 from tensorscript.passes.tensor.winograd_planning import (
     Convolution,
 )
-from tensorscript.passes.tensor.winograd_tiles import TiledLayer, pick
-from tensorscript.passes.tensor.winograd_transforms import TAPS, Winograd, on_both_axes
+from tensorscript.passes.tensor.winograd_tiles import TiledLayer
+from tensorscript.passes.tensor.winograd_transforms import Winograd, on_each_axis, pick
 
 
 class _FloatLayer(TiledLayer):
     """A tile whose rounding would show is summed directly."""
 
-    scheme: Winograd
-
     def _weakest_tap(self, weight: Expr) -> Expr:
         """A load of how much a filter makes of the pixel that it weighs least, beside the one that it weighs most."""
-        sizes = [largest_magnitude(tap, self.taps) for line in self._at_each_tap(weight) for tap in line]
-        largest = functools.reduce(maximum, sizes)
+        *window, depth = self.contraction.taps
+        size, largest = largest_magnitude(weight, [depth]), largest_magnitude(weight, self.contraction.taps)
         # A weight that is not finite may meet only frames of the padding, which the products skip.
-        share = select(largest < math.inf, functools.reduce(minimum, sizes) / largest, 0)
+        share = select(largest < math.inf, reduce(Op.MINIMUM, size, window) / largest, 0)
         return stash(self.builder, [self.column], share, self._helper(Role.WINOGRAD_TAPS))
 
-    def _leniency(self, weight: Expr) -> Expr:
-        value = select(is_ordinary(weight, self.contraction.taps), as_expr(ORDINARY_LENIENCY, FLOAT32), 1)
-        role = self._helper(Role.WINOGRAD_TAPS)
-        return select(self._windows_meet_the_image(), stash(self.builder, [self.column], value, role), 1)
+    def _leniency(self, weight: Expr, weakest_tap: Expr) -> Expr:
+        """How much more evidence than usual it takes to distrust the outputs of a filter."""
+        value = select(is_ordinary(weight, self.contraction.taps), as_expr(ORDINARY_LENIENCY * OCTAVE, INT32), 0)
+        # A causal or heavily pruned filter does not see some pixels at all, so not even their rounding may reach it.
+        value = select(weakest_tap < IGNORED_SHARE, DISTRUST, value)
+        return stash(self.builder, [self.column], value, self._helper(Role.WINOGRAD_TAPS))
 
-    def _windows_meet_the_image(self) -> Expr:
-        """One that lies wholly in the padding gives zero under any filter."""
-        left, conditions = self.contraction.left, list[Expr]()
-        sizes = dimension_sizes(self.builder, tensor_of(left))
-        for axis in self.axes:
-            start = left.position[axis.dimension] - axis.loop - axis.tap
-            conditions += [start + TAPS > 0, start + axis.loop.extent <= sizes[axis.dimension]]
+    def _windows_meet_the_image(self, by_half: bool = False) -> Expr:
+        """Whether all those of a tile do. One that lies wholly in the padding gives zero under any filter."""
+        conditions = list[Expr]()
+        for axis, start in zip(self.axes, self._tile_start()[1]):
+            last, margin = minimum(start + self.shape.outputs, axis.loop.extent) - 1, axis.width // 2 * by_half
+            conditions.append(start * axis.stride + axis.width - margin > axis.first)
+            conditions.append(last * axis.stride + margin < axis.stop)
         return all_of(conditions)
 
     def _skips_pixels(self, weakest_tap: Expr) -> Expr:
@@ -92,61 +92,51 @@ class _FloatLayer(TiledLayer):
         return reduce(Op.MAXIMUM, substitute(weakest_tap, {self.column: each}) < 1 / WIDEST_RANGE, [each])
 
     def _is_uneven(self, skips_pixels: Expr) -> Expr:
-        """A load of whether some window of a tile holds nothing near the tile's largest input."""
-        left, (images, starts), depth = self.contraction.left, self._tile_start(), self.taps[-1]
-        sizes = dimension_sizes(self.builder, tensor_of(left))
-        # Each frame of a video is looked at once, for all the windows that hold it.
-        frames = {d: variable(sizes[d]) for d in self._untiled_dimensions()[:-1]}
+        """Whether some window of a tile holds nothing near the tile's largest input."""
+        depth, rank = self.taps[-1], len(self.axes)
+        # Each frame of a video, and each pixel across a line, is looked at once for all the windows that hold it.
+        (channel,) = [each.loop for each in (*self.frames, *self.inner) if each.wanted is depth]
+        frames, inner = ([each for each in side if each.wanted is not depth] for side in (self.frames, self.inner))
 
         def largest(offsets: Sequence[Size], loops: Sequence[Expr] = ()) -> Expr:
-            at = {axis.loop: start + offset for axis, start, offset in zip(self.axes, starts, offsets)}
-            channel = variable(depth.extent) if loops else shared
-            moved = Substitution({**images, **at, depth: channel, **{axis.tap: as_expr(0) for axis in self.axes}})
-            index = [frames.get(d, moved(i)) for d, i in enumerate(left.position)]
+            # Reductions over the same variables share their loops.
+            own = variable(depth.extent) if loops else channel
             # For a pixel of the padding stands the nearest of the image, which any window with both kinds holds too.
-            for axis in self.axes:
-                index[axis.dimension] = maximum(minimum(index[axis.dimension], sizes[axis.dimension] - 1), 0)
-            exists = all_of(sizes[axis.dimension] > 0 for axis in self.axes)
-            return largest_magnitude(load(left.tensor, index, exists), [*loops, channel])
+            return largest_magnitude(substitute(self._input(offsets, None), {channel: own}), [*loops, own])
 
-        # Reductions over the same variables share their loops.
-        shared = variable(depth.extent)
-        everywhere = [variable(self.scheme.size) for _ in self.axes]
-        centres = itertools.product(range(1, self.scheme.size - 1, TAPS), repeat=len(self.axes))
-        # Each window holds one of these centres. If a filter may skip that, every pixel must be looked at.
-        anywhere = [variable(self.scheme.size) for _ in self.axes]
-        least = reduce(Op.MINIMUM, largest(anywhere), [only_if(skips_pixels), *anywhere])
-        value = is_uneven(largest(everywhere, everywhere), [*map(largest, centres), least])
-        tensor = self._stage(list(frames.values()), [], value, Role.WINOGRAD_RANGE)
-        position = self._in_stage([left.position[d] for d in frames])
-        found = load(tensor, position, self._untiled_mask())
-        each = itertools.product(*(map(as_expr, range(tap.extent.integer)) for tap in self.taps[:-1]))
-        return any_of(substitute(found, dict(zip(self.taps, values))) for values in each)
+        everywhere, anywhere = ([variable(self.shape.span) for _ in self.axes] for _ in range(2))
+        # Each window holds one of the centres. If a filter may skip that, every pixel must be looked at, and a
+        # window that lies mostly in the padding may hold only pixels that it skips.
+        pixel = select(self._windows_meet_the_image(by_half=True), largest(anywhere), 0)
+        least = reduce(Op.MINIMUM, pixel, [only_if(skips_pixels), *anywhere])
+        least = functools.reduce(minimum, map(largest, itertools.product(self.shape.centres(), repeat=rank)), least)
+        least, end = select(self._windows_meet_the_image(), least, 0), variable(2)
+        loops, value = [end, *(each.loop for each in inner)], choose(end, [largest(everywhere, everywhere), least])
+        tensor = self._stage([frame.loop for frame in frames], loops, value, Role.WINOGRAD_RANGE)
+        position = self._in_stage([frame.wanted for frame in frames], [end, *(each.wanted for each in inner)])
+        found, others = load(tensor, position, self._is_in_a_frame()), self.taps[:-1]
+        return is_uneven(*(largest_magnitude(substitute(found, {end: as_expr(n)}), others) for n in range(2)))
 
     def emit(self, group: str) -> None:
-        left, taps, scheme = self.contraction.left, self.contraction.taps, self.scheme
+        left, taps, scheme = self.contraction.left, self.contraction.taps, Winograd(self.shape.outputs, self.shape.taps)
         weight = stash(self.builder, [*taps, self.column], self.contraction.right, self._helper(Role.PACK))
-        transformed = self._transformed_weight(weight, partial(on_both_axes, scheme.weights))
+        weights = self._transformed_weight(weight, partial(on_each_axis, scheme.weights), self.parts)
         weakest_tap = self._weakest_tap(weight)
-        total = reduce(Op.ADD, self._transformed_input(partial(on_both_axes, scheme.inputs)) * transformed, self.taps)
-        # A causal or heavily pruned filter does not see some pixels at all, so not even their rounding may reach it.
-        is_doubtful = self._is_uneven(self._skips_pixels(weakest_tap)) | (weakest_tap <= 0)
-        square, place = self._products(total), self._place()
-        (offsets, moved, exists), results = place, on_both_axes(scheme.results, square)
-        outputs = [
-            (result, substitute(exists, {offsets[0]: as_expr(y), offsets[1]: as_expr(x)}))
-            for y, line in enumerate(results)
-            for x, result in enumerate(line)
-        ]
-        is_doubtful = is_doubtful | is_drowned(scheme, square, outputs, self._leniency(weight))
+        inputs = self._transformed_input(partial(on_each_axis, scheme.inputs), self.parts)
+        has_outliers = self._is_uneven(self._skips_pixels(weakest_tap))
+        spectrum, place = self._products(reduce(Op.ADD, inputs * weights, [*self.parts, *self.taps])), self._place()
+        (offsets, moved, exists), results = place, on_each_axis(scheme.results, spectrum)
+        outputs = [(result, substitute(exists, dict(zip(offsets, map(as_expr, at))))) for at, result in results.items()]
+        leniency = self._leniency(weight, weakest_tap) + select(has_outliers, DISTRUST, 0)
+        is_doubtful = drowning(scheme, spectrum, outputs, leniency) > 0
         term = masked(substitute(left, moved), exists, within=set(offsets)) * weight
-        result = select(is_doubtful, reduce(Op.ADD, term, [only_if(is_doubtful), *taps]), pick(results, *offsets))
-        self._finish(result, square[0][0], place, group)
+        result = select(is_doubtful, reduce(Op.ADD, term, [only_if(is_doubtful), *taps]), pick(results, offsets))
+        self._finish(result, spectrum[min(spectrum)], place, group)
 
 
 @dataclass(frozen=True)
 class UseWinograd(ModulePass):
-    """Computes 3x3 convolutions with up to a quarter of the multiplications, where a cost model says that it pays.
+    """Computes convolutions with as few as a quarter of the multiplications, where a cost model says that it pays.
 
         %y = aten.compute "conv2d+relu", <...> (%x, %w) : 1x64x56x56
 
@@ -156,14 +146,15 @@ class UseWinograd(ModulePass):
         %u = aten.compute "conv2d:winograd_weight", <...> (%p) : 6x6x64x64
         %s = aten.compute "conv2d:winograd_taps", <...> (%p) : 64
         %v = aten.compute "conv2d:winograd_input", <...> (%x) : 8x25x6x6x64
-        %r = aten.compute "conv2d:winograd_range", <...> (%x, %s) : 8x25
+        %r = aten.compute "conv2d:winograd_range", <...> (%x, %s) : 8x25x2
         %m = aten.compute "conv2d:winograd_product", <...> (%v, %u) : 8x25x6x6x64
+        %l = aten.compute "conv2d:winograd_taps", <...> (%s, %p) : 64
         %y = aten.allocate <...> : 1x64x56x56
-        aten.write "conv2d:winograd_output+relu", <...> (%y, %r, %s, %m, %x, %p)
+        aten.write "conv2d:winograd_output+relu", <...> (%y, %m, %l, %r, %x, %p)
 
     The last step transforms back and takes over the epilogue. It also finds the tiles whose rounding would show (see
     `winograd_checks`), and computes those in the direct form. An int8 layer on a CPU without VNNI gets the same steps
-    in whole numbers, which need no checks.
+    in whole numbers, which need no checks. Filters of other sizes get tiles along one axis: see `TileShape`.
     """
 
     name = "use-winograd"
@@ -175,11 +166,8 @@ class UseWinograd(ModulePass):
             if (convolution := Convolution.within(read(statement))) is None:
                 return
             is_packed_once = invariants.outlasts(tensor_of(convolution.contraction.right), statement)
-            if (outputs := convolution.best_outputs(target, is_packed_once)) is None:
-                return
-            if convolution.is_of_bytes:
-                ByteLayer(statement, convolution, WholeWinograd(outputs), target).emit(f"winograd{next(numbers)}")
-            else:
-                _FloatLayer(statement, convolution, Winograd(outputs), target).emit(f"winograd{next(numbers)}")
+            if (shape := convolution.best_shape(target, is_packed_once)) is not None:
+                layer = ByteLayer if convolution.is_of_bytes else _FloatLayer
+                layer(statement, convolution, shape, target).emit(f"winograd{next(numbers)}")
 
         rewrite_statements(op, convert, only_reductions=True)

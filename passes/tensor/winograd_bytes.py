@@ -12,9 +12,9 @@ from tensorscript.dialects.dtypes import INT32
 from tensorscript.dialects.formula import Expr, Op, apply, cast, reduce, variable
 from tensorscript.dialects.origins import Role
 from tensorscript.passes.analysis.statements import stash
-from tensorscript.passes.tensor.winograd_planning import SPARE_BITS
-from tensorscript.passes.tensor.winograd_tiles import TiledLayer, pick
-from tensorscript.passes.tensor.winograd_transforms import TAPS, Transform, on_both_axes
+from tensorscript.passes.tensor.winograd_planning import SPARE_BITS, SQUARE_TAPS
+from tensorscript.passes.tensor.winograd_tiles import TiledLayer
+from tensorscript.passes.tensor.winograd_transforms import Grid, Transform, on_each_axis, pick
 
 _EVEN_BYTES, _HALF_SIGN = 0x00FF00FF, 0x8000
 _NINTH = pow(9, -1, 1 << 32)
@@ -25,7 +25,7 @@ class WholeWinograd:
     """As `Winograd`, at the points 0, 1, -1 and for four outputs 2 and -2, with every fraction multiplied out."""
 
     def __init__(self, outputs: int) -> None:
-        self.outputs, self.size = outputs, outputs + TAPS - 1
+        self.outputs, self.size = outputs, outputs + SQUARE_TAPS - 1
 
     def inputs(self, x: Sequence[Expr]) -> list[Expr]:
         if self.outputs == 2:
@@ -54,7 +54,7 @@ class WholeWinograd:
         return (result * _NINTH if self.outputs == 4 else result) >> SPARE_BITS[self.outputs]
 
 
-def _in_halves(transform: Transform, is_signed: bool, part: Expr, words: list[list[Expr]]) -> list[list[Expr]]:
+def _in_halves(transform: Transform, is_signed: bool, part: Expr, words: Grid) -> Grid:
     """Transforms the even or the odd bytes of each word, two at once as the number `low + 65536 * high`."""
 
     def spread(word: Expr) -> Expr:
@@ -62,21 +62,17 @@ def _in_halves(transform: Transform, is_signed: bool, part: Expr, words: list[li
         return (pair ^ 0x00800080) - 0x00800080 if is_signed else pair
 
     # A negative low half has borrowed from the high one.
-    square = on_both_axes(transform, [list(map(spread, line)) for line in words])
-    return [[(number + _HALF_SIGN) ^ _HALF_SIGN for number in line] for line in square]
+    square = on_each_axis(transform, {place: spread(word) for place, word in words.items()})
+    return {place: (number + _HALF_SIGN) ^ _HALF_SIGN for place, number in square.items()}
 
 
 class ByteLayer(TiledLayer):
-    scheme: WholeWinograd
-
     def emit(self, group: str) -> None:
-        scheme, part, taps = self.scheme, variable(self.expansion), self.contraction.taps
+        scheme, part, taps = WholeWinograd(self.shape.outputs), variable(self.expansion), self.contraction.taps
         weight = stash(self.builder, [*taps, self.column], self.contraction.right, self._helper(Role.PACK))
         weights = self._transformed_weight(weight, partial(_in_halves, scheme.weights, True, part), [part])
         inputs = self._transformed_input(partial(_in_halves, scheme.inputs, False, part), [part])
-        square, place = (
-            self._products(reduce(Op.ADD, apply(Op.DOT2, inputs, weights), [part, *self.taps])),
-            self._place(),
-        )
-        results = [list(map(scheme.exact, line)) for line in on_both_axes(scheme.results, square)]
-        self._finish(pick(results, *place.offsets), square[0][0], place, group)
+        square = self._products(reduce(Op.ADD, apply(Op.DOT2, inputs, weights), [part, *self.taps]))
+        results = {at: scheme.exact(result) for at, result in on_each_axis(scheme.results, square).items()}
+        place = self._place()
+        self._finish(pick(results, place.offsets), square[0, 0], place, group)

@@ -3,27 +3,33 @@
 from __future__ import annotations
 
 import itertools
+import math
 from dataclasses import dataclass
+from functools import partial
 
 from tensorscript.dialects.dtypes import FLOAT32
-from tensorscript.dialects.formula import TRUE, Expr, Op, Size, const, same
+from tensorscript.dialects.formula import TRUE, Expr, Op, Size, const
 from tensorscript.dialects.formula.build import ABSENT
 from tensorscript.dialects.operators.torch.quantized import PAIR_LIMIT
 from tensorscript.dialects.target import Target
 from tensorscript.passes.analysis.nests import Contraction, Nest, divided_up, guess, points, points_in_batch
-from tensorscript.passes.analysis.products import column_loop, has_channels
-from tensorscript.passes.tensor.winograd_transforms import TAPS
+from tensorscript.passes.analysis.products import FEW_CHANNELS, column_loop, has_channels
+from tensorscript.passes.tensor.winograd_axes import Axis, TileShape, sliding_axes
 
 FEWEST_CHANNELS = 16
 """With fewer on either side, the transforms cost more than the products save."""
-OUTPUTS = (2, 4)
-"""The sides of the tiles that are tried. Larger ones round too coarsely."""
+SQUARE_TAPS, SQUARE_OUTPUTS = 3, (2, 4)
+"""The sides of the squares that are tried. Larger ones round too coarsely."""
+LINE_SIZES, LINE_TAPS, MOST_PARTS = (6, 7, 8), range(2, 6), 8
+"""The lines that are tried, by their number of products. The longest rounds as finely as the larger square."""
+LEAST_SAVING = 1 << 24
+"""A line that saves fewer operations does not repay the compile of its kernels."""
 SPARE_BITS = {2: 2, 4: 6}
 """In whole numbers the outputs come 4 or 576 times too large, and lose so many bits when that is divided out."""
 
 # Costs are in the multiplications and additions that the tuned kernel does in the same time.
-TRANSFORM_COST = 40
-"""Of moving one element through a transform."""
+TRANSFORM_COST = 20
+"""Of moving one element through a transform, for each axis."""
 FETCHED_BYTES = 5
 """So many bytes of a weight come from memory for the cost of `Target.vector_bytes` operations."""
 UNFROZEN_FETCHES = 4
@@ -31,7 +37,7 @@ UNFROZEN_FETCHES = 4
 UNHIDDEN_SHARE = 0.25
 """Computing and fetching overlap, but for this share of the shorter one."""
 MARGIN = 1.15
-"""The direct form is kept unless it costs this much more, since the estimate is rough."""
+"""A form is kept unless it costs this much more than the next, since the estimate is rough."""
 
 FEWEST_BLOCKED_ROWS, FEWEST_BLOCKED_TILES = 96, 8
 """A smaller layer would give too few blocks for the threads, and runs each step on all its tiles."""
@@ -46,28 +52,8 @@ TILE_OVERHEAD, BLOCK_OVERHEAD = 0.5, 1
 
 
 @dataclass(frozen=True, eq=False)
-class Axis:
-    """A dimension of the input whose index is `loop + tap`, apart from padding."""
-
-    dimension: int
-    loop: Expr
-    tap: Expr
-
-
-def sliding_axes(nest: Nest, contraction: Contraction) -> list[Axis]:
-    """The last two dimensions along which a window of three moves one element at a time."""
-    position, found = contraction.left.position, []
-    rows = contraction.own_loops(contraction.left, nest.long_loops)
-    for dimension, loop, tap in itertools.product(range(len(position)), rows, contraction.taps):
-        is_alone = not any({loop, tap} & other.free for d, other in enumerate(position) if d != dimension)
-        if same(tap.extent, TAPS) and (position[dimension] - loop - tap).op is Op.CONST and is_alone:
-            found.append(Axis(dimension, loop, tap))
-    return found[-2:]
-
-
-@dataclass(frozen=True, eq=False)
 class Convolution:
-    """A dense convolution with a 3x3 window and stride 1: of float32, padded with zeros if at all, or of int8."""
+    """A dense convolution whose windows overlap: of float32, padded with zeros if at all, or of int8."""
 
     nest: Nest
     contraction: Contraction
@@ -85,12 +71,31 @@ class Convolution:
         if not (is_flat_int8 or (is_float and left.other in {ABSENT, const(0, FLOAT32)})) or right.mask is not TRUE:
             return None
         axes, column = sliding_axes(nest, contraction), column_loop(nest, contraction)
-        if len(axes) < 2 or column is None or min(guess(depth.extent), guess(column.extent)) < FEWEST_CHANNELS:
+        if not axes or column is None or guess(column.extent) < FEWEST_CHANNELS:
             return None
         is_dense = right.variables == {column, *contraction.taps} and any(depth is index for index in left.position)
         is_static = all(tap.extent.op is Op.CONST for tap in contraction.taps[:-1])
-        is_fit = is_dense and is_static and has_channels(contraction)
-        return Convolution(nest, contraction, axes, column) if is_fit else None
+        found = Convolution(nest, contraction, axes, column)
+        return found if is_dense and is_static and has_channels(contraction) and found._is_separable() else None
+
+    def _is_separable(self) -> bool:
+        """Whether images and channels each have their dimension to themselves, and no padding."""
+        left, plain = self.contraction.left, {*self.images, self.contraction.depth}
+        return plain.isdisjoint(left.mask.free) and all(i in plain or plain.isdisjoint(i.free) for i in left.position)
+
+    @property
+    def rows(self) -> list[Expr]:
+        return self.contraction.own_loops(self.contraction.left, self.nest.long_loops)
+
+    @property
+    def images(self) -> list[Expr]:
+        """Loops, such as that over the batch, whose iterations share no input."""
+        return [loop for loop in self.rows if any(loop is index for index in self.contraction.left.position)]
+
+    @property
+    def is_shallow(self) -> bool:
+        """Whether the channels are too few to fill vectors, as in an image of three colours."""
+        return guess(self.contraction.depth.extent) < FEW_CHANNELS
 
     @property
     def is_of_bytes(self) -> bool:
@@ -103,35 +108,55 @@ class Convolution:
 
     def _is_exact(self, outputs: int) -> bool:
         """Whether every sum of bytes, times the power of two that the transforms leave in it, fits 32 bits."""
-        largest_sum = 255 * PAIR_LIMIT * 2 * TAPS**2 * self.contraction.depth.extent.high
+        largest_sum = 255 * PAIR_LIMIT * 2 * SQUARE_TAPS**2 * self.contraction.depth.extent.high
         return largest_sum << SPARE_BITS[outputs] < 1 << 31
 
-    def best_outputs(self, target: Target, is_packed_once: bool) -> int | None:
-        """The number of outputs along each side of a tile. None if the direct form is quickest."""
+    def _squares(self) -> list[TileShape]:
+        axes = [axis for axis in self.axes if (axis.width, axis.stride) == (SQUARE_TAPS, 1)][-2:]
+        is_flat = not self.is_of_bytes or len(self.axes) == 2
+        if len(axes) < 2 or not is_flat or guess(self.contraction.depth.extent) < FEWEST_CHANNELS:
+            return []
+        sides = [outputs for outputs in SQUARE_OUTPUTS if not self.is_of_bytes or self._is_exact(outputs)]
+        return [TileShape(axes, outputs, SQUARE_TAPS) for outputs in sides]
+
+    def _lines(self) -> list[TileShape]:
+        # The transform of few channels is vectorised along the last axis.
+        axes = [] if self.is_of_bytes else self.axes[:-1] if self.is_shallow else self.axes
+        options = itertools.product(axes, LINE_SIZES, LINE_TAPS)
+        shapes = (TileShape([axis], size - taps + 1, taps) for axis, size, taps in options)
+        return [shape for shape in shapes if shape.parts <= MOST_PARTS]
+
+    def best_shape(self, target: Target, is_packed_once: bool) -> TileShape | None:
+        """None if the direct form is quickest."""
         if self.is_of_bytes and ("avx2" not in target.features or target.has_dot4):
             return None
-        options = [outputs for outputs in OUTPUTS if not self.is_of_bytes or self._is_exact(outputs)]
-        costs = {outputs: self._cost(outputs, target, is_packed_once) * MARGIN for outputs in options}
-        best = min(options, key=costs.__getitem__, default=None)
-        return best if best and costs[best] < self._cost(1, target, is_packed_once) else None
+        cost = partial(self._cost, target=target, is_packed_once=is_packed_once)
+        best = None
+        for shapes, saving in ((self._squares(), 0), (self._lines(), LEAST_SAVING)):
+            rival = min(shapes, key=cost, default=best)
+            if max(cost(rival) * MARGIN, cost(rival) + saving) < cost(best):
+                best = rival
+        return best
 
-    def _cost(self, outputs: int, target: Target, is_packed_once: bool) -> float:
-        """Tiles of one output are the direct form, which has no transforms."""
-        contraction, square = self.contraction, (outputs + TAPS - 1) ** 2
-        window = {axis.loop for axis in self.axes} | {axis.tap for axis in self.axes}
-        tiles = points_in_batch(set(contraction.own_loops(contraction.left, self.nest.long_loops)) - window)
-        for axis in self.axes:
-            tiles *= divided_up(guess(axis.loop.extent), outputs)
-        columns = guess(self.column.extent)
-        weights = square * points(set(contraction.taps) - window) * columns
-        computing, depth = 2 * tiles * weights * self.expansion, guess(contraction.depth.extent) * self.expansion
-        weights *= self.expansion if outputs > 1 else 1
+    def _cost(self, shape: TileShape | None, target: Target, is_packed_once: bool) -> float:
+        """None stands for the direct form."""
+        axes, columns = shape.axes if shape else (), guess(self.column.extent)
+        tiles = points_in_batch(set(self.rows) - {axis.loop for axis in self.axes})
+        tiles *= points(axis.loop for axis in self.axes if axis not in axes)
+        weights, transforming = points(set(self.contraction.taps) - {axis.tap for axis in axes}) * columns, 0
+        if shape is not None:
+            tiles *= math.prod(divided_up(guess(axis.loop.extent), shape.outputs) for axis in axes)
+            weights *= shape.spectrum * shape.parts
+            strides = math.prod(axis.stride for axis in self.axes if axis not in axes)
+            inputs = guess(self.contraction.depth.extent) * self.expansion * shape.parts * strides
+            transforming = tiles * shape.spectrum * (inputs + columns) * len(axes) * TRANSFORM_COST
+        computing = 2 * tiles * weights * self.expansion
+        weights *= self.expansion if shape else 1
         # At batch 1 the larger weights of a Winograd layer come from memory, which may take longer than the products.
         fetching = weights * FLOAT32.itemsize * (target.vector_bytes / FETCHED_BYTES)
         if not is_packed_once:
             fetching *= UNFROZEN_FETCHES
-        transformed = tiles * square * (depth + columns) if outputs > 1 else 0
-        return max(computing, fetching) + min(computing, fetching) * UNHIDDEN_SHARE + transformed * TRANSFORM_COST
+        return max(computing, fetching) + min(computing, fetching) * UNHIDDEN_SHARE + transforming
 
 
 def tiles_per_block(count: Size, rows_per_tile: int, tile_bytes: int, weight_bytes: int, target: Target) -> int:

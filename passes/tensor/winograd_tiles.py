@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from xdsl.ir import Operation
 
 from tensorscript.dialects.dtypes import FLOAT32
 from tensorscript.dialects.formula import (
+    TRUE,
     Expr,
     Op,
     Size,
@@ -19,6 +20,7 @@ from tensorscript.dialects.formula import (
     as_expr,
     as_size,
     load,
+    maximum,
     minimum,
     plain,
     product,
@@ -29,7 +31,6 @@ from tensorscript.dialects.formula import (
 from tensorscript.dialects.formula.index import opaque
 from tensorscript.dialects.formula.rewrite import conjuncts, masked
 from tensorscript.dialects.ir.builder import Builder
-from tensorscript.dialects.operators.core.primitives import choose
 from tensorscript.dialects.origins import Origins, Role
 from tensorscript.dialects.target import Target
 from tensorscript.passes.analysis.nests import Contraction, Nest, guess, points, points_in_batch
@@ -46,20 +47,16 @@ from tensorscript.passes.analysis.statements import (
     whole,
     write,
 )
+from tensorscript.passes.tensor.winograd_axes import TileShape
 from tensorscript.passes.tensor.winograd_planning import (
     FEWEST_BLOCKED_ROWS,
     FEWEST_BLOCKED_TILES,
     Convolution,
     tiles_per_block,
 )
-from tensorscript.passes.tensor.winograd_transforms import TAPS
+from tensorscript.passes.tensor.winograd_transforms import Grid, grid_of, pick
 
-OnSquare = Callable[[list[list[Expr]]], list[list[Expr]]]
-
-
-class Scheme(Protocol):
-    outputs: int
-    size: int
+OnGrid = Callable[[Grid], Grid]
 
 
 class Place(NamedTuple):
@@ -71,39 +68,61 @@ class Place(NamedTuple):
     exists: Expr
 
 
-def pick(square: Sequence[Sequence[Expr]], row: Expr, column: Expr) -> Expr:
-    """`square[row][column]`. The choice costs nothing, since the loops over a square are unrolled."""
-    return choose(row, [choose(column, line) for line in square])
+class Dimension(NamedTuple):
+    """Of the input, as the transformed input has it."""
+
+    number: int
+    loop: Expr
+    wanted: Expr
+    """The value of `loop` that the product reads."""
+    source: Expr
+    """Where in the input that lies, if it `exists` there."""
+    exists: Expr = TRUE
 
 
 class TiledLayer:
-    """For floats and for bytes. The *spectrum* is the square of numbers that a tile has between the transforms."""
+    """For floats and for bytes. The *spectrum* is the grid of numbers that a tile has between the transforms."""
 
-    def __init__(self, op: Statement, convolution: Convolution, scheme: Scheme, target: Target) -> None:
-        nest, axes = with_unit_depth(op, convolution.nest, convolution.contraction), convolution.axes
+    def __init__(self, op: Statement, convolution: Convolution, shape: TileShape, target: Target) -> None:
+        nest, axes = convolution.nest, shape.axes
+        nest = nest if convolution.is_shallow else with_unit_depth(op, nest, convolution.contraction)
         contraction = Contraction.within(nest)
         assert contraction is not None
         self.op, self.builder, self.nest, self.contraction = op, Builder.at(op), nest, contraction
-        self.axes, self.column, self.scheme = axes, convolution.column, scheme
-        self.expansion, outputs = convolution.expansion, scheme.outputs
-        index = contraction.left.position
-        rows = contraction.own_loops(contraction.left, nest.long_loops)
-        rows = [loop for loop in rows if all(loop is not axis.loop for axis in axes)]
-        self.images = [loop for loop in rows if any(loop is i for i in index)]
-        """Loops, such as that over the batch, whose iterations share no input. They are tiled along with the axes."""
-        self.layers = [loop for loop in rows if loop not in set(self.images)]
-        """The others, such as the depth of a video."""
+        self.shape, self.axes, self.column, self.expansion = shape, axes, convolution.column, convolution.expansion
+        self.images = convolution.images
+        """They are tiled along with the axes."""
+        self.layers = [loop for loop in convolution.rows if loop not in {*self.images, *(a.loop for a in axes)}]
+        """The other loops over the input, such as that over the frames of a video."""
+        self.across = [axis for axis in convolution.axes if axis.dimension > axes[-1].dimension]
+        """The axes across a line. A tile has them whole, with their padding, so that the products need no mask."""
         self.taps = [tap for tap in contraction.taps if all(tap is not axis.tap for axis in axes)]
+        self.parts = [variable(shape.parts)] if shape.parts > 1 else []
         self.grid = [plain(loop.extent) for loop in self.images]
-        self.grid += [as_size((axis.loop.extent + outputs - 1) // outputs) for axis in axes]
+        self.grid += [as_size((axis.loop.extent + shape.outputs - 1) // shape.outputs) for axis in axes]
         """How many tiles there are along each image loop and each axis."""
         self.count = as_size(product(self.grid))
         self.height = self._block_height(target)
         self.block = variable(1 if self.height is None else (self.count + self.height - 1) // self.height)
         self.tile = variable(self.count if self.height is None else self.height)
-        self.spectrum = [variable(self.scheme.size) for _ in axes]
+        self.spectrum = [variable(shape.size) for _ in axes]
         self.members: list[Operation] = []
         """The steps that run block by block."""
+        self.frames, self.inner = self._untiled_dimensions(convolution.is_shallow)
+        """The dimensions of the input that a tile has whole: those before it in memory, and those within it."""
+
+    def _untiled_dimensions(self, is_shallow: bool) -> tuple[list[Dimension], list[Dimension]]:
+        left, depth = self.contraction.left, self.taps[-1]
+        sizes, tiled = dimension_sizes(self.builder, tensor_of(left)), {*self.images, *(a.loop for a in self.axes)}
+        across, channels, frames = list[Dimension](), list[Dimension](), list[Dimension]()
+        for number, index in enumerate(left.position):
+            if (axis := next((axis for axis in self.across if axis.dimension == number), None)) is not None:
+                pixel = variable(as_size(maximum(axis.reach, 0)))
+                across.append(Dimension(number, pixel, index - axis.offset, pixel + axis.offset, axis.holds(pixel)))
+            elif index.variables and tiled.isdisjoint(index.free):
+                loop = variable(depth.extent if index is depth else sizes[number])
+                (channels if index is depth else frames).append(Dimension(number, loop, index, loop))
+        return ([*channels, *frames], across) if is_shallow else (frames, [*across, *channels])
 
     def _block_height(self, target: Target) -> int | None:
         """How many tiles one thread takes through all three steps while they are in its cache; None for all."""
@@ -113,8 +132,8 @@ class TiledLayer:
         tiles = points_in_batch(self.images) * math.prod(map(guess, self.grid[len(self.images) :]))
         if tiles * layers < FEWEST_BLOCKED_ROWS or tiles < FEWEST_BLOCKED_TILES:
             return None
-        depth, columns = points(self.taps) * self.expansion, guess(self.column.extent)
-        spectrum_bytes = self.scheme.size**2 * FLOAT32.itemsize
+        depth, columns = points([*self.parts, *self.taps]) * self.expansion, guess(self.column.extent)
+        spectrum_bytes = self.shape.spectrum * FLOAT32.itemsize
         tile_bytes, weight_bytes = spectrum_bytes * (depth + columns), spectrum_bytes * depth * columns
         return tiles_per_block(self.count, layers, tile_bytes, weight_bytes, target)
 
@@ -127,7 +146,7 @@ class TiledLayer:
         place = unravel(number, self.grid)
         starts = []
         for axis, position in zip(self.axes, place[len(self.images) :]):
-            start, last = position * self.scheme.outputs, axis.loop.extent - self.scheme.outputs
+            start, last = position * self.shape.outputs, axis.loop.extent - self.shape.outputs
             # The last tile overlaps the one before, if the image is known to be large enough for that.
             starts.append(minimum(start, last) if last.low >= 0 else start)
         return dict(zip(self.images, place)), starts
@@ -135,14 +154,16 @@ class TiledLayer:
     def _helper(self, role: Role) -> Origins:
         return self.op.origins.data.helper(role)
 
-    def _stage(self, frames: Sequence[Expr], loops: Sequence[Expr], value: Expr, role: Role, major: int = 0) -> Expr:
+    def _stage(
+        self, frames: Sequence[Expr], loops: Sequence[Expr], value: Expr, role: Role, major: Sequence[Expr] = ()
+    ) -> Expr:
         """Add a step that runs for each tile of some frames, and give its tensor.
 
         The frames come first, so that a register tile has rows of one, and can skip the padding of a video. In memory,
-        the first `major` of `loops` come before them.
+        the `major` loops come before them.
         """
-        every, first = (self.block, *frames, self.tile, *loops), len(frames) + 2
-        order = [0, *range(first, first + major), *range(1, first), *range(first + major, len(every))]
+        every, first = (self.block, *frames, self.tile, *loops), {self.block, *major}
+        order = sorted(range(len(every)), key=lambda dimension: every[dimension] not in first)
         tensor = allocate(self.builder, every, value.dtype, order)
         self.members.append(write(self.builder, Nest(tensor, every, value, whole(every)), self._helper(role)))
         return tensor
@@ -151,62 +172,65 @@ class TiledLayer:
         block, tile = whole([self.block, self.tile])
         return [block, *frames, tile, *rest]
 
-    def _is_untiled(self, formula: Expr) -> bool:
-        return formula.free.isdisjoint([*self.images, *(axis.loop for axis in self.axes)])
+    def _is_in_a_frame(self) -> Expr:
+        """What is left of the input's mask, once the transform has seen to the padding of the axes."""
+        taps = {axis.tap for axis in (*self.axes, *self.across)}
+        return all_of(part for part in conjuncts(self.contraction.left.mask) if taps.isdisjoint(part.free))
 
-    def _untiled_dimensions(self) -> list[int]:
-        """Those of the input of which a tile has all, with the channels last."""
-        position = self.contraction.left.position
-        found = [d for d, index in enumerate(position) if index.variables and self._is_untiled(index)]
-        return sorted(found, key=lambda d: self.taps[-1] in position[d].free)
+    def _input(self, offsets: Sequence[Size], other: Expr | None) -> Expr:
+        """A load of a pixel of the tile, over the loops of the untiled dimensions.
 
-    def _untiled_mask(self) -> Expr:
-        return all_of(part for part in conjuncts(self.contraction.left.mask) if self._is_untiled(part))
+        The padding of the axes holds `other`, or for None the nearest pixel of the image.
+        """
+        left, (images, starts) = self.contraction.left, self._tile_start()
+        index = list(map(Substitution(images), left.position))
+        conditions = [dimension.exists for dimension in self.inner]
+        for dimension in (*self.frames, *self.inner):
+            index[dimension.number] = dimension.source
+        for axis, start, offset in zip(self.axes, starts, offsets):
+            pixel = start * axis.stride + offset
+            index[axis.dimension] = axis.offset + (axis.nearest(pixel) if other is None else pixel)
+            conditions.append(axis.first < axis.stop if other is None else axis.holds(pixel))
+        return load(left.tensor, index, all_of(conditions), 0 if other is None else other)
 
-    def _transformed_input(self, transformed: OnSquare, parts: Sequence[Expr] = ()) -> Expr:
+    def _transformed_input(self, transformed: OnGrid, parts: Sequence[Expr]) -> Expr:
         """Add the step that transforms each tile of the input, and give the load of its result for the product.
 
         `parts` run over the numbers that one element of the input gives.
         """
-        left, (images, starts) = self.contraction.left, self._tile_start()
-        kept, sizes = self._untiled_dimensions(), dimension_sizes(self.builder, tensor_of(left))
-        own = {d: variable(sizes[d]) for d in kept}
+        other = self.contraction.left.other
+        grid = grid_of(self.shape.size, len(self.axes), lambda place: self._input(self._pixels(place), other))
+        loops = [*self.spectrum, *parts, *(dimension.loop for dimension in self.inner)]
+        value = pick(transformed(grid), self.spectrum)
+        tensor = self._stage([frame.loop for frame in self.frames], loops, value, Role.WINOGRAD_INPUT)
+        rest = [*self.spectrum, *parts, *(dimension.wanted for dimension in self.inner)]
+        return load(tensor, self._in_stage([frame.wanted for frame in self.frames], rest), self._is_in_a_frame(), other)
 
-        def element(offsets: Sequence[int]) -> Expr:
-            at = {axis.loop: start + offset for axis, start, offset in zip(self.axes, starts, offsets)}
-            moved = Substitution({**images, **at, **{axis.tap: as_expr(0) for axis in self.axes}})
-            index = [own.get(d, moved(i)) for d, i in enumerate(left.position)]
-            inside = all_of((index[a.dimension] >= 0) & (index[a.dimension] < sizes[a.dimension]) for a in self.axes)
-            return load(left.tensor, index, inside, left.other)
+    def _pixels(self, place: Sequence[int]) -> list[Expr]:
+        return [self.shape.pixel(self.parts[0] if self.parts else 0, number) for number in place]
 
-        span = range(self.scheme.size)
-        square = transformed([[element((y, x)) for x in span] for y in span])
-        outer, inner = [own[d] for d in kept[:-1]], own[kept[-1]]
-        tensor = self._stage(outer, [*self.spectrum, *parts, inner], pick(square, *self.spectrum), Role.WINOGRAD_INPUT)
-        index = [left.position[d] for d in kept]
-        position = self._in_stage(index[:-1], [*self.spectrum, *parts, index[-1]])
-        return load(tensor, position, self._untiled_mask(), left.other)
+    def _at_taps(self, weight: Expr, values: Sequence[Size]) -> Expr:
+        """Zero beyond the filter, where its last part is short."""
+        at = {axis.tap: as_expr(value) for axis, value in zip(self.axes, values)}
+        return masked(substitute(weight, at), all_of(value < tap.extent for tap, value in at.items()))
 
-    def _at_each_tap(self, weight: Expr) -> list[list[Expr]]:
-        first, second = (axis.tap for axis in self.axes)
-        span = list(map(as_expr, range(TAPS)))
-        return [[substitute(weight, {first: y, second: x}) for x in span] for y in span]
-
-    def _transformed_weight(self, weight: Expr, transformed: OnSquare, parts: Sequence[Expr] = ()) -> Expr:
+    def _transformed_weight(self, weight: Expr, transformed: OnGrid, parts: Sequence[Expr]) -> Expr:
         loops = [*self.spectrum, *self.taps[:-1], *parts, self.taps[-1], self.column]
-        value = pick(transformed(self._at_each_tap(weight)), *self.spectrum)
+        grid = grid_of(self.shape.taps, len(self.axes), lambda place: self._at_taps(weight, self._pixels(place)))
+        value = pick(transformed(grid), self.spectrum)
         return load(symbol_of(new_tensor(self.builder, loops, value, self._helper(Role.WINOGRAD_WEIGHT))), loops)
 
-    def _products(self, total: Expr) -> list[list[Expr]]:
+    def _products(self, total: Expr) -> Grid:
         """Add the step that multiplies, and give the loads of a tile's spectrum."""
+        across = {axis.loop for axis in self.across}
+        frames, inner = ([loop for loop in self.layers if (loop in across) == is_inner] for is_inner in (False, True))
         # With the spectrum outermost, each product fills one run of memory.
-        loops = [*self.spectrum, self.column]
-        tensor = self._stage(self.layers, loops, total, Role.WINOGRAD_PRODUCT, major=len(self.spectrum))
-        leading, span = self._in_stage(whole(self.layers)), range(self.scheme.size)
-        return [[load(tensor, [*leading, y, x, self.column]) for x in span] for y in span]
+        tensor = self._stage(frames, [*inner, *self.spectrum, self.column], total, Role.WINOGRAD_PRODUCT, self.spectrum)
+        leading = self._in_stage(whole(frames), whole(inner))
+        return grid_of(self.shape.size, len(self.axes), lambda place: load(tensor, [*leading, *place, self.column]))
 
     def _place(self) -> Place:
-        offsets, (images, starts) = [variable(self.scheme.outputs) for _ in self.axes], self._tile_start()
+        offsets, (images, starts) = [variable(self.shape.outputs) for _ in self.axes], self._tile_start()
         pixel = {axis.loop: start + offset for axis, start, offset in zip(self.axes, starts, offsets)}
         return Place(offsets, {**images, **pixel}, all_of(index < loop.extent for loop, index in pixel.items()))
 

@@ -1,22 +1,26 @@
-"""Winograd's F(m, 3) along one axis: m outputs of a filter with 3 taps from m + 2 products.
+"""Winograd's F(m, r) along one axis: m outputs of a filter with r taps from m + r - 1 products.
 
-It is Toom and Cook's scheme: evaluate two polynomials at m + 1 points and at infinity, multiply, interpolate.
+It is Toom and Cook's scheme: evaluate two polynomials at m + r - 2 points and at infinity, multiply, interpolate.
 """
 
 from __future__ import annotations
 
+import itertools
 import math
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import reduce
 
 import numpy as np
 
 from tensorscript.dialects.formula import Expr, fma
+from tensorscript.dialects.operators.core.primitives import choose
 
-TAPS = 3
-_MAGNITUDES = {2: (1.0,), 4: (0.625, 1.5)}
-"""Each is used with both signs, after 0. These round several times better than the usual 1 and 2."""
+_MAGNITUDES = {4: (1.0,), 6: (0.625, 1.5), 7: (0.25, 0.875, 1.75), 8: (0.5, 1.0, 2.0)}
+"""By the number of products: the points that round best. Each is used with both signs, after 0 if there is room."""
 Transform = Callable[[Sequence[Expr]], list[Expr]]
+Grid = dict[tuple[int, ...], Expr]
+"""The numbers of a tile, by their place along each axis."""
 
 
 def _dot(weights: Sequence[float], values: Sequence[Expr]) -> Expr | None:
@@ -38,36 +42,64 @@ def _by_parity(weights: Sequence[float], values: Sequence[Expr]) -> Expr:
 
 
 class Winograd:
-    """For `size` inputs `x` and 3 taps `w`, the outputs are `results(inputs(x) * weights(w))`, element by element."""
+    """For `size` inputs `x` and taps `w`, the outputs are `results(inputs(x) * weights(w))`, element by element."""
 
-    def __init__(self, outputs: int) -> None:
-        self.outputs, self.size = outputs, outputs + TAPS - 1
-        self.points = [0.0, *(sign * magnitude for magnitude in _MAGNITUDES[outputs] for sign in (1, -1))]
+    def __init__(self, outputs: int, taps: int) -> None:
+        self.outputs, self.size = outputs, outputs + taps - 1
+        self.magnitudes = _MAGNITUDES[self.size]
+        self.zero = [] if self.size % 2 else [0.0]
+        self.points = [*self.zero, *(sign * magnitude for magnitude in self.magnitudes for sign in (1, -1))]
         self.gains = [*(max(abs(point), 1.0) ** (outputs - 1) for point in self.points), 1.0]
         """The largest factor by which each product enters a result."""
 
-    def _others(self, point: float | None) -> list[float]:
-        return [other for other in self.points if other != point]
+    def _vanishing_elsewhere(self, point: float | None) -> np.polynomial.Polynomial:
+        """Those of `p` and `-p` have the same even half."""
+        sign = 1 if self.zero or point is None else math.copysign(1, point)
+        return sign * np.polynomial.Polynomial.fromroots([other for other in self.points if other != point])
 
     def inputs(self, values: Sequence[Expr]) -> list[Expr]:
-        rows = (np.polynomial.polynomial.polyfromroots(self._others(point)) for point in (*self.points, None))
+        rows = (self._vanishing_elsewhere(point).coef for point in (*self.points, None))
         return [_by_parity([float(weight) for weight in row], values) for row in rows]
 
     def weights(self, taps: Sequence[Expr]) -> list[Expr]:
-        scales = [1 / math.prod(point - other for other in self._others(point)) for point in self.points]
-        return [*(_by_parity([1, p, p * p], taps) * scale for p, scale in zip(self.points, scales)), taps[-1]]
+        values = [_by_parity([point**power for power in range(len(taps))], taps) for point in self.points]
+        scales = [1 / float(self._vanishing_elsewhere(point)(point)) for point in self.points]
+        return [*(value * scale for value, scale in zip(values, scales)), taps[-1]]
 
     def results(self, products: Sequence[Expr]) -> list[Expr]:
-        pairs = list(zip(products[1:-1:2], products[2:-1:2]))
+        at_zero, paired = products[: len(self.zero)], products[len(self.zero) : -1]
         results = []
         for power in range(self.outputs):
-            values = [products[0], products[-1], *(a - b if power % 2 else a + b for a, b in pairs)]
-            weights = [power == 0, power == self.outputs - 1, *(p**power for p in self.points[1::2])]
-            results.append(_dot(list(map(float, weights)), values))
+            halves = [a - b if power % 2 else a + b for a, b in zip(paired[::2], paired[1::2])]
+            weights = [*(zero**power for zero in self.zero), float(power == self.outputs - 1)]
+            results.append(_dot([*weights, *(p**power for p in self.magnitudes)], [*at_zero, products[-1], *halves]))
         return [result for result in results if result is not None]
 
 
-def on_both_axes(transform: Transform, square: Sequence[Sequence[Expr]]) -> list[list[Expr]]:
-    """Apply a transform to the columns of a square, and then to the rows of that."""
-    columns = [transform(column) for column in zip(*square)]
-    return [transform(row) for row in zip(*columns)]
+def grid_of(side: int, axes: int, element: Callable[[tuple[int, ...]], Expr]) -> Grid:
+    return {place: element(place) for place in itertools.product(range(side), repeat=axes)}
+
+
+def on_each_axis(transform: Transform, grid: Grid) -> Grid:
+    """Apply a transform to the lines along the first axis of a grid, and then to those along the next."""
+    for axis in range(len(min(grid))):
+        lines = defaultdict[tuple[int, ...], list[Expr]](list)
+        for place in sorted(grid):
+            lines[place[:axis] + place[axis + 1 :]].append(grid[place])
+        grid = {
+            (*rest[:axis], number, *rest[axis:]): value
+            for rest, line in lines.items()
+            for number, value in enumerate(transform(line))
+        }
+    return grid
+
+
+def pick(grid: Grid, place: Sequence[Expr]) -> Expr:
+    """`grid[place]`. The choice costs nothing, since the loops over a grid are unrolled."""
+
+    def within(outer: tuple[int, ...]) -> Expr:
+        if len(outer) == len(place):
+            return grid[outer]
+        return choose(place[len(outer)], [within((*outer, number)) for number in range(max(grid)[0] + 1)])
+
+    return within(())

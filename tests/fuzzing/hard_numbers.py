@@ -11,6 +11,8 @@ from accuracy import SLACK, WINOGRAD_SLACK, assert_accurate
 from drawn_gradients import draw_order, naming_refusals
 
 PRELUDE = """\
+import math
+
 import torch
 import torch.nn.functional as F
 from torch import nn
@@ -48,13 +50,16 @@ def filters(kind, conv):
     elif kind == "pruned":
         weight *= torch.rand_like(weight) < 0.02
     elif kind == "causal":
-        weight[..., 2, :] = weight[..., 1, 1:] = 0
+        weight.flatten(max(2, weight.dim() - 2))[..., math.prod(weight.shape[2:][-2:]) // 2 :] = 0
+    elif kind == "tapered":
+        for dim, width in enumerate(weight.shape[2:], 2):
+            weight.movedim(dim, -1).mul_(torch.exp(-3 * torch.linspace(-1, 1, width) ** 2))
     elif kind == "one channel":
         weight[:, 1:] = 0
     elif kind == "dead":
         weight[::3] = 0
     elif kind == "outlier":
-        weight[1, 2, ..., 1, 1] = 1e6
+        weight[1, 2].view(-1)[weight[1, 2].numel() // 2] = 1e6
     return conv
 
 
@@ -90,8 +95,20 @@ OF_IMAGES = ["F.instance_norm(x)", "F.adaptive_avg_pool2d(x, 1)", "F.avg_pool2d(
 SCALES = [(0, 1), (0, 1), (0, 1), (0, 1e-12), (0, 1e9), (1000, 0.01), (1.7e9, 3600), (0.1, 0), (2024.3, 0)]
 """Means and spreads."""
 FLAWS = ["relu", "mask", "hole", "loud patch", "sparse", "constant channel", "1e3", "-1e6", "1e9", "inf", "nan"]
+LINES = [
+    ((3, 150, 141), (7, 7), 2),
+    ((3, 4, 70, 66), (3, 7, 7), (1, 2, 2)),
+    ((4, 200, 190), (11, 11), 4),
+    ((24, 31, 28), (5, 5), 1),
+    ((64, 33, 37), (1, 7), 1),
+    ((96, 70, 61), (3, 3), 2),
+    ((40, 2500), (3,), 1),
+    ((33, 1203), (9,), 1),
+]
+"""Inputs, windows and strides that get tiles along one axis."""
 GRADIENT_SHARE = 0.1
-FILTERS = ["dense", "dense", "dense", "ones", "pruned", "causal", "one channel", "dead", "outlier"]
+FILTERS = ["dense", "dense", "dense", "ones", "pruned", "causal", "one channel", "dead", "outlier", "tapered"]
+CROPS = ["x", "x", "x", "x.relu()", "x[..., 2:-1]", "x.relu()[..., 1:, :-3]"]
 
 
 def _statistics(draw):
@@ -107,16 +124,29 @@ def _statistics(draw):
     return shape, layer, results, 0, SLACK
 
 
-def _convolution(draw):
-    """Large enough for Winograd's method."""
+def _square_layer(draw):
     channels, made = draw.choice([32, 35, 64]), draw.choice([24, 32, 50])
     rank = draw.choice([2, 2, 2, 3])
     shape = (draw.choice([1, 2]), channels, *[3] * (rank - 2), draw.choice([14, 24, 27]), draw.choice([20, 29]))
-    conv = f"nn.Conv{rank}d({channels}, {made}, 3, padding={draw.choice([0, 1, 1, 1, 2])}, bias={draw.random() < 0.3})"
+    return shape, made, f"3, padding={draw.choice([0, 1, 1, 1, 2])}"
+
+
+def _line_layer(draw):
+    made, (shape, window, stride) = draw.choice([48, 70]), draw.choice(LINES)
+    padding = tuple(draw.choice([0, width // 2, width // 2, width]) for width in window)
+    return (draw.choice([1, 2]), *shape), made, f"{window}, {stride}, {padding}"
+
+
+def _convolution(draw):
+    """Large enough for Winograd's method."""
+    shape, made, window = draw.choice([_square_layer, _line_layer])(draw)
+    rank = len(shape) - 2
+    conv = f"nn.Conv{rank}d({shape[1]}, {made}, {window}, bias={draw.random() < 0.3})"
     layer = f"filters({draw.choice(FILTERS)!r}, {conv})"
     if draw.random() < 0.3:
         layer = f"nn.Sequential({layer}, nn.BatchNorm{rank}d({made}))"
-    return shape, layer, [draw.choice(["self.layer(x)", "self.layer(x)", "self.layer(x.relu())"])], -1, WINOGRAD_SLACK
+    crop = draw.choice(CROPS if rank > 1 else CROPS[:-1])
+    return shape, layer, [f"self.layer({crop})"], -1, WINOGRAD_SLACK
 
 
 def generate(seed, with_gradients=False):
