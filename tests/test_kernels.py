@@ -417,6 +417,16 @@ def test_polynomials_are_within_a_few_units_in_the_last_place():
         torch.testing.assert_close(got, want.float(), rtol=5e-7, atol=2e-38, equal_nan=True)
 
 
+def test_a_quotient_by_one_plus_a_power_has_the_limits_of_its_parts():
+    def functions(x, large):
+        return F.silu(x), large / (1 + x.exp()), x.sigmoid().sigmoid()
+
+    x = torch.tensor([-math.inf, -1e30, -200, -80, -1e-3, 0, 0.3, 17, 80, 200, 3e38, math.inf, math.nan]).repeat(5)
+    large = torch.full_like(x, 3.3e38)
+    for got, want in zip(ts.script(functions)(x, large), functions(x, large)):
+        torch.testing.assert_close(got, want, rtol=5e-7, atol=0, equal_nan=True)
+
+
 def test_gelu_is_as_accurate_as_eager_and_exact_far_out():
     compiled, x = ts.script(lambda x: F.gelu(x)), torch.linspace(-7, 7, 200_000)
     errors = ((compiled(x) - F.gelu(x.double())) / x).abs()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -36,6 +37,7 @@ _FITTED = {
     Op.ERF: _Approximation(approximations.erf),
 }
 """For float32, on scalars too."""
+_LOGISTIC = _Approximation(approximations.over_one_plus_exp)
 _SERIES = {
     Op.EXP: _Approximation(series.exp),
     Op.EXP2: _Approximation(series.exp2),
@@ -93,10 +95,16 @@ def _is_constant(value: SSAValue, number: float) -> bool:
     return isinstance(op, arith.ConstantOp) and isinstance(op.value, FloatAttr) and op.value.value.data == number
 
 
-def _sum_with_one(op: Operation) -> Operation | None:
-    """The only use of an operation, if that adds 1 to it."""
-    user = op.results[0].get_user_of_unique_use()
-    return user if isinstance(user, arith.AddfOp) and any(_is_constant(term, 1) for term in user.operands) else None
+def _logistic_parts(op: Operation) -> tuple[Operation, Operation] | None:
+    """The sum and the power of `a / (1 + exp(x))` in float32, if they serve only for that."""
+    if not isinstance(op, arith.DivfOp) or kernel.element_of(op.result.type) != FLOAT32.ir_type:
+        return None
+    if not isinstance(total := op.rhs.owner, arith.AddfOp) or not op.rhs.has_one_use():
+        return None
+    for one, power in itertools.permutations(total.operands):
+        if isinstance(power.owner, math.ExpOp) and power.has_one_use() and _is_constant(one, 1):
+            return (total, power.owner) if power.owner.parent is op.parent else None
+    return None
 
 
 def _is_averaged_with_one(op: Operation) -> bool:
@@ -104,23 +112,23 @@ def _is_averaged_with_one(op: Operation) -> bool:
     return isinstance(user, math.FmaOp) and all(_is_constant(operand, 0.5) for operand in user.operands[1:])
 
 
-def _emit(builder: Builder, function: Callable[..., Expr], ops: Sequence[Operation]) -> list[SSAValue]:
-    """A function of the operands of each operation. Each step is taken for all of them before the next."""
-    type_, arity = ops[0].results[0].type, len(ops[0].operands)
+def _emit(builder: Builder, function: Callable[..., Expr], calls: Sequence[Sequence[SSAValue]]) -> list[SSAValue]:
+    """A function of each list of operands. Each step is taken for all of them before the next."""
+    type_, arity = calls[0][0].type, len(calls[0])
     lanes, known = kernel.lanes_of(type_), dict[Expr, list[SSAValue]]()
 
     def emit(node: Expr) -> list[SSAValue]:
         if node in known:
             return known[node]
         if node.op is Op.SYMBOL:
-            return [op.operands[node.data[0]] for op in ops]
+            return [operands[node.data[0]] for operands in calls]
         if node.op is not Op.CONST:
             known[node] = [scalars.emit_node(builder, node, operands) for operands in zip(*map(emit, node.args))]
         else:
             number = scalars.constant(builder, node.data, node.dtype)
             if lanes is not None:
                 number = builder.value(vector.BroadcastOp, [number], vector_type(number.type, lanes))
-            known[node] = [number] * len(ops)
+            known[node] = [number] * len(calls)
         return known[node]
 
     return emit(_formula(function, arity, dtypes.from_ir_type(kernel.element_of(type_))))
@@ -130,12 +138,21 @@ def _expand_within(op: Operation, formula: Callable[..., Expr], domain: Callable
     """The formula if every lane lies in its domain, and else the operation as it was."""
     builder = Builder.at(op)
     every = {"kind": vector.CombiningKindAttr(vector.CombiningKindFlag.AND)}
-    is_inside = builder.value(vector.ReductionOp, _emit(builder, domain, [op]), i1, **every)
+    is_inside = builder.value(vector.ReductionOp, _emit(builder, domain, [op.operands]), i1, **every)
     quick, slow = (Builder(Block(), location=op.location) for _ in range(2))
-    quick.op(scf.YieldOp, _emit(quick, formula, [op]))
+    quick.op(scf.YieldOp, _emit(quick, formula, [op.operands]))
     slow.op(scf.YieldOp, slow.op(type(op), op.operands, op.result_types, **op.properties).results)
     choice = builder.op(scf.IfOp, [is_inside], op.result_types, [Region(quick.block), Region(slow.block)])
     replace(op, choice.results)
+
+
+def _expand_logistic(quotients: Sequence[Operation]) -> None:
+    parts = [found for quotient in quotients if (found := _logistic_parts(quotient))]
+    calls = [(power.operands[0], quotient.operands[0]) for (_, power), quotient in zip(parts, quotients)]
+    for quotient, value in zip(quotients, _emit(Builder.at(quotients[0]), _LOGISTIC.formula, calls)):
+        replace(quotient, [value])
+    for op in itertools.chain(*parts):
+        erase(op)
 
 
 def _expand(ops: Sequence[Operation], approximation: _Approximation) -> None:
@@ -143,15 +160,12 @@ def _expand(ops: Sequence[Operation], approximation: _Approximation) -> None:
         for op in ops:
             _expand_within(op, approximation.formula, approximation.domain)
         return
-    sums = [user for op in ops if approximation is _FITTED[Op.EXP] and (user := _sum_with_one(op))]
-    if len(sums) == len(ops):
-        for op, total, value in zip(ops, sums, _emit(Builder.at(ops[0]), approximations.one_plus_exp, ops)):
-            replace(total, [value])
-            erase(op)
+    if approximation is _LOGISTIC:
+        _expand_logistic(ops)
         return
     is_gelu = approximation is _FITTED[Op.ERF] and all(map(_is_averaged_with_one, ops))
     formula = approximations.erf_beside_one if is_gelu else approximation.formula
-    for op, value in zip(ops, _emit(Builder.at(ops[0]), formula, ops)):
+    for op, value in zip(ops, _emit(Builder.at(ops[0]), formula, [op.operands for op in ops])):
         replace(op, [value])
 
 
@@ -186,11 +200,14 @@ class ApproximateMath(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         runs: list[tuple[list[Operation], _Approximation]] = []
+        absorbed = set[Operation]()
         for inner in op.walk():
-            if (approximation := _approximation_of(inner)) is not None:
+            absorbed.update(parts := _logistic_parts(inner) or ())
+            if (approximation := _LOGISTIC if parts else _approximation_of(inner)) is not None:
                 if runs and runs[-1][1] is approximation and _continues(runs[-1][0], inner):
                     runs[-1][0].append(inner)
                 else:
                     runs.append(([inner], approximation))
         for run, approximation in runs:
-            _expand(run, approximation)
+            if remaining := [each for each in run if each not in absorbed]:
+                _expand(remaining, approximation)

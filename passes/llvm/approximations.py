@@ -17,6 +17,8 @@ _LN2_HIGH, _LN2_LOW = 0.693145751953125, math.log(2) - 0.693145751953125
 
 _EXP = (1.0, 0.999999702, 0.499991506, 0.166676372, 0.0418979749, 0.00829030573)
 """exp(r), for |r| <= ln(2) / 2."""
+_EXP_EVEN, _EXP_ODD = (0.75, 0.0749811543), (0.375, 0.00624062403)
+"""Of r^2. There exp(r) = (even + r odd) / (even - r odd). Both sides stay below 1, so no product overflows."""
 _EXPM1 = (0.693147182, 0.240226492, 0.0555035733, 0.00961823761, 0.00133907469, 0.000154035122)
 """(2^r - 1) / r, for |r| <= 1/2."""
 _BIAS = 127
@@ -24,23 +26,22 @@ _SQRT_HALF_BITS = 0x3F3504F3
 """Taking these from the bits of a float32 leaves the exponent for which its mantissa lies around 1."""
 
 
-def _exp_parts(x: Expr, bias: int, factor: int = 1) -> tuple[Expr, Expr]:
-    """`factor` times exp(r), and the bits of n, where x = n ln 2 + r."""
-    n, bits = FloatFormat(x).nearest(x, 1 / math.log(2), bias)
-    return polynomial(fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x)), [factor * c for c in _EXP]), bits
-
-
 def exp(x: Expr) -> Expr:
     # Two factors reach subnormal results too. At the lower limit they are 0, so masked scores never underflow slowly.
-    rest, bits = _exp_parts(minimum(maximum(x, -176.0), 89.0), 2 * _BIAS)
-    form = FloatFormat(x)
+    form, x = FloatFormat(x), minimum(maximum(x, -176.0), 89.0)
+    n, bits = form.nearest(x, 1 / math.log(2), 2 * _BIAS)
+    rest = polynomial(fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x)), _EXP)
     return rest * form.power_of_two(bits >> 1) * form.power_of_two(bits - (bits >> 1))
 
 
-def one_plus_exp(x: Expr) -> Expr:
-    """The denominator of the logistic function. Adding 1 loses tiny powers anyway, so one factor is enough."""
-    rest, bits = _exp_parts(minimum(maximum(x, -87.0), 89.0), _BIAS - 1, factor=2)
-    return fma(rest, FloatFormat(x).power_of_two(bits), 1.0)
+def over_one_plus_exp(x: Expr, numerator: Expr) -> Expr:
+    """As in the logistic function. That divides anyway, so exp(r) can be a quotient, with fewer steps in turn."""
+    form, x = FloatFormat(x), minimum(maximum(x, -87.0), 89.0)
+    n, bits = form.nearest(x, 1 / math.log(2), _BIAS)
+    r = fma(n, -math.log(2), x)
+    even, odd = polynomial(r * r, _EXP_EVEN), polynomial(r * r, _EXP_ODD)
+    above, below = fma(r, odd, even), fma(-r, odd, even)
+    return numerator * below / fma(above, form.power_of_two(bits), below)
 
 
 def _power_parts(a: Expr, b: Expr | float) -> tuple[Expr, Expr]:

@@ -1,33 +1,34 @@
 // RUN: tsopt %s -p approximate-math | filecheck %s
 
-// exp(x) is 2^n exp(r), where x = n ln 2 + r. The logistic function adds 1, which the last step takes in.
+// exp(x) is 2^n exp(r), where x = n ln 2 + r. In the logistic function exp(r) is a quotient, which shares the division.
 // CHECK-LABEL: @logistic
 // CHECK:       %[[LEAST:\w+]] = arith.constant -8.700000e+01 : f32
 // CHECK-NEXT:  %[[RAISED:\w+]] = arith.maximumf %x, %[[LEAST]]
 // CHECK-NEXT:  %[[MOST:\w+]] = arith.constant 8.900000e+01 : f32
 // CHECK-NEXT:  %[[X:\w+]] = arith.minimumf %[[RAISED]], %[[MOST]]
 // CHECK-NEXT:  %[[LOG2_E:\w+]] = arith.constant 1.44269502 : f32
-// CHECK-NEXT:  %[[ROUNDING:\w+]] = arith.constant 0x4B40007E : f32
+// CHECK-NEXT:  %[[ROUNDING:\w+]] = arith.constant 0x4B40007F : f32
 // CHECK-NEXT:  %[[SHIFTED:\w+]] = math.fma %[[X]], %[[LOG2_E]], %[[ROUNDING]]
 // CHECK-NEXT:  %[[N:\w+]] = arith.subf %[[SHIFTED]], %[[ROUNDING]]
-// CHECK-NEXT:  %[[LOW:\w+]] = arith.constant -1.42860677e-06 : f32
-// CHECK-NEXT:  %[[HIGH:\w+]] = arith.constant -0.693145752 : f32
-// CHECK-NEXT:  %[[ROUGH:\w+]] = math.fma %[[N]], %[[HIGH]], %[[X]]
-// CHECK-NEXT:  %[[R:\w+]] = math.fma %[[N]], %[[LOW]], %[[ROUGH]]
-// CHECK:       %[[TWO:\w+]] = arith.constant 2.000000e+00 : f32
-// CHECK-NEXT:  %[[POLYNOMIAL:\w+]] = math.fma %{{\w+}}, %[[R]], %[[TWO]]
+// CHECK-NEXT:  %[[LN_2:\w+]] = arith.constant -0.693147182 : f32
+// CHECK-NEXT:  %[[R:\w+]] = math.fma %[[N]], %[[LN_2]], %[[X]]
+// CHECK-NEXT:  %[[MINUS_R:\w+]] = arith.negf %[[R]]
+// CHECK:       %[[BELOW:\w+]] = math.fma %[[MINUS_R]], %[[ODD:\w+]], %[[EVEN:\w+]] : f32
+// CHECK-NEXT:  %[[NUMERATOR:\w+]] = arith.mulf %a, %[[BELOW]]
+// CHECK-NEXT:  %[[ABOVE:\w+]] = math.fma %[[R]], %[[ODD]], %[[EVEN]]
 // CHECK-NEXT:  %[[BITS:\w+]] = kernel.convert "bitcast" (%[[SHIFTED]]) : i32
 // CHECK-NEXT:  %[[FRACTION:\w+]] = arith.constant 23 : i32
 // CHECK-NEXT:  %[[EXPONENT:\w+]] = kernel.apply "shl", "i32" (%[[BITS]], %[[FRACTION]])
 // CHECK-NEXT:  %[[POWER:\w+]] = kernel.convert "bitcast" (%[[EXPONENT]]) : f32
-// CHECK-NEXT:  %[[ONE:\w+]] = arith.constant 1.000000e+00 : f32
-// CHECK-NEXT:  %[[SUM:\w+]] = math.fma %[[POLYNOMIAL]], %[[POWER]], %[[ONE]]
-// CHECK-NEXT:  func.return %[[SUM]]
-func.func @logistic(%x: f32) -> f32 {
+// CHECK-NEXT:  %[[SUM:\w+]] = math.fma %[[ABOVE]], %[[POWER]], %[[BELOW]]
+// CHECK-NEXT:  %[[QUOTIENT:\w+]] = arith.divf %[[NUMERATOR]], %[[SUM]]
+// CHECK-NEXT:  func.return %[[QUOTIENT]]
+func.func @logistic(%x: f32, %a: f32) -> f32 {
   %one = arith.constant 1.0 : f32
   %power = math.exp %x : f32
   %sum = arith.addf %one, %power : f32
-  func.return %sum : f32
+  %quotient = arith.divf %a, %sum : f32
+  func.return %quotient : f32
 }
 
 // The mean of erf and 1 needs no exponential.
