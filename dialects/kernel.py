@@ -9,7 +9,7 @@ from enum import StrEnum, auto
 from functools import cache
 from typing import NamedTuple
 
-from xdsl.dialects.builtin import IntegerAttr, MemRefType, TensorType, VectorType, i1
+from xdsl.dialects.builtin import IntegerAttr, MemRefType, TensorType, VectorType, i1, i64
 from xdsl.ir import Attribute, Dialect
 from xdsl.irdl import (
     irdl_attr_definition,
@@ -135,6 +135,8 @@ class Schedule:
     """How many terms of a product each iteration of its innermost loop adds, if that many divide them."""
     fetch: Fetch | None = None
     """The tile whose parts of large tensors are fetched before one is computed."""
+    sparse: bool = False
+    """Whether the rows of a tile run one after another, and each skips the terms that its sum leaves out."""
 
     @property
     def in_registers(self) -> tuple[Tiling, ...]:
@@ -170,6 +172,8 @@ class ScheduleAttr(Fields[Schedule]):
             raise Misfit("the number of parallel levels must not be negative")
         if (schedule.prefetch or schedule.fetch) and schedule.vector is None:
             raise Misfit("only a vectorised kernel can prefetch")
+        if schedule.sparse and (len(schedule.unroll) > 1 or schedule.shorter):
+            raise Misfit("a sparse tile has one loop over rows at most, and no shorter heights")
         heights = [schedule.unroll[0].size if schedule.unroll else 1, *schedule.shorter, 0]
         if any(height <= lower for height, lower in itertools.pairwise(heights)):
             raise Misfit("the shorter heights must be positive, and fall from that of the first unrolled loop")
@@ -315,6 +319,19 @@ class StepOp(CompactOp):
 
 
 @irdl_op_definition
+class BitsOp(CompactOp):
+    """The lanes of a mask as the bits of a word, from the lowest on."""
+
+    name = "kernel.bits"
+    mask = operand_def(VectorType)
+    result = result_def(i64)
+    traits = traits_def(Pure())
+
+    def verify_(self) -> None:
+        expect(element_of(self.mask.type) == i1 and (lanes_of(self.mask.type) or 1) <= 64, "needs at most 64 bools")
+
+
+@irdl_op_definition
 class MaskedExtractOp(CompactOp):
     """`tensor.extract` where the mask is true; elsewhere `other`, and the position may be out of bounds."""
 
@@ -457,7 +474,7 @@ class CheckLanesOp(CompactOp):
 Kernel = Dialect(
     "kernel",
     [
-        *(ApplyOp, ConvertOp, SelectOp, StepOp, MaskedExtractOp, UpdateOp),
+        *(ApplyOp, ConvertOp, SelectOp, StepOp, BitsOp, MaskedExtractOp, UpdateOp),
         *(OffsetOp, FilledOp, ScratchOp, GatherOp, ScatterOp, PrefetchOp, CheckOp, CheckLanesOp),
     ],
     [ScheduleAttr, SizesAttr, FunctionAttr, DTypeAttr, ConversionAttr, MergeAttr, NumberAttr],

@@ -48,6 +48,7 @@ from tensorscript.passes.tensor.separate_writes import SeparateWrites
 from tensorscript.passes.tensor.share_reductions import ShareLongReductions
 from tensorscript.passes.tensor.share_scatters import ShareScatters
 from tensorscript.passes.tensor.skew_rows import SkewRows
+from tensorscript.passes.tensor.skip_zeros import SkipZeros
 from tensorscript.passes.tensor.split_products import SplitDeepProducts
 from tensorscript.passes.tensor.tabulate import TabulateProducts
 from tensorscript.passes.tensor.winograd import UseWinograd
@@ -93,6 +94,7 @@ TO_KERNELS = (
     ShareScatters(),
     MultiplyCodes(),
     CentreBytes(),
+    SkipZeros(),
     PackOperands(),
     SplitDeepProducts(),
     HoistFrozen(),

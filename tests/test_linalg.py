@@ -428,6 +428,7 @@ REFUSED = [
     ("!aten.tensor<4x8xf32>", "!aten.tensor<4x8xf64>", LAUNCH, "argument 1 that does not fit"),
     ("!aten.tensor<4x8xf32>", "!aten.tensor<4x8xf32, order [1, 0]>", LAUNCH, "argument 1 that does not fit"),
     (*scheduled("vector = [1, 8]"), FUNCTION, "names loop 1"),
+    (*scheduled("vector = [0, 8], sparse = true"), FUNCTION, "no product that leaves out terms"),
     (*scheduled("order = [[0, 2]]"), FUNCTION, "the last must be 1"),
     (*scheduled("order = [[0, 2], [0, 1]], parallel = 2"), FUNCTION, "as many different loops"),
 ]

@@ -204,6 +204,8 @@ class Contraction:
     left: Expr
     right: Expr
     """The loads. In a convolution or a linear layer, the right one is the weight."""
+    zero: Expr | None = None
+    """If the sum leaves out the terms in which the left side is some number: that number."""
 
     __hash__ = None  # type: ignore[assignment]
 
@@ -231,10 +233,25 @@ class Contraction:
         return Contraction(reduction, *left, *right) if len(left) == len(right) == 1 else None
 
     @staticmethod
+    def of_sparse(reduction: Expr) -> Contraction | None:
+        """A sum of `select(left == zero, 0, left * right)`. `skip-zeros` makes these in their final form."""
+        if reduction.combiner is not Op.ADD or reduction.body.op is not Op.SELECT:
+            return None
+        test, nothing, term = reduction.body.args
+        is_zero = nothing.op is Op.CONST and nothing.value == 0
+        if test.op is not Op.EQ or not is_zero or term.op is not Op.MUL or test.args[0] is not term.args[0]:
+            return None
+        is_direct = all(side.op is Op.LOAD and not is_indirect(side) for side in term.args)
+        is_fixed = test.args[1].free.isdisjoint(reduction.taps)
+        return Contraction(reduction, term.args[0], term.args[1], test.args[1]) if is_direct and is_fixed else None
+
+    @staticmethod
     def to_schedule(nest: Nest) -> Contraction | None:
-        """As `within`, but also one of groups, which gets a register tile and is not otherwise to be changed."""
+        """As `within`, but also one of groups or a sparse one, which gets a tile and is not otherwise to be changed."""
         found = reductions_in(*nest.formulas)
-        return Contraction.of(found[0]) or Contraction.of_groups(found[0]) if len(found) == 1 else None
+        if len(found) != 1:
+            return None
+        return Contraction.of(found[0]) or Contraction.of_groups(found[0]) or Contraction.of_sparse(found[0])
 
     @staticmethod
     def within(nest: Nest) -> Contraction | None:

@@ -29,6 +29,7 @@ from tensorscript.passes.analysis.statements import (
     sizes_of,
     statements,
 )
+from tensorscript.passes.analysis.zeros import zero_share
 
 
 class _Copy(NamedTuple):
@@ -67,7 +68,7 @@ class Repeats:
     """
 
     def __init__(self, invariants: Invariants | None = None) -> None:
-        """Without `invariants`, the pass must not ask which tensors are frozen or outlast a loop."""
+        """Without `invariants`, the pass must not ask which tensors are frozen, have zeros or outlast a loop."""
         self._invariants = invariants
         self._templates: dict[Hashable, _Template] = {}
         self._facts: dict[tuple[SSAValue, Block | None], tuple[Hashable, ...]] = {}
@@ -112,6 +113,7 @@ class Repeats:
             facts = (aten.info_of(tensor), is_private(tensor))
             if self._invariants is not None:
                 facts += (self._invariants.is_frozen(tensor), self._invariants.outlasts(tensor, user))
+                facts += (zero_share(tensor),)
             self._facts[tensor, user.parent] = facts
         return facts
 

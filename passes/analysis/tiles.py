@@ -25,6 +25,8 @@ TILE_OVERHEAD = 2
 PANEL_CACHE_SHARE, SPILLED_PANEL_SPEED = 0.7, 0.8
 """A panel is read again for each tile of rows. If it takes more than this share of the second-level cache, the product
 runs at this share of its speed."""
+RAGGED_SPEED = 0.98
+"""If the last panel is not full, every tile loads and stores under masks."""
 DOT_TEMPORARIES = {Op.DOT4: 2, Op.CENTRED_DOT4: 1, Op.DOT2: 1}
 """Without VNNI or `i8mm`, these take several instructions, which need so many registers."""
 DECODING_TEMPORARIES = 2
@@ -77,6 +79,7 @@ def panel_width(target: Target, columns: int, rows: int, depth: int, itemsize: i
         height = tile_rows(target, rows, vectors, limit=POINTER_REGISTERS)
         fits = rows <= height or depth * vectors * lanes * itemsize <= target.l2_bytes * PANEL_CACHE_SHARE
         used = _used(columns, vectors * lanes) * _used(max(rows, 1), height)
+        used *= RAGGED_SPEED if columns % (vectors * lanes) else 1
         return _efficiency(height, vectors) * used * (1 if fits else SPILLED_PANEL_SPEED)
 
     # Each vector needs a register for its weights, and at least one for its sums.

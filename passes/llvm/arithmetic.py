@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from xdsl.dialects import arith, llvm
 from xdsl.dialects.builtin import FloatAttr, IntegerAttr, f32, i1, i32, i64
+from xdsl.dialects.math import CountTrailingZerosOp, CtPopOp
 from xdsl.ir import Operation, SSAValue
 
 from tensorscript.dialects import dtypes, kernel
@@ -209,6 +210,17 @@ def _standard(code: Converter, op: Operation, operands: list[SSAValue]) -> SSAVa
 @RULES.converts(kernel.ApplyOp)
 def _apply(code: Converter, op: kernel.ApplyOp, operands: list[SSAValue]) -> SSAValue:
     return _apply_function(code, op.function.data, op.dtype.data, operands)
+
+
+@RULES.converts(CtPopOp)
+def _count_ones(code: Converter, op: CtPopOp, operands: list[SSAValue]) -> SSAValue:
+    return code.intrinsic("ctpop", operands, operands[0].type).results[0]
+
+
+@RULES.converts(CountTrailingZerosOp)
+def _count_trailing_zeros(code: Converter, op: CountTrailingZerosOp, operands: list[SSAValue]) -> SSAValue:
+    is_zero_undefined = code.constant(0, i1)
+    return code.intrinsic("cttz", [*operands, is_zero_undefined], operands[0].type).results[0]
 
 
 @RULES.converts(arith.ConstantOp)

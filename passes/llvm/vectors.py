@@ -45,6 +45,12 @@ def _step(code: Converter, op: kernel.StepOp, operands: list[SSAValue]) -> SSAVa
     return code.counting(i64, kernel.lanes_of(op.result.type) or 1)
 
 
+@RULES.converts(kernel.BitsOp)
+def _bits(code: Converter, op: kernel.BitsOp, operands: list[SSAValue]) -> SSAValue:
+    bits = code.convert("bitcast", operands[0], IntegerType(kernel.lanes_of(op.mask.type) or 1))
+    return code.convert("zext", bits, i64)
+
+
 @RULES.converts(vector.CreateMaskOp)
 def _create_mask(code: Converter, op: vector.CreateMaskOp, operands: list[SSAValue]) -> SSAValue:
     lanes, count = kernel.lanes_of(op.results[0].type) or 1, operands[0]

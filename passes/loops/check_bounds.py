@@ -59,6 +59,8 @@ class _Bounds:
             assert isinstance(memory.type, MemRefType)
             itemsize = scalars.constant(after, dtypes.from_ir_type(memory.type.element_type).itemsize, INDEX)
             count = scalars.emit_function(after, Op.FLOORDIV, INDEX, (op.size, itemsize))
+        elif isinstance(op, memref.AllocaOp):
+            count = scalars.constant(after, op.memref.type.element_count(), INDEX)
         else:
             assert isinstance(op, rt.BufferOp | kernel.FilledOp), f"the extent of {op.name} is not known"
             count = scalars.constant(after, number_in(op.properties["count"]), INDEX)

@@ -8,24 +8,29 @@ from tensorscript.dialects.kernel import Fetch
 from tensorscript.dialects.target import Target
 from tensorscript.passes.analysis.nests import Nest, guess, is_indirect
 
-NEAR_CACHES = 3
+NEAR_CACHES, NEAR_FOR_SPARSE = 3, 1 / 4
 """In second-level caches. A smaller tensor arrives in time without help."""
 UNBOUNDED = 1 << 36
 """An address that may be larger depends on a size that is not known yet."""
 
 
-def distant_places(nest: Nest, lanes: Expr, target: Target) -> list[tuple[Expr, Expr]]:
+def _moving_places(nest: Nest, lanes: Expr) -> list[tuple[Expr, Expr]]:
     """The tensor and the address of the store, and of each load outside of reductions, if they move with the lanes."""
     loads = (access for access, within in nest.usual().accesses() if not within and not is_indirect(access))
     places = [(nest.target, nest.position[0]), *((access.tensor, access.address) for access in loads)]
+    return [(tensor, address) for tensor, address in places if lanes in address.free]
+
+
+def distant_places(nest: Nest, lanes: Expr, target: Target, is_sparse: bool = False) -> list[tuple[Expr, Expr]]:
+    """A sparse tile turns to each row only when the one before is done, so nothing but the nearest cache is in time."""
 
     def is_distant(tensor: Expr, address: Expr) -> bool:
         # The step of a group touches one block, but its addresses range over all.
         is_static = all(loop.extent.op is Op.CONST for loop in nest.loops) and address.high < UNBOUNDED
         span = address.high - address.low if is_static else guess(address)
-        return span * tensor.dtype.itemsize > NEAR_CACHES * target.l2_bytes
+        return span * tensor.dtype.itemsize > (NEAR_FOR_SPARSE if is_sparse else NEAR_CACHES) * target.l2_bytes
 
-    return [place for place in places if lanes in place[1].free and is_distant(*place)]
+    return [place for place in _moving_places(nest, lanes) if is_distant(*place)]
 
 
 def fetch_of_next_tile(nest: Nest, lanes: Expr, target: Target) -> Fetch | None:

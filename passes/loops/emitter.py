@@ -20,10 +20,22 @@ from xdsl.ir import Attribute, Block, Region, SSAValue
 
 from tensorscript.dialects import kernel
 from tensorscript.dialects.dtypes import BOOL, INDEX, UINT8, DType
-from tensorscript.dialects.formula import FALSE, TRUE, Expr, Op, all_of, const, load, select, substitute, variable
+from tensorscript.dialects.formula import (
+    FALSE,
+    TRUE,
+    Expr,
+    Op,
+    all_of,
+    const,
+    load,
+    select,
+    substitute,
+    tensor_symbol,
+    variable,
+)
 from tensorscript.dialects.formula.index import ONE, ZERO, factors_of, from_factors, from_terms, recombine, terms_of
 from tensorscript.dialects.formula.rewrite import conjuncts, slope
-from tensorscript.dialects.ir.builder import Builder
+from tensorscript.dialects.ir.builder import Builder, segments
 from tensorscript.dialects.kernel import vector_type
 from tensorscript.passes import scalars
 from tensorscript.passes.analysis.stepping import straight_pieces
@@ -82,6 +94,7 @@ class Emitter(ABC):
         """`leaf` gives the value of a symbol, and the memory of a tensor."""
         self.levels = [Level(builder)]
         self.leaf = leaf
+        self.arrays: dict[Expr, SSAValue] = {}
         self.depths: dict[Expr, int] = {}
         """The level of each loop variable."""
         self.lanes: set[Expr] = set()
@@ -98,6 +111,24 @@ class Emitter(ABC):
         lane = variable(width)
         self.lanes.add(lane)
         return lane
+
+    def new_array(self, dtype: DType, count: int) -> Expr:
+        """The symbol of some memory on the stack."""
+        type_, sizes = MemRefType(dtype.ir_type, [count]), segments(0, 0)
+        memory = self.levels[0].builder.value(memref.AllocaOp, (), type_, operandSegmentSizes=sizes)
+        self.arrays[array := tensor_symbol(memory, dtype)] = memory
+        return array
+
+    def named(self, index: SSAValue, bound: int, depth: int | None = None) -> Expr:
+        """A variable for an index below `bound` that has been emitted at some level, by default the innermost."""
+        name = variable(bound)
+        self.depths[name] = len(self.levels) - 1 if depth is None else depth
+        self.levels[self.depths[name]].known[name] = index
+        return name
+
+    def changes_here(self, tensor: Expr) -> None:
+        """Keep the loads of a tensor from moving out of the innermost level."""
+        self.changing[tensor] = len(self.levels) - 1
 
     def lane_of(self, *formulas: Expr) -> Expr | None:
         for formula in formulas:
@@ -136,6 +167,15 @@ class Emitter(ABC):
             results = body(block.args[1:])
             self.builder.op(scf.YieldOp, results)
         return self.builder.op(scf.ForOp, [*bounds, *start], types, [Region(block)]).results
+
+    def repeat(self, counter: Expr, body: Callable[[], object]) -> None:
+        """A loop that carries no values."""
+
+        def effect(carried: Sequence[SSAValue]) -> Sequence[SSAValue]:
+            body()
+            return carried
+
+        self.loop(counter, (), effect)
 
     def when(self, condition: Expr, body: Callable[[], object]) -> None:
         if condition.op is Op.CONST:
@@ -176,7 +216,7 @@ class Emitter(ABC):
 
     def value(self, node: Expr) -> SSAValue:
         if node.op is _SYMBOL or node.op is _TENSOR:
-            return self.leaf(node)
+            return self.arrays.get(node) or self.leaf(node)
         found = self.find(node)
         if found is None:
             level = self.levels[self.depth_of(node)]
@@ -299,13 +339,11 @@ class Emitter(ABC):
         """A formula without lanes, which says whether a mask holds in any of them."""
         if self.lane_of(mask) is None:
             return mask
-        flag = variable(2)
-        self.depths[flag] = self.depth_of(mask)
-        level, either = self.levels[self.depths[flag]], vector.CombiningKindAttr(vector.CombiningKindFlag.OR)
-        found = level.builder.value(vector.ReductionOp, [self.value(mask)], i1, kind=either)
+        depth, either = self.depth_of(mask), vector.CombiningKindAttr(vector.CombiningKindFlag.OR)
+        builder = self.levels[depth].builder
+        found = builder.value(vector.ReductionOp, [self.value(mask)], i1, kind=either)
         choices = [self.value(ONE), self.value(ZERO)]
-        level.known[flag] = level.builder.value(arith.SelectOp, [found, *choices], INDEX.ir_type)
-        return flag > 0
+        return self.named(builder.value(arith.SelectOp, [found, *choices], INDEX.ir_type), 2, depth) > 0
 
     def _load(self, node: Expr, lane: Expr | None, builder: Builder) -> SSAValue:
         start, varying = self._parts(recombine(node.address), lambda monomial: lane not in monomial.free)

@@ -16,6 +16,7 @@ from tensorscript.dialects.formula import Expr, Op, condition_of, nodes
 from tensorscript.dialects.formula.index import ZERO
 from tensorscript.dialects.kernel import SCHEDULE, SERIAL, Schedule, ScheduleAttr
 from tensorscript.passes.analysis.nests import Nest
+from tensorscript.passes.analysis.zeros import can_skip_zeros
 from tensorscript.passes.loops.merge_loops import merge_loops
 from tensorscript.passes.loops.read_linalg import Dimension, Requirement, read_linalg
 from tensorscript.passes.loops.refusals import refusal
@@ -107,6 +108,10 @@ def _misfits(function: func.FuncOp, schedule: Schedule) -> Iterator[str]:
             yield f"names loop {loop}, but the nest's loops have the extents {[v.extent for v in kernel.nest.loops]}"
     if schedule.parallel and SERIAL in function.attributes:
         yield f"uses threads, though the kernel is marked {SERIAL}"
+    if schedule.sparse and not (
+        schedule.vector and can_skip_zeros(kernel.nest, kernel.nest.loops[schedule.vector.loop], schedule.vector.size)
+    ):
+        yield "is sparse, though the kernel is no product that leaves out terms, over whole vectors"
     yield from _register_misfits(kernel, schedule)
     yield from _order_misfits(kernel, schedule)
 

@@ -6,12 +6,12 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 from xdsl.context import Context
 from xdsl.dialects import func, scf
 from xdsl.dialects.builtin import ModuleOp, TensorType
-from xdsl.ir import Attribute, Block, Region, SSAValue
+from xdsl.ir import Attribute, Block, Region
 from xdsl.passes import ModulePass
 
 from tensorscript.dialects import dtypes
@@ -51,6 +51,8 @@ from tensorscript.passes.loops.emitter import Level, memory_type
 from tensorscript.passes.loops.kernels import flat_address, is_on_tensors, read_kernel, schedule_of
 from tensorscript.passes.loops.launches import bind_launches
 from tensorscript.passes.loops.reductions import ReducingEmitter
+from tensorscript.passes.loops.row_tiles import RowTile
+from tensorscript.passes.loops.sparse_tiles import SparseTile
 from tensorscript.passes.loops.transposes import SIDE, load_squares
 
 WRITE_AHEAD = 2048
@@ -127,12 +129,7 @@ class _NestEmitter:
             self.descend(level + 1, self.entered(level, tiles, ZERO))
         else:
             counter = variable(count)
-
-            def inside(carried: Sequence[SSAValue]) -> Sequence[SSAValue]:
-                self.descend(level + 1, self.entered(level, tiles, counter))
-                return carried
-
-            self.emitter.loop(counter, (), inside)
+            self.emitter.repeat(counter, lambda: self.descend(level + 1, self.entered(level, tiles, counter)))
 
     def start_of(self, position: int, tile: Expr) -> Expr:
         return opaque(tile, (0, max(self.tile_count(position).high - 1, 0))) * self.schedule.step_of(position)
@@ -159,6 +156,9 @@ class _NestEmitter:
 
     def body(self, tiles: Tiles) -> None:
         """One register tile, or a choice among tiles of several heights."""
+        if self.schedule.sparse:
+            self.sparse_tile(tiles)
+            return
         if not self.schedule.shorter:
             self.tile(tiles, {})
             return
@@ -188,6 +188,12 @@ class _NestEmitter:
             self.fetch_destination(copies[0])
         if self.schedule.fetch is not None:
             self.fetch_tile(points, self.schedule.fetch)
+        if exists[-1] is TRUE and self.has_long_epilogue:
+            rows = values[self.schedule.unroll[0].loop]
+            is_whole = (rows[-1] - rows[0]).op is Op.CONST
+            row_at = (lambda row: rows[0] + row) if is_whole else (lambda row: minimum(rows[0] + row, rows[-1]))
+            self.row_tile(tiles, row_at, len(rows)).emit(self.store)
+            return
         if self.lane is None or exists[-1] is TRUE or Contraction.to_schedule(copies[0]):
             self.store(copies, exists)
             return
@@ -195,8 +201,40 @@ class _NestEmitter:
         is_full = substitute(exists[-1], {self.lane: self.lane.extent - 1})
         reductions = [reduction for copy in copies for reduction in reductions_in(*copy.formulas)]
         emitter.together(*[reduction for reduction in reductions if self.lane not in reduction.free])
-        emitter.when(is_full, lambda: self.store(copies, [TRUE] * len(copies)))
+        emitter.when(is_full, lambda: self.store(copies))
         emitter.when(~is_full, lambda: self.store(copies, exists))
+
+    @cached_property
+    def has_long_epilogue(self) -> bool:
+        """Whether a tile has several rows of sums, and then much to do with each."""
+        nest, schedule, product = self.nest, self.schedule, Contraction.within(self.nest)
+        if product is None or schedule.vector is None or len(schedule.unroll) != 1 or nest.reads_target:
+            return False
+        is_tile = {nest.loops[schedule.vector.loop], nest.loops[schedule.unroll[0].loop]} <= product.total.free
+        return is_tile and schedule.unroll[0].size > 2 and arithmetic_cost(nest.value) > LONG_CHAIN
+
+    def row_tile(self, tiles: Tiles, row_at: Callable[[Expr], Expr], height: int) -> RowTile:
+        """`row_at` gives the value of the unrolled loop, if there is one, in each row."""
+        assert self.schedule.vector is not None and self.lane is not None
+        rows, (columns, width) = dict(self.schedule.unroll), self.schedule.vector
+        first = [self.points(position, tiles[position], range(1, 2))[0] for position in range(len(self.nest.loops))]
+        steps = range(0, width, self.lane.extent.data)
+        first[columns] = self.points(columns, tiles[columns], None)[0]
+
+        def points(row: Expr) -> list[list[Expr]]:
+            point = [row_at(row) if position in rows else value for position, value in enumerate(first)]
+            return [[*point[:columns], point[columns] + step, *point[columns + 1 :]] for step in steps]
+
+        return RowTile(self.emitter, self.nest, points, height, [self.lane + step for step in steps])
+
+    def sparse_tile(self, tiles: Tiles) -> None:
+        schedule, first, rows, height = self.schedule, ZERO, ONE, 1
+        for position, height in schedule.unroll:
+            first = self.start_of(position, tiles[position])
+            rows = opaque(minimum(self.nest.loops[position].extent - first, height), (1, height))
+        tile = self.row_tile(tiles, lambda row: first + row, height)
+        fetch = None if (ahead := schedule.fetch) is None else lambda row: self.fetch_tile(tile.points(row), ahead)
+        SparseTile(tile, rows, schedule.prefetch, fetch, self.store).emit()
 
     def prefetcher(self, copy: Nest, tiles: Tiles) -> Callable[[Substitution], None]:
         """The tiles of rows that use one panel of the weight fetch the next, each a part, from start to end."""
@@ -236,19 +274,20 @@ class _NestEmitter:
         """The lines then arrive during the arithmetic. The loads and stores would wait for one after another."""
         assert self.lane is not None and self.schedule.vector is not None
         nest, first, wanted = self.nest, Substitution({self.lane: ZERO}), dict[tuple[Expr, Expr], None]()
-        places = distant_places(nest, nest.loops[self.schedule.vector.loop], self.emitter.target)
+        places = distant_places(nest, nest.loops[self.schedule.vector.loop], self.emitter.target, self.schedule.sparse)
         for point in points:
             values = dict(zip(nest.loops, map(first, point)))
             values[nest.loops[fetch.loop]] += fetch.ahead
             moved = Substitution(values)
             wanted.update(dict.fromkeys((tensor, moved(address)) for tensor, address in places))
         for tensor, address in wanted:
-            self.emitter.prefetch(tensor, address, level=2)
+            for start in range(0, self.lane.extent.integer, CACHE_LINE // tensor.dtype.itemsize):
+                self.emitter.prefetch(tensor, address + start, level=2)
 
-    def store(self, copies: Sequence[Nest], masks: Sequence[Expr]) -> None:
-        """Emit the points of a tile, each where its mask holds."""
+    def store(self, copies: Sequence[Nest], masks: Sequence[Expr] = ()) -> None:
+        """Emit the points of a tile, each where its mask holds, if it has one."""
         stores = []
-        for copy, exists in zip(copies, masks):
+        for copy, exists in zip(copies, masks or itertools.repeat(TRUE)):
             guarded = copy.mapped(partial(masked, mask=exists, within=self.emitter.lanes))
             value, mask = guarded.value, guarded.mask & exists
             if copy.combine is not None:
@@ -258,7 +297,7 @@ class _NestEmitter:
             stores.append((guarded.position[0], cast(value, copy.target.dtype), mask))
         self.emitter.together(*[formula for store in stores for formula in store])
         # What is read back from the target must not be kept from an earlier iteration.
-        self.emitter.changing = {self.nest.target: len(self.emitter.levels) - 1}
+        self.emitter.changes_here(self.nest.target)
         if self.lane is not None and self.schedule.unroll and self.lane.extent.data == SIDE:
             load_squares(self.emitter, [value for _, value, _ in stores], self.lane)
         is_long = not self.nest.reads_target and arithmetic_cost(self.nest.value) > LONG_CHAIN

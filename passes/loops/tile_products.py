@@ -9,12 +9,14 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import replace
 
+from tensorscript.dialects.dtypes import FLOAT32
 from tensorscript.dialects.formula import Op, const
 from tensorscript.dialects.formula.index import ONE
 from tensorscript.dialects.formula.rewrite import slope
 from tensorscript.dialects.kernel import Fetch, Schedule, Tiling, one_by_one
 from tensorscript.dialects.target import Target
 from tensorscript.passes.analysis.nests import TYPICAL_SIZE, Contraction, Nest, divided_up, guess, points
+from tensorscript.passes.analysis.products import FEW_ROWS
 from tensorscript.passes.analysis.tiles import (
     ANY_HEIGHT,
     POINTER_REGISTERS,
@@ -23,6 +25,7 @@ from tensorscript.passes.analysis.tiles import (
     panels_abreast,
     tile_rows,
 )
+from tensorscript.passes.analysis.zeros import can_skip_zeros
 from tensorscript.passes.loops.distant import distant_places
 
 DOT_COLUMNS = 4
@@ -43,6 +46,11 @@ TERMS_AT_ONCE, SHORTEST_UNROLLED = 4, 32
 """A CPU foresees the end of a loop only if that has few iterations."""
 FEWEST_TERMS_TO_UNROLL = 1 << 20
 """In a whole kernel. A smaller one does not repay the longer compile."""
+FEWEST_SPARSE_ROWS, MOST_SPARSE_ROWS, FEWEST_SPARSE_TILES = 24, 56, 16
+"""The rows of a sparse tile share the reading of each block, and their sums take up the stack. Between those limits,
+they are as many as leave enough tiles for the threads."""
+ROWS_AHEAD = 3
+"""So many rows of a sparse tile take as long as a fetch from memory."""
 
 
 class _Product:
@@ -81,6 +89,8 @@ class _Product:
         schedule = replace(schedule, order=one_by_one(*self.batch, *panels, *self.rows))
         if self.nest.reads_target:
             return schedule
+        if can_skip_zeros(self.nest, self.nest.loops[vector.loop], vector.size):
+            return self.sparse(schedule, panels, vector)
         # Sums of integers do not wait for one another.
         is_waiting = not self.contraction.has_groups and len(panels) > 1
         if is_waiting and all(map(self.is_static, range(len(self.nest.loops)))):
@@ -93,6 +103,23 @@ class _Product:
         if distant_places(self.nest, self.nest.loops[vector.loop], self.target):
             schedule = replace(schedule, fetch=Fetch(self.rows[-1], 0))
         return self.with_terms(self.with_order(self.with_height(schedule, vectors), panels, vector.size))
+
+    def sparse(self, schedule: Schedule, panels: list[int], vector: Tiling) -> Schedule:
+        schedule = replace(schedule, sparse=True)
+        if not self.rows:
+            return schedule
+        row, count = self.rows[-1], max(self.count(self.rows[-1]), 1)
+        others = self.points([*self.batch, *self.rows[:-1], *panels[:-1]])
+        tiles = min(divided_up(FEWEST_SPARSE_TILES, others), count // FEWEST_SPARSE_ROWS)
+        # Each tile would read a panel that does not stay in the cache from afar.
+        stays = points(self.contraction.taps) * vector.size * FLOAT32.itemsize <= self.target.l2_bytes
+        tiles = max(tiles if stays else 1, divided_up(count, MOST_SPARSE_ROWS))
+        height = divided_up(count, tiles) if self.is_static(row) else FEWEST_SPARSE_ROWS
+        schedule = replace(schedule, unroll=(Tiling(row, height),))
+        if distant_places(self.nest, self.nest.loops[vector.loop], self.target, is_sparse=True):
+            schedule = replace(schedule, fetch=Fetch(row, ROWS_AHEAD))
+        schedule = self.with_order(schedule, panels, vector.size)
+        return replace(schedule, prefetch=schedule.prefetch and height >= FEW_ROWS)
 
     def with_terms(self, schedule: Schedule) -> Schedule:
         depth = self.contraction.depth.extent

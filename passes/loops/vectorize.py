@@ -15,6 +15,7 @@ from tensorscript.dialects.formula.index import ONE
 from tensorscript.dialects.formula.rewrite import slope
 from tensorscript.dialects.kernel import Tiling
 from tensorscript.dialects.target import Target, target_of
+from tensorscript.passes.analysis import zeros
 from tensorscript.passes.analysis.functions import kernel_functions
 from tensorscript.passes.analysis.nests import (
     Contraction,
@@ -62,6 +63,8 @@ def _contiguous_column(contraction: Contraction, loops: Sequence[Expr]) -> Expr 
 def _product_width(nest: Nest, contraction: Contraction, column: Expr, lanes: int, target: Target) -> int:
     """The width of a packed panel if the registers allow, and else the best for a tile of this product."""
     rows, columns = points(contraction.own_loops(contraction.left, nest.loops)), guess(column.extent)
+    if contraction.zero is not None and column.extent.op is Op.CONST and columns <= max(zeros.PANEL_VECTORS) * lanes:
+        return columns
     room, itemsize = left_by(target, contraction.total), contraction.total.dtype.itemsize
     best = panel_width(room, columns, rows, points(contraction.taps), itemsize)
     is_panel = (

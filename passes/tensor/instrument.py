@@ -31,7 +31,7 @@ def _operations_of(total: Expr) -> Size:
     if Contraction.of_groups(total) is not None:
         # Each `dot2` is two terms.
         return 4 * terms * _count(reductions_in(total.body)[0].taps)
-    return terms * (2 if Contraction.of(total) else 1)
+    return terms * (2 if Contraction.of(total) or Contraction.of_sparse(total) else 1)
 
 
 def _operations(nest: Nest) -> Size:

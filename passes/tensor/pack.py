@@ -32,7 +32,7 @@ from tensorscript.dialects.ir.builder import Builder
 from tensorscript.dialects.origins import Role
 from tensorscript.dialects.target import Target, target_of
 from tensorscript.passes.analysis.invariants import Invariants
-from tensorscript.passes.analysis.nests import Contraction, Nest, guess, is_indirect, is_window, points
+from tensorscript.passes.analysis.nests import Contraction, Nest, guess, is_indirect, is_window, points, reductions_in
 from tensorscript.passes.analysis.products import (
     FEW_CHANNELS,
     FEW_COLUMNS,
@@ -314,6 +314,8 @@ def _with_reused_operands_packed(op: Statement, nest: Nest, target: Target) -> N
 
 def _pack(statement: Statement, invariants: Invariants, target: Target) -> None:
     original = read(statement)
+    if any(map(Contraction.of_sparse, reductions_in(original.value))):
+        return
     nest = original if shared_loops(statement) else split_divided_loops(original)
     packed = None
     if nest.combine is None and (contraction := Contraction.within(nest)) is not None:

@@ -17,12 +17,16 @@ from tensorscript.passes.tensor.winograd_tiles import TiledLayer
 from tensorscript.passes.tensor.winograd_transforms import Grid, Transform, on_each_axis, pick
 
 _EVEN_BYTES, _HALF_SIGN = 0x00FF00FF, 0x8000
-_NINTH = pow(9, -1, 1 << 32)
-"""Multiplying by it undoes a multiplication by 9, in 32 bits."""
+_INVERSE_OF_225 = pow(225, -1, 1 << 32)
+"""Multiplying by it undoes a multiplication by 225, in 32 bits."""
 
 
 class WholeWinograd:
-    """As `Winograd`, at the points 0, 1, -1 and for four outputs 2 and -2, with every fraction multiplied out."""
+    """As `Winograd`, with every fraction multiplied out.
+
+    The points are 0, 1, -1, and for four outputs 2 and -1/2. Their fractions have only one factor 2 in the denominator.
+    With -2 there would be three, and an odd factor can be divided out of a sum that has wrapped, but no even one.
+    """
 
     def __init__(self, outputs: int) -> None:
         self.outputs, self.size = outputs, outputs + SQUARE_TAPS - 1
@@ -30,28 +34,31 @@ class WholeWinograd:
     def inputs(self, x: Sequence[Expr]) -> list[Expr]:
         if self.outputs == 2:
             return [x[0] - x[2], x[1] + x[2], x[2] - x[1], x[3] - x[1]]
-        a, b, c, d = x[4] - x[2], x[3] - x[1], x[4] - (x[2] << 2), x[3] - (x[1] << 2)
-        return [((x[0] - x[2]) << 2) + a, c + d, c - d, a + (b + b), a - (b + b), x[5] - x[3] - (b << 2)]
+        a, b = x[3] - x[1], x[4] - x[2]
+        odd, even = (a << 1) - x[2] * 3, (b << 1) - x[3] * 3
+        first, last = ((b - x[2] + x[0]) << 1) - a * 3, ((x[5] - x[3] - a) << 1) - b * 3
+        return [first, even + odd, even - odd, a + (b << 1), b - (a << 1), last]
 
     def weights(self, w: Sequence[Expr]) -> list[Expr]:
-        far = [w[0] + w[2] * 4 + w[1] * sign for sign in (2, -2)] if self.outputs == 4 else []
-        return [w[0], w[0] + w[2] + w[1], w[0] + w[2] - w[1], *far, w[2]]
+        plus, minus = w[0] + w[2] + w[1], w[0] + w[2] - w[1]
+        if self.outputs == 2:
+            return [w[0], plus, minus, w[2]]
+        return [w[0] * 15, plus * -5, minus * 5, w[0] + w[1] * 2 + w[2] * 4, w[1] * 2 - w[0] * 4 - w[2], w[2] * 15]
 
     def results(self, m: Sequence[Expr]) -> list[Expr]:
-        """2 or 24 times too large."""
+        """2 or 30 times too large."""
         even, odd = m[1] + m[2], m[1] - m[2]
         if self.outputs == 2:
             return [m[0] + m[0] + even, m[3] + m[3] + odd]
-        far_even, far_odd = m[3] + m[4], m[3] - m[4]
         return [
-            m[0] * 6 + far_even - (even << 2),
-            (far_odd - odd - odd) << 1,
-            (far_even - even) << 2,
-            (m[5] * 6 + far_odd + far_odd - odd) << 2,
+            m[0] + even + m[3] + (m[4] << 3),
+            odd + (m[3] << 1) - (m[4] << 2),
+            even + (m[3] << 2) + (m[4] << 1),
+            odd + (m[3] << 3) - m[4] + m[5],
         ]
 
     def exact(self, result: Expr) -> Expr:
-        return (result * _NINTH if self.outputs == 4 else result) >> SPARE_BITS[self.outputs]
+        return (result * _INVERSE_OF_225 if self.outputs == 4 else result) >> SPARE_BITS
 
 
 def _in_halves(transform: Transform, is_signed: bool, part: Expr, words: Grid) -> Grid:

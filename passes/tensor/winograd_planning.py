@@ -14,6 +14,7 @@ from tensorscript.dialects.operators.torch.quantized import PAIR_LIMIT
 from tensorscript.dialects.target import Target
 from tensorscript.passes.analysis.nests import Contraction, Nest, divided_up, guess, points, points_in_batch
 from tensorscript.passes.analysis.products import FEW_CHANNELS, column_loop, has_channels
+from tensorscript.passes.analysis.zeros import sparse_cost, sparse_panel_width
 from tensorscript.passes.tensor.winograd_axes import Axis, TileShape, sliding_axes
 
 FEWEST_CHANNELS = 16
@@ -24,8 +25,8 @@ LINE_SIZES, LINE_TAPS, MOST_PARTS = (6, 7, 8), range(2, 6), 8
 """The lines that are tried, by their number of products. The longest rounds as finely as the larger square."""
 LEAST_SAVING = 1 << 24
 """A line that saves fewer operations does not repay the compile of its kernels."""
-SPARE_BITS = {2: 2, 4: 6}
-"""In whole numbers the outputs come 4 or 576 times too large, and lose so many bits when that is divided out."""
+SPARE_BITS = 2
+"""In whole numbers the outputs come 4 or 900 times too large, and lose so many bits when that is divided out."""
 
 # Costs are in the multiplications and additions that the tuned kernel does in the same time.
 TRANSFORM_COST = 20
@@ -103,21 +104,21 @@ class Convolution:
 
     @property
     def expansion(self) -> int:
-        """Four bytes become two words of two halves. Without VNNI those take as long as the one word did."""
+        """Four bytes become two words of two halves. Without VNNI those take about as long as the one word did."""
         return 2 if self.is_of_bytes else 1
 
-    def _is_exact(self, outputs: int) -> bool:
+    @property
+    def _is_exact(self) -> bool:
         """Whether every sum of bytes, times the power of two that the transforms leave in it, fits 32 bits."""
         largest_sum = 255 * PAIR_LIMIT * 2 * SQUARE_TAPS**2 * self.contraction.depth.extent.high
-        return largest_sum << SPARE_BITS[outputs] < 1 << 31
+        return largest_sum << SPARE_BITS < 1 << 31
 
     def _squares(self) -> list[TileShape]:
         axes = [axis for axis in self.axes if (axis.width, axis.stride) == (SQUARE_TAPS, 1)][-2:]
-        is_flat = not self.is_of_bytes or len(self.axes) == 2
-        if len(axes) < 2 or not is_flat or guess(self.contraction.depth.extent) < FEWEST_CHANNELS:
+        if len(axes) < 2 or guess(self.contraction.depth.extent) < FEWEST_CHANNELS:
             return []
-        sides = [outputs for outputs in SQUARE_OUTPUTS if not self.is_of_bytes or self._is_exact(outputs)]
-        return [TileShape(axes, outputs, SQUARE_TAPS) for outputs in sides]
+        is_fit = not self.is_of_bytes or self._is_exact
+        return [TileShape(axes, outputs, SQUARE_TAPS) for outputs in SQUARE_OUTPUTS if is_fit]
 
     def _lines(self) -> list[TileShape]:
         # The transform of few channels is vectorised along the last axis.
@@ -150,7 +151,9 @@ class Convolution:
             strides = math.prod(axis.stride for axis in self.axes if axis not in axes)
             inputs = guess(self.contraction.depth.extent) * self.expansion * shape.parts * strides
             transforming = tiles * shape.spectrum * (inputs + columns) * len(axes) * TRANSFORM_COST
-        computing = 2 * tiles * weights * self.expansion
+        computing: float = 2 * tiles * weights * self.expansion
+        if shape is None and is_packed_once and sparse_panel_width(self.nest, self.contraction, target):
+            computing *= sparse_cost(self.contraction)
         weights *= self.expansion if shape else 1
         # At batch 1 the larger weights of a Winograd layer come from memory, which may take longer than the products.
         fetching = weights * FLOAT32.itemsize * (target.vector_bytes / FETCHED_BYTES)

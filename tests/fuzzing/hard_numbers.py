@@ -149,9 +149,19 @@ def _convolution(draw):
     return shape, layer, [f"self.layer({crop})"], -1, WINOGRAD_SLACK
 
 
+def _rectified(draw):
+    """Large enough for the product to skip the zeros."""
+    channels, made = draw.choice([64, 100, 128, 200]), draw.choice([128, 150, 192])
+    shape = (draw.choice([1, 3]), channels, draw.choice([1, 4, 9]), draw.choice([3, 14]))
+    window = draw.choice(["1", "1", "1, 2", "3, 3, 1", "(1, 2), 2, 1"])
+    layer = f"filters({draw.choice(FILTERS)!r}, nn.Conv2d({channels}, {made}, {window}, bias={draw.random() < 0.3}))"
+    given = draw.choice(["x.relu()", "F.relu6(x)", "(x + x.flip(1)).relu()", "x.relu()[..., 1:]"])
+    return shape, layer, [f"self.layer({given})"], draw.choice([0, -1]), SLACK
+
+
 def generate(seed, with_gradients=False):
     draw = random.Random(seed)
-    shape, layer, results, growing, slack = draw.choice([_statistics, _convolution])(draw)
+    shape, layer, results, growing, slack = draw.choice([_statistics, _convolution] * 2 + [_rectified])(draw)
     shapes, layout = [shape] * 3, draw.choice(["dense", "dense", "transposed"])
     if draw.random() < 0.3:
         grown = list(shape)

@@ -124,7 +124,7 @@ def test_the_projections_of_attention_are_layers_too():
 
 
 @pytest.mark.skipif("haswell" not in CPUS, reason="other CPUs keep the direct form")
-@pytest.mark.parametrize(("channels", "side", "padding"), [(64, 22, 1), (228, 27, 0), (232, 15, 1)])
+@pytest.mark.parametrize(("channels", "side", "padding"), [(64, 22, 1), (228, 27, 0), (232, 6, 1), (3652, 15, 1)])
 @torch.no_grad()
 def test_winograd_gives_the_very_sums_of_the_direct_form(channels, side, padding, monkeypatch):
     layer, x = nn.Conv2d(channels, 72, 3, padding=padding), torch.randn(2, channels, side, side)

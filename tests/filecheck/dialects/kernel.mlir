@@ -5,6 +5,7 @@ func.func @vectors(%x: vector<8xf32>, %mask: vector<8xi1>, %memory: memref<?xf32
   %whole = kernel.convert "fptosi" (%x) : vector<8xi32>
   %chosen = kernel.select(%mask, %x, %power) : vector<8xf32>
   %lanes = kernel.step : vector<8xindex>
+  %bits = kernel.bits(%mask) : i64
   %rest = kernel.offset(%memory, %at) : memref<?xf32>
   %own = kernel.scratch(%at) : memref<?xf32>
   %zeros = kernel.filled 0.0, 16 : memref<?xf32>
@@ -27,6 +28,7 @@ func.func @tensors(%x: tensor<4xf32>, %mask: tensor<4xi1>, %where: tensor<4xinde
 // CHECK-NEXT:   %whole = kernel.convert "fptosi" (%x) : vector<8xi32>
 // CHECK-NEXT:   %chosen = kernel.select(%mask, %x, %power) : vector<8xf32>
 // CHECK-NEXT:   %lanes = kernel.step : vector<8xindex>
+// CHECK-NEXT:   %bits = kernel.bits(%mask) : i64
 // CHECK-NEXT:   %rest = kernel.offset(%memory, %at) : memref<?xf32>
 // CHECK-NEXT:   %own = kernel.scratch(%at) : memref<?xf32>
 // CHECK-NEXT:   %zeros = kernel.filled 0.0, 16 : memref<?xf32>

@@ -84,6 +84,11 @@ func.func @f(%x: f32) {
 
 // -----
 
+// expected-error {{a sparse tile has one loop over rows at most}}
+func.func private @f(tensor<4xf32>) attributes {kernel.schedule = #kernel.schedule<unroll = [[0, 2], [1, 2]], sparse = true>}
+
+// -----
+
 // expected-error {{at least one term}}
 func.func private @f(tensor<4xf32>) attributes {kernel.schedule = #kernel.schedule<terms = 0>}
 
@@ -120,6 +125,14 @@ func.func @f(%x: f32) {
 // expected-error {{cannot take f32 to i32 by that conversion}}
 func.func @f(%x: f32) {
   %y = kernel.convert "extsi" (%x) : i32
+  func.return
+}
+
+// -----
+
+// expected-error {{needs at most 64 bools}}
+func.func @f(%mask: vector<128xi1>) {
+  %bits = kernel.bits(%mask) : i64
   func.return
 }
 
