@@ -8,7 +8,7 @@ from tensorscript.dialects.dtypes import BOOL, INDEX
 from tensorscript.dialects.formula import TRUE, Expr, Op, Size, linear_index, nodes, variable
 from tensorscript.dialects.formula.index import ONE, ZERO, split_multiples
 from tensorscript.dialects.formula.rewrite import slope, with_part
-from tensorscript.passes.analysis.nests import Nest, guess, points
+from tensorscript.passes.analysis.nests import Nest, guess, loads_in, points
 from tensorscript.passes.analysis.statements import tensor_of, typical_strides
 
 Address = Callable[[Expr, Sequence[Expr]], Expr]
@@ -88,8 +88,7 @@ def _store_cost(offset: Expr, loop: Expr | None, lanes: int) -> float:
 
 def best_tap(reduction: Expr, lanes: int, address: Address) -> tuple[Expr | None, float]:
     """The variable along which a reduction is best vectorised, if any, and the cost of a load then."""
-    loads = [part for part in nodes(reduction.body, enter=lambda part: part.op is not Op.REDUCE) if part.op is Op.LOAD]
-    moving = [access for access in loads if not access.free.isdisjoint(reduction.taps)]
+    moving = [access for access in loads_in(reduction.body) if not access.free.isdisjoint(reduction.taps)]
     offsets = [address(access.tensor, access.position) for access in moving]
     inner = [part for part in nodes(reduction.body) if part.op is Op.VARIABLE]
     options: list[tuple[Expr | None, float]] = [(None, 1.0)]

@@ -21,7 +21,7 @@ MOST_COPIES = 2
 """So many concatenations and transpositions are looked through."""
 TERM_COST = 1.45
 """Of a term that is not skipped, where one in a register tile takes 1."""
-PANEL_VECTORS = range(8, 13)
+PANEL_VECTORS = (8, 10, 12)
 """Fewer sums would wait for their own additions. With more, a block would not stay in the first-level cache."""
 ROW_OVERHEAD = 1
 """What each term costs beside its products, in the time of one of those."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from tensorscript.dialects.formula import TRUE, Expr, as_expr, load, variable
+from tensorscript.dialects.formula import TRUE, Expr, as_expr, load, substitute, variable
 from tensorscript.passes.analysis.nests import Nest, reductions_in
 from tensorscript.passes.loops.reductions import ReducingEmitter
 
@@ -19,19 +19,17 @@ class RowTile:
         (self.total,), self.width = reductions_in(*nest.formulas), offsets[-1].high + 1
         self.array = emitter.new_array(self.total.dtype, height * self.width)
 
-    def _at(self, nest: Nest, point: Sequence[Expr]) -> Nest:
-        return nest.reindexed((), dict(zip(nest.loops, point)))
-
     def sums(self, row: Expr) -> dict[Expr, Expr]:
         """Those of a row, by their addresses in the array."""
-        totals = (reductions_in(*self._at(self.nest, point).formulas)[0] for point in self.points(row))
+        totals = (substitute(self.total, dict(zip(self.nest.loops, point))) for point in self.points(row))
         return {row * self.width + offset: total for offset, total in zip(self.offsets, totals)}
 
     def epilogues(self, row: Expr) -> list[Nest]:
         """What is left to do for each vector of a row, once its sums are in the array."""
         self.emitter.changes_here(self.array)
         waiting = (load(self.array, [row * self.width + offset]) for offset in self.offsets)
-        return [self._at(self.nest.replacing(self.total, each), at) for each, at in zip(waiting, self.points(row))]
+        nests = (self.nest.replacing(self.total, each) for each in waiting)
+        return [nest.reindexed((), dict(zip(nest.loops, point))) for nest, point in zip(nests, self.points(row))]
 
     def emit(self, store: Callable[[Sequence[Nest]], None]) -> None:
         """All sums together, in registers. Through a long epilogue, they would crowd out its constants."""

@@ -37,13 +37,12 @@ def _skip_zeros(op: Statement, invariants: Invariants, target: Target) -> None:
         return
     column = column_loop(nest, product)
     own = [loop for loop in nest.loops[shared_loops(op) :] if loop.extent is not ONE]
-    nest = with_one_row_loop(nest, product.own_loops(product.left, own))
     assert column is not None
+    spoilt = reduce(Op.ADD, product.right * 0, [column, product.depth, *product.taps[:-1]])
+    zero = stash(Builder.at(op), [], spoilt, op.origins.data.helper(Role.PACK))
+    nest = with_one_row_loop(nest, product.own_loops(product.left, own))
     nest = with_panels(op, nest, _product_of(nest), column, width)
     product = _product_of(nest)
-    *_, panel, lane = nest.loops
-    spoilt = reduce(Op.ADD, product.right * 0, [*product.taps, lane])
-    zero = stash(Builder.at(op), [panel], spoilt, op.origins.data.helper(Role.PACK))
     term = select(product.left == zero, 0, product.total.body)
     rewrite(op, nest.replacing(product.total, reduce(Op.ADD, term, product.taps)))
 
@@ -57,13 +56,13 @@ class SkipZeros(ModulePass):
 
     becomes
 
+        %z = aten.compute "linear:pack", <"; sum([i0 < 960, i1 < 256], a0[i0, i1] * f32(0.0))"> (%w)
         %p = aten.compute "linear:pack", <"i0 < 10, i1 < 256, i2 < 96; a0[96 * i0 + i2, i1]"> (%w)
-        %z = aten.compute "linear:pack", <"i0 < 10; sum([i1 < 256, i2 < 96], a0[i0, i1, i2] * f32(0.0))"> (%p)
         aten.write "linear", <"i0 < 196, i1 < 10, i2 < 96; sum([i3 < 256],
-            select(a1[i0, i3] == a2[i1], f32(0.0), a1[i0, i3] * a3[i1, i3, i2])), ..."> (%y, %x, %z, %p)
+            select(a1[i0, i3] == a2[()], f32(0.0), a1[i0, i3] * a3[i1, i3, i2])), ..."> (%y, %x, %z, %p)
 
-    `%z` is zero, unless a weight of the panel is not finite. It is NaN then, which no input equals, so all terms are
-    added and zero times infinity stays NaN. `tile` gives such a sum a `sparse` schedule.
+    `%z` is zero, unless a weight is not finite. It is NaN then, which no input equals, so all terms are added and zero
+    times infinity stays NaN. `tile` gives such a sum a `sparse` schedule.
     """
 
     name = "skip-zeros"

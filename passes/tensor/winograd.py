@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -20,19 +19,24 @@ from tensorscript.dialects.formula import (
     Size,
     all_of,
     as_expr,
+    linear_index,
     load,
     minimum,
     only_if,
+    plain,
     reduce,
     select,
     substitute,
     variable,
 )
+from tensorscript.dialects.formula.index import opaque
 from tensorscript.dialects.formula.rewrite import masked
+from tensorscript.dialects.operators.core.layout import dense_strides
 from tensorscript.dialects.operators.core.primitives import choose
 from tensorscript.dialects.origins import Role
 from tensorscript.dialects.target import target_of
 from tensorscript.passes.analysis.invariants import Invariants
+from tensorscript.passes.analysis.products import merged_loop
 from tensorscript.passes.analysis.repeats import rewrite_statements
 from tensorscript.passes.analysis.statements import (
     Statement,
@@ -62,17 +66,30 @@ from tensorscript.passes.tensor.winograd_transforms import Winograd, on_each_axi
 class _FloatLayer(TiledLayer):
     """A tile whose rounding would show is summed directly."""
 
-    def _weakest_tap(self, weight: Expr) -> Expr:
+    def _packed(self) -> tuple[Expr, Expr, Expr]:
+        """Copy the weight. Gives a load over the taps, and one over a single loop for the window, with that loop.
+
+        Filters of all shapes can then be examined by the same short kernels.
+        """
+        *taps, depth = self.contraction.taps
+        window, parts = merged_loop(taps)
+        source = substitute(self.contraction.right, parts)
+        filters = stash(self.builder, [window, depth, self.column], source, self._helper(Role.PACK))
+        place = linear_index(taps, dense_strides([plain(tap.extent) for tap in taps]))
+        return substitute(filters, {window: place}), filters, window
+
+    def _weakest_tap(self, filters: Expr, window: Expr) -> Expr:
         """A load of how much a filter makes of the pixel that it weighs least, beside the one that it weighs most."""
-        *window, depth = self.contraction.taps
-        size, largest = largest_magnitude(weight, [depth]), largest_magnitude(weight, self.contraction.taps)
+        depth = self.contraction.depth
+        size, largest = largest_magnitude(filters, [depth]), largest_magnitude(filters, [window, depth])
         # A weight that is not finite may meet only frames of the padding, which the products skip.
-        share = select(largest < math.inf, reduce(Op.MINIMUM, size, window) / largest, 0)
+        share = select(largest < math.inf, reduce(Op.MINIMUM, size, [window]) / largest, 0)
         return stash(self.builder, [self.column], share, self._helper(Role.WINOGRAD_TAPS))
 
-    def _leniency(self, weight: Expr, weakest_tap: Expr) -> Expr:
+    def _leniency(self, filters: Expr, window: Expr, weakest_tap: Expr) -> Expr:
         """How much more evidence than usual it takes to distrust the outputs of a filter."""
-        value = select(is_ordinary(weight, self.contraction.taps), as_expr(ORDINARY_LENIENCY * OCTAVE, INT32), 0)
+        is_usual = is_ordinary(filters, [window, self.contraction.depth])
+        value = select(is_usual, as_expr(ORDINARY_LENIENCY * OCTAVE, INT32), 0)
         # A causal or heavily pruned filter does not see some pixels at all, so not even their rounding may reach it.
         value = select(weakest_tap < IGNORED_SHARE, DISTRUST, value)
         return stash(self.builder, [self.column], value, self._helper(Role.WINOGRAD_TAPS))
@@ -87,30 +104,30 @@ class _FloatLayer(TiledLayer):
         return all_of(conditions)
 
     def _skips_pixels(self, weakest_tap: Expr) -> Expr:
-        """Whether some filter all but ignores a pixel of its window."""
+        """A load of whether some filter all but ignores a pixel of its window."""
         each = variable(self.column.extent)
-        return reduce(Op.MAXIMUM, substitute(weakest_tap, {self.column: each}) < 1 / WIDEST_RANGE, [each])
+        value = reduce(Op.MAXIMUM, substitute(weakest_tap, {self.column: each}) < 1 / WIDEST_RANGE, [each])
+        return stash(self.builder, [], value, self._helper(Role.WINOGRAD_TAPS))
 
     def _is_uneven(self, skips_pixels: Expr) -> Expr:
         """Whether some window of a tile holds nothing near the tile's largest input."""
-        depth, rank = self.taps[-1], len(self.axes)
+        depth = self.taps[-1]
         # Each frame of a video, and each pixel across a line, is looked at once for all the windows that hold it.
         (channel,) = [each.loop for each in (*self.frames, *self.inner) if each.wanted is depth]
         frames, inner = ([each for each in side if each.wanted is not depth] for side in (self.frames, self.inner))
 
         def largest(offsets: Sequence[Size], loops: Sequence[Expr] = ()) -> Expr:
-            # Reductions over the same variables share their loops.
-            own = variable(depth.extent) if loops else channel
             # For a pixel of the padding stands the nearest of the image, which any window with both kinds holds too.
-            return largest_magnitude(substitute(self._input(offsets, None), {channel: own}), [*loops, own])
+            return largest_magnitude(self._input(offsets, None), [*loops, channel])
 
-        everywhere, anywhere = ([variable(self.shape.span) for _ in self.axes] for _ in range(2))
-        # Each window holds one of the centres. If a filter may skip that, every pixel must be looked at, and a
-        # window that lies mostly in the padding may hold only pixels that it skips.
-        pixel = select(self._windows_meet_the_image(by_half=True), largest(anywhere), 0)
-        least = reduce(Op.MINIMUM, pixel, [only_if(skips_pixels), *anywhere])
-        least = functools.reduce(minimum, map(largest, itertools.product(self.shape.centres(), repeat=rank)), least)
-        least, end = select(self._windows_meet_the_image(), least, 0), variable(2)
+        # Each window holds one of the centres. If a filter may skip that, every pixel must be looked at, and a window
+        # that lies mostly in the padding may hold only pixels that it skips.
+        everywhere = [variable(self.shape.span) for _ in self.axes]
+        count = opaque(select(skips_pixels, self.shape.span, self.shape.centres), (1, self.shape.span))
+        looked_at = [variable(count) for _ in self.axes]
+        offsets = [select(skips_pixels, number, self.shape.centre(number)) for number in looked_at]
+        is_inside = self._windows_meet_the_image() & (~skips_pixels | self._windows_meet_the_image(by_half=True))
+        least, end = select(is_inside, reduce(Op.MINIMUM, largest(offsets), looked_at), 0), variable(2)
         loops, value = [end, *(each.loop for each in inner)], choose(end, [largest(everywhere, everywhere), least])
         tensor = self._stage([frame.loop for frame in frames], loops, value, Role.WINOGRAD_RANGE)
         position = self._in_stage([frame.wanted for frame in frames], [end, *(each.wanted for each in inner)])
@@ -119,15 +136,15 @@ class _FloatLayer(TiledLayer):
 
     def emit(self, group: str) -> None:
         left, taps, scheme = self.contraction.left, self.contraction.taps, Winograd(self.shape.outputs, self.shape.taps)
-        weight = stash(self.builder, [*taps, self.column], self.contraction.right, self._helper(Role.PACK))
+        weight, filters, window = self._packed()
         weights = self._transformed_weight(weight, partial(on_each_axis, scheme.weights), self.parts)
-        weakest_tap = self._weakest_tap(weight)
+        weakest_tap = self._weakest_tap(filters, window)
         inputs = self._transformed_input(partial(on_each_axis, scheme.inputs), self.parts)
         has_outliers = self._is_uneven(self._skips_pixels(weakest_tap))
         spectrum, place = self._products(reduce(Op.ADD, inputs * weights, [*self.parts, *self.taps])), self._place()
         (offsets, moved, exists), results = place, on_each_axis(scheme.results, spectrum)
         outputs = [(result, substitute(exists, dict(zip(offsets, map(as_expr, at))))) for at, result in results.items()]
-        leniency = self._leniency(weight, weakest_tap) + select(has_outliers, DISTRUST, 0)
+        leniency = self._leniency(filters, window, weakest_tap) + select(has_outliers, DISTRUST, 0)
         is_doubtful = drowning(scheme, spectrum, outputs, leniency) > 0
         term = masked(substitute(left, moved), exists, within=set(offsets)) * weight
         result = select(is_doubtful, reduce(Op.ADD, term, [only_if(is_doubtful), *taps]), pick(results, offsets))
@@ -142,11 +159,12 @@ class UseWinograd(ModulePass):
 
     becomes, for 196 tiles of 4x4 outputs in 8 blocks of 25,
 
-        %p = aten.compute "conv2d:pack", <...> (%w) : 3x3x64x64
+        %p = aten.compute "conv2d:pack", <...> (%w) : 9x64x64
         %u = aten.compute "conv2d:winograd_weight", <...> (%p) : 6x6x64x64
         %s = aten.compute "conv2d:winograd_taps", <...> (%p) : 64
         %v = aten.compute "conv2d:winograd_input", <...> (%x) : 8x25x6x6x64
-        %r = aten.compute "conv2d:winograd_range", <...> (%x, %s) : 8x25x2
+        %a = aten.compute "conv2d:winograd_taps", <...> (%s) : bool
+        %r = aten.compute "conv2d:winograd_range", <...> (%x, %a) : 8x25x2
         %m = aten.compute "conv2d:winograd_product", <...> (%v, %u) : 8x25x6x6x64
         %l = aten.compute "conv2d:winograd_taps", <...> (%s, %p) : 64
         %y = aten.allocate <...> : 1x64x56x56

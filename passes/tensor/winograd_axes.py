@@ -121,7 +121,15 @@ class TileShape:
         """Where a tap or an input of a part lies in the window or the tile."""
         return as_expr(part % self.stride + (part // self.stride * self.taps + number) * self.stride)
 
-    def centres(self) -> list[int]:
-        """A few pixels along an axis, one of which each window of a tile holds."""
-        sharing = divided_up(self.axes[0].width, self.stride)
-        return [(min(start + sharing, self.outputs) - 1) * self.stride for start in range(0, self.outputs, sharing)]
+    @property
+    def centres(self) -> int:
+        """How many pixels along an axis it takes for each window of a tile to hold one."""
+        return divided_up(self.outputs, self._sharing)
+
+    def centre(self, number: Expr) -> Expr:
+        return (minimum((number + 1) * self._sharing, self.outputs) - 1) * self.stride
+
+    @property
+    def _sharing(self) -> int:
+        """So many neighbouring windows have a pixel in common."""
+        return divided_up(self.axes[0].width, self.stride)

@@ -12,9 +12,9 @@ builtin.module attributes {rt.target = #rt.target<name = "avx2", vector_bytes = 
     func.return
   }
 }
-// CHECK:      %[[PACK:\w+]] = aten.compute "linear:pack", {{.*}}; i0 < 10, i1 < 256, i2 < 96; a0[96 * i0 + i2, i1]"> (%w)
-// CHECK-NEXT: %[[ZERO:\w+]] = aten.compute "linear:pack", {{.*}}; i0 < 10; sum([i1 < 256, i2 < 96], a0[i0, i1, i2] * f32(0.0))"> (%[[PACK]])
+// CHECK:      %[[ZERO:\w+]] = aten.compute "linear:pack", {{.*}}; ; sum([i0 < 960, i1 < 256], a0[i0, i1] * f32(0.0))"> (%w)
+// CHECK-NEXT: %[[PACK:\w+]] = aten.compute "linear:pack", {{.*}}; i0 < 10, i1 < 256, i2 < 96; a0[96 * i0 + i2, i1]"> (%w)
 // CHECK-NEXT: %y = aten.allocate
-// CHECK-NEXT: aten.write "linear", {{.*}}; i0 < 196, i1 < 10, i2 < 96; sum([i3 < 256], select(a1[i0, i3] == a2[i1], f32(0.0), a1[i0, i3] * a3[i1, i3, i2])), True, i0, 96 * i1 + i2"> (%y, %x, %[[ZERO]], %[[PACK]])
+// CHECK-NEXT: aten.write "linear", {{.*}}; i0 < 196, i1 < 10, i2 < 96; sum([i3 < 256], select(a1[i0, i3] == a2[()], f32(0.0), a1[i0, i3] * a3[i1, i3, i2])), True, i0, 96 * i1 + i2"> (%y, %x, %[[ZERO]], %[[PACK]])
 // CHECK-NEXT: %no_zeros = aten.compute "linear", {{.*}} a0[i0, i2] * a1[i1, i2])"> (%given, %w)
 // CHECK-NEXT: %packed_each_time = aten.compute "linear", {{.*}} a0[i0, i2] * a1[i1, i2])"> (%x, %changing)

@@ -12,13 +12,14 @@ func.func @dense() {
 }
 // CHECK-LABEL: func.func @dense() {
 // CHECK:       rt.input "w"
-// CHECK-NEXT:  %[[PACK:\w+]] = aten.compute "conv2d:pack", {{.*}}; i0 < 3, i1 < 3, i2 < 64, i3 < 64; a0[i3, i2, i0, i1]"> (%w) : !aten.tensor<3x3x64x64xf32>
+// CHECK-NEXT:  %[[PACK:\w+]] = aten.compute "conv2d:pack", {{.*}}; i0 < 9, i1 < 64, i2 < 64; a0[i2, i1, i0 // 3, i0 % 3]"> (%w) : !aten.tensor<9x64x64xf32>
 // CHECK-NEXT:  %[[WEIGHT:\w+]] = aten.compute "conv2d:winograd_weight", {{.*}}; i0 < 6, i1 < 6, i2 < 64, i3 < 64; {{.*}}"> (%[[PACK]]) : !aten.tensor<6x6x64x64xf32>
 // CHECK-NEXT:  %[[TAPS:\w+]] = aten.compute "conv2d:winograd_taps", {{.*}}; i0 < 64; {{.*}}"> (%[[PACK]]) : !aten.tensor<64xf32>
 // CHECK-NEXT:  %[[INPUT:\w+]] = aten.allocate {{.*}} : !aten.tensor<8x25x6x6x64xf32>
 // CHECK-NEXT:  aten.write "conv2d:winograd_input", {{.*}}; i0 < 8, i1 < 25, i2 < 6, i3 < 6, i4 < 64; {{.*}}"> (%[[INPUT]], %x) attributes {aten.group = #aten.group<["winograd0", 1]>}
+// CHECK-NEXT:  %[[SKIPS:\w+]] = aten.compute "conv2d:winograd_taps", {{.*}}"> (%[[TAPS]]) : !aten.tensor<bool>
 // CHECK-NEXT:  %[[RANGE:\w+]] = aten.allocate {{.*}} : !aten.tensor<8x25x2xf32>
-// CHECK-NEXT:  aten.write "conv2d:winograd_range", {{.*}}; i0 < 8, i1 < 25, i2 < 2; {{.*}}"> (%[[RANGE]], %x, %[[TAPS]]) attributes {aten.group = #aten.group<["winograd0", 1]>}
+// CHECK-NEXT:  aten.write "conv2d:winograd_range", {{.*}}; i0 < 8, i1 < 25, i2 < 2; {{.*}}"> (%[[RANGE]], %x, %[[SKIPS]]) attributes {aten.group = #aten.group<["winograd0", 1]>}
 // CHECK-NEXT:  %[[PRODUCT:\w+]] = aten.allocate {{.*}} : !aten.tensor<8x25x6x6x64xf32, order [0, 2, 3, 1, 4]>
 // CHECK-NEXT:  aten.write "conv2d:winograd_product", {{.*}}; i0 < 8, i1 < 25, i2 < 6, i3 < 6, i4 < 64; sum([i5 < 64], a1[i0, i1, i2, i3, i5] * a2[i2, i3, i5, i4]), True, i0, i1, i2, i3, i4"> (%[[PRODUCT]], %[[INPUT]], %[[WEIGHT]]) attributes {aten.group = #aten.group<["winograd0", 1]>}
 // CHECK-NEXT:  %[[LENIENCY:\w+]] = aten.compute "conv2d:winograd_taps", {{.*}}; i0 < 64; select({{.*}}"> (%[[TAPS]], %[[PACK]]) : !aten.tensor<64xi32>
