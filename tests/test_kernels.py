@@ -128,6 +128,26 @@ def test_winograd_pads_a_cropped_tensor_with_zeros_and_not_with_what_was_cut_off
     agrees(model, (x, 3), (x, 4), (torch.randn(1, 3, 17, 22), 5), compile=frozen, tolerance=2e-5)
 
 
+def test_winograd_on_one_image_that_stands_for_a_batch():
+    class Repeated(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer = nn.Conv2d(64, 64, 3, padding=1)
+
+        def forward(self, x):
+            return self.layer(x[1:]).relu(), self.layer(x[:1].expand(2, -1, -1, -1)) + x
+
+    model, x = Repeated().eval(), torch.randn(2, 64, 40, 40, requires_grad=True)
+    assert str(ts.lower(frozen(model), x.detach(), stage="tensor")).count("winograd_product") == 2
+    agrees(model, (x.detach(),), compile=frozen, tolerance=2e-5)
+    gradients = [torch.autograd.grad(each(x)[0].square().sum(), x)[0] for each in (ts.script(model), model)]
+    assert_close(*gradients, 2e-5)
+
+
+def test_a_transposed_convolution_of_no_images_may_have_no_pixels():
+    agrees(nn.ConvTranspose1d(4, 6, 3).eval(), *[(torch.randn(shape),) for shape in [(0, 4, 0), (2, 4, 5), (0, 4, 0)]])
+
+
 def outside_the_windows(x, weight):
     """Each of these is harmless to outputs whose window does not hold it, or whose filter skips it."""
     for irregular in (1e3, -1e6, 3e38, math.inf, math.nan):
@@ -421,7 +441,7 @@ def test_a_quotient_by_one_plus_a_power_has_the_limits_of_its_parts():
     def functions(x, large):
         return F.silu(x), large / (1 + x.exp()), x.sigmoid().sigmoid()
 
-    x = torch.tensor([-math.inf, -1e30, -200, -80, -1e-3, 0, 0.3, 17, 80, 200, 3e38, math.inf, math.nan]).repeat(5)
+    x = torch.tensor([-math.inf, -1e30, -88.5, -80, 0, 0.3, 17, 80, 88.7, 88.8, 3e38, math.inf, math.nan]).repeat(5)
     large = torch.full_like(x, 3.3e38)
     for got, want in zip(ts.script(functions)(x, large), functions(x, large)):
         torch.testing.assert_close(got, want, rtol=5e-7, atol=0, equal_nan=True)

@@ -45,6 +45,7 @@ MODELS = {
     "one_row": (lambda: after_relu(nn.Linear(256, 192)), (1, 8)),
     "strided": (lambda: after_relu(nn.Conv2d(100, 128, 1, 2), nn.BatchNorm2d(128)), (2, 8, 13, 10)),
     "padded": (lambda: after_relu(nn.Conv2d(72, 64, 3, 2, 2)), (1, 8, 7, 6)),
+    "starting_in_the_padding": (lambda: after_relu(nn.Conv2d(128, 96, 1, padding=1)), (1, 8, 2, 2)),
     "joined_and_residual": (Residual, (2, 8, 9, 7)),
     "in_bands": (lambda: after_relu(nn.Linear(700, 64)), (1013, 8)),
 }

@@ -17,8 +17,8 @@ _LN2_HIGH, _LN2_LOW = 0.693145751953125, math.log(2) - 0.693145751953125
 
 _EXP = (1.0, 0.999999702, 0.499991506, 0.166676372, 0.0418979749, 0.00829030573)
 """exp(r), for |r| <= ln(2) / 2."""
-_EXP_EVEN, _EXP_ODD = (0.75, 0.0749811543), (0.375, 0.00624062403)
-"""Of r^2. There exp(r) = (even + r odd) / (even - r odd). Both sides stay below 1, so no product overflows."""
+_EXP_EVEN, _EXP_ODD = (0.625, 0.0624358741), (0.312499962, 0.00517690312)
+"""Of r^2. For |r| <= ln(2), exp(r) = (even + r odd) / (even - r odd). Both stay below 1, so no product overflows."""
 _EXPM1 = (0.693147182, 0.240226492, 0.0555035733, 0.00961823761, 0.00133907469, 0.000154035122)
 """(2^r - 1) / r, for |r| <= 1/2."""
 _BIAS = 127
@@ -37,7 +37,8 @@ def exp(x: Expr) -> Expr:
 def over_one_plus_exp(x: Expr, numerator: Expr) -> Expr:
     """As in the logistic function. That divides anyway, so exp(r) can be a quotient, with fewer steps in turn."""
     form, x = FloatFormat(x), minimum(maximum(x, -87.0), 89.0)
-    n, bits = form.nearest(x, 1 / math.log(2), _BIAS)
+    # Rounded a little short, 2^n is infinite from just where exp(x) is.
+    n, bits = form.nearest(x, 127.5 / 128 / math.log(2), _BIAS)
     r = fma(n, -math.log(2), x)
     even, odd = polynomial(r * r, _EXP_EVEN), polynomial(r * r, _EXP_ODD)
     above, below = fma(r, odd, even), fma(-r, odd, even)

@@ -30,6 +30,7 @@ from tensorscript.dialects.formula import (
     minimum,
     plain,
     product,
+    same,
     substitute,
     unravel,
     variable,
@@ -190,7 +191,7 @@ class _NestEmitter:
             self.fetch_tile(points, self.schedule.fetch)
         if exists[-1] is TRUE and self.has_long_epilogue:
             rows = values[self.schedule.unroll[0].loop]
-            is_whole = (rows[-1] - rows[0]).op is Op.CONST
+            is_whole = same(rows[-1] - rows[0], len(rows) - 1)
             row_at = (lambda row: rows[0] + row) if is_whole else (lambda row: minimum(rows[0] + row, rows[-1]))
             self.row_tile(tiles, row_at, len(rows)).emit(self.store)
             return

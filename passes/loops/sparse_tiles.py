@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 from math import prod
 
 from xdsl.dialects import math, memref
@@ -28,6 +28,7 @@ from tensorscript.dialects.formula import (
     const,
     load,
     minimum,
+    substitute,
     unravel,
     variable,
 )
@@ -53,8 +54,15 @@ class SparseTile:
     """Fetches what the epilogue of a row will need."""
     store: Callable[[Sequence[Nest]], None]
 
-    def _products(self, row: Expr) -> list[Contraction]:
-        return [product for total in self.tile.sums(row).values() if (product := Contraction.of_sparse(total))]
+    @cached_property
+    def _product(self) -> Contraction:
+        product = Contraction.of_sparse(self.tile.total)
+        assert product is not None
+        return product
+
+    def _in_row(self, row: Expr, formula: Expr) -> list[Expr]:
+        """A part of the sum, for each vector of a row."""
+        return [substitute(formula, dict(zip(self.tile.nest.loops, point))) for point in self.tile.points(row)]
 
     def emit(self) -> None:
         taps = self.tile.total.taps
@@ -79,12 +87,12 @@ class SparseTile:
 
         def find_bits(number: Expr) -> None:
             """One for each term that a row must add."""
-            product, lane = self._products(number)[0], emitter.new_lane(emitter.target.lanes())
+            product, lane, words = self._product, emitter.new_lane(emitter.target.lanes()), []
             assert product.zero is not None
-            words = []
+            is_wanted = self._in_row(number, product.left != product.zero)[0]
             # For one wide mask, LLVM would shuffle more than it compares.
             for start in range(0, BLOCK_TERMS, lane.extent.integer):
-                mask = emitter.value(at(start + lane)(product.left != product.zero))
+                mask = emitter.spread(at(start + lane)(is_wanted), lane)
                 word = emitter.builder.value(kernel.BitsOp, [mask], i64)
                 words.append(self._apply(Op.SHL, word, emitter.value(const(start, INT64))))
             bits = reduce(partial(self._apply, Op.OR), words)
@@ -117,7 +125,8 @@ class SparseTile:
         return scalars.emit_function(self.tile.emitter.builder, function, INT64, operands)
 
     def _add_terms(self, row: Expr, bits: SSAValue, at: Term) -> Values:
-        emitter, products = self.tile.emitter, self._products(row)
+        emitter = self.tile.emitter
+        products = list(zip(self._in_row(row, self._product.left), self._in_row(row, self._product.right)))
         lane, dtype = emitter.lane_of(*self.tile.offsets), self.tile.total.dtype
 
         def number(kind: type[math.CtPopOp | math.CountTrailingZerosOp], word: SSAValue, bound: int) -> Expr:
@@ -129,7 +138,7 @@ class SparseTile:
             (left_over, *sums), added = carried, []
             taps = at(number(math.CountTrailingZerosOp, left_over, BLOCK_TERMS))
             for product, total in zip(products, sums):
-                factors = [emitter.spread(taps(side), lane) for side in (product.left, product.right)]
+                factors = [emitter.spread(taps(side), lane) for side in product]
                 added.append(scalars.emit_function(emitter.builder, Op.FMA, dtype, [*factors, total]))
             lower = self._apply(Op.SUB, left_over, emitter.value(const(1, INT64)))
             return [self._apply(Op.AND, left_over, lower), *added]
@@ -139,7 +148,7 @@ class SparseTile:
 
     def _fetch_next_block(self, row: Expr, at: Term) -> None:
         """Each row fetches its share."""
-        tile, weight = self.tile, self._products(row)[0].right
+        tile, weight = self.tile, self._in_row(row, self._product.right)[0]
         first = Substitution(dict.fromkeys(tile.emitter.lanes, ZERO))(at(as_expr(BLOCK_TERMS))(weight.address))
         per_line = CACHE_LINE // weight.dtype.itemsize
         lines = divided_up(BLOCK_TERMS * tile.width, per_line * tile.height)

@@ -240,7 +240,9 @@ class TiledLayer:
         # The result already is in terms of the new loops, so a placeholder stands for it while the rest is reindexed.
         placeholder = load(product.tensor, [0] * len(product.position))
         nest = self.nest.replacing(self.contraction.total, placeholder)
-        loops: list[Expr] = [self.block, self.tile, *self.layers, *offsets, self.column]
+        # Along some loops only the epilogue changes, as where one image stands for a whole batch.
+        repeats = [loop for loop in self.nest.long_loops if loop not in self.contraction.total.free]
+        loops: list[Expr] = [self.block, self.tile, *repeats, *self.layers, *offsets, self.column]
         nest = nest.reindexed(loops, moved).mapped(lambda formula: masked(formula, exists, within=set(offsets)))
         nest = nest.replacing(placeholder, result)
         origins = self._helper(Role.WINOGRAD_OUTPUT) + self.op.origins.data.rest

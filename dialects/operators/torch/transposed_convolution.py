@@ -11,8 +11,18 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tensorscript.dialects.formula import Expr, Size, as_expr, cast, linear_index, unravel
-from tensorscript.dialects.operators.core import Index, Tensor, compute, operator, per_dimension, require, show
+from tensorscript.dialects.formula import Expr, Size, all_of, as_expr, cast, linear_index, unravel
+from tensorscript.dialects.operators.core import (
+    Index,
+    Tensor,
+    compute,
+    empty,
+    likely,
+    operator,
+    per_dimension,
+    require,
+    show,
+)
 from tensorscript.dialects.operators.core.layout import dense_strides
 from tensorscript.dialects.operators.torch.convolution import Ints, correlate, image_order, inside
 from tensorscript.dialects.operators.torch.products import require_same_dtype
@@ -74,7 +84,10 @@ def _transposed(
             (extra >= 0) & (extra < max(stride, dilation)), "output padding must be smaller than stride or dilation"
         )
         sizes.append((size - 1) * stride - 2 * pad + dilation * (taps - 1) + extra + 1)
-        require((sizes[-1] > 0) & (size > 0), f"Output size is too small for an input of size {show(input.shape)}")
+        is_enough = ((sizes[-1] > 0) & (size > 0)) | ((batch == 0) & (sizes[-1] >= 0))
+        require(is_enough, f"Output size is too small for an input of size {show(input.shape)}")
+    if not likely(all_of(size > 0 for size in (*image, *sizes))):
+        return empty([batch, filters * groups, *sizes], weight.dtype)
     counts = [(pad % stride + size - 1) // stride + 1 for pad, size, stride in zip(padding, sizes, strides)]
 
     def convolved(phases: Sequence[_Phases]) -> Tensor:
