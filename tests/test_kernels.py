@@ -144,6 +144,11 @@ def test_winograd_on_one_image_that_stands_for_a_batch():
     assert_close(*gradients, 2e-5)
 
 
+def test_a_tile_that_prefetches_may_start_with_a_window_in_the_padding():
+    layer = nn.Conv2d(144, 160, (2, 3), (2, 1), (3, 1), dilation=(1, 2)).eval()
+    agrees(layer, (torch.randn(1, 144, 1, 10),), (torch.randn(1, 144, 1, 3),), compile=frozen)
+
+
 def test_a_transposed_convolution_of_no_images_may_have_no_pixels():
     agrees(nn.ConvTranspose1d(4, 6, 3).eval(), *[(torch.randn(shape),) for shape in [(0, 4, 0), (2, 4, 5), (0, 4, 0)]])
 

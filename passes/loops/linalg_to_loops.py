@@ -184,7 +184,7 @@ class _NestEmitter:
             if extent % width is not ZERO and (extent.low < width or nest.reads_target):
                 exists = [point[position] < extent for point in points]
         if self.schedule.prefetch and Contraction.to_schedule(nest):
-            emitter.each_step = self.prefetcher(copies[0], tiles)
+            emitter.each_step = self.prefetcher(points[0], tiles)
         elif self.schedule.prefetch:
             self.fetch_destination(copies[0])
         if self.schedule.fetch is not None:
@@ -237,12 +237,13 @@ class _NestEmitter:
         fetch = None if (ahead := schedule.fetch) is None else lambda row: self.fetch_tile(tile.points(row), ahead)
         SparseTile(tile, rows, schedule.prefetch, fetch, self.store).emit()
 
-    def prefetcher(self, copy: Nest, tiles: Tiles) -> Callable[[Substitution], None]:
+    def prefetcher(self, point: Sequence[Expr], tiles: Tiles) -> Callable[[Substitution], None]:
         """The tiles of rows that use one panel of the weight fetch the next, each a part, from start to end."""
-        contraction = Contraction.to_schedule(copy)
+        contraction = Contraction.to_schedule(self.nest)
         assert contraction is not None and self.lane is not None and self.schedule.vector is not None
         tensor, width, row = contraction.right.tensor, self.schedule.vector.size, self.order[-1].loop
-        panel = Substitution(dict.fromkeys((self.lane, *contraction.taps), ZERO))(contraction.right.address)
+        address = substitute(contraction.right.address, dict(zip(self.nest.loops, point)))
+        panel = substitute(address, dict.fromkeys((self.lane, *contraction.taps), ZERO))
         extents = [plain(tap.extent) for tap in contraction.taps]
         depth, step = product(extents), linear_index(contraction.taps, dense_strides(extents))
         block = next((size for loop, size in self.order[:-1] if loop == row and size > 1), MAX_SIZE)
@@ -251,10 +252,8 @@ class _NestEmitter:
         if share.op is not Op.CONST:
             share = opaque(minimum(share, per_line), (0, per_line))
         # Where a sum has been split, the other parts of this panel lie between it and the next.
-        whole = Contraction.to_schedule(self.nest)
-        assert whole is not None
         outer = [self.nest.loops[position] for position, _ in self.order[-3:-2]]
-        distances = [slope(whole.right.address, loop) for loop in whole.own_loops(whole.right, outer)]
+        distances = [slope(contraction.right.address, loop) for loop in contraction.own_loops(contraction.right, outer)]
         distance = distances[0] if distances and distances[0] is not None else depth * width
         ahead = panel + distance + (tiles[row] % block * depth + step) * share
 
