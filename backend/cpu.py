@@ -149,7 +149,8 @@ def host_cpu() -> Cpu:
     if missing := [name for name in _NAMED[_KINDS[architecture][-1]].required if name not in present]:
         raise unsupported(f"this CPU lacks {', '.join(missing)}")
     target = _target_for(present)
-    target = replace(target, l2_bytes=min(system.second_level_cache() or target.l2_bytes, _LARGEST_L2_BYTES))
+    l1_bytes, l2_bytes = system.data_cache(1) or target.l1_bytes, system.data_cache(2) or target.l2_bytes
+    target = replace(target, l1_bytes=l1_bytes, l2_bytes=min(l2_bytes, _LARGEST_L2_BYTES))
     if architecture == _ARM:
         # A model's name would let LLVM use all that such a CPU may have, and the system may have some of that off.
         return Cpu("native", _ARM, "generic", _enabling(present), (), target, system.name)

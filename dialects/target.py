@@ -25,6 +25,8 @@ class Target:
     """Of one core."""
     features: tuple[str, ...] = ()
     """Those of `NAMED_FEATURES` that the CPU has. Without any, the code runs on every CPU."""
+    l1_bytes: int = 1 << 15
+    """For data."""
 
     @property
     def has_dot4(self) -> bool:

@@ -90,8 +90,8 @@ class System(ABC):
         return 0
 
     @abstractmethod
-    def second_level_cache(self) -> int | None:
-        """In bytes."""
+    def data_cache(self, level: int) -> int | None:
+        """The size in bytes, of the first or the second level."""
 
     @abstractmethod
     def cache_home(self) -> Path | None:

@@ -275,9 +275,10 @@ class Linux(System):
     def hardware_capabilities(self, kind: int) -> int:
         return int(ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_uint64)(self.address_of("getauxval"))(kind))
 
-    def second_level_cache(self) -> int | None:
+    def data_cache(self, level: int) -> int | None:
+        index = {1: 0, 2: 2}[level]  # The cache for instructions lies between them.
         try:
-            text = Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text().strip()
+            text = Path(f"/sys/devices/system/cpu/cpu0/cache/index{index}/size").read_text().strip()
             return int(text[:-1]) << {"K": 10, "M": 20}[text[-1]]
         except (OSError, ValueError, KeyError, IndexError):
             return None

@@ -174,9 +174,9 @@ _ALLOWS, _ONLY_INHERITED, _CHANGES = 0, 8, 0x500D0046
 """The kind and a flag of an entry in an access list, and all rights that let one change a file or a folder."""
 _PRIVILEGED = ("S-1-5-18", "S-1-5-32-544", "S-1-3-4")
 """The system, the administrators, and whoever owns the file."""
-_CACHE_RECORD = struct.Struct("<8xI4xB3xI8x")
-"""A `SYSTEM_LOGICAL_PROCESSOR_INFORMATION`: what it describes, and for a cache its level and size."""
-_CACHE = 2
+_CACHE_RECORD = struct.Struct("<8xI4xB3xII4x")
+"""A `SYSTEM_LOGICAL_PROCESSOR_INFORMATION`: what it describes, and for a cache its level, size and contents."""
+_CACHE, _INSTRUCTIONS = 2, 1
 
 _library = cache(ctypes.CDLL)
 
@@ -273,12 +273,13 @@ class Windows(System):
         library, symbol = _TORCH_FUNCTIONS[function]
         return ctypes.cast(_library(str(folder / library))[symbol], ctypes.c_void_p).value or 0
 
-    def second_level_cache(self) -> int | None:
+    def data_cache(self, level: int) -> int | None:
         describe, size = _library("kernel32").GetLogicalProcessorInformation, ctypes.c_uint32()
         describe(None, ctypes.byref(size))
         describe(records := ctypes.create_string_buffer(size.value), ctypes.byref(size))
         found = _CACHE_RECORD.iter_unpack(records.raw)
-        return next((count for kind, level, count in found if (kind, level) == (_CACHE, 2)), None)
+        sizes = (count for kind, at, count, held in found if (kind, at) == (_CACHE, level) and held != _INSTRUCTIONS)
+        return next(sizes, None)
 
     def cache_home(self) -> Path | None:
         return Path(base) if os.path.isabs(base := os.environ.get("LOCALAPPDATA", "")) else None

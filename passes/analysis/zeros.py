@@ -11,7 +11,7 @@ from tensorscript.dialects.target import Target
 from tensorscript.passes.analysis.nests import Contraction, Nest, divided_up, points
 from tensorscript.passes.analysis.products import column_loop, has_channels
 from tensorscript.passes.analysis.statements import Statement, tensor_of, writes_to
-from tensorscript.passes.analysis.tiles import RAGGED_SPEED
+from tensorscript.passes.analysis.tiles import BUSY_ACCUMULATORS, RAGGED_SPEED
 
 BLOCK_TERMS = 64
 """One word has a bit for each."""
@@ -21,16 +21,18 @@ MOST_COPIES = 2
 """So many concatenations and transpositions are looked through."""
 TERM_COST = 1.45
 """Of a term that is not skipped, where one in a register tile takes 1."""
-PANEL_VECTORS = (8, 10, 12)
-"""Fewer sums would wait for their own additions. With more, a block would not stay in the first-level cache."""
+PANEL_VECTORS = range(6, 13)
+"""The widths to try. Each vector needs a register for its sums."""
+BLOCK_SHARE = 5 / 6
+"""Of the first-level cache, in which a block must stay."""
 ROW_OVERHEAD = 1
 """What each term costs beside its products, in the time of one of those."""
-LEAST_SPEED = 0.8
+LEAST_SPEED = 0.75
 """Of the products alone. Below this, a ReLU's zeros do not make up for it."""
 FEWEST_WEIGHTS = 1 << 13
 """A smaller product does not repay the search for its zeros."""
-VECTOR_BYTES = 32
-"""With narrower vectors, CPUs have fewer loads than products. With wider ones, a block has few terms to skip."""
+FEWEST_VECTOR_BYTES = 32
+"""With narrower vectors, CPUs have fewer loads than products."""
 
 
 def _share_in(value: Expr, op: Statement, copies: int) -> float:
@@ -60,7 +62,7 @@ def sparse_panel_width(nest: Nest, product: Contraction, target: Target) -> int 
     """None if a product had better multiply its zeros. The rows have no say, so all sizes share a packed weight."""
     left, right, column = product.left, product.right, column_loop(nest, product)
     is_plain = product.total.body.op is Op.MUL and all(side.dtype is FLOAT32 for side in (left, right, product.total))
-    if target.vector_bytes != VECTOR_BYTES or column is None or not is_plain or nest.reads_target:
+    if target.vector_bytes < FEWEST_VECTOR_BYTES or column is None or not is_plain or nest.reads_target:
         return None
     is_dense = right.mask is TRUE and right.variables == {column, *product.taps} and has_channels(product)
     if not is_dense or any(loop.extent.op is not Op.CONST for loop in right.variables):
@@ -72,7 +74,8 @@ def sparse_panel_width(nest: Nest, product: Contraction, target: Target) -> int 
     def speed(vectors: int) -> float:
         columns, width = column.extent.integer, vectors * target.lanes()
         used = columns / (divided_up(columns, width) * width) * (RAGGED_SPEED if columns % width else 1)
-        return used * vectors / (vectors + ROW_OVERHEAD)
+        fits = BLOCK_TERMS * vectors * target.vector_bytes <= target.l1_bytes * BLOCK_SHARE
+        return used * vectors / max(vectors + ROW_OVERHEAD, BUSY_ACCUMULATORS) if fits else 0
 
     best = max(PANEL_VECTORS, key=speed)
     return best * target.lanes() if speed(best) >= LEAST_SPEED else None

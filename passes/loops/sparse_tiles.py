@@ -108,6 +108,7 @@ class SparseTile:
             bits = emitter.builder.value(memref.LoadOp, [memory, first], i64)
             # No CPU foresees where this row ends. It recovers sooner if the next is ready by then.
             find_bits(minimum(row + 1, self.rows - 1))
+            self._fetch_terms(row, at)
             if self.prefetches:
                 self._fetch_next_block(row, at)
             if self.fetch is not None:
@@ -154,3 +155,9 @@ class SparseTile:
         lines = divided_up(BLOCK_TERMS * tile.width, per_line * tile.height)
         for line in range(lines):
             tile.emitter.prefetch(weight.tensor, first + (row * lines + line) * per_line, level=2)
+
+    def _fetch_terms(self, row: Expr, at: Term) -> None:
+        """Those of the row in the next block. Rows lie too far apart for the CPU to foresee that."""
+        left = self._in_row(row, self._product.left)[0]
+        for term in range(BLOCK_TERMS, 2 * BLOCK_TERMS, CACHE_LINE // left.dtype.itemsize):
+            self.tile.emitter.prefetch(left.tensor, at(as_expr(term))(left.address), level=2)

@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import replace
 
-from tensorscript.dialects.dtypes import FLOAT32
 from tensorscript.dialects.formula import Op, const
 from tensorscript.dialects.formula.index import ONE
 from tensorscript.dialects.formula.rewrite import slope
@@ -46,9 +45,10 @@ TERMS_AT_ONCE, SHORTEST_UNROLLED = 4, 32
 """A CPU foresees the end of a loop only if that has few iterations."""
 FEWEST_TERMS_TO_UNROLL = 1 << 20
 """In a whole kernel. A smaller one does not repay the longer compile."""
-FEWEST_SPARSE_ROWS, MOST_SPARSE_ROWS, FEWEST_SPARSE_TILES = 24, 56, 16
-"""The rows of a sparse tile share the reading of each block, and their sums take up the stack. Between those limits,
-they are as many as leave enough tiles for the threads."""
+MOST_SPARSE_ROWS, SPARSE_ROWS_IF_UNKNOWN = 112, 24
+"""The rows of a sparse tile share the reading of each block, and their sums take up the stack."""
+FEWEST_SPARSE_ROWS = {16: 48, 8: 24}
+"""By the number of tiles that the threads get in return."""
 ROWS_AHEAD = 3
 """So many rows of a sparse tile take as long as a fetch from memory."""
 
@@ -110,11 +110,9 @@ class _Product:
             return schedule
         row, count = self.rows[-1], max(self.count(self.rows[-1]), 1)
         others = self.points([*self.batch, *self.rows[:-1], *panels[:-1]])
-        tiles = min(divided_up(FEWEST_SPARSE_TILES, others), count // FEWEST_SPARSE_ROWS)
-        # Each tile would read a panel that does not stay in the cache from afar.
-        stays = points(self.contraction.taps) * vector.size * FLOAT32.itemsize <= self.target.l2_bytes
-        tiles = max(tiles if stays else 1, divided_up(count, MOST_SPARSE_ROWS))
-        height = divided_up(count, tiles) if self.is_static(row) else FEWEST_SPARSE_ROWS
+        wanted = (min(divided_up(tiles, others), count // rows) for tiles, rows in FEWEST_SPARSE_ROWS.items())
+        tiles = max(*wanted, divided_up(count, MOST_SPARSE_ROWS))
+        height = divided_up(count, tiles) if self.is_static(row) else SPARSE_ROWS_IF_UNKNOWN
         schedule = replace(schedule, unroll=(Tiling(row, height),))
         if distant_places(self.nest, self.nest.loops[vector.loop], self.target, is_sparse=True):
             schedule = replace(schedule, fetch=Fetch(row, ROWS_AHEAD))

@@ -47,8 +47,10 @@ def _split(op: Statement, target: Target) -> None:
     if shared_loops(op):
         return
     nest = read(op)
-    contraction = Contraction.within(nest)
-    if contraction is None or not nest.loops or any(tap.extent.op is not Op.CONST for tap in contraction.taps):
+    contraction = Contraction.to_schedule(nest)
+    if contraction is None or contraction.has_groups or not nest.loops:
+        return
+    if any(tap.extent.op is not Op.CONST for tap in contraction.taps):
         return
     total, right, lane, depth = contraction.total, contraction.right, nest.loops[-1], points(contraction.taps)
     is_in_panels = step(right, lane) is ONE and step(right, contraction.depth) is lane.extent
@@ -59,6 +61,9 @@ def _split(op: Statement, target: Target) -> None:
     # With more rows, the partial sums would be more to move than the weight is.
     has_few_rows = points(rows) >= FEW_ROWS and points_in_batch(rows) <= most // 2
     has_next_panel = len(columns) > 1
+    if contraction.zero is not None:
+        # A sparse tile fetches block by block. Its parts only give the threads more tiles.
+        most *= PANELS_PER_CACHE
     if depth < 2 * most or not has_few_rows or not has_next_panel:
         return
     if any(row.extent.op is not Op.CONST for row in rows):

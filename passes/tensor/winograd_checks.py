@@ -19,7 +19,7 @@ WIDEST_RANGE = 32
 """How many times a tile's largest input may exceed a window's. In a trained ResNet on photographs it reaches 11."""
 IGNORED_SHARE = 2.0**-12
 """A filter that weighs some pixel by less than this share of another is always applied directly."""
-_SQUARE_SHARES, _LINE_SHARES = {2: (6, 20), 4: (12, 22)}, (7, 20)
+_SQUARE_SHARES, _LINE_SHARES = {2: (6, 20), 3: (8, 21), 4: (12, 22)}, (7, 20)
 """In octaves below its terms, for a square by its side. Beyond the first, an output is *small*: smaller than most. One
 that should be zero lies beyond the second, in the *noise*. By chance, one filter in some thousands has one as small."""
 ORDINARY_LENIENCY = 10

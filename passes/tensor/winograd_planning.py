@@ -19,8 +19,8 @@ from tensorscript.passes.tensor.winograd_axes import Axis, TileShape, sliding_ax
 
 FEWEST_CHANNELS = 16
 """With fewer on either side, the transforms cost more than the products save."""
-SQUARE_TAPS, SQUARE_OUTPUTS = 3, (2, 4)
-"""The sides of the squares that are tried. Larger ones round too coarsely."""
+SQUARE_TAPS, SQUARE_OUTPUTS, EXACT_OUTPUTS = 3, (2, 3, 4), (2, 4)
+"""The sides of the squares that are tried, for floats and for whole numbers. Larger ones round too coarsely."""
 LINE_SIZES, LINE_TAPS, MOST_PARTS = (6, 7, 8), range(2, 6), 8
 """The lines that are tried, by their number of products. The longest rounds as finely as the larger square."""
 LEAST_SAVING = 1 << 24
@@ -29,8 +29,8 @@ SPARE_BITS = 2
 """In whole numbers the outputs come 4 or 900 times too large, and lose so many bits when that is divided out."""
 
 # Costs are in the multiplications and additions that the tuned kernel does in the same time.
-TRANSFORM_COST = 20
-"""Of moving one element through a transform, for each axis."""
+TRANSFORM_COST, EXACT_TRANSFORM_COST = 20, 11
+"""Of moving one element through a transform, for each axis. Whole numbers need no checks."""
 FETCHED_BYTES = 5
 """So many bytes of a weight come from memory for the cost of `Target.vector_bytes` operations."""
 UNFROZEN_FETCHES = 4
@@ -104,7 +104,7 @@ class Convolution:
 
     @property
     def expansion(self) -> int:
-        """Four bytes become two words of two halves. Without VNNI those take about as long as the one word did."""
+        """Four bytes become two words of two halves."""
         return 2 if self.is_of_bytes else 1
 
     @property
@@ -117,8 +117,8 @@ class Convolution:
         axes = [axis for axis in self.axes if (axis.width, axis.stride) == (SQUARE_TAPS, 1)][-2:]
         if len(axes) < 2 or guess(self.contraction.depth.extent) < FEWEST_CHANNELS:
             return []
-        is_fit = not self.is_of_bytes or self._is_exact
-        return [TileShape(axes, outputs, SQUARE_TAPS) for outputs in SQUARE_OUTPUTS if is_fit]
+        sides = SQUARE_OUTPUTS if not self.is_of_bytes else EXACT_OUTPUTS if self._is_exact else ()
+        return [TileShape(axes, outputs, SQUARE_TAPS) for outputs in sides]
 
     def _lines(self) -> list[TileShape]:
         # The transform of few channels is vectorised along the last axis.
@@ -129,7 +129,7 @@ class Convolution:
 
     def best_shape(self, target: Target, is_packed_once: bool) -> TileShape | None:
         """None if the direct form is quickest."""
-        if self.is_of_bytes and ("avx2" not in target.features or target.has_dot4):
+        if self.is_of_bytes and "avx2" not in target.features:
             return None
         cost = partial(self._cost, target=target, is_packed_once=is_packed_once)
         best = None
@@ -150,8 +150,10 @@ class Convolution:
             weights *= shape.spectrum * shape.parts
             strides = math.prod(axis.stride for axis in self.axes if axis not in axes)
             inputs = guess(self.contraction.depth.extent) * self.expansion * shape.parts * strides
-            transforming = tiles * shape.spectrum * (inputs + columns) * len(axes) * TRANSFORM_COST
-        computing: float = 2 * tiles * weights * self.expansion
+            each = EXACT_TRANSFORM_COST if self.is_of_bytes else TRANSFORM_COST
+            transforming = tiles * shape.spectrum * (inputs + columns) * len(axes) * each
+        # Without VNNI, a word of bytes takes about as long as two of halves.
+        computing: float = 2 * tiles * weights * (self.expansion if shape or not target.has_dot4 else 1)
         if shape is None and is_packed_once and sparse_panel_width(self.nest, self.contraction, target):
             computing *= sparse_cost(self.contraction)
         weights *= self.expansion if shape else 1

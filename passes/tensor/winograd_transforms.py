@@ -16,7 +16,7 @@ import numpy as np
 from tensorscript.dialects.formula import Expr, fma
 from tensorscript.dialects.operators.core.primitives import choose
 
-_MAGNITUDES = {4: (1.0,), 6: (0.625, 1.5), 7: (0.25, 0.875, 1.75), 8: (0.5, 1.0, 2.0)}
+_MAGNITUDES = {4: (1.0,), 5: (0.4375, 1.375), 6: (0.625, 1.5), 7: (0.25, 0.875, 1.75), 8: (0.5, 1.0, 2.0)}
 """By the number of products: the points that round best. Each is used with both signs, after 0 if there is room."""
 Transform = Callable[[Sequence[Expr]], list[Expr]]
 Grid = dict[tuple[int, ...], Expr]
