@@ -12,6 +12,7 @@ from torch import nn
 
 import tensorscript as ts
 from tensorscript.passes.loops.linalg_to_loops import TASK_CYCLES
+from tensorscript.passes.tensor import winograd_planning
 
 
 @pytest.fixture(params=["avx512", "avx2"], autouse=True)
@@ -145,8 +146,8 @@ def test_winograd_on_one_image_that_stands_for_a_batch():
 
 
 def test_a_tile_that_prefetches_may_start_with_a_window_in_the_padding():
-    layer = nn.Conv2d(144, 160, (2, 3), (2, 1), (3, 1), dilation=(1, 2)).eval()
-    agrees(layer, (torch.randn(1, 144, 1, 10),), (torch.randn(1, 144, 1, 3),), compile=frozen)
+    layer = nn.Conv2d(288, 160, (2, 3), (2, 1), (3, 1), dilation=(1, 2), bias=False).eval()
+    agrees(layer, (torch.randn(2, 288, 7, 3),), (torch.randn(3, 288, 7, 3),), compile=frozen)
 
 
 def test_a_transposed_convolution_of_no_images_may_have_no_pixels():
@@ -197,9 +198,12 @@ UNFROZEN_WINOGRAD = {
 }
 
 
-@pytest.mark.parametrize("name", UNFROZEN_WINOGRAD)
-def test_winograd_keeps_zeros_and_keeps_outliers_in_their_windows(name, monkeypatch):
+@pytest.mark.parametrize(("name", "side"), [*((name, 4) for name in UNFROZEN_WINOGRAD), ("padded", 2), ("padded", 3)])
+def test_winograd_keeps_zeros_and_keeps_outliers_in_their_windows(name, side, monkeypatch):
     monkeypatch.setenv("TENSORSCRIPT_CHECKED", "1")
+    monkeypatch.setenv("TENSORSCRIPT_CACHE_DIR", "")
+    monkeypatch.setattr(winograd_planning, "SQUARE_OUTPUTS", (side,))
+    monkeypatch.setattr(winograd_planning, "TRANSFORM_COST", 0)
     make, shape = UNFROZEN_WINOGRAD[name]
     layer, x = make().requires_grad_(False), torch.randn(shape)
     compiled, weight = ts.script(layer), layer.weight.clone()

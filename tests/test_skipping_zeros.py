@@ -1,6 +1,7 @@
 """Products that leave out the zeros of a ReLU."""
 
 import math
+from dataclasses import replace
 
 import pytest
 import torch
@@ -9,11 +10,13 @@ from oracle import agrees, assert_close, frozen
 from torch import nn
 
 import tensorscript as ts
+from tensorscript.dialects.target import TARGETS
 
 
-@pytest.fixture(autouse=True)
-def avx2_and_checked(monkeypatch):
-    monkeypatch.setenv("TENSORSCRIPT_CPU", "avx2")
+@pytest.fixture(params=["avx2", "avx512"], autouse=True)
+def schedule_and_checks(request, monkeypatch):
+    monkeypatch.setitem(TARGETS, "avx512", replace(TARGETS["avx512"], l1_bytes=48 << 10))
+    monkeypatch.setenv("TENSORSCRIPT_CPU", request.param)
     monkeypatch.setenv("TENSORSCRIPT_CHECKED", "1")
     with torch.no_grad():
         yield
@@ -40,14 +43,15 @@ def after_relu(layer, *rest):
 
 MODELS = {
     "one_block": (lambda: after_relu(nn.Linear(64, 128)), (57, 8)),
-    "overlapping_block": (lambda: after_relu(nn.Linear(130, 64), nn.GELU()), (2, 101, 8)),
-    "ragged_panel": (lambda: after_relu(nn.Linear(192, 181)), (9, 8)),
+    "overlapping_block": (lambda: after_relu(nn.Linear(130, 112), nn.GELU()), (2, 101, 8)),
+    "ragged_panel": (lambda: after_relu(nn.Linear(192, 251)), (9, 8)),
     "one_row": (lambda: after_relu(nn.Linear(256, 192)), (1, 8)),
     "strided": (lambda: after_relu(nn.Conv2d(100, 128, 1, 2), nn.BatchNorm2d(128)), (2, 8, 13, 10)),
-    "padded": (lambda: after_relu(nn.Conv2d(72, 64, 3, 2, 2)), (1, 8, 7, 6)),
+    "padded": (lambda: after_relu(nn.Conv2d(72, 96, 3, 2, 2)), (1, 8, 7, 6)),
     "starting_in_the_padding": (lambda: after_relu(nn.Conv2d(128, 96, 1, padding=1)), (1, 8, 2, 2)),
+    "in_parts": (lambda: after_relu(nn.Conv2d(512, 256, 3, 2, 1)), (1, 8, 9, 8)),
     "joined_and_residual": (Residual, (2, 8, 9, 7)),
-    "in_bands": (lambda: after_relu(nn.Linear(700, 64)), (1013, 8)),
+    "in_bands": (lambda: after_relu(nn.Linear(700, 96)), (1013, 8)),
 }
 
 

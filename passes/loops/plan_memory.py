@@ -92,20 +92,27 @@ def _lifetimes(function: func.FuncOp, ops: list[Operation], tensors: Collection[
     return {value: _Span(min(times), max(times) + 1) for value, times in moments.items()}
 
 
+def _first_gap(taken: Collection[_Span], size: int) -> _Span:
+    offset = 0
+    for place in sorted(taken):
+        if place.start - offset >= size:
+            break
+        offset = max(offset, place.stop)
+    return _Span(offset, offset + size)
+
+
 def _place(sizes: dict[OpResult, int], lifetimes: dict[SSAValue, _Span]) -> int:
-    """Give each tensor the first gap that it fits into when it is made, and return the size of the arena."""
+    """Give each tensor a place when it is made, and return the size of the arena."""
     places: dict[OpResult, _Span] = {}
-    total = 0
+    freed, total = list[_Span](), 0
     for value in sorted(sizes, key=lambda value: lifetimes[value].start):
-        places = {other: place for other, place in places.items() if lifetimes[other].stop > lifetimes[value].start}
-        offset = 0
-        for taken in sorted(places.values()):
-            if taken.start - offset >= sizes[value]:
-                break
-            offset = max(offset, taken.stop)
-        places[value] = _Span(offset, offset + sizes[value])
-        value.op.attributes[OFFSET] = integer_attr(offset)
-        total = max(total, places[value].stop)
+        freed += [places.pop(other) for other in list(places) if lifetimes[other].stop <= lifetimes[value].start]
+        # Threads share out tensors of one size alike, so each writes to lines that are in its own cache.
+        alike = (place for place in reversed(freed) if place.stop - place.start == sizes[value])
+        places[value] = chosen = next(alike, None) or _first_gap(places.values(), sizes[value])
+        freed = [place for place in freed if place.stop <= chosen.start or place.start >= chosen.stop]
+        value.op.attributes[OFFSET] = integer_attr(chosen.start)
+        total = max(total, chosen.stop)
     return total
 
 
@@ -113,8 +120,8 @@ def _place(sizes: dict[OpResult, int], lifetimes: dict[SSAValue, _Span]) -> int:
 class PlanMemory(ModulePass):
     """Places the tensors that only kernels see, and whose sizes are known, in one arena for each function.
 
-    Memory is reused as soon as it is free, lowest address first, so the working set stays in the caches. Small tensors
-    that grow with one size of an input, such as the batch, share an arena that grows with it.
+    A tensor takes the place that one of its size has left, or the first gap, so the working set stays in the caches.
+    Small tensors that grow with one size of an input, such as the batch, share an arena that grows with it.
 
         %a = aten.allocate #aten.formula<"; i0 < 64; "> () : !aten.tensor<64xf32>
 

@@ -124,12 +124,14 @@ class ReducingEmitter(Emitter):
         if not group:
             return
         # The loops of a reduction go at its own level, outside any loops that it does not depend on.
-        inner = self.levels[depth + 1 :]
+        inner, hook = self.levels[depth + 1 :], self.each_step
         del self.levels[depth + 1 :]
+        self.each_step = None if inner else hook  # It uses the variables of all loops.
         try:
             self.levels[depth].known.update(zip(group, _Group(self, group).emit()))
         finally:
             self.levels += inner
+            self.each_step = hook
 
 
 class _Group:

@@ -79,3 +79,21 @@ func.func @main() {
 ^done:
   func.return
 }
+
+// -----
+
+// %d takes the place of %b, which has its size, though it would fit that of %a.
+// CHECK:      %b = aten.allocate #aten.formula<"; i0 < 32; "> () attributes {rt.offset = 256 : i64}
+// CHECK:      %d = aten.allocate #aten.formula<"; i0 < 32; "> () attributes {rt.offset = 256 : i64}
+func.func @main() {
+  %x = rt.input "x" : !aten.tensor<64xf32>
+  %a = aten.allocate #aten.formula<"; i0 < 64; "> () : !aten.tensor<64xf32>
+  aten.launch @negate, "neg" (%a, %x)
+  %b = aten.allocate #aten.formula<"; i0 < 32; "> () : !aten.tensor<32xf32>
+  aten.launch @negate, "neg" (%b, %a)
+  aten.launch @negate, "neg" (%x, %b)
+  %d = aten.allocate #aten.formula<"; i0 < 32; "> () : !aten.tensor<32xf32>
+  aten.launch @negate, "neg" (%d, %x)
+  aten.launch @negate, "neg" (%x, %d)
+  func.return
+}

@@ -9,6 +9,7 @@
 // CHECK:       %[[BITS:\w+]] = memref.load %[[WORD:\w+]][%{{\w+}}] : memref<1xi64>
 // CHECK:       kernel.bits
 // CHECK:       memref.store %{{\w+}}, %[[WORD]]
+// CHECK-COUNT-4: kernel.prefetch
 // CHECK-NEXT:  %[[ONES:\w+]] = math.ctpop %[[BITS]]
 // CHECK-NEXT:  %[[COUNT:\w+]] = kernel.convert "index_cast" (%[[ONES]])
 // CHECK:       scf.for %{{\w+}} = %{{\w+}} to %[[COUNT]] step %{{\w+}} iter_args(%[[LEFT:\w+]] = %[[BITS]],
