@@ -396,6 +396,26 @@ def test_rows_and_columns_are_reduced():
     agrees(reductions, *[(torch.randn(shape),) for shape in [(5, 17), (70, 300), (3, 2)]])
 
 
+@pytest.mark.parametrize("rows", [2003, 2048])
+def test_a_product_in_parts_adds_nothing_beyond_its_last_term(rows):
+    def products(x, y, row):
+        padded = F.pad(x[3:], (0, 0, 3, 0), value=2.0).t() @ F.pad(y[3:], (0, 0, 3, 0), value=3.0)
+        scaled = (F.pad(x[3:], (0, 0, 3, 0), value=2.0) * F.pad(x[:-3], (0, 0, 0, 3), value=3.0)).sum(0)
+        return padded, scaled, x.t() @ row.expand_as(y).flip(0), (x * row[:32]).sum(0), (x * row[5]).sum(0)
+
+    x, y, row = torch.rand(rows, 32) + 0.1, torch.rand(rows, 48), torch.rand(48)
+    row[5] = math.inf
+    agrees(products, (x, y, row), (x[:1901], y[:1901], row))
+
+
+def test_a_window_in_parts_keeps_nan_to_itself():
+    class Flipped(nn.Conv2d):
+        def forward(self, x):
+            return self._conv_forward(x.flip([0, -1]), self.weight, self.bias)
+
+    agrees(Flipped(96, 112, (5, 3), 2, (7, 5)).eval(), (torch.full((1, 96, 1, 1), math.nan),), compile=frozen)
+
+
 def test_long_rows_and_whole_tensors_are_reduced():
     def statistics(x):
         return x.sum(), x.amax(), (x * x).mean((1, 2)), x.var(2), x.argmax(2), x[0].flatten().min()

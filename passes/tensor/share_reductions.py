@@ -16,6 +16,7 @@ from tensorscript.dialects.formula import (
     Size,
     as_expr,
     as_size,
+    load,
     maximum,
     minimum,
     nodes,
@@ -119,6 +120,15 @@ def _part_length(total: Expr) -> Size | None:
     return next((even for even in range(length, min(2 * length, rows.integer)) if rows.integer % even == 0), length)
 
 
+def _only_where(exists: Expr, total: Expr, term: Expr, part: Expr) -> Expr:
+    """A term that adds nothing elsewhere. A product stays one if masks can make it zero; zero times NaN is not."""
+    is_zero = [side.other.op is Op.CONST and side.other.value == 0 for side in loads_in(term)]
+    if Contraction.of(total) and (all(is_zero) if total.dtype.is_floating_point else any(is_zero)):
+        sides = {side: load(side.tensor, side.position, side.mask & exists, side.other) for side in loads_in(term)}
+        return transform(lambda side: sides.get(side, side))(term)
+    return select(exists, masked(term, exists, within={part}), identity_of(total.combiner, total.dtype))
+
+
 def _rows_in_parts(op: Statement, nest: Nest, total: Expr) -> Expr:
     """The same for a sum of rows. All parts have one length, which a register tile needs, and the last is masked."""
     lanes = _lanes_of(nest, total)
@@ -129,8 +139,7 @@ def _rows_in_parts(op: Statement, nest: Nest, total: Expr) -> Expr:
     position = part * length + whole([tap])[0]
     term = substitute(total.body, {outer: position})
     if not same(outer.extent % length, 0):
-        term = masked(term, exists := position < outer.extent, within={part})
-        term = term if Contraction.of(total) else select(exists, term, identity_of(total.combiner, total.dtype))
+        term = _only_where(position < outer.extent, total, term, part)
     loops = [*(loop for loop in nest.loops if loop in total.free and loop is not lanes), lanes]
     of_part = reduce(total.combiner, term, [tap, *inner])
     stored, each = stash(Builder.at(op), [part, *loops], of_part, op.origins.data), variable(part.extent)

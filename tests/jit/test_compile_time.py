@@ -62,7 +62,8 @@ def test_layers_that_repeat_keep_their_own_operands(is_frozen):
 
 
 @torch.no_grad()
-def test_layers_of_any_width_share_the_kernels_that_pack_their_weights():
+def test_layers_of_any_width_share_the_kernels_that_pack_their_weights(monkeypatch):
+    monkeypatch.setenv("TENSORSCRIPT_CPU", "avx2")  # Layers share a kernel only if their panels have one width.
     widths = (48, 96, 144, 192, 240)
     model = nn.Sequential(*(nn.Linear(a, b) for a, b in zip(widths, widths[1:]))).eval()
     frozen, x = ts.freeze(ts.script(model)), torch.randn(1, 48)

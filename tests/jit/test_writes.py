@@ -59,8 +59,9 @@ def test_an_inference_tensor_can_be_written_in_inference_mode_only():
 
 
 @pytest.mark.parametrize("steps", [1, 3, 200])
-def test_a_deoptimized_call_puts_back_only_what_it_has_written(steps):
+def test_a_deoptimized_call_puts_back_only_what_it_has_written(steps, monkeypatch):
     """With many steps the journal grows as large as the cache, which it then copies."""
+    monkeypatch.setenv("TENSORSCRIPT_CPU", "avx2")  # With wider vectors, a step is too quick to be worth a journal.
 
     def decode(cache, weight, other, steps: int):
         for step in range(steps):
