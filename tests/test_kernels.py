@@ -214,6 +214,15 @@ def test_winograd_keeps_zeros_and_keeps_outliers_in_their_windows(name, side, mo
                 assert_accurate(compiled(case), layer, case, slack=WINOGRAD_SLACK)
 
 
+def test_a_filter_of_one_channel_is_not_rounded_by_the_neighbours_of_a_small_input():
+    layer, x = nn.Conv1d(33, 48, 9, bias=False).eval(), torch.randn(2, 33, 1203)
+    layer.weight.data *= torch.arange(33).view(-1, 1) == 3
+    x[:, 3] = 0
+    x[:, 3, ::10], x[:, 3, ::20] = 1e-3, 1
+    assert "winograd_product" in str(ts.lower(frozen(layer), x, stage="tensor"))
+    assert_accurate(frozen(layer)(x), layer, x)
+
+
 def test_a_window_that_lies_wholly_in_the_padding_gives_zero():
     layer, x = nn.Conv2d(64, 48, (1, 7), padding=(0, 7), bias=False).eval(), 1000 + torch.randn(2, 64, 33, 37) / 100
     assert "winograd_product" in str(ts.lower(frozen(layer), x, stage="tensor"))

@@ -55,6 +55,7 @@ from tensorscript.passes.tensor.winograd_checks import (
     is_ordinary,
     is_uneven,
     largest_magnitude,
+    sees_few_channels,
 )
 from tensorscript.passes.tensor.winograd_planning import (
     Convolution,
@@ -91,7 +92,8 @@ class _FloatLayer(TiledLayer):
         is_usual = is_ordinary(filters, [window, self.contraction.depth])
         value = select(is_usual, as_expr(ORDINARY_LENIENCY * OCTAVE, INT32), 0)
         # A causal or heavily pruned filter does not see some pixels at all, so not even their rounding may reach it.
-        value = select(weakest_tap < IGNORED_SHARE, DISTRUST, value)
+        is_blind = (weakest_tap < IGNORED_SHARE) | sees_few_channels(filters, window, self.contraction.depth)
+        value = select(is_blind, DISTRUST, value)
         return stash(self.builder, [self.column], value, self._helper(Role.WINOGRAD_TAPS))
 
     def _windows_meet_the_image(self, by_half: bool = False) -> Expr:

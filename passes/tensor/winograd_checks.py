@@ -19,6 +19,8 @@ WIDEST_RANGE = 32
 """How many times a tile's largest input may exceed a window's. In a trained ResNet on photographs it reaches 11."""
 IGNORED_SHARE = 2.0**-12
 """A filter that weighs some pixel by less than this share of another is always applied directly."""
+FEW_SEEN_CHANNELS = 2
+"""So is one whose zeros leave it no more than these. The largest input of a window says nothing about its terms."""
 _SQUARE_SHARES, _LINE_SHARES = {2: (6, 20), 3: (8, 21), 4: (12, 22)}, (7, 20)
 """In octaves below its terms, for a square by its side. Beyond the first, an output is *small*: smaller than most. One
 that should be zero lies beyond the second, in the *noise*. By chance, one filter in some thousands has one as small."""
@@ -44,6 +46,11 @@ def is_ordinary(weight: Expr, taps: Sequence[Expr]) -> Expr:
     mean = reduce(Op.ADD, abs(weight), taps) / reduce(Op.ADD, cast(weight != 0, FLOAT32), taps)
     is_rounded = reduce(Op.MAXIMUM, bitcast(weight, INT32) & _LOW_BITS, taps) == 0
     return (reduce(Op.MINIMUM, abs(weight), taps) > 0) & ~is_rounded & ~is_uneven(largest_magnitude(weight, taps), mean)
+
+
+def sees_few_channels(weight: Expr, window: Expr, channel: Expr) -> Expr:
+    seen = reduce(Op.MAXIMUM, reduce(Op.ADD, cast(weight != 0, FLOAT32), [channel]), [window])
+    return (seen <= FEW_SEEN_CHANNELS) & (reduce(Op.MINIMUM, abs(weight), [window, channel]) == 0)
 
 
 def is_uneven(largest: Expr, part: Expr) -> Expr:
