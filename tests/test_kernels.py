@@ -11,6 +11,7 @@ from oracle import agrees, assert_close, frozen
 from torch import nn
 
 import tensorscript as ts
+from tensorscript.backend.runtime import threads
 from tensorscript.passes.loops.linalg_to_loops import TASK_CYCLES
 from tensorscript.passes.tensor import winograd_planning
 
@@ -360,6 +361,14 @@ def test_a_task_is_estimated_alike_for_a_fixed_and_for_any_number_of_rows():
         tasks = [op for op in loops.walk() if TASK_CYCLES in op.attributes]
         estimates += [max(op.attributes[TASK_CYCLES].value.data for op in tasks)]
     assert 0.5 < estimates[0] / estimates[1] < 2
+
+
+def test_one_row_of_any_number_through_a_small_layer_is_not_worth_threads():
+    compiled, x = ts.freeze(ts.script(nn.Linear(64, 256).eval(), dynamic_sizes={"input": [0]})), torch.randn(1, 64)
+    kernels = [op for op in ts.lower(compiled, x, stage="loops").walk() if TASK_CYCLES in op.attributes]
+    (product,) = (op for op in kernels if any(inner.name == "math.fma" for inner in op.walk()))
+    width = max(op.result.type.get_shape()[0] for op in product.walk() if op.name == "math.fma")
+    assert 256 // width * product.attributes[TASK_CYCLES].value.data < threads.WORTH_THREADS
 
 
 def test_a_deep_product_reads_a_flattened_image_without_dividing():

@@ -33,6 +33,8 @@ SHARE_OF_PEAK = 0.78
 """What a well-scheduled kernel reaches."""
 MOST_READS_PER_RESULT = 64
 """A tensor counts as at most this many times the result. The arithmetic of a long reduction hides the other reads."""
+SHORT_TASK = 8_000
+"""In cycles. A few of these may not be worth threads, and where tasks are few, their tiles are mostly the shortest."""
 
 Count = Callable[[Iterable[Expr]], int]
 """Estimates how many combinations of values some loops have, as `points` does."""
@@ -77,4 +79,7 @@ def cycles_of_task(nest: Nest, schedule: Schedule, target: Target) -> int:
         max(guess(nest.loops[position].extent), 1) / (schedule.step_of(position) * tiles)
         for position, tiles in schedule.order[: schedule.parallel]
     )
-    return int(cycles(nest, target) / tasks) + 1
+    each = cycles(nest, target) / tasks
+    if schedule.shorter and each < SHORT_TASK:
+        each *= schedule.shorter[-1] / schedule.unroll[0].size
+    return int(each) + 1
